@@ -1,0 +1,162 @@
+//! The two dialects, and everything that the rest of the program asks of one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::meta::Read;
+use super::{Kind, lite, openshift};
+use crate::document::{self, Node};
+use crate::model::{Config, Diagnostic, Diagnostics, Origin, Pool, Rendered, Rules, Selector, Strictness};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub(crate) enum Dialect {
+    /// machineconfiguration.openshift.io/v1
+    #[value(name = "openshift")]
+    OpenShift,
+    /// mco.in-cloud.io/v1alpha1
+    Lite,
+}
+
+/// The rendered configs that a pool's object names.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Revisions {
+    pub target: Option<String>,
+    /// The last one that the whole pool ran.
+    pub proven: Option<String>,
+    pub target_runs_on_a_node: bool,
+}
+
+impl Revisions {
+    /// The one for a new machine, which should not be the first to try a config.
+    pub fn to_serve(&self) -> Option<&str> {
+        let tried_target = self.target.as_deref().filter(|_| self.target_runs_on_a_node);
+        tried_target.or(self.proven.as_deref()).or(self.target.as_deref())
+    }
+}
+
+impl Dialect {
+    pub const ALL: [Self; 2] = [Self::OpenShift, Self::Lite];
+
+    pub fn kinds(self) -> &'static [&'static Kind] {
+        match self {
+            Self::OpenShift => openshift::KINDS,
+            Self::Lite => lite::KINDS,
+        }
+    }
+
+    pub fn config_kind(self) -> &'static Kind {
+        match self {
+            Self::OpenShift => &openshift::CONFIG,
+            Self::Lite => &lite::CONFIG,
+        }
+    }
+
+    pub fn pool_kind(self) -> &'static Kind {
+        match self {
+            Self::OpenShift => &openshift::POOL,
+            Self::Lite => &lite::POOL,
+        }
+    }
+
+    pub fn rendered_kind(self) -> &'static Kind {
+        match self {
+            Self::OpenShift => &openshift::CONFIG,
+            Self::Lite => &lite::RENDERED,
+        }
+    }
+
+    pub fn rules(self) -> Rules {
+        match self {
+            Self::OpenShift => openshift::RULES,
+            Self::Lite => lite::RULES,
+        }
+    }
+
+    /// The label by which the built-in pools select their configs.
+    pub fn pool_label(self) -> &'static str {
+        match self {
+            Self::OpenShift => openshift::ROLE,
+            Self::Lite => lite::POOL_LABEL,
+        }
+    }
+
+    /// The pools that a directory has without declaring them.
+    pub(super) fn built_in_pools(self) -> [Pool; 2] {
+        ["master", "worker"].map(|name| Pool {
+            origin: Origin { kind: self.pool_kind().name, name: name.to_owned(), ..Origin::default() },
+            configs: Selector::label(self.pool_label(), name),
+        })
+    }
+
+    pub(super) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
+        match self {
+            Self::OpenShift => openshift::read_config(node, file, Strictness::Ours),
+            Self::Lite => lite::read_config(node, file),
+        }
+    }
+
+    pub(super) fn read_pool(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+        match self {
+            Self::OpenShift => openshift::read_pool(node, file),
+            Self::Lite => lite::read_pool(node, file),
+        }
+    }
+
+    /// Whether an object of one of the dialect's kinds is a controller's output.
+    pub(super) fn is_rendered(self, kind: &Kind, node: &Node<'_>) -> bool {
+        kind.name == self.rendered_kind().name && (self == Self::Lite || openshift::is_rendered(node))
+    }
+
+    /// A rendered object as the API server sends it. Only what Ignition would reject is refused.
+    pub fn read_rendered(self, json: &str, pool: &str) -> Result<Rendered, Diagnostics> {
+        let refusal = |message, help: &str| Diagnostics::from(Diagnostic::error(message, help));
+        let nodes = document::parse(json).map_err(|error| refusal(error.message, error.help))?;
+        let node =
+            nodes.first().ok_or_else(|| refusal("the object is empty".to_owned(), "let the controller render it"))?;
+        let Read { object, diagnostics, .. } = match self {
+            Self::OpenShift => openshift::read_config(node, None, Strictness::Ignitions),
+            Self::Lite => lite::read_rendered(node),
+        };
+        let warnings = Diagnostics::of(diagnostics);
+        if warnings.has_errors() {
+            return Err(warnings);
+        }
+        let Config { origin, content, .. } = object;
+        Ok(Rendered { name: origin.name, pool: pool.to_owned(), content, warnings, ..Rendered::default() })
+    }
+
+    pub fn rendered_object(self, rendered: &Rendered) -> Value {
+        match self {
+            Self::OpenShift => openshift::rendered_object(rendered),
+            Self::Lite => lite::rendered_object(rendered),
+        }
+    }
+
+    /// Fails, naming the field, if the pool's object has a value of the wrong type there.
+    pub fn revisions(self, generation: Option<i64>, pool: &Value) -> Result<Revisions, String> {
+        let field =
+            |pointer: &str, fits: fn(&Value) -> bool| match pool.pointer(pointer).filter(|value| !value.is_null()) {
+                Some(value) if !fits(value) => Err(format!("{} has the wrong type", pointer[1..].replace('/', "."))),
+                value => Ok(value),
+            };
+        let name = |pointer| {
+            field(pointer, Value::is_string)
+                .map(|name| name?.as_str().filter(|name| !name.is_empty()).map(str::to_owned))
+        };
+        let number = |pointer| field(pointer, Value::is_i64).map(|number| number.and_then(Value::as_i64).unwrap_or(0));
+        let (target, proven, observed) = match self {
+            Self::OpenShift => (
+                name("/spec/configuration/name")?,
+                name("/status/configuration/name")?,
+                number("/status/observedGeneration")?,
+            ),
+            // Its target is in the status, so the count beside it cannot be about an older one.
+            Self::Lite => (name("/status/targetRevision")?, name("/status/lastSuccessfulRevision")?, 0),
+        };
+        // Just after a new target is set, the count is still that of the old one.
+        let is_stale = observed != 0 && Some(observed) < generation;
+        Ok(Revisions { target, proven, target_runs_on_a_node: number("/status/updatedMachineCount")? > 0 && !is_stale })
+    }
+}

@@ -1,0 +1,190 @@
+//! One file of manifests: which of its documents are ours, and what they hold.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::meta::Read;
+use super::{Dialect, Kind};
+use crate::document::{self, Data, Node, nearest, quoted};
+use crate::model::{Config, Diagnostic, Place, Pool};
+
+#[derive(Debug, Clone)]
+pub(crate) struct FileReading {
+    pub path: Arc<Path>,
+    pub(super) objects: Vec<Object>,
+    /// About the file itself; each object has its own.
+    pub(super) diagnostics: Vec<Diagnostic>,
+    /// It holds at least one Kubernetes object, of whatever kind.
+    pub has_manifests: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Object {
+    pub dialect: Dialect,
+    pub body: Body,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Body {
+    Config(Arc<Config>),
+    Pool(Arc<Pool>),
+}
+
+impl FileReading {
+    pub fn of(path: Arc<Path>, bytes: &[u8]) -> Self {
+        let mut file = Self::new(path);
+        let outcome = document::decode(bytes).and_then(|text| {
+            let documents = document::parse(&text)?;
+            documents.iter().for_each(|node| file.document(node, None));
+            Ok(documents.len())
+        });
+        match outcome {
+            Ok(0) => file.fail(
+                None,
+                "the file is empty, or holds only comments",
+                "finish it, delete it, or add `.off` to its name",
+            ),
+            Ok(_) => {}
+            Err(error) => file.fail(error.line, error.message, error.help),
+        }
+        file
+    }
+
+    pub fn failed(path: Arc<Path>, message: impl Into<String>, help: &str) -> Self {
+        let mut file = Self::new(path);
+        file.fail(None, message, help);
+        file
+    }
+
+    pub fn too_large(path: Arc<Path>) -> Self {
+        let error = document::too_large();
+        Self::failed(path, error.message, error.help)
+    }
+
+    /// A file that is not read, although its author may think so.
+    pub fn passed_over(path: Arc<Path>, message: &str, help: &str) -> Self {
+        let mut file = Self::new(path);
+        file.warn(None, message, help);
+        file
+    }
+
+    pub fn has_objects(&self) -> bool {
+        !self.objects.is_empty()
+    }
+
+    /// Set if part of the file could not be read, so that it may hold configs of any pool.
+    pub fn fault(&self) -> Option<&Diagnostic> {
+        self.diagnostics.iter().find(|diagnostic| diagnostic.is_error())
+    }
+
+    fn new(path: Arc<Path>) -> Self {
+        Self { path, objects: Vec::new(), diagnostics: Vec::new(), has_manifests: false }
+    }
+
+    fn fail(&mut self, line: Option<u32>, message: impl Into<String>, help: impl Into<String>) {
+        self.diagnostics.push(Diagnostic::error(message, help).at(Place::in_file(&self.path, line)));
+    }
+
+    fn warn(&mut self, line: Option<u32>, message: impl Into<String>, help: &str) {
+        self.diagnostics.push(Diagnostic::warning(message, help).at(Place::in_file(&self.path, line)));
+    }
+
+    /// `implied` is the type that a list such as a MachineConfigList gives its items.
+    fn document(&mut self, node: &Node<'_>, implied: Option<(&str, &str)>) {
+        let text = |key| node.get(key).and_then(Node::text).map(str::trim);
+        let api_version = text("apiVersion").or(implied.map(|(api_version, _)| api_version));
+        let kind = text("kind").or(implied.map(|(_, kind)| kind));
+        let line = Some(node.line);
+        match (&node.data, api_version, kind) {
+            (Data::List(items), ..) => {
+                items
+                    .iter()
+                    .filter(|item| matches!(item.data, Data::Map(_)))
+                    .for_each(|item| self.document(item, None));
+            }
+            (Data::Map(_), _, Some(kind)) if kind.ends_with("List") && node.get("spec").is_none() => {
+                self.list(node, api_version.zip(kind.strip_suffix("List").filter(|kind| !kind.is_empty())));
+            }
+            (Data::Map(_), Some(api_version), Some(kind)) => self.manifest(node, api_version, kind),
+            (Data::Map(_), None, None) if node.get("ignition").or(node.get("variant")).is_some() => {
+                let message = "a bare Ignition or Butane config is passed over";
+                self.warn(line, message, "put its Ignition under `spec.config` of a MachineConfig");
+            }
+            (Data::Map(_), None, None) if node.get("metadata").or(node.get("spec")).is_none() => {}
+            // Helm's Chart.yaml has an apiVersion and is no manifest.
+            (Data::Map(_), Some("v1" | "v2"), None) if node.get("metadata").is_none() => {}
+            (Data::Map(_), ..) => {
+                let missing = if api_version.is_none() { "apiVersion" } else { "kind" };
+                self.fail(line, format!("the manifest has no `{missing}`"), "add it; or is the file cut short?");
+            }
+            _ => self.fail(
+                line,
+                format!("expected a manifest, found {}", node.kind()),
+                "start with `apiVersion:`; or is the file cut short?",
+            ),
+        }
+    }
+
+    fn list(&mut self, list: &Node<'_>, implied: Option<(&str, &str)>) {
+        self.has_manifests = true;
+        match list.get("items") {
+            Some(Node { data: Data::List(items), .. }) => items.iter().for_each(|item| self.document(item, implied)),
+            Some(other) => self.fail(Some(other.line), "`items` is not a list", "start each item with `- `"),
+            None => {}
+        }
+    }
+
+    fn manifest(&mut self, node: &Node<'_>, api_version: &str, name: &str) {
+        self.has_manifests = true;
+        let kinds =
+            || Dialect::ALL.into_iter().flat_map(|dialect| dialect.kinds().iter().map(move |kind| (dialect, *kind)));
+        let line = |key| Some(node.get(key).unwrap_or(node).line);
+        if let Some((dialect, kind)) = kinds().find(|(_, kind)| kind.name == name && kind.api_version() == api_version)
+        {
+            return self.object(node, dialect, kind);
+        }
+        // A slip in the type would drop a config without a word, so a near miss is not taken for foreign.
+        let group = api_version.split('/').next().unwrap_or_default();
+        let near_group = nearest(group, kinds().map(|(_, kind)| kind.group));
+        let relatives = || kinds().map(|(_, kind)| kind).filter(|kind| Some(kind.group) == near_group);
+        let is_near = |kind: &&Kind| strsim::osa_distance(&kind.name.to_lowercase(), &name.to_lowercase()) <= 2;
+        match relatives().find(is_near).filter(|_| name != "MachineOSConfig") {
+            Some(kind) if kind.name == name => {
+                let message = format!("{} is not the apiVersion of a {name}", quoted(api_version));
+                self.fail(line("apiVersion"), message, format!("write `{}`", kind.api_version()));
+            }
+            Some(kind) => self.fail(
+                line("kind"),
+                format!("there is no kind {}", quoted(name)),
+                format!("did you mean `{}`?", kind.name),
+            ),
+            None if kinds().any(|(_, kind)| kind.name == name) => {
+                let message = format!("a {name} of {} is passed over", quoted(api_version));
+                self.warn(line("apiVersion"), message, "if it is meant for these machines, correct its apiVersion");
+            }
+            None => {}
+        }
+    }
+
+    fn object(&mut self, node: &Node<'_>, dialect: Dialect, kind: &Kind) {
+        let path = Some(&self.path);
+        if dialect.is_rendered(kind, node) {
+        } else if kind.name == dialect.config_kind().name {
+            self.add(dialect, dialect.read_config(node, path), |config| Body::Config(Arc::new(config)));
+        } else if kind.name == dialect.pool_kind().name {
+            self.add(dialect, dialect.read_pool(node, path), |pool| Body::Pool(Arc::new(pool)));
+        } else {
+            let message = format!("a {} is not rendered, and is passed over", kind.name);
+            self.warn(Some(node.line), message, "write its settings as a file in a MachineConfig");
+        }
+    }
+
+    fn add<T>(&mut self, dialect: Dialect, read: Read<T>, body: fn(T) -> Body) {
+        if read.is_identified {
+            self.objects.push(Object { dialect, body: body(read.object), diagnostics: read.diagnostics });
+        } else {
+            self.diagnostics.extend(read.diagnostics);
+        }
+    }
+}

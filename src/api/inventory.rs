@@ -1,0 +1,132 @@
+//! The files of an installation, taken together: one dialect, unique names, the built-in pools.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::file::{Body, Object};
+use super::{Dialect, FileReading};
+use crate::document::{FieldPath, quoted};
+use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Origin};
+
+pub(crate) struct Inventory {
+    pub dialect: Dialect,
+    /// With the broken objects too, since their labels tell which pools they concern.
+    pub manifests: Manifests,
+    /// By name, each with its first error.
+    pub broken_configs: BTreeMap<String, Diagnostic>,
+    pub broken_pools: BTreeMap<String, Diagnostic>,
+    /// A fault that concerns every pool.
+    pub broken_whole: Option<Diagnostic>,
+}
+
+impl Inventory {
+    /// With no dialect given, the files must agree on one.
+    pub fn of<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
+        let objects = || files.clone().flat_map(|file| &file.objects);
+        let dialect = chosen.or(objects().next().map(|object| object.dialect)).unwrap_or(Dialect::OpenShift);
+        let mut diagnostics: Vec<_> = files.clone().flat_map(|file| file.diagnostics.clone()).collect();
+        let (ours, others): (Vec<&Object>, Vec<&Object>) = objects().partition(|object| object.dialect == dialect);
+        let stray = others.first().map(|stray| other_dialect(stray, ours.first().copied(), chosen.is_some()));
+        diagnostics.extend(stray.clone());
+
+        let (mut configs, mut pools) = (Named::default(), Named::default());
+        for object in ours {
+            diagnostics.extend_from_slice(&object.diagnostics);
+            diagnostics.extend(match &object.body {
+                Body::Config(config) => configs.add(config, object),
+                Body::Pool(pool) => pools.add(pool, object),
+            });
+        }
+        let undeclared = dialect.built_in_pools().into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
+        pools.all.extend(undeclared.map(Arc::new).collect::<Vec<_>>());
+        pools.all.sort_by(|a, b| a.name().cmp(b.name()));
+        configs.all.sort_by(|a, b| (a.priority, a.name()).cmp(&(b.priority, b.name())));
+        let diagnostics = Diagnostics::of(diagnostics);
+        Self {
+            dialect,
+            manifests: Manifests { configs: configs.all, pools: pools.all, rules: dialect.rules(), diagnostics },
+            broken_configs: configs.broken,
+            broken_pools: pools.broken,
+            broken_whole: stray.filter(Diagnostic::is_error),
+        }
+    }
+
+    /// Adds a warning for each config that would reach no machine.
+    pub fn warn_of_unselected(mut self) -> Self {
+        let Manifests { configs, pools, diagnostics, .. } = &mut self.manifests;
+        let names: BTreeSet<&str> = pools.iter().map(|pool| pool.name()).collect();
+        let label = self.dialect.pool_label();
+        let warning = |config: &Arc<Config>| {
+            let help = match config.label(label) {
+                Some(role) if !names.contains(role) => {
+                    format!("declare a MachineConfigPool that selects {}", quoted(role))
+                }
+                _ => format!("give it a label that a pool's machineConfigSelector matches, such as `{label}: worker`"),
+            };
+            Diagnostic::warning("no pool selects this config", help)
+                .at(config.origin.place(&FieldPath::of("metadata.labels")))
+        };
+        let unselected = configs.iter().filter(|config| !pools.iter().any(|pool| pool.selects(config)));
+        *diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain(unselected.map(warning)));
+        self
+    }
+
+    /// The manifests without the broken configs, to look for further faults in the same run.
+    pub fn sound_part(&self) -> Manifests {
+        let mut manifests = self.manifests.clone();
+        manifests.configs.retain(|config| !self.broken_configs.contains_key(config.name()));
+        manifests
+    }
+}
+
+impl Object {
+    fn origin(&self) -> &Origin {
+        match &self.body {
+            Body::Config(config) => &config.origin,
+            Body::Pool(pool) => &pool.origin,
+        }
+    }
+}
+
+fn other_dialect(stray: &Object, ours: Option<&Object>, was_chosen: bool) -> Diagnostic {
+    let place = |object: &Object| object.origin().place(&FieldPath::of("apiVersion"));
+    if was_chosen {
+        let message = format!("objects of {} are passed over", stray.dialect.pool_kind().api_version());
+        return Diagnostic::warning(message, "--api chose the other dialect").at(place(stray));
+    }
+    let mut mixed =
+        Diagnostic::error("the manifests are in two dialects", "keep one, or choose with --api openshift|lite");
+    mixed.places = [Some(stray), ours].into_iter().flatten().map(place).collect();
+    mixed
+}
+
+/// Objects of one kind, whose names must differ.
+struct Named<'a, T> {
+    all: Vec<Arc<T>>,
+    first: BTreeMap<&'a str, &'a Origin>,
+    broken: BTreeMap<String, Diagnostic>,
+}
+
+impl<T> Default for Named<'_, T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), first: BTreeMap::new(), broken: BTreeMap::new() }
+    }
+}
+
+impl<'a, T> Named<'a, T> {
+    /// Returns an error if the name is taken.
+    fn add(&mut self, body: &Arc<T>, object: &'a Object) -> Option<Diagnostic> {
+        self.all.push(body.clone());
+        let origin = object.origin();
+        let first = *self.first.entry(&origin.name).or_insert(origin);
+        let clash = (!std::ptr::eq(first, origin)).then(|| {
+            let field = FieldPath::of("metadata.name");
+            let message = format!("two {}s are named {}", origin.kind, quoted(&origin.name));
+            Diagnostic::error(message, "rename or remove one").at(origin.place(&field)).at(first.place(&field))
+        });
+        if let Some(error) = object.diagnostics.iter().chain(&clash).find(|diagnostic| diagnostic.is_error()) {
+            self.broken.entry(origin.name.clone()).or_insert_with(|| error.clone());
+        }
+        clash
+    }
+}

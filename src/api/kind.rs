@@ -1,0 +1,32 @@
+//! A kind of object: its names, its fields, and how `kubectl get` shows it.
+
+use crate::document::{Field, Shape};
+
+#[derive(Debug)]
+pub(crate) struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+    pub short_names: &'static [&'static str],
+    pub about: &'static str,
+    /// The whole manifest; see `meta::manifest`.
+    pub shape: Shape,
+    /// Empty for a kind with no status.
+    pub status: &'static [Field],
+    pub columns: &'static [Column],
+}
+
+/// Heading, type and JSON path.
+pub(crate) type Column = (&'static str, &'static str, &'static str);
+
+impl Kind {
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+    }
+
+    /// The name of its CustomResourceDefinition.
+    pub fn resource(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+}

@@ -1,0 +1,20 @@
+//! MCO Lite's `mco.in-cloud.io/v1alpha1`.
+
+mod config;
+mod entries;
+mod pool;
+mod rendered;
+
+pub(super) use config::{CONFIG, read_config};
+pub(super) use pool::{POOL, read_pool};
+pub(super) use rendered::{RENDERED, read_rendered, rendered_object};
+
+use super::Kind;
+use crate::model::{Overlap, Rules};
+
+const GROUP: &str = "mco.in-cloud.io";
+const VERSION: &str = "v1alpha1";
+pub(super) const POOL_LABEL: &str = "mco.in-cloud.io/pool";
+
+pub(super) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &RENDERED];
+pub(super) const RULES: Rules = Rules { overlap: Overlap::Replaced, hash: rendered::hash, name_digits: 10 };

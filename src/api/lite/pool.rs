@@ -1,0 +1,94 @@
+//! MachineConfigPool.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{GROUP, VERSION};
+use crate::api::Kind;
+use crate::api::meta::{self, Read, Reading};
+use crate::api::selector::{self, LabelSelector};
+use crate::document::{Field as F, Level, Node, Shape};
+use crate::model::{Pool, Strictness};
+
+pub(in crate::api) const POOL: Kind = Kind {
+    group: GROUP,
+    version: VERSION,
+    name: "MachineConfigPool",
+    plural: "machineconfigpools",
+    short_names: &["mcp"],
+    about: "Machines that share one rendered config.",
+    shape: Shape::Object(&meta::manifest(SPEC)),
+    status: STATUS,
+    columns: &[
+        ("Target", "string", ".status.targetRevision"),
+        ("Current", "string", ".status.currentRevision"),
+        ("Ready", "integer", ".status.readyMachineCount"),
+        ("Updated", "integer", ".status.updatedMachineCount"),
+        ("Degraded", "integer", ".status.degradedMachineCount"),
+    ],
+};
+
+pub(super) const COUNT: Shape = Shape::Range(0, i32::MAX as i64);
+
+/// The schema fills in no timings: a value that the API server had filled in would pass for the pool's own.
+const SPEC: &[F] = &[
+    F::object("machineConfigSelector", selector::FIELDS).about("The MachineConfigs to merge. Without it, all."),
+    F::object("nodeSelector", selector::FIELDS).about("The pool's nodes. Without it, all."),
+    F::object("rollout", ROLLOUT),
+    F::object(
+        "reboot",
+        &[STRATEGY, F::new("minIntervalSeconds", COUNT).about("The least time between reboots. Default 1800.")],
+    ),
+    F::object("revisionHistory", &[F::new("limit", COUNT).about("How many old rendered configs to keep. Default 5.")]),
+    F::boolean("paused").default("false").about("While true, no node starts an update."),
+];
+
+pub(super) const STRATEGY: F = F::new("strategy", Shape::Choice(&["Never", "IfRequired"])).about("Default Never.");
+
+const ROLLOUT: &[F] = &[
+    F::new("maxUnavailable", Shape::IntegerOrText)
+        .about("How many nodes may be out at once, or a percentage. Default 1."),
+    F::new("debounceSeconds", Shape::Range(0, 3600)).about("The wait between an edit and its render. Default 30."),
+    F::new("applyTimeoutSeconds", Shape::Range(60, 3600)).about("Default 600."),
+    F::new("drainTimeoutSeconds", Shape::Range(60, 86400)).about("Default 3600."),
+    F::new("drainRetrySeconds", Shape::Range(10, 1800))
+        .about("Default: a twelfth of the drain timeout, and at least 30."),
+];
+
+const STATUS: &[F] = &[
+    F::integer("observedGeneration"),
+    F::text("targetRevision"),
+    F::text("currentRevision"),
+    F::text("lastSuccessfulRevision"),
+    F::integer("machineCount"),
+    F::integer("readyMachineCount"),
+    F::integer("updatedMachineCount"),
+    F::integer("updatingMachineCount"),
+    F::integer("degradedMachineCount"),
+    F::integer("unavailableMachineCount"),
+    F::integer("cordonedMachineCount"),
+    F::integer("drainingMachineCount"),
+    F::integer("pendingRebootCount"),
+    meta::CONDITIONS,
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PoolSpec {
+    machine_config_selector: LabelSelector,
+    node_selector: LabelSelector,
+}
+
+pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+    let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
+    reading.check_name(Level::Error);
+    let is_identified = reading.is_identified();
+    let configs = reading.report.within("spec", |report| {
+        report.within("nodeSelector", |report| spec.node_selector.to_model(report));
+        report.within("machineConfigSelector", |report| spec.machine_config_selector.to_model(report))
+    });
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    Read { object: Pool { origin: reading.origin, configs }, diagnostics, is_identified }
+}

@@ -1,0 +1,125 @@
+//! What every manifest has: its type, its metadata, and the steps of reading one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Kind;
+use crate::document::{Field as F, Level, Node, Reader, Report, Shape, Step, quoted};
+use crate::ignition::Entry;
+use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
+
+const METADATA: &[F] = &[
+    F::text("name").required(),
+    F::new("labels", Shape::TextMap),
+    F::new("annotations", Shape::Ignored),
+    F::new("namespace", Shape::Ignored),
+    F::new("generateName", Shape::Ignored),
+    F::new("uid", Shape::Ignored),
+    F::new("resourceVersion", Shape::Ignored),
+    F::new("generation", Shape::Ignored),
+    F::new("selfLink", Shape::Ignored),
+    F::new("creationTimestamp", Shape::Ignored),
+    F::new("deletionTimestamp", Shape::Ignored),
+    F::new("deletionGracePeriodSeconds", Shape::Ignored),
+    F::new("ownerReferences", Shape::Ignored),
+    F::new("finalizers", Shape::Ignored),
+    F::new("managedFields", Shape::Ignored),
+];
+
+/// The fields of a manifest with this `spec`.
+pub(super) const fn manifest(spec: &'static [F]) -> [F; 5] {
+    [
+        F::text("apiVersion"),
+        F::text("kind"),
+        F::object("metadata", METADATA).required(),
+        F::object("spec", spec).default("{}"),
+        F::new("status", Shape::Ignored),
+    ]
+}
+
+pub(super) const CONDITIONS: F = F::list(
+    "conditions",
+    &Shape::Object(&[
+        F::text("type"),
+        F::text("status"),
+        F::text("lastTransitionTime").keywords(r#"{"format": "date-time"}"#),
+        F::text("reason"),
+        F::text("message"),
+        F::integer("observedGeneration"),
+    ]),
+);
+
+#[derive(Deserialize)]
+struct Manifest<S> {
+    metadata: Metadata,
+    spec: S,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: String,
+    #[serde(default)]
+    labels: Labels,
+}
+
+/// An object on its way into the model.
+pub(super) struct Reading {
+    pub origin: Origin,
+    pub labels: Labels,
+    pub report: Report,
+}
+
+impl Reading {
+    /// Holds the node against its kind. The spec is whole even if the report has errors.
+    pub fn start<S>(kind: &'static Kind, node: &Node<'_>, file: Option<&Arc<Path>>) -> (Self, S)
+    where
+        S: DeserializeOwned + Default,
+    {
+        let mut report = Report::default();
+        let conformed = Reader::of(&kind.shape).read(node, &kind.shape, &mut report);
+        let origin = Origin { file: file.cloned(), kind: kind.name, ..Origin::default() };
+        let Some((Manifest { metadata, spec }, outline)) = conformed.typed(&mut report) else {
+            return (Self { origin, labels: Labels::new(), report }, S::default());
+        };
+        let origin = Origin { name: metadata.name, outline, ..origin };
+        (Self { origin, labels: metadata.labels, report }, spec)
+    }
+
+    /// Reports a name that Kubernetes would not take.
+    pub fn check_name(&mut self, level: Level) {
+        let name = &self.origin.name;
+        if self.is_identified() && !is_object_name(name) {
+            let level = if name.is_empty() { Level::Error } else { level };
+            let message = format!("Kubernetes does not take {} as a name", quoted(name));
+            self.report.add(level, "metadata.name", message, "use lower-case letters, digits, `-` and `.`");
+        }
+    }
+
+    /// Whether name and labels were read, so that it is known which pools a fault concerns.
+    pub fn is_identified(&self) -> bool {
+        let mut errors = self.report.findings.iter().filter(|finding| finding.level != Level::Warning);
+        errors.all(|error| error.path.0.first().is_some_and(|step| *step != Step::from("metadata")))
+    }
+
+    pub fn diagnostics(
+        &mut self,
+        entry_at: impl Fn(&[Step]) -> Option<Entry>,
+        strictness: Strictness,
+    ) -> Vec<Diagnostic> {
+        let findings = self.report.findings.drain(..);
+        findings
+            .map(|finding| (entry_at(&finding.path.0), finding))
+            .map(|(entry, finding)| self.origin.diagnose(finding, entry, strictness))
+            .collect()
+    }
+}
+
+/// An object of the model, usable only if no diagnostic is an error.
+pub(super) struct Read<T> {
+    pub object: T,
+    pub diagnostics: Vec<Diagnostic>,
+    pub is_identified: bool,
+}

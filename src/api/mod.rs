@@ -1,0 +1,16 @@
+//! The wire formats. Each dialect is translated here, at the edge, and nowhere else is it named.
+
+mod crd;
+mod dialect;
+mod file;
+mod inventory;
+mod kind;
+mod lite;
+mod meta;
+mod openshift;
+mod selector;
+
+pub(crate) use dialect::{Dialect, Revisions};
+pub(crate) use file::FileReading;
+pub(crate) use inventory::Inventory;
+pub(crate) use kind::Kind;

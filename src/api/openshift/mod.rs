@@ -1,0 +1,19 @@
+//! OpenShift's `machineconfiguration.openshift.io/v1`.
+
+mod config;
+mod generators;
+mod pool;
+
+pub(super) use config::{CONFIG, is_rendered, read_config, rendered_object};
+pub(super) use pool::{POOL, read_pool};
+
+use super::Kind;
+use crate::model::{Overlap, Rules};
+use crate::render;
+
+const GROUP: &str = "machineconfiguration.openshift.io";
+const VERSION: &str = "v1";
+pub(super) const ROLE: &str = "machineconfiguration.openshift.io/role";
+
+pub(super) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &generators::KUBELET, &generators::CONTAINER_RUNTIME];
+pub(super) const RULES: Rules = Rules { overlap: Overlap::Merged, hash: render::canonical_hash, name_digits: 32 };

@@ -1,0 +1,126 @@
+//! MachineConfigPool.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{GROUP, VERSION};
+use crate::api::Kind;
+use crate::api::meta::{self, Read, Reading};
+use crate::api::selector::{self, LabelSelector};
+use crate::document::{Field as F, Level, Node, Shape};
+use crate::model::{Pool, Selector, Strictness};
+
+pub(in crate::api) const POOL: Kind = Kind {
+    group: GROUP,
+    version: VERSION,
+    name: "MachineConfigPool",
+    plural: "machineconfigpools",
+    short_names: &["mcp"],
+    about: "Machines that share one rendered config.",
+    shape: Shape::Object(&meta::manifest(SPEC)),
+    status: STATUS,
+    columns: &[
+        ("Config", "string", ".status.configuration.name"),
+        ("Updated", "string", r#".status.conditions[?(@.type=="Updated")].status"#),
+        ("Updating", "string", r#".status.conditions[?(@.type=="Updating")].status"#),
+        ("Degraded", "string", r#".status.conditions[?(@.type=="Degraded")].status"#),
+        ("MachineCount", "number", ".status.machineCount"),
+        ("ReadyMachineCount", "number", ".status.readyMachineCount"),
+        ("UpdatedMachineCount", "number", ".status.updatedMachineCount"),
+        ("DegradedMachineCount", "number", ".status.degradedMachineCount"),
+    ],
+};
+
+const SPEC: &[F] = &[
+    F::object("machineConfigSelector", selector::FIELDS).about("The MachineConfigs to merge. Without it, none."),
+    F::object("nodeSelector", selector::FIELDS).about("The pool's nodes. Without it, or if it is empty, none."),
+    F::boolean("paused").about("While true, no node starts an update."),
+    F::new("maxUnavailable", Shape::IntegerOrText)
+        .about("How many nodes may be out at once, or a percentage. Default 1."),
+    F::object("configuration", &CONFIGURATION).about("The rendered config to reach. The controller sets it."),
+    F::list("pinnedImageSets", &Shape::Object(NAMED))
+        .keywords(r#"{"maxItems": 100}"#)
+        .about("Accepted, and has no effect."),
+    F::object("osImageStream", NAMED).about("Accepted, and has no effect."),
+];
+
+const NAMED: &[F] = &[F::text("name").required()];
+
+const REFERENCE: [F; 7] = [
+    F::text("apiVersion"),
+    F::text("kind"),
+    F::text("name"),
+    F::text("namespace"),
+    F::text("uid"),
+    F::text("resourceVersion"),
+    F::text("fieldPath"),
+];
+
+const CONFIGURATION: [F; 8] = {
+    let [api_version, kind, name, namespace, uid, resource_version, field_path] = REFERENCE;
+    [
+        api_version,
+        kind,
+        name,
+        namespace,
+        uid,
+        resource_version,
+        field_path,
+        F::list("source", &Shape::Object(&REFERENCE)),
+    ]
+};
+
+const STATUS: &[F] = &[
+    F::integer("observedGeneration"),
+    F::object("configuration", &CONFIGURATION).about("The last rendered config that the whole pool ran."),
+    F::integer("machineCount"),
+    F::integer("updatedMachineCount"),
+    F::integer("readyMachineCount"),
+    F::integer("unavailableMachineCount"),
+    F::integer("degradedMachineCount"),
+    meta::CONDITIONS,
+    F::list("certExpirys", &Shape::Object(&[F::text("bundle"), F::text("subject"), F::text("expiry")])),
+    F::list("poolSynchronizersStatus", &SYNCHRONIZER),
+    F::object("osImageStream", NAMED),
+];
+
+const SYNCHRONIZER: Shape = Shape::Object(&[
+    F::text("poolSynchronizerType"),
+    F::integer("machineCount"),
+    F::integer("updatedMachineCount"),
+    F::integer("readyMachineCount"),
+    F::integer("availableMachineCount"),
+    F::integer("unavailableMachineCount"),
+    F::integer("observedGeneration"),
+]);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PoolSpec {
+    machine_config_selector: Option<LabelSelector>,
+    node_selector: Option<LabelSelector>,
+}
+
+pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+    const CONFIGS: &str = "machineConfigSelector";
+    const HELP: &str = "give it `matchLabels` or `matchExpressions`";
+    let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
+    reading.check_name(Level::Error);
+    let is_identified = reading.is_identified();
+    let mut configs = Selector::Nothing;
+    reading.report.within("spec", |report| {
+        report.field("nodeSelector", &spec.node_selector, |report, selector| _ = selector.to_model(report));
+        report.field(CONFIGS, &spec.machine_config_selector, |report, selector| configs = selector.to_model(report));
+        match &configs {
+            Selector::Nothing => _ = report.warn(CONFIGS, "with no selector, the pool's config is empty", HELP),
+            Selector::All(requirements) if requirements.is_empty() => {
+                report.error(CONFIGS, "an empty selector would take every config, those of `master` too", HELP);
+            }
+            Selector::All(_) => {}
+        }
+    });
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    Read { object: Pool { origin: reading.origin, configs }, diagnostics, is_identified }
+}

@@ -1,0 +1,36 @@
+//! The record that tells the node agent what Ignition wrote at first boot.
+//!
+//! Machines keep it, so its format is versioned. `docs/formats.md` describes it.
+
+use serde_json::json;
+
+use crate::ignition::schema::File;
+use crate::ignition::{Spec, canonical_json, inline};
+use crate::model::Rendered;
+
+pub(crate) const PATH: &str = "/etc/pilotlight/provisioned.json";
+const FORMAT_VERSION: u32 = 1;
+
+/// For root alone: it holds digests of secrets, and URLs.
+const MODE: i64 = 0o600;
+
+pub(crate) struct Record {
+    plain: File,
+    gzipped: File,
+}
+
+impl Record {
+    pub fn of(rendered: &Rendered) -> Self {
+        let mut record = json!({"version": FORMAT_VERSION, "name": rendered.name, "pool": rendered.pool});
+        record["content"] = rendered.content.canonical();
+        let text = canonical_json(record) + "\n";
+        Self {
+            plain: inline::file(PATH, MODE, inline::resource(text.as_bytes())),
+            gzipped: inline::file(PATH, MODE, inline::gzipped_resource(text.as_bytes())),
+        }
+    }
+
+    pub fn file(&self, spec: Spec) -> &File {
+        if spec.unpacks_inline_gzip() { &self.gzipped } else { &self.plain }
+    }
+}

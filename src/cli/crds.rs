@@ -1,0 +1,19 @@
+//! `pilotlight crds`.
+
+use anyhow::Result;
+
+use super::output;
+use crate::api::Dialect;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight crds | kubectl apply -f -")]
+pub(super) struct Arguments {
+    /// The dialect whose kinds to define
+    #[arg(long, value_enum, default_value_t = Dialect::OpenShift)]
+    api: Dialect,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let documents: Result<Vec<String>> = arguments.api.kinds().iter().map(|kind| output::yaml(&kind.crd())).collect();
+    output::result(&documents?.join("---\n"))
+}

@@ -1,0 +1,53 @@
+//! The command line. Results go to stdout and all else to stderr.
+
+mod crds;
+mod init;
+mod logging;
+mod output;
+mod pointer;
+mod render;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::model::Diagnostics;
+
+#[derive(Parser)]
+#[command(version, about = "Machines boot into the right configuration and stay on it")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Hand Ignition configs to booting machines, from a directory of manifests or a cluster
+    Serve(Box<serve::Arguments>),
+    /// Merge MachineConfigs and print the result
+    Render(render::Arguments),
+    /// Print the small config that tells a machine where the server is
+    Pointer(pointer::Arguments),
+    /// Write a first set of manifests into a directory
+    Init(init::Arguments),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds(crds::Arguments),
+}
+
+/// Runs the `pilotlight` command. It is not part of the library's API.
+pub fn run() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Serve(arguments) => serve::run(*arguments),
+        Command::Render(arguments) => render::run(arguments),
+        Command::Pointer(arguments) => pointer::run(arguments),
+        Command::Init(arguments) => init::run(arguments),
+        Command::Crds(arguments) => crds::run(arguments),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    match error.downcast_ref::<Diagnostics>() {
+        Some(diagnostics) => output::diagnostics(diagnostics),
+        None => output::note(format_args!("error: {error:#}")),
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,50 @@
+//! Writing to the terminal or a pipe, without a panic when the reader has left.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use crate::model::Diagnostics;
+use crate::net::plain;
+
+pub(super) fn result(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match writeln!(stdout, "{}", text.trim_end_matches('\n')).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow!("cannot write the result: {}", plain(&error)))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn note(text: impl Display) {
+    _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+pub(super) fn diagnostics(diagnostics: &Diagnostics) {
+    let (has_colour, mut all) = (has_colour(), String::new());
+    for diagnostic in diagnostics.iter() {
+        let text = diagnostic.to_string();
+        all += &match text.split_once(':').filter(|_| has_colour) {
+            Some((severity, rest)) => {
+                format!("\x1b[1;{}m{severity}\x1b[0m:{rest}\n\n", if diagnostic.is_error() { 31 } else { 33 })
+            }
+            None => text + "\n\n",
+        };
+    }
+    if !all.is_empty() {
+        note(all.trim_end());
+    }
+}
+
+pub(super) fn has_colour() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+pub(super) fn yaml(value: &Value) -> Result<String> {
+    // A block scalar at the very end would lose or gain line ends when the output is trimmed or joined.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
+}

@@ -1,0 +1,91 @@
+//! `pilotlight pointer`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use axum::http::Uri;
+
+use super::output;
+use crate::boot::pointer;
+use crate::ignition::Spec;
+use crate::model::is_object_name;
+use crate::net::authority;
+use crate::net::pem::{self, Facts};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight pointer worker --url https://boot.example.com:22623 > worker.ign")]
+pub(super) struct Arguments {
+    /// The pool that the machine joins
+    #[arg(value_parser = pool_name)]
+    pool: String,
+
+    /// Where machines reach the server, as https://HOST:PORT
+    #[arg(long, env = "PILOTLIGHT_URL", value_parser = server_url)]
+    url: Uri,
+
+    /// The directory in which `serve` keeps ca.crt
+    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
+    certs_dir: PathBuf,
+
+    /// The CA of a certificate of your own, in place of --certs-dir
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    /// Embed no CA, because machines trust the server's certificate already
+    #[arg(long, conflicts_with = "ca")]
+    no_ca: bool,
+
+    /// The Ignition spec to write
+    #[arg(long, value_name = "VERSION", default_value_t = Spec::V3_2)]
+    spec: Spec,
+}
+
+fn pool_name(text: &str) -> Result<String, &'static str> {
+    is_object_name(text).then(|| text.to_owned()).ok_or("a pool's name has lower-case letters, digits, `-` and `.`")
+}
+
+fn server_url(text: &str) -> Result<Uri, &'static str> {
+    let is_base = |url: &Uri| {
+        let has_host = url.host().is_some_and(|host| !host.is_empty());
+        matches!(url.scheme_str(), Some("http" | "https")) && has_host && url.query().is_none()
+    };
+    text.parse().ok().filter(is_base).ok_or("write https://HOST:PORT")
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let route = format!("/config/{}", arguments.pool);
+    let url = arguments.url.to_string();
+    let base = url.trim_end_matches('/').trim_end_matches(&route);
+    ensure!(!base.contains("/config/"), "--url names the config of another pool; give only https://HOST:PORT");
+    let is_secure = arguments.url.scheme_str() == Some("https");
+    let authorities = if is_secure && !arguments.no_ca { authorities(&arguments)? } else { Vec::new() };
+    output::result(&pointer::config(&format!("{base}{route}"), &authorities).to_json(arguments.spec)?)
+}
+
+fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
+    let own = arguments.certs_dir.join(authority::CA_CERTIFICATE);
+    if arguments.ca.is_none() {
+        ensure!(
+            own.exists(),
+            "there is no {}; start `pilotlight serve` once to make it, or give --certs-dir or --ca",
+            own.display()
+        );
+        let host = arguments.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        if Facts::read(&arguments.certs_dir.join(authority::CERTIFICATE))
+            .is_ok_and(|certificate| !certificate.covers(host))
+        {
+            output::note(format_args!(
+                "warning: the server's certificate does not name {host}; start it with --san {host}"
+            ));
+        }
+    }
+    let path = arguments.ca.as_ref().unwrap_or(&own);
+    let mut authorities: Vec<String> = Vec::new();
+    for certificate in pem::certificates(&pem::read(path)?, path)?.iter().map(pem::encode) {
+        // Ignition refuses a repeat.
+        if !authorities.contains(&certificate) {
+            authorities.push(certificate);
+        }
+    }
+    Ok(authorities)
+}

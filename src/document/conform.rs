@@ -1,0 +1,251 @@
+//! Holds a node against a shape.
+//!
+//! The result always fits the shape, so that later checks can run in the same pass: keys are in
+//! their proper case, defaults are filled in, a faulty field is left out, and a faulty list item
+//! or required field is replaced by a blank so that indexes stay true.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Data, Field, Finding, Level, Node, Outline, Report, Shape, mode, nearest, quoted, suggest};
+
+pub(crate) struct Reader {
+    /// The shape of the whole document, in which a stray key's place is looked up.
+    pub root: &'static Shape,
+    /// Fields that came after this version of the format are ignored, with a warning.
+    pub version: &'static str,
+}
+
+pub(crate) struct Conformed {
+    pub value: Value,
+    pub outline: Outline,
+}
+
+impl Conformed {
+    /// The value as the serde type that the shape describes.
+    pub fn typed<T: DeserializeOwned>(self, report: &mut Report) -> Option<(T, Outline)> {
+        let typed = serde_json::from_value(self.value).ok();
+        if typed.is_none() {
+            report.error("", "this object cannot be read", "correct its other errors first");
+        }
+        Some((typed?, self.outline))
+    }
+}
+
+impl Reader {
+    pub fn of(root: &'static Shape) -> Self {
+        Self { root, version: "" }
+    }
+
+    pub fn read(&self, node: &Node<'_>, shape: &Shape, report: &mut Report) -> Conformed {
+        let mut outline = Outline::at(node.line);
+        let value = self.value(node, shape, &mut outline, report).unwrap_or_else(|| blank(shape));
+        Conformed { value, outline }
+    }
+
+    fn value(&self, node: &Node<'_>, shape: &Shape, outline: &mut Outline, report: &mut Report) -> Option<Value> {
+        let first = report.findings.len();
+        let value = match (shape, &node.data) {
+            (Shape::Ignored | Shape::Embedded(_), _) => None,
+            (Shape::Object(fields), Data::Map(_)) => Some(self.object(node, fields, outline, report)),
+            (Shape::List(item), Data::List(items)) => Some(self.list(items, item, outline, report)),
+            (Shape::TextMap, Data::Map(_)) => Some(text_map(node, report)),
+            (Shape::Free, Data::Map(_)) => Some(free(node)),
+            (Shape::Mode, _) => mode::read(node, report).map(Value::from),
+            _ => scalar(node, shape, report),
+        };
+        for finding in &mut report.findings[first..] {
+            finding.line.get_or_insert(node.line);
+        }
+        value
+    }
+
+    fn list(&self, items: &[Node<'_>], shape: &Shape, outline: &mut Outline, report: &mut Report) -> Value {
+        let read = items.iter().enumerate().map(|(index, item)| {
+            let item = report.within(index, |report| self.read(item, shape, report));
+            outline.items.push(item.outline);
+            item.value
+        });
+        Value::Array(read.collect())
+    }
+
+    fn object(&self, node: &Node<'_>, fields: &[Field], outline: &mut Outline, report: &mut Report) -> Value {
+        let mut object = Map::new();
+        let mut written: Vec<(&str, &Node<'_>)> = Vec::with_capacity(fields.len());
+        for (key, member) in node.members() {
+            let Some(field) = self.field(key, member, fields, report) else { continue };
+            if let Some(position) = written.iter().position(|(name, _)| *name == field.name) {
+                repeated(field.name, written.swap_remove(position).1, member, report);
+                object.remove(field.name);
+            }
+            written.push((field.name, member));
+            if member.data == Data::Null {
+                continue;
+            }
+            let mut child = Outline::at(member.line);
+            if let Some(value) =
+                report.within(field.name, |report| self.value(member, &field.shape, &mut child, report))
+            {
+                object.insert(field.name.to_owned(), value);
+            }
+            outline.fields.push((field.name, child));
+        }
+        for field in fields.iter().filter(|field| field.required) {
+            if !written.iter().any(|(name, member)| *name == field.name && member.data != Data::Null) {
+                report.error(field.name, format!("`{}` is missing", field.name), "add it, or check its indentation");
+            }
+        }
+        complete(object, fields)
+    }
+
+    /// The field that a key stands for, if it is to be read.
+    fn field<'f>(&self, key: &str, member: &Node<'_>, fields: &'f [Field], report: &mut Report) -> Option<&'f Field> {
+        let field = fields.iter().find(|field| field.name.eq_ignore_ascii_case(key));
+        let finding = match field {
+            Some(field) if field.since > self.version && member.is_blank() => return None,
+            Some(field) if field.since > self.version => {
+                let message = format!("`{key}` is ignored, since spec {} does not have it", self.version);
+                report.warn(field.name, message, format!("raise the config's version to {}", field.since))
+            }
+            Some(field) if field.name == key => return Some(field),
+            // Go reads keys in any case, and so configs like this are in use.
+            Some(Field { name, .. }) => {
+                report.warn(name, format!("`{key}` is read as `{name}`"), format!("write `{name}`"))
+            }
+            None => self.unknown(key, fields, report),
+        };
+        finding.line = Some(member.line);
+        field.filter(|field| field.since <= self.version)
+    }
+
+    fn unknown<'r>(&self, key: &str, fields: &[Field], report: &'r mut Report) -> &'r mut Finding {
+        // A line of file contents with the wrong indentation turns into a key, and may be a secret.
+        let is_word = key.len() <= 32 && key.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+        if is_word {
+            let advice = suggest::advice(key, fields, self.root, &report.here);
+            report.warn("", format!("unknown key `{key}` is ignored"), advice)
+        } else if key.starts_with('\u{a0}') {
+            let help = "text pasted from a web page has them; retype the indentation";
+            report.error("", "a line is indented with no-break spaces", help)
+        } else {
+            report.warn("", "an unknown key is ignored", "if this line is part of a text, indent it further")
+        }
+    }
+}
+
+fn repeated(key: &'static str, earlier: &Node<'_>, later: &Node<'_>, report: &mut Report) {
+    let loses_entries = matches!(earlier.data, Data::List(_) | Data::Map(_)) && !earlier.is_blank();
+    let level = if loses_entries && free(earlier) != free(later) { Level::Error } else { Level::Warning };
+    let message = format!("`{key}` is given twice, and replaces the one on line {}", earlier.line);
+    report.add(level, key, message, "join the two; between two objects, put a line with `---`").line = Some(later.line);
+}
+
+/// Fills in defaults, and blanks for required fields that were missing or faulty.
+fn complete(mut object: Map<String, Value>, fields: &[Field]) -> Value {
+    for field in fields.iter().filter(|field| field.required || field.default.is_some()) {
+        if !object.contains_key(field.name) {
+            let default = field.default.and_then(|json| serde_json::from_str(json).ok());
+            let value = match default {
+                Some(Value::Object(_)) | None => blank(&field.shape),
+                Some(default) => default,
+            };
+            object.insert(field.name.to_owned(), value);
+        }
+    }
+    Value::Object(object)
+}
+
+fn blank(shape: &Shape) -> Value {
+    match shape {
+        Shape::Object(fields) => complete(Map::new(), fields),
+        Shape::TextMap | Shape::Free | Shape::Embedded(_) | Shape::Ignored => Value::Object(Map::new()),
+        Shape::List(_) => Value::Array(Vec::new()),
+        Shape::Text => Value::from(""),
+        Shape::Choice(words) => Value::from(words.first().copied()),
+        Shape::Boolean => Value::from(false),
+        Shape::Integer | Shape::Mode | Shape::IntegerOrText => Value::from(0),
+        Shape::Range(least, _) => Value::from(*least),
+    }
+}
+
+fn scalar(node: &Node<'_>, shape: &Shape, report: &mut Report) -> Option<Value> {
+    let (value, expected) = match shape {
+        Shape::Text => (node.text().map(Value::from), "text"),
+        Shape::Choice(words) => match node.text() {
+            Some(word) => return choice(word, words, report),
+            None => (None, "text"),
+        },
+        Shape::Boolean => (node.boolean().map(Value::from), "true or false"),
+        Shape::Range(least, most) if node.integer().is_some_and(|number| number < *least || number > *most) => {
+            report.error("", "the number is out of range", format!("give one from {least} to {most}"));
+            return None;
+        }
+        Shape::Integer | Shape::Range(..) => (node.integer().map(Value::from), "a whole number"),
+        Shape::IntegerOrText => {
+            (node.integer().map(Value::from).or_else(|| node.text().map(Value::from)), "a number or a percentage")
+        }
+        Shape::List(_) => (None, "a list"),
+        _ => (None, "a mapping"),
+    };
+    if value.is_none() {
+        let help = match (shape, &node.data) {
+            (_, Data::Null) => "fill in this item, or remove it",
+            (Shape::List(_), _) => "start each item with `- `, or put the items in [ ]",
+            (Shape::Object(_) | Shape::TextMap | Shape::Free, _) => {
+                "write `key: value` lines here, with no `- ` before them"
+            }
+            (Shape::Text | Shape::Choice(_), _) => "put the value in quotes",
+            (_, Data::Text(_)) => "write such a value, without quotes",
+            _ => "correct the value",
+        };
+        report.error("", format!("expected {expected}, found {}", node.kind()), help);
+    }
+    value
+}
+
+fn choice(word: &str, words: &[&'static str], report: &mut Report) -> Option<Value> {
+    if words.contains(&word) {
+        return Some(Value::from(word));
+    }
+    let named: Vec<&str> = words.iter().copied().filter(|word| !word.is_empty()).collect();
+    let help = match nearest(word, named.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("use one of {}", named.join(", ")),
+    };
+    report.error("", format!("{} is not a value of this field", quoted(word)), help);
+    None
+}
+
+fn text_map(node: &Node<'_>, report: &mut Report) -> Value {
+    let mut map = Map::new();
+    for (key, member) in node.members() {
+        // `node-role.kubernetes.io/worker:` with nothing after it means the empty label.
+        let value = match member.data {
+            Data::Null => Some(Value::from("")),
+            _ => report.within(key.to_string(), |report| scalar(member, &Shape::Text, report)),
+        };
+        let Some(value) = value else { continue };
+        if map.insert(key.to_string(), value.clone()).is_some_and(|earlier| earlier != value) {
+            let message = format!("{} is given twice, and only the last counts", quoted(key));
+            report.warn("", message, "a key has one value; remove the other").line = Some(member.line);
+        }
+    }
+    Value::Object(map)
+}
+
+/// The node as kubectl would send it, with no shape to say what its scalars are.
+fn free(node: &Node<'_>) -> Value {
+    match &node.data {
+        Data::Null => Value::Null,
+        Data::Boolean(value) => Value::from(*value),
+        Data::Number(number) => Value::Number(number.clone()),
+        Data::Text(text) => Value::from(&**text),
+        Data::Plain(text) => {
+            let fraction = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+            let typed = node.boolean().map(Value::from).or_else(|| node.integer().map(Value::from));
+            typed.or_else(fraction).unwrap_or_else(|| Value::from(&**text))
+        }
+        Data::List(items) => items.iter().map(free).collect(),
+        Data::Map(members) => members.iter().map(|(key, member)| (key.to_string(), free(member))).collect(),
+    }
+}

@@ -1,0 +1,131 @@
+//! JSON into nodes. serde_json is several times faster than a YAML parser on the same text.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+
+use super::{Data, Node, SyntaxError, limits};
+
+/// Every value in the text: `jq` writes several, one after another.
+pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
+    let mut state = State { text, offset: 0, line: 1, depth: 0, values: 0, past_limit: None };
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let mut documents = Vec::new();
+    while parser.end().is_err() {
+        match (&mut state).deserialize(&mut parser) {
+            Ok(node) => documents.push(node),
+            Err(error) => return Err(state.past_limit.unwrap_or_else(|| syntax_error(&error))),
+        }
+    }
+    Ok(documents)
+}
+
+fn syntax_error(error: &serde_json::Error) -> SyntaxError {
+    let help = if error.is_eof() { "the file is cut short" } else { "correct the JSON at this line" };
+    SyntaxError::at(error.line() as u32, format!("not valid JSON: {error}"), help)
+}
+
+struct State<'a> {
+    text: &'a str,
+    /// How far lines have been counted.
+    offset: usize,
+    line: u32,
+    depth: usize,
+    values: usize,
+    past_limit: Option<SyntaxError>,
+}
+
+impl State<'_> {
+    /// serde_json tells no positions, but a string that it borrows shows where it stands.
+    fn advance_to(&mut self, borrowed: &str) {
+        let offset = borrowed.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        if let Some(passed) = self.text.get(self.offset..offset) {
+            self.line += passed.matches('\n').count() as u32;
+            self.offset = offset;
+        }
+    }
+
+    fn refuse<E: de::Error>(&mut self, error: SyntaxError) -> E {
+        self.past_limit = Some(error);
+        E::custom("past a limit")
+    }
+}
+
+impl<'a> DeserializeSeed<'a> for &mut State<'a> {
+    type Value = Node<'a>;
+
+    fn deserialize<D: de::Deserializer<'a>>(self, parser: D) -> Result<Node<'a>, D::Error> {
+        self.values += 1;
+        if self.values > limits::MAX_VALUES {
+            return Err(self.refuse(limits::too_many_values(self.line)));
+        }
+        if self.depth > limits::MAX_DEPTH {
+            return Err(self.refuse(limits::too_deep(self.line)));
+        }
+        self.depth += 1;
+        let data = parser.deserialize_any(&mut *self)?;
+        self.depth -= 1;
+        let first_child = match &data {
+            Data::Map(members) => members.first().map(|(_, node)| node),
+            Data::List(items) => items.first(),
+            _ => None,
+        };
+        Ok(Node { line: first_child.map_or(self.line, |child| child.line), data })
+    }
+}
+
+impl<'a> Visitor<'a> for &mut State<'a> {
+    type Value = Data<'a>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Data<'a>, E> {
+        Ok(Data::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Data<'a>, E> {
+        Ok(Data::Boolean(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Data<'a>, E> {
+        Ok(Data::Number(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Data<'a>, E> {
+        Ok(Data::Number(value.into()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Data<'a>, E> {
+        Ok(serde_json::Number::from_f64(value).map_or(Data::Null, Data::Number))
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Data<'a>, E> {
+        self.advance_to(text);
+        // JSON has no raw line end inside a string, so there is nothing to count in it.
+        self.offset += text.len();
+        Ok(Data::Text(Cow::Borrowed(text)))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Data<'a>, E> {
+        Ok(Data::Text(Cow::Owned(text.to_owned())))
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut list: A) -> Result<Data<'a>, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(&mut *self)? {
+            items.push(item);
+        }
+        Ok(Data::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Data<'a>, A::Error> {
+        let mut members = Vec::new();
+        while let Some(Node { line, data: Data::Text(key) }) = map.next_key_seed(&mut *self)? {
+            members.push((key, Node { line, ..map.next_value_seed(&mut *self)? }));
+        }
+        Ok(Data::Map(members))
+    }
+}

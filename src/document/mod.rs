@@ -1,0 +1,54 @@
+//! YAML and JSON as people save them, read into trees that remember their lines.
+//!
+//! serde stops at the first fault, forgets positions and quotes values in its errors. So a
+//! document is first held against a [`Shape`], which reports every fault without showing a
+//! value, and only the cleaned result goes to serde.
+
+mod conform;
+mod json;
+mod limits;
+mod mode;
+mod node;
+mod outline;
+mod path;
+mod report;
+mod shape;
+mod suggest;
+mod text;
+mod yaml;
+
+pub(crate) use conform::{Conformed, Reader};
+pub(crate) use limits::{MAX_FILE_BYTES, too_large};
+pub(crate) use node::{Data, Node};
+pub(crate) use outline::Outline;
+pub(crate) use path::{FieldPath, Step};
+pub(crate) use report::{Finding, Level, Report, quoted};
+pub(crate) use shape::{Field, Shape};
+pub(crate) use suggest::nearest;
+pub(crate) use text::decode;
+
+/// Why a whole file cannot be read. It never quotes the file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct SyntaxError {
+    pub line: Option<u32>,
+    pub message: String,
+    pub help: &'static str,
+}
+
+impl SyntaxError {
+    fn at(line: u32, message: impl Into<String>, help: &'static str) -> Self {
+        Self { line: Some(line), message: message.into(), help }
+    }
+}
+
+/// The documents of a file, without the empty ones.
+pub(crate) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
+    if !text.trim_start().starts_with('{') {
+        return yaml::parse(text);
+    }
+    // YAML in flow style starts with a brace too, and so does JSON with a trailing comma.
+    json::parse(text).or_else(|error| yaml::parse(text).map_err(|_| error))
+}
+
+#[cfg(test)]
+mod tests;

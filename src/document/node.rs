@@ -1,0 +1,116 @@
+//! A parsed document, before anything is known of what it should hold.
+
+use std::borrow::Cow;
+
+/// A value and its line. For the value of a key, that is the key's line.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Node<'a> {
+    pub line: u32,
+    pub data: Data<'a>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Data<'a> {
+    Null,
+    Boolean(bool),
+    Number(serde_json::Number),
+    Text(Cow<'a, str>),
+    /// An unquoted YAML scalar. The field decides whether `no` or `0644` is text.
+    Plain(Cow<'a, str>),
+    List(Vec<Node<'a>>),
+    /// In the order written, repeated keys included.
+    Map(Vec<(Cow<'a, str>, Node<'a>)>),
+}
+
+impl<'a> Node<'a> {
+    /// The value of a key in any case, unless it is null. Of repeated keys the last counts.
+    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+        let (_, node) = self.members().iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key))?;
+        Some(node).filter(|node| node.data != Data::Null)
+    }
+
+    pub fn members(&self) -> &[(Cow<'a, str>, Node<'a>)] {
+        match &self.data {
+            Data::Map(members) => members,
+            _ => &[],
+        }
+    }
+
+    pub fn items(&self) -> &[Node<'a>] {
+        match &self.data {
+            Data::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.data {
+            Data::Text(text) | Data::Plain(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Booleans are those of YAML 1.1, which kubectl reads.
+    pub fn boolean(&self) -> Option<bool> {
+        match &self.data {
+            Data::Boolean(value) => Some(*value),
+            Data::Plain(text) => match &**text {
+                "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => Some(true),
+                "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => Some(false),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Integers are those of YAML 1.1 too: a leading zero means octal.
+    pub fn integer(&self) -> Option<i64> {
+        match &self.data {
+            Data::Number(number) => number.as_i64(),
+            Data::Plain(text) => yaml_integer(text),
+            _ => None,
+        }
+    }
+
+    /// Whether leaving this value out would lose nothing.
+    pub fn is_blank(&self) -> bool {
+        match &self.data {
+            Data::Null => true,
+            Data::Text(text) => text.is_empty(),
+            Data::List(items) => items.is_empty(),
+            Data::Map(members) => members.iter().all(|(_, node)| node.is_blank()),
+            Data::Boolean(_) | Data::Number(_) | Data::Plain(_) => false,
+        }
+    }
+
+    /// What this is, for an error that must not show the value.
+    pub fn kind(&self) -> &'static str {
+        match &self.data {
+            Data::Null => "nothing",
+            Data::List(_) => "a list",
+            Data::Map(_) => "a mapping",
+            Data::Text(_) => "quoted text",
+            _ if self.boolean().is_some() => "true or false",
+            _ if self.integer().is_some() => "a whole number",
+            Data::Plain(text) if text.parse::<f64>().is_err() => "text",
+            _ => "a number that is not a 64-bit integer",
+        }
+    }
+}
+
+fn yaml_integer(text: &str) -> Option<i64> {
+    let (sign, unsigned) = match text.strip_prefix('-') {
+        Some(rest) => (-1, rest),
+        None => (1, text.strip_prefix('+').unwrap_or(text)),
+    };
+    let (radix, digits) = match unsigned.as_bytes() {
+        [b'0', b'x', ..] => (16, &unsigned[2..]),
+        [b'0', b'o', ..] => (8, &unsigned[2..]),
+        [b'0', b'b', ..] => (2, &unsigned[2..]),
+        [b'0', ..] => (8, unsigned),
+        [b'1'..=b'9', ..] => (10, unsigned),
+        _ => return None,
+    };
+    let magnitude = u64::from_str_radix(&digits.replace('_', ""), radix).ok()?;
+    i64::try_from(i128::from(magnitude) * sign).ok()
+}

@@ -1,0 +1,90 @@
+//! What a document should hold. One description serves the reader and the CRD's schema.
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Shape {
+    Text,
+    /// One of these words.
+    Choice(&'static [&'static str]),
+    Boolean,
+    Integer,
+    /// An integer from the first to the second.
+    Range(i64, i64),
+    /// Permission bits, which people write in three ways and often get wrong.
+    Mode,
+    /// A count or a percentage.
+    IntegerOrText,
+    List(&'static Shape),
+    /// Any keys, each with text: labels and annotations.
+    TextMap,
+    Object(&'static [Field]),
+    /// A mapping that is kept as it is.
+    Free,
+    /// A document of another format, read separately. Its shape serves to place stray keys.
+    Embedded(&'static Shape),
+    /// Accepted and not read.
+    Ignored,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Field {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub required: bool,
+    /// The version of the format that added the field; empty if it was always there.
+    pub since: &'static str,
+    /// As JSON.
+    pub default: Option<&'static str>,
+    pub about: &'static str,
+    /// Further keywords for a CRD's schema, as JSON. The reader does not enforce them.
+    pub keywords: Option<&'static str>,
+}
+
+impl Field {
+    pub const fn new(name: &'static str, shape: Shape) -> Self {
+        Self { name, shape, required: false, since: "", default: None, about: "", keywords: None }
+    }
+
+    pub const fn text(name: &'static str) -> Self {
+        Self::new(name, Shape::Text)
+    }
+
+    pub const fn texts(name: &'static str) -> Self {
+        Self::new(name, Shape::List(&Shape::Text))
+    }
+
+    pub const fn boolean(name: &'static str) -> Self {
+        Self::new(name, Shape::Boolean)
+    }
+
+    pub const fn integer(name: &'static str) -> Self {
+        Self::new(name, Shape::Integer)
+    }
+
+    pub const fn list(name: &'static str, item: &'static Shape) -> Self {
+        Self::new(name, Shape::List(item))
+    }
+
+    pub const fn object(name: &'static str, fields: &'static [Field]) -> Self {
+        Self::new(name, Shape::Object(fields))
+    }
+
+    pub const fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+
+    pub const fn since(self, since: &'static str) -> Self {
+        Self { since, ..self }
+    }
+
+    pub const fn default(self, json: &'static str) -> Self {
+        Self { default: Some(json), ..self }
+    }
+
+    pub const fn keywords(self, json: &'static str) -> Self {
+        Self { keywords: Some(json), ..self }
+    }
+
+    pub const fn about(self, about: &'static str) -> Self {
+        Self { about, ..self }
+    }
+}

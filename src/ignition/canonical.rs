@@ -1,0 +1,72 @@
+//! What a config means to a machine, in one spelling and without its contents.
+//!
+//! Rendered names are hashes of this form and machines store it, so a change to it renames every
+//! rendered config. `docs/formats.md` defines it, and a golden test pins it.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::schema::Resource;
+use super::{Config, Spec, inline, write};
+
+/// Lists whose order does not matter to a machine, with the key to sort by.
+const UNORDERED: [(&str, &str); 5] =
+    [("files", "path"), ("directories", "path"), ("links", "path"), ("units", "name"), ("dropins", "name")];
+
+/// Keys whose text may be long or secret.
+const DIGESTED: [&str; 4] = ["contents", "passwordHash", "sshAuthorizedKeys", "value"];
+
+impl Config {
+    pub(crate) fn canonical(&self) -> Value {
+        let mut value = self.pruned(Spec::NEWEST);
+        if let Some(ignition) = value["ignition"].as_object_mut() {
+            ignition.remove("version");
+        }
+        reduce(&mut value);
+        value
+    }
+}
+
+/// Compact JSON with sorted keys, whichever map serde_json was built with.
+pub(crate) fn canonical_json(mut value: Value) -> String {
+    value.sort_all_objects();
+    write::compact(&value)
+}
+
+fn reduce(value: &mut Value) {
+    if let Some(bytes) = take_inline(value) {
+        *value = digest(&bytes);
+        return;
+    }
+    let Some(object) = value.as_object_mut() else { return };
+    for (key, member) in object {
+        let is_digested = DIGESTED.contains(&key.as_str());
+        let items = match member {
+            Value::Array(items) => items.as_mut_slice(),
+            single => std::slice::from_mut(single),
+        };
+        for item in items.iter_mut() {
+            match item {
+                Value::String(text) if is_digested => *item = digest(text.as_bytes()),
+                _ => reduce(item),
+            }
+        }
+        if let Some((_, by)) = UNORDERED.iter().find(|(list, _)| list == key) {
+            items.sort_by(|a, b| a[by].as_str().cmp(&b[by].as_str()));
+        }
+    }
+}
+
+/// The bytes of an inline resource: how they are encoded, packed and verified is left out.
+fn take_inline(value: &Value) -> Option<Vec<u8>> {
+    let text = |key| value.get(key).and_then(Value::as_str).map(str::to_owned);
+    inline::contents(&Resource {
+        source: Some(text("source")?),
+        compression: text("compression"),
+        ..Resource::default()
+    })
+}
+
+fn digest(bytes: &[u8]) -> Value {
+    json!({"sha256": hex::encode(Sha256::digest(bytes)), "size": bytes.len()})
+}

@@ -1,0 +1,46 @@
+//! Renders MachineConfig manifests, of OpenShift's dialect or MCO Lite's, to Ignition.
+//!
+//! [`read_manifests`] reads files and folders into the [`model`], [`render`] merges the configs of a
+//! pool, and [`ignition`] writes the result in any spec that holds it. The `pilotlight` server is
+//! built on the same calls.
+//!
+//! ```
+//! use pilotlight::ignition::{Entry, Spec};
+//!
+//! let manifests = pilotlight::read_manifests(["examples/infra-pool"])?;
+//! let infra = pilotlight::render::pool(&manifests, "infra")?;
+//! assert!(infra.name().starts_with("rendered-infra-"));
+//!
+//! let motd = infra.provenance(&Entry::Path("/etc/motd".into())).expect("both configs set it");
+//! assert_eq!(motd.config(), "50-infra");
+//! assert_eq!(motd.overrode().collect::<Vec<_>>(), ["50-worker"]);
+//!
+//! let json = infra.ignition().to_json(Spec::V3_4)?;
+//! assert!(json.starts_with(r#"{"ignition":{"version":"3.4.0"}"#));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+// Each module imports only those above it.
+mod document;
+
+pub mod ignition;
+
+pub mod model;
+
+pub mod render;
+
+mod boot;
+
+mod api;
+
+mod net;
+
+mod source;
+
+mod server;
+
+mod cli;
+
+#[doc(hidden)]
+pub use cli::run as run_command_line;
+pub use source::read_manifests;

@@ -1,0 +1,22 @@
+//! Configs, pools and what they render to, whichever dialect they were written in.
+
+mod config;
+mod content;
+mod diagnostic;
+mod manifests;
+mod origin;
+mod pool;
+mod rendered;
+mod selector;
+
+pub use config::Config;
+pub(crate) use content::{Content, KernelType, Os, UnitState};
+pub(crate) use diagnostic::Place;
+pub use diagnostic::{Diagnostic, Diagnostics};
+pub use manifests::Manifests;
+pub(crate) use manifests::{Overlap, Rules};
+pub(crate) use origin::{Origin, Strictness, is_object_name};
+pub use pool::Pool;
+pub(crate) use rendered::Source;
+pub use rendered::{Provenance, Rendered};
+pub(crate) use selector::{Labels, Requirement, Selector};

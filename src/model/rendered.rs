@@ -1,0 +1,80 @@
+//! The one config that a pool's configs add up to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Content, Diagnostic, Diagnostics};
+use crate::ignition::{self, Entry};
+
+/// The result of merging a pool's configs.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Rendered {
+    pub(crate) name: String,
+    pub(crate) pool: String,
+    pub(crate) content: Content,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) provenance: BTreeMap<Entry, Provenance>,
+    pub(crate) warnings: Diagnostics,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub name: String,
+    pub priority: i64,
+}
+
+/// Which configs set an entry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Provenance {
+    pub(crate) last: Arc<str>,
+    pub(crate) earlier: Vec<Arc<str>>,
+}
+
+impl Rendered {
+    /// `rendered-<pool>-<hash>`. Equal content has an equal hash, everywhere and in every release.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The name of the pool.
+    pub fn pool(&self) -> &str {
+        &self.pool
+    }
+
+    /// The part that Ignition applies.
+    pub fn ignition(&self) -> &ignition::Config {
+        &self.content.ignition
+    }
+
+    /// The names of the configs that were merged, in that order.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.sources.iter().map(|source| source.name.as_str())
+    }
+
+    /// Where an entry came from, if the result has it.
+    pub fn provenance(&self, entry: &Entry) -> Option<&Provenance> {
+        self.provenance.get(entry)
+    }
+
+    /// Every entry, with where it came from.
+    pub fn entries(&self) -> impl Iterator<Item = (&Entry, &Provenance)> {
+        self.provenance.iter()
+    }
+
+    /// What looks wrong only once the configs are merged.
+    pub fn warnings(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.warnings.iter()
+    }
+}
+
+impl Provenance {
+    /// The config that had the last word.
+    pub fn config(&self) -> &str {
+        &self.last
+    }
+
+    /// The configs that set the entry before it, in merge order.
+    pub fn overrode(&self) -> impl Iterator<Item = &str> {
+        self.earlier.iter().map(Arc::as_ref)
+    }
+}

@@ -1,0 +1,42 @@
+//! The server's TLS settings.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::server::{NoServerSessionStorage, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::version::{TLS12, TLS13};
+use rustls::{Error, ServerConfig};
+
+use super::pem;
+
+pub(crate) fn provider() -> CryptoProvider {
+    aws_lc_rs::default_provider()
+}
+
+pub(crate) fn server_config(certificate: Arc<dyn ResolvesServerCert>) -> Result<Arc<ServerConfig>> {
+    let builder = ServerConfig::builder_with_provider(Arc::new(provider()));
+    let builder = builder.with_protocol_versions(&[&TLS13, &TLS12]).context("cannot set up TLS")?;
+    let mut config = builder.with_no_client_auth().with_cert_resolver(certificate);
+    config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+    // A machine asks once and never resumes, so tickets would be work for nothing.
+    config.send_tls13_tickets = 0;
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    Ok(Arc::new(config))
+}
+
+/// From the text of each file and its path. Fails unless the key is the certificate's.
+pub(super) fn certified_key(certificate: (&str, &Path), key: (&str, &Path)) -> Result<CertifiedKey> {
+    let chain = pem::certificates(certificate.0, certificate.1)?;
+    CertifiedKey::from_der(chain, pem::private_key(key.0, key.1)?, &provider()).map_err(|error| match error {
+        Error::InconsistentKeys(_) => {
+            anyhow!("the key {} does not belong to the certificate {}", key.1.display(), certificate.1.display())
+        }
+        Error::InvalidCertificate(_) => anyhow!("{} is not an X.509 version 3 certificate", certificate.1.display()),
+        _ => {
+            anyhow!("the key in {} is damaged, or is not RSA of at least 2048 bits, ECDSA or Ed25519", key.1.display())
+        }
+    })
+}

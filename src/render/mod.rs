@@ -1,0 +1,60 @@
+//! A pool's configs into one [`Rendered`], with where each entry came from.
+//!
+//! The result depends on the configs alone: not on the order in which they were read, how their
+//! contents are encoded, or whether they came from a directory or a cluster.
+
+mod blame;
+mod combine;
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use self::blame::Setters;
+use crate::document::{nearest, quoted};
+use crate::ignition::canonical_json;
+use crate::model::{Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source};
+
+/// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
+pub fn pool(manifests: &Manifests, name: &str) -> Result<Rendered, Diagnostics> {
+    let pool = manifests.pools().find(|pool| pool.name() == name).ok_or_else(|| no_such_pool(manifests, name))?;
+    configs(name, &manifests.selected_by(pool), &manifests.rules)
+}
+
+/// Renders every config, whatever its labels, as a pool named `all`.
+pub fn all(manifests: &Manifests) -> Result<Rendered, Diagnostics> {
+    configs("all", &manifests.configs, &manifests.rules)
+}
+
+/// Renders configs that are in merge order already.
+pub(crate) fn configs(pool: &str, configs: &[Arc<Config>], rules: &Rules) -> Result<Rendered, Diagnostics> {
+    let content = combine::contents(configs.iter().map(Arc::as_ref), rules.overlap);
+    let setters = Setters::of(configs);
+    let diagnostics = setters.check(&content);
+    if diagnostics.has_errors() {
+        return Err(diagnostics);
+    }
+    let source = |config: &Arc<Config>| Source { name: config.name().to_owned(), priority: config.priority };
+    Ok(Rendered {
+        name: format!("rendered-{pool}-{:.*}", rules.name_digits, (rules.hash)(&content)),
+        pool: pool.to_owned(),
+        content,
+        sources: configs.iter().map(source).collect(),
+        provenance: setters.provenance(),
+        warnings: diagnostics,
+    })
+}
+
+/// The hash of a dialect that has none of its own.
+pub(crate) fn canonical_hash(content: &Content) -> String {
+    hex::encode(Sha256::digest(canonical_json(content.canonical())))
+}
+
+fn no_such_pool(manifests: &Manifests, name: &str) -> Diagnostic {
+    let names: Vec<&str> = manifests.pools().map(Pool::name).collect();
+    let help = match nearest(name, names.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("declare it as a MachineConfigPool, or use one of {}", names.join(", ")),
+    };
+    Diagnostic::error(format!("there is no pool {}", quoted(name)), help)
+}

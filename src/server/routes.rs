@@ -1,0 +1,71 @@
+//! Every route of the boot port.
+//!
+//! Ignition retries a 5xx for ever and gives up on a 4xx. It takes an empty 200 for "no config" and
+//! boots bare, and it loses its headers on a redirect; so neither is ever an answer to it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::Router;
+use axum::extract::{self, Request};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use jiff::Timestamp;
+
+use super::{State, config};
+use crate::net::listener::Peer;
+
+pub(super) fn boot(state: Arc<State>) -> Router {
+    Router::new()
+        .route("/config/{*pool}", get(config::answer))
+        .route("/healthz", get(readiness))
+        .route("/readyz", get(readiness))
+        .route("/livez", get(async || StatusCode::OK))
+        .method_not_allowed_fallback(no_route)
+        .fallback(no_route)
+        .with_state(state)
+}
+
+/// A status with one line that says why.
+pub(super) fn refusal(status: StatusCode, reason: &str) -> Response {
+    let mut response = (status, format!("{reason}\n")).into_response();
+    let headers = response.headers_mut();
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
+}
+
+async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Response {
+    let expires = state.identity.expires();
+    let reason = if state.is_stopping.load(Relaxed) {
+        "the server is shutting down".to_owned()
+    } else if expires < Timestamp::now() {
+        format!("the certificate expired on {expires}")
+    } else if state.catalog.load().is_none() {
+        "the source has not been read yet".to_owned()
+    } else {
+        return StatusCode::OK.into_response();
+    };
+    refusal(StatusCode::SERVICE_UNAVAILABLE, &reason)
+}
+
+async fn no_route(request: Request) -> Response {
+    let response = match *request.method() {
+        Method::GET | Method::HEAD => refusal(StatusCode::NOT_FOUND, "no such path; configs are at /config/POOL"),
+        _ => ([(header::ALLOW, "GET, HEAD")], refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"))
+            .into_response(),
+    };
+    let peer = request.extensions().get().map(|Peer(peer)| tracing::field::display(peer));
+    let (method, path, status) =
+        (request.method(), config::shortened(request.uri().path()), response.status().as_u16());
+    // Some load balancers probe the root.
+    if path == "/" {
+        tracing::debug!(peer, %method, path, status, "request");
+    } else {
+        tracing::info!(peer, %method, path, status, "request");
+    }
+    response
+}

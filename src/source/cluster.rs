@@ -1,0 +1,177 @@
+//! A cluster as a source: each pool is served the rendered object that its controller names.
+//!
+//! A cluster can hold hundreds of old rendered objects. So only their metadata is watched, and the
+//! few that are served are fetched.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{FutureExt, StreamExt, stream};
+use kube::api::{DynamicObject, GetParams, ListParams, PartialObjectMeta};
+use kube::core::Request;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client};
+use tokio::time::Instant;
+
+use super::kubernetes::{self, Mirror, RETRY};
+use super::{PoolState, Publisher, Snapshot};
+use crate::api::{Dialect, Revisions};
+use crate::model::Rendered;
+
+/// A quiet watch and a dead one look alike, so the API server is also asked this often.
+const PROBE: Duration = Duration::from_secs(10);
+
+enum Change {
+    Pool(Event<DynamicObject>),
+    Rendered(Event<PartialObjectMeta<DynamicObject>>),
+}
+
+/// Runs until it is dropped, or fails if the dialect cannot be told.
+pub(crate) async fn follow(client: Client, dialect: Option<Dialect>, publisher: Publisher) -> Result<()> {
+    let dialect = match dialect {
+        Some(dialect) => dialect,
+        None => kubernetes::installed_dialect(&client).await?,
+    };
+    let pools = Api::all_with(client.clone(), &kubernetes::resource(dialect.pool_kind()));
+    let rendered = Api::all_with(client.clone(), &kubernetes::resource(dialect.rendered_kind()));
+    // Metadata includes kubectl's copy of the whole object, so pages are kept small.
+    let config = watcher::Config::default().page_size(50);
+    let mut changes = stream::select_all([
+        kubernetes::watch(pools.clone(), config.clone()).map(|event| event.map(Change::Pool)).boxed(),
+        kubernetes::watch(rendered.clone(), config).map(|event| event.map(Change::Rendered)).boxed(),
+    ]);
+    let mut cluster = Cluster {
+        dialect,
+        rendered_url: rendered.resource_url().to_owned(),
+        client,
+        pools: Mirror::default(),
+        versions: Mirror::default(),
+        served: BTreeMap::new(),
+        outage: None,
+    };
+    let mut next_probe = Instant::now();
+    loop {
+        tokio::select! {
+            Some(first) = changes.next() => {
+                cluster.take(first);
+                while let Some(Some(change)) = changes.next().now_or_never() {
+                    cluster.take(change);
+                }
+            }
+            () = tokio::time::sleep_until(next_probe) => {
+                match kubernetes::request(pools.list_metadata(&ListParams::default().limit(1))).await {
+                    Ok(Some(_)) if cluster.recover() => publisher.confirm(),
+                    Ok(_) => {}
+                    Err(error) => cluster.fail(error),
+                }
+                next_probe = Instant::now() + PROBE;
+            }
+        }
+        if let Some(snapshot) = cluster.snapshot().await {
+            publisher.publish(snapshot);
+        }
+        if cluster.outage.is_some() {
+            next_probe = next_probe.min(Instant::now() + RETRY);
+        }
+    }
+}
+
+struct Cluster {
+    dialect: Dialect,
+    client: Client,
+    rendered_url: String,
+    pools: Mirror<Result<Revisions, String>>,
+    /// The resource version of each object that could be a rendered one.
+    versions: Mirror<String>,
+    served: BTreeMap<String, Served>,
+    /// When a request last failed, until the cluster is well again.
+    outage: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Served {
+    /// The name and resource version that were last fetched, and why they could not be used.
+    fetched: Option<((String, String), Option<String>)>,
+    good: Option<Arc<Rendered>>,
+}
+
+impl Cluster {
+    fn take(&mut self, change: Result<Change, String>) {
+        let dialect = self.dialect;
+        match change {
+            Ok(Change::Pool(event)) => {
+                self.pools.apply(event, |pool| dialect.revisions(pool.metadata.generation, &pool.data))
+            }
+            Ok(Change::Rendered(event)) => {
+                self.versions.apply(event, |object| object.metadata.resource_version.unwrap_or_default())
+            }
+            Err(error) => self.fail(error),
+        }
+    }
+
+    fn fail(&mut self, error: String) {
+        if self.outage.replace(Instant::now()).is_none() {
+            tracing::warn!("cannot read the cluster, so the last good configs stay in service: {error}");
+        }
+    }
+
+    /// A watch that keeps failing does so once a `RETRY`, so a longer silence means that it works.
+    fn recover(&mut self) -> bool {
+        if self.outage.take_if(|failed| failed.elapsed() > RETRY * 2).is_some() {
+            tracing::info!("the cluster can be read again");
+        }
+        self.outage.is_none()
+    }
+
+    async fn snapshot(&mut self) -> Option<Snapshot> {
+        if !self.pools.is_filled || !self.versions.is_filled {
+            return None;
+        }
+        let mut before = std::mem::take(&mut self.served);
+        let mut snapshot = Snapshot::default();
+        for (name, revisions) in self.pools.objects.clone() {
+            let mut served = before.remove(&name).unwrap_or_default();
+            let fault = self.refresh(&name, revisions, &mut served).await.err();
+            snapshot.pools.insert(name.clone(), PoolState { rendered: served.good.clone(), fault });
+            self.served.insert(name, served);
+        }
+        Some(snapshot)
+    }
+
+    async fn refresh(
+        &mut self,
+        pool: &str,
+        revisions: Result<Revisions, String>,
+        served: &mut Served,
+    ) -> Result<(), String> {
+        let revisions = revisions.map_err(|error| format!("the pool cannot be read: {error}"))?;
+        let name = revisions.to_serve().ok_or("the controller has not rendered the pool yet")?;
+        let missing = || format!("the rendered config {} does not exist", name.escape_debug());
+        let wanted = (name.to_owned(), self.versions.objects.get(name).ok_or_else(missing)?.clone());
+        if served.fetched.as_ref().is_none_or(|(fetched, _)| *fetched != wanted) {
+            let json = self.fetch(name).await?.ok_or_else(missing)?;
+            let read = self.dialect.read_rendered(&json, pool).map_err(|errors| errors.summary());
+            let outcome = read.map(|rendered| {
+                if served.good.as_deref() != Some(&rendered) {
+                    rendered.warnings().for_each(|warning| tracing::warn!("{warning:#}"));
+                    served.good = Some(Arc::new(rendered));
+                }
+            });
+            served.fetched = Some((wanted, outcome.err()));
+        }
+        served.fetched.as_ref().and_then(|(_, fault)| fault.clone()).map_or(Ok(()), Err)
+    }
+
+    /// As text, because the reader of manifests reports faults better than serde does.
+    async fn fetch(&mut self, name: &str) -> Result<Option<String>, String> {
+        let request =
+            Request::new(&self.rendered_url).get(name, &GetParams::default()).map_err(|error| error.to_string())?;
+        let answer = kubernetes::request(self.client.request_text(request)).await;
+        answer.map_err(|error| {
+            self.fail(error.clone());
+            format!("cannot fetch {name}: {error}")
+        })
+    }
+}

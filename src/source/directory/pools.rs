@@ -1,0 +1,170 @@
+//! Decides, for each pool, whether the files as they now stand may replace what it is served.
+//!
+//! A pool must never get a smaller config because a file is broken. So it is held at its last good
+//! config if it selects a broken config, if a file that fed it is unreadable, or if it would lose a
+//! config while some file's contents are unknown. With no last good config, it is not served.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::api::{Dialect, FileReading, Inventory};
+use crate::model::{Config, Diagnostic, Diagnostics, Place, Pool, Rendered};
+use crate::render;
+use crate::source::{PoolState, Snapshot};
+
+pub(super) struct Pools {
+    dialect: Option<Dialect>,
+    good: BTreeMap<String, Good>,
+    /// The files that were readable at some time, and whether they then held objects of ours.
+    known: HashMap<Arc<Path>, bool>,
+    logged: HashSet<Diagnostic>,
+}
+
+/// A pool's last good render, and what went into it.
+#[derive(Clone)]
+struct Good {
+    pool: Arc<Pool>,
+    configs: Vec<Arc<Config>>,
+    rendered: Arc<Rendered>,
+}
+
+/// The files whose contents cannot be told now, each with the reason.
+struct Unreadable {
+    files: HashMap<Arc<Path>, Diagnostic>,
+    /// The reason for one that has never been readable, and so may belong to any pool.
+    unknown: Option<Diagnostic>,
+}
+
+impl Pools {
+    pub fn new(dialect: Option<Dialect>) -> Self {
+        Self { dialect, good: BTreeMap::new(), known: HashMap::new(), logged: HashSet::new() }
+    }
+
+    pub fn update(&mut self, files: &[Arc<FileReading>]) -> Snapshot {
+        let unreadable = self.survey(files);
+        let inventory = Inventory::of(files.iter().map(Arc::as_ref), self.dialect).warn_of_unselected();
+        let declared: BTreeMap<&str, _> = inventory.manifests.pools.iter().map(|pool| (pool.name(), pool)).collect();
+        let names: BTreeSet<String> =
+            self.good.keys().map(String::as_str).chain(declared.keys().copied()).map(str::to_owned).collect();
+        let mut diagnostics: Vec<_> =
+            inventory.manifests.diagnostics.iter().chain(unreadable.files.values()).cloned().collect();
+        let mut snapshot = Snapshot {
+            is_partial: unreadable.unknown.is_some() || inventory.broken_whole.is_some(),
+            ..Snapshot::default()
+        };
+        for name in names {
+            let mut fault = None;
+            match self.advance(&name, declared.get(name.as_str()).copied(), &inventory, &unreadable) {
+                Ok(Some(good)) => {
+                    diagnostics.extend(good.rendered.warnings().cloned());
+                    self.good.insert(name.clone(), good);
+                }
+                Ok(None) => {
+                    self.good.remove(&name);
+                    continue;
+                }
+                Err(errors) => {
+                    fault = Some(errors.summary());
+                    diagnostics.extend(errors.iter().cloned());
+                }
+            }
+            let rendered = self.good.get(&name).map(|good| good.rendered.clone());
+            snapshot.pools.insert(name, PoolState { rendered, fault });
+        }
+        self.log_news(&Diagnostics::of(diagnostics));
+        snapshot
+    }
+
+    fn survey(&mut self, files: &[Arc<FileReading>]) -> Unreadable {
+        let mut unreadable = Unreadable { files: HashMap::new(), unknown: None };
+        let mut known = HashMap::new();
+        for file in files {
+            let before = self.known.get(&file.path).copied();
+            let was_gutted = before == Some(true) && !file.has_manifests;
+            let gutted = || {
+                Diagnostic::error("the file no longer holds a manifest", "restore it, or delete it")
+                    .at(Place::in_file(&file.path, None))
+            };
+            let Some(fault) = file.fault().cloned().or_else(|| was_gutted.then(gutted)) else {
+                known.insert(file.path.clone(), file.has_objects());
+                continue;
+            };
+            match before {
+                Some(had_objects) => _ = known.insert(file.path.clone(), had_objects),
+                None => _ = unreadable.unknown.get_or_insert_with(|| fault.clone()),
+            }
+            unreadable.files.insert(file.path.clone(), fault);
+        }
+        self.known = known;
+        unreadable
+    }
+
+    /// The pool's next good state, or none if it was removed on purpose.
+    fn advance(
+        &self,
+        name: &str,
+        pool: Option<&Arc<Pool>>,
+        inventory: &Inventory,
+        unreadable: &Unreadable,
+    ) -> Result<Option<Good>, Diagnostics> {
+        let last = self.good.get(name);
+        let configs = pool.map(|pool| inventory.manifests.selected_by(pool)).unwrap_or_default();
+        if let Some(reason) = reason_to_hold(name, pool, &configs, last, inventory, unreadable) {
+            return Err(reason.clone().into());
+        }
+        let Some(pool) = pool else { return Ok(None) };
+        let is_unchanged = |last: &&Good| {
+            last.configs.iter().map(Arc::as_ptr).eq(configs.iter().map(Arc::as_ptr))
+                && last.pool.configs == pool.configs
+        };
+        let rendered = match last.filter(is_unchanged) {
+            Some(last) => last.rendered.clone(),
+            None => {
+                let new = Arc::new(render::configs(name, &configs, &inventory.manifests.rules)?);
+                last.map(|last| last.rendered.clone()).filter(|old| *old == new).unwrap_or(new)
+            }
+        };
+        Ok(Some(Good { pool: pool.clone(), configs, rendered }))
+    }
+
+    fn log_news(&mut self, diagnostics: &Diagnostics) {
+        for news in diagnostics.iter().filter(|diagnostic| !self.logged.contains(diagnostic)) {
+            if news.is_error() { tracing::error!("{news:#}") } else { tracing::warn!("{news:#}") }
+        }
+        self.logged = diagnostics.iter().cloned().collect();
+    }
+}
+
+fn reason_to_hold<'a>(
+    name: &str,
+    pool: Option<&Arc<Pool>>,
+    configs: &[Arc<Config>],
+    last: Option<&Good>,
+    inventory: &'a Inventory,
+    unreadable: &'a Unreadable,
+) -> Option<&'a Diagnostic> {
+    let last_configs = last.map_or(&[][..], |last| &last.configs);
+    let involved = || configs.iter().chain(last_configs);
+    let broken = || involved().find_map(|config| inventory.broken_configs.get(config.name()));
+    let fed_by_unreadable = || {
+        let pools = pool.into_iter().chain(last.map(|last| &last.pool)).map(|pool| &pool.origin);
+        let mut origins = involved().map(|config| &config.origin).chain(pools);
+        origins.find_map(|origin| unreadable.files.get(origin.file.as_ref()?))
+    };
+    let may_be_incomplete = || match (last, pool) {
+        (None, _) => unreadable.files.iter().min_by_key(|(path, _)| *path).map(|(_, fault)| fault),
+        (Some(last), Some(pool)) => {
+            let names: HashSet<&str> = configs.iter().map(|config| config.name()).collect();
+            let lost_its_file = last.pool.origin.file.is_some() && pool.origin.file.is_none();
+            let loses = lost_its_file || last_configs.iter().any(|config| !names.contains(config.name()));
+            unreadable.unknown.as_ref().filter(|_| loses)
+        }
+        (Some(_), None) => unreadable.unknown.as_ref(),
+    };
+    let of_the_pool = inventory.broken_whole.as_ref().or(inventory.broken_pools.get(name));
+    of_the_pool.or_else(broken).or_else(fed_by_unreadable).or_else(may_be_incomplete)
+}
+
+#[cfg(test)]
+mod tests;

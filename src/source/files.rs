@@ -1,0 +1,195 @@
+//! Finds and reads the manifest files below a path.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::api::{Dialect, FileReading, Inventory};
+use crate::document::MAX_FILE_BYTES;
+use crate::model::{Diagnostics, Manifests};
+
+/// `docs/reference.md` states it.
+const MAX_ENTRIES: usize = 100_000;
+
+/// Reads manifests from files and folders; `-` is standard input.
+///
+/// Folders are searched at any depth for `.yaml`, `.yml` and `.json` files. Hidden files, kinds of
+/// other programs, `kustomization.yaml` and rendered objects are passed over. If anything is wrong,
+/// the error holds every fault that was found.
+pub fn read_manifests<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<Manifests, Diagnostics> {
+    let manifests = read_inventory(paths, None).warn_of_unselected().manifests;
+    if manifests.diagnostics.has_errors() { Err(manifests.diagnostics) } else { Ok(manifests) }
+}
+
+pub(crate) fn read_inventory<P: AsRef<Path>>(
+    paths: impl IntoIterator<Item = P>,
+    dialect: Option<Dialect>,
+) -> Inventory {
+    let mut search = Search::default();
+    paths.into_iter().for_each(|path| search.given(path.as_ref()));
+    let files: Vec<FileReading> = search.found.iter().map(Found::read).collect();
+    Inventory::of(files.iter(), dialect)
+}
+
+/// What is below a directory, in the order of names.
+pub(super) fn list(directory: &Path) -> Vec<Found> {
+    let mut search = Search::default();
+    search.directory(directory);
+    search.found
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Found {
+    pub path: Arc<Path>,
+    pub state: State,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum State {
+    Readable(Stamp),
+    StandardInput,
+    /// With the reason and the remedy, as below.
+    Unreadable(String, &'static str),
+    PassedOver(&'static str, &'static str),
+}
+
+/// Differs whenever the contents may. The change time is there because `cp -p` and rsync set the other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub identity: Identity,
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+/// Device and inode: the file itself, by whatever name or link it is reached.
+pub(super) type Identity = (u64, u64);
+
+pub(super) fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+impl Found {
+    pub fn read(&self) -> FileReading {
+        let path = self.path.clone();
+        let bytes = match &self.state {
+            State::Readable(stamp) if stamp.size > MAX_FILE_BYTES as u64 => return FileReading::too_large(path),
+            State::Readable(stamp) => File::open(&path).and_then(|file| read_to_limit(file, stamp.size)),
+            State::StandardInput => read_to_limit(io::stdin().lock(), 0),
+            State::Unreadable(message, help) => return FileReading::failed(path, message, help),
+            State::PassedOver(message, help) => return FileReading::passed_over(path, message, help),
+        };
+        match bytes {
+            Ok(bytes) => FileReading::of(path, &bytes),
+            Err(error) => Self { path, state: unreadable(&error) }.read(),
+        }
+    }
+}
+
+fn read_to_limit(reader: impl Read, expected: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(expected as usize + 1);
+    reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn unreadable(error: &io::Error) -> State {
+    let help = match error.kind() {
+        io::ErrorKind::NotFound => "check the path; if it is a link, check where it leads",
+        _ => "check its permissions",
+    };
+    State::Unreadable(format!("this path cannot be read: {}", crate::net::plain(error)), help)
+}
+
+#[derive(Default)]
+struct Search {
+    found: Vec<Found>,
+    /// Links may lead to one file twice, or in a circle.
+    seen: HashSet<Identity>,
+    entries: usize,
+}
+
+impl Search {
+    /// A path that the user named is read whatever it is called.
+    fn given(&mut self, path: &Path) {
+        if path == Path::new("-") {
+            return self.add(Path::new("<stdin>"), State::StandardInput);
+        }
+        match fs::metadata(path) {
+            Ok(metadata) if metadata.is_dir() => self.directory(path),
+            Ok(metadata) => self.file(path, &metadata),
+            Err(error) => self.add(path, unreadable(&error)),
+        }
+    }
+
+    fn directory(&mut self, path: &Path) {
+        let listing = fs::metadata(path).and_then(|metadata| match self.seen.insert(identity(&metadata)) {
+            true => fs::read_dir(path)?.take(MAX_ENTRIES + 1).map(|entry| Ok(entry?.path())).collect(),
+            false => Ok(Vec::new()),
+        });
+        let mut children: Vec<PathBuf> = match listing {
+            Ok(children) => children,
+            Err(error) => return self.add(path, unreadable(&error)),
+        };
+        self.entries += children.len();
+        if self.entries > MAX_ENTRIES {
+            let message = format!("there are more than the limit of {MAX_ENTRIES} files and folders");
+            return self.add(path, State::Unreadable(message, "name a folder that holds only manifests"));
+        }
+        children.sort();
+        for child in children {
+            if self.entries <= MAX_ENTRIES {
+                self.entry(&child);
+            }
+        }
+    }
+
+    fn entry(&mut self, path: &Path) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        // This covers editors' swap files, `.git`, and the `..data` folders behind a ConfigMap's links.
+        if name.starts_with('.') || name == "lost+found" || name.starts_with("kustomization.") {
+            return;
+        }
+        let is_manifest = |name: &str| [".yaml", ".yml", ".json"].iter().any(|suffix| name.ends_with(suffix));
+        match fs::metadata(path) {
+            Ok(metadata) if metadata.is_dir() => self.directory(path),
+            Ok(metadata) if is_manifest(&name) && metadata.is_file() => self.file(path, &metadata),
+            Ok(_) if is_manifest(&name) => {
+                self.add(path, State::Unreadable("this is not a regular file".into(), "remove it"))
+            }
+            Ok(_) if name.ends_with(".bu") || name.ends_with(".ign") => {
+                self.add(
+                    path,
+                    State::PassedOver("Butane and bare Ignition files are passed over", "make it a MachineConfig"),
+                );
+            }
+            Ok(_) if name.strip_suffix(".txt").is_some_and(is_manifest) => {
+                self.add(
+                    path,
+                    State::PassedOver("a .txt file is passed over", "if it is a manifest, take `.txt` off its name"),
+                );
+            }
+            Ok(_) => {}
+            // A dangling link with no suffix may have led to a folder of manifests.
+            Err(error) if is_manifest(&name) || !name.contains('.') => self.add(path, unreadable(&error)),
+            Err(_) => {}
+        }
+    }
+
+    fn file(&mut self, path: &Path, metadata: &Metadata) {
+        let stamp = Stamp {
+            identity: identity(metadata),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        };
+        if self.seen.insert(stamp.identity) {
+            self.add(path, State::Readable(stamp));
+        }
+    }
+
+    fn add(&mut self, path: &Path, state: State) {
+        self.found.push(Found { path: path.into(), state });
+    }
+}

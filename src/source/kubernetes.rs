@@ -1,0 +1,172 @@
+//! Reaching a cluster: the client, the dialect that is installed, and watches that do not give up.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::{Stream, StreamExt};
+use kube::api::ApiResource;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::api::{Dialect, Kind};
+use crate::net::plain;
+
+/// For one request that is not a watch.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Between attempts. It does not grow: a server that lags behind hands out old configs.
+pub(super) const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub(crate) struct Access {
+    /// The cluster's kubeconfig [default: $KUBECONFIG, else the cluster that this runs in, else ~/.kube/config]
+    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_KUBECONFIG")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CONTEXT")]
+    pub context: Option<String>,
+}
+
+impl Access {
+    pub async fn client(&self) -> Result<Client> {
+        let names_a_file =
+            self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let mut config = match Config::incluster() {
+            Ok(config) if !names_a_file => config,
+            _ => self.kubeconfig(names_a_file).await?,
+        };
+        // The client's own retries would hide an outage for minutes.
+        config.default_retry = false;
+        config.connect_timeout = Some(TIMEOUT);
+        Client::try_from(config).context("cannot use the kubeconfig")
+    }
+
+    async fn kubeconfig(&self, was_named: bool) -> Result<Config> {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let file = file.map_err(|error| match error {
+            KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
+                anyhow!("this is no cluster's pod and there is no kubeconfig; give --dir or --kubeconfig")
+            }
+            KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), plain(&error)),
+            // The parser's message would quote the file, credentials included.
+            _ => anyhow!(
+                "{} is not a valid kubeconfig",
+                self.kubeconfig.as_ref().map_or("the file".into(), |path| path.display().to_string())
+            ),
+        })?;
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Config::from_custom_kubeconfig(file, &options)
+            .await
+            .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
+    }
+}
+
+pub(super) fn resource(kind: &Kind) -> ApiResource {
+    ApiResource {
+        group: kind.group.to_owned(),
+        version: kind.version.to_owned(),
+        api_version: kind.api_version(),
+        kind: kind.name.to_owned(),
+        plural: kind.plural.to_owned(),
+    }
+}
+
+/// One request, with a time limit and an error of one line.
+pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, String> {
+    match tokio::time::timeout(TIMEOUT, call).await {
+        Ok(Ok(answer)) => Ok(Some(answer)),
+        Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
+        Ok(Err(error)) => Err(describe(&error)),
+        Err(_) => Err(format!("the API server did not answer within {} s", TIMEOUT.as_secs())),
+    }
+}
+
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = || std::iter::successors(Some(error), |error| error.source());
+    // serde's message would quote the value.
+    if chain().any(|cause| cause.is::<serde_json::Error>()) {
+        return "the API server's answer cannot be decoded".to_owned();
+    }
+    chain().last().unwrap_or(error).to_string()
+}
+
+/// Waits until the CRDs of one dialect are installed.
+pub(super) async fn installed_dialect(client: &Client) -> Result<Dialect> {
+    let mut said = String::new();
+    loop {
+        let mut installed = Vec::new();
+        let mut obstacle =
+            "no MachineConfigPool CRD is installed; run `pilotlight crds | kubectl apply -f -`".to_owned();
+        for dialect in Dialect::ALL {
+            let pool = dialect.pool_kind();
+            match request(client.list_api_group_resources(&pool.api_version())).await {
+                Ok(list)
+                    if list.iter().flat_map(|list| &list.resources).any(|resource| resource.name == pool.plural) =>
+                {
+                    installed.push(dialect);
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    installed.clear();
+                    obstacle = error;
+                    break;
+                }
+            }
+        }
+        match installed[..] {
+            [dialect] => return Ok(dialect),
+            [_, _, ..] => bail!("the cluster has the CRDs of both dialects; choose with --api openshift|lite"),
+            [] if obstacle != said => tracing::warn!("waiting for the cluster: {obstacle}"),
+            [] => {}
+        }
+        said = obstacle;
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+/// An endless watch. After each error it pauses, and then resumes or lists again.
+pub(super) fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, String>> + Send
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    futures::stream::unfold((watcher::watcher(api, config).boxed(), false), async |(mut events, has_failed)| {
+        if has_failed {
+            tokio::time::sleep(RETRY).await;
+        }
+        let event = events.next().await?.map_err(|error| describe(&error));
+        let has_failed = event.is_err();
+        Some((event, (events, has_failed)))
+    })
+}
+
+/// What a watch has shown, by name. It changes in one step when the watch lists again.
+pub(super) struct Mirror<T> {
+    pub objects: std::collections::BTreeMap<String, T>,
+    listing: std::collections::BTreeMap<String, T>,
+    pub is_filled: bool,
+}
+
+impl<T> Default for Mirror<T> {
+    fn default() -> Self {
+        Self { objects: [].into(), listing: [].into(), is_filled: false }
+    }
+}
+
+impl<T> Mirror<T> {
+    /// Keeps only what `reduce` takes from each object.
+    pub fn apply<K: Resource>(&mut self, event: Event<K>, reduce: impl FnOnce(K) -> T) {
+        let name = |object: &K| object.meta().name.clone().unwrap_or_default();
+        match event {
+            Event::Apply(object) => _ = self.objects.insert(name(&object), reduce(object)),
+            Event::Delete(object) => _ = self.objects.remove(&name(&object)),
+            Event::Init => self.listing.clear(),
+            Event::InitApply(object) => _ = self.listing.insert(name(&object), reduce(object)),
+            Event::InitDone => (self.objects, self.is_filled) = (std::mem::take(&mut self.listing), true),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What a source knows at one moment, and the channel that carries it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use crate::model::Rendered;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Snapshot {
+    pub pools: BTreeMap<String, PoolState>,
+    /// Part of the source is unreadable, so a pool that is not listed may exist all the same.
+    pub is_partial: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct PoolState {
+    /// The last good one. It is the same allocation for as long as it does not change.
+    pub rendered: Option<Arc<Rendered>>,
+    /// Why it is not up to date, in one line.
+    pub fault: Option<String>,
+}
+
+/// The source's end.
+pub(crate) struct Publisher {
+    snapshots: watch::Sender<Snapshot>,
+    confirmed: watch::Sender<Instant>,
+}
+
+/// The server's end. The snapshot in it means nothing until it has changed once.
+#[derive(Clone)]
+pub(crate) struct Feed {
+    pub snapshots: watch::Receiver<Snapshot>,
+    confirmed: watch::Receiver<Instant>,
+}
+
+impl Publisher {
+    pub fn new() -> (Self, Feed) {
+        let (snapshots, confirmed) = (watch::channel(Snapshot::default()), watch::channel(Instant::now()));
+        (
+            Self { snapshots: snapshots.0, confirmed: confirmed.0 },
+            Feed { snapshots: snapshots.1, confirmed: confirmed.1 },
+        )
+    }
+
+    pub fn publish(&self, snapshot: Snapshot) {
+        self.snapshots.send_replace(snapshot);
+    }
+
+    /// Says that the source could be read just now.
+    pub fn confirm(&self) {
+        self.confirmed.send_replace(Instant::now());
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.snapshots.is_closed()
+    }
+}
+
+impl Feed {
+    /// How long it is since the source could last be read.
+    pub fn age(&self) -> Duration {
+        self.confirmed.borrow().elapsed()
+    }
+}
