@@ -1,1 +1,262 @@
+use serde_json::{Value, json};
 
+use super::*;
+use crate::document::{self, Level, Report};
+
+fn versioned(version: &str, mut config: Value) -> Value {
+    config["ignition"]["version"] = version.into();
+    config
+}
+
+fn parse(version: &str, config: Value) -> Result<Config, Invalid> {
+    Config::parse(versioned(version, config).to_string().as_bytes())
+}
+
+fn written(config: &Config, spec: Spec) -> Value {
+    config.to_value(spec).unwrap()
+}
+
+fn storage(list: &str, entries: Value) -> Value {
+    json!({"storage": {list: entries}})
+}
+
+fn file(contents: Value) -> Value {
+    storage("files", json!([{"path": "/a", "contents": contents}]))
+}
+
+fn unit(unit: Value) -> Value {
+    json!({"systemd": {"units": [unit]}})
+}
+
+fn merged(parent: Value, child: Value) -> Value {
+    let [parent, child] = [parent, child].map(|config| parse("3.6.0", config).unwrap());
+    written(&parent.merge(&child).unwrap(), Spec::V3_6)
+}
+
+/// The level and field of each finding.
+fn findings(version: &str, config: Value) -> Vec<(Level, String)> {
+    let text = versioned(version, config).to_string();
+    let mut report = Report::default();
+    read(&document::parse(&text).unwrap()[0], &SHAPE, &mut report);
+    report.findings.into_iter().map(|finding| (finding.level, finding.path.to_string())).collect()
+}
+
+#[test]
+fn what_ignition_rejects_is_refused_by_its_field() {
+    let cases: Vec<(String, Value)> = serde_json::from_str(include_str!("../../tests/fixtures/rejected.json")).unwrap();
+    for (field, config) in cases {
+        assert_eq!(findings("3.3.0", config.clone()), [(Level::Error, field)], "{config}");
+    }
+}
+
+#[test]
+fn what_would_fail_only_on_the_machine_is_refused_too() {
+    let remote = json!({"source": "s3://bucket/a", "compression": "gzip"});
+    for (config, field) in [
+        (file(json!({"source": "data:,x", "compression": "gzip"})), "storage.files[0].contents.compression"),
+        (file(remote), "storage.files[0].contents.compression"),
+        (
+            file(json!({"source": "data:,x", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}})),
+            "storage.files[0].contents.verification.hash",
+        ),
+        (storage("files", json!([{"path": "/a", "append": [{}]}])), "storage.files[0].append[0].source"),
+        (storage("files", json!([{"path": "/a\n"}])), "storage.files[0].path"),
+        (storage("files", json!([{"path": "/a"}, {"path": "/a-b"}, {"path": "/a/b/c"}])), "storage.files[2].path"),
+        (storage("directories", json!([{"path": "/a", "mode": 0o1777}])), "storage.directories[0].mode"),
+        (unit(json!({"name": "../a.service"})), "systemd.units[0].name"),
+        (json!({"passwd": {"users": [{"name": "-o"}]}}), "passwd.users[0].name"),
+    ] {
+        assert_eq!(findings("3.4.0", config), [(Level::Strict, field.to_owned())]);
+    }
+}
+
+#[test]
+fn ignitions_warnings_are_warnings() {
+    let disks = json!([{"device": "/dev/a", "wipeTable": true}]);
+    let template = json!([{"name": "a@.service", "contents": "[Unit]\n"}, {"name": "a@b.service", "enabled": true}]);
+    for (config, field) in [
+        (unit(json!({"name": "a.service", "enabled": true, "contents": "[Install]\n"})), "systemd.units[0].enabled"),
+        (json!({"systemd": {"units": template}}), "systemd.units[1].enabled"),
+        (json!({"ignition": {"proxy": {"httpsProxy": "http://proxy"}}}), "ignition.proxy.httpsProxy"),
+        (
+            storage("links", json!([{"path": "/a", "target": "/b", "hard": true, "user": {"id": 1}}])),
+            "storage.links[0]",
+        ),
+        (
+            json!({"storage": {"disks": disks, "filesystems": [{"device": "/dev/a", "format": "xfs"}]}}),
+            "storage.filesystems[0].device",
+        ),
+        (json!({"kernelArguments": {"shouldExist": ["a"]}}), "kernelArguments"),
+    ] {
+        assert_eq!(findings("3.2.0", config), [(Level::Warning, field.to_owned())]);
+    }
+}
+
+#[test]
+fn gzipped_contents_share_one_limit() {
+    let half = serde_json::to_value(inline::gzipped_resource(&vec![0; inline::MAX_UNPACKED_BYTES / 2])).unwrap();
+    let files =
+        |count| storage("files", (0..count).map(|n| json!({"path": format!("/{n}"), "contents": half})).collect());
+    assert_eq!(findings("3.4.0", files(2)), []);
+    assert_eq!(findings("3.4.0", files(50)), [(Level::Error, "storage.files[2].contents.source".to_owned())]);
+}
+
+#[test]
+fn data_urls_are_read_by_ignitions_rules() {
+    for (url, bytes) in [
+        ("data:,", ""),
+        ("data:,a+b%2b%0A,", "a+b+\n,"),
+        ("data:text/;a=\"b,\\\"\";c=d;base64,eB==", "x"),
+        ("data:x-a/b,%c3%A9", "é"),
+    ] {
+        assert_eq!(data_url::decode(url).as_deref(), Ok(bytes.as_bytes()), "{url}");
+    }
+    let every_byte: Vec<u8> = (0..=255).collect();
+    for bytes in [&every_byte[..], b"mostly-plain/text\n", b"%", b""] {
+        assert_eq!(data_url::decode(&data_url::encode(bytes)).unwrap(), bytes);
+    }
+    for byte in every_byte.into_iter().filter(u8::is_ascii) {
+        let is_allowed = byte.is_ascii_graphic() && !br##"<>#"{}|\^[]`%"##.contains(&byte);
+        assert_eq!(data_url::decode(&format!("data:,a{}", byte as char)).is_ok(), is_allowed, "{byte}");
+    }
+}
+
+#[test]
+fn entries_of_one_namespace_displace_each_other() {
+    let parent =
+        json!({"storage": {"files": [{"path": "/a", "mode": 384}]}, "kernelArguments": {"shouldExist": ["a", "b"]}});
+    let child =
+        json!({"storage": {"links": [{"path": "/a", "target": "b"}]}, "kernelArguments": {"shouldNotExist": ["a"]}});
+    let result = merged(parent, child);
+    assert_eq!(result["storage"], json!({"links": [{"path": "/a", "target": "b"}]}));
+    assert_eq!(result["kernelArguments"], json!({"shouldExist": ["b"], "shouldNotExist": ["a"]}));
+}
+
+#[test]
+fn partitions_match_by_number_or_else_by_label_and_options_are_joined() {
+    let config = |partitions: Value, option| json!({"storage": {"disks": [{"device": "/d", "partitions": partitions}], "filesystems": [{"device": "/d1", "format": "xfs", "options": [option]}]}});
+    let result = merged(
+        config(json!([{"label": "1"}, {"number": 2, "label": "b"}]), "-f"),
+        config(json!([{"number": 1}, {"number": 2, "label": "c"}]), "-f"),
+    );
+    assert_eq!(
+        result["storage"]["disks"][0]["partitions"],
+        json!([{"label": "1"}, {"number": 2, "label": "c"}, {"number": 1}])
+    );
+    assert_eq!(result["storage"]["filesystems"][0]["options"], json!(["-f", "-f"]));
+}
+
+#[test]
+fn headers_follow_an_http_source_and_a_header_without_a_value_removes_one() {
+    let hash = json!({"hash": format!("sha256-{}", "0".repeat(64))});
+    let headers = json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]);
+    let parent = file(json!({"source": "https://one/a", "httpHeaders": headers, "verification": hash}));
+    let contents = |child| merged(parent.clone(), file(child))["storage"]["files"][0]["contents"].take();
+    assert_eq!(
+        contents(json!({"source": "https://two/a"})),
+        json!({"source": "https://two/a", "httpHeaders": headers})
+    );
+    assert_eq!(contents(json!({"source": "data:,x"})), json!({"source": "data:,x"}));
+    assert_eq!(
+        contents(json!({"source": "https://one/a", "httpHeaders": [{"name": "A"}]})),
+        json!({"source": "https://one/a", "httpHeaders": [headers[1]], "verification": hash})
+    );
+}
+
+#[test]
+fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
+    let luks = |key: &str, value: Value| storage("luks", json!([{"name": "a", "device": "/d", key: value}]));
+    let partition = |key: &str, value: Value| {
+        storage("disks", json!([{"device": "/d", "partitions": [{"number": 1, key: value}]}]))
+    };
+    let filesystem =
+        |key: &str, value: Value| storage("filesystems", json!([{"device": "/d", "format": "xfs", key: value}]));
+    for (config, oldest) in [
+        (partition("sizeMiB", json!(0)), Spec::V3_0),
+        (partition("shouldExist", json!(false)), Spec::V3_0),
+        (partition("wipePartitionEntry", json!(true)), Spec::V3_0),
+        (json!({"ignition": {"proxy": {"noProxy": ["a"]}}}), Spec::V3_1),
+        (json!({"ignition": {"config": {"merge": [{"source": "http://a", "compression": "gzip"}]}}}), Spec::V3_1),
+        (file(json!({"source": "http://a", "httpHeaders": [{"name": "A", "value": "b"}]})), Spec::V3_1),
+        (
+            file(json!({"source": "http://a", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}})),
+            Spec::V3_1,
+        ),
+        (filesystem("mountOptions", json!(["ro"])), Spec::V3_1),
+        (partition("resize", json!(true)), Spec::V3_2),
+        (file(json!({"source": "gs://a/b"})), Spec::V3_2),
+        (json!({"passwd": {"groups": [{"name": "a", "shouldExist": false}]}}), Spec::V3_2),
+        (luks("discard", json!(false)), Spec::V3_2),
+        (filesystem("format", json!("none")), Spec::V3_3),
+        (luks("openOptions", json!(["a"])), Spec::V3_4),
+        (file(json!({"source": "arn:aws:s3:::a/b"})), Spec::V3_4),
+        (luks("cex", json!({"enabled": true})), Spec::V3_5),
+        (luks("clevis", json!({"custom": {"pin": "pkcs11", "config": "{}"}})), Spec::V3_6),
+        (storage("files", json!([{"path": "/a", "mode": 0o4755}])), Spec::V3_6),
+    ] {
+        let older = Spec::ALL[oldest as usize - 1];
+        let read = parse("3.6.0", config.clone()).unwrap();
+        assert_eq!(read.to_json(older).unwrap_err().oldest_spec(), oldest, "{config}");
+        assert_eq!(findings(oldest.as_str(), written(&read, oldest)), [], "{config}");
+        assert_ne!(findings(older.as_str(), config.clone()), [], "{config}");
+    }
+}
+
+#[test]
+fn going_down_to_2_2_writes_out_what_would_mean_something_else_there() {
+    let gzip = inline::gzipped_resource(b"x");
+    let config = json!({
+        "storage": {
+            "files": [{"path": "/var/data/a", "contents": gzip, "append": [{"source": "data:,y"}]}, {"path": "/var/database"}],
+            "directories": [{"path": "/var/data"}],
+            "filesystems": [{"device": "/d", "format": "xfs", "path": "/var/data"}, {"device": "/e", "format": "swap"}],
+        },
+        "systemd": {"units": [{"name": "a.service", "dropins": [{"name": "a.conf", "contents": ""}]}]},
+    });
+    let entry = |filesystem, path, source, extra: Value| {
+        let mut entry = json!({"filesystem": filesystem, "path": path, "mode": 420, "overwrite": false, "contents": {"source": source}});
+        entry.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        entry
+    };
+    let expected = json!({
+        "files": [
+            entry("/var/data", "/a", "data:,x", json!({})),
+            entry("/var/data", "/a", "data:,y", json!({"append": true})),
+            entry("root", "/var/database", "data:,", json!({"append": true})),
+            entry("root", "/etc/systemd/system/a.service.d/a.conf", "data:,", json!({"overwrite": true})),
+        ],
+        "directories": [{"filesystem": "/var/data", "path": "/", "mode": 493}],
+        "filesystems": [
+            {"name": "/var/data", "mount": {"device": "/d", "format": "xfs"}},
+            {"name": "1", "mount": {"device": "/e", "format": "swap"}},
+        ],
+    });
+    assert_eq!(written(&parse("3.2.0", config).unwrap(), Spec::V2_2)["storage"], expected);
+}
+
+#[test]
+fn going_up_from_2_2_folds_repeats_and_refuses_what_would_be_lost() {
+    let entry =
+        |source, append| json!({"filesystem": "root", "path": "/a", "append": append, "contents": {"source": source}});
+    let config = json!({
+        "storage": {"files": [entry("data:,old", false), entry("", false), entry("data:,more", true)]},
+        "systemd": {"units": [{"name": "a.service", "dropins": [{"name": "1.conf"}]}, {"name": "a.service", "enable": true, "mask": false}]},
+        "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["a", "b"]}, {"name": "core", "sshAuthorizedKeys": ["b"]}]},
+    });
+    assert_eq!(findings("2.2.0", config.clone()), [(Level::Warning, "storage.files".to_owned())]);
+    let expected = json!({
+        "ignition": {"version": "3.0.0"},
+        "storage": {"files": [{"path": "/a", "overwrite": true, "contents": {"source": "data:,"}, "append": [{"source": "data:,more"}]}]},
+        "systemd": {"units": [{"name": "a.service", "enabled": true, "dropins": [{"name": "1.conf"}]}]},
+        "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["b", "a"]}]},
+    });
+    assert_eq!(written(&parse("2.2.0", config).unwrap(), Spec::V3_0), expected);
+    for (config, field) in [
+        (json!({"networkd": {"units": [{"name": "a.network"}]}}), "networkd.units"),
+        (storage("files", json!([{"filesystem": "oem", "path": "/a"}])), "storage.files[0].filesystem"),
+        (storage("disks", json!([{"device": "/d", "partitions": [{"size": 2048}]}])), "storage.disks[0].partitions"),
+        (json!({"passwd": {"users": [{"name": "a", "create": {"uid": 7}}]}}), "passwd.users[0].create"),
+    ] {
+        assert_eq!(findings("2.2.0", config), [(Level::Error, field.to_owned())]);
+    }
+}

@@ -1,1 +1,124 @@
+use serde_json::json;
 
+use super::*;
+
+const ROLE: &str = "machineconfiguration.openshift.io/role";
+
+fn manifest(kind: &str, name: &str, role: &str, spec: serde_json::Value) -> String {
+    let metadata = json!({"name": name, "labels": {ROLE: role}});
+    format!(
+        "---\n{}\n",
+        json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
+    )
+}
+
+fn config(name: &str, role: &str) -> String {
+    manifest("MachineConfig", name, role, json!({"kernelArguments": [name]}))
+}
+
+fn broken(name: &str, role: &str) -> String {
+    manifest("MachineConfig", name, role, json!({"kernelType": "fast"}))
+}
+
+fn pool(name: &str, role: &str) -> String {
+    manifest("MachineConfigPool", name, "", json!({"machineConfigSelector": {"matchLabels": {ROLE: role}}}))
+}
+
+struct Directory {
+    files: BTreeMap<&'static str, Arc<FileReading>>,
+    pools: Pools,
+    last: Snapshot,
+}
+
+impl Directory {
+    fn with(files: &[(&'static str, &str)]) -> Self {
+        let mut directory = Self { files: BTreeMap::new(), pools: Pools::new(None), last: Snapshot::default() };
+        directory.change(files, &[]);
+        directory
+    }
+
+    /// Returns each pool with its configs: `?` for a pool that is not served, and `!` after one that is held.
+    fn change(&mut self, written: &[(&'static str, &str)], removed: &[&str]) -> String {
+        self.files.retain(|name, _| !removed.contains(name));
+        for (name, text) in written {
+            self.files.insert(name, Arc::new(FileReading::of(Path::new(name).into(), text.as_bytes())));
+        }
+        self.last = self.pools.update(&self.files.values().cloned().collect::<Vec<_>>());
+        let describe = |(name, state): (&String, &PoolState)| match &state.rendered {
+            Some(rendered) => {
+                format!("{name}={}{}", rendered.sources().collect::<String>(), state.fault.as_ref().map_or("", |_| "!"))
+            }
+            None => format!("{name}=?"),
+        };
+        self.last.pools.iter().map(describe).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[test]
+fn a_broken_config_holds_the_pools_that_select_it_or_did_and_no_other() {
+    let mut directory = Directory::with(&[("one", &(config("a", "worker") + &config("m", "master")))]);
+    assert_eq!(
+        directory.change(&[("one", &(broken("a", "worker") + &config("n", "master")))], &[]),
+        "master=n worker=a!"
+    );
+    assert_eq!(
+        directory.change(&[("one", &(broken("a", "wroker") + &config("o", "master")))], &[]),
+        "master=o worker=a!"
+    );
+    assert_eq!(directory.change(&[("one", &config("b", "worker"))], &[]), "master= worker=b");
+    assert_eq!(Directory::with(&[("one", &broken("a", "worker"))]).change(&[], &[]), "master= worker=?");
+}
+
+#[test]
+fn a_file_that_cannot_be_read_holds_the_pools_that_it_last_fed() {
+    for text in ["", "spec: [", "apiVer", "apiVersion: v1", "note: to do", &config("", "worker")] {
+        let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
+        assert_eq!(
+            directory.change(&[("one", text), ("three", &config("b", "worker"))], &["two"]),
+            "master= worker=a!",
+            "{text}"
+        );
+        assert_eq!(directory.change(&[], &[]), "master= worker=a!", "{text}");
+        assert_eq!(directory.change(&[], &["one"]), "master= worker=b");
+    }
+}
+
+#[test]
+fn while_a_new_file_is_unreadable_pools_may_grow_but_not_shrink_or_start() {
+    let mut directory = Directory::with(&[("one", &config("a", "worker"))]);
+    let edits = [("moved", "spec: ["), ("two", &config("m", "master")), ("pool", &pool("infra", "master"))];
+    assert_eq!(directory.change(&edits, &["one"]), "infra=? master=m worker=a!");
+    assert!(directory.last.is_partial);
+    assert_eq!(directory.change(&[("moved", &config("a", "worker"))], &[]), "infra=m master=m worker=a");
+}
+
+#[test]
+fn a_pool_outlives_a_fault_in_its_own_file_and_ends_with_the_file() {
+    let configs = config("a", "worker") + &config("i", "infra");
+    let mut directory =
+        Directory::with(&[("pools", &(pool("infra", "infra") + &pool("worker", "infra"))), ("configs", &configs)]);
+    assert_eq!(directory.change(&[("pools", "")], &[]), "infra=i! master= worker=i!");
+    assert_eq!(directory.change(&[], &["pools"]), "master= worker=a");
+}
+
+#[test]
+fn a_second_config_of_one_name_or_a_second_dialect_changes_nothing() {
+    let mut directory = Directory::with(&[("one", &config("a", "worker"))]);
+    assert_eq!(directory.change(&[("copy", &config("a", "worker"))], &[]), "master= worker=a!");
+    let lite = "{apiVersion: mco.in-cloud.io/v1alpha1, kind: MachineConfig, metadata: {name: x}}";
+    assert_eq!(directory.change(&[("lite", lite)], &["copy"]), "master=! worker=a!");
+}
+
+#[test]
+fn an_edit_renders_only_the_pools_that_it_touches() {
+    let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
+    let before = directory.last.clone();
+    directory.change(&[("two", &config("n", "master"))], &[]);
+    let is_same = |pool: &str| {
+        Arc::ptr_eq(
+            before.pools[pool].rendered.as_ref().unwrap(),
+            directory.last.pools[pool].rendered.as_ref().unwrap(),
+        )
+    };
+    assert_eq!((is_same("worker"), is_same("master")), (true, false));
+}

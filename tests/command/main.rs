@@ -1,0 +1,12 @@
+//! The built binary, run as a user runs it.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod certificates;
+mod directory;
+mod render;
+mod routes;
+mod setup;

@@ -1,0 +1,140 @@
+//! The built binary as a running server on loopback.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::client::{self, Reply, Tls};
+use super::{eventually, file_text, pilotlight};
+
+/// A child process with its output in a file. It ends with the test, and shows its output if that fails.
+pub struct Process {
+    child: Child,
+    pub scratch: TempDir,
+}
+
+impl Process {
+    /// Runs it in a scratch directory of its own.
+    pub fn start(command: &mut Command) -> Self {
+        let scratch = TempDir::new().unwrap();
+        let log = File::create(scratch.path().join("log")).unwrap();
+        command.current_dir(&scratch).stdout(log.try_clone().unwrap()).stderr(log);
+        Self { child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")), scratch }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.scratch.path().join("log")).unwrap()).into_owned()
+    }
+
+    /// The rest of the first line that holds `text`.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) -> String {
+        eventually(text, || Some(self.log().split_once(text)?.1.split_once('\n')?.0.to_owned()))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the process ends", || self.child.try_wait().unwrap())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("---- output of process {}\n{}", self.id(), lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}
+
+pub struct Server {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub authority: PathBuf,
+}
+
+/// `pilotlight serve` on free ports of loopback. Flags may override these settings.
+pub fn serve() -> Command {
+    let mut command = pilotlight();
+    command.arg("serve").env("PILOTLIGHT_LISTEN", "127.0.0.1:0");
+    command
+}
+
+impl Server {
+    pub fn of_directory(directory: &Path) -> Self {
+        Self::start(serve().arg("--dir").arg(directory)).ready()
+    }
+
+    /// Returns once the port is open.
+    pub fn start(command: &mut Command) -> Self {
+        let process = Process::start(command);
+        let address = listening(&process, "https://");
+        Self { address, authority: process.scratch.path().join("certs/ca.crt"), process }
+    }
+
+    pub fn trusting(self, authority: &Path) -> Self {
+        Self { authority: authority.to_owned(), ..self }
+    }
+
+    pub fn ready(self) -> Self {
+        eventually("the server is ready", || (self.get("/readyz").status == 200).then_some(()));
+        self
+    }
+
+    pub fn connect(&self) -> Tls {
+        client::handshake(client::tcp(self.address).unwrap(), "localhost", client::trusting(&self.authority)).unwrap()
+    }
+
+    pub fn request(&self, line: &str, headers: &[&str]) -> Reply {
+        client::exchange(&mut self.connect(), line, headers).unwrap()
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.request(&format!("GET {path}"), &[])
+    }
+
+    pub fn config(&self, pool: &str) -> Value {
+        self.get(&format!("/config/{pool}")).json()
+    }
+
+    #[track_caller]
+    pub fn wait_for_file(&self, pool: &str, path: &str, text: Option<&str>) {
+        eventually(&format!("{pool} has {text:?} at {path}"), || {
+            let reply = self.get(&format!("/config/{pool}"));
+            (reply.status == 200 && file_text(&reply.json(), path).as_deref() == text).then_some(())
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_for_status(&self, path: &str, status: u16) {
+        eventually(&format!("{path} answers {status}"), || (self.get(path).status == status).then_some(()));
+    }
+
+    /// The rendered name in the record that a machine of this pool gets.
+    pub fn rendered_name(&self, pool: &str) -> String {
+        let record = file_text(&self.config(pool), "/etc/pilotlight/provisioned.json").unwrap();
+        serde_json::from_str::<Value>(&record).unwrap()["name"].as_str().unwrap().to_owned()
+    }
+}
+
+/// The address that the log gives after `listening on` and this prefix.
+pub fn listening(process: &Process, prefix: &str) -> SocketAddr {
+    let rest = process.wait_for_log(&format!("listening on {prefix}"));
+    rest.split(['"', ' ']).next().unwrap().parse().unwrap()
+}
