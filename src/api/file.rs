@@ -8,7 +8,9 @@ use super::{Dialect, Kind};
 use crate::document::{self, Data, Node, nearest, quoted};
 use crate::model::{Config, Diagnostic, Place, Pool};
 
-#[derive(Debug, Clone)]
+/// Kinds of OpenShift's group that are none of our business, although their names are like ours.
+const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
+
 pub(crate) struct FileReading {
     pub path: Arc<Path>,
     pub(super) objects: Vec<Object>,
@@ -16,6 +18,8 @@ pub(crate) struct FileReading {
     pub(super) diagnostics: Vec<Diagnostic>,
     /// It holds at least one Kubernetes object, of whatever kind.
     pub has_manifests: bool,
+    /// The text of a file with a fault, as the only clue to what it holds.
+    faulty_text: String,
 }
 
 #[derive(Debug, Clone)]
@@ -48,6 +52,9 @@ impl FileReading {
             Ok(_) => {}
             Err(error) => file.fail(error.line, error.message, error.help),
         }
+        if file.fault().is_some() {
+            file.faulty_text = String::from_utf8_lossy(bytes).replace('\0', "");
+        }
         file
     }
 
@@ -69,6 +76,11 @@ impl FileReading {
         file
     }
 
+    pub fn mentions(&self, word: &str) -> bool {
+        let is_part_of_a_name = |c: char| c.is_alphanumeric() || "-._".contains(c);
+        self.faulty_text.split(|c| !is_part_of_a_name(c)).any(|each| each == word)
+    }
+
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty()
     }
@@ -79,7 +91,7 @@ impl FileReading {
     }
 
     fn new(path: Arc<Path>) -> Self {
-        Self { path, objects: Vec::new(), diagnostics: Vec::new(), has_manifests: false }
+        Self { path, objects: Vec::new(), diagnostics: Vec::new(), has_manifests: false, faulty_text: String::new() }
     }
 
     fn fail(&mut self, line: Option<u32>, message: impl Into<String>, help: impl Into<String>) {
@@ -96,6 +108,9 @@ impl FileReading {
         let api_version = text("apiVersion").or(implied.map(|(api_version, _)| api_version));
         let kind = text("kind").or(implied.map(|(_, kind)| kind));
         let line = Some(node.line);
+        if let Some((_, second)) = node.members().iter().filter(|(key, _)| key == "kind").nth(1) {
+            return self.fail(Some(second.line), "`kind` is given twice", "between two objects, put a line with `---`");
+        }
         match (&node.data, api_version, kind) {
             (Data::List(items), ..) => {
                 items
@@ -131,7 +146,8 @@ impl FileReading {
         match list.get("items") {
             Some(Node { data: Data::List(items), .. }) => items.iter().for_each(|item| self.document(item, implied)),
             Some(other) => self.fail(Some(other.line), "`items` is not a list", "start each item with `- `"),
-            None => {}
+            None if list.members().iter().any(|(key, _)| key == "items") => {}
+            None => self.warn(Some(list.line), "the list has no `items`", "add them; or is the file cut short?"),
         }
     }
 
@@ -148,8 +164,14 @@ impl FileReading {
         let group = api_version.split('/').next().unwrap_or_default();
         let near_group = nearest(group, kinds().map(|(_, kind)| kind.group));
         let relatives = || kinds().map(|(_, kind)| kind).filter(|kind| Some(kind.group) == near_group);
-        let is_near = |kind: &&Kind| strsim::osa_distance(&kind.name.to_lowercase(), &name.to_lowercase()) <= 2;
-        match relatives().find(is_near).filter(|_| name != "MachineOSConfig") {
+        let is_near = |kind: &&Kind| {
+            let (ours, theirs) = (kind.name.to_lowercase(), name.to_lowercase());
+            strsim::osa_distance(&ours, &theirs) <= 2 || ours.starts_with(&theirs) || theirs.starts_with(&ours)
+        };
+        let near = relatives().filter(is_near).min_by_key(|kind| kind.name.len().abs_diff(name.len()));
+        let wrapped =
+            node.get("objects").map_or(&[][..], Node::items).iter().filter_map(|object| object.get("kind")?.text());
+        match near.filter(|_| !FOREIGN_KINDS.contains(&name)) {
             Some(kind) if kind.name == name => {
                 let message = format!("{} is not the apiVersion of a {name}", quoted(api_version));
                 self.fail(line("apiVersion"), message, format!("write `{}`", kind.api_version()));
@@ -159,6 +181,16 @@ impl FileReading {
                 format!("there is no kind {}", quoted(name)),
                 format!("did you mean `{}`?", kind.name),
             ),
+            None if wrapped.into_iter().any(|wrapped| kinds().any(|(_, kind)| kind.name == wrapped)) => {
+                self.warn(
+                    line("objects"),
+                    "the objects in a template are passed over",
+                    "expand it first, with `oc process`",
+                );
+            }
+            None if near_group.is_some() && !name.chars().all(|c| c.is_ascii_alphanumeric()) => {
+                self.fail(line("kind"), format!("there is no kind {}", quoted(name)), "retype it in ASCII letters");
+            }
             None if kinds().any(|(_, kind)| kind.name == name) => {
                 let message = format!("a {name} of {} is passed over", quoted(api_version));
                 self.warn(line("apiVersion"), message, "if it is meant for these machines, correct its apiVersion");

@@ -35,6 +35,8 @@ struct Expression {
 impl LabelSelector {
     /// An empty selector gives one that matches everything.
     pub fn to_model(&self, report: &mut Report) -> Selector {
+        // A key that was ignored would widen the selection, and hand machines the configs of other pools.
+        report.harden_warnings_here();
         let labels = self.match_labels.iter().map(|(key, value)| (key.clone(), Requirement::In(vec![value.clone()])));
         let mut requirements: Vec<_> = labels.collect();
         report.each("matchExpressions", &self.match_expressions, |report, Expression { key, operator, values }| {

@@ -6,9 +6,8 @@ use serde_json::json;
 
 use crate::ignition::schema::File;
 use crate::ignition::{Spec, canonical_json, inline};
-use crate::model::Rendered;
+use crate::model::{RECORD_PATH, Rendered};
 
-pub(crate) const PATH: &str = "/etc/pilotlight/provisioned.json";
 const FORMAT_VERSION: u32 = 1;
 
 /// For root alone: it holds digests of secrets, and URLs.
@@ -25,8 +24,8 @@ impl Record {
         record["content"] = rendered.content.canonical();
         let text = canonical_json(record) + "\n";
         Self {
-            plain: inline::file(PATH, MODE, inline::resource(text.as_bytes())),
-            gzipped: inline::file(PATH, MODE, inline::gzipped_resource(text.as_bytes())),
+            plain: inline::file(RECORD_PATH, MODE, inline::resource(text.as_bytes())),
+            gzipped: inline::file(RECORD_PATH, MODE, inline::gzipped_resource(text.as_bytes())),
         }
     }
 

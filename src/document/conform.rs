@@ -75,7 +75,7 @@ impl Reader {
         for (key, member) in node.members() {
             let Some(field) = self.field(key, member, fields, report) else { continue };
             if let Some(position) = written.iter().position(|(name, _)| *name == field.name) {
-                repeated(field.name, written.swap_remove(position).1, member, report);
+                repeated(field, written.swap_remove(position).1, member, report);
                 object.remove(field.name);
             }
             written.push((field.name, member));
@@ -120,8 +120,8 @@ impl Reader {
 
     fn unknown<'r>(&self, key: &str, fields: &[Field], report: &'r mut Report) -> &'r mut Finding {
         // A line of file contents with the wrong indentation turns into a key, and may be a secret.
-        let is_word = key.len() <= 32 && key.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-        if is_word {
+        let is_word = key.len() <= 48 && key.chars().all(|c| c.is_alphabetic() || "_-./".contains(c));
+        if is_word || nearest(key, fields.iter().map(|field| field.name)).is_some() {
             let advice = suggest::advice(key, fields, self.root, &report.here);
             report.warn("", format!("unknown key `{key}` is ignored"), advice)
         } else if key.starts_with('\u{a0}') {
@@ -133,11 +133,14 @@ impl Reader {
     }
 }
 
-fn repeated(key: &'static str, earlier: &Node<'_>, later: &Node<'_>, report: &mut Report) {
-    let loses_entries = matches!(earlier.data, Data::List(_) | Data::Map(_)) && !earlier.is_blank();
-    let level = if loses_entries && free(earlier) != free(later) { Level::Error } else { Level::Warning };
-    let message = format!("`{key}` is given twice, and replaces the one on line {}", earlier.line);
-    report.add(level, key, message, "join the two; between two objects, put a line with `---`").line = Some(later.line);
+fn repeated(field: &Field, earlier: &Node<'_>, later: &Node<'_>, report: &mut Report) {
+    let is_collection = matches!(earlier.data, Data::List(_) | Data::Map(_));
+    // A second name or path means that two entries have run together.
+    let loses_entries = (is_collection || field.required) && !earlier.is_blank() && free(earlier) != free(later);
+    let level = if loses_entries { Level::Error } else { Level::Warning };
+    let message = format!("`{}` is given twice, and replaces the one on line {}", field.name, earlier.line);
+    let help = if field.required && !is_collection { "start each item of a list with `- `" } else { "join the two" };
+    report.add(level, field.name, message, help).line = Some(later.line);
 }
 
 /// Fills in defaults, and blanks for required fields that were missing or faulty.

@@ -12,7 +12,8 @@ pub(super) fn read(node: &Node<'_>, report: &mut Report) -> Option<i64> {
         return None;
     };
     let in_range = (0..=0o7777).contains(&mode);
-    let meant = i64::from_str_radix(&mode.to_string(), 8).ok().filter(|&meant| is_usual(meant));
+    let meant =
+        i64::from_str_radix(&mode.to_string(), 8).ok().filter(|&meant| is_usual(meant) || (512..=777).contains(&mode));
     let written_in_octal = node.text().is_some_and(|text| text.starts_with('0'));
     match meant {
         Some(meant) if !is_usual(mode) && !written_in_octal => {
@@ -23,6 +24,10 @@ pub(super) fn read(node: &Node<'_>, report: &mut Report) -> Option<i64> {
             } else {
                 report.error("", message, help)
             };
+        }
+        // The one number that is a usual mode in both readings and is not in common use as it stands.
+        Some(_) if mode == 500 && !written_in_octal => {
+            report.warn("", "mode 500 is a decimal number, and means 0764", "write 0500, or 0764 if you mean that");
         }
         _ if !in_range => out_of_range(report),
         _ => {}

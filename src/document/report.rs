@@ -58,6 +58,14 @@ impl Report {
         result
     }
 
+    /// Makes errors of the warnings about this place itself, which are those about unknown keys in it.
+    pub fn harden_warnings_here(&mut self) {
+        self.findings
+            .iter_mut()
+            .filter(|finding| finding.path == self.here)
+            .for_each(|finding| finding.level = Level::Error);
+    }
+
     /// Visits a field if it is set.
     pub fn field<'a, T>(&mut self, key: &'static str, value: &'a Option<T>, visit: impl FnOnce(&mut Self, &'a T)) {
         if let Some(value) = value {

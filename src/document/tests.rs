@@ -39,10 +39,10 @@ fn a_mode_is_read_as_meant_or_refused() {
     for written in ["420", "0644", "0o644", "'0644'", "'644'", "0x1a4"] {
         assert_eq!(read(&format!("mode: {written}")), (json!({"mode": 420}), vec![]), "{written}");
     }
-    for fine in ["0", "256", "292", "365", "384", "448", "493", "500", "511", "1023", "2541", "0620", "'0620'"] {
+    for fine in ["0", "256", "292", "365", "384", "448", "493", "453", "511", "1023", "2541", "0620", "'0620'"] {
         assert_eq!(read(&format!("mode: {fine}")).1, [], "{fine}");
     }
-    for decimal in [400, 440, 444, 555, 600, 640, 644, 664, 700, 750, 755, 775, 777, 1777, 4755] {
+    for decimal in [400, 440, 444, 555, 600, 604, 640, 644, 664, 700, 750, 755, 775, 777, 1777, 4755] {
         let findings = read(&format!("mode: {decimal}")).1;
         assert!(
             findings[0].level != Level::Warning && findings[0].help.contains(&format!("write 0{decimal}")),

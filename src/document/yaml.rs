@@ -22,13 +22,16 @@ fn syntax_error(error: &ScanError, text: &str) -> SyntaxError {
         return limits::too_deep(line as u32);
     }
     let nearby: Vec<&str> = text.lines().skip(line.saturating_sub(2)).take(3).collect();
-    let indented_with = |blank: char| nearby.iter().any(|line| line.trim_start_matches(' ').starts_with(blank));
-    let help = if indented_with('\t') {
+    let help = if nearby.iter().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
         "YAML is indented with spaces, never tabs"
-    } else if indented_with('\u{a0}') {
-        "a line here is indented with no-break spaces, as text pasted from a web page is; retype them"
+    } else if nearby.iter().any(|line| line.contains('\u{a0}')) {
+        "a line here has no-break spaces, as text pasted from a web page does; retype them"
     } else if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
         "the file holds a merge conflict; resolve it"
+    } else if text.lines().any(|line| line.starts_with("```")) {
+        "remove the Markdown fence around the manifest"
+    } else if nearby.iter().any(|line| line.trim_start().starts_with("//")) {
+        "JSON has no comments, and YAML's start with `#`"
     } else if nearby.iter().any(|line| line.contains("{{")) {
         "this looks like a template; expand it first"
     } else {

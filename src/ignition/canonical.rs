@@ -16,6 +16,24 @@ const UNORDERED: [(&str, &str); 5] =
 /// Keys whose text may be long or secret.
 const DIGESTED: [&str; 4] = ["contents", "passwordHash", "sshAuthorizedKeys", "value"];
 
+/// Flags that Ignition takes for false when they are unset.
+const OFF_UNLESS_SET: [&str; 14] = [
+    "overwrite",
+    "hard",
+    "wipeTable",
+    "wipePartitionEntry",
+    "resize",
+    "wipeFilesystem",
+    "wipeVolume",
+    "discard",
+    "tpm2",
+    "needsNetwork",
+    "noCreateHome",
+    "noUserGroup",
+    "noLogInit",
+    "system",
+];
+
 impl Config {
     pub(crate) fn canonical(&self) -> Value {
         let mut value = self.pruned(Spec::NEWEST);
@@ -39,7 +57,7 @@ fn reduce(value: &mut Value) {
         return;
     }
     let Some(object) = value.as_object_mut() else { return };
-    for (key, member) in object {
+    for (key, member) in object.iter_mut() {
         let is_digested = DIGESTED.contains(&key.as_str());
         let items = match member {
             Value::Array(items) => items.as_mut_slice(),
@@ -54,6 +72,17 @@ fn reduce(value: &mut Value) {
         if let Some((_, by)) = UNORDERED.iter().find(|(list, _)| list == key) {
             items.sort_by(|a, b| a[by].as_str().cmp(&b[by].as_str()));
         }
+    }
+    object.retain(|key, member| !says_nothing(key, member));
+}
+
+fn says_nothing(key: &str, value: &Value) -> bool {
+    match value {
+        Value::Bool(false) => OFF_UNLESS_SET.contains(&key),
+        Value::Bool(true) => key == "shouldExist",
+        Value::String(text) => text.is_empty() && key == "name",
+        Value::Object(object) => object.is_empty(),
+        _ => false,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::schema::{self, Directory, File, Link, Resource, Unit};
-use super::{Invalid, Spec, TooOld, merge, read, shape, validate, write};
+use super::{Invalid, Spec, TooOld, merge, read, shape, v2, validate, write};
 use crate::document::{self, Report};
 
 /// A valid Ignition config, whatever spec it was written in.
@@ -34,7 +34,7 @@ impl Config {
         let mut merged = self.clone();
         merged.absorb(child);
         let mut report = Report::default();
-        merged.validate(&mut report);
+        merged.validate_whole(&mut report);
         Invalid::unless_only_warnings(&report.findings).map(|()| merged)
     }
 
@@ -60,12 +60,24 @@ impl Config {
 
     /// The merge alone, for callers that validate once at the end.
     pub(crate) fn absorb(&mut self, child: &Self) {
-        merge::config(&mut self.schema, &child.schema);
+        match child.written {
+            Spec::V2_2 => {
+                let child = v2::as_child_of(child, self);
+                merge::config(&mut self.schema, &child);
+            }
+            _ => merge::config(&mut self.schema, &child.schema),
+        }
         self.written = self.written.max(child.written);
     }
 
     pub(crate) fn validate(&self, report: &mut Report) {
         validate::config(self, report);
+    }
+
+    /// For a config that nothing more will be merged under.
+    pub(crate) fn validate_whole(&self, report: &mut Report) {
+        self.validate(report);
+        validate::leftovers(self, report);
     }
 
     pub(crate) fn files(&self) -> &[File] {
@@ -106,13 +118,13 @@ impl Config {
         let ignition = &self.schema.ignition;
         report.within("ignition", |report| {
             report.field("config", &ignition.config, |report, config| {
-                report.each("merge", &config.merge, |report, child| visit(report, child, Role::Listed));
+                report.each("merge", &config.merge, |report, child| visit(report, child, Role::Merged));
                 report.field("replace", &config.replace, |report, other| visit(report, other, Role::Replacement));
             });
             report.field("security", &ignition.security, |report, security| {
                 report.field("tls", &security.tls, |report, tls| {
                     let authorities = &tls.certificate_authorities;
-                    report.each("certificateAuthorities", authorities, |report, ca| visit(report, ca, Role::Listed));
+                    report.each("certificateAuthorities", authorities, |report, ca| visit(report, ca, Role::Authority));
                 });
             });
         });
@@ -131,8 +143,8 @@ impl Config {
 /// What a resource is for, where the rules differ.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// A config to merge, or a certificate authority: its source is its key.
-    Listed,
+    Merged,
+    Authority,
     Replacement,
     Contents,
     Append,

@@ -98,10 +98,10 @@ fn after_media_type(mut rest: &str) -> Option<&str> {
         rest = after_token(after_token(rest).strip_prefix('/')?);
     }
     while let Some(parameter) = rest.strip_prefix(';').filter(|parameter| !parameter.starts_with("base64,")) {
-        let value = after_token(parameter).strip_prefix('=')?;
+        let value = after_word(parameter)?.strip_prefix('=')?;
         rest = match value.strip_prefix('"') {
             Some(quoted) => after_quoted(quoted)?,
-            None => after_token(value),
+            None => after_word(value)?,
         };
     }
     Some(rest)
@@ -109,6 +109,11 @@ fn after_media_type(mut rest: &str) -> Option<&str> {
 
 fn after_token(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_ascii_graphic() && !r#"()<>@,;:\"/[]?="#.contains(c))
+}
+
+/// Skips a token that may not be empty.
+fn after_word(text: &str) -> Option<&str> {
+    Some(after_token(text)).filter(|rest| rest.len() < text.len())
 }
 
 fn after_quoted(text: &str) -> Option<&str> {

@@ -47,7 +47,10 @@ impl fmt::Display for Entry {
             Self::Raid(name) => ("array", name),
             Self::Filesystem(device) => ("filesystem", device),
             Self::Luks(name) => ("volume", name),
-            Self::KernelArgument(argument) => ("kernel argument", argument),
+            // Its value may be a password.
+            Self::KernelArgument(text) => {
+                return write!(f, "kernel argument {}", quoted(text.split('=').next().unwrap_or(text)));
+            }
             Self::Extension(name) => ("extension", name),
             Self::Setting(field) => ("setting", field),
         };

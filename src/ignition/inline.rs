@@ -18,7 +18,7 @@ pub(crate) enum Fault {
     Url(#[from] data_url::Fault),
     #[error("the contents are labelled gzip, but are not gzip or are cut short")]
     NotGzip,
-    #[error("the config's gzipped contents unpack to more than the limit of {} MiB", MAX_UNPACKED_BYTES >> 20)]
+    #[error("with this file, gzipped contents unpack to more than the limit of {} MiB for a config or a pool", MAX_UNPACKED_BYTES >> 20)]
     TooLarge,
 }
 

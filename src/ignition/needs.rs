@@ -49,7 +49,7 @@ impl Config {
     /// Refuses values that the config's own version does not have.
     pub(super) fn refuse_later_values(&self, report: &mut Report) {
         let (written, here) = (self.written, report.here.clone());
-        for Need { path, spec } in self.needs().into_iter().filter(|need| need.spec > written) {
+        for Need { path, spec } in self.needs().into_iter().filter(|need| need.spec > written.max(Spec::V3_0)) {
             let message = format!("spec {written} does not allow this value");
             report.error("", message, format!("raise the config's version to {spec}")).path = here.join(&path.0);
         }
@@ -72,7 +72,7 @@ impl Config {
 fn of_resource(resource: &Resource, role: Role, at: &Report, needs: &mut Needs) {
     let source = resource.source.as_deref().unwrap_or_default();
     let hash = resource.verification.as_ref().and_then(|verification| verification.hash.as_deref());
-    let is_reference = matches!(role, Role::Listed | Role::Replacement);
+    let is_reference = matches!(role, Role::Merged | Role::Authority | Role::Replacement);
     needs.note(url::has_scheme(source, "gs"), at, "source", Spec::V3_2);
     needs.note(url::has_scheme(source, "arn"), at, "source", Spec::V3_4);
     needs.note(hash.is_some_and(|hash| hash.starts_with("sha256-")), at, "verification.hash", Spec::V3_1);

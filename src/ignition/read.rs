@@ -23,7 +23,7 @@ pub(crate) fn read(node: &Node<'_>, root: &'static Shape, report: &mut Report) -
         v2::fold_repeats(&mut schema, &mut outline, report);
     }
     read_as_meant(&mut schema);
-    let config = Config { schema, written: spec.max(Spec::V3_0) };
+    let config = Config { schema, written: spec };
     report.past_blanks(|report| {
         config.validate(report);
         config.refuse_later_values(report);

@@ -63,6 +63,7 @@ fn what_would_fail_only_on_the_machine_is_refused_too() {
         (storage("files", json!([{"path": "/a\n"}])), "storage.files[0].path"),
         (storage("files", json!([{"path": "/a"}, {"path": "/a-b"}, {"path": "/a/b/c"}])), "storage.files[2].path"),
         (storage("directories", json!([{"path": "/a", "mode": 0o1777}])), "storage.directories[0].mode"),
+        (json!({"ignition": {"config": {"merge": [{"source": "data:,"}]}}}), "ignition.config.merge[0].source"),
         (unit(json!({"name": "../a.service"})), "systemd.units[0].name"),
         (json!({"passwd": {"users": [{"name": "-o"}]}}), "passwd.users[0].name"),
     ] {
@@ -239,7 +240,7 @@ fn going_up_from_2_2_folds_repeats_and_refuses_what_would_be_lost() {
     let entry =
         |source, append| json!({"filesystem": "root", "path": "/a", "append": append, "contents": {"source": source}});
     let config = json!({
-        "storage": {"files": [entry("data:,old", false), entry("", false), entry("data:,more", true)]},
+        "storage": {"files": [entry("data:,old", false), entry("data:,", false), entry("data:,more", true)]},
         "systemd": {"units": [{"name": "a.service", "dropins": [{"name": "1.conf"}]}, {"name": "a.service", "enable": true, "mask": false}]},
         "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["a", "b"]}, {"name": "core", "sshAuthorizedKeys": ["b"]}]},
     });
@@ -259,4 +260,20 @@ fn going_up_from_2_2_folds_repeats_and_refuses_what_would_be_lost() {
     ] {
         assert_eq!(findings("2.2.0", config), [(Level::Error, field.to_owned())]);
     }
+}
+
+#[test]
+fn a_2_2_config_that_appends_leaves_its_parents_overwrite_alone() {
+    let config = |entry: Value| parse("2.2.0", storage("files", json!([entry])));
+    let parent = config(json!({"filesystem": "root", "path": "/a", "contents": {"source": "data:,x"}})).unwrap();
+    let child =
+        config(json!({"filesystem": "root", "path": "/a", "append": true, "contents": {"source": "data:,y"}})).unwrap();
+    assert_eq!(written(&parent.merge(&child).unwrap(), Spec::V3_0)["storage"]["files"][0]["overwrite"], true);
+    assert!(config(json!({"filesystem": "root", "path": "/a", "contents": {"source": ""}})).is_err());
+}
+
+#[test]
+fn a_header_that_removes_nothing_is_refused_after_the_merge() {
+    let child = parse("3.2.0", file(json!({"source": "https://a/b", "httpHeaders": [{"name": "A"}]}))).unwrap();
+    assert!(Config::default().merge(&child).unwrap_err().to_string().contains("removes no earlier one"));
 }

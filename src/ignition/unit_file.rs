@@ -33,18 +33,17 @@ pub(super) fn is_installable(contents: &str) -> Result<bool, Fault> {
     let mut installable = false;
     let mut continued = false;
     for (number, whole) in (1..).zip(contents.split('\n')) {
-        if std::mem::replace(&mut continued, false) {
-            continued = whole.ends_with('\\');
-            continue;
-        }
         let line = match section {
+            _ if continued => whole,
             Some(_) => whole.trim_start(),
             None => whole.trim_start_matches(|c| !matches!(c, '[' | '#' | ';')),
         };
-        if line.len() >= LINE_LIMIT {
+        if line.trim_end_matches('\r').len() >= LINE_LIMIT {
             return Err(Fault::LineTooLong(number));
         }
-        if line.starts_with(['#', ';']) {
+        if continued {
+            continued = line.ends_with('\\');
+        } else if line.starts_with(['#', ';']) {
             continued = line.strip_suffix(' ').unwrap_or(line).ends_with('\\');
         } else if let Some(header) = line.strip_prefix('[') {
             let (name, rest) = header.split_once(']').ok_or(Fault::UnclosedSection(number))?;

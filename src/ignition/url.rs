@@ -51,7 +51,8 @@ fn is_host(host: &str) -> bool {
     };
     let is_port =
         |port: &str| port.is_empty() || port.strip_prefix(':').is_some_and(|n| n.bytes().all(|b| b.is_ascii_digit()));
-    port.is_some_and(is_port) && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
+    let has_stray_escape = host.contains('%') && !host.starts_with('[');
+    port.is_some_and(is_port) && !has_stray_escape && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
 }
 
 fn are_credentials(text: &str) -> bool {

@@ -17,6 +17,6 @@ pub use manifests::Manifests;
 pub(crate) use manifests::{Overlap, Rules};
 pub(crate) use origin::{Origin, Strictness, is_object_name};
 pub use pool::Pool;
-pub(crate) use rendered::Source;
 pub use rendered::{Provenance, Rendered};
+pub(crate) use rendered::{RECORD_PATH, Source};
 pub(crate) use selector::{Labels, Requirement, Selector};

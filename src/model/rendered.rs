@@ -6,6 +6,9 @@ use std::sync::Arc;
 use super::{Content, Diagnostic, Diagnostics};
 use crate::ignition::{self, Entry};
 
+/// Where a machine keeps the record of the rendered config that it was provisioned with.
+pub(crate) const RECORD_PATH: &str = "/etc/pilotlight/provisioned.json";
+
 /// The result of merging a pool's configs.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Rendered {

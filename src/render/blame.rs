@@ -1,11 +1,15 @@
 //! Traces entries of the merged result, and its faults, back to the configs that set them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::document::{FieldPath, Finding, Level, Report, Step};
 use crate::ignition::{self, Entry};
-use crate::model::{Config, Content, Diagnostic, Diagnostics, KernelType, Place, Provenance};
+use crate::model::{Config, Content, Diagnostic, Diagnostics, KernelType, Place, Provenance, RECORD_PATH};
+
+/// How many setters of one entry a diagnostic names.
+const MAX_PLACES: usize = 5;
 
 /// For each entry, the configs that set it and their fields, in merge order.
 pub(super) struct Setters<'a>(BTreeMap<&'a Entry, Vec<(&'a Config, &'a FieldPath)>>);
@@ -35,9 +39,9 @@ impl<'a> Setters<'a> {
     /// Valid configs can add up to an invalid one, so the result is validated again.
     pub fn check(&self, content: &Content) -> Diagnostics {
         let mut report = Report::default();
-        content.ignition.validate(&mut report);
+        content.ignition.validate_whole(&mut report);
         let found = report.findings.into_iter().filter_map(|finding| self.blame(finding, &content.ignition));
-        Diagnostics::of(found.chain(self.check_kernel(content)))
+        Diagnostics::of(found.chain(self.check_kernel(content)).chain(self.check_record(content)))
     }
 
     fn blame(&self, finding: Finding, merged: &ignition::Config) -> Option<Diagnostic> {
@@ -62,10 +66,25 @@ impl<'a> Setters<'a> {
         Some(clash)
     }
 
+    /// The server adds its record after all checks, so nothing may stand in its way.
+    fn check_record(&self, content: &Content) -> Option<Diagnostic> {
+        let (config, record) = (&content.ignition, Path::new(RECORD_PATH));
+        let others = config.files().iter().map(|file| &file.path).chain(config.links().iter().map(|link| &link.path));
+        let above = others.clone().filter(|path| record.starts_with(path));
+        let all = others.chain(config.directories().iter().map(|directory| &directory.path));
+        let path = above
+            .chain(all.filter(|path| path.starts_with(RECORD_PATH) && Path::new(path).starts_with(record)))
+            .next()?;
+        let mut clash =
+            Diagnostic::error(format!("this is in the way of pilotlight's own {RECORD_PATH}"), "use another path");
+        clash.places = self.places(&Entry::Path(path.clone()), &[]);
+        Some(clash)
+    }
+
     /// The last setter first. Positions in an inner list may differ from the result's, so the path stops before them.
     fn places(&self, entry: &Entry, rest: &[Step]) -> Vec<Place> {
         let keys = rest.iter().take_while(|step| matches!(step, Step::Key(_))).count();
-        let setters = self.0.get(entry).into_iter().flatten().rev();
+        let setters = self.0.get(entry).into_iter().flatten().rev().take(MAX_PLACES);
         let place = |(config, field): &(&Config, &FieldPath)| Place {
             entry: Some(entry.to_string()),
             ..config.origin.place(&field.join(&rest[..keys]))

@@ -171,9 +171,11 @@ impl Search {
                 );
             }
             Ok(_) => {}
-            // A dangling link with no suffix may have led to a folder of manifests.
-            Err(error) if is_manifest(&name) || !name.contains('.') => self.add(path, unreadable(&error)),
-            Err(_) => {}
+            // A dangling link with no file's suffix may have led to a folder of manifests.
+            Err(error) if is_manifest(&name) || !name.trim_end_matches(".d").contains('.') => {
+                self.add(path, unreadable(&error))
+            }
+            Err(_) => self.add(path, State::PassedOver("this link leads nowhere", "mend it, or remove it")),
         }
     }
 

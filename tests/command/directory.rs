@@ -89,3 +89,43 @@ fn a_config_map_swap_and_a_swap_of_the_whole_directory_are_followed() {
     server.process.wait_for_log("pool worker stays on");
     server.wait_for_file("worker", "/etc/w", Some("3"));
 }
+
+#[test]
+fn a_writer_that_inotify_cannot_see_is_waited_for_too() {
+    let (directory, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let server = Server::of_directory(directory.path());
+    let mut writer = File::create(elsewhere.path().join("w.yaml")).unwrap();
+    write!(writer, "{}", file_config("w", "worker", "/etc/w", "half")).unwrap();
+    symlink(elsewhere.path().join("w.yaml"), directory.path().join("w.yaml")).unwrap();
+    server.process.wait_for_log("w.yaml: the file is still being written");
+    assert_eq!(file_text(&server.config("worker"), "/etc/w"), None);
+    drop(writer);
+    server.wait_for_file("worker", "/etc/w", Some("half"));
+}
+
+#[test]
+fn a_directory_that_is_replaced_by_an_empty_one_keeps_its_configs_until_it_is_filled() {
+    let scratch = TempDir::new().unwrap();
+    let directory = scratch.path().join("manifests");
+    save(&directory, &file_config("w", "worker", "/etc/w", "1"));
+    let server = Server::of_directory(&directory);
+    fs::rename(&directory, scratch.path().join("old")).unwrap();
+    fs::create_dir(&directory).unwrap();
+    server.process.wait_for_log("the directory was replaced by an empty one");
+    assert_eq!(file_text(&server.config("worker"), "/etc/w").unwrap(), "1");
+    save(&directory, &file_config("w", "worker", "/etc/w", "2"));
+    server.wait_for_file("worker", "/etc/w", Some("2"));
+}
+
+#[test]
+fn a_file_that_never_rests_does_not_keep_other_edits_from_being_served() {
+    let directory = TempDir::new().unwrap();
+    let busy = directory.path().join("status.json");
+    replace(&busy, "{}");
+    let server = Server::of_directory(directory.path());
+    save(directory.path(), &file_config("w", "worker", "/etc/w", "1"));
+    eventually("the edit is served", || {
+        replace(&busy, "{}");
+        file_text(&server.config("worker"), "/etc/w")
+    });
+}

@@ -178,6 +178,7 @@ fn a_slip_in_the_type_is_not_taken_for_a_foreign_kind() {
     for (key, value, remedy) in [
         ("kind", json!("MachineConfg"), "`MachineConfig`"),
         ("kind", json!("machineconfig"), "`MachineConfig`"),
+        ("kind", json!("Machine"), "`MachineConfig`"),
         ("kind", Value::Null, "no `kind`"),
         ("apiVersion", json!("machineconfiguration.openshift.io/v2"), "openshift.io/v1`"),
         ("apiVersion", json!("machineconfig.openshift.io/v1"), "correct its apiVersion"),
@@ -215,4 +216,14 @@ fn mistakes_on_the_command_line_are_told_from_faults_in_the_input() {
     let both = [example("lite"), example("quickstart")];
     assert!(refusal_of(pilotlight().arg("render").args(&both)).contains("two dialects"));
     assert!(stdout_of(pilotlight().arg("render").args(&both).args(["--api", "lite"])).contains("ntp.example.com"));
+}
+
+#[test]
+fn objects_or_items_that_have_run_together_are_refused() {
+    let scratch = TempDir::new().unwrap();
+    let motd = fs::read_to_string(example("quickstart/20-motd.yaml")).unwrap();
+    for (more, remedy) in [("apiVersion: v1\nkind: ConfigMap\n", "`---`"), ("          path: /etc/other\n", "`- `")] {
+        replace(&scratch.path().join("a.yaml"), motd.clone() + more);
+        assert!(refusal_of(pilotlight().arg("render").arg(scratch.path())).contains(remedy));
+    }
 }

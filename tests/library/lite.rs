@@ -95,3 +95,14 @@ fn what_lite_forbids_is_refused_by_its_field() {
     }
     assert!(worker(&[config("a", file(json!({"path": "/etc/kubernetes-notes", "content": ""})))]).is_ok());
 }
+
+#[test]
+fn a_slip_in_a_selector_does_not_select_everything() {
+    for spec in [
+        json!({"machineConfigSelector": {"pool": "edge"}}),
+        json!({"machineConfigSelecter": {"matchLabels": {"pool": "edge"}}}),
+    ] {
+        let pool = json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "MachineConfigPool", "metadata": {"name": "edge"}, "spec": spec});
+        assert!(read(&[pool]).unwrap_err().to_string().starts_with("error: unknown key"));
+    }
+}

@@ -20,18 +20,18 @@ fn golden_name_of_a_config_that_sets_every_field() {
     assert_eq!(manifests.warnings().count(), 0);
     assert_eq!(
         pilotlight::render::pool(&manifests, "worker").unwrap().name(),
-        "rendered-worker-b63765bf7f5000351d31aca7ccd27714"
+        "rendered-worker-12ec3d3a48d94f5e3acffbed6da184fc"
     );
 }
 
 #[test]
 fn golden_names_are_hashes_of_the_documented_form() {
     let of = |canonical: &str| format!("rendered-worker-{:.32}", hex::encode(Sha256::digest(canonical)));
-    assert_eq!(name(json!({})), of(r#"{"config":{"ignition":{}}}"#));
+    assert_eq!(name(json!({})), of("{}"));
     let mut spec = with_file(json!({"path": "/etc/a", "mode": 420, "contents": {"source": "data:,x"}}));
     spec["kernelArguments"] = json!(["a b=\"c d\""]);
     let canonical = concat!(
-        r#"{"config":{"ignition":{},"storage":{"files":[{"contents":{"sha256":"#,
+        r#"{"config":{"storage":{"files":[{"contents":{"sha256":"#,
         r#""2d711642b726b04401627ca9fbac32f5c8530fb1903cc4db02258717921a4881","size":1},"#,
         r#""mode":420,"overwrite":true,"path":"/etc/a"}]}},"kernelArguments":["a","b=\"c d\""]}"#,
     );
@@ -49,7 +49,10 @@ fn encoding_spec_version_and_empty_values_do_not_change_the_name() {
     ];
     let expected = name(with_file(json!({"path": "/a", "mode": 420, "contents": {"source": "data:,alpha"}})));
     for contents in sources {
-        assert_eq!(name(with_file(json!({"path": "/a", "mode": "0644", "contents": contents, "user": {}}))), expected);
+        assert_eq!(
+            name(with_file(json!({"path": "/a", "mode": "0644", "contents": contents, "user": {"name": ""}}))),
+            expected
+        );
     }
     let file = json!({"filesystem": "root", "path": "/a", "mode": 420, "contents": {"source": "data:,alpha"}});
     let old = json!({"ignition": {"version": "2.2.0"}, "storage": {"files": [file]}, "networkd": {}, "passwd": {"users": []}});

@@ -125,3 +125,14 @@ fn debug_output_holds_no_contents() {
     let text = format!("{manifests:?} {:?}", pilotlight::render::all(&manifests).unwrap());
     assert!(text.contains("/etc/a") && !text.contains("hunter2"), "{text}");
 }
+
+#[test]
+fn nothing_may_stand_in_the_way_of_the_servers_record() {
+    for path in ["/etc/pilotlight", "/etc/pilotlight/provisioned.json", "/etc/pilotlight/provisioned.json/a"] {
+        assert!(
+            worker(&[file_config("10", "worker", path, "")]).unwrap_err().to_string().contains("in the way"),
+            "{path}"
+        );
+    }
+    assert!(worker(&[file_config("10", "worker", "/etc/pilotlight/provisioned.json.bak", "")]).is_ok());
+}

@@ -46,8 +46,13 @@ pub fn roots(authority: &Path) -> RootCertStore {
     roots
 }
 
+pub fn builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap()
+}
+
 pub fn trusting(authority: &Path) -> Arc<ClientConfig> {
-    Arc::new(ClientConfig::builder().with_root_certificates(roots(authority)).with_no_client_auth())
+    Arc::new(builder().with_root_certificates(roots(authority)).with_no_client_auth())
 }
 
 pub fn tcp(address: SocketAddr) -> io::Result<TcpStream> {

@@ -77,8 +77,8 @@ const STATUS: &[F] = &[
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PoolSpec {
-    machine_config_selector: LabelSelector,
-    node_selector: LabelSelector,
+    machine_config_selector: Option<LabelSelector>,
+    node_selector: Option<LabelSelector>,
 }
 
 pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
@@ -86,8 +86,13 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let configs = reading.report.within("spec", |report| {
-        report.within("nodeSelector", |report| spec.node_selector.to_model(report));
-        report.within("machineConfigSelector", |report| spec.machine_config_selector.to_model(report))
+        // A missing selector takes everything, so it must not be missing for a slip in its name.
+        if spec.machine_config_selector.is_none() || spec.node_selector.is_none() {
+            report.harden_warnings_here();
+        }
+        report.within("nodeSelector", |report| spec.node_selector.unwrap_or_default().to_model(report));
+        report
+            .within("machineConfigSelector", |report| spec.machine_config_selector.unwrap_or_default().to_model(report))
     });
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
     Read { object: Pool { origin: reading.origin, configs }, diagnostics, is_identified }

@@ -8,7 +8,7 @@ mod up;
 pub(super) use down::down;
 pub(super) use repeats::fold_repeats;
 pub(super) use shape::CONFIG as SHAPE;
-pub(super) use up::up;
+pub(super) use up::{as_child_of, up};
 
 use serde_json::Value;
 

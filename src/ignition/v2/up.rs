@@ -1,14 +1,25 @@
 //! Spec 2.2 into spec 3, entry for entry. What spec 3 cannot say is refused.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::{drop_zero_values, items_mut, take};
 use crate::document::{Conformed, FieldPath, Report};
+use crate::ignition::{Config, schema};
 
 const REWRITE: &str = "rewrite this config in spec 3";
 
 pub(in crate::ignition) fn up(mut conformed: Conformed, report: &mut Report) -> Conformed {
     let config = &mut conformed.value;
+    for (index, file) in items_mut(config, "/storage/files").iter().enumerate() {
+        if file["contents"]["source"] == "" {
+            let field = report.here.clone().key("storage.files").index(index).key("contents.source");
+            report
+                .strict("", "the source is empty, as from a failed template", "for an empty file, write `data:,`")
+                .path = field;
+        }
+    }
     drop_zero_values(config);
     let here = report.here.clone();
     let mut refuse = |field: FieldPath, message: &str, help: &str| {
@@ -73,4 +84,15 @@ fn file(file: &mut Value) -> bool {
     file["contents"] = contents;
     file["overwrite"] = overwrite.unwrap_or(true).into();
     true
+}
+
+/// An appending entry of spec 2.2 cannot overwrite, which must not stop its parent's contents from doing so.
+pub(in crate::ignition) fn as_child_of(child: &Config, parent: &Config) -> schema::Config {
+    let written: HashSet<&String> =
+        parent.files().iter().filter(|file| file.contents.is_some()).map(|file| &file.path).collect();
+    let mut child = child.clone();
+    for file in child.files_mut().iter_mut().filter(|file| file.contents.is_none() && written.contains(&file.path)) {
+        file.overwrite = None;
+    }
+    child.schema
 }

@@ -8,6 +8,7 @@ mod units;
 
 use std::collections::HashMap;
 
+pub(super) use self::resources::leftovers;
 use super::config::filled;
 use super::merge::{Keyed, keys};
 use super::schema::{Ignition, Passwd};
@@ -27,8 +28,8 @@ pub(super) fn config(config: &Config, report: &mut Report) {
     report.field("passwd", &config.schema.passwd, |report, passwd| accounts(passwd, report));
     report.field("kernelArguments", &config.schema.kernel_arguments, |report, arguments| {
         let mut seen = Seen::default();
-        seen.add("shouldExist", &arguments.should_exist, Keys::Shown, report);
-        seen.add("shouldNotExist", &arguments.should_not_exist, Keys::Shown, report);
+        seen.add("shouldExist", &arguments.should_exist, Keys::Secret, report);
+        seen.add("shouldNotExist", &arguments.should_not_exist, Keys::Secret, report);
     });
 }
 

@@ -20,6 +20,7 @@ pub(super) fn check(config: &Config, report: &mut Report) {
         match filled(&resource.source) {
             Some(source) if data_url::is_data_url(source) => {
                 inline_contents(source, filled(&resource.compression), hash, &mut allowance, report);
+                inline_reference(resource, role, report);
             }
             Some(source) => remote(source, resource, role, report),
             None => no_source(resource, role, report),
@@ -30,9 +31,14 @@ pub(super) fn check(config: &Config, report: &mut Report) {
 
 fn no_source(resource: &Resource, role: Role, report: &mut Report) {
     match (role, &resource.source) {
-        (Role::Listed, _) => _ = report.error("source", "a source is required here", "add one, or remove the entry"),
+        (Role::Merged | Role::Authority, _) => {
+            _ = report.error("source", "a source is required here", "add one, or remove the entry")
+        }
         (Role::Append, None) => {
             _ = report.strict("source", "there is nothing to append", "add a source, or remove the entry")
+        }
+        (Role::Contents, None) if *resource == Resource::default() => {
+            report.warn("", "the contents have no source", "give `source`, or remove `contents`");
         }
         (Role::Replacement, Some(_)) => {
             report.strict("source", "an empty source makes Ignition drop the whole config", "remove `replace`");
@@ -86,7 +92,9 @@ fn remote(source: &str, resource: &Resource, role: Role, report: &mut Report) {
         _ => _ = report.error("source", "Ignition cannot fetch a source of this scheme", SCHEMES),
     }
     let hash = resource.verification.as_ref().and_then(|verification| verification.hash.as_deref());
-    if role == Role::Replacement && hash.is_some_and(|hash| hash.contains(|c: char| c.is_ascii_uppercase())) {
+    if matches!(role, Role::Merged | Role::Replacement)
+        && hash.is_some_and(|hash| hash.contains(|c: char| c.is_ascii_uppercase()))
+    {
         report.strict("verification.hash", "Ignition compares this hash in lower case", "write it in lower case");
     }
 }
@@ -154,6 +162,33 @@ fn inline_contents(
             report.error("source", fault.to_string(), "serve large files from a URL, with their hash");
         }
     }
+}
+
+fn inline_reference(resource: &Resource, role: Role, report: &mut Report) {
+    let is_reference = matches!(role, Role::Merged | Role::Replacement | Role::Authority);
+    let Some(bytes) = is_reference.then(|| inline::contents(resource)).flatten() else { return };
+    if role != Role::Authority && bytes.is_empty() {
+        report.strict("source", "an empty config here makes Ignition drop the whole config", "remove the entry");
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    if role == Role::Authority
+        && !text.rsplit_once("-----END CERTIFICATE-----").is_some_and(|(_, rest)| matches!(rest, "" | "\n" | "\r\n"))
+    {
+        report.warn(
+            "source",
+            "Ignition fails unless this ends with a PEM certificate",
+            "remove whatever follows it, even a blank line",
+        );
+    }
+}
+
+/// A header with no value is there to remove an earlier one. If there was none, the fetch fails.
+pub(in crate::ignition) fn leftovers(config: &Config, report: &mut Report) {
+    config.each_resource(report, |report, resource, _| {
+        if list(&resource.http_headers).iter().any(|header| header.value.is_none()) {
+            report.strict("httpHeaders", "a header has no value, and removes no earlier one", "give it a value");
+        }
+    });
 }
 
 /// Every later file is past the limit too, and saying so once is enough.

@@ -1,5 +1,6 @@
 //! A directory of manifests as a source. It is rendered here, and again after each edit.
 
+mod lease;
 mod pools;
 mod writers;
 
@@ -12,8 +13,8 @@ use std::{fs, thread};
 use anyhow::{Context, Result, anyhow};
 
 use self::pools::Pools;
-use self::writers::Writers;
-use super::files::{self, Found, State};
+use self::writers::{Incarnation, Writers};
+use super::files::{self, Found, Stamp, State};
 use super::{Feed, Publisher};
 use crate::api::{Dialect, FileReading};
 use crate::net::plain;
@@ -24,6 +25,9 @@ const QUIET: Duration = Duration::from_millis(200);
 /// For what inotify cannot see: NFS, and links that lead out of the directory.
 const POLL: Duration = Duration::from_millis(400);
 
+/// A file that changes for this long without a pause is set aside, so that the others can be read.
+const RESTLESS: Duration = Duration::from_millis(350);
+
 pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<Feed> {
     fs::read_dir(&directory)
         .map_err(|error| anyhow!("cannot read the directory {}: {}", directory.display(), plain(&error)))?;
@@ -32,6 +36,8 @@ pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<Feed
         writers: Writers::of(&directory),
         pools: Pools::new(dialect),
         files: HashMap::new(),
+        changing: HashMap::new(),
+        filled: None,
         directory,
         publisher,
     };
@@ -45,7 +51,18 @@ struct Follower {
     pools: Pools,
     /// A file is parsed again only when it has changed.
     files: HashMap<Arc<Path>, (State, Arc<FileReading>)>,
+    changing: HashMap<Arc<Path>, Changing>,
+    /// The directory as it was when files were last found in it.
+    filled: Option<Incarnation>,
     publisher: Publisher,
+}
+
+/// A file that differs from what was last read.
+struct Changing {
+    stamp: Stamp,
+    /// When the present run of changes began, and when the last of them was seen.
+    since: Instant,
+    last: Instant,
 }
 
 impl Follower {
@@ -71,15 +88,34 @@ impl Follower {
         }
     }
 
-    /// The files, with those that a program still has open for writing marked as such.
+    /// The files, with those that must not be read yet marked as unreadable.
     fn list(&mut self) -> Vec<Found> {
         let mut found = files::list(&self.directory);
-        let open = self.writers.open_files();
+        let (directory, open) = (self.writers.follow_directory(), self.writers.open_files());
+        if !found.is_empty() {
+            self.filled = directory.or(self.filled);
+        } else if self.filled.is_some_and(|filled| Some(filled) != directory) {
+            let state =
+                State::Unreadable("the directory was replaced by an empty one".into(), "fill it, or mount it again");
+            return vec![Found { path: self.directory.as_path().into(), state }];
+        }
+        let (mut before, now) = (std::mem::take(&mut self.changing), Instant::now());
         for file in &mut found {
-            if matches!(&file.state, State::Readable(stamp) if open.contains(&stamp.identity)) {
-                file.state =
-                    State::Unreadable("the file is still being written".into(), "it is read once it is closed");
+            let is_read = self.files.get(&file.path).is_some_and(|(state, _)| *state == file.state);
+            let (State::Readable(stamp), false) = (&file.state, is_read) else { continue };
+            let changing = match before.remove(&file.path) {
+                Some(seen) if seen.stamp != *stamp => Changing { stamp: *stamp, since: seen.since, last: now },
+                Some(seen) if now - seen.last < QUIET => seen,
+                _ => Changing { stamp: *stamp, since: now, last: now },
+            };
+            let is_open = || lease::has_writer(&file.path).unwrap_or_else(|| open.contains(&stamp.identity));
+            if changing.last - changing.since > RESTLESS || is_open() {
+                file.state = State::Unreadable(
+                    "the file is still being written".into(),
+                    "it is read once it is closed and at rest",
+                );
             }
+            self.changing.insert(file.path.clone(), changing);
         }
         found
     }

@@ -2,7 +2,7 @@
 //!
 //! A pool must never get a smaller config because a file is broken. So it is held at its last good
 //! config if it selects a broken config, if a file that fed it is unreadable, or if it would lose a
-//! config while some file's contents are unknown. With no last good config, it is not served.
+//! config that an unreadable file may hold. With no last good config, it is not served.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -32,8 +32,17 @@ struct Good {
 /// The files whose contents cannot be told now, each with the reason.
 struct Unreadable {
     files: HashMap<Arc<Path>, Diagnostic>,
+    readings: Vec<Arc<FileReading>>,
     /// The reason for one that has never been readable, and so may belong to any pool.
     unknown: Option<Diagnostic>,
+}
+
+impl Unreadable {
+    /// The reason for a file that may hold an object of this name or kind.
+    fn may_hold(&self, word: &str) -> Option<&Diagnostic> {
+        let mentioning = || self.readings.iter().find(|file| file.mentions(word));
+        self.unknown.as_ref().or_else(|| self.files.get(&mentioning()?.path))
+    }
 }
 
 impl Pools {
@@ -50,7 +59,8 @@ impl Pools {
         let mut diagnostics: Vec<_> =
             inventory.manifests.diagnostics.iter().chain(unreadable.files.values()).cloned().collect();
         let mut snapshot = Snapshot {
-            is_partial: unreadable.unknown.is_some() || inventory.broken_whole.is_some(),
+            is_partial: unreadable.may_hold(inventory.dialect.pool_kind().name).is_some()
+                || inventory.broken_whole.is_some(),
             ..Snapshot::default()
         };
         for name in names {
@@ -72,12 +82,18 @@ impl Pools {
             let rendered = self.good.get(&name).map(|good| good.rendered.clone());
             snapshot.pools.insert(name, PoolState { rendered, fault });
         }
+        if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
+            diagnostics.push(Diagnostic::warning(
+                "the directory holds no MachineConfig, so every pool is empty",
+                "is it the right one?",
+            ));
+        }
         self.log_news(&Diagnostics::of(diagnostics));
         snapshot
     }
 
     fn survey(&mut self, files: &[Arc<FileReading>]) -> Unreadable {
-        let mut unreadable = Unreadable { files: HashMap::new(), unknown: None };
+        let mut unreadable = Unreadable { files: HashMap::new(), readings: Vec::new(), unknown: None };
         let mut known = HashMap::new();
         for file in files {
             let before = self.known.get(&file.path).copied();
@@ -95,6 +111,7 @@ impl Pools {
                 None => _ = unreadable.unknown.get_or_insert_with(|| fault.clone()),
             }
             unreadable.files.insert(file.path.clone(), fault);
+            unreadable.readings.push(file.clone());
         }
         self.known = known;
         unreadable
@@ -157,10 +174,10 @@ fn reason_to_hold<'a>(
         (Some(last), Some(pool)) => {
             let names: HashSet<&str> = configs.iter().map(|config| config.name()).collect();
             let lost_its_file = last.pool.origin.file.is_some() && pool.origin.file.is_none();
-            let loses = lost_its_file || last_configs.iter().any(|config| !names.contains(config.name()));
-            unreadable.unknown.as_ref().filter(|_| loses)
+            let lost = last_configs.iter().map(|config| config.name()).filter(|config| !names.contains(config));
+            lost.chain(lost_its_file.then_some(name)).find_map(|lost| unreadable.may_hold(lost))
         }
-        (Some(_), None) => unreadable.unknown.as_ref(),
+        (Some(_), None) => unreadable.may_hold(name),
     };
     let of_the_pool = inventory.broken_whole.as_ref().or(inventory.broken_pools.get(name));
     of_the_pool.or_else(broken).or_else(fed_by_unreadable).or_else(may_be_incomplete)

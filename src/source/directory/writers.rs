@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
@@ -15,15 +15,18 @@ use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, Recurs
 use crate::source::files::{Identity, identity};
 
 /// `truncate(2)` modifies a file that nobody will close, so a write is not waited on for ever.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// Tells a directory from the one that replaced it, which often gets the same inode.
+pub(super) type Incarnation = (Identity, Option<SystemTime>);
 
 /// With the time of each one's last write.
 type Open = Arc<Mutex<HashMap<Identity, Instant>>>;
 
 pub(super) struct Writers {
     directory: PathBuf,
-    /// With the identity of the directory that it watches, which a deployment may replace.
-    watcher: Option<(Identity, Option<RecommendedWatcher>)>,
+    /// With the directory that it watches, which a deployment may replace.
+    watcher: Option<(Incarnation, Option<RecommendedWatcher>)>,
     open: Open,
     wake: SyncSender<()>,
     woken: Receiver<()>,
@@ -38,24 +41,24 @@ impl Writers {
     }
 
     /// Returns at the next event, or after `longest`.
-    pub fn wait(&mut self, longest: Duration) {
+    pub fn wait(&self, longest: Duration) {
         if self.woken.recv_timeout(longest).is_ok() {
             // A busy file that is no manifest, such as a log, must not make the caller spin.
             std::thread::sleep(Duration::from_millis(20));
         }
     }
 
-    pub fn open_files(&mut self) -> HashSet<Identity> {
-        self.follow_directory();
+    pub fn open_files(&self) -> HashSet<Identity> {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|_, written| written.elapsed() < LONGEST_PAUSE);
         open.keys().copied().collect()
     }
 
-    fn follow_directory(&mut self) {
-        let Ok(current) = fs::metadata(&self.directory).map(|metadata| identity(&metadata)) else {
+    pub fn follow_directory(&mut self) -> Option<Incarnation> {
+        let Ok(current) = fs::metadata(&self.directory).map(|metadata| (identity(&metadata), metadata.created().ok()))
+        else {
             self.watcher = None;
-            return;
+            return None;
         };
         if self.watcher.as_ref().is_none_or(|(watched, _)| *watched != current) {
             let watcher = self.watch().inspect_err(|error| {
@@ -67,6 +70,7 @@ impl Writers {
             self.open.lock().unwrap_or_else(PoisonError::into_inner).clear();
             self.watcher = Some((current, watcher.ok()));
         }
+        Some(current)
     }
 
     fn watch(&self) -> notify::Result<RecommendedWatcher> {

@@ -122,3 +122,13 @@ fn an_edit_renders_only_the_pools_that_it_touches() {
     };
     assert_eq!((is_same("worker"), is_same("master")), (true, false));
 }
+
+#[test]
+fn what_was_moved_into_a_file_that_no_longer_parses_is_not_lost() {
+    let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
+    let both = config("m", "master") + &config("a", "worker") + "---\n[";
+    assert_eq!(directory.change(&[("two", &both)], &["one"]), "master=m! worker=a!");
+    assert!(!directory.last.is_partial);
+    directory.change(&[("two", &(pool("new", "worker") + &both))], &[]);
+    assert!(directory.last.is_partial);
+}
