@@ -1,1 +1,11 @@
+//! The built binary against real programs. `integration/run` puts them on `PATH` and runs these.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+mod rig;
+
+mod cluster;
+mod ignition;

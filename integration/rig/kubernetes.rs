@@ -1,0 +1,133 @@
+//! A real kube-apiserver and etcd.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::free_port;
+use crate::support::server::Process;
+use crate::support::{eventually, pilotlight, replace, stdout_of};
+
+pub struct Cluster {
+    api_server: Option<Process>,
+    _etcd: Process,
+    etcd_url: String,
+    port: u16,
+    files: TempDir,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let mut etcd = Command::new("etcd");
+        etcd.args(["--unsafe-no-fsync", "--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
+        etcd.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
+        etcd.arg(format!("--initial-cluster=default={peer_url}"));
+        let mut cluster = Self {
+            api_server: None,
+            _etcd: Process::start(&mut etcd),
+            etcd_url,
+            port: free_port(),
+            files: TempDir::new().unwrap(),
+        };
+
+        let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        replace(&cluster.file("tls.crt"), pair.cert.pem());
+        replace(&cluster.file("tls.key"), pair.signing_key.serialize_pem());
+        replace(&cluster.file("tokens"), "admin-token,admin,1,system:masters\n");
+        let server = json!({"server": format!("https://127.0.0.1:{}", cluster.port), "certificate-authority": cluster.file("tls.crt")});
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+            "clusters": [{"name": "test", "cluster": server}],
+            "users": [{"name": "admin", "user": {"token": "admin-token"}}],
+        });
+        replace(&cluster.kubeconfig(), kubeconfig.to_string());
+        cluster.start_api_server();
+        cluster
+    }
+
+    /// With the CRDs of a dialect.
+    pub fn speaking(api: &str) -> Self {
+        let cluster = Self::start();
+        cluster.install(api);
+        cluster
+    }
+
+    pub fn install(&self, api: &str) {
+        replace(&self.file("crds.yaml"), stdout_of(pilotlight().args(["crds", "--api", api])));
+        stdout_of(self.kubectl(&["apply", "-f"]).arg(self.file("crds.yaml")));
+        eventually("the CRDs are served", || {
+            self.output(&["wait", "--for=condition=Established", "crd", "--all"]).status.success().then_some(())
+        });
+    }
+
+    pub fn start_api_server(&mut self) {
+        let mut command = Command::new("kube-apiserver");
+        command.args(["--etcd-servers", &self.etcd_url, "--secure-port", &self.port.to_string()]);
+        command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
+        command.args([
+            "--authorization-mode=RBAC",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--service-account-issuer=https://localhost",
+        ]);
+        command.arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition");
+        for (flag, file) in [
+            ("--tls-cert-file", "tls.crt"),
+            ("--tls-private-key-file", "tls.key"),
+            ("--token-auth-file", "tokens"),
+            ("--service-account-key-file", "tls.crt"),
+            ("--service-account-signing-key-file", "tls.key"),
+        ] {
+            command.arg(flag).arg(self.file(file));
+        }
+        self.api_server = Some(Process::start(&mut command));
+        eventually("the API server is ready", || {
+            self.output(&["get", "--raw", "/readyz"]).status.success().then_some(())
+        });
+    }
+
+    pub fn kill_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.files.path().join(name)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.file("kubeconfig")
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("kubectl");
+        command.arg("--kubeconfig").arg(self.kubeconfig()).arg("--cache-dir").arg(self.file("cache")).args(arguments);
+        command
+    }
+
+    pub fn output(&self, arguments: &[&str]) -> Output {
+        self.kubectl(arguments).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        stdout_of(&mut self.kubectl(arguments))
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        let file = tempfile::NamedTempFile::new_in(&self.files).unwrap();
+        serde_json::to_writer(&file, object).unwrap();
+        stdout_of(self.kubectl(&["apply", "--server-side", "-f"]).arg(file.path()));
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: &Value) {
+        let subresource = patch.get("status").map(|_| "--subresource=status");
+        stdout_of(self.kubectl(&["patch", object, "--type=merge", "-p", &patch.to_string()]).args(subresource));
+    }
+}

@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# Finds the real programs that tests and benchmarks run, and installs those that are missing.
+
+tools=${PILOTLIGHT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/pilotlight/tools}
+kubernetes_version=1.34
+etcd_version=3.6.4
+export PATH="$PATH:/usr/sbin:/sbin:$tools/bin"
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+has() {
+  local program
+  for program in "$@"; do
+    command -v "$program" >/dev/null || return 1
+  done
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+apt_ready() {
+  has apt-get || return 1
+  [ -n "${apt_updated:-}" ] || as_root apt-get update -qq || return 1
+  apt_updated=1
+}
+
+# need PROGRAM DEBIAN_PACKAGE
+need() {
+  has "$1" && return
+  echo "installing $2" >&2
+  if ! apt_ready || ! as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$2" >&2; then
+    fail "$1 is needed; put it on PATH (on Debian it is in the package $2)"
+  fi
+}
+
+# Ignition is unpacked and not installed, which would put it into this machine's own initramfs.
+need_ignition() {
+  has ignition ignition-validate && return
+  echo "unpacking ignition into $tools" >&2
+  mkdir -p "$tools/bin" "$tools/ignition"
+  if ! apt_ready || ! (cd "$tools/ignition" && rm -f ./*.deb && apt-get download -qq ignition && dpkg -x ./*.deb .); then
+    fail "ignition and ignition-validate are needed; put them on PATH"
+  fi
+  ln -sf "$tools"/ignition/usr/bin/ignition-validate "$tools"/ignition/usr/lib/dracut/modules.d/*ignition/ignition "$tools/bin/"
+}
+
+need_kubernetes() {
+  local programs=(kube-apiserver kube-controller-manager kubectl etcd) conda program
+  has "${programs[@]}" && return
+  echo "installing Kubernetes and etcd into $tools" >&2
+  mkdir -p "$tools/bin"
+  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    rm -rf "$tools/kubernetes"
+    "$conda" create --quiet --yes --prefix "$tools/kubernetes" --override-channels --channel conda-forge \
+      "kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version" etcd >&2 &&
+      for program in "${programs[@]}"; do ln -sf "$tools/kubernetes/bin/$program" "$tools/bin/"; done
+  fi
+  has "${programs[@]}" || download_kubernetes ||
+    fail "${programs[*]} are needed; put them on PATH, or install micromamba and run this again"
+}
+
+download_kubernetes() {
+  local machine program url etcd
+  need curl curl
+  machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  for program in kube-apiserver kube-controller-manager kubectl; do
+    url="https://dl.k8s.io/release/v$kubernetes_version.0/bin/linux/$machine/$program"
+    curl -fsSL -o "$tools/download" "$url" || return 1
+    echo "$(curl -fsSL "$url.sha256")  $tools/download" | sha256sum --check --quiet || return 1
+    install "$tools/download" "$tools/bin/$program"
+  done
+  etcd="etcd-v$etcd_version-linux-$machine"
+  curl -fsSL -o "$tools/download" "https://github.com/etcd-io/etcd/releases/download/v$etcd_version/$etcd.tar.gz" &&
+    tar -xzf "$tools/download" -C "$tools/bin" --strip-components 1 "$etcd/etcd"
+}
