@@ -176,9 +176,11 @@ fn the_crds_accept_every_manifest_that_we_read_without_complaint() {
         .unwrap();
     let (accepted, refusals) =
         (String::from_utf8(output.stdout).unwrap().lines().count(), String::from_utf8(output.stderr).unwrap());
-    // Objects of other programs have no CRD or namespace here.
+    // No schema of ours has a say in these: other programs' kinds and namespaces, and Kubernetes' own metadata.
     let is_of_ours = |line: &&str| {
-        !line.contains("no matches for kind") && !line.contains("ensure CRDs") && !line.contains("(NotFound)")
+        !["no matches for kind", "ensure CRDs", "(NotFound)", "metadata.ownerReferences", "metadata.finalizers"]
+            .iter()
+            .any(|other| line.contains(other))
     };
     let mut unexplained = Vec::new();
     for refusal in refusals.lines().filter(is_of_ours) {
@@ -188,7 +190,7 @@ fn the_crds_accept_every_manifest_that_we_read_without_complaint() {
                 .unwrap()
         });
         if !ours.is_some_and(|ours| {
-            ["error:", "unknown key", "does not take"].iter().any(|complaint| ours.contains(complaint))
+            ["error:", "expected", "unknown key", "does not take"].iter().any(|complaint| ours.contains(complaint))
         }) {
             unexplained.push(refusal);
         }

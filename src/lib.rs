@@ -33,6 +33,8 @@ mod boot;
 
 mod api;
 
+mod disk;
+
 mod net;
 
 mod source;

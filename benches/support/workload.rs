@@ -67,7 +67,7 @@ pub fn write(directory: &Path, scale: usize) {
     let mut text = Text(22623);
     for copy in 0..scale {
         // Sizes grow by a seventh from file to file, and one script is far larger than the rest.
-        let sizes = (0..56).map(|index| (7.4 * 1.145_f64.powi(index)) as usize).chain([53_000]);
+        let sizes = (0..56).map(|index| (7.4 * 1.145_f64.powi(index)) as usize).chain([71_000]);
         let mut file = |(index, size)| json!({"path": format!("/etc/load/{copy}/{index}.conf"), "mode": 420, "overwrite": true, "contents": {"source": text.script_url(size)}});
         let files: Vec<Value> = sizes.enumerate().map(&mut file).collect();
         let units: Vec<Value> = (0..29).map(|index| text.unit(format!("load-{copy}-{index}.service"), index)).collect();

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::meta::Read;
 use super::{Kind, lite, openshift};
 use crate::document::{self, Node};
-use crate::model::{Config, Diagnostic, Diagnostics, Origin, Pool, Rendered, Rules, Selector, Strictness};
+use crate::model::{Config, Diagnostic, Diagnostics, Origin, Pool, Rendered, Rules, Selector, Stored, Strictness};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(crate) enum Dialect {
@@ -124,7 +124,14 @@ impl Dialect {
             return Err(warnings);
         }
         let Config { origin, content, .. } = object;
-        Ok(Rendered { name: origin.name, pool: pool.to_owned(), content, warnings, ..Rendered::default() })
+        Ok(Rendered {
+            name: origin.name,
+            pool: pool.to_owned(),
+            content,
+            warnings,
+            stored: Some(Stored(json.to_owned())),
+            ..Rendered::default()
+        })
     }
 
     pub fn rendered_object(self, rendered: &Rendered) -> Value {

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::meta::Read;
-use super::{Dialect, Kind};
+use serde::de::IgnoredAny;
+
+use super::meta::{Read, Reading};
+use super::{Dialect, Kind, drop_in};
 use crate::document::{self, Data, Node, nearest, quoted};
-use crate::model::{Config, Diagnostic, Place, Pool};
+use crate::model::{Config, Diagnostic, Place, Pool, Strictness};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
@@ -18,6 +20,8 @@ pub(crate) struct FileReading {
     pub(super) diagnostics: Vec<Diagnostic>,
     /// It holds at least one Kubernetes object, of whatever kind.
     pub has_manifests: bool,
+    /// OpenShift's ControllerConfig, from which a bootstrap directory takes its CAs.
+    pub(super) controller_config: Option<serde_json::Value>,
     /// The text of a file with a fault, as the only clue to what it holds.
     faulty_text: String,
 }
@@ -91,7 +95,14 @@ impl FileReading {
     }
 
     fn new(path: Arc<Path>) -> Self {
-        Self { path, objects: Vec::new(), diagnostics: Vec::new(), has_manifests: false, faulty_text: String::new() }
+        Self {
+            path,
+            objects: Vec::new(),
+            diagnostics: Vec::new(),
+            has_manifests: false,
+            controller_config: None,
+            faulty_text: String::new(),
+        }
     }
 
     fn fail(&mut self, line: Option<u32>, message: impl Into<String>, help: impl Into<String>) {
@@ -160,6 +171,9 @@ impl FileReading {
         {
             return self.object(node, dialect, kind);
         }
+        if drop_in::is_controller_config(api_version, name) {
+            self.controller_config = Some(node.to_value());
+        }
         // A slip in the type would drop a config without a word, so a near miss is not taken for foreign.
         let group = api_version.split('/').next().unwrap_or_default();
         let near_group = nearest(group, kinds().map(|(_, kind)| kind.group));
@@ -199,7 +213,7 @@ impl FileReading {
         }
     }
 
-    fn object(&mut self, node: &Node<'_>, dialect: Dialect, kind: &Kind) {
+    fn object(&mut self, node: &Node<'_>, dialect: Dialect, kind: &'static Kind) {
         let path = Some(&self.path);
         if dialect.is_rendered(kind, node) {
         } else if kind.name == dialect.config_kind().name {
@@ -207,6 +221,9 @@ impl FileReading {
         } else if kind.name == dialect.pool_kind().name {
             self.add(dialect, dialect.read_pool(node, path), |pool| Body::Pool(Arc::new(pool)));
         } else {
+            let (mut reading, IgnoredAny) = Reading::start(kind, node, path);
+            let findings = reading.diagnostics(|_| None, Strictness::Ours);
+            self.diagnostics.extend(findings.into_iter().map(|finding| Diagnostic { is_error: false, ..finding }));
             let message = format!("a {} is not rendered, and is passed over", kind.name);
             self.warn(Some(node.line), message, "write its settings as a file in a MachineConfig");
         }

@@ -17,6 +17,7 @@ pub(crate) struct Inventory {
     pub broken_pools: BTreeMap<String, Diagnostic>,
     /// A fault that concerns every pool.
     pub broken_whole: Option<Diagnostic>,
+    pub(super) controller_config: Option<serde_json::Value>,
 }
 
 impl Inventory {
@@ -48,6 +49,7 @@ impl Inventory {
             broken_configs: configs.broken,
             broken_pools: pools.broken,
             broken_whole: stray.filter(Diagnostic::is_error),
+            controller_config: files.clone().find_map(|file| file.controller_config.clone()),
         }
     }
 

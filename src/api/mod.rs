@@ -14,3 +14,4 @@ pub(crate) use dialect::{Dialect, Revisions};
 pub(crate) use file::FileReading;
 pub(crate) use inventory::Inventory;
 pub(crate) use kind::Kind;
+pub(crate) use openshift::drop_in::{self, DropIn};

@@ -5,7 +5,7 @@
 use serde_json::json;
 
 use crate::ignition::schema::File;
-use crate::ignition::{Spec, canonical_json, inline};
+use crate::ignition::{Config, Spec, canonical_json, inline};
 use crate::model::{RECORD_PATH, Rendered};
 
 const FORMAT_VERSION: u32 = 1;
@@ -29,7 +29,9 @@ impl Record {
         }
     }
 
-    pub fn file(&self, spec: Spec) -> &File {
-        if spec.unpacks_inline_gzip() { &self.gzipped } else { &self.plain }
+    pub fn added_to(&self, config: &Config, spec: Spec) -> Config {
+        let mut config = config.clone();
+        config.put_file(if spec.unpacks_inline_gzip() { &self.gzipped } else { &self.plain }.clone());
+        config
     }
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::output;
 use crate::api::Dialect;
+use crate::document::to_yaml;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pilotlight crds | kubectl apply -f -")]
@@ -14,6 +15,6 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let documents: Result<Vec<String>> = arguments.api.kinds().iter().map(|kind| output::yaml(&kind.crd())).collect();
-    output::result(&documents?.join("---\n"))
+    let documents: Vec<String> = arguments.api.kinds().iter().map(|kind| to_yaml(&kind.crd())).collect();
+    output::result(&documents.join("---\n"))
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::output;
-use crate::net::{pem, plain};
+use crate::disk::plain;
+use crate::net::pem;
 
 macro_rules! quickstart {
     ($($name:literal),*) => {

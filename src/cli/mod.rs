@@ -1,8 +1,10 @@
 //! The command line. Results go to stdout and all else to stderr.
 
 mod crds;
+mod drop_in;
 mod init;
 mod logging;
+mod operation;
 mod output;
 mod pointer;
 mod render;
@@ -25,6 +27,10 @@ struct Arguments {
 enum Command {
     /// Hand Ignition configs to booting machines, from a directory of manifests or a cluster
     Serve(Box<serve::Arguments>),
+    /// Serve a cluster in place of OpenShift's machine-config-server, with its flags
+    Start(Box<drop_in::Start>),
+    /// Serve a bootstrap directory in place of OpenShift's machine-config-server, with its flags
+    Bootstrap(Box<drop_in::Bootstrap>),
     /// Merge MachineConfigs and print the result
     Render(render::Arguments),
     /// Print the small config that tells a machine where the server is
@@ -39,6 +45,8 @@ enum Command {
 pub fn run() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(*arguments),
+        Command::Start(arguments) => drop_in::start(*arguments),
+        Command::Bootstrap(arguments) => drop_in::bootstrap(*arguments),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
         Command::Init(arguments) => init::run(arguments),

@@ -4,10 +4,9 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
-use serde_json::Value;
 
+use crate::disk::plain;
 use crate::model::Diagnostics;
-use crate::net::plain;
 
 pub(super) fn result(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -41,10 +40,4 @@ pub(super) fn diagnostics(diagnostics: &Diagnostics) {
 
 pub(super) fn has_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-pub(super) fn yaml(value: &Value) -> Result<String> {
-    // A block scalar at the very end would lose or gain line ends when the output is trimmed or joined.
-    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-    Ok(serde_saphyr::to_string_with_options(value, options)?)
 }

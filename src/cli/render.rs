@@ -1,14 +1,17 @@
 //! `pilotlight render`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 use clap::error::ErrorKind;
+use serde_json::Value;
 
 use super::output;
-use crate::api::Dialect;
+use crate::api::{Dialect, Inventory, drop_in};
+use crate::disk::write_durably;
+use crate::document::to_yaml;
 use crate::ignition::Spec;
-use crate::model::Diagnostics;
+use crate::model::{Diagnostics, Rendered};
 use crate::render;
 use crate::source::files::read_inventory;
 
@@ -29,6 +32,10 @@ pub(super) struct Arguments {
 
     #[arg(short, long, value_enum, default_value_t = Format::Ignition)]
     output: Format,
+
+    /// Write the directory that `pilotlight bootstrap` serves, with every pool or that of --pool
+    #[arg(long, value_name = "OUT", conflicts_with_all = ["spec", "output"])]
+    bootstrap_dir: Option<PathBuf>,
 
     /// The dialect to read [default: that of the manifests]
     #[arg(long, value_enum)]
@@ -55,34 +62,48 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     }
     let mut inventory = read_inventory(&arguments.paths, arguments.api);
     // One file out of a larger set does not show which pools there are.
-    if arguments.pool.is_some() || arguments.paths.iter().any(|path| path.is_dir()) {
+    if arguments.pool.is_some() || arguments.bootstrap_dir.is_some() || arguments.paths.iter().any(|path| path.is_dir())
+    {
         inventory = inventory.warn_of_unselected();
     }
+    let results = render_checked(&inventory, &arguments)?;
+    if let Some(directory) = &arguments.bootstrap_dir {
+        return write_bootstrap_directory(directory, &inventory, &results);
+    }
+    results.iter().try_for_each(|rendered| print(rendered, inventory.dialect, &arguments))
+}
+
+/// Renders what was asked for, and reports the faults of the manifests and of their merge together.
+fn render_checked(inventory: &Inventory, arguments: &Arguments) -> Result<Vec<Rendered>, Diagnostics> {
     let manifests = inventory.sound_part();
-    let rendered = match &arguments.pool {
-        Some(pool) => render::pool(&manifests, pool),
-        None => render::all(&manifests),
+    let results = match (&arguments.pool, &arguments.bootstrap_dir) {
+        (Some(pool), _) => vec![render::pool(&manifests, pool)],
+        (None, Some(_)) => manifests.pools().map(|pool| render::pool(&manifests, pool.name())).collect(),
+        (None, None) => vec![render::all(&manifests)],
     };
-    let of_the_merge = rendered.as_ref().map_or_else(|errors| errors, |rendered| &rendered.warnings);
-    let diagnostics = Diagnostics::of(manifests.diagnostics.iter().chain(of_the_merge.iter()).cloned());
-    let Some(rendered) = rendered.ok().filter(|_| !diagnostics.has_errors()) else { return Err(diagnostics.into()) };
+    let of_merges = results
+        .iter()
+        .flat_map(|result| result.as_ref().map_or_else(|errors| errors, |rendered| &rendered.warnings).iter());
+    let diagnostics = Diagnostics::of(manifests.diagnostics.iter().chain(of_merges).cloned());
+    if diagnostics.has_errors() {
+        return Err(diagnostics);
+    }
     output::diagnostics(&diagnostics);
-    if manifests.configs.is_empty() && arguments.pool.is_none() {
+    if manifests.configs.is_empty() {
         output::note(
             "warning: no MachineConfig was found, so the result is empty; rendered objects and other kinds are passed over",
         );
     }
+    results.into_iter().collect()
+}
 
-    let object = || inventory.dialect.rendered_object(&rendered);
+fn print(rendered: &Rendered, dialect: Dialect, arguments: &Arguments) -> Result<()> {
     match arguments.output {
-        Format::Json => output::result(&serde_json::to_string_pretty(&object())?),
-        Format::Yaml => output::result(&output::yaml(&object())?),
+        Format::Json => output::result(&serde_json::to_string_pretty(&dialect.rendered_object(rendered))?),
+        Format::Yaml => output::result(&to_yaml(&dialect.rendered_object(rendered))),
         Format::Ignition => {
             let spec = arguments.spec.unwrap_or_else(|| rendered.ignition().default_spec());
-            let json = match rendered.ignition().to_json(spec) {
-                Ok(json) => json,
-                Err(refusal) => bail!("{}: {refusal}", rendered.name()),
-            };
+            let json = rendered.ignition().to_json(spec).with_context(|| rendered.name().to_owned())?;
             let unapplied = rendered.content.beyond_ignition();
             if !unapplied.is_empty() {
                 output::note(format_args!(
@@ -93,4 +114,23 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             output::result(&json)
         }
     }
+}
+
+fn write_bootstrap_directory(directory: &Path, inventory: &Inventory, pools: &[Rendered]) -> Result<()> {
+    ensure!(
+        inventory.dialect == drop_in::DIALECT,
+        "`bootstrap` serves OpenShift's dialect only; use `serve --dir` for these manifests"
+    );
+    let write = |path: &Path, object: &Value| write_durably(&directory.join(path), &to_yaml(object), 0o600);
+    let path = drop_in::controller_config_file();
+    match drop_in::controller_config(inventory) {
+        // One that an installer put there has CAs which an empty one lacks.
+        Err(_) if directory.join(&path).exists() => {}
+        Ok(object) | Err(object) => write(&path, &object)?,
+    }
+    for rendered in pools {
+        drop_in::bootstrap_files(rendered).iter().try_for_each(|(path, object)| write(path, object))?;
+        output::result(rendered.name())?;
+    }
+    Ok(())
 }

@@ -1,19 +1,17 @@
 //! `pilotlight serve`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
+use tracing_subscriber::filter::LevelFilter;
 
-use super::logging;
+use super::operation::Operation;
 use crate::api::Dialect;
 use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
-use crate::net::listener::{self, Limits};
-use crate::net::tls;
-use crate::server::{self, Ports};
+use crate::server;
 use crate::source::{Publisher, cluster, directory, kubernetes};
 
 #[derive(clap::Args)]
@@ -55,23 +53,14 @@ pub(super) struct Arguments {
     /// That certificate's key
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_KEY", requires = "cert")]
     key: Option<PathBuf>,
+
+    #[command(flatten)]
+    operation: Operation,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    logging::start();
-    _ = tls::provider().install_default();
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let limits = Limits {
-            connections: listener::raise_descriptor_limit() - 64,
-            request: Duration::from_secs(10),
-            idle: Duration::from_secs(60),
-            stall: Duration::from_secs(30),
-        };
-        let ports = Ports {
-            tls: arguments.listen.bind()?,
-            plain: arguments.http_listen.map(Address::bind).transpose()?,
-            limits,
-        };
+    arguments.operation.run(LevelFilter::INFO, async {
+        let (ports, settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
         let (feed, source) = match arguments.dir {
             Some(dir) => (directory::watch(dir, arguments.api)?, std::future::pending().boxed()),
             None => {
@@ -83,6 +72,6 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             Some((certificate, key)) => Identity::from_files(certificate, key)?,
             None => Identity::from_authority(Authority::new(arguments.certs_dir, &arguments.san))?,
         };
-        server::run(ports, identity, feed, source).await
+        server::run(ports, settings, identity, feed, source).await
     })
 }

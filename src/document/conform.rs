@@ -50,7 +50,7 @@ impl Reader {
             (Shape::Object(fields), Data::Map(_)) => Some(self.object(node, fields, outline, report)),
             (Shape::List(item), Data::List(items)) => Some(self.list(items, item, outline, report)),
             (Shape::TextMap, Data::Map(_)) => Some(text_map(node, report)),
-            (Shape::Free, Data::Map(_)) => Some(free(node)),
+            (Shape::Free, Data::Map(_)) => Some(node.to_value()),
             (Shape::Mode, _) => mode::read(node, report).map(Value::from),
             _ => scalar(node, shape, report),
         };
@@ -136,7 +136,8 @@ impl Reader {
 fn repeated(field: &Field, earlier: &Node<'_>, later: &Node<'_>, report: &mut Report) {
     let is_collection = matches!(earlier.data, Data::List(_) | Data::Map(_));
     // A second name or path means that two entries have run together.
-    let loses_entries = (is_collection || field.required) && !earlier.is_blank() && free(earlier) != free(later);
+    let loses_entries =
+        (is_collection || field.required) && !earlier.is_blank() && earlier.to_value() != later.to_value();
     let level = if loses_entries { Level::Error } else { Level::Warning };
     let message = format!("`{}` is given twice, and replaces the one on line {}", field.name, earlier.line);
     let help = if field.required && !is_collection { "start each item of a list with `- `" } else { "join the two" };
@@ -234,21 +235,4 @@ fn text_map(node: &Node<'_>, report: &mut Report) -> Value {
         }
     }
     Value::Object(map)
-}
-
-/// The node as kubectl would send it, with no shape to say what its scalars are.
-fn free(node: &Node<'_>) -> Value {
-    match &node.data {
-        Data::Null => Value::Null,
-        Data::Boolean(value) => Value::from(*value),
-        Data::Number(number) => Value::Number(number.clone()),
-        Data::Text(text) => Value::from(&**text),
-        Data::Plain(text) => {
-            let fraction = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-            let typed = node.boolean().map(Value::from).or_else(|| node.integer().map(Value::from));
-            typed.or_else(fraction).unwrap_or_else(|| Value::from(&**text))
-        }
-        Data::List(items) => items.iter().map(free).collect(),
-        Data::Map(members) => members.iter().map(|(key, member)| (key.to_string(), free(member))).collect(),
-    }
 }

@@ -50,5 +50,22 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
     json::parse(text).or_else(|error| yaml::parse(text).map_err(|_| error))
 }
 
+/// The first document of a file, for formats that have no shape here.
+pub(crate) fn to_value(bytes: &[u8]) -> Result<serde_json::Value, String> {
+    let first = decode(bytes).and_then(|text| Ok(parse(&text)?.first().map(Node::to_value)));
+    let line = |error: &SyntaxError| error.line.map_or(String::new(), |line| format!("line {line}: "));
+    first
+        .map_err(|error| line(&error) + &error.message)?
+        .filter(|value| value.is_object())
+        .ok_or_else(|| "it holds no object".to_owned())
+}
+
+/// YAML that kubectl reads back as the same value.
+pub(crate) fn to_yaml(value: &serde_json::Value) -> String {
+    // A block scalar at the very end would lose or gain line ends when the output is trimmed or joined.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(value, options).expect("any JSON value can be written as YAML")
+}
+
 #[cfg(test)]
 mod tests;

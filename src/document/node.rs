@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde_json::Value;
+
 /// A value and its line. For the value of a key, that is the key's line.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Node<'a> {
@@ -80,6 +82,23 @@ impl<'a> Node<'a> {
             Data::List(items) => items.is_empty(),
             Data::Map(members) => members.iter().all(|(_, node)| node.is_blank()),
             Data::Boolean(_) | Data::Number(_) | Data::Plain(_) => false,
+        }
+    }
+
+    /// The node as kubectl would send it, with no shape to say what its scalars are.
+    pub fn to_value(&self) -> Value {
+        match &self.data {
+            Data::Null => Value::Null,
+            Data::Boolean(value) => Value::from(*value),
+            Data::Number(number) => Value::Number(number.clone()),
+            Data::Text(text) => Value::from(&**text),
+            Data::Plain(text) => {
+                let fraction = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+                let typed = self.boolean().map(Value::from).or_else(|| self.integer().map(Value::from));
+                typed.or_else(fraction).unwrap_or_else(|| Value::from(&**text))
+            }
+            Data::List(items) => items.iter().map(Self::to_value).collect(),
+            Data::Map(members) => members.iter().map(|(key, member)| (key.to_string(), member.to_value())).collect(),
         }
     }
 

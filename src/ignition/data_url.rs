@@ -128,20 +128,35 @@ fn after_quoted(text: &str) -> Option<&str> {
 }
 
 fn check_escapes(payload: &[u8]) -> Result<(), Fault> {
-    for (position, &byte) in payload.iter().enumerate() {
-        if !stands_for_itself(byte) {
+    // This is the hottest loop of a render. With no branch and no early exit, it is vectorised.
+    let (next, after) = (payload.get(1..).unwrap_or_default(), payload.get(2..).unwrap_or_default());
+    let triples = payload.iter().zip(next).zip(after);
+    let is_whole = triples
+        .fold(true, |all, ((&byte, &high), &low)| all & stands(byte) & ((byte != b'%') | (is_hex(high) & is_hex(low))));
+    let unchecked = if is_whole { after.len() } else { 0 };
+    for (position, &byte) in payload.iter().enumerate().skip(unchecked) {
+        if !stands(byte) {
             return Err(Fault::Unescaped(position + 1));
         }
-        let digits = || payload.get(position + 1..position + 3);
-        if byte == b'%' && !digits().is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)) {
+        if byte == b'%' && !matches!(payload[position + 1..], [high, low, ..] if is_hex(high) & is_hex(low)) {
             return Err(Fault::Escape(position + 1));
         }
     }
     Ok(())
 }
 
-fn stands_for_itself(byte: u8) -> bool {
-    byte.is_ascii_graphic() && !matches!(byte, b'<' | b'>' | b'#' | b'"' | b'{'..=b'}' | b'['..=b'^' | b'`')
+/// Whether the byte may stand in a URL as it is.
+fn stands(byte: u8) -> bool {
+    let is_barred = within(byte, b'"', b'#') | (byte == b'<') | (byte == b'>') | within(byte, b'[', b'^');
+    within(byte, b'!', b'~') & !(is_barred | (byte == b'`') | within(byte, b'{', b'}'))
+}
+
+fn is_hex(byte: u8) -> bool {
+    within(byte, b'0', b'9') | within(byte | 0x20, b'a', b'f')
+}
+
+fn within(byte: u8, first: u8, last: u8) -> bool {
+    byte.wrapping_sub(first) <= last - first
 }
 
 fn placeholder_or(payload: &[u8], fault: Fault) -> Fault {

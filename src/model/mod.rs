@@ -18,5 +18,5 @@ pub(crate) use manifests::{Overlap, Rules};
 pub(crate) use origin::{Origin, Strictness, is_object_name};
 pub use pool::Pool;
 pub use rendered::{Provenance, Rendered};
-pub(crate) use rendered::{RECORD_PATH, Source};
+pub(crate) use rendered::{RECORD_PATH, Source, Stored};
 pub(crate) use selector::{Labels, Requirement, Selector};

@@ -18,6 +18,18 @@ pub struct Rendered {
     pub(crate) sources: Vec<Source>,
     pub(crate) provenance: BTreeMap<Entry, Provenance>,
     pub(crate) warnings: Diagnostics,
+    /// The object that it was read from, if it was not rendered here.
+    pub(crate) stored: Option<Stored>,
+}
+
+/// The text of an object, contents included.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Stored(pub String);
+
+impl std::fmt::Debug for Stored {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
-use super::plain;
+use crate::disk::plain;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;

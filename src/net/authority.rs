@@ -4,11 +4,10 @@
 //! with its key unchanged: one rename then makes the switch, and no reader sees half a pair.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io;
 use std::net::IpAddr;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
@@ -20,7 +19,8 @@ use rustls::pki_types::DnsName;
 use sha2::{Digest, Sha256};
 
 use super::pem::{self, Facts};
-use super::{plain, tls};
+use super::tls;
+use crate::disk::{plain, write_durably};
 
 pub(crate) const CA_CERTIFICATE: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
@@ -165,22 +165,8 @@ impl Authority {
     }
 
     fn write(&self, name: &str, text: &str, mode: u32) -> Result<()> {
-        let path = self.directory.join(name);
-        write_durably(&self.directory, &path, text, mode)
-            .map_err(|error| anyhow!("cannot write {}: {}", path.display(), plain(&error)))
+        write_durably(&self.directory.join(name), text, mode)
     }
-}
-
-fn write_durably(directory: &Path, path: &Path, text: &str, mode: u32) -> io::Result<()> {
-    let mut file = tempfile::Builder::new()
-        .suffix(".key")
-        .tempfile_in(directory)
-        .map_err(|error| io::Error::from(error.kind()))?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(directory)?.sync_all()
 }
 
 fn parameters(

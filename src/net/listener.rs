@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -23,11 +24,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use super::connection::{Progress, Wait, Watched};
-use super::plain;
+use super::shutdown::Shutdown;
+use crate::disk::plain;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -85,15 +86,20 @@ impl Limits {
 }
 
 impl Listener {
-    /// Serves until `stop`, and then until the responses in flight are sent.
-    pub async fn run(self, stop: CancellationToken) {
+    /// Serves until the shutdown's last stage, and then until the responses in flight are sent.
+    pub async fn run(self, shutdown: Shutdown) {
         let Self { socket, tls, routes, limits, counters } = self;
-        let shared =
-            Arc::new(Shared { tls: tls.map(TlsAcceptor::from), routes, counters, last_complaint: None.into() });
+        let shared = Arc::new(Shared {
+            tls: tls.map(TlsAcceptor::from),
+            routes,
+            counters,
+            shutdown: shutdown.clone(),
+            last_complaint: None.into(),
+        });
         let mut open = Connections { shared, limits, all: Vec::new(), live: 0 };
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut stopped = std::pin::pin!(stop.cancelled());
+        let mut stopped = std::pin::pin!(shutdown.closing());
         loop {
             tokio::select! {
                 biased;
@@ -105,7 +111,7 @@ impl Listener {
                     Err(error) => open.make_room(&plain(&error)).await,
                 },
             }
-            while open.is_full() && !stop.is_cancelled() {
+            while open.is_full() && !shutdown.is_closing() {
                 open.make_room("the limit on connections is reached").await;
             }
         }
@@ -178,6 +184,7 @@ struct Shared {
     tls: Option<TlsAcceptor>,
     routes: Router,
     counters: Counters,
+    shutdown: Shutdown,
     last_complaint: std::sync::Mutex<Option<Instant>>,
 }
 
@@ -225,7 +232,13 @@ impl Connection {
     async fn http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
         let service = service_fn(|mut request: hyper::Request<_>| {
             request.extensions_mut().insert(Peer(peer));
-            self.0.routes.clone().call(request)
+            self.0.routes.clone().call(request).map_ok(|mut response| {
+                // Clients that keep their connection must move on before it is closed under them.
+                if self.0.shutdown.has_begun() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
         });
         let mut http = http1::Builder::new();
         // A client may shut its sending side after the request, and still want the answer.

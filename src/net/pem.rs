@@ -14,7 +14,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::extensions::GeneralName;
 
-use super::plain;
+use crate::disk::plain;
 use crate::document;
 
 const MAX_BYTES: u64 = 1 << 20;

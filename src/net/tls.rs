@@ -8,7 +8,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::{NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{Error, ServerConfig};
+use rustls::{Error, ServerConfig, SupportedCipherSuite};
 
 use super::pem;
 
@@ -16,9 +16,34 @@ pub(crate) fn provider() -> CryptoProvider {
     aws_lc_rs::default_provider()
 }
 
-pub(crate) fn server_config(certificate: Arc<dyn ResolvesServerCert>) -> Result<Arc<ServerConfig>> {
-    let builder = ServerConfig::builder_with_provider(Arc::new(provider()));
-    let builder = builder.with_protocol_versions(&[&TLS13, &TLS12]).context("cannot set up TLS")?;
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Profile {
+    pub needs_1_3: bool,
+    /// IANA names of the TLS 1.2 suites to allow; none means all. As in Go, those of TLS 1.3 are always on.
+    pub suites: Vec<String>,
+}
+
+pub(crate) fn server_config(certificate: Arc<dyn ResolvesServerCert>, profile: &Profile) -> Result<Arc<ServerConfig>> {
+    let mut provider = provider();
+    // Go also knows the ChaCha20 suites without their last part.
+    let is_named = |suite: &SupportedCipherSuite, name: &str| {
+        let ours = suite.suite().as_str().unwrap_or_default().replacen("TLS13_", "TLS_", 1);
+        ours == name || ours.strip_suffix("_SHA256") == Some(name)
+    };
+    let lacking =
+        profile.suites.iter().filter(|name| !provider.cipher_suites.iter().any(|suite| is_named(suite, name)));
+    let lacking: Vec<&str> = lacking.map(String::as_str).collect();
+    if !lacking.is_empty() {
+        tracing::warn!("these cipher suites are not supported, and are left out: {}", lacking.join(", "));
+    }
+    let is_wanted = |suite: &SupportedCipherSuite| {
+        !profile.needs_1_3 && (profile.suites.is_empty() || profile.suites.iter().any(|name| is_named(suite, name)))
+    };
+    provider.cipher_suites.retain(|suite| suite.tls13().is_some() || is_wanted(suite));
+    let has_1_2 = provider.cipher_suites.iter().any(|suite| suite.tls13().is_none());
+    let builder = ServerConfig::builder_with_provider(Arc::new(provider));
+    let builder =
+        builder.with_protocol_versions(&[&TLS13, &TLS12][..1 + usize::from(has_1_2)]).context("cannot set up TLS")?;
     let mut config = builder.with_no_client_auth().with_cert_resolver(certificate);
     config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
     // A machine asks once and never resumes, so tickets would be work for nothing.

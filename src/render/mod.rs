@@ -42,6 +42,7 @@ pub(crate) fn configs(pool: &str, configs: &[Arc<Config>], rules: &Rules) -> Res
         sources: configs.iter().map(source).collect(),
         provenance: setters.provenance(),
         warnings: diagnostics,
+        stored: None,
     })
 }
 

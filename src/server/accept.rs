@@ -27,13 +27,17 @@ pub(super) fn spec<'a>(headers: impl Iterator<Item = &'a str>) -> Asked {
     best.1
 }
 
-pub(super) fn takes_gzip<'a>(headers: impl Iterator<Item = &'a str> + Clone) -> bool {
-    let quality_of = |coding: &str| {
-        let mut codings = headers.clone().flat_map(|header| split(header, ','));
-        codings.find(|range| token(range).eq_ignore_ascii_case(coding)).map(quality)
-    };
-    let gzip = quality_of("gzip").or_else(|| quality_of("*")).unwrap_or(0.0);
-    gzip > 0.0 && gzip >= quality_of("identity").unwrap_or(0.0)
+pub(super) fn takes_gzip<'a>(headers: impl Iterator<Item = &'a str>) -> bool {
+    let [mut gzip, mut any, mut identity] = [None; 3];
+    for range in headers.flat_map(|header| split(header, ',')) {
+        match token(range) {
+            "*" => any = Some(quality(range)),
+            coding if coding.eq_ignore_ascii_case("gzip") => gzip = Some(quality(range)),
+            coding if coding.eq_ignore_ascii_case("identity") => identity = Some(quality(range)),
+            _ => {}
+        }
+    }
+    gzip.or(any).is_some_and(|gzip| gzip > 0.0 && gzip >= identity.unwrap_or(0.0))
 }
 
 /// Ignition names the newest spec that it reads, and reads every older one of the same major version.

@@ -10,9 +10,22 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
+use hyper::header::HeaderValue;
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+
+use crate::ignition::inline;
 
 pub(super) struct Body {
+    pub plain: Encoded,
+    /// Made when first asked for, since Ignition never does.
+    gzipped: OnceCell<Encoded>,
+}
+
+/// A body in one content encoding.
+pub(super) struct Encoded {
     pieces: Arc<[Bytes]>,
+    pub tag: HeaderValue,
 }
 
 impl Body {
@@ -23,21 +36,44 @@ impl Body {
         let Some(&(_, first)) = parts.first() else { return Vec::new() };
         let start = parts.iter().map(|(_, rest)| common_start(first, rest)).min().unwrap_or(0);
         let end = parts.iter().map(|(_, rest)| common_end(&first[start..], &rest[start..])).min().unwrap_or(0);
-        let mut kept: Vec<Bytes> = Vec::new();
-        let mut keep = |piece: &[u8]| match kept.iter().find(|other| **other == *piece) {
+        let mut kept: Vec<(Bytes, [u8; 32])> = Vec::new();
+        let mut keep = |piece: &[u8]| match kept.iter().find(|(other, _)| **other == *piece) {
             Some(same) => same.clone(),
-            None => kept.push_mut(Bytes::copy_from_slice(piece)).clone(),
+            None => kept.push_mut((Bytes::copy_from_slice(piece), Sha256::digest(piece).into())).clone(),
         };
         let body = |(head, rest): (&[u8], &[u8])| {
             let pieces = [head, &rest[..start], &rest[start..rest.len() - end], &rest[rest.len() - end..]];
-            Self { pieces: pieces.into_iter().filter(|piece| !piece.is_empty()).map(&mut keep).collect() }
+            let (pieces, digests): (Vec<_>, Vec<_>) =
+                pieces.into_iter().filter(|piece| !piece.is_empty()).map(&mut keep).unzip();
+            Self {
+                plain: Encoded { pieces: pieces.into(), tag: tag(digests.as_flattened()) },
+                gzipped: OnceCell::new(),
+            }
         };
         parts.into_iter().map(body).collect()
     }
 
-    pub fn stream(&self) -> Stream {
-        Stream { pieces: self.pieces.clone(), next: 0 }
+    pub async fn gzipped(&self) -> Option<&Encoded> {
+        let pieces = self.plain.pieces.clone();
+        let compress = move || {
+            let packed = inline::gzip(&pieces.concat());
+            Encoded { tag: tag(&packed), pieces: [packed.into()].into() }
+        };
+        self.gzipped.get_or_try_init(|| tokio::task::spawn_blocking(compress)).await.ok()
     }
+}
+
+impl Encoded {
+    /// `witness` is dropped when the last byte has been written, or the client has gone.
+    pub fn stream<W>(&self, witness: W) -> Stream<W> {
+        Stream { pieces: self.pieces.clone(), next: 0, witness: Some(witness) }
+    }
+}
+
+/// From the bytes alone, so that replicas agree on it.
+fn tag(bytes: &[u8]) -> HeaderValue {
+    HeaderValue::try_from(format!("\"{}\"", hex::encode(&Sha256::digest(bytes)[..16])))
+        .expect("hex digits are fit for a header")
 }
 
 fn after_version(text: &str) -> usize {
@@ -56,19 +92,35 @@ fn common_end(a: &[u8], b: &[u8]) -> usize {
     a.rchunks(BLOCK).zip(b.rchunks(BLOCK)).take_while(|(a, b)| a == b).map(|(block, _)| block.len()).sum()
 }
 
-pub(super) struct Stream {
+pub(super) struct Stream<W> {
     pieces: Arc<[Bytes]>,
     next: usize,
+    witness: Option<W>,
 }
 
-impl hyper::body::Body for Stream {
+/// hyper drops a body once it has queued the frames, but keeps each frame until it is written.
+struct Witnessed<W> {
+    piece: Bytes,
+    _witness: W,
+}
+
+impl<W> AsRef<[u8]> for Witnessed<W> {
+    fn as_ref(&self) -> &[u8] {
+        &self.piece
+    }
+}
+
+impl<W: Send + Unpin + 'static> hyper::body::Body for Stream<W> {
     type Data = Bytes;
     type Error = Infallible;
 
     fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let piece = self.pieces.get(self.next).cloned();
-        self.next += usize::from(piece.is_some());
-        Poll::Ready(piece.map(|piece| Ok(Frame::data(piece))))
+        let Some(mut piece) = self.pieces.get(self.next).cloned() else { return Poll::Ready(None) };
+        self.next += 1;
+        if self.is_end_stream() {
+            piece = Bytes::from_owner(Witnessed { piece, _witness: self.witness.take() });
+        }
+        Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,9 +1,11 @@
 //! Every answer that the server can give about a pool, made before anyone asks.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::body::Body;
+use crate::api::DropIn;
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
 use crate::model::Rendered;
@@ -11,18 +13,19 @@ use crate::source::{PoolState, Snapshot};
 
 #[derive(Default)]
 pub(super) struct Catalog {
-    pub pools: BTreeMap<Arc<str>, Entry>,
-    /// A pool that is not listed may exist all the same.
-    pub is_partial: bool,
+    pub pools: BTreeMap<String, Entry>,
+    pub wait_for_unlisted: Option<&'static str>,
 }
 
 pub(super) struct Entry {
     pub answers: Option<Arc<Answers>>,
     pub fault: Option<String>,
+    pub is_absent: bool,
 }
 
 pub(super) struct Answers {
     pub rendered: Arc<Rendered>,
+    drop_in: Option<DropIn>,
     pub default_spec: Spec,
     /// In the order of `Spec::ALL`; where the spec cannot hold the config, the reason.
     by_spec: Vec<Result<Body, String>>,
@@ -32,15 +35,15 @@ impl Catalog {
     /// The catalog for a new snapshot. Pools that did not change keep their bytes.
     pub fn next(&self, snapshot: &Snapshot) -> Self {
         let entry = |(name, state): (&String, &PoolState)| {
-            let before = self.pools.get(name.as_str());
             let answers = state.rendered.as_ref().map(|rendered| {
-                let kept =
-                    before.and_then(|entry| entry.answers.clone()).filter(|old| Arc::ptr_eq(&old.rendered, rendered));
-                kept.unwrap_or_else(|| Arc::new(Answers::of(rendered.clone())))
+                let is_current =
+                    |old: &Arc<Answers>| Arc::ptr_eq(&old.rendered, rendered) && old.drop_in == state.drop_in;
+                let kept = self.pools.get(name).and_then(|entry| entry.answers.clone()).filter(is_current);
+                kept.unwrap_or_else(|| Arc::new(Answers::of(rendered.clone(), state.drop_in.clone())))
             });
-            (Arc::from(name.as_str()), Entry { answers, fault: state.fault.clone() })
+            (name.clone(), Entry { answers, fault: state.fault.clone(), is_absent: state.is_absent })
         };
-        Self { pools: snapshot.pools.iter().map(entry).collect(), is_partial: snapshot.is_partial }
+        Self { pools: snapshot.pools.iter().map(entry).collect(), wait_for_unlisted: snapshot.wait_for_unlisted }
     }
 
     pub fn log_changes_since(&self, before: &Self) {
@@ -54,7 +57,7 @@ impl Catalog {
 }
 
 impl Entry {
-    fn name(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<&str> {
         self.answers.as_ref().map(|answers| answers.rendered.name())
     }
 
@@ -65,13 +68,19 @@ impl Entry {
         match (self.name(), &self.fault) {
             (Some(name), None) => tracing::info!("pool {pool} is served as {name}"),
             (Some(name), Some(fault)) => tracing::warn!("pool {pool} stays on {name}: {fault}"),
+            (None, Some(fault)) if self.is_absent => tracing::info!("pool {pool} is not served: {fault}"),
             (None, fault) => {
                 tracing::warn!("pool {pool} cannot be served yet: {}", fault.as_deref().unwrap_or_default())
             }
         }
+        // OpenShift's machines have its daemon for these.
         let is_new = before.and_then(Self::name) != self.name();
-        let unapplied =
-            self.answers.iter().flat_map(|answers| answers.rendered.content.beyond_ignition()).collect::<Vec<_>>();
+        let unapplied = self
+            .answers
+            .iter()
+            .filter(|answers| answers.drop_in.is_none())
+            .flat_map(|answers| answers.rendered.content.beyond_ignition())
+            .collect::<Vec<_>>();
         if is_new && !unapplied.is_empty() {
             tracing::warn!(
                 "pool {pool} sets {}, which Ignition alone does not apply: that needs a node agent",
@@ -82,16 +91,18 @@ impl Entry {
 }
 
 impl Answers {
-    fn of(rendered: Arc<Rendered>) -> Self {
-        let record = Record::of(&rendered);
+    fn of(rendered: Arc<Rendered>, drop_in: Option<DropIn>) -> Self {
+        let record = LazyCell::new(|| Record::of(&rendered));
         let text = |spec: &Spec| {
-            let mut config = rendered.ignition().clone();
-            config.put_file(record.file(*spec).clone());
+            let config = match &drop_in {
+                Some(drop_in) => drop_in.config(&rendered, *spec),
+                None => record.added_to(rendered.ignition(), *spec),
+            };
             config.to_json(*spec).map_err(|refusal| refusal.to_string())
         };
         let majors = Spec::ALL.chunk_by(|a, b| a.as_str()[..1] == b.as_str()[..1]);
         let by_spec = majors.flat_map(|specs| bodies(specs.iter().map(text).collect())).collect();
-        Self { default_spec: rendered.ignition().default_spec(), by_spec, rendered }
+        Self { default_spec: rendered.ignition().default_spec(), by_spec, rendered: rendered.clone(), drop_in }
     }
 
     pub fn in_spec(&self, spec: Spec) -> Result<&Body, &str> {

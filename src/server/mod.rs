@@ -7,22 +7,52 @@ mod accept;
 mod body;
 mod catalog;
 mod config;
+mod greeting;
 mod lifecycle;
+mod metrics;
 mod routes;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use tokio::net::TcpListener;
 
 use self::catalog::Catalog;
-pub(crate) use self::lifecycle::{Ports, run};
+pub(crate) use self::lifecycle::run;
+use self::metrics::Metrics;
+use crate::ignition::Spec;
 use crate::net::identity::Identity;
+use crate::net::listener::Limits;
+use crate::net::shutdown::Shutdown;
+use crate::net::tls;
+use crate::source::Feed;
+
+pub(crate) struct Ports {
+    pub tls: TcpListener,
+    pub plain: Option<TcpListener>,
+    pub admin: Option<TcpListener>,
+}
+
+pub(crate) struct Settings {
+    pub tls: tls::Profile,
+    /// For each boot port.
+    pub limits: Limits,
+    /// How long requests are still taken after readiness has failed.
+    pub shutdown_delay: Duration,
+    /// For a client that asks for no version; unset, the oldest from 3.2 up that holds the config.
+    pub default_spec: Option<Spec>,
+    /// Log each request's `User-Agent` and `Accept`.
+    pub logs_client: bool,
+}
 
 /// What requests read.
 struct State {
     /// None until the source has been read.
     catalog: ArcSwapOption<Catalog>,
+    feed: Feed,
     identity: Arc<Identity>,
-    is_stopping: AtomicBool,
+    metrics: Metrics,
+    settings: Settings,
+    shutdown: Shutdown,
 }

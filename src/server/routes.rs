@@ -1,10 +1,9 @@
-//! Every route of the boot port.
+//! Every route, of the boot ports and of the admin port.
 //!
 //! Ignition retries a 5xx for ever and gives up on a 4xx. It takes an empty 200 for "no config" and
 //! boots bare, and it loses its headers on a redirect; so neither is ever an answer to it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use axum::extract::{self, Request};
@@ -13,18 +12,25 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use jiff::Timestamp;
 
-use super::{State, config};
+use super::{State, config, metrics};
+use crate::net::admin;
 use crate::net::listener::Peer;
 
 pub(super) fn boot(state: Arc<State>) -> Router {
+    let routes = probes().route("/config/{*pool}", get(config::answer));
+    routes.method_not_allowed_fallback(no_route).fallback(no_route).with_state(state)
+}
+
+pub(super) fn admin(state: Arc<State>) -> Router {
+    let scrape = async |extract::State(state): extract::State<Arc<State>>| admin::metrics(&metrics::registry(&state));
+    probes().route("/metrics", get(scrape)).with_state(state)
+}
+
+fn probes() -> Router<Arc<State>> {
     Router::new()
-        .route("/config/{*pool}", get(config::answer))
         .route("/healthz", get(readiness))
         .route("/readyz", get(readiness))
         .route("/livez", get(async || StatusCode::OK))
-        .method_not_allowed_fallback(no_route)
-        .fallback(no_route)
-        .with_state(state)
 }
 
 /// A status with one line that says why.
@@ -40,7 +46,7 @@ pub(super) fn refusal(status: StatusCode, reason: &str) -> Response {
 
 async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Response {
     let expires = state.identity.expires();
-    let reason = if state.is_stopping.load(Relaxed) {
+    let reason = if state.shutdown.has_begun() {
         "the server is shutting down".to_owned()
     } else if expires < Timestamp::now() {
         format!("the certificate expired on {expires}")

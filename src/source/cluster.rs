@@ -134,7 +134,9 @@ impl Cluster {
         for (name, revisions) in self.pools.objects.clone() {
             let mut served = before.remove(&name).unwrap_or_default();
             let fault = self.refresh(&name, revisions, &mut served).await.err();
-            snapshot.pools.insert(name.clone(), PoolState { rendered: served.good.clone(), fault });
+            snapshot
+                .pools
+                .insert(name.clone(), PoolState { rendered: served.good.clone(), fault, ..PoolState::default() });
             self.served.insert(name, served);
         }
         Some(snapshot)

@@ -89,7 +89,7 @@ impl Found {
     }
 }
 
-fn read_to_limit(reader: impl Read, expected: u64) -> io::Result<Vec<u8>> {
+pub(super) fn read_to_limit(reader: impl Read, expected: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(expected as usize + 1);
     reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
@@ -99,7 +99,7 @@ fn unreadable(error: &io::Error) -> State {
         io::ErrorKind::NotFound => "check the path; if it is a link, check where it leads",
         _ => "check its permissions",
     };
-    State::Unreadable(format!("this path cannot be read: {}", crate::net::plain(error)), help)
+    State::Unreadable(format!("this path cannot be read: {}", crate::disk::plain(error)), help)
 }
 
 #[derive(Default)]

@@ -13,7 +13,7 @@ use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 
 use crate::api::{Dialect, Kind};
-use crate::net::plain;
+use crate::disk::plain;
 
 /// For one request that is not a watch.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -95,6 +95,11 @@ fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     chain().last().unwrap_or(error).to_string()
 }
 
+pub(super) async fn is_installed(client: &Client, kind: &Kind) -> Result<bool, String> {
+    let list = request(client.list_api_group_resources(&kind.api_version())).await?;
+    Ok(list.iter().flat_map(|list| &list.resources).any(|resource| resource.name == kind.plural))
+}
+
 /// Waits until the CRDs of one dialect are installed.
 pub(super) async fn installed_dialect(client: &Client) -> Result<Dialect> {
     let mut said = String::new();
@@ -103,14 +108,8 @@ pub(super) async fn installed_dialect(client: &Client) -> Result<Dialect> {
         let mut obstacle =
             "no MachineConfigPool CRD is installed; run `pilotlight crds | kubectl apply -f -`".to_owned();
         for dialect in Dialect::ALL {
-            let pool = dialect.pool_kind();
-            match request(client.list_api_group_resources(&pool.api_version())).await {
-                Ok(list)
-                    if list.iter().flat_map(|list| &list.resources).any(|resource| resource.name == pool.plural) =>
-                {
-                    installed.push(dialect);
-                }
-                Ok(_) => {}
+            match is_installed(client, dialect.pool_kind()).await {
+                Ok(is_there) => installed.extend(is_there.then_some(dialect)),
                 Err(error) => {
                     installed.clear();
                     obstacle = error;

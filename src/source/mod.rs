@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod directory;
+pub(crate) mod drop_in;
 pub(crate) mod files;
 pub(crate) mod kubernetes;
 mod snapshot;

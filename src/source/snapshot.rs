@@ -6,21 +6,26 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use crate::api::DropIn;
 use crate::model::Rendered;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub pools: BTreeMap<String, PoolState>,
-    /// Part of the source is unreadable, so a pool that is not listed may exist all the same.
-    pub is_partial: bool,
+    /// Why a machine should wait for a pool that is not listed. With no reason, there is no such pool.
+    pub wait_for_unlisted: Option<&'static str>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PoolState {
     /// The last good one. It is the same allocation for as long as it does not change.
     pub rendered: Option<Arc<Rendered>>,
     /// Why it is not up to date, in one line.
     pub fault: Option<String>,
+    /// The fault is that the pool has no config and is not waiting for one.
+    pub is_absent: bool,
+    /// Set where the server stands in for OpenShift's, which adds other files than ours.
+    pub drop_in: Option<DropIn>,
 }
 
 /// The source's end.
@@ -43,6 +48,12 @@ impl Publisher {
             Self { snapshots: snapshots.0, confirmed: confirmed.0 },
             Feed { snapshots: snapshots.1, confirmed: confirmed.1 },
         )
+    }
+
+    /// A publisher whose snapshots go to the caller, to be added to and passed on.
+    pub fn relay(&self) -> (Self, watch::Receiver<Snapshot>) {
+        let (snapshots, relayed) = watch::channel(Snapshot::default());
+        (Self { snapshots, confirmed: self.confirmed.clone() }, relayed)
     }
 
     pub fn publish(&self, snapshot: Snapshot) {

@@ -58,7 +58,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("---- output of process {}\n{}", self.id(), lines[lines.len().saturating_sub(40)..].join("\n"));
+            eprintln!("---- output of process {}\n{}", self.id(), lines[lines.len().saturating_sub(15)..].join("\n"));
         }
     }
 }
@@ -72,7 +72,7 @@ pub struct Server {
 /// `pilotlight serve` on free ports of loopback. Flags may override these settings.
 pub fn serve() -> Command {
     let mut command = pilotlight();
-    command.arg("serve").env("PILOTLIGHT_LISTEN", "127.0.0.1:0");
+    command.arg("serve").env("PILOTLIGHT_LISTEN", "127.0.0.1:0").env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0");
     command
 }
 

@@ -75,6 +75,11 @@ pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>, str
     let is_identified = reading.is_identified();
     reading.report.within("spec", |report| spec.check(report));
 
+    if strictness == Strictness::Ignitions {
+        // All that was found so far is outside the part that Ignition reads.
+        reading.report.findings.iter_mut().for_each(|finding| finding.level = Level::Warning);
+    }
+
     let place = FieldPath::of("spec.config");
     let mut ignition = ignition::Config::default();
     if let Some(config) = node.get("spec").and_then(|spec| spec.get("config")).filter(|config| !config.is_blank()) {

@@ -1,6 +1,7 @@
 //! OpenShift's `machineconfiguration.openshift.io/v1`.
 
 mod config;
+pub(crate) mod drop_in;
 mod generators;
 mod pool;
 

@@ -17,7 +17,7 @@ use self::writers::{Incarnation, Writers};
 use super::files::{self, Found, Stamp, State};
 use super::{Feed, Publisher};
 use crate::api::{Dialect, FileReading};
-use crate::net::plain;
+use crate::disk::plain;
 
 /// How long the files must stand still before they are read. Editors and Git take several steps.
 const QUIET: Duration = Duration::from_millis(200);

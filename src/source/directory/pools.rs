@@ -58,11 +58,11 @@ impl Pools {
             self.good.keys().map(String::as_str).chain(declared.keys().copied()).map(str::to_owned).collect();
         let mut diagnostics: Vec<_> =
             inventory.manifests.diagnostics.iter().chain(unreadable.files.values()).cloned().collect();
-        let mut snapshot = Snapshot {
-            is_partial: unreadable.may_hold(inventory.dialect.pool_kind().name).is_some()
-                || inventory.broken_whole.is_some(),
-            ..Snapshot::default()
-        };
+        let may_hide_a_pool =
+            unreadable.may_hold(inventory.dialect.pool_kind().name).or(inventory.broken_whole.as_ref());
+        let wait_for_unlisted =
+            may_hide_a_pool.map(|_| "the pool is unknown while a manifest is unreadable; the server's log says which");
+        let mut snapshot = Snapshot { wait_for_unlisted, ..Snapshot::default() };
         for name in names {
             let mut fault = None;
             match self.advance(&name, declared.get(name.as_str()).copied(), &inventory, &unreadable) {
@@ -80,7 +80,7 @@ impl Pools {
                 }
             }
             let rendered = self.good.get(&name).map(|good| good.rendered.clone());
-            snapshot.pools.insert(name, PoolState { rendered, fault });
+            snapshot.pools.insert(name, PoolState { rendered, fault, ..PoolState::default() });
         }
         if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
             diagnostics.push(Diagnostic::warning(

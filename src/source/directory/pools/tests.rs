@@ -88,7 +88,7 @@ fn while_a_new_file_is_unreadable_pools_may_grow_but_not_shrink_or_start() {
     let mut directory = Directory::with(&[("one", &config("a", "worker"))]);
     let edits = [("moved", "spec: ["), ("two", &config("m", "master")), ("pool", &pool("infra", "master"))];
     assert_eq!(directory.change(&edits, &["one"]), "infra=? master=m worker=a!");
-    assert!(directory.last.is_partial);
+    assert!(directory.last.wait_for_unlisted.is_some());
     assert_eq!(directory.change(&[("moved", &config("a", "worker"))], &[]), "infra=m master=m worker=a");
 }
 
@@ -128,7 +128,7 @@ fn what_was_moved_into_a_file_that_no_longer_parses_is_not_lost() {
     let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
     let both = config("m", "master") + &config("a", "worker") + "---\n[";
     assert_eq!(directory.change(&[("two", &both)], &["one"]), "master=m! worker=a!");
-    assert!(!directory.last.is_partial);
+    assert!(directory.last.wait_for_unlisted.is_none());
     directory.change(&[("two", &(pool("new", "worker") + &both))], &[]);
-    assert!(directory.last.is_partial);
+    assert!(directory.last.wait_for_unlisted.is_some());
 }

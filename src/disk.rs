@@ -1,0 +1,38 @@
+//! Small file operations that several parts need, with errors that name the file.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+
+/// An I/O error as the end of a sentence, without its number.
+pub(crate) fn plain(error: &io::Error) -> String {
+    let text = error.to_string();
+    let mut text = text.split(" (os error").next().unwrap_or_default().to_owned();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_lowercase();
+    }
+    text
+}
+
+/// Replaces a file in one step, so that neither a reader nor a power cut finds half of it.
+pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let write = || {
+        fs::create_dir_all(directory)?;
+        // With the same suffix, a leftover is ignored by Git if the file itself is.
+        let suffix = path.extension().map(|suffix| format!(".{}", suffix.display())).unwrap_or_default();
+        let mut file = tempfile::Builder::new()
+            .suffix(&suffix)
+            .tempfile_in(directory)
+            .map_err(|error| io::Error::from(error.kind()))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        File::open(directory)?.sync_all()
+    };
+    write().map_err(|error| anyhow!("cannot write {}: {}", path.display(), plain(&error)))
+}

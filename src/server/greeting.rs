@@ -1,0 +1,30 @@
+//! What the server says once it is ready: a command that works.
+
+use std::net::SocketAddr;
+
+use super::catalog::Catalog;
+use crate::net::identity::Identity;
+
+/// A command that fetches a config from this host, by a name that the certificate has.
+pub(super) fn curl_line(catalog: &Catalog, identity: &Identity, address: SocketAddr) -> String {
+    let served = catalog.pools.iter().filter(|(_, entry)| entry.answers.is_some()).map(|(pool, _)| pool.as_str());
+    let pool = served.min_by_key(|pool| *pool != "worker").unwrap_or("worker");
+    let bracketed = |host: &str| if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+    let (facts, port, ip) = (identity.facts(), address.port(), address.ip());
+    let is_localhost = ip.is_unspecified() || ip == std::net::Ipv4Addr::LOCALHOST;
+    let local = if ip.is_unspecified() { "127.0.0.1".to_owned() } else { ip.to_string() };
+    let reach = match ["localhost", &local].into_iter().skip(usize::from(!is_localhost)).find(|host| facts.covers(host))
+    {
+        Some(host) => format!("https://{}:{port}", bracketed(host)),
+        None => {
+            let name = facts.names.first().map_or("localhost".to_owned(), |name| bracketed(&name.replace('*', "any")));
+            format!("--connect-to {} https://{name}:{port}", shell_word(&format!("::{}:", bracketed(&local))))
+        }
+    };
+    format!("curl --cacert {} {reach}/config/{pool}", shell_word(&identity.trust_anchor().display().to_string()))
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
