@@ -41,13 +41,7 @@ fn main() {
     let scratch = tempfile::TempDir::new().unwrap();
     let given: Vec<PathBuf> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).map(PathBuf::from).collect();
-    let directories = <[PathBuf; 2]>::try_from(given).unwrap_or_else(|_| {
-        [1, 10].map(|scale| {
-            let directory = scratch.path().join(scale.to_string());
-            workload::write(&directory, scale);
-            directory
-        })
-    });
+    let directories = <[PathBuf; 2]>::try_from(given).unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
     let files = directories.each_ref().map(|directory| {
         fs::read_dir(directory).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect::<Vec<_>>()
     });

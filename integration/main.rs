@@ -8,4 +8,6 @@ mod support;
 mod rig;
 
 mod cluster;
+mod drop_in;
+mod haproxy;
 mod ignition;

@@ -4,7 +4,7 @@
 //! 194 KB. The files are shell-like text, percent-escaped, as OpenShift's templates leave them.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -63,7 +63,16 @@ impl Text {
     }
 }
 
-pub fn write(directory: &Path, scale: usize) {
+/// Writes scale 1 and scale 10 below a directory.
+pub fn at_both_scales(parent: &Path) -> [PathBuf; 2] {
+    [1, 10].map(|scale| {
+        let directory = parent.join(scale.to_string());
+        write(&directory, scale);
+        directory
+    })
+}
+
+fn write(directory: &Path, scale: usize) {
     let mut text = Text(22623);
     for copy in 0..scale {
         // Sizes grow by a seventh from file to file, and one script is far larger than the rest.

@@ -5,8 +5,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bootstrap;
 mod certificates;
 mod directory;
+mod limits;
+mod operation;
 mod render;
 mod routes;
 mod setup;

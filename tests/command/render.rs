@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -19,7 +19,13 @@ fn name(path: &Path) -> String {
 
 #[test]
 fn every_example_renders_without_a_warning() {
-    let examples: Vec<_> = fs::read_dir(example("")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let has_manifests = |folder: &PathBuf| {
+        fs::read_dir(folder)
+            .unwrap()
+            .any(|file| file.unwrap().path().extension().is_some_and(|suffix| suffix == "yaml"))
+    };
+    let examples: Vec<_> =
+        fs::read_dir(example("")).unwrap().map(|entry| entry.unwrap().path()).filter(has_manifests).collect();
     assert!(examples.len() >= 3);
     for path in examples {
         let output = pilotlight().arg("render").arg(&path).args(["--pool", "worker"]).output().unwrap();

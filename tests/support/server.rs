@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::client::{self, Reply, Tls};
-use super::{eventually, file_text, pilotlight};
+use super::{eventually, file_text, pilotlight, replace};
 
 /// A child process with its output in a file. It ends with the test, and shows its output if that fails.
 pub struct Process {
@@ -39,6 +39,18 @@ impl Process {
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
         eventually(text, || Some(self.log().split_once(text)?.1.split_once('\n')?.0.to_owned()))
+    }
+
+    pub fn admin(&self, path: &str) -> Reply {
+        client::exchange(&mut client::tcp(listening(self, "admin port ")).unwrap(), &format!("GET {path}"), &[])
+            .unwrap()
+    }
+
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        self.admin("/metrics")
+            .text()
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -76,6 +88,25 @@ pub fn serve() -> Command {
     command
 }
 
+/// `start` or `bootstrap` on free ports of loopback, with a self-signed pair in `certs`.
+pub fn drop_in(subcommand: &str, certs: &Path) -> Command {
+    if !certs.join("tls.crt").exists() {
+        let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        replace(&certs.join("tls.crt"), pair.cert.pem());
+        replace(&certs.join("tls.key"), pair.signing_key.serialize_pem());
+    }
+    let mut command = pilotlight();
+    command.args([
+        subcommand,
+        "--bind-address=127.0.0.1",
+        "--secure-port=0",
+        "--insecure-port=0",
+        "--admin-listen=127.0.0.1:0",
+    ]);
+    command.arg("--cert").arg(certs.join("tls.crt")).arg("--key").arg(certs.join("tls.key"));
+    command
+}
+
 impl Server {
     pub fn of_directory(directory: &Path) -> Self {
         Self::start(serve().arg("--dir").arg(directory)).ready()
@@ -99,6 +130,18 @@ impl Server {
 
     pub fn connect(&self) -> Tls {
         client::handshake(client::tcp(self.address).unwrap(), "localhost", client::trusting(&self.authority)).unwrap()
+    }
+
+    /// Leaves most of a large response waiting in the server.
+    pub fn connect_with_small_buffer(&self) -> Tls {
+        let stream = client::tcp(self.address).unwrap();
+        socket2::SockRef::from(&stream).set_recv_buffer_size(128 << 10).unwrap();
+        client::handshake(stream, "localhost", client::trusting(&self.authority)).unwrap()
+    }
+
+    /// A series on the admin port, by its name after `pilotlight_` and its labels.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        self.process.metric(&format!("pilotlight_{series}"))
     }
 
     pub fn request(&self, line: &str, headers: &[&str]) -> Reply {
