@@ -4,6 +4,8 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+#[path = "../../src/net/ciphers.rs"]
+mod ciphers;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[path = "../support/usage.rs"]
@@ -34,7 +36,7 @@ fn main() {
         <[PathBuf; 2]>::try_from(directories).unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
     let all: [(&str, &dyn Fn()); 4] = [
         ("rates", &|| rates::compare(&small)),
-        ("crowd", &|| crowd::measure(&small)),
+        ("crowd", &|| crowd::measure(&small, &large)),
         ("size", &|| size(&small)),
         ("growth", &|| growth::measure(&small, &large)),
     ];

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use rustls::client::Resumption;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::{ClientConfig, HandshakeKind, ProtocolVersion};
 
 use crate::support::client::{self, accept};
@@ -49,10 +50,9 @@ pub fn compare(manifests: &Path) {
     nginx.wait();
 }
 
-/// Like Ignition's: no resumption, and AES-128 first, as Go has it.
+/// Like Ignition's, it never resumes a session. It offers one key exchange, so that all servers do the same work.
 pub fn machine_client(authority: &Path) -> Arc<ClientConfig> {
-    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-    provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let provider = CryptoProvider { kx_groups: vec![aws_lc_rs::kx_group::X25519], ..aws_lc_rs::default_provider() };
     let builder =
         ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions().unwrap();
     let mut config = builder.with_root_certificates(client::roots(authority)).with_no_client_auth();

@@ -1,4 +1,4 @@
-//! The two that pilotlight is measured against. Both get its certificate and the bytes that it serves.
+//! The two that pilotlight is measured against. Both get its certificate, its cipher suite and the bytes that it serves.
 
 use std::convert::Infallible;
 use std::fs;
@@ -39,6 +39,7 @@ pub fn start_nginx(files: &Path) -> (Process, SocketAddr) {
             server {{
                 listen {address} ssl; root {root};
                 ssl_protocols TLSv1.3; ssl_session_tickets off; ssl_session_cache off;
+                ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256; ssl_ecdh_curve X25519:secp384r1:prime256v1;
                 ssl_certificate {root}/certs/tls.crt; ssl_certificate_key {root}/certs/tls.key;
             }}
         }}"
@@ -61,7 +62,9 @@ pub async fn bare_loop(files: &Path) {
     let body = Bytes::from(fs::read(files.join("config/worker")).unwrap());
     let chain = vec![CertificateDer::from_pem_file(files.join("certs/tls.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(files.join("certs/tls.key")).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let cipher_suites = crate::ciphers::fastest_first()[..1].to_vec();
+    let provider = rustls::crypto::CryptoProvider { cipher_suites, ..rustls::crypto::aws_lc_rs::default_provider() };
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(provider));
     let mut config = config
         .with_safe_default_protocol_versions()
         .unwrap()

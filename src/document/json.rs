@@ -41,7 +41,7 @@ impl State<'_> {
     fn advance_to(&mut self, borrowed: &str) {
         let offset = borrowed.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
         if let Some(passed) = self.text.get(self.offset..offset) {
-            self.line += passed.matches('\n').count() as u32;
+            self.line += passed.bytes().map(|byte| u32::from(byte == b'\n')).sum::<u32>();
             self.offset = offset;
         }
     }

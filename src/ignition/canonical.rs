@@ -6,7 +6,6 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::schema::Resource;
 use super::{Config, Spec, inline, write};
 
 /// Lists whose order does not matter to a machine, with the key to sort by.
@@ -88,12 +87,7 @@ fn says_nothing(key: &str, value: &Value) -> bool {
 
 /// The bytes of an inline resource: how they are encoded, packed and verified is left out.
 fn take_inline(value: &Value) -> Option<Vec<u8>> {
-    let text = |key| value.get(key).and_then(Value::as_str).map(str::to_owned);
-    inline::contents(&Resource {
-        source: Some(text("source")?),
-        compression: text("compression"),
-        ..Resource::default()
-    })
+    inline::bytes_of(value.get("source")?.as_str()?, value["compression"].as_str())
 }
 
 fn digest(bytes: &[u8]) -> Value {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::schema::{self, Directory, File, Link, Resource, Unit};
-use super::{Invalid, Spec, TooOld, merge, read, shape, v2, validate, write};
+use super::{Invalid, Spec, Stage, TooOld, merge, read, shape, v2, validate, write};
 use crate::document::{self, Report};
 
 /// A valid Ignition config, whatever spec it was written in.
@@ -34,7 +34,7 @@ impl Config {
         let mut merged = self.clone();
         merged.absorb(child);
         let mut report = Report::default();
-        merged.validate_whole(&mut report);
+        merged.validate(Stage::Merged, &mut report);
         Invalid::unless_only_warnings(&report.findings).map(|()| merged)
     }
 
@@ -70,14 +70,8 @@ impl Config {
         self.written = self.written.max(child.written);
     }
 
-    pub(crate) fn validate(&self, report: &mut Report) {
-        validate::config(self, report);
-    }
-
-    /// For a config that nothing more will be merged under.
-    pub(crate) fn validate_whole(&self, report: &mut Report) {
-        self.validate(report);
-        validate::leftovers(self, report);
+    pub(crate) fn validate(&self, stage: Stage, report: &mut Report) {
+        validate::config(self, stage, report);
     }
 
     pub(crate) fn files(&self) -> &[File] {

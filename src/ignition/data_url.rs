@@ -48,17 +48,17 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
     format!("data:;base64,{}", BASE64.encode(bytes))
 }
 
+/// For a URL that `check` has passed.
 pub(crate) fn decode(url: &str) -> Result<Vec<u8>, Fault> {
     match parse(url)? {
-        Payload::Escaped(text) => Ok(percent_decode(text).collect()),
+        Payload::Escaped(text) => Ok(unescape(text)),
         Payload::Base64(text) => BASE64.decode(text).map_err(|_| placeholder_or(text, Fault::Base64)),
     }
 }
 
-/// Whether `decode` would succeed, at less cost.
 pub(super) fn check(url: &str) -> Result<(), Fault> {
     match parse(url)? {
-        Payload::Escaped(_) => Ok(()),
+        Payload::Escaped(text) => check_escapes(text).map_err(|fault| placeholder_or(text, fault)),
         Payload::Base64(_) => decode(url).map(drop),
     }
 }
@@ -86,9 +86,7 @@ fn parse(url: &str) -> Result<Payload<'_>, Fault> {
     if let Some(payload) = rest.strip_prefix(";base64,") {
         return Ok(Payload::Base64(payload.as_bytes()));
     }
-    let payload = rest.strip_prefix(',').ok_or(Fault::MediaType)?.as_bytes();
-    check_escapes(payload).map_err(|fault| placeholder_or(payload, fault))?;
-    Ok(Payload::Escaped(payload))
+    Ok(Payload::Escaped(rest.strip_prefix(',').ok_or(Fault::MediaType)?.as_bytes()))
 }
 
 /// Skips `[type/subtype][;name=value]*`.
@@ -143,6 +141,27 @@ fn check_escapes(payload: &[u8]) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+/// For text that `check_escapes` has passed. It moves from escape to escape, sixteen bytes at a time.
+fn unescape(mut text: &[u8]) -> Vec<u8> {
+    const ONES: u128 = u128::from_ne_bytes([1; 16]);
+    let digit = |byte: u8| (byte & 0xf) + 9 * (byte >> 6);
+    let (mut bytes, mut length) = (vec![0; text.len()], 0);
+    while let Some(block) = text.first_chunk::<16>() {
+        bytes[length..length + 16].copy_from_slice(block);
+        // This leaves a zero byte for each `%`, and then marks the first zero byte.
+        let others = u128::from_le_bytes(*block) ^ (ONES * u128::from(b'%'));
+        let plain = (others.wrapping_sub(ONES) & !others & (ONES << 7)).trailing_zeros() as usize / 8;
+        (text, length) = (&text[plain..], length + plain);
+        if let [b'%', high, low, rest @ ..] = text {
+            bytes[length] = digit(*high) << 4 | digit(*low);
+            (text, length) = (rest, length + 1);
+        }
+    }
+    bytes.truncate(length);
+    bytes.extend(percent_decode(text));
+    bytes
 }
 
 /// Whether the byte may stand in a URL as it is.

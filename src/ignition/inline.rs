@@ -24,8 +24,11 @@ pub(crate) enum Fault {
 
 /// The bytes that a machine gets from an inline resource; nothing for a remote or broken one.
 pub(crate) fn contents(resource: &Resource) -> Option<Vec<u8>> {
-    let source = resource.source.as_deref()?;
-    unpack(source, resource.compression.as_deref(), &mut MAX_UNPACKED_BYTES.clone()).ok()
+    bytes_of(resource.source.as_deref()?, resource.compression.as_deref())
+}
+
+pub(super) fn bytes_of(source: &str, compression: Option<&str>) -> Option<Vec<u8>> {
+    unpack(source, compression, &mut MAX_UNPACKED_BYTES.clone()).ok()
 }
 
 /// Decodes and gunzips, taking the unpacked size from `allowance`.

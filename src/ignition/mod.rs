@@ -44,7 +44,7 @@ pub(crate) use ignition_config::v3_6 as schema;
 pub(crate) use read::read;
 pub(crate) use shape::CONFIG as SHAPE;
 pub use spec::{Spec, UnknownSpec};
-pub(crate) use validate::clean_path;
+pub(crate) use validate::{Stage, clean_path};
 
 #[cfg(test)]
 mod tests;

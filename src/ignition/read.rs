@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::schema::{self, Resource};
-use super::{Config, Spec, data_url, shape, v2};
+use super::{Config, Spec, Stage, data_url, shape, v2};
 use crate::document::{Data, Node, Outline, Reader, Report, Shape, quoted};
 
 /// Reads the config at `node`, which is part of a document of the shape `root`.
@@ -25,7 +25,7 @@ pub(crate) fn read(node: &Node<'_>, root: &'static Shape, report: &mut Report) -
     read_as_meant(&mut schema);
     let config = Config { schema, written: spec };
     report.past_blanks(|report| {
-        config.validate(report);
+        config.validate(Stage::Written, report);
         config.refuse_later_values(report);
     });
     (config, outline)

@@ -110,15 +110,23 @@ fn data_urls_are_read_by_ignitions_rules() {
         ("data:text/;a=\"b,\\\"\";c=d;base64,eB==", "x"),
         ("data:x-a/b,%c3%A9", "é"),
     ] {
+        assert_eq!(data_url::check(url), Ok(()));
         assert_eq!(data_url::decode(url).as_deref(), Ok(bytes.as_bytes()), "{url}");
     }
     let every_byte: Vec<u8> = (0..=255).collect();
     for bytes in [&every_byte[..], b"mostly-plain/text\n", b"%", b""] {
         assert_eq!(data_url::decode(&data_url::encode(bytes)).unwrap(), bytes);
     }
+    for offset in 0..40 {
+        let text = "a".repeat(offset);
+        assert_eq!(
+            data_url::decode(&format!("data:,{text}%25%2f{text}%7E")).unwrap(),
+            format!("{text}%/{text}~").as_bytes()
+        );
+    }
     for byte in every_byte.into_iter().filter(u8::is_ascii) {
         let is_allowed = byte.is_ascii_graphic() && !br##"<>#"{}|\^[]`%"##.contains(&byte);
-        assert_eq!(data_url::decode(&format!("data:,a{}", byte as char)).is_ok(), is_allowed, "{byte}");
+        assert_eq!(data_url::check(&format!("data:,a{}", byte as char)).is_ok(), is_allowed, "{byte}");
     }
 }
 

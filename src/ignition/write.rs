@@ -62,8 +62,46 @@ impl Config {
     }
 }
 
+/// As serde_json writes it. Data URLs are most of a config and never need an escape, so text is first
+/// checked in bulk, which is several times faster than serde_json's walk over each byte.
 pub(super) fn compact(value: &Value) -> String {
-    serde_json::to_string(value).expect("a JSON value can be written")
+    let mut json = String::new();
+    append(value, &mut json);
+    json
+}
+
+fn append(value: &Value, json: &mut String) {
+    let separate = |index, json: &mut String| json.extend((index > 0).then_some(','));
+    match value {
+        Value::String(text) => append_text(text, json),
+        Value::Array(items) => {
+            json.push('[');
+            for (index, item) in items.iter().enumerate() {
+                separate(index, json);
+                append(item, json);
+            }
+            json.push(']');
+        }
+        Value::Object(members) => {
+            json.push('{');
+            for (index, (key, member)) in members.iter().enumerate() {
+                separate(index, json);
+                append_text(key, json);
+                json.push(':');
+                append(member, json);
+            }
+            json.push('}');
+        }
+        scalar => json.push_str(&scalar.to_string()),
+    }
+}
+
+fn append_text(text: &str, json: &mut String) {
+    if text.bytes().fold(false, |needs_escape, byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        json.push_str(&serde_json::to_string(text).expect("any text can be written as JSON"));
+    } else {
+        json.extend(["\"", text, "\""]);
+    }
 }
 
 /// Removes what is unset, empty, or later than `version`, and says whether anything is left.

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::pki_types::DnsName;
 use sha2::{Digest, Sha256};
@@ -152,7 +152,8 @@ impl Authority {
     /// Reads a key, after making it if there is none.
     fn key(&self, name: &str) -> Result<KeyPair> {
         if !self.has(name) {
-            self.write(name, &KeyPair::generate()?.serialize_pem(), 0o600)?;
+            // Signing is the dearest step of a handshake, and P-256 is several times faster than rcgen's default.
+            self.write(name, &KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.serialize_pem(), 0o600)?;
         }
         let path = self.directory.join(name);
         KeyPair::try_from(&pem::private_key(&pem::read(&path)?, &path)?)

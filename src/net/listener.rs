@@ -31,6 +31,11 @@ use super::shutdown::Shutdown;
 use crate::disk::plain;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
+/// A usual config goes out in one system call. In a crowd, the memory that a slow reader holds matters more.
+const LARGE_WRITE_BYTES: usize = 256 << 10;
+const SMALL_WRITE_BYTES: usize = 48 << 10;
+const FEW_CONNECTIONS: i64 = 128;
+
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
@@ -218,7 +223,8 @@ impl Connection {
         }
         let Some(tls) = &self.0.tls else { return self.http(Watched::new(stream, progress), peer).await };
         progress.begin(Wait::Handshake);
-        match tls.accept(stream).await {
+        let buffer = if self.0.counters.open.get() <= FEW_CONNECTIONS { LARGE_WRITE_BYTES } else { SMALL_WRITE_BYTES };
+        match tls.accept_with(stream, |connection| connection.set_buffer_limit(Some(buffer))).await {
             Ok(stream) => self.http(Watched::new(stream, progress), peer).await,
             // Anything else is a client that just left, as a load balancer's probe does.
             Err(error) if error.kind() == ErrorKind::InvalidData => {

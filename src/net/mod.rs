@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod admin;
 pub(crate) mod authority;
+mod ciphers;
 mod connection;
 pub(crate) mod identity;
 pub(crate) mod listener;

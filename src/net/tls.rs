@@ -10,10 +10,10 @@ use rustls::sign::CertifiedKey;
 use rustls::version::{TLS12, TLS13};
 use rustls::{Error, ServerConfig, SupportedCipherSuite};
 
-use super::pem;
+use super::{ciphers, pem};
 
 pub(crate) fn provider() -> CryptoProvider {
-    aws_lc_rs::default_provider()
+    CryptoProvider { cipher_suites: ciphers::fastest_first(), ..aws_lc_rs::default_provider() }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -45,6 +45,7 @@ pub(crate) fn server_config(certificate: Arc<dyn ResolvesServerCert>, profile: &
     let builder =
         builder.with_protocol_versions(&[&TLS13, &TLS12][..1 + usize::from(has_1_2)]).context("cannot set up TLS")?;
     let mut config = builder.with_no_client_auth().with_cert_resolver(certificate);
+    config.ignore_client_order = true;
     config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
     // A machine asks once and never resumes, so tickets would be work for nothing.
     config.send_tls13_tickets = 0;

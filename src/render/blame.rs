@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::document::{FieldPath, Finding, Level, Report, Step};
-use crate::ignition::{self, Entry};
+use crate::ignition::{self, Entry, Stage};
 use crate::model::{Config, Content, Diagnostic, Diagnostics, KernelType, Place, Provenance, RECORD_PATH};
 
 /// How many setters of one entry a diagnostic names.
@@ -39,7 +39,7 @@ impl<'a> Setters<'a> {
     /// Valid configs can add up to an invalid one, so the result is validated again.
     pub fn check(&self, content: &Content) -> Diagnostics {
         let mut report = Report::default();
-        content.ignition.validate_whole(&mut report);
+        content.ignition.validate(Stage::Merged, &mut report);
         let found = report.findings.into_iter().filter_map(|finding| self.blame(finding, &content.ignition));
         Diagnostics::of(found.chain(self.check_kernel(content)).chain(self.check_record(content)))
     }

@@ -8,7 +8,6 @@ mod units;
 
 use std::collections::HashMap;
 
-pub(super) use self::resources::leftovers;
 use super::config::filled;
 use super::merge::{Keyed, keys};
 use super::schema::{Ignition, Passwd};
@@ -16,9 +15,17 @@ use super::url::Url;
 use super::{Config, list};
 use crate::document::{Report, quoted};
 
-pub(super) fn config(config: &Config, report: &mut Report) {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// One config, as it was written.
+    Written,
+    /// The merge of configs that were each valid.
+    Merged,
+}
+
+pub(super) fn config(config: &Config, stage: Stage, report: &mut Report) {
     report.within("ignition", |report| settings(&config.schema.ignition, report));
-    resources::check(config, report);
+    resources::check(config, stage, report);
     nodes::check(config, report);
     report.field("storage", &config.schema.storage, |report, storage| {
         disks::check(storage, report);

@@ -129,8 +129,7 @@ fn together(config: &Config, report: &mut Report) {
             clash(Error, other, message, "keep the one under `systemd`, and remove this one");
         }
         // A path past Linux's limit has its own finding, and would make this search slow.
-        let mut parents =
-            path.match_indices('/').skip(1).map(|(end, _)| &path[..end]).take_while(|parent| parent.len() < 4096);
+        let mut parents = (1..path.len().min(4096)).filter(|&end| path.as_bytes()[end] == b'/').map(|end| &path[..end]);
         let blocker = parents.find_map(|parent| match by_path.get(parent)? {
             Occupant::Directory(_) => None,
             Occupant::Link(_) if occupant.is_systemd() => None,

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256, Sha512};
 
-use super::unique;
+use super::{Stage, unique};
 use crate::document::Report;
 use crate::ignition::config::{Role, filled};
 use crate::ignition::inline::{self, Fault};
@@ -10,7 +10,7 @@ use crate::ignition::schema::Resource;
 use crate::ignition::url::{self, Url};
 use crate::ignition::{Config, data_url, list};
 
-pub(super) fn check(config: &Config, report: &mut Report) {
+pub(super) fn check(config: &Config, stage: Stage, report: &mut Report) {
     let mut allowance = inline::MAX_UNPACKED_BYTES;
     config.each_resource(report, |report, resource, role| {
         if filled(&resource.compression).is_some_and(|compression| compression != "gzip") {
@@ -19,13 +19,13 @@ pub(super) fn check(config: &Config, report: &mut Report) {
         let hash = well_formed_hash(resource, report);
         match filled(&resource.source) {
             Some(source) if data_url::is_data_url(source) => {
-                inline_contents(source, filled(&resource.compression), hash, &mut allowance, report);
+                inline_contents(source, filled(&resource.compression), hash, stage, &mut allowance, report);
                 inline_reference(resource, role, report);
             }
             Some(source) => remote(source, resource, role, report),
             None => no_source(resource, role, report),
         }
-        headers(resource, report);
+        headers(resource, stage, report);
     });
 }
 
@@ -128,14 +128,17 @@ fn inline_contents(
     source: &str,
     compression: Option<&str>,
     hash: Option<(&str, &str)>,
+    stage: Stage,
     allowance: &mut usize,
     report: &mut Report,
 ) {
     let was_spent = *allowance == 0;
-    let checked = match (compression, hash) {
-        (None, None) => data_url::check(source).map(|()| Vec::new()).map_err(Fault::Url),
+    // A merge takes each URL whole from one config, where its syntax was checked.
+    let syntax = if stage == Stage::Merged { Ok(()) } else { data_url::check(source) };
+    let checked = syntax.map_err(Fault::Url).and_then(|()| match (compression, hash) {
+        (None, None) => Ok(Vec::new()),
         _ => inline::unpack(source, compression, allowance),
-    };
+    });
     match (checked, hash) {
         (Ok(bytes), Some((function, expected))) => {
             let actual = match function {
@@ -182,21 +185,12 @@ fn inline_reference(resource: &Resource, role: Role, report: &mut Report) {
     }
 }
 
-/// A header with no value is there to remove an earlier one. If there was none, the fetch fails.
-pub(in crate::ignition) fn leftovers(config: &Config, report: &mut Report) {
-    config.each_resource(report, |report, resource, _| {
-        if list(&resource.http_headers).iter().any(|header| header.value.is_none()) {
-            report.strict("httpHeaders", "a header has no value, and removes no earlier one", "give it a value");
-        }
-    });
-}
-
 /// Every later file is past the limit too, and saying so once is enough.
 fn has_hit_limit(report: &Report) -> bool {
     report.findings.last().is_some_and(|last| last.message == Fault::TooLarge.to_string())
 }
 
-fn headers(resource: &Resource, report: &mut Report) {
+fn headers(resource: &Resource, stage: Stage, report: &mut Report) {
     if list(&resource.http_headers).is_empty() {
         return;
     }
@@ -207,6 +201,10 @@ fn headers(resource: &Resource, report: &mut Report) {
     report.each("httpHeaders", &resource.http_headers, |report, header| {
         if header.name.is_empty() {
             report.error("name", "the header has no name", "give it one");
+        }
+        // Such a header is there to remove an earlier one. If there was none, the fetch fails.
+        if header.value.is_none() && stage == Stage::Merged {
+            report.strict("", "the header has no value, and removes no earlier one", "give it a value");
         }
         if header.value.as_deref() == Some("") {
             report.error(
