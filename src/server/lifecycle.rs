@@ -87,9 +87,21 @@ async fn follow(state: &State, address: SocketAddr) -> Result<()> {
         state.metrics.note_catalog(&catalog, &last);
         state.catalog.store(Some(catalog.clone()));
         catalog.log_changes_since(&last);
+        drop(last);
+        tokio::task::spawn_blocking(return_free_memory);
         if is_first {
             tracing::info!("try: {}", greeting::curl_line(&catalog, &state.identity, address));
             systemd::notify("READY=1");
         }
+    }
+}
+
+/// Making a catalog takes several times the memory that it keeps, and glibc would hold on to all of it.
+#[allow(unsafe_code, reason = "no crate wraps this call")]
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes an integer, and only releases pages that the allocator knows to be free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
