@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::meta::Read;
 use super::{Kind, lite, openshift};
 use crate::document::{self, Node};
-use crate::model::{Config, Diagnostic, Diagnostics, Origin, Pool, Rendered, Rules, Selector, Stored, Strictness};
+use crate::model::{Config, Diagnostic, Diagnostics, Pool, Rendered, Rules, Stored, Strictness};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(crate) enum Dialect {
@@ -18,6 +18,8 @@ pub(crate) enum Dialect {
     /// mco.in-cloud.io/v1alpha1
     Lite,
 }
+
+pub(super) const BUILT_IN_POOLS: [&str; 2] = ["master", "worker"];
 
 /// The rendered configs that a pool's object names.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -83,11 +85,15 @@ impl Dialect {
     }
 
     /// The pools that a directory has without declaring them.
-    pub(super) fn built_in_pools(self) -> [Pool; 2] {
-        ["master", "worker"].map(|name| Pool {
-            origin: Origin { kind: self.pool_kind().name, name: name.to_owned(), ..Origin::default() },
-            configs: Selector::label(self.pool_label(), name),
-        })
+    pub(super) fn built_in_pools(self) -> Vec<Pool> {
+        let read = |name| {
+            let manifest = match self {
+                Self::OpenShift => openshift::built_in_pool(name),
+                Self::Lite => lite::built_in_pool(name),
+            };
+            Some(self.read_pool(document::parse(&manifest.to_string()).ok()?.first()?, None).object)
+        };
+        BUILT_IN_POOLS.into_iter().filter_map(read).collect()
     }
 
     pub(super) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use super::meta::{Read, Reading};
-use super::{Dialect, Kind, drop_in};
+use super::{Dialect, Kind, drop_in, policy};
 use crate::document::{self, Data, Node, nearest, quoted};
-use crate::model::{Config, Diagnostic, Place, Pool, Strictness};
+use crate::model::{Config, Diagnostic, Place, Policy, Pool, Strictness};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
@@ -28,7 +28,8 @@ pub(crate) struct FileReading {
 
 #[derive(Debug, Clone)]
 pub(super) struct Object {
-    pub dialect: Dialect,
+    /// None for our own kinds, which go with either.
+    pub dialect: Option<Dialect>,
     pub body: Body,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -37,6 +38,7 @@ pub(super) struct Object {
 pub(super) enum Body {
     Config(Arc<Config>),
     Pool(Arc<Pool>),
+    Policy(Arc<Policy>),
 }
 
 impl FileReading {
@@ -60,6 +62,11 @@ impl FileReading {
             file.faulty_text = String::from_utf8_lossy(bytes).replace('\0', "");
         }
         file
+    }
+
+    /// One object as the API server sends it. Its diagnostics name no file.
+    pub fn of_object(json: &str) -> Self {
+        Self::of(Path::new("").into(), json.as_bytes())
     }
 
     pub fn failed(path: Arc<Path>, message: impl Into<String>, help: &str) -> Self {
@@ -164,8 +171,10 @@ impl FileReading {
 
     fn manifest(&mut self, node: &Node<'_>, api_version: &str, name: &str) {
         self.has_manifests = true;
-        let kinds =
-            || Dialect::ALL.into_iter().flat_map(|dialect| dialect.kinds().iter().map(move |kind| (dialect, *kind)));
+        let of_dialects = || {
+            Dialect::ALL.into_iter().flat_map(|dialect| dialect.kinds().iter().map(move |kind| (Some(dialect), *kind)))
+        };
+        let kinds = || of_dialects().chain([(None, &policy::POLICY)]);
         let line = |key| Some(node.get(key).unwrap_or(node).line);
         if let Some((dialect, kind)) = kinds().find(|(_, kind)| kind.name == name && kind.api_version() == api_version)
         {
@@ -213,13 +222,16 @@ impl FileReading {
         }
     }
 
-    fn object(&mut self, node: &Node<'_>, dialect: Dialect, kind: &'static Kind) {
-        let path = Some(&self.path);
+    fn object(&mut self, node: &Node<'_>, dialect: Option<Dialect>, kind: &'static Kind) {
+        let path = Some(&self.path).filter(|path| !path.as_os_str().is_empty());
+        let Some(dialect) = dialect else {
+            return self.add(None, policy::read_policy(node, path), |policy| Body::Policy(Arc::new(policy)));
+        };
         if dialect.is_rendered(kind, node) {
         } else if kind.name == dialect.config_kind().name {
-            self.add(dialect, dialect.read_config(node, path), |config| Body::Config(Arc::new(config)));
+            self.add(Some(dialect), dialect.read_config(node, path), |config| Body::Config(Arc::new(config)));
         } else if kind.name == dialect.pool_kind().name {
-            self.add(dialect, dialect.read_pool(node, path), |pool| Body::Pool(Arc::new(pool)));
+            self.add(Some(dialect), dialect.read_pool(node, path), |pool| Body::Pool(Arc::new(pool)));
         } else {
             let (mut reading, IgnoredAny) = Reading::start(kind, node, path);
             let findings = reading.diagnostics(|_| None, Strictness::Ours);
@@ -229,7 +241,7 @@ impl FileReading {
         }
     }
 
-    fn add<T>(&mut self, dialect: Dialect, read: Read<T>, body: fn(T) -> Body) {
+    fn add<T>(&mut self, dialect: Option<Dialect>, read: Read<T>, body: fn(T) -> Body) {
         if read.is_identified {
             self.objects.push(Object { dialect, body: body(read.object), diagnostics: read.diagnostics });
         } else {

@@ -14,6 +14,7 @@ pub(crate) struct Inventory {
     pub manifests: Manifests,
     /// By name, each with its first error.
     pub broken_configs: BTreeMap<String, Diagnostic>,
+    /// A pool is broken by its policy too.
     pub broken_pools: BTreeMap<String, Diagnostic>,
     /// A fault that concerns every pool.
     pub broken_whole: Option<Diagnostic>,
@@ -24,18 +25,22 @@ impl Inventory {
     /// With no dialect given, the files must agree on one.
     pub fn of<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
         let objects = || files.clone().flat_map(|file| &file.objects);
-        let dialect = chosen.or(objects().next().map(|object| object.dialect)).unwrap_or(Dialect::OpenShift);
+        let dialect = chosen.or(objects().find_map(|object| object.dialect)).unwrap_or(Dialect::OpenShift);
         let mut diagnostics: Vec<_> = files.clone().flat_map(|file| file.diagnostics.clone()).collect();
-        let (ours, others): (Vec<&Object>, Vec<&Object>) = objects().partition(|object| object.dialect == dialect);
-        let stray = others.first().map(|stray| other_dialect(stray, ours.first().copied(), chosen.is_some()));
+        let (ours, others): (Vec<&Object>, Vec<&Object>) =
+            objects().partition(|object| object.dialect.is_none_or(|its| its == dialect));
+        let stray = others.first().map(|stray| {
+            other_dialect(stray, ours.iter().copied().find(|object| object.dialect.is_some()), chosen.is_some())
+        });
         diagnostics.extend(stray.clone());
 
-        let (mut configs, mut pools) = (Named::default(), Named::default());
+        let (mut configs, mut pools, mut policies) = (Named::default(), Named::default(), Named::default());
         for object in ours {
             diagnostics.extend_from_slice(&object.diagnostics);
             diagnostics.extend(match &object.body {
                 Body::Config(config) => configs.add(config, object),
                 Body::Pool(pool) => pools.add(pool, object),
+                Body::Policy(policy) => policies.add(policy, object),
             });
         }
         let undeclared = dialect.built_in_pools().into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
@@ -45,9 +50,15 @@ impl Inventory {
         let diagnostics = Diagnostics::of(diagnostics);
         Self {
             dialect,
-            manifests: Manifests { configs: configs.all, pools: pools.all, rules: dialect.rules(), diagnostics },
+            manifests: Manifests {
+                configs: configs.all,
+                pools: pools.all,
+                policies: policies.all,
+                rules: dialect.rules(),
+                diagnostics,
+            },
             broken_configs: configs.broken,
-            broken_pools: pools.broken,
+            broken_pools: policies.broken.into_iter().chain(pools.broken).collect(),
             broken_whole: stray.filter(Diagnostic::is_error),
             controller_config: files.clone().find_map(|file| file.controller_config.clone()),
         }
@@ -86,6 +97,7 @@ impl Object {
         match &self.body {
             Body::Config(config) => &config.origin,
             Body::Pool(pool) => &pool.origin,
+            Body::Policy(policy) => &policy.origin,
         }
     }
 }
@@ -93,8 +105,11 @@ impl Object {
 fn other_dialect(stray: &Object, ours: Option<&Object>, was_chosen: bool) -> Diagnostic {
     let place = |object: &Object| object.origin().place(&FieldPath::of("apiVersion"));
     if was_chosen {
-        let message = format!("objects of {} are passed over", stray.dialect.pool_kind().api_version());
-        return Diagnostic::warning(message, "--api chose the other dialect").at(place(stray));
+        return Diagnostic::warning(
+            "this object and all others of its dialect are passed over",
+            "--api chose the other dialect",
+        )
+        .at(place(stray));
     }
     let mut mixed =
         Diagnostic::error("the manifests are in two dialects", "keep one, or choose with --api openshift|lite");

@@ -5,7 +5,12 @@ use serde::Deserialize;
 use crate::document::{Field as F, Report, Shape};
 use crate::model::{Labels, Requirement, Selector};
 
-pub(super) const FIELDS: &[F] = &[
+/// Atomic, as Kubernetes' own selectors are: an apply replaces the whole, and is not joined with another's keys.
+pub(super) const fn field(name: &'static str) -> F {
+    F::object(name, FIELDS).keywords(r#"{"x-kubernetes-map-type": "atomic"}"#)
+}
+
+const FIELDS: &[F] = &[
     F::new("matchLabels", Shape::TextMap),
     F::list(
         "matchExpressions",

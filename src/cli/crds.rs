@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::output;
-use crate::api::Dialect;
+use crate::api::{Dialect, POLICY};
 use crate::document::to_yaml;
 
 #[derive(clap::Args)]
@@ -15,6 +15,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let documents: Vec<String> = arguments.api.kinds().iter().map(|kind| to_yaml(&kind.crd())).collect();
+    let documents: Vec<String> =
+        arguments.api.kinds().iter().chain(&[&POLICY]).map(|kind| to_yaml(&kind.crd())).collect();
     output::result(&documents.join("---\n"))
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Config, Content, Diagnostic, Diagnostics, Pool};
+use super::{Config, Content, Diagnostic, Diagnostics, Policy, Pool, Timings};
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
 #[derive(Debug, Clone)]
 pub struct Manifests {
     pub(crate) configs: Vec<Arc<Config>>,
     pub(crate) pools: Vec<Arc<Pool>>,
+    pub(crate) policies: Vec<Arc<Policy>>,
     pub(crate) rules: Rules,
     pub(crate) diagnostics: Diagnostics,
 }
@@ -44,6 +45,12 @@ impl Manifests {
     /// What looked wrong in the manifests and did not stop them from being read.
     pub fn warnings(&self) -> impl Iterator<Item = &Diagnostic> {
         self.diagnostics.iter().filter(|diagnostic| !diagnostic.is_error())
+    }
+
+    /// The pool's own timings, and its policy's where it has none.
+    pub(crate) fn timings(&self, pool: &Pool) -> Timings {
+        let policy = self.policies.iter().find(|policy| policy.origin.name == pool.name());
+        policy.map_or(pool.timings, |policy| pool.timings.or(policy.timings))
     }
 
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {

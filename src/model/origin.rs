@@ -28,7 +28,7 @@ impl Origin {
     pub fn place(&self, field: &FieldPath) -> Place {
         Place {
             file: self.file.clone(),
-            line: Some(self.outline.line_of(&field.0)),
+            line: self.file.as_ref().map(|_| self.outline.line_of(&field.0)),
             kind: self.kind,
             name: self.name.clone(),
             field: field.to_string(),

@@ -6,7 +6,7 @@ mod pool;
 mod rendered;
 
 pub(super) use config::{CONFIG, read_config};
-pub(super) use pool::{POOL, read_pool};
+pub(super) use pool::{POOL, built_in_pool, read_pool};
 pub(super) use rendered::{RENDERED, read_rendered, rendered_object};
 
 use super::Kind;

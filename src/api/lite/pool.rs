@@ -4,13 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{GROUP, VERSION};
+use super::{GROUP, POOL_LABEL, VERSION};
 use crate::api::Kind;
+use crate::api::budget::{self, MaxUnavailable};
 use crate::api::meta::{self, Read, Reading};
 use crate::api::selector::{self, LabelSelector};
 use crate::document::{Field as F, Level, Node, Shape};
-use crate::model::{Pool, Strictness};
+use crate::model::{Budget, Pool, Strictness, Timings};
 
 pub(in crate::api) const POOL: Kind = Kind {
     group: GROUP,
@@ -34,8 +36,8 @@ pub(super) const COUNT: Shape = Shape::Range(0, i32::MAX as i64);
 
 /// The schema fills in no timings: a value that the API server had filled in would pass for the pool's own.
 const SPEC: &[F] = &[
-    F::object("machineConfigSelector", selector::FIELDS).about("The MachineConfigs to merge. Without it, all."),
-    F::object("nodeSelector", selector::FIELDS).about("The pool's nodes. Without it, all."),
+    selector::field("machineConfigSelector").about("The MachineConfigs to merge. Without it, all."),
+    selector::field("nodeSelector").about("The pool's nodes. Without it, all."),
     F::object("rollout", ROLLOUT),
     F::object(
         "reboot",
@@ -79,21 +81,68 @@ const STATUS: &[F] = &[
 struct PoolSpec {
     machine_config_selector: Option<LabelSelector>,
     node_selector: Option<LabelSelector>,
+    paused: bool,
+    rollout: Rollout,
+    revision_history: History,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rollout {
+    max_unavailable: Option<MaxUnavailable>,
+    #[serde(flatten)]
+    timings: Timings,
+}
+
+#[derive(Default, Deserialize)]
+struct History {
+    limit: Option<u32>,
 }
 
 pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
     let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
-    let configs = reading.report.within("spec", |report| {
+    let (nodes, configs) = reading.report.within("spec", |report| {
         // A missing selector takes everything, so it must not be missing for a slip in its name.
         if spec.machine_config_selector.is_none() || spec.node_selector.is_none() {
             report.harden_warnings_here();
         }
-        report.within("nodeSelector", |report| spec.node_selector.unwrap_or_default().to_model(report));
-        report
-            .within("machineConfigSelector", |report| spec.machine_config_selector.unwrap_or_default().to_model(report))
+        let nodes = report.within("nodeSelector", |report| spec.node_selector.unwrap_or_default().to_model(report));
+        (
+            nodes,
+            report.within("machineConfigSelector", |report| {
+                spec.machine_config_selector.unwrap_or_default().to_model(report)
+            }),
+        )
     });
+    let budget = match spec.rollout.max_unavailable.map(|written| (written.parts(), written)) {
+        None => Budget::Nodes(1),
+        Some((Some((count, _)), MaxUnavailable::Number(_))) => Budget::Nodes(count),
+        // To Lite, any text is a percentage.
+        Some((Some((percent, _)), MaxUnavailable::Text(_))) => Budget::PercentRoundedUp(percent),
+        Some((None, _)) => {
+            reading.report.warn("spec.rollout.maxUnavailable", "this is not a budget, and counts as 1", budget::HELP);
+            Budget::Nodes(1)
+        }
+    };
+    let timings = Timings { history_limit: spec.revision_history.limit, ..spec.rollout.timings };
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
-    Read { object: Pool { origin: reading.origin, configs }, diagnostics, is_identified }
+    let object = Pool {
+        origin: reading.origin,
+        labels: reading.labels,
+        configs,
+        nodes,
+        rank: 0,
+        is_paused: spec.paused,
+        budget,
+        timings,
+    };
+    Read { object, diagnostics, is_identified }
+}
+
+/// `master` or `worker`, as a directory has them.
+pub(in crate::api) fn built_in_pool(name: &str) -> Value {
+    let spec = json!({"machineConfigSelector": {"matchLabels": {POOL_LABEL: name}}});
+    json!({"apiVersion": POOL.api_version(), "kind": POOL.name, "metadata": {"name": name}, "spec": spec})
 }

@@ -4,8 +4,7 @@ use super::{GROUP, VERSION};
 use crate::api::{Kind, meta, selector};
 use crate::document::{Field as F, Shape};
 
-const POOLS: F =
-    F::object("machineConfigPoolSelector", selector::FIELDS).about("The pools to apply it to, by their labels.");
+const POOLS: F = selector::field("machineConfigPoolSelector").about("The pools to apply it to, by their labels.");
 const STATUS: &[F] = &[F::integer("observedGeneration"), meta::CONDITIONS];
 
 pub(super) const KUBELET: Kind = Kind {

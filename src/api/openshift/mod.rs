@@ -6,7 +6,7 @@ mod generators;
 mod pool;
 
 pub(super) use config::{CONFIG, is_rendered, read_config, rendered_object};
-pub(super) use pool::{POOL, read_pool};
+pub(super) use pool::{POOL, built_in_pool, read_pool};
 
 use super::Kind;
 use crate::model::{Overlap, Rules};

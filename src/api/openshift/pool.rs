@@ -4,13 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{GROUP, VERSION};
+use super::{GROUP, ROLE, VERSION};
 use crate::api::Kind;
+use crate::api::budget::{self, MaxUnavailable};
 use crate::api::meta::{self, Read, Reading};
 use crate::api::selector::{self, LabelSelector};
 use crate::document::{Field as F, Level, Node, Shape};
-use crate::model::{Pool, Selector, Strictness};
+use crate::model::{Budget, Labels, Origin, Pool, Requirement, Selector, Strictness, Timings};
 
 pub(in crate::api) const POOL: Kind = Kind {
     group: GROUP,
@@ -34,8 +36,8 @@ pub(in crate::api) const POOL: Kind = Kind {
 };
 
 const SPEC: &[F] = &[
-    F::object("machineConfigSelector", selector::FIELDS).about("The MachineConfigs to merge. Without it, none."),
-    F::object("nodeSelector", selector::FIELDS).about("The pool's nodes. Without it, or if it is empty, none."),
+    selector::field("machineConfigSelector").about("The MachineConfigs to merge. Without it, none."),
+    selector::field("nodeSelector").about("The pool's nodes. Without it, or if it is empty, none."),
     F::boolean("paused").about("While true, no node starts an update."),
     F::new("maxUnavailable", Shape::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
@@ -45,6 +47,8 @@ const SPEC: &[F] = &[
         .about("Accepted, and has no effect."),
     F::object("osImageStream", NAMED).about("Accepted, and has no effect."),
 ];
+
+pub(super) const SELECTS_ALL: &str = "an empty selector would take everything, what belongs to `master` too";
 
 const NAMED: &[F] = &[F::text("name").required()];
 
@@ -101,6 +105,8 @@ const SYNCHRONIZER: Shape = Shape::Object(&[
 struct PoolSpec {
     machine_config_selector: Option<LabelSelector>,
     node_selector: Option<LabelSelector>,
+    paused: bool,
+    max_unavailable: Option<MaxUnavailable>,
 }
 
 pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
@@ -109,18 +115,67 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
     let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
-    let mut configs = Selector::Nothing;
+    let (mut configs, mut nodes, mut budget) = (Selector::Nothing, Selector::Nothing, Budget::Nodes(1));
     reading.report.within("spec", |report| {
-        report.field("nodeSelector", &spec.node_selector, |report, selector| _ = selector.to_model(report));
+        report.field("nodeSelector", &spec.node_selector, |report, selector| nodes = selector.to_model(report));
+        if nodes == Selector::All(Vec::new()) {
+            report.warn("nodeSelector", SELECTS_ALL, HELP);
+        }
+        report.field("maxUnavailable", &spec.max_unavailable, |report, written| match written.parts() {
+            Some((percent, true)) => budget = Budget::PercentRoundedDown(percent),
+            Some((count, false)) => budget = Budget::Nodes(count),
+            None => _ = report.error("", "this is not a budget", budget::HELP),
+        });
         report.field(CONFIGS, &spec.machine_config_selector, |report, selector| configs = selector.to_model(report));
         match &configs {
             Selector::Nothing => _ = report.warn(CONFIGS, "with no selector, the pool's config is empty", HELP),
             Selector::All(requirements) if requirements.is_empty() => {
-                report.error(CONFIGS, "an empty selector would take every config, those of `master` too", HELP);
+                report.error(CONFIGS, SELECTS_ALL, HELP);
             }
             Selector::All(_) => {}
         }
     });
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
-    Read { object: Pool { origin: reading.origin, configs }, diagnostics, is_identified }
+    let object = Pool { is_paused: spec.paused, budget, ..pool(reading.origin, reading.labels, configs, nodes) };
+    Read { object, diagnostics, is_identified }
+}
+
+fn pool(origin: Origin, labels: Labels, configs: Selector, nodes: Selector) -> Pool {
+    let nodes = match nodes {
+        Selector::All(mut requirements) if !requirements.is_empty() => {
+            requirements.push(("kubernetes.io/os".to_owned(), Requirement::NotIn(vec!["windows".to_owned()])));
+            Selector::All(requirements)
+        }
+        _ => Selector::Nothing,
+    };
+    let rank = match origin.name.as_str() {
+        "worker" => 0,
+        "master" => 2,
+        _ => 1,
+    };
+    Pool {
+        origin,
+        labels,
+        configs,
+        nodes,
+        rank,
+        is_paused: false,
+        budget: Budget::Nodes(1),
+        timings: Timings::default(),
+    }
+}
+
+/// `master` or `worker`, as a directory has them and as the controller makes them.
+pub(in crate::api) fn built_in_pool(name: &str) -> Value {
+    let role = if name == "master" { "control-plane" } else { name };
+    let labels = json!({format!("{GROUP}/mco-built-in"): "", format!("pools.operator.{GROUP}/{name}"): ""});
+    json!({
+        "apiVersion": POOL.api_version(),
+        "kind": POOL.name,
+        "metadata": {"name": name, "labels": labels},
+        "spec": {
+            "machineConfigSelector": {"matchLabels": {ROLE: name}},
+            "nodeSelector": {"matchLabels": {format!("node-role.kubernetes.io/{role}"): ""}},
+        },
+    })
 }

@@ -1,0 +1,112 @@
+//! PoolPolicy, of our own `pilotlight.dev/v1alpha1`. It goes with either dialect.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::Kind;
+use super::meta::{self, Read, Reading};
+use crate::document::{Field as F, Level, Node, Shape};
+use crate::model::{Policy, Strictness, Timings};
+
+pub(crate) const POLICY: Kind = Kind {
+    group: "pilotlight.dev",
+    version: "v1alpha1",
+    name: "PoolPolicy",
+    plural: "poolpolicies",
+    short_names: &[],
+    about: "Settings for the pool of the same name. A field that the pool itself sets wins.",
+    shape: Shape::Object(&meta::manifest(SPEC)),
+    status: &[],
+    columns: &[],
+};
+
+const NO_EFFECT: &str = "Accepted, and has no effect in this release.";
+const DAY: i64 = 86400;
+
+const SPEC: &[F] = &[
+    F::object("rollout", ROLLOUT),
+    F::new("drift", Shape::Choice(&["Revert", "Degrade", "Report"])).about(NO_EFFECT),
+    F::list("disruption", &DISRUPTION).about(NO_EFFECT),
+    F::object(
+        "reboot",
+        &[F::new("strategy", Shape::Choice(&["IfRequired", "Never"])), F::integer("minIntervalSeconds")],
+    )
+    .about(NO_EFFECT),
+    F::new("access", Shape::Choice(&["Open", "Token"])).about(NO_EFFECT),
+    F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"])).about(NO_EFFECT),
+    F::text("hostname").about(NO_EFFECT),
+    F::new("nodeLabels", Shape::TextMap).about(NO_EFFECT),
+    F::list("nodeTaints", &TAINT).about(NO_EFFECT),
+    F::object(
+        "join",
+        &[F::text("apiServer"), F::text("runtime"), F::object("kubelet", &[F::text("source"), F::text("hash")])],
+    )
+    .about(NO_EFFECT),
+    F::object(
+        "boot",
+        &[F::text("kernel"), F::texts("initrd"), F::text("rootfs"), F::texts("args"), F::text("installDisk")],
+    )
+    .about(NO_EFFECT),
+];
+
+const ROLLOUT: &[F] = &[
+    F::new("debounceSeconds", Shape::Range(0, 3600)).about("The wait between an edit and its render."),
+    F::new("applyTimeoutSeconds", Shape::Range(1, DAY))
+        .about("After this, a node that is still applying counts as degraded."),
+    F::new("drainTimeoutSeconds", Shape::Range(1, DAY)).about("After this, a drain is reported as stuck. It goes on."),
+    F::new("drainRetrySeconds", Shape::Range(1, 1800)).about("The wait after an eviction was refused."),
+    F::new("historyLimit", Shape::Range(0, 10_000)).about("How many old rendered configs to keep; 0 keeps all."),
+    F::list("checks", &Shape::Object(&[F::text("unit"), F::texts("exec"), F::integer("timeoutSeconds")]))
+        .about(NO_EFFECT),
+    F::object("canary", &[F::integer("nodes"), F::integer("soakSeconds")]).about(NO_EFFECT),
+    F::new("onFailure", Shape::Choice(&["Halt", "Revert"])).about(NO_EFFECT),
+    F::list(
+        "windows",
+        &Shape::Object(&[F::texts("days"), F::text("start"), F::integer("minutes"), F::text("timeZone")]),
+    )
+    .about(NO_EFFECT),
+];
+
+const DISRUPTION: Shape = Shape::Object(&[
+    F::text("path"),
+    F::text("unit"),
+    F::new("action", Shape::Choice(&["None", "Reload", "Restart", "Drain", "Reboot"])).required(),
+    F::text("service"),
+]);
+
+const TAINT: Shape = Shape::Object(&[
+    F::text("key").required(),
+    F::text("value"),
+    F::new("effect", Shape::Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"])).required(),
+]);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PolicySpec {
+    rollout: Timings,
+}
+
+pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Policy> {
+    let (mut reading, spec) = Reading::start::<PolicySpec>(&POLICY, node, file);
+    reading.check_name(Level::Error);
+    let is_identified = reading.is_identified();
+    let spec_node = node.get("spec");
+    // Someone who asks for tokens or a maintenance window must not believe that they have them.
+    for (place, fields, written) in
+        [("spec", SPEC, spec_node), ("spec.rollout", ROLLOUT, spec_node.and_then(|spec| spec.get("rollout")))]
+    {
+        let is_set = |field: &&F| written.and_then(|written| written.get(field.name)).is_some();
+        for field in fields.iter().filter(|field| field.about == NO_EFFECT).filter(is_set) {
+            let finding = reading.report.warn(
+                place,
+                format!("`{}` has no effect in this release", field.name),
+                "do not rely on it",
+            );
+            finding.path = std::mem::take(&mut finding.path).key(field.name);
+        }
+    }
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    Read { object: Policy { origin: reading.origin, timings: spec.rollout }, diagnostics, is_identified }
+}
