@@ -29,6 +29,10 @@ pub mod model;
 
 pub mod render;
 
+mod plan;
+
+mod rollout;
+
 mod boot;
 
 mod api;
@@ -40,6 +44,8 @@ mod net;
 mod source;
 
 mod server;
+
+mod controller;
 
 mod cli;
 

@@ -115,6 +115,12 @@ impl Dialect {
         kind.name == self.rendered_kind().name && (self == Self::Lite || openshift::is_rendered(node))
     }
 
+    /// The same, for an object from a cluster.
+    pub fn is_rendered_object(self, kind: &Kind, object: &Value) -> bool {
+        let head = serde_json::json!({"metadata": {"name": object["metadata"]["name"], "ownerReferences": object["metadata"]["ownerReferences"]}});
+        document::parse(&head.to_string()).is_ok_and(|nodes| nodes.iter().any(|node| self.is_rendered(kind, node)))
+    }
+
     /// A rendered object as the API server sends it. Only what Ignition would reject is refused.
     pub fn read_rendered(self, json: &str, pool: &str) -> Result<Rendered, Diagnostics> {
         let refusal = |message, help: &str| Diagnostics::from(Diagnostic::error(message, help));

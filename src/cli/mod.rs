@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout and all else to stderr.
 
+mod controller;
 mod crds;
 mod drop_in;
 mod init;
@@ -31,6 +32,8 @@ enum Command {
     Start(Box<drop_in::Start>),
     /// Serve a bootstrap directory in place of OpenShift's machine-config-server, with its flags
     Bootstrap(Box<drop_in::Bootstrap>),
+    /// Render a cluster's pools, and roll their nodes forward
+    Controller(Box<controller::Arguments>),
     /// Merge MachineConfigs and print the result
     Render(render::Arguments),
     /// Print the small config that tells a machine where the server is
@@ -47,6 +50,7 @@ pub fn run() -> ExitCode {
         Command::Serve(arguments) => serve::run(*arguments),
         Command::Start(arguments) => drop_in::start(*arguments),
         Command::Bootstrap(arguments) => drop_in::bootstrap(*arguments),
+        Command::Controller(arguments) => controller::run(*arguments),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
         Command::Init(arguments) => init::run(arguments),

@@ -16,7 +16,7 @@ use crate::net::pem::{self, Facts};
 #[command(after_help = "Example:\n  pilotlight pointer worker --url https://boot.example.com:22623 > worker.ign")]
 pub(super) struct Arguments {
     /// The pool that the machine joins
-    #[arg(value_parser = pool_name)]
+    #[arg(value_parser = object_name)]
     pool: String,
 
     /// Where machines reach the server, as https://HOST:PORT
@@ -40,11 +40,11 @@ pub(super) struct Arguments {
     spec: Spec,
 }
 
-fn pool_name(text: &str) -> Result<String, &'static str> {
-    is_object_name(text).then(|| text.to_owned()).ok_or("a pool's name has lower-case letters, digits, `-` and `.`")
+pub(super) fn object_name(text: &str) -> Result<String, &'static str> {
+    is_object_name(text).then(|| text.to_owned()).ok_or("such a name has lower-case letters, digits, `-` and `.`")
 }
 
-fn server_url(text: &str) -> Result<Uri, &'static str> {
+pub(super) fn server_url(text: &str) -> Result<Uri, &'static str> {
     let is_base = |url: &Uri| {
         let has_host = url.host().is_some_and(|host| !host.is_empty());
         matches!(url.scheme_str(), Some("http" | "https")) && has_host && url.query().is_none()
@@ -79,13 +79,5 @@ fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
             ));
         }
     }
-    let path = arguments.ca.as_ref().unwrap_or(&own);
-    let mut authorities: Vec<String> = Vec::new();
-    for certificate in pem::certificates(&pem::read(path)?, path)?.iter().map(pem::encode) {
-        // Ignition refuses a repeat.
-        if !authorities.contains(&certificate) {
-            authorities.push(certificate);
-        }
-    }
-    Ok(authorities)
+    pem::authorities(arguments.ca.as_ref().unwrap_or(&own))
 }

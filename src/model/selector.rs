@@ -21,6 +21,19 @@ pub(crate) enum Requirement {
 }
 
 impl Selector {
+    /// The labels, as `key=value`, that would have to be added for a match. None if adding cannot help.
+    pub fn lacking(&self, labels: &Labels) -> Option<Vec<String>> {
+        let Self::All(requirements) = self else { return None };
+        let unmet = requirements.iter().filter(|requirement| !Self::All(vec![(*requirement).clone()]).matches(labels));
+        let remedy = |(key, requirement): &(String, Requirement)| match requirement {
+            Requirement::In(values) => Some(format!("{key}={}", values.first()?)),
+            Requirement::Exists => Some(format!("{key}=")),
+            Requirement::NotIn(_) | Requirement::DoesNotExist => None,
+        };
+        unmet.map(remedy).collect()
+    }
+
+    #[cfg(test)]
     pub fn label(key: &str, value: &str) -> Self {
         Self::All(vec![(key.to_owned(), Requirement::In(vec![value.to_owned()]))])
     }

@@ -49,8 +49,14 @@ pub(super) fn private_key(text: &str, path: &Path) -> Result<PrivateKeyDer<'stat
         .with_context(|| format!("{} holds no whole PEM private key", path.display()))
 }
 
+/// The certificates of a file as a pointer config holds them: one by one, and none twice, which Ignition refuses.
+pub(crate) fn authorities(path: &Path) -> Result<Vec<String>> {
+    let mut seen = BTreeSet::new();
+    Ok(certificates(&read(path)?, path)?.iter().map(encode).filter(|certificate| seen.insert(certificate.clone())).collect())
+}
+
 /// With nothing before or after the block, since Ignition fails on even a blank line.
-pub(crate) fn encode(certificate: &CertificateDer<'_>) -> String {
+fn encode(certificate: &CertificateDer<'_>) -> String {
     let base64 = STANDARD.encode(certificate);
     let lines: Vec<_> = base64.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
     format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))

@@ -16,10 +16,10 @@ use crate::api::{Dialect, Kind};
 use crate::disk::plain;
 
 /// For one request that is not a watch.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Between attempts. It does not grow: a server that lags behind hands out old configs.
-pub(super) const RETRY: Duration = Duration::from_secs(1);
+pub(crate) const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub(crate) struct Access {
@@ -50,7 +50,7 @@ impl Access {
         let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
         let file = file.map_err(|error| match error {
             KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
-                anyhow!("this is no cluster's pod and there is no kubeconfig; give --dir or --kubeconfig")
+                anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or --dir to `serve`")
             }
             KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), plain(&error)),
             // The parser's message would quote the file, credentials included.
@@ -66,7 +66,7 @@ impl Access {
     }
 }
 
-pub(super) fn resource(kind: &Kind) -> ApiResource {
+pub(crate) fn resource(kind: &Kind) -> ApiResource {
     ApiResource {
         group: kind.group.to_owned(),
         version: kind.version.to_owned(),
@@ -77,7 +77,7 @@ pub(super) fn resource(kind: &Kind) -> ApiResource {
 }
 
 /// One request, with a time limit and an error of one line.
-pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, String> {
+pub(crate) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<Option<T>, String> {
     match tokio::time::timeout(TIMEOUT, call).await {
         Ok(Ok(answer)) => Ok(Some(answer)),
         Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
@@ -86,7 +86,7 @@ pub(super) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> R
     }
 }
 
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = || std::iter::successors(Some(error), |error| error.source());
     // serde's message would quote the value.
     if chain().any(|cause| cause.is::<serde_json::Error>()) {
@@ -95,13 +95,13 @@ fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     chain().last().unwrap_or(error).to_string()
 }
 
-pub(super) async fn is_installed(client: &Client, kind: &Kind) -> Result<bool, String> {
+pub(crate) async fn is_installed(client: &Client, kind: &Kind) -> Result<bool, String> {
     let list = request(client.list_api_group_resources(&kind.api_version())).await?;
     Ok(list.iter().flat_map(|list| &list.resources).any(|resource| resource.name == kind.plural))
 }
 
 /// Waits until the CRDs of one dialect are installed.
-pub(super) async fn installed_dialect(client: &Client) -> Result<Dialect> {
+pub(crate) async fn installed_dialect(client: &Client) -> Result<Dialect> {
     let mut said = String::new();
     loop {
         let mut installed = Vec::new();
@@ -129,7 +129,7 @@ pub(super) async fn installed_dialect(client: &Client) -> Result<Dialect> {
 }
 
 /// An endless watch. After each error it pauses, and then resumes or lists again.
-pub(super) fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, String>> + Send
+pub(crate) fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, String>> + Send
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
@@ -144,7 +144,7 @@ where
 }
 
 /// What a watch has shown, by name. It changes in one step when the watch lists again.
-pub(super) struct Mirror<T> {
+pub(crate) struct Mirror<T> {
     pub objects: std::collections::BTreeMap<String, T>,
     listing: std::collections::BTreeMap<String, T>,
     pub is_filled: bool,

@@ -3,10 +3,12 @@
 mod config;
 mod entries;
 mod pool;
+mod protocol;
 mod rendered;
 
 pub(super) use config::{CONFIG, read_config};
 pub(super) use pool::{POOL, built_in_pool, read_pool};
+pub(super) use protocol::PROTOCOL;
 pub(super) use rendered::{RENDERED, read_rendered, rendered_object};
 
 use super::Kind;

@@ -13,7 +13,7 @@ use crate::document::{Field as F, FieldPath, Level, Node, Report, Shape, Step, n
 use crate::ignition::{self, Entry, Spec, list};
 use crate::model::{Config, Content, KernelType, Os, Rendered, Strictness};
 
-const GENERATED_BY: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
+pub(super) const GENERATED_BY: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
 const EXTENSIONS: [&str; 7] =
     ["usbguard", "sysstat", "kerberos", "kernel-devel", "sandboxed-containers", "ipsec", "two-node-ha"];
 

@@ -4,9 +4,11 @@ mod config;
 pub(crate) mod drop_in;
 mod generators;
 mod pool;
+mod protocol;
 
 pub(super) use config::{CONFIG, is_rendered, read_config, rendered_object};
 pub(super) use pool::{POOL, built_in_pool, read_pool};
+pub(super) use protocol::PROTOCOL;
 
 use super::Kind;
 use crate::model::{Overlap, Rules};

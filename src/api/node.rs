@@ -1,0 +1,150 @@
+//! A Node to and from what a rollout knows of it.
+//!
+//! Most of a real Node is its images and its field managers. Those are skipped while it is parsed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value, json};
+
+use super::Protocol;
+use crate::rollout::{Agent, Hold, Node, Orders, Phase};
+
+const TAINT: &str = "UpdateInProgress";
+const TAINT_EFFECT: &str = "PreferNoSchedule";
+const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+const HOLD: &str = "pilotlight.dev/held";
+const HOLDS: [(&str, Hold); 2] = [("scale-down-disabled", Hold::WithGuard), ("true", Hold::Bare)];
+const UNANSWERED: &str = "pilotlight.dev/unanswered";
+const MAX_REASON_BYTES: usize = 500;
+
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct NodeObject {
+    #[serde(deserialize_with = "lean_metadata")]
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: NodeSpec,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    unschedulable: bool,
+    taints: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Lean {
+        name: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+    let Lean { name, uid, resource_version, creation_timestamp, labels, annotations } = Lean::deserialize(deserializer)?;
+    Ok(ObjectMeta { name, uid, resource_version, creation_timestamp, labels, annotations, ..ObjectMeta::default() })
+}
+
+impl Protocol {
+    pub fn read_node(&self, NodeObject { metadata, spec, status }: NodeObject) -> Node {
+        let (keys, annotations) = (&self.keys, metadata.annotations.unwrap_or_default());
+        let text = |key: &str| annotations.get(key).filter(|value| !value.is_empty()).cloned();
+        let flag = |key: &str| annotations.get(key).is_some_and(|value| value == "true");
+        let time = |key: &str| annotations.get(key)?.parse().ok();
+        let phase = match text(keys.phase) {
+            Some(word) => self.phases.iter().find(|(known, _)| *known == word).map_or(Phase::Working, |(_, phase)| *phase),
+            None if text(keys.current).is_some() => Phase::Idle,
+            None => Phase::Silent,
+        };
+        let mut reason = text(keys.reason).unwrap_or_else(|| "a failure, with no reason".to_owned());
+        reason.truncate(if phase == Phase::Failed { reason.floor_char_boundary(MAX_REASON_BYTES) } else { 0 });
+        let is_well = |Condition { r#type, status }: &Condition| match r#type.as_str() {
+            "Ready" => status == "True",
+            "DiskPressure" | "NetworkUnavailable" => status == "False",
+            _ => true,
+        };
+        let (ours, other_taints): (Vec<_>, _) = spec.taints.into_iter().partition(|taint| taint["key"] == TAINT && taint["effect"] == TAINT_EFFECT);
+        Node {
+            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+            version: metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or_default(),
+            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            labels: metadata.labels.unwrap_or_default(),
+            is_ready: status.conditions.iter().all(is_well),
+            is_cordoned: spec.unschedulable,
+            is_paused: flag(keys.paused),
+            is_tainted: !ours.is_empty(),
+            other_taints,
+            is_guarded: annotations.contains_key(GUARD),
+            machine: text("cluster.x-k8s.io/cluster-namespace").zip(text("cluster.x-k8s.io/machine")),
+            agent: Agent { phase, current: text(keys.current), reason, request: text(keys.request), awaits_reboot: keys.awaits_reboot.is_some_and(flag) },
+            orders: Orders {
+                desired: text(keys.desired),
+                pool: keys.pool.and_then(text),
+                since: time(keys.since),
+                answer: text(keys.answer),
+                cordoned: flag(keys.cordoned),
+                drain_since: time(keys.drain_since),
+                drain_retries: keys.drain_retries.and_then(text).and_then(|count| count.parse().ok()).unwrap_or(0),
+                hold: text(HOLD).and_then(|word| HOLDS.iter().find(|(known, _)| *known == word)).map(|(_, hold)| *hold),
+                unanswered: text(UNANSWERED),
+            },
+        }
+    }
+
+    /// A merge patch that applies only to the version of the node that `before` is.
+    pub fn node_patch(&self, before: &Node, after: &Node, is_alone: bool) -> Value {
+        let changed = self.annotations(before).into_iter().zip(self.annotations(after)).filter(|(old, new)| old != new);
+        let mut annotations: Map<_, _> = changed.filter_map(|(_, (key, value))| Some((key?.to_owned(), value.into()))).collect();
+        if let Some(key) = self.keys.topology.filter(|_| after.orders.desired.is_some() && before.orders.desired != after.orders.desired) {
+            annotations.insert(key.to_owned(), if is_alone { "SingleReplica" } else { "HighlyAvailable" }.into());
+        }
+        let mut patch = json!({"metadata": {"resourceVersion": before.version.to_string(), "annotations": annotations}});
+        if before.is_cordoned != after.is_cordoned {
+            patch["spec"]["unschedulable"] = after.is_cordoned.into();
+        }
+        if before.is_tainted != after.is_tainted {
+            let ours = after.is_tainted.then(|| json!({"key": TAINT, "effect": TAINT_EFFECT}));
+            patch["spec"]["taints"] = after.other_taints.iter().cloned().chain(ours).collect();
+        }
+        patch
+    }
+
+    fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 10] {
+        let (keys, Orders { desired, pool, since, answer, cordoned, drain_since, drain_retries, hold, unanswered }) = (&self.keys, &node.orders);
+        let time = |time: &Option<Timestamp>| time.map(|time| format!("{time:.0}"));
+        let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+        [
+            (Some(keys.desired), desired.clone()),
+            (keys.pool, pool.clone()),
+            (Some(keys.since), time(since)),
+            (Some(keys.answer), answer.clone()),
+            (Some(keys.cordoned), flag(*cordoned)),
+            (Some(keys.drain_since), time(drain_since)),
+            (keys.drain_retries, (*drain_retries > 0).then(|| drain_retries.to_string())),
+            (Some(HOLD), HOLDS.iter().find(|(_, each)| Some(*each) == *hold).map(|(word, _)| (*word).to_owned())),
+            (Some(UNANSWERED), unanswered.clone()),
+            (Some(GUARD), flag(node.is_guarded)),
+        ]
+    }
+}

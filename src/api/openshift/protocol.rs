@@ -1,0 +1,160 @@
+//! A rollout in OpenShift's words: annotations, conditions, events and metrics.
+
+use jiff::Timestamp;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+
+use super::config::GENERATED_BY;
+use super::pool::SELECTS_ALL;
+use super::{CONFIG, built_in_pool};
+use crate::api::dialect::BUILT_IN_POOLS;
+use crate::api::measures::{Measures, gauges};
+use crate::api::protocol::{Happening as H, Keys, Protocol};
+use crate::api::status::{Conditions, PoolReport, Status};
+use crate::model::{Rendered, Timings};
+use crate::rollout::drain::Manner;
+use crate::rollout::{Phase, Summary};
+
+pub(in crate::api) const PROTOCOL: Protocol = Protocol {
+    keys: Keys {
+        current: "machineconfiguration.openshift.io/currentConfig",
+        phase: "machineconfiguration.openshift.io/state",
+        reason: "machineconfiguration.openshift.io/reason",
+        request: "machineconfiguration.openshift.io/desiredDrain",
+        awaits_reboot: None,
+        paused: "pilotlight.dev/paused",
+        desired: "machineconfiguration.openshift.io/desiredConfig",
+        since: "pilotlight.dev/desired-set-at",
+        answer: "machineconfiguration.openshift.io/lastAppliedDrain",
+        cordoned: "pilotlight.dev/cordoned",
+        drain_since: "pilotlight.dev/drain-started-at",
+        drain_retries: None,
+        pool: None,
+        topology: Some("machineconfiguration.openshift.io/controlPlaneTopology"),
+    },
+    phases: &[("Done", Phase::Done), ("Working", Phase::Working), ("Degraded", Phase::Failed), ("Unreconcilable", Phase::Failed)],
+    drain: Manner { evicts_finished: true, spared_namespace: None },
+    timings: |own| own.or(DEFAULTS),
+    events: &[
+        (H::Rendered, "RenderedConfigGenerated", false),
+        (H::RenderFailed, "RenderFailed", true),
+        (H::SelectingAll, "SelectingAll", true),
+        (H::RolloutBegan, "Updating", false),
+        (H::RolloutEnded, "Completed", false),
+        (H::Ordered, "SetDesiredConfig", false),
+        (H::AgentReported, "AnnotationChange", false),
+        (H::OwnNodeDeferred, "DeferringOperatorNodeUpdate", false),
+        (H::Overlap, "PoolOverlap", true),
+        (H::ImageOverridden, "OSImageURLOverridden", false),
+        (H::NoPool, "NoPool", true),
+        (H::DrainSlow, "DrainThresholdExceeded", true),
+        (H::DrainTimedOut, "DrainFailed", true),
+        (H::ApplyTimedOut, "ApplyTimeout", true),
+    ],
+    status,
+    target,
+    annotate,
+    default_pools: || BUILT_IN_POOLS.map(built_in_pool).into(),
+    metrics,
+};
+
+const DEFAULTS: Timings = Timings {
+    debounce_seconds: Some(5),
+    apply_timeout_seconds: None,
+    drain_timeout_seconds: Some(3600),
+    drain_retry_seconds: Some(5),
+    history_limit: Some(5),
+};
+
+fn is_updated(Summary { target, members, .. }: &Summary) -> bool {
+    target.is_some() && members.ready == members.all && members.out == 0
+}
+
+fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
+    let Summary { members, failures, overlap, is_paused, target, .. } = report.summary;
+    let (is_updated, sentence, failed, stuck) = (is_updated(report.summary), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
+    let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
+    let degradation = [failed.as_str(), fault].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ");
+    let count = if failures.is_empty() { String::new() } else { format!("{} of {} nodes are degraded", failures.len(), members.all) };
+
+    let mut conditions = Conditions::after(pool, now);
+    conditions.set("Updated", is_updated, "", if is_updated { &sentence } else { "" });
+    conditions.set("Updating", is_updating, "", if is_updated { "" } else { &sentence });
+    conditions.set("NodeDegraded", !failures.is_empty(), &count, &failed);
+    conditions.set("RenderDegraded", !fault.is_empty(), "", fault);
+    conditions.set("Degraded", !degradation.is_empty(), "", &degradation);
+    conditions.set("PoolOverlap", !overlap.is_empty(), "", overlap);
+    conditions.set("DrainStuck", !stuck.is_empty(), "", &stuck);
+    conditions.on_rise("Updating", is_updating && members.all > 0, H::RolloutBegan, &sentence);
+    conditions.on_rise("Updated", is_updated && members.all > 0, H::RolloutEnded, &sentence);
+    conditions.on_rise("PoolOverlap", !overlap.is_empty(), H::Overlap, overlap);
+    conditions.on_rise("RenderDegraded", !fault.is_empty(), H::RenderFailed, fault);
+    let selects_all = ["machineConfigSelector", "nodeSelector"].into_iter().find(|key| pool["spec"][key] == json!({}));
+    if let Some(key) = selects_all.filter(|_| pool["status"]["observedGeneration"] != pool["metadata"]["generation"]) {
+        conditions.news.push((H::SelectingAll, format!("spec.{key}: {SELECTS_ALL}")));
+    }
+
+    let mut fields = json!({
+        "observedGeneration": pool["metadata"]["generation"],
+        "machineCount": members.all,
+        "updatedMachineCount": members.done,
+        "readyMachineCount": members.ready,
+        "unavailableMachineCount": members.out + members.silent,
+        "degradedMachineCount": failures.len(),
+    });
+    if is_updated {
+        let source = &pool["spec"]["configuration"]["source"];
+        fields["configuration"] = json!({"name": target, "source": source.as_array().cloned().unwrap_or_default()});
+    }
+    conditions.into_status(fields)
+}
+
+fn target(pool: &Value, name: &str, rendered: &Rendered) -> Option<Value> {
+    let mut names: Vec<&str> = rendered.sources().collect();
+    names.sort_unstable();
+    let source: Value = names.iter().map(|name| json!({"apiVersion": CONFIG.api_version(), "kind": CONFIG.name, "name": name})).collect();
+    let stored = &pool["spec"]["configuration"];
+    (stored["name"] != name || stored["source"] != source).then(|| json!({"spec": {"configuration": {"name": name, "source": source}}}))
+}
+
+fn annotate(object: &mut Value, rendered: &Rendered) {
+    let annotations = &mut object["metadata"]["annotations"];
+    annotations[GENERATED_BY] = concat!("pilotlight-", env!("CARGO_PKG_VERSION")).into();
+    if rendered.content.os.image.is_some() {
+        annotations["machineconfiguration.openshift.io/os-image-url-overridden"] = "true".into();
+    }
+}
+
+fn metrics(measures: &Measures, registry: &mut Registry) {
+    measures.by_pool(registry, "mco_machine_count", "Nodes in the pool", |pool| pool.summary.members.all);
+    measures.by_pool(registry, "mco_updated_machine_count", "Nodes that are done with the target", |pool| pool.summary.members.done);
+    measures.by_pool(registry, "mco_degraded_machine_count", "Nodes that failed", |pool| pool.summary.failures.len());
+    measures.by_pool(registry, "mco_unavailable_machine_count", "Nodes that are out, or have no agent", |pool| {
+        pool.summary.members.out + pool.summary.members.silent
+    });
+    measures.by_pool(registry, "os_image_url_override", "1 if a config sets the image", |pool| pool.overrides_image.into());
+
+    let node = |name: &String| (vec![("node", name.clone())], 1);
+    gauges(registry, "mcc_drain_err", "1 for a drain past its timeout", measures.pools.values().flat_map(|pool| &pool.summary.stuck).map(node));
+    gauges(registry, "mcc_pool_alert", "1 for a control-plane node that a custom pool matches too", measures.outranked.iter().map(node));
+    let states = measures.pools.iter().map(|(name, pool)| {
+        let failed = pool.summary.failures.first().map(|(node, _)| node.clone());
+        let (state, reason) = match &failed {
+            Some(_) => ("Degraded", "NodeDegraded"),
+            None if pool.is_render_failing => ("Degraded", "RenderDegraded"),
+            None if is_updated(&pool.summary) => ("Updated", ""),
+            None if pool.summary.is_paused => ("Paused", ""),
+            None => ("Updating", ""),
+        };
+        (vec![("node", failed.unwrap_or_default()), ("pool", name.clone()), ("state", state.to_owned()), ("reason", reason.to_owned())], 1)
+    });
+    gauges(registry, "mco_state", "1 for the state that a pool is in", states);
+    let parts = measures.pools.iter().flat_map(|(name, pool)| {
+        let parts = [("render", pool.is_render_failing), ("node", !pool.summary.failures.is_empty()), ("drain", !pool.summary.stuck.is_empty())];
+        parts.map(|(part, is_failing)| {
+            let state = if is_failing { "Failing" } else { "Synced" };
+            (vec![("subcontroller", part.to_owned()), ("state", state.to_owned()), ("object", name.clone())], 1)
+        })
+    });
+    gauges(registry, "mcc_sub_controller_state", "1 for the state of each part of a pool's work", parts);
+}

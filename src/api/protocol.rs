@@ -1,0 +1,98 @@
+//! How a dialect spells and times a rollout. The controller reads these tables, and is the same for both.
+
+use jiff::Timestamp;
+use prometheus_client::registry::Registry;
+use serde_json::Value;
+
+use super::measures::Measures;
+use super::status::{PoolReport, Status};
+use super::{Dialect, lite, openshift};
+use crate::model::{Rendered, Timings};
+use crate::rollout::Phase;
+use crate::rollout::drain::Manner;
+
+pub(crate) struct Protocol {
+    pub(super) keys: Keys,
+    pub(super) phases: &'static [(&'static str, Phase)],
+    pub drain: Manner,
+    /// Fills in the dialect's defaults.
+    pub timings: fn(Timings) -> Timings,
+    /// Each thing that has an event in this dialect, with its reason and whether it is a warning.
+    pub(super) events: &'static [(Happening, &'static str, bool)],
+    /// The status for a pool's object.
+    pub status: fn(&Value, &PoolReport<'_>, Timestamp) -> Status,
+    /// The merge patch that gives a pool this target, unless the pool's object has it. It may be one of the status.
+    pub target: fn(&Value, &str, &Rendered) -> Option<Value>,
+    /// Adds what only a stored rendered object has.
+    pub annotate: fn(&mut Value, &Rendered),
+    /// The pools to make in a cluster that lacks them.
+    pub default_pools: fn() -> Vec<Value>,
+    pub metrics: fn(&Measures, &mut Registry),
+}
+
+/// The annotations of a Node.
+pub(super) struct Keys {
+    pub current: &'static str,
+    pub phase: &'static str,
+    pub reason: &'static str,
+    pub request: &'static str,
+    pub awaits_reboot: Option<&'static str>,
+    pub paused: &'static str,
+    pub desired: &'static str,
+    pub since: &'static str,
+    pub answer: &'static str,
+    pub cordoned: &'static str,
+    pub drain_since: &'static str,
+    pub drain_retries: Option<&'static str>,
+    pub pool: Option<&'static str>,
+    pub topology: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Happening {
+    // To a pool.
+    Rendered,
+    RenderFailed,
+    SelectingAll,
+    RolloutBegan,
+    RolloutEnded,
+    Ordered,
+    AgentReported,
+    OwnNodeDeferred,
+    Overlap,
+    DrainStuck,
+    // To a rendered object.
+    ImageOverridden,
+    // To a node.
+    NoPool,
+    Cordoned,
+    DrainBegan,
+    DrainAttemptFailed,
+    DrainSlow,
+    DrainTimedOut,
+    Uncordoned,
+    ApplyBegan,
+    ApplyEnded,
+    ApplyFailed,
+    ApplyTimedOut,
+}
+
+impl Protocol {
+    /// The event's reason and whether it is a warning, if the dialect has one for this.
+    pub fn event(&self, happening: Happening) -> Option<(&'static str, bool)> {
+        self.events.iter().find(|(each, ..)| *each == happening).map(|(_, reason, is_warning)| (*reason, *is_warning))
+    }
+
+    pub fn counts_drain_retries(&self) -> bool {
+        self.keys.drain_retries.is_some()
+    }
+}
+
+impl Dialect {
+    pub fn protocol(self) -> &'static Protocol {
+        match self {
+            Self::OpenShift => &openshift::PROTOCOL,
+            Self::Lite => &lite::PROTOCOL,
+        }
+    }
+}

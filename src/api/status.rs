@@ -1,0 +1,100 @@
+//! What both dialects need to write a status: conditions that remember when they last changed.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Happening;
+use crate::rollout::Summary;
+
+/// Kubernetes' limit on a condition's message is 32 KiB.
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+pub(crate) struct PoolReport<'a> {
+    pub summary: &'a Summary,
+    /// Why the pool's configs do not become its target.
+    pub render_fault: Option<&'a str>,
+    /// A rendered config that waits for the edits to stop.
+    pub upcoming: Option<&'a str>,
+    pub has_configs: bool,
+}
+
+/// A pool's status, and what has happened if it replaces the stored one.
+pub(crate) struct Status {
+    pub fields: Value,
+    pub news: Vec<(Happening, String)>,
+}
+
+pub(super) struct Conditions<'a> {
+    stored: &'a Value,
+    now: Timestamp,
+    list: Vec<Value>,
+    pub news: Vec<(Happening, String)>,
+}
+
+impl PoolReport<'_> {
+    /// What the pool is waiting for, or else that it is finished.
+    pub(super) fn sentence(&self) -> String {
+        let Summary { target, waiting, .. } = self.summary;
+        let upcoming = self.upcoming.map(|name| format!("{name} becomes the target once the edits have stopped"));
+        let fault = self.render_fault.map(|fault| format!("the configs cannot be rendered: {fault}"));
+        let progress = if waiting.is_empty() { format!("all nodes run {}", target.as_deref().unwrap_or_default()) } else { waiting.clone() };
+        [Some(progress), upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+
+    pub(super) fn stuck_sentence(&self) -> String {
+        match &self.summary.stuck[..] {
+            [] => String::new(),
+            [first, ..] if self.summary.drains.is_empty() => format!("the drain of node {first} has passed its timeout"),
+            _ => self.summary.drains.clone(),
+        }
+    }
+}
+
+impl<'a> Conditions<'a> {
+    pub fn after(object: &'a Value, now: Timestamp) -> Self {
+        Self { stored: &object["status"]["conditions"], now, list: Vec::new(), news: Vec::new() }
+    }
+
+    /// Whether the stored status has this condition as true.
+    pub fn was(&self, kind: &str) -> bool {
+        self.stored(kind).is_some_and(|condition| condition["status"] == "True")
+    }
+
+    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) -> &mut Value {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = self.stored(kind).filter(|stored| stored["status"] == status).and_then(|stored| stored["lastTransitionTime"].as_str());
+        let since = unchanged.map_or_else(|| format!("{:.0}", self.now), str::to_owned);
+        let message = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+        self.list.push_mut(json!({"type": kind, "status": status, "lastTransitionTime": since, "reason": reason, "message": message}))
+    }
+
+    /// Notes a happening if the condition has just become true.
+    pub fn on_rise(&mut self, kind: &str, holds: bool, happening: Happening, message: &str) {
+        self.news.extend((holds && !self.was(kind)).then(|| (happening, message.to_owned())));
+    }
+
+    pub fn into_status(self, mut fields: Value) -> Status {
+        fields["conditions"] = self.list.into();
+        Status { fields, news: self.news }
+    }
+
+    fn stored(&self, kind: &str) -> Option<&'a Value> {
+        self.stored.as_array()?.iter().find(|condition| condition["type"] == kind)
+    }
+}
+
+impl Status {
+    /// That of a KubeletConfig or a ContainerRuntimeConfig, whose one condition is its outcome.
+    pub fn of_generator(object: &Value, fault: Option<&str>, now: Timestamp) -> Self {
+        let mut conditions = Conditions::after(object, now);
+        match fault {
+            Some(fault) => conditions.set("Failure", true, "", &format!("Error: {fault}")),
+            None => conditions.set("Success", true, "", "Success"),
+        };
+        conditions.into_status(json!({"observedGeneration": object["metadata"]["generation"]}))
+    }
+
+    pub fn is_stored_in(&self, object: &Value) -> bool {
+        self.fields.as_object().into_iter().flatten().all(|(key, value)| object["status"][key] == *value)
+    }
+}

@@ -1,0 +1,81 @@
+//! `pilotlight controller`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use axum::http::Uri;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::{logging, operation, pointer};
+use crate::api::Dialect;
+use crate::controller::{self, Settings, UserData};
+use crate::net::address::Address;
+use crate::net::{admin, listener, pem};
+use crate::source::kubernetes;
+
+const ADMIN_PORT: u16 = 22626;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight controller --url https://boot.example.com:22623 --ca certs/ca.crt")]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    cluster: kubernetes::Access,
+
+    /// The dialect [default: that of the installed CRDs]
+    #[arg(long, value_enum, env = "PILOTLIGHT_API")]
+    api: Option<Dialect>,
+
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:22626]
+    #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_ADMIN_LISTEN")]
+    admin_listen: Option<Address>,
+
+    #[arg(long, value_enum, default_value_t = logging::Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
+    log_format: logging::Format,
+
+    /// The node that this controller runs on, which is then updated last
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    node: Option<String>,
+
+    /// The pod that it runs in, which is never evicted [default: the host's name]
+    #[arg(long, value_name = "NAME", env = "POD_NAME")]
+    pod: Option<String>,
+
+    /// Where machines reach the server; with it, each pool gets Secrets with its user data
+    #[arg(long, env = "PILOTLIGHT_URL", value_parser = pointer::server_url, help_heading = "User data")]
+    url: Option<Uri>,
+
+    /// The CA of the server's certificate, unless machines trust it already
+    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CA", requires = "url", help_heading = "User data")]
+    ca: Option<PathBuf>,
+
+    /// For Machine API's Secrets [default: openshift-machine-api if that exists, else the controller's]
+    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_MACHINE_API_NAMESPACE", value_parser = pointer::object_name, help_heading = "User data")]
+    machine_api_namespace: Option<String>,
+
+    /// For Cluster API's Secrets [default: the controller's]
+    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CLUSTER_API_NAMESPACE", value_parser = pointer::object_name, help_heading = "User data")]
+    cluster_api_namespace: Option<String>,
+
+    /// The name of Cluster API's Cluster, for those Secrets' label
+    #[arg(long, value_name = "NAME", default_value = "default", env = "PILOTLIGHT_CLUSTER_NAME", value_parser = pointer::object_name, help_heading = "User data")]
+    cluster_name: String,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    arguments.ca.as_deref().map(pem::authorities).transpose()?;
+    let user_data = arguments.url.map(|url| UserData {
+        url: url.to_string().trim_end_matches('/').to_owned(),
+        authority: arguments.ca,
+        machine_api_namespace: arguments.machine_api_namespace,
+        cluster_api_namespace: arguments.cluster_api_namespace,
+        cluster_name: arguments.cluster_name,
+    });
+    let own_pod = arguments.pod.or_else(|| rustix::system::uname().nodename().to_str().ok().map(str::to_owned));
+    let settings = Settings { dialect: arguments.api, own_node: arguments.node, own_pod, user_data };
+    // Each request under way has a connection of its own, and drains evict many pods at once.
+    listener::raise_descriptor_limit();
+    operation::run_logged(arguments.log_format, LevelFilter::INFO, async {
+        let client = arguments.cluster.client().await?;
+        controller::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, settings).await
+    })
+}

@@ -1,0 +1,70 @@
+//! The controller's probes and metrics.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::routing::get;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::net::admin;
+
+/// How long after the API server last answered the controller still counts as ready.
+const CONTACT: Duration = Duration::from_secs(10);
+
+/// The leader is asked for its metrics when someone wants them, so they cost nothing otherwise.
+pub(super) type Scrapes = mpsc::Receiver<oneshot::Sender<Registry>>;
+
+pub(super) struct Admin {
+    pub is_leader: AtomicBool,
+    /// The leader has read the cluster.
+    pub is_informed: AtomicBool,
+    last_contact: Mutex<Option<Instant>>,
+    scrapes: mpsc::Sender<oneshot::Sender<Registry>>,
+}
+
+impl Admin {
+    pub fn start(port: Option<TcpListener>) -> Result<(Arc<Self>, Scrapes)> {
+        let (scrapes, receiver) = mpsc::channel(admin::CONNECTIONS);
+        let admin = Arc::new(Self { is_leader: false.into(), is_informed: false.into(), last_contact: None.into(), scrapes });
+        if let Some(socket) = port {
+            let alive = get(async || StatusCode::OK);
+            let routes = Router::new().route("/healthz", alive.clone()).route("/livez", alive).route("/readyz", get(readiness));
+            admin::spawn(socket, routes.route("/metrics", get(metrics)).with_state(admin.clone()))?;
+        }
+        Ok((admin, receiver))
+    }
+
+    pub fn note_contact(&self) {
+        *self.last_contact.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    }
+}
+
+/// A standby is ready too, or a rolling update of the controller could never finish.
+async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
+    if admin.last_contact.lock().unwrap_or_else(PoisonError::into_inner).is_none_or(|contact| contact.elapsed() > CONTACT) {
+        (StatusCode::SERVICE_UNAVAILABLE, "the lease cannot be reached\n")
+    } else if admin.is_leader.load(Relaxed) && !admin.is_informed.load(Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been read yet\n")
+    } else {
+        (StatusCode::OK, "")
+    }
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
+    let (is_leader, (reply, answer)) = (admin.is_leader.load(Relaxed), oneshot::channel());
+    let mut registry = Registry::default();
+    if is_leader && admin.scrapes.try_send(reply).is_ok() {
+        registry = tokio::time::timeout(Duration::from_secs(5), answer).await.ok().and_then(Result::ok).unwrap_or_default();
+    }
+    registry.register("pilotlight_leader", "1 while this controller holds the lease", ConstGauge::new(i64::from(is_leader)));
+    admin::metrics(&registry)
+}

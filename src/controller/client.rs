@@ -1,0 +1,117 @@
+//! Single requests to the API server, as plain JSON.
+
+use std::fmt;
+
+use axum::http::{Method, Request, header};
+use kube::Client;
+use kube::core::Status;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::api::Kind;
+use crate::source::kubernetes::{TIMEOUT, describe};
+
+pub(super) const MANAGER: &str = "pilotlight";
+
+#[derive(Debug, Clone)]
+pub(super) struct Call {
+    method: Method,
+    url: String,
+    content_type: &'static str,
+    body: Value,
+}
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// The request had no effect.
+    Refused(Box<Status>),
+    /// It may have had one, or may yet.
+    Unknown(String),
+}
+
+pub(super) fn collection(kind: &Kind) -> String {
+    format!("/apis/{}/{}", kind.api_version(), kind.plural)
+}
+
+pub(super) fn url(kind: &Kind, name: &str) -> String {
+    format!("{}/{name}", collection(kind))
+}
+
+impl Call {
+    pub fn get(url: String) -> Self {
+        Self { method: Method::GET, url, content_type: "application/json", body: Value::Null }
+    }
+
+    pub fn create(url: String, body: Value) -> Self {
+        Self::write(Method::POST, url, body, "")
+    }
+
+    pub fn replace(url: String, body: Value) -> Self {
+        Self::write(Method::PUT, url, body, "")
+    }
+
+    /// A merge patch. With a resource version in it, it applies to that version only.
+    pub fn patch(url: String, body: Value) -> Self {
+        Self { content_type: "application/merge-patch+json", ..Self::write(Method::PATCH, url, body, "") }
+    }
+
+    pub fn apply(url: String, body: Value) -> Self {
+        Self { content_type: "application/apply-patch+yaml", ..Self::write(Method::PATCH, url, body, "&force=true") }
+    }
+
+    /// Only the object with this uid, and not a later one of its name.
+    pub fn delete(url: String, uid: &str) -> Self {
+        Self { method: Method::DELETE, body: serde_json::json!({"preconditions": {"uid": uid}}), ..Self::get(url) }
+    }
+
+    /// Moves the body out, since it can be large.
+    pub fn take(&mut self) -> Self {
+        Self { body: self.body.take(), ..self.clone() }
+    }
+
+    pub fn managed_by(self, manager: &str) -> Self {
+        Self { url: self.url.replace(&format!("fieldManager={MANAGER}"), &format!("fieldManager={manager}")), ..self }
+    }
+
+    fn write(method: Method, url: String, body: Value, more: &str) -> Self {
+        Self { method, body, ..Self::get(format!("{url}?fieldManager={MANAGER}{more}")) }
+    }
+
+    pub async fn send<T: DeserializeOwned>(self, client: &Client) -> Result<T, Failure> {
+        let body = if self.body.is_null() { Vec::new() } else { self.body.to_string().into_bytes() };
+        let request = Request::builder().method(self.method).uri(self.url).header(header::CONTENT_TYPE, self.content_type);
+        let request = request.header(header::USER_AGENT, concat!("pilotlight/", env!("CARGO_PKG_VERSION"))).body(body);
+        let request = request.map_err(|error| Failure::Unknown(error.to_string()))?;
+        match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
+            Ok(Ok(text)) => serde_json::from_str(&text).map_err(|error| Failure::Unknown(describe(&error))),
+            Ok(Err(kube::Error::Api(status))) if status.code < 500 => Err(Failure::Refused(status)),
+            Ok(Err(error)) => Err(Failure::Unknown(describe(&error))),
+            Err(_) => Err(Failure::Unknown(format!("the API server did not answer within {} s", TIMEOUT.as_secs()))),
+        }
+    }
+}
+
+impl Failure {
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404)
+    }
+
+    /// Someone else was first, and the watch will show what they did.
+    pub fn is_overtaken(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404 || status.code == 409)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // These messages quote the value that was refused, which may be a file's contents.
+            Self::Refused(status) if matches!(status.code, 400 | 422) => {
+                let fields: Vec<&str> = status.details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.as_str()).collect();
+                write!(f, "the API server finds it invalid ({} {})", status.code, fields.join(", "))
+            }
+            Self::Refused(status) => f.write_str(&status.message),
+            Self::Unknown(reason) => f.write_str(reason),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Empties one node through the Eviction API. It ends only when the node is empty, or is dropped.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::client::{Call, Failure};
+use super::machines;
+use crate::rollout::drain::{Manner, Obstacle, Pod, Progress, Treatment};
+
+const POLL: Duration = Duration::from_millis(500);
+const BLOCKED_POLL: Duration = Duration::from_secs(2);
+
+pub(super) struct Drain {
+    pub client: Client,
+    pub node: String,
+    pub machine: Option<(String, String)>,
+    pub manner: Manner,
+    /// The wait after a refusal.
+    pub retry: Duration,
+    pub own_pod: Option<String>,
+}
+
+/// Each pod that could not be evicted, by its uid, and when to try again.
+type Refusals = HashMap<String, (Obstacle, Instant)>;
+
+impl Drain {
+    pub async fn run(self, report: impl Fn(Progress)) {
+        let (mut progress, mut refusals, mut is_shielded) = (Progress::default(), Refusals::new(), false);
+        while !progress.is_done {
+            let before = progress.clone();
+            is_shielded = is_shielded || machines::shield(&self.client, self.machine.as_ref(), true).await.is_ok();
+            match self.pods().await {
+                Ok(pods) if is_shielded => self.advance(pods, &mut refusals, &mut progress).await,
+                Ok(_) => progress.obstacle = Some(Obstacle::Unlisted { reason: "its Machine cannot be shielded first".to_owned() }),
+                Err(failure) => progress.obstacle = Some(Obstacle::Unlisted { reason: failure.to_string() }),
+            }
+            if progress != before {
+                report(progress.clone());
+            }
+            sleep(if matches!(progress.obstacle, None | Some(Obstacle::Terminating { .. })) { POLL } else { BLOCKED_POLL }).await;
+        }
+    }
+
+    async fn advance(&self, mut pods: Vec<Pod>, refusals: &mut Refusals, progress: &mut Progress) {
+        pods.retain(|pod| pod.treatment(self.manner) != Treatment::Leave);
+        refusals.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid && !pod.is_terminating));
+        let attempt = async |pod: &Pod| {
+            let is_due = match refusals.get(&pod.uid) {
+                Some((obstacle, retry)) => *retry <= Instant::now() || self.has_lifted(obstacle).await,
+                None => true,
+            };
+            if is_due { Some((pod.uid.clone(), self.evict(pod).await)) } else { None }
+        };
+        let attempts: Vec<_> = join_all(pods.iter().filter(|pod| !pod.is_terminating).map(attempt)).await.into_iter().flatten().collect();
+        progress.failed_attempts += u32::from(attempts.iter().any(|(_, refusal)| refusal.is_some()));
+        for (uid, refusal) in attempts {
+            match refusal {
+                Some(obstacle) => refusals.insert(uid, (obstacle, Instant::now() + self.retry)),
+                None => refusals.remove(&uid),
+            };
+        }
+        let terminating = pods.iter().filter(|pod| pod.is_terminating).map(|pod| Obstacle::Terminating { pod: pod.to_string() });
+        progress.obstacle = refusals.values().map(|(obstacle, _)| obstacle.clone()).chain(terminating).min();
+        progress.is_done = pods.is_empty();
+    }
+
+    async fn pods(&self) -> Result<Vec<Pod>, Failure> {
+        let list: Value = Call::get(format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.node)).send(&self.client).await?;
+        Ok(list["items"].as_array().into_iter().flatten().map(|pod| self.read(pod)).collect())
+    }
+
+    fn read(&self, pod: &Value) -> Pod {
+        let metadata = &pod["metadata"];
+        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| metadata[key].as_str().unwrap_or_default().to_owned());
+        let label = |key: &str, value: &str| metadata["labels"][key] == value;
+        let is_this_one = namespace == self.client.default_namespace() && self.own_pod.as_ref() == Some(&name);
+        let is_ours = label("app.kubernetes.io/name", "pilotlight") && label("app.kubernetes.io/component", "controller");
+        let is_lites = label("app.kubernetes.io/name", "machine-config") && label("control-plane", "controller-manager");
+        let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+        Pod {
+            is_mirror: metadata["annotations"]["kubernetes.io/config.mirror"].is_string(),
+            is_of_daemon_set: owners.any(|owner| owner["kind"] == "DaemonSet" && owner["controller"] == true),
+            has_finished: matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed")),
+            is_terminating: !metadata["deletionTimestamp"].is_null(),
+            is_controller: is_this_one || is_ours || is_lites,
+            namespace,
+            name,
+            uid,
+        }
+    }
+
+    /// With the pod's own grace period. Returns what stood in the way.
+    async fn evict(&self, pod: &Pod) -> Option<Obstacle> {
+        let Pod { namespace, name, uid, .. } = pod;
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": {"preconditions": {"uid": uid}}});
+        let call = Call::create(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction);
+        let failure = call.send::<Value>(&self.client).await.err().filter(|failure| !failure.is_overtaken())?;
+        Some(match budget_of(&failure) {
+            Some(budget) => Obstacle::Budget { pod: pod.to_string(), namespace: namespace.clone(), budget: budget.to_owned() },
+            None => Obstacle::Refusal { pod: pod.to_string(), reason: failure.to_string() },
+        })
+    }
+
+    /// The wait after a refusal can be minutes, and reading the budget costs less than an eviction.
+    async fn has_lifted(&self, obstacle: &Obstacle) -> bool {
+        let Obstacle::Budget { namespace, budget, .. } = obstacle else { return false };
+        match Call::get(format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets/{budget}")).send::<Value>(&self.client).await {
+            Ok(budget) => budget["status"]["disruptionsAllowed"].as_i64() > Some(0),
+            Err(failure) => failure.is_missing(),
+        }
+    }
+}
+
+/// The API server names it only in a sentence: "The disruption budget NAME needs …".
+fn budget_of(failure: &Failure) -> Option<&str> {
+    let Failure::Refused(status) = failure else { return None };
+    let cause = status.details.as_ref()?.causes.iter().find(|cause| cause.reason == "DisruptionBudget")?;
+    cause.message.split_once("budget ")?.1.split([' ', ':']).next()
+}

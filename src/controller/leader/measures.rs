@@ -1,0 +1,31 @@
+//! The leader's metrics, read off its state when they are asked for.
+
+use prometheus_client::registry::Registry;
+
+use super::Leader;
+use crate::api::{Measures, PoolMeasures};
+use crate::rollout::Place;
+
+impl Leader<'_> {
+    pub(super) fn metrics(&self) -> Registry {
+        let mut measures = Measures { totals: self.news.totals.clone(), ..Measures::default() };
+        for (pool, summary) in &self.summaries {
+            let target = self.targets.get(pool);
+            let is_render_failing = target.is_some_and(|target| target.fault.is_some());
+            let overrides_image = target.and_then(|target| target.rendered()).is_some_and(|rendered| rendered.content.os.image.is_some());
+            measures.pools.insert(pool.clone(), PoolMeasures { summary: summary.clone(), is_render_failing, overrides_image });
+        }
+        for (node, place) in self.fleet.nodes() {
+            // The pool of the lowest rank is the one that every other is meant to beat.
+            let claims = self.fleet.goals().filter(|(_, goal)| goal.rank > 0 && goal.nodes.matches(&node.labels)).count();
+            match place {
+                Place::Contested(_) => measures.contested_nodes += 1,
+                Place::In(_) if claims > 1 => measures.outranked.push(node.name.clone()),
+                _ => {}
+            }
+        }
+        let mut registry = Registry::default();
+        (self.objects.dialect.protocol().metrics)(&measures, &mut registry);
+        registry
+    }
+}

@@ -1,0 +1,69 @@
+//! The controller: renders pools, and rolls their nodes forward within a budget.
+//!
+//! One task observes, decides and applies. Every request is a future inside it, so when the lease
+//! is lost and the task is dropped, all acting stops at once.
+
+mod admin;
+mod client;
+mod default_pools;
+mod drain;
+mod events;
+mod generated;
+mod leader;
+mod lease;
+mod machines;
+mod news;
+mod objects;
+mod retention;
+mod targets;
+mod user_data;
+mod watches;
+
+use anyhow::Result;
+use kube::Client;
+use tokio::net::TcpListener;
+
+use self::admin::Admin;
+use self::lease::Lease;
+pub(crate) use self::user_data::UserData;
+use crate::api::Dialect;
+use crate::net::shutdown::Signals;
+use crate::net::systemd;
+use crate::source::kubernetes;
+
+pub(crate) struct Settings {
+    pub dialect: Option<Dialect>,
+    /// The node and the pod that this process runs in.
+    pub own_node: Option<String>,
+    pub own_pod: Option<String>,
+    pub user_data: Option<UserData>,
+}
+
+/// Runs until a signal comes.
+pub(crate) async fn run(client: Client, admin_port: Option<TcpListener>, settings: Settings) -> Result<()> {
+    let mut signals = Signals::catch()?;
+    let (admin, mut scrapes) = Admin::start(admin_port)?;
+    let mut lease = Lease::new(client.clone(), admin.clone());
+    let work = async {
+        let dialect = match settings.dialect {
+            Some(dialect) => dialect,
+            None => kubernetes::installed_dialect(&client).await?,
+        };
+        systemd::notify("READY=1");
+        loop {
+            lease.acquire().await;
+            tokio::select! {
+                // After a stall, the lease must be found lost before anything more is written.
+                biased;
+                () = lease.hold() => {}
+                never = leader::lead(&client, dialect, &settings, &admin, &mut scrapes) => never,
+            }
+        }
+    };
+    let outcome: Result<()> = tokio::select! {
+        outcome = work => outcome,
+        _ = signals.next(std::time::Duration::ZERO) => Ok(()),
+    };
+    lease.release().await;
+    outcome
+}

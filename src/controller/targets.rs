@@ -1,0 +1,205 @@
+//! From a pool's configs to its target: render, wait for the edits to stop, store, and point at it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::objects::{Body, Object, Objects, Write};
+use super::retention::FINALIZER;
+use crate::api::{Happening, Inventory};
+use crate::ignition::Entry;
+use crate::model::{Config, Labels, Pool, Rendered, Timings};
+use crate::render;
+use crate::rollout::debounce::Wait;
+use crate::rollout::{Fleet, Goal};
+
+/// etcd takes 1.5 MiB in a request, and the API server adds metadata of its own.
+const MAX_OBJECT_BYTES: usize = 1_500_000;
+
+/// For a name that a different config has. Ten hex digits do collide, if rarely.
+const SUFFIXES: usize = 10;
+
+pub(super) struct Target {
+    pub pool: Arc<Pool>,
+    pub timings: Timings,
+    is_broken: bool,
+    configs: Vec<Arc<Config>>,
+    result: Result<Arc<Candidate>, String>,
+    /// The foundation check's verdict, and the target that it was made against.
+    checked: Option<(String, Option<String>)>,
+    wait: Option<Wait>,
+    /// Why the configs do not become the target.
+    pub fault: Option<String>,
+    /// What will, once the edits have stopped.
+    pub upcoming: Option<String>,
+}
+
+struct Candidate {
+    rendered: Rendered,
+    hash: String,
+    /// The parts of its object that its name does not cover.
+    ledger: Value,
+}
+
+pub(super) fn seconds(seconds: Option<u32>) -> SignedDuration {
+    SignedDuration::from_secs(seconds.unwrap_or_default().into())
+}
+
+/// Renders the pools whose configs have changed.
+pub(super) fn render_all(mut before: BTreeMap<String, Target>, inventory: &Inventory, objects: &Objects) -> BTreeMap<String, Target> {
+    let target = |pool: &Arc<Pool>| {
+        let (before, configs) = (before.remove(pool.name()), inventory.manifests.selected_by(pool));
+        let is_same = |before: &&Target| before.configs.iter().map(Arc::as_ptr).eq(configs.iter().map(Arc::as_ptr));
+        let kept = before.as_ref().filter(is_same).and_then(|before| before.result.clone().ok());
+        let result = match broken_input(pool, &configs, inventory, objects) {
+            Some(fault) => Err(fault),
+            None => kept.map_or_else(|| candidate(pool, &configs, inventory), Ok),
+        };
+        let timings = (objects.dialect.protocol().timings)(inventory.manifests.timings(pool));
+        let (is_broken, wait) = (inventory.broken_pools.contains_key(pool.name()), before.and_then(|before| before.wait));
+        let target = Target { pool: pool.clone(), timings, is_broken, configs, result, checked: None, wait, fault: None, upcoming: None };
+        (pool.name().to_owned(), target)
+    };
+    inventory.manifests.pools.iter().map(target).collect()
+}
+
+fn broken_input(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory, objects: &Objects) -> Option<String> {
+    let known = inventory.broken_pools.get(pool.name()).or_else(|| configs.iter().find_map(|config| inventory.broken_configs.get(config.name())));
+    let unreadable = || {
+        objects.inputs().filter(|(object, _)| object.kind.name == objects.dialect.config_kind().name).find_map(|(object, reading)| {
+            let fault = reading.fault()?;
+            let labels: Labels = serde_json::from_value(object.value["metadata"]["labels"].clone()).unwrap_or_default();
+            pool.configs.matches(&labels).then(|| format!("{} {}: {}", object.kind.name, object.name(), fault.message()))
+        })
+    };
+    known.map(|fault| format!("{fault:#}")).or_else(unreadable)
+}
+
+fn candidate(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory) -> Result<Arc<Candidate>, String> {
+    let rendered = render::configs(pool.name(), configs, &inventory.manifests.rules).map_err(|errors| errors.summary())?;
+    let mut object = inventory.dialect.rendered_object(&rendered);
+    let size = object.to_string().len();
+    if size > MAX_OBJECT_BYTES {
+        return Err(format!("the result has {size} bytes, and etcd takes {MAX_OBJECT_BYTES}; the largest are {}", largest(&rendered)));
+    }
+    let spec = &mut object["spec"];
+    let ledger = json!({"sources": spec["sources"].take(), "rebootRequirements": spec["rebootRequirements"].take(), "reboot": spec["config"]["reboot"].take()});
+    Ok(Arc::new(Candidate { hash: (inventory.manifests.rules.hash)(&rendered.content), rendered, ledger }))
+}
+
+fn largest(rendered: &Rendered) -> String {
+    let size = |json: serde_json::Result<String>| json.map_or(0, |json| json.len());
+    let files = rendered.ignition().files().iter().map(|file| (size(serde_json::to_string(file)), Entry::Path(file.path.clone())));
+    let units = rendered.ignition().units().iter().map(|unit| (size(serde_json::to_string(unit)), Entry::Unit(unit.name.clone())));
+    let mut all: Vec<_> = files.chain(units).collect();
+    all.sort_by(|a, b| b.cmp(a));
+    let describe = |(size, entry): &(usize, Entry)| {
+        format!("{entry} of MachineConfig {} ({size} bytes)", rendered.provenance(entry).map_or("", |set| set.config()))
+    };
+    all.iter().take(3).map(describe).collect::<Vec<_>>().join(", ") + "; gzip them, or serve them from a URL"
+}
+
+/// The pool's target as its object has it.
+pub(super) fn stored_target(objects: &Objects, pool: &Object) -> Option<String> {
+    objects.dialect.revisions(None, &pool.value).ok()?.target
+}
+
+impl Target {
+    pub fn has_configs(&self) -> bool {
+        !self.configs.is_empty()
+    }
+
+    pub fn rendered(&self) -> Option<&Rendered> {
+        self.result.as_ref().ok().map(|candidate| &candidate.rendered)
+    }
+
+    pub fn goal(&self, objects: &Objects, object: &Object) -> Goal {
+        Goal {
+            nodes: self.pool.nodes.clone(),
+            rank: self.pool.rank,
+            target: stored_target(objects, object),
+            // A budget or a selector that was misread must move no node.
+            is_paused: self.pool.is_paused || self.is_broken || object.is_being_deleted(),
+            budget: self.pool.budget,
+            apply_timeout: self.timings.apply_timeout_seconds.map(|timeout| seconds(Some(timeout))),
+            drain_timeout: seconds(self.timings.drain_timeout_seconds),
+        }
+    }
+
+    pub fn wait_ends(&self) -> Option<Timestamp> {
+        Some(self.wait.as_ref()?.end(seconds(self.timings.debounce_seconds)))
+    }
+
+    /// The next write on the way to the target, if one is due.
+    pub fn decide(&mut self, pool: &Object, objects: &Objects, fleet: &Fleet, now: Timestamp) -> Option<Write> {
+        let target = stored_target(objects, pool);
+        let usable = self.result.clone().and_then(|candidate| {
+            let name = candidate.free_name(objects)?;
+            let refusal = target.as_ref().filter(|target| **target != name && fleet.has_members(pool.name()));
+            refusal.and_then(|target| self.check_foundation(&candidate, target, objects)).map_or(Ok((candidate, name)), Err)
+        });
+        (self.fault, self.upcoming) = (usable.as_ref().err().cloned(), None);
+        let Some((candidate, name)) = usable.ok().filter(|_| !pool.is_being_deleted()) else {
+            self.wait = None;
+            return None;
+        };
+        self.wait = Wait::next(self.wait.take(), &name, target.as_deref(), now);
+        if self.wait_ends().is_some_and(|end| now < end) {
+            self.upcoming = Some(name);
+            return None;
+        }
+        let point = || Some(pool.patch((objects.dialect.protocol().target)(&pool.value, &name, &candidate.rendered)?));
+        candidate.store(&name, pool, objects).or_else(point)
+    }
+
+    fn check_foundation(&mut self, candidate: &Candidate, target: &str, objects: &Objects) -> Option<String> {
+        if self.checked.as_ref().is_none_or(|(against, _)| against != target) {
+            let Body::Rendered(Some((_, foundation))) = &objects.get(objects.dialect.rendered_kind(), target)?.body else { return None };
+            self.checked = Some((target.to_owned(), foundation.refusal_of(&candidate.rendered)));
+        }
+        self.checked.as_ref()?.1.clone()
+    }
+}
+
+impl Candidate {
+    fn free_name(&self, objects: &Objects) -> Result<String, String> {
+        let base = self.rendered.name();
+        let is_free = |name: &String| {
+            let claimed = objects.get(objects.dialect.rendered_kind(), name).and_then(|object| object.value["spec"]["configHash"].as_str());
+            claimed.is_none_or(|hash| hash == self.hash)
+        };
+        let mut names = [base.to_owned()].into_iter().chain((1..=SUFFIXES).map(|suffix| format!("{base}-{suffix}")));
+        names.find(is_free).ok_or_else(|| format!("{base} and its {SUFFIXES} other spellings are taken by different configs"))
+    }
+
+    /// Creates the object, or restores one that was edited or whose sources have changed.
+    fn store(&self, name: &str, pool: &Object, objects: &Objects) -> Option<Write> {
+        let (kind, owners) = (objects.dialect.rendered_kind(), json!([pool.owner_reference(true)]));
+        let stored = objects.get(kind, name);
+        let is_right = |stored: &Object| {
+            let spec = &stored.value["spec"];
+            let ledger = json!({"sources": spec["sources"], "rebootRequirements": spec["rebootRequirements"], "reboot": spec["config"]["reboot"]});
+            let has_owner = stored.value["metadata"]["ownerReferences"][0]["uid"] == pool.uid() || stored.is_being_deleted();
+            matches!(&stored.body, Body::Rendered(Some((hash, _))) if *hash == self.hash) && ledger == self.ledger && has_owner
+        };
+        if stored.is_some_and(is_right) {
+            return None;
+        }
+        let mut object = objects.dialect.rendered_object(&self.rendered);
+        (objects.dialect.protocol().annotate)(&mut object, &self.rendered);
+        let metadata = &mut object["metadata"];
+        (metadata["name"], metadata["ownerReferences"]) = (name.into(), owners);
+        metadata["finalizers"] = stored.map_or(json!([FINALIZER]), |stored| stored.value["metadata"]["finalizers"].clone());
+        if let Some(stored) = stored {
+            return Some(stored.replace(object));
+        }
+        let mut write = Write::create(kind, object);
+        let sources: Vec<&str> = self.rendered.sources().collect();
+        write.news.push((pool.kind, pool.name().to_owned(), Happening::Rendered, format!("{name} was rendered from [{}]", sources.join(", "))));
+        let image = self.rendered.content.os.image.as_ref();
+        write.news.extend(image.map(|image| (kind, name.to_owned(), Happening::ImageOverridden, format!("the image is {image}"))));
+        Some(write)
+    }
+}

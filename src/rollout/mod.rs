@@ -1,0 +1,25 @@
+//! Which node moves next, and why.
+//!
+//! The controller owns what a node should run, and its cordon; the agent owns the host. All that
+//! either remembers is on the Node, so any process can be killed and the next one carries on.
+
+mod admit;
+pub(crate) mod debounce;
+pub(crate) mod drain;
+mod fleet;
+pub(crate) mod history;
+mod node;
+mod roster;
+mod step;
+mod summary;
+
+pub(crate) use fleet::{Fleet, Goal, Outcome, Place, Settings};
+pub(crate) use node::{Agent, Hold, Node, Orders, Phase};
+pub(crate) use roster::Counts;
+pub(crate) use step::{Change, Step};
+pub(crate) use summary::Summary;
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,129 @@
+//! What a rollout needs to know of a node.
+
+use jiff::Timestamp;
+
+use crate::model::Labels;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Node {
+    pub name: String,
+    pub uid: String,
+    /// Rises with every write. A change applies only to the version that it was decided on.
+    pub version: u64,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub is_ready: bool,
+    pub is_cordoned: bool,
+    /// Its operator keeps it out of rollouts.
+    pub is_paused: bool,
+    /// It has the taint that steers new pods away from a node which is still to update.
+    pub is_tainted: bool,
+    pub other_taints: Vec<serde_json::Value>,
+    /// The cluster autoscaler has been told to leave it, by anyone.
+    pub is_guarded: bool,
+    /// The namespace and name of its Cluster API Machine.
+    pub machine: Option<(String, String)>,
+    pub agent: Agent,
+    pub orders: Orders,
+}
+
+/// What the agent has written.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Agent {
+    pub phase: Phase,
+    pub current: Option<String>,
+    pub reason: String,
+    /// `drain-<revision>` or `uncordon-<revision>`.
+    pub request: Option<String>,
+    pub awaits_reboot: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// It has never reported, and may not exist.
+    #[default]
+    Silent,
+    Idle,
+    Working,
+    Done,
+    Failed,
+}
+
+/// What the controller has written.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Orders {
+    pub desired: Option<String>,
+    /// The pool that gave the order, where the dialect records it.
+    pub pool: Option<String>,
+    /// When the node was last free to apply: the order, or the end of its drain.
+    pub since: Option<Timestamp>,
+    /// The request that was last carried out.
+    pub answer: Option<String>,
+    /// The cordon is ours to lift.
+    pub cordoned: bool,
+    pub drain_since: Option<Timestamp>,
+    pub drain_retries: u32,
+    pub hold: Option<Hold>,
+    /// A revision that the node was offered while silent, and did not take up.
+    pub unanswered: Option<String>,
+}
+
+/// The node is kept from being removed while it updates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// We set the autoscaler's guard, and will lift it.
+    WithGuard,
+    /// Someone else had set it.
+    Bare,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Request {
+    Drain,
+    Uncordon,
+    Unknown,
+}
+
+impl Node {
+    /// The revision that it runs or is on its way to.
+    pub fn heading(&self) -> Option<&str> {
+        self.orders.desired.as_deref().or(self.agent.current.as_deref())
+    }
+
+    pub(super) fn has_order(&self) -> bool {
+        self.heading() != self.agent.current.as_deref()
+    }
+
+    pub(super) fn request(&self) -> Option<Request> {
+        Some(match self.agent.request.as_deref()?.split('-').next()? {
+            "drain" => Request::Drain,
+            "uncordon" => Request::Uncordon,
+            _ => Request::Unknown,
+        })
+    }
+
+    pub(super) fn open_request(&self) -> Option<Request> {
+        self.request().filter(|_| self.agent.request != self.orders.answer)
+    }
+
+    pub(super) fn is_in_service(&self) -> bool {
+        self.is_ready && !self.is_cordoned
+    }
+
+    /// It wants a drain that no order of ours led to, as after drift or by force.
+    pub(super) fn asks_unbidden(&self) -> bool {
+        self.open_request() == Some(Request::Drain)
+            && !self.has_order()
+            && self.is_in_service()
+            && !self.orders.cordoned
+    }
+
+    pub(super) fn holds_slot(&self) -> bool {
+        self.has_order() || self.orders.cordoned || (self.agent.phase == Phase::Working && !self.asks_unbidden())
+    }
+
+    pub(super) fn has_finished(&self) -> bool {
+        let is_at_rest = matches!(self.agent.phase, Phase::Silent | Phase::Idle | Phase::Done);
+        is_at_rest && !self.has_order() && matches!(self.open_request(), None | Some(Request::Unknown))
+    }
+}
