@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::IgnoredAny;
-
-use super::meta::{Read, Reading};
+use super::meta::Read;
+use super::openshift::{Generator, Memory, is_from_a_controller, read_generator};
 use super::{Dialect, Kind, drop_in, policy};
 use crate::document::{self, Data, Node, nearest, quoted};
-use crate::model::{Config, Diagnostic, Place, Policy, Pool, Strictness};
+use crate::model::{Config, Diagnostic, Place, Policy, Pool};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
@@ -16,6 +15,8 @@ const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
 pub(crate) struct FileReading {
     pub path: Arc<Path>,
     pub(super) objects: Vec<Object>,
+    /// From the configs that we generated, which are no objects in their own right.
+    pub(super) memories: Vec<Memory>,
     /// About the file itself; each object has its own.
     pub(super) diagnostics: Vec<Diagnostic>,
     /// It holds at least one Kubernetes object, of whatever kind.
@@ -37,8 +38,11 @@ pub(super) struct Object {
 #[derive(Debug, Clone)]
 pub(super) enum Body {
     Config(Arc<Config>),
+    /// Another controller's output, which gives way to ours of the same name.
+    Inherited(Arc<Config>),
     Pool(Arc<Pool>),
     Policy(Arc<Policy>),
+    Generator(Arc<Generator>),
 }
 
 impl FileReading {
@@ -105,6 +109,7 @@ impl FileReading {
         Self {
             path,
             objects: Vec::new(),
+            memories: Vec::new(),
             diagnostics: Vec::new(),
             has_manifests: false,
             controller_config: None,
@@ -229,19 +234,19 @@ impl FileReading {
         };
         if dialect.is_rendered(kind, node) {
         } else if kind.name == dialect.config_kind().name {
-            self.add(Some(dialect), dialect.read_config(node, path), |config| Body::Config(Arc::new(config)));
+            if let Some(memory) = Memory::of(node) {
+                return self.memories.push(memory);
+            }
+            let body = if is_from_a_controller(node) { Body::Inherited } else { Body::Config };
+            self.add(Some(dialect), dialect.read_config(node, path), |config| body(Arc::new(config)));
         } else if kind.name == dialect.pool_kind().name {
             self.add(Some(dialect), dialect.read_pool(node, path), |pool| Body::Pool(Arc::new(pool)));
         } else {
-            let (mut reading, IgnoredAny) = Reading::start(kind, node, path);
-            let findings = reading.diagnostics(|_| None, Strictness::Ours);
-            self.diagnostics.extend(findings.into_iter().map(|finding| Diagnostic { is_error: false, ..finding }));
-            let message = format!("a {} is not rendered, and is passed over", kind.name);
-            self.warn(Some(node.line), message, "write its settings as a file in a MachineConfig");
+            self.add(Some(dialect), read_generator(kind, node, path), |object| Body::Generator(Arc::new(object)));
         }
     }
 
-    fn add<T>(&mut self, dialect: Option<Dialect>, read: Read<T>, body: fn(T) -> Body) {
+    fn add<T>(&mut self, dialect: Option<Dialect>, read: Read<T>, body: impl FnOnce(T) -> Body) {
         if read.is_identified {
             self.objects.push(Object { dialect, body: body(read.object), diagnostics: read.diagnostics });
         } else {

@@ -1,12 +1,15 @@
-//! The files of an installation, taken together: one dialect, unique names, the built-in pools.
+//! The files of an installation, taken together: one dialect, unique names, the built-in pools,
+//! and the configs that other objects generate.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::file::{Body, Object};
+pub(crate) use super::openshift::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
+use super::openshift::{Generator, generate};
 use super::{Dialect, FileReading};
 use crate::document::{FieldPath, quoted};
-use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Origin};
+use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Origin, Pool};
 
 pub(crate) struct Inventory {
     pub dialect: Dialect,
@@ -18,12 +21,31 @@ pub(crate) struct Inventory {
     pub broken_pools: BTreeMap<String, Diagnostic>,
     /// A fault that concerns every pool.
     pub broken_whole: Option<Diagnostic>,
+    /// They are among `manifests.configs` too.
+    pub generated: Vec<Generated>,
+    /// The same configs, with what each depends on.
+    pub products: Vec<Product>,
+    /// One for each object that generates configs. A fault in one breaks no pool.
+    pub generators: Vec<GeneratorOutcome>,
     pub(super) controller_config: Option<serde_json::Value>,
 }
 
 impl Inventory {
     /// With no dialect given, the files must agree on one.
     pub fn of<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
+        Self::with_pools(files, chosen, Dialect::built_in_pools)
+    }
+
+    /// A cluster has only the pools that are stored in it.
+    pub fn of_cluster<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
+        Self::with_pools(files, chosen, |_| Vec::new())
+    }
+
+    fn with_pools<'a>(
+        files: impl Iterator<Item = &'a FileReading> + Clone,
+        chosen: Option<Dialect>,
+        built_in_pools: fn(Dialect) -> Vec<Pool>,
+    ) -> Self {
         let objects = || files.clone().flat_map(|file| &file.objects);
         let dialect = chosen.or(objects().find_map(|object| object.dialect)).unwrap_or(Dialect::OpenShift);
         let mut diagnostics: Vec<_> = files.clone().flat_map(|file| file.diagnostics.clone()).collect();
@@ -35,17 +57,30 @@ impl Inventory {
         diagnostics.extend(stray.clone());
 
         let (mut configs, mut pools, mut policies) = (Named::default(), Named::default(), Named::default());
+        let mut generators: BTreeMap<&str, Named<'_, _>> = BTreeMap::new();
+        let mut written = BTreeSet::new();
         for object in ours {
             diagnostics.extend_from_slice(&object.diagnostics);
             diagnostics.extend(match &object.body {
-                Body::Config(config) => configs.add(config, object),
+                Body::Config(config) => {
+                    written.insert(config.name());
+                    configs.add(config, object)
+                }
+                Body::Inherited(config) => configs.add(config, object),
+                Body::Generator(it) => generators.entry(it.origin.kind).or_default().add(it, object),
                 Body::Pool(pool) => pools.add(pool, object),
                 Body::Policy(policy) => policies.add(policy, object),
             });
         }
-        let undeclared = dialect.built_in_pools().into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
+        let undeclared = built_in_pools(dialect).into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
         pools.all.extend(undeclared.map(Arc::new).collect::<Vec<_>>());
         pools.all.sort_by(|a, b| a.name().cmp(b.name()));
+
+        let candidates: Vec<_> = generators.values().flat_map(Named::with_errors).collect();
+        let memories: Vec<_> = files.clone().flat_map(|file| &file.memories).collect();
+        let generation = generate(&candidates, &pools.all, &memories, |name| written.contains(name));
+        diagnostics.extend(generation.diagnostics);
+        diagnostics.extend(generation.products.iter().filter_map(|product| configs.replace(&product.config)));
         configs.all.sort_by(|a, b| (a.priority, a.name()).cmp(&(b.priority, b.name())));
         let diagnostics = Diagnostics::of(diagnostics);
         Self {
@@ -60,6 +95,9 @@ impl Inventory {
             broken_configs: configs.broken,
             broken_pools: policies.broken.into_iter().chain(pools.broken).collect(),
             broken_whole: stray.filter(Diagnostic::is_error),
+            generated: generation.generated,
+            products: generation.products,
+            generators: generation.outcomes,
             controller_config: files.clone().find_map(|file| file.controller_config.clone()),
         }
     }
@@ -95,7 +133,8 @@ impl Inventory {
 impl Object {
     fn origin(&self) -> &Origin {
         match &self.body {
-            Body::Config(config) => &config.origin,
+            Body::Config(config) | Body::Inherited(config) => &config.origin,
+            Body::Generator(generator) => &generator.origin,
             Body::Pool(pool) => &pool.origin,
             Body::Policy(policy) => &policy.origin,
         }
@@ -127,6 +166,24 @@ struct Named<'a, T> {
 impl<T> Default for Named<'_, T> {
     fn default() -> Self {
         Self { all: Vec::new(), first: BTreeMap::new(), broken: BTreeMap::new() }
+    }
+}
+
+impl Named<'_, Config> {
+    /// Adds a generated config. Returns a warning if it takes the place of another.
+    fn replace(&mut self, generated: &Arc<Config>) -> Option<Diagnostic> {
+        self.all.retain(|config| config.name() != generated.name());
+        self.all.push(generated.clone());
+        self.broken.remove(generated.name());
+        let place = self.first.get(generated.name())?.place(&FieldPath::of("metadata.name"));
+        let help = "the kubelet and CRI-O must read their drop-ins; this config can be removed";
+        Some(Diagnostic::warning("another controller's config is replaced by the one generated here", help).at(place))
+    }
+}
+
+impl Named<'_, Generator> {
+    fn with_errors(&self) -> impl Iterator<Item = (&Generator, Option<Diagnostic>)> {
+        self.all.iter().map(|object| (object.as_ref(), self.broken.get(&object.origin.name).cloned()))
     }
 }
 

@@ -15,6 +15,7 @@ mod selector;
 pub(crate) use dialect::{Dialect, Revisions};
 pub(crate) use file::FileReading;
 pub(crate) use inventory::Inventory;
+pub(crate) use inventory::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
 pub(crate) use kind::Kind;
 pub(crate) use openshift::drop_in::{self, DropIn};
 pub(crate) use policy::POLICY;

@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod generators;
 mod lite;
 mod names;
 mod pools;

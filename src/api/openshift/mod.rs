@@ -6,6 +6,8 @@ mod generators;
 mod pool;
 
 pub(super) use config::{CONFIG, is_rendered, read_config, rendered_object};
+pub(crate) use generators::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
+pub(super) use generators::{Generator, Memory, generate, is_from_a_controller, read_generator};
 pub(super) use pool::{POOL, built_in_pool, read_pool};
 
 use super::Kind;

@@ -3,19 +3,23 @@
 //! A pool must never get a smaller config because a file is broken. So it is held at its last good
 //! config if it selects a broken config, if a file that fed it is unreadable, or if it would lose a
 //! config that an unreadable file may hold. With no last good config, it is not served.
+//!
+//! An invalid object that generates configs holds no pool: its last good spec stands in for it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::api::{Dialect, FileReading, Inventory};
-use crate::model::{Config, Diagnostic, Diagnostics, Place, Pool, Rendered};
+use crate::api::{Dialect, FileReading, Inventory, Product};
+use crate::model::{Config, Diagnostic, Diagnostics, Origin, Place, Pool, Rendered};
 use crate::render;
 use crate::source::{PoolState, Snapshot};
 
 pub(super) struct Pools {
     dialect: Option<Dialect>,
     good: BTreeMap<String, Good>,
+    /// By name, the generated configs as they last were with all their inputs readable.
+    products: BTreeMap<String, Product>,
     /// The files that were readable at some time, and whether they then held objects of ours.
     known: HashMap<Arc<Path>, bool>,
     logged: HashSet<Diagnostic>,
@@ -26,6 +30,8 @@ pub(super) struct Pools {
 struct Good {
     pool: Arc<Pool>,
     configs: Vec<Arc<Config>>,
+    /// What its generated configs came from.
+    inputs: Vec<Origin>,
     rendered: Arc<Rendered>,
 }
 
@@ -43,16 +49,32 @@ impl Unreadable {
         let mentioning = || self.readings.iter().find(|file| file.mentions(word));
         self.unknown.as_ref().or_else(|| self.files.get(&mentioning()?.path))
     }
+
+    /// The reason for a file that held one of a generated config's inputs, or may hold one that is gone.
+    fn hides(&self, before: &[Origin], now: &[Origin]) -> Option<&Diagnostic> {
+        let is_gone = |old: &&Origin| {
+            let is_same = |new: &Origin| (new.kind, &new.name) == (old.kind, &old.name) && new.file.is_some();
+            old.file.is_some() && !now.iter().any(is_same)
+        };
+        let held = before.iter().chain(now).find_map(|origin| self.files.get(origin.file.as_ref()?));
+        held.or_else(|| before.iter().filter(is_gone).find_map(|origin| self.may_hold(&origin.name)))
+    }
 }
 
 impl Pools {
     pub fn new(dialect: Option<Dialect>) -> Self {
-        Self { dialect, good: BTreeMap::new(), known: HashMap::new(), logged: HashSet::new() }
+        Self {
+            dialect,
+            good: BTreeMap::new(),
+            products: BTreeMap::new(),
+            known: HashMap::new(),
+            logged: HashSet::new(),
+        }
     }
 
     pub fn update(&mut self, files: &[Arc<FileReading>]) -> Snapshot {
         let unreadable = self.survey(files);
-        let inventory = Inventory::of(files.iter().map(Arc::as_ref), self.dialect).warn_of_unselected();
+        let inventory = self.take_inventory(files, &unreadable);
         let declared: BTreeMap<&str, _> = inventory.manifests.pools.iter().map(|pool| (pool.name(), pool)).collect();
         let names: BTreeSet<String> =
             self.good.keys().map(String::as_str).chain(declared.keys().copied()).map(str::to_owned).collect();
@@ -92,6 +114,31 @@ impl Pools {
         snapshot
     }
 
+    /// Feeds the last generated configs back in, as a cluster does by storing them.
+    fn take_inventory(&mut self, files: &[Arc<FileReading>], unreadable: &Unreadable) -> Inventory {
+        let stored: Vec<_> =
+            self.products.values().map(|product| FileReading::of_object(&product.manifest.to_string())).collect();
+        let mut inventory = Inventory::of(files.iter().map(Arc::as_ref).chain(&stored), self.dialect);
+        let mut products = BTreeMap::new();
+        for mut new in inventory.products.iter().cloned() {
+            // A pool is rendered again only if one of its configs is at another address.
+            if let Some(old) = self.products.get(new.config.name()).filter(|old| old.manifest == new.manifest) {
+                let same = inventory.manifests.configs.iter_mut().filter(|config| Arc::ptr_eq(config, &new.config));
+                same.for_each(|config| *config = old.config.clone());
+                new.config = old.config.clone();
+            }
+            products.insert(new.config.name().to_owned(), new);
+        }
+        for (name, old) in std::mem::take(&mut self.products) {
+            let inputs = products.get(&name).map_or(&[][..], |new| &new.inputs);
+            if inventory.broken_whole.is_some() || unreadable.hides(&old.inputs, inputs).is_some() {
+                products.insert(name, old);
+            }
+        }
+        self.products = products;
+        inventory.warn_of_unselected()
+    }
+
     fn survey(&mut self, files: &[Arc<FileReading>]) -> Unreadable {
         let mut unreadable = Unreadable { files: HashMap::new(), readings: Vec::new(), unknown: None };
         let mut known = HashMap::new();
@@ -127,7 +174,11 @@ impl Pools {
     ) -> Result<Option<Good>, Diagnostics> {
         let last = self.good.get(name);
         let configs = pool.map(|pool| inventory.manifests.selected_by(pool)).unwrap_or_default();
-        if let Some(reason) = reason_to_hold(name, pool, &configs, last, inventory, unreadable) {
+        let is_selected = |product: &&Product| pool.is_some_and(|pool| pool.selects(&product.config));
+        let products = inventory.products.iter().filter(is_selected);
+        let inputs: Vec<_> = products.flat_map(|product| product.inputs.clone()).collect();
+        let hidden_input = || unreadable.hides(&last.filter(|_| pool.is_some())?.inputs, &inputs);
+        if let Some(reason) = reason_to_hold(name, pool, &configs, last, inventory, unreadable).or_else(hidden_input) {
             return Err(reason.clone().into());
         }
         let Some(pool) = pool else { return Ok(None) };
@@ -142,7 +193,7 @@ impl Pools {
                 last.map(|last| last.rendered.clone()).filter(|old| *old == new).unwrap_or(new)
             }
         };
-        Ok(Some(Good { pool: pool.clone(), configs, rendered }))
+        Ok(Some(Good { pool: pool.clone(), configs, inputs, rendered }))
     }
 
     fn log_news(&mut self, diagnostics: &Diagnostics) {

@@ -132,3 +132,40 @@ fn what_was_moved_into_a_file_that_no_longer_parses_is_not_lost() {
     directory.change(&[("two", &(pool("new", "worker") + &both))], &[]);
     assert!(directory.last.wait_for_unlisted.is_some());
 }
+
+fn kubelet(name: &str, settings: serde_json::Value) -> String {
+    let pools = json!({"matchLabels": {"pools.operator.machineconfiguration.openshift.io/worker": ""}});
+    manifest("KubeletConfig", name, "", json!({"machineConfigPoolSelector": pools, "kubeletConfig": settings}))
+}
+
+const GENERATED: &str = "master= worker=99-worker-generated-kubelet";
+
+impl Directory {
+    fn worker(&self) -> Arc<Rendered> {
+        self.last.pools["worker"].rendered.clone().unwrap()
+    }
+}
+
+#[test]
+fn an_invalid_generator_keeps_its_last_good_settings_and_holds_nothing() {
+    let (good, other) = (kubelet("a", json!({"maxPods": 1})), kubelet("b", json!({"podsPerCore": 2})));
+    let mut directory = Directory::with(&[("one", &good)]);
+    let before = directory.worker();
+    assert_eq!(directory.change(&[("one", &kubelet("a", json!({"maxPods": "x"})))], &[]), GENERATED);
+    assert!(Arc::ptr_eq(&before, &directory.worker()));
+    directory.change(&[("two", &other)], &[]);
+    assert_eq!(directory.worker().name(), Directory::with(&[("one", &good), ("two", &other)]).worker().name());
+    assert_eq!(directory.change(&[], &["one", "two"]), "master= worker=");
+}
+
+#[test]
+fn a_generator_in_a_file_that_cannot_be_read_holds_its_pools_and_is_remembered() {
+    let good = kubelet("a", json!({"maxPods": 1}));
+    for (file, removed) in [("one", &[][..]), ("moved", &["one"])] {
+        let mut directory = Directory::with(&[("one", &good)]);
+        let before = directory.worker();
+        assert_eq!(directory.change(&[(file, "spec: [")], removed), format!("{GENERATED}!"));
+        assert_eq!(directory.change(&[(file, &kubelet("a", json!({"maxPods": "x"})))], &[]), GENERATED);
+        assert!(Arc::ptr_eq(&before, &directory.worker()));
+    }
+}

@@ -1,13 +1,13 @@
-//! KubeletConfig and ContainerRuntimeConfig.
+//! The fields of KubeletConfig and ContainerRuntimeConfig.
 
-use super::{GROUP, VERSION};
+use crate::api::openshift::{GROUP, VERSION};
 use crate::api::{Kind, meta, selector};
 use crate::document::{Field as F, Shape};
 
 const POOLS: F = selector::field("machineConfigPoolSelector").about("The pools to apply it to, by their labels.");
 const STATUS: &[F] = &[F::integer("observedGeneration"), meta::CONDITIONS];
 
-pub(super) const KUBELET: Kind = Kind {
+pub(crate) const KUBELET: Kind = Kind {
     group: GROUP,
     version: VERSION,
     name: "KubeletConfig",
@@ -33,7 +33,7 @@ const TLS_PROFILE: &[F] = &[
     F::object("custom", &[F::texts("ciphers"), F::text("minTLSVersion")]),
 ];
 
-pub(super) const CONTAINER_RUNTIME: Kind = Kind {
+pub(crate) const CONTAINER_RUNTIME: Kind = Kind {
     group: GROUP,
     version: VERSION,
     name: "ContainerRuntimeConfig",

@@ -1,0 +1,46 @@
+use serde_json::{Value, json};
+
+use super::{GENERATED_FROM, KUBELET};
+use crate::api::openshift::built_in_pool;
+use crate::api::{FileReading, Inventory};
+
+fn kubelet(name: &str, max_pods: Value) -> Value {
+    let pools = json!({"matchLabels": {"machineconfiguration.openshift.io/mco-built-in": ""}});
+    let spec = json!({"machineConfigPoolSelector": pools, "kubeletConfig": {"maxPods": max_pods}});
+    json!({"apiVersion": KUBELET.api_version(), "kind": KUBELET.name, "metadata": {"name": name}, "spec": spec})
+}
+
+fn cluster(objects: &[Value]) -> Inventory {
+    let files: Vec<_> = objects.iter().map(|object| FileReading::of_object(&object.to_string())).collect();
+    Inventory::of_cluster(files.iter(), None)
+}
+
+#[test]
+fn a_cluster_generates_only_for_its_stored_pools() {
+    let inventory = cluster(&[kubelet("a", 1.into())]);
+    assert!(inventory.generated.is_empty());
+    assert!(inventory.generators[0].fault.as_ref().unwrap().contains("matches no pool"));
+
+    let inventory = cluster(&[kubelet("b", 1.into()), kubelet("a", 2.into()), built_in_pool("master")]);
+    let [generated] = &inventory.generated[..] else { panic!("{:?}", inventory.generated) };
+    assert_eq!((generated.name.as_str(), generated.kind.name), ("99-master-generated-kubelet", KUBELET.name));
+    assert_eq!(generated.sources, ["a", "b"]);
+    assert!(inventory.generators.iter().all(|outcome| outcome.fault.is_none()));
+}
+
+#[test]
+fn a_stored_config_stands_in_for_an_invalid_object_and_not_for_one_that_is_gone() {
+    let (pool, invalid) = (built_in_pool("worker"), kubelet("a", "hunter2".into()));
+    let mut stored = cluster(&[pool.clone(), kubelet("a", 1.into())]).generated.remove(0).manifest;
+    let inventory = cluster(&[pool.clone(), invalid.clone(), stored.clone()]);
+    assert_eq!(inventory.generated[0].manifest, stored);
+    assert!(inventory.broken_configs.is_empty() && inventory.broken_pools.is_empty());
+    let outcome = &inventory.generators[0];
+    assert_eq!((outcome.kind.name, outcome.name.as_str()), (KUBELET.name, "a"));
+    let fault = outcome.fault.as_ref().unwrap();
+    assert!(fault.contains("spec.kubeletConfig.maxPods") && !fault.contains("hunter2"), "{fault}");
+
+    assert!(cluster(&[pool.clone(), stored.clone()]).manifests.configs.is_empty());
+    stored["metadata"]["annotations"][GENERATED_FROM] = "{".into();
+    assert!(cluster(&[pool, invalid, stored]).generated.is_empty());
+}
