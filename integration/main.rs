@@ -8,6 +8,7 @@ mod support;
 mod rig;
 
 mod cluster;
+mod controller;
 mod drop_in;
 mod haproxy;
 mod ignition;

@@ -36,17 +36,27 @@ impl Cluster {
         let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         replace(&cluster.file("tls.crt"), pair.cert.pem());
         replace(&cluster.file("tls.key"), pair.signing_key.serialize_pem());
-        replace(&cluster.file("tokens"), "admin-token,admin,1,system:masters\n");
+        replace(
+            &cluster.file("tokens"),
+            "admin-token,admin,1,system:masters\ncontroller-token,controller,2,system:masters\n",
+        );
         let server = json!({"server": format!("https://127.0.0.1:{}", cluster.port), "certificate-authority": cluster.file("tls.crt")});
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-            "clusters": [{"name": "test", "cluster": server}],
-            "users": [{"name": "admin", "user": {"token": "admin-token"}}],
-        });
-        replace(&cluster.kubeconfig(), kubeconfig.to_string());
+        for user in ["admin", "controller"] {
+            let kubeconfig = json!({
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "test",
+                "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+                "clusters": [{"name": "test", "cluster": server}],
+                "users": [{"name": user, "user": {"token": format!("{user}-token")}}],
+            });
+            replace(&cluster.file(user), kubeconfig.to_string());
+        }
+        let leases = json!({"level": "None", "resources": [{"group": "coordination.k8s.io"}]});
+        let writes =
+            json!({"level": "Metadata", "users": ["controller"], "verbs": ["create", "update", "patch", "delete"]});
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [leases, writes]});
+        replace(&cluster.file("audit-policy"), audit.to_string());
         cluster.start_api_server();
         cluster
     }
@@ -80,6 +90,8 @@ impl Cluster {
             ("--tls-cert-file", "tls.crt"),
             ("--tls-private-key-file", "tls.key"),
             ("--token-auth-file", "tokens"),
+            ("--audit-policy-file", "audit-policy"),
+            ("--audit-log-path", "audit"),
             ("--service-account-key-file", "tls.crt"),
             ("--service-account-signing-key-file", "tls.key"),
         ] {
@@ -91,6 +103,42 @@ impl Cluster {
         });
     }
 
+    /// `pilotlight controller`, as a user whose writes are counted.
+    pub fn controller(&self, flags: &[&str]) -> Process {
+        Process::start(
+            pilotlight()
+                .args(["controller", "--admin-listen=127.0.0.1:0", "--kubeconfig"])
+                .arg(self.file("controller"))
+                .args(flags),
+        )
+    }
+
+    /// All that the API server has received from controllers, but for their lease.
+    pub fn controller_writes(&self) -> usize {
+        std::fs::read_to_string(self.file("audit")).unwrap_or_default().lines().count()
+    }
+
+    /// Kubernetes' own controller for disruption budgets.
+    pub fn disruption_controller(&self) -> Process {
+        let mut command = Command::new("kube-controller-manager");
+        Process::start(
+            command
+                .args(["--controllers=disruption", "--leader-elect=false", "--secure-port=0", "--kubeconfig"])
+                .arg(self.kubeconfig()),
+        )
+    }
+
+    /// Null if there is no such object.
+    #[track_caller]
+    pub fn get(&self, object: &str) -> Value {
+        serde_json::from_str(&self.run(&["get", object, "--ignore-not-found", "-o", "json"])).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, object: &str, what: &str, test: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("{object} {what}"), || Some(self.get(object)).filter(&test))
+    }
+
     pub fn kill_api_server(&mut self) {
         self.api_server = None;
     }
@@ -100,7 +148,7 @@ impl Cluster {
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
-        self.file("kubeconfig")
+        self.file("admin")
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Command {

@@ -1,5 +1,6 @@
 //! Real programs, each started for one test on loopback or in a scratch directory.
 
+pub mod agents;
 pub mod kubernetes;
 pub mod machine;
 

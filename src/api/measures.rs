@@ -52,11 +52,21 @@ impl Default for Totals {
 
 impl Measures {
     pub(super) fn by_pool(&self, registry: &mut Registry, name: &str, help: &str, value: fn(&PoolMeasures) -> usize) {
-        gauges(registry, name, help, self.pools.iter().map(|(pool, measures)| (vec![("pool", pool.clone())], value(measures))));
+        gauges(
+            registry,
+            name,
+            help,
+            self.pools.iter().map(|(pool, measures)| (vec![("pool", pool.clone())], value(measures))),
+        );
     }
 }
 
-pub(super) fn gauges(registry: &mut Registry, name: &str, help: &str, all: impl Iterator<Item = (Vec<(&'static str, String)>, usize)>) {
+pub(super) fn gauges(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    all: impl Iterator<Item = (Vec<(&'static str, String)>, usize)>,
+) {
     let family = Labelled::<Gauge>::default();
     all.for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value as i64));
     registry.register(name, help, family);

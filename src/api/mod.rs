@@ -19,8 +19,7 @@ pub(crate) mod user_data;
 
 pub(crate) use dialect::{Dialect, Revisions};
 pub(crate) use file::FileReading;
-pub(crate) use inventory::Inventory;
-pub(crate) use inventory::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
+pub(crate) use inventory::{GENERATED_FROM, Inventory, Product};
 pub(crate) use kind::Kind;
 pub(crate) use measures::{Measures, PoolMeasures, Totals};
 pub(crate) use node::NodeObject;

@@ -61,7 +61,8 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         labels: Option<BTreeMap<String, String>>,
         annotations: Option<BTreeMap<String, String>>,
     }
-    let Lean { name, uid, resource_version, creation_timestamp, labels, annotations } = Lean::deserialize(deserializer)?;
+    let Lean { name, uid, resource_version, creation_timestamp, labels, annotations } =
+        Lean::deserialize(deserializer)?;
     Ok(ObjectMeta { name, uid, resource_version, creation_timestamp, labels, annotations, ..ObjectMeta::default() })
 }
 
@@ -72,7 +73,9 @@ impl Protocol {
         let flag = |key: &str| annotations.get(key).is_some_and(|value| value == "true");
         let time = |key: &str| annotations.get(key)?.parse().ok();
         let phase = match text(keys.phase) {
-            Some(word) => self.phases.iter().find(|(known, _)| *known == word).map_or(Phase::Working, |(_, phase)| *phase),
+            Some(word) => {
+                self.phases.iter().find(|(known, _)| *known == word).map_or(Phase::Working, |(_, phase)| *phase)
+            }
             None if text(keys.current).is_some() => Phase::Idle,
             None => Phase::Silent,
         };
@@ -83,7 +86,8 @@ impl Protocol {
             "DiskPressure" | "NetworkUnavailable" => status == "False",
             _ => true,
         };
-        let (ours, other_taints): (Vec<_>, _) = spec.taints.into_iter().partition(|taint| taint["key"] == TAINT && taint["effect"] == TAINT_EFFECT);
+        let (ours, other_taints): (Vec<_>, _) =
+            spec.taints.into_iter().partition(|taint| taint["key"] == TAINT && taint["effect"] == TAINT_EFFECT);
         Node {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
@@ -97,7 +101,13 @@ impl Protocol {
             other_taints,
             is_guarded: annotations.contains_key(GUARD),
             machine: text("cluster.x-k8s.io/cluster-namespace").zip(text("cluster.x-k8s.io/machine")),
-            agent: Agent { phase, current: text(keys.current), reason, request: text(keys.request), awaits_reboot: keys.awaits_reboot.is_some_and(flag) },
+            agent: Agent {
+                phase,
+                current: text(keys.current),
+                reason,
+                request: text(keys.request),
+                awaits_reboot: keys.awaits_reboot.is_some_and(flag),
+            },
             orders: Orders {
                 desired: text(keys.desired),
                 pool: keys.pool.and_then(text),
@@ -115,11 +125,17 @@ impl Protocol {
     /// A merge patch that applies only to the version of the node that `before` is.
     pub fn node_patch(&self, before: &Node, after: &Node, is_alone: bool) -> Value {
         let changed = self.annotations(before).into_iter().zip(self.annotations(after)).filter(|(old, new)| old != new);
-        let mut annotations: Map<_, _> = changed.filter_map(|(_, (key, value))| Some((key?.to_owned(), value.into()))).collect();
-        if let Some(key) = self.keys.topology.filter(|_| after.orders.desired.is_some() && before.orders.desired != after.orders.desired) {
+        let mut annotations: Map<_, _> =
+            changed.filter_map(|(_, (key, value))| Some((key?.to_owned(), value.into()))).collect();
+        if let Some(key) = self
+            .keys
+            .topology
+            .filter(|_| after.orders.desired.is_some() && before.orders.desired != after.orders.desired)
+        {
             annotations.insert(key.to_owned(), if is_alone { "SingleReplica" } else { "HighlyAvailable" }.into());
         }
-        let mut patch = json!({"metadata": {"resourceVersion": before.version.to_string(), "annotations": annotations}});
+        let mut patch =
+            json!({"metadata": {"resourceVersion": before.version.to_string(), "annotations": annotations}});
         if before.is_cordoned != after.is_cordoned {
             patch["spec"]["unschedulable"] = after.is_cordoned.into();
         }
@@ -131,7 +147,8 @@ impl Protocol {
     }
 
     fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 10] {
-        let (keys, Orders { desired, pool, since, answer, cordoned, drain_since, drain_retries, hold, unanswered }) = (&self.keys, &node.orders);
+        let (keys, Orders { desired, pool, since, answer, cordoned, drain_since, drain_retries, hold, unanswered }) =
+            (&self.keys, &node.orders);
         let time = |time: &Option<Timestamp>| time.map(|time| format!("{time:.0}"));
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
         [

@@ -37,14 +37,20 @@ impl PoolReport<'_> {
         let Summary { target, waiting, .. } = self.summary;
         let upcoming = self.upcoming.map(|name| format!("{name} becomes the target once the edits have stopped"));
         let fault = self.render_fault.map(|fault| format!("the configs cannot be rendered: {fault}"));
-        let progress = if waiting.is_empty() { format!("all nodes run {}", target.as_deref().unwrap_or_default()) } else { waiting.clone() };
+        let progress = if waiting.is_empty() {
+            format!("all nodes run {}", target.as_deref().unwrap_or_default())
+        } else {
+            waiting.clone()
+        };
         [Some(progress), upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 
     pub(super) fn stuck_sentence(&self) -> String {
         match &self.summary.stuck[..] {
             [] => String::new(),
-            [first, ..] if self.summary.drains.is_empty() => format!("the drain of node {first} has passed its timeout"),
+            [first, ..] if self.summary.drains.is_empty() => {
+                format!("the drain of node {first} has passed its timeout")
+            }
             _ => self.summary.drains.clone(),
         }
     }
@@ -62,10 +68,15 @@ impl<'a> Conditions<'a> {
 
     pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) -> &mut Value {
         let status = if holds { "True" } else { "False" };
-        let unchanged = self.stored(kind).filter(|stored| stored["status"] == status).and_then(|stored| stored["lastTransitionTime"].as_str());
+        let unchanged = self
+            .stored(kind)
+            .filter(|stored| stored["status"] == status)
+            .and_then(|stored| stored["lastTransitionTime"].as_str());
         let since = unchanged.map_or_else(|| format!("{:.0}", self.now), str::to_owned);
         let message = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)];
-        self.list.push_mut(json!({"type": kind, "status": status, "lastTransitionTime": since, "reason": reason, "message": message}))
+        self.list.push_mut(
+            json!({"type": kind, "status": status, "lastTransitionTime": since, "reason": reason, "message": message}),
+        )
     }
 
     /// Notes a happening if the condition has just become true.

@@ -10,12 +10,22 @@ pub(crate) const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
 
 /// For a MachineSet's `userDataSecret`.
 pub(crate) fn for_machine_api(pool: &str, pointer: &str) -> Value {
-    secret(&format!("{pool}-user-data-managed"), "machine-api", "Opaque", [("userData", pointer), ("disableTemplating", "true\n")])
+    secret(
+        &format!("{pool}-user-data-managed"),
+        "machine-api",
+        "Opaque",
+        [("userData", pointer), ("disableTemplating", "true\n")],
+    )
 }
 
 /// For a MachineDeployment's `dataSecretName`.
 pub(crate) fn for_cluster_api(pool: &str, pointer: &str, cluster: &str) -> Value {
-    let mut secret = secret(&format!("{pool}-bootstrap-data"), "cluster-api", "cluster.x-k8s.io/secret", [("value", pointer), ("format", "ignition")]);
+    let mut secret = secret(
+        &format!("{pool}-bootstrap-data"),
+        "cluster-api",
+        "cluster.x-k8s.io/secret",
+        [("value", pointer), ("format", "ignition")],
+    );
     secret["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] = cluster.into();
     secret
 }

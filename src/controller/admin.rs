@@ -34,10 +34,12 @@ pub(super) struct Admin {
 impl Admin {
     pub fn start(port: Option<TcpListener>) -> Result<(Arc<Self>, Scrapes)> {
         let (scrapes, receiver) = mpsc::channel(admin::CONNECTIONS);
-        let admin = Arc::new(Self { is_leader: false.into(), is_informed: false.into(), last_contact: None.into(), scrapes });
+        let admin =
+            Arc::new(Self { is_leader: false.into(), is_informed: false.into(), last_contact: None.into(), scrapes });
         if let Some(socket) = port {
             let alive = get(async || StatusCode::OK);
-            let routes = Router::new().route("/healthz", alive.clone()).route("/livez", alive).route("/readyz", get(readiness));
+            let routes =
+                Router::new().route("/healthz", alive.clone()).route("/livez", alive).route("/readyz", get(readiness));
             admin::spawn(socket, routes.route("/metrics", get(metrics)).with_state(admin.clone()))?;
         }
         Ok((admin, receiver))
@@ -50,7 +52,12 @@ impl Admin {
 
 /// A standby is ready too, or a rolling update of the controller could never finish.
 async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
-    if admin.last_contact.lock().unwrap_or_else(PoisonError::into_inner).is_none_or(|contact| contact.elapsed() > CONTACT) {
+    if admin
+        .last_contact
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .is_none_or(|contact| contact.elapsed() > CONTACT)
+    {
         (StatusCode::SERVICE_UNAVAILABLE, "the lease cannot be reached\n")
     } else if admin.is_leader.load(Relaxed) && !admin.is_informed.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been read yet\n")
@@ -63,8 +70,13 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
     let (is_leader, (reply, answer)) = (admin.is_leader.load(Relaxed), oneshot::channel());
     let mut registry = Registry::default();
     if is_leader && admin.scrapes.try_send(reply).is_ok() {
-        registry = tokio::time::timeout(Duration::from_secs(5), answer).await.ok().and_then(Result::ok).unwrap_or_default();
+        registry =
+            tokio::time::timeout(Duration::from_secs(5), answer).await.ok().and_then(Result::ok).unwrap_or_default();
     }
-    registry.register("pilotlight_leader", "1 while this controller holds the lease", ConstGauge::new(i64::from(is_leader)));
+    registry.register(
+        "pilotlight_leader",
+        "1 while this controller holds the lease",
+        ConstGauge::new(i64::from(is_leader)),
+    );
     admin::metrics(&registry)
 }

@@ -79,7 +79,8 @@ impl Call {
 
     pub async fn send<T: DeserializeOwned>(self, client: &Client) -> Result<T, Failure> {
         let body = if self.body.is_null() { Vec::new() } else { self.body.to_string().into_bytes() };
-        let request = Request::builder().method(self.method).uri(self.url).header(header::CONTENT_TYPE, self.content_type);
+        let request =
+            Request::builder().method(self.method).uri(self.url).header(header::CONTENT_TYPE, self.content_type);
         let request = request.header(header::USER_AGENT, concat!("pilotlight/", env!("CARGO_PKG_VERSION"))).body(body);
         let request = request.map_err(|error| Failure::Unknown(error.to_string()))?;
         match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
@@ -107,7 +108,12 @@ impl fmt::Display for Failure {
         match self {
             // These messages quote the value that was refused, which may be a file's contents.
             Self::Refused(status) if matches!(status.code, 400 | 422) => {
-                let fields: Vec<&str> = status.details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.as_str()).collect();
+                let fields: Vec<&str> = status
+                    .details
+                    .iter()
+                    .flat_map(|details| &details.causes)
+                    .map(|cause| cause.field.as_str())
+                    .collect();
                 write!(f, "the API server finds it invalid ({} {})", status.code, fields.join(", "))
             }
             Self::Refused(status) => f.write_str(&status.message),

@@ -36,13 +36,21 @@ impl Drain {
             is_shielded = is_shielded || machines::shield(&self.client, self.machine.as_ref(), true).await.is_ok();
             match self.pods().await {
                 Ok(pods) if is_shielded => self.advance(pods, &mut refusals, &mut progress).await,
-                Ok(_) => progress.obstacle = Some(Obstacle::Unlisted { reason: "its Machine cannot be shielded first".to_owned() }),
+                Ok(_) => {
+                    progress.obstacle =
+                        Some(Obstacle::Unlisted { reason: "its Machine cannot be shielded first".to_owned() })
+                }
                 Err(failure) => progress.obstacle = Some(Obstacle::Unlisted { reason: failure.to_string() }),
             }
             if progress != before {
                 report(progress.clone());
             }
-            sleep(if matches!(progress.obstacle, None | Some(Obstacle::Terminating { .. })) { POLL } else { BLOCKED_POLL }).await;
+            sleep(if matches!(progress.obstacle, None | Some(Obstacle::Terminating { .. })) {
+                POLL
+            } else {
+                BLOCKED_POLL
+            })
+            .await;
         }
     }
 
@@ -56,7 +64,8 @@ impl Drain {
             };
             if is_due { Some((pod.uid.clone(), self.evict(pod).await)) } else { None }
         };
-        let attempts: Vec<_> = join_all(pods.iter().filter(|pod| !pod.is_terminating).map(attempt)).await.into_iter().flatten().collect();
+        let attempts: Vec<_> =
+            join_all(pods.iter().filter(|pod| !pod.is_terminating).map(attempt)).await.into_iter().flatten().collect();
         progress.failed_attempts += u32::from(attempts.iter().any(|(_, refusal)| refusal.is_some()));
         for (uid, refusal) in attempts {
             match refusal {
@@ -64,23 +73,28 @@ impl Drain {
                 None => refusals.remove(&uid),
             };
         }
-        let terminating = pods.iter().filter(|pod| pod.is_terminating).map(|pod| Obstacle::Terminating { pod: pod.to_string() });
+        let terminating =
+            pods.iter().filter(|pod| pod.is_terminating).map(|pod| Obstacle::Terminating { pod: pod.to_string() });
         progress.obstacle = refusals.values().map(|(obstacle, _)| obstacle.clone()).chain(terminating).min();
         progress.is_done = pods.is_empty();
     }
 
     async fn pods(&self) -> Result<Vec<Pod>, Failure> {
-        let list: Value = Call::get(format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.node)).send(&self.client).await?;
+        let list: Value =
+            Call::get(format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.node)).send(&self.client).await?;
         Ok(list["items"].as_array().into_iter().flatten().map(|pod| self.read(pod)).collect())
     }
 
     fn read(&self, pod: &Value) -> Pod {
         let metadata = &pod["metadata"];
-        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| metadata[key].as_str().unwrap_or_default().to_owned());
+        let [namespace, name, uid] =
+            ["namespace", "name", "uid"].map(|key| metadata[key].as_str().unwrap_or_default().to_owned());
         let label = |key: &str, value: &str| metadata["labels"][key] == value;
         let is_this_one = namespace == self.client.default_namespace() && self.own_pod.as_ref() == Some(&name);
-        let is_ours = label("app.kubernetes.io/name", "pilotlight") && label("app.kubernetes.io/component", "controller");
-        let is_lites = label("app.kubernetes.io/name", "machine-config") && label("control-plane", "controller-manager");
+        let is_ours =
+            label("app.kubernetes.io/name", "pilotlight") && label("app.kubernetes.io/component", "controller");
+        let is_lites =
+            label("app.kubernetes.io/name", "machine-config") && label("control-plane", "controller-manager");
         let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
         Pod {
             is_mirror: metadata["annotations"]["kubernetes.io/config.mirror"].is_string(),
@@ -101,7 +115,9 @@ impl Drain {
         let call = Call::create(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction);
         let failure = call.send::<Value>(&self.client).await.err().filter(|failure| !failure.is_overtaken())?;
         Some(match budget_of(&failure) {
-            Some(budget) => Obstacle::Budget { pod: pod.to_string(), namespace: namespace.clone(), budget: budget.to_owned() },
+            Some(budget) => {
+                Obstacle::Budget { pod: pod.to_string(), namespace: namespace.clone(), budget: budget.to_owned() }
+            }
             None => Obstacle::Refusal { pod: pod.to_string(), reason: failure.to_string() },
         })
     }
@@ -109,7 +125,10 @@ impl Drain {
     /// The wait after a refusal can be minutes, and reading the budget costs less than an eviction.
     async fn has_lifted(&self, obstacle: &Obstacle) -> bool {
         let Obstacle::Budget { namespace, budget, .. } = obstacle else { return false };
-        match Call::get(format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets/{budget}")).send::<Value>(&self.client).await {
+        match Call::get(format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets/{budget}"))
+            .send::<Value>(&self.client)
+            .await
+        {
             Ok(budget) => budget["status"]["disruptionsAllowed"].as_i64() > Some(0),
             Err(failure) => failure.is_missing(),
         }

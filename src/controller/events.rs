@@ -27,7 +27,11 @@ impl Events {
     }
 
     pub fn about_node(&mut self, node: &Node, happening: Happening, message: &str) {
-        self.record(json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}), happening, message);
+        self.record(
+            json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}),
+            happening,
+            message,
+        );
     }
 
     pub fn about(&mut self, object: Option<&Object>, happening: Happening, message: &str) {
@@ -37,7 +41,11 @@ impl Events {
     }
 
     pub fn about_named(&mut self, kind: &Kind, name: &str, uid: Value, happening: Happening, message: &str) {
-        self.record(json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}), happening, message);
+        self.record(
+            json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}),
+            happening,
+            message,
+        );
     }
 
     pub fn next(&mut self) -> Option<Call> {
@@ -48,7 +56,11 @@ impl Events {
         let Some((reason, is_warning)) = self.protocol.event(happening) else { return };
         let [kind, name] = ["kind", "name"].map(|key| subject[key].as_str().unwrap_or_default());
         let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ");
-        if is_warning { tracing::warn!("{kind} {name}: {reason}: {message}") } else { tracing::info!("{kind} {name}: {reason}: {message}") }
+        if is_warning {
+            tracing::warn!("{kind} {name}: {reason}: {message}")
+        } else {
+            tracing::info!("{kind} {name}: {reason}: {message}")
+        }
         let now = Timestamp::now();
         self.serial = self.serial.wrapping_add(1);
         let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);

@@ -16,12 +16,20 @@ pub(super) fn decide(inventory: &Inventory, objects: &Objects, now: Timestamp) -
         let has = |stored: &Value, pointer: &str| stored.pointer(pointer) == manifest.pointer(pointer);
         match objects.get(kind, &generated.name) {
             None => writes.push(Write::create(kind, manifest)),
-            Some(stored) if ["/spec", "/metadata/ownerReferences", "/metadata/annotations/pilotlight.dev~1generated-from"].iter().all(|part| has(&stored.value, part)) => {}
+            Some(stored)
+                if ["/spec", "/metadata/ownerReferences", "/metadata/annotations/pilotlight.dev~1generated-from"]
+                    .iter()
+                    .all(|part| has(&stored.value, part)) => {}
             Some(stored) => writes.push(stored.replace(manifest)),
         }
     }
-    let ours = objects.of(kind).filter(|object| object.value["metadata"]["annotations"][GENERATED_FROM].is_string() && !object.is_being_deleted());
-    writes.extend(ours.filter(|object| inventory.generated.iter().all(|generated| generated.name != object.name())).map(|object| object.delete()));
+    let ours = objects.of(kind).filter(|object| {
+        object.value["metadata"]["annotations"][GENERATED_FROM].is_string() && !object.is_being_deleted()
+    });
+    writes.extend(
+        ours.filter(|object| inventory.generated.iter().all(|generated| generated.name != object.name()))
+            .map(|object| object.delete()),
+    );
 
     for outcome in &inventory.generators {
         let Some(object) = objects.get(outcome.kind, &outcome.name) else { continue };

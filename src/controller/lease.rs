@@ -45,7 +45,9 @@ impl Lease {
             let obstacle = match self.try_to_take().await {
                 Ok(None) => break,
                 Ok(Some(holder)) => format!("{holder} leads"),
-                Err(failure) => format!("the lease {}/{NAME} cannot be had: {failure}", self.client.default_namespace()),
+                Err(failure) => {
+                    format!("the lease {}/{NAME} cannot be had: {failure}", self.client.default_namespace())
+                }
             };
             if obstacle != said {
                 tracing::info!("standing by: {obstacle}");
@@ -108,7 +110,9 @@ impl Lease {
             Err(failure) if failure.is_missing() => None,
             other => Some(other?),
         };
-        let mut lease = stored.clone().unwrap_or_else(|| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}}));
+        let mut lease = stored.clone().unwrap_or_else(
+            || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}}),
+        );
         // A lease that was deleted under its holder is waited out like any other.
         let (last, since) = match self.seen.take() {
             Some((last, since)) if stored.is_none() || last["spec"] == lease["spec"] => (last, since),
@@ -128,7 +132,8 @@ impl Lease {
             (spec["holderIdentity"], spec["acquireTime"]) = (self.identity.as_str().into(), now.as_str().into());
         }
         (spec["leaseDurationSeconds"], spec["renewTime"]) = (DURATION.as_secs().into(), now.into());
-        let call = if stored.is_some() { Call::replace(self.url(), lease) } else { Call::create(self.collection(), lease) };
+        let call =
+            if stored.is_some() { Call::replace(self.url(), lease) } else { Call::create(self.collection(), lease) };
         self.seen = Some((call.send(&self.client).await?, Instant::now()));
         self.renewed = sent;
         self.admin.note_contact();

@@ -11,8 +11,15 @@ const SKIP: &str = "cluster.x-k8s.io/skip-remediation";
 const OURS: &str = "pilotlight";
 
 /// Sets or lifts the annotation. Someone else's stays, and a Machine in another cluster is out of reach.
-pub(super) async fn shield(client: &Client, machine: Option<&(String, String)>, is_wanted: bool) -> Result<(), Failure> {
-    let Some((namespace, name)) = machine.filter(|(namespace, name)| is_object_name(namespace) && is_object_name(name)) else { return Ok(()) };
+pub(super) async fn shield(
+    client: &Client,
+    machine: Option<&(String, String)>,
+    is_wanted: bool,
+) -> Result<(), Failure> {
+    let Some((namespace, name)) = machine.filter(|(namespace, name)| is_object_name(namespace) && is_object_name(name))
+    else {
+        return Ok(());
+    };
     let change = async {
         let group: Value = Call::get("/apis/cluster.x-k8s.io".to_owned()).send(client).await?;
         let version = group["preferredVersion"]["groupVersion"].as_str().unwrap_or_default();

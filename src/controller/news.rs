@@ -41,13 +41,21 @@ impl News {
         match is.phase {
             Phase::Working => self.events.about_node(node, H::ApplyBegan, &format!("applying {heading}")),
             Phase::Failed => self.events.about_node(node, H::ApplyFailed, &format!("{heading}: {}", is.reason)),
-            Phase::Done if was.current != is.current => self.events.about_node(node, H::ApplyEnded, &format!("it runs {current}")),
+            Phase::Done if was.current != is.current => {
+                self.events.about_node(node, H::ApplyEnded, &format!("it runs {current}"))
+            }
             _ => {}
         }
     }
 
     /// For a change that has been written.
-    pub fn of_change(&mut self, Change { step, before, after, .. }: &Change, fleet: &Fleet, objects: &Objects, now: Timestamp) {
+    pub fn of_change(
+        &mut self,
+        Change { step, before, after, .. }: &Change,
+        fleet: &Fleet,
+        objects: &Objects,
+        now: Timestamp,
+    ) {
         let (pool, heading) = (pool_of(&after.name, fleet, objects), after.heading().unwrap_or_default());
         tracing::debug!("node {}: {step:?}", after.name);
         match (before.is_cordoned, after.is_cordoned) {
@@ -56,8 +64,12 @@ impl News {
             _ => {}
         }
         match (step, pool, before.orders.drain_since) {
-            (Step::Order, ..) => self.events.about(pool, H::Ordered, &format!("node {} is to run {heading}", after.name)),
-            (Step::Cordon, ..) => self.events.about_node(after, H::DrainBegan, &format!("evicting its pods for {heading}")),
+            (Step::Order, ..) => {
+                self.events.about(pool, H::Ordered, &format!("node {} is to run {heading}", after.name))
+            }
+            (Step::Cordon, ..) => {
+                self.events.about_node(after, H::DrainBegan, &format!("evicting its pods for {heading}"))
+            }
             (Step::ConfirmDrain, Some(pool), Some(since)) => {
                 let labels = vec![("pool", pool.name().to_owned()), ("node", after.name.clone())];
                 self.totals.drain_seconds.get_or_create(&labels).observe(now.duration_since(since).as_secs_f64());
@@ -67,18 +79,36 @@ impl News {
     }
 
     pub fn of_delays(&mut self, summaries: &BTreeMap<String, Summary>, fleet: &Fleet, now: Timestamp) {
-        let is_slow = |name: &&String| fleet.node(name).and_then(|node| node.orders.drain_since).is_some_and(|since| now.duration_since(since) > SLOW_DRAIN);
-        let mut troubles: Vec<_> = fleet.draining().keys().filter(is_slow).map(|name| (name, H::DrainSlow, None, "the drain has taken ten minutes".to_owned())).collect();
+        let is_slow = |name: &&String| {
+            fleet
+                .node(name)
+                .and_then(|node| node.orders.drain_since)
+                .is_some_and(|since| now.duration_since(since) > SLOW_DRAIN)
+        };
+        let mut troubles: Vec<_> = fleet
+            .draining()
+            .keys()
+            .filter(is_slow)
+            .map(|name| (name, H::DrainSlow, None, "the drain has taken ten minutes".to_owned()))
+            .collect();
         for (pool, summary) in summaries {
-            troubles.extend(summary.stuck.iter().map(|name| (name, H::DrainTimedOut, Some(pool), format!("the drain goes on past its timeout; {}", summary.drains))));
-            troubles.extend(summary.timed_out.iter().map(|name| (name, H::ApplyTimedOut, None, "the agent has not finished in time".to_owned())));
+            troubles.extend(summary.stuck.iter().map(|name| {
+                (name, H::DrainTimedOut, Some(pool), format!("the drain goes on past its timeout; {}", summary.drains))
+            }));
+            troubles.extend(
+                summary
+                    .timed_out
+                    .iter()
+                    .map(|name| (name, H::ApplyTimedOut, None, "the agent has not finished in time".to_owned())),
+            );
         }
         let before = std::mem::take(&mut self.reported);
         for (name, happening, stuck_in, message) in troubles {
             let key = (name.clone(), happening);
             if let Some(node) = fleet.node(name).filter(|_| !before.contains(&key)) {
                 self.events.about_node(node, happening, &message);
-                stuck_in.inspect(|pool| _ = self.totals.stuck_drains.get_or_create(&vec![("pool", (*pool).clone())]).inc());
+                stuck_in
+                    .inspect(|pool| _ = self.totals.stuck_drains.get_or_create(&vec![("pool", (*pool).clone())]).inc());
             }
             self.reported.insert(key);
         }
@@ -88,10 +118,17 @@ impl News {
     pub fn of_homeless(&mut self, fleet: &Fleet) {
         let before = std::mem::take(&mut self.homeless);
         for (node, _) in fleet.nodes().filter(|(_, place)| **place == Place::Nowhere) {
-            let ways = fleet.goals().filter_map(|(pool, goal)| Some((pool, goal.rank, goal.nodes.lacking(&node.labels)?)));
-            let Some((pool, _, labels)) = ways.min_by_key(|(pool, rank, _)| (*pool != "worker", *rank)) else { continue };
+            let ways =
+                fleet.goals().filter_map(|(pool, goal)| Some((pool, goal.rank, goal.nodes.lacking(&node.labels)?)));
+            let Some((pool, _, labels)) = ways.min_by_key(|(pool, rank, _)| (*pool != "worker", *rank)) else {
+                continue;
+            };
             if !before.contains(&node.uid) {
-                self.events.about_node(node, H::NoPool, &format!("the node is in no pool; for pool {pool} it lacks the label {}", labels.join(",")));
+                self.events.about_node(
+                    node,
+                    H::NoPool,
+                    &format!("the node is in no pool; for pool {pool} it lacks the label {}", labels.join(",")),
+                );
             }
             self.homeless.insert(node.uid.clone());
         }

@@ -103,13 +103,20 @@ impl Objects {
     }
 
     pub fn of(&self, kind: &'static Kind) -> impl Iterator<Item = &Object> + Clone {
-        self.all.range((kind.name, String::new())..).map(|(_, object)| object).take_while(|object| object.kind.name == kind.name)
+        self.all
+            .range((kind.name, String::new())..)
+            .map(|(_, object)| object)
+            .take_while(|object| object.kind.name == kind.name)
     }
 
     /// What rendering reads. A config that is being deleted is gone already; a pool lasts until it is.
     pub fn inputs(&self) -> impl Iterator<Item = (&Object, &FileReading)> + Clone {
         self.all.values().filter_map(|object| match &object.body {
-            Body::Input(reading, _) if !object.is_being_deleted() || object.kind.name == self.dialect.pool_kind().name => Some((object, &**reading)),
+            Body::Input(reading, _)
+                if !object.is_being_deleted() || object.kind.name == self.dialect.pool_kind().name =>
+            {
+                Some((object, &**reading))
+            }
             _ => None,
         })
     }
@@ -148,7 +155,8 @@ impl Objects {
         let body = self.read(kind, &value, self.all.get(&key));
         let digest = |body: &Body| if let Body::Input(_, digest) = body { Some(*digest) } else { None };
         self.inputs_changed |= self.all.get(&key).and_then(|known| digest(&known.body)) != digest(&body);
-        let is_small = kind.name == self.dialect.pool_kind().name || value["metadata"]["annotations"][crate::api::GENERATED_FROM].is_string();
+        let is_small = kind.name == self.dialect.pool_kind().name
+            || value["metadata"]["annotations"][crate::api::GENERATED_FROM].is_string();
         if let Some(spec) = value.get_mut("spec").and_then(Value::as_object_mut).filter(|_| !is_small) {
             spec.remove("files");
             spec.entry("config").and_modify(|config| *config = json!({"reboot": config["reboot"]}));
@@ -159,9 +167,12 @@ impl Objects {
     fn read(&self, kind: &Kind, value: &Value, known: Option<&Object>) -> Body {
         if self.dialect.is_rendered_object(kind, value) {
             let content = self.dialect.read_rendered(&value.to_string(), "").ok().map(|rendered| rendered.content);
-            return Body::Rendered(content.map(|content| ((self.dialect.rules().hash)(&content), Foundation::of(&content))));
+            return Body::Rendered(
+                content.map(|content| ((self.dialect.rules().hash)(&content), Foundation::of(&content))),
+            );
         }
-        let read = ["uid", "generation", "labels", "annotations", "deletionTimestamp"].map(|key| &value["metadata"][key]);
+        let read =
+            ["uid", "generation", "labels", "annotations", "deletionTimestamp"].map(|key| &value["metadata"][key]);
         let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(read);
         match known.map(|known| &known.body) {
             Some(Body::Input(reading, same)) if *same == digest => Body::Input(reading.clone(), digest),

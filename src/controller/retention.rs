@@ -13,25 +13,39 @@ pub(super) const FINALIZER: &str = "pilotlight.dev/in-use";
 
 pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, fleet: &Fleet) -> Vec<Write> {
     let (dialect, mut writes) = (objects.dialect, Vec::new());
-    let revisions: BTreeMap<&str, _> = objects.of(dialect.pool_kind()).map(|pool| (pool.name(), dialect.revisions(None, &pool.value).unwrap_or_default())).collect();
-    let named = revisions.values().flat_map(|revisions| [&revisions.target, &revisions.proven]).flatten().map(String::as_str);
+    let revisions: BTreeMap<&str, _> = objects
+        .of(dialect.pool_kind())
+        .map(|pool| (pool.name(), dialect.revisions(None, &pool.value).unwrap_or_default()))
+        .collect();
+    let named =
+        revisions.values().flat_map(|revisions| [&revisions.target, &revisions.proven]).flatten().map(String::as_str);
     // What has just been stored is not a target yet.
-    let named: BTreeSet<&str> = named.chain(targets.values().filter_map(|target| Some(target.rendered()?.name()))).collect();
+    let named: BTreeSet<&str> =
+        named.chain(targets.values().filter_map(|target| Some(target.rendered()?.name()))).collect();
     let is_needed = |name: &str| named.contains(name) || fleet.uses(name);
 
     let mut old: BTreeMap<&str, Vec<Old<'_, _>>> = BTreeMap::new();
     for object in objects.of(dialect.rendered_kind()).filter(|object| matches!(object.body, Body::Rendered(_))) {
         let (name, metadata) = (object.name(), &object.value["metadata"]);
         writes.extend(finalizer_change(object, is_needed(name)));
-        let pool = metadata["ownerReferences"][0]["name"].as_str().or(metadata["labels"][dialect.pool_label()].as_str()).unwrap_or_default();
-        if revisions.get(pool).is_some_and(|revisions| revisions.target.as_deref() != Some(name)) && !object.is_being_deleted() {
+        let pool = metadata["ownerReferences"][0]["name"]
+            .as_str()
+            .or(metadata["labels"][dialect.pool_label()].as_str())
+            .unwrap_or_default();
+        if revisions.get(pool).is_some_and(|revisions| revisions.target.as_deref() != Some(name))
+            && !object.is_being_deleted()
+        {
             let age = (metadata["creationTimestamp"].as_str(), object.version);
             old.entry(pool).or_default().push(Old { age, name, is_needed: is_needed(name) });
         }
     }
     for (pool, old) in old {
         let limit = targets.get(pool).and_then(|target| target.timings.history_limit).unwrap_or(0);
-        writes.extend(surplus(old, limit as usize).into_iter().filter_map(|name| Some(objects.get(dialect.rendered_kind(), name)?.delete())));
+        writes.extend(
+            surplus(old, limit as usize)
+                .into_iter()
+                .filter_map(|name| Some(objects.get(dialect.rendered_kind(), name)?.delete())),
+        );
     }
     writes
 }

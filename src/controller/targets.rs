@@ -48,7 +48,11 @@ pub(super) fn seconds(seconds: Option<u32>) -> SignedDuration {
 }
 
 /// Renders the pools whose configs have changed.
-pub(super) fn render_all(mut before: BTreeMap<String, Target>, inventory: &Inventory, objects: &Objects) -> BTreeMap<String, Target> {
+pub(super) fn render_all(
+    mut before: BTreeMap<String, Target>,
+    inventory: &Inventory,
+    objects: &Objects,
+) -> BTreeMap<String, Target> {
     let target = |pool: &Arc<Pool>| {
         let (before, configs) = (before.remove(pool.name()), inventory.manifests.selected_by(pool));
         let is_same = |before: &&Target| before.configs.iter().map(Arc::as_ptr).eq(configs.iter().map(Arc::as_ptr));
@@ -58,31 +62,54 @@ pub(super) fn render_all(mut before: BTreeMap<String, Target>, inventory: &Inven
             None => kept.map_or_else(|| candidate(pool, &configs, inventory), Ok),
         };
         let timings = (objects.dialect.protocol().timings)(inventory.manifests.timings(pool));
-        let (is_broken, wait) = (inventory.broken_pools.contains_key(pool.name()), before.and_then(|before| before.wait));
-        let target = Target { pool: pool.clone(), timings, is_broken, configs, result, checked: None, wait, fault: None, upcoming: None };
+        let (is_broken, wait) =
+            (inventory.broken_pools.contains_key(pool.name()), before.and_then(|before| before.wait));
+        let target = Target {
+            pool: pool.clone(),
+            timings,
+            is_broken,
+            configs,
+            result,
+            checked: None,
+            wait,
+            fault: None,
+            upcoming: None,
+        };
         (pool.name().to_owned(), target)
     };
     inventory.manifests.pools.iter().map(target).collect()
 }
 
 fn broken_input(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory, objects: &Objects) -> Option<String> {
-    let known = inventory.broken_pools.get(pool.name()).or_else(|| configs.iter().find_map(|config| inventory.broken_configs.get(config.name())));
+    let known = inventory
+        .broken_pools
+        .get(pool.name())
+        .or_else(|| configs.iter().find_map(|config| inventory.broken_configs.get(config.name())));
     let unreadable = || {
-        objects.inputs().filter(|(object, _)| object.kind.name == objects.dialect.config_kind().name).find_map(|(object, reading)| {
-            let fault = reading.fault()?;
-            let labels: Labels = serde_json::from_value(object.value["metadata"]["labels"].clone()).unwrap_or_default();
-            pool.configs.matches(&labels).then(|| format!("{} {}: {}", object.kind.name, object.name(), fault.message()))
-        })
+        objects.inputs().filter(|(object, _)| object.kind.name == objects.dialect.config_kind().name).find_map(
+            |(object, reading)| {
+                let fault = reading.fault()?;
+                let labels: Labels =
+                    serde_json::from_value(object.value["metadata"]["labels"].clone()).unwrap_or_default();
+                pool.configs
+                    .matches(&labels)
+                    .then(|| format!("{} {}: {}", object.kind.name, object.name(), fault.message()))
+            },
+        )
     };
     known.map(|fault| format!("{fault:#}")).or_else(unreadable)
 }
 
 fn candidate(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory) -> Result<Arc<Candidate>, String> {
-    let rendered = render::configs(pool.name(), configs, &inventory.manifests.rules).map_err(|errors| errors.summary())?;
+    let rendered =
+        render::configs(pool.name(), configs, &inventory.manifests.rules).map_err(|errors| errors.summary())?;
     let mut object = inventory.dialect.rendered_object(&rendered);
     let size = object.to_string().len();
     if size > MAX_OBJECT_BYTES {
-        return Err(format!("the result has {size} bytes, and etcd takes {MAX_OBJECT_BYTES}; the largest are {}", largest(&rendered)));
+        return Err(format!(
+            "the result has {size} bytes, and etcd takes {MAX_OBJECT_BYTES}; the largest are {}",
+            largest(&rendered)
+        ));
     }
     let spec = &mut object["spec"];
     let ledger = json!({"sources": spec["sources"].take(), "rebootRequirements": spec["rebootRequirements"].take(), "reboot": spec["config"]["reboot"].take()});
@@ -91,8 +118,16 @@ fn candidate(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory) -> Res
 
 fn largest(rendered: &Rendered) -> String {
     let size = |json: serde_json::Result<String>| json.map_or(0, |json| json.len());
-    let files = rendered.ignition().files().iter().map(|file| (size(serde_json::to_string(file)), Entry::Path(file.path.clone())));
-    let units = rendered.ignition().units().iter().map(|unit| (size(serde_json::to_string(unit)), Entry::Unit(unit.name.clone())));
+    let files = rendered
+        .ignition()
+        .files()
+        .iter()
+        .map(|file| (size(serde_json::to_string(file)), Entry::Path(file.path.clone())));
+    let units = rendered
+        .ignition()
+        .units()
+        .iter()
+        .map(|unit| (size(serde_json::to_string(unit)), Entry::Unit(unit.name.clone())));
     let mut all: Vec<_> = files.chain(units).collect();
     all.sort_by(|a, b| b.cmp(a));
     let describe = |(size, entry): &(usize, Entry)| {
@@ -138,7 +173,9 @@ impl Target {
         let usable = self.result.clone().and_then(|candidate| {
             let name = candidate.free_name(objects)?;
             let refusal = target.as_ref().filter(|target| **target != name && fleet.has_members(pool.name()));
-            refusal.and_then(|target| self.check_foundation(&candidate, target, objects)).map_or(Ok((candidate, name)), Err)
+            refusal
+                .and_then(|target| self.check_foundation(&candidate, target, objects))
+                .map_or(Ok((candidate, name)), Err)
         });
         (self.fault, self.upcoming) = (usable.as_ref().err().cloned(), None);
         let Some((candidate, name)) = usable.ok().filter(|_| !pool.is_being_deleted()) else {
@@ -156,7 +193,10 @@ impl Target {
 
     fn check_foundation(&mut self, candidate: &Candidate, target: &str, objects: &Objects) -> Option<String> {
         if self.checked.as_ref().is_none_or(|(against, _)| against != target) {
-            let Body::Rendered(Some((_, foundation))) = &objects.get(objects.dialect.rendered_kind(), target)?.body else { return None };
+            let Body::Rendered(Some((_, foundation))) = &objects.get(objects.dialect.rendered_kind(), target)?.body
+            else {
+                return None;
+            };
             self.checked = Some((target.to_owned(), foundation.refusal_of(&candidate.rendered)));
         }
         self.checked.as_ref()?.1.clone()
@@ -167,11 +207,15 @@ impl Candidate {
     fn free_name(&self, objects: &Objects) -> Result<String, String> {
         let base = self.rendered.name();
         let is_free = |name: &String| {
-            let claimed = objects.get(objects.dialect.rendered_kind(), name).and_then(|object| object.value["spec"]["configHash"].as_str());
+            let claimed = objects
+                .get(objects.dialect.rendered_kind(), name)
+                .and_then(|object| object.value["spec"]["configHash"].as_str());
             claimed.is_none_or(|hash| hash == self.hash)
         };
         let mut names = [base.to_owned()].into_iter().chain((1..=SUFFIXES).map(|suffix| format!("{base}-{suffix}")));
-        names.find(is_free).ok_or_else(|| format!("{base} and its {SUFFIXES} other spellings are taken by different configs"))
+        names
+            .find(is_free)
+            .ok_or_else(|| format!("{base} and its {SUFFIXES} other spellings are taken by different configs"))
     }
 
     /// Creates the object, or restores one that was edited or whose sources have changed.
@@ -181,8 +225,11 @@ impl Candidate {
         let is_right = |stored: &Object| {
             let spec = &stored.value["spec"];
             let ledger = json!({"sources": spec["sources"], "rebootRequirements": spec["rebootRequirements"], "reboot": spec["config"]["reboot"]});
-            let has_owner = stored.value["metadata"]["ownerReferences"][0]["uid"] == pool.uid() || stored.is_being_deleted();
-            matches!(&stored.body, Body::Rendered(Some((hash, _))) if *hash == self.hash) && ledger == self.ledger && has_owner
+            let has_owner =
+                stored.value["metadata"]["ownerReferences"][0]["uid"] == pool.uid() || stored.is_being_deleted();
+            matches!(&stored.body, Body::Rendered(Some((hash, _))) if *hash == self.hash)
+                && ledger == self.ledger
+                && has_owner
         };
         if stored.is_some_and(is_right) {
             return None;
@@ -191,15 +238,23 @@ impl Candidate {
         (objects.dialect.protocol().annotate)(&mut object, &self.rendered);
         let metadata = &mut object["metadata"];
         (metadata["name"], metadata["ownerReferences"]) = (name.into(), owners);
-        metadata["finalizers"] = stored.map_or(json!([FINALIZER]), |stored| stored.value["metadata"]["finalizers"].clone());
+        metadata["finalizers"] =
+            stored.map_or(json!([FINALIZER]), |stored| stored.value["metadata"]["finalizers"].clone());
         if let Some(stored) = stored {
             return Some(stored.replace(object));
         }
         let mut write = Write::create(kind, object);
         let sources: Vec<&str> = self.rendered.sources().collect();
-        write.news.push((pool.kind, pool.name().to_owned(), Happening::Rendered, format!("{name} was rendered from [{}]", sources.join(", "))));
+        write.news.push((
+            pool.kind,
+            pool.name().to_owned(),
+            Happening::Rendered,
+            format!("{name} was rendered from [{}]", sources.join(", ")),
+        ));
         let image = self.rendered.content.os.image.as_ref();
-        write.news.extend(image.map(|image| (kind, name.to_owned(), Happening::ImageOverridden, format!("the image is {image}"))));
+        write.news.extend(
+            image.map(|image| (kind, name.to_owned(), Happening::ImageOverridden, format!("the image is {image}"))),
+        );
         Some(write)
     }
 }

@@ -45,27 +45,43 @@ pub(super) async fn keep(client: &Client, settings: Option<&UserData>, mut pools
 
 impl UserData {
     async fn store(&self, client: &Client, pools: &Pools) -> Result<(), String> {
-        let authorities = self.authority.as_deref().map(pem::authorities).transpose().map_err(|error| error.to_string())?.unwrap_or_default();
+        let authorities = self
+            .authority
+            .as_deref()
+            .map(pem::authorities)
+            .transpose()
+            .map_err(|error| error.to_string())?
+            .unwrap_or_default();
         let own = client.default_namespace();
         let machine_api = match self.machine_api_namespace.as_deref() {
             Some(namespace) => namespace,
-            None => match Call::get(format!("/api/v1/namespaces/{MACHINE_API_NAMESPACE}")).send::<Value>(client).await {
-                Ok(_) => MACHINE_API_NAMESPACE,
-                Err(Failure::Refused(_)) => own,
-                Err(failure) => return Err(failure.to_string()),
-            },
+            None => {
+                match Call::get(format!("/api/v1/namespaces/{MACHINE_API_NAMESPACE}")).send::<Value>(client).await {
+                    Ok(_) => MACHINE_API_NAMESPACE,
+                    Err(Failure::Refused(_)) => own,
+                    Err(failure) => return Err(failure.to_string()),
+                }
+            }
         };
         let cluster_api = self.cluster_api_namespace.as_deref().unwrap_or(own);
-        let mut wanted: BTreeMap<&str, Vec<Value>> = [machine_api, cluster_api].map(|namespace| (namespace, Vec::new())).into();
+        let mut wanted: BTreeMap<&str, Vec<Value>> =
+            [machine_api, cluster_api].map(|namespace| (namespace, Vec::new())).into();
         for (pool, owner) in pools {
-            let config = pointer::config(&format!("{}/config/{pool}", self.url), &authorities).to_json(Spec::V3_2).map_err(|error| error.to_string())?;
-            let both = [(machine_api, user_data::for_machine_api(pool, &config)), (cluster_api, user_data::for_cluster_api(pool, &config, &self.cluster_name))];
+            let config = pointer::config(&format!("{}/config/{pool}", self.url), &authorities)
+                .to_json(Spec::V3_2)
+                .map_err(|error| error.to_string())?;
+            let both = [
+                (machine_api, user_data::for_machine_api(pool, &config)),
+                (cluster_api, user_data::for_cluster_api(pool, &config, &self.cluster_name)),
+            ];
             for (namespace, mut secret) in both {
                 secret["metadata"]["ownerReferences"] = json!([owner]);
                 wanted.entry(namespace).or_default().push(secret);
             }
         }
-        let outcomes = futures::future::join_all(wanted.iter().map(|(namespace, secrets)| store_in(client, namespace, secrets))).await;
+        let outcomes =
+            futures::future::join_all(wanted.iter().map(|(namespace, secrets)| store_in(client, namespace, secrets)))
+                .await;
         outcomes.into_iter().collect::<Result<(), _>>().map_err(|failure| failure.to_string())
     }
 }
@@ -77,7 +93,12 @@ async fn store_in(client: &Client, namespace: &str, wanted: &[Value]) -> Result<
     let name = |secret: &Value| secret["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     for secret in wanted {
         let holds = |stored: &Value, part: &str| {
-            secret.pointer(part).and_then(Value::as_object).into_iter().flatten().all(|(key, value)| stored.pointer(part).is_some_and(|its| its[key] == *value))
+            secret
+                .pointer(part)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten()
+                .all(|(key, value)| stored.pointer(part).is_some_and(|its| its[key] == *value))
         };
         let parts = ["/data", "/metadata/labels", "/metadata/ownerReferences/0"];
         if !stored.iter().any(|stored| name(stored) == name(secret) && parts.iter().all(|part| holds(stored, part))) {

@@ -52,7 +52,11 @@ pub(super) fn private_key(text: &str, path: &Path) -> Result<PrivateKeyDer<'stat
 /// The certificates of a file as a pointer config holds them: one by one, and none twice, which Ignition refuses.
 pub(crate) fn authorities(path: &Path) -> Result<Vec<String>> {
     let mut seen = BTreeSet::new();
-    Ok(certificates(&read(path)?, path)?.iter().map(encode).filter(|certificate| seen.insert(certificate.clone())).collect())
+    Ok(certificates(&read(path)?, path)?
+        .iter()
+        .map(encode)
+        .filter(|certificate| seen.insert(certificate.clone()))
+        .collect())
 }
 
 /// With nothing before or after the block, since Ignition fails on even a blank line.

@@ -200,7 +200,10 @@ impl Fleet {
     }
 
     pub fn failed_drain_attempts(&self, name: &str) -> u32 {
-        self.members.get(name).and_then(|member| member.drain.as_ref()).map_or(0, |drain| drain.progress.failed_attempts)
+        self.members
+            .get(name)
+            .and_then(|member| member.drain.as_ref())
+            .map_or(0, |drain| drain.progress.failed_attempts)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Node, &Place)> {

@@ -20,9 +20,7 @@ fn name(path: &Path) -> String {
 #[test]
 fn every_example_renders_without_a_warning() {
     let has_manifests = |folder: &PathBuf| {
-        fs::read_dir(folder)
-            .unwrap()
-            .any(|file| file.unwrap().path().extension().is_some_and(|suffix| suffix == "yaml"))
+        fs::read_dir(folder).unwrap().any(|file| fs::read_to_string(file.unwrap().path()).unwrap().contains("Config\n"))
     };
     let examples: Vec<_> =
         fs::read_dir(example("")).unwrap().map(|entry| entry.unwrap().path()).filter(has_manifests).collect();

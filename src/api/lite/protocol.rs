@@ -29,7 +29,13 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         pool: Some("mco.in-cloud.io/pool"),
         topology: None,
     },
-    phases: &[("idle", Phase::Idle), ("applying", Phase::Working), ("rebooting", Phase::Working), ("done", Phase::Done), ("error", Phase::Failed)],
+    phases: &[
+        ("idle", Phase::Idle),
+        ("applying", Phase::Working),
+        ("rebooting", Phase::Working),
+        ("done", Phase::Done),
+        ("error", Phase::Failed),
+    ],
     drain: Manner { evicts_finished: false, spared_namespace: Some("machine-config-system") },
     timings,
     events: &[
@@ -95,11 +101,17 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
         ("Ready", readiness == "AllNodesUpdated", [readiness; 2], sentence.as_str()),
         ("Updating", is_updating, ["RolloutInProgress", "RolloutComplete"], if is_updating { &sentence } else { "" }),
         ("Draining", is_draining, ["DrainInProgress", "NoDrainsActive"], &report.summary.drains),
-        ("Degraded", degradation.is_some(), [degradation.map_or("", |(reason, _)| reason), "NoErrors"], degradation.map_or("", |(_, text)| text)),
+        (
+            "Degraded",
+            degradation.is_some(),
+            [degradation.map_or("", |(reason, _)| reason), "NoErrors"],
+            degradation.map_or("", |(_, text)| text),
+        ),
         ("PoolOverlap", !overlap.is_empty(), ["NodesInMultiplePools", "NoOverlap"], overlap),
         ("DrainStuck", !stuck.is_empty(), ["DrainTimeout", "DrainComplete"], &stuck),
     ] {
-        conditions.set(kind, holds, if holds { if_true } else { if_false }, message)["observedGeneration"] = pool["metadata"]["generation"].clone();
+        conditions.set(kind, holds, if holds { if_true } else { if_false }, message)["observedGeneration"] =
+            pool["metadata"]["generation"].clone();
     }
     conditions.on_rise("Updating", is_updating, H::RolloutBegan, &sentence);
     conditions.news.extend((conditions.was("Updating") && !is_updating).then(|| (H::RolloutEnded, sentence.clone())));
@@ -128,14 +140,22 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
 
 /// The count goes with it, or the server would take the new target for one that a node runs.
 fn target(pool: &Value, name: &str, _: &Rendered) -> Option<Value> {
-    (pool["status"]["targetRevision"] != name).then(|| json!({"status": {"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0}}))
+    (pool["status"]["targetRevision"] != name)
+        .then(|| json!({"status": {"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0}}))
 }
 
 fn metrics(measures: &Measures, registry: &mut Registry) {
     measures.by_pool(registry, "mco_cordoned_nodes", "Cordoned nodes", |pool| counts(&pool.summary).cordoned);
-    measures.by_pool(registry, "mco_draining_nodes", "Nodes that are being drained", |pool| counts(&pool.summary).draining);
-    measures.by_pool(registry, "mco_pool_overlap_nodes_total", "Nodes that another pool claims too", |pool| pool.summary.contested.all);
-    registry.register("mco_pool_overlap_conflicts_total", "Nodes that several pools claim", ConstGauge::new(measures.contested_nodes as i64));
+    measures
+        .by_pool(registry, "mco_draining_nodes", "Nodes that are being drained", |pool| counts(&pool.summary).draining);
+    measures.by_pool(registry, "mco_pool_overlap_nodes_total", "Nodes that another pool claims too", |pool| {
+        pool.summary.contested.all
+    });
+    registry.register(
+        "mco_pool_overlap_conflicts_total",
+        "Nodes that several pools claim",
+        ConstGauge::new(measures.contested_nodes as i64),
+    );
     let totals = measures.totals.clone();
     registry.register("mco_pool_reconcile", "Writes to a pool's object, by their result", totals.reconciles);
     registry.register("mco_pool_reconcile_duration_seconds", "How long those took", totals.reconcile_seconds);

@@ -32,7 +32,12 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         pool: None,
         topology: Some("machineconfiguration.openshift.io/controlPlaneTopology"),
     },
-    phases: &[("Done", Phase::Done), ("Working", Phase::Working), ("Degraded", Phase::Failed), ("Unreconcilable", Phase::Failed)],
+    phases: &[
+        ("Done", Phase::Done),
+        ("Working", Phase::Working),
+        ("Degraded", Phase::Failed),
+        ("Unreconcilable", Phase::Failed),
+    ],
     drain: Manner { evicts_finished: true, spared_namespace: None },
     timings: |own| own.or(DEFAULTS),
     events: &[
@@ -72,10 +77,16 @@ fn is_updated(Summary { target, members, .. }: &Summary) -> bool {
 
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     let Summary { members, failures, overlap, is_paused, target, .. } = report.summary;
-    let (is_updated, sentence, failed, stuck) = (is_updated(report.summary), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
+    let (is_updated, sentence, failed, stuck) =
+        (is_updated(report.summary), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
     let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
-    let degradation = [failed.as_str(), fault].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ");
-    let count = if failures.is_empty() { String::new() } else { format!("{} of {} nodes are degraded", failures.len(), members.all) };
+    let degradation =
+        [failed.as_str(), fault].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ");
+    let count = if failures.is_empty() {
+        String::new()
+    } else {
+        format!("{} of {} nodes are degraded", failures.len(), members.all)
+    };
 
     let mut conditions = Conditions::after(pool, now);
     conditions.set("Updated", is_updated, "", if is_updated { &sentence } else { "" });
@@ -112,9 +123,13 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
 fn target(pool: &Value, name: &str, rendered: &Rendered) -> Option<Value> {
     let mut names: Vec<&str> = rendered.sources().collect();
     names.sort_unstable();
-    let source: Value = names.iter().map(|name| json!({"apiVersion": CONFIG.api_version(), "kind": CONFIG.name, "name": name})).collect();
+    let source: Value = names
+        .iter()
+        .map(|name| json!({"apiVersion": CONFIG.api_version(), "kind": CONFIG.name, "name": name}))
+        .collect();
     let stored = &pool["spec"]["configuration"];
-    (stored["name"] != name || stored["source"] != source).then(|| json!({"spec": {"configuration": {"name": name, "source": source}}}))
+    (stored["name"] != name || stored["source"] != source)
+        .then(|| json!({"spec": {"configuration": {"name": name, "source": source}}}))
 }
 
 fn annotate(object: &mut Value, rendered: &Rendered) {
@@ -127,16 +142,29 @@ fn annotate(object: &mut Value, rendered: &Rendered) {
 
 fn metrics(measures: &Measures, registry: &mut Registry) {
     measures.by_pool(registry, "mco_machine_count", "Nodes in the pool", |pool| pool.summary.members.all);
-    measures.by_pool(registry, "mco_updated_machine_count", "Nodes that are done with the target", |pool| pool.summary.members.done);
+    measures.by_pool(registry, "mco_updated_machine_count", "Nodes that are done with the target", |pool| {
+        pool.summary.members.done
+    });
     measures.by_pool(registry, "mco_degraded_machine_count", "Nodes that failed", |pool| pool.summary.failures.len());
     measures.by_pool(registry, "mco_unavailable_machine_count", "Nodes that are out, or have no agent", |pool| {
         pool.summary.members.out + pool.summary.members.silent
     });
-    measures.by_pool(registry, "os_image_url_override", "1 if a config sets the image", |pool| pool.overrides_image.into());
+    measures
+        .by_pool(registry, "os_image_url_override", "1 if a config sets the image", |pool| pool.overrides_image.into());
 
     let node = |name: &String| (vec![("node", name.clone())], 1);
-    gauges(registry, "mcc_drain_err", "1 for a drain past its timeout", measures.pools.values().flat_map(|pool| &pool.summary.stuck).map(node));
-    gauges(registry, "mcc_pool_alert", "1 for a control-plane node that a custom pool matches too", measures.outranked.iter().map(node));
+    gauges(
+        registry,
+        "mcc_drain_err",
+        "1 for a drain past its timeout",
+        measures.pools.values().flat_map(|pool| &pool.summary.stuck).map(node),
+    );
+    gauges(
+        registry,
+        "mcc_pool_alert",
+        "1 for a control-plane node that a custom pool matches too",
+        measures.outranked.iter().map(node),
+    );
     let states = measures.pools.iter().map(|(name, pool)| {
         let failed = pool.summary.failures.first().map(|(node, _)| node.clone());
         let (state, reason) = match &failed {
@@ -146,11 +174,23 @@ fn metrics(measures: &Measures, registry: &mut Registry) {
             None if pool.summary.is_paused => ("Paused", ""),
             None => ("Updating", ""),
         };
-        (vec![("node", failed.unwrap_or_default()), ("pool", name.clone()), ("state", state.to_owned()), ("reason", reason.to_owned())], 1)
+        (
+            vec![
+                ("node", failed.unwrap_or_default()),
+                ("pool", name.clone()),
+                ("state", state.to_owned()),
+                ("reason", reason.to_owned()),
+            ],
+            1,
+        )
     });
     gauges(registry, "mco_state", "1 for the state that a pool is in", states);
     let parts = measures.pools.iter().flat_map(|(name, pool)| {
-        let parts = [("render", pool.is_render_failing), ("node", !pool.summary.failures.is_empty()), ("drain", !pool.summary.stuck.is_empty())];
+        let parts = [
+            ("render", pool.is_render_failing),
+            ("node", !pool.summary.failures.is_empty()),
+            ("drain", !pool.summary.stuck.is_empty()),
+        ];
         parts.map(|(part, is_failing)| {
             let state = if is_failing { "Failing" } else { "Synced" };
             (vec![("subcontroller", part.to_owned()), ("state", state.to_owned()), ("object", name.clone())], 1)

@@ -12,12 +12,16 @@ impl Leader<'_> {
         for (pool, summary) in &self.summaries {
             let target = self.targets.get(pool);
             let is_render_failing = target.is_some_and(|target| target.fault.is_some());
-            let overrides_image = target.and_then(|target| target.rendered()).is_some_and(|rendered| rendered.content.os.image.is_some());
-            measures.pools.insert(pool.clone(), PoolMeasures { summary: summary.clone(), is_render_failing, overrides_image });
+            let overrides_image =
+                target.and_then(|target| target.rendered()).is_some_and(|rendered| rendered.content.os.image.is_some());
+            measures
+                .pools
+                .insert(pool.clone(), PoolMeasures { summary: summary.clone(), is_render_failing, overrides_image });
         }
         for (node, place) in self.fleet.nodes() {
             // The pool of the lowest rank is the one that every other is meant to beat.
-            let claims = self.fleet.goals().filter(|(_, goal)| goal.rank > 0 && goal.nodes.matches(&node.labels)).count();
+            let claims =
+                self.fleet.goals().filter(|(_, goal)| goal.rank > 0 && goal.nodes.matches(&node.labels)).count();
             match place {
                 Place::Contested(_) => measures.contested_nodes += 1,
                 Place::In(_) if claims > 1 => measures.outranked.push(node.name.clone()),

@@ -72,14 +72,23 @@ struct Leader<'a> {
     progress: mpsc::UnboundedSender<(String, u64, Progress)>,
 }
 
-pub(super) async fn lead(client: &Client, dialect: Dialect, settings: &Settings, admin: &Admin, scrapes: &mut Scrapes) -> ! {
+pub(super) async fn lead(
+    client: &Client,
+    dialect: Dialect,
+    settings: &Settings,
+    admin: &Admin,
+    scrapes: &mut Scrapes,
+) -> ! {
     let protocol = dialect.protocol();
     let ((progress, mut reports), (pools, pool_names)) = (mpsc::unbounded_channel(), watch::channel(BTreeMap::new()));
     let mut leader = Leader {
         client,
         settings,
         objects: Objects::new(dialect),
-        fleet: Fleet::new(rollout::Settings { own_node: settings.own_node.clone(), counts_drain_retries: protocol.counts_drain_retries() }),
+        fleet: Fleet::new(rollout::Settings {
+            own_node: settings.own_node.clone(),
+            counts_drain_retries: protocol.counts_drain_retries(),
+        }),
         listing: None,
         has_listed_nodes: false,
         inventory: None,
@@ -106,7 +115,7 @@ pub(super) async fn lead(client: &Client, dialect: Dialect, settings: &Settings,
             Some(sighting) = sightings.next() => is_news = leader.see(sighting),
             Some(finished) = leader.work.next() => leader.finish(finished),
             Some((node, run, progress)) = reports.recv() => leader.note_progress(&node, run, progress),
-            Some(reply) = scrapes.recv() => _ = reply.send(leader.metrics()),
+            Some(reply) = scrapes.recv() => drop(reply.send(leader.metrics())),
             () = sleep_until(pools_due) => {}
             never = &mut secrets => never,
         }
@@ -138,7 +147,9 @@ pub(super) async fn lead(client: &Client, dialect: Dialect, settings: &Settings,
 impl Leader<'_> {
     fn is_informed(&self) -> bool {
         // While the nodes are listed again, some may be out that are not known to be.
-        self.has_listed_nodes && self.listing.is_none() && watches::kinds(self.objects.dialect).all(|kind| self.objects.listed.contains(kind.name))
+        self.has_listed_nodes
+            && self.listing.is_none()
+            && watches::kinds(self.objects.dialect).all(|kind| self.objects.listed.contains(kind.name))
     }
 
     /// Says whether there is anything to decide, which there is not after a kubelet's heartbeat.

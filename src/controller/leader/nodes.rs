@@ -29,7 +29,12 @@ impl Leader<'_> {
             Event::Delete(object) => self.fleet.forget(&object.metadata.name.unwrap_or_default()),
             Event::InitDone => {
                 let listed = self.listing.take().unwrap_or_default();
-                let gone: Vec<String> = self.fleet.nodes().map(|(node, _)| node.name.clone()).filter(|name| !listed.contains(name)).collect();
+                let gone: Vec<String> = self
+                    .fleet
+                    .nodes()
+                    .map(|(node, _)| node.name.clone())
+                    .filter(|name| !listed.contains(name))
+                    .collect();
                 gone.iter().for_each(|name| self.fleet.forget(name));
                 self.has_listed_nodes = true;
             }
@@ -59,10 +64,13 @@ impl Leader<'_> {
             self.node_writes += 1;
             let patch = protocol.node_patch(&change.before, &change.after, self.fleet.is_single_node());
             let call = Call::patch(format!("/api/v1/nodes/{}", change.before.name), patch);
-            self.work.push(async move {
-                let outcome = write(client, &change, call).await;
-                Finished::Node(Box::new((change, outcome)))
-            }.boxed());
+            self.work.push(
+                async move {
+                    let outcome = write(client, &change, call).await;
+                    Finished::Node(Box::new((change, outcome)))
+                }
+                .boxed(),
+            );
         }
         self.keep_drains_running();
     }
@@ -104,7 +112,8 @@ impl Leader<'_> {
                 continue;
             }
             let protocol = self.objects.dialect.protocol();
-            let of_pool = if let Some(Place::In(pool)) = self.fleet.place(name) { self.targets.get(pool) } else { None };
+            let of_pool =
+                if let Some(Place::In(pool)) = self.fleet.place(name) { self.targets.get(pool) } else { None };
             let timings = (protocol.timings)(of_pool.map(|target| target.timings).unwrap_or_default());
             let drain = Drain {
                 client: self.client.clone(),

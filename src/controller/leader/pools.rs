@@ -24,28 +24,41 @@ impl Leader<'_> {
     pub(super) fn take_in_inputs(&mut self) {
         let kind = self.objects.dialect.pool_kind();
         if std::mem::take(&mut self.objects.inputs_changed) {
-            let inventory = Inventory::of_cluster(self.objects.inputs().map(|(_, reading)| reading), self.objects.dialect);
+            let inventory =
+                Inventory::of_cluster(self.objects.inputs().map(|(_, reading)| reading), Some(self.objects.dialect));
             self.targets = targets::render_all(std::mem::take(&mut self.targets), &inventory, &self.objects);
             self.inventory = Some(inventory);
             self.is_placement_new = true;
-            self.pools.send_replace(self.objects.of(kind).map(|pool| (pool.name().to_owned(), pool.owner_reference(true))).collect());
+            self.pools.send_replace(
+                self.objects.of(kind).map(|pool| (pool.name().to_owned(), pool.owner_reference(true))).collect(),
+            );
         }
-        let goal = |(name, target): (&String, &Target)| Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?)));
+        let goal = |(name, target): (&String, &Target)| {
+            Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?)))
+        };
         self.fleet.set_goals(self.targets.iter().filter_map(goal).collect());
     }
 
     /// Returns how soon a pool's wait for quiet ends.
     pub(super) fn work_on_pools(&mut self, now: Timestamp) -> Duration {
         let kind = self.objects.dialect.pool_kind();
-        self.missing_pools.retain(|pool| self.objects.get(kind, pool["metadata"]["name"].as_str().unwrap_or_default()).is_none());
-        let mut writes: Vec<Write> = self.missing_pools.iter().map(|pool| default_pools::create(pool.clone(), &self.objects)).collect();
-        self.summaries = self.targets.keys().filter_map(|pool| Some((pool.clone(), self.fleet.summary(pool, now)?))).collect();
+        self.missing_pools
+            .retain(|pool| self.objects.get(kind, pool["metadata"]["name"].as_str().unwrap_or_default()).is_none());
+        let mut writes: Vec<Write> =
+            self.missing_pools.iter().map(|pool| default_pools::create(pool.clone(), &self.objects)).collect();
+        self.summaries =
+            self.targets.keys().filter_map(|pool| Some((pool.clone(), self.fleet.summary(pool, now)?))).collect();
         // A config's last good form is stored before a pool takes it up.
         writes.extend(self.inventory.iter().flat_map(|inventory| generated::decide(inventory, &self.objects, now)));
         for pool in self.objects.of(kind) {
             writes.extend(default_pools::disown(pool));
-            let step = self.targets.get_mut(pool.name()).and_then(|target| target.decide(pool, &self.objects, &self.fleet, now));
-            let refusal = step.as_ref().and_then(|step| self.troubles.get(&trouble(step)).map(|reason| format!("{}: {reason}", trouble(step))));
+            let step = self
+                .targets
+                .get_mut(pool.name())
+                .and_then(|target| target.decide(pool, &self.objects, &self.fleet, now));
+            let refusal = step.as_ref().and_then(|step| {
+                self.troubles.get(&trouble(step)).map(|reason| format!("{}: {reason}", trouble(step)))
+            });
             writes.extend(step);
             writes.extend(self.status(pool, refusal, now));
         }
@@ -57,23 +70,39 @@ impl Leader<'_> {
         if self.missing_pools.is_empty() && std::mem::take(&mut self.is_placement_new) {
             self.news.of_homeless(&self.fleet);
         }
-        let waits = self.targets.values().filter_map(|target| Duration::try_from(target.wait_ends()?.duration_since(now)).ok());
+        let waits =
+            self.targets.values().filter_map(|target| Duration::try_from(target.wait_ends()?.duration_since(now)).ok());
         waits.chain(self.resting.values().flatten().map(|until| *until - Instant::now())).min().unwrap_or(TICK)
     }
 
     fn status(&self, pool: &Object, refusal: Option<String>, now: Timestamp) -> Option<Write> {
         let (target, summary) = (self.targets.get(pool.name())?, self.summaries.get(pool.name())?);
         let render_fault = target.fault.as_deref().or(refusal.as_deref());
-        let report = PoolReport { summary, render_fault, upcoming: target.upcoming.as_deref(), has_configs: target.has_configs() };
+        let report = PoolReport {
+            summary,
+            render_fault,
+            upcoming: target.upcoming.as_deref(),
+            has_configs: target.has_configs(),
+        };
         let mut status = (self.objects.dialect.protocol().status)(&pool.value, &report, now);
         if status.is_stored_in(&pool.value) {
             return None;
         }
-        let own_node = self.settings.own_node.as_ref().filter(|node| self.fleet.place(node) == Some(&Place::In(pool.name().to_owned())));
-        if let Some(node) = own_node.filter(|_| summary.members.all > 1 && status.news.iter().any(|(news, _)| *news == Happening::RolloutBegan)) {
+        let own_node = self
+            .settings
+            .own_node
+            .as_ref()
+            .filter(|node| self.fleet.place(node) == Some(&Place::In(pool.name().to_owned())));
+        if let Some(node) = own_node
+            .filter(|_| summary.members.all > 1 && status.news.iter().any(|(news, _)| *news == Happening::RolloutBegan))
+        {
             status.news.push((Happening::OwnNodeDeferred, format!("node {node} runs the controller, and goes last")));
         }
-        let news = status.news.into_iter().map(|(happening, message)| (pool.kind, pool.name().to_owned(), happening, message)).collect();
+        let news = status
+            .news
+            .into_iter()
+            .map(|(happening, message)| (pool.kind, pool.name().to_owned(), happening, message))
+            .collect();
         Some(Write { news, ..pool.patch(json!({"status": status.fields})) })
     }
 
@@ -85,10 +114,13 @@ impl Leader<'_> {
         }
         self.resting.insert(key, None);
         let (client, started) = (self.client, Instant::now());
-        self.work.push(async move {
-            let outcome = write.call.take().send(client).await;
-            Finished::Object(Box::new((write, outcome)), started.elapsed())
-        }.boxed());
+        self.work.push(
+            async move {
+                let outcome = write.call.take().send(client).await;
+                Finished::Object(Box::new((write, outcome)), started.elapsed())
+            }
+            .boxed(),
+        );
     }
 
     pub(super) fn finish_object(&mut self, write: Write, outcome: Result<Value, Failure>, took: Duration) {
@@ -96,12 +128,20 @@ impl Leader<'_> {
         let failure = outcome.as_ref().err().filter(|failure| !failure.is_overtaken()).map(Failure::to_string);
         if write.kind.name == self.objects.dialect.pool_kind().name {
             let (totals, pool) = (&self.news.totals, ("pool", write.name.clone()));
-            totals.reconciles.get_or_create(&vec![pool.clone(), ("result", if failure.is_some() { "error" } else { "success" }.to_owned())]).inc();
+            totals
+                .reconciles
+                .get_or_create(&vec![
+                    pool.clone(),
+                    ("result", if failure.is_some() { "error" } else { "success" }.to_owned()),
+                ])
+                .inc();
             totals.reconcile_seconds.get_or_create(&vec![pool]).observe(took.as_secs_f64());
         }
         let rest = match outcome {
             // The answer to a deletion, or to the removal of a last finalizer, is of an object that is gone.
-            Ok(object) if object["kind"] != write.kind.name || !object["metadata"]["deletionTimestamp"].is_null() => CONFLICT_RETRY,
+            Ok(object) if object["kind"] != write.kind.name || !object["metadata"]["deletionTimestamp"].is_null() => {
+                CONFLICT_RETRY
+            }
             Ok(object) => {
                 // Nor may an answer bring back an object that has been deleted since; a new one comes by the watch.
                 let is_known = self.objects.get(write.kind, &write.name).is_some();

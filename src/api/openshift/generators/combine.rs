@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::memory::{self, GENERATED_BY};
+use super::memory;
 use super::object::SELECTOR;
 use super::{CONTAINER_RUNTIME, GENERATED_FROM, Generator, KUBELET, Memory, crio, kubelet};
 use crate::api::Kind;
+use crate::api::openshift::config::GENERATED_BY;
 use crate::api::openshift::{CONFIG, ROLE, read_config};
 use crate::document::{self, FieldPath, quoted};
 use crate::model::{Config, Diagnostic, Origin, Pool, Strictness};

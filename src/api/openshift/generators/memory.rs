@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::{Generator, read_generator};
 use crate::api::Kind;
+use crate::api::openshift::config::GENERATED_BY;
 use crate::document::{self, Node};
 use crate::model::Diagnostic;
 
 /// Marks a MachineConfig as our output, which is never merged when it comes back as an input.
 pub(crate) const GENERATED_FROM: &str = "pilotlight.dev/generated-from";
-pub(super) const GENERATED_BY: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
 const VERSION: u32 = 1;
 
 pub(in crate::api) struct Memory {

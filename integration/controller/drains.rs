@@ -1,0 +1,125 @@
+//! Drains against real disruption budgets, through the loss of a leader and of the API server.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{Scene, condition};
+use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
+
+impl Scene {
+    /// A pod that is Running and Ready on the node `a`.
+    fn add_pod(&self, name: &str, mut metadata: Value) {
+        metadata["name"] = name.into();
+        let spec = json!({"nodeName": "a", "containers": [{"name": "main", "image": "none"}]});
+        self.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
+        self.cluster.patch(
+            &format!("pod/{name}"),
+            &json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+        );
+    }
+
+    fn set_budget(&self, least: u32) {
+        let spec = json!({"minAvailable": least, "selector": {"matchLabels": {"app": "db"}}});
+        self.cluster.apply(&json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": spec}));
+    }
+
+    fn is_terminating(&self, pod: &str) -> bool {
+        !self.cluster.get(&format!("pod/{pod}"))["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// As its kubelet would.
+    fn end_pod(&self, pod: &str) {
+        self.cluster
+            .wait_for(&format!("pod/{pod}"), "is evicted", |pod| !pod["metadata"]["deletionTimestamp"].is_null());
+        self.cluster.run(&["delete", "pod", pod, "--force", "--grace-period=0"]);
+    }
+}
+
+fn a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(words: Words) {
+    let mut scene = Scene::new(words, &["a", "b"]);
+    scene.cluster.run(&["label", "node", "a", "topology.kubernetes.io/zone=first"]);
+    scene.set_policy("worker", json!({"debounceSeconds": 0, "drainTimeoutSeconds": 2, "drainRetrySeconds": 600}));
+    let disruption = scene.cluster.disruption_controller();
+    scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
+    scene.add_pod("web", json!({}));
+    scene.add_pod("mirror", json!({"annotations": {"kubernetes.io/config.mirror": "x"}}));
+    scene.add_pod("daemon", json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]}));
+    scene.add_pod("controller-0", json!({}));
+    scene.set_budget(1);
+    scene.cluster.wait_for("pdb/db", "is worked out", |budget| budget["status"]["currentHealthy"] == 1);
+    drop(disruption);
+
+    let leader = scene.cluster.controller(&["--pod=controller-0"]);
+    leader.wait_for_log("leading as");
+    let mut standby = scene.cluster.controller(&["--pod=controller-0"]);
+    standby.wait_for_log("standing by");
+    scene.wait_until_it_says("worker", "the disruption budget default/db allows no eviction of pod default/db-0");
+    scene.cluster.wait_for("mcp/worker", "is stuck", |pool| condition(pool, "DrainStuck")["status"] == "True");
+    assert!(scene.event("a", "DrainFailed").contains("default/db-0"));
+    let stuck = if scene.is_lite() { r#"mco_drain_stuck_total{pool="worker"}"# } else { r#"mcc_drain_err{node="a"}"# };
+    assert_eq!(
+        (leader.metric(stuck), standby.metric("pilotlight_leader"), standby.admin("/readyz").status),
+        (Some(1.0), Some(0.0), 200)
+    );
+    assert_eq!(scene.cluster.get("lease/pilotlight-controller")["spec"]["leaseDurationSeconds"], 15);
+
+    leader.signal(Signal::KILL);
+    standby.wait_for_log("leading as");
+    scene.cluster.kill_api_server();
+    standby.wait_for_log("no longer acting");
+    scene.cluster.start_api_server();
+    assert_eq!(["db-0", "web"].map(|pod| scene.is_terminating(pod)), [false, true]);
+
+    let _disruption = scene.cluster.disruption_controller();
+    scene.set_budget(0);
+    scene.end_pod("db-0");
+    scene.wait_until_it_says("worker", "waits for pod default/web to terminate");
+    assert!(scene.cluster.get("node/a")["metadata"]["annotations"][words.answer].is_null());
+    scene.end_pod("web");
+    scene.wait_until_finished(&scene.target_other_than(""));
+    assert_eq!(["mirror", "daemon", "controller-0"].map(|pod| scene.is_terminating(pod)), [false; 3]);
+    assert_eq!(scene.agents.seen().most_out, 1);
+
+    standby.signal(Signal::TERM);
+    assert!(standby.wait().success());
+    assert_eq!(scene.cluster.get("lease/pilotlight-controller")["spec"]["holderIdentity"], "");
+}
+
+#[test]
+fn openshift_drain() {
+    a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(OPENSHIFT);
+}
+
+#[test]
+fn lite_drain() {
+    a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(LITE);
+}
+
+#[test]
+fn a_lone_node_is_not_drained_and_one_that_is_uncordoned_too_soon_is_drained_again() {
+    let (scene, words) = (Scene::new(OPENSHIFT, &["a"]), OPENSHIFT);
+    scene.add_pod("first", json!({}));
+    let _controller = scene.cluster.controller(&[]);
+    let first = scene.target_other_than("");
+    scene.wait_until_finished(&first);
+    assert!(!scene.is_terminating("first"));
+
+    scene.cluster.run(&["label", "node", "a", &format!("{MANUAL}=")]);
+    scene.agents.add([words.node("other", "control-plane")]);
+    scene.set_motd("second");
+    let second = scene.target_other_than(&first);
+    let request = format!("drain-{second}");
+    scene.cluster.wait_for("node/a", "has its order", |node| node["metadata"]["annotations"][words.desired] == *second);
+    scene.annotate("a", json!({words.state: words.working, words.request: request}));
+    scene.end_pod("first");
+    let is_answered = |node: &Value| node["metadata"]["annotations"][words.answer] == *request;
+    scene.cluster.wait_for("node/a", "is drained", is_answered);
+
+    scene.add_pod("newcomer", json!({}));
+    scene.cluster.run(&["uncordon", "a"]);
+    scene.cluster.wait_for("node/a", "is cordoned, and not drained", |node| {
+        node["spec"]["unschedulable"] == true && !is_answered(node)
+    });
+    scene.end_pod("newcomer");
+    scene.cluster.wait_for("node/a", "is drained again", is_answered);
+}

@@ -1,0 +1,90 @@
+//! Machine API and Cluster API: user data, and keeping an updating machine from being replaced.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::Scene;
+use crate::rig::agents::{MANUAL, OPENSHIFT};
+use crate::rig::kubernetes::Cluster;
+use crate::support::*;
+
+const SKIP: &str = "cluster.x-k8s.io/skip-remediation";
+const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
+#[test]
+fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
+    let cluster = Cluster::speaking("openshift");
+    cluster.run(&["create", "namespace", "openshift-machine-api"]);
+    let (authority, url) = (cluster.file("ca.crt"), "https://boot.example.com:22623");
+    let new_pointer = || {
+        replace(&authority, rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem());
+        STANDARD.encode(
+            stdout_of(pilotlight().args(["pointer", "worker", "--url", url, "--ca"]).arg(&authority)).trim_end(),
+        )
+    };
+    let pointer = new_pointer();
+    let _controller = cluster.controller(&["--url", url, "--ca", authority.to_str().unwrap(), "--cluster-name=prod"]);
+    let has_machine_api_secret = |pointer: &str| {
+        let output = cluster.output(&[
+            "get",
+            "secret",
+            "-n",
+            "openshift-machine-api",
+            "worker-user-data-managed",
+            "-o",
+            "jsonpath={.data}",
+        ]);
+        serde_json::from_slice::<Value>(&output.stdout)
+            .ok()
+            .filter(|data| *data == json!({"userData": pointer, "disableTemplating": STANDARD.encode("true\n")}))
+    };
+    eventually("Machine API's secret", || has_machine_api_secret(&pointer));
+    let secret = cluster.wait_for("secret/worker-bootstrap-data", "exists", Value::is_object);
+    assert_eq!(secret["data"], json!({"value": pointer, "format": STANDARD.encode("ignition")}));
+    assert!(
+        secret["type"] == "cluster.x-k8s.io/secret"
+            && secret["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == "prod"
+    );
+    for (file, name) in
+        [("machine-set.yaml", "worker-user-data-managed"), ("machine-deployment.yaml", "worker-bootstrap-data")]
+    {
+        assert!(std::fs::read_to_string(example("machine-apis").join(file)).unwrap().contains(name));
+    }
+
+    cluster.run(&["delete", "secret/worker-bootstrap-data", "mcp/master"]);
+    let pointer = new_pointer();
+    eventually("the new CA", || has_machine_api_secret(&pointer));
+    cluster.wait_for("secret/worker-bootstrap-data", "is back", |secret| secret["data"]["value"] == *pointer);
+    cluster.wait_for("secret/master-bootstrap-data", "goes with its pool", Value::is_null);
+}
+
+#[test]
+fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_let_go() {
+    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &scene.cluster;
+    let version =
+        json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let spec = json!({"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": "Machine", "plural": "machines"}, "versions": [version]});
+    cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "machines.cluster.x-k8s.io"}, "spec": spec}));
+    cluster.run(&["wait", "--for=condition=Established", "crd/machines.cluster.x-k8s.io"]);
+    for (name, annotations) in [("a", json!({})), ("b", json!({SKIP: "theirs"}))] {
+        cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": name, "annotations": annotations}}));
+        scene.annotate(name, json!({"cluster.x-k8s.io/machine": name, "cluster.x-k8s.io/cluster-namespace": "default", GUARD: (name == "b").then_some("true")}));
+    }
+    cluster.run(&["label", "node", "a", &format!("{MANUAL}="), "topology.kubernetes.io/zone=first"]);
+    let _controller = cluster.controller(&[]);
+    let annotation = |object: &str, key: &str| cluster.get(object)["metadata"]["annotations"][key].clone();
+    cluster.wait_for("machine/a", "is shielded", |machine| machine["metadata"]["annotations"][SKIP].is_string());
+    assert_eq!(annotation("node/a", GUARD), "true");
+    cluster.wait_for("node/b", "is marked as waiting", |node| {
+        node["spec"]["taints"] == json!([{"key": "UpdateInProgress", "effect": "PreferNoSchedule"}])
+    });
+
+    cluster.run(&["label", "node", "a", &format!("{MANUAL}-")]);
+    scene.wait_until_finished(&scene.target_other_than(""));
+    cluster.wait_for("node/b", "is released", |node| node["metadata"]["annotations"]["pilotlight.dev/held"].is_null());
+    let left = [("machine/a", SKIP), ("node/a", GUARD), ("machine/b", SKIP), ("node/b", GUARD)]
+        .map(|(object, key)| annotation(object, key));
+    assert_eq!(json!(left), json!([null, null, "theirs", "true"]));
+}
