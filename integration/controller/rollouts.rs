@@ -24,14 +24,16 @@ fn a_change_rolls_through_the_pool_within_its_budget(
         cluster.run(&["label", "node", node, &format!("topology.kubernetes.io/zone={zone}")]);
     }
     cluster.run(&["taint", "node", "a", "theirs=1:NoSchedule"]);
+    // Or the default pool's first render would come while the writes are counted.
+    scene.set_policy("master", json!({"debounceSeconds": 0}));
     let controller = cluster.controller(&[]);
     let first = scene.target_other_than("");
     let pool = scene.wait_until_finished(&first);
     assert_eq!(pool["status"]["observedGeneration"], pool["metadata"]["generation"]);
     let row = cluster.run(&["get", "mcp", "worker", "--no-headers"]).split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(row.starts_with(&table.replace("NAME", &first)), "{row}");
-    let (most_out, mut order) =
-        (|seen: &crate::rig::agents::Seen| (seen.most_out, seen.order.clone()))(&scene.agents.seen());
+    let most_out = scene.agents.seen().most_out;
+    let mut order = scene.agents.seen().order.clone();
     order[..2].sort();
     assert_eq!((most_out, order[..2].concat()), (2, "de".to_owned()));
 
