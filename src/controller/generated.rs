@@ -13,13 +13,9 @@ pub(super) fn decide(inventory: &Inventory, objects: &Objects, now: Timestamp) -
         let owners: Value = sources.enumerate().map(|(index, source)| source.owner_reference(index == 0)).collect();
         let mut manifest = generated.manifest.clone();
         manifest["metadata"]["ownerReferences"] = owners;
-        let has = |stored: &Value, pointer: &str| stored.pointer(pointer) == manifest.pointer(pointer);
         match objects.get(kind, &generated.name) {
             None => writes.push(Write::create(kind, manifest)),
-            Some(stored)
-                if ["/spec", "/metadata/ownerReferences", "/metadata/annotations/pilotlight.dev~1generated-from"]
-                    .iter()
-                    .all(|part| has(&stored.value, part)) => {}
+            Some(stored) if our_parts(&stored.value) == our_parts(&manifest) => {}
             Some(stored) => writes.push(stored.replace(manifest)),
         }
     }
@@ -37,4 +33,9 @@ pub(super) fn decide(inventory: &Inventory, objects: &Objects, now: Timestamp) -
         writes.extend((!status.is_stored_in(&object.value)).then(|| object.patch(json!({"status": status.fields}))));
     }
     writes
+}
+
+fn our_parts(config: &Value) -> [&Value; 3] {
+    let metadata = &config["metadata"];
+    [&config["spec"], &metadata["ownerReferences"], &metadata["annotations"][GENERATED_FROM]]
 }

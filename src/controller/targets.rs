@@ -39,7 +39,6 @@ pub(super) struct Target {
 struct Candidate {
     rendered: Rendered,
     hash: String,
-    /// The parts of its object that its name does not cover.
     ledger: Value,
 }
 
@@ -103,7 +102,7 @@ fn broken_input(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory, obj
 fn candidate(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory) -> Result<Arc<Candidate>, String> {
     let rendered =
         render::configs(pool.name(), configs, &inventory.manifests.rules).map_err(|errors| errors.summary())?;
-    let mut object = inventory.dialect.rendered_object(&rendered);
+    let object = inventory.dialect.rendered_object(&rendered);
     let size = object.to_string().len();
     if size > MAX_OBJECT_BYTES {
         return Err(format!(
@@ -111,9 +110,14 @@ fn candidate(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory) -> Res
             largest(&rendered)
         ));
     }
-    let spec = &mut object["spec"];
-    let ledger = json!({"sources": spec["sources"].take(), "rebootRequirements": spec["rebootRequirements"].take(), "reboot": spec["config"]["reboot"].take()});
-    Ok(Arc::new(Candidate { hash: (inventory.manifests.rules.hash)(&rendered.content), rendered, ledger }))
+    let hash = (inventory.manifests.rules.hash)(&rendered.content);
+    Ok(Arc::new(Candidate { hash, rendered, ledger: ledger(&object) }))
+}
+
+/// The parts of a rendered object that its name does not cover.
+fn ledger(object: &Value) -> Value {
+    let spec = &object["spec"];
+    json!([spec["sources"], spec["rebootRequirements"], spec["config"]["reboot"]])
 }
 
 fn largest(rendered: &Rendered) -> String {
@@ -223,12 +227,10 @@ impl Candidate {
         let (kind, owners) = (objects.dialect.rendered_kind(), json!([pool.owner_reference(true)]));
         let stored = objects.get(kind, name);
         let is_right = |stored: &Object| {
-            let spec = &stored.value["spec"];
-            let ledger = json!({"sources": spec["sources"], "rebootRequirements": spec["rebootRequirements"], "reboot": spec["config"]["reboot"]});
             let has_owner =
                 stored.value["metadata"]["ownerReferences"][0]["uid"] == pool.uid() || stored.is_being_deleted();
             matches!(&stored.body, Body::Rendered(Some((hash, _))) if *hash == self.hash)
-                && ledger == self.ledger
+                && ledger(&stored.value) == self.ledger
                 && has_owner
         };
         if stored.is_some_and(is_right) {
