@@ -59,15 +59,19 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
     cluster.wait_for("secret/master-bootstrap-data", "goes with its pool", Value::is_null);
 }
 
-#[test]
-fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_let_go() {
-    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
-    let cluster = &scene.cluster;
+fn define_machines(Scene { cluster, .. }: &Scene) {
     let version =
         json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let spec = json!({"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": "Machine", "plural": "machines"}, "versions": [version]});
     cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "machines.cluster.x-k8s.io"}, "spec": spec}));
     cluster.run(&["wait", "--for=condition=Established", "crd/machines.cluster.x-k8s.io"]);
+}
+
+#[test]
+fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_let_go() {
+    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &scene.cluster;
+    define_machines(&scene);
     for (name, annotations) in [("a", json!({})), ("b", json!({SKIP: "theirs"}))] {
         cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": name, "annotations": annotations}}));
         scene.annotate(name, json!({"cluster.x-k8s.io/machine": name, "cluster.x-k8s.io/cluster-namespace": "default", GUARD: (name == "b").then_some("true")}));
@@ -87,4 +91,32 @@ fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_le
     let left = [("machine/a", SKIP), ("node/a", GUARD), ("machine/b", SKIP), ("node/b", GUARD)]
         .map(|(object, key)| annotation(object, key));
     assert_eq!(json!(left), json!([null, null, "theirs", "true"]));
+}
+
+#[test]
+fn a_drain_waits_for_a_machine_that_cannot_be_shielded_and_says_so() {
+    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &scene.cluster;
+    define_machines(&scene);
+    cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "a"}}));
+    scene.annotate("a", json!({"cluster.x-k8s.io/machine": "a", "cluster.x-k8s.io/cluster-namespace": "default"}));
+    let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["machines"]});
+    for (kind, spec) in [
+        (
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
+        ),
+        ("ValidatingAdmissionPolicyBinding", json!({"policyName": "frozen", "validationActions": ["Deny"]})),
+    ] {
+        cluster.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "frozen"}, "spec": spec}));
+    }
+    eventually("the policy is in force", || {
+        let trial = cluster.kubectl(&["label", "machine/a", "trial=1", "--dry-run=server"]).output().unwrap();
+        String::from_utf8_lossy(&trial.stderr).contains("frozen").then_some(())
+    });
+
+    let _controller = cluster.controller(&[]);
+    scene.wait_until_it_says("worker", "the drain of node a cannot keep its Machine from remediation: the API server");
+    cluster.run(&["delete", "validatingadmissionpolicybinding", "frozen"]);
+    scene.wait_until_finished(&scene.target_other_than(""));
 }

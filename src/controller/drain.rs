@@ -33,14 +33,16 @@ impl Drain {
         let (mut progress, mut refusals, mut is_shielded) = (Progress::default(), Refusals::new(), false);
         while !progress.is_done {
             let before = progress.clone();
-            is_shielded = is_shielded || machines::shield(&self.client, self.machine.as_ref(), true).await.is_ok();
-            match self.pods().await {
-                Ok(pods) if is_shielded => self.advance(pods, &mut refusals, &mut progress).await,
-                Ok(_) => {
-                    progress.obstacle =
-                        Some(Obstacle::Unlisted { reason: "its Machine cannot be shielded first".to_owned() })
+            if !is_shielded {
+                let shield = machines::shield(&self.client, self.machine.as_ref(), true).await;
+                is_shielded = shield.is_ok();
+                progress.obstacle = shield.err().map(|failure| Obstacle::Unshielded { reason: failure.to_string() });
+            }
+            if is_shielded {
+                match self.pods().await {
+                    Ok(pods) => self.advance(pods, &mut refusals, &mut progress).await,
+                    Err(failure) => progress.obstacle = Some(Obstacle::Unlisted { reason: failure.to_string() }),
                 }
-                Err(failure) => progress.obstacle = Some(Obstacle::Unlisted { reason: failure.to_string() }),
             }
             if progress != before {
                 report(progress.clone());

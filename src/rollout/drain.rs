@@ -61,6 +61,7 @@ pub(crate) enum Obstacle {
     Budget { pod: String, namespace: String, budget: String },
     Refusal { pod: String, reason: String },
     Unlisted { reason: String },
+    Unshielded { reason: String },
     Terminating { pod: String },
 }
 
@@ -73,6 +74,7 @@ impl fmt::Display for Obstacle {
             }
             Self::Refusal { pod, reason } => write!(f, "cannot evict pod {pod}: {reason}"),
             Self::Unlisted { reason } => write!(f, "cannot list its pods: {reason}"),
+            Self::Unshielded { reason } => write!(f, "cannot keep its Machine from remediation: {reason}"),
             Self::Terminating { pod } => write!(f, "waits for pod {pod} to terminate"),
         }
     }
