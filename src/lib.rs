@@ -1,8 +1,8 @@
 //! Renders MachineConfig manifests, of OpenShift's dialect or MCO Lite's, to Ignition.
 //!
 //! [`read_manifests`] reads files and folders into the [`model`], [`render`] merges the configs of a
-//! pool, and [`ignition`] writes the result in any spec that holds it. The `pilotlight` server is
-//! built on the same calls.
+//! pool, [`ignition`] writes the result in any spec that holds it, and [`plan`] says what a change
+//! costs a running machine. The `pilotlight` command is built on the same calls.
 //!
 //! ```
 //! use pilotlight::ignition::{Entry, Spec};
@@ -29,7 +29,7 @@ pub mod model;
 
 pub mod render;
 
-mod plan;
+pub mod plan;
 
 mod rollout;
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::disruption::{self, MACHINE_CONFIGURATION};
 use super::meta::Read;
 use super::openshift::{Generator, Memory, is_from_a_controller, read_generator};
 use super::{Dialect, Kind, drop_in, policy};
@@ -42,6 +43,7 @@ pub(super) enum Body {
     Inherited(Arc<Config>),
     Pool(Arc<Pool>),
     Policy(Arc<Policy>),
+    ClusterRules(Arc<Policy>),
     Generator(Arc<Generator>),
 }
 
@@ -185,6 +187,10 @@ impl FileReading {
         {
             return self.object(node, dialect, kind);
         }
+        if name == MACHINE_CONFIGURATION.name && api_version == MACHINE_CONFIGURATION.api_version() {
+            let read = disruption::read_configuration(node, self.named_path());
+            return self.add(None, read, |rules| Body::ClusterRules(Arc::new(rules)));
+        }
         if drop_in::is_controller_config(api_version, name) {
             self.controller_config = Some(node.to_value());
         }
@@ -228,7 +234,7 @@ impl FileReading {
     }
 
     fn object(&mut self, node: &Node<'_>, dialect: Option<Dialect>, kind: &'static Kind) {
-        let path = Some(&self.path).filter(|path| !path.as_os_str().is_empty());
+        let path = self.named_path();
         let Some(dialect) = dialect else {
             return self.add(None, policy::read_policy(node, path), |policy| Body::Policy(Arc::new(policy)));
         };
@@ -244,6 +250,10 @@ impl FileReading {
         } else {
             self.add(Some(dialect), read_generator(kind, node, path), |object| Body::Generator(Arc::new(object)));
         }
+    }
+
+    fn named_path(&self) -> Option<&Arc<Path>> {
+        Some(&self.path).filter(|path| !path.as_os_str().is_empty())
     }
 
     fn add<T>(&mut self, dialect: Option<Dialect>, read: Read<T>, body: impl FnOnce(T) -> Body) {

@@ -9,7 +9,7 @@ pub(crate) use super::openshift::{GENERATED_FROM, Generated, GeneratorOutcome, P
 use super::openshift::{Generator, generate};
 use super::{Dialect, FileReading};
 use crate::document::{FieldPath, quoted};
-use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Origin, Pool};
+use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Manifests, Origin, Pool};
 
 pub(crate) struct Inventory {
     pub dialect: Dialect,
@@ -58,6 +58,7 @@ impl Inventory {
 
         let (mut configs, mut pools, mut policies) = (Named::default(), Named::default(), Named::default());
         let mut generators: BTreeMap<&str, Named<'_, _>> = BTreeMap::new();
+        let mut cluster_rules = Named::default();
         let mut written = BTreeSet::new();
         for object in ours {
             diagnostics.extend_from_slice(&object.diagnostics);
@@ -70,6 +71,7 @@ impl Inventory {
                 Body::Generator(it) => generators.entry(it.origin.kind).or_default().add(it, object),
                 Body::Pool(pool) => pools.add(pool, object),
                 Body::Policy(policy) => policies.add(policy, object),
+                Body::ClusterRules(rules) => cluster_rules.add(rules, object),
             });
         }
         let undeclared = built_in_pools(dialect).into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
@@ -89,16 +91,31 @@ impl Inventory {
                 configs: configs.all,
                 pools: pools.all,
                 policies: policies.all,
+                cluster_rules: cluster_rules.all.iter().flat_map(|policy| policy.rules.clone()).collect(),
                 rules: dialect.rules(),
                 diagnostics,
             },
             broken_configs: configs.broken,
             broken_pools: policies.broken.into_iter().chain(pools.broken).collect(),
-            broken_whole: stray.filter(Diagnostic::is_error),
+            broken_whole: stray.filter(Diagnostic::is_error).or(cluster_rules.broken.into_values().next()),
             generated: generation.generated,
             products: generation.products,
             generators: generation.outcomes,
             controller_config: files.clone().find_map(|file| file.controller_config.clone()),
+        }
+    }
+
+    /// A pool's conduct, from its own object and its policies as the API server sends them.
+    pub fn conduct_in_cluster<'a>(
+        dialect: Dialect,
+        pool: &str,
+        objects: impl Iterator<Item = &'a FileReading> + Clone,
+    ) -> Result<Conduct, String> {
+        let inventory = Self::of_cluster(objects.clone(), Some(dialect));
+        let unreadable = || objects.filter(|object| object.mentions(pool)).find_map(FileReading::fault);
+        match inventory.broken_pools.get(pool).or(inventory.broken_whole.as_ref()).or_else(unreadable) {
+            Some(fault) => Err(format!("{fault:#}")),
+            None => Ok(inventory.manifests.conduct(pool)),
         }
     }
 
@@ -136,7 +153,7 @@ impl Object {
             Body::Config(config) | Body::Inherited(config) => &config.origin,
             Body::Generator(generator) => &generator.origin,
             Body::Pool(pool) => &pool.origin,
-            Body::Policy(policy) => &policy.origin,
+            Body::Policy(policy) | Body::ClusterRules(policy) => &policy.origin,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod budget;
 mod crd;
 mod dialect;
+mod disruption;
 mod file;
 mod inventory;
 mod kind;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::Kind;
+use super::disruption::{self, WrittenRule};
 use super::meta::{self, Read, Reading};
 use crate::document::{Field as F, Level, Node, Shape};
-use crate::model::{Policy, Strictness, Timings};
+use crate::model::{Drift, Policy, Rebooting, Strictness, Timings};
 
 pub(crate) const POLICY: Kind = Kind {
     group: "pilotlight.dev",
@@ -27,13 +28,19 @@ const DAY: i64 = 86400;
 
 const SPEC: &[F] = &[
     F::object("rollout", ROLLOUT),
-    F::new("drift", Shape::Choice(&["Revert", "Degrade", "Report"])).about(NO_EFFECT),
-    F::list("disruption", &DISRUPTION).about(NO_EFFECT),
+    F::new("drift", Shape::Choice(&["Revert", "Degrade", "Report"]))
+        .about("What a machine does when something else changes what it manages. Default Revert."),
+    F::list("disruption", &disruption::RULE)
+        .about("What a change costs. The first match wins; the built-in rules come after."),
     F::object(
         "reboot",
-        &[F::new("strategy", Shape::Choice(&["IfRequired", "Never"])), F::integer("minIntervalSeconds")],
-    )
-    .about(NO_EFFECT),
+        &[
+            F::new("strategy", Shape::Choice(&["IfRequired", "Never"]))
+                .about("With Never, a needed reboot waits for you."),
+            F::new("minIntervalSeconds", Shape::Range(0, i32::MAX as i64))
+                .about("The least time between two reboots of a node."),
+        ],
+    ),
     F::new("access", Shape::Choice(&["Open", "Token"])).about(NO_EFFECT),
     F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"])).about(NO_EFFECT),
     F::text("hostname").about(NO_EFFECT),
@@ -69,13 +76,6 @@ const ROLLOUT: &[F] = &[
     .about(NO_EFFECT),
 ];
 
-const DISRUPTION: Shape = Shape::Object(&[
-    F::text("path"),
-    F::text("unit"),
-    F::new("action", Shape::Choice(&["None", "Reload", "Restart", "Drain", "Reboot"])).required(),
-    F::text("service"),
-]);
-
 const TAINT: Shape = Shape::Object(&[
     F::text("key").required(),
     F::text("value"),
@@ -86,6 +86,9 @@ const TAINT: Shape = Shape::Object(&[
 #[serde(default)]
 struct PolicySpec {
     rollout: Timings,
+    drift: Drift,
+    disruption: Option<Vec<WrittenRule>>,
+    reboot: Rebooting,
 }
 
 pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Policy> {
@@ -107,6 +110,14 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
             finding.path = std::mem::take(&mut finding.path).key(field.name);
         }
     }
+    let mut rules = Vec::new();
+    reading.report.within("spec", |report| {
+        report.past_blanks(|report| {
+            report.each("disruption", &spec.disruption, |report, rule| rules.extend(rule.to_model(report)))
+        });
+    });
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
-    Read { object: Policy { origin: reading.origin, timings: spec.rollout }, diagnostics, is_identified }
+    let object =
+        Policy { origin: reading.origin, timings: spec.rollout, drift: spec.drift, rules, rebooting: spec.reboot };
+    Read { object, diagnostics, is_identified }
 }

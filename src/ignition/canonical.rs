@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Config, Spec, inline, write};
+use super::{Config, Spec, inline, list, write};
 
 /// Lists whose order does not matter to a machine, with the key to sort by.
 const UNORDERED: [(&str, &str); 5] =
@@ -42,6 +42,24 @@ impl Config {
         reduce(&mut value);
         value
     }
+
+    /// All that a machine writes and that the canonical form has only a digest of.
+    pub(crate) fn digested(&self) -> impl Iterator<Item = Vec<u8>> {
+        let resources = self.files().iter().flat_map(|file| file.contents.iter().chain(list(&file.append)));
+        let of_units = self.units().iter().flat_map(|unit| {
+            unit.contents.iter().chain(list(&unit.dropins).iter().flat_map(|dropin| &dropin.contents))
+        });
+        let of_accounts = self.schema.passwd.iter().flat_map(|passwd| {
+            let users = list(&passwd.users).iter();
+            let of_users = users.flat_map(|user| user.password_hash.iter().chain(list(&user.ssh_authorized_keys)));
+            of_users.chain(list(&passwd.groups).iter().flat_map(|group| &group.password_hash))
+        });
+        resources.filter_map(inline::contents).chain(of_units.chain(of_accounts).map(|text| text.clone().into_bytes()))
+    }
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// Compact JSON with sorted keys, whichever map serde_json was built with.
@@ -91,5 +109,5 @@ fn take_inline(value: &Value) -> Option<Vec<u8>> {
 }
 
 fn digest(bytes: &[u8]) -> Value {
-    json!({"sha256": hex::encode(Sha256::digest(bytes)), "size": bytes.len()})
+    json!({"sha256": sha256(bytes), "size": bytes.len()})
 }

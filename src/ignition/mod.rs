@@ -35,7 +35,7 @@ mod v2;
 mod validate;
 mod write;
 
-pub(crate) use canonical::canonical_json;
+pub(crate) use canonical::{canonical_json, sha256};
 pub use config::Config;
 pub(crate) use config::list;
 pub use entry::Entry;
@@ -44,7 +44,7 @@ pub(crate) use ignition_config::v3_6 as schema;
 pub(crate) use read::read;
 pub(crate) use shape::CONFIG as SHAPE;
 pub use spec::{Spec, UnknownSpec};
-pub(crate) use validate::{Stage, clean_path};
+pub(crate) use validate::{Stage, clean_path, is_unit_name, template_of};
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! What a config asks of a machine. A rendered config asks the same kinds of things.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -93,6 +93,11 @@ impl Content {
         ];
         let defaults = [Value::Null, json!(false), json!([]), json!({})];
         fields.into_iter().filter(|(_, value)| !defaults.contains(value)).collect()
+    }
+
+    /// The texts and files that the canonical form has digests for, by their SHA-256.
+    pub fn inline_contents(&self) -> HashMap<String, Vec<u8>> {
+        self.ignition.digested().map(|bytes| (ignition::sha256(&bytes), bytes)).collect()
     }
 
     /// The settings that take effect only through the node agent, by their names in a manifest.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Config, Content, Diagnostic, Diagnostics, Policy, Pool, Timings};
+use super::{Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Strategy, Timings};
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
 #[derive(Debug, Clone)]
@@ -10,11 +10,13 @@ pub struct Manifests {
     pub(crate) configs: Vec<Arc<Config>>,
     pub(crate) pools: Vec<Arc<Pool>>,
     pub(crate) policies: Vec<Arc<Policy>>,
+    /// On what a change costs, for every pool.
+    pub(crate) cluster_rules: Vec<Rule>,
     pub(crate) rules: Rules,
     pub(crate) diagnostics: Diagnostics,
 }
 
-/// What rendering needs to know of a dialect.
+/// What rendering and planning need to know of a dialect.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Rules {
     pub overlap: Overlap,
@@ -22,6 +24,10 @@ pub(crate) struct Rules {
     pub hash: fn(&Content) -> String,
     /// How many of its digits go into a rendered name.
     pub name_digits: usize,
+    /// The cost of a change that no rule covers.
+    pub otherwise: Action,
+    /// The default strategy, and the least seconds between reboots.
+    pub rebooting: (Strategy, u32),
 }
 
 /// What becomes of an entry that a later config sets too.
@@ -49,8 +55,29 @@ impl Manifests {
 
     /// The pool's own timings, and its policy's where it has none.
     pub(crate) fn timings(&self, pool: &Pool) -> Timings {
-        let policy = self.policies.iter().find(|policy| policy.origin.name == pool.name());
-        policy.map_or(pool.timings, |policy| pool.timings.or(policy.timings))
+        self.policy(pool.name()).map_or(pool.timings, |policy| pool.timings.or(policy.timings))
+    }
+
+    /// Neither the pool nor its policy has to exist.
+    pub(crate) fn conduct(&self, pool: &str) -> Conduct {
+        let policy = self.policy(pool).cloned().unwrap_or_default();
+        let own = self.pools().find(|each| each.name() == pool).map(|pool| pool.rebooting).unwrap_or_default();
+        let (strategy, interval) = self.rules.rebooting;
+        Conduct {
+            drift: policy.drift,
+            rules: policy.rules,
+            cluster_rules: self.cluster_rules.clone(),
+            otherwise: self.rules.otherwise,
+            strategy: own.strategy.or(policy.rebooting.strategy).unwrap_or(strategy),
+            min_interval_seconds: own
+                .min_interval_seconds
+                .or(policy.rebooting.min_interval_seconds)
+                .unwrap_or(interval),
+        }
+    }
+
+    fn policy(&self, pool: &str) -> Option<&Policy> {
+        self.policies.iter().map(Arc::as_ref).find(|policy| policy.origin.name == pool)
     }
 
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {

@@ -1,5 +1,6 @@
 //! Configs, pools and what they render to, whichever dialect they were written in.
 
+mod conduct;
 mod config;
 mod content;
 mod diagnostic;
@@ -10,6 +11,9 @@ mod pool;
 mod rendered;
 mod selector;
 
+#[doc(hidden)]
+pub use conduct::Action;
+pub(crate) use conduct::{Conduct, Drift, Job, Rebooting, Rule, Strategy, Subject, Verb};
 pub use config::Config;
 pub(crate) use content::{Content, KernelType, Os, UnitState};
 pub(crate) use diagnostic::Place;

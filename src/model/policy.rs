@@ -2,13 +2,16 @@
 
 use serde::Deserialize;
 
-use super::Origin;
+use super::{Drift, Origin, Rebooting, Rule};
 
 /// A PoolPolicy. It has the name of its pool.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Policy {
     pub origin: Origin,
     pub timings: Timings,
+    pub drift: Drift,
+    pub rules: Vec<Rule>,
+    pub rebooting: Rebooting,
 }
 
 /// Each is taken from the pool, else from its policy, else from the dialect.

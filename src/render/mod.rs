@@ -8,11 +8,9 @@ mod combine;
 
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use self::blame::Setters;
 use crate::document::{nearest, quoted};
-use crate::ignition::canonical_json;
+use crate::ignition::{canonical_json, sha256};
 use crate::model::{Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source};
 
 /// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
@@ -48,7 +46,7 @@ pub(crate) fn configs(pool: &str, configs: &[Arc<Config>], rules: &Rules) -> Res
 
 /// The hash of a dialect that has none of its own.
 pub(crate) fn canonical_hash(content: &Content) -> String {
-    hex::encode(Sha256::digest(canonical_json(content.canonical())))
+    sha256(canonical_json(content.canonical()).as_bytes())
 }
 
 fn no_such_pool(manifests: &Manifests, name: &str) -> Diagnostic {

@@ -12,11 +12,17 @@ pub(super) use protocol::PROTOCOL;
 pub(super) use rendered::{RENDERED, read_rendered, rendered_object};
 
 use super::Kind;
-use crate::model::{Overlap, Rules};
+use crate::model::{Action, Overlap, Rules, Strategy};
 
 const GROUP: &str = "mco.in-cloud.io";
 const VERSION: &str = "v1alpha1";
 pub(super) const POOL_LABEL: &str = "mco.in-cloud.io/pool";
 
 pub(super) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &RENDERED];
-pub(super) const RULES: Rules = Rules { overlap: Overlap::Replaced, hash: rendered::hash, name_digits: 10 };
+pub(super) const RULES: Rules = Rules {
+    overlap: Overlap::Replaced,
+    hash: rendered::hash,
+    name_digits: 10,
+    otherwise: Action::None,
+    rebooting: (Strategy::Never, 1800),
+};

@@ -12,7 +12,7 @@ use crate::api::budget::{self, MaxUnavailable};
 use crate::api::meta::{self, Read, Reading};
 use crate::api::selector::{self, LabelSelector};
 use crate::document::{Field as F, Level, Node, Shape};
-use crate::model::{Budget, Pool, Strictness, Timings};
+use crate::model::{Budget, Pool, Rebooting, Strictness, Timings};
 
 pub(in crate::api) const POOL: Kind = Kind {
     group: GROUP,
@@ -83,6 +83,7 @@ struct PoolSpec {
     node_selector: Option<LabelSelector>,
     paused: bool,
     rollout: Rollout,
+    reboot: Rebooting,
     revision_history: History,
 }
 
@@ -137,6 +138,7 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
         is_paused: spec.paused,
         budget,
         timings,
+        rebooting: spec.reboot,
     };
     Read { object, diagnostics, is_identified }
 }

@@ -13,7 +13,7 @@ pub(super) use pool::{POOL, built_in_pool, read_pool};
 pub(super) use protocol::PROTOCOL;
 
 use super::Kind;
-use crate::model::{Overlap, Rules};
+use crate::model::{Action, Overlap, Rules, Strategy};
 use crate::render;
 
 const GROUP: &str = "machineconfiguration.openshift.io";
@@ -21,4 +21,10 @@ const VERSION: &str = "v1";
 pub(super) const ROLE: &str = "machineconfiguration.openshift.io/role";
 
 pub(super) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &generators::KUBELET, &generators::CONTAINER_RUNTIME];
-pub(super) const RULES: Rules = Rules { overlap: Overlap::Merged, hash: render::canonical_hash, name_digits: 32 };
+pub(super) const RULES: Rules = Rules {
+    overlap: Overlap::Merged,
+    hash: render::canonical_hash,
+    name_digits: 32,
+    otherwise: Action::Reboot,
+    rebooting: (Strategy::IfRequired, 0),
+};

@@ -162,6 +162,7 @@ fn pool(origin: Origin, labels: Labels, configs: Selector, nodes: Selector) -> P
         is_paused: false,
         budget: Budget::Nodes(1),
         timings: Timings::default(),
+        rebooting: Default::default(),
     }
 }
 

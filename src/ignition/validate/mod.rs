@@ -8,6 +8,7 @@ mod units;
 
 use std::collections::HashMap;
 
+pub(crate) use self::units::{is_unit_name, template_of};
 use super::config::filled;
 use super::merge::{Keyed, keys};
 use super::schema::{Ignition, Passwd};

@@ -29,7 +29,7 @@ pub(super) fn check(systemd: &Systemd, report: &mut Report) {
         list(&systemd.units).iter().filter_map(|unit| Some((unit.name.as_str(), filled(&unit.contents)?)));
     let templates: HashMap<&str, &str> = with_contents.filter(|(name, _)| name.contains("@.")).collect();
     report.each("units", &systemd.units, |report, unit| {
-        if !SUFFIXES.iter().any(|suffix| unit.name.ends_with(suffix)) {
+        if !is_unit_name(&unit.name) {
             let help = "end the name in its type, such as .service, .timer or .mount";
             report.error("name", format!("{} is not a unit's name", quoted(&unit.name)), help);
         }
@@ -55,6 +55,10 @@ pub(super) fn check(systemd: &Systemd, report: &mut Report) {
     });
 }
 
+pub(crate) fn is_unit_name(name: &str) -> bool {
+    SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
+
 /// Ignition joins the name onto a path, and writes it into a preset file, unchecked.
 fn file_name(name: &str, report: &mut Report) {
     if name.contains(|c: char| c == '/' || c.is_control())
@@ -71,7 +75,7 @@ fn syntax(contents: &str, report: &mut Report) -> Option<bool> {
 }
 
 /// `a@.service` for `a@b.service`.
-fn template_of(name: &str) -> Option<String> {
+pub(crate) fn template_of(name: &str) -> Option<String> {
     let (prefix, instance) = name.split_once('@')?;
     Some(format!("{prefix}@{}", &instance[instance.rfind('.')?..]))
 }
