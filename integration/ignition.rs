@@ -6,8 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::machine::Machine;
 use crate::support::client::accept;
+use crate::support::host::Host;
 use crate::support::server::{Process, Server};
 use crate::support::*;
 
@@ -30,9 +30,9 @@ fn validate(config: &[u8]) -> Result<String, String> {
 #[test]
 fn a_machine_follows_the_pointer_over_tls_and_gets_the_quickstart() {
     let server = Server::of_directory(&example("quickstart"));
-    let machine = Machine::new();
+    let machine = Host::new();
     replace(&machine.path("etc/motd"), "the image's own\n");
-    machine.boot(&pointer(&server, "worker"));
+    machine.provision(&pointer(&server, "worker"));
 
     assert_eq!(
         (machine.read("etc/motd").as_str(), machine.mode("etc/motd")),
@@ -50,8 +50,8 @@ fn a_machine_follows_the_pointer_over_tls_and_gets_the_quickstart() {
 #[test]
 fn a_lite_pool_provisions_a_machine_too() {
     let server = Server::of_directory(&example("lite"));
-    let machine = Machine::new();
-    machine.boot(&pointer(&server, "worker"));
+    let machine = Host::new();
+    machine.provision(&pointer(&server, "worker"));
     assert_eq!(machine.read("etc/chrony.conf"), "server ntp.example.com iburst\nrtcsync\n");
 }
 
@@ -60,15 +60,15 @@ fn a_machine_waits_out_a_broken_directory_and_stops_at_an_unknown_pool() {
     let directory = TempDir::new().unwrap();
     replace(&directory.path().join("50-a.json"), "{");
     let server = Server::of_directory(directory.path());
-    let (machine, config) = (Machine::new(), pointer(&server, "worker"));
+    let (machine, config) = (Host::new(), pointer(&server, "worker"));
     let mut fetch = Process::start(&mut machine.stage(&config, "fetch"));
     server.process.wait_for_log("pool=worker status=503");
     save(directory.path(), &file_config("50-a", "worker", "/etc/a", "at%20last"));
     assert!(fetch.wait().success());
-    machine.boot(&config);
+    machine.provision(&config);
     assert_eq!(machine.read("etc/a"), "at last");
 
-    let lost = Machine::new();
+    let lost = Host::new();
     assert_eq!(lost.stage(&pointer(&server, "nowhere"), "fetch").output().unwrap().status.code(), Some(1));
 }
 
@@ -103,9 +103,9 @@ fn what_we_read_as_meant_lands_on_disk_as_meant() {
         json!([{"filesystem": "root", "path": "/etc/c", "append": true, "contents": {"source": "data:,bet"}}]),
     );
     let server = Server::of_directory(directory.path());
-    let machine = Machine::new();
+    let machine = Host::new();
     replace(&machine.path("etc/c"), "the image's own");
-    machine.boot(&pointer(&server, "worker"));
+    machine.provision(&pointer(&server, "worker"));
     let found = ["etc/a", "etc/b", "etc/c"].map(|path| (machine.read(path), machine.mode(path)));
     assert_eq!(found, [("plain".into(), 0o644), ("alpha".into(), 0o600), ("alphabet".into(), 0o640)]);
 }

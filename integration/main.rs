@@ -7,8 +7,12 @@ mod support;
 
 mod rig;
 
+mod agent;
 mod cluster;
 mod controller;
+mod converge;
 mod drop_in;
+mod faults;
 mod haproxy;
 mod ignition;
+mod qemu;

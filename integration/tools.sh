@@ -77,3 +77,17 @@ download_kubernetes() {
   curl -fsSL -o "$tools/download" "https://github.com/etcd-io/etcd/releases/download/v$etcd_version/$etcd.tar.gz" &&
     tar -xzf "$tools/download" -C "$tools/bin" --strip-components 1 "$etcd/etcd"
 }
+
+# The image is built once for each version of its script.
+need_guest() {
+  need qemu-system-x86_64 qemu-system-x86
+  need qemu-img qemu-utils
+  PILOTLIGHT_GUEST="$tools/guest-$(sha256sum integration/guest/build | cut -c1-12)"
+  export PILOTLIGHT_GUEST
+  [ ! -f "$PILOTLIGHT_GUEST/disk" ] || return 0
+  need mmdebstrap mmdebstrap
+  need mkfs.ext4 e2fsprogs
+  echo "building the guest in $PILOTLIGHT_GUEST" >&2
+  mkdir -p "$tools"
+  as_root integration/guest/build "$PILOTLIGHT_GUEST" >&2 || fail "the guest could not be built"
+}

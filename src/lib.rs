@@ -39,6 +39,8 @@ mod api;
 
 mod disk;
 
+mod memory;
+
 mod net;
 
 mod source;
@@ -46,6 +48,8 @@ mod source;
 mod server;
 
 mod controller;
+
+mod agent;
 
 mod cli;
 

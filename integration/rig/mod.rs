@@ -1,8 +1,10 @@
 //! Real programs, each started for one test on loopback or in a scratch directory.
 
 pub mod agents;
+pub mod guest;
 pub mod kubernetes;
-pub mod machine;
+mod machine;
+pub mod scene;
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};

@@ -146,6 +146,24 @@ impl Dialect {
         })
     }
 
+    /// The same, with the pool that the object says it is for.
+    pub fn read_stored(self, json: &str) -> Result<Rendered, String> {
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default)]
+        struct Head {
+            metadata: Value,
+        }
+        let mut rendered = self.read_rendered(json, "").map_err(|errors| errors.summary())?;
+        let Head { metadata } = serde_json::from_str(json.trim_start_matches('\u{feff}')).unwrap_or_default();
+        let owner =
+            metadata["ownerReferences"].as_array().into_iter().flatten().find(|it| it["kind"] == self.pool_kind().name);
+        let named =
+            rendered.name.strip_prefix("rendered-").unwrap_or(&rendered.name).rsplit_once('-').map(|(pool, _)| pool);
+        let pool = owner.and_then(|owner| owner["name"].as_str()).or(metadata["labels"][self.pool_label()].as_str());
+        (rendered.pool, rendered.stored) = (pool.or(named).unwrap_or_default().to_owned(), None);
+        Ok(rendered)
+    }
+
     pub fn rendered_object(self, rendered: &Rendered) -> Value {
         match self {
             Self::OpenShift => openshift::rendered_object(rendered),

@@ -27,6 +27,7 @@ pub(crate) struct Inventory {
     pub products: Vec<Product>,
     /// One for each object that generates configs. A fault in one breaks no pool.
     pub generators: Vec<GeneratorOutcome>,
+    cluster_rules: Vec<Origin>,
     pub(super) controller_config: Option<serde_json::Value>,
 }
 
@@ -98,11 +99,18 @@ impl Inventory {
             broken_configs: configs.broken,
             broken_pools: policies.broken.into_iter().chain(pools.broken).collect(),
             broken_whole: stray.filter(Diagnostic::is_error).or(cluster_rules.broken.into_values().next()),
+            cluster_rules: cluster_rules.all.iter().map(|policy| policy.origin.clone()).collect(),
             generated: generation.generated,
             products: generation.products,
             generators: generation.outcomes,
             controller_config: files.clone().find_map(|file| file.controller_config.clone()),
         }
+    }
+
+    /// The objects that a pool's conduct comes from, besides the pool.
+    pub fn policy_origins(&self, pool: &str) -> Vec<Origin> {
+        let own = self.manifests.policies.iter().map(|policy| &policy.origin).filter(|origin| origin.name == pool);
+        own.chain(&self.cluster_rules).cloned().collect()
     }
 
     /// A pool's conduct, from its own object and its policies as the API server sends them.

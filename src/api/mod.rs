@@ -1,6 +1,7 @@
 //! The wire formats. Each dialect is translated here, at the edge, and nowhere else is it named.
 
 mod budget;
+pub(crate) mod converge;
 mod crd;
 mod dialect;
 mod disruption;
@@ -14,11 +15,13 @@ mod node;
 mod openshift;
 mod policy;
 mod protocol;
+mod report;
 mod selector;
 mod status;
 pub(crate) mod user_data;
 
 pub(crate) use dialect::{Dialect, Revisions};
+pub(crate) use disruption::MACHINE_CONFIGURATION;
 pub(crate) use file::FileReading;
 pub(crate) use inventory::{GENERATED_FROM, Inventory, Product};
 pub(crate) use kind::Kind;
@@ -27,4 +30,5 @@ pub(crate) use node::NodeObject;
 pub(crate) use openshift::drop_in::{self, DropIn};
 pub(crate) use policy::POLICY;
 pub(crate) use protocol::{Happening, Protocol};
+pub(crate) use report::{AgentMeasures, Report, Stance};
 pub(crate) use status::{PoolReport, Status};

@@ -2,10 +2,13 @@
 //!
 //! Most of a real Node is its images and its field managers. Those are skipped while it is parsed.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::Resource;
+use kube::core::ClusterResourceScope;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
@@ -64,6 +67,15 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
     let Lean { name, uid, resource_version, creation_timestamp, labels, annotations } =
         Lean::deserialize(deserializer)?;
     Ok(ObjectMeta { name, uid, resource_version, creation_timestamp, labels, annotations, ..ObjectMeta::default() })
+}
+
+impl NodeObject {
+    /// As far as its agent is concerned.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        let [own, others] =
+            [self, other].map(|node| (&node.metadata.uid, &node.metadata.annotations, node.spec.unschedulable));
+        own == others
+    }
 }
 
 impl Protocol {
@@ -163,5 +175,34 @@ impl Protocol {
             (Some(UNANSWERED), unanswered.clone()),
             (Some(GUARD), flag(node.is_guarded)),
         ]
+    }
+}
+
+impl Resource for NodeObject {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        "Node".into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        "nodes".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
     }
 }

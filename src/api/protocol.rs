@@ -1,10 +1,11 @@
-//! How a dialect spells and times a rollout. The controller reads these tables, and is the same for both.
+//! How a dialect spells and times a rollout. The controller and the agent read these tables.
 
 use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
 use super::measures::Measures;
+use super::report::{AgentMeasures, Stance};
 use super::status::{PoolReport, Status};
 use super::{Dialect, lite, openshift};
 use crate::model::{Rendered, Timings};
@@ -14,6 +15,9 @@ use crate::rollout::drain::Manner;
 pub(crate) struct Protocol {
     pub(super) keys: Keys,
     pub(super) phases: &'static [(&'static str, Phase)],
+    pub(super) stances: fn(Stance) -> &'static str,
+    /// The Lease of the dialect's own controller, and the labels of its pods and its agents'.
+    pub originals: (&'static str, &'static str),
     pub drain: Manner,
     /// Fills in the dialect's defaults.
     pub timings: fn(Timings) -> Timings,
@@ -28,6 +32,7 @@ pub(crate) struct Protocol {
     /// The pools to make in a cluster that lacks them.
     pub default_pools: fn() -> Vec<Value>,
     pub metrics: fn(&Measures, &mut Registry),
+    pub(super) agent_metrics: fn(&AgentMeasures, &mut Registry),
 }
 
 /// The annotations of a Node.
@@ -37,6 +42,10 @@ pub(super) struct Keys {
     pub reason: &'static str,
     pub request: &'static str,
     pub awaits_reboot: Option<&'static str>,
+    pub rebooting: Option<&'static str>,
+    /// The config that the machine was provisioned with.
+    pub first: Option<&'static str>,
+    pub force_reboot: &'static str,
     pub paused: &'static str,
     pub desired: &'static str,
     pub since: &'static str,
@@ -75,12 +84,47 @@ pub(crate) enum Happening {
     ApplyEnded,
     ApplyFailed,
     ApplyTimedOut,
+    // On a machine.
+    Adopted,
+    DrainAsked,
+    UncordonAsked,
+    SystemStaged,
+    ServiceReloaded,
+    ServiceRestarted,
+    RebootBegan,
+    RebootSkipped,
+    RebootOwed,
+    NodeDone,
+    UpdateFailed,
+    UpdateUndone,
+    VerificationFailed,
+    DriftFound,
+    DriftRepaired,
+    RivalFound,
+    /// For the log alone.
+    Remark,
 }
+
+/// The agent's events that neither dialect has a word of its own for.
+const COMMON_EVENTS: [(Happening, &str, bool); 8] = [
+    (Happening::Adopted, "Adopted", false),
+    (Happening::RebootBegan, "Reboot", false),
+    (Happening::RebootOwed, "RebootNeeded", true),
+    (Happening::UpdateUndone, "UpdateUndone", true),
+    (Happening::VerificationFailed, "OnDiskStateValidationFailed", true),
+    (Happening::DriftFound, "ConfigDriftDetected", true),
+    (Happening::DriftRepaired, "ConfigDriftRepaired", true),
+    (Happening::RivalFound, "AnotherOperatorRunning", true),
+];
 
 impl Protocol {
     /// The event's reason and whether it is a warning, if the dialect has one for this.
     pub fn event(&self, happening: Happening) -> Option<(&'static str, bool)> {
-        self.events.iter().find(|(each, ..)| *each == happening).map(|(_, reason, is_warning)| (*reason, *is_warning))
+        self.events
+            .iter()
+            .chain(&COMMON_EVENTS)
+            .find(|(each, ..)| *each == happening)
+            .map(|(_, reason, is_warning)| (*reason, *is_warning))
     }
 
     pub fn counts_drain_retries(&self) -> bool {

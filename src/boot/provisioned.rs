@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::ignition::schema::File;
 use crate::ignition::{Config, Spec, canonical_json, inline};
 use crate::model::{RECORD_PATH, Rendered};
+use crate::plan::declared::Revision;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -33,5 +34,17 @@ impl Record {
         let mut config = config.clone();
         config.put_file(if spec.unpacks_inline_gzip() { &self.gzipped } else { &self.plain }.clone());
         config
+    }
+}
+
+pub(crate) fn read(bytes: &[u8]) -> Result<Revision, String> {
+    // serde's message would quote the file.
+    let damaged =
+        |error: serde_json::Error| format!("it is damaged at line {}, column {}", error.line(), error.column());
+    let record: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
+    match record["version"].as_u64() {
+        Some(version) if version == u64::from(FORMAT_VERSION) => serde_json::from_slice(bytes).map_err(damaged),
+        Some(version) => Err(format!("it has format version {version}, which a later release wrote")),
+        None => Err("it has no format version".to_owned()),
     }
 }

@@ -1,6 +1,8 @@
 //! The command line. Results go to stdout and all else to stderr.
 
+mod agent;
 mod controller;
+mod converge;
 mod crds;
 mod drop_in;
 mod init;
@@ -34,6 +36,16 @@ enum Command {
     Bootstrap(Box<drop_in::Bootstrap>),
     /// Render a cluster's pools, and roll their nodes forward
     Controller(Box<controller::Arguments>),
+    /// Keep this machine on the config that its Node is told to run
+    Agent(Box<agent::Arguments>),
+    /// Bring this machine to a config, with no cluster
+    Converge(converge::Arguments),
+    /// Finish or undo an update that was interrupted
+    #[command(hide = true)]
+    Recover {
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        root: std::path::PathBuf,
+    },
     /// Merge MachineConfigs and print the result
     Render(render::Arguments),
     /// Print the small config that tells a machine where the server is
@@ -51,6 +63,9 @@ pub fn run() -> ExitCode {
         Command::Start(arguments) => drop_in::start(*arguments),
         Command::Bootstrap(arguments) => drop_in::bootstrap(*arguments),
         Command::Controller(arguments) => controller::run(*arguments),
+        Command::Agent(arguments) => agent::run(*arguments),
+        Command::Converge(arguments) => converge::run(arguments),
+        Command::Recover { root } => agent::recover(&root),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
         Command::Init(arguments) => init::run(arguments),

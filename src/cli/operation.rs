@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::SignedDuration;
+use tokio::runtime::Builder;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::logging;
@@ -64,10 +65,24 @@ pub(super) fn run_logged(
     level: LevelFilter,
     work: impl Future<Output = Result<()>>,
 ) -> Result<()> {
+    run_on(&mut Builder::new_multi_thread(), format, level, work)
+}
+
+/// The same for one that runs on every machine, and has no use for more than one of its cores.
+pub(super) fn run_lightly(format: logging::Format, work: impl Future<Output = Result<()>>) -> Result<()> {
+    run_on(Builder::new_multi_thread().worker_threads(1), format, LevelFilter::INFO, work)
+}
+
+fn run_on(
+    runtime: &mut Builder,
+    format: logging::Format,
+    level: LevelFilter,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let _log = logging::start(format, level);
     // The Kubernetes client takes the process's provider.
     _ = tls::provider().install_default();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome

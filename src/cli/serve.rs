@@ -65,7 +65,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             Some(dir) => (directory::watch(dir, arguments.api)?, std::future::pending().boxed()),
             None => {
                 let (publisher, feed) = Publisher::new();
-                (feed, cluster::follow(arguments.cluster.client().await?, arguments.api, publisher).boxed())
+                (feed, cluster::follow(arguments.cluster.client().await?, arguments.api, true, publisher).boxed())
             }
         };
         let identity = match arguments.cert.zip(arguments.key) {

@@ -8,9 +8,9 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::client::{Call, Failure};
 use super::machines;
 use crate::rollout::drain::{Manner, Obstacle, Pod, Progress, Treatment};
+use crate::source::calls::{Call, Failure};
 
 const POLL: Duration = Duration::from_millis(500);
 const BLOCKED_POLL: Duration = Duration::from_secs(2);

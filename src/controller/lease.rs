@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::admin::Admin;
-use super::client::{Call, Failure};
+use crate::source::calls::{Call, Failure};
 
 const NAME: &str = "pilotlight-controller";
 const DURATION: Duration = Duration::from_secs(15);

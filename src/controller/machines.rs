@@ -3,8 +3,8 @@
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::client::{Call, Failure};
 use crate::model::is_object_name;
+use crate::source::calls::{Call, Failure};
 
 const SKIP: &str = "cluster.x-k8s.io/skip-remediation";
 /// Only its presence counts, so its value can say whose it is.

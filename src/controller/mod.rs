@@ -4,10 +4,8 @@
 //! is lost and the task is dropped, all acting stops at once.
 
 mod admin;
-mod client;
 mod default_pools;
 mod drain;
-mod events;
 mod generated;
 mod leader;
 mod lease;
@@ -30,6 +28,7 @@ use crate::api::Dialect;
 use crate::net::shutdown::Signals;
 use crate::net::systemd;
 use crate::source::kubernetes;
+use crate::source::rivals::{self, Rival};
 
 pub(crate) struct Settings {
     pub dialect: Option<Dialect>,
@@ -50,13 +49,27 @@ pub(crate) async fn run(client: Client, admin_port: Option<TcpListener>, setting
             None => kubernetes::installed_dialect(&client).await?,
         };
         systemd::notify("READY=1");
+        let mut rival = rivals::watch(&client, dialect, None);
         loop {
             lease.acquire().await;
+            let lead = async {
+                loop {
+                    let now = rival.borrow_and_update().clone();
+                    if let Rival::Present(message) = &now {
+                        tracing::warn!("{message}");
+                    }
+                    tokio::select! {
+                        biased;
+                        _ = rival.changed() => {}
+                        never = leader::lead(&client, dialect, &settings, &admin, &mut scrapes), if now == Rival::Absent => never,
+                    }
+                }
+            };
             tokio::select! {
                 // After a stall, the lease must be found lost before anything more is written.
                 biased;
                 () = lease.hold() => {}
-                never = leader::lead(&client, dialect, &settings, &admin, &mut scrapes) => never,
+                never = lead => never,
             }
         }
     };

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::events::Events;
 use super::objects::{Object, Objects};
 use crate::api::{Happening as H, Totals};
 use crate::rollout::{Change, Fleet, Node, Phase, Place, Step, Summary};
+use crate::source::events::Events;
 
 const SLOW_DRAIN: SignedDuration = SignedDuration::from_mins(10);
 
@@ -22,6 +22,12 @@ pub(super) struct News {
 fn pool_of<'a>(node: &str, fleet: &Fleet, objects: &'a Objects) -> Option<&'a Object> {
     let Place::In(pool) = fleet.place(node)? else { return None };
     objects.get(objects.dialect.pool_kind(), pool)
+}
+
+impl Events {
+    fn about(&mut self, object: Option<&Object>, happening: H, message: &str) {
+        object.inspect(|object| self.about_named(object.kind, object.name(), object.uid().into(), happening, message));
+    }
 }
 
 impl News {

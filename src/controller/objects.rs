@@ -8,9 +8,9 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
-use super::client::{self, Call};
 use crate::api::{Dialect, FileReading, Happening, Kind};
 use crate::plan::Foundation;
+use crate::source::calls::{self, Call};
 
 /// kubectl's copy of the whole object.
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -55,7 +55,7 @@ impl Write {
 
     pub fn create(kind: &'static Kind, object: Value) -> Self {
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        Self::new(kind, &name, Call::create(client::collection(kind), object))
+        Self::new(kind, &name, Call::create(calls::collection(kind), object))
     }
 }
 
@@ -80,16 +80,16 @@ impl Object {
     pub fn patch(&self, mut patch: Value) -> Write {
         patch["metadata"]["resourceVersion"] = self.version.to_string().into();
         let subresource = if patch.get("status").is_some() { "/status" } else { "" };
-        Write::new(self.kind, self.name(), Call::patch(client::url(self.kind, self.name()) + subresource, patch))
+        Write::new(self.kind, self.name(), Call::patch(calls::url(self.kind, self.name()) + subresource, patch))
     }
 
     pub fn replace(&self, mut object: Value) -> Write {
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        Write::new(self.kind, self.name(), Call::replace(client::url(self.kind, self.name()), object))
+        Write::new(self.kind, self.name(), Call::replace(calls::url(self.kind, self.name()), object))
     }
 
     pub fn delete(&self) -> Write {
-        Write::new(self.kind, self.name(), Call::delete(client::url(self.kind, self.name()), self.uid()))
+        Write::new(self.kind, self.name(), Call::delete(calls::url(self.kind, self.name()), self.uid()))
     }
 }
 

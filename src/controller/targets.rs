@@ -120,6 +120,12 @@ fn ledger(object: &Value) -> Value {
     json!([spec["sources"], spec["rebootRequirements"], spec["config"]["reboot"]])
 }
 
+/// MCO Lite's own CRD drops the last of them.
+fn has_ledger(stored: &Value, wanted: &Value) -> bool {
+    let stored = ledger(stored);
+    (0..3).all(|part| stored[part] == wanted[part] || part == 2 && stored[part].is_null())
+}
+
 fn largest(rendered: &Rendered) -> String {
     let size = |json: serde_json::Result<String>| json.map_or(0, |json| json.len());
     let files = rendered
@@ -230,7 +236,7 @@ impl Candidate {
             let has_owner =
                 stored.value["metadata"]["ownerReferences"][0]["uid"] == pool.uid() || stored.is_being_deleted();
             matches!(&stored.body, Body::Rendered(Some((hash, _))) if *hash == self.hash)
-                && ledger(&stored.value) == self.ledger
+                && has_ledger(&stored.value, &self.ledger)
                 && has_owner
         };
         if stored.is_some_and(is_right) {

@@ -8,11 +8,11 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::client::{Call, Failure};
 use crate::api::user_data::{self, LABEL, MACHINE_API_NAMESPACE};
 use crate::boot::pointer;
 use crate::ignition::Spec;
 use crate::net::pem;
+use crate::source::calls::{Call, Failure};
 
 /// For a CA that was replaced, and a Secret that was edited or deleted.
 const POLL: Duration = Duration::from_secs(5);

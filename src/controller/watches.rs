@@ -1,19 +1,12 @@
 //! One stream of everything that the controller watches.
 
-use std::borrow::Cow;
-use std::time::Duration;
-
 use futures::stream::{self, BoxStream, StreamExt};
-use kube::api::{DynamicObject, ObjectMeta};
-use kube::core::ClusterResourceScope;
+use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 
 use crate::api::{Dialect, Kind, NodeObject, POLICY};
 use crate::source::kubernetes;
-
-/// How often to look for a CRD that is not installed.
-const DISCOVERY: Duration = Duration::from_secs(5);
 
 pub(super) enum Sighting {
     Node(Box<Event<NodeObject>>),
@@ -39,58 +32,8 @@ pub(super) fn all(client: &Client, dialect: Dialect) -> BoxStream<'static, Sight
 }
 
 fn objects(client: Client, kind: &'static Kind, is_essential: bool) -> BoxStream<'static, Sighting> {
-    let api = Api::all_with(client.clone(), &kubernetes::resource(kind));
-    // A config can be more than a megabyte.
-    let events = kubernetes::watch(api, Config::default().page_size(20));
-    let events = events.map(move |event| {
+    let sighting = move |event: Result<Event<_>, _>| {
         event.map_or_else(|error| Sighting::Failure(kind.name, error), |event| Sighting::Object(kind, event.into()))
-    });
-    // Until its CRD is installed, an optional kind has no objects.
-    let absence = stream::unfold(true, move |is_first| {
-        let client = client.clone();
-        async move {
-            if !is_first {
-                tokio::time::sleep(DISCOVERY).await;
-            }
-            let sightings = match kubernetes::is_installed(&client, kind).await {
-                Ok(true) => return None,
-                Ok(false) if is_essential => {
-                    vec![Sighting::Failure(kind.name, "its CRD is not installed; run `pilotlight crds`".to_owned())]
-                }
-                Ok(false) => [Event::Init, Event::InitDone].map(|event| Sighting::Object(kind, event.into())).into(),
-                Err(error) => vec![Sighting::Failure(kind.name, error)],
-            };
-            Some((stream::iter(sightings), false))
-        }
-    });
-    absence.flatten().chain(events).boxed()
-}
-
-impl Resource for NodeObject {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        "Node".into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        "".into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "nodes".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
+    };
+    kubernetes::watch_kind(client, kind, is_essential, kubernetes::DISCOVERY).map(sighting).boxed()
 }

@@ -24,7 +24,6 @@ pub(crate) mod reboot;
 mod rules;
 
 use self::declared::Revision;
-pub(crate) use self::difference::Contents;
 pub(crate) use self::foundation::Foundation;
 pub(crate) use self::rules::{Pricing, unit_of};
 use crate::ignition::Entry;

@@ -4,11 +4,13 @@ use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
+
 use super::body::Body;
-use crate::api::DropIn;
+use crate::api::{Dialect, DropIn, converge};
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
-use crate::model::Rendered;
+use crate::model::{Conduct, Rendered};
 use crate::source::{PoolState, Snapshot};
 
 #[derive(Default)]
@@ -21,11 +23,27 @@ pub(super) struct Entry {
     pub answers: Option<Arc<Answers>>,
     pub fault: Option<String>,
     pub is_absent: bool,
+    pub converge: Option<Arc<Converge>>,
+}
+
+/// The answer for `converge`. It is written out when first asked for, since many servers never are.
+pub(super) struct Converge {
+    pub rendered: Arc<Rendered>,
+    conduct: (Dialect, Conduct),
+    body: OnceCell<Body>,
+}
+
+impl Converge {
+    pub async fn body(self: &Arc<Self>) -> Option<&Body> {
+        let own = self.clone();
+        let write = move || Body::sharing(&[converge::write(own.conduct.0, &own.rendered, &own.conduct.1)]).remove(0);
+        self.body.get_or_try_init(|| tokio::task::spawn_blocking(write)).await.ok()
+    }
 }
 
 pub(super) struct Answers {
     pub rendered: Arc<Rendered>,
-    drop_in: Option<DropIn>,
+    pub drop_in: Option<DropIn>,
     pub default_spec: Spec,
     /// In the order of `Spec::ALL`; where the spec cannot hold the config, the reason.
     by_spec: Vec<Result<Body, String>>,
@@ -41,7 +59,12 @@ impl Catalog {
                 let kept = self.pools.get(name).and_then(|entry| entry.answers.clone()).filter(is_current);
                 kept.unwrap_or_else(|| Arc::new(Answers::of(rendered.clone(), state.drop_in.clone())))
             });
-            (name.clone(), Entry { answers, fault: state.fault.clone(), is_absent: state.is_absent })
+            let converge = state.rendered.clone().zip(state.conduct.clone()).map(|(rendered, conduct)| {
+                let is_current = |old: &Arc<Converge>| Arc::ptr_eq(&old.rendered, &rendered) && old.conduct == conduct;
+                let kept = self.pools.get(name).and_then(|entry| entry.converge.clone()).filter(is_current);
+                kept.unwrap_or_else(|| Arc::new(Converge { rendered, conduct, body: OnceCell::new() }))
+            });
+            (name.clone(), Entry { answers, fault: state.fault.clone(), is_absent: state.is_absent, converge })
         };
         Self { pools: snapshot.pools.iter().map(entry).collect(), wait_for_unlisted: snapshot.wait_for_unlisted }
     }
@@ -83,7 +106,7 @@ impl Entry {
             .collect::<Vec<_>>();
         if is_new && !unapplied.is_empty() {
             tracing::warn!(
-                "pool {pool} sets {}, which Ignition alone does not apply: that needs a node agent",
+                "pool {pool} sets {}, which Ignition alone does not apply: that needs `pilotlight agent` or `converge` on the machines",
                 unapplied.join(", ")
             );
         }

@@ -1,4 +1,4 @@
-//! `GET /config/<pool>`.
+//! `GET /config/<pool>` and `GET /converge/<pool>`.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -59,6 +59,41 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
         accept = client(header::ACCEPT),
         "request"
     );
+    response
+}
+
+/// Machines ask every few seconds, so only a refusal or a new answer is worth a line in the log.
+pub(super) async fn converge(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    let (timer, (request, _)) = (Timer(state.clone(), Instant::now()), request.into_parts());
+    let (pool, catalog) = (request.uri.path()["/converge/".len()..].trim_end_matches('/'), state.catalog.load_full());
+    let not_yet = || {
+        refusal(StatusCode::SERVICE_UNAVAILABLE, "the pool's policy has not been read yet; the server's log says why")
+    };
+    let known = catalog.as_ref().and_then(|catalog| catalog.pools.get(pool)?.converge.as_ref());
+    let response = match (answers(catalog.as_deref(), pool), known) {
+        (Err((status, reason)), _) => refusal(status, &reason),
+        (Ok(answers), _) if answers.drop_in.is_some() => {
+            refusal(StatusCode::NOT_FOUND, "only `pilotlight serve` has this route")
+        }
+        (Ok(_), None) => not_yet(),
+        (Ok(_), Some(converge)) => match converge.body().await {
+            Some(body) => send(body, &request.headers, timer).await,
+            None => not_yet(),
+        },
+    };
+    if response.status() != StatusCode::NOT_MODIFIED {
+        let (peer, rendered) = (
+            request.extensions.get().map(|Peer(peer)| tracing::field::display(peer)),
+            known.map(|it| tracing::field::display(it.rendered.name())),
+        );
+        tracing::info!(
+            peer,
+            pool = display(shortened(pool)),
+            rendered,
+            status = response.status().as_u16(),
+            "converge"
+        );
+    }
     response
 }
 

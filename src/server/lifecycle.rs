@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::metrics::Metrics;
 use super::{Ports, Settings, State, greeting, routes};
+use crate::memory;
 use crate::net::identity::Identity;
 use crate::net::listener::Listener;
 use crate::net::shutdown::{Shutdown, Signals};
@@ -88,20 +89,10 @@ async fn follow(state: &State, address: SocketAddr) -> Result<()> {
         state.catalog.store(Some(catalog.clone()));
         catalog.log_changes_since(&last);
         drop(last);
-        tokio::task::spawn_blocking(return_free_memory);
+        tokio::task::spawn_blocking(memory::return_freed);
         if is_first {
             tracing::info!("try: {}", greeting::curl_line(&catalog, &state.identity, address));
             systemd::notify("READY=1");
         }
-    }
-}
-
-/// Making a catalog takes several times the memory that it keeps, and glibc would hold on to all of it.
-#[allow(unsafe_code, reason = "no crate wraps this call")]
-fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes an integer, and only releases pages that the allocator knows to be free.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

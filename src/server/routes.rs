@@ -17,7 +17,8 @@ use crate::net::admin;
 use crate::net::listener::Peer;
 
 pub(super) fn boot(state: Arc<State>) -> Router {
-    let routes = probes().route("/config/{*pool}", get(config::answer));
+    let routes =
+        probes().route("/config/{*pool}", get(config::answer)).route("/converge/{*pool}", get(config::converge));
     routes.method_not_allowed_fallback(no_route).fallback(no_route).with_state(state)
 }
 

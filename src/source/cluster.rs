@@ -13,23 +13,33 @@ use kube::api::{DynamicObject, GetParams, ListParams, PartialObjectMeta};
 use kube::core::Request;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::kubernetes::{self, Mirror, RETRY};
 use super::{PoolState, Publisher, Snapshot};
-use crate::api::{Dialect, Revisions};
-use crate::model::Rendered;
+use crate::api::{Dialect, FileReading, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions};
+use crate::model::{Conduct, Rendered};
 
 /// A quiet watch and a dead one look alike, so the API server is also asked this often.
 const PROBE: Duration = Duration::from_secs(10);
 
+const POLICIES: [&Kind; 2] = [&POLICY, &MACHINE_CONFIGURATION];
+
 enum Change {
     Pool(Event<DynamicObject>),
     Rendered(Event<PartialObjectMeta<DynamicObject>>),
+    /// By its place in `POLICIES`.
+    Policy(usize, Result<Event<DynamicObject>, String>),
 }
 
-/// Runs until it is dropped, or fails if the dialect cannot be told.
-pub(crate) async fn follow(client: Client, dialect: Option<Dialect>, publisher: Publisher) -> Result<()> {
+/// Runs until it is dropped, or fails if the dialect cannot be told. Policies are read only for our own agents.
+pub(crate) async fn follow(
+    client: Client,
+    dialect: Option<Dialect>,
+    has_agents: bool,
+    publisher: Publisher,
+) -> Result<()> {
     let dialect = match dialect {
         Some(dialect) => dialect,
         None => kubernetes::installed_dialect(&client).await?,
@@ -42,12 +52,17 @@ pub(crate) async fn follow(client: Client, dialect: Option<Dialect>, publisher: 
         kubernetes::watch(pools.clone(), config.clone()).map(|event| event.map(Change::Pool)).boxed(),
         kubernetes::watch(rendered.clone(), config).map(|event| event.map(Change::Rendered)).boxed(),
     ]);
+    changes.extend(POLICIES.into_iter().enumerate().filter(|_| has_agents).map(|(index, kind)| {
+        let events = kubernetes::watch_kind(client.clone(), kind, false, kubernetes::DISCOVERY);
+        events.map(move |event| Ok(Change::Policy(index, event))).boxed()
+    }));
     let mut cluster = Cluster {
         dialect,
         rendered_url: rendered.resource_url().to_owned(),
         client,
         pools: Mirror::default(),
         versions: Mirror::default(),
+        policies: Default::default(),
         served: BTreeMap::new(),
         outage: None,
     };
@@ -82,7 +97,9 @@ struct Cluster {
     dialect: Dialect,
     client: Client,
     rendered_url: String,
-    pools: Mirror<Result<Revisions, String>>,
+    pools: Mirror<(Result<Revisions, String>, Arc<FileReading>)>,
+    /// Each with whether its watch is failing.
+    policies: [(Mirror<FileReading>, bool); 2],
     /// The resource version of each object that could be a rendered one.
     versions: Mirror<String>,
     served: BTreeMap<String, Served>,
@@ -95,17 +112,36 @@ struct Served {
     /// The name and resource version that were last fetched, and why they could not be used.
     fetched: Option<((String, String), Option<String>)>,
     good: Option<Arc<Rendered>>,
+    conduct: Option<Conduct>,
+}
+
+/// The items of a list may lack their type.
+fn read(kind: &Kind, object: DynamicObject) -> FileReading {
+    let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": object.metadata.name}, "spec": object.data["spec"]});
+    FileReading::of_object(&object.to_string())
 }
 
 impl Cluster {
     fn take(&mut self, change: Result<Change, String>) {
         let dialect = self.dialect;
         match change {
-            Ok(Change::Pool(event)) => {
-                self.pools.apply(event, |pool| dialect.revisions(pool.metadata.generation, &pool.data))
-            }
+            Ok(Change::Pool(event)) => self.pools.apply(event, |pool| {
+                (dialect.revisions(pool.metadata.generation, &pool.data), Arc::new(read(dialect.pool_kind(), pool)))
+            }),
             Ok(Change::Rendered(event)) => {
                 self.versions.apply(event, |object| object.metadata.resource_version.unwrap_or_default())
+            }
+            Ok(Change::Policy(index, event)) => {
+                let (kind, (mirror, is_failing)) = (POLICIES[index], &mut self.policies[index]);
+                match event {
+                    Ok(Event::Init) => mirror.apply(Event::Init, |object| read(kind, object)),
+                    Ok(event) => {
+                        *is_failing = false;
+                        mirror.apply(event, |object| read(kind, object));
+                    }
+                    Err(_) if std::mem::replace(is_failing, true) || self.outage.is_some() => {}
+                    Err(error) => tracing::warn!("cannot watch {}, which /converge needs: {error}", kind.name),
+                }
             }
             Err(error) => self.fail(error),
         }
@@ -131,12 +167,18 @@ impl Cluster {
         }
         let mut before = std::mem::take(&mut self.served);
         let mut snapshot = Snapshot::default();
-        for (name, revisions) in self.pools.objects.clone() {
+        for (name, (revisions, pool)) in self.pools.objects.clone() {
             let mut served = before.remove(&name).unwrap_or_default();
             let fault = self.refresh(&name, revisions, &mut served).await.err();
-            snapshot
-                .pools
-                .insert(name.clone(), PoolState { rendered: served.good.clone(), fault, ..PoolState::default() });
+            if self.policies.iter().all(|(mirror, _)| mirror.is_filled) {
+                let objects = self.policies.iter().flat_map(|(mirror, _)| mirror.objects.values()).chain([&*pool]);
+                served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects).ok().or(served.conduct);
+            }
+            let conduct = served.conduct.clone().map(|conduct| (self.dialect, conduct));
+            snapshot.pools.insert(
+                name.clone(),
+                PoolState { rendered: served.good.clone(), fault, conduct, ..PoolState::default() },
+            );
             self.served.insert(name, served);
         }
         Some(snapshot)

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::api::{Dialect, FileReading, Inventory};
 use crate::document::MAX_FILE_BYTES;
@@ -32,6 +33,43 @@ pub(crate) fn read_inventory<P: AsRef<Path>>(
     paths.into_iter().for_each(|path| search.given(path.as_ref()));
     let files: Vec<FileReading> = search.found.iter().map(Found::read).collect();
     Inventory::of(files.iter(), dialect)
+}
+
+/// The files below some paths at one moment, for telling whether they have changed.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Survey {
+    files: Vec<Found>,
+    /// Of each path: itself, when it was made, and whether it holds any manifest.
+    given: Vec<(Option<(Identity, Option<SystemTime>)>, bool)>,
+}
+
+impl Survey {
+    pub fn of(paths: &[PathBuf]) -> Self {
+        let mut search = Search::default();
+        let mut look = |path: &PathBuf| {
+            let before = search.found.len();
+            search.given(path);
+            (
+                fs::metadata(path).ok().map(|metadata| (identity(&metadata), metadata.created().ok())),
+                search.found.len() > before,
+            )
+        };
+        Self { given: paths.iter().map(&mut look).collect(), files: search.found }
+    }
+
+    pub fn is_being_written(&self) -> bool {
+        self.files.iter().any(|file| {
+            matches!(file.state, State::Readable(_)) && super::directory::has_writer(&file.path) == Some(true)
+        })
+    }
+
+    /// As when a volume is unmounted, which must not be taken for the removal of every config.
+    pub fn has_lost_a_directory_of(&self, earlier: &Self) -> bool {
+        self.given
+            .iter()
+            .zip(&earlier.given)
+            .any(|((now, is_filled), (then, was_filled))| *was_filled && !is_filled && now != then)
+    }
 }
 
 /// What is below a directory, in the order of names.

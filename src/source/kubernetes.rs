@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use kube::api::ApiResource;
+use kube::api::{ApiResource, DynamicObject};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Config, Resource};
@@ -20,6 +21,9 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Between attempts. It does not grow: a server that lags behind hands out old configs.
 pub(crate) const RETRY: Duration = Duration::from_secs(1);
+
+/// How often to look for a CRD that is not installed.
+pub(crate) const DISCOVERY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub(crate) struct Access {
@@ -133,14 +137,52 @@ pub(crate) fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    futures::stream::unfold((watcher::watcher(api, config).boxed(), false), async |(mut events, has_failed)| {
+    watch_with_pauses(api, config, RETRY)
+}
+
+pub(crate) fn watch_with_pauses<K>(
+    api: Api<K>,
+    config: watcher::Config,
+    pause: Duration,
+) -> impl Stream<Item = Result<Event<K>, String>> + Send + use<K>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    stream::unfold((watcher::watcher(api, config).boxed(), false), move |(mut events, has_failed)| async move {
         if has_failed {
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(pause).await;
         }
         let event = events.next().await?.map_err(|error| describe(&error));
         let has_failed = event.is_err();
         Some((event, (events, has_failed)))
     })
+}
+
+/// Watches a kind from when its CRD is installed, which is looked for this often. Until then, an optional one has no objects.
+pub(crate) fn watch_kind(
+    client: Client,
+    kind: &'static Kind,
+    is_essential: bool,
+    discovery: Duration,
+) -> BoxStream<'static, Result<Event<DynamicObject>, String>> {
+    // A config can be more than a megabyte.
+    let events = watch(Api::all_with(client.clone(), &resource(kind)), watcher::Config::default().page_size(20));
+    let absence = stream::unfold(Duration::ZERO, move |wait| {
+        let client = client.clone();
+        async move {
+            tokio::time::sleep(wait).await;
+            let (sightings, wait) = match is_installed(&client, kind).await {
+                Ok(true) => return None,
+                Ok(false) if is_essential => {
+                    (vec![Err("its CRD is not installed; run `pilotlight crds`".to_owned())], discovery)
+                }
+                Ok(false) => (vec![Ok(Event::Init), Ok(Event::InitDone)], discovery),
+                Err(error) => (vec![Err(error)], DISCOVERY),
+            };
+            Some((stream::iter(sightings), wait))
+        }
+    });
+    absence.flatten().chain(events).boxed()
 }
 
 /// What a watch has shown, by name. It changes in one step when the watch lists again.

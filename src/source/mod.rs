@@ -1,10 +1,15 @@
 //! A directory or a cluster, watched. Each change gives a whole new [`Snapshot`].
+//!
+//! The calls and watches that the controller and the agent have in common are here too.
 
+pub(crate) mod calls;
 pub(crate) mod cluster;
 pub(crate) mod directory;
 pub(crate) mod drop_in;
+pub(crate) mod events;
 pub(crate) mod files;
 pub(crate) mod kubernetes;
+pub(crate) mod rivals;
 mod snapshot;
 
 pub use files::read_manifests;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::api::DropIn;
-use crate::model::Rendered;
+use crate::api::{Dialect, DropIn};
+use crate::model::{Conduct, Rendered};
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -26,6 +26,8 @@ pub(crate) struct PoolState {
     pub is_absent: bool,
     /// Set where the server stands in for OpenShift's, which adds other files than ours.
     pub drop_in: Option<DropIn>,
+    /// How its machines take a change, once that is known.
+    pub conduct: Option<(Dialect, Conduct)>,
 }
 
 /// The source's end.

@@ -7,6 +7,7 @@ mod support;
 
 mod bootstrap;
 mod certificates;
+mod converge;
 mod directory;
 mod limits;
 mod operation;

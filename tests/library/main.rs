@@ -8,6 +8,7 @@ mod support;
 mod generators;
 mod lite;
 mod names;
+mod plan;
 mod pools;
 mod properties;
 

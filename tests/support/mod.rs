@@ -3,6 +3,9 @@
 #![allow(dead_code, reason = "each test target uses a part")]
 
 pub mod client;
+pub mod host;
+pub mod ostree;
+pub mod series;
 pub mod server;
 
 use std::fs;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::measures::Measures;
 use crate::api::protocol::{Happening as H, Keys, Protocol};
+use crate::api::report::Stance;
 use crate::api::status::{Conditions, PoolReport, Status};
 use crate::model::{Rendered, Timings};
 use crate::rollout::drain::Manner;
@@ -19,6 +20,9 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         reason: "mco.in-cloud.io/last-error",
         request: "pilotlight.dev/desired-drain",
         awaits_reboot: Some("mco.in-cloud.io/reboot-pending"),
+        rebooting: None,
+        first: None,
+        force_reboot: "mco.in-cloud.io/force-reboot",
         paused: "mco.in-cloud.io/paused",
         desired: "mco.in-cloud.io/desired-revision",
         since: "mco.in-cloud.io/desired-revision-set-at",
@@ -36,6 +40,14 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         ("done", Phase::Done),
         ("error", Phase::Failed),
     ],
+    stances: |stance| match stance {
+        Stance::Idle => "idle",
+        Stance::Working => "applying",
+        Stance::Rebooting => "rebooting",
+        Stance::Done => "done",
+        Stance::Degraded | Stance::Unreconcilable => "error",
+    },
+    originals: ("mco-controller.in-cloud.io", "app.kubernetes.io/name in (mco-agent,machine-config)"),
     drain: Manner { evicts_finished: false, spared_namespace: Some("machine-config-system") },
     timings,
     events: &[
@@ -56,9 +68,10 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
     ],
     status,
     target,
-    annotate: |_, _| {},
+    annotate,
     default_pools: Vec::new,
     metrics,
+    agent_metrics: |_, _| {},
 };
 
 fn timings(own: Timings) -> Timings {
@@ -120,7 +133,6 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     conditions.on_rise("Degraded", report.render_fault.is_some(), H::RenderFailed, &degradations[0].1);
 
     let mut fields = json!({
-        "observedGeneration": pool["metadata"]["generation"],
         "currentRevision": commonest,
         "machineCount": nodes.all,
         "readyMachineCount": nodes.done,
@@ -132,6 +144,10 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
         "drainingMachineCount": nodes.draining,
         "pendingRebootCount": nodes.awaiting_reboot,
     });
+    // The Go implementation's CRD drops this field, and it would then be written again and again.
+    if pool["status"]["conditions"].is_null() || !pool["status"]["observedGeneration"].is_null() {
+        fields["observedGeneration"] = pool["metadata"]["generation"].clone();
+    }
     if is_whole && nodes.all > 0 && nodes.awaiting_reboot == 0 {
         fields["lastSuccessfulRevision"] = json!(target);
     }
@@ -140,8 +156,29 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
 
 /// The count goes with it, or the server would take the new target for one that a node runs.
 fn target(pool: &Value, name: &str, _: &Rendered) -> Option<Value> {
-    (pool["status"]["targetRevision"] != name)
-        .then(|| json!({"status": {"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0}}))
+    let mut status = json!({"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0});
+    // The Go implementation's CRD requires them all.
+    for key in OTHER_COUNTS.into_iter().filter(|key| pool["status"][key].is_null()) {
+        status[key] = 0.into();
+    }
+    (pool["status"]["targetRevision"] != name).then(|| json!({"status": status}))
+}
+
+const OTHER_COUNTS: [&str; 7] = [
+    "machineCount",
+    "updatingMachineCount",
+    "degradedMachineCount",
+    "unavailableMachineCount",
+    "cordonedMachineCount",
+    "drainingMachineCount",
+    "pendingRebootCount",
+];
+
+/// The Go implementation's CRD requires this, and has no other place for the flag. Our agents ask the pool for the rest.
+fn annotate(object: &mut Value, rendered: &Rendered) {
+    let (strategy, interval) = super::RULES.rebooting;
+    object["spec"]["reboot"] =
+        json!({"required": rendered.content.reboot.required, "strategy": strategy, "minIntervalSeconds": interval});
 }
 
 fn metrics(measures: &Measures, registry: &mut Registry) {

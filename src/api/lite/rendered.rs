@@ -39,7 +39,7 @@ const SPEC: &[F] = &[
     F::object("rebootRequirements", &[F::new("files", Shape::Free), F::new("units", Shape::Free)])
         .about("For each path and unit, whether a change to it needs a reboot."),
     F::object("reboot", &[F::boolean("required"), pool::STRATEGY, F::new("minIntervalSeconds", pool::COUNT)])
-        .about("Where MCO Lite's Go implementation keeps the reboot flag. It is read, and never written."),
+        .about("Where MCO Lite's Go implementation keeps the reboot flag. Only `required` is read."),
 ];
 
 #[derive(Default, Deserialize)]

@@ -21,6 +21,9 @@ pub(crate) const CA_BUNDLE: (&str, &str) = ("kubeconfig-data", "ca-bundle.crt");
 /// The pools that exist before the cluster does.
 pub(crate) const BOOTSTRAP_POOLS: [&str; 2] = ["arbiter", "master"];
 
+/// Where a machine gets its rendered object, as from OpenShift's server.
+pub(crate) const WHOLE_CONFIG: &str = "/etc/mcs-machine-config-content.json";
+
 const MODE: i64 = 0o644;
 const CAS: [(&str, &str); 2] = [
     ("kubeAPIServerServingCAData", "/etc/kubernetes/kubelet-ca.crt"),
@@ -122,7 +125,7 @@ impl DropIn {
         for (path, contents) in [
             ("/etc/machine-config-daemon/node-annotations.json", annotations.to_string().as_bytes()),
             ("/etc/kubernetes/kubeconfig", &self.0.kubeconfig),
-            ("/etc/mcs-machine-config-content.json", whole.as_bytes()),
+            (WHOLE_CONFIG, whole.as_bytes()),
             ("/etc/ignition-machine-config-encapsulated.json", object.to_string().as_bytes()),
         ] {
             config.put_file(inline::file(path, MODE, inline::resource(contents)));

@@ -1,6 +1,8 @@
 //! A rollout in OpenShift's words: annotations, conditions, events and metrics.
 
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
@@ -10,6 +12,7 @@ use super::{CONFIG, built_in_pool};
 use crate::api::dialect::BUILT_IN_POOLS;
 use crate::api::measures::{Measures, gauges};
 use crate::api::protocol::{Happening as H, Keys, Protocol};
+use crate::api::report::{AgentMeasures, Stance};
 use crate::api::status::{Conditions, PoolReport, Status};
 use crate::model::{Rendered, Timings};
 use crate::rollout::drain::Manner;
@@ -21,7 +24,10 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         phase: "machineconfiguration.openshift.io/state",
         reason: "machineconfiguration.openshift.io/reason",
         request: "machineconfiguration.openshift.io/desiredDrain",
-        awaits_reboot: None,
+        awaits_reboot: Some("pilotlight.dev/reboot-pending"),
+        rebooting: Some("machineconfiguration.openshift.io/post-config-action"),
+        first: Some("machineconfiguration.openshift.io/firstPivotConfig"),
+        force_reboot: "pilotlight.dev/force-reboot",
         paused: "pilotlight.dev/paused",
         desired: "machineconfiguration.openshift.io/desiredConfig",
         since: "pilotlight.dev/desired-set-at",
@@ -38,6 +44,8 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         ("Degraded", Phase::Failed),
         ("Unreconcilable", Phase::Failed),
     ],
+    stances: word,
+    originals: ("machine-config-controller", "k8s-app in (machine-config-daemon,machine-config-controller)"),
     drain: Manner { evicts_finished: true, spared_namespace: None },
     timings: |own| own.or(DEFAULTS),
     events: &[
@@ -55,12 +63,21 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         (H::DrainSlow, "DrainThresholdExceeded", true),
         (H::DrainTimedOut, "DrainFailed", true),
         (H::ApplyTimedOut, "ApplyTimeout", true),
+        (H::DrainAsked, "Drain", false),
+        (H::UncordonAsked, "Uncordon", false),
+        (H::SystemStaged, "OSUpdateStaged", false),
+        (H::ServiceReloaded, "ServiceReload", false),
+        (H::ServiceRestarted, "ServiceRestart", false),
+        (H::RebootSkipped, "SkipReboot", false),
+        (H::NodeDone, "NodeDone", false),
+        (H::UpdateFailed, "FailedToReconcile", true),
     ],
     status,
     target,
     annotate,
     default_pools: || BUILT_IN_POOLS.map(built_in_pool).into(),
     metrics,
+    agent_metrics,
 };
 
 const DEFAULTS: Timings = Timings {
@@ -197,4 +214,46 @@ fn metrics(measures: &Measures, registry: &mut Registry) {
         })
     });
     gauges(registry, "mcc_sub_controller_state", "1 for the state of each part of a pool's work", parts);
+}
+
+fn word(stance: Stance) -> &'static str {
+    match stance {
+        Stance::Idle | Stance::Done => "Done",
+        Stance::Working | Stance::Rebooting => "Working",
+        Stance::Degraded => "Degraded",
+        Stance::Unreconcilable => "Unreconcilable",
+    }
+}
+
+/// The reason is on the Node. As a label it would have no bound, so here it is only the kind of failure.
+fn agent_metrics(measures: &AgentMeasures, registry: &mut Registry) {
+    let AgentMeasures { report, system: (os, version), .. } = measures;
+    let reason = match report.stance {
+        Stance::Degraded if measures.drifted_since.is_some() => "ConfigDrift",
+        Stance::Degraded | Stance::Unreconcilable => "UpdateFailed",
+        _ => "",
+    };
+    for (name, help, labels) in [
+        ("mcd_state", "1 for the node's state", [("state", word(report.stance)), ("reason", reason)]),
+        (
+            "mcd_update_state",
+            "1 for the node's config",
+            [("config", report.current.as_deref().unwrap_or_default()), ("err", reason)],
+        ),
+        ("mcd_host_os_and_version", "1 for the machine's system", [("os", os.as_str()), ("version", version)]),
+    ] {
+        gauges(registry, name, help, [(labels.map(|(key, value)| (key, value.to_owned())).into(), 1)].into_iter());
+    }
+    let since = measures.drifted_since.map_or(0, Timestamp::as_second);
+    registry.register("mcd_config_drift", "Since when there is drift that is not put back", ConstGauge::new(since));
+    registry.register(
+        "mcd_pivot_errors_total",
+        "Failed updates of the system",
+        ConstGauge::new(measures.failed_stagings as i64),
+    );
+    registry.register(
+        "mcd_reboots_failed",
+        "Reboots that could not be started",
+        ConstCounter::new(measures.failed_reboots),
+    );
 }

@@ -18,8 +18,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::admin::{Admin, Scrapes};
-use super::client::Failure;
-use super::events::Events;
 use super::news::News;
 use super::objects::{Objects, Write};
 use super::targets::Target;
@@ -28,6 +26,8 @@ use super::{Settings, user_data};
 use crate::api::{Dialect, Inventory, NodeObject};
 use crate::rollout::drain::Progress;
 use crate::rollout::{self, Change, Fleet, Summary};
+use crate::source::calls::Failure;
+use crate::source::events::Events;
 
 /// For timeouts and retries, which no event announces.
 const TICK: Duration = Duration::from_secs(1);

@@ -10,11 +10,11 @@ use kube::runtime::watcher::Event;
 
 use super::{Finished, Leader};
 use crate::api::{Happening, NodeObject};
-use crate::controller::client::{Call, Failure};
 use crate::controller::drain::Drain;
 use crate::controller::{machines, targets};
 use crate::rollout::drain::Progress;
 use crate::rollout::{Change, Node, Outcome, Place};
+use crate::source::calls::{Call, Failure};
 
 const WRITES_AT_ONCE: usize = 16;
 

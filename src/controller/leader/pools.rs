@@ -9,11 +9,11 @@ use tokio::time::Instant;
 
 use super::{Finished, Leader, TICK};
 use crate::api::{Happening, Inventory, Kind, PoolReport};
-use crate::controller::client::Failure;
 use crate::controller::objects::{Object, Write};
 use crate::controller::targets::{self, Target};
 use crate::controller::{default_pools, generated, retention};
 use crate::rollout::Place;
+use crate::source::calls::Failure;
 
 const RETRY: Duration = Duration::from_secs(2);
 /// For the watch to show what came first.

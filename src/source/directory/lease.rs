@@ -14,7 +14,7 @@ const F_SETSIG: libc::c_int = 10;
 
 /// None if the kernel will not say.
 #[allow(unsafe_code, reason = "no crate wraps leases")]
-pub(super) fn has_writer(path: &Path) -> Option<bool> {
+pub(in crate::source) fn has_writer(path: &Path) -> Option<bool> {
     let file = File::open(path).ok()?;
     rustix::fs::fstatfs(&file).ok().filter(|filesystem| LOCAL_FILESYSTEMS.contains(&(filesystem.f_type as u32)))?;
     // SAFETY: the descriptor is open, and both commands take an integer and touch no memory.

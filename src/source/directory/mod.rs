@@ -12,6 +12,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow};
 
+pub(super) use self::lease::has_writer;
 use self::pools::Pools;
 use self::writers::{Incarnation, Writers};
 use super::files::{self, Found, Stamp, State};

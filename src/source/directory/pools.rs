@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::api::{Dialect, FileReading, Inventory, Product};
-use crate::model::{Config, Diagnostic, Diagnostics, Origin, Place, Pool, Rendered};
+use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Origin, Place, Pool, Rendered};
 use crate::render;
 use crate::source::{PoolState, Snapshot};
 
@@ -33,6 +33,9 @@ struct Good {
     /// What its generated configs came from.
     inputs: Vec<Origin>,
     rendered: Arc<Rendered>,
+    conduct: (Dialect, Conduct),
+    /// The files of its policies.
+    policies: Vec<Origin>,
 }
 
 /// The files whose contents cannot be told now, each with the reason.
@@ -101,8 +104,9 @@ impl Pools {
                     diagnostics.extend(errors.iter().cloned());
                 }
             }
-            let rendered = self.good.get(&name).map(|good| good.rendered.clone());
-            snapshot.pools.insert(name, PoolState { rendered, fault, ..PoolState::default() });
+            let (rendered, conduct) =
+                self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
+            snapshot.pools.insert(name, PoolState { rendered, fault, conduct, ..PoolState::default() });
         }
         if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
             diagnostics.push(Diagnostic::warning(
@@ -193,7 +197,13 @@ impl Pools {
                 last.map(|last| last.rendered.clone()).filter(|old| *old == new).unwrap_or(new)
             }
         };
-        Ok(Some(Good { pool: pool.clone(), configs, inputs, rendered }))
+        let (mut conduct, mut policies) =
+            ((inventory.dialect, inventory.manifests.conduct(name)), inventory.policy_origins(name));
+        // Without its policy, a change would reboot machines that it should not.
+        if let Some(last) = last.filter(|last| unreadable.hides(&last.policies, &policies).is_some()) {
+            (conduct, policies) = (last.conduct.clone(), last.policies.clone());
+        }
+        Ok(Some(Good { pool: pool.clone(), configs, inputs, rendered, conduct, policies }))
     }
 
     fn log_news(&mut self, diagnostics: &Diagnostics) {

@@ -32,7 +32,7 @@ pub(crate) async fn follow(client: Client, settings: Settings, publisher: Publis
     let (relay, snapshots) = publisher.relay();
     let (additions, latest) = watch::channel(Additions::default());
     tokio::select! {
-        outcome = cluster::follow(client.clone(), Some(DIALECT), relay) => outcome,
+        outcome = cluster::follow(client.clone(), Some(DIALECT), false, relay) => outcome,
         outcome = join(snapshots, latest, &publisher) => outcome.context("the cluster is no longer followed"),
         never = poll(&client, &settings, additions) => never,
     }
@@ -54,6 +54,7 @@ async fn join(
                 fault: lack.clone().or(state.fault.take()),
                 is_absent: false,
                 drop_in: drop_in.clone(),
+                conduct: None,
             };
         }
         // An installer may boot a machine before it has made the machine's pool.

@@ -8,13 +8,13 @@ use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::kubernetes::{TIMEOUT, describe};
 use crate::api::Kind;
-use crate::source::kubernetes::{TIMEOUT, describe};
 
-pub(super) const MANAGER: &str = "pilotlight";
+pub(crate) const MANAGER: &str = "pilotlight";
 
 #[derive(Debug, Clone)]
-pub(super) struct Call {
+pub(crate) struct Call {
     method: Method,
     url: String,
     content_type: &'static str,
@@ -22,18 +22,18 @@ pub(super) struct Call {
 }
 
 #[derive(Debug)]
-pub(super) enum Failure {
+pub(crate) enum Failure {
     /// The request had no effect.
     Refused(Box<Status>),
     /// It may have had one, or may yet.
     Unknown(String),
 }
 
-pub(super) fn collection(kind: &Kind) -> String {
+pub(crate) fn collection(kind: &Kind) -> String {
     format!("/apis/{}/{}", kind.api_version(), kind.plural)
 }
 
-pub(super) fn url(kind: &Kind, name: &str) -> String {
+pub(crate) fn url(kind: &Kind, name: &str) -> String {
     format!("{}/{name}", collection(kind))
 }
 
@@ -95,6 +95,10 @@ impl Call {
 impl Failure {
     pub fn is_missing(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 404)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 429)
     }
 
     /// Someone else was first, and the watch will show what they did.

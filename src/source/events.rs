@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::client::{Call, MANAGER};
-use super::objects::Object;
+use super::calls::{Call, MANAGER};
 use crate::api::{Happening, Kind, Protocol};
 use crate::rollout::Node;
 
@@ -14,7 +13,7 @@ use crate::rollout::Node;
 const MAX_WAITING: usize = 2000;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-pub(super) struct Events {
+pub(crate) struct Events {
     protocol: &'static Protocol,
     waiting: VecDeque<Call>,
     /// Makes names unique within a microsecond.
@@ -34,12 +33,6 @@ impl Events {
         );
     }
 
-    pub fn about(&mut self, object: Option<&Object>, happening: Happening, message: &str) {
-        if let Some(object) = object {
-            self.about_named(object.kind, object.name(), object.uid().into(), happening, message);
-        }
-    }
-
     pub fn about_named(&mut self, kind: &Kind, name: &str, uid: Value, happening: Happening, message: &str) {
         self.record(
             json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}),
@@ -50,6 +43,10 @@ impl Events {
 
     pub fn next(&mut self) -> Option<Call> {
         self.waiting.pop_front()
+    }
+
+    pub fn put_back(&mut self, call: Call) {
+        self.waiting.push_front(call);
     }
 
     fn record(&mut self, subject: Value, happening: Happening, message: &str) {

@@ -1,0 +1,316 @@
+//! The controller and real agents, each on a scratch root, against a real API server.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::converge::provisioned;
+use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
+use crate::rig::scene::Scene;
+use crate::support::host::*;
+use crate::support::server::{Process, Server, serve};
+use crate::support::{eventually, machine_config, pilotlight, stdout_of};
+
+impl Scene {
+    /// A Node that no agent has written to yet. The scene's stand-ins only watch it.
+    pub fn add_node(&self, name: &str, annotations: Value) {
+        let mut node = self.words.node(name, "worker");
+        (node["metadata"]["annotations"], node["metadata"]["labels"][MANUAL]) = (annotations, "".into());
+        self.agents.add([node]);
+    }
+
+    fn agent(&self, name: &str, host: &Host) -> Process {
+        let mut command = pilotlight();
+        command
+            .args(["agent", "--admin-listen=127.0.0.1:0", "--node", name, "--kubeconfig"])
+            .arg(self.cluster.kubeconfig());
+        Process::start(command.arg("--root").arg(host.path("")))
+    }
+
+    fn join(&self, name: &str, host: Host) -> (Host, Process) {
+        self.add_node(name, json!({}));
+        let agent = self.agent(name, &host);
+        (host, agent)
+    }
+
+    #[track_caller]
+    pub fn wait_for_annotation(&self, node: &str, key: &str, part: &str) -> Value {
+        let has_it =
+            |node: &Value| node["metadata"]["annotations"][key].as_str().is_some_and(|value| value.contains(part));
+        self.cluster.wait_for(&format!("node/{node}"), &format!("has {part} in {key}"), has_it)
+    }
+
+    /// Adds a config with one file, which in either dialect needs a reboot.
+    fn set_disruptive(&self, path: &str, text: &str) {
+        self.cluster.apply(&match self.is_lite() {
+            true => lite_config(
+                "60-more",
+                json!({"files": [{"path": path, "content": text}], "reboot": {"required": true}}),
+            ),
+            false => machine_config("60-more", "worker", files([file(path, text)])),
+        });
+    }
+
+    pub fn set_conduct(&self, spec: Value) {
+        self.cluster.apply(&policy(with(spec, json!({"rollout": {"debounceSeconds": 0}}))));
+    }
+
+    #[track_caller]
+    pub fn roll_out_after(&self, earlier: &str) -> String {
+        let target = self.target_other_than(earlier);
+        self.wait_until_finished(&target);
+        target
+    }
+
+    fn was_ever_drained(&self, node: &str) -> bool {
+        !self.cluster.get(&format!("node/{node}"))["metadata"]["annotations"][self.words.request].is_null()
+    }
+}
+
+fn a_whole_life(words: Words) {
+    let scene = Scene::new(words, &[]);
+    scene.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
+    let names = ["a", "b", "c"];
+    let nodes = names.map(|name| scene.join(name, Host::new()));
+    let _controller = scene.cluster.controller(&[]);
+    let first = scene.roll_out_after("");
+    scene.set_motd("second");
+    let second = scene.roll_out_after(&first);
+    assert!(
+        nodes.iter().all(|(host, _)| host.read("etc/motd") == "second")
+            && !names.iter().any(|name| scene.was_ever_drained(name))
+    );
+
+    // The machines have a file where this wants a directory.
+    scene.set_disruptive("/etc/login.defs/inner", "x");
+    scene.wait_until_it_says("worker", "the machine has a file at `/etc/login.defs`");
+    assert!(!names.iter().any(|name| scene.was_ever_drained(name)));
+    scene.cluster.run(&["delete", "mc/60-more"]);
+    scene.wait_until_finished(&second);
+
+    scene.set_disruptive("/etc/app", "x");
+    let third = scene.roll_out_after(&second);
+    for (name, (host, _)) in names.iter().zip(&nodes) {
+        let node = scene.wait_for_annotation(name, words.answer, &format!("uncordon-{third}"));
+        assert!(host.read("etc/app") == "x" && node["spec"]["unschedulable"] != true);
+    }
+    assert!(scene.event("a", "RebootNeeded").contains("/etc/app"));
+    assert_eq!(scene.agents.seen().most_out, 1);
+
+    let (host, agent) = &nodes[0];
+    host.write("etc/app", "by hand");
+    host.wait_for("etc/app", "x");
+    assert!(
+        scene
+            .event("a", "ConfigDriftRepaired")
+            .contains("`/etc/app` has been changed; it is put back; what was there is kept as")
+    );
+    assert_eq!(agent.metric("pilotlight_agent_drift_repairs_total"), Some(1.0));
+    assert_eq!(agent.metric(r#"mcd_state{state="Done",reason=""}"#), (!scene.is_lite()).then_some(1.0));
+}
+
+#[test]
+fn a_pool_takes_cheap_bad_and_disruptive_changes_in_openshifts_dialect() {
+    a_whole_life(OPENSHIFT);
+}
+
+#[test]
+fn a_pool_takes_cheap_bad_and_disruptive_changes_in_lites_dialect() {
+    a_whole_life(LITE);
+}
+
+#[test]
+fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
+    const PENDING: &str = "mco.in-cloud.io/reboot-pending";
+    let scene = Scene::new(LITE, &[]);
+    let (host, mut agent) = scene.join("a", Host::new());
+    host.boot();
+    let _controller = scene.cluster.controller(&[]);
+    let first = scene.roll_out_after("");
+    let mut reboot = || {
+        agent.signal(rustix::process::Signal::KILL);
+        agent.wait();
+        host.boot();
+        agent = scene.agent("a", &host);
+    };
+
+    scene.set_disruptive("/etc/app", "1");
+    let node = scene.wait_for_annotation("a", PENDING, "true");
+    assert_eq!(
+        [&node["metadata"]["annotations"][LITE.state], &node["metadata"]["annotations"][LITE.current]],
+        ["applying", &first]
+    );
+    // A newer revision is applied while the reboot is pending, and one reboot by hand does for both.
+    scene.set_disruptive("/etc/app", "2");
+    host.wait_for("etc/app", "2");
+    reboot();
+    let second = scene.roll_out_after(&first);
+
+    scene.cluster.apply(&scene.pool("worker", json!({"reboot": {"strategy": "IfRequired"}})));
+    scene.set_disruptive("/etc/app", "3");
+    scene.wait_for_annotation("a", LITE.state, "rebooting");
+    eventually("the reboot is on record", || {
+        (!host.read(&format!("{STATE}/state.json")).contains("\"rebooted\":null")).then_some(())
+    });
+    reboot();
+    let third = scene.roll_out_after(&second);
+
+    scene.set_disruptive("/etc/app", "4");
+    scene.wait_for_annotation("a", PENDING, "true");
+    scene.annotate("a", json!({"mco.in-cloud.io/force-reboot": "true"}));
+    let node = scene.wait_for_annotation("a", LITE.state, "rebooting");
+    assert!(
+        node["metadata"]["annotations"]["mco.in-cloud.io/force-reboot"].is_null()
+            && node["metadata"]["annotations"][PENDING] == "false"
+    );
+    reboot();
+    scene.roll_out_after(&third);
+}
+
+#[test]
+fn a_new_machine_announces_itself_and_reboots_once_without_a_slot_and_an_old_one_is_drained_first() {
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let config = with(files([file("/etc/motd", "first")]), json!({"kernelArguments": ["nosmt"]}));
+    scene.cluster.apply(&machine_config("50-motd", "worker", config.clone()));
+    let pod = json!({"nodeName": "busy", "containers": [{"name": "a", "image": "a"}]});
+    scene.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}));
+    let [(host, _agent), (busy, _other)] =
+        ["new", "busy"].map(|name| scene.join(name, provisioned(Host::ostree("rpm-ostree"), &config)));
+
+    // There is no controller yet, and so no rendered object.
+    scene.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
+    let node = scene.wait_for_annotation("new", "machineconfiguration.openshift.io/post-config-action", "Rebooting");
+    assert!(host.is_staged() && !busy.is_staged() && !scene.was_ever_drained("new"));
+    host.reboot();
+    scene.wait_for_annotation("new", OPENSHIFT.state, "Done");
+    let _controller = scene.cluster.controller(&[]);
+    let target = scene.target_other_than("");
+    assert_eq!([OPENSHIFT.current, OPENSHIFT.desired].map(|key| &node["metadata"]["annotations"][key]), [&target; 2]);
+    assert!(!host.is_staged() && host.booted("kargs").ends_with("nosmt"));
+}
+
+#[test]
+fn drift_degrades_until_it_is_mended_or_forced_and_is_guarded_against_with_the_api_server_away() {
+    let mut scene = Scene::new(OPENSHIFT, &[]);
+    scene.set_conduct(json!({"drift": "Degrade"}));
+    let (host, agent) = scene.join("a", Host::new());
+    let _controller = scene.cluster.controller(&[]);
+    let first = scene.roll_out_after("");
+    for mend in
+        [&(|| host.write("etc/motd", "first")) as &dyn Fn(), &|| host.write("run/machine-config-daemon-force", "")]
+    {
+        host.write("etc/motd", "by hand");
+        scene.wait_for_annotation("a", OPENSHIFT.reason, "`/etc/motd` has been changed");
+        assert!(agent.metric("mcd_config_drift") > Some(0.0) && host.read("etc/motd") == "by hand");
+        mend();
+        scene.wait_for_annotation("a", OPENSHIFT.state, "Done");
+        assert_eq!(host.read("etc/motd"), "first");
+    }
+    assert!(scene.was_ever_drained("a") && scene.event("a", "ConfigDriftDetected").contains("/etc/motd"));
+
+    host.write("etc/motd", "by hand");
+    scene.set_conduct(json!({"drift": "Revert"}));
+    host.wait_for("etc/motd", "first");
+    scene.wait_until_finished(&first);
+    scene.cluster.kill_api_server();
+    drop(agent);
+    let _agent = scene.agent("a", &host);
+    for _ in 0..2 {
+        fs::remove_file(host.path("etc/motd")).unwrap();
+        host.wait_for("etc/motd", "first");
+    }
+    scene.cluster.start_api_server();
+    scene.set_motd("second");
+    host.wait_for("etc/motd", "second");
+}
+
+#[test]
+fn a_node_reaches_the_next_config_from_its_own_records_and_follows_the_clusters_disruption_policy() {
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let names = json!({"kind": "MachineConfiguration", "plural": "machineconfigurations"});
+    let crd = json!({"group": "operator.openshift.io", "scope": "Cluster", "names": names, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]});
+    let metadata = json!({"name": "machineconfigurations.operator.openshift.io"});
+    scene.cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": crd}));
+    let (host, _agent) = scene.join("a", Host::new());
+    let controller = scene.cluster.controller(&[]);
+    let first = scene.roll_out_after("");
+    let rules = json!({"nodeDisruptionPolicy": {"files": [{"path": "/etc/app", "actions": [{"type": "None"}]}]}});
+    scene.cluster.apply(&json!({"apiVersion": "operator.openshift.io/v1", "kind": "MachineConfiguration", "metadata": {"name": "cluster"}, "spec": rules}));
+
+    drop(controller);
+    scene.cluster.run(&["delete", "lease/pilotlight-controller"]);
+    scene.cluster.patch(&format!("mc/{first}"), &json!({"metadata": {"finalizers": null}}));
+    scene.cluster.run(&["delete", &format!("mc/{first}"), "mc/50-motd"]);
+    scene.set_disruptive("/etc/app", "x");
+    let _controller = scene.cluster.controller(&[]);
+    scene.roll_out_after(&first);
+    assert!(host.read("etc/motd") == "the image's own\n" && host.has("etc/app") && !scene.was_ever_drained("a"));
+
+    let server = Server::start(serve().arg("--kubeconfig").arg(scene.cluster.kubeconfig()));
+    server.wait_for_status("/converge/worker", 200);
+    let (mut converge, other) = (pilotlight(), Host::new());
+    converge
+        .args(["converge", &format!("https://localhost:{}/converge/worker", server.address.port()), "--ca"])
+        .arg(&server.authority);
+    assert!(stdout_of(converge.arg("--root").arg(other.path(""))).ends_with("1 step; action: None\n"));
+}
+
+#[test]
+fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_stopped() {
+    let scene = Scene::new(LITE, &[]);
+    // Its CRDs differ from ours in these.
+    let schema = "/spec/versions/0/schema/openAPIV3Schema/properties";
+    let counts = ["machineCount", "cordonedMachineCount", "unavailableMachineCount", "pendingRebootCount"];
+    for (crd, removed, (place, required)) in [
+        ("renderedmachineconfigs", "spec/properties/config/properties/reboot", ("spec", json!(["reboot"]))),
+        ("machineconfigpools", "status/properties/observedGeneration", ("status", json!(counts))),
+    ] {
+        let patch = json!([{"op": "remove", "path": format!("{schema}/{removed}")}, {"op": "add", "path": format!("{schema}/{place}/required"), "value": required}]);
+        scene.cluster.run(&["patch", &format!("crd/{crd}.mco.in-cloud.io"), "--type=json", "-p", &patch.to_string()]);
+    }
+    let host = Host::new();
+    let spec = json!({"files": [{"path": "/etc/app", "content": "x"}], "systemd": {"units": [{"name": "on.service", "state": "restarted"}]}, "reboot": {"required": true}});
+    for config in [scene.motd("first"), lite_config("60-more", spec)] {
+        scene.cluster.apply(&config);
+        host.add(&config);
+    }
+    let mut theirs: Value = serde_json::from_str(&stdout_of(
+        pilotlight().args(["render", "--pool=worker", "-o", "json"]).arg(host.manifests()),
+    ))
+    .unwrap();
+    let name = theirs["metadata"]["name"].as_str().unwrap().replace("rendered-", "");
+    theirs["spec"]["config"].as_object_mut().unwrap().remove("reboot");
+    (theirs["metadata"]["name"], theirs["spec"]["reboot"]) =
+        (name.clone().into(), json!({"required": true, "strategy": "Never", "minIntervalSeconds": 1800}));
+    scene.cluster.apply(&theirs);
+    [("etc/motd", "first"), ("etc/app", "x")].iter().for_each(|(path, text)| host.write(path, text));
+    scene.add_node("a", json!({LITE.current: name, LITE.desired: name, LITE.state: "idle"}));
+    let metadata = json!({"name": "mco-agent-1", "labels": {"app.kubernetes.io/name": "mco-agent"}});
+    scene.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": "a", "containers": [{"name": "a", "image": "a"}]}}));
+
+    let (stamps, agent, controller) = (host.stamps(), scene.agent("a", &host), scene.cluster.controller(&[]));
+    controller.wait_for_log("is still running (the pod default/mco-agent-1)");
+    assert!(scene.event("a", "AnotherOperatorRunning").contains("mco-agent-1"));
+    assert!(scene.cluster.controller_writes() == 0 && !host.has(&format!("{STATE}/state.json")));
+    scene.cluster.run(&["delete", "pod/mco-agent-1", "--force"]);
+    let target = scene.roll_out_after("");
+    assert_eq!((target, host.written_since(&stamps)), (format!("rendered-{name}"), Vec::new()));
+    assert!(
+        !scene.was_ever_drained("a") && agent.log().contains(": None (the machine has it all already)"),
+        "{}",
+        agent.log()
+    );
+    eventually("the controller comes to rest", || {
+        let before = scene.cluster.controller_writes();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        (scene.cluster.controller_writes() == before).then_some(())
+    });
+
+    let renewed = format!("{:.6}", jiff::Timestamp::now());
+    let lease = json!({"holderIdentity": "theirs", "leaseDurationSeconds": 1, "renewTime": renewed});
+    scene.cluster.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "mco-controller.in-cloud.io"}, "spec": lease}));
+    [&agent, &controller].map(|process| process.wait_for_log("the holder of the Lease mco-controller.in-cloud.io"));
+    scene.set_motd("second");
+    host.wait_for("etc/motd", "second");
+}

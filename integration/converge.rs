@@ -1,0 +1,140 @@
+//! `converge` on a scratch root, judged by the real Ignition, shadow tools and systemctl.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::host::*;
+use crate::support::series::{Dice, comparable};
+use crate::support::server::Server;
+use crate::support::{client::accept, stdout_of};
+
+/// A machine that Ignition has provisioned with what our server hands out for this spec.
+pub fn provisioned(host: Host, spec: &Value) -> Host {
+    let server = Server::of_directory(&host.set(spec.clone()).manifests());
+    // The image is older than what Ignition writes, if only by a little here.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    host.provision(server.request("GET /config/worker", &[&accept("3.3.0")]).text());
+    host
+}
+
+/// Without the records and backups that Ignition and the shadow tools leave, and with `/lib` spelt one way.
+fn essence(host: &Host) -> Tree {
+    let is_by_product = |path: &str| {
+        path.ends_with('-')
+            || ["etc/.ignition-result.json", "etc/.pwd.lock", "etc/pilotlight"].iter().any(|it| path.starts_with(it))
+    };
+    let kept = comparable(host.tree()).into_iter().filter(|(path, _)| !is_by_product(path));
+    kept.map(|(path, found)| (path, found.replace("link to /usr/lib/", "link to /lib/"))).collect()
+}
+
+#[test]
+fn any_series_of_configs_ends_as_ignition_provisions_the_last() {
+    for seed in 100..125 {
+        let (mut dice, host) = (Dice::seeded(seed), Host::new());
+        let specs = [(); 3].map(|()| dice.spec());
+        specs.iter().for_each(|spec| drop(host.set(spec.clone()).converge()));
+        assert_same(
+            &essence(&host),
+            &essence(&provisioned(Host::new(), &specs[2])),
+            &format!("seed {seed}\n{}", specs[2]),
+        );
+    }
+}
+
+#[test]
+fn a_first_boot_rewrites_nothing_and_what_ignition_wrote_is_undone_like_the_rest() {
+    for seed in 200..225 {
+        let mut dice = Dice::seeded(seed);
+        let (first, last) = (dice.spec(), dice.spec());
+        let host = provisioned(Host::ostree("rpm-ostree"), &first);
+        let (stamps, story) = (host.stamps(), format!("seed {seed}\n{first}\n{last}"));
+        assert_eq!((&host.outcome(&[])["steps"], host.written_since(&stamps)), (&json!([]), Vec::new()), "{story}");
+        host.set(last.clone()).converge();
+        assert_same(&essence(&host), &essence(&provisioned(Host::ostree("rpm-ostree"), &last)), &story);
+    }
+}
+
+#[test]
+fn with_no_copy_of_the_vendors_etc_what_ignition_made_goes_and_what_the_image_had_stays() {
+    let image = || {
+        let host = Host::new();
+        host.directory("etc/sysctl.d");
+        host.write("etc/hosts", "127.0.0.1 localhost\n");
+        host
+    };
+    let hosts = json!({"path": "/etc/hosts", "append": [file("", "10.0.0.1 api\n")["contents"]]});
+    let all = [file("/etc/motd", "ours"), file("/etc/sysctl.d/a.conf", "a=1"), file("/etc/new/deep/a", ""), hosts];
+    let users = json!([{"name": "core", "passwordHash": "$6$a$b", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]);
+    let units = json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]);
+    let host = provisioned(
+        image(),
+        &spec(json!({"storage": {"files": all}, "passwd": {"users": users}, "systemd": {"units": units}})),
+    );
+    let outcome = host.set(json!({})).outcome(&[]);
+    assert!(
+        outcome["notes"].to_string().contains("`/etc/sysctl.d/a.conf` is removed, since no original of it is known"),
+        "{outcome}"
+    );
+    assert_same(&essence(&host), &essence(&image()), "");
+}
+
+#[test]
+fn a_first_boot_keeps_copies_and_needs_one_reboot_for_all_that_ignition_could_not_do() {
+    let settings = json!({"kernelArguments": ["nosmt"], "osImageURL": "example.com/os:2", "kernelType": "realtime"});
+    let host = provisioned(Host::ostree("rpm-ostree"), &with(files([file("/etc/a", "ours")]), settings));
+    let stamps = host.stamps();
+    assert_eq!(host.outcome(&[])["rebootNeeded"], true);
+    assert_eq!(host.written_since(&stamps), ["etc/zincati/config.d/90-pilotlight.toml"]);
+    host.reboot();
+    assert!(host.converge().ends_with("nothing to do\n") && host.booted("kargs").ends_with("nosmt"));
+
+    fs::write(host.manifests().join("50-test.json"), "{").unwrap();
+    let _watch = host.watch();
+    host.write("etc/a", "by hand");
+    host.wait_for("etc/a", "ours");
+}
+
+#[test]
+fn units_are_enabled_and_disabled_as_systemctl_does_it() {
+    for (name, install) in [
+        ("a.service", "WantedBy=x.target y.target\nRequiredBy=z.service\nAlias=aka.service\nAlso=off.service"),
+        ("a.service", "WantedBy=gone.target\nWantedBy=\n# comment\n  WantedBy = x.target \\\n y.target"),
+        ("a-b.service", "WantedBy=%p.target %j.target\nAlias=also-%n"),
+        ("t@.service", "WantedBy=x.target\nDefaultInstance=first"),
+        ("t@.service", "WantedBy=u@.target"),
+        ("t@one.service", "WantedBy=u@%i.target\nAlias=v@.service"),
+        ("a.service", ""),
+    ] {
+        let [ours, theirs] = [Host::new(), Host::new()].map(|host| {
+            let file = name.replace("@one", "@");
+            host.write(
+                &format!("usr/lib/systemd/system/{file}"),
+                &format!("[Service]\nExecStart=/bin/true\n[Install]\n{install}\n"),
+            );
+            host.write(
+                &format!("usr/lib/systemd/system/{file}.d/more.conf"),
+                if install.is_empty() { "[Install]\nWantedBy=d.target\n" } else { "" },
+            );
+            host
+        });
+        let links =
+            |host: &Host| Tree::from_iter(essence(host).into_iter().filter(|(_, found)| found.contains("link to")));
+        let state = |host: &Host| {
+            String::from_utf8(host.systemctl().args(["is-enabled", name]).output().unwrap().stdout).unwrap()
+        };
+        let config = |unit: Value| spec(json!({"systemd": {"units": [with(json!({"name": name}), unit)]}}));
+        ours.set(config(json!({"enabled": true}))).converge();
+        stdout_of(theirs.systemctl().args(["enable", name]));
+        assert_same(&links(&ours), &links(&theirs), install);
+        assert_eq!(state(&ours), state(&theirs), "{install}");
+
+        ours.set(config(json!({"mask": true}))).converge();
+        assert_eq!(state(&ours), "masked\n");
+        ours.set(json!({})).converge();
+        stdout_of(ours.systemctl().args(["enable", name]));
+        ours.set(config(json!({"enabled": false}))).converge();
+        stdout_of(theirs.systemctl().args(["disable", name]));
+        assert_same(&links(&ours), &links(&theirs), install);
+    }
+}

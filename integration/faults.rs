@@ -1,0 +1,204 @@
+//! Faults at every step of an update. strace injects them into the built binary, which knows nothing of it.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::host::*;
+use crate::support::ostree::STOCK_ARGUMENTS;
+use crate::support::{pilotlight, stdout_of};
+
+/// Every call by which an update changes a disk or starts a program, under its names on any architecture.
+const CALLS: [&str; 11] = [
+    "mkdirat",
+    "write",
+    "fchown",
+    "fchmod",
+    "fsync",
+    "?renameat,?renameat2",
+    "symlinkat",
+    "fchownat",
+    "linkat",
+    "unlinkat",
+    "memfd_create",
+];
+
+/// Between the two, paths appear, go, and change their kind; so do an account, a unit and a kernel argument.
+fn config(is_new: bool) -> Value {
+    let text = if is_new { "new" } else { "old" };
+    let all = [
+        file("/etc/motd", text),
+        file(if is_new { "/etc/either/inner" } else { "/etc/either" }, text),
+        file(&format!("/opt/{text}/a"), text),
+    ];
+    let links = json!([{"path": "/etc/hard", "hard": true, "target": "/etc/motd"}]);
+    let units = json!([{"name": "a.service", "enabled": true, "contents": unit_text(&format!("{text}.target"))}]);
+    let users =
+        json!([{"name": "core", "shell": format!("/bin/{text}"), "groups": [if is_new { "wheel" } else { "adm" }]}]);
+    let config = spec(
+        json!({"storage": {"files": all, "links": links}, "systemd": {"units": units}, "passwd": {"users": users}}),
+    );
+    with(config, json!({"kernelArguments": Vec::from_iter(is_new.then_some("new"))}))
+}
+
+fn on_the_old_config() -> Host {
+    let host = Host::ostree("rpm-ostree");
+    host.set(config(false)).converge();
+    host.reboot();
+    host.converge();
+    host.set(config(true));
+    host
+}
+
+fn copy_of(host: &Host) -> Host {
+    let copy = Host { scratch: tempfile::TempDir::new().unwrap() };
+    stdout_of(Command::new("cp").arg("-a").arg(host.scratch.path().join(".")).arg(copy.scratch.path()));
+    copy
+}
+
+/// False if the command did not make so many calls.
+fn with_fault(host: &Host, command: &Command, call: &str, fault: &str) -> bool {
+    let log = host.scratch.path().join("trace");
+    let mut strace = Command::new("strace");
+    strace.arg("-o").arg(&log).args([format!("--trace={call}"), format!("--inject={call}:{fault}")]);
+    let output = strace.arg(command.get_program()).args(command.get_args()).output().unwrap();
+    assert_ne!(output.status.code(), Some(101), "{}", String::from_utf8_lossy(&output.stderr));
+    let trace = std::fs::read_to_string(log).unwrap();
+    trace.contains("(INJECTED)") || trace.contains("killed by SIGKILL")
+}
+
+fn recover(host: &Host) -> Command {
+    let mut command = pilotlight();
+    command.args(["recover", "--root"]).arg(host.path(""));
+    command
+}
+
+/// After each fault, recovery alone must give one of the two states, and the next run the new one.
+fn at_every_step(fault: impl Fn(usize) -> String) {
+    let start = on_the_old_config();
+    let (old, finished) = (start.tree(), copy_of(&start));
+    finished.converge();
+    let (new, mut ends) = (finished.tree(), [0, 0]);
+    for call in CALLS {
+        for number in 1.. {
+            let (host, story) = (copy_of(&start), format!("{call}:{}", fault(number)));
+            if !with_fault(&host, &host.command(), call, &fault(number)) {
+                break;
+            }
+            stdout_of(&mut recover(&host));
+            let is_new = host.read("etc/motd") == "new";
+            assert_same(&host.tree(), if is_new { &new } else { &old }, &story);
+            assert_eq!(host.is_staged(), is_new, "{story}");
+            ends[usize::from(is_new)] += 1;
+            host.converge();
+            host.reboot();
+            assert!(host.converge().ends_with("nothing to do\n"), "{story}");
+            assert_same(&host.tree(), &new, &story);
+            assert_eq!(host.booted("kargs"), format!("{STOCK_ARGUMENTS} new"), "{story}");
+        }
+    }
+    assert!(ends[0] > 50 && ends[1] > 0, "{ends:?}");
+}
+
+#[test]
+fn killed_at_any_step() {
+    at_every_step(|number| format!("signal=KILL:when={number}"));
+}
+
+#[test]
+fn one_error_at_any_step() {
+    at_every_step(|number| format!("error=EIO:when={number}"));
+}
+
+#[test]
+fn errors_from_any_step_on_so_that_undoing_fails_too() {
+    at_every_step(|number| format!("error=ENOSPC:when={number}+"));
+}
+
+#[test]
+fn killed_at_any_step_of_the_recovery_or_of_the_commit_after_a_reboot() {
+    let [interrupted, rebooted] = [on_the_old_config(), on_the_old_config()];
+    let old = interrupted.tree();
+    // By its last link, an update has written nearly all.
+    assert!(with_fault(&interrupted, &interrupted.command(), "linkat", "signal=KILL:when=1"));
+    interrupted.cut_power();
+    rebooted.converge();
+    rebooted.reboot();
+    for (start, expected) in [(&interrupted, old), (&rebooted, rebooted.tree())] {
+        let mut kills = 0;
+        for (call, numbers) in CALLS.map(|call| (call, 1..)) {
+            for (number, host) in numbers.map(|number| (number, copy_of(start))) {
+                if !with_fault(&host, &recover(&host), call, &format!("signal=KILL:when={number}")) {
+                    break;
+                }
+                stdout_of(&mut recover(&host));
+                assert_same(&host.tree(), &expected, &format!("{call} {number}"));
+                assert!(!host.has(&format!("{STATE}/journal.json")));
+                kills += 1;
+            }
+        }
+        assert!(kills > 10);
+    }
+}
+
+/// Runs a script with a tmpfs of this size over `$1`, in a mount namespace of its own.
+fn with_tmpfs(host: &Host, over: &str, options: &str, script: &str) -> (bool, String) {
+    let converge = host.command();
+    let mount = format!(
+        "set -e; at=$1; shift; cp -a \"$at\" \"$at.disk\"; mount -t tmpfs -o mode=755,{options} none \"$at\"; cp -a \"$at.disk/.\" \"$at\"; {script}"
+    );
+    let mut command = Command::new("unshare");
+    command.arg("--mount").args((!is_root()).then_some("--map-root-user")).args(["sh", "-c", &mount, "sh"]);
+    let output = command
+        .arg(host.path("").join(over).components().as_path())
+        .arg(converge.get_program())
+        .args(converge.get_args())
+        .output()
+        .unwrap();
+    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn a_disk_that_is_really_full_leaves_the_old_state_at_once() {
+    let start = Host::new();
+    let large = |text: &str| {
+        files(Vec::from_iter(
+            (0..4).map(|index| file(&format!("/etc/large/{index}"), &format!("{text}{index}").repeat(2000))),
+        ))
+    };
+    let old = start.set(large("old")).converge();
+    let (old_tree, mut failures) = (start.tree(), 0);
+    start.set(large("newer"));
+    for pages in 0.. {
+        let host = copy_of(&start);
+        // Leaves so many pages free, runs, and copies the result out.
+        let fill = format!(
+            "head -c {} /dev/zero >\"$at/room\"; cat /dev/zero >\"$at/filler\" 2>/dev/null || rm \"$at/room\"",
+            pages * 4096
+        );
+        let script = format!(
+            "{fill}; status=0; \"$@\" || status=$?; rm \"$at/filler\"; cp -a \"$at\" \"$at.after\"; exit $status"
+        );
+        let (has_succeeded, message) = with_tmpfs(&host, "", "size=2m", &script);
+        std::fs::remove_dir_all(host.path(""))
+            .and_then(|()| std::fs::rename(host.scratch.path().join("root.after"), host.path("")))
+            .unwrap();
+        if has_succeeded {
+            assert!(host.read("etc/large/3").starts_with("newer") && host.converge().ends_with("nothing to do\n"));
+            break;
+        }
+        assert!(message.contains("no space left on device"), "{old}{message}");
+        assert_same(&host.tree(), &old_tree, &message);
+        failures += 1;
+    }
+    assert!(failures > 12, "{failures}");
+}
+
+#[test]
+fn a_read_only_target_is_refused_before_anything_is_written() {
+    let host = Host::new();
+    host.set(files([file("/etc/a", "a"), file("/opt/app/b", "b")]));
+    let (has_succeeded, message) = with_tmpfs(&host, "var/opt", "size=1m", "mount -o remount,ro \"$at\"; \"$@\"");
+    assert!(!has_succeeded && message.contains("`/var/opt/app/b`: it is read-only"), "{message}");
+    assert!(!host.has("etc/a") && !host.has(STATE));
+}

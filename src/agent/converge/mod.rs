@@ -1,0 +1,207 @@
+//! The agent's work with no cluster: once, or for as long as the process runs.
+
+mod source;
+mod watch;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub(crate) use self::source::{Origin, Source};
+pub(crate) use self::watch::watch;
+use super::host::FORCE_FILE;
+use super::machine::{Access, Machine, Pending};
+use super::state::Phase;
+use super::steps::in_words;
+use super::{Target, system};
+use crate::api::Happening;
+use crate::model::{Action, Job};
+use crate::plan::reboot::{self, Verdict};
+
+pub(crate) struct Settings {
+    pub root: PathBuf,
+    pub is_dry_run: bool,
+    pub may_reboot: bool,
+}
+
+/// What a run did, or would do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Outcome {
+    pub name: String,
+    pub steps: Vec<String>,
+    pub action: Action,
+    /// The change that costs the most, and why.
+    pub reason: Option<String>,
+    pub reboot_needed: bool,
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    reboots: bool,
+}
+
+/// `report` gets the outcome before any reboot, and `remark` gets what happened on the way.
+pub(crate) fn once(
+    source: &mut Source,
+    settings: &Settings,
+    report: impl FnOnce(&Outcome) -> Result<()>,
+    remark: impl Fn(&str),
+) -> Result<()> {
+    let mut machine = Machine::open(&settings.root, if settings.is_dry_run { Access::Read } else { Access::Once })?;
+    // First, so that a broken manifest or a server that is away cannot leave an update half done.
+    let outcome = resume(&mut machine, settings).and_then(|()| {
+        let target =
+            source.read(machine.state.ledger.revision.as_ref().map(|revision| revision.pool.as_str()), &remark)?;
+        run(&mut machine, &target, settings)
+    });
+    let is_said_otherwise = |happening| {
+        matches!(
+            happening,
+            Happening::RebootOwed | Happening::DriftFound | Happening::ServiceReloaded | Happening::ServiceRestarted
+        )
+    };
+    machine
+        .news
+        .iter()
+        .filter(|(happening, _)| !is_said_otherwise(*happening))
+        .for_each(|(_, message)| remark(message));
+    let outcome = outcome?;
+    report(&outcome)?;
+    end(&mut machine, &outcome)
+}
+
+fn resume(machine: &mut Machine, settings: &Settings) -> Result<()> {
+    if !settings.is_dry_run {
+        machine.resume(true)?;
+    } else if machine.standing().pending.is_none()
+        && let Some(journal) = machine.journal.take_if(|journal| matches!(journal.phase, Phase::Switched { .. }))
+    {
+        machine.tell(
+            Happening::Remark,
+            format!("{} is still to be verified; this takes for granted that it passes", journal.name()),
+        );
+        machine.state.ledger = journal.next;
+    }
+    machine.follow_deployment();
+    Ok(())
+}
+
+/// Reboots if the outcome says so, and fails if the machine is on its way back from a config.
+fn end(machine: &mut Machine, outcome: &Outcome) -> Result<()> {
+    let returning = machine.standing().pending.filter(|pending| pending.is_returning);
+    if outcome.reboots {
+        machine.reboot()?;
+    }
+    returning.map_or(Ok(()), |pending| {
+        bail!("the machine needs a reboot before it can take a config, because {}", pending.reason)
+    })
+}
+
+fn run(machine: &mut Machine, target: &Target, settings: &Settings) -> Result<Outcome> {
+    machine.set_conduct(&target.conduct);
+    machine.aim_at(target.name());
+    let (standing, mut outcome) =
+        (machine.standing(), Outcome { name: target.name().to_owned(), ..Outcome::default() });
+    let is_interrupted = machine.journal.is_some() && standing.pending.is_none();
+    match (&standing.pending, &standing.failed_after_reboot) {
+        (Some(Pending { is_returning: true, .. }), _) => {}
+        (_, Some(failed)) if !standing.is_forced => {
+            bail!(
+                "{} is not tried again, because {}; change the config, or create {FORCE_FILE}",
+                failed.name,
+                failed.reason
+            )
+        }
+        _ if machine.has(target) && !standing.is_forced && !is_interrupted => {
+            keep(machine, target, settings, &mut outcome)?
+        }
+        _ => update(machine, target, settings, standing.is_forced, is_interrupted, &mut outcome)?,
+    }
+    let pending = machine.standing().pending.filter(|_| outcome.steps.is_empty() || !settings.is_dry_run);
+    if let Some(Pending { reason, .. }) = &pending {
+        (outcome.action, outcome.reason, outcome.reboot_needed) = (Action::Reboot, Some(reason.clone()), true);
+    }
+    if outcome.reboot_needed {
+        let is_way_back = pending.is_some_and(|pending| pending.is_returning && pending.has_asked_for_reboot);
+        let obstacle = match reboot::verdict(&target.conduct, machine.state.rebooted, is_way_back, Timestamp::now()) {
+            _ if !machine.root.is_running() => Some("the root is offline".to_owned()),
+            _ if !machine.can_tell_a_reboot() => Some("a live system is never rebooted".to_owned()),
+            _ if !settings.may_reboot => Some("only --reboot makes one".to_owned()),
+            Verdict::ByHand => Some("the pool's strategy is Never".to_owned()),
+            Verdict::NotBefore(time) => Some(format!("the pool's minimum interval ends at {time:.0}")),
+            Verdict::Now => None,
+        };
+        outcome.steps.extend(obstacle.is_none().then(|| "reboot".to_owned()));
+        outcome.reboots = obstacle.is_none() && !settings.is_dry_run;
+        outcome.notes.extend(obstacle.map(|obstacle| format!("a reboot is needed, and is left to you: {obstacle}")));
+    }
+    Ok(outcome)
+}
+
+/// The jobs that the machine can take. A note names the others.
+fn runnable<'a>(machine: &Machine, jobs: &'a [Job], outcome: &mut Outcome) -> &'a [Job] {
+    let named: Vec<String> =
+        jobs.iter().filter(|job| !job.name.is_empty() && !machine.root.is_running()).map(Job::to_string).collect();
+    outcome
+        .notes
+        .extend((!named.is_empty()).then(|| format!("the root is offline, so this is not done: {}", named.join(", "))));
+    if machine.root.is_running() { jobs } else { &[] }
+}
+
+fn update(
+    machine: &mut Machine,
+    target: &Target,
+    settings: &Settings,
+    is_forced: bool,
+    is_interrupted: bool,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let mut update = machine.prepare(target, is_forced)?;
+    let journal = &update.journal;
+    let mut steps = journal.steps.clone();
+    if machine.journal.is_some() {
+        // A real run undoes an interrupted update first; one that waits for its reboot is on the disk.
+        steps.retain(|path, step| {
+            if is_interrupted {
+                step.before != step.after
+            } else {
+                !machine.root.node(path).is_ok_and(|found| found.satisfies(&step.after))
+            }
+        });
+    }
+    outcome.notes.append(&mut update.notes);
+    let (commands, jobs) =
+        (journal.system.as_ref().map_or(&[][..], |it| &it.commands), runnable(machine, &journal.jobs, outcome));
+    outcome.steps = in_words(&steps, &journal.next.holdings.paths, &journal.lines, commands, jobs);
+    (outcome.action, outcome.reboot_needed) = (update.action(), journal.reboot.is_some());
+    outcome.reason = (outcome.action > Action::None).then(|| update.reason());
+    if settings.is_dry_run { Ok(()) } else { machine.apply(update, false) }
+}
+
+/// The machine has the revision, so any difference is drift.
+fn keep(machine: &mut Machine, target: &Target, settings: &Settings, outcome: &mut Outcome) -> Result<()> {
+    let Some(inspection) = machine.inspect(Some(target))? else { return Ok(()) };
+    if machine.reverts() {
+        let (laid, jobs) = (&inspection.laid, runnable(machine, &inspection.jobs, outcome));
+        outcome.steps = in_words(&laid.steps, &laid.paths, &laid.lines, &[], jobs);
+    }
+    if !machine.can_tell_a_reboot() {
+        let declared = target.revision.declared().map_err(anyhow::Error::msg)?;
+        outcome.reason = system::unmet(&machine.root, &declared.system, None).into_iter().next();
+        outcome.reboot_needed = outcome.reason.is_some();
+    }
+    let finding = match settings.is_dry_run {
+        true => machine.judge(&inspection, Vec::new(), None),
+        false => {
+            machine.guard(inspection, Instant::now());
+            machine.watchman.finding().cloned()
+        }
+    };
+    match finding {
+        Some(finding) if finding.degrades => bail!(finding.message),
+        finding => outcome.notes.extend(finding.map(|finding| finding.message)),
+    }
+    Ok(())
+}

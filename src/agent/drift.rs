@@ -1,0 +1,264 @@
+//! Finds what someone else has changed, and puts it back or reports it.
+//!
+//! The revision is laid out anew from the machine's own records, so this needs no network.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+use super::host::switch::{self, Side};
+use super::host::watch::Interest;
+use super::layout::{Laid, Supply};
+use super::machine::Machine;
+use super::state::{Arrears, Ledger, Node, Phase, Step};
+use super::update::{Target, of_drift, ordered, summary};
+use super::{grub, system};
+use crate::api::Happening;
+use crate::document::quoted;
+use crate::model::{Drift, Job, Verb};
+use crate::plan::Pricing;
+use crate::plan::declared::Revision;
+
+/// So many repairs of one path are made at once. One is forgotten for each `FORGETTING`.
+const PATIENCE: f64 = 8.0;
+const FORGETTING: Duration = Duration::from_mins(5);
+const FIRST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_mins(30);
+
+/// What is remembered from one look to the next.
+#[derive(Default)]
+pub(super) struct Watchman {
+    finding: Option<Finding>,
+    /// By path: how many repairs count against it, and when the last was.
+    repairs: HashMap<String, (f64, Instant)>,
+    pub repaired: u64,
+}
+
+/// What is wrong and stays so.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Finding {
+    pub message: String,
+    pub degrades: bool,
+}
+
+pub(super) struct Inspection {
+    revision: Revision,
+    pub laid: Laid,
+    pub jobs: Vec<Job>,
+    /// What only an update with a reboot would mend.
+    pub unmet: Vec<String>,
+}
+
+impl Watchman {
+    pub fn finding(&self) -> Option<&Finding> {
+        self.finding.as_ref()
+    }
+
+    pub fn forget(&mut self) {
+        self.finding = None;
+    }
+
+    /// How much longer a path is left to whatever keeps changing it.
+    fn pause(&self, path: &str, now: Instant) -> Option<Duration> {
+        let (count, last) = self.repairs.get(path).filter(|(count, _)| *count > PATIENCE)?;
+        let pause = FIRST_PAUSE.mul_f64((count - PATIENCE).min(16.0).exp2()).min(LONGEST_PAUSE);
+        (*last + pause).checked_duration_since(now)
+    }
+
+    fn count(&mut self, path: &str, now: Instant) {
+        let left = |(count, last): &(f64, Instant)| count - (now - *last).div_duration_f64(FORGETTING);
+        let count = self.repairs.get(path).map_or(0.0, left).max(0.0) + 1.0;
+        self.repairs.retain(|_, repairs| left(repairs) > 0.0);
+        self.repairs.insert(path.to_owned(), (count, now));
+        self.repaired += 1;
+    }
+}
+
+fn describe(path: &str, Step { before, after }: &Step) -> String {
+    let what = match (before, after) {
+        (Node::Absent, _) => "is missing",
+        (_, Node::Absent) => "should not be there",
+        (Node::File { sha256: found, .. }, Node::File { sha256, .. }) if found == sha256 => "has another mode or owner",
+        (Node::Directory(_), Node::Directory(_)) => "has another mode or owner",
+        _ => "has been changed",
+    };
+    format!("{} {what}", quoted(path))
+}
+
+impl Inspection {
+    fn differences(&self) -> Vec<String> {
+        let lines = self
+            .laid
+            .lines
+            .iter()
+            .map(|line| format!("the line of {} in {} has been changed", quoted(&line.name), line.file));
+        self.laid.steps.iter().map(|(path, step)| describe(path, step)).chain(lines).collect()
+    }
+}
+
+impl Machine {
+    /// None if there is nothing to hold the machine against. `target` must be the revision that it has.
+    pub(super) fn inspect(&self, target: Option<&Target>) -> Result<Option<Inspection>> {
+        let ledger = self.live_ledger();
+        let is_at_rest = self.journal.as_ref().is_none_or(|journal| {
+            journal.boot == self.root.boot_id()
+                && matches!(journal.phase, Phase::Switched { .. } | Phase::Returning { .. })
+        });
+        let revision = target.map(|target| &target.revision).or(ledger.revision.as_ref());
+        let Some(revision) = revision.filter(|_| is_at_rest && ledger.arrears != Some(Arrears::FirstBoot)) else {
+            return Ok(None);
+        };
+        let declared = revision.declared().map_err(|fault| anyhow!(fault))?;
+        let laid = self.lay_out(ledger, None, &declared, target.map_or(&Supply::default(), |target| &target.supply))?;
+        let contents = |sha256: &str| self.store.bytes(sha256).ok();
+        let pricing =
+            Pricing { old: Some(&declared), new: &declared, conduct: &self.state.conduct, contents: &contents };
+        let mut jobs: Vec<Job> =
+            laid.entries.iter().filter_map(|entry| of_drift(pricing, entry)).flat_map(|change| change.jobs).collect();
+        jobs.extend(
+            laid.steps.keys().any(|path| path.ends_with(grub::DROP_IN)).then(|| Job::new(Verb::Run, grub::PROGRAM)),
+        );
+        let booted = self.deployments().and_then(Result::ok).map(|deployments| deployments.booted);
+        let unmet = if self.journal.is_none() && self.can_tell_a_reboot() {
+            system::unmet(&self.root, &declared.system, booted.as_ref())
+        } else {
+            Vec::new()
+        };
+        Ok(Some(Inspection { revision: revision.clone(), jobs: ordered(jobs, &laid.steps), laid, unmet }))
+    }
+
+    /// Whether drift is put back. After a change of deployment it always is, since nobody meant it.
+    pub(super) fn reverts(&self) -> bool {
+        self.state.conduct.drift == Drift::Revert || self.live_ledger().arrears.is_some()
+    }
+
+    /// Acts on an inspection by the policy. Gives what to watch, and when a pause ends.
+    pub(super) fn guard(&mut self, mut inspection: Inspection, now: Instant) -> (Interest, Option<Duration>) {
+        let (interest, mut fights, mut pause) = (std::mem::take(&mut inspection.laid.interest), Vec::new(), None);
+        if self.reverts() {
+            let mut paths: Vec<String> = inspection
+                .laid
+                .steps
+                .keys()
+                .chain(inspection.laid.lines.iter().map(|line| &line.file))
+                .cloned()
+                .collect();
+            paths.dedup();
+            for path in paths {
+                if let Some(left) = self.watchman.pause(&path, now) {
+                    fights.push(format!(
+                        "something keeps changing {}, so it is put back less and less often",
+                        quoted(&path)
+                    ));
+                    inspection.laid.steps.remove(&path);
+                    inspection.laid.displaced.remove(&path);
+                    inspection.laid.lines.retain(|line| line.file != path);
+                    pause = Some(pause.map_or(left, |other: Duration| other.min(left)));
+                } else {
+                    self.watchman.count(&path, now);
+                }
+            }
+        }
+        let mut finding = self.judge(&inspection, fights.clone(), None);
+        if let Err(error) = self.repair(&mut inspection) {
+            finding = self.judge(&inspection, fights, Some(format!("{error:#}")));
+        }
+        if let Some(new) = finding.as_ref().filter(|_| finding != self.watchman.finding) {
+            self.tell(Happening::DriftFound, new.message.clone());
+        }
+        self.watchman.finding = finding;
+        (interest, pause)
+    }
+
+    /// What is left once the policy has been followed. Under `Revert`, only what cannot be put back degrades.
+    pub(super) fn judge(&self, inspection: &Inspection, fights: Vec<String>, fault: Option<String>) -> Option<Finding> {
+        let unmet =
+            inspection.unmet.iter().map(|unmet| format!("{unmet}, which the force file or the next config mends"));
+        let mut lasting: Vec<String> = fault.into_iter().chain(inspection.laid.faults.clone()).chain(unmet).collect();
+        let degrades = match self.state.conduct.drift {
+            Drift::Revert => !lasting.is_empty(),
+            drift => drift == Drift::Degrade,
+        };
+        lasting.extend(if self.reverts() { fights } else { inspection.differences() });
+        (!lasting.is_empty())
+            .then(|| Finding { message: format!("the machine has drifted: {}", summary(&lasting)), degrades })
+    }
+
+    /// It needs no journal: each step only brings back what the records have, and the next look finds what is left.
+    fn repair(&mut self, inspection: &mut Inspection) -> Result<()> {
+        let differences = inspection.differences();
+        let Inspection { revision, laid, jobs, .. } = inspection;
+        let mut ledger =
+            Ledger { revision: Some(revision.clone()), fetched: laid.fetched.clone(), ..self.live_ledger().clone() };
+        if differences.is_empty() || !self.reverts() {
+            if differences.is_empty() && laid.faults.is_empty() {
+                (ledger.holdings.paths, ledger.holdings.accounts, ledger.arrears) =
+                    (std::mem::take(&mut laid.paths), laid.accounts.clone(), None);
+            }
+            return self.record(ledger);
+        }
+        // An original is on record before it is replaced, and until it is back.
+        ledger.holdings.paths.extend(
+            laid.paths
+                .iter()
+                .filter(|(path, _)| !self.live_ledger().holdings.paths.contains_key(*path))
+                .map(|(path, held)| (path.clone(), held.clone())),
+        );
+        ledger.holdings.accounts.users.extend(laid.accounts.users.clone());
+        ledger.holdings.accounts.groups.extend(laid.accounts.groups.clone());
+        self.record(ledger.clone())?;
+        let mut message = format!("{}; it is put back", summary(&differences));
+        for (path, sha256) in &laid.displaced {
+            // A full disk, or a file that is still being written, must not stop the repair.
+            if let Ok(kept) = self.store.keep_displaced(path, sha256) {
+                message += &format!("; what was there is kept as {kept}");
+            }
+        }
+        self.store.keep(laid.steps.values().filter_map(|step| step.after.sha256()))?;
+        switch::to(Side::After, &self.root, &self.store, &laid.steps, &laid.lines)?;
+        (ledger.holdings.paths, ledger.holdings.accounts, ledger.arrears) =
+            (std::mem::take(&mut laid.paths), laid.accounts.clone(), None);
+        self.record(ledger)?;
+        self.tell(Happening::DriftRepaired, message);
+        if self.root.is_running() { jobs.iter().try_for_each(|job| self.run(job)) } else { Ok(()) }
+    }
+
+    /// Writes only if something differs, or if contents that were lacking are at hand now.
+    fn record(&mut self, ledger: Ledger) -> Result<()> {
+        let is_news = ledger != *self.live_ledger();
+        self.store.keep_all_of(&ledger)?;
+        match self.journal.as_mut().filter(|journal| matches!(journal.phase, Phase::Switched { .. })) {
+            Some(journal) if is_news => {
+                journal.next = ledger;
+                self.store.save_journal(journal)?;
+            }
+            None if is_news => (self.state.ledger, self.is_unsaved) = (ledger, true),
+            _ => {}
+        }
+        self.save()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_keeps_changing_is_left_alone_for_longer_and_longer_and_then_forgiven() {
+        let (mut watchman, mut now) = (Watchman::default(), Instant::now());
+        let mut pauses = Vec::new();
+        for _ in 0..12 {
+            watchman.count("/etc/a", now);
+            let pause = watchman.pause("/etc/a", now).unwrap_or_default();
+            pauses.push(pause.as_secs());
+            now += pause;
+        }
+        assert_eq!(pauses[..8], [0; 8]);
+        assert!(pauses[8..].is_sorted() && pauses[8] >= 10 && pauses[11] > 60, "{pauses:?}");
+        assert_eq!(watchman.pause("/etc/b", now), None);
+        now += Duration::from_hours(2);
+        watchman.count("/etc/a", now);
+        assert_eq!(watchman.pause("/etc/a", now), None);
+    }
+}

@@ -1,0 +1,190 @@
+//! HTTP for a machine: the files that a config names by URL, and the config itself.
+//!
+//! A URL may hold a password or a token, so no error here quotes one.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use flate2::read::MultiGzDecoder;
+use sha2::{Digest, Sha512};
+use ureq::http::{Response, Uri};
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::{Agent, Body, Proxy};
+
+use super::{Root, Store};
+use crate::disk::plain;
+use crate::ignition::schema::{self, Resource};
+use crate::ignition::{inline, list};
+
+/// `docs/reference.md` states it.
+const MAX_BYTES: u64 = 4 << 30;
+const PATIENCE: Duration = Duration::from_secs(30);
+/// In a pod, the machine's own CAs are not the process's.
+const BUNDLES: [&str; 2] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt"];
+
+pub(in crate::agent) struct Client(Agent);
+
+impl Client {
+    /// With no certificates given, it trusts those that this machine does.
+    pub fn trusting(pem: Option<&[u8]>) -> Self {
+        Self::new(pem.map_or_else(own_authorities, certificates), None, Proxy::try_from_env())
+    }
+
+    fn new(authorities: Vec<Certificate<'static>>, headers_within: Option<Duration>, proxy: Option<Proxy>) -> Self {
+        let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&authorities));
+        let tls = tls.unversioned_rustls_crypto_provider(crate::net::tls::provider().into()).build();
+        let config = Agent::config_builder().tls_config(tls).proxy(proxy).http_status_as_error(false);
+        let config = config.user_agent(concat!("pilotlight/", env!("CARGO_PKG_VERSION"))).max_idle_connections(0);
+        let config = config.timeout_resolve(Some(PATIENCE)).timeout_connect(Some(PATIENCE));
+        Self(config.timeout_per_read(Some(PATIENCE.max(headers_within.unwrap_or_default()))).build().new_agent())
+    }
+
+    pub fn get(&self, url: &str, headers: &[(&str, &str)]) -> Result<Response<Body>> {
+        let request = headers.iter().fold(self.0.get(url), |request, (name, value)| request.header(*name, *value));
+        // As in Ignition, a redirect does not take the config's headers to another server.
+        let request = request.config().max_redirects(if headers.is_empty() { 10 } else { 0 }).build();
+        let response = request.call().map_err(|error| match error {
+            ureq::Error::Io(error) => anyhow!(plain(&error)),
+            ureq::Error::BadUri(_) | ureq::Error::Http(_) | ureq::Error::Protocol(_) => {
+                anyhow!("the URL, a header or the answer is malformed")
+            }
+            other => anyhow!(other.to_string()),
+        })?;
+        match response.headers().get("location").and_then(|place| place.to_str().ok()) {
+            Some(place) if response.status().is_redirection() && !headers.is_empty() => {
+                self.get(&absolute(place, url), &[])
+            }
+            _ => Ok(response),
+        }
+    }
+}
+
+fn absolute(place: &str, base: &str) -> String {
+    let origin = base.match_indices('/').nth(2).map_or(base, |(end, _)| &base[..end]);
+    if place.starts_with('/') { format!("{origin}{place}") } else { place.to_owned() }
+}
+
+fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
+    parse_pem(pem).filter_map(|item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None }).collect()
+}
+
+fn own_authorities() -> Vec<Certificate<'static>> {
+    rustls_native_certs::load_native_certs().certs.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+}
+
+/// Fetches, unpacks and checks a resource under a config's `ignition` settings. Gives its SHA-256 in the store.
+pub(in crate::agent) fn resource(
+    root: &Root,
+    store: &Store,
+    settings: &schema::Ignition,
+    resource: &Resource,
+) -> Result<String> {
+    let mut authorities = own_authorities();
+    authorities.extend(BUNDLES.iter().filter_map(|path| root.bytes(path).ok()?).flat_map(|pem| certificates(&pem)));
+    let listed =
+        settings.security.iter().flat_map(|security| &security.tls).flat_map(|tls| list(&tls.certificate_authorities));
+    for authority in listed {
+        let fetched = || store.bytes(&download(store, settings, authority, authorities.clone())?);
+        let pem =
+            inline::contents(authority).map_or_else(fetched, Ok).context("a certificate authority of the config")?;
+        authorities.extend(certificates(&pem));
+    }
+    download(store, settings, resource, authorities)
+}
+
+fn download(
+    store: &Store,
+    settings: &schema::Ignition,
+    resource: &Resource,
+    authorities: Vec<Certificate<'static>>,
+) -> Result<String> {
+    let url = resource.source.as_deref().unwrap_or_default();
+    let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+    let uri = uri.context("a running machine fetches by http and https only")?;
+    let seconds = settings.timeouts.as_ref().and_then(|timeouts| u64::try_from(timeouts.http_response_headers?).ok());
+    let client = Client::new(authorities, seconds.map(Duration::from_secs), proxy(settings, &uri)?);
+    let headers =
+        resource.http_headers.iter().flatten().filter_map(|it| Some((it.name.as_str(), it.value.as_deref()?)));
+    let response = client.get(url, &headers.collect::<Vec<_>>())?;
+    ensure!(matches!(response.status().as_u16(), 200 | 204), "the server answered {}", response.status());
+
+    let mut body: Box<dyn Read> = Box::new(response.into_body().into_reader());
+    if resource.compression.as_deref() == Some("gzip") {
+        body = Box::new(MultiGzDecoder::new(body));
+    }
+    let mut limited = body.take(MAX_BYTES + 1);
+    let sha256 = store.offer(&mut limited)?;
+    ensure!(limited.limit() > 0, "it is larger than the limit of {} GiB", MAX_BYTES >> 30);
+    if !has_hash(store, &sha256, resource.verification.as_ref().and_then(|it| it.hash.as_deref()))? {
+        bail!("what was fetched does not have the hash that the config gives");
+    }
+    Ok(sha256)
+}
+
+/// `hash` is in Ignition's form. With none, any contents have it.
+pub(in crate::agent) fn has_hash(store: &Store, sha256: &str, hash: Option<&str>) -> Result<bool> {
+    let Some((function, expected)) = hash.and_then(|hash| hash.split_once('-')) else { return Ok(hash.is_none()) };
+    if function == "sha256" {
+        return Ok(expected.eq_ignore_ascii_case(sha256));
+    }
+    let (mut contents, mut found) = (io::BufReader::new(store.open(sha256)?), Sha512::new());
+    while let chunk @ [_, ..] = io::BufRead::fill_buf(&mut contents)? {
+        found.update(chunk);
+        let size = chunk.len();
+        io::BufRead::consume(&mut contents, size);
+    }
+    Ok(expected.eq_ignore_ascii_case(&hex::encode(found.finalize())))
+}
+
+/// Only the config's, as in Ignition; loopback and what `noProxy` names go direct.
+fn proxy(settings: &schema::Ignition, uri: &Uri) -> Result<Option<Proxy>> {
+    let Some(proxy) = &settings.proxy else { return Ok(None) };
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase();
+    let is_loopback =
+        host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
+    let is_direct =
+        is_loopback || list(&proxy.no_proxy).iter().any(|exception| is_excepted(exception, &host, uri.port_u16()));
+    let url = if uri.scheme_str() == Some("https") { &proxy.https_proxy } else { &proxy.http_proxy };
+    let url = url.as_deref().filter(|url| !url.is_empty() && !is_direct);
+    url.map(|url| Proxy::new(url).map_err(|_| anyhow!("the config's proxy is not a usable URL"))).transpose()
+}
+
+fn is_excepted(exception: &str, host: &str, port: Option<u16>) -> bool {
+    let bits = |address: &str| match address.parse().ok()? {
+        std::net::IpAddr::V4(v4) => Some((u128::from(v4.to_bits()) << 96, true)),
+        std::net::IpAddr::V6(v6) => Some((v6.to_bits(), false)),
+    };
+    if let Some((network, length)) = exception.split_once('/') {
+        let within = || Some((bits(network)?, bits(host)?, length.parse::<u32>().ok()?));
+        return within().is_some_and(|(network, host, length)| {
+            network.1 == host.1 && (network.0 ^ host.0).leading_zeros() >= length
+        });
+    }
+    let name =
+        port.and_then(|port| exception.strip_suffix(&format!(":{port}"))).unwrap_or(exception).to_ascii_lowercase();
+    name == "*" || name == host || host.ends_with(&format!(".{}", name.trim_start_matches(['*', '.'])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_excepted;
+
+    #[test]
+    fn no_proxy_takes_domains_networks_and_ports() {
+        for (exception, host, expected) in [
+            ("example.com", "example.com", true),
+            ("example.com", "files.example.com", true),
+            (".example.com", "example.com", false),
+            ("example.com", "badexample.com", false),
+            ("example.com:8080", "example.com", true),
+            ("example.com:80", "example.com", false),
+            ("10.0.0.0/8", "10.2.3.4", true),
+            ("10.0.0.0/8", "11.2.3.4", false),
+            ("fd00::/8", "fd12::1", true),
+            ("*", "anything", true),
+        ] {
+            assert_eq!(is_excepted(exception, host, Some(8080)), expected, "{exception} {host}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! From what is wanted and what is on the disk to the steps between them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+
+use super::Layout;
+use crate::agent::host::watch::Interest;
+use crate::agent::host::{join, split};
+use crate::agent::state::{Accounts, Care, Held, Line, Node, Step};
+use crate::document::quoted;
+use crate::ignition::Entry;
+
+#[derive(Default)]
+pub(in crate::agent) struct Laid {
+    pub paths: BTreeMap<String, Held>,
+    pub accounts: Accounts,
+    pub fetched: BTreeMap<String, String>,
+    pub steps: BTreeMap<String, Step>,
+    pub lines: Vec<Line>,
+    /// The keys of the entries that the steps and lines are for.
+    pub touched: BTreeSet<String>,
+    /// Those among them that the config has.
+    pub entries: Vec<Entry>,
+    /// Files that someone else has changed and that a step replaces, with the SHA-256 of each.
+    pub displaced: BTreeMap<String, String>,
+    pub notes: Vec<String>,
+    /// With any of these, the steps are only those that can be taken all the same.
+    pub faults: Vec<String>,
+    pub interest: Interest,
+}
+
+impl Layout<'_> {
+    pub(super) fn finish(mut self) -> Laid {
+        let ledger = &self.ledger.holdings.paths;
+        let mut wanted: Vec<_> = self.wanted.iter().map(|(path, held)| (path.clone(), held.clone())).collect();
+        // What a faulty entry holds must not be taken for having left the config.
+        let is_whole = self.laid.faults.is_empty();
+        // A directory comes after all that is in it, and a hard link after its target.
+        let dropped = ledger.iter().rev().filter(|(path, _)| is_whole && !self.wanted.contains_key(*path));
+        for (path, held) in dropped.collect::<Vec<_>>() {
+            let step = self.undoing(path, held);
+            self.take(path, held, step);
+        }
+        wanted.sort_by_key(|(_, held)| matches!(held.node, Node::Hard(_)));
+        for (path, held) in &wanted {
+            let step = self.doing(path, held);
+            self.take(path, held, step);
+        }
+        let mut laid = self.laid;
+        laid.paths = self.wanted;
+        if !laid.faults.is_empty() {
+            ledger.iter().for_each(|(path, held)| _ = laid.paths.entry(path.clone()).or_insert_with(|| held.clone()));
+            laid.fetched.extend(self.ledger.fetched.clone());
+        }
+        laid.entries =
+            self.entries.into_iter().filter(|(key, _)| laid.touched.contains(key)).map(|(_, entry)| entry).collect();
+        laid.interest.paths.extend(self.seen.into_inner().into_keys());
+        laid.interest.listed = self.listed.into_inner();
+        laid
+    }
+
+    fn take(&mut self, path: &str, held: &Held, after: Result<Option<Node>>) {
+        match after.and_then(|after| after.map(|after| self.step(path, after)).transpose()) {
+            Ok(None) => {}
+            Ok(Some(step)) => {
+                let ours = self.ledger.holdings.paths.get(path).map(|held| held.node.sha256());
+                let is_foreign =
+                    |found: &&str| ours.is_some_and(|ours| ours != Some(found)) && step.after.sha256() != Some(found);
+                self.laid
+                    .displaced
+                    .extend(step.before.sha256().filter(is_foreign).map(|found| (path.to_owned(), found.to_owned())));
+                self.laid.touched.insert(held.entry.clone());
+                self.laid.steps.insert(path.to_owned(), step);
+            }
+            Err(error) => self.laid.faults.push(format!("path {}: {error:#}", quoted(path))),
+        }
+    }
+
+    fn step(&self, path: &str, after: Node) -> Result<Step> {
+        let mut before = self.found(path)?;
+        match (&mut before, &after) {
+            (Node::Special, _) => bail!("the machine has a device, a socket or a pipe there"),
+            (Node::Directory(_), after) if !after.is_directory() && !self.will_be_empty(path)? => {
+                bail!("the machine has a directory there that holds other files; move them away first")
+            }
+            // Contents that are not ours may change at any time, and may be large.
+            (Node::File { sha256, .. }, Node::File { sha256: None, .. }) => *sha256 = None,
+            _ => {}
+        }
+        if self.is_ostree && path.starts_with("/usr/") || self.root.is_read_only(path) {
+            bail!("it is read-only on this machine; put it below /etc or /var");
+        }
+        Ok(Step { before, after })
+    }
+
+    /// The disk does not tell a hard link from a file, but the ledger does.
+    fn found(&self, path: &str) -> Result<Node> {
+        let found = self.disk(path)?;
+        let is_open = self.undone.is_some_and(|journal| journal.steps.contains_key(path));
+        Ok(match self.ledger.holdings.paths.get(path).map(|held| &held.node) {
+            Some(held @ Node::Hard(target)) if !is_open && self.root.is_same_file(path, target) => held.clone(),
+            _ => found,
+        })
+    }
+
+    fn will_be_empty(&self, directory: &str) -> Result<bool> {
+        let is_gone = |path: String| {
+            Ok(self.laid.steps.get(&path).map_or_else(|| self.disk(&path), |step| Ok(step.after.clone()))?
+                == Node::Absent)
+        };
+        let mut gone = self.names(directory)?.into_iter().map(|name| is_gone(join(directory, &name)));
+        gone.find(|is_gone| !matches!(is_gone, Ok(true))).unwrap_or(Ok(true))
+    }
+
+    fn doing(&mut self, path: &str, wanted: &Held) -> Result<Option<Node>> {
+        let (found, held) = (self.found(path)?, self.ledger.holdings.paths.get(path));
+        let mut node = wanted.node.clone();
+        if let Node::File { sha256: sha256 @ None, .. } = &mut node {
+            // Contents that a config has given until now go back to the original's, and are then the machine's own.
+            if held.is_some_and(|held| !matches!(held.node, Node::File { sha256: None, .. })) {
+                *sha256 =
+                    Some(self.base(path)?.sha256().map_or_else(|| self.store.offer_bytes(Vec::new()), str::to_owned));
+            }
+            if let Some(Held { original: Some(Node::File { sha256, .. }), .. }) = self.wanted.get_mut(path) {
+                *sha256 = None;
+            }
+        }
+        let is_there = match &node {
+            Node::Hard(target) => {
+                let is_rewritten = self
+                    .laid
+                    .steps
+                    .get(target)
+                    .is_some_and(|step| !matches!(step.after, Node::File { sha256: None, .. }));
+                !is_rewritten && (found == node || held.is_none() && self.root.is_same_file(path, target))
+            }
+            node => found.satisfies(node),
+        };
+        let is_news = held.is_none_or(|held| held.node != wanted.node);
+        let is_needed = match wanted.care {
+            Care::Guarded => true,
+            Care::Loose => is_news || std::mem::discriminant(&found) != std::mem::discriminant(&node),
+            Care::Seed => is_news && found.satisfies(held.map_or(&Node::Absent, |held| &held.node)),
+        };
+        Ok((is_needed && !is_there).then_some(node))
+    }
+
+    fn undoing(&mut self, path: &str, held: &Held) -> Result<Option<Node>> {
+        let (found, mut original) = (self.found(path)?, self.base(path)?);
+        if let (Node::File { sha256: None, .. }, Node::File { sha256, .. }) = (&held.node, &mut original) {
+            *sha256 = None;
+        }
+        // Something above it is no directory any more, so the path names nothing.
+        let mut above = std::iter::successors(Some(split(path).0), |path| (*path != "/").then(|| split(path).0));
+        let is_cut_off = above.any(|path| !matches!(self.now(path), Ok(Node::Directory(_) | Node::Absent)));
+        if found.satisfies(&original)
+            || held.care == Care::Seed && !found.satisfies(&held.node)
+            || is_cut_off && original != Node::Absent
+        {
+            return Ok(None);
+        }
+        if found.is_directory() && !original.is_directory() && !self.will_be_empty(path)? {
+            if !held.entry.is_empty() {
+                self.laid.notes.push(format!("the directory {} stays, since it holds other files", quoted(path)));
+            }
+            return Ok(None);
+        }
+        if held.original.is_none() && original == Node::Absent && found.sha256().is_some() && !self.is_ostree {
+            self.laid.notes.push(format!("{} is removed, since no original of it is known", quoted(path)));
+        }
+        Ok(Some(original))
+    }
+}

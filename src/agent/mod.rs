@@ -1,0 +1,23 @@
+//! Brings a running machine to its config and keeps it there.
+//!
+//! `layout` and `system` work out what is to change, `update` prices it, and `transaction` does it.
+//! `node` takes the orders from a cluster, and `converge` from manifests or a server.
+
+pub(crate) mod converge;
+mod drift;
+mod grub;
+mod host;
+mod inherit;
+mod keeper;
+mod layout;
+mod machine;
+pub(crate) mod node;
+pub(crate) mod recover;
+mod retry;
+mod state;
+mod steps;
+mod system;
+mod transaction;
+mod update;
+
+pub(crate) use self::update::Target;

@@ -1,0 +1,163 @@
+//! The little of a cluster that an agent needs. It watches its own Node, and asks for the rest when it has to.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use futures::StreamExt;
+use kube::runtime::watcher::{Config, Event};
+use kube::{Api, Client};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::sync::watch;
+
+use crate::api::{Dialect, FileReading, Inventory, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report};
+use crate::model::{Conduct, Rendered, is_object_name};
+use crate::source::calls::{self, Call, Failure};
+use crate::source::kubernetes;
+
+/// Thousands of agents come back at once after an outage, so they ask less often than a server does.
+const RETRY: Duration = Duration::from_secs(3);
+const DISCOVERY: Duration = Duration::from_mins(1);
+
+/// The API server cannot be asked now, which is no fault of the machine's or the config's.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Away(String);
+
+pub(super) struct Cluster {
+    pub client: Client,
+    pub dialect: Dialect,
+    name: String,
+    /// None while there is no such Node.
+    pub node: watch::Receiver<Option<NodeObject>>,
+    latest: watch::Sender<Option<NodeObject>>,
+    /// Changes when any policy does.
+    pub policies: watch::Receiver<()>,
+}
+
+impl Cluster {
+    pub fn watch(client: Client, dialect: Dialect, name: &str) -> Self {
+        let ((latest, node), (touch, policies)) = (watch::channel(None), watch::channel(()));
+        let own = Config::default().fields(&format!("metadata.name={name}"));
+        let mut nodes = kubernetes::watch_with_pauses(Api::<NodeObject>::all(client.clone()), own, RETRY).boxed();
+        let (sender, node_name) = (latest.clone(), name.to_owned());
+        tokio::spawn(async move {
+            let (mut is_listed, mut is_away) = (false, false);
+            while let Some(event) = nodes.next().await {
+                match (&event, std::mem::replace(&mut is_away, event.is_err())) {
+                    (Err(error), false) => {
+                        tracing::warn!("cannot watch the node, and goes on guarding the machine: {error}")
+                    }
+                    (Ok(Event::Init), true) => is_away = true,
+                    (Ok(_), true) => tracing::info!("the node can be watched again"),
+                    _ => {}
+                }
+                match event {
+                    Ok(Event::Init) => is_listed = false,
+                    Ok(Event::Apply(node) | Event::InitApply(node)) => {
+                        is_listed = true;
+                        offer(&sender, node);
+                    }
+                    Ok(Event::InitDone) if is_listed => {}
+                    Ok(Event::Delete(_) | Event::InitDone) => {
+                        tracing::warn!("there is no Node {node_name}; waiting for it");
+                        sender.send_replace(None);
+                    }
+                    Err(_) => {}
+                }
+            }
+        });
+        let mut changes = kubernetes::watch_kind(client.clone(), &POLICY, false, DISCOVERY);
+        tokio::spawn(async move {
+            while let Some(event) = changes.next().await {
+                match event {
+                    Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone) => touch.send_replace(()),
+                    Ok(_) => {}
+                    Err(_) => tokio::time::sleep(RETRY).await,
+                }
+            }
+        });
+        Self { client, dialect, name: name.to_owned(), node, latest, policies }
+    }
+
+    /// True if the Node says so now. False if it has changed meanwhile, and the watch will show how.
+    pub async fn say(&self, node: &NodeObject, report: &Report) -> Result<bool> {
+        let Some(patch) = self.dialect.protocol().report_patch(node, report) else { return Ok(true) };
+        match Call::patch(self.node_url(), patch).send(&self.client).await {
+            Ok(node) => offer(&self.latest, node),
+            Err(failure) if failure.is_overtaken() => return Ok(false),
+            Err(failure) => return Err(Away(format!("cannot annotate the node: {failure}")).into()),
+        }
+        Ok(true)
+    }
+
+    /// Whether the watch is up to date, for a step that cannot be taken back.
+    pub async fn is_current(&self, node: &NodeObject) -> Result<bool> {
+        let fresh = Call::get(self.node_url()).send::<NodeObject>(&self.client).await;
+        let fresh = fresh.map_err(|failure| Away(format!("cannot read the node: {failure}")))?;
+        let is_same = fresh.says_the_same_as(node);
+        offer(&self.latest, fresh);
+        Ok(is_same)
+    }
+
+    fn node_url(&self) -> String {
+        format!("/api/v1/nodes/{}", self.name)
+    }
+
+    async fn get(&self, kind: &Kind, name: &str) -> Result<Option<Box<RawValue>>> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        match Call::get(calls::url(kind, name)).send(&self.client).await {
+            Ok(object) => Ok(Some(object)),
+            Err(failure) if failure.is_missing() => Ok(None),
+            Err(failure @ Failure::Refused(_)) if !failure.is_busy() => {
+                Err(anyhow!("cannot read {} {name}: {failure}", kind.name))
+            }
+            Err(failure) => Err(Away(format!("cannot read {} {name}: {failure}", kind.name)).into()),
+        }
+    }
+
+    pub async fn rendered(&self, name: &str) -> Result<Option<Rendered>> {
+        let object = self.get(self.dialect.rendered_kind(), name).await?;
+        object.map(|json| self.dialect.read_stored(json.get()).map_err(anyhow::Error::msg)).transpose()
+    }
+
+    pub async fn conduct(&self, pool: &str) -> Result<Conduct> {
+        let mut objects = Vec::new();
+        for (kind, name) in [(self.dialect.pool_kind(), pool), (&POLICY, pool), (&MACHINE_CONFIGURATION, "cluster")] {
+            objects.extend(self.get(kind, name).await?.map(|json| FileReading::of_object(json.get())));
+        }
+        Inventory::conduct_in_cluster(self.dialect, pool, objects.iter())
+            .map_err(anyhow::Error::msg)
+            .context("the pool's policy cannot be read")
+    }
+
+    /// Whether any pod is here that a drain would move.
+    pub async fn has_workload(&self) -> Result<bool> {
+        let selector = format!("spec.nodeName%3D{},status.phase!%3DSucceeded,status.phase!%3DFailed", self.name);
+        let pods = match Call::get(format!("/api/v1/pods?fieldSelector={selector}")).send::<Value>(&self.client).await {
+            Err(Failure::Refused(_)) => return Ok(true),
+            pods => pods.map_err(|failure| Away(format!("cannot list the node's pods: {failure}")))?,
+        };
+        let stays = |pod: &Value| {
+            ["DaemonSet", "Node"].iter().any(|kind| pod["metadata"]["ownerReferences"][0]["kind"] == *kind)
+        };
+        Ok(!pods["items"].as_array().into_iter().flatten().all(stays))
+    }
+}
+
+/// Keeps the later version, and wakes nobody for a kubelet's heartbeat.
+fn offer(latest: &watch::Sender<Option<NodeObject>>, node: NodeObject) {
+    let version = |node: &NodeObject| node.metadata.resource_version.as_deref().and_then(|it| it.parse::<u64>().ok());
+    latest.send_if_modified(|known| {
+        let is_stale = known
+            .as_ref()
+            .is_some_and(|known| known.metadata.uid == node.metadata.uid && version(&node) < version(known));
+        let is_news = !is_stale && !known.as_ref().is_some_and(|known| known.says_the_same_as(&node));
+        if !is_stale {
+            *known = Some(node);
+        }
+        is_news
+    });
+}

@@ -1,0 +1,144 @@
+//! What the agent does next, from its Node and the machine's own records.
+
+use std::time::Instant;
+
+use crate::agent::host::FORCE_FILE;
+use crate::agent::machine::{Pending, Standing};
+use crate::agent::retry::Trouble;
+use crate::api::{Report, Stance};
+use crate::rollout::{Node, Phase};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Move {
+    Say(Report),
+    Update(String),
+    Reboot(Pending),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Drain {
+    NotAsked,
+    Asked,
+    Done,
+    /// Answered with no cordon: the cluster's only node, or one that someone has just uncordoned.
+    DoneWithoutCordon,
+}
+
+/// The revision to be on. An order counts until the Node shows that it was carried out.
+pub(super) fn goal<'a>(node: &'a Node, standing: &'a Standing) -> Option<&'a str> {
+    let is_under_way = matches!(node.agent.phase, Phase::Working | Phase::Failed) && !standing.is_at_first_boot;
+    let order =
+        node.orders.desired.as_deref().filter(|desired| is_under_way || node.agent.current.as_deref() != Some(desired));
+    order.or(standing.current.as_deref())
+}
+
+pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, now: Instant) -> Move {
+    let report = |stance, reason: &str| Report { stance, reason: reason.to_owned(), ..base(node, standing) };
+    let goal = goal(node, standing);
+    if let Some(trouble) = trouble.filter(|trouble| Some(trouble.goal.as_str()) == goal && now < trouble.retry_at) {
+        return Move::Say(report(
+            if trouble.is_refusal { Stance::Unreconcilable } else { Stance::Degraded },
+            &trouble.reason,
+        ));
+    }
+    let Some(goal) = goal else {
+        return Move::Say(report(if node.agent.current.is_some() { Stance::Done } else { Stance::Idle }, ""));
+    };
+    let is_there = standing.current.as_deref() == Some(goal) && !standing.is_at_first_boot && !standing.is_forced;
+    match (&standing.pending, &standing.failed_after_reboot) {
+        (Some(pending), _) if pending.is_returning || pending.name == goal && !standing.is_forced => {
+            Move::Reboot(pending.clone())
+        }
+        (_, Some(failed)) if failed.name == goal && !standing.is_forced => {
+            let remedy = format!("it was undone, and waits for another config or for {FORCE_FILE}");
+            Move::Say(report(Stance::Degraded, &format!("{goal}: {}; {remedy}", failed.reason)))
+        }
+        (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
+            let (stance, reason) = match &standing.drift {
+                Some(drift) => (Stance::Degraded, drift.as_str()),
+                None => (if standing.current.is_some() { Stance::Done } else { Stance::Idle }, ""),
+            };
+            let was_drained = node.agent.request.as_deref().is_some_and(|request| request.starts_with("drain-"));
+            Move::Say(Report { request: was_drained.then(|| format!("uncordon-{goal}")), ..report(stance, reason) })
+        }
+        _ => Move::Update(goal.to_owned()),
+    }
+}
+
+/// What every report says.
+pub(super) fn base(node: &Node, standing: &Standing) -> Report {
+    let current = standing.current.clone();
+    let is_unordered = goal(node, standing) == current.as_deref() && node.orders.desired != current;
+    Report { is_announcement: is_unordered && node.agent.current != current, current, ..Report::default() }
+}
+
+pub(super) fn drain(node: &Node, request: &str) -> Drain {
+    match (node.agent.request.as_deref() == Some(request), node.orders.answer.as_deref() == Some(request)) {
+        (false, _) => Drain::NotAsked,
+        (true, true) if node.is_cordoned => Drain::Done,
+        // The controller's own cordon has been lifted, and it will drain again.
+        (true, true) if !node.orders.cordoned => Drain::DoneWithoutCordon,
+        (true, _) => Drain::Asked,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::state::Failed;
+
+    fn node(current: &str, desired: &str, phase: Phase) -> Node {
+        let (mut node, name) = (Node::default(), |name: &str| Some(name.to_owned()).filter(|name| !name.is_empty()));
+        (node.agent.current, node.orders.desired, node.agent.phase) = (name(current), name(desired), phase);
+        node
+    }
+
+    fn on(current: &str) -> Standing {
+        Standing { current: Some(current.to_owned()), ..Standing::default() }
+    }
+
+    fn said(node: &Node, standing: &Standing) -> Report {
+        match next(node, standing, None, Instant::now()) {
+            Move::Say(report) => report,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_machine_that_was_provisioned_anew_announces_its_config_and_does_not_follow_its_old_node() {
+        let report = said(&node("a", "a", Phase::Done), &on("b"));
+        assert_eq!((report.stance, report.current.as_deref(), report.is_announcement), (Stance::Done, Some("b"), true));
+        assert!(!said(&node("a", "b", Phase::Working), &on("b")).is_announcement);
+    }
+
+    #[test]
+    fn an_order_that_is_withdrawn_during_the_reboot_is_undone() {
+        let update = Move::Update("a".to_owned());
+        assert_eq!(next(&node("a", "a", Phase::Working), &on("b"), None, Instant::now()), update);
+        let waiting = Standing { pending: Some(Pending { name: "b".to_owned(), ..Pending::default() }), ..on("a") };
+        assert_eq!(next(&node("a", "a", Phase::Working), &waiting, None, Instant::now()), update);
+    }
+
+    #[test]
+    fn what_failed_after_a_reboot_waits_for_another_target_or_the_force_file() {
+        let failed =
+            Standing { failed_after_reboot: Some(Failed { name: "b".to_owned(), reason: "x".to_owned() }), ..on("a") };
+        assert_eq!(said(&node("a", "b", Phase::Working), &failed).stance, Stance::Degraded);
+        assert_eq!(said(&node("a", "a", Phase::Failed), &failed).stance, Stance::Done);
+        assert_eq!(next(&node("a", "c", Phase::Failed), &failed, None, Instant::now()), Move::Update("c".to_owned()));
+        let forced = Standing { is_forced: true, ..failed };
+        assert_eq!(next(&node("a", "b", Phase::Failed), &forced, None, Instant::now()), Move::Update("b".to_owned()));
+    }
+
+    #[test]
+    fn a_drain_counts_only_while_its_cordon_holds() {
+        let mut node = node("a", "b", Phase::Working);
+        assert_eq!(drain(&node, "drain-b"), Drain::NotAsked);
+        node.agent.request = Some("drain-b".to_owned());
+        assert_eq!(drain(&node, "drain-b"), Drain::Asked);
+        (node.orders.answer, node.orders.cordoned, node.is_cordoned) = (node.agent.request.clone(), true, true);
+        assert_eq!(drain(&node, "drain-b"), Drain::Done);
+        node.is_cordoned = false;
+        assert_eq!(drain(&node, "drain-b"), Drain::Asked);
+    }
+}

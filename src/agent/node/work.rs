@@ -1,0 +1,430 @@
+//! One pass of the agent: observe, decide, apply.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+
+use super::cluster::{Away, Cluster};
+use super::decide::{self, Drain, Move};
+use crate::agent::Target;
+use crate::agent::inherit::Predecessor;
+use crate::agent::keeper::Keeper;
+use crate::agent::machine::{Pending, Standing};
+use crate::agent::retry::Trouble;
+use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
+use crate::model::Action;
+use crate::plan::declared::Revision;
+use crate::plan::reboot::{self, Verdict};
+use crate::rollout::Node;
+use crate::source::calls::Failure;
+use crate::source::events::Events;
+
+const AWAY: Duration = Duration::from_secs(3);
+/// After a conflict the watch brings the Node again, unless only a heartbeat came first.
+const CONFLICT: Duration = Duration::from_millis(300);
+/// How often to see whether a reboot that is held back may be made.
+const PENDING: Duration = Duration::from_secs(10);
+/// So long a machine has to go down before it is told again.
+const GOING_DOWN: Duration = Duration::from_mins(5);
+/// For the controller to cordon again, if a node that is drained and schedulable is not the only one.
+const CORDON: Duration = Duration::from_secs(2);
+/// A Node as young as this, with no workload, is not in service yet.
+const YOUNG: SignedDuration = SignedDuration::from_mins(15);
+
+pub(super) struct Worker<'a> {
+    pub cluster: Cluster,
+    keeper: &'a Keeper,
+    events: Events,
+    measures: AgentMeasures,
+    trouble: Option<Trouble>,
+    /// While it is being worked on.
+    target: Option<Target>,
+    /// The rendered object of the machine's revision has been looked for, and its policy read.
+    is_informed: [bool; 2],
+    uncordoned_since: Option<Instant>,
+    told_to_reboot: Option<Instant>,
+    was_forced: bool,
+    said: String,
+}
+
+/// The Node at the start of a pass, as the API has it and as a rollout reads it.
+struct Seen {
+    object: NodeObject,
+    node: Node,
+}
+
+/// When to look again, if nothing else happens.
+type Wake = Option<Instant>;
+
+fn after(wait: Duration) -> Wake {
+    Some(Instant::now() + wait)
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(cluster: Cluster, keeper: &'a Keeper) -> Self {
+        let [id, version] = ["ID", "VERSION_ID"].map(|key| keeper.machine().root.os_release(key).unwrap_or_default());
+        let (events, measures) = (
+            Events::new(cluster.dialect.protocol()),
+            AgentMeasures { system: (id, version), ..AgentMeasures::default() },
+        );
+        let (trouble, target, is_informed, uncordoned_since, told_to_reboot, was_forced, said) = Default::default();
+        Self {
+            cluster,
+            keeper,
+            events,
+            measures,
+            trouble,
+            target,
+            is_informed,
+            uncordoned_since,
+            told_to_reboot,
+            was_forced,
+            said,
+        }
+    }
+
+    pub fn doubt_conduct(&mut self) {
+        self.is_informed[1] = false;
+    }
+
+    pub fn stand_back(&mut self, message: String) {
+        self.keeper.suspend(true);
+        if std::mem::replace(&mut self.said, message.clone()) != message {
+            self.keeper.machine().tell(H::RivalFound, message);
+        }
+    }
+
+    pub async fn pass(&mut self) -> Wake {
+        let object = self.cluster.node.borrow_and_update().clone();
+        let outcome = match object {
+            Some(object) => {
+                self.act(&Seen { node: self.cluster.dialect.protocol().read_node(object.clone()), object }).await
+            }
+            None => Ok(None),
+        };
+        // Only now, so that drift is first judged by the pool's policy as it is today.
+        self.keeper.suspend(false);
+        self.keeper.machine().rest();
+        let said = std::mem::take(&mut self.said);
+        outcome.unwrap_or_else(|error| {
+            self.said = format!("{error:#}");
+            if self.said != said {
+                tracing::warn!("{}", self.said);
+            }
+            after(AWAY)
+        })
+    }
+
+    /// Fails only if the API server is away. Any other fault becomes the node's trouble.
+    async fn act(&mut self, seen: &Seen) -> Result<Wake> {
+        let standing = self.keeper.machine().standing();
+        if !std::mem::replace(&mut self.was_forced, standing.is_forced) && standing.is_forced {
+            self.trouble = None;
+        }
+        let goal = decide::goal(&seen.node, &standing).unwrap_or_default().to_owned();
+        let is_waiting =
+            self.trouble.as_ref().is_some_and(|trouble| trouble.goal == goal && Instant::now() < trouble.retry_at);
+        let mut has_begun = false;
+        let error = match self.step(seen, is_waiting, &mut has_begun).await {
+            Err(error) if !error.is::<Away>() => error,
+            outcome => return outcome,
+        };
+        let goal = decide::goal(&seen.node, &self.keeper.machine().standing()).unwrap_or_default().to_owned();
+        let earlier = self.trouble.take();
+        let trouble = Trouble::after(earlier.clone(), &goal, &error, has_begun, Instant::now());
+        if earlier.is_none_or(|earlier| earlier.reason != trouble.reason) {
+            self.keeper.machine().tell(H::UpdateFailed, format!("{goal}: {}", trouble.reason));
+        }
+        self.measures.failed_updates += 1;
+        (self.trouble, self.target) = (Some(trouble), None);
+        self.keeper.look_again();
+        Ok(after(Duration::ZERO))
+    }
+
+    async fn step(&mut self, seen: &Seen, is_waiting: bool, has_begun: &mut bool) -> Result<Wake> {
+        if !is_waiting {
+            self.catch_up()?;
+            self.inform(&seen.node).await?;
+        }
+        let standing = self.keeper.machine().standing();
+        if let Some(goal) = decide::goal(&seen.node, &standing) {
+            self.keeper.machine().aim_at(goal);
+        }
+        match decide::next(&seen.node, &standing, self.trouble.as_ref(), Instant::now()) {
+            Move::Say(report) => {
+                self.trouble.take_if(|_| !is_waiting);
+                self.target = None;
+                let is_said = self.say(seen, report).await?;
+                Ok(if is_said { self.trouble.as_ref().map(|trouble| trouble.retry_at) } else { after(CONFLICT) })
+            }
+            Move::Update(goal) => self.update(seen, &standing, &goal, has_begun).await,
+            Move::Reboot(pending) => self.reboot(seen, &standing, pending).await,
+        }
+    }
+
+    /// Finishes or undoes what the last process, or the last boot, has left.
+    fn catch_up(&mut self) -> Result<()> {
+        let mut machine = self.keeper.machine();
+        let (serial, was_open) = (machine.state.serial, machine.journal.as_ref().map(|journal| journal.boot.clone()));
+        machine.resume(true)?;
+        machine.follow_deployment();
+        machine.save()?;
+        if (serial, was_open) != (machine.state.serial, machine.journal.as_ref().map(|journal| journal.boot.clone())) {
+            self.told_to_reboot = None;
+            self.keeper.look_again();
+        }
+        Ok(())
+    }
+
+    /// Once for each process: the cluster may know what the machine's records lack.
+    async fn inform(&mut self, node: &Node) -> Result<()> {
+        let own = self.keeper.machine().live_ledger().revision.as_ref().map(|it| (it.name.clone(), it.pool.clone()));
+        let Some(name) = own.as_ref().map(|(name, _)| name).or(node.agent.current.as_ref()) else { return Ok(()) };
+        let mut target = None;
+        if !self.is_informed[0] {
+            // One that cannot be read must not keep the node from the next.
+            let rendered = self
+                .cluster
+                .rendered(name)
+                .await
+                .or_else(|error| if error.is::<Away>() { Err(error) } else { Ok(None) })?;
+            if let Some(rendered) = rendered.as_ref().filter(|_| own.is_none()) {
+                self.keeper.machine().take_over(Revision::of(rendered), Predecessor::Hearsay)?;
+            }
+            target = rendered.map(|rendered| Target::new(&rendered, Default::default()));
+        }
+        let pool = own.map(|(_, pool)| pool).or(target.as_ref().map(|target| target.revision.pool.clone()));
+        if let Some(pool) = pool.filter(|_| !self.is_informed[1]) {
+            match self.cluster.conduct(&pool).await {
+                Ok(conduct) => self.keeper.machine().set_conduct(&conduct),
+                Err(error) if error.is::<Away>() => return Err(error),
+                Err(error) => tracing::warn!("{error:#}; the last one stays in force"),
+            }
+            self.keeper.look_again();
+        }
+        self.is_informed = [true; 2];
+        let mut machine = self.keeper.machine();
+        if let Some(inspection) =
+            target.filter(|target| machine.has(target)).map(|it| machine.inspect(Some(&it))).transpose()?.flatten()
+        {
+            machine.guard(inspection, Instant::now());
+        }
+        machine.save()
+    }
+
+    async fn update(&mut self, seen: &Seen, standing: &Standing, goal: &str, has_begun: &mut bool) -> Result<Wake> {
+        let request = format!("drain-{goal}");
+        let working = Report { stance: Stance::Working, ..decide::base(&seen.node, standing) };
+        let draining = Report { request: Some(request.clone()), ..working.clone() };
+        let drain = decide::drain(&seen.node, &request);
+        let known = self.target.take().filter(|target| target.name() == goal);
+        // While the pods leave, the plan is not made again for each change of the Node.
+        if drain == Drain::Asked && known.is_some() {
+            self.target = known;
+            return Ok(if self.say(seen, draining).await? { None } else { after(CONFLICT) });
+        }
+        let mut target = match known {
+            Some(target) => target,
+            None => self.fetch(goal).await?,
+        };
+        target.conduct = self.cluster.conduct(&target.revision.pool).await?;
+        let update = {
+            let mut machine = self.keeper.machine();
+            let update = machine.prepare(&target, standing.is_forced)?;
+            // So that nothing has to be downloaded while the node is out of service.
+            target.supply.fetched = update.journal.next.fetched.clone();
+            machine.store.keep(target.supply.fetched.values().map(String::as_str)).map(|()| update)?
+        };
+        if update.action() >= Action::Drain
+            && let Some(wake) = self.drain(seen, standing, drain, draining, &update.reason()).await?
+        {
+            self.target = Some(target);
+            return Ok(wake);
+        }
+        let allowed = update.action().max(Action::Restart);
+        drop(update);
+        // A retry keeps the failure on the Node until it has succeeded.
+        let is_retry = self.trouble.as_ref().is_some_and(|trouble| trouble.goal == goal);
+        if !(self.cluster.is_current(&seen.object).await? && (is_retry || self.say(seen, working).await?)) {
+            self.target = Some(target);
+            return Ok(after(CONFLICT));
+        }
+        *has_begun = true;
+        self.apply(seen, standing, &target, allowed)
+    }
+
+    /// The plan is made again, since the machine has been let go of meanwhile.
+    fn apply(&mut self, seen: &Seen, standing: &Standing, target: &Target, allowed: Action) -> Result<Wake> {
+        let mut machine = self.keeper.machine();
+        let mut update = machine.prepare(target, standing.is_forced)?;
+        if update.action() > allowed {
+            return Ok(after(CONFLICT));
+        }
+        std::mem::take(&mut update.notes).into_iter().for_each(|note| machine.tell(H::Remark, note));
+        let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object);
+        let holds = is_forced
+            || reboot::verdict(&target.conduct, machine.state.rebooted, false, Timestamp::now()) != Verdict::Now;
+        let (action, stages, has_steps) =
+            (update.action(), update.journal.system.is_some(), update.plan.cause().is_some());
+        tracing::info!("applying {}: {action} ({})", target.name(), update.reason());
+        machine.set_conduct(&target.conduct);
+        machine.apply(update, holds).inspect_err(|_| self.measures.failed_stagings += u64::from(stages))?;
+        if action < Action::Reboot && has_steps {
+            machine.tell(H::RebootSkipped, format!("{} needs no reboot", target.name()));
+        }
+        (self.trouble, self.told_to_reboot) = (None, None);
+        self.keeper.look_again();
+        Ok(after(Duration::ZERO))
+    }
+
+    /// A machine at its first boot has all that it needs of its own revision, should that be gone.
+    async fn fetch(&self, name: &str) -> Result<Target> {
+        if let Some(rendered) = self.cluster.rendered(name).await? {
+            return Ok(Target::new(&rendered, Default::default()));
+        }
+        let own = self.keeper.machine().state.ledger.revision.clone().filter(|own| own.name == name);
+        let revision = own.with_context(|| format!("the rendered config {} does not exist", name.escape_debug()))?;
+        Ok(Target { revision, supply: Default::default(), conduct: Default::default() })
+    }
+
+    /// None once the node may be disturbed. Until then it asks, and gives when to look again.
+    async fn drain(
+        &mut self,
+        seen: &Seen,
+        standing: &Standing,
+        drain: Drain,
+        draining: Report,
+        reason: &str,
+    ) -> Result<Option<Wake>> {
+        let since = self.uncordoned_since.take().unwrap_or_else(Instant::now);
+        let is_young = Timestamp::now().duration_since(seen.node.created) < YOUNG;
+        match drain {
+            Drain::Done => return Ok(None),
+            Drain::DoneWithoutCordon => {
+                self.uncordoned_since = Some(since);
+                if since.elapsed() >= CORDON {
+                    return Ok(None);
+                }
+            }
+            Drain::NotAsked if standing.is_at_first_boot && is_young && !self.cluster.has_workload().await? => {
+                return Ok(None);
+            }
+            Drain::NotAsked | Drain::Asked => {}
+        }
+        let is_said = self.say(seen, draining).await?;
+        if is_said && drain == Drain::NotAsked {
+            self.keeper.machine().tell(H::DrainAsked, format!("a drain is needed for {reason}"));
+        }
+        Ok(Some(if is_said { self.uncordoned_since.map(|since| since + CORDON) } else { after(CONFLICT) }))
+    }
+
+    async fn reboot(&mut self, seen: &Seen, standing: &Standing, pending: Pending) -> Result<Wake> {
+        if let Some(told) = self.told_to_reboot.filter(|told| told.elapsed() < GOING_DOWN) {
+            return Ok(Some((told + GOING_DOWN).min(Instant::now() + Duration::from_secs(1))));
+        }
+        let pool = self.keeper.machine().live_ledger().revision.as_ref().map(|revision| revision.pool.clone());
+        if let Some(Ok(conduct)) =
+            futures::future::OptionFuture::from(pool.as_deref().map(|pool| self.cluster.conduct(pool))).await
+        {
+            self.keeper.machine().set_conduct(&conduct);
+        }
+        let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object) || pending.has_asked_for_reboot;
+        let verdict = {
+            let machine = self.keeper.machine();
+            reboot::verdict(&machine.state.conduct, machine.state.rebooted, is_forced, Timestamp::now())
+        };
+        let reason = if pending.is_returning { pending.reason.clone() } else { String::new() };
+        let working = Report { stance: Stance::Working, reason, ..decide::base(&seen.node, standing) };
+        if verdict != Verdict::Now {
+            let until =
+                if let Verdict::NotBefore(time) = verdict { format!("until {time:.0}") } else { "for you".to_owned() };
+            if !self.measures.report.awaits_reboot {
+                self.keeper
+                    .machine()
+                    .tell(H::RebootOwed, format!("the reboot for {} waits {until} ({})", pending.name, pending.reason));
+            }
+            let is_said = self.say(seen, Report { awaits_reboot: true, ..working }).await?;
+            let is_simulated = !self.keeper.machine().root.is_running();
+            return Ok(after(if !is_said {
+                CONFLICT
+            } else if is_simulated {
+                PENDING / 10
+            } else {
+                PENDING
+            }));
+        }
+        let request = format!("drain-{}", decide::goal(&seen.node, standing).unwrap_or(&pending.name));
+        let (drain, draining) =
+            (decide::drain(&seen.node, &request), Report { request: Some(request), ..working.clone() });
+        if let Some(wake) = self.drain(seen, standing, drain, draining, &pending.reason).await? {
+            return Ok(wake);
+        }
+        if !(self.cluster.is_current(&seen.object).await?
+            && self.say(seen, Report { stance: Stance::Rebooting, ..working }).await?)
+        {
+            return Ok(after(CONFLICT));
+        }
+        if self.keeper.machine().can_tell_a_reboot() {
+            let (happening, verb) = if self.keeper.machine().root.is_running() {
+                (H::RebootBegan, "rebooting")
+            } else {
+                (H::RebootOwed, "a reboot is needed")
+            };
+            self.keeper.machine().tell(happening, format!("{verb} for {} ({})", pending.name, pending.reason));
+            self.tell().await;
+            self.told_to_reboot = Some(Instant::now());
+        }
+        self.keeper.machine().reboot().inspect_err(|_| {
+            self.told_to_reboot = None;
+            self.measures.failed_reboots += 1;
+        })?;
+        self.keeper.look_again();
+        Ok(after(Duration::ZERO))
+    }
+
+    async fn say(&mut self, seen: &Seen, report: Report) -> Result<bool> {
+        let is_said = self.cluster.say(&seen.object, &report).await?;
+        if is_said && report.stance == Stance::Done && seen.node.agent.current != report.current {
+            self.keeper
+                .machine()
+                .tell(H::NodeDone, format!("the node runs {}", report.current.as_deref().unwrap_or_default()));
+        }
+        if is_said && report.request.as_ref().is_some_and(|request| request.starts_with("uncordon-")) {
+            self.keeper.machine().tell(H::UncordonAsked, "the node can go back into service".to_owned());
+        }
+        self.measures.report = report;
+        Ok(is_said)
+    }
+
+    /// Logs the news and sends it as events. Gives when to try again with those that are left.
+    pub async fn tell(&mut self) -> Wake {
+        let news = std::mem::take(&mut self.keeper.machine().news);
+        let protocol = self.cluster.dialect.protocol();
+        let node = self.cluster.node.borrow().clone().map(|object| protocol.read_node(object));
+        for (happening, message) in news {
+            match node.as_ref().filter(|_| protocol.event(happening).is_some()) {
+                Some(node) => self.events.about_node(node, happening, &message),
+                None => tracing::info!("{message}"),
+            }
+        }
+        while let Some(call) = self.events.next() {
+            match call.clone().send::<serde::de::IgnoredAny>(&self.cluster.client).await {
+                Err(Failure::Unknown(_)) => {
+                    self.events.put_back(call);
+                    return after(AWAY);
+                }
+                Err(failure) if !failure.is_overtaken() => tracing::warn!("cannot record an event: {failure}"),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    pub fn measures(&mut self, now: Timestamp) -> AgentMeasures {
+        let machine = self.keeper.machine();
+        self.measures.drifted_since = machine.watchman.finding().map(|_| self.measures.drifted_since.unwrap_or(now));
+        self.measures.repairs = machine.watchman.repaired;
+        self.measures.clone()
+    }
+}

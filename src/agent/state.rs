@@ -1,0 +1,296 @@
+//! What the agent remembers. These types are a stored format, which `docs/formats.md` describes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::ignition::Entry;
+use crate::model::{Conduct, Job};
+use crate::plan::declared::Revision;
+
+pub(super) const FORMAT_VERSION: u32 = 1;
+
+/// `state.json`: the machine as of the last update that was committed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct State {
+    /// Rises with each commit, and so tells whether a journal has been committed.
+    pub serial: u64,
+    pub ledger: Ledger,
+    pub conduct: Conduct,
+    /// The last reboot that an agent made.
+    pub rebooted: Option<Timestamp>,
+    /// It is not tried again, since each try costs two reboots.
+    pub failed_after_reboot: Option<Failed>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Failed {
+    pub name: String,
+    pub reason: String,
+}
+
+/// All that a revision has changed, and what was there before.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Ledger {
+    pub revision: Option<Revision>,
+    pub arrears: Option<Arrears>,
+    #[serde(flatten)]
+    pub holdings: Holdings,
+    /// The SHA-256 of what each remote source gave, by that of its declaration.
+    pub fetched: BTreeMap<String, String>,
+    /// On ostree, the deployment whose `/etc` this describes.
+    pub deployment: Option<String>,
+    /// The other deployments that can still be booted, as they were left.
+    pub left: BTreeMap<String, Holdings>,
+}
+
+/// Why the machine differs from its revision, although nothing has drifted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Arrears {
+    /// Ignition has done what it can.
+    FirstBoot,
+    /// Another deployment has booted, with an `/etc` of its own.
+    Deployment,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Holdings {
+    /// By the path with its links resolved.
+    pub paths: BTreeMap<String, Held>,
+    pub accounts: Accounts,
+    pub system: SystemChanges,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Held {
+    pub node: Node,
+    pub care: Care,
+    /// The `key` of the entry that asks for it; empty if it only follows from others.
+    pub entry: String,
+    /// What was there before. Unset, the vendor's copy stands for it, or nothing.
+    pub original: Option<Node>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Care {
+    /// Any difference is drift.
+    Guarded,
+    /// It only has to exist. It is written again when the config changes it.
+    Loose,
+    /// It is its user's, and is touched only while they have not.
+    Seed,
+}
+
+/// What is at a path.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Node {
+    Absent,
+    File {
+        /// Unset, any contents will do.
+        sha256: Option<String>,
+        access: Access,
+        /// ACLs, capabilities and the like, in hex. They are restored, and never compared.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        attributes: BTreeMap<String, String>,
+    },
+    Directory(Access),
+    Link {
+        target: String,
+        access: Access,
+    },
+    /// A hard link to this path.
+    Hard(String),
+    /// A device, a socket or a pipe, which is never opened or replaced.
+    Special,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Access {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Accounts {
+    pub users: BTreeMap<String, Account>,
+    pub groups: BTreeMap<String, Account>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Account {
+    /// A config made it.
+    pub is_ours: bool,
+    /// The earlier value of each field that a config sets.
+    pub replaced: BTreeMap<String, String>,
+    /// By file, the lines of an account that a config removes.
+    pub removed: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SystemChanges {
+    pub added_arguments: Vec<String>,
+    pub removed_arguments: Vec<String>,
+    /// What the machine followed before it was given an image.
+    pub origin: Option<String>,
+    pub packages: BTreeSet<String>,
+}
+
+/// `journal.json`: an update that has begun and has not been committed or undone.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Journal {
+    /// That of the state once this is committed.
+    pub serial: u64,
+    pub phase: Phase,
+    /// The boot in which the phase began.
+    pub boot: Option<String>,
+    pub next: Ledger,
+    pub steps: BTreeMap<String, Step>,
+    pub lines: Vec<Line>,
+    pub system: Option<Staging>,
+    /// Those that are still to run.
+    pub jobs: Vec<Job>,
+    pub reverse_jobs: Vec<Job>,
+    /// Why a reboot is needed.
+    pub reboot: Option<String>,
+    /// The reboot is the agent's doing, so one more is allowed to go back.
+    pub has_asked_for_reboot: bool,
+    /// After the reboot, none of these may have failed.
+    pub units: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(super) enum Phase {
+    /// Found after a crash, it is undone.
+    Switching,
+    /// All is written. Found after a crash, it is finished.
+    Switched {
+        has_rerun_jobs: bool,
+    },
+    Undoing {
+        reason: String,
+        has_rebooted: bool,
+    },
+    /// All is undone, but the machine still runs what it booted.
+    Returning {
+        reason: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Step {
+    pub before: Node,
+    pub after: Node,
+}
+
+/// One account's line in a file such as `/etc/passwd`, whose other lines are not ours.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Line {
+    pub file: String,
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// A change to what the machine boots. Each command starts with its program.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Staging {
+    pub commands: Vec<Vec<String>>,
+    /// These take it back, until the reboot.
+    pub reverse_commands: Vec<Vec<String>>,
+    /// On ostree, the deployment that was booted.
+    pub from: Option<String>,
+    /// The one that the commands made. Unset, it has to be made again.
+    pub to: Option<String>,
+    /// How often the staged deployment was lost before it booted.
+    pub losses: u32,
+}
+
+/// How an entry is known in the state.
+pub(super) fn key(entry: &Entry) -> String {
+    match entry {
+        Entry::Path(name) | Entry::Unit(name) | Entry::Setting(name) => name.clone(),
+        Entry::Dropin(unit, name) => format!("{unit}.d/{name}"),
+        Entry::User(name) => format!("user:{name}"),
+        Entry::Group(name) => format!("group:{name}"),
+        _ => String::new(),
+    }
+}
+
+impl Access {
+    pub const fn roots(mode: u32) -> Self {
+        Self { mode, uid: 0, gid: 0 }
+    }
+}
+
+impl Node {
+    pub fn file(sha256: String, access: Access) -> Self {
+        Self::File { sha256: Some(sha256), access, attributes: BTreeMap::new() }
+    }
+
+    pub fn link(target: &str) -> Self {
+        Self::Link { target: target.to_owned(), access: Access::roots(0o777) }
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory(_))
+    }
+
+    pub fn sha256(&self) -> Option<&str> {
+        if let Self::File { sha256, .. } = self { sha256.as_deref() } else { None }
+    }
+
+    pub fn target(&self) -> Option<&str> {
+        if let Self::Link { target, .. } = self { Some(target) } else { None }
+    }
+
+    /// Whether this, found on a disk, is what `wanted` asks for. Only the disk can tell that of a hard link.
+    pub fn satisfies(&self, wanted: &Self) -> bool {
+        match (self, wanted) {
+            (Self::File { sha256: found, access, .. }, Self::File { sha256, access: wanted, .. }) => {
+                access == wanted && (sha256.is_none() || found == sha256)
+            }
+            _ => self == wanted,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn name(&self) -> Option<&str> {
+        self.revision.as_ref().map(|revision| revision.name.as_str())
+    }
+
+    /// Takes account of the deployment that is booted now. `system` is what had been changed in the one before.
+    pub fn move_to(&mut self, booted: &str, system: SystemChanges, bootable: &[String]) {
+        let is_in_etc = |path: &str| path.starts_with("/etc/");
+        if let Some(before) = self.deployment.replace(booted.to_owned()) {
+            let mut holdings = Holdings { system, ..self.holdings.clone() };
+            holdings.paths.retain(|path, _| is_in_etc(path));
+            self.left.insert(before, holdings);
+        }
+        if let Some(mut as_left) = self.left.remove(booted) {
+            as_left
+                .paths
+                .extend(std::mem::take(&mut self.holdings.paths).into_iter().filter(|(path, _)| !is_in_etc(path)));
+            self.holdings = as_left;
+        }
+        self.left.retain(|deployment, _| bootable.contains(deployment));
+    }
+}
+
+impl Journal {
+    pub fn name(&self) -> &str {
+        self.next.name().unwrap_or_default()
+    }
+}

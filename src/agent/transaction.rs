@@ -1,0 +1,359 @@
+//! Carries an update through, or back.
+//!
+//! The journal is on disk before the first change, with both sides of every step. Whatever stops
+//! the work, `resume` ends at the old state or the new one.
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::Timestamp;
+
+use super::host::switch::{self, Side};
+use super::host::{FORCE_FILE, deployments, recovery, systemd, tools};
+use super::machine::Machine;
+use super::state::{Failed, Journal, Phase, Staging};
+use super::system;
+use super::update::{Update, ordered};
+use crate::api::Happening;
+use crate::model::{Job, Verb};
+
+/// A staged deployment that is lost more often than this is not lost by chance.
+const MAX_LOSSES: u32 = 2;
+
+impl Machine {
+    /// Afterwards the update is committed, waits for its reboot, or has been undone.
+    ///
+    /// With `holds`, it waits even where a reboot cannot be told, until `reboot` is called.
+    pub(super) fn apply(&mut self, update: Update, holds: bool) -> Result<()> {
+        let Update { journal, displaced, is_forced, .. } = update;
+        self.store.ensure_lock()?;
+        self.save()?;
+        if self.root.is_running() {
+            recovery::install(&self.root, &self.store)?;
+        }
+        for (path, sha256) in &displaced {
+            let kept = self.store.keep_displaced(path, sha256)?;
+            self.tell(
+                Happening::Remark,
+                format!("{path} had been changed by someone else; that version is kept as {kept}"),
+            );
+        }
+        let carried = self.journal.take().map(|open| open.reverse_jobs).unwrap_or_default();
+        self.drive(journal, |machine, journal| {
+            // A crash before the jobs leaves none of them to take back.
+            let reverse_jobs = std::mem::replace(&mut journal.reverse_jobs, carried);
+            let is_plain = journal.steps.is_empty() && journal.lines.is_empty() && journal.system.is_none();
+            if !is_plain {
+                machine.store.save_journal(journal)?;
+                machine.switch(Side::After, journal)?;
+            }
+            if is_forced {
+                machine.root.remove(&machine.root.resolve(FORCE_FILE)?)?;
+            }
+            machine.stage(journal)?;
+            (journal.phase, journal.reverse_jobs) = (Phase::Switched { has_rerun_jobs: false }, reverse_jobs);
+            if !holds && !machine.can_tell_a_reboot() {
+                machine.waive_reboot(journal);
+            }
+            machine.finish(journal)
+        })
+    }
+
+    /// Goes on from wherever the last run stopped. Staging a lost deployment again needs the network.
+    pub(super) fn resume(&mut self, may_stage: bool) -> Result<()> {
+        let Some(mut journal) = self.journal.take() else { return Ok(()) };
+        let has_rebooted = journal.boot != self.root.boot_id();
+        match journal.phase.clone() {
+            Phase::Switching => self.undo(journal, "the update was interrupted".to_owned()),
+            Phase::Undoing { reason, .. } => self.undo(journal, reason),
+            Phase::Returning { .. } if has_rebooted => self.keep_on_fault(journal, |machine, journal| {
+                // On ostree, the deployment that is back has its own /etc, as the update left it.
+                machine.restore_files(journal)?;
+                machine.close()
+            }),
+            Phase::Switched { .. } if has_rebooted => match self.verify(&mut journal) {
+                Ok(None) if journal.boot == self.root.boot_id() => {
+                    self.journal = Some(journal);
+                    self.resume(may_stage)
+                }
+                Ok(None) => self.drive(journal, |machine, journal| machine.commit(journal)),
+                Ok(Some(reason)) => {
+                    let reason = format!("after the reboot, {reason}");
+                    self.tell(Happening::VerificationFailed, format!("{}: {reason}", journal.name()));
+                    self.state.failed_after_reboot =
+                        Some(Failed { name: journal.name().to_owned(), reason: reason.clone() });
+                    self.is_unsaved = true;
+                    self.undo(journal, reason)
+                }
+                Err(error) => {
+                    self.keep_on_fault(journal, |_, _| Err(error.context("cannot verify the update after its reboot")))
+                }
+            },
+            Phase::Switched { has_rerun_jobs } if self.is_unfinished(&journal, may_stage) => {
+                self.drive(journal, |machine, journal| {
+                    machine.switch(Side::After, journal)?;
+                    if may_stage && machine.needs_staging(journal) {
+                        machine.stage(journal)?;
+                    }
+                    // A job that ends this process must not do so for ever.
+                    journal.jobs.retain(|_| !has_rerun_jobs);
+                    journal.phase = Phase::Switched { has_rerun_jobs: true };
+                    machine.finish(journal)
+                })
+            }
+            Phase::Switched { .. } | Phase::Returning { .. } => {
+                self.journal = Some(journal);
+                Ok(())
+            }
+        }
+    }
+
+    /// The part of `resume` that needs no other program, for early in a boot.
+    pub(super) fn mend_files(&mut self) -> Result<()> {
+        match &self.journal {
+            Some(Journal { phase: Phase::Switched { .. }, .. }) | None => Ok(()),
+            Some(journal) => self.restore_files(journal),
+        }
+    }
+
+    /// For an update that waits for it. On an offline root, it is only reported.
+    pub(super) fn reboot(&mut self) -> Result<()> {
+        let Some(mut journal) = self.journal.take() else { return Ok(()) };
+        if !self.can_tell_a_reboot() {
+            self.waive_reboot(&mut journal);
+            return self.drive(journal, |machine, journal| machine.commit(journal));
+        }
+        self.keep_on_fault(journal.clone(), |machine, _| {
+            journal.has_asked_for_reboot = true;
+            machine.store.save_journal(&journal)?;
+            (machine.state.rebooted, machine.is_unsaved) = (Some(Timestamp::now()), true);
+            machine.save()
+        })?;
+        self.journal = Some(journal);
+        if self.root.is_running() { systemd::reboot(&self.root) } else { Ok(()) }
+    }
+
+    fn waive_reboot(&mut self, journal: &mut Journal) {
+        if let Some(reason) = journal.reboot.take() {
+            self.tell(Happening::RebootOwed, format!("a reboot is needed ({reason})"));
+        }
+    }
+
+    /// Undoes the update if the work fails.
+    fn drive(&mut self, mut journal: Journal, work: impl FnOnce(&mut Self, &mut Journal) -> Result<()>) -> Result<()> {
+        let Err(error) = work(self, &mut journal) else {
+            self.journal = Some(journal).filter(|journal| journal.serial > self.state.serial);
+            return Ok(());
+        };
+        let reason = format!("{error:#}");
+        match self.undo(journal, reason.clone()) {
+            Ok(()) => bail!("{reason}; the update has been undone"),
+            Err(further) => bail!("{reason}; {further:#}"),
+        }
+    }
+
+    /// The journal stays open, for the next try, unless the work succeeds.
+    fn keep_on_fault(
+        &mut self,
+        mut journal: Journal,
+        work: impl FnOnce(&mut Self, &mut Journal) -> Result<()>,
+    ) -> Result<()> {
+        work(self, &mut journal).inspect_err(|_| self.journal = Some(journal))
+    }
+
+    fn switch(&self, side: Side, journal: &Journal) -> Result<()> {
+        switch::to(side, &self.root, &self.store, &journal.steps, &journal.lines)
+    }
+
+    fn restore_files(&self, journal: &Journal) -> Result<()> {
+        self.switch(Side::Before, journal)?;
+        ordered(Vec::new(), &journal.steps)
+            .iter()
+            .filter(|_| self.root.is_running())
+            .try_for_each(|job| systemd::run(&self.root, job).map(drop))
+    }
+
+    fn needs_staging(&self, journal: &Journal) -> bool {
+        self.root.is_ostree() && matches!(journal.system, Some(Staging { from: Some(_), to: None, .. }))
+    }
+
+    fn is_unfinished(&self, journal: &Journal, may_stage: bool) -> bool {
+        journal.reboot.is_none() || !journal.jobs.is_empty() || may_stage && self.needs_staging(journal)
+    }
+
+    fn stage(&mut self, journal: &mut Journal) -> Result<()> {
+        let makes_deployment = self.needs_staging(journal);
+        let Some(staging) = &mut journal.system else { return Ok(()) };
+        staging.commands.iter().try_for_each(|words| tools::run(&self.root, words, tools::AN_HOUR).map(drop))?;
+        if makes_deployment {
+            let next = deployments::read(&self.root)?.next;
+            if Some(&next) == staging.from.as_ref() {
+                bail!("no deployment was staged");
+            }
+            self.tell(Happening::SystemStaged, format!("the deployment {next} is staged"));
+            staging.to = Some(next);
+        }
+        Ok(())
+    }
+
+    /// Runs the jobs, and then commits unless a reboot is needed.
+    fn finish(&mut self, journal: &mut Journal) -> Result<()> {
+        if self.root.is_running() && !journal.jobs.is_empty() {
+            self.store.save_journal(journal)?;
+            let jobs = std::mem::take(&mut journal.jobs);
+            for (index, job) in jobs.iter().enumerate() {
+                // A service whose turn has not come has seen nothing new, and is left in peace.
+                let is_untouched = |reverse: &Job| jobs[index + 1..].iter().any(|later| later.name == reverse.name);
+                self.run(job).inspect_err(|_| journal.reverse_jobs.retain(|reverse| !is_untouched(reverse)))?;
+            }
+            let started = jobs.iter().map(|job| job.name.as_str()).filter(|unit| journal.units.contains(*unit));
+            systemd::first_failure(&self.root, started)?.map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
+        }
+        journal.jobs.clear();
+        if journal.reboot.is_some() { self.store.save_journal(journal) } else { self.commit(journal) }
+    }
+
+    pub(super) fn run(&mut self, job: &Job) -> Result<()> {
+        let has_acted = systemd::run(&self.root, job)?;
+        match job.verb {
+            Verb::Reload | Verb::TryReload if has_acted => {
+                self.tell(Happening::ServiceReloaded, format!("{} was reloaded", job.name))
+            }
+            Verb::Restart | Verb::TryRestart if has_acted => {
+                self.tell(Happening::ServiceRestarted, format!("{} was restarted", job.name))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Gives what is wrong, and fails only if that cannot be told. After a lost deployment the journal waits anew.
+    fn verify(&mut self, journal: &mut Journal) -> Result<Option<String>> {
+        let deployments = self.deployments().filter(|it| it.is_ok() || journal.system.is_some()).transpose()?;
+        let staging = journal.system.as_mut().filter(|staging| staging.from.is_some());
+        if let Some((staging, now)) =
+            staging.zip(deployments.as_ref()).filter(|(it, now)| it.from.as_ref() == Some(&now.booted.id))
+        {
+            if staging.to.as_ref().is_some_and(|to| now.all.contains(to)) {
+                return Ok(Some("the machine runs its old deployment, so the new one did not boot".to_owned()));
+            }
+            staging.losses += u32::from(staging.to.take().is_some());
+            if staging.losses > MAX_LOSSES {
+                return Ok(Some(
+                    "the staged deployment was lost once more; see `journalctl -b -1 -u ostree-finalize-staged`"
+                        .to_owned(),
+                ));
+            }
+            self.tell(
+                Happening::Remark,
+                "the staged deployment was lost, as in a power cut, and is staged again".to_owned(),
+            );
+            (journal.boot, journal.has_asked_for_reboot) = (self.root.boot_id(), false);
+            return self.store.save_journal(journal).map(|()| None);
+        }
+        let declared = journal
+            .next
+            .revision
+            .as_ref()
+            .context("the journal has no revision")?
+            .declared()
+            .map_err(|fault| anyhow!(fault))?;
+        let unmet = system::unmet(&self.root, &declared.system, deployments.as_ref().map(|it| &it.booted));
+        if journal.system.is_some() && !unmet.is_empty() {
+            return Ok(Some(unmet.join(", and ")));
+        }
+        self.switch(Side::After, journal)?;
+        if self.root.is_running() {
+            let states = self.unmet_states(&declared)?;
+            let refused = states.iter().find_map(|job| self.run(job).err()).map(|error| format!("{error:#}"));
+            let units = journal.units.iter().map(String::as_str);
+            if let Some(failure) =
+                refused.map_or_else(|| systemd::first_failure(&self.root, units), |it| Ok(Some(it)))?
+            {
+                return Ok(Some(failure));
+            }
+        }
+        if let Some(now) = deployments.filter(|now| journal.next.deployment.as_ref() != Some(&now.booted.id)) {
+            journal.next.move_to(&now.booted.id, self.state.ledger.holdings.system.clone(), &now.all);
+        }
+        Ok(None)
+    }
+
+    fn commit(&mut self, journal: &Journal) -> Result<()> {
+        let mut state = self.state.clone();
+        (state.serial, state.ledger, state.failed_after_reboot) = (journal.serial, journal.next.clone(), None);
+        if let Err(error) = self.store.save_state(&state) {
+            // If only the last sync failed, the disk has the new state, and going back would contradict it.
+            let stored = self.store.load().ok().and_then(|(stored, _)| stored);
+            if stored.is_none_or(|stored| stored.serial != state.serial) {
+                return Err(error);
+            }
+        }
+        (self.state, self.is_unsaved) = (state, false);
+        self.watchman.forget();
+        if let Err(error) = self.close() {
+            self.tell(Happening::Remark, format!("the next run will tidy up: {error:#}"));
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.store.close_journal()?;
+        self.store.tidy(&self.state)
+    }
+
+    fn undo(&mut self, mut journal: Journal, reason: String) -> Result<()> {
+        let is_new_boot = journal.boot != self.root.boot_id();
+        let has_rebooted = match journal.phase {
+            Phase::Undoing { has_rebooted, .. } => has_rebooted,
+            Phase::Switched { .. } => is_new_boot && journal.reboot.is_some(),
+            _ => false,
+        };
+        if matches!(journal.phase, Phase::Switched { .. }) {
+            journal.phase = Phase::Undoing { reason: reason.clone(), has_rebooted };
+            // With a full disk, going back matters more than having said so.
+            _ = self.store.save_journal(&journal);
+        }
+        let outcome = self.keep_on_fault(journal, |machine, journal| {
+            machine.switch(Side::Before, journal)?;
+            let runs_another_system = machine.unstage(journal)?;
+            machine.save()?;
+            for job in ordered(journal.reverse_jobs.clone(), &journal.steps)
+                .iter()
+                .filter(|_| machine.root.is_running())
+                .collect::<Vec<_>>()
+            {
+                if let Err(error) = machine.run(job) {
+                    machine.tell(Happening::Remark, format!("while going back: {error:#}"));
+                }
+            }
+            machine.tell(Happening::UpdateUndone, format!("{} was undone: {reason}", journal.name()));
+            if !(has_rebooted || runs_another_system) || !machine.can_tell_a_reboot() {
+                return machine.close();
+            }
+            (journal.phase, journal.boot) = (
+                Phase::Returning { reason: format!("it is to leave {}: {reason}", journal.name()) },
+                machine.root.boot_id(),
+            );
+            machine.store.save_journal(journal)?;
+            machine.journal = Some(journal.clone());
+            Ok(())
+        });
+        outcome.context("the update is not wholly undone yet")
+    }
+
+    /// Has the next boot start the old system. True if the running one is another.
+    fn unstage(&self, journal: &Journal) -> Result<bool> {
+        let Some(Staging { reverse_commands, from, .. }) = &journal.system else { return Ok(false) };
+        let reverse =
+            || reverse_commands.iter().try_for_each(|words| tools::run(&self.root, words, tools::AN_HOUR).map(drop));
+        let Some(from) = from.as_ref().filter(|_| self.root.is_ostree()) else {
+            return reverse().map(|()| from.is_some() && *from != system::identity(&self.root, None));
+        };
+        let now = deployments::read(&self.root)?;
+        match now.booted.id == *from {
+            true if now.next == *from => {}
+            true if now.is_next_staged => reverse()?,
+            _ => deployments::roll_back(&self.root, from)?,
+        }
+        Ok(now.booted.id != *from)
+    }
+}

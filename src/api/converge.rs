@@ -1,0 +1,42 @@
+//! What `/converge/<pool>` answers: the rendered object, and how the pool's machines take it.
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::Dialect;
+use crate::model::{Conduct, Rendered};
+
+const FORMAT_VERSION: u32 = 1;
+
+pub(crate) fn write(dialect: Dialect, rendered: &Rendered, conduct: &Conduct) -> String {
+    let mut answer = json!({"version": FORMAT_VERSION, "pool": rendered.pool(), "policy": conduct});
+    answer["rendered"] = dialect.rendered_object(rendered);
+    answer.to_string()
+}
+
+pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
+    #[derive(Deserialize)]
+    struct Answer<'a> {
+        version: u32,
+        pool: String,
+        #[serde(borrow)]
+        policy: &'a RawValue,
+        rendered: &'a RawValue,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Head {
+        api_version: String,
+    }
+    let foreign = || "the answer is not that of a pilotlight server".to_owned();
+    let Answer { version, pool, policy, rendered } = serde_json::from_slice(bytes).map_err(|_| foreign())?;
+    if version != FORMAT_VERSION {
+        return Err(format!("the answer has format version {version}; update pilotlight on this machine"));
+    }
+    let Head { api_version } = serde_json::from_str(rendered.get()).map_err(|_| foreign())?;
+    let dialect =
+        Dialect::ALL.into_iter().find(|it| it.rendered_kind().api_version() == api_version).ok_or_else(foreign)?;
+    let rendered = dialect.read_rendered(rendered.get(), &pool).map_err(|errors| errors.summary())?;
+    Ok((rendered, serde_json::from_str(policy.get()).map_err(|_| foreign())?))
+}

@@ -1,0 +1,55 @@
+//! `pilotlight agent`, and the `recover` that a machine runs early in a boot.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::{logging, operation, pointer};
+use crate::agent::node::{self, Settings};
+use crate::agent::recover;
+use crate::api::Dialect;
+use crate::net::address::Address;
+use crate::net::admin;
+use crate::source::kubernetes;
+
+const ADMIN_PORT: u16 = 22627;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight agent --node worker-7 --kubeconfig /etc/pilotlight/kubeconfig")]
+pub(super) struct Arguments {
+    /// The name of this machine's Node
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = pointer::object_name)]
+    node: String,
+
+    #[command(flatten)]
+    cluster: kubernetes::Access,
+
+    /// The machine's root, such as a pod's /host. One with no running systemd is only written to
+    #[arg(long, value_name = "DIR", default_value = "/", env = "PILOTLIGHT_ROOT")]
+    root: PathBuf,
+
+    /// The dialect [default: that of the installed CRDs]
+    #[arg(long, value_enum, env = "PILOTLIGHT_API")]
+    api: Option<Dialect>,
+
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:22627]
+    #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_ADMIN_LISTEN")]
+    admin_listen: Option<Address>,
+
+    #[arg(long, value_enum, default_value_t = logging::Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
+    log_format: logging::Format,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let settings = Settings { node: arguments.node, root: arguments.root, dialect: arguments.api };
+    operation::run_lightly(arguments.log_format, async {
+        let client = arguments.cluster.client().await?;
+        node::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, settings).await
+    })
+}
+
+pub(super) fn recover(root: &Path) -> Result<()> {
+    let _log = logging::start(logging::Format::Text, LevelFilter::INFO);
+    recover::run(root)
+}

@@ -1,0 +1,88 @@
+//! `pilotlight converge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+
+use super::{logging, operation, output};
+use crate::agent::converge::{self, Origin, Outcome, Settings, Source};
+use crate::api::Dialect;
+use crate::net::pem;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pilotlight converge manifests/ --pool worker --dry-run\n  \
+    pilotlight converge https://boot.example.com:22623 --pool worker --ca ca.crt --watch --reboot")]
+pub(super) struct Arguments {
+    /// Manifest files and folders, or the URL of a pilotlight server
+    #[arg(required = true, value_name = "PATH|URL")]
+    sources: Vec<PathBuf>,
+
+    /// The machine's pool [default: the one that it is in already, else the one that the manifests are for]
+    #[arg(long)]
+    pool: Option<String>,
+
+    /// The machine's root. One with no running systemd is only written to
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+
+    /// The CA of the server's certificate, unless this machine trusts it already
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    /// Print the steps, and change nothing
+    #[arg(long, conflicts_with = "watch")]
+    dry_run: bool,
+
+    /// Keep running: follow the source, and guard against drift
+    #[arg(long)]
+    watch: bool,
+
+    /// Reboot if a change needs it and the pool's strategy allows it
+    #[arg(long)]
+    reboot: bool,
+
+    #[arg(short, long, value_enum, default_value_t = logging::Format::Text)]
+    output: logging::Format,
+
+    /// The dialect to read [default: that of the manifests]
+    #[arg(long, value_enum)]
+    api: Option<Dialect>,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let wrong = |message: &str| -> ! { clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit() };
+    let is_url = |text: &&str| ["http://", "https://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme));
+    let origin = match arguments.sources.iter().find_map(|source| source.to_str().filter(is_url)) {
+        Some(_) if arguments.sources.len() > 1 => wrong("give one URL, or else files and folders"),
+        Some(url) => {
+            let authorities = arguments.ca.as_deref().map(pem::authorities).transpose()?.map(|all| all.concat());
+            Origin::Server { url: url.to_owned(), authorities }
+        }
+        None if arguments.ca.is_some() => wrong("--ca goes with a URL"),
+        None if arguments.watch && arguments.sources.iter().any(|path| path.as_os_str() == "-") => {
+            wrong("standard input cannot be watched")
+        }
+        None => Origin::Manifests { paths: arguments.sources, dialect: arguments.api },
+    };
+    let mut source = Source::new(origin, arguments.pool);
+    let settings = Settings { root: arguments.root, is_dry_run: arguments.dry_run, may_reboot: arguments.reboot };
+    if arguments.watch {
+        return operation::run_lightly(arguments.output, converge::watch(source, &settings));
+    }
+    let remark = |remark: &str| output::note(format_args!("note: {remark}"));
+    converge::once(&mut source, &settings, |outcome| print(outcome, arguments.output, remark), remark)?;
+    if settings.is_dry_run {
+        remark("this was a dry run, and nothing has been changed");
+    }
+    Ok(())
+}
+
+fn print(outcome: &Outcome, format: logging::Format, remark: impl Fn(&str)) -> Result<()> {
+    if format == logging::Format::Json {
+        return output::result(&serde_json::to_string_pretty(outcome)?);
+    }
+    output::result(&[outcome.steps.as_slice(), &[outcome.summary()]].concat().join("\n"))?;
+    outcome.notes.iter().for_each(|note| remark(note));
+    Ok(())
+}

@@ -1,0 +1,107 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::host::*;
+use crate::support::{eventually, refusal_of};
+
+fn guarded(drift: &str) -> Host {
+    let (host, units) =
+        (Host::new(), json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]));
+    let users = json!([{"name": "core", "passwordHash": "$6$a$b", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]);
+    let sections = json!({"storage": {"files": [file("/etc/app/a", "ours")]}, "systemd": {"units": units}, "passwd": {"users": users}});
+    host.add(&policy(json!({"drift": drift}))).set(spec(sections)).converge();
+    host
+}
+
+#[test]
+fn a_watch_puts_back_every_kind_of_drift_and_keeps_what_it_displaced() {
+    let host = guarded("Revert");
+    let (expected, watch) = (host.tree(), host.watch());
+    watch.wait_for_log("nothing to do");
+    let wants = "etc/systemd/system/multi-user.target.wants";
+    let edits: [&dyn Fn(); 8] = [
+        &|| fs::write(host.path("etc/app/a"), "by hand").unwrap(),
+        &|| host.chmod("etc/app/a", 0o666),
+        &|| fs::remove_dir_all(host.path("etc/app")).unwrap(),
+        &|| host.write("etc/app/a", "in the new directory"),
+        &|| fs::remove_file(host.path(&format!("{wants}/off.service"))).unwrap(),
+        &|| host.link(&format!("{wants}/on.service"), "/usr/lib/systemd/system/on.service"),
+        &|| host.write("home/core/.ssh/authorized_keys.d/ignition", "ssh-ed25519 EVIL\n"),
+        &|| host.write("etc/shadow", &host.read("etc/shadow").replace("$6$a$b", "")),
+    ];
+    for (number, edit) in (1..).zip(edits) {
+        edit();
+        eventually(&format!("repair {number}"), || {
+            (watch.log().matches("it is put back").count() >= number).then_some(())
+        });
+        assert_same(&host.tree(), &expected, &watch.log());
+    }
+    let displaced = host.tree_of(&format!("{STATE}/displaced"));
+    assert!(
+        displaced.iter().any(|(path, found)| path.ends_with("_etc_app_a")
+            && found.starts_with("600 ")
+            && found.ends_with("by hand"))
+    );
+    assert!(!watch.log().contains("reboot") && !watch.log().contains("by hand"), "{}", watch.log());
+}
+
+#[test]
+fn something_that_keeps_changing_a_file_is_named_and_left_alone_for_a_while() {
+    let host = guarded("Revert");
+    let watch = host.watch();
+    eventually("the agent backs off", || {
+        _ = fs::write(host.path("etc/app/a"), "theirs");
+        watch.log().contains("something keeps changing `/etc/app/a`").then_some(())
+    });
+    host.write("home/core/.ssh/authorized_keys.d/ignition", "");
+    host.wait_for("home/core/.ssh/authorized_keys.d/ignition", "ssh-ed25519 AAAA\n");
+    assert_eq!(host.read("etc/app/a"), "theirs");
+}
+
+#[test]
+fn degrade_fails_and_report_warns_and_neither_touches_the_file_until_it_is_forced() {
+    for drift in ["Degrade", "Report"] {
+        let host = guarded(drift);
+        host.write("etc/app/a", "by hand");
+        let message =
+            if drift == "Degrade" { refusal_of(&mut host.command()) } else { host.outcome(&[])["notes"].to_string() };
+        assert!(message.contains("`/etc/app/a` has been changed"), "{message}");
+        assert_eq!(host.read("etc/app/a"), "by hand");
+        host.write("run/machine-config-daemon-force", "");
+        assert_eq!((&host.outcome(&[])["action"], host.read("etc/app/a").as_str()), (&json!("Reboot"), "ours"));
+        assert!(host.converge().ends_with("nothing to do\n"));
+    }
+}
+
+#[test]
+fn drift_does_not_make_a_cheap_change_reboot() {
+    let host = guarded("Revert");
+    host.write("etc/app/a", "by hand");
+    host.add(&crate::support::file_config("60-motd", "worker", "/etc/motd", "hello"));
+    let outcome = host.outcome(&[]);
+    assert_eq!(
+        (&outcome["steps"], &outcome["action"]),
+        (&json!(["write /etc/app/a", "write /etc/motd"]), &json!("None"))
+    );
+}
+
+#[test]
+fn a_watch_follows_edits_holds_on_a_broken_one_and_keeps_a_second_run_off() {
+    let host = guarded("Revert");
+    let mut watch = host.watch();
+    watch.wait_for_log("nothing to do");
+    assert!(refusal_of(&mut host.command()).contains("another pilotlight is working on"));
+    host.outcome(&["--dry-run"]);
+    fs::write(host.manifests().join("50-test.json"), "{").unwrap();
+    watch.wait_for_log("the machine stays as it is");
+    fs::remove_file(host.path("etc/app/a")).unwrap();
+    host.wait_for("etc/app/a", "ours");
+    host.set(files([file("/etc/app/a", "next")]));
+    host.wait_for("etc/app/a", "next");
+    fs::rename(host.manifests(), host.scratch.path().join("unmounted")).unwrap();
+    fs::create_dir(host.manifests()).unwrap();
+    watch.wait_for_log("replaced by an empty one");
+    watch.signal(rustix::process::Signal::TERM);
+    assert!(watch.wait().success() && host.has("etc/app/a"));
+}

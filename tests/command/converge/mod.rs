@@ -1,0 +1,37 @@
+//! `converge` on scratch roots.
+
+mod accounts;
+mod drift;
+mod files;
+mod sources;
+mod state;
+mod system;
+mod units;
+
+use serde_json::json;
+
+use crate::support::host::{Host, assert_same};
+use crate::support::series::{Dice, comparable};
+
+#[test]
+fn any_series_of_configs_ends_as_its_last_alone_does_and_no_config_at_all_leaves_no_trace() {
+    for seed in 0..40 {
+        let (mut dice, host, fresh) = (Dice::seeded(seed), Host::new(), Host::new());
+        let (untouched, mut story) = (host.tree(), format!("seed {seed}"));
+        for _ in 0..4 {
+            let spec = dice.spec();
+            let foretold = host.set(spec.clone()).outcome(&["--dry-run"]);
+            story += &format!("\n{spec}\n{foretold}");
+            assert_eq!(host.outcome(&[]), foretold, "{story}");
+            fresh.set(spec);
+        }
+        let stamps = host.stamps();
+        assert!(host.converge().ends_with("nothing to do\n"), "{story}");
+        assert_same(&host.stamps(), &stamps, &story);
+
+        fresh.converge();
+        assert_same(&comparable(host.tree()), &comparable(fresh.tree()), &story);
+        host.set(json!({})).converge();
+        assert_same(&comparable(host.tree()), &comparable(untouched), &story);
+    }
+}

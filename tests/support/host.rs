@@ -1,0 +1,286 @@
+//! A scratch root for `converge` and the agent, and ways to look at it without the product's help.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::server::Process;
+use super::{eventually, machine_config, pilotlight, refusal_of, replace, save, stdout_of};
+
+pub const STATE: &str = "var/lib/pilotlight";
+pub const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
+
+/// By path: the kind, mode, owner and contents of all that is there.
+pub type Tree = BTreeMap<String, String>;
+
+pub struct Host {
+    pub scratch: TempDir,
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// The id of `core`. Without root, a test can own files as nobody else, and its own id stands for 0.
+pub fn core() -> u32 {
+    if is_root() { 1000 } else { 0 }
+}
+
+pub fn file(path: &str, text: &str) -> Value {
+    let escaped = percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC);
+    json!({"path": path, "contents": {"source": format!("data:,{escaped}")}})
+}
+
+pub fn with(mut object: Value, fields: Value) -> Value {
+    object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    object
+}
+
+/// A MachineConfig's spec around these sections of Ignition.
+pub fn spec(sections: Value) -> Value {
+    json!({"config": with(json!({"ignition": {"version": "3.6.0"}}), sections)})
+}
+
+pub fn files(files: impl Into<Value>) -> Value {
+    spec(json!({"storage": {"files": files.into()}}))
+}
+
+pub fn unit_text(wanted_by: &str) -> String {
+    format!("[Service]\nExecStart=/bin/true\n[Install]\nWantedBy={wanted_by}\n")
+}
+
+pub fn policy(spec: Value) -> Value {
+    json!({"apiVersion": "pilotlight.dev/v1alpha1", "kind": "PoolPolicy", "metadata": {"name": "worker"}, "spec": spec})
+}
+
+pub fn lite_config(name: &str, spec: Value) -> Value {
+    let metadata = json!({"name": name, "labels": {"mco.in-cloud.io/pool": "worker"}});
+    json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "MachineConfig", "metadata": metadata, "spec": spec})
+}
+
+#[track_caller]
+pub fn assert_same(found: &Tree, expected: &Tree, context: &str) {
+    let paths: std::collections::BTreeSet<&String> = found.keys().chain(expected.keys()).collect();
+    let differing = paths.into_iter().filter(|path| found.get(*path) != expected.get(*path));
+    let lines: Vec<String> = differing
+        .map(|path| format!("{path}\n  found    {:?}\n  expected {:?}", found.get(path), expected.get(path)))
+        .collect();
+    assert!(lines.is_empty(), "{}\n{context}", lines.join("\n"));
+}
+
+impl Host {
+    /// A small system with one user, two services, and `/opt` as a link into `/var`.
+    pub fn new() -> Self {
+        let host = Self { scratch: TempDir::new().unwrap() };
+        // Ignition writes SSH keys as their user, who must be able to get there.
+        fs::set_permissions(&host.scratch, Permissions::from_mode(0o755)).unwrap();
+        let id = core();
+        for (path, text) in [
+            ("etc/passwd", format!("root:x:0:0::/root:/bin/sh\ncore:x:{id}:{id}::/home/core:/bin/sh\n")),
+            ("etc/group", format!("root:x:0:\nwheel:x:10:\nadm:x:4:core\ncore:x:{id}:\n")),
+            ("etc/shadow", "root:*:1::::::\ncore:*:1::::::\n".to_owned()),
+            ("etc/gshadow", "root:*::\nwheel:*::\nadm:*::core\ncore:!::\n".to_owned()),
+            ("etc/subuid", "core:100000:65536\n".to_owned()),
+            ("etc/subgid", "core:100000:65536\n".to_owned()),
+            (
+                "etc/login.defs",
+                "USERGROUPS_ENAB yes\nHOME_MODE 0700\nPASS_MAX_DAYS 99999\nPASS_MIN_DAYS 0\n".to_owned(),
+            ),
+            ("etc/skel/.profile", "umask 022\n".to_owned()),
+            ("etc/selinux/config", "SELINUXTYPE=targeted\n".to_owned()),
+            ("etc/motd", "the image's own\n".to_owned()),
+            ("usr/share/factory/etc/motd", "the image's own\n".to_owned()),
+            ("usr/lib/systemd/system/on.service", unit_text("multi-user.target")),
+            (
+                "usr/lib/systemd/system/off.service",
+                unit_text("multi-user.target") + "Alias=other-name.service\nAlso=off.socket\n",
+            ),
+            (
+                "usr/lib/systemd/system/off.socket",
+                "[Socket]\nListenStream=/run/off\n[Install]\nWantedBy=sockets.target\n".to_owned(),
+            ),
+            (
+                "usr/lib/systemd/system-preset/90-image.preset",
+                "enable on.service\nenable b.service\ndisable *\n".to_owned(),
+            ),
+        ] {
+            host.write(path, &text);
+        }
+        ["home/core", "root", "var/opt", "var/lib", "etc/systemd/system", "../manifests"]
+            .iter()
+            .for_each(|path| host.directory(path));
+        std::os::unix::fs::chown(host.path("home/core"), is_root().then_some(id), is_root().then_some(id)).unwrap();
+        host.link("opt", "var/opt");
+        host.link("lib", "usr/lib");
+        host.link("etc/systemd/system/multi-user.target.wants/on.service", "/lib/systemd/system/on.service");
+        host
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.scratch.path().join("root").join(relative)
+    }
+
+    pub fn manifests(&self) -> PathBuf {
+        self.scratch.path().join("manifests")
+    }
+
+    pub fn directory(&self, relative: &str) {
+        let missing: Vec<PathBuf> =
+            self.path(relative).ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect();
+        fs::create_dir_all(self.path(relative)).unwrap();
+        missing.iter().for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap());
+    }
+
+    pub fn write(&self, relative: &str, text: &str) {
+        self.directory(Path::new(relative).parent().unwrap().to_str().unwrap());
+        replace(&self.path(relative), text);
+        self.chmod(relative, 0o644);
+    }
+
+    pub fn chmod(&self, relative: &str, mode: u32) {
+        fs::set_permissions(self.path(relative), Permissions::from_mode(mode)).unwrap();
+    }
+
+    pub fn link(&self, relative: &str, target: impl AsRef<Path>) {
+        self.directory(Path::new(relative).parent().unwrap().to_str().unwrap());
+        std::os::unix::fs::symlink(target, self.path(relative)).unwrap();
+    }
+
+    pub fn has(&self, relative: &str) -> bool {
+        self.path(relative).symlink_metadata().is_ok()
+    }
+
+    #[track_caller]
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, relative: &str, text: &str) {
+        eventually(&format!("{relative} holds {text:?}"), || {
+            fs::read_to_string(self.path(relative)).ok().filter(|found| found == text)
+        });
+    }
+
+    pub fn mode(&self, relative: &str) -> u32 {
+        fs::metadata(self.path(relative)).unwrap().mode() & 0o7777
+    }
+
+    /// The line of an account in a table such as `passwd`.
+    pub fn account(&self, table: &str, name: &str) -> Option<String> {
+        self.read(&format!("etc/{table}")).lines().find(|line| line.split(':').next() == Some(name)).map(str::to_owned)
+    }
+
+    /// Makes this the only MachineConfig.
+    pub fn set(&self, spec: Value) -> &Self {
+        self.add(&machine_config("50-test", "worker", spec))
+    }
+
+    pub fn add(&self, manifest: &Value) -> &Self {
+        save(&self.manifests(), manifest);
+        self
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = pilotlight();
+        command.arg("converge").arg(self.manifests()).arg("--root").arg(self.path(""));
+        command
+    }
+
+    /// Gives what it printed.
+    #[track_caller]
+    pub fn converge(&self) -> String {
+        stdout_of(&mut self.command())
+    }
+
+    #[track_caller]
+    pub fn outcome(&self, flags: &[&str]) -> Value {
+        serde_json::from_str(&stdout_of(self.command().args(["-o", "json"]).args(flags))).unwrap()
+    }
+
+    /// The message of a run that must fail and leave the machine as it is.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        let before = self.tree();
+        let message = refusal_of(&mut self.command());
+        assert_same(&self.tree(), &before, &message);
+        message
+    }
+
+    pub fn watch(&self) -> Process {
+        Process::start(self.command().arg("--watch"))
+    }
+
+    /// Gives the root a new boot id, and empties `/run`.
+    pub fn boot(&self) {
+        let earlier = fs::read_to_string(self.path(BOOT_ID)).unwrap_or_default();
+        _ = fs::remove_file(self.path("run/machine-config-daemon-force"));
+        self.write(BOOT_ID, &format!("boot{earlier}"));
+    }
+
+    fn walk(&self, relative: &Path, visit: &mut dyn FnMut(&str, &fs::Metadata)) {
+        for entry in fs::read_dir(self.path("").join(relative)).unwrap() {
+            let (entry, metadata) =
+                entry.map(|entry| (relative.join(entry.file_name()), entry.metadata().unwrap())).unwrap();
+            visit(entry.to_str().unwrap(), &metadata);
+            if metadata.is_dir() {
+                self.walk(&entry, visit);
+            }
+        }
+    }
+
+    /// All but pilotlight's own state and the fakes'.
+    pub fn tree(&self) -> Tree {
+        self.tree_of("")
+    }
+
+    pub fn tree_of(&self, directory: &str) -> Tree {
+        let mut tree = Tree::new();
+        self.walk(Path::new(directory), &mut |path, found| {
+            let what = match () {
+                () if directory.is_empty() && [STATE, "sysroot", "proc"].iter().any(|own| path.starts_with(own)) => {
+                    return;
+                }
+                () if found.is_dir() => "directory".to_owned(),
+                () if found.is_symlink() => format!("link to {}", fs::read_link(self.path(path)).unwrap().display()),
+                () if found.is_file() => format!(
+                    "{} names for {}",
+                    found.nlink(),
+                    String::from_utf8_lossy(&fs::read(self.path(path)).unwrap())
+                ),
+                () => "special".to_owned(),
+            };
+            tree.insert(path.to_owned(), format!("{:o} {}:{} {what}", found.mode() & 0o7777, found.uid(), found.gid()));
+        });
+        tree
+    }
+
+    /// Differs for each path that has been written to in any way, pilotlight's own state included.
+    pub fn stamps(&self) -> Tree {
+        // So that a write cannot fall into the same tick of the kernel's clock as the one before.
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        let mut stamps = Tree::new();
+        self.walk(Path::new(""), &mut |path, found| {
+            stamps.extend(
+                (!path.starts_with("sysroot"))
+                    .then(|| (path.to_owned(), format!("{} {}.{}", found.ino(), found.ctime(), found.ctime_nsec()))),
+            );
+        });
+        stamps
+    }
+
+    /// The files and links outside pilotlight's state that have been written, made or removed since.
+    pub fn written_since(&self, before: &Tree) -> Vec<String> {
+        let after = self.stamps();
+        let paths: std::collections::BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+        let is_news = |path: &&String| {
+            before.get(*path) != after.get(*path) && !path.starts_with(STATE) && !self.path(path).is_dir()
+        };
+        paths.into_iter().filter(is_news).cloned().collect()
+    }
+}
