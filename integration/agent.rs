@@ -310,7 +310,9 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
     let renewed = format!("{:.6}", jiff::Timestamp::now());
     let lease = json!({"holderIdentity": "theirs", "leaseDurationSeconds": 1, "renewTime": renewed});
     scene.cluster.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "mco-controller.in-cloud.io"}, "spec": lease}));
-    [&agent, &controller].map(|process| process.wait_for_log("the holder of the Lease mco-controller.in-cloud.io"));
+    for process in [&agent, &controller] {
+        process.wait_for_log("the holder of the Lease mco-controller.in-cloud.io");
+    }
     scene.set_motd("second");
     host.wait_for("etc/motd", "second");
 }

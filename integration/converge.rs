@@ -18,13 +18,26 @@ pub fn provisioned(host: Host, spec: &Value) -> Host {
     host
 }
 
+/// To enable an instance, Ignition 2.14 asks the running systemd for its version. The last test here covers instances.
+fn random_spec(dice: &mut Dice) -> Value {
+    let mut spec = dice.spec();
+    let units = spec["config"]["systemd"]["units"].as_array_mut().unwrap();
+    units.retain(|unit| unit["name"].as_str().is_some_and(|name| !name.contains('@') || name.contains("@.")));
+    spec
+}
+
 /// Without the records and backups that Ignition and the shadow tools leave, and with `/lib` spelt one way.
 fn essence(host: &Host) -> Tree {
     let is_by_product = |path: &str| {
         path.ends_with('-')
             || ["etc/.ignition-result.json", "etc/.pwd.lock", "etc/pilotlight"].iter().any(|it| path.starts_with(it))
     };
-    let kept = comparable(host.tree()).into_iter().filter(|(path, _)| !is_by_product(path));
+    let mut tree = comparable(host.tree());
+    // Ignition 2.14 writes its presets in no fixed order, and systemctl removes a directory that it has emptied.
+    tree.entry("etc/systemd/system-preset/20-ignition.preset".to_owned()).and_modify(|found| {
+        *found = format!("{:?}", found.replace(" for ", "\n").lines().collect::<std::collections::BTreeSet<_>>());
+    });
+    let kept = tree.into_iter().filter(|(path, _)| !is_by_product(path) && !path.ends_with(".wants"));
     kept.map(|(path, found)| (path, found.replace("link to /usr/lib/", "link to /lib/"))).collect()
 }
 
@@ -32,7 +45,7 @@ fn essence(host: &Host) -> Tree {
 fn any_series_of_configs_ends_as_ignition_provisions_the_last() {
     for seed in 100..125 {
         let (mut dice, host) = (Dice::seeded(seed), Host::new());
-        let specs = [(); 3].map(|()| dice.spec());
+        let specs = [(); 3].map(|()| random_spec(&mut dice));
         specs.iter().for_each(|spec| drop(host.set(spec.clone()).converge()));
         assert_same(
             &essence(&host),
@@ -46,7 +59,7 @@ fn any_series_of_configs_ends_as_ignition_provisions_the_last() {
 fn a_first_boot_rewrites_nothing_and_what_ignition_wrote_is_undone_like_the_rest() {
     for seed in 200..225 {
         let mut dice = Dice::seeded(seed);
-        let (first, last) = (dice.spec(), dice.spec());
+        let (first, last) = (random_spec(&mut dice), random_spec(&mut dice));
         let host = provisioned(Host::ostree("rpm-ostree"), &first);
         let (stamps, story) = (host.stamps(), format!("seed {seed}\n{first}\n{last}"));
         assert_eq!((&host.outcome(&[])["steps"], host.written_since(&stamps)), (&json!([]), Vec::new()), "{story}");

@@ -82,6 +82,7 @@ download_kubernetes() {
 need_guest() {
   need qemu-system-x86_64 qemu-system-x86
   need qemu-img qemu-utils
+  need strip binutils
   PILOTLIGHT_GUEST="$tools/guest-$(sha256sum integration/guest/build | cut -c1-12)"
   export PILOTLIGHT_GUEST
   [ ! -f "$PILOTLIGHT_GUEST/disk" ] || return 0

@@ -15,7 +15,7 @@ use crate::support::stdout_of;
 
 /// The guest's address for the loopback of the machine that runs the tests.
 pub const HOST: &str = "10.0.2.2";
-const PATIENCE: Duration = Duration::from_mins(5);
+const PATIENCE: Duration = Duration::from_mins(4);
 const END: &str = "exit status ";
 
 pub struct Guest {

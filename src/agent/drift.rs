@@ -18,7 +18,7 @@ use crate::api::Happening;
 use crate::document::quoted;
 use crate::model::{Drift, Job, Verb};
 use crate::plan::Pricing;
-use crate::plan::declared::Revision;
+use crate::plan::declared::{Declaration, Revision};
 
 /// So many repairs of one path are made at once. One is forgotten for each `FORGETTING`.
 const PATIENCE: f64 = 8.0;
@@ -86,6 +86,12 @@ fn describe(path: &str, Step { before, after }: &Step) -> String {
     format!("{} {what}", quoted(path))
 }
 
+/// The disk is as it was laid out.
+fn settle(ledger: &mut Ledger, laid: &mut Laid) {
+    (ledger.holdings.paths, ledger.holdings.accounts) = (std::mem::take(&mut laid.paths), laid.accounts.clone());
+    ledger.arrears.take_if(|arrears| *arrears == Arrears::Deployment);
+}
+
 impl Inspection {
     fn differences(&self) -> Vec<String> {
         let lines = self
@@ -106,10 +112,13 @@ impl Machine {
                 && matches!(journal.phase, Phase::Switched { .. } | Phase::Returning { .. })
         });
         let revision = target.map(|target| &target.revision).or(ledger.revision.as_ref());
-        let Some(revision) = revision.filter(|_| is_at_rest && ledger.arrears != Some(Arrears::FirstBoot)) else {
-            return Ok(None);
-        };
-        let declared = revision.declared().map_err(|fault| anyhow!(fault))?;
+        let Some(revision) = revision.filter(|_| is_at_rest) else { return Ok(None) };
+        let mut declared = revision.declared().map_err(|fault| anyhow!(fault))?;
+        // What Ignition could not do is not drift, and waits for its update.
+        if ledger.arrears == Some(Arrears::FirstBoot) {
+            declared.system = Default::default();
+            declared.paths.retain(|_, declaration| *declaration != Declaration::Absent);
+        }
         let laid = self.lay_out(ledger, None, &declared, target.map_or(&Supply::default(), |target| &target.supply))?;
         let contents = |sha256: &str| self.store.bytes(sha256).ok();
         let pricing =
@@ -130,7 +139,7 @@ impl Machine {
 
     /// Whether drift is put back. After a change of deployment it always is, since nobody meant it.
     pub(super) fn reverts(&self) -> bool {
-        self.state.conduct.drift == Drift::Revert || self.live_ledger().arrears.is_some()
+        self.state.conduct.drift == Drift::Revert || self.live_ledger().arrears == Some(Arrears::Deployment)
     }
 
     /// Acts on an inspection by the policy. Gives what to watch, and when a pause ends.
@@ -193,8 +202,7 @@ impl Machine {
             Ledger { revision: Some(revision.clone()), fetched: laid.fetched.clone(), ..self.live_ledger().clone() };
         if differences.is_empty() || !self.reverts() {
             if differences.is_empty() && laid.faults.is_empty() {
-                (ledger.holdings.paths, ledger.holdings.accounts, ledger.arrears) =
-                    (std::mem::take(&mut laid.paths), laid.accounts.clone(), None);
+                settle(&mut ledger, laid);
             }
             return self.record(ledger);
         }
@@ -217,8 +225,7 @@ impl Machine {
         }
         self.store.keep(laid.steps.values().filter_map(|step| step.after.sha256()))?;
         switch::to(Side::After, &self.root, &self.store, &laid.steps, &laid.lines)?;
-        (ledger.holdings.paths, ledger.holdings.accounts, ledger.arrears) =
-            (std::mem::take(&mut laid.paths), laid.accounts.clone(), None);
+        settle(&mut ledger, laid);
         self.record(ledger)?;
         self.tell(Happening::DriftRepaired, message);
         if self.root.is_running() { jobs.iter().try_for_each(|job| self.run(job)) } else { Ok(()) }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use super::Target;
 use super::drift::Watchman;
 use super::host::deployments::{self, Deployments};
-use super::host::{FORCE_FILE, Root, Store};
+use super::host::{Busy, FORCE_FILE, Root, Store};
 use super::inherit::{self, Predecessor};
 use super::state::{Arrears, Failed, Journal, Ledger, Phase, State};
 use crate::api::Happening;
@@ -19,6 +20,9 @@ use crate::plan::declared::Revision;
 
 /// Where MCO Lite's Go implementation keeps the time of its last reboot.
 const EARLIER_REBOOT: &str = "/var/lib/mco/last-reboot";
+
+/// So long an agent waits at boot for the early unit to let go of the machine.
+const RECOVERY: Duration = Duration::from_mins(4);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -69,8 +73,16 @@ impl Machine {
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         let root = Arc::new(Root::open(path)?);
         let mut store = Store::of(root.clone())?;
-        if access == Access::Resident || access == Access::Once && store.exists() {
-            store.lock()?;
+        let deadline = Instant::now() + RECOVERY;
+        while let Some(Err(error)) =
+            (access == Access::Resident || access == Access::Once && store.exists()).then(|| store.lock())
+        {
+            let may_be_recovery =
+                error.is::<Busy>() && access == Access::Resident && root.is_running() && store.has_journal();
+            if !may_be_recovery || Instant::now() > deadline {
+                return Err(error);
+            }
+            std::thread::sleep(Duration::from_millis(500));
         }
         let (stored, mut journal) = store.load()?;
         let (is_new, state) = (stored.is_none() && journal.is_none(), stored.unwrap_or_default());
@@ -96,6 +108,10 @@ impl Machine {
         self.state.ledger = inherit::ledger(&self.root, &self.store, revision, predecessor, booted.as_ref())?;
         self.is_unsaved = true;
         Ok(())
+    }
+
+    pub fn is_surely_ours(&self) -> bool {
+        self.state.serial > 0 || !self.is_unsaved || self.state.ledger.arrears == Some(Arrears::FirstBoot)
     }
 
     pub fn tell(&mut self, happening: Happening, message: String) {

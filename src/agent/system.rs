@@ -50,7 +50,15 @@ pub(super) struct SystemPlan {
 pub(super) fn files(root: &Root, wanted: &System) -> Result<Vec<(Entry, &'static str, String)>> {
     let setting = |name: &str| Entry::Setting(name.to_owned());
     Ok(if root.is_ostree() {
-        Vec::from_iter(wanted.image.as_ref().map(|_| (setting("osImageURL"), ZINCATI, ZINCATI_OFF.to_owned())))
+        // Red Hat's own systems have no Zincati, and a node that is taken over there must not be written to.
+        let has_zincati = !matches!(root.os_release("ID").as_deref(), Some("rhcos" | "scos" | "rhel" | "centos"));
+        Vec::from_iter(
+            wanted
+                .image
+                .as_ref()
+                .filter(|_| has_zincati)
+                .map(|_| (setting("osImageURL"), ZINCATI, ZINCATI_OFF.to_owned())),
+        )
     } else if grub::is_used(root) && !root.is_live() {
         let text = grub::drop_in(wanted).map_err(|error| Refusal(error.to_string()))?;
         Vec::from_iter(text.map(|text| (setting("kernelArguments"), grub::DROP_IN, text)))

@@ -300,27 +300,29 @@ impl Machine {
         self.store.tidy(&self.state)
     }
 
-    fn undo(&mut self, mut journal: Journal, reason: String) -> Result<()> {
+    fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
         let is_new_boot = journal.boot != self.root.boot_id();
         let has_rebooted = match journal.phase {
             Phase::Undoing { has_rebooted, .. } => has_rebooted,
             Phase::Switched { .. } => is_new_boot && journal.reboot.is_some(),
             _ => false,
         };
-        if matches!(journal.phase, Phase::Switched { .. }) {
-            journal.phase = Phase::Undoing { reason: reason.clone(), has_rebooted };
-            // With a full disk, going back matters more than having said so.
-            _ = self.store.save_journal(&journal);
-        }
         let outcome = self.keep_on_fault(journal, |machine, journal| {
+            if journal.phase != Phase::Switching {
+                journal.phase = Phase::Undoing { reason: reason.clone(), has_rebooted };
+                // Half undone, with a journal that says all is written, the machine would stay a mixture.
+                let is_misleading = |stored: Journal| matches!(stored.phase, Phase::Switched { .. });
+                if let Err(error) = machine.store.save_journal(journal)
+                    && machine.store.load()?.1.is_some_and(is_misleading)
+                {
+                    return Err(error);
+                }
+            }
             machine.switch(Side::Before, journal)?;
             let runs_another_system = machine.unstage(journal)?;
             machine.save()?;
-            for job in ordered(journal.reverse_jobs.clone(), &journal.steps)
-                .iter()
-                .filter(|_| machine.root.is_running())
-                .collect::<Vec<_>>()
-            {
+            let jobs = machine.root.is_running().then(|| ordered(journal.reverse_jobs.clone(), &journal.steps));
+            for job in jobs.iter().flatten() {
                 if let Err(error) = machine.run(job) {
                     machine.tell(Happening::Remark, format!("while going back: {error:#}"));
                 }

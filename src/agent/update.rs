@@ -198,7 +198,11 @@ impl Machine {
             );
             tools::find(&self.root, "systemctl")?;
         }
-        let changed = plan.changes().filter(|_| journal.reboot.is_some()).filter_map(|change| unit_of(&change.entry));
+        // The boot starts these in place of any job.
+        let changed = plan.changes().filter(|_| journal.reboot.is_some()).flat_map(|change| {
+            let services = change.jobs.iter().filter(|job| !matches!(job.verb, Verb::Run | Verb::DaemonReload));
+            unit_of(&change.entry).into_iter().chain(services.map(|job| job.name.as_str()))
+        });
         for unit in changed.filter(|unit| !unit.contains("@.")) {
             journal.units.extend(systemd::status(&self.root, unit)?.failure.is_none().then(|| unit.to_owned()));
         }

@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use super::{logging, operation, output};
 use crate::agent::converge::{self, Origin, Outcome, Settings, Source};
 use crate::api::Dialect;
-use crate::net::pem;
+use crate::net::{pem, shutdown};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pilotlight converge manifests/ --pool worker --dry-run\n  \
@@ -70,6 +70,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     if arguments.watch {
         return operation::run_lightly(arguments.output, converge::watch(source, &settings));
     }
+    shutdown::ignore_hangups();
     let remark = |remark: &str| output::note(format_args!("note: {remark}"));
     converge::once(&mut source, &settings, |outcome| print(outcome, arguments.output, remark), remark)?;
     if settings.is_dry_run {

@@ -56,3 +56,10 @@ impl Signals {
         }
     }
 }
+
+/// For a command that may cut the very connection that it was started from.
+#[allow(unsafe_code, reason = "the standard library has no signals")]
+pub(crate) fn ignore_hangups() {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+}

@@ -39,8 +39,8 @@ pub(crate) fn read_inventory<P: AsRef<Path>>(
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Survey {
     files: Vec<Found>,
-    /// Of each path: itself, when it was made, and whether it holds any manifest.
-    given: Vec<(Option<(Identity, Option<SystemTime>)>, bool)>,
+    /// Of each path: which it is, and whether it holds any manifest.
+    given: Vec<(Option<Incarnation>, bool)>,
 }
 
 impl Survey {
@@ -49,10 +49,7 @@ impl Survey {
         let mut look = |path: &PathBuf| {
             let before = search.found.len();
             search.given(path);
-            (
-                fs::metadata(path).ok().map(|metadata| (identity(&metadata), metadata.created().ok())),
-                search.found.len() > before,
-            )
+            (incarnation(path), search.found.len() > before)
         };
         Self { given: paths.iter().map(&mut look).collect(), files: search.found }
     }
@@ -105,6 +102,13 @@ pub(super) struct Stamp {
 
 /// Device and inode: the file itself, by whatever name or link it is reached.
 pub(super) type Identity = (u64, u64);
+
+/// Tells a directory from the one that replaced it, which often gets the same inode.
+pub(super) type Incarnation = (Identity, Option<SystemTime>);
+
+pub(super) fn incarnation(path: &Path) -> Option<Incarnation> {
+    fs::metadata(path).ok().map(|metadata| (identity(&metadata), metadata.created().ok()))
+}
 
 pub(super) fn identity(metadata: &Metadata) -> Identity {
     (metadata.dev(), metadata.ino())

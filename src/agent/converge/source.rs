@@ -138,8 +138,12 @@ fn likely_pool<'a>(manifests: &'a Manifests, own: Option<&str>) -> Result<Option
     if let Some(own) = own.filter(|own| selected(own) > 0 || all == 0) {
         return Ok(Some(own.name()));
     }
-    let (whole, partial): (Vec<&Pool>, Vec<&Pool>) =
+    let (mut whole, partial): (Vec<&Pool>, Vec<&Pool>) =
         manifests.pools().filter(|pool| selected(pool) > 0).partition(|pool| selected(pool) == all);
+    // A pool that the manifests declare is meant more than one that is built in.
+    if whole.iter().any(|pool| pool.origin.file.is_some()) {
+        whole.retain(|pool| pool.origin.file.is_some());
+    }
     match (&whole[..], &partial[..]) {
         ([only], []) => Ok(Some(only.name())),
         ([], [] | [_]) => Ok(None),

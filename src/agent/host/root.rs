@@ -160,6 +160,15 @@ impl Root {
 
     /// What is at a resolved path.
     pub fn node(&self, path: &str) -> Result<Node> {
+        self.look(path, true)
+    }
+
+    /// The same, but a file is not read.
+    pub fn outline(&self, path: &str) -> Result<Node> {
+        self.look(path, false)
+    }
+
+    fn look(&self, path: &str, reads: bool) -> Result<Node> {
         let Some(stat) = self.stat(path)? else { return Ok(Node::Absent) };
         let (uid, gid) = (stat.st_uid, stat.st_gid);
         let access = Access {
@@ -170,6 +179,7 @@ impl Root {
         Ok(match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => Node::Directory(access),
             FileType::Symlink => self.link_target(path)?.map_or(Node::Special, |target| Node::Link { target, access }),
+            FileType::RegularFile if !reads => Node::File { sha256: None, access, attributes: BTreeMap::new() },
             FileType::RegularFile => {
                 let file = self.file(path)?;
                 let sha256 = self.digest(path, &file, &stat).map_err(|error| failure("read", path, error))?;

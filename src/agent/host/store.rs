@@ -63,6 +63,10 @@ impl Store {
         self.root.exists(&self.directory)
     }
 
+    pub fn has_journal(&self) -> bool {
+        self.root.exists(&self.path(JOURNAL))
+    }
+
     /// Held until the store is dropped or the process ends. It makes the directory.
     pub fn lock(&mut self) -> Result<()> {
         let directory = self.root.ensure_directory(&self.directory, 0o700)?;

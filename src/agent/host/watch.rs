@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::event::ModifyKind;
+use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::write::TEMPORARY;
 use super::{Root, split};
@@ -16,12 +17,14 @@ pub(in crate::agent) struct Interest {
     pub paths: BTreeSet<String>,
     /// Directories in which any name matters.
     pub listed: BTreeSet<String>,
+    /// Among the paths, the files whose contents do not matter.
+    pub unread: BTreeSet<String>,
 }
 
 pub(in crate::agent) struct Watch {
     watcher: Option<RecommendedWatcher>,
-    /// The paths and the listed directories, as this process sees them.
-    wanted: Arc<Mutex<[HashSet<PathBuf>; 2]>>,
+    /// The three sets of the interest, as this process sees them.
+    wanted: Arc<Mutex<[HashSet<PathBuf>; 3]>>,
     /// Each with its inode and birth, since a watch does not pass to the directory that replaces it.
     directories: BTreeSet<(String, u64, Option<std::time::SystemTime>)>,
     has_warned: bool,
@@ -29,15 +32,20 @@ pub(in crate::agent) struct Watch {
 
 impl Watch {
     pub fn new(wake: SyncSender<()>) -> Self {
-        let wanted = Arc::<Mutex<[HashSet<PathBuf>; 2]>>::default();
+        let wanted = Arc::<Mutex<[HashSet<PathBuf>; 3]>>::default();
         let filter = wanted.clone();
         let handle = move |event: notify::Result<Event>| {
-            let [paths, listed] = &*filter.lock().unwrap_or_else(PoisonError::into_inner);
-            let matters = |path: &PathBuf| {
-                paths.contains(path)
-                    || !path.ends_with(TEMPORARY) && path.parent().is_some_and(|parent| listed.contains(parent))
+            let (Ok(event), [paths, listed, unread]) = (event, &*filter.lock().unwrap_or_else(PoisonError::into_inner))
+            else {
+                return;
             };
-            if event.is_ok_and(|event| event.need_rescan() || event.paths.iter().any(matters)) {
+            let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
+            let is_listed = |path: &PathBuf| {
+                !path.ends_with(TEMPORARY) && path.parent().is_some_and(|parent| listed.contains(parent))
+            };
+            let matters =
+                |path: &PathBuf| paths.contains(path) && !(is_write && unread.contains(path)) || is_listed(path);
+            if event.need_rescan() || event.paths.iter().any(matters) {
                 _ = wake.try_send(());
             }
         };
@@ -49,12 +57,13 @@ impl Watch {
     }
 
     /// True if a directory is newly watched. It may have changed just before, so it needs one more look.
-    pub fn follow(&mut self, root: &Root, Interest { mut paths, listed }: Interest) -> bool {
+    pub fn follow(&mut self, root: &Root, Interest { mut paths, listed, unread }: Interest) -> bool {
         let above =
             |path: &String| path.match_indices('/').map(|(end, _)| path[..end.max(1)].to_owned()).collect::<Vec<_>>();
         paths.extend(paths.iter().chain(&listed).flat_map(above).collect::<BTreeSet<_>>());
         let outside = |all: &BTreeSet<String>| all.iter().map(|path| root.outside(path)).collect();
-        *self.wanted.lock().unwrap_or_else(PoisonError::into_inner) = [outside(&paths), outside(&listed)];
+        *self.wanted.lock().unwrap_or_else(PoisonError::into_inner) =
+            [outside(&paths), outside(&listed), outside(&unread)];
 
         let parents: BTreeSet<&str> =
             paths.iter().map(|path| split(path).0).chain(listed.iter().map(String::as_str)).collect();

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::groups::{GROUP_TABLES, LOCKED, USER_TABLES, check_name};
-use super::tables::{NAMES, column};
+use super::tables::{NAMES, Table, column};
 use super::{Layout, Tables};
 use crate::agent::host::join;
 use crate::agent::state::{Access, Account, Accounts, Care, Node, key};
@@ -27,6 +27,18 @@ impl Layout<'_> {
         let mut tables = Tables::read(self.root)?;
         tables.apply(self.undone.map_or(&[], |journal| &journal.lines), |line| line.before.as_deref());
         Ok(tables)
+    }
+
+    /// The vendor's version of a table such as `passwd`.
+    pub fn vendors_table(&self, name: &str) -> Result<Option<Table>> {
+        Ok(self.text(&self.vendor(&format!("/etc/{name}"))?)?.map(|text| Table::of(&text)))
+    }
+
+    /// Such a user's groups are added to, and not replaced.
+    pub fn is_base_user(&self, name: &str) -> Result<bool> {
+        Ok(self.is_ostree
+            && name == BASE_USER
+            && self.vendors_table("passwd")?.is_none_or(|table| table.line(name).is_none()))
     }
 
     pub(super) fn tables_as_laid(&self) -> Result<Tables> {
@@ -221,7 +233,7 @@ impl Layout<'_> {
         let now = if account.is_ours { BTreeSet::new() } else { tables.groups_of(name) };
         let wanted = Some(user.groups.join(",")).filter(|groups| !groups.is_empty());
         if let Some(mut groups) = account.field(GROUPS, wanted.as_deref(), &Vec::from_iter(now).join(","))? {
-            if self.is_ostree && name == BASE_USER {
+            if self.is_base_user(name)? {
                 groups.extend(account.replaced.get(GROUPS).iter().flat_map(|original| [",", original]));
             }
             tables.set_groups(name, &groups.split(',').filter(|group| !group.is_empty()).map(str::to_owned).collect());

@@ -66,6 +66,20 @@ impl Layout<'_> {
                     path = layout.follow(&path)?;
                 }
                 ensure!(taken.insert(path.clone()), "another entry leads to {} too", quoted(&path));
+                // Such a file may be a log: large, and written to all the time.
+                let has_no_contents =
+                    matches!(declaration, Declaration::File { contents: None, append, .. } if append.is_empty());
+                let had_none = layout
+                    .ledger
+                    .holdings
+                    .paths
+                    .get(&path)
+                    .is_none_or(|held| matches!(held.node, Node::File { sha256: None, .. }));
+                layout
+                    .laid
+                    .interest
+                    .unread
+                    .extend((has_no_contents && had_none && !layout.wanted.contains_key(&path)).then(|| path.clone()));
                 let (node, is_built_on) = layout.node_for(&path, written, declaration, supply, &tables)?;
                 // useradd and passwd write these too, which is no drift.
                 let care = if Tables::is_one(&path) { Care::Loose } else { Care::Guarded };

@@ -20,7 +20,7 @@ use anyhow::{Result, bail};
 pub(super) use self::accounts::{BASE_USER, KEYS};
 pub(super) use self::files::{Supply, source_key};
 pub(super) use self::steps::Laid;
-pub(super) use self::tables::Tables;
+pub(super) use self::tables::{Tables, column};
 use super::host::{self, Root, STATE_DIRECTORY, Store, join, split};
 use super::state::{Access, Care, Held, Journal, Ledger, Node, key};
 use crate::document::quoted;
@@ -74,7 +74,8 @@ impl<'a> Layout<'a> {
         if let Some(node) = self.seen.borrow().get(path) {
             return Ok(node.clone());
         }
-        let node = self.root.node(path)?;
+        let node =
+            if self.laid.interest.unread.contains(path) { self.root.outline(path)? } else { self.root.node(path)? };
         node.sha256().inspect(|sha256| self.store.offer_path(sha256, path));
         self.seen.borrow_mut().insert(path.to_owned(), node.clone());
         Ok(node)
@@ -135,11 +136,16 @@ impl<'a> Layout<'a> {
     fn follow(&self, path: &str) -> Result<String> {
         host::resolve(path, |step| match self.now(step)? {
             // Its owner could have it lead to root's own keys.
-            Node::Link { access, .. } if access.uid != 0 && !self.wanted.contains_key(step) => {
+            Node::Link { access, .. } if !self.is_trusted(access.uid) && !self.wanted.contains_key(step) => {
                 bail!("the link {} belongs to a user other than root, and is not followed", quoted(step))
             }
             node => Ok(node.target().map(str::to_owned)),
         })
+    }
+
+    /// Whoever owns the root can change all in it anyway.
+    fn is_trusted(&self, uid: u32) -> bool {
+        uid == 0 || matches!(self.disk("/"), Ok(Node::Directory(root)) if root.uid == uid)
     }
 
     /// As in Ignition, links are followed in all but the last part.

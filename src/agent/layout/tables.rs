@@ -11,7 +11,7 @@ use crate::document::quoted;
 pub(super) const NAMES: [&str; 6] = ["passwd", "shadow", "group", "gshadow", "subuid", "subgid"];
 
 /// The columns of `passwd`, `group` and `shadow`.
-pub(super) mod column {
+pub(in crate::agent) mod column {
     pub const PASSWORD: usize = 1;
     pub const ID: usize = 2;
     pub const LAST_CHANGE: usize = 2;
@@ -40,10 +40,21 @@ pub(in crate::agent) struct Tables {
 }
 
 impl Table {
-    pub fn read(root: &Root, path: &str) -> Result<Self> {
-        let bytes = root.bytes(path)?;
-        let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
-        Ok(Self { path: root.resolve(path)?, exists: bytes.is_some(), rows: text.lines().map(fields).collect() })
+    fn read(root: &Root, path: &str) -> Result<Self> {
+        let table = root.bytes(path)?.map(|bytes| Self::of(&String::from_utf8_lossy(&bytes)));
+        Ok(Self { path: root.resolve(path)?, ..table.unwrap_or_default() })
+    }
+
+    pub fn of(text: &str) -> Self {
+        Self { path: String::new(), exists: true, rows: text.lines().map(fields).collect() }
+    }
+
+    /// Of a table of groups.
+    pub fn groups_of(&self, user: &str) -> BTreeSet<String> {
+        let has = |row: &&[String]| {
+            row.get(column::MEMBERS).is_some_and(|members| members.split(',').any(|member| member == user))
+        };
+        self.rows().filter(has).map(|row| row[0].clone()).collect()
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &[String]> {
@@ -172,10 +183,7 @@ impl Tables {
     }
 
     pub fn groups_of(&self, user: &str) -> BTreeSet<String> {
-        let has = |row: &&[String]| {
-            row.get(column::MEMBERS).is_some_and(|members| members.split(',').any(|member| member == user))
-        };
-        self.own["group"].rows().filter(has).map(|row| row[0].clone()).collect()
+        self.own["group"].groups_of(user)
     }
 
     /// Groups that the machine does not have are passed over.

@@ -58,12 +58,11 @@ pub(crate) async fn run(client: Client, admin_port: Option<TcpListener>, setting
 }
 
 async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Shown) -> Result<()> {
-    // A machine with a journal or a ledger of ours is ours to guard, even if the cluster never answers.
-    let (silence_ends, was_ours) =
-        (Instant::now() + SILENCE, keeper.machine().state.serial > 0 || !keeper.machine().is_unsaved);
+    // A machine that OpenShift's daemon had is not ours to guard until that is known to be gone.
+    let (silence_ends, is_ours) = (Instant::now() + SILENCE, keeper.machine().is_surely_ours());
     let guard_unasked = async {
         tokio::time::sleep_until(silence_ends.into()).await;
-        keeper.suspend(!was_ours);
+        keeper.suspend(!is_ours);
         loop {
             keeper.has_looked.notified().await;
             keeper.machine().news.drain(..).for_each(|(_, message)| tracing::info!("{message}"));

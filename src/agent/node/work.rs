@@ -345,14 +345,7 @@ impl<'a> Worker<'a> {
                     .tell(H::RebootOwed, format!("the reboot for {} waits {until} ({})", pending.name, pending.reason));
             }
             let is_said = self.say(seen, Report { awaits_reboot: true, ..working }).await?;
-            let is_simulated = !self.keeper.machine().root.is_running();
-            return Ok(after(if !is_said {
-                CONFLICT
-            } else if is_simulated {
-                PENDING / 10
-            } else {
-                PENDING
-            }));
+            return Ok(after(if is_said { PENDING } else { CONFLICT }));
         }
         let request = format!("drain-{}", decide::goal(&seen.node, standing).unwrap_or(&pending.name));
         let (drain, draining) =

@@ -14,8 +14,8 @@ use anyhow::{Context, Result, anyhow};
 
 pub(super) use self::lease::has_writer;
 use self::pools::Pools;
-use self::writers::{Incarnation, Writers};
-use super::files::{self, Found, Stamp, State};
+use self::writers::Writers;
+use super::files::{self, Found, Incarnation, Stamp, State};
 use super::{Feed, Publisher};
 use crate::api::{Dialect, FileReading};
 use crate::disk::plain;

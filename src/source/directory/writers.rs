@@ -7,18 +7,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::source::files::{Identity, identity};
+use crate::source::files::{Identity, Incarnation, identity, incarnation};
 
 /// `truncate(2)` modifies a file that nobody will close, so a write is not waited on for ever.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-/// Tells a directory from the one that replaced it, which often gets the same inode.
-pub(super) type Incarnation = (Identity, Option<SystemTime>);
 
 /// With the time of each one's last write.
 type Open = Arc<Mutex<HashMap<Identity, Instant>>>;
@@ -55,8 +52,7 @@ impl Writers {
     }
 
     pub fn follow_directory(&mut self) -> Option<Incarnation> {
-        let Ok(current) = fs::metadata(&self.directory).map(|metadata| (identity(&metadata), metadata.created().ok()))
-        else {
+        let Some(current) = incarnation(&self.directory) else {
             self.watcher = None;
             return None;
         };
