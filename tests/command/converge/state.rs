@@ -83,3 +83,18 @@ fn a_machine_that_has_its_files_already_is_adopted_without_a_reboot() {
     host.set(json!({})).converge();
     assert_eq!(host.read("etc/app"), "so");
 }
+
+#[test]
+fn format_1_opens_with_an_update_that_waits_for_its_reboot_and_gives_back_every_original() {
+    let (host, stored) = (Host::ostree("rpm-ostree"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state-1"));
+    let untouched = host.tree();
+    stdout_of(std::process::Command::new("cp").args(["-r", stored]).arg(host.path(STATE)));
+    host.write("etc/motd", "new");
+    host.write("var/opt/notes", "ours");
+    host.write("etc/shadow", "root:*:1::::::\ncore:$6$a$new:20000::::::\n");
+    host.write("sysroot/staged", "commit.0\n");
+    let outcome = host.set(json!({})).outcome(&[]);
+    assert_eq!((host.read("var/opt/notes").as_str(), host.is_staged()), ("the machine's", false), "{outcome}");
+    fs::remove_file(host.path("var/opt/notes")).unwrap();
+    assert_same(&host.tree(), &untouched, "");
+}
