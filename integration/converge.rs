@@ -151,3 +151,33 @@ fn units_are_enabled_and_disabled_as_systemctl_does_it() {
         assert_same(&links(&ours), &links(&theirs), install);
     }
 }
+
+#[test]
+fn a_users_link_is_followed_within_their_own_files_and_their_id_is_not_given_away() {
+    let (host, other) = (Host::new(), is_root().then_some(core()));
+    let users = |users: Value| spec(json!({"passwd": {"users": users}}));
+    let own = |path: &str| std::os::unix::fs::lchown(host.path(path), other, other).unwrap();
+    let keyed = users(json!([{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]));
+    host.set(keyed.clone()).converge();
+    fs::rename(host.path("home/core/.ssh"), host.path("home/core/dotfiles")).unwrap();
+    host.link("home/core/.ssh", "dotfiles");
+    own("home/core/.ssh");
+    host.set(json!({})).converge();
+    assert!(!host.has("home/core/dotfiles/authorized_keys.d/ignition"));
+    if !is_root() {
+        return eprintln!("only root can make files of a second user, so the rest of this test is left out");
+    }
+    fs::remove_file(host.path("home/core/.ssh")).unwrap();
+    host.link("home/core/.ssh", "/root");
+    own("home/core/.ssh");
+    assert!(host.set(keyed).outcome(&[])["notes"].to_string().contains("does not own the directory"));
+    assert!(!host.has("root/authorized_keys.d"));
+
+    host.set(users(json!([{"name": "alice"}]))).converge();
+    host.write("home/alice/diary", "hers");
+    host.set(users(json!([{"name": "bob"}]))).converge();
+    host.set(users(json!([{"name": "bob"}, {"name": "alice"}]))).converge();
+    let ids = ["alice", "bob"]
+        .map(|name| host.account("passwd", name).unwrap().split(':').skip(2).take(2).collect::<Vec<_>>().join(":"));
+    assert_eq!(ids, ["1001:1001", "1002:1002"]);
+}

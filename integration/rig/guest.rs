@@ -48,8 +48,20 @@ impl Guest {
 
     pub fn power_on(&mut self) {
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(["-accel", "tcg", "-m", "768", "-nodefaults", "-display", "none", "-serial", "stdio", "-kernel"])
-            .arg(image().join("grub"));
+        qemu.args([
+            "-accel",
+            "tcg",
+            "-m",
+            "768",
+            "-no-reboot",
+            "-nodefaults",
+            "-display",
+            "none",
+            "-serial",
+            "stdio",
+            "-kernel",
+        ])
+        .arg(image().join("grub"));
         for (name, format) in [("disk", "qcow2"), ("binary", "raw")] {
             qemu.args([
                 "-drive",
@@ -57,10 +69,10 @@ impl Guest {
             ]);
         }
         qemu.args(["-nic", &format!("user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:{}-:2222", self.port)]);
-        // It must not outlive a test that is itself killed.
+        // It is started anew for each reboot, which is a minute faster than its own reset. It must not outlive a test that is killed.
         let mut bounded = Command::new("timeout");
         bounded
-            .args(["--signal=KILL", "1800"])
+            .args(["--signal=KILL", "1800", "sh", "-c", "while \"$@\"; do :; done", "sh"])
             .arg(qemu.get_program())
             .args(qemu.get_args())
             .stdin(std::process::Stdio::null());

@@ -189,6 +189,7 @@ impl Machine {
             Drift::Revert => !lasting.is_empty(),
             drift => drift == Drift::Degrade,
         };
+        lasting.extend(inspection.laid.lapses.clone());
         lasting.extend(if self.reverts() { fights } else { inspection.differences() });
         (!lasting.is_empty())
             .then(|| Finding { message: format!("the machine has drifted: {}", summary(&lasting)), degrades })

@@ -121,6 +121,9 @@ pub(super) struct Access {
 pub(super) struct Accounts {
     pub users: BTreeMap<String, Account>,
     pub groups: BTreeMap<String, Account>,
+    /// By `table:name`, the lines that configs have appended to the tables.
+    #[serde(default)]
+    pub appended: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +169,9 @@ pub(super) struct Journal {
     pub has_asked_for_reboot: bool,
     /// After the reboot, none of these may have failed.
     pub units: BTreeSet<String>,
+    /// Since when a program's failure has kept the phase from ending.
+    #[serde(default)]
+    pub stuck_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -135,6 +135,13 @@ pub(super) fn plan(
         )
         .into());
     }
+    if let Some(both) = wanted.kernel_arguments.iter().find(|it| among(&wanted.unwanted_arguments, it)) {
+        return Err(Refusal(format!(
+            "the {} is both asked for and in shouldNotExist",
+            Entry::KernelArgument(both.clone())
+        ))
+        .into());
+    }
     let mut plan = SystemPlan { changes: held.clone(), ..SystemPlan::default() };
     let (delete, append) = arguments(root, wanted, &mut plan.changes);
     let has_arguments = !delete.is_empty() || !append.is_empty();
@@ -198,7 +205,13 @@ fn arguments(root: &Root, wanted: &System, changes: &mut SystemChanges) -> (Vec<
     let (still_removed, mut append): (Vec<_>, Vec<_>) = taken.partition(|it| among(&wanted.unwanted_arguments, it));
     base.extend(append.iter().cloned());
     changes.removed_arguments = [still_removed, delete.clone()].concat();
-    changes.added_arguments = wanted.kernel_arguments.iter().filter(|it| !among(&base, it)).cloned().collect();
+    // Among arguments of one name the last counts, as with `console`. So the machine's own do only if they end the same.
+    let namesakes = |all: &[String], of: &str| {
+        Vec::from_iter(all.iter().map(|it| bare(it)).filter(|it| it.split('=').next() == bare(of).split('=').next()))
+    };
+    let is_there =
+        |argument: &str| namesakes(&base, argument).ends_with(&namesakes(&wanted.kernel_arguments, argument));
+    changes.added_arguments = wanted.kernel_arguments.iter().filter(|it| !is_there(it)).cloned().collect();
     if ours != changes.added_arguments {
         delete.extend(ours);
         append.extend(changes.added_arguments.iter().cloned());

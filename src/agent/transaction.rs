@@ -4,19 +4,23 @@
 //! the work, `resume` ends at the old state or the new one.
 
 use anyhow::{Context, Result, anyhow, bail};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
+use super::host::deployments::Gone;
 use super::host::switch::{self, Side};
 use super::host::{FORCE_FILE, deployments, recovery, systemd, tools};
 use super::machine::Machine;
-use super::state::{Failed, Journal, Phase, Staging};
+use super::state::{Failed, Journal, Node, Phase, Staging, Step};
 use super::system;
 use super::update::{Update, ordered};
 use crate::api::Happening;
+use crate::ignition::sha256;
 use crate::model::{Job, Verb};
 
 /// A staged deployment that is lost more often than this is not lost by chance.
 const MAX_LOSSES: u32 = 2;
+/// A program that has failed for this long will not mend itself, and must not hold the machine for ever.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 impl Machine {
     /// Afterwards the update is committed, waits for its reboot, or has been undone.
@@ -29,13 +33,7 @@ impl Machine {
         if self.root.is_running() {
             recovery::install(&self.root, &self.store)?;
         }
-        for (path, sha256) in &displaced {
-            let kept = self.store.keep_displaced(path, sha256)?;
-            self.tell(
-                Happening::Remark,
-                format!("{path} had been changed by someone else; that version is kept as {kept}"),
-            );
-        }
+        displaced.iter().try_for_each(|(path, sha256)| self.displace(path, sha256))?;
         let carried = self.journal.take().map(|open| open.reverse_jobs).unwrap_or_default();
         self.drive(journal, |machine, journal| {
             // A crash before the jobs leaves none of them to take back.
@@ -74,17 +72,18 @@ impl Machine {
                     self.journal = Some(journal);
                     self.resume(may_stage)
                 }
-                Ok(None) => self.drive(journal, |machine, journal| machine.commit(journal)),
-                Ok(Some(reason)) => {
-                    let reason = format!("after the reboot, {reason}");
+                Ok(None) => self.keep_on_fault(journal, |machine, journal| machine.commit(journal)),
+                Err(error) if !self.is_stuck_for_good(&mut journal) => self
+                    .keep_on_fault(journal, |_, _| Err(error.context("cannot verify the update after its reboot yet"))),
+                // The update itself may have broken what would tell.
+                outcome => {
+                    let reason = format!(
+                        "after the reboot, {}",
+                        outcome.map_or_else(|error| format!("{error:#}"), Option::unwrap_or_default)
+                    );
                     self.tell(Happening::VerificationFailed, format!("{}: {reason}", journal.name()));
-                    self.state.failed_after_reboot =
-                        Some(Failed { name: journal.name().to_owned(), reason: reason.clone() });
-                    self.is_unsaved = true;
+                    journal.stuck_since = None;
                     self.undo(journal, reason)
-                }
-                Err(error) => {
-                    self.keep_on_fault(journal, |_, _| Err(error.context("cannot verify the update after its reboot")))
                 }
             },
             Phase::Switched { has_rerun_jobs } if self.is_unfinished(&journal, may_stage) => {
@@ -108,9 +107,9 @@ impl Machine {
 
     /// The part of `resume` that needs no other program, for early in a boot.
     pub(super) fn mend_files(&mut self) -> Result<()> {
-        match &self.journal {
+        match self.journal.clone() {
             Some(Journal { phase: Phase::Switched { .. }, .. }) | None => Ok(()),
-            Some(journal) => self.restore_files(journal),
+            Some(journal) => self.restore_files(&journal),
         }
     }
 
@@ -159,11 +158,41 @@ impl Machine {
         work(self, &mut journal).inspect_err(|_| self.journal = Some(journal))
     }
 
-    fn switch(&self, side: Side, journal: &Journal) -> Result<()> {
+    /// For a fault that has just come up again. The force file ends the patience at once.
+    fn is_stuck_for_good(&mut self, journal: &mut Journal) -> bool {
+        let (now, is_first) = (Timestamp::now(), journal.stuck_since.is_none());
+        let since = *journal.stuck_since.get_or_insert(now);
+        if is_first {
+            _ = self.store.save_journal(journal);
+        }
+        now.duration_since(since).abs() > PATIENCE || self.root.exists(FORCE_FILE)
+    }
+
+    fn displace(&mut self, path: &str, sha256: &str) -> Result<()> {
+        let kept = self.store.keep_displaced(path, sha256)?;
+        self.tell(Happening::Remark, format!("a version of {path} that is not the config's is kept as {kept}"));
+        Ok(())
+    }
+
+    fn switch(&mut self, side: Side, journal: &Journal) -> Result<()> {
+        // Days may have passed since the plan. The store has all that it knew of.
+        for (path, Step { before, after }) in &journal.steps {
+            let is_left_alone =
+                matches!(if side == Side::After { after } else { before }, Node::File { sha256: None, .. });
+            let found = (!is_left_alone).then(|| self.root.node(path).ok()).flatten();
+            if let Some(stray) = found
+                .as_ref()
+                .and_then(Node::sha256)
+                .filter(|it| !self.store.has_kept(it) && *it != sha256(&[]) && Some(*it) != after.sha256())
+            {
+                // With a full disk, a whole state matters more.
+                _ = self.displace(path, stray);
+            }
+        }
         switch::to(side, &self.root, &self.store, &journal.steps, &journal.lines)
     }
 
-    fn restore_files(&self, journal: &Journal) -> Result<()> {
+    fn restore_files(&mut self, journal: &Journal) -> Result<()> {
         self.switch(Side::Before, journal)?;
         ordered(Vec::new(), &journal.steps)
             .iter()
@@ -302,7 +331,7 @@ impl Machine {
 
     fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
         let is_new_boot = journal.boot != self.root.boot_id();
-        let has_rebooted = match journal.phase {
+        let mut has_rebooted = match journal.phase {
             Phase::Undoing { has_rebooted, .. } => has_rebooted,
             Phase::Switched { .. } => is_new_boot && journal.reboot.is_some(),
             _ => false,
@@ -318,8 +347,28 @@ impl Machine {
                     return Err(error);
                 }
             }
+            if has_rebooted {
+                machine.state.failed_after_reboot =
+                    Some(Failed { name: journal.name().to_owned(), reason: reason.clone() });
+                machine.is_unsaved = true;
+            }
             machine.switch(Side::Before, journal)?;
-            let runs_another_system = machine.unstage(journal)?;
+            let runs_another_system = match machine.unstage(journal) {
+                Ok(runs_another) => runs_another,
+                Err(error) if !error.is::<Gone>() && !machine.is_stuck_for_good(journal) => return Err(error),
+                Err(error) => {
+                    machine.tell(
+                        Happening::Remark,
+                        format!("the system cannot be taken back, and stays as it is: {error:#}"),
+                    );
+                    // What the next update has to take back, if this one has been booted.
+                    if has_rebooted {
+                        machine.state.ledger.holdings.system = journal.next.holdings.system.clone();
+                    }
+                    has_rebooted = false;
+                    false
+                }
+            };
             machine.save()?;
             let jobs = machine.root.is_running().then(|| ordered(journal.reverse_jobs.clone(), &journal.steps));
             for job in jobs.iter().flatten() {
@@ -348,7 +397,10 @@ impl Machine {
         let reverse =
             || reverse_commands.iter().try_for_each(|words| tools::run(&self.root, words, tools::AN_HOUR).map(drop));
         let Some(from) = from.as_ref().filter(|_| self.root.is_ostree()) else {
-            return reverse().map(|()| from.is_some() && *from != system::identity(&self.root, None));
+            // update-grub replaces its result only when it succeeds, so one that fails both ways has changed nothing.
+            let reversed =
+                reverse().or_else(|error| if journal.phase == Phase::Switching { Ok(()) } else { Err(error) });
+            return reversed.map(|()| from.is_some() && *from != system::identity(&self.root, None));
         };
         let now = deployments::read(&self.root)?;
         match now.booted.id == *from {

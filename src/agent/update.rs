@@ -74,7 +74,9 @@ impl Machine {
     ) -> Result<Laid> {
         supply.inline.iter().for_each(|(sha256, bytes)| self.store.offer_known(sha256, bytes));
         let further = system::files(&self.root, &declared.system)?;
-        Ok(Layout::new(&self.root, &self.store, ledger, undone).of(declared, supply, &further))
+        let moved = Layout::new(&self.root, &self.store, &Ledger::default(), undone).after_moves(ledger);
+        Ok(Layout::new(&self.root, &self.store, moved.as_ref().unwrap_or(ledger), undone)
+            .of(declared, supply, &further))
     }
 
     /// From the committed state. An update that is open gives way to this one, and is not undone first.
@@ -140,11 +142,12 @@ impl Machine {
             reboot,
             has_asked_for_reboot: false,
             units: BTreeSet::new(),
+            stuck_since: None,
         };
         open.inspect(|open| journal.take_in(open));
         journal.jobs = ordered(journal.jobs, &journal.steps);
         self.check_means(&mut journal, &plan)?;
-        let mut notes = [system.notes, laid.notes].concat();
+        let mut notes = [system.notes, laid.notes, laid.lapses].concat();
         if old.is_none() && !new.references.is_null() {
             notes.push(
                 "the configs that spec.config.ignition.config names are only for Ignition, and are passed over"

@@ -75,18 +75,22 @@ impl Pricing<'_> {
 
     /// A unit that would not run after a reboot is stopped, and not restarted.
     fn job_for(self, job: &Job, entry: &Entry, edit: Edit) -> Option<Job> {
-        let changed = unit_of(entry);
-        if job.verb == Verb::DaemonReload || !job.name.is_empty() && changed != Some(&job.name) {
+        if matches!(job.verb, Verb::DaemonReload | Verb::Run) {
             return Some(job.clone());
         }
-        let name = changed?;
+        let name = Some(job.name.as_str()).filter(|name| !name.is_empty()).or(unit_of(entry))?;
         let unit = |config: Option<&Declared>| config.and_then(|it| it.units.get(name).cloned()).unwrap_or_default();
         let (old, new): (Unit, Unit) = (unit(self.old), unit(Some(self.new)));
+        let has_file = |config: &Declared| {
+            unit(Some(config)).contents.is_some() || config.paths.contains_key(&format!("{UNIT_DIRECTORY}{name}"))
+        };
+        let is_leaving = edit == Edit::Removed && unit_of(entry) == Some(name)
+            || self.old.is_some_and(has_file) && !has_file(self.new);
         let is_disabled = new.enabled == Some(false) && old.enabled != Some(false);
         let verb = match job.verb {
             _ if new.mask == Some(true) || is_disabled || new.state == Some(UnitState::Stopped) => Verb::Stop,
-            Verb::Restart if edit == Edit::Removed || new.enabled == Some(false) => Verb::TryRestart,
-            Verb::Reload if edit == Edit::Removed || new.enabled == Some(false) => Verb::TryReload,
+            Verb::Restart if is_leaving || new.enabled == Some(false) => Verb::TryRestart,
+            Verb::Reload if is_leaving || new.enabled == Some(false) => Verb::TryReload,
             verb => verb,
         };
         // systemctl takes no job for a template, but takes a pattern for its instances that are loaded.

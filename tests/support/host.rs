@@ -260,6 +260,11 @@ impl Host {
         tree
     }
 
+    /// All the files that have been kept for root to look at.
+    pub fn displaced(&self) -> String {
+        self.tree_of(&format!("{STATE}/displaced")).into_values().collect()
+    }
+
     /// Differs for each path that has been written to in any way, pilotlight's own state included.
     pub fn stamps(&self) -> Tree {
         // So that a write cannot fall into the same tick of the kernel's clock as the one before.

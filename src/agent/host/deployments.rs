@@ -33,6 +33,10 @@ pub(in crate::agent) struct Deployment {
     pub packages: BTreeSet<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the deployment that ran before is gone")]
+pub(in crate::agent) struct Gone;
+
 impl Manager {
     /// rpm-ostree comes first, since it can do all that bootc can.
     pub fn of(root: &Root) -> Result<Self> {
@@ -112,7 +116,7 @@ pub(in crate::agent) fn bootc_sets_arguments(root: &Root) -> bool {
 pub(in crate::agent) fn roll_back(root: &Root, to: &str) -> Result<()> {
     let Deployments { manager, next, all, .. } = read(root)?;
     if !all.iter().any(|id| id == to) {
-        bail!("the deployment that ran before is gone, so the machine cannot go back to it");
+        bail!(Gone);
     }
     if next == to { Ok(()) } else { tools::run(root, &[manager.program(), "rollback"], tools::MINUTES).map(drop) }
 }

@@ -187,7 +187,11 @@ impl Store {
         let flat = path.replace('/', "_");
         let tail = &flat[flat.ceil_char_boundary(flat.len().saturating_sub(200))..];
         let name = format!("{}{tail}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"));
-        self.copy(&join(&directory, &name), sha256)?;
+        // If something is still writing to it, it is kept as it is by now.
+        self.copy(&join(&directory, &name), sha256).or_else(|_| {
+            let (contents, access, attributes) = (&mut self.root.file(path)?, Access::roots(0o600), &BTreeMap::new());
+            self.root.write(&join(&directory, &name), Filling { contents, sha256: None, access, attributes })
+        })?;
         for old in self.root.list(&directory)?.iter().rev().skip(DISPLACED_FILES) {
             self.root.remove(&join(&directory, old))?;
         }
@@ -226,7 +230,11 @@ impl Store {
     }
 
     pub fn has(&self, sha256: &str) -> bool {
-        self.offers.borrow().contains_key(sha256) || self.root.exists(&self.blob(sha256))
+        self.offers.borrow().contains_key(sha256) || self.has_kept(sha256)
+    }
+
+    pub fn has_kept(&self, sha256: &str) -> bool {
+        self.root.exists(&self.blob(sha256))
     }
 
     pub fn open(&self, sha256: &str) -> Result<Box<dyn Read>> {

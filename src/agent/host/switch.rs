@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rustix::fs::{self, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -39,25 +39,16 @@ pub(in crate::agent) fn to(
     let directories: BTreeSet<&str> = paths().map(|path| split(path).0).collect();
     // Going back, one path that cannot be had must not keep the others from being restored.
     let mut first_fault = Ok(());
-    let mut note = |outcome: Result<()>| match outcome {
-        Err(error) if side == Side::Before && first_fault.is_ok() => {
-            first_fault = Err(error);
+    let mut note = |outcome: Result<()>| match side {
+        Side::After => outcome,
+        Side::Before => {
+            first_fault = std::mem::replace(&mut first_fault, Ok(())).and(outcome);
             Ok(())
         }
-        outcome => {
-            if side == Side::Before {
-                Ok(())
-            } else {
-                outcome
-            }
-        }
     };
-    for leftover in directories
-        .iter()
-        .map(|directory| join(directory, TEMPORARY))
-        .filter(|path| root.exists(path) || side == Side::Before)
-    {
-        note(root.remove(&leftover).map(drop))?;
+    for directory in &directories {
+        let leftover = join(directory, TEMPORARY);
+        note(root.stat(&leftover).and_then(|found| found.map_or(Ok(()), |_| root.remove(&leftover).map(drop))))?;
     }
     for (path, node) in nodes().rev() {
         note(clear(root, path, node))?;
@@ -67,7 +58,11 @@ pub(in crate::agent) fn to(
     }
     let (hard, others): (Vec<_>, Vec<_>) = nodes().partition(|(_, node)| matches!(node, Node::Hard(_)));
     for (path, node) in others.into_iter().chain(hard) {
-        note(put(root, store, path, node))?;
+        let Step { before, after } = &steps[path];
+        let is_still_linked = [before, after]
+            .into_iter()
+            .any(|other| matches!(other, Node::Hard(target) if other != node && root.is_same_file(path, target)));
+        note(put(root, store, path, node, is_still_linked))?;
     }
     note(selinux::relabel(root, paths()))?;
     for directory in directories {
@@ -81,21 +76,22 @@ fn clear(root: &Root, path: &str, node: &Node) -> Result<()> {
     let Some(stat) = root.stat(path)? else { return Ok(()) };
     let is_in_the_way = fs::FileType::from_raw_mode(stat.st_mode).is_dir() != node.is_directory();
     if (*node == Node::Absent || is_in_the_way) && !root.remove(path)? && *node != Node::Absent {
-        bail!("cannot replace the directory {}, which is not empty", quoted(path));
+        // It was empty, or ours, when the update was planned.
+        root.move_aside(path)?;
     }
     Ok(())
 }
 
-fn put(root: &Root, store: &Store, path: &str, node: &Node) -> Result<()> {
-    let found = root.node(path)?;
+fn put(root: &Root, store: &Store, path: &str, node: &Node, is_still_linked: bool) -> Result<()> {
+    let found = if matches!(node, Node::File { sha256: None, .. }) { root.outline(path)? } else { root.node(path)? };
     match node {
-        _ if found.satisfies(node) => Ok(()),
+        _ if found.satisfies(node) && !is_still_linked => Ok(()),
         Node::Absent | Node::Special => Ok(()),
         Node::Directory(access) => root.ensure_directory(path, 0o700).and_then(|_| root.set_access(path, *access)),
         Node::Link { target, access } => root.link(path, target, *access),
         Node::Hard(target) if root.is_same_file(path, target) => Ok(()),
         Node::Hard(target) => root.hard_link(path, target),
-        Node::File { sha256: None, access, .. } if found.sha256().is_some() => root.set_access(path, *access),
+        Node::File { sha256: None, access, .. } if matches!(found, Node::File { .. }) => root.set_access(path, *access),
         Node::File { sha256: None, access, attributes } => {
             root.write(path, Filling { contents: &mut std::io::empty(), sha256: None, access: *access, attributes })
         }

@@ -137,6 +137,15 @@ impl Root {
         }
     }
 
+    /// Renames a directory that is in the way and holds someone's files. It may be too large to copy.
+    pub(super) fn move_aside(&self, path: &str) -> Result<()> {
+        let suffix = format!(".displaced-{}", jiff::Timestamp::now().as_microsecond());
+        let moved = self.at(path, |directory, name| {
+            fs::renameat(directory, name, directory, format!("{}{suffix}", &name[..name.floor_char_boundary(200)]))
+        });
+        moved.map(drop).map_err(|error| failure("move", path, error))
+    }
+
     /// Makes the changes among a directory's names outlast a power cut.
     pub(super) fn sync(&self, directory: &str) -> Result<()> {
         let synced = self.directory(directory).and_then(|opened| opened.map_or(Ok(()), fs::fsync));

@@ -4,13 +4,25 @@ use anyhow::Result;
 
 use super::Heir;
 use crate::agent::host::fetch;
-use crate::agent::layout::source_key;
+use crate::agent::layout::{appended, by_name, source_key};
 use crate::agent::state::{Care, Held, Node};
 use crate::ignition::{Entry, sha256};
 use crate::plan::declared::{Declaration, Part};
 
 impl Heir<'_> {
     pub(super) fn path(&mut self, written: &str, declaration: &Declaration) -> Result<()> {
+        if let Some((table, parts)) = appended(written, declaration) {
+            self.without(self.root.bytes(written)?.unwrap_or_default(), parts);
+            for part in parts {
+                let sha256 = match part {
+                    Part::Inline(digest) => Some(&digest.sha256),
+                    Part::Remote(resource) => self.ledger.fetched.get(&source_key(resource)),
+                };
+                let text = sha256.and_then(|sha256| self.store.bytes(sha256).ok()).unwrap_or_default();
+                self.ledger.holdings.accounts.appended.extend(by_name(table, &text));
+            }
+            return Ok(());
+        }
         let (path, entry) = (self.view.locate(written)?, Entry::Path(written.to_owned()));
         let (found, copy) = (self.view.disk(&path)?, self.view.vendor(&path)?);
         match (declaration, &found) {

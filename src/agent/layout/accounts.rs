@@ -1,4 +1,4 @@
-//! Users, with their homes and SSH keys, as Ignition makes them through useradd and usermod.
+//! Users, as Ignition makes them through useradd and usermod.
 //!
 //! The tables are edited here and not by those programs, so that the edits can be planned,
 //! journalled and undone. `integration/` holds the two against each other.
@@ -9,15 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::groups::{GROUP_TABLES, LOCKED, USER_TABLES, check_name};
 use super::tables::{NAMES, Table, column};
-use super::{Layout, Tables};
+use super::{Layout, Supply, Tables, appended};
 use crate::agent::host::join;
-use crate::agent::state::{Access, Account, Accounts, Care, Node, key};
+use crate::agent::state::{Access, Account, Accounts, key};
 use crate::document::quoted;
 use crate::ignition::Entry;
 use crate::plan::declared::{Declared, Digest, Group, User};
 
-/// Below a home.
-pub(in crate::agent) const KEYS: &str = ".ssh/authorized_keys.d/ignition";
 /// CoreOS makes this user at first boot, from a config of its own that users' configs are merged over.
 pub(in crate::agent) const BASE_USER: &str = "core";
 const GROUPS: &str = "groups";
@@ -47,9 +45,10 @@ impl Layout<'_> {
         Ok(tables)
     }
 
-    pub(super) fn lay_accounts(&mut self, declared: &Declared) {
+    pub(super) fn lay_accounts(&mut self, declared: &Declared, supply: &Supply) {
         let before = &self.ledger.holdings.accounts;
-        if declared.users.is_empty() && declared.groups.is_empty() && *before == Accounts::default() {
+        let appends = declared.paths.iter().any(|(path, declaration)| appended(path, declaration).is_some());
+        if declared.users.is_empty() && declared.groups.is_empty() && !appends && *before == Accounts::default() {
             return;
         }
         self.laid.accounts = before.clone();
@@ -58,6 +57,8 @@ impl Layout<'_> {
             let (mut tables, mut accounts) = (found.clone(), before.clone());
             layout.laid.interest.paths.extend(NAMES.map(|name| found.table(name).path.clone()));
             let gone = withdraw(declared, &mut tables, &mut accounts);
+            layout.lay_appended(declared, supply, &mut tables, &mut accounts.appended)?;
+            tables.orphaned = layout.orphaned_homes(&tables)?;
             let (groups, users) = with_the_dropped(declared, &accounts);
             for group in &groups {
                 layout.attempt_account(Entry::Group(group.name.clone()), &mut tables, |it, tables| {
@@ -76,7 +77,10 @@ impl Layout<'_> {
                 }
             }
             let lines = found.lines_to(&tables);
-            if let Some(line) = lines.iter().find(|line| declared.paths.contains_key(&line.file)) {
+            if let Some(line) = lines
+                .iter()
+                .find(|line| declared.paths.get(&line.file).is_some_and(|it| appended(&line.file, it).is_none()))
+            {
                 bail!("the config changes accounts and also writes {} as a file; do one of the two", line.file);
             }
             if layout.laid.faults.len() == faults {
@@ -105,7 +109,7 @@ impl Layout<'_> {
         self.entries.insert(key(&entry), entry);
     }
 
-    fn secret(&self, digest: &Digest) -> Result<String> {
+    pub(super) fn secret(&self, digest: &Digest) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.store.bytes(&self.inline(digest)?)?).into_owned())
     }
 
@@ -123,7 +127,7 @@ impl Layout<'_> {
         if current.is_none() && group.should_exist.is_none() {
             tables.add_group(
                 name,
-                group.gid.map_or_else(|| tables.free_id("group", group.system, None), Ok)?,
+                group.gid.map_or_else(|| tables.free_id("group", name, group.system, None), Ok)?,
                 LOCKED,
             )?;
             account.is_ours = true;
@@ -137,7 +141,7 @@ impl Layout<'_> {
     }
 
     fn lay_user(&mut self, user: &User, tables: &mut Tables, accounts: &mut Accounts) -> Result<()> {
-        let (name, entry) = (user.name.as_str(), Entry::User(user.name.clone()));
+        let name = user.name.as_str();
         let mut account = accounts.users.remove(name).unwrap_or_default();
         let found = tables
             .field("passwd", name, column::ID)
@@ -176,19 +180,9 @@ impl Layout<'_> {
                 quoted(&old_home)
             );
         }
-        let (makes_home, owner) = (account.is_ours && !user.no_create_home, |mode| Access { mode, uid, gid });
+        let is_ours = account.is_ours;
         accounts.users.insert(user.name.clone(), account);
-        if !makes_home && user.ssh_authorized_keys.is_empty() {
-            return Ok(());
-        }
-        ensure!(home.starts_with('/'), "its home is not an absolute path");
-        let home = self.follow(&home)?;
-        if makes_home && self.now(&home)? == Node::Absent {
-            let mode = tables.number("HOME_MODE", 0o777 & !tables.number("UMASK", 0o022));
-            self.want(&home, Node::Directory(owner(mode)), Care::Loose, Some(&entry))?;
-            self.seed(&self.follow(tables.setting("SKEL").unwrap_or("/etc/skel"))?, &home, owner(0), &entry)?;
-        }
-        self.want_keys(user, &home, owner(0o700), &entry)
+        self.lay_home(user, tables, is_ours, Access { mode: 0, uid, gid })
     }
 
     fn settle_user(
@@ -240,50 +234,6 @@ impl Layout<'_> {
         }
         let wanted = user.password_hash.as_ref().map(|digest| self.secret(digest)).transpose()?;
         set_password(name, wanted.as_deref(), tables, account)
-    }
-
-    /// Whether all that is at or below a path is there because a config put it there.
-    fn is_all_ours(&self, path: &str) -> Result<bool> {
-        let found = self.disk(path)?;
-        if found != Node::Absent
-            && !self.ledger.holdings.paths.get(path).is_some_and(|held| found.satisfies(&held.node))
-        {
-            return Ok(false);
-        }
-        self.names(path)?.iter().try_fold(true, |so_far, name| Ok(so_far && self.is_all_ours(&join(path, name))?))
-    }
-
-    fn seed(&mut self, from: &str, to: &str, owner: Access, entry: &Entry) -> Result<()> {
-        for name in self.names(from)? {
-            let (from, to) = (join(from, &name), join(to, &name));
-            let mut node = self.now(&from)?;
-            let (Node::File { access, .. } | Node::Directory(access) | Node::Link { access, .. }) = &mut node else {
-                continue;
-            };
-            *access = Access { mode: access.mode, ..owner };
-            self.want(&to, node.clone(), Care::Seed, Some(entry))?;
-            if node.is_directory() {
-                self.seed(&from, &to, owner, entry)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn want_keys(&mut self, user: &User, home: &str, owner: Access, entry: &Entry) -> Result<()> {
-        if user.ssh_authorized_keys.is_empty() {
-            return Ok(());
-        }
-        let mut text =
-            user.ssh_authorized_keys.iter().map(|key| self.secret(key)).collect::<Result<Vec<_>>>()?.join("\n");
-        text.extend((!text.ends_with('\n')).then_some('\n'));
-        for end in [0].into_iter().chain(KEYS.match_indices('/').map(|(end, _)| end)) {
-            let directory = self.follow(&join(home, &KEYS[..end]))?;
-            if self.now(&directory)? == Node::Absent {
-                self.want(&directory, Node::Directory(owner), Care::Loose, Some(entry))?;
-            }
-        }
-        let node = Node::file(self.store.offer_bytes(text.into_bytes()), Access { mode: 0o600, ..owner });
-        self.want(&self.locate(&join(home, KEYS))?, node, Care::Guarded, Some(entry))
     }
 }
 
@@ -375,7 +325,7 @@ fn default_group(user: &User, uid: u32, tables: &mut Tables, accounts: &mut Acco
         return group.parse().or_else(|_| tables.gid(group));
     }
     if tables.gid(&user.name).is_err() {
-        tables.add_group(&user.name, tables.free_id("group", user.system, Some(uid))?, "!")?;
+        tables.add_group(&user.name, tables.free_id("group", &user.name, user.system, Some(uid))?, "!")?;
         accounts.groups.entry(user.name.clone()).or_default().is_ours = true;
     }
     tables.gid(&user.name)
@@ -389,7 +339,7 @@ fn add_user(user: &User, tables: &mut Tables) -> Result<()> {
     let name = user.name.as_str();
     check_name(name)?;
     let (uid, [home, shell]) =
-        (user.uid.map_or_else(|| tables.free_id("passwd", user.system, None), Ok)?, defaults(name, tables));
+        (user.uid.map_or_else(|| tables.free_id("passwd", name, user.system, None), Ok)?, defaults(name, tables));
     tables.check_free("passwd", uid, name)?;
     tables.table_mut("passwd").put(name, Some(&format!("{name}:x:{uid}:::{home}:{shell}")));
     let ageing = ["PASS_MIN_DAYS", "PASS_MAX_DAYS", "PASS_WARN_AGE"]

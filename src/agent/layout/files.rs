@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Layout, Tables};
+use super::{Layout, Tables, appended};
 use crate::agent::host::fetch;
 use crate::agent::state::{Access, Care, Node};
 use crate::document::quoted;
@@ -52,7 +52,7 @@ pub(in crate::agent) fn source_key(resource: &Value) -> String {
 impl Layout<'_> {
     pub(super) fn lay_files(&mut self, declared: &Declared, supply: &Supply) {
         // As in Ignition: the shallowest first, and hard links last.
-        let mut all: Vec<_> = declared.paths.iter().collect();
+        let mut all: Vec<_> = declared.paths.iter().filter(|(path, it)| appended(path, it).is_none()).collect();
         all.sort_by_key(|(path, it)| {
             (matches!(it, Declaration::Link { is_hard: true, .. }), path.matches('/').count())
         });
@@ -139,11 +139,7 @@ impl Layout<'_> {
                     }
                 };
                 for (index, part) in contents.iter().chain(append).enumerate() {
-                    parts.push(self.part(
-                        part,
-                        supply,
-                        supply.remote.get(written).and_then(|all| all.get(index)?.as_ref()),
-                    )?);
+                    parts.push(self.part(part, supply, written, index)?);
                 }
                 let is_ours = contents.is_some() || !append.is_empty() || self.wanted.contains_key(path);
                 let sha256 = is_ours.then(|| self.joined(parts)).transpose()?;
@@ -157,7 +153,8 @@ impl Layout<'_> {
         Ok(digest.sha256.clone())
     }
 
-    fn part(&mut self, part: &Part, supply: &Supply, resource: Option<&Resource>) -> Result<String> {
+    pub(super) fn part(&mut self, part: &Part, supply: &Supply, path: &str, index: usize) -> Result<String> {
+        let resource = supply.remote.get(path).and_then(|all| all.get(index)?.as_ref());
         let declaration = match part {
             Part::Inline(digest) => return self.inline(digest),
             Part::Remote(declaration) if declaration["source"].as_str().is_none_or(str::is_empty) => {

@@ -58,6 +58,7 @@ impl Tables {
     }
 
     pub(super) fn check_free(&self, table: &str, id: u32, name: &str) -> Result<()> {
+        ensure!(id != u32::MAX, "{id} is no account's id");
         match self.holder(table, id) {
             Some(holder) if holder != name => bail!("the id {id} belongs to {} already", quoted(holder)),
             _ => Ok(()),

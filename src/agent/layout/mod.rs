@@ -5,9 +5,12 @@
 //! came before. That is why any series of configs ends the same.
 
 mod accounts;
+mod appended;
 mod files;
 mod groups;
+mod homes;
 pub(super) mod install;
+mod moves;
 mod steps;
 mod tables;
 pub(super) mod units;
@@ -17,8 +20,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-pub(super) use self::accounts::{BASE_USER, KEYS};
+pub(super) use self::accounts::BASE_USER;
+pub(super) use self::appended::{appended, by_name};
 pub(super) use self::files::{Supply, source_key};
+pub(super) use self::homes::KEYS;
 pub(super) use self::steps::Laid;
 pub(super) use self::tables::{Tables, column};
 use super::host::{self, Root, STATE_DIRECTORY, Store, join, split};
@@ -50,7 +55,7 @@ impl<'a> Layout<'a> {
 
     /// In Ignition's order. `further` are files that follow from the settings which Ignition does not have.
     pub fn of(mut self, declared: &Declared, supply: &Supply, further: &[(Entry, &str, String)]) -> Laid {
-        self.lay_accounts(declared);
+        self.lay_accounts(declared, supply);
         self.lay_files(declared, supply);
         for (entry, path, text) in further {
             let node = Node::file(self.store.offer_bytes(text.clone().into_bytes()), Access::roots(0o644));
@@ -68,9 +73,18 @@ impl<'a> Layout<'a> {
     }
 
     pub fn disk(&self, path: &str) -> Result<Node> {
-        if let Some(step) = self.undone.and_then(|journal| journal.steps.get(path)) {
-            return Ok(step.before.clone());
+        match self.undone.and_then(|journal| journal.steps.get(path)).map(|step| &step.before) {
+            // That update has left the contents alone.
+            Some(Node::File { sha256: None, access, .. }) => match self.look(path)? {
+                Node::File { sha256, attributes, .. } => Ok(Node::File { sha256, access: *access, attributes }),
+                other => Ok(other),
+            },
+            Some(before) => Ok(before.clone()),
+            None => self.look(path),
         }
+    }
+
+    fn look(&self, path: &str) -> Result<Node> {
         if let Some(node) = self.seen.borrow().get(path) {
             return Ok(node.clone());
         }
@@ -133,14 +147,29 @@ impl<'a> Layout<'a> {
         self.names(directory)
     }
 
+    /// A user's link is followed only to where they could write themselves, or they could have it lead to root's own keys.
     fn follow(&self, path: &str) -> Result<String> {
-        host::resolve(path, |step| match self.now(step)? {
-            // Its owner could have it lead to root's own keys.
-            Node::Link { access, .. } if !self.is_trusted(access.uid) && !self.wanted.contains_key(step) => {
-                bail!("the link {} belongs to a user other than root, and is not followed", quoted(step))
+        let mut untrusted = Vec::new();
+        let resolved = host::resolve(path, |step| {
+            let node = self.now(step)?;
+            if let Node::Link { access, .. } = node
+                && !self.is_trusted(access.uid)
+                && !self.wanted.contains_key(step)
+            {
+                untrusted.push((step.to_owned(), access.uid));
             }
-            node => Ok(node.target().map(str::to_owned)),
-        })
+            Ok(node.target().map(str::to_owned))
+        })?;
+        for (link, uid) in untrusted {
+            let mut place = resolved.as_str();
+            while self.disk(place)? == Node::Absent {
+                place = split(place).0;
+            }
+            if !matches!(self.disk(place)?, Node::Directory(access) if access.uid == uid) {
+                bail!("the link {} belongs to a user who does not own the directory that it leads to", quoted(&link));
+            }
+        }
+        Ok(resolved)
     }
 
     /// Whoever owns the root can change all in it anyway.
@@ -179,6 +208,11 @@ impl<'a> Layout<'a> {
         let reserved = [STATE_DIRECTORY, &self.store.directory, host::FORCE_FILE, "/proc", "/sys", "/dev"];
         if let Some(place) = reserved.into_iter().find(|place| is_within(place)) {
             bail!("{place} is not for configs to change");
+        }
+        if let Node::File { access, .. } | Node::Directory(access) | Node::Link { access, .. } = node
+            && access.uid.max(access.gid) == u32::MAX
+        {
+            bail!("{} is no user's or group's id", u32::MAX);
         }
         if node != Node::Absent {
             self.want_parents(path)?;

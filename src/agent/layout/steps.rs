@@ -9,7 +9,7 @@ use crate::agent::host::watch::Interest;
 use crate::agent::host::{join, split};
 use crate::agent::state::{Accounts, Care, Held, Line, Node, Step};
 use crate::document::quoted;
-use crate::ignition::Entry;
+use crate::ignition::{Entry, sha256};
 
 #[derive(Default)]
 pub(in crate::agent) struct Laid {
@@ -22,9 +22,11 @@ pub(in crate::agent) struct Laid {
     pub touched: BTreeSet<String>,
     /// Those among them that the config has.
     pub entries: Vec<Entry>,
-    /// Files that someone else has changed and that a step replaces, with the SHA-256 of each.
+    /// Versions of files that are not the config's and would be lost, with the SHA-256 of each.
     pub displaced: BTreeMap<String, String>,
     pub notes: Vec<String>,
+    /// What cannot be done in a user's home. It is reported, and stops nothing else.
+    pub lapses: Vec<String>,
     /// With any of these, the steps are only those that can be taken all the same.
     pub faults: Vec<String>,
     pub interest: Interest,
@@ -42,7 +44,8 @@ impl Layout<'_> {
             let step = self.undoing(path, held);
             self.take(path, held, step);
         }
-        wanted.sort_by_key(|(_, held)| matches!(held.node, Node::Hard(_)));
+        wanted.reverse();
+        wanted.sort_by_key(|(_, held)| (matches!(held.node, Node::Hard(_)), held.node != Node::Absent));
         for (path, held) in &wanted {
             let step = self.doing(path, held);
             self.take(path, held, step);
@@ -64,14 +67,24 @@ impl Layout<'_> {
         match after.and_then(|after| after.map(|after| self.step(path, after)).transpose()) {
             Ok(None) => {}
             Ok(Some(step)) => {
-                let ours = self.ledger.holdings.paths.get(path).map(|held| held.node.sha256());
-                let is_foreign =
-                    |found: &&str| ours.is_some_and(|ours| ours != Some(found)) && step.after.sha256() != Some(found);
+                let ours = match self.ledger.holdings.paths.get(path) {
+                    Some(held) => Some(held.node.clone()),
+                    // The vendor's copy stands in for this original, and lacks what was edited here.
+                    None => self.vendor(path).ok().filter(|_| held.original.is_none()),
+                };
+                let is_foreign = |found: &&str| {
+                    ours.as_ref().is_some_and(|ours| ours.sha256() != Some(found))
+                        && step.after.sha256() != Some(found)
+                        && *found != sha256(&[])
+                };
                 self.laid
                     .displaced
                     .extend(step.before.sha256().filter(is_foreign).map(|found| (path.to_owned(), found.to_owned())));
                 self.laid.touched.insert(held.entry.clone());
                 self.laid.steps.insert(path.to_owned(), step);
+            }
+            Err(error) if held.entry.starts_with("user:") => {
+                self.laid.lapses.push(format!("{} is left as it is: {error:#}", quoted(path)))
             }
             Err(error) => self.laid.faults.push(format!("path {}: {error:#}", quoted(path))),
         }
@@ -154,16 +167,23 @@ impl Layout<'_> {
         // Something above it is no directory any more, so the path names nothing.
         let mut above = std::iter::successors(Some(split(path).0), |path| (*path != "/").then(|| split(path).0));
         let is_cut_off = above.any(|path| !matches!(self.now(path), Ok(Node::Directory(_) | Node::Absent)));
-        if found.satisfies(&original)
-            || held.care == Care::Seed && !found.satisfies(&held.node)
-            || is_cut_off && original != Node::Absent
-        {
+        if found.satisfies(&original) || held.care == Care::Seed && !found.satisfies(&held.node) {
             return Ok(None);
         }
-        if found.is_directory() && !original.is_directory() && !self.will_be_empty(path)? {
-            if !held.entry.is_empty() {
-                self.laid.notes.push(format!("the directory {} stays, since it holds other files", quoted(path)));
+        let has_been_filled = matches!(held.node, Node::File { sha256: None, .. })
+            && found.sha256().is_some_and(|found| found != sha256(&[]));
+        let obstacle = match &found {
+            _ if is_cut_off && original != Node::Absent => Some("is not restored, since its directory is gone"),
+            Node::Special => Some("stays, since it has become a device, a socket or a pipe"),
+            Node::Directory(_) if !original.is_directory() && !self.will_be_empty(path)? => {
+                Some("stays, since it holds other files")
             }
+            _ if has_been_filled && original == Node::Absent => Some("stays, since something has written to it"),
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            self.laid.notes.extend((!held.entry.is_empty()).then(|| format!("{} {obstacle}", quoted(path))));
+            self.laid.displaced.extend(original.sha256().map(|sha256| (path.to_owned(), sha256.to_owned())));
             return Ok(None);
         }
         if held.original.is_none() && original == Node::Absent && found.sha256().is_some() && !self.is_ostree {

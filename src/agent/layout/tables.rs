@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 
 use crate::agent::host::{Root, setting};
-use crate::agent::state::Line;
+use crate::agent::state::{Access, Line};
 use crate::document::quoted;
 
 pub(super) const NAMES: [&str; 6] = ["passwd", "shadow", "group", "gshadow", "subuid", "subgid"];
@@ -37,6 +37,8 @@ pub(in crate::agent) struct Tables {
     images: BTreeMap<&'static str, Table>,
     /// `login.defs` and `default/useradd`.
     settings: String,
+    /// The owners of homes that have no user. Their ids go to an account of the same name, and to no other.
+    pub(super) orphaned: BTreeMap<String, Access>,
 }
 
 impl Table {
@@ -103,6 +105,7 @@ impl Tables {
             own: read("/etc", &NAMES)?,
             images: read("/usr/lib", &["passwd", "group"])?,
             settings: settings.join("\n"),
+            orphaned: BTreeMap::new(),
         })
     }
 
@@ -157,8 +160,12 @@ impl Tables {
     }
 
     /// As the shadow tools choose: up from the highest in use, or for a system account down from the lowest.
-    pub(super) fn free_id(&self, table: &str, is_system: bool, preferred: Option<u32>) -> Result<u32> {
+    pub(super) fn free_id(&self, table: &str, name: &str, is_system: bool, preferred: Option<u32>) -> Result<u32> {
         let kind = if table == "passwd" { "UID" } else { "GID" };
+        let id_of = |owner: &Access| if table == "passwd" { owner.uid } else { owner.gid };
+        if let Some(own) = self.orphaned.get(name).map(id_of).filter(|id| self.holder(table, *id).is_none()) {
+            return Ok(own);
+        }
         let first = self.number(&format!("{kind}_MIN"), 1000);
         let range = match is_system {
             true => {
@@ -170,6 +177,7 @@ impl Tables {
         let used: BTreeSet<u32> = self
             .rows(table)
             .filter_map(|row| row.get(column::ID)?.parse().ok())
+            .chain(self.orphaned.values().map(id_of))
             .filter(|id| range.contains(id))
             .collect();
         let next = match is_system {

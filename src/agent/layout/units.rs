@@ -161,7 +161,9 @@ impl<'a> Layout<'a> {
     fn enable(&mut self, name: &str, declared: &Declared, entry: &Entry) -> Result<()> {
         let family = self.family(name)?;
         if family.is_empty() && declared.units.get(name).is_some_and(|unit| unit.mask != Some(true)) {
-            self.laid.notes.push(format!("{name} is to be enabled, but the machine has no such unit"));
+            let is_masked = self.now(&self.locate(&join(DIRECTORY, name))?)?.target() == Some(MASK);
+            let why = if is_masked { "has masked it; add `mask: false`" } else { "has no such unit" };
+            self.laid.notes.push(format!("{name} is to be enabled, but the machine {why}"));
         }
         for found in family {
             if declared.units.get(&found.name).is_some_and(|unit| unit.enabled == Some(false)) {

@@ -78,3 +78,29 @@ fn names_resolve_among_the_images_accounts_too() {
     host.set(users(json!([{"name": "core", "groups": ["docker", "adm"]}]))).converge();
     assert_eq!(host.account("group", "docker").unwrap(), "docker:x:980:core");
 }
+
+#[test]
+fn a_line_that_is_appended_to_a_table_comes_and_goes_alone() {
+    let host = Host::new();
+    let appended = json!({"path": "/etc/group", "append": [file("", "docker:x:900:\n")["contents"]]});
+    host.set(spec(
+        json!({"storage": {"files": [appended]}, "passwd": {"users": [{"name": "core", "groups": ["docker"]}]}}),
+    ))
+    .converge();
+    host.write("etc/group", &(host.read("etc/group") + "late:x:1500:\n"));
+    assert!(host.converge().ends_with("nothing to do\n"));
+    assert_eq!(host.account("group", "docker").unwrap(), "docker:x:900:core");
+    host.set(json!({})).converge();
+    assert_eq!((host.account("group", "docker"), host.account("group", "late").is_some()), (None, true));
+}
+
+#[test]
+fn what_a_user_puts_in_the_way_of_their_keys_holds_up_nobody_else() {
+    let host = Host::new();
+    host.write("home/core/.ssh", "a file");
+    let config = spec(
+        json!({"storage": {"files": [file("/etc/motd", "x")]}, "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["k"]}]}}),
+    );
+    assert!(host.set(config).outcome(&[])["notes"].to_string().contains("the keys of user `core` are not written"));
+    assert_eq!(host.read("etc/motd"), "x");
+}

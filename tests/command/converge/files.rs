@@ -209,3 +209,75 @@ fn where_selinux_is_on_all_that_is_written_is_labelled_or_nothing_is_written() {
     let expected = "-F0 -f - -r R R/etc/selinux/targeted/contexts/files/file_contexts\nR/etc/new R/etc/new/a ";
     assert_eq!(fs::read_to_string(log).unwrap().replace(&root, "R"), expected);
 }
+
+#[test]
+fn a_directory_that_was_moved_and_linked_to_takes_its_files_and_their_originals_along() {
+    let host = Host::new();
+    host.write("etc/app/conf", "the machine's");
+    host.set(files([file("/etc/app/conf", "ours"), file("/var/lib/made/conf", "ours")])).converge();
+    host.write("var/lib/made/data", "precious");
+    for (from, to) in [("etc/app", "var/app"), ("var/lib/made", "made")] {
+        fs::rename(host.path(from), host.path(to)).unwrap();
+        host.link(from, format!("/{to}"));
+    }
+    assert!(host.converge().ends_with("nothing to do\n"));
+    host.set(json!({})).converge();
+    assert_eq!(
+        (host.read("var/app/conf").as_str(), host.has("made/conf"), host.has("made/data")),
+        ("the machine's", false, true)
+    );
+}
+
+#[test]
+fn what_cannot_be_undone_without_loss_stays_and_no_original_is_thrown_away() {
+    let host = Host::new();
+    let storage =
+        json!({"files": [{"path": "/var/app.log"}], "directories": [{"path": "/etc/motd", "overwrite": true}]});
+    host.set(spec(json!({"storage": storage}))).converge();
+    ["var/app.log", "etc/motd/theirs"].iter().for_each(|path| host.write(path, "precious"));
+    let notes = host.set(json!({})).outcome(&[])["notes"].to_string();
+    assert!(notes.contains("`/var/app.log` stays") && notes.contains("`/etc/motd` stays"), "{notes}");
+    assert!(host.displaced().contains("the image's own"));
+}
+
+#[test]
+fn nothing_is_lost_when_an_update_that_waits_for_its_reboot_gives_way() {
+    let host = Host::new();
+    host.boot();
+    ["etc/data", "etc/demo"].iter().for_each(|path| host.write(path, "the machine's"));
+    let before = host.tree();
+    let directories = json!([{"path": "/etc/demo", "overwrite": true}]);
+    let all = json!([{"path": "/etc/data", "mode": 0o600}, {"path": "/var/app.db"}]);
+    host.set(spec(json!({"storage": {"files": all, "directories": directories}}))).converge();
+    ["var/app.db", "etc/demo/theirs"].iter().for_each(|path| host.write(path, "precious"));
+    host.set(files([json!({"path": "/etc/data", "append": [file("", ", and more")["contents"]]})])).converge();
+    assert_eq!(host.read("etc/data"), "the machine's, and more");
+    host.set(json!({})).converge();
+    let (aside, rest): (Tree, Tree) =
+        host.tree().into_iter().partition(|(path, _)| path.starts_with("etc/demo.displaced-"));
+    assert_same(&rest, &before, "");
+    assert!(aside.len() == 2 && host.displaced().contains("precious"));
+}
+
+#[test]
+fn a_hard_link_that_becomes_an_equal_file_is_parted_and_an_id_that_cannot_exist_is_refused() {
+    let host = Host::new();
+    host.set(spec(json!({"storage": {"files": [file("/etc/a", "x")], "links": [{"path": "/etc/z", "hard": true, "target": "/etc/a"}]}}))).converge();
+    host.set(files([file("/etc/a", "x"), file("/etc/z", "x")])).converge();
+    assert_eq!(fs::metadata(host.path("etc/z")).unwrap().nlink(), 1);
+    assert!(
+        host.set(files([with(file("/etc/a", ""), json!({"user": {"id": u32::MAX}}))])).refusal().contains("4294967295")
+    );
+}
+
+#[test]
+fn a_directory_and_its_file_can_be_absent_together() {
+    let host = Host::new();
+    host.write("etc/app/x", "");
+    host.add(&lite_config(
+        "a",
+        json!({"files": [{"path": "/etc/app", "state": "absent"}, {"path": "/etc/app/x", "state": "absent"}]}),
+    ))
+    .converge();
+    assert!(!host.has("etc/app"));
+}

@@ -186,6 +186,7 @@ fn a_rollback_brings_an_older_etc_which_is_reconciled_without_a_reboot() {
 fn on_ostree_the_original_is_that_of_the_image_which_is_booted_and_usr_is_read_only() {
     let host = Host::ostree("rpm-ostree");
     host.write("etc/hostname", "local");
+    host.write("etc/motd", "edited here");
     host.link("usr/local", "../var/usrlocal");
     host.set(files(["/etc/motd", "/etc/hostname", "/usr/local/bin/x"].map(|path| file(path, "ours")))).converge();
     assert_eq!(host.read("var/usrlocal/bin/x"), "ours");
@@ -193,6 +194,7 @@ fn on_ostree_the_original_is_that_of_the_image_which_is_booted_and_usr_is_read_o
     host.reboot();
     host.set(json!({})).converge();
     assert_eq!((host.read("etc/motd").as_str(), host.read("etc/hostname").as_str()), ("the next image's", "local"));
+    assert!(host.displaced().contains("edited here"));
     assert!(host.set(files([file("/usr/bin/x", "")])).refusal().contains("`/usr/bin/x`: it is read-only"));
 }
 
@@ -261,4 +263,47 @@ fn on_debian_arguments_go_through_a_drop_in_and_stay_text() {
     );
     assert_eq!(host.set(json!({})).outcome(&[])["rebootNeeded"], true);
     assert!(!host.has("etc/default"));
+}
+
+#[test]
+fn the_last_console_is_the_configs_and_a_contradiction_costs_no_reboot() {
+    let host = Host::ostree("rpm-ostree");
+    go_through(&host, json!({"kernelArguments": ["console=tty0", "console=ttyS0"]}));
+    assert_eq!(host.booted("kargs"), format!("{STOCK_ARGUMENTS} console=tty0 console=ttyS0"));
+    let both =
+        with(spec(json!({"kernelArguments": {"shouldNotExist": ["quiet"]}})), json!({"kernelArguments": ["quiet"]}));
+    assert!(host.set(both).refusal().contains("both asked for and in shouldNotExist"));
+}
+
+#[test]
+fn a_manager_that_the_update_broke_or_a_deployment_that_is_gone_does_not_hold_the_machine() {
+    let (broken, gone) = (Host::ostree("rpm-ostree"), Host::ostree("rpm-ostree"));
+    let script = broken.read("sysroot/common.sh");
+    broken.write(
+        "sysroot/common.sh",
+        &format!("{script}\n! grep -qs bad ../etc/motd || [ \"$booted\" = commit.0 ] || die 'cannot start'\n"),
+    );
+    for host in [&broken, &gone] {
+        host.set(with_file(json!({"kernelArguments": ["a", "b"]}), "bad")).converge();
+        host.reboot();
+    }
+    assert!(refusal_of(&mut broken.set(json!({})).command()).contains("cannot verify the update after its reboot yet"));
+    let journal = format!("{STATE}/journal.json");
+    let mut stuck: Value = serde_json::from_str(&broken.read(&journal)).unwrap();
+    assert!(std::mem::replace(&mut stuck["stuckSince"], "2020-01-01T00:00:00Z".into()).is_string());
+    broken.write(&journal, &stuck.to_string());
+    broken.command().output().unwrap();
+    broken.reboot();
+    broken.converge();
+    assert_eq!(
+        (broken.booted("kargs").as_str(), broken.read("etc/motd").as_str()),
+        (STOCK_ARGUMENTS, "the image's own\n")
+    );
+
+    gone.write("sysroot/order", &gone.read("sysroot/booted"));
+    gone.write("proc/cmdline", &format!("{STOCK_ARGUMENTS} a"));
+    assert!(refusal_of(&mut gone.command()).contains("is not tried again"));
+    gone.cut_power();
+    go_through(&gone, json!({}));
+    assert_eq!(gone.booted("kargs"), STOCK_ARGUMENTS);
 }
