@@ -15,4 +15,5 @@ mod drop_in;
 mod faults;
 mod haproxy;
 mod ignition;
+mod netboot;
 mod qemu;

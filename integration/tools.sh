@@ -28,12 +28,12 @@ apt_ready() {
   apt_updated=1
 }
 
-# need PROGRAM DEBIAN_PACKAGE
+# need PROGRAM_OR_FILE DEBIAN_PACKAGE
 need() {
-  has "$1" && return
+  if [[ $1 == /* && -f $1 ]] || has "$1"; then return; fi
   echo "installing $2" >&2
   if ! apt_ready || ! as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$2" >&2; then
-    fail "$1 is needed; put it on PATH (on Debian it is in the package $2)"
+    fail "$1 is needed, and was not found (on Debian it is in the package $2)"
   fi
 }
 

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use super::Scene;
 use crate::rig::agents::{MANUAL, OPENSHIFT};
 use crate::rig::kubernetes::Cluster;
+use crate::support::host::policy;
+use crate::support::server::{Server, serve};
 use crate::support::*;
 
 const SKIP: &str = "cluster.x-k8s.io/skip-remediation";
@@ -119,4 +121,45 @@ fn a_drain_waits_for_a_machine_that_cannot_be_shielded_and_says_so() {
     scene.wait_until_it_says("worker", "the drain of node a cannot keep its Machine from remediation: the API server");
     cluster.run(&["delete", "validatingadmissionpolicybinding", "frozen"]);
     scene.wait_until_finished(&scene.target_other_than(""));
+}
+
+#[test]
+fn user_data_carries_a_token_that_every_replica_takes_through_a_rotation() {
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let cluster = &scene.cluster;
+    let _controller = cluster.controller(&["--url", "https://boot.example.com:22623"]);
+    let start = || Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
+    let first = start();
+    first.wait_for_status("/config/worker", 200);
+    cluster.apply(&policy(json!({"access": "Token"})));
+    first.wait_for_status("/config/worker", 401);
+
+    let header_other_than = |earlier: &str| {
+        eventually("a new token in the user data", || {
+            let pointer =
+                STANDARD.decode(cluster.get("secret/worker-bootstrap-data")["data"]["value"].as_str()?).unwrap();
+            let pointer: Value = serde_json::from_slice(&pointer).unwrap();
+            let header = &pointer["ignition"]["config"]["merge"][0]["httpHeaders"][0];
+            Some(format!("{}: {}", header["name"].as_str()?, header["value"].as_str()?))
+                .filter(|header| header != earlier)
+        })
+    };
+    let old = header_other_than("");
+    let made = stdout_of(pilotlight().args(["token", "worker", "--rotate", "--kubeconfig"]).arg(cluster.kubeconfig()));
+    let headers = [header_other_than(&old), old, format!("Authorization: Bearer {}", made.trim())];
+    for server in [&first, &start()] {
+        for header in &headers {
+            eventually("the token is taken", || {
+                (server.request("GET /config/worker", &[header]).status == 200).then_some(())
+            });
+        }
+        assert_eq!(server.get("/config/worker").status, 401);
+    }
+
+    cluster.run(&["delete", "secret/pilotlight-token-keys"]);
+    eventually("its tokens end with the key", || {
+        (first.request("GET /config/worker", &[&headers[1]]).status == 401).then_some(())
+    });
+    cluster.run(&["delete", "poolpolicy/worker"]);
+    first.wait_for_status("/config/worker", 200);
 }

@@ -151,6 +151,6 @@ impl Drop for Guest {
     }
 }
 
-fn image() -> PathBuf {
+pub fn image() -> PathBuf {
     std::env::var_os("PILOTLIGHT_GUEST").expect("integration/run builds the guest's image").into()
 }

@@ -98,6 +98,12 @@ impl FileReading {
         self.faulty_text.split(|c| !is_part_of_a_name(c)).any(|each| each == word)
     }
 
+    /// Of a file with a fault, however the kind or the group is misspelt.
+    pub fn may_hold_a_policy(&self) -> bool {
+        let text = self.faulty_text.to_lowercase();
+        text.contains("poolpolic") || text.contains("pilotlight.dev/v1")
+    }
+
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty()
     }

@@ -19,6 +19,7 @@ pub(crate) struct Inventory {
     pub broken_configs: BTreeMap<String, Diagnostic>,
     /// A pool is broken by its policy too.
     pub broken_pools: BTreeMap<String, Diagnostic>,
+    pub broken_policies: BTreeSet<String>,
     /// A fault that concerns every pool.
     pub broken_whole: Option<Diagnostic>,
     /// They are among `manifests.configs` too.
@@ -97,6 +98,7 @@ impl Inventory {
                 diagnostics,
             },
             broken_configs: configs.broken,
+            broken_policies: policies.broken.keys().cloned().collect(),
             broken_pools: policies.broken.into_iter().chain(pools.broken).collect(),
             broken_whole: stray.filter(Diagnostic::is_error).or(cluster_rules.broken.into_values().next()),
             cluster_rules: cluster_rules.all.iter().map(|policy| policy.origin.clone()).collect(),

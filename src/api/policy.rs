@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::Kind;
 use super::disruption::{self, WrittenRule};
 use super::meta::{self, Read, Reading};
-use crate::document::{Field as F, Level, Node, Shape};
-use crate::model::{Drift, Policy, Rebooting, Strictness, Timings};
+use crate::document::{Field as F, Finding, Level, Node, Report, Shape};
+use crate::model::{Boot, Drift, Policy, Rebooting, Strictness, Timings};
 
 pub(crate) const POLICY: Kind = Kind {
     group: "pilotlight.dev",
@@ -41,7 +41,8 @@ const SPEC: &[F] = &[
                 .about("The least time between two reboots of a node."),
         ],
     ),
-    F::new("access", Shape::Choice(&["Open", "Token"])).about(NO_EFFECT),
+    F::new("access", Shape::Choice(&["Open", "Token"]))
+        .about("Whether a machine needs a token to get the config. Default Open."),
     F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"])).about(NO_EFFECT),
     F::text("hostname").about(NO_EFFECT),
     F::new("nodeLabels", Shape::TextMap).about(NO_EFFECT),
@@ -51,11 +52,15 @@ const SPEC: &[F] = &[
         &[F::text("apiServer"), F::text("runtime"), F::object("kubelet", &[F::text("source"), F::text("hash")])],
     )
     .about(NO_EFFECT),
-    F::object(
-        "boot",
-        &[F::text("kernel"), F::texts("initrd"), F::text("rootfs"), F::texts("args"), F::text("installDisk")],
-    )
-    .about(NO_EFFECT),
+    F::object("boot", BOOT).about("What the pool's machines boot from the network. `{arch}` is filled in."),
+];
+
+const BOOT: &[F] = &[
+    F::text("kernel").required().about("A file in the server's --assets, or a URL. So are the next two."),
+    F::texts("initrd"),
+    F::text("rootfs").about("For Fedora CoreOS and RHCOS."),
+    F::texts("args").about("Kernel arguments for the network boot, before the configs' own."),
+    F::text("installDisk").about("With it, machines boot their disk. This release does not install to it."),
 ];
 
 const ROLLOUT: &[F] = &[
@@ -89,6 +94,8 @@ struct PolicySpec {
     drift: Drift,
     disruption: Option<Vec<WrittenRule>>,
     reboot: Rebooting,
+    access: Option<String>,
+    boot: Option<Boot>,
 }
 
 pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Policy> {
@@ -110,6 +117,17 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
             finding.path = std::mem::take(&mut finding.path).key(field.name);
         }
     }
+    // A slip in this key would leave the pool open.
+    let is_near_access =
+        |finding: &&mut Finding| finding.help.contains("`access`") || finding.message.contains("`access`");
+    reading
+        .report
+        .findings
+        .iter_mut()
+        .filter(is_near_access)
+        .filter(|_| spec.access.is_none())
+        .for_each(|finding| finding.level = Level::Error);
+    reading.report.within("spec", |report| report.past_blanks(|report| report.field("boot", &spec.boot, check_boot)));
     let mut rules = Vec::new();
     reading.report.within("spec", |report| {
         report.past_blanks(|report| {
@@ -117,7 +135,45 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         });
     });
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
-    let object =
-        Policy { origin: reading.origin, timings: spec.rollout, drift: spec.drift, rules, rebooting: spec.reboot };
+    let object = Policy {
+        origin: reading.origin,
+        timings: spec.rollout,
+        drift: spec.drift,
+        rules,
+        rebooting: spec.reboot,
+        needs_token: spec.access.as_deref() == Some("Token"),
+        boot: spec.boot,
+    };
     Read { object, diagnostics, is_identified }
+}
+
+/// These go into a script.
+fn check_boot(report: &mut Report, boot: &Boot) {
+    let is_unfit = |text: &String| text.contains("${") || text.contains(char::is_control);
+    let is_no_file = |text: &String| {
+        is_unfit(text) || text.is_empty() || text.contains(' ') || text.split('/').any(|part| part == "..")
+    };
+    let files =
+        [("kernel", std::slice::from_ref(&boot.kernel)), ("initrd", &boot.initrd), ("rootfs", boot.rootfs.as_slice())];
+    for (key, _) in files.into_iter().filter(|(_, all)| all.iter().any(is_no_file)) {
+        report.error(
+            key,
+            "this is neither an asset's name nor a URL",
+            "give a path below --assets, or a URL, with no spaces",
+        );
+    }
+    if boot.args.iter().any(is_unfit) {
+        report.error(
+            "args",
+            "an argument holds `${` or a control character",
+            "iPXE's variables are not filled in here; remove it",
+        );
+    }
+    if boot.install_disk.is_some() {
+        report.warn(
+            "installDisk",
+            "this release installs nothing, and the pool's machines boot their disks",
+            "install them by other means",
+        );
+    }
 }

@@ -48,6 +48,10 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CA", requires = "url", help_heading = "User data")]
     ca: Option<PathBuf>,
 
+    /// Put a token into every pool's user data, for a server with the same flag
+    #[arg(long, value_enum, ignore_case = true, env = "PILOTLIGHT_ACCESS", help_heading = "User data")]
+    access: Option<operation::Access>,
+
     /// For Machine API's Secrets [default: openshift-machine-api if that exists, else the controller's]
     #[arg(long, value_name = "NAME", env = "PILOTLIGHT_MACHINE_API_NAMESPACE", value_parser = pointer::object_name, help_heading = "User data")]
     machine_api_namespace: Option<String>,
@@ -64,7 +68,8 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     arguments.ca.as_deref().map(pem::authorities).transpose()?;
     let user_data = arguments.url.map(|url| UserData {
-        url: url.to_string().trim_end_matches('/').to_owned(),
+        url: pointer::base(&url),
+        needs_tokens: arguments.access.is_some(),
         authority: arguments.ca,
         machine_api_namespace: arguments.machine_api_namespace,
         cluster_api_namespace: arguments.cluster_api_namespace,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::error::ErrorKind;
 
-use super::{logging, operation, output};
+use super::{logging, operation, output, pointer};
 use crate::agent::converge::{self, Origin, Outcome, Settings, Source};
 use crate::api::Dialect;
 use crate::net::{pem, shutdown};
@@ -29,6 +29,10 @@ pub(super) struct Arguments {
     /// The CA of the server's certificate, unless this machine trusts it already
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
+
+    /// A token from `pilotlight token`, for a pool that needs one
+    #[arg(long, env = "PILOTLIGHT_TOKEN", hide_env_values = true)]
+    token: Option<String>,
 
     /// Print the steps, and change nothing
     #[arg(long, conflicts_with = "watch")]
@@ -57,7 +61,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         Some(_) if arguments.sources.len() > 1 => wrong("give one URL, or else files and folders"),
         Some(url) => {
             let authorities = arguments.ca.as_deref().map(pem::authorities).transpose()?.map(|all| all.concat());
-            Origin::Server { url: url.to_owned(), authorities }
+            Origin::Server {
+                url: url.to_owned(),
+                authorities,
+                token: pointer::checked_token(arguments.token.as_deref())?.map(str::to_owned),
+            }
         }
         None if arguments.ca.is_some() => wrong("--ca goes with a URL"),
         None if arguments.watch && arguments.sources.iter().any(|path| path.as_os_str() == "-") => {

@@ -4,6 +4,7 @@ mod agent;
 mod controller;
 mod converge;
 mod crds;
+mod dnsmasq;
 mod drop_in;
 mod init;
 mod logging;
@@ -12,6 +13,7 @@ mod output;
 mod pointer;
 mod render;
 mod serve;
+mod token;
 
 use std::process::ExitCode;
 
@@ -50,6 +52,10 @@ enum Command {
     Render(render::Arguments),
     /// Print the small config that tells a machine where the server is
     Pointer(pointer::Arguments),
+    /// Print a token that opens a pool's config for a while
+    Token(token::Arguments),
+    /// Print the configuration with which dnsmasq sends machines to the server
+    Dnsmasq(dnsmasq::Arguments),
     /// Write a first set of manifests into a directory
     Init(init::Arguments),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
@@ -68,6 +74,8 @@ pub fn run() -> ExitCode {
         Command::Recover { root } => agent::recover(&root),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
+        Command::Token(arguments) => token::run(arguments),
+        Command::Dnsmasq(arguments) => dnsmasq::run(arguments),
         Command::Init(arguments) => init::run(arguments),
         Command::Crds(arguments) => crds::run(arguments),
     };

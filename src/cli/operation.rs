@@ -49,6 +49,12 @@ pub(super) struct Operation {
     stall_timeout: Duration,
 }
 
+/// The one value of `--access`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Access {
+    Token,
+}
+
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<SignedDuration>().or_else(|_| format!("{text}s").parse());
     let at_most_a_day = parsed.ok().filter(|time| time.as_hours() <= 24).and_then(|time| time.try_into().ok());
@@ -111,6 +117,10 @@ impl Operation {
             shutdown_delay: self.shutdown_delay,
             default_spec: None,
             logs_client: false,
+            needs_tokens: false,
+            keys: Vec::new(),
+            url: None,
+            assets: None,
         };
         Ok((Ports { tls, plain, admin: admin::bind(self.admin_listen, ADMIN_PORT)? }, settings))
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use axum::http::Uri;
 
 use super::output;
-use crate::boot::pointer;
+use crate::boot::{pointer, token};
 use crate::ignition::Spec;
 use crate::model::is_object_name;
 use crate::net::authority;
@@ -35,6 +35,10 @@ pub(super) struct Arguments {
     #[arg(long, conflicts_with = "ca")]
     no_ca: bool,
 
+    /// A token from `pilotlight token`, for a pool that needs one
+    #[arg(long, env = "PILOTLIGHT_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
     /// The Ignition spec to write
     #[arg(long, value_name = "VERSION", default_value_t = Spec::V3_2)]
     spec: Spec,
@@ -52,6 +56,21 @@ pub(super) fn server_url(text: &str) -> Result<Uri, &'static str> {
     text.parse().ok().filter(is_base).ok_or("write https://HOST:PORT")
 }
 
+/// Without the slash that `Uri` adds.
+pub(super) fn base(url: &Uri) -> String {
+    url.to_string().trim_end_matches('/').to_owned()
+}
+
+/// clap's own message would quote it.
+pub(super) fn checked_token(text: Option<&str>) -> Result<Option<&str>> {
+    let token = text.map(str::trim);
+    ensure!(
+        token.is_none_or(token::is_well_formed),
+        "--token is not one that `pilotlight token` makes; is it cut short?"
+    );
+    Ok(token)
+}
+
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let route = format!("/config/{}", arguments.pool);
     let url = arguments.url.to_string();
@@ -59,7 +78,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     ensure!(!base.contains("/config/"), "--url names the config of another pool; give only https://HOST:PORT");
     let is_secure = arguments.url.scheme_str() == Some("https");
     let authorities = if is_secure && !arguments.no_ca { authorities(&arguments)? } else { Vec::new() };
-    output::result(&pointer::config(&format!("{base}{route}"), &authorities).to_json(arguments.spec)?)
+    let token = checked_token(arguments.token.as_deref())?;
+    output::result(&pointer::text(&format!("{base}{route}"), &authorities, token, arguments.spec)?)
 }
 
 fn authorities(arguments: &Arguments) -> Result<Vec<String>> {

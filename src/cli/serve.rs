@@ -1,18 +1,22 @@
 //! `pilotlight serve`.
 
+use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use axum::http::Uri;
 use futures::FutureExt;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::operation::Operation;
+use super::operation::{Access, Operation};
+use super::pointer;
 use crate::api::Dialect;
+use crate::disk::plain;
 use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
 use crate::server;
-use crate::source::{Publisher, cluster, directory, kubernetes};
+use crate::source::{Publisher, cluster, directory, keys, kubernetes};
 
 #[derive(clap::Args)]
 #[command(
@@ -54,23 +58,50 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "FILE", env = "PILOTLIGHT_KEY", requires = "cert")]
     key: Option<PathBuf>,
 
+    /// Where machines reach --listen, for the pointers that are served [default: the name that they used, with its port]
+    #[arg(long, env = "PILOTLIGHT_URL", value_parser = pointer::server_url)]
+    url: Option<Uri>,
+
+    /// Serve this directory's kernels and images under /assets/
+    #[arg(long, value_name = "DIR", env = "PILOTLIGHT_ASSETS")]
+    assets: Option<PathBuf>,
+
+    /// Ask for a token for every pool, whatever the policies say
+    #[arg(long, value_enum, ignore_case = true, env = "PILOTLIGHT_ACCESS")]
+    access: Option<Access>,
+
     #[command(flatten)]
     operation: Operation,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     arguments.operation.run(LevelFilter::INFO, async {
-        let (ports, settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
+        if let Some(assets) = &arguments.assets {
+            fs::read_dir(assets)
+                .map_err(|error| anyhow!("cannot read the directory {}: {}", assets.display(), plain(&error)))?;
+        }
+        let (ports, mut settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
+        (settings.needs_tokens, settings.assets) = (arguments.access.is_some(), arguments.assets);
+        settings.url = arguments.url.as_ref().map(pointer::base);
+        settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));
         let (feed, source) = match arguments.dir {
             Some(dir) => (directory::watch(dir, arguments.api)?, std::future::pending().boxed()),
             None => {
                 let (publisher, feed) = Publisher::new();
-                (feed, cluster::follow(arguments.cluster.client().await?, arguments.api, true, publisher).boxed())
+                let client = arguments.cluster.client().await?;
+                settings.keys.push(keys::watch_cluster(client.clone()));
+                (feed, cluster::follow(client, arguments.api, true, publisher).boxed())
             }
         };
         let identity = match arguments.cert.zip(arguments.key) {
             Some((certificate, key)) => Identity::from_files(certificate, key)?,
-            None => Identity::from_authority(Authority::new(arguments.certs_dir, &arguments.san))?,
+            None => {
+                let named = arguments.url.as_ref().and_then(|url| authority::subject_name(url.host()?).ok());
+                Identity::from_authority(Authority::new(
+                    arguments.certs_dir,
+                    &[arguments.san, Vec::from_iter(named)].concat(),
+                ))?
+            }
         };
         server::run(ports, settings, identity, feed, source).await
     })

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::api::user_data::{self, LABEL, MACHINE_API_NAMESPACE};
 use crate::boot::pointer;
+use crate::boot::token::Keys;
 use crate::ignition::Spec;
 use crate::net::pem;
 use crate::source::calls::{Call, Failure};
+use crate::source::keys;
 
 /// For a CA that was replaced, and a Secret that was edited or deleted.
 const POLL: Duration = Duration::from_secs(5);
@@ -21,13 +24,21 @@ pub(crate) struct UserData {
     /// The server's, without a route.
     pub url: String,
     pub authority: Option<PathBuf>,
+    /// For every pool, whatever its policy says.
+    pub needs_tokens: bool,
     pub machine_api_namespace: Option<String>,
     pub cluster_api_namespace: Option<String>,
     pub cluster_name: String,
 }
 
-/// Each pool with the owner reference to it.
-pub(super) type Pools = BTreeMap<String, Value>;
+/// Each pool with the owner reference to it, and whether its policy asks for tokens.
+pub(super) type Pools = BTreeMap<String, (Value, bool)>;
+
+/// A token is made anew each day, and is good for at least one more.
+fn expiry(now: Timestamp) -> Timestamp {
+    const DAY: i64 = 86400;
+    Timestamp::from_second((now.as_second() / DAY + 2) * DAY).unwrap_or(now)
+}
 
 pub(super) async fn keep(client: &Client, settings: Option<&UserData>, mut pools: watch::Receiver<Pools>) -> ! {
     let (mut said, mut is_informed) = (None, false);
@@ -66,10 +77,15 @@ impl UserData {
         let cluster_api = self.cluster_api_namespace.as_deref().unwrap_or(own);
         let mut wanted: BTreeMap<&str, Vec<Value>> =
             [machine_api, cluster_api].map(|namespace| (namespace, Vec::new())).into();
-        for (pool, owner) in pools {
-            let config = pointer::config(&format!("{}/config/{pool}", self.url), &authorities)
-                .to_json(Spec::V3_2)
-                .map_err(|error| error.to_string())?;
+        let keys = match self.needs_tokens || pools.values().any(|(_, needs_token)| *needs_token) {
+            true => keys::in_cluster(client, false).await.map_err(|error| error.to_string())?,
+            false => Keys::default(),
+        };
+        for (pool, (owner, needs_token)) in pools {
+            let token = keys.sign(pool, expiry(Timestamp::now())).filter(|_| self.needs_tokens || *needs_token);
+            let config =
+                pointer::text(&format!("{}/config/{pool}", self.url), &authorities, token.as_deref(), Spec::V3_2)
+                    .map_err(|error| error.to_string())?;
             let both = [
                 (machine_api, user_data::for_machine_api(pool, &config)),
                 (cluster_api, user_data::for_cluster_api(pool, &config, &self.cluster_name)),

@@ -90,6 +90,14 @@ impl Config {
         self.schema.systemd.as_ref().map_or(&[], |systemd| list(&systemd.units))
     }
 
+    /// Those that should exist, and those that should not.
+    pub(crate) fn kernel_arguments(&self) -> (&[String], &[String]) {
+        self.schema
+            .kernel_arguments
+            .as_ref()
+            .map_or((&[], &[]), |it| (list(&it.should_exist), list(&it.should_not_exist)))
+    }
+
     pub(crate) fn files_mut(&mut self) -> &mut Vec<File> {
         self.schema.storage.get_or_insert_default().files.get_or_insert_default()
     }

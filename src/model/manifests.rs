@@ -76,7 +76,7 @@ impl Manifests {
         }
     }
 
-    fn policy(&self, pool: &str) -> Option<&Policy> {
+    pub(crate) fn policy(&self, pool: &str) -> Option<&Policy> {
         self.policies.iter().map(Arc::as_ref).find(|policy| policy.origin.name == pool)
     }
 

@@ -21,7 +21,7 @@ pub use diagnostic::{Diagnostic, Diagnostics};
 pub use manifests::Manifests;
 pub(crate) use manifests::{Overlap, Rules};
 pub(crate) use origin::{Origin, Strictness, is_object_name};
-pub(crate) use policy::{Policy, Timings};
+pub(crate) use policy::{Boot, Policy, Timings};
 pub(crate) use pool::Budget;
 pub use pool::Pool;
 pub use rendered::{Provenance, Rendered};

@@ -12,6 +12,19 @@ pub(crate) struct Policy {
     pub drift: Drift,
     pub rules: Vec<Rule>,
     pub rebooting: Rebooting,
+    pub needs_token: bool,
+    pub boot: Option<Boot>,
+}
+
+/// What a pool's machines boot from the network. Each file is an asset's name or a URL.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Boot {
+    pub kernel: String,
+    pub initrd: Vec<String>,
+    pub rootfs: Option<String>,
+    pub args: Vec<String>,
+    pub install_disk: Option<String>,
 }
 
 /// Each is taken from the pool, else from its policy, else from the dialect.

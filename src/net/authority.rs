@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
@@ -69,6 +69,11 @@ fn own_names() -> impl Iterator<Item = String> {
     names.into_iter().chain(addresses).filter_map(|name| subject_name(&name).ok())
 }
 
+pub(crate) fn keep_keys_out_of_git(directory: &Path) -> Result<()> {
+    let path = directory.join(".gitignore");
+    if path.exists() { Ok(()) } else { write_durably(&path, "*.key\n", 0o644) }
+}
+
 impl Authority {
     pub fn new(directory: PathBuf, further_names: &[String]) -> Self {
         Self { directory, names: own_names().chain(further_names.iter().cloned()).collect() }
@@ -85,9 +90,7 @@ impl Authority {
         let lock = File::open(&self.directory).map_err(cannot)?;
         lock.lock().map_err(cannot)?;
         let Some(reason) = self.reason_to_issue(now)? else { return Ok(()) };
-        if !self.has(".gitignore") {
-            self.write(".gitignore", "*.key\n", 0o644)?;
-        }
+        keep_keys_out_of_git(&self.directory)?;
         let issuer = self.issuer(now)?;
         let mut certificate = parameters(self.names.iter().cloned().collect(), SERVER_NAME, now, LIFETIME)?;
         certificate.key_usages = vec![KeyUsagePurpose::DigitalSignature];

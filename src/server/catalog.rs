@@ -10,8 +10,8 @@ use super::body::Body;
 use crate::api::{Dialect, DropIn, converge};
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
-use crate::model::{Conduct, Rendered};
-use crate::source::{PoolState, Snapshot};
+use crate::model::{Boot, Conduct, Rendered};
+use crate::source::{Gate, PoolState, Snapshot};
 
 #[derive(Default)]
 pub(super) struct Catalog {
@@ -24,6 +24,8 @@ pub(super) struct Entry {
     pub fault: Option<String>,
     pub is_absent: bool,
     pub converge: Option<Arc<Converge>>,
+    pub gate: Gate,
+    pub boot: Option<Boot>,
 }
 
 /// The answer for `converge`. It is written out when first asked for, since many servers never are.
@@ -64,7 +66,17 @@ impl Catalog {
                 let kept = self.pools.get(name).and_then(|entry| entry.converge.clone()).filter(is_current);
                 kept.unwrap_or_else(|| Arc::new(Converge { rendered, conduct, body: OnceCell::new() }))
             });
-            (name.clone(), Entry { answers, fault: state.fault.clone(), is_absent: state.is_absent, converge })
+            (
+                name.clone(),
+                Entry {
+                    answers,
+                    fault: state.fault.clone(),
+                    is_absent: state.is_absent,
+                    converge,
+                    gate: state.gate,
+                    boot: state.boot.clone(),
+                },
+            )
         };
         Self { pools: snapshot.pools.iter().map(entry).collect(), wait_for_unlisted: snapshot.wait_for_unlisted }
     }
@@ -85,6 +97,12 @@ impl Entry {
     }
 
     fn log_changes_since(&self, before: Option<&Self>, pool: &str) {
+        match self.gate {
+            gate if gate == before.map_or(Gate::Open, |before| before.gate) => {}
+            Gate::Open => tracing::info!("pool {pool} is open to all"),
+            Gate::Token => tracing::info!("pool {pool} needs a token"),
+            Gate::Unknown => tracing::warn!("pool {pool} needs a token until its policy can be read"),
+        }
         if before.is_some_and(|before| (before.name(), &before.fault) == (self.name(), &self.fault)) {
             return;
         }

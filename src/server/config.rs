@@ -4,19 +4,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{self, Request};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::Response;
 
-use super::State;
 use super::accept::{self, Asked};
 use super::body::Body;
 use super::catalog::{Answers, Catalog};
 use super::metrics::RequestLabels;
-use super::routes::refusal;
+use super::routes::{Refusal, refusal};
+use super::{State, gate};
 use crate::ignition::Spec;
 use crate::net::listener::Peer;
-
-type Refusal = (StatusCode, String);
 
 /// Records a request's latency when it is dropped.
 struct Timer(Arc<State>, Instant);
@@ -33,7 +32,7 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
     let pool = request.uri.path()["/config/".len()..].trim_end_matches('/');
     let catalog = state.catalog.load_full();
     let (mut rendered, mut spec) = (None, None);
-    let found = answers(catalog.as_deref(), pool).and_then(|answers| {
+    let found = admitted(&state, catalog.as_deref(), pool, &request).and_then(|answers| {
         rendered = Some(answers.rendered.name());
         let spec =
             *spec.insert(negotiate(&request.headers, state.settings.default_spec.unwrap_or(answers.default_spec))?);
@@ -70,7 +69,7 @@ pub(super) async fn converge(extract::State(state): extract::State<Arc<State>>, 
         refusal(StatusCode::SERVICE_UNAVAILABLE, "the pool's policy has not been read yet; the server's log says why")
     };
     let known = catalog.as_ref().and_then(|catalog| catalog.pools.get(pool)?.converge.as_ref());
-    let response = match (answers(catalog.as_deref(), pool), known) {
+    let response = match (admitted(&state, catalog.as_deref(), pool, &request), known) {
         (Err((status, reason)), _) => refusal(status, &reason),
         (Ok(answers), _) if answers.drop_in.is_some() => {
             refusal(StatusCode::NOT_FOUND, "only `pilotlight serve` has this route")
@@ -97,7 +96,16 @@ pub(super) async fn converge(extract::State(state): extract::State<Arc<State>>, 
     response
 }
 
-fn answers<'a>(catalog: Option<&'a Catalog>, pool: &str) -> Result<&'a Answers, Refusal> {
+fn admitted<'a>(
+    state: &State,
+    catalog: Option<&'a Catalog>,
+    pool: &str,
+    request: &Parts,
+) -> Result<&'a Answers, Refusal> {
+    gate::admit(state, catalog, pool, request).and_then(|_| answers(catalog, pool))
+}
+
+pub(super) fn answers<'a>(catalog: Option<&'a Catalog>, pool: &str) -> Result<&'a Answers, Refusal> {
     // The details stay in the log: they name the server's files, and anyone may ask here.
     let not_yet = |reason: &str| (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned());
     let never = || (StatusCode::NOT_FOUND, format!("there is no pool {}", shortened(pool)));
@@ -109,7 +117,7 @@ fn answers<'a>(catalog: Option<&'a Catalog>, pool: &str) -> Result<&'a Answers, 
     })
 }
 
-fn negotiate(headers: &HeaderMap, default: Spec) -> Result<Spec, Refusal> {
+pub(super) fn negotiate(headers: &HeaderMap, default: Spec) -> Result<Spec, Refusal> {
     match accept::spec(values(headers, header::ACCEPT)) {
         Asked::NoVersion => Ok(default),
         Asked::Spec(spec) => Ok(spec),

@@ -37,14 +37,16 @@ pub(crate) async fn run(
         identity,
         metrics: Metrics::new(),
         settings,
+        secure_port: address.port(),
         shutdown: Shutdown::default(),
     };
     let state = Arc::new(state);
     let mut listeners = Vec::new();
     for (socket, tls) in [secure].into_iter().chain(ports.plain.map(|socket| (socket, None))) {
-        tracing::info!("listening on {}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?);
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        tracing::info!("listening on {scheme}://{}", socket.local_addr()?);
         let (routes, limits, counters) =
-            (routes::boot(state.clone()), state.settings.limits, state.metrics.connections.clone());
+            (routes::boot(state.clone(), scheme), state.settings.limits, state.metrics.connections.clone());
         listeners.push(tokio::spawn(Listener { socket, tls, routes, limits, counters }.run(state.shutdown.clone())));
     }
     if let Some(socket) = ports.admin {

@@ -4,23 +4,29 @@
 //! bytes replaces the old one.
 
 mod accept;
+mod assets;
 mod body;
 mod catalog;
 mod config;
+mod gate;
 mod greeting;
 mod lifecycle;
 mod metrics;
+mod netboot;
 mod routes;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use self::catalog::Catalog;
 pub(crate) use self::lifecycle::run;
 use self::metrics::Metrics;
+use crate::boot::token::Keys;
 use crate::ignition::Spec;
 use crate::net::identity::Identity;
 use crate::net::listener::Limits;
@@ -44,6 +50,13 @@ pub(crate) struct Settings {
     pub default_spec: Option<Spec>,
     /// Log each request's `User-Agent` and `Accept`.
     pub logs_client: bool,
+    /// Every pool needs a token, whatever its policy says.
+    pub needs_tokens: bool,
+    /// A token is good by any of these. Each is None until it has been read.
+    pub keys: Vec<watch::Receiver<Option<Keys>>>,
+    /// Where machines reach the TLS port, with no path; unset, by the name under which they reached us.
+    pub url: Option<String>,
+    pub assets: Option<PathBuf>,
 }
 
 /// What requests read.
@@ -54,5 +67,6 @@ struct State {
     identity: Arc<Identity>,
     metrics: Metrics,
     settings: Settings,
+    secure_port: u16,
     shutdown: Shutdown,
 }

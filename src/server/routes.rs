@@ -5,20 +5,29 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{self, Request};
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use jiff::Timestamp;
 
-use super::{State, config, metrics};
+use super::{State, assets, config, metrics, netboot};
 use crate::net::admin;
 use crate::net::listener::Peer;
 
-pub(super) fn boot(state: Arc<State>) -> Router {
-    let routes =
-        probes().route("/config/{*pool}", get(config::answer)).route("/converge/{*pool}", get(config::converge));
+/// A status, and the line that says why.
+pub(super) type Refusal = (StatusCode, String);
+
+pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
+    let routes = probes()
+        .route("/config/{*pool}", get(config::answer))
+        .route("/converge/{*pool}", get(config::converge))
+        .route("/boot.ipxe", get(netboot::entry))
+        .route("/ipxe", get(netboot::script).layer(Extension(netboot::Scheme(scheme))))
+        .route("/pointer/{*pool}", get(netboot::pointer))
+        .route("/assets/{*name}", get(assets::answer));
     routes.method_not_allowed_fallback(no_route).fallback(no_route).with_state(state)
 }
 
@@ -42,7 +51,16 @@ pub(super) fn refusal(status: StatusCode, reason: &str) -> Response {
     if status == StatusCode::SERVICE_UNAVAILABLE {
         headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
     }
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
     response
+}
+
+/// The first value of this name in the query, unless it is empty.
+pub(super) fn parameter(request: &Parts, name: &str) -> Option<String> {
+    let value = request.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
+    Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned()).filter(|value| !value.is_empty())
 }
 
 async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Response {

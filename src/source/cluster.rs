@@ -17,9 +17,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::kubernetes::{self, Mirror, RETRY};
-use super::{PoolState, Publisher, Snapshot};
+use super::{Gate, PoolState, Publisher, Snapshot};
 use crate::api::{Dialect, FileReading, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions};
-use crate::model::{Conduct, Rendered};
+use crate::model::{Boot, Conduct, Rendered};
 
 /// A quiet watch and a dead one look alike, so the API server is also asked this often.
 const PROBE: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ enum Change {
     Policy(usize, Result<Event<DynamicObject>, String>),
 }
 
-/// Runs until it is dropped, or fails if the dialect cannot be told. Policies are read only for our own agents.
+/// Runs until it is dropped, or fails if the dialect cannot be told. OpenShift's own machines, which have no agents of ours, have no policies.
 pub(crate) async fn follow(
     client: Client,
     dialect: Option<Dialect>,
@@ -53,7 +53,9 @@ pub(crate) async fn follow(
         kubernetes::watch(rendered.clone(), config).map(|event| event.map(Change::Rendered)).boxed(),
     ]);
     changes.extend(POLICIES.into_iter().enumerate().filter(|_| has_agents).map(|(index, kind)| {
-        let events = kubernetes::watch_kind(client.clone(), kind, false, kubernetes::DISCOVERY);
+        // A policy that asks for tokens may come with its CRD, and must not go unseen for long.
+        let events =
+            kubernetes::watch_kind(client.clone(), kind, false, if index == 0 { RETRY } else { kubernetes::DISCOVERY });
         events.map(move |event| Ok(Change::Policy(index, event))).boxed()
     }));
     let mut cluster = Cluster {
@@ -62,6 +64,7 @@ pub(crate) async fn follow(
         client,
         pools: Mirror::default(),
         versions: Mirror::default(),
+        has_agents,
         policies: Default::default(),
         served: BTreeMap::new(),
         outage: None,
@@ -97,6 +100,7 @@ struct Cluster {
     dialect: Dialect,
     client: Client,
     rendered_url: String,
+    has_agents: bool,
     pools: Mirror<(Result<Revisions, String>, Arc<FileReading>)>,
     /// Each with whether its watch is failing.
     policies: [(Mirror<FileReading>, bool); 2],
@@ -113,6 +117,8 @@ struct Served {
     fetched: Option<((String, String), Option<String>)>,
     good: Option<Arc<Rendered>>,
     conduct: Option<Conduct>,
+    gate: Gate,
+    boot: Option<Boot>,
 }
 
 /// The items of a list may lack their type.
@@ -140,7 +146,7 @@ impl Cluster {
                         mirror.apply(event, |object| read(kind, object));
                     }
                     Err(_) if std::mem::replace(is_failing, true) || self.outage.is_some() => {}
-                    Err(error) => tracing::warn!("cannot watch {}, which /converge needs: {error}", kind.name),
+                    Err(error) => tracing::warn!("cannot watch {}, so pools may be shut: {error}", kind.name),
                 }
             }
             Err(error) => self.fail(error),
@@ -162,7 +168,8 @@ impl Cluster {
     }
 
     async fn snapshot(&mut self) -> Option<Snapshot> {
-        if !self.pools.is_filled || !self.versions.is_filled {
+        let (policies, is_failing) = &self.policies[0];
+        if !self.pools.is_filled || !self.versions.is_filled || self.has_agents && !policies.is_filled && !is_failing {
             return None;
         }
         let mut before = std::mem::take(&mut self.served);
@@ -174,14 +181,27 @@ impl Cluster {
                 let objects = self.policies.iter().flat_map(|(mirror, _)| mirror.objects.values()).chain([&*pool]);
                 served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects).ok().or(served.conduct);
             }
+            let (gate, boot) = (self.gate(&name, &mut served), served.boot.clone());
             let conduct = served.conduct.clone().map(|conduct| (self.dialect, conduct));
             snapshot.pools.insert(
                 name.clone(),
-                PoolState { rendered: served.good.clone(), fault, conduct, ..PoolState::default() },
+                PoolState { rendered: served.good.clone(), fault, conduct, gate, boot, ..PoolState::default() },
             );
             self.served.insert(name, served);
         }
         Some(snapshot)
+    }
+
+    fn gate(&self, pool: &str, served: &mut Served) -> Gate {
+        let (policies, _) = &self.policies[0];
+        let inventory = Inventory::of_cluster(policies.objects.get(pool).into_iter(), Some(self.dialect));
+        let policy = inventory.manifests.policy(pool);
+        match () {
+            () if !self.has_agents => {}
+            () if !policies.is_filled || inventory.manifests.diagnostics.has_errors() => return served.gate.in_doubt(),
+            () => (served.gate, served.boot) = (Gate::of(policy), policy.and_then(|policy| policy.boot.clone())),
+        }
+        served.gate
     }
 
     async fn refresh(

@@ -99,6 +99,11 @@ pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     chain().last().unwrap_or(error).to_string()
 }
 
+/// Of an error as `describe` gives it.
+pub(crate) fn is_forbidden(error: &str) -> bool {
+    error.to_lowercase().contains("forbidden")
+}
+
 pub(crate) async fn is_installed(client: &Client, kind: &Kind) -> Result<bool, String> {
     let list = request(client.list_api_group_resources(&kind.api_version())).await?;
     Ok(list.iter().flat_map(|list| &list.resources).any(|resource| resource.name == kind.plural))

@@ -8,9 +8,10 @@ pub(crate) mod directory;
 pub(crate) mod drop_in;
 pub(crate) mod events;
 pub(crate) mod files;
+pub(crate) mod keys;
 pub(crate) mod kubernetes;
 pub(crate) mod rivals;
 mod snapshot;
 
 pub use files::read_manifests;
-pub(crate) use snapshot::{Feed, PoolState, Publisher, Snapshot};
+pub(crate) use snapshot::{Feed, Gate, PoolState, Publisher, Snapshot};

@@ -70,7 +70,7 @@ pub(crate) fn watch(client: &Client, dialect: Dialect, node: Option<&str>) -> wa
                 Some((which, sighting)) = sightings.next() => match sighting {
                     Ok(Sighting::Pod(event)) => pods.apply(*event, |pod| [pod.metadata.namespace, pod.metadata.name].map(Option::unwrap_or_default).join("/")),
                     Ok(Sighting::Lease(event)) => leases.apply(*event, end_of),
-                    Err(error) if error.to_lowercase().contains("forbidden") && !std::mem::replace(&mut is_forbidden[which], true) => {
+                    Err(error) if kubernetes::is_forbidden(&error) && !std::mem::replace(&mut is_forbidden[which], true) => {
                         tracing::warn!("cannot tell whether another operator is running: {error}");
                     }
                     Err(_) => {}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use crate::api::{Dialect, DropIn};
-use crate::model::{Conduct, Rendered};
+use crate::model::{Boot, Conduct, Policy, Rendered};
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -28,6 +28,29 @@ pub(crate) struct PoolState {
     pub drop_in: Option<DropIn>,
     /// How its machines take a change, once that is known.
     pub conduct: Option<(Dialect, Conduct)>,
+    pub gate: Gate,
+    pub boot: Option<Boot>,
+}
+
+/// What a request needs to get a pool's config.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Gate {
+    #[default]
+    Open,
+    Token,
+    /// The policy cannot be read, and may ask for a token.
+    Unknown,
+}
+
+impl Gate {
+    pub fn of(policy: Option<&Policy>) -> Self {
+        if policy.is_some_and(|policy| policy.needs_token) { Self::Token } else { Self::Open }
+    }
+
+    /// When the policy that this came from can no longer be read.
+    pub fn in_doubt(self) -> Self {
+        if self == Self::Token { self } else { Self::Unknown }
+    }
 }
 
 /// The source's end.

@@ -27,6 +27,7 @@ pub(crate) enum Origin {
     Server {
         url: String,
         authorities: Option<String>,
+        token: Option<String>,
     },
 }
 
@@ -98,10 +99,12 @@ impl Source {
     }
 
     fn fetch(&mut self, own_pool: Option<&str>) -> Result<Option<Target>> {
-        let Origin::Server { url, authorities } = &self.origin else { return Ok(None) };
+        let Origin::Server { url, authorities, token } = &self.origin else { return Ok(None) };
         let url = converge_url(url, self.pool.as_deref(), own_pool.filter(|pool| *pool != ALL))?;
         let client = self.client.get_or_insert_with(|| Client::trusting(authorities.as_deref().map(str::as_bytes)));
-        let held = Vec::from_iter(self.tag.as_deref().map(|tag| ("If-None-Match", tag)));
+        let bearer = token.as_ref().map(|token| format!("Bearer {token}"));
+        let headers = [("If-None-Match", &self.tag), ("Authorization", &bearer)];
+        let held: Vec<_> = headers.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
         let response = client.get(&url, &held).map_err(|error| match error.to_string().contains("UnknownIssuer") {
             true => {
                 anyhow!("the server's certificate is not signed by a CA that is trusted here; give its CA with --ca")

@@ -27,11 +27,14 @@ impl Leader<'_> {
             let inventory =
                 Inventory::of_cluster(self.objects.inputs().map(|(_, reading)| reading), Some(self.objects.dialect));
             self.targets = targets::render_all(std::mem::take(&mut self.targets), &inventory, &self.objects);
+            let entry = |pool: &Object| {
+                let needs_token = inventory.broken_policies.contains(pool.name())
+                    || inventory.manifests.policy(pool.name()).is_some_and(|it| it.needs_token);
+                (pool.name().to_owned(), (pool.owner_reference(true), needs_token))
+            };
+            self.pools.send_replace(self.objects.of(kind).map(entry).collect());
             self.inventory = Some(inventory);
             self.is_placement_new = true;
-            self.pools.send_replace(
-                self.objects.of(kind).map(|pool| (pool.name().to_owned(), pool.owner_reference(true))).collect(),
-            );
         }
         let goal = |(name, target): (&String, &Target)| {
             Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?)))

@@ -11,13 +11,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::api::{Dialect, FileReading, Inventory, Product};
-use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Origin, Place, Pool, Rendered};
+use crate::model::{Boot, Conduct, Config, Diagnostic, Diagnostics, Origin, Place, Pool, Rendered};
 use crate::render;
-use crate::source::{PoolState, Snapshot};
+use crate::source::{Gate, PoolState, Snapshot};
 
 pub(super) struct Pools {
     dialect: Option<Dialect>,
     good: BTreeMap<String, Good>,
+    /// By pool: what its policy last said of access and booting, and where that policy was. It holds even if the pool does not render.
+    entrances: BTreeMap<String, (Gate, Option<Boot>, Option<Origin>)>,
     /// By name, the generated configs as they last were with all their inputs readable.
     products: BTreeMap<String, Product>,
     /// The files that were readable at some time, and whether they then held objects of ours.
@@ -69,6 +71,7 @@ impl Pools {
         Self {
             dialect,
             good: BTreeMap::new(),
+            entrances: BTreeMap::new(),
             products: BTreeMap::new(),
             known: HashMap::new(),
             logged: HashSet::new(),
@@ -106,7 +109,8 @@ impl Pools {
             }
             let (rendered, conduct) =
                 self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
-            snapshot.pools.insert(name, PoolState { rendered, fault, conduct, ..PoolState::default() });
+            let (gate, boot) = self.entrance(&name, &inventory, &unreadable);
+            snapshot.pools.insert(name, PoolState { rendered, fault, conduct, gate, boot, ..PoolState::default() });
         }
         if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
             diagnostics.push(Diagnostic::warning(
@@ -116,6 +120,21 @@ impl Pools {
         }
         self.log_news(&Diagnostics::of(diagnostics));
         snapshot
+    }
+
+    fn entrance(&mut self, pool: &str, inventory: &Inventory, unreadable: &Unreadable) -> (Gate, Option<Boot>) {
+        let policy = inventory.manifests.policy(pool);
+        let (gate, boot, origin) = self.entrances.entry(pool.to_owned()).or_default();
+        let now = policy.map(|policy| policy.origin.clone());
+        let may_be_new = policy.is_none() && unreadable.readings.iter().any(|file| file.may_hold_a_policy());
+        if inventory.broken_policies.contains(pool)
+            || may_be_new
+            || unreadable.hides(origin.as_slice(), now.as_slice()).is_some()
+        {
+            return (gate.in_doubt(), boot.clone());
+        }
+        (*gate, *boot, *origin) = (Gate::of(policy), policy.and_then(|policy| policy.boot.clone()), now);
+        (*gate, boot.clone())
     }
 
     /// Feeds the last generated configs back in, as a cluster does by storing them.

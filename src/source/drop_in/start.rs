@@ -52,9 +52,8 @@ async fn join(
             *state = PoolState {
                 rendered,
                 fault: lack.clone().or(state.fault.take()),
-                is_absent: false,
                 drop_in: drop_in.clone(),
-                conduct: None,
+                ..PoolState::default()
             };
         }
         // An installer may boot a machine before it has made the machine's pool.
