@@ -45,7 +45,16 @@ fn power_on(script: &str, more: &[&str], last: &str) -> String {
         "-no-reboot",
         "-nodefaults",
     ]);
-    qemu.args(["-display", "none", "-serial", "stdio", "-smbios", "type=1,serial=To Be & Filled"]);
+    qemu.args([
+        "-display",
+        "none",
+        "-machine",
+        "graphics=off",
+        "-serial",
+        "stdio",
+        "-smbios",
+        "type=1,serial=To Be Filled #1:2&pool=other",
+    ]);
     qemu.args([
         "-netdev",
         &format!("user,id=net,ipv6=off,bootfile={script}"),
@@ -54,7 +63,10 @@ fn power_on(script: &str, more: &[&str], last: &str) -> String {
     ]);
     let mut machine = Process::start(qemu.args(more).stdin(Stdio::null()));
     let deadline = Instant::now() + Duration::from_mins(4);
-    while !machine.log().contains(last) && Instant::now() < deadline {
+    let is_over = |console: String| {
+        [last, "No bootable device", "UEFI Interactive Shell"].iter().any(|end| console.contains(end))
+    };
+    while !is_over(machine.log()) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(200));
     }
     // `timeout` passes this on, and would not a kill.
@@ -109,7 +121,7 @@ fn a_machine_of_a_pool_with_disks_boots_its_own() {
     disk_that_says(&host.path("disk"), "from the disk");
     let drive = format!("file={},format=raw,if=virtio", host.path("disk").display());
     power_on(&format!("http://{HOST}:{port}/boot.ipxe?pool=worker"), &["-drive", &drive], "from the disk");
-    server.process.wait_for_log("path=/ipxe pool=worker status=200");
+    server.process.wait_for_log("path=\"/ipxe\" pool=\"worker\" status=200");
 }
 
 #[test]

@@ -10,11 +10,13 @@ use crate::model::{Boot, Content, Os};
 pub(crate) const LOCAL_DISK: &str =
     "#!ipxe\niseq ${platform} efi && exit 1 ||\nsanboot --no-describe --drive 0x80 || exit 1\n";
 
-/// The script that asks for the machine's own. `netX` is the card that is booting. `query` must be plain.
-pub(crate) fn entry(query: &str) -> String {
-    format!(
-        "#!ipxe\nchain ipxe?mac=${{netX/mac}}&uuid=${{uuid}}&serial=${{serial:uristring}}&arch=${{buildarch}}{query}\n"
-    )
+/// The script that asks for the machine's own. `base` and `query`, which is empty or ends in `&`, must be plain.
+///
+/// The URL is absolute, since iPXE takes all before a MAC's first colon for a scheme. The serial is last,
+/// since an `&` in it is not escaped. `netX` is the card that is booting.
+pub(crate) fn entry(base: &str, query: &str) -> String {
+    const MACHINE: &str = "arch=${buildarch}&mac=${netX/mac}&uuid=${uuid}&serial=${serial:uristring}";
+    format!("#!ipxe\nchain {base}/ipxe?{query}{MACHINE}\n")
 }
 
 /// From iPXE's name or Linux's. A BIOS build says `i386` on any PC.

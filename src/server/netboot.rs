@@ -63,13 +63,17 @@ fn authority(request: &Parts) -> Result<Authority, Refusal> {
     host.and_then(|host| host.parse().ok()).ok_or_else(|| bad("the Host header is missing, or is no host's name"))
 }
 
+fn base(request: &Parts) -> Result<String, Refusal> {
+    Ok(format!("{}://{}", request.extensions.get().map_or("http", |Scheme(scheme)| scheme), authority(request)?))
+}
+
 pub(super) async fn entry(request: Request) -> Response {
     let (request, _) = request.into_parts();
-    let script = pool_and_token(&request).map(|(pool, token)| {
+    let script = pool_and_token(&request).and_then(|(pool, token)| {
         let passed_on = [("pool", pool), ("token", token)]
             .into_iter()
-            .filter_map(|(key, value)| Some(format!("&{key}={}", value?)));
-        ipxe::entry(&passed_on.collect::<String>())
+            .filter_map(|(key, value)| Some(format!("{key}={}&", value?)));
+        Ok(ipxe::entry(&base(&request)?, &passed_on.collect::<String>()))
     });
     reply(&request, None, "text/plain", script)
 }
@@ -95,8 +99,7 @@ fn of_pool(state: &State, pool: &str, request: &Parts) -> Result<String, Refusal
     let boot = boot.ok_or((StatusCode::NOT_FOUND, format!("the PoolPolicy {pool} has no `boot`")))?;
     let architecture = ipxe::architecture(&parameter(request, "arch").unwrap_or_default())
         .ok_or_else(|| bad("only x86-64 and arm64 are booted"))?;
-    let base =
-        format!("{}://{}", request.extensions.get().map_or("http", |Scheme(scheme)| scheme), authority(request)?);
+    let base = base(request)?;
     let pointer = format!("{base}/pointer/{pool}{}", token.map(|token| format!("?token={token}")).unwrap_or_default());
     ipxe::live(boot, content, &ipxe::Request { base: &base, architecture, pointer: &pointer })
         .map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason))

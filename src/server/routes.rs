@@ -21,11 +21,12 @@ use crate::net::listener::Peer;
 pub(super) type Refusal = (StatusCode, String);
 
 pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
+    let scheme = Extension(netboot::Scheme(scheme));
     let routes = probes()
         .route("/config/{*pool}", get(config::answer))
         .route("/converge/{*pool}", get(config::converge))
-        .route("/boot.ipxe", get(netboot::entry))
-        .route("/ipxe", get(netboot::script).layer(Extension(netboot::Scheme(scheme))))
+        .route("/boot.ipxe", get(netboot::entry).layer(scheme))
+        .route("/ipxe", get(netboot::script).layer(scheme))
         .route("/pointer/{*pool}", get(netboot::pointer))
         .route("/assets/{*name}", get(assets::answer));
     routes.method_not_allowed_fallback(no_route).fallback(no_route).with_state(state)

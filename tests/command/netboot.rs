@@ -40,7 +40,7 @@ fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
     let (_host, server) = booting(boot, &["nosmt"]);
     assert_eq!(
         plain(&server, "/boot.ipxe?pool=worker", &[]).text(),
-        "#!ipxe\nchain ipxe?mac=${netX/mac}&uuid=${uuid}&serial=${serial:uristring}&arch=${buildarch}&pool=worker\n"
+        "#!ipxe\nchain http://localhost/ipxe?pool=worker&arch=${buildarch}&mac=${netX/mac}&uuid=${uuid}&serial=${serial:uristring}\n"
     );
     for (asked, architecture) in [("i386", "x86_64"), ("arm64", "aarch64")] {
         let expected = format!(
