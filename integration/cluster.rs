@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::rig::kubernetes::Cluster;
+use crate::support::host::policy;
 use crate::support::server::{Server, serve};
 use crate::support::*;
 
@@ -197,4 +198,31 @@ fn the_crds_accept_every_manifest_that_we_read_without_complaint() {
     }
     eprintln!("{accepted} objects of {} files accepted; refused:\n{refusals}", files.len());
     assert!(unexplained.is_empty() && accepted * 10 >= files.len() * 9, "{unexplained:#?}");
+}
+
+#[test]
+fn a_server_that_may_not_read_policies_opens_nothing_and_the_documented_role_is_enough() {
+    let cluster = Cluster::speaking("openshift");
+    let allow = |name: &str, what: &[&str]| {
+        let kind = if name == "keys" { "role" } else { "clusterrole" };
+        cluster.run(&[&["create", kind, name, "--verb=get,list,watch"], what].concat());
+        cluster.run(&["create", &format!("{kind}binding"), name, &format!("--{kind}={name}"), "--user=limited"]);
+    };
+    cluster.apply(&pool(OPENSHIFT, "worker"));
+    set_target(&cluster, "worker", &store_motd(&cluster, "hidden"));
+    allow("configs", &["--resource=machineconfigs,machineconfigpools"]);
+    let server = Server::start(serve().arg("--kubeconfig").arg(cluster.file("limited"))).ready();
+    server.process.wait_for_log("pool worker is served as");
+    assert_eq!(server.get("/config/worker").status, 503);
+
+    allow("policies", &["--resource=poolpolicies"]);
+    server.wait_for_status("/config/worker", 200);
+    cluster.apply(&policy(json!({"access": "Token"})));
+    server.wait_for_status("/config/worker", 401);
+    let token = stdout_of(pilotlight().args(["token", "worker", "--kubeconfig"]).arg(cluster.kubeconfig()));
+    let route = format!("/config/worker?token={}", token.trim());
+    server.process.wait_for_log("cannot watch the Secret pilotlight-token-keys");
+    assert_eq!(server.get(&route).status, 401);
+    allow("keys", &["--resource=secrets", "--resource-name=pilotlight-token-keys"]);
+    server.wait_for_status(&route, 200);
 }

@@ -38,10 +38,10 @@ impl Cluster {
         replace(&cluster.file("tls.key"), pair.signing_key.serialize_pem());
         replace(
             &cluster.file("tokens"),
-            "admin-token,admin,1,system:masters\ncontroller-token,controller,2,system:masters\n",
+            "admin-token,admin,1,system:masters\ncontroller-token,controller,2,system:masters\nlimited-token,limited,3\n",
         );
         let server = json!({"server": format!("https://127.0.0.1:{}", cluster.port), "certificate-authority": cluster.file("tls.crt")});
-        for user in ["admin", "controller"] {
+        for user in ["admin", "controller", "limited"] {
             let kubeconfig = json!({
                 "apiVersion": "v1",
                 "kind": "Config",

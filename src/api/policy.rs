@@ -117,16 +117,7 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
             finding.path = std::mem::take(&mut finding.path).key(field.name);
         }
     }
-    // A slip in this key would leave the pool open.
-    let is_near_access =
-        |finding: &&mut Finding| finding.help.contains("`access`") || finding.message.contains("`access`");
-    reading
-        .report
-        .findings
-        .iter_mut()
-        .filter(is_near_access)
-        .filter(|_| spec.access.is_none())
-        .for_each(|finding| finding.level = Level::Error);
+    check_access(&mut reading.report, spec_node);
     reading.report.within("spec", |report| report.past_blanks(|report| report.field("boot", &spec.boot, check_boot)));
     let mut rules = Vec::new();
     reading.report.within("spec", |report| {
@@ -145,6 +136,24 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         boot: spec.boot,
     };
     Read { object, diagnostics, is_identified }
+}
+
+/// A slip here would leave the pool open, so what is a warning in other fields is an error.
+fn check_access(report: &mut Report, spec: Option<&Node<'_>>) {
+    let members = spec.map(Node::members).unwrap_or_default();
+    let written: Vec<_> = members.iter().filter(|(key, _)| key.eq_ignore_ascii_case("access")).collect();
+    match written[..] {
+        [(_, value)] if value.is_blank() => {
+            report.within("spec", |report| _ = report.error("access", "this has no value", "write Open or Token"));
+        }
+        [_] => {}
+        // It may be misspelt, misplaced or given twice.
+        _ => {
+            let is_about_it =
+                |finding: &&mut Finding| [&finding.message, &finding.help].iter().any(|text| text.contains("`access`"));
+            report.findings.iter_mut().filter(is_about_it).for_each(|finding| finding.level = Level::Error);
+        }
+    }
 }
 
 /// These go into a script.

@@ -44,6 +44,7 @@ pub(crate) fn live(boot: &Boot, content: &Content, request: &Request<'_>) -> Res
     };
     // UEFI loads only the initrds that the kernel's line names.
     let mut arguments: Vec<String> = (0..boot.initrd.len()).map(|number| format!("initrd=initrd{number}")).collect();
+    // With no rootfs it is Flatcar, or CoreOS with that among its initrds. Neither minds the other's arguments.
     arguments.push(match &boot.rootfs {
         Some(rootfs) => format!("coreos.live.rootfs_url={}", url(rootfs)),
         None => "flatcar.first_boot=1".to_owned(),

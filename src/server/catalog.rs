@@ -116,11 +116,13 @@ impl Entry {
         }
         // OpenShift's machines have its daemon for these.
         let is_new = before.and_then(Self::name) != self.name();
+        let is_live = self.boot.as_ref().is_some_and(|boot| boot.install_disk.is_none());
         let unapplied = self
             .answers
             .iter()
             .filter(|answers| answers.drop_in.is_none())
             .flat_map(|answers| answers.rendered.content.beyond_ignition())
+            .filter(|setting| !(is_live && *setting == "kernelArguments"))
             .collect::<Vec<_>>();
         if is_new && !unapplied.is_empty() {
             tracing::warn!(

@@ -58,6 +58,7 @@ fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
     let statuses = ["/ipxe?pool=master", "/ipxe?pool=nope", "/pointer/nope", "/ipxe?pool=worker&arch=riscv64"]
         .map(|path| plain(&server, path, &[]).status);
     assert_eq!(statuses, [404, 404, 404, 400]);
+    assert!(!server.process.log().contains("Ignition alone does not apply"));
 }
 
 #[test]

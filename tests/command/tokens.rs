@@ -106,6 +106,9 @@ fn a_policy_that_cannot_be_read_opens_nothing_before_or_after_a_restart() {
         "apiVersion: pilotlight.dev/v1alpha1\nkind: PoolPolicy\nmetadata: {name: worker}\nspec:\n  access: Token\n";
     let slips = [
         ("Token", "token"),
+        ("Token", ""),
+        ("Token", "\"\""),
+        ("Token", "Token\n  access: Open"),
         ("access", "acess"),
         ("  access", "access"),
         ("Token", "[Token"),
