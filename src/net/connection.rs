@@ -6,7 +6,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -28,11 +28,26 @@ pub(super) struct Progress {
     accepted: Instant,
     /// Milliseconds after `accepted`, and below them one byte for the wait.
     state: AtomicU64,
+    is_streaming: AtomicBool,
+}
+
+/// While it lives a response has more to come, though all of it so far may have been written.
+pub(super) struct Streaming(Arc<Progress>);
+
+impl Drop for Streaming {
+    fn drop(&mut self) {
+        self.0.is_streaming.store(false, Relaxed);
+    }
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { accepted: Instant::now(), state: AtomicU64::new(Wait::FirstByte as u64) }
+        Self { accepted: Instant::now(), state: AtomicU64::new(Wait::FirstByte as u64), is_streaming: false.into() }
+    }
+
+    pub fn streaming(self: &Arc<Self>) -> Streaming {
+        self.is_streaming.store(true, Relaxed);
+        Streaming(self.clone())
     }
 
     pub fn begin(&self, wait: Wait) {
@@ -42,7 +57,8 @@ impl Progress {
     pub fn waiting(&self, now: Instant) -> (Wait, Duration) {
         let state = self.state.load(Relaxed);
         let since = self.accepted + Duration::from_millis(state >> 8);
-        (WAITS[(state & 0xff) as usize], now.saturating_duration_since(since))
+        let wait = if self.is_streaming.load(Relaxed) { Wait::Reader } else { WAITS[(state & 0xff) as usize] };
+        (wait, now.saturating_duration_since(since))
     }
 
     fn is(&self, wait: Wait) -> bool {

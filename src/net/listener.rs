@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use futures::{FutureExt, TryFutureExt};
+use axum::body::{Body, HttpBody};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -221,11 +222,11 @@ impl Connection {
         if stream.readable().await.is_err() {
             return;
         }
-        let Some(tls) = &self.0.tls else { return self.http(Watched::new(stream, progress), peer).await };
+        let Some(tls) = &self.0.tls else { return self.http(stream, peer, &progress).await };
         progress.begin(Wait::Handshake);
         let buffer = if self.0.counters.open.get() <= FEW_CONNECTIONS { LARGE_WRITE_BYTES } else { SMALL_WRITE_BYTES };
         match tls.accept_with(stream, |connection| connection.set_buffer_limit(Some(buffer))).await {
-            Ok(stream) => self.http(Watched::new(stream, progress), peer).await,
+            Ok(stream) => self.http(stream, peer, &progress).await,
             // Anything else is a client that just left, as a load balancer's probe does.
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 self.0.counters.tls_failures.inc();
@@ -235,7 +236,8 @@ impl Connection {
         }
     }
 
-    async fn http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
+    async fn http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, progress: &Arc<Progress>) {
+        let stream = Watched::new(stream, progress.clone());
         let service = service_fn(|mut request: hyper::Request<_>| {
             request.extensions_mut().insert(Peer(peer));
             self.0.routes.clone().call(request).map_ok(|mut response| {
@@ -243,7 +245,11 @@ impl Connection {
                 if self.0.shutdown.has_begun() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                response
+                if response.body().size_hint().exact().is_some() {
+                    return response;
+                }
+                let streaming = progress.streaming();
+                response.map(|body| Body::from_stream(body.into_data_stream().inspect(move |_| _ = &streaming)))
             })
         });
         let mut http = http1::Builder::new();
@@ -258,5 +264,40 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.0.counters.open.dec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pause_in_a_streamed_response_is_not_idleness_but_the_time_after_it_is() {
+        let part = async |text| {
+            sleep(3 * SWEEP_INTERVAL).await;
+            Ok::<_, std::io::Error>(text)
+        };
+        let slow = move || async move {
+            ([("content-length", "6")], Body::from_stream(futures::stream::iter(["one", "two"]).then(part)))
+        };
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut client = std::net::TcpStream::connect(socket.local_addr().unwrap()).unwrap();
+        let long = Duration::from_mins(10);
+        let limits = Limits { connections: 10, request: long, idle: Duration::from_millis(1), stall: long };
+        let routes = Router::new().fallback(slow);
+        tokio::spawn(
+            Listener { socket, tls: None, routes, limits, counters: Counters::default() }.run(Shutdown::default()),
+        );
+
+        client.set_read_timeout(Some(Duration::from_mins(1))).unwrap();
+        client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+        let until_closed = move || {
+            let mut reply = String::new();
+            client.read_to_string(&mut reply).map(|_| reply)
+        };
+        let reply = tokio::task::spawn_blocking(until_closed).await.unwrap().unwrap();
+        assert!(reply.ends_with("onetwo"), "{reply}");
     }
 }
