@@ -144,7 +144,7 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
     scene.set_disruptive("/etc/app", "2");
     host.wait_for("etc/app", "2");
     eventually("the switch is over", || {
-        host.read(&format!("{STATE}/journal.json")).contains("\"phase\":\"switched\"").then_some(())
+        host.read(&format!("{STATE}/journal.json")).contains("\"switched\":").then_some(())
     });
     reboot();
     let second = scene.roll_out_after(&first);
