@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::rig::guest::{HOST, image};
+use crate::rig::guest::{EMULATED, HOST, image};
 use crate::support::host::{Host, policy};
 use crate::support::server::{Process, Server, listening, serve};
 use crate::support::*;
@@ -34,27 +34,8 @@ fn server_of(host: &Host, boot: Value) -> (Server, u16, String) {
 /// A machine that prefers the network, whose DHCP server names this script. Gives its console up to `last`.
 fn power_on(script: &str, more: &[&str], last: &str) -> String {
     let mut qemu = Command::new("timeout");
-    qemu.args([
-        "--signal=KILL",
-        "300",
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg",
-        "-m",
-        "768",
-        "-no-reboot",
-        "-nodefaults",
-    ]);
-    qemu.args([
-        "-display",
-        "none",
-        "-machine",
-        "graphics=off",
-        "-serial",
-        "stdio",
-        "-smbios",
-        "type=1,serial=To Be Filled #1:2&pool=other",
-    ]);
+    qemu.args(["--signal=KILL", "300", "qemu-system-x86_64"]).args(EMULATED);
+    qemu.args(["-machine", "graphics=off", "-smbios", "type=1,serial=To Be Filled #1:2&pool=other"]);
     qemu.args([
         "-netdev",
         &format!("user,id=net,ipv6=off,bootfile={script}"),

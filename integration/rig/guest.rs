@@ -15,6 +15,9 @@ use crate::support::stdout_of;
 
 /// The guest's address for the loopback of the machine that runs the tests.
 pub const HOST: &str = "10.0.2.2";
+/// QEMU's flags for every guest: no KVM, little memory, and its console on stdout.
+pub const EMULATED: [&str; 10] =
+    ["-accel", "tcg", "-m", "768", "-no-reboot", "-nodefaults", "-display", "none", "-serial", "stdio"];
 const PATIENCE: Duration = Duration::from_mins(4);
 const END: &str = "exit status ";
 
@@ -48,20 +51,7 @@ impl Guest {
 
     pub fn power_on(&mut self) {
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args([
-            "-accel",
-            "tcg",
-            "-m",
-            "768",
-            "-no-reboot",
-            "-nodefaults",
-            "-display",
-            "none",
-            "-serial",
-            "stdio",
-            "-kernel",
-        ])
-        .arg(image().join("grub"));
+        qemu.args(EMULATED).arg("-kernel").arg(image().join("grub"));
         for (name, format) in [("disk", "qcow2"), ("binary", "raw")] {
             qemu.args([
                 "-drive",
