@@ -1,4 +1,4 @@
-//! A failure, and how long to wait before the next try.
+//! How long to wait before the next try, after a failure or for a reboot.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,11 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 /// A try that got no further than its plan has disturbed nothing, so the next may come sooner.
 const LONGEST_AFTER_PLAN: Duration = Duration::from_mins(1);
 const LONGEST: Duration = Duration::from_mins(10);
+
+/// How often to see whether a reboot that is held back may be made.
+pub(super) const PENDING: Duration = Duration::from_secs(10);
+/// So long a machine has to go down before it is told again.
+pub(super) const GOING_DOWN: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Trouble {

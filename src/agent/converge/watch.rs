@@ -8,14 +8,9 @@ use super::{Outcome, Settings, Source, end, resume, run};
 use crate::agent::Target;
 use crate::agent::keeper::Keeper;
 use crate::agent::machine::{Access, Machine};
-use crate::agent::retry::Trouble;
+use crate::agent::retry::{GOING_DOWN, PENDING, Trouble};
 use crate::net::shutdown::Signals;
 use crate::net::systemd;
-
-/// How often to see whether a reboot that is held back may be made.
-const PENDING: Duration = Duration::from_secs(10);
-/// So long a machine has to go down before it is told again.
-const GOING_DOWN: Duration = Duration::from_mins(5);
 
 /// Runs until a signal comes. It blocks its thread while it works, so an update is never cut short by one.
 pub(crate) async fn watch(mut source: Source, settings: &Settings) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::agent::Target;
 use crate::agent::inherit::Predecessor;
 use crate::agent::keeper::Keeper;
 use crate::agent::machine::{Pending, Standing};
-use crate::agent::retry::Trouble;
+use crate::agent::retry::{GOING_DOWN, PENDING, Trouble};
 use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
 use crate::model::Action;
 use crate::plan::declared::Revision;
@@ -23,10 +23,6 @@ use crate::source::events::Events;
 const AWAY: Duration = Duration::from_secs(3);
 /// After a conflict the watch brings the Node again, unless only a heartbeat came first.
 const CONFLICT: Duration = Duration::from_millis(300);
-/// How often to see whether a reboot that is held back may be made.
-const PENDING: Duration = Duration::from_secs(10);
-/// So long a machine has to go down before it is told again.
-const GOING_DOWN: Duration = Duration::from_mins(5);
 /// For the controller to cordon again, if a node that is drained and schedulable is not the only one.
 const CORDON: Duration = Duration::from_secs(2);
 /// A Node as young as this, with no workload, is not in service yet.
