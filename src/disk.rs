@@ -36,3 +36,9 @@ pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {
     };
     write().map_err(|error| anyhow!("cannot write {}: {}", path.display(), plain(&error)))
 }
+
+/// Makes the directory if need be, and keeps other processes that do the same waiting until the result is dropped.
+pub(crate) fn locked(directory: &Path) -> Result<File> {
+    let lock = fs::create_dir_all(directory).and_then(|()| File::open(directory)).and_then(|it| it.lock().map(|()| it));
+    lock.map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), plain(&error)))
+}

@@ -37,6 +37,8 @@ mod boot;
 
 mod api;
 
+mod complaint;
+
 mod disk;
 
 mod memory;

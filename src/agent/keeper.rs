@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::host::FORCE_FILE;
 use super::host::watch::{Interest, Watch};
 use super::machine::Machine;
+use crate::complaint::Complaint;
 
 /// For what inotify cannot see: mounts, and writes through another name or a mapping.
 const SWEEP: Duration = Duration::from_mins(5);
@@ -63,7 +64,7 @@ impl Keeper {
     }
 
     fn keep(&self, woken: &Receiver<()>) {
-        let (mut watch, mut wait, mut said) = (Watch::new(self.wake.clone()), SWEEP, String::new());
+        let (mut watch, mut wait, mut said) = (Watch::new(self.wake.clone()), SWEEP, Complaint::default());
         loop {
             if woken.recv_timeout(wait).is_ok() {
                 std::thread::sleep(QUIET);
@@ -79,10 +80,7 @@ impl Keeper {
                 Ok(Some(inspection)) => machine.guard(inspection, Instant::now()),
                 Ok(None) => (Interest::default(), None),
                 Err(error) => {
-                    let message = format!("cannot look for drift: {error:#}");
-                    if std::mem::replace(&mut said, message.clone()) != message {
-                        tracing::warn!("{message}");
-                    }
+                    said.about(Some(format!("cannot look for drift: {error:#}")));
                     (Interest::default(), Some(RETRY))
                 }
             };

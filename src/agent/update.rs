@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
-use super::host::{selinux, systemd, tools};
+use super::host::{Root, selinux, systemd, tools};
 use super::layout::{Laid, Layout, Supply};
 use super::machine::Machine;
 use super::state::{Holdings, Journal, Ledger, Line, Phase, Staging, Step, key};
 use super::{grub, system};
 use crate::ignition::Entry;
-use crate::model::{Action, Conduct, Job, Rendered, UnitState, Verb};
+use crate::model::{Action, Conduct, Job, Rendered, UnitState, Verb, base};
 use crate::plan::declared::{Declared, Revision};
 use crate::plan::{Change, Edit, Plan, Pricing, unit_of};
+use crate::render;
 
 /// Of many faults, so many are named.
 const NAMED_FAULTS: usize = 10;
@@ -39,8 +40,17 @@ pub(super) struct Update {
 }
 
 impl Target {
-    pub fn new(rendered: &Rendered, conduct: Conduct) -> Self {
-        Self { revision: Revision::of(rendered), supply: Supply::of(&rendered.content), conduct }
+    /// A machine that was not provisioned to join keeps the kubelet that it has.
+    pub(super) fn new(mut rendered: Rendered, conduct: Conduct, root: &Root) -> Self {
+        if !root.exists(base::REGISTRATION) {
+            render::remove_base(&mut rendered);
+        }
+        Self { revision: Revision::of(&rendered), supply: Supply::of(&rendered.content), conduct }
+    }
+
+    /// For the revision that a machine was provisioned with, whose contents are on its disk.
+    pub(super) fn own(revision: Revision) -> Self {
+        Self { revision, supply: Supply::default(), conduct: Conduct::default() }
     }
 
     pub(super) fn name(&self) -> &str {

@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::Dialect;
-use crate::model::{Conduct, Rendered};
+use super::{Dialect, host_part};
+use crate::model::{Conduct, Part, Rendered};
+use crate::render::host::with_part;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -13,6 +14,11 @@ pub(crate) fn write(dialect: Dialect, rendered: &Rendered, conduct: &Conduct) ->
     let mut answer = json!({"version": FORMAT_VERSION, "pool": rendered.pool(), "policy": conduct});
     answer["rendered"] = dialect.rendered_object(rendered);
     answer.to_string()
+}
+
+/// What takes the place of an answer's last byte, for a machine that has a Host.
+pub(crate) fn ending_with(part: &Part) -> String {
+    format!(r#","host":{}}}"#, host_part::object(part))
 }
 
 pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
@@ -23,6 +29,8 @@ pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
         #[serde(borrow)]
         policy: &'a RawValue,
         rendered: &'a RawValue,
+        #[serde(borrow)]
+        host: Option<&'a RawValue>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -30,13 +38,16 @@ pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
         api_version: String,
     }
     let foreign = || "the answer is not that of a pilotlight server".to_owned();
-    let Answer { version, pool, policy, rendered } = serde_json::from_slice(bytes).map_err(|_| foreign())?;
+    let Answer { version, pool, policy, rendered, host } = serde_json::from_slice(bytes).map_err(|_| foreign())?;
     if version != FORMAT_VERSION {
         return Err(format!("the answer has format version {version}; update pilotlight on this machine"));
     }
     let Head { api_version } = serde_json::from_str(rendered.get()).map_err(|_| foreign())?;
     let dialect =
         Dialect::ALL.into_iter().find(|it| it.rendered_kind().api_version() == api_version).ok_or_else(foreign)?;
-    let rendered = dialect.read_rendered(rendered.get(), &pool).map_err(|errors| errors.summary())?;
+    let mut rendered = dialect.read_rendered(rendered.get(), &pool).map_err(|errors| errors.summary())?;
+    if let Some(part) = host {
+        rendered = with_part(&rendered, &host_part::read_stored(part.get())?).map_err(|errors| errors.summary())?;
+    }
     Ok((rendered, serde_json::from_str(policy.get()).map_err(|_| foreign())?))
 }

@@ -53,6 +53,7 @@ fn schema(shape: &Shape) -> Value {
         Shape::Mode => schema(&Shape::Range(0, 0o7777)),
         Shape::IntegerOrText => json!({"x-kubernetes-int-or-string": true}),
         Shape::List(item) => json!({"type": "array", "items": schema(item)}),
+        Shape::OneOrMore => json!({"x-kubernetes-preserve-unknown-fields": true}),
         Shape::TextMap => json!({"type": "object", "additionalProperties": {"type": "string"}}),
         Shape::Object(fields) => object(fields),
         Shape::Free | Shape::Embedded(_) | Shape::Ignored => {

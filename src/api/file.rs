@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::disruption::{self, MACHINE_CONFIGURATION};
+use super::join::Fact;
 use super::meta::Read;
 use super::openshift::{Generator, Memory, is_from_a_controller, read_generator};
-use super::{Dialect, Kind, drop_in, policy};
+use super::{Dialect, HOST, Kind, OWN_KINDS, POLICY, drop_in, host, policy};
 use crate::document::{self, Data, Node, nearest, quoted};
-use crate::model::{Config, Diagnostic, Place, Policy, Pool};
+use crate::model::{Config, Diagnostic, Host, Place, Policy, Pool};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
@@ -18,6 +19,7 @@ pub(crate) struct FileReading {
     pub(super) objects: Vec<Object>,
     /// From the configs that we generated, which are no objects in their own right.
     pub(super) memories: Vec<Memory>,
+    pub(super) facts: Vec<Fact>,
     /// About the file itself; each object has its own.
     pub(super) diagnostics: Vec<Diagnostic>,
     /// It holds at least one Kubernetes object, of whatever kind.
@@ -45,6 +47,7 @@ pub(super) enum Body {
     Policy(Arc<Policy>),
     ClusterRules(Arc<Policy>),
     Generator(Arc<Generator>),
+    Host(Arc<Host>),
 }
 
 impl FileReading {
@@ -101,11 +104,26 @@ impl FileReading {
     /// Of a file with a fault, however the kind or the group is misspelt.
     pub fn may_hold_a_policy(&self) -> bool {
         let text = self.faulty_text.to_lowercase();
-        text.contains("poolpolic") || text.contains("pilotlight.dev/v1")
+        text.contains("poolpolic") || text.contains("pilotlight.dev/v1") && !self.is_about_hosts_alone()
+    }
+
+    /// Of a file with a fault: it has as many Hosts as manifests, so that no pool need wait for it.
+    pub fn is_about_hosts_alone(&self) -> bool {
+        let text = self.faulty_text.replace([' ', '"', '\''], "");
+        let hosts = text.split("kind:Host").skip(1).filter(|rest| !rest.starts_with(char::is_alphabetic)).count();
+        hosts > 0 && [text.matches("apiVersion:").count(), text.matches("kind:").count()] == [hosts; 2]
+    }
+
+    /// Of a file with a fault that may hold Hosts: its words, in lower case.
+    pub fn words_about_hosts(&self) -> impl Iterator<Item = String> {
+        let is_part_of_a_word = |c: char| c.is_alphanumeric() || "-._:".contains(c);
+        let text =
+            if self.faulty_text.contains("pilotlight") || self.mentions(HOST.name) { &*self.faulty_text } else { "" };
+        text.split(move |c| !is_part_of_a_word(c)).map(|word| word.trim_matches(':').to_lowercase())
     }
 
     pub fn has_objects(&self) -> bool {
-        !self.objects.is_empty()
+        !self.objects.is_empty() || !self.facts.is_empty()
     }
 
     /// Set if part of the file could not be read, so that it may hold configs of any pool.
@@ -118,6 +136,7 @@ impl FileReading {
             path,
             objects: Vec::new(),
             memories: Vec::new(),
+            facts: Vec::new(),
             diagnostics: Vec::new(),
             has_manifests: false,
             controller_config: None,
@@ -187,7 +206,7 @@ impl FileReading {
         let of_dialects = || {
             Dialect::ALL.into_iter().flat_map(|dialect| dialect.kinds().iter().map(move |kind| (Some(dialect), *kind)))
         };
-        let kinds = || of_dialects().chain([(None, &policy::POLICY)]);
+        let kinds = || of_dialects().chain(OWN_KINDS.map(|kind| (None, kind)));
         let line = |key| Some(node.get(key).unwrap_or(node).line);
         if let Some((dialect, kind)) = kinds().find(|(_, kind)| kind.name == name && kind.api_version() == api_version)
         {
@@ -200,6 +219,7 @@ impl FileReading {
         if drop_in::is_controller_config(api_version, name) {
             self.controller_config = Some(node.to_value());
         }
+        self.facts.extend(Fact::of(name, node).filter(|_| api_version == "v1"));
         // A slip in the type would drop a config without a word, so a near miss is not taken for foreign.
         let group = api_version.split('/').next().unwrap_or_default();
         let near_group = nearest(group, kinds().map(|(_, kind)| kind.group));
@@ -231,7 +251,8 @@ impl FileReading {
             None if near_group.is_some() && !name.chars().all(|c| c.is_ascii_alphanumeric()) => {
                 self.fail(line("kind"), format!("there is no kind {}", quoted(name)), "retype it in ASCII letters");
             }
-            None if kinds().any(|(_, kind)| kind.name == name) => {
+            // Many programs have a kind named Host.
+            None if name != HOST.name && kinds().any(|(_, kind)| kind.name == name) => {
                 let message = format!("a {name} of {} is passed over", quoted(api_version));
                 self.warn(line("apiVersion"), message, "if it is meant for these machines, correct its apiVersion");
             }
@@ -242,7 +263,12 @@ impl FileReading {
     fn object(&mut self, node: &Node<'_>, dialect: Option<Dialect>, kind: &'static Kind) {
         let path = self.named_path();
         let Some(dialect) = dialect else {
-            return self.add(None, policy::read_policy(node, path), |policy| Body::Policy(Arc::new(policy)));
+            if kind.name == POLICY.name {
+                self.add(None, policy::read_policy(node, path), |policy| Body::Policy(Arc::new(policy)));
+            } else if kind.name == HOST.name {
+                self.add(None, host::read_host(node, path), |host| Body::Host(Arc::new(host)));
+            }
+            return;
         };
         if dialect.is_rendered(kind, node) {
         } else if kind.name == dialect.config_kind().name {

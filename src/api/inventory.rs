@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::file::{Body, Object};
+use super::join::bootstrap::Tokens;
+use super::join::{self, Fact};
 pub(crate) use super::openshift::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
 use super::openshift::{Generator, generate};
-use super::{Dialect, FileReading};
-use crate::document::{FieldPath, quoted};
-use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Manifests, Origin, Pool};
+use super::{Dialect, FileReading, Hosts};
+use crate::document::{FieldPath, nearest, quoted};
+use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Manifests, Origin, Pool, Rendered};
+use crate::render;
 
 pub(crate) struct Inventory {
     pub dialect: Dialect,
@@ -28,6 +31,9 @@ pub(crate) struct Inventory {
     pub products: Vec<Product>,
     /// One for each object that generates configs. A fault in one breaks no pool.
     pub generators: Vec<GeneratorOutcome>,
+    pub hosts: Hosts,
+    /// Those that a directory has copies of.
+    pub bootstrap_tokens: Tokens,
     cluster_rules: Vec<Origin>,
     pub(super) controller_config: Option<serde_json::Value>,
 }
@@ -35,10 +41,10 @@ pub(crate) struct Inventory {
 impl Inventory {
     /// With no dialect given, the files must agree on one.
     pub fn of<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
-        Self::with_pools(files, chosen, Dialect::built_in_pools)
+        Self::with_pools(files.clone(), chosen, Dialect::built_in_pools).with_bases(files)
     }
 
-    /// A cluster has only the pools that are stored in it.
+    /// A cluster has only the pools that are stored in it. Their bases are left to whoever renders.
     pub fn of_cluster<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
         Self::with_pools(files, chosen, |_| Vec::new())
     }
@@ -60,8 +66,8 @@ impl Inventory {
 
         let (mut configs, mut pools, mut policies) = (Named::default(), Named::default(), Named::default());
         let mut generators: BTreeMap<&str, Named<'_, _>> = BTreeMap::new();
-        let mut cluster_rules = Named::default();
-        let mut written = BTreeSet::new();
+        let (mut cluster_rules, mut hosts) = (Named::default(), Hosts::default());
+        let (mut written, mut clashes) = (BTreeSet::new(), Vec::new());
         for object in ours {
             diagnostics.extend_from_slice(&object.diagnostics);
             diagnostics.extend(match &object.body {
@@ -74,8 +80,13 @@ impl Inventory {
                 Body::Pool(pool) => pools.add(pool, object),
                 Body::Policy(policy) => policies.add(policy, object),
                 Body::ClusterRules(rules) => cluster_rules.add(rules, object),
+                Body::Host(host) => {
+                    clashes.extend(hosts.add(host, object.diagnostics.iter().find(|it| it.is_error())));
+                    None
+                }
             });
         }
+        diagnostics.extend(clashes);
         let undeclared = built_in_pools(dialect).into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
         pools.all.extend(undeclared.map(Arc::new).collect::<Vec<_>>());
         pools.all.sort_by(|a, b| a.name().cmp(b.name()));
@@ -93,6 +104,7 @@ impl Inventory {
                 configs: configs.all,
                 pools: pools.all,
                 policies: policies.all,
+                bases: BTreeMap::new(),
                 cluster_rules: cluster_rules.all.iter().flat_map(|policy| policy.rules.clone()).collect(),
                 rules: dialect.rules(),
                 diagnostics,
@@ -105,8 +117,32 @@ impl Inventory {
             generated: generation.generated,
             products: generation.products,
             generators: generation.outcomes,
+            hosts,
+            bootstrap_tokens: Tokens::new(),
             controller_config: files.clone().find_map(|file| file.controller_config.clone()),
         }
+    }
+
+    /// Adds what each policy's `join` generates. A pool is broken without it, and never merely smaller.
+    pub fn with_bases<'a>(mut self, files: impl Iterator<Item = &'a FileReading>) -> Self {
+        let facts: Vec<&Fact> = files.flat_map(|file| &file.facts).collect();
+        let Manifests { policies, bases, rules, diagnostics, .. } = &mut self.manifests;
+        for policy in policies.iter().filter(|policy| !self.broken_policies.contains(&policy.origin.name)) {
+            let Some(settings) = &policy.provisioning.join else { continue };
+            match join::generate(policy, settings, &facts, rules) {
+                Ok(base) => _ = bases.insert(policy.origin.name.clone(), base),
+                Err(error) => {
+                    *diagnostics = Diagnostics::of(diagnostics.iter().chain([&error]).cloned());
+                    self.broken_pools.entry(policy.origin.name.clone()).or_insert(error);
+                }
+            }
+        }
+        let tokens =
+            facts.iter().filter_map(|fact| if let Fact::Token(pool, it) = fact { Some((pool, it)) } else { None });
+        let mut tokens: Vec<_> = tokens.map(|(pool, token)| (pool.clone(), token.clone())).collect();
+        tokens.sort_by_key(|(_, token)| (token.expires.is_none(), token.expires));
+        self.bootstrap_tokens = tokens.into_iter().collect();
+        self
     }
 
     /// The objects that a pool's conduct comes from, besides the pool.
@@ -145,8 +181,27 @@ impl Inventory {
                 .at(config.origin.place(&FieldPath::of("metadata.labels")))
         };
         let unselected = configs.iter().filter(|config| !pools.iter().any(|pool| pool.selects(config)));
-        *diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain(unselected.map(warning)));
+        let homeless = self.hosts.all.values().filter(|host| !names.contains(&*host.pool) && !host.pool.is_empty());
+        let homeless = homeless.map(|host| {
+            Diagnostic::warning(format!("there is no pool {}", quoted(&host.pool)), "declare it, or name another")
+                .at(host.origin().place(&FieldPath::of("spec.pool")))
+        });
+        *diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain(unselected.map(warning)).chain(homeless));
         self
+    }
+
+    /// What the Host's machine runs.
+    pub fn render_host(&self, manifests: &Manifests, name: &str) -> Result<Rendered, Diagnostics> {
+        let help = || match nearest(name, self.hosts.all.keys().map(String::as_str)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "declare it, or check the paths".to_owned(),
+        };
+        let host = self.hosts.all.get(name);
+        let host = host.ok_or_else(|| Diagnostic::error(format!("there is no Host {}", quoted(name)), help()))?;
+        match self.hosts.broken.get(name) {
+            Some(fault) => Err(fault.clone().into()),
+            None => render::host::with_part(&render::pool(manifests, &host.pool)?, &host.part),
+        }
     }
 
     /// The manifests without the broken configs, to look for further faults in the same run.
@@ -163,6 +218,7 @@ impl Object {
             Body::Config(config) | Body::Inherited(config) => &config.origin,
             Body::Generator(generator) => &generator.origin,
             Body::Pool(pool) => &pool.origin,
+            Body::Host(host) => host.origin(),
             Body::Policy(policy) | Body::ClusterRules(policy) => &policy.origin,
         }
     }

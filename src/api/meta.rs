@@ -11,7 +11,9 @@ use crate::document::{Field as F, Level, Node, Reader, Report, Shape, Step, quot
 use crate::ignition::Entry;
 use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
 
-const METADATA: &[F] = &[
+pub(super) const METADATA: F = F::object("metadata", METADATA_FIELDS).required();
+
+const METADATA_FIELDS: &[F] = &[
     F::text("name").required(),
     F::new("labels", Shape::TextMap),
     F::new("annotations", Shape::Ignored),
@@ -34,7 +36,7 @@ pub(super) const fn manifest(spec: &'static [F]) -> [F; 5] {
     [
         F::text("apiVersion"),
         F::text("kind"),
-        F::object("metadata", METADATA).required(),
+        METADATA,
         F::object("spec", spec).default("{}"),
         F::new("status", Shape::Ignored),
     ]

@@ -13,7 +13,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use super::Protocol;
-use crate::rollout::{Agent, Hold, Node, Orders, Phase};
+use crate::model::{revision_name, split_revision};
+use crate::rollout::{Agent, Hold, Node, Orders, Phase, Wish};
 
 const TAINT: &str = "UpdateInProgress";
 const TAINT_EFFECT: &str = "PreferNoSchedule";
@@ -21,6 +22,10 @@ const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const HOLD: &str = "pilotlight.dev/held";
 const HOLDS: [(&str, Hold); 2] = [("scale-down-disabled", Hold::WithGuard), ("true", Hold::Bare)];
 const UNANSWERED: &str = "pilotlight.dev/unanswered";
+pub(crate) const JOINED: &str = "pilotlight.dev/joined";
+/// The dialects' own annotations name only a rendered config.
+pub(super) const CURRENT_PART: &str = "pilotlight.dev/current-host-part";
+pub(super) const DESIRED_PART: &str = "pilotlight.dev/desired-host-part";
 const MAX_REASON_BYTES: usize = 500;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -84,6 +89,7 @@ impl Protocol {
         let text = |key: &str| annotations.get(key).filter(|value| !value.is_empty()).cloned();
         let flag = |key: &str| annotations.get(key).is_some_and(|value| value == "true");
         let time = |key: &str| annotations.get(key)?.parse().ok();
+        let revision = |key: &str, part: &str| Some(revision_name(&text(key)?, text(part).as_deref()));
         let phase = match text(keys.phase) {
             Some(word) => {
                 self.phases.iter().find(|(known, _)| *known == word).map_or(Phase::Working, |(_, phase)| *phase)
@@ -113,15 +119,17 @@ impl Protocol {
             other_taints,
             is_guarded: annotations.contains_key(GUARD),
             machine: text("cluster.x-k8s.io/cluster-namespace").zip(text("cluster.x-k8s.io/machine")),
+            has_joined: annotations.contains_key(JOINED),
+            wish: Wish::default(),
             agent: Agent {
                 phase,
-                current: text(keys.current),
+                current: revision(keys.current, CURRENT_PART),
                 reason,
                 request: text(keys.request),
                 awaits_reboot: keys.awaits_reboot.is_some_and(flag),
             },
             orders: Orders {
-                desired: text(keys.desired),
+                desired: revision(keys.desired, DESIRED_PART),
                 pool: keys.pool.and_then(text),
                 since: time(keys.since),
                 answer: text(keys.answer),
@@ -158,13 +166,15 @@ impl Protocol {
         patch
     }
 
-    fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 10] {
+    fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 11] {
         let (keys, Orders { desired, pool, since, answer, cordoned, drain_since, drain_retries, hold, unanswered }) =
             (&self.keys, &node.orders);
         let time = |time: &Option<Timestamp>| time.map(|time| format!("{time:.0}"));
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+        let (rendered, part) = desired.as_deref().map(split_revision).unzip();
         [
-            (Some(keys.desired), desired.clone()),
+            (Some(keys.desired), rendered.map(str::to_owned)),
+            (Some(DESIRED_PART), part.flatten().map(str::to_owned)),
             (keys.pool, pool.clone()),
             (Some(keys.since), time(since)),
             (Some(keys.answer), answer.clone()),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::Kind;
 use super::disruption::{self, WrittenRule};
 use super::meta::{self, Read, Reading};
-use crate::document::{Field as F, Finding, Level, Node, Report, Shape};
-use crate::model::{Boot, Drift, Policy, Rebooting, Strictness, Timings};
+use super::{Kind, provisioning};
+use crate::boot::hostname;
+use crate::document::{Field as F, FieldPath, Finding, Level, Node, Report, Shape};
+use crate::model::{Drift, Join, Policy, Provisioning, Rebooting, Registration, Strictness, Timings};
 
 pub(crate) const POLICY: Kind = Kind {
     group: "pilotlight.dev",
@@ -43,24 +44,23 @@ const SPEC: &[F] = &[
     ),
     F::new("access", Shape::Choice(&["Open", "Token"]))
         .about("Whether a machine needs a token to get the config. Default Open."),
-    F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"])).about(NO_EFFECT),
-    F::text("hostname").about(NO_EFFECT),
-    F::new("nodeLabels", Shape::TextMap).about(NO_EFFECT),
-    F::list("nodeTaints", &TAINT).about(NO_EFFECT),
-    F::object(
-        "join",
-        &[F::text("apiServer"), F::text("runtime"), F::object("kubelet", &[F::text("source"), F::text("hash")])],
-    )
-    .about(NO_EFFECT),
-    F::object("boot", BOOT).about("What the pool's machines boot from the network. `{arch}` is filled in."),
+    F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"]))
+        .about("What a new machine is given to keep it on its config. Default None."),
+    F::text("hostname")
+        .about("For machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and `{serial}` are filled in."),
+    provisioning::NODE_LABELS,
+    provisioning::NODE_TAINTS,
+    F::object("join", JOIN).about("New machines join this kubeadm cluster."),
+    F::object("boot", &provisioning::boot(F::text("kernel").required()))
+        .about("What the pool's machines boot from the network."),
 ];
 
-const BOOT: &[F] = &[
-    F::text("kernel").required().about("A file in the server's --assets, or a URL. So are the next two."),
-    F::texts("initrd"),
-    F::text("rootfs").about("For Fedora CoreOS and RHCOS."),
-    F::texts("args").about("Kernel arguments for the network boot, before the configs' own."),
-    F::text("installDisk").about("With it, machines boot their disk. This release does not install to it."),
+const JOIN: &[F] = &[
+    F::text("apiServer").required().about("Its URL, as the machines reach it."),
+    F::new("runtime", Shape::Choice(&["containerd", "crio", "cri-o"]))
+        .about("Which the image has. Default containerd."),
+    F::object("kubelet", &[F::text("source").required(), F::text("hash").required()])
+        .about("The program's URL and its sha256-HEX or sha512-HEX, unless the image has a kubelet."),
 ];
 
 const ROLLOUT: &[F] = &[
@@ -81,12 +81,6 @@ const ROLLOUT: &[F] = &[
     .about(NO_EFFECT),
 ];
 
-const TAINT: Shape = Shape::Object(&[
-    F::text("key").required(),
-    F::text("value"),
-    F::new("effect", Shape::Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"])).required(),
-]);
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PolicySpec {
@@ -95,7 +89,8 @@ struct PolicySpec {
     disruption: Option<Vec<WrittenRule>>,
     reboot: Rebooting,
     access: Option<String>,
-    boot: Option<Boot>,
+    #[serde(flatten)]
+    provisioning: Provisioning,
 }
 
 pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Policy> {
@@ -103,22 +98,17 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let spec_node = node.get("spec");
-    // Someone who asks for tokens or a maintenance window must not believe that they have them.
-    for (place, fields, written) in
-        [("spec", SPEC, spec_node), ("spec.rollout", ROLLOUT, spec_node.and_then(|spec| spec.get("rollout")))]
-    {
-        let is_set = |field: &&F| written.and_then(|written| written.get(field.name)).is_some();
-        for field in fields.iter().filter(|field| field.about == NO_EFFECT).filter(is_set) {
-            let finding = reading.report.warn(
-                place,
-                format!("`{}` has no effect in this release", field.name),
-                "do not rely on it",
-            );
-            finding.path = std::mem::take(&mut finding.path).key(field.name);
-        }
+    // Someone who asks for a maintenance window must not believe that they have one.
+    let is_set = |field: &&F| spec_node.and_then(|spec| spec.get("rollout")?.get(field.name)).is_some();
+    for field in ROLLOUT.iter().filter(|field| field.about == NO_EFFECT).filter(is_set) {
+        let message = format!("`{}` has no effect in this release", field.name);
+        reading.report.warn("", message, "do not rely on it").path = FieldPath::of("spec.rollout").key(field.name);
     }
     check_access(&mut reading.report, spec_node);
-    reading.report.within("spec", |report| report.past_blanks(|report| report.field("boot", &spec.boot, check_boot)));
+    reading.report.within("spec", |report| {
+        provisioning::refuse_unknown_keys(report, "boot");
+        report.past_blanks(|report| check_provisioning(report, &spec.provisioning, &reading.origin.name));
+    });
     let mut rules = Vec::new();
     reading.report.within("spec", |report| {
         report.past_blanks(|report| {
@@ -133,7 +123,7 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         rules,
         rebooting: spec.reboot,
         needs_token: spec.access.as_deref() == Some("Token"),
-        boot: spec.boot,
+        provisioning: Arc::new(spec.provisioning),
     };
     Read { object, diagnostics, is_identified }
 }
@@ -156,33 +146,42 @@ fn check_access(report: &mut Report, spec: Option<&Node<'_>>) {
     }
 }
 
-/// These go into a script.
-fn check_boot(report: &mut Report, boot: &Boot) {
-    let is_unfit = |text: &String| text.contains("${") || text.contains(char::is_control);
-    let is_no_file = |text: &String| {
-        is_unfit(text) || text.is_empty() || text.contains(' ') || text.split('/').any(|part| part == "..")
+fn check_provisioning(report: &mut Report, settings: &Provisioning, pool: &str) {
+    report.field("boot", &settings.boot, |report, boot| {
+        if boot.kernel.is_empty() {
+            report.error("kernel", "this has no value", "give a path below --assets, or a URL");
+        }
+        provisioning::check_boot(report, boot);
+    });
+    provisioning::check_registration(report, &settings.registration);
+    if settings.hostname.as_deref().is_some_and(|pattern| !hostname::is_pattern(pattern, pool)) {
+        let help = "use lower-case letters, digits, `-`, `.`, and {pool}, {mac}, {uuid} or {serial}";
+        report.error("hostname", "this gives no hostname of at most 64 characters", help);
+    }
+    report.field("join", &settings.join, check_join);
+    let Registration { node_labels, node_taints } = &settings.registration;
+    for (key, is_empty) in [("nodeLabels", node_labels.is_empty()), ("nodeTaints", node_taints.is_empty())] {
+        if !is_empty && settings.join.is_none() {
+            report.warn(key, "this is only for machines that `join` brings into a cluster", "add `join`");
+        }
+    }
+}
+
+fn check_join(report: &mut Report, join: &Join) {
+    let is_url = |text: &str, scheme: &str| {
+        let rest = text.strip_prefix(scheme).unwrap_or_default();
+        !rest.is_empty() && !rest.starts_with('/') && rest.bytes().all(|byte| byte.is_ascii_graphic())
     };
-    let files =
-        [("kernel", std::slice::from_ref(&boot.kernel)), ("initrd", &boot.initrd), ("rootfs", boot.rootfs.as_slice())];
-    for (key, _) in files.into_iter().filter(|(_, all)| all.iter().any(is_no_file)) {
-        report.error(
-            key,
-            "this is neither an asset's name nor a URL",
-            "give a path below --assets, or a URL, with no spaces",
-        );
+    if !is_url(&join.api_server, "https://") {
+        report.error("apiServer", "this is not an https URL", "write https://HOST:6443");
     }
-    if boot.args.iter().any(is_unfit) {
-        report.error(
-            "args",
-            "an argument holds `${` or a control character",
-            "iPXE's variables are not filled in here; remove it",
-        );
-    }
-    if boot.install_disk.is_some() {
-        report.warn(
-            "installDisk",
-            "this release installs nothing, and the pool's machines boot their disks",
-            "install them by other means",
-        );
-    }
+    report.field("kubelet", &join.kubelet, |report, kubelet| {
+        if !["http://", "https://"].iter().any(|scheme| is_url(&kubelet.source, scheme)) {
+            report.error("source", "this is not an http or https URL", "give the URL of the kubelet program");
+        }
+        let (function, digits) = kubelet.hash.split_once('-').unwrap_or_default();
+        if !matches!((function, hex::decode(digits).map(|it| it.len())), ("sha256", Ok(32)) | ("sha512", Ok(64))) {
+            report.error("hash", "this is not a hash", "write sha256- or sha512-, and then all its hex digits");
+        }
+    });
 }

@@ -9,7 +9,9 @@ use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
 use super::measures::gauges;
+use super::node::{CURRENT_PART, DESIRED_PART};
 use super::{NodeObject, Protocol};
+use crate::model::split_revision;
 
 /// As in OpenShift.
 const MAX_REASON_BYTES: usize = 2000;
@@ -69,14 +71,15 @@ impl Protocol {
         let (keys, present) = (&self.keys, node.annotations());
         let is_rebooting = report.stance == Stance::Rebooting;
         let reason = &report.reason[..report.reason.floor_char_boundary(MAX_REASON_BYTES)];
-        let announced = report.current.as_deref().filter(|_| report.is_announcement);
+        let (current, part) = report.current.as_deref().map(split_revision).unzip();
+        let announced = current.filter(|_| report.is_announcement);
         // A key is left out, and not set to nothing, until it has had something to say.
         let once_set = |key: Option<&'static str>, is_set: bool, [yes, no]: [&'static str; 2]| {
             (key, if is_set { Some(yes) } else { key.filter(|key| present.contains_key(*key)).map(|_| no) })
         };
         let wanted = [
             (Some(keys.phase), Some((self.stances)(report.stance))),
-            (Some(keys.current), report.current.as_deref()),
+            (Some(keys.current), current),
             (Some(keys.reason), Some(reason).filter(|it| !it.is_empty() || present.contains_key(keys.reason))),
             (Some(keys.request), report.request.as_deref()),
             (Some(keys.desired), announced),
@@ -89,6 +92,10 @@ impl Protocol {
             .filter_map(|(key, value)| key.zip(value))
             .filter(|(key, value)| present.get(*key).is_none_or(|it| it != value));
         let mut annotations: Map<_, _> = differing.map(|(key, value)| (key.to_owned(), value.into())).collect();
+        for (key, part) in [(CURRENT_PART, part), (DESIRED_PART, part.filter(|_| report.is_announcement))] {
+            let differing = part.filter(|part| *part != present.get(key).map(String::as_str));
+            annotations.extend(differing.map(|part| (key.to_owned(), part.into())));
+        }
         annotations.extend(
             (is_rebooting && present.contains_key(keys.force_reboot))
                 .then(|| (keys.force_reboot.to_owned(), Value::Null)),

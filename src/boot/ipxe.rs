@@ -22,7 +22,7 @@ pub(crate) fn entry(base: &str, query: &str) -> String {
 /// From iPXE's name or Linux's. A BIOS build says `i386` on any PC.
 pub(crate) fn architecture(name: &str) -> Option<&'static str> {
     match name {
-        "" | "i386" | "x86_64" | "amd64" => Some("x86_64"),
+        "i386" | "x86_64" | "amd64" => Some("x86_64"),
         "arm64" | "aarch64" => Some("aarch64"),
         _ => None,
     }
@@ -32,12 +32,53 @@ pub(crate) struct Request<'a> {
     /// Where the machine reaches this server, with no path.
     pub base: &'a str,
     pub architecture: &'a str,
-    /// The URL of the config that Ignition starts from.
+    /// The URL of the config that the machine's own system starts from.
     pub pointer: &'a str,
 }
 
+/// What an installer needs of a config's kernel arguments: to reach the network, and to be seen.
+const FOR_INSTALLERS: [&str; 11] = [
+    "ip",
+    "nameserver",
+    "bond",
+    "vlan",
+    "team",
+    "bridge",
+    "ifname",
+    "rd.route",
+    "rd.neednet",
+    "net.ifnames",
+    "console",
+];
+
 /// Boots the system in memory. Fails, with the reason, if iPXE cannot be given an argument as it is.
 pub(crate) fn live(boot: &Boot, content: &Content, request: &Request<'_>) -> Result<String, String> {
+    // Ignition cannot add one to a live system, and stops the boot if one of its own is missing.
+    script(boot, request, request.pointer, kernel_arguments(boot, content, |_| true))
+}
+
+/// Boots the system in memory with the config at `live_config`, and has it installed.
+pub(crate) fn installer(
+    boot: &Boot,
+    content: &Content,
+    request: &Request<'_>,
+    disk: &str,
+    live_config: &str,
+) -> Result<String, String> {
+    let own = [format!("coreos.inst.install_dev={disk}"), format!("coreos.inst.ignition_url={}", request.pointer)];
+    let is_needed = |argument: &str| FOR_INSTALLERS.contains(&argument.split('=').next().unwrap_or(argument));
+    script(boot, request, live_config, own.into_iter().chain(kernel_arguments(boot, content, is_needed)).collect())
+}
+
+/// The policy's, and then those of the config that are wanted.
+fn kernel_arguments(boot: &Boot, content: &Content, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let (early, unwanted) = content.ignition.kernel_arguments();
+    let configs = early.iter().chain(&content.os.kernel_arguments).flat_map(|text| Os::split_arguments(text));
+    let all = boot.args.iter().flat_map(|text| Os::split_arguments(text)).chain(configs.filter(|it| is_wanted(it)));
+    all.filter(|argument| !unwanted.iter().any(|it| it == argument)).map(str::to_owned).collect()
+}
+
+fn script(boot: &Boot, request: &Request<'_>, config: &str, own: Vec<String>) -> Result<String, String> {
     let url = |asset: &str| {
         let asset = asset.replace("{arch}", request.architecture);
         if asset.contains("://") { asset } else { format!("{}/assets/{}", request.base, asset.trim_start_matches('/')) }
@@ -50,12 +91,8 @@ pub(crate) fn live(boot: &Boot, content: &Content, request: &Request<'_>) -> Res
         None => "flatcar.first_boot=1".to_owned(),
     });
     arguments.extend(["ignition.firstboot", "ignition.platform.id=metal"].map(str::to_owned));
-    arguments.push(format!("ignition.config.url={}", request.pointer));
-    // Ignition cannot add one to a live system, and stops the boot if one of its own is missing.
-    let (early, unwanted) = content.ignition.kernel_arguments();
-    let own =
-        boot.args.iter().chain(early).chain(&content.os.kernel_arguments).flat_map(|text| Os::split_arguments(text));
-    arguments.extend(own.filter(|argument| !unwanted.iter().any(|it| it == argument)).map(str::to_owned));
+    arguments.push(format!("ignition.config.url={config}"));
+    arguments.extend(own);
 
     let mut script = "#!ipxe\n".to_owned();
     let words = [url(&boot.kernel)].into_iter().chain(arguments).enumerate();

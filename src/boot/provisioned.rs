@@ -2,11 +2,11 @@
 //!
 //! Machines keep it, so its format is versioned. `docs/formats.md` describes it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::ignition::schema::File;
-use crate::ignition::{Config, Spec, canonical_json, inline};
-use crate::model::{RECORD_PATH, Rendered};
+use crate::ignition::{Config, LONG_LISTS, Spec, canonical_json, inline};
+use crate::model::{Content, HOST_RECORD_PATH, Part, RECORD_PATH, Rendered, revision_name};
 use crate::plan::declared::Revision;
 
 const FORMAT_VERSION: u32 = 1;
@@ -37,11 +37,40 @@ impl Record {
     }
 }
 
+/// The record of a Host's part. `excerpt` is the merged config, less the files and units that the part leaves alone.
+pub(crate) fn of_host(rendered: &Rendered, part: &Part, excerpt: &Content) -> File {
+    let name = revision_name(&rendered.name, Some(&part.name));
+    let mut record = json!({"version": FORMAT_VERSION, "name": name, "pool": rendered.pool});
+    record["content"] = excerpt.canonical();
+    inline::text_file(HOST_RECORD_PATH, MODE, &(canonical_json(record) + "\n"))
+}
+
+/// What a machine has that was given both records.
+pub(crate) fn joined(mut pools: Revision, mut hosts: Revision) -> Revision {
+    let items = |revision: &mut Revision, section: &str, list: &str| {
+        let items = revision.content.pointer_mut(&format!("/config/{section}/{list}")).and_then(Value::as_array_mut);
+        items.map(std::mem::take).unwrap_or_default()
+    };
+    let own = LONG_LISTS.map(|(section, list, _)| items(&mut hosts, section, list));
+    let taken =
+        LONG_LISTS.iter().zip(&own).flat_map(|((.., key), items)| items.iter().map(move |item| item[key].clone()));
+    let taken: Vec<Value> = taken.collect();
+    for ((section, list, key), mut all) in LONG_LISTS.into_iter().zip(own) {
+        all.extend(items(&mut pools, section, list).into_iter().filter(|item| !taken.contains(&item[key])));
+        all.sort_by(|a, b| a[key].as_str().cmp(&b[key].as_str()));
+        let config = hosts.content.get_mut("config").filter(|config| config.is_object() && !all.is_empty());
+        if let Some(config) = config.filter(|config| config[section].is_null() || config[section].is_object()) {
+            config[section][list] = all.into();
+        }
+    }
+    hosts
+}
+
 pub(crate) fn read(bytes: &[u8]) -> Result<Revision, String> {
     // serde's message would quote the file.
     let damaged =
         |error: serde_json::Error| format!("it is damaged at line {}, column {}", error.line(), error.column());
-    let record: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
+    let record: Value = serde_json::from_slice(bytes).map_err(damaged)?;
     match record["version"].as_u64() {
         Some(version) if version == u64::from(FORMAT_VERSION) => serde_json::from_slice(bytes).map_err(damaged),
         Some(version) => Err(format!("it has format version {version}, which a later release wrote")),

@@ -12,9 +12,11 @@ use sha2::Sha256;
 const PREFIX: &str = "pl1";
 const FORMAT_VERSION: u32 = 1;
 const MAX_TOKEN_BYTES: usize = 1024;
-pub(crate) const KEY_BYTES: usize = 32;
+const KEY_BYTES: usize = 32;
 /// A key is kept this long after it has been replaced, so no token outlives its key.
 pub(crate) const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(366 * 24);
+/// So long a machine can be switched off, and still get its config afterwards.
+const RENEWED_LIFE: SignedDuration = SignedDuration::from_hours(180 * 24);
 
 /// The first signs, and any verifies.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -34,12 +36,38 @@ struct Stored {
 }
 
 /// A claim that this release does not know might narrow the token, so it must not be passed over.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Claims {
-    pool: String,
-    /// In milliseconds.
-    expires: i64,
+pub(crate) struct Claims {
+    pub pool: String,
+    /// In milliseconds. Only an install's token has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<i64>,
+    /// It opens the config of this Host alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// It is good until the first boot after the install with this id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub install: Option<i64>,
+    /// It is a running machine's: it can be exchanged for a newer one, and provisions nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renews: bool,
+}
+
+impl Claims {
+    pub fn for_pool(pool: &str, expires: Timestamp) -> Self {
+        Self { pool: pool.to_owned(), expires: Some(expires.as_millisecond()), ..Self::default() }
+    }
+
+    pub fn for_converge(pool: &str, host: Option<&str>, now: Timestamp) -> Self {
+        Self { host: host.map(str::to_owned), renews: true, ..Self::for_pool(pool, now + RENEWED_LIFE) }
+    }
+
+    /// None for one that does not renew, or has been renewed today.
+    pub fn renewed(&self, now: Timestamp) -> Option<Self> {
+        let is_due = self.expires? < (now + RENEWED_LIFE - SignedDuration::from_hours(24)).as_millisecond();
+        (self.renews && is_due).then(|| Self::for_converge(&self.pool, self.host.as_deref(), now))
+    }
 }
 
 /// Why a token opens nothing. It is told to whoever sent it.
@@ -53,6 +81,10 @@ pub(crate) enum Invalid {
     Expired,
     #[error("the token is for another pool")]
     OtherPool,
+    #[error("the token is that of an install which is over")]
+    Spent,
+    #[error("the token is a running machine's, and provisions no other")]
+    OnlyConverges,
 }
 
 impl Key {
@@ -97,14 +129,14 @@ impl Keys {
     }
 
     /// None with no key.
-    pub fn sign(&self, pool: &str, expires: Timestamp) -> Option<String> {
-        let claims = serde_json::to_vec(&Claims { pool: pool.to_owned(), expires: expires.as_millisecond() }).ok()?;
+    pub fn sign(&self, claims: &Claims) -> Option<String> {
+        let claims = serde_json::to_vec(claims).ok()?;
         let message = format!("{PREFIX}.{}", BASE64.encode(claims));
         Some(format!("{message}.{}", BASE64.encode(self.0.first()?.mac(&message).finalize().into_bytes())))
     }
 
     /// Nothing in a token is read before its signature has been checked.
-    pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<(), Invalid> {
+    pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<Claims, Invalid> {
         let claims = || {
             let (message, tag) = Some(token).filter(|token| token.len() <= MAX_TOKEN_BYTES)?.rsplit_once('.')?;
             let tag = BASE64.decode(tag).ok()?;
@@ -113,9 +145,9 @@ impl Keys {
                 .ok()
         };
         match claims().ok_or(Invalid::Forged)? {
-            claims if claims.expires <= now.as_millisecond() => Err(Invalid::Expired),
+            claims if claims.expires.is_some_and(|end| end <= now.as_millisecond()) => Err(Invalid::Expired),
             claims if claims.pool != pool => Err(Invalid::OtherPool),
-            _ => Ok(()),
+            claims => Ok(claims),
         }
     }
 }
@@ -137,8 +169,8 @@ mod tests {
     #[test]
     fn a_token_opens_its_own_pool_until_it_expires_and_not_with_any_character_changed() {
         let keys = Keys::default().rotated([1; KEY_BYTES], day(0));
-        let token = keys.sign("worker", day(2)).unwrap();
-        assert_eq!(keys.check(&token, "worker", day(1)), Ok(()));
+        let token = keys.sign(&Claims::for_pool("worker", day(2))).unwrap();
+        assert_eq!(keys.check(&token, "worker", day(1)).map(|claims| claims.pool), Ok("worker".to_owned()));
         assert_eq!(keys.check(&token, "master", day(1)), Err(Invalid::OtherPool));
         assert_eq!(keys.check(&token, "worker", day(2)), Err(Invalid::Expired));
         assert_eq!(Keys::default().check(&token, "worker", day(1)), Err(Invalid::Forged));
@@ -151,9 +183,9 @@ mod tests {
     #[test]
     fn a_replaced_key_is_kept_for_as_long_as_its_tokens_can_last() {
         let first = Keys::default().rotated([1; KEY_BYTES], day(0));
-        let token = first.sign("worker", day(9999)).unwrap();
+        let token = first.sign(&Claims::for_pool("worker", day(9999))).unwrap();
         let second = first.rotated([2; KEY_BYTES], day(1000));
-        assert!(first.check(&second.sign("worker", day(9999)).unwrap(), "worker", day(1)).is_err());
+        assert!(first.check(&second.sign(&Claims::for_pool("worker", day(9999))).unwrap(), "worker", day(1)).is_err());
         for (later, is_kept) in [(1366, true), (1367, false)] {
             assert_eq!(second.rotated([3; KEY_BYTES], day(later)).check(&token, "worker", day(later)).is_ok(), is_kept);
         }
@@ -167,6 +199,6 @@ mod tests {
         ));
         let token =
             "pl1.eyJwb29sIjoid29ya2VyIiwiZXhwaXJlcyI6MTcyODAwMDAwfQ.ONLfSPCuMwTHnKX0A7QPQ1zhvu8ogRT0RmaRh9zllMg";
-        assert_eq!(keys.unwrap().check(token, "worker", day(1)), Ok(()));
+        assert_eq!(keys.unwrap().check(token, "worker", day(1)).map(|claims| claims.pool), Ok("worker".to_owned()));
     }
 }

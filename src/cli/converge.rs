@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
+use tracing_subscriber::filter::LevelFilter;
 
 use super::{logging, operation, output, pointer};
-use crate::agent::converge::{self, Origin, Outcome, Settings, Source};
+use crate::agent::converge::{self, Choice, Credential, Origin, Outcome, Server, Settings, Source};
 use crate::api::Dialect;
 use crate::net::{pem, shutdown};
 
@@ -22,6 +23,14 @@ pub(super) struct Arguments {
     #[arg(long)]
     pool: Option<String>,
 
+    /// The Host that the machine is [default: the one that it is already]
+    #[arg(long, value_name = "NAME", value_parser = pointer::object_name)]
+    host: Option<String>,
+
+    /// Undo the part of the Host that the machine has been
+    #[arg(long, conflicts_with = "host")]
+    no_host: bool,
+
     /// The machine's root. One with no running systemd is only written to
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
@@ -33,6 +42,10 @@ pub(super) struct Arguments {
     /// A token from `pilotlight token`, for a pool that needs one
     #[arg(long, env = "PILOTLIGHT_TOKEN", hide_env_values = true)]
     token: Option<String>,
+
+    /// A file that holds one, and in which it is renewed. It goes before --token
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
 
     /// Print the steps, and change nothing
     #[arg(long, conflicts_with = "watch")]
@@ -61,11 +74,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         Some(_) if arguments.sources.len() > 1 => wrong("give one URL, or else files and folders"),
         Some(url) => {
             let authorities = arguments.ca.as_deref().map(pem::authorities).transpose()?.map(|all| all.concat());
-            Origin::Server {
-                url: url.to_owned(),
-                authorities,
-                token: pointer::checked_token(arguments.token.as_deref())?.map(str::to_owned),
-            }
+            let token = pointer::checked_token(arguments.token.as_deref())?.map(str::to_owned);
+            let credential = arguments.token_file.map_or(Credential::Token(token), Credential::File);
+            Origin::Server(Server::new(url, authorities.as_deref(), credential).into())
         }
         None if arguments.ca.is_some() => wrong("--ca goes with a URL"),
         None if arguments.watch && arguments.sources.iter().any(|path| path.as_os_str() == "-") => {
@@ -73,7 +84,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         }
         None => Origin::Manifests { paths: arguments.sources, dialect: arguments.api },
     };
-    let mut source = Source::new(origin, arguments.pool);
+    let host = Some(arguments.host).filter(|host| host.is_some() || arguments.no_host);
+    let mut source = Source::new(origin, Choice { pool: arguments.pool, host });
     let settings = Settings { root: arguments.root, is_dry_run: arguments.dry_run, may_reboot: arguments.reboot };
     if arguments.watch {
         return operation::run_lightly(arguments.output, converge::watch(source, &settings));
@@ -85,6 +97,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         remark("this was a dry run, and nothing has been changed");
     }
     Ok(())
+}
+
+pub(super) fn first_boot(root: PathBuf) -> Result<()> {
+    let _log = logging::start(logging::Format::Text, LevelFilter::INFO);
+    converge::first_boot(&Settings { root, is_dry_run: false, may_reboot: true })
 }
 
 fn print(outcome: &Outcome, format: logging::Format, remark: impl Fn(&str)) -> Result<()> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::output;
-use crate::api::{Dialect, POLICY};
+use crate::api::{Dialect, OWN_KINDS};
 use crate::document::to_yaml;
 
 #[derive(clap::Args)]
@@ -16,6 +16,6 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let documents: Vec<String> =
-        arguments.api.kinds().iter().chain(&[&POLICY]).map(|kind| to_yaml(&kind.crd())).collect();
+        arguments.api.kinds().iter().chain(&OWN_KINDS).map(|kind| to_yaml(&kind.crd())).collect();
     output::result(&documents.join("---\n"))
 }

@@ -6,6 +6,7 @@ mod converge;
 mod crds;
 mod dnsmasq;
 mod drop_in;
+mod hosts;
 mod init;
 mod logging;
 mod operation;
@@ -48,6 +49,14 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: std::path::PathBuf,
     },
+    /// Apply what Ignition cannot, and reboot if that needs it
+    #[command(hide = true)]
+    FirstBoot {
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        root: std::path::PathBuf,
+    },
+    /// List machines and how far each has come, adopt one, or have some installed
+    Hosts(hosts::Arguments),
     /// Merge MachineConfigs and print the result
     Render(render::Arguments),
     /// Print the small config that tells a machine where the server is
@@ -72,6 +81,8 @@ pub fn run() -> ExitCode {
         Command::Agent(arguments) => agent::run(*arguments),
         Command::Converge(arguments) => converge::run(arguments),
         Command::Recover { root } => agent::recover(&root),
+        Command::FirstBoot { root } => converge::first_boot(root),
+        Command::Hosts(arguments) => hosts::run(arguments),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
         Command::Token(arguments) => token::run(arguments),

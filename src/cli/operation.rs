@@ -12,7 +12,9 @@ use crate::net::address::Address;
 use crate::net::listener::{self, Limits};
 use crate::net::{admin, tls};
 use crate::server::{Ports, Settings};
+use crate::source::records::Records;
 
+pub(super) const STATE_DIRECTORY: &str = "state";
 const ADMIN_PORT: u16 = 22625;
 
 /// Kept free of connections: for listeners, watches, manifests and certificates.
@@ -121,6 +123,7 @@ impl Operation {
             keys: Vec::new(),
             url: None,
             assets: None,
+            records: Records::in_directory(STATE_DIRECTORY.into()),
         };
         Ok((Ports { tls, plain, admin: admin::bind(self.admin_listen, ADMIN_PORT)? }, settings))
     }

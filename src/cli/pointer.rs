@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use axum::http::Uri;
 
 use super::output;
-use crate::boot::{pointer, token};
+use crate::boot::{pointer, token, words};
 use crate::ignition::Spec;
 use crate::model::is_object_name;
 use crate::net::authority;
@@ -18,6 +18,14 @@ pub(super) struct Arguments {
     /// The pool that the machine joins
     #[arg(value_parser = object_name)]
     pool: String,
+
+    /// The Host that the machine is, in that pool
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    host: Option<String>,
+
+    /// The machine's architecture, for a pool with `agent` [default: the server's]
+    #[arg(long, value_name = "NAME", value_parser = ["x86_64", "aarch64"])]
+    arch: Option<String>,
 
     /// Where machines reach the server, as https://HOST:PORT
     #[arg(long, env = "PILOTLIGHT_URL", value_parser = server_url)]
@@ -79,7 +87,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let is_secure = arguments.url.scheme_str() == Some("https");
     let authorities = if is_secure && !arguments.no_ca { authorities(&arguments)? } else { Vec::new() };
     let token = checked_token(arguments.token.as_deref())?;
-    output::result(&pointer::text(&format!("{base}{route}"), &authorities, token, arguments.spec)?)
+    let query = [("host", &arguments.host), ("arch", &arguments.arch)];
+    let url =
+        words::with_query(&format!("{base}{route}"), query.iter().filter_map(|(key, it)| Some((*key, it.as_deref()?))));
+    output::result(&pointer::text(&url, &authorities, token, arguments.spec)?)
 }
 
 fn authorities(arguments: &Arguments) -> Result<Vec<String>> {

@@ -26,6 +26,10 @@ pub(super) struct Arguments {
     #[arg(long)]
     pool: Option<String>,
 
+    /// Merge those of this Host's pool, and then its own part
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["pool", "output", "bootstrap_dir"])]
+    host: Option<String>,
+
     /// The Ignition spec to write [default: the oldest from 3.2 up that holds the config]
     #[arg(long, value_name = "VERSION")]
     spec: Option<Spec>,
@@ -77,6 +81,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 fn render_checked(inventory: &Inventory, arguments: &Arguments) -> Result<Vec<Rendered>, Diagnostics> {
     let manifests = inventory.sound_part();
     let results = match (&arguments.pool, &arguments.bootstrap_dir) {
+        _ if let Some(name) = &arguments.host => vec![inventory.render_host(&manifests, name)],
         (Some(pool), _) => vec![render::pool(&manifests, pool)],
         (None, Some(_)) => manifests.pools().map(|pool| render::pool(&manifests, pool.name())).collect(),
         (None, None) => vec![render::all(&manifests)],

@@ -8,7 +8,7 @@ use axum::http::Uri;
 use futures::FutureExt;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::operation::{Access, Operation};
+use super::operation::{Access, Operation, STATE_DIRECTORY};
 use super::pointer;
 use crate::api::Dialect;
 use crate::disk::plain;
@@ -16,6 +16,7 @@ use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
 use crate::server;
+use crate::source::records::Records;
 use crate::source::{Publisher, cluster, directory, keys, kubernetes};
 
 #[derive(clap::Args)]
@@ -66,6 +67,10 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "DIR", env = "PILOTLIGHT_ASSETS")]
     assets: Option<PathBuf>,
 
+    /// With --dir, where to keep what is known of machines. Replicas share it
+    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY, env = "PILOTLIGHT_STATE_DIR")]
+    state_dir: PathBuf,
+
     /// Ask for a token for every pool, whatever the policies say
     #[arg(long, value_enum, ignore_case = true, env = "PILOTLIGHT_ACCESS")]
     access: Option<Access>,
@@ -85,10 +90,14 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         settings.url = arguments.url.as_ref().map(pointer::base);
         settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));
         let (feed, source) = match arguments.dir {
-            Some(dir) => (directory::watch(dir, arguments.api)?, std::future::pending().boxed()),
+            Some(dir) => {
+                settings.records = Records::in_directory(arguments.state_dir);
+                (directory::watch(dir, arguments.api)?, std::future::pending().boxed())
+            }
             None => {
                 let (publisher, feed) = Publisher::new();
                 let client = arguments.cluster.client().await?;
+                settings.records = Records::Cluster(client.clone());
                 settings.keys.push(keys::watch_cluster(client.clone()));
                 (feed, cluster::follow(client, arguments.api, true, publisher).boxed())
             }

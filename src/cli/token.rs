@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{logging, operation, output, pointer};
-use crate::boot::token::{Keys, LONGEST_LIFE};
+use crate::boot::token::{Claims, Keys, LONGEST_LIFE};
 use crate::source::{keys, kubernetes};
 
 #[derive(clap::Args)]
@@ -18,6 +18,14 @@ pub(super) struct Arguments {
     /// The pool whose config the token opens
     #[arg(value_parser = pointer::object_name, required_unless_present = "rotate")]
     pool: Option<String>,
+
+    /// Only the config of this Host, in that pool
+    #[arg(long, value_name = "NAME", value_parser = pointer::object_name, requires = "pool")]
+    host: Option<String>,
+
+    /// For `converge --token-file`, which exchanges it for newer ones. It provisions no machine
+    #[arg(long, requires = "pool")]
+    renews: bool,
 
     /// How long it is good, such as 10m, 24h or 7d
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = life)]
@@ -56,5 +64,7 @@ fn print(keys: &Keys, arguments: &Arguments) -> Result<()> {
         output::note("note: a new key signs from now on, and tokens that are out stay good until they expire");
     }
     let Some(pool) = &arguments.pool else { return Ok(()) };
-    output::result(&keys.sign(pool, Timestamp::now() + arguments.ttl).context("there is no key")?)
+    let (host, renews) = (arguments.host.clone(), arguments.renews);
+    let claims = Claims { host, renews, ..Claims::for_pool(pool, Timestamp::now() + arguments.ttl) };
+    output::result(&keys.sign(&claims).context("there is no key")?)
 }

@@ -4,9 +4,12 @@
 //! is lost and the task is dropped, all acting stops at once.
 
 mod admin;
+mod arrivals;
+mod bootstrap_tokens;
 mod default_pools;
 mod drain;
 mod generated;
+mod hosts;
 mod leader;
 mod lease;
 mod machines;

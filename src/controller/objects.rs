@@ -8,7 +8,7 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
-use crate::api::{Dialect, FileReading, Happening, Kind};
+use crate::api::{Dialect, FileReading, HOST_PART, Happening, Kind};
 use crate::plan::Foundation;
 use crate::source::calls::{self, Call};
 
@@ -28,6 +28,8 @@ pub(super) enum Body {
     Input(Arc<FileReading>, u64),
     /// The hash and the foundation of its content, unless that cannot be read.
     Rendered(Option<(String, Foundation)>),
+    /// Its name says all.
+    HostPart,
 }
 
 pub(super) struct Write {
@@ -165,6 +167,9 @@ impl Objects {
     }
 
     fn read(&self, kind: &Kind, value: &Value, known: Option<&Object>) -> Body {
+        if kind.name == HOST_PART.name {
+            return Body::HostPart;
+        }
         if self.dialect.is_rendered_object(kind, value) {
             let content = self.dialect.read_rendered(&value.to_string(), "").ok().map(|rendered| rendered.content);
             return Body::Rendered(

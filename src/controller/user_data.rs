@@ -11,7 +11,8 @@ use tokio::sync::watch;
 
 use crate::api::user_data::{self, LABEL, MACHINE_API_NAMESPACE};
 use crate::boot::pointer;
-use crate::boot::token::Keys;
+use crate::boot::token::{Claims, Keys};
+use crate::complaint::Complaint;
 use crate::ignition::Spec;
 use crate::net::pem;
 use crate::source::calls::{Call, Failure};
@@ -31,7 +32,7 @@ pub(crate) struct UserData {
     pub cluster_name: String,
 }
 
-/// Each pool with the owner reference to it, and whether its policy asks for tokens.
+/// Each pool with the owner reference to it, and whether its machines need a token, for the config or to join.
 pub(super) type Pools = BTreeMap<String, (Value, bool)>;
 
 /// A token is made anew each day, and is good for at least one more.
@@ -41,16 +42,13 @@ fn expiry(now: Timestamp) -> Timestamp {
 }
 
 pub(super) async fn keep(client: &Client, settings: Option<&UserData>, mut pools: watch::Receiver<Pools>) -> ! {
-    let (mut said, mut is_informed) = (None, false);
+    let (mut complaint, mut is_informed) = (Complaint::default(), false);
     loop {
         is_informed |= tokio::time::timeout(POLL, pools.changed()).await.is_ok();
         let Some(settings) = settings.filter(|_| is_informed) else { continue };
         let wanted = pools.borrow_and_update().clone();
         let fault = settings.store(client, &wanted).await.err();
-        if let Some(fault) = fault.as_ref().filter(|_| fault != said) {
-            tracing::warn!("the user data is not up to date: {fault}");
-        }
-        said = fault;
+        complaint.about(fault.map(|fault| format!("the user data is not up to date: {fault}")));
     }
 }
 
@@ -82,7 +80,9 @@ impl UserData {
             false => Keys::default(),
         };
         for (pool, (owner, needs_token)) in pools {
-            let token = keys.sign(pool, expiry(Timestamp::now())).filter(|_| self.needs_tokens || *needs_token);
+            let token = keys
+                .sign(&Claims::for_pool(pool, expiry(Timestamp::now())))
+                .filter(|_| self.needs_tokens || *needs_token);
             let config =
                 pointer::text(&format!("{}/config/{pool}", self.url), &authorities, token.as_deref(), Spec::V3_2)
                     .map_err(|error| error.to_string())?;

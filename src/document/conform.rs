@@ -49,6 +49,8 @@ impl Reader {
             (Shape::Ignored | Shape::Embedded(_), _) => None,
             (Shape::Object(fields), Data::Map(_)) => Some(self.object(node, fields, outline, report)),
             (Shape::List(item), Data::List(items)) => Some(self.list(items, item, outline, report)),
+            (Shape::OneOrMore, Data::List(items)) => Some(self.list(items, &Shape::Text, outline, report)),
+            (Shape::OneOrMore, _) => scalar(node, &Shape::Text, report).map(|one| Value::Array(vec![one])),
             (Shape::TextMap, Data::Map(_)) => Some(text_map(node, report)),
             (Shape::Free, Data::Map(_)) => Some(node.to_value()),
             (Shape::Mode, _) => mode::read(node, report).map(Value::from),
@@ -163,7 +165,7 @@ fn blank(shape: &Shape) -> Value {
     match shape {
         Shape::Object(fields) => complete(Map::new(), fields),
         Shape::TextMap | Shape::Free | Shape::Embedded(_) | Shape::Ignored => Value::Object(Map::new()),
-        Shape::List(_) => Value::Array(Vec::new()),
+        Shape::List(_) | Shape::OneOrMore => Value::Array(Vec::new()),
         Shape::Text => Value::from(""),
         Shape::Choice(words) => Value::from(words.first().copied()),
         Shape::Boolean => Value::from(false),

@@ -14,6 +14,8 @@ pub(crate) enum Shape {
     /// A count or a percentage.
     IntegerOrText,
     List(&'static Shape),
+    /// A list of texts, or one text for a list of one.
+    OneOrMore,
     /// Any keys, each with text: labels and annotations.
     TextMap,
     Object(&'static [Field]),

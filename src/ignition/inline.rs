@@ -65,3 +65,7 @@ pub(crate) fn gzipped_resource(bytes: &[u8]) -> Resource {
 pub(crate) fn file(path: &str, mode: i64, contents: Resource) -> File {
     File { mode: Some(mode), overwrite: Some(true), contents: Some(contents), ..File::new(path.to_owned()) }
 }
+
+pub(crate) fn text_file(path: &str, mode: i64, text: &str) -> File {
+    file(path, mode, resource(text.as_bytes()))
+}

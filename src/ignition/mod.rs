@@ -28,6 +28,7 @@ mod merge;
 mod needs;
 mod read;
 mod shape;
+mod slots;
 mod spec;
 mod unit_file;
 mod url;
@@ -43,8 +44,10 @@ pub use error::{Invalid, TooOld};
 pub(crate) use ignition_config::v3_6 as schema;
 pub(crate) use read::read;
 pub(crate) use shape::CONFIG as SHAPE;
+pub(crate) use slots::{LONG_LISTS, Slot, UNIT_DIRECTORY};
 pub use spec::{Spec, UnknownSpec};
 pub(crate) use validate::{Stage, clean_path, is_unit_name, template_of};
+pub(crate) use write::compact;
 
 #[cfg(test)]
 mod tests;

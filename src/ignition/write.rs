@@ -64,7 +64,7 @@ impl Config {
 
 /// As serde_json writes it. Data URLs are most of a config and never need an escape, so text is first
 /// checked in bulk, which is several times faster than serde_json's walk over each byte.
-pub(super) fn compact(value: &Value) -> String {
+pub(crate) fn compact(value: &Value) -> String {
     let mut json = String::new();
     append(value, &mut json);
     json

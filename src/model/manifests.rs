@@ -1,5 +1,6 @@
 //! The configs and pools of one installation, with the rules of its dialect.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Strategy, Timings};
@@ -10,6 +11,8 @@ pub struct Manifests {
     pub(crate) configs: Vec<Arc<Config>>,
     pub(crate) pools: Vec<Arc<Pool>>,
     pub(crate) policies: Vec<Arc<Policy>>,
+    /// By pool, the config that its policy's `join` generates.
+    pub(crate) bases: BTreeMap<String, Arc<Config>>,
     /// On what a change costs, for every pool.
     pub(crate) cluster_rules: Vec<Rule>,
     pub(crate) rules: Rules,
@@ -24,6 +27,8 @@ pub(crate) struct Rules {
     pub hash: fn(&Content) -> String,
     /// How many of its digits go into a rendered name.
     pub name_digits: usize,
+    /// Its rendered object takes all of Ignition, and not only texts and the states of units.
+    pub holds_ignition: bool,
     /// The cost of a change that no rule covers.
     pub otherwise: Action,
     /// The default strategy, and the least seconds between reboots.
@@ -81,6 +86,7 @@ impl Manifests {
     }
 
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {
-        self.configs.iter().filter(|config| pool.selects(config)).cloned().collect()
+        let selected = self.configs.iter().filter(|config| pool.selects(config));
+        self.bases.get(pool.name()).into_iter().chain(selected).cloned().collect()
     }
 }

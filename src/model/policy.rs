@@ -1,8 +1,13 @@
 //! A pool's settings beyond those of its dialect.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
-use super::{Drift, Origin, Rebooting, Rule};
+use super::{Drift, Origin, Rebooting, Registration, Rule};
+
+/// Where `agent` puts this program. Every CoreOS can write there, and SELinux lets systemd run it.
+pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
 
 /// A PoolPolicy. It has the name of its pool.
 #[derive(Debug, Clone, Default)]
@@ -13,7 +18,59 @@ pub(crate) struct Policy {
     pub rules: Vec<Rule>,
     pub rebooting: Rebooting,
     pub needs_token: bool,
+    pub provisioning: Arc<Provisioning>,
+}
+
+/// What concerns only new machines.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Provisioning {
     pub boot: Option<Boot>,
+    pub agent: AgentMode,
+    /// A pattern, for machines that have no Host.
+    pub hostname: Option<String>,
+    pub join: Option<Join>,
+    #[serde(flatten)]
+    pub registration: Registration,
+}
+
+impl Provisioning {
+    /// Whether a new machine gets more than its rendered config.
+    pub fn adds_anything(&self) -> bool {
+        self.agent != AgentMode::None || self.hostname.is_some() || self.join.is_some()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub(crate) enum AgentMode {
+    #[default]
+    None,
+    Converge,
+    Cluster,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Join {
+    pub api_server: String,
+    pub runtime: Runtime,
+    /// Unset, the image has one.
+    pub kubelet: Option<Download>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Runtime {
+    #[default]
+    Containerd,
+    #[serde(alias = "cri-o")]
+    Crio,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub(crate) struct Download {
+    pub source: String,
+    pub hash: String,
 }
 
 /// What a pool's machines boot from the network. Each file is an asset's name or a URL.

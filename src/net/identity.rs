@@ -25,6 +25,7 @@ pub(crate) struct Identity {
     key: PathBuf,
     authority: Option<Authority>,
     current: ArcSwap<Pair>,
+    authorities: ArcSwap<Vec<String>>,
     last_look: Mutex<Look>,
 }
 
@@ -56,7 +57,9 @@ impl Identity {
         let texts = read(&certificate, &key);
         let last_look = Mutex::new(Look { at: Instant::now(), saw: digest(&texts) });
         let current = ArcSwap::from_pointee(Pair::of(&texts?, &certificate, &key, authority.as_ref())?);
-        Ok(Arc::new(Self { certificate, key, authority, current, last_look }))
+        let identity = Self { certificate, key, authority, current, authorities: ArcSwap::default(), last_look };
+        identity.read_authorities();
+        Ok(Arc::new(identity))
     }
 
     pub fn facts(&self) -> Facts {
@@ -72,6 +75,15 @@ impl Identity {
         let authority = self.certificate.with_file_name(authority::CA_CERTIFICATE);
         let is_issuer = Facts::read(&authority).is_ok_and(|authority| authority.subject == self.facts().issuer);
         if is_issuer { authority } else { self.certificate.clone() }
+    }
+
+    /// Those of `trust_anchor`, each in PEM, as they were a second ago at most.
+    pub fn authorities(&self) -> Arc<Vec<String>> {
+        self.authorities.load_full()
+    }
+
+    fn read_authorities(&self) {
+        _ = pem::authorities(&self.trust_anchor()).map(|all| self.authorities.store(Arc::new(all)));
     }
 
     /// Reloads, renews and warns, for as long as the server runs.
@@ -98,6 +110,7 @@ impl Identity {
     /// Returns what an operator has to do about the certificate, if anything.
     fn upkeep(&self, now: Timestamp) -> Option<String> {
         self.look();
+        self.read_authorities();
         let is_running_out = || self.expires().duration_since(now) < RENEWAL_MARGIN;
         let mut remedy = "replace it".to_owned();
         if let Some(authority) =

@@ -16,6 +16,11 @@ pub(crate) fn provider() -> CryptoProvider {
     CryptoProvider { cipher_suites: ciphers::fastest_first(), ..aws_lc_rs::default_provider() }
 }
 
+pub(crate) fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    provider().secure_random.fill(&mut bytes).map(|()| bytes).map_err(|_| anyhow!("the system gives no random numbers"))
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Profile {
     pub needs_1_3: bool,

@@ -9,7 +9,7 @@ use super::Pricing;
 use super::difference::text_at;
 use crate::model::Action::{self, Reload, Restart};
 use crate::model::Verb::{Run, TryReload, TryRestart};
-use crate::model::{Job, Rule, Subject, Verb};
+use crate::model::{AGENT_PATH, Job, Rule, Subject, Verb};
 
 const REGISTRIES: &str = "/etc/containers/registries.conf";
 const SYSCTL: [&str; 2] = ["/etc/sysctl.conf", "/etc/sysctl.d"];
@@ -18,7 +18,8 @@ const RUNTIMES: [(Verb, &str); 2] = [(TryRestart, "crio.service"), (TryRestart, 
 
 type Row = (&'static [&'static str], Action, &'static [(Verb, &'static str)]);
 
-const PATHS: [Row; 13] = [
+const PATHS: [Row; 14] = [
+    (&[AGENT_PATH], Action::None, &[]),
     (&["/var/lib/kubelet/config.json", "/etc/nmstate/openshift"], Action::None, &[]),
     (&["/etc/motd", "/etc/motd.d", "/etc/issue", "/etc/issue.d", "/etc/issue.net"], Action::None, &[]),
     (&["/root/.ssh", "/home/*/.ssh", "/var/home/*/.ssh", "/var/roothome/.ssh"], Action::None, &[]),

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use crate::document::{FieldPath, Finding, Level, Report, Step};
 use crate::ignition::{self, Entry, Stage};
-use crate::model::{Config, Content, Diagnostic, Diagnostics, KernelType, Place, Provenance, RECORD_PATH};
+use crate::model::{
+    Config, Content, Diagnostic, Diagnostics, HOST_RECORD_PATH, KernelType, Place, Provenance, RECORD_PATH,
+};
 
 /// How many setters of one entry a diagnostic names.
 const MAX_PLACES: usize = 5;
@@ -41,7 +43,8 @@ impl<'a> Setters<'a> {
         let mut report = Report::default();
         content.ignition.validate(Stage::Merged, &mut report);
         let found = report.findings.into_iter().filter_map(|finding| self.blame(finding, &content.ignition));
-        Diagnostics::of(found.chain(self.check_kernel(content)).chain(self.check_record(content)))
+        let in_the_way = [RECORD_PATH, HOST_RECORD_PATH].into_iter().find_map(|path| self.check_record(content, path));
+        Diagnostics::of(found.chain(self.check_kernel(content)).chain(in_the_way))
     }
 
     fn blame(&self, finding: Finding, merged: &ignition::Config) -> Option<Diagnostic> {
@@ -66,17 +69,15 @@ impl<'a> Setters<'a> {
         Some(clash)
     }
 
-    /// The server adds its record after all checks, so nothing may stand in its way.
-    fn check_record(&self, content: &Content) -> Option<Diagnostic> {
-        let (config, record) = (&content.ignition, Path::new(RECORD_PATH));
+    /// The server adds its records after all checks, so nothing may stand in their way.
+    fn check_record(&self, content: &Content, own: &str) -> Option<Diagnostic> {
+        let (config, record) = (&content.ignition, Path::new(own));
         let others = config.files().iter().map(|file| &file.path).chain(config.links().iter().map(|link| &link.path));
         let above = others.clone().filter(|path| record.starts_with(path));
         let all = others.chain(config.directories().iter().map(|directory| &directory.path));
-        let path = above
-            .chain(all.filter(|path| path.starts_with(RECORD_PATH) && Path::new(path).starts_with(record)))
-            .next()?;
-        let mut clash =
-            Diagnostic::error(format!("this is in the way of pilotlight's own {RECORD_PATH}"), "use another path");
+        let path =
+            above.chain(all.filter(|path| path.starts_with(own) && Path::new(path).starts_with(record))).next()?;
+        let mut clash = Diagnostic::error(format!("this is in the way of pilotlight's own {own}"), "use another path");
         clash.places = self.places(&Entry::Path(path.clone()), &[]);
         Some(clash)
     }

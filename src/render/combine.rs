@@ -11,15 +11,29 @@ pub(super) fn contents<'a>(configs: impl Iterator<Item = &'a Config>, overlap: O
         if overlap == Overlap::Replaced {
             withdraw(&mut all, config);
         }
-        let Content { ignition, os: child, absent, unit_states, reboot } = &config.content;
-        all.ignition.absorb(ignition);
-        os(&mut all.os, child);
-        all.absent.extend(absent.clone());
-        all.unit_states.extend(unit_states.clone());
-        all.reboot.required |= reboot.required;
-        all.reboot.reasons.extend_from_slice(&reboot.reasons);
-        all.reboot.entries.extend(reboot.entries.iter().cloned());
+        absorb(&mut all, config);
     }
+    finished(all)
+}
+
+/// One more config over a result, by Ignition's rules in either dialect.
+pub(super) fn last(mut all: Content, config: &Config) -> Content {
+    absorb(&mut all, config);
+    finished(all)
+}
+
+fn absorb(all: &mut Content, config: &Config) {
+    let Content { ignition, os: child, absent, unit_states, reboot } = &config.content;
+    all.ignition.absorb(ignition);
+    os(&mut all.os, child);
+    all.absent.extend(absent.clone());
+    all.unit_states.extend(unit_states.clone());
+    all.reboot.required |= reboot.required;
+    all.reboot.reasons.extend_from_slice(&reboot.reasons);
+    all.reboot.entries.extend(reboot.entries.iter().cloned());
+}
+
+fn finished(mut all: Content) -> Content {
     // People expect a managed file to replace the image's; Ignition would stop the boot instead.
     for file in all.ignition.files_mut() {
         if file.contents.as_ref().is_some_and(|contents| contents.source.is_some()) {

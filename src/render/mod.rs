@@ -5,13 +5,15 @@
 
 mod blame;
 mod combine;
+pub(crate) mod host;
 
 use std::sync::Arc;
 
 use self::blame::Setters;
 use crate::document::{nearest, quoted};
-use crate::ignition::{canonical_json, sha256};
-use crate::model::{Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source};
+use crate::ignition::schema::Unit;
+use crate::ignition::{Entry, canonical_json, sha256};
+use crate::model::{Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source, base};
 
 /// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
 pub fn pool(manifests: &Manifests, name: &str) -> Result<Rendered, Diagnostics> {
@@ -42,6 +44,25 @@ pub(crate) fn configs(pool: &str, configs: &[Arc<Config>], rules: &Rules) -> Res
         warnings: diagnostics,
         stored: None,
     })
+}
+
+/// Takes the base of `join` out again, for a machine whose kubelet someone else has set up. The name stays.
+pub(crate) fn remove_base(rendered: &mut Rendered) {
+    let Content { ignition, reboot, .. } = &mut rendered.content;
+    if ignition.files().iter().all(|file| file.path != base::MODULES) {
+        return;
+    }
+    ignition.files_mut().retain(|file| !base::PATHS.contains(&file.path.as_str()));
+    for unit in ignition.units_mut().iter_mut().filter(|unit| unit.name == base::KUBELET_UNIT) {
+        (unit.contents, unit.enabled) = (None, None);
+        unit.mask.take_if(|is_masked| !*is_masked);
+    }
+    ignition.units_mut().retain(|unit| *unit != Unit::new(base::KUBELET_UNIT.to_owned()));
+    reboot.entries.retain(|entry| match entry {
+        Entry::Path(path) => !base::PATHS.contains(&path.as_str()),
+        entry => *entry != Entry::Unit(base::KUBELET_UNIT.to_owned()),
+    });
+    reboot.required &= !reboot.entries.is_empty();
 }
 
 /// The hash of a dialect that has none of its own.

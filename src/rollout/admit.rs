@@ -53,7 +53,7 @@ impl Fleet {
             pending.spends.as_ref().is_some_and(|(its, until)| (its == pool || is_here) && now < *until)
         });
         let spending: HashSet<&str> = spending.map(|(name, _)| name.as_str()).collect();
-        let is_behind = |name: &&str| self.node(name).is_some_and(|node| node.heading() != goal.target.as_deref());
+        let is_behind = |name: &&str| self.node(name).is_some_and(|node| node.is_behind(goal.target.as_deref()));
         let drifted = roster.count(Standing::Drifted);
         let spending_drifted = roster.names(Standing::Drifted).filter(|name| spending.contains(name)).count();
         // A drifted node is out already, but still serves; so several of them must not be drained at once either.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::drain::Progress;
-use super::node::{Node, Request};
+use super::node::{Node, Request, Wish};
 use super::roster::{Roster, Tally, Turn};
 use super::step::{self, Change, Step};
-use crate::model::{Budget, Selector};
+use crate::model::{Budget, Selector, split_revision};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(2);
 /// The API server gives a request up after a minute, so one that got no answer cannot land later than this.
@@ -95,6 +95,8 @@ pub(crate) struct Fleet {
     pub(super) pending: BTreeMap<String, Pending>,
     draining: BTreeMap<String, u64>,
     in_use: Tally,
+    /// By the name of a node, whether it exists or not.
+    wishes: HashMap<String, Wish>,
 }
 
 impl Drain {
@@ -123,6 +125,17 @@ impl Fleet {
         if !self.pools.iter().map(|(name, (goal, _))| (name, goal)).eq(&goals) {
             self.pools = goals.into_iter().map(|(name, goal)| (name, (goal, Rosters::default()))).collect();
             self.sort_again();
+        }
+    }
+
+    pub fn set_wishes(&mut self, wishes: HashMap<String, Wish>) {
+        let before = std::mem::replace(&mut self.wishes, wishes);
+        let differs = |name: &&String| before.get(*name) != self.wishes.get(*name);
+        let changed: BTreeSet<String> = before.keys().chain(self.wishes.keys()).filter(differs).cloned().collect();
+        for name in changed {
+            if let Some(Member { node, drain, .. }) = self.take(&name) {
+                self.put(node, drain);
+            }
         }
     }
 
@@ -222,9 +235,9 @@ impl Fleet {
         self.pools.get(pool).is_some_and(|(_, rosters)| rosters.members.counts.all > 0)
     }
 
-    /// Whether any node runs the revision, or is on its way to it.
-    pub fn uses(&self, revision: &str) -> bool {
-        self.in_use.0.contains_key(revision)
+    /// Whether any node runs the rendered config or the Host's part, or is on its way to it.
+    pub fn uses(&self, name: &str) -> bool {
+        self.in_use.0.contains_key(name)
     }
 
     pub(super) fn goal_of(&self, place: &Place) -> Option<(&str, &Goal)> {
@@ -256,8 +269,14 @@ impl Fleet {
         self.put_among(node, drain, self.members.is_empty());
     }
 
-    fn put_among(&mut self, node: Node, drain: Option<Drain>, is_alone: bool) {
+    fn put_among(&mut self, mut node: Node, drain: Option<Drain>, is_alone: bool) {
         let place = self.place_for(&node);
+        node.wish = match self.wishes.get(&node.name) {
+            Some(Wish::Part { pool, .. }) if !matches!(&place, Place::In(its) if its == pool) => {
+                Wish::Held("its Host is in another pool")
+            }
+            wish => wish.cloned().unwrap_or_default(),
+        };
         let is_draining =
             node.open_request() == Some(Request::Drain) && node.is_cordoned && node.orders.drain_since.is_some();
         let fresh =
@@ -279,9 +298,7 @@ impl Fleet {
         self.each_roster(&member, Roster::enter);
         self.chores.extend(member.step.map(|step| (step, member.turn.clone())));
         self.draining.extend(member.drain.as_ref().map(|drain| (member.node.name.clone(), drain.run)));
-        [&member.node.agent.current, &member.node.orders.desired]
-            .into_iter()
-            .for_each(|revision| self.in_use.add(revision));
+        names_in_use(&member.node).for_each(|name| self.in_use.add(name));
         self.members.insert(member.node.name.clone(), member);
     }
 
@@ -292,9 +309,7 @@ impl Fleet {
             self.chores.remove(&(step, member.turn.clone()));
         }
         self.draining.remove(name);
-        [&member.node.agent.current, &member.node.orders.desired]
-            .into_iter()
-            .for_each(|revision| self.in_use.remove(revision));
+        names_in_use(&member.node).for_each(|name| self.in_use.remove(name));
         Some(member)
     }
 
@@ -315,4 +330,9 @@ impl Fleet {
             }
         }
     }
+}
+
+fn names_in_use(node: &Node) -> impl Iterator<Item = Option<&str>> {
+    let revisions = node.agent.current.iter().chain(&node.orders.desired).map(|revision| split_revision(revision));
+    revisions.flat_map(|(rendered, part)| [Some(rendered), part])
 }

@@ -14,7 +14,7 @@ mod step;
 mod summary;
 
 pub(crate) use fleet::{Fleet, Goal, Outcome, Place, Settings};
-pub(crate) use node::{Agent, Hold, Node, Orders, Phase};
+pub(crate) use node::{Agent, Hold, Node, Orders, Phase, Wish};
 pub(crate) use roster::Counts;
 pub(crate) use step::{Change, Step};
 pub(crate) use summary::Summary;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::Labels;
+use crate::model::{Labels, revision_name, split_revision};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Node {
@@ -23,8 +23,23 @@ pub(crate) struct Node {
     pub is_guarded: bool,
     /// The namespace and name of its Cluster API Machine.
     pub machine: Option<(String, String)>,
+    /// It has been given the labels of the pool that it joined.
+    pub has_joined: bool,
+    /// The fleet fills this in.
+    pub wish: Wish,
     pub agent: Agent,
     pub orders: Orders,
+}
+
+/// What a node should run besides its pool's target.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) enum Wish {
+    #[default]
+    Nothing,
+    /// That of its Host, which is for this pool.
+    Part { pool: String, name: String },
+    /// That cannot be told, for this reason. The node gets no order, which might take its Host's part away.
+    Held(&'static str),
 }
 
 /// What the agent has written.
@@ -88,6 +103,29 @@ impl Node {
     /// The revision that it runs or is on its way to.
     pub fn heading(&self) -> Option<&str> {
         self.orders.desired.as_deref().or(self.agent.current.as_deref())
+    }
+
+    /// Whether the revision is the one that this node should run in a pool with this target.
+    pub(super) fn wants(&self, revision: Option<&str>, target: Option<&str>) -> bool {
+        revision
+            .map(split_revision)
+            .is_some_and(|(rendered, part)| Some(rendered) == target && (self.is_held() || part == self.wished_part()))
+    }
+
+    pub(super) fn wanted(&self, target: &str) -> String {
+        revision_name(target, self.wished_part())
+    }
+
+    fn wished_part(&self) -> Option<&str> {
+        if let Wish::Part { name, .. } = &self.wish { Some(name) } else { None }
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        matches!(self.wish, Wish::Held(_))
+    }
+
+    pub(super) fn is_behind(&self, target: Option<&str>) -> bool {
+        target.is_some() && !self.wants(self.heading(), target)
     }
 
     pub(super) fn has_order(&self) -> bool {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::node::{Node, Phase};
+use crate::model::split_revision;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -26,6 +27,8 @@ pub(super) enum Standing {
     /// It did not take up the target when that was offered.
     Silent,
     Paused,
+    /// It is behind, and what it should run cannot be told.
+    Held,
     Settled,
 }
 
@@ -34,15 +37,16 @@ impl Standing {
     pub const OUT: [Self; 4] = [Self::Updating, Self::Offered, Self::Unavailable, Self::Drifted];
 
     pub fn of(node: &Node, target: Option<&str>) -> Self {
-        let is_behind = target.is_some() && node.heading() != target;
+        let is_behind = node.is_behind(target);
         match node.agent.phase {
             Phase::Silent if node.has_order() => Self::Offered,
             _ if node.holds_slot() => Self::Updating,
             _ if !node.is_in_service() => Self::Unavailable,
             phase if node.is_paused && (is_behind || phase == Phase::Failed) => Self::Paused,
             _ if node.asks_unbidden() => Self::Asking,
+            _ if node.is_held() && is_behind => Self::Held,
             Phase::Failed => Self::Drifted,
-            Phase::Silent if !is_behind || node.orders.unanswered.as_deref() == target => Self::Silent,
+            Phase::Silent if !is_behind || node.wants(node.orders.unanswered.as_deref(), target) => Self::Silent,
             _ if is_behind => Self::Waiting,
             _ => Self::Settled,
         }
@@ -100,7 +104,7 @@ pub(crate) struct Counts {
 impl Counts {
     fn of(node: &Node, standing: Standing, target: Option<&str>) -> Self {
         let (phase, is_out) = (node.agent.phase, Standing::OUT.contains(&standing));
-        let is_on_target = target.is_some() && node.agent.current.as_deref() == target;
+        let is_on_target = node.wants(node.agent.current.as_deref(), target);
         let is_done = is_on_target && !node.has_order() && phase == Phase::Done;
         Self {
             all: 1,
@@ -129,7 +133,7 @@ impl Counts {
 pub(super) struct Roster {
     by_standing: BTreeMap<Standing, BTreeSet<Arc<Turn>>>,
     pub counts: Counts,
-    /// How many nodes run each revision.
+    /// How many nodes run each rendered config.
     pub revisions: Tally,
 }
 
@@ -138,7 +142,7 @@ impl Roster {
         let standing = Standing::of(node, target);
         self.by_standing.entry(standing).or_default().insert(turn.clone());
         self.counts = self.counts.with(Counts::of(node, standing, target), |all, one| all + one);
-        self.revisions.add(&node.agent.current);
+        self.revisions.add(rendered_config(node));
     }
 
     /// With the same arguments as it was entered with.
@@ -146,7 +150,7 @@ impl Roster {
         let standing = Standing::of(node, target);
         self.by_standing.entry(standing).or_default().remove(turn);
         self.counts = self.counts.with(Counts::of(node, standing, target), |all, one| all - one);
-        self.revisions.remove(&node.agent.current);
+        self.revisions.remove(rendered_config(node));
     }
 
     /// In turn.
@@ -163,17 +167,21 @@ impl Roster {
     }
 }
 
+fn rendered_config(node: &Node) -> Option<&str> {
+    node.agent.current.as_deref().map(|revision| split_revision(revision).0)
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Tally(pub BTreeMap<String, usize>);
 
 impl Tally {
-    pub fn add(&mut self, name: &Option<String>) {
+    pub fn add(&mut self, name: Option<&str>) {
         if let Some(name) = name {
-            *self.0.entry(name.clone()).or_default() += 1;
+            *self.0.entry(name.to_owned()).or_default() += 1;
         }
     }
 
-    pub fn remove(&mut self, name: &Option<String>) {
+    pub fn remove(&mut self, name: Option<&str>) {
         let Some(name) = name else { return };
         match self.0.get_mut(name) {
             Some(count) if *count > 1 => *count -= 1,

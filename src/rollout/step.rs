@@ -47,7 +47,7 @@ pub(super) fn needed(
     let Member { node, place, drain, .. } = member;
     let is_contested = matches!(place, Place::Contested(_));
     let target = goal.filter(|goal| !goal.is_paused).and_then(|goal| goal.target.as_deref());
-    let is_behind = target.is_some_and(|target| node.heading() != Some(target)) && !node.is_paused;
+    let is_behind = node.is_behind(target) && !node.is_paused && !node.is_held();
     let has_marks = node.orders.cordoned || node.orders.hold.is_some() || node.orders.drain_since.is_some();
 
     if node.open_request() == Some(Request::Uncordon) {
@@ -102,7 +102,7 @@ impl Step {
     /// `goal` is the node's pool, by its name.
     pub(super) fn on(self, member: &Member, goal: Option<(&str, &Goal)>, now: Timestamp) -> Change {
         let mut node = member.node.clone();
-        let target = goal.and_then(|(_, goal)| goal.target.clone());
+        let target = goal.and_then(|(_, goal)| Some(node.wanted(goal.target.as_deref()?)));
         match self {
             Self::Order => {
                 node.orders.desired = target;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::fleet::{Fleet, Goal, Member, Place, Rosters};
-use super::node::{Node, Phase, Request};
+use super::node::{Node, Phase, Request, Wish};
 use super::roster::{Counts, Standing};
 
 /// How many nodes a sentence names.
@@ -60,8 +60,9 @@ impl Fleet {
         let mut failures: Vec<_> =
             timed_out.iter().map(|name| (name.clone(), "it has not finished applying in time".to_owned())).collect();
         if members.counts.failed > 0 {
-            let all =
-                busy().chain([Standing::Drifted, Standing::Asking, Standing::Paused].into_iter().flat_map(having));
+            let all = busy().chain(
+                [Standing::Drifted, Standing::Asking, Standing::Paused, Standing::Held].into_iter().flat_map(having),
+            );
             let failed = all.map(|member| &member.node).filter(|node| node.agent.phase == Phase::Failed);
             failures.extend(failed.map(|node| (node.name.clone(), node.agent.reason.clone())));
         }
@@ -142,6 +143,13 @@ impl Fleet {
         let silent_count = roster.count(Standing::Offered) + roster.count(Standing::Silent);
         say(silent_count > 0, &|| format!("the agent has not reported on {}", nodes(silent.clone(), silent_count)));
         say(roster.count(Standing::Paused) > 0, &|| format!("waiting for {} to be unpaused", named(Standing::Paused)));
+        say(roster.count(Standing::Held) > 0, &|| {
+            let held = roster.names(Standing::Held).filter_map(|name| match self.node(name)?.wish {
+                Wish::Held(reason) => Some(format!("node {name} is left as it is, since {reason}")),
+                _ => None,
+            });
+            listed(held, roster.count(Standing::Held), "; ")
+        });
         say(queued > 0 && !goal.is_paused, &|| format!("{queued} more to go, with at most {budget} out at once"));
         say(!summary.overlap.is_empty(), &|| summary.overlap.clone());
         clauses.join("; ")

@@ -14,9 +14,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 
 use super::State;
-use super::config::shortened;
-use super::routes::refusal;
-use crate::net::listener::Peer;
+use super::routes::{logged, refusal};
 
 /// Each is read on a thread of its own, so a slow disk holds up no config.
 const CHUNK_BYTES: u64 = 128 << 10;
@@ -30,13 +28,11 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
         Some((file, metadata)) => send(file, &metadata, &request.headers),
         None => refusal(StatusCode::NOT_FOUND, "there is no such asset"),
     };
-    let peer = request.extensions.get().map(|Peer(peer)| tracing::field::display(peer));
-    tracing::info!(peer, path = shortened(request.uri.path()), status = response.status().as_u16(), "request");
-    response
+    logged(&request, None, response)
 }
 
 /// Only a regular file that is in the directory once all links are followed, and that is not hidden.
-fn open(directory: &Path, name: &str) -> Option<(File, std::fs::Metadata)> {
+pub(super) fn open(directory: &Path, name: &str) -> Option<(File, std::fs::Metadata)> {
     if name.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
         return None;
     }
@@ -47,7 +43,7 @@ fn open(directory: &Path, name: &str) -> Option<(File, std::fs::Metadata)> {
     file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| (file, metadata))
 }
 
-fn send(file: File, metadata: &std::fs::Metadata, headers: &HeaderMap) -> Response {
+pub(super) fn send(file: File, metadata: &std::fs::Metadata, headers: &HeaderMap) -> Response {
     let (size, tag) =
         (metadata.len(), format!("\"{:x}-{:x}.{:x}\"", metadata.len(), metadata.mtime(), metadata.mtime_nsec()));
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());

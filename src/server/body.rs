@@ -4,6 +4,7 @@
 //! the specs have in common are kept once.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -64,6 +65,28 @@ impl Body {
 }
 
 impl Encoded {
+    pub fn whole(&self) -> Vec<u8> {
+        self.pieces.concat()
+    }
+
+    pub fn len(&self) -> usize {
+        self.pieces.iter().map(Bytes::len).sum()
+    }
+
+    /// These bytes of it, without a copy.
+    pub fn slice(&self, range: Range<usize>) -> impl Iterator<Item = Bytes> {
+        let placed = self.pieces.iter().scan(0, |end, piece| Some((std::mem::replace(end, *end + piece.len()), piece)));
+        placed.filter_map(move |(start, piece)| {
+            let within = range.start.saturating_sub(start)..range.end.saturating_sub(start).min(piece.len());
+            (!within.is_empty()).then(|| piece.slice(within))
+        })
+    }
+
+    /// A body that follows from this one and from `own` alone, so that a tag of the two is its tag.
+    pub fn derived(&self, own: Bytes, pieces: impl FnOnce(Bytes) -> Vec<Bytes>) -> Self {
+        Self { tag: tag(&[self.tag.as_bytes(), &own].concat()), pieces: pieces(own).into() }
+    }
+
     /// `witness` is dropped when the last byte has been written, or the client has gone.
     pub fn stream<W>(&self, witness: W) -> Stream<W> {
         Stream { pieces: self.pieces.clone(), next: 0, witness: Some(witness) }

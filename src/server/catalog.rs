@@ -1,22 +1,32 @@
 //! Every answer that the server can give about a pool, made before anyone asks.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
 use super::body::Body;
+use super::joinery::Joinery;
+use super::routes::{Refusal, unavailable};
+use crate::api::join::bootstrap::Token;
 use crate::api::{Dialect, DropIn, converge};
+use crate::boot::progress::Install;
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
-use crate::model::{Boot, Conduct, Rendered};
-use crate::source::{Gate, PoolState, Snapshot};
+use crate::model::{AgentMode, Boot, Conduct, Host, Provisioning, Rendered};
+use crate::source::{Gate, PoolState, Roll, Snapshot};
+
+pub(super) const UNREAD_POLICY: &str = "the pool's policy has not been read yet; the server's log says why";
 
 #[derive(Default)]
 pub(super) struct Catalog {
     pub pools: BTreeMap<String, Entry>,
     pub wait_for_unlisted: Option<&'static str>,
+    pub roll: Arc<Roll>,
+    /// By Host, why its part does not go with its pool's config.
+    misfits: BTreeMap<String, String>,
+    pub installs: Option<Arc<HashMap<String, Install>>>,
 }
 
 pub(super) struct Entry {
@@ -25,7 +35,8 @@ pub(super) struct Entry {
     pub is_absent: bool,
     pub converge: Option<Arc<Converge>>,
     pub gate: Gate,
-    pub boot: Option<Boot>,
+    provisioning: Option<Arc<Provisioning>>,
+    pub bootstrap_token: Option<Token>,
 }
 
 /// The answer for `converge`. It is written out when first asked for, since many servers never are.
@@ -49,6 +60,8 @@ pub(super) struct Answers {
     pub default_spec: Spec,
     /// In the order of `Spec::ALL`; where the spec cannot hold the config, the reason.
     by_spec: Vec<Result<Body, String>>,
+    /// Only for a pool whose machines do not all get the same.
+    joinery: OnceLock<Joinery>,
 }
 
 impl Catalog {
@@ -74,11 +87,55 @@ impl Catalog {
                     is_absent: state.is_absent,
                     converge,
                     gate: state.gate,
-                    boot: state.boot.clone(),
+                    provisioning: state.provisioning.clone(),
+                    bootstrap_token: state.bootstrap_token.clone(),
                 },
             )
         };
-        Self { pools: snapshot.pools.iter().map(entry).collect(), wait_for_unlisted: snapshot.wait_for_unlisted }
+        let mut next = Self {
+            pools: snapshot.pools.iter().map(entry).collect(),
+            wait_for_unlisted: snapshot.wait_for_unlisted,
+            roll: snapshot.roll.clone(),
+            misfits: BTreeMap::new(),
+            installs: snapshot.installs.clone(),
+        };
+        let tailored = next.pools.values().filter(|entry| entry.provisioning().is_ok_and(Provisioning::adds_anything));
+        tailored.flat_map(|entry| &entry.answers).for_each(|answers| _ = answers.joinery());
+        next.misfits = next.misfits_since(self);
+        next
+    }
+
+    /// Only the Hosts that have changed, or whose pool has, are checked again.
+    fn misfits_since(&self, before: &Self) -> BTreeMap<String, String> {
+        let answers = |catalog: &Self, pool: &str| catalog.pools.get(pool).and_then(|entry| entry.answers.clone());
+        let (now, then) = (&self.roll.hosts, &before.roll.hosts);
+        let misfit = |(name, host): (&String, &Arc<Host>)| {
+            let of_pool = answers(self, &host.pool).filter(|_| !now.broken.contains_key(name))?;
+            let is_same =
+                then.all.get(name).is_some_and(|old| Arc::ptr_eq(old, host) && !then.broken.contains_key(name))
+                    && answers(before, &host.pool).is_some_and(|old| Arc::ptr_eq(&old, &of_pool));
+            let fault = match is_same {
+                true => before.misfits.get(name).cloned(),
+                false => of_pool.joinery().excerpts.check(&host.part).err().map(|errors| errors.summary()),
+            };
+            Some((name.clone(), fault?))
+        };
+        now.all.iter().filter_map(misfit).collect()
+    }
+
+    pub fn is_broken(&self, host: &Host) -> bool {
+        self.roll.hosts.broken.contains_key(host.name()) || self.misfits.contains_key(host.name())
+    }
+
+    /// By name, each with its fault.
+    pub fn broken_hosts(&self) -> BTreeMap<&str, String> {
+        let own = self.roll.hosts.broken.iter().map(|(name, fault)| (name.as_str(), format!("{fault:#}")));
+        own.chain(self.misfits.iter().map(|(name, fault)| (name.as_str(), fault.clone()))).collect()
+    }
+
+    /// None also while its pool's policy is not known.
+    pub fn boot_of(&self, host: &Host) -> Option<Boot> {
+        host.boot_over(self.pools.get(&host.pool)?.provisioning.as_ref()?.boot.as_ref())
     }
 
     pub fn log_changes_since(&self, before: &Self) {
@@ -88,10 +145,19 @@ impl Catalog {
         for pool in before.pools.keys().filter(|pool| !self.pools.contains_key(*pool)) {
             tracing::info!("pool {pool} is gone");
         }
+        let known = before.broken_hosts();
+        for (host, fault) in self.broken_hosts().into_iter().filter(|(host, fault)| known.get(host) != Some(fault)) {
+            tracing::warn!("Host {host} is not served: {fault}");
+        }
     }
 }
 
 impl Entry {
+    /// Without it, a machine would come up with no agent and join nothing.
+    pub fn provisioning(&self) -> Result<&Provisioning, Refusal> {
+        self.provisioning.as_deref().ok_or_else(|| unavailable(UNREAD_POLICY))
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.answers.as_ref().map(|answers| answers.rendered.name())
     }
@@ -115,8 +181,10 @@ impl Entry {
             }
         }
         // OpenShift's machines have its daemon for these.
+        let settings = self.provisioning.as_ref();
+        let has_agent = settings.is_some_and(|it| it.agent != AgentMode::None);
         let is_new = before.and_then(Self::name) != self.name();
-        let is_live = self.boot.as_ref().is_some_and(|boot| boot.install_disk.is_none());
+        let is_live = settings.is_some_and(|it| it.boot.as_ref().is_some_and(|boot| boot.install_disk.is_none()));
         let unapplied = self
             .answers
             .iter()
@@ -124,7 +192,7 @@ impl Entry {
             .flat_map(|answers| answers.rendered.content.beyond_ignition())
             .filter(|setting| !(is_live && *setting == "kernelArguments"))
             .collect::<Vec<_>>();
-        if is_new && !unapplied.is_empty() {
+        if is_new && !has_agent && !unapplied.is_empty() {
             tracing::warn!(
                 "pool {pool} sets {}, which Ignition alone does not apply: that needs `pilotlight agent` or `converge` on the machines",
                 unapplied.join(", ")
@@ -145,7 +213,12 @@ impl Answers {
         };
         let majors = Spec::ALL.chunk_by(|a, b| a.as_str()[..1] == b.as_str()[..1]);
         let by_spec = majors.flat_map(|specs| bodies(specs.iter().map(text).collect())).collect();
-        Self { default_spec: rendered.ignition().default_spec(), by_spec, rendered: rendered.clone(), drop_in }
+        let default_spec = rendered.ignition().default_spec();
+        Self { default_spec, by_spec, rendered: rendered.clone(), drop_in, joinery: OnceLock::new() }
+    }
+
+    pub fn joinery(&self) -> &Joinery {
+        self.joinery.get_or_init(|| Joinery::of(self.rendered.clone(), &self.by_spec))
     }
 
     pub fn in_spec(&self, spec: Spec) -> Result<&Body, &str> {

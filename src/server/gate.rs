@@ -6,31 +6,57 @@ use jiff::Timestamp;
 
 use super::State;
 use super::catalog::Catalog;
-use super::routes::{Refusal, parameter};
-use crate::boot::token::Invalid;
+use super::routes::{Refusal, parameter, unavailable};
+use crate::boot::token::{Claims, Invalid};
 use crate::source::Gate;
 
-/// Gives the request's token if it is a good one for the pool.
-pub(super) fn admit(
+/// A token that is good for the request.
+pub(super) struct Ticket {
+    pub token: String,
+    pub claims: Claims,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Provisioning,
+    Converging,
+    Report,
+}
+
+impl State {
+    pub(super) fn gate(&self, catalog: Option<&Catalog>, pool: &str) -> Gate {
+        let own = catalog.and_then(|catalog| catalog.pools.get(pool)).map_or(Gate::Open, |entry| entry.gate);
+        if self.settings.needs_tokens { Gate::Token } else { own }
+    }
+
+    /// By the cluster's key if there is one, since other replicas have that too.
+    pub(super) fn sign(&self, claims: &Claims) -> Option<String> {
+        self.settings.keys.iter().rev().find_map(|keys| keys.borrow().as_ref()?.sign(claims))
+    }
+}
+
+/// An open pool lets everyone in, and a good token may still get more there.
+pub(super) async fn admit(
     state: &State,
     catalog: Option<&Catalog>,
     pool: &str,
     request: &Parts,
-) -> Result<Option<String>, Refusal> {
-    let own = catalog.and_then(|catalog| catalog.pools.get(pool)).map_or(Gate::Open, |entry| entry.gate);
-    let gate = if state.settings.needs_tokens { Gate::Token } else { own };
-    if gate == Gate::Open {
-        return Ok(None);
-    }
+    purpose: Purpose,
+) -> Result<Option<Ticket>, Refusal> {
     let bearer = request.headers.get(header::AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
         scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
     });
-    let (mut why, mut is_unsure, now) = (Invalid::Missing, false, Timestamp::now());
+    let (mut why, mut is_unsure) = (Invalid::Missing, false);
     for token in bearer.into_iter().chain(parameter(request, "token")) {
         for keys in &state.settings.keys {
-            match keys.borrow().as_ref().map(|keys| keys.check(&token, pool, now)) {
-                Some(Ok(())) => return Ok(Some(token)),
+            let checked = keys.borrow().as_ref().map(|keys| keys.check(&token, pool, Timestamp::now()));
+            match checked {
+                Some(Ok(claims)) if claims.renews && purpose == Purpose::Provisioning => why = Invalid::OnlyConverges,
+                Some(Ok(claims)) if purpose != Purpose::Report && is_spent(state, catalog, &claims).await? => {
+                    why = Invalid::Spent;
+                }
+                Some(Ok(claims)) => return Ok(Some(Ticket { token, claims })),
                 Some(Err(Invalid::Forged)) if why != Invalid::Missing => {}
                 Some(Err(invalid)) => why = invalid,
                 None => is_unsure = true,
@@ -38,12 +64,20 @@ pub(super) fn admit(
         }
     }
     // Ignition gives up on a 401, so that is only for what will not mend by waiting.
-    Err(match gate {
-        Gate::Unknown => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the pool's policy cannot be read, so it needs a token for now".to_owned(),
-        ),
-        _ if is_unsure => (StatusCode::SERVICE_UNAVAILABLE, "the keys for tokens have not been read yet".to_owned()),
-        _ => (StatusCode::UNAUTHORIZED, why.to_string()),
-    })
+    match state.gate(catalog, pool) {
+        _ if is_unsure => Err(unavailable("the keys for tokens have not been read yet")),
+        Gate::Open => Ok(None),
+        Gate::Unknown => Err(unavailable("the pool's policy cannot be read, so it needs a token for now")),
+        Gate::Token => Err((StatusCode::UNAUTHORIZED, why.to_string())),
+    }
+}
+
+/// An install's token has no end in time, so its Host's state ends it.
+async fn is_spent(state: &State, catalog: Option<&Catalog>, claims: &Claims) -> Result<bool, Refusal> {
+    let Some((id, host)) = claims.install.zip(claims.host.as_deref()) else { return Ok(false) };
+    let install = match catalog.and_then(|catalog| catalog.installs.as_ref()) {
+        Some(watched) => watched.get(host).cloned(),
+        None => state.progress(host).await?.install,
+    };
+    Ok(install.is_some_and(|install| install.ends(id)))
 }

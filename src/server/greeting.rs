@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::catalog::Catalog;
+use crate::boot::words::for_shell;
 use crate::net::identity::Identity;
 
 /// A command that fetches a config from this host, by a name that the certificate has.
@@ -18,13 +19,8 @@ pub(super) fn curl_line(catalog: &Catalog, identity: &Identity, address: SocketA
         Some(host) => format!("https://{}:{port}", bracketed(host)),
         None => {
             let name = facts.names.first().map_or("localhost".to_owned(), |name| bracketed(&name.replace('*', "any")));
-            format!("--connect-to {} https://{name}:{port}", shell_word(&format!("::{}:", bracketed(&local))))
+            format!("--connect-to {} https://{name}:{port}", for_shell(&format!("::{}:", bracketed(&local))))
         }
     };
-    format!("curl --cacert {} {reach}/config/{pool}", shell_word(&identity.trust_anchor().display().to_string()))
-}
-
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    format!("curl --cacert {} {reach}/config/{pool}", for_shell(&identity.trust_anchor().display().to_string()))
 }

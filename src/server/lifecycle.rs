@@ -9,7 +9,8 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::metrics::Metrics;
-use super::{Ports, Settings, State, greeting, routes};
+use super::programs::Programs;
+use super::{Ports, Settings, State, greeting, report, routes};
 use crate::memory;
 use crate::net::identity::Identity;
 use crate::net::listener::Listener;
@@ -31,11 +32,14 @@ pub(crate) async fn run(
     let mut signals = Signals::catch()?;
     let address = ports.tls.local_addr()?;
     let secure = (ports.tls, Some(tls::server_config(identity.clone(), &settings.tls)?));
+    let (notes, queue) = tokio::sync::mpsc::channel(report::QUEUE);
     let state = State {
         catalog: None.into(),
         feed,
         identity,
         metrics: Metrics::new(),
+        notes,
+        programs: Programs::new(settings.assets.clone()),
         settings,
         secure_port: address.port(),
         shutdown: Shutdown::default(),
@@ -52,6 +56,7 @@ pub(crate) async fn run(
     if let Some(socket) = ports.admin {
         admin::spawn(socket, routes::admin(state.clone()))?;
     }
+    tokio::spawn(report::keep_notes(state.clone(), queue));
     tokio::spawn(state.identity.clone().keep_up());
 
     let outcome = tokio::select! {
@@ -88,6 +93,10 @@ async fn follow(state: &State, address: SocketAddr) -> Result<()> {
         let before = last.clone();
         let catalog = Arc::new(tokio::task::spawn_blocking(move || before.next(&snapshot)).await?);
         state.metrics.note_catalog(&catalog, &last);
+        if catalog.installs.is_none() {
+            let deleted = last.roll.hosts.all.keys().filter(|name| !catalog.roll.hosts.all.contains_key(*name));
+            report::disarm(state, deleted).await;
+        }
         state.catalog.store(Some(catalog.clone()));
         catalog.log_changes_since(&last);
         drop(last);

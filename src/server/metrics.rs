@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
@@ -85,6 +85,8 @@ pub(super) fn registry(state: &State) -> Registry {
     );
     all.register("rendered_config_info", "The rendered config that a pool is served", served);
     all.register("pool_stale", "1 while a pool is held at its last good config, or has none", stale);
+    let broken_hosts = state.catalog.load().as_ref().map_or(0, |catalog| catalog.broken_hosts().len());
+    all.register("broken_hosts", "Hosts whose machines are kept waiting", ConstGauge::new(broken_hosts as i64));
     all.register("render_failures", "Times that a change left a pool without a new config", render_failures.clone());
     all.register("source_age_seconds", "Time since the directory or cluster could last be read", age);
     all.register("certificate_expiry_timestamp_seconds", "When the certificate in use ends", expiry);

@@ -4,16 +4,21 @@
 //! bytes replaces the old one.
 
 mod accept;
+mod asker;
 mod assets;
 mod body;
 mod catalog;
 mod config;
 mod gate;
 mod greeting;
+mod joinery;
 mod lifecycle;
 mod metrics;
 mod netboot;
+mod programs;
+mod report;
 mod routes;
+mod tailor;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,11 +26,12 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use self::catalog::Catalog;
 pub(crate) use self::lifecycle::run;
 use self::metrics::Metrics;
+use self::programs::Programs;
 use crate::boot::token::Keys;
 use crate::ignition::Spec;
 use crate::net::identity::Identity;
@@ -33,6 +39,7 @@ use crate::net::listener::Limits;
 use crate::net::shutdown::Shutdown;
 use crate::net::tls;
 use crate::source::Feed;
+use crate::source::records::Records;
 
 pub(crate) struct Ports {
     pub tls: TcpListener,
@@ -57,6 +64,7 @@ pub(crate) struct Settings {
     /// Where machines reach the TLS port, with no path; unset, by the name under which they reached us.
     pub url: Option<String>,
     pub assets: Option<PathBuf>,
+    pub records: Records,
 }
 
 /// What requests read.
@@ -66,6 +74,8 @@ struct State {
     feed: Feed,
     identity: Arc<Identity>,
     metrics: Metrics,
+    notes: mpsc::Sender<report::Note>,
+    programs: Programs,
     settings: Settings,
     secure_port: u16,
     shutdown: Shutdown,

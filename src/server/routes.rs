@@ -9,27 +9,33 @@ use axum::extract::{self, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Extension, Router};
 use jiff::Timestamp;
 
-use super::{State, assets, config, metrics, netboot};
+use super::{State, assets, config, metrics, netboot, programs, report};
 use crate::net::admin;
 use crate::net::listener::Peer;
 
 /// A status, and the line that says why.
 pub(super) type Refusal = (StatusCode, String);
 
+/// Among a request's extensions: the scheme of the port that it came by.
+#[derive(Clone, Copy)]
+pub(super) struct Scheme(pub &'static str);
+
 pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
-    let scheme = Extension(netboot::Scheme(scheme));
     let routes = probes()
         .route("/config/{*pool}", get(config::answer))
         .route("/converge/{*pool}", get(config::converge))
-        .route("/boot.ipxe", get(netboot::entry).layer(scheme))
-        .route("/ipxe", get(netboot::script).layer(scheme))
-        .route("/pointer/{*pool}", get(netboot::pointer))
-        .route("/assets/{*name}", get(assets::answer));
-    routes.method_not_allowed_fallback(no_route).fallback(no_route).with_state(state)
+        .route("/boot.ipxe", get(netboot::entry))
+        .route("/ipxe", get(netboot::script))
+        .route("/installer/{*pool}", get(netboot::first_config))
+        .route("/pointer/{*pool}", get(netboot::first_config))
+        .route("/assets/{*name}", get(assets::answer))
+        .route("/agent/{*architecture}", get(programs::answer))
+        .route("/report", post(report::answer));
+    routes.method_not_allowed_fallback(no_route).fallback(no_route).layer(Extension(Scheme(scheme))).with_state(state)
 }
 
 pub(super) fn admin(state: Arc<State>) -> Router {
@@ -58,10 +64,46 @@ pub(super) fn refusal(status: StatusCode, reason: &str) -> Response {
     response
 }
 
-/// The first value of this name in the query, unless it is empty.
+pub(super) fn bad(reason: &str) -> Refusal {
+    (StatusCode::BAD_REQUEST, reason.to_owned())
+}
+
+pub(super) fn unavailable(reason: &str) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
+}
+
+/// For a text that is made for one request, and may hold a token.
+pub(super) fn reply(
+    request: &Parts,
+    pool: Option<&str>,
+    kind: &'static str,
+    text: Result<String, Refusal>,
+) -> Response {
+    let response = match text {
+        Ok(text) => ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store")], text).into_response(),
+        Err((status, reason)) => refusal(status, &reason),
+    };
+    logged(request, pool, response)
+}
+
+/// Without the query, which may hold a token.
+pub(super) fn logged(request: &Parts, pool: Option<&str>, response: Response) -> Response {
+    let peer = request.extensions.get().map(|Peer(peer)| tracing::field::display(peer));
+    let (path, status) = (config::shortened(request.uri.path()), response.status().as_u16());
+    tracing::info!(peer, path, pool = pool.map(config::shortened), status, "request");
+    response
+}
+
+/// The values of this name in the query.
+pub(super) fn parameters<'a>(request: &'a Parts, name: &'a str) -> impl Iterator<Item = String> {
+    let pairs = request.uri.query().unwrap_or_default().split('&');
+    let values = pairs.filter_map(move |pair| pair.strip_prefix(name)?.strip_prefix('='));
+    values.map(|value| percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned())
+}
+
+/// The first of them, unless it is empty.
 pub(super) fn parameter(request: &Parts, name: &str) -> Option<String> {
-    let value = request.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
-    Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned()).filter(|value| !value.is_empty())
+    parameters(request, name).next().filter(|value| !value.is_empty())
 }
 
 async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Response {
@@ -80,6 +122,9 @@ async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Respons
 
 async fn no_route(request: Request) -> Response {
     let response = match *request.method() {
+        _ if request.uri().path() == "/report" => {
+            ([(header::ALLOW, "POST")], refusal(StatusCode::METHOD_NOT_ALLOWED, "a report is posted")).into_response()
+        }
         Method::GET | Method::HEAD => refusal(StatusCode::NOT_FOUND, "no such path; configs are at /config/POOL"),
         _ => ([(header::ALLOW, "GET, HEAD")], refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"))
             .into_response(),

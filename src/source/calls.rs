@@ -69,6 +69,11 @@ impl Call {
         Self { body: self.body.take(), ..self.clone() }
     }
 
+    /// A write that the API server checks in full, and does not store.
+    pub fn tried_out(self) -> Self {
+        Self { url: format!("{}&dryRun=All", self.url), ..self }
+    }
+
     pub fn managed_by(self, manager: &str) -> Self {
         Self { url: self.url.replace(&format!("fieldManager={MANAGER}"), &format!("fieldManager={manager}")), ..self }
     }
@@ -106,6 +111,8 @@ impl Failure {
         matches!(self, Self::Refused(status) if status.code == 404 || status.code == 409)
     }
 }
+
+impl std::error::Error for Failure {}
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,5 @@
 //! Where the keys for tokens are kept: a file beside the certificates, or a Secret.
 
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,8 +16,9 @@ use tokio::sync::watch;
 
 use super::calls::Call;
 use super::kubernetes::{self, Mirror};
-use crate::boot::token::{KEY_BYTES, Keys};
-use crate::disk::{plain, write_durably};
+use crate::boot::token::Keys;
+use crate::complaint::Complaint;
+use crate::disk::{locked, write_durably};
 use crate::net::{authority, pem, tls};
 
 const FILE: &str = "tokens.key";
@@ -26,9 +26,7 @@ const SECRET: &str = "pilotlight-token-keys";
 const POLL: Duration = Duration::from_millis(200);
 
 fn rotated(keys: &Keys) -> Result<Keys> {
-    let mut secret = [0; KEY_BYTES];
-    tls::provider().secure_random.fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
-    Ok(keys.rotated(secret, Timestamp::now()))
+    Ok(keys.rotated(tls::random()?, Timestamp::now()))
 }
 
 fn read_file(path: &Path) -> Result<Keys> {
@@ -50,9 +48,7 @@ pub(crate) fn in_directory(directory: &Path, rotates: bool) -> Result<Keys> {
         return Ok(keys);
     }
     // Two commands that start together must not each make a first key.
-    let lock =
-        fs::create_dir_all(directory).and_then(|()| File::open(directory)).and_then(|lock| lock.lock().map(|()| lock));
-    let _lock = lock.map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), plain(&error)))?;
+    let _lock = locked(directory)?;
     let mut keys = read_file(&path)?;
     if keys.is_empty() || rotates {
         authority::keep_keys_out_of_git(directory)?;
@@ -94,17 +90,14 @@ pub(crate) async fn in_cluster(client: &Client, rotates: bool) -> Result<Keys> {
 }
 
 /// Keys that cannot be read are no keys, so no token is good.
-fn publish(sender: &watch::Sender<Option<Keys>>, read: Result<Keys>, said: &mut String) {
-    let complaint = read.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
-    if std::mem::replace(said, complaint.clone()) != complaint && !complaint.is_empty() {
-        tracing::warn!("{complaint}; no token is taken");
-    }
+fn publish(sender: &watch::Sender<Option<Keys>>, read: Result<Keys>, said: &mut Complaint) {
+    said.about(read.as_ref().err().map(|error| format!("{error:#}; no token is taken")));
     sender.send_replace(Some(read.unwrap_or_default()));
 }
 
 /// None until they have been read.
 pub(crate) fn watch_directory(directory: PathBuf) -> watch::Receiver<Option<Keys>> {
-    let ((sender, receiver), path, mut said) = (watch::channel(None), directory.join(FILE), String::new());
+    let ((sender, receiver), path, mut said) = (watch::channel(None), directory.join(FILE), Complaint::default());
     publish(&sender, read_file(&path), &mut said);
     tokio::spawn(async move {
         while !sender.is_closed() {
@@ -121,7 +114,7 @@ pub(crate) fn watch_cluster(client: Client) -> watch::Receiver<Option<Keys>> {
     let own = Config::default().fields(&format!("metadata.name={SECRET}"));
     let mut events = kubernetes::watch(Api::<Secret>::default_namespaced(client), own).boxed();
     tokio::spawn(async move {
-        let (mut secrets, mut said) = (Mirror::default(), String::new());
+        let (mut secrets, mut said) = (Mirror::default(), Complaint::default());
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => secrets.apply(event, |secret| json!(secret)),

@@ -7,13 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
-use crate::api::{Dialect, Kind};
+use crate::api::{Dialect, FileReading, Kind, POLICY};
 use crate::disk::plain;
 
 /// For one request that is not a watch.
@@ -28,11 +29,11 @@ pub(crate) const DISCOVERY: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Default, clap::Args)]
 pub(crate) struct Access {
     /// The cluster's kubeconfig [default: $KUBECONFIG, else the cluster that this runs in, else ~/.kube/config]
-    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_KUBECONFIG")]
+    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_KUBECONFIG", global = true)]
     pub kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CONTEXT")]
+    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CONTEXT", global = true)]
     pub context: Option<String>,
 }
 
@@ -54,7 +55,7 @@ impl Access {
         let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
         let file = file.map_err(|error| match error {
             KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
-                anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or --dir to `serve`")
+                anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or --dir to `serve` and `hosts`")
             }
             KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), plain(&error)),
             // The parser's message would quote the file, credentials included.
@@ -88,6 +89,29 @@ pub(crate) async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> R
         Ok(Err(error)) => Err(describe(&error)),
         Err(_) => Err(format!("the API server did not answer within {} s", TIMEOUT.as_secs())),
     }
+}
+
+/// In pages. None if the kind is not installed.
+pub(crate) async fn list<K>(api: Api<K>) -> Result<Option<Vec<K>>, String>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    let (mut all, mut page) = (Vec::new(), ListParams::default().limit(250));
+    loop {
+        let Some(list) = request(api.list(&page)).await? else { return Ok(None) };
+        all.extend(list.items);
+        match list.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => page = page.continue_token(&token),
+            None => return Ok(Some(all)),
+        }
+    }
+}
+
+/// Its name and its spec. The items of a list may lack their type.
+pub(crate) fn read(kind: &Kind, object: &DynamicObject) -> FileReading {
+    let (metadata, spec) = (json!({"name": object.metadata.name}), &object.data["spec"]);
+    let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec});
+    FileReading::of_object(&object.to_string())
 }
 
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
@@ -170,8 +194,9 @@ pub(crate) fn watch_kind(
     is_essential: bool,
     discovery: Duration,
 ) -> BoxStream<'static, Result<Event<DynamicObject>, String>> {
-    // A config can be more than a megabyte.
-    let events = watch(Api::all_with(client.clone(), &resource(kind)), watcher::Config::default().page_size(20));
+    // A config can be more than a megabyte, and there can be thousands of Hosts.
+    let page = if kind.group == POLICY.group { 200 } else { 20 };
+    let events = watch(Api::all_with(client.clone(), &resource(kind)), watcher::Config::default().page_size(page));
     let absence = stream::unfold(Duration::ZERO, move |wait| {
         let client = client.clone();
         async move {

@@ -3,6 +3,7 @@
 //! The calls and watches that the controller and the agent have in common are here too.
 
 pub(crate) mod calls;
+pub(crate) mod census;
 pub(crate) mod cluster;
 pub(crate) mod directory;
 pub(crate) mod drop_in;
@@ -10,8 +11,11 @@ pub(crate) mod events;
 pub(crate) mod files;
 pub(crate) mod keys;
 pub(crate) mod kubernetes;
+pub(crate) mod records;
 pub(crate) mod rivals;
+mod roll;
 mod snapshot;
 
 pub use files::read_manifests;
+pub(crate) use roll::Roll;
 pub(crate) use snapshot::{Feed, Gate, PoolState, Publisher, Snapshot};

@@ -1,19 +1,26 @@
 //! What a source knows at one moment, and the channel that carries it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use super::Roll;
+use crate::api::join::bootstrap::Token;
 use crate::api::{Dialect, DropIn};
-use crate::model::{Boot, Conduct, Policy, Rendered};
+use crate::boot::progress::Install;
+use crate::model::{Conduct, Policy, Provisioning, Rendered};
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub pools: BTreeMap<String, PoolState>,
     /// Why a machine should wait for a pool that is not listed. With no reason, there is no such pool.
     pub wait_for_unlisted: Option<&'static str>,
+    /// It is the same allocation for as long as no Host changes.
+    pub roll: Arc<Roll>,
+    /// By Host, where the source holds these too.
+    pub installs: Option<Arc<HashMap<String, Install>>>,
 }
 
 #[derive(Clone, Default)]
@@ -29,7 +36,9 @@ pub(crate) struct PoolState {
     /// How its machines take a change, once that is known.
     pub conduct: Option<(Dialect, Conduct)>,
     pub gate: Gate,
-    pub boot: Option<Boot>,
+    /// The last that its policy said. None if that has never been readable.
+    pub provisioning: Option<Arc<Provisioning>>,
+    pub bootstrap_token: Option<Token>,
 }
 
 /// What a request needs to get a pool's config.

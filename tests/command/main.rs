@@ -5,10 +5,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod additions;
 mod bootstrap;
 mod certificates;
 mod converge;
 mod directory;
+mod hosts;
+mod installs;
 mod limits;
 mod netboot;
 mod operation;

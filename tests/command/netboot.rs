@@ -5,9 +5,9 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
-use crate::support::client::{self, Reply};
+use crate::support::client;
 use crate::support::host::{Host, policy};
-use crate::support::server::{Server, listening, serve};
+use crate::support::server::{Server, serve};
 use crate::support::*;
 
 fn server_of(host: &Host) -> Server {
@@ -29,34 +29,29 @@ fn booting(boot: Value, kernel_arguments: &[&str]) -> (Host, Server) {
     (host, server)
 }
 
-fn plain(server: &Server, path: &str, headers: &[&str]) -> Reply {
-    client::exchange(&mut client::tcp(listening(&server.process, "http://")).unwrap(), &format!("GET {path}"), headers)
-        .unwrap()
-}
-
 #[test]
 fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
     let boot = json!({"kernel": "{arch}/kernel", "initrd": ["a.img", "http://mirror.example.com/b.img"], "rootfs": "{arch}/root.img", "args": ["console=ttyS0 ip=dhcp"]});
     let (_host, server) = booting(boot, &["nosmt"]);
     assert_eq!(
-        plain(&server, "/boot.ipxe?pool=worker", &[]).text(),
+        server.plain("/boot.ipxe?pool=worker").text(),
         "#!ipxe\nchain http://localhost/ipxe?pool=worker&arch=${buildarch}&mac=${netX/mac}&uuid=${uuid}&serial=${serial:uristring}\n"
     );
     for (asked, architecture) in [("i386", "x86_64"), ("arm64", "aarch64")] {
         let expected = format!(
             "#!ipxe\nkernel http://localhost/assets/{architecture}/kernel initrd=initrd0 initrd=initrd1 \
              coreos.live.rootfs_url=http://localhost/assets/{architecture}/root.img ignition.firstboot ignition.platform.id=metal \
-             ignition.config.url=http://localhost/pointer/worker console=ttyS0 ip=dhcp nosmt\n\
+             ignition.config.url=http://localhost/pointer/worker?arch={architecture} console=ttyS0 ip=dhcp nosmt\n\
              initrd --name initrd0 http://localhost/assets/a.img\ninitrd --name initrd1 http://mirror.example.com/b.img\nboot\n"
         );
-        assert_eq!(plain(&server, &format!("/ipxe?pool=worker&arch={asked}"), &[]).text(), expected);
+        assert_eq!(server.plain(&format!("/ipxe?pool=worker&arch={asked}")).text(), expected);
     }
     let url = format!("https://localhost:{}", server.address.port());
     let printed =
         stdout_of(pilotlight().current_dir(&server.process.scratch).args(["pointer", "worker", "--url", &url]));
-    assert_eq!(plain(&server, "/pointer/worker", &[]).json(), serde_json::from_str::<Value>(&printed).unwrap());
+    assert_eq!(server.plain("/pointer/worker").json(), serde_json::from_str::<Value>(&printed).unwrap());
     let statuses = ["/ipxe?pool=master", "/ipxe?pool=nope", "/pointer/nope", "/ipxe?pool=worker&arch=riscv64"]
-        .map(|path| plain(&server, path, &[]).status);
+        .map(|path| server.plain(path).status);
     assert_eq!(statuses, [404, 404, 404, 400]);
     assert!(!server.process.log().contains("Ignition alone does not apply"));
 }
@@ -65,7 +60,7 @@ fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
 fn a_machine_with_a_disk_or_with_no_pool_is_never_given_a_kernel() {
     let (_host, server) = booting(json!({"kernel": "kernel", "installDisk": "/dev/sda"}), &[]);
     for path in ["/ipxe?pool=worker", "/ipxe?mac=52:54:00:aa:bb:07"] {
-        let reply = plain(&server, path, &[]);
+        let reply = server.plain(path);
         assert!(reply.text().contains("sanboot") && !reply.text().contains("kernel"), "{}", reply.text());
     }
 }
@@ -73,16 +68,17 @@ fn a_machine_with_a_disk_or_with_no_pool_is_never_given_a_kernel() {
 #[test]
 fn nothing_that_is_asked_or_configured_adds_a_line_or_a_command() {
     let (host, server) = booting(json!({"kernel": "kernel"}), &["a", ";", "shell", "||", "#b"]);
-    let reply = plain(&server, "/ipxe?pool=worker&mac=%0ashell&serial=%20%3B%20shell&uuid=$%7Bx%7D", &[]);
+    let reply = server.plain("/ipxe?pool=worker&mac=%0ashell&serial=%20%3B%20shell&uuid=$%7Bx%7D");
     let lines: Vec<&str> = reply.text().lines().collect();
     assert_eq!(lines[..4], ["#!ipxe", "set word6:hex 3b", "set word8:hex 7c:7c", "set word9:hex 23:62"]);
     assert!(
-        lines.len() == 6 && lines[4].ends_with("/worker a ${word6:string} shell ${word8:string} ${word9:string}"),
+        lines.len() == 6
+            && lines[4].ends_with("/worker?serial=%3B%20shell a ${word6:string} shell ${word8:string} ${word9:string}"),
         "{lines:?}"
     );
     for route in ["/boot.ipxe", "/ipxe"] {
         for query in ["pool=worker%0ashell", "pool=worker%20%26%26%20shell", "pool=worker&token=pl1.a.b%0ashell"] {
-            let reply = plain(&server, &format!("{route}?{query}"), &[]);
+            let reply = server.plain(&format!("{route}?{query}"));
             assert!([400, 401].contains(&reply.status) && !reply.text().contains("shell"), "{route}?{query}");
         }
     }
@@ -105,7 +101,7 @@ fn an_asset_comes_whole_or_by_range() {
     let server = server_of(&host);
     let bytes: Vec<u8> = (0..300_000_u32).map(|number| (number % 251) as u8).collect();
     replace(&host.path("assets/os/an image"), &bytes);
-    let get = |headers: &[&str]| plain(&server, "/assets/os/an%20image", headers);
+    let get = |headers: &[&str]| server.request("GET /assets/os/an%20image", headers);
     assert!(get(&[]).body == bytes);
     for (asked, part) in [
         ("0-0", 0..1),
@@ -144,7 +140,7 @@ fn configs_are_answered_while_huge_downloads_stand_still() {
         stream
     });
     assert_eq!(server.get("/config/worker").status, 200);
-    assert_eq!(plain(&server, "/assets/huge", &["Range: bytes=1099511627774-"]).body, [0, 0]);
+    assert_eq!(server.request("GET /assets/huge", &["Range: bytes=1099511627774-"]).body, [0, 0]);
     drop(stalled);
 }
 
@@ -174,9 +170,9 @@ fn nothing_outside_the_assets_is_served() {
         "pipe",
         "os/kernel%00",
     ] {
-        assert_eq!(plain(&server, &format!("/assets/{name}"), &[]).status, 404, "{name}");
+        assert_eq!(server.plain(&format!("/assets/{name}")).status, 404, "{name}");
     }
-    assert_eq!(plain(&server, "/assets/latest/kernel", &[]).text(), "text");
+    assert_eq!(server.plain("/assets/latest/kernel").text(), "text");
 
     fs::remove_dir_all(host.path("assets")).unwrap();
     let message = refusal_of(

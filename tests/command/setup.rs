@@ -63,14 +63,11 @@ fn a_pointer_holds_the_url_and_each_certificate_with_nothing_after_it() {
 #[test]
 fn crds_define_each_kind_of_a_dialect() {
     for (api, plurals) in [
-        (
-            "openshift",
-            &["machineconfigs", "machineconfigpools", "kubeletconfigs", "containerruntimeconfigs", "poolpolicies"][..],
-        ),
-        ("lite", &["machineconfigs", "machineconfigpools", "renderedmachineconfigs", "poolpolicies"]),
+        ("openshift", &["machineconfigs", "machineconfigpools", "kubeletconfigs", "containerruntimeconfigs"][..]),
+        ("lite", &["machineconfigs", "machineconfigpools", "renderedmachineconfigs"]),
     ] {
         let yaml = stdout_of(pilotlight().args(["crds", "--api", api]));
         let found: Vec<_> = yaml.lines().filter_map(|line| line.trim().strip_prefix("plural: ")).collect();
-        assert_eq!(found, plurals);
+        assert_eq!(found, [plurals, &["poolpolicies", "hosts", "hostparts"]].concat());
     }
 }

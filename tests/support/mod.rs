@@ -7,6 +7,7 @@ pub mod host;
 pub mod ostree;
 pub mod series;
 pub mod server;
+pub mod site;
 
 use std::fs;
 use std::io::Read;

@@ -1,5 +1,7 @@
 //! The agent's work with no cluster: once, or for as long as the process runs.
 
+mod first_boot;
+mod server;
 mod source;
 mod watch;
 
@@ -10,7 +12,10 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub(crate) use self::source::{Origin, Source};
+pub(crate) use self::first_boot::first_boot;
+pub(crate) use self::server::{Credential, Server};
+use self::source::Own;
+pub(crate) use self::source::{Choice, Origin, Source};
 pub(crate) use self::watch::watch;
 use super::host::FORCE_FILE;
 use super::machine::{Access, Machine, Pending};
@@ -51,10 +56,12 @@ pub(crate) fn once(
 ) -> Result<()> {
     let mut machine = Machine::open(&settings.root, if settings.is_dry_run { Access::Read } else { Access::Once })?;
     // First, so that a broken manifest or a server that is away cannot leave an update half done.
-    let outcome = resume(&mut machine, settings).and_then(|()| {
-        let target =
-            source.read(machine.state.ledger.revision.as_ref().map(|revision| revision.pool.as_str()), &remark)?;
-        run(&mut machine, &target, settings)
+    let target = resume(&mut machine, settings).and_then(|()| source.read(&Own::of(&machine), &remark));
+    let outcome = target.and_then(|target| {
+        let outcome = run(&mut machine, &target, settings);
+        let reported = (!settings.is_dry_run).then(|| source.report(&Own::of(&machine), outcome.is_err()));
+        reported.and_then(Result::err).inspect(|error| remark(&format!("{error:#}")));
+        outcome
     });
     let is_said_otherwise = |happening| {
         matches!(

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Outcome, Settings, Source, end, resume, run};
+use super::{Outcome, Own, Settings, Source, end, resume, run};
 use crate::agent::Target;
 use crate::agent::keeper::Keeper;
 use crate::agent::machine::{Access, Machine};
 use crate::agent::retry::{GOING_DOWN, PENDING, Trouble};
+use crate::complaint::Complaint;
+use crate::model::{AGENT_PATH, Diagnostics};
 use crate::net::shutdown::Signals;
 use crate::net::systemd;
 
@@ -18,8 +20,10 @@ pub(crate) async fn watch(mut source: Source, settings: &Settings) -> Result<()>
     systemd::notify("READY=1");
     let keeper = Keeper::start(Machine::open(&settings.root, Access::Resident)?)?;
     let (mut target, mut trouble) = (None::<Target>, None::<Trouble>);
-    let (mut said, mut last, mut due, mut was_forced) =
-        (String::new(), Outcome::default(), Some(Instant::now()), false);
+    let (mut last, mut due, mut was_forced) = (Outcome::default(), Some(Instant::now()), false);
+    let [mut of_source, mut of_reports] = <[Complaint; 2]>::default();
+    let is_installed_copy =
+        std::fs::canonicalize(AGENT_PATH).is_ok_and(|path| std::env::current_exe().is_ok_and(|own| own == path));
     loop {
         if target.is_none() {
             // The machine is mended and guarded from its own records, however long the source is away.
@@ -30,22 +34,16 @@ pub(crate) async fn watch(mut source: Source, settings: &Settings) -> Result<()>
             }
             keeper.suspend(false);
         }
-        let own_pool = keeper.machine().state.ledger.revision.as_ref().map(|revision| revision.pool.clone());
-        match source.poll(own_pool.as_deref(), &|remark| tracing::warn!("{remark}")) {
-            Ok(new) => {
-                said.clear();
-                if new.is_some() {
-                    (target, trouble, due) = (new, None, Some(Instant::now()));
-                }
-            }
-            Err(error) => {
-                let message = error
-                    .downcast_ref::<crate::model::Diagnostics>()
-                    .map_or_else(|| format!("{error:#}"), |it| it.summary());
-                if std::mem::replace(&mut said, message.clone()) != message {
-                    tracing::warn!("the machine stays as it is: {message}");
-                }
-            }
+        let own = Own::of(&keeper.machine());
+        let polled = source.poll(&own, &|remark| tracing::warn!("{remark}"));
+        let is_answered = polled.is_ok();
+        of_source.about(polled.as_ref().err().map(|error| {
+            let message =
+                error.downcast_ref::<Diagnostics>().map_or_else(|| format!("{error:#}"), Diagnostics::summary);
+            format!("the machine stays as it is: {message}")
+        }));
+        if let Ok(Some(new)) = polled {
+            (target, trouble, due) = (Some(new), None, Some(Instant::now()));
         }
         {
             let mut machine = keeper.machine();
@@ -57,11 +55,11 @@ pub(crate) async fn watch(mut source: Source, settings: &Settings) -> Result<()>
                     .and_then(|()| run(&mut machine, target, settings))
                     .and_then(|outcome| {
                         if std::mem::replace(&mut last, outcome.clone()) != outcome {
-                            outcome.steps.iter().chain(&outcome.notes).for_each(|line| tracing::info!("{line}"));
-                            tracing::info!("{}", outcome.summary());
+                            outcome.log();
                         }
                         end(&mut machine, &outcome).map(|()| outcome)
                     });
+                trouble.take_if(|_| outcome.is_ok());
                 due = match outcome {
                     Ok(outcome) if outcome.reboots => Some(Instant::now() + GOING_DOWN),
                     Ok(_) => machine.standing().pending.map(|_| Instant::now() + PENDING),
@@ -76,6 +74,19 @@ pub(crate) async fn watch(mut source: Source, settings: &Settings) -> Result<()>
             }
             machine.news.drain(..).for_each(|(_, message)| tracing::info!("{message}"));
         }
+        if is_answered {
+            let own = Own::of(&keeper.machine());
+            of_reports.about(source.report(&own, trouble.is_some()).err().map(|error| format!("{error:#}")));
+        }
+        // A job could not restart this unit, since systemd would wait for the update that waits for the job.
+        if is_installed_copy
+            && !std::env::current_exe().is_ok_and(|own| own.exists())
+            && keeper.machine().journal.is_none()
+        {
+            tracing::info!("{AGENT_PATH} has been replaced, so this process ends, for systemd to start the new one");
+            keeper.stop();
+            return Ok(());
+        }
         tokio::select! {
             () = tokio::time::sleep(source.interval()) => {}
             () = keeper.has_looked.notified() => {}
@@ -88,6 +99,10 @@ pub(crate) async fn watch(mut source: Source, settings: &Settings) -> Result<()>
 }
 
 impl Outcome {
+    pub(super) fn log(&self) {
+        self.steps.iter().chain(&self.notes).chain([&self.summary()]).for_each(|line| tracing::info!("{line}"));
+    }
+
     pub fn summary(&self) -> String {
         let cost = self
             .reason

@@ -44,19 +44,29 @@ impl Client {
         let request = headers.iter().fold(self.0.get(url), |request, (name, value)| request.header(*name, *value));
         // As in Ignition, a redirect does not take the config's headers to another server.
         let request = request.config().max_redirects(if headers.is_empty() { 10 } else { 0 }).build();
-        let response = request.call().map_err(|error| match error {
-            ureq::Error::Io(error) => anyhow!(plain(&error)),
-            ureq::Error::BadUri(_) | ureq::Error::Http(_) | ureq::Error::Protocol(_) => {
-                anyhow!("the URL, a header or the answer is malformed")
-            }
-            other => anyhow!(other.to_string()),
-        })?;
+        let response = request.call().map_err(without_the_url)?;
         match response.headers().get("location").and_then(|place| place.to_str().ok()) {
             Some(place) if response.status().is_redirection() && !headers.is_empty() => {
                 self.get(&absolute(place, url), &[])
             }
             _ => Ok(response),
         }
+    }
+
+    pub fn post(&self, url: &str, authorization: Option<&str>, json: &[u8]) -> Result<Response<Body>> {
+        let request = self.0.post(url).content_type("application/json").config().max_redirects(0).build();
+        let request = authorization.into_iter().fold(request, |request, value| request.header("Authorization", value));
+        request.send(json).map_err(without_the_url)
+    }
+}
+
+fn without_the_url(error: ureq::Error) -> anyhow::Error {
+    match error {
+        ureq::Error::Io(error) => anyhow!(plain(&error)),
+        ureq::Error::BadUri(_) | ureq::Error::Http(_) | ureq::Error::Protocol(_) => {
+            anyhow!("the URL, a header or the answer is malformed")
+        }
+        other => anyhow!(other.to_string()),
     }
 }
 

@@ -43,8 +43,12 @@ impl Root {
     }
 
     pub fn is_live(&self) -> bool {
-        let is_sign = |argument: &String| LIVE_ARGUMENTS.iter().any(|sign| argument.starts_with(sign));
-        self.exists("/run/ostree-live") || self.kernel_arguments().iter().flatten().any(is_sign)
+        let arguments = self.kernel_arguments().unwrap_or_default();
+        let has = |start: &str| arguments.iter().any(|argument| argument.starts_with(start));
+        // From a disk, Flatcar is told its root.
+        self.exists("/run/ostree-live")
+            || LIVE_ARGUMENTS.into_iter().any(has)
+            || has("flatcar.first_boot") && !has("root=")
     }
 
     pub fn is_in_fips_mode(&self) -> bool {

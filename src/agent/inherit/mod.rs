@@ -20,9 +20,10 @@ use super::layout::{Layout, Supply};
 use super::state::{Arrears, Care, Held, Ledger, Node, key};
 use super::system;
 use crate::api::drop_in;
+use crate::boot::installer::INSTALLED_ARGUMENTS;
 use crate::boot::provisioned;
 use crate::ignition::Entry;
-use crate::model::RECORD_PATH;
+use crate::model::{HOST_RECORD_PATH, RECORD_PATH};
 use crate::plan::declared::{Declaration, Revision};
 
 const DAEMON: &str = "/etc/machine-config-daemon";
@@ -80,8 +81,9 @@ pub(super) fn record(root: &Root) -> Result<Option<(Revision, Predecessor)>> {
         }
     }
     let read =
-        root.bytes(RECORD_PATH)?.map(|bytes| provisioned::read(&bytes).map_err(|why| unreadable(RECORD_PATH, why)));
-    Ok(read.transpose()?.map(|revision| (revision, Predecessor::Ignition)))
+        |path| root.bytes(path)?.map(|it| provisioned::read(&it).map_err(|why| unreadable(path, why))).transpose();
+    let Some(pools) = read(RECORD_PATH)? else { return Ok(None) };
+    Ok(Some((read(HOST_RECORD_PATH)?.into_iter().fold(pools, provisioned::joined), Predecessor::Ignition)))
 }
 
 struct Heir<'a> {
@@ -136,6 +138,8 @@ pub(super) fn ledger(
     let changes = &mut ledger.holdings.system;
     let applied = if predecessor == Predecessor::Ignition { declared.system.ignitions_arguments } else { usize::MAX };
     changes.added_arguments = declared.system.kernel_arguments.iter().take(applied).cloned().collect();
+    let installed = root.text(INSTALLED_ARGUMENTS).filter(|_| predecessor == Predecessor::Ignition).unwrap_or_default();
+    changes.added_arguments.extend(installed.lines().map(str::to_owned));
     if root.kernel_arguments().is_none() {
         changes.removed_arguments = declared.system.unwanted_arguments.clone();
     }

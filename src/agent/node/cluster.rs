@@ -10,8 +10,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use crate::api::{Dialect, FileReading, Inventory, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report};
-use crate::model::{Conduct, Rendered, is_object_name};
+use crate::api::{
+    Dialect, FileReading, HOST_PART, Inventory, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report, host_part,
+};
+use crate::model::{Conduct, Rendered, is_object_name, split_revision};
+use crate::render::host::with_part;
 use crate::source::calls::{self, Call, Failure};
 use crate::source::kubernetes;
 
@@ -118,9 +121,16 @@ impl Cluster {
         }
     }
 
-    pub async fn rendered(&self, name: &str) -> Result<Option<Rendered>> {
-        let object = self.get(self.dialect.rendered_kind(), name).await?;
-        object.map(|json| self.dialect.read_stored(json.get()).map_err(anyhow::Error::msg)).transpose()
+    /// With the Host's part, if the revision has one. None if either is missing.
+    pub async fn rendered(&self, revision: &str) -> Result<Option<Rendered>> {
+        let (name, part) = split_revision(revision);
+        let Some(json) = self.get(self.dialect.rendered_kind(), name).await? else { return Ok(None) };
+        let rendered = self.dialect.read_stored(json.get()).map_err(anyhow::Error::msg)?;
+        let Some(part) = part else { return Ok(Some(rendered)) };
+        let joined = |json: Box<RawValue>| {
+            with_part(&rendered, &host_part::read_stored(json.get())?).map_err(|errors| errors.summary())
+        };
+        self.get(&HOST_PART, part).await?.map(joined).transpose().map_err(anyhow::Error::msg)
     }
 
     pub async fn conduct(&self, pool: &str) -> Result<Conduct> {

@@ -14,7 +14,6 @@ use crate::agent::machine::{Pending, Standing};
 use crate::agent::retry::{GOING_DOWN, PENDING, Trouble};
 use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
 use crate::model::Action;
-use crate::plan::declared::Revision;
 use crate::plan::reboot::{self, Verdict};
 use crate::rollout::Node;
 use crate::source::calls::Failure;
@@ -185,10 +184,10 @@ impl<'a> Worker<'a> {
                 .rendered(name)
                 .await
                 .or_else(|error| if error.is::<Away>() { Err(error) } else { Ok(None) })?;
-            if let Some(rendered) = rendered.as_ref().filter(|_| own.is_none()) {
-                self.keeper.machine().take_over(Revision::of(rendered), Predecessor::Hearsay)?;
+            target = rendered.map(|rendered| Target::new(rendered, Default::default(), &self.keeper.machine().root));
+            if let Some(target) = target.as_ref().filter(|_| own.is_none()) {
+                self.keeper.machine().take_over(target.revision.clone(), Predecessor::Hearsay)?;
             }
-            target = rendered.map(|rendered| Target::new(&rendered, Default::default()));
         }
         let pool = own.map(|(_, pool)| pool).or(target.as_ref().map(|target| target.revision.pool.clone()));
         if let Some(pool) = pool.filter(|_| !self.is_informed[1]) {
@@ -277,11 +276,11 @@ impl<'a> Worker<'a> {
     /// A machine at its first boot has all that it needs of its own revision, should that be gone.
     async fn fetch(&self, name: &str) -> Result<Target> {
         if let Some(rendered) = self.cluster.rendered(name).await? {
-            return Ok(Target::new(&rendered, Default::default()));
+            return Ok(Target::new(rendered, Default::default(), &self.keeper.machine().root));
         }
         let own = self.keeper.machine().state.ledger.revision.clone().filter(|own| own.name == name);
         let revision = own.with_context(|| format!("the rendered config {} does not exist", name.escape_debug()))?;
-        Ok(Target { revision, supply: Default::default(), conduct: Default::default() })
+        Ok(Target::own(revision))
     }
 
     /// None once the node may be disturbed. Until then it asks, and gives when to look again.

@@ -9,7 +9,7 @@ mod rendered;
 pub(super) use config::{CONFIG, read_config};
 pub(super) use pool::{POOL, built_in_pool, read_pool};
 pub(super) use protocol::PROTOCOL;
-pub(super) use rendered::{RENDERED, read_rendered, rendered_object};
+pub(super) use rendered::{RENDERED, as_stored, read_rendered, rendered_object};
 
 use super::Kind;
 use crate::model::{Action, Overlap, Rules, Strategy};
@@ -23,6 +23,7 @@ pub(super) const RULES: Rules = Rules {
     overlap: Overlap::Replaced,
     hash: rendered::hash,
     name_digits: 10,
+    holds_ignition: false,
     otherwise: Action::None,
     rebooting: (Strategy::Never, 1800),
 };

@@ -10,7 +10,7 @@ use super::entries::{self, Entries, RebootSpec};
 use super::{GROUP, POOL_LABEL, RULES, VERSION, pool};
 use crate::api::Kind;
 use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, Node, Shape};
+use crate::document::{Field as F, Node, Report, Shape};
 use crate::ignition::{Entry, list};
 use crate::model::{Config, Content, Rendered, Strictness};
 
@@ -67,6 +67,13 @@ pub(super) fn hash(content: &Content) -> String {
         json = json.replace(character, &format!("\\u{:04x}", u32::from(character)));
     }
     hex::encode(Sha256::digest(json))
+}
+
+/// Generated content as it comes back from a rendered object. A change to it needs a reboot, for this reason.
+pub(in crate::api) fn as_stored(content: &Content, reason: &str) -> Content {
+    let mut entries = Entries::of(content);
+    entries.reboot = RebootSpec { required: true, reason: reason.to_owned() };
+    entries.to_model(&mut Report::default()).0
 }
 
 pub(in crate::api) fn rendered_object(rendered: &Rendered) -> Value {

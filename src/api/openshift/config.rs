@@ -105,19 +105,23 @@ pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>, str
     Read { object, diagnostics, is_identified }
 }
 
+pub(in crate::api) fn check_kernel_arguments(report: &mut Report, arguments: &Option<Vec<String>>) {
+    report.each("kernelArguments", arguments, |report, text| {
+        let has_control = Os::split_arguments(text).any(|argument| argument.contains(char::is_control));
+        if has_control || text.matches('"').count() % 2 == 1 {
+            report.strict(
+                "",
+                "the argument has an unclosed quote or a control character",
+                "close the quote on the same line",
+            );
+        }
+    });
+}
+
 impl ConfigSpec {
     /// These values end up on command lines, where a leading `-` or a stray quote would change the command.
     fn check(&self, report: &mut Report) {
-        report.each("kernelArguments", &self.kernel_arguments, |report, text| {
-            let has_control = Os::split_arguments(text).any(|argument| argument.contains(char::is_control));
-            if has_control || text.matches('"').count() % 2 == 1 {
-                report.strict(
-                    "",
-                    "the argument has an unclosed quote or a control character",
-                    "close the quote on the same line",
-                );
-            }
-        });
+        check_kernel_arguments(report, &self.kernel_arguments);
         report.each("extensions", &self.extensions, |report, name| {
             if !is_word(name) {
                 report.strict("", format!("{} is not an extension's name", quoted(name)), "give one name an item");

@@ -6,9 +6,9 @@ mod generators;
 mod pool;
 mod protocol;
 
-pub(super) use config::{CONFIG, is_rendered, read_config, rendered_object};
+pub(super) use config::{CONFIG, check_kernel_arguments, is_rendered, read_config, rendered_object};
 pub(crate) use generators::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
-pub(super) use generators::{Generator, Memory, generate, is_from_a_controller, read_generator};
+pub(super) use generators::{Generator, Memory, generate, is_from_a_controller, literal, read_generator};
 pub(super) use pool::{POOL, built_in_pool, read_pool};
 pub(super) use protocol::PROTOCOL;
 
@@ -25,6 +25,7 @@ pub(super) const RULES: Rules = Rules {
     overlap: Overlap::Merged,
     hash: render::canonical_hash,
     name_digits: 32,
+    holds_ignition: true,
     otherwise: Action::Reboot,
     rebooting: (Strategy::IfRequired, 0),
 };

@@ -1,10 +1,11 @@
 //! The leader's loop: observe, decide, apply.
 
+mod joins;
 mod measures;
 mod nodes;
 mod pools;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -17,12 +18,14 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use self::joins::Joins;
 use super::admin::{Admin, Scrapes};
+use super::hosts::Parts;
 use super::news::News;
 use super::objects::{Objects, Write};
 use super::targets::Target;
 use super::watches::{self, Sighting};
-use super::{Settings, user_data};
+use super::{Settings, bootstrap_tokens, user_data};
 use crate::api::{Dialect, Inventory, NodeObject};
 use crate::rollout::drain::Progress;
 use crate::rollout::{self, Change, Fleet, Summary};
@@ -38,6 +41,7 @@ const EVENTS_AT_ONCE: usize = 4;
 enum Finished {
     Node(Box<(Change, Result<NodeObject, Failure>)>),
     Object(Box<(Write, Result<Value, Failure>)>, Duration),
+    Labels(Box<(String, Result<NodeObject, Failure>)>),
     Event(Result<Value, Failure>),
     Drain,
 }
@@ -52,6 +56,9 @@ struct Leader<'a> {
     has_listed_nodes: bool,
     inventory: Option<Inventory>,
     targets: BTreeMap<String, Target>,
+    parts: Parts,
+    joins: Joins,
+    pools_that_join: watch::Sender<BTreeSet<String>>,
     summaries: BTreeMap<String, Summary>,
     /// The default pools that have not been seen yet. One that is deleted later stays deleted.
     missing_pools: Vec<Value>,
@@ -81,6 +88,7 @@ pub(super) async fn lead(
 ) -> ! {
     let protocol = dialect.protocol();
     let ((progress, mut reports), (pools, pool_names)) = (mpsc::unbounded_channel(), watch::channel(BTreeMap::new()));
+    let (pools_that_join, joining) = watch::channel(BTreeSet::new());
     let mut leader = Leader {
         client,
         settings,
@@ -93,6 +101,9 @@ pub(super) async fn lead(
         has_listed_nodes: false,
         inventory: None,
         targets: BTreeMap::new(),
+        parts: Parts::default(),
+        joins: Joins::default(),
+        pools_that_join,
         summaries: BTreeMap::new(),
         missing_pools: (protocol.default_pools)(),
         pools,
@@ -108,6 +119,7 @@ pub(super) async fn lead(
     };
     let mut sightings = watches::all(client, dialect);
     let mut secrets = std::pin::pin!(user_data::keep(client, settings.user_data.as_ref(), pool_names));
+    let mut tokens = std::pin::pin!(bootstrap_tokens::keep(client, joining));
     let (mut pools_seen, mut pools_due) = (Instant::now(), Instant::now());
     loop {
         let mut is_news = true;
@@ -118,10 +130,15 @@ pub(super) async fn lead(
             Some(reply) = scrapes.recv() => drop(reply.send(leader.metrics())),
             () = sleep_until(pools_due) => {}
             never = &mut secrets => never,
+            never = &mut tokens => never,
         }
         // Deciding on all that has arrived is both cheaper and better informed.
         for sighting in std::iter::from_fn(|| sightings.next().now_or_never().flatten()).take(256) {
             is_news |= leader.see(sighting);
+        }
+        if !leader.joins.is_watched && leader.has_a_policy_that_joins() {
+            leader.joins.is_watched = true;
+            sightings.extend(watches::for_joins(client));
         }
         if !leader.is_informed() {
             pools_due = Instant::now() + TICK;
@@ -149,6 +166,7 @@ impl Leader<'_> {
         // While the nodes are listed again, some may be out that are not known to be.
         self.has_listed_nodes
             && self.listing.is_none()
+            && self.joins.is_informed()
             && watches::kinds(self.objects.dialect).all(|kind| self.objects.listed.contains(kind.name))
     }
 
@@ -157,6 +175,7 @@ impl Leader<'_> {
         match sighting {
             Sighting::Node(event) => return self.see_node(*event),
             Sighting::Object(kind, event) => self.objects.take(kind, *event),
+            Sighting::ForJoins(index, event) => self.see_for_joins(index, *event),
             Sighting::Failure(kind, reason) => self.complain(format!("cannot watch {kind}"), Some(reason)),
         }
         true
@@ -166,6 +185,7 @@ impl Leader<'_> {
         match finished {
             Finished::Node(write) => self.finish_node(write.0, write.1),
             Finished::Object(write, took) => self.finish_object(write.0, write.1, took),
+            Finished::Labels(write) => self.finish_labels(write.0, write.1),
             Finished::Event(outcome) => {
                 self.event_writes -= 1;
                 self.complain("cannot record events".to_owned(), outcome.err().map(|failure| failure.to_string()));

@@ -59,6 +59,7 @@ impl Leader<'_> {
 
     pub(super) fn work_on_nodes(&mut self, now: Timestamp) {
         let (client, protocol) = (self.client, self.objects.dialect.protocol());
+        self.label_newcomers();
         for change in self.fleet.decide(now, WRITES_AT_ONCE - self.node_writes, WRITES_AT_ONCE) {
             self.fleet.begin(&change, now);
             self.node_writes += 1;

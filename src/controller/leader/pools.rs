@@ -12,7 +12,7 @@ use crate::api::{Happening, Inventory, Kind, PoolReport};
 use crate::controller::objects::{Object, Write};
 use crate::controller::targets::{self, Target};
 use crate::controller::{default_pools, generated, retention};
-use crate::rollout::Place;
+use crate::rollout::{Place, Wish};
 use crate::source::calls::Failure;
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -23,12 +23,19 @@ impl Leader<'_> {
     /// Renders what has changed, and gives the fleet its pools as they now stand.
     pub(super) fn take_in_inputs(&mut self) {
         let kind = self.objects.dialect.pool_kind();
-        if std::mem::take(&mut self.objects.inputs_changed) {
+        let inputs_changed = std::mem::take(&mut self.objects.inputs_changed);
+        if inputs_changed {
             let inventory =
-                Inventory::of_cluster(self.objects.inputs().map(|(_, reading)| reading), Some(self.objects.dialect));
+                Inventory::of_cluster(self.objects.inputs().map(|(_, reading)| reading), Some(self.objects.dialect))
+                    .with_bases(self.joins.facts());
             self.targets = targets::render_all(std::mem::take(&mut self.targets), &inventory, &self.objects);
+            self.parts.take_in(&inventory.hosts, &self.targets);
+            let joins = |pool: &str| inventory.manifests.policy(pool).is_some_and(|it| it.provisioning.join.is_some());
+            let joining = self.targets.keys().filter(|pool| joins(pool)).cloned().collect();
+            self.pools_that_join.send_if_modified(|pools| std::mem::replace(pools, joining) != *pools);
             let entry = |pool: &Object| {
                 let needs_token = inventory.broken_policies.contains(pool.name())
+                    || joins(pool.name())
                     || inventory.manifests.policy(pool.name()).is_some_and(|it| it.needs_token);
                 (pool.name().to_owned(), (pool.owner_reference(true), needs_token))
             };
@@ -40,6 +47,15 @@ impl Leader<'_> {
             Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?)))
         };
         self.fleet.set_goals(self.targets.iter().filter_map(goal).collect());
+        // These cannot wait for the next look at the pools, or a node would get an order that lacks its Host's part.
+        if inputs_changed || !self.newcomers().is_empty() {
+            self.tell_wishes();
+        }
+    }
+
+    fn tell_wishes(&mut self) {
+        let unlabelled = self.newcomers().into_keys().map(|name| (name.to_owned(), Wish::Held("it has no labels yet")));
+        self.fleet.set_wishes(self.parts.wishes(&self.objects).chain(unlabelled).collect());
     }
 
     /// Returns how soon a pool's wait for quiet ends.
@@ -65,6 +81,9 @@ impl Leader<'_> {
             writes.extend(step);
             writes.extend(self.status(pool, refusal, now));
         }
+        self.parts.settle(&self.targets, now);
+        self.tell_wishes();
+        writes.extend(self.parts.writes(&self.objects, &self.fleet));
         writes.extend(retention::decide(&self.objects, &self.targets, &self.fleet));
         self.resting.retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         writes.into_iter().for_each(|write| self.start(write));

@@ -7,9 +7,7 @@ use super::{Keys, Seen, clean_path};
 use crate::document::{FieldPath, Report, quoted};
 use crate::ignition::config::filled;
 use crate::ignition::schema::{Link, NodeGroup, NodeUser, Storage};
-use crate::ignition::{Config, list};
-
-const UNIT_DIRECTORY: &str = "/etc/systemd/system";
+use crate::ignition::{Config, UNIT_DIRECTORY, list};
 
 pub(super) fn check(config: &Config, report: &mut Report) {
     report.field("storage", &config.schema.storage, |report, storage| each_alone(storage, report));

@@ -11,20 +11,28 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::api::{Dialect, FileReading, Inventory, Product};
-use crate::model::{Boot, Conduct, Config, Diagnostic, Diagnostics, Origin, Place, Pool, Rendered};
+use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Origin, Place, Pool, Provisioning, Rendered};
 use crate::render;
-use crate::source::{Gate, PoolState, Snapshot};
+use crate::source::{Gate, PoolState, Roll, Snapshot};
 
 pub(super) struct Pools {
     dialect: Option<Dialect>,
     good: BTreeMap<String, Good>,
-    /// By pool: what its policy last said of access and booting, and where that policy was. It holds even if the pool does not render.
-    entrances: BTreeMap<String, (Gate, Option<Boot>, Option<Origin>)>,
+    entrances: BTreeMap<String, Entrance>,
+    roll: Arc<Roll>,
     /// By name, the generated configs as they last were with all their inputs readable.
     products: BTreeMap<String, Product>,
     /// The files that were readable at some time, and whether they then held objects of ours.
     known: HashMap<Arc<Path>, bool>,
     logged: HashSet<Diagnostic>,
+}
+
+/// What a pool's policy last said of access and new machines. It holds even if the pool does not render.
+#[derive(Default)]
+struct Entrance {
+    gate: Gate,
+    settings: Option<Arc<Provisioning>>,
+    origin: Option<Origin>,
 }
 
 /// A pool's last good render, and what went into it.
@@ -72,6 +80,7 @@ impl Pools {
             dialect,
             good: BTreeMap::new(),
             entrances: BTreeMap::new(),
+            roll: Arc::default(),
             products: BTreeMap::new(),
             known: HashMap::new(),
             logged: HashSet::new(),
@@ -80,7 +89,10 @@ impl Pools {
 
     pub fn update(&mut self, files: &[Arc<FileReading>]) -> Snapshot {
         let unreadable = self.survey(files);
-        let inventory = self.take_inventory(files, &unreadable);
+        let mut inventory = self.take_inventory(files, &unreadable);
+        let mut hosts = std::mem::take(&mut inventory.hosts);
+        hosts.remember(&self.roll.hosts, |host| unreadable.files.get(host.origin().file.as_ref()?));
+        self.roll = Arc::new(Roll::new(hosts, unreadable.readings.iter().flat_map(|file| file.words_about_hosts())));
         let declared: BTreeMap<&str, _> = inventory.manifests.pools.iter().map(|pool| (pool.name(), pool)).collect();
         let names: BTreeSet<String> =
             self.good.keys().map(String::as_str).chain(declared.keys().copied()).map(str::to_owned).collect();
@@ -90,7 +102,7 @@ impl Pools {
             unreadable.may_hold(inventory.dialect.pool_kind().name).or(inventory.broken_whole.as_ref());
         let wait_for_unlisted =
             may_hide_a_pool.map(|_| "the pool is unknown while a manifest is unreadable; the server's log says which");
-        let mut snapshot = Snapshot { wait_for_unlisted, ..Snapshot::default() };
+        let mut snapshot = Snapshot { wait_for_unlisted, roll: self.roll.clone(), ..Snapshot::default() };
         for name in names {
             let mut fault = None;
             match self.advance(&name, declared.get(name.as_str()).copied(), &inventory, &unreadable) {
@@ -109,8 +121,11 @@ impl Pools {
             }
             let (rendered, conduct) =
                 self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
-            let (gate, boot) = self.entrance(&name, &inventory, &unreadable);
-            snapshot.pools.insert(name, PoolState { rendered, fault, conduct, gate, boot, ..PoolState::default() });
+            let (gate, provisioning) = self.entrance(&name, &inventory, &unreadable);
+            let bootstrap_token = inventory.bootstrap_tokens.get(&name).cloned();
+            let state =
+                PoolState { rendered, fault, conduct, gate, provisioning, bootstrap_token, ..PoolState::default() };
+            snapshot.pools.insert(name, state);
         }
         if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
             diagnostics.push(Diagnostic::warning(
@@ -122,19 +137,25 @@ impl Pools {
         snapshot
     }
 
-    fn entrance(&mut self, pool: &str, inventory: &Inventory, unreadable: &Unreadable) -> (Gate, Option<Boot>) {
+    fn entrance(
+        &mut self,
+        pool: &str,
+        inventory: &Inventory,
+        unreadable: &Unreadable,
+    ) -> (Gate, Option<Arc<Provisioning>>) {
         let policy = inventory.manifests.policy(pool);
-        let (gate, boot, origin) = self.entrances.entry(pool.to_owned()).or_default();
+        let Entrance { gate, settings, origin } = self.entrances.entry(pool.to_owned()).or_default();
         let now = policy.map(|policy| policy.origin.clone());
         let may_be_new = policy.is_none() && unreadable.readings.iter().any(|file| file.may_hold_a_policy());
         if inventory.broken_policies.contains(pool)
             || may_be_new
             || unreadable.hides(origin.as_slice(), now.as_slice()).is_some()
         {
-            return (gate.in_doubt(), boot.clone());
+            return (gate.in_doubt(), settings.clone());
         }
-        (*gate, *boot, *origin) = (Gate::of(policy), policy.and_then(|policy| policy.boot.clone()), now);
-        (*gate, boot.clone())
+        (*gate, *origin) = (Gate::of(policy), now);
+        *settings = Some(policy.map(|policy| policy.provisioning.clone()).unwrap_or_default());
+        (*gate, settings.clone())
     }
 
     /// Feeds the last generated configs back in, as a cluster does by storing them.
@@ -178,6 +199,7 @@ impl Pools {
             };
             match before {
                 Some(had_objects) => _ = known.insert(file.path.clone(), had_objects),
+                None if file.is_about_hosts_alone() => {}
                 None => _ = unreadable.unknown.get_or_insert_with(|| fault.clone()),
             }
             unreadable.files.insert(file.path.clone(), fault);
@@ -250,7 +272,10 @@ fn reason_to_hold<'a>(
         origins.find_map(|origin| unreadable.files.get(origin.file.as_ref()?))
     };
     let may_be_incomplete = || match (last, pool) {
-        (None, _) => unreadable.files.iter().min_by_key(|(path, _)| *path).map(|(_, fault)| fault),
+        (None, _) => {
+            let files = unreadable.readings.iter().filter(|file| !file.is_about_hosts_alone());
+            unreadable.files.get(files.map(|file| &file.path).min()?)
+        }
         (Some(last), Some(pool)) => {
             let names: HashSet<&str> = configs.iter().map(|config| config.name()).collect();
             let lost_its_file = last.pool.origin.file.is_some() && pool.origin.file.is_none();

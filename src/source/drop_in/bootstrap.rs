@@ -1,6 +1,5 @@
 //! A directory of rendered configs, served while the cluster that they are for does not exist yet.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +55,7 @@ pub(crate) fn watch(settings: Settings) -> Result<Feed> {
 
 fn follow(settings: &Settings, publisher: &Publisher) {
     let wait_for_unlisted = Some("only master and arbiter are served during bootstrap");
-    let mut snapshot = Snapshot { pools: BTreeMap::new(), wait_for_unlisted };
+    let mut snapshot = Snapshot { wait_for_unlisted, ..Snapshot::default() };
     let look = || BOOTSTRAP_POOLS.map(|pool| settings.inputs(pool));
     let (mut published, mut previous) = (None, look());
     while !publisher.is_abandoned() {

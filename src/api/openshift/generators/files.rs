@@ -15,7 +15,7 @@ pub(super) fn file(path: &str, mode: u32, text: &str) -> Value {
 }
 
 /// JSON that means the same as YAML, and as TOML if it holds no mapping.
-pub(super) fn literal(mut value: Value) -> String {
+pub(in crate::api) fn literal(mut value: Value) -> String {
     value.sort_all_objects();
     // JSON takes these as they are; YAML refuses them, or reads them as line ends.
     let escape = |c: char| match c {

@@ -15,6 +15,7 @@ mod tls;
 
 pub(in crate::api) use combine::generate;
 pub(crate) use combine::{Generated, GeneratorOutcome, Product};
+pub(in crate::api) use files::literal;
 pub(super) use kinds::{CONTAINER_RUNTIME, KUBELET};
 pub(crate) use memory::GENERATED_FROM;
 pub(in crate::api) use memory::{Memory, is_from_a_controller};

@@ -3,12 +3,15 @@
 //! A cluster can hold hundreds of old rendered objects. So only their metadata is watched, and the
 //! few that are served are fetched.
 
+mod hosts;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DynamicObject, GetParams, ListParams, PartialObjectMeta};
 use kube::core::Request;
 use kube::runtime::watcher::{self, Event};
@@ -16,10 +19,12 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::kubernetes::{self, Mirror, RETRY};
-use super::{Gate, PoolState, Publisher, Snapshot};
-use crate::api::{Dialect, FileReading, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions};
-use crate::model::{Boot, Conduct, Rendered};
+use super::kubernetes::{self, Mirror, RETRY, read};
+use super::{Gate, PoolState, Publisher, Roll, Snapshot};
+use crate::api::join::bootstrap::{self, Tokens};
+use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions};
+use crate::complaint::Complaint;
+use crate::model::{Conduct, Provisioning, Rendered};
 
 /// A quiet watch and a dead one look alike, so the API server is also asked this often.
 const PROBE: Duration = Duration::from_secs(10);
@@ -31,6 +36,8 @@ enum Change {
     Rendered(Event<PartialObjectMeta<DynamicObject>>),
     /// By its place in `POLICIES`.
     Policy(usize, Result<Event<DynamicObject>, String>),
+    Host(Result<Event<DynamicObject>, String>),
+    BootstrapTokens(Box<Result<Event<Secret>, String>>),
 }
 
 /// Runs until it is dropped, or fails if the dialect cannot be told. OpenShift's own machines, which have no agents of ours, have no policies.
@@ -58,6 +65,11 @@ pub(crate) async fn follow(
             kubernetes::watch_kind(client.clone(), kind, false, if index == 0 { RETRY } else { kubernetes::DISCOVERY });
         events.map(move |event| Ok(Change::Policy(index, event))).boxed()
     }));
+    if has_agents {
+        let hosts = kubernetes::watch_kind(client.clone(), &HOST, false, RETRY);
+        changes.push(hosts.map(|event| Ok(Change::Host(event))).boxed());
+    }
+    let mut is_watching_tokens = false;
     let mut cluster = Cluster {
         dialect,
         rendered_url: rendered.resource_url().to_owned(),
@@ -66,6 +78,9 @@ pub(crate) async fn follow(
         versions: Mirror::default(),
         has_agents,
         policies: Default::default(),
+        hosts: hosts::Watched::default(),
+        roll: Arc::default(),
+        bootstrap_tokens: Default::default(),
         served: BTreeMap::new(),
         outage: None,
     };
@@ -88,6 +103,12 @@ pub(crate) async fn follow(
             }
         }
         if let Some(snapshot) = cluster.snapshot().await {
+            let joins = snapshot.pools.values().flat_map(|pool| &pool.provisioning).any(|it| it.join.is_some());
+            if joins && !std::mem::replace(&mut is_watching_tokens, true) {
+                let own = watcher::Config::default().fields(&format!("metadata.name={}", bootstrap::PUBLISHED));
+                let events = kubernetes::watch(Api::default_namespaced(cluster.client.clone()), own);
+                changes.push(events.map(|event| Ok(Change::BootstrapTokens(event.into()))).boxed());
+            }
             publisher.publish(snapshot);
         }
         if cluster.outage.is_some() {
@@ -106,6 +127,9 @@ struct Cluster {
     policies: [(Mirror<FileReading>, bool); 2],
     /// The resource version of each object that could be a rendered one.
     versions: Mirror<String>,
+    hosts: hosts::Watched,
+    roll: Arc<Roll>,
+    bootstrap_tokens: (Mirror<Tokens>, Complaint),
     served: BTreeMap<String, Served>,
     /// When a request last failed, until the cluster is well again.
     outage: Option<Instant>,
@@ -118,13 +142,7 @@ struct Served {
     good: Option<Arc<Rendered>>,
     conduct: Option<Conduct>,
     gate: Gate,
-    boot: Option<Boot>,
-}
-
-/// The items of a list may lack their type.
-fn read(kind: &Kind, object: DynamicObject) -> FileReading {
-    let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": object.metadata.name}, "spec": object.data["spec"]});
-    FileReading::of_object(&object.to_string())
+    provisioning: Option<Arc<Provisioning>>,
 }
 
 impl Cluster {
@@ -132,7 +150,7 @@ impl Cluster {
         let dialect = self.dialect;
         match change {
             Ok(Change::Pool(event)) => self.pools.apply(event, |pool| {
-                (dialect.revisions(pool.metadata.generation, &pool.data), Arc::new(read(dialect.pool_kind(), pool)))
+                (dialect.revisions(pool.metadata.generation, &pool.data), Arc::new(read(dialect.pool_kind(), &pool)))
             }),
             Ok(Change::Rendered(event)) => {
                 self.versions.apply(event, |object| object.metadata.resource_version.unwrap_or_default())
@@ -140,13 +158,22 @@ impl Cluster {
             Ok(Change::Policy(index, event)) => {
                 let (kind, (mirror, is_failing)) = (POLICIES[index], &mut self.policies[index]);
                 match event {
-                    Ok(Event::Init) => mirror.apply(Event::Init, |object| read(kind, object)),
+                    Ok(Event::Init) => mirror.apply(Event::Init, |object| read(kind, &object)),
                     Ok(event) => {
                         *is_failing = false;
-                        mirror.apply(event, |object| read(kind, object));
+                        mirror.apply(event, |object| read(kind, &object));
                     }
                     Err(_) if std::mem::replace(is_failing, true) || self.outage.is_some() => {}
                     Err(error) => tracing::warn!("cannot watch {}, so pools may be shut: {error}", kind.name),
+                }
+            }
+            Ok(Change::Host(event)) => self.hosts.take(event),
+            Ok(Change::BootstrapTokens(event)) => {
+                let (mirror, complaint) = &mut self.bootstrap_tokens;
+                match *event {
+                    Ok(event) => mirror.apply(event, |secret| bootstrap::published(&json!(secret))),
+                    Err(_) if mirror.is_filled => {}
+                    Err(error) => complaint.about(Some(format!("cannot watch the bootstrap tokens: {error}"))),
                 }
             }
             Err(error) => self.fail(error),
@@ -169,11 +196,14 @@ impl Cluster {
 
     async fn snapshot(&mut self) -> Option<Snapshot> {
         let (policies, is_failing) = &self.policies[0];
-        if !self.pools.is_filled || !self.versions.is_filled || self.has_agents && !policies.is_filled && !is_failing {
+        let knows_our_kinds = (policies.is_filled || *is_failing) && self.hosts.has_answered();
+        if !self.pools.is_filled || !self.versions.is_filled || self.has_agents && !knows_our_kinds {
             return None;
         }
         let mut before = std::mem::take(&mut self.served);
-        let mut snapshot = Snapshot::default();
+        self.roll = self.hosts.roll(&self.roll);
+        let mut snapshot =
+            Snapshot { roll: self.roll.clone(), installs: Some(self.hosts.installs()), ..Snapshot::default() };
         for (name, (revisions, pool)) in self.pools.objects.clone() {
             let mut served = before.remove(&name).unwrap_or_default();
             let fault = self.refresh(&name, revisions, &mut served).await.err();
@@ -181,11 +211,20 @@ impl Cluster {
                 let objects = self.policies.iter().flat_map(|(mirror, _)| mirror.objects.values()).chain([&*pool]);
                 served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects).ok().or(served.conduct);
             }
-            let (gate, boot) = (self.gate(&name, &mut served), served.boot.clone());
+            let (gate, provisioning) = (self.gate(&name, &mut served), served.provisioning.clone());
+            let bootstrap_token = self.bootstrap_tokens.0.objects.values().find_map(|all| all.get(&name).cloned());
             let conduct = served.conduct.clone().map(|conduct| (self.dialect, conduct));
             snapshot.pools.insert(
                 name.clone(),
-                PoolState { rendered: served.good.clone(), fault, conduct, gate, boot, ..PoolState::default() },
+                PoolState {
+                    rendered: served.good.clone(),
+                    fault,
+                    conduct,
+                    gate,
+                    provisioning,
+                    bootstrap_token,
+                    ..PoolState::default()
+                },
             );
             self.served.insert(name, served);
         }
@@ -199,7 +238,10 @@ impl Cluster {
         match () {
             () if !self.has_agents => {}
             () if !policies.is_filled || inventory.manifests.diagnostics.has_errors() => return served.gate.in_doubt(),
-            () => (served.gate, served.boot) = (Gate::of(policy), policy.and_then(|policy| policy.boot.clone())),
+            () => {
+                served.gate = Gate::of(policy);
+                served.provisioning = Some(policy.map(|policy| policy.provisioning.clone()).unwrap_or_default());
+            }
         }
         served.gate
     }

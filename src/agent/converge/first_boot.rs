@@ -1,0 +1,40 @@
+//! What `pilotlight-first-boot.service` does before the kubelet starts: all that Ignition cannot, and the reboot for it.
+//!
+//! The machine is not in service yet, so it needs neither a drain nor anyone's leave. It asks no server.
+
+use anyhow::Result;
+
+use super::{Settings, end, resume, run};
+use crate::agent::Target;
+use crate::agent::host::Busy;
+use crate::agent::machine::{Access, Machine};
+use crate::agent::retry::GOING_DOWN;
+
+pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
+    let mut machine = match Machine::open(&settings.root, Access::Once) {
+        Err(error) if error.is::<Busy>() => return Ok(()),
+        opened => opened?,
+    };
+    let is_due = |machine: &Machine| {
+        let standing = machine.standing();
+        let is_its_own = machine.journal.as_ref().is_none_or(|open| Some(open.name()) == standing.current.as_deref());
+        standing.is_at_first_boot && is_its_own && standing.failed_after_reboot.is_none()
+    };
+    if !is_due(&machine) {
+        return Ok(());
+    }
+    let outcome = resume(&mut machine, settings).and_then(|()| {
+        let is_on_its_way_back = machine.standing().pending.is_some_and(|pending| pending.is_returning);
+        let own = machine.state.ledger.revision.clone().filter(|_| is_due(&machine) || is_on_its_way_back);
+        own.map(|revision| run(&mut machine, &Target::own(revision), settings)).transpose()
+    });
+    machine.news.drain(..).for_each(|(_, message)| tracing::info!("{message}"));
+    let Some(outcome) = outcome? else { return Ok(()) };
+    outcome.log();
+    let ended = end(&mut machine, &outcome);
+    if outcome.reboots {
+        // The kubelet starts when this ends.
+        std::thread::sleep(GOING_DOWN);
+    }
+    ended
+}

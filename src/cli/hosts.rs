@@ -1,0 +1,195 @@
+//! `pilotlight hosts`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::operation::{self, STATE_DIRECTORY};
+use super::{logging, output, pointer};
+use crate::api::{HOST, host};
+use crate::boot::progress::Progress;
+use crate::disk::write_durably;
+use crate::document::{nearest, to_yaml};
+use crate::model::{Host, Identifier, MAX_HOSTNAME_BYTES};
+use crate::source::calls::{self, Call};
+use crate::source::census::{Census, Row};
+use crate::source::records::Records;
+use crate::source::{keys, kubernetes};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pilotlight hosts --dir manifests\n  \
+    pilotlight hosts --dir manifests adopt 52:54:00:aa:bb:07 worker-7 --pool worker\n  \
+    pilotlight hosts --dir manifests install worker-7")]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    /// The server's directory of manifests, in place of a cluster
+    #[arg(long, value_name = "DIR", env = "PILOTLIGHT_DIR", global = true, conflicts_with_all = ["kubeconfig", "context"])]
+    dir: Option<PathBuf>,
+
+    /// With --dir, the server's
+    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY, env = "PILOTLIGHT_STATE_DIR", global = true)]
+    state_dir: PathBuf,
+
+    /// With --dir, the server's. `install` makes the key for tokens there if it has none
+    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR", global = true)]
+    certs_dir: PathBuf,
+
+    #[command(flatten)]
+    cluster: kubernetes::Access,
+
+    #[arg(short, long, value_enum, default_value_t = logging::Format::Text)]
+    output: logging::Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a Host for a machine that has been seen
+    Adopt {
+        /// Its MAC address, UUID or serial number, as `hosts` lists it
+        identifier: String,
+        /// Its hostname from now on
+        #[arg(value_parser = pointer::object_name)]
+        name: String,
+        /// [default: the one that it has asked for]
+        #[arg(long, value_parser = pointer::object_name)]
+        pool: Option<String>,
+        /// Only print the manifest
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Have these Hosts installed to their disks at their next network boot
+    Install {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+        /// Overwrite a disk that holds a system or other data
+        #[arg(long)]
+        wipe: bool,
+        /// Take that back
+        #[arg(long, conflicts_with = "wipe")]
+        cancel: bool,
+    },
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    operation::run_logged(logging::Format::Text, LevelFilter::WARN, async {
+        let census = match &arguments.dir {
+            Some(dir) => Census::of_directory(dir, Records::in_directory(arguments.state_dir.clone())).await?,
+            None => Census::of_cluster(arguments.cluster.client().await?).await?,
+        };
+        match &arguments.action {
+            None => list(&census, arguments.output),
+            Some(Action::Install { names, cancel: true, .. }) => cancel(&census, names).await,
+            Some(Action::Install { names, wipe, .. }) => arm(&census, names, *wipe, &arguments).await,
+            Some(Action::Adopt { identifier, name, pool, dry_run }) => {
+                let manifest = adoption(&census, identifier, name, pool.as_deref())?;
+                if *dry_run {
+                    output::result(&to_yaml(&manifest))
+                } else {
+                    store(&census, manifest, name, &arguments).await
+                }
+            }
+        }
+    })
+}
+
+fn list(census: &Census, format: logging::Format) -> Result<()> {
+    let (rows, faults) = (census.rows(), census.inventory.manifests.diagnostics.errors());
+    faults.filter(|fault| fault.object().is_none()).for_each(|fault| output::note(format_args!("warning: {fault:#}")));
+    if format == logging::Format::Json {
+        return output::result(&serde_json::to_string_pretty(&serde_json::json!({"hosts": rows}))?);
+    }
+    let cells = |row: &Row| {
+        let identifiers: Vec<String> =
+            row.identifiers.iter().map(|it| it.to_string().escape_debug().collect()).collect();
+        let unknown = || row.hostname.as_ref().map_or("(unknown)".to_owned(), |name| format!("(unknown: {name})"));
+        [
+            Some(row.name.clone().unwrap_or_else(unknown)),
+            row.pool.clone(),
+            Some(row.stage.to_owned()),
+            row.address.map(|address| address.to_string()),
+            row.seen.map(|time| format!("{time:.0}")),
+            row.revision.clone(),
+            Some(identifiers.join(" ")).filter(|all| !all.is_empty()),
+        ]
+        .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+    };
+    output::table(["NAME", "POOL", "STAGE", "ADDRESS", "SEEN", "REVISION", "IDENTIFIERS"], rows.iter().map(cells))?;
+    let details = rows.iter().filter_map(|row| row.name.as_ref().zip(row.detail.as_ref()));
+    details.for_each(|(name, detail)| output::note(format_args!("{name}: {detail}")));
+    Ok(())
+}
+
+fn named<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
+    let all = &census.inventory.hosts.all;
+    let near = || nearest(name, all.keys().map(String::as_str)).map(|near| format!("; did you mean {near}?"));
+    let host = all.get(name).map(AsRef::as_ref);
+    host.with_context(|| format!("there is no Host {}{}", name.escape_debug(), near().unwrap_or_default()))
+}
+
+/// All are checked before any is armed.
+async fn arm(census: &Census, names: &[String], wipe: bool, arguments: &Arguments) -> Result<()> {
+    let checked = |name: &String| {
+        let host = named(census, name)?;
+        if let Some(fault) = census.faults.get(name) {
+            bail!("the Host {name} is broken: {fault}");
+        }
+        ensure!(!census.inventory.broken_policies.contains(&host.pool), "the PoolPolicy {} is broken", host.pool);
+        ensure!(!host.identifiers.is_empty(), "the Host {name} has no `match`, so no machine would be taken for it");
+        let lack = || format!("the Host {name} needs a `boot` with a kernel and an installDisk, its own or its pool's");
+        Ok((host, census.boot_of(host).and_then(|boot| boot.install_disk).with_context(lack)?))
+    };
+    let hosts = names.iter().map(checked).collect::<Result<Vec<_>>>()?;
+    match &census.records {
+        Records::Cluster(client) => keys::in_cluster(client, false).await.err(),
+        _ => arguments.certs_dir.exists().then(|| keys::in_directory(&arguments.certs_dir, false).err()).flatten(),
+    }
+    .inspect(|error| output::note(format_args!("warning: {error:#}")));
+    for (host, disk) in hosts {
+        let arm = |progress: &mut Progress| progress.arm(&host.identifiers, &disk, wipe, Timestamp::now());
+        census.records.change(host.name(), arm).await?;
+        let how = if wipe { "whatever it holds" } else { "if that is empty" };
+        output::result(&format!("{} is armed: its next network boot installs to {disk}, {how}", host.name()))?;
+    }
+    Ok(())
+}
+
+async fn cancel(census: &Census, names: &[String]) -> Result<()> {
+    for host in names.iter().map(|name| named(census, name)).collect::<Result<Vec<_>>>()? {
+        census.records.change(host.name(), |progress| progress.cancel(Timestamp::now())).await?;
+        output::result(&format!("{} is not armed", host.name()))?;
+    }
+    Ok(())
+}
+
+/// It matches by the one identifier that was given. The machine's others may be those of its whole batch.
+fn adoption(census: &Census, text: &str, name: &str, pool: Option<&str>) -> Result<serde_json::Value> {
+    let read = |key: &'static str| Identifier::read(key, text.strip_prefix(&format!("{key}=")).unwrap_or(text)).ok();
+    let seen = |identifier: Identifier| {
+        Some((census.sightings.iter().find(|sighting| sighting.identifiers.contains(&identifier))?, [identifier]))
+    };
+    let found = Identifier::KEYS.into_iter().filter_map(read).find_map(seen);
+    let (sighting, identifier) =
+        found.context("no such machine has been seen; `pilotlight hosts` lists those that have")?;
+    if let Some(host) = census.inventory.hosts.matching(&identifier).first() {
+        bail!("this machine is the Host {} already", host.name());
+    }
+    ensure!(!census.inventory.hosts.all.contains_key(name), "there is a Host {name} already");
+    ensure!(name.len() <= MAX_HOSTNAME_BYTES, "a hostname has at most {MAX_HOSTNAME_BYTES} characters");
+    let pool = pool.or(sighting.pool.as_deref()).context("the machine has asked for no pool, so give --pool")?;
+    Ok(host::manifest(name, pool, &identifier))
+}
+
+async fn store(census: &Census, manifest: serde_json::Value, name: &str, arguments: &Arguments) -> Result<()> {
+    if let Records::Cluster(client) = &census.records {
+        Call::create(calls::collection(&HOST), manifest).send::<serde_json::Value>(client).await?;
+        return output::result(&format!("the Host {name} is made"));
+    }
+    let path = arguments.dir.clone().unwrap_or_default().join(format!("hosts/{name}.yaml"));
+    ensure!(path.symlink_metadata().is_err(), "{} exists already", path.display());
+    write_durably(&path, &to_yaml(&manifest), 0o644)?;
+    output::result(&format!("the Host {name} is made, in {}", path.display()))
+}

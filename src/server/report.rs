@@ -1,0 +1,136 @@
+//! `POST /report`, and the note that the server takes of each machine that it sees.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{self, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::Response;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+
+use super::State;
+use super::asker::Asker;
+use super::catalog::Catalog;
+use super::config::answers;
+use super::gate::Purpose;
+use super::routes::{Refusal, bad, parameter, reply, unavailable};
+use crate::boot::progress::{Install, Progress, Report};
+use crate::boot::sightings::{Sighting, Step};
+use crate::complaint::Complaint;
+use crate::model::{Host, is_object_name, split_revision};
+
+/// `docs/reference.md` states it.
+const MAX_BYTES: usize = 4096;
+/// Sightings past this many between two writes are dropped.
+pub(super) const QUEUE: usize = 4096;
+const BETWEEN_WRITES: Duration = Duration::from_secs(1);
+
+/// With whoever waits to hear that it is stored.
+pub(super) type Note = (Sighting, Option<oneshot::Sender<()>>);
+
+/// All that came meanwhile goes into one write, so no request waits for the disk or the cluster unless it has to.
+pub(super) async fn keep_notes(state: Arc<State>, mut queue: mpsc::Receiver<Note>) {
+    let mut complaint = Complaint::default();
+    loop {
+        let mut notes = Vec::new();
+        queue.recv_many(&mut notes, QUEUE).await;
+        let (sightings, waiting): (Vec<_>, Vec<_>) = notes.into_iter().unzip();
+        let stored = state.settings.records.add_sightings(&sightings).await;
+        waiting.into_iter().flatten().filter(|_| stored.is_ok()).for_each(|waiter| _ = waiter.send(()));
+        complaint.about(stored.err().map(|error| format!("machines are not recorded: {error:#}")));
+        drop(sightings);
+        tokio::time::sleep(BETWEEN_WRITES).await;
+    }
+}
+
+/// A Host that is deleted and made again may be another machine. In a cluster, its status has gone with it.
+pub(super) async fn disarm(state: &State, deleted: impl Iterator<Item = &String>) {
+    for host in deleted {
+        if let Err(error) = state.settings.records.change(host, |progress| progress.cancel(Timestamp::now())).await {
+            tracing::error!("the deleted Host {host} may still be armed: {error:#}");
+        }
+    }
+}
+
+fn cannot_keep(error: anyhow::Error) -> Refusal {
+    tracing::warn!("{error:#}");
+    unavailable("the Hosts' state cannot be reached; the server's log says why")
+}
+
+impl State {
+    pub(super) fn note(&self, sighting: Option<Sighting>) {
+        sighting.into_iter().for_each(|sighting| _ = self.notes.try_send((sighting, None)));
+    }
+
+    pub(super) async fn progress(&self, host: &str) -> Result<Progress, Refusal> {
+        self.settings.records.progress(host).await.map_err(cannot_keep)
+    }
+}
+
+pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+    let (request, body) = request.into_parts();
+    let pool = parameter(&request, "pool").unwrap_or_default();
+    let outcome = match tokio::time::timeout(state.settings.limits.request, axum::body::to_bytes(body, MAX_BYTES)).await
+    {
+        Ok(Ok(bytes)) => take(&state, &pool, &request, &bytes).await,
+        Ok(Err(_)) => Err((StatusCode::PAYLOAD_TOO_LARGE, format!("a report has at most {MAX_BYTES} bytes"))),
+        Err(_) => Err(unavailable("the report did not come in time")),
+    };
+    reply(&request, Some(&pool), "application/json", outcome)
+}
+
+async fn take(state: &State, pool: &str, request: &Parts, body: &[u8]) -> Result<String, Refusal> {
+    let catalog = state.catalog.load_full();
+    let asker = Asker::admitted(state, catalog.as_deref(), pool, request, Purpose::Report).await?;
+    answers(catalog.as_deref(), pool)?;
+    let report = serde_json::from_slice(body).ok().filter(is_plain).ok_or_else(|| bad("this is not a report"))?;
+    match (&asker.host, catalog.as_deref()) {
+        (Some(host), Some(catalog)) => {
+            of_host(state, catalog, host, &report).await?;
+            state.note(asker.sighting(request, Step::Report, None));
+        }
+        _ if report.install.is_some() => return Err((StatusCode::CONFLICT, "only a Host is installed".to_owned())),
+        _ => {
+            let (stored, heard) = oneshot::channel();
+            let sighting = asker.sighting(request, Step::Report, Some(pool));
+            let note = sighting
+                .map(|it| (Sighting { hostname: report.hostname, running: report.running, ..it }, Some(stored)));
+            note.into_iter().for_each(|note| _ = state.notes.try_send(note));
+            heard.await.map_err(|_| unavailable("the report could not be stored"))?;
+        }
+    }
+    let renewed = asker.ticket.and_then(|ticket| state.sign(&ticket.claims.renewed(Timestamp::now())?));
+    Ok(json!({"token": renewed}).to_string())
+}
+
+/// It ends up on an operator's terminal.
+fn is_plain(Report { install, running, hostname }: &Report) -> bool {
+    let is_revision = |text: &str| {
+        let (rendered, part) = split_revision(text);
+        text.is_empty() || is_object_name(rendered) && part.is_none_or(is_object_name)
+    };
+    (install.is_some() || running.is_some())
+        && install.iter().all(|it| it.disk.len() <= 64 && it.disk.chars().all(|c| c.is_ascii_alphanumeric()))
+        && running.iter().all(|it| is_revision(&it.revision))
+        && hostname.as_deref().is_none_or(is_object_name)
+}
+
+async fn of_host(state: &State, catalog: &Catalog, host: &Host, report: &Report) -> Result<(), Refusal> {
+    let disk = catalog.boot_of(host).and_then(|boot| boot.install_disk).filter(|_| !catalog.is_broken(host));
+    let is_due = |install: &Install| disk.as_ref().is_some_and(|disk| install.is_due(&host.identifiers, disk));
+    let change = |progress: &mut Progress| {
+        progress.running = report.running.clone().or(progress.running.take());
+        report.install.as_ref().is_none_or(|install| progress.advance(install, is_due, Timestamp::now()))
+    };
+    if !state.settings.records.change(host.name(), change).await.map_err(cannot_keep)? {
+        return Err((StatusCode::CONFLICT, "this install is not asked for, or not any more".to_owned()));
+    }
+    report
+        .install
+        .iter()
+        .for_each(|install| tracing::info!("the install of Host {}: {:?}", host.name(), install.stage));
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Every machine that is known or has been seen, and how far each has come.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+use kube::{Api, Client};
+use serde::Serialize;
+
+use super::records::{self, Records};
+use super::{files, kubernetes};
+use crate::api::{Dialect, HOST, Inventory, NodeObject, POLICY};
+use crate::boot::progress::{Progress, Running, Stage};
+use crate::boot::sightings::{Sighting, Step};
+use crate::disk::plain;
+use crate::model::{Boot, Host, Identifier};
+use crate::render::{self, host::Excerpts};
+use crate::rollout::Node;
+
+pub(crate) struct Census {
+    pub inventory: Inventory,
+    pub records: Records,
+    pub sightings: Vec<Sighting>,
+    /// All by Host.
+    pub faults: BTreeMap<String, String>,
+    progress: HashMap<String, Progress>,
+    nodes: HashMap<String, Node>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Row {
+    /// None for a machine that has no Host.
+    pub name: Option<String>,
+    pub pool: Option<String>,
+    pub identifiers: Vec<Identifier>,
+    pub hostname: Option<String>,
+    pub stage: &'static str,
+    pub detail: Option<String>,
+    pub revision: Option<String>,
+    pub address: Option<IpAddr>,
+    pub seen: Option<Timestamp>,
+}
+
+impl Census {
+    pub async fn of_directory(directory: &Path, records: Records) -> Result<Self> {
+        std::fs::read_dir(directory)
+            .map_err(|error| anyhow!("cannot read the directory {}: {}", directory.display(), plain(&error)))?;
+        let mut census = Self::new(files::read_inventory([directory], None), records).await?;
+        let (manifests, mut pools) = (census.inventory.sound_part(), HashMap::new());
+        for (name, host) in &census.inventory.hosts.all {
+            let excerpts = || render::pool(&manifests, &host.pool).ok().map(|it| Excerpts::of(Arc::new(it)));
+            let misfit =
+                pools.entry(&host.pool).or_insert_with(excerpts).as_ref().and_then(|it| it.check(&host.part).err());
+            let progress = census.records.progress(name).await;
+            let fault = misfit.map(|errors| errors.summary()).or(progress.as_ref().err().map(|it| format!("{it:#}")));
+            fault.into_iter().for_each(|fault| _ = census.faults.entry(name.clone()).or_insert(fault));
+            census.progress.insert(name.clone(), progress.unwrap_or_default());
+        }
+        Ok(census)
+    }
+
+    pub async fn of_cluster(client: Client) -> Result<Self> {
+        let list = async |kind| {
+            let api = Api::<DynamicObject>::all_with(client.clone(), &kubernetes::resource(kind));
+            let listed =
+                kubernetes::list(api).await.map_err(|error| anyhow!("cannot list {}: {error}", kind.plural))?;
+            listed.ok_or_else(|| anyhow!("the CRD of {} is not installed; run `pilotlight crds`", kind.name))
+        };
+        let (hosts, policies) = (list(&HOST).await?, list(&POLICY).await?);
+        let objects = hosts.iter().map(|it| (&HOST, it)).chain(policies.iter().map(|it| (&POLICY, it)));
+        let readings: Vec<_> = objects.map(|(kind, object)| kubernetes::read(kind, object)).collect();
+        let mut census =
+            Self::new(Inventory::of_cluster(readings.iter(), None), Records::Cluster(client.clone())).await?;
+        for DynamicObject { metadata, data, .. } in hosts {
+            let (name, status) = (metadata.name.unwrap_or_default(), &data["status"]);
+            census.faults.extend(status["fault"].as_str().map(|fault| (name.clone(), fault.to_owned())));
+            census.progress.insert(name, records::progress_of(metadata.uid.as_deref(), status).unwrap_or_default());
+        }
+        // Whoever may only arm Hosts can do without these.
+        for object in kubernetes::list(Api::<NodeObject>::all(client)).await.ok().flatten().unwrap_or_default() {
+            let read = Dialect::ALL.map(|dialect| dialect.protocol().read_node(object.clone()));
+            let node = read.into_iter().max_by_key(|node| node.agent.current.is_some());
+            census.nodes.extend(node.map(|node| (node.name.clone(), node)));
+        }
+        Ok(census)
+    }
+
+    async fn new(inventory: Inventory, records: Records) -> Result<Self> {
+        let faults = inventory.hosts.broken.iter().map(|(name, fault)| (name.clone(), format!("{fault:#}"))).collect();
+        let (sightings, (progress, nodes)) = (records.sightings().await?, Default::default());
+        Ok(Self { inventory, records, sightings, faults, progress, nodes })
+    }
+
+    pub fn boot_of(&self, host: &Host) -> Option<Boot> {
+        host.boot_over(self.inventory.manifests.policy(&host.pool).and_then(|policy| policy.provisioning.boot.as_ref()))
+    }
+
+    /// The Hosts by name, and then the other machines, the latest first.
+    pub fn rows(&self) -> Vec<Row> {
+        let hosts = &self.inventory.hosts;
+        // One that was seen before it had a Host is that Host now.
+        let host_of = |sighting: &Sighting| {
+            sighting.host.clone().or_else(|| Some(hosts.matching(&sighting.identifiers).first()?.name().to_owned()))
+        };
+        let latest: HashMap<_, _> = self.sightings.iter().rev().filter_map(|it| Some((host_of(it)?, it))).collect();
+        let strangers = self.sightings.iter().filter(|sighting| host_of(sighting).is_none()).map(|sighting| Row {
+            pool: sighting.pool.clone(),
+            identifiers: sighting.identifiers.clone(),
+            hostname: sighting.hostname.clone(),
+            ..Row::of(Some(sighting), sighting.running.as_ref())
+        });
+        hosts.all.values().map(|host| self.row(host, latest.get(host.name()).copied())).chain(strangers).collect()
+    }
+
+    fn row(&self, host: &Host, sighting: Option<&Sighting>) -> Row {
+        let Progress { install, running } = self.progress.get(host.name()).cloned().unwrap_or_default();
+        let mut row = Row::of(sighting, running.as_ref());
+        (row.name, row.pool) = (Some(host.name().to_owned()), Some(host.pool.clone()));
+        row.identifiers.clone_from(&host.identifiers);
+        let disk = self.boot_of(host).and_then(|boot| boot.install_disk).unwrap_or_default();
+        let node = self.nodes.get(host.name());
+        let (stage, detail) = match (install.as_ref().map(|install| (install, install.stage)), node) {
+            _ if self.faults.contains_key(host.name()) => ("broken", self.faults.get(host.name()).cloned()),
+            (Some((install, _)), _) if install.is_open() && !install.is_due(&host.identifiers, &disk) => {
+                ("disarmed", Some("its `match` or its disk has changed since it was armed".to_owned()))
+            }
+            (Some((install, Stage::Armed)), _) => ("armed", install.wipe.then(|| format!("{disk} will be wiped"))),
+            (Some((_, Stage::Refused)), _) => {
+                ("refused", Some(format!("{disk} holds a system or other data; `hosts install --wipe` overwrites it")))
+            }
+            (Some((_, Stage::Installing)), _) => ("installing", None),
+            (Some((_, Stage::Installed)), _) => ("installed", None),
+            (_, Some(node)) => (if node.is_ready { "ready" } else { "joined" }, None),
+            (Some((_, Stage::Booted)), _) if running.is_none() => ("booted", None),
+            _ => (row.stage, None),
+        };
+        let revision = node.and_then(|node| node.agent.current.clone()).or(row.revision.take());
+        Row { stage, detail, revision, ..row }
+    }
+}
+
+impl Row {
+    fn of(sighting: Option<&Sighting>, running: Option<&Running>) -> Self {
+        let stage = match (running, sighting.map(|sighting| sighting.step)) {
+            (Some(Running { has_failed: true, .. }), _) => "failing",
+            (Some(Running { awaits_reboot: true, .. }), _) => "awaits-reboot",
+            (Some(_), _) => "running",
+            (None, Some(Step::Config)) => "configured",
+            (None, Some(_)) => "seen",
+            (None, None) => "unseen",
+        };
+        let revision = running.map(|running| running.revision.clone()).filter(|name| !name.is_empty());
+        Self {
+            stage,
+            revision,
+            address: sighting.map(|it| it.address),
+            seen: sighting.map(|it| it.at),
+            ..Self::default()
+        }
+    }
+}

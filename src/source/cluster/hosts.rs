@@ -1,0 +1,86 @@
+//! A cluster's Hosts. One is read again only when its spec changes, since its status does so all the time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::api::DynamicObject;
+use kube::runtime::watcher::Event;
+
+use crate::api::{FileReading, HOST, Inventory};
+use crate::boot::progress::Install;
+use crate::complaint::Complaint;
+use crate::source::kubernetes::{Mirror, read};
+use crate::source::{Roll, records};
+
+#[derive(Default)]
+pub(super) struct Watched {
+    mirror: Mirror<Known>,
+    is_failing: bool,
+    complaint: Complaint,
+    roll: Option<Arc<Roll>>,
+    installs: Option<Arc<HashMap<String, Install>>>,
+}
+
+struct Known {
+    /// Its uid and generation.
+    version: (Option<String>, Option<i64>),
+    reading: Arc<FileReading>,
+    install: Option<Install>,
+}
+
+impl Watched {
+    pub fn take(&mut self, event: Result<Event<DynamicObject>, String>) {
+        let event = match event {
+            Ok(event) => event,
+            Err(error) => {
+                self.is_failing = true;
+                let is_unread = !self.mirror.is_filled;
+                return self
+                    .complaint
+                    .about(is_unread.then(|| format!("cannot watch Hosts, so machines wait: {error}")));
+            }
+        };
+        let version = |host: &DynamicObject| (host.metadata.uid.clone(), host.metadata.generation);
+        let same = match &event {
+            Event::Apply(host) | Event::InitApply(host) => {
+                let known = host.metadata.name.as_ref().and_then(|name| self.mirror.objects.get(name));
+                known.filter(|known| known.version == version(host)).map(|known| known.reading.clone())
+            }
+            _ => None,
+        };
+        if !matches!(event, Event::Init | Event::InitApply(_)) {
+            self.installs = None;
+            self.roll.take_if(|_| same.is_none());
+        }
+        self.mirror.apply(event, |host| Known {
+            version: version(&host),
+            install: records::progress_of(host.metadata.uid.as_deref(), &host.data["status"])
+                .ok()
+                .and_then(|it| it.install),
+            reading: same.unwrap_or_else(|| Arc::new(read(&HOST, &host))),
+        });
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.mirror.is_filled || self.is_failing
+    }
+
+    /// `before` is the roll that was last published.
+    pub fn roll(&mut self, before: &Roll) -> Arc<Roll> {
+        if !self.mirror.is_filled {
+            return Arc::new(Roll::unread());
+        }
+        let readings = self.mirror.objects.values().map(|known| &*known.reading);
+        let make = || {
+            let mut hosts = Inventory::of_cluster(readings.clone(), None).hosts;
+            hosts.remember(&before.hosts, |_| None);
+            Arc::new(Roll::new(hosts, readings.flat_map(FileReading::words_about_hosts)))
+        };
+        self.roll.get_or_insert_with(make).clone()
+    }
+
+    pub fn installs(&mut self) -> Arc<HashMap<String, Install>> {
+        let all = self.mirror.objects.iter().filter_map(|(name, known)| Some((name.clone(), known.install.clone()?)));
+        self.installs.get_or_insert_with(|| Arc::new(all.collect())).clone()
+    }
+}

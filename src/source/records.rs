@@ -1,0 +1,191 @@
+//! What the server and `hosts` remember of machines: in `--state-dir`, or in the cluster. Replicas share it.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::Client;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
+
+use super::calls::{self, Call};
+use crate::api::HOST;
+use crate::boot::progress::Progress;
+use crate::boot::sightings::{self, Sighting};
+use crate::disk::{locked, plain, write_durably};
+
+const FORMAT_VERSION: u32 = 1;
+const SIGHTINGS: &str = "sightings.json";
+const CONFIG_MAP: &str = "pilotlight-sightings";
+const TRIES: usize = 5;
+
+pub(crate) enum Records {
+    /// Writers queue here, and not each on a thread of its own.
+    Directory(PathBuf, Mutex<()>),
+    Cluster(Client),
+}
+
+#[derive(Default, Serialize, serde::Deserialize)]
+struct Seen {
+    machines: Vec<Sighting>,
+}
+
+fn versioned(document: &impl Serialize) -> Value {
+    let mut value = json!(document);
+    value["version"] = FORMAT_VERSION.into();
+    value
+}
+
+fn unversioned<T: DeserializeOwned>(value: Value) -> Result<T> {
+    let version = value["version"].as_u64().context("it is damaged")?;
+    ensure!(version == u64::from(FORMAT_VERSION), "it has format version {version}, which a later release wrote");
+    serde_json::from_value(value).ok().context("it is damaged")
+}
+
+fn read_file<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        Err(error) => bail!("cannot read {}: {}", path.display(), plain(&error)),
+        Ok(bytes) => unversioned(serde_json::from_slice(&bytes).unwrap_or_default())
+            .map_err(|why| anyhow!("cannot use {}: {why}; removing it forgets what it held", path.display())),
+    }
+}
+
+/// Writes only if `change` has made a difference.
+fn change_file<T, R>(directory: &Path, path: &Path, mut change: impl FnMut(&mut T) -> R) -> Result<R>
+where
+    T: Serialize + DeserializeOwned + Default,
+{
+    let mut attempt = || {
+        let mut document: T = read_file(path)?;
+        let (before, result) = (versioned(&document), change(&mut document));
+        anyhow::Ok((result, Some(versioned(&document)).filter(|after| *after != before)))
+    };
+    // The directory is made only when there is something to keep in it.
+    if let (result, None) = attempt()? {
+        return Ok(result);
+    }
+    let _lock: File = locked(directory)?;
+    let (result, changed) = attempt()?;
+    changed.map_or(Ok(()), |document| write_durably(path, &format!("{document}\n"), 0o644)).map(|()| result)
+}
+
+/// A status that was restored with a Host, or copied from another, is about another object and arms nothing.
+pub(crate) fn progress_of(uid: Option<&str>, status: &Value) -> Result<Progress> {
+    if status["version"].is_null() || status["uid"].as_str() != uid {
+        return Ok(Progress::default());
+    }
+    unversioned(status.clone()).context("the Host's status cannot be used")
+}
+
+impl Records {
+    pub fn in_directory(directory: PathBuf) -> Self {
+        Self::Directory(directory, Mutex::new(()))
+    }
+
+    /// As it is now, and not as a watch last showed it.
+    pub async fn progress(&self, host: &str) -> Result<Progress> {
+        match self {
+            Self::Directory(directory, _) => read_file(&host_file(directory, host)),
+            Self::Cluster(client) => Ok(fetch_host(client, host).await?.map(|it| it.1).unwrap_or_default()),
+        }
+    }
+
+    /// It is durable once this returns. `change` may be called several times.
+    pub async fn change<R>(&self, host: &str, mut change: impl FnMut(&mut Progress) -> R) -> Result<R> {
+        let client = match self {
+            Self::Cluster(client) => client,
+            Self::Directory(directory, turn) => {
+                let _turn = turn.lock().await;
+                return block_in_place(|| change_file(directory, &host_file(directory, host), change));
+            }
+        };
+        for _ in 0..TRIES {
+            let (metadata, before) =
+                fetch_host(client, host).await?.with_context(|| format!("there is no Host {host}"))?;
+            let mut after = before.clone();
+            let result = change(&mut after);
+            if after == before {
+                return Ok(result);
+            }
+            let mut status = versioned(&after);
+            status["uid"] = metadata["uid"].clone();
+            let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status});
+            match Call::patch(calls::url(&HOST, host) + "/status", patch).send::<Value>(client).await {
+                Err(failure) if failure.is_overtaken() => {}
+                outcome => return outcome.map(|_| result).with_context(|| format!("cannot write to the Host {host}")),
+            }
+        }
+        bail!("the Host {host} keeps changing")
+    }
+
+    pub async fn sightings(&self) -> Result<Vec<Sighting>> {
+        Ok(match self {
+            Self::Directory(directory, _) => read_file::<Seen>(&directory.join(SIGHTINGS))?.machines,
+            Self::Cluster(client) => fetch_sightings(client).await?.1.machines,
+        })
+    }
+
+    pub async fn add_sightings(&self, new: &[Sighting]) -> Result<()> {
+        let add = |seen: &mut Seen| seen.machines = sightings::merged(std::mem::take(&mut seen.machines), new);
+        let client = match self {
+            Self::Cluster(client) => client,
+            Self::Directory(directory, turn) => {
+                let _turn = turn.lock().await;
+                return block_in_place(|| change_file(directory, &directory.join(SIGHTINGS), add));
+            }
+        };
+        for _ in 0..TRIES {
+            let (version, mut seen) = fetch_sightings(client).await?;
+            add(&mut seen);
+            let (metadata, text) =
+                (json!({"name": CONFIG_MAP, "resourceVersion": version}), versioned(&seen).to_string());
+            let object =
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {SIGHTINGS: text}});
+            let call = match version {
+                Value::Null => Call::create(config_maps(client), object),
+                _ => Call::replace(format!("{}/{CONFIG_MAP}", config_maps(client)), object),
+            };
+            match call.send::<serde::de::IgnoredAny>(client).await {
+                Err(failure) if failure.is_overtaken() && !failure.is_missing() => {}
+                outcome => {
+                    return outcome.map(drop).with_context(|| format!("cannot write the ConfigMap {CONFIG_MAP}"));
+                }
+            }
+        }
+        bail!("the ConfigMap {CONFIG_MAP} keeps changing")
+    }
+}
+
+fn host_file(directory: &Path, host: &str) -> PathBuf {
+    directory.join("hosts").join(format!("{host}.json"))
+}
+
+fn config_maps(client: &Client) -> String {
+    format!("/api/v1/namespaces/{}/configmaps", client.default_namespace())
+}
+
+/// With its metadata.
+async fn fetch_host(client: &Client, name: &str) -> Result<Option<(Value, Progress)>> {
+    let mut host = match Call::get(calls::url(&HOST, name)).send::<Value>(client).await {
+        Err(failure) if failure.is_missing() => return Ok(None),
+        host => host.with_context(|| format!("cannot read the Host {name}"))?,
+    };
+    let progress = progress_of(host["metadata"]["uid"].as_str(), &host["status"])?;
+    Ok(Some((host["metadata"].take(), progress)))
+}
+
+/// With the ConfigMap's resource version, if it exists.
+async fn fetch_sightings(client: &Client) -> Result<(Value, Seen)> {
+    let mut object = match Call::get(format!("{}/{CONFIG_MAP}", config_maps(client))).send::<Value>(client).await {
+        Err(failure) if failure.is_missing() => return Ok(Default::default()),
+        object => object.with_context(|| format!("cannot read the ConfigMap {CONFIG_MAP}"))?,
+    };
+    let value = serde_json::from_str(object["data"][SIGHTINGS].as_str().unwrap_or_default()).unwrap_or_default();
+    let seen = unversioned(value).with_context(|| format!("cannot use the ConfigMap {CONFIG_MAP}"))?;
+    Ok((object["metadata"]["resourceVersion"].take(), seen))
+}
