@@ -27,7 +27,7 @@ impl Scene {
         Process::start(command.arg("--root").arg(host.path("")))
     }
 
-    fn join(&self, name: &str, host: Host) -> (Host, Process) {
+    pub fn join(&self, name: &str, host: Host) -> (Host, Process) {
         self.add_node(name, json!({}));
         let agent = self.agent(name, &host);
         (host, agent)
@@ -62,7 +62,7 @@ impl Scene {
         target
     }
 
-    fn was_ever_drained(&self, node: &str) -> bool {
+    pub fn was_ever_drained(&self, node: &str) -> bool {
         !self.cluster.get(&format!("node/{node}"))["metadata"]["annotations"][self.words.request].is_null()
     }
 }

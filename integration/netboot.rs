@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::rig::guest::{EMULATED, HOST, image};
 use crate::support::host::{Host, policy};
 use crate::support::server::{Process, Server, listening, serve};
+use crate::support::site::{host, kernel_argument, unit_in};
 use crate::support::*;
 
 const UEFI: [&str; 2] = ["-bios", "/usr/share/ovmf/OVMF.fd"];
@@ -40,7 +41,7 @@ fn power_on(script: &str, more: &[&str], last: &str) -> String {
         "-netdev",
         &format!("user,id=net,ipv6=off,bootfile={script}"),
         "-device",
-        "virtio-net-pci,netdev=net,bootindex=1",
+        "virtio-net-pci,netdev=net,bootindex=1,mac=52:54:00:12:34:56,addr=0x8",
     ]);
     let mut machine = Process::start(qemu.args(more).stdin(Stdio::null()));
     let deadline = Instant::now() + Duration::from_mins(4);
@@ -70,7 +71,8 @@ fn boots_live(firmware: &[&str]) {
     let line = console.split_once("] Command line: ").unwrap().1.lines().next().unwrap();
     let expected = format!(
         "initrd=initrd0 coreos.live.rootfs_url={base}/assets/rootfs ignition.firstboot ignition.platform.id=metal \
-         ignition.config.url={base}/pointer/worker?token={token} console=ttyS0 mitigations=off nosmt {AWKWARD}"
+         ignition.config.url={base}/pointer/worker?mac=52:54:00:12:34:56&serial=to%20be%20filled%20%231:2\
+         &arch=x86_64&token={token} console=ttyS0 mitigations=off nosmt {AWKWARD}"
     );
     // Under UEFI, iPXE puts the image's name first.
     assert_eq!(line.trim().trim_start_matches("kernel "), expected);
@@ -84,6 +86,28 @@ fn bios_starts_the_kernel_with_its_initrd_and_every_argument_as_written() {
 #[test]
 fn uefi_does_the_same_from_the_same_script() {
     boots_live(&UEFI);
+}
+
+#[test]
+fn a_host_is_known_by_the_card_that_boots_and_gets_its_installer_and_its_own_token() {
+    let site = Host::new();
+    let boot = json!({"kernel": "kernel", "initrd": ["initrd"], "rootfs": "rootfs", "args": ["console=ttyS0"], "installDisk": "/dev/vda"});
+    site.add(&policy(json!({"access": "Token", "boot": boot})));
+    site.add(&host("wrong", json!({"match": {"mac": "52:54:00:00:00:01"}})));
+    site.add(&host("worker-7", json!({"match": {"mac": "52:54:00:12:34:56"}, "boot": {"args": ["ip=dhcp"]}})));
+    let server = site.serve(&["--assets", image().to_str().unwrap()]);
+    site.operate(&["hosts", "install", "worker-7", "wrong"]);
+    server.wait_for_status("/ipxe?mac=52:54:00:12:34:56", 200);
+    let base = format!("http://{HOST}:{}", listening(&server.process, "http://").port());
+    // It is the first on the bus, and has no cable.
+    let idle_card = ["-device", "virtio-net-pci,mac=52:54:00:00:00:01,addr=0x2"];
+    let console = power_on(&format!("{base}/boot.ipxe"), &idle_card, "Run /init as init process");
+    let line = format!("kernel {}", console.split_once("] Command line: ").unwrap().1.lines().next().unwrap().trim());
+    assert!(line.contains(" coreos.inst.install_dev=/dev/vda ") && line.ends_with(" console=ttyS0 ip=dhcp"), "{line}");
+    let [live, pointer] = ["ignition.config.url", "coreos.inst.ignition_url"]
+        .map(|name| server.plain(kernel_argument(&line, name).unwrap().strip_prefix(&base).unwrap()).json());
+    assert!(unit_in(&live, "pilotlight-report-install.service").is_some());
+    assert_eq!(file_text(&server.follow(&pointer).json(), "/etc/hostname").as_deref(), Some("worker-7\n"));
 }
 
 /// Its boot sector writes the text to the serial port.

@@ -49,7 +49,7 @@ need_ignition() {
 }
 
 need_kubernetes() {
-  local programs=(kube-apiserver kube-controller-manager kubectl etcd) conda program
+  local programs=(kube-apiserver kube-controller-manager kubeadm kubelet kubectl etcd) conda program
   has "${programs[@]}" && return
   echo "installing Kubernetes and etcd into $tools" >&2
   mkdir -p "$tools/bin"
@@ -67,7 +67,7 @@ download_kubernetes() {
   local machine program url etcd
   need curl curl
   machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  for program in kube-apiserver kube-controller-manager kubectl; do
+  for program in kube-apiserver kube-controller-manager kubeadm kubelet kubectl; do
     url="https://dl.k8s.io/release/v$kubernetes_version.0/bin/linux/$machine/$program"
     curl -fsSL -o "$tools/download" "$url" || return 1
     echo "$(curl -fsSL "$url.sha256")  $tools/download" | sha256sum --check --quiet || return 1

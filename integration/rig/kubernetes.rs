@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -33,14 +35,21 @@ impl Cluster {
             files: TempDir::new().unwrap(),
         };
 
-        let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        replace(&cluster.file("tls.crt"), pair.cert.pem());
-        replace(&cluster.file("tls.key"), pair.signing_key.serialize_pem());
+        let mut subject = rcgen::CertificateParams::default();
+        subject.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        subject.distinguished_name.push(rcgen::DnType::CommonName, "kubernetes");
+        let [own, key] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+        replace(&cluster.file("ca.key"), own.serialize_pem());
+        let authority = rcgen::CertifiedIssuer::self_signed(subject, own).unwrap();
+        let names = rcgen::CertificateParams::new(["127.0.0.1", super::guest::HOST].map(str::to_owned)).unwrap();
+        replace(&cluster.file("ca.crt"), authority.pem());
+        replace(&cluster.file("tls.crt"), names.signed_by(&key, &authority).unwrap().pem());
+        replace(&cluster.file("tls.key"), key.serialize_pem());
         replace(
             &cluster.file("tokens"),
             "admin-token,admin,1,system:masters\ncontroller-token,controller,2,system:masters\nlimited-token,limited,3\n",
         );
-        let server = json!({"server": format!("https://127.0.0.1:{}", cluster.port), "certificate-authority": cluster.file("tls.crt")});
+        let server = json!({"server": cluster.url(), "certificate-authority-data": STANDARD.encode(authority.pem())});
         for user in ["admin", "controller", "limited"] {
             let kubeconfig = json!({
                 "apiVersion": "v1",
@@ -81,7 +90,9 @@ impl Cluster {
         command.args(["--etcd-servers", &self.etcd_url, "--secure-port", &self.port.to_string()]);
         command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
         command.args([
-            "--authorization-mode=RBAC",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--enable-bootstrap-token-auth",
             "--service-cluster-ip-range=10.96.0.0/24",
             "--service-account-issuer=https://localhost",
         ]);
@@ -89,6 +100,7 @@ impl Cluster {
         for (flag, file) in [
             ("--tls-cert-file", "tls.crt"),
             ("--tls-private-key-file", "tls.key"),
+            ("--client-ca-file", "ca.crt"),
             ("--token-auth-file", "tokens"),
             ("--audit-policy-file", "audit-policy"),
             ("--audit-log-path", "audit"),
@@ -145,6 +157,10 @@ impl Cluster {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.files.path().join(name)
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod guest;
+mod kubeadm;
 pub mod kubernetes;
 mod machine;
 pub mod scene;

@@ -149,7 +149,9 @@ fn a_pool_is_never_served_without_its_base() {
 
 #[test]
 fn the_base_keeps_its_name_in_both_dialects() {
-    for (api, name) in [("openshift", "rendered-worker-a7aa06a4e9d25a001d1f72dd8b614a78"), ("lite", "rendered-worker-27787a8c04")] {
+    for (api, name) in
+        [("openshift", "rendered-worker-a7aa06a4e9d25a001d1f72dd8b614a78"), ("lite", "rendered-worker-27787a8c04")]
+    {
         let site = cluster_site();
         let mut render = pilotlight();
         render

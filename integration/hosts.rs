@@ -1,0 +1,145 @@
+//! Hosts in a cluster: their rollouts with real agents, and their installs.
+
+use serde_json::{Value, json};
+
+use crate::rig::agents::{LITE, OPENSHIFT, Words};
+use crate::rig::scene::Scene;
+use crate::support::client::accept;
+use crate::support::host::*;
+use crate::support::server::{Server, serve};
+use crate::support::site::{MAC, host, kernel_argument, worker_7};
+use crate::support::{eventually, pilotlight, stdout_of};
+
+const CURRENT: &str = "pilotlight.dev/current-host-part";
+const DESIRED: &str = "pilotlight.dev/desired-host-part";
+
+fn with_file(name: &str, path: &str, text: &str) -> Value {
+    let mut spec = files([file(path, text)]);
+    spec["config"]["ignition"]["version"] = "3.2.0".into();
+    host(name, spec)
+}
+
+impl Scene {
+    fn server(&self) -> Server {
+        Server::start(serve().args(["--http-listen=127.0.0.1:0", "--kubeconfig"]).arg(self.cluster.kubeconfig()))
+            .ready()
+    }
+
+    fn annotation(&self, node: &str, key: &str) -> Value {
+        self.cluster.get(&format!("node/{node}"))["metadata"]["annotations"][key].take()
+    }
+
+    fn hosts(&self, arguments: &[&str]) -> String {
+        stdout_of(pilotlight().arg("hosts").args(arguments).arg("--kubeconfig").arg(self.cluster.kubeconfig()))
+    }
+}
+
+fn an_edit_goes_to_its_node_alone(words: Words) {
+    let scene = Scene::new(words, &[]);
+    let cluster = &scene.cluster;
+    scene.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
+    ["a", "b"].iter().for_each(|name| cluster.apply(&with_file(name, "/etc/own", "first")));
+    let _controller = cluster.controller(&[]);
+    let (first, server) = (scene.target_other_than(""), scene.server());
+
+    // One comes as its Host from the server, one is adopted, and one has no Host.
+    let provisioned = Host::new();
+    server.wait_for_status("/config/worker?host=a", 200);
+    provisioned.provision(server.request("GET /config/worker?host=a", &[&accept("3.3.0")]).text());
+    let stamps = provisioned.stamps();
+    let [(a, _), (b, _), (c, _)] =
+        &[scene.join("a", provisioned), scene.join("b", Host::new()), scene.join("c", Host::new())];
+    b.wait_for("etc/hostname", "b\n");
+    scene.wait_until_finished(&first);
+    assert!(a.written_since(&stamps).is_empty() && !scene.was_ever_drained("a") && !c.has("etc/own"));
+    let part = scene.annotation("a", CURRENT);
+    assert_eq!([&scene.annotation("a", words.current), &scene.annotation("a", DESIRED)], [&json!(first), &part]);
+    let name = format!("hostpart/{}", part.as_str().unwrap());
+    assert!(!cluster.output(&["patch", &name, "--type=merge", "-p", r#"{"spec": {"host": "b"}}"#]).status.success());
+
+    cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
+    ["a", "b"].iter().for_each(|name| cluster.apply(&with_file(name, "/etc/own", "second")));
+    scene.wait_until_it_says("worker", "2 of 3 nodes wait");
+    assert_eq!([a.read("etc/own"), b.read("etc/own")], ["first"; 2]);
+    let (others, orders) = (c.stamps(), scene.agents.seen().order.len());
+    cluster.patch("mcp/worker", &json!({"spec": {"paused": false}}));
+    [a, b].iter().for_each(|host| host.wait_for("etc/own", "second"));
+    scene.wait_until_finished(&first);
+    cluster.wait_for(&name, "is pruned", Value::is_null);
+    assert!(c.written_since(&others).is_empty() && scene.agents.seen().order[orders..] == ["a", "b"]);
+
+    // One that the machine cannot take is mended by taking the edit back.
+    cluster.apply(&with_file("a", "/etc/login.defs/inner", "x"));
+    scene.wait_until_it_says("worker", "the machine has a file at `/etc/login.defs`");
+    cluster.apply(&with_file("a", "/etc/own", "second"));
+    scene.wait_until_finished(&first);
+
+    // One that does not go with its pool's config holds its own node, and no other.
+    cluster.apply(&with_file("a", "/etc/motd/inner", "x"));
+    cluster.wait_for("host/a", "says why", |host| host["status"]["fault"].to_string().contains("below the file"));
+    scene.set_motd("second");
+    [b, c].iter().for_each(|host| host.wait_for("etc/motd", "second"));
+    scene.wait_until_it_says("worker", "node a is left as it is, since its Host is broken");
+    assert_eq!([a.read("etc/motd"), a.read("etc/own")], ["first", "second"]);
+    server.wait_for_status("/config/worker?host=a", 503);
+
+    cluster.run(&["delete", "host/a"]);
+    scene.roll_out_after(&first);
+    assert!(!a.has("etc/own") && scene.annotation("a", CURRENT).is_null() && scene.agents.seen().most_out == 1);
+    assert!(scene.hosts(&[]).lines().any(|line| line.starts_with("b ") && line.contains(" ready ")));
+}
+
+#[test]
+fn an_edit_goes_to_its_node_alone_in_openshifts_dialect() {
+    an_edit_goes_to_its_node_alone(OPENSHIFT);
+}
+
+#[test]
+fn an_edit_goes_to_its_node_alone_in_lites_dialect() {
+    an_edit_goes_to_its_node_alone(LITE);
+}
+
+#[test]
+fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
+    let mut scene = Scene::new(OPENSHIFT, &[]);
+    scene.set_conduct(json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/sda"}}));
+    let _controller = scene.cluster.controller(&[]);
+    let (first, second) = (scene.server(), scene.server());
+    let offer = |server: &Server| {
+        eventually("the installer", || Some(server.script(MAC)).filter(|it| it.contains("coreos.inst")))
+    };
+    let boots_its_disk = |server: &Server| server.script(MAC).contains("sanboot");
+
+    assert!(boots_its_disk(&first));
+    eventually("the machine is listed", || scene.hosts(&[]).contains(MAC).then_some(()));
+    scene.hosts(&["adopt", MAC, "worker-7", "--pool", "worker"]);
+    scene.hosts(&["install", "worker-7"]);
+    let (script, _) = (offer(&first), offer(&second));
+    let pointer = first.plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap()).json();
+    let armed = scene.cluster.get("host/worker-7")["status"].take();
+    let query = kernel_argument(&script, "ignition.config.url").unwrap().split_once('?').unwrap().1;
+    let report = |stage| {
+        first.post(
+            &format!("/report?pool=worker&{query}"),
+            &json!({"install": {"id": armed["install"]["id"], "stage": stage}}),
+        )
+    };
+    assert_eq!(report("installed").status, 200);
+    assert!(boots_its_disk(&second) && second.follow(&pointer).status == 200);
+    assert_eq!(report("booted").status, 200);
+    eventually("the token has ended", || (second.follow(&pointer).status == 401).then_some(()));
+
+    // A backup brings the status back with the Host.
+    scene.hosts(&["install", "worker-7", "--wipe"]);
+    offer(&second);
+    scene.cluster.run(&["delete", "host/worker-7"]);
+    scene.cluster.apply(&worker_7(json!({})));
+    assert!(boots_its_disk(&first));
+    scene.cluster.patch("host/worker-7", &json!({"status": armed}));
+    assert!(boots_its_disk(&first) && boots_its_disk(&second));
+
+    scene.hosts(&["install", "worker-7"]);
+    offer(&second);
+    scene.cluster.kill_api_server();
+    assert!(boots_its_disk(&second));
+}
