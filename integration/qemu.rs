@@ -84,9 +84,7 @@ fn the_agent_drains_reboots_once_and_reports_from_a_mount_of_the_root() {
     scene.add_node("guest", json!({}));
     let (_controller, guest) = (scene.cluster.controller(&[]), Guest::start());
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(scene.cluster.kubeconfig()).unwrap()).unwrap();
-    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
-    guest.write("/etc/ca.crt", &std::fs::read_to_string(cluster["certificate-authority"].as_str().unwrap()).unwrap());
-    *cluster = json!({"server": cluster["server"].as_str().unwrap().replace("127.0.0.1", HOST), "certificate-authority": "/etc/ca.crt", "tls-server-name": "127.0.0.1"});
+    kubeconfig["clusters"][0]["cluster"]["server"] = scene.cluster.url().replace("127.0.0.1", HOST).into();
     guest.write("/etc/kubeconfig", &kubeconfig.to_string());
     // As in a pod, the machine's root is not the agent's own.
     let service = "[Service]\nType=notify\nBindPaths=/:/host\nExecStart=pilotlight agent --node guest --kubeconfig /etc/kubeconfig --root /host\n";

@@ -41,7 +41,7 @@ mod complaint;
 
 mod disk;
 
-mod memory;
+mod glibc;
 
 mod net;
 

@@ -1,6 +1,6 @@
 //! The server's speed and size, beside nginx and a bare rustls and hyper loop with the same bytes.
 //!
-//! `benches/run-server [rates] [crowd] [size] [growth] [DIR_AT_SCALE_1 DIR_AT_SCALE_10]`
+//! `benches/run-server [rates] [crowd] [size] [growth] [hosts] [downloads] [DIR_AT_SCALE_1 DIR_AT_SCALE_10]`
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -15,6 +15,7 @@ mod workload;
 
 mod crowd;
 mod growth;
+mod hosts;
 mod rates;
 mod rivals;
 
@@ -34,11 +35,13 @@ fn main() {
     let directories: Vec<PathBuf> = directories.into_iter().map(|path| std::fs::canonicalize(path).unwrap()).collect();
     let [small, large] =
         <[PathBuf; 2]>::try_from(directories).unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
-    let all: [(&str, &dyn Fn()); 4] = [
+    let all: [(&str, &dyn Fn()); 6] = [
         ("rates", &|| rates::compare(&small)),
         ("crowd", &|| crowd::measure(&small, &large)),
         ("size", &|| size(&small)),
         ("growth", &|| growth::measure(&small, &large)),
+        ("hosts", &|| hosts::measure(&small, &large)),
+        ("downloads", &|| hosts::downloads(&small)),
     ];
     assert!(
         parts.iter().all(|part| all.iter().any(|(name, _)| name == part)),

@@ -150,7 +150,9 @@ async fn play(nodes: Api<DynamicObject>, words: Words, seen: Arc<Mutex<Seen>>) {
         let mut seen = seen.lock().unwrap();
         let has_order =
             annotations[words.desired].is_string() && annotations[words.desired] != annotations[words.current];
-        seen.note(&name, has_order || node.data["spec"]["unschedulable"] == true);
+        let [desired, current] =
+            ["desired", "current"].map(|it| &annotations[format!("pilotlight.dev/{it}-host-part")]);
+        seen.note(&name, has_order || desired != current || node.data["spec"]["unschedulable"] == true);
         let is_manual = node.metadata.labels.is_some_and(|labels| labels.contains_key(MANUAL));
         if let Some(next) = words.next(&annotations, seen.refuses_all).filter(|_| !is_manual) {
             let patch = Patch::Merge(

@@ -91,7 +91,7 @@ impl Keeper {
                 false => pause.or(machine.watchman.finding().map(|_| RETRY)).unwrap_or(SWEEP),
             };
             drop(machine);
-            crate::memory::return_freed();
+            crate::glibc::return_freed();
             self.has_looked.notify_one();
         }
     }

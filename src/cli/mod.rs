@@ -73,6 +73,7 @@ enum Command {
 
 /// Runs the `pilotlight` command. It is not part of the library's API.
 pub fn run() -> ExitCode {
+    crate::glibc::resolve_without_modules();
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(*arguments),
         Command::Start(arguments) => drop_in::start(*arguments),

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::metrics::Metrics;
 use super::programs::Programs;
 use super::{Ports, Settings, State, greeting, report, routes};
-use crate::memory;
+use crate::glibc;
 use crate::net::identity::Identity;
 use crate::net::listener::Listener;
 use crate::net::shutdown::{Shutdown, Signals};
@@ -100,7 +100,7 @@ async fn follow(state: &State, address: SocketAddr) -> Result<()> {
         state.catalog.store(Some(catalog.clone()));
         catalog.log_changes_since(&last);
         drop(last);
-        tokio::task::spawn_blocking(memory::return_freed);
+        tokio::task::spawn_blocking(glibc::return_freed);
         if is_first {
             tracing::info!("try: {}", greeting::curl_line(&catalog, &state.identity, address));
             systemd::notify("READY=1");

@@ -47,10 +47,10 @@ impl Programs {
         let stamp = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
         let mut hashes = self.hashes.lock().await;
         if hashes.get(architecture).is_none_or(|(known, _)| *known != stamp) {
-            if is_own && !cfg!(target_feature = "crt-static") {
+            if is_own && !crate::glibc::is_static() {
                 tracing::warn!(
                     "this build is not static, so as an agent it needs a glibc as new as the one it was built on; \
-                     put a static one at agent/{architecture} in --assets"
+                     put one from `cargo static` at agent/{architecture} in --assets"
                 );
             }
             hashes.insert(architecture, (stamp, tokio::task::block_in_place(|| sha512(&file)).ok()?.into()));

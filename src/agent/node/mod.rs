@@ -94,7 +94,7 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
         let unsent = worker.tell().await;
         *shown.lock().unwrap_or_else(PoisonError::into_inner) =
             Some((worker.cluster.dialect.protocol(), worker.measures(Timestamp::now())));
-        crate::memory::return_freed();
+        crate::glibc::return_freed();
         let wake = wake.into_iter().chain(unsent).min();
         tokio::select! {
             _ = worker.cluster.node.changed() => {}
