@@ -19,14 +19,17 @@ fn name(path: &Path) -> String {
 
 #[test]
 fn every_example_renders_without_a_warning() {
-    let has_manifests = |folder: &PathBuf| {
-        fs::read_dir(folder).unwrap().any(|file| fs::read_to_string(file.unwrap().path()).unwrap().contains("Config\n"))
-    };
-    let examples: Vec<_> =
-        fs::read_dir(example("")).unwrap().map(|entry| entry.unwrap().path()).filter(has_manifests).collect();
-    assert!(examples.len() >= 3);
+    let is_config = |file: fs::DirEntry| fs::read_to_string(file.path()).is_ok_and(|text| text.contains("Config\n"));
+    let has_manifests = |folder: &PathBuf| fs::read_dir(folder).is_ok_and(|files| files.flatten().any(is_config));
+    let folders = fs::read_dir(example("")).unwrap().map(|entry| entry.unwrap().path());
+    let examples: Vec<_> = folders.flat_map(|path| [path.join("manifests"), path]).filter(has_manifests).collect();
+    assert!(examples.len() >= 6);
+    // For `join`, a cluster has these.
+    let cluster = TempDir::new().unwrap();
+    site::kubeadm_config_maps("-----END CERTIFICATE-----").iter().for_each(|object| _ = save(cluster.path(), object));
     for path in examples {
-        let output = pilotlight().arg("render").arg(&path).args(["--pool", "worker"]).output().unwrap();
+        let output =
+            pilotlight().arg("render").args([&path, cluster.path()]).args(["--pool", "worker"]).output().unwrap();
         assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr).as_ref()), (Some(0), ""), "{path:?}");
     }
 }
