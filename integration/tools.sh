@@ -49,7 +49,7 @@ need_ignition() {
 }
 
 need_kubernetes() {
-  local programs=(kube-apiserver kube-controller-manager kubeadm kubelet kubectl etcd) conda program
+  local programs=(kube-apiserver kube-controller-manager kube-scheduler kubeadm kubelet kubectl etcd) conda program
   has "${programs[@]}" && return
   echo "installing Kubernetes and etcd into $tools" >&2
   mkdir -p "$tools/bin"
@@ -67,7 +67,7 @@ download_kubernetes() {
   local machine program url etcd
   need curl curl
   machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  for program in kube-apiserver kube-controller-manager kubeadm kubelet kubectl; do
+  for program in kube-apiserver kube-controller-manager kube-scheduler kubeadm kubelet kubectl; do
     url="https://dl.k8s.io/release/v$kubernetes_version.0/bin/linux/$machine/$program"
     curl -fsSL -o "$tools/download" "$url" || return 1
     echo "$(curl -fsSL "$url.sha256")  $tools/download" | sha256sum --check --quiet || return 1
@@ -78,17 +78,28 @@ download_kubernetes() {
     tar -xzf "$tools/download" -C "$tools/bin" --strip-components 1 "$etcd/etcd"
 }
 
-# The image is built once for each version of its script.
+# The image is built once for each version of its files.
 need_guest() {
   need qemu-system-x86_64 qemu-system-x86
   need qemu-img qemu-utils
   need strip binutils
-  PILOTLIGHT_GUEST="$tools/guest-$(sha256sum integration/guest/build | cut -c1-12)"
+  PILOTLIGHT_GUEST="$tools/guest-$(find integration/guest -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c1-12)"
   export PILOTLIGHT_GUEST
   [ ! -f "$PILOTLIGHT_GUEST/disk" ] || return 0
+  need_ignition
+  need systemctl systemd
   need mmdebstrap mmdebstrap
   need mkfs.ext4 e2fsprogs
   echo "building the guest in $PILOTLIGHT_GUEST" >&2
   mkdir -p "$tools"
-  as_root integration/guest/build "$PILOTLIGHT_GUEST" >&2 || fail "the guest could not be built"
+  as_root integration/guest/build "$PILOTLIGHT_GUEST" "$(command -v ignition)" >&2 || fail "the guest could not be built"
+}
+
+# A static build, as the image and new machines get it. It has no optimisation, so it shares all else with the tests.
+need_static() {
+  need strip binutils
+  PILOTLIGHT_STATIC=$(realpath -m "${CARGO_TARGET_DIR:-target}/debug/pilotlight-static")
+  export PILOTLIGHT_STATIC
+  cargo rustc --locked --bin pilotlight -- -C target-feature=+crt-static
+  strip "${CARGO_TARGET_DIR:-target}/debug/pilotlight" -o "$PILOTLIGHT_STATIC"
 }

@@ -122,6 +122,16 @@ impl FileReading {
         text.split(move |c| !is_part_of_a_word(c)).map(|word| word.trim_matches(':').to_lowercase())
     }
 
+    /// Of the file, and of each object by itself.
+    pub fn all_diagnostics(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.diagnostics.iter().chain(self.objects.iter().flat_map(|object| &object.diagnostics))
+    }
+
+    /// The first that it holds.
+    pub fn host(&self) -> Option<&Host> {
+        self.objects.iter().find_map(|object| if let Body::Host(host) = &object.body { Some(&**host) } else { None })
+    }
+
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty() || !self.facts.is_empty()
     }

@@ -9,6 +9,7 @@ mod file;
 pub(crate) mod host;
 pub(crate) mod host_part;
 mod hosts;
+pub(crate) mod install;
 mod inventory;
 pub(crate) mod join;
 mod kind;
@@ -23,6 +24,7 @@ mod provisioning;
 mod report;
 mod selector;
 mod status;
+pub(crate) mod stored;
 pub(crate) mod user_data;
 
 pub(crate) use dialect::{Dialect, Revisions};

@@ -66,6 +66,14 @@ impl Protocol {
         node.annotations().get(self.keys.force_reboot).is_some_and(|value| value == "true")
     }
 
+    /// All that `report_patch` may write.
+    pub(super) fn agents_annotations(&self) -> Vec<&'static str> {
+        let keys = &self.keys;
+        let always = [keys.phase, keys.current, keys.reason, keys.request, keys.desired, keys.force_reboot];
+        let others = [keys.first, keys.awaits_reboot, keys.rebooting, Some(CURRENT_PART), Some(DESIRED_PART)];
+        always.into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
     /// The merge patch that makes this version of the Node say so, unless it does already.
     pub fn report_patch(&self, node: &NodeObject, report: &Report) -> Option<Value> {
         let (keys, present) = (&self.keys, node.annotations());

@@ -15,6 +15,7 @@ pub(crate) struct PoolReport<'a> {
     pub render_fault: Option<&'a str>,
     /// A rendered config that waits for the edits to stop.
     pub upcoming: Option<&'a str>,
+    pub is_held: bool,
     pub has_configs: bool,
 }
 
@@ -35,7 +36,12 @@ impl PoolReport<'_> {
     /// What the pool is waiting for, or else that it is finished.
     pub(super) fn sentence(&self) -> String {
         let Summary { target, waiting, .. } = self.summary;
-        let upcoming = self.upcoming.map(|name| format!("{name} becomes the target once the edits have stopped"));
+        let until = if self.is_held {
+            "the pool's annotation pilotlight.dev/hold is removed"
+        } else {
+            "the edits have stopped"
+        };
+        let upcoming = self.upcoming.map(|name| format!("{name} becomes the target once {until}"));
         let fault = self.render_fault.map(|fault| format!("the configs cannot be rendered: {fault}"));
         let progress = if waiting.is_empty() {
             format!("all nodes run {}", target.as_deref().unwrap_or_default())

@@ -8,10 +8,13 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::{logging, operation, pointer};
 use crate::api::Dialect;
-use crate::controller::{self, Settings, UserData};
+use crate::api::install::webhook_host;
+use crate::controller::{self, Settings, UserData, Webhook};
 use crate::net::address::Address;
+use crate::net::authority::{Authority, CA_CERTIFICATE};
+use crate::net::identity::Identity;
 use crate::net::{admin, listener, pem};
-use crate::source::kubernetes;
+use crate::source::{kubernetes, shared_ca};
 
 const ADMIN_PORT: u16 = 22626;
 
@@ -39,6 +42,18 @@ pub(super) struct Arguments {
     /// The pod that it runs in, which is never evicted [default: the host's name]
     #[arg(long, value_name = "NAME", env = "POD_NAME")]
     pod: Option<String>,
+
+    /// Use the CA in the Secret pilotlight-ca, and make that and the key for tokens if there are none
+    #[arg(long, env = "PILOTLIGHT_SHARED_CA", conflicts_with = "ca")]
+    shared_ca: bool,
+
+    /// Where to keep a copy of that CA, and the webhook's certificate
+    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
+    certs_dir: PathBuf,
+
+    /// Answer the validating webhook here
+    #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_WEBHOOK_LISTEN", requires = "shared_ca")]
+    webhook_listen: Option<Address>,
 
     /// Where machines reach the server; with it, each pool gets Secrets with its user data
     #[arg(long, env = "PILOTLIGHT_URL", value_parser = pointer::server_url, help_heading = "User data")]
@@ -70,7 +85,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let user_data = arguments.url.map(|url| UserData {
         url: pointer::base(&url),
         needs_tokens: arguments.access.is_some(),
-        authority: arguments.ca,
+        authority: arguments.ca.or(arguments.shared_ca.then(|| arguments.certs_dir.join(CA_CERTIFICATE))),
         machine_api_namespace: arguments.machine_api_namespace,
         cluster_api_namespace: arguments.cluster_api_namespace,
         cluster_name: arguments.cluster_name,
@@ -81,6 +96,13 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     listener::raise_descriptor_limit();
     operation::run_logged(arguments.log_format, LevelFilter::INFO, async {
         let client = arguments.cluster.client().await?;
-        controller::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, settings).await
+        if arguments.shared_ca {
+            shared_ca::copy_into(&arguments.certs_dir, &client, true).await?;
+        }
+        let webhook = arguments.webhook_listen.map(|address| {
+            let authority = Authority::new(arguments.certs_dir, &[webhook_host(client.default_namespace())]);
+            anyhow::Ok(Webhook { socket: address.bind()?, identity: Identity::from_authority(authority)? })
+        });
+        controller::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, webhook.transpose()?, settings).await
     })
 }

@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::output;
 use crate::api::{Dialect, OWN_KINDS};
-use crate::document::to_yaml;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pilotlight crds | kubectl apply -f -")]
@@ -15,7 +14,5 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let documents: Vec<String> =
-        arguments.api.kinds().iter().chain(&OWN_KINDS).map(|kind| to_yaml(&kind.crd())).collect();
-    output::result(&documents.join("---\n"))
+    output::documents(arguments.api.kinds().iter().chain(&OWN_KINDS).map(|kind| kind.crd()))
 }

@@ -19,7 +19,7 @@ use crate::source::{Feed, Publisher, kubernetes};
 
 #[derive(clap::Args)]
 pub(super) struct Start {
-    /// The API server's URL, for the kubeconfig that machines get
+    /// The API server's URL, for the kubeconfig that machines get; `auto` takes the ControllerConfig's
     #[arg(long, value_name = "URL", env = "PILOTLIGHT_APISERVER_URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     apiserver_url: String,
 

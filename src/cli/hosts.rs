@@ -78,7 +78,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     operation::run_logged(logging::Format::Text, LevelFilter::WARN, async {
         let census = match &arguments.dir {
             Some(dir) => Census::of_directory(dir, Records::in_directory(arguments.state_dir.clone())).await?,
-            None => Census::of_cluster(arguments.cluster.client().await?).await?,
+            None => Census::of_cluster(arguments.cluster.installations_client().await?).await?,
         };
         match &arguments.action {
             None => list(&census, arguments.output),

@@ -8,6 +8,7 @@ mod dnsmasq;
 mod drop_in;
 mod hosts;
 mod init;
+mod install;
 mod logging;
 mod operation;
 mod output;
@@ -67,6 +68,8 @@ enum Command {
     Dnsmasq(dnsmasq::Arguments),
     /// Write a first set of manifests into a directory
     Init(init::Arguments),
+    /// Print all that puts pilotlight on a cluster, for `kubectl apply -f -`
+    Install(install::Arguments),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds(crds::Arguments),
 }
@@ -89,6 +92,7 @@ pub fn run() -> ExitCode {
         Command::Token(arguments) => token::run(arguments),
         Command::Dnsmasq(arguments) => dnsmasq::run(arguments),
         Command::Init(arguments) => init::run(arguments),
+        Command::Install(arguments) => install::run(arguments),
         Command::Crds(arguments) => crds::run(arguments),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

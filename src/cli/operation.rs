@@ -68,11 +68,11 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// Runs a long-lived command, with its log.
-pub(super) fn run_logged(
+pub(super) fn run_logged<T>(
     format: logging::Format,
     level: LevelFilter,
-    work: impl Future<Output = Result<()>>,
-) -> Result<()> {
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     run_on(&mut Builder::new_multi_thread(), format, level, work)
 }
 
@@ -81,12 +81,12 @@ pub(super) fn run_lightly(format: logging::Format, work: impl Future<Output = Re
     run_on(Builder::new_multi_thread().worker_threads(1), format, LevelFilter::INFO, work)
 }
 
-fn run_on(
+fn run_on<T>(
     runtime: &mut Builder,
     format: logging::Format,
     level: LevelFilter,
-    work: impl Future<Output = Result<()>>,
-) -> Result<()> {
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let _log = logging::start(format, level);
     // The Kubernetes client takes the process's provider.
     _ = tls::provider().install_default();

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, anyhow};
 
 use crate::disk::plain;
+use crate::document::to_yaml;
 use crate::model::Diagnostics;
 
 pub(super) fn result(text: &str) -> Result<()> {
@@ -16,6 +17,10 @@ pub(super) fn result(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+pub(super) fn documents(all: impl IntoIterator<Item = serde_json::Value>) -> Result<()> {
+    result(&all.into_iter().map(|document| to_yaml(&document)).collect::<Vec<_>>().join("---\n"))
 }
 
 pub(super) fn note(text: impl Display) {

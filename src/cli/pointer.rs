@@ -1,16 +1,19 @@
 //! `pilotlight pointer`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
+use tracing_subscriber::filter::LevelFilter;
 
-use super::output;
+use super::{logging, operation, output};
+use crate::api::stored::AUTHORITY_SECRET;
 use crate::boot::{pointer, token, words};
 use crate::ignition::Spec;
 use crate::model::is_object_name;
 use crate::net::authority;
 use crate::net::pem::{self, Facts};
+use crate::source::{kubernetes, shared_ca};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pilotlight pointer worker --url https://boot.example.com:22623 > worker.ign")]
@@ -31,9 +34,12 @@ pub(super) struct Arguments {
     #[arg(long, env = "PILOTLIGHT_URL", value_parser = server_url)]
     url: Uri,
 
-    /// The directory in which `serve` keeps ca.crt
+    /// The directory in which `serve` keeps ca.crt, unless --kubeconfig, --context or --namespace names a cluster
     #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
     certs_dir: PathBuf,
+
+    #[command(flatten)]
+    cluster: kubernetes::Access,
 
     /// The CA of a certificate of your own, in place of --certs-dir
     #[arg(long, value_name = "FILE")]
@@ -94,6 +100,12 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
+    if arguments.ca.is_none() && arguments.cluster.names_a_cluster() {
+        let read = async { shared_ca::read(&arguments.cluster.installations_client().await?).await };
+        let pair = operation::run_logged(logging::Format::Text, LevelFilter::WARN, read)?;
+        let [certificate, _] = pair.context("the cluster has no CA; has the controller started? Or give --ca")?;
+        return pem::authorities_in(&certificate, Path::new(AUTHORITY_SECRET));
+    }
     let own = arguments.certs_dir.join(authority::CA_CERTIFICATE);
     if arguments.ca.is_none() {
         ensure!(

@@ -17,7 +17,7 @@ use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
 use crate::server;
 use crate::source::records::Records;
-use crate::source::{Publisher, cluster, directory, keys, kubernetes};
+use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca};
 
 #[derive(clap::Args)]
 #[command(
@@ -46,6 +46,10 @@ pub(super) struct Arguments {
     /// Where to keep the CA and the certificate that the server makes for itself
     #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
     certs_dir: PathBuf,
+
+    /// Take that CA from the cluster's Secret pilotlight-ca, which `controller --shared-ca` makes
+    #[arg(long, env = "PILOTLIGHT_SHARED_CA", conflicts_with_all = ["dir", "cert"])]
+    shared_ca: bool,
 
     /// A further name or address for that certificate; may be repeated
     #[arg(long, value_name = "NAME", env = "PILOTLIGHT_SAN", value_delimiter = ',', value_parser = authority::subject_name)]
@@ -97,6 +101,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             None => {
                 let (publisher, feed) = Publisher::new();
                 let client = arguments.cluster.client().await?;
+                if arguments.shared_ca {
+                    shared_ca::copy_into(&arguments.certs_dir, &client, false).await?;
+                }
                 settings.records = Records::Cluster(client.clone());
                 settings.keys.push(keys::watch_cluster(client.clone()));
                 (feed, cluster::follow(client, arguments.api, true, publisher).boxed())

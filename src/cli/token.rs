@@ -35,7 +35,7 @@ pub(super) struct Arguments {
     #[arg(long)]
     rotate: bool,
 
-    /// Where the server keeps its keys, unless --kubeconfig or --context names a cluster
+    /// Where the server keeps its keys, unless --kubeconfig, --context or --namespace names a cluster
     #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
     certs_dir: PathBuf,
 
@@ -51,11 +51,11 @@ fn life(text: &str) -> Result<SignedDuration, &'static str> {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    if arguments.cluster.kubeconfig.is_none() && arguments.cluster.context.is_none() {
+    if !arguments.cluster.names_a_cluster() {
         return print(&keys::in_directory(&arguments.certs_dir, arguments.rotate)?, &arguments);
     }
     operation::run_logged(logging::Format::Text, LevelFilter::WARN, async {
-        print(&keys::in_cluster(&arguments.cluster.client().await?, arguments.rotate).await?, &arguments)
+        print(&keys::in_cluster(&arguments.cluster.installations_client().await?, arguments.rotate).await?, &arguments)
     })
 }
 

@@ -68,7 +68,7 @@ impl Parts {
             followed.wait = Wait::next(followed.wait.take(), &wanted, followed.settled.as_deref(), now);
             let quiet = seconds(target.and_then(|target| target.timings.debounce_seconds));
             let is_quiet = followed.wait.as_ref().is_some_and(|wait| wait.end(quiet) <= now);
-            if is_quiet && target.is_none_or(|target| target.wait_ends().is_none()) {
+            if is_quiet && target.is_none_or(|target| target.wait_ends().is_none() && !target.is_held) {
                 (followed.wait, followed.settled) = (None, Some(wanted));
             }
             !followed.is_deleted || followed.wait.is_some()

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::admin::Admin;
+use crate::api::stored::LEASE as NAME;
 use crate::source::calls::{Call, Failure};
 
-const NAME: &str = "pilotlight-controller";
 const DURATION: Duration = Duration::from_secs(15);
 const RENEWAL_DEADLINE: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);

@@ -19,6 +19,7 @@ mod retention;
 mod targets;
 mod user_data;
 mod watches;
+mod webhook;
 
 use anyhow::Result;
 use kube::Client;
@@ -27,6 +28,7 @@ use tokio::net::TcpListener;
 use self::admin::Admin;
 use self::lease::Lease;
 pub(crate) use self::user_data::UserData;
+pub(crate) use self::webhook::Webhook;
 use crate::api::Dialect;
 use crate::net::shutdown::Signals;
 use crate::net::systemd;
@@ -42,7 +44,12 @@ pub(crate) struct Settings {
 }
 
 /// Runs until a signal comes.
-pub(crate) async fn run(client: Client, admin_port: Option<TcpListener>, settings: Settings) -> Result<()> {
+pub(crate) async fn run(
+    client: Client,
+    admin_port: Option<TcpListener>,
+    webhook: Option<Webhook>,
+    settings: Settings,
+) -> Result<()> {
     let mut signals = Signals::catch()?;
     let (admin, mut scrapes) = Admin::start(admin_port)?;
     let mut lease = Lease::new(client.clone(), admin.clone());
@@ -51,6 +58,7 @@ pub(crate) async fn run(client: Client, admin_port: Option<TcpListener>, setting
             Some(dialect) => dialect,
             None => kubernetes::installed_dialect(&client).await?,
         };
+        webhook.map(|webhook| webhook.spawn(client.clone(), dialect)).transpose()?;
         systemd::notify("READY=1");
         let mut rival = rivals::watch(&client, dialect, None);
         loop {

@@ -18,6 +18,9 @@ use crate::rollout::{Fleet, Goal};
 /// etcd takes 1.5 MiB in a request, and the API server adds metadata of its own.
 const MAX_OBJECT_BYTES: usize = 1_500_000;
 
+/// With this annotation, a pool gets no new target and its Hosts no new part.
+const HOLD: &str = "pilotlight.dev/hold";
+
 /// For a name that a different config has. Ten hex digits do collide, if rarely.
 const SUFFIXES: usize = 10;
 
@@ -34,6 +37,7 @@ pub(super) struct Target {
     pub fault: Option<String>,
     /// What will, once the edits have stopped.
     pub upcoming: Option<String>,
+    pub is_held: bool,
 }
 
 struct Candidate {
@@ -73,6 +77,7 @@ pub(super) fn render_all(
             wait,
             fault: None,
             upcoming: None,
+            is_held: false,
         };
         (pool.name().to_owned(), target)
     };
@@ -180,6 +185,7 @@ impl Target {
     /// The next write on the way to the target, if one is due.
     pub fn decide(&mut self, pool: &Object, objects: &Objects, fleet: &Fleet, now: Timestamp) -> Option<Write> {
         let target = stored_target(objects, pool);
+        self.is_held = pool.value["metadata"]["annotations"][HOLD].is_string();
         let usable = self.result.clone().and_then(|candidate| {
             let name = candidate.free_name(objects)?;
             let refusal = target.as_ref().filter(|target| **target != name && fleet.has_members(pool.name()));
@@ -193,7 +199,7 @@ impl Target {
             return None;
         };
         self.wait = Wait::next(self.wait.take(), &name, target.as_deref(), now);
-        if self.wait_ends().is_some_and(|end| now < end) {
+        if self.wait_ends().is_some_and(|end| now < end || self.is_held) {
             self.upcoming = Some(name);
             return None;
         }

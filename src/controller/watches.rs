@@ -25,12 +25,20 @@ pub(super) fn all(client: &Client, dialect: Dialect) -> SelectAll<BoxStream<'sta
     let nodes = kubernetes::watch(Api::all(client.clone()), Config::default().page_size(250));
     let nodes = nodes
         .map(|event| event.map_or_else(|error| Sighting::Failure("Node", error), |event| Sighting::Node(event.into())));
+    let mut all = of_kinds(client, dialect, kinds(dialect));
+    all.push(nodes.boxed());
+    all
+}
+
+pub(super) fn of_kinds(
+    client: &Client,
+    dialect: Dialect,
+    kinds: impl Iterator<Item = &'static Kind>,
+) -> SelectAll<BoxStream<'static, Sighting>> {
     let is_essential = |kind: &Kind| {
         [dialect.config_kind(), dialect.pool_kind(), dialect.rendered_kind()].iter().any(|each| each.name == kind.name)
     };
-    stream::select_all(
-        kinds(dialect).map(|kind| objects(client.clone(), kind, is_essential(kind))).chain([nodes.boxed()]),
-    )
+    stream::select_all(kinds.map(|kind| objects(client.clone(), kind, is_essential(kind))))
 }
 
 /// Each of `CONFIG_MAPS`, and then the requests for nodes' certificates.

@@ -4,12 +4,12 @@
 //! with its key unchanged: one rename then makes the switch, and no reader sees half a pair.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -20,10 +20,10 @@ use sha2::{Digest, Sha256};
 
 use super::pem::{self, Facts};
 use super::tls;
-use crate::disk::{plain, write_durably};
+use crate::disk::{locked, write_durably};
 
 pub(crate) const CA_CERTIFICATE: &str = "ca.crt";
-const CA_KEY: &str = "ca.key";
+pub(crate) const CA_KEY: &str = "ca.key";
 pub(crate) const CERTIFICATE: &str = "tls.crt";
 pub(super) const KEY: &str = "tls.key";
 
@@ -84,11 +84,8 @@ impl Authority {
         if self.reason_to_issue(now)?.is_none() {
             return Ok(());
         }
-        let cannot = |error: io::Error| anyhow!("cannot write to {}: {}", self.directory.display(), plain(&error));
-        fs::create_dir_all(&self.directory).map_err(cannot)?;
         // Two servers that start together must not each make a CA.
-        let lock = File::open(&self.directory).map_err(cannot)?;
-        lock.lock().map_err(cannot)?;
+        let _lock = locked(&self.directory)?;
         let Some(reason) = self.reason_to_issue(now)? else { return Ok(()) };
         keep_keys_out_of_git(&self.directory)?;
         let issuer = self.issuer(now)?;
@@ -140,12 +137,7 @@ impl Authority {
         );
         let key = self.key(CA_KEY)?;
         if !self.has(CA_CERTIFICATE) {
-            // The name comes from the key, so a lost ca.crt is made again as machines know it.
-            let name = format!("pilotlight CA {}", hex::encode(&Sha256::digest(key.public_key_raw())[..8]));
-            let mut authority = parameters(Vec::new(), &name, now, CA_LIFETIME)?;
-            authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-            authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-            self.write(CA_CERTIFICATE, &authority.self_signed(&key)?.pem(), 0o644)?;
+            self.write(CA_CERTIFICATE, &self_signed(&key, now)?, 0o644)?;
         }
         let pair = tls::certified_key((&pem::read(&path)?, &path), (&pem::read(&key_path)?, &key_path))?;
         Issuer::from_ca_cert_der(pair.end_entity_cert()?, key)
@@ -155,8 +147,7 @@ impl Authority {
     /// Reads a key, after making it if there is none.
     fn key(&self, name: &str) -> Result<KeyPair> {
         if !self.has(name) {
-            // Signing is the dearest step of a handshake, and P-256 is several times faster than rcgen's default.
-            self.write(name, &KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?.serialize_pem(), 0o600)?;
+            self.write(name, &new_key()?.serialize_pem(), 0o600)?;
         }
         let path = self.directory.join(name);
         KeyPair::try_from(&pem::private_key(&pem::read(&path)?, &path)?)
@@ -173,6 +164,26 @@ impl Authority {
     }
 }
 
+/// A CA's certificate and its key, in PEM.
+pub(crate) fn new_pair(now: Timestamp) -> Result<[String; 2]> {
+    let key = new_key()?;
+    Ok([self_signed(&key, now)?, key.serialize_pem()])
+}
+
+/// Signing is the dearest step of a handshake, and P-256 is several times faster than rcgen's default.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
+}
+
+/// The name comes from the key, so a lost ca.crt is made again as machines know it.
+fn self_signed(key: &KeyPair, now: Timestamp) -> Result<String> {
+    let name = format!("pilotlight CA {}", hex::encode(&Sha256::digest(key.public_key_raw())[..8]));
+    let mut authority = parameters(Vec::new(), &name, now, CA_LIFETIME)?;
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(authority.self_signed(key)?.pem())
+}
+
 fn parameters(
     names: Vec<String>,
     common_name: &str,
@@ -186,8 +197,6 @@ fn parameters(
     parameters.not_before = date(now.checked_sub(BACKDATING)?)?;
     parameters.not_after = date(now.checked_add(lifetime)?)?;
     // rcgen derives the serial from the key, which a renewal keeps.
-    let mut serial = [0; 16];
-    tls::provider().secure_random.fill(&mut serial).map_err(|_| anyhow!("the system gives no random numbers"))?;
-    parameters.serial_number = Some(serial.to_vec().into());
+    parameters.serial_number = Some(tls::random::<16>()?.to_vec().into());
     Ok(parameters)
 }

@@ -51,12 +51,12 @@ pub(super) fn private_key(text: &str, path: &Path) -> Result<PrivateKeyDer<'stat
 
 /// The certificates of a file as a pointer config holds them: one by one, and none twice, which Ignition refuses.
 pub(crate) fn authorities(path: &Path) -> Result<Vec<String>> {
+    authorities_in(&read(path)?, path)
+}
+
+pub(crate) fn authorities_in(text: &str, path: &Path) -> Result<Vec<String>> {
     let mut seen = BTreeSet::new();
-    Ok(certificates(&read(path)?, path)?
-        .iter()
-        .map(encode)
-        .filter(|certificate| seen.insert(certificate.clone()))
-        .collect())
+    Ok(certificates(text, path)?.iter().map(encode).filter(|certificate| seen.insert(certificate.clone())).collect())
 }
 
 /// With nothing before or after the block, since Ignition fails on even a blank line.

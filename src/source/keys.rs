@@ -16,13 +16,13 @@ use tokio::sync::watch;
 
 use super::calls::Call;
 use super::kubernetes::{self, Mirror};
+use crate::api::stored::KEYS_SECRET as SECRET;
 use crate::boot::token::Keys;
 use crate::complaint::Complaint;
 use crate::disk::{locked, write_durably};
 use crate::net::{authority, pem, tls};
 
 const FILE: &str = "tokens.key";
-const SECRET: &str = "pilotlight-token-keys";
 const POLL: Duration = Duration::from_millis(200);
 
 fn rotated(keys: &Keys) -> Result<Keys> {

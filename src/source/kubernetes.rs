@@ -12,10 +12,12 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::api::{Dialect, FileReading, Kind, POLICY};
+use super::calls::Call;
+use crate::api::{Dialect, FileReading, Kind, POLICY, install};
 use crate::disk::plain;
+use crate::model::is_object_name;
 
 /// For one request that is not a watch.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,9 +37,38 @@ pub(crate) struct Access {
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CONTEXT", global = true)]
     pub context: Option<String>,
+
+    /// pilotlight's own namespace [default: the context's; for a command that ends, the one that `install` has set up]
+    #[arg(short, long, value_name = "NAME", env = "PILOTLIGHT_NAMESPACE", global = true, value_parser = namespace)]
+    pub namespace: Option<String>,
+}
+
+pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_fit = is_object_name(text) && text.len() <= 63 && !text.contains('.');
+    is_fit.then(|| text.to_owned()).ok_or("such a name has at most 63 lower-case letters, digits and `-`")
 }
 
 impl Access {
+    pub fn names_a_cluster(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some() || self.namespace.is_some()
+    }
+
+    /// For an operator, whose context is seldom in the installation's namespace.
+    pub async fn installations_client(&self) -> Result<Client> {
+        let client = self.client().await?;
+        let selector = format!("{}={},{}=controller", install::LABEL.0, install::LABEL.1, install::COMPONENT);
+        let found =
+            Call::get(format!("/apis/apps/v1/deployments?labelSelector={selector}")).send::<Value>(&client).await;
+        match found.unwrap_or_default()["items"].as_array().map(Vec::as_slice).filter(|_| self.namespace.is_none()) {
+            Some([only]) => {
+                Self { namespace: only["metadata"]["namespace"].as_str().map(str::to_owned), ..self.clone() }
+                    .client()
+                    .await
+            }
+            _ => Ok(client),
+        }
+    }
+
     pub async fn client(&self) -> Result<Client> {
         let names_a_file =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
@@ -45,6 +76,7 @@ impl Access {
             Ok(config) if !names_a_file => config,
             _ => self.kubeconfig(names_a_file).await?,
         };
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         // The client's own retries would hide an outage for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(TIMEOUT);

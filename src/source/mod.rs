@@ -14,6 +14,7 @@ pub(crate) mod kubernetes;
 pub(crate) mod records;
 pub(crate) mod rivals;
 mod roll;
+pub(crate) mod shared_ca;
 mod snapshot;
 
 pub use files::read_manifests;

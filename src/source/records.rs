@@ -14,13 +14,13 @@ use tokio::task::block_in_place;
 
 use super::calls::{self, Call};
 use crate::api::HOST;
+use crate::api::stored::SIGHTINGS_MAP as CONFIG_MAP;
 use crate::boot::progress::Progress;
 use crate::boot::sightings::{self, Sighting};
 use crate::disk::{locked, plain, write_durably};
 
 const FORMAT_VERSION: u32 = 1;
 const SIGHTINGS: &str = "sightings.json";
-const CONFIG_MAP: &str = "pilotlight-sightings";
 const TRIES: usize = 5;
 
 pub(crate) enum Records {

@@ -104,6 +104,7 @@ impl Leader<'_> {
             summary,
             render_fault,
             upcoming: target.upcoming.as_deref(),
+            is_held: target.is_held,
             has_configs: target.has_configs(),
         };
         let mut status = (self.objects.dialect.protocol().status)(&pool.value, &report, now);

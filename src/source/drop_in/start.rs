@@ -94,12 +94,13 @@ async fn gather(client: &Client, settings: &Settings) -> Result<DropIn, String> 
     let authority =
         bundle.filter(|pem| !pem.is_empty()).map_or_else(|| read(&settings.token_directory.join("ca.crt")), Ok)?;
     let token = read(&settings.token_directory.join("token"))?;
-    DropIn::for_cluster(
-        &controller_config(client).await?,
-        &settings.api_server,
-        &authority,
-        String::from_utf8_lossy(&token).trim(),
-    )
+    let config = controller_config(client).await?;
+    let api_server = match settings.api_server.as_str() {
+        "auto" => config["spec"]["infra"]["status"]["apiServerInternalURI"].as_str().filter(|url| !url.is_empty()),
+        given => Some(given),
+    };
+    let api_server = api_server.ok_or("the ControllerConfig has no apiServerInternalURI; give --apiserver-url")?;
+    DropIn::for_cluster(&config, api_server, &authority, String::from_utf8_lossy(&token).trim())
 }
 
 /// A cluster that has no such kind is not OpenShift, and has no CAs to add.
