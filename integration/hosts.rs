@@ -74,6 +74,12 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
     cluster.apply(&with_file("a", "/etc/own", "second"));
     scene.wait_until_finished(&first);
 
+    // Other disks are for its next install. Until then it gets no order, and keeps no slot.
+    cluster.apply(&host("b", spec(json!({"storage": {"filesystems": [{"device": "/dev/sdb", "format": "xfs"}]}}))));
+    scene.wait_until_it_says("worker", "node b is left as it is, since it was provisioned with other disks");
+    assert_eq!(scene.annotation("b", DESIRED), scene.annotation("b", CURRENT));
+    cluster.apply(&with_file("b", "/etc/own", "second"));
+
     // One that does not go with its pool's config holds its own node, and no other.
     cluster.apply(&with_file("a", "/etc/motd/inner", "x"));
     cluster.wait_for("host/a", "says why", |host| host["status"]["fault"].to_string().contains("below the file"));
@@ -82,10 +88,21 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
     scene.wait_until_it_says("worker", "node a is left as it is, since its Host is broken");
     assert_eq!([a.read("etc/motd"), a.read("etc/own")], ["first", "second"]);
     server.wait_for_status("/config/worker?host=a", 503);
+    if !scene.is_lite() {
+        cluster.apply(&crate::support::file_config("60-bad", "worker", "relative", "x"));
+        scene.wait_until_it_says("worker", "not an absolute path");
+        assert!(cluster.get("host/a")["status"]["fault"].is_string());
+        cluster.run(&["delete", "mc/60-bad"]);
+    }
 
     cluster.run(&["delete", "host/a"]);
     scene.roll_out_after(&first);
-    assert!(!a.has("etc/own") && scene.annotation("a", CURRENT).is_null() && scene.agents.seen().most_out == 1);
+    assert!(
+        !a.has("etc/own")
+            && a.has("etc/hostname")
+            && scene.annotation("a", CURRENT).is_null()
+            && scene.agents.seen().most_out == 1
+    );
     assert!(scene.hosts(&[]).lines().any(|line| line.starts_with("b ") && line.contains(" ready ")));
 }
 

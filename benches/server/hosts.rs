@@ -15,7 +15,8 @@ use crate::support::{replace, site};
 use crate::usage::{cpu_seconds, megabytes};
 
 const HOSTS: usize = 10_000;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
+const REQUESTS: usize = HOSTS / ROUNDS;
 
 fn copy_of(manifests: &Path) -> Host {
     let site = Host::new();
@@ -57,7 +58,9 @@ pub fn measure(small: &Path, large: &Path) {
         let server = settled(server);
         let each = (megabytes(server.process.id(), "VmRSS") - without) * 1e3 / HOSTS as f64;
         let of_host = |number| format!("?mac={}", mac(number));
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| [cost(&server, |_| String::new()), cost(&server, of_host)]).collect();
+        let rounds: Vec<_> = (0..ROUNDS)
+            .map(|round| [cost(&server, |_| String::new()), cost(&server, |it| of_host(round * REQUESTS + it))])
+            .collect();
         let [pool, host] = [0, 1].map(|kind| median(rounds.iter().map(|round| round[kind])));
         println!(
             "| {} KB | {} bytes each | {ready:.1} s | {each:.1} KB | {pool:.0} µs | {host:.0} µs | {:.2} |",
@@ -77,11 +80,11 @@ fn settled(server: Server) -> Server {
 /// In microseconds of the server's CPU, on one connection. Each Host asks once.
 fn cost(server: &Server, query: impl Fn(usize) -> String) -> f64 {
     let (mut connection, before) = (server.connect(), cpu_seconds(server.process.id()));
-    for number in 0..HOSTS {
+    for number in 0..REQUESTS {
         let line = format!("GET /config/worker{}", query(number));
         assert_eq!(client::exchange(&mut connection, &line, &[&accept("3.4.0")]).unwrap().status, 200);
     }
-    (cpu_seconds(server.process.id()) - before) * 1e6 / HOSTS as f64
+    (cpu_seconds(server.process.id()) - before) * 1e6 / REQUESTS as f64
 }
 
 pub fn downloads(manifests: &Path) {

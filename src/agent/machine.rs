@@ -15,7 +15,7 @@ use super::host::{Busy, FORCE_FILE, Root, Store};
 use super::inherit::{self, Predecessor};
 use super::state::{Arrears, Failed, Journal, Ledger, Phase, State};
 use crate::api::Happening;
-use crate::model::Conduct;
+use crate::model::{Conduct, base};
 use crate::plan::declared::Revision;
 
 /// Where MCO Lite's Go implementation keeps the time of its last reboot.
@@ -112,6 +112,11 @@ impl Machine {
 
     pub fn is_surely_ours(&self) -> bool {
         self.state.serial > 0 || !self.is_unsaved || self.state.ledger.arrears == Some(Arrears::FirstBoot)
+    }
+
+    /// Whether it was provisioned to join a cluster.
+    pub fn takes_base(&self) -> bool {
+        self.state.ledger.holdings.paths.contains_key(base::MODULES) || self.root.exists(base::REGISTRATION)
     }
 
     pub fn tell(&mut self, happening: Happening, message: String) {

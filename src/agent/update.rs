@@ -1,17 +1,18 @@
 //! Plans an update of this machine: its steps, what they cost, and what stands in their way.
 //! It changes nothing, so a dry run is this and no more.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
-use super::host::{Root, selinux, systemd, tools};
+use super::host::{selinux, systemd, tools};
 use super::layout::{Laid, Layout, Supply};
 use super::machine::Machine;
 use super::state::{Holdings, Journal, Ledger, Line, Phase, Staging, Step, key};
 use super::{grub, system};
 use crate::ignition::Entry;
-use crate::model::{Action, Conduct, Job, Rendered, UnitState, Verb, base};
+use crate::model::{Action, Conduct, HOSTNAME_PATH, Job, Rendered, UnitState, Verb, base, host_of_revision};
 use crate::plan::declared::{Declared, Revision};
 use crate::plan::{Change, Edit, Plan, Pricing, unit_of};
 use crate::render;
@@ -41,8 +42,8 @@ pub(super) struct Update {
 
 impl Target {
     /// A machine that was not provisioned to join keeps the kubelet that it has.
-    pub(super) fn new(mut rendered: Rendered, conduct: Conduct, root: &Root) -> Self {
-        if !root.exists(base::REGISTRATION) {
+    pub(super) fn new(mut rendered: Rendered, conduct: Conduct, takes_base: bool) -> Self {
+        if !takes_base {
             render::remove_base(&mut rendered);
         }
         Self { revision: Revision::of(&rendered), supply: Supply::of(&rendered.content), conduct }
@@ -106,11 +107,16 @@ impl Machine {
         let deployment =
             deployments.iter().flatten().next().map(|it| it.booted.id.clone()).or(ledger.deployment.clone());
         let mut system = system::plan(&self.root, &new.system, &ledger.holdings.system, deployments)?;
-        let mut laid = self.lay_out(ledger, open, &new, &target.supply)?;
+        if !is_forced && ledger.holdings.paths.contains_key(base::MODULES) && !new.paths.contains_key(base::MODULES) {
+            let pool = &target.revision.pool;
+            bail!(Refusal(format!("this would remove the machine's kubelet; give the PoolPolicy {pool} a `join`")));
+        }
+        let mut laid = self.lay_out(&keeping_the_name(ledger, &new), open, &new, &target.supply)?;
         ensure!(laid.faults.is_empty(), summary(&laid.faults));
 
         let states = self.unmet_states(&new)?;
         price(&mut plan, pricing, &laid, &states, &system.settings);
+        self.spare_the_same_name(&mut plan, pricing);
         let is_for_grub = !self.root.is_ostree() && !system.settings.is_empty();
         if is_for_grub || laid.steps.keys().any(|path| path.ends_with(grub::DROP_IN)) {
             match self.root.is_running() {
@@ -165,6 +171,17 @@ impl Machine {
             );
         }
         Ok(Update { journal, plan, displaced: laid.displaced, notes, is_forced })
+    }
+
+    /// A Host that is written for a running machine only puts down the name that this has.
+    fn spare_the_same_name(&self, plan: &mut Plan, pricing: Pricing<'_>) {
+        let (wanted, running) = (pricing.new_text(HOSTNAME_PATH), self.root.text("/proc/sys/kernel/hostname"));
+        if wanted.zip(running).is_some_and(|(wanted, running)| wanted.trim() == running.trim()) {
+            for change in plan.changes.iter_mut().filter(|change| change.entry == Entry::Path(HOSTNAME_PATH.to_owned()))
+            {
+                (change.action, change.jobs) = (Action::None, Vec::new());
+            }
+        }
     }
 
     /// A machine that is adopted may have been provisioned with these very disks. If they are not there, it was not.
@@ -233,6 +250,15 @@ impl Machine {
         }
         Ok(())
     }
+}
+
+/// A machine that stops being a Host keeps its name, by which its Node and its certificate go.
+fn keeping_the_name<'a>(ledger: &'a Ledger, new: &Declared) -> Cow<'a, Ledger> {
+    let mut ledger = Cow::Borrowed(ledger);
+    if ledger.name().and_then(host_of_revision).is_some() && !new.paths.contains_key(HOSTNAME_PATH) {
+        ledger.to_mut().holdings.paths.remove(HOSTNAME_PATH);
+    }
+    ledger
 }
 
 /// Keeps the changes that this machine does not have already, and adds what it lacks beyond them.

@@ -28,6 +28,8 @@ pub(crate) struct FileReading {
     pub(super) controller_config: Option<serde_json::Value>,
     /// The text of a file with a fault, as the only clue to what it holds.
     faulty_text: String,
+    /// The same of each broken Host, whose identifiers may be in the wrong place.
+    faulty_hosts: String,
 }
 
 #[derive(Debug, Clone)]
@@ -114,12 +116,15 @@ impl FileReading {
         hosts > 0 && [text.matches("apiVersion:").count(), text.matches("kind:").count()] == [hosts; 2]
     }
 
-    /// Of a file with a fault that may hold Hosts: its words, in lower case.
+    /// The words, in lower case, of its broken Hosts, and of itself if it has a fault and may hold Hosts.
     pub fn words_about_hosts(&self) -> impl Iterator<Item = String> {
         let is_part_of_a_word = |c: char| c.is_alphanumeric() || "-._:".contains(c);
         let text =
             if self.faulty_text.contains("pilotlight") || self.mentions(HOST.name) { &*self.faulty_text } else { "" };
-        text.split(move |c| !is_part_of_a_word(c)).map(|word| word.trim_matches(':').to_lowercase())
+        [text, &self.faulty_hosts]
+            .into_iter()
+            .flat_map(move |text| text.split(move |c| !is_part_of_a_word(c)))
+            .map(|word| word.trim_matches(':').to_lowercase())
     }
 
     /// Of the file, and of each object by itself.
@@ -151,6 +156,7 @@ impl FileReading {
             has_manifests: false,
             controller_config: None,
             faulty_text: String::new(),
+            faulty_hosts: String::new(),
         }
     }
 
@@ -261,6 +267,10 @@ impl FileReading {
             None if near_group.is_some() && !name.chars().all(|c| c.is_ascii_alphanumeric()) => {
                 self.fail(line("kind"), format!("there is no kind {}", quoted(name)), "retype it in ASCII letters");
             }
+            None if name == HOST.name && (near_group.is_some() || !api_version.contains('/')) => {
+                let message = format!("{} is not the apiVersion of a Host", quoted(api_version));
+                self.fail(line("apiVersion"), message, format!("write `{}`", HOST.api_version()));
+            }
             // Many programs have a kind named Host.
             None if name != HOST.name && kinds().any(|(_, kind)| kind.name == name) => {
                 let message = format!("a {name} of {} is passed over", quoted(api_version));
@@ -276,7 +286,11 @@ impl FileReading {
             if kind.name == POLICY.name {
                 self.add(None, policy::read_policy(node, path), |policy| Body::Policy(Arc::new(policy)));
             } else if kind.name == HOST.name {
-                self.add(None, host::read_host(node, path), |host| Body::Host(Arc::new(host)));
+                let read = host::read_host(node, path);
+                if read.diagnostics.iter().any(Diagnostic::is_error) {
+                    gather_texts(node, &mut self.faulty_hosts);
+                }
+                self.add(None, read, |host| Body::Host(Arc::new(host)));
             }
             return;
         };
@@ -305,4 +319,10 @@ impl FileReading {
             self.diagnostics.extend(read.diagnostics);
         }
     }
+}
+
+fn gather_texts(node: &Node<'_>, all: &mut String) {
+    all.extend(node.text().into_iter().flat_map(|text| [text, " "]));
+    let members = node.members().iter().filter(|(key, _)| key != "config").map(|(_, member)| member);
+    members.chain(node.items()).for_each(|inner| gather_texts(inner, all));
 }

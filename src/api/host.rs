@@ -58,13 +58,14 @@ struct HostSpec {
 
 pub(super) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Host> {
     let (mut reading, spec) = Reading::start::<HostSpec>(&HOST, node, file);
+    let is_identified = reading.is_identified();
+    reading.check_name(Level::Error);
     // A misplaced or misspelt key would leave the machine without its address, or unmatched.
+    reading.report.harden_warnings_here();
     reading.report.within("spec", |report| {
         report.harden_warnings_here();
         ["match", "boot"].into_iter().for_each(|key| provisioning::refuse_unknown_keys(report, key));
     });
-    let is_identified = reading.is_identified();
-    reading.check_name(Level::Error);
     if reading.origin.name.len() > MAX_HOSTNAME_BYTES {
         let message = format!("a hostname has at most {MAX_HOSTNAME_BYTES} characters");
         reading.report.error("metadata.name", message, "shorten it");

@@ -10,7 +10,7 @@ use crate::ignition::{Config, inline};
 use crate::model::base::{BOOTSTRAP_KUBECONFIG, REGISTRATION};
 use crate::model::{AGENT_PATH, HOSTNAME_PATH, Registration};
 
-const AUTHORITY: &str = "/etc/pilotlight/ca.crt";
+pub(crate) const AUTHORITY: &str = "/etc/pilotlight/ca.crt";
 const TOKEN: &str = "/etc/pilotlight/token";
 const FIRST_BOOT: &str = "pilotlight-first-boot.service";
 

@@ -86,17 +86,31 @@ impl Install {
 }
 
 impl Progress {
+    /// An install that is due already stays the same one, since its machine may be at it and must be able to end it.
     pub fn arm(&mut self, machine: &[Identifier], disk: &str, wipe: bool, now: Timestamp) {
+        if let Some(same) = self.install.as_mut().filter(|last| last.is_due(machine, disk)) {
+            same.wipe = wipe;
+            if same.stage == Stage::Refused {
+                (same.stage, same.since) = (Stage::Armed, now);
+            }
+            return;
+        }
         let id = now.as_millisecond().max(self.install.as_ref().map_or(0, |last| last.id.saturating_add(1)));
-        let unfinished = self.install.take().filter(|last| last.is_due(machine, disk));
-        let begun_on = unfinished.map(|last| last.begun_on).unwrap_or_default();
         let (machine, disk) = (machine.to_vec(), disk.to_owned());
-        self.install = Some(Install { id, stage: Stage::Armed, since: now, machine, disk, wipe, begun_on });
+        self.install =
+            Some(Install { id, stage: Stage::Armed, since: now, machine, disk, wipe, begun_on: String::new() });
     }
 
+    /// This also ends the token of a machine that is installed and has not booted yet.
     pub fn cancel(&mut self, now: Timestamp) {
-        if let Some(install) = self.install.as_mut().filter(|install| install.is_open()) {
+        if let Some(install) = self.install.as_mut().filter(|install| !install.ends(install.id)) {
             (install.stage, install.since) = (Stage::Cancelled, now);
+        }
+    }
+
+    pub fn disarm(&mut self, now: Timestamp) {
+        if self.install.as_ref().is_some_and(Install::is_open) {
+            self.cancel(now);
         }
     }
 

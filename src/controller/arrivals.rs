@@ -35,17 +35,21 @@ impl Arrival {
         !node.has_joined && self.asked <= node.created
     }
 
-    /// None while the labels cannot be told.
+    /// None if there is nothing to add. The request is kept for only an hour, so what can be told is given at once.
     pub fn patch(&self, node: &Node, inventory: &Inventory) -> Option<Value> {
-        let policy = inventory.manifests.policy(&self.pool).filter(|policy| policy.provisioning.join.is_some());
+        let policy = inventory.manifests.policy(&self.pool).filter(|_| !inventory.broken_policies.contains(&self.pool));
         let host = inventory.hosts.all.get(&self.node).filter(|host| host.pool == self.pool);
-        let is_broken = host.is_some_and(|host| inventory.hosts.broken.contains_key(host.name()));
-        if is_broken || inventory.broken_policies.contains(&self.pool) {
+        let sound = host.filter(|host| !inventory.hosts.broken.contains_key(host.name()));
+        let pools = policy.map(|policy| policy.provisioning.registration.clone()).unwrap_or_default();
+        let mut labels = pools.under(sound.map(|host| &host.registration)).node_labels;
+        labels.entry(format!("node-role.kubernetes.io/{}", self.pool)).or_default();
+        let is_all = !inventory.broken_policies.contains(&self.pool) && host.is_some() == sound.is_some();
+        if !is_all && labels.iter().all(|(key, value)| node.labels.get(key) == Some(value)) {
             return None;
         }
-        let mut labels = policy?.provisioning.registration.under(host.map(|host| &host.registration)).node_labels;
-        labels.entry(format!("node-role.kubernetes.io/{}", self.pool)).or_default();
         let version = node.version.to_string();
-        Some(json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": {JOINED: self.pool}}}))
+        Some(
+            json!({"metadata": {"resourceVersion": version, "labels": labels, "annotations": {JOINED: is_all.then_some(&self.pool)}}}),
+        )
     }
 }

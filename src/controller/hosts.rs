@@ -6,10 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::objects::{Objects, Write};
+use super::objects::{Body, Object, Objects, Write};
 use super::targets::{Target, seconds};
 use crate::api::{HOST, HOST_PART, Hosts, host_part};
-use crate::model::Host;
+use crate::model::{Host, split_revision};
+use crate::plan::Foundation;
 use crate::render::host::Excerpts;
 use crate::rollout::debounce::Wait;
 use crate::rollout::{Fleet, Wish};
@@ -24,8 +25,9 @@ struct Followed {
     host: Arc<Host>,
     /// It is followed a little longer, since it may be about to be made again.
     is_deleted: bool,
+    foundation: Foundation,
     fault: Option<String>,
-    /// The name of the rendered config that it was checked against.
+    /// The name of the rendered config that it was last checked against.
     checked: Option<String>,
     wait: Option<Wait>,
     /// The part whose edits have stopped.
@@ -37,27 +39,31 @@ impl Parts {
         self.0.iter_mut().for_each(|(name, followed)| followed.is_deleted = !hosts.all.contains_key(name));
         let mut excerpts = HashMap::new();
         for (name, host) in &hosts.all {
-            let rendered = targets.get(&host.pool).and_then(Target::rendered);
-            let checked =
-                rendered.map(|rendered| rendered.name().to_owned()).filter(|_| !hosts.broken.contains_key(name));
             let before = self.0.remove(name);
-            let fault = match before.as_ref().filter(|it| Arc::ptr_eq(&it.host, host) && it.checked == checked) {
-                _ if hosts.broken.contains_key(name) => hosts.broken.get(name).map(|fault| format!("{fault:#}")),
-                Some(same) if checked.is_some() => same.fault.clone(),
-                _ => rendered.and_then(|rendered| {
+            let told = before.as_ref().and_then(|it| it.fault.clone());
+            let mut followed = match before {
+                Some(same) if Arc::ptr_eq(&same.host, host) => same,
+                other => {
+                    let (wait, settled) = other.map(|it| (it.wait, it.settled)).unwrap_or_default();
+                    let (host, foundation) = (host.clone(), Foundation::of(&host.part.config.content));
+                    Followed { host, is_deleted: false, foundation, fault: None, checked: None, wait, settled }
+                }
+            };
+            // While its pool does not render, the last verdict stands.
+            match (hosts.broken.get(name), targets.get(&host.pool).and_then(Target::rendered)) {
+                (Some(fault), _) => (followed.fault, followed.checked) = (Some(format!("{fault:#}")), None),
+                (None, Some(rendered)) if followed.checked.as_deref() != Some(rendered.name()) => {
                     let of_pool =
                         excerpts.entry(&host.pool).or_insert_with(|| Excerpts::of(Arc::new(rendered.clone())));
-                    of_pool.check(&host.part).err().map(|errors| errors.summary())
-                }),
-            };
-            if let Some(fault) = fault.as_ref().filter(|_| before.as_ref().is_none_or(|it| it.fault != fault)) {
+                    followed.fault = of_pool.check(&host.part).err().map(|errors| errors.summary());
+                    followed.checked = Some(rendered.name().to_owned());
+                }
+                _ => {}
+            }
+            if let Some(fault) = followed.fault.as_ref().filter(|_| followed.fault != told) {
                 tracing::warn!("the node of Host {name} is left as it is: {fault}");
             }
-            let (wait, settled) = before.map(|it| (it.wait, it.settled)).unwrap_or_default();
-            self.0.insert(
-                name.clone(),
-                Followed { host: host.clone(), is_deleted: false, fault, checked, wait, settled },
-            );
+            self.0.insert(name.clone(), followed);
         }
     }
 
@@ -75,19 +81,35 @@ impl Parts {
         });
     }
 
-    pub fn wishes<'a>(&'a self, objects: &'a Objects) -> impl Iterator<Item = (String, Wish)> {
-        self.0.iter().map(|(name, followed)| {
+    /// An order that the agent would refuse is not given, since the node would then keep a slot of its pool.
+    pub fn wishes(&self, objects: &Objects, fleet: &Fleet) -> HashMap<String, Wish> {
+        const OTHER_DISKS: Wish =
+            Wish::Held("it was provisioned with other disks or filesystems than its Host now has");
+        let stands_on = |name: &str, wanted: &Foundation| {
+            let current = fleet.node(name).and_then(|node| node.agent.current.as_deref());
+            match current.map(|revision| split_revision(revision).1.map(|part| objects.get(&HOST_PART, part))) {
+                Some(None) => *wanted == Foundation::default(),
+                Some(Some(Some(Object { body: Body::HostPart(Some(own)), .. }))) => own == wanted,
+                _ => true,
+            }
+        };
+        let hosts = objects.of(&HOST_PART).filter_map(|part| part.value["spec"]["host"].as_str());
+        let deleted = hosts.filter(|name| !self.0.contains_key(*name) && !stands_on(name, &Foundation::default()));
+        let followed = self.0.iter().map(|(name, followed)| {
             let Host { pool, part, .. } = &*followed.host;
             let wish = match &followed.fault {
                 Some(_) if !followed.is_deleted => Wish::Held("its Host is broken"),
                 _ if followed.is_deleted || followed.settled.as_ref() != Some(&part.name) => {
                     Wish::Held("its Host has just changed")
                 }
+                _ if followed.checked.is_none() => Wish::Held("its Host names a pool that has no good config"),
+                _ if !stands_on(name, &followed.foundation) => OTHER_DISKS,
                 _ if objects.get(&HOST_PART, &part.name).is_none() => Wish::Held("its HostPart is not stored yet"),
                 _ => Wish::Part { pool: pool.clone(), name: part.name.clone() },
             };
             (name.clone(), wish)
-        })
+        });
+        followed.chain(deleted.map(|name| (name.to_owned(), OTHER_DISKS))).collect()
     }
 
     /// A part is stored only for a Host that has a Node, and kept while that runs it or is on its way to it.

@@ -8,7 +8,7 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
-use crate::api::{Dialect, FileReading, HOST_PART, Happening, Kind};
+use crate::api::{Dialect, FileReading, HOST_PART, Happening, Kind, host_part};
 use crate::plan::Foundation;
 use crate::source::calls::{self, Call};
 
@@ -28,8 +28,8 @@ pub(super) enum Body {
     Input(Arc<FileReading>, u64),
     /// The hash and the foundation of its content, unless that cannot be read.
     Rendered(Option<(String, Foundation)>),
-    /// Its name says all.
-    HostPart,
+    /// The foundation of its part, unless that cannot be read.
+    HostPart(Option<Foundation>),
 }
 
 pub(super) struct Write {
@@ -168,7 +168,9 @@ impl Objects {
 
     fn read(&self, kind: &Kind, value: &Value, known: Option<&Object>) -> Body {
         if kind.name == HOST_PART.name {
-            return Body::HostPart;
+            return Body::HostPart(
+                host_part::read_stored(&value.to_string()).ok().map(|part| Foundation::of(&part.config.content)),
+            );
         }
         if self.dialect.is_rendered_object(kind, value) {
             let content = self.dialect.read_rendered(&value.to_string(), "").ok().map(|rendered| rendered.content);

@@ -6,10 +6,8 @@ use glob::{MatchOptions, Pattern};
 use super::declared::{Declared, Unit};
 use super::difference::{self, Contents};
 use super::{Change, Edit, Plan, built_in};
-use crate::ignition::Entry;
+use crate::ignition::{Entry, UNIT_DIRECTORY};
 use crate::model::{Action, Conduct, Job, Rule, Subject, UnitState, Verb};
-
-const UNIT_DIRECTORY: &str = "/etc/systemd/system/";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pricing<'a> {
@@ -29,6 +27,11 @@ impl Pricing<'_> {
             self.add_unit_states(&mut changes);
         }
         Plan { changes, refusal: self.old.and_then(|old| self.refusal(old)) }
+    }
+
+    /// Of a file that the new config holds whole.
+    pub fn new_text(self, path: &str) -> Option<String> {
+        difference::text_at(self.new, path, self.contents)
     }
 
     pub fn change(self, entry: Entry, edit: Edit) -> Change {
@@ -82,7 +85,7 @@ impl Pricing<'_> {
         let unit = |config: Option<&Declared>| config.and_then(|it| it.units.get(name).cloned()).unwrap_or_default();
         let (old, new): (Unit, Unit) = (unit(self.old), unit(Some(self.new)));
         let has_file = |config: &Declared| {
-            unit(Some(config)).contents.is_some() || config.paths.contains_key(&format!("{UNIT_DIRECTORY}{name}"))
+            unit(Some(config)).contents.is_some() || config.paths.contains_key(&format!("{UNIT_DIRECTORY}/{name}"))
         };
         let is_leaving = edit == Edit::Removed && unit_of(entry) == Some(name)
             || self.old.is_some_and(has_file) && !has_file(self.new);
@@ -142,8 +145,8 @@ impl Subject {
 fn path_of(entry: &Entry) -> Option<String> {
     match entry {
         Entry::Path(path) => Some(path.clone()),
-        Entry::Unit(name) => Some(format!("{UNIT_DIRECTORY}{name}")),
-        Entry::Dropin(unit, name) => Some(format!("{UNIT_DIRECTORY}{unit}.d/{name}")),
+        Entry::Unit(name) => Some(format!("{UNIT_DIRECTORY}/{name}")),
+        Entry::Dropin(unit, name) => Some(format!("{UNIT_DIRECTORY}/{unit}.d/{name}")),
         _ => None,
     }
 }
@@ -153,7 +156,7 @@ pub(crate) fn unit_of(entry: &Entry) -> Option<&str> {
     match entry {
         Entry::Unit(name) | Entry::Dropin(name, _) => Some(name),
         Entry::Path(path) => {
-            let below = path.strip_prefix(UNIT_DIRECTORY)?;
+            let below = path.strip_prefix(UNIT_DIRECTORY)?.strip_prefix('/')?;
             let name = below.split_once('/').map_or(Some(below), |(directory, _)| directory.strip_suffix(".d"))?;
             Some(name).filter(|name| crate::ignition::is_unit_name(name))
         }

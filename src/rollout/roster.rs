@@ -27,7 +27,7 @@ pub(super) enum Standing {
     /// It did not take up the target when that was offered.
     Silent,
     Paused,
-    /// It is behind, and what it should run cannot be told.
+    /// What it should run cannot be told.
     Held,
     Settled,
 }
@@ -47,6 +47,7 @@ impl Standing {
             _ if node.is_held() && is_behind => Self::Held,
             Phase::Failed => Self::Drifted,
             Phase::Silent if !is_behind || node.wants(node.orders.unanswered.as_deref(), target) => Self::Silent,
+            _ if node.is_held() => Self::Held,
             _ if is_behind => Self::Waiting,
             _ => Self::Settled,
         }

@@ -19,6 +19,7 @@ use super::gate::Purpose;
 use super::routes::{Refusal, bad, parameter, reply, unavailable};
 use crate::boot::progress::{Install, Progress, Report};
 use crate::boot::sightings::{Sighting, Step};
+use crate::boot::token::Claims;
 use crate::complaint::Complaint;
 use crate::model::{Host, is_object_name, split_revision};
 
@@ -49,7 +50,7 @@ pub(super) async fn keep_notes(state: Arc<State>, mut queue: mpsc::Receiver<Note
 /// A Host that is deleted and made again may be another machine. In a cluster, its status has gone with it.
 pub(super) async fn disarm(state: &State, deleted: impl Iterator<Item = &String>) {
     for host in deleted {
-        if let Err(error) = state.settings.records.change(host, |progress| progress.cancel(Timestamp::now())).await {
+        if let Err(error) = state.settings.records.change(host, |progress| progress.disarm(Timestamp::now())).await {
             tracing::error!("the deleted Host {host} may still be armed: {error:#}");
         }
     }
@@ -86,7 +87,15 @@ async fn take(state: &State, pool: &str, request: &Parts, body: &[u8]) -> Result
     let catalog = state.catalog.load_full();
     let asker = Asker::admitted(state, catalog.as_deref(), pool, request, Purpose::Report).await?;
     answers(catalog.as_deref(), pool)?;
-    let report = serde_json::from_slice(body).ok().filter(is_plain).ok_or_else(|| bad("this is not a report"))?;
+    let report: Report =
+        serde_json::from_slice(body).ok().filter(is_plain).ok_or_else(|| bad("this is not a report"))?;
+    let is_its_own = |Claims { install, renews, .. }: &Claims| match &report.install {
+        Some(reported) => !renews && install.is_none_or(|id| id == reported.id && report.running.is_none()),
+        None => install.is_none(),
+    };
+    if !asker.ticket.iter().all(|ticket| is_its_own(&ticket.claims)) {
+        return Err((StatusCode::UNAUTHORIZED, "the token is not for this report".to_owned()));
+    }
     match (&asker.host, catalog.as_deref()) {
         (Some(host), Some(catalog)) => {
             of_host(state, catalog, host, &report).await?;

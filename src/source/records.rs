@@ -18,6 +18,8 @@ use crate::api::stored::SIGHTINGS_MAP as CONFIG_MAP;
 use crate::boot::progress::Progress;
 use crate::boot::sightings::{self, Sighting};
 use crate::disk::{locked, plain, write_durably};
+use crate::document::quoted;
+use crate::model::is_object_name;
 
 const FORMAT_VERSION: u32 = 1;
 const SIGHTINGS: &str = "sightings.json";
@@ -90,7 +92,7 @@ impl Records {
     /// As it is now, and not as a watch last showed it.
     pub async fn progress(&self, host: &str) -> Result<Progress> {
         match self {
-            Self::Directory(directory, _) => read_file(&host_file(directory, host)),
+            Self::Directory(directory, _) => read_file(&host_file(directory, host)?),
             Self::Cluster(client) => Ok(fetch_host(client, host).await?.map(|it| it.1).unwrap_or_default()),
         }
     }
@@ -101,7 +103,7 @@ impl Records {
             Self::Cluster(client) => client,
             Self::Directory(directory, turn) => {
                 let _turn = turn.lock().await;
-                return block_in_place(|| change_file(directory, &host_file(directory, host), change));
+                return block_in_place(|| change_file(directory, &host_file(directory, host)?, change));
             }
         };
         for _ in 0..TRIES {
@@ -161,8 +163,10 @@ impl Records {
     }
 }
 
-fn host_file(directory: &Path, host: &str) -> PathBuf {
-    directory.join("hosts").join(format!("{host}.json"))
+/// A broken Host can have any name.
+fn host_file(directory: &Path, host: &str) -> Result<PathBuf> {
+    ensure!(is_object_name(host), "a Host named {} can have no state", quoted(host));
+    Ok(directory.join("hosts").join(format!("{host}.json")))
 }
 
 fn config_maps(client: &Client) -> String {

@@ -9,7 +9,7 @@ use crate::model::{Host, Identifier};
 #[derive(Default)]
 pub(crate) struct Roll {
     pub hosts: Hosts,
-    /// The words of the manifests that cannot be read, and each as a MAC address and as a UUID.
+    /// The words of broken Hosts and of manifests that cannot be read, and each as a MAC address and as a UUID.
     doubts: HashSet<String>,
     is_unread: bool,
 }

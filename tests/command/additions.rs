@@ -150,7 +150,7 @@ fn a_pool_is_never_served_without_its_base() {
 #[test]
 fn the_base_keeps_its_name_in_both_dialects() {
     for (api, name) in
-        [("openshift", "rendered-worker-a7aa06a4e9d25a001d1f72dd8b614a78"), ("lite", "rendered-worker-27787a8c04")]
+        [("openshift", "rendered-worker-f1d9301b60ac2d6a0fa8d664170fdb2e"), ("lite", "rendered-worker-ac02e64467")]
     {
         let site = cluster_site();
         let mut render = pilotlight();
@@ -181,6 +181,16 @@ fn a_node_that_kubeadm_set_up_keeps_its_kubelet() {
         machine.add(&policy(json!({})));
         assert_eq!(machine.outcome(&[])["action"], "None");
     }
+}
+
+#[test]
+fn a_node_that_has_joined_never_loses_its_kubelet_by_a_slip() {
+    let (machine, marker) = (cluster_site(), "etc/kubernetes/kubelet.conf.d/10-pilotlight-registration.conf");
+    machine.write(marker, "{}");
+    machine.add(&policy(json!({"join": {"apiServer": "https://a"}}))).outcome(&["--pool", "worker"]);
+    fs::remove_file(machine.path(marker)).unwrap();
+    assert!(machine.outcome(&[])["action"] == "None" && machine.has("var/lib/kubelet/config.yaml"));
+    assert!(machine.add(&policy(json!({}))).refusal().contains("give the PoolPolicy worker a `join`"));
 }
 
 #[test]

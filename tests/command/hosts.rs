@@ -130,7 +130,12 @@ fn however_a_host_breaks_its_machine_alone_waits_also_after_a_restart() {
         (good.replace("\"pool\"", "pool\""), true),
         (good.replace("\"metadata\"", "\"metdata\""), true),
         (good.replace(MAC, "52:54:00:aa:bb"), false),
-        (good.replace("\"mac\"", "\"macs\""), false),
+        (good.replace("\"mac\"", "\"macs\""), true),
+        (good.replace("\"match\"", "\"matches\""), true),
+        (good.replace("\"spec\": {", "\"kernelArguments\": [\"a\"], \"spec\": {"), true),
+        (good.replace(MAC, &format!("52:54:00:00:00:09,{MAC}")), true),
+        (good.replace("pilotlight.dev/v1alpha1", "machineconfiguration.openshift.io/v1"), true),
+        (good.replace("pilotlight.dev/", ""), true),
     ] {
         let site = Host::new();
         site.set(files([file("/etc/pools", "x")])).add(&host("sound", json!({"match": {"serial": "s2"}})));
@@ -235,6 +240,15 @@ fn converge_applies_a_hosts_part_and_stays_that_host() {
         server.wait_for_status("/config/worker?host=worker-7", 503);
         assert!(refusal_of(&mut converge(&[])).contains("there is no") && machine.read("etc/own") == "second");
         stdout_of(&mut converge(&["--no-host"]));
-        assert!(machine.read("etc/own") == "pool's" && !machine.has("etc/hostname"));
+        assert!(machine.read("etc/own") == "pool's" && machine.read("etc/hostname") == "worker-7\n");
+    }
+}
+
+#[test]
+fn a_host_that_puts_down_a_machines_own_name_costs_no_reboot() {
+    for (name, action) in [("worker-7\n", "None"), ("localhost\n", "Reboot")] {
+        let machine = Host::new();
+        machine.write("proc/sys/kernel/hostname", name);
+        assert_eq!(machine.add(&worker_7(json!({}))).outcome(&["--host", "worker-7"])["action"], action);
     }
 }

@@ -58,6 +58,7 @@ fn an_armed_machine_gets_the_installer_until_it_reports_and_every_replica_knows_
         assert_eq!(installer.as_deref(), Some(r#"{"append-karg":["nosmt","console=ttyS1"]}"#));
         assert!(file_text(&live, "/etc/pilotlight/install.env").unwrap().contains("\nwipe=false\n"));
         assert_eq!(report(&first, &script, "installing"), 200);
+        site.operate(&["hosts", "install", "worker-7"]);
         eventually("a failed install is offered again", || second.script(MAC).eq(&script).then_some(()));
 
         assert_eq!([report(&first, &script, "installed"), report(&second, &script, "installed")], [200, 200]);
@@ -80,10 +81,12 @@ fn the_installed_systems_token_holds_through_a_rotation_and_ends_with_its_first_
         assert_eq!(report(&server, &script, "installed"), 200);
         (script, pointer)
     };
-    let ((_, superseded), (script, pointer)) = (install(), install());
+    let ((earlier, superseded), (script, pointer)) = (install(), install());
     assert_eq!(file_text(&pointer, "/etc/pilotlight/installed-arguments").as_deref(), Some("nosmt\nconsole=ttyS1"));
     site.operate(&["token", "--rotate"]);
     assert_eq!(server.follow(&superseded).status, 401);
+    let (old, new) = [&earlier, &script].map(|it| it.split_once("token=").unwrap().1.split(' ').next().unwrap()).into();
+    assert_eq!(report(&server, &script.replace(new, old), "booted"), 401);
     let config = server.follow(&pointer).json();
     assert_eq!(file_text(&config, "/etc/hostname").as_deref(), Some("worker-7\n"));
     assert!(unit_in(&config, "pilotlight-report-boot.service").is_some());
@@ -91,7 +94,10 @@ fn the_installed_systems_token_holds_through_a_rotation_and_ends_with_its_first_
     assert_eq!(report(&server, &script, "booted"), 200);
     assert_eq!(server.follow(&pointer).text(), "the token is that of an install which is over\n");
     site.wait_for_row("stage", "booted");
-    assert!(!server.process.log().contains("pl1."));
+
+    let (_, pointer) = install();
+    site.operate(&["hosts", "install", "worker-7", "--cancel"]);
+    assert!(server.follow(&pointer).status == 401 && !server.process.log().contains("pl1."));
 }
 
 #[test]
@@ -182,6 +188,10 @@ fn a_report_needs_the_pools_token_and_is_small_and_plain() {
         .map(|it| server.post(&path, &it).status);
     assert_eq!((statuses, server.get(&path).status), ([400, 400, 413, 200], 405));
     assert_eq!(site.wait_for_row("stage", "running")["revision"], "a");
+
+    replace(&site.manifests().join("odd.json"), host("../../out", json!({"match": {"serial": "odd"}})).to_string());
+    server.process.wait_for_log("Host ../../out is not served");
+    assert_eq!(server.post(&path.replace("host=worker-7", "serial=odd"), &running("a")).status, 503);
 }
 
 #[test]

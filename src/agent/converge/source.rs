@@ -43,6 +43,7 @@ pub(super) struct Own {
     root: Arc<Root>,
     pool: Option<String>,
     host: Option<String>,
+    takes_base: bool,
     running: Running,
 }
 
@@ -53,6 +54,7 @@ impl Own {
             root: machine.root.clone(),
             pool: machine.state.ledger.revision.as_ref().map(|revision| revision.pool.clone()),
             host: live.and_then(|revision| host_of_revision(&revision.name)).map(str::to_owned),
+            takes_base: machine.takes_base(),
             running: Running {
                 revision: standing.current.unwrap_or_default(),
                 awaits_reboot: standing.pending.is_some(),
@@ -111,7 +113,7 @@ impl Source {
             ));
         }
         let conduct = manifests.conduct(rendered.pool());
-        Ok(Target::new(rendered, conduct, &own.root))
+        Ok(Target::new(rendered, conduct, own.takes_base))
     }
 
     /// None unless there is something new. Files are read only once they have stood still from one look to the next.
@@ -136,7 +138,9 @@ impl Source {
 
     fn fetch(&mut self, own: &Own) -> Result<Option<Target>> {
         let Origin::Server(server) = &mut self.origin else { return Ok(None) };
-        Ok(server.fetch(self.choice.asking(own))?.map(|(rendered, conduct)| Target::new(rendered, conduct, &own.root)))
+        Ok(server
+            .fetch(self.choice.asking(own))?
+            .map(|(rendered, conduct)| Target::new(rendered, conduct, own.takes_base)))
     }
 
     /// Tells a server how the machine is, unless it knows.

@@ -13,6 +13,7 @@ use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, Proxy};
 
 use super::{Root, Store};
+use crate::boot::additions::AUTHORITY;
 use crate::disk::plain;
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{inline, list};
@@ -21,7 +22,8 @@ use crate::ignition::{inline, list};
 const MAX_BYTES: u64 = 4 << 30;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// In a pod, the machine's own CAs are not the process's.
-const BUNDLES: [&str; 2] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt"];
+/// The last is the server's, which Ignition trusted too.
+const BUNDLES: [&str; 3] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt", AUTHORITY];
 
 pub(in crate::agent) struct Client(Agent);
 

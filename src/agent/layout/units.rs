@@ -14,7 +14,7 @@ use crate::agent::state::{Access, Care, Node};
 use crate::ignition::{Entry, template_of};
 use crate::plan::declared::{Declared, Digest, Unit};
 
-pub(in crate::agent) const DIRECTORY: &str = "/etc/systemd/system";
+pub(in crate::agent) const DIRECTORY: &str = crate::ignition::UNIT_DIRECTORY;
 pub(in crate::agent) const PRESETS: &str = "/etc/systemd/system-preset/20-ignition.preset";
 /// The most weighty first. `system` or `system-preset` follows each.
 const SEARCHED: [&str; 4] = ["/etc/systemd", "/usr/local/lib/systemd", "/usr/lib/systemd", "/lib/systemd"];

@@ -184,7 +184,8 @@ impl<'a> Worker<'a> {
                 .rendered(name)
                 .await
                 .or_else(|error| if error.is::<Away>() { Err(error) } else { Ok(None) })?;
-            target = rendered.map(|rendered| Target::new(rendered, Default::default(), &self.keeper.machine().root));
+            target =
+                rendered.map(|rendered| Target::new(rendered, Default::default(), self.keeper.machine().takes_base()));
             if let Some(target) = target.as_ref().filter(|_| own.is_none()) {
                 self.keeper.machine().take_over(target.revision.clone(), Predecessor::Hearsay)?;
             }
@@ -276,7 +277,7 @@ impl<'a> Worker<'a> {
     /// A machine at its first boot has all that it needs of its own revision, should that be gone.
     async fn fetch(&self, name: &str) -> Result<Target> {
         if let Some(rendered) = self.cluster.rendered(name).await? {
-            return Ok(Target::new(rendered, Default::default(), &self.keeper.machine().root));
+            return Ok(Target::new(rendered, Default::default(), self.keeper.machine().takes_base()));
         }
         let own = self.keeper.machine().state.ledger.revision.clone().filter(|own| own.name == name);
         let revision = own.with_context(|| format!("the rendered config {} does not exist", name.escape_debug()))?;

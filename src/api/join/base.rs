@@ -16,6 +16,8 @@ use crate::model::{Config, Content, Diagnostic, Join, Labels, Origin, Policy, Ru
 
 const KERNEL_SETTINGS: &str =
     "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n";
+/// A link to systemd-resolved's own list where that runs, since pods cannot reach the stub in `/etc/resolv.conf`.
+const RESOLVERS: &str = "/run/pilotlight-resolv.conf";
 
 pub(in crate::api) fn generate(
     policy: &Policy,
@@ -81,6 +83,9 @@ fn kubelet_config(mut config: Value, runtime: Runtime) -> String {
     if config["volumePluginDir"].as_str().is_none_or(str::is_empty) {
         config["volumePluginDir"] = json!("/var/lib/kubelet/volumeplugins");
     }
+    if config["resolvConf"].is_null() {
+        config["resolvConf"] = json!(RESOLVERS);
+    }
     literal(config)
 }
 
@@ -108,8 +113,9 @@ fn kubelet_unit(join: &Join, fetches: bool) -> String {
     };
     format!(
         "[Unit]\nDescription=Kubernetes node agent\nWants=network-online.target {runtime}\n\
-         After=network-online.target {runtime}\nStartLimitIntervalSec=0\n\n[Service]\n\
-         ExecStartPre=/bin/mkdir -p /etc/kubernetes/kubelet.conf.d /etc/kubernetes/manifests\n{fetch}\
+         After=network-online.target nss-lookup.target {runtime}\nStartLimitIntervalSec=0\n\n[Service]\n\
+         ExecStartPre=/bin/mkdir -p /etc/kubernetes/kubelet.conf.d /etc/kubernetes/manifests\n\
+         ExecStartPre=/bin/sh -c 'f=/run/systemd/resolve/resolv.conf; [ -e $$f ] || f=/etc/resolv.conf; ln -sf $$f {RESOLVERS}'\n{fetch}\
          ExecStart={program} --config={KUBELET_CONFIG} --config-dir=/etc/kubernetes/kubelet.conf.d \
          --bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG} --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_EXTRA_ARGS\n\
          Restart=always\nRestartSec=10\n\n[Install]\nWantedBy=multi-user.target\n"

@@ -55,7 +55,9 @@ impl Leader<'_> {
 
     fn tell_wishes(&mut self) {
         let unlabelled = self.newcomers().into_keys().map(|name| (name.to_owned(), Wish::Held("it has no labels yet")));
-        self.fleet.set_wishes(self.parts.wishes(&self.objects).chain(unlabelled).collect());
+        let mut wishes = self.parts.wishes(&self.objects, &self.fleet);
+        wishes.extend(unlabelled);
+        self.fleet.set_wishes(wishes);
     }
 
     /// Returns how soon a pool's wait for quiet ends.

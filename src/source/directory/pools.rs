@@ -92,7 +92,7 @@ impl Pools {
         let mut inventory = self.take_inventory(files, &unreadable);
         let mut hosts = std::mem::take(&mut inventory.hosts);
         hosts.remember(&self.roll.hosts, |host| unreadable.files.get(host.origin().file.as_ref()?));
-        self.roll = Arc::new(Roll::new(hosts, unreadable.readings.iter().flat_map(|file| file.words_about_hosts())));
+        self.roll = Arc::new(Roll::new(hosts, files.iter().flat_map(|file| file.words_about_hosts())));
         let declared: BTreeMap<&str, _> = inventory.manifests.pools.iter().map(|pool| (pool.name(), pool)).collect();
         let names: BTreeSet<String> =
             self.good.keys().map(String::as_str).chain(declared.keys().copied()).map(str::to_owned).collect();
