@@ -41,7 +41,7 @@ impl Scene {
     }
 
     /// Adds a config with one file, which in either dialect needs a reboot.
-    fn set_disruptive(&self, path: &str, text: &str) {
+    pub fn set_disruptive(&self, path: &str, text: &str) {
         self.cluster.apply(&match self.is_lite() {
             true => lite_config(
                 "60-more",

@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::rig::guest::{EMULATED, HOST, image};
+use crate::rig::guest::{EMULATED, HOST, UEFI, image};
 use crate::support::host::{Host, policy};
 use crate::support::server::{Process, Server, listening, serve};
 use crate::support::site::{host, kernel_argument, unit_in};
 use crate::support::*;
 
-const UEFI: [&str; 2] = ["-bios", "/usr/share/ovmf/OVMF.fd"];
 /// All that iPXE would take for syntax.
 const AWKWARD: &str = r#"quoted="a b" ; && || #hash back\slash $dollar"#;
 

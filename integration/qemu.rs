@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::OPENSHIFT;
-use crate::rig::guest::{Guest, HOST};
-use crate::rig::scene::Scene;
+use crate::rig::guest::{Boot, Guest};
 use crate::support::host::*;
 use crate::support::machine_config;
 
@@ -14,14 +12,14 @@ const CONVERGE: &str = "pilotlight converge /manifests";
 const APP: &str = "[Service]\nExecStart=/bin/sh -c 'cat /etc/app.conf >>/run/starts; grep -q good /etc/app.conf && exec sleep infinity'\n\
     [Install]\nWantedBy=multi-user.target\n";
 
-fn app(conf: &str, more: &[Value]) -> Value {
+pub fn app(conf: &str, more: &[Value]) -> Value {
     let all = [&[file("/etc/app.conf", &format!("{conf}\n"))], more].concat();
     spec(
         json!({"storage": {"files": all}, "systemd": {"units": [{"name": "app.service", "enabled": true, "contents": APP}]}}),
     )
 }
 
-fn rules() -> Value {
+pub fn rules() -> Value {
     json!({"disruption": [{"path": "/etc/app.conf", "action": "Restart", "service": "app.service"}, {"unit": "app.service", "action": "Restart"}]})
 }
 
@@ -66,7 +64,7 @@ fn converge_restarts_services_goes_back_from_failures_and_outlasts_a_power_cut()
     guest.run(&format!("chmod +x /usr/local/sbin/update-grub; systemd-run {CONVERGE}"));
     assert_eq!(guest.until("test -e /run/stuck && cat /etc/app.conf"), "good 2");
     guest.cut_power();
-    guest.power_on();
+    guest.power_on(&Boot::default());
     assert_eq!(
         guest.until("! test -e /var/lib/pilotlight/journal.json && cat /run/starts /etc/sysctl.d/a.conf"),
         "good 1\nvm.swappiness=7"
@@ -74,39 +72,4 @@ fn converge_restarts_services_goes_back_from_failures_and_outlasts_a_power_cut()
 
     guest.set(files(sysctl)).run(CONVERGE);
     assert_eq!(guest.run("systemctl show --value -p LoadState,ActiveState app"), "not-found\ninactive");
-}
-
-#[test]
-fn the_agent_drains_reboots_once_and_reports_from_a_mount_of_the_root() {
-    let scene = Scene::new(OPENSHIFT, &["other"]);
-    scene.set_conduct(rules());
-    scene.cluster.apply(&machine_config("60-app", "worker", app("good 1", &[])));
-    scene.add_node("guest", json!({}));
-    let (_controller, guest) = (scene.cluster.controller(&[]), Guest::start());
-    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(scene.cluster.kubeconfig()).unwrap()).unwrap();
-    kubeconfig["clusters"][0]["cluster"]["server"] = scene.cluster.url().replace("127.0.0.1", HOST).into();
-    guest.write("/etc/kubeconfig", &kubeconfig.to_string());
-    // As in a pod, the machine's root is not the agent's own.
-    let service = "[Service]\nType=notify\nBindPaths=/:/host\nExecStart=pilotlight agent --node guest --kubeconfig /etc/kubeconfig --root /host\n";
-    guest.write("/etc/systemd/system/pilotlight.service", &format!("{service}[Install]\nWantedBy=multi-user.target"));
-    guest.run("systemctl enable --now pilotlight");
-    guest.until("systemctl is-active app");
-    let (first, boots) = (scene.roll_out_after(""), guest.boots());
-    assert!(scene.event("guest", "ServiceRestart").contains("app.service"));
-
-    guest.run("echo bad >/etc/app.conf");
-    guest.until("grep -q good /etc/app.conf && test $(wc -l </run/starts) = 2");
-    scene.cluster.apply(&machine_config(
-        "60-app",
-        "worker",
-        with(app("good 2", &[]), json!({"kernelArguments": ["marker=\"a b;$c\""]})),
-    ));
-    scene.wait_for_annotation("guest", OPENSHIFT.answer, "drain-");
-    guest.until("grep -qF '\"marker=a b;$c\"' /proc/cmdline && ! test -e /var/lib/pilotlight/journal.json");
-    scene.roll_out_after(&first);
-    assert_eq!((guest.boots(), guest.run("cat /run/starts").as_str()), (boots + 1, "good 2"));
-    assert!(
-        scene.event("guest", "Reboot").contains("kernelArguments")
-            && scene.cluster.get("node/guest")["spec"]["unschedulable"] != true
-    );
 }

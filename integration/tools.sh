@@ -82,7 +82,8 @@ download_kubernetes() {
 need_guest() {
   need qemu-system-x86_64 qemu-system-x86
   need qemu-img qemu-utils
-  need strip binutils
+  need /usr/lib/ipxe/qemu/efi-virtio.rom ipxe-qemu
+  need /usr/share/ovmf/OVMF.fd ovmf
   PILOTLIGHT_GUEST="$tools/guest-$(find integration/guest -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c1-12)"
   export PILOTLIGHT_GUEST
   [ ! -f "$PILOTLIGHT_GUEST/disk" ] || return 0

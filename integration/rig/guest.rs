@@ -4,12 +4,13 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
 use super::free_port;
+use super::images::static_program;
 use crate::support::server::Process;
 use crate::support::stdout_of;
 
@@ -18,7 +19,14 @@ pub const HOST: &str = "10.0.2.2";
 /// QEMU's flags for every guest: no KVM, little memory, and its console on stdout.
 pub const EMULATED: [&str; 10] =
     ["-accel", "tcg", "-m", "768", "-no-reboot", "-nodefaults", "-display", "none", "-serial", "stdio"];
-const PATIENCE: Duration = Duration::from_mins(4);
+pub const MAC: &str = "52:54:00:12:34:56";
+pub const UEFI: [&str; 2] = ["-bios", "/usr/share/ovmf/OVMF.fd"];
+/// The tests' way in: each connection gets a shell. The Debian image has these already.
+pub const SHELL_UNITS: [(&str, &str); 2] = [
+    ("shell.socket", include_str!("../guest/files/usr/lib/systemd/system/shell.socket")),
+    ("shell@.service", include_str!("../guest/files/usr/lib/systemd/system/shell@.service")),
+];
+const PATIENCE: Duration = Duration::from_mins(8);
 const END: &str = "exit status ";
 
 pub struct Guest {
@@ -27,47 +35,107 @@ pub struct Guest {
     port: u16,
 }
 
+#[derive(Default)]
+pub struct Boot {
+    /// What its DHCP server names. With one, the first boot is from the network.
+    pub script: Option<String>,
+    /// So are the later ones.
+    pub prefers_the_network: bool,
+    pub is_uefi: bool,
+}
+
+/// For what waits on a guest.
+#[track_caller]
+pub fn patiently<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match probe() {
+            Some(result) => return result,
+            None => assert!(Instant::now() < deadline, "waited in vain: {what}"),
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
 impl Guest {
-    /// With the built binary as `/usr/local/bin/pilotlight`.
+    /// With the static program as `/usr/local/bin/pilotlight`.
     pub fn start() -> Self {
-        let mut guest = Self { qemu: None, files: TempDir::new().unwrap(), port: free_port() };
-        let mut create = Command::new("qemu-img");
-        stdout_of(
-            create
-                .args(["create", "-f", "qcow2", "-F", "raw", "-b"])
-                .arg(image().join("disk"))
-                .arg(guest.files.path().join("disk")),
-        );
-        let binary = guest.files.path().join("binary");
-        stdout_of(Command::new("strip").arg(env!("CARGO_BIN_EXE_pilotlight")).arg("-o").arg(&binary));
-        let size = fs::metadata(&binary).unwrap().len();
-        fs::File::options().write(true).open(&binary).unwrap().set_len(size.next_multiple_of(4096)).unwrap();
-        guest.power_on();
+        let mut guest = Self::new(true);
+        let size = fs::copy(static_program(), guest.file("program")).unwrap();
+        fs::File::options()
+            .write(true)
+            .open(guest.file("program"))
+            .unwrap()
+            .set_len(size.next_multiple_of(4096))
+            .unwrap();
+        guest
+            .launch(&Boot::default(), &format!("-drive file={},format=raw,if=virtio", guest.file("program").display()));
+        guest.until("systemctl is-system-running --wait; true");
         guest.run(&format!(
             "head -c {size} /dev/vdb >/usr/local/bin/pilotlight && chmod +x /usr/local/bin/pilotlight && sync"
         ));
         guest
     }
 
-    pub fn power_on(&mut self) {
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(EMULATED).arg("-kernel").arg(image().join("grub"));
-        for (name, format) in [("disk", "qcow2"), ("binary", "raw")] {
-            qemu.args([
-                "-drive",
-                &format!("file={},format={format},if=virtio", self.files.path().join(name).display()),
-            ]);
-        }
-        qemu.args(["-nic", &format!("user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:{}-:2222", self.port)]);
-        // It is started anew for each reboot, which is a minute faster than its own reset. It must not outlive a test that is killed.
-        let mut bounded = Command::new("timeout");
-        bounded
-            .args(["--signal=KILL", "1800", "sh", "-c", "while \"$@\"; do :; done", "sh"])
-            .arg(qemu.get_program())
-            .args(qemu.get_args())
-            .stdin(std::process::Stdio::null());
-        self.qemu = Some(Process::start(&mut bounded));
+    pub fn with_a_system(boot: &Boot) -> Self {
+        let mut guest = Self::new(true);
+        guest.launch(boot, "");
+        guest
+    }
+
+    /// For the first boot, `with_debian` adds a disk to run from, and the one that the stand-in installer copies.
+    pub fn with_an_empty_disk(boot: &Boot, with_debian: bool) -> Self {
+        let mut guest = Self::new(false);
+        let drive = |name: &str| {
+            let file = image().join("disk").display().to_string();
+            format!(
+                "-drive id={name},file={file},format=raw,if=none,snapshot=on -device virtio-blk-pci,drive={name},serial={name} "
+            )
+        };
+        guest.launch(boot, &if with_debian { drive("live") + &drive("image") } else { String::new() });
+        guest
+    }
+
+    fn new(has_a_system: bool) -> Self {
+        let (guest, mut create) =
+            (Self { qemu: None, files: TempDir::new().unwrap(), port: free_port() }, Command::new("qemu-img"));
+        create.args(["create", "-f", "qcow2"]).arg(guest.file("disk"));
+        stdout_of(if has_a_system {
+            create.args(["-F", "raw", "-b"]).arg(image().join("disk"))
+        } else {
+            create.arg("10G")
+        });
+        guest
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.files.path().join(name)
+    }
+
+    pub fn power_on(&mut self, boot: &Boot) {
+        self.launch(boot, "");
         self.until("systemctl is-system-running --wait; true");
+    }
+
+    /// QEMU is started anew for each reboot, which is a minute faster than its own reset. `first` has more flags for the first time.
+    fn launch(&mut self, boot: &Boot, first: &str) {
+        let script = boot.script.as_ref().map(|url| format!(",bootfile={url}")).unwrap_or_default();
+        let machine = format!(
+            "qemu-system-x86_64 {} -m 2048 {} -drive id=disk,file={},format=qcow2,if=none,discard=unmap,detect-zeroes=unmap \
+             -device virtio-blk-pci,drive=disk,bootindex=2 -netdev user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:{}-:2222{script} \
+             -device virtio-net-pci,netdev=net,mac={MAC}",
+            EMULATED.join(" "),
+            if boot.is_uefi { UEFI.join(" ") } else { String::new() },
+            self.file("disk").display(),
+            self.port
+        );
+        let [at_first, later] =
+            [boot.script.is_some(), boot.prefers_the_network].map(|it| if it { ",bootindex=1" } else { "" });
+        let boots = format!("{machine}{at_first} {first} && while {machine}{later}; do :; done");
+        // It must not outlive a test that is killed.
+        let mut bounded = Command::new("timeout");
+        self.qemu =
+            Some(Process::start(bounded.args(["--signal=KILL", "1800", "sh", "-c", &boots]).stdin(Stdio::null())));
     }
 
     /// QEMU gets no chance to finish anything.
@@ -108,19 +176,7 @@ impl Guest {
     /// Tries until the script succeeds, through reboots too.
     #[track_caller]
     pub fn until(&self, script: &str) -> String {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            match self.attempt(script) {
-                Some((true, output)) => return output,
-                other if Instant::now() > deadline => {
-                    panic!(
-                        "waited in vain: {script}: {other:?}\n{:?}",
-                        self.attempt("journalctl -n 30 -u 'pilotlight*'")
-                    )
-                }
-                _ => std::thread::sleep(Duration::from_millis(500)),
-            }
-        }
+        patiently(script, || self.attempt(script).filter(|(has_succeeded, _)| *has_succeeded)).1
     }
 
     pub fn write(&self, path: &str, text: &str) {
@@ -137,6 +193,11 @@ impl Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let story = self
+                .attempt("systemctl --failed; systemctl list-jobs; journalctl -n 60; tail -n 30 /var/log/containers/*");
+            eprintln!("---- the guest\n{}", story.unwrap_or_default().1);
+        }
         self.cut_power();
     }
 }

@@ -28,6 +28,8 @@ impl Cluster {
         }
         let mut manager = Command::new("kube-controller-manager");
         manager.args(["--controllers=csrapproving,csrsigning", "--leader-elect=false", "--secure-port=0"]);
+        manager.args(self.has_pods.then_some("--controllers=daemonset,serviceaccount,root-ca-cert-publisher"));
+        manager.arg("--root-ca-file").arg(self.file("ca.crt"));
         manager.arg("--cluster-signing-cert-file").arg(self.file("ca.crt"));
         manager.arg("--cluster-signing-key-file").arg(self.file("ca.key"));
         Process::start(manager.arg("--kubeconfig").arg(self.kubeconfig()))

@@ -18,10 +18,20 @@ pub struct Cluster {
     etcd_url: String,
     port: u16,
     files: TempDir,
+    /// A kubelet runs pods in it.
+    pub has_pods: bool,
 }
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::new(false)
+    }
+
+    pub fn with_pods() -> Self {
+        Self::new(true)
+    }
+
+    fn new(has_pods: bool) -> Self {
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = Command::new("etcd");
         etcd.args(["--unsafe-no-fsync", "--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
@@ -33,6 +43,7 @@ impl Cluster {
             etcd_url,
             port: free_port(),
             files: TempDir::new().unwrap(),
+            has_pods,
         };
 
         let mut subject = rcgen::CertificateParams::default();
@@ -80,9 +91,7 @@ impl Cluster {
     pub fn install(&self, api: &str) {
         replace(&self.file("crds.yaml"), stdout_of(pilotlight().args(["crds", "--api", api])));
         stdout_of(self.kubectl(&["apply", "-f"]).arg(self.file("crds.yaml")));
-        eventually("the CRDs are served", || {
-            self.output(&["wait", "--for=condition=Established", "crd", "--all"]).status.success().then_some(())
-        });
+        self.wait_for_definitions();
     }
 
     pub fn start_api_server(&mut self) {
@@ -96,7 +105,8 @@ impl Cluster {
             "--service-cluster-ip-range=10.96.0.0/24",
             "--service-account-issuer=https://localhost",
         ]);
-        command.arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition");
+        command.args(["--allow-privileged", "--disable-admission-plugins=TaintNodesByCondition"]);
+        command.args((!self.has_pods).then_some("--disable-admission-plugins=ServiceAccount"));
         for (flag, file) in [
             ("--tls-cert-file", "tls.crt"),
             ("--tls-private-key-file", "tls.key"),
@@ -138,6 +148,11 @@ impl Cluster {
                 .args(["--controllers=disruption", "--leader-elect=false", "--secure-port=0", "--kubeconfig"])
                 .arg(self.kubeconfig()),
         )
+    }
+
+    pub fn scheduler(&self) -> Process {
+        let mut command = Command::new("kube-scheduler");
+        Process::start(command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]).arg(self.kubeconfig()))
     }
 
     /// Null if there is no such object.

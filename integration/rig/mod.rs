@@ -2,6 +2,8 @@
 
 pub mod agents;
 pub mod guest;
+pub mod images;
+pub mod installed;
 mod kubeadm;
 pub mod kubernetes;
 mod machine;

@@ -15,7 +15,10 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(words: Words, nodes: &[&str]) -> Self {
-        let cluster = Cluster::speaking(words.api);
+        Self::on(Cluster::speaking(words.api), words, nodes)
+    }
+
+    pub fn on(cluster: Cluster, words: Words, nodes: &[&str]) -> Self {
         let scene = Self { agents: Agents::start(&cluster, words), words, cluster };
         scene.set_policy("worker", json!({"debounceSeconds": 0}));
         scene.cluster.apply(&scene.pool("worker", json!({})));

@@ -51,6 +51,22 @@ impl Default for Totals {
 }
 
 impl Measures {
+    /// Those that have the same name in both dialects, for alerts.
+    pub fn register_common(&self, registry: &mut Registry) {
+        self.by_pool(
+            registry,
+            "pilotlight_pool_degraded",
+            "1 while it does not render, or a node has failed",
+            |pool| (pool.is_render_failing || !pool.summary.failures.is_empty()).into(),
+        );
+        self.by_pool(registry, "pilotlight_pool_stuck_drains", "Drains past their timeout", |pool| {
+            pool.summary.stuck.len()
+        });
+        self.by_pool(registry, "pilotlight_pool_nodes_behind", "Nodes that do not run the target", |pool| {
+            pool.summary.members.all - pool.summary.members.on_target
+        });
+    }
+
     pub(super) fn by_pool(&self, registry: &mut Registry, name: &str, help: &str, value: fn(&PoolMeasures) -> usize) {
         gauges(
             registry,

@@ -71,3 +71,25 @@ fn crds_define_each_kind_of_a_dialect() {
         assert_eq!(found, [plurals, &["poolpolicies", "hosts", "hostparts"]].concat());
     }
 }
+
+#[test]
+fn install_prints_the_kustomize_base_and_neither_a_secret_nor_a_custom_resource() {
+    let printed = stdout_of(pilotlight().arg("install"));
+    assert!(
+        printed == include_str!("../../deploy/pilotlight.yaml"),
+        "run `pilotlight install > deploy/pilotlight.yaml`"
+    );
+    let is_built_in = |version: &str| {
+        version == "v1" || ["apps/v1", "policy/v1"].contains(&version) || version.ends_with(".k8s.io/v1")
+    };
+    assert!(printed.lines().filter_map(|line| line.strip_prefix("apiVersion: ")).all(is_built_in));
+    assert!(!printed.contains("\nkind: Secret"));
+    for flags in [
+        &["--namespace", "a'b"][..],
+        &["--image", "a b"],
+        &["--drop-in", "--netboot"],
+        &["--netboot", "--expose", "nodeport"],
+    ] {
+        assert_eq!(pilotlight().arg("install").args(flags).output().unwrap().status.code(), Some(2), "{flags:?}");
+    }
+}

@@ -30,6 +30,7 @@ impl Leader<'_> {
         }
         let mut registry = Registry::default();
         (self.objects.dialect.protocol().metrics)(&measures, &mut registry);
+        measures.register_common(&mut registry);
         registry
     }
 }

@@ -1,0 +1,2289 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+  name: pilotlight-system
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machineconfigs.machineconfiguration.openshift.io
+spec:
+  group: machineconfiguration.openshift.io
+  names:
+    kind: MachineConfig
+    listKind: MachineConfigList
+    plural: machineconfigs
+    shortNames:
+    - mc
+    singular: machineconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.annotations.machineconfiguration\.openshift\.io/generated-by-controller-version
+      name: GeneratedByController
+      type: string
+    - jsonPath: .spec.config.ignition.version
+      name: IgnitionVersion
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Part of the configuration of the machines in the pools that select it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              baseOSExtensionsContainerImage:
+                description: The container image that holds the extensions.
+                type: string
+              config:
+                description: An Ignition config of spec 2.2, or 3.0 to 3.6.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              extensions:
+                description: Optional parts of the operating system to install.
+                items:
+                  type: string
+                type: array
+              fips:
+                description: FIPS mode, which is on if any config of the pool asks for it.
+                type: boolean
+              kernelArguments:
+                description: Added to the kernel's command line.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              kernelType:
+                description: The kernel to run.
+                enum:
+                - ""
+                - default
+                - realtime
+                - 64k-pages
+                type: string
+              osImageURL:
+                description: The operating system's container image.
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machineconfigpools.machineconfiguration.openshift.io
+spec:
+  group: machineconfiguration.openshift.io
+  names:
+    kind: MachineConfigPool
+    listKind: MachineConfigPoolList
+    plural: machineconfigpools
+    shortNames:
+    - mcp
+    singular: machineconfigpool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.configuration.name
+      name: Config
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Updated")].status
+      name: Updated
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Updating")].status
+      name: Updating
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
+    - jsonPath: .status.machineCount
+      name: MachineCount
+      type: number
+    - jsonPath: .status.readyMachineCount
+      name: ReadyMachineCount
+      type: number
+    - jsonPath: .status.updatedMachineCount
+      name: UpdatedMachineCount
+      type: number
+    - jsonPath: .status.degradedMachineCount
+      name: DegradedMachineCount
+      type: number
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Machines that share one rendered config.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              configuration:
+                description: The rendered config to reach. The controller sets it.
+                properties:
+                  apiVersion:
+                    type: string
+                  fieldPath:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  resourceVersion:
+                    type: string
+                  source:
+                    items:
+                      properties:
+                        apiVersion:
+                          type: string
+                        fieldPath:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        resourceVersion:
+                          type: string
+                        uid:
+                          type: string
+                      type: object
+                    type: array
+                  uid:
+                    type: string
+                type: object
+              machineConfigSelector:
+                description: The MachineConfigs to merge. Without it, none.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - Exists
+                          - DoesNotExist
+                          - In
+                          - NotIn
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              maxUnavailable:
+                description: How many nodes may be out at once, or a percentage. Default 1.
+                x-kubernetes-int-or-string: true
+              nodeSelector:
+                description: The pool's nodes. Without it, or if it is empty, none.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - Exists
+                          - DoesNotExist
+                          - In
+                          - NotIn
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              osImageStream:
+                description: Accepted, and has no effect.
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
+              paused:
+                description: While true, no node starts an update.
+                type: boolean
+              pinnedImageSets:
+                description: Accepted, and has no effect.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+            type: object
+          status:
+            properties:
+              certExpirys:
+                items:
+                  properties:
+                    bundle:
+                      type: string
+                    expiry:
+                      type: string
+                    subject:
+                      type: string
+                  type: object
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              configuration:
+                description: The last rendered config that the whole pool ran.
+                properties:
+                  apiVersion:
+                    type: string
+                  fieldPath:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  resourceVersion:
+                    type: string
+                  source:
+                    items:
+                      properties:
+                        apiVersion:
+                          type: string
+                        fieldPath:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        resourceVersion:
+                          type: string
+                        uid:
+                          type: string
+                      type: object
+                    type: array
+                  uid:
+                    type: string
+                type: object
+              degradedMachineCount:
+                format: int64
+                type: integer
+              machineCount:
+                format: int64
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+              osImageStream:
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
+              poolSynchronizersStatus:
+                items:
+                  properties:
+                    availableMachineCount:
+                      format: int64
+                      type: integer
+                    machineCount:
+                      format: int64
+                      type: integer
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    poolSynchronizerType:
+                      type: string
+                    readyMachineCount:
+                      format: int64
+                      type: integer
+                    unavailableMachineCount:
+                      format: int64
+                      type: integer
+                    updatedMachineCount:
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              readyMachineCount:
+                format: int64
+                type: integer
+              unavailableMachineCount:
+                format: int64
+                type: integer
+              updatedMachineCount:
+                format: int64
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: kubeletconfigs.machineconfiguration.openshift.io
+spec:
+  group: machineconfiguration.openshift.io
+  names:
+    kind: KubeletConfig
+    listKind: KubeletConfigList
+    plural: kubeletconfigs
+    singular: kubeletconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Settings of the kubelet, for the pools that it selects.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              autoSizingReserved:
+                description: Reserve memory and CPU for the system by the node's size.
+                type: boolean
+              kubeletConfig:
+                description: Fields of a KubeletConfiguration.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              logLevel:
+                description: The kubelet's verbosity.
+                maximum: 10
+                minimum: 0
+                type: integer
+              machineConfigPoolSelector:
+                description: The pools to apply it to, by their labels.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - Exists
+                          - DoesNotExist
+                          - In
+                          - NotIn
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              tlsSecurityProfile:
+                description: The TLS versions and ciphers that the kubelet serves.
+                properties:
+                  custom:
+                    properties:
+                      ciphers:
+                        items:
+                          type: string
+                        type: array
+                      minTLSVersion:
+                        type: string
+                    type: object
+                  intermediate:
+                    properties: {}
+                    type: object
+                  modern:
+                    properties: {}
+                    type: object
+                  old:
+                    properties: {}
+                    type: object
+                  type:
+                    enum:
+                    - Intermediate
+                    - Old
+                    - Modern
+                    - Custom
+                    type: string
+                type: object
+            type: object
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: containerruntimeconfigs.machineconfiguration.openshift.io
+spec:
+  group: machineconfiguration.openshift.io
+  names:
+    kind: ContainerRuntimeConfig
+    listKind: ContainerRuntimeConfigList
+    plural: containerruntimeconfigs
+    shortNames:
+    - ctrcfg
+    singular: containerruntimeconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Settings of CRI-O, for the pools that it selects.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              containerRuntimeConfig:
+                properties:
+                  additionalArtifactStores:
+                    items:
+                      properties:
+                        path:
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    maxItems: 10
+                    minItems: 1
+                    type: array
+                  additionalImageStores:
+                    items:
+                      properties:
+                        path:
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    maxItems: 10
+                    minItems: 1
+                    type: array
+                  additionalLayerStores:
+                    items:
+                      properties:
+                        path:
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    maxItems: 5
+                    minItems: 1
+                    type: array
+                  defaultRuntime:
+                    enum:
+                    - ""
+                    - crun
+                    - runc
+                    type: string
+                  logLevel:
+                    enum:
+                    - ""
+                    - fatal
+                    - panic
+                    - error
+                    - warn
+                    - info
+                    - debug
+                    - trace
+                    type: string
+                  logSizeMax:
+                    description: The size of a container's log, above 8192; negative for no limit.
+                    x-kubernetes-int-or-string: true
+                  overlaySize:
+                    description: The size of a container's writable layer.
+                    x-kubernetes-int-or-string: true
+                  pidsLimit:
+                    description: "The most processes in a container: 0, or at least 20."
+                    format: int64
+                    type: integer
+                type: object
+              machineConfigPoolSelector:
+                description: The pools to apply it to, by their labels.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - Exists
+                          - DoesNotExist
+                          - In
+                          - NotIn
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+            required:
+            - containerRuntimeConfig
+            type: object
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: poolpolicies.pilotlight.dev
+spec:
+  group: pilotlight.dev
+  names:
+    kind: PoolPolicy
+    listKind: PoolPolicyList
+    plural: poolpolicies
+    singular: poolpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Settings for the pool of the same name. A field that the pool itself sets wins.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              access:
+                description: Whether a machine needs a token to get the config. Default Open.
+                enum:
+                - Open
+                - Token
+                type: string
+              agent:
+                description: What a new machine is given to keep it on its config. Default None.
+                enum:
+                - None
+                - Converge
+                - Cluster
+                type: string
+              boot:
+                description: What the pool's machines boot from the network.
+                properties:
+                  args:
+                    description: Kernel arguments for the network boot, before the configs' own.
+                    items:
+                      type: string
+                    type: array
+                  initrd:
+                    items:
+                      type: string
+                    type: array
+                  installDisk:
+                    description: Where `pilotlight hosts install` installs. With it, other machines boot their disks.
+                    type: string
+                  kernel:
+                    description: A file in the server's --assets, or a URL. So are the next two. `{arch}` is filled in.
+                    type: string
+                  rootfs:
+                    description: For Fedora CoreOS and RHCOS.
+                    type: string
+                required:
+                - kernel
+                type: object
+              disruption:
+                description: What a change costs. The first match wins; the built-in rules come after.
+                items:
+                  properties:
+                    action:
+                      enum:
+                      - None
+                      - Reload
+                      - Restart
+                      - Drain
+                      - Reboot
+                      type: string
+                    path:
+                      description: A file, or a directory with all below it. `*` and `**` are wildcards.
+                      type: string
+                    service:
+                      description: What to reload or restart; after a drain, to restart. By default, the unit.
+                      type: string
+                    unit:
+                      description: A unit, with its drop-ins. `*` is a wildcard.
+                      type: string
+                  required:
+                  - action
+                  type: object
+                type: array
+              drift:
+                description: What a machine does when something else changes what it manages. Default Revert.
+                enum:
+                - Revert
+                - Degrade
+                - Report
+                type: string
+              hostname:
+                description: For machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and `{serial}` are filled in.
+                type: string
+              join:
+                description: New machines join this kubeadm cluster.
+                properties:
+                  apiServer:
+                    description: Its URL, as the machines reach it.
+                    type: string
+                  kubelet:
+                    description: The program's URL and its sha256-HEX or sha512-HEX, unless the image has a kubelet.
+                    properties:
+                      hash:
+                        type: string
+                      source:
+                        type: string
+                    required:
+                    - source
+                    - hash
+                    type: object
+                  runtime:
+                    description: Which the image has. Default containerd.
+                    enum:
+                    - containerd
+                    - crio
+                    - cri-o
+                    type: string
+                required:
+                - apiServer
+                type: object
+              nodeLabels:
+                additionalProperties:
+                  type: string
+                description: Given to a Node that joins by `join`.
+                type: object
+              nodeTaints:
+                description: A Node that joins by `join` registers with these.
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                type: array
+              reboot:
+                properties:
+                  minIntervalSeconds:
+                    description: The least time between two reboots of a node.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  strategy:
+                    description: With Never, a needed reboot waits for you.
+                    enum:
+                    - IfRequired
+                    - Never
+                    type: string
+                type: object
+              rollout:
+                properties:
+                  applyTimeoutSeconds:
+                    description: After this, a node that is still applying counts as degraded.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  canary:
+                    description: Accepted, and has no effect in this release.
+                    properties:
+                      nodes:
+                        format: int64
+                        type: integer
+                      soakSeconds:
+                        format: int64
+                        type: integer
+                    type: object
+                  checks:
+                    description: Accepted, and has no effect in this release.
+                    items:
+                      properties:
+                        exec:
+                          items:
+                            type: string
+                          type: array
+                        timeoutSeconds:
+                          format: int64
+                          type: integer
+                        unit:
+                          type: string
+                      type: object
+                    type: array
+                  debounceSeconds:
+                    description: The wait between an edit and its render.
+                    maximum: 3600
+                    minimum: 0
+                    type: integer
+                  drainRetrySeconds:
+                    description: The wait after an eviction was refused.
+                    maximum: 1800
+                    minimum: 1
+                    type: integer
+                  drainTimeoutSeconds:
+                    description: After this, a drain is reported as stuck. It goes on.
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  historyLimit:
+                    description: How many old rendered configs to keep; 0 keeps all.
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  onFailure:
+                    description: Accepted, and has no effect in this release.
+                    enum:
+                    - Halt
+                    - Revert
+                    type: string
+                  windows:
+                    description: Accepted, and has no effect in this release.
+                    items:
+                      properties:
+                        days:
+                          items:
+                            type: string
+                          type: array
+                        minutes:
+                          format: int64
+                          type: integer
+                        start:
+                          type: string
+                        timeZone:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hosts.pilotlight.dev
+spec:
+  group: pilotlight.dev
+  names:
+    kind: Host
+    listKind: HostList
+    plural: hosts
+    singular: host
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pool
+      name: Pool
+      type: string
+    - jsonPath: .status.install.stage
+      name: Install
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One machine. Its name is its hostname and its Node's name.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              boot:
+                description: Over the pool's. Its `args` follow the pool's.
+                properties:
+                  args:
+                    description: Kernel arguments for the network boot, before the configs' own.
+                    items:
+                      type: string
+                    type: array
+                  initrd:
+                    items:
+                      type: string
+                    type: array
+                  installDisk:
+                    description: Where `pilotlight hosts install` installs. With it, other machines boot their disks.
+                    type: string
+                  kernel:
+                    description: A file in the server's --assets, or a URL. So are the next two. `{arch}` is filled in.
+                    type: string
+                  rootfs:
+                    description: For Fedora CoreOS and RHCOS.
+                    type: string
+                type: object
+              config:
+                description: An Ignition config, merged last.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              kernelArguments:
+                description: After those of the pool's configs.
+                items:
+                  type: string
+                type: array
+              match:
+                description: A machine that has any of these is this Host. Each is one text, or a list.
+                properties:
+                  mac:
+                    x-kubernetes-preserve-unknown-fields: true
+                  serial:
+                    x-kubernetes-preserve-unknown-fields: true
+                  uuid:
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              nodeLabels:
+                additionalProperties:
+                  type: string
+                description: Given to a Node that joins by `join`.
+                type: object
+              nodeTaints:
+                description: A Node that joins by `join` registers with these.
+                items:
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                type: array
+              pool:
+                type: string
+            required:
+            - pool
+            type: object
+          status:
+            properties:
+              fault:
+                description: Why the controller cannot use the Host.
+                type: string
+              install:
+                description: What `pilotlight hosts install` has asked for, and how far that is.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              running:
+                description: What the machine's `converge` has last reported.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              uid:
+                description: Of the Host that the next two are about.
+                type: string
+              version:
+                format: int64
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hostparts.pilotlight.dev
+spec:
+  group: pilotlight.dev
+  names:
+    kind: HostPart
+    listKind: HostPartList
+    plural: hostparts
+    singular: hostpart
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.host
+      name: Host
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One version of what a Host changes on its machine. The controller makes it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              config:
+                description: Ignition, as JSON.
+                type: string
+              host:
+                type: string
+              kernelArguments:
+                items:
+                  type: string
+                type: array
+            type: object
+            x-kubernetes-validations:
+            - message: it is immutable
+              rule: self == oldSelf
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+  namespace: pilotlight-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+rules:
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigpools
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - poolpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - hosts
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - operator.openshift.io
+  resources:
+  - machineconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - hosts/status
+  verbs:
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pilotlight-server
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-server
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+  namespace: pilotlight-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - pilotlight-ca
+  - pilotlight-token-keys
+  - pilotlight-bootstrap-tokens
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resourceNames:
+  - pilotlight-sightings
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+  namespace: pilotlight-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-server
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-server
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+rules:
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigpools
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - kubeletconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - containerruntimeconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - poolpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - hosts
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - operator.openshift.io
+  resources:
+  - machineconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigpools/status
+  verbs:
+  - patch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - kubeletconfigs/status
+  verbs:
+  - patch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - containerruntimeconfigs/status
+  verbs:
+  - patch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - hosts/status
+  verbs:
+  - patch
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigs
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigpools
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - hostparts
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+- apiGroups:
+  - certificates.k8s.io
+  resources:
+  - certificatesigningrequests
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - pilotlight-webhook
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - machine-config-controller
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pilotlight-controller
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: default
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-controller
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: kube-public
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - cluster-info
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: kube-public
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-controller
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: kube-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - kubelet-config
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-controller
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: pilotlight-system
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - pilotlight-controller
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: pilotlight-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-controller
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-config-reader
+rules:
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigpools
+  verbs:
+  - get
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
+  - machineconfigs
+  verbs:
+  - get
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - hostparts
+  verbs:
+  - get
+- apiGroups:
+  - operator.openshift.io
+  resources:
+  - machineconfigurations
+  verbs:
+  - get
+- apiGroups:
+  - pilotlight.dev
+  resources:
+  - poolpolicies
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-config-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pilotlight-config-reader
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-agent
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - machine-config-controller
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pilotlight-agent
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-agent
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+  namespace: default
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-agent
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-agent
+  namespace: pilotlight-system
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:pilotlight-system:pilotlight-agent'
+    name: is-an-agent
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - nodes
+      scope: "*"
+  validations:
+  - expression: object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    message: an agent may change only the Node that it runs on
+    reason: Forbidden
+  - expression: object.?spec == oldObject.?spec && object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?finalizers == oldObject.metadata.?finalizers
+    message: an agent may change only annotations
+    reason: Forbidden
+  - expression: variables.after.all(key, key in variables.own || key in variables.before && variables.after[key] == variables.before[key]) && variables.before.all(key, key in variables.own || key in variables.after && variables.before[key] == variables.after[key])
+    message: an agent may change only its own annotations
+    reason: Forbidden
+  variables:
+  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\"]"
+    name: own
+  - expression: oldObject.metadata.?annotations.orValue({})
+    name: before
+  - expression: object.metadata.?annotations.orValue({})
+    name: after
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+spec:
+  policyName: pilotlight-agent
+  validationActions:
+  - Deny
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+  namespace: pilotlight-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: server
+      app.kubernetes.io/name: pilotlight
+  strategy:
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: server
+        app.kubernetes.io/name: pilotlight
+    spec:
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 50
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: server
+                  app.kubernetes.io/name: pilotlight
+              topologyKey: kubernetes.io/hostname
+            weight: 100
+      containers:
+      - args:
+        - serve
+        env:
+        - name: PILOTLIGHT_API
+          value: openshift
+        - name: PILOTLIGHT_SHARED_CA
+          value: "true"
+        - name: PILOTLIGHT_CERTS_DIR
+          value: /run/pilotlight
+        - name: PILOTLIGHT_LISTEN
+          value: ":22623"
+        - name: PILOTLIGHT_SAN
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: status.hostIP
+        - name: PILOTLIGHT_ADMIN_LISTEN
+          value: ":22625"
+        image: localhost/pilotlight:0.1.0
+        livenessProbe:
+          failureThreshold: 3
+          httpGet:
+            path: /livez
+            port: 22625
+          periodSeconds: 20
+          timeoutSeconds: 5
+        name: server
+        ports:
+        - containerPort: 22623
+          hostPort: 22623
+          name: https
+          protocol: TCP
+        - containerPort: 22625
+          hostPort: 22625
+          name: admin
+          protocol: TCP
+        readinessProbe:
+          failureThreshold: 2
+          httpGet:
+            path: /readyz
+            port: 22625
+          periodSeconds: 5
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 10m
+            memory: 32Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+          runAsGroup: 65532
+          runAsNonRoot: true
+          runAsUser: 65532
+          seccompProfile:
+            type: RuntimeDefault
+        startupProbe:
+          failureThreshold: 300
+          httpGet:
+            path: /livez
+            port: 22625
+          periodSeconds: 2
+          timeoutSeconds: 5
+        volumeMounts:
+        - mountPath: /run/pilotlight
+          name: certs
+      enableServiceLinks: false
+      hostNetwork: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      serviceAccountName: pilotlight-server
+      tolerations:
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/master
+        operator: Exists
+      volumes:
+      - emptyDir:
+          medium: Memory
+        name: certs
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+  namespace: pilotlight-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: server
+      app.kubernetes.io/name: pilotlight
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: pilotlight-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: controller
+      app.kubernetes.io/name: pilotlight
+  strategy:
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: controller
+        app.kubernetes.io/name: pilotlight
+    spec:
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 50
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: controller
+                  app.kubernetes.io/name: pilotlight
+              topologyKey: kubernetes.io/hostname
+            weight: 100
+      containers:
+      - args:
+        - controller
+        env:
+        - name: PILOTLIGHT_API
+          value: openshift
+        - name: PILOTLIGHT_SHARED_CA
+          value: "true"
+        - name: PILOTLIGHT_CERTS_DIR
+          value: /run/pilotlight
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: spec.nodeName
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.name
+        - name: PILOTLIGHT_WEBHOOK_LISTEN
+          value: ":9443"
+        - name: PILOTLIGHT_ADMIN_LISTEN
+          value: ":22626"
+        image: localhost/pilotlight:0.1.0
+        livenessProbe:
+          failureThreshold: 3
+          httpGet:
+            path: /livez
+            port: 22626
+          periodSeconds: 20
+          timeoutSeconds: 5
+        name: controller
+        ports:
+        - containerPort: 9443
+          name: webhook
+          protocol: TCP
+        - containerPort: 22626
+          name: admin
+          protocol: TCP
+        readinessProbe:
+          failureThreshold: 2
+          httpGet:
+            path: /readyz
+            port: 22626
+          periodSeconds: 5
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 10m
+            memory: 32Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+          runAsGroup: 65532
+          runAsNonRoot: true
+          runAsUser: 65532
+          seccompProfile:
+            type: RuntimeDefault
+        startupProbe:
+          failureThreshold: 300
+          httpGet:
+            path: /livez
+            port: 22626
+          periodSeconds: 2
+          timeoutSeconds: 5
+        volumeMounts:
+        - mountPath: /run/pilotlight
+          name: certs
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      serviceAccountName: pilotlight-controller
+      tolerations:
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/master
+        operator: Exists
+      volumes:
+      - emptyDir:
+          medium: Memory
+        name: certs
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+  namespace: pilotlight-system
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: agent
+      app.kubernetes.io/name: pilotlight
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/name: pilotlight
+    spec:
+      containers:
+      - args:
+        - agent
+        env:
+        - name: PILOTLIGHT_API
+          value: openshift
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: spec.nodeName
+        - name: PILOTLIGHT_ROOT
+          value: /host
+        - name: PILOTLIGHT_ADMIN_LISTEN
+          value: 127.0.0.1:22627
+        image: localhost/pilotlight:0.1.0
+        livenessProbe:
+          failureThreshold: 3
+          httpGet:
+            host: "127.0.0.1"
+            path: /livez
+            port: 22627
+          periodSeconds: 20
+          timeoutSeconds: 5
+        name: agent
+        readinessProbe:
+          failureThreshold: 2
+          httpGet:
+            host: "127.0.0.1"
+            path: /readyz
+            port: 22627
+          periodSeconds: 5
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 10m
+            memory: 32Mi
+        securityContext:
+          privileged: true
+          readOnlyRootFilesystem: true
+          runAsUser: 0
+        startupProbe:
+          failureThreshold: 300
+          httpGet:
+            host: "127.0.0.1"
+            path: /livez
+            port: 22627
+          periodSeconds: 2
+          timeoutSeconds: 5
+        volumeMounts:
+        - mountPath: /host
+          mountPropagation: HostToContainer
+          name: root
+      enableServiceLinks: false
+      hostNetwork: true
+      hostPID: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      serviceAccountName: pilotlight-agent
+      terminationGracePeriodSeconds: 600
+      tolerations:
+      - operator: Exists
+      volumes:
+      - hostPath:
+          path: /
+          type: Directory
+        name: root
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+    type: RollingUpdate
+---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-webhook
+  namespace: pilotlight-system
+spec:
+  ports:
+  - name: https
+    port: 443
+    targetPort: 9443
+  selector:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-webhook
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: pilotlight-webhook
+      namespace: pilotlight-system
+      path: /validate
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: request.userInfo.username != 'system:serviceaccount:pilotlight-system:pilotlight-controller'
+    name: is-not-the-controller
+  name: manifests.pilotlight.dev
+  rules:
+  - apiGroups:
+    - machineconfiguration.openshift.io
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - machineconfigs
+    scope: "*"
+  - apiGroups:
+    - machineconfiguration.openshift.io
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - machineconfigpools
+    scope: "*"
+  - apiGroups:
+    - machineconfiguration.openshift.io
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - kubeletconfigs
+    scope: "*"
+  - apiGroups:
+    - machineconfiguration.openshift.io
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - containerruntimeconfigs
+    scope: "*"
+  - apiGroups:
+    - pilotlight.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - poolpolicies
+    scope: "*"
+  - apiGroups:
+    - pilotlight.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - hosts
+    scope: "*"
+  sideEffects: None
+  timeoutSeconds: 5

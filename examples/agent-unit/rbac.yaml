@@ -1,0 +1,9 @@
+# A kubelet may do all else that an agent needs, and only on its own Node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pilotlight-config-reader-nodes
+  labels: {app.kubernetes.io/name: pilotlight}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: pilotlight-config-reader}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}

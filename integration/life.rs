@@ -1,0 +1,288 @@
+//! A machine's whole life in a cluster: real iPXE, Ignition, systemd, GRUB, containerd and kubelet, and the agent in its pod.
+
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::qemu::{app, rules};
+use crate::rig::agents::{MANUAL, OPENSHIFT};
+use crate::rig::free_port;
+use crate::rig::guest::{Boot, Guest, HOST, MAC, image, patiently};
+use crate::rig::images::{Images, static_program};
+use crate::rig::installed::NAMESPACE;
+use crate::rig::kubernetes::Cluster;
+use crate::rig::scene::Scene;
+use crate::support::host::*;
+use crate::support::site::host;
+use crate::support::*;
+
+const IMAGE: &str = "localhost/pilotlight:test";
+/// The name that Debian's containerd gives every pod's sandbox.
+const IDLE: &str = "registry.k8s.io/pause:3.6";
+
+/// All that the guest downloads, and the kubelet's hash.
+fn assets() -> (TempDir, String) {
+    let (assets, images) = (TempDir::new().unwrap(), Images::new());
+    let kubelet = stdout_of(Command::new("sh").args(["-c", "command -v kubelet"]));
+    std::fs::create_dir(assets.path().join("agent")).unwrap();
+    for (name, from) in [
+        ("kernel", image().join("kernel")),
+        ("initrd", image().join("initrd")),
+        ("kubelet", kubelet.trim().into()),
+        ("program", static_program()),
+    ] {
+        std::fs::copy(from, assets.path().join(name)).unwrap();
+    }
+    symlink("../program", assets.path().join("agent/x86_64")).unwrap();
+    images.build_ours(IMAGE);
+    images.build_idle(IDLE);
+    [(IMAGE, "ours.tar"), (IDLE, "idle.tar")]
+        .iter()
+        .for_each(|(name, file)| images.save(name, &assets.path().join(file)));
+    let hash = stdout_of(Command::new("sha256sum").arg(kubelet.trim()))[..64].to_owned();
+    (assets, format!("sha256-{hash}"))
+}
+
+/// What a registry and a network plugin would give a real node. All its pods are on the host's network.
+fn without_a_registry(plain: &str) -> Value {
+    let import = format!(
+        "[Unit]\nConditionFirstBoot=yes\nWants=network-online.target containerd.service\nAfter=network-online.target containerd.service\n\
+         Before=kubelet.service\n[Service]\nType=oneshot\nExecStart=sh -c 'curl -fsS {plain}/assets/idle.tar | ctr -n k8s.io images import -'\n\
+         ExecStart=sh -c 'curl -fsS {plain}/assets/ours.tar | ctr -n k8s.io images import -'\n[Install]\nWantedBy=multi-user.target\n"
+    );
+    let network = file(
+        "/etc/cni/net.d/10-none.conflist",
+        r#"{"cniVersion": "0.4.0", "name": "none", "plugins": [{"type": "loopback"}]}"#,
+    );
+    spec(
+        json!({"storage": {"files": [network]}, "systemd": {"units": [{"name": "import.service", "enabled": true, "contents": import}]}}),
+    )
+}
+
+fn key(name: &str) -> Value {
+    machine_config(
+        "40-key",
+        "worker",
+        spec(
+            json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [format!("ssh-ed25519 AAAA {name}")]}]}}),
+        ),
+    )
+}
+
+struct Life {
+    guest: Guest,
+    scene: Scene,
+    target: String,
+}
+
+impl Life {
+    fn node(&self) -> Value {
+        self.scene.cluster.get("node/guest")
+    }
+
+    #[track_caller]
+    fn wait_until_done(&mut self) {
+        patiently("the guest is done", || {
+            let node = self.node();
+            let [state, current] =
+                [OPENSHIFT.state, OPENSHIFT.current].map(|key| &node["metadata"]["annotations"][key]);
+            let is_ready = crate::rig::scene::condition(&node, "Ready")["status"] == "True";
+            (state == "Done" && *current == self.target && is_ready).then_some(())
+        });
+        self.scene.wait_until_finished(&self.target);
+    }
+
+    fn change(&mut self, config: &Value) {
+        self.scene.cluster.apply(config);
+        self.target = self.scene.target_other_than(&self.target);
+    }
+
+    #[track_caller]
+    fn roll_out(&mut self, config: &Value) {
+        self.change(config);
+        self.wait_until_done();
+    }
+
+    /// Differs whenever any of the services that run has been started anew.
+    fn invocations(&self) -> Vec<String> {
+        self.guest
+            .run("for it in app kubelet containerd; do systemctl show --value -p InvocationID $it; done")
+            .lines()
+            .map(str::to_owned)
+            .collect()
+    }
+
+    fn comes_up_whole(&mut self) {
+        self.wait_until_done();
+        let facts = "hostname; cat /etc/motd; echo; cat /home/core/.ssh/authorized_keys.d/ignition; systemctl is-active app kubelet pilotlight-first-boot";
+        assert_eq!(self.guest.run(facts), "guest\nfirst\nssh-ed25519 AAAA first\nactive\nactive\nactive");
+        let node = self.node();
+        let labels = ["node-role.kubernetes.io/worker", "rack"].map(|key| &node["metadata"]["labels"][key]);
+        assert!(
+            labels == ["", "7"]
+                && node["spec"]["taints"] == json!([{"key": "only", "value": "tests", "effect": "NoExecute"}]),
+            "{node}"
+        );
+        // Ignition writes this last.
+        let managed = "/etc/motd /etc/hostname /etc/app.conf /etc/cni /home/core/.ssh /opt/pilotlight /etc/kubernetes/pki /etc/systemd/system/kubelet.service /var/lib/kubelet/config.yaml";
+        assert_eq!(self.guest.run(&format!("find {managed} -type f -cnewer /etc/.ignition-result.json")), "");
+        assert!(self.guest.run("grep kubepods /proc/$(pgrep -f '^/pilotlight agent')/cgroup").contains("containerd"));
+    }
+
+    fn takes_cheap_changes_where_it_stands(&mut self) {
+        let before = self.invocations();
+        self.roll_out(&self.scene.motd("second"));
+        self.roll_out(&key("second"));
+        assert_eq!(
+            self.guest.run("cat /etc/motd /home/core/.ssh/authorized_keys.d/ignition"),
+            "secondssh-ed25519 AAAA second"
+        );
+        assert_eq!(self.invocations(), before);
+        self.roll_out(&machine_config("60-app", "worker", app("good 2", &[])));
+        let after = self.invocations();
+        assert!(after[0] != before[0] && after[1..] == before[1..] && !self.scene.was_ever_drained("guest"));
+    }
+
+    fn takes_a_kernel_argument_with_a_drain_and_one_reboot(&mut self) {
+        let container = json!({"name": "a", "image": IDLE, "imagePullPolicy": "Never"});
+        let pod = json!({"nodeName": "guest", "hostNetwork": true, "terminationGracePeriodSeconds": 1, "tolerations": [{"operator": "Exists"}], "containers": [container]});
+        self.scene
+            .cluster
+            .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}));
+        patiently("the pod runs", || {
+            (self.scene.cluster.get("pod/work")["status"]["phase"] == "Running").then_some(())
+        });
+        let boots = self.guest.boots();
+        self.change(&machine_config("70-kernel", "worker", json!({"kernelArguments": ["marker=\"a b;$c\""]})));
+        patiently("it is drained", || {
+            self.node()["metadata"]["annotations"][OPENSHIFT.answer].as_str()?.starts_with("drain-").then_some(())
+        });
+        assert!(self.node()["spec"]["unschedulable"] == true && self.scene.cluster.get("pod/work").is_null());
+        self.wait_until_done();
+        assert!(
+            self.guest.run("cat /proc/cmdline").contains("\"marker=a b;$c\"")
+                && self.node()["spec"]["unschedulable"] != true
+        );
+        assert_eq!(self.guest.boots(), boots + 1);
+    }
+
+    fn has_an_edit_put_back(&self) {
+        self.guest.run("echo by hand >/etc/motd");
+        self.guest.until("grep -qx second /etc/motd");
+        assert!(self.scene.event("guest", "ConfigDriftRepaired").contains("/etc/motd"));
+    }
+
+    fn goes_back_from_a_unit_that_fails(&mut self) {
+        let (good, unit) =
+            (self.target.clone(), json!({"name": "broken.service", "contents": "[Service]\nExecStart=/bin/false\n"}));
+        self.change(&machine_config("80-broken", "worker", spec(json!({"systemd": {"units": [unit]}}))));
+        patiently("the pool says why", || {
+            self.scene.cluster.get("mcp/worker").to_string().contains("broken.service has failed").then_some(())
+        });
+        self.guest.until("! test -e /etc/systemd/system/broken.service");
+        self.scene.cluster.run(&["delete", "mc/80-broken"]);
+        self.target = good;
+        self.wait_until_done();
+        self.guest.run("! test -e /etc/systemd/system/broken.service && systemctl is-active app");
+    }
+
+    fn outlasts_a_power_cut(&mut self) {
+        // The restart that the update asks for never ends, in this boot.
+        self.guest.write(
+            "/run/systemd/system/app.service.d/stuck.conf",
+            "[Service]\nExecStartPre=sh -c 'touch /run/stuck; sleep 999'\nTimeoutStartSec=999",
+        );
+        self.guest.run("systemctl daemon-reload");
+        self.change(&machine_config("60-app", "worker", app("good 3", &[file("/etc/motd.d/more", "more\n")])));
+        self.guest.until("test -e /run/stuck && test -e /var/lib/pilotlight/journal.json");
+        self.guest.cut_power();
+        self.guest.power_on(&Boot::default());
+        self.wait_until_done();
+        let whole = "! test -e /var/lib/pilotlight/journal.json && systemctl is-active app && cat /etc/app.conf /etc/motd.d/more";
+        assert_eq!(self.guest.run(whole), "active\ngood 3\nmore");
+    }
+
+    fn goes_on_under_a_plain_unit(&mut self) {
+        stdout_of(self.scene.cluster.kubectl(&["apply", "-f"]).arg(example("agent-unit/rbac.yaml")));
+        self.scene.cluster.run(&[
+            "-n",
+            NAMESPACE,
+            "patch",
+            "daemonset/pilotlight-agent",
+            "-p",
+            r#"{"spec": {"template": {"spec": {"nodeSelector": {"no": "such"}}}}}"#,
+        ]);
+        self.guest.until("! pgrep -f '^/pilotlight agent'");
+        self.guest.write(
+            "/etc/systemd/system/pilotlight-agent.service",
+            include_str!("../examples/agent-unit/pilotlight-agent.service"),
+        );
+        self.guest.run("systemctl start pilotlight-agent");
+        self.roll_out(&self.scene.motd("third"));
+        assert_eq!(self.guest.run("cat /etc/motd"), "third");
+    }
+}
+
+#[test]
+fn from_the_network_boot_to_a_power_cut() {
+    let ((assets, hash), cluster, [secure, plain]) = (assets(), Cluster::with_pods(), [(); 2].map(|()| free_port()));
+    cluster
+        .apply_installation(&["--image", IMAGE, "--netboot", "--url", &format!("https://{HOST}:{secure}")], &["apply"]);
+    // No kube-proxy leads the API server's Service to it.
+    let (api_server, base) = (cluster.url().replace("127.0.0.1", HOST), format!("http://{HOST}:{plain}"));
+    let address = [
+        format!("KUBERNETES_SERVICE_HOST={HOST}"),
+        format!("KUBERNETES_SERVICE_PORT={}", api_server.rsplit(':').next().unwrap()),
+    ];
+    stdout_of(cluster.kubectl(&["-n", NAMESPACE, "set", "env", "daemonset/pilotlight-agent"]).args(address));
+    let (_manager, _scheduler) = (cluster.as_kubeadm_leaves_it(), cluster.scheduler());
+
+    let scene = Scene::on(cluster, OPENSHIFT, &["other"]);
+    let mut settings = with(
+        rules(),
+        json!({
+            "access": "Token",
+            "agent": "Cluster",
+            // The disk has the system already, so the first boot needs only a kernel from the network.
+            "boot": {"kernel": "kernel", "initrd": ["initrd"], "args": ["root=/dev/vda2 rw console=ttyS0 mitigations=off quiet"]},
+            "join": {"apiServer": api_server, "kubelet": {"source": format!("{base}/assets/kubelet"), "hash": hash}},
+            "nodeTaints": [{"key": "only", "value": "tests", "effect": "NoExecute"}],
+            "nodeLabels": {MANUAL: ""},
+        }),
+    );
+    settings["disruption"].as_array_mut().unwrap().push(json!({"unit": "broken.service", "action": "Restart"}));
+    scene.set_conduct(settings);
+    let configs = [
+        machine_config("10-rig", "worker", without_a_registry(&base)),
+        key("first"),
+        machine_config("60-app", "worker", app("good 1", &[])),
+    ];
+    configs
+        .iter()
+        .chain([&host("guest", json!({"match": {"mac": [MAC]}, "nodeLabels": {"rack": "7"}}))])
+        .for_each(|it| scene.cluster.apply(it));
+    let _controller = scene.cluster.installed_controller();
+    let target = scene.roll_out_after("");
+    let (listen, http) = (format!("--listen=127.0.0.1:{secure}"), format!("--http-listen=127.0.0.1:{plain}"));
+    let server = scene.cluster.installed_server(&[&listen, &http, "--assets", assets.path().to_str().unwrap()]);
+    server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
+
+    let boot = Boot { script: Some(format!("{base}/boot.ipxe")), ..Boot::default() };
+    let mut life = Life { guest: Guest::with_a_system(&boot), scene, target };
+    let steps: [(&str, fn(&mut Life)); 7] = [
+        ("comes up", Life::comes_up_whole),
+        ("cheap changes", Life::takes_cheap_changes_where_it_stands),
+        ("a kernel argument", Life::takes_a_kernel_argument_with_a_drain_and_one_reboot),
+        ("drift", |life| life.has_an_edit_put_back()),
+        ("a unit that fails", Life::goes_back_from_a_unit_that_fails),
+        ("a power cut", Life::outlasts_a_power_cut),
+        ("a plain unit", Life::goes_on_under_a_plain_unit),
+    ];
+    for (name, step) in steps {
+        eprintln!("{:.0} {name}", jiff::Timestamp::now());
+        step(&mut life);
+    }
+    assert!(server.process.log().contains("pool=worker host=guest rendered=rendered-worker-"));
+}

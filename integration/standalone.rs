@@ -1,0 +1,92 @@
+//! A machine's life with no cluster, by the steps of `examples/pxe-fcos`: seen, armed, installed, and changed.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::rig::guest::{Boot, Guest, HOST, MAC, SHELL_UNITS, image, patiently};
+use crate::rig::images::static_program;
+use crate::support::host::*;
+use crate::support::server::listening;
+use crate::support::*;
+
+/// `system` has the files `kernel`, `initramfs.img` and `rootfs.img`, or those of the Debian guest.
+fn live(system: &Path, is_uefi: bool) {
+    let (site, is_debian) = (Host::new(), system == image());
+    site.directory("assets/fcos/x86_64");
+    site.directory("assets/agent");
+    let copy =
+        |from: PathBuf, to: PathBuf| drop(std::fs::copy(&from, to).unwrap_or_else(|error| panic!("{from:?}: {error}")));
+    copy(static_program(), site.path("assets/agent/x86_64"));
+    let files = if is_debian {
+        &[("kernel", "kernel"), ("initrd", "initramfs.img")][..]
+    } else {
+        &[("kernel", "kernel"), ("initramfs.img", "initramfs.img"), ("rootfs.img", "rootfs.img")]
+    };
+    files.iter().for_each(|(from, to)| copy(system.join(from), site.path(&format!("assets/fcos/x86_64/{to}"))));
+    ["10-ssh-key.yaml", "20-motd.yaml", "policy.yaml"]
+        .iter()
+        .for_each(|name| copy(example("pxe-fcos/manifests").join(name), site.manifests().join(name)));
+    // Debian's live system is a second disk.
+    let args = if is_debian { "root=/dev/vdb2 rw console=ttyS0 mitigations=off quiet" } else { "console=ttyS0" };
+    let own = json!({"match": {"mac": [MAC]}, "boot": {"installDisk": "/dev/vda", "args": [args]}, "kernelArguments": ["own=1"]});
+    let shell = SHELL_UNITS.map(
+        |(name, text)| json!({"name": name, "contents": text, "enabled": name.ends_with(".socket").then_some(true)}),
+    );
+    site.add(&site::host(
+        "worker-2",
+        with(own, json!({"config": {"ignition": {"version": "3.2.0"}, "systemd": {"units": shell}}})),
+    ));
+    let server = site.serve(&["--assets", site.path("assets").to_str().unwrap(), "--san", HOST]);
+    site.operate(&["hosts", "install", "worker-2"]);
+    server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
+
+    let script = Some(format!("http://{HOST}:{}/boot.ipxe", listening(&server.process, "http://").port()));
+    let guest = Guest::with_an_empty_disk(&Boot { script, prefers_the_network: true, is_uefi }, is_debian);
+    let stage = || {
+        serde_json::from_str::<serde_json::Value>(&site.operate(&["hosts", "-o", "json"])).unwrap()["hosts"][0]["stage"]
+            .take()
+    };
+    patiently("it is installed", || (!["armed", "installing"].iter().any(|it| stage() == *it)).then_some(()));
+    patiently("it runs", || (stage() == "running").then_some(()));
+    let facts = "hostname; cat /etc/motd; grep -ow own=1 /proc/cmdline; test -e /sys/firmware/efi && echo uefi; ! test -e /etc/pilotlight/install.env";
+    assert_eq!(
+        guest.until(facts),
+        format!("worker-2\nThis machine was configured by pilotlight.\nown=1{}", if is_uefi { "\nuefi" } else { "" })
+    );
+    let log = server.process.log();
+    assert_eq!([log.matches("\"/boot.ipxe\"").count(), log.matches("\"/installer/worker\"").count()], [2, 1], "{log}");
+
+    let motd = site.manifests().join("20-motd.yaml");
+    replace(&motd, std::fs::read_to_string(&motd).unwrap().replace("configured", "changed"));
+    guest.until("grep -q changed /etc/motd");
+
+    // Any other bytes will do for a newer program, and a server's own CA is trusted for its assets.
+    let newer = [std::fs::read(static_program()).unwrap(), b"newer".to_vec()].concat();
+    replace(&site.path("assets/newer"), &newer);
+    let hash = format!("sha256-{}", hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&newer)));
+    let contents = json!({"source": format!("https://{HOST}:{}/assets/newer", server.address.port()), "verification": {"hash": hash}});
+    let upgrade = json!({"path": "/opt/pilotlight/bin/pilotlight", "mode": 0o755, "contents": contents});
+    site.set(json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [upgrade]}}}));
+    guest.until("tail -c 5 /proc/$(systemctl show --value -p MainPID pilotlight-converge)/exe | grep -q newer");
+    assert_eq!((guest.boots(), stage()), (1, json!("running")));
+}
+
+#[test]
+fn under_bios() {
+    live(&image(), false);
+}
+
+#[test]
+fn under_uefi() {
+    live(&image(), true);
+}
+
+#[test]
+#[ignore = "`integration/run fcos` runs it, for those who have the images"]
+fn as_fedora_coreos() {
+    live(
+        Path::new(&std::env::var_os("PILOTLIGHT_FCOS").expect("PILOTLIGHT_FCOS names the folder of the images")),
+        false,
+    );
+}
