@@ -100,7 +100,7 @@ fn the_roles_are_enough_and_no_more(words: Words) {
         ("agent", &["annotate", "mcp/worker", "a=b"], "Forbidden"),
         ("agent", &["annotate", "--overwrite", "node/other", &reason], "only the Node that it runs on"),
         ("agent", &["label", "node/worker-7", "a=b"], "only annotations"),
-        ("agent", &["cordon", "worker-7"], "only annotations"),
+        ("agent", &["taint", "node", "worker-7", "a=b:NoSchedule"], "only annotations"),
         ("agent", &["annotate", "--overwrite", "node/worker-7", &others], "only its own annotations"),
     ];
     for (component, arguments, why) in refusals {

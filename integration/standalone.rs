@@ -16,7 +16,7 @@ fn live(system: &Path, is_uefi: bool) {
     site.directory("assets/fcos/x86_64");
     site.directory("assets/agent");
     let copy =
-        |from: PathBuf, to: PathBuf| drop(std::fs::copy(&from, to).unwrap_or_else(|error| panic!("{from:?}: {error}")));
+        |from: PathBuf, to: PathBuf| _ = std::fs::copy(&from, to).unwrap_or_else(|error| panic!("{from:?}: {error}"));
     copy(static_program(), site.path("assets/agent/x86_64"));
     let files = if is_debian {
         &[("kernel", "kernel"), ("initrd", "initramfs.img")][..]
