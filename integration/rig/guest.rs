@@ -17,8 +17,21 @@ use crate::support::stdout_of;
 /// The guest's address for the loopback of the machine that runs the tests.
 pub const HOST: &str = "10.0.2.2";
 /// QEMU's flags for every guest: no KVM, little memory, and its console on stdout.
-pub const EMULATED: [&str; 10] =
-    ["-accel", "tcg", "-m", "768", "-no-reboot", "-nodefaults", "-display", "none", "-serial", "stdio"];
+/// The processor has AES instructions, without which TLS crawls under emulation.
+pub const EMULATED: [&str; 12] = [
+    "-accel",
+    "tcg",
+    "-cpu",
+    "Westmere",
+    "-m",
+    "768",
+    "-no-reboot",
+    "-nodefaults",
+    "-display",
+    "none",
+    "-serial",
+    "stdio",
+];
 pub const MAC: &str = "52:54:00:12:34:56";
 pub const UEFI: [&str; 2] = ["-bios", "/usr/share/ovmf/OVMF.fd"];
 /// The tests' way in: each connection gets a shell. The Debian image has these already.

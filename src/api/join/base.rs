@@ -79,6 +79,10 @@ fn kubelet_config(mut config: Value, runtime: Runtime) -> String {
         Runtime::Containerd => "unix:///run/containerd/containerd.sock",
         Runtime::Crio => "unix:///run/crio/crio.sock",
     });
+    // kubeadm writes the place that the CA has on the control plane.
+    let authentication = config["authentication"].as_object().cloned().unwrap_or_default();
+    config["authentication"] = authentication.into();
+    config["authentication"]["x509"] = json!({"clientCAFile": AUTHORITY});
     // The default is below /usr, which cannot be written.
     if config["volumePluginDir"].as_str().is_none_or(str::is_empty) {
         config["volumePluginDir"] = json!("/var/lib/kubelet/volumeplugins");
