@@ -55,7 +55,9 @@ fn live(system: &Path, is_uefi: bool) {
         format!("worker-2\nThis machine was configured by pilotlight.\nown=1{}", if is_uefi { "\nuefi" } else { "" })
     );
     let log = server.process.log();
-    assert_eq!([log.matches("\"/boot.ipxe\"").count(), log.matches("\"/installer/worker\"").count()], [2, 1], "{log}");
+    // UEFI's own network boot asks for the first script too, so the second tells how often iPXE has run.
+    let of_guest = &log[log.find("/boot.ipxe").unwrap()..];
+    assert_eq!(["\"/ipxe\"", "\"/installer/worker\""].map(|path| of_guest.matches(path).count()), [2, 1], "{log}");
 
     let motd = site.manifests().join("20-motd.yaml");
     replace(&motd, std::fs::read_to_string(&motd).unwrap().replace("configured", "changed"));
