@@ -1188,6 +1188,13 @@ rules:
   - hosts/status
   verbs:
   - patch
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1872,6 +1879,8 @@ spec:
             fieldRef:
               apiVersion: v1
               fieldPath: status.hostIP
+        - name: PILOTLIGHT_FLEET_PAGE
+          value: local
         - name: PILOTLIGHT_ADMIN_LISTEN
           value: ":22625"
         image: localhost/pilotlight:0.1.0

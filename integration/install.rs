@@ -88,7 +88,7 @@ fn the_roles_are_enough_and_no_more(words: Words) {
 
     let (reason, others) = (format!("{}=x", words.reason), format!("{}=x", words.answer));
     let refusals: [(&str, &[&str], &str); 14] = [
-        ("server", &["get", "nodes"], "Forbidden"),
+        ("server", &["annotate", "node/other", "a=b"], "Forbidden"),
         ("server", &["get", "secrets"], "Forbidden"),
         ("server", &["annotate", "host/worker-7", "a=b"], "Forbidden"),
         ("server", &["delete", "mcp/worker"], "Forbidden"),
@@ -213,6 +213,10 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
         it.to_string().contains("caBundle")
     });
     cluster.wait_for("nodes", "are let go", |nodes| !nodes.to_string().contains("pilotlight.dev/held\":\""));
+    cluster.wait_for("mcp", "are all rendered", |pools| {
+        let has_history = |pool: &Value| pool["metadata"]["annotations"]["pilotlight.dev/rollout"].is_string();
+        pools["items"].as_array().unwrap().iter().all(|pool| health(pool) == "Healthy" && has_history(pool))
+    });
     let before = everything();
     cluster.apply_installation(&flags, &["diff", "--server-side"]);
     cluster.apply_installation(&flags, &["apply", "--server-side"]);

@@ -53,6 +53,8 @@ mod controller;
 
 mod agent;
 
+mod inspect;
+
 mod cli;
 
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
 
 impl Scene {
     /// A pod that is Running and Ready on the node `a`.
-    fn add_pod(&self, name: &str, mut metadata: Value) {
+    pub fn add_pod(&self, name: &str, mut metadata: Value) {
         metadata["name"] = name.into();
         let spec = json!({"nodeName": "a", "containers": [{"name": "main", "image": "none"}]});
         self.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
@@ -18,7 +18,7 @@ impl Scene {
         );
     }
 
-    fn set_budget(&self, least: u32) {
+    pub fn set_budget(&self, least: u32) {
         let spec = json!({"minAvailable": least, "selector": {"matchLabels": {"app": "db"}}});
         self.cluster.apply(&json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": spec}));
     }

@@ -1,6 +1,7 @@
 //! Real programs, each started for one test on loopback or in a scratch directory.
 
 pub mod agents;
+pub mod browser;
 pub mod guest;
 pub mod images;
 pub mod installed;

@@ -20,4 +20,5 @@ mod system;
 mod transaction;
 mod update;
 
+pub(crate) use self::host::fetch::Client;
 pub(crate) use self::update::Target;

@@ -21,23 +21,6 @@ pub(crate) enum Dialect {
 
 pub(super) const BUILT_IN_POOLS: [&str; 2] = ["master", "worker"];
 
-/// The rendered configs that a pool's object names.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Revisions {
-    pub target: Option<String>,
-    /// The last one that the whole pool ran.
-    pub proven: Option<String>,
-    pub target_runs_on_a_node: bool,
-}
-
-impl Revisions {
-    /// The one for a new machine, which should not be the first to try a config.
-    pub fn to_serve(&self) -> Option<&str> {
-        let tried_target = self.target.as_deref().filter(|_| self.target_runs_on_a_node);
-        tried_target.or(self.proven.as_deref()).or(self.target.as_deref())
-    }
-}
-
 impl Dialect {
     pub const ALL: [Self; 2] = [Self::OpenShift, Self::Lite];
 
@@ -171,29 +154,14 @@ impl Dialect {
         }
     }
 
-    /// Fails, naming the field, if the pool's object has a value of the wrong type there.
-    pub fn revisions(self, generation: Option<i64>, pool: &Value) -> Result<Revisions, String> {
-        let field =
-            |pointer: &str, fits: fn(&Value) -> bool| match pool.pointer(pointer).filter(|value| !value.is_null()) {
-                Some(value) if !fits(value) => Err(format!("{} has the wrong type", pointer[1..].replace('/', "."))),
-                value => Ok(value),
-            };
-        let name = |pointer| {
-            field(pointer, Value::is_string)
-                .map(|name| name?.as_str().filter(|name| !name.is_empty()).map(str::to_owned))
+    /// The manifest of a config.
+    pub fn config_object(self, config: &Config) -> Value {
+        let spec = match self {
+            Self::OpenShift => openshift::spec_of(&config.content, config.content.ignition.default_spec()),
+            Self::Lite => lite::spec_of(config),
         };
-        let number = |pointer| field(pointer, Value::is_i64).map(|number| number.and_then(Value::as_i64).unwrap_or(0));
-        let (target, proven, observed) = match self {
-            Self::OpenShift => (
-                name("/spec/configuration/name")?,
-                name("/status/configuration/name")?,
-                number("/status/observedGeneration")?,
-            ),
-            // Its target is in the status, so the count beside it cannot be about an older one.
-            Self::Lite => (name("/status/targetRevision")?, name("/status/lastSuccessfulRevision")?, 0),
-        };
-        // Just after a new target is set, the count is still that of the old one.
-        let is_stale = observed != 0 && Some(observed) < generation;
-        Ok(Revisions { target, proven, target_runs_on_a_node: number("/status/updatedMachineCount")? > 0 && !is_stale })
+        let (kind, metadata) =
+            (self.config_kind(), serde_json::json!({"name": config.name(), "labels": config.labels}));
+        serde_json::json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec})
     }
 }

@@ -1,13 +1,14 @@
 //! One file of manifests: which of its documents are ours, and what they hold.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::bare::{self, Bare};
 use super::disruption::{self, MACHINE_CONFIGURATION};
 use super::join::Fact;
 use super::meta::Read;
 use super::openshift::{Generator, Memory, is_from_a_controller, read_generator};
-use super::{Dialect, HOST, Kind, OWN_KINDS, POLICY, drop_in, host, policy};
+use super::{Dialect, HOST, Kind, OWN_KINDS, POLICY, butane, drop_in, host, policy};
 use crate::document::{self, Data, Node, nearest, quoted};
 use crate::model::{Config, Diagnostic, Host, Place, Policy, Pool};
 
@@ -24,6 +25,8 @@ pub(crate) struct FileReading {
     pub(super) diagnostics: Vec<Diagnostic>,
     /// It holds at least one Kubernetes object, of whatever kind.
     pub has_manifests: bool,
+    /// The files and folders that its Butane takes contents from.
+    pub embedded: Vec<PathBuf>,
     /// OpenShift's ControllerConfig, from which a bootstrap directory takes its CAs.
     pub(super) controller_config: Option<serde_json::Value>,
     /// The text of a file with a fault, as the only clue to what it holds.
@@ -45,6 +48,7 @@ pub(super) enum Body {
     Config(Arc<Config>),
     /// Another controller's output, which gives way to ours of the same name.
     Inherited(Arc<Config>),
+    Bare(Arc<Bare>),
     Pool(Arc<Pool>),
     Policy(Arc<Policy>),
     ClusterRules(Arc<Policy>),
@@ -137,6 +141,15 @@ impl FileReading {
         self.objects.iter().find_map(|object| if let Body::Host(host) = &object.body { Some(&**host) } else { None })
     }
 
+    /// The kind and name of each object.
+    pub fn names(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.objects.iter().map(|object| (object.origin().kind, object.origin().name.as_str()))
+    }
+
+    pub fn holds_a_users_config(&self) -> bool {
+        self.objects.iter().any(|object| matches!(object.body, Body::Config(_) | Body::Generator(_)))
+    }
+
     pub fn has_objects(&self) -> bool {
         !self.objects.is_empty() || !self.facts.is_empty()
     }
@@ -154,6 +167,7 @@ impl FileReading {
             facts: Vec::new(),
             diagnostics: Vec::new(),
             has_manifests: false,
+            embedded: Vec::new(),
             controller_config: None,
             faulty_text: String::new(),
             faulty_hosts: String::new(),
@@ -188,9 +202,22 @@ impl FileReading {
                 self.list(node, api_version.zip(kind.strip_suffix("List").filter(|kind| !kind.is_empty())));
             }
             (Data::Map(_), Some(api_version), Some(kind)) => self.manifest(node, api_version, kind),
-            (Data::Map(_), None, None) if node.get("ignition").or(node.get("variant")).is_some() => {
-                let message = "a bare Ignition or Butane config is passed over";
-                self.warn(line, message, "put its Ignition under `spec.config` of a MachineConfig");
+            // An object that has come over the network names no file, and must not get to read any.
+            (Data::Map(_), None, None)
+                if let Some(spelling) = self.named_path().and_then(|path| bare::spelling_of(node, path)) =>
+            {
+                let (read, embedded) = bare::read(node, &self.path, spelling);
+                self.embedded.extend(embedded);
+                self.has_manifests = true;
+                let dialect = butane::is_for_openshift(node).then_some(Dialect::OpenShift);
+                self.add(dialect, read, |bare| Body::Bare(Arc::new(bare)));
+            }
+            (Data::Map(_), None, None) if node.get("ignition").is_some() => {
+                self.warn(
+                    line,
+                    "a config with no version is passed over",
+                    "add `ignition.version`, or Butane's `variant`",
+                );
             }
             (Data::Map(_), None, None) if node.get("metadata").or(node.get("spec")).is_none() => {}
             // Helm's Chart.yaml has an apiVersion and is no manifest.

@@ -2,6 +2,7 @@
 //! and the configs that other objects generate.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::file::{Body, Object};
@@ -11,7 +12,7 @@ pub(crate) use super::openshift::{GENERATED_FROM, Generated, GeneratorOutcome, P
 use super::openshift::{Generator, generate};
 use super::{Dialect, FileReading, Hosts};
 use crate::document::{FieldPath, nearest, quoted};
-use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Manifests, Origin, Pool, Rendered};
+use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Manifests, Origin, Pool, Rendered, Spelling};
 use crate::render;
 
 pub(crate) struct Inventory {
@@ -34,6 +35,8 @@ pub(crate) struct Inventory {
     pub hosts: Hosts,
     /// Those that a directory has copies of.
     pub bootstrap_tokens: Tokens,
+    /// The files and folders that Butane files take contents from.
+    pub embedded: Vec<PathBuf>,
     cluster_rules: Vec<Origin>,
     pub(super) controller_config: Option<serde_json::Value>,
 }
@@ -68,6 +71,7 @@ impl Inventory {
         let mut generators: BTreeMap<&str, Named<'_, _>> = BTreeMap::new();
         let (mut cluster_rules, mut hosts) = (Named::default(), Hosts::default());
         let (mut written, mut clashes) = (BTreeSet::new(), Vec::new());
+        let (bare, ours): (Vec<&Object>, Vec<_>) = ours.into_iter().partition(|it| matches!(it.body, Body::Bare(_)));
         for object in ours {
             diagnostics.extend_from_slice(&object.diagnostics);
             diagnostics.extend(match &object.body {
@@ -76,6 +80,7 @@ impl Inventory {
                     configs.add(config, object)
                 }
                 Body::Inherited(config) => configs.add(config, object),
+                Body::Bare(_) => None,
                 Body::Generator(it) => generators.entry(it.origin.kind).or_default().add(it, object),
                 Body::Pool(pool) => pools.add(pool, object),
                 Body::Policy(policy) => policies.add(policy, object),
@@ -90,6 +95,8 @@ impl Inventory {
         let undeclared = built_in_pools(dialect).into_iter().filter(|pool| !pools.first.contains_key(pool.name()));
         pools.all.extend(undeclared.map(Arc::new).collect::<Vec<_>>());
         pools.all.sort_by(|a, b| a.name().cmp(b.name()));
+
+        diagnostics.extend(configs.add_bare(bare, &pools.all, dialect));
 
         let candidates: Vec<_> = generators.values().flat_map(Named::with_errors).collect();
         let memories: Vec<_> = files.clone().flat_map(|file| &file.memories).collect();
@@ -119,6 +126,7 @@ impl Inventory {
             generators: generation.outcomes,
             hosts,
             bootstrap_tokens: Tokens::new(),
+            embedded: files.clone().flat_map(|file| file.embedded.clone()).collect(),
             controller_config: files.clone().find_map(|file| file.controller_config.clone()),
         }
     }
@@ -167,13 +175,19 @@ impl Inventory {
 
     /// Adds a warning for each config that would reach no machine.
     pub fn warn_of_unselected(mut self) -> Self {
-        let Manifests { configs, pools, diagnostics, .. } = &mut self.manifests;
+        let Manifests { configs, pools, policies, diagnostics, .. } = &mut self.manifests;
         let names: BTreeSet<&str> = pools.iter().map(|pool| pool.name()).collect();
         let label = self.dialect.pool_label();
         let warning = |config: &Arc<Config>| {
             let help = match config.label(label) {
+                Some(role) if let Some(near) = nearest(role, names.iter().copied()).filter(|near| *near != role) => {
+                    format!("did you mean the role `{near}`?")
+                }
                 Some(role) if !names.contains(role) => {
                     format!("declare a MachineConfigPool that selects {}", quoted(role))
+                }
+                None if config.origin.spelling != Spelling::Manifest => {
+                    "move the file into a folder that is named for its pool, such as worker/".to_owned()
                 }
                 _ => format!("give it a label that a pool's machineConfigSelector matches, such as `{label}: worker`"),
             };
@@ -183,11 +197,27 @@ impl Inventory {
         let unselected = configs.iter().filter(|config| !pools.iter().any(|pool| pool.selects(config)));
         let homeless = self.hosts.all.values().filter(|host| !names.contains(&*host.pool) && !host.pool.is_empty());
         let homeless = homeless.map(|host| {
-            Diagnostic::warning(format!("there is no pool {}", quoted(&host.pool)), "declare it, or name another")
+            Diagnostic::warning(format!("there is no pool {}", quoted(&host.pool)), did_you_mean(&host.pool, &names))
                 .at(host.origin().place(&FieldPath::of("spec.pool")))
         });
-        *diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain(unselected.map(warning)).chain(homeless));
+        let strays = policies.iter().filter(|policy| !names.contains(&*policy.origin.name)).map(|policy| {
+            Diagnostic::warning("no pool has this policy's name", did_you_mean(&policy.origin.name, &names))
+                .at(policy.origin.place(&FieldPath::of("metadata.name")))
+        });
+        let all = diagnostics.iter().cloned().chain(unselected.map(warning)).chain(homeless).chain(strays);
+        *diagnostics = Diagnostics::of(all);
         self
+    }
+
+    /// Fails also if the pool is broken, or anything that it is made of.
+    pub fn render_sound(&self, pool: &str) -> Result<Rendered, Diagnostics> {
+        let declared = self.manifests.pools().filter(|it| it.name() == pool);
+        let mut configs = declared.flat_map(|pool| self.manifests.selected_by(pool));
+        let broken = configs.find_map(|config| self.broken_configs.get(config.name()));
+        match broken.or(self.broken_pools.get(pool)).or(self.broken_whole.as_ref()) {
+            Some(fault) => Err(fault.clone().into()),
+            None => render::pool(&self.manifests, pool),
+        }
     }
 
     /// What the Host's machine runs.
@@ -213,8 +243,9 @@ impl Inventory {
 }
 
 impl Object {
-    fn origin(&self) -> &Origin {
+    pub(super) fn origin(&self) -> &Origin {
         match &self.body {
+            Body::Bare(bare) => &bare.config.origin,
             Body::Config(config) | Body::Inherited(config) => &config.origin,
             Body::Generator(generator) => &generator.origin,
             Body::Pool(pool) => &pool.origin,
@@ -222,6 +253,11 @@ impl Object {
             Body::Policy(policy) | Body::ClusterRules(policy) => &policy.origin,
         }
     }
+}
+
+fn did_you_mean(pool: &str, pools: &BTreeSet<&str>) -> String {
+    let near = nearest(pool, pools.iter().copied());
+    near.map_or_else(|| "declare the pool, or name another".to_owned(), |near| format!("did you mean `{near}`?"))
 }
 
 fn other_dialect(stray: &Object, ours: Option<&Object>, was_chosen: bool) -> Diagnostic {
@@ -252,7 +288,28 @@ impl<T> Default for Named<'_, T> {
     }
 }
 
-impl Named<'_, Config> {
+impl<'a> Named<'a, Config> {
+    /// Butane's output is often kept beside its source, and then it counts.
+    fn add_bare(&mut self, mut objects: Vec<&'a Object>, pools: &[Arc<Pool>], dialect: Dialect) -> Vec<Diagnostic> {
+        let is_butane = |origin: &Origin| origin.spelling == Spelling::Butane;
+        objects.sort_by_key(|object| is_butane(object.origin()));
+        let mut diagnostics = Vec::new();
+        for object in objects {
+            let (Body::Bare(bare), origin) = (&object.body, object.origin()) else { continue };
+            let is_sound = !object.diagnostics.iter().any(Diagnostic::is_error);
+            if is_butane(origin) && self.first.get(&*origin.name).is_some_and(|first| !is_butane(first)) {
+                let output = self.all.iter().find(|config| config.name() == origin.name);
+                diagnostics.extend(output.filter(|_| is_sound).and_then(|output| bare.staleness(output)));
+                continue;
+            }
+            let (config, faults) = bare.among(pools, dialect);
+            let faults = if is_sound { faults } else { Vec::new() };
+            diagnostics.extend(object.diagnostics.iter().chain(&faults).cloned().chain(self.add(&config, object)));
+            self.broken.extend(faults.into_iter().find(Diagnostic::is_error).map(|fault| (origin.name.clone(), fault)));
+        }
+        diagnostics
+    }
+
     /// Adds a generated config. Returns a warning if it takes the place of another.
     fn replace(&mut self, generated: &Arc<Config>) -> Option<Diagnostic> {
         self.all.retain(|config| config.name() != generated.name());

@@ -1,6 +1,8 @@
 //! The wire formats. Each dialect is translated here, at the edge, and nowhere else is it named.
 
+mod bare;
 mod budget;
+mod butane;
 pub(crate) mod converge;
 mod crd;
 mod dialect;
@@ -18,16 +20,18 @@ mod measures;
 mod meta;
 mod node;
 mod openshift;
+pub(crate) mod pod;
 mod policy;
 mod protocol;
 mod provisioning;
 mod report;
+mod revisions;
 mod selector;
 mod status;
 pub(crate) mod stored;
 pub(crate) mod user_data;
 
-pub(crate) use dialect::{Dialect, Revisions};
+pub(crate) use dialect::Dialect;
 pub(crate) use disruption::MACHINE_CONFIGURATION;
 pub(crate) use file::FileReading;
 pub(crate) use host::HOST;
@@ -41,7 +45,8 @@ pub(crate) use openshift::drop_in::{self, DropIn};
 pub(crate) use policy::POLICY;
 pub(crate) use protocol::{Happening, Protocol};
 pub(crate) use report::{AgentMeasures, Report, Stance};
-pub(crate) use status::{PoolReport, Status};
+pub(crate) use revisions::{Revisions, Sources, oversize, record_patch};
+pub(crate) use status::{PoolReport, Said, Status};
 
 /// The kinds that go with either dialect.
 pub(crate) const OWN_KINDS: [&Kind; 3] = [&POLICY, &HOST, &HOST_PART];

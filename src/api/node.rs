@@ -12,7 +12,7 @@ use kube::core::ClusterResourceScope;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use super::Protocol;
+use super::{Protocol, Stance};
 use crate::model::{revision_name, split_revision};
 use crate::rollout::{Agent, Hold, Node, Orders, Phase, Wish};
 
@@ -46,9 +46,16 @@ struct NodeSpec {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
     conditions: Vec<Condition>,
+    node_info: NodeInfo,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    os_image: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -120,6 +127,7 @@ impl Protocol {
             is_guarded: annotations.contains_key(GUARD),
             machine: text("cluster.x-k8s.io/cluster-namespace").zip(text("cluster.x-k8s.io/machine")),
             has_joined: annotations.contains_key(JOINED),
+            has_zincati: status.node_info.os_image.starts_with("Fedora CoreOS"),
             wish: Wish::default(),
             agent: Agent {
                 phase,
@@ -127,6 +135,10 @@ impl Protocol {
                 reason,
                 request: text(keys.request),
                 awaits_reboot: keys.awaits_reboot.is_some_and(flag),
+                is_rebooting: match keys.rebooting {
+                    Some(key) => text(key).is_some(),
+                    None => text(keys.phase).is_some_and(|word| word == (self.stances)(Stance::Rebooting)),
+                },
             },
             orders: Orders {
                 desired: revision(keys.desired, DESIRED_PART),

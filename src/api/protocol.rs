@@ -25,8 +25,8 @@ pub(crate) struct Protocol {
     pub(super) events: &'static [(Happening, &'static str, bool)],
     /// The status for a pool's object.
     pub status: fn(&Value, &PoolReport<'_>, Timestamp) -> Status,
-    /// The merge patch that gives a pool this target, unless the pool's object has it. It may be one of the status.
-    pub target: fn(&Value, &str, &Rendered) -> Option<Value>,
+    /// The merge patch that gives a pool this target and these sources, unless the pool's object has it. It may be one of the status.
+    pub target: fn(&Value, &str, Vec<&str>) -> Option<Value>,
     /// Adds what only a stored rendered object has.
     pub annotate: fn(&mut Value, &Rendered),
     /// The pools to make in a cluster that lacks them.

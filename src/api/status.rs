@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Happening;
-use crate::rollout::Summary;
+use crate::rollout::{Record, Summary};
 
 /// Kubernetes' limit on a condition's message is 32 KiB.
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -17,6 +17,28 @@ pub(crate) struct PoolReport<'a> {
     pub upcoming: Option<&'a str>,
     pub is_held: bool,
     pub has_configs: bool,
+    pub record: &'a Record,
+}
+
+/// What a controller has written into a pool's status, in either dialect.
+pub(crate) struct Said<'a> {
+    pub sentence: Option<&'a str>,
+    pub is_degraded: bool,
+}
+
+impl<'a> Said<'a> {
+    pub fn by(pool: &'a Value) -> Self {
+        let conditions = Conditions::after(pool, Timestamp::default());
+        let message = |kind| conditions.stored(kind)?["message"].as_str().filter(|text| !text.is_empty());
+        let sentence = ["Ready", "Updating", "Updated"].into_iter().find_map(message);
+        Self { sentence, is_degraded: conditions.was("Degraded") }
+    }
+
+    /// Only the controller knows what an eviction has met with.
+    pub fn of_the_drain_of(&self, node: &str) -> Option<String> {
+        let rest = self.sentence?.split_once(&format!("the drain of node {node} "))?.1;
+        rest.split("; ").next().map(|obstacle| format!("the drain {obstacle}"))
+    }
 }
 
 /// A pool's status, and what has happened if it replaces the stored one.
@@ -48,7 +70,9 @@ impl PoolReport<'_> {
         } else {
             waiting.clone()
         };
-        [Some(progress), upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let pin =
+            self.record.pin.as_ref().map(|pin| format!("`undo` has pinned {} until the configs change", pin.name));
+        [Some(progress), pin, upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 
     pub(super) fn stuck_sentence(&self) -> String {

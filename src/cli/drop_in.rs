@@ -18,6 +18,7 @@ use crate::source::drop_in::{bootstrap, start};
 use crate::source::{Feed, Publisher, kubernetes};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight start --apiserver-url https://api-int.example.com:6443")]
 pub(super) struct Start {
     /// The API server's URL, for the kubeconfig that machines get; `auto` takes the ControllerConfig's
     #[arg(long, value_name = "URL", env = "PILOTLIGHT_APISERVER_URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -40,6 +41,7 @@ pub(super) struct Start {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight bootstrap --server-basedir /etc/mcs/bootstrap")]
 pub(super) struct Bootstrap {
     /// The directory that `render --bootstrap-dir` or OpenShift's installer wrote
     #[arg(long, value_name = "DIR", default_value = "/etc/mcs/bootstrap", env = "PILOTLIGHT_SERVER_BASEDIR")]

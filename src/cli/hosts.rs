@@ -48,6 +48,7 @@ pub(super) struct Arguments {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a Host for a machine that has been seen
+    #[command(after_help = "Example:\n  pilotlight hosts adopt 52:54:00:aa:bb:07 worker-7 --pool worker")]
     Adopt {
         /// Its MAC address, UUID or serial number, as `hosts` lists it
         identifier: String,
@@ -62,6 +63,7 @@ enum Action {
         dry_run: bool,
     },
     /// Have these Hosts installed to their disks at their next network boot
+    #[command(after_help = "Example:\n  pilotlight hosts install worker-7 worker-8")]
     Install {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
@@ -100,7 +102,7 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
     let (rows, faults) = (census.rows(), census.inventory.manifests.diagnostics.errors());
     faults.filter(|fault| fault.object().is_none()).for_each(|fault| output::note(format_args!("warning: {fault:#}")));
     if format == logging::Format::Json {
-        return output::result(&serde_json::to_string_pretty(&serde_json::json!({"hosts": rows}))?);
+        return output::json(&serde_json::json!({"hosts": rows}));
     }
     let cells = |row: &Row| {
         let identifiers: Vec<String> =

@@ -1,20 +1,29 @@
 //! The command line. Results go to stdout and all else to stderr.
 
 mod agent;
+mod check;
 mod controller;
 mod converge;
+mod convert;
 mod crds;
 mod dnsmasq;
+mod doctor;
 mod drop_in;
+mod explain;
+mod history;
 mod hosts;
 mod init;
 mod install;
+mod installation;
 mod logging;
+mod manual;
 mod operation;
 mod output;
+mod plan;
 mod pointer;
 mod render;
 mod serve;
+mod status;
 mod token;
 
 use std::process::ExitCode;
@@ -25,6 +34,9 @@ use crate::model::Diagnostics;
 
 #[derive(Parser)]
 #[command(version, about = "Machines boot into the right configuration and stay on it")]
+#[command(
+    after_help = "Examples:\n  pilotlight init manifests\n  pilotlight check manifests\n  pilotlight serve --dir manifests"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -56,10 +68,26 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: std::path::PathBuf,
     },
+    /// Report every fault in manifests, and what is valid but surely unmeant
+    Check(check::Arguments),
+    /// Show what a change of manifests would do to each pool, and what that costs
+    Plan(plan::Arguments),
+    /// Show which config set each field of a path or a unit, and what a change to it costs
+    Explain(explain::Arguments),
+    /// Show how far each pool has come, and what it waits for
+    Status(status::Arguments),
+    /// List the rendered configs that a pool has had
+    History(history::History),
+    /// Pin a pool to an earlier rendered config, until its configs change
+    Undo(history::Undo),
+    /// Check a running installation from outside
+    Doctor(doctor::Arguments),
     /// List machines and how far each has come, adopt one, or have some installed
     Hosts(hosts::Arguments),
     /// Merge MachineConfigs and print the result
     Render(render::Arguments),
+    /// Print Butane and Ignition files as MachineConfigs, for `kubectl apply -f -`
+    Convert(convert::Arguments),
     /// Print the small config that tells a machine where the server is
     Pointer(pointer::Arguments),
     /// Print a token that opens a pool's config for a while
@@ -72,6 +100,10 @@ enum Command {
     Install(install::Arguments),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds(crds::Arguments),
+    /// Print a shell's completions
+    Completions(manual::Completions),
+    /// Print the man page
+    Man(manual::Manual),
 }
 
 /// Runs the `pilotlight` command. It is not part of the library's API.
@@ -86,6 +118,16 @@ pub fn run() -> ExitCode {
         Command::Converge(arguments) => converge::run(arguments),
         Command::Recover { root } => agent::recover(&root),
         Command::FirstBoot { root } => converge::first_boot(root),
+        Command::Check(arguments) => check::run(arguments),
+        Command::Plan(arguments) => plan::run(arguments),
+        Command::Explain(arguments) => explain::run(arguments),
+        Command::Status(arguments) => status::run(arguments),
+        Command::History(arguments) => history::history(arguments),
+        Command::Undo(arguments) => history::undo(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Convert(arguments) => convert::run(arguments),
+        Command::Completions(arguments) => manual::completions(arguments),
+        Command::Man(arguments) => manual::man(arguments),
         Command::Hosts(arguments) => hosts::run(arguments),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
@@ -98,6 +140,7 @@ pub fn run() -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     match error.downcast_ref::<Diagnostics>() {
         Some(diagnostics) => output::diagnostics(diagnostics),
+        None if error.is::<output::Said>() => {}
         None => output::note(format_args!("error: {error:#}")),
     }
     ExitCode::FAILURE

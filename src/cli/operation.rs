@@ -23,7 +23,7 @@ const SPARE_DESCRIPTORS: usize = 32 + admin::CONNECTIONS;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Operation")]
 pub(super) struct Operation {
-    /// Where to serve /metrics [default: 127.0.0.1:22625]
+    /// Where to serve /metrics, and for `serve` the fleet page [default: 127.0.0.1:22625]
     #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_ADMIN_LISTEN")]
     admin_listen: Option<Address>,
 
@@ -57,7 +57,7 @@ pub(super) enum Access {
     Token,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<SignedDuration>().or_else(|_| format!("{text}s").parse());
     let at_most_a_day = parsed.ok().filter(|time| time.as_hours() <= 24).and_then(|time| time.try_into().ok());
     at_most_a_day.ok_or("write a time of at most a day, such as 500ms, 10s or 2m")
@@ -124,6 +124,7 @@ impl Operation {
             url: None,
             assets: None,
             records: Records::in_directory(STATE_DIRECTORY.into()),
+            page: None,
         };
         Ok((Ports { tls, plain, admin: admin::bind(self.admin_listen, ADMIN_PORT)? }, settings))
     }

@@ -104,7 +104,7 @@ fn render_checked(inventory: &Inventory, arguments: &Arguments) -> Result<Vec<Re
 
 fn print(rendered: &Rendered, dialect: Dialect, arguments: &Arguments) -> Result<()> {
     match arguments.output {
-        Format::Json => output::result(&serde_json::to_string_pretty(&dialect.rendered_object(rendered))?),
+        Format::Json => output::json(&dialect.rendered_object(rendered)),
         Format::Yaml => output::result(&to_yaml(&dialect.rendered_object(rendered))),
         Format::Ignition => {
             let spec = arguments.spec.unwrap_or_else(|| rendered.ignition().default_spec());

@@ -16,6 +16,7 @@ use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
 use crate::server;
+use crate::server::page::{self, Audience};
 use crate::source::records::Records;
 use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca};
 
@@ -79,6 +80,10 @@ pub(super) struct Arguments {
     #[arg(long, value_enum, ignore_case = true, env = "PILOTLIGHT_ACCESS")]
     access: Option<Access>,
 
+    /// Who may see the fleet page, at / on --admin-listen
+    #[arg(long, value_name = "WHO", value_enum, default_value_t = Audience::All, env = "PILOTLIGHT_FLEET_PAGE")]
+    fleet_page: Audience,
+
     #[command(flatten)]
     operation: Operation,
 }
@@ -96,6 +101,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         let (feed, source) = match arguments.dir {
             Some(dir) => {
                 settings.records = Records::in_directory(arguments.state_dir);
+                settings.page = Some((arguments.fleet_page, page::Source::Directory(dir.clone())));
                 (directory::watch(dir, arguments.api)?, std::future::pending().boxed())
             }
             None => {
@@ -105,6 +111,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                     shared_ca::copy_into(&arguments.certs_dir, &client, false).await?;
                 }
                 settings.records = Records::Cluster(client.clone());
+                settings.page = Some((arguments.fleet_page, page::Source::Cluster(client.clone(), arguments.api)));
                 settings.keys.push(keys::watch_cluster(client.clone()));
                 (feed, cluster::follow(client, arguments.api, true, publisher).boxed())
             }

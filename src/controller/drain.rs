@@ -88,26 +88,10 @@ impl Drain {
     }
 
     fn read(&self, pod: &Value) -> Pod {
-        let metadata = &pod["metadata"];
-        let [namespace, name, uid] =
-            ["namespace", "name", "uid"].map(|key| metadata[key].as_str().unwrap_or_default().to_owned());
-        let label = |key: &str, value: &str| metadata["labels"][key] == value;
-        let is_this_one = namespace == self.client.default_namespace() && self.own_pod.as_ref() == Some(&name);
-        let is_ours =
-            label("app.kubernetes.io/name", "pilotlight") && label("app.kubernetes.io/component", "controller");
-        let is_lites =
-            label("app.kubernetes.io/name", "machine-config") && label("control-plane", "controller-manager");
-        let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
-        Pod {
-            is_mirror: metadata["annotations"]["kubernetes.io/config.mirror"].is_string(),
-            is_of_daemon_set: owners.any(|owner| owner["kind"] == "DaemonSet" && owner["controller"] == true),
-            has_finished: matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed")),
-            is_terminating: !metadata["deletionTimestamp"].is_null(),
-            is_controller: is_this_one || is_ours || is_lites,
-            namespace,
-            name,
-            uid,
-        }
+        let mut pod = crate::api::pod::read(pod);
+        pod.is_controller |=
+            pod.namespace == self.client.default_namespace() && self.own_pod.as_ref() == Some(&pod.name);
+        pod
     }
 
     /// With the pod's own grace period. Returns what stood in the way.

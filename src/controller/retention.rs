@@ -15,10 +15,11 @@ pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, flee
     let (dialect, mut writes) = (objects.dialect, Vec::new());
     let revisions: BTreeMap<&str, _> = objects
         .of(dialect.pool_kind())
-        .map(|pool| (pool.name(), dialect.revisions(None, &pool.value).unwrap_or_default()))
+        .map(|pool| (pool.name(), dialect.revisions(&pool.value).unwrap_or_default()))
         .collect();
     let named =
         revisions.values().flat_map(|revisions| [&revisions.target, &revisions.proven]).flatten().map(String::as_str);
+    let named = named.chain(revisions.values().filter_map(|it| Some(it.record.pin.as_ref()?.name.as_str())));
     // What has just been stored is not a target yet.
     let named: BTreeSet<&str> =
         named.chain(targets.values().filter_map(|target| Some(target.rendered()?.name()))).collect();
@@ -35,7 +36,9 @@ pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, flee
         if revisions.get(pool).is_some_and(|revisions| revisions.target.as_deref() != Some(name))
             && !object.is_being_deleted()
         {
-            let age = (metadata["creationTimestamp"].as_str(), object.version);
+            // One that has been the target again lately is the likeliest to be gone back to.
+            let number = revisions[pool].record.history.iter().find(|era| era.name == name).map(|era| era.number);
+            let age = (number, metadata["creationTimestamp"].as_str(), object.version);
             old.entry(pool).or_default().push(Old { age, name, is_needed: is_needed(name) });
         }
     }

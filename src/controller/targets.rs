@@ -8,15 +8,11 @@ use serde_json::{Value, json};
 
 use super::objects::{Body, Object, Objects, Write};
 use super::retention::FINALIZER;
-use crate::api::{Happening, Inventory};
-use crate::ignition::Entry;
+use crate::api::{Happening, Inventory, Revisions, Sources, oversize, record_patch};
 use crate::model::{Config, Labels, Pool, Rendered, Timings};
 use crate::render;
 use crate::rollout::debounce::Wait;
 use crate::rollout::{Fleet, Goal};
-
-/// etcd takes 1.5 MiB in a request, and the API server adds metadata of its own.
-const MAX_OBJECT_BYTES: usize = 1_500_000;
 
 /// With this annotation, a pool gets no new target and its Hosts no new part.
 const HOLD: &str = "pilotlight.dev/hold";
@@ -108,13 +104,7 @@ fn candidate(pool: &Pool, configs: &[Arc<Config>], inventory: &Inventory) -> Res
     let rendered =
         render::configs(pool.name(), configs, &inventory.manifests.rules).map_err(|errors| errors.summary())?;
     let object = inventory.dialect.rendered_object(&rendered);
-    let size = object.to_string().len();
-    if size > MAX_OBJECT_BYTES {
-        return Err(format!(
-            "the result has {size} bytes, and etcd takes {MAX_OBJECT_BYTES}; the largest are {}",
-            largest(&rendered)
-        ));
-    }
+    oversize(&object, &rendered).map_or(Ok(()), Err)?;
     let hash = (inventory.manifests.rules.hash)(&rendered.content);
     Ok(Arc::new(Candidate { hash, rendered, ledger: ledger(&object) }))
 }
@@ -131,31 +121,6 @@ fn has_ledger(stored: &Value, wanted: &Value) -> bool {
     (0..3).all(|part| stored[part] == wanted[part] || part == 2 && stored[part].is_null())
 }
 
-fn largest(rendered: &Rendered) -> String {
-    let size = |json: serde_json::Result<String>| json.map_or(0, |json| json.len());
-    let files = rendered
-        .ignition()
-        .files()
-        .iter()
-        .map(|file| (size(serde_json::to_string(file)), Entry::Path(file.path.clone())));
-    let units = rendered
-        .ignition()
-        .units()
-        .iter()
-        .map(|unit| (size(serde_json::to_string(unit)), Entry::Unit(unit.name.clone())));
-    let mut all: Vec<_> = files.chain(units).collect();
-    all.sort_by(|a, b| b.cmp(a));
-    let describe = |(size, entry): &(usize, Entry)| {
-        format!("{entry} of MachineConfig {} ({size} bytes)", rendered.provenance(entry).map_or("", |set| set.config()))
-    };
-    all.iter().take(3).map(describe).collect::<Vec<_>>().join(", ") + "; gzip them, or serve them from a URL"
-}
-
-/// The pool's target as its object has it.
-pub(super) fn stored_target(objects: &Objects, pool: &Object) -> Option<String> {
-    objects.dialect.revisions(None, &pool.value).ok()?.target
-}
-
 impl Target {
     pub fn has_configs(&self) -> bool {
         !self.configs.is_empty()
@@ -166,16 +131,13 @@ impl Target {
     }
 
     pub fn goal(&self, objects: &Objects, object: &Object) -> Goal {
-        Goal {
-            nodes: self.pool.nodes.clone(),
-            rank: self.pool.rank,
-            target: stored_target(objects, object),
-            // A budget or a selector that was misread must move no node.
-            is_paused: self.pool.is_paused || self.is_broken || object.is_being_deleted(),
-            budget: self.pool.budget,
-            apply_timeout: self.timings.apply_timeout_seconds.map(|timeout| seconds(Some(timeout))),
-            drain_timeout: seconds(self.timings.drain_timeout_seconds),
-        }
+        let Revisions { target, record_fault, .. } = objects.dialect.revisions(&object.value).unwrap_or_default();
+        Goal::of(
+            &self.pool,
+            self.timings,
+            target,
+            self.is_broken || object.is_being_deleted() || record_fault.is_some(),
+        )
     }
 
     pub fn wait_ends(&self) -> Option<Timestamp> {
@@ -184,7 +146,8 @@ impl Target {
 
     /// The next write on the way to the target, if one is due.
     pub fn decide(&mut self, pool: &Object, objects: &Objects, fleet: &Fleet, now: Timestamp) -> Option<Write> {
-        let target = stored_target(objects, pool);
+        let revisions = objects.dialect.revisions(&pool.value).unwrap_or_default();
+        let (target, mut record) = (&revisions.target, revisions.record.clone());
         self.is_held = pool.value["metadata"]["annotations"][HOLD].is_string();
         let usable = self.result.clone().and_then(|candidate| {
             let name = candidate.free_name(objects)?;
@@ -193,18 +156,40 @@ impl Target {
                 .and_then(|target| self.check_foundation(&candidate, target, objects))
                 .map_or(Ok((candidate, name)), Err)
         });
-        (self.fault, self.upcoming) = (usable.as_ref().err().cloned(), None);
-        let Some((candidate, name)) = usable.ok().filter(|_| !pool.is_being_deleted()) else {
-            self.wait = None;
-            return None;
-        };
-        self.wait = Wait::next(self.wait.take(), &name, target.as_deref(), now);
-        if self.wait_ends().is_some_and(|end| now < end || self.is_held) {
-            self.upcoming = Some(name);
-            return None;
+        (self.fault, self.upcoming) = (revisions.record_fault.clone().or(usable.as_ref().err().cloned()), None);
+        let is_stopped = pool.is_being_deleted() || revisions.record_fault.is_some();
+        let usable = usable.ok().filter(|_| !is_stopped);
+        let result = usable.as_ref().map(|(_, name)| name);
+
+        if let Some(pin) = &mut record.pin {
+            pin.over = pin.over.take().or(result.or(target.as_ref()).cloned());
         }
-        let point = || Some(pool.patch((objects.dialect.protocol().target)(&pool.value, &name, &candidate.rendered)?));
-        candidate.store(&name, pool, objects).or_else(point)
+        let standing = record.pin.as_ref().map_or(target, |pin| &pin.over).clone();
+        self.wait = result.and_then(|name| Wait::next(self.wait.take(), name, standing.as_deref(), now));
+        let is_waiting = self.wait_ends().is_some_and(|end| now < end || self.is_held);
+        self.upcoming = result.filter(|_| is_waiting).cloned();
+        record.pin.take_if(|_| self.wait.is_some() && !is_waiting);
+        target.as_ref().inspect(|target| record.note_target(target, now));
+        let point = |name: &str, sources: Vec<&str>| {
+            Some(pool.patch((objects.dialect.protocol().target)(&pool.value, name, sources)?))
+        };
+        match (&record.pin, usable) {
+            _ if is_stopped => None,
+            _ if record != revisions.record => Some(pool.patch(record_patch(&record))),
+            (Some(pin), _) => {
+                let Some(pinned) = objects.get(objects.dialect.rendered_kind(), &pin.name) else {
+                    self.fault = Some(format!("the pinned {} does not exist", pin.name.escape_debug()));
+                    return None;
+                };
+                let sources = Sources::read(&pinned.value["metadata"]).unwrap_or_default();
+                point(&pin.name, sources.0.keys().map(String::as_str).collect())
+            }
+            (None, Some((candidate, name))) if !is_waiting => {
+                let stored = candidate.store(&name, &self.configs, pool, objects);
+                stored.or_else(|| point(&name, candidate.rendered.sources().collect()))
+            }
+            (None, _) => None,
+        }
     }
 
     fn check_foundation(&mut self, candidate: &Candidate, target: &str, objects: &Objects) -> Option<String> {
@@ -235,7 +220,7 @@ impl Candidate {
     }
 
     /// Creates the object, or restores one that was edited or whose sources have changed.
-    fn store(&self, name: &str, pool: &Object, objects: &Objects) -> Option<Write> {
+    fn store(&self, name: &str, configs: &[Arc<Config>], pool: &Object, objects: &Objects) -> Option<Write> {
         let (kind, owners) = (objects.dialect.rendered_kind(), json!([pool.owner_reference(true)]));
         let stored = objects.get(kind, name);
         let is_right = |stored: &Object| {
@@ -250,6 +235,7 @@ impl Candidate {
         }
         let mut object = objects.dialect.rendered_object(&self.rendered);
         (objects.dialect.protocol().annotate)(&mut object, &self.rendered);
+        Sources::of(configs).annotate(&mut object);
         let metadata = &mut object["metadata"];
         (metadata["name"], metadata["ownerReferences"]) = (name.into(), owners);
         metadata["finalizers"] =

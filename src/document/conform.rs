@@ -121,9 +121,7 @@ impl Reader {
     }
 
     fn unknown<'r>(&self, key: &str, fields: &[Field], report: &'r mut Report) -> &'r mut Finding {
-        // A line of file contents with the wrong indentation turns into a key, and may be a secret.
-        let is_word = key.len() <= 48 && key.chars().all(|c| c.is_alphabetic() || "_-./".contains(c));
-        if is_word || nearest(key, fields.iter().map(|field| field.name)).is_some() {
+        if suggest::is_word(key) || nearest(key, fields.iter().map(|field| field.name)).is_some() {
             let advice = suggest::advice(key, fields, self.root, &report.here);
             report.warn("", format!("unknown key `{key}` is ignored"), advice)
         } else if key.starts_with('\u{a0}') {

@@ -21,10 +21,10 @@ pub(crate) use conform::{Conformed, Reader};
 pub(crate) use limits::{MAX_FILE_BYTES, too_large};
 pub(crate) use node::{Data, Node};
 pub(crate) use outline::Outline;
-pub(crate) use path::{FieldPath, Step};
+pub(crate) use path::{FieldPath, Step, snake_case};
 pub(crate) use report::{Finding, Level, Report, quoted};
 pub(crate) use shape::{Field, Shape};
-pub(crate) use suggest::nearest;
+pub(crate) use suggest::{is_word, nearest};
 pub(crate) use text::decode;
 
 /// Why a whole file cannot be read. It never quotes the file.

@@ -52,6 +52,60 @@ impl<'a> Node<'a> {
         }
     }
 
+    pub fn of_text(line: u32, text: impl Into<String>) -> Self {
+        Self { line, data: Data::Text(text.into().into()) }
+    }
+
+    pub fn map(line: u32, members: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
+        Self { line, data: Data::Map(members.into_iter().map(|(key, value)| (key.into(), value)).collect()) }
+    }
+
+    /// Unlike `get`, this and the other changes mind a key's case. They leave alone what is no mapping, for its reader to refuse.
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let Data::Map(members) = &mut self.data else { return None };
+        members.iter_mut().rfind(|(name, _)| name == key).map(|(_, node)| node).filter(|node| node.data != Data::Null)
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Self> {
+        let Data::Map(members) = &mut self.data else { return None };
+        members
+            .extract_if(.., |(name, _)| name == key)
+            .last()
+            .map(|(_, node)| node)
+            .filter(|node| node.data != Data::Null)
+    }
+
+    pub fn set(&mut self, key: &'static str, value: Self) {
+        self.take(key);
+        if let Data::Map(members) = &mut self.data {
+            members.push((key.into(), value));
+        }
+    }
+
+    pub fn set_if_absent(&mut self, key: &'static str, value: Self) {
+        if self.get(key).is_none() {
+            self.set(key, value);
+        }
+    }
+
+    /// The mapping at this key, made if it is missing.
+    pub fn member(&mut self, key: &'static str) -> &mut Self {
+        self.set_if_absent(key, Self::map(self.line, []));
+        let position = self.members().iter().rposition(|(name, _)| name.eq_ignore_ascii_case(key));
+        match (position, self) {
+            (Some(position), Self { data: Data::Map(members), .. }) => &mut members[position].1,
+            (_, other) => other,
+        }
+    }
+
+    /// Adds to the list at this key, made if it is missing.
+    pub fn push(&mut self, key: &'static str, item: Self) {
+        self.set_if_absent(key, Self { line: item.line, data: Data::List(Vec::new()) });
+        if let Some(Self { data: Data::List(items), .. }) = self.get_mut(key) {
+            items.push(item);
+        }
+    }
+
     /// Booleans are those of YAML 1.1, which kubectl reads.
     pub fn boolean(&self) -> Option<bool> {
         match &self.data {

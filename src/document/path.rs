@@ -63,3 +63,9 @@ impl fmt::Display for FieldPath {
         Ok(())
     }
 }
+
+/// Keys as Butane spells them.
+pub(crate) fn snake_case(keys: &str) -> String {
+    let each = |c: char| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_lowercase()]);
+    keys.replace("MiB", "Mib").chars().flat_map(each).collect()
+}

@@ -16,6 +16,11 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
     near.min_by_key(|&(distance, _)| distance).map(|(_, candidate)| candidate)
 }
 
+/// Whether an unknown key may be shown. A line of contents with the wrong indentation turns into one, and may be a secret.
+pub(crate) fn is_word(key: &str) -> bool {
+    key.len() <= 48 && key.chars().all(|c| c.is_alphabetic() || "_-./".contains(c))
+}
+
 /// Advice on `key`, which the object at `here` with these `fields` does not have.
 pub(super) fn advice(key: &str, fields: &[Field], root: &Shape, here: &FieldPath) -> String {
     let names = || fields.iter().map(|field| field.name);

@@ -37,8 +37,17 @@ pub enum Entry {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.kind_and_key()) {
+            (Self::Dropin(unit, name), _) => write!(f, "drop-in {} of {}", quoted(name), quoted(unit)),
+            (_, (kind, key)) => write!(f, "{kind} {}", quoted(&key)),
+        }
+    }
+}
+
+impl Entry {
+    pub(crate) fn kind_and_key(&self) -> (&'static str, String) {
         let (kind, key) = match self {
-            Self::Dropin(unit, name) => return write!(f, "drop-in {} of {}", quoted(name), quoted(unit)),
+            Self::Dropin(unit, name) => return ("drop-in", format!("{unit}.d/{name}")),
             Self::Path(path) => ("path", path),
             Self::Unit(name) => ("unit", name),
             Self::User(name) => ("user", name),
@@ -49,12 +58,12 @@ impl fmt::Display for Entry {
             Self::Luks(name) => ("volume", name),
             // Its value may be a password.
             Self::KernelArgument(text) => {
-                return write!(f, "kernel argument {}", quoted(text.split('=').next().unwrap_or(text)));
+                return ("kernel argument", text.split('=').next().unwrap_or(text).to_owned());
             }
             Self::Extension(name) => ("extension", name),
             Self::Setting(field) => ("setting", field),
         };
-        write!(f, "{kind} {}", quoted(key))
+        (kind, key.clone())
     }
 }
 

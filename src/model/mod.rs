@@ -28,7 +28,7 @@ pub(crate) use host::{
 pub(crate) use identifier::Identifier;
 pub use manifests::Manifests;
 pub(crate) use manifests::{Overlap, Rules};
-pub(crate) use origin::{Origin, Strictness, is_object_name};
+pub(crate) use origin::{Origin, Spelling, Strictness, is_object_name};
 pub(crate) use policy::{AGENT_PATH, AgentMode, Boot, Join, Policy, Provisioning, Runtime, Timings};
 pub(crate) use pool::Budget;
 pub use pool::Pool;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Diagnostic, Place};
-use crate::document::{FieldPath, Finding, Level, Outline};
+use crate::document::{FieldPath, Finding, Level, Outline, snake_case};
 use crate::ignition::Entry;
 
 #[derive(Debug, Clone, Default)]
@@ -14,6 +14,29 @@ pub(crate) struct Origin {
     pub kind: &'static str,
     pub name: String,
     pub outline: Outline,
+    pub spelling: Spelling,
+}
+
+/// What a config was written as. Its fields are kept as those of a manifest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    #[default]
+    Manifest,
+    Ignition,
+    Butane,
+}
+
+impl Spelling {
+    /// A manifest's field as the file has it.
+    pub fn of(self, field: &str) -> String {
+        let inner = field.strip_prefix("spec.config").map(|rest| rest.trim_start_matches('.'));
+        match (self, inner) {
+            (Self::Ignition, Some(inner)) => inner.to_owned(),
+            (Self::Butane, Some(inner)) => snake_case(inner),
+            (Self::Butane, None) if field.starts_with("spec") => snake_case(&field.replacen("spec", "openshift", 1)),
+            _ => field.to_owned(),
+        }
+    }
 }
 
 /// Whose rules decide that a config is refused.
@@ -31,7 +54,7 @@ impl Origin {
             line: self.file.as_ref().map(|_| self.outline.line_of(&field.0)),
             kind: self.kind,
             name: self.name.clone(),
-            field: field.to_string(),
+            field: self.spelling.of(&field.to_string()),
             entry: None,
         }
     }

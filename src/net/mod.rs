@@ -7,6 +7,7 @@ mod ciphers;
 mod connection;
 pub(crate) mod identity;
 pub(crate) mod listener;
+pub(crate) mod peer;
 pub(crate) mod pem;
 pub(crate) mod shutdown;
 pub(crate) mod systemd;

@@ -89,6 +89,13 @@ pub(super) fn exception(path: &str, pricing: Pricing<'_>) -> Option<(Action, &'s
         .then_some((conduct.otherwise, "a sysctl that is no longer set keeps its value until a reboot"))
 }
 
+/// The same, for any edit of a path.
+pub(crate) fn caveat(path: &str) -> Option<&'static str> {
+    let of_registries =
+        (path == REGISTRIES).then_some("an edit that may change what an image's name means drains the node");
+    of_registries.or(is_sysctl(path).then_some("dropping a key costs what a path with no rule does"))
+}
+
 fn is_sysctl(path: &str) -> bool {
     SYSCTL.iter().any(|place| path.starts_with(place))
 }

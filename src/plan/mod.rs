@@ -19,16 +19,21 @@
 mod built_in;
 pub(crate) mod declared;
 mod difference;
+pub(crate) mod fields;
 mod foundation;
 pub(crate) mod reboot;
 mod rules;
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
+pub(crate) use self::built_in::caveat;
 use self::declared::Revision;
 pub(crate) use self::foundation::Foundation;
 pub(crate) use self::rules::{Pricing, unit_of};
 use crate::ignition::Entry;
 pub use crate::model::Action;
-use crate::model::{Job, Manifests, Rendered};
+use crate::model::{Conduct, Job, Manifests, Rendered};
 
 /// The changes between two rendered configs, and what they cost.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -60,16 +65,36 @@ pub enum Edit {
 
 /// The plan from `old` to `new`, under the policy that `manifests` have for the pool of `new`.
 pub fn between(old: &Rendered, new: &Rendered, manifests: &Manifests) -> Plan {
-    let (before, after) = (Revision::of(old), Revision::of(new));
-    let mut inline = old.content.inline_contents();
-    inline.extend(new.content.inline_contents());
-    let (conduct, contents) = (manifests.conduct(new.pool()), |sha256: &str| inline.get(sha256).cloned());
-    match (before.declared(), after.declared()) {
-        (Ok(before), Ok(after)) => Plan {
-            refusal: before.foundation.refusal_of(new),
-            ..Pricing { old: Some(&before), new: &after, conduct: &conduct, contents: &contents }.plan()
-        },
-        (Err(refusal), _) | (_, Err(refusal)) => Plan { changes: Vec::new(), refusal: Some(refusal) },
+    Comparison::of(old, new).plan(&manifests.conduct(new.pool()))
+}
+
+/// Two rendered configs, the old one first.
+pub(crate) struct Comparison<'a> {
+    rendered: [&'a Rendered; 2],
+    pub revisions: [Revision; 2],
+    /// Few plans need any.
+    contents: OnceCell<HashMap<String, Vec<u8>>>,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn of(old: &'a Rendered, new: &'a Rendered) -> Self {
+        Self { rendered: [old, new], revisions: [old, new].map(Revision::of), contents: OnceCell::new() }
+    }
+
+    pub fn contents(&self, sha256: &str) -> Option<Vec<u8>> {
+        let all = || self.rendered.iter().flat_map(|rendered| rendered.content.inline_contents()).collect();
+        self.contents.get_or_init(all).get(sha256).cloned()
+    }
+
+    pub fn plan(&self, conduct: &Conduct) -> Plan {
+        let contents = |sha256: &str| self.contents(sha256);
+        match self.revisions.each_ref().map(Revision::declared) {
+            [Ok(before), Ok(after)] => Plan {
+                refusal: before.foundation.refusal_of(self.rendered[1]),
+                ..Pricing { old: Some(&before), new: &after, conduct, contents: &contents }.plan()
+            },
+            [Err(refusal), _] | [_, Err(refusal)] => Plan { changes: Vec::new(), refusal: Some(refusal) },
+        }
     }
 }
 

@@ -17,7 +17,8 @@ use crate::model::{Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Re
 
 /// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
 pub fn pool(manifests: &Manifests, name: &str) -> Result<Rendered, Diagnostics> {
-    let pool = manifests.pools().find(|pool| pool.name() == name).ok_or_else(|| no_such_pool(manifests, name))?;
+    let unknown = || no_such_pool(name, &Vec::from_iter(manifests.pools().map(Pool::name)));
+    let pool = manifests.pools().find(|pool| pool.name() == name).ok_or_else(unknown)?;
     configs(name, &manifests.selected_by(pool), &manifests.rules)
 }
 
@@ -65,16 +66,20 @@ pub(crate) fn remove_base(rendered: &mut Rendered) {
     reboot.required &= !reboot.entries.is_empty();
 }
 
+/// What configs add up to, unchecked.
+pub(crate) fn merged<'a>(configs: impl Iterator<Item = &'a Config>, rules: &Rules) -> Content {
+    combine::contents(configs, rules.overlap)
+}
+
 /// The hash of a dialect that has none of its own.
 pub(crate) fn canonical_hash(content: &Content) -> String {
     sha256(canonical_json(content.canonical()).as_bytes())
 }
 
-fn no_such_pool(manifests: &Manifests, name: &str) -> Diagnostic {
-    let names: Vec<&str> = manifests.pools().map(Pool::name).collect();
+pub(crate) fn no_such_pool(name: &str, names: &[&str]) -> Diagnostics {
     let help = match nearest(name, names.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
         None => format!("declare it as a MachineConfigPool, or use one of {}", names.join(", ")),
     };
-    Diagnostic::error(format!("there is no pool {}", quoted(name)), help)
+    Diagnostic::error(format!("there is no pool {}", quoted(name)), help).into()
 }

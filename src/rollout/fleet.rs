@@ -9,7 +9,7 @@ use super::drain::Progress;
 use super::node::{Node, Request, Wish};
 use super::roster::{Roster, Tally, Turn};
 use super::step::{self, Change, Step};
-use crate::model::{Budget, Selector, split_revision};
+use crate::model::{Budget, Pool, Selector, Timings, split_revision};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(2);
 /// The API server gives a request up after a minute, so one that got no answer cannot land later than this.
@@ -97,6 +97,22 @@ pub(crate) struct Fleet {
     in_use: Tally,
     /// By the name of a node, whether it exists or not.
     wishes: HashMap<String, Wish>,
+}
+
+impl Goal {
+    /// `timings` have the dialect's defaults. A pool whose budget or selector may be misread is stopped.
+    pub fn of(pool: &Pool, timings: Timings, target: Option<String>, is_stopped: bool) -> Self {
+        let duration = |seconds: u32| SignedDuration::from_secs(seconds.into());
+        Self {
+            nodes: pool.nodes.clone(),
+            rank: pool.rank,
+            target,
+            is_paused: pool.is_paused || is_stopped,
+            budget: pool.budget,
+            apply_timeout: timings.apply_timeout_seconds.map(duration),
+            drain_timeout: duration(timings.drain_timeout_seconds.unwrap_or_default()),
+        }
+    }
 }
 
 impl Drain {

@@ -9,13 +9,16 @@ pub(crate) mod drain;
 mod fleet;
 pub(crate) mod history;
 mod node;
+mod record;
 mod roster;
 mod step;
 mod summary;
+pub(crate) mod view;
 
 pub(crate) use fleet::{Fleet, Goal, Outcome, Place, Settings};
 pub(crate) use node::{Agent, Hold, Node, Orders, Phase, Wish};
-pub(crate) use roster::Counts;
+pub(crate) use record::Record;
+pub(crate) use roster::{Counts, ZONE};
 pub(crate) use step::{Change, Step};
 pub(crate) use summary::Summary;
 

@@ -25,6 +25,8 @@ pub(crate) struct Node {
     pub machine: Option<(String, String)>,
     /// It has been given the labels of the pool that it joined.
     pub has_joined: bool,
+    /// Its system comes with an updater that reboots by itself.
+    pub has_zincati: bool,
     /// The fleet fills this in.
     pub wish: Wish,
     pub agent: Agent,
@@ -51,6 +53,7 @@ pub(crate) struct Agent {
     /// `drain-<revision>` or `uncordon-<revision>`.
     pub request: Option<String>,
     pub awaits_reboot: bool,
+    pub is_rebooting: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -128,7 +131,7 @@ impl Node {
         target.is_some() && !self.wants(self.heading(), target)
     }
 
-    pub(super) fn has_order(&self) -> bool {
+    pub fn has_order(&self) -> bool {
         self.heading() != self.agent.current.as_deref()
     }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::node::{Node, Phase};
 use crate::model::split_revision;
 
-const ZONE: &str = "topology.kubernetes.io/zone";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {

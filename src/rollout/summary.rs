@@ -30,6 +30,10 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
+    pub fn is_finished(&self) -> bool {
+        self.target.is_some() && self.members.ready == self.members.all && self.members.out == 0
+    }
+
     pub fn failures_sentence(&self) -> String {
         let each = self.failures.iter().map(|(node, reason)| format!("node {node} reports: {reason}"));
         listed(each, self.failures.len(), "; ")
@@ -97,7 +101,7 @@ impl Fleet {
         Some(summary)
     }
 
-    fn rivalry(&self, name: &str) -> Option<String> {
+    pub(super) fn rivalry(&self, name: &str) -> Option<String> {
         let Place::Contested(pools) = self.place(name)? else { return None };
         Some(format!("node {name} matches the pools {}, and is left alone", pools.join(" and ")))
     }

@@ -69,7 +69,7 @@ impl Scene {
             current: Some(current.into()),
             request: request.map(Into::into),
             reason: "no space".into(),
-            awaits_reboot: false,
+            ..Agent::default()
         };
         self.edit(name, |node| node.agent = agent)
     }

@@ -1,7 +1,7 @@
 //! Starts the listeners, keeps the catalog in step with the source, and stops in good order.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::metrics::Metrics;
 use super::programs::Programs;
-use super::{Ports, Settings, State, greeting, report, routes};
+use super::{Ports, Settings, State, greeting, page, report, routes};
 use crate::glibc;
 use crate::net::identity::Identity;
 use crate::net::listener::Listener;
@@ -39,6 +39,7 @@ pub(crate) async fn run(
         identity,
         metrics: Metrics::new(),
         notes,
+        page: page::Page::default(),
         programs: Programs::new(settings.assets.clone()),
         settings,
         secure_port: address.port(),
@@ -83,7 +84,7 @@ async fn until_told_to_stop(state: &State, signals: &mut Signals) {
     }
 }
 
-async fn follow(state: &State, address: SocketAddr) -> Result<()> {
+async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
     let mut snapshots = state.feed.snapshots.clone();
     loop {
         snapshots.changed().await.context("the source is no longer followed")?;
@@ -99,11 +100,21 @@ async fn follow(state: &State, address: SocketAddr) -> Result<()> {
         }
         state.catalog.store(Some(catalog.clone()));
         catalog.log_changes_since(&last);
-        drop(last);
-        tokio::task::spawn_blocking(glibc::return_freed);
+        let (own, new) = (state.clone(), catalog.clone());
+        let tidied = tokio::task::spawn_blocking(move || {
+            if matches!(
+                own.settings.page,
+                Some((page::Audience::All | page::Audience::Local, page::Source::Directory(_)))
+            ) {
+                own.page.revisions.lock().unwrap_or_else(PoisonError::into_inner).note(&new, &last);
+            }
+            drop(last);
+            glibc::return_freed();
+        });
         if is_first {
             tracing::info!("try: {}", greeting::curl_line(&catalog, &state.identity, address));
             systemd::notify("READY=1");
         }
+        tidied.await?;
     }
 }

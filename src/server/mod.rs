@@ -15,6 +15,7 @@ mod joinery;
 mod lifecycle;
 mod metrics;
 mod netboot;
+pub(crate) mod page;
 mod programs;
 mod report;
 mod routes;
@@ -65,6 +66,7 @@ pub(crate) struct Settings {
     pub url: Option<String>,
     pub assets: Option<PathBuf>,
     pub records: Records,
+    pub page: Option<(page::Audience, page::Source)>,
 }
 
 /// What requests read.
@@ -75,6 +77,7 @@ struct State {
     identity: Arc<Identity>,
     metrics: Metrics,
     notes: mpsc::Sender<report::Note>,
+    page: page::Page,
     programs: Programs,
     settings: Settings,
     secure_port: u16,

@@ -13,7 +13,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use jiff::Timestamp;
 
-use super::{State, assets, config, metrics, netboot, programs, report};
+use super::{State, assets, config, metrics, netboot, page, programs, report};
 use crate::net::admin;
 use crate::net::listener::Peer;
 
@@ -40,7 +40,11 @@ pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
 
 pub(super) fn admin(state: Arc<State>) -> Router {
     let scrape = async |extract::State(state): extract::State<Arc<State>>| admin::metrics(&metrics::registry(&state));
-    probes().route("/metrics", get(scrape)).with_state(state)
+    probes()
+        .route("/metrics", get(scrape))
+        .route("/", get(page::answer))
+        .route("/fleet.json", get(page::answer))
+        .with_state(state)
 }
 
 fn probes() -> Router<Arc<State>> {

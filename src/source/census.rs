@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 use kube::{Api, Client};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::records::{self, Records};
 use super::{files, kubernetes};
@@ -74,19 +75,31 @@ impl Census {
         let (hosts, policies) = (list(&HOST).await?, list(&POLICY).await?);
         let objects = hosts.iter().map(|it| (&HOST, it)).chain(policies.iter().map(|it| (&POLICY, it)));
         let readings: Vec<_> = objects.map(|(kind, object)| kubernetes::read(kind, object)).collect();
-        let mut census =
-            Self::new(Inventory::of_cluster(readings.iter(), None), Records::Cluster(client.clone())).await?;
-        for DynamicObject { metadata, data, .. } in hosts {
-            let (name, status) = (metadata.name.unwrap_or_default(), &data["status"]);
-            census.faults.extend(status["fault"].as_str().map(|fault| (name.clone(), fault.to_owned())));
-            census.progress.insert(name, records::progress_of(metadata.uid.as_deref(), status).unwrap_or_default());
-        }
+        let hosts: Vec<_> = hosts.iter().map(|it| (it.metadata.name.clone().unwrap_or_default(), json!(it))).collect();
         // Whoever may only arm Hosts can do without these.
-        for object in kubernetes::list(Api::<NodeObject>::all(client)).await.ok().flatten().unwrap_or_default() {
+        let nodes = kubernetes::list(Api::<NodeObject>::all(client.clone())).await.ok().flatten().unwrap_or_default();
+        let nodes = nodes.into_iter().filter_map(|object| {
             let read = Dialect::ALL.map(|dialect| dialect.protocol().read_node(object.clone()));
-            let node = read.into_iter().max_by_key(|node| node.agent.current.is_some());
-            census.nodes.extend(node.map(|node| (node.name.clone(), node)));
+            read.into_iter().max_by_key(|node| node.agent.current.is_some())
+        });
+        let hosts = hosts.iter().map(|(name, object)| (name, object));
+        Self::of_objects(client, Inventory::of_cluster(readings.iter(), None), hosts, nodes).await
+    }
+
+    /// Each Host comes with its name.
+    pub async fn of_objects(
+        client: Client,
+        inventory: Inventory,
+        hosts: impl Iterator<Item = (&String, &Value)>,
+        nodes: impl Iterator<Item = Node>,
+    ) -> Result<Self> {
+        let mut census = Self::new(inventory, Records::Cluster(client)).await?;
+        for (name, host) in hosts {
+            let (uid, status) = (host["metadata"]["uid"].as_str(), &host["status"]);
+            census.faults.extend(status["fault"].as_str().map(|fault| (name.clone(), fault.to_owned())));
+            census.progress.insert(name.clone(), records::progress_of(uid, status).unwrap_or_default());
         }
+        census.nodes = nodes.map(|node| (node.name.clone(), node)).collect();
         Ok(census)
     }
 

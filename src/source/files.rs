@@ -1,7 +1,9 @@
 //! Finds and reads the manifest files below a path.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +19,7 @@ const MAX_ENTRIES: usize = 100_000;
 
 /// Reads manifests from files and folders; `-` is standard input.
 ///
-/// Folders are searched at any depth for `.yaml`, `.yml` and `.json` files. Hidden files, kinds of
+/// Folders are searched at any depth for `.yaml`, `.yml`, `.json`, `.bu` and `.ign` files. Hidden files, kinds of
 /// other programs, `kustomization.yaml` and rendered objects are passed over. If anything is wrong,
 /// the error holds every fault that was found.
 pub fn read_manifests<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Result<Manifests, Diagnostics> {
@@ -29,10 +31,32 @@ pub(crate) fn read_inventory<P: AsRef<Path>>(
     paths: impl IntoIterator<Item = P>,
     dialect: Option<Dialect>,
 ) -> Inventory {
+    Inventory::of(read_all(paths).iter(), dialect)
+}
+
+pub(crate) fn read_all<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Vec<FileReading> {
     let mut search = Search::default();
     paths.into_iter().for_each(|path| search.given(path.as_ref()));
-    let files: Vec<FileReading> = search.found.iter().map(Found::read).collect();
-    Inventory::of(files.iter(), dialect)
+    without_embedded(search.found.iter().map(Found::read).collect())
+}
+
+/// A file that Butane embeds is contents for a machine, whatever it looks like.
+pub(super) fn without_embedded<F: Borrow<FileReading>>(mut files: Vec<F>) -> Vec<F> {
+    let embedding = files.iter().map(F::borrow);
+    let others = embedding.flat_map(|file| file.embedded.iter().filter(|path| **path != *file.path));
+    let embedded: HashSet<PathBuf> = others.cloned().collect();
+    files.retain(|file| !embedded.contains(&*file.borrow().path));
+    files
+}
+
+/// Differs whenever one of them may.
+pub(super) fn stamp_of_all(paths: &[PathBuf]) -> u64 {
+    let stamps: Vec<_> = paths.iter().map(|path| fs::metadata(path).ok().map(|it| Stamp::of(&it))).collect();
+    if paths.is_empty() { 0 } else { BuildHasherDefault::<DefaultHasher>::new().hash_one(stamps) }
+}
+
+pub(super) fn any_has_writer(paths: &[PathBuf]) -> bool {
+    paths.iter().any(|path| path.is_file() && super::directory::has_writer(path) == Some(true))
 }
 
 /// The files below some paths at one moment, for telling whether they have changed.
@@ -41,23 +65,27 @@ pub(crate) struct Survey {
     files: Vec<Found>,
     /// Of each path: which it is, and whether it holds any manifest.
     given: Vec<(Option<Incarnation>, bool)>,
+    embedded: (Vec<PathBuf>, u64),
 }
 
 impl Survey {
-    pub fn of(paths: &[PathBuf]) -> Self {
+    /// `embedded` is what the last reading has shown.
+    pub fn of(paths: &[PathBuf], embedded: &[PathBuf]) -> Self {
         let mut search = Search::default();
         let mut look = |path: &PathBuf| {
             let before = search.found.len();
             search.given(path);
             (incarnation(path), search.found.len() > before)
         };
-        Self { given: paths.iter().map(&mut look).collect(), files: search.found }
+        let embedded = (embedded.to_vec(), stamp_of_all(embedded));
+        Self { given: paths.iter().map(&mut look).collect(), files: search.found, embedded }
     }
 
     pub fn is_being_written(&self) -> bool {
-        self.files.iter().any(|file| {
-            matches!(file.state, State::Readable(_)) && super::directory::has_writer(&file.path) == Some(true)
-        })
+        any_has_writer(&self.embedded.0)
+            || self.files.iter().any(|file| {
+                matches!(file.state, State::Readable(_)) && super::directory::has_writer(&file.path) == Some(true)
+            })
     }
 
     /// As when a volume is unmounted, which must not be taken for the removal of every config.
@@ -92,12 +120,26 @@ pub(super) enum State {
 }
 
 /// Differs whenever the contents may. The change time is there because `cp -p` and rsync set the other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Stamp {
     pub identity: Identity,
     size: u64,
     modified: (i64, i64),
     changed: (i64, i64),
+    /// Of the files that it embeds, once those are known.
+    pub embedded: u64,
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            identity: identity(metadata),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+            embedded: 0,
+        }
+    }
 }
 
 /// Device and inode: the file itself, by whatever name or link it is reached.
@@ -193,18 +235,13 @@ impl Search {
         if name.starts_with('.') || name == "lost+found" || name.starts_with("kustomization.") {
             return;
         }
-        let is_manifest = |name: &str| [".yaml", ".yml", ".json"].iter().any(|suffix| name.ends_with(suffix));
+        let is_manifest =
+            |name: &str| [".yaml", ".yml", ".json", ".bu", ".ign"].iter().any(|suffix| name.ends_with(suffix));
         match fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() => self.directory(path),
             Ok(metadata) if is_manifest(&name) && metadata.is_file() => self.file(path, &metadata),
             Ok(_) if is_manifest(&name) => {
                 self.add(path, State::Unreadable("this is not a regular file".into(), "remove it"))
-            }
-            Ok(_) if name.ends_with(".bu") || name.ends_with(".ign") => {
-                self.add(
-                    path,
-                    State::PassedOver("Butane and bare Ignition files are passed over", "make it a MachineConfig"),
-                );
             }
             Ok(_) if name.strip_suffix(".txt").is_some_and(is_manifest) => {
                 self.add(
@@ -222,12 +259,7 @@ impl Search {
     }
 
     fn file(&mut self, path: &Path, metadata: &Metadata) {
-        let stamp = Stamp {
-            identity: identity(metadata),
-            size: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
-        };
+        let stamp = Stamp::of(metadata);
         if self.seen.insert(stamp.identity) {
             self.add(path, State::Readable(stamp));
         }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::calls::Call;
 use crate::api::{Dialect, FileReading, Kind, POLICY, install};
+use crate::complaint::Complaint;
 use crate::disk::plain;
 use crate::model::is_object_name;
 
@@ -87,7 +88,7 @@ impl Access {
         let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
         let file = file.map_err(|error| match error {
             KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
-                anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or --dir to `serve` and `hosts`")
+                anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory")
             }
             KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), plain(&error)),
             // The parser's message would quote the file, credentials included.
@@ -165,30 +166,30 @@ pub(crate) async fn is_installed(client: &Client, kind: &Kind) -> Result<bool, S
     Ok(list.iter().flat_map(|list| &list.resources).any(|resource| resource.name == kind.plural))
 }
 
+/// The inner error says why there is none yet. The outer one will not pass by itself.
+pub(crate) async fn dialect_now(client: &Client) -> Result<Result<Dialect, String>> {
+    let mut installed = Vec::new();
+    for dialect in Dialect::ALL {
+        match is_installed(client, dialect.pool_kind()).await {
+            Ok(is_there) => installed.extend(is_there.then_some(dialect)),
+            Err(error) => return Ok(Err(error)),
+        }
+    }
+    match installed[..] {
+        [] => Ok(Err("no MachineConfigPool CRD is installed; run `pilotlight crds | kubectl apply -f -`".to_owned())),
+        [dialect] => Ok(Ok(dialect)),
+        _ => bail!("the cluster has the CRDs of both dialects; choose with --api openshift|lite"),
+    }
+}
+
 /// Waits until the CRDs of one dialect are installed.
 pub(crate) async fn installed_dialect(client: &Client) -> Result<Dialect> {
-    let mut said = String::new();
+    let mut complaint = Complaint::default();
     loop {
-        let mut installed = Vec::new();
-        let mut obstacle =
-            "no MachineConfigPool CRD is installed; run `pilotlight crds | kubectl apply -f -`".to_owned();
-        for dialect in Dialect::ALL {
-            match is_installed(client, dialect.pool_kind()).await {
-                Ok(is_there) => installed.extend(is_there.then_some(dialect)),
-                Err(error) => {
-                    installed.clear();
-                    obstacle = error;
-                    break;
-                }
-            }
+        match dialect_now(client).await? {
+            Ok(dialect) => return Ok(dialect),
+            Err(obstacle) => complaint.about(Some(format!("waiting for the cluster: {obstacle}"))),
         }
-        match installed[..] {
-            [dialect] => return Ok(dialect),
-            [_, _, ..] => bail!("the cluster has the CRDs of both dialects; choose with --api openshift|lite"),
-            [] if obstacle != said => tracing::warn!("waiting for the cluster: {obstacle}"),
-            [] => {}
-        }
-        said = obstacle;
         tokio::time::sleep(RETRY).await;
     }
 }

@@ -11,6 +11,8 @@ pub(crate) mod events;
 pub(crate) mod files;
 pub(crate) mod keys;
 pub(crate) mod kubernetes;
+pub(crate) mod overview;
+pub(crate) mod reader;
 pub(crate) mod records;
 pub(crate) mod rivals;
 mod roll;

@@ -7,10 +7,12 @@ mod support;
 
 mod additions;
 mod bootstrap;
+mod butane;
 mod certificates;
 mod converge;
 mod directory;
 mod hosts;
+mod inspect;
 mod installs;
 mod limits;
 mod netboot;

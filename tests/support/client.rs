@@ -92,7 +92,10 @@ pub fn receive(stream: &mut impl Read, has_body: bool) -> io::Result<Reply> {
         .collect::<Result<_, _>>()?;
     let status =
         head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok()).ok_or(io::ErrorKind::UnexpectedEof)?;
-    let headers = head.iter().filter_map(|line| line.split_once(": ")).map(|(key, value)| (key.into(), value.into()));
+    let headers = head
+        .iter()
+        .filter_map(|line| line.split_once(':'))
+        .map(|(key, value)| (key.to_lowercase(), value.trim().into()));
     let mut reply = Reply { status, headers: headers.collect(), body: Vec::new() };
     if has_body && status != 304 {
         reply.body = vec![0; reply.header("content-length").ok_or(io::ErrorKind::InvalidData)?.parse().unwrap()];

@@ -36,6 +36,7 @@ pub(crate) struct Source {
     choice: Choice,
     /// The files as they were at the last look, and when they were last read.
     surveys: [Option<Survey>; 2],
+    embedded: Vec<PathBuf>,
 }
 
 /// What a source needs of the machine, so that the machine is not held while the source is waited for.
@@ -73,7 +74,7 @@ impl Choice {
 
 impl Source {
     pub fn new(origin: Origin, choice: Choice) -> Self {
-        Self { origin, choice, surveys: [None, None] }
+        Self { origin, choice, surveys: [None, None], embedded: Vec::new() }
     }
 
     pub(super) fn interval(&self) -> Duration {
@@ -91,6 +92,7 @@ impl Source {
         };
         let (inventory, asking) = (read_inventory(paths, *dialect), self.choice.asking(own));
         let manifests = &inventory.manifests;
+        self.embedded.clone_from(&inventory.embedded);
         // A Host's faults are its own machine's alone.
         let is_a_hosts = |fault: &Diagnostic| fault.object().is_some() && fault.places[0].kind == HOST.name;
         if !manifests.diagnostics.errors().all(is_a_hosts) {
@@ -119,7 +121,7 @@ impl Source {
     /// None unless there is something new. Files are read only once they have stood still from one look to the next.
     pub(super) fn poll(&mut self, own: &Own, remark: &dyn Fn(&str)) -> Result<Option<Target>> {
         let Origin::Manifests { paths, .. } = &self.origin else { return self.fetch(own) };
-        let (paths, now) = (paths.clone(), Survey::of(paths));
+        let (paths, now) = (paths.clone(), Survey::of(paths, &self.embedded));
         let [seen, read] = &mut self.surveys;
         let is_still = seen.replace(now.clone()).is_none_or(|seen| seen == now);
         if !is_still || read.as_ref() == Some(&now) || now.is_being_written() {
@@ -129,7 +131,7 @@ impl Source {
             bail!("the directory was replaced by an empty one; fill it, or mount it again");
         }
         let target = self.read(own, remark);
-        if Survey::of(&paths) != now {
+        if Survey::of(&paths, &self.embedded) != now {
             return Ok(None);
         }
         self.surveys[1] = Some(now);

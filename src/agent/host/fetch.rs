@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The last is the server's, which Ignition trusted too.
 const BUNDLES: [&str; 3] = ["/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt", AUTHORITY];
 
-pub(in crate::agent) struct Client(Agent);
+pub(crate) struct Client(Agent);
 
 impl Client {
     /// With no certificates given, it trusts those that this machine does.

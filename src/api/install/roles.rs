@@ -39,7 +39,11 @@ impl Installation {
 
     fn server_roles(&self) -> Vec<Value> {
         let read = [self.dialect.pool_kind(), self.dialect.rendered_kind(), &POLICY, &HOST, &MACHINE_CONFIGURATION];
-        let everywhere = read.map(|kind| on(kind, READ)).into_iter().chain([status_of(&HOST)]).collect();
+        let everywhere = read
+            .map(|kind| on(kind, READ))
+            .into_iter()
+            .chain([status_of(&HOST), rule("", "nodes", "list watch")])
+            .collect();
         let at_home = vec![
             only(&[AUTHORITY_SECRET, KEYS_SECRET, bootstrap::PUBLISHED], rule("", "secrets", READ)),
             only(&[SIGHTINGS_MAP], rule("", "configmaps", "get update")),

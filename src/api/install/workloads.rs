@@ -126,6 +126,8 @@ impl Installation {
             server = server.mounting("assets", assets, json!({"mountPath": "/assets", "readOnly": true}));
             ports.push(("http", 22624));
         }
+        // The admin port is open to the network for probes and metrics, and the page lists every machine.
+        server = server.with(variable("PILOTLIGHT_FLEET_PAGE", "local"));
         let server =
             server.listening("admin", 22625, "PILOTLIGHT_ADMIN_LISTEN").probed(22625, None).confined(Some(NOBODY));
         let mut all = self.server(server, &ports);

@@ -30,6 +30,8 @@ const FORBIDDEN_DIRECTORIES: [&str; 13] = [
 const FORBIDDEN_UNITS: [&str; 6] =
     ["kubelet.service", "containerd.service", "docker.service", "cri-o.service", "crio.service", "etcd.service"];
 
+pub(super) const DEFAULT_PRIORITY: i64 = 50;
+
 pub(in crate::api) const CONFIG: Kind = Kind {
     group: GROUP,
     version: VERSION,
@@ -69,7 +71,7 @@ pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> 
     Read { object, diagnostics, is_identified }
 }
 
-fn check_what_users_may_write(entries: &Entries, report: &mut Report) {
+pub(super) fn check_what_users_may_write(entries: &Entries, report: &mut Report) {
     const HELP: &str = "MCO Lite leaves the system's binaries and Kubernetes' own parts alone";
     report.each("files", &entries.files, |report, file| {
         if let Some(directory) =

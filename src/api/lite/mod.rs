@@ -1,11 +1,13 @@
 //! MCO Lite's `mco.in-cloud.io/v1alpha1`.
 
+mod adoption;
 mod config;
 mod entries;
 mod pool;
 mod protocol;
 mod rendered;
 
+pub(super) use adoption::{from_ignition, spec_of};
 pub(super) use config::{CONFIG, read_config};
 pub(super) use pool::{POOL, built_in_pool, read_pool};
 pub(super) use protocol::PROTOCOL;

@@ -155,7 +155,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
 }
 
 /// The count goes with it, or the server would take the new target for one that a node runs.
-fn target(pool: &Value, name: &str, _: &Rendered) -> Option<Value> {
+fn target(pool: &Value, name: &str, _: Vec<&str>) -> Option<Value> {
     let mut status = json!({"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0});
     // The Go implementation's CRD requires them all.
     for key in OTHER_COUNTS.into_iter().filter(|key| pool["status"][key].is_null()) {

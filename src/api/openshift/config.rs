@@ -183,22 +183,22 @@ fn is_word(text: &str) -> bool {
 }
 
 pub(in crate::api) fn rendered_object(rendered: &Rendered) -> Value {
-    let Content { ignition, os, .. } = &rendered.content;
+    let mut object =
+        json!({"apiVersion": CONFIG.api_version(), "kind": CONFIG.name, "metadata": {"name": rendered.name}});
     // OpenShift's tools read up to 3.5.
-    let config = ignition.to_value(ignition.oldest_spec().max(Spec::V3_5)).expect("a config fits its oldest spec");
-    let mut object = json!({
-        "apiVersion": CONFIG.api_version(),
-        "kind": CONFIG.name,
-        "metadata": {"name": rendered.name},
-        "spec": {
-            "kernelArguments": os.kernel_arguments,
-            "extensions": os.extensions,
-            "fips": os.fips,
-            "kernelType": os.kernel_type,
-            "osImageURL": os.image.as_deref().unwrap_or_default(),
-            "baseOSExtensionsContainerImage": os.extensions_image.as_deref().unwrap_or_default(),
-        },
-    });
-    object["spec"]["config"] = config;
+    object["spec"] = spec_of(&rendered.content, Spec::V3_5);
     object
+}
+
+pub(in crate::api) fn spec_of(Content { ignition, os, .. }: &Content, at_least: Spec) -> Value {
+    let mut spec = json!({
+        "kernelArguments": os.kernel_arguments,
+        "extensions": os.extensions,
+        "fips": os.fips,
+        "kernelType": os.kernel_type,
+        "osImageURL": os.image.as_deref().unwrap_or_default(),
+        "baseOSExtensionsContainerImage": os.extensions_image.as_deref().unwrap_or_default(),
+    });
+    spec["config"] = ignition.to_value(ignition.oldest_spec().max(at_least)).expect("a config fits its oldest spec");
+    spec
 }

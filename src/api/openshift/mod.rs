@@ -6,7 +6,7 @@ mod generators;
 mod pool;
 mod protocol;
 
-pub(super) use config::{CONFIG, check_kernel_arguments, is_rendered, read_config, rendered_object};
+pub(super) use config::{CONFIG, check_kernel_arguments, is_rendered, read_config, rendered_object, spec_of};
 pub(crate) use generators::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
 pub(super) use generators::{Generator, Memory, generate, is_from_a_controller, literal, read_generator};
 pub(super) use pool::{POOL, built_in_pool, read_pool};

@@ -88,14 +88,10 @@ const DEFAULTS: Timings = Timings {
     history_limit: Some(5),
 };
 
-fn is_updated(Summary { target, members, .. }: &Summary) -> bool {
-    target.is_some() && members.ready == members.all && members.out == 0
-}
-
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     let Summary { members, failures, overlap, is_paused, target, .. } = report.summary;
     let (is_updated, sentence, failed, stuck) =
-        (is_updated(report.summary), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
+        (report.summary.is_finished(), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
     let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
     let degradation =
         [failed.as_str(), fault].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ");
@@ -137,8 +133,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     conditions.into_status(fields)
 }
 
-fn target(pool: &Value, name: &str, rendered: &Rendered) -> Option<Value> {
-    let mut names: Vec<&str> = rendered.sources().collect();
+fn target(pool: &Value, name: &str, mut names: Vec<&str>) -> Option<Value> {
     names.sort_unstable();
     let source: Value = names
         .iter()
@@ -187,7 +182,7 @@ fn metrics(measures: &Measures, registry: &mut Registry) {
         let (state, reason) = match &failed {
             Some(_) => ("Degraded", "NodeDegraded"),
             None if pool.is_render_failing => ("Degraded", "RenderDegraded"),
-            None if is_updated(&pool.summary) => ("Updated", ""),
+            None if pool.summary.is_finished() => ("Updated", ""),
             None if pool.summary.is_paused => ("Paused", ""),
             None => ("Updating", ""),
         };

@@ -108,6 +108,7 @@ impl Leader<'_> {
             upcoming: target.upcoming.as_deref(),
             is_held: target.is_held,
             has_configs: target.has_configs(),
+            record: &self.objects.dialect.revisions(&pool.value).unwrap_or_default().record,
         };
         let mut status = (self.objects.dialect.protocol().status)(&pool.value, &report, now);
         if status.is_stored_in(&pool.value) {

@@ -149,9 +149,9 @@ impl Cluster {
     fn take(&mut self, change: Result<Change, String>) {
         let dialect = self.dialect;
         match change {
-            Ok(Change::Pool(event)) => self.pools.apply(event, |pool| {
-                (dialect.revisions(pool.metadata.generation, &pool.data), Arc::new(read(dialect.pool_kind(), &pool)))
-            }),
+            Ok(Change::Pool(event)) => self
+                .pools
+                .apply(event, |pool| (dialect.revisions(&json!(pool)), Arc::new(read(dialect.pool_kind(), &pool)))),
             Ok(Change::Rendered(event)) => {
                 self.versions.apply(event, |object| object.metadata.resource_version.unwrap_or_default())
             }

@@ -37,6 +37,7 @@ pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<Feed
         writers: Writers::of(&directory),
         pools: Pools::new(dialect),
         files: HashMap::new(),
+        embedded: HashMap::new(),
         changing: HashMap::new(),
         filled: None,
         directory,
@@ -52,6 +53,8 @@ struct Follower {
     pools: Pools,
     /// A file is parsed again only when it has changed.
     files: HashMap<Arc<Path>, (State, Arc<FileReading>)>,
+    /// What each Butane file embedded when it was last readable.
+    embedded: HashMap<Arc<Path>, Vec<PathBuf>>,
     changing: HashMap<Arc<Path>, Changing>,
     /// The directory as it was when files were last found in it.
     filled: Option<Incarnation>,
@@ -102,6 +105,10 @@ impl Follower {
         }
         let (mut before, now) = (std::mem::take(&mut self.changing), Instant::now());
         for file in &mut found {
+            let embedded = self.embedded.get(&file.path).map_or(&[][..], Vec::as_slice);
+            if let State::Readable(stamp) = &mut file.state {
+                stamp.embedded = files::stamp_of_all(embedded);
+            }
             let is_read = self.files.get(&file.path).is_some_and(|(state, _)| *state == file.state);
             let (State::Readable(stamp), false) = (&file.state, is_read) else { continue };
             let changing = match before.remove(&file.path) {
@@ -110,7 +117,7 @@ impl Follower {
                 _ => Changing { stamp: *stamp, since: now, last: now },
             };
             let is_open = || lease::has_writer(&file.path).unwrap_or_else(|| open.contains(&stamp.identity));
-            if changing.last - changing.since > RESTLESS || is_open() {
+            if changing.last - changing.since > RESTLESS || is_open() || files::any_has_writer(embedded) {
                 file.state = State::Unreadable(
                     "the file is still being written".into(),
                     "it is read once it is closed and at rest",
@@ -128,10 +135,14 @@ impl Follower {
             _ => Arc::new(file.read()),
         };
         let readings: Vec<_> = found.iter().map(read).collect();
+        // Files that were not known to be embedded have not been seen to stand still yet.
+        self.embedded.retain(|path, _| found.iter().any(|file| file.path == *path));
+        let embedding = readings.iter().filter(|reading| !reading.embedded.is_empty());
+        self.embedded.extend(embedding.map(|reading| (reading.path.clone(), reading.embedded.clone())));
         if self.list() != found {
             return false;
         }
-        self.publisher.publish(self.pools.update(&readings));
+        self.publisher.publish(self.pools.update(&files::without_embedded(readings.clone())));
         self.files = found
             .iter()
             .zip(readings)

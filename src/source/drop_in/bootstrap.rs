@@ -82,7 +82,7 @@ impl Settings {
             None => Err(Fault::Absent(missing(&path))),
         };
         let (path, bytes) = required(self.directory.join(drop_in::pool_file(pool)))?;
-        let revisions = DIALECT.revisions(None, &parse(&path, &bytes)?).map_err(|reason| in_file(&path, &reason))?;
+        let revisions = DIALECT.revisions(&parse(&path, &bytes)?).map_err(|reason| in_file(&path, &reason))?;
         let name = revisions.proven.filter(|name| is_object_name(name));
         let name =
             name.ok_or_else(|| Fault::Absent(in_file(&path, "status.configuration.name names no rendered config")))?;

@@ -1,0 +1,373 @@
+//! `plan`, `status`, `undo` and `doctor` against a real API server.
+
+use std::process::Command;
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use crate::rig::agents::{LITE, OPENSHIFT, Words};
+use crate::rig::free_port;
+use crate::rig::kubernetes::Cluster;
+use crate::rig::scene::{Scene, target};
+use crate::support::host::*;
+use crate::support::server::{Process, Server, serve};
+use crate::support::site::host;
+use crate::support::*;
+
+impl Cluster {
+    pub fn operator(&self, arguments: &[&str]) -> Command {
+        let mut command = pilotlight();
+        command.args(arguments).arg("--kubeconfig").arg(self.kubeconfig());
+        command
+    }
+
+    #[track_caller]
+    pub fn operate(&self, arguments: &[&str]) -> String {
+        stdout_of(&mut self.operator(arguments))
+    }
+
+    /// The exit status, and all that it printed.
+    pub fn try_to(&self, arguments: &[&str]) -> (i32, String) {
+        let output = self.operator(arguments).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    /// That of the pool `worker`.
+    #[track_caller]
+    pub fn plan(&self, manifest: &Value, flags: &[&str]) -> Value {
+        replace(&self.file("planned.json"), manifest.to_string());
+        let text = stdout_of(self.operator(&["plan", "-o", "json"]).arg(self.file("planned.json")).args(flags));
+        let mut plan: Value = serde_json::from_str(&text).unwrap();
+        plan["pools"].as_array_mut().unwrap().pop().unwrap()
+    }
+}
+
+fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
+    let scene = Scene::new(words, &[]);
+    let rules = json!([{"path": "/etc/drained", "action": "Drain"}, {"path": "/etc/app", "action": "Reload", "service": "app.service"}]);
+    scene.set_conduct(json!({"reboot": {"strategy": "IfRequired", "minIntervalSeconds": 0}, "disruption": rules}));
+    let (cluster, names) = (&scene.cluster, ["a", "b", "c"]);
+    let nodes = names.map(|name| scene.join(name, Host::new()));
+    // Its own file hides its pool's.
+    cluster.apply(&host("c", json!({"config": files([file("/etc/drained", "own")])["config"]})));
+    nodes[2].0.write("proc/sys/kernel/hostname", "c");
+    let _controller = cluster.controller(&[]);
+    cluster.operate(&["status", "worker", "--wait"]);
+
+    let config = |name: &str, path: &str, text: &str| match scene.is_lite() {
+        true => lite_config(
+            name,
+            json!({"files": [{"path": path, "content": text}], "reboot": {"required": path == "/etc/other"}}),
+        ),
+        false => machine_config(name, "worker", files([file(path, text)])),
+    };
+    let mut seen = Vec::new();
+    for manifest in [
+        scene.motd("second"),
+        config("60-app", "/etc/app", "1"),
+        config("61-time", "/etc/chrony.conf", "1"),
+        config("62-drained", "/etc/drained", "1"),
+        config("63-other", "/etc/other", "1"),
+        config("63-other", "/etc/motd.d/x", "1"),
+        host("b", json!({"config": files([file("/etc/chrony.conf", "2")])["config"]})),
+    ] {
+        nodes[1].0.write("proc/sys/kernel/hostname", "b");
+        let (plan, started) = (cluster.plan(&manifest, &[]), scene.agents.seen().order.len());
+        let logged = nodes.each_ref().map(|(_, agent)| agent.log().len());
+        cluster.apply(&manifest);
+        cluster.operate(&["status", "worker", "--wait"]);
+        assert_eq!(target(&cluster.get("mcp/worker")), plan["to"].as_str());
+        let planned = plan["nodes"].as_array().unwrap();
+        assert_eq!(
+            json!(scene.agents.seen().order[started..]),
+            json!(Vec::from_iter(planned.iter().map(|it| &it["name"])))
+        );
+        assert_eq!(plan["waves"], planned.len());
+        for visit in planned {
+            let (name, action) = (visit["name"].as_str().unwrap(), visit["action"].as_str().unwrap());
+            let index = names.iter().position(|it| *it == name).unwrap();
+            let log = nodes[index].1.log().split_off(logged[index]);
+            let done = log.split_once("applying ").unwrap().1.split([' ', '\n']).nth(1).unwrap();
+            let was_drained = log.contains("a drain is needed");
+            assert_eq!(
+                (done, was_drained),
+                (action, ["Drain", "Reboot"].contains(&action)),
+                "{name}: {manifest}\n{log}"
+            );
+            seen.push(action.to_owned());
+        }
+        cluster.wait_for("nodes", "are let go", |nodes| !nodes.to_string().contains("pilotlight.dev/held\":\""));
+    }
+    assert!(["None", "Reload", "Restart", "Drain", "Reboot"].iter().all(|action| seen.iter().any(|it| it == action)));
+    let pruned = cluster.plan(&scene.motd("second"), &["--prune"]);
+    assert_eq!(
+        (cluster.plan(&scene.motd("second"), &[])["changes"].take(), &pruned["changes"][0]["edit"]),
+        (json!([]), &json!("removed"))
+    );
+}
+
+#[test]
+fn the_plan_of_each_change_is_what_the_agents_then_do_in_openshifts_dialect() {
+    the_plan_of_each_change_is_what_the_agents_then_do(OPENSHIFT);
+}
+
+#[test]
+fn the_plan_of_each_change_is_what_the_agents_then_do_in_lites_dialect() {
+    the_plan_of_each_change_is_what_the_agents_then_do(LITE);
+}
+
+#[test]
+fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
+    let scene = Scene::new(OPENSHIFT, &["a", "b", "c", "d"]);
+    let (cluster, _controller) = (&scene.cluster, scene.cluster.controller(&[]));
+    cluster.apply(&scene.pool("worker", json!({"maxUnavailable": 2})));
+    scene.roll_out_after("");
+    let _disruption = cluster.disruption_controller();
+    scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
+    scene.set_budget(1);
+    cluster.wait_for("pdb/db", "is worked out", |budget| budget["status"]["currentHealthy"] == 1);
+    scene.annotate("d", json!({"pilotlight.dev/paused": "true"}));
+
+    let change = machine_config("60-kernel", "worker", json!({"kernelArguments": ["quiet"]}));
+    let (plan, obstacle) = (
+        cluster.plan(&change, &[]),
+        "the drain is blocked: the disruption budget default/db allows no eviction of pod default/db-0",
+    );
+    let blocked = Vec::from_iter(plan["nodes"].as_array().unwrap().iter().filter(|it| it["blockedBy"] != json!([])));
+    assert_eq!(json!([blocked[0]["name"], blocked[0]["blockedBy"], blocked.len()]), json!(["a", [obstacle], 1]));
+    assert_eq!([&plan["waves"], &plan["leftOut"][0]["name"]], [&json!(2), &json!("d")]);
+    let watch = Process::start(&mut cluster.operator(&["status", "--watch"]));
+    watch.wait_for_log("DEGRADEDMACHINECOUNT");
+    cluster.apply(&change);
+    watch.wait_for_log(&format!("worker: node a is draining: {obstacle}"));
+    let (status, text) = cluster.try_to(&["status", "worker", "--wait", "--timeout", "1s"]);
+    let row = text.lines().find(|line| line.starts_with("  a ")).unwrap();
+    assert!(
+        status == 1 && row.contains("draining") && row.ends_with(obstacle) && text.contains("it is paused"),
+        "{text}"
+    );
+
+    // On a terminal, it draws over itself.
+    let command = format!(
+        "{} status --wait --timeout 2s --kubeconfig {}",
+        env!("CARGO_BIN_EXE_pilotlight"),
+        cluster.kubeconfig().display()
+    );
+    let drawn = Command::new("script").args(["-qec", &command, "/dev/null"]).env("TERM", "xterm").output().unwrap();
+    assert!(String::from_utf8_lossy(&drawn.stdout).contains("F\x1b[J") && !watch.log().contains('\x1b'));
+    cluster.apply(&machine_config("70-broken", "worker", files([file("relative", "x")])));
+    assert!(cluster.try_to(&["status", "--wait"]).1.contains("MachineConfig 70-broken"));
+}
+
+fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
+    let scene = Scene::new(words, &["a", "b"]);
+    let (cluster, controller) = (&scene.cluster, scene.cluster.controller(&[]));
+    let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
+    let first = scene.roll_out_after("");
+    assert!(cluster.try_to(&["undo", "worker"]).1.contains("has had no config before"));
+    scene.set_motd("second");
+    let second = scene.roll_out_after(&first);
+    scene.set_motd("third");
+    let third = scene.roll_out_after(&second);
+    let configs = || cluster.get("mc/50-motd")["metadata"]["resourceVersion"].take();
+    let before = configs();
+    let settles_on = |name: &str| {
+        cluster.operate(&["status", "worker", "--wait"]);
+        assert_eq!(cluster.get("node/b")["metadata"]["annotations"][words.current], name);
+    };
+
+    assert!(cluster.operate(&["undo", "worker", "--dry-run"]).contains(&format!("is pinned to {second}")));
+    settles_on(&third);
+    drop(controller);
+    cluster.operate(&["undo", "worker"]);
+    server.wait_for_file("worker", "/etc/motd", Some("second"));
+    cluster.run(&["-n", "default", "delete", "lease/pilotlight-controller"]);
+    let _controller = cluster.controller(&[]);
+    settles_on(&second);
+    cluster.operate(&["undo", "worker"]);
+    settles_on(&first);
+    assert!(cluster.operate(&["status"]).contains(&format!("pinned to {first}")) && configs() == before);
+    assert_eq!(cluster.plan(&scene.motd("third"), &[])["changes"], json!([]));
+    let history = cluster.operate(&["history", "worker"]);
+    assert!(
+        history.lines().nth(1).unwrap().contains("pinned") && history.lines().nth(3).unwrap().ends_with("~50-motd"),
+        "{history}"
+    );
+    cluster.operate(&["undo", "worker", "--to", "2"]);
+    settles_on(&second);
+    cluster.operate(&["undo", "worker", "--cancel"]);
+    settles_on(&third);
+
+    cluster.operate(&["undo", "worker", "--to", &first]);
+    settles_on(&first);
+    let fourth = cluster.plan(&scene.motd("fourth"), &[])["to"].take();
+    scene.set_motd("fourth");
+    settles_on(fourth.as_str().unwrap());
+    assert!(!cluster.operate(&["status"]).contains("pinned"));
+    assert!(cluster.try_to(&["undo", "wroker"]).1.contains("did you mean `worker`?"));
+    assert!(cluster.try_to(&["undo", "worker", "--to", "rendered-x"]).1.contains("there is no rendered config"));
+}
+
+#[test]
+fn undo_holds_an_earlier_config_until_the_configs_change_in_openshifts_dialect() {
+    undo_holds_an_earlier_config_until_the_configs_change(OPENSHIFT);
+}
+
+#[test]
+fn undo_holds_an_earlier_config_until_the_configs_change_in_lites_dialect() {
+    undo_holds_an_earlier_config_until_the_configs_change(LITE);
+}
+
+#[test]
+fn doctor_finds_each_fault_and_none_once_they_are_mended() {
+    let cluster = Cluster::start();
+    assert!(cluster.try_to(&["doctor"]).1.contains("remedy: run `pilotlight crds"));
+    cluster.install("openshift");
+    let scene = Scene::on(cluster, OPENSHIFT, &["a", "both"]);
+    let cluster = &scene.cluster;
+    scene.agents.add([OPENSHIFT.node("stray", "none")]);
+    scene.add_node("mute", json!({}));
+    ["x", "y"].iter().for_each(|name| cluster.apply(&scene.pool(name, json!({}))));
+    cluster.run(&["label", "node", "both", "node-role.kubernetes.io/x=", "node-role.kubernetes.io/y="]);
+    cluster.patch("node/a", &json!({"status": {"nodeInfo": {"osImage": "Fedora CoreOS 42"}}}));
+    let (status, text) = cluster.try_to(&["doctor"]);
+    for words in [
+        "no controller renews",
+        "not reporting on mute",
+        "no pool selects stray",
+        "two pools select both",
+        "there is none",
+    ] {
+        assert!(status == 1 && text.contains(words), "{words}\n{text}");
+    }
+
+    cluster.run(&["delete", "node/stray", "node/mute", "node/both"]);
+    let port = free_port();
+    let server =
+        Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig()).arg(format!("--listen=127.0.0.1:{port}")))
+            .ready();
+    let _controller = cluster.controller(&[
+        "--url",
+        &format!("https://localhost:{port}"),
+        "--ca",
+        server.authority.to_str().unwrap(),
+    ]);
+    let text = eventually("all is well", || {
+        Some(cluster.try_to(&["doctor"])).filter(|it| it.0 == 0 && it.1.contains("fetches a config"))
+    })
+    .1;
+    assert!(text.contains("Zincati reboots the Fedora CoreOS machines of pool worker"), "{text}");
+    drop(server);
+    assert!(cluster.try_to(&["doctor"]).1.contains("cannot be reached"));
+}
+
+/// Plain, escaped, in hex, and in base64 at each of its three alignments.
+fn spellings(secret: &str) -> Vec<String> {
+    let shifted = (0..3).map(|shift| {
+        let whole = base64::engine::general_purpose::STANDARD.encode("x".repeat(shift) + secret);
+        whole[4..whole.len() - 4].to_owned()
+    });
+    let bytes = format!("{:?}", secret.as_bytes());
+    shifted.chain([secret.to_owned(), hex::encode(secret), bytes[1..bytes.len() - 1].to_owned()]).collect()
+}
+
+#[test]
+fn no_secret_is_in_any_output_at_any_log_level() {
+    const MARKER: &str = "Marker7f3aSecretOfTheTest";
+    let (scene, machine, site) = (Scene::new(OPENSHIFT, &[]), Host::new(), Host::new());
+    let cluster = &scene.cluster;
+    scene.set_conduct(json!({"access": "Token"}));
+    let config = |name: &str, more: Value| {
+        let encoded = base64::engine::general_purpose::STANDARD.encode(format!("{MARKER}{name}"));
+        let all = [
+            with(file("/etc/secret", MARKER), more),
+            json!({"path": "/etc/b", "contents": {"source": format!("data:;base64,{encoded}")}}),
+        ];
+        let sections = json!({
+            "storage": {"files": all},
+            "passwd": {"users": [{"name": "core", "passwordHash": format!("$6${name}${MARKER}")}]},
+            "systemd": {"units": [{"name": "a.service", "contents": format!("[Service]\nEnvironment=A={MARKER}")}]},
+        });
+        machine_config(name, "worker", spec(sections))
+    };
+    cluster.apply(&config("60-secret", json!({})));
+    let traced = |mut command: Command| {
+        Process::start(command.env("RUST_LOG", "trace").env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0"))
+    };
+    let port = free_port();
+    let url = format!("https://localhost:{port}");
+    let server = traced(cluster.operator(&["serve", "--listen", &format!("127.0.0.1:{port}")]));
+    server.wait_for_log("try: ");
+    let authority = server.scratch.path().join("certs/ca.crt").display().to_string();
+    scene.add_node("a", json!({}));
+    let agent = traced(cluster.operator(&["agent", "--node", "a", "--root", machine.path("").to_str().unwrap()]));
+    let controller = traced(cluster.operator(&["controller", "--url", &url, "--ca", &authority]));
+    let first = scene.roll_out_after("");
+    let token = cluster.operate(&["token", "worker"]).trim().to_owned();
+    machine.write("etc/secret", &format!("{MARKER} by hand"));
+    machine.wait_for("etc/secret", MARKER);
+    cluster.apply(&config("61-secret", json!({})));
+    scene.roll_out_after(&first);
+
+    let mut outputs = Vec::new();
+    let mut run = |mut command: Command| {
+        let output = command.env("RUST_LOG", "trace").output().unwrap();
+        outputs.push((
+            format!("{:?}", command.get_args().next()),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        ));
+        output.status.code()
+    };
+    let (manifests, root, empty) = (site.manifests(), Host::new(), Host::new());
+    let [manifests, root_path, nothing] =
+        [manifests, root.path(""), empty.manifests()].map(|it| it.display().to_string());
+    let by_query = format!("{url}/converge/worker?token={token}");
+    for source in [&[by_query.as_str()][..], &[&url, "--pool", "worker", "--token", &token]] {
+        assert_eq!(
+            run(empty.operator(&[&["converge", "--root", &root_path, "--ca", &authority], source].concat())),
+            Some(0)
+        );
+    }
+    for more in [
+        json!({}),
+        json!({"mode": MARKER}),
+        json!({"contents": {"source": format!("data:;base64,{MARKER}!")}}),
+        json!({"contents": MARKER}),
+    ] {
+        let manifest = config("62-secret", more);
+        replace(&site.manifests().join("a.json"), manifest.to_string());
+        cluster.apply(&manifest);
+        for format in ["text", "json"] {
+            run(site.operator(&["check", &manifests, "-o", format]));
+            run(site.operator(&["plan", &manifests, "--from", &nothing, "-o", format]));
+            for words in [
+                &["plan", &manifests][..],
+                &["explain", "/etc/secret", "--pool", "worker"],
+                &["explain", "core", "--pool", "worker"],
+                &["status"],
+                &["history", "worker"],
+            ] {
+                assert_ne!(run(cluster.operator(&[words, &["-o", format]].concat())), Some(2));
+            }
+        }
+    }
+    scene.wait_until_it_says("worker", "cannot be rendered");
+    for command in [&["doctor"][..], &["undo", "worker"], &["hosts"]] {
+        run(cluster.operator(command));
+    }
+    outputs
+        .extend([&server, &agent, &controller].map(|it| ("a log".to_owned(), it.log() + it.admin("/metrics").text())));
+    outputs.extend(["/", "/fleet.json"].map(|path| (path.to_owned(), server.admin(path).text().to_owned())));
+    outputs.push(("objects".to_owned(), cluster.run(&["get", "events,mcp,nodes", "-o", "json"])));
+    assert!(machine.read("etc/shadow").contains(MARKER) && controller.log().contains("DEBUG"));
+    let stored = cluster.get("secret/worker-bootstrap-data")["data"]["value"].take();
+    let pointer =
+        String::from_utf8(base64::engine::general_purpose::STANDARD.decode(stored.as_str().unwrap()).unwrap()).unwrap();
+    let in_user_data = pointer.split("Bearer ").nth(1).unwrap().split('"').next().unwrap();
+    for spelling in [MARKER, &token, in_user_data].into_iter().flat_map(spellings) {
+        for (source, output) in &outputs {
+            let line = output.lines().find(|line| line.contains(&spelling));
+            assert!(line.is_none(), "{source}: {:.600}", line.unwrap());
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The fleet page in Chromium.
+
+use serde_json::{Value, json};
+
+use crate::rig::agents::{MANUAL, OPENSHIFT};
+use crate::rig::browser::Browser;
+use crate::rig::scene::Scene;
+use crate::support::host::*;
+use crate::support::server::{Server, listening, serve};
+use crate::support::site::{MAC, host, worker_7};
+use crate::support::*;
+
+const MARKUP: &str = "</script><img src=x onerror=document.title='run'>";
+const TAB: char = '\u{e004}';
+const ENTER: char = '\u{e007}';
+const END: char = '\u{e010}';
+const RIGHT: char = '\u{e014}';
+
+fn page_of(server: &Server) -> Browser {
+    Browser::open(&format!("http://{}/", listening(&server.process, "admin port ")))
+}
+
+fn assert_unharmed(browser: &Browser) {
+    assert_eq!(browser.evaluate("[document.title, document.images.length]"), json!(["pilotlight", 0]));
+    assert_eq!(browser.complaints(), json!([]));
+}
+
+impl Scene {
+    /// The test speaks for their agents.
+    fn add_fleet(&self, count: usize, revision: &str) {
+        self.agents.add((1..=count).map(|number| {
+            let mut node = self.words.node(&format!("worker-{number}"), "worker");
+            let metadata = &mut node["metadata"];
+            metadata["labels"][MANUAL] = "".into();
+            metadata["labels"]["topology.kubernetes.io/zone"] = format!("dc{}", (number - 1) * 3 / count + 1).into();
+            [self.words.current, self.words.desired]
+                .iter()
+                .for_each(|key| metadata["annotations"][key] = revision.into());
+            node
+        }));
+    }
+
+    fn served(&self) -> Server {
+        Server::start(serve().arg("--kubeconfig").arg(self.cluster.kubeconfig()).args(["--http-listen", "127.0.0.1:0"]))
+            .ready()
+    }
+}
+
+#[test]
+fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
+    let (scene, words) = (Scene::new(OPENSHIFT, &[]), OPENSHIFT);
+    let (_controller, server) = (scene.cluster.controller(&[]), scene.served());
+    scene.cluster.apply(&scene.pool("worker", json!({"maxUnavailable": 3})));
+    let first = scene.roll_out_after("");
+    scene.cluster.operate(&["status", "--wait"]);
+    scene.add_fleet(90, &first);
+    scene.cluster.apply(&host("worker-7", json!({"match": {"mac": [MAC]}})));
+    scene.cluster.run(&["delete", "node", "worker-7"]);
+    [MAC, "52:54:00:aa:bb:91"].iter().for_each(|mac| _ = server.get(&format!("/config/worker?mac={mac}")));
+    let browser = page_of(&server);
+    browser.wait_for_text("89 of 89 done");
+
+    scene.cluster.apply(&file_config("60-chrony", "worker", "/etc/chrony.conf", "x"));
+    let second = scene.target_other_than(&first);
+    let ordered = |count: usize| {
+        eventually("nodes are ordered", || Some(scene.agents.seen().order.clone()).filter(|all| all.len() >= count))
+    };
+    for index in 0..36 {
+        scene.annotate(&ordered(index + 1)[index], json!({words.current: second}));
+    }
+    let out = ordered(39).split_off(36);
+    scene.annotate(&out[0], json!({words.state: "Working"}));
+    scene.annotate(
+        &out[1],
+        json!({words.state: "Working", "machineconfiguration.openshift.io/post-config-action": "Rebooting"}),
+    );
+    scene.annotate(&out[2], json!({words.state: "Degraded", words.reason: "chronyd.service has failed (exit-code)"}));
+    ["36 of 89 done", "1 rebooting", "1 failed", "52:54:00:aa:bb:91"]
+        .iter()
+        .for_each(|text| browser.wait_for_text(text));
+
+    // From the filter, past the revisions of `master`, to the grid of `worker`, and on to its revisions.
+    browser.press(&format!("/{TAB}{TAB}{RIGHT}"));
+    browser.wait_for_text("worker-2: done");
+    browser.press(&format!("{END}{TAB}{ENTER}"));
+    ["worker-90: waiting", "+ /etc/chrony.conf"].iter().for_each(|text| browser.wait_for_text(text));
+    let backgrounds = ["light", "dark"].map(|scheme| {
+        browser.prefer(scheme);
+        browser.photograph(scheme);
+        browser.evaluate("getComputedStyle(document.body).backgroundColor")
+    });
+    assert_ne!(backgrounds[0], backgrounds[1]);
+
+    scene.annotate(&out[2], json!({words.reason: MARKUP}));
+    scene.cluster.apply(&machine_config("70-markup", "worker", files([file(&format!("/etc/{MARKUP}"), "x")])));
+    [format!("+ /etc/{MARKUP}"), format!("reports: {MARKUP}")].iter().for_each(|text| browser.wait_for_text(text));
+    assert_unharmed(&browser);
+    assert_unharmed(&page_of(&server));
+    drop(server);
+    browser.wait_for_text("the server does not answer");
+}
+
+#[test]
+fn five_thousand_nodes_are_shown_and_one_that_changes_touches_one_cell() {
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let controller = scene.cluster.controller(&[]);
+    let first = scene.roll_out_after("");
+    drop(controller);
+    scene.add_fleet(5000, &first);
+    let server = scene.served();
+    let browser = page_of(&server);
+    browser.wait_for_text("5000 of 5000 done");
+    browser.evaluate(
+        "(window.touched = new Set(), new MutationObserver((all) => all.forEach((it) => touched.add(it.target)))
+            .observe(document.querySelectorAll('.zones')[1], {subtree: true, attributes: true, childList: true}))",
+    );
+    scene.annotate("worker-2500", json!({OPENSHIFT.state: "Degraded"}));
+    browser.wait_for_text("4999 of 5000 done");
+    assert_eq!(browser.evaluate("[document.querySelectorAll('[role=option]').length, touched.size]"), json!([5000, 1]));
+    let milliseconds = browser
+        .evaluate("(start => (show(), document.body.offsetHeight, performance.now() - start))(performance.now())");
+    eprintln!("an update of the page takes {milliseconds} ms");
+    browser.photograph("large");
+    browser.press("/worker-4999");
+    browser.wait_for_text("worker-4999\tdc3\tdone");
+}
+
+#[test]
+fn a_directory_has_the_page_too() {
+    let site = Host::new();
+    site.set(files([file("/etc/motd", "x")])).add(&worker_7(json!({})));
+    let server = site.serve(&[]);
+    let browser = page_of(&server);
+    browser.wait_for_text("worker-7");
+    server.get("/config/worker?serial=%3Cimg%20src%3Dx%3E");
+    site.set(json!({"kernelType": Value::from("<img src=x>")}));
+    ["serial=<img src=x>", "`<img src=x>` is not a value"].iter().for_each(|text| browser.wait_for_text(text));
+    assert_unharmed(&browser);
+}

@@ -1,0 +1,68 @@
+//! `pilotlight check`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::logging::Format;
+use super::output::{self, Style};
+use crate::api::Dialect;
+use crate::inspect::check;
+use crate::inspect::excerpt::Excerpts;
+use crate::model::Diagnostic;
+use crate::source::files::read_inventory;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pilotlight check manifests/\n  pilotlight check --strict -o json manifests/")]
+pub(super) struct Arguments {
+    /// Manifest files and folders; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// Fail on a warning too
+    #[arg(long)]
+    strict: bool,
+
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    output: Format,
+
+    /// The dialect to read [default: that of the manifests]
+    #[arg(long, value_enum)]
+    api: Option<Dialect>,
+}
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let inventory = read_inventory(&arguments.paths, arguments.api).warn_of_unselected();
+    let (found, mut excerpts) = (check::findings(&inventory), Excerpts::default());
+    let (errors, configs) = (found.errors().count(), inventory.manifests.configs().count());
+    let warnings = found.iter().count() - errors;
+    if arguments.output == Format::Json {
+        let each = |it: &Diagnostic| {
+            json!({
+                "severity": if it.is_error() { "error" } else { "warning" },
+                "message": it.message(),
+                "help": it.help(),
+                "file": it.file().map(|file| file.to_string_lossy()),
+                "line": it.line(),
+                "object": it.object(),
+                "field": it.field(),
+                "source": excerpts.line_of(it),
+            })
+        };
+        let all = Vec::from_iter(found.iter().map(each));
+        output::json(&json!({"errors": errors, "warnings": warnings, "diagnostics": all}))?;
+    } else {
+        let style = Style::of_results();
+        let each = |it: &Diagnostic| {
+            let text = style.diagnostic(it);
+            let source = it.line().zip(excerpts.line_of(it)).map(|(number, line)| format!("{number:>6} | {line}\n"));
+            let help = text.rfind("\n  help: ").map_or(0, |index| index + 1);
+            format!("{}{}{}\n\n", &text[..help], source.unwrap_or_default(), &text[help..])
+        };
+        let counts = [(errors, "error"), (warnings, "warning"), (configs, "config")];
+        let [errors, warnings, configs] = counts.map(|(count, noun)| output::counted(count, noun));
+        output::result(&format!("{}{errors} and {warnings} in {configs}", String::from_iter(found.iter().map(each))))?;
+    }
+    output::fail_if(errors > 0 || arguments.strict && warnings > 0)
+}

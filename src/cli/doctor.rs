@@ -1,0 +1,78 @@
+//! `pilotlight doctor`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::installation::{Installation, briefly};
+use super::logging::Format;
+use super::output::{self, Colour, Style};
+use crate::inspect::check::render_all;
+use crate::inspect::doctor::{self, Finding, Level};
+use crate::model::Diagnostics;
+use crate::source::files::read_inventory;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pilotlight doctor\n  pilotlight doctor --dir manifests --user-data worker.ign")]
+pub(super) struct Arguments {
+    /// Also follow this pointer config; may be repeated. Alone, it is all that is checked
+    #[arg(long, value_name = "FILE")]
+    user_data: Vec<PathBuf>,
+
+    #[command(flatten)]
+    installation: Installation,
+
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    output: Format,
+}
+
+pub(super) fn run(Arguments { user_data, installation, output }: Arguments) -> Result<()> {
+    let cluster = &installation.cluster;
+    let mut all = match &installation.dir {
+        Some(directory) => of_directory(read_inventory([directory], cluster.api)),
+        None if !user_data.is_empty() && !cluster.access.names_a_cluster() => Vec::new(),
+        None => briefly(async { doctor::of_cluster(cluster.access.installations_client().await?, cluster.api).await })?,
+    };
+    for path in &user_data {
+        let pointer = crate::net::pem::read(path)?;
+        all.extend(doctor::of_pointer(pointer.as_bytes(), &path.display().to_string()));
+    }
+    let (style, count) = (Style::of_results(), |level| all.iter().filter(|finding| finding.level == level).count());
+    let line = |Finding { check, level, message, remedy }: &Finding| {
+        let level = match level {
+            Level::Ok => style.paint(Colour::Green, "ok     "),
+            Level::Warning => style.paint(Colour::Yellow, "warning"),
+            Level::Error => style.paint(Colour::Red, "error  "),
+        };
+        let remedy = remedy.as_ref().map(|remedy| format!("\n{:21} remedy: {remedy}", "")).unwrap_or_default();
+        format!("{level}  {check:11}  {}{remedy}\n", message.replace(char::is_control, " "))
+    };
+    match output {
+        Format::Text => output::result(&String::from_iter(all.iter().map(line)))?,
+        Format::Json => {
+            output::json(&json!({"errors": count(Level::Error), "warnings": count(Level::Warning), "findings": all}))?
+        }
+    }
+    output::fail_if(count(Level::Error) > 0)
+}
+
+/// What the machines run is known only from the names of what they boot.
+fn of_directory(inventory: crate::api::Inventory) -> Vec<Finding> {
+    let (pools, found) = render_all(&inventory);
+    let found = Diagnostics::of(found);
+    let mut all = vec![match found.has_errors() {
+        true => Finding::error("pools", found.summary(), "`pilotlight check` shows every fault"),
+        false => Finding::ok("pools", "all render"),
+    }];
+    let boots_fedora = |pool: &str| {
+        let boot = inventory.manifests.policy(pool).and_then(|policy| policy.provisioning.boot.as_ref());
+        boot.is_some_and(|boot| {
+            boot.install_disk.is_some() && ["fcos", "fedora"].iter().any(|it| boot.kernel.contains(it))
+        })
+    };
+    all.extend(
+        pools.values().filter(|rendered| boots_fedora(rendered.pool())).map(|rendered| doctor::of_zincati(rendered)),
+    );
+    all
+}

@@ -1,0 +1,55 @@
+//! The flags by which a command that ends is told which installation to ask.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::{logging, operation};
+use crate::api::Dialect;
+use crate::source::kubernetes;
+use crate::source::reader::Reader;
+
+#[derive(clap::Args)]
+pub(super) struct Cluster {
+    #[command(flatten)]
+    pub access: kubernetes::Access,
+
+    /// The dialect [default: that of the manifests, or of the installed CRDs]
+    #[arg(long, value_enum, env = "PILOTLIGHT_API")]
+    pub api: Option<Dialect>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Installation {
+    /// A directory of manifests, in place of a cluster
+    #[arg(long, value_name = "DIR", env = "PILOTLIGHT_DIR", conflicts_with_all = ["kubeconfig", "context"])]
+    pub dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+pub(super) enum Opened<'a> {
+    Directory(&'a Path),
+    Cluster(Reader),
+}
+
+pub(super) fn briefly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    operation::run_logged(logging::Format::Text, LevelFilter::ERROR, work)
+}
+
+impl Cluster {
+    pub fn run<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
+        briefly(async { work(Reader::new(self.access.installations_client().await?, self.api).await?).await })
+    }
+}
+
+impl Installation {
+    pub fn run<T>(&self, work: impl AsyncFnOnce(Opened<'_>) -> Result<T>) -> Result<T> {
+        match &self.dir {
+            Some(directory) => briefly(work(Opened::Directory(directory))),
+            None => self.cluster.run(async |reader| work(Opened::Cluster(reader)).await),
+        }
+    }
+}

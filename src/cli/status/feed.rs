@@ -1,0 +1,133 @@
+//! The pools of a cluster or a directory, again and again.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+
+use crate::cli::installation::Opened;
+use crate::cli::output;
+use crate::rollout::view::State;
+use crate::source::census::Census;
+use crate::source::overview::{Observer, PoolView, pools_of_machines};
+use crate::source::reader::Reader;
+use crate::source::records::Records;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// For what needs more than the watches.
+const SELDOM: Duration = Duration::from_secs(5);
+
+pub(super) enum Feed<'a> {
+    Directory { manifests: &'a Path, state: &'a Path },
+    Cluster(Box<Watched>),
+}
+
+pub(super) struct Watched {
+    reader: Reader,
+    observer: Observer,
+    outage: Option<String>,
+    /// By node, with when it was asked.
+    obstacles: Option<(Instant, BTreeMap<String, String>)>,
+    /// The targets at the last look at the configs, and its time.
+    compared: Option<(Vec<Option<String>>, Instant)>,
+}
+
+impl<'a> Feed<'a> {
+    pub async fn start(opened: Opened<'a>, state: &'a Path) -> Result<Self> {
+        let reader = match opened {
+            Opened::Directory(manifests) => return Ok(Self::Directory { manifests, state }),
+            Opened::Cluster(reader) => reader,
+        };
+        let mut observer = Observer::start(&reader);
+        observer.change().await.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
+        Ok(Self::Cluster(Box::new(Watched { reader, observer, outage: None, obstacles: None, compared: None })))
+    }
+
+    pub async fn pools(&mut self) -> Result<Vec<PoolView>> {
+        let (manifests, state) = match self {
+            Self::Cluster(watched) => return Ok(watched.pools().await),
+            Self::Directory { manifests, state } => (*manifests, *state),
+        };
+        let census = Census::of_directory(manifests, Records::in_directory(state.to_owned())).await?;
+        let unreadable = census.inventory.manifests.diagnostics.errors().find(|fault| fault.object().is_none());
+        let served = census.inventory.manifests.pools().map(|pool| {
+            let rendered = unreadable
+                .map_or_else(|| census.inventory.render_sound(pool.name()), |fault| Err(fault.clone().into()));
+            let (name, fault) =
+                (rendered.as_ref().ok().map(|it| it.name.clone()), rendered.err().map(|it| it.summary()));
+            (pool.name().to_owned(), (name, fault))
+        });
+        Ok(pools_of_machines(&census, &census.rows(), served.collect()))
+    }
+
+    pub async fn pause(&mut self) {
+        let Self::Cluster(watched) = self else { return tokio::time::sleep(INTERVAL * 4).await };
+        let follow = async {
+            loop {
+                let outage = watched.observer.change().await.err();
+                if let Some(error) = outage.as_ref().filter(|_| watched.outage.is_none()) {
+                    output::note(format_args!("warning: cannot read the cluster, and goes on trying: {error}"));
+                }
+                watched.outage = outage;
+            }
+        };
+        let _: Result<(), _> = tokio::time::timeout(INTERVAL, follow).await;
+    }
+
+    /// Fails if the pools will not get there by themselves.
+    pub async fn has_finished(&mut self, pools: &[PoolView]) -> Result<bool> {
+        match self {
+            Self::Cluster(watched) => watched.has_finished(pools).await,
+            Self::Directory { .. } => match pools.iter().find(|pool| pool.target.is_none()) {
+                Some(pool) => bail!("pool {}: {}", pool.name, pool.message),
+                None => Ok(pools.iter().all(|pool| pool.updated)),
+            },
+        }
+    }
+}
+
+impl Watched {
+    /// A pool's status names only the first few drains that are blocked.
+    async fn pools(&mut self) -> Vec<PoolView> {
+        let mut pools = self.observer.pools(&self.observer.inventory(), Timestamp::now());
+        let nodes = pools.iter_mut().flat_map(|pool| &mut pool.nodes);
+        for node in nodes.filter(|node| node.state == State::Draining && node.blocked_by.is_none()) {
+            if self.obstacles.as_ref().is_none_or(|(asked, _)| asked.elapsed() > SELDOM) {
+                let all = self.reader.obstacles().await.unwrap_or_default().into_iter();
+                let first =
+                    all.filter_map(|(node, obstacles)| Some((node, format!("the drain {}", obstacles.first()?))));
+                self.obstacles = Some((Instant::now(), first.collect()));
+            }
+            node.blocked_by = self.obstacles.as_ref().and_then(|(_, all)| all.get(&node.name).cloned());
+        }
+        pools
+    }
+
+    /// Just after an edit, a pool still looks finished. So its target is held against a render of our own.
+    async fn has_finished(&mut self, pools: &[PoolView]) -> Result<bool> {
+        let targets = Vec::from_iter(pools.iter().map(|pool| pool.target.clone()));
+        let is_recent = self.compared.as_ref().is_some_and(|(then, at)| *then == targets && at.elapsed() < SELDOM);
+        if is_recent || self.compared.is_some() && !pools.iter().all(|pool| pool.updated) {
+            return Ok(false);
+        }
+        let Ok(inventory) =
+            self.reader.own_inventory().await.inspect_err(|error| output::note(format_args!("warning: {error:#}")))
+        else {
+            self.compared = Some((targets, Instant::now()));
+            return Ok(false);
+        };
+        let mut is_current = true;
+        for pool in pools {
+            let (rendered, target) = (inventory.render_sound(&pool.name), pool.target.as_deref().unwrap_or_default());
+            is_current &= match &pool.record.pin {
+                Some(pin) => target == pin.name && rendered.ok().is_none_or(|it| pin.over.as_ref() == Some(&it.name)),
+                // A name that another config has taken gets a suffix.
+                None => target.starts_with(rendered?.name()),
+            };
+        }
+        self.compared = Some((if is_current { Vec::new() } else { targets }, Instant::now()));
+        Ok(is_current && pools.iter().all(|pool| pool.updated))
+    }
+}

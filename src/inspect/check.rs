@@ -1,0 +1,86 @@
+//! Every fault of some manifests, and what is valid in them and surely unmeant.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::keys;
+use crate::api::Inventory;
+use crate::ignition::Entry;
+use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
+use crate::render::{self, host::Excerpts};
+
+/// Each pool that renders, and all that was found on the way.
+pub(crate) fn render_all(inventory: &Inventory) -> (BTreeMap<String, Arc<Rendered>>, Vec<Diagnostic>) {
+    let manifests = inventory.sound_part();
+    let (mut pools, mut found) = (BTreeMap::new(), Vec::from_iter(manifests.diagnostics.iter().cloned()));
+    for pool in manifests.pools() {
+        match render::pool(&manifests, pool.name()) {
+            Ok(rendered) => {
+                found.extend(rendered.warnings().cloned());
+                pools.insert(pool.name().to_owned(), Arc::new(rendered));
+            }
+            Err(errors) => found.extend(errors.iter().cloned()),
+        }
+    }
+    let mut excerpts = HashMap::new();
+    for host in inventory.hosts.all.values().filter(|host| !inventory.hosts.broken.contains_key(host.name())) {
+        let Some(rendered) = pools.get(&host.pool) else { continue };
+        let misfit = excerpts.entry(&host.pool).or_insert_with(|| Excerpts::of(rendered.clone())).check(&host.part);
+        found.extend(misfit.err().iter().flat_map(Diagnostics::iter).cloned());
+    }
+    (pools, found)
+}
+
+pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
+    let ((pools, mut found), manifests) = (render_all(inventory), inventory.sound_part());
+    let of_pools = manifests.configs.iter().chain(manifests.bases.values());
+    let by_name: HashMap<&str, &Config> = of_pools.map(|config| (config.name(), &**config)).collect();
+    for config in manifests.configs() {
+        found.extend(keys::unreadable(config).chain(overridden(config, &manifests, &pools, &by_name)));
+    }
+    // Pools share most of their files.
+    let mut seen = BTreeSet::new();
+    for rendered in pools.values() {
+        for file in rendered.ignition().files() {
+            let entry = Entry::Path(file.path.clone());
+            let Some(set) = rendered.provenance(&entry) else { continue };
+            if seen.insert((&file.path, &set.last, &set.earlier)) {
+                found.extend(by_name.get(set.config()).and_then(|config| keys::exposed(file, config)));
+            }
+        }
+    }
+    for config in inventory.hosts.all.values().map(|host| &host.part.config) {
+        let exposed = config.content.ignition.files().iter().filter_map(|file| keys::exposed(file, config));
+        found.extend(keys::unreadable(config).chain(exposed));
+    }
+    Diagnostics::of(found)
+}
+
+/// A config without which each of its pools would be the same.
+fn overridden(
+    config: &Config,
+    manifests: &Manifests,
+    pools: &BTreeMap<String, Arc<Rendered>>,
+    by_name: &HashMap<&str, &Config>,
+) -> Option<Diagnostic> {
+    let mut winners = BTreeSet::new();
+    for pool in manifests.pools().filter(|pool| pool.selects(config)) {
+        let (rendered, mut setters) = (pools.get(pool.name())?, BTreeSet::new());
+        for (entry, _) in &config.entries {
+            let set = rendered.provenance(entry).filter(|set| set.config() != config.name())?;
+            winners.insert(set.config());
+            setters.extend(set.overrode().chain([set.config()]));
+        }
+        let sharing =
+            || rendered.sources().filter(|name| setters.contains(name)).filter_map(|name| by_name.get(name).copied());
+        let with = render::merged(sharing(), &manifests.rules);
+        let without = render::merged(sharing().filter(|other| other.name() != config.name()), &manifests.rules);
+        if with.canonical() != without.canonical() {
+            return None;
+        }
+    }
+    let message =
+        format!("all that this config sets is overridden by {}", Vec::from_iter(winners.iter().copied()).join(", "));
+    let warning = Diagnostic::warning(message, "remove it, or have it merge later");
+    (!winners.is_empty()).then(|| warning.at(config.origin.place(&crate::document::FieldPath::of("metadata.name"))))
+}

@@ -1,0 +1,123 @@
+//! A pool's nodes one by one, for people: what each is doing, since when, and what it waits for.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::fleet::{Fleet, Goal};
+use super::node::{Node, Phase, Request, Wish};
+use super::roster::{Standing, ZONE};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    Failed,
+    Draining,
+    Applying,
+    Rebooting,
+    Unavailable,
+    /// It is kept out of the rollout.
+    Held,
+    Silent,
+    Waiting,
+    Done,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeView {
+    pub name: String,
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// Unless it is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Fleet {
+    /// The gravest first, and those that wait in their turn. `began` is when the pool got its target.
+    pub fn view(&self, pool: &str, began: Option<Timestamp>) -> Vec<NodeView> {
+        let Some((goal, rosters)) = self.pools.get(pool) else { return Vec::new() };
+        let budget = goal.budget.of(rosters.members.counts.all);
+        let out = rosters.members.counts.out + rosters.contested.counts.out;
+        let queue = match () {
+            () if goal.is_paused => Some("the pool is paused".to_owned()),
+            () => (out >= budget).then(|| format!("its turn, with at most {budget} out at once")),
+        };
+        let members = rosters.members.all_names().filter_map(|name| self.node(name)).map(|node| {
+            let (state, blocked_by) = step_of(node, goal, queue.as_deref());
+            (node, state, blocked_by)
+        });
+        let contested =
+            rosters.contested.all_names().filter_map(|name| Some((self.node(name)?, State::Held, self.rivalry(name))));
+        let view = |(node, state, blocked_by): (&Node, State, Option<String>)| NodeView {
+            name: node.name.clone(),
+            state,
+            zone: node.labels.get(ZONE).cloned(),
+            revision: node.agent.current.clone().filter(|_| state != State::Done),
+            since: match state {
+                State::Draining => node.orders.drain_since.or(node.orders.since),
+                State::Waiting => began,
+                State::Done | State::Unavailable | State::Held => None,
+                _ => node.orders.since.filter(|_| node.holds_slot()),
+            },
+            blocked_by,
+        };
+        let mut all: Vec<NodeView> = members.chain(contested).map(view).collect();
+        all.sort_by_key(|node| node.state);
+        all
+    }
+
+    /// The nodes that are behind the target, in the waves in which they would go if each took as long as the others.
+    /// With them come those that would not go. A node that is out for another reason makes each wave smaller.
+    pub fn waves(&self, pool: &str) -> (Vec<Vec<&Node>>, Vec<NodeView>) {
+        let Some((goal, rosters)) = self.pools.get(pool) else { return Default::default() };
+        let roster = &rosters.members;
+        let going = [Standing::Updating, Standing::Offered, Standing::Asking, Standing::Drifted, Standing::Waiting];
+        let going = going.into_iter().flat_map(|standing| roster.names(standing)).filter_map(|name| self.node(name));
+        let mut going: Vec<&Node> =
+            going.filter(|node| node.is_behind(goal.target.as_deref()) && !node.is_paused && !node.is_held()).collect();
+        let size = goal.budget.of(roster.counts.all);
+        let size = size.saturating_sub(roster.count(Standing::Unavailable) + rosters.contested.counts.out);
+        going.retain(|node| size > 0 || node.holds_slot());
+        let names: std::collections::HashSet<&str> = going.iter().map(|node| node.name.as_str()).collect();
+        let mut staying = self.view(pool, None);
+        staying.retain(|view| {
+            !names.contains(&*view.name)
+                && self.node(&view.name).is_some_and(|node| node.is_behind(goal.target.as_deref()))
+        });
+        (going.chunks(size.max(1)).map(<[_]>::to_vec).collect(), staying)
+    }
+}
+
+fn step_of(node: &Node, goal: &Goal, queue: Option<&str>) -> (State, Option<String>) {
+    let (state, blocked_by) = match Standing::of(node, goal.target.as_deref()) {
+        _ if node.agent.phase == Phase::Failed => (State::Failed, Some(node.agent.reason.as_str())),
+        Standing::Updating if node.open_request() == Some(Request::Drain) => (State::Draining, None),
+        Standing::Updating if node.agent.awaits_reboot => (State::Rebooting, Some("the pool's `reboot` holds it back")),
+        Standing::Updating if node.agent.is_rebooting => (State::Rebooting, None),
+        Standing::Updating if node.has_order() && node.agent.phase != Phase::Working => {
+            (State::Applying, Some("its agent has not taken up the order"))
+        }
+        Standing::Updating => (State::Applying, None),
+        Standing::Offered | Standing::Silent => (State::Silent, Some("its agent has not reported")),
+        Standing::Unavailable if node.is_cordoned => (State::Unavailable, Some("someone else has cordoned it")),
+        Standing::Unavailable => (State::Unavailable, Some("it is not Ready")),
+        Standing::Paused => (State::Held, Some("it is paused")),
+        Standing::Held => (State::Held, if let Wish::Held(reason) = node.wish { Some(reason) } else { None }),
+        Standing::Asking | Standing::Waiting | Standing::Drifted => (State::Waiting, queue),
+        Standing::Settled if goal.target.is_none() => (State::Waiting, Some("the pool has no rendered config")),
+        Standing::Settled => (State::Done, None),
+    };
+    (state, blocked_by.map(str::to_owned))
+}

@@ -1,0 +1,237 @@
+//! `check`, `plan` and `explain` on files, and `status` and `doctor` beside a directory's server.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::host::*;
+use crate::support::site::worker_7;
+use crate::support::*;
+
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ a@b";
+
+/// The exit status, and the result.
+fn outcome(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn check(site: &Host, flags: &[&str]) -> (i32, String) {
+    outcome(pilotlight().arg("check").arg(site.manifests()).args(flags))
+}
+
+fn plan(old: &Host, new: &Host, flags: &[&str]) -> (i32, String) {
+    outcome(pilotlight().arg("plan").arg(new.manifests()).arg("--from").arg(old.manifests()).args(flags))
+}
+
+fn parsed((_, text): (i32, String)) -> Value {
+    serde_json::from_str(&text).unwrap()
+}
+
+fn keys(keys: &[&str]) -> Value {
+    spec(json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": keys}]}}))
+}
+
+#[test]
+fn the_examples_pass_a_strict_check() {
+    for name in ["quickstart", "infra-pool", "lite", "kubelet-and-crio", "pxe-fcos/manifests", "butane"] {
+        stdout_of(pilotlight().args(["check", "--strict"]).arg(example(name)));
+    }
+}
+
+#[test]
+fn check_finds_what_is_valid_and_surely_unmeant() {
+    let site = Host::new();
+    let private = file("/etc/key", "-----BEGIN OPENSSH PRIVATE KEY-----\nx");
+    let unit = json!({"name": "a.service", "enabled": true, "contents": "[Service]\n"});
+    let sound = [
+        machine_config("10-mode", "worker", files([with(file("/etc/a", "1"), json!({"mode": 0o600}))])),
+        machine_config(
+            "20-text",
+            "worker",
+            files([file("/etc/a", "2"), with(private.clone(), json!({"mode": 0o640}))]),
+        ),
+        machine_config("30-keys", "worker", keys(&[KEY, &format!("# a\nfrom=\"a b\",no-pty {KEY}")])),
+    ];
+    sound.iter().for_each(|config| _ = site.add(config));
+    assert_eq!(check(&site, &["--strict"]), (0, "0 errors and 0 warnings in 3 configs\n".to_owned()));
+    for (config, words) in [
+        (file_config("15-x", "wroker", "/etc/b", "x"), "did you mean the role `worker`?"),
+        (machine_config("15-x", "worker", files([file("/etc/a", "x")])), "overridden by 20-text"),
+        (machine_config("15-x", "worker", spec(json!({"systemd": {"units": [unit]}}))), "no [Install]"),
+        (machine_config("15-x", "worker", keys(&[&KEY[..60]])), "cannot read this SSH key"),
+        (machine_config("15-x", "worker", keys(&[&KEY.replace("ssh-ed25519", "ssh-rsa")])), "cannot read this SSH key"),
+        (machine_config("15-x", "master", files([private])), "readable by all"),
+        (with(policy(json!({})), json!({"metadata": {"name": "wroker"}})), "did you mean `worker`?"),
+    ] {
+        let path = save(&site.manifests(), &config);
+        let (status, text) = check(&site, &[]);
+        assert!(status == 0 && text.contains(words) && text.contains("and 1 warning in"), "{text}");
+        assert_eq!(check(&site, &["--strict"]).0, 1);
+        std::fs::remove_file(path).unwrap();
+    }
+}
+
+#[test]
+fn check_gives_every_fault_with_its_line() {
+    let site = Host::new();
+    site.set(files([with(file("/etc/a", "secret"), json!({"mode": 644})), file("relative", "secret")]));
+    site.add(&worker_7(json!({"config": files([file("/etc/b/c", "x")])["config"]})))
+        .add(&file_config("b", "worker", "/etc/b", "x"));
+    let ((status, text), report) = (check(&site, &[]), parsed(check(&site, &["-o", "json"])));
+    assert!(status == 1 && text.contains(r#"|             "mode": 644,"#) && !text.contains("secret"), "{text}");
+    let objects =
+        Vec::from_iter(report["diagnostics"].as_array().unwrap().iter().map(|it| it["object"].as_str().unwrap()));
+    assert_eq!((objects, &report["errors"]), (vec!["50-test", "50-test", "worker-7"], &json!(3)));
+}
+
+#[test]
+fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_asked() {
+    let (old, new) = (Host::new(), Host::new());
+    old.set(files([file("/etc/motd", "secret 1\n"), file("/etc/motd.d/gone", "x")]));
+    new.set(files([
+        with(file("/etc/motd", "secret 2\x1b\n```\n"), json!({"mode": 0o600})),
+        file("/etc/chrony.conf", "x"),
+    ]));
+    let pools = parsed(plan(&old, &new, &["-o", "json"]))["pools"].take();
+    let each = |it: &Value| ["entry", "edit", "action"].map(|key| it[key].as_str().unwrap().to_owned()).join(" ");
+    assert_eq!(
+        Vec::from_iter(pools[1]["changes"].as_array().unwrap().iter().map(each)),
+        ["/etc/chrony.conf added Restart", "/etc/motd changed None", "/etc/motd.d/gone removed None"]
+    );
+    assert_eq!([&pools[0]["name"], &pools[0]["action"], &pools[1]["action"]], ["master", "None", "Restart"]);
+    for format in ["text", "markdown", "json"] {
+        let ((status, plain), (_, diff)) =
+            (plan(&old, &new, &["-o", format]), plan(&old, &new, &["-o", format, "--diff"]));
+        assert!(status == 0 && !plain.contains("secret") && plain.contains("rule for /etc/chrony.conf"), "{plain}");
+        assert!(diff.contains("-secret 1") && diff.contains("+secret 2") && !diff.contains('\x1b'), "{diff}");
+    }
+    assert!(plan(&old, &new, &["-o", "markdown", "--diff"]).1.contains("\n````diff\n"));
+    assert_eq!([plan(&old, &new, &["--exit-code"]).0, plan(&new, &new, &["--exit-code"]).0], [1, 0]);
+
+    new.add(&machine_config("60-more", "worker", json!({"fips": true, "kernelArguments": ["pass=secret"]})));
+    let (_, text) = plan(&old, &new, &[]);
+    assert!(text.contains("Reboot because of kernel argument `pass`") && !text.contains("secret"), "{text}");
+    assert!(text.contains("refused: MachineConfig 60-more changes spec.fips"), "{text}");
+}
+
+#[test]
+fn a_plan_covers_hosts_and_a_name_cannot_break_out_of_markdown() {
+    let (old, new) = (Host::new(), Host::new());
+    old.add(&worker_7(json!({})));
+    new.add(&worker_7(json!({"kernelArguments": ["quiet"]}))).set(files([file("/etc/motd.d/<b>|@all", "x")]));
+    let hosts = parsed(plan(&old, &new, &["-o", "json"]))["hosts"].take();
+    assert_eq!([&hosts[0]["name"], &hosts[0]["action"]], ["worker-7", "Reboot"]);
+    assert!(plan(&old, &new, &["-o", "markdown"]).1.contains(r"| path `/etc/motd.d/<b>\|@all` |"));
+}
+
+#[test]
+fn explain_gives_each_field_its_config() {
+    let site = Host::new();
+    let source = json!({"path": "/etc/chrony.conf", "contents": {"source": "https://a:secret@example.com/secret"}});
+    site.add(&file_config("10-base", "worker", "/etc/chrony.conf", "x")).add(&machine_config(
+        "20-own",
+        "worker",
+        files([source]),
+    ));
+    site.add(&machine_config("30-mode", "worker", files([json!({"path": "/etc/chrony.conf", "mode": 0o600})])));
+    let explain = |entry, pool| site.operator(&["explain", entry, "--pool", pool, "-o", "json"]);
+    let found = parsed(outcome(&mut explain("/etc/chrony.conf", "worker")))["entries"][0].take();
+    assert_eq!(
+        found["fields"],
+        json!([
+            {"name": "contents", "value": "https://example.com/…", "setBy": ["20-own"], "overrode": ["10-base"]},
+            {"name": "mode", "value": "0600", "setBy": ["30-mode"], "overrode": ["10-base"]},
+            {"name": "overwrite", "value": "true", "setBy": [], "overrode": []},
+        ])
+    );
+    assert_eq!((&found["action"], &found["jobs"]), (&json!("Restart"), &json!(["restart chronyd.service if it runs"])));
+    assert!(refusal_of(&mut explain("/etc/crony.conf", "worker")).contains("did you mean `/etc/chrony.conf`?"));
+    assert!(refusal_of(&mut explain("/etc/chrony.conf", "wroker")).contains("did you mean `worker`?"));
+}
+
+#[test]
+fn status_and_the_fleet_page_follow_the_machines_of_a_directory() {
+    let (site, machine) = (Host::new(), Host::new());
+    site.set(files([file("/etc/motd", "first")])).add(&worker_7(json!({})));
+    let server = site.serve(&[]);
+    let converge = || {
+        let mut command = pilotlight();
+        command
+            .args(["converge", &server.url(), "--pool", "worker", "--host", "worker-7", "--ca"])
+            .arg(&server.authority);
+        stdout_of(command.arg("--root").arg(machine.path("")))
+    };
+    converge();
+    site.operate(&["status", "worker", "--wait"]);
+    site.set(files([file("/etc/motd", "second")]));
+    let (status, text) = outcome(&mut site.operator(&["status", "worker", "--wait", "--timeout", "1s"]));
+    assert!(status == 1 && text.contains("worker-7   waiting"), "{text}");
+    let fleet = eventually("the page has the edit", || {
+        Some(server.process.admin("/fleet.json").json()).filter(|it| !it["revisions"]["worker"][1].is_null())
+    });
+    assert_eq!(
+        [&fleet["revisions"]["worker"][1]["changes"][0], &fleet["hosts"][0]["name"]],
+        ["~ /etc/motd", "worker-7"]
+    );
+    converge();
+    site.operate(&["status", "--wait"]);
+    assert!(refusal_of(&mut site.operator(&["status", "wroker"])).contains("did you mean `worker`?"));
+    assert_eq!([server.get("/").status, site.serve(&["--fleet-page", "off"]).process.admin("/").status], [404, 404]);
+}
+
+#[test]
+fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
+    let (site, other) = (Host::new(), Host::new());
+    site.add(&policy(json!({"access": "Token", "boot": {"kernel": "fcos/kernel", "installDisk": "/dev/sda"}})));
+    let (server, stranger) = (site.serve(&[]), other.serve(&[]));
+    let doctor = |flags: &[&str]| {
+        replace(&site.path("pointer.ign"), site.operate(&[&["pointer", "worker"], flags].concat()));
+        outcome(site.operator(&["doctor", "--user-data"]).arg(site.path("pointer.ign")))
+    };
+    let (token, misnamed) =
+        (site.operate(&["token", "worker"]), server.url().replace("localhost", "[::ffff:127.0.0.1]"));
+    let (_, text) =
+        eventually("it fetches", || Some(doctor(&["--url", &server.url(), "--token", &token])).filter(|it| it.0 == 0));
+    assert!(text.contains("fetches a config") && text.contains("Zincati reboots") && !text.contains(&token), "{text}");
+    for (url, words) in [
+        (server.url(), "its token is missing"),
+        (stranger.url(), "does not trust"),
+        (misnamed, "--san ::ffff:127.0.0.1"),
+        ("https://127.0.0.1:1".to_owned(), "cannot be reached"),
+    ] {
+        let (status, text) = doctor(&["--url", &url]);
+        assert!(status == 1 && text.contains(words), "{text}");
+    }
+    site.set(files([file("/etc/zincati/config.d/90.toml", "[updates]\nenabled = false")]));
+    assert!(site.operate(&["doctor"]).contains("Zincati is off"));
+}
+
+#[test]
+fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist() {
+    let directory = tempfile::TempDir::new().unwrap();
+    stdout_of(pilotlight().args(["man", "--dir"]).arg(&*directory.path()));
+    let completions = ["bash", "zsh", "fish"].map(|shell| stdout_of(pilotlight().args(["completions", shell])));
+    let help = stdout_of(pilotlight().arg("--help"));
+    let lines = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = Vec::from_iter(
+        lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|it| !["", "help"].contains(it)),
+    );
+    assert!(names.len() > 20);
+    for name in names {
+        assert!(
+            directory.path().join(format!("pilotlight-{name}.1")).exists()
+                && completions.iter().all(|it| it.contains(name))
+        );
+        let help = stdout_of(pilotlight().args([name, "--help"]));
+        let examples = help.split_once("Example").unwrap_or_else(|| panic!("{name} has no example")).1;
+        for flag in examples
+            .split(&format!("pilotlight {name}"))
+            .skip(1)
+            .flat_map(|it| it.split(['|', '&', '\n']).next().unwrap().split(' '))
+        {
+            let is_known = |flag| help.split_once("Example").unwrap().0.contains(flag) || name == "hosts";
+            assert!(!flag.starts_with("--") || is_known(flag), "{name} {flag}");
+        }
+    }
+}
