@@ -48,12 +48,20 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations: {summary: "The pool {{ $labels.pool }} does not render, or a node of it has failed. Its status says why."}
+        - alert: PilotlightRevisionFailed
+          expr: pilotlight_pool_revision_failed == 1
+          labels: {severity: warning}
+          annotations: {summary: "A revision has failed in the pool {{ $labels.pool }}, which does not run what its configs say."}
+        - alert: PilotlightSlotHeld
+          expr: time() - pilotlight_slot_taken_timestamp_seconds > 3600
+          labels: {severity: warning}
+          annotations: {summary: "A machine of the pool {{ $labels.pool }} has held its slot for an hour. `pilotlight hosts` says which."}
         - alert: PilotlightDrainStuck
           expr: pilotlight_pool_stuck_drains > 0
           labels: {severity: warning}
           annotations: {summary: "A drain in the pool {{ $labels.pool }} has passed its timeout."}
         - alert: PilotlightRolloutStalled
-          expr: pilotlight_pool_nodes_behind > 0 and changes(pilotlight_pool_nodes_behind[6h]) == 0
+          expr: pilotlight_pool_nodes_behind > 0 and changes(pilotlight_pool_nodes_behind[6h]) == 0 unless pilotlight_pool_window_opens_timestamp_seconds > 0
           for: 6h
           labels: {severity: info}
           annotations: {summary: "No node of the pool {{ $labels.pool }} has reached its target for six hours."}

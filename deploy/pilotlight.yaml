@@ -852,27 +852,35 @@ spec:
                     minimum: 1
                     type: integer
                   canary:
-                    description: Accepted, and has no effect in this release.
+                    description: So many nodes go first, and must stay healthy for so long.
                     properties:
                       nodes:
-                        format: int64
+                        default: 1
+                        maximum: 10000
+                        minimum: 1
                         type: integer
                       soakSeconds:
-                        format: int64
+                        default: 0
+                        maximum: 2419200
+                        minimum: 0
                         type: integer
                     type: object
                   checks:
-                    description: Accepted, and has no effect in this release.
+                    description: What must hold on a machine after an update, which is otherwise undone.
                     items:
                       properties:
                         exec:
+                          description: A program and its arguments. It must succeed.
                           items:
                             type: string
                           type: array
                         timeoutSeconds:
-                          format: int64
+                          description: So long it is tried again and again. Default 60.
+                          maximum: 3600
+                          minimum: 1
                           type: integer
                         unit:
+                          description: It must be active.
                           type: string
                       type: object
                     type: array
@@ -897,26 +905,41 @@ spec:
                     minimum: 0
                     type: integer
                   onFailure:
-                    description: Accepted, and has no effect in this release.
+                    description: Whether the nodes that have taken a failed revision stay on it, or go back. Default Halt.
                     enum:
                     - Halt
                     - Revert
                     type: string
+                  oneZoneAtATime:
+                    description: Nodes of two zones are never out at once.
+                    type: boolean
+                  trialSeconds:
+                    description: So long a machine has to reach the API server again and be Ready. Default 300.
+                    maximum: 86400
+                    minimum: 5
+                    type: integer
                   windows:
-                    description: Accepted, and has no effect in this release.
+                    description: A drain or a reboot starts only inside one of these.
                     items:
                       properties:
                         days:
+                          description: Those on which it opens, such as Sat. Default all.
                           items:
                             type: string
                           type: array
                         minutes:
-                          format: int64
+                          maximum: 10080
+                          minimum: 1
                           type: integer
                         start:
+                          description: HH:MM.
                           type: string
                         timeZone:
+                          description: Such as Europe/Berlin. Default UTC.
                           type: string
+                      required:
+                      - start
+                      - minutes
                       type: object
                     type: array
                 type: object
@@ -1764,6 +1787,39 @@ subjects:
   name: pilotlight-agent
   namespace: pilotlight-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+  namespace: kube-node-lease
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-agent
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-agent
+  namespace: pilotlight-system
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1801,7 +1857,7 @@ spec:
     message: an agent may change only its own annotations
     reason: Forbidden
   variables:
-  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\"]"
+  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\"]"
     name: own
   - expression: oldObject.metadata.?annotations.orValue({})
     name: before

@@ -80,11 +80,20 @@ fn the_roles_are_enough_and_no_more(words: Words) {
         assert!(!log.to_lowercase().contains("forbidden"), "{log}");
     }
 
-    let metrics = controller.admin("/metrics").text().to_owned() + server.process.admin("/metrics").text();
+    // Only a server of a directory has slots.
+    let site = Host::new();
+    let alone = site.serve(&[]);
+    alone.post_with(
+        "/v1/pre-reboot",
+        &["fleet-lock-protocol: true"],
+        &json!({"client_params": {"id": "a", "group": "worker"}}),
+    );
+    let metrics =
+        [&controller, &server.process, &alone.process].map(|it| it.admin("/metrics").text().to_owned()).concat();
     let rules = include_str!("../deploy/alerts.yaml").split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     rules
         .filter(|word| word.starts_with("pilotlight_"))
-        .for_each(|name| assert!(metrics.contains(&format!("\n{name}")), "{name}"));
+        .for_each(|name| assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}"));
 
     let (reason, others) = (format!("{}=x", words.reason), format!("{}=x", words.answer));
     let refusals: [(&str, &[&str], &str); 14] = [

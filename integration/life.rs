@@ -204,6 +204,34 @@ impl Life {
         assert_eq!(self.guest.run(whole), "active\ngood 3\nmore");
     }
 
+    fn comes_back_alone_from_a_config_that_takes_its_network_down(&mut self) {
+        let rule = json!({"path": "/etc/systemd/network", "action": "Restart", "service": "systemd-networkd.service"});
+        let rollout = json!({"trialSeconds": 45, "checks": [{"unit": "kubelet.service"}], "onFailure": "Revert"});
+        let mut policy = self.scene.cluster.get("poolpolicy/worker")["spec"].take();
+        policy["disruption"].as_array_mut().unwrap().push(rule);
+        self.scene.cluster.patch("poolpolicy/worker", &json!({"spec": with(policy, json!({"rollout": rollout}))}));
+        self.roll_out(&self.scene.motd("on trial"));
+
+        let (good, boots) = (self.target.clone(), self.guest.boots());
+        let network =
+            file("/etc/systemd/network/00-static.network", "[Match]\nType=ether\n[Network]\nAddress=192.0.2.7/24\n");
+        self.change(&machine_config("80-network", "worker", files([network])));
+        let failure = patiently("the pool says why", || {
+            let pool = self.scene.cluster.get("mcp/worker");
+            crate::rig::scene::condition(&pool, "RevisionFailed")["message"]
+                .as_str()
+                .filter(|it| !it.is_empty())
+                .map(str::to_owned)
+        });
+        assert!(failure.contains("80-network) has failed on node guest: at the end of its trial of 45 s"), "{failure}");
+        self.target = good;
+        self.wait_until_done();
+        self.guest.run("! test -e /etc/systemd/network/00-static.network");
+        assert_eq!(self.guest.boots(), boots);
+        self.scene.cluster.run(&["delete", "mc/80-network"]);
+        self.scene.cluster.wait_for("mcp/worker", "is not pinned", |pool| !pool.to_string().contains("pinned"));
+    }
+
     fn goes_on_under_a_plain_unit(&mut self) {
         stdout_of(self.scene.cluster.kubectl(&["apply", "-f"]).arg(example("agent-unit/rbac.yaml")));
         self.scene.cluster.run(&[
@@ -271,13 +299,14 @@ fn from_the_network_boot_to_a_power_cut() {
 
     let boot = Boot { script: Some(format!("{base}/boot.ipxe")), ..Boot::default() };
     let mut life = Life { guest: Guest::with_a_system(&boot), scene, target };
-    let steps: [(&str, fn(&mut Life)); 7] = [
+    let steps: [(&str, fn(&mut Life)); 8] = [
         ("comes up", Life::comes_up_whole),
         ("cheap changes", Life::takes_cheap_changes_where_it_stands),
         ("a kernel argument", Life::takes_a_kernel_argument_with_a_drain_and_one_reboot),
         ("drift", |life| life.has_an_edit_put_back()),
         ("a unit that fails", Life::goes_back_from_a_unit_that_fails),
         ("a power cut", Life::outlasts_a_power_cut),
+        ("the network", Life::comes_back_alone_from_a_config_that_takes_its_network_down),
         ("a plain unit", Life::goes_on_under_a_plain_unit),
     ];
     for (name, step) in steps {

@@ -25,4 +25,5 @@ mod netboot;
 mod package;
 mod page;
 mod qemu;
+mod safety;
 mod standalone;

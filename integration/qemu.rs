@@ -70,6 +70,18 @@ fn converge_restarts_services_goes_back_from_failures_and_outlasts_a_power_cut()
         "good 1\nvm.swappiness=7"
     );
 
+    // This check freezes the program that runs it, with the machine's lock in its hands.
+    let rollout =
+        json!({"trialSeconds": 5, "checks": [{"exec": ["sh", "-c", "kill -STOP $PPID"], "timeoutSeconds": 1}]});
+    guest.write("/manifests/policy.json", &policy(with(rules(), json!({"rollout": rollout}))).to_string());
+    guest.set(app("good 3", &sysctl)).run(&format!("systemd-run {CONVERGE}"));
+    assert_eq!(
+        guest.until("grep -q 3 /run/starts && ! test -e /var/lib/pilotlight/journal.json && cat /run/starts"),
+        "good 1\ngood 3\ngood 1"
+    );
+    guest.run("journalctl -u pilotlight-recover | grep 'has been killed'");
+    guest.write("/manifests/policy.json", &policy(rules()).to_string());
+
     guest.set(files(sysctl)).run(CONVERGE);
     assert_eq!(guest.run("systemctl show --value -p LoadState,ActiveState app"), "not-found\ninactive");
 }

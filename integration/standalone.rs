@@ -72,6 +72,24 @@ fn live(system: &Path, is_uefi: bool) {
     site.set(json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [upgrade]}}}));
     guest.until("tail -c 5 /proc/$(systemctl show --value -p MainPID pilotlight-converge)/exe | grep -q newer");
     assert_eq!((guest.boots(), stage()), (1, json!("running")));
+    if is_debian && !is_uefi {
+        comes_back_alone_from_a_boot_without_a_network(&site, &guest);
+    }
+}
+
+fn comes_back_alone_from_a_boot_without_a_network(site: &Host, guest: &Guest) {
+    let policy = site.manifests().join("policy.yaml");
+    replace(&policy, std::fs::read_to_string(&policy).unwrap() + "  rollout: {trialSeconds: 40}\n");
+    guest.until("grep -q '\"trialSeconds\":40' /var/lib/pilotlight/state.json");
+    site.add(&machine_config(
+        "70-kernel",
+        "worker",
+        json!({"kernelArguments": ["systemd.mask=systemd-networkd.service"]}),
+    ));
+    let said = guest.until("journalctl -b -u pilotlight-converge | grep 'is not tried again'");
+    assert!(said.contains("at the end of its trial of 40 s"), "{said}");
+    guest.run("! grep -q systemd.mask /proc/cmdline /boot/grub/grub.cfg");
+    assert!(guest.boots() == 3 && site.operate(&["hosts"]).contains("SLOT HELD BY"));
 }
 
 #[test]

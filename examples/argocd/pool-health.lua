@@ -17,6 +17,8 @@ elseif status.conditions == nil or (status.observedGeneration or obj.metadata.ge
   return { status = "Progressing", message = "the controller has not seen this version yet" }
 elseif holds("Degraded") then
   return health("Degraded", "Degraded")
+elseif holds("RevisionFailed") then
+  return health("Degraded", "RevisionFailed")
 elseif holds("DrainStuck") then
   return health("Degraded", "DrainStuck")
 elseif holds("Updated") then

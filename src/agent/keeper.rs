@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use super::host::FORCE_FILE;
 use super::host::watch::{Interest, Watch};
 use super::machine::Machine;
+use super::retry::{GOING_DOWN, ON_TRIAL};
 use crate::complaint::Complaint;
 
 /// For what inotify cannot see: mounts, and writes through another name or a mapping.
@@ -20,11 +21,15 @@ const QUIET: Duration = Duration::from_millis(200);
 /// After a look or a repair that failed.
 const RETRY: Duration = Duration::from_secs(30);
 
+/// For the loop to announce the reboot that leaves a lost trial, if it can reach anyone.
+const HEAD_START: Duration = Duration::from_secs(10);
+
 pub(super) struct Keeper {
     machine: Mutex<Machine>,
     wake: SyncSender<()>,
     /// Another program has the machine.
     is_suspended: AtomicBool,
+    is_stopped: AtomicBool,
     /// After each look.
     pub has_looked: Notify,
 }
@@ -33,8 +38,13 @@ impl Keeper {
     /// It is suspended at first.
     pub fn start(machine: Machine) -> Result<Arc<Self>> {
         let (wake, woken) = mpsc::sync_channel(1);
-        let keeper =
-            Arc::new(Self { machine: machine.into(), wake, is_suspended: true.into(), has_looked: Notify::new() });
+        let keeper = Arc::new(Self {
+            machine: machine.into(),
+            wake,
+            is_suspended: true.into(),
+            is_stopped: false.into(),
+            has_looked: Notify::new(),
+        });
         let own = keeper.clone();
         std::thread::Builder::new()
             .name("keeper".into())
@@ -59,22 +69,56 @@ impl Keeper {
 
     /// Waits for a repair that is under way, and starts no other.
     pub fn stop(&self) {
-        self.is_suspended.store(true, Relaxed);
+        self.is_stopped.store(true, Relaxed);
         drop(self.machine());
     }
 
-    fn keep(&self, woken: &Receiver<()>) {
-        let (mut watch, mut wait, mut said) = (Watch::new(self.wake.clone()), SWEEP, Complaint::default());
+    /// Sleeps until there is a reason to look. Meanwhile it minds a trial, even while it is suspended.
+    fn sleep(&self, woken: &Receiver<()>, wait: Duration, reboot_at: &mut Option<Instant>, said: &mut Complaint) {
+        let end = Instant::now() + wait;
         loop {
-            if woken.recv_timeout(wait).is_ok() {
+            let (mut machine, now) = (self.machine(), Instant::now());
+            let (is_tried, news) = (machine.needs_minding() && !self.is_stopped.load(Relaxed), machine.news.len());
+            let mut outcome = if is_tried { machine.mind_deadline() } else { Ok(()) };
+            let must_reboot = is_tried && machine.must_reboot_alone() && machine.root.is_running();
+            *reboot_at = must_reboot.then(|| reboot_at.unwrap_or(now + HEAD_START));
+            if reboot_at.is_some_and(|time| time <= now) {
+                tracing::warn!("rebooting, to leave an update that has lost its trial");
+                (*reboot_at, outcome) = (Some(now + GOING_DOWN), machine.reboot());
+            }
+            let (has_news, has_failed) = (machine.news.len() > news, outcome.is_err());
+            drop(machine);
+            said.about(outcome.err().map(|error| format!("{error:#}")));
+            if has_news {
+                return self.has_looked.notify_one();
+            }
+            let tick = if has_failed {
+                RETRY
+            } else if is_tried {
+                ON_TRIAL
+            } else {
+                Duration::MAX
+            };
+            if woken.recv_timeout(end.saturating_duration_since(now).min(tick)).is_ok() {
                 std::thread::sleep(QUIET);
                 _ = woken.try_recv();
+                return;
             }
-            wait = SWEEP;
-            if self.is_suspended.load(Relaxed) {
+            if Instant::now() >= end {
+                return;
+            }
+        }
+    }
+
+    fn keep(&self, woken: &Receiver<()>) {
+        let (mut watch, mut wait, mut reboot_at) = (Watch::new(self.wake.clone()), SWEEP, None);
+        let [mut said, mut of_trials] = <[Complaint; 2]>::default();
+        loop {
+            self.sleep(woken, std::mem::replace(&mut wait, SWEEP), &mut reboot_at, &mut of_trials);
+            let mut machine = self.machine();
+            if self.is_suspended.load(Relaxed) || self.is_stopped.load(Relaxed) {
                 continue;
             }
-            let mut machine = self.machine();
             machine.follow_deployment();
             let (mut interest, pause) = match machine.inspect(None) {
                 Ok(Some(inspection)) => machine.guard(inspection, Instant::now()),

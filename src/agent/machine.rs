@@ -13,7 +13,7 @@ use super::drift::Watchman;
 use super::host::deployments::{self, Deployments};
 use super::host::{Busy, FORCE_FILE, Root, Store};
 use super::inherit::{self, Predecessor};
-use super::state::{Arrears, Failed, Journal, Ledger, Phase, State};
+use super::state::{Arrears, Failed, Journal, Judge, Ledger, Phase, State};
 use crate::api::Happening;
 use crate::model::{Conduct, base};
 use crate::plan::declared::Revision;
@@ -43,6 +43,8 @@ pub(super) struct Machine {
     pub watchman: Watchman,
     /// The state differs from the one on disk.
     pub is_unsaved: bool,
+    /// What kept the trial from ending at the last look.
+    pub obstacle: Option<&'static str>,
     /// With the boot that they were read in. What is booted cannot change within one.
     deployments: RefCell<Option<(String, Deployments)>>,
 }
@@ -90,7 +92,8 @@ impl Machine {
             store.close_journal()?;
         }
         let (news, watchman, deployments) = Default::default();
-        let mut machine = Self { root, store, state, journal, news, watchman, is_unsaved: false, deployments };
+        let mut machine =
+            Self { root, store, state, journal, news, watchman, is_unsaved: false, obstacle: None, deployments };
         if is_new {
             machine.state.rebooted =
                 machine.root.text(EARLIER_REBOOT).and_then(|text| text.trim().parse::<Timestamp>().ok());
@@ -138,7 +141,11 @@ impl Machine {
         }
     }
 
-    pub fn set_conduct(&mut self, conduct: &Conduct) {
+    pub fn set_conduct(&mut self, pool: &str, conduct: &Conduct) {
+        // It may have been the check that was wrong.
+        let is_outdated = |judge: &Judge| judge.pool == pool && judge.checks != conduct.safety.checks;
+        let failed = self.state.failed_after_reboot.take_if(|failed| failed.tried_by.as_ref().is_some_and(is_outdated));
+        self.is_unsaved |= failed.is_some();
         self.is_unsaved |= self.state.conduct != *conduct && self.state.ledger.revision.is_some();
         self.state.conduct = conduct.clone();
     }

@@ -1,6 +1,7 @@
 //! Brings a running machine to its config and keeps it there.
 //!
 //! `layout` and `system` work out what is to change, `update` prices it, and `transaction` does it.
+//! `trial` holds it open until the machine has proved itself.
 //! `node` takes the orders from a cluster, and `converge` from manifests or a server.
 
 pub(crate) mod converge;
@@ -18,6 +19,7 @@ mod state;
 mod steps;
 mod system;
 mod transaction;
+mod trial;
 mod update;
 
 pub(crate) use self::host::fetch::Client;

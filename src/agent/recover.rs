@@ -1,37 +1,73 @@
-//! What `pilotlight-recover.service` does in a boot that finds a journal.
+//! What `pilotlight-recover.service` does in a boot that finds a journal, and for as long as an update is on trial.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::host::{Busy, tools};
 use super::machine::{Access, Machine};
+use crate::complaint::Complaint;
 use crate::net::systemd;
 
+const TICK: Duration = Duration::from_secs(2);
+/// An agent that has not acted so long after the deadline hangs.
+const GRACE_SECONDS: i64 = 60;
+
 pub(crate) fn run(root: &Path) -> Result<()> {
-    let mut machine = Machine::open(root, Access::Once)?;
-    let mended = machine.mend_files();
-    let running = machine.root.clone();
-    drop(machine);
+    let mended = take(root).and_then(|machine| machine.map_or(Ok(()), |mut machine| machine.mend_files()));
     systemd::notify("READY=1");
-    mended?;
-    if running.is_running() {
-        // It fails if any unit has, which says nothing of ours.
-        _ = tools::run(&running, &["systemctl", "is-system-running", "--wait"], tools::MINUTES);
+    let mut said = Complaint::default();
+    said.about(mended.err().map(|error| format!("{error:#}")));
+    await_the_boot(&Machine::open(root, Access::Read)?);
+    loop {
+        let outcome = look(root);
+        match outcome {
+            Ok(true) => return Ok(()),
+            _ if !Machine::open(root, Access::Read)?.needs_minding() => return outcome.map(drop),
+            _ => said.about(outcome.err().map(|error| format!("{error:#}"))),
+        }
+        std::thread::sleep(TICK);
     }
-    let mut machine = match Machine::open(root, Access::Once) {
-        // An agent has come up, and does the rest.
-        Err(error) if error.is::<Busy>() => return Ok(()),
-        opened => opened?,
+}
+
+/// None if an agent has the machine, and does the work.
+fn take(root: &Path) -> Result<Option<Machine>> {
+    match Machine::open(root, Access::Once) {
+        Err(error) if error.is::<Busy>() => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+fn await_the_boot(machine: &Machine) {
+    let half = machine.seconds_left().map(|left| Duration::from_secs(left.max(0).unsigned_abs() / 2));
+    if machine.root.is_running() {
+        // It fails if any unit has, which says nothing of ours.
+        let patience = half.unwrap_or(Duration::MAX).min(tools::MINUTES);
+        _ = tools::run(&machine.root, &["systemctl", "is-system-running", "--wait"], patience);
+    }
+}
+
+/// True once it has asked for a reboot. While there is only waiting to do, the machine is left free for an agent.
+fn look(root: &Path) -> Result<bool> {
+    let seen = Machine::open(root, Access::Read)?;
+    let left = seen.seconds_left().unwrap_or_default();
+    if seen.journal.as_ref().is_none_or(|journal| journal.is_waiting() && seen.awaited().is_some() && left >= 0) {
+        return Ok(false);
+    }
+    let Some(mut machine) = take(root)? else {
+        if let Some(holder) = (left < -GRACE_SECONDS).then(|| seen.store.end_holder()).flatten() {
+            tracing::warn!("process {holder} has held the machine past the end of a trial, and has been killed");
+        }
+        return Ok(false);
     };
-    let outcome = machine.resume(false);
+    let outcome = machine.mind_deadline().and_then(|()| machine.resume(false));
     machine.news.drain(..).for_each(|(_, message)| tracing::info!("{message}"));
-    outcome?;
     match machine.standing().pending.filter(|pending| pending.is_returning && pending.has_asked_for_reboot) {
         Some(pending) => {
             tracing::warn!("rebooting, because {}", pending.reason);
-            machine.reboot()
+            machine.reboot().map(|()| true)
         }
-        None => Ok(()),
+        None => outcome.map(|()| false),
     }
 }

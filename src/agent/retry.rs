@@ -11,6 +11,8 @@ const LONGEST: Duration = Duration::from_mins(10);
 
 /// How often to see whether a reboot that is held back may be made.
 pub(super) const PENDING: Duration = Duration::from_secs(10);
+/// How often to see whether a trial is over.
+pub(super) const ON_TRIAL: Duration = Duration::from_secs(1);
 /// So long a machine has to go down before it is told again.
 pub(super) const GOING_DOWN: Duration = Duration::from_mins(5);
 

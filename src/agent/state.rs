@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ignition::Entry;
-use crate::model::{Conduct, Job};
+use crate::model::{Check, Conduct, Job};
 use crate::plan::declared::Revision;
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -21,14 +21,41 @@ pub(super) struct State {
     pub conduct: Conduct,
     /// The last reboot that an agent made.
     pub rebooted: Option<Timestamp>,
-    /// It is not tried again, since each try costs two reboots.
+    /// It is not tried again, since each try costs two reboots. Nor is one that has lost its trial.
     pub failed_after_reboot: Option<Failed>,
+    /// One that has been asked for, and not given back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Slot>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Failed {
     pub name: String,
     pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Doubt>,
+    /// Set if it has lost a trial, which is then its pool's business.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tried_by: Option<Judge>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Judge {
+    pub pool: String,
+    pub checks: Vec<Check>,
+}
+
+/// The revision is to blame for a silence only if going back ends that by this second of this boot.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Doubt {
+    pub boot: Option<String>,
+    pub until: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Slot {
+    pub id: String,
+    pub pool: String,
 }
 
 /// All that a revision has changed, and what was there before.
@@ -172,6 +199,40 @@ pub(super) struct Journal {
     /// Since when a program's failure has kept the phase from ending.
     #[serde(default)]
     pub stuck_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Trial {
+    pub checks: Vec<Check>,
+    pub seconds: u32,
+    pub proof: Proof,
+    /// To a revision that the pool has proved, so a failure on the way is tried again.
+    pub is_way_back: bool,
+    /// Nothing but the proof is missing.
+    pub is_waiting: bool,
+    /// The update's reboot has been made and verified.
+    pub has_rebooted: bool,
+    /// It has run out, for which the revision may not be to blame.
+    pub is_in_doubt: bool,
+    /// The last that it has seen, and how many have begun during it.
+    pub boot: Option<String>,
+    pub boots: u32,
+    /// The second of that boot after which the update is undone.
+    pub until: Option<u64>,
+}
+
+/// What ends a trial. Each comes on top of those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Proof {
+    #[default]
+    Checks,
+    /// The server that gave the config answers.
+    Contact,
+    Readiness,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -298,5 +359,14 @@ impl Ledger {
 impl Journal {
     pub fn name(&self) -> &str {
         self.next.name().unwrap_or_default()
+    }
+
+    pub fn writes_nothing(&self) -> bool {
+        self.steps.is_empty() && self.lines.is_empty() && self.system.is_none()
+    }
+
+    /// Until the next boot.
+    pub fn stop_the_clock(&mut self) {
+        self.trial.iter_mut().for_each(|trial| (trial.is_waiting, trial.until) = (false, None));
     }
 }

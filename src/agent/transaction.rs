@@ -10,7 +10,7 @@ use super::host::deployments::Gone;
 use super::host::switch::{self, Side};
 use super::host::{FORCE_FILE, deployments, recovery, systemd, tools};
 use super::machine::Machine;
-use super::state::{Failed, Journal, Node, Phase, Staging, Step};
+use super::state::{Journal, Node, Phase, Staging, Step};
 use super::system;
 use super::update::{Update, ordered};
 use crate::api::Happening;
@@ -23,12 +23,14 @@ const MAX_LOSSES: u32 = 2;
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 impl Machine {
-    /// Afterwards the update is committed, waits for its reboot, or has been undone.
+    /// Afterwards the update is committed, waits for its reboot or the end of its trial, or has been undone.
     ///
     /// With `holds`, it waits even where a reboot cannot be told, until `reboot` is called.
     pub(super) fn apply(&mut self, update: Update, holds: bool) -> Result<()> {
         let Update { journal, displaced, is_forced, .. } = update;
         self.store.ensure_lock()?;
+        // The conduct, without which a machine that has no state yet would forget that its pool is guarded.
+        self.is_unsaved |= journal.trial.is_some() && self.state.ledger.revision.is_none();
         self.save()?;
         if self.root.is_running() {
             recovery::install(&self.root, &self.store)?;
@@ -38,9 +40,9 @@ impl Machine {
         self.drive(journal, |machine, journal| {
             // A crash before the jobs leaves none of them to take back.
             let reverse_jobs = std::mem::replace(&mut journal.reverse_jobs, carried);
-            let is_plain = journal.steps.is_empty() && journal.lines.is_empty() && journal.system.is_none();
-            if !is_plain {
+            if !journal.writes_nothing() || journal.trial.is_some() {
                 machine.store.save_journal(journal)?;
+                machine.post_watchdog(journal)?;
                 machine.switch(Side::After, journal)?;
             }
             if is_forced {
@@ -57,14 +59,16 @@ impl Machine {
 
     /// Goes on from wherever the last run stopped. Staging a lost deployment again needs the network.
     pub(super) fn resume(&mut self, may_stage: bool) -> Result<()> {
+        self.count_the_boot();
         let Some(mut journal) = self.journal.take() else { return Ok(()) };
         let has_rebooted = journal.boot != self.root.boot_id();
         match journal.phase.clone() {
-            Phase::Switching => self.undo(journal, "the update was interrupted".to_owned()),
+            Phase::Switching => self.undo(Journal { trial: None, ..journal }, "the update was interrupted".to_owned()),
             Phase::Undoing { reason, .. } => self.undo(journal, reason),
             Phase::Returning { .. } if has_rebooted => self.keep_on_fault(journal, |machine, journal| {
                 // On ostree, the deployment that is back has its own /etc, as the update left it.
                 machine.restore_files(journal)?;
+                machine.renew_doubt(journal)?;
                 machine.close()
             }),
             Phase::Switched { .. } if has_rebooted => match self.verify(&mut journal) {
@@ -72,7 +76,14 @@ impl Machine {
                     self.journal = Some(journal);
                     self.resume(may_stage)
                 }
-                Ok(None) => self.keep_on_fault(journal, |machine, journal| machine.commit(journal)),
+                Ok(None) => self.keep_on_fault(journal, |machine, journal| {
+                    let mut booted = Journal { boot: machine.root.boot_id(), reboot: None, ..journal.clone() };
+                    booted.jobs.clear();
+                    booted.trial.iter_mut().for_each(|trial| trial.has_rebooted |= journal.reboot.is_some());
+                    machine.conclude(&mut booted)?;
+                    machine.journal = Some(booted).filter(|journal| journal.serial > machine.state.serial);
+                    Ok(())
+                }),
                 Err(error) if !self.is_stuck_for_good(&mut journal) => self
                     .keep_on_fault(journal, |_, _| Err(error.context("cannot verify the update after its reboot yet"))),
                 // The update itself may have broken what would tell.
@@ -90,6 +101,7 @@ impl Machine {
                 self.drive(journal, |machine, journal| {
                     machine.switch(Side::After, journal)?;
                     if may_stage && machine.needs_staging(journal) {
+                        machine.arm(journal, Some(tools::AN_HOUR))?;
                         machine.stage(journal)?;
                     }
                     // A job that ends this process must not do so for ever.
@@ -107,6 +119,7 @@ impl Machine {
 
     /// The part of `resume` that needs no other program, for early in a boot.
     pub(super) fn mend_files(&mut self) -> Result<()> {
+        self.count_the_boot();
         match self.journal.clone() {
             Some(Journal { phase: Phase::Switched { .. }, .. }) | None => Ok(()),
             Some(journal) => self.restore_files(&journal),
@@ -118,10 +131,12 @@ impl Machine {
         let Some(mut journal) = self.journal.take() else { return Ok(()) };
         if !self.can_tell_a_reboot() {
             self.waive_reboot(&mut journal);
-            return self.drive(journal, |machine, journal| machine.commit(journal));
+            journal.stop_the_clock();
+            return self.drive(journal, Self::finish);
         }
         self.keep_on_fault(journal.clone(), |machine, _| {
             journal.has_asked_for_reboot = true;
+            journal.stop_the_clock();
             machine.store.save_journal(&journal)?;
             (machine.state.rebooted, machine.is_unsaved) = (Some(Timestamp::now()), true);
             machine.save()
@@ -205,7 +220,9 @@ impl Machine {
     }
 
     fn is_unfinished(&self, journal: &Journal, may_stage: bool) -> bool {
-        journal.reboot.is_none() || !journal.jobs.is_empty() || may_stage && self.needs_staging(journal)
+        journal.reboot.is_none() && !journal.is_waiting()
+            || !journal.jobs.is_empty()
+            || may_stage && self.needs_staging(journal)
     }
 
     fn stage(&mut self, journal: &mut Journal) -> Result<()> {
@@ -223,8 +240,9 @@ impl Machine {
         Ok(())
     }
 
-    /// Runs the jobs, and then commits unless a reboot is needed.
+    /// Runs the jobs, and then the checks unless a reboot is needed.
     fn finish(&mut self, journal: &mut Journal) -> Result<()> {
+        self.arm(journal, None)?;
         if self.root.is_running() && !journal.jobs.is_empty() {
             self.store.save_journal(journal)?;
             let jobs = std::mem::take(&mut journal.jobs);
@@ -237,7 +255,10 @@ impl Machine {
             systemd::first_failure(&self.root, started)?.map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
         }
         journal.jobs.clear();
-        if journal.reboot.is_some() { self.store.save_journal(journal) } else { self.commit(journal) }
+        if let Some(failure) = journal.reboot.is_none().then(|| self.failed_check(journal)).flatten() {
+            bail!(failure);
+        }
+        self.conclude(journal)
     }
 
     pub(super) fn run(&mut self, job: &Job) -> Result<()> {
@@ -300,13 +321,16 @@ impl Machine {
                 return Ok(Some(failure));
             }
         }
+        if let Some(failure) = self.failed_check(journal) {
+            return Ok(Some(failure));
+        }
         if let Some(now) = deployments.filter(|now| journal.next.deployment.as_ref() != Some(&now.booted.id)) {
             journal.next.move_to(&now.booted.id, self.state.ledger.holdings.system.clone(), &now.all);
         }
         Ok(None)
     }
 
-    fn commit(&mut self, journal: &Journal) -> Result<()> {
+    pub(super) fn commit(&mut self, journal: &Journal) -> Result<()> {
         let mut state = self.state.clone();
         (state.serial, state.ledger, state.failed_after_reboot) = (journal.serial, journal.next.clone(), None);
         if let Err(error) = self.store.save_state(&state) {
@@ -329,11 +353,14 @@ impl Machine {
         self.store.tidy(&self.state)
     }
 
-    fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
+    pub(super) fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
         let is_new_boot = journal.boot != self.root.boot_id();
         let mut has_rebooted = match journal.phase {
             Phase::Undoing { has_rebooted, .. } => has_rebooted,
-            Phase::Switched { .. } => is_new_boot && journal.reboot.is_some(),
+            Phase::Switched { .. } => {
+                is_new_boot && journal.reboot.is_some()
+                    || journal.trial.as_ref().is_some_and(|trial| trial.has_rebooted)
+            }
             _ => false,
         };
         let outcome = self.keep_on_fault(journal, |machine, journal| {
@@ -347,10 +374,9 @@ impl Machine {
                     return Err(error);
                 }
             }
-            if has_rebooted {
-                machine.state.failed_after_reboot =
-                    Some(Failed { name: journal.name().to_owned(), reason: reason.clone() });
-                machine.is_unsaved = true;
+            let is_blamed = has_rebooted || journal.trial.as_ref().is_some_and(|it| !it.is_way_back || it.is_in_doubt);
+            if is_blamed {
+                machine.blame(journal, &reason);
             }
             machine.switch(Side::Before, journal)?;
             let runs_another_system = match machine.unstage(journal) {
@@ -376,6 +402,7 @@ impl Machine {
                     machine.tell(Happening::Remark, format!("while going back: {error:#}"));
                 }
             }
+            machine.renew_doubt(journal)?;
             machine.tell(Happening::UpdateUndone, format!("{} was undone: {reason}", journal.name()));
             if !(has_rebooted || runs_another_system) || !machine.can_tell_a_reboot() {
                 return machine.close();

@@ -159,6 +159,7 @@ impl Machine {
             has_asked_for_reboot: false,
             units: BTreeSet::new(),
             stuck_since: None,
+            trial: None,
         };
         open.inspect(|open| journal.take_in(open));
         journal.jobs = ordered(journal.jobs, &journal.steps);

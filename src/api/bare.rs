@@ -7,7 +7,9 @@ use super::meta::Read;
 use super::openshift::{self, ROLE};
 use super::{Dialect, butane, lite};
 use crate::document::{FieldPath, Node, Report};
+use crate::ignition::Entry;
 use crate::model::{Config, Diagnostic, Pool, Spelling, Strictness};
+use crate::plan::fields;
 
 #[derive(Debug)]
 pub(super) struct Bare {
@@ -97,10 +99,18 @@ impl Bare {
         (config, faults)
     }
 
-    /// For a Butane file whose output is there too, which is read in its place.
-    pub fn staleness(&self, output: &Config) -> Option<Diagnostic> {
-        let top = FieldPath::default();
-        (self.config.content.canonical() != output.content.canonical()).then(|| {
+    pub fn is_the_same_as(&self, other: &Config) -> bool {
+        other.origin.spelling != Spelling::Manifest
+            && (&other.labels, &other.content) == (&self.config.labels, &self.config.content)
+    }
+
+    /// For a Butane file whose output is there too, and is read in its place. Sugar that is lacking only adds entries.
+    pub fn staleness(&self, output: &Config, is_whole: bool) -> Option<Diagnostic> {
+        let (top, [own, others]) = (FieldPath::default(), [&*self.config, output].map(|it| it.content.canonical()));
+        let [own_fields, others_fields] =
+            [&own, &others].map(|it| fields::by_entry(it, |entry| !matches!(entry, Entry::Disk(_))));
+        let differs_in_part = own_fields.iter().any(|(entry, fields)| others_fields.get(entry) != Some(fields));
+        (if is_whole { own != others } else { differs_in_part }).then(|| {
             let help = "run Butane again, or delete its output";
             Diagnostic::warning("this file gives way to the config of the same name, which differs from it", help)
                 .at(self.config.origin.place(&top))

@@ -212,10 +212,13 @@ impl FileReading {
                 let dialect = butane::is_for_openshift(node).then_some(Dialect::OpenShift);
                 self.add(dialect, read, |bare| Body::Bare(Arc::new(bare)));
             }
-            (Data::Map(_), None, None) if node.get("ignition").is_some() => {
+            (Data::Map(_), None, None)
+                if ["ignition", "passwd", "systemd"].iter().any(|key| node.get(key).is_some())
+                    || node.get("storage").is_some_and(|it| it.get("files").is_some()) =>
+            {
                 self.warn(
                     line,
-                    "a config with no version is passed over",
+                    "this is passed over, since it is neither Ignition nor Butane",
                     "add `ignition.version`, or Butane's `variant`",
                 );
             }

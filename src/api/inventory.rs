@@ -299,7 +299,11 @@ impl<'a> Named<'a, Config> {
             let is_sound = !object.diagnostics.iter().any(Diagnostic::is_error);
             if is_butane(origin) && self.first.get(&*origin.name).is_some_and(|first| !is_butane(first)) {
                 let output = self.all.iter().find(|config| config.name() == origin.name);
-                diagnostics.extend(output.filter(|_| is_sound).and_then(|output| bare.staleness(output)));
+                diagnostics.extend(output.and_then(|output| bare.staleness(output, is_sound)));
+                continue;
+            }
+            // A link has led to the same file again, and it names itself.
+            if self.all.iter().any(|it| it.name() == origin.name && bare.is_the_same_as(it)) {
                 continue;
             }
             let (config, faults) = bare.among(pools, dialect);

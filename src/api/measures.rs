@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::rollout::Summary;
+use crate::rollout::{Pace, Summary};
 
 pub(crate) type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 
@@ -26,6 +26,7 @@ pub(crate) struct PoolMeasures {
     pub summary: Summary,
     pub is_render_failing: bool,
     pub overrides_image: bool,
+    pub has_failed_revision: bool,
 }
 
 /// Kept for as long as the controller leads. A clone shares them.
@@ -58,6 +59,18 @@ impl Measures {
             "pilotlight_pool_degraded",
             "1 while it does not render, or a node has failed",
             |pool| (pool.is_render_failing || !pool.summary.failures.is_empty()).into(),
+        );
+        self.by_pool(registry, "pilotlight_pool_revision_failed", "1 while a revision is not tried again", |pool| {
+            pool.has_failed_revision.into()
+        });
+        self.by_pool(registry, "pilotlight_pool_on_canary", "1 until the target's soak is over", |pool| {
+            matches!(pool.summary.pace, Pace::Canary { .. }).into()
+        });
+        self.by_pool(
+            registry,
+            "pilotlight_pool_window_opens_timestamp_seconds",
+            "0 inside a window, and with none",
+            |pool| pool.summary.closed_until.and_then(|opening| opening.as_second().try_into().ok()).unwrap_or(0),
         );
         self.by_pool(registry, "pilotlight_pool_stuck_drains", "Drains past their timeout", |pool| {
             pool.summary.stuck.len()

@@ -26,6 +26,7 @@ mod protocol;
 mod provisioning;
 mod report;
 mod revisions;
+mod safety;
 mod selector;
 mod status;
 pub(crate) mod stored;

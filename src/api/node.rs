@@ -26,6 +26,9 @@ pub(crate) const JOINED: &str = "pilotlight.dev/joined";
 /// The dialects' own annotations name only a rendered config.
 pub(super) const CURRENT_PART: &str = "pilotlight.dev/current-host-part";
 pub(super) const DESIRED_PART: &str = "pilotlight.dev/desired-host-part";
+pub(super) const FAILED: &str = "pilotlight.dev/failed-revision";
+pub(super) const ON_TRIAL: &str = "pilotlight.dev/on-trial";
+const CANARY: &str = "pilotlight.dev/canary";
 const MAX_REASON_BYTES: usize = 500;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -135,6 +138,8 @@ impl Protocol {
                 reason,
                 request: text(keys.request),
                 awaits_reboot: keys.awaits_reboot.is_some_and(flag),
+                failed: text(FAILED),
+                is_on_trial: flag(ON_TRIAL),
                 is_rebooting: match keys.rebooting {
                     Some(key) => text(key).is_some(),
                     None => text(keys.phase).is_some_and(|word| word == (self.stances)(Stance::Rebooting)),
@@ -150,6 +155,7 @@ impl Protocol {
                 drain_retries: keys.drain_retries.and_then(text).and_then(|count| count.parse().ok()).unwrap_or(0),
                 hold: text(HOLD).and_then(|word| HOLDS.iter().find(|(known, _)| *known == word)).map(|(_, hold)| *hold),
                 unanswered: text(UNANSWERED),
+                is_canary: flag(CANARY),
             },
         }
     }
@@ -178,9 +184,11 @@ impl Protocol {
         patch
     }
 
-    fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 11] {
-        let (keys, Orders { desired, pool, since, answer, cordoned, drain_since, drain_retries, hold, unanswered }) =
-            (&self.keys, &node.orders);
+    fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 12] {
+        let (
+            keys,
+            Orders { desired, pool, since, answer, cordoned, drain_since, drain_retries, hold, unanswered, is_canary },
+        ) = (&self.keys, &node.orders);
         let time = |time: &Option<Timestamp>| time.map(|time| format!("{time:.0}"));
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
         let (rendered, part) = desired.as_deref().map(split_revision).unzip();
@@ -195,6 +203,7 @@ impl Protocol {
             (keys.drain_retries, (*drain_retries > 0).then(|| drain_retries.to_string())),
             (Some(HOLD), HOLDS.iter().find(|(_, each)| Some(*each) == *hold).map(|(word, _)| (*word).to_owned())),
             (Some(UNANSWERED), unanswered.clone()),
+            (Some(CANARY), flag(*is_canary)),
             (Some(GUARD), flag(node.is_guarded)),
         ]
     }

@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use super::disruption::{self, WrittenRule};
 use super::meta::{self, Read, Reading};
-use super::{Kind, provisioning};
+use super::{Kind, provisioning, safety};
 use crate::boot::hostname;
-use crate::document::{Field as F, FieldPath, Finding, Level, Node, Report, Shape};
-use crate::model::{Drift, Join, Policy, Provisioning, Rebooting, Registration, Strictness, Timings};
+use crate::document::{Field as F, Finding, Level, Node, Report, Shape};
+use crate::model::{Drift, Join, Policy, Provisioning, Rebooting, Registration, Safety, Strictness, Timings};
 
 pub(crate) const POLICY: Kind = Kind {
     group: "pilotlight.dev",
@@ -24,7 +24,6 @@ pub(crate) const POLICY: Kind = Kind {
     columns: &[],
 };
 
-const NO_EFFECT: &str = "Accepted, and has no effect in this release.";
 const DAY: i64 = 86400;
 
 const SPEC: &[F] = &[
@@ -70,21 +69,26 @@ const ROLLOUT: &[F] = &[
     F::new("drainTimeoutSeconds", Shape::Range(1, DAY)).about("After this, a drain is reported as stuck. It goes on."),
     F::new("drainRetrySeconds", Shape::Range(1, 1800)).about("The wait after an eviction was refused."),
     F::new("historyLimit", Shape::Range(0, 10_000)).about("How many old rendered configs to keep; 0 keeps all."),
-    F::list("checks", &Shape::Object(&[F::text("unit"), F::texts("exec"), F::integer("timeoutSeconds")]))
-        .about(NO_EFFECT),
-    F::object("canary", &[F::integer("nodes"), F::integer("soakSeconds")]).about(NO_EFFECT),
-    F::new("onFailure", Shape::Choice(&["Halt", "Revert"])).about(NO_EFFECT),
-    F::list(
-        "windows",
-        &Shape::Object(&[F::texts("days"), F::text("start"), F::integer("minutes"), F::text("timeZone")]),
-    )
-    .about(NO_EFFECT),
+    safety::CHECKS,
+    safety::TRIAL,
+    safety::CANARY,
+    safety::ON_FAILURE,
+    safety::WINDOWS,
+    safety::ZONES,
 ];
+
+#[derive(Default, Deserialize)]
+struct Rollout {
+    #[serde(flatten)]
+    timings: Timings,
+    #[serde(flatten)]
+    safety: Safety,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PolicySpec {
-    rollout: Timings,
+    rollout: Rollout,
     drift: Drift,
     disruption: Option<Vec<WrittenRule>>,
     reboot: Rebooting,
@@ -98,12 +102,7 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let spec_node = node.get("spec");
-    // Someone who asks for a maintenance window must not believe that they have one.
-    let is_set = |field: &&F| spec_node.and_then(|spec| spec.get("rollout")?.get(field.name)).is_some();
-    for field in ROLLOUT.iter().filter(|field| field.about == NO_EFFECT).filter(is_set) {
-        let message = format!("`{}` has no effect in this release", field.name);
-        reading.report.warn("", message, "do not rely on it").path = FieldPath::of("spec.rollout").key(field.name);
-    }
+    safety::check(&mut reading.report, &spec.rollout.safety);
     check_access(&mut reading.report, spec_node);
     reading.report.within("spec", |report| {
         provisioning::refuse_unknown_keys(report, "boot");
@@ -118,7 +117,8 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
     let object = Policy {
         origin: reading.origin,
-        timings: spec.rollout,
+        timings: spec.rollout.timings,
+        safety: spec.rollout.safety,
         drift: spec.drift,
         rules,
         rebooting: spec.reboot,

@@ -70,6 +70,9 @@ pub(crate) enum Happening {
     OwnNodeDeferred,
     Overlap,
     DrainStuck,
+    RevisionFailed,
+    SoakBegan,
+    SoakEnded,
     // To a rendered object.
     ImageOverridden,
     // To a node.
@@ -105,8 +108,11 @@ pub(crate) enum Happening {
     Remark,
 }
 
-/// The agent's events that neither dialect has a word of its own for.
-const COMMON_EVENTS: [(Happening, &str, bool); 8] = [
+/// The events that neither dialect has a word of its own for.
+const COMMON_EVENTS: [(Happening, &str, bool); 11] = [
+    (Happening::RevisionFailed, "RevisionFailed", true),
+    (Happening::SoakBegan, "SoakBegan", false),
+    (Happening::SoakEnded, "SoakEnded", false),
     (Happening::Adopted, "Adopted", false),
     (Happening::RebootBegan, "Reboot", false),
     (Happening::RebootOwed, "RebootNeeded", true),

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
 use super::measures::gauges;
-use super::node::{CURRENT_PART, DESIRED_PART};
+use super::node::{CURRENT_PART, DESIRED_PART, FAILED, ON_TRIAL};
 use super::{NodeObject, Protocol};
 use crate::model::split_revision;
 
@@ -38,6 +38,9 @@ pub(crate) struct Report {
     pub request: Option<String>,
     /// A reboot is needed, and is not the agent's to make yet.
     pub awaits_reboot: bool,
+    /// The revision that is to blame, by its checks or its trial.
+    pub failed: Option<String>,
+    pub is_on_trial: bool,
     /// The machine has come with `current`, and no order of the controller's led to it.
     pub is_announcement: bool,
 }
@@ -71,7 +74,7 @@ impl Protocol {
         let keys = &self.keys;
         let always = [keys.phase, keys.current, keys.reason, keys.request, keys.desired, keys.force_reboot];
         let others = [keys.first, keys.awaits_reboot, keys.rebooting, Some(CURRENT_PART), Some(DESIRED_PART)];
-        always.into_iter().chain(others.into_iter().flatten()).collect()
+        always.into_iter().chain(others.into_iter().flatten()).chain([FAILED, ON_TRIAL]).collect()
     }
 
     /// The merge patch that makes this version of the Node say so, unless it does already.
@@ -100,9 +103,15 @@ impl Protocol {
             .filter_map(|(key, value)| key.zip(value))
             .filter(|(key, value)| present.get(*key).is_none_or(|it| it != value));
         let mut annotations: Map<_, _> = differing.map(|(key, value)| (key.to_owned(), value.into())).collect();
-        for (key, part) in [(CURRENT_PART, part), (DESIRED_PART, part.filter(|_| report.is_announcement))] {
-            let differing = part.filter(|part| *part != present.get(key).map(String::as_str));
-            annotations.extend(differing.map(|part| (key.to_owned(), part.into())));
+        // These are removed when they have nothing to say.
+        for (key, value) in [
+            (CURRENT_PART, part),
+            (DESIRED_PART, part.filter(|_| report.is_announcement)),
+            (FAILED, Some(report.failed.as_deref())),
+            (ON_TRIAL, Some(report.is_on_trial.then_some("true"))),
+        ] {
+            let differing = value.filter(|value| *value != present.get(key).map(String::as_str));
+            annotations.extend(differing.map(|value| (key.to_owned(), value.into())));
         }
         annotations.extend(
             (is_rebooting && present.contains_key(keys.force_reboot))
@@ -120,6 +129,7 @@ impl Protocol {
         gauges(&mut registry, "pilotlight_agent_state", "1 for the node's state and config", [(labels, 1)].into_iter());
         for (name, help, is_so) in [
             ("pilotlight_agent_reboot_pending", "1 while a needed reboot is held back", report.awaits_reboot),
+            ("pilotlight_agent_on_trial", "1 while an update waits for the node to be Ready", report.is_on_trial),
             (
                 "pilotlight_agent_drifted",
                 "1 while there is drift that is not put back",

@@ -12,6 +12,8 @@ use crate::render::canonical_hash;
 use crate::rollout::Record;
 
 const RECORD: &str = "pilotlight.dev/rollout";
+/// With this annotation, a pool gets no new target and its Hosts no new part.
+const HOLD: &str = "pilotlight.dev/hold";
 const SOURCES: &str = "pilotlight.dev/sources";
 /// An object's annotations may have 256 KiB in all.
 const MAX_SOURCES_BYTES: usize = 100_000;
@@ -24,6 +26,7 @@ pub(crate) struct Revisions {
     /// The last one that the whole pool ran.
     pub proven: Option<String>,
     pub target_runs_on_a_node: bool,
+    pub is_held: bool,
     pub record: Record,
     /// Why the record is empty, although the pool has one.
     pub record_fault: Option<String>,
@@ -36,9 +39,16 @@ pub(crate) struct Sources(pub BTreeMap<String, String>);
 impl Revisions {
     /// The one for a new machine, which should not be the first to try a config.
     pub fn to_serve(&self) -> Option<&str> {
-        let tried_target = self.target.as_deref().filter(|_| self.target_runs_on_a_node);
-        let pinned = self.record.pin.as_ref().map(|pin| pin.name.as_str());
-        pinned.or(tried_target).or(self.proven.as_deref()).or(self.target.as_deref())
+        let (record, target) = (&self.record, self.target.as_deref());
+        // The controller may not have written yet that a new target is on its canary.
+        let is_judged = |target: &str| record.history.last().is_none_or(|last| last.name == target);
+        let is_soaking = record.soak.as_ref().is_some_and(|soak| !soak.is_over);
+        let is_doubted =
+            target.is_some_and(|it| !record.is_trusted(it) && (is_soaking || record.has_failed(it) || !is_judged(it)));
+        let (pinned, tried) =
+            (record.pin.as_ref().map(|pin| pin.name.as_str()), target.filter(|_| self.target_runs_on_a_node));
+        let proven = if is_doubted { record.proven.as_deref() } else { tried };
+        pinned.or(proven).or(self.proven.as_deref()).or(target)
     }
 }
 
@@ -72,15 +82,17 @@ impl Dialect {
         // Just after a new target is set, the count is still that of the old one.
         let is_stale = observed != 0 && Some(observed) < pool["metadata"]["generation"].as_i64();
         let record = pool["metadata"]["annotations"][RECORD].as_str().map(Record::read).transpose();
+        let record_fault =
+            record.as_ref().err().map(|why| format!("the pool's annotation {RECORD} cannot be read: {why}"));
+        let mut record = record.ok().flatten().unwrap_or_default();
+        record.proven = record.proven.or(proven.clone());
         Ok(Revisions {
             target,
             proven,
             target_runs_on_a_node: number("/status/updatedMachineCount")? > 0 && !is_stale,
-            record_fault: record
-                .as_ref()
-                .err()
-                .map(|why| format!("the pool's annotation {RECORD} cannot be read: {why}")),
-            record: record.ok().flatten().unwrap_or_default(),
+            is_held: pool["metadata"]["annotations"][HOLD].is_string(),
+            record_fault,
+            record,
         })
     }
 }

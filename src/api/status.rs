@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Happening;
-use crate::rollout::{Record, Summary};
+use crate::rollout::{Pace, Record, Summary};
 
 /// Kubernetes' limit on a condition's message is 32 KiB.
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -24,6 +24,8 @@ pub(crate) struct PoolReport<'a> {
 pub(crate) struct Said<'a> {
     pub sentence: Option<&'a str>,
     pub is_degraded: bool,
+    /// Its configs do not become its target.
+    pub is_refused: bool,
 }
 
 impl<'a> Said<'a> {
@@ -31,7 +33,9 @@ impl<'a> Said<'a> {
         let conditions = Conditions::after(pool, Timestamp::default());
         let message = |kind| conditions.stored(kind)?["message"].as_str().filter(|text| !text.is_empty());
         let sentence = ["Ready", "Updating", "Updated"].into_iter().find_map(message);
-        Self { sentence, is_degraded: conditions.was("Degraded") }
+        let is_refused = conditions.was("RenderDegraded")
+            || conditions.stored("Degraded").is_some_and(|it| it["reason"] == "RenderFailed");
+        Self { sentence, is_degraded: conditions.was("Degraded"), is_refused }
     }
 
     /// Only the controller knows what an eviction has met with.
@@ -71,8 +75,19 @@ impl PoolReport<'_> {
             waiting.clone()
         };
         let pin =
-            self.record.pin.as_ref().map(|pin| format!("`undo` has pinned {} until the configs change", pin.name));
-        [Some(progress), pin, upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
+            self.record.pin.as_ref().map(|pin| format!("the pool is pinned to {} until the configs change", pin.name));
+        let failure =
+            self.record.failure.as_ref().map(|failure| format!("{failure}; `pilotlight retry` tries it again"));
+        [Some(progress), failure, pin, upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+
+    pub(super) fn failure_sentence(&self) -> String {
+        self.record.failure.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// A pool that has gone back is well, and only the condition `RevisionFailed` says more.
+    pub(super) fn halt_sentence(&self) -> String {
+        if self.summary.pace == Pace::Halted { self.failure_sentence() } else { String::new() }
     }
 
     pub(super) fn stuck_sentence(&self) -> String {

@@ -4,6 +4,7 @@ pub(crate) mod additions;
 pub(crate) mod hostname;
 pub(crate) mod installer;
 pub(crate) mod ipxe;
+pub(crate) mod lock;
 pub(crate) mod pointer;
 pub(crate) mod progress;
 pub(crate) mod provisioned;

@@ -1,4 +1,4 @@
-//! `pilotlight agent`, and the `recover` that a machine runs early in a boot.
+//! `pilotlight agent`, and the `recover` that a machine runs early in a boot and during a trial.
 
 use std::path::{Path, PathBuf};
 
@@ -42,9 +42,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let settings = Settings { node: arguments.node, root: arguments.root, dialect: arguments.api };
+    let settings =
+        Settings { node: arguments.node, root: arguments.root, dialect: arguments.api, access: arguments.cluster };
     operation::run_lightly(arguments.log_format, async {
-        let client = arguments.cluster.client().await?;
+        let client = settings.access.client().await?;
         node::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, settings).await
     })
 }

@@ -1,4 +1,4 @@
-//! `pilotlight history` and `pilotlight undo`.
+//! `pilotlight history`, `undo` and `retry`.
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -48,16 +48,35 @@ pub(super) struct Undo {
     cluster: Cluster,
 }
 
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight retry worker")]
+pub(super) struct Retry {
+    pool: String,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+pub(super) fn retry(Retry { pool, cluster }: Retry) -> Result<()> {
+    let forgive = async |_: &Revisions, record: &mut Record| {
+        let name = record.retry().with_context(|| format!("no revision of pool {pool} has failed"))?;
+        Ok(format!("pool {pool} tries {name} again"))
+    };
+    output::result(&cluster.run(async |reader| change_record(&reader, &pool, false, forgive).await)?)
+}
+
 pub(super) fn history(History { pool, cluster, output }: History) -> Result<()> {
     let rows = cluster.run(async |reader| {
-        let (Revisions { target, proven, record, .. }, mut rows) = (reader.pool(&pool).await?.1, Vec::new());
+        let (Revisions { target, record, .. }, mut rows) = (reader.pool(&pool).await?.1, Vec::new());
         let (nodes, mut before) = (reader.nodes().await?, None::<Sources>);
         for era in &record.history {
             let stored = reader.rendered(&era.name).await?;
             let states = [
                 ("target", target.as_ref() == Some(&era.name)),
                 ("pinned", record.pin.as_ref().is_some_and(|pin| pin.name == era.name)),
-                ("proven", proven.as_ref() == Some(&era.name)),
+                ("proven", record.proven.as_ref() == Some(&era.name)),
+                ("failed", record.has_failed(&era.name)),
+                ("abandoned", era.is_abandoned && !record.has_failed(&era.name)),
                 ("pruned", stored.is_none()),
             ];
             let sources = stored.and_then(|(_, sources)| sources);
@@ -103,7 +122,7 @@ pub(super) fn undo(arguments: Undo) -> Result<()> {
 }
 
 /// The controller writes to the pool too, so this may have to start again.
-pub(super) async fn change_record(
+async fn change_record(
     reader: &Reader,
     pool: &str,
     is_dry_run: bool,
@@ -143,7 +162,7 @@ async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &
         Some(to) => record.history.iter().find(|era| era.number.to_string() == *to).map_or(to, |era| &era.name),
         None => {
             let proven = revisions.proven.as_ref().filter(|proven| **proven != now && record.pin.is_none());
-            let earlier = record.before(&now).next().map(|era| &era.name).or(proven);
+            let earlier = record.before(&now).or(proven);
             earlier.with_context(|| format!("pool {pool} has had no config before {now}"))?
         }
     };
@@ -160,7 +179,10 @@ async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &
     if let Some(refusal) = plan.as_ref().and_then(plan::Plan::refusal) {
         bail!("the pool cannot go back to {name}: {refusal}");
     }
-    record.pin_to(&name, Timestamp::now());
+    // Configs that do not render leave the pool where it is, which mending them may well lead to again.
+    let given = inventory.render_sound(pool).ok().map(|rendered| rendered.name);
+    let over = given.or(record.pin.as_ref().map(|pin| pin.over.clone())).unwrap_or_else(|| now.clone());
+    record.pin_to(&name, &over, Timestamp::now());
     let cost = plan.map(|plan| format!("; for a node that runs {now}, the action is {}", plan.action()));
     let is_paused = inventory.manifests.pools().any(|it| it.name() == pool && it.is_paused);
     let state = match record.pin {

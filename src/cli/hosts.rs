@@ -74,6 +74,12 @@ enum Action {
         #[arg(long, conflicts_with = "wipe")]
         cancel: bool,
     },
+    /// Free the slot of a machine that will not give it back
+    #[command(after_help = "Example:\n  pilotlight hosts release worker-7")]
+    Release {
+        /// Its name or its id, as `hosts` lists it
+        holder: String,
+    },
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
@@ -84,6 +90,18 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         };
         match &arguments.action {
             None => list(&census, arguments.output),
+            Some(Action::Release { holder }) => {
+                let freed = census
+                    .records
+                    .change_slots(|slots| slots.free(|_, it| it.id == *holder || it.name == *holder))
+                    .await?;
+                ensure!(
+                    !freed.is_empty(),
+                    "{} holds no slot; `pilotlight hosts` lists those that do",
+                    holder.escape_debug()
+                );
+                output::result(&format!("pool {} has its slot back", freed.join(" and ")))
+            }
             Some(Action::Install { names, cancel: true, .. }) => cancel(&census, names).await,
             Some(Action::Install { names, wipe, .. }) => arm(&census, names, *wipe, &arguments).await,
             Some(Action::Adopt { identifier, name, pool, dry_run }) => {
@@ -102,7 +120,7 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
     let (rows, faults) = (census.rows(), census.inventory.manifests.diagnostics.errors());
     faults.filter(|fault| fault.object().is_none()).for_each(|fault| output::note(format_args!("warning: {fault:#}")));
     if format == logging::Format::Json {
-        return output::json(&serde_json::json!({"hosts": rows}));
+        return output::json(&serde_json::json!({"hosts": rows, "slots": census.slots.pools}));
     }
     let cells = |row: &Row| {
         let identifiers: Vec<String> =
@@ -120,6 +138,12 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
         .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
     };
     output::table(["NAME", "POOL", "STAGE", "ADDRESS", "SEEN", "REVISION", "IDENTIFIERS"], rows.iter().map(cells))?;
+    let holders =
+        census.slots.pools.iter().flat_map(|(pool, holders)| holders.iter().map(move |holder| (pool, holder)));
+    let slots = holders.map(|(pool, it)| [it.name.clone(), pool.clone(), format!("{:.0}", it.since), it.id.clone()]);
+    if !census.slots.pools.is_empty() {
+        output::result(&format!("\n{}", output::columns(["SLOT HELD BY", "POOL", "SINCE", "ID"], slots).join("\n")))?;
+    }
     let details = rows.iter().filter_map(|row| row.name.as_ref().zip(row.detail.as_ref()));
     details.for_each(|(name, detail)| output::note(format_args!("{name}: {detail}")));
     Ok(())

@@ -80,6 +80,8 @@ enum Command {
     History(history::History),
     /// Pin a pool to an earlier rendered config, until its configs change
     Undo(history::Undo),
+    /// Have a pool try its failed revision again
+    Retry(history::Retry),
     /// Check a running installation from outside
     Doctor(doctor::Arguments),
     /// List machines and how far each has come, adopt one, or have some installed
@@ -124,6 +126,7 @@ pub fn run() -> ExitCode {
         Command::Status(arguments) => status::run(arguments),
         Command::History(arguments) => history::history(arguments),
         Command::Undo(arguments) => history::undo(arguments),
+        Command::Retry(arguments) => history::retry(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Completions(arguments) => manual::completions(arguments),

@@ -11,6 +11,7 @@ use super::logging;
 use crate::net::address::Address;
 use crate::net::listener::{self, Limits};
 use crate::net::{admin, tls};
+use crate::server::page::Audience;
 use crate::server::{Ports, Settings};
 use crate::source::records::Records;
 
@@ -124,7 +125,8 @@ impl Operation {
             url: None,
             assets: None,
             records: Records::in_directory(STATE_DIRECTORY.into()),
-            page: None,
+            source: None,
+            audience: Audience::Off,
         };
         Ok((Ports { tls, plain, admin: admin::bind(self.admin_listen, ADMIN_PORT)? }, settings))
     }

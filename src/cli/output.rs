@@ -38,7 +38,10 @@ pub(super) fn result(text: &str) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow!("cannot write the result: {}", plain(&error)))
         }
-        outcome => Ok(HAS_NO_READER.store(outcome.is_err(), Relaxed)),
+        outcome => {
+            HAS_NO_READER.store(outcome.is_err(), Relaxed);
+            Ok(())
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
 use crate::server;
-use crate::server::page::{self, Audience};
+use crate::server::page::Audience;
 use crate::source::records::Records;
 use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca};
 
@@ -96,12 +96,13 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         }
         let (ports, mut settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
         (settings.needs_tokens, settings.assets) = (arguments.access.is_some(), arguments.assets);
+        settings.audience = arguments.fleet_page;
         settings.url = arguments.url.as_ref().map(pointer::base);
         settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));
         let (feed, source) = match arguments.dir {
             Some(dir) => {
                 settings.records = Records::in_directory(arguments.state_dir);
-                settings.page = Some((arguments.fleet_page, page::Source::Directory(dir.clone())));
+                settings.source = Some(server::Source::Directory(dir.clone()));
                 (directory::watch(dir, arguments.api)?, std::future::pending().boxed())
             }
             None => {
@@ -111,7 +112,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                     shared_ca::copy_into(&arguments.certs_dir, &client, false).await?;
                 }
                 settings.records = Records::Cluster(client.clone());
-                settings.page = Some((arguments.fleet_page, page::Source::Cluster(client.clone(), arguments.api)));
+                settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
                 settings.keys.push(keys::watch_cluster(client.clone()));
                 (feed, cluster::follow(client, arguments.api, true, publisher).boxed())
             }

@@ -17,8 +17,11 @@ pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, flee
         .of(dialect.pool_kind())
         .map(|pool| (pool.name(), dialect.revisions(&pool.value).unwrap_or_default()))
         .collect();
-    let named =
-        revisions.values().flat_map(|revisions| [&revisions.target, &revisions.proven]).flatten().map(String::as_str);
+    let named = revisions
+        .values()
+        .flat_map(|revisions| [&revisions.target, &revisions.proven, &revisions.record.proven])
+        .flatten()
+        .map(String::as_str);
     let named = named.chain(revisions.values().filter_map(|it| Some(it.record.pin.as_ref()?.name.as_str())));
     // What has just been stored is not a target yet.
     let named: BTreeSet<&str> =

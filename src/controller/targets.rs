@@ -9,13 +9,10 @@ use serde_json::{Value, json};
 use super::objects::{Body, Object, Objects, Write};
 use super::retention::FINALIZER;
 use crate::api::{Happening, Inventory, Revisions, Sources, oversize, record_patch};
-use crate::model::{Config, Labels, Pool, Rendered, Timings};
+use crate::model::{Config, Labels, Pool, Rendered, Safety, Timings};
 use crate::render;
 use crate::rollout::debounce::Wait;
-use crate::rollout::{Fleet, Goal};
-
-/// With this annotation, a pool gets no new target and its Hosts no new part.
-const HOLD: &str = "pilotlight.dev/hold";
+use crate::rollout::{Fleet, Goal, Record};
 
 /// For a name that a different config has. Ten hex digits do collide, if rarely.
 const SUFFIXES: usize = 10;
@@ -23,6 +20,9 @@ const SUFFIXES: usize = 10;
 pub(super) struct Target {
     pub pool: Arc<Pool>,
     pub timings: Timings,
+    safety: Safety,
+    /// As the pool's object has it.
+    pub record: Record,
     is_broken: bool,
     configs: Vec<Arc<Config>>,
     result: Result<Arc<Candidate>, String>,
@@ -66,6 +66,8 @@ pub(super) fn render_all(
         let target = Target {
             pool: pool.clone(),
             timings,
+            safety: inventory.manifests.safety(pool.name()),
+            record: Record::default(),
             is_broken,
             configs,
             result,
@@ -130,14 +132,12 @@ impl Target {
         self.result.as_ref().ok().map(|candidate| &candidate.rendered)
     }
 
-    pub fn goal(&self, objects: &Objects, object: &Object) -> Goal {
-        let Revisions { target, record_fault, .. } = objects.dialect.revisions(&object.value).unwrap_or_default();
-        Goal::of(
-            &self.pool,
-            self.timings,
-            target,
-            self.is_broken || object.is_being_deleted() || record_fault.is_some(),
-        )
+    pub fn goal(&mut self, objects: &Objects, object: &Object, now: Timestamp) -> Goal {
+        let Revisions { target, record, record_fault, .. } =
+            objects.dialect.revisions(&object.value).unwrap_or_default();
+        let is_stopped = self.is_broken || object.is_being_deleted() || record_fault.is_some();
+        self.record = record;
+        Goal::of(&self.pool, self.timings, target, is_stopped).under(&self.safety, &self.record, now)
     }
 
     pub fn wait_ends(&self) -> Option<Timestamp> {
@@ -148,7 +148,7 @@ impl Target {
     pub fn decide(&mut self, pool: &Object, objects: &Objects, fleet: &Fleet, now: Timestamp) -> Option<Write> {
         let revisions = objects.dialect.revisions(&pool.value).unwrap_or_default();
         let (target, mut record) = (&revisions.target, revisions.record.clone());
-        self.is_held = pool.value["metadata"]["annotations"][HOLD].is_string();
+        self.is_held = revisions.is_held;
         let usable = self.result.clone().and_then(|candidate| {
             let name = candidate.free_name(objects)?;
             let refusal = target.as_ref().filter(|target| **target != name && fleet.has_members(pool.name()));
@@ -161,21 +161,25 @@ impl Target {
         let usable = usable.ok().filter(|_| !is_stopped);
         let result = usable.as_ref().map(|(_, name)| name);
 
-        if let Some(pin) = &mut record.pin {
-            pin.over = pin.over.take().or(result.or(target.as_ref()).cloned());
-        }
-        let standing = record.pin.as_ref().map_or(target, |pin| &pin.over).clone();
+        let standing = record.pin.as_ref().map(|pin| &pin.over).or(target.as_ref()).cloned();
         self.wait = result.and_then(|name| Wait::next(self.wait.take(), name, standing.as_deref(), now));
         let is_waiting = self.wait_ends().is_some_and(|end| now < end || self.is_held);
         self.upcoming = result.filter(|_| is_waiting).cloned();
         record.pin.take_if(|_| self.wait.is_some() && !is_waiting);
-        target.as_ref().inspect(|target| record.note_target(target, now));
+        if let Some(target) = target {
+            // Just after a pin is lifted, the target is not what the configs give.
+            if result == Some(target) || record.history.is_empty() {
+                record.note_target(target, now);
+            }
+            let evidence = fleet.evidence(pool.name(), target).filter(|_| !self.is_broken);
+            evidence.inspect(|evidence| record.judge(target, evidence, &self.safety, now));
+        }
         let point = |name: &str, sources: Vec<&str>| {
             Some(pool.patch((objects.dialect.protocol().target)(&pool.value, name, sources)?))
         };
         match (&record.pin, usable) {
             _ if is_stopped => None,
-            _ if record != revisions.record => Some(pool.patch(record_patch(&record))),
+            _ if record != revisions.record => Some(record_write(pool, &revisions.record, record, objects)),
             (Some(pin), _) => {
                 let Some(pinned) = objects.get(objects.dialect.rendered_kind(), &pin.name) else {
                     self.fault = Some(format!("the pinned {} does not exist", pin.name.escape_debug()));
@@ -202,6 +206,30 @@ impl Target {
         }
         self.checked.as_ref()?.1.clone()
     }
+}
+
+/// With the events that the change of the record stands for.
+fn record_write(pool: &Object, before: &Record, mut after: Record, objects: &Objects) -> Write {
+    const NAMED: usize = 10;
+    let sources = |name: &str| Sources::read(&objects.get(objects.dialect.rendered_kind(), name)?.value["metadata"]);
+    let mut news = Vec::new();
+    if let Some(failure) = after.failure.as_mut().filter(|failure| !before.has_failed(&failure.name)) {
+        let both = sources(&failure.name).zip(after.proven.as_deref().and_then(sources));
+        failure.configs = both.into_iter().flat_map(|(own, proven)| own.changes_since(&proven)).take(NAMED).collect();
+        let sequel = after
+            .pin
+            .as_ref()
+            .map_or("no further node starts".to_owned(), |pin| format!("the pool goes back to {}", pin.name));
+        news.push((Happening::RevisionFailed, format!("{failure}; {sequel}")));
+    }
+    if let Some(soak) = after.soak.as_ref().filter(|soak| soak.since.is_some() && before.soak.as_ref() != Some(soak)) {
+        news.push(match soak.is_over {
+            true => (Happening::SoakEnded, format!("the canary has stayed healthy on {}", soak.name)),
+            false => (Happening::SoakBegan, format!("the canary runs {}", soak.name)),
+        });
+    }
+    let news = news.into_iter().map(|(happening, message)| (pool.kind, pool.name().to_owned(), happening, message));
+    Write { news: news.collect(), ..pool.patch(record_patch(&after)) }
 }
 
 impl Candidate {

@@ -24,6 +24,12 @@ impl Outline {
         child.map_or(self.line, |child| child.line_of(&path[1..]))
     }
 
+    /// Whether a field was written.
+    pub fn has(&self, path: &[Step]) -> bool {
+        let Some((Step::Key(key), rest)) = path.split_first() else { return path.is_empty() };
+        self.fields.iter().any(|(name, child)| name == key && child.has(rest))
+    }
+
     /// The outline below keys with dots between them, made if it is missing.
     pub fn field_mut(&mut self, keys: &'static str) -> &mut Self {
         keys.split('.').fold(self, |outline, key| {

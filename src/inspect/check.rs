@@ -36,7 +36,11 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
     let of_pools = manifests.configs.iter().chain(manifests.bases.values());
     let by_name: HashMap<&str, &Config> = of_pools.map(|config| (config.name(), &**config)).collect();
     for config in manifests.configs() {
-        found.extend(keys::unreadable(config).chain(overridden(config, &manifests, &pools, &by_name)));
+        found.extend(
+            keys::unreadable(config)
+                .chain(merged_at_boot(config))
+                .chain(overridden(config, &manifests, &pools, &by_name)),
+        );
     }
     // Pools share most of their files.
     let mut seen = BTreeSet::new();
@@ -54,6 +58,13 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
         found.extend(keys::unreadable(config).chain(exposed));
     }
     Diagnostics::of(found)
+}
+
+fn merged_at_boot(config: &Config) -> Option<Diagnostic> {
+    let (_, field) = config.entries.iter().find(|(entry, _)| *entry == Entry::Setting("ignition.config".to_owned()))?;
+    let message =
+        "only a first boot reads the configs that this names, so no plan shows them and no running machine takes them";
+    Some(Diagnostic::warning(message, "make each a config of its own").at(config.origin.place(field)))
 }
 
 /// A config without which each of its pools would be the same.

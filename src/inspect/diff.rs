@@ -9,7 +9,7 @@ use similar::TextDiff;
 use crate::plan::Comparison;
 use crate::plan::fields::{Fields, digest, shown};
 
-fn differing<'a>([old, new]: [&'a Fields; 2]) -> impl Iterator<Item = (&'a String, [Option<&'a Value>; 2])> {
+fn differing([old, new]: [&Fields; 2]) -> impl Iterator<Item = (&String, [Option<&Value>; 2])> {
     let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
     names.into_iter().map(move |name| (name, [old.get(name), new.get(name)])).filter(|(_, [old, new])| old != new)
 }

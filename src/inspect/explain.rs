@@ -64,7 +64,9 @@ pub(crate) fn explain(
     let is_named = |entry: &Entry| {
         let is_of_the_unit =
             plan::unit_of(entry).is_some_and(|own| own == unit || own.strip_suffix(".service") == Some(unit));
-        is_of_the_unit || [name, name.trim_end_matches('/'), unit].contains(&&*entry.kind_and_key().1)
+        is_of_the_unit
+            || *entry == Entry::KernelArgument(name.to_owned())
+            || [name, name.trim_end_matches('/'), unit].contains(&&*entry.kind_and_key().1)
     };
     let (revision, conduct) = (Revision::of(&rendered), manifests.conduct(pool));
     let declared = revision.declared().map_err(|fault| Diagnostic::error(fault, "correct that value"))?;

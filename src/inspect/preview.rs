@@ -9,7 +9,7 @@ use super::diff;
 use super::schedule::Schedule;
 use crate::api::Inventory;
 use crate::ignition::Entry;
-use crate::model::{Action, Conduct, HOSTNAME_PATH, Part, Rendered, Strategy};
+use crate::model::{Action, Conduct, HOSTNAME_PATH, OnFailure, Part, Rendered, Safety, Strategy};
 use crate::plan::fields::{self, Fields};
 use crate::plan::{Change, Comparison, Edit, Plan};
 use crate::render::host::with_part;
@@ -121,6 +121,19 @@ pub(super) fn plan_of(comparison: &Comparison<'_>, conduct: &Conduct) -> Plan {
     plan
 }
 
+fn safeguards(safety: &Safety, action: Action) -> impl Iterator<Item = String> {
+    let checks = Vec::from_iter(safety.checks.iter().map(ToString::to_string)).join(", ");
+    let sequel = if safety.on_failure == Some(OnFailure::Revert) { "takes the pool back" } else { "halts the rollout" };
+    let opening = safety.closed_until(jiff::Timestamp::now()).filter(|_| action >= Action::Drain);
+    let all = [
+        safety.canary.map(|it| format!("a canary of {} goes first, and soaks for {} s", it.nodes, it.soak_seconds)),
+        (!checks.is_empty()).then(|| format!("each node must pass its checks: {checks}")),
+        safety.is_guarded().then(|| format!("a node that fails goes back, and {sequel}")),
+        opening.map(|opening| format!("no drain or reboot starts before the next window, at {opening:.0}")),
+    ];
+    all.into_iter().flatten()
+}
+
 impl Subject {
     pub fn of(name: &str, old: Option<&Rendered>, new: &Rendered, conduct: &Conduct, shows_contents: bool) -> Self {
         let (from, to) = (old.map(|old| old.name.clone()), Some(new.name.clone()));
@@ -136,6 +149,9 @@ impl Subject {
             comparison.revisions.each_ref().map(|it| fields::by_entry(&it.content, |entry| changed.contains(entry)));
         let item = |change: &Change| {
             let (none, (kind, entry)) = (Fields::new(), change.entry.kind_and_key());
+            let forbids = |side: &Rendered| matches!(&change.entry, Entry::KernelArgument(it) if side.ignition().kernel_arguments().1.contains(it));
+            let is_a_ban = if change.edit == Edit::Removed { old.is_some_and(forbids) } else { forbids(new) };
+            let kind = if is_a_ban { "ban on kernel argument" } else { kind };
             let fields = sides.each_ref().map(|side| side.get(&change.entry).unwrap_or(&none));
             let set = new.provenance(&change.entry).or_else(|| old?.provenance(&change.entry));
             Item {
@@ -169,6 +185,7 @@ impl Subject {
         subject
             .notes
             .extend(is_by_hand.then(|| "the pool's strategy is Never, so each reboot waits for you".to_owned()));
+        subject.notes.extend(safeguards(&conduct.safety, subject.action).filter(|_| !subject.changes.is_empty()));
         subject
     }
 

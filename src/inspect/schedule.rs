@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::check::render_all;
 use super::preview::{Preview, Side, plan_of, with_any_part};
-use crate::api::{FileReading, HOST_PART, host_part, oversize};
-use crate::model::{Action, Conduct, Diagnostics, Part, Rendered, split_revision};
+use crate::api::{FileReading, HOST_PART, Inventory, host_part, oversize};
+use crate::document::FieldPath;
+use crate::model::{Action, Conduct, Diagnostics, Part, Pool, Rendered, split_revision};
 use crate::plan::{Comparison, Plan};
 use crate::rollout::Node;
 use crate::rollout::view::NodeView;
@@ -83,9 +84,10 @@ pub(crate) async fn against(
         .iter()
         .filter_map(|(pool, it)| Some((pool.clone(), origins.rendered.get(it.target.as_ref()?)?.clone())));
     let old = Side { inventory: reader.inventory(&Vec::from_iter(&stored)).await?, pools: pools.collect() };
+    keep_what_was_patched(&mut new.inventory, &old.inventory);
     let mut notes = Vec::new();
     for (pool, pin) in revisions.iter().filter_map(|(pool, it)| Some((pool, it.record.pin.as_ref()?))) {
-        let holds = new.pools.get(pool).is_some_and(|rendered| pin.over.as_deref() == Some(rendered.name()));
+        let holds = new.pools.get(pool).is_some_and(|rendered| pin.over == rendered.name);
         new.pools.extend(old.pools.get(pool).filter(|_| holds).map(|pinned| (pool.clone(), pinned.clone())));
         notes.push(format!(
             "pool {pool} is pinned to {}, and {}",
@@ -101,8 +103,12 @@ pub(crate) async fn against(
     }
     let mut preview = Preview { notes, ..Preview::between(&old, &new, shows_contents) };
 
-    let target = |pool: &str| Some(new.pools.get(pool)?.name.clone());
-    let fleet = fleet_of(&new.inventory, nodes.into_iter(), reader.leaders_node().await, target);
+    let planned = |pool: &str| {
+        let mut known = revisions.get(pool).cloned().unwrap_or_default();
+        known.target = Some(new.pools.get(pool)?.name.clone());
+        Some(known)
+    };
+    let fleet = fleet_of(&new.inventory, nodes.into_iter(), reader.leaders_node().await, planned);
     let mut obstacles = None;
     for subject in &mut preview.pools {
         let Some(wanted) = new.pools.get(&subject.name) else { continue };
@@ -123,9 +129,29 @@ pub(crate) async fn against(
         }
         let is_paused = fleet.goals().any(|(pool, goal)| *pool == subject.name && goal.is_paused) && !waves.is_empty();
         subject.notes.extend(is_paused.then(|| "the pool is paused, so no node starts yet".to_owned()));
+        let known = revisions.get(&subject.name);
+        let failure = known.and_then(|it| it.record.failure.as_ref()).filter(|it| it.name == wanted.name);
+        subject.notes.extend(failure.map(|failure| format!("{failure}; `pilotlight retry` tries it again")));
+        subject.notes.extend(
+            known.filter(|it| it.is_held).map(|_| "nothing starts until the pool's hold is removed".to_owned()),
+        );
         subject.schedule = Some(Schedule { waves: waves.len(), left_out, ..schedule });
     }
     Ok((preview, Diagnostics::of(found.iter().filter(|it| it.file().is_some()).cloned())))
+}
+
+/// An apply leaves alone the fields that its file does not have.
+fn keep_what_was_patched(applied: &mut Inventory, stored: &Inventory) {
+    for pool in &mut applied.manifests.pools {
+        let Some(before) = stored.manifests.pools().find(|before| before.name() == pool.name()) else { continue };
+        let (pool, has) = (Arc::make_mut(pool), |pool: &Pool, key| pool.origin.outline.has(&FieldPath::of(key).0));
+        if !has(pool, "spec.paused") {
+            pool.is_paused = before.is_paused;
+        }
+        if !has(pool, "spec.maxUnavailable") && !has(pool, "spec.rollout.maxUnavailable") {
+            pool.budget = before.budget;
+        }
+    }
 }
 
 impl Origins {

@@ -6,6 +6,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Safety;
+
 /// What it takes for a change to have its effect, from the cheapest up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
@@ -41,6 +43,7 @@ pub(crate) struct Conduct {
     pub otherwise: Action,
     pub strategy: Strategy,
     pub min_interval_seconds: u32,
+    pub safety: Safety,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Strategy, Timings};
+use super::{Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Safety, Strategy, Timings};
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
 #[derive(Debug, Clone)]
@@ -63,12 +63,17 @@ impl Manifests {
         self.policy(pool.name()).map_or(pool.timings, |policy| pool.timings.or(policy.timings))
     }
 
+    pub(crate) fn safety(&self, pool: &str) -> Safety {
+        self.policy(pool).map(|policy| policy.safety.clone()).unwrap_or_default()
+    }
+
     /// Neither the pool nor its policy has to exist.
     pub(crate) fn conduct(&self, pool: &str) -> Conduct {
         let policy = self.policy(pool).cloned().unwrap_or_default();
         let own = self.pools().find(|each| each.name() == pool).map(|pool| pool.rebooting).unwrap_or_default();
         let (strategy, interval) = self.rules.rebooting;
         Conduct {
+            safety: policy.safety,
             drift: policy.drift,
             rules: policy.rules,
             cluster_rules: self.cluster_rules.clone(),

@@ -12,6 +12,7 @@ mod origin;
 mod policy;
 mod pool;
 mod rendered;
+mod safety;
 mod selector;
 
 #[doc(hidden)]
@@ -34,4 +35,5 @@ pub(crate) use pool::Budget;
 pub use pool::Pool;
 pub use rendered::{Provenance, Rendered};
 pub(crate) use rendered::{RECORD_PATH, Source, Stored};
+pub(crate) use safety::{Check, OnFailure, Safety, Window};
 pub(crate) use selector::{Labels, Requirement, Selector};

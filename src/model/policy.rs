@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Drift, Origin, Rebooting, Registration, Rule};
+use super::{Drift, Origin, Rebooting, Registration, Rule, Safety};
 
 /// Where `agent` puts this program. Every CoreOS can write there, and SELinux lets systemd run it.
 pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
@@ -14,6 +14,7 @@ pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
 pub(crate) struct Policy {
     pub origin: Origin,
     pub timings: Timings,
+    pub safety: Safety,
     pub drift: Drift,
     pub rules: Vec<Rule>,
     pub rebooting: Rebooting,

@@ -7,9 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::drain::Progress;
 use super::node::{Node, Request, Wish};
+use super::record::Record;
 use super::roster::{Roster, Tally, Turn};
 use super::step::{self, Change, Step};
-use crate::model::{Budget, Pool, Selector, Timings, split_revision};
+use super::verdict::Pace;
+use crate::model::{Budget, Pool, Safety, Selector, Timings, split_revision};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(2);
 /// The API server gives a request up after a minute, so one that got no answer cannot land later than this.
@@ -25,6 +27,10 @@ pub(crate) struct Goal {
     pub budget: Budget,
     pub apply_timeout: Option<SignedDuration>,
     pub drain_timeout: SignedDuration,
+    pub pace: Pace,
+    /// No drain starts before this.
+    pub closed_until: Option<Timestamp>,
+    pub is_zone_by_zone: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -65,6 +71,7 @@ pub(super) struct Drain {
 #[derive(Debug)]
 pub(super) struct Pending {
     version: u64,
+    pub step: Step,
     /// The pool whose slot it may have taken, and until when that is possible.
     pub spends: Option<(String, Timestamp)>,
     /// None while the request is under way.
@@ -93,6 +100,8 @@ pub(crate) struct Fleet {
     pub(super) members: HashMap<String, Member>,
     pub(super) chores: BTreeSet<(Step, Arc<Turn>)>,
     pub(super) pending: BTreeMap<String, Pending>,
+    /// The nodes of the control plane.
+    pub(super) voters: BTreeSet<String>,
     draining: BTreeMap<String, u64>,
     in_use: Tally,
     /// By the name of a node, whether it exists or not.
@@ -111,6 +120,18 @@ impl Goal {
             budget: pool.budget,
             apply_timeout: timings.apply_timeout_seconds.map(duration),
             drain_timeout: duration(timings.drain_timeout_seconds.unwrap_or_default()),
+            pace: Pace::Open,
+            closed_until: None,
+            is_zone_by_zone: false,
+        }
+    }
+
+    pub fn under(self, safety: &Safety, record: &Record, now: Timestamp) -> Self {
+        Self {
+            pace: self.target.as_deref().map_or(Pace::Open, |target| record.pace(target, safety)),
+            closed_until: safety.closed_until(now),
+            is_zone_by_zone: safety.one_zone_at_a_time,
+            ..self
         }
     }
 }
@@ -187,7 +208,7 @@ impl Fleet {
             change.spends.clone().map(|pool| (pool, now + DOUBT)).or(earlier.and_then(|earlier| earlier.spends));
         self.pending.insert(
             change.before.name.clone(),
-            Pending { version: change.before.version, spends, retry: None, went_unanswered },
+            Pending { version: change.before.version, step: change.step, spends, retry: None, went_unanswered },
         );
     }
 
@@ -312,6 +333,7 @@ impl Fleet {
         );
 
         self.each_roster(&member, Roster::enter);
+        self.voters.extend(member.node.votes().then(|| member.node.name.clone()));
         self.chores.extend(member.step.map(|step| (step, member.turn.clone())));
         self.draining.extend(member.drain.as_ref().map(|drain| (member.node.name.clone(), drain.run)));
         names_in_use(&member.node).for_each(|name| self.in_use.add(name));
@@ -325,6 +347,7 @@ impl Fleet {
             self.chores.remove(&(step, member.turn.clone()));
         }
         self.draining.remove(name);
+        self.voters.remove(name);
         names_in_use(&member.node).for_each(|name| self.in_use.remove(name));
         Some(member)
     }

@@ -9,10 +9,13 @@ pub(crate) mod drain;
 mod fleet;
 pub(crate) mod history;
 mod node;
+mod quorum;
 mod record;
 mod roster;
+pub(crate) mod slots;
 mod step;
 mod summary;
+mod verdict;
 pub(crate) mod view;
 
 pub(crate) use fleet::{Fleet, Goal, Outcome, Place, Settings};
@@ -21,6 +24,7 @@ pub(crate) use record::Record;
 pub(crate) use roster::{Counts, ZONE};
 pub(crate) use step::{Change, Step};
 pub(crate) use summary::Summary;
+pub(crate) use verdict::Pace;
 
 #[cfg(test)]
 mod simulation;

@@ -54,6 +54,9 @@ pub(crate) struct Agent {
     pub request: Option<String>,
     pub awaits_reboot: bool,
     pub is_rebooting: bool,
+    pub is_on_trial: bool,
+    /// The revision that it blames.
+    pub failed: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -84,6 +87,8 @@ pub(crate) struct Orders {
     pub hold: Option<Hold>,
     /// A revision that the node was offered while silent, and did not take up.
     pub unanswered: Option<String>,
+    /// Its agent is to go on running the checks.
+    pub is_canary: bool,
 }
 
 /// The node is kept from being removed while it updates.
@@ -145,6 +150,21 @@ impl Node {
 
     pub(super) fn open_request(&self) -> Option<Request> {
         self.request().filter(|_| self.agent.request != self.orders.answer)
+    }
+
+    /// Empty if it has none.
+    pub(super) fn zone(&self) -> &str {
+        self.labels.get(super::ZONE).map_or("", String::as_str)
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.orders.answer.as_deref().is_some_and(|answer| answer.starts_with("drain-"))
+    }
+
+    /// It asks for a drain, and has not been disturbed yet.
+    pub(super) fn awaits_its_drain(&self) -> bool {
+        let has_begun = self.orders.cordoned || self.orders.drain_since.is_some() || self.is_drained();
+        self.open_request() == Some(Request::Drain) && !has_begun
     }
 
     pub(super) fn is_in_service(&self) -> bool {

@@ -91,6 +91,10 @@ pub(crate) struct Counts {
     pub done: usize,
     /// Of those, the ones in service.
     pub ready: usize,
+    /// They have its rendered config, with any Host's part, or are on their way to it.
+    pub reached: usize,
+    /// Of those, the ones that are done and Ready.
+    pub healthy: usize,
     /// They count against the budget.
     pub out: usize,
     /// Their agent has not reported, and they are not out.
@@ -106,12 +110,15 @@ impl Counts {
     fn of(node: &Node, standing: Standing, target: Option<&str>) -> Self {
         let (phase, is_out) = (node.agent.phase, Standing::OUT.contains(&standing));
         let is_on_target = node.wants(node.agent.current.as_deref(), target);
-        let is_done = is_on_target && !node.has_order() && phase == Phase::Done;
+        let is_at_rest = !node.has_order() && phase == Phase::Done;
+        let is_done = is_on_target && is_at_rest;
         Self {
             all: 1,
             on_target: is_on_target.into(),
             done: is_done.into(),
             ready: (is_done && node.is_in_service()).into(),
+            reached: target.is_some_and(|target| node.has_reached(target)).into(),
+            healthy: (target.is_some_and(|target| node.runs(target)) && is_at_rest && node.is_ready).into(),
             out: is_out.into(),
             silent: (phase == Phase::Silent && !is_out).into(),
             working: (phase == Phase::Working).into(),
@@ -126,7 +133,21 @@ impl Counts {
         macro_rules! each {
             ($($count:ident),*) => { Self { $($count: combine(self.$count, other.$count)),* } };
         }
-        each!(all, on_target, done, ready, out, silent, working, failed, cordoned, draining, awaiting_reboot)
+        each!(
+            all,
+            on_target,
+            done,
+            ready,
+            reached,
+            healthy,
+            out,
+            silent,
+            working,
+            failed,
+            cordoned,
+            draining,
+            awaiting_reboot
+        )
     }
 }
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::fleet::{Goal, Member, Place, Settings};
 use super::node::{Hold, Node, Phase, Request};
+use super::verdict::Pace;
 
 /// In the order of urgency.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +22,8 @@ pub(crate) enum Step {
     /// Take back an order that the node has not started on.
     Withdraw,
     CountDrainRetry,
+    /// Tell it whether it is a canary.
+    Mark,
     /// Remove a pool's marks from a node that has left it.
     Disown,
     Untaint,
@@ -59,11 +62,19 @@ pub(super) fn needed(
     if node.is_paused && node.has_order() && node.agent.phase != Phase::Working {
         return Some(Step::Withdraw);
     }
+    let (pace, pools_target) = goal.map_or((Pace::Open, None), |goal| (goal.pace, goal.target.as_deref()));
+    let has_not_begun = node.agent.phase != Phase::Working || node.open_request() == Some(Request::Drain);
+    let is_on_its_way = node.has_order() && pools_target.is_some_and(|it| node.has_reached(it) && !node.runs(it));
+    // Also the node that has failed, which has gone back by itself and can serve again.
+    if pace == Pace::Halted && is_on_its_way && has_not_begun {
+        return Some(Step::Withdraw);
+    }
     // A newer target overtakes an older one, and so a node that failed gets the corrected config.
-    if is_behind && node.holds_slot() {
+    if is_behind && node.holds_slot() && pace == Pace::Open {
         return Some(Step::Order);
     }
-    if node.open_request() == Some(Request::Drain) && !node.asks_unbidden() && !is_contested {
+    let is_too_early = goal.is_some_and(|goal| goal.closed_until.is_some()) && node.awaits_its_drain();
+    if node.open_request() == Some(Request::Drain) && !node.asks_unbidden() && !is_contested && !is_too_early {
         return match drain {
             // A lone node's pods have nowhere to go, and the controller is one of them.
             _ if is_alone => Some(Step::ConfirmDrain),
@@ -81,8 +92,11 @@ pub(super) fn needed(
     if has_left && node.has_finished() {
         return Some(Step::Disown);
     }
+    if node.orders.is_canary != (pace != Pace::Open && pools_target.is_some_and(|it| node.runs(it))) {
+        return Some(Step::Mark);
+    }
     let is_frozen = goal.is_some_and(|goal| goal.is_paused);
-    match (node.is_tainted, is_behind && node.agent.phase != Phase::Silent) {
+    match (node.is_tainted, is_behind && node.agent.phase != Phase::Silent && pace != Pace::Halted) {
         (true, false) if !is_frozen => Some(Step::Untaint),
         (false, true) => Some(Step::Taint),
         _ => None,
@@ -136,6 +150,7 @@ impl Step {
             Self::CountDrainRetry => {
                 node.orders.drain_retries = member.drain.as_ref().map_or(0, |drain| drain.retries())
             }
+            Self::Mark => node.orders.is_canary ^= true,
             Self::Disown => (node.orders.pool, node.orders.desired, node.orders.since) = (None, None, None),
             Self::Untaint => node.is_tainted = false,
             Self::Taint => node.is_tainted = true,

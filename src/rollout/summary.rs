@@ -5,14 +5,18 @@ use jiff::Timestamp;
 use super::fleet::{Fleet, Goal, Member, Place, Rosters};
 use super::node::{Node, Phase, Request, Wish};
 use super::roster::{Counts, Standing};
+use super::verdict::Pace;
 
 /// How many nodes a sentence names.
 const NAMED: usize = 3;
+pub(super) const QUORUM: &str = "another node of the control plane is out, and etcd needs its majority";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Summary {
     pub target: Option<String>,
     pub is_paused: bool,
+    pub pace: Pace,
+    pub closed_until: Option<Timestamp>,
     pub members: Counts,
     /// The nodes that another pool claims too.
     pub contested: Counts,
@@ -31,7 +35,10 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub fn is_finished(&self) -> bool {
-        self.target.is_some() && self.members.ready == self.members.all && self.members.out == 0
+        self.target.is_some()
+            && self.members.ready == self.members.all
+            && self.members.out == 0
+            && self.pace == Pace::Open
     }
 
     pub fn failures_sentence(&self) -> String {
@@ -87,6 +94,8 @@ impl Fleet {
         let mut summary = Summary {
             target: goal.target.clone(),
             is_paused: goal.is_paused,
+            pace: goal.pace,
+            closed_until: goal.closed_until,
             members: members.counts,
             contested: contested.counts,
             commonest: commonest.map(|(name, _)| name.clone()).or_else(|| goal.target.clone()),
@@ -129,6 +138,17 @@ impl Fleet {
         say(goal.is_paused && behind > 0, &|| {
             format!("the pool is paused, and {behind} of {} nodes wait for {target}", roster.counts.all)
         });
+        say(goal.pace != Pace::Open, &|| goal.pace.in_words().unwrap_or_default());
+        let mut early = updating().chain(roster.names(Standing::Asking).filter_map(|name| self.node(name)));
+        let opening = goal.closed_until.filter(|_| early.any(Node::awaits_its_drain));
+        say(opening.is_some(), &|| format!("the next window opens at {:.0}", opening.unwrap_or_default()));
+        let is_held_back = |name: &String| match self.node(name).map(|node| Standing::of(node, Some(target))) {
+            _ if self.place(name).and_then(|place| self.goal_of(place)).is_none_or(|(_, its)| its != goal) => false,
+            Some(Standing::Waiting) => roster.counts.out < budget && !self.may_give_a_slot_to(name, &[]),
+            Some(Standing::Updating) => self.draining().contains_key(name) && !self.may_confirm_the_drain_of(name, &[]),
+            _ => false,
+        };
+        say(self.voters.iter().any(is_held_back), &|| QUORUM.to_owned());
         say(!summary.drains.is_empty(), &|| summary.drains.clone());
         say(!summary.failures.is_empty(), &|| summary.failures_sentence());
         say(updating().any(|node| node.agent.awaits_reboot), &|| {
@@ -154,7 +174,12 @@ impl Fleet {
             });
             listed(held, roster.count(Standing::Held), "; ")
         });
-        say(queued > 0 && !goal.is_paused, &|| format!("{queued} more to go, with at most {budget} out at once"));
+        say(queued > 0 && !goal.is_paused && goal.pace != Pace::Halted, &|| {
+            format!(
+                "{queued} more to go, with at most {budget} out at once{}",
+                if goal.is_zone_by_zone { ", all of one zone" } else { "" }
+            )
+        });
         say(!summary.overlap.is_empty(), &|| summary.overlap.clone());
         clauses.join("; ")
     }

@@ -23,6 +23,9 @@ pub(super) fn goal(role: &str, target: &str, budget: Budget) -> Goal {
         budget,
         apply_timeout,
         drain_timeout,
+        pace: Pace::Open,
+        closed_until: None,
+        is_zone_by_zone: false,
     }
 }
 
@@ -331,4 +334,32 @@ fn a_drain_leaves_what_belongs_to_the_node_and_waits_for_what_is_ending() {
         Pod { has_finished: true, ..Pod::default() }.treatment(Manner { evicts_finished: false, ..manner }),
         Treatment::Leave
     );
+}
+
+#[test]
+fn a_node_that_is_draining_when_the_window_closes_finishes_and_no_other_starts() {
+    let mut scene = Scene::new("a b", Budget::Nodes(1));
+    assert_eq!(scene.settle(), "Order a");
+    assert_eq!(scene.report("a", Phase::Working, "old", Some("drain-new")).settle(), "Cordon a");
+    scene.worker().closed_until = Some(at(3600));
+    assert_eq!(scene.settle(), "");
+    assert_eq!(scene.drain("a", DRAINED).settle(), "ConfirmDrain a");
+    scene.report("a", Phase::Done, "new", Some("uncordon-new")).settle();
+    assert_eq!(scene.report("b", Phase::Working, "old", Some("drain-new")).settle(), "");
+    assert!(!scene.node("a").is_cordoned && !scene.node("b").is_cordoned);
+    scene.worker().closed_until = None;
+    assert_eq!(scene.settle(), "Cordon b");
+}
+
+#[test]
+fn no_voter_is_given_a_slot_or_a_reboot_while_etcd_has_none_to_spare() {
+    let mut scene = Scene::new("a b c", Budget::Nodes(3));
+    for name in ["a", "b", "c"] {
+        scene.edit(name, |node| _ = node.labels.insert("node-role.kubernetes.io/master".into(), String::new()));
+    }
+    assert_eq!(scene.edit("c", |node| node.is_ready = false).settle(), "");
+    assert_eq!(scene.edit("c", |node| node.is_ready = true).settle(), "Order a");
+    assert_eq!(scene.report("a", Phase::Working, "old", Some("drain-new")).settle(), "Cordon a");
+    assert_eq!(scene.edit("c", |node| node.is_ready = false).drain("a", DRAINED).settle(), "");
+    assert_eq!(scene.edit("c", |node| node.is_ready = true).settle(), "ConfirmDrain a");
 }

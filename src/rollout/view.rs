@@ -6,6 +6,8 @@ use serde::Serialize;
 use super::fleet::{Fleet, Goal};
 use super::node::{Node, Phase, Request, Wish};
 use super::roster::{Standing, ZONE};
+use super::summary::QUORUM;
+use super::verdict::Pace;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -14,6 +16,8 @@ pub(crate) enum State {
     Draining,
     Applying,
     Rebooting,
+    /// Its update is on trial, or it is a canary.
+    Proving,
     Unavailable,
     /// It is kept out of the rollout.
     Held,
@@ -50,12 +54,25 @@ impl Fleet {
         let Some((goal, rosters)) = self.pools.get(pool) else { return Vec::new() };
         let budget = goal.budget.of(rosters.members.counts.all);
         let out = rosters.members.counts.out + rosters.contested.counts.out;
-        let queue = match () {
+        let zones = if goal.is_zone_by_zone { self.zones_out(&rosters.members) } else { Default::default() };
+        let queue = |node: &Node| match () {
             () if goal.is_paused => Some("the pool is paused".to_owned()),
-            () => (out >= budget).then(|| format!("its turn, with at most {budget} out at once")),
+            () if goal.pace != Pace::Open => goal.pace.in_words(),
+            () if out >= budget => Some(format!("its turn, with at most {budget} out at once")),
+            () if zones.iter().any(|zone| *zone != node.zone()) => Some("a node of another zone is out".to_owned()),
+            () => (!self.may_give_a_slot_to(&node.name, &[])).then(|| QUORUM.to_owned()),
         };
         let members = rosters.members.all_names().filter_map(|name| self.node(name)).map(|node| {
-            let (state, blocked_by) = step_of(node, goal, queue.as_deref());
+            let (state, blocked_by) = match (step_of(node, goal), goal.closed_until) {
+                (_, Some(opening)) if node.awaits_its_drain() => {
+                    (State::Waiting, Some(format!("the next window opens at {opening:.0}")))
+                }
+                ((State::Waiting, None), _) => (State::Waiting, queue(node)),
+                ((State::Draining, _), _) if !self.may_confirm_the_drain_of(&node.name, &[]) => {
+                    (State::Draining, Some(QUORUM.to_owned()))
+                }
+                (step, _) => step,
+            };
             (node, state, blocked_by)
         });
         let contested =
@@ -89,22 +106,39 @@ impl Fleet {
             going.filter(|node| node.is_behind(goal.target.as_deref()) && !node.is_paused && !node.is_held()).collect();
         let size = goal.budget.of(roster.counts.all);
         let size = size.saturating_sub(roster.count(Standing::Unavailable) + rosters.contested.counts.out);
-        going.retain(|node| size > 0 || node.holds_slot());
+        going.retain(|node| goal.pace != Pace::Halted && (size > 0 || node.holds_slot()));
         let names: std::collections::HashSet<&str> = going.iter().map(|node| node.name.as_str()).collect();
         let mut staying = self.view(pool, None);
         staying.retain(|view| {
             !names.contains(&*view.name)
                 && self.node(&view.name).is_some_and(|node| node.is_behind(goal.target.as_deref()))
         });
-        (going.chunks(size.max(1)).map(<[_]>::to_vec).collect(), staying)
+        let canaries =
+            if let Pace::Canary { nodes, .. } = goal.pace { nodes.saturating_sub(roster.counts.reached) } else { 0 };
+        let mut waves: Vec<Vec<&Node>> = Vec::new();
+        for (index, node) in going.into_iter().enumerate() {
+            let has_room = |wave: &&mut Vec<&Node>| {
+                let is_safe = !node.votes() || wave.iter().filter(|other| other.votes()).count() < self.spare_voters();
+                wave.len() < size
+                    && index != canaries
+                    && is_safe
+                    && (!goal.is_zone_by_zone || wave[0].zone() == node.zone())
+            };
+            match waves.last_mut().filter(has_room) {
+                Some(wave) => wave.push(node),
+                None => waves.push(vec![node]),
+            }
+        }
+        (waves, staying)
     }
 }
 
-fn step_of(node: &Node, goal: &Goal, queue: Option<&str>) -> (State, Option<String>) {
+fn step_of(node: &Node, goal: &Goal) -> (State, Option<String>) {
     let (state, blocked_by) = match Standing::of(node, goal.target.as_deref()) {
         _ if node.agent.phase == Phase::Failed => (State::Failed, Some(node.agent.reason.as_str())),
         Standing::Updating if node.open_request() == Some(Request::Drain) => (State::Draining, None),
         Standing::Updating if node.agent.awaits_reboot => (State::Rebooting, Some("the pool's `reboot` holds it back")),
+        Standing::Updating if node.agent.is_on_trial => (State::Proving, Some("it is on trial until it is Ready")),
         Standing::Updating if node.agent.is_rebooting => (State::Rebooting, None),
         Standing::Updating if node.has_order() && node.agent.phase != Phase::Working => {
             (State::Applying, Some("its agent has not taken up the order"))
@@ -115,8 +149,9 @@ fn step_of(node: &Node, goal: &Goal, queue: Option<&str>) -> (State, Option<Stri
         Standing::Unavailable => (State::Unavailable, Some("it is not Ready")),
         Standing::Paused => (State::Held, Some("it is paused")),
         Standing::Held => (State::Held, if let Wish::Held(reason) = node.wish { Some(reason) } else { None }),
-        Standing::Asking | Standing::Waiting | Standing::Drifted => (State::Waiting, queue),
+        Standing::Asking | Standing::Waiting | Standing::Drifted => (State::Waiting, None),
         Standing::Settled if goal.target.is_none() => (State::Waiting, Some("the pool has no rendered config")),
+        Standing::Settled if matches!(goal.pace, Pace::Canary { .. }) => return (State::Proving, goal.pace.in_words()),
         Standing::Settled => (State::Done, None),
     };
     (state, blocked_by.map(str::to_owned))

@@ -14,7 +14,7 @@ use crate::api::{Dialect, DropIn, converge};
 use crate::boot::progress::Install;
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
-use crate::model::{AgentMode, Boot, Conduct, Host, Provisioning, Rendered};
+use crate::model::{AgentMode, Boot, Conduct, Host, Pool, Provisioning, Rendered};
 use crate::source::{Gate, PoolState, Roll, Snapshot};
 
 pub(super) const UNREAD_POLICY: &str = "the pool's policy has not been read yet; the server's log says why";
@@ -34,6 +34,7 @@ pub(super) struct Entry {
     pub fault: Option<String>,
     pub is_absent: bool,
     pub converge: Option<Arc<Converge>>,
+    pub pool: Option<Arc<Pool>>,
     pub gate: Gate,
     provisioning: Option<Arc<Provisioning>>,
     pub bootstrap_token: Option<Token>,
@@ -42,7 +43,7 @@ pub(super) struct Entry {
 /// The answer for `converge`. It is written out when first asked for, since many servers never are.
 pub(super) struct Converge {
     pub rendered: Arc<Rendered>,
-    conduct: (Dialect, Conduct),
+    pub conduct: (Dialect, Conduct),
     body: OnceCell<Body>,
 }
 
@@ -86,6 +87,7 @@ impl Catalog {
                     fault: state.fault.clone(),
                     is_absent: state.is_absent,
                     converge,
+                    pool: state.pool.clone(),
                     gate: state.gate,
                     provisioning: state.provisioning.clone(),
                     bootstrap_token: state.bootstrap_token.clone(),

@@ -2,6 +2,8 @@
 
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 
 use super::State;
@@ -45,7 +47,13 @@ pub(super) async fn admit(
 ) -> Result<Option<Ticket>, Refusal> {
     let bearer = request.headers.get(header::AUTHORIZATION).and_then(|value| {
         let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
+        // Zincati can send one only as the password in its URL.
+        let password = || Some(String::from_utf8(STANDARD.decode(token).ok()?).ok()?.split_once(':')?.1.to_owned());
+        match scheme.to_ascii_lowercase().as_str() {
+            "bearer" => Some(token.trim().to_owned()),
+            "basic" => password(),
+            _ => None,
+        }
     });
     let (mut why, mut is_unsure) = (Invalid::Missing, false);
     for token in bearer.into_iter().chain(parameter(request, "token")) {

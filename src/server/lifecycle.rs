@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::metrics::Metrics;
 use super::programs::Programs;
-use super::{Ports, Settings, State, greeting, page, report, routes};
+use super::{Ports, Settings, Source, State, greeting, page, report, routes};
 use crate::glibc;
 use crate::net::identity::Identity;
 use crate::net::listener::Listener;
@@ -102,10 +102,8 @@ async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
         catalog.log_changes_since(&last);
         let (own, new) = (state.clone(), catalog.clone());
         let tidied = tokio::task::spawn_blocking(move || {
-            if matches!(
-                own.settings.page,
-                Some((page::Audience::All | page::Audience::Local, page::Source::Directory(_)))
-            ) {
+            if own.settings.audience != page::Audience::Off && matches!(own.settings.source, Some(Source::Directory(_)))
+            {
                 own.page.revisions.lock().unwrap_or_else(PoisonError::into_inner).note(&new, &last);
             }
             drop(last);

@@ -87,6 +87,11 @@ pub(super) fn registry(state: &State) -> Registry {
     all.register("pool_stale", "1 while a pool is held at its last good config, or has none", stale);
     let broken_hosts = state.catalog.load().as_ref().map_or(0, |catalog| catalog.broken_hosts().len());
     all.register("broken_hosts", "Hosts whose machines are kept waiting", ConstGauge::new(broken_hosts as i64));
+    let held = ByPool::<Gauge>::default();
+    for (pool, holders) in state.settings.records.slots().unwrap_or_default().pools {
+        held.get_or_create(&vec![("pool", pool)]).set(holders.iter().map(|it| it.since.as_second()).min().unwrap_or(0));
+    }
+    all.register("slot_taken_timestamp_seconds", "When the oldest slot that is held was taken", held);
     all.register("render_failures", "Times that a change left a pool without a new config", render_failures.clone());
     all.register("source_age_seconds", "Time since the directory or cluster could last be read", age);
     all.register("certificate_expiry_timestamp_seconds", "When the certificate in use ends", expiry);

@@ -9,6 +9,7 @@ mod assets;
 mod body;
 mod catalog;
 mod config;
+mod fleet_lock;
 mod gate;
 mod greeting;
 mod joinery;
@@ -66,7 +67,15 @@ pub(crate) struct Settings {
     pub url: Option<String>,
     pub assets: Option<PathBuf>,
     pub records: Records,
-    pub page: Option<(page::Audience, page::Source)>,
+    /// None in the place of OpenShift's server.
+    pub source: Option<Source>,
+    pub audience: page::Audience,
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Directory(PathBuf),
+    Cluster(kube::Client, Option<crate::api::Dialect>),
 }
 
 /// What requests read.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::{Body, Bytes};
 use axum::extract::{self, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -56,9 +57,9 @@ pub(super) async fn disarm(state: &State, deleted: impl Iterator<Item = &String>
     }
 }
 
-fn cannot_keep(error: anyhow::Error) -> Refusal {
+pub(super) fn cannot_keep(error: anyhow::Error) -> Refusal {
     tracing::warn!("{error:#}");
-    unavailable("the Hosts' state cannot be reached; the server's log says why")
+    unavailable("the machines' state cannot be reached; the server's log says why")
 }
 
 impl State {
@@ -74,13 +75,14 @@ impl State {
 pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
     let (request, body) = request.into_parts();
     let pool = parameter(&request, "pool").unwrap_or_default();
-    let outcome = match tokio::time::timeout(state.settings.limits.request, axum::body::to_bytes(body, MAX_BYTES)).await
-    {
-        Ok(Ok(bytes)) => take(&state, &pool, &request, &bytes).await,
-        Ok(Err(_)) => Err((StatusCode::PAYLOAD_TOO_LARGE, format!("a report has at most {MAX_BYTES} bytes"))),
-        Err(_) => Err(unavailable("the report did not come in time")),
-    };
+    let outcome = async { take(&state, &pool, &request, &body_of(&state, body).await?).await }.await;
     reply(&request, Some(&pool), "application/json", outcome)
+}
+
+pub(super) async fn body_of(state: &State, body: Body) -> Result<Bytes, Refusal> {
+    let read = tokio::time::timeout(state.settings.limits.request, axum::body::to_bytes(body, MAX_BYTES)).await;
+    let whole = read.map_err(|_| unavailable("the body did not come in time"))?;
+    whole.map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {MAX_BYTES} bytes")))
 }
 
 async fn take(state: &State, pool: &str, request: &Parts, body: &[u8]) -> Result<String, Refusal> {

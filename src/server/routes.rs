@@ -13,7 +13,8 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use jiff::Timestamp;
 
-use super::{State, assets, config, metrics, netboot, page, programs, report};
+use super::{State, assets, config, fleet_lock, metrics, netboot, page, programs, report};
+use crate::boot::lock;
 use crate::net::admin;
 use crate::net::listener::Peer;
 
@@ -34,7 +35,9 @@ pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
         .route("/pointer/{*pool}", get(netboot::first_config))
         .route("/assets/{*name}", get(assets::answer))
         .route("/agent/{*architecture}", get(programs::answer))
-        .route("/report", post(report::answer));
+        .route("/report", post(report::answer))
+        .route(lock::TAKE, post(fleet_lock::answer))
+        .route(lock::GIVE_BACK, post(fleet_lock::answer));
     routes.method_not_allowed_fallback(no_route).fallback(no_route).layer(Extension(Scheme(scheme))).with_state(state)
 }
 
@@ -126,8 +129,9 @@ async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Respons
 
 async fn no_route(request: Request) -> Response {
     let response = match *request.method() {
-        _ if request.uri().path() == "/report" => {
-            ([(header::ALLOW, "POST")], refusal(StatusCode::METHOD_NOT_ALLOWED, "a report is posted")).into_response()
+        _ if ["/report", lock::TAKE, lock::GIVE_BACK].contains(&request.uri().path()) => {
+            ([(header::ALLOW, "POST")], refusal(StatusCode::METHOD_NOT_ALLOWED, "this path takes only POST"))
+                .into_response()
         }
         Method::GET | Method::HEAD => refusal(StatusCode::NOT_FOUND, "no such path; configs are at /config/POOL"),
         _ => ([(header::ALLOW, "GET, HEAD")], refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served"))

@@ -21,11 +21,13 @@ use crate::disk::plain;
 use crate::model::{Boot, Host, Identifier};
 use crate::render::{self, host::Excerpts};
 use crate::rollout::Node;
+use crate::rollout::slots::Slots;
 
 pub(crate) struct Census {
     pub inventory: Inventory,
     pub records: Records,
     pub sightings: Vec<Sighting>,
+    pub slots: Slots,
     /// All by Host.
     pub faults: BTreeMap<String, String>,
     progress: HashMap<String, Progress>,
@@ -106,7 +108,7 @@ impl Census {
     async fn new(inventory: Inventory, records: Records) -> Result<Self> {
         let faults = inventory.hosts.broken.iter().map(|(name, fault)| (name.clone(), format!("{fault:#}"))).collect();
         let (sightings, (progress, nodes)) = (records.sightings().await?, Default::default());
-        Ok(Self { inventory, records, sightings, faults, progress, nodes })
+        Ok(Self { inventory, slots: records.slots()?, records, sightings, faults, progress, nodes })
     }
 
     pub fn boot_of(&self, host: &Host) -> Option<Boot> {

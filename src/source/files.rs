@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
@@ -190,7 +191,7 @@ fn unreadable(error: &io::Error) -> State {
 struct Search {
     found: Vec<Found>,
     /// Links may lead to one file twice, or in a circle.
-    seen: HashSet<Identity>,
+    seen: HashSet<(Identity, Option<OsString>)>,
     entries: usize,
 }
 
@@ -208,9 +209,11 @@ impl Search {
     }
 
     fn directory(&mut self, path: &Path) {
-        let listing = fs::metadata(path).and_then(|metadata| match self.seen.insert(identity(&metadata)) {
-            true => fs::read_dir(path)?.take(MAX_ENTRIES + 1).map(|entry| Ok(entry?.path())).collect(),
-            false => Ok(Vec::new()),
+        let listing = fs::metadata(path).and_then(|metadata| {
+            match self.seen.insert((identity(&metadata), path.file_name().map(Into::into))) {
+                true => fs::read_dir(path)?.take(MAX_ENTRIES + 1).map(|entry| Ok(entry?.path())).collect(),
+                false => Ok(Vec::new()),
+            }
         });
         let mut children: Vec<PathBuf> = match listing {
             Ok(children) => children,
@@ -260,7 +263,11 @@ impl Search {
 
     fn file(&mut self, path: &Path, metadata: &Metadata) {
         let stamp = Stamp::of(metadata);
-        if self.seen.insert(stamp.identity) {
+        // These take their pool from their folder, so a link from another is how two pools share one.
+        let is_bare =
+            path.extension().is_some_and(|suffix| ["bu", "ign"].iter().any(|it| suffix.eq_ignore_ascii_case(it)));
+        let folder = path.parent().and_then(Path::file_name).filter(|_| is_bare);
+        if self.seen.insert((stamp.identity, folder.map(Into::into))) {
             self.add(path, State::Readable(stamp));
         }
     }

@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 use super::census::{Census, Row};
 use super::kubernetes::{self, DISCOVERY, Mirror};
 use super::reader::Reader;
-use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, NodeObject, POLICY, Said};
-use crate::model::{Pool, revision_name};
+use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, NodeObject, POLICY, Revisions, Said};
+use crate::model::{AgentMode, Pool, revision_name};
+use crate::rollout::slots::Holder;
 use crate::rollout::view::{NodeView, State};
-use crate::rollout::{Fleet, Goal, Node, Record, Settings, Wish, ZONE};
+use crate::rollout::{Fleet, Goal, Node, Pace, Record, Settings, Wish, ZONE};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +36,13 @@ pub(crate) struct PoolView {
     pub updated_machine_count: usize,
     pub degraded_machine_count: usize,
     pub created: Option<Timestamp>,
+    /// Its configs do not become its target.
+    pub is_refused: bool,
+    /// Outside its windows.
+    pub next_window: Option<Timestamp>,
+    /// Of a directory's pool.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Holder>,
     /// What it waits for.
     pub message: String,
     #[serde(flatten)]
@@ -61,18 +69,20 @@ fn kinds(dialect: Dialect) -> [&'static Kind; 3] {
     [dialect.pool_kind(), &POLICY, &HOST]
 }
 
-/// The pools and nodes as a controller would see them, with these targets.
+/// The pools and nodes as a controller would see them, with these targets and records.
 pub(crate) fn fleet_of(
     inventory: &Inventory,
     nodes: impl Iterator<Item = Node>,
     own_node: Option<String>,
-    target: impl Fn(&str) -> Option<String>,
+    revisions: impl Fn(&str) -> Option<Revisions>,
 ) -> Fleet {
     let mut fleet = Fleet::new(Settings { own_node, ..Settings::default() });
     let goal = |pool: &Pool| {
         let timings = (inventory.dialect.protocol().timings)(inventory.manifests.timings(pool));
         let is_broken = inventory.broken_pools.contains_key(pool.name());
-        (pool.name().to_owned(), Goal::of(pool, timings, target(pool.name()), is_broken))
+        let Revisions { target, record, .. } = revisions(pool.name()).unwrap_or_default();
+        let goal = Goal::of(pool, timings, target, is_broken);
+        (pool.name().to_owned(), goal.under(&inventory.manifests.safety(pool.name()), &record, Timestamp::now()))
     };
     fleet.set_goals(inventory.manifests.pools().map(goal).collect());
     let wishes = inventory.hosts.all.iter().map(|(name, host)| match inventory.hosts.broken.contains_key(name) {
@@ -141,12 +151,12 @@ impl Observer {
     pub fn pools(&self, inventory: &Inventory, now: Timestamp) -> Vec<PoolView> {
         let objects = &self.objects[0].objects;
         let revisions = |name: &str| self.dialect.revisions(&objects.get(name)?.0).ok();
-        let fleet = fleet_of(inventory, self.nodes(), None, |name| revisions(name)?.target);
+        let fleet = fleet_of(inventory, self.nodes(), None, revisions);
         let view = |(name, (object, _)): (&String, &(Value, FileReading))| {
             let (summary, revisions, said) = (fleet.summary(name, now)?, revisions(name)?, Said::by(object));
             let began = revisions.record.pin.as_ref().map(|pin| pin.since);
             let mut nodes = fleet.view(name, began.or(revisions.record.history.last().map(|era| era.since)));
-            for node in nodes.iter_mut().filter(|node| node.state == State::Draining) {
+            for node in nodes.iter_mut().filter(|node| node.state == State::Draining && node.blocked_by.is_none()) {
                 node.blocked_by = said.of_the_drain_of(&node.name);
             }
             let updated = summary.is_finished();
@@ -155,7 +165,10 @@ impl Observer {
                 config: revisions.proven,
                 target: revisions.target,
                 updated,
-                updating: !updated && !summary.is_paused,
+                updating: !updated && !summary.is_paused && summary.pace != Pace::Halted,
+                next_window: summary.closed_until,
+                slots: Vec::new(),
+                is_refused: said.is_refused,
                 degraded: said.is_degraded || !summary.failures.is_empty(),
                 paused: summary.is_paused,
                 machine_count: summary.members.all,
@@ -182,21 +195,24 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
         let Some((pool, (target, _))) = row.pool.as_ref().and_then(|pool| served.get_key_value(pool)) else { continue };
         let host = row.name.as_ref().and_then(|name| census.inventory.hosts.all.get(name));
         let wanted = target.as_ref().map(|target| revision_name(target, host.map(|host| host.part.name.as_str())));
+        let name =
+            row.name.clone().or(row.hostname.clone()).or(row.address.map(|it| it.to_string())).unwrap_or_default();
+        let slot = census.slots.pools.get(pool).into_iter().flatten().find(|holder| holder.name == name);
         let (state, blocked_by) = match row.stage {
             "broken" | "refused" | "disarmed" => (State::Held, row.detail.clone()),
             "failing" => (State::Failed, Some("the machine's journal says why".to_owned())),
             "awaits-reboot" => (State::Rebooting, Some("it has not been rebooted".to_owned())),
+            _ if slot.is_some() => (State::Applying, Some("it holds a slot".to_owned())),
             "running" if row.revision == wanted => (State::Done, None),
             "running" => (State::Waiting, None),
             stage => (State::Silent, Some(format!("it is {stage}, and no agent has reported"))),
         };
-        let address = || row.address.map(|address| address.to_string());
         by_pool.entry(pool).or_default().push(NodeView {
-            name: row.name.clone().or(row.hostname.clone()).or_else(address).unwrap_or_default(),
+            name,
             state,
             zone: host.and_then(|host| host.registration.node_labels.get(ZONE).cloned()),
             revision: row.revision.clone().filter(|_| state != State::Done),
-            since: row.seen.filter(|_| state != State::Done),
+            since: slot.map(|holder| holder.since).or(row.seen).filter(|_| state != State::Done),
             blocked_by,
         });
     }
@@ -206,7 +222,9 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
         let count = |state| nodes.iter().filter(|node| node.state == state).count();
         let (done, failed) = (count(State::Done), count(State::Failed));
         // A machine with no agent keeps what it has booted with.
-        let updated = target.is_some() && done + count(State::Silent) == nodes.len();
+        let has_agents =
+            census.inventory.manifests.policy(name).is_some_and(|it| it.provisioning.agent == AgentMode::Converge);
+        let updated = target.is_some() && done + if has_agents { 0 } else { count(State::Silent) } == nodes.len();
         PoolView {
             name: name.clone(),
             config: target.clone().filter(|_| updated),
@@ -222,6 +240,9 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
                 (None, Some(target)) => format!("{target} is served"),
                 (fault, _) => format!("the configs cannot be rendered: {}", fault.as_deref().unwrap_or_default()),
             },
+            is_refused: fault.is_some(),
+            next_window: census.inventory.manifests.safety(name).closed_until(Timestamp::now()),
+            slots: census.slots.pools.get(name).cloned().unwrap_or_default(),
             nodes,
             ..PoolView::default()
         }

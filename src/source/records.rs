@@ -20,9 +20,11 @@ use crate::boot::sightings::{self, Sighting};
 use crate::disk::{locked, plain, write_durably};
 use crate::document::quoted;
 use crate::model::is_object_name;
+use crate::rollout::slots::Slots;
 
 const FORMAT_VERSION: u32 = 1;
 const SIGHTINGS: &str = "sightings.json";
+const SLOTS: &str = "slots.json";
 const TRIES: usize = 5;
 
 pub(crate) enum Records {
@@ -123,6 +125,19 @@ impl Records {
             }
         }
         bail!("the Host {host} keeps changing")
+    }
+
+    /// A cluster has none, since its controller keeps the budget.
+    pub fn slots(&self) -> Result<Slots> {
+        if let Self::Directory(directory, _) = self { read_file(&directory.join(SLOTS)) } else { Ok(Slots::default()) }
+    }
+
+    pub async fn change_slots<R>(&self, change: impl FnMut(&mut Slots) -> R) -> Result<R> {
+        let Self::Directory(directory, turn) = self else {
+            bail!("only a server of a directory has slots; give --dir")
+        };
+        let _turn = turn.lock().await;
+        block_in_place(|| change_file(directory, &directory.join(SLOTS), change))
     }
 
     pub async fn sightings(&self) -> Result<Vec<Sighting>> {

@@ -10,7 +10,7 @@ use super::Roll;
 use crate::api::join::bootstrap::Token;
 use crate::api::{Dialect, DropIn};
 use crate::boot::progress::Install;
-use crate::model::{Conduct, Policy, Provisioning, Rendered};
+use crate::model::{Conduct, Policy, Pool, Provisioning, Rendered};
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -35,6 +35,8 @@ pub(crate) struct PoolState {
     pub drop_in: Option<DropIn>,
     /// How its machines take a change, once that is known.
     pub conduct: Option<(Dialect, Conduct)>,
+    /// Of a directory, for its budget.
+    pub pool: Option<Arc<Pool>>,
     pub gate: Gate,
     /// The last that its policy said. None if that has never been readable.
     pub provisioning: Option<Arc<Provisioning>>,

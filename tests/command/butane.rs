@@ -160,3 +160,23 @@ fn a_server_and_a_watching_agent_follow_the_files_that_are_embedded() {
         site.wait_for(&format!("etc/{name}"), text);
     }
 }
+
+#[test]
+fn two_pools_share_a_file_by_a_link() {
+    let site = Host::new();
+    site.put("worker/10.bu", &motd("a")).link("../manifests/master/10.bu", "../worker/10.bu");
+    assert_eq!(["worker", "master"].map(|pool| file_text(&site.rendered(pool), "/etc/motd").unwrap()), ["a", "a"]);
+}
+
+#[test]
+fn what_is_surely_a_slip_is_named_without_its_text() {
+    for (sections, words) in [
+        ("storage: {trees: [{local: .}]}", "would hold the Butane file itself"),
+        ("storage: {files: [{path: /a, contents: {local: \"hunter2\\n\"}}]}", "this is a text, and no file's name"),
+        ("storage: {files: [{path: /a, contents: {inline: a, hunter: 2}}]}", "an unknown key is ignored"),
+        ("systemd: {units: [{name: a.service, contents_local: empty}]}", "that file is empty"),
+    ] {
+        let said = Host::new().put("worker/empty", "").put("worker/10.bu", &format!("{HEAD}{sections}\n")).warnings();
+        assert!(said.contains(words) && !said.contains("hunter"), "{said}");
+    }
+}

@@ -210,7 +210,7 @@ fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
 #[test]
 fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist() {
     let directory = tempfile::TempDir::new().unwrap();
-    stdout_of(pilotlight().args(["man", "--dir"]).arg(&*directory.path()));
+    stdout_of(pilotlight().args(["man", "--dir"]).arg(directory.path()));
     let completions = ["bash", "zsh", "fish"].map(|shell| stdout_of(pilotlight().args(["completions", shell])));
     let help = stdout_of(pilotlight().arg("--help"));
     let lines = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
@@ -234,4 +234,29 @@ fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist(
             assert!(!flag.starts_with("--") || is_known(flag), "{name} {flag}");
         }
     }
+}
+
+#[test]
+fn plan_tells_a_ban_from_an_argument_and_names_the_safeguards() {
+    let (old, new) = (Host::new(), Host::new());
+    old.set(spec(json!({})));
+    let rollout =
+        json!({"checks": [{"exec": ["probe", "secret"]}], "canary": {"soakSeconds": 9}, "onFailure": "Revert"});
+    new.set(spec(json!({"kernelArguments": {"shouldNotExist": ["quiet"]}}))).add(&policy(json!({"rollout": rollout})));
+    let (_, text) = plan(&old, &new, &[]);
+    let parts = [
+        "ban on kernel argument",
+        "a canary of 1 goes first, and soaks for 9 s",
+        "its checks: probe",
+        "takes the pool back",
+    ];
+    assert!(parts.iter().all(|part| text.contains(part)) && !text.contains("secret"), "{text}");
+}
+
+#[test]
+fn check_warns_of_a_config_that_only_a_first_boot_merges() {
+    let (site, ignition) =
+        (Host::new(), json!({"version": "3.4.0", "config": {"merge": [{"source": "https://example.com/a"}]}}));
+    let (status, text) = check(site.set(json!({"config": {"ignition": ignition}})), &["--strict"]);
+    assert!(status == 1 && text.contains("only a first boot reads"), "{text}");
 }

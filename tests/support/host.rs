@@ -58,6 +58,11 @@ pub fn policy(spec: Value) -> Value {
     json!({"apiVersion": "pilotlight.dev/v1alpha1", "kind": "PoolPolicy", "metadata": {"name": "worker"}, "spec": spec})
 }
 
+/// The check that `Host::with_a_check` has.
+pub fn healthy() -> Value {
+    json!({"exec": ["healthy"], "timeoutSeconds": 1})
+}
+
 pub fn lite_config(name: &str, spec: Value) -> Value {
     let metadata = json!({"name": name, "labels": {"mco.in-cloud.io/pool": "worker"}});
     json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "MachineConfig", "metadata": metadata, "spec": spec})
@@ -140,6 +145,17 @@ impl Host {
         self.directory(Path::new(relative).parent().unwrap().to_str().unwrap());
         replace(&self.path(relative), text);
         self.chmod(relative, 0o644);
+    }
+
+    pub fn script(&self, relative: &str, lines: &str) {
+        self.write(relative, &format!("#!/bin/sh\n{lines}\n"));
+        self.chmod(relative, 0o755);
+    }
+
+    /// It fails while a message of the day says `bad`.
+    pub fn with_a_check(self) -> Self {
+        self.script("usr/local/bin/healthy", "echo \"$@\" >&2; ! grep -qrs bad etc/motd etc/motd.d");
+        self
     }
 
     pub fn chmod(&self, relative: &str, mode: u32) {

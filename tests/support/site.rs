@@ -92,8 +92,17 @@ impl Server {
     }
 
     pub fn post(&self, path: &str, body: &Value) -> Reply {
+        self.post_with(path, &[], body)
+    }
+
+    pub fn post_with(&self, path: &str, headers: &[&str], body: &Value) -> Reply {
         let (mut stream, body) = (self.connect(), body.to_string());
-        client::send(&mut stream, &format!("POST {path}"), &[&format!("Content-Length: {}", body.len())]).unwrap();
+        client::send(
+            &mut stream,
+            &format!("POST {path}"),
+            &[headers, &[&format!("Content-Length: {}", body.len())]].concat(),
+        )
+        .unwrap();
         std::io::Write::write_all(&mut stream, body.as_bytes()).unwrap();
         client::receive(&mut stream, true).unwrap()
     }

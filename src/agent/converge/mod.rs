@@ -1,6 +1,7 @@
 //! The agent's work with no cluster: once, or for as long as the process runs.
 
 mod first_boot;
+mod leave;
 mod server;
 mod source;
 mod watch;
@@ -13,13 +14,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::first_boot::first_boot;
+use self::leave::{Leave, Need};
 pub(crate) use self::server::{Credential, Server};
 use self::source::Own;
 pub(crate) use self::source::{Choice, Origin, Source};
 pub(crate) use self::watch::watch;
 use super::host::FORCE_FILE;
 use super::machine::{Access, Machine, Pending};
-use super::state::Phase;
+use super::retry::ON_TRIAL;
+use super::state::{Phase, Proof};
 use super::steps::in_words;
 use super::{Target, system};
 use crate::api::Happening;
@@ -45,6 +48,25 @@ pub(crate) struct Outcome {
     pub notes: Vec<String>,
     #[serde(skip)]
     reboots: bool,
+    /// What it has stopped for.
+    #[serde(skip)]
+    need: Need,
+}
+
+/// What one run may do, and what ends the trial of its update.
+#[derive(Clone, Copy)]
+struct Terms {
+    leave: Leave,
+    may_get_slot: bool,
+    proof: Proof,
+    proof_after_reboot: Proof,
+}
+
+impl Terms {
+    /// After a reboot, no such run is there to reach a server.
+    fn by_hand(proof: Proof) -> Self {
+        Self { leave: Leave::BY_HAND, may_get_slot: false, proof, proof_after_reboot: Proof::Checks }
+    }
 }
 
 /// `report` gets the outcome before any reboot, and `remark` gets what happened on the way.
@@ -58,7 +80,14 @@ pub(crate) fn once(
     // First, so that a broken manifest or a server that is away cannot leave an update half done.
     let target = resume(&mut machine, settings).and_then(|()| source.read(&Own::of(&machine), &remark));
     let outcome = target.and_then(|target| {
-        let outcome = run(&mut machine, &target, settings);
+        let terms = Terms::by_hand(if source.server().is_some() { Proof::Contact } else { Proof::Checks });
+        let see_through = |machine: &mut Machine, source: &mut Source| match settings.is_dry_run {
+            true => Ok(()),
+            false => sit_out_trial(machine, source),
+        };
+        see_through(&mut machine, source)?;
+        let outcome = run(&mut machine, &target, settings, terms)
+            .and_then(|outcome| see_through(&mut machine, source).map(|()| outcome));
         let reported = (!settings.is_dry_run).then(|| source.report(&Own::of(&machine), outcome.is_err()));
         reported.and_then(Result::err).inspect(|error| remark(&format!("{error:#}")));
         outcome
@@ -77,6 +106,27 @@ pub(crate) fn once(
     let outcome = outcome?;
     report(&outcome)?;
     end(&mut machine, &outcome)
+}
+
+/// Waits for the source to answer again. Fails if the update has been undone meanwhile.
+fn sit_out_trial(machine: &mut Machine, source: &mut Source) -> Result<()> {
+    let mut failure = None;
+    while let Some(awaited) = machine.awaited() {
+        if awaited.is_due && source.poll(&Own::of(machine), &|_| {}).is_ok() {
+            machine.confirm(awaited)?;
+        } else if awaited.is_on_trial || machine.is_suspicious() {
+            std::thread::sleep(ON_TRIAL);
+            machine.mind_deadline()?;
+        } else {
+            break;
+        }
+        failure = failure.or(machine
+            .state
+            .failed_after_reboot
+            .clone()
+            .filter(|it| awaited.is_on_trial && it.doubt.is_some()));
+    }
+    failure.map_or(Ok(()), |failed| bail!("{}; the update has been undone", failed.reason))
 }
 
 fn resume(machine: &mut Machine, settings: &Settings) -> Result<()> {
@@ -106,11 +156,14 @@ fn end(machine: &mut Machine, outcome: &Outcome) -> Result<()> {
     })
 }
 
-fn run(machine: &mut Machine, target: &Target, settings: &Settings) -> Result<Outcome> {
-    machine.set_conduct(&target.conduct);
+fn run(machine: &mut Machine, target: &Target, settings: &Settings, terms: Terms) -> Result<Outcome> {
+    machine.set_conduct(&target.revision.pool, &target.conduct);
     machine.aim_at(target.name());
     let (standing, mut outcome) =
         (machine.standing(), Outcome { name: target.name().to_owned(), ..Outcome::default() });
+    if machine.awaited().is_some_and(|awaited| awaited.is_on_trial) && !settings.is_dry_run {
+        return Ok(outcome);
+    }
     let is_interrupted = machine.journal.is_some() && standing.pending.is_none();
     match (&standing.pending, &standing.failed_after_reboot) {
         (Some(Pending { is_returning: true, .. }), _) => {}
@@ -124,7 +177,10 @@ fn run(machine: &mut Machine, target: &Target, settings: &Settings) -> Result<Ou
         _ if machine.has(target) && !standing.is_forced && !is_interrupted => {
             keep(machine, target, settings, &mut outcome)?
         }
-        _ => update(machine, target, settings, standing.is_forced, is_interrupted, &mut outcome)?,
+        _ => update(machine, target, settings, terms, is_interrupted, &mut outcome)?,
+    }
+    if outcome.need > Need::Nothing {
+        return Ok(outcome);
     }
     let pending = machine.standing().pending.filter(|_| outcome.steps.is_empty() || !settings.is_dry_run);
     if let Some(Pending { reason, .. }) = &pending {
@@ -132,14 +188,20 @@ fn run(machine: &mut Machine, target: &Target, settings: &Settings) -> Result<Ou
     }
     if outcome.reboot_needed {
         let is_way_back = pending.is_some_and(|pending| pending.is_returning && pending.has_asked_for_reboot);
+        let has_leave = terms.leave.up_to == Need::Window || is_way_back;
+        let may_reboot =
+            settings.may_reboot || terms.leave.has_slot || terms.may_get_slot && (is_way_back || !has_leave);
         let obstacle = match reboot::verdict(&target.conduct, machine.state.rebooted, is_way_back, Timestamp::now()) {
             _ if !machine.root.is_running() => Some("the root is offline".to_owned()),
             _ if !machine.can_tell_a_reboot() => Some("a live system is never rebooted".to_owned()),
-            _ if !settings.may_reboot => Some("only --reboot makes one".to_owned()),
+            _ if !may_reboot => Some("only --reboot, or a slot from the server, makes one".to_owned()),
             Verdict::ByHand => Some("the pool's strategy is Never".to_owned()),
             Verdict::NotBefore(time) => Some(format!("the pool's minimum interval ends at {time:.0}")),
             Verdict::Now => None,
         };
+        if obstacle.is_none() && !has_leave {
+            return Ok(Outcome { need: Need::Window, ..outcome });
+        }
         outcome.steps.extend(obstacle.is_none().then(|| "reboot".to_owned()));
         outcome.reboots = obstacle.is_none() && !settings.is_dry_run;
         outcome.notes.extend(obstacle.map(|obstacle| format!("a reboot is needed, and is left to you: {obstacle}")));
@@ -161,11 +223,19 @@ fn update(
     machine: &mut Machine,
     target: &Target,
     settings: &Settings,
-    is_forced: bool,
+    terms: Terms,
     is_interrupted: bool,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    let mut update = machine.prepare(target, is_forced)?;
+    let mut update = machine.prepare(target, machine.standing().is_forced)?;
+    let reboots = update.journal.reboot.is_some() && machine.can_tell_a_reboot();
+    let proof = if reboots { terms.proof_after_reboot } else { terms.proof };
+    update.journal.trial = machine.trial_of(&update, target, proof, false);
+    let need = Need::of(update.action(), update.journal.trial.is_some());
+    if need > terms.leave.up_to {
+        outcome.need = need;
+        return Ok(());
+    }
     let journal = &update.journal;
     let mut steps = journal.steps.clone();
     if machine.journal.is_some() {

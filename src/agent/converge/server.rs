@@ -1,4 +1,4 @@
-//! A pilotlight server as `converge` talks to it: for the config, and to say how the machine is.
+//! A pilotlight server as `converge` talks to it: for the config, for a slot, and to say how the machine is.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -9,9 +9,10 @@ use ureq::Body;
 use ureq::http::Response;
 
 use crate::agent::host::fetch::Client;
+use crate::agent::state::Slot;
 use crate::api;
 use crate::boot::progress::{Report, Running};
-use crate::boot::{token, words};
+use crate::boot::{lock, token, words};
 use crate::disk::{plain, write_durably};
 use crate::document::MAX_FILE_BYTES;
 use crate::model::{Conduct, Identifier, Rendered, is_object_name};
@@ -76,7 +77,7 @@ impl Server {
         }
         let report = serde_json::to_vec(&Report { install: None, running: Some(running.clone()), hostname })?;
         let url = words::with_query(&format!("{base}/report{query}"), [("pool", pool)]);
-        let answer = body(self.client.post(&url, self.bearer()?.as_deref(), &report).map_err(unreachable)?)?;
+        let answer = body(self.post(&url, None, &report)?)?;
         let answer: serde_json::Value = serde_json::from_slice(&answer.unwrap_or_default()).unwrap_or_default();
         let renewed = answer["token"].as_str().filter(|token| token::is_well_formed(token));
         if let (Credential::File(path), Some(token)) = (&self.credential, renewed) {
@@ -84,6 +85,53 @@ impl Server {
         }
         self.reported = Some((running, Instant::now()));
         Ok(())
+    }
+
+    /// False if the server has no slots to give. Fails if the machine has to wait.
+    pub(super) fn take_slot(
+        &self,
+        asking: Asking<'_>,
+        slot: &Slot,
+        name: Option<String>,
+        reboots: bool,
+    ) -> Result<bool> {
+        let name = asking.host.map(str::to_owned).or(name);
+        self.lock(lock::TAKE, asking, slot, name, !reboots)
+    }
+
+    pub(super) fn give_back(&self, asking: Asking<'_>, slot: &Slot) -> Result<()> {
+        self.lock(lock::GIVE_BACK, asking, slot, None, true).map(drop).context("cannot give the slot back")
+    }
+
+    fn lock(
+        &self,
+        path: &str,
+        asking: Asking<'_>,
+        slot: &Slot,
+        name: Option<String>,
+        does_not_reboot: bool,
+    ) -> Result<bool> {
+        let (base, _, query) = route(&self.url, Asking { own_pool: Some(&slot.pool), ..asking })?;
+        let client_params = lock::Params { id: slot.id.clone(), group: slot.pool.clone() };
+        let request = serde_json::to_vec(&lock::Asking { client_params, name, does_not_reboot })?;
+        let response = self.post(&format!("{base}{path}{query}"), Some(lock::HEADER), &request)?;
+        match response.status().as_u16() {
+            200 => Ok(true),
+            // An earlier release, or a server of a cluster.
+            404 | 405 | 501 => Ok(false),
+            status => {
+                let answer = serde_json::from_reader(response.into_body().into_reader().take(4096));
+                let answer: serde_json::Value = answer.unwrap_or_default();
+                let why = answer["value"].as_str().map(|why| why.escape_debug().to_string());
+                bail!(why.unwrap_or_else(|| format!("the server answered {status}")))
+            }
+        }
+    }
+
+    fn post(&self, url: &str, header: Option<(&str, &str)>, json: &[u8]) -> Result<Response<Body>> {
+        let bearer = self.bearer()?;
+        let headers = Vec::from_iter(bearer.as_deref().map(|value| ("Authorization", value)).into_iter().chain(header));
+        self.client.post(url, &headers, json).map_err(unreachable)
     }
 
     fn bearer(&self) -> Result<Option<String>> {

@@ -63,6 +63,11 @@ impl Own {
             },
         }
     }
+
+    pub fn hostname(&self) -> Option<String> {
+        let names = ["/proc/sys/kernel/hostname", HOSTNAME_PATH].into_iter().filter_map(|path| self.root.text(path));
+        names.map(|name| name.trim().to_lowercase()).find(|name| is_object_name(name))
+    }
 }
 
 impl Choice {
@@ -75,6 +80,14 @@ impl Choice {
 impl Source {
     pub fn new(origin: Origin, choice: Choice) -> Self {
         Self { origin, choice, surveys: [None, None], embedded: Vec::new() }
+    }
+
+    pub(super) fn server(&self) -> Option<&Server> {
+        if let Origin::Server(server) = &self.origin { Some(server) } else { None }
+    }
+
+    pub(super) fn asking<'a>(&'a self, own: &'a Own) -> Asking<'a> {
+        self.choice.asking(own)
     }
 
     pub(super) fn interval(&self) -> Duration {
@@ -148,10 +161,8 @@ impl Source {
     /// Tells a server how the machine is, unless it knows.
     pub(super) fn report(&mut self, own: &Own, has_failed: bool) -> Result<()> {
         let Origin::Server(server) = &mut self.origin else { return Ok(()) };
-        let names = ["/proc/sys/kernel/hostname", HOSTNAME_PATH].into_iter().filter_map(|path| own.root.text(path));
-        let hostname = names.map(|name| name.trim().to_lowercase()).find(|name| is_object_name(name));
         let running = Running { has_failed: has_failed || own.running.has_failed, ..own.running.clone() };
-        server.report(self.choice.asking(own), running, hostname).context("cannot report")
+        server.report(self.choice.asking(own), running, own.hostname()).context("cannot report")
     }
 }
 

@@ -55,9 +55,9 @@ impl Client {
         }
     }
 
-    pub fn post(&self, url: &str, authorization: Option<&str>, json: &[u8]) -> Result<Response<Body>> {
+    pub fn post(&self, url: &str, headers: &[(&str, &str)], json: &[u8]) -> Result<Response<Body>> {
         let request = self.0.post(url).content_type("application/json").config().max_redirects(0).build();
-        let request = authorization.into_iter().fold(request, |request, value| request.header("Authorization", value));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         request.send(json).map_err(without_the_url)
     }
 }

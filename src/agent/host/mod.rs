@@ -1,5 +1,6 @@
 //! The machine itself. Nothing outside this module touches one.
 
+pub(super) mod checks;
 pub(super) mod deployments;
 pub(super) mod fetch;
 pub(super) mod recovery;

@@ -1,22 +1,28 @@
-//! The copy of this program that a running machine keeps, and the unit that runs it early in each boot.
+//! The copy of this program that a running machine keeps, and the unit that runs it early in a boot and during a trial.
 //!
 //! With them, an update is finished or undone even if it broke the kubelet or the network.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use rustix::fs::{XattrFlags, fsetxattr};
 
 use super::root::{LABEL, Root, copy_hashed, join, split};
 use super::write::Filling;
-use super::{Store, selinux};
+use super::{Store, selinux, systemd};
 use crate::agent::state::{Access, Node};
 use crate::disk::plain;
 use crate::ignition::sha256;
+use crate::model::{Job, Verb};
 
 const NAME: &str = "pilotlight-recover.service";
 const UNIT: &str = include_str!("pilotlight-recover.service");
+
+/// Anew, since one that is running may be about to end.
+pub(in crate::agent) fn start(root: &Root) -> Result<()> {
+    systemd::run(root, &Job::new(Verb::Restart, NAME)).map(drop).context("cannot arm the trial's deadline")
+}
 
 /// Writes only what is missing or stale.
 pub(in crate::agent) fn install(root: &Root, store: &Store) -> Result<()> {

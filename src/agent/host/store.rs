@@ -6,12 +6,15 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{Cursor, Read, Seek};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::{SpooledData, spooled_tempfile_in};
@@ -88,6 +91,21 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// Kills the pilotlight that has the lock, and gives its id. The journal is made to outlast that.
+    pub fn end_holder(&self) -> Option<i32> {
+        // Only there are the root's process ids this process's too.
+        (self.root.path == Path::new("/")).then_some(())?;
+        let (inode, locks) = (std::fs::metadata(&self.directory).ok()?.ino(), self.root.text("/proc/locks")?);
+        locks.lines().find_map(|line| {
+            let [_, "FLOCK", _, _, holder, file, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let is_ours = self.root.text(&format!("/proc/{holder}/comm"))?.starts_with("pilotlight");
+            let holder = holder.parse().ok().filter(|_| is_ours && file.ends_with(&format!(":{inode}")))?;
+            kill_process(Pid::from_raw(holder)?, Signal::KILL).ok().map(|()| holder)
+        })
     }
 
     fn busy(&self) -> anyhow::Error {

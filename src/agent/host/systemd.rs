@@ -18,7 +18,7 @@ pub(in crate::agent) struct Status {
     pub is_active: bool,
     /// How it failed.
     pub failure: Option<String>,
-    is_starting: bool,
+    pub is_starting: bool,
 }
 
 fn systemctl(root: &Root, words: &[&str]) -> Result<String> {

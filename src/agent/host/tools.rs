@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -22,7 +22,9 @@ pub(in crate::agent) const MINUTES: Duration = Duration::from_mins(10);
 pub(in crate::agent) const AN_HOUR: Duration = Duration::from_hours(1);
 
 pub(in crate::agent) fn find(root: &Root, program: &str) -> Result<String> {
-    let mut places = PATH.split(':').map(|directory| format!("{directory}/{program}"));
+    let place =
+        |directory| if program.starts_with('/') { program.to_owned() } else { format!("{directory}/{program}") };
+    let mut places = PATH.split(':').map(place);
     places.find(|path| root.exists(path)).with_context(|| format!("the machine has no `{program}`, which this needs"))
 }
 
@@ -56,29 +58,13 @@ pub(super) fn finish(command: &mut Command, words: &[&str], input: &[u8], patien
     let memory = || Ok(File::from(memfd_create("output", MemfdFlags::CLOEXEC)?));
     let (mut stdin, stdout, stderr) =
         (memory().map_err(cannot_run)?, memory().map_err(cannot_run)?, memory().map_err(cannot_run)?);
-    let mut start = || {
+    let mut connect = || {
         stdin.write_all(input).and_then(|()| stdin.rewind())?;
-        command
-            .stdin(stdin.try_clone()?)
-            .stdout(stdout.try_clone()?)
-            .stderr(stderr.try_clone()?)
-            .process_group(0)
-            .spawn()
+        command.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        Ok(())
     };
-    let (mut child, started) = (start().map_err(cannot_run)?, Instant::now());
-    let status = loop {
-        match child.try_wait().map_err(cannot_run)? {
-            Some(status) => break status,
-            None if started.elapsed() > patience => {
-                _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-                _ = child.wait();
-                bail!("`{title}` did not end within {} s", patience.as_secs());
-            }
-            None => {
-                std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200)))
-            }
-        }
-    };
+    connect().map_err(cannot_run)?;
+    let status = wait(command, &title, patience)?;
     let text = |mut file: File| {
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| String::from_utf8_lossy(&bytes).into_owned())
@@ -87,6 +73,24 @@ pub(super) fn finish(command: &mut Command, words: &[&str], input: &[u8], patien
         return text(stdout).map_err(cannot_run);
     }
     bail!("`{title}` failed ({status}){}", complaint(&text(stderr).unwrap_or_default(), words))
+}
+
+pub(super) fn wait(command: &mut Command, title: &str, patience: Duration) -> Result<ExitStatus> {
+    let cannot_run = |error: std::io::Error| anyhow!("cannot run `{title}`: {}", plain(&error));
+    let (mut child, started) = (command.process_group(0).spawn().map_err(cannot_run)?, Instant::now());
+    loop {
+        match child.try_wait().map_err(cannot_run)? {
+            Some(status) => return Ok(status),
+            None if started.elapsed() > patience => {
+                _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+                _ = child.wait();
+                bail!("`{title}` did not end within {:.0} s", patience.as_secs_f32());
+            }
+            None => {
+                std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200)))
+            }
+        }
+    }
 }
 
 /// The command up to its first option, since a kernel argument's value may be a secret.

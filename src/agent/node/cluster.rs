@@ -25,7 +25,7 @@ const DISCOVERY: Duration = Duration::from_mins(1);
 /// The API server cannot be asked now, which is no fault of the machine's or the config's.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Away(String);
+pub(super) struct Away(pub String);
 
 pub(super) struct Cluster {
     pub client: Client,
@@ -141,6 +141,14 @@ impl Cluster {
         Inventory::conduct_in_cluster(self.dialect, pool, objects.iter())
             .map_err(anyhow::Error::msg)
             .context("the pool's policy cannot be read")
+    }
+
+    /// Whether the pool is leaving the one revision for the other, after a failure or an `undo`.
+    pub async fn is_way_back(&self, pool: &str, from: &str, to: &str) -> Result<bool> {
+        let ((from, part), (to, same_part)) = (split_revision(from), split_revision(to));
+        let Some(json) = self.get(self.dialect.pool_kind(), pool).await? else { return Ok(false) };
+        let revisions = self.dialect.revisions(&serde_json::from_str(json.get())?);
+        Ok(part == same_part && revisions.unwrap_or_default().record.is_way_back(from, to))
     }
 
     /// Whether any pod is here that a drain would move.

@@ -5,6 +5,7 @@ use std::time::Instant;
 use crate::agent::host::FORCE_FILE;
 use crate::agent::machine::{Pending, Standing};
 use crate::agent::retry::Trouble;
+use crate::agent::state::Failed;
 use crate::api::{Report, Stance};
 use crate::rollout::{Node, Phase};
 
@@ -50,8 +51,14 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
             Move::Reboot(pending.clone())
         }
         (_, Some(failed)) if failed.name == goal && !standing.is_forced => {
-            let remedy = format!("it was undone, and waits for another config or for {FORCE_FILE}");
-            Move::Say(report(Stance::Degraded, &format!("{goal}: {}; {remedy}", failed.reason)))
+            let reason = match failed.tried_by.is_some() {
+                true => format!("{}; the update has been undone", failed.reason),
+                false => format!(
+                    "{goal}: {}; it was undone, and waits for another config or for {FORCE_FILE}",
+                    failed.reason
+                ),
+            };
+            Move::Say(report(Stance::Degraded, &reason))
         }
         (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
             let (stance, reason) = match &standing.drift {
@@ -69,7 +76,10 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
 pub(super) fn base(node: &Node, standing: &Standing) -> Report {
     let current = standing.current.clone();
     let is_unordered = goal(node, standing) == current.as_deref() && node.orders.desired != current;
-    Report { is_announcement: is_unordered && node.agent.current != current, current, ..Report::default() }
+    let is_blamed =
+        |it: &&Failed| it.tried_by.is_some() && it.doubt.is_none() && Some(&*it.name) == goal(node, standing);
+    let failed = standing.failed_after_reboot.as_ref().filter(is_blamed).map(|failed| failed.name.clone());
+    Report { is_announcement: is_unordered && node.agent.current != current, current, failed, ..Report::default() }
 }
 
 pub(super) fn drain(node: &Node, request: &str) -> Drain {
@@ -85,7 +95,6 @@ pub(super) fn drain(node: &Node, request: &str) -> Drain {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::state::Failed;
 
     fn node(current: &str, desired: &str, phase: Phase) -> Node {
         let (mut node, name) = (Node::default(), |name: &str| Some(name.to_owned()).filter(|name| !name.is_empty()));
@@ -122,7 +131,7 @@ mod tests {
     #[test]
     fn what_failed_after_a_reboot_waits_for_another_target_or_the_force_file() {
         let failed =
-            Standing { failed_after_reboot: Some(Failed { name: "b".to_owned(), reason: "x".to_owned() }), ..on("a") };
+            Standing { failed_after_reboot: Some(Failed { name: "b".to_owned(), ..Failed::default() }), ..on("a") };
         assert_eq!(said(&node("a", "b", Phase::Working), &failed).stance, Stance::Degraded);
         assert_eq!(said(&node("a", "a", Phase::Failed), &failed).stance, Stance::Done);
         assert_eq!(next(&node("a", "c", Phase::Failed), &failed, None, Instant::now()), Move::Update("c".to_owned()));

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod decide;
+mod witness;
 mod work;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use kube::Client;
 use tokio::net::TcpListener;
 
 use self::cluster::Cluster;
+use self::witness::Witness;
 use self::work::Worker;
 use super::keeper::Keeper;
 use super::machine::{Access, Machine};
@@ -35,6 +37,7 @@ pub(crate) struct Settings {
     pub node: String,
     pub root: PathBuf,
     pub dialect: Option<Dialect>,
+    pub access: kubernetes::Access,
 }
 
 /// What the admin port shows, once the dialect is known.
@@ -84,7 +87,7 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
         found = found => found?,
         () = guard_unasked => unreachable!("the loop has no end"),
     };
-    let mut worker = Worker::new(cluster, keeper);
+    let mut worker = Worker::new(cluster, keeper, Witness::new(settings.access.clone(), &settings.node));
     loop {
         let (now, mut wake) = (rival.borrow_and_update().clone(), None);
         match now {

@@ -7,11 +7,14 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::cluster::{Away, Cluster};
 use super::decide::{self, Drain, Move};
+use super::witness::Witness;
 use crate::agent::Target;
 use crate::agent::inherit::Predecessor;
 use crate::agent::keeper::Keeper;
 use crate::agent::machine::{Pending, Standing};
-use crate::agent::retry::{GOING_DOWN, PENDING, Trouble};
+use crate::agent::retry::{GOING_DOWN, ON_TRIAL, PENDING, Trouble};
+use crate::agent::state::Proof;
+use crate::agent::trial::Awaited;
 use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
 use crate::model::Action;
 use crate::plan::reboot::{self, Verdict};
@@ -30,6 +33,7 @@ const YOUNG: SignedDuration = SignedDuration::from_mins(15);
 pub(super) struct Worker<'a> {
     pub cluster: Cluster,
     keeper: &'a Keeper,
+    witness: Witness,
     events: Events,
     measures: AgentMeasures,
     trouble: Option<Trouble>,
@@ -57,7 +61,7 @@ fn after(wait: Duration) -> Wake {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(cluster: Cluster, keeper: &'a Keeper) -> Self {
+    pub fn new(cluster: Cluster, keeper: &'a Keeper, witness: Witness) -> Self {
         let [id, version] = ["ID", "VERSION_ID"].map(|key| keeper.machine().root.os_release(key).unwrap_or_default());
         let (events, measures) = (
             Events::new(cluster.dialect.protocol()),
@@ -67,6 +71,7 @@ impl<'a> Worker<'a> {
         Self {
             cluster,
             keeper,
+            witness,
             events,
             measures,
             trouble,
@@ -140,6 +145,13 @@ impl<'a> Worker<'a> {
     async fn step(&mut self, seen: &Seen, is_waiting: bool, has_begun: &mut bool) -> Result<Wake> {
         if !is_waiting {
             self.catch_up()?;
+        }
+        let awaited = self.keeper.machine().awaited();
+        if let Some(awaited) = awaited {
+            return self.attend_trial(seen, awaited).await;
+        }
+        self.witness.end_trial();
+        if !is_waiting {
             self.inform(&seen.node).await?;
         }
         let standing = self.keeper.machine().standing();
@@ -147,15 +159,46 @@ impl<'a> Worker<'a> {
             self.keeper.machine().aim_at(goal);
         }
         match decide::next(&seen.node, &standing, self.trouble.as_ref(), Instant::now()) {
-            Move::Say(report) => {
+            Move::Say(mut report) => {
                 self.trouble.take_if(|_| !is_waiting);
                 self.target = None;
+                let next_check = self.soak(&seen.node, &mut report);
                 let is_said = self.say(seen, report).await?;
-                Ok(if is_said { self.trouble.as_ref().map(|trouble| trouble.retry_at) } else { after(CONFLICT) })
+                Ok(if is_said { self.trouble.as_ref().map(|it| it.retry_at).or(next_check) } else { after(CONFLICT) })
             }
             Move::Update(goal) => self.update(seen, &standing, &goal, has_begun).await,
             Move::Reboot(pending) => self.reboot(seen, &standing, pending).await,
         }
+    }
+
+    async fn attend_trial(&mut self, seen: &Seen, awaited: Awaited) -> Result<Wake> {
+        if awaited.is_due {
+            let obstacle = self.witness.obstacle(self.cluster.dialect.protocol(), awaited.proof).await;
+            let mut machine = self.keeper.machine();
+            machine.obstacle = *obstacle.as_ref().unwrap_or(&Some("the agent could not reach the API server"));
+            if obstacle?.is_none() {
+                machine.confirm(awaited)?;
+                self.keeper.look_again();
+                return Ok(after(Duration::ZERO));
+            }
+        }
+        let base = decide::base(&seen.node, &self.keeper.machine().standing());
+        self.say(seen, Report { stance: Stance::Working, is_on_trial: true, ..base }).await?;
+        Ok(after(ON_TRIAL))
+    }
+
+    /// A canary that is done goes on running the checks, and blames its revision if one fails.
+    fn soak(&mut self, node: &Node, report: &mut Report) -> Wake {
+        let (root, safety) = {
+            let machine = self.keeper.machine();
+            (machine.root.clone(), machine.state.conduct.safety.clone())
+        };
+        let is_soaking = node.orders.is_canary && report.stance == Stance::Done && !safety.checks.is_empty();
+        let (failure, next) = self.witness.soak(&root, &safety, report.current.as_deref().filter(|_| is_soaking)?);
+        if let Some(reason) = failure {
+            (report.stance, report.reason, report.failed) = (Stance::Degraded, reason, report.current.clone());
+        }
+        Some(next)
     }
 
     /// Finishes or undoes what the last process, or the last boot, has left.
@@ -193,7 +236,7 @@ impl<'a> Worker<'a> {
         let pool = own.map(|(_, pool)| pool).or(target.as_ref().map(|target| target.revision.pool.clone()));
         if let Some(pool) = pool.filter(|_| !self.is_informed[1]) {
             match self.cluster.conduct(&pool).await {
-                Ok(conduct) => self.keeper.machine().set_conduct(&conduct),
+                Ok(conduct) => self.keeper.machine().set_conduct(&pool, &conduct),
                 Err(error) if error.is::<Away>() => return Err(error),
                 Err(error) => tracing::warn!("{error:#}; the last one stays in force"),
             }
@@ -240,6 +283,10 @@ impl<'a> Worker<'a> {
         }
         let allowed = update.action().max(Action::Restart);
         drop(update);
+        let is_way_back = match standing.current.as_deref().filter(|_| target.conduct.safety.is_guarded()) {
+            Some(current) => self.cluster.is_way_back(&target.revision.pool, current, goal).await?,
+            None => false,
+        };
         // A retry keeps the failure on the Node until it has succeeded.
         let is_retry = self.trouble.as_ref().is_some_and(|trouble| trouble.goal == goal);
         if !(self.cluster.is_current(&seen.object).await? && (is_retry || self.say(seen, working).await?)) {
@@ -247,16 +294,26 @@ impl<'a> Worker<'a> {
             return Ok(after(CONFLICT));
         }
         *has_begun = true;
-        self.apply(seen, standing, &target, allowed)
+        self.apply(seen, standing, &target, allowed, is_way_back)
     }
 
     /// The plan is made again, since the machine has been let go of meanwhile.
-    fn apply(&mut self, seen: &Seen, standing: &Standing, target: &Target, allowed: Action) -> Result<Wake> {
+    fn apply(
+        &mut self,
+        seen: &Seen,
+        standing: &Standing,
+        target: &Target,
+        allowed: Action,
+        is_way_back: bool,
+    ) -> Result<Wake> {
         let mut machine = self.keeper.machine();
         let mut update = machine.prepare(target, standing.is_forced)?;
         if update.action() > allowed {
             return Ok(after(CONFLICT));
         }
+        // A node that was not Ready before has nothing to lose.
+        let proof = if seen.node.is_ready { Proof::Readiness } else { Proof::Contact };
+        update.journal.trial = machine.trial_of(&update, target, proof, is_way_back);
         std::mem::take(&mut update.notes).into_iter().for_each(|note| machine.tell(H::Remark, note));
         let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object);
         let holds = is_forced
@@ -264,7 +321,7 @@ impl<'a> Worker<'a> {
         let (action, stages, has_steps) =
             (update.action(), update.journal.system.is_some(), update.plan.cause().is_some());
         tracing::info!("applying {}: {action} ({})", target.name(), update.reason());
-        machine.set_conduct(&target.conduct);
+        machine.set_conduct(&target.revision.pool, &target.conduct);
         machine.apply(update, holds).inspect_err(|_| self.measures.failed_stagings += u64::from(stages))?;
         if action < Action::Reboot && has_steps {
             machine.tell(H::RebootSkipped, format!("{} needs no reboot", target.name()));
@@ -320,15 +377,21 @@ impl<'a> Worker<'a> {
             return Ok(Some((told + GOING_DOWN).min(Instant::now() + Duration::from_secs(1))));
         }
         let pool = self.keeper.machine().live_ledger().revision.as_ref().map(|revision| revision.pool.clone());
-        if let Some(Ok(conduct)) =
-            futures::future::OptionFuture::from(pool.as_deref().map(|pool| self.cluster.conduct(pool))).await
+        if let Some(pool) = pool
+            && let Ok(conduct) = self.cluster.conduct(&pool).await
         {
-            self.keeper.machine().set_conduct(&conduct);
+            self.keeper.machine().set_conduct(&pool, &conduct);
         }
         let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object) || pending.has_asked_for_reboot;
         let verdict = {
             let machine = self.keeper.machine();
-            reboot::verdict(&machine.state.conduct, machine.state.rebooted, is_forced, Timestamp::now())
+            let (conduct, now) = (&machine.state.conduct, Timestamp::now());
+            // A node whose drain began in a window finishes; one that has been held back since waits for the next.
+            let was_held = !is_forced && (self.measures.report.awaits_reboot || seen.node.agent.awaits_reboot);
+            match reboot::verdict(conduct, machine.state.rebooted, is_forced, now) {
+                Verdict::Now if was_held => conduct.safety.closed_until(now).map_or(Verdict::Now, Verdict::NotBefore),
+                verdict => verdict,
+            }
         };
         let reason = if pending.is_returning { pending.reason.clone() } else { String::new() };
         let working = Report { stance: Stance::Working, reason, ..decide::base(&seen.node, standing) };

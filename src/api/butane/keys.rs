@@ -105,7 +105,9 @@ pub(super) fn unknown(key: &str, line: u32, known: Vec<String>, report: &mut Rep
         () if key.starts_with('\u{a0}') => {
             report.error("", "a line is indented with no-break spaces", "retype the indentation")
         }
-        () if near.is_some() || is_word(key) => report.warn("", format!("unknown key `{key}` is ignored"), help),
+        () if near.is_some() || is_word(key) && !known.iter().any(|it| ["inline", "contents"].contains(&&**it)) => {
+            report.warn("", format!("unknown key `{key}` is ignored"), help)
+        }
         () => report.warn("", "an unknown key is ignored", "if this line is part of a text, indent it further"),
     };
     finding.line = Some(line);

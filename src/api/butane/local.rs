@@ -32,6 +32,9 @@ impl Local {
 
     /// As in Butane, a leading `/` is the folder too.
     pub fn find(&mut self, name: &str) -> Result<PathBuf, Fault> {
+        if name.contains(char::is_control) {
+            return Err(("this is a text, and no file's name".to_owned(), "a text goes in `inline` or `contents`"));
+        }
         let outside = || (format!("{} leads out of this file's folder", quoted(name)), "move it into the folder");
         let mut relative = PathBuf::new();
         for component in Path::new(name).components() {

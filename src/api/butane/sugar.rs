@@ -60,6 +60,9 @@ impl Translator {
         if text.is_none() {
             report.error(key, "that file is not UTF-8 text", "save it as UTF-8").line = Some(name.line);
         }
+        if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+            report.warn(key, "that file is empty", "is it cut short?").line = Some(name.line);
+        }
         Some(text?.trim_start_matches('\u{feff}').to_owned())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::local::{Fault, unreadable};
 use super::{Translator, items, keys, sugar};
@@ -32,6 +32,12 @@ impl Translator {
         for (index, tree) in trees.items().iter().enumerate() {
             report.here = here.clone().key("storage.trees").index(index);
             let Some((local, path)) = self.ends_of(tree, report) else { continue };
+            if Path::new(local).components().all(|part| !matches!(part, Component::Normal(_))) {
+                report
+                    .error("local", "this tree would hold the Butane file itself", "give it a folder of its own")
+                    .line = Some(tree.line);
+                continue;
+            }
             let planted = self.local.find(local).and_then(|top| self.plant(config, tree, (top, path), &mut taken));
             if let Err((message, help)) = planted {
                 report.error("local", message, help).line = Some(tree.line);

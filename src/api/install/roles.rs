@@ -101,7 +101,9 @@ impl Installation {
         reader.iter_mut().for_each(|object| object["metadata"]["name"] = name("config-reader").into());
         reader[1]["roleRef"]["name"] = name("config-reader").into();
         let events = self.grant("agent", Some("default"), vec![rule("", "events", "create")]);
-        [reader, self.grant("agent", None, node), events].concat()
+        let heartbeats =
+            self.grant("agent", Some("kube-node-lease"), vec![rule("coordination.k8s.io", "leases", "get")]);
+        [reader, self.grant("agent", None, node), events, heartbeats].concat()
     }
 
     /// For the operator that is replaced. Drains list pods too.

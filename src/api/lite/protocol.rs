@@ -11,7 +11,7 @@ use crate::api::report::Stance;
 use crate::api::status::{Conditions, PoolReport, Status};
 use crate::model::{Rendered, Timings};
 use crate::rollout::drain::Manner;
-use crate::rollout::{Counts, Phase, Summary};
+use crate::rollout::{Counts, Pace, Phase, Summary};
 
 pub(in crate::api) const PROTOCOL: Protocol = Protocol {
     keys: Keys {
@@ -97,11 +97,16 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     let degradations = [
         ("RenderFailed", report.render_fault.unwrap_or_default().to_owned()),
         ("NodeErrors", report.summary.failures_sentence()),
+        ("RevisionFailed", report.halt_sentence()),
         ("PoolOverlapDetected", overlap.clone()),
         ("DrainStuck", stuck.clone()),
     ];
     let degradation = degradations.iter().find(|(_, message)| !message.is_empty());
-    let is_whole = target.is_some() && !is_updating && failures.is_empty() && nodes.working == 0;
+    let is_whole = target.is_some()
+        && !is_updating
+        && failures.is_empty()
+        && nodes.working == 0
+        && report.summary.pace == Pace::Open;
     let readiness = match () {
         () if !report.has_configs => "NoMachineConfigs",
         () if degradation.is_some() => "Degraded",
@@ -122,6 +127,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
         ),
         ("PoolOverlap", !overlap.is_empty(), ["NodesInMultiplePools", "NoOverlap"], overlap),
         ("DrainStuck", !stuck.is_empty(), ["DrainTimeout", "DrainComplete"], &stuck),
+        ("RevisionFailed", report.record.failure.is_some(), ["NodeFailed", "NoFailure"], &report.failure_sentence()),
     ] {
         conditions.set(kind, holds, if holds { if_true } else { if_false }, message)["observedGeneration"] =
             pool["metadata"]["generation"].clone();

@@ -93,8 +93,11 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     let (is_updated, sentence, failed, stuck) =
         (report.summary.is_finished(), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
     let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
-    let degradation =
-        [failed.as_str(), fault].into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ");
+    let degradation = [failed.as_str(), fault, &report.halt_sentence()]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .collect::<Vec<_>>()
+        .join("; ");
     let count = if failures.is_empty() {
         String::new()
     } else {
@@ -109,6 +112,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     conditions.set("Degraded", !degradation.is_empty(), "", &degradation);
     conditions.set("PoolOverlap", !overlap.is_empty(), "", overlap);
     conditions.set("DrainStuck", !stuck.is_empty(), "", &stuck);
+    conditions.set("RevisionFailed", report.record.failure.is_some(), "", &report.failure_sentence());
     conditions.on_rise("Updating", is_updating && members.all > 0, H::RolloutBegan, &sentence);
     conditions.on_rise("Updated", is_updated && members.all > 0, H::RolloutEnded, &sentence);
     conditions.on_rise("PoolOverlap", !overlap.is_empty(), H::Overlap, overlap);

@@ -72,7 +72,12 @@ fn whole(pools: &[PoolView], now: Timestamp) -> Vec<String> {
         let is_plain = pool.target.as_ref().is_some_and(|target| {
             [format!("all nodes run {target}"), format!("{target} is served")].contains(&pool.message)
         });
-        if unfinished.is_empty() && is_plain && pool.record.pin.is_none() {
+        if unfinished.is_empty()
+            && is_plain
+            && pool.record.pin.is_none()
+            && pool.next_window.is_none()
+            && pool.slots.is_empty()
+        {
             continue;
         }
         let filled = (BAR * pool.updated_machine_count).checked_div(pool.machine_count).unwrap_or(BAR);
@@ -81,6 +86,11 @@ fn whole(pools: &[PoolView], now: Timestamp) -> Vec<String> {
         let pin =
             pool.record.pin.as_ref().map(|pin| format!("  pinned to {} for {}", pin.name, age(Some(pin.since), now)));
         lines.extend(pin.into_iter().chain(pool.message.split("; ").map(|clause| format!("  {}", printable(clause)))));
+        let opening = pool.next_window.filter(|_| !pool.message.contains("the next window"));
+        lines.extend(opening.map(|opening| format!("  the next window opens at {opening:.0}")));
+        lines.extend(
+            pool.slots.iter().map(|it| format!("  {} has held a slot for {}", it.name, age(Some(it.since), now))),
+        );
         let row = |node: &&NodeView| {
             let blocked_by = printable(node.blocked_by.as_deref().unwrap_or("-"));
             [node.name.clone(), node.state.to_string(), age(node.since, now), blocked_by]

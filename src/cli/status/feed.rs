@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
 use crate::cli::installation::Opened;
@@ -109,7 +109,8 @@ impl Watched {
     async fn has_finished(&mut self, pools: &[PoolView]) -> Result<bool> {
         let targets = Vec::from_iter(pools.iter().map(|pool| pool.target.clone()));
         let is_recent = self.compared.as_ref().is_some_and(|(then, at)| *then == targets && at.elapsed() < SELDOM);
-        if is_recent || self.compared.is_some() && !pools.iter().all(|pool| pool.updated) {
+        let is_in_trouble = pools.iter().any(|pool| pool.record.failure.is_some() || pool.is_refused);
+        if is_recent || self.compared.is_some() && !is_in_trouble && !pools.iter().all(|pool| pool.updated) {
             return Ok(false);
         }
         let Ok(inventory) =
@@ -120,12 +121,18 @@ impl Watched {
         };
         let mut is_current = true;
         for pool in pools {
-            let (rendered, target) = (inventory.render_sound(&pool.name), pool.target.as_deref().unwrap_or_default());
-            is_current &= match &pool.record.pin {
-                Some(pin) => target == pin.name && rendered.ok().is_none_or(|it| pin.over.as_ref() == Some(&it.name)),
-                // A name that another config has taken gets a suffix.
-                None => target.starts_with(rendered?.name()),
-            };
+            let (rendered, target) = (inventory.render_sound(&pool.name)?, pool.target.as_deref().unwrap_or_default());
+            if let Some(failure) = pool.record.failure.as_ref().filter(|failure| failure.name == rendered.name) {
+                bail!("pool {}: {failure}", pool.name);
+            }
+            // At the first look, the refusal may be of the configs before the last edit.
+            ensure!(!pool.is_refused || self.compared.is_none(), "pool {}: {}", pool.name, pool.message);
+            is_current &= pool.record.failure.is_none()
+                && match &pool.record.pin {
+                    Some(pin) => target == pin.name && pin.over == rendered.name,
+                    // A name that another config has taken gets a suffix.
+                    None => target.starts_with(rendered.name()),
+                };
         }
         self.compared = Some((if is_current { Vec::new() } else { targets }, Instant::now()));
         Ok(is_current && pools.iter().all(|pool| pool.updated))

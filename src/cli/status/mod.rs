@@ -6,7 +6,7 @@ mod feed;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -50,6 +50,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
+    if arguments.installation.dir.is_some() && !arguments.state_dir.is_dir() {
+        ensure!(!arguments.wait, "{} does not exist; give the server's --state-dir", arguments.state_dir.display());
+        output::note(format_args!("note: {} does not exist, so no machine is known", arguments.state_dir.display()));
+    }
     arguments.installation.run(async |opened| {
         let mut feed = Feed::start(opened, &arguments.state_dir).await?;
         let mut last = Vec::new();
@@ -83,7 +87,7 @@ async fn follow(feed: &mut Feed<'_>, arguments: &Arguments, last: &mut Vec<PoolV
         }
         *last = pools;
         let is_over = if arguments.wait { feed.has_finished(last).await? } else { !arguments.watch };
-        if is_over || output::has_no_reader() {
+        if is_over || !arguments.wait && output::has_no_reader() {
             return Ok(());
         }
         feed.pause().await;

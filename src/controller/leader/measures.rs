@@ -14,9 +14,12 @@ impl Leader<'_> {
             let is_render_failing = target.is_some_and(|target| target.fault.is_some());
             let overrides_image =
                 target.and_then(|target| target.rendered()).is_some_and(|rendered| rendered.content.os.image.is_some());
-            measures
-                .pools
-                .insert(pool.clone(), PoolMeasures { summary: summary.clone(), is_render_failing, overrides_image });
+            let (summary, has_failed_revision) =
+                (summary.clone(), target.is_some_and(|it| it.record.failure.is_some()));
+            measures.pools.insert(
+                pool.clone(),
+                PoolMeasures { summary, is_render_failing, overrides_image, has_failed_revision },
+            );
         }
         for (node, place) in self.fleet.nodes() {
             // The pool of the lowest rank is the one that every other is meant to beat.

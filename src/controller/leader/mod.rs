@@ -149,7 +149,7 @@ pub(super) async fn lead(
             continue;
         }
         let now = Timestamp::now();
-        leader.take_in_inputs();
+        leader.take_in_inputs(now);
         if Instant::now() >= pools_due.min(pools_seen + POOL_INTERVAL) {
             pools_seen = Instant::now();
             pools_due = pools_seen + leader.work_on_pools(now).min(TICK);

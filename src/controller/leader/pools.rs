@@ -21,7 +21,7 @@ const CONFLICT_RETRY: Duration = Duration::from_millis(200);
 
 impl Leader<'_> {
     /// Renders what has changed, and gives the fleet its pools as they now stand.
-    pub(super) fn take_in_inputs(&mut self) {
+    pub(super) fn take_in_inputs(&mut self, now: Timestamp) {
         let kind = self.objects.dialect.pool_kind();
         let inputs_changed = std::mem::take(&mut self.objects.inputs_changed);
         if inputs_changed {
@@ -43,10 +43,10 @@ impl Leader<'_> {
             self.inventory = Some(inventory);
             self.is_placement_new = true;
         }
-        let goal = |(name, target): (&String, &Target)| {
-            Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?)))
+        let goal = |(name, target): (&String, &mut Target)| {
+            Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?, now)))
         };
-        self.fleet.set_goals(self.targets.iter().filter_map(goal).collect());
+        self.fleet.set_goals(self.targets.iter_mut().filter_map(goal).collect());
         // These cannot wait for the next look at the pools, or a node would get an order that lacks its Host's part.
         if inputs_changed || !self.newcomers().is_empty() {
             self.tell_wishes();
@@ -108,7 +108,7 @@ impl Leader<'_> {
             upcoming: target.upcoming.as_deref(),
             is_held: target.is_held,
             has_configs: target.has_configs(),
-            record: &self.objects.dialect.revisions(&pool.value).unwrap_or_default().record,
+            record: &target.record,
         };
         let mut status = (self.objects.dialect.protocol().status)(&pool.value, &report, now);
         if status.is_stored_in(&pool.value) {

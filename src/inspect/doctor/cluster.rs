@@ -95,8 +95,8 @@ async fn leader(reader: &Reader) -> Result<Vec<Finding>> {
 async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
     let (inventory, objects) = (reader.own_inventory().await?, reader.list(reader.dialect.pool_kind()).await?);
     let name = |pool: &Value| pool["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-    let target = |pool: &str| reader.dialect.revisions(objects.iter().find(|it| name(it) == pool)?).ok()?.target;
-    let fleet = fleet_of(&inventory, reader.nodes().await?.into_iter(), None, target);
+    let revisions = |pool: &str| reader.dialect.revisions(objects.iter().find(|it| name(it) == pool)?).ok();
+    let fleet = fleet_of(&inventory, reader.nodes().await?.into_iter(), None, revisions);
     let mut all = of_nodes(&fleet, Timestamp::now());
     for (pool, said) in objects.iter().map(|pool| (name(pool), Said::by(pool))) {
         let message = || format!("pool {pool} is degraded: {}", said.sentence.unwrap_or_default());
@@ -104,8 +104,9 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
             said.is_degraded.then(|| Finding::error("pools", message(), format!("see `pilotlight status {pool}`"))),
         );
         let is_here = |place: &Place| *place == Place::In(pool.clone());
-        if let Some(target) =
-            target(&pool).filter(|_| fleet.nodes().any(|(node, place)| node.has_zincati && is_here(place)))
+        if let Some(target) = revisions(&pool)
+            .and_then(|it| it.target)
+            .filter(|_| fleet.nodes().any(|(node, place)| node.has_zincati && is_here(place)))
         {
             all.extend(reader.rendered(&target).await?.map(|(rendered, _)| of_zincati(&rendered)));
         }
@@ -117,7 +118,7 @@ fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
     let those = |test: &dyn Fn(&Node, &Place) -> bool| {
         let names =
             BTreeSet::from_iter(fleet.nodes().filter(|(node, place)| test(node, place)).map(|(node, _)| &*node.name));
-        let more = (names.len() > NAMED).then(|| format!(" and {} more", names.len() - NAMED)).unwrap_or_default();
+        let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
         (!names.is_empty()).then(|| Vec::from_iter(names.into_iter().take(NAMED)).join(", ") + &more)
     };
     let is_unheard = |node: &Node, place: &Place| {

@@ -10,11 +10,10 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::Source;
 use super::revisions::{self, Revision, SHOWN};
 use crate::api::Dialect;
 use crate::boot::sightings::Step;
-use crate::server::State;
+use crate::server::{Source, State};
 use crate::source::census::{Census, Row};
 use crate::source::overview::{Observer, PoolView, pools_of_machines};
 use crate::source::reader::Reader;

@@ -3,7 +3,6 @@
 mod gather;
 mod revisions;
 
-use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,14 +12,12 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use kube::Client;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use self::revisions::Revisions;
 use super::State;
 use super::routes::refusal;
-use crate::api::Dialect;
 use crate::net::listener::Peer;
 
 const HTML: &str = include_str!("page.html");
@@ -47,12 +44,6 @@ pub(crate) enum Audience {
     Off,
 }
 
-#[derive(Clone)]
-pub(crate) enum Source {
-    Directory(PathBuf),
-    Cluster(Client, Option<Dialect>),
-}
-
 #[derive(Default)]
 pub(super) struct Page {
     /// Set while the gathering runs.
@@ -75,12 +66,11 @@ impl Page {
 
 pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
     let is_local = request.extensions().get().is_some_and(|Peer(peer)| peer.ip().to_canonical().is_loopback());
-    let source = match &state.settings.page {
-        Some((Audience::All, source)) => source.clone(),
-        Some((Audience::Local, source)) if is_local => source.clone(),
-        Some((Audience::Local, _)) => {
+    let source = match (state.settings.audience, &state.settings.source) {
+        (Audience::Local, _) if !is_local => {
             return refusal(StatusCode::FORBIDDEN, "the fleet page is local; reach it with `kubectl port-forward`");
         }
+        (Audience::All | Audience::Local, Some(source)) => source.clone(),
         _ => return refusal(StatusCode::NOT_FOUND, "this server has no fleet page"),
     };
     let mut latest = state.page.latest.subscribe();

@@ -3,7 +3,7 @@
 
 const POLL_MS = 2000;
 const MAX_ROWS = 50;
-const STATES = ["done", "draining", "applying", "rebooting", "failed", "unavailable", "held", "silent", "waiting"];
+const STATES = ["done", "draining", "applying", "rebooting", "proving", "failed", "unavailable", "held", "silent", "waiting"];
 const byId = (id) => document.getElementById(id);
 const views = new Map();
 let fleet = JSON.parse(byId("data").textContent);
@@ -63,9 +63,14 @@ class PoolView {
   }
 
   show(pool, revisions) {
-    const words = ["updated", "updating", "paused", "degraded"].filter((word) => pool[word]).concat(pool.pin ? ["pinned"] : []);
+    const words = ["updated", "updating", "paused", "degraded"].filter((word) => pool[word]);
+    if (pool.soak && !pool.soak.isOver) words.push("canary");
+    if (pool.failure) words.push(pool.pin ? "reverted" : "halted");
+    else if (pool.pin) words.push("pinned");
     fill(this.part(".badges"), words, () => words.map((word) => make("span", `badge ${word}`, word)));
-    const texts = { ".target": pool.target ?? "", ".count": `${pool.updatedMachineCount} of ${pool.machineCount} done`, ".message": pool.message };
+    const opening = pool.nextWindow && !pool.message.includes("the next window") ? [`the next window opens at ${pool.nextWindow}`] : [];
+    const message = [pool.message, ...opening, ...(pool.slots ?? []).map((holder) => `${holder.name} holds a slot`)].join("; ");
+    const texts = { ".target": pool.target ?? "", ".count": `${pool.updatedMachineCount} of ${pool.machineCount} done`, ".message": message };
     for (const [selector, text] of Object.entries(texts)) fill(this.part(selector), text, () => [text]);
     this.showCounts(pool);
     this.showGrid(pool.nodes);
@@ -110,12 +115,13 @@ class PoolView {
   }
 
   showRevisions(pool, revisions) {
+    const named = { target: pool.target, pinned: pool.pin?.name, proven: pool.proven, failed: pool.failure?.name };
     const each = ({ name, since, changes }) => {
-      const marks = [name === pool.target && "target", name === pool.pin?.name && "pinned"].filter(Boolean).join(", ");
+      const marks = Object.keys(named).filter((mark) => named[mark] === name).join(", ");
       const list = make("ul", "", ...(changes ?? []).map((change) => make("li", "", change)));
       return make("li", "", make("code", "", name), " ", time(since), marks ? ` (${marks})` : null, list);
     };
-    fill(this.part(".revisions"), [revisions, pool.target, pool.pin], () => revisions.map(each).reverse());
+    fill(this.part(".revisions"), [revisions, named], () => revisions.map(each).reverse());
   }
 
   select(cell) {

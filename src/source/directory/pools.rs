@@ -11,7 +11,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::api::{Dialect, FileReading, Inventory, Product};
-use crate::model::{Conduct, Config, Diagnostic, Diagnostics, Origin, Place, Pool, Provisioning, Rendered};
+use crate::document::FieldPath;
+use crate::model::{
+    Conduct, Config, Diagnostic, Diagnostics, OnFailure, Origin, Place, Policy, Pool, Provisioning, Rendered,
+};
 use crate::render;
 use crate::source::{Gate, PoolState, Roll, Snapshot};
 
@@ -123,8 +126,17 @@ impl Pools {
                 self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
             let (gate, provisioning) = self.entrance(&name, &inventory, &unreadable);
             let bootstrap_token = inventory.bootstrap_tokens.get(&name).cloned();
-            let state =
-                PoolState { rendered, fault, conduct, gate, provisioning, bootstrap_token, ..PoolState::default() };
+            let pool = self.good.get(&name).map(|good| good.pool.clone());
+            let state = PoolState {
+                rendered,
+                fault,
+                conduct,
+                pool,
+                gate,
+                provisioning,
+                bootstrap_token,
+                ..PoolState::default()
+            };
             snapshot.pools.insert(name, state);
         }
         if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
@@ -133,6 +145,7 @@ impl Pools {
                 "is it the right one?",
             ));
         }
+        diagnostics.extend(inventory.manifests.policies.iter().filter_map(|policy| needs_a_controller(policy)));
         self.log_news(&Diagnostics::of(diagnostics));
         snapshot
     }
@@ -253,6 +266,13 @@ impl Pools {
         }
         self.logged = diagnostics.iter().cloned().collect();
     }
+}
+
+fn needs_a_controller(Policy { safety, origin, .. }: &Policy) -> Option<Diagnostic> {
+    let help = "from a directory, a machine that fails goes back and keeps its slot";
+    let warning = Diagnostic::warning("`canary`, `oneZoneAtATime` and `Revert` need a cluster's controller", help);
+    (safety.canary.is_some() || safety.one_zone_at_a_time || safety.on_failure == Some(OnFailure::Revert))
+        .then(|| warning.at(origin.place(&FieldPath::of("spec.rollout"))))
 }
 
 fn reason_to_hold<'a>(

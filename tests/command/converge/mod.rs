@@ -6,6 +6,7 @@ mod files;
 mod sources;
 mod state;
 mod system;
+mod trials;
 mod units;
 
 use serde_json::json;

@@ -3,6 +3,8 @@
 //! The cluster keeps the truth. The controller sees it through a watch that lags, and its writes are
 //! late, lost or unanswered. Faults stop at some point, and then every pool has to converge.
 
+mod guarded;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::drain::Progress;
@@ -137,14 +139,18 @@ impl World {
                 (node.agent.phase, node.agent.current) = (Phase::Done, Some(desired))
             }
             Phase::Working if needs_drain && node.agent.request != drain => node.agent.request = drain,
-            Phase::Working if desired.ends_with("bad") => node.agent.phase = Phase::Failed,
+            Phase::Working if desired.ends_with("bad") => {
+                (node.agent.phase, node.agent.failed) = (Phase::Failed, Some(desired))
+            }
             Phase::Working => node.agent.request = uncordon,
-            Phase::Failed if desired.ends_with("bad") => {}
+            Phase::Failed if node.agent.failed.as_ref() == Some(&desired) => {}
             Phase::Failed if !node.has_order() && node.agent.request == uncordon => node.agent.phase = Phase::Done,
             _ if node.is_paused => {}
             phase if node.has_order() || phase == Phase::Failed => node.agent.phase = Phase::Working,
             _ => {}
         }
+        let has_failed = node.agent.phase == Phase::Failed;
+        node.agent.failed.take_if(|_| !has_failed);
         if node.agent != before {
             self.store(node);
         }
@@ -234,9 +240,12 @@ impl World {
     }
 
     fn stormy_step(&mut self) {
+        if self.below(24) == 0 { self.fault() } else { self.step_without_faults() }
+    }
+
+    fn step_without_faults(&mut self) {
         let write = self.below(self.writes.len().max(1));
-        match self.below(24) {
-            0 => self.fault(),
+        match 1 + self.below(23) {
             1 => self.finish_drains(),
             // The API server gives requests up after a minute.
             2 if self.writes.is_empty() => self.now += 3,
@@ -273,16 +282,24 @@ impl World {
             goal.target = goal.target.take().filter(|target| !target.ends_with("bad")).or(Some(format!("{pool}-1")));
         }
         self.fleet.set_goals(self.goals.clone());
+        self.settle();
+    }
+
+    fn calm_round(&mut self) {
+        while !self.writes.is_empty() {
+            self.land(0, true);
+        }
+        self.nodes.clone().into_values().for_each(|node| self.run_agent(node));
+        while self.see_next() {}
+        self.finish_drains();
+        self.decide();
+    }
+
+    fn settle(&mut self) {
         let mut quiet_rounds = 0;
         for _ in 0..1000 {
             let before = self.version;
-            while !self.writes.is_empty() {
-                self.land(0, true);
-            }
-            self.nodes.clone().into_values().for_each(|node| self.run_agent(node));
-            while self.see_next() {}
-            self.finish_drains();
-            self.decide();
+            self.calm_round();
             quiet_rounds = if self.version == before && self.writes.is_empty() { quiet_rounds + 1 } else { 0 };
             self.now += if quiet_rounds > 0 { 50 } else { 1 };
             if quiet_rounds > 3 {

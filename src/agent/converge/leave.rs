@@ -1,0 +1,78 @@
+//! What `converge --watch` waits for before it disturbs a machine: a window, and a slot from the server.
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+
+use super::{Own, Source};
+use crate::agent::Target;
+use crate::agent::keeper::Keeper;
+use crate::agent::state::Slot;
+use crate::model::Action;
+use crate::net::tls;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    #[default]
+    Nothing,
+    Slot,
+    /// And a slot.
+    Window,
+}
+
+/// It is good for one run.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Leave {
+    pub up_to: Need,
+    /// The server has given one, which allows a reboot.
+    pub has_slot: bool,
+}
+
+impl Need {
+    /// What is on trial may be bad however cheap it is, and must stop at the first machines.
+    pub fn of(action: Action, is_on_trial: bool) -> Self {
+        match action {
+            Action::Drain | Action::Reboot => Self::Window,
+            Action::None if !is_on_trial => Self::Nothing,
+            _ => Self::Slot,
+        }
+    }
+}
+
+impl Leave {
+    /// Whoever runs a command by hand has chosen the time.
+    pub const BY_HAND: Self = Self { up_to: Need::Window, has_slot: false };
+}
+
+/// Fails with what there is to wait for.
+pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need) -> Result<Leave> {
+    let closed = target.conduct.safety.closed_until(Timestamp::now()).filter(|_| need == Need::Window);
+    closed.map_or(Ok(()), |opening| Err(anyhow!("the next window opens at {opening:.0}")))?;
+    let Some(server) = source.server() else { return Ok(Leave { up_to: need, has_slot: false }) };
+    let (own, slot) = {
+        let mut machine = keeper.machine();
+        // It is written down first, so that no crash leaves a slot that the machine does not know of.
+        if machine.state.slot.is_none() {
+            let id = format!("{:032x}", u128::from_le_bytes(tls::random()?));
+            let slot = Slot { id, pool: target.revision.pool.clone() };
+            (machine.state.slot, machine.is_unsaved) = (Some(slot), true);
+        }
+        machine.save()?;
+        (Own::of(&machine), machine.state.slot.clone().unwrap_or_default())
+    };
+    let has_slot = server.take_slot(source.asking(&own), &slot, own.hostname(), need == Need::Window)?;
+    Ok(Leave { up_to: need, has_slot })
+}
+
+/// A machine that has failed keeps its slot, so that the config goes no further.
+pub(super) fn give_back(source: &Source, keeper: &Keeper, target: &Target) -> Result<()> {
+    let (own, slot) = {
+        let machine = keeper.machine();
+        let is_done = machine.journal.is_none() && machine.has(target) && !machine.standing().is_forced;
+        (Own::of(&machine), machine.state.slot.clone().filter(|_| is_done))
+    };
+    let Some((server, slot)) = source.server().zip(slot) else { return Ok(()) };
+    server.give_back(source.asking(&own), &slot)?;
+    let mut machine = keeper.machine();
+    (machine.state.slot, machine.is_unsaved) = (None, true);
+    machine.save()
+}

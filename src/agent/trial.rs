@@ -1,0 +1,230 @@
+//! An update on trial is committed only once its checks have passed and the machine is in touch again.
+//!
+//! Its deadline is in the journal, so whichever process has the machine then takes the update back.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::host::{checks, recovery};
+use super::machine::Machine;
+use super::state::{Doubt, Failed, Journal, Judge, Phase, Proof, Trial};
+use super::update::{Target, Update};
+use crate::api::Happening;
+
+/// A network that is being taken down may answer for a moment yet.
+const SETTLING_SECONDS: u64 = 2;
+/// The update's own reboot, and two that may be chance.
+const MAX_BOOTS: u32 = 3;
+
+/// What the machine waits to hear.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Awaited {
+    pub proof: Proof,
+    /// An answer that is asked for from now on counts.
+    pub is_due: bool,
+    /// Otherwise it has been undone, and an answer tells whether it was to blame.
+    pub is_on_trial: bool,
+}
+
+/// A machine that is cut off may have its clock set to anything; this one only runs on.
+fn uptime() -> u64 {
+    clock_gettime(ClockId::Boottime).tv_sec.try_into().unwrap_or_default()
+}
+
+impl Trial {
+    fn arm(&mut self, further: Duration) {
+        let checks: Duration = self.checks.iter().map(|check| check.timeout()).sum();
+        self.until = Some(uptime() + u64::from(self.seconds) + (checks + further).as_secs());
+    }
+}
+
+impl Journal {
+    pub(super) fn is_waiting(&self) -> bool {
+        self.trial.as_ref().is_some_and(|trial| trial.is_waiting)
+    }
+}
+
+impl Machine {
+    /// An update that changes nothing has none, nor has one to the revision that it would go back to.
+    pub(super) fn trial_of(&self, update: &Update, target: &Target, proof: Proof, is_way_back: bool) -> Option<Trial> {
+        let (safety, journal) = (&target.conduct.safety, &update.journal);
+        let is_idle = journal.writes_nothing() && journal.jobs.is_empty() && journal.reboot.is_none();
+        (safety.is_guarded() && !is_idle && self.state.ledger.name() != Some(target.name())).then(|| Trial {
+            // They may be about the very thing that is being taken away.
+            checks: if is_way_back { Vec::new() } else { safety.checks.clone() },
+            seconds: safety.trial_seconds(),
+            proof,
+            is_way_back,
+            boot: self.root.boot_id(),
+            ..Trial::default()
+        })
+    }
+
+    /// The journal is on disk, and nothing has been switched yet.
+    pub(super) fn post_watchdog(&self, journal: &Journal) -> Result<()> {
+        if journal.trial.is_some() && self.root.is_running() { recovery::start(&self.root) } else { Ok(()) }
+    }
+
+    /// Starts the clock unless it runs. With `further` time, it is started anew.
+    pub(super) fn arm(&mut self, journal: &mut Journal, further: Option<Duration>) -> Result<()> {
+        let Some(trial) = journal.trial.as_mut().filter(|it| it.until.is_none() || further.is_some()) else {
+            return Ok(());
+        };
+        trial.arm(further.unwrap_or_default());
+        self.store.save_journal(journal)
+    }
+
+    /// A machine that crashes before its deadline must not get a new one for ever.
+    pub(super) fn count_the_boot(&mut self) {
+        let boot = self.root.boot_id();
+        let Some(journal) = self.journal.as_mut().filter(|it| matches!(it.phase, Phase::Switched { .. })) else {
+            return;
+        };
+        let Some(trial) = journal.trial.as_mut().filter(|trial| trial.boot != boot) else { return };
+        (trial.boot, trial.boots, trial.is_waiting) = (boot, trial.boots + 1, false);
+        trial.arm(Duration::ZERO);
+        if trial.boots > MAX_BOOTS {
+            let reason = format!("the machine has booted {} times during the trial", trial.boots);
+            journal.phase = Phase::Undoing { reason, has_rebooted: true };
+        }
+        // With a full disk, the deadline still holds for this process.
+        _ = self.store.save_journal(journal);
+    }
+
+    pub(super) fn failed_check(&mut self, journal: &Journal) -> Option<String> {
+        let checks = &journal.trial.as_ref()?.checks;
+        for check in checks.iter().filter(|check| check.unit.is_some() && !self.root.is_running()) {
+            self.news.push((Happening::Remark, format!("the root is offline, so {check} is not checked")));
+        }
+        checks::first_failure(&self.root, checks, true)
+    }
+
+    /// All is written and started. It is committed unless it waits for a reboot or for an answer.
+    pub(super) fn conclude(&mut self, journal: &mut Journal) -> Result<()> {
+        if let Some(trial) = &mut journal.trial {
+            trial.is_waiting = trial.proof != Proof::Checks;
+            trial.until = trial.is_waiting.then(|| uptime() + u64::from(trial.seconds));
+        }
+        self.obstacle = None;
+        if journal.reboot.is_some() || journal.is_waiting() {
+            self.store.save_journal(journal)
+        } else {
+            self.commit(journal)
+        }
+    }
+
+    /// That of the update which is on the disk, if its clock runs.
+    fn running_trial(&self) -> Option<(&Trial, u64)> {
+        let journal = self.journal.as_ref().filter(|journal| matches!(journal.phase, Phase::Switched { .. }))?;
+        let trial = journal.trial.as_ref().filter(|trial| trial.boot == self.root.boot_id())?;
+        Some((trial, trial.until?))
+    }
+
+    /// How many seconds are left of the trial, or are over.
+    pub(super) fn seconds_left(&self) -> Option<i64> {
+        self.running_trial()?.1.checked_signed_diff(uptime())
+    }
+
+    pub(super) fn awaited(&self) -> Option<Awaited> {
+        let Some(journal) = &self.journal else {
+            let doubt = self.state.failed_after_reboot.as_ref()?.doubt.as_ref();
+            return doubt.map(|_| Awaited { proof: Proof::Contact, is_due: true, is_on_trial: false });
+        };
+        let (trial, until) = self.running_trial().filter(|(trial, _)| trial.is_waiting)?;
+        let proof = if journal.reboot.is_some() { Proof::Contact } else { trial.proof };
+        let is_due = uptime() + u64::from(trial.seconds) >= until + SETTLING_SECONDS;
+        Some(Awaited { proof, is_due, is_on_trial: true })
+    }
+
+    fn doubt(&self, journal: &Journal) -> Option<Doubt> {
+        let trial = journal.trial.as_ref().filter(|trial| trial.is_in_doubt)?;
+        Some(Doubt { boot: self.root.boot_id(), until: uptime() + u64::from(trial.seconds) })
+    }
+
+    /// For an update that is being undone, and is not to be tried again.
+    pub(super) fn blame(&mut self, journal: &Journal, reason: &str) {
+        let tried = journal.trial.as_ref().filter(|trial| !trial.is_way_back).zip(journal.next.revision.as_ref());
+        let tried_by =
+            tried.map(|(trial, revision)| Judge { pool: revision.pool.clone(), checks: trial.checks.clone() });
+        let (name, reason, doubt) = (journal.name().to_owned(), reason.to_owned(), self.doubt(journal));
+        (self.state.failed_after_reboot, self.is_unsaved) = (Some(Failed { name, reason, doubt, tried_by }), true);
+    }
+
+    /// Its time counts from when the machine is back.
+    pub(super) fn renew_doubt(&mut self, journal: &Journal) -> Result<()> {
+        if let Some((doubt, failed)) = self.doubt(journal).zip(self.state.failed_after_reboot.as_mut()) {
+            (failed.doubt, self.is_unsaved) = (Some(doubt), true);
+        }
+        self.save()
+    }
+
+    /// Whether the update that was undone would be blamed, were there an answer now.
+    pub(super) fn is_suspicious(&self) -> bool {
+        let doubt = self.state.failed_after_reboot.as_ref().and_then(|failed| failed.doubt.as_ref());
+        doubt.is_some_and(|doubt| doubt.boot == self.root.boot_id() && uptime() <= doubt.until)
+    }
+
+    /// What was awaited has come. Another thread may have ended the trial since.
+    pub(super) fn confirm(&mut self, awaited: Awaited) -> Result<()> {
+        if self.awaited() != Some(awaited) {
+            return Ok(());
+        }
+        let Some(mut journal) = self.journal.clone() else { return self.settle_doubt() };
+        if journal.reboot.is_some() {
+            journal.stop_the_clock();
+            self.store.save_journal(&journal)?;
+        } else {
+            self.commit(&journal)?;
+        }
+        self.journal = Some(journal).filter(|journal| journal.serial > self.state.serial);
+        Ok(())
+    }
+
+    fn settle_doubt(&mut self) -> Result<()> {
+        let is_to_blame = self.is_suspicious();
+        if let Some(failed) = self.state.failed_after_reboot.take_if(|_| !is_to_blame) {
+            let message = format!("{} is not blamed, since going back did not end the silence", failed.name);
+            self.tell(Happening::Remark, message);
+        }
+        self.state.failed_after_reboot.iter_mut().for_each(|failed| failed.doubt = None);
+        self.is_unsaved = true;
+        self.save()
+    }
+
+    /// Takes back an update whose time is up, and carries on with that where it has been held up.
+    pub(super) fn mind_deadline(&mut self) -> Result<()> {
+        let is_overdue = self.seconds_left().is_some_and(|left| left < 0);
+        let Some(mut journal) = self.journal.take_if(|_| is_overdue) else {
+            let is_undoing = |it: &Journal| it.trial.is_some() && matches!(it.phase, Phase::Undoing { .. });
+            return if self.journal.as_ref().is_some_and(is_undoing) { self.resume(false) } else { Ok(()) };
+        };
+        let Some(trial) = &mut journal.trial else { bail!("the journal has lost its trial") };
+        let obstacle = match (trial.is_waiting, trial.proof) {
+            (false, _) => "its services and checks had not been seen through",
+            (true, Proof::Contact) => self.obstacle.unwrap_or("the server had not been reached"),
+            (true, _) => self.obstacle.unwrap_or("no agent had reached the API server"),
+        };
+        let reason = format!("at the end of its trial of {} s, {obstacle}", trial.seconds);
+        trial.is_in_doubt = trial.proof != Proof::Checks;
+        self.tell(Happening::VerificationFailed, format!("{}: {reason}", journal.name()));
+        self.undo(journal, reason)
+    }
+
+    /// A trial has been lost after a reboot of ours. The way back needs one more, and nobody may be there to allow it.
+    pub(super) fn must_reboot_alone(&self) -> bool {
+        let is_tried = self.journal.as_ref().is_some_and(|journal| journal.trial.is_some());
+        is_tried && self.standing().pending.is_some_and(|it| it.is_returning && it.has_asked_for_reboot)
+    }
+
+    /// Whether a trial may yet need something done to the machine in this boot.
+    pub(super) fn needs_minding(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| match (&journal.phase, &journal.trial) {
+            (_, None) => false,
+            (Phase::Switched { .. }, Some(trial)) => trial.until.is_some() || trial.boot != self.root.boot_id(),
+            (Phase::Returning { .. }, _) => self.must_reboot_alone(),
+            _ => true,
+        })
+    }
+}
