@@ -66,11 +66,11 @@ fn one_of_ten(words: Words) {
     let pool = Pool::new(words, 10, 10, rollout);
     let scene = &pool.scene;
     // It drains, and so has a cordon to get rid of.
-    scene.set_disruptive("/etc/motd.d/more", "bad");
+    scene.set_disruptive("/etc/app", "bad");
     pool.wait_until_it_is_back();
     let touched = scene.agents.seen().order.clone();
     assert!(touched.len() == 1 && scene.was_ever_drained(&touched[0]), "{touched:?}");
-    assert!(pool.nodes.iter().all(|(host, _)| !host.has("etc/motd.d/more")));
+    assert!(pool.nodes.iter().all(|(host, _)| !host.has("etc/app")));
     let failed = pool.record()["failure"]["name"].as_str().unwrap().to_owned();
     for said in [scene.event("worker", "RevisionFailed"), scene.cluster.operate(&["status"])] {
         let parts = [&*failed, &format!("node {}", touched[0]), "check 1 (healthy) has failed", "60-more"];
@@ -82,7 +82,7 @@ fn one_of_ten(words: Words) {
     pool.nodes.iter().for_each(|(host, _)| host.script("usr/local/bin/healthy", "true"));
     scene.cluster.operate(&["retry", "worker"]);
     scene.wait_until_finished(&failed);
-    assert!(pool.nodes.iter().all(|(host, _)| host.read("etc/motd.d/more") == "bad"));
+    assert!(pool.nodes.iter().all(|(host, _)| host.read("etc/app") == "bad"));
 }
 
 #[test]

@@ -99,6 +99,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         settings.audience = arguments.fleet_page;
         settings.url = arguments.url.as_ref().map(pointer::base);
         settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));
+        let given = arguments.cert.zip(arguments.key).map(|(it, key)| Identity::from_files(it, key)).transpose()?;
         let (feed, source) = match arguments.dir {
             Some(dir) => {
                 settings.records = Records::in_directory(arguments.state_dir);
@@ -117,16 +118,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 (feed, cluster::follow(client, arguments.api, true, publisher).boxed())
             }
         };
-        let identity = match arguments.cert.zip(arguments.key) {
-            Some((certificate, key)) => Identity::from_files(certificate, key)?,
-            None => {
-                let named = arguments.url.as_ref().and_then(|url| authority::subject_name(url.host()?).ok());
-                Identity::from_authority(Authority::new(
-                    arguments.certs_dir,
-                    &[arguments.san, Vec::from_iter(named)].concat(),
-                ))?
-            }
-        };
+        let identity = given.map(Ok).unwrap_or_else(|| {
+            let named = arguments.url.as_ref().and_then(|url| authority::subject_name(url.host()?).ok());
+            let names = [arguments.san, Vec::from_iter(named)].concat();
+            Identity::from_authority(Authority::new(arguments.certs_dir, &names))
+        })?;
         server::run(ports, settings, identity, feed, source).await
     })
 }

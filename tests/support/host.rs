@@ -152,9 +152,9 @@ impl Host {
         self.chmod(relative, 0o755);
     }
 
-    /// It fails while a message of the day says `bad`.
+    /// It fails while `/etc/motd` or `/etc/app` says `bad`.
     pub fn with_a_check(self) -> Self {
-        self.script("usr/local/bin/healthy", "echo \"$@\" >&2; ! grep -qrs bad etc/motd etc/motd.d");
+        self.script("usr/local/bin/healthy", "echo \"$@\" >&2; ! grep -qrs bad etc/motd etc/app");
         self
     }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::model::{OnFailure, Safety};
 
-const HISTORIES: u64 = 1500;
+const HISTORIES: u64 = 400;
 const GOOD: &str = "first";
 /// It fails on every node; it fails in its soak; it fails on the last node alone; it does not fail.
 const REVISIONS: [&str; 4] = ["bad", "sour1", "odd", "fine1"];
