@@ -29,6 +29,7 @@ pub(super) struct State {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Failed {
     pub name: String,
     pub reason: String,

@@ -70,6 +70,6 @@ pub(crate) fn of_zincati(rendered: &Rendered) -> Finding {
         format!(
             "Zincati reboots the Fedora CoreOS machines of pool {pool} whenever it likes, outside the pool's budget"
         ),
-        "give the pool a file in /etc/zincati/config.d that has `enabled = false` under `[updates]`",
+        "give the pool a file in /etc/zincati/config.d that has `enabled = false` under `[updates]`, or the strategy `fleet_lock`",
     )
 }
