@@ -19,7 +19,7 @@ impl Scene {
         self.agents.add([node]);
     }
 
-    fn agent(&self, name: &str, host: &Host) -> Process {
+    pub fn agent(&self, name: &str, host: &Host) -> Process {
         let mut command = pilotlight();
         command
             .args(["agent", "--admin-listen=127.0.0.1:0", "--node", name, "--kubeconfig"])

@@ -210,7 +210,7 @@ impl Life {
         let mut policy = self.scene.cluster.get("poolpolicy/worker")["spec"].take();
         policy["disruption"].as_array_mut().unwrap().push(rule);
         self.scene.cluster.patch("poolpolicy/worker", &json!({"spec": with(policy, json!({"rollout": rollout}))}));
-        self.roll_out(&self.scene.motd("on trial"));
+        self.roll_out(&self.scene.motd("tried"));
 
         let (good, boots) = (self.target.clone(), self.guest.boots());
         let network =

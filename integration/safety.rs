@@ -129,7 +129,7 @@ fn a_soak_outlasts_a_restart_keeps_new_machines_on_the_proven_config_and_ends_at
 
 #[test]
 fn a_node_that_is_not_ready_after_its_update_goes_back_and_halts_the_pool() {
-    let pool = Pool::new(LITE, 2, 1, json!({"trialSeconds": 8}));
+    let pool = Pool::new(LITE, 2, 1, json!({"trialSeconds": 20}));
     // A kubelet that has died leaves its Node Ready, and its Lease as it was.
     let lease = |name| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name, "namespace": "kube-node-lease"}, "spec": {"renewTime": "2026-01-01T00:00:00.000000Z"}});
     ["n0", "n1"].iter().for_each(|name| pool.scene.cluster.apply(&lease(name)));
@@ -140,7 +140,7 @@ fn a_node_that_is_not_ready_after_its_update_goes_back_and_halts_the_pool() {
     pool.scene.set_motd("third");
     pool.scene.wait_for_annotation("n0", "pilotlight.dev/on-trial", "true");
     pool.set_ready("n0", "False");
-    pool.scene.wait_until_it_says("worker", "at the end of its trial of 8 s, the node was not Ready");
+    pool.scene.wait_until_it_says("worker", "at the end of its trial of 20 s, the node was not Ready");
     pool.set_ready("n0", "True");
     pool.scene.wait_until_it_says("worker", "the rollout is halted");
     assert!(pool.having("first") == 2 && pool.scene.agents.seen().order.iter().all(|name| name == "n0"));

@@ -57,6 +57,9 @@ mod inspect;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzz;
+
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use source::read_manifests;

@@ -14,8 +14,9 @@ use crate::support::{eventually, pilotlight, replace, stdout_of};
 
 pub struct Cluster {
     api_server: Option<Process>,
-    _etcd: Process,
-    etcd_url: String,
+    etcd: Option<Process>,
+    /// For clients, and for peers.
+    etcd_urls: [String; 2],
     port: u16,
     files: TempDir,
     /// A kubelet runs pods in it.
@@ -32,19 +33,10 @@ impl Cluster {
     }
 
     fn new(has_pods: bool) -> Self {
-        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        let mut etcd = Command::new("etcd");
-        etcd.args(["--unsafe-no-fsync", "--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
-        etcd.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
-        etcd.arg(format!("--initial-cluster=default={peer_url}"));
-        let mut cluster = Self {
-            api_server: None,
-            _etcd: Process::start(&mut etcd),
-            etcd_url,
-            port: free_port(),
-            files: TempDir::new().unwrap(),
-            has_pods,
-        };
+        let (etcd_urls, files) =
+            ([(); 2].map(|()| format!("http://127.0.0.1:{}", free_port())), TempDir::new().unwrap());
+        let mut cluster = Self { api_server: None, etcd: None, etcd_urls, port: free_port(), files, has_pods };
+        cluster.start_etcd();
 
         let mut subject = rcgen::CertificateParams::default();
         subject.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
@@ -94,9 +86,23 @@ impl Cluster {
         self.wait_for_definitions();
     }
 
+    fn start_etcd(&mut self) {
+        let ([url, peer_url], mut etcd) = (&self.etcd_urls, Command::new("etcd"));
+        etcd.args(["--unsafe-no-fsync", "--listen-client-urls", url, "--advertise-client-urls", url]);
+        etcd.args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url]);
+        etcd.arg(format!("--initial-cluster=default={peer_url}")).arg("--data-dir").arg(self.file("etcd"));
+        self.etcd = Some(Process::start(&mut etcd));
+    }
+
+    pub fn restart_etcd(&mut self) {
+        self.etcd = None;
+        self.start_etcd();
+        eventually("etcd is back", || self.output(&["get", "namespace/default"]).status.success().then_some(()));
+    }
+
     pub fn start_api_server(&mut self) {
         let mut command = Command::new("kube-apiserver");
-        command.args(["--etcd-servers", &self.etcd_url, "--secure-port", &self.port.to_string()]);
+        command.args(["--etcd-servers", &self.etcd_urls[0], "--secure-port", &self.port.to_string()]);
         command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
         command.args([
             "--authorization-mode=Node,RBAC",

@@ -43,7 +43,7 @@ pub(super) struct Machine {
     pub watchman: Watchman,
     /// The state differs from the one on disk.
     pub is_unsaved: bool,
-    /// What kept the trial from ending at the last look.
+    /// What kept the trial from ending at the last look, if the server answered.
     pub obstacle: Option<&'static str>,
     /// With the boot that they were read in. What is booted cannot change within one.
     deployments: RefCell<Option<(String, Deployments)>>,
@@ -172,8 +172,9 @@ impl Machine {
     pub fn standing(&self) -> Standing {
         let pending = self.journal.as_ref().and_then(|journal| {
             let (reason, is_returning) = match &journal.phase {
+                _ if journal.boot != self.root.boot_id() => return None,
                 Phase::Returning { reason } => (reason.clone(), true),
-                Phase::Switched { .. } if journal.boot == self.root.boot_id() => (journal.reboot.clone()?, false),
+                Phase::Switched { .. } => (journal.reboot.clone()?, false),
                 _ => return None,
             };
             Some(Pending {

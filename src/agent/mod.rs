@@ -6,6 +6,8 @@
 
 pub(crate) mod converge;
 mod drift;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod grub;
 mod host;
 mod inherit;

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Client;
 use super::host::{Busy, tools};
 use super::machine::{Access, Machine};
+use super::state::Probe;
 use crate::complaint::Complaint;
 use crate::net::systemd;
 
@@ -52,7 +54,10 @@ fn await_the_boot(machine: &Machine) {
 fn look(root: &Path) -> Result<bool> {
     let seen = Machine::open(root, Access::Read)?;
     let left = seen.seconds_left().unwrap_or_default();
-    if seen.journal.as_ref().is_none_or(|journal| journal.is_waiting() && seen.awaited().is_some() && left >= 0) {
+    let answers = |it: &Probe| Client::trusting(it.authorities.as_deref().map(str::as_bytes)).get(&it.url, &[]).is_ok();
+    let awaited = seen.awaited().filter(|_| left >= 0);
+    let answered = awaited.filter(|awaited| awaited.is_due && seen.probe().is_some_and(answers));
+    if seen.journal.is_none() || awaited.is_some() && answered.is_none() {
         return Ok(false);
     }
     let Some(mut machine) = take(root)? else {
@@ -61,7 +66,8 @@ fn look(root: &Path) -> Result<bool> {
         }
         return Ok(false);
     };
-    let outcome = machine.mind_deadline().and_then(|()| machine.resume(false));
+    let confirmed = answered.map_or(Ok(()), |awaited| machine.confirm(awaited));
+    let outcome = confirmed.and(machine.mind_deadline()).and_then(|()| machine.resume(false));
     machine.news.drain(..).for_each(|(_, message)| tracing::info!("{message}"));
     match machine.standing().pending.filter(|pending| pending.is_returning && pending.has_asked_for_reboot) {
         Some(pending) => {

@@ -23,6 +23,9 @@ pub(super) struct State {
     pub rebooted: Option<Timestamp>,
     /// It is not tried again, since each try costs two reboots. Nor is one that has lost its trial.
     pub failed_after_reboot: Option<Failed>,
+    /// A revision whose failures may have been others' fault, and how much they weigh together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspect: Option<(String, u32)>,
     /// One that has been asked for, and not given back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<Slot>,
@@ -210,6 +213,9 @@ pub(super) struct Trial {
     pub checks: Vec<Check>,
     pub seconds: u32,
     pub proof: Proof,
+    /// Where no process stays to reach the server, the early unit does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe: Option<Probe>,
     /// To a revision that the pool has proved, so a failure on the way is tried again.
     pub is_way_back: bool,
     /// Nothing but the proof is missing.
@@ -223,6 +229,13 @@ pub(super) struct Trial {
     pub boots: u32,
     /// The second of that boot after which the update is undone.
     pub until: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Probe {
+    pub url: String,
+    /// In PEM. Unset, those that the machine trusts.
+    pub authorities: Option<String>,
 }
 
 /// What ends a trial. Each comes on top of those before it.
@@ -369,5 +382,24 @@ impl Journal {
     /// Until the next boot.
     pub fn stop_the_clock(&mut self) {
         self.trial.iter_mut().for_each(|trial| (trial.is_waiting, trial.until) = (false, None));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn opens_whole<T: Serialize + serde::de::DeserializeOwned>(stored: &str) {
+        let mut again = json!(serde_json::from_str::<T>(stored).unwrap());
+        again["version"] = FORMAT_VERSION.into();
+        assert_eq!(again, serde_json::from_str::<Value>(stored).unwrap());
+    }
+
+    #[test]
+    fn format_1_keeps_a_trial_a_doubt_and_a_slot() {
+        opens_whole::<Journal>(include_str!("../../tests/fixtures/trial-1/journal.json"));
+        opens_whole::<State>(include_str!("../../tests/fixtures/trial-1/state.json"));
     }
 }

@@ -332,7 +332,8 @@ impl Machine {
 
     pub(super) fn commit(&mut self, journal: &Journal) -> Result<()> {
         let mut state = self.state.clone();
-        (state.serial, state.ledger, state.failed_after_reboot) = (journal.serial, journal.next.clone(), None);
+        (state.serial, state.ledger) = (journal.serial, journal.next.clone());
+        (state.failed_after_reboot, state.suspect) = (None, None);
         if let Err(error) = self.store.save_state(&state) {
             // If only the last sync failed, the disk has the new state, and going back would contradict it.
             let stored = self.store.load().ok().and_then(|(stored, _)| stored);
@@ -374,10 +375,7 @@ impl Machine {
                     return Err(error);
                 }
             }
-            let is_blamed = has_rebooted || journal.trial.as_ref().is_some_and(|it| !it.is_way_back || it.is_in_doubt);
-            if is_blamed {
-                machine.blame(journal, &reason);
-            }
+            machine.judge_failure(journal, &reason, has_rebooted);
             machine.switch(Side::Before, journal)?;
             let runs_another_system = match machine.unstage(journal) {
                 Ok(runs_another) => runs_another,

@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::host::{checks, recovery};
 use super::machine::Machine;
-use super::state::{Doubt, Failed, Journal, Judge, Phase, Proof, Trial};
+use super::state::{Doubt, Failed, Journal, Judge, Phase, Probe, Proof, Trial};
 use super::update::{Target, Update};
 use crate::api::Happening;
 
@@ -17,6 +17,12 @@ use crate::api::Happening;
 const SETTLING_SECONDS: u64 = 2;
 /// The update's own reboot, and two that may be chance.
 const MAX_BOOTS: u32 = 3;
+/// A kubelet renews its Lease every ten seconds.
+const LEAST_SECONDS_FOR_READINESS: u32 = 20;
+/// An outage may cause either of these. Two silences are no chance, nor are four minutes of failing to write or download.
+const SILENCE: u32 = 4;
+const FAILED_SWITCH: u32 = 1;
+const GUILT: u32 = 8;
 
 /// What the machine waits to hear.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,7 +60,11 @@ impl Machine {
         (safety.is_guarded() && !is_idle && self.state.ledger.name() != Some(target.name())).then(|| Trial {
             // They may be about the very thing that is being taken away.
             checks: if is_way_back { Vec::new() } else { safety.checks.clone() },
-            seconds: safety.trial_seconds(),
+            seconds: safety.trial_seconds().max(if proof == Proof::Readiness {
+                LEAST_SECONDS_FOR_READINESS
+            } else {
+                0
+            }),
             proof,
             is_way_back,
             boot: self.root.boot_id(),
@@ -143,8 +153,23 @@ impl Machine {
         Some(Doubt { boot: self.root.boot_id(), until: uptime() + u64::from(trial.seconds) })
     }
 
-    /// For an update that is being undone, and is not to be tried again.
-    pub(super) fn blame(&mut self, journal: &Journal, reason: &str) {
+    fn weighs_enough(&mut self, name: &str, weight: u32) -> bool {
+        let earlier = self.state.suspect.take().filter(|(its, _)| its == name).map_or(0, |(_, earlier)| earlier);
+        let total = earlier.saturating_add(weight);
+        (self.state.suspect, self.is_unsaved) = ((total < GUILT).then(|| (name.to_owned(), total)), true);
+        total >= GUILT
+    }
+
+    /// For an update that is being undone: it is not tried again, unless its failure may pass.
+    pub(super) fn judge_failure(&mut self, journal: &Journal, reason: &str, has_rebooted: bool) {
+        let is_lost = match &journal.trial {
+            Some(trial) if trial.is_way_back => trial.is_in_doubt,
+            Some(_) => journal.phase != Phase::Switching || self.weighs_enough(journal.name(), FAILED_SWITCH),
+            None => false,
+        };
+        if !is_lost && !has_rebooted {
+            return;
+        }
         let tried = journal.trial.as_ref().filter(|trial| !trial.is_way_back).zip(journal.next.revision.as_ref());
         let tried_by =
             tried.map(|(trial, revision)| Judge { pool: revision.pool.clone(), checks: trial.checks.clone() });
@@ -164,6 +189,10 @@ impl Machine {
     pub(super) fn is_suspicious(&self) -> bool {
         let doubt = self.state.failed_after_reboot.as_ref().and_then(|failed| failed.doubt.as_ref());
         doubt.is_some_and(|doubt| doubt.boot == self.root.boot_id() && uptime() <= doubt.until)
+    }
+
+    pub(super) fn probe(&self) -> Option<&Probe> {
+        self.running_trial()?.0.probe.as_ref()
     }
 
     /// What was awaited has come. Another thread may have ended the trial since.
@@ -200,14 +229,18 @@ impl Machine {
             let is_undoing = |it: &Journal| it.trial.is_some() && matches!(it.phase, Phase::Undoing { .. });
             return if self.journal.as_ref().is_some_and(is_undoing) { self.resume(false) } else { Ok(()) };
         };
+        let name = journal.name().to_owned();
         let Some(trial) = &mut journal.trial else { bail!("the journal has lost its trial") };
-        let obstacle = match (trial.is_waiting, trial.proof) {
+        let obstacle = self.obstacle.unwrap_or(match (trial.is_waiting, trial.proof) {
             (false, _) => "its services and checks had not been seen through",
-            (true, Proof::Contact) => self.obstacle.unwrap_or("the server had not been reached"),
-            (true, _) => self.obstacle.unwrap_or("no agent had reached the API server"),
-        };
+            (true, Proof::Contact) => "the server had not been reached",
+            (true, _) => "no agent had reached the API server",
+        });
         let reason = format!("at the end of its trial of {} s, {obstacle}", trial.seconds);
-        trial.is_in_doubt = trial.proof != Proof::Checks;
+        let is_silence = trial.proof != Proof::Checks && self.obstacle.take().is_none();
+        trial.is_in_doubt = is_silence && !self.weighs_enough(&name, SILENCE);
+        // Whoever made the first reboot cannot reach the machine for a second.
+        journal.has_asked_for_reboot |= is_silence;
         self.tell(Happening::VerificationFailed, format!("{}: {reason}", journal.name()));
         self.undo(journal, reason)
     }

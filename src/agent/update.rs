@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::host::{selinux, systemd, tools};
 use super::layout::{Laid, Layout, Supply};
 use super::machine::Machine;
-use super::state::{Holdings, Journal, Ledger, Line, Phase, Staging, Step, key};
+use super::state::{Holdings, Journal, Ledger, Line, Node, Phase, Staging, Step, key};
 use super::{grub, system};
 use crate::ignition::Entry;
 use crate::model::{Action, Conduct, HOSTNAME_PATH, Job, Rendered, UnitState, Verb, base, host_of_revision};
@@ -19,6 +19,7 @@ use crate::render;
 
 /// Of many faults, so many are named.
 const NAMED_FAULTS: usize = 10;
+const KUBELET: &str = "kubelet.service";
 
 /// The config asks for what this machine cannot do at all.
 #[derive(Debug, thiserror::Error)]
@@ -111,6 +112,9 @@ impl Machine {
             let pool = &target.revision.pool;
             bail!(Refusal(format!("this would remove the machine's kubelet; give the PoolPolicy {pool} a `join`")));
         }
+        if !is_forced && self.loses_its_kubelet(old.as_ref(), &new) {
+            bail!(Refusal(format!("this would remove {KUBELET}; keep the config that has it, or mask the unit")));
+        }
         let mut laid = self.lay_out(&keeping_the_name(ledger, &new), open, &new, &target.supply)?;
         ensure!(laid.faults.is_empty(), summary(&laid.faults));
 
@@ -172,6 +176,16 @@ impl Machine {
             );
         }
         Ok(Update { journal, plan, displaced: laid.displaced, notes, is_forced })
+    }
+
+    /// As a node of OpenShift's would, were its operator's template configs left behind.
+    fn loses_its_kubelet(&self, old: Option<&Declared>, new: &Declared) -> bool {
+        let path = format!("/etc/systemd/system/{KUBELET}");
+        let held = self.state.ledger.holdings.paths.get(&path).filter(|held| held.node.sha256().is_some());
+        let has_no_other = held.is_some_and(|held| held.original.as_ref().and_then(Node::sha256).is_none())
+            && !self.root.exists(&format!("/usr/lib/systemd/system/{KUBELET}"));
+        let has_it = |side: &Declared| side.units.contains_key(KUBELET) || side.paths.contains_key(&path);
+        has_no_other && old.is_some_and(has_it) && !has_it(new) && self.root.exists("/var/lib/kubelet/pki")
     }
 
     /// A Host that is written for a running machine only puts down the name that this has.

@@ -51,3 +51,16 @@ pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
     }
     Ok((rendered, serde_json::from_str(policy.get()).map_err(|_| foreign())?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_with_its_policy_and_its_hosts_part() {
+        let stored = include_bytes!("../../tests/fixtures/converge-1.json");
+        let (rendered, conduct) = read(stored).unwrap();
+        assert_eq!(rendered.name(), "rendered-worker-4bc9615ca7fdc81a76ab52391f2ddab8+worker-7-341f5c7c8a812d1e");
+        assert_eq!(json!(conduct), serde_json::from_slice::<serde_json::Value>(stored).unwrap()["policy"]);
+    }
+}

@@ -14,6 +14,9 @@ use crate::model::{Config, Diagnostic, Host, Place, Policy, Pool};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
+/// OpenShift's operator changes machines for these, so whoever moves from it counts on them.
+const LACKING_KINDS: [&str; 5] =
+    ["MachineOSConfig", "PinnedImageSet", "ImageDigestMirrorSet", "ImageTagMirrorSet", "ImageContentSourcePolicy"];
 
 pub(crate) struct FileReading {
     pub path: Arc<Path>,
@@ -300,6 +303,10 @@ impl FileReading {
             None if name == HOST.name && (near_group.is_some() || !api_version.contains('/')) => {
                 let message = format!("{} is not the apiVersion of a Host", quoted(api_version));
                 self.fail(line("apiVersion"), message, format!("write `{}`", HOST.api_version()));
+            }
+            None if LACKING_KINDS.contains(&name) && group.ends_with(".openshift.io") => {
+                let help = "put what it stands for into a MachineConfig, or into the image";
+                self.warn(line("kind"), format!("pilotlight does not act on the kind {name}"), help);
             }
             // Many programs have a kind named Host.
             None if name != HOST.name && kinds().any(|(_, kind)| kind.name == name) => {

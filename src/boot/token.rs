@@ -193,12 +193,8 @@ mod tests {
 
     #[test]
     fn format_1_of_keys_and_tokens_stays_good() {
-        let keys = Keys::read(&format!(
-            r#"{{"version": 1, "keys": [{{"secret": "{}", "made": "2026-01-01T00:00:00Z"}}]}}"#,
-            "ab".repeat(32)
-        ));
-        let token =
-            "pl1.eyJwb29sIjoid29ya2VyIiwiZXhwaXJlcyI6MTcyODAwMDAwfQ.ONLfSPCuMwTHnKX0A7QPQ1zhvu8ogRT0RmaRh9zllMg";
+        let keys = Keys::read(include_str!("../../tests/fixtures/token-keys-1.json"));
+        let token = include_str!("../../tests/fixtures/token-1.txt");
         assert_eq!(keys.unwrap().check(token, "worker", day(1)).map(|claims| claims.pool), Ok("worker".to_owned()));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::keys;
 use crate::api::Inventory;
-use crate::ignition::Entry;
+use crate::ignition::{Entry, inline};
 use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
 use crate::render::{self, host::Excerpts};
 
@@ -45,6 +45,7 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
     // Pools share most of their files.
     let mut seen = BTreeSet::new();
     for rendered in pools.values() {
+        found.extend(unread_kubelet_settings(rendered, &by_name));
         for file in rendered.ignition().files() {
             let entry = Entry::Path(file.path.clone());
             let Some(set) = rendered.provenance(&entry) else { continue };
@@ -57,7 +58,33 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
         let exposed = config.content.ignition.files().iter().filter_map(|file| keys::exposed(file, config));
         found.extend(keys::unreadable(config).chain(exposed));
     }
+    let help = "is it the right folder? Rendered objects and other programs' kinds are passed over";
+    let is_idle = found.is_empty()
+        && manifests.configs.is_empty()
+        && manifests.policies.is_empty()
+        && inventory.hosts.all.is_empty();
+    found.extend(is_idle.then(|| Diagnostic::warning("there is no config among these files", help)));
     Diagnostics::of(found)
+}
+
+/// Where the image has the kubelet's unit, its flags cannot be known.
+fn unread_kubelet_settings(rendered: &Rendered, by_name: &HashMap<&str, &Config>) -> Option<Diagnostic> {
+    let (config, entry) = (rendered.ignition(), Entry::Unit("kubelet.service".to_owned()));
+    config.files().iter().find(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"))?;
+    let unit = config.units().iter().find(|unit| unit.name == "kubelet.service" && unit.contents.is_some())?;
+    let dropins = unit.dropins.iter().flatten().map(|dropin| &dropin.contents);
+    let texts = dropins.chain([&unit.contents]).flatten().map(|text| text.clone().into_bytes());
+    let mut texts = texts.chain(config.files().iter().filter_map(|file| inline::contents(file.contents.as_ref()?)));
+    let set = rendered
+        .provenance(&entry)
+        .filter(|_| !texts.any(|it| String::from_utf8_lossy(&it).contains("--config-dir")))?;
+    let owner = by_name.get(set.overrode().next().unwrap_or(set.config()))?;
+    let (_, field) = owner.entries.iter().find(|(its, _)| *its == entry)?;
+    let message = "this kubelet does not read the settings of a KubeletConfig";
+    Some(
+        Diagnostic::warning(message, "start it with --config-dir=/etc/kubernetes/kubelet.conf.d")
+            .at(owner.origin.place(field)),
+    )
 }
 
 fn merged_at_boot(config: &Config) -> Option<Diagnostic> {

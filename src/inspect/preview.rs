@@ -149,9 +149,13 @@ impl Subject {
             comparison.revisions.each_ref().map(|it| fields::by_entry(&it.content, |entry| changed.contains(entry)));
         let item = |change: &Change| {
             let (none, (kind, entry)) = (Fields::new(), change.entry.kind_and_key());
-            let forbids = |side: &Rendered| matches!(&change.entry, Entry::KernelArgument(it) if side.ignition().kernel_arguments().1.contains(it));
-            let is_a_ban = if change.edit == Edit::Removed { old.is_some_and(forbids) } else { forbids(new) };
-            let kind = if is_a_ban { "ban on kernel argument" } else { kind };
+            let kind = match (&change.entry, old.filter(|_| change.edit == Edit::Removed).unwrap_or(new)) {
+                (Entry::KernelArgument(it), side) if side.ignition().kernel_arguments().1.contains(it) => {
+                    "ban on kernel argument"
+                }
+                (Entry::Path(path), side) if side.content.absent.contains_key(path) => "absence of path",
+                _ => kind,
+            };
             let fields = sides.each_ref().map(|side| side.get(&change.entry).unwrap_or(&none));
             let set = new.provenance(&change.entry).or_else(|| old?.provenance(&change.entry));
             Item {

@@ -136,6 +136,12 @@ mod tests {
     }
 
     #[test]
+    fn format_1_opens_whole() {
+        let stored = include_str!("../../tests/fixtures/rollout-1.json").trim();
+        assert_eq!(Record::read(stored).unwrap().text(), stored);
+    }
+
+    #[test]
     fn a_record_that_cannot_be_read_is_not_taken_for_an_empty_one() {
         for text in ["", "{}", "[]", r#"{"version": 2}"#, r#"{"version": 1, "pin": "a"}"#] {
             assert!(Record::read(text).is_err(), "{text}");

@@ -104,6 +104,7 @@ pub(crate) struct Counts {
     pub cordoned: usize,
     pub draining: usize,
     pub awaiting_reboot: usize,
+    pub on_trial: usize,
 }
 
 impl Counts {
@@ -126,6 +127,7 @@ impl Counts {
             cordoned: (node.is_cordoned || node.orders.cordoned).into(),
             draining: node.orders.drain_since.is_some().into(),
             awaiting_reboot: node.agent.awaits_reboot.into(),
+            on_trial: node.agent.is_on_trial.into(),
         }
     }
 
@@ -146,7 +148,8 @@ impl Counts {
             failed,
             cordoned,
             draining,
-            awaiting_reboot
+            awaiting_reboot,
+            on_trial
         )
     }
 }

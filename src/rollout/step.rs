@@ -63,7 +63,8 @@ pub(super) fn needed(
         return Some(Step::Withdraw);
     }
     let (pace, pools_target) = goal.map_or((Pace::Open, None), |goal| (goal.pace, goal.target.as_deref()));
-    let has_not_begun = node.agent.phase != Phase::Working || node.open_request() == Some(Request::Drain);
+    let has_not_begun =
+        node.agent.phase != Phase::Working || node.open_request() == Some(Request::Drain) || node.agent.awaits_reboot;
     let is_on_its_way = node.has_order() && pools_target.is_some_and(|it| node.has_reached(it) && !node.runs(it));
     // Also the node that has failed, which has gone back by itself and can serve again.
     if pace == Pace::Halted && is_on_its_way && has_not_begun {

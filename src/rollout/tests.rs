@@ -363,3 +363,30 @@ fn no_voter_is_given_a_slot_or_a_reboot_while_etcd_has_none_to_spare() {
     assert_eq!(scene.edit("c", |node| node.is_ready = false).drain("a", DRAINED).settle(), "");
     assert_eq!(scene.edit("c", |node| node.is_ready = true).settle(), "ConfirmDrain a");
 }
+
+#[test]
+fn a_halt_takes_back_an_update_that_waits_for_its_reboot() {
+    let mut scene = Scene::new("a b", Budget::Nodes(2));
+    scene.settle();
+    scene.report("a", Phase::Working, "old", None).edit("a", |node| node.agent.awaits_reboot = true);
+    scene.report("b", Phase::Working, "old", None).worker().pace = Pace::Halted;
+    assert_eq!(scene.settle(), "Withdraw a");
+}
+
+#[test]
+fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_revision() {
+    let safety = serde_json::from_str(r#"{"canary": {"nodes": 1, "soakSeconds": 10}, "onFailure": "Revert"}"#).unwrap();
+    let (mut record, well) =
+        (Record::default(), verdict::Evidence { members: 2, reached: 1, healthy: 1, waiting: 1, ..Default::default() });
+    for (second, unsure, is_over) in [(0, 0, false), (20, 1, false), (21, 0, true)] {
+        record.judge("new", &verdict::Evidence { unsure, ..well.clone() }, &safety, at(second));
+        assert_eq!(record.pace("new", &safety) == Pace::Open, is_over, "{second}");
+    }
+    record.judge("new", &verdict::Evidence { waiting: 0, ..well.clone() }, &safety, at(22));
+    record.judge("new", &verdict::Evidence { blame: Some(Default::default()), ..well }, &safety, at(23));
+    assert_eq!(
+        (record.pace("new", &safety), record.proven.as_deref(), &record.pin),
+        (Pace::Halted, Some("new"), &None)
+    );
+    assert_eq!(record.retry().as_deref(), Some("new"));
+}

@@ -27,6 +27,8 @@ pub(crate) struct Evidence {
     /// They have it, or are on their way to it.
     pub reached: usize,
     pub healthy: usize,
+    /// A check has failed on them, and may yet pass.
+    pub unsure: usize,
     pub waiting: usize,
     pub updating: usize,
     /// A node whose agent blames it, and why.
@@ -58,6 +60,7 @@ impl Fleet {
                 out().filter(|node| node.agent.phase == Phase::Silent && node.has_reached(target)).count(),
             ),
             healthy: counts.healthy,
+            unsure: counts.on_trial,
             waiting: roster.count(Standing::Waiting),
             updating: roster.count(Standing::Updating) + roster.count(Standing::Asking),
             blame: out().find(|node| node.blames(target)).map(|node| (node.name.clone(), node.agent.reason.clone())),
@@ -123,7 +126,7 @@ impl Record {
         let unready = evidence.unready.clone().filter(|_| evidence.reached <= canaries);
         let fault = evidence.blame.clone().or(unready.map(|node| (node, "it is not Ready during the soak".to_owned())));
         if let Some((node, reason)) =
-            fault.filter(|_| safety.is_guarded() && pace != Pace::Halted && !self.is_trusted(target))
+            fault.filter(|_| safety.is_guarded() && pace != Pace::Halted && self.pin.is_none())
         {
             return self.fail(
                 Failure { name: target.to_owned(), node, reason, configs: Vec::new(), since: whole_seconds(now) },
@@ -140,7 +143,7 @@ impl Record {
                 // Rounded up, so that no soak is short.
                 let since =
                     known.and_then(|soak| soak.since).or(Some(whole_seconds(now + SignedDuration::from_millis(999))));
-                let is_over = is_moot || are_well && soak_ends.is_some_and(|end| now >= end);
+                let is_over = is_moot || are_well && evidence.unsure == 0 && soak_ends.is_some_and(|end| now >= end);
                 self.soak = Some(Soak { name: target.to_owned(), since: since.filter(|_| are_well), is_over });
             }
             Pace::Open => {

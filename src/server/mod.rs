@@ -92,3 +92,8 @@ struct State {
     secure_port: u16,
     shutdown: Shutdown,
 }
+
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(header: &str) {
+    _ = (accept::spec(header.lines()), accept::takes_gzip(header.lines()));
+}

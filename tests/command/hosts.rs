@@ -252,3 +252,11 @@ fn a_host_that_puts_down_a_machines_own_name_costs_no_reboot() {
         assert_eq!(machine.add(&worker_7(json!({}))).outcome(&["--host", "worker-7"])["action"], action);
     }
 }
+
+#[test]
+fn a_hosts_record_is_written_in_format_1() {
+    let (site, issue) = (Host::new(), files([file("/etc/issue", "own")]));
+    let server = site.set(files([file("/etc/motd", "first")])).add(&worker_7(issue)).serve(&[]);
+    let record = file_text(&server.config("worker?host=worker-7"), "/etc/pilotlight/host.json");
+    assert_eq!(record.unwrap(), include_str!("../fixtures/host-1.json"), "machines store this format");
+}

@@ -260,3 +260,31 @@ fn check_warns_of_a_config_that_only_a_first_boot_merges() {
     let (status, text) = check(site.set(json!({"config": {"ignition": ignition}})), &["--strict"]);
     assert!(status == 1 && text.contains("only a first boot reads"), "{text}");
 }
+
+#[test]
+fn check_warns_of_what_would_be_lost_in_a_move_from_openshift() {
+    let site = Host::new();
+    site.put("other.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
+    assert!(check(&site, &[]).1.contains("there is no config among these files"));
+    site.put("other.yaml", "{apiVersion: config.openshift.io/v1, kind: ImageDigestMirrorSet, metadata: {name: a}}");
+    assert!(check(&site, &[]).1.contains("does not act on the kind ImageDigestMirrorSet"));
+
+    site.put("other.yaml", &std::fs::read_to_string(example("kubelet-and-crio/kubelet.yaml")).unwrap());
+    for (flag, status) in [("", 1), ("--config-dir=/etc/kubernetes/kubelet.conf.d", 0)] {
+        let unit = json!({"name": "kubelet.service", "contents": format!("[Service]\nExecStart=kubelet {flag}\n")});
+        let (found, text) = check(site.set(spec(json!({"systemd": {"units": [unit]}}))), &["--strict"]);
+        assert_eq!(
+            (found, text.contains("does not read the settings of a KubeletConfig")),
+            (status, status == 1),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn plan_does_not_show_a_deletion_as_a_new_file() {
+    let (old, new) = (Host::new(), Host::new());
+    new.add(&lite_config("a", json!({"files": [{"path": "/etc/old", "state": "absent"}]})));
+    let (_, text) = plan(old.put("other.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"), &new, &[]);
+    assert!(text.contains("+ absence of path /etc/old") && text.contains("--from has no config"), "{text}");
+}

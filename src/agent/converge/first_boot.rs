@@ -9,7 +9,6 @@ use crate::agent::Target;
 use crate::agent::host::Busy;
 use crate::agent::machine::{Access, Machine};
 use crate::agent::retry::GOING_DOWN;
-use crate::agent::state::Proof;
 
 pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
     let mut machine = match Machine::open(&settings.root, Access::Once) {
@@ -27,8 +26,7 @@ pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
     let outcome = resume(&mut machine, settings).and_then(|()| {
         let is_on_its_way_back = machine.standing().pending.is_some_and(|pending| pending.is_returning);
         let own = machine.state.ledger.revision.clone().filter(|_| is_due(&machine) || is_on_its_way_back);
-        own.map(|revision| run(&mut machine, &Target::own(revision), settings, Terms::by_hand(Proof::Checks)))
-            .transpose()
+        own.map(|revision| run(&mut machine, &Target::own(revision), settings, &Terms::by_hand(None))).transpose()
     });
     machine.news.drain(..).for_each(|(_, message)| tracing::info!("{message}"));
     let Some(outcome) = outcome? else { return Ok(()) };

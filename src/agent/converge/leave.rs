@@ -48,7 +48,12 @@ pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need)
     let closed = target.conduct.safety.closed_until(Timestamp::now()).filter(|_| need == Need::Window);
     closed.map_or(Ok(()), |opening| Err(anyhow!("the next window opens at {opening:.0}")))?;
     let Some(server) = source.server() else { return Ok(Leave { up_to: need, has_slot: false }) };
-    let (own, slot) = {
+    let foreign = keeper.machine().state.slot.take_if(|slot| slot.pool != target.revision.pool);
+    let own = Own::of(&keeper.machine());
+    if let Some(Err(error)) = foreign.map(|slot| server.give_back(source.asking(&own), &slot)) {
+        tracing::warn!("of the pool that the machine has left: {error:#}");
+    }
+    let slot = {
         let mut machine = keeper.machine();
         // It is written down first, so that no crash leaves a slot that the machine does not know of.
         if machine.state.slot.is_none() {
@@ -57,7 +62,7 @@ pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need)
             (machine.state.slot, machine.is_unsaved) = (Some(slot), true);
         }
         machine.save()?;
-        (Own::of(&machine), machine.state.slot.clone().unwrap_or_default())
+        machine.state.slot.clone().unwrap_or_default()
     };
     let has_slot = server.take_slot(source.asking(&own), &slot, own.hostname(), need == Need::Window)?;
     Ok(Leave { up_to: need, has_slot })

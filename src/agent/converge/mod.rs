@@ -22,7 +22,7 @@ pub(crate) use self::watch::watch;
 use super::host::FORCE_FILE;
 use super::machine::{Access, Machine, Pending};
 use super::retry::ON_TRIAL;
-use super::state::{Phase, Proof};
+use super::state::{Phase, Probe, Proof, Trial};
 use super::steps::in_words;
 use super::{Target, system};
 use crate::api::Happening;
@@ -54,18 +54,20 @@ pub(crate) struct Outcome {
 }
 
 /// What one run may do, and what ends the trial of its update.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 struct Terms {
     leave: Leave,
     may_get_slot: bool,
     proof: Proof,
-    proof_after_reboot: Proof,
+    /// The process will not be there after a reboot.
+    is_by_hand: bool,
+    probe: Option<Probe>,
 }
 
 impl Terms {
-    /// After a reboot, no such run is there to reach a server.
-    fn by_hand(proof: Proof) -> Self {
-        Self { leave: Leave::BY_HAND, may_get_slot: false, proof, proof_after_reboot: Proof::Checks }
+    fn by_hand(server: Option<&Server>) -> Self {
+        let (proof, probe) = (server.map_or(Proof::Checks, |_| Proof::Contact), server.and_then(Server::probe));
+        Self { leave: Leave::BY_HAND, may_get_slot: false, proof, is_by_hand: true, probe }
     }
 }
 
@@ -80,13 +82,13 @@ pub(crate) fn once(
     // First, so that a broken manifest or a server that is away cannot leave an update half done.
     let target = resume(&mut machine, settings).and_then(|()| source.read(&Own::of(&machine), &remark));
     let outcome = target.and_then(|target| {
-        let terms = Terms::by_hand(if source.server().is_some() { Proof::Contact } else { Proof::Checks });
+        let terms = Terms::by_hand(source.server());
         let see_through = |machine: &mut Machine, source: &mut Source| match settings.is_dry_run {
             true => Ok(()),
             false => sit_out_trial(machine, source),
         };
         see_through(&mut machine, source)?;
-        let outcome = run(&mut machine, &target, settings, terms)
+        let outcome = run(&mut machine, &target, settings, &terms)
             .and_then(|outcome| see_through(&mut machine, source).map(|()| outcome));
         let reported = (!settings.is_dry_run).then(|| source.report(&Own::of(&machine), outcome.is_err()));
         reported.and_then(Result::err).inspect(|error| remark(&format!("{error:#}")));
@@ -156,7 +158,7 @@ fn end(machine: &mut Machine, outcome: &Outcome) -> Result<()> {
     })
 }
 
-fn run(machine: &mut Machine, target: &Target, settings: &Settings, terms: Terms) -> Result<Outcome> {
+fn run(machine: &mut Machine, target: &Target, settings: &Settings, terms: &Terms) -> Result<Outcome> {
     machine.set_conduct(&target.revision.pool, &target.conduct);
     machine.aim_at(target.name());
     let (standing, mut outcome) =
@@ -223,14 +225,15 @@ fn update(
     machine: &mut Machine,
     target: &Target,
     settings: &Settings,
-    terms: Terms,
+    terms: &Terms,
     is_interrupted: bool,
     outcome: &mut Outcome,
 ) -> Result<()> {
     let mut update = machine.prepare(target, machine.standing().is_forced)?;
     let reboots = update.journal.reboot.is_some() && machine.can_tell_a_reboot();
-    let proof = if reboots { terms.proof_after_reboot } else { terms.proof };
-    update.journal.trial = machine.trial_of(&update, target, proof, false);
+    let proof = if reboots && terms.is_by_hand && terms.probe.is_none() { Proof::Checks } else { terms.proof };
+    let trial = machine.trial_of(&update, target, proof, false);
+    update.journal.trial = trial.map(|trial| Trial { probe: terms.probe.clone(), ..trial });
     let need = Need::of(update.action(), update.journal.trial.is_some());
     if need > terms.leave.up_to {
         outcome.need = need;

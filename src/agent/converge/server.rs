@@ -9,7 +9,7 @@ use ureq::Body;
 use ureq::http::Response;
 
 use crate::agent::host::fetch::Client;
-use crate::agent::state::Slot;
+use crate::agent::state::{Probe, Slot};
 use crate::api;
 use crate::boot::progress::{Report, Running};
 use crate::boot::{lock, token, words};
@@ -29,6 +29,7 @@ pub(crate) enum Credential {
 
 pub(crate) struct Server {
     url: String,
+    authorities: Option<String>,
     client: Client,
     credential: Credential,
     /// For the last answer.
@@ -49,7 +50,21 @@ impl Server {
     /// With the PEM of the CAs to trust, if not this machine's.
     pub fn new(url: &str, authorities: Option<&str>, credential: Credential) -> Self {
         let client = Client::trusting(authorities.map(str::as_bytes));
-        Self { url: url.to_owned(), client, credential, tag: None, reported: None }
+        Self {
+            url: url.to_owned(),
+            authorities: authorities.map(str::to_owned),
+            client,
+            credential,
+            tag: None,
+            reported: None,
+        }
+    }
+
+    /// None behind a proxy, which no unit would know of.
+    pub(super) fn probe(&self) -> Option<Probe> {
+        let origin = self.url.split_inclusive(['/', '?']).take(3).collect::<String>();
+        let url = format!("{}/livez", origin.trim_end_matches(['/', '?']));
+        ureq::Proxy::try_from_env().is_none().then(|| Probe { url, authorities: self.authorities.clone() })
     }
 
     /// None if nothing has changed since the last time.

@@ -130,9 +130,9 @@ impl Watcher<'_> {
         let Some(target) = &self.target else { return };
         let (mut machine, is_served) = (self.keeper.machine(), self.source.server().is_some());
         let proof = if is_served { Proof::Contact } else { Proof::Checks };
-        let terms = Terms { leave, proof, proof_after_reboot: proof, may_get_slot: is_served };
+        let terms = Terms { leave, proof, may_get_slot: is_served, ..Terms::default() };
         let outcome = resume(&mut machine, self.settings)
-            .and_then(|()| run(&mut machine, target, self.settings, terms))
+            .and_then(|()| run(&mut machine, target, self.settings, &terms))
             .and_then(|outcome| {
                 if outcome.need == Need::Nothing && std::mem::replace(&mut self.last, outcome.clone()) != outcome {
                     outcome.log();

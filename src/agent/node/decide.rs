@@ -46,6 +46,7 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
         return Move::Say(report(if node.agent.current.is_some() { Stance::Done } else { Stance::Idle }, ""));
     };
     let is_there = standing.current.as_deref() == Some(goal) && !standing.is_at_first_boot && !standing.is_forced;
+    let was_drained = node.agent.request.as_deref().is_some_and(|request| request.starts_with("drain-"));
     match (&standing.pending, &standing.failed_after_reboot) {
         (Some(pending), _) if pending.is_returning || pending.name == goal && !standing.is_forced => {
             Move::Reboot(pending.clone())
@@ -58,14 +59,15 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
                     failed.reason
                 ),
             };
-            Move::Say(report(Stance::Degraded, &reason))
+            // It is as it was, and can serve while it waits.
+            let request = (failed.tried_by.is_some() && was_drained).then(|| format!("uncordon-{goal}"));
+            Move::Say(Report { request, ..report(Stance::Degraded, &reason) })
         }
         (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
             let (stance, reason) = match &standing.drift {
                 Some(drift) => (Stance::Degraded, drift.as_str()),
                 None => (if standing.current.is_some() { Stance::Done } else { Stance::Idle }, ""),
             };
-            let was_drained = node.agent.request.as_deref().is_some_and(|request| request.starts_with("drain-"));
             Move::Say(Report { request: was_drained.then(|| format!("uncordon-{goal}")), ..report(stance, reason) })
         }
         _ => Move::Update(goal.to_owned()),

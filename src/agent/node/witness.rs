@@ -20,8 +20,16 @@ pub(super) struct Witness {
     node: String,
     /// When the kubelet had last renewed its Lease, at the trial's first look.
     renewed: Option<Value>,
-    /// The revision that is soaking, when its checks run next, and how they failed last.
-    soak: Option<(String, Instant, Option<String>)>,
+    /// The revision that is soaking, when its checks run next, and what they found last.
+    soak: Option<(String, Instant, Health)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Health {
+    Good,
+    /// A check has failed once, and has its timeout to pass. The soak does not end meanwhile.
+    Unsure,
+    Failed(String),
 }
 
 impl Witness {
@@ -56,20 +64,20 @@ impl Witness {
         })
     }
 
-    /// For a canary that runs this revision. Gives the check that fails, and when to ask again.
-    pub fn soak(&mut self, root: &Root, safety: &Safety, revision: &str) -> (Option<String>, Instant) {
+    /// For a canary that runs this revision. Also gives when to ask again.
+    pub fn soak(&mut self, root: &Root, safety: &Safety, revision: &str) -> (Health, Instant) {
         let known = self.soak.take().filter(|(its, ..)| its == revision);
-        let (next, failure) = match known {
-            Some((_, next, failure)) if Instant::now() < next => (next, failure),
-            known => {
-                // Once it has failed, waiting for it again would only delay the order to go back.
-                let is_patient = known.is_none_or(|(.., failure)| failure.is_none());
-                let failure = checks::first_failure(root, &safety.checks, is_patient);
-                let pause = safety.canary.map_or(u32::MAX, |canary| canary.soak_seconds / 10).clamp(1, 30);
-                (Instant::now() + Duration::from_secs(pause.into()), failure)
-            }
-        };
-        self.soak = Some((revision.to_owned(), next, failure.clone()));
-        (failure, next)
+        let (_, mut next, mut health) = known.unwrap_or((String::new(), Instant::now(), Health::Good));
+        if next <= Instant::now() {
+            health = match checks::first_failure(root, &safety.checks, health == Health::Unsure) {
+                None => Health::Good,
+                Some(_) if health == Health::Good => Health::Unsure,
+                Some(reason) => Health::Failed(reason),
+            };
+            let pause = safety.canary.map_or(u32::MAX, |canary| canary.soak_seconds / 10).clamp(1, 30);
+            next = Instant::now() + Duration::from_secs(if health == Health::Unsure { 1 } else { pause.into() });
+        }
+        self.soak = Some((revision.to_owned(), next, health.clone()));
+        (health, next)
     }
 }

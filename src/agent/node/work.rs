@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::cluster::{Away, Cluster};
 use super::decide::{self, Drain, Move};
-use super::witness::Witness;
+use super::witness::{Health, Witness};
 use crate::agent::Target;
 use crate::agent::inherit::Predecessor;
 use crate::agent::keeper::Keeper;
@@ -175,7 +175,7 @@ impl<'a> Worker<'a> {
         if awaited.is_due {
             let obstacle = self.witness.obstacle(self.cluster.dialect.protocol(), awaited.proof).await;
             let mut machine = self.keeper.machine();
-            machine.obstacle = *obstacle.as_ref().unwrap_or(&Some("the agent could not reach the API server"));
+            machine.obstacle = *obstacle.as_ref().unwrap_or(&None);
             if obstacle?.is_none() {
                 machine.confirm(awaited)?;
                 self.keeper.look_again();
@@ -194,8 +194,9 @@ impl<'a> Worker<'a> {
             (machine.root.clone(), machine.state.conduct.safety.clone())
         };
         let is_soaking = node.orders.is_canary && report.stance == Stance::Done && !safety.checks.is_empty();
-        let (failure, next) = self.witness.soak(&root, &safety, report.current.as_deref().filter(|_| is_soaking)?);
-        if let Some(reason) = failure {
+        let (health, next) = self.witness.soak(&root, &safety, report.current.as_deref().filter(|_| is_soaking)?);
+        report.is_on_trial = health == Health::Unsure;
+        if let Health::Failed(reason) = health {
             (report.stance, report.reason, report.failed) = (Stance::Degraded, reason, report.current.clone());
         }
         Some(next)
@@ -311,8 +312,12 @@ impl<'a> Worker<'a> {
         if update.action() > allowed {
             return Ok(after(CONFLICT));
         }
-        // A node that was not Ready before has nothing to lose.
-        let proof = if seen.node.is_ready { Proof::Readiness } else { Proof::Contact };
+        // One that is not Ready may need this very step, and more, to become so.
+        let proof = if seen.node.is_ready || !(is_way_back || standing.is_at_first_boot) {
+            Proof::Readiness
+        } else {
+            Proof::Contact
+        };
         update.journal.trial = machine.trial_of(&update, target, proof, is_way_back);
         std::mem::take(&mut update.notes).into_iter().for_each(|note| machine.tell(H::Remark, note));
         let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object);

@@ -92,3 +92,15 @@ pub(crate) fn published(secret: &Value) -> Tokens {
     let read = serde_json::from_slice::<Published>(&bytes).ok();
     read.filter(|it| it.version == FORMAT_VERSION).map(|it| it.pools).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_of_the_published_tokens_opens_whole() {
+        let stored = STANDARD.encode(include_str!("../../../tests/fixtures/bootstrap-tokens-1.json").trim());
+        let data = json!({PUBLISHED_KEY: stored});
+        assert_eq!(publish(&published(&json!({"data": data})))["data"], data);
+    }
+}

@@ -95,6 +95,8 @@ fn between_files(arguments: &Arguments) -> Result<(Preview, Diagnostics)> {
     let mut preview = Preview::between(&old, &new, arguments.diff);
     let note = || format!("what is broken in --from is taken as absent: {}", old_faults.summary());
     preview.notes.extend(old_faults.has_errors().then(note));
+    let is_empty = old.inventory.manifests.configs.is_empty();
+    preview.notes.extend(is_empty.then(|| "--from has no config; rendered objects are passed over".to_owned()));
     Ok((preview, found))
 }
 

@@ -105,15 +105,22 @@ fn a_revision_is_blamed_for_a_silence_that_ends_when_the_machine_goes_back() {
 }
 
 #[test]
-fn a_revision_is_not_blamed_for_a_silence_that_goes_on() {
+fn a_revision_is_not_blamed_for_a_silence_that_goes_on_until_that_happens_twice() {
     let (_site, server, machine, watch) = cut_off(5);
-    machine.wait_for("etc/motd", "first");
-    std::thread::sleep(std::time::Duration::from_secs(8));
-    assert_eq!(machine.read("etc/motd"), "first");
-    server.process.signal(Signal::CONT);
-    watch.wait_for_log("is not blamed");
-    eventually("it is committed", || (!machine.has(&format!("{STATE}/journal.json"))).then_some(()));
+    let outlast_the_doubt = || {
+        machine.wait_for("etc/motd", "first");
+        std::fs::remove_file(machine.path("etc/open")).unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(8));
+        assert_eq!(machine.read("etc/motd"), "first");
+        server.process.signal(Signal::CONT);
+    };
+    outlast_the_doubt();
     machine.wait_for("etc/motd", "second");
+    server.process.signal(Signal::STOP);
+    machine.write("etc/open", "");
+    watch.wait_for_log("is not blamed");
+    outlast_the_doubt();
+    watch.wait_for_log("is not tried again, because at the end of its trial");
 }
 
 #[test]
@@ -241,4 +248,63 @@ fn a_slip_in_a_safeguard_is_an_error() {
         let message = Host::new().add(&guarded(rollout)).set(motd("x")).refusal();
         assert!(message.contains(words) && message.contains("worker.json"), "{message}");
     }
+}
+
+#[test]
+fn format_1_of_the_slots_opens() {
+    let site = Host::new();
+    replace(&site.path("../state/slots.json"), include_str!("../../fixtures/slots-1.json"));
+    assert_eq!(holders(site.set(motd("x"))), ["worker-7"]);
+}
+
+#[test]
+fn after_the_reboot_of_a_single_run_the_early_unit_reaches_the_server_or_goes_back() {
+    let (site, machine) = (Host::new(), Host::new());
+    let server = site.add(&guarded(json!({"trialSeconds": 5}))).set(files([file("/etc/app", "first")])).serve(&[]);
+    let take = |server: &Server| stdout_of(&mut from(server, &machine));
+    let boot = || {
+        machine.boot();
+        String::from_utf8(pilotlight().args(["recover", "--root"]).arg(machine.path("")).output().unwrap().stderr)
+            .unwrap()
+    };
+    machine.boot();
+    take(&server);
+    boot();
+    assert!(machine.read("etc/app") == "first" && !machine.has(&format!("{STATE}/journal.json")));
+
+    site.set(files([file("/etc/app", "second")]));
+    server.wait_for_file("worker", "/etc/app", Some("second"));
+    take(&server);
+    drop(server);
+    assert!(boot().contains("rebooting, because") && machine.read("etc/app") == "first");
+
+    // What cannot be put back after the second reboot is no reason for a third.
+    std::fs::rename(machine.path("etc"), machine.path("aside")).unwrap();
+    machine.write("etc", "");
+    let said = boot();
+    assert!(said.contains("not a directory") && !said.contains("rebooting"), "{said}");
+}
+
+#[test]
+fn a_download_that_fails_is_tried_again_before_its_revision_is_blamed() {
+    let host = Host::ostree("rpm-ostree");
+    host.add(&guarded(json!({"onFailure": "Halt"}))).set(motd("a")).converge();
+    host.script("usr/local/bin/rpm-ostree", "[ $1 != rebase ] && exec usr/bin/rpm-ostree \"$@\"");
+    host.set(json!({"osImageURL": "example.com/os:2"}));
+    let tries = (0..10).take_while(|_| !host.refusal().contains("is not tried again")).count();
+    assert_eq!(tries, 8);
+}
+
+#[test]
+fn a_machine_that_moves_to_another_pool_takes_a_slot_of_that_one() {
+    let (site, machine) = (Host::new(), Host::new());
+    let server = site.add(&file_config("a", "master", "/etc/app", "x")).serve(&[]);
+    machine.write(&format!("{STATE}/state.json"), include_str!("../../fixtures/trial-1/state.json"));
+    for (id, pool) in [("f44040412a46d8a20cdc82ba681a41ee", "worker"), ("other", "master")] {
+        assert_eq!(ask(&server, "pre-reboot", id, pool).0, 200);
+    }
+    let mut command = pilotlight();
+    command.args(["converge", &server.url(), "--pool", "master", "--watch", "--ca"]).arg(&server.authority);
+    Process::start(command.arg("--root").arg(machine.path(""))).wait_for_log("waits: the pool has no free slot");
+    assert!(holders(&site).is_empty() && !machine.has("etc/app"));
 }

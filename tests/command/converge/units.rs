@@ -62,3 +62,13 @@ fn a_unit_that_the_machine_lacks_is_noted_and_a_hostile_install_section_stays_in
         outcome["steps"].as_array().unwrap().iter().filter_map(|step| step.as_str()?.strip_prefix("link ")).collect();
     assert_eq!(links, ["/etc/systemd/system/good.target.wants/a.service to /etc/systemd/system/a.service"]);
 }
+
+#[test]
+fn a_node_does_not_give_up_its_only_kubelet() {
+    let (host, kubelet) =
+        (Host::new(), |fields| spec(json!({"systemd": {"units": [with(json!({"name": "kubelet.service"}), fields)]}})));
+    host.set(kubelet(json!({"contents": unit_text("multi-user.target")}))).converge();
+    host.directory("var/lib/kubelet/pki");
+    assert!(host.set(json!({})).refusal().contains("this would remove kubelet.service"));
+    host.set(kubelet(json!({"mask": true}))).converge();
+}

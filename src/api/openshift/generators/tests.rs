@@ -40,6 +40,9 @@ fn a_stored_config_stands_in_for_an_invalid_object_and_not_for_one_that_is_gone(
     let fault = outcome.fault.as_ref().unwrap();
     assert!(fault.contains("spec.kubeletConfig.maxPods") && !fault.contains("hunter2"), "{fault}");
 
+    let remembered = include_str!("../../../../tests/fixtures/generated-from-1.json").trim();
+    assert_eq!(stored["metadata"]["annotations"][GENERATED_FROM], remembered, "clusters store this format");
+
     assert!(cluster(&[pool.clone(), stored.clone()]).manifests.configs.is_empty());
     stored["metadata"]["annotations"][GENERATED_FROM] = "{".into();
     assert!(cluster(&[pool, invalid, stored]).generated.is_empty());

@@ -1,0 +1,118 @@
+//! Runs the commands that the README and the docs show, as they stand there, in a network namespace of its own.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::rig::agents::OPENSHIFT;
+use crate::rig::scene::Scene;
+use crate::support::host::*;
+use crate::support::*;
+
+/// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
+const ELSEWHERE: [&str; 7] =
+    ["integration/run", "fuzz/run", "cargo install", "docker buildx", "deploy/uninstall", "port-forward", "journalctl"];
+const SUBSTITUTES: [(&str, &str); 6] = [
+    ("cargo run --release --", "pilotlight"),
+    ("boot.example.com", "localhost"),
+    ("oc apply", "kubectl apply --dry-run=client"),
+    ("get mcp -w", "get mcp"),
+    ("> /etc/dnsmasq.d/", "> "),
+    ("/etc/pilotlight/kubeconfig", "kubeconfig"),
+];
+/// No other program can be found, so a new command in the docs cannot reach this machine unseen.
+const PROGRAMS: [&str; 9] = ["kubectl", "kubeadm", "curl", "man", "cat", "cp", "grep", "mkdir", "sleep"];
+
+/// It gives a machine's commands a scratch root, and leaves one that goes on running in the background once it is up.
+const PRELUDE: &str = r#"
+set -eo pipefail
+trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
+pilotlight() {
+  case $1 in converge | agent) set -- "$@" --root "$HOME/../root" ;; esac
+  case " $* " in
+    " serve "* | " bootstrap "* | " controller "* | " agent "* | *" --watch "*)
+      "$PROGRAM" "$@" 2>"$1.log" &
+      until grep -qs 'listening on\|nothing to do\|action:' "$1.log"; do kill -0 $! || { cat "$1.log"; return 1; }; sleep 0.1; done
+      sleep 1; kill -0 $! ;;
+    *) "$PROGRAM" "$@" ;;
+  esac
+}
+"#;
+
+/// What a reader of the page would have by then.
+fn preparation(page: &str) -> &'static str {
+    match page {
+        "agent.md" => "pilotlight serve --dir manifests; cp certs/ca.crt .",
+        "drop-in.md" => "pilotlight serve --dir manifests --listen :1; cp certs/tls.* .",
+        "network-boot.md" => {
+            "mkdir assets; cp examples/pxe-fcos/manifests/policy.yaml manifests; for n in 7 8; do \
+            pilotlight hosts --dir manifests adopt 52:54:00:aa:bb:0$n worker-$n --pool worker; done"
+        }
+        "safety.md" => "mkdir state; cp examples/../tests/fixtures/slots-1.json state/slots.json",
+        "security.md" | "troubleshooting.md" => "pilotlight serve --dir manifests",
+        _ => "",
+    }
+}
+
+/// A server keeps its port only until the next one is started.
+fn commands(text: &str) -> Vec<String> {
+    let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let lines = blocks.flat_map(|(language, lines)| {
+        lines.lines().filter_map(move |line| if language == "sh" { Some(line) } else { line.strip_prefix("$ ") })
+    });
+    let runnable = lines.filter(|line| !ELSEWHERE.iter().any(|words| line.split('#').next().unwrap().contains(words)));
+    let adapt = |line: &str| {
+        SUBSTITUTES.iter().fold(line.trim_end_matches(" &").to_owned(), |line, (from, to)| line.replace(from, to))
+    };
+    let free_the_port = |line: String| {
+        if line.starts_with("pilotlight serve") { format!("kill $(jobs -p) || true; wait; {line}") } else { line }
+    };
+    runnable.map(adapt).map(free_the_port).inspect(|line| assert!(!line.contains("> /"), "{line}")).collect()
+}
+
+#[test]
+fn every_command_in_the_docs_works() {
+    assert_eq!(
+        fs::read_to_string("/proc/self/net/dev").unwrap().lines().count(),
+        3,
+        "`integration/run manual` makes the namespace"
+    );
+    let (project, scene) = (Path::new(env!("CARGO_MANIFEST_DIR")), Scene::new(OPENSHIFT, &[]));
+    let (_node, _controller) = (scene.join("worker-1", Host::new()), scene.cluster.controller(&[]));
+    let _manager = scene.cluster.as_kubeadm_leaves_it();
+    scene.roll_out_after("");
+    scene.cluster.run(&["delete", "mc/50-motd"]);
+    let pages = fs::read_dir(project.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let (mut pages, mut count) = (Vec::from_iter(pages.filter(|page| page.extension().unwrap() == "md")), 0);
+    pages.sort();
+    for page in [project.join("README.md")].iter().chain(&pages) {
+        let (name, machine) = (page.file_name().unwrap().to_str().unwrap(), Host::new());
+        let home = machine.scratch.path().join("home");
+        for copy in ["kubeconfig", ".kube/config"] {
+            replace(&home.join(copy), fs::read(scene.cluster.kubeconfig()).unwrap());
+        }
+        replace(&home.join("60-tuning.yaml"), machine_config("60-tuning", "master", json!({})).to_string());
+        replace(
+            &home.join(".ssh/id_ed25519.pub"),
+            "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ a@b",
+        );
+        machine.link("../home/examples", project.join("examples"));
+        for program in PROGRAMS {
+            let found = stdout_of(Command::new("bash").args(["-c", &format!("type -P {program}")]));
+            machine.link(&format!("../home/bin/{program}"), found.trim());
+        }
+        let lines = commands(&fs::read_to_string(page).unwrap());
+        count += lines.len();
+        if !lines.iter().any(|line| line.starts_with("pilotlight init")) {
+            stdout_of(pilotlight().args(["init", "manifests"]).env("HOME", &home).current_dir(&home));
+            save(&home.join("manifests"), &file_config("70-page", "worker", "/etc/issue", name));
+        }
+        let script = [PRELUDE, preparation(name), "set -x", &lines.join("\n")].join("\n");
+        let mut bash = Command::new("timeout");
+        bash.args(["120", "/bin/bash", "-c", &format!("PATH=$HOME/bin\n{script}")]).current_dir(&home);
+        stdout_of(bash.env("HOME", &home).env("PROGRAM", env!("CARGO_BIN_EXE_pilotlight")).env_remove("KUBECONFIG"));
+    }
+    assert!(count > 40, "{count}");
+}
