@@ -14,16 +14,22 @@ use crate::support::*;
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
 const ELSEWHERE: [&str; 7] =
     ["integration/run", "fuzz/run", "cargo install", "docker buildx", "deploy/uninstall", "port-forward", "journalctl"];
-const SUBSTITUTES: [(&str, &str); 6] = [
+const SUBSTITUTES: [(&str, &str); 8] = [
     ("cargo run --release --", "pilotlight"),
     ("boot.example.com", "localhost"),
     ("oc apply", "kubectl apply --dry-run=client"),
+    ("oc get", "kubectl get"),
+    // The cluster speaks the other dialect.
+    (
+        "--api lite --image registry.example.com/pilotlight:1 | kubectl apply",
+        "--api lite | kubectl create --dry-run=client",
+    ),
     ("get mcp -w", "get mcp"),
     ("> /etc/dnsmasq.d/", "> "),
     ("/etc/pilotlight/kubeconfig", "kubeconfig"),
 ];
 /// No other program can be found, so a new command in the docs cannot reach this machine unseen.
-const PROGRAMS: [&str; 9] = ["kubectl", "kubeadm", "curl", "man", "cat", "cp", "grep", "mkdir", "sleep"];
+const PROGRAMS: [&str; 10] = ["jq", "kubectl", "kubeadm", "curl", "man", "cat", "cp", "grep", "mkdir", "sleep"];
 
 /// It gives a machine's commands a scratch root, and leaves one that goes on running in the background once it is up.
 const PRELUDE: &str = r#"
@@ -105,7 +111,7 @@ fn every_command_in_the_docs_works() {
         }
         let lines = commands(&fs::read_to_string(page).unwrap());
         count += lines.len();
-        if !lines.iter().any(|line| line.starts_with("pilotlight init")) {
+        if !lines.iter().any(|line| line.starts_with("pilotlight init") || line == "mkdir manifests") {
             stdout_of(pilotlight().args(["init", "manifests"]).env("HOME", &home).current_dir(&home));
             save(&home.join("manifests"), &file_config("70-page", "worker", "/etc/issue", name));
         }
