@@ -131,7 +131,7 @@ fn a_server_that_cannot_start_says_why_in_one_sentence() {
         (&["--kubeconfig", "kubeconfig"], "kubeconfig is not a valid kubeconfig".to_owned()),
         (
             &[],
-            "this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or --dir to `serve` and `hosts`"
+            "this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory"
                 .to_owned(),
         ),
     ] {
