@@ -129,11 +129,7 @@ fn a_server_that_cannot_start_says_why_in_one_sentence() {
             "cannot read a.key: no such file or directory".to_owned(),
         ),
         (&["--kubeconfig", "kubeconfig"], "kubeconfig is not a valid kubeconfig".to_owned()),
-        (
-            &[],
-            "this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory"
-                .to_owned(),
-        ),
+        (&[], "this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory".to_owned()),
     ] {
         let message = refusal_of(serve().current_dir(&scratch).env("HOME", scratch.path()).args(flags));
         assert_eq!(message, format!("error: {sentence}\n"));
