@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::rig::guest::{Boot, Guest, HOST, MAC, SHELL_UNITS, image, patiently};
+use crate::rig::guest::{Boot, Guest, HOST, MAC, SHELL_UNITS, STATIC, image, patiently};
 use crate::rig::images::static_program;
 use crate::support::host::*;
 use crate::support::server::listening;
@@ -29,20 +29,24 @@ fn live(system: &Path, is_uefi: bool) {
         .for_each(|name| copy(example("pxe-fcos/manifests").join(name), site.manifests().join(name)));
     // Debian's live system is a second disk.
     let args = if is_debian { "root=/dev/vdb2 rw console=ttyS0 mitigations=off quiet" } else { "console=ttyS0" };
-    let own = json!({"match": {"mac": [MAC]}, "boot": {"installDisk": "/dev/vda", "args": [args]}, "kernelArguments": ["own=1"]});
+    let address = format!("ip={STATIC}::{HOST}:255.255.255.0:::none");
+    let own = json!({"match": {"mac": [MAC]}, "boot": {"installDisk": "/dev/vda", "args": [args, address]}, "kernelArguments": ["own=1"]});
     let shell = SHELL_UNITS.map(
         |(name, text)| json!({"name": name, "contents": text, "enabled": name.ends_with(".socket").then_some(true)}),
     );
-    site.add(&site::host(
-        "worker-2",
-        with(own, json!({"config": {"ignition": {"version": "3.2.0"}, "systemd": {"units": shell}}})),
-    ));
+    // Fedora CoreOS carries the address over by itself.
+    let network =
+        format!("[Match]\nType=ether\n[Network]\nAddress={STATIC}/24\nLinkLocalAddressing=no\nIPv6AcceptRA=no\n");
+    let storage = json!({"files": [file("/etc/systemd/network/05-static.network", &network)]});
+    let config = json!({"ignition": {"version": "3.2.0"}, "storage": storage, "systemd": {"units": shell}});
+    site.add(&site::host("worker-2", with(own, json!({"config": config}))));
     let server = site.serve(&["--assets", site.path("assets").to_str().unwrap(), "--san", HOST]);
     site.operate(&["hosts", "install", "worker-2"]);
     server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
 
     let script = Some(format!("http://{HOST}:{}/boot.ipxe", listening(&server.process, "http://").port()));
-    let guest = Guest::with_an_empty_disk(&Boot { script, prefers_the_network: true, is_uefi }, is_debian);
+    let guest =
+        Guest::with_an_empty_disk(&Boot { script, prefers_the_network: true, is_uefi, is_static: true }, is_debian);
     let stage = || {
         serde_json::from_str::<serde_json::Value>(&site.operate(&["hosts", "-o", "json"])).unwrap()["hosts"][0]["stage"]
             .take()

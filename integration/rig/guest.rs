@@ -16,6 +16,7 @@ use crate::support::stdout_of;
 
 /// The guest's address for the loopback of the machine that runs the tests.
 pub const HOST: &str = "10.0.2.2";
+pub const STATIC: &str = "10.0.2.77";
 /// QEMU's flags for every guest: no KVM, little memory, and its console on stdout.
 /// The processor has AES instructions, without which TLS crawls under emulation.
 pub const EMULATED: [&str; 12] = [
@@ -55,6 +56,8 @@ pub struct Boot {
     /// So are the later ones.
     pub prefers_the_network: bool,
     pub is_uefi: bool,
+    /// The tests reach it at `STATIC` alone, which its DHCP server never hands out.
+    pub is_static: bool,
 }
 
 /// For what waits on a guest.
@@ -133,9 +136,10 @@ impl Guest {
     /// QEMU is started anew for each reboot, which is a minute faster than its own reset. `first` has more flags for the first time.
     fn launch(&mut self, boot: &Boot, first: &str) {
         let script = boot.script.as_ref().map(|url| format!(",bootfile={url}")).unwrap_or_default();
+        let address = if boot.is_static { STATIC } else { "" };
         let machine = format!(
             "qemu-system-x86_64 {} -m 2048 {} -drive id=disk,file={},format=qcow2,if=none,discard=unmap,detect-zeroes=unmap \
-             -device virtio-blk-pci,drive=disk,bootindex=2 -netdev user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:{}-:2222{script} \
+             -device virtio-blk-pci,drive=disk,bootindex=2 -netdev user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:{}-{address}:2222{script} \
              -device virtio-net-pci,netdev=net,mac={MAC}",
             EMULATED.join(" "),
             if boot.is_uefi { UEFI.join(" ") } else { String::new() },

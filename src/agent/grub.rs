@@ -40,6 +40,7 @@ pub(super) fn drop_in(system: &System) -> Result<Option<String>> {
     Ok((!wanted.is_empty() || !unwanted.is_empty()).then_some(text))
 }
 
+/// It quotes even a plain word, unlike `words::for_shell`: other bytes would change the drop-in on every machine.
 fn for_shell(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

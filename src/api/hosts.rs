@@ -27,7 +27,7 @@ impl Hosts {
             clashes.push((other.name().to_owned(), error));
         };
         if let Some(other) = self.all.insert(host.name().to_owned(), host.clone()) {
-            let message = format!("two Hosts are named {}", quoted(host.name()));
+            let message = format!("more than one Host is named {}", quoted(host.name()));
             clash(message, "rename or remove one", FieldPath::of("metadata.name"), &other);
         }
         for identifier in &host.identifiers {

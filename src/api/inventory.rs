@@ -339,8 +339,7 @@ impl<'a, T> Named<'a, T> {
         let first = *self.first.entry(&origin.name).or_insert(origin);
         let clash = (!std::ptr::eq(first, origin)).then(|| {
             let field = FieldPath::of("metadata.name");
-            let message =
-                format!("two {}s are named {}", origin.kind, quoted(&origin.name)).replacen("Policys", "Policies", 1);
+            let message = format!("more than one {} is named {}", origin.kind, quoted(&origin.name));
             Diagnostic::error(message, "rename or remove one").at(origin.place(&field)).at(first.place(&field))
         });
         if let Some(error) = object.diagnostics.iter().chain(&clash).find(|diagnostic| diagnostic.is_error()) {

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -37,10 +36,7 @@ impl Admin {
         let admin =
             Arc::new(Self { is_leader: false.into(), is_informed: false.into(), last_contact: None.into(), scrapes });
         if let Some(socket) = port {
-            let alive = get(async || StatusCode::OK);
-            let routes =
-                Router::new().route("/healthz", alive.clone()).route("/livez", alive).route("/readyz", get(readiness));
-            admin::spawn(socket, routes.route("/metrics", get(metrics)).with_state(admin.clone()))?;
+            admin::spawn(socket, admin::probes(get(readiness), get(metrics)).with_state(admin.clone()))?;
         }
         Ok((admin, receiver))
     }

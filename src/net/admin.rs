@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
 use prometheus_client::encoding::text;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -38,6 +40,19 @@ pub(crate) fn spawn(socket: TcpListener, routes: Router) -> Result<()> {
         Listener { socket, tls: None, routes, limits, counters: Counters::default() }.run(Shutdown::default()),
     );
     Ok(())
+}
+
+/// For a process that is alive for as long as it answers.
+pub(crate) fn probes<S: Clone + Send + Sync + 'static>(
+    readiness: MethodRouter<S>,
+    metrics: MethodRouter<S>,
+) -> Router<S> {
+    let alive = get(async || StatusCode::OK);
+    Router::new()
+        .route("/healthz", alive.clone())
+        .route("/livez", alive)
+        .route("/readyz", readiness)
+        .route("/metrics", metrics)
 }
 
 pub(crate) fn metrics(registry: &Registry) -> Response {

@@ -111,7 +111,7 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
 
 fn routes(shown: Shown) -> Router {
     let read = move || shown.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    let (alive, is_ready) = (get(async || StatusCode::OK), read.clone());
+    let is_ready = read.clone();
     let readiness = async move || match is_ready() {
         Some(_) => (StatusCode::OK, ""),
         None => (StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been reached yet\n"),
@@ -119,9 +119,5 @@ fn routes(shown: Shown) -> Router {
     let metrics = async move || {
         admin::metrics(&read().map(|(protocol, measures)| protocol.agent_registry(&measures)).unwrap_or_default())
     };
-    Router::new()
-        .route("/healthz", alive.clone())
-        .route("/livez", alive)
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics))
+    admin::probes(get(readiness), get(metrics))
 }
