@@ -136,6 +136,9 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
     let blocked = Vec::from_iter(plan["nodes"].as_array().unwrap().iter().filter(|it| it["blockedBy"] != json!([])));
     assert_eq!(json!([blocked[0]["name"], blocked[0]["blockedBy"], blocked.len()]), json!(["a", [obstacle], 1]));
     assert_eq!([&plan["waves"], &plan["leftOut"][0]["name"]], [&json!(2), &json!("d")]);
+    cluster.run(&["create", "pdb", "loose", "--selector=app=db", "--max-unavailable=9"]);
+    assert!(cluster.plan(&change, &[]).to_string().contains("db-0: it is under two disruption budgets, db and loose"));
+    cluster.run(&["delete", "pdb", "loose"]);
     let watch = Process::start(&mut cluster.operator(&["status", "--watch"]));
     watch.wait_for_log("DEGRADEDMACHINECOUNT");
     cluster.apply(&change);

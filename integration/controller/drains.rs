@@ -41,9 +41,10 @@ fn a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(words: Wo
     scene.set_policy("worker", json!({"debounceSeconds": 0, "drainTimeoutSeconds": 2, "drainRetrySeconds": 600}));
     let disruption = scene.cluster.disruption_controller();
     scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
-    scene.add_pod("web", json!({}));
+    let owned_by = |kind| json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": "d", "uid": kind, "controller": true}]});
+    scene.add_pod("web", owned_by("ReplicaSet"));
     scene.add_pod("mirror", json!({"annotations": {"kubernetes.io/config.mirror": "x"}}));
-    scene.add_pod("daemon", json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]}));
+    scene.add_pod("daemon", owned_by("DaemonSet"));
     scene.add_pod("controller-0", json!({}));
     scene.set_budget(1);
     scene.cluster.wait_for("pdb/db", "is worked out", |budget| budget["status"]["currentHealthy"] == 1);
@@ -74,10 +75,12 @@ fn a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(words: Wo
     scene.set_budget(0);
     scene.end_pod("db-0");
     scene.wait_until_it_says("worker", "waits for pod default/web to terminate");
+    // Its owner tolerates the cordon.
+    scene.add_pod("web-again", owned_by("ReplicaSet"));
     assert!(scene.cluster.get("node/a")["metadata"]["annotations"][words.answer].is_null());
     scene.end_pod("web");
     scene.wait_until_finished(&scene.target_other_than(""));
-    assert_eq!(["mirror", "daemon", "controller-0"].map(|pod| scene.is_terminating(pod)), [false; 3]);
+    assert_eq!(["mirror", "daemon", "controller-0", "web-again"].map(|pod| scene.is_terminating(pod)), [false; 4]);
     assert_eq!(scene.agents.seen().most_out, 1);
 
     standby.signal(Signal::TERM);

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::machines;
-use crate::rollout::drain::{Manner, Obstacle, Pod, Progress, Treatment};
+use crate::rollout::drain::{Manner, Obstacle, Pod, Progress, Residents, Treatment};
 use crate::source::calls::{Call, Failure};
 
 const POLL: Duration = Duration::from_millis(500);
 const BLOCKED_POLL: Duration = Duration::from_secs(2);
+/// The longest wait after an API server that was busy or silent, which is no verdict on the pod.
+const PASSING: Duration = Duration::from_secs(5);
 
 pub(super) struct Drain {
     pub client: Client,
@@ -31,6 +33,7 @@ type Refusals = HashMap<String, (Obstacle, Instant)>;
 impl Drain {
     pub async fn run(self, report: impl Fn(Progress)) {
         let (mut progress, mut refusals, mut is_shielded) = (Progress::default(), Refusals::new(), false);
+        let mut residents = Residents::default();
         while !progress.is_done {
             let before = progress.clone();
             if !is_shielded {
@@ -40,7 +43,7 @@ impl Drain {
             }
             if is_shielded {
                 match self.pods().await {
-                    Ok(pods) => self.advance(pods, &mut refusals, &mut progress).await,
+                    Ok(pods) => self.advance(residents.without_replacements(pods), &mut refusals, &mut progress).await,
                     Err(failure) => progress.obstacle = Some(Obstacle::Unlisted { reason: failure.to_string() }),
                 }
             }
@@ -71,7 +74,7 @@ impl Drain {
         progress.failed_attempts += u32::from(attempts.iter().any(|(_, refusal)| refusal.is_some()));
         for (uid, refusal) in attempts {
             match refusal {
-                Some(obstacle) => refusals.insert(uid, (obstacle, Instant::now() + self.retry)),
+                Some((obstacle, wait)) => refusals.insert(uid, (obstacle, Instant::now() + wait)),
                 None => refusals.remove(&uid),
             };
         }
@@ -94,17 +97,21 @@ impl Drain {
         pod
     }
 
-    /// With the pod's own grace period. Returns what stood in the way.
-    async fn evict(&self, pod: &Pod) -> Option<Obstacle> {
+    /// With the pod's own grace period. Returns what stood in the way, and how long to wait.
+    async fn evict(&self, pod: &Pod) -> Option<(Obstacle, Duration)> {
         let Pod { namespace, name, uid, .. } = pod;
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": {"preconditions": {"uid": uid}}});
         let call = Call::create(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction);
         let failure = call.send::<Value>(&self.client).await.err().filter(|failure| !failure.is_overtaken())?;
+        let (pod, namespace) = (pod.to_string(), namespace.clone());
+        // A 500 is the answer for a pod under two budgets.
+        let is_verdict = matches!(&failure, Failure::Refused(status) if status.code <= 500 && status.code != 429);
         Some(match budget_of(&failure) {
-            Some(budget) => {
-                Obstacle::Budget { pod: pod.to_string(), namespace: namespace.clone(), budget: budget.to_owned() }
+            Some(budget) => (Obstacle::Budget { pod, namespace, budget: budget.to_owned() }, self.retry),
+            None => {
+                let wait = if is_verdict { self.retry } else { self.retry.min(PASSING) };
+                (Obstacle::Refusal { pod, reason: failure.to_string() }, wait)
             }
-            None => Obstacle::Refusal { pod: pod.to_string(), reason: failure.to_string() },
         })
     }
 

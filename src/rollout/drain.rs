@@ -1,5 +1,6 @@
 //! Which pods a drain evicts, and what stands in its way. Nothing is ever forced.
 
+use std::collections::HashMap;
 use std::fmt;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -7,6 +8,8 @@ pub(crate) struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    /// The uid of what would replace it, or else its own name.
+    pub family: String,
     pub is_mirror: bool,
     pub is_of_daemon_set: bool,
     pub has_finished: bool,
@@ -45,6 +48,20 @@ impl Pod {
 impl fmt::Display for Pod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The pods that each family had on the node when the drain first saw it there.
+#[derive(Default)]
+pub(crate) struct Residents(HashMap<String, Vec<String>>);
+
+impl Residents {
+    /// One that comes back to a cordoned node tolerates that or is pinned there, and would come back for ever.
+    pub fn without_replacements(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
+        let new = Vec::from_iter(pods.iter().filter(|pod| !self.0.contains_key(&pod.family)));
+        new.into_iter().for_each(|pod| self.0.entry(pod.family.clone()).or_default().push(pod.uid.clone()));
+        pods.retain(|pod| self.0[&pod.family].contains(&pod.uid));
+        pods
     }
 }
 

@@ -26,6 +26,11 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 /// Between attempts. It does not grow: a server that lags behind hands out old configs.
 pub(crate) const RETRY: Duration = Duration::from_secs(1);
 
+/// A watch is renewed this often, which is when a connection that has died in silence shows.
+const WATCH_SECONDS: u32 = 120;
+/// For a page of a watch's list, which kube would await for ever. The API server gives up after a minute.
+const PAGE: Duration = Duration::from_secs(65);
+
 /// How often to look for a CRD that is not installed.
 pub(crate) const DISCOVERY: Duration = Duration::from_secs(5);
 
@@ -210,13 +215,20 @@ pub(crate) fn watch_with_pauses<K>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    stream::unfold((watcher::watcher(api, config).boxed(), false), move |(mut events, has_failed)| async move {
+    let begin = move || watcher::watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed();
+    stream::unfold((begin(), begin, false, false), move |(mut events, begin, has_failed, is_listing)| async move {
         if has_failed {
             tokio::time::sleep(pause).await;
         }
-        let event = events.next().await?.map_err(|error| describe(&error));
-        let has_failed = event.is_err();
-        Some((event, (events, has_failed)))
+        let event = match tokio::time::timeout(if is_listing { PAGE } else { Duration::MAX }, events.next()).await {
+            Ok(event) => event?.map_err(|error| describe(&error)),
+            Err(_) => {
+                events = begin();
+                Err(format!("the API server did not answer within {} s", PAGE.as_secs()))
+            }
+        };
+        let (has_failed, is_listing) = (event.is_err(), matches!(event, Ok(Event::Init | Event::InitApply(_))));
+        Some((event, (events, begin, has_failed, is_listing)))
     })
 }
 

@@ -1,6 +1,6 @@
 //! Questions that a command asks a cluster once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::calls::{self, Call};
 use super::kubernetes;
 use crate::api::join::CONFIG_MAPS;
-use crate::api::pod::{self, SpentBudget};
+use crate::api::pod::{self, Budget};
 use crate::api::stored::LEASE;
 use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, NodeObject, POLICY, Revisions, Sources};
 use crate::model::{Rendered, is_object_name};
@@ -134,16 +134,17 @@ impl Reader {
     pub async fn obstacles(&self) -> Result<BTreeMap<String, Vec<Obstacle>>> {
         let resource = |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         let budgets = self.list_of(&resource("policy", "PodDisruptionBudget"), None).await?;
-        let budgets: Vec<SpentBudget> = budgets.iter().filter_map(SpentBudget::of).collect();
+        let mut by_namespace: BTreeMap<String, Vec<Budget>> = BTreeMap::new();
+        for budget in budgets.iter().filter_map(Budget::of) {
+            by_namespace.entry(budget.namespace.clone()).or_default().push(budget);
+        }
+        by_namespace.retain(|_, budgets| budgets.len() > 1 || budgets.iter().any(|budget| budget.is_spent));
         let mut all: BTreeMap<String, Vec<Obstacle>> = BTreeMap::new();
-        for namespace in BTreeSet::from_iter(budgets.iter().map(|budget| &budget.namespace)) {
+        for (namespace, budgets) in &by_namespace {
             for object in self.list_of(&resource("", "Pod"), Some(namespace)).await? {
-                let pod = pod::read(&object);
-                let budget = budgets.iter().find(|budget| budget.namespace == *namespace && budget.holds(&object));
-                let budget = budget.filter(|_| pod.treatment(self.dialect.protocol().drain) == Treatment::Evict);
-                if let Some((node, SpentBudget { name, .. })) = object["spec"]["nodeName"].as_str().zip(budget) {
-                    let obstacle =
-                        Obstacle::Budget { pod: pod.to_string(), namespace: pod.namespace, budget: name.clone() };
+                let is_evicted = pod::read(&object).treatment(self.dialect.protocol().drain) == Treatment::Evict;
+                let obstacle = pod::obstacle(&object, budgets).filter(|_| is_evicted);
+                if let Some((node, obstacle)) = object["spec"]["nodeName"].as_str().zip(obstacle) {
                     all.entry(node.to_owned()).or_default().push(obstacle);
                 }
             }

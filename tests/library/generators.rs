@@ -210,6 +210,28 @@ fn an_invalid_object_is_refused_with_its_line_and_field() {
 }
 
 #[test]
+fn what_may_stop_the_kubelet_or_its_containers_is_a_warning() {
+    let warned = |manifest| {
+        let manifests = read(&[manifest]).unwrap();
+        Vec::from_iter(manifests.warnings().map(|it| it.field().unwrap().rsplit('.').next().unwrap().to_owned()))
+    };
+    let soft = json!({"memory.available": "1Gi"});
+    for (field, value, remedy) in [
+        ("maxParallelImagePulls", json!(2), json!({"serializeImagePulls": false})),
+        ("imageGCHighThresholdPercent", json!(80), json!({"imageGCLowThresholdPercent": 79})),
+        ("imageGCLowThresholdPercent", json!(85), json!({"imageGCHighThresholdPercent": 86})),
+        ("evictionSoft", soft, json!({"evictionSoftGracePeriod": {"memory.available": "1m"}})),
+        ("shutdownGracePeriodCriticalPods", json!("10s"), json!({"shutdownGracePeriod": "30s"})),
+    ] {
+        let mut spec = json!({"kubeletConfig": remedy});
+        assert_eq!(warned(kubelet("a", json!({"kubeletConfig": {field: value}}))), [field]);
+        spec["kubeletConfig"][field] = value;
+        assert_eq!(warned(kubelet("a", spec)), [""; 0]);
+    }
+    assert_eq!(warned(crio("a", json!({"pidsLimit": 0}))), ["pidsLimit"]);
+}
+
+#[test]
 fn a_missing_or_empty_selector_matches_no_pool() {
     for selector in [Value::Null, json!({}), json!({"matchLabels": {"a": "b"}})] {
         let mut manifest = kubelet("a", json!({"logLevel": 1}));

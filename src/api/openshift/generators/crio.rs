@@ -17,7 +17,9 @@ pub(super) fn settings(spec: &Value, report: &mut Report) -> Settings {
         let word = |key: &str| written[key].as_str().filter(|word| !word.is_empty()).map(Value::from);
         let pids = written["pidsLimit"].as_i64();
         if pids.is_some_and(|pids| pids != 0 && pids < 20) {
-            report.error("pidsLimit", "the limit is too low", "give at least 20, or 0 for no limit");
+            report.error("pidsLimit", "the limit is too low", "give at least 20, or remove the field for no limit");
+        } else if pids == Some(0) {
+            report.warn("pidsLimit", "runc 1.4 takes 0 for a limit of one process", "remove the field for no limit");
         }
         let log_size = size(written, "logSizeMax", report);
         if log_size.is_some_and(|bytes| (1..=8192).contains(&bytes)) {

@@ -51,7 +51,33 @@ fn configuration(written: &Value, node: &Node<'_>, report: &mut Report) -> Setti
         report.error("systemReservedCgroup", "this differs from `systemCgroups`", "give both the same cgroup").line =
             node.get("systemReservedCgroup").map(|member| member.line);
     }
+    for (field, other) in unmatched(&settings) {
+        let message = format!("the kubelet does not start unless its `{other}` goes with this");
+        report.warn(field, message, format!("set `{other}` here too, so that the two agree")).line =
+            node.get(field).map(|member| member.line);
+    }
     settings
+}
+
+/// Fields that clash with another, as that is given here or by default. The node's own file may have set it.
+fn unmatched(settings: &Settings) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let number = |key: &str| settings.get(key).and_then(Value::as_i64);
+    let (low, high) = ("imageGCLowThresholdPercent", "imageGCHighThresholdPercent");
+    let mut soft = settings.get("evictionSoft").and_then(Value::as_object).into_iter().flatten();
+    let has_grace = |signal: &str| settings.get("evictionSoftGracePeriod").is_some_and(|all| all.get(signal).is_some());
+    // The default is fixed before drop-ins are read, so it does not follow the number as it would in one file.
+    let is_serial = settings.get("serializeImagePulls") != Some(&Value::Bool(false));
+    let rules = [
+        ("maxParallelImagePulls", "serializeImagePulls", is_serial && number("maxParallelImagePulls") > Some(1)),
+        (high, low, number(high).is_some_and(|high| high <= number(low).unwrap_or(80))),
+        (low, high, number(high).is_none() && number(low) >= Some(85)),
+        ("evictionSoft", "evictionSoftGracePeriod", soft.any(|(signal, _)| !has_grace(signal))),
+        ("shutdownGracePeriodCriticalPods", "shutdownGracePeriod", !settings.contains_key("shutdownGracePeriod")),
+    ];
+    rules
+        .into_iter()
+        .filter(|(field, _, clashes)| *clashes && settings.contains_key(*field))
+        .map(|(field, other, _)| (field, other))
 }
 
 fn field(key: &str, written: &Value, report: &mut Report) -> Option<(String, Value)> {
