@@ -209,8 +209,11 @@ fn arguments(root: &Root, wanted: &System, changes: &mut SystemChanges) -> (Vec<
     let namesakes = |all: &[String], of: &str| {
         Vec::from_iter(all.iter().map(|it| bare(it)).filter(|it| it.split('=').next() == bare(of).split('=').next()))
     };
-    let is_there =
-        |argument: &str| namesakes(&base, argument).ends_with(&namesakes(&wanted.kernel_arguments, argument));
+    // What is ours stays ours: a second copy may be coreos-installer's, which lasts for one boot.
+    let is_there = |argument: &str| {
+        let wanted = namesakes(&wanted.kernel_arguments, argument);
+        namesakes(&base, argument).ends_with(&wanted) && namesakes(&ours, argument) != wanted
+    };
     changes.added_arguments = wanted.kernel_arguments.iter().filter(|it| !is_there(it)).cloned().collect();
     if ours != changes.added_arguments {
         delete.extend(ours);

@@ -26,6 +26,11 @@ pub(super) fn unit(name: &str, contents: String) -> Unit {
     Unit { enabled: Some(true), contents: Some(contents), ..Unit::new(name.to_owned()) }
 }
 
+/// A unit's line that lets systemd run a program in /opt. On CoreOS that is below /var, whose SELinux label forbids it.
+pub(crate) fn label_as_program(path: &str) -> String {
+    format!("ExecStartPre=-/bin/sh -c '[ ! -e /sys/fs/selinux/enforce ] || chcon -t bin_t {path}'\n")
+}
+
 pub(crate) fn hostname(config: &mut Config, name: &str) {
     config.put_file(inline::text_file(HOSTNAME_PATH, 0o644, &format!("{name}\n")));
 }
@@ -43,9 +48,10 @@ impl Server<'_> {
         config.put_file(inline::file(AGENT_PATH, 0o755, Resource { source, verification, ..Resource::default() }));
         config.put_file(inline::text_file("/etc/pilotlight/server", 0o644, &format!("{}\n", self.url)));
         self.add_authority(config);
+        let label = label_as_program(AGENT_PATH);
         let text = format!(
             "[Unit]\nDescription=Apply what Ignition cannot\nWants=network-online.target\nAfter=network-online.target\n\
-             Before=kubelet.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={AGENT_PATH} first-boot\n\n\
+             Before=kubelet.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\n{label}ExecStart={AGENT_PATH} first-boot\n\n\
              [Install]\nWantedBy=multi-user.target\n"
         );
         config.units_mut().push(unit(FIRST_BOOT, text));
@@ -55,10 +61,11 @@ impl Server<'_> {
     pub fn add_converge(&self, config: &mut Config, pool: &str, machine: &[(&str, &str)], token: Option<&str>) {
         let url =
             words::for_unit(&words::with_query(&format!("{}/converge/{pool}", self.url), machine.iter().copied()));
+        let label = label_as_program(AGENT_PATH);
         let text = format!(
             "[Unit]\nDescription=Keep this machine on its config\nWants=network-online.target\n\
              After=network-online.target {FIRST_BOOT}\nStartLimitIntervalSec=0\n\n[Service]\nType=notify\n\
-             ExecStart={AGENT_PATH} converge {url} --ca {AUTHORITY} --token-file {TOKEN} --watch\n\
+             {label}ExecStart={AGENT_PATH} converge {url} --ca {AUTHORITY} --token-file {TOKEN} --watch\n\
              Restart=always\nRestartSec=5\nKillMode=mixed\nTimeoutStopSec=10min\n\n[Install]\nWantedBy=multi-user.target\n"
         );
         config.units_mut().push(unit("pilotlight-converge.service", text));

@@ -150,7 +150,7 @@ fn a_pool_is_never_served_without_its_base() {
 #[test]
 fn the_base_keeps_its_name_in_both_dialects() {
     for (api, name) in
-        [("openshift", "rendered-worker-d30e9a1b33e5342a294c54c2568f0bcb"), ("lite", "rendered-worker-aa2eaa7323")]
+        [("openshift", "rendered-worker-1256fec88a0ea3c649f0507f71dd7956"), ("lite", "rendered-worker-686f7cf0ef")]
     {
         let site = cluster_site();
         let mut render = pilotlight();

@@ -6,6 +6,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
 use super::{Root, tools};
+use crate::agent::state::Access;
+
+const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::agent) enum Manager {
@@ -22,6 +25,8 @@ pub(in crate::agent) struct Deployments {
     /// It exists only in memory until the machine shuts down in good order.
     pub is_next_staged: bool,
     pub all: Vec<String>,
+    /// rpm-ostree's daemon is at work on another.
+    is_busy: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -104,7 +109,25 @@ pub(in crate::agent) fn read(root: &Root) -> Result<Deployments> {
         next: next.id.clone(),
         is_next_staged: *is_next_staged,
         all: ids,
+        is_busy: !status["transaction"].is_null(),
     })
+}
+
+/// The daemon goes on with a transaction whose client has died, and would stage it after the update has been undone.
+pub(in crate::agent) fn read_at_rest(root: &Root) -> Result<Deployments> {
+    match read(root)? {
+        now if now.is_busy => tools::run(root, &["rpm-ostree", "cancel"], tools::MINUTES).and_then(|_| read(root)),
+        now => Ok(now),
+    }
+}
+
+/// Images are pulled with the kubelet's credentials, as under OpenShift's daemon, unless ostree has its own.
+pub(in crate::agent) fn lend_pull_secret(root: &Root) -> Result<()> {
+    let has_its_own = ["/run", "/etc", "/usr/lib"].iter().any(|top| root.exists(&format!("{top}/ostree/auth.json")));
+    if has_its_own || !root.exists(PULL_SECRET) || !root.exists("/run/ostree") {
+        return Ok(());
+    }
+    root.link(&root.resolve("/run/ostree/auth.json")?, PULL_SECRET, Access::roots(0o777))
 }
 
 /// Only a recent bootc can set kernel arguments.
@@ -114,7 +137,13 @@ pub(in crate::agent) fn bootc_sets_arguments(root: &Root) -> bool {
 
 /// Has the next boot start an earlier deployment again.
 pub(in crate::agent) fn roll_back(root: &Root, to: &str) -> Result<()> {
-    let Deployments { manager, next, all, .. } = read(root)?;
+    let mut now = read(root)?;
+    // It refuses while anything is staged, as Zincati's next release may be.
+    if now.manager == Manager::RpmOstree && now.is_next_staged {
+        tools::run(root, &["rpm-ostree", "cleanup", "--pending"], tools::MINUTES)?;
+        now = read(root)?;
+    }
+    let Deployments { manager, next, all, .. } = now;
     if !all.iter().any(|id| id == to) {
         bail!(Gone);
     }

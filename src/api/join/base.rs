@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Fact;
 use crate::api::openshift::literal;
+use crate::boot::additions::label_as_program;
 use crate::document::FieldPath;
 use crate::ignition::schema::{File, Resource, Unit, Verification};
 use crate::ignition::{self, inline};
@@ -111,6 +112,7 @@ fn runtime_files(runtime: Runtime, uses_systemd: bool) -> Vec<(&'static str, Str
 fn kubelet_unit(join: &Join, fetches: bool) -> String {
     let runtime = if join.runtime == Runtime::Crio { "crio.service" } else { "containerd.service" };
     let program = if join.kubelet.is_some() { KUBELET } else { "kubelet" };
+    let label = if join.kubelet.is_some() { label_as_program(KUBELET) } else { String::new() };
     let fetch = match fetches {
         true => format!("ExecStartPre=/bin/sh {KUBELET_FETCH} {KUBELET_SOURCE} {KUBELET}\nTimeoutStartSec=15min\n"),
         false => String::new(),
@@ -119,7 +121,7 @@ fn kubelet_unit(join: &Join, fetches: bool) -> String {
         "[Unit]\nDescription=Kubernetes node agent\nWants=network-online.target {runtime}\n\
          After=network-online.target nss-lookup.target {runtime}\nStartLimitIntervalSec=0\n\n[Service]\n\
          ExecStartPre=/bin/mkdir -p /etc/kubernetes/kubelet.conf.d /etc/kubernetes/manifests\n\
-         ExecStartPre=/bin/sh -c 'f=/run/systemd/resolve/resolv.conf; [ -e $$f ] || f=/etc/resolv.conf; ln -sf $$f {RESOLVERS}'\n{fetch}\
+         ExecStartPre=/bin/sh -c 'f=/run/systemd/resolve/resolv.conf; [ -e $$f ] || f=/etc/resolv.conf; ln -sf $$f {RESOLVERS}'\n{fetch}{label}\
          ExecStart={program} --config={KUBELET_CONFIG} --config-dir=/etc/kubernetes/kubelet.conf.d \
          --bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG} --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_EXTRA_ARGS\n\
          Restart=always\nRestartSec=10\n\n[Install]\nWantedBy=multi-user.target\n"

@@ -163,6 +163,39 @@ fn what_fails_after_its_reboot_is_rolled_back_and_waits_for_the_force_file() {
 }
 
 #[test]
+fn neither_a_staged_release_nor_a_transaction_without_its_client_outlasts_an_undo() {
+    let host = Host::ostree("rpm-ostree");
+    host.set(json!({"osImageURL": "example.com/slow:1"})).refusal();
+    assert!(host.calls().contains(&"rpm-ostree cancel".to_owned()) && !host.has("sysroot/transaction"));
+
+    host.set(json!({"kernelArguments": ["a"]})).converge();
+    host.reboot();
+    host.write("proc/cmdline", STOCK_ARGUMENTS);
+    stdout_of(Command::new(host.path("usr/bin/rpm-ostree")).args(["install", "other"]).current_dir(host.path("")));
+    assert!(!host.command().output().unwrap().status.success());
+    host.reboot();
+    assert_eq!(host.read("sysroot/booted"), "commit.0\n");
+}
+
+#[test]
+fn a_private_image_is_pulled_with_the_kubelets_secret() {
+    let (host, image) = (Host::ostree("rpm-ostree"), json!({"osImageURL": "example.com/private:1"}));
+    host.directory("run/ostree");
+    assert!(host.set(image.clone()).refusal().contains("unauthorized"));
+    go_through(&host, with(files([file("/var/lib/kubelet/config.json", "{}")]), image));
+    assert_eq!(fs::read_link(host.path("run/ostree/auth.json")).unwrap().as_os_str(), "/var/lib/kubelet/config.json");
+}
+
+#[test]
+fn an_argument_that_the_installer_has_doubled_for_one_boot_stays() {
+    let host = Host::ostree("rpm-ostree");
+    go_through(&host, json!({"kernelArguments": ["net.ifnames=0"]}));
+    host.write("proc/cmdline", &format!("net.ifnames=0 {STOCK_ARGUMENTS} net.ifnames=0"));
+    host.set(with_file(json!({"kernelArguments": ["net.ifnames=0"]}), "new")).converge();
+    assert!(!host.is_staged());
+}
+
+#[test]
 fn a_rollback_brings_an_older_etc_which_is_reconciled_without_a_reboot() {
     let host = Host::ostree("rpm-ostree");
     host.add(&policy(json!({"drift": "Report", "disruption": [{"path": "/**", "action": "None"}]})));
