@@ -1,11 +1,12 @@
 //! Small file operations that several parts need, with errors that name the file.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
+use sha2::{Digest, Sha512};
 
 /// An I/O error as the end of a sentence, without its number.
 pub(crate) fn plain(error: &io::Error) -> String {
@@ -41,4 +42,15 @@ pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {
 pub(crate) fn locked(directory: &Path) -> Result<File> {
     let lock = fs::create_dir_all(directory).and_then(|()| File::open(directory)).and_then(|it| it.lock().map(|()| it));
     lock.map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), plain(&error)))
+}
+
+/// In hex, and in constant memory.
+pub(crate) fn sha512(mut file: impl Read) -> io::Result<String> {
+    let (mut hash, mut chunk) = (Sha512::new(), vec![0; 64 << 10]);
+    loop {
+        match file.read(&mut chunk)? {
+            0 => return Ok(hex::encode(hash.finalize())),
+            count => hash.update(&chunk[..count]),
+        }
+    }
 }

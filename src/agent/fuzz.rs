@@ -2,8 +2,8 @@
 
 use super::layout::install::{Install, preset};
 use super::state::{Journal, State};
-use super::steps::in_words;
 use super::update::ordered;
+use super::words::in_words;
 
 pub(crate) fn unit(text: &str) {
     let mut install = Install::default();

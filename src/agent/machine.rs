@@ -56,7 +56,7 @@ pub(super) struct Standing {
     pub is_at_first_boot: bool,
     /// An update that waits for its reboot.
     pub pending: Option<Pending>,
-    pub failed_after_reboot: Option<Failed>,
+    pub rejected: Option<Failed>,
     pub is_forced: bool,
     /// Drift that degrades the machine.
     pub drift: Option<String>,
@@ -144,15 +144,15 @@ impl Machine {
     pub fn set_conduct(&mut self, pool: &str, conduct: &Conduct) {
         // It may have been the check that was wrong.
         let is_outdated = |judge: &Judge| judge.pool == pool && judge.checks != conduct.safety.checks;
-        let failed = self.state.failed_after_reboot.take_if(|failed| failed.tried_by.as_ref().is_some_and(is_outdated));
+        let failed = self.state.rejected.take_if(|failed| failed.tried_by.as_ref().is_some_and(is_outdated));
         self.is_unsaved |= failed.is_some();
         self.is_unsaved |= self.state.conduct != *conduct && self.state.ledger.revision.is_some();
         self.state.conduct = conduct.clone();
     }
 
-    /// A revision that failed after a reboot may be tried again once another has been asked for.
+    /// A rejected revision may be tried again once another has been asked for.
     pub fn aim_at(&mut self, name: &str) {
-        self.is_unsaved |= self.state.failed_after_reboot.take_if(|failed| failed.name != name).is_some();
+        self.is_unsaved |= self.state.rejected.take_if(|failed| failed.name != name).is_some();
     }
 
     /// What is on the disk now, even if it waits for a reboot.
@@ -188,7 +188,7 @@ impl Machine {
             current: self.state.ledger.name().map(str::to_owned),
             is_at_first_boot: self.state.ledger.arrears == Some(Arrears::FirstBoot),
             pending,
-            failed_after_reboot: self.state.failed_after_reboot.clone(),
+            rejected: self.state.rejected.clone(),
             is_forced: self.root.exists(FORCE_FILE),
             drift: self.watchman.finding().filter(|finding| finding.degrades).map(|finding| finding.message.clone()),
         }

@@ -18,11 +18,12 @@ pub(crate) mod node;
 pub(crate) mod recover;
 mod retry;
 mod state;
-mod steps;
 mod system;
 mod transaction;
 mod trial;
+mod undo;
 mod update;
+mod words;
 
 pub(crate) use self::host::fetch::Client;
 pub(crate) use self::update::Target;

@@ -21,8 +21,9 @@ pub(super) struct State {
     pub conduct: Conduct,
     /// The last reboot that an agent made.
     pub rebooted: Option<Timestamp>,
-    /// It is not tried again, since each try costs two reboots. Nor is one that has lost its trial.
-    pub failed_after_reboot: Option<Failed>,
+    /// It has failed after its reboot or lost its trial, and is not tried again, since each try disturbs the machine.
+    #[serde(rename = "failedAfterReboot")]
+    pub rejected: Option<Failed>,
     /// A revision whose failures may have been others' fault, and how much they weigh together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspect: Option<(String, u32)>,

@@ -1,4 +1,4 @@
-//! Carries an update through, or back.
+//! Carries an update through.
 //!
 //! The journal is on disk before the first change, with both sides of every step. Whatever stops
 //! the work, `resume` ends at the old state or the new one.
@@ -6,7 +6,6 @@
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 
-use super::host::deployments::Gone;
 use super::host::switch::{self, Side};
 use super::host::{FORCE_FILE, deployments, recovery, systemd, tools};
 use super::machine::Machine;
@@ -81,7 +80,7 @@ impl Machine {
                     booted.jobs.clear();
                     booted.trial.iter_mut().for_each(|trial| trial.has_rebooted |= journal.reboot.is_some());
                     machine.conclude(&mut booted)?;
-                    machine.journal = Some(booted).filter(|journal| journal.serial > machine.state.serial);
+                    machine.keep_if_open(booted);
                     Ok(())
                 }),
                 Err(error) if !self.is_stuck_for_good(&mut journal) => self
@@ -151,10 +150,15 @@ impl Machine {
         }
     }
 
+    /// A commit brings the state up to the journal's number.
+    pub(super) fn keep_if_open(&mut self, journal: Journal) {
+        self.journal = Some(journal).filter(|journal| journal.serial > self.state.serial);
+    }
+
     /// Undoes the update if the work fails.
     fn drive(&mut self, mut journal: Journal, work: impl FnOnce(&mut Self, &mut Journal) -> Result<()>) -> Result<()> {
         let Err(error) = work(self, &mut journal) else {
-            self.journal = Some(journal).filter(|journal| journal.serial > self.state.serial);
+            self.keep_if_open(journal);
             return Ok(());
         };
         let reason = format!("{error:#}");
@@ -165,7 +169,7 @@ impl Machine {
     }
 
     /// The journal stays open, for the next try, unless the work succeeds.
-    fn keep_on_fault(
+    pub(super) fn keep_on_fault(
         &mut self,
         mut journal: Journal,
         work: impl FnOnce(&mut Self, &mut Journal) -> Result<()>,
@@ -174,7 +178,7 @@ impl Machine {
     }
 
     /// For a fault that has just come up again. The force file ends the patience at once.
-    fn is_stuck_for_good(&mut self, journal: &mut Journal) -> bool {
+    pub(super) fn is_stuck_for_good(&mut self, journal: &mut Journal) -> bool {
         let (now, is_first) = (Timestamp::now(), journal.stuck_since.is_none());
         let since = *journal.stuck_since.get_or_insert(now);
         if is_first {
@@ -189,7 +193,7 @@ impl Machine {
         Ok(())
     }
 
-    fn switch(&mut self, side: Side, journal: &Journal) -> Result<()> {
+    pub(super) fn switch(&mut self, side: Side, journal: &Journal) -> Result<()> {
         // Days may have passed since the plan. The store has all that it knew of.
         for (path, Step { before, after }) in &journal.steps {
             let is_left_alone =
@@ -228,6 +232,9 @@ impl Machine {
     fn stage(&mut self, journal: &mut Journal) -> Result<()> {
         let makes_deployment = self.needs_staging(journal);
         let Some(staging) = &mut journal.system else { return Ok(()) };
+        if makes_deployment {
+            deployments::lend_pull_secret(&self.root)?;
+        }
         staging.commands.iter().try_for_each(|words| tools::run(&self.root, words, tools::AN_HOUR).map(drop))?;
         if makes_deployment {
             let next = deployments::read(&self.root)?.next;
@@ -333,7 +340,7 @@ impl Machine {
     pub(super) fn commit(&mut self, journal: &Journal) -> Result<()> {
         let mut state = self.state.clone();
         (state.serial, state.ledger) = (journal.serial, journal.next.clone());
-        (state.failed_after_reboot, state.suspect) = (None, None);
+        (state.rejected, state.suspect) = (None, None);
         if let Err(error) = self.store.save_state(&state) {
             // If only the last sync failed, the disk has the new state, and going back would contradict it.
             let stored = self.store.load().ok().and_then(|(stored, _)| stored);
@@ -349,90 +356,8 @@ impl Machine {
         Ok(())
     }
 
-    fn close(&mut self) -> Result<()> {
+    pub(super) fn close(&mut self) -> Result<()> {
         self.store.close_journal()?;
         self.store.tidy(&self.state)
-    }
-
-    pub(super) fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
-        let is_new_boot = journal.boot != self.root.boot_id();
-        let mut has_rebooted = match journal.phase {
-            Phase::Undoing { has_rebooted, .. } => has_rebooted,
-            Phase::Switched { .. } => {
-                is_new_boot && journal.reboot.is_some()
-                    || journal.trial.as_ref().is_some_and(|trial| trial.has_rebooted)
-            }
-            _ => false,
-        };
-        let outcome = self.keep_on_fault(journal, |machine, journal| {
-            if journal.phase != Phase::Switching {
-                journal.phase = Phase::Undoing { reason: reason.clone(), has_rebooted };
-                // Half undone, with a journal that says all is written, the machine would stay a mixture.
-                let is_misleading = |stored: Journal| matches!(stored.phase, Phase::Switched { .. });
-                if let Err(error) = machine.store.save_journal(journal)
-                    && machine.store.load()?.1.is_some_and(is_misleading)
-                {
-                    return Err(error);
-                }
-            }
-            machine.judge_failure(journal, &reason, has_rebooted);
-            machine.switch(Side::Before, journal)?;
-            let runs_another_system = match machine.unstage(journal) {
-                Ok(runs_another) => runs_another,
-                Err(error) if !error.is::<Gone>() && !machine.is_stuck_for_good(journal) => return Err(error),
-                Err(error) => {
-                    machine.tell(
-                        Happening::Remark,
-                        format!("the system cannot be taken back, and stays as it is: {error:#}"),
-                    );
-                    // What the next update has to take back, if this one has been booted.
-                    if has_rebooted {
-                        machine.state.ledger.holdings.system = journal.next.holdings.system.clone();
-                    }
-                    has_rebooted = false;
-                    false
-                }
-            };
-            machine.save()?;
-            let jobs = machine.root.is_running().then(|| ordered(journal.reverse_jobs.clone(), &journal.steps));
-            for job in jobs.iter().flatten() {
-                if let Err(error) = machine.run(job) {
-                    machine.tell(Happening::Remark, format!("while going back: {error:#}"));
-                }
-            }
-            machine.renew_doubt(journal)?;
-            machine.tell(Happening::UpdateUndone, format!("{} was undone: {reason}", journal.name()));
-            if !(has_rebooted || runs_another_system) || !machine.can_tell_a_reboot() {
-                return machine.close();
-            }
-            (journal.phase, journal.boot) = (
-                Phase::Returning { reason: format!("it is to leave {}: {reason}", journal.name()) },
-                machine.root.boot_id(),
-            );
-            machine.store.save_journal(journal)?;
-            machine.journal = Some(journal.clone());
-            Ok(())
-        });
-        outcome.context("the update is not wholly undone yet")
-    }
-
-    /// Has the next boot start the old system. True if the running one is another.
-    fn unstage(&self, journal: &Journal) -> Result<bool> {
-        let Some(Staging { reverse_commands, from, .. }) = &journal.system else { return Ok(false) };
-        let reverse =
-            || reverse_commands.iter().try_for_each(|words| tools::run(&self.root, words, tools::AN_HOUR).map(drop));
-        let Some(from) = from.as_ref().filter(|_| self.root.is_ostree()) else {
-            // update-grub replaces its result only when it succeeds, so one that fails both ways has changed nothing.
-            let reversed =
-                reverse().or_else(|error| if journal.phase == Phase::Switching { Ok(()) } else { Err(error) });
-            return reversed.map(|()| from.is_some() && *from != system::identity(&self.root, None));
-        };
-        let now = deployments::read(&self.root)?;
-        match now.booted.id == *from {
-            true if now.next == *from => {}
-            true if now.is_next_staged => reverse()?,
-            _ => deployments::roll_back(&self.root, from)?,
-        }
-        Ok(now.booted.id != *from)
     }
 }

@@ -139,7 +139,7 @@ impl Machine {
 
     pub(super) fn awaited(&self) -> Option<Awaited> {
         let Some(journal) = &self.journal else {
-            let doubt = self.state.failed_after_reboot.as_ref()?.doubt.as_ref();
+            let doubt = self.state.rejected.as_ref()?.doubt.as_ref();
             return doubt.map(|_| Awaited { proof: Proof::Contact, is_due: true, is_on_trial: false });
         };
         let (trial, until) = self.running_trial().filter(|(trial, _)| trial.is_waiting)?;
@@ -174,12 +174,12 @@ impl Machine {
         let tried_by =
             tried.map(|(trial, revision)| Judge { pool: revision.pool.clone(), checks: trial.checks.clone() });
         let (name, reason, doubt) = (journal.name().to_owned(), reason.to_owned(), self.doubt(journal));
-        (self.state.failed_after_reboot, self.is_unsaved) = (Some(Failed { name, reason, doubt, tried_by }), true);
+        (self.state.rejected, self.is_unsaved) = (Some(Failed { name, reason, doubt, tried_by }), true);
     }
 
     /// Its time counts from when the machine is back.
     pub(super) fn renew_doubt(&mut self, journal: &Journal) -> Result<()> {
-        if let Some((doubt, failed)) = self.doubt(journal).zip(self.state.failed_after_reboot.as_mut()) {
+        if let Some((doubt, failed)) = self.doubt(journal).zip(self.state.rejected.as_mut()) {
             (failed.doubt, self.is_unsaved) = (Some(doubt), true);
         }
         self.save()
@@ -187,7 +187,7 @@ impl Machine {
 
     /// Whether the update that was undone would be blamed, were there an answer now.
     pub(super) fn is_suspicious(&self) -> bool {
-        let doubt = self.state.failed_after_reboot.as_ref().and_then(|failed| failed.doubt.as_ref());
+        let doubt = self.state.rejected.as_ref().and_then(|failed| failed.doubt.as_ref());
         doubt.is_some_and(|doubt| doubt.boot == self.root.boot_id() && uptime() <= doubt.until)
     }
 
@@ -207,17 +207,17 @@ impl Machine {
         } else {
             self.commit(&journal)?;
         }
-        self.journal = Some(journal).filter(|journal| journal.serial > self.state.serial);
+        self.keep_if_open(journal);
         Ok(())
     }
 
     fn settle_doubt(&mut self) -> Result<()> {
         let is_to_blame = self.is_suspicious();
-        if let Some(failed) = self.state.failed_after_reboot.take_if(|_| !is_to_blame) {
+        if let Some(failed) = self.state.rejected.take_if(|_| !is_to_blame) {
             let message = format!("{} is not blamed, since going back did not end the silence", failed.name);
             self.tell(Happening::Remark, message);
         }
-        self.state.failed_after_reboot.iter_mut().for_each(|failed| failed.doubt = None);
+        self.state.rejected.iter_mut().for_each(|failed| failed.doubt = None);
         self.is_unsaved = true;
         self.save()
     }

@@ -12,6 +12,7 @@ use super::machine::Machine;
 use super::state::{Holdings, Journal, Ledger, Line, Node, Phase, Staging, Step, key};
 use super::{grub, system};
 use crate::ignition::Entry;
+use crate::model::base::KUBELET_UNIT;
 use crate::model::{Action, Conduct, HOSTNAME_PATH, Job, Rendered, UnitState, Verb, base, host_of_revision};
 use crate::plan::declared::{Declared, Revision};
 use crate::plan::{Change, Edit, Plan, Pricing, unit_of};
@@ -19,7 +20,6 @@ use crate::render;
 
 /// Of many faults, so many are named.
 const NAMED_FAULTS: usize = 10;
-const KUBELET: &str = "kubelet.service";
 
 /// The config asks for what this machine cannot do at all.
 #[derive(Debug, thiserror::Error)]
@@ -113,7 +113,7 @@ impl Machine {
             bail!(Refusal(format!("this would remove the machine's kubelet; give the PoolPolicy {pool} a `join`")));
         }
         if !is_forced && self.loses_its_kubelet(old.as_ref(), &new) {
-            bail!(Refusal(format!("this would remove {KUBELET}; keep the config that has it, or mask the unit")));
+            bail!(Refusal(format!("this would remove {KUBELET_UNIT}; keep the config that has it, or mask the unit")));
         }
         let mut laid = self.lay_out(&keeping_the_name(ledger, &new), open, &new, &target.supply)?;
         ensure!(laid.faults.is_empty(), summary(&laid.faults));
@@ -180,11 +180,11 @@ impl Machine {
 
     /// As a node of OpenShift's would, were its operator's template configs left behind.
     fn loses_its_kubelet(&self, old: Option<&Declared>, new: &Declared) -> bool {
-        let path = format!("/etc/systemd/system/{KUBELET}");
+        let path = format!("/etc/systemd/system/{KUBELET_UNIT}");
         let held = self.state.ledger.holdings.paths.get(&path).filter(|held| held.node.sha256().is_some());
         let has_no_other = held.is_some_and(|held| held.original.as_ref().and_then(Node::sha256).is_none())
-            && !self.root.exists(&format!("/usr/lib/systemd/system/{KUBELET}"));
-        let has_it = |side: &Declared| side.units.contains_key(KUBELET) || side.paths.contains_key(&path);
+            && !self.root.exists(&format!("/usr/lib/systemd/system/{KUBELET_UNIT}"));
+        let has_it = |side: &Declared| side.units.contains_key(KUBELET_UNIT) || side.paths.contains_key(&path);
         has_no_other && old.is_some_and(has_it) && !has_it(new) && self.root.exists("/var/lib/kubelet/pki")
     }
 

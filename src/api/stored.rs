@@ -1,6 +1,14 @@
-//! The names of what pilotlight keeps in its own namespace.
+//! What pilotlight keeps in its own namespace.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
 
 pub(crate) const AUTHORITY_SECRET: &str = "pilotlight-ca";
 pub(crate) const KEYS_SECRET: &str = "pilotlight-token-keys";
 pub(crate) const SIGHTINGS_MAP: &str = "pilotlight-sightings";
 pub(crate) const LEASE: &str = "pilotlight-controller";
+
+pub(crate) fn secret_value(secret: &Value, key: &str) -> Option<Vec<u8>> {
+    STANDARD.decode(secret["data"][key].as_str()?).ok()
+}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation, pointer};
+use super::{logging, pointer, runtime};
 use crate::agent::node::{self, Settings};
 use crate::agent::recover;
 use crate::api::Dialect;
@@ -44,7 +44,7 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let settings =
         Settings { node: arguments.node, root: arguments.root, dialect: arguments.api, access: arguments.cluster };
-    operation::run_lightly(arguments.log_format, async {
+    runtime::run_lightly(arguments.log_format, async {
         let client = settings.access.client().await?;
         node::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, settings).await
     })

@@ -6,7 +6,7 @@ use anyhow::Result;
 use axum::http::Uri;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation, pointer};
+use super::{logging, operation, pointer, runtime};
 use crate::api::Dialect;
 use crate::api::install::webhook_host;
 use crate::controller::{self, Settings, UserData, Webhook};
@@ -94,7 +94,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let settings = Settings { dialect: arguments.api, own_node: arguments.node, own_pod, user_data };
     // Each request under way has a connection of its own, and drains evict many pods at once.
     listener::raise_descriptor_limit();
-    operation::run_logged(arguments.log_format, LevelFilter::INFO, async {
+    runtime::run_logged(arguments.log_format, LevelFilter::INFO, async {
         let client = arguments.cluster.client().await?;
         if arguments.shared_ca {
             shared_ca::copy_into(&arguments.certs_dir, &client, true).await?;

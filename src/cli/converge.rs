@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation, output, pointer};
+use super::{logging, output, pointer, runtime};
 use crate::agent::converge::{self, Choice, Credential, Origin, Outcome, Server, Settings, Source};
 use crate::api::Dialect;
 use crate::net::{pem, shutdown};
@@ -88,7 +88,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let mut source = Source::new(origin, Choice { pool: arguments.pool, host });
     let settings = Settings { root: arguments.root, is_dry_run: arguments.dry_run, may_reboot: arguments.reboot };
     if arguments.watch {
-        return operation::run_lightly(arguments.output, converge::watch(source, &settings));
+        return runtime::run_lightly(arguments.output, converge::watch(source, &settings));
     }
     shutdown::ignore_hangups();
     let remark = |remark: &str| output::note(format_args!("note: {remark}"));

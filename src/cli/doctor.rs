@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
+use tracing_subscriber::filter::LevelFilter;
 
-use super::installation::{Installation, briefly};
+use super::installation::Installation;
 use super::logging::Format;
 use super::output::{self, Colour, Style};
+use super::runtime::briefly;
 use crate::inspect::check::render_all;
 use crate::inspect::doctor::{self, Finding, Level};
 use crate::model::Diagnostics;
@@ -32,7 +34,9 @@ pub(super) fn run(Arguments { user_data, installation, output }: Arguments) -> R
     let mut all = match &installation.dir {
         Some(directory) => of_directory(read_inventory([directory], cluster.api)),
         None if !user_data.is_empty() && !cluster.access.names_a_cluster() => Vec::new(),
-        None => briefly(async { doctor::of_cluster(cluster.access.installations_client().await?, cluster.api).await })?,
+        None => briefly(LevelFilter::ERROR, async {
+            doctor::of_cluster(cluster.access.installations_client().await?, cluster.api).await
+        })?,
     };
     for path in &user_data {
         let pointer = crate::net::pem::read(path)?;

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::operation::{self, STATE_DIRECTORY};
-use super::{logging, output, pointer};
+use super::operation::STATE_DIRECTORY;
+use super::{logging, output, pointer, runtime};
 use crate::api::{HOST, host};
 use crate::boot::progress::Progress;
 use crate::disk::write_durably;
@@ -83,7 +83,7 @@ enum Action {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    operation::run_logged(logging::Format::Text, LevelFilter::WARN, async {
+    runtime::briefly(LevelFilter::WARN, async {
         let census = match &arguments.dir {
             Some(dir) => Census::of_directory(dir, Records::in_directory(arguments.state_dir.clone())).await?,
             None => Census::of_cluster(arguments.cluster.installations_client().await?).await?,

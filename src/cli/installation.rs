@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation};
+use super::runtime::briefly;
 use crate::api::Dialect;
 use crate::source::kubernetes;
 use crate::source::reader::Reader;
@@ -35,20 +35,18 @@ pub(super) enum Opened<'a> {
     Cluster(Reader),
 }
 
-pub(super) fn briefly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    operation::run_logged(logging::Format::Text, LevelFilter::ERROR, work)
-}
-
 impl Cluster {
     pub fn run<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
-        briefly(async { work(Reader::new(self.access.installations_client().await?, self.api).await?).await })
+        briefly(LevelFilter::ERROR, async {
+            work(Reader::new(self.access.installations_client().await?, self.api).await?).await
+        })
     }
 }
 
 impl Installation {
     pub fn run<T>(&self, work: impl AsyncFnOnce(Opened<'_>) -> Result<T>) -> Result<T> {
         match &self.dir {
-            Some(directory) => briefly(work(Opened::Directory(directory))),
+            Some(directory) => briefly(LevelFilter::ERROR, work(Opened::Directory(directory))),
             None => self.cluster.run(async |reader| work(Opened::Cluster(reader)).await),
         }
     }

@@ -22,6 +22,7 @@ mod output;
 mod plan;
 mod pointer;
 mod render;
+mod runtime;
 mod serve;
 mod status;
 mod token;

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::SignedDuration;
-use tokio::runtime::Builder;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::logging;
+use super::{logging, runtime};
 use crate::net::address::Address;
 use crate::net::listener::{self, Limits};
 use crate::net::{admin, tls};
@@ -68,38 +67,9 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("no client could be that quick")
 }
 
-/// Runs a long-lived command, with its log.
-pub(super) fn run_logged<T>(
-    format: logging::Format,
-    level: LevelFilter,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    run_on(&mut Builder::new_multi_thread(), format, level, work)
-}
-
-/// The same for one that runs on every machine, and has no use for more than one of its cores.
-pub(super) fn run_lightly(format: logging::Format, work: impl Future<Output = Result<()>>) -> Result<()> {
-    run_on(Builder::new_multi_thread().worker_threads(1), format, LevelFilter::INFO, work)
-}
-
-fn run_on<T>(
-    runtime: &mut Builder,
-    format: logging::Format,
-    level: LevelFilter,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let _log = logging::start(format, level);
-    // The Kubernetes client takes the process's provider.
-    _ = tls::provider().install_default();
-    let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
-    outcome
-}
-
 impl Operation {
     pub fn run(&self, level: LevelFilter, work: impl Future<Output = Result<()>>) -> Result<()> {
-        run_logged(self.log_format, level, work)
+        runtime::run_logged(self.log_format, level, work)
     }
 
     /// Opens the ports, and gives the settings of `serve`.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation, output};
+use super::{output, runtime};
 use crate::api::stored::AUTHORITY_SECRET;
 use crate::boot::{pointer, token, words};
 use crate::ignition::Spec;
@@ -102,7 +102,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
     if arguments.ca.is_none() && arguments.cluster.names_a_cluster() {
         let read = async { shared_ca::read(&arguments.cluster.installations_client().await?).await };
-        let pair = operation::run_logged(logging::Format::Text, LevelFilter::WARN, read)?;
+        let pair = runtime::briefly(LevelFilter::WARN, read)?;
         let [certificate, _] = pair.context("the cluster has no CA; has the controller started? Or give --ca")?;
         return pem::authorities_in(&certificate, Path::new(AUTHORITY_SECRET));
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation, output, pointer};
+use super::{output, pointer, runtime};
 use crate::boot::token::{Claims, Keys, LONGEST_LIFE};
 use crate::source::{keys, kubernetes};
 
@@ -54,7 +54,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     if !arguments.cluster.names_a_cluster() {
         return print(&keys::in_directory(&arguments.certs_dir, arguments.rotate)?, &arguments);
     }
-    operation::run_logged(logging::Format::Text, LevelFilter::WARN, async {
+    runtime::briefly(LevelFilter::WARN, async {
         print(&keys::in_cluster(&arguments.cluster.installations_client().await?, arguments.rotate).await?, &arguments)
     })
 }

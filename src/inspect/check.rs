@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::keys;
 use crate::api::Inventory;
 use crate::ignition::{Entry, inline};
+use crate::model::base::KUBELET_UNIT;
 use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
 use crate::render::{self, host::Excerpts};
 
@@ -69,9 +70,9 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
 
 /// Where the image has the kubelet's unit, its flags cannot be known.
 fn unread_kubelet_settings(rendered: &Rendered, by_name: &HashMap<&str, &Config>) -> Option<Diagnostic> {
-    let (config, entry) = (rendered.ignition(), Entry::Unit("kubelet.service".to_owned()));
+    let (config, entry) = (rendered.ignition(), Entry::Unit(KUBELET_UNIT.to_owned()));
     config.files().iter().find(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"))?;
-    let unit = config.units().iter().find(|unit| unit.name == "kubelet.service" && unit.contents.is_some())?;
+    let unit = config.units().iter().find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
     let dropins = unit.dropins.iter().flatten().map(|dropin| &dropin.contents);
     let texts = dropins.chain([&unit.contents]).flatten().map(|text| text.clone().into_bytes());
     let mut texts = texts.chain(config.files().iter().filter_map(|file| inline::contents(file.contents.as_ref()?)));

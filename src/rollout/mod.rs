@@ -19,7 +19,7 @@ mod verdict;
 pub(crate) mod view;
 
 pub(crate) use fleet::{Fleet, Goal, Outcome, Place, Settings};
-pub(crate) use node::{Agent, Hold, Node, Orders, Phase, Wish};
+pub(crate) use node::{Agent, DRAIN, Hold, Node, Orders, Phase, UNCORDON, Wish};
 pub(crate) use record::Record;
 pub(crate) use roster::{Counts, ZONE};
 pub(crate) use step::{Change, Step};

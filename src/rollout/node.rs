@@ -4,6 +4,10 @@ use jiff::Timestamp;
 
 use crate::model::{Labels, revision_name, split_revision};
 
+/// What an agent asks of the controller, with the revision after it.
+pub(crate) const DRAIN: &str = "drain-";
+pub(crate) const UNCORDON: &str = "uncordon-";
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Node {
     pub name: String,
@@ -158,7 +162,7 @@ impl Node {
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.orders.answer.as_deref().is_some_and(|answer| answer.starts_with("drain-"))
+        self.orders.answer.as_deref().is_some_and(|answer| answer.starts_with(DRAIN))
     }
 
     /// It asks for a drain, and has not been disturbed yet.

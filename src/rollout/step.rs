@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use super::fleet::{Goal, Member, Place, Settings};
-use super::node::{Hold, Node, Phase, Request};
+use super::node::{DRAIN, Hold, Node, Phase, Request};
 use super::verdict::Pace;
 
 /// In the order of urgency.
@@ -106,8 +106,8 @@ pub(super) fn needed(
 
 /// The agent believes that the node is drained, and pods may be landing on it.
 fn was_uncordoned_too_soon(node: &Node) -> bool {
-    let is_for_this_order = node.has_order()
-        && node.agent.request.as_deref().and_then(|text| text.strip_prefix("drain-")) == node.heading();
+    let is_for_this_order =
+        node.has_order() && node.agent.request.as_deref().and_then(|text| text.strip_prefix(DRAIN)) == node.heading();
     // After a failure, an operator who uncordons the node wants it back in service.
     let is_under_way = node.agent.phase != Phase::Failed && (node.orders.cordoned || is_for_this_order);
     node.request() == Some(Request::Drain) && node.open_request().is_none() && !node.is_cordoned && is_under_way

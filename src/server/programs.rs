@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,12 +9,12 @@ use std::sync::Arc;
 use axum::extract::{self, Request};
 use axum::http::StatusCode;
 use axum::response::Response;
-use sha2::{Digest, Sha512};
 use tokio::sync::Mutex;
 
 use super::routes::{logged, parameter, refusal};
 use super::{State, assets};
 use crate::boot::ipxe;
+use crate::disk;
 
 /// Inode, size and time of change.
 type Stamp = (u64, u64, i64, i64);
@@ -53,19 +52,9 @@ impl Programs {
                      put one from `cargo static` at agent/{architecture} in --assets"
                 );
             }
-            hashes.insert(architecture, (stamp, tokio::task::block_in_place(|| sha512(&file)).ok()?.into()));
+            hashes.insert(architecture, (stamp, tokio::task::block_in_place(|| disk::sha512(&file)).ok()?.into()));
         }
         Some(Program { sha512: hashes.get(architecture)?.1.clone(), file, metadata })
-    }
-}
-
-fn sha512(mut file: &File) -> io::Result<String> {
-    let (mut hash, mut chunk) = (Sha512::new(), vec![0; 64 << 10]);
-    loop {
-        match file.read(&mut chunk)? {
-            0 => return Ok(hex::encode(hash.finalize())),
-            count => hash.update(&chunk[..count]),
-        }
     }
 }
 

@@ -37,6 +37,10 @@ pub(crate) fn url(kind: &Kind, name: &str) -> String {
     format!("{}/{name}", collection(kind))
 }
 
+pub(crate) fn node_url(name: &str) -> String {
+    format!("/api/v1/nodes/{name}")
+}
+
 impl Call {
     pub fn get(url: String) -> Self {
         Self { method: Method::GET, url, content_type: "application/json", body: Value::Null }

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::calls::Call;
 use super::kubernetes::{self, Mirror};
-use crate::api::stored::KEYS_SECRET as SECRET;
+use crate::api::stored::{KEYS_SECRET as SECRET, secret_value};
 use crate::boot::token::Keys;
 use crate::complaint::Complaint;
 use crate::disk::{locked, write_durably};
@@ -37,7 +37,7 @@ fn read_file(path: &Path) -> Result<Keys> {
 }
 
 fn read_secret(secret: &Value) -> Result<Keys> {
-    let text = secret["data"][FILE].as_str().and_then(|text| STANDARD.decode(text).ok()).unwrap_or_default();
+    let text = secret_value(secret, FILE).unwrap_or_default();
     Keys::read(&String::from_utf8_lossy(&text)).map_err(|why| anyhow!("cannot use the Secret {SECRET}: {why}"))
 }
 

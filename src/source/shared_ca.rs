@@ -3,8 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
@@ -12,7 +10,7 @@ use serde_json::{Value, json};
 use super::calls::Call;
 use super::keys;
 use super::kubernetes::RETRY;
-use crate::api::stored::AUTHORITY_SECRET;
+use crate::api::stored::{AUTHORITY_SECRET, secret_value};
 use crate::complaint::Complaint;
 use crate::disk::write_durably;
 use crate::net::authority::{self, CA_CERTIFICATE, CA_KEY};
@@ -24,7 +22,7 @@ pub(crate) async fn read(client: &Client) -> Result<Option<[String; 2]>> {
         Err(failure) if failure.is_missing() => return Ok(None),
         secret => secret.with_context(|| format!("cannot read the Secret {AUTHORITY_SECRET}"))?,
     };
-    let text = |key: &str| String::from_utf8(STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok();
+    let text = |key: &str| String::from_utf8(secret_value(&secret, key)?).ok();
     let pair = text("tls.crt").zip(text("tls.key")).map(<[String; 2]>::from);
     pair.map(Some).with_context(|| format!("the Secret {AUTHORITY_SECRET} lacks tls.crt or tls.key"))
 }

@@ -18,7 +18,7 @@ pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
     let is_due = |machine: &Machine| {
         let standing = machine.standing();
         let is_its_own = machine.journal.as_ref().is_none_or(|open| Some(open.name()) == standing.current.as_deref());
-        standing.is_at_first_boot && is_its_own && standing.failed_after_reboot.is_none()
+        standing.is_at_first_boot && is_its_own && standing.rejected.is_none()
     };
     if !is_due(&machine) {
         return Ok(());

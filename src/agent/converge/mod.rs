@@ -23,7 +23,7 @@ use super::host::FORCE_FILE;
 use super::machine::{Access, Machine, Pending};
 use super::retry::ON_TRIAL;
 use super::state::{Phase, Probe, Proof, Trial};
-use super::steps::in_words;
+use super::words::in_words;
 use super::{Target, system};
 use crate::api::Happening;
 use crate::model::{Action, Job};
@@ -122,11 +122,7 @@ fn sit_out_trial(machine: &mut Machine, source: &mut Source) -> Result<()> {
         } else {
             break;
         }
-        failure = failure.or(machine
-            .state
-            .failed_after_reboot
-            .clone()
-            .filter(|it| awaited.is_on_trial && it.doubt.is_some()));
+        failure = failure.or(machine.state.rejected.clone().filter(|it| awaited.is_on_trial && it.doubt.is_some()));
     }
     failure.map_or(Ok(()), |failed| bail!("{}; the update has been undone", failed.reason))
 }
@@ -167,7 +163,7 @@ fn run(machine: &mut Machine, target: &Target, settings: &Settings, terms: &Term
         return Ok(outcome);
     }
     let is_interrupted = machine.journal.is_some() && standing.pending.is_none();
-    match (&standing.pending, &standing.failed_after_reboot) {
+    match (&standing.pending, &standing.rejected) {
         (Some(Pending { is_returning: true, .. }), _) => {}
         (_, Some(failed)) if !standing.is_forced => {
             bail!(

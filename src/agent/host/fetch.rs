@@ -2,19 +2,18 @@
 //!
 //! A URL may hold a password or a token, so no error here quotes one.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::read::MultiGzDecoder;
-use sha2::{Digest, Sha512};
 use ureq::http::{Response, Uri};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, Proxy};
 
 use super::{Root, Store};
 use crate::boot::additions::AUTHORITY;
-use crate::disk::plain;
+use crate::disk::{plain, sha512};
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{inline, list};
 
@@ -140,13 +139,7 @@ pub(in crate::agent) fn has_hash(store: &Store, sha256: &str, hash: Option<&str>
     if function == "sha256" {
         return Ok(expected.eq_ignore_ascii_case(sha256));
     }
-    let (mut contents, mut found) = (io::BufReader::new(store.open(sha256)?), Sha512::new());
-    while let chunk @ [_, ..] = io::BufRead::fill_buf(&mut contents)? {
-        found.update(chunk);
-        let size = chunk.len();
-        io::BufRead::consume(&mut contents, size);
-    }
-    Ok(expected.eq_ignore_ascii_case(&hex::encode(found.finalize())))
+    Ok(expected.eq_ignore_ascii_case(&sha512(store.open(sha256)?)?))
 }
 
 /// Only the config's, as in Ignition; loopback and what `noProxy` names go direct.

@@ -86,7 +86,7 @@ impl Cluster {
     /// True if the Node says so now. False if it has changed meanwhile, and the watch will show how.
     pub async fn say(&self, node: &NodeObject, report: &Report) -> Result<bool> {
         let Some(patch) = self.dialect.protocol().report_patch(node, report) else { return Ok(true) };
-        match Call::patch(self.node_url(), patch).send(&self.client).await {
+        match Call::patch(calls::node_url(&self.name), patch).send(&self.client).await {
             Ok(node) => offer(&self.latest, node),
             Err(failure) if failure.is_overtaken() => return Ok(false),
             Err(failure) => return Err(Away(format!("cannot annotate the node: {failure}")).into()),
@@ -96,15 +96,11 @@ impl Cluster {
 
     /// Whether the watch is up to date, for a step that cannot be taken back.
     pub async fn is_current(&self, node: &NodeObject) -> Result<bool> {
-        let fresh = Call::get(self.node_url()).send::<NodeObject>(&self.client).await;
+        let fresh = Call::get(calls::node_url(&self.name)).send::<NodeObject>(&self.client).await;
         let fresh = fresh.map_err(|failure| Away(format!("cannot read the node: {failure}")))?;
         let is_same = fresh.says_the_same_as(node);
         offer(&self.latest, fresh);
         Ok(is_same)
-    }
-
-    fn node_url(&self) -> String {
-        format!("/api/v1/nodes/{}", self.name)
     }
 
     async fn get(&self, kind: &Kind, name: &str) -> Result<Option<Box<RawValue>>> {

@@ -7,7 +7,7 @@ use crate::agent::machine::{Pending, Standing};
 use crate::agent::retry::Trouble;
 use crate::agent::state::Failed;
 use crate::api::{Report, Stance};
-use crate::rollout::{Node, Phase};
+use crate::rollout::{DRAIN, Node, Phase, UNCORDON};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Move {
@@ -46,8 +46,8 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
         return Move::Say(report(if node.agent.current.is_some() { Stance::Done } else { Stance::Idle }, ""));
     };
     let is_there = standing.current.as_deref() == Some(goal) && !standing.is_at_first_boot && !standing.is_forced;
-    let was_drained = node.agent.request.as_deref().is_some_and(|request| request.starts_with("drain-"));
-    match (&standing.pending, &standing.failed_after_reboot) {
+    let was_drained = node.agent.request.as_deref().is_some_and(|request| request.starts_with(DRAIN));
+    match (&standing.pending, &standing.rejected) {
         (Some(pending), _) if pending.is_returning || pending.name == goal && !standing.is_forced => {
             Move::Reboot(pending.clone())
         }
@@ -60,7 +60,7 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
                 ),
             };
             // It is as it was, and can serve while it waits.
-            let request = (failed.tried_by.is_some() && was_drained).then(|| format!("uncordon-{goal}"));
+            let request = (failed.tried_by.is_some() && was_drained).then(|| format!("{UNCORDON}{goal}"));
             Move::Say(Report { request, ..report(Stance::Degraded, &reason) })
         }
         (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
@@ -68,7 +68,7 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
                 Some(drift) => (Stance::Degraded, drift.as_str()),
                 None => (if standing.current.is_some() { Stance::Done } else { Stance::Idle }, ""),
             };
-            Move::Say(Report { request: was_drained.then(|| format!("uncordon-{goal}")), ..report(stance, reason) })
+            Move::Say(Report { request: was_drained.then(|| format!("{UNCORDON}{goal}")), ..report(stance, reason) })
         }
         _ => Move::Update(goal.to_owned()),
     }
@@ -80,7 +80,7 @@ pub(super) fn base(node: &Node, standing: &Standing) -> Report {
     let is_unordered = goal(node, standing) == current.as_deref() && node.orders.desired != current;
     let is_blamed =
         |it: &&Failed| it.tried_by.is_some() && it.doubt.is_none() && Some(&*it.name) == goal(node, standing);
-    let failed = standing.failed_after_reboot.as_ref().filter(is_blamed).map(|failed| failed.name.clone());
+    let failed = standing.rejected.as_ref().filter(is_blamed).map(|failed| failed.name.clone());
     Report { is_announcement: is_unordered && node.agent.current != current, current, failed, ..Report::default() }
 }
 
@@ -132,8 +132,7 @@ mod tests {
 
     #[test]
     fn what_failed_after_a_reboot_waits_for_another_target_or_the_force_file() {
-        let failed =
-            Standing { failed_after_reboot: Some(Failed { name: "b".to_owned(), ..Failed::default() }), ..on("a") };
+        let failed = Standing { rejected: Some(Failed { name: "b".to_owned(), ..Failed::default() }), ..on("a") };
         assert_eq!(said(&node("a", "b", Phase::Working), &failed).stance, Stance::Degraded);
         assert_eq!(said(&node("a", "a", Phase::Failed), &failed).stance, Stance::Done);
         assert_eq!(next(&node("a", "c", Phase::Failed), &failed, None, Instant::now()), Move::Update("c".to_owned()));

@@ -10,7 +10,7 @@ use crate::agent::host::{Root, checks};
 use crate::agent::state::Proof;
 use crate::api::{NodeObject, Protocol};
 use crate::model::Safety;
-use crate::source::calls::{Call, Failure};
+use crate::source::calls::{self, Call, Failure};
 use crate::source::kubernetes::Access;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -57,7 +57,7 @@ impl Witness {
                 Err(failure) => return Err(away(failure).into()),
             }
         }
-        let node = Call::get(format!("/api/v1/nodes/{}", self.node)).send::<NodeObject>(&client).await.map_err(away)?;
+        let node = Call::get(calls::node_url(&self.node)).send::<NodeObject>(&client).await.map_err(away)?;
         Ok(match proof {
             Proof::Readiness if !protocol.read_node(node).is_ready => Some("the node was not Ready"),
             _ => (!is_alive).then_some("the kubelet had not renewed its Lease"),

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::api::stored::secret_value;
 use crate::document::Node;
 
 /// kubeadm's stock RBAC lets this group ask for a node's certificate, and has that approved.
@@ -88,7 +89,7 @@ pub(crate) fn publish(tokens: &Tokens) -> Value {
 
 /// One that cannot be read has none, and the controller replaces it.
 pub(crate) fn published(secret: &Value) -> Tokens {
-    let bytes = secret["data"][PUBLISHED_KEY].as_str().and_then(|text| STANDARD.decode(text).ok()).unwrap_or_default();
+    let bytes = secret_value(secret, PUBLISHED_KEY).unwrap_or_default();
     let read = serde_json::from_slice::<Published>(&bytes).ok();
     read.filter(|it| it.version == FORMAT_VERSION).map(|it| it.pools).unwrap_or_default()
 }

@@ -11,7 +11,7 @@ use super::{Finished, Leader};
 use crate::api::{FileReading, NodeObject, POLICY};
 use crate::controller::arrivals::Arrival;
 use crate::rollout::Node;
-use crate::source::calls::{Call, Failure};
+use crate::source::calls::{self, Call, Failure};
 use crate::source::kubernetes::Mirror;
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl Leader<'_> {
             .collect();
         for (name, patch) in patches {
             self.joins.resting.insert(name.clone(), None);
-            let call = Call::patch(format!("/api/v1/nodes/{name}"), patch).send(self.client);
+            let call = Call::patch(calls::node_url(&name), patch).send(self.client);
             self.work.push(call.map(|outcome| Finished::Labels(Box::new((name, outcome)))).boxed());
         }
     }

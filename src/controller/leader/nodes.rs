@@ -14,7 +14,7 @@ use crate::controller::drain::Drain;
 use crate::controller::{machines, targets};
 use crate::rollout::drain::Progress;
 use crate::rollout::{Change, Node, Outcome, Place};
-use crate::source::calls::{Call, Failure};
+use crate::source::calls::{self, Call, Failure};
 
 const WRITES_AT_ONCE: usize = 16;
 
@@ -64,7 +64,7 @@ impl Leader<'_> {
             self.fleet.begin(&change, now);
             self.node_writes += 1;
             let patch = protocol.node_patch(&change.before, &change.after, self.fleet.is_single_node());
-            let call = Call::patch(format!("/api/v1/nodes/{}", change.before.name), patch);
+            let call = Call::patch(calls::node_url(&change.before.name), patch);
             self.work.push(
                 async move {
                     let outcome = write(client, &change, call).await;

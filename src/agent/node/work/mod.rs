@@ -1,9 +1,11 @@
 //! One pass of the agent: observe, decide, apply.
 
+mod disrupt;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::cluster::{Away, Cluster};
 use super::decide::{self, Drain, Move};
@@ -11,24 +13,20 @@ use super::witness::{Health, Witness};
 use crate::agent::Target;
 use crate::agent::inherit::Predecessor;
 use crate::agent::keeper::Keeper;
-use crate::agent::machine::{Pending, Standing};
-use crate::agent::retry::{GOING_DOWN, ON_TRIAL, PENDING, Trouble};
+use crate::agent::machine::Standing;
+use crate::agent::retry::{ON_TRIAL, Trouble};
 use crate::agent::state::Proof;
 use crate::agent::trial::Awaited;
 use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
 use crate::model::Action;
 use crate::plan::reboot::{self, Verdict};
-use crate::rollout::Node;
+use crate::rollout::{DRAIN, Node, UNCORDON};
 use crate::source::calls::Failure;
 use crate::source::events::Events;
 
 const AWAY: Duration = Duration::from_secs(3);
 /// After a conflict the watch brings the Node again, unless only a heartbeat came first.
 const CONFLICT: Duration = Duration::from_millis(300);
-/// For the controller to cordon again, if a node that is drained and schedulable is not the only one.
-const CORDON: Duration = Duration::from_secs(2);
-/// A Node as young as this, with no workload, is not in service yet.
-const YOUNG: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) struct Worker<'a> {
     pub cluster: Cluster,
@@ -39,8 +37,9 @@ pub(super) struct Worker<'a> {
     trouble: Option<Trouble>,
     /// While it is being worked on.
     target: Option<Target>,
-    /// The rendered object of the machine's revision has been looked for, and its policy read.
-    is_informed: [bool; 2],
+    /// The rendered object of the machine's revision has been looked for.
+    has_sought_revision: bool,
+    knows_conduct: bool,
     uncordoned_since: Option<Instant>,
     told_to_reboot: Option<Instant>,
     was_forced: bool,
@@ -67,7 +66,7 @@ impl<'a> Worker<'a> {
             Events::new(cluster.dialect.protocol()),
             AgentMeasures { system: (id, version), ..AgentMeasures::default() },
         );
-        let (trouble, target, is_informed, uncordoned_since, told_to_reboot, was_forced, said) = Default::default();
+        let (trouble, target, uncordoned_since, told_to_reboot, was_forced, said) = Default::default();
         Self {
             cluster,
             keeper,
@@ -76,7 +75,8 @@ impl<'a> Worker<'a> {
             measures,
             trouble,
             target,
-            is_informed,
+            has_sought_revision: false,
+            knows_conduct: false,
             uncordoned_since,
             told_to_reboot,
             was_forced,
@@ -85,7 +85,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn doubt_conduct(&mut self) {
-        self.is_informed[1] = false;
+        self.knows_conduct = false;
     }
 
     pub fn stand_back(&mut self, message: String) {
@@ -216,12 +216,12 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    /// Once for each process: the cluster may know what the machine's records lack.
+    /// The cluster may know what the machine's records lack. It is asked once, and again after a policy has changed.
     async fn inform(&mut self, node: &Node) -> Result<()> {
         let own = self.keeper.machine().live_ledger().revision.as_ref().map(|it| (it.name.clone(), it.pool.clone()));
         let Some(name) = own.as_ref().map(|(name, _)| name).or(node.agent.current.as_ref()) else { return Ok(()) };
         let mut target = None;
-        if !self.is_informed[0] {
+        if !self.has_sought_revision {
             // One that cannot be read must not keep the node from the next.
             let rendered = self
                 .cluster
@@ -235,7 +235,7 @@ impl<'a> Worker<'a> {
             }
         }
         let pool = own.map(|(_, pool)| pool).or(target.as_ref().map(|target| target.revision.pool.clone()));
-        if let Some(pool) = pool.filter(|_| !self.is_informed[1]) {
+        if let Some(pool) = pool.filter(|_| !self.knows_conduct) {
             match self.cluster.conduct(&pool).await {
                 Ok(conduct) => self.keeper.machine().set_conduct(&pool, &conduct),
                 Err(error) if error.is::<Away>() => return Err(error),
@@ -243,7 +243,7 @@ impl<'a> Worker<'a> {
             }
             self.keeper.look_again();
         }
-        self.is_informed = [true; 2];
+        (self.has_sought_revision, self.knows_conduct) = (true, true);
         let mut machine = self.keeper.machine();
         if let Some(inspection) =
             target.filter(|target| machine.has(target)).map(|it| machine.inspect(Some(&it))).transpose()?.flatten()
@@ -254,7 +254,7 @@ impl<'a> Worker<'a> {
     }
 
     async fn update(&mut self, seen: &Seen, standing: &Standing, goal: &str, has_begun: &mut bool) -> Result<Wake> {
-        let request = format!("drain-{goal}");
+        let request = format!("{DRAIN}{goal}");
         let working = Report { stance: Stance::Working, ..decide::base(&seen.node, standing) };
         let draining = Report { request: Some(request.clone()), ..working.clone() };
         let drain = decide::drain(&seen.node, &request);
@@ -346,100 +346,6 @@ impl<'a> Worker<'a> {
         Ok(Target::own(revision))
     }
 
-    /// None once the node may be disturbed. Until then it asks, and gives when to look again.
-    async fn drain(
-        &mut self,
-        seen: &Seen,
-        standing: &Standing,
-        drain: Drain,
-        draining: Report,
-        reason: &str,
-    ) -> Result<Option<Wake>> {
-        let since = self.uncordoned_since.take().unwrap_or_else(Instant::now);
-        let is_young = Timestamp::now().duration_since(seen.node.created) < YOUNG;
-        match drain {
-            Drain::Done => return Ok(None),
-            Drain::DoneWithoutCordon => {
-                self.uncordoned_since = Some(since);
-                if since.elapsed() >= CORDON {
-                    return Ok(None);
-                }
-            }
-            Drain::NotAsked if standing.is_at_first_boot && is_young && !self.cluster.has_workload().await? => {
-                return Ok(None);
-            }
-            Drain::NotAsked | Drain::Asked => {}
-        }
-        let is_said = self.say(seen, draining).await?;
-        if is_said && drain == Drain::NotAsked {
-            self.keeper.machine().tell(H::DrainAsked, format!("a drain is needed for {reason}"));
-        }
-        Ok(Some(if is_said { self.uncordoned_since.map(|since| since + CORDON) } else { after(CONFLICT) }))
-    }
-
-    async fn reboot(&mut self, seen: &Seen, standing: &Standing, pending: Pending) -> Result<Wake> {
-        if let Some(told) = self.told_to_reboot.filter(|told| told.elapsed() < GOING_DOWN) {
-            return Ok(Some((told + GOING_DOWN).min(Instant::now() + Duration::from_secs(1))));
-        }
-        let pool = self.keeper.machine().live_ledger().revision.as_ref().map(|revision| revision.pool.clone());
-        if let Some(pool) = pool
-            && let Ok(conduct) = self.cluster.conduct(&pool).await
-        {
-            self.keeper.machine().set_conduct(&pool, &conduct);
-        }
-        let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object) || pending.has_asked_for_reboot;
-        let verdict = {
-            let machine = self.keeper.machine();
-            let (conduct, now) = (&machine.state.conduct, Timestamp::now());
-            // A node whose drain began in a window finishes; one that has been held back since waits for the next.
-            let was_held = !is_forced && (self.measures.report.awaits_reboot || seen.node.agent.awaits_reboot);
-            match reboot::verdict(conduct, machine.state.rebooted, is_forced, now) {
-                Verdict::Now if was_held => conduct.safety.closed_until(now).map_or(Verdict::Now, Verdict::NotBefore),
-                verdict => verdict,
-            }
-        };
-        let reason = if pending.is_returning { pending.reason.clone() } else { String::new() };
-        let working = Report { stance: Stance::Working, reason, ..decide::base(&seen.node, standing) };
-        if verdict != Verdict::Now {
-            let until =
-                if let Verdict::NotBefore(time) = verdict { format!("until {time:.0}") } else { "for you".to_owned() };
-            if !self.measures.report.awaits_reboot {
-                self.keeper
-                    .machine()
-                    .tell(H::RebootOwed, format!("the reboot for {} waits {until} ({})", pending.name, pending.reason));
-            }
-            let is_said = self.say(seen, Report { awaits_reboot: true, ..working }).await?;
-            return Ok(after(if is_said { PENDING } else { CONFLICT }));
-        }
-        let request = format!("drain-{}", decide::goal(&seen.node, standing).unwrap_or(&pending.name));
-        let (drain, draining) =
-            (decide::drain(&seen.node, &request), Report { request: Some(request), ..working.clone() });
-        if let Some(wake) = self.drain(seen, standing, drain, draining, &pending.reason).await? {
-            return Ok(wake);
-        }
-        if !(self.cluster.is_current(&seen.object).await?
-            && self.say(seen, Report { stance: Stance::Rebooting, ..working }).await?)
-        {
-            return Ok(after(CONFLICT));
-        }
-        if self.keeper.machine().can_tell_a_reboot() {
-            let (happening, verb) = if self.keeper.machine().root.is_running() {
-                (H::RebootBegan, "rebooting")
-            } else {
-                (H::RebootOwed, "a reboot is needed")
-            };
-            self.keeper.machine().tell(happening, format!("{verb} for {} ({})", pending.name, pending.reason));
-            self.tell().await;
-            self.told_to_reboot = Some(Instant::now());
-        }
-        self.keeper.machine().reboot().inspect_err(|_| {
-            self.told_to_reboot = None;
-            self.measures.failed_reboots += 1;
-        })?;
-        self.keeper.look_again();
-        Ok(after(Duration::ZERO))
-    }
-
     async fn say(&mut self, seen: &Seen, report: Report) -> Result<bool> {
         let is_said = self.cluster.say(&seen.object, &report).await?;
         if is_said && report.stance == Stance::Done && seen.node.agent.current != report.current {
@@ -447,7 +353,7 @@ impl<'a> Worker<'a> {
                 .machine()
                 .tell(H::NodeDone, format!("the node runs {}", report.current.as_deref().unwrap_or_default()));
         }
-        if is_said && report.request.as_ref().is_some_and(|request| request.starts_with("uncordon-")) {
+        if is_said && report.request.as_ref().is_some_and(|request| request.starts_with(UNCORDON)) {
             self.keeper.machine().tell(H::UncordonAsked, "the node can go back into service".to_owned());
         }
         self.measures.report = report;
