@@ -304,6 +304,9 @@ impl FileReading {
                 let message = format!("{} is not the apiVersion of a Host", quoted(api_version));
                 self.fail(line("apiVersion"), message, format!("write `{}`", HOST.api_version()));
             }
+            None if group == POLICY.group => {
+                self.fail(line("kind"), format!("there is no kind {}", quoted(name)), "write `PoolPolicy` or `Host`");
+            }
             None if LACKING_KINDS.contains(&name) && group.ends_with(".openshift.io") => {
                 let help = "put what it stands for into a MachineConfig, or into the image";
                 self.warn(line("kind"), format!("pilotlight does not act on the kind {name}"), help);

@@ -71,6 +71,11 @@ pub(super) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Host>
         reading.report.error("metadata.name", message, "shorten it");
     }
     let identifiers = reading.report.within("spec", |report| report.past_blanks(|report| spec.check(report)));
+    let matched = node.get("spec").and_then(|spec| spec.get("match"));
+    if matched.is_some_and(|it| it.is_blank() && !it.members().is_empty()) {
+        reading.report.error("spec.match", "no identifier has a value", "give one, or remove `match`").line =
+            matched.map(|it| it.line);
+    }
     let config = node.get("spec").and_then(|spec| spec.get("config"));
     let (part, diagnostics) = host_part::read(reading, config, spec.kernel_arguments, &HOST.shape);
     let object = Host { pool: spec.pool, identifiers, boot: spec.boot, registration: spec.registration, part };
@@ -88,6 +93,13 @@ impl HostSpec {
         let mut identifiers = Vec::new();
         for key in Identifier::KEYS {
             for text in self.r#match.get(key).into_iter().flatten() {
+                if text.contains(['“', '”', '‘', '’', '\u{200b}']) {
+                    let help = "text pasted from a document has them; retype it";
+                    report.within("match", |report| {
+                        _ = report.error(key, "this has curly quotes or a hidden character", help)
+                    });
+                    continue;
+                }
                 let shared = ("many machines have this very value", "match the machine by another identifier");
                 match Identifier::read(key, text).and_then(|it| if it.is_placeholder() { Err(shared) } else { Ok(it) })
                 {

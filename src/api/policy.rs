@@ -102,7 +102,7 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let spec_node = node.get("spec");
-    safety::check(&mut reading.report, &spec.rollout.safety);
+    safety::check(&mut reading.report, node, &spec.rollout.safety);
     check_access(&mut reading.report, spec_node);
     reading.report.within("spec", |report| {
         provisioning::refuse_unknown_keys(report, "boot");

@@ -1,6 +1,6 @@
 //! The fields of a PoolPolicy's `rollout` that guard it. A slip in one is an error, since its author would feel safe.
 
-use crate::document::{Field as F, Level, Report, Shape, Step, quoted};
+use crate::document::{Data, Field as F, Level, Node, Report, Shape, Step, is_word, quoted};
 use crate::ignition::is_unit_name;
 use crate::model::{Safety, Window};
 
@@ -47,17 +47,38 @@ pub(super) const ZONES: F = F::boolean("oneZoneAtATime").about("Nodes of two zon
 const ALL: [F; 6] = [CHECKS, TRIAL, CANARY, ON_FAILURE, WINDOWS, ZONES];
 
 /// `report` is at the top of the manifest.
-pub(super) fn check(report: &mut Report, safety: &Safety) {
-    for finding in &mut report.findings {
-        let is_inside = |field: &F| finding.path.0.contains(&Step::from(field.name));
+pub(super) fn check(report: &mut Report, manifest: &Node<'_>, safety: &Safety) {
+    // A section that is misspelt or misplaced takes all that it holds with it.
+    let levels = [Some(manifest), manifest.get("spec")].into_iter().flatten().flat_map(Node::members);
+    let sections = Vec::from_iter(levels.filter(|(_, it)| !it.members().is_empty()).map(|(_, it)| Some(it.line)));
+    for finding in report.findings.iter_mut().filter(|finding| finding.message.contains("unknown key")) {
         let is_meant = |field: &F| finding.help.contains(&format!("`{}`", field.name));
-        if finding.message.contains("unknown key") && ALL.iter().any(|field| is_inside(field) || is_meant(field)) {
+        if finding.path.0.contains(&Step::from("rollout"))
+            || sections.contains(&finding.line)
+            || ALL.iter().any(is_meant)
+        {
             finding.level = Level::Error;
         }
     }
+    let written = manifest.get("spec").and_then(|spec| spec.get("rollout")).map(Node::members).unwrap_or_default();
     report.within("spec", |report| {
-        report.within("rollout", |report| report.past_blanks(|report| check_values(report, safety)))
+        report.within("rollout", |report| {
+            report.past_blanks(|report| {
+                let guards = written.iter().filter(|(key, _)| ALL.iter().any(|field| field.name == key));
+                guards.for_each(|(key, value)| refuse_blanks(report, key, value));
+                check_values(report, safety);
+            });
+        });
     });
+}
+
+/// A template that has failed leaves them, and the defaults guard less.
+fn refuse_blanks(report: &mut Report, key: &str, value: &Node<'_>) {
+    if value.data == Data::Null && is_word(key) || key == "days" && value.is_blank() {
+        report.error("", format!("`{key}` has no value"), "give it one, or remove the key").line = Some(value.line);
+    }
+    let members = value.items().iter().chain([value]).flat_map(Node::members);
+    members.for_each(|(key, value)| refuse_blanks(report, key, value));
 }
 
 fn check_values(report: &mut Report, safety: &Safety) {

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::output;
 use crate::disk::plain;
+use crate::inspect::keys::is_public_key;
 use crate::net::pem;
 
 macro_rules! quickstart {
@@ -63,8 +64,12 @@ fn own_key_file() -> Option<PathBuf> {
 fn public_key(path: &Path) -> Result<String> {
     let text = pem::read(path)?;
     let key = text.trim();
-    let is_key = ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| key.starts_with(kind)) && !key.contains(char::is_control);
-    ensure!(is_key, "{} is not one OpenSSH public key; give the file that ends in .pub", path.display());
+    let help = "give a .pub file with one whole line, as `ssh-keygen` writes it";
+    ensure!(
+        is_public_key(key) && !key.contains(char::is_control),
+        "{} is not one OpenSSH public key; {help}",
+        path.display()
+    );
     Ok(key.to_owned())
 }
 

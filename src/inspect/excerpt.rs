@@ -71,8 +71,10 @@ fn elided(line: &str, is_structure: bool, message: &str) -> String {
     while shown.len() < WIDTH {
         let scalar = rest.trim_start_matches(|c: char| c.is_whitespace() || "{}[],-".contains(c));
         shown.push_str(&rest[..rest.len() - scalar.len()]);
-        if scalar.is_empty() {
+        if scalar.is_empty() && shown.len() <= WIDTH {
             return shown.replace(char::is_control, " ");
+        } else if scalar.is_empty() {
+            break;
         }
         let (word, after) = split_scalar(scalar);
         let bare = word.trim_matches(['"', '\'']);

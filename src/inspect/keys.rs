@@ -37,7 +37,7 @@ pub(super) fn unreadable(config: &Config) -> impl Iterator<Item = Diagnostic> {
 }
 
 /// Options may come before the type. The key repeats its type, and is a run of strings with their lengths.
-fn is_public_key(line: &str) -> bool {
+pub(crate) fn is_public_key(line: &str) -> bool {
     let words: Vec<&str> = line.split([' ', '\t']).filter(|word| !word.is_empty()).collect();
     words.array_windows().any(|[kind, encoded]| {
         let blob = STANDARD.decode(encoded).unwrap_or_default();

@@ -6,6 +6,6 @@ mod diff;
 pub(crate) mod doctor;
 pub(crate) mod excerpt;
 pub(crate) mod explain;
-mod keys;
+pub(crate) mod keys;
 pub(crate) mod preview;
 pub(crate) mod schedule;

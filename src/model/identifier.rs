@@ -41,7 +41,9 @@ impl Identifier {
         match key {
             "mac" => mac(&text).map(Self::Mac).ok_or(("this is not a MAC address", "write it as 52:54:00:aa:bb:07")),
             "uuid" => uuid(&text).map(Self::Uuid).ok_or(("this is not a UUID", "write all of its 32 hex digits")),
-            _ => serial(&text).map(Self::Serial).ok_or(("this is not a serial number", "write one short line")),
+            _ => serial(&text)
+                .map(Self::Serial)
+                .ok_or(("this is not a serial number", "write one line of at most 128 bytes")),
         }
     }
 

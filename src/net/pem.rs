@@ -24,13 +24,22 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     let outcome = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     outcome.map_err(|error| anyhow!("cannot read {}: {}", path.display(), plain(&error)))?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is larger than the limit of 1 MiB", path.display());
-    let text = document::decode(&bytes)
-        .map_err(|_| anyhow!("{} is not PEM text; convert DER with openssl", path.display()))?;
+    let text = document::decode(&bytes).map_err(|error| match bytes[..] {
+        [0x30, 0x81..=0x83, ..] => anyhow!("{} is not PEM text; convert DER with openssl", path.display()),
+        _ => anyhow!("cannot read {}: {}", path.display(), error.message),
+    })?;
+    // `cat` joins a file that has no last newline to the next.
+    let text = text.replace("----------BEGIN", "-----\n-----BEGIN");
     // PEM that was pasted from YAML is indented.
     Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
 pub(crate) fn certificates(text: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    if let Some(form) =
+        ["TRUSTED CERTIFICATE", "PKCS7"].iter().find(|form| text.contains(&format!("-----BEGIN {form}")))
+    {
+        bail!("{} holds a {form} block; convert it to plain certificates with openssl", path.display());
+    }
     match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(chain) if chain.is_empty() => bail!("{} holds no PEM certificate", path.display()),
         Ok(chain) if chain.iter().all(|certificate| Facts::of(certificate).is_some()) => Ok(chain),

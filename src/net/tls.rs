@@ -63,7 +63,11 @@ pub(super) fn certified_key(certificate: (&str, &Path), key: (&str, &Path)) -> R
     let chain = pem::certificates(certificate.0, certificate.1)?;
     CertifiedKey::from_der(chain, pem::private_key(key.0, key.1)?, &provider()).map_err(|error| match error {
         Error::InconsistentKeys(_) => {
-            anyhow!("the key {} does not belong to the certificate {}", key.1.display(), certificate.1.display())
+            anyhow!(
+                "the key {} does not belong to the first certificate in {}",
+                key.1.display(),
+                certificate.1.display()
+            )
         }
         Error::InvalidCertificate(_) => anyhow!("{} is not an X.509 version 3 certificate", certificate.1.display()),
         _ => {

@@ -32,8 +32,11 @@ pub(super) struct Asker {
 /// Each that the query gives, or why it is none. Those that many machines share are left out.
 pub(super) fn identifiers(request: &Parts) -> impl Iterator<Item = Result<Identifier, &'static str>> {
     let of_kind = |key| {
-        let texts = parameters(request, key).filter(|text| !text.trim().is_empty()).take(MAX_IDENTIFIERS);
-        texts.map(move |text| Identifier::read(key, &text).map_err(|(message, _)| message))
+        let texts = parameters(request, key).filter(|text| !text.trim().is_empty()).take(MAX_IDENTIFIERS + 1);
+        texts.enumerate().map(move |(index, text)| match index {
+            MAX_IDENTIFIERS => Err("the request has more than 16 identifiers of one kind"),
+            _ => Identifier::read(key, &text).map_err(|(message, _)| message),
+        })
     };
     Identifier::KEYS.into_iter().flat_map(of_kind).filter(|read| !read.as_ref().is_ok_and(Identifier::is_placeholder))
 }

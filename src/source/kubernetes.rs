@@ -4,20 +4,19 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::calls::Call;
+use super::kubeconfig;
 use crate::api::{Dialect, FileReading, Kind, POLICY, install};
 use crate::complaint::Complaint;
-use crate::disk::plain;
 use crate::model::is_object_name;
 
 /// For one request that is not a watch.
@@ -80,32 +79,13 @@ impl Access {
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         let mut config = match Config::incluster() {
             Ok(config) if !names_a_file => config,
-            _ => self.kubeconfig(names_a_file).await?,
+            _ => kubeconfig::load(self.kubeconfig.as_deref(), self.context.clone(), names_a_file).await?,
         };
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         // The client's own retries would hide an outage for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(TIMEOUT);
         Client::try_from(config).context("cannot use the kubeconfig")
-    }
-
-    async fn kubeconfig(&self, was_named: bool) -> Result<Config> {
-        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let file = file.map_err(|error| match error {
-            KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
-                anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory")
-            }
-            KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), plain(&error)),
-            // The parser's message would quote the file, credentials included.
-            _ => anyhow!(
-                "{} is not a valid kubeconfig",
-                self.kubeconfig.as_ref().map_or("the file".into(), |path| path.display().to_string())
-            ),
-        })?;
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Config::from_custom_kubeconfig(file, &options)
-            .await
-            .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
     }
 }
 

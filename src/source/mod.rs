@@ -10,6 +10,7 @@ pub(crate) mod drop_in;
 pub(crate) mod events;
 pub(crate) mod files;
 pub(crate) mod keys;
+mod kubeconfig;
 pub(crate) mod kubernetes;
 pub(crate) mod overview;
 pub(crate) mod reader;

@@ -44,6 +44,8 @@ fn a_host_is_matched_by_any_identifier_in_any_spelling_and_others_get_the_patter
         ["worker?mac=52:54", "worker?host=nobody", "worker?mac=525400000001&serial=cz%20123", "master?host=worker-7"]
             .map(|path| server.get(&format!("/config/{path}")).status);
     assert_eq!(statuses, [400, 503, 503, 404]);
+    let many = |count| server.get(&format!("/config/worker?{}", "mac=525400ffffff&".repeat(count))).status;
+    assert_eq!([many(16), many(17)], [200, 400]);
 }
 
 /// Without the records, and with the lists whose order means nothing in one order.

@@ -254,6 +254,24 @@ fn plan_tells_a_ban_from_an_argument_and_names_the_safeguards() {
 }
 
 #[test]
+fn a_slip_that_would_drop_a_safeguard_or_leave_a_host_unmatched_is_an_error() {
+    let window =
+        |key: &str, value: Value| json!({"rollout": {"windows": [{"start": "22:00", "minutes": 60, key: value}]}});
+    for (manifest, words) in [
+        (policy(json!({"rollouts": {"onFailure": "Revert"}})), "unknown key `rollouts`"),
+        (policy(json!({"rollout": {"healthChecks": []}})), "unknown key `healthChecks`"),
+        (policy(json!({"rollout": {"canary": null}})), "`canary` has no value"),
+        (policy(window("days", json!([]))), "`days` has no value"),
+        (policy(window("timeZone", Value::Null)), "`timeZone` has no value"),
+        (crate::support::site::host("a", json!({"match": {"mac": null}})), "no identifier has a value"),
+        (crate::support::site::host("a", json!({"match": {"serial": "“12”"}})), "curly quotes"),
+    ] {
+        let (status, text) = check(Host::new().set(spec(json!({}))).add(&manifest), &[]);
+        assert!(status == 1 && text.contains(words), "{text}");
+    }
+}
+
+#[test]
 fn check_warns_of_a_config_that_only_a_first_boot_merges() {
     let (site, ignition) =
         (Host::new(), json!({"version": "3.4.0", "config": {"merge": [{"source": "https://example.com/a"}]}}));

@@ -121,6 +121,13 @@ fn a_server_that_cannot_start_says_why_in_one_sentence() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
     replace(&scratch.path().join("kubeconfig"), "users: [hunter2");
+    for (name, server) in [("bare", address.clone()), ("folded", format!("https://{address}"))] {
+        let kubeconfig = json!({
+            "clusters": [{"name": "c", "cluster": {"server": server}}], "users": [{"name": "u", "user": {"token": "a\nb\n"}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}], "current-context": "c",
+        });
+        replace(&scratch.path().join(name), kubeconfig.to_string());
+    }
     for (flags, sentence) in [
         (&["--dir", "nowhere"][..], "cannot read the directory nowhere: no such file or directory".to_owned()),
         (&["--dir", ".", "--listen", &address], format!("cannot listen on {address}: address already in use")),
@@ -128,7 +135,9 @@ fn a_server_that_cannot_start_says_why_in_one_sentence() {
             &["--dir", ".", "--cert", "kubeconfig", "--key", "a.key"],
             "cannot read a.key: no such file or directory".to_owned(),
         ),
-        (&["--kubeconfig", "kubeconfig"], "kubeconfig is not a valid kubeconfig".to_owned()),
+        (&["--kubeconfig", "kubeconfig"], "kubeconfig is not a valid kubeconfig, at line 1".to_owned()),
+        (&["--kubeconfig", "bare"], "cannot use the kubeconfig: its `server` does not start with https://".to_owned()),
+        (&["--kubeconfig", "folded"], "cannot use the kubeconfig: its token is broken over lines".to_owned()),
         (&[], "this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory".to_owned()),
     ] {
         let message = refusal_of(serve().current_dir(&scratch).env("HOME", scratch.path()).args(flags));

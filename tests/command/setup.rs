@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn init_writes_manifests_with_the_users_key_and_replaces_nothing() {
     let home = TempDir::new().unwrap();
-    let key = "ssh-ed25519 AAAAC3Nz me: #1 \"laptop\"";
+    let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ me: #1 \"laptop\"";
     replace(&home.path().join(".ssh/id_ed25519.pub"), format!("{key}\r\n"));
     let run = |arguments: &[&str]| {
         let mut command = pilotlight();
@@ -25,6 +25,8 @@ fn init_writes_manifests_with_the_users_key_and_replaces_nothing() {
 
     replace(&home.path().join("secret"), "private\nhunter2\n");
     assert!(!refusal_of(&mut run(&["init", "other", "--ssh-key", "secret"])).contains("hunter2"));
+    replace(&home.path().join("short.pub"), &key[..50]);
+    assert!(refusal_of(&mut run(&["init", "other", "--ssh-key", "short.pub"])).contains("one whole line"));
     assert!(!home.path().join("other").exists());
 }
 
@@ -52,6 +54,9 @@ fn a_pointer_holds_the_url_and_each_certificate_with_nothing_after_it() {
         };
         assert_eq!(file_text(&json!({"storage": {"files": [{"path": "/", "contents": ca}]}}), "/").unwrap(), authority);
     }
+    let own = fs::read_to_string(server.authority.with_file_name("tls.crt")).unwrap();
+    replace(&server.process.scratch.path().join("joined"), format!("{}{own}", authority.trim()));
+    assert_eq!(stdout_of(&mut pointer(&["--url", "https://localhost", "--ca", "joined"])).matches("data:").count(), 2);
     let unnamed = pointer(&["--url", "https://boot.example.com:22623"]).output().unwrap();
     assert!(String::from_utf8_lossy(&unnamed.stderr).contains("--san boot.example.com"));
     assert!(

@@ -111,6 +111,8 @@ fn a_policy_that_cannot_be_read_opens_nothing_before_or_after_a_restart() {
         ("Token", "Token\n  access: Open"),
         ("access", "acess"),
         ("  access", "access"),
+        ("spec:", "specs:"),
+        ("PoolPolicy", "Policy"),
         ("Token", "[Token"),
         ("PoolPolicy", "Poolpolicy"),
         ("v1alpha1", "v1"),

@@ -187,6 +187,10 @@ fn an_invalid_object_is_refused_with_its_line_and_field() {
         (with(json!({"staticPodPath": "/a"})), "staticPodPath"),
         (with(json!({"systemCgroups": "/a", "systemReservedCgroup": "/b"})), "systemReservedCgroup"),
         (with(json!({"maxPods": "many"})), "maxPods"),
+        (with(json!({"systemReserved": {"memory": "1GB"}})), "systemReserved"),
+        (with(json!({"evictionHard": {"memory.available": "101%"}})), "evictionHard"),
+        (with(json!({"containerLogMaxSize": "50MB"})), "containerLogMaxSize"),
+        (with(json!({"imageGCHighThresholdPercent": 150})), "imageGCHighThresholdPercent"),
         (with(json!({"syncFrequency": "1d"})), "syncFrequency"),
         (kubelet("a", both), "autoSizingReserved"),
         (kubelet("a", json!({"logLevel": 11})), "logLevel"),
@@ -229,6 +233,7 @@ fn what_may_stop_the_kubelet_or_its_containers_is_a_warning() {
         assert_eq!(warned(kubelet("a", spec)), [""; 0]);
     }
     assert_eq!(warned(crio("a", json!({"pidsLimit": 0}))), ["pidsLimit"]);
+    assert_eq!(warned(crio("a", json!({"overlaySize": "10m"}))), ["overlaySize"]);
 }
 
 #[test]

@@ -75,6 +75,9 @@ impl Server {
         let held: Vec<_> = headers.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
         let response = self.client.get(&format!("{base}/converge/{pool}{query}"), &held).map_err(unreachable)?;
         let tag = response.headers().get("etag").and_then(|tag| tag.to_str().ok()).map(str::to_owned);
+        if let (401, Credential::File(path)) = (response.status().as_u16(), &self.credential) {
+            ensure!(path.exists(), "the pool needs a token, and there is no {}", path.display());
+        }
         let Some(body) = body(response)? else { return Ok(None) };
         let answer = api::converge::read(&body).map_err(anyhow::Error::msg)?;
         self.tag = tag;
@@ -155,7 +158,11 @@ impl Server {
             Credential::File(path) if !path.exists() => None,
             Credential::File(path) => {
                 let token = pem::read(path)?.trim().to_owned();
-                ensure!(token::is_well_formed(&token), "{} holds no token; is it cut short?", path.display());
+                ensure!(
+                    token::is_well_formed(&token),
+                    "{} holds no token; is it cut short, or is there more in it?",
+                    path.display()
+                );
                 Some(token)
             }
         };

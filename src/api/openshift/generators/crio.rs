@@ -28,6 +28,12 @@ pub(super) fn settings(spec: &Value, report: &mut Report) -> Settings {
         let layer_size = size(written, "overlaySize", report);
         if layer_size.is_some_and(i64::is_negative) {
             report.error("overlaySize", "the size is negative", "give one such as `10Gi`, or remove the field");
+        } else if layer_size.is_some_and(|bytes| bytes < 1 << 20) {
+            report.warn(
+                "overlaySize",
+                "this is less than a megabyte",
+                "give a unit, as in `10Gi`; `m` is a thousandth",
+            );
         }
         let settings = [
             ("log_level", word("logLevel")),

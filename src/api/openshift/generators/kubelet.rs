@@ -109,8 +109,9 @@ fn field(key: &str, written: &Value, report: &mut Report) -> Option<(String, Val
         return None;
     }
     let typed = its_type.read(&value);
-    if typed.is_none() {
-        report.error(name, format!("expected {}", its_type.description()), "correct it; the kubelet would not start");
+    if let Some(expected) = typed.as_ref().map_or(Some(its_type.description()), |it| kubelet_fields::expected(name, it))
+    {
+        report.error(name, format!("expected {expected}"), "correct it; the kubelet would not start");
     }
     Some((name.to_owned(), typed?))
 }

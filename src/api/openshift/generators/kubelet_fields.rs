@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::quantity;
+
 #[derive(Clone, Copy)]
 pub(super) enum Type {
     Boolean,
@@ -102,6 +104,26 @@ impl Type {
             Self::Mappings => "a list of mappings",
         }
     }
+}
+
+/// What a field of the right type should have been, if the kubelet refuses its value.
+pub(super) fn expected(name: &str, value: &Value) -> Option<&'static str> {
+    let is_quantity = |value: &Value| value.as_str().and_then(quantity::parse).is_some_and(|amount| amount >= 0);
+    let share = |value: &Value| value.as_str()?.strip_suffix('%')?.parse::<f64>().ok();
+    let is_amount = |value: &Value| is_quantity(value) || share(value).is_some_and(|it| (0.0..=100.0).contains(&it));
+    let mut members = value.as_object().into_iter().flat_map(|members| members.values());
+    let (is_fit, expected) = match name {
+        "containerLogMaxSize" => (is_quantity(value), "a quantity such as `50Mi`"),
+        "kubeReserved" | "systemReserved" => (members.all(is_quantity), "quantities such as `1Gi` or `500m`"),
+        "evictionHard" | "evictionSoft" | "evictionMinimumReclaim" => {
+            (members.all(is_amount), "amounts such as `500Mi` or `10%`")
+        }
+        "imageGCHighThresholdPercent" | "imageGCLowThresholdPercent" => {
+            (value.as_u64().is_some_and(|percent| percent <= 100), "a number from 0 to 100")
+        }
+        _ => return None,
+    };
+    (!is_fit).then_some(expected)
 }
 
 /// As Go reads one.
