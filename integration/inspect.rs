@@ -162,6 +162,20 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
     assert!(cluster.try_to(&["status", "--wait"]).1.contains("MachineConfig 70-broken"));
 }
 
+#[test]
+fn neither_an_empty_cluster_nor_the_wrong_dialect_passes_for_success() {
+    let scene = Scene::new(OPENSHIFT, &["a"]);
+    let cluster = &scene.cluster;
+    cluster.run(&["label", "node", "a", "node-role.kubernetes.io/worker-"]);
+    assert!(cluster.try_to(&["status"]).1.contains("1 node is in no pool"));
+    let (status, text) = cluster.try_to(&["plan", example("lite").to_str().unwrap()]);
+    assert!(status == 1 && text.contains("not in the cluster's dialect"), "{text}");
+    assert!(cluster.try_to(&["plan", example("butane").to_str().unwrap()]).1.contains("`pilotlight convert`"));
+    cluster.run(&["delete", "mcp", "--all"]);
+    let (status, text) = cluster.try_to(&["status", "--wait", "--timeout", "1s"]);
+    assert!(status == 1 && text.contains("there is no pool yet"), "{text}");
+}
+
 fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
     let scene = Scene::new(words, &["a", "b"]);
     let (cluster, controller) = (&scene.cluster, scene.cluster.controller(&[]));
@@ -179,7 +193,12 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
         assert_eq!(cluster.get("node/b")["metadata"]["annotations"][words.current], name);
     };
 
-    assert!(cluster.operate(&["undo", "worker", "--dry-run"]).contains(&format!("is pinned to {second}")));
+    let mut heir = scene.pool("heir", json!({}));
+    heir["spec"]["machineConfigSelector"] = scene.pool("worker", json!({}))["spec"]["machineConfigSelector"].take();
+    cluster.apply(&heir);
+    let said = cluster.operate(&["undo", "worker", "--dry-run"]);
+    assert!(said.contains(&format!("is pinned to {second}")) && said.contains("pool heir has 50-motd too"), "{said}");
+    cluster.run(&["delete", "mcp/heir"]);
     settles_on(&third);
     drop(controller);
     cluster.operate(&["undo", "worker"]);

@@ -62,7 +62,7 @@ fn preparation(page: &str) -> &'static str {
     }
 }
 
-/// A server keeps its port only until the next one is started.
+/// A server keeps its port, and an agent its machine, only until the next one is started.
 fn commands(text: &str) -> Vec<String> {
     let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     let lines = blocks.flat_map(|(language, lines)| {
@@ -73,7 +73,8 @@ fn commands(text: &str) -> Vec<String> {
         SUBSTITUTES.iter().fold(line.trim_end_matches(" &").to_owned(), |line, (from, to)| line.replace(from, to))
     };
     let free_the_port = |line: String| {
-        if line.starts_with("pilotlight serve") { format!("kill $(jobs -p) || true; wait; {line}") } else { line }
+        let is_rival = ["pilotlight serve", "pilotlight agent"].iter().any(|start| line.starts_with(start));
+        if is_rival { format!("kill $(jobs -p) || true; wait; {line}") } else { line }
     };
     runnable.map(adapt).map(free_the_port).inspect(|line| assert!(!line.contains("> /"), "{line}")).collect()
 }

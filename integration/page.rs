@@ -54,8 +54,8 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
     let first = scene.roll_out_after("");
     scene.cluster.operate(&["status", "--wait"]);
     scene.add_fleet(90, &first);
-    scene.cluster.apply(&host("worker-7", json!({"match": {"mac": [MAC]}})));
     scene.cluster.run(&["delete", "node", "worker-7"]);
+    scene.cluster.apply(&host("worker-7", json!({"match": {"mac": [MAC]}})));
     [MAC, "52:54:00:aa:bb:91"].iter().for_each(|mac| _ = server.get(&format!("/config/worker?mac={mac}")));
     let browser = page_of(&server);
     browser.wait_for_text("89 of 89 done");

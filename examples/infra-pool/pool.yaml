@@ -3,6 +3,9 @@ apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfigPool
 metadata:
   name: infra
+  # For a KubeletConfig or a ContainerRuntimeConfig to select it by.
+  labels:
+    pools.operator.machineconfiguration.openshift.io/infra: ""
 spec:
   machineConfigSelector:
     matchExpressions:

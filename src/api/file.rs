@@ -10,7 +10,7 @@ use super::meta::Read;
 use super::openshift::{Generator, Memory, is_from_a_controller, read_generator};
 use super::{Dialect, HOST, Kind, OWN_KINDS, POLICY, butane, drop_in, host, policy};
 use crate::document::{self, Data, Node, nearest, quoted};
-use crate::model::{Config, Diagnostic, Host, Place, Policy, Pool};
+use crate::model::{Config, Diagnostic, Host, Place, Policy, Pool, Spelling};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
@@ -144,9 +144,20 @@ impl FileReading {
         self.objects.iter().find_map(|object| if let Body::Host(host) = &object.body { Some(&**host) } else { None })
     }
 
-    /// The kind and name of each object.
-    pub fn names(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.objects.iter().map(|object| (object.origin().kind, object.origin().name.as_str()))
+    pub fn dialects(&self) -> impl Iterator<Item = Dialect> {
+        self.objects.iter().filter_map(|object| object.dialect)
+    }
+
+    pub fn needs_converting(&self) -> bool {
+        self.objects.iter().any(|object| object.origin().spelling != Spelling::Manifest)
+    }
+
+    /// The kind and name of each object that is not passed over in this dialect.
+    pub fn names(&self, dialect: Dialect) -> impl Iterator<Item = (&str, &str)> {
+        self.objects
+            .iter()
+            .filter(move |object| object.dialect.is_none_or(|its| its == dialect))
+            .map(|object| (object.origin().kind, object.origin().name.as_str()))
     }
 
     pub fn holds_a_users_config(&self) -> bool {

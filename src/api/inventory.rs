@@ -180,7 +180,11 @@ impl Inventory {
         let label = self.dialect.pool_label();
         let warning = |config: &Arc<Config>| {
             let help = match config.label(label) {
-                Some(role) if let Some(near) = nearest(role, names.iter().copied()).filter(|near| *near != role) => {
+                // `worker-rt` is a pool of its own, whose configs must not go to all workers.
+                Some(role)
+                    if let Some(near) = nearest(role, names.iter().copied())
+                        .filter(|near| *near != role && !role.starts_with(&format!("{near}-"))) =>
+                {
                     format!("did you mean the role `{near}`?")
                 }
                 Some(role) if !names.contains(role) => {
@@ -265,7 +269,7 @@ fn other_dialect(stray: &Object, ours: Option<&Object>, was_chosen: bool) -> Dia
     if was_chosen {
         return Diagnostic::warning(
             "this object and all others of its dialect are passed over",
-            "--api chose the other dialect",
+            "--api, or the cluster, has the other dialect",
         )
         .at(place(stray));
     }

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::installation::Cluster;
 use super::logging::Format;
 use super::output;
-use crate::api::{Revisions, Sources, record_patch};
+use crate::api::{Inventory, Revisions, Sources, record_patch};
+use crate::model::Pool;
 use crate::plan;
 use crate::rollout::Record;
 use crate::source::calls::{self, Call};
@@ -59,7 +60,9 @@ pub(super) struct Retry {
 
 pub(super) fn retry(Retry { pool, cluster }: Retry) -> Result<()> {
     let forgive = async |_: &Revisions, record: &mut Record| {
-        let name = record.retry().with_context(|| format!("no revision of pool {pool} has failed"))?;
+        let name = record.retry().with_context(|| {
+            format!("no revision of pool {pool} has failed; with no checks, its nodes go on trying by themselves")
+        })?;
         Ok(format!("pool {pool} tries {name} again"))
     };
     output::result(&cluster.run(async |reader| change_record(&reader, &pool, false, forgive).await)?)
@@ -167,7 +170,7 @@ async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &
         }
     };
     let name = name.clone();
-    let Some((wanted, _)) = reader.rendered(&name).await? else {
+    let Some((wanted, sources)) = reader.rendered(&name).await? else {
         bail!(
             "there is no rendered config {}; `pilotlight history {pool}` lists those that are kept",
             name.escape_debug()
@@ -175,7 +178,9 @@ async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &
     };
     ensure!(wanted.pool() == pool, "{name} is a config of the pool {}", wanted.pool());
     let inventory = reader.own_inventory().await?;
-    let plan = reader.rendered(&now).await?.map(|(old, _)| plan::between(&old, &wanted, &inventory.manifests));
+    let left = reader.rendered(&now).await?;
+    let plan = left.as_ref().map(|(old, _)| plan::between(old, &wanted, &inventory.manifests));
+    let undone = left.and_then(|(_, left)| Some(left?.changes_since(&sources?))).unwrap_or_default();
     if let Some(refusal) = plan.as_ref().and_then(plan::Plan::refusal) {
         bail!("the pool cannot go back to {name}: {refusal}");
     }
@@ -190,5 +195,15 @@ async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &
         None => format!("follows its configs again, which give {name}"),
     };
     let paused = if is_paused { "; it is paused, so no node starts yet" } else { "" };
-    Ok(format!("pool {pool} {state}{}{paused}", cost.unwrap_or_default()))
+    Ok(format!("pool {pool} {state}{}{paused}{}", cost.unwrap_or_default(), of_other_pools(&inventory, pool, &undone)))
+}
+
+/// `undone` are the names of configs, each after its sign.
+fn of_other_pools(inventory: &Inventory, pool: &str, undone: &[String]) -> String {
+    let remark = |other: &str| {
+        let rendered = inventory.render_sound(other).ok()?;
+        let shared = rendered.sources().find(|source| undone.iter().any(|change| change[1..] == **source))?;
+        Some(format!("\npool {other} has {shared} too, and keeps it until `pilotlight undo {other}`"))
+    };
+    inventory.manifests.pools().map(Pool::name).filter(|other| *other != pool).filter_map(remark).collect()
 }

@@ -199,7 +199,7 @@ fn adoption(census: &Census, text: &str, name: &str, pool: Option<&str>) -> Resu
     };
     let found = Identifier::KEYS.into_iter().filter_map(read).find_map(seen);
     let (sighting, identifier) =
-        found.context("no such machine has been seen; `pilotlight hosts` lists those that have")?;
+        found.context("no such machine has been seen; `pilotlight hosts` lists those that have, a moment after they ask. A Host can also be written by hand")?;
     if let Some(host) = census.inventory.hosts.matching(&identifier).first() {
         bail!("this machine is the Host {} already", host.name());
     }

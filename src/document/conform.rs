@@ -199,6 +199,7 @@ fn scalar(node: &Node<'_>, shape: &Shape, report: &mut Report) -> Option<Value> 
                 "write `key: value` lines here, with no `- ` before them"
             }
             (Shape::Text | Shape::Choice(_), _) => "put the value in quotes",
+            (_, Data::Plain(text) | Data::Text(text)) if text.starts_with('$') => "expand the template first",
             (_, Data::Text(_)) => "write such a value, without quotes",
             _ => "correct the value",
         };

@@ -32,6 +32,9 @@ pub(super) fn advice(key: &str, fields: &[Field], root: &Shape, here: &FieldPath
     match (misspelt, misplaced) {
         (Some(misspelt), Some(misplaced)) => format!("{misspelt} Otherwise, {misplaced}"),
         (Some(advice), None) | (None, Some(advice)) => advice,
+        (None, None) if ["inline", "local"].contains(&key) && names().any(|name| name == "source") => {
+            format!("`{key}` is Butane's; write a .bu file, or give `source` a data URL")
+        }
         (None, None) => format!("the keys here are {}", names().collect::<Vec<_>>().join(", ")),
     }
 }

@@ -55,8 +55,9 @@ impl Config {
         }
         for path in self.special_modes().filter(|_| written < Spec::V3_6) {
             let message = format!("Ignition drops the setuid, setgid and sticky bits of a config of spec {written}");
-            report.strict("", message, "raise the config's version to 3.6.0, or remove the bits").path =
-                here.join(&path.0);
+            report
+                .strict("", message, "raise the config's version to 3.6.0 (in Butane, fcos 1.7.0), or remove the bits")
+                .path = here.join(&path.0);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::check::render_all;
@@ -12,9 +12,9 @@ use crate::api::{FileReading, HOST_PART, Inventory, host_part, oversize};
 use crate::document::FieldPath;
 use crate::model::{Action, Conduct, Diagnostics, Part, Pool, Rendered, split_revision};
 use crate::plan::{Comparison, Plan};
-use crate::rollout::Node;
 use crate::rollout::view::NodeView;
-use crate::source::overview::fleet_of;
+use crate::rollout::{Node, Phase};
+use crate::source::overview::{fleet_of, of_strays};
 use crate::source::reader::Reader;
 
 #[derive(Default, Serialize)]
@@ -52,8 +52,13 @@ pub(crate) async fn against(
     shows_contents: bool,
 ) -> Result<(Preview, Diagnostics)> {
     let (stored, dialect) = (reader.inputs().await?, reader.dialect);
-    let given = BTreeSet::from_iter(files.iter().flat_map(FileReading::names));
-    let others = stored.iter().filter(|object| !object.names().any(|name| given.contains(&name)));
+    let written = Vec::from_iter(files.iter().flat_map(FileReading::dialects));
+    ensure!(
+        written.is_empty() || written.contains(&dialect),
+        "these manifests are not in the cluster's dialect; they need one that was installed with the other --api"
+    );
+    let given = BTreeSet::from_iter(files.iter().flat_map(|file| file.names(dialect)));
+    let others = stored.iter().filter(|object| !object.names(dialect).any(|name| given.contains(&name)));
     let (extra, kept): (Vec<_>, Vec<_>) = others.partition(|object| object.holds_a_users_config());
     let inputs = files.iter().chain(kept).chain(extra.iter().copied().filter(|_| !prunes));
     let inventory = reader.inventory(&Vec::from_iter(inputs)).await?.warn_of_unselected();
@@ -69,9 +74,9 @@ pub(crate) async fn against(
         revisions.extend(pool["metadata"]["name"].as_str().map(str::to_owned).zip(dialect.revisions(&pool).ok()));
     }
     let targets = revisions.values().filter_map(|it| it.target.as_deref());
-    for name in
-        BTreeSet::from_iter(nodes.iter().filter_map(|node| Some(split_revision(node.heading()?).0)).chain(targets))
-    {
+    for name in BTreeSet::from_iter(
+        nodes.iter().filter_map(|node| Some(split_revision(starting_point(node)?).0)).chain(targets),
+    ) {
         origins
             .rendered
             .extend(reader.rendered(name).await?.map(|(rendered, _)| (name.to_owned(), Arc::new(rendered))));
@@ -101,6 +106,11 @@ pub(crate) async fn against(
             extra.len()
         ));
     }
+    if files.iter().any(FileReading::needs_converting) {
+        notes.push(
+            "kubectl cannot apply Butane or Ignition files; give it the output of `pilotlight convert`".to_owned(),
+        );
+    }
     let mut preview = Preview { notes, ..Preview::between(&old, &new, shows_contents) };
 
     let planned = |pool: &str| {
@@ -109,6 +119,7 @@ pub(crate) async fn against(
         Some(known)
     };
     let fleet = fleet_of(&new.inventory, nodes.into_iter(), reader.leaders_node().await, planned);
+    preview.notes.extend(of_strays(&fleet));
     let mut obstacles = None;
     for subject in &mut preview.pools {
         let Some(wanted) = new.pools.get(&subject.name) else { continue };
@@ -140,6 +151,11 @@ pub(crate) async fn against(
     Ok((preview, Diagnostics::of(found.iter().filter(|it| it.file().is_some()).cloned())))
 }
 
+/// A node that has failed is back on what it ran before.
+fn starting_point(node: &Node) -> Option<&str> {
+    node.agent.current.as_deref().filter(|_| node.agent.phase == Phase::Failed).or(node.heading())
+}
+
 /// An apply leaves alone the fields that its file does not have.
 fn keep_what_was_patched(applied: &mut Inventory, stored: &Inventory) {
     for pool in &mut applied.manifests.pools {
@@ -156,7 +172,7 @@ fn keep_what_was_patched(applied: &mut Inventory, stored: &Inventory) {
 
 impl Origins {
     fn action(&mut self, node: &Node, wanted: &Rendered, part: Option<&Part>, conduct: &Conduct) -> Option<Action> {
-        let (name, own_part) = split_revision(node.heading()?);
+        let (name, own_part) = split_revision(starting_point(node)?);
         let old = self.rendered.get(name)?;
         let of_pool = self.plans.entry((name.to_owned(), wanted.name.clone()));
         let of_pool = of_pool.or_insert_with(|| plan_of(&Comparison::of(old, wanted), conduct));

@@ -137,7 +137,9 @@ fn step_of(node: &Node, goal: &Goal) -> (State, Option<String>) {
     let (state, blocked_by) = match Standing::of(node, goal.target.as_deref()) {
         _ if node.agent.phase == Phase::Failed => (State::Failed, Some(node.agent.reason.as_str())),
         Standing::Updating if node.open_request() == Some(Request::Drain) => (State::Draining, None),
-        Standing::Updating if node.agent.awaits_reboot => (State::Rebooting, Some("the pool's `reboot` holds it back")),
+        Standing::Updating if node.agent.awaits_reboot => {
+            (State::Rebooting, Some("the pool's `reboot` or its windows hold it back; see `force-reboot`"))
+        }
         Standing::Updating if node.agent.is_on_trial => (State::Proving, Some("it is on trial until it is Ready")),
         Standing::Updating if node.agent.is_rebooting => (State::Rebooting, None),
         Standing::Updating if node.has_order() && node.agent.phase != Phase::Working => {

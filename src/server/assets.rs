@@ -23,10 +23,14 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
     let (request, _) = request.into_parts();
     let name =
         percent_encoding::percent_decode_str(&request.uri.path()["/assets/".len()..]).decode_utf8_lossy().into_owned();
+    let absence = if state.settings.assets.is_some() { "there is no such asset" } else { "the server has no --assets" };
     let found = tokio::task::spawn_blocking(move || open(state.settings.assets.as_deref()?, &name)).await;
     let response = match found.ok().flatten() {
         Some((file, metadata)) => send(file, &metadata, &request.headers),
-        None => refusal(StatusCode::NOT_FOUND, "there is no such asset"),
+        None => {
+            tracing::warn!("{absence}, so the network boot that asks for it stops");
+            refusal(StatusCode::NOT_FOUND, absence)
+        }
     };
     logged(&request, None, response)
 }

@@ -78,11 +78,15 @@ async fn script_for(state: &State, request: &Parts) -> Result<Option<String>, Re
             pool.as_deref().filter(|pool| catalog.pools.contains_key(*pool)),
         ));
     }
-    match (asker.host.clone(), pool) {
-        (Some(host), _) => of_host(state, catalog, &host, asker, request).await,
-        (None, Some(pool)) => of_pool(state, catalog, &pool, asker, request).await,
-        (None, None) => Ok(None),
-    }
+    let (host, mac) = (asker.host.clone(), asker.identifiers.iter().find(|it| it.key() == "mac").cloned());
+    let script = match (&host, pool) {
+        (Some(host), _) => of_host(state, catalog, host, asker, request).await?,
+        (None, Some(pool)) => of_pool(state, catalog, &pool, asker, request).await?,
+        (None, None) => None,
+    };
+    let (host, mac) = (host.as_deref().map(Host::name), mac.as_ref().map(|mac| mac.value()));
+    tracing::info!(host, mac, "a machine boots {}", if script.is_some() { "from the network" } else { "its disk" });
+    Ok(script)
 }
 
 async fn of_pool(

@@ -18,7 +18,7 @@ use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, NodeObject, POLICY
 use crate::model::{AgentMode, Pool, revision_name};
 use crate::rollout::slots::Holder;
 use crate::rollout::view::{NodeView, State};
-use crate::rollout::{Fleet, Goal, Node, Pace, Record, Settings, Wish, ZONE};
+use crate::rollout::{Fleet, Goal, Node, Pace, Place, Record, Settings, Wish, ZONE};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -92,6 +92,13 @@ pub(crate) fn fleet_of(
     fleet.set_wishes(wishes.collect());
     nodes.for_each(|node| _ = fleet.observe(node));
     fleet
+}
+
+/// No pool's counts show these nodes, and kubeadm leaves its workers so.
+pub(crate) fn of_strays(fleet: &Fleet) -> Option<String> {
+    let count = fleet.nodes().filter(|(_, place)| !matches!(place, Place::In(_))).count();
+    let nodes = if count == 1 { "1 node is".to_owned() } else { format!("{count} nodes are") };
+    (count > 0).then(|| format!("{nodes} in no pool, and left alone; `pilotlight doctor` says more"))
 }
 
 impl Observer {

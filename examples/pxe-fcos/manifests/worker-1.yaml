@@ -9,6 +9,8 @@ spec:
     mac: ["52:54:00:aa:bb:01"]
   boot:
     installDisk: /dev/nvme0n1
+    # Ignition needs the address before the file below exists.
+    args: ["ip=192.168.1.21::192.168.1.1:255.255.255.0:worker-1:eno1:none", nameserver=192.168.1.1]
   config:
     ignition:
       version: 3.2.0

@@ -72,7 +72,8 @@ pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> 
 }
 
 pub(super) fn check_what_users_may_write(entries: &Entries, report: &mut Report) {
-    const HELP: &str = "MCO Lite leaves the system's binaries and Kubernetes' own parts alone";
+    const HELP: &str =
+        "remove it, or use OpenShift's dialect; Lite's leaves the system's binaries and Kubernetes alone";
     report.each("files", &entries.files, |report, file| {
         if let Some(directory) =
             FORBIDDEN_DIRECTORIES.iter().find(|directory| Path::new(&file.path).starts_with(directory))

@@ -122,6 +122,7 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
             report.warn("nodeSelector", SELECTS_ALL, HELP);
         }
         report.field("maxUnavailable", &spec.max_unavailable, |report, written| match written.parts() {
+            Some((0, _)) => _ = report.warn("", "0 is taken as 1", "to stop a rollout, set `paused: true`"),
             Some((percent, true)) => budget = Budget::PercentRoundedDown(percent),
             Some((count, false)) => budget = Budget::Nodes(count),
             None => _ = report.error("", "this is not a budget", budget::HELP),

@@ -124,11 +124,13 @@ fn remarks(subject: &Subject) -> Vec<String> {
 fn of_schedule(Schedule { waves, nodes, left_out }: &Schedule) -> Vec<String> {
     let mut lines = Vec::new();
     let rebooted = nodes.iter().filter(|node| node.action == Some(Action::Reboot)).count();
+    let unknown = nodes.iter().filter(|node| node.action.is_none()).count();
     lines.push(format!(
-        "{} in {}, with {}",
+        "{} in {}, with {}{}",
         counted(nodes.len(), "node"),
         counted(*waves, "wave"),
-        counted(rebooted, "reboot")
+        if unknown > 0 { "up to " } else { "" },
+        counted(rebooted + unknown, "reboot")
     ));
     let of_waves = nodes.chunk_by(|a, b| a.wave == b.wave).map(|wave| {
         let each = wave

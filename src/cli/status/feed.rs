@@ -11,7 +11,7 @@ use crate::cli::installation::Opened;
 use crate::cli::output;
 use crate::rollout::view::State;
 use crate::source::census::Census;
-use crate::source::overview::{Observer, PoolView, pools_of_machines};
+use crate::source::overview::{Observer, PoolView, fleet_of, of_strays, pools_of_machines};
 use crate::source::reader::Reader;
 use crate::source::records::Records;
 
@@ -42,6 +42,13 @@ impl<'a> Feed<'a> {
         };
         let mut observer = Observer::start(&reader);
         observer.change().await.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
+        if observer.inventory().manifests.pools().next().is_none() {
+            output::note(format_args!(
+                "note: there is no pool yet; the controller makes `master` and `worker` when it starts"
+            ));
+        } else if let Some(note) = of_strays(&fleet_of(&observer.inventory(), observer.nodes(), None, |_| None)) {
+            output::note(format_args!("note: {note}"));
+        }
         Ok(Self::Cluster(Box::new(Watched { reader, observer, outage: None, obstacles: None, compared: None })))
     }
 
@@ -79,6 +86,7 @@ impl<'a> Feed<'a> {
     /// Fails if the pools will not get there by themselves.
     pub async fn has_finished(&mut self, pools: &[PoolView]) -> Result<bool> {
         match self {
+            Self::Cluster(_) if pools.is_empty() => Ok(false),
             Self::Cluster(watched) => watched.has_finished(pools).await,
             Self::Directory { .. } => match pools.iter().find(|pool| pool.target.is_none()) {
                 Some(pool) => bail!("pool {}: {}", pool.name, pool.message),

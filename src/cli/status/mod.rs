@@ -21,7 +21,7 @@ use crate::source::overview::PoolView;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pilotlight status\n  pilotlight status worker --watch\n  \
-    kubectl apply -f manifests/ && pilotlight status --wait --timeout 2h")]
+    kubectl apply -R -f manifests/ && pilotlight status --wait --timeout 2h")]
 pub(super) struct Arguments {
     /// [default: all]
     pool: Option<String>,

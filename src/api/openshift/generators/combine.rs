@@ -138,7 +138,7 @@ fn contribution((object, fault): &Candidate<'_>, pool: &Pool, memory: Option<&Me
 fn misfit(object: &Generator, pools: &BTreeMap<&str, &Pool>) -> Option<Diagnostic> {
     let selects = |pool: &&Pool| object.pools.matches(&pool.labels);
     if !pools.values().any(selects) {
-        let help = "match a pool's label, such as `pools.operator.machineconfiguration.openshift.io/worker: \"\"`";
+        let help = "give the pool this label; only `master` and `worker` have `pools.operator.machineconfiguration.openshift.io/NAME` by themselves";
         let place = object.origin.place(&FieldPath::of("spec").key(SELECTOR));
         return Some(Diagnostic::warning("the selector matches no pool", help).at(place));
     }
