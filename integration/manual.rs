@@ -29,7 +29,7 @@ const SUBSTITUTES: [(&str, &str); 8] = [
     ("/etc/pilotlight/kubeconfig", "kubeconfig"),
 ];
 /// No other program can be found, so a new command in the docs cannot reach this machine unseen.
-const PROGRAMS: [&str; 10] = ["jq", "kubectl", "kubeadm", "curl", "man", "cat", "cp", "grep", "mkdir", "sleep"];
+const PROGRAMS: [&str; 9] = ["jq", "kubectl", "kubeadm", "curl", "cat", "cp", "grep", "mkdir", "sleep"];
 
 /// It gives a machine's commands a scratch root, and leaves one that goes on running in the background once it is up.
 const PRELUDE: &str = r#"
@@ -45,6 +45,11 @@ pilotlight() {
     *) "$PROGRAM" "$@" ;;
   esac
 }
+man() { PATH=/usr/bin:/bin command man "$@"; }
+switch_on() {
+  curl -fsS -o /dev/null --cacert certs/ca.crt "https://localhost:22623/config/worker?mac=$1"
+  until "$PROGRAM" hosts --dir manifests | grep "$1"; do sleep 0.1; done
+}
 "#;
 
 /// What a reader of the page would have by then.
@@ -52,9 +57,11 @@ fn preparation(page: &str) -> &'static str {
     match page {
         "agent.md" => "pilotlight serve --dir manifests; cp certs/ca.crt .",
         "drop-in.md" => "pilotlight serve --dir manifests --listen :1; cp certs/tls.* .",
+        "hosts.md" => "pilotlight serve --dir manifests; switch_on 52:54:00:aa:bb:08",
         "network-boot.md" => {
-            "mkdir assets; cp examples/pxe-fcos/manifests/policy.yaml manifests; for n in 7 8; do \
-            pilotlight hosts --dir manifests adopt 52:54:00:aa:bb:0$n worker-$n --pool worker; done"
+            "mkdir assets; pilotlight serve --dir manifests; for n in 7 8; do \
+            switch_on 52:54:00:aa:bb:0$n; pilotlight hosts --dir manifests adopt 52:54:00:aa:bb:0$n worker-$n --pool worker; done; \
+            cp examples/pxe-fcos/manifests/policy.yaml manifests"
         }
         "safety.md" => "mkdir state; cp examples/../tests/fixtures/slots-1.json state/slots.json",
         "security.md" | "troubleshooting.md" => "pilotlight serve --dir manifests",
@@ -93,6 +100,7 @@ fn every_command_in_the_docs_works() {
     scene.cluster.run(&["delete", "mc/50-motd"]);
     let pages = fs::read_dir(project.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let (mut pages, mut count) = (Vec::from_iter(pages.filter(|page| page.extension().unwrap() == "md")), 0);
+    let mut faults = Vec::new();
     pages.sort();
     for page in [project.join("README.md")].iter().chain(&pages) {
         let (name, machine) = (page.file_name().unwrap().to_str().unwrap(), Host::new());
@@ -119,7 +127,14 @@ fn every_command_in_the_docs_works() {
         let script = [PRELUDE, preparation(name), "set -x", &lines.join("\n")].join("\n");
         let mut bash = Command::new("timeout");
         bash.args(["120", "/bin/bash", "-c", &format!("PATH=$HOME/bin\n{script}")]).current_dir(&home);
-        stdout_of(bash.env("HOME", &home).env("PROGRAM", env!("CARGO_BIN_EXE_pilotlight")).env_remove("KUBECONFIG"));
+        bash.env("HOME", &home).env("PROGRAM", env!("CARGO_BIN_EXE_pilotlight")).env_remove("KUBECONFIG");
+        let output = bash.output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        faults.extend(
+            (!output.status.success())
+                .then(|| format!("{name}:\n{}", &said[said.ceil_char_boundary(said.len().saturating_sub(900))..])),
+        );
     }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
     assert!(count > 40, "{count}");
 }
