@@ -6,7 +6,6 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::qemu::{app, rules};
 use crate::rig::agents::{MANUAL, OPENSHIFT};
 use crate::rig::free_port;
 use crate::rig::guest::{Boot, Guest, HOST, MAC, image, patiently};
@@ -17,6 +16,7 @@ use crate::rig::scene::Scene;
 use crate::support::host::*;
 use crate::support::site::host;
 use crate::support::*;
+use crate::systemd::{app, rules};
 
 const IMAGE: &str = "localhost/pilotlight:test";
 /// The name that Debian's containerd gives every pod's sandbox.

@@ -25,7 +25,7 @@ mod manual;
 mod netboot;
 mod package;
 mod page;
-mod qemu;
 mod safety;
 mod soak;
 mod standalone;
+mod systemd;
