@@ -44,22 +44,19 @@ pub(crate) struct Inventory {
 impl Inventory {
     /// With no dialect given, the files must agree on one.
     pub fn of<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
-        Self::with_pools(files.clone(), chosen, Dialect::built_in_pools).with_bases(files)
+        Self::with_pools(&Vec::from_iter(files.clone()), chosen, Dialect::built_in_pools).with_bases(files)
     }
 
     /// A cluster has only the pools that are stored in it. Their bases are left to whoever renders.
-    pub fn of_cluster<'a>(files: impl Iterator<Item = &'a FileReading> + Clone, chosen: Option<Dialect>) -> Self {
-        Self::with_pools(files, chosen, |_| Vec::new())
+    pub fn of_cluster<'a>(files: impl Iterator<Item = &'a FileReading>, chosen: Option<Dialect>) -> Self {
+        Self::with_pools(&Vec::from_iter(files), chosen, |_| Vec::new())
     }
 
-    fn with_pools<'a>(
-        files: impl Iterator<Item = &'a FileReading> + Clone,
-        chosen: Option<Dialect>,
-        built_in_pools: fn(Dialect) -> Vec<Pool>,
-    ) -> Self {
-        let objects = || files.clone().flat_map(|file| &file.objects);
+    /// It takes a slice so that the program holds one copy of it, and not one for each kind of iterator.
+    fn with_pools(files: &[&FileReading], chosen: Option<Dialect>, built_in_pools: fn(Dialect) -> Vec<Pool>) -> Self {
+        let objects = || files.iter().flat_map(|file| &file.objects);
         let dialect = chosen.or(objects().find_map(|object| object.dialect)).unwrap_or(Dialect::OpenShift);
-        let mut diagnostics: Vec<_> = files.clone().flat_map(|file| file.diagnostics.clone()).collect();
+        let mut diagnostics: Vec<_> = files.iter().flat_map(|file| file.diagnostics.clone()).collect();
         let (ours, others): (Vec<&Object>, Vec<&Object>) =
             objects().partition(|object| object.dialect.is_none_or(|its| its == dialect));
         let stray = others.first().map(|stray| {
@@ -99,7 +96,7 @@ impl Inventory {
         diagnostics.extend(configs.add_bare(bare, &pools.all, dialect));
 
         let candidates: Vec<_> = generators.values().flat_map(Named::with_errors).collect();
-        let memories: Vec<_> = files.clone().flat_map(|file| &file.memories).collect();
+        let memories: Vec<_> = files.iter().flat_map(|file| &file.memories).collect();
         let generation = generate(&candidates, &pools.all, &memories, |name| written.contains(name));
         diagnostics.extend(generation.diagnostics);
         diagnostics.extend(generation.products.iter().filter_map(|product| configs.replace(&product.config)));
@@ -126,8 +123,8 @@ impl Inventory {
             generators: generation.outcomes,
             hosts,
             bootstrap_tokens: Tokens::new(),
-            embedded: files.clone().flat_map(|file| file.embedded.clone()).collect(),
-            controller_config: files.clone().find_map(|file| file.controller_config.clone()),
+            embedded: files.iter().flat_map(|file| file.embedded.clone()).collect(),
+            controller_config: files.iter().find_map(|file| file.controller_config.clone()),
         }
     }
 

@@ -3,8 +3,8 @@
 //! Rendered names are hashes of this form and machines store it, so a change to it renames every
 //! rendered config. `docs/formats.md` defines it, and a golden test pins it.
 
+use aws_lc_rs::digest::SHA256;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{Config, Spec, inline, list, write};
 
@@ -58,8 +58,9 @@ impl Config {
     }
 }
 
+/// The largest cost of a render. Unlike sha2, AWS-LC has vector code for processors with no SHA instructions.
 pub(crate) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
+    hex::encode(aws_lc_rs::digest::digest(&SHA256, bytes))
 }
 
 /// Compact JSON with sorted keys, whichever map serde_json was built with.
