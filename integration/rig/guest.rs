@@ -193,7 +193,15 @@ impl Guest {
     /// Tries until the script succeeds, through reboots too.
     #[track_caller]
     pub fn until(&self, script: &str) -> String {
-        patiently(script, || self.attempt(script).filter(|(has_succeeded, _)| *has_succeeded)).1
+        patiently(script, || {
+            let output = self.attempt(script).filter(|(has_succeeded, _)| *has_succeeded);
+            if output.is_none() {
+                // Each try costs the guest a second of its one processor, which the awaited work needs.
+                std::thread::sleep(Duration::from_secs(5));
+            }
+            output
+        })
+        .1
     }
 
     pub fn write(&self, path: &str, text: &str) {
@@ -212,7 +220,7 @@ impl Drop for Guest {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let story = self
-                .attempt("systemctl --failed; systemctl list-jobs; journalctl -n 60; tail -n 30 /var/log/containers/*");
+                .attempt("systemctl --failed; systemctl list-jobs; journalctl | grep -v shell@ | tail -n 60; tail -n 30 /var/log/containers/*");
             eprintln!("---- the guest\n{}", story.unwrap_or_default().1);
         }
         self.cut_power();
