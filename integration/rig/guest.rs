@@ -40,7 +40,8 @@ pub const SHELL_UNITS: [(&str, &str); 2] = [
     ("shell.socket", include_str!("../guest/files/usr/lib/systemd/system/shell.socket")),
     ("shell@.service", include_str!("../guest/files/usr/lib/systemd/system/shell@.service")),
 ];
-const PATIENCE: Duration = Duration::from_mins(8);
+/// An unoptimised agent can take eight minutes under emulation to fetch and hash its successor.
+const PATIENCE: Duration = Duration::from_mins(15);
 const END: &str = "exit status ";
 
 pub struct Guest {
@@ -152,7 +153,7 @@ impl Guest {
         // It must not outlive a test that is killed.
         let mut bounded = Command::new("timeout");
         self.qemu =
-            Some(Process::start(bounded.args(["--signal=KILL", "1800", "sh", "-c", &boots]).stdin(Stdio::null())));
+            Some(Process::start(bounded.args(["--signal=KILL", "3600", "sh", "-c", &boots]).stdin(Stdio::null())));
     }
 
     /// QEMU gets no chance to finish anything.
