@@ -23,12 +23,10 @@ fn render(directory: &Path) -> usize {
     rendered.ignition().to_json(Spec::V3_4).unwrap().len()
 }
 
-/// From bytes that are in memory already.
-fn parse_and_print(files: &[Vec<u8>]) -> usize {
-    let print = |bytes: &Vec<u8>| {
-        serde_json::to_vec(&serde_json::from_slice::<serde_json::Value>(bytes).unwrap()).unwrap().len()
-    };
-    files.iter().map(print).sum()
+/// From text that is in memory already. These two calls are not generic, so they are compiled with serde_json, for
+/// speed. `from_slice` and `to_vec` would be compiled with this package, for size, and be an easier rival.
+fn parse_and_print(files: &[String]) -> usize {
+    files.iter().map(|text| text.parse::<serde_json::Value>().unwrap().to_string().len()).sum()
 }
 
 fn milliseconds(work: impl FnOnce() -> usize) -> f64 {
@@ -43,7 +41,10 @@ fn main() {
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).map(PathBuf::from).collect();
     let directories = <[PathBuf; 2]>::try_from(given).unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
     let files = directories.each_ref().map(|directory| {
-        fs::read_dir(directory).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect::<Vec<_>>()
+        fs::read_dir(directory)
+            .unwrap()
+            .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
+            .collect::<Vec<_>>()
     });
 
     // The four take turns, so that a change in the machine's speed touches all alike.

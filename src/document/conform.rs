@@ -104,8 +104,8 @@ impl Reader {
     fn field<'f>(&self, key: &str, member: &Node<'_>, fields: &'f [Field], report: &mut Report) -> Option<&'f Field> {
         let field = fields.iter().find(|field| field.name.eq_ignore_ascii_case(key));
         let finding = match field {
-            Some(field) if field.since > self.version && member.is_blank() => return None,
-            Some(field) if field.since > self.version => {
+            Some(field) if !field.is_in(self.version) && member.is_blank() => return None,
+            Some(field) if !field.is_in(self.version) => {
                 let message = format!("`{key}` is ignored, since spec {} does not have it", self.version);
                 report.warn(field.name, message, format!("raise the config's version to {}", field.since))
             }
@@ -117,7 +117,7 @@ impl Reader {
             None => self.unknown(key, fields, report),
         };
         finding.line = Some(member.line);
-        field.filter(|field| field.since <= self.version)
+        field.filter(|field| field.is_in(self.version))
     }
 
     fn unknown<'r>(&self, key: &str, fields: &[Field], report: &'r mut Report) -> &'r mut Finding {

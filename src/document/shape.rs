@@ -46,6 +46,11 @@ impl Field {
         Self { name, shape, required: false, since: "", default: None, about: "", keywords: None }
     }
 
+    /// `<=` on the texts calls memcmp, which is slow for an empty one: it has no address that can be read.
+    pub fn is_in(&self, version: &str) -> bool {
+        self.since.bytes().le(version.bytes())
+    }
+
     pub const fn text(name: &'static str) -> Self {
         Self::new(name, Shape::Text)
     }

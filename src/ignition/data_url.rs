@@ -3,7 +3,10 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use wide::u8x16;
+
+use super::block::{self, Block};
 
 /// Go accepts stray bits in the last character.
 const BASE64: GeneralPurpose =
@@ -126,56 +129,46 @@ fn after_quoted(text: &str) -> Option<&str> {
 }
 
 fn check_escapes(payload: &[u8]) -> Result<(), Fault> {
-    // This is the hottest loop of a render. With no branch and no early exit, it is vectorised.
-    let (next, after) = (payload.get(1..).unwrap_or_default(), payload.get(2..).unwrap_or_default());
-    let triples = payload.iter().zip(next).zip(after);
-    let is_whole = triples
-        .fold(true, |all, ((&byte, &high), &low)| all & stands(byte) & ((byte != b'%') | (is_hex(high) & is_hex(low))));
-    let unchecked = if is_whole { after.len() } else { 0 };
-    for (position, &byte) in payload.iter().enumerate().skip(unchecked) {
-        if !stands(byte) {
-            return Err(Fault::Unescaped(position + 1));
-        }
-        if byte == b'%' && !matches!(payload[position + 1..], [high, low, ..] if is_hex(high) & is_hex(low)) {
-            return Err(Fault::Escape(position + 1));
-        }
+    let faults = |start| {
+        let block = Block::at(payload, start);
+        let digits = is_hex(Block::at(payload, start + 1)) & is_hex(Block::at(payload, start + 2));
+        needs_escape(block) | (block.is(b'%') & !digits)
+    };
+    match block::position(payload, faults) {
+        None => Ok(()),
+        Some(position) if payload[position] == b'%' => Err(Fault::Escape(position + 1)),
+        Some(position) => Err(Fault::Unescaped(position + 1)),
     }
-    Ok(())
 }
 
-/// For text that `check_escapes` has passed. It moves from escape to escape, sixteen bytes at a time.
-fn unescape(mut text: &[u8]) -> Vec<u8> {
-    const ONES: u128 = u128::from_ne_bytes([1; 16]);
+/// For text that `check_escapes` has passed.
+fn unescape(text: &[u8]) -> Vec<u8> {
     let digit = |byte: u8| (byte & 0xf) + 9 * (byte >> 6);
-    let (mut bytes, mut length) = (vec![0; text.len()], 0);
-    while let Some(block) = text.first_chunk::<16>() {
-        bytes[length..length + 16].copy_from_slice(block);
-        // This leaves a zero byte for each `%`, and then marks the first zero byte.
-        let others = u128::from_le_bytes(*block) ^ (ONES * u128::from(b'%'));
-        let plain = (others.wrapping_sub(ONES) & !others & (ONES << 7)).trailing_zeros() as usize / 8;
-        (text, length) = (&text[plain..], length + plain);
-        if let [b'%', high, low, rest @ ..] = text {
-            bytes[length] = digit(*high) << 4 | digit(*low);
-            (text, length) = (rest, length + 1);
+    let (mut bytes, mut read, mut length) = (vec![0; text.len() + block::BYTES], 0, 0);
+    block::each_place(text, b'%', |place| {
+        let (Some(plain), Some(&[high, low])) = (text.get(read..place), text.get(place + 1..place + 3)) else { return };
+        // Escapes are a word apart, and a copy of a fixed size needs no call.
+        match text[read..].first_chunk::<{ block::BYTES }>() {
+            Some(more) if plain.len() <= more.len() => bytes[length..length + more.len()].copy_from_slice(more),
+            _ => bytes[length..length + plain.len()].copy_from_slice(plain),
         }
-    }
+        bytes[length + plain.len()] = digit(high) << 4 | digit(low);
+        (read, length) = (place + 3, length + plain.len() + 1);
+    });
     bytes.truncate(length);
-    bytes.extend(percent_decode(text));
+    bytes.extend_from_slice(&text[read..]);
     bytes
 }
 
-/// Whether the byte may stand in a URL as it is.
-fn stands(byte: u8) -> bool {
-    let is_barred = within(byte, b'"', b'#') | (byte == b'<') | (byte == b'>') | within(byte, b'[', b'^');
-    within(byte, b'!', b'~') & !(is_barred | (byte == b'`') | within(byte, b'{', b'}'))
+#[inline(always)]
+fn needs_escape(block: Block) -> u8x16 {
+    let brackets = block.is(b'<') | block.is(b'>') | block.within(b'[', b'^') | block.within(b'{', b'}');
+    !block.within(b'!', b'~') | block.within(b'"', b'#') | block.is(b'`') | brackets
 }
 
-fn is_hex(byte: u8) -> bool {
-    within(byte, b'0', b'9') | within(byte | 0x20, b'a', b'f')
-}
-
-fn within(byte: u8, first: u8, last: u8) -> bool {
-    byte.wrapping_sub(first) <= last - first
+#[inline(always)]
+fn is_hex(block: Block) -> u8x16 {
+    block.within(b'0', b'9') | block.within(b'a', b'f') | block.within(b'A', b'F')
 }
 
 fn placeholder_or(payload: &[u8], fault: Fault) -> Fault {

@@ -117,7 +117,7 @@ fn data_urls_are_read_by_ignitions_rules() {
     for bytes in [&every_byte[..], b"mostly-plain/text\n", b"%", b""] {
         assert_eq!(data_url::decode(&data_url::encode(bytes)).unwrap(), bytes);
     }
-    for offset in 0..40 {
+    for offset in 0..140 {
         let text = "a".repeat(offset);
         assert_eq!(
             data_url::decode(&format!("data:,{text}%25%2f{text}%7E")).unwrap(),
@@ -127,6 +127,30 @@ fn data_urls_are_read_by_ignitions_rules() {
     for byte in every_byte.into_iter().filter(u8::is_ascii) {
         let is_allowed = byte.is_ascii_graphic() && !br##"<>#"{}|\^[]`%"##.contains(&byte);
         assert_eq!(data_url::check(&format!("data:,a{}", byte as char)).is_ok(), is_allowed, "{byte}");
+    }
+}
+
+#[test]
+fn a_fault_in_a_data_url_is_found_at_any_place() {
+    for (before, after) in (0..40).flat_map(|before| [0, 1, 20].map(|after| (before, after))) {
+        let check = |text| data_url::check(&format!("data:,{}{text}{}", "a".repeat(before), "~".repeat(after)));
+        for escape in ["%09", "%aF", "%Af"] {
+            assert_eq!(check(escape), Ok(()));
+        }
+        for escape in ["%", "%4", "%g0", "%0G", "%/0", "%0:", "%@0", "%0`", "%%41"] {
+            assert_eq!(check(escape), Err(data_url::Fault::Escape(before + 1)), "{escape}");
+        }
+        for text in [" ", "é", "\0", "\x7f%"] {
+            assert_eq!(check(text), Err(data_url::Fault::Unescaped(before + 1)), "{text:?}");
+        }
+    }
+}
+
+#[test]
+fn json_is_written_as_serde_json_writes_it() {
+    for (offset, character) in (0..40).flat_map(|offset| ('\0'..='é').map(move |character| (offset, character))) {
+        let value = json!([format!("{}{character}", "a".repeat(offset)), {format!("{character}"): ""}]);
+        assert_eq!(compact(&value), value.to_string());
     }
 }
 

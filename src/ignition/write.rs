@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::block::{self, Block};
 use super::{Config, Spec, TooOld, data_url, inline, shape, v2};
 use crate::document::Shape;
 
@@ -62,8 +63,8 @@ impl Config {
     }
 }
 
-/// As serde_json writes it. Data URLs are most of a config and never need an escape, so text is first
-/// checked in bulk, which is several times faster than serde_json's walk over each byte.
+/// As serde_json writes it. Data URLs are most of a config and never need an escape, so text is
+/// copied in bulk, which is several times faster than serde_json's walk over each byte.
 pub(crate) fn compact(value: &Value) -> String {
     let mut json = String::new();
     append(value, &mut json);
@@ -96,12 +97,21 @@ fn append(value: &Value, json: &mut String) {
     }
 }
 
-fn append_text(text: &str, json: &mut String) {
-    if text.bytes().fold(false, |needs_escape, byte| needs_escape | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        json.push_str(&serde_json::to_string(text).expect("any text can be written as JSON"));
-    } else {
-        json.extend(["\"", text, "\""]);
+fn append_text(mut text: &str, json: &mut String) {
+    let needs_escape = |block: Block| block.within(0, b' ' - 1) | block.is(b'"') | block.is(b'\\');
+    json.push('"');
+    while let Some(place) = block::position(text.as_bytes(), |start| needs_escape(Block::at(text.as_bytes(), start))) {
+        json.push_str(&text[..place]);
+        match text.as_bytes()[place] {
+            b'"' => json.push_str(r#"\""#),
+            b'\\' => json.push_str(r"\\"),
+            b'\n' => json.push_str(r"\n"),
+            rare => json.push_str(Value::from(char::from(rare).to_string()).to_string().trim_matches('"')),
+        }
+        text = &text[place + 1..];
     }
+    json.push_str(text);
+    json.push('"');
 }
 
 /// Removes what is unset, empty, or later than `version`, and says whether anything is left.
@@ -109,7 +119,7 @@ pub(super) fn prune(value: &mut Value, shape: &Shape, version: &str) -> bool {
     match (value, shape) {
         (Value::Object(object), Shape::Object(fields)) => {
             object.retain(|key, member| {
-                let field = fields.iter().find(|field| field.name == key && field.since <= version);
+                let field = fields.iter().find(|field| field.name == key && field.is_in(version));
                 let means_unset = key == "compression" && member == "";
                 !means_unset && field.is_some_and(|field| prune(member, &field.shape, version))
             });

@@ -52,12 +52,12 @@ impl Translator {
         let own = || fields.iter().filter(|field| field.name != "version");
         let sugar = sugar_of(fields).find(|(name, _)| *name == key);
         let finding = match (own().find(|field| snake_case(field.name) == key), sugar) {
-            (Some(field), _) if field.since <= version.spec().as_str() => {
+            (Some(field), _) if field.is_in(version.spec().as_str()) => {
                 let value = report.within(field.name, |report| self.respell(value, &field.shape, report));
                 return Some((field.name.into(), value));
             }
             (Some(field), _) => {
-                let level = SPECS.iter().position(|spec| field.since <= spec.as_str()).unwrap_or_default();
+                let level = SPECS.iter().position(|spec| field.is_in(spec.as_str())).unwrap_or_default();
                 report.warn(field.name, format!("`{key}` is ignored in this version"), version.raise_to(level))
             }
             (_, Some((_, level))) if level <= version.level => return Some((key, value)),
