@@ -58,7 +58,7 @@ impl Config {
     }
 }
 
-/// The largest cost of a render. Unlike sha2, AWS-LC has vector code for processors with no SHA instructions.
+/// With no SHA instructions this is the largest cost of a render, and AWS-LC, unlike sha2, then has vector code.
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&SHA256, bytes))
 }
