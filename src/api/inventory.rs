@@ -170,46 +170,6 @@ impl Inventory {
         }
     }
 
-    /// Adds a warning for each config that would reach no machine.
-    pub fn warn_of_unselected(mut self) -> Self {
-        let Manifests { configs, pools, policies, diagnostics, .. } = &mut self.manifests;
-        let names: BTreeSet<&str> = pools.iter().map(|pool| pool.name()).collect();
-        let label = self.dialect.pool_label();
-        let warning = |config: &Arc<Config>| {
-            let help = match config.label(label) {
-                // `worker-rt` is a pool of its own, whose configs must not go to all workers.
-                Some(role)
-                    if let Some(near) = nearest(role, names.iter().copied())
-                        .filter(|near| *near != role && !role.starts_with(&format!("{near}-"))) =>
-                {
-                    format!("did you mean the role `{near}`?")
-                }
-                Some(role) if !names.contains(role) => {
-                    format!("declare a MachineConfigPool that selects {}", quoted(role))
-                }
-                None if config.origin.spelling != Spelling::Manifest => {
-                    "move the file into a folder that is named for its pool, such as worker/".to_owned()
-                }
-                _ => format!("give it a label that a pool's machineConfigSelector matches, such as `{label}: worker`"),
-            };
-            Diagnostic::warning("no pool selects this config", help)
-                .at(config.origin.place(&FieldPath::of("metadata.labels")))
-        };
-        let unselected = configs.iter().filter(|config| !pools.iter().any(|pool| pool.selects(config)));
-        let homeless = self.hosts.all.values().filter(|host| !names.contains(&*host.pool) && !host.pool.is_empty());
-        let homeless = homeless.map(|host| {
-            Diagnostic::warning(format!("there is no pool {}", quoted(&host.pool)), did_you_mean(&host.pool, &names))
-                .at(host.origin().place(&FieldPath::of("spec.pool")))
-        });
-        let strays = policies.iter().filter(|policy| !names.contains(&*policy.origin.name)).map(|policy| {
-            Diagnostic::warning("no pool has this policy's name", did_you_mean(&policy.origin.name, &names))
-                .at(policy.origin.place(&FieldPath::of("metadata.name")))
-        });
-        let all = diagnostics.iter().cloned().chain(unselected.map(warning)).chain(homeless).chain(strays);
-        *diagnostics = Diagnostics::of(all);
-        self
-    }
-
     /// Fails also if the pool is broken, or anything that it is made of.
     pub fn render_sound(&self, pool: &str) -> Result<Rendered, Diagnostics> {
         let declared = self.manifests.pools().filter(|it| it.name() == pool);
@@ -254,11 +214,6 @@ impl Object {
             Body::Policy(policy) | Body::ClusterRules(policy) => &policy.origin,
         }
     }
-}
-
-fn did_you_mean(pool: &str, pools: &BTreeSet<&str>) -> String {
-    let near = nearest(pool, pools.iter().copied());
-    near.map_or_else(|| "declare the pool, or name another".to_owned(), |near| format!("did you mean `{near}`?"))
 }
 
 fn other_dialect(stray: &Object, ours: Option<&Object>, was_chosen: bool) -> Diagnostic {

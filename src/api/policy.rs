@@ -10,7 +10,7 @@ use super::meta::{self, Read, Reading};
 use super::{Kind, provisioning, safety};
 use crate::boot::hostname;
 use crate::document::{Field as F, Finding, Level, Node, Report, Shape};
-use crate::model::{Drift, Join, Policy, Provisioning, Rebooting, Registration, Safety, Strictness, Timings};
+use crate::model::{Access, Drift, Join, Policy, Provisioning, Rebooting, Registration, Safety, Strictness, Timings};
 
 pub(crate) const POLICY: Kind = Kind {
     group: "pilotlight.dev",
@@ -41,8 +41,8 @@ const SPEC: &[F] = &[
                 .about("The least time between two reboots of a node."),
         ],
     ),
-    F::new("access", Shape::Choice(&["Open", "Token"]))
-        .about("Whether a machine needs a token to get the config. Default Open."),
+    F::new("access", Shape::Choice(&["Token", "Identifier", "Open"]))
+        .about("Who gets the config: a request with a token, also a Host's network boot, or anyone. Default Token."),
     F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"]))
         .about("What a new machine is given to keep it on its config. Default None."),
     F::text("hostname")
@@ -92,7 +92,7 @@ struct PolicySpec {
     drift: Drift,
     disruption: Option<Vec<WrittenRule>>,
     reboot: Rebooting,
-    access: Option<String>,
+    access: Option<Access>,
     #[serde(flatten)]
     provisioning: Provisioning,
 }
@@ -122,7 +122,8 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         drift: spec.drift,
         rules,
         rebooting: spec.reboot,
-        needs_token: spec.access.as_deref() == Some("Token"),
+        access: spec.access,
+        needs_token: spec.access != Some(Access::Open),
         provisioning: Arc::new(spec.provisioning),
     };
     Read { object, diagnostics, is_identified }
@@ -134,7 +135,9 @@ fn check_access(report: &mut Report, spec: Option<&Node<'_>>) {
     let written: Vec<_> = members.iter().filter(|(key, _)| key.eq_ignore_ascii_case("access")).collect();
     match written[..] {
         [(_, value)] if value.is_blank() => {
-            report.within("spec", |report| _ = report.error("access", "this has no value", "write Open or Token"));
+            report.within("spec", |report| {
+                _ = report.error("access", "this has no value", "write Token, Identifier or Open")
+            });
         }
         [_] => {}
         // It may be misspelt, misplaced or given twice.

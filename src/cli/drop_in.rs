@@ -156,7 +156,9 @@ impl Common {
             tracing::info!(release = self.payload_version, "standing in for OpenShift's machine-config-server");
             let suites = self.tls_cipher_suites.iter().filter(|name| !name.is_empty()).cloned().collect();
             let tls = tls::Profile { needs_1_3: self.tls_min_version == "VersionTLS13", suites };
-            let settings = Settings { tls, default_spec: Some(Spec::V2_2), logs_client: true, ..settings };
+            // OpenShift's clients send no token.
+            let access = Some(server::AccessFlag::OpenByDefault);
+            let settings = Settings { tls, access, default_spec: Some(Spec::V2_2), logs_client: true, ..settings };
             server::run(ports, settings, identity, feed, source).await
         })
     }

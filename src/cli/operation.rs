@@ -51,7 +51,7 @@ pub(super) struct Operation {
     stall_timeout: Duration,
 }
 
-/// The one value of `--access`.
+/// The one value of the controller's `--access`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Access {
     Token,
@@ -90,7 +90,7 @@ impl Operation {
             shutdown_delay: self.shutdown_delay,
             default_spec: None,
             logs_client: false,
-            needs_tokens: false,
+            access: None,
             keys: Vec::new(),
             url: None,
             assets: None,

@@ -8,15 +8,15 @@ use axum::http::Uri;
 use futures::FutureExt;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::operation::{Access, Operation, STATE_DIRECTORY};
+use super::operation::{Operation, STATE_DIRECTORY};
 use super::pointer;
 use crate::api::Dialect;
 use crate::disk::plain;
 use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
-use crate::server;
 use crate::server::page::Audience;
+use crate::server::{self, AccessFlag};
 use crate::source::records::Records;
 use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca};
 
@@ -76,7 +76,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY, env = "PILOTLIGHT_STATE_DIR")]
     state_dir: PathBuf,
 
-    /// Ask for a token for every pool, whatever the policies say
+    /// Who gets the pools' configs [default: each PoolPolicy decides; without `access` there, a token is needed]
     #[arg(long, value_enum, ignore_case = true, env = "PILOTLIGHT_ACCESS")]
     access: Option<Access>,
 
@@ -88,6 +88,14 @@ pub(super) struct Arguments {
     operation: Operation,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Access {
+    /// Every pool needs a token, whatever its policy says
+    Token,
+    /// A pool is open to anyone, unless its policy says otherwise
+    Open,
+}
+
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     arguments.operation.run(LevelFilter::INFO, async {
         if let Some(assets) = &arguments.assets {
@@ -95,7 +103,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 .map_err(|error| anyhow!("cannot read the directory {}: {}", assets.display(), plain(&error)))?;
         }
         let (ports, mut settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
-        (settings.needs_tokens, settings.assets) = (arguments.access.is_some(), arguments.assets);
+        settings.access = arguments.access.map(|access| match access {
+            Access::Token => AccessFlag::TokenEverywhere,
+            Access::Open => AccessFlag::OpenByDefault,
+        });
+        settings.assets = arguments.assets;
         settings.audience = arguments.fleet_page;
         settings.url = arguments.url.as_ref().map(pointer::base);
         settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));

@@ -37,6 +37,10 @@ impl Diagnostic {
         Self { is_error: false, ..Self::error(message, help) }
     }
 
+    pub(crate) fn into_error(self) -> Self {
+        Self { is_error: true, ..self }
+    }
+
     pub(crate) fn at(mut self, place: Place) -> Self {
         self.places.push(place);
         self

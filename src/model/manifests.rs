@@ -90,6 +90,23 @@ impl Manifests {
         self.policies.iter().map(Arc::as_ref).find(|policy| policy.origin.name == pool)
     }
 
+    /// Whether the pool selects any config. The base that `join` generates does not count.
+    pub(crate) fn has_configs(&self, pool: &Pool) -> bool {
+        self.configs().any(|config| pool.selects(config))
+    }
+
+    /// Fails if the pool exists and selects no config. That is far more often a deleted file or a missing
+    /// volume than a wish to undo everything on the pool's machines.
+    pub(crate) fn require_configs(&self, pool: &str) -> Result<(), Diagnostic> {
+        if self.pools().any(|each| each.name() == pool && !self.has_configs(each)) {
+            return Err(Diagnostic::error(
+                format!("pool {pool} selects no MachineConfig"),
+                "restore its configs, or give it one with `spec: {}` to empty it on purpose",
+            ));
+        }
+        Ok(())
+    }
+
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {
         let selected = self.configs.iter().filter(|config| pool.selects(config));
         self.bases.get(pool.name()).into_iter().chain(selected).cloned().collect()

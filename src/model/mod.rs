@@ -1,5 +1,6 @@
 //! Configs, pools and what they render to, whichever dialect they were written in.
 
+mod access;
 pub(crate) mod base;
 mod conduct;
 mod config;
@@ -15,6 +16,7 @@ mod rendered;
 mod safety;
 mod selector;
 
+pub(crate) use access::{Access, PoolContents, inherited_pools};
 #[doc(hidden)]
 pub use conduct::Action;
 pub(crate) use conduct::{Conduct, Drift, Job, Rebooting, Rule, Strategy, Subject, Verb};

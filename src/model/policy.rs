@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Drift, Origin, Rebooting, Registration, Rule, Safety};
+use super::{Access, Drift, Origin, Rebooting, Registration, Rule, Safety};
 
 /// Where `agent` puts this program. Every CoreOS can write there, and SELinux lets systemd run it.
 pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
@@ -18,6 +18,8 @@ pub(crate) struct Policy {
     pub drift: Drift,
     pub rules: Vec<Rule>,
     pub rebooting: Rebooting,
+    /// None if the policy does not say.
+    pub access: Option<Access>,
     pub needs_token: bool,
     pub provisioning: Arc<Provisioning>,
 }

@@ -6,16 +6,17 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
+use super::access::{AccessFlag, PoolAccess};
 use super::body::Body;
 use super::joinery::Joinery;
 use super::routes::{Refusal, unavailable};
-use crate::api::join::bootstrap::Token;
+use crate::api::join::bootstrap::Tokens;
 use crate::api::{Dialect, DropIn, converge};
 use crate::boot::progress::Install;
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
 use crate::model::{AgentMode, Boot, Conduct, Host, Pool, Provisioning, Rendered};
-use crate::source::{Gate, PoolState, Roll, Snapshot};
+use crate::source::{PoolState, Roll, Snapshot};
 
 pub(super) const UNREAD_POLICY: &str = "the pool's policy has not been read yet; the server's log says why";
 
@@ -27,6 +28,7 @@ pub(super) struct Catalog {
     /// By Host, why its part does not go with its pool's config.
     misfits: BTreeMap<String, String>,
     pub installs: Option<Arc<HashMap<String, Install>>>,
+    pub bootstrap_tokens: Arc<Tokens>,
 }
 
 pub(super) struct Entry {
@@ -35,9 +37,8 @@ pub(super) struct Entry {
     pub is_absent: bool,
     pub converge: Option<Arc<Converge>>,
     pub pool: Option<Arc<Pool>>,
-    pub gate: Gate,
+    pub access: PoolAccess,
     provisioning: Option<Arc<Provisioning>>,
-    pub bootstrap_token: Option<Token>,
 }
 
 /// The answer for `converge`. It is written out when first asked for, since many servers never are.
@@ -67,7 +68,7 @@ pub(super) struct Answers {
 
 impl Catalog {
     /// The catalog for a new snapshot. Pools that did not change keep their bytes.
-    pub fn next(&self, snapshot: &Snapshot) -> Self {
+    pub fn next(&self, snapshot: &Snapshot, access_flag: Option<AccessFlag>) -> Self {
         let entry = |(name, state): (&String, &PoolState)| {
             let answers = state.rendered.as_ref().map(|rendered| {
                 let is_current =
@@ -88,9 +89,8 @@ impl Catalog {
                     is_absent: state.is_absent,
                     converge,
                     pool: state.pool.clone(),
-                    gate: state.gate,
+                    access: PoolAccess::new(name, state, snapshot, access_flag),
                     provisioning: state.provisioning.clone(),
-                    bootstrap_token: state.bootstrap_token.clone(),
                 },
             )
         };
@@ -100,6 +100,7 @@ impl Catalog {
             roll: snapshot.roll.clone(),
             misfits: BTreeMap::new(),
             installs: snapshot.installs.clone(),
+            bootstrap_tokens: snapshot.bootstrap_tokens.clone(),
         };
         let tailored = next.pools.values().filter(|entry| entry.provisioning().is_ok_and(Provisioning::adds_anything));
         tailored.flat_map(|entry| &entry.answers).for_each(|answers| _ = answers.joinery());
@@ -165,11 +166,10 @@ impl Entry {
     }
 
     fn log_changes_since(&self, before: Option<&Self>, pool: &str) {
-        match self.gate {
-            gate if gate == before.map_or(Gate::Open, |before| before.gate) => {}
-            Gate::Open => tracing::info!("pool {pool} is open to all"),
-            Gate::Token => tracing::info!("pool {pool} needs a token"),
-            Gate::Unknown => tracing::warn!("pool {pool} needs a token until its policy can be read"),
+        // OpenShift's server, which takes no tokens, has no policies.
+        let has_policy = self.provisioning.is_some() || self.access.level.is_none();
+        if has_policy && before.is_none_or(|before| before.access != self.access) {
+            self.access.log(pool);
         }
         if before.is_some_and(|before| (before.name(), &before.fault) == (self.name(), &self.fault)) {
             return;

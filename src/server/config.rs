@@ -85,10 +85,16 @@ async fn configure<'a>(
     let spec = negotiate(&request.headers, state.settings.default_spec.unwrap_or(answers.default_spec.max(oldest)))?;
     told.spec = Some(spec);
     let body = answers.in_spec(spec).map_err(|reason| (StatusCode::NOT_ACCEPTABLE, reason.to_owned()))?;
-    let additions = match catalog.and_then(|catalog| catalog.pools.get(pool)).filter(|_| answers.drop_in.is_none()) {
-        Some(entry) => Tailor { state, pool: (pool, entry), answers, request, asker: &asker }.additions().await?,
-        None => None,
-    };
+    let mut additions = None;
+    if let Some(catalog) = catalog
+        && let Some(entry) = catalog.pools.get(pool)
+        && answers.drop_in.is_none()
+    {
+        let bootstrap_tokens = &catalog.bootstrap_tokens;
+        additions = Tailor { state, pool: (pool, entry), answers, request, asker: &asker, bootstrap_tokens }
+            .additions()
+            .await?;
+    }
     if !asker.is_nameless() && request.method == Method::GET {
         state.note(asker.sighting(request, Step::Config, Some(pool)));
     }

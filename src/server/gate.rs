@@ -6,11 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 
-use super::State;
 use super::catalog::Catalog;
 use super::routes::{Refusal, parameter, unavailable};
+use super::{AccessFlag, State};
 use crate::boot::token::{Claims, Invalid};
-use crate::source::Gate;
+use crate::model::Access;
 
 /// A token that is good for the request.
 pub(super) struct Ticket {
@@ -26,9 +26,14 @@ pub(super) enum Purpose {
 }
 
 impl State {
-    pub(super) fn gate(&self, catalog: Option<&Catalog>, pool: &str) -> Gate {
-        let own = catalog.and_then(|catalog| catalog.pools.get(pool)).map_or(Gate::Open, |entry| entry.gate);
-        if self.settings.needs_tokens { Gate::Token } else { own }
+    /// None while the pool's policy cannot be read.
+    pub(super) fn access(&self, catalog: Option<&Catalog>, pool: &str) -> Option<Access> {
+        match catalog.and_then(|catalog| catalog.pools.get(pool)) {
+            Some(entry) => entry.access.level,
+            None if self.settings.access == Some(AccessFlag::TokenEverywhere) => Some(Access::Token),
+            // There is nothing to get from a pool that is not known, and the route says so.
+            None => Some(Access::Open),
+        }
     }
 
     /// By the cluster's key if there is one, since other replicas have that too.
@@ -72,11 +77,11 @@ pub(super) async fn admit(
         }
     }
     // Ignition gives up on a 401, so that is only for what will not mend by waiting.
-    match state.gate(catalog, pool) {
+    match state.access(catalog, pool) {
         _ if is_unsure => Err(unavailable("the keys for tokens have not been read yet")),
-        Gate::Open => Ok(None),
-        Gate::Unknown => Err(unavailable("the pool's policy cannot be read, so it needs a token for now")),
-        Gate::Token => Err((StatusCode::UNAUTHORIZED, why.to_string())),
+        Some(Access::Open) => Ok(None),
+        None => Err(unavailable("the pool's policy cannot be read, so it needs a token for now")),
+        Some(Access::Token | Access::Identifier) => Err((StatusCode::UNAUTHORIZED, why.to_string())),
     }
 }
 

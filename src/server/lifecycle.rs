@@ -92,7 +92,8 @@ async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
         let last = state.catalog.load_full();
         let (is_first, last) = (last.is_none(), last.unwrap_or_default());
         let before = last.clone();
-        let catalog = Arc::new(tokio::task::spawn_blocking(move || before.next(&snapshot)).await?);
+        let access_flag = state.settings.access;
+        let catalog = Arc::new(tokio::task::spawn_blocking(move || before.next(&snapshot, access_flag)).await?);
         state.metrics.note_catalog(&catalog, &last);
         if catalog.installs.is_none() {
             let deleted = last.roll.hosts.all.keys().filter(|name| !catalog.roll.hosts.all.contains_key(*name));

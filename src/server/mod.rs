@@ -4,6 +4,7 @@
 //! bytes replaces the old one.
 
 mod accept;
+mod access;
 mod asker;
 mod assets;
 mod body;
@@ -12,6 +13,7 @@ mod config;
 mod fleet_lock;
 mod gate;
 mod greeting;
+mod join;
 mod joinery;
 mod lifecycle;
 mod metrics;
@@ -30,6 +32,7 @@ use arc_swap::ArcSwapOption;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
+pub(crate) use self::access::AccessFlag;
 use self::catalog::Catalog;
 pub(crate) use self::lifecycle::run;
 use self::metrics::Metrics;
@@ -59,8 +62,7 @@ pub(crate) struct Settings {
     pub default_spec: Option<Spec>,
     /// Log each request's `User-Agent` and `Accept`.
     pub logs_client: bool,
-    /// Every pool needs a token, whatever its policy says.
-    pub needs_tokens: bool,
+    pub access: Option<AccessFlag>,
     /// A token is good by any of these. Each is None until it has been read.
     pub keys: Vec<watch::Receiver<Option<Keys>>>,
     /// Where machines reach the TLS port, with no path; unset, by the name under which they reached us.

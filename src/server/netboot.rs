@@ -24,8 +24,7 @@ use crate::boot::sightings::Step;
 use crate::boot::token::{self, Claims};
 use crate::boot::{ipxe, pointer, words};
 use crate::ignition::{Spec, inline};
-use crate::model::{AgentMode, Boot, Content, Host, is_object_name};
-use crate::source::Gate;
+use crate::model::{Access, AgentMode, Boot, Content, Host, is_object_name};
 
 /// From the script until Ignition has the config, with the download of the system between.
 const LIVE_BOOT: SignedDuration = SignedDuration::from_hours(1);
@@ -123,7 +122,7 @@ async fn of_host(
     let content = answers(Some(catalog), &host.pool)?.joinery().outline(Some(&host.part));
     let settings = catalog.pools.get(&host.pool).and_then(|entry| entry.provisioning().ok());
     let needs_token =
-        state.gate(Some(catalog), &host.pool) != Gate::Open || settings.is_some_and(|it| it.join.is_some());
+        state.access(Some(catalog), &host.pool) != Some(Access::Open) || settings.is_some_and(|it| it.join.is_some());
     let has_use = needs_token || settings.is_some_and(|it| it.agent == AgentMode::Converge);
     let token = state.sign(&claims).filter(|_| has_use);
     if needs_token && token.is_none() {

@@ -8,13 +8,15 @@ use jiff::Timestamp;
 use super::State;
 use super::asker::Asker;
 use super::catalog::{Answers, Entry};
+use super::join::JoinRequest;
 use super::routes::{Refusal, Scheme, bad, unavailable};
+use crate::api::join::bootstrap::Tokens;
 use crate::boot::additions::{self, Server};
 use crate::boot::hostname;
 use crate::boot::installer::Reporting;
 use crate::boot::token::Claims;
-use crate::ignition::{Config, inline};
-use crate::model::{AgentMode, Join, Provisioning, base};
+use crate::ignition::Config;
+use crate::model::AgentMode;
 
 /// The name by which the machine has reached us. It goes into scripts.
 fn authority(request: &Parts) -> Result<Authority, Refusal> {
@@ -53,6 +55,7 @@ pub(super) struct Tailor<'a> {
     pub answers: &'a Answers,
     pub request: &'a Parts,
     pub asker: &'a Asker,
+    pub bootstrap_tokens: &'a Tokens,
 }
 
 impl Tailor<'_> {
@@ -82,35 +85,21 @@ impl Tailor<'_> {
             }
         }
         if let Some(join) = &settings.join {
-            self.add_join(&mut config, settings, join, ticket.is_some())?;
+            let request = JoinRequest {
+                pool,
+                host: asker.host.as_deref(),
+                join,
+                registration: &settings.registration,
+                rendered: &self.answers.rendered,
+                bootstrap_tokens: self.bootstrap_tokens,
+                may_join: ticket.is_some(),
+            };
+            request.add_to(&mut config)?;
         }
         if let Some((id, host)) = asker.install.zip(asker.host.as_ref()) {
             let (server, token) = (&server(state, request, &authorities)?, asker.token());
             Reporting { server, pool, host: host.name(), id, token }.add_first_boot(&mut config);
         }
         Ok(Some(config))
-    }
-
-    fn add_join(
-        &self,
-        config: &mut Config,
-        settings: &Provisioning,
-        join: &Join,
-        may_join: bool,
-    ) -> Result<(), Refusal> {
-        let file = |path| self.answers.rendered.ignition().files().iter().find(|file| file.path == path);
-        let authority =
-            file(base::MODULES).and(file(base::AUTHORITY)).and_then(|it| inline::contents(it.contents.as_ref()?));
-        let authority =
-            authority.ok_or_else(|| unavailable("the pool's config does not have the base of `join` yet"))?;
-        let own = self.asker.host.as_ref().map(|host| &host.registration);
-        additions::registration(config, &settings.registration.under(own));
-        if may_join {
-            let token = self.pool.1.bootstrap_token.as_ref();
-            let token = token.filter(|token| token.expires.is_none_or(|end| end > Timestamp::now()));
-            let token = token.ok_or_else(|| unavailable("the pool has no bootstrap token that is still good"))?;
-            additions::bootstrap_kubeconfig(config, &join.api_server, &authority, &token.text);
-        }
-        Ok(())
     }
 }

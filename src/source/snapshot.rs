@@ -1,16 +1,16 @@
 //! What a source knows at one moment, and the channel that carries it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use super::Roll;
-use crate::api::join::bootstrap::Token;
+use crate::api::join::bootstrap::Tokens;
 use crate::api::{Dialect, DropIn};
 use crate::boot::progress::Install;
-use crate::model::{Conduct, Policy, Pool, Provisioning, Rendered};
+use crate::model::{Access, Conduct, Policy, Pool, PoolContents, Provisioning, Rendered, inherited_pools};
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -21,6 +21,24 @@ pub(crate) struct Snapshot {
     pub roll: Arc<Roll>,
     /// By Host, where the source holds these too.
     pub installs: Option<Arc<HashMap<String, Install>>>,
+    pub bootstrap_tokens: Arc<Tokens>,
+}
+
+impl Snapshot {
+    /// Fills in each pool's `inherits_from`, by what the pools are served now.
+    pub fn note_inheritance(&mut self, dialect: Dialect) {
+        let mut contents = Vec::new();
+        for state in self.pools.values().filter(|state| state.rendered.is_some()) {
+            if let Some(pool) = &state.pool {
+                contents
+                    .push(PoolContents { pool, config_names: state.config_names.iter().map(String::as_str).collect() });
+            }
+        }
+        let mut inherited = inherited_pools(&contents, dialect.pool_label());
+        for (name, state) in &mut self.pools {
+            state.inherits_from = inherited.remove(name).unwrap_or_default();
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -35,32 +53,35 @@ pub(crate) struct PoolState {
     pub drop_in: Option<DropIn>,
     /// How its machines take a change, once that is known.
     pub conduct: Option<(Dialect, Conduct)>,
-    /// Of a directory, for its budget.
     pub pool: Option<Arc<Pool>>,
+    /// The names of the configs in `rendered`, where they are known.
+    pub config_names: Arc<BTreeSet<String>>,
+    /// The other pools whose configs this one hands out too.
+    pub inherits_from: BTreeSet<String>,
     pub gate: Gate,
     /// The last that its policy said. None if that has never been readable.
     pub provisioning: Option<Arc<Provisioning>>,
-    pub bootstrap_token: Option<Token>,
 }
 
-/// What a request needs to get a pool's config.
+/// What a pool's policy says about `access`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Gate {
+    /// The pool has no policy, or its policy does not say.
     #[default]
-    Open,
-    Token,
+    Unset,
+    Set(Access),
     /// The policy cannot be read, and may ask for a token.
     Unknown,
 }
 
 impl Gate {
     pub fn of(policy: Option<&Policy>) -> Self {
-        if policy.is_some_and(|policy| policy.needs_token) { Self::Token } else { Self::Open }
+        policy.and_then(|policy| policy.access).map_or(Self::Unset, Self::Set)
     }
 
     /// When the policy that this came from can no longer be read.
     pub fn in_doubt(self) -> Self {
-        if self == Self::Token { self } else { Self::Unknown }
+        if self == Self::Set(Access::Token) { self } else { Self::Unknown }
     }
 }
 

@@ -81,10 +81,17 @@ pub struct Server {
     pub authority: PathBuf,
 }
 
-/// `pilotlight serve` on free ports of loopback. Flags may override these settings.
-pub fn serve() -> Command {
+/// `pilotlight serve` on free ports of loopback, and otherwise with its defaults.
+pub fn serve_with_defaults() -> Command {
     let mut command = pilotlight();
     command.arg("serve").env("PILOTLIGHT_LISTEN", "127.0.0.1:0").env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0");
+    command
+}
+
+/// The same with `--access open`, for the tests that are not about access. Flags may override these settings.
+pub fn serve() -> Command {
+    let mut command = serve_with_defaults();
+    command.env("PILOTLIGHT_ACCESS", "open");
     command
 }
 

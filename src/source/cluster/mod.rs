@@ -5,7 +5,7 @@
 
 mod hosts;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use super::kubernetes::{self, Mirror, RETRY, read};
 use super::{Gate, PoolState, Publisher, Roll, Snapshot};
 use crate::api::join::bootstrap::{self, Tokens};
-use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions};
+use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions, Sources};
 use crate::complaint::Complaint;
 use crate::model::{Conduct, Provisioning, Rendered};
 
@@ -129,7 +129,7 @@ struct Cluster {
     versions: Mirror<String>,
     hosts: hosts::Watched,
     roll: Arc<Roll>,
-    bootstrap_tokens: (Mirror<Tokens>, Complaint),
+    bootstrap_tokens: (Mirror<Arc<Tokens>>, Complaint),
     served: BTreeMap<String, Served>,
     /// When a request last failed, until the cluster is well again.
     outage: Option<Instant>,
@@ -140,6 +140,8 @@ struct Served {
     /// The name and resource version that were last fetched, and why they could not be used.
     fetched: Option<((String, String), Option<String>)>,
     good: Option<Arc<Rendered>>,
+    /// The names of the configs in `good`, if our controller has rendered it.
+    config_names: Arc<BTreeSet<String>>,
     conduct: Option<Conduct>,
     gate: Gate,
     provisioning: Option<Arc<Provisioning>>,
@@ -171,7 +173,7 @@ impl Cluster {
             Ok(Change::BootstrapTokens(event)) => {
                 let (mirror, complaint) = &mut self.bootstrap_tokens;
                 match *event {
-                    Ok(event) => mirror.apply(event, |secret| bootstrap::published(&json!(secret))),
+                    Ok(event) => mirror.apply(event, |secret| Arc::new(bootstrap::published(&json!(secret)))),
                     Err(_) if mirror.is_filled => {}
                     Err(error) => complaint.about(Some(format!("cannot watch the bootstrap tokens: {error}"))),
                 }
@@ -202,8 +204,12 @@ impl Cluster {
         }
         let mut before = std::mem::take(&mut self.served);
         self.roll = self.hosts.roll(&self.roll);
-        let mut snapshot =
-            Snapshot { roll: self.roll.clone(), installs: Some(self.hosts.installs()), ..Snapshot::default() };
+        let mut snapshot = Snapshot {
+            roll: self.roll.clone(),
+            installs: Some(self.hosts.installs()),
+            bootstrap_tokens: self.bootstrap_tokens.0.objects.values().next().cloned().unwrap_or_default(),
+            ..Snapshot::default()
+        };
         for (name, (revisions, pool)) in self.pools.objects.clone() {
             let mut served = before.remove(&name).unwrap_or_default();
             let fault = self.refresh(&name, revisions, &mut served).await.err();
@@ -212,7 +218,6 @@ impl Cluster {
                 served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects).ok().or(served.conduct);
             }
             let (gate, provisioning) = (self.gate(&name, &mut served), served.provisioning.clone());
-            let bootstrap_token = self.bootstrap_tokens.0.objects.values().find_map(|all| all.get(&name).cloned());
             let conduct = served.conduct.clone().map(|conduct| (self.dialect, conduct));
             snapshot.pools.insert(
                 name.clone(),
@@ -222,12 +227,14 @@ impl Cluster {
                     conduct,
                     gate,
                     provisioning,
-                    bootstrap_token,
+                    pool: Inventory::of_cluster([&*pool].into_iter(), Some(self.dialect)).manifests.pools.pop(),
+                    config_names: served.config_names.clone(),
                     ..PoolState::default()
                 },
             );
             self.served.insert(name, served);
         }
+        snapshot.note_inheritance(self.dialect);
         Some(snapshot)
     }
 
@@ -263,6 +270,7 @@ impl Cluster {
                 if served.good.as_deref() != Some(&rendered) {
                     rendered.warnings().for_each(|warning| tracing::warn!("{warning:#}"));
                     served.good = Some(Arc::new(rendered));
+                    served.config_names = Arc::new(config_names(&json));
                 }
             });
             served.fetched = Some((wanted, outcome.err()));
@@ -280,4 +288,14 @@ impl Cluster {
             format!("cannot fetch {name}: {error}")
         })
     }
+}
+
+/// The names of the configs that a rendered object was made from.
+fn config_names(rendered_json: &str) -> BTreeSet<String> {
+    #[derive(Default, serde::Deserialize)]
+    struct Head {
+        metadata: serde_json::Value,
+    }
+    let head: Head = serde_json::from_str(rendered_json).unwrap_or_default();
+    Sources::read(&head.metadata).unwrap_or_default().0.into_keys().collect()
 }

@@ -105,7 +105,9 @@ impl Pools {
             unreadable.may_hold(inventory.dialect.pool_kind().name).or(inventory.broken_whole.as_ref());
         let wait_for_unlisted =
             may_hide_a_pool.map(|_| "the pool is unknown while a manifest is unreadable; the server's log says which");
-        let mut snapshot = Snapshot { wait_for_unlisted, roll: self.roll.clone(), ..Snapshot::default() };
+        let bootstrap_tokens = Arc::new(inventory.bootstrap_tokens.clone());
+        let mut snapshot =
+            Snapshot { wait_for_unlisted, roll: self.roll.clone(), bootstrap_tokens, ..Snapshot::default() };
         for name in names {
             let mut fault = None;
             match self.advance(&name, declared.get(name.as_str()).copied(), &inventory, &unreadable) {
@@ -125,18 +127,11 @@ impl Pools {
             let (rendered, conduct) =
                 self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
             let (gate, provisioning) = self.entrance(&name, &inventory, &unreadable);
-            let bootstrap_token = inventory.bootstrap_tokens.get(&name).cloned();
+            let configs = self.good.get(&name).into_iter().flat_map(|good| &good.configs);
+            let config_names = Arc::new(configs.map(|config| config.name().to_owned()).collect());
             let pool = self.good.get(&name).map(|good| good.pool.clone());
-            let state = PoolState {
-                rendered,
-                fault,
-                conduct,
-                pool,
-                gate,
-                provisioning,
-                bootstrap_token,
-                ..PoolState::default()
-            };
+            let state =
+                PoolState { rendered, fault, conduct, pool, gate, provisioning, config_names, ..PoolState::default() };
             snapshot.pools.insert(name, state);
         }
         if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
@@ -147,6 +142,7 @@ impl Pools {
         }
         diagnostics.extend(inventory.manifests.policies.iter().filter_map(|policy| needs_a_controller(policy)));
         self.log_news(&Diagnostics::of(diagnostics));
+        snapshot.note_inheritance(inventory.dialect);
         snapshot
     }
 
