@@ -24,8 +24,9 @@ pub(crate) const HOST: Kind = Kind {
     status: &[
         F::text("fault").about("Why the controller cannot use the Host."),
         F::integer("version"),
-        F::text("uid").about("Of the Host that the next two are about."),
+        F::text("uid").about("The uid of the Host that `install`, `boot` and `running` are about."),
         F::new("install", Shape::Free).about("What `pilotlight hosts install` has asked for, and how far that is."),
+        F::new("boot", Shape::Free).about("What `pilotlight hosts boot` has asked for."),
         F::new("running", Shape::Free).about("What the machine's `converge` has last reported."),
     ],
     columns: &[("Pool", "string", ".spec.pool"), ("Install", "string", ".status.install.stage")],
