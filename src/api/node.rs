@@ -28,6 +28,7 @@ pub(super) const CURRENT_PART: &str = "pilotlight.dev/current-host-part";
 pub(super) const DESIRED_PART: &str = "pilotlight.dev/desired-host-part";
 pub(super) const FAILED: &str = "pilotlight.dev/failed-revision";
 pub(super) const ON_TRIAL: &str = "pilotlight.dev/on-trial";
+pub(super) const OWED: &str = "pilotlight.dev/owed-changes";
 const CANARY: &str = "pilotlight.dev/canary";
 const MAX_REASON_BYTES: usize = 500;
 
@@ -139,6 +140,7 @@ impl Protocol {
                 request: text(keys.request),
                 awaits_reboot: keys.awaits_reboot.is_some_and(flag),
                 failed: text(FAILED),
+                owed: text(OWED).map(|owed| owed[..owed.floor_char_boundary(MAX_REASON_BYTES)].to_owned()),
                 is_on_trial: flag(ON_TRIAL),
                 is_rebooting: match keys.rebooting {
                     Some(key) => text(key).is_some(),

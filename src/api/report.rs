@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
 use super::measures::gauges;
-use super::node::{CURRENT_PART, DESIRED_PART, FAILED, ON_TRIAL};
+use super::node::{CURRENT_PART, DESIRED_PART, FAILED, ON_TRIAL, OWED};
 use super::{NodeObject, Protocol};
 use crate::model::split_revision;
 
@@ -41,6 +41,8 @@ pub(crate) struct Report {
     /// The revision that is to blame, by its checks or its trial.
     pub failed: Option<String>,
     pub is_on_trial: bool,
+    /// Why some changes of the current revision have not been made yet.
+    pub owed: Option<String>,
     /// The machine has come with `current`, and no order of the controller's led to it.
     pub is_announcement: bool,
 }
@@ -74,7 +76,7 @@ impl Protocol {
         let keys = &self.keys;
         let always = [keys.phase, keys.current, keys.reason, keys.request, keys.desired, keys.force_reboot];
         let others = [keys.first, keys.awaits_reboot, keys.rebooting, Some(CURRENT_PART), Some(DESIRED_PART)];
-        always.into_iter().chain(others.into_iter().flatten()).chain([FAILED, ON_TRIAL]).collect()
+        always.into_iter().chain(others.into_iter().flatten()).chain([FAILED, ON_TRIAL, OWED]).collect()
     }
 
     /// The merge patch that makes this version of the Node say so, unless it does already.
@@ -109,6 +111,7 @@ impl Protocol {
             (DESIRED_PART, part.filter(|_| report.is_announcement)),
             (FAILED, Some(report.failed.as_deref())),
             (ON_TRIAL, Some(report.is_on_trial.then_some("true"))),
+            (OWED, Some(report.owed.as_deref().map(|owed| &owed[..owed.floor_char_boundary(MAX_REASON_BYTES)]))),
         ] {
             let differing = value.filter(|value| *value != present.get(key).map(String::as_str));
             annotations.extend(differing.map(|value| (key.to_owned(), value.into())));
@@ -130,6 +133,7 @@ impl Protocol {
         for (name, help, is_so) in [
             ("pilotlight_agent_reboot_pending", "1 while a needed reboot is held back", report.awaits_reboot),
             ("pilotlight_agent_on_trial", "1 while an update waits for the node to be Ready", report.is_on_trial),
+            ("pilotlight_agent_changes_owed", "1 while a change could not be made yet", report.owed.is_some()),
             (
                 "pilotlight_agent_drifted",
                 "1 while there is drift that is not put back",

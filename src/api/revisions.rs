@@ -47,8 +47,8 @@ impl Revisions {
             target.is_some_and(|it| !record.is_trusted(it) && (is_soaking || record.has_failed(it) || !is_judged(it)));
         let (pinned, tried) =
             (record.pin.as_ref().map(|pin| pin.name.as_str()), target.filter(|_| self.target_runs_on_a_node));
-        let proven = if is_doubted { record.proven.as_deref() } else { tried };
-        pinned.or(proven).or(self.proven.as_deref()).or(target)
+        let proven = if is_doubted { record.last_good() } else { tried };
+        pinned.or(proven).or(self.proven.as_deref()).or(record.last_good()).or(target)
     }
 }
 

@@ -78,7 +78,10 @@ impl PoolReport<'_> {
             self.record.pin.as_ref().map(|pin| format!("the pool is pinned to {} until the configs change", pin.name));
         let failure =
             self.record.failure.as_ref().map(|failure| format!("{failure}; `pilotlight retry` tries it again"));
-        [Some(progress), failure, pin, upcoming, fault].into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let mut clauses = vec![progress, self.summary.pending_reboots.clone(), self.summary.owed_changes.clone()];
+        clauses.retain(|clause| !clause.is_empty());
+        clauses.extend([failure, pin, upcoming, fault].into_iter().flatten());
+        clauses.join("; ")
     }
 
     pub(super) fn failure_sentence(&self) -> String {

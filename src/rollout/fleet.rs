@@ -1,6 +1,6 @@
 //! Every node with its pool, as far as the controller knows, and the writes that it has under way.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -106,6 +106,8 @@ pub(crate) struct Fleet {
     in_use: Tally,
     /// By the name of a node, whether it exists or not.
     wishes: HashMap<String, Wish>,
+    /// The nodes that have not been seen since a new list began. Any version of these is believed.
+    awaiting_list: HashSet<String>,
 }
 
 impl Goal {
@@ -176,12 +178,18 @@ impl Fleet {
         }
     }
 
+    /// Call this when the nodes are about to be listed again. After a restore of etcd, their versions are lower.
+    pub fn forget_versions(&mut self) {
+        self.awaiting_list = self.members.keys().cloned().collect();
+    }
+
     /// Takes a node from a watch or from a write's answer, unless a later version is known. Returns the one replaced.
     pub fn observe(&mut self, node: Node) -> Option<Node> {
-        if self.node(&node.name).is_some_and(|known| known.version >= node.version) {
+        let is_listed_again = self.awaiting_list.remove(&node.name);
+        if !is_listed_again && self.node(&node.name).is_some_and(|known| known.version >= node.version) {
             return None;
         }
-        if self.pending.get(&node.name).is_some_and(|pending| pending.version < node.version) {
+        if self.pending.get(&node.name).is_some_and(|pending| pending.version != node.version) {
             self.pending.remove(&node.name);
         }
         let (before, drain) = self.take(&node.name).map(|member| (member.node, member.drain)).unzip();
@@ -196,6 +204,7 @@ impl Fleet {
 
     pub fn forget(&mut self, name: &str) {
         self.pending.remove(name);
+        self.awaiting_list.remove(name);
         if self.take(name).is_some() && self.members.len() == 1 {
             self.sort_again();
         }

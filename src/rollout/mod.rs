@@ -6,6 +6,7 @@
 mod admit;
 pub(crate) mod debounce;
 pub(crate) mod drain;
+mod fallback;
 mod fleet;
 pub(crate) mod history;
 mod node;

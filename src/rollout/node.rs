@@ -46,6 +46,8 @@ pub(crate) enum Wish {
     Part { pool: String, name: String },
     /// That cannot be told, for this reason. The node gets no order, which might take its Host's part away.
     Held(&'static str),
+    /// A reboot would do harm, for this reason. The node is held, and its requests for a drain are not answered.
+    MustNotReboot(&'static str),
 }
 
 /// What the agent has written.
@@ -61,6 +63,8 @@ pub(crate) struct Agent {
     pub is_on_trial: bool,
     /// The revision that it blames.
     pub failed: Option<String>,
+    /// Why some changes of the current revision have not been made yet.
+    pub owed: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -133,7 +137,23 @@ impl Node {
     }
 
     pub(super) fn is_held(&self) -> bool {
-        matches!(self.wish, Wish::Held(_))
+        self.hold_reason().is_some()
+    }
+
+    pub(super) fn hold_reason(&self) -> Option<&'static str> {
+        match self.wish {
+            Wish::Held(reason) | Wish::MustNotReboot(reason) => Some(reason),
+            Wish::Nothing | Wish::Part { .. } => None,
+        }
+    }
+
+    pub(super) fn must_not_reboot(&self) -> bool {
+        matches!(self.wish, Wish::MustNotReboot(_))
+    }
+
+    /// Whether the node has finished its update but for a reboot, and serves until someone asks for that reboot.
+    pub fn has_pending_reboot(&self) -> bool {
+        self.agent.awaits_reboot && !self.holds_slot()
     }
 
     pub(super) fn is_behind(&self, target: Option<&str>) -> bool {

@@ -17,6 +17,9 @@ pub(crate) struct Record {
     /// The last that every node took which could.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proven: Option<String>,
+    /// What the nodes ran, for as long as no revision is proven.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak: Option<Soak>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -43,6 +43,7 @@ impl Standing {
             _ if node.holds_slot() => Self::Updating,
             _ if !node.is_in_service() => Self::Unavailable,
             phase if node.is_paused && (is_behind || phase == Phase::Failed) => Self::Paused,
+            _ if node.asks_unbidden() && node.must_not_reboot() => Self::Held,
             _ if node.asks_unbidden() => Self::Asking,
             _ if node.is_held() && is_behind => Self::Held,
             Phase::Failed => Self::Drifted,
@@ -105,6 +106,8 @@ pub(crate) struct Counts {
     pub draining: usize,
     pub awaiting_reboot: usize,
     pub on_trial: usize,
+    /// Their agent could not make some change, and keeps trying.
+    pub owing: usize,
 }
 
 impl Counts {
@@ -128,6 +131,7 @@ impl Counts {
             draining: node.orders.drain_since.is_some().into(),
             awaiting_reboot: node.agent.awaits_reboot.into(),
             on_trial: node.agent.is_on_trial.into(),
+            owing: node.agent.owed.is_some().into(),
         }
     }
 
@@ -149,7 +153,8 @@ impl Counts {
             cordoned,
             draining,
             awaiting_reboot,
-            on_trial
+            on_trial,
+            owing
         )
     }
 }

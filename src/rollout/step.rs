@@ -70,12 +70,16 @@ pub(super) fn needed(
     if pace == Pace::Halted && is_on_its_way && has_not_begun {
         return Some(Step::Withdraw);
     }
+    if node.must_not_reboot() && node.has_order() && has_not_begun {
+        return Some(Step::Withdraw);
+    }
     // A newer target overtakes an older one, and so a node that failed gets the corrected config.
     if is_behind && node.holds_slot() && pace == Pace::Open {
         return Some(Step::Order);
     }
     let is_too_early = goal.is_some_and(|goal| goal.closed_until.is_some()) && node.awaits_its_drain();
-    if node.open_request() == Some(Request::Drain) && !node.asks_unbidden() && !is_contested && !is_too_early {
+    let may_drain = !is_contested && !is_too_early && !node.must_not_reboot();
+    if node.open_request() == Some(Request::Drain) && !node.asks_unbidden() && may_drain {
         return match drain {
             // A lone node's pods have nowhere to go, and the controller is one of them.
             _ if is_alone => Some(Step::ConfirmDrain),

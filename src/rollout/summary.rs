@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::fleet::{Fleet, Goal, Member, Place, Rosters};
-use super::node::{Node, Phase, Request, Wish};
-use super::roster::{Counts, Standing};
+use super::node::{Node, Phase, Request};
+use super::roster::{Counts, Roster, Standing};
 use super::verdict::Pace;
 
 /// How many nodes a sentence names.
@@ -31,6 +31,10 @@ pub(crate) struct Summary {
     pub drains: String,
     pub overlap: String,
     pub waiting: String,
+    /// The nodes that serve while their reboot is pending. The rollout does not wait for them.
+    pub pending_reboots: String,
+    /// The changes that agents could not make. The rollout does not wait for these either.
+    pub owed_changes: String,
 }
 
 impl Summary {
@@ -103,11 +107,35 @@ impl Fleet {
             drains: listed(obstacles.iter().cloned(), obstacles.len(), "; "),
             overlap: listed(contested.all_names().filter_map(|name| self.rivalry(name)), contested.counts.all, "; "),
             waiting: String::new(),
+            pending_reboots: self.pending_reboots(members),
+            owed_changes: self.owed_changes(members),
             failures,
             timed_out,
         };
         summary.waiting = self.waiting(goal, rosters, &summary);
         Some(summary)
+    }
+
+    fn pending_reboots(&self, roster: &Roster) -> String {
+        if roster.counts.awaiting_reboot == 0 {
+            return String::new();
+        }
+        let pending = roster.all_names().filter(|name| self.node(name).is_some_and(Node::has_pending_reboot));
+        match pending.clone().count() {
+            0 => String::new(),
+            count => format!("a reboot is pending on {}", nodes(pending, count)),
+        }
+    }
+
+    fn owed_changes(&self, roster: &Roster) -> String {
+        if roster.counts.owing == 0 {
+            return String::new();
+        }
+        let sentences = roster.all_names().filter_map(|name| {
+            let owed = self.node(name)?.agent.owed.as_ref()?;
+            Some(format!("node {name} still owes a change: {owed}"))
+        });
+        listed(sentences, roster.counts.owing, "; ")
     }
 
     pub(super) fn rivalry(&self, name: &str) -> Option<String> {
@@ -168,9 +196,9 @@ impl Fleet {
         say(silent_count > 0, &|| format!("the agent has not reported on {}", nodes(silent.clone(), silent_count)));
         say(roster.count(Standing::Paused) > 0, &|| format!("waiting for {} to be unpaused", named(Standing::Paused)));
         say(roster.count(Standing::Held) > 0, &|| {
-            let held = roster.names(Standing::Held).filter_map(|name| match self.node(name)?.wish {
-                Wish::Held(reason) => Some(format!("node {name} is left as it is, since {reason}")),
-                _ => None,
+            let held = roster.names(Standing::Held).filter_map(|name| {
+                let reason = self.node(name)?.hold_reason()?;
+                Some(format!("node {name} is left as it is, since {reason}"))
             });
             listed(held, roster.count(Standing::Held), "; ")
         });

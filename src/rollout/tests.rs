@@ -390,3 +390,60 @@ fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_re
     );
     assert_eq!(record.retry().as_deref(), Some("new"));
 }
+
+#[test]
+fn a_node_that_must_not_reboot_gets_no_order_and_no_drain() {
+    const REASON: &str = "its Host has a pending install";
+    let forbid = |scene: &mut Scene| scene.fleet.set_wishes([("a".to_owned(), Wish::MustNotReboot(REASON))].into());
+
+    let mut waiting = Scene::new("a b", Budget::Nodes(1));
+    forbid(&mut waiting);
+    assert_eq!(waiting.settle(), "Order b");
+    assert!(waiting.summary().waiting.contains(REASON));
+
+    for names in ["a", "a b"] {
+        let mut ordered = Scene::new(names, Budget::Nodes(1));
+        assert_eq!(ordered.settle(), "Order a");
+        ordered.report("a", Phase::Working, "old", Some("drain-new"));
+        forbid(&mut ordered);
+        let steps = ordered.settle();
+        assert!(steps == "Withdraw a" || steps == "Withdraw a, Order b", "{steps}");
+
+        let mut unbidden = Scene::new(names, Budget::Nodes(1));
+        unbidden.worker().target = Some("old".into());
+        forbid(&mut unbidden);
+        assert_eq!(unbidden.report("a", Phase::Working, "old", Some("drain-old")).settle(), "");
+        assert!(unbidden.summary().waiting.contains(REASON));
+    }
+
+    let mut draining = Scene::new("a b", Budget::Nodes(1));
+    draining.settle();
+    assert_eq!(draining.report("a", Phase::Working, "old", Some("drain-new")).settle(), "Cordon a");
+    forbid(&mut draining);
+    assert_eq!(draining.drain("a", DRAINED).settle(), "Withdraw a");
+}
+
+#[test]
+fn a_new_list_is_believed_even_if_its_versions_are_lower() {
+    let mut scene = Scene::new("a", Budget::Nodes(1));
+    let version = |version, revision| Node { version, ..node("a", revision) };
+    scene.fleet.observe(version(900, "before the restore"));
+    scene.fleet.forget_versions();
+    scene.fleet.observe(version(20, "restored"));
+    scene.fleet.observe(version(19, "stale"));
+    assert_eq!(scene.node("a").agent.current.as_deref(), Some("restored"));
+}
+
+#[test]
+fn a_pending_reboot_or_an_owed_change_is_shown_and_holds_no_slot() {
+    let mut scene = Scene::new("a b c", Budget::Nodes(1));
+    assert_eq!(scene.settle(), "Order a");
+    scene.report("a", Phase::Done, "new", None).edit("a", |node| node.agent.awaits_reboot = true);
+    assert!(scene.settle().contains("Order b"));
+    scene.report("b", Phase::Done, "new", None).edit("b", |node| node.agent.owed = Some("a key stays".into()));
+    assert!(scene.settle().contains("Order c"));
+    assert_eq!(scene.summary().pending_reboots, "a reboot is pending on node a");
+    assert_eq!(scene.summary().owed_changes, "node b still owes a change: a key stays");
+    let states = Vec::from_iter(scene.fleet.view("worker", None).into_iter().map(|node| node.state));
+    assert_eq!(states, [view::State::Applying, view::State::Pending, view::State::Pending]);
+}

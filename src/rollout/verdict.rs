@@ -150,6 +150,7 @@ impl Record {
                 self.soak.take_if(|soak| soak.name != target || !soak.is_over);
                 if evidence.waiting + evidence.updating == 0 && (evidence.healthy > 0 || evidence.members == 0) {
                     (self.proven, self.soak) = (Some(target.to_owned()), None);
+                    self.fallback = None;
                 }
             }
             Pace::Halted => {}
@@ -157,8 +158,10 @@ impl Record {
     }
 
     fn fail(&mut self, failure: Failure, safety: &Safety) {
-        if let Some(proven) = self.proven.clone().filter(|_| safety.on_failure == Some(OnFailure::Revert)) {
-            self.pin_to(&proven, &failure.name, failure.since);
+        if safety.on_failure == Some(OnFailure::Revert)
+            && let Some(last_good) = self.last_good().map(str::to_owned)
+        {
+            self.pin_to(&last_good, &failure.name, failure.since);
         }
         (self.failure, self.soak) = (Some(failure), None);
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::fleet::{Fleet, Goal};
-use super::node::{Node, Phase, Request, Wish};
+use super::node::{Node, Phase, Request};
 use super::roster::{Standing, ZONE};
 use super::summary::QUORUM;
 use super::verdict::Pace;
@@ -23,6 +23,8 @@ pub(crate) enum State {
     Held,
     Silent,
     Waiting,
+    /// The node has the target and serves, but a reboot or a change is still to be made.
+    Pending,
     Done,
 }
 
@@ -85,7 +87,7 @@ impl Fleet {
             since: match state {
                 State::Draining => node.orders.drain_since.or(node.orders.since),
                 State::Waiting => began,
-                State::Done | State::Unavailable | State::Held => None,
+                State::Done | State::Pending | State::Unavailable | State::Held => None,
                 _ => node.orders.since.filter(|_| node.holds_slot()),
             },
             blocked_by,
@@ -150,11 +152,22 @@ fn step_of(node: &Node, goal: &Goal) -> (State, Option<String>) {
         Standing::Unavailable if node.is_cordoned => (State::Unavailable, Some("someone else has cordoned it")),
         Standing::Unavailable => (State::Unavailable, Some("it is not Ready")),
         Standing::Paused => (State::Held, Some("it is paused")),
-        Standing::Held => (State::Held, if let Wish::Held(reason) = node.wish { Some(reason) } else { None }),
+        Standing::Held => (State::Held, node.hold_reason()),
         Standing::Asking | Standing::Waiting | Standing::Drifted => (State::Waiting, None),
         Standing::Settled if goal.target.is_none() => (State::Waiting, Some("the pool has no rendered config")),
         Standing::Settled if matches!(goal.pace, Pace::Canary { .. }) => return (State::Proving, goal.pace.in_words()),
-        Standing::Settled => (State::Done, None),
+        Standing::Settled => return settled_state(node),
     };
     (state, blocked_by.map(str::to_owned))
+}
+
+fn settled_state(node: &Node) -> (State, Option<String>) {
+    let mut pending = Vec::new();
+    if let Some(owed) = &node.agent.owed {
+        pending.push(format!("a change is still owed: {owed}"));
+    }
+    if node.has_pending_reboot() {
+        pending.push("a reboot is pending; reboot the node, or see `force-reboot`".to_owned());
+    }
+    if pending.is_empty() { (State::Done, None) } else { (State::Pending, Some(pending.join("; "))) }
 }

@@ -91,7 +91,7 @@ fn counts(summary: &Summary) -> Counts {
 }
 
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
-    let Summary { target, failures, timed_out, overlap, commonest, .. } = report.summary;
+    let Summary { target, failures, timed_out, overlap, commonest, pending_reboots, owed_changes, .. } = report.summary;
     let (nodes, sentence, stuck) = (counts(report.summary), report.sentence(), report.stuck_sentence());
     let (is_updating, is_draining) = (target.is_some() && nodes.on_target < nodes.all, nodes.draining > 0);
     let degradations = [
@@ -128,6 +128,8 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
         ("PoolOverlap", !overlap.is_empty(), ["NodesInMultiplePools", "NoOverlap"], overlap),
         ("DrainStuck", !stuck.is_empty(), ["DrainTimeout", "DrainComplete"], &stuck),
         ("RevisionFailed", report.record.failure.is_some(), ["NodeFailed", "NoFailure"], &report.failure_sentence()),
+        ("RebootPending", !pending_reboots.is_empty(), ["NodesAwaitReboot", "NoRebootPending"], pending_reboots),
+        ("ChangesOwed", !owed_changes.is_empty(), ["NodesOweChanges", "NoChangesOwed"], owed_changes),
     ] {
         conditions.set(kind, holds, if holds { if_true } else { if_false }, message)["observedGeneration"] =
             pool["metadata"]["generation"].clone();

@@ -89,7 +89,7 @@ const DEFAULTS: Timings = Timings {
 };
 
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
-    let Summary { members, failures, overlap, is_paused, target, .. } = report.summary;
+    let Summary { members, failures, overlap, is_paused, target, pending_reboots, owed_changes, .. } = report.summary;
     let (is_updated, sentence, failed, stuck) =
         (report.summary.is_finished(), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
     let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
@@ -113,6 +113,8 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     conditions.set("PoolOverlap", !overlap.is_empty(), "", overlap);
     conditions.set("DrainStuck", !stuck.is_empty(), "", &stuck);
     conditions.set("RevisionFailed", report.record.failure.is_some(), "", &report.failure_sentence());
+    conditions.set("RebootPending", !pending_reboots.is_empty(), "", pending_reboots);
+    conditions.set("ChangesOwed", !owed_changes.is_empty(), "", owed_changes);
     conditions.on_rise("Updating", is_updating && members.all > 0, H::RolloutBegan, &sentence);
     conditions.on_rise("Updated", is_updated && members.all > 0, H::RolloutEnded, &sentence);
     conditions.on_rise("PoolOverlap", !overlap.is_empty(), H::Overlap, overlap);
