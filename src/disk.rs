@@ -1,6 +1,6 @@
 //! Small file operations that several parts need, with errors that name the file.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -20,6 +20,11 @@ pub(crate) fn plain(error: &io::Error) -> String {
 
 /// Replaces a file in one step, so that neither a reader nor a power cut finds half of it.
 pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {
+    write_durably_with(path, mode, |_| text.to_owned())
+}
+
+/// The same, for a text that depends on the metadata of the new file.
+pub(crate) fn write_durably_with(path: &Path, mode: u32, text: impl Fn(&Metadata) -> String) -> Result<()> {
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {
         fs::create_dir_all(directory)?;
@@ -29,6 +34,7 @@ pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {
             .suffix(&suffix)
             .tempfile_in(directory)
             .map_err(|error| io::Error::from(error.kind()))?;
+        let text = text(&file.as_file().metadata()?);
         file.write_all(text.as_bytes())?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.as_file().sync_all()?;

@@ -22,6 +22,12 @@ impl Inventory {
         self.with_diagnostics(findings)
     }
 
+    /// Adds the findings for the manifests that a command was given. A directory is taken to hold the whole
+    /// installation. Single files may be a part of one, whose pools are declared elsewhere.
+    pub fn check_references(self, has_directory: bool) -> Self {
+        if has_directory { self.refuse_unattached() } else { self.warn_of_unselected() }
+    }
+
     /// Returns a warning for each config that no pool selects, and each policy whose pool does not exist.
     pub fn unattached(&self) -> Vec<Diagnostic> {
         let names = self.pool_names();

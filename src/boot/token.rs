@@ -2,6 +2,8 @@
 //!
 //! Machines and Secrets hold both, so their formats are versioned. `docs/formats.md` describes them.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
@@ -11,6 +13,8 @@ use sha2::Sha256;
 
 const PREFIX: &str = "pl1";
 const FORMAT_VERSION: u32 = 1;
+/// Keys are written in this version once they hold a revocation. A release that would ignore that refuses them.
+const FORMAT_VERSION_WITH_REVOCATIONS: u32 = 2;
 const MAX_TOKEN_BYTES: usize = 1024;
 const KEY_BYTES: usize = 32;
 /// A key is kept this long after it has been replaced, so no token outlives its key.
@@ -18,9 +22,43 @@ pub(crate) const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(366 *
 /// So long a machine can be switched off, and still get its config afterwards.
 const RENEWED_LIFE: SignedDuration = SignedDuration::from_hours(180 * 24);
 
-/// The first signs, and any verifies.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Keys(Vec<Key>);
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Keys {
+    /// The first key signs, and any key verifies.
+    keys: Vec<Key>,
+    #[serde(default, skip_serializing_if = "Revocations::is_empty")]
+    revoked: Revocations,
+}
+
+/// For each pool and Host whose tokens have been revoked, the lowest generation of token that is still accepted.
+///
+/// Generations count revocations. Unlike a time, they do not depend on the clocks of those who sign and verify.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Revocations {
+    pools: BTreeMap<String, u64>,
+    hosts: BTreeMap<String, u64>,
+}
+
+/// Whose tokens to revoke.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum TokenOwner<'a> {
+    /// Every token of the pool, including those of its Hosts.
+    Pool(&'a str),
+    Host(&'a str),
+}
+
+impl Revocations {
+    fn is_empty(&self) -> bool {
+        self.pools.is_empty() && self.hosts.is_empty()
+    }
+
+    fn generation_needed_by(&self, claims: &Claims) -> u64 {
+        let of_pool = self.pools.get(&claims.pool);
+        let of_host = claims.host.as_ref().and_then(|host| self.hosts.get(host));
+        of_pool.max(of_host).copied().unwrap_or(0)
+    }
+}
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Key {
@@ -32,7 +70,8 @@ struct Key {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
-    keys: Vec<Key>,
+    #[serde(flatten)]
+    keys: Keys,
 }
 
 /// A claim that this release does not know might narrow the token, so it must not be passed over.
@@ -40,7 +79,7 @@ struct Stored {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Claims {
     pub pool: String,
-    /// In milliseconds. Only an install's token has none.
+    /// In milliseconds. An install's token in format 1 has none, and ends by its Host's state alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<i64>,
     /// It opens the config of this Host alone.
@@ -49,6 +88,12 @@ pub(crate) struct Claims {
     /// It is good until the first boot after the install with this id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub install: Option<i64>,
+    /// The id of the request for one boot in memory that the token was handed out for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<i64>,
+    /// Set by `Keys::sign`, once the tokens of the pool or the Host have been revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<u64>,
     /// It is a running machine's: it can be exchanged for a newer one, and provisions nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub renews: bool,
@@ -73,7 +118,7 @@ impl Claims {
 /// Why a token opens nothing. It is told to whoever sent it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Invalid {
-    #[error("the pool needs a token; `pilotlight token POOL` makes one")]
+    #[error("the pool needs a token")]
     Missing,
     #[error("the token is not valid")]
     Forged,
@@ -81,7 +126,11 @@ pub(crate) enum Invalid {
     Expired,
     #[error("the token is for another pool")]
     OtherPool,
-    #[error("the token is that of an install which is over")]
+    #[error("the token has been revoked")]
+    Revoked,
+    #[error("the token is for another Host")]
+    OtherHost,
+    #[error("the token is for an install or a boot that is over")]
     Spent,
     #[error("the token is a running machine's, and provisions no other")]
     OnlyConverges,
@@ -99,56 +148,84 @@ impl Keys {
     pub fn read(text: &str) -> Result<Self, &'static str> {
         const DAMAGED: &str = "it is damaged; restore it, or remove it, which ends every token";
         let Stored { version, keys } = serde_json::from_str(text).map_err(|_| DAMAGED)?;
-        let is_strong = |key: &Key| hex::decode(&key.secret).is_ok_and(|bytes| bytes.len() >= KEY_BYTES);
-        match version {
-            FORMAT_VERSION if !keys.is_empty() && keys.iter().all(is_strong) => Ok(Self(keys)),
-            FORMAT_VERSION => Err(DAMAGED),
-            _ => Err("it has a format version that this release does not know"),
+        if ![FORMAT_VERSION, FORMAT_VERSION_WITH_REVOCATIONS].contains(&version) {
+            return Err("it has a format version that this release does not know");
         }
+        let is_strong = |key: &Key| hex::decode(&key.secret).is_ok_and(|bytes| bytes.len() >= KEY_BYTES);
+        if keys.is_empty() || !keys.keys.iter().all(is_strong) {
+            return Err(DAMAGED);
+        }
+        Ok(keys)
     }
 
     pub fn to_text(&self) -> String {
-        let stored = Stored { version: FORMAT_VERSION, keys: self.0.clone() };
+        let version = if self.revoked.is_empty() { FORMAT_VERSION } else { FORMAT_VERSION_WITH_REVOCATIONS };
+        let stored = Stored { version, keys: self.clone() };
         serde_json::to_string_pretty(&stored).expect("the keys have only text keys") + "\n"
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.keys.is_empty()
     }
 
     /// With a new key to sign. The others stay for as long as a token of theirs can be good.
     pub fn rotated(&self, secret: [u8; KEY_BYTES], now: Timestamp) -> Self {
-        let replaced = [now].into_iter().chain(self.0.iter().map(|key| key.made));
-        let kept = self.0.iter().zip(replaced).filter(|(_, replaced)| now.duration_since(*replaced) <= LONGEST_LIFE);
-        Self(
-            [Key { secret: hex::encode(secret), made: now }]
-                .into_iter()
-                .chain(kept.map(|(key, _)| key.clone()))
-                .collect(),
-        )
+        let mut keys = vec![Key { secret: hex::encode(secret), made: now }];
+        let mut replaced = now;
+        for key in &self.keys {
+            if now.duration_since(replaced) <= LONGEST_LIFE {
+                keys.push(key.clone());
+            }
+            replaced = key.made;
+        }
+        Self { keys, revoked: self.revoked.clone() }
+    }
+
+    /// Returns keys that refuse every token signed for this owner so far, and accept those signed afterwards.
+    pub fn with_revoked(&self, owner: TokenOwner<'_>) -> Self {
+        let mut revoked = self.revoked.clone();
+        let latest = revoked.pools.values().chain(revoked.hosts.values()).max();
+        let generation = latest.map_or(1, |latest| latest.saturating_add(1));
+        match owner {
+            TokenOwner::Pool(name) => revoked.pools.insert(name.to_owned(), generation),
+            TokenOwner::Host(name) => revoked.hosts.insert(name.to_owned(), generation),
+        };
+        Self { keys: self.keys.clone(), revoked }
     }
 
     /// None with no key.
     pub fn sign(&self, claims: &Claims) -> Option<String> {
-        let claims = serde_json::to_vec(claims).ok()?;
-        let message = format!("{PREFIX}.{}", BASE64.encode(claims));
-        Some(format!("{message}.{}", BASE64.encode(self.0.first()?.mac(&message).finalize().into_bytes())))
+        let generation = self.revoked.generation_needed_by(claims);
+        let claims = Claims { generation: (generation > 0).then_some(generation), ..claims.clone() };
+        let message = format!("{PREFIX}.{}", BASE64.encode(serde_json::to_vec(&claims).ok()?));
+        let tag = self.keys.first()?.mac(&message).finalize().into_bytes();
+        Some(format!("{message}.{}", BASE64.encode(tag)))
+    }
+
+    pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<Claims, Invalid> {
+        let claims = self.verified_claims(token).ok_or(Invalid::Forged)?;
+        if claims.expires.is_some_and(|end| end <= now.as_millisecond()) {
+            return Err(Invalid::Expired);
+        }
+        if claims.pool != pool {
+            return Err(Invalid::OtherPool);
+        }
+        if claims.generation.unwrap_or(0) < self.revoked.generation_needed_by(&claims) {
+            return Err(Invalid::Revoked);
+        }
+        Ok(claims)
     }
 
     /// Nothing in a token is read before its signature has been checked.
-    pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<Claims, Invalid> {
-        let claims = || {
-            let (message, tag) = Some(token).filter(|token| token.len() <= MAX_TOKEN_BYTES)?.rsplit_once('.')?;
-            let tag = BASE64.decode(tag).ok()?;
-            self.0.iter().find(|key| key.mac(message).verify_slice(&tag).is_ok())?;
-            serde_json::from_slice::<Claims>(&BASE64.decode(message.strip_prefix(PREFIX)?.strip_prefix('.')?).ok()?)
-                .ok()
-        };
-        match claims().ok_or(Invalid::Forged)? {
-            claims if claims.expires.is_some_and(|end| end <= now.as_millisecond()) => Err(Invalid::Expired),
-            claims if claims.pool != pool => Err(Invalid::OtherPool),
-            claims => Ok(claims),
+    fn verified_claims(&self, token: &str) -> Option<Claims> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return None;
         }
+        let (message, tag) = token.rsplit_once('.')?;
+        let tag = BASE64.decode(tag).ok()?;
+        self.keys.iter().find(|key| key.mac(message).verify_slice(&tag).is_ok())?;
+        let encoded = message.strip_prefix(PREFIX)?.strip_prefix('.')?;
+        serde_json::from_slice(&BASE64.decode(encoded).ok()?).ok()
     }
 }
 
@@ -189,6 +266,31 @@ mod tests {
         for (later, is_kept) in [(1366, true), (1367, false)] {
             assert_eq!(second.rotated([3; KEY_BYTES], day(later)).check(&token, "worker", day(later)).is_ok(), is_kept);
         }
+    }
+
+    #[test]
+    fn a_revocation_ends_the_earlier_tokens_of_its_owner_and_no_others() {
+        let claims = |pool: &str, host: Option<&str>| Claims::for_converge(pool, host, day(0));
+        let owners =
+            [claims("worker", None), claims("worker", Some("a")), claims("worker", Some("b")), claims("master", None)];
+        let mut keys = Keys::default().rotated([1; KEY_BYTES], day(0));
+        for (owner, still_valid) in [
+            (TokenOwner::Host("a"), [true, false, true, true]),
+            (TokenOwner::Pool("worker"), [false, false, false, true]),
+            (TokenOwner::Host("a"), [true, false, true, true]),
+        ] {
+            let tokens = owners.each_ref().map(|claims| (keys.sign(claims).unwrap(), &claims.pool));
+            let stored = keys.with_revoked(owner).rotated([2; KEY_BYTES], day(1)).to_text();
+            keys = Keys::read(&stored).unwrap();
+            assert_eq!(tokens.map(|(token, pool)| keys.check(&token, pool, day(1)).is_ok()), still_valid, "{owner:?}");
+        }
+    }
+
+    #[test]
+    fn format_2_of_the_keys_still_revokes() {
+        let keys = Keys::read(include_str!("../../tests/fixtures/token-keys-2.json")).unwrap();
+        let token = include_str!("../../tests/fixtures/token-1.txt");
+        assert_eq!(keys.check(token, "worker", day(1)), Err(Invalid::Revoked));
     }
 
     #[test]

@@ -33,7 +33,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let inventory = read_inventory(&arguments.paths, arguments.api).warn_of_unselected();
+    let has_directory = arguments.paths.iter().any(|path| path.is_dir());
+    let inventory = read_inventory(&arguments.paths, arguments.api).check_references(has_directory);
     let (found, mut excerpts) = (check::findings(&inventory), Excerpts::default());
     let (errors, configs) = (found.errors().count(), inventory.manifests.configs().count());
     let warnings = found.iter().count() - errors;

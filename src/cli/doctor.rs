@@ -1,18 +1,19 @@
 //! `pilotlight doctor`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::installation::Installation;
+use super::installation::{Installation, StateDir};
 use super::logging::Format;
 use super::output::{self, Colour, Style};
 use super::runtime::briefly;
 use crate::inspect::check::render_all;
 use crate::inspect::doctor::{self, Finding, Level};
 use crate::model::Diagnostics;
+use crate::source::census::Census;
 use crate::source::files::read_inventory;
 
 #[derive(clap::Args)]
@@ -25,17 +26,28 @@ pub(super) struct Arguments {
     #[command(flatten)]
     installation: Installation,
 
+    #[command(flatten)]
+    state: StateDir,
+
     #[arg(short, long, value_enum, default_value_t = Format::Text)]
     output: Format,
 }
 
-pub(super) fn run(Arguments { user_data, installation, output }: Arguments) -> Result<()> {
+pub(super) fn run(Arguments { user_data, installation, state, output }: Arguments) -> Result<()> {
     let cluster = &installation.cluster;
     let mut all = match &installation.dir {
-        Some(directory) => of_directory(read_inventory([directory], cluster.api)),
+        Some(directory) => {
+            let inventory = read_inventory([directory], cluster.api).refuse_unattached();
+            let has_hosts = !inventory.hosts.all.is_empty();
+            let mut findings = of_directory(inventory);
+            if has_hosts {
+                findings.extend(of_state(&state, directory));
+            }
+            findings
+        }
         None if !user_data.is_empty() && !cluster.access.names_a_cluster() => Vec::new(),
         None => briefly(LevelFilter::ERROR, async {
-            doctor::of_cluster(cluster.access.installations_client().await?, cluster.api).await
+            doctor::of_cluster(cluster.access.readers_client().await?, cluster.api).await
         })?,
     };
     for path in &user_data {
@@ -79,4 +91,19 @@ fn of_directory(inventory: crate::api::Inventory) -> Vec<Finding> {
         pools.values().filter(|rendered| boots_fedora(rendered.pool())).map(|rendered| doctor::of_zincati(rendered)),
     );
     all
+}
+
+fn of_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
+    let read = async { Census::of_directory(directory, state.records_of(directory)?).await };
+    match briefly(LevelFilter::ERROR, read) {
+        Ok(census) => {
+            let hosts = census.inventory.hosts.all.keys();
+            doctor::of_pending_requests(
+                hosts.filter_map(|name| Some((name.as_str(), census.pending_request(name)?.reason()))),
+            )
+        }
+        Err(error) => {
+            vec![Finding::warning("installs", format!("not checked: {error:#}"), "run this beside the server")]
+        }
+    }
 }

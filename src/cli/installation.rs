@@ -9,6 +9,8 @@ use super::runtime::briefly;
 use crate::api::Dialect;
 use crate::source::kubernetes;
 use crate::source::reader::Reader;
+use crate::source::records::Records;
+use crate::source::state_dir;
 
 #[derive(clap::Args)]
 pub(super) struct Cluster {
@@ -30,6 +32,20 @@ pub(super) struct Installation {
     pub cluster: Cluster,
 }
 
+#[derive(clap::Args)]
+pub(super) struct StateDir {
+    /// The server's --state-dir [default: `state`, while a server is using it]
+    #[arg(long, value_name = "DIR", env = "PILOTLIGHT_STATE_DIR", global = true)]
+    pub state_dir: Option<PathBuf>,
+}
+
+impl StateDir {
+    /// The state of the server of these manifests. Fails, and says where it has looked, if that is not there.
+    pub fn records_of(&self, manifests: &Path) -> Result<Records> {
+        Ok(Records::in_directory(state_dir::find(self.state_dir.as_deref(), manifests)?))
+    }
+}
+
 pub(super) enum Opened<'a> {
     Directory(&'a Path),
     Cluster(Reader),
@@ -38,7 +54,7 @@ pub(super) enum Opened<'a> {
 impl Cluster {
     pub fn run<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
         briefly(LevelFilter::ERROR, async {
-            work(Reader::new(self.access.installations_client().await?, self.api).await?).await
+            work(Reader::new(self.access.readers_client().await?, self.api).await?).await
         })
     }
 }

@@ -13,8 +13,8 @@ use crate::net::{admin, tls};
 use crate::server::page::Audience;
 use crate::server::{Ports, Settings};
 use crate::source::records::Records;
+use crate::source::state_dir;
 
-pub(super) const STATE_DIRECTORY: &str = "state";
 const ADMIN_PORT: u16 = 22625;
 
 /// Kept free of connections: for listeners, watches, manifests and certificates.
@@ -92,9 +92,10 @@ impl Operation {
             logs_client: false,
             access: None,
             keys: Vec::new(),
+            token_command: String::new(),
             url: None,
             assets: None,
-            records: Records::in_directory(STATE_DIRECTORY.into()),
+            records: Records::in_directory(state_dir::DEFAULT.into()),
             source: None,
             audience: Audience::Off,
         };

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
+use jiff::{SignedDuration, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{output, runtime};
 use crate::api::stored::AUTHORITY_SECRET;
+use crate::boot::token::Claims;
 use crate::boot::{pointer, token, words};
 use crate::ignition::Spec;
 use crate::model::is_object_name;
@@ -34,7 +36,7 @@ pub(super) struct Arguments {
     #[arg(long, env = "PILOTLIGHT_URL", value_parser = server_url)]
     url: Uri,
 
-    /// The directory in which `serve` keeps ca.crt, unless --kubeconfig, --context or --namespace names a cluster
+    /// The directory in which `serve` keeps ca.crt and tokens.key, unless --kubeconfig, --context or --namespace names a cluster
     #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
     certs_dir: PathBuf,
 
@@ -49,9 +51,17 @@ pub(super) struct Arguments {
     #[arg(long, conflicts_with = "ca")]
     no_ca: bool,
 
-    /// A token from `pilotlight token`, for a pool that needs one
+    /// A token from `pilotlight token` [default: a new one, signed with the server's key]
     #[arg(long, env = "PILOTLIGHT_TOKEN", hide_env_values = true)]
     token: Option<String>,
+
+    /// How long the new token is good. The machine's first boot must come before its end
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = super::token::life, conflicts_with = "token")]
+    ttl: SignedDuration,
+
+    /// Put in no token, for a pool with `access: Open`
+    #[arg(long, conflicts_with = "ttl")]
+    no_token: bool,
 
     /// The Ignition spec to write
     #[arg(long, value_name = "VERSION", default_value_t = Spec::V3_2)]
@@ -92,11 +102,31 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     ensure!(!base.contains("/config/"), "--url names the config of another pool; give only https://HOST:PORT");
     let is_secure = arguments.url.scheme_str() == Some("https");
     let authorities = if is_secure && !arguments.no_ca { authorities(&arguments)? } else { Vec::new() };
-    let token = checked_token(arguments.token.as_deref())?;
+    let token = match checked_token(arguments.token.as_deref())? {
+        _ if arguments.no_token => None,
+        Some(given) => Some(given.to_owned()),
+        None => Some(runtime::briefly(LevelFilter::WARN, new_token(&arguments))?),
+    };
     let query = [("host", &arguments.host), ("arch", &arguments.arch)];
     let url =
         words::with_query(&format!("{base}{route}"), query.iter().filter_map(|(key, it)| Some((*key, it.as_deref()?))));
-    output::result(&pointer::text(&url, &authorities, token, arguments.spec)?)
+    output::result(&pointer::text(&url, &authorities, token.as_deref(), arguments.spec)?)
+}
+
+async fn new_token(arguments: &Arguments) -> Result<String> {
+    let store = super::token::key_store(&arguments.certs_dir, &arguments.cluster).await?;
+    let expires = Timestamp::now() + arguments.ttl;
+    let mut claims = Claims::for_pool(&arguments.pool, expires);
+    claims.host = arguments.host.clone();
+    // A key that was made here would be unknown to the server, and the machine would stop at a 401.
+    let token = store.read().await?.sign(&claims).with_context(|| {
+        format!(
+            "there is no key for tokens in {store}; start the server once, name its --certs-dir or --kubeconfig, \
+             or give --token, or --no-token for an open pool"
+        )
+    })?;
+    output::note(format_args!("note: the pointer holds a token that expires at {expires:.0}; --ttl sets that"));
+    Ok(token)
 }
 
 fn authorities(arguments: &Arguments) -> Result<Vec<String>> {

@@ -65,9 +65,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         .exit();
     }
     let mut inventory = read_inventory(&arguments.paths, arguments.api);
-    // One file out of a larger set does not show which pools there are.
-    if arguments.pool.is_some() || arguments.bootstrap_dir.is_some() || arguments.paths.iter().any(|path| path.is_dir())
-    {
+    let has_directory = arguments.paths.iter().any(|path| path.is_dir());
+    if arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some() {
+        inventory = inventory.check_references(has_directory);
+    } else if has_directory {
+        // Every config is rendered, whatever its labels, so none is left out.
         inventory = inventory.warn_of_unselected();
     }
     let results = render_checked(&inventory, &arguments)?;

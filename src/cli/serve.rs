@@ -1,5 +1,6 @@
 //! `pilotlight serve`.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
@@ -8,17 +9,19 @@ use axum::http::Uri;
 use futures::FutureExt;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::operation::{Operation, STATE_DIRECTORY};
+use super::operation::Operation;
 use super::pointer;
 use crate::api::Dialect;
+use crate::boot::words::for_shell;
 use crate::disk::plain;
 use crate::net::address::Address;
 use crate::net::authority::{self, Authority};
 use crate::net::identity::Identity;
 use crate::server::page::Audience;
 use crate::server::{self, AccessFlag};
+use crate::source::keys::KeyStore;
 use crate::source::records::Records;
-use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca};
+use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca, state_dir};
 
 #[derive(clap::Args)]
 #[command(
@@ -73,7 +76,7 @@ pub(super) struct Arguments {
     assets: Option<PathBuf>,
 
     /// With --dir, where to keep what is known of machines. Replicas share it
-    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY, env = "PILOTLIGHT_STATE_DIR")]
+    #[arg(long, value_name = "DIR", default_value = state_dir::DEFAULT, env = "PILOTLIGHT_STATE_DIR")]
     state_dir: PathBuf,
 
     /// Who gets the pools' configs [default: each PoolPolicy decides; without `access` there, a token is needed]
@@ -81,7 +84,7 @@ pub(super) struct Arguments {
     access: Option<Access>,
 
     /// Who may see the fleet page, at / on --admin-listen
-    #[arg(long, value_name = "WHO", value_enum, default_value_t = Audience::All, env = "PILOTLIGHT_FLEET_PAGE")]
+    #[arg(long, value_name = "WHO", value_enum, default_value_t = Audience::Local, env = "PILOTLIGHT_FLEET_PAGE")]
     fleet_page: Audience,
 
     #[command(flatten)]
@@ -110,19 +113,33 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         settings.assets = arguments.assets;
         settings.audience = arguments.fleet_page;
         settings.url = arguments.url.as_ref().map(pointer::base);
+        settings.token_command = token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
+        // With a shared CA, the controller makes the key for all replicas.
+        if !arguments.shared_ca
+            && let Err(error) = KeyStore::Directory(arguments.certs_dir.clone()).ensure().await
+        {
+            tracing::warn!("the server has no key for tokens: {error:#}");
+        }
         settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));
         let given = arguments.cert.zip(arguments.key).map(|(it, key)| Identity::from_files(it, key)).transpose()?;
+        let mut _state_lock = None;
         let (feed, source) = match arguments.dir {
             Some(dir) => {
+                let feed = directory::watch(dir.clone(), arguments.api)?;
+                match state_dir::claim(&arguments.state_dir, &dir) {
+                    Ok(lock) => _state_lock = Some(lock),
+                    Err(error) => tracing::warn!("the server can keep no state: {error:#}"),
+                }
                 settings.records = Records::in_directory(arguments.state_dir);
-                settings.source = Some(server::Source::Directory(dir.clone()));
-                (directory::watch(dir, arguments.api)?, std::future::pending().boxed())
+                settings.source = Some(server::Source::Directory(dir));
+                (feed, std::future::pending().boxed())
             }
             None => {
                 let (publisher, feed) = Publisher::new();
                 let client = arguments.cluster.client().await?;
                 if arguments.shared_ca {
                     shared_ca::copy_into(&arguments.certs_dir, &client, false).await?;
+                    settings.token_command = token_command(arguments.cluster.flags(client.default_namespace()));
                 }
                 settings.records = Records::Cluster(client.clone());
                 settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
@@ -137,4 +154,12 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         })?;
         server::run(ports, settings, identity, feed, source).await
     })
+}
+
+/// The start of a command that prints a token which this server accepts. The flags say where the key is.
+fn token_command(flags: impl IntoIterator<Item = OsString>) -> String {
+    let program = std::env::args_os().next().unwrap_or("pilotlight".into());
+    let words = [program, "token".into()].into_iter().chain(flags);
+    let quoted: Vec<String> = words.map(|word| for_shell(&word.to_string_lossy())).collect();
+    quoted.join(" ")
 }

@@ -1,18 +1,19 @@
 //! `pilotlight token`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{output, pointer, runtime};
-use crate::boot::token::{Claims, Keys, LONGEST_LIFE};
-use crate::source::{keys, kubernetes};
+use crate::boot::token::{Claims, Keys, LONGEST_LIFE, TokenOwner};
+use crate::source::keys::KeyStore;
+use crate::source::kubernetes;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  pilotlight pointer worker --url https://boot.example.com:22623 --token \"$(pilotlight token worker --ttl 24h)\""
+    after_help = "Examples:\n  pilotlight token worker --ttl 24h\n  pilotlight token worker --host worker-7 --revoke"
 )]
 pub(super) struct Arguments {
     /// The pool whose config the token opens
@@ -31,9 +32,13 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = life)]
     ttl: SignedDuration,
 
-    /// Sign with a new key from now on. Tokens that are out stay good until they expire
+    /// Sign with a new key from now on. Tokens that are out stay good; --revoke ends them
     #[arg(long)]
     rotate: bool,
+
+    /// End every token that is out for the --host, or else for the pool and all its Hosts, and print none
+    #[arg(long, requires = "pool", conflicts_with_all = ["renews", "ttl", "rotate"])]
+    revoke: bool,
 
     /// Where the server keeps its keys, unless --kubeconfig, --context or --namespace names a cluster
     #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
@@ -43,7 +48,7 @@ pub(super) struct Arguments {
     cluster: kubernetes::Access,
 }
 
-fn life(text: &str) -> Result<SignedDuration, &'static str> {
+pub(super) fn life(text: &str) -> Result<SignedDuration, &'static str> {
     let time = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     time.ok()
         .filter(|time| time.is_positive() && *time <= LONGEST_LIFE)
@@ -51,20 +56,46 @@ fn life(text: &str) -> Result<SignedDuration, &'static str> {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    if !arguments.cluster.names_a_cluster() {
-        return print(&keys::in_directory(&arguments.certs_dir, arguments.rotate)?, &arguments);
-    }
     runtime::briefly(LevelFilter::WARN, async {
-        print(&keys::in_cluster(&arguments.cluster.installations_client().await?, arguments.rotate).await?, &arguments)
+        let store = key_store(&arguments.certs_dir, &arguments.cluster).await?;
+        if arguments.rotate {
+            store.rotate().await?;
+            output::note(format_args!("note: a new key in {store} signs from now on; tokens that are out stay good"));
+        }
+        let Some(pool) = &arguments.pool else { return Ok(()) };
+        if arguments.revoke {
+            return revoke(&store, pool, arguments.host.as_deref()).await;
+        }
+        let mut claims = Claims::for_pool(pool, Timestamp::now() + arguments.ttl);
+        claims.host = arguments.host.clone();
+        claims.renews = arguments.renews;
+        output::result(&signing_keys(&store).await?.sign(&claims).context("there is no key")?)
     })
 }
 
-fn print(keys: &Keys, arguments: &Arguments) -> Result<()> {
-    if arguments.rotate {
-        output::note("note: a new key signs from now on, and tokens that are out stay good until they expire");
+async fn revoke(store: &KeyStore, pool: &str, host: Option<&str>) -> Result<()> {
+    let (owner, in_words) = match host {
+        Some(host) => (TokenOwner::Host(host), format!("the Host {host}")),
+        None => (TokenOwner::Pool(pool), format!("pool {pool} and its Hosts")),
+    };
+    store.revoke(owner).await?;
+    output::result(&format!("the tokens of {in_words} are revoked in {store}"))
+}
+
+/// The cluster's keys if the flags name a cluster, and else those in `certs_dir`.
+pub(super) async fn key_store(certs_dir: &Path, cluster: &kubernetes::Access) -> Result<KeyStore> {
+    if cluster.names_a_cluster() {
+        return Ok(KeyStore::Cluster(cluster.installations_client().await?));
     }
-    let Some(pool) = &arguments.pool else { return Ok(()) };
-    let (host, renews) = (arguments.host.clone(), arguments.renews);
-    let claims = Claims { host, renews, ..Claims::for_pool(pool, Timestamp::now() + arguments.ttl) };
-    output::result(&keys.sign(&claims).context("there is no key")?)
+    Ok(KeyStore::Directory(certs_dir.to_owned()))
+}
+
+/// Makes a key if there is none, and says so: that is often a sign of the wrong directory or namespace.
+pub(super) async fn signing_keys(store: &KeyStore) -> Result<Keys> {
+    let is_new = store.read().await?.is_empty();
+    let keys = store.ensure().await?;
+    if is_new {
+        output::note(format_args!("note: made a new key in {store}; only a server that reads it accepts its tokens"));
+    }
+    Ok(keys)
 }

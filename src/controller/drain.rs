@@ -104,8 +104,11 @@ impl Drain {
         let call = Call::create(format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), eviction);
         let failure = call.send::<Value>(&self.client).await.err().filter(|failure| !failure.is_overtaken())?;
         let (pod, namespace) = (pod.to_string(), namespace.clone());
-        // A 500 is the answer for a pod under two budgets.
-        let is_verdict = matches!(&failure, Failure::Refused(status) if status.code <= 500 && status.code != 429);
+        let is_verdict = match &failure {
+            Failure::Refused(status) => status.code != 429,
+            // The API server answers 500 for a pod under two budgets, and tells that from a fault only in words.
+            Failure::Unknown(message) => message.contains("more than one PodDisruptionBudget"),
+        };
         Some(match budget_of(&failure) {
             Some(budget) => (Obstacle::Budget { pod, namespace, budget: budget.to_owned() }, self.retry),
             None => {

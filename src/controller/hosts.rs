@@ -14,6 +14,7 @@ use crate::plan::Foundation;
 use crate::render::host::Excerpts;
 use crate::rollout::debounce::Wait;
 use crate::rollout::{Fleet, Wish};
+use crate::source::records::pending_request_of;
 
 /// In one pass, so that a thousand new Hosts do not crowd out a rollout's own requests.
 const WRITES_AT_ONCE: usize = 16;
@@ -95,9 +96,12 @@ impl Parts {
         };
         let hosts = objects.of(&HOST_PART).filter_map(|part| part.value["spec"]["host"].as_str());
         let deleted = hosts.filter(|name| !self.0.contains_key(*name) && !stands_on(name, &Foundation::default()));
+        let now = Timestamp::now();
         let followed = self.0.iter().map(|(name, followed)| {
             let Host { pool, part, .. } = &*followed.host;
+            let pending = objects.get(&HOST, name).and_then(|host| pending_request_of(&host.value, now));
             let wish = match &followed.fault {
+                _ if let Some(pending) = pending => Wish::MustNotReboot(pending.reason()),
                 Some(_) if !followed.is_deleted => Wish::Held("its Host is broken"),
                 _ if followed.is_deleted || followed.settled.as_ref() != Some(&part.name) => {
                     Wish::Held("its Host has just changed")

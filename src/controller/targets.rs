@@ -171,6 +171,14 @@ impl Target {
             if result == Some(target) || record.history.is_empty() {
                 record.note_target(target, now);
             }
+            // Until a revision is proven, the pool falls back on one of its own that its nodes run.
+            let is_own = |name: &str| {
+                let Some(stored) = objects.get(objects.dialect.rendered_kind(), name) else { return false };
+                let metadata = &stored.value["metadata"];
+                metadata["ownerReferences"][0]["name"] == pool.name()
+                    || metadata["labels"][objects.dialect.pool_label()] == pool.name()
+            };
+            record.note_fallback(target, fleet.running_configs(pool.name()).filter(|(name, _)| is_own(name)));
             let evidence = fleet.evidence(pool.name(), target).filter(|_| !self.is_broken);
             evidence.inspect(|evidence| record.judge(target, evidence, &self.safety, now));
         }
@@ -213,8 +221,9 @@ fn record_write(pool: &Object, before: &Record, mut after: Record, objects: &Obj
     const NAMED: usize = 10;
     let sources = |name: &str| Sources::read(&objects.get(objects.dialect.rendered_kind(), name)?.value["metadata"]);
     let mut news = Vec::new();
+    let last_good = after.last_good().map(str::to_owned);
     if let Some(failure) = after.failure.as_mut().filter(|failure| !before.has_failed(&failure.name)) {
-        let both = sources(&failure.name).zip(after.proven.as_deref().and_then(sources));
+        let both = sources(&failure.name).zip(last_good.as_deref().and_then(sources));
         failure.configs = both.into_iter().flat_map(|(own, proven)| own.changes_since(&proven)).take(NAMED).collect();
         let sequel = after
             .pin

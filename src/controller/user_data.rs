@@ -16,7 +16,7 @@ use crate::complaint::Complaint;
 use crate::ignition::Spec;
 use crate::net::pem;
 use crate::source::calls::{Call, Failure};
-use crate::source::keys;
+use crate::source::keys::KeyStore;
 
 /// For a CA that was replaced, and a Secret that was edited or deleted.
 const POLL: Duration = Duration::from_secs(5);
@@ -76,7 +76,7 @@ impl UserData {
         let mut wanted: BTreeMap<&str, Vec<Value>> =
             [machine_api, cluster_api].map(|namespace| (namespace, Vec::new())).into();
         let keys = match self.needs_tokens || pools.values().any(|(_, needs_token)| *needs_token) {
-            true => keys::in_cluster(client, false).await.map_err(|error| error.to_string())?,
+            true => KeyStore::Cluster(client.clone()).ensure().await.map_err(|error| error.to_string())?,
             false => Keys::default(),
         };
         for (pool, (owner, needs_token)) in pools {

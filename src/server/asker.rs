@@ -7,19 +7,27 @@ use axum::http::request::Parts;
 use jiff::Timestamp;
 
 use super::State;
-use super::catalog::Catalog;
-use super::gate::{self, Purpose, Ticket};
+use super::catalog::{Answers, Catalog, Entry};
+use super::config::shortened;
+use super::gate::{Purpose, Ticket, unauthorized};
+use super::report::cannot_keep;
 use super::routes::{Refusal, bad, parameter, parameters, unavailable};
 use crate::boot::ipxe;
+use crate::boot::progress::BootStage;
 use crate::boot::sightings::{Sighting, Step};
+use crate::boot::token::Invalid;
 use crate::model::{Host, Identifier, is_object_name};
 use crate::net::listener::Peer;
 
 /// Of each kind, as for a machine with several cards.
 const MAX_IDENTIFIERS: usize = 16;
 
-#[derive(Default)]
+/// A request that the `Gatekeeper` has admitted to a pool.
 pub(super) struct Asker {
+    pub state: Arc<State>,
+    /// The catalog by which the request was admitted. A later one may have other access rules.
+    pub catalog: Arc<Catalog>,
+    pub pool: String,
     pub identifiers: Vec<Identifier>,
     pub host: Option<Arc<Host>>,
     pub ticket: Option<Ticket>,
@@ -47,46 +55,81 @@ pub(super) fn architecture(request: &Parts) -> Result<Option<&'static str>, Refu
 }
 
 impl Asker {
-    /// The gate comes first, so that nothing about a pool's Hosts is told to whoever may not have the pool.
-    pub async fn admitted(
-        state: &State,
-        catalog: Option<&Catalog>,
-        pool: &str,
-        request: &Parts,
-        purpose: Purpose,
-    ) -> Result<Self, Refusal> {
-        let ticket = gate::admit(state, catalog, pool, request, purpose).await?;
-        let is_drop_in =
-            catalog.and_then(|it| it.pools.get(pool)?.answers.as_ref()).is_some_and(|it| it.drop_in.is_some());
-        let Some(catalog) = catalog.filter(|_| !is_drop_in && (ticket.is_some() || request.uri.query().is_some()))
-        else {
-            return Ok(Self::default());
-        };
+    pub fn new(state: Arc<State>, catalog: Arc<Catalog>, pool: &str, ticket: Option<Ticket>) -> Self {
+        let pool = pool.to_owned();
+        Self { state, catalog, pool, ticket, identifiers: Vec::new(), host: None, architecture: None, install: None }
+    }
+
+    /// Finds the machine's Host, by what the request says and by its token.
+    pub fn identify(&mut self, request: &Parts, purpose: Purpose) -> Result<(), Refusal> {
+        let is_drop_in = self.answers().is_ok_and(|answers| answers.drop_in.is_some());
+        if is_drop_in || self.ticket.is_none() && request.uri.query().is_none() {
+            return Ok(());
+        }
         // A slip in a pointer must not get the machine its pool's bare config.
-        let identifiers = identifiers(request).collect::<Result<Vec<_>, _>>().map_err(bad)?;
-        let (named, bound) = (parameter(request, "host"), ticket.as_ref().and_then(|it| it.claims.host.as_deref()));
+        self.identifiers = identifiers(request).collect::<Result<_, _>>().map_err(bad)?;
+        let named = parameter(request, "host");
         if named.as_deref().is_some_and(|name| !is_object_name(name)) {
             return Err(bad("that is no Host's name"));
         }
-        let mut host = catalog.roll.find(named.as_deref(), &identifiers).map_err(unavailable)?;
-        if bound.is_some() && host.is_none() {
-            host = catalog.roll.find(bound, &[]).map_err(unavailable)?;
+        let roll = &self.catalog.roll;
+        let mut host = roll.find(named.as_deref(), &self.identifiers).map_err(unavailable)?;
+        if let Some(tokens_host) = self.ticket.as_ref().and_then(|ticket| ticket.claims.host.as_deref()) {
+            if host.is_some_and(|host| host.name() != tokens_host) {
+                return Err(unauthorized(Invalid::OtherHost, &self.pool));
+            }
+            host = roll.find(Some(tokens_host), &[]).map_err(unavailable)?;
         }
-        if bound.is_some() && host.map(|host| host.name()) != bound {
-            return Err((StatusCode::UNAUTHORIZED, "the token is for another Host".to_owned()));
-        }
-        match host {
-            // What a machine has done is worth knowing, whatever has become of its Host since.
-            Some(host) if purpose != Purpose::Report && catalog.is_broken(host) => {
+        if let Some(host) = host {
+            // What a machine has done is worth knowing, and its slot worth having back, even if its Host is broken.
+            let needs_a_config = matches!(purpose, Purpose::Provisioning | Purpose::Converging);
+            if needs_a_config && self.catalog.is_broken(host) {
                 return Err(unavailable("this machine's Host is broken; the server's log says how"));
             }
-            Some(host) if host.pool != pool => {
-                return Err((StatusCode::NOT_FOUND, "this machine's Host is in another pool".to_owned()));
+            if host.pool != self.pool {
+                // `converge` takes a 404 for a server that has no slots, and would go on without one.
+                let status = if purpose == Purpose::Slot { StatusCode::CONFLICT } else { StatusCode::NOT_FOUND };
+                return Err((status, "this machine's Host is in another pool".to_owned()));
             }
-            _ => {}
         }
-        let install = parameter(request, "install").and_then(|id| id.parse().ok());
-        Ok(Self { identifiers, host: host.cloned(), ticket, architecture: architecture(request)?, install })
+        self.host = host.cloned();
+        self.architecture = architecture(request)?;
+        self.install = parameter(request, "install").and_then(|id| id.parse().ok());
+        Ok(())
+    }
+
+    pub fn entry(&self) -> Result<&Entry, Refusal> {
+        let missing = || self.catalog.wait_for_unlisted.map_or_else(|| self.no_such_pool(), unavailable);
+        self.catalog.pools.get(&self.pool).ok_or_else(missing)
+    }
+
+    /// The pool's config. Why there is none stays in the log, because that names the server's files.
+    pub fn answers(&self) -> Result<&Answers, Refusal> {
+        let entry = self.entry()?;
+        match &entry.answers {
+            Some(answers) => Ok(answers),
+            None if entry.is_absent => Err(self.no_such_pool()),
+            None if entry.fault.is_none() => Err(unavailable("the pool selects no MachineConfig yet")),
+            None => Err(unavailable("the pool has no good config yet; the server's log says why")),
+        }
+    }
+
+    fn no_such_pool(&self) -> Refusal {
+        (StatusCode::NOT_FOUND, format!("there is no pool {}", shortened(&self.pool)))
+    }
+
+    /// Uses up the boot request that the token was handed out for, so that it allows no second boot.
+    ///
+    /// A network boot gets here with its pointer, so its request for the config has nothing left to write.
+    pub async fn use_up_boot_request(&self) -> Result<(), Refusal> {
+        let id = self.ticket.as_ref().and_then(|ticket| ticket.claims.boot);
+        let (Some(id), Some(host)) = (id, &self.host) else { return Ok(()) };
+        let known = self.state.known_progress(&self.catalog, host.name()).await?;
+        if known.boot.is_some_and(|boot| boot.stage == BootStage::Requested) {
+            let records = &self.state.settings.records;
+            records.change(host.name(), |progress| progress.start_boot(id)).await.map_err(cannot_keep)?;
+        }
+        Ok(())
     }
 
     /// The query by which the machine says who it is in its next request.
@@ -101,24 +144,31 @@ impl Asker {
         self.ticket.as_ref().map(|ticket| ticket.token.as_str())
     }
 
-    pub fn is_nameless(&self) -> bool {
-        self.host.is_none() && self.identifiers.is_empty()
+    /// Records that the machine has been seen, if it has said who it is. Nothing waits for that to be stored.
+    pub fn note(&self, request: &Parts, step: Step) {
+        let is_nameless = self.host.is_none() && self.identifiers.is_empty();
+        if !is_nameless && let Some(sighting) = self.sighting(request, step) {
+            _ = self.state.notes.try_send((sighting, None));
+        }
     }
 
-    /// `pool` must be one that exists.
-    pub fn sighting(&self, request: &Parts, step: Step, pool: Option<&str>) -> Option<Sighting> {
+    pub fn sighting(&self, request: &Parts, step: Step) -> Option<Sighting> {
         let Peer(peer) = request.extensions.get()?;
-        let mut identifiers = if self.host.is_some() { Vec::new() } else { self.identifiers.clone() };
-        identifiers.dedup_by_key(|identifier| identifier.key());
-        Some(Sighting {
+        let mut sighting = Sighting {
             host: self.host.as_ref().map(|host| host.name().to_owned()),
-            identifiers,
+            identifiers: Vec::new(),
             hostname: None,
-            pool: pool.filter(|_| self.host.is_none()).map(str::to_owned),
+            pool: None,
             running: None,
             step,
             address: peer.ip().to_canonical(),
             at: Timestamp::now(),
-        })
+        };
+        if self.host.is_none() {
+            sighting.identifiers.clone_from(&self.identifiers);
+            sighting.identifiers.dedup_by_key(|identifier| identifier.key());
+            sighting.pool = self.catalog.pools.contains_key(&self.pool).then(|| self.pool.clone());
+        }
+        Some(sighting)
     }
 }

@@ -12,7 +12,7 @@ use super::joinery::Joinery;
 use super::routes::{Refusal, unavailable};
 use crate::api::join::bootstrap::Tokens;
 use crate::api::{Dialect, DropIn, converge};
-use crate::boot::progress::Install;
+use crate::boot::progress::Progress;
 use crate::boot::provisioned::Record;
 use crate::ignition::Spec;
 use crate::model::{AgentMode, Boot, Conduct, Host, Pool, Provisioning, Rendered};
@@ -27,7 +27,7 @@ pub(super) struct Catalog {
     pub roll: Arc<Roll>,
     /// By Host, why its part does not go with its pool's config.
     misfits: BTreeMap<String, String>,
-    pub installs: Option<Arc<HashMap<String, Install>>>,
+    pub installs: Option<Arc<HashMap<String, Progress>>>,
     pub bootstrap_tokens: Arc<Tokens>,
 }
 
@@ -168,7 +168,8 @@ impl Entry {
     fn log_changes_since(&self, before: Option<&Self>, pool: &str) {
         // OpenShift's server, which takes no tokens, has no policies.
         let has_policy = self.provisioning.is_some() || self.access.level.is_none();
-        if has_policy && before.is_none_or(|before| before.access != self.access) {
+        let is_new = before.is_none_or(|before| before.access != self.access || before.answers.is_none());
+        if has_policy && self.answers.is_some() && is_new {
             self.access.log(pool);
         }
         if before.is_some_and(|before| (before.name(), &before.fault) == (self.name(), &self.fault)) {
@@ -178,9 +179,8 @@ impl Entry {
             (Some(name), None) => tracing::info!("pool {pool} is served as {name}"),
             (Some(name), Some(fault)) => tracing::warn!("pool {pool} stays on {name}: {fault}"),
             (None, Some(fault)) if self.is_absent => tracing::info!("pool {pool} is not served: {fault}"),
-            (None, fault) => {
-                tracing::warn!("pool {pool} cannot be served yet: {}", fault.as_deref().unwrap_or_default())
-            }
+            (None, Some(fault)) => tracing::warn!("pool {pool} cannot be served yet: {fault}"),
+            (None, None) => tracing::info!("pool {pool} is not served: it selects no MachineConfig"),
         }
         // OpenShift's machines have its daemon for these.
         let settings = self.provisioning.as_ref();

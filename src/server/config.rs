@@ -1,58 +1,66 @@
 //! `GET /config/<pool>` and `GET /converge/<pool>`.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{self, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
+use prometheus_client::metrics::histogram::Histogram;
 
-use super::State;
 use super::accept::{self, Asked};
 use super::asker::Asker;
 use super::body::{Body, Encoded};
-use super::catalog::{Answers, Catalog, UNREAD_POLICY};
-use super::gate::Purpose;
+use super::catalog::UNREAD_POLICY;
+use super::gate::{Gatekeeper, Purpose};
 use super::joinery::Misfit;
 use super::metrics::RequestLabels;
 use super::routes::{Refusal, refusal, unavailable};
-use super::tailor::Tailor;
+use super::tailor;
 use crate::api;
 use crate::boot::sightings::Step;
 use crate::ignition::Spec;
-use crate::model::Host;
 use crate::net::listener::Peer;
 
 /// Records a request's latency when it is dropped.
-struct Timer(Arc<State>, Instant);
+struct Timer(Histogram, Instant);
 
-impl Drop for Timer {
-    fn drop(&mut self) {
-        self.0.metrics.latency.observe(self.1.elapsed().as_secs_f64());
+impl Timer {
+    fn start(gatekeeper: &Gatekeeper) -> Self {
+        Self(gatekeeper.metrics().latency.clone(), Instant::now())
     }
 }
 
-pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    let timer = Timer(state.clone(), Instant::now());
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.0.observe(self.1.elapsed().as_secs_f64());
+    }
+}
+
+pub(super) async fn answer(extract::State(gatekeeper): extract::State<Gatekeeper>, request: Request) -> Response {
+    let timer = Timer::start(&gatekeeper);
     let (request, _) = request.into_parts();
     let pool = request.uri.path()["/config/".len()..].trim_end_matches('/');
-    let catalog = state.catalog.load_full();
-    let mut told = Told::default();
-    let outcome = configure(&state, catalog.as_deref(), pool, &request, timer, &mut told).await;
+    let asker = gatekeeper.admit(pool, &request, Purpose::Provisioning).await;
+    let mut spec = None;
+    let outcome = match &asker {
+        Ok(asker) => configure(asker, &request, timer, &mut spec).await,
+        Err(refused) => Err(refused.clone()),
+    };
     let response = outcome.unwrap_or_else(|(status, reason)| refusal(status, &reason));
 
-    let Told { rendered, host, spec } = told;
-    let (spec, status) = (spec.map(Spec::as_str), response.status().as_u16());
-    let known = Some(pool).filter(|pool| catalog.as_ref().is_some_and(|catalog| catalog.pools.contains_key(*pool)));
-    let labels = RequestLabels { pool: known.unwrap_or_default().to_owned(), spec: spec.unwrap_or_default(), status };
-    state.metrics.requests.get_or_create(&labels).inc();
-    let client = |name| state.settings.logs_client.then(|| values(&request.headers, name).next().map_or("", shortened));
+    let asker = asker.as_ref().ok();
+    let spec = spec.map(Spec::as_str);
+    let status = response.status().as_u16();
+    let known_pool = if gatekeeper.has_pool(pool) { pool } else { "" };
+    let labels = RequestLabels { pool: known_pool.to_owned(), spec: spec.unwrap_or_default(), status };
+    gatekeeper.metrics().requests.get_or_create(&labels).inc();
+    let client = |name| gatekeeper.logs_client().then(|| values(&request.headers, name).next().map_or("", shortened));
     tracing::info!(
         peer = request.extensions.get().map(|Peer(peer)| display(peer)),
         pool = display(shortened(pool)),
-        host = host.as_ref().map(|host| display(host.name())),
-        rendered = rendered.map(display),
+        host = asker.and_then(|asker| asker.host.as_ref()).map(|host| display(host.name())),
+        rendered = asker.and_then(rendered_name).map(display),
         spec = spec.map(display),
         status,
         user_agent = client(header::USER_AGENT),
@@ -62,42 +70,29 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
     response
 }
 
-/// How far a request came, for the log.
-#[derive(Default)]
-struct Told<'a> {
-    rendered: Option<&'a str>,
-    host: Option<Arc<Host>>,
-    spec: Option<Spec>,
+fn rendered_name(asker: &Asker) -> Option<&str> {
+    asker.entry().ok()?.name()
 }
 
-async fn configure<'a>(
-    state: &State,
-    catalog: Option<&'a Catalog>,
-    pool: &str,
+/// `chosen_spec` is set, for the log, as soon as it is known.
+async fn configure(
+    asker: &Asker,
     request: &Parts,
     timer: Timer,
-    told: &mut Told<'a>,
+    chosen_spec: &mut Option<Spec>,
 ) -> Result<Response, Refusal> {
-    let asker = Asker::admitted(state, catalog, pool, request, Purpose::Provisioning).await?;
-    let (answers, part) = (answers(catalog, pool)?, asker.host.as_ref().map(|host| &host.part));
-    (told.rendered, told.host) = (Some(answers.rendered.name()), asker.host.clone());
+    let answers = asker.answers()?;
+    let part = asker.host.as_ref().map(|host| &host.part);
     let oldest = part.map_or(Spec::V2_2, |part| part.config.content.ignition.oldest_spec());
-    let spec = negotiate(&request.headers, state.settings.default_spec.unwrap_or(answers.default_spec.max(oldest)))?;
-    told.spec = Some(spec);
+    let default_spec = asker.state.settings.default_spec.unwrap_or(answers.default_spec.max(oldest));
+    let spec = negotiate(&request.headers, default_spec)?;
+    *chosen_spec = Some(spec);
     let body = answers.in_spec(spec).map_err(|reason| (StatusCode::NOT_ACCEPTABLE, reason.to_owned()))?;
-    let mut additions = None;
-    if let Some(catalog) = catalog
-        && let Some(entry) = catalog.pools.get(pool)
-        && answers.drop_in.is_none()
-    {
-        let bootstrap_tokens = &catalog.bootstrap_tokens;
-        additions = Tailor { state, pool: (pool, entry), answers, request, asker: &asker, bootstrap_tokens }
-            .additions()
-            .await?;
+    if request.method == Method::GET {
+        asker.note(request, Step::Config);
+        asker.use_up_boot_request().await?;
     }
-    if !asker.is_nameless() && request.method == Method::GET {
-        state.note(asker.sighting(request, Step::Config, Some(pool)));
-    }
+    let additions = if answers.drop_in.is_none() { tailor::additions(asker, request).await? } else { None };
     if part.is_none() && additions.is_none() {
         return Ok(send_ready(body, &request.headers, timer).await);
     }
@@ -105,39 +100,28 @@ async fn configure<'a>(
         Ok(joined) => Ok(send(&joined, false, &request.headers, timer)),
         Err(Misfit::TooOld(refusal)) => Err((StatusCode::NOT_ACCEPTABLE, refusal.to_string())),
         Err(Misfit::Clash(message)) => {
-            tracing::warn!("pool {pool} has a config that is in the way of what its policy adds: {message}");
+            tracing::warn!("pool {} has a config that is in the way of what its policy adds: {message}", asker.pool);
             Err(unavailable("the pool's config and its policy clash; the server's log says how"))
         }
     }
 }
 
 /// Machines ask every few seconds, so only a refusal or a new answer is worth a line in the log.
-pub(super) async fn converge(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    let (timer, (request, _)) = (Timer(state.clone(), Instant::now()), request.into_parts());
-    let (pool, catalog) = (request.uri.path()["/converge/".len()..].trim_end_matches('/'), state.catalog.load_full());
-    let known = catalog.as_ref().and_then(|catalog| catalog.pools.get(pool)?.converge.as_ref());
-    let outcome = async {
-        let asker = Asker::admitted(&state, catalog.as_deref(), pool, &request, Purpose::Converging).await?;
-        if answers(catalog.as_deref(), pool)?.drop_in.is_some() {
-            return Err((StatusCode::NOT_FOUND, "only `pilotlight serve` has this route".to_owned()));
-        }
-        let not_yet = || unavailable(UNREAD_POLICY);
-        let body = known.ok_or_else(not_yet)?.body().await.ok_or_else(not_yet)?;
-        let Some(host) = asker.host else { return Ok(send_ready(body, &request.headers, timer).await) };
-        let (pools, ending) = (&body.plain, api::converge::ending_with(&host.part));
-        let joined = pools.derived(ending.into(), |own| pools.slice(0..pools.len() - 1).chain([own]).collect());
-        Ok(send(&joined, false, &request.headers, timer))
+pub(super) async fn converge(extract::State(gatekeeper): extract::State<Gatekeeper>, request: Request) -> Response {
+    let timer = Timer::start(&gatekeeper);
+    let (request, _) = request.into_parts();
+    let pool = request.uri.path()["/converge/".len()..].trim_end_matches('/');
+    let asker = gatekeeper.admit(pool, &request, Purpose::Converging).await;
+    let outcome = match &asker {
+        Ok(asker) => converge_response(asker, &request, timer).await,
+        Err(refused) => Err(refused.clone()),
     };
-    let response = outcome.await.unwrap_or_else(|(status, reason)| refusal(status, &reason));
+    let response = outcome.unwrap_or_else(|(status, reason)| refusal(status, &reason));
     if response.status() != StatusCode::NOT_MODIFIED {
-        let (peer, rendered) = (
-            request.extensions.get().map(|Peer(peer)| tracing::field::display(peer)),
-            known.map(|it| tracing::field::display(it.rendered.name())),
-        );
         tracing::info!(
-            peer,
+            peer = request.extensions.get().map(|Peer(peer)| display(peer)),
             pool = display(shortened(pool)),
-            rendered,
+            rendered = asker.as_ref().ok().and_then(rendered_name).map(display),
             status = response.status().as_u16(),
             "converge"
         );
@@ -145,15 +129,17 @@ pub(super) async fn converge(extract::State(state): extract::State<Arc<State>>, 
     response
 }
 
-pub(super) fn answers<'a>(catalog: Option<&'a Catalog>, pool: &str) -> Result<&'a Answers, Refusal> {
-    // The details stay in the log: they name the server's files, and anyone may ask here.
-    let never = || (StatusCode::NOT_FOUND, format!("there is no pool {}", shortened(pool)));
-    let catalog = catalog.ok_or_else(|| unavailable("the source has not been read yet"))?;
-    let entry = catalog.pools.get(pool).ok_or_else(|| catalog.wait_for_unlisted.map_or_else(never, unavailable))?;
-    entry.answers.as_deref().ok_or_else(|| match entry.is_absent {
-        true => never(),
-        false => unavailable("the pool has no good config yet; the server's log says why"),
-    })
+async fn converge_response(asker: &Asker, request: &Parts, timer: Timer) -> Result<Response, Refusal> {
+    if asker.answers()?.drop_in.is_some() {
+        return Err((StatusCode::NOT_FOUND, "only `pilotlight serve` has this route".to_owned()));
+    }
+    let not_yet = || unavailable(UNREAD_POLICY);
+    let body = asker.entry()?.converge.as_ref().ok_or_else(not_yet)?.body().await.ok_or_else(not_yet)?;
+    let Some(host) = &asker.host else { return Ok(send_ready(body, &request.headers, timer).await) };
+    let of_pool = &body.plain;
+    let ending = api::converge::ending_with(&host.part);
+    let joined = of_pool.derived(ending.into(), |own| of_pool.slice(0..of_pool.len() - 1).chain([own]).collect());
+    Ok(send(&joined, false, &request.headers, timer))
 }
 
 pub(super) fn negotiate(headers: &HeaderMap, default: Spec) -> Result<Spec, Refusal> {

@@ -1,7 +1,5 @@
 //! FleetLock, by which Zincati and `converge --watch` ask before they disturb a machine. A group is a pool.
 
-use std::sync::Arc;
-
 use axum::extract::{self, Request};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -9,10 +7,9 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::State;
+use super::asker::Asker;
 use super::catalog::Catalog;
-use super::config::answers;
-use super::gate::{self, Purpose};
+use super::gate::{Gatekeeper, Purpose};
 use super::report::{body_of, cannot_keep};
 use super::routes::{Refusal, bad, unavailable};
 use crate::boot::lock::{self, Asking, Params};
@@ -20,9 +17,9 @@ use crate::model::is_object_name;
 use crate::net::listener::Peer;
 use crate::rollout::slots::{Holder, Terms};
 
-pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+pub(super) async fn answer(extract::State(gatekeeper): extract::State<Gatekeeper>, request: Request) -> Response {
     let (request, body) = request.into_parts();
-    let outcome = async { decide(&state, &request, &body_of(&state, body).await?).await };
+    let outcome = async { decide(&gatekeeper, &request, &body_of(&gatekeeper, body).await?).await };
     let Err((status, value)) = outcome.await else { return StatusCode::OK.into_response() };
     let kind = match status {
         StatusCode::LOCKED => "failed_lock",
@@ -36,37 +33,54 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
         .into_response()
 }
 
-async fn decide(state: &State, request: &Parts, body: &[u8]) -> Result<(), Refusal> {
-    let records = &state.settings.records;
-    if !matches!(state.settings.source, Some(super::Source::Directory(_))) {
-        return Err((StatusCode::NOT_IMPLEMENTED, "only a server of a directory has slots".to_owned()));
-    }
+async fn decide(gatekeeper: &Gatekeeper, request: &Parts, body: &[u8]) -> Result<(), Refusal> {
     if request.headers.get(lock::HEADER.0).is_none_or(|value| value != lock::HEADER.1) {
         return Err(bad("the header `fleet-lock-protocol: true` is missing"));
     }
     let asking = serde_json::from_slice(body).ok().filter(|it: &Asking| it.client_params.is_plain());
     let Asking { client_params: Params { id, group }, name, does_not_reboot } =
         asking.ok_or_else(|| bad("give client_params, with an id and a group"))?;
-    let catalog = state.catalog.load_full();
     // That is Zincati's group until it is given another.
-    let is_unset = group == "default" && catalog.as_ref().is_some_and(|catalog| !catalog.pools.contains_key(&group));
+    let is_unset = group == "default" && !gatekeeper.has_pool(&group);
     let pool = if is_unset { "worker" } else { &group };
-    let ticket = gate::admit(state, catalog.as_deref(), pool, request, Purpose::Converging).await?;
-    if request.uri.path() == lock::GIVE_BACK {
-        let freed = records.change_slots(|slots| slots.free(|its, holder| its == pool && holder.id == id)).await;
-        freed.map_err(cannot_keep)?.iter().for_each(|pool| tracing::info!("pool {pool} has the slot of {id} back"));
+    let asker = gatekeeper.admit(pool, request, Purpose::Slot).await?;
+    let name = asker.host.as_ref().map(|host| host.name().to_owned()).or(name.filter(|name| is_object_name(name)));
+    let gives_back = request.uri.path() == lock::GIVE_BACK;
+    if !gives_back && let Some(name) = &name {
+        refuse_if_a_request_is_pending(&asker, name).await?;
+    }
+    if !matches!(asker.state.settings.source, Some(super::Source::Directory(_))) {
+        return Err((StatusCode::NOT_IMPLEMENTED, "only a server of a directory has slots".to_owned()));
+    }
+    // A machine that has changed pools has only the new pool's token, so its id frees its slot in any pool.
+    let records = &asker.state.settings.records;
+    let is_given_up = |its_pool: &str, holder: &Holder| holder.id == id && (gives_back || its_pool != pool);
+    for freed in records.change_slots(|slots| slots.free(is_given_up)).await.map_err(cannot_keep)? {
+        tracing::info!("pool {freed} has the slot of {id} back");
+    }
+    if gives_back {
         return Ok(());
     }
-    answers(catalog.as_deref(), pool)?;
-    let terms = catalog.as_deref().and_then(|catalog| terms(catalog, pool, does_not_reboot));
+    asker.answers()?;
+    let terms = terms(&asker.catalog, pool, does_not_reboot);
     let terms = terms.ok_or_else(|| unavailable("the pool's budget has not been read yet"))?;
     let address = request.extensions.get().map(|Peer(peer)| peer.ip().to_canonical().to_string());
-    let name = ticket.and_then(|ticket| ticket.claims.host).or(name.filter(|name| is_object_name(name))).or(address);
-    let holder = Holder { id, name: name.unwrap_or_default(), since: Timestamp::now() };
+    let holder = Holder { id, name: name.or(address).unwrap_or_default(), since: Timestamp::now() };
     let taken = records.change_slots(|slots| slots.take(pool, &holder, terms)).await.map_err(cannot_keep)?;
     taken.map_err(|denial| (StatusCode::LOCKED, denial.to_string()))?;
     tracing::info!("{} ({}) holds a slot of pool {pool}", holder.name, holder.id);
     Ok(())
+}
+
+/// Any update that needs a slot can end in a reboot, if only to roll back. That would start the install.
+async fn refuse_if_a_request_is_pending(asker: &Asker, machine: &str) -> Result<(), Refusal> {
+    if !asker.catalog.roll.hosts.all.contains_key(machine) {
+        return Ok(());
+    }
+    match asker.state.known_progress(&asker.catalog, machine).await?.pending_request(Timestamp::now()) {
+        Some(pending) => Err((StatusCode::LOCKED, format!("{machine} gets no slot, since {}", pending.reason()))),
+        None => Ok(()),
+    }
 }
 
 /// A percentage is of the pool's Hosts, since anyone can make up other machines.

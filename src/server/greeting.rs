@@ -4,10 +4,13 @@ use std::net::SocketAddr;
 
 use super::catalog::Catalog;
 use crate::boot::words::for_shell;
+use crate::model::Access;
 use crate::net::identity::Identity;
 
 /// A command that fetches a config from this host, by a name that the certificate has.
-pub(super) fn curl_line(catalog: &Catalog, identity: &Identity, address: SocketAddr) -> String {
+///
+/// `token_command` prints a token for the pool whose name follows it.
+pub(super) fn curl_line(catalog: &Catalog, identity: &Identity, address: SocketAddr, token_command: &str) -> String {
     let served = catalog.pools.iter().filter(|(_, entry)| entry.answers.is_some()).map(|(pool, _)| pool.as_str());
     let pool = served.min_by_key(|pool| *pool != "worker").unwrap_or("worker");
     let bracketed = |host: &str| if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
@@ -22,5 +25,11 @@ pub(super) fn curl_line(catalog: &Catalog, identity: &Identity, address: SocketA
             format!("--connect-to {} https://{name}:{port}", for_shell(&format!("::{}:", bracketed(&local))))
         }
     };
-    format!("curl --cacert {} {reach}/config/{pool}", for_shell(&identity.trust_anchor().display().to_string()))
+    let ca = for_shell(&identity.trust_anchor().display().to_string());
+    let needs_token = catalog.pools.get(pool).is_some_and(|entry| entry.access.level != Some(Access::Open));
+    if needs_token {
+        let pool = for_shell(pool);
+        return format!("curl --cacert {ca} --oauth2-bearer \"$({token_command} {pool})\" {reach}/config/{pool}");
+    }
+    format!("curl --cacert {ca} {reach}/config/{pool}")
 }

@@ -111,7 +111,10 @@ async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
             glibc::return_freed();
         });
         if is_first {
-            tracing::info!("try: {}", greeting::curl_line(&catalog, &state.identity, address));
+            tracing::info!(
+                "try: {}",
+                greeting::curl_line(&catalog, &state.identity, address, &state.settings.token_command)
+            );
             systemd::notify("READY=1");
         }
         tidied.await?;

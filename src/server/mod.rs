@@ -65,6 +65,8 @@ pub(crate) struct Settings {
     pub access: Option<AccessFlag>,
     /// A token is good by any of these. Each is None until it has been read.
     pub keys: Vec<watch::Receiver<Option<Keys>>>,
+    /// For the start-up hint: a shell command that prints a token for the pool whose name follows it.
+    pub token_command: String,
     /// Where machines reach the TLS port, with no path; unset, by the name under which they reached us.
     pub url: Option<String>,
     pub assets: Option<PathBuf>,

@@ -13,10 +13,8 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
 use super::State;
-use super::asker::Asker;
 use super::catalog::Catalog;
-use super::config::answers;
-use super::gate::Purpose;
+use super::gate::{Gatekeeper, Purpose};
 use super::routes::{Refusal, bad, parameter, reply, unavailable};
 use crate::boot::progress::{Install, Progress, Report};
 use crate::boot::sightings::{Sighting, Step};
@@ -63,32 +61,36 @@ pub(super) fn cannot_keep(error: anyhow::Error) -> Refusal {
 }
 
 impl State {
-    pub(super) fn note(&self, sighting: Option<Sighting>) {
-        sighting.into_iter().for_each(|sighting| _ = self.notes.try_send((sighting, None)));
+    /// The Host's state as a cluster's watch last showed it, which takes no call to the API server.
+    pub(super) async fn known_progress(&self, catalog: &Catalog, host: &str) -> Result<Progress, Refusal> {
+        match &catalog.installs {
+            Some(watched) => Ok(watched.get(host).cloned().unwrap_or_default()),
+            None => self.progress(host).await,
+        }
     }
 
+    /// The Host's state as it is now.
     pub(super) async fn progress(&self, host: &str) -> Result<Progress, Refusal> {
         self.settings.records.progress(host).await.map_err(cannot_keep)
     }
 }
 
-pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
+pub(super) async fn answer(extract::State(gatekeeper): extract::State<Gatekeeper>, request: Request) -> Response {
     let (request, body) = request.into_parts();
     let pool = parameter(&request, "pool").unwrap_or_default();
-    let outcome = async { take(&state, &pool, &request, &body_of(&state, body).await?).await }.await;
+    let outcome = async { take(&gatekeeper, &pool, &request, &body_of(&gatekeeper, body).await?).await }.await;
     reply(&request, Some(&pool), "application/json", outcome)
 }
 
-pub(super) async fn body_of(state: &State, body: Body) -> Result<Bytes, Refusal> {
-    let read = tokio::time::timeout(state.settings.limits.request, axum::body::to_bytes(body, MAX_BYTES)).await;
+pub(super) async fn body_of(gatekeeper: &Gatekeeper, body: Body) -> Result<Bytes, Refusal> {
+    let read = tokio::time::timeout(gatekeeper.request_timeout(), axum::body::to_bytes(body, MAX_BYTES)).await;
     let whole = read.map_err(|_| unavailable("the body did not come in time"))?;
     whole.map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {MAX_BYTES} bytes")))
 }
 
-async fn take(state: &State, pool: &str, request: &Parts, body: &[u8]) -> Result<String, Refusal> {
-    let catalog = state.catalog.load_full();
-    let asker = Asker::admitted(state, catalog.as_deref(), pool, request, Purpose::Report).await?;
-    answers(catalog.as_deref(), pool)?;
+async fn take(gatekeeper: &Gatekeeper, pool: &str, request: &Parts, body: &[u8]) -> Result<String, Refusal> {
+    let asker = gatekeeper.admit(pool, request, Purpose::Report).await?;
+    asker.answers()?;
     let report: Report =
         serde_json::from_slice(body).ok().filter(is_plain).ok_or_else(|| bad("this is not a report"))?;
     let is_its_own = |Claims { install, renews, .. }: &Claims| match &report.install {
@@ -98,22 +100,21 @@ async fn take(state: &State, pool: &str, request: &Parts, body: &[u8]) -> Result
     if !asker.ticket.iter().all(|ticket| is_its_own(&ticket.claims)) {
         return Err((StatusCode::UNAUTHORIZED, "the token is not for this report".to_owned()));
     }
-    match (&asker.host, catalog.as_deref()) {
-        (Some(host), Some(catalog)) => {
-            of_host(state, catalog, host, &report).await?;
-            state.note(asker.sighting(request, Step::Report, None));
+    match &asker.host {
+        Some(host) => {
+            of_host(&asker.state, &asker.catalog, host, &report).await?;
+            asker.note(request, Step::Report);
         }
-        _ if report.install.is_some() => return Err((StatusCode::CONFLICT, "only a Host is installed".to_owned())),
-        _ => {
+        None if report.install.is_some() => return Err((StatusCode::CONFLICT, "only a Host is installed".to_owned())),
+        None => {
             let (stored, heard) = oneshot::channel();
-            let sighting = asker.sighting(request, Step::Report, Some(pool));
-            let note = sighting
-                .map(|it| (Sighting { hostname: report.hostname, running: report.running, ..it }, Some(stored)));
-            note.into_iter().for_each(|note| _ = state.notes.try_send(note));
+            let sighting = asker.sighting(request, Step::Report).ok_or_else(|| bad("the request has no address"))?;
+            let sighting = Sighting { hostname: report.hostname, running: report.running, ..sighting };
+            _ = asker.state.notes.try_send((sighting, Some(stored)));
             heard.await.map_err(|_| unavailable("the report could not be stored"))?;
         }
     }
-    let renewed = asker.ticket.and_then(|ticket| state.sign(&ticket.claims.renewed(Timestamp::now())?));
+    let renewed = asker.ticket.and_then(|ticket| ticket.sign(&ticket.claims.renewed(Timestamp::now())?));
     Ok(json!({"token": renewed}).to_string())
 }
 
@@ -131,7 +132,8 @@ fn is_plain(Report { install, running, hostname }: &Report) -> bool {
 
 async fn of_host(state: &State, catalog: &Catalog, host: &Host, report: &Report) -> Result<(), Refusal> {
     let disk = catalog.boot_of(host).and_then(|boot| boot.install_disk).filter(|_| !catalog.is_broken(host));
-    let is_due = |install: &Install| disk.as_ref().is_some_and(|disk| install.is_due(&host.identifiers, disk));
+    let is_due =
+        |install: &Install| disk.as_ref().is_some_and(|disk| install.is_due(&host.identifiers, disk, Timestamp::now()));
     let change = |progress: &mut Progress| {
         progress.running = report.running.clone().or(progress.running.take());
         report.install.as_ref().is_none_or(|install| progress.advance(install, is_due, Timestamp::now()))

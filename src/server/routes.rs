@@ -13,6 +13,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use jiff::Timestamp;
 
+use super::gate::Gatekeeper;
 use super::{State, assets, config, fleet_lock, metrics, netboot, page, programs, report};
 use crate::boot::lock;
 use crate::net::admin;
@@ -26,19 +27,23 @@ pub(super) type Refusal = (StatusCode, String);
 pub(super) struct Scheme(pub &'static str);
 
 pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
-    let routes = probes()
+    let public = probes()
+        .route("/boot.ipxe", get(netboot::entry))
+        .route("/assets/{*name}", get(assets::answer))
+        .route("/agent/{*architecture}", get(programs::answer))
+        .with_state(state.clone());
+    let guarded = Router::new()
         .route("/config/{*pool}", get(config::answer))
         .route("/converge/{*pool}", get(config::converge))
-        .route("/boot.ipxe", get(netboot::entry))
         .route("/ipxe", get(netboot::script))
         .route("/installer/{*pool}", get(netboot::first_config))
         .route("/pointer/{*pool}", get(netboot::first_config))
-        .route("/assets/{*name}", get(assets::answer))
-        .route("/agent/{*architecture}", get(programs::answer))
         .route("/report", post(report::answer))
         .route(lock::TAKE, post(fleet_lock::answer))
-        .route(lock::GIVE_BACK, post(fleet_lock::answer));
-    routes.method_not_allowed_fallback(no_route).fallback(no_route).layer(Extension(Scheme(scheme))).with_state(state)
+        .route(lock::GIVE_BACK, post(fleet_lock::answer))
+        .with_state(Gatekeeper::new(state));
+    let routes = public.merge(guarded);
+    routes.method_not_allowed_fallback(no_route).fallback(no_route).layer(Extension(Scheme(scheme)))
 }
 
 pub(super) fn admin(state: Arc<State>) -> Router {

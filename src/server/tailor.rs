@@ -7,10 +7,8 @@ use jiff::Timestamp;
 
 use super::State;
 use super::asker::Asker;
-use super::catalog::{Answers, Entry};
 use super::join::JoinRequest;
 use super::routes::{Refusal, Scheme, bad, unavailable};
-use crate::api::join::bootstrap::Tokens;
 use crate::boot::additions::{self, Server};
 use crate::boot::hostname;
 use crate::boot::installer::Reporting;
@@ -49,57 +47,51 @@ pub(super) fn server<'a>(state: &State, request: &Parts, authorities: &'a [Strin
     Ok(Server { url, authorities })
 }
 
-pub(super) struct Tailor<'a> {
-    pub state: &'a State,
-    pub pool: (&'a str, &'a Entry),
-    pub answers: &'a Answers,
-    pub request: &'a Parts,
-    pub asker: &'a Asker,
-    pub bootstrap_tokens: &'a Tokens,
-}
-
-impl Tailor<'_> {
-    /// None if there are none.
-    pub async fn additions(&self) -> Result<Option<Config>, Refusal> {
-        let Self { state, pool: (pool, entry), request, asker, .. } = *self;
-        let settings = entry.provisioning()?;
-        if !settings.adds_anything() && asker.install.is_none() {
-            return Ok(None);
-        }
-        let (mut config, authorities) = (Config::default(), state.identity.authorities());
-        // No credential crosses the network in the clear, and none goes to a machine that has shown none.
-        let ticket = asker.ticket.as_ref().filter(|_| is_secure(request));
-        let pattern = settings.hostname.as_deref().filter(|_| asker.host.is_none());
-        if let Some(name) = pattern.and_then(|pattern| hostname::of(pattern, pool, &asker.identifiers)) {
-            additions::hostname(&mut config, &name);
-        }
-        if settings.agent != AgentMode::None {
-            let architecture = asker.architecture.unwrap_or(std::env::consts::ARCH);
-            let (program, server) = (state.programs.open(architecture).await, server(state, request, &authorities)?);
-            let lack = || unavailable(&format!("the server has no agent for {architecture}; put one into --assets"));
-            server.add_agent(&mut config, architecture, &program.ok_or_else(lack)?.sha512);
-            if settings.agent == AgentMode::Converge {
-                let claims = Claims::for_converge(pool, asker.host.as_ref().map(|host| host.name()), Timestamp::now());
-                let token = ticket.and_then(|_| state.sign(&claims));
-                server.add_converge(&mut config, pool, &asker.identity(), token.as_deref());
-            }
-        }
-        if let Some(join) = &settings.join {
-            let request = JoinRequest {
-                pool,
-                host: asker.host.as_deref(),
-                join,
-                registration: &settings.registration,
-                rendered: &self.answers.rendered,
-                bootstrap_tokens: self.bootstrap_tokens,
-                may_join: ticket.is_some(),
-            };
-            request.add_to(&mut config)?;
-        }
-        if let Some((id, host)) = asker.install.zip(asker.host.as_ref()) {
-            let (server, token) = (&server(state, request, &authorities)?, asker.token());
-            Reporting { server, pool, host: host.name(), id, token }.add_first_boot(&mut config);
-        }
-        Ok(Some(config))
+/// None if the machine gets nothing more.
+pub(super) async fn additions(asker: &Asker, request: &Parts) -> Result<Option<Config>, Refusal> {
+    let state = &*asker.state;
+    let pool = asker.pool.as_str();
+    let settings = asker.entry()?.provisioning()?;
+    if !settings.adds_anything() && asker.install.is_none() {
+        return Ok(None);
     }
+    let mut config = Config::default();
+    let authorities = state.identity.authorities();
+    // No credential crosses the network in the clear, and none goes to a machine that has shown none.
+    let ticket = if is_secure(request) { asker.ticket.as_ref() } else { None };
+    if asker.host.is_none()
+        && let Some(pattern) = &settings.hostname
+        && let Some(name) = hostname::of(pattern, pool, &asker.identifiers)
+    {
+        additions::hostname(&mut config, &name);
+    }
+    if settings.agent != AgentMode::None {
+        let architecture = asker.architecture.unwrap_or(std::env::consts::ARCH);
+        let server = server(state, request, &authorities)?;
+        let lack = || unavailable(&format!("the server has no agent for {architecture}; put one into --assets"));
+        let program = state.programs.open(architecture).await.ok_or_else(lack)?;
+        server.add_agent(&mut config, architecture, &program.sha512);
+        if settings.agent == AgentMode::Converge {
+            let claims = Claims::for_converge(pool, asker.host.as_ref().map(|host| host.name()), Timestamp::now());
+            let token = ticket.and_then(|ticket| ticket.sign(&claims));
+            server.add_converge(&mut config, pool, &asker.identity(), token.as_deref());
+        }
+    }
+    if let Some(join) = &settings.join {
+        let request = JoinRequest {
+            pool,
+            host: asker.host.as_deref(),
+            join,
+            registration: &settings.registration,
+            rendered: &asker.answers()?.rendered,
+            bootstrap_tokens: &asker.catalog.bootstrap_tokens,
+            may_join: ticket.is_some(),
+        };
+        request.add_to(&mut config)?;
+    }
+    if let (Some(id), Some(host)) = (asker.install, &asker.host) {
+        let server = &server(state, request, &authorities)?;
+        Reporting { server, pool, host: host.name(), id, token: asker.token() }.add_first_boot(&mut config);
+    }
+    Ok(Some(config))
 }

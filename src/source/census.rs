@@ -15,13 +15,13 @@ use serde_json::{Value, json};
 use super::records::{self, Records};
 use super::{files, kubernetes};
 use crate::api::{Dialect, HOST, Inventory, NodeObject, POLICY};
-use crate::boot::progress::{Progress, Running, Stage};
+use crate::boot::progress::{PendingRequest, Progress, Running, Stage};
 use crate::boot::sightings::{Sighting, Step};
 use crate::disk::plain;
 use crate::model::{Boot, Host, Identifier};
 use crate::render::{self, host::Excerpts};
-use crate::rollout::Node;
 use crate::rollout::slots::Slots;
+use crate::rollout::{Node, Phase};
 
 pub(crate) struct Census {
     pub inventory: Inventory,
@@ -115,6 +115,20 @@ impl Census {
         host.boot_over(self.inventory.manifests.policy(&host.pool).and_then(|policy| policy.provisioning.boot.as_ref()))
     }
 
+    pub fn pending_request(&self, host: &str) -> Option<PendingRequest> {
+        self.progress.get(host)?.pending_request(Timestamp::now())
+    }
+
+    /// Whether the Host's machine is working on an update. One that has failed or gone silent is not.
+    pub fn is_updating(&self, host: &str) -> bool {
+        if let Some(node) = self.nodes.get(host) {
+            return node.is_ready && node.agent.phase == Phase::Working && !node.agent.awaits_reboot;
+        }
+        let running = self.progress.get(host).and_then(|progress| progress.running.as_ref());
+        let has_failed = running.is_some_and(|running| running.has_failed);
+        !has_failed && self.slots.pools.values().flatten().any(|holder| holder.name == host)
+    }
+
     /// The Hosts by name, and then the other machines, the latest first.
     pub fn rows(&self) -> Vec<Row> {
         let hosts = &self.inventory.hosts;
@@ -133,7 +147,9 @@ impl Census {
     }
 
     fn row(&self, host: &Host, sighting: Option<&Sighting>) -> Row {
-        let Progress { install, running } = self.progress.get(host.name()).cloned().unwrap_or_default();
+        let Progress { install, boot, running, was_restored } =
+            self.progress.get(host.name()).cloned().unwrap_or_default();
+        let now = Timestamp::now();
         let mut row = Row::of(sighting, running.as_ref());
         (row.name, row.pool) = (Some(host.name().to_owned()), Some(host.pool.clone()));
         row.identifiers.clone_from(&host.identifiers);
@@ -141,10 +157,24 @@ impl Census {
         let node = self.nodes.get(host.name());
         let (stage, detail) = match (install.as_ref().map(|install| (install, install.stage)), node) {
             _ if self.faults.contains_key(host.name()) => ("broken", self.faults.get(host.name()).cloned()),
-            (Some((install, _)), _) if install.is_open() && !install.is_due(&host.identifiers, &disk) => {
+            _ if was_restored => (
+                "disarmed",
+                Some("its state was restored from a copy, so its request may be over; make it again".to_owned()),
+            ),
+            _ if let Some(boot) = boot.filter(|boot| boot.is_due(&host.identifiers, now)) => {
+                ("may-boot", Some(format!("its next network boot runs in memory, until {:.0}", boot.expires)))
+            }
+            (Some((install, _)), _) if install.is_open() && !install.is_pending(now) => {
+                let remedy = "`hosts install` renews it, and `--cancel` removes it";
+                ("expired", Some(format!("its install request expired at {:.0}; {remedy}", install.expires())))
+            }
+            (Some((install, _)), _) if install.is_open() && !install.is_due(&host.identifiers, &disk, now) => {
                 ("disarmed", Some("its `match` or its disk has changed since it was armed".to_owned()))
             }
-            (Some((install, Stage::Armed)), _) => ("armed", install.wipe.then(|| format!("{disk} will be wiped"))),
+            (Some((install, Stage::Armed)), _) => {
+                let effect = if install.wipe { "will be wiped" } else { "is installed to if it is empty" };
+                ("armed", Some(format!("{disk} {effect}; the request stands until {:.0}", install.expires())))
+            }
             (Some((_, Stage::Refused)), _) => {
                 ("refused", Some(format!("{disk} holds a system or other data; `hosts install --wipe` overwrites it")))
             }

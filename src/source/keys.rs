@@ -1,9 +1,10 @@
 //! Where the keys for tokens are kept: a file beside the certificates, or a Secret.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::StreamExt;
@@ -17,16 +18,115 @@ use tokio::sync::watch;
 use super::calls::Call;
 use super::kubernetes::{self, Mirror};
 use crate::api::stored::{KEYS_SECRET as SECRET, secret_value};
-use crate::boot::token::Keys;
+use crate::boot::token::{Keys, TokenOwner};
 use crate::complaint::Complaint;
 use crate::disk::{locked, write_durably};
 use crate::net::{authority, pem, tls};
 
 const FILE: &str = "tokens.key";
 const POLL: Duration = Duration::from_millis(200);
+const TRIES: usize = 5;
 
-fn rotated(keys: &Keys) -> Result<Keys> {
-    Ok(keys.rotated(tls::random()?, Timestamp::now()))
+#[derive(Clone)]
+pub(crate) enum KeyStore {
+    /// The server's `--certs-dir`.
+    Directory(PathBuf),
+    /// The Secret in the client's namespace.
+    Cluster(Client),
+}
+
+impl fmt::Display for KeyStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Directory(directory) => {
+                let path = directory.join(FILE);
+                write!(f, "{}", std::path::absolute(&path).unwrap_or(path).display())
+            }
+            Self::Cluster(client) => write!(f, "the Secret {}/{SECRET}", client.default_namespace()),
+        }
+    }
+}
+
+impl KeyStore {
+    /// The result is empty if no key has been made yet.
+    pub async fn read(&self) -> Result<Keys> {
+        match self {
+            Self::Directory(directory) => read_file(&directory.join(FILE)),
+            Self::Cluster(client) => Ok(self.fetch_secret(client).await?.0),
+        }
+    }
+
+    /// Reads the keys, and makes a first one if there is none.
+    pub async fn ensure(&self) -> Result<Keys> {
+        let keys = self.read().await?;
+        if !keys.is_empty() {
+            return Ok(keys);
+        }
+        let secret = tls::random()?;
+        // Another process may have made one in the meantime.
+        let keys =
+            self.update(|keys| if keys.is_empty() { keys.rotated(secret, Timestamp::now()) } else { keys }).await?;
+        tracing::info!("made a key for tokens in {self}");
+        Ok(keys)
+    }
+
+    pub async fn rotate(&self) -> Result<Keys> {
+        let secret = tls::random()?;
+        self.update(|keys| keys.rotated(secret, Timestamp::now())).await
+    }
+
+    pub async fn revoke(&self, owner: TokenOwner<'_>) -> Result<()> {
+        if self.read().await?.is_empty() {
+            bail!("nothing was revoked, because {self} does not exist; give the server's --certs-dir or --kubeconfig");
+        }
+        self.update(|keys| keys.with_revoked(owner)).await?;
+        Ok(())
+    }
+
+    async fn update(&self, change: impl Fn(Keys) -> Keys) -> Result<Keys> {
+        let client = match self {
+            Self::Cluster(client) => client,
+            Self::Directory(directory) => {
+                let _lock = locked(directory)?;
+                let keys = change(read_file(&directory.join(FILE))?);
+                authority::keep_keys_out_of_git(directory)?;
+                write_durably(&directory.join(FILE), &keys.to_text(), 0o600)?;
+                return Ok(keys);
+            }
+        };
+        for _ in 0..TRIES {
+            let (old_keys, mut secret) = self.fetch_secret(client).await?;
+            let exists = !old_keys.is_empty();
+            let keys = change(old_keys);
+            secret["data"][FILE] = STANDARD.encode(keys.to_text()).into();
+            let call = if exists {
+                Call::replace(format!("{}/{SECRET}", secrets_url(client)), secret)
+            } else {
+                Call::create(secrets_url(client), secret)
+            };
+            match call.send::<Value>(client).await {
+                Ok(_) => return Ok(keys),
+                Err(failure) if failure.is_overtaken() && !failure.is_missing() => {}
+                Err(failure) => bail!("cannot use {self}: {failure}"),
+            }
+        }
+        bail!("{self} keeps changing")
+    }
+
+    /// Returns the keys and the Secret. If there is no Secret, it returns no keys and a new one.
+    async fn fetch_secret(&self, client: &Client) -> Result<(Keys, Value)> {
+        match Call::get(format!("{}/{SECRET}", secrets_url(client))).send::<Value>(client).await {
+            Ok(secret) => Ok((read_secret(&secret)?, secret)),
+            Err(failure) if failure.is_missing() => {
+                Ok((Keys::default(), json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}})))
+            }
+            Err(failure) => bail!("cannot use {self}: {failure}"),
+        }
+    }
+}
+
+fn secrets_url(client: &Client) -> String {
+    format!("/api/v1/namespaces/{}/secrets", client.default_namespace())
 }
 
 fn read_file(path: &Path) -> Result<Keys> {
@@ -39,54 +139,6 @@ fn read_file(path: &Path) -> Result<Keys> {
 fn read_secret(secret: &Value) -> Result<Keys> {
     let text = secret_value(secret, FILE).unwrap_or_default();
     Keys::read(&String::from_utf8_lossy(&text)).map_err(|why| anyhow!("cannot use the Secret {SECRET}: {why}"))
-}
-
-/// The directory's keys. One is made if there is none, or if `rotates`.
-pub(crate) fn in_directory(directory: &Path, rotates: bool) -> Result<Keys> {
-    let path = directory.join(FILE);
-    if let Some(keys) = Some(read_file(&path)?).filter(|keys| !keys.is_empty() && !rotates) {
-        return Ok(keys);
-    }
-    // Two commands that start together must not each make a first key.
-    let _lock = locked(directory)?;
-    let mut keys = read_file(&path)?;
-    if keys.is_empty() || rotates {
-        authority::keep_keys_out_of_git(directory)?;
-        keys = rotated(&keys)?;
-        write_durably(&path, &keys.to_text(), 0o600)?;
-    }
-    Ok(keys)
-}
-
-/// The same, in the client's namespace.
-pub(crate) async fn in_cluster(client: &Client, rotates: bool) -> Result<Keys> {
-    let collection = format!("/api/v1/namespaces/{}/secrets", client.default_namespace());
-    let cannot = |failure| anyhow!("cannot use the Secret {}/{SECRET}: {failure}", client.default_namespace());
-    for _ in 0..5 {
-        let (old, mut secret) = match Call::get(format!("{collection}/{SECRET}")).send::<Value>(client).await {
-            Ok(secret) => (read_secret(&secret)?, secret),
-            Err(failure) if failure.is_missing() => {
-                (Keys::default(), json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}}))
-            }
-            Err(failure) => return Err(cannot(failure)),
-        };
-        if !old.is_empty() && !rotates {
-            return Ok(old);
-        }
-        let keys = rotated(&old)?;
-        secret["data"][FILE] = STANDARD.encode(keys.to_text()).into();
-        let call = if old.is_empty() {
-            Call::create(collection.clone(), secret)
-        } else {
-            Call::replace(format!("{collection}/{SECRET}"), secret)
-        };
-        match call.send::<Value>(client).await {
-            Ok(_) => return Ok(keys),
-            Err(failure) if failure.is_overtaken() && !failure.is_missing() => {}
-            Err(failure) => return Err(cannot(failure)),
-        }
-    }
-    None.with_context(|| format!("the Secret {SECRET} keeps changing"))
 }
 
 /// Keys that cannot be read are no keys, so no token is good.

@@ -1,5 +1,6 @@
 //! Reaching a cluster: the client, the dialect that is installed, and watches that do not give up.
 
+use std::ffi::OsString;
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -58,19 +59,44 @@ impl Access {
         self.kubeconfig.is_some() || self.context.is_some() || self.namespace.is_some()
     }
 
-    /// For an operator, whose context is seldom in the installation's namespace.
+    /// The flags that lead another command to this cluster and namespace.
+    pub fn flags(&self, namespace: &str) -> Vec<OsString> {
+        let mut flags = vec!["--namespace".into(), namespace.into()];
+        if let Some(kubeconfig) = &self.kubeconfig {
+            flags.extend(["--kubeconfig".into(), kubeconfig.into()]);
+        }
+        if let Some(context) = &self.context {
+            flags.extend(["--context".into(), context.into()]);
+        }
+        flags
+    }
+
+    /// A client for the namespace that `install` has set up, which is seldom that of an operator's context.
+    ///
+    /// Fails if that cannot be told: a key or a CA from another namespace would be of no use to any machine.
     pub async fn installations_client(&self) -> Result<Client> {
         let client = self.client().await?;
+        if self.namespace.is_some() {
+            return Ok(client);
+        }
         let selector = format!("{}={},{}=controller", install::LABEL.0, install::LABEL.1, install::COMPONENT);
         let found =
             Call::get(format!("/apis/apps/v1/deployments?labelSelector={selector}")).send::<Value>(&client).await;
-        match found.unwrap_or_default()["items"].as_array().map(Vec::as_slice).filter(|_| self.namespace.is_none()) {
-            Some([only]) => {
-                Self { namespace: only["metadata"]["namespace"].as_str().map(str::to_owned), ..self.clone() }
-                    .client()
-                    .await
-            }
-            _ => Ok(client),
+        let found = found.context("cannot tell which namespace pilotlight is installed in; give --namespace")?;
+        let deployments = found["items"].as_array().into_iter().flatten();
+        let namespaces: Vec<&str> = deployments.filter_map(|it| it["metadata"]["namespace"].as_str()).collect();
+        match namespaces[..] {
+            [] => Ok(client),
+            [only] => Self { namespace: Some(only.to_owned()), ..self.clone() }.client().await,
+            _ => bail!("pilotlight is installed in {}; choose one with --namespace", namespaces.join(" and ")),
+        }
+    }
+
+    /// The same for a command that only reads, and can do without what is in the namespace.
+    pub async fn readers_client(&self) -> Result<Client> {
+        match self.installations_client().await {
+            Ok(client) => Ok(client),
+            Err(_) => self.client().await,
         }
     }
 

@@ -19,6 +19,7 @@ pub(crate) mod rivals;
 mod roll;
 pub(crate) mod shared_ca;
 mod snapshot;
+pub(crate) mod state_dir;
 
 pub use files::read_manifests;
 pub(crate) use roll::Roll;

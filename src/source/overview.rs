@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::census::{Census, Row};
 use super::kubernetes::{self, DISCOVERY, Mirror};
 use super::reader::Reader;
+use super::records::pending_request_of;
 use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, NodeObject, POLICY, Revisions, Said};
 use crate::model::{AgentMode, Pool, revision_name};
 use crate::rollout::slots::Holder;
@@ -89,9 +90,21 @@ pub(crate) fn fleet_of(
         true => (name.clone(), Wish::Held("its Host is broken")),
         false => (name.clone(), Wish::Part { pool: host.pool.clone(), name: host.part.name.clone() }),
     });
-    fleet.set_wishes(wishes.collect());
-    nodes.for_each(|node| _ = fleet.observe(node));
+    let nodes: Vec<Node> = nodes.collect();
+    let not_to_reboot = nodes.iter().filter(|node| matches!(node.wish, Wish::MustNotReboot(_)));
+    fleet.set_wishes(wishes.chain(not_to_reboot.map(|node| (node.name.clone(), node.wish.clone()))).collect());
+    for node in nodes {
+        fleet.observe(node);
+    }
     fleet
+}
+
+/// Marks a node whose Host object has a pending install or boot, which `fleet_of` then leaves out of rollouts.
+pub(super) fn with_pending_request(mut node: Node, host: Option<&Value>) -> Node {
+    if let Some(pending) = host.and_then(|host| pending_request_of(host, Timestamp::now())) {
+        node.wish = Wish::MustNotReboot(pending.reason());
+    }
+    node
 }
 
 /// No pool's counts show these nodes, and kubeadm leaves its workers so.
@@ -151,7 +164,8 @@ impl Observer {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> {
-        self.nodes.objects.values().cloned()
+        let host_of = |name| self.objects[2].objects.get(name).map(|(host, _)| host);
+        self.nodes.objects.iter().map(move |(name, node)| with_pending_request(node.clone(), host_of(name)))
     }
 
     /// The counts are those of the nodes as they are now, so they are right while no controller runs.
@@ -205,8 +219,10 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
         let name =
             row.name.clone().or(row.hostname.clone()).or(row.address.map(|it| it.to_string())).unwrap_or_default();
         let slot = census.slots.pools.get(pool).into_iter().flatten().find(|holder| holder.name == name);
+        let pending = row.name.as_ref().and_then(|name| census.pending_request(name));
         let (state, blocked_by) = match row.stage {
             "broken" | "refused" | "disarmed" => (State::Held, row.detail.clone()),
+            _ if let Some(pending) = pending => (State::Held, Some(pending.reason().to_owned())),
             "failing" => (State::Failed, Some("the machine's journal says why".to_owned())),
             "awaits-reboot" => (State::Rebooting, Some("it has not been rebooted".to_owned())),
             _ if slot.is_some() => (State::Applying, Some("it holds a slot".to_owned())),
@@ -231,7 +247,9 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
         // A machine with no agent keeps what it has booted with.
         let has_agents =
             census.inventory.manifests.policy(name).is_some_and(|it| it.provisioning.agent == AgentMode::Converge);
-        let updated = target.is_some() && done + if has_agents { 0 } else { count(State::Silent) } == nodes.len();
+        let is_unused = target.is_none() && fault.is_none();
+        let updated = is_unused && nodes.is_empty()
+            || target.is_some() && done + if has_agents { 0 } else { count(State::Silent) } == nodes.len();
         PoolView {
             name: name.clone(),
             config: target.clone().filter(|_| updated),
@@ -245,9 +263,10 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
             degraded_machine_count: failed,
             message: match (fault, target) {
                 (None, Some(target)) => format!("{target} is served"),
-                (fault, _) => format!("the configs cannot be rendered: {}", fault.as_deref().unwrap_or_default()),
+                (None, None) => "the pool selects no MachineConfig, and is not served".to_owned(),
+                (Some(fault), _) => format!("the configs cannot be rendered: {fault}"),
             },
-            is_refused: fault.is_some(),
+            is_refused: fault.is_some() || is_unused && !nodes.is_empty(),
             next_window: census.inventory.manifests.safety(name).closed_until(Timestamp::now()),
             slots: census.slots.pools.get(name).cloned().unwrap_or_default(),
             nodes,

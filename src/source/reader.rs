@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::calls::{self, Call};
 use super::kubernetes;
+use super::overview::with_pending_request;
 use crate::api::join::CONFIG_MAPS;
 use crate::api::pod::{self, Budget};
 use crate::api::stored::LEASE;
@@ -113,7 +114,14 @@ impl Reader {
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         let listed = kubernetes::list(Api::<NodeObject>::all(self.client.clone())).await;
         let objects = listed.map_err(|error| anyhow!("cannot list nodes: {error}"))?.into_iter().flatten();
-        Ok(objects.map(|object| self.dialect.protocol().read_node(object)).collect())
+        let hosts = self.list(&HOST).await?;
+        let hosts: BTreeMap<_, _> = hosts.iter().map(|host| (host["metadata"]["name"].as_str(), host)).collect();
+        let read = |object| {
+            let node = self.dialect.protocol().read_node(object);
+            let host = hosts.get(&Some(node.name.as_str())).copied();
+            with_pending_request(node, host)
+        };
+        Ok(objects.map(read).collect())
     }
 
     pub async fn lease(&self) -> Result<Option<Value>> {

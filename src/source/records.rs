@@ -1,10 +1,11 @@
 //! What the server and `hosts` remember of machines: in `--state-dir`, or in the cluster. Replicas share it.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,18 +14,19 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use super::calls::{self, Call};
+use super::state_dir::{FileIdentity, HOSTS, SIGHTINGS, SLOTS};
 use crate::api::HOST;
 use crate::api::stored::SIGHTINGS_MAP as CONFIG_MAP;
-use crate::boot::progress::Progress;
+use crate::boot::progress::{PendingRequest, Progress};
 use crate::boot::sightings::{self, Sighting};
-use crate::disk::{locked, plain, write_durably};
+use crate::disk::{locked, plain, write_durably_with};
 use crate::document::quoted;
 use crate::model::is_object_name;
 use crate::rollout::slots::Slots;
 
 const FORMAT_VERSION: u32 = 1;
-const SIGHTINGS: &str = "sightings.json";
-const SLOTS: &str = "slots.json";
+/// The key under which a file in the state directory records its own identity.
+const WRITTEN_TO: &str = "writtenTo";
 const TRIES: usize = 5;
 
 pub(crate) enum Records {
@@ -50,32 +52,67 @@ fn unversioned<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_json::from_value(value).ok().context("it is damaged")
 }
 
-fn read_file<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
-        Err(error) => bail!("cannot read {}: {}", path.display(), plain(&error)),
-        Ok(bytes) => unversioned(serde_json::from_slice(&bytes).unwrap_or_default())
-            .map_err(|why| anyhow!("cannot use {}: {why}; removing it forgets what it held", path.display())),
+/// A document that is kept in the state directory.
+trait StateFile: Serialize + DeserializeOwned + Default {
+    /// Called if the document is read from another file than the one that it was written to.
+    fn on_restore(&mut self) {}
+}
+
+impl StateFile for Seen {}
+
+impl StateFile for Slots {}
+
+impl StateFile for Progress {
+    fn on_restore(&mut self) {
+        self.distrust_restored(Timestamp::now());
     }
 }
 
+fn read_file<T: StateFile>(path: &Path) -> Result<T> {
+    let read = || {
+        let mut file = File::open(path)?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        std::io::Result::Ok((bytes, FileIdentity::of(&file.metadata()?)))
+    };
+    let (bytes, identity) = match read() {
+        Ok(read) => read,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
+        Err(error) => bail!("cannot read {}: {}", path.display(), plain(&error)),
+    };
+    let value: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let written_to = serde_json::from_value::<FileIdentity>(value[WRITTEN_TO].clone()).ok();
+    let mut document: T = unversioned(value)
+        .map_err(|why| anyhow!("cannot use {}: {why}; removing it forgets what it held", path.display()))?;
+    if written_to.is_some_and(|written_to| !written_to.is_same_file(identity)) {
+        document.on_restore();
+    }
+    Ok(document)
+}
+
 /// Writes only if `change` has made a difference.
-fn change_file<T, R>(directory: &Path, path: &Path, mut change: impl FnMut(&mut T) -> R) -> Result<R>
-where
-    T: Serialize + DeserializeOwned + Default,
-{
+fn change_file<T: StateFile, R>(directory: &Path, path: &Path, mut change: impl FnMut(&mut T) -> R) -> Result<R> {
     let mut attempt = || {
         let mut document: T = read_file(path)?;
-        let (before, result) = (versioned(&document), change(&mut document));
-        anyhow::Ok((result, Some(versioned(&document)).filter(|after| *after != before)))
+        let before = versioned(&document);
+        let result = change(&mut document);
+        let after = versioned(&document);
+        anyhow::Ok((result, Some(after).filter(|after| *after != before)))
     };
-    // The directory is made only when there is something to keep in it.
+    // Most calls change nothing, and need not wait for the lock.
     if let (result, None) = attempt()? {
         return Ok(result);
     }
     let _lock: File = locked(directory)?;
     let (result, changed) = attempt()?;
-    changed.map_or(Ok(()), |document| write_durably(path, &format!("{document}\n"), 0o644)).map(|()| result)
+    if let Some(document) = changed {
+        write_durably_with(path, 0o644, |metadata| {
+            let mut document = document.clone();
+            document[WRITTEN_TO] = json!(FileIdentity::of(metadata));
+            format!("{document}\n")
+        })?;
+    }
+    Ok(result)
 }
 
 /// A status that was restored with a Host, or copied from another, is about another object and arms nothing.
@@ -84,6 +121,17 @@ pub(crate) fn progress_of(uid: Option<&str>, status: &Value) -> Result<Progress>
         return Ok(Progress::default());
     }
     unversioned(status.clone()).context("the Host's status cannot be used")
+}
+
+/// The request that is pending in a Host object's status.
+pub(crate) fn pending_request_of(host: &Value, now: Timestamp) -> Option<PendingRequest> {
+    let status = &host["status"];
+    // Most Hosts were installed long ago, and the controller asks about thousands of them each second.
+    let is_settled = status["install"].is_null() || status["install"]["stage"] == "booted";
+    if is_settled && status["boot"]["stage"] != "requested" {
+        return None;
+    }
+    progress_of(host["metadata"]["uid"].as_str(), status).ok()?.pending_request(now)
 }
 
 impl Records {
@@ -121,7 +169,11 @@ impl Records {
             let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status});
             match Call::patch(calls::url(&HOST, host) + "/status", patch).send::<Value>(client).await {
                 Err(failure) if failure.is_overtaken() => {}
-                outcome => return outcome.map(|_| result).with_context(|| format!("cannot write to the Host {host}")),
+                Err(failure) => bail!("cannot write to the Host {host}: {failure}"),
+                Ok(stored) if after.boot.is_some() && stored["status"]["boot"].is_null() => {
+                    bail!("the CRD of Host is of an older release; run `pilotlight crds | kubectl apply -f -`")
+                }
+                Ok(_) => return Ok(result),
             }
         }
         bail!("the Host {host} keeps changing")
@@ -181,7 +233,7 @@ impl Records {
 /// A broken Host can have any name.
 fn host_file(directory: &Path, host: &str) -> Result<PathBuf> {
     ensure!(is_object_name(host), "a Host named {} can have no state", quoted(host));
-    Ok(directory.join("hosts").join(format!("{host}.json")))
+    Ok(directory.join(HOSTS).join(format!("{host}.json")))
 }
 
 fn config_maps(client: &Client) -> String {

@@ -38,8 +38,9 @@ impl Roll {
             return self.hosts.all.get(name).map(Some).ok_or("there is no such Host yet");
         }
         let is_doubted = |identifier: &Identifier| {
-            let mut words = identifier.value().split(|c: char| !c.is_alphanumeric() && !"-._:".contains(c));
-            !self.doubts.is_empty() && words.all(|word| word.is_empty() || self.doubts.contains(word))
+            let words = identifier.value().split(|c: char| !c.is_alphanumeric() && !"-._:".contains(c));
+            let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
+            !words.is_empty() && words.iter().all(|word| self.doubts.contains(*word))
         };
         match self.hosts.matching(identifiers)[..] {
             [] if identifiers.iter().any(is_doubted) => {

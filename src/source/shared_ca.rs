@@ -8,7 +8,7 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::calls::Call;
-use super::keys;
+use super::keys::KeyStore;
 use super::kubernetes::RETRY;
 use crate::api::stored::{AUTHORITY_SECRET, secret_value};
 use crate::complaint::Complaint;
@@ -46,7 +46,7 @@ async fn make(client: &Client) -> Result<()> {
 pub(crate) async fn copy_into(directory: &Path, client: &Client, makes: bool) -> Result<()> {
     let attempt = async || {
         if makes {
-            keys::in_cluster(client, false).await?;
+            KeyStore::Cluster(client.clone()).ensure().await?;
             if read(client).await?.is_none() {
                 make(client).await?;
             }

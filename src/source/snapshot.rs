@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::Roll;
 use crate::api::join::bootstrap::Tokens;
 use crate::api::{Dialect, DropIn};
-use crate::boot::progress::Install;
+use crate::boot::progress::Progress;
 use crate::model::{Access, Conduct, Policy, Pool, PoolContents, Provisioning, Rendered, inherited_pools};
 
 #[derive(Clone, Default)]
@@ -19,8 +19,8 @@ pub(crate) struct Snapshot {
     pub wait_for_unlisted: Option<&'static str>,
     /// It is the same allocation for as long as no Host changes.
     pub roll: Arc<Roll>,
-    /// By Host, where the source holds these too.
-    pub installs: Option<Arc<HashMap<String, Install>>>,
+    /// The Hosts' install and boot requests, where the source holds these too.
+    pub installs: Option<Arc<HashMap<String, Progress>>>,
     pub bootstrap_tokens: Arc<Tokens>,
 }
 

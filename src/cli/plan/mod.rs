@@ -6,9 +6,12 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
+use jiff::Timestamp;
+use tracing_subscriber::filter::LevelFilter;
 
-use super::installation::Cluster;
+use super::installation::{Cluster, StateDir};
 use super::output::{self, counted};
+use super::runtime::briefly;
 use crate::api::{Dialect, Inventory};
 use crate::inspect::check::render_all;
 use crate::inspect::preview::{Item, Preview, Side, Subject};
@@ -33,6 +36,9 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     cluster: Cluster,
+
+    #[command(flatten)]
+    state: StateDir,
 
     /// Plan the removal of the cluster's configs that are not among PATH
     #[arg(long)]
@@ -79,7 +85,10 @@ fn between_files(arguments: &Arguments) -> Result<(Preview, Diagnostics)> {
         let (pools, found) = render_all(&inventory);
         (Side { inventory, pools }, Diagnostics::of(found))
     };
-    let read = |paths: &[PathBuf], api: Option<Dialect>| side(read_inventory(paths, api).warn_of_unselected());
+    let read = |paths: &[PathBuf], api: Option<Dialect>| {
+        let has_directory = paths.iter().any(|path| path.is_dir());
+        side(read_inventory(paths, api).check_references(has_directory))
+    };
     let (old, (new, found)) = std::thread::scope(|scope| {
         let old = scope.spawn(|| read(&arguments.from, arguments.cluster.api));
         let new = read(&arguments.paths, arguments.cluster.api);
@@ -97,7 +106,27 @@ fn between_files(arguments: &Arguments) -> Result<(Preview, Diagnostics)> {
     preview.notes.extend(old_faults.has_errors().then(note));
     let is_empty = old.inventory.manifests.configs.is_empty();
     preview.notes.extend(is_empty.then(|| "--from has no config; rendered objects are passed over".to_owned()));
+    preview.notes.extend(pending_requests(arguments, &new.inventory)?);
     Ok((preview, found))
+}
+
+/// A note for each Host whose next boot is a requested install or boot, as far as the server's state is at hand.
+fn pending_requests(arguments: &Arguments, inventory: &Inventory) -> Result<Vec<String>> {
+    let mut directories = arguments.from.iter().chain(&arguments.paths);
+    let records = match arguments.state.state_dir {
+        Some(_) => Some(arguments.state.records_of(&arguments.paths[0])?),
+        None => directories.find_map(|directory| arguments.state.records_of(directory).ok()),
+    };
+    let Some(records) = records else { return Ok(Vec::new()) };
+    briefly(LevelFilter::ERROR, async {
+        let mut notes = Vec::new();
+        for name in inventory.hosts.all.keys() {
+            if let Some(pending) = records.progress(name).await?.pending_request(Timestamp::now()) {
+                notes.push(format!("{name} does not go yet: {}", pending.reason()));
+            }
+        }
+        Ok(notes)
+    })
 }
 
 /// The pools and Hosts that there is something to say about, each with its kind.

@@ -69,9 +69,11 @@ fn whole(pools: &[PoolView], now: Timestamp) -> Vec<String> {
     let mut lines = output::columns(HEADINGS, pools.iter().map(row));
     for pool in pools {
         let unfinished = Vec::from_iter(pool.nodes.iter().filter(|node| node.state != State::Done));
-        let is_plain = pool.target.as_ref().is_some_and(|target| {
-            [format!("all nodes run {target}"), format!("{target} is served")].contains(&pool.message)
-        });
+        let is_plain = match &pool.target {
+            Some(target) => [format!("all nodes run {target}"), format!("{target} is served")].contains(&pool.message),
+            // A pool that has neither a config nor a node is not in use.
+            None => pool.updated && pool.nodes.is_empty(),
+        };
         if unfinished.is_empty()
             && is_plain
             && pool.record.pin.is_none()

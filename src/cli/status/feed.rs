@@ -7,20 +7,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 
-use crate::cli::installation::Opened;
+use crate::cli::installation::{Opened, StateDir};
 use crate::cli::output;
+use crate::model::Diagnostic;
 use crate::rollout::view::State;
 use crate::source::census::Census;
 use crate::source::overview::{Observer, PoolView, fleet_of, of_strays, pools_of_machines};
 use crate::source::reader::Reader;
-use crate::source::records::Records;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// For what needs more than the watches.
 const SELDOM: Duration = Duration::from_secs(5);
 
 pub(super) enum Feed<'a> {
-    Directory { manifests: &'a Path, state: &'a Path },
+    Directory { manifests: &'a Path, state: &'a StateDir },
     Cluster(Box<Watched>),
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Watched {
 }
 
 impl<'a> Feed<'a> {
-    pub async fn start(opened: Opened<'a>, state: &'a Path) -> Result<Self> {
+    pub async fn start(opened: Opened<'a>, state: &'a StateDir) -> Result<Self> {
         let reader = match opened {
             Opened::Directory(manifests) => return Ok(Self::Directory { manifests, state }),
             Opened::Cluster(reader) => reader,
@@ -57,14 +57,20 @@ impl<'a> Feed<'a> {
             Self::Cluster(watched) => return Ok(watched.pools().await),
             Self::Directory { manifests, state } => (*manifests, *state),
         };
-        let census = Census::of_directory(manifests, Records::in_directory(state.to_owned())).await?;
-        let unreadable = census.inventory.manifests.diagnostics.errors().find(|fault| fault.object().is_none());
-        let served = census.inventory.manifests.pools().map(|pool| {
-            let rendered = unreadable
-                .map_or_else(|| census.inventory.render_sound(pool.name()), |fault| Err(fault.clone().into()));
-            let (name, fault) =
-                (rendered.as_ref().ok().map(|it| it.name.clone()), rendered.err().map(|it| it.summary()));
-            (pool.name().to_owned(), (name, fault))
+        let census = Census::of_directory(manifests, state.records_of(manifests)?).await?;
+        let inventory = &census.inventory;
+        // These hold every pool of a directory.
+        let unreadable = inventory.manifests.diagnostics.errors().find(|fault| fault.object().is_none());
+        let common_fault =
+            unreadable.cloned().or(inventory.unattached().into_iter().next().map(Diagnostic::into_error));
+        let served = inventory.manifests.pools().map(|pool| {
+            let name_and_fault = match (&common_fault, inventory.render_sound(pool.name())) {
+                (Some(fault), _) => (None, Some(format!("{fault:#}"))),
+                (None, Err(errors)) => (None, Some(errors.summary())),
+                (None, Ok(_)) if !inventory.manifests.has_configs(pool) => (None, None),
+                (None, Ok(rendered)) => (Some(rendered.name), None),
+            };
+            (pool.name().to_owned(), name_and_fault)
         });
         Ok(pools_of_machines(&census, &census.rows(), served.collect()))
     }
@@ -88,7 +94,7 @@ impl<'a> Feed<'a> {
         match self {
             Self::Cluster(_) if pools.is_empty() => Ok(false),
             Self::Cluster(watched) => watched.has_finished(pools).await,
-            Self::Directory { .. } => match pools.iter().find(|pool| pool.target.is_none()) {
+            Self::Directory { .. } => match pools.iter().find(|pool| pool.is_refused) {
                 Some(pool) => bail!("pool {}: {}", pool.name, pool.message),
                 None => Ok(pools.iter().all(|pool| pool.updated)),
             },

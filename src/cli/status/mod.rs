@@ -3,18 +3,17 @@
 mod board;
 mod feed;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::json;
 
 use self::board::Board;
 use self::feed::Feed;
-use super::installation::Installation;
+use super::installation::{Installation, StateDir};
 use super::logging::Format;
-use super::operation::{self, STATE_DIRECTORY};
+use super::operation;
 use super::output;
 use crate::render::no_such_pool;
 use crate::source::overview::PoolView;
@@ -41,21 +40,16 @@ pub(super) struct Arguments {
     #[command(flatten)]
     installation: Installation,
 
-    /// With --dir, the server's
-    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY, env = "PILOTLIGHT_STATE_DIR")]
-    state_dir: PathBuf,
+    #[command(flatten)]
+    state: StateDir,
 
     #[arg(short, long, value_enum, default_value_t = Format::Text)]
     output: Format,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    if arguments.installation.dir.is_some() && !arguments.state_dir.is_dir() {
-        ensure!(!arguments.wait, "{} does not exist; give the server's --state-dir", arguments.state_dir.display());
-        output::note(format_args!("note: {} does not exist, so no machine is known", arguments.state_dir.display()));
-    }
     arguments.installation.run(async |opened| {
-        let mut feed = Feed::start(opened, &arguments.state_dir).await?;
+        let mut feed = Feed::start(opened, &arguments.state).await?;
         let mut last = Vec::new();
         if !arguments.wait {
             return follow(&mut feed, &arguments, &mut last).await;

@@ -9,9 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use serde_json::Value;
 
-use super::{Finding, of_pointer, of_zincati};
+use super::{Finding, of_pending_requests, of_pointer, of_zincati};
 use crate::api::{Dialect, OWN_KINDS, Said, user_data};
-use crate::rollout::{Fleet, Node, Phase, Place};
+use crate::rollout::{Fleet, Node, Phase, Place, Wish};
 use crate::source::kubernetes;
 use crate::source::overview::fleet_of;
 use crate::source::reader::Reader;
@@ -98,6 +98,15 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
     let revisions = |pool: &str| reader.dialect.revisions(objects.iter().find(|it| name(it) == pool)?).ok();
     let fleet = fleet_of(&inventory, reader.nodes().await?.into_iter(), None, revisions);
     let mut all = of_nodes(&fleet, Timestamp::now());
+    let pending = fleet.nodes().filter_map(|(node, _)| match node.wish {
+        Wish::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
+        _ => None,
+    });
+    all.extend(of_pending_requests(pending));
+    for unused in inventory.unattached().into_iter().chain(inventory.access_conflicts()) {
+        let place = unused.places.first().map(|place| format!("{} {}: ", place.kind, place.name)).unwrap_or_default();
+        all.push(Finding::warning("manifests", format!("{place}{}", unused.message()), unused.help()));
+    }
     for (pool, said) in objects.iter().map(|pool| (name(pool), Said::by(pool))) {
         let message = || format!("pool {pool} is degraded: {}", said.sentence.unwrap_or_default());
         all.extend(

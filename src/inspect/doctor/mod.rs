@@ -40,6 +40,15 @@ impl Finding {
     }
 }
 
+/// Takes each Host that has a pending install or boot, with the reason why it must not be rebooted.
+pub(crate) fn of_pending_requests<'a>(pending: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Finding> {
+    let warning = |(name, reason)| {
+        let remedy = format!("reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`");
+        Finding::warning("installs", format!("rollouts wait for {name}, since {reason}"), remedy)
+    };
+    pending.map(warning).collect()
+}
+
 /// For a pool of Fedora CoreOS machines.
 pub(crate) fn of_zincati(rendered: &Rendered) -> Finding {
     let (config, pool) = (rendered.ignition(), rendered.pool());

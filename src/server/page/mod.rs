@@ -3,11 +3,13 @@
 mod gather;
 mod revisions;
 
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::extract::{self, Request};
-use axum::http::{StatusCode, header};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -64,15 +66,30 @@ impl Page {
     }
 }
 
+/// Any web site can point its own name at this server, and then read the page through the operator's browser.
+/// The `Host` header gives that away.
+fn is_addressed_to_us(state: &State, headers: &HeaderMap) -> bool {
+    let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let Some(authority) = authority else { return false };
+    let host = authority.host().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok() || state.identity.facts().covers(host)
+}
+
 pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
     let is_local = request.extensions().get().is_some_and(|Peer(peer)| peer.ip().to_canonical().is_loopback());
     let source = match (state.settings.audience, &state.settings.source) {
         (Audience::Local, _) if !is_local => {
-            return refusal(StatusCode::FORBIDDEN, "the fleet page is local; reach it with `kubectl port-forward`");
+            let reason =
+                "the fleet page is local; reach it with `kubectl port-forward`, or serve with --fleet-page all";
+            return refusal(StatusCode::FORBIDDEN, reason);
         }
         (Audience::All | Audience::Local, Some(source)) => source.clone(),
         _ => return refusal(StatusCode::NOT_FOUND, "this server has no fleet page"),
     };
+    if !is_addressed_to_us(&state, request.headers()) {
+        let reason = "the fleet page is served only as localhost, by an address, or by a name that --san gives";
+        return refusal(StatusCode::FORBIDDEN, reason);
+    }
     let mut latest = state.page.latest.subscribe();
     if state.page.asked.lock().unwrap_or_else(PoisonError::into_inner).replace(Instant::now()).is_none() {
         // On a thread of its own, so that ten thousand Hosts delay no machine's request.

@@ -7,7 +7,7 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 
 use crate::api::{FileReading, HOST, Inventory};
-use crate::boot::progress::Install;
+use crate::boot::progress::Progress;
 use crate::complaint::Complaint;
 use crate::source::kubernetes::{Mirror, read};
 use crate::source::{Roll, records};
@@ -18,14 +18,14 @@ pub(super) struct Watched {
     is_failing: bool,
     complaint: Complaint,
     roll: Option<Arc<Roll>>,
-    installs: Option<Arc<HashMap<String, Install>>>,
+    installs: Option<Arc<HashMap<String, Progress>>>,
 }
 
 struct Known {
     /// Its uid and generation.
     version: (Option<String>, Option<i64>),
     reading: Arc<FileReading>,
-    install: Option<Install>,
+    progress: Progress,
 }
 
 impl Watched {
@@ -54,9 +54,7 @@ impl Watched {
         }
         self.mirror.apply(event, |host| Known {
             version: version(&host),
-            install: records::progress_of(host.metadata.uid.as_deref(), &host.data["status"])
-                .ok()
-                .and_then(|it| it.install),
+            progress: records::progress_of(host.metadata.uid.as_deref(), &host.data["status"]).unwrap_or_default(),
             reading: same.unwrap_or_else(|| Arc::new(read(&HOST, &host))),
         });
     }
@@ -79,8 +77,10 @@ impl Watched {
         self.roll.get_or_insert_with(make).clone()
     }
 
-    pub fn installs(&mut self) -> Arc<HashMap<String, Install>> {
-        let all = self.mirror.objects.iter().filter_map(|(name, known)| Some((name.clone(), known.install.clone()?)));
+    pub fn installs(&mut self) -> Arc<HashMap<String, Progress>> {
+        let has_request = |known: &Known| known.progress.install.is_some() || known.progress.boot.is_some();
+        let with_requests = self.mirror.objects.iter().filter(|(_, known)| has_request(known));
+        let all = with_requests.map(|(name, known)| (name.clone(), known.progress.clone()));
         self.installs.get_or_insert_with(|| Arc::new(all.collect())).clone()
     }
 }

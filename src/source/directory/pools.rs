@@ -2,7 +2,8 @@
 //!
 //! A pool must never get a smaller config because a file is broken. So it is held at its last good
 //! config if it selects a broken config, if a file that fed it is unreadable, or if it would lose a
-//! config that an unreadable file may hold. With no last good config, it is not served.
+//! config that an unreadable file may hold. It is also held if it has lost all its configs, and while any
+//! config or policy belongs to no pool. With no last good config, it is not served.
 //!
 //! An invalid object that generates configs holds no pool: its last good spec stands in for it.
 
@@ -13,10 +14,13 @@ use std::sync::Arc;
 use crate::api::{Dialect, FileReading, Inventory, Product};
 use crate::document::FieldPath;
 use crate::model::{
-    Conduct, Config, Diagnostic, Diagnostics, OnFailure, Origin, Place, Policy, Pool, Provisioning, Rendered,
+    Conduct, Config, Diagnostic, Diagnostics, Host, OnFailure, Origin, Place, Policy, Pool, Provisioning, Rendered,
 };
 use crate::render;
 use crate::source::{Gate, PoolState, Roll, Snapshot};
+
+const EMPTY_HELP: &str =
+    "restore its files, or mount it again; to empty a pool on purpose, give it a MachineConfig with `spec: {}`";
 
 pub(super) struct Pools {
     dialect: Option<Dialect>,
@@ -93,24 +97,38 @@ impl Pools {
     pub fn update(&mut self, files: &[Arc<FileReading>]) -> Snapshot {
         let unreadable = self.survey(files);
         let mut inventory = self.take_inventory(files, &unreadable);
+        // Nobody can tell which pool a misspelt role or policy was meant for, so it holds them all.
+        let unattached: Vec<_> = inventory.unattached().into_iter().map(Diagnostic::into_error).collect();
+        let is_empty = inventory.manifests.configs.is_empty() && unreadable.files.is_empty();
+        let emptiness = is_empty.then(|| Diagnostic::error("the directory holds no MachineConfig", EMPTY_HELP));
+        let common_fault = emptiness.as_ref().or(unattached.first());
+        let homeless_hosts = inventory.hosts_without_a_pool();
         let mut hosts = std::mem::take(&mut inventory.hosts);
-        hosts.remember(&self.roll.hosts, |host| unreadable.files.get(host.origin().file.as_ref()?));
+        let hides = |host: &Host| emptiness.as_ref().or_else(|| unreadable.files.get(host.origin().file.as_ref()?));
+        hosts.remember(&self.roll.hosts, hides);
         self.roll = Arc::new(Roll::new(hosts, files.iter().flat_map(|file| file.words_about_hosts())));
         let declared: BTreeMap<&str, _> = inventory.manifests.pools.iter().map(|pool| (pool.name(), pool)).collect();
         let names: BTreeSet<String> =
             self.good.keys().map(String::as_str).chain(declared.keys().copied()).map(str::to_owned).collect();
         let mut diagnostics: Vec<_> =
             inventory.manifests.diagnostics.iter().chain(unreadable.files.values()).cloned().collect();
-        let may_hide_a_pool =
-            unreadable.may_hold(inventory.dialect.pool_kind().name).or(inventory.broken_whole.as_ref());
-        let wait_for_unlisted =
-            may_hide_a_pool.map(|_| "the pool is unknown while a manifest is unreadable; the server's log says which");
+        diagnostics.extend(emptiness.iter().chain(&unattached).chain(&homeless_hosts).cloned());
+        let may_hide_a_pool = unreadable
+            .may_hold(inventory.dialect.pool_kind().name)
+            .or(inventory.broken_whole.as_ref())
+            .or(common_fault);
+        let wait_for_unlisted = may_hide_a_pool
+            .map(|_| "the pool is unknown while a manifest is missing or broken; the server's log says which");
         let bootstrap_tokens = Arc::new(inventory.bootstrap_tokens.clone());
         let mut snapshot =
             Snapshot { wait_for_unlisted, roll: self.roll.clone(), bootstrap_tokens, ..Snapshot::default() };
         for name in names {
             let mut fault = None;
-            match self.advance(&name, declared.get(name.as_str()).copied(), &inventory, &unreadable) {
+            let pool = declared.get(name.as_str()).copied();
+            let has_no_configs = is_empty || inventory.manifests.require_configs(&name).is_err();
+            match self.advance(&name, pool, &inventory, &unreadable, common_fault) {
+                // Every directory has `master`, and it is no fault that it selects nothing.
+                Ok(None) if pool.is_some() => {}
                 Ok(Some(good)) => {
                     diagnostics.extend(good.rendered.warnings().cloned());
                     self.good.insert(name.clone(), good);
@@ -126,19 +144,13 @@ impl Pools {
             }
             let (rendered, conduct) =
                 self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
-            let (gate, provisioning) = self.entrance(&name, &inventory, &unreadable);
+            let (gate, provisioning) = self.entrance(&name, &inventory, &unreadable, has_no_configs);
             let configs = self.good.get(&name).into_iter().flat_map(|good| &good.configs);
             let config_names = Arc::new(configs.map(|config| config.name().to_owned()).collect());
             let pool = self.good.get(&name).map(|good| good.pool.clone());
             let state =
                 PoolState { rendered, fault, conduct, pool, gate, provisioning, config_names, ..PoolState::default() };
             snapshot.pools.insert(name, state);
-        }
-        if inventory.manifests.configs.is_empty() && unreadable.files.is_empty() {
-            diagnostics.push(Diagnostic::warning(
-                "the directory holds no MachineConfig, so every pool is empty",
-                "is it the right one?",
-            ));
         }
         diagnostics.extend(inventory.manifests.policies.iter().filter_map(|policy| needs_a_controller(policy)));
         self.log_news(&Diagnostics::of(diagnostics));
@@ -151,11 +163,19 @@ impl Pools {
         pool: &str,
         inventory: &Inventory,
         unreadable: &Unreadable,
+        has_no_configs: bool,
     ) -> (Gate, Option<Arc<Provisioning>>) {
         let policy = inventory.manifests.policy(pool);
         let Entrance { gate, settings, origin } = self.entrances.entry(pool.to_owned()).or_default();
         let now = policy.map(|policy| policy.origin.clone());
-        let may_be_new = policy.is_none() && unreadable.readings.iter().any(|file| file.may_hold_a_policy());
+        // A policy that went with all the configs still applies to the last good one.
+        if policy.is_none() && has_no_configs && origin.is_some() {
+            return (*gate, settings.clone());
+        }
+        let is_stray = |policy: &Arc<Policy>| inventory.manifests.pools().all(|pool| pool.name() != policy.origin.name);
+        let has_stray_policy = inventory.manifests.policies.iter().any(is_stray);
+        let may_be_new =
+            policy.is_none() && (has_stray_policy || unreadable.readings.iter().any(|file| file.may_hold_a_policy()));
         if inventory.broken_policies.contains(pool)
             || may_be_new
             || unreadable.hides(origin.as_slice(), now.as_slice()).is_some()
@@ -189,7 +209,7 @@ impl Pools {
             }
         }
         self.products = products;
-        inventory.warn_of_unselected()
+        inventory
     }
 
     fn survey(&mut self, files: &[Arc<FileReading>]) -> Unreadable {
@@ -218,13 +238,14 @@ impl Pools {
         unreadable
     }
 
-    /// The pool's next good state, or none if it was removed on purpose.
+    /// The pool's next good state, or none if it was removed on purpose or has never had a config.
     fn advance(
         &self,
         name: &str,
         pool: Option<&Arc<Pool>>,
         inventory: &Inventory,
         unreadable: &Unreadable,
+        common_fault: Option<&Diagnostic>,
     ) -> Result<Option<Good>, Diagnostics> {
         let last = self.good.get(name);
         let configs = pool.map(|pool| inventory.manifests.selected_by(pool)).unwrap_or_default();
@@ -232,10 +253,14 @@ impl Pools {
         let products = inventory.products.iter().filter(is_selected);
         let inputs: Vec<_> = products.flat_map(|product| product.inputs.clone()).collect();
         let hidden_input = || unreadable.hides(&last.filter(|_| pool.is_some())?.inputs, &inputs);
-        if let Some(reason) = reason_to_hold(name, pool, &configs, last, inventory, unreadable).or_else(hidden_input) {
+        let reason = reason_to_hold(name, pool, &configs, last, inventory, unreadable).or_else(hidden_input);
+        if let Some(reason) = reason.or(common_fault) {
             return Err(reason.clone().into());
         }
         let Some(pool) = pool else { return Ok(None) };
+        if let Err(no_configs) = inventory.manifests.require_configs(name) {
+            return if last.is_some() { Err(no_configs.into()) } else { Ok(None) };
+        }
         let is_unchanged = |last: &&Good| {
             last.configs.iter().map(Arc::as_ptr).eq(configs.iter().map(Arc::as_ptr))
                 && last.pool.configs == pool.configs

@@ -1,22 +1,22 @@
 //! `pilotlight hosts`.
 
+mod requests;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::operation::STATE_DIRECTORY;
+use super::installation::StateDir;
 use super::{logging, output, pointer, runtime};
 use crate::api::{HOST, host};
-use crate::boot::progress::Progress;
 use crate::disk::write_durably;
-use crate::document::{nearest, to_yaml};
-use crate::model::{Host, Identifier, MAX_HOSTNAME_BYTES};
+use crate::document::to_yaml;
+use crate::model::{Identifier, MAX_HOSTNAME_BYTES};
 use crate::source::calls::{self, Call};
 use crate::source::census::{Census, Row};
+use crate::source::kubernetes;
 use crate::source::records::Records;
-use crate::source::{keys, kubernetes};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pilotlight hosts --dir manifests\n  \
@@ -30,11 +30,10 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "DIR", env = "PILOTLIGHT_DIR", global = true, conflicts_with_all = ["kubeconfig", "context"])]
     dir: Option<PathBuf>,
 
-    /// With --dir, the server's
-    #[arg(long, value_name = "DIR", default_value = STATE_DIRECTORY, env = "PILOTLIGHT_STATE_DIR", global = true)]
-    state_dir: PathBuf,
+    #[command(flatten)]
+    state: StateDir,
 
-    /// With --dir, the server's. `install` makes the key for tokens there if it has none
+    /// With --dir, the server's. `install` and `boot` make the key for tokens there if it has none
     #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR", global = true)]
     certs_dir: PathBuf,
 
@@ -64,16 +63,10 @@ enum Action {
     },
     /// Have these Hosts installed to their disks at their next network boot
     #[command(after_help = "Example:\n  pilotlight hosts install worker-7 worker-8")]
-    Install {
-        #[arg(required = true, value_name = "NAME")]
-        names: Vec<String>,
-        /// Overwrite a disk that holds a system or other data
-        #[arg(long)]
-        wipe: bool,
-        /// Take that back
-        #[arg(long, conflicts_with = "wipe")]
-        cancel: bool,
-    },
+    Install(requests::Install),
+    /// Allow each of these Hosts one network boot in memory
+    #[command(after_help = "Example:\n  pilotlight hosts boot worker-7")]
+    Boot(requests::Boot),
     /// Free the slot of a machine that will not give it back
     #[command(after_help = "Example:\n  pilotlight hosts release worker-7")]
     Release {
@@ -85,7 +78,7 @@ enum Action {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     runtime::briefly(LevelFilter::WARN, async {
         let census = match &arguments.dir {
-            Some(dir) => Census::of_directory(dir, Records::in_directory(arguments.state_dir.clone())).await?,
+            Some(dir) => Census::of_directory(dir, arguments.state.records_of(dir)?).await?,
             None => Census::of_cluster(arguments.cluster.installations_client().await?).await?,
         };
         match &arguments.action {
@@ -102,8 +95,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 );
                 output::result(&format!("pool {} has its slot back", freed.join(" and ")))
             }
-            Some(Action::Install { names, cancel: true, .. }) => cancel(&census, names).await,
-            Some(Action::Install { names, wipe, .. }) => arm(&census, names, *wipe, &arguments).await,
+            Some(Action::Install(install)) => install.run(&census, &arguments.certs_dir).await,
+            Some(Action::Boot(boot)) => boot.run(&census, &arguments.certs_dir).await,
             Some(Action::Adopt { identifier, name, pool, dry_run }) => {
                 let manifest = adoption(&census, identifier, name, pool.as_deref())?;
                 if *dry_run {
@@ -146,48 +139,6 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
     }
     let details = rows.iter().filter_map(|row| row.name.as_ref().zip(row.detail.as_ref()));
     details.for_each(|(name, detail)| output::note(format_args!("{name}: {detail}")));
-    Ok(())
-}
-
-fn named<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
-    let all = &census.inventory.hosts.all;
-    let near = || nearest(name, all.keys().map(String::as_str)).map(|near| format!("; did you mean {near}?"));
-    let host = all.get(name).map(AsRef::as_ref);
-    host.with_context(|| format!("there is no Host {}{}", name.escape_debug(), near().unwrap_or_default()))
-}
-
-/// All are checked before any is armed.
-async fn arm(census: &Census, names: &[String], wipe: bool, arguments: &Arguments) -> Result<()> {
-    let checked = |name: &String| {
-        let host = named(census, name)?;
-        if let Some(fault) = census.faults.get(name) {
-            bail!("the Host {name} is broken: {fault}");
-        }
-        ensure!(!census.inventory.broken_policies.contains(&host.pool), "the PoolPolicy {} is broken", host.pool);
-        ensure!(!host.identifiers.is_empty(), "the Host {name} has no `match`, so no machine would be taken for it");
-        let lack = || format!("the Host {name} needs a `boot` with a kernel and an installDisk, its own or its pool's");
-        Ok((host, census.boot_of(host).and_then(|boot| boot.install_disk).with_context(lack)?))
-    };
-    let hosts = names.iter().map(checked).collect::<Result<Vec<_>>>()?;
-    match &census.records {
-        Records::Cluster(client) => keys::in_cluster(client, false).await.err(),
-        _ => arguments.certs_dir.exists().then(|| keys::in_directory(&arguments.certs_dir, false).err()).flatten(),
-    }
-    .inspect(|error| output::note(format_args!("warning: {error:#}")));
-    for (host, disk) in hosts {
-        let arm = |progress: &mut Progress| progress.arm(&host.identifiers, &disk, wipe, Timestamp::now());
-        census.records.change(host.name(), arm).await?;
-        let how = if wipe { "whatever it holds" } else { "if that is empty" };
-        output::result(&format!("{} is armed: its next network boot installs to {disk}, {how}", host.name()))?;
-    }
-    Ok(())
-}
-
-async fn cancel(census: &Census, names: &[String]) -> Result<()> {
-    for host in names.iter().map(|name| named(census, name)).collect::<Result<Vec<_>>>()? {
-        census.records.change(host.name(), |progress| progress.cancel(Timestamp::now())).await?;
-        output::result(&format!("{} is not armed", host.name()))?;
-    }
     Ok(())
 }
 
