@@ -122,7 +122,7 @@ impl Inventory {
             products: generation.products,
             generators: generation.outcomes,
             hosts,
-            bootstrap_tokens: Tokens::new(),
+            bootstrap_tokens: Tokens::default(),
             embedded: files.iter().flat_map(|file| file.embedded.clone()).collect(),
             controller_config: files.iter().find_map(|file| file.controller_config.clone()),
         }

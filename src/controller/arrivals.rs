@@ -21,7 +21,7 @@ pub(super) struct Arrival {
 impl Arrival {
     pub fn of(request: DynamicObject) -> Option<Self> {
         let groups = request.data["spec"]["groups"].as_array()?;
-        let pool = bootstrap::pool_among(groups.iter().filter_map(Value::as_str))?;
+        let pool = bootstrap::Owner::of_groups(&Vec::from_iter(groups.iter().filter_map(Value::as_str)))?.pool;
         let text = STANDARD.decode(request.data["status"]["certificate"].as_str()?).ok()?;
         let (_, pem) = parse_x509_pem(&text).ok()?;
         let certificate = pem.parse_x509().ok()?;

@@ -41,6 +41,7 @@ pub(crate) async fn run(
         notes,
         page: page::Page::default(),
         programs: Programs::new(settings.assets.clone()),
+        token_requests: super::join::TokenRequests::start(settings.source.as_ref()),
         settings,
         secure_port: address.port(),
         shutdown: Shutdown::default(),

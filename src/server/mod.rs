@@ -95,6 +95,7 @@ struct State {
     settings: Settings,
     secure_port: u16,
     shutdown: Shutdown,
+    token_requests: Option<join::TokenRequests>,
 }
 
 #[cfg(fuzzing)]

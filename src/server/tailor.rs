@@ -85,7 +85,8 @@ pub(super) async fn additions(asker: &Asker, request: &Parts) -> Result<Option<C
             registration: &settings.registration,
             rendered: &asker.answers()?.rendered,
             bootstrap_tokens: &asker.catalog.bootstrap_tokens,
-            may_join: ticket.is_some(),
+            claims: ticket.map(|ticket| &ticket.claims),
+            token_requests: state.token_requests.as_ref(),
         };
         request.add_to(&mut config)?;
     }

@@ -68,6 +68,12 @@ impl Call {
         Self { method: Method::DELETE, body: serde_json::json!({"preconditions": {"uid": uid}}), ..Self::get(url) }
     }
 
+    /// Deletes the object only if it still has this resource version.
+    pub fn delete_version(url: String, version: &str) -> Self {
+        let body = serde_json::json!({"preconditions": {"resourceVersion": version}});
+        Self { method: Method::DELETE, body, ..Self::get(url) }
+    }
+
     /// Moves the body out, since it can be large.
     pub fn take(&mut self) -> Self {
         Self { body: self.body.take(), ..self.clone() }

@@ -101,6 +101,10 @@ impl Access {
     }
 
     pub async fn client(&self) -> Result<Client> {
+        Client::try_from(self.config().await?).context("cannot use the kubeconfig")
+    }
+
+    pub async fn config(&self) -> Result<Config> {
         let names_a_file =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         let mut config = match Config::incluster() {
@@ -111,7 +115,7 @@ impl Access {
         // The client's own retries would hide an outage for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(TIMEOUT);
-        Client::try_from(config).context("cannot use the kubeconfig")
+        Ok(config)
     }
 }
 
@@ -205,7 +209,10 @@ pub(crate) async fn installed_dialect(client: &Client) -> Result<Dialect> {
     }
 }
 
-/// An endless watch. After each error it pauses, and then resumes or lists again.
+/// An endless watch. After each error it pauses, and then lists again.
+///
+/// The watch does not resume from its last version: after etcd has been restored from a backup, that version
+/// lies in the future, and the API server would accept it and send nothing.
 pub(crate) fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, String>> + Send
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -225,13 +232,11 @@ where
     stream::unfold((begin(), begin, false, false), move |(mut events, begin, has_failed, is_listing)| async move {
         if has_failed {
             tokio::time::sleep(pause).await;
+            events = begin();
         }
         let event = match tokio::time::timeout(if is_listing { PAGE } else { Duration::MAX }, events.next()).await {
             Ok(event) => event?.map_err(|error| describe(&error)),
-            Err(_) => {
-                events = begin();
-                Err(format!("the API server did not answer within {} s", PAGE.as_secs()))
-            }
+            Err(_) => Err(format!("the API server did not answer within {} s", PAGE.as_secs())),
         };
         let (has_failed, is_listing) = (event.is_err(), matches!(event, Ok(Event::Init | Event::InitApply(_))));
         Some((event, (events, begin, has_failed, is_listing)))

@@ -8,8 +8,9 @@ use kube::runtime::watcher::Event;
 use serde_json::json;
 
 use super::{Finished, Leader};
-use crate::api::{FileReading, NodeObject, POLICY};
+use crate::api::{FileReading, Inventory, NodeObject, POLICY};
 use crate::controller::arrivals::Arrival;
+use crate::controller::bootstrap_tokens::Joiners;
 use crate::rollout::Node;
 use crate::source::calls::{self, Call, Failure};
 use crate::source::kubernetes::Mirror;
@@ -38,6 +39,24 @@ impl Joins {
 impl Leader<'_> {
     pub(super) fn has_a_policy_that_joins(&self) -> bool {
         self.objects.of(&POLICY).any(|policy| !policy.value["spec"]["join"].is_null())
+    }
+
+    /// Tells the task that makes bootstrap tokens who may have one.
+    pub(super) fn tell_joiners(&self, inventory: &Inventory) {
+        let mut joiners = Joiners::default();
+        for pool in self.targets.keys() {
+            if inventory.manifests.policy(pool).is_some_and(|policy| policy.provisioning.join.is_some()) {
+                joiners.pools.insert(pool.clone());
+            }
+        }
+        for (name, host) in &inventory.hosts.all {
+            if joiners.pools.contains(&host.pool) && !inventory.hosts.broken.contains_key(name) {
+                joiners.hosts.insert(name.clone(), host.pool.clone());
+            }
+        }
+        if *self.joiners.borrow() != joiners {
+            self.joiners.send_replace(joiners);
+        }
     }
 
     pub(super) fn see_for_joins(&mut self, index: usize, event: Result<Event<DynamicObject>, String>) {

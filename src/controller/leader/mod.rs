@@ -5,7 +5,7 @@ mod measures;
 mod nodes;
 mod pools;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 
 use self::joins::Joins;
 use super::admin::{Admin, Scrapes};
+use super::bootstrap_tokens::Joiners;
 use super::hosts::Parts;
 use super::news::News;
 use super::objects::{Objects, Write};
@@ -58,7 +59,7 @@ struct Leader<'a> {
     targets: BTreeMap<String, Target>,
     parts: Parts,
     joins: Joins,
-    pools_that_join: watch::Sender<BTreeSet<String>>,
+    joiners: watch::Sender<Joiners>,
     summaries: BTreeMap<String, Summary>,
     /// The default pools that have not been seen yet. One that is deleted later stays deleted.
     missing_pools: Vec<Value>,
@@ -88,7 +89,7 @@ pub(super) async fn lead(
 ) -> ! {
     let protocol = dialect.protocol();
     let ((progress, mut reports), (pools, pool_names)) = (mpsc::unbounded_channel(), watch::channel(BTreeMap::new()));
-    let (pools_that_join, joining) = watch::channel(BTreeSet::new());
+    let (joiners, joining) = watch::channel(Joiners::default());
     let mut leader = Leader {
         client,
         settings,
@@ -103,7 +104,7 @@ pub(super) async fn lead(
         targets: BTreeMap::new(),
         parts: Parts::default(),
         joins: Joins::default(),
-        pools_that_join,
+        joiners,
         summaries: BTreeMap::new(),
         missing_pools: (protocol.default_pools)(),
         pools,

@@ -31,8 +31,7 @@ impl Leader<'_> {
             self.targets = targets::render_all(std::mem::take(&mut self.targets), &inventory, &self.objects);
             self.parts.take_in(&inventory.hosts, &self.targets);
             let joins = |pool: &str| inventory.manifests.policy(pool).is_some_and(|it| it.provisioning.join.is_some());
-            let joining = self.targets.keys().filter(|pool| joins(pool)).cloned().collect();
-            self.pools_that_join.send_if_modified(|pools| std::mem::replace(pools, joining) != *pools);
+            self.tell_joiners(&inventory);
             let entry = |pool: &Object| {
                 let needs_token = inventory.broken_policies.contains(pool.name())
                     || joins(pool.name())
