@@ -120,13 +120,12 @@ impl Keeper {
                 continue;
             }
             machine.follow_deployment();
-            let (mut interest, pause) = match machine.inspect(None) {
+            let inspected = machine.inspect(None);
+            said.about(inspected.as_ref().err().map(|error| format!("cannot look for drift: {error:#}")));
+            let (mut interest, pause) = match inspected {
                 Ok(Some(inspection)) => machine.guard(inspection, Instant::now()),
                 Ok(None) => (Interest::default(), None),
-                Err(error) => {
-                    said.about(Some(format!("cannot look for drift: {error:#}")));
-                    (Interest::default(), Some(RETRY))
-                }
+                Err(_) => (Interest::default(), Some(RETRY)),
             };
             machine.rest();
             interest.paths.extend(machine.root.resolve(FORCE_FILE));

@@ -29,7 +29,10 @@ pub(in crate::agent) const STATE_DIRECTORY: &str = "/var/lib/pilotlight";
 const STATE: &str = "state.json";
 const JOURNAL: &str = "journal.json";
 const IN_MEMORY_BYTES: usize = 1 << 20;
-const DISPLACED_FILES: usize = 100;
+/// Of each path, the first displaced copy is kept, and this many of the latest.
+const LATEST_DISPLACED_COPIES: usize = 20;
+/// The most of a path that goes into a displaced copy's name.
+const NAME_BYTES: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another pilotlight is working on {0}; wait for it, or stop it")]
@@ -202,17 +205,20 @@ impl Store {
         self.ensure_lock()?;
         let directory = self.path("displaced");
         self.root.ensure_directory(&directory, 0o700)?;
-        let flat = path.replace('/', "_");
-        let tail = &flat[flat.ceil_char_boundary(flat.len().saturating_sub(200))..];
+        let tail = flat_name(path);
         let name = format!("{}{tail}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"));
         // If something is still writing to it, it is kept as it is by now.
         self.copy(&join(&directory, &name), sha256).or_else(|_| {
             let (contents, access, attributes) = (&mut self.root.file(path)?, Access::roots(0o600), &BTreeMap::new());
             self.root.write(&join(&directory, &name), Filling { contents, sha256: None, access, attributes })
         })?;
-        for old in self.root.list(&directory)?.iter().rev().skip(DISPLACED_FILES) {
+        // A copy makes room only among earlier copies of its own path, so no run can push out what it has just kept.
+        let mut earlier = self.root.list(&directory)?;
+        earlier.retain(|other| *other != name && other.split_once('Z').is_some_and(|(_, its_tail)| its_tail == tail));
+        for old in earlier.iter().skip(1).rev().skip(LATEST_DISPLACED_COPIES - 1) {
             self.root.remove(&join(&directory, old))?;
         }
+        self.root.sync(&directory)?;
         Ok(join(&directory, &name))
     }
 
@@ -283,6 +289,15 @@ impl Store {
             _ = self.root.remove(&self.blob(sha256));
         }
     }
+}
+
+/// A path as part of a file's name. A long one is cut, and told from others by the start of its digest.
+fn flat_name(path: &str) -> String {
+    let flat = path.replace('/', "_");
+    if flat.len() <= NAME_BYTES {
+        return flat;
+    }
+    format!("_{:.8}_{}", sha256(path.as_bytes()), &flat[flat.ceil_char_boundary(flat.len() - NAME_BYTES)..])
 }
 
 /// Whatever looks like a digest counts, so that no field which holds one can be forgotten.

@@ -77,11 +77,13 @@ impl Watch {
             _ = watcher.unwatch(&root.outside(gone));
         }
         for (new, ..) in self.directories.difference(&before) {
-            if let Err(error) = watcher.watch(&root.outside(new), RecursiveMode::NonRecursive)
-                && !std::mem::replace(&mut self.has_warned, true)
+            let outcome = watcher.watch(&root.outside(new), RecursiveMode::NonRecursive);
+            if let Err(error) = &outcome
+                && !self.has_warned
             {
                 tracing::warn!("cannot watch {new} ({error}); only the sweep finds drift there");
             }
+            self.has_warned = outcome.is_err();
         }
         !self.directories.is_subset(&before)
     }

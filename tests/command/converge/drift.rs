@@ -105,3 +105,55 @@ fn a_watch_follows_edits_holds_on_a_broken_one_and_keeps_a_second_run_off() {
     watch.signal(rustix::process::Signal::TERM);
     assert!(watch.wait().success() && host.has("etc/app/a"));
 }
+
+#[test]
+fn a_run_keeps_every_edited_file_that_it_replaces_however_many_there_are() {
+    let host = Host::new();
+    let long_name = "n".repeat(220);
+    let paths = Vec::from_iter((0..75).flat_map(|n| [format!("etc/many/{n}"), format!("etc/long/{n}/{long_name}")]));
+    host.set(files(Vec::from_iter(paths.iter().map(|path| file(&format!("/{path}"), "ours"))))).converge();
+    for (number, path) in paths.iter().enumerate() {
+        host.write(path, &format!("edit {number}."));
+    }
+    host.converge();
+    host.write("etc/many/0", "a later edit");
+    host.converge();
+    let kept = host.displaced();
+    let lost = Vec::from_iter((0..paths.len()).filter(|number| !kept.contains(&format!("edit {number}."))));
+    assert_eq!(lost, Vec::<usize>::new());
+}
+
+#[test]
+fn a_path_that_keeps_changing_keeps_its_first_copy_and_its_latest() {
+    let host = Host::new();
+    host.set(files([file("/etc/app", "ours")])).converge();
+    for number in 0..24 {
+        host.write("etc/app", &format!("edit {number}."));
+        host.converge();
+    }
+    let kept = host.displaced();
+    let numbers = Vec::from_iter((0..24).filter(|number| kept.contains(&format!("edit {number}."))));
+    assert_eq!(numbers, Vec::from_iter([0].into_iter().chain(4..24)));
+}
+
+#[test]
+fn a_second_failure_to_look_for_drift_is_logged_like_the_first() {
+    let host = Host::ostree("rpm-ostree");
+    host.set(with(files([file("/etc/motd", "ours")]), json!({"kernelArguments": ["a=b\\c"]}))).converge();
+    host.reboot();
+    let watch = host.watch();
+    watch.wait_for_log("nothing to do");
+    host.write("etc/debian_version", "13");
+    // GRUB cannot take that argument, so the machine cannot be inspected while it looks like Debian.
+    for failures in 1..=2 {
+        fs::remove_file(host.path("run/ostree-booted")).unwrap();
+        host.write("etc/motd", "by hand");
+        eventually("it is logged", || (watch.log().matches("cannot look for drift").count() == failures).then_some(()));
+        host.write("run/ostree-booted", "");
+        host.add(&policy(json!({"reboot": {"minIntervalSeconds": failures}})));
+        host.wait_for("etc/motd", "ours");
+        // Only the thread that looks for drift puts this one back.
+        host.write("etc/motd", "by hand again");
+        host.wait_for("etc/motd", "ours");
+    }
+}
