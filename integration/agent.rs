@@ -136,9 +136,10 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
 
     scene.set_disruptive("/etc/app", "1");
     let node = scene.wait_for_annotation("a", PENDING, "true");
+    let written = scene.target_other_than(&first);
     assert_eq!(
         [&node["metadata"]["annotations"][LITE.state], &node["metadata"]["annotations"][LITE.current]],
-        ["applying", &first]
+        ["done", &written]
     );
     // A newer revision is applied while the reboot is pending, and one reboot by hand does for both.
     scene.set_disruptive("/etc/app", "2");
@@ -147,7 +148,7 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
         host.read(&format!("{STATE}/journal.json")).contains("\"switched\":").then_some(())
     });
     reboot();
-    let second = scene.roll_out_after(&first);
+    let second = scene.roll_out_after(&written);
 
     scene.cluster.apply(&scene.pool("worker", json!({"reboot": {"strategy": "IfRequired"}})));
     scene.set_disruptive("/etc/app", "3");

@@ -202,3 +202,27 @@ fn a_read_only_target_is_refused_before_anything_is_written() {
     assert!(!has_succeeded && message.contains("`/var/opt/app/b`: it is read-only"), "{message}");
     assert!(!host.has("etc/a") && !host.has(STATE));
 }
+
+#[test]
+fn a_key_that_is_revoked_or_replaced_while_home_is_read_only_stays_owed_until_it_can_be() {
+    const KEYS: &str = "home/core/.ssh/authorized_keys.d/ignition";
+    let keys = |keys: &[&str]| spec(json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": keys}]}}));
+    for (drift, next) in [("Revert", &[][..]), ("Report", &[]), ("Report", &["new"]), ("Revert", &["new"])] {
+        let host = Host::new();
+        host.add(&policy(json!({"drift": drift}))).set(keys(&["old"])).converge();
+        host.set(keys(next));
+        let twice = "mount -o remount,ro \"$at\"; \"$@\" >&2; \"$@\" >&2";
+        let (has_succeeded, said) = with_tmpfs(&host, "home", "size=1m", twice);
+        assert!(has_succeeded, "{said}");
+        assert_eq!(said.matches("some changes are still owed").count(), 2, "{said}");
+        assert!(said.contains("ignition` cannot be changed yet: it is read-only"), "{said}");
+        assert_eq!(host.read(KEYS), "old\n");
+
+        assert!(!host.converge().contains("still owed"));
+        match next {
+            [] => assert!(!host.has("home/core/.ssh")),
+            _ => assert_eq!(host.read(KEYS), "new\n"),
+        }
+        assert!(host.converge().ends_with("nothing to do\n"));
+    }
+}

@@ -33,6 +33,8 @@ pub(super) struct Watchman {
     /// By path: how many repairs count against it, and when the last was.
     repairs: HashMap<String, (f64, Instant)>,
     pub repaired: u64,
+    /// The reloads and restarts that repairs have called for, and that have not succeeded yet.
+    owed_jobs: Vec<Job>,
 }
 
 /// What is wrong and stays so.
@@ -57,6 +59,7 @@ impl Watchman {
 
     pub fn forget(&mut self) {
         self.finding = None;
+        self.owed_jobs.clear();
     }
 
     /// How much longer a path is left to whatever keeps changing it.
@@ -145,6 +148,7 @@ impl Machine {
     /// Acts on an inspection by the policy. Gives what to watch, and when a pause ends.
     pub(super) fn guard(&mut self, mut inspection: Inspection, now: Instant) -> (Interest, Option<Duration>) {
         let (interest, mut fights, mut pause) = (std::mem::take(&mut inspection.laid.interest), Vec::new(), None);
+        let mut fault = self.make_owed_changes(&mut inspection.laid).err();
         if self.reverts() {
             let mut paths: Vec<String> = inspection
                 .laid
@@ -170,7 +174,11 @@ impl Machine {
             }
         }
         let mut finding = self.judge(&inspection, fights.clone(), None);
-        if let Err(error) = self.repair(&mut inspection) {
+        // After a failure, a repair would record the owed changes as made.
+        if fault.is_none() {
+            fault = self.repair(&mut inspection).and_then(|()| self.run_owed_jobs()).err();
+        }
+        if let Some(error) = fault {
             finding = self.judge(&inspection, fights, Some(format!("{error:#}")));
         }
         if let Some(new) = finding.as_ref().filter(|_| finding != self.watchman.finding) {
@@ -189,7 +197,7 @@ impl Machine {
             Drift::Revert => !lasting.is_empty(),
             drift => drift == Drift::Degrade,
         };
-        lasting.extend(inspection.laid.lapses.clone());
+        lasting.extend(inspection.laid.lapses.values().cloned());
         lasting.extend(if self.reverts() { fights } else { inspection.differences() });
         (!lasting.is_empty())
             .then(|| Finding { message: format!("the machine has drifted: {}", summary(&lasting)), degrades })
@@ -229,11 +237,24 @@ impl Machine {
         settle(&mut ledger, laid);
         self.record(ledger)?;
         self.tell(Happening::DriftRepaired, message);
-        if self.root.is_running() { jobs.iter().try_for_each(|job| self.run(job)) } else { Ok(()) }
+        if self.root.is_running() {
+            self.watchman.owed_jobs.retain(|owed| !jobs.contains(owed));
+            self.watchman.owed_jobs.append(jobs);
+        }
+        Ok(())
+    }
+
+    /// A job that fails stays owed, since the next look finds the files right and would not ask for it again.
+    fn run_owed_jobs(&mut self) -> Result<()> {
+        while let Some(job) = self.watchman.owed_jobs.first().cloned() {
+            self.run(&job)?;
+            self.watchman.owed_jobs.remove(0);
+        }
+        Ok(())
     }
 
     /// Writes only if something differs, or if contents that were lacking are at hand now.
-    fn record(&mut self, ledger: Ledger) -> Result<()> {
+    pub(super) fn record(&mut self, ledger: Ledger) -> Result<()> {
         let is_news = ledger != *self.live_ledger();
         self.store.keep_all_of(&ledger)?;
         match self.journal.as_mut().filter(|journal| matches!(journal.phase, Phase::Switched { .. })) {

@@ -58,8 +58,14 @@ pub(super) struct Standing {
     pub pending: Option<Pending>,
     pub rejected: Option<Failed>,
     pub is_forced: bool,
+    /// The pool is guarded, so a lost trial stops it, and `pilotlight retry` starts it again.
+    pub is_guarded: bool,
     /// Drift that degrades the machine.
     pub drift: Option<String>,
+    /// The revisions that have been written and not committed: the open update's, and the one that it replaces.
+    pub uncommitted: Vec<String>,
+    /// Why some changes of the revision have not been made yet.
+    pub owed: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -142,8 +148,9 @@ impl Machine {
     }
 
     pub fn set_conduct(&mut self, pool: &str, conduct: &Conduct) {
-        // It may have been the check that was wrong.
-        let is_outdated = |judge: &Judge| judge.pool == pool && judge.checks != conduct.safety.checks;
+        // It may have been the check that was wrong, or the trial itself.
+        let has_no_trial = !conduct.safety.is_guarded() && !conduct.safety.requires_contact();
+        let is_outdated = |judge: &Judge| judge.pool == pool && (judge.checks != conduct.safety.checks || has_no_trial);
         let failed = self.state.rejected.take_if(|failed| failed.tried_by.as_ref().is_some_and(is_outdated));
         self.is_unsaved |= failed.is_some();
         self.is_unsaved |= self.state.conduct != *conduct && self.state.ledger.revision.is_some();
@@ -190,8 +197,20 @@ impl Machine {
             pending,
             rejected: self.state.rejected.clone(),
             is_forced: self.root.exists(FORCE_FILE),
+            is_guarded: self.state.conduct.safety.is_guarded(),
             drift: self.watchman.finding().filter(|finding| finding.degrades).map(|finding| finding.message.clone()),
+            uncommitted: self.uncommitted(),
+            owed: self.owed(),
         }
+    }
+
+    fn uncommitted(&self) -> Vec<String> {
+        let Some(journal) = &self.journal else { return Vec::new() };
+        let mut names = Vec::from_iter(journal.replaced.iter().map(|replaced| replaced.name().to_owned()));
+        if matches!(journal.phase, Phase::Switched { .. }) {
+            names.push(journal.name().to_owned());
+        }
+        names
     }
 
     /// None for a machine that does not boot from deployments. Only `booted` is sure to be up to date.

@@ -15,6 +15,8 @@ mod keeper;
 mod layout;
 mod machine;
 pub(crate) mod node;
+mod owed;
+mod pending;
 pub(crate) mod recover;
 mod retry;
 mod state;

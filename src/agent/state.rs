@@ -77,6 +77,9 @@ pub(super) struct Ledger {
     pub deployment: Option<String>,
     /// The other deployments that can still be booted, as they were left.
     pub left: BTreeMap<String, Holdings>,
+    /// By the `key` of its entry, each change of the revision that could not be made yet, and why.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub owed: BTreeMap<String, String>,
 }
 
 /// Why the machine differs from its revision, although nothing has drifted.
@@ -206,6 +209,9 @@ pub(super) struct Journal {
     pub stuck_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Trial>,
+    /// The update with a pending reboot that this one replaces. A failure before that reboot goes back to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<Box<Journal>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,6 +236,15 @@ pub(super) struct Trial {
     pub boots: u32,
     /// The second of that boot after which the update is undone.
     pub until: Option<u64>,
+    /// The pool is not guarded, so only a loss of contact loses the trial. Other failures are tried again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_contact_only: bool,
+    /// The deadline has passed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_expired: bool,
+    /// The pending reboot is an earlier update's. This one is in effect already, and has to prove itself now too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_effect: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -378,6 +393,11 @@ impl Journal {
 
     pub fn writes_nothing(&self) -> bool {
         self.steps.is_empty() && self.lines.is_empty() && self.system.is_none()
+    }
+
+    /// Whether the changes of this update take effect only with its reboot.
+    pub fn needs_its_reboot(&self) -> bool {
+        self.reboot.is_some() && !self.trial.as_ref().is_some_and(|trial| trial.is_in_effect)
     }
 
     /// Until the next boot.

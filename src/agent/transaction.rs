@@ -35,7 +35,11 @@ impl Machine {
             recovery::install(&self.root, &self.store)?;
         }
         displaced.iter().try_for_each(|(path, sha256)| self.displace(path, sha256))?;
-        let carried = self.journal.take().map(|open| open.reverse_jobs).unwrap_or_default();
+        let mut carried = self.journal.take().map(|open| open.reverse_jobs).unwrap_or_default();
+        if journal.replaced.is_some() {
+            // A failure goes back to the open update, whose services are as they should be.
+            carried.clear();
+        }
         self.drive(journal, |machine, journal| {
             // A crash before the jobs leaves none of them to take back.
             let reverse_jobs = std::mem::replace(&mut journal.reverse_jobs, carried);
@@ -78,6 +82,7 @@ impl Machine {
                 Ok(None) => self.keep_on_fault(journal, |machine, journal| {
                     let mut booted = Journal { boot: machine.root.boot_id(), reboot: None, ..journal.clone() };
                     booted.jobs.clear();
+                    booted.replaced = None;
                     booted.trial.iter_mut().for_each(|trial| trial.has_rebooted |= journal.reboot.is_some());
                     machine.conclude(&mut booted)?;
                     machine.keep_if_open(booted);
@@ -187,7 +192,7 @@ impl Machine {
         now.duration_since(since).abs() > PATIENCE || self.root.exists(FORCE_FILE)
     }
 
-    fn displace(&mut self, path: &str, sha256: &str) -> Result<()> {
+    pub(super) fn displace(&mut self, path: &str, sha256: &str) -> Result<()> {
         let kept = self.store.keep_displaced(path, sha256)?;
         self.tell(Happening::Remark, format!("a version of {path} that is not the config's is kept as {kept}"));
         Ok(())
@@ -219,7 +224,7 @@ impl Machine {
             .try_for_each(|job| systemd::run(&self.root, job).map(drop))
     }
 
-    fn needs_staging(&self, journal: &Journal) -> bool {
+    pub(super) fn needs_staging(&self, journal: &Journal) -> bool {
         self.root.is_ostree() && matches!(journal.system, Some(Staging { from: Some(_), to: None, .. }))
     }
 
@@ -229,7 +234,7 @@ impl Machine {
             || may_stage && self.needs_staging(journal)
     }
 
-    fn stage(&mut self, journal: &mut Journal) -> Result<()> {
+    pub(super) fn stage(&mut self, journal: &mut Journal) -> Result<()> {
         let makes_deployment = self.needs_staging(journal);
         let Some(staging) = &mut journal.system else { return Ok(()) };
         if makes_deployment {
@@ -262,7 +267,9 @@ impl Machine {
             systemd::first_failure(&self.root, started)?.map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
         }
         journal.jobs.clear();
-        if let Some(failure) = journal.reboot.is_none().then(|| self.failed_check(journal)).flatten() {
+        if !journal.needs_its_reboot()
+            && let Some(failure) = self.failed_check(journal)
+        {
             bail!(failure);
         }
         self.conclude(journal)

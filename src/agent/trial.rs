@@ -23,6 +23,8 @@ const LEAST_SECONDS_FOR_READINESS: u32 = 20;
 const SILENCE: u32 = 4;
 const FAILED_SWITCH: u32 = 1;
 const GUILT: u32 = 8;
+/// In a pool that is not guarded, contact that returns later than this after a rollback is the end of an outage.
+const BLAME_SECONDS: u32 = 300;
 
 /// What the machine waits to hear.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,27 +56,51 @@ impl Journal {
 
 impl Machine {
     /// An update that changes nothing has none, nor has one to the revision that it would go back to.
+    ///
+    /// `proof` is the most that the caller can show. A pool that is not guarded asks only for contact.
     pub(super) fn trial_of(&self, update: &Update, target: &Target, proof: Proof, is_way_back: bool) -> Option<Trial> {
         let (safety, journal) = (&target.conduct.safety, &update.journal);
         let is_idle = journal.writes_nothing() && journal.jobs.is_empty() && journal.reboot.is_none();
-        (safety.is_guarded() && !is_idle && self.state.ledger.name() != Some(target.name())).then(|| Trial {
+        if is_idle || self.state.ledger.name() == Some(target.name()) {
+            return None;
+        }
+        let is_contact_only = !safety.is_guarded();
+        let proof = match proof {
+            _ if !safety.requires_contact() => Proof::Checks,
+            Proof::Readiness if is_contact_only => Proof::Contact,
+            proof => proof,
+        };
+        if is_contact_only && (proof == Proof::Checks || !update.could_cut_off()) {
+            return None;
+        }
+        let least_seconds = if proof == Proof::Readiness { LEAST_SECONDS_FOR_READINESS } else { 0 };
+        Some(Trial {
             // They may be about the very thing that is being taken away.
             checks: if is_way_back { Vec::new() } else { safety.checks.clone() },
-            seconds: safety.trial_seconds().max(if proof == Proof::Readiness {
-                LEAST_SECONDS_FOR_READINESS
-            } else {
-                0
-            }),
+            seconds: safety.trial_seconds().max(least_seconds),
             proof,
             is_way_back,
+            is_contact_only,
+            is_in_effect: update.is_in_effect_before_reboot(),
             boot: self.root.boot_id(),
             ..Trial::default()
         })
     }
 
     /// The journal is on disk, and nothing has been switched yet.
-    pub(super) fn post_watchdog(&self, journal: &Journal) -> Result<()> {
-        if journal.trial.is_some() && self.root.is_running() { recovery::start(&self.root) } else { Ok(()) }
+    pub(super) fn post_watchdog(&mut self, journal: &Journal) -> Result<()> {
+        let Some(trial) = &journal.trial else { return Ok(()) };
+        if !self.root.is_running() {
+            return Ok(());
+        }
+        match recovery::start(&self.root) {
+            // A machine that cannot run the unit must still take updates. This process minds the deadline too.
+            Err(error) if trial.is_contact_only => {
+                self.tell(Happening::Remark, format!("{error:#}; only this process can roll the update back"));
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Starts the clock unless it runs. With `further` time, it is started anew.
@@ -117,6 +143,9 @@ impl Machine {
             trial.is_waiting = trial.proof != Proof::Checks;
             trial.until = trial.is_waiting.then(|| uptime() + u64::from(trial.seconds));
         }
+        if !journal.is_waiting() {
+            journal.replaced = None;
+        }
         self.obstacle = None;
         if journal.reboot.is_some() || journal.is_waiting() {
             self.store.save_journal(journal)
@@ -138,19 +167,20 @@ impl Machine {
     }
 
     pub(super) fn awaited(&self) -> Option<Awaited> {
-        let Some(journal) = &self.journal else {
+        let Some(journal) = self.journal.as_ref().filter(|journal| !self.is_only_awaiting_reboot(journal)) else {
             let doubt = self.state.rejected.as_ref()?.doubt.as_ref();
             return doubt.map(|_| Awaited { proof: Proof::Contact, is_due: true, is_on_trial: false });
         };
         let (trial, until) = self.running_trial().filter(|(trial, _)| trial.is_waiting)?;
-        let proof = if journal.reboot.is_some() { Proof::Contact } else { trial.proof };
+        let proof = if journal.needs_its_reboot() { Proof::Contact } else { trial.proof };
         let is_due = uptime() + u64::from(trial.seconds) >= until + SETTLING_SECONDS;
         Some(Awaited { proof, is_due, is_on_trial: true })
     }
 
     fn doubt(&self, journal: &Journal) -> Option<Doubt> {
         let trial = journal.trial.as_ref().filter(|trial| trial.is_in_doubt)?;
-        Some(Doubt { boot: self.root.boot_id(), until: uptime() + u64::from(trial.seconds) })
+        let seconds = if trial.is_contact_only { trial.seconds.min(BLAME_SECONDS) } else { trial.seconds };
+        Some(Doubt { boot: self.root.boot_id(), until: uptime() + u64::from(seconds) })
     }
 
     fn weighs_enough(&mut self, name: &str, weight: u32) -> bool {
@@ -163,6 +193,7 @@ impl Machine {
     /// For an update that is being undone: it is not tried again, unless its failure may pass.
     pub(super) fn judge_failure(&mut self, journal: &Journal, reason: &str, has_rebooted: bool) {
         let is_lost = match &journal.trial {
+            Some(trial) if trial.is_contact_only => trial.has_expired,
             Some(trial) if trial.is_way_back => trial.is_in_doubt,
             Some(_) => journal.phase != Phase::Switching || self.weighs_enough(journal.name(), FAILED_SWITCH),
             None => false,
@@ -170,7 +201,8 @@ impl Machine {
         if !is_lost && !has_rebooted {
             return;
         }
-        let tried = journal.trial.as_ref().filter(|trial| !trial.is_way_back).zip(journal.next.revision.as_ref());
+        let has_judged = |trial: &&Trial| !trial.is_way_back && (is_lost || !trial.is_contact_only);
+        let tried = journal.trial.as_ref().filter(has_judged).zip(journal.next.revision.as_ref());
         let tried_by =
             tried.map(|(trial, revision)| Judge { pool: revision.pool.clone(), checks: trial.checks.clone() });
         let (name, reason, doubt) = (journal.name().to_owned(), reason.to_owned(), self.doubt(journal));
@@ -200,9 +232,13 @@ impl Machine {
         if self.awaited() != Some(awaited) {
             return Ok(());
         }
-        let Some(mut journal) = self.journal.clone() else { return self.settle_doubt() };
+        let mut journal = match &self.journal {
+            Some(journal) if awaited.is_on_trial => journal.clone(),
+            _ => return self.settle_doubt(),
+        };
         if journal.reboot.is_some() {
             journal.stop_the_clock();
+            journal.replaced = None;
             self.store.save_journal(&journal)?;
         } else {
             self.commit(&journal)?;
@@ -238,6 +274,7 @@ impl Machine {
         });
         let reason = format!("at the end of its trial of {} s, {obstacle}", trial.seconds);
         let is_silence = trial.proof != Proof::Checks && self.obstacle.take().is_none();
+        trial.has_expired = true;
         trial.is_in_doubt = is_silence && !self.weighs_enough(&name, SILENCE);
         // Whoever made the first reboot cannot reach the machine for a second.
         journal.has_asked_for_reboot |= is_silence;

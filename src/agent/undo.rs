@@ -52,6 +52,7 @@ impl Machine {
                 }
             };
             machine.save()?;
+            let reinstated = machine.reinstate_replaced(journal)?;
             let jobs = machine.root.is_running().then(|| ordered(journal.reverse_jobs.clone(), &journal.steps));
             for job in jobs.iter().flatten() {
                 if let Err(error) = machine.run(job) {
@@ -60,6 +61,11 @@ impl Machine {
             }
             machine.renew_doubt(journal)?;
             machine.tell(Happening::UpdateUndone, format!("{} was undone: {reason}", journal.name()));
+            if let Some(reinstated) = reinstated {
+                machine.store.save_journal(&reinstated)?;
+                machine.journal = Some(reinstated);
+                return Ok(());
+            }
             if !(has_rebooted || runs_another_system) || !machine.can_tell_a_reboot() {
                 return machine.close();
             }

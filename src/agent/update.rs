@@ -36,6 +36,8 @@ pub(crate) struct Target {
 pub(super) struct Update {
     pub journal: Journal,
     pub plan: Plan,
+    /// The changes from an update that awaits a manual reboot, if this one replaces such an update.
+    on_top: Option<Plan>,
     pub displaced: BTreeMap<String, String>,
     pub notes: Vec<String>,
     pub is_forced: bool,
@@ -63,6 +65,26 @@ impl Target {
 impl Update {
     pub fn action(&self) -> Action {
         if self.journal.reboot.is_some() { Action::Reboot } else { self.plan.action() }
+    }
+
+    /// What the update costs now, on a machine whose reboot is left for later.
+    pub fn action_without_reboot(&self) -> Action {
+        match &self.on_top {
+            Some(on_top) if self.journal.reboot.is_some() => on_top.action_without_reboot(),
+            Some(on_top) => on_top.action_without_reboot().max(self.plan.action()),
+            None => self.plan.action_without_reboot(),
+        }
+    }
+
+    /// Whether the reboot that this update needs is only an earlier update's.
+    pub fn is_in_effect_before_reboot(&self) -> bool {
+        self.journal.reboot.is_some() && self.on_top.as_ref().is_some_and(|on_top| on_top.action() < Action::Reboot)
+    }
+
+    pub fn could_cut_off(&self) -> bool {
+        let journal = &self.journal;
+        let plans = [Some(&self.plan), self.on_top.as_ref()];
+        journal.reboot.is_some() || !journal.jobs.is_empty() || plans.into_iter().flatten().any(Plan::could_cut_off)
     }
 
     pub fn reason(&self) -> String {
@@ -135,6 +157,12 @@ impl Machine {
         let is_due = |job: &&Job| reboot.is_none() || new.units.get(&job.name).is_some_and(|unit| unit.state.is_some());
         let mut jobs: Vec<Job> =
             plan.changes().flat_map(|change| &change.jobs).filter(is_due).cloned().chain(states).collect();
+        let on_top = self.plan_on_top(target, pricing)?;
+        if let Some(on_top) = &on_top
+            && (reboot.is_none() || on_top.action() < Action::Reboot)
+        {
+            jobs.extend(on_top.changes().flat_map(|change| change.jobs.clone()));
+        }
         jobs.extend(laid.steps.contains_key(system::ZINCATI).then(|| Job::new(Verb::TryRestart, "zincati.service")));
 
         let next = Ledger {
@@ -148,6 +176,7 @@ impl Machine {
             fetched: laid.fetched,
             deployment,
             left: ledger.left.clone(),
+            owed: laid.lapses.clone(),
         };
         let mut journal = Journal {
             serial: self.state.serial + 1,
@@ -164,18 +193,25 @@ impl Machine {
             units: BTreeSet::new(),
             stuck_since: None,
             trial: None,
+            replaced: None,
         };
-        open.inspect(|open| journal.take_in(open));
+        if let Some(open) = open {
+            journal.take_in(open);
+            match on_top {
+                Some(_) => journal.replaced = Some(Box::new(open.clone())),
+                None => journal.take_in_jobs(open),
+            }
+        }
         journal.jobs = ordered(journal.jobs, &journal.steps);
         self.check_means(&mut journal, &plan)?;
-        let mut notes = [system.notes, laid.notes, laid.lapses].concat();
+        let mut notes = [system.notes, laid.notes, laid.lapses.into_values().collect()].concat();
         if old.is_none() && !new.references.is_null() {
             notes.push(
                 "the configs that spec.config.ignition.config names are only for Ignition, and are passed over"
                     .to_owned(),
             );
         }
-        Ok(Update { journal, plan, displaced: laid.displaced, notes, is_forced })
+        Ok(Update { journal, plan, on_top, displaced: laid.displaced, notes, is_forced })
     }
 
     /// As a node of OpenShift's would, were its operator's template configs left behind.
@@ -364,6 +400,10 @@ impl Journal {
                 );
             }
         }
+    }
+
+    /// Adds the jobs that put back the services which an open update touched and this one does not.
+    fn take_in_jobs(&mut self, open: &Self) {
         let unrepeated =
             open.reverse_jobs.iter().filter(|reverse| self.jobs.iter().all(|job| job.name != reverse.name));
         self.jobs.extend(unrepeated.cloned().collect::<Vec<_>>());

@@ -179,7 +179,7 @@ impl Protocol {
         if before.is_cordoned != after.is_cordoned {
             patch["spec"]["unschedulable"] = after.is_cordoned.into();
         }
-        if before.is_tainted != after.is_tainted {
+        if before.is_tainted != after.is_tainted || before.other_taints != after.other_taints {
             let ours = after.is_tainted.then(|| json!({"key": TAINT, "effect": TAINT_EFFECT}));
             patch["spec"]["taints"] = after.other_taints.iter().cloned().chain(ours).collect();
         }

@@ -5,6 +5,8 @@ use crate::ignition::is_unit_name;
 use crate::model::{Safety, Window};
 
 const WEEK_MINUTES: i64 = 7 * 24 * 60;
+/// The agent waits two seconds before it asks, so a shorter trial would fail good updates.
+const LEAST_TRIAL_SECONDS: u32 = 5;
 
 pub(super) const CHECKS: F = F::list(
     "checks",
@@ -16,8 +18,9 @@ pub(super) const CHECKS: F = F::list(
 )
 .about("What must hold on a machine after an update, which is otherwise undone.");
 
-pub(super) const TRIAL: F = F::new("trialSeconds", Shape::Range(5, 86400))
-    .about("So long a machine has to reach the API server again and be Ready. Default 300.");
+pub(super) const TRIAL: F = F::new("trialSeconds", Shape::Range(0, 86400)).about(
+    "A machine rolls an update back unless it reaches its server within this time. Default 1200; 0 turns that off.",
+);
 
 pub(super) const CANARY: F = F::object(
     "canary",
@@ -82,6 +85,10 @@ fn refuse_blanks(report: &mut Report, key: &str, value: &Node<'_>) {
 }
 
 fn check_values(report: &mut Report, safety: &Safety) {
+    if safety.trial_seconds.is_some_and(|seconds| (1..LEAST_TRIAL_SECONDS).contains(&seconds)) {
+        let help = format!("give at least {LEAST_TRIAL_SECONDS}, or 0 for no trial");
+        report.error("trialSeconds", "no update could pass so short a trial", help);
+    }
     report.each("checks", &Some(safety.checks.clone()), |report, check| {
         let is_program =
             |name: &String| !name.is_empty() && !name.contains(' ') && (name.starts_with('/') || !name.contains('/'));

@@ -121,7 +121,16 @@ pub(super) fn plan_of(comparison: &Comparison<'_>, conduct: &Conduct) -> Plan {
     plan
 }
 
-fn safeguards(safety: &Safety, action: Action) -> impl Iterator<Item = String> {
+/// What the nodes pay during the rollout. Under the strategy `Never`, the reboot is no part of that.
+pub(super) fn disruption_of(plan: &Plan, conduct: &Conduct) -> Action {
+    match conduct.strategy {
+        Strategy::Never => plan.action_without_reboot(),
+        Strategy::IfRequired => plan.action(),
+    }
+}
+
+fn safeguards(safety: &Safety, action: Action, could_cut_off: bool) -> impl Iterator<Item = String> {
+    let is_on_default_trial = could_cut_off && !safety.is_guarded() && safety.requires_contact();
     let checks = Vec::from_iter(safety.checks.iter().map(ToString::to_string)).join(", ");
     let sequel = if safety.on_failure == Some(OnFailure::Revert) { "takes the pool back" } else { "halts the rollout" };
     let opening = safety.closed_until(jiff::Timestamp::now()).filter(|_| action >= Action::Drain);
@@ -129,6 +138,8 @@ fn safeguards(safety: &Safety, action: Action) -> impl Iterator<Item = String> {
         safety.canary.map(|it| format!("a canary of {} goes first, and soaks for {} s", it.nodes, it.soak_seconds)),
         (!checks.is_empty()).then(|| format!("each node must pass its checks: {checks}")),
         safety.is_guarded().then(|| format!("a node that fails goes back, and {sequel}")),
+        is_on_default_trial
+            .then(|| format!("a node that loses contact with its server for {} s rolls back", safety.trial_seconds())),
         opening.map(|opening| format!("no drain or reboot starts before the next window, at {opening:.0}")),
     ];
     all.into_iter().flatten()
@@ -182,14 +193,16 @@ impl Subject {
         subject.action = plan.action();
         subject.cause =
             plan.cause().filter(|it| it.action > Action::None).map(|it| format!("{}: {}", it.entry, it.reason));
+        let safeguards = safeguards(&conduct.safety, disruption_of(&plan, conduct), plan.could_cut_off());
         subject.refusal = plan.refusal.filter(|_| old.is_some());
         let is_for_new_machines = subject.changes.is_empty() && subject.refusal.is_none() && old.is_some();
         subject.notes.extend(is_for_new_machines.then(|| "nothing changes on a running machine".to_owned()));
         let is_by_hand = subject.action == Action::Reboot && conduct.strategy == Strategy::Never;
-        subject
-            .notes
-            .extend(is_by_hand.then(|| "the pool's strategy is Never, so each reboot waits for you".to_owned()));
-        subject.notes.extend(safeguards(&conduct.safety, subject.action).filter(|_| !subject.changes.is_empty()));
+        if is_by_hand {
+            let note = "the pool's strategy is Never, so each reboot waits for you: it stays pending, and no node is drained for it";
+            subject.notes.push(note.to_owned());
+        }
+        subject.notes.extend(safeguards.filter(|_| !subject.changes.is_empty()));
         subject
     }
 

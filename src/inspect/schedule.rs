@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::check::render_all;
-use super::preview::{Preview, Side, plan_of, with_any_part};
+use super::preview::{Preview, Side, disruption_of, plan_of, with_any_part};
 use crate::api::{FileReading, HOST_PART, Inventory, host_part, oversize};
 use crate::document::FieldPath;
 use crate::model::{Action, Conduct, Diagnostics, Part, Pool, Rendered, split_revision};
@@ -129,8 +129,8 @@ pub(crate) async fn against(
         let (conduct, mut schedule) = (new.inventory.manifests.conduct(&subject.name), Schedule::default());
         for (wave, node) in (1..).zip(&waves).flat_map(|(wave, nodes)| nodes.iter().map(move |node| (wave, node))) {
             let part = new.inventory.hosts.all.get(&node.name).map(|host| &host.part);
-            let action = origins.action(node, wanted, part, &conduct);
-            let drains = action.is_none_or(|action| action >= Action::Drain) && !fleet.is_single_node();
+            let (action, disruption) = origins.cost(node, wanted, part, &conduct).unzip();
+            let drains = disruption.is_none_or(|action| action >= Action::Drain) && !fleet.is_single_node();
             if drains && obstacles.is_none() {
                 obstacles = Some(reader.obstacles().await?);
             }
@@ -140,6 +140,12 @@ pub(crate) async fn against(
         }
         let is_paused = fleet.goals().any(|(pool, goal)| *pool == subject.name && goal.is_paused) && !waves.is_empty();
         subject.notes.extend(is_paused.then(|| "the pool is paused, so no node starts yet".to_owned()));
+        if let Some(summary) = fleet.summary(&subject.name, jiff::Timestamp::now()) {
+            let outstanding = [summary.pending_reboots, summary.owed_changes];
+            for sentence in outstanding.iter().filter(|sentence| !sentence.is_empty()) {
+                preview.notes.push(format!("in pool {}, {sentence}", subject.name));
+            }
+        }
         let known = revisions.get(&subject.name);
         let failure = known.and_then(|it| it.record.failure.as_ref()).filter(|it| it.name == wanted.name);
         subject.notes.extend(failure.map(|failure| format!("{failure}; `pilotlight retry` tries it again")));
@@ -171,7 +177,15 @@ fn keep_what_was_patched(applied: &mut Inventory, stored: &Inventory) {
 }
 
 impl Origins {
-    fn action(&mut self, node: &Node, wanted: &Rendered, part: Option<&Part>, conduct: &Conduct) -> Option<Action> {
+    /// The action that the node needs, and the one that the rollout takes.
+    fn cost(
+        &mut self,
+        node: &Node,
+        wanted: &Rendered,
+        part: Option<&Part>,
+        conduct: &Conduct,
+    ) -> Option<(Action, Action)> {
+        let cost_of = |plan: &Plan| (plan.action(), disruption_of(plan, conduct));
         let (name, own_part) = split_revision(starting_point(node)?);
         let old = self.rendered.get(name)?;
         let of_pool = self.plans.entry((name.to_owned(), wanted.name.clone()));
@@ -179,9 +193,9 @@ impl Origins {
         let mut overridden = part.iter().flat_map(|part| &part.config.entries);
         let is_apart = !overridden.any(|(entry, _)| of_pool.changes().any(|change| change.entry() == entry));
         if own_part == part.map(|part| part.name.as_str()) && is_apart {
-            return Some(of_pool.action());
+            return Some(cost_of(of_pool));
         }
         let old = with_any_part(old, own_part.map(|name| self.parts.get(name).ok_or(())).transpose().ok()?)?;
-        Some(plan_of(&Comparison::of(&old, &with_any_part(wanted, part)?), conduct).action())
+        Some(cost_of(&plan_of(&Comparison::of(&old, &with_any_part(wanted, part)?), conduct)))
     }
 }

@@ -9,7 +9,8 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{SignedDuration, Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
-const TRIAL_SECONDS: u32 = 300;
+/// A server may take ten minutes to boot, and it may be the cluster's only API server. This allows twice that.
+const TRIAL_SECONDS: u32 = 1200;
 const CHECK_SECONDS: u32 = 60;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
@@ -58,13 +59,22 @@ pub(crate) struct Window {
 }
 
 impl Safety {
-    /// Whether updates are on trial, and a failed one stops the pool. Otherwise pools behave as their dialect says.
+    /// Whether every update is on trial, and a failed one stops the pool.
+    ///
+    /// In any other pool, only an update that could cut a node off is on trial, and only for contact.
     pub fn is_guarded(&self) -> bool {
-        !self.checks.is_empty() || self.trial_seconds.is_some() || self.canary.is_some() || self.on_failure.is_some()
+        let sets_a_trial = self.trial_seconds.is_some_and(|seconds| seconds > 0);
+        !self.checks.is_empty() || sets_a_trial || self.canary.is_some() || self.on_failure.is_some()
     }
 
+    /// Whether a node rolls back if it cannot reach its server after an update. `trialSeconds: 0` turns that off.
+    pub fn requires_contact(&self) -> bool {
+        self.trial_seconds != Some(0)
+    }
+
+    /// With `trialSeconds: 0`, the services and checks of a guarded pool still have the default time.
     pub fn trial_seconds(&self) -> u32 {
-        self.trial_seconds.unwrap_or(TRIAL_SECONDS)
+        self.trial_seconds.filter(|seconds| *seconds > 0).unwrap_or(TRIAL_SECONDS)
     }
 
     /// The next opening. None inside a window, and for a pool that has none.

@@ -18,11 +18,14 @@ const RUNTIMES: [(Verb, &str); 2] = [(TryRestart, "crio.service"), (TryRestart, 
 
 type Row = (&'static [&'static str], Action, &'static [(Verb, &'static str)]);
 
+pub(super) const GREETINGS: &[&str] = &["/etc/motd", "/etc/motd.d", "/etc/issue", "/etc/issue.d", "/etc/issue.net"];
+pub(super) const SSH_DIRECTORIES: &[&str] = &["/root/.ssh", "/home/*/.ssh", "/var/home/*/.ssh", "/var/roothome/.ssh"];
+
 const PATHS: [Row; 14] = [
     (&[AGENT_PATH], Action::None, &[]),
     (&["/var/lib/kubelet/config.json", "/etc/nmstate/openshift"], Action::None, &[]),
-    (&["/etc/motd", "/etc/motd.d", "/etc/issue", "/etc/issue.d", "/etc/issue.net"], Action::None, &[]),
-    (&["/root/.ssh", "/home/*/.ssh", "/var/home/*/.ssh", "/var/roothome/.ssh"], Action::None, &[]),
+    (GREETINGS, Action::None, &[]),
+    (SSH_DIRECTORIES, Action::None, &[]),
     (
         &[
             REGISTRIES,

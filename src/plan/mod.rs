@@ -22,6 +22,7 @@ mod difference;
 pub(crate) mod fields;
 mod foundation;
 pub(crate) mod reboot;
+mod risk;
 mod rules;
 
 use std::cell::OnceCell;
@@ -107,6 +108,12 @@ impl Plan {
     /// The cheapest action that makes all of them take effect.
     pub fn action(&self) -> Action {
         self.cause().map_or(Action::None, Change::action)
+    }
+
+    /// What the changes cost if the reboot, should they need one, is left for later.
+    pub(crate) fn action_without_reboot(&self) -> Action {
+        let actions = self.changes().map(Change::action).filter(|action| *action < Action::Reboot);
+        actions.max().unwrap_or_default()
     }
 
     /// The first of the changes that cost the most.

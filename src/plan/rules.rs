@@ -164,7 +164,7 @@ pub(crate) fn unit_of(entry: &Entry) -> Option<&str> {
     }
 }
 
-fn covers_path(pattern: &str, path: &str) -> bool {
+pub(super) fn covers_path(pattern: &str, path: &str) -> bool {
     let pattern = pattern.trim_end_matches('/');
     if !pattern.contains(['*', '?', '[']) {
         return path.strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));

@@ -94,7 +94,7 @@ pub(crate) struct Counts {
     pub ready: usize,
     /// They have its rendered config, with any Host's part, or are on their way to it.
     pub reached: usize,
-    /// Of those, the ones that are done and Ready.
+    /// Of those, the ones that are done and Ready. A node whose reboot is pending has proved nothing yet.
     pub healthy: usize,
     /// They count against the budget.
     pub out: usize,
@@ -116,13 +116,14 @@ impl Counts {
         let is_on_target = node.wants(node.agent.current.as_deref(), target);
         let is_at_rest = !node.has_order() && phase == Phase::Done;
         let is_done = is_on_target && is_at_rest;
+        let is_well = is_at_rest && node.is_ready && !node.agent.awaits_reboot;
         Self {
             all: 1,
             on_target: is_on_target.into(),
             done: is_done.into(),
             ready: (is_done && node.is_in_service()).into(),
             reached: target.is_some_and(|target| node.has_reached(target)).into(),
-            healthy: (target.is_some_and(|target| node.runs(target)) && is_at_rest && node.is_ready).into(),
+            healthy: (target.is_some_and(|target| node.runs(target)) && is_well).into(),
             out: is_out.into(),
             silent: (phase == Phase::Silent && !is_out).into(),
             working: (phase == Phase::Working).into(),

@@ -440,6 +440,7 @@ fn a_pending_reboot_or_an_owed_change_is_shown_and_holds_no_slot() {
     assert_eq!(scene.settle(), "Order a");
     scene.report("a", Phase::Done, "new", None).edit("a", |node| node.agent.awaits_reboot = true);
     assert!(scene.settle().contains("Order b"));
+    assert_eq!(scene.fleet.evidence("worker", "new").unwrap().healthy, 0);
     scene.report("b", Phase::Done, "new", None).edit("b", |node| node.agent.owed = Some("a key stays".into()));
     assert!(scene.settle().contains("Order c"));
     assert_eq!(scene.summary().pending_reboots, "a reboot is pending on node a");

@@ -4,6 +4,7 @@
 
 pub mod client;
 pub mod host;
+pub mod journal;
 pub mod ostree;
 pub mod series;
 pub mod server;

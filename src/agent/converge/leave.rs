@@ -28,11 +28,11 @@ pub(super) struct Leave {
 }
 
 impl Need {
-    /// What is on trial may be bad however cheap it is, and must stop at the first machines.
-    pub fn of(action: Action, is_on_trial: bool) -> Self {
+    /// In a guarded pool, an update may be bad however cheap it is, and must stop at the first machines.
+    pub fn of(action: Action, is_guarded: bool) -> Self {
         match action {
             Action::Drain | Action::Reboot => Self::Window,
-            Action::None if !is_on_trial => Self::Nothing,
+            Action::None if !is_guarded => Self::Nothing,
             _ => Self::Slot,
         }
     }
@@ -48,21 +48,20 @@ pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need)
     let closed = target.conduct.safety.closed_until(Timestamp::now()).filter(|_| need == Need::Window);
     closed.map_or(Ok(()), |opening| Err(anyhow!("the next window opens at {opening:.0}")))?;
     let Some(server) = source.server() else { return Ok(Leave { up_to: need, has_slot: false }) };
-    let foreign = keeper.machine().state.slot.take_if(|slot| slot.pool != target.revision.pool);
     let own = Own::of(&keeper.machine());
-    if let Some(Err(error)) = foreign.map(|slot| server.give_back(source.asking(&own), &slot)) {
-        tracing::warn!("of the pool that the machine has left: {error:#}");
-    }
     let slot = {
         let mut machine = keeper.machine();
+        // A machine keeps its id when it changes pools. The server then frees the slot of that id in the old pool.
+        let id = match &machine.state.slot {
+            Some(slot) => slot.id.clone(),
+            None => format!("{:032x}", u128::from_le_bytes(tls::random()?)),
+        };
+        let slot = Slot { id, pool: target.revision.pool.clone() };
         // It is written down first, so that no crash leaves a slot that the machine does not know of.
-        if machine.state.slot.is_none() {
-            let id = format!("{:032x}", u128::from_le_bytes(tls::random()?));
-            let slot = Slot { id, pool: target.revision.pool.clone() };
-            (machine.state.slot, machine.is_unsaved) = (Some(slot), true);
-        }
+        machine.is_unsaved |= machine.state.slot.as_ref() != Some(&slot);
+        machine.state.slot = Some(slot.clone());
         machine.save()?;
-        machine.state.slot.clone().unwrap_or_default()
+        slot
     };
     let has_slot = server.take_slot(source.asking(&own), &slot, own.hostname(), need == Need::Window)?;
     Ok(Leave { up_to: need, has_slot })
@@ -72,11 +71,13 @@ pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need)
 pub(super) fn give_back(source: &Source, keeper: &Keeper, target: &Target) -> Result<()> {
     let (own, slot) = {
         let machine = keeper.machine();
-        let is_done = machine.journal.is_none() && machine.has(target) && !machine.standing().is_forced;
+        let is_at_rest = machine.journal.is_none() || machine.awaiting_manual_reboot(target.conduct.strategy).is_some();
+        let is_done = is_at_rest && machine.has(target) && !machine.standing().is_forced;
         (Own::of(&machine), machine.state.slot.clone().filter(|_| is_done))
     };
     let Some((server, slot)) = source.server().zip(slot) else { return Ok(()) };
-    server.give_back(source.asking(&own), &slot)?;
+    // The machine's token is good only for its present pool.
+    server.give_back(source.asking(&own), &Slot { pool: target.revision.pool.clone(), ..slot })?;
     let mut machine = keeper.machine();
     (machine.state.slot, machine.is_unsaved) = (None, true);
     machine.save()

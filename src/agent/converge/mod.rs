@@ -22,11 +22,11 @@ pub(crate) use self::watch::watch;
 use super::host::FORCE_FILE;
 use super::machine::{Access, Machine, Pending};
 use super::retry::ON_TRIAL;
-use super::state::{Phase, Probe, Proof, Trial};
+use super::state::{Phase, Probe, Proof};
 use super::words::in_words;
 use super::{Target, system};
 use crate::api::Happening;
-use crate::model::{Action, Job};
+use crate::model::{Action, Job, Strategy};
 use crate::plan::reboot::{self, Verdict};
 
 pub(crate) struct Settings {
@@ -46,6 +46,9 @@ pub(crate) struct Outcome {
     pub reason: Option<String>,
     pub reboot_needed: bool,
     pub notes: Vec<String>,
+    /// Some change could not be made. A note says why, and the next run tries it again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub changes_owed: bool,
     #[serde(skip)]
     reboots: bool,
     /// What it has stopped for.
@@ -90,7 +93,8 @@ pub(crate) fn once(
         see_through(&mut machine, source)?;
         let outcome = run(&mut machine, &target, settings, &terms)
             .and_then(|outcome| see_through(&mut machine, source).map(|()| outcome));
-        let reported = (!settings.is_dry_run).then(|| source.report(&Own::of(&machine), outcome.is_err()));
+        let has_failed = outcome.is_err() || machine.owed().is_some();
+        let reported = (!settings.is_dry_run).then(|| source.report(&Own::of(&machine), has_failed));
         reported.and_then(Result::err).inspect(|error| remark(&format!("{error:#}")));
         outcome
     });
@@ -228,9 +232,19 @@ fn update(
     let mut update = machine.prepare(target, machine.standing().is_forced)?;
     let reboots = update.journal.reboot.is_some() && machine.can_tell_a_reboot();
     let proof = if reboots && terms.is_by_hand && terms.probe.is_none() { Proof::Checks } else { terms.proof };
-    let trial = machine.trial_of(&update, target, proof, false);
-    update.journal.trial = trial.map(|trial| Trial { probe: terms.probe.clone(), ..trial });
-    let need = Need::of(update.action(), update.journal.trial.is_some());
+    update.journal.trial = machine.trial_of(&update, target, proof, false);
+    // A watch that was started by hand is gone after a reboot, and that alone must not roll a good update back.
+    if let Some(trial) = &mut update.journal.trial
+        && (terms.is_by_hand || trial.is_contact_only)
+    {
+        trial.probe = terms.probe.clone();
+    }
+    let is_guarded = update.journal.trial.as_ref().is_some_and(|trial| !trial.is_contact_only);
+    let disruption = match target.conduct.strategy {
+        Strategy::Never => update.action_without_reboot(),
+        Strategy::IfRequired => update.action(),
+    };
+    let need = Need::of(disruption, is_guarded);
     if need > terms.leave.up_to {
         outcome.need = need;
         return Ok(());
@@ -248,6 +262,7 @@ fn update(
         });
     }
     outcome.notes.append(&mut update.notes);
+    outcome.changes_owed = !journal.next.owed.is_empty();
     let (commands, jobs) =
         (journal.system.as_ref().map_or(&[][..], |it| &it.commands), runnable(machine, &journal.jobs, outcome));
     outcome.steps = in_words(&steps, &journal.next.holdings.paths, &journal.lines, commands, jobs);
@@ -262,7 +277,10 @@ fn keep(machine: &mut Machine, target: &Target, settings: &Settings, outcome: &m
     if machine.reverts() {
         let (laid, jobs) = (&inspection.laid, runnable(machine, &inspection.jobs, outcome));
         outcome.steps = in_words(&laid.steps, &laid.paths, &laid.lines, &[], jobs);
+    } else {
+        outcome.steps = in_words(&machine.owed_steps(&inspection.laid), &inspection.laid.paths, &[], &[], &[]);
     }
+    outcome.changes_owed = !machine.still_owed(&inspection.laid).is_empty();
     if !machine.can_tell_a_reboot() {
         let declared = target.revision.declared().map_err(anyhow::Error::msg)?;
         outcome.reason = system::unmet(&machine.root, &declared.system, None).into_iter().next();

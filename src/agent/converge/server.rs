@@ -133,13 +133,14 @@ impl Server {
         let client_params = lock::Params { id: slot.id.clone(), group: slot.pool.clone() };
         let request = serde_json::to_vec(&lock::Asking { client_params, name, does_not_reboot })?;
         let response = self.post(&format!("{base}{path}{query}"), Some(lock::HEADER), &request)?;
-        match response.status().as_u16() {
+        let status = response.status().as_u16();
+        let answer = serde_json::from_reader(response.into_body().into_reader().take(4096));
+        let answer: serde_json::Value = answer.unwrap_or_default();
+        match status {
             200 => Ok(true),
-            // An earlier release, or a server of a cluster.
-            404 | 405 | 501 => Ok(false),
-            status => {
-                let answer = serde_json::from_reader(response.into_body().into_reader().take(4096));
-                let answer: serde_json::Value = answer.unwrap_or_default();
+            // An earlier release, or a server of a cluster. A server that does not know the pool may still have slots.
+            404 | 405 | 501 if answer["kind"] != "unknown_group" => Ok(false),
+            _ => {
                 let why = answer["value"].as_str().map(|why| why.escape_debug().to_string());
                 bail!(why.unwrap_or_else(|| format!("the server answered {status}")))
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::leave::{self, Leave, Need};
-use super::{Outcome, Own, Settings, Source, Terms, end, resume, run};
+use super::{Outcome, Own, Server, Settings, Source, Terms, end, resume, run};
 use crate::agent::Target;
 use crate::agent::keeper::Keeper;
 use crate::agent::machine::{Access, Machine};
@@ -130,7 +130,8 @@ impl Watcher<'_> {
         let Some(target) = &self.target else { return };
         let (mut machine, is_served) = (self.keeper.machine(), self.source.server().is_some());
         let proof = if is_served { Proof::Contact } else { Proof::Checks };
-        let terms = Terms { leave, proof, may_get_slot: is_served, ..Terms::default() };
+        let probe = self.source.server().and_then(Server::probe);
+        let terms = Terms { leave, proof, probe, may_get_slot: is_served, ..Terms::default() };
         let outcome = resume(&mut machine, self.settings)
             .and_then(|()| run(&mut machine, target, self.settings, &terms))
             .and_then(|outcome| {
@@ -161,7 +162,8 @@ impl Watcher<'_> {
 
     fn report(&mut self) -> Result<()> {
         let own = Own::of(&self.keeper.machine());
-        let reported = self.source.report(&own, self.trouble.is_some());
+        let has_failed = self.trouble.is_some() || self.keeper.machine().owed().is_some();
+        let reported = self.source.report(&own, has_failed);
         self.target.iter().try_for_each(|target| leave::give_back(&self.source, &self.keeper, target)).and(reported)
     }
 }
@@ -176,10 +178,11 @@ impl Outcome {
             .reason
             .as_ref()
             .map_or_else(|| self.action.to_string(), |reason| format!("{} ({reason})", self.action));
+        let owed = if self.changes_owed { "; some changes are still owed" } else { "" };
         match self.steps.len() {
-            0 if !self.reboot_needed => format!("{}: nothing to do", self.name),
-            1 => format!("{}: 1 step; action: {cost}", self.name),
-            count => format!("{}: {count} steps; action: {cost}", self.name),
+            0 if !self.reboot_needed && !self.changes_owed => format!("{}: nothing to do", self.name),
+            1 => format!("{}: 1 step; action: {cost}{owed}", self.name),
+            count => format!("{}: {count} steps; action: {cost}{owed}", self.name),
         }
     }
 }

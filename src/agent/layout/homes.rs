@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Layout, Tables};
 use crate::agent::host::join;
-use crate::agent::state::{Access, Care, Node};
+use crate::agent::state::{Access, Care, Node, key};
 use crate::ignition::Entry;
 use crate::plan::declared::User;
 
@@ -35,7 +35,7 @@ impl Layout<'_> {
         text.extend((!text.ends_with('\n')).then_some('\n'));
         // What a user does in their home must not hold up the whole machine.
         if let Err(error) = self.want_keys(text, &home, owner, &entry) {
-            self.laid.lapses.push(format!("the keys of {entry} are not written: {error:#}"));
+            self.laid.lapses.insert(key(&entry), format!("the keys of {entry} are not written: {error:#}"));
         }
         Ok(())
     }

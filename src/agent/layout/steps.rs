@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use super::Layout;
+use super::{KEYS, Layout};
 use crate::agent::host::watch::Interest;
 use crate::agent::host::{join, split};
 use crate::agent::state::{Accounts, Care, Held, Line, Node, Step};
@@ -25,8 +25,10 @@ pub(in crate::agent) struct Laid {
     /// Versions of files that are not the config's and would be lost, with the SHA-256 of each.
     pub displaced: BTreeMap<String, String>,
     pub notes: Vec<String>,
-    /// What cannot be done in a user's home. It is reported, and stops nothing else.
-    pub lapses: Vec<String>,
+    /// By the key of the user's entry, what cannot be done in a home. It stays owed, and stops nothing else.
+    pub lapses: BTreeMap<String, String>,
+    /// The paths whose change has to wait. The ledger keeps what it had for them, so that the change is planned again.
+    postponed: BTreeSet<String>,
     /// With any of these, the steps are only those that can be taken all the same.
     pub faults: Vec<String>,
     pub interest: Interest,
@@ -41,6 +43,10 @@ impl Layout<'_> {
         // A directory comes after all that is in it, and a hard link after its target.
         let dropped = ledger.iter().rev().filter(|(path, _)| is_whole && !self.wanted.contains_key(*path));
         for (path, held) in dropped.collect::<Vec<_>>() {
+            if self.must_undo_later(path, held) {
+                self.laid.postponed.insert(path.clone());
+                continue;
+            }
             let step = self.undoing(path, held);
             self.take(path, held, step);
         }
@@ -52,6 +58,12 @@ impl Layout<'_> {
         }
         let mut laid = self.laid;
         laid.paths = self.wanted;
+        for path in &laid.postponed {
+            match ledger.get(path) {
+                Some(held) => laid.paths.insert(path.clone(), held.clone()),
+                None => laid.paths.remove(path),
+            };
+        }
         if !laid.faults.is_empty() {
             ledger.iter().for_each(|(path, held)| _ = laid.paths.entry(path.clone()).or_insert_with(|| held.clone()));
             laid.fetched.extend(self.ledger.fetched.clone());
@@ -63,8 +75,19 @@ impl Layout<'_> {
         laid
     }
 
+    /// Whether a path that has left the config cannot be put back yet, and must not be forgotten.
+    fn must_undo_later(&self, path: &str, held: &Held) -> bool {
+        let below = join(path, "");
+        let holds_postponed = self.laid.postponed.iter().any(|postponed| postponed.starts_with(&below));
+        // A home that is missing may only be unmounted, and would come back with the revoked keys in it.
+        let home = path.strip_suffix(KEYS).map(|home| home.trim_end_matches('/'));
+        let is_out_of_sight = held.entry.starts_with("user:")
+            && home.is_some_and(|home| self.disk(home).is_ok_and(|found| found == Node::Absent));
+        holds_postponed || is_out_of_sight
+    }
+
     fn take(&mut self, path: &str, held: &Held, after: Result<Option<Node>>) {
-        match after.and_then(|after| after.map(|after| self.step(path, after)).transpose()) {
+        match after.and_then(|after| after.map(|after| self.step(path, held, after)).transpose()) {
             Ok(None) => {}
             Ok(Some(step)) => {
                 let ours = match self.ledger.holdings.paths.get(path) {
@@ -84,13 +107,15 @@ impl Layout<'_> {
                 self.laid.steps.insert(path.to_owned(), step);
             }
             Err(error) if held.entry.starts_with("user:") => {
-                self.laid.lapses.push(format!("{} is left as it is: {error:#}", quoted(path)))
+                let lapse = format!("{} cannot be changed yet: {error:#}", quoted(path));
+                self.laid.lapses.entry(held.entry.clone()).or_insert(lapse);
+                self.laid.postponed.insert(path.to_owned());
             }
             Err(error) => self.laid.faults.push(format!("path {}: {error:#}", quoted(path))),
         }
     }
 
-    fn step(&self, path: &str, after: Node) -> Result<Step> {
+    fn step(&self, path: &str, held: &Held, after: Node) -> Result<Step> {
         let mut before = self.found(path)?;
         match (&mut before, &after) {
             (Node::Special, _) => bail!("the machine has a device, a socket or a pipe there"),
@@ -101,8 +126,12 @@ impl Layout<'_> {
             (Node::File { sha256, .. }, Node::File { sha256: None, .. }) => *sha256 = None,
             _ => {}
         }
-        if self.is_ostree && path.starts_with("/usr/") || self.root.is_read_only(path) {
-            bail!("it is read-only on this machine; put it below /etc or /var");
+        let is_read_only = self.is_ostree && path.starts_with("/usr/") || self.root.is_read_only(path);
+        // An open update may have made this very change while the path could still be written.
+        let is_made = self.undone.is_some() && self.look(path)?.satisfies(&after);
+        if is_read_only && !is_made {
+            let advice = if held.entry.starts_with("user:") { "" } else { "; put it below /etc or /var" };
+            bail!("it is read-only on this machine{advice}");
         }
         Ok(Step { before, after })
     }

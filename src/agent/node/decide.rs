@@ -28,13 +28,45 @@ pub(super) enum Drain {
 /// The revision to be on. An order counts until the Node shows that it was carried out.
 pub(super) fn goal<'a>(node: &'a Node, standing: &'a Standing) -> Option<&'a str> {
     let is_under_way = matches!(node.agent.phase, Phase::Working | Phase::Failed) && !standing.is_at_first_boot;
-    let order =
-        node.orders.desired.as_deref().filter(|desired| is_under_way || node.agent.current.as_deref() != Some(desired));
-    order.or(standing.current.as_deref())
+    let is_open = |desired: &&str| {
+        // The Node may show a revision as done whose reboot came later, and failed.
+        let is_rolled_back = standing.rejected.as_ref().is_some_and(|failed| failed.name == *desired);
+        is_under_way || is_rolled_back || node.agent.current.as_deref() != Some(desired)
+    };
+    node.orders.desired.as_deref().filter(is_open).or(current(node, standing))
+}
+
+/// The revision to report. One that was reported with its reboot pending stays so for as long as it is on the disk.
+fn current<'a>(node: &'a Node, standing: &'a Standing) -> Option<&'a str> {
+    match &node.agent.current {
+        Some(reported) if standing.uncommitted.contains(reported) => Some(reported),
+        _ => standing.current.as_deref(),
+    }
+}
+
+pub(super) fn was_drained(node: &Node) -> bool {
+    node.agent.request.as_deref().is_some_and(|request| request.starts_with(DRAIN))
+}
+
+/// The report of a node that has written a revision, and goes on serving until someone asks for its reboot.
+pub(super) fn reboot_pending(node: &Node, standing: &Standing, revision: &str) -> Report {
+    let standing = Standing { current: Some(revision.to_owned()), uncommitted: Vec::new(), ..standing.clone() };
+    Report { awaits_reboot: true, ..at_rest(node, &standing, revision) }
+}
+
+fn at_rest(node: &Node, standing: &Standing, goal: &str) -> Report {
+    let (stance, reason) = match &standing.drift {
+        Some(drift) => (Stance::Degraded, drift.clone()),
+        None => (if standing.current.is_some() { Stance::Done } else { Stance::Idle }, String::new()),
+    };
+    let request = was_drained(node).then(|| format!("{UNCORDON}{goal}"));
+    Report { stance, reason, request, ..base(node, standing) }
 }
 
 pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, now: Instant) -> Move {
-    let report = |stance, reason: &str| Report { stance, reason: reason.to_owned(), ..base(node, standing) };
+    let awaits_reboot = node.agent.awaits_reboot && !standing.uncommitted.is_empty();
+    let report =
+        |stance, reason: &str| Report { stance, reason: reason.to_owned(), awaits_reboot, ..base(node, standing) };
     let goal = goal(node, standing);
     if let Some(trouble) = trouble.filter(|trouble| Some(trouble.goal.as_str()) == goal && now < trouble.retry_at) {
         return Move::Say(report(
@@ -46,13 +78,12 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
         return Move::Say(report(if node.agent.current.is_some() { Stance::Done } else { Stance::Idle }, ""));
     };
     let is_there = standing.current.as_deref() == Some(goal) && !standing.is_at_first_boot && !standing.is_forced;
-    let was_drained = node.agent.request.as_deref().is_some_and(|request| request.starts_with(DRAIN));
     match (&standing.pending, &standing.rejected) {
         (Some(pending), _) if pending.is_returning || pending.name == goal && !standing.is_forced => {
             Move::Reboot(pending.clone())
         }
         (_, Some(failed)) if failed.name == goal && !standing.is_forced => {
-            let reason = match failed.tried_by.is_some() {
+            let reason = match failed.tried_by.is_some() && standing.is_guarded {
                 true => format!("{}; the update has been undone", failed.reason),
                 false => format!(
                     "{goal}: {}; it was undone, and waits for another config or for {FORCE_FILE}",
@@ -60,15 +91,11 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
                 ),
             };
             // It is as it was, and can serve while it waits.
-            let request = (failed.tried_by.is_some() && was_drained).then(|| format!("{UNCORDON}{goal}"));
+            let request = (failed.tried_by.is_some() && was_drained(node)).then(|| format!("{UNCORDON}{goal}"));
             Move::Say(Report { request, ..report(Stance::Degraded, &reason) })
         }
         (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
-            let (stance, reason) = match &standing.drift {
-                Some(drift) => (Stance::Degraded, drift.as_str()),
-                None => (if standing.current.is_some() { Stance::Done } else { Stance::Idle }, ""),
-            };
-            Move::Say(Report { request: was_drained.then(|| format!("{UNCORDON}{goal}")), ..report(stance, reason) })
+            Move::Say(at_rest(node, standing, goal))
         }
         _ => Move::Update(goal.to_owned()),
     }
@@ -76,12 +103,13 @@ pub(super) fn next(node: &Node, standing: &Standing, trouble: Option<&Trouble>, 
 
 /// What every report says.
 pub(super) fn base(node: &Node, standing: &Standing) -> Report {
-    let current = standing.current.clone();
+    let current = current(node, standing).map(str::to_owned);
     let is_unordered = goal(node, standing) == current.as_deref() && node.orders.desired != current;
     let is_blamed =
         |it: &&Failed| it.tried_by.is_some() && it.doubt.is_none() && Some(&*it.name) == goal(node, standing);
     let failed = standing.rejected.as_ref().filter(is_blamed).map(|failed| failed.name.clone());
-    Report { is_announcement: is_unordered && node.agent.current != current, current, failed, ..Report::default() }
+    let is_announcement = is_unordered && node.agent.current != current;
+    Report { is_announcement, current, failed, owed: standing.owed.clone(), ..Report::default() }
 }
 
 pub(super) fn drain(node: &Node, request: &str) -> Drain {
@@ -138,6 +166,24 @@ mod tests {
         assert_eq!(next(&node("a", "c", Phase::Failed), &failed, None, Instant::now()), Move::Update("c".to_owned()));
         let forced = Standing { is_forced: true, ..failed };
         assert_eq!(next(&node("a", "b", Phase::Failed), &forced, None, Instant::now()), Move::Update("b".to_owned()));
+    }
+
+    #[test]
+    fn a_revision_whose_reboot_is_pending_stays_the_goal_until_it_has_booted_or_failed() {
+        let pending = Pending { name: "b".to_owned(), ..Pending::default() };
+        let written = Standing { pending: Some(pending.clone()), uncommitted: vec!["b".to_owned()], ..on("a") };
+        let report = reboot_pending(&node("a", "b", Phase::Working), &written, "b");
+        assert_eq!((report.stance, report.current.as_deref()), (Stance::Done, Some("b")));
+        assert_eq!((report.awaits_reboot, report.is_announcement), (true, false));
+        for desired in ["b", ""] {
+            let next = next(&node("b", desired, Phase::Done), &written, None, Instant::now());
+            assert_eq!(next, Move::Reboot(pending.clone()));
+        }
+
+        let failed = Standing { rejected: Some(Failed { name: "b".to_owned(), ..Failed::default() }), ..on("a") };
+        let report = said(&node("b", "b", Phase::Done), &failed);
+        assert_eq!((report.stance, report.current.as_deref()), (Stance::Degraded, Some("a")));
+        assert!(!report.is_announcement);
     }
 
     #[test]

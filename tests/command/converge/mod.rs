@@ -1,8 +1,11 @@
 //! `converge` on scratch roots.
 
 mod accounts;
+mod default_trial;
 mod drift;
 mod files;
+mod owed;
+mod pending_reboot;
 mod sources;
 mod state;
 mod system;

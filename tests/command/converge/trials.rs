@@ -10,27 +10,27 @@ use crate::support::host::*;
 use crate::support::server::{Process, Server};
 use crate::support::*;
 
-fn motd(text: &str) -> Value {
+pub fn motd(text: &str) -> Value {
     files([file("/etc/motd", text)])
 }
 
-fn guarded(rollout: Value) -> Value {
+pub fn guarded(rollout: Value) -> Value {
     policy(json!({"rollout": rollout}))
 }
 
 /// It is open for `minutes` from so many hours from now.
-fn window(hours: i64, minutes: u32) -> Value {
+pub fn window(hours: i64, minutes: u32) -> Value {
     json!([{"start": (Timestamp::now() + hours.hours()).strftime("%H:%M").to_string(), "minutes": minutes}])
 }
 
-fn from(server: &Server, machine: &Host) -> Command {
+pub fn from(server: &Server, machine: &Host) -> Command {
     let mut command = pilotlight();
     command.args(["converge", &server.url(), "--pool", "worker", "--ca"]).arg(&server.authority);
     command.arg("--root").arg(machine.path(""));
     command
 }
 
-fn holders(site: &Host) -> Vec<String> {
+pub fn holders(site: &Host) -> Vec<String> {
     let listed: Value = serde_json::from_str(&site.operate(&["hosts", "-o", "json"])).unwrap();
     listed["slots"]["worker"]
         .as_array()
@@ -183,7 +183,7 @@ fn a_bad_edit_stops_at_the_first_machine_and_its_mending_goes_through_the_pool()
 }
 
 /// As Zincati does. Gives the status and the kind of the error.
-fn ask(server: &Server, route: &str, id: &str, group: &str) -> (u16, String) {
+pub fn ask(server: &Server, route: &str, id: &str, group: &str) -> (u16, String) {
     let body = json!({"client_params": {"id": id, "group": group}});
     let reply = server.post_with(&format!("/v1/{route}"), &["fleet-lock-protocol: true"], &body);
     (
@@ -200,6 +200,7 @@ fn ask(server: &Server, route: &str, id: &str, group: &str) -> (u16, String) {
 fn fleetlock_keeps_a_pools_budget_and_windows_across_a_restart() {
     let (site, granted, denied) = (Host::new(), (200, String::new()), (423, "failed_lock".to_owned()));
     let spec = json!({"maxUnavailable": 2, "machineConfigSelector": {"matchLabels": {ROLE: "worker"}}, "nodeSelector": {"matchLabels": {"a": ""}}});
+    site.set(motd("x")).add(&file_config("a", "master", "/etc/motd", "x"));
     let server = site.add(&with(machine_config("worker", "x", spec), json!({"kind": "MachineConfigPool"}))).serve(&[]);
     let taken = ["a", "a", "b", "c"].map(|id| ask(&server, "pre-reboot", id, "default"));
     assert_eq!(taken, [granted.clone(), granted.clone(), granted.clone(), denied.clone()]);
@@ -241,6 +242,7 @@ fn a_slip_in_a_safeguard_is_an_error() {
         (json!({"checks": [{"timeoutSeconds": 3}]}), "either `unit` or `exec`"),
         (json!({"canary": {"soakSecond": 3}}), "`soakSeconds`"),
         (json!({"onFailure": "Rollback"}), "Revert"),
+        (json!({"trialSeconds": 1}), "give at least 5, or 0 for no trial"),
         (json!({"windows": [{"days": ["Mon-Fri"], "start": "22:00", "minutes": 1}]}), "is not a day"),
         (json!({"windows": [{"start": "24:00", "minutes": 1}]}), "is not a time of day"),
         (json!({"windows": [{"start": "22:00", "minutes": 1, "timeZone": "Berlin"}]}), "is not a time zone"),
@@ -298,7 +300,7 @@ fn a_download_that_fails_is_tried_again_before_its_revision_is_blamed() {
 #[test]
 fn a_machine_that_moves_to_another_pool_takes_a_slot_of_that_one() {
     let (site, machine) = (Host::new(), Host::new());
-    let server = site.add(&file_config("a", "master", "/etc/app", "x")).serve(&[]);
+    let server = site.set(motd("x")).add(&file_config("a", "master", "/etc/app", "x")).serve(&[]);
     machine.write(&format!("{STATE}/state.json"), include_str!("../../fixtures/trial-1/state.json"));
     for (id, pool) in [("f44040412a46d8a20cdc82ba681a41ee", "worker"), ("other", "master")] {
         assert_eq!(ask(&server, "pre-reboot", id, pool).0, 200);
@@ -307,4 +309,22 @@ fn a_machine_that_moves_to_another_pool_takes_a_slot_of_that_one() {
     command.args(["converge", &server.url(), "--pool", "master", "--watch", "--ca"]).arg(&server.authority);
     Process::start(command.arg("--root").arg(machine.path(""))).wait_for_log("waits: the pool has no free slot");
     assert!(holders(&site).is_empty() && !machine.has("etc/app"));
+}
+
+#[test]
+fn a_slot_of_the_old_pool_is_remembered_until_it_is_given_back_with_the_new_pools_token() {
+    const ID: &str = "f44040412a46d8a20cdc82ba681a41ee";
+    let (site, machine) = (Host::new(), Host::new());
+    site.set(motd("x")).add(&file_config("a", "master", "/etc/motd", "moved"));
+    machine.write(&format!("{STATE}/state.json"), include_str!("../../fixtures/trial-1/state.json"));
+    assert_eq!(ask(&site.serve(&[]), "pre-reboot", ID, "worker").0, 200);
+
+    let server = site.serve(&["--access", "token"]);
+    machine.write("../token", &site.operate(&["token", "master"]));
+    let mut command = pilotlight();
+    command.args(["converge", &server.url(), "--pool", "master", "--watch", "--ca"]).arg(&server.authority);
+    command.arg("--token-file").arg(machine.path("../token"));
+    let _watch = Process::start(command.arg("--root").arg(machine.path("")));
+    eventually("the slot is forgotten", || (!machine.read(&format!("{STATE}/state.json")).contains(ID)).then_some(()));
+    assert_eq!(holders(&site), Vec::<String>::new());
 }

@@ -17,6 +17,8 @@ use crate::rollout::DRAIN;
 const CORDON: Duration = Duration::from_secs(2);
 /// A Node as young as this, with no workload, is not in service yet.
 const YOUNG: SignedDuration = SignedDuration::from_mins(15);
+/// How often a node with a pending reboot reads its pool's strategy. A whole fleet may do so for weeks.
+const STRATEGY_POLL: Duration = Duration::from_secs(30);
 
 impl Worker<'_> {
     /// None once the node may be disturbed. Until then it asks, and gives when to look again.
@@ -74,6 +76,10 @@ impl Worker<'_> {
         let reason = if pending.is_returning { pending.reason.clone() } else { String::new() };
         let working = Report { stance: Stance::Working, reason, ..decide::base(&seen.node, standing) };
         if verdict != Verdict::Now {
+            // Only a node that has been drained for a reboot that will come keeps its slot meanwhile.
+            let is_serving =
+                seen.node.agent.current.as_ref() == Some(&pending.name) && !decide::was_drained(&seen.node);
+            let goes_on = !pending.is_returning && (verdict == Verdict::ByHand || is_serving);
             let until =
                 if let Verdict::NotBefore(time) = verdict { format!("until {time:.0}") } else { "for you".to_owned() };
             if !self.measures.report.awaits_reboot {
@@ -81,12 +87,19 @@ impl Worker<'_> {
                     .machine()
                     .tell(H::RebootOwed, format!("the reboot for {} waits {until} ({})", pending.name, pending.reason));
             }
-            let is_said = self.say(seen, Report { awaits_reboot: true, ..working }).await?;
-            return Ok(after(if is_said { PENDING } else { CONFLICT }));
+            let (report, wait) = if goes_on {
+                (decide::reboot_pending(&seen.node, standing, &pending.name), STRATEGY_POLL)
+            } else {
+                (Report { awaits_reboot: true, ..working }, PENDING)
+            };
+            let is_said = self.say(seen, report).await?;
+            return Ok(after(if is_said { wait } else { CONFLICT }));
         }
         let request = format!("{DRAIN}{}", decide::goal(&seen.node, standing).unwrap_or(&pending.name));
-        let (drain, draining) =
-            (decide::drain(&seen.node, &request), Report { request: Some(request), ..working.clone() });
+        let drain = decide::drain(&seen.node, &request);
+        // A forced reboot may wait long for its turn, and is pending until then.
+        let awaits_reboot = is_forced && seen.node.agent.awaits_reboot;
+        let draining = Report { request: Some(request), awaits_reboot, ..working.clone() };
         if let Some(wake) = self.drain(seen, standing, drain, draining, &pending.reason).await? {
             return Ok(wake);
         }

@@ -17,8 +17,9 @@ use crate::agent::machine::Standing;
 use crate::agent::retry::{ON_TRIAL, Trouble};
 use crate::agent::state::Proof;
 use crate::agent::trial::Awaited;
+use crate::agent::update::Update;
 use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
-use crate::model::Action;
+use crate::model::{Action, Strategy};
 use crate::plan::reboot::{self, Verdict};
 use crate::rollout::{DRAIN, Node, UNCORDON};
 use crate::source::calls::Failure;
@@ -276,13 +277,14 @@ impl<'a> Worker<'a> {
             target.supply.fetched = update.journal.next.fetched.clone();
             machine.store.keep(target.supply.fetched.values().map(String::as_str)).map(|()| update)?
         };
-        if update.action() >= Action::Drain
+        let disruption = self.disruption(seen, &target, &update);
+        if disruption >= Action::Drain
             && let Some(wake) = self.drain(seen, standing, drain, draining, &update.reason()).await?
         {
             self.target = Some(target);
             return Ok(wake);
         }
-        let allowed = update.action().max(Action::Restart);
+        let allowed = disruption.max(Action::Restart);
         drop(update);
         let is_way_back = match standing.current.as_deref().filter(|_| target.conduct.safety.is_guarded()) {
             Some(current) => self.cluster.is_way_back(&target.revision.pool, current, goal).await?,
@@ -298,6 +300,16 @@ impl<'a> Worker<'a> {
         self.apply(seen, standing, &target, allowed, is_way_back)
     }
 
+    /// What an update costs the node now. Nothing is drained for a reboot that the agent will not make.
+    fn disruption(&self, seen: &Seen, target: &Target, update: &Update) -> Action {
+        let is_forced = self.cluster.dialect.protocol().is_reboot_forced(&seen.object);
+        if target.conduct.strategy == Strategy::Never && !is_forced {
+            update.action_without_reboot()
+        } else {
+            update.action()
+        }
+    }
+
     /// The plan is made again, since the machine has been let go of meanwhile.
     fn apply(
         &mut self,
@@ -309,7 +321,7 @@ impl<'a> Worker<'a> {
     ) -> Result<Wake> {
         let mut machine = self.keeper.machine();
         let mut update = machine.prepare(target, standing.is_forced)?;
-        if update.action() > allowed {
+        if self.disruption(seen, target, &update) > allowed {
             return Ok(after(CONFLICT));
         }
         // One that is not Ready may need this very step, and more, to become so.

@@ -1,5 +1,7 @@
 //! Guarded rollouts, with real agents on scratch roots.
 
+mod defaults;
+
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
