@@ -114,24 +114,13 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         settings.audience = arguments.fleet_page;
         settings.url = arguments.url.as_ref().map(pointer::base);
         settings.token_command = token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
-        // With a shared CA, the controller makes the key for all replicas.
-        if !arguments.shared_ca
-            && let Err(error) = KeyStore::Directory(arguments.certs_dir.clone()).ensure().await
-        {
-            tracing::warn!("the server has no key for tokens: {error:#}");
-        }
-        settings.keys.push(keys::watch_directory(arguments.certs_dir.clone()));
         let given = arguments.cert.zip(arguments.key).map(|(it, key)| Identity::from_files(it, key)).transpose()?;
-        let mut _state_lock = None;
         let (feed, source) = match arguments.dir {
             Some(dir) => {
+                settings.records = Records::in_directory(arguments.state_dir.clone());
+                settings.source = Some(server::Source::Directory(dir.clone()));
                 let feed = directory::watch(dir.clone(), arguments.api)?;
-                match state_dir::claim(&arguments.state_dir, &dir) {
-                    Ok(lock) => _state_lock = Some(lock),
-                    Err(error) => tracing::warn!("the server can keep no state: {error:#}"),
-                }
-                settings.records = Records::in_directory(arguments.state_dir);
-                settings.source = Some(server::Source::Directory(dir));
+                state_dir::claim(arguments.state_dir, dir);
                 (feed, std::future::pending().boxed())
             }
             None => {
@@ -150,8 +139,15 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         let identity = given.map(Ok).unwrap_or_else(|| {
             let named = arguments.url.as_ref().and_then(|url| authority::subject_name(url.host()?).ok());
             let names = [arguments.san, Vec::from_iter(named)].concat();
-            Identity::from_authority(Authority::new(arguments.certs_dir, &names))
+            Identity::from_authority(Authority::new(arguments.certs_dir.clone(), &names))
         })?;
+        // With a shared CA, the controller makes the key for all replicas.
+        if !arguments.shared_ca
+            && let Err(error) = KeyStore::Directory(arguments.certs_dir.clone()).ensure().await
+        {
+            tracing::warn!("the server has no key for tokens: {error:#}");
+        }
+        settings.keys.insert(0, keys::watch_directory(arguments.certs_dir));
         server::run(ports, settings, identity, feed, source).await
     })
 }

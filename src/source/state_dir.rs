@@ -1,15 +1,17 @@
 //! The files in `--state-dir`: which directory is a server's, and whether a file there is a restored copy.
 
 use std::fs::{self, File, Metadata, TryLockError};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf, absolute};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::complaint::Complaint;
 use crate::disk::plain;
 
 /// The state directory of a server that is not given `--state-dir`.
@@ -19,18 +21,46 @@ pub(super) const SIGHTINGS: &str = "sightings.json";
 pub(super) const SLOTS: &str = "slots.json";
 /// Each running server holds a shared lock on this file. The file names the server's manifests.
 const SERVER_LOCK: &str = "server.lock";
+const CLAIM_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Marks the directory as the state of a running server, until the result is dropped.
-pub(crate) fn claim(directory: &Path, manifests: &Path) -> Result<File> {
-    let claim = || {
-        fs::create_dir_all(directory)?;
-        let mut lock =
-            File::options().read(true).write(true).create(true).truncate(true).open(directory.join(SERVER_LOCK))?;
-        lock.write_all(absolute(manifests)?.as_os_str().as_bytes())?;
-        lock.lock_shared()?;
-        Ok(lock)
+/// Marks the directory as the state of this server for as long as it runs, also after the directory is replaced.
+pub(crate) fn claim(directory: PathBuf, manifests: PathBuf) {
+    let path = directory.join(SERVER_LOCK);
+    let mut lock: Option<File> = None;
+    let mut complaint = Complaint::default();
+    let mut renew = move || {
+        if !lock.as_ref().is_some_and(|lock| is_at(lock, &path)) {
+            let taken = take_lock(&directory, &manifests);
+            let error = taken.as_ref().err().map(plain);
+            complaint.about(
+                error.map(|error| format!("the server cannot keep its state in {}: {error}", directory.display())),
+            );
+            lock = taken.ok();
+        }
     };
-    claim().map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), plain(&error)))
+    renew();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(CLAIM_INTERVAL).await;
+            renew();
+        }
+    });
+}
+
+fn take_lock(directory: &Path, manifests: &Path) -> io::Result<File> {
+    fs::create_dir_all(directory)?;
+    let mut lock =
+        File::options().read(true).write(true).create(true).truncate(true).open(directory.join(SERVER_LOCK))?;
+    lock.write_all(absolute(manifests)?.as_os_str().as_bytes())?;
+    lock.lock_shared()?;
+    Ok(lock)
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    match (file.metadata(), fs::metadata(path)) {
+        (Ok(open), Ok(named)) => (open.dev(), open.ino()) == (named.dev(), named.ino()),
+        _ => false,
+    }
 }
 
 /// Returns the state directory of the server of `manifests`, or fails and says where it has looked.
@@ -58,7 +88,8 @@ pub(crate) fn find(named: Option<&Path>, manifests: &Path) -> Result<PathBuf> {
 
 fn is_used_by_a_server_of(manifests: &Path, directory: &Path) -> bool {
     let path = directory.join(SERVER_LOCK);
-    let Ok(lock) = File::options().write(true).open(&path) else { return false };
+    // NFS gives an exclusive lock only on a file that is open for writing, and a reader may not open it so.
+    let Ok(lock) = File::options().write(true).open(&path).or_else(|_| File::open(&path)) else { return false };
     let is_running = matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
     let served = fs::read(&path).unwrap_or_default();
     let served = Path::new(std::ffi::OsStr::from_bytes(&served)).canonicalize().ok();

@@ -53,7 +53,7 @@ fn the_agent_comes_by_its_hash_for_the_machines_architecture_and_is_in_no_render
 fn converge_gets_a_credential_only_for_a_token_over_tls_and_renews_it() {
     let machine = Host::new();
     machine.write("assets/agent/x86_64", "a program");
-    machine.add(&policy(json!({"agent": "Converge", "access": "Token"}))).add(&worker_7(json!({})));
+    machine.set(json!({})).add(&policy(json!({"agent": "Converge", "access": "Token"}))).add(&worker_7(json!({})));
     let token = machine.operate(&["token", "worker"]);
     let server = machine.serve(&["--assets", machine.path("assets").to_str().unwrap()]);
     let path = format!("/config/worker?arch=x86_64&mac={MAC}&token={token}");
@@ -109,7 +109,7 @@ fn cluster_site() -> Host {
 #[test]
 fn only_a_good_token_over_tls_gets_the_kubeconfig_and_neither_it_nor_a_taint_renames_the_config() {
     let (site, taint) = (cluster_site(), |key, value| json!({"key": key, "value": value, "effect": "NoExecute"}));
-    site.add(&joining(json!({"nodeTaints": [taint("a", "pool"), taint("b", "pool")]})));
+    site.set(json!({})).add(&joining(json!({"nodeTaints": [taint("a", "pool"), taint("b", "pool")]})));
     site.add(&worker_7(json!({"nodeTaints": [taint("b", "own")]})))
         .add(&bootstrap_token("first", "2999-01-01T00:00:00Z"));
     let [good, expired, foreign] =
@@ -138,7 +138,7 @@ fn only_a_good_token_over_tls_gets_the_kubeconfig_and_neither_it_nor_a_taint_ren
 #[test]
 fn a_pool_is_never_served_without_its_base() {
     let site = cluster_site();
-    let server = site.add(&joining(json!({}))).serve(&[]);
+    let server = site.set(json!({})).add(&joining(json!({}))).serve(&[]);
     let name = server.rendered_name("worker");
     fs::remove_file(site.manifests().join("kubelet-config.json")).unwrap();
     assert!(

@@ -80,7 +80,7 @@ fn a_pair_of_ones_own_is_served_however_it_was_saved_and_must_match() {
         command
     };
     let server = Server::start(&mut with_key("tls.key")).trusting(&at("ca.crt")).ready();
-    assert!(!server.process.scratch.path().join("certs").exists());
+    assert!(!server.process.scratch.path().join("certs/ca.key").exists());
     assert!(refusal_of(&mut with_key("ca.key")).contains("ca.key does not belong to the first certificate"));
     assert!(refusal_of(&mut with_key("ca.crt")).contains("ca.crt holds no whole PEM private key"));
 }

@@ -4,9 +4,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 
+use serde_json::json;
 use tempfile::TempDir;
 
+use crate::support::host::{Host, policy};
 use crate::support::server::Server;
+use crate::support::site::{MAC, worker_7};
 use crate::support::*;
 
 #[test]
@@ -26,6 +29,7 @@ fn a_broken_edit_holds_its_pool_alone_until_it_is_mended() {
 
     save(directory.path(), &file_config("50-w", "worker", "/etc/w", "2"));
     server.wait_for_file("worker", "/etc/w", Some("2"));
+    save(directory.path(), &machine_config("50-empty", "worker", json!({})));
     fs::remove_file(path).unwrap();
     server.wait_for_file("worker", "/etc/w", None);
 }
@@ -93,6 +97,7 @@ fn a_config_map_swap_and_a_swap_of_the_whole_directory_are_followed() {
 #[test]
 fn a_writer_that_inotify_cannot_see_is_waited_for_too() {
     let (directory, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    save(directory.path(), &machine_config("empty", "worker", json!({})));
     let server = Server::of_directory(directory.path());
     let mut writer = File::create(elsewhere.path().join("w.yaml")).unwrap();
     write!(writer, "{}", file_config("w", "worker", "/etc/w", "half")).unwrap();
@@ -122,10 +127,35 @@ fn a_file_that_never_rests_does_not_keep_other_edits_from_being_served() {
     let directory = TempDir::new().unwrap();
     let busy = directory.path().join("status.json");
     replace(&busy, "{}");
+    save(directory.path(), &machine_config("empty", "worker", json!({})));
     let server = Server::of_directory(directory.path());
     save(directory.path(), &file_config("w", "worker", "/etc/w", "1"));
     eventually("the edit is served", || {
         replace(&busy, "{}");
         file_text(&server.config("worker"), "/etc/w")
     });
+}
+
+#[test]
+fn removing_every_manifest_changes_nothing_that_is_served() {
+    for (access, anonymous) in [("Open", 200), ("Token", 401)] {
+        let site = Host::new();
+        site.add(&file_config("w", "worker", "/etc/w", "1")).add(&policy(json!({"access": access})));
+        let server = site.add(&worker_7(json!({}))).serve(&[]);
+        let token = site.operate(&["token", "worker"]);
+        let served =
+            || ["config", "converge"].map(|route| server.get(&format!("/{route}/worker?token={token}")).json());
+        let before = served();
+
+        for file in fs::read_dir(site.manifests()).unwrap() {
+            fs::remove_file(file.unwrap().path()).unwrap();
+        }
+        assert!(server.process.wait_for_log("pool worker stays on").contains("the directory holds no MachineConfig"));
+        assert_eq!(served(), before);
+        assert_eq!(server.get("/config/worker").status, anonymous);
+        assert_eq!(server.get(&format!("/config/worker?token={token}&mac={MAC}")).status, 503);
+
+        let restarted = site.serve(&[]);
+        assert_eq!(["worker", "infra"].map(|pool| restarted.get(&format!("/config/{pool}")).status), [503, 503]);
+    }
 }

@@ -26,7 +26,9 @@ fn a_host_is_matched_by_any_identifier_in_any_spelling_and_others_get_the_patter
     let site = Host::new();
     let matched =
         json!({"mac": ["52-54-00-AA-BB-07", "5254.00aa.bb08"], "uuid": UUID.to_uppercase(), "serial": "CZ 123"});
-    site.add(&host("worker-7", json!({"match": matched}))).add(&policy(json!({"hostname": "{pool}-{mac}"})));
+    site.set(json!({}))
+        .add(&host("worker-7", json!({"match": matched})))
+        .add(&policy(json!({"hostname": "{pool}-{mac}"})));
     let server = site.add(&host("other", json!({"match": {"mac": "52:54:00:00:00:01"}}))).serve(&[]);
     for query in [
         "mac=52:54:00:aa:bb:07",
@@ -100,7 +102,8 @@ fn what_is_joined_for_a_request_is_what_a_whole_merge_gives_or_else_both_refuse(
 #[test]
 fn a_host_that_needs_a_newer_spec_than_its_pool_is_not_cut_down() {
     let site = Host::new();
-    let server = site.add(&worker_7(spec(json!({"kernelArguments": {"shouldExist": ["nosmt"]}})))).serve(&[]);
+    let server =
+        site.set(json!({})).add(&worker_7(spec(json!({"kernelArguments": {"shouldExist": ["nosmt"]}})))).serve(&[]);
     assert_eq!(server.get("/config/worker?host=worker-7").json()["ignition"]["version"], "3.3.0");
     let refused = server.request("GET /config/worker?host=worker-7", &[&accept("3.2.0")]);
     assert!(refused.status == 406 && refused.text().contains("kernelArguments"), "{}", refused.text());
@@ -115,7 +118,7 @@ fn two_hosts_that_claim_one_identifier_are_both_named_and_both_kept_waiting() {
         message.contains("the Hosts twin and worker-7 both match the mac") && message.contains("twin.json:"),
         "{message}"
     );
-    let server = site.add(&host("sound", json!({}))).serve(&[]);
+    let server = site.set(json!({})).add(&host("sound", json!({}))).serve(&[]);
     let statuses = [&format!("mac={MAC}"), "serial=s1", "host=worker-7", "host=sound", ""]
         .map(|query| server.get(&format!("/config/worker?{query}")).status);
     assert_eq!((statuses, server.metric("broken_hosts")), ([503, 503, 503, 200, 200], Some(2.0)));
@@ -160,7 +163,10 @@ fn however_a_host_breaks_its_machine_alone_waits_also_after_a_restart() {
 #[test]
 fn a_hosts_token_opens_that_host_alone_and_its_pools_access_holds() {
     let site = Host::new();
-    site.add(&worker_7(own_file("secret"))).add(&host("other", json!({}))).add(&policy(json!({"access": "Token"})));
+    site.set(json!({}))
+        .add(&worker_7(own_file("secret")))
+        .add(&host("other", json!({})))
+        .add(&policy(json!({"access": "Token"})));
     let [own, pools] =
         [&["--host", "worker-7"][..], &[]].map(|flags| site.operate(&[&["token", "worker"], flags].concat()));
     let server = site.serve(&[]);
@@ -186,7 +192,7 @@ fn a_hosts_token_opens_that_host_alone_and_its_pools_access_holds() {
 #[test]
 fn an_unknown_machine_is_listed_and_can_be_adopted() {
     let site = Host::new();
-    let server = site.serve(&[]);
+    let server = site.set(json!({})).serve(&[]);
     assert!(server.plain(&format!("/ipxe?mac={MAC}&uuid={UUID}&serial=Default%20string")).text().contains("sanboot"));
     let row = site.wait_for_row("stage", "seen");
     assert_eq!(
@@ -251,7 +257,7 @@ fn a_host_that_puts_down_a_machines_own_name_costs_no_reboot() {
     for (name, action) in [("worker-7\n", "None"), ("localhost\n", "Reboot")] {
         let machine = Host::new();
         machine.write("proc/sys/kernel/hostname", name);
-        assert_eq!(machine.add(&worker_7(json!({}))).outcome(&["--host", "worker-7"])["action"], action);
+        assert_eq!(machine.set(json!({})).add(&worker_7(json!({}))).outcome(&["--host", "worker-7"])["action"], action);
     }
 }
 

@@ -56,19 +56,33 @@ fn check_finds_what_is_valid_and_surely_unmeant() {
     sound.iter().for_each(|config| _ = site.add(config));
     assert_eq!(check(&site, &["--strict"]), (0, "0 errors and 0 warnings in 3 configs\n".to_owned()));
     for (config, words) in [
-        (file_config("15-x", "wroker", "/etc/b", "x"), "did you mean the role `worker`?"),
         (machine_config("15-x", "worker", files([file("/etc/a", "x")])), "overridden by 20-text"),
         (machine_config("15-x", "worker", spec(json!({"systemd": {"units": [unit]}}))), "no [Install]"),
         (machine_config("15-x", "worker", keys(&[&KEY[..60]])), "cannot read this SSH key"),
         (machine_config("15-x", "worker", keys(&[&KEY.replace("ssh-ed25519", "ssh-rsa")])), "cannot read this SSH key"),
         (machine_config("15-x", "master", files([private])), "readable by all"),
-        (with(policy(json!({})), json!({"metadata": {"name": "wroker"}})), "did you mean `worker`?"),
     ] {
         let path = save(&site.manifests(), &config);
         let (status, text) = check(&site, &[]);
         assert!(status == 0 && text.contains(words) && text.contains("and 1 warning in"), "{text}");
         assert_eq!(check(&site, &["--strict"]).0, 1);
         std::fs::remove_file(path).unwrap();
+    }
+}
+
+#[test]
+fn a_config_or_a_policy_of_no_pool_is_an_error_in_a_directory_and_a_warning_in_one_file() {
+    for (slip, help) in [
+        (file_config("15-x", "workers", "/etc/b", "x"), "did you mean the role `worker`?"),
+        (with(policy(json!({})), json!({"metadata": {"name": "wroker"}})), "did you mean `worker`?"),
+    ] {
+        let site = Host::new();
+        let path = save(&site.set(json!({})).manifests(), &slip);
+        let (status, text) = check(&site, &[]);
+        assert_eq!(status, 1, "{text}");
+        assert!(text.contains(help), "{text}");
+        assert!(refusal_of(pilotlight().args(["render", "--pool", "worker"]).arg(site.manifests())).contains(help));
+        assert!(stdout_of(pilotlight().arg("check").arg(path)).contains("0 errors and 1 warning"));
     }
 }
 
@@ -183,7 +197,8 @@ fn status_and_the_fleet_page_follow_the_machines_of_a_directory() {
 #[test]
 fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
     let (site, other) = (Host::new(), Host::new());
-    site.add(&policy(json!({"access": "Token", "boot": {"kernel": "fcos/kernel", "installDisk": "/dev/sda"}})));
+    site.set(json!({}))
+        .add(&policy(json!({"access": "Token", "boot": {"kernel": "fcos/kernel", "installDisk": "/dev/sda"}})));
     let (server, stranger) = (site.serve(&[]), other.serve(&[]));
     let doctor = |flags: &[&str]| {
         replace(&site.path("pointer.ign"), site.operate(&[&["pointer", "worker"], flags].concat()));
@@ -200,7 +215,7 @@ fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
         (misnamed, "--san ::ffff:127.0.0.1"),
         ("https://127.0.0.1:1".to_owned(), "cannot be reached"),
     ] {
-        let (status, text) = doctor(&["--url", &url]);
+        let (status, text) = doctor(&["--url", &url, "--no-token"]);
         assert!(status == 1 && text.contains(words), "{text}");
     }
     site.set(files([file("/etc/zincati/config.d/90.toml", "[updates]\nenabled = false")]));

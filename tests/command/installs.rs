@@ -1,11 +1,12 @@
 //! A disk is written only when someone has asked.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::support::host::{Host, policy};
-use crate::support::server::Server;
+use crate::support::server::{Server, serve};
 use crate::support::site::*;
 use crate::support::*;
 
@@ -31,11 +32,18 @@ fn is_offered(server: &Server) -> bool {
     !script.contains("sanboot")
 }
 
+fn query_of(script: &str) -> &str {
+    kernel_argument(script, "ignition.config.url").unwrap().split_once('?').unwrap().1
+}
+
+fn install_id(script: &str) -> i64 {
+    query_of(script).split('&').find_map(|pair| pair.strip_prefix("install=")).unwrap().parse().unwrap()
+}
+
 /// The status of a report, sent as the live system of this script would send it.
 fn report(server: &Server, script: &str, stage: &str) -> u16 {
-    let (_, query) = kernel_argument(script, "ignition.config.url").unwrap().split_once('?').unwrap();
-    let id: i64 = query.split('&').find_map(|pair| pair.strip_prefix("install=")).unwrap().parse().unwrap();
-    server.post(&format!("/report?pool=worker&{query}"), &json!({"install": {"id": id, "stage": stage}})).status
+    let body = json!({"install": {"id": install_id(script), "stage": stage}});
+    server.post(&format!("/report?pool=worker&{}", query_of(script)), &body).status
 }
 
 #[test]
@@ -59,7 +67,8 @@ fn an_armed_machine_gets_the_installer_until_it_reports_and_every_replica_knows_
         assert!(file_text(&live, "/etc/pilotlight/install.env").unwrap().contains("\nwipe=false\n"));
         assert_eq!(report(&first, &script, "installing"), 200);
         site.operate(&["hosts", "install", "worker-7"]);
-        eventually("a failed install is offered again", || second.script(MAC).eq(&script).then_some(()));
+        eventually("a failed install is offered again", || is_offered(&second).then_some(()));
+        assert_eq!(install_id(&second.script(MAC)), install_id(&script));
 
         assert_eq!([report(&first, &script, "installed"), report(&second, &script, "installed")], [200, 200]);
         assert!(!is_offered(&second) && !is_offered(&first));
@@ -92,8 +101,10 @@ fn the_installed_systems_token_holds_through_a_rotation_and_ends_with_its_first_
     assert!(unit_in(&config, "pilotlight-report-boot.service").is_some());
 
     assert_eq!(report(&server, &script, "booted"), 200);
-    assert_eq!(server.follow(&pointer).text(), "the token is that of an install which is over\n");
+    assert!(server.follow(&pointer).text().starts_with("the token is for an install or a boot that is over"));
     site.wait_for_row("stage", "booted");
+    fs::remove_file(site.path("../state/hosts/worker-7.json")).unwrap();
+    assert_eq!(server.follow(&pointer).status, 401, "a spent token stays spent when the state is lost");
 
     let (_, pointer) = install();
     site.operate(&["hosts", "install", "worker-7", "--cancel"]);
@@ -127,6 +138,7 @@ fn in_any_doubt_the_machine_boots_its_disk() {
         ("damaged state", &|| fs::write(site.path(state), "{").unwrap()),
     ];
     for (name, doubt) in doubts {
+        eventually("the server has its state", || site.path("../state/server.lock").exists().then_some(()));
         site.operate(&["hosts", "install", "worker-7", "--wipe"]);
         let script = server.script(MAC);
         assert!(is_offered(&server), "{name}");
@@ -140,6 +152,7 @@ fn no_host_is_armed_unless_all_that_are_named_can_be() {
     let site = site("Open");
     site.add(&host("nameless", json!({}))).add(&host("diskless", json!({"pool": "master", "match": {"serial": "a"}})));
     site.add(&host("broken", json!({"match": {"serial": "b"}, "boot": {"installDsk": "/dev/sdb"}})));
+    let server = site.serve(&[]);
     for (name, why) in [
         ("worker-8", "did you mean worker-7"),
         ("nameless", "no `match`"),
@@ -149,17 +162,16 @@ fn no_host_is_armed_unless_all_that_are_named_can_be() {
         let message = refusal_of(&mut site.operator(&["hosts", "install", "worker-7", name]));
         assert!(message.contains(why), "{message}");
     }
-    assert!(!is_offered(&site.serve(&[])));
+    assert!(!is_offered(&server));
 }
 
 #[test]
-fn a_diskless_pool_hands_a_token_to_a_known_machine_only() {
+fn a_pool_with_access_by_identifier_hands_a_token_to_a_known_machine_only() {
     let site = Host::new();
-    site.set(json!({"kernelArguments": ["nosmt"]})).add(&policy(json!({"access": "Token", "boot": {"kernel": "k"}})));
+    site.set(json!({"kernelArguments": ["nosmt"]}))
+        .add(&policy(json!({"access": "Identifier", "boot": {"kernel": "k"}})));
     let server = site.add(&worker_7(json!({"kernelArguments": ["own=1"]}))).add(&host("other", json!({}))).serve(&[]);
-    assert_eq!(server.plain(&format!("/ipxe?mac={MAC}")).status, 503);
-    site.operate(&["token", "--rotate"]);
-    server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
+    assert!(site.serve(&["--access", "token"]).script(MAC).contains("sanboot"));
     let script = server.plain(&format!("/ipxe?pool=master&mac={MAC}")).text().to_owned();
     assert!(script.contains(" nosmt own=1\n"), "{script}");
     let url = kernel_argument(&script, "ignition.config.url").unwrap();
@@ -195,10 +207,109 @@ fn a_report_needs_the_pools_token_and_is_small_and_plain() {
 }
 
 #[test]
-fn format_1_of_the_state_still_arms_and_lists() {
+fn format_1_of_the_state_still_lists_and_arms_for_a_day() {
     let site = site("Open");
-    replace(&site.path("../state/hosts/worker-7.json"), include_str!("../fixtures/host-state-1.json"));
+    let stored = include_str!("../fixtures/host-state-1.json");
+    replace(&site.path("../state/hosts/worker-7.json"), stored);
     replace(&site.path("../state/sightings.json"), include_str!("../fixtures/sightings-1.json"));
-    assert!(site.serve(&[]).script(MAC).contains("&install=1767225600000 "));
+    let server = site.serve(&[]);
+    assert!(!is_offered(&server));
+    assert_eq!(site.wait_for_row("stage", "expired")["revision"], "rendered-worker-1");
     assert_eq!(site.wait_for_row("hostname", "stranger")["stage"], "awaits-reboot");
+
+    let recent = stored.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
+    replace(&site.path("../state/hosts/worker-7.json"), recent);
+    assert_eq!(install_id(&server.script(MAC)), 1767225600000);
+}
+
+#[test]
+fn an_install_request_expires_with_its_token() {
+    let site = site("Token");
+    let server = site.serve(&[]);
+    site.operate(&["hosts", "install", "worker-7", "--wipe"]);
+    let script = server.script(MAC);
+    site.operate(&["hosts", "install", "worker-7", "--wipe", "--ttl", "1ms"]);
+    assert!(!is_offered(&server));
+    assert_eq!(server.plain(kernel_argument(&script, "ignition.config.url").unwrap()).status, 401);
+    assert_eq!(report(&server, &script, "installing"), 409);
+    site.wait_for_row("stage", "expired");
+}
+
+#[test]
+fn restoring_a_backup_of_the_state_does_not_bring_back_a_finished_install() {
+    let site = site("Token");
+    let server = site.serve(&[]);
+    let state = site.path("../state/hosts/worker-7.json");
+    site.operate(&["hosts", "install", "worker-7", "--wipe"]);
+    let backup = fs::read(&state).unwrap();
+    let script = server.script(MAC);
+    assert_eq!(["installing", "installed", "booted"].map(|stage| report(&server, &script, stage)), [200; 3]);
+
+    fs::write(&state, backup).unwrap();
+    assert!(!is_offered(&server));
+    assert_eq!(server.plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap()).status, 401);
+    assert!(site.wait_for_row("stage", "disarmed")["detail"].as_str().unwrap().contains("restored"));
+    site.operate(&["hosts", "install", "worker-7"]);
+    assert!(is_offered(&server));
+}
+
+#[test]
+fn a_command_acts_on_the_servers_state_or_says_where_it_looked() {
+    let site = site("Open");
+    let server = Server::start(serve().args(["--http-listen", "127.0.0.1:0", "--dir"]).arg(site.manifests())).ready();
+    let run_in = |directory: &Path, arguments: &[&str]| {
+        let mut command = pilotlight();
+        command.current_dir(directory).args(arguments).arg("--dir").arg(site.manifests());
+        command
+    };
+    let servers_directory = server.process.scratch.path();
+    stdout_of(&mut run_in(servers_directory, &["hosts", "install", "worker-7", "--wipe"]));
+
+    // This directory has the state of a server that once ran there.
+    let elsewhere = site.scratch.path();
+    drop(site.serve(&[]));
+    let commands =
+        [&["hosts", "install", "worker-7", "--cancel"][..], &["hosts", "install", "worker-7"], &["hosts"], &["status"]];
+    for arguments in commands {
+        let message = refusal_of(&mut run_in(elsewhere, arguments));
+        assert!(message.contains(&format!("keeps its state in {}/state", elsewhere.display())), "{message}");
+        let message = refusal_of(run_in(elsewhere, arguments).args(["--state-dir", "typo"]));
+        assert!(message.contains(&format!("{}/typo", elsewhere.display())), "{message}");
+    }
+    assert!(is_offered(&server));
+
+    let mut cancel = run_in(elsewhere, &["hosts", "install", "worker-7", "--cancel"]);
+    assert_eq!(
+        stdout_of(cancel.arg("--state-dir").arg(servers_directory.join("state"))),
+        "worker-7 is not armed any more\n"
+    );
+    assert!(!is_offered(&server));
+}
+
+#[test]
+fn a_machine_gets_no_slot_while_its_install_is_pending_and_plan_status_and_doctor_say_so() {
+    let site = site("Open");
+    let server = site.serve(&[]);
+    let slot = |route: &str| {
+        let body = json!({"client_params": {"id": "a", "group": "worker"}});
+        server.post_with(&format!("/v1/{route}?host=worker-7"), &["fleet-lock-protocol: true"], &body)
+    };
+    assert_eq!(slot("pre-reboot").status, 200);
+    assert!(refusal_of(&mut site.operator(&["hosts", "install", "worker-7"])).contains("in the middle of an update"));
+    assert_eq!(slot("steady-state").status, 200);
+
+    site.operate(&["hosts", "install", "worker-7", "--wipe"]);
+    let manifests = site.manifests().display().to_string();
+    let refused = slot("pre-reboot");
+    assert_eq!(refused.status, 423);
+    for said in [
+        refused.text().to_owned(),
+        site.operate(&["plan", &manifests, "--from", &manifests]),
+        site.operate(&["status"]),
+        site.operate(&["doctor"]),
+    ] {
+        assert!(said.contains("has a pending install"), "{said}");
+    }
+    site.operate(&["hosts", "install", "worker-7", "--cancel"]);
+    assert_eq!(slot("pre-reboot").status, 200);
 }

@@ -47,12 +47,17 @@ fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
         assert_eq!(server.plain(&format!("/ipxe?pool=worker&arch={asked}")).text(), expected);
     }
     let url = format!("https://localhost:{}", server.address.port());
-    let printed =
-        stdout_of(pilotlight().current_dir(&server.process.scratch).args(["pointer", "worker", "--url", &url]));
+    let printed = stdout_of(pilotlight().current_dir(&server.process.scratch).args([
+        "pointer",
+        "worker",
+        "--no-token",
+        "--url",
+        &url,
+    ]));
     assert_eq!(server.plain("/pointer/worker").json(), serde_json::from_str::<Value>(&printed).unwrap());
     let statuses = ["/ipxe?pool=master", "/ipxe?pool=nope", "/pointer/nope", "/ipxe?pool=worker&arch=riscv64"]
         .map(|path| server.plain(path).status);
-    assert_eq!(statuses, [404, 404, 404, 400]);
+    assert_eq!(statuses, [503, 404, 404, 400]);
     assert!(!server.process.log().contains("Ignition alone does not apply"));
 }
 
@@ -131,7 +136,7 @@ fn an_asset_comes_whole_or_by_range() {
 #[test]
 fn configs_are_answered_while_huge_downloads_stand_still() {
     let host = Host::new();
-    let server = server_of(&host);
+    let server = server_of(host.set(json!({})));
     File::create(host.path("assets/huge")).unwrap().set_len(1 << 40).unwrap();
     let stalled = [(); 16].map(|()| {
         let mut stream = server.connect();

@@ -155,7 +155,7 @@ fn on_sigterm_readiness_fails_first_and_responses_in_flight_finish() {
 
     server.process.signal(Signal::TERM);
     server.wait_for_status("/readyz", 503);
-    let late = server.get("/config/master");
+    let late = server.request("HEAD /config/worker", &[]);
     assert_eq!((late.status, late.header("connection"), server.get("/livez").status), (200, Some("close"), 200));
 
     server.process.signal(Signal::TERM);

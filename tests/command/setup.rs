@@ -35,7 +35,7 @@ fn a_pointer_holds_the_url_and_each_certificate_with_nothing_after_it() {
     let server = Server::of_directory(&example("quickstart"));
     let pointer = |flags: &[&str]| {
         let mut command = pilotlight();
-        command.current_dir(&server.process.scratch).args(["pointer", "worker"]).args(flags);
+        command.current_dir(&server.process.scratch).args(["pointer", "worker", "--no-token"]).args(flags);
         command
     };
     let authority = fs::read_to_string(&server.authority).unwrap();

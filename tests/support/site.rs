@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::client::{self, Reply};
 use super::host::{Host, with};
-use super::server::{Server, listening, serve};
+use super::server::{Server, listening, serve, serve_with_defaults};
 use super::{eventually, pilotlight, stdout_of};
 
 pub const MAC: &str = "52:54:00:aa:bb:07";
@@ -54,8 +54,17 @@ impl Host {
         command
     }
 
+    /// With `--access open`.
     pub fn serve(&self, flags: &[&str]) -> Server {
-        let server = Server::start(self.beside(serve()).args(["--http-listen", "127.0.0.1:0"]).args(flags));
+        self.start_server(serve(), flags)
+    }
+
+    pub fn serve_with_defaults(&self) -> Server {
+        self.start_server(serve_with_defaults(), &[])
+    }
+
+    fn start_server(&self, command: Command, flags: &[&str]) -> Server {
+        let server = Server::start(self.beside(command).args(["--http-listen", "127.0.0.1:0"]).args(flags));
         server.trusting(&self.scratch.path().join("certs/ca.crt")).ready()
     }
 

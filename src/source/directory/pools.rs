@@ -53,6 +53,8 @@ struct Good {
     conduct: (Dialect, Conduct),
     /// The files of its policies.
     policies: Vec<Origin>,
+    /// The pool has never selected a config, and is not served.
+    is_unused: bool,
 }
 
 /// The files whose contents cannot be told now, each with the reason.
@@ -127,8 +129,6 @@ impl Pools {
             let pool = declared.get(name.as_str()).copied();
             let has_no_configs = is_empty || inventory.manifests.require_configs(&name).is_err();
             match self.advance(&name, pool, &inventory, &unreadable, common_fault) {
-                // Every directory has `master`, and it is no fault that it selects nothing.
-                Ok(None) if pool.is_some() => {}
                 Ok(Some(good)) => {
                     diagnostics.extend(good.rendered.warnings().cloned());
                     self.good.insert(name.clone(), good);
@@ -142,8 +142,8 @@ impl Pools {
                     diagnostics.extend(errors.iter().cloned());
                 }
             }
-            let (rendered, conduct) =
-                self.good.get(&name).map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
+            let served = self.good.get(&name).filter(|good| !good.is_unused);
+            let (rendered, conduct) = served.map(|good| (good.rendered.clone(), good.conduct.clone())).unzip();
             let (gate, provisioning) = self.entrance(&name, &inventory, &unreadable, has_no_configs);
             let configs = self.good.get(&name).into_iter().flat_map(|good| &good.configs);
             let config_names = Arc::new(configs.map(|config| config.name().to_owned()).collect());
@@ -238,7 +238,7 @@ impl Pools {
         unreadable
     }
 
-    /// The pool's next good state, or none if it was removed on purpose or has never had a config.
+    /// The pool's next good state, or none if it was removed on purpose.
     fn advance(
         &self,
         name: &str,
@@ -258,9 +258,11 @@ impl Pools {
             return Err(reason.clone().into());
         }
         let Some(pool) = pool else { return Ok(None) };
-        if let Err(no_configs) = inventory.manifests.require_configs(name) {
-            return if last.is_some() { Err(no_configs.into()) } else { Ok(None) };
+        // Every directory has `master`, so it is a fault only to lose all configs, and not to have none.
+        if last.is_some_and(|last| !last.is_unused) {
+            inventory.manifests.require_configs(name)?;
         }
+        let is_unused = !inventory.manifests.has_configs(pool);
         let is_unchanged = |last: &&Good| {
             last.configs.iter().map(Arc::as_ptr).eq(configs.iter().map(Arc::as_ptr))
                 && last.pool.configs == pool.configs
@@ -278,7 +280,7 @@ impl Pools {
         if let Some(last) = last.filter(|last| unreadable.hides(&last.policies, &policies).is_some()) {
             (conduct, policies) = (last.conduct.clone(), last.policies.clone());
         }
-        Ok(Some(Good { pool: pool.clone(), configs, inputs, rendered, conduct, policies }))
+        Ok(Some(Good { pool: pool.clone(), configs, inputs, rendered, conduct, policies, is_unused }))
     }
 
     fn log_news(&mut self, diagnostics: &Diagnostics) {

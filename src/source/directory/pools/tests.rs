@@ -61,12 +61,13 @@ fn a_broken_config_holds_the_pools_that_select_it_or_did_and_no_other() {
         directory.change(&[("one", &(broken("a", "worker") + &config("n", "master")))], &[]),
         "master=n worker=a!"
     );
+    let relabelled = broken("a", "infra") + &pool("infra", "infra") + &config("o", "master");
+    assert_eq!(directory.change(&[("one", &relabelled)], &[]), "infra=? master=o worker=a!");
     assert_eq!(
-        directory.change(&[("one", &(broken("a", "wroker") + &config("o", "master")))], &[]),
-        "master=o worker=a!"
+        directory.change(&[("one", &(config("b", "worker") + &config("p", "master")))], &[]),
+        "master=p worker=b"
     );
-    assert_eq!(directory.change(&[("one", &config("b", "worker"))], &[]), "master= worker=b");
-    assert_eq!(Directory::with(&[("one", &broken("a", "worker"))]).change(&[], &[]), "master= worker=?");
+    assert_eq!(Directory::with(&[("one", &broken("a", "worker"))]).change(&[], &[]), "master=? worker=?");
 }
 
 #[test]
@@ -74,12 +75,12 @@ fn a_file_that_cannot_be_read_holds_the_pools_that_it_last_fed() {
     for text in ["", "spec: [", "apiVer", "apiVersion: v1", "note: to do", &config("", "worker")] {
         let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
         assert_eq!(
-            directory.change(&[("one", text), ("three", &config("b", "worker"))], &["two"]),
-            "master= worker=a!",
+            directory.change(&[("one", text), ("three", &(config("b", "worker") + &config("n", "master")))], &["two"]),
+            "master=n worker=a!",
             "{text}"
         );
-        assert_eq!(directory.change(&[], &[]), "master= worker=a!", "{text}");
-        assert_eq!(directory.change(&[], &["one"]), "master= worker=b");
+        assert_eq!(directory.change(&[], &[]), "master=n worker=a!", "{text}");
+        assert_eq!(directory.change(&[], &["one"]), "master=n worker=b");
     }
 }
 
@@ -94,19 +95,40 @@ fn while_a_new_file_is_unreadable_pools_may_grow_but_not_shrink_or_start() {
 
 #[test]
 fn a_pool_outlives_a_fault_in_its_own_file_and_ends_with_the_file() {
-    let configs = config("a", "worker") + &config("i", "infra");
+    let configs = config("i", "infra");
     let mut directory =
         Directory::with(&[("pools", &(pool("infra", "infra") + &pool("worker", "infra"))), ("configs", &configs)]);
-    assert_eq!(directory.change(&[("pools", "")], &[]), "infra=i! master= worker=i!");
-    assert_eq!(directory.change(&[], &["pools"]), "master= worker=a");
+    assert_eq!(directory.change(&[("pools", "")], &[]), "infra=i! master=? worker=i!");
+    assert_eq!(directory.change(&[("configs", &config("a", "worker"))], &["pools"]), "master=? worker=a");
 }
 
 #[test]
 fn a_second_config_of_one_name_or_a_second_dialect_changes_nothing() {
     let mut directory = Directory::with(&[("one", &config("a", "worker"))]);
-    assert_eq!(directory.change(&[("copy", &config("a", "worker"))], &[]), "master= worker=a!");
+    assert_eq!(directory.change(&[("copy", &config("a", "worker"))], &[]), "master=? worker=a!");
     let lite = "{apiVersion: mco.in-cloud.io/v1alpha1, kind: MachineConfig, metadata: {name: x}}";
-    assert_eq!(directory.change(&[("lite", lite)], &["copy"]), "master=! worker=a!");
+    assert_eq!(directory.change(&[("lite", lite)], &["copy"]), "master=? worker=a!");
+}
+
+#[test]
+fn a_pool_that_loses_all_its_configs_is_held_until_it_gets_one_even_an_empty_one() {
+    let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
+    assert_eq!(directory.change(&[], &["one"]), "master=m worker=a!");
+    assert_eq!(directory.change(&[], &["two"]), "master=m! worker=a!");
+    let empty = manifest("MachineConfig", "e", "worker", json!({}));
+    assert_eq!(directory.change(&[("one", &empty)], &[]), "master=m! worker=e");
+}
+
+#[test]
+fn a_config_or_a_policy_that_belongs_to_no_pool_holds_every_pool() {
+    let policy = "{apiVersion: pilotlight.dev/v1alpha1, kind: PoolPolicy, metadata: {name: workers}, spec: {}}";
+    for slip in [&config("b", "workers"), policy] {
+        let mut directory = Directory::with(&[("one", &config("a", "worker")), ("two", &config("m", "master"))]);
+        assert_eq!(directory.change(&[("slip", slip), ("two", &config("n", "master"))], &[]), "master=m! worker=a!");
+        assert_eq!(directory.change(&[], &["slip"]), "master=n worker=a");
+        let at_start_up = [("one", &*config("a", "worker")), ("slip", slip)];
+        assert_eq!(Directory::with(&at_start_up).change(&[], &[]), "master=? worker=?");
+    }
 }
 
 #[test]
@@ -138,7 +160,7 @@ fn kubelet(name: &str, settings: serde_json::Value) -> String {
     manifest("KubeletConfig", name, "", json!({"machineConfigPoolSelector": pools, "kubeletConfig": settings}))
 }
 
-const GENERATED: &str = "master= worker=99-worker-generated-kubelet";
+const GENERATED: &str = "master=? worker=99-worker-generated-kubelet";
 
 impl Directory {
     fn worker(&self) -> Arc<Rendered> {
@@ -155,7 +177,7 @@ fn an_invalid_generator_keeps_its_last_good_settings_and_holds_nothing() {
     assert!(Arc::ptr_eq(&before, &directory.worker()));
     directory.change(&[("two", &other)], &[]);
     assert_eq!(directory.worker().name(), Directory::with(&[("one", &good), ("two", &other)]).worker().name());
-    assert_eq!(directory.change(&[], &["one", "two"]), "master= worker=");
+    assert_eq!(directory.change(&[("three", &config("a", "worker"))], &["one", "two"]), "master=? worker=a");
 }
 
 #[test]
