@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::{LITE, OPENSHIFT, Words};
+use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
 use crate::rig::scene::Scene;
 use crate::support::client::accept;
 use crate::support::host::*;
 use crate::support::server::{Server, serve};
 use crate::support::site::{MAC, host, kernel_argument, worker_7};
-use crate::support::{eventually, pilotlight, stdout_of};
+use crate::support::{eventually, machine_config, pilotlight, save, stdout_of};
 
 const CURRENT: &str = "pilotlight.dev/current-host-part";
 const DESIRED: &str = "pilotlight.dev/desired-host-part";
@@ -159,4 +159,77 @@ fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
     offer(&second);
     scene.cluster.kill_api_server();
     assert!(boots_its_disk(&second));
+}
+
+#[test]
+fn a_node_with_a_pending_install_is_left_out_of_a_rollout_and_plan_status_and_doctor_say_so() {
+    let scene = Scene::new(OPENSHIFT, &["worker-7", "other"]);
+    let cluster = &scene.cluster;
+    scene.set_conduct(json!({"boot": {"kernel": "k", "installDisk": "/dev/sda"}}));
+    cluster.apply(&worker_7(json!({})));
+    // The test's agents know nothing of a Host's part.
+    cluster.run(&["label", "node/worker-7", &format!("{MANUAL}=")]);
+    scene.hosts(&["install", "worker-7", "--wipe"]);
+    let _controller = cluster.controller(&[]);
+    let first = scene.target_other_than("");
+    cluster.wait_for("node/other", "is done", |node| node["metadata"]["annotations"][OPENSHIFT.current] == *first);
+    scene.wait_until_it_says("worker", "node worker-7 is left as it is, since its Host has a pending install");
+    assert_eq!(scene.annotation("worker-7", OPENSHIFT.desired), "older");
+
+    let edit = save(&cluster.file("git"), &machine_config("60-args", "worker", json!({"kernelArguments": ["nosmt"]})));
+    for arguments in [&["plan", edit.to_str().unwrap()][..], &["status"], &["doctor"]] {
+        let output = pilotlight().args(arguments).arg("--kubeconfig").arg(cluster.kubeconfig()).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(text.lines().any(|line| line.contains("worker-7") && line.contains("pending install")), "{text}");
+    }
+
+    scene.hosts(&["install", "worker-7", "--cancel"]);
+    cluster.wait_for("node/worker-7", "gets its order", |node| {
+        node["metadata"]["annotations"][OPENSHIFT.desired] == *first
+    });
+}
+
+#[test]
+fn a_boot_request_is_good_once_on_any_replica_and_a_revocation_reaches_them_all() {
+    let scene = Scene::new(OPENSHIFT, &[]);
+    scene.set_conduct(json!({"access": "Token", "boot": {"kernel": "k"}}));
+    scene.cluster.apply(&worker_7(json!({})));
+    let _controller = scene.cluster.controller(&[]);
+    let [first, second] = [scene.server(), scene.server()];
+    for server in [&first, &second] {
+        server.process.wait_for_log("pool worker is served as");
+        assert!(server.script(MAC).contains("sanboot"));
+    }
+
+    scene.hosts(&["boot", "worker-7"]);
+    let pointer = eventually("the second replica takes the first one's token", || {
+        let reply = second.plain(kernel_argument(&first.script(MAC), "ignition.config.url")?);
+        (reply.status == 200).then(|| reply.json())
+    });
+    assert!(first.script(MAC).contains("sanboot"));
+    eventually("the config is served", || (first.follow(&pointer).status == 200).then_some(()));
+
+    let revoke = ["token", "worker", "--host", "worker-7", "--revoke", "--kubeconfig"];
+    stdout_of(pilotlight().args(revoke).arg(scene.cluster.kubeconfig()));
+    for server in [&first, &second] {
+        eventually("the token is revoked", || server.follow(&pointer).text().contains("revoked").then_some(()));
+    }
+}
+
+#[test]
+fn deleting_the_hosts_with_all_the_configs_takes_no_part_away() {
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let cluster = &scene.cluster;
+    cluster.apply(&with_file("a", "/etc/own", "first"));
+    let controller = cluster.controller(&[]);
+    let (machine, _agent) = scene.join("a", Host::new());
+    machine.wait_for("etc/own", "first");
+    scene.wait_until_finished(&scene.target_other_than(""));
+
+    drop(controller);
+    cluster.run(&["delete", "mc/50-motd", "host/a"]);
+    let _controller = cluster.controller(&[]);
+    scene.wait_until_it_says("worker", "its Host is gone, and its pool selects no config");
+    assert_eq!(scene.annotation("a", DESIRED), scene.annotation("a", CURRENT));
+    assert_eq!(machine.read("etc/own"), "first");
 }

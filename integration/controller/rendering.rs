@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::{Scene, condition, target};
 use crate::rig::agents::{LITE, MANUAL, OPENSHIFT};
 use crate::rig::kubernetes::Cluster;
+use crate::support::host::{lite_config, with};
+use crate::support::server::{Server, serve};
 use crate::support::*;
 
 fn rendered_names(cluster: &Cluster, kind: &str) -> Vec<String> {
@@ -22,6 +24,9 @@ fn the_default_pools_are_taken_over_by_either_kind_of_apply() {
     let cluster = Cluster::speaking("openshift");
     cluster.run(&["delete", "crd", "poolpolicies.pilotlight.dev"]);
     let _controller = cluster.controller(&[]);
+    for role in ["master", "worker"] {
+        cluster.apply(&machine_config(&format!("00-{role}"), role, json!({})));
+    }
     for (name, flags) in [("master", &["--server-side", "--field-manager=argocd"][..]), ("worker", &[])] {
         let made = cluster.wait_for(&format!("mcp/{name}"), "has a target", |pool| target(pool).is_some());
         let role = if name == "master" { "control-plane" } else { name };
@@ -134,9 +139,46 @@ fn a_reused_lite_object_gets_its_new_sources_and_a_taken_name_a_suffix() {
 
     let metadata = json!({"name": "rendered-worker-a703d3294b"});
     cluster.apply(&json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "RenderedMachineConfig", "metadata": metadata, "spec": {"configHash": "another"}}));
-    cluster.run(&["delete", "mc/50-motd"]);
+    cluster.apply(&lite_config("50-motd", json!({})));
     assert_eq!(scene.target_other_than(&first), "rendered-worker-a703d3294b-1");
-    cluster.wait_for("mcp/worker", "has no configs", |pool| condition(pool, "Ready")["reason"] == "NoMachineConfigs");
+}
+
+#[test]
+fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any_gets_none() {
+    for words in [OPENSHIFT, LITE] {
+        let scene = Scene::new(words, &["a"]);
+        let cluster = &scene.cluster;
+        cluster.apply(&scene.pool("spare", json!({})));
+        scene.set_policy("spare", json!({"debounceSeconds": 0}));
+        scene.agents.add([words.node("b", "spare")].into_iter());
+        let _controller = cluster.controller(&[]);
+        let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
+        let first = scene.target_other_than("");
+        scene.wait_until_finished(&first);
+        let wait = || {
+            let mut command = pilotlight();
+            command.args(["status", "--wait", "--timeout=1m", "--kubeconfig"]).arg(cluster.kubeconfig());
+            command.output().unwrap()
+        };
+
+        let spare = scene.wait_until_it_says("spare", "the pool selects no MachineConfig");
+        assert_eq!(target(&spare), None);
+        assert_eq!(condition(&spare, "Degraded")["status"], "False");
+        assert_eq!(cluster.get("node/b")["metadata"]["annotations"][words.desired], "older");
+        assert_eq!(server.get("/config/spare").status, 503);
+        assert!(wait().status.success());
+
+        cluster.run(&["delete", "mc/50-motd"]);
+        let emptied = scene.wait_until_it_says("worker", "pool worker selects no MachineConfig");
+        assert_eq!(target(&emptied), Some(first.as_str()));
+        assert_eq!(condition(&emptied, "Degraded")["status"], "True");
+        assert_eq!(file_text(&server.config("worker"), "/etc/motd").unwrap(), "first");
+        assert!(String::from_utf8_lossy(&wait().stderr).contains("pool worker selects no MachineConfig"));
+
+        cluster.apply(&with(scene.motd(""), json!({"spec": {}})));
+        scene.wait_until_finished(&scene.target_other_than(&first));
+        server.wait_for_file("worker", "/etc/motd", None);
+    }
 }
 
 #[test]

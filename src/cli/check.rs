@@ -10,7 +10,7 @@ use super::output::{self, Style};
 use crate::api::Dialect;
 use crate::inspect::check;
 use crate::inspect::excerpt::Excerpts;
-use crate::model::Diagnostic;
+use crate::model::{Diagnostic, Diagnostics};
 use crate::source::files::read_inventory;
 
 #[derive(clap::Args)]
@@ -35,7 +35,13 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let has_directory = arguments.paths.iter().any(|path| path.is_dir());
     let inventory = read_inventory(&arguments.paths, arguments.api).check_references(has_directory);
-    let (found, mut excerpts) = (check::findings(&inventory), Excerpts::default());
+    let mut found = check::findings(&inventory);
+    if has_directory && inventory.manifests.configs.is_empty() && !found.has_errors() {
+        let no_configs =
+            Diagnostic::warning("no MachineConfig was found, so no pool would be served", "check the paths");
+        found = Diagnostics::of(found.iter().cloned().chain([no_configs]));
+    }
+    let mut excerpts = Excerpts::default();
     let (errors, configs) = (found.errors().count(), inventory.manifests.configs().count());
     let warnings = found.iter().count() - errors;
     if arguments.output == Format::Json {

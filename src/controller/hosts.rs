@@ -13,14 +13,17 @@ use crate::model::{Host, split_revision};
 use crate::plan::Foundation;
 use crate::render::host::Excerpts;
 use crate::rollout::debounce::Wait;
-use crate::rollout::{Fleet, Wish};
+use crate::rollout::{Fleet, Place, Wish};
 use crate::source::records::pending_request_of;
 
 /// In one pass, so that a thousand new Hosts do not crowd out a rollout's own requests.
 const WRITES_AT_ONCE: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Parts(BTreeMap<String, Followed>);
+pub(super) struct Parts {
+    hosts: BTreeMap<String, Followed>,
+    pools_without_configs: BTreeSet<String>,
+}
 
 struct Followed {
     host: Arc<Host>,
@@ -37,10 +40,12 @@ struct Followed {
 
 impl Parts {
     pub fn take_in(&mut self, hosts: &Hosts, targets: &BTreeMap<String, Target>) {
-        self.0.iter_mut().for_each(|(name, followed)| followed.is_deleted = !hosts.all.contains_key(name));
+        self.hosts.iter_mut().for_each(|(name, followed)| followed.is_deleted = !hosts.all.contains_key(name));
+        let without_configs = targets.iter().filter(|(_, target)| !target.has_configs());
+        self.pools_without_configs = without_configs.map(|(pool, _)| pool.clone()).collect();
         let mut excerpts = HashMap::new();
         for (name, host) in &hosts.all {
-            let before = self.0.remove(name);
+            let before = self.hosts.remove(name);
             let told = before.as_ref().and_then(|it| it.fault.clone());
             let mut followed = match before {
                 Some(same) if Arc::ptr_eq(&same.host, host) => same,
@@ -64,13 +69,13 @@ impl Parts {
             if let Some(fault) = followed.fault.as_ref().filter(|_| followed.fault != told) {
                 tracing::warn!("the node of Host {name} is left as it is: {fault}");
             }
-            self.0.insert(name.clone(), followed);
+            self.hosts.insert(name.clone(), followed);
         }
     }
 
     /// A Host and its pool that are edited together cost the node one update, so the Host waits for the pool too.
     pub fn settle(&mut self, targets: &BTreeMap<String, Target>, now: Timestamp) {
-        self.0.retain(|_, followed| {
+        self.hosts.retain(|_, followed| {
             let (wanted, target) = (followed.wanted().to_owned(), targets.get(&followed.host.pool));
             followed.wait = Wait::next(followed.wait.take(), &wanted, followed.settled.as_deref(), now);
             let quiet = seconds(target.and_then(|target| target.timings.debounce_seconds));
@@ -95,9 +100,19 @@ impl Parts {
             }
         };
         let hosts = objects.of(&HOST_PART).filter_map(|part| part.value["spec"]["host"].as_str());
-        let deleted = hosts.filter(|name| !self.0.contains_key(*name) && !stands_on(name, &Foundation::default()));
+        let deleted = hosts.filter(|name| !self.hosts.contains_key(*name)).filter_map(|name| {
+            let wish = match fleet.place(name) {
+                // A Host that went with all the pool's configs was most likely deleted by the same slip.
+                Some(Place::In(pool)) if self.pools_without_configs.contains(pool) => {
+                    Wish::Held("its Host is gone, and its pool selects no config")
+                }
+                _ if !stands_on(name, &Foundation::default()) => OTHER_DISKS,
+                _ => return None,
+            };
+            Some((name.to_owned(), wish))
+        });
         let now = Timestamp::now();
-        let followed = self.0.iter().map(|(name, followed)| {
+        let followed = self.hosts.iter().map(|(name, followed)| {
             let Host { pool, part, .. } = &*followed.host;
             let pending = objects.get(&HOST, name).and_then(|host| pending_request_of(&host.value, now));
             let wish = match &followed.fault {
@@ -113,12 +128,12 @@ impl Parts {
             };
             (name.clone(), wish)
         });
-        followed.chain(deleted.map(|name| (name.to_owned(), OTHER_DISKS))).collect()
+        followed.chain(deleted).collect()
     }
 
     /// A part is stored only for a Host that has a Node, and kept while that runs it or is on its way to it.
     pub fn writes(&self, objects: &Objects, fleet: &Fleet) -> Vec<Write> {
-        let present = || self.0.iter().filter(|(_, followed)| !followed.is_deleted);
+        let present = || self.hosts.iter().filter(|(_, followed)| !followed.is_deleted);
         let wanted = || {
             let sound = present().filter(|(name, followed)| followed.fault.is_none() && fleet.node(name).is_some());
             sound.filter(|(_, it)| it.settled.as_ref() == Some(&it.host.part.name)).map(|(_, it)| &it.host.part)

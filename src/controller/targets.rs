@@ -25,6 +25,8 @@ pub(super) struct Target {
     pub record: Record,
     is_broken: bool,
     configs: Vec<Arc<Config>>,
+    /// Set while the pool selects no config: the name that its empty result would have.
+    empty_name: Option<String>,
     result: Result<Arc<Candidate>, String>,
     /// The foundation check's verdict, and the target that it was made against.
     checked: Option<(String, Option<String>)>,
@@ -56,7 +58,13 @@ pub(super) fn render_all(
         let (before, configs) = (before.remove(pool.name()), inventory.manifests.selected_by(pool));
         let is_same = |before: &&Target| before.configs.iter().map(Arc::as_ptr).eq(configs.iter().map(Arc::as_ptr));
         let kept = before.as_ref().filter(is_same).and_then(|before| before.result.clone().ok());
-        let result = match broken_input(pool, &configs, inventory, objects) {
+        let no_configs = inventory.manifests.require_configs(pool.name()).err().map(|error| format!("{error:#}"));
+        let broken = broken_input(pool, &configs, inventory, objects);
+        let mut empty_name = None;
+        if no_configs.is_some() && broken.is_none() {
+            empty_name = render::configs(pool.name(), &[], &inventory.manifests.rules).ok().map(|empty| empty.name);
+        }
+        let result = match broken.or(no_configs) {
             Some(fault) => Err(fault),
             None => kept.map_or_else(|| candidate(pool, &configs, inventory), Ok),
         };
@@ -70,6 +78,7 @@ pub(super) fn render_all(
             record: Record::default(),
             is_broken,
             configs,
+            empty_name,
             result,
             checked: None,
             wait,
@@ -125,7 +134,13 @@ fn has_ledger(stored: &Value, wanted: &Value) -> bool {
 
 impl Target {
     pub fn has_configs(&self) -> bool {
-        !self.configs.is_empty()
+        self.empty_name.is_none()
+    }
+
+    /// Whether the pool selects no config and has lost none, as `master` in a new cluster. Its nodes get no order,
+    /// because an empty config would undo whatever they were provisioned with.
+    fn is_unused(&self, target: Option<&str>) -> bool {
+        self.empty_name.as_deref().is_some_and(|empty_name| target.is_none_or(|target| target == empty_name))
     }
 
     pub fn rendered(&self) -> Option<&Rendered> {
@@ -137,6 +152,7 @@ impl Target {
             objects.dialect.revisions(&object.value).unwrap_or_default();
         let is_stopped = self.is_broken || object.is_being_deleted() || record_fault.is_some();
         self.record = record;
+        let target = if self.is_unused(target.as_deref()) { None } else { target };
         Goal::of(&self.pool, self.timings, target, is_stopped).under(&self.safety, &self.record, now)
     }
 
@@ -149,6 +165,12 @@ impl Target {
         let revisions = objects.dialect.revisions(&pool.value).unwrap_or_default();
         let (target, mut record) = (&revisions.target, revisions.record.clone());
         self.is_held = revisions.is_held;
+        if self.is_unused(target.as_deref()) {
+            self.fault = None;
+            self.upcoming = None;
+            self.wait = None;
+            return None;
+        }
         let usable = self.result.clone().and_then(|candidate| {
             let name = candidate.free_name(objects)?;
             let refusal = target.as_ref().filter(|target| **target != name && fleet.has_members(pool.name()));

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use super::keys;
 use crate::api::Inventory;
+use crate::document::FieldPath;
 use crate::ignition::{Entry, inline};
 use crate::model::base::KUBELET_UNIT;
 use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
 use crate::render::{self, host::Excerpts};
 
-/// Each pool that renders, and all that was found on the way.
+/// Each pool that has configs and renders, and all that was found on the way.
 pub(crate) fn render_all(inventory: &Inventory) -> (BTreeMap<String, Arc<Rendered>>, Vec<Diagnostic>) {
     let manifests = inventory.sound_part();
     let (mut pools, mut found) = (BTreeMap::new(), Vec::from_iter(manifests.diagnostics.iter().cloned()));
-    for pool in manifests.pools() {
+    for pool in manifests.pools().filter(|pool| inventory.manifests.has_configs(pool)) {
         match render::pool(&manifests, pool.name()) {
             Ok(rendered) => {
                 found.extend(rendered.warnings().cloned());
@@ -32,6 +33,22 @@ pub(crate) fn render_all(inventory: &Inventory) -> (BTreeMap<String, Arc<Rendere
     (pools, found)
 }
 
+/// A warning for each pool that has a policy or a Host and no config. Its machines would wait for ever.
+fn pools_in_use_without_configs(inventory: &Inventory) -> Vec<Diagnostic> {
+    let mut users = BTreeMap::new();
+    for host in inventory.hosts.all.values() {
+        users.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
+    }
+    for policy in &inventory.manifests.policies {
+        users.insert(&policy.origin.name, policy.origin.place(&FieldPath::of("metadata.name")));
+    }
+    let warning = |(pool, place): (&String, _)| {
+        let error = inventory.manifests.require_configs(pool).err()?;
+        Some(Diagnostic::warning(error.message, error.help).at(place))
+    };
+    users.into_iter().filter_map(warning).collect()
+}
+
 pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
     let ((pools, mut found), manifests) = (render_all(inventory), inventory.sound_part());
     let of_pools = manifests.configs.iter().chain(manifests.bases.values());
@@ -42,6 +59,10 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
                 .chain(merged_at_boot(config))
                 .chain(overridden(config, &manifests, &pools, &by_name)),
         );
+    }
+    // A file by itself says nothing of the configs beside it.
+    if !manifests.configs.is_empty() {
+        found.extend(pools_in_use_without_configs(inventory));
     }
     // Pools share most of their files.
     let mut seen = BTreeSet::new();

@@ -51,6 +51,9 @@ pub(crate) struct PoolView {
     pub nodes: Vec<NodeView>,
 }
 
+/// In the status of a pool that has never had a config. An `Observer` does not watch the configs themselves.
+pub(crate) const SELECTS_NO_CONFIG: &str = "the pool selects no MachineConfig";
+
 enum Sighting {
     Node(Box<Event<NodeObject>>),
     /// By its place among the kinds.
@@ -180,7 +183,8 @@ impl Observer {
             for node in nodes.iter_mut().filter(|node| node.state == State::Draining && node.blocked_by.is_none()) {
                 node.blocked_by = said.of_the_drain_of(&node.name);
             }
-            let updated = summary.is_finished();
+            let is_unused = said.sentence.is_some_and(|sentence| sentence.starts_with(SELECTS_NO_CONFIG));
+            let updated = summary.is_finished() || is_unused;
             Some(PoolView {
                 name: name.clone(),
                 config: revisions.proven,
@@ -263,7 +267,7 @@ pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -
             degraded_machine_count: failed,
             message: match (fault, target) {
                 (None, Some(target)) => format!("{target} is served"),
-                (None, None) => "the pool selects no MachineConfig, and is not served".to_owned(),
+                (None, None) => format!("{SELECTS_NO_CONFIG}, and is not served"),
                 (Some(fault), _) => format!("the configs cannot be rendered: {fault}"),
             },
             is_refused: fault.is_some() || is_unused && !nodes.is_empty(),

@@ -44,6 +44,7 @@ fn refusals_have_the_status_that_makes_ignition_wait_or_stop_and_one_line_of_rea
     let directory = TempDir::new().unwrap();
     let config = json!({"ignition": {"version": "3.3.0"}, "kernelArguments": {"shouldExist": ["nosmt"]}});
     save(directory.path(), &machine_config("50-a", "worker", json!({"config": config})));
+    save(directory.path(), &machine_config("50-b", "master", json!({})));
     let server = Server::of_directory(directory.path());
     assert_eq!(server.config("worker")["ignition"]["version"], "3.3.0");
     assert_eq!(server.config("master")["ignition"]["version"], "3.2.0");

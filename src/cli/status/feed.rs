@@ -12,7 +12,7 @@ use crate::cli::output;
 use crate::model::Diagnostic;
 use crate::rollout::view::State;
 use crate::source::census::Census;
-use crate::source::overview::{Observer, PoolView, fleet_of, of_strays, pools_of_machines};
+use crate::source::overview::{Observer, PoolView, SELECTS_NO_CONFIG, fleet_of, of_strays, pools_of_machines};
 use crate::source::reader::Reader;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -135,6 +135,13 @@ impl Watched {
         };
         let mut is_current = true;
         for pool in pools {
+            let has_configs = inventory.manifests.require_configs(&pool.name).is_ok();
+            if !has_configs && !inventory.broken_pools.contains_key(&pool.name) {
+                // The controller refuses a pool that has lost its configs, and leaves one alone that never had any.
+                ensure!(!pool.is_refused, "pool {}: {}", pool.name, pool.message);
+                is_current &= pool.message.starts_with(SELECTS_NO_CONFIG);
+                continue;
+            }
             let (rendered, target) = (inventory.render_sound(&pool.name)?, pool.target.as_deref().unwrap_or_default());
             if let Some(failure) = pool.record.failure.as_ref().filter(|failure| failure.name == rendered.name) {
                 bail!("pool {}: {failure}", pool.name);
