@@ -31,7 +31,7 @@ pub(crate) struct Schedule {
 pub(crate) struct Visit {
     pub name: String,
     pub wave: usize,
-    /// None where it is not known what the node runs.
+    /// What the rollout does to the node, so no reboot that stays pending. None where it is not known what the node runs.
     pub action: Option<Action>,
     pub blocked_by: Vec<String>,
 }
@@ -129,8 +129,8 @@ pub(crate) async fn against(
         let (conduct, mut schedule) = (new.inventory.manifests.conduct(&subject.name), Schedule::default());
         for (wave, node) in (1..).zip(&waves).flat_map(|(wave, nodes)| nodes.iter().map(move |node| (wave, node))) {
             let part = new.inventory.hosts.all.get(&node.name).map(|host| &host.part);
-            let (action, disruption) = origins.cost(node, wanted, part, &conduct).unzip();
-            let drains = disruption.is_none_or(|action| action >= Action::Drain) && !fleet.is_single_node();
+            let action = origins.action(node, wanted, part, &conduct);
+            let drains = action.is_none_or(|action| action >= Action::Drain) && !fleet.is_single_node();
             if drains && obstacles.is_none() {
                 obstacles = Some(reader.obstacles().await?);
             }
@@ -177,15 +177,7 @@ fn keep_what_was_patched(applied: &mut Inventory, stored: &Inventory) {
 }
 
 impl Origins {
-    /// The action that the node needs, and the one that the rollout takes.
-    fn cost(
-        &mut self,
-        node: &Node,
-        wanted: &Rendered,
-        part: Option<&Part>,
-        conduct: &Conduct,
-    ) -> Option<(Action, Action)> {
-        let cost_of = |plan: &Plan| (plan.action(), disruption_of(plan, conduct));
+    fn action(&mut self, node: &Node, wanted: &Rendered, part: Option<&Part>, conduct: &Conduct) -> Option<Action> {
         let (name, own_part) = split_revision(starting_point(node)?);
         let old = self.rendered.get(name)?;
         let of_pool = self.plans.entry((name.to_owned(), wanted.name.clone()));
@@ -193,9 +185,10 @@ impl Origins {
         let mut overridden = part.iter().flat_map(|part| &part.config.entries);
         let is_apart = !overridden.any(|(entry, _)| of_pool.changes().any(|change| change.entry() == entry));
         if own_part == part.map(|part| part.name.as_str()) && is_apart {
-            return Some(cost_of(of_pool));
+            return Some(disruption_of(of_pool, conduct));
         }
         let old = with_any_part(old, own_part.map(|name| self.parts.get(name).ok_or(())).transpose().ok()?)?;
-        Some(cost_of(&plan_of(&Comparison::of(&old, &with_any_part(wanted, part)?), conduct)))
+        let plan = plan_of(&Comparison::of(&old, &with_any_part(wanted, part)?), conduct);
+        Some(disruption_of(&plan, conduct))
     }
 }
