@@ -94,7 +94,8 @@ fn a_reboot_that_is_left_to_the_operator(words: Words) {
     assert!(scene.cluster.operate(&["status"]).contains("a reboot is pending; reboot the node"));
     let manifests = Host::new();
     manifests.add(&scene.motd("later"));
-    let plan = |flags: &[&str]| scene.cluster.try_to(&[&["plan", manifests.manifests().to_str().unwrap()], flags].concat()).1;
+    let plan =
+        |flags: &[&str]| scene.cluster.try_to(&[&["plan", manifests.manifests().to_str().unwrap()], flags].concat()).1;
     let removal = plan(&["--prune"]);
     assert!(removal.contains("no node is drained for it") && removal.contains("with 0 reboots"), "{removal}");
     let planned = plan(&[]);

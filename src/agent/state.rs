@@ -423,4 +423,9 @@ mod tests {
         opens_whole::<Journal>(include_str!("../../tests/fixtures/trial-1/journal.json"));
         opens_whole::<State>(include_str!("../../tests/fixtures/trial-1/state.json"));
     }
+
+    #[test]
+    fn format_1_keeps_a_default_trial_a_replaced_update_and_an_owed_change() {
+        opens_whole::<Journal>(include_str!("../../tests/fixtures/later-edit-1.json"));
+    }
 }

@@ -59,8 +59,16 @@ pub(super) struct Conditions<'a> {
 }
 
 impl PoolReport<'_> {
+    /// Whether the pool has never had a config, like `master` in a new cluster.
+    pub(super) fn is_unused(&self) -> bool {
+        !self.has_configs && self.summary.target.is_none() && self.render_fault.is_none()
+    }
+
     /// What the pool is waiting for, or else that it is finished.
     pub(super) fn sentence(&self) -> String {
+        if self.is_unused() {
+            return "the pool selects no MachineConfig, so its nodes are left as they are".to_owned();
+        }
         let Summary { target, waiting, .. } = self.summary;
         let until = if self.is_held {
             "the pool's annotation pilotlight.dev/hold is removed"

@@ -69,12 +69,16 @@ impl Preview {
             preview.pools.push(subject);
         }
         for (name, gone) in old.pools.iter().filter(|(name, _)| !new.pools.contains_key(*name)) {
-            let notes =
-                vec!["the pool is removed; its nodes stay as they are, unless another pool selects them".to_owned()];
+            let note = match manifests.require_configs(name) {
+                Err(error) => format!("{error:#}; it keeps its last good config"),
+                Ok(()) => {
+                    "the pool is removed; its nodes stay as they are, unless another pool selects them".to_owned()
+                }
+            };
             preview.pools.push(Subject {
                 name: name.clone(),
                 from: Some(gone.name.clone()),
-                notes,
+                notes: vec![note],
                 ..Subject::default()
             });
         }

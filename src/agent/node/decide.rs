@@ -175,6 +175,9 @@ mod tests {
         let report = reboot_pending(&node("a", "b", Phase::Working), &written, "b");
         assert_eq!((report.stance, report.current.as_deref()), (Stance::Done, Some("b")));
         assert_eq!((report.awaits_reboot, report.is_announcement), (true, false));
+        let mut drained = node("a", "b", Phase::Working);
+        drained.agent.request = Some("drain-b".to_owned());
+        assert_eq!(reboot_pending(&drained, &written, "b").request.as_deref(), Some("uncordon-b"));
         for desired in ["b", ""] {
             let next = next(&node("b", desired, Phase::Done), &written, None, Instant::now());
             assert_eq!(next, Move::Reboot(pending.clone()));

@@ -90,8 +90,9 @@ const DEFAULTS: Timings = Timings {
 
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     let Summary { members, failures, overlap, is_paused, target, pending_reboots, owed_changes, .. } = report.summary;
-    let (is_updated, sentence, failed, stuck) =
-        (report.summary.is_finished(), report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
+    let is_finished = report.summary.is_finished();
+    let is_updated = is_finished || report.is_unused();
+    let (sentence, failed, stuck) = (report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
     let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
     let degradation = [failed.as_str(), fault, &report.halt_sentence()]
         .into_iter()
@@ -116,7 +117,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     conditions.set("RebootPending", !pending_reboots.is_empty(), "", pending_reboots);
     conditions.set("ChangesOwed", !owed_changes.is_empty(), "", owed_changes);
     conditions.on_rise("Updating", is_updating && members.all > 0, H::RolloutBegan, &sentence);
-    conditions.on_rise("Updated", is_updated && members.all > 0, H::RolloutEnded, &sentence);
+    conditions.on_rise("Updated", is_finished && members.all > 0, H::RolloutEnded, &sentence);
     conditions.on_rise("PoolOverlap", !overlap.is_empty(), H::Overlap, overlap);
     conditions.on_rise("RenderDegraded", !fault.is_empty(), H::RenderFailed, fault);
     let selects_all = ["machineConfigSelector", "nodeSelector"].into_iter().find(|key| pool["spec"][key] == json!({}));
@@ -132,7 +133,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
         "unavailableMachineCount": members.out + members.silent,
         "degradedMachineCount": failures.len(),
     });
-    if is_updated {
+    if is_finished {
         let source = &pool["spec"]["configuration"]["source"];
         fields["configuration"] = json!({"name": target, "source": source.as_array().cloned().unwrap_or_default()});
     }
