@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::rig::kubernetes::Cluster;
-use crate::support::host::policy;
-use crate::support::server::{Server, serve};
+use crate::support::host::{policy, with};
+use crate::support::server::{Server, serve, serve_with_defaults};
 use crate::support::*;
 
 const OPENSHIFT: &str = "machineconfiguration.openshift.io/v1";
@@ -225,4 +225,54 @@ fn a_server_that_may_not_read_policies_opens_nothing_and_the_documented_role_is_
     assert_eq!(server.get(&route).status, 401);
     allow("keys", &["--resource=secrets", "--resource-name=pilotlight-token-keys"]);
     server.wait_for_status(&route, 200);
+}
+
+#[test]
+fn a_pool_needs_a_token_without_its_policy_and_when_it_inherits_from_one_that_does() {
+    let cluster = Cluster::speaking("openshift");
+    let rendered = store_motd(&cluster, "hidden");
+    for (name, roles) in [("worker", &["worker"][..]), ("infra", &["worker", "infra"])] {
+        let selector = json!({"matchExpressions": [{"key": ROLE, "operator": "In", "values": roles}]});
+        cluster.apply(&with(pool(OPENSHIFT, name), json!({"spec": {"machineConfigSelector": selector}})));
+        set_target(&cluster, name, &rendered);
+    }
+    cluster.apply(&policy(json!({"access": "Token"})));
+    let open = server_of(&cluster).ready();
+    let by_default = Server::start(serve_with_defaults().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
+    let statuses = |server: &Server| ["worker", "infra"].map(|pool| server.get(&format!("/config/{pool}")).status);
+    assert_eq!([statuses(&open), statuses(&by_default)], [[401; 2]; 2]);
+
+    cluster.apply(&with(policy(json!({"access": "Open"})), json!({"metadata": {"name": "infra"}})));
+    open.process.wait_for_log("pool infra has `access: Open`, but inherits the configs of pool worker");
+    assert_eq!(statuses(&open), [401; 2]);
+
+    cluster.run(&["delete", "poolpolicies", "--all"]);
+    eventually("the flag opens both", || (statuses(&open) == [200; 2]).then_some(()));
+    catch_up(&cluster, &open, OPENSHIFT);
+    assert_eq!(statuses(&by_default), [401; 2]);
+}
+
+#[test]
+fn token_makes_no_key_when_it_cannot_tell_which_namespace_is_the_installations() {
+    let cluster = Cluster::speaking("openshift");
+    let token = |user: &str| {
+        let mut command = pilotlight();
+        command.args(["token", "worker", "--kubeconfig"]).arg(cluster.file(user));
+        command
+    };
+    cluster.run(&["create", "role", "secrets", "--verb=*", "--resource=secrets"]);
+    cluster.run(&["create", "rolebinding", "secrets", "--role=secrets", "--user=limited"]);
+    assert!(refusal_of(&mut token("limited")).contains("cannot tell which namespace pilotlight is installed in"));
+
+    for namespace in ["one", "two"] {
+        cluster.run(&["create", "namespace", namespace]);
+        cluster.run(&["-n", namespace, "create", "deployment", "controller", "--image=none"]);
+        let labels = ["app.kubernetes.io/name=pilotlight", "app.kubernetes.io/component=controller"];
+        cluster.run(&[&["-n", namespace, "label", "deployment/controller"], &labels[..]].concat());
+    }
+    assert!(refusal_of(&mut token("admin")).contains("pilotlight is installed in one and two"));
+    assert!(!cluster.run(&["get", "secrets", "--all-namespaces"]).contains("pilotlight-token-keys"));
+
+    let said = String::from_utf8(token("admin").args(["--namespace", "two"]).output().unwrap().stderr).unwrap();
+    assert!(said.contains("made a new key in the Secret two/pilotlight-token-keys"), "{said}");
 }

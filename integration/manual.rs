@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::rig::agents::OPENSHIFT;
 use crate::rig::scene::Scene;
 use crate::support::host::*;
+use crate::support::server::listening;
 use crate::support::*;
 
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
@@ -47,7 +48,7 @@ pilotlight() {
 }
 man() { PATH=/usr/bin:/bin command man "$@"; }
 switch_on() {
-  curl -fsS -o /dev/null --cacert certs/ca.crt "https://localhost:22623/config/worker?mac=$1"
+  curl -fsS -o /dev/null --cacert certs/ca.crt "https://localhost:22623/ipxe?mac=$1"
   until "$PROGRAM" hosts --dir manifests | grep "$1"; do sleep 0.1; done
 }
 "#;
@@ -55,7 +56,9 @@ switch_on() {
 /// What a reader of the page would have by then.
 fn preparation(page: &str) -> &'static str {
     match page {
-        "agent.md" => "pilotlight serve --dir manifests; cp certs/ca.crt .",
+        "agent.md" => {
+            "pilotlight serve --dir manifests; cp certs/ca.crt .; export PILOTLIGHT_TOKEN=$(pilotlight token worker)"
+        }
         "drop-in.md" => "pilotlight serve --dir manifests --listen :1; cp certs/tls.* .",
         "hosts.md" => "pilotlight serve --dir manifests; switch_on 52:54:00:aa:bb:08",
         "network-boot.md" => {
@@ -63,7 +66,9 @@ fn preparation(page: &str) -> &'static str {
             switch_on 52:54:00:aa:bb:0$n; pilotlight hosts --dir manifests adopt 52:54:00:aa:bb:0$n worker-$n --pool worker; done; \
             cp examples/pxe-fcos/manifests/policy.yaml manifests"
         }
-        "safety.md" => "mkdir state; cp examples/../tests/fixtures/slots-1.json state/slots.json",
+        "safety.md" => {
+            "mkdir state; cp examples/../tests/fixtures/slots-1.json state/slots.json; pilotlight serve --dir manifests"
+        }
         "security.md" | "troubleshooting.md" => "pilotlight serve --dir manifests",
         _ => "",
     }
@@ -86,18 +91,47 @@ fn commands(text: &str) -> Vec<String> {
     runnable.map(adapt).map(free_the_port).inspect(|line| assert!(!line.contains("> /"), "{line}")).collect()
 }
 
+fn assert_own_network() {
+    let interfaces = fs::read_to_string("/proc/self/net/dev").unwrap();
+    assert_eq!(interfaces.lines().count(), 3, "`integration/run manual` makes the namespace");
+}
+
+#[test]
+fn the_start_up_hint_fetches_a_config_with_the_real_curl() {
+    let site = Host::new();
+    let server = site.set(files([file("/etc/hinted", "x")])).serve_with_defaults();
+    let fetched = stdout_of(Command::new("sh").arg("-c").arg(server.process.wait_for_log("try: ")));
+    assert!(fetched.contains("/etc/hinted"), "{fetched}");
+}
+
+#[test]
+fn an_admin_port_that_is_open_for_probes_does_not_publish_the_fleet_page() {
+    const OUTSIDE: &str = "192.0.2.1";
+    assert_own_network();
+    let site = Host::new();
+    site.set(json!({}));
+    // `integration/run` has given the namespace's loopback device this address too.
+    for (flags, status) in [(&[][..], "403"), (&["--fleet-page", "all"], "200")] {
+        let server = site.serve(&[&["--admin-listen", "0.0.0.0:0"], flags].concat());
+        let port = listening(&server.process, "admin port ").port();
+        let status_of = |address: &str, path: &str| {
+            let mut curl = Command::new("curl");
+            curl.args(["--silent", "--output", "/dev/null", "--write-out", "%{http_code}"]);
+            stdout_of(curl.arg(format!("http://{address}:{port}{path}")))
+        };
+        assert_eq!(["/", "/fleet.json", "/readyz"].map(|path| status_of(OUTSIDE, path)), [status, status, "200"]);
+        assert_eq!(status_of("127.0.0.1", "/"), "200");
+    }
+}
+
 #[test]
 fn every_command_in_the_docs_works() {
-    assert_eq!(
-        fs::read_to_string("/proc/self/net/dev").unwrap().lines().count(),
-        3,
-        "`integration/run manual` makes the namespace"
-    );
+    assert_own_network();
     let (project, scene) = (Path::new(env!("CARGO_MANIFEST_DIR")), Scene::new(OPENSHIFT, &[]));
     let (_node, _controller) = (scene.join("worker-1", Host::new()), scene.cluster.controller(&[]));
     let _manager = scene.cluster.as_kubeadm_leaves_it();
     scene.roll_out_after("");
-    scene.cluster.run(&["delete", "mc/50-motd"]);
+    scene.cluster.apply(&machine_config("50-motd", "worker", json!({})));
     let pages = fs::read_dir(project.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let (mut pages, mut count) = (Vec::from_iter(pages.filter(|page| page.extension().unwrap() == "md")), 0);
     let mut faults = Vec::new();

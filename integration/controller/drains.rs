@@ -126,3 +126,20 @@ fn a_lone_node_is_not_drained_and_one_that_is_uncordoned_too_soon_is_drained_aga
     scene.end_pod("newcomer");
     scene.cluster.wait_for("node/a", "is drained again", is_answered);
 }
+
+#[test]
+fn a_pod_under_two_budgets_is_tried_again_only_after_the_pools_retry_time() {
+    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &scene.cluster;
+    scene.set_policy("worker", json!({"debounceSeconds": 0, "drainRetrySeconds": 600}));
+    scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
+    for name in ["one", "two"] {
+        cluster.run(&["create", "poddisruptionbudget", name, "--selector=app=db", "--min-available=1"]);
+    }
+    let _controller = cluster.controller(&[]);
+    scene.wait_until_it_says("worker", "more than one PodDisruptionBudget");
+    // A fault of the API server's own would be tried again after five seconds.
+    std::thread::sleep(std::time::Duration::from_secs(9));
+    let writes = std::fs::read_to_string(cluster.file("audit")).unwrap();
+    assert_eq!(writes.lines().filter(|line| line.contains("/pods/db-0/eviction")).count(), 1);
+}

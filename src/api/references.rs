@@ -16,10 +16,28 @@ impl Inventory {
     }
 
     /// Adds the findings as errors. This is for a directory, which holds the whole installation.
-    pub fn refuse_unattached(self) -> Self {
-        let errors = self.unattached().into_iter().chain(self.access_conflicts()).map(Diagnostic::into_error);
-        let findings = errors.chain(self.hosts_without_a_pool()).collect();
-        self.with_diagnostics(findings)
+    pub fn refuse_unattached(mut self) -> Self {
+        let mut errors = self.unattached_errors();
+        errors.extend(self.access_conflicts().into_iter().map(Diagnostic::into_error));
+        let is_replaced = |warning: &Diagnostic| errors.contains(&warning.clone().into_error());
+        let others = self.manifests.diagnostics.iter().filter(|diagnostic| !is_replaced(diagnostic));
+        self.manifests.diagnostics = Diagnostics::of(others.cloned());
+        errors.extend(self.hosts_without_a_pool());
+        self.with_diagnostics(errors)
+    }
+
+    /// Returns an error for each object that was meant for some pool and reaches none. In a directory, these hold
+    /// every pool, since nobody can tell which one is now missing something.
+    pub fn unattached_errors(&self) -> Vec<Diagnostic> {
+        let unmatched_generators = self.generator_faults().filter(|fault| !fault.is_error()).cloned();
+        self.unattached().into_iter().chain(unmatched_generators).map(Diagnostic::into_error).collect()
+    }
+
+    /// Why each KubeletConfig or ContainerRuntimeConfig does not apply as it is written: an error if it is
+    /// invalid, and a warning if its selector matches no pool.
+    pub fn generator_faults(&self) -> impl Iterator<Item = &Diagnostic> {
+        let faults: BTreeSet<&String> = self.generators.iter().filter_map(|outcome| outcome.fault.as_ref()).collect();
+        self.manifests.diagnostics.iter().filter(move |diagnostic| faults.contains(&format!("{diagnostic:#}")))
     }
 
     /// Adds the findings for the manifests that a command was given. A directory is taken to hold the whole

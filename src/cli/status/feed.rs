@@ -9,7 +9,6 @@ use jiff::Timestamp;
 
 use crate::cli::installation::{Opened, StateDir};
 use crate::cli::output;
-use crate::model::Diagnostic;
 use crate::rollout::view::State;
 use crate::source::census::Census;
 use crate::source::overview::{Observer, PoolView, SELECTS_NO_CONFIG, fleet_of, of_strays, pools_of_machines};
@@ -61,8 +60,7 @@ impl<'a> Feed<'a> {
         let inventory = &census.inventory;
         // These hold every pool of a directory.
         let unreadable = inventory.manifests.diagnostics.errors().find(|fault| fault.object().is_none());
-        let common_fault =
-            unreadable.cloned().or(inventory.unattached().into_iter().next().map(Diagnostic::into_error));
+        let common_fault = unreadable.cloned().or(inventory.unattached_errors().into_iter().next());
         let served = inventory.manifests.pools().map(|pool| {
             let name_and_fault = match (&common_fault, inventory.render_sound(pool.name())) {
                 (Some(fault), _) => (None, Some(format!("{fault:#}"))),

@@ -6,6 +6,7 @@
 //! config or policy belongs to no pool. With no last good config, it is not served.
 //!
 //! An invalid object that generates configs holds no pool: its last good spec stands in for it.
+//! A server that has just started knows no such spec, and serves no pool until the object is valid.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -99,8 +100,7 @@ impl Pools {
     pub fn update(&mut self, files: &[Arc<FileReading>]) -> Snapshot {
         let unreadable = self.survey(files);
         let mut inventory = self.take_inventory(files, &unreadable);
-        // Nobody can tell which pool a misspelt role or policy was meant for, so it holds them all.
-        let unattached: Vec<_> = inventory.unattached().into_iter().map(Diagnostic::into_error).collect();
+        let unattached = inventory.unattached_errors();
         let is_empty = inventory.manifests.configs.is_empty() && unreadable.files.is_empty();
         let emptiness = is_empty.then(|| Diagnostic::error("the directory holds no MachineConfig", EMPTY_HELP));
         let common_fault = emptiness.as_ref().or(unattached.first());
@@ -254,7 +254,8 @@ impl Pools {
         let inputs: Vec<_> = products.flat_map(|product| product.inputs.clone()).collect();
         let hidden_input = || unreadable.hides(&last.filter(|_| pool.is_some())?.inputs, &inputs);
         let reason = reason_to_hold(name, pool, &configs, last, inventory, unreadable).or_else(hidden_input);
-        if let Some(reason) = reason.or(common_fault) {
+        let invalid_generator = if last.is_none() { inventory.generator_faults().next() } else { None };
+        if let Some(reason) = reason.or(common_fault).or(invalid_generator) {
             return Err(reason.clone().into());
         }
         let Some(pool) = pool else { return Ok(None) };

@@ -191,3 +191,13 @@ fn a_generator_in_a_file_that_cannot_be_read_holds_its_pools_and_is_remembered()
         assert!(Arc::ptr_eq(&before, &directory.worker()));
     }
 }
+
+#[test]
+fn a_restart_or_a_misspelt_selector_takes_no_kubelet_settings_away() {
+    let good = kubelet("a", json!({"maxPods": 1}));
+    let invalid = kubelet("a", json!({"maxPods": "x"}));
+    let mut restarted = Directory::with(&[("one", &invalid), ("two", &config("b", "worker"))]);
+    assert_eq!(restarted.change(&[], &[]), "master=? worker=?");
+    assert_eq!(restarted.change(&[("one", &good)], &[]), format!("{GENERATED}b"));
+    assert_eq!(restarted.change(&[("one", &good.replace("/worker", "/workers"))], &[]), format!("{GENERATED}b!"));
+}
