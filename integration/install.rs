@@ -1,5 +1,7 @@
 //! `pilotlight install` on a real API server, with each component under its own service account.
 
+mod grants;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -82,12 +84,15 @@ fn the_roles_are_enough_and_no_more(words: Words) {
 
     // Only a server of a directory has slots.
     let site = Host::new();
+    site.add(&file_config("50-motd", "worker", "/etc/motd", "x"));
+    let authorization = format!("authorization: Bearer {}", site.operate(&["token", "worker", "--renews"]));
     let alone = site.serve(&[]);
-    alone.post_with(
+    let slot = alone.post_with(
         "/v1/pre-reboot",
-        &["fleet-lock-protocol: true"],
+        &["fleet-lock-protocol: true", &authorization],
         &json!({"client_params": {"id": "a", "group": "worker"}}),
     );
+    assert_eq!(slot.status, 200, "{}", slot.text());
     let metrics =
         [&controller, &server.process, &alone.process].map(|it| it.admin("/metrics").text().to_owned()).concat();
     let rules = include_str!("../deploy/alerts.yaml").split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

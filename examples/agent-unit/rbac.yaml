@@ -1,4 +1,5 @@
-# A kubelet may do all else that an agent needs, and only on its own Node.
+# This lets every kubelet read the cluster's MachineConfiguration, and no config.
+# The controller grants each kubelet its own node's configs, and Kubernetes lets it do all else that an agent needs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

@@ -1,7 +1,9 @@
 //! The controller against a real API server. The tests play the agents and the kubelets.
 
 mod drains;
+mod elections;
 mod machines;
+mod outages;
 mod rendering;
 mod rollouts;
 

@@ -65,8 +65,7 @@ impl Cluster {
             replace(&cluster.file(user), kubeconfig.to_string());
         }
         let leases = json!({"level": "None", "resources": [{"group": "coordination.k8s.io"}]});
-        let writes =
-            json!({"level": "Metadata", "users": ["controller"], "verbs": ["create", "update", "patch", "delete"]});
+        let writes = json!({"level": "Metadata", "users": ["controller", "system:serviceaccount:pilotlight-system:pilotlight-controller"], "verbs": ["create", "update", "patch", "delete"]});
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [leases, writes]});
         replace(&cluster.file("audit-policy"), audit.to_string());
         cluster.start_api_server();
@@ -98,6 +97,52 @@ impl Cluster {
         self.etcd = None;
         self.start_etcd();
         eventually("etcd is back", || self.output(&["get", "namespace/default"]).status.success().then_some(()));
+    }
+
+    /// Copies etcd's data while the control plane is stopped.
+    pub fn back_up_etcd(&mut self) {
+        self.replace_directory("etcd", "backup");
+    }
+
+    /// Takes the cluster back to the backup, resource versions included.
+    pub fn restore_etcd(&mut self) {
+        self.replace_directory("backup", "etcd");
+    }
+
+    fn replace_directory(&mut self, from: &str, to: &str) {
+        self.api_server = None;
+        self.etcd = None;
+        _ = std::fs::remove_dir_all(self.file(to));
+        stdout_of(Command::new("cp").arg("-a").arg(self.file(from)).arg(self.file(to)));
+        self.start_etcd();
+        self.start_api_server();
+    }
+
+    /// Writes a kubeconfig with the certificate that this node's kubelet would have, and the two in one PEM file.
+    pub fn kubelet_credentials(&self, node: &str) -> (PathBuf, String) {
+        let read = |name| std::fs::read_to_string(self.file(name)).unwrap();
+        let authority_key = rcgen::KeyPair::from_pem(&read("ca.key")).unwrap();
+        let authority = rcgen::Issuer::from_ca_cert_pem(&read("ca.crt"), authority_key).unwrap();
+        let mut subject = rcgen::CertificateParams::default();
+        subject.distinguished_name.push(rcgen::DnType::CommonName, format!("system:node:{node}"));
+        subject.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes");
+        let key = rcgen::KeyPair::generate().unwrap();
+        let pem = subject.signed_by(&key, &authority).unwrap().pem() + &key.serialize_pem();
+        let mut kubeconfig: Value = serde_json::from_str(&read("admin")).unwrap();
+        let encoded = STANDARD.encode(&pem);
+        kubeconfig["users"][0]["user"] = json!({"client-certificate-data": encoded, "client-key-data": encoded});
+        let path = self.file(&format!("kubelet-of-{node}"));
+        replace(&path, kubeconfig.to_string());
+        (path, pem)
+    }
+
+    /// Waits until controllers have written nothing for three seconds.
+    pub fn wait_until_controllers_rest(&self) {
+        eventually("the controller comes to rest", || {
+            let before = self.controller_writes();
+            std::thread::sleep(std::time::Duration::from_secs(3));
+            (self.controller_writes() == before).then_some(())
+        });
     }
 
     pub fn start_api_server(&mut self) {

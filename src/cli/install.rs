@@ -5,6 +5,7 @@ use axum::http::Uri;
 use clap::error::ErrorKind;
 
 use super::{output, pointer};
+use crate::api::install::grants::NODES_NAMESPACE;
 use crate::api::install::{Expose, Installation, NAMESPACE};
 use crate::api::{Dialect, drop_in};
 use crate::source::kubernetes;
@@ -25,7 +26,7 @@ pub(super) struct Arguments {
     image: String,
 
     /// [default: pilotlight-system]
-    #[arg(short, long, value_name = "NAME", value_parser = kubernetes::namespace)]
+    #[arg(short, long, value_name = "NAME", value_parser = own_namespace)]
     namespace: Option<String>,
 
     /// Where machines reach the server. Its certificate names that, and each pool gets Secrets with its user data
@@ -48,6 +49,13 @@ pub(super) struct Arguments {
 fn image(text: &str) -> Result<String, &'static str> {
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c));
     is_plain.then(|| text.to_owned()).filter(|_| !text.contains("://")).ok_or("write REGISTRY/NAME:TAG, with no scheme")
+}
+
+fn own_namespace(text: &str) -> Result<String, &'static str> {
+    if text == NODES_NAMESPACE {
+        return Err("that namespace holds the nodes' ServiceAccounts; choose another");
+    }
+    kubernetes::namespace(text)
 }
 
 pub(super) fn run(Arguments { api, image, namespace, url, expose, netboot, drop_in }: Arguments) -> Result<()> {

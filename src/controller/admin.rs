@@ -26,6 +26,8 @@ pub(super) struct Admin {
     pub is_leader: AtomicBool,
     /// The leader has read the cluster.
     pub is_informed: AtomicBool,
+    /// One of the leader's watches is failing, so what it knows may be old.
+    pub has_failing_watch: AtomicBool,
     last_contact: Mutex<Option<Instant>>,
     scrapes: mpsc::Sender<oneshot::Sender<Registry>>,
 }
@@ -33,8 +35,13 @@ pub(super) struct Admin {
 impl Admin {
     pub fn start(port: Option<TcpListener>) -> Result<(Arc<Self>, Scrapes)> {
         let (scrapes, receiver) = mpsc::channel(admin::CONNECTIONS);
-        let admin =
-            Arc::new(Self { is_leader: false.into(), is_informed: false.into(), last_contact: None.into(), scrapes });
+        let admin = Arc::new(Self {
+            is_leader: false.into(),
+            is_informed: false.into(),
+            has_failing_watch: false.into(),
+            last_contact: None.into(),
+            scrapes,
+        });
         if let Some(socket) = port {
             admin::spawn(socket, admin::probes(get(readiness), get(metrics)).with_state(admin.clone()))?;
         }
@@ -57,6 +64,8 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str
         (StatusCode::SERVICE_UNAVAILABLE, "the lease cannot be reached\n")
     } else if admin.is_leader.load(Relaxed) && !admin.is_informed.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been read yet\n")
+    } else if admin.is_leader.load(Relaxed) && admin.has_failing_watch.load(Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "a watch is failing; the log says which\n")
     } else {
         (StatusCode::OK, "")
     }

@@ -1,150 +1,107 @@
-//! Leader election by a Lease.
+//! One Lease, as a lock.
 //!
-//! A rival takes the lease once it has seen it unchanged for its whole duration, by the rival's own
-//! clock. The leader stops well before that, so two never act at once, however the clocks are set.
+//! A rival takes a Lease once it has seen it unchanged for its whole duration, by the rival's own clock.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::Instant;
 
-use super::admin::Admin;
-use crate::api::stored::LEASE as NAME;
 use crate::source::calls::{Call, Failure};
 
-const DURATION: Duration = Duration::from_secs(15);
-const RENEWAL_DEADLINE: Duration = Duration::from_secs(10);
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_secs(1);
+pub(super) const DURATION: Duration = Duration::from_secs(15);
 
 pub(super) struct Lease {
     client: Client,
-    admin: Arc<Admin>,
+    namespace: String,
+    name: &'static str,
     identity: String,
     /// The object as last read or written, and when that version was first seen.
     seen: Option<(Value, Instant)>,
-    /// When the last successful renewal was sent.
-    renewed: Instant,
+}
+
+/// What a read of the Lease has shown.
+pub(super) enum Reading {
+    HeldBy(String),
+    /// The Lease is ours already, or can be taken. It has the stored object, if there is one.
+    Available(Option<Value>),
 }
 
 impl Lease {
-    pub fn new(client: Client, admin: Arc<Admin>) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        // In a pod, the host's name and the process id repeat after a restart.
-        let identity = format!("{host}_{}_{:x}", std::process::id(), Timestamp::now().as_microsecond());
-        Self { client, admin, identity, seen: None, renewed: Instant::now() }
+    pub fn new(client: &Client, namespace: &str, name: &'static str, identity: String) -> Self {
+        Self { client: client.clone(), namespace: namespace.to_owned(), name, identity, seen: None }
     }
 
-    pub async fn acquire(&mut self) {
-        let mut said = String::new();
-        loop {
-            let obstacle = match self.try_to_take().await {
-                Ok(None) => break,
-                Ok(Some(holder)) => format!("{holder} leads"),
-                Err(failure) => {
-                    format!("the lease {}/{NAME} cannot be had: {failure}", self.client.default_namespace())
-                }
-            };
-            if obstacle != said {
-                tracing::info!("standing by: {obstacle}");
-                said = obstacle;
-            }
-            sleep(RETRY).await;
-        }
-        self.admin.is_informed.store(false, Relaxed);
-        self.admin.is_leader.store(true, Relaxed);
-        tracing::info!("leading as {}", self.identity);
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
     }
 
-    /// Returns when the lease is lost, or can no longer be known to be ours.
-    pub async fn hold(&mut self) {
-        let mut pause = RENEWAL_INTERVAL;
-        let reason = loop {
-            let deadline = self.renewed + RENEWAL_DEADLINE;
-            let renewal = async {
-                sleep(pause).await;
-                self.try_to_take().await
-            };
-            pause = tokio::select! {
-                biased;
-                () = sleep_until(deadline) => break "it could not be renewed in time".to_owned(),
-                outcome = renewal => match outcome {
-                    Ok(None) => RENEWAL_INTERVAL,
-                    Ok(Some(holder)) => break format!("{holder} has it"),
-                    Err(_) => RETRY,
-                },
-            };
-        };
-        self.admin.is_leader.store(false, Relaxed);
-        tracing::warn!("no longer acting, since the lease is lost: {reason}");
+    pub fn was_ours(&self) -> bool {
+        self.seen.as_ref().is_some_and(|(lease, _)| lease["spec"]["holderIdentity"] == *self.identity)
     }
 
-    /// Lets a standby take over at once.
-    pub async fn release(&mut self) {
-        if !self.admin.is_leader.swap(false, Relaxed) {
-            return;
-        }
-        let release = async {
-            // A renewal that was cut off may have landed.
-            let mut lease: Value = Call::get(self.url()).send(&self.client).await?;
-            if lease["spec"]["holderIdentity"] == *self.identity {
-                lease["spec"]["holderIdentity"] = "".into();
-                Call::replace(self.url(), lease).send::<Value>(&self.client).await?;
-            }
-            Ok::<_, Failure>(())
-        };
-        match timeout(3 * RETRY, release).await {
-            Ok(Ok(())) => tracing::info!("released the lease"),
-            _ => tracing::warn!("the lease could not be released, and runs out within {} s", DURATION.as_secs()),
-        }
-    }
-
-    /// Takes or renews the lease, or else says who has it.
-    async fn try_to_take(&mut self) -> Result<Option<String>, Failure> {
-        let sent = Instant::now();
+    pub async fn read(&mut self) -> Result<Reading, Failure> {
         let stored = match Call::get(self.url()).send::<Value>(&self.client).await {
             Err(failure) if failure.is_missing() => None,
             other => Some(other?),
         };
-        let mut lease = stored.clone().unwrap_or_else(
-            || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}}),
-        );
         // A lease that was deleted under its holder is waited out like any other.
-        let (last, since) = match self.seen.take() {
-            Some((last, since)) if stored.is_none() || last["spec"] == lease["spec"] => (last, since),
-            _ => (lease.clone(), Instant::now()),
+        let (last, since) = match (self.seen.take(), &stored) {
+            (Some((last, since)), Some(stored)) if last["spec"] == stored["spec"] => (last, since),
+            (Some(seen), None) => seen,
+            (_, stored) => (stored.clone().unwrap_or_default(), Instant::now()),
         };
         let holder = last["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned();
         let duration = last["spec"]["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs);
         self.seen = Some((last, since));
         if !holder.is_empty() && holder != self.identity && since.elapsed() < duration {
-            self.admin.note_contact();
-            return Ok(Some(holder));
+            return Ok(Reading::HeldBy(holder));
         }
+        Ok(Reading::Available(stored))
+    }
 
+    /// Takes or renews the lease, or else says who has it.
+    pub async fn try_to_take(&mut self) -> Result<Option<String>, Failure> {
+        let stored = match self.read().await? {
+            Reading::HeldBy(holder) => return Ok(Some(holder)),
+            Reading::Available(stored) => stored,
+        };
+        let exists = stored.is_some();
+        let mut lease = stored.unwrap_or_else(
+            || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}}),
+        );
         let (spec, now) = (&mut lease["spec"], format!("{:.6}", Timestamp::now()));
         if spec["holderIdentity"] != *self.identity {
             spec["leaseTransitions"] = spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1).into();
             (spec["holderIdentity"], spec["acquireTime"]) = (self.identity.as_str().into(), now.as_str().into());
         }
         (spec["leaseDurationSeconds"], spec["renewTime"]) = (DURATION.as_secs().into(), now.into());
-        let call =
-            if stored.is_some() { Call::replace(self.url(), lease) } else { Call::create(self.collection(), lease) };
+        let call = if exists { Call::replace(self.url(), lease) } else { Call::create(self.collection(), lease) };
         self.seen = Some((call.send(&self.client).await?, Instant::now()));
-        self.renewed = sent;
-        self.admin.note_contact();
         Ok(None)
     }
 
+    /// Lets another take the lease at once, if it is ours.
+    pub async fn release(&mut self) -> Result<(), Failure> {
+        // A renewal that was cut off may have landed, so the Lease is read again.
+        let mut lease: Value = match Call::get(self.url()).send(&self.client).await {
+            Err(failure) if failure.is_missing() => return Ok(()),
+            other => other?,
+        };
+        if lease["spec"]["holderIdentity"] == *self.identity {
+            lease["spec"]["holderIdentity"] = "".into();
+            self.seen = Some((Call::replace(self.url(), lease).send(&self.client).await?, Instant::now()));
+        }
+        Ok(())
+    }
+
     fn collection(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.client.default_namespace())
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)
     }
 
     fn url(&self) -> String {
-        format!("{}/{NAME}", self.collection())
+        format!("{}/{}", self.collection(), self.name)
     }
 }

@@ -4,20 +4,26 @@
 //! is lost and the task is dropped, all acting stops at once.
 
 mod admin;
-mod arrivals;
+mod approver;
 mod bootstrap_tokens;
 mod default_pools;
 mod drain;
+mod election;
+mod findings;
 mod generated;
+mod grants;
 mod hosts;
+mod join_records;
 mod leader;
 mod lease;
 mod machines;
 mod news;
 mod objects;
+mod registration;
 mod retention;
 mod targets;
 mod user_data;
+mod watch_health;
 mod watches;
 mod webhook;
 
@@ -26,7 +32,7 @@ use kube::Client;
 use tokio::net::TcpListener;
 
 use self::admin::Admin;
-use self::lease::Lease;
+use self::election::Election;
 pub(crate) use self::user_data::UserData;
 pub(crate) use self::webhook::Webhook;
 use crate::api::Dialect;
@@ -52,7 +58,7 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let mut signals = Signals::catch()?;
     let (admin, mut scrapes) = Admin::start(admin_port)?;
-    let mut lease = Lease::new(client.clone(), admin.clone());
+    let mut election = Election::new(&client, admin.clone());
     let work = async {
         let dialect = match settings.dialect {
             Some(dialect) => dialect,
@@ -62,7 +68,8 @@ pub(crate) async fn run(
         systemd::notify("READY=1");
         let mut rival = rivals::watch(&client, dialect, None);
         loop {
-            lease.acquire().await;
+            election.acquire().await;
+            let for_agents = rival.clone();
             let lead = async {
                 loop {
                     let now = rival.borrow_and_update().clone();
@@ -79,8 +86,9 @@ pub(crate) async fn run(
             tokio::select! {
                 // After a stall, the lease must be found lost before anything more is written.
                 biased;
-                () = lease.hold() => {}
+                () = election.hold() => {}
                 never = lead => never,
+                never = grants::publish_rival(&client, for_agents) => never,
             }
         }
     };
@@ -88,6 +96,6 @@ pub(crate) async fn run(
         outcome = work => outcome,
         _ = signals.next(std::time::Duration::ZERO) => Ok(()),
     };
-    lease.release().await;
+    election.release().await;
     outcome
 }

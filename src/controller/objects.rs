@@ -127,10 +127,17 @@ impl Objects {
         let name = |object: &DynamicObject| object.metadata.name.clone().unwrap_or_default();
         match event {
             Event::Init => _ = self.listing.insert(kind.name, BTreeSet::new()),
-            Event::InitApply(object) | Event::Apply(object) => {
-                self.listing.entry(kind.name).and_modify(|names| _ = names.insert(name(&object)));
+            Event::InitApply(object) => {
+                self.listing.entry(kind.name).or_default().insert(name(&object));
+                // A list is believed even if it shows an earlier version, as it does after etcd has been restored.
+                let key = (kind.name, name(&object));
+                let listed = object.metadata.resource_version.as_deref().and_then(|version| version.parse().ok());
+                if self.all.get(&key).is_some_and(|known| Some(known.version) != listed) {
+                    self.all.remove(&key);
+                }
                 self.observe(kind, serde_json::to_value(object).unwrap_or_default());
             }
+            Event::Apply(object) => self.observe(kind, serde_json::to_value(object).unwrap_or_default()),
             Event::Delete(object) => self.inputs_changed |= self.all.remove(&(kind.name, name(&object))).is_some(),
             Event::InitDone => {
                 let (names, before) = (self.listing.remove(kind.name).unwrap_or_default(), self.all.len());

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::objects::{Body, Object, Objects, Write};
 use super::targets::Target;
+use crate::api::Dialect;
 use crate::rollout::Fleet;
 use crate::rollout::history::{Old, surplus};
 
@@ -19,7 +20,9 @@ pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, flee
         .collect();
     let named = revisions
         .values()
-        .flat_map(|revisions| [&revisions.target, &revisions.proven, &revisions.record.proven])
+        .flat_map(|revisions| {
+            [&revisions.target, &revisions.proven, &revisions.record.proven, &revisions.record.fallback]
+        })
         .flatten()
         .map(String::as_str);
     let named = named.chain(revisions.values().filter_map(|it| Some(it.record.pin.as_ref()?.name.as_str())));
@@ -32,10 +35,7 @@ pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, flee
     for object in objects.of(dialect.rendered_kind()).filter(|object| matches!(object.body, Body::Rendered(_))) {
         let (name, metadata) = (object.name(), &object.value["metadata"]);
         writes.extend(finalizer_change(object, is_needed(name)));
-        let pool = metadata["ownerReferences"][0]["name"]
-            .as_str()
-            .or(metadata["labels"][dialect.pool_label()].as_str())
-            .unwrap_or_default();
+        let pool = pool_of(object, dialect);
         if revisions.get(pool).is_some_and(|revisions| revisions.target.as_deref() != Some(name))
             && !object.is_being_deleted()
         {
@@ -54,6 +54,13 @@ pub(super) fn decide(objects: &Objects, targets: &BTreeMap<String, Target>, flee
         );
     }
     writes
+}
+
+/// The name of the pool that a rendered object belongs to. It is empty if the object does not say.
+pub(super) fn pool_of(rendered: &Object, dialect: Dialect) -> &str {
+    let metadata = &rendered.value["metadata"];
+    let owner = metadata["ownerReferences"][0]["name"].as_str();
+    owner.or(metadata["labels"][dialect.pool_label()].as_str()).unwrap_or_default()
 }
 
 /// The finalizer stays until the object is both deleted and unneeded, so there is no moment at which a needed one lacks it.

@@ -1,20 +1,24 @@
 //! One stream of everything that the controller watches.
 
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
 
-use crate::api::join::{CONFIG_MAPS, bootstrap};
+use crate::api::join::{CONFIG_MAPS, JoinRecord};
 use crate::api::{Dialect, Kind, NodeObject, OWN_KINDS};
 use crate::source::kubernetes;
 
+/// A watch's event, or why the watch has failed.
+type Outcome<K> = Box<Result<Event<K>, String>>;
+
 pub(super) enum Sighting {
-    Node(Box<Event<NodeObject>>),
-    Object(&'static Kind, Box<Event<DynamicObject>>),
-    /// By its place in `for_joins`.
-    ForJoins(usize, Box<Result<Event<DynamicObject>, String>>),
-    Failure(&'static str, String),
+    Node(Outcome<NodeObject>),
+    Object(&'static Kind, Outcome<DynamicObject>),
+    /// By its place in `CONFIG_MAPS`.
+    JoinFact(usize, Outcome<DynamicObject>),
+    JoinRecord(Outcome<ConfigMap>),
 }
 
 pub(super) fn kinds(dialect: Dialect) -> impl Iterator<Item = &'static Kind> {
@@ -23,10 +27,8 @@ pub(super) fn kinds(dialect: Dialect) -> impl Iterator<Item = &'static Kind> {
 
 pub(super) fn all(client: &Client, dialect: Dialect) -> SelectAll<BoxStream<'static, Sighting>> {
     let nodes = kubernetes::watch(Api::all(client.clone()), Config::default().page_size(250));
-    let nodes = nodes
-        .map(|event| event.map_or_else(|error| Sighting::Failure("Node", error), |event| Sighting::Node(event.into())));
     let mut all = of_kinds(client, dialect, kinds(dialect));
-    all.push(nodes.boxed());
+    all.push(nodes.map(|event| Sighting::Node(event.into())).boxed());
     all
 }
 
@@ -41,23 +43,32 @@ pub(super) fn of_kinds(
     stream::select_all(kinds.map(|kind| objects(client.clone(), kind, is_essential(kind))))
 }
 
-/// Each of `CONFIG_MAPS`, and then the requests for nodes' certificates.
-pub(super) fn for_joins(client: &Client) -> impl Iterator<Item = BoxStream<'static, Sighting>> {
-    let resource = |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-    let config_maps = CONFIG_MAPS.map(|(namespace, name)| {
-        (Api::namespaced_with(client.clone(), namespace, &resource("", "ConfigMap")), format!("metadata.name={name}"))
-    });
-    let requests = Api::all_with(client.clone(), &resource("certificates.k8s.io", "CertificateSigningRequest"));
-    let all = config_maps.into_iter().chain([(requests, format!("spec.signerName={}", bootstrap::SIGNER))]);
-    all.enumerate().map(|(index, (api, fields))| {
-        let events = kubernetes::watch(api, Config::default().fields(&fields));
-        events.map(move |event| Sighting::ForJoins(index, event.into())).boxed()
-    })
+/// Watches each of `CONFIG_MAPS`, and the records of joined nodes.
+pub(super) fn for_joins(client: &Client) -> Vec<BoxStream<'static, Sighting>> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "ConfigMap"));
+    let mut watches = Vec::new();
+    for (index, (namespace, name)) in CONFIG_MAPS.into_iter().enumerate() {
+        let api = Api::namespaced_with(client.clone(), namespace, &resource);
+        let events = kubernetes::watch(api, Config::default().fields(&format!("metadata.name={name}")));
+        watches.push(events.map(move |event| Sighting::JoinFact(index, event.into())).boxed());
+    }
+    let by_label = Config::default().labels(&JoinRecord::label_selector());
+    let records = kubernetes::watch(Api::default_namespaced(client.clone()), by_label);
+    watches.push(records.map(|event| Sighting::JoinRecord(event.into())).boxed());
+    watches
 }
 
+/// After an error the kind is looked for again, so that deleting an optional CRD is no lasting failure.
 fn objects(client: Client, kind: &'static Kind, is_essential: bool) -> BoxStream<'static, Sighting> {
-    let sighting = move |event: Result<Event<_>, _>| {
-        event.map_or_else(|error| Sighting::Failure(kind.name, error), |event| Sighting::Object(kind, event.into()))
-    };
-    kubernetes::watch_kind(client, kind, is_essential, kubernetes::DISCOVERY).map(sighting).boxed()
+    let begin = move || kubernetes::watch_kind(client.clone(), kind, is_essential, kubernetes::DISCOVERY);
+    let sightings = stream::unfold((begin(), begin, false), move |(mut events, begin, has_failed)| async move {
+        if has_failed {
+            tokio::time::sleep(kubernetes::RETRY).await;
+            events = begin();
+        }
+        let event = events.next().await?;
+        let has_failed = event.is_err();
+        Some((Sighting::Object(kind, event.into()), (events, begin, has_failed)))
+    });
+    sightings.boxed()
 }

@@ -41,6 +41,12 @@ impl Events {
         );
     }
 
+    /// Records a warning whose reason is the same in both dialects.
+    pub fn warn_about(&mut self, kind: &Kind, name: &str, uid: &str, reason: &str, message: &str) {
+        let subject = json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid});
+        self.queue(subject, reason, true, message);
+    }
+
     pub fn next(&mut self) -> Option<Call> {
         self.waiting.pop_front()
     }
@@ -50,7 +56,12 @@ impl Events {
     }
 
     fn record(&mut self, subject: Value, happening: Happening, message: &str) {
-        let Some((reason, is_warning)) = self.protocol.event(happening) else { return };
+        if let Some((reason, is_warning)) = self.protocol.event(happening) {
+            self.queue(subject, reason, is_warning, message);
+        }
+    }
+
+    fn queue(&mut self, subject: Value, reason: &str, is_warning: bool, message: &str) {
         let [kind, name] = ["kind", "name"].map(|key| subject[key].as_str().unwrap_or_default());
         let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ");
         if is_warning {

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, future};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::{Config, Event};
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
 use tokio::sync::watch;
 
 use super::kubernetes::{self, Mirror};
 use crate::api::Dialect;
+use crate::api::install::grants::{NODES_NAMESPACE, RIVAL_MAP};
 
 /// Their clocks and ours may differ.
 const LEEWAY: SignedDuration = SignedDuration::from_secs(5);
@@ -27,60 +29,154 @@ pub(crate) enum Rival {
 }
 
 enum Sighting {
-    Pod(Box<Event<PartialObjectMeta<Pod>>>),
-    Lease(Box<Event<Lease>>),
+    Pod(Box<Result<Event<PartialObjectMeta<Pod>>, String>>),
+    Lease(Box<Result<Event<Lease>, String>>),
+    Published(Box<Result<Event<ConfigMap>, String>>),
+}
+
+/// What one watch has shown, by namespace and name.
+struct Watched<T> {
+    mirror: Mirror<T>,
+    is_forbidden: bool,
+}
+
+#[derive(Default)]
+struct Evidence {
+    pods: Watched<()>,
+    /// When each Lease runs out.
+    leases: Watched<Timestamp>,
+    /// What the controller has found, for an agent that may not read pods.
+    published: Option<Watched<String>>,
+}
+
+impl Rival {
+    /// The key of the ConfigMap in which the controller tells the agents.
+    pub const KEY: &str = "message";
+
+    /// The value for that key, which is empty if there is no rival.
+    pub fn published(&self) -> Option<&str> {
+        match self {
+            Self::NotKnownYet => None,
+            Self::Absent => Some(""),
+            Self::Present(message) => Some(message),
+        }
+    }
+
+    fn running(who: &str) -> Self {
+        Self::Present(format!(
+            "the operator that pilotlight replaces is still running ({who}); nothing is done until it is removed"
+        ))
+    }
 }
 
 /// With a node, only the pods on it count. It ends when the receiver is dropped.
 pub(crate) fn watch(client: &Client, dialect: Dialect, node: Option<&str>) -> watch::Receiver<Rival> {
     let (sender, receiver) = watch::channel(Rival::NotKnownYet);
     let (lease, labels) = dialect.protocol().originals;
-    let on_node = node.map(|node| format!(",spec.nodeName={node}")).unwrap_or_default();
-    let pods =
-        Config::default().labels(labels).fields(&format!("status.phase!=Succeeded,status.phase!=Failed{on_node}"));
-    let pods = kubernetes::watch_with_pauses(Api::all(client.clone()), pods, RETRY);
-    let leases = kubernetes::watch_with_pauses(
-        Api::all(client.clone()),
-        Config::default().fields(&format!("metadata.name={lease}")),
-        RETRY,
-    );
-    let mut sightings = stream::select(
-        pods.map(|event| (0, event.map(|event| Sighting::Pod(event.into())))).boxed(),
-        leases.map(|event| (1, event.map(|event| Sighting::Lease(event.into())))).boxed(),
-    );
+    let by_name = Config::default().fields(&format!("metadata.name={lease}"));
+    let leases = kubernetes::watch_with_pauses(Api::all(client.clone()), by_name, RETRY);
+    let leases = leases.map(|event| Sighting::Lease(event.into()));
+    let mut sightings = stream::select(pods(client, labels, node), leases.boxed());
     tokio::spawn(async move {
-        let (mut pods, mut leases, mut is_forbidden) = (Mirror::default(), Mirror::default(), [false; 2]);
+        let mut evidence = Evidence::default();
         loop {
-            let is_held = leases.objects.values().any(|ends: &Timestamp| Timestamp::now() < *ends);
-            let who = pods
-                .objects
-                .values()
-                .next()
-                .map(|pod| format!("the pod {pod}"))
-                .or(is_held.then(|| format!("the holder of the Lease {lease}")));
-            let rival = match who {
-                Some(who) => Rival::Present(format!(
-                    "the operator that pilotlight replaces is still running ({who}); nothing is done until it is removed"
-                )),
-                None if (pods.is_filled || is_forbidden[0]) && (leases.is_filled || is_forbidden[1]) => Rival::Absent,
-                None => Rival::NotKnownYet,
-            };
-            sender.send_if_modified(|known| std::mem::replace(known, rival.clone()) != rival);
+            let rival = evidence.verdict(lease);
+            if *sender.borrow() != rival {
+                sender.send_replace(rival);
+            }
             tokio::select! {
-                Some((which, sighting)) = sightings.next() => match sighting {
-                    Ok(Sighting::Pod(event)) => pods.apply(*event, |pod| [pod.metadata.namespace, pod.metadata.name].map(Option::unwrap_or_default).join("/")),
-                    Ok(Sighting::Lease(event)) => leases.apply(*event, end_of),
-                    Err(error) if kubernetes::is_forbidden(&error) && !std::mem::replace(&mut is_forbidden[which], true) => {
-                        tracing::warn!("cannot tell whether another operator is running: {error}");
-                    }
-                    Err(_) => {}
-                },
-                () = tokio::time::sleep(Duration::from_secs(1)), if is_held => {}
+                Some(sighting) = sightings.next() => evidence.take(sighting),
+                () = tokio::time::sleep(Duration::from_secs(1)), if evidence.is_lease_held() => {}
                 () = sender.closed() => return,
             }
         }
     });
     receiver
+}
+
+/// Watches the rival's pods. An agent that is forbidden to goes on with what the controller publishes.
+fn pods(client: &Client, labels: &str, node: Option<&str>) -> BoxStream<'static, Sighting> {
+    let on_node = node.map(|node| format!(",spec.nodeName={node}")).unwrap_or_default();
+    let running =
+        Config::default().labels(labels).fields(&format!("status.phase!=Succeeded,status.phase!=Failed{on_node}"));
+    let pods = kubernetes::watch_with_pauses(Api::all(client.clone()), running, RETRY);
+    if node.is_none() {
+        return pods.map(|event| Sighting::Pod(event.into())).boxed();
+    }
+    let allowed = pods.take_while(|event| future::ready(!event.as_ref().is_err_and(|it| kubernetes::is_forbidden(it))));
+    let by_name = Config::default().fields(&format!("metadata.name={RIVAL_MAP}"));
+    let published = kubernetes::watch_with_pauses(Api::namespaced(client.clone(), NODES_NAMESPACE), by_name, RETRY);
+    let published = published.map(|event| Sighting::Published(event.into()));
+    allowed.map(|event| Sighting::Pod(event.into())).chain(published).boxed()
+}
+
+impl Evidence {
+    fn take(&mut self, sighting: Sighting) {
+        match sighting {
+            Sighting::Pod(event) => self.pods.take(*event, |_| ()),
+            Sighting::Lease(event) => self.leases.take(*event, end_of),
+            Sighting::Published(event) => {
+                self.pods = Watched::default();
+                let has_listed = matches!(*event, Ok(Event::InitDone));
+                let published = self.published.get_or_insert_default();
+                published.take(*event, |map| map.data.unwrap_or_default().remove(Rival::KEY).unwrap_or_default());
+                if has_listed && published.mirror.objects.is_empty() {
+                    tracing::info!("waiting for the controller to say whether another operator is running");
+                }
+            }
+        }
+    }
+
+    fn is_lease_held(&self) -> bool {
+        self.leases.mirror.objects.values().any(|ends| Timestamp::now() < *ends)
+    }
+
+    fn verdict(&self, lease: &str) -> Rival {
+        if let Some(pod) = self.pods.mirror.objects.keys().next() {
+            return Rival::running(&format!("the pod {pod}"));
+        }
+        if self.is_lease_held() {
+            return Rival::running(&format!("the holder of the Lease {lease}"));
+        }
+        let knows_pods = match &self.published {
+            None => self.pods.has_answered(),
+            Some(published) => match published.mirror.objects.values().next() {
+                Some(message) if !message.is_empty() => return Rival::Present(message.clone()),
+                message => message.is_some() || published.is_forbidden,
+            },
+        };
+        if knows_pods && self.leases.has_answered() { Rival::Absent } else { Rival::NotKnownYet }
+    }
+}
+
+impl<T> Default for Watched<T> {
+    fn default() -> Self {
+        Self { mirror: Mirror::default(), is_forbidden: false }
+    }
+}
+
+impl<T> Watched<T> {
+    fn take<K: Resource>(&mut self, event: Result<Event<K>, String>, reduce: impl FnOnce(K) -> T) {
+        match event {
+            // A mirror knows objects by name, and objects in different namespaces can have the same.
+            Ok(event) => self.mirror.apply(event.modify(qualify_name), reduce),
+            Err(error) if kubernetes::is_forbidden(&error) && !self.is_forbidden => {
+                self.is_forbidden = true;
+                tracing::warn!("cannot tell whether another operator is running: {error}");
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn has_answered(&self) -> bool {
+        self.mirror.is_filled || self.is_forbidden
+    }
+}
+
+fn qualify_name<K: Resource>(object: &mut K) {
+    let metadata = object.meta_mut();
+    let namespace = metadata.namespace.as_deref().unwrap_or_default();
+    metadata.name = Some(format!("{namespace}/{}", metadata.name.as_deref().unwrap_or_default()));
 }
 
 fn end_of(lease: Lease) -> Timestamp {

@@ -1,6 +1,9 @@
 //! The little of a cluster that an agent needs. It watches its own Node, and asks for the rest when it has to.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
@@ -10,22 +13,35 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
+use super::Settings;
+use super::identity::{self, Identity};
+use super::policies::PolicyWatches;
+use crate::agent::host::Root;
 use crate::api::{
     Dialect, FileReading, HOST_PART, Inventory, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report, host_part,
 };
 use crate::model::{Conduct, Rendered, is_object_name, split_revision};
 use crate::render::host::with_part;
+use crate::rollout::Node;
 use crate::source::calls::{self, Call, Failure};
 use crate::source::kubernetes;
 
 /// Thousands of agents come back at once after an outage, so they ask less often than a server does.
 const RETRY: Duration = Duration::from_secs(3);
-const DISCOVERY: Duration = Duration::from_mins(1);
+/// A read that is forbidden counts as failed only after this long, since its grant may be on its way.
+const GRANT_WAIT: Duration = Duration::from_secs(15);
+/// The same for the revision that the node is ordered to, whose grant is sure to come while a controller runs.
+const ORDERED_GRANT_WAIT: Duration = Duration::from_mins(10);
 
 /// The API server cannot be asked now, which is no fault of the machine's or the config's.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Away(pub String);
+
+/// The agent may not read an object, and has waited long enough for a grant.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NotGranted(String);
 
 pub(super) struct Cluster {
     pub client: Client,
@@ -34,12 +50,18 @@ pub(super) struct Cluster {
     /// None while there is no such Node.
     pub node: watch::Receiver<Option<NodeObject>>,
     latest: watch::Sender<Option<NodeObject>>,
-    /// Changes when any policy does.
+    /// Changes when the policy of a pool does that `conduct` has been asked about.
     pub policies: watch::Receiver<()>,
+    policy_watches: PolicyWatches,
+    identity: Arc<Identity>,
+    root: PathBuf,
+    /// By URL, since when each read has been forbidden.
+    forbidden_since: Mutex<HashMap<String, Instant>>,
 }
 
 impl Cluster {
-    pub fn watch(client: Client, dialect: Dialect, name: &str) -> Self {
+    pub fn watch(client: Client, dialect: Dialect, settings: &Settings) -> Self {
+        let name = &settings.node;
         let ((latest, node), (touch, policies)) = (watch::channel(None), watch::channel(()));
         let own = Config::default().fields(&format!("metadata.name={name}"));
         let mut nodes = kubernetes::watch_with_pauses(Api::<NodeObject>::all(client.clone()), own, RETRY).boxed();
@@ -57,10 +79,12 @@ impl Cluster {
                 }
                 match event {
                     Ok(Event::Init) => is_listed = false,
-                    Ok(Event::Apply(node) | Event::InitApply(node)) => {
+                    Ok(Event::InitApply(node)) => {
                         is_listed = true;
-                        offer(&sender, node);
+                        // A list is believed even if it shows an earlier version, as after etcd has been restored.
+                        sender.send_replace(Some(node));
                     }
+                    Ok(Event::Apply(node)) => offer(&sender, node),
                     Ok(Event::InitDone) if is_listed => {}
                     Ok(Event::Delete(_) | Event::InitDone) => {
                         tracing::warn!("there is no Node {node_name}; waiting for it");
@@ -70,17 +94,19 @@ impl Cluster {
                 }
             }
         });
-        let mut changes = kubernetes::watch_kind(client.clone(), &POLICY, false, DISCOVERY);
-        tokio::spawn(async move {
-            while let Some(event) = changes.next().await {
-                match event {
-                    Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone) => touch.send_replace(()),
-                    Ok(_) => {}
-                    Err(_) => tokio::time::sleep(RETRY).await,
-                }
-            }
-        });
-        Self { client, dialect, name: name.to_owned(), node, latest, policies }
+        let identity = Arc::new(Identity::new(client.clone(), settings.access.clone(), name));
+        Self {
+            client,
+            dialect,
+            name: name.to_owned(),
+            node,
+            latest,
+            policies,
+            policy_watches: PolicyWatches::new(identity.clone(), touch),
+            identity,
+            root: settings.root.clone(),
+            forbidden_since: Mutex::default(),
+        }
     }
 
     /// True if the Node says so now. False if it has changed meanwhile, and the watch will show how.
@@ -103,36 +129,72 @@ impl Cluster {
         Ok(is_same)
     }
 
-    async fn get(&self, kind: &Kind, name: &str) -> Result<Option<Box<RawValue>>> {
+    /// Returns None if there is no such object. `patience` is how long to wait for a grant.
+    async fn get(&self, kind: &Kind, name: &str, patience: Duration) -> Result<Option<Box<RawValue>>> {
         if !is_object_name(name) {
             return Ok(None);
         }
-        match Call::get(calls::url(kind, name)).send(&self.client).await {
-            Ok(object) => Ok(Some(object)),
-            Err(failure) if failure.is_missing() => Ok(None),
-            Err(failure @ Failure::Refused(_)) if !failure.is_busy() => {
-                Err(anyhow!("cannot read {} {name}: {failure}", kind.name))
+        let url = calls::url(kind, name);
+        // The cluster's own rules are the same for every node, and no grant to a node covers them.
+        let outcome = match kind.name == MACHINE_CONFIGURATION.name {
+            true => Call::get(url.clone()).send(&self.client).await,
+            false => self.identity.get(&url).await,
+        };
+        let mut forbidden_since = self.forbidden_since.lock().unwrap_or_else(PoisonError::into_inner);
+        let cannot_read = |failure: &Failure| format!("cannot read {} {name}: {failure}", kind.name);
+        let object = match outcome {
+            Ok(object) => Some(object),
+            Err(failure) if failure.is_missing() => None,
+            Err(failure) if identity::is_forbidden(&failure) => {
+                if forbidden_since.entry(url).or_insert_with(Instant::now).elapsed() < patience {
+                    return Err(Away(format!("waiting for the controller to grant {} {name}", kind.name)).into());
+                }
+                return Err(NotGranted(cannot_read(&failure)).into());
             }
-            Err(failure) => Err(Away(format!("cannot read {} {name}: {failure}", kind.name)).into()),
-        }
+            Err(failure @ Failure::Refused(_)) if !failure.is_busy() => return Err(anyhow!(cannot_read(&failure))),
+            Err(failure) => return Err(Away(cannot_read(&failure)).into()),
+        };
+        forbidden_since.remove(&url);
+        Ok(object)
     }
 
     /// With the Host's part, if the revision has one. None if either is missing.
     pub async fn rendered(&self, revision: &str) -> Result<Option<Rendered>> {
+        if self.read_node().is_some_and(|node| node.has_order() && node.heading() == Some(revision)) {
+            return self.read_revision(revision, ORDERED_GRANT_WAIT).await;
+        }
+        match self.read_revision(revision, GRANT_WAIT).await {
+            // A revision that has been pruned is granted to nobody, and nor is one of a pool that the node has left.
+            Err(error) if error.is::<NotGranted>() => Ok(None),
+            outcome => outcome,
+        }
+    }
+
+    fn read_node(&self) -> Option<Node> {
+        self.node.borrow().clone().map(|object| self.dialect.protocol().read_node(object))
+    }
+
+    async fn read_revision(&self, revision: &str, patience: Duration) -> Result<Option<Rendered>> {
         let (name, part) = split_revision(revision);
-        let Some(json) = self.get(self.dialect.rendered_kind(), name).await? else { return Ok(None) };
+        let Some(json) = self.get(self.dialect.rendered_kind(), name, patience).await? else { return Ok(None) };
         let rendered = self.dialect.read_stored(json.get()).map_err(anyhow::Error::msg)?;
         let Some(part) = part else { return Ok(Some(rendered)) };
         let joined = |json: Box<RawValue>| {
             with_part(&rendered, &host_part::read_stored(json.get())?).map_err(|errors| errors.summary())
         };
-        self.get(&HOST_PART, part).await?.map(joined).transpose().map_err(anyhow::Error::msg)
+        self.get(&HOST_PART, part, patience).await?.map(joined).transpose().map_err(anyhow::Error::msg)
     }
 
     pub async fn conduct(&self, pool: &str) -> Result<Conduct> {
+        if is_object_name(pool) {
+            self.policy_watches.include(pool);
+        }
+        // A new node that is in no pool yet has nothing to report, so it waits until it is put into one.
+        let is_new = self.read_node().is_some_and(|node| node.heading().is_none());
+        let patience = if is_new { Duration::MAX } else { GRANT_WAIT };
         let mut objects = Vec::new();
         for (kind, name) in [(self.dialect.pool_kind(), pool), (&POLICY, pool), (&MACHINE_CONFIGURATION, "cluster")] {
-            objects.extend(self.get(kind, name).await?.map(|json| FileReading::of_object(json.get())));
+            objects.extend(self.get(kind, name, patience).await?.map(|json| FileReading::of_object(json.get())));
         }
         Inventory::conduct_in_cluster(self.dialect, pool, objects.iter())
             .map_err(anyhow::Error::msg)
@@ -142,7 +204,7 @@ impl Cluster {
     /// Whether the pool is leaving the one revision for the other, after a failure or an `undo`.
     pub async fn is_way_back(&self, pool: &str, from: &str, to: &str) -> Result<bool> {
         let ((from, part), (to, same_part)) = (split_revision(from), split_revision(to));
-        let Some(json) = self.get(self.dialect.pool_kind(), pool).await? else { return Ok(false) };
+        let Some(json) = self.get(self.dialect.pool_kind(), pool, GRANT_WAIT).await? else { return Ok(false) };
         let revisions = self.dialect.revisions(&serde_json::from_str(json.get())?);
         Ok(part == same_part && revisions.unwrap_or_default().record.is_way_back(from, to))
     }
@@ -150,7 +212,16 @@ impl Cluster {
     /// Whether any pod is here that a drain would move.
     pub async fn has_workload(&self) -> Result<bool> {
         let selector = format!("spec.nodeName%3D{},status.phase!%3DSucceeded,status.phase!%3DFailed", self.name);
-        let pods = match Call::get(format!("/api/v1/pods?fieldSelector={selector}")).send::<Value>(&self.client).await {
+        let list = Call::get(format!("/api/v1/pods?fieldSelector={selector}"));
+        let mut answer = list.clone().send::<Value>(&self.client).await;
+        // RBAC cannot limit a list to one node's pods, but the node authorizer does that for a kubelet.
+        if answer.as_ref().is_err_and(identity::is_forbidden)
+            && let Ok(root) = Root::open(&self.root)
+            && let Ok(kubelet) = self.identity.kubelets_client(&root).await
+        {
+            answer = list.send(&kubelet).await;
+        }
+        let pods = match answer {
             Err(Failure::Refused(_)) => return Ok(true),
             pods => pods.map_err(|failure| Away(format!("cannot list the node's pods: {failure}")))?,
         };

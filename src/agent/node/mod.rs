@@ -4,6 +4,8 @@
 
 mod cluster;
 mod decide;
+mod identity;
+mod policies;
 mod witness;
 mod work;
 
@@ -76,10 +78,8 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
             Some(dialect) => dialect,
             None => kubernetes::installed_dialect(&client).await?,
         };
-        let (cluster, mut rival) = (
-            Cluster::watch(client.clone(), dialect, &settings.node),
-            rivals::watch(&client, dialect, Some(&settings.node)),
-        );
+        let (cluster, mut rival) =
+            (Cluster::watch(client.clone(), dialect, settings), rivals::watch(&client, dialect, Some(&settings.node)));
         _ = rival.wait_for(|rival| *rival != Rival::NotKnownYet).await;
         anyhow::Ok((cluster, rival))
     };

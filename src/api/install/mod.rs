@@ -1,6 +1,7 @@
 //! The objects that put pilotlight on a cluster. They follow from the settings alone, and hold no secret.
 
 mod admission;
+pub(crate) mod grants;
 mod roles;
 mod workloads;
 
@@ -10,7 +11,7 @@ pub(crate) use self::admission::{WEBHOOK_CONFIGURATION, webhook_host};
 use super::{Dialect, OWN_KINDS};
 
 pub(crate) const NAMESPACE: &str = "pilotlight-system";
-/// On every object but the namespace and the CRDs, which outlast an uninstall.
+/// On every object but our own namespace and the CRDs, which outlast an uninstall.
 pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/name", "pilotlight");
 pub(crate) const COMPONENT: &str = "app.kubernetes.io/component";
 
@@ -42,8 +43,11 @@ impl Installation {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace, "labels": labels}});
         let definitions = self.dialect.kinds().iter().chain(&OWN_KINDS).map(|kind| kind.crd());
-        let rest = [self.roles(), self.agent_policy(), self.workloads(), self.webhook()];
-        [namespace].into_iter().chain(definitions).chain(rest.into_iter().flatten()).collect()
+        let metadata = json!({"name": grants::NODES_NAMESPACE, "labels": self::labels("agent")});
+        let for_nodes = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        // The policies limit what the roles allow, so they must be there first.
+        let rest = [self.policies(), self.roles(), self.workloads(), self.webhook()];
+        [namespace, for_nodes].into_iter().chain(definitions).chain(rest.into_iter().flatten()).collect()
     }
 
     /// The server alone, beside OpenShift's operator.

@@ -2,14 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Installation, WEBHOOK_CONFIGURATION, name, object};
+use super::grants::{NODES_NAMESPACE, RIVAL_MAP};
+use super::{Installation, WEBHOOK_CONFIGURATION, labels, name, object};
 use crate::api::drop_in::{CA_BUNDLE, CONTROLLER_CONFIG};
 use crate::api::join::{CONFIG_MAPS, bootstrap};
-use crate::api::stored::{AUTHORITY_SECRET, KEYS_SECRET, LEASE, SIGHTINGS_MAP};
+use crate::api::stored::{AUTHORITY_SECRET, CLUSTER_LEASE, KEYS_SECRET, LEASE, SIGHTINGS_MAP};
 use crate::api::{HOST, HOST_PART, Kind, MACHINE_CONFIGURATION, POLICY};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
-const READ: &str = "get list watch";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
+const COORDINATION: &str = "coordination.k8s.io";
+pub(super) const READ: &str = "get list watch";
+const GRANT: &str = "list watch create patch delete";
 const KEEP: &str = "get list watch create update patch delete";
 
 /// `resources` and `verbs` are each separated by spaces.
@@ -18,7 +21,7 @@ fn rule(group: &str, resources: &str, verbs: &str) -> Value {
     json!({"apiGroups": [group], "resources": words(resources), "verbs": words(verbs)})
 }
 
-fn on(kind: &Kind, verbs: &str) -> Value {
+pub(super) fn on(kind: &Kind, verbs: &str) -> Value {
     rule(kind.group, kind.plural, verbs)
 }
 
@@ -26,7 +29,7 @@ fn status_of(kind: &Kind) -> Value {
     rule(kind.group, &format!("{}/status", kind.plural), "patch")
 }
 
-fn only(names: &[&str], mut rule: Value) -> Value {
+pub(super) fn only(names: &[&str], mut rule: Value) -> Value {
     rule["resourceNames"] = names.into();
     rule
 }
@@ -34,7 +37,10 @@ fn only(names: &[&str], mut rule: Value) -> Value {
 impl Installation {
     pub(super) fn roles(&self) -> Vec<Value> {
         let accounts = ["server", "controller", "agent"].map(|component| self.account(component));
-        [accounts.to_vec(), self.server_roles(), self.controller_roles(), self.agent_roles()].concat()
+        let mut bootstrappers = bootstrap::binding();
+        bootstrappers["metadata"]["labels"] = labels("controller");
+        [accounts.to_vec(), self.server_roles(), self.controller_roles(), self.agent_roles(), vec![bootstrappers]]
+            .concat()
     }
 
     fn server_roles(&self) -> Vec<Value> {
@@ -47,6 +53,7 @@ impl Installation {
         let at_home = vec![
             only(&[AUTHORITY_SECRET, KEYS_SECRET, bootstrap::PUBLISHED], rule("", "secrets", READ)),
             only(&[SIGHTINGS_MAP], rule("", "configmaps", "get update")),
+            only(&[bootstrap::REQUESTS], rule("", "configmaps", "patch")),
             rule("", "configmaps", "create"),
         ];
         [self.grant("server", None, everywhere), self.grant("server", Some(&self.namespace), at_home)].concat()
@@ -66,23 +73,38 @@ impl Installation {
             rule("", "pods/eviction", "create"),
             rule("policy", "poddisruptionbudgets", "get"),
             rule("certificates.k8s.io", "certificatesigningrequests", "list watch"),
+            rule("certificates.k8s.io", "certificatesigningrequests/approval", "patch"),
+            only(&[bootstrap::SIGNER], rule("certificates.k8s.io", "signers", "approve")),
+            only(&[bootstrap::BINDING], rule(RBAC, "clusterrolebindings", "get")),
+            // Without `escalate` and `bind`, it can grant only what it has. A policy narrows that further.
+            rule(RBAC, "clusterroles clusterrolebindings", GRANT),
+            only(&[NODES_NAMESPACE], rule("", "namespaces", "get")),
+            // For drains, and to find the operator that is replaced.
+            rule("", "pods", "list watch"),
+            self.rivals_lease(),
             rule("cluster.x-k8s.io", "machines", "get patch"),
             only(
                 &[WEBHOOK_CONFIGURATION],
                 rule("admissionregistration.k8s.io", "validatingwebhookconfigurations", "get update"),
             ),
         ]);
-        everywhere.extend(self.rivals());
-        let at_home = vec![
-            rule("", "secrets", KEEP),
-            only(&[LEASE], rule("coordination.k8s.io", "leases", "get update")),
-            rule("coordination.k8s.io", "leases", "create"),
-        ];
+        let lease = |name| {
+            vec![only(&[name], rule(COORDINATION, "leases", "get update")), rule(COORDINATION, "leases", "create")]
+        };
+        let at_home = [vec![rule("", "secrets configmaps", KEEP)], lease(LEASE)].concat();
         let mut elsewhere = CONFIG_MAPS
             .map(|(namespace, name)| (namespace, vec![only(&[name], rule("", "configmaps", READ))]))
             .to_vec();
         elsewhere.extend([
             ("kube-system", vec![rule("", "secrets", "create")]),
+            (
+                NODES_NAMESPACE,
+                vec![
+                    rule("", "serviceaccounts", GRANT),
+                    only(&[RIVAL_MAP], rule("", "configmaps", "get create patch")),
+                ],
+            ),
+            (CLUSTER_LEASE.0, lease(CLUSTER_LEASE.1)),
             ("default", vec![rule("", "events", "create")]),
         ]);
         let mut by_namespace = std::collections::BTreeMap::from([(self.namespace.as_str(), at_home)]);
@@ -92,24 +114,27 @@ impl Installation {
         self.grant("controller", None, everywhere).into_iter().chain(local).collect()
     }
 
-    /// The configs are a role of their own, since an agent that uses its kubelet's identity needs only that.
+    /// All agents share this account, so it reads no config, policy or pod. `grants` has what each node may read.
+    ///
+    /// The cluster's disruption rules are a role of their own, since an agent with its kubelet's identity needs that.
     fn agent_roles(&self) -> Vec<Value> {
-        let fetched = [self.dialect.pool_kind(), self.dialect.rendered_kind(), &HOST_PART, &MACHINE_CONFIGURATION];
-        let configs = fetched.map(|kind| on(kind, "get")).into_iter().chain([on(&POLICY, READ)]).collect();
-        let node = [rule("", "nodes", "get list watch patch")].into_iter().chain(self.rivals()).collect();
+        let configs = vec![on(&MACHINE_CONFIGURATION, "get")];
+        let node = vec![rule("", "nodes", "get list watch patch"), self.rivals_lease()];
         let mut reader = self.grant("agent", None, configs);
         reader.iter_mut().for_each(|object| object["metadata"]["name"] = name("config-reader").into());
         reader[1]["roleRef"]["name"] = name("config-reader").into();
         let events = self.grant("agent", Some("default"), vec![rule("", "events", "create")]);
-        let heartbeats =
-            self.grant("agent", Some("kube-node-lease"), vec![rule("coordination.k8s.io", "leases", "get")]);
-        [reader, self.grant("agent", None, node), events, heartbeats].concat()
+        let heartbeats = self.grant("agent", Some("kube-node-lease"), vec![rule(COORDINATION, "leases", "get")]);
+        let for_nodes =
+            vec![rule("", "serviceaccounts/token", "create"), only(&[RIVAL_MAP], rule("", "configmaps", "list watch"))];
+        let tokens = self.grant("agent", Some(NODES_NAMESPACE), for_nodes);
+        [reader, self.grant("agent", None, node), events, heartbeats, tokens].concat()
     }
 
-    /// For the operator that is replaced. Drains list pods too.
-    fn rivals(&self) -> [Value; 2] {
+    /// For the Lease of the operator that is replaced.
+    fn rivals_lease(&self) -> Value {
         let (lease, _) = self.dialect.protocol().originals;
-        [rule("", "pods", "list watch"), only(&[lease], rule("coordination.k8s.io", "leases", "list watch"))]
+        only(&[lease], rule(COORDINATION, "leases", "list watch"))
     }
 
     pub(super) fn drop_in_roles(&self) -> Vec<Value> {

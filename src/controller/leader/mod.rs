@@ -1,11 +1,13 @@
 //! The leader's loop: observe, decide, apply.
 
+mod access;
 mod joins;
 mod measures;
 mod nodes;
 mod pools;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -21,13 +23,16 @@ use tokio::time::{Instant, sleep_until};
 use self::joins::Joins;
 use super::admin::{Admin, Scrapes};
 use super::bootstrap_tokens::Joiners;
+use super::findings::Findings;
 use super::hosts::Parts;
 use super::news::News;
 use super::objects::{Objects, Write};
 use super::targets::Target;
+use super::watch_health::WatchHealth;
 use super::watches::{self, Sighting};
-use super::{Settings, bootstrap_tokens, user_data};
-use crate::api::{Dialect, Inventory, NodeObject};
+use super::{Settings, approver, bootstrap_tokens, grants, user_data};
+use crate::api::install::grants::Grants;
+use crate::api::{Dialect, HOST_PART, Inventory, NodeObject};
 use crate::rollout::drain::Progress;
 use crate::rollout::{self, Change, Fleet, Summary};
 use crate::source::calls::Failure;
@@ -42,7 +47,7 @@ const EVENTS_AT_ONCE: usize = 4;
 enum Finished {
     Node(Box<(Change, Result<NodeObject, Failure>)>),
     Object(Box<(Write, Result<Value, Failure>)>, Duration),
-    Labels(Box<(String, Result<NodeObject, Failure>)>),
+    Labels(String, Option<Failure>),
     Event(Result<Value, Failure>),
     Drain,
 }
@@ -65,8 +70,16 @@ struct Leader<'a> {
     missing_pools: Vec<Value>,
     pools: watch::Sender<user_data::Pools>,
     news: News,
+    findings: Findings,
+    watch_health: WatchHealth,
     /// The set of nodes that are in no pool may have changed.
     is_placement_new: bool,
+    /// A Node has come or gone or has other labels, since the fleet was last given its wishes.
+    are_wishes_stale: bool,
+    /// Whether the agents read their configs by grants to each node. None until that is known.
+    uses_grants: watch::Receiver<Option<bool>>,
+    grants: watch::Sender<Option<Arc<Grants>>>,
+    are_grants_stale: bool,
 
     work: FuturesUnordered<BoxFuture<'a, Finished>>,
     node_writes: usize,
@@ -90,6 +103,8 @@ pub(super) async fn lead(
     let protocol = dialect.protocol();
     let ((progress, mut reports), (pools, pool_names)) = (mpsc::unbounded_channel(), watch::channel(BTreeMap::new()));
     let (joiners, joining) = watch::channel(Joiners::default());
+    let (detection_sender, mut uses_grants) = watch::channel(None);
+    let (grants_sender, wanted_grants) = watch::channel(None);
     let mut leader = Leader {
         client,
         settings,
@@ -109,7 +124,13 @@ pub(super) async fn lead(
         missing_pools: (protocol.default_pools)(),
         pools,
         news: News::new(Events::new(protocol)),
+        findings: Findings::default(),
+        watch_health: WatchHealth::default(),
         is_placement_new: true,
+        are_wishes_stale: true,
+        uses_grants: uses_grants.clone(),
+        grants: grants_sender,
+        are_grants_stale: true,
         work: FuturesUnordered::new(),
         node_writes: 0,
         event_writes: 0,
@@ -120,6 +141,9 @@ pub(super) async fn lead(
     };
     let mut sightings = watches::all(client, dialect);
     let mut secrets = std::pin::pin!(user_data::keep(client, settings.user_data.as_ref(), pool_names));
+    let mut detection = std::pin::pin!(grants::detect(client, detection_sender));
+    let mut grant_writes = std::pin::pin!(grants::keep(client, dialect, wanted_grants));
+    let mut approvals = std::pin::pin!(approver::run(client, joining.clone()));
     let mut tokens = std::pin::pin!(bootstrap_tokens::keep(client, joining));
     let (mut pools_seen, mut pools_due) = (Instant::now(), Instant::now());
     loop {
@@ -129,9 +153,13 @@ pub(super) async fn lead(
             Some(finished) = leader.work.next() => leader.finish(finished),
             Some((node, run, progress)) = reports.recv() => leader.note_progress(&node, run, progress),
             Some(reply) = scrapes.recv() => drop(reply.send(leader.metrics())),
+            Ok(()) = uses_grants.changed() => leader.note_membership_change(),
             () = sleep_until(pools_due) => {}
             never = &mut secrets => never,
             never = &mut tokens => never,
+            never = &mut approvals => never,
+            never = &mut detection => never,
+            never = &mut grant_writes => never,
         }
         // Deciding on all that has arrived is both cheaper and better informed.
         for sighting in std::iter::from_fn(|| sightings.next().now_or_never().flatten()).take(256) {
@@ -141,6 +169,7 @@ pub(super) async fn lead(
             leader.joins.is_watched = true;
             sightings.extend(watches::for_joins(client));
         }
+        admin.has_failing_watch.store(!leader.watch_health.is_healthy(), Relaxed);
         if !leader.is_informed() {
             pools_due = Instant::now() + TICK;
             continue;
@@ -174,10 +203,20 @@ impl Leader<'_> {
     /// Says whether there is anything to decide, which there is not after a kubelet's heartbeat.
     fn see(&mut self, sighting: Sighting) -> bool {
         match sighting {
-            Sighting::Node(event) => return self.see_node(*event),
-            Sighting::Object(kind, event) => self.objects.take(kind, *event),
-            Sighting::ForJoins(index, event) => self.see_for_joins(index, *event),
-            Sighting::Failure(kind, reason) => self.complain(format!("cannot watch {kind}"), Some(reason)),
+            Sighting::Node(event) => {
+                return self.watch_health.note("Node", *event).is_some_and(|event| self.see_node(event));
+            }
+            Sighting::Object(kind, event) => match self.watch_health.note(kind.name, *event) {
+                Some(event) => {
+                    self.are_grants_stale |=
+                        [self.objects.dialect.rendered_kind().name, HOST_PART.name].contains(&kind.name);
+                    self.objects.take(kind, event);
+                }
+                // Nothing is decided until the kind has been listed again.
+                None => _ = self.objects.listed.remove(kind.name),
+            },
+            Sighting::JoinFact(index, event) => self.see_join_fact(index, *event),
+            Sighting::JoinRecord(event) => self.see_join_record(*event),
         }
         true
     }
@@ -186,7 +225,7 @@ impl Leader<'_> {
         match finished {
             Finished::Node(write) => self.finish_node(write.0, write.1),
             Finished::Object(write, took) => self.finish_object(write.0, write.1, took),
-            Finished::Labels(write) => self.finish_labels(write.0, write.1),
+            Finished::Labels(node, failure) => self.finish_labels(node, failure),
             Finished::Event(outcome) => {
                 self.event_writes -= 1;
                 self.complain("cannot record events".to_owned(), outcome.err().map(|failure| failure.to_string()));

@@ -21,12 +21,15 @@ const WRITES_AT_ONCE: usize = 16;
 impl Leader<'_> {
     pub(super) fn see_node(&mut self, event: Event<NodeObject>) -> bool {
         match event {
-            Event::Init => self.listing = Some(HashSet::new()),
+            Event::Init => {
+                self.fleet.forget_versions();
+                self.listing = Some(HashSet::new());
+            }
             Event::InitApply(object) | Event::Apply(object) => {
                 self.listing.iter_mut().for_each(|names| names.extend(object.metadata.name.clone()));
                 return self.observe(object);
             }
-            Event::Delete(object) => self.fleet.forget(&object.metadata.name.unwrap_or_default()),
+            Event::Delete(object) => self.forget(&object.metadata.name.unwrap_or_default()),
             Event::InitDone => {
                 let listed = self.listing.take().unwrap_or_default();
                 let gone: Vec<String> = self
@@ -35,31 +38,51 @@ impl Leader<'_> {
                     .map(|(node, _)| node.name.clone())
                     .filter(|name| !listed.contains(name))
                     .collect();
-                gone.iter().for_each(|name| self.fleet.forget(name));
+                gone.iter().for_each(|name| self.forget(name));
                 self.has_listed_nodes = true;
             }
         }
         true
     }
 
+    fn forget(&mut self, name: &str) {
+        self.fleet.forget(name);
+        self.joins.forget_node(name);
+        self.note_membership_change();
+    }
+
+    /// A Node has come or gone, or has other labels.
+    pub(super) fn note_membership_change(&mut self) {
+        self.is_placement_new = true;
+        self.are_wishes_stale = true;
+        self.are_grants_stale = true;
+        self.joins.check_again();
+    }
+
     /// Says whether anything that matters has changed.
     fn observe(&mut self, object: NodeObject) -> bool {
+        self.joins.note_node(&object);
         let node = self.objects.dialect.protocol().read_node(object);
         let (name, was_pending) = (node.name.clone(), self.fleet.is_pending(&node.name));
         let was_known = self.fleet.node(&name).is_some();
         let Some(before) = self.fleet.observe(node) else {
-            self.is_placement_new |= !was_known;
+            if !was_known {
+                self.note_membership_change();
+            }
             return !was_known;
         };
         self.news.of_agent(&before, &self.fleet, &self.objects);
         let Some(after) = self.fleet.node(&name) else { return true };
-        self.is_placement_new |= before.labels != after.labels;
-        was_pending || *after != Node { version: after.version, ..before }
+        let is_member_changed = before.labels != after.labels || before.uid != after.uid;
+        let is_changed = *after != Node { version: after.version, ..before };
+        if is_member_changed {
+            self.note_membership_change();
+        }
+        was_pending || is_changed
     }
 
     pub(super) fn work_on_nodes(&mut self, now: Timestamp) {
         let (client, protocol) = (self.client, self.objects.dialect.protocol());
-        self.label_newcomers();
         for change in self.fleet.decide(now, WRITES_AT_ONCE - self.node_writes, WRITES_AT_ONCE) {
             self.fleet.begin(&change, now);
             self.node_writes += 1;

@@ -18,6 +18,9 @@ use crate::source::calls::Failure;
 const RETRY: Duration = Duration::from_secs(2);
 /// For the watch to show what came first.
 const CONFLICT_RETRY: Duration = Duration::from_millis(200);
+const UNPROVEN: Wish = Wish::Held(
+    "it could have given itself the labels that its pool selects; vouch for it with the label node-role.kubernetes.io/POOL",
+);
 
 impl Leader<'_> {
     /// Renders what has changed, and gives the fleet its pools as they now stand.
@@ -39,29 +42,34 @@ impl Leader<'_> {
                 (pool.name().to_owned(), (pool.owner_reference(true), needs_token))
             };
             self.pools.send_replace(self.objects.of(kind).map(entry).collect());
+            self.findings.take_in(&inventory, &self.objects);
             self.inventory = Some(inventory);
-            self.is_placement_new = true;
+            self.note_membership_change();
         }
         let goal = |(name, target): (&String, &mut Target)| {
             Some((name.clone(), target.goal(&self.objects, self.objects.get(kind, name)?, now)))
         };
         self.fleet.set_goals(self.targets.iter_mut().filter_map(goal).collect());
         // These cannot wait for the next look at the pools, or a node would get an order that lacks its Host's part.
-        if inputs_changed || !self.newcomers().is_empty() {
+        let may_be_unproven = self.are_wishes_stale && self.can_have_unproven_members();
+        if inputs_changed || may_be_unproven || !self.newcomers().is_empty() {
             self.tell_wishes();
         }
     }
 
     fn tell_wishes(&mut self) {
-        let unlabelled = self.newcomers().into_keys().map(|name| (name.to_owned(), Wish::Held("it has no labels yet")));
+        let unlabelled = self.newcomers().into_iter().map(|name| (name, Wish::Held("it has no labels yet")));
         let mut wishes = self.parts.wishes(&self.objects, &self.fleet);
+        wishes.extend(self.unproven_members().into_iter().map(|name| (name, UNPROVEN)));
         wishes.extend(unlabelled);
+        self.are_wishes_stale = false;
         self.fleet.set_wishes(wishes);
     }
 
     /// Returns how soon a pool's wait for quiet ends.
     pub(super) fn work_on_pools(&mut self, now: Timestamp) -> Duration {
         let kind = self.objects.dialect.pool_kind();
+        self.tell_grants();
         self.missing_pools
             .retain(|pool| self.objects.get(kind, pool["metadata"]["name"].as_str().unwrap_or_default()).is_none());
         let mut writes: Vec<Write> =
@@ -89,6 +97,8 @@ impl Leader<'_> {
         self.resting.retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         writes.into_iter().for_each(|write| self.start(write));
 
+        self.work_on_joined_nodes(now);
+        self.findings.send_due(&self.objects, &mut self.news.events);
         self.news.of_delays(&self.summaries, &self.fleet, now);
         if self.missing_pools.is_empty() && std::mem::take(&mut self.is_placement_new) {
             self.news.of_homeless(&self.fleet);

@@ -75,8 +75,10 @@ async fn follow(shared: Arc<Shared>, dialect: Dialect) {
     let kinds = watches::kinds(dialect).filter(|kind| kind.name != HOST_PART.name).chain([&MACHINE_CONFIGURATION]);
     let mut sightings = watches::of_kinds(&shared.client, dialect, kinds);
     while let Some(sighting) = sightings.next().await {
-        if let Sighting::Object(kind, event) = sighting {
-            shared.objects.lock().unwrap_or_else(PoisonError::into_inner).take(kind, *event);
+        if let Sighting::Object(kind, event) = sighting
+            && let Ok(event) = *event
+        {
+            shared.objects.lock().unwrap_or_else(PoisonError::into_inner).take(kind, event);
         }
     }
 }
