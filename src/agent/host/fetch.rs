@@ -10,6 +10,7 @@ use flate2::read::MultiGzDecoder;
 use ureq::http::{Response, Uri};
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, Body, Proxy};
+use url::Url;
 
 use super::{Root, Store};
 use crate::boot::additions::AUTHORITY;
@@ -19,6 +20,7 @@ use crate::ignition::{inline, list};
 
 /// `docs/reference.md` states it.
 const MAX_BYTES: u64 = 4 << 30;
+const MAX_REDIRECTS: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// In a pod, the machine's own CAs are not the process's.
 /// The last is the server's, which Ignition trusted too.
@@ -41,17 +43,24 @@ impl Client {
         Self(config.timeout_per_read(Some(PATIENCE.max(headers_within.unwrap_or_default()))).build().new_agent())
     }
 
-    pub fn get(&self, url: &str, headers: &[(&str, &str)]) -> Result<Response<Body>> {
-        let request = headers.iter().fold(self.0.get(url), |request, (name, value)| request.header(*name, *value));
-        // As in Ignition, a redirect does not take the config's headers to another server.
-        let request = request.config().max_redirects(if headers.is_empty() { 10 } else { 0 }).build();
-        let response = request.call().map_err(without_the_url)?;
-        match response.headers().get("location").and_then(|place| place.to_str().ok()) {
-            Some(place) if response.status().is_redirection() && !headers.is_empty() => {
-                self.get(&absolute(place, url), &[])
+    /// Follows redirects. As in Ignition, no header follows one, not even to the same server.
+    pub fn get(&self, url: &str, mut headers: &[(&str, &str)]) -> Result<Response<Body>> {
+        let mut url = url.to_owned();
+        for _ in 0..=MAX_REDIRECTS {
+            // The client would resolve some relative locations differently from Ignition.
+            let request = self.0.get(&url).config().max_redirects(0).build();
+            let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+            let response = request.call().map_err(without_the_url)?;
+            let is_redirect = matches!(response.status().as_u16(), 301 | 302 | 303 | 307 | 308);
+            match response.headers().get("location") {
+                Some(location) if is_redirect => {
+                    url = redirect_target(&url, &String::from_utf8_lossy(location.as_bytes()))?;
+                    headers = &[];
+                }
+                _ => return Ok(response),
             }
-            _ => Ok(response),
         }
+        bail!("the server redirects more than {MAX_REDIRECTS} times")
     }
 
     pub fn post(&self, url: &str, headers: &[(&str, &str)], json: &[u8]) -> Result<Response<Body>> {
@@ -71,9 +80,12 @@ fn without_the_url(error: ureq::Error) -> anyhow::Error {
     }
 }
 
-fn absolute(place: &str, base: &str) -> String {
-    let origin = base.match_indices('/').nth(2).map_or(base, |(end, _)| &base[..end]);
-    if place.starts_with('/') { format!("{origin}{place}") } else { place.to_owned() }
+/// Resolves a `Location` header against the URL that was requested.
+fn redirect_target(requested: &str, location: &str) -> Result<String> {
+    let target = Url::parse(requested).and_then(|requested| requested.join(location));
+    let mut target = target.map_err(|_| anyhow!("the server redirects to a malformed URL"))?;
+    target.set_fragment(None);
+    Ok(target.into())
 }
 
 fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
