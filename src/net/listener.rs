@@ -27,7 +27,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
-use super::connection::{Progress, Wait, Watched};
+use super::connection::{Progress, Wait, Watched, WatchedBody};
 use super::shutdown::Shutdown;
 use crate::disk::plain;
 
@@ -36,6 +36,9 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const LARGE_WRITE_BYTES: usize = 256 << 10;
 const SMALL_WRITE_BYTES: usize = 48 << 10;
 const FEW_CONNECTIONS: i64 = 128;
+
+/// A handler is not stopped when its client leaves, so one that hangs would hold its connection for ever.
+const LONGEST_HANDLER: Duration = Duration::from_secs(60);
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
@@ -48,7 +51,7 @@ pub(crate) struct Peer(pub SocketAddr);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limits {
     pub connections: usize,
-    /// For the first byte, for the handshake, and for the head of a request; each.
+    /// For the first byte, for the handshake, for the head of a request, and for its body; each.
     pub request: Duration,
     pub idle: Duration,
     /// For a client that takes no more of its response.
@@ -82,7 +85,8 @@ impl Limits {
     fn patience(&self, wait: Wait, is_crowded: bool) -> Duration {
         let (usual, crowded) = match wait {
             Wait::FirstByte => (self.request, Duration::from_millis(250)),
-            Wait::Handshake | Wait::RequestHead => (self.request, Duration::from_secs(1)),
+            Wait::Handshake | Wait::RequestHead | Wait::RequestBody => (self.request, Duration::from_secs(1)),
+            Wait::Handler => (LONGEST_HANDLER, LONGEST_HANDLER),
             Wait::NextRequest => (self.idle, Duration::from_millis(250)),
             // Ignition retries after every other close, but a cut body ends its boot.
             Wait::Reader => (self.stall, Duration::from_secs(10)),
@@ -179,7 +183,13 @@ impl Connections {
             let is_overdue = waited > self.limits.patience(wait, is_crowded);
             if is_overdue {
                 task.abort();
-                self.shared.counters.timed_out.inc_by((wait != Wait::NextRequest).into());
+                match wait {
+                    Wait::NextRequest => {}
+                    Wait::Handler => {
+                        self.shared.complain(format_args!("a request got no answer in {LONGEST_HANDLER:?}"))
+                    }
+                    _ => _ = self.shared.counters.timed_out.inc(),
+                }
             }
             !is_overdue
         });
@@ -240,7 +250,10 @@ impl Connection {
         let stream = Watched::new(stream, progress.clone());
         let service = service_fn(|mut request: hyper::Request<_>| {
             request.extensions_mut().insert(Peer(peer));
+            progress.begin_handling();
+            let request = request.map(|body| WatchedBody { body, progress: progress.clone() });
             self.0.routes.clone().call(request).map_ok(|mut response| {
+                progress.end_handling();
                 // Clients that keep their connection must move on before it is closed under them.
                 if self.0.shutdown.has_begun() {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -271,6 +284,8 @@ impl Drop for Connection {
 mod tests {
     use std::io::{Read, Write};
 
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
 
     #[tokio::test]
@@ -299,5 +314,54 @@ mod tests {
         };
         let reply = tokio::task::spawn_blocking(until_closed).await.unwrap().unwrap();
         assert!(reply.ends_with("onetwo"), "{reply}");
+    }
+
+    /// The handler is held until the listener has closed a later connection whose client is slow.
+    #[tokio::test]
+    async fn a_shutdown_waits_for_a_handler_but_not_for_a_client_that_is_slow_with_its_body() {
+        let (started, mut has_started) = tokio::sync::mpsc::unbounded_channel();
+        let release = tokio_util::sync::CancellationToken::new();
+        let released = release.clone();
+        let held = move |_body: bytes::Bytes| async move {
+            started.send(()).unwrap();
+            released.cancelled().await;
+            "stored"
+        };
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        let long = Duration::from_mins(10);
+        let limits = Limits { connections: 10, request: long, idle: long, stall: long };
+        let counters = Counters::default();
+        let shutdown = Shutdown::default();
+        let routes = Router::new().fallback(held);
+        tokio::spawn(Listener { socket, tls: None, routes, limits, counters: counters.clone() }.run(shutdown.clone()));
+
+        let send = async |request: &str| {
+            let mut client = TcpStream::connect(address).await.unwrap();
+            client.write_all(request.as_bytes()).await.unwrap();
+            client
+        };
+        let until_closed = async |mut client: TcpStream| {
+            let mut reply = String::new();
+            client.read_to_string(&mut reply).await.unwrap();
+            reply
+        };
+        let whole = send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nab").await;
+        has_started.recv().await;
+        let mut continued =
+            send("POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n").await;
+        continued.read_u8().await.unwrap();
+        continued.write_all(b"ab").await.unwrap();
+        has_started.recv().await;
+        let slow = send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\na").await;
+
+        shutdown.close();
+        assert_eq!(until_closed(slow).await, "");
+        release.cancel();
+        for client in [whole, continued] {
+            let reply = until_closed(client).await;
+            assert!(reply.ends_with("stored"), "{reply:?}");
+        }
+        assert_eq!(counters.timed_out.get(), 1);
     }
 }
