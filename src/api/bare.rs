@@ -59,6 +59,11 @@ pub(super) fn read(node: &Node<'_>, file: &Arc<Path>, spelling: Spelling) -> (Re
     for place in diagnostics.iter_mut().flat_map(|diagnostic| &mut diagnostic.places) {
         place.field = spelling.of(&place.field);
     }
+    // The file has no `spec.config` around its sections.
+    for diagnostic in &mut diagnostics {
+        diagnostic.help =
+            diagnostic.help.replace("under `spec.config`", "at the top level").replace("`spec.config.", "`");
+    }
     object.origin.spelling = spelling;
     diagnostics.extend(report.findings.into_iter().map(|it| object.origin.diagnose(it, None, Strictness::Ours)));
     (Read { object: Bare { config: Arc::new(object), folder }, diagnostics, is_identified }, embedded)

@@ -61,12 +61,6 @@ pub(super) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Host>
     let (mut reading, spec) = Reading::start::<HostSpec>(&HOST, node, file);
     let is_identified = reading.is_identified();
     reading.check_name(Level::Error);
-    // A misplaced or misspelt key would leave the machine without its address, or unmatched.
-    reading.report.harden_warnings_here();
-    reading.report.within("spec", |report| {
-        report.harden_warnings_here();
-        ["match", "boot"].into_iter().for_each(|key| provisioning::refuse_unknown_keys(report, key));
-    });
     if reading.origin.name.len() > MAX_HOSTNAME_BYTES {
         let message = format!("a hostname has at most {MAX_HOSTNAME_BYTES} characters");
         reading.report.error("metadata.name", message, "shorten it");
@@ -78,7 +72,7 @@ pub(super) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Host>
             matched.map(|it| it.line);
     }
     let config = node.get("spec").and_then(|spec| spec.get("config"));
-    let (part, diagnostics) = host_part::read(reading, config, spec.kernel_arguments, &HOST.shape);
+    let (part, diagnostics) = host_part::read(reading, config, spec.kernel_arguments);
     let object = Host { pool: spec.pool, identifiers, boot: spec.boot, registration: spec.registration, part };
     Read { object, diagnostics, is_identified }
 }

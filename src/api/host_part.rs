@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::meta::{self, Reading};
 use super::{Kind, POLICY, openshift};
-use crate::document::{self, Field as F, FieldPath, Node, Report, Shape, Step};
+use crate::document::{self, Field as F, FieldPath, Node, Reader, Report, Shape, Step};
 use crate::ignition::{self, Entry, Spec, canonical_json, inline, sha256};
 use crate::model::{Config, Content, Diagnostic, Diagnostics, HOSTNAME_PATH, Labels, Origin, Os, Part, Strictness};
 
@@ -34,18 +34,18 @@ pub(crate) const HOST_PART: Kind = Kind {
     columns: &[("Host", "string", ".spec.host")],
 };
 
-/// Finishes the reading of a Host. `root` is the shape of its manifest.
+/// Finishes the reading of a Host.
 pub(super) fn read(
     mut reading: Reading,
     config: Option<&Node<'_>>,
     kernel_arguments: Option<Vec<String>>,
-    root: &'static Shape,
 ) -> (Part, Vec<Diagnostic>) {
     reading.report.within("spec", |report| openshift::check_kernel_arguments(report, &kernel_arguments));
     let (place, mut own) = (FieldPath::of("spec.config"), ignition::Config::default());
     if let Some(config) = config.filter(|config| !config.is_blank()) {
         reading.report.here = place.clone();
-        (own, *reading.origin.outline.field_mut("spec.config")) = ignition::read(config, root, &mut reading.report);
+        (own, *reading.origin.outline.field_mut("spec.config")) =
+            ignition::read(config, super::HOST.reader(), &mut reading.report);
     }
     let entry_at = |field: &[Step]| own.entry_at(field.strip_prefix(place.0.as_slice())?);
     let diagnostics = reading.diagnostics(entry_at, Strictness::Ours);
@@ -95,7 +95,7 @@ pub(crate) fn read_stored(json: &str) -> Result<Part, String> {
     let damaged = || "the HostPart is not as the controller made it; delete it, and it is made again".to_owned();
     let Stored { metadata, spec } = serde_json::from_str(json).map_err(|_| damaged())?;
     let (nodes, mut report) = (document::parse(&spec.config).map_err(|_| damaged())?, Report::default());
-    let (ignition, _) = ignition::read(nodes.first().ok_or_else(damaged)?, &ignition::SHAPE, &mut report);
+    let (ignition, _) = ignition::read(nodes.first().ok_or_else(damaged)?, Reader::of(&ignition::SHAPE), &mut report);
     let origin = Origin { kind: super::HOST.name, name: spec.host, ..Origin::default() };
     let found = Diagnostics::of(report.findings.into_iter().map(|it| origin.diagnose(it, None, Strictness::Ours)));
     if found.has_errors() {

@@ -1,6 +1,7 @@
 //! A kind of object: its names, its fields, and how `kubectl get` shows it.
 
-use crate::document::{Field, Shape};
+use super::POLICY;
+use crate::document::{Field, Reader, Refuse, Shape};
 
 #[derive(Debug)]
 pub(crate) struct Kind {
@@ -23,6 +24,16 @@ pub(crate) type Column = (&'static str, &'static str, &'static str);
 impl Kind {
     pub fn api_version(&self) -> String {
         format!("{}/{}", self.group, self.version)
+    }
+
+    /// Pools and our own kinds decide who gets a config and when machines reboot, so they take no unknown key.
+    pub(super) fn refuses_every_unknown_key(&self) -> bool {
+        self.group == POLICY.group || self.name == "MachineConfigPool"
+    }
+
+    pub(super) fn reader(&'static self) -> Reader {
+        let refuse = if self.refuses_every_unknown_key() { Refuse::All } else { Refuse::Mistakes };
+        Reader::of(&self.shape).refusing(refuse)
     }
 
     /// The name of its CustomResourceDefinition.

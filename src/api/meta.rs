@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Kind;
-use crate::document::{Field as F, Level, Node, Reader, Report, Shape, Step, quoted};
+use crate::document::{Field as F, Level, Node, Refuse, Report, Shape, Step, quoted};
 use crate::ignition::Entry;
 use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
 
-pub(super) const METADATA: F = F::object("metadata", METADATA_FIELDS).required();
+pub(super) const METADATA: F = F::object("metadata", METADATA_FIELDS).required().refusing(Refuse::Misindented);
 
 const METADATA_FIELDS: &[F] = &[
     F::text("name").required(),
@@ -72,6 +72,8 @@ pub(super) struct Reading {
     pub origin: Origin,
     pub labels: Labels,
     pub report: Report,
+    /// The name alone says which pool or machine the object concerns.
+    is_known_by_name: bool,
 }
 
 impl Reading {
@@ -81,13 +83,14 @@ impl Reading {
         S: DeserializeOwned + Default,
     {
         let mut report = Report::default();
-        let conformed = Reader::of(&kind.shape).read(node, &kind.shape, &mut report);
+        let conformed = kind.reader().read(node, &kind.shape, &mut report);
+        let is_known_by_name = kind.refuses_every_unknown_key();
         let origin = Origin { file: file.cloned(), kind: kind.name, ..Origin::default() };
         let Some((Manifest { metadata, spec }, outline)) = conformed.typed(&mut report) else {
-            return (Self { origin, labels: Labels::new(), report }, S::default());
+            return (Self { origin, labels: Labels::new(), report, is_known_by_name }, S::default());
         };
         let origin = Origin { name: metadata.name, outline, ..origin };
-        (Self { origin, labels: metadata.labels, report }, spec)
+        (Self { origin, labels: metadata.labels, report, is_known_by_name }, spec)
     }
 
     /// Reports a name that Kubernetes would not take.
@@ -103,7 +106,11 @@ impl Reading {
     /// Whether name and labels were read, so that it is known which pools a fault concerns.
     pub fn is_identified(&self) -> bool {
         let mut errors = self.report.findings.iter().filter(|finding| finding.level != Level::Warning);
-        errors.all(|error| error.path.0.first().is_some_and(|step| *step != Step::from("metadata")))
+        errors.all(|error| match error.path.0.first() {
+            Some(step) if *step != Step::from("metadata") => true,
+            // An unknown key at the top may be the labels, by which a config is known.
+            _ => error.is_unknown_key && (self.is_known_by_name || !self.labels.is_empty()),
+        })
     }
 
     pub fn diagnostics(

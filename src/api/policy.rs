@@ -9,7 +9,7 @@ use super::disruption::{self, WrittenRule};
 use super::meta::{self, Read, Reading};
 use super::{Kind, provisioning, safety};
 use crate::boot::hostname;
-use crate::document::{Field as F, Finding, Level, Node, Report, Shape};
+use crate::document::{Field as F, Level, Node, Report, Shape};
 use crate::model::{Access, Drift, Join, Policy, Provisioning, Rebooting, Registration, Safety, Strictness, Timings};
 
 pub(crate) const POLICY: Kind = Kind {
@@ -101,11 +101,8 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
     let (mut reading, spec) = Reading::start::<PolicySpec>(&POLICY, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
-    let spec_node = node.get("spec");
     safety::check(&mut reading.report, node, &spec.rollout.safety);
-    check_access(&mut reading.report, spec_node);
     reading.report.within("spec", |report| {
-        provisioning::refuse_unknown_keys(report, "boot");
         report.past_blanks(|report| check_provisioning(report, &spec.provisioning, &reading.origin.name));
     });
     let mut rules = Vec::new();
@@ -127,26 +124,6 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         provisioning: Arc::new(spec.provisioning),
     };
     Read { object, diagnostics, is_identified }
-}
-
-/// A slip here would leave the pool open, so what is a warning in other fields is an error.
-fn check_access(report: &mut Report, spec: Option<&Node<'_>>) {
-    let members = spec.map(Node::members).unwrap_or_default();
-    let written: Vec<_> = members.iter().filter(|(key, _)| key.eq_ignore_ascii_case("access")).collect();
-    match written[..] {
-        [(_, value)] if value.is_blank() => {
-            report.within("spec", |report| {
-                _ = report.error("access", "this has no value", "write Token, Identifier or Open")
-            });
-        }
-        [_] => {}
-        // It may be misspelt, misplaced or given twice.
-        _ => {
-            let is_about_it =
-                |finding: &&mut Finding| [&finding.message, &finding.help].iter().any(|text| text.contains("`access`"));
-            report.findings.iter_mut().filter(is_about_it).for_each(|finding| finding.level = Level::Error);
-        }
-    }
 }
 
 fn check_provisioning(report: &mut Report, settings: &Provisioning, pool: &str) {

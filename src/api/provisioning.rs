@@ -25,11 +25,6 @@ pub(super) const NODE_TAINTS: F = F::list(
 )
 .about("A Node that joins by `join` registers with these.");
 
-/// A misspelt key here would have another disk written, or another machine's.
-pub(super) fn refuse_unknown_keys(report: &mut Report, key: &'static str) {
-    report.within(key, Report::harden_warnings_here);
-}
-
 /// These go into a script.
 pub(super) fn check_boot(report: &mut Report, boot: &Boot) {
     let is_unfit = |text: &String| text.contains("${") || text.contains(char::is_control);

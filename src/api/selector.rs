@@ -2,12 +2,13 @@
 
 use serde::Deserialize;
 
-use crate::document::{Field as F, Report, Shape};
+use crate::document::{Field as F, Refuse, Report, Shape};
 use crate::model::{Labels, Requirement, Selector};
 
 /// Atomic, as Kubernetes' own selectors are: an apply replaces the whole, and is not joined with another's keys.
+/// A key that was ignored would widen the selection, and hand machines the configs of other pools.
 pub(super) const fn field(name: &'static str) -> F {
-    F::object(name, FIELDS).keywords(r#"{"x-kubernetes-map-type": "atomic"}"#)
+    F::object(name, FIELDS).keywords(r#"{"x-kubernetes-map-type": "atomic"}"#).refusing(Refuse::All)
 }
 
 const FIELDS: &[F] = &[
@@ -40,8 +41,6 @@ struct Expression {
 impl LabelSelector {
     /// An empty selector gives one that matches everything.
     pub fn to_model(&self, report: &mut Report) -> Selector {
-        // A key that was ignored would widen the selection, and hand machines the configs of other pools.
-        report.harden_warnings_here();
         let labels = self.match_labels.iter().map(|(key, value)| (key.clone(), Requirement::In(vec![value.clone()])));
         let mut requirements: Vec<_> = labels.collect();
         report.each("matchExpressions", &self.match_expressions, |report, Expression { key, operator, values }| {

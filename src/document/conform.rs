@@ -7,13 +7,15 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Data, Field, Finding, Level, Node, Outline, Report, Shape, mode, nearest, quoted, suggest};
+use super::{Data, Field, Level, Node, Outline, Refuse, Report, Shape, UnknownKey, mode, nearest, quoted};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Reader {
     /// The shape of the whole document, in which a stray key's place is looked up.
     pub root: &'static Shape,
-    /// Fields that came after this version of the format are ignored, with a warning.
+    /// Fields that came after this version of the format count as unknown keys.
     pub version: &'static str,
+    pub refuse: Refuse,
 }
 
 pub(crate) struct Conformed {
@@ -34,7 +36,11 @@ impl Conformed {
 
 impl Reader {
     pub fn of(root: &'static Shape) -> Self {
-        Self { root, version: "" }
+        Self { root, version: "", refuse: Refuse::Mistakes }
+    }
+
+    pub fn refusing(self, refuse: Refuse) -> Self {
+        Self { refuse, ..self }
     }
 
     pub fn read(&self, node: &Node<'_>, shape: &Shape, report: &mut Report) -> Conformed {
@@ -77,16 +83,22 @@ impl Reader {
         for (key, member) in node.members() {
             let Some(field) = self.field(key, member, fields, report) else { continue };
             if let Some(position) = written.iter().position(|(name, _)| *name == field.name) {
-                repeated(field, written.swap_remove(position).1, member, report);
+                self.repeated(field, written.swap_remove(position).1, member, report);
                 object.remove(field.name);
             }
             written.push((field.name, member));
             if member.data == Data::Null {
+                // A template that has failed leaves this, and the default is seldom what it was to say.
+                if let (Refuse::All, Shape::Choice(words), false) = (self.refuse, field.shape, field.required) {
+                    let help = format!("write one of {}, or remove the key", words.join(", "));
+                    report.error(field.name, format!("`{key}` has no value"), help).line = Some(member.line);
+                }
                 continue;
             }
+            let inner = self.refusing(field.refuse.unwrap_or(self.refuse));
             let mut child = Outline::at(member.line);
             if let Some(value) =
-                report.within(field.name, |report| self.value(member, &field.shape, &mut child, report))
+                report.within(field.name, |report| inner.value(member, &field.shape, &mut child, report))
             {
                 object.insert(field.name.to_owned(), value);
             }
@@ -106,42 +118,48 @@ impl Reader {
         let finding = match field {
             Some(field) if !field.is_in(self.version) && member.is_blank() => return None,
             Some(field) if !field.is_in(self.version) => {
-                let message = format!("`{key}` is ignored, since spec {} does not have it", self.version);
-                report.warn(field.name, message, format!("raise the config's version to {}", field.since))
+                let message = format!("spec {} has no `{key}`, so Ignition ignores it", self.version);
+                let level = if self.refuse == Refuse::Nothing { Level::Warning } else { Level::Strict };
+                report.add(level, field.name, message, format!("raise the config's version to {}", field.since))
             }
             Some(field) if field.name == key => return Some(field),
             // Go reads keys in any case, and so configs like this are in use.
             Some(Field { name, .. }) => {
                 report.warn(name, format!("`{key}` is read as `{name}`"), format!("write `{name}`"))
             }
-            None => self.unknown(key, fields, report),
+            None => {
+                self.unknown(key, member, fields, report);
+                return None;
+            }
         };
         finding.line = Some(member.line);
         field.filter(|field| field.is_in(self.version))
     }
 
-    fn unknown<'r>(&self, key: &str, fields: &[Field], report: &'r mut Report) -> &'r mut Finding {
-        if suggest::is_word(key) || nearest(key, fields.iter().map(|field| field.name)).is_some() {
-            let advice = suggest::advice(key, fields, self.root, &report.here);
-            report.warn("", format!("unknown key `{key}` is ignored"), advice)
-        } else if key.starts_with('\u{a0}') {
-            let help = "text pasted from a web page has them; retype the indentation";
-            report.error("", "a line is indented with no-break spaces", help)
-        } else {
-            report.warn("", "an unknown key is ignored", "if this line is part of a text, indent it further")
-        }
+    fn unknown(&self, key: &str, value: &Node<'_>, fields: &[Field], report: &mut Report) {
+        let known: Vec<&str> = fields.iter().map(|field| field.name).collect();
+        let unknown = UnknownKey {
+            key,
+            value,
+            known: &known,
+            root: self.root,
+            spell_path: str::to_owned,
+            may_show_any_word: true,
+        };
+        unknown.report(self.refuse, report);
     }
-}
 
-fn repeated(field: &Field, earlier: &Node<'_>, later: &Node<'_>, report: &mut Report) {
-    let is_collection = matches!(earlier.data, Data::List(_) | Data::Map(_));
-    // A second name or path means that two entries have run together.
-    let loses_entries =
-        (is_collection || field.required) && !earlier.is_blank() && earlier.to_value() != later.to_value();
-    let level = if loses_entries { Level::Error } else { Level::Warning };
-    let message = format!("`{}` is given twice, and replaces the one on line {}", field.name, earlier.line);
-    let help = if field.required && !is_collection { "start each item of a list with `- `" } else { "join the two" };
-    report.add(level, field.name, message, help).line = Some(later.line);
+    fn repeated(&self, field: &Field, earlier: &Node<'_>, later: &Node<'_>, report: &mut Report) {
+        let is_collection = matches!(earlier.data, Data::List(_) | Data::Map(_));
+        let loses_a_value = !earlier.is_blank() && earlier.to_value() != later.to_value();
+        // A second name or path means that two entries have run together.
+        let matters = is_collection || field.required || self.refuse == Refuse::All;
+        let level = if loses_a_value && matters { Level::Error } else { Level::Warning };
+        let message = format!("`{}` is given twice, and replaces the one on line {}", field.name, earlier.line);
+        let help =
+            if field.required && !is_collection { "start each item of a list with `- `" } else { "join the two" };
+        report.add(level, field.name, message, help).line = Some(later.line);
+    }
 }
 
 /// Fills in defaults, and blanks for required fields that were missing or faulty.

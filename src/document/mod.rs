@@ -15,6 +15,7 @@ mod report;
 mod shape;
 mod suggest;
 mod text;
+mod unknown_key;
 mod yaml;
 
 pub(crate) use conform::{Conformed, Reader};
@@ -26,6 +27,7 @@ pub(crate) use report::{Finding, Level, Report, quoted};
 pub(crate) use shape::{Field, Shape};
 pub(crate) use suggest::{is_word, nearest};
 pub(crate) use text::decode;
+pub(crate) use unknown_key::{Refuse, UnknownKey};
 
 /// Why a whole file cannot be read. It never quotes the file.
 #[derive(Debug, Clone, PartialEq, Eq)]

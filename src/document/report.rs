@@ -22,6 +22,8 @@ pub(crate) struct Finding {
     pub help: String,
     /// The other party to a clash.
     pub other: Option<FieldPath>,
+    /// The finding is about a key that the object at `path` does not have. The object itself was read.
+    pub is_unknown_key: bool,
 }
 
 #[derive(Debug, Default)]
@@ -48,7 +50,8 @@ impl Report {
         let mut checks = Self::at(self.here.clone());
         let result = check(&mut checks);
         if !checks.findings.is_empty() {
-            let errors = self.findings.iter().filter(|finding| finding.level != Level::Warning);
+            let errors =
+                self.findings.iter().filter(|finding| finding.level != Level::Warning && !finding.is_unknown_key);
             let misread: HashSet<&[Step]> = errors.map(|error| error.path.0.as_slice()).collect();
             checks
                 .findings
@@ -56,14 +59,6 @@ impl Report {
             self.findings.append(&mut checks.findings);
         }
         result
-    }
-
-    /// Makes errors of the warnings about this place itself, which are those about unknown keys in it.
-    pub fn harden_warnings_here(&mut self) {
-        self.findings
-            .iter_mut()
-            .filter(|finding| finding.path == self.here)
-            .for_each(|finding| finding.level = Level::Error);
     }
 
     /// Visits a field if it is set.
@@ -103,6 +98,7 @@ impl Report {
             message: message.into(),
             help: help.into(),
             other: None,
+            is_unknown_key: false,
         })
     }
 

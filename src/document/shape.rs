@@ -1,5 +1,7 @@
 //! What a document should hold. One description serves the reader and the CRD's schema.
 
+use super::Refuse;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Shape {
     Text,
@@ -39,11 +41,25 @@ pub(crate) struct Field {
     pub about: &'static str,
     /// Further keywords for a CRD's schema, as JSON. The reader does not enforce them.
     pub keywords: Option<&'static str>,
+    /// Which unknown keys are errors inside this field, if that differs from the object around it.
+    pub refuse: Option<Refuse>,
+    /// Lists the keys of a free mapping, so that one which has slipped out of it is recognised.
+    pub inner_keys: Option<fn() -> Vec<&'static str>>,
 }
 
 impl Field {
     pub const fn new(name: &'static str, shape: Shape) -> Self {
-        Self { name, shape, required: false, since: "", default: None, about: "", keywords: None }
+        Self {
+            name,
+            shape,
+            required: false,
+            since: "",
+            default: None,
+            about: "",
+            keywords: None,
+            refuse: None,
+            inner_keys: None,
+        }
     }
 
     /// `<=` on the texts calls memcmp, which is slow for an empty one: it has no address that can be read.
@@ -89,6 +105,14 @@ impl Field {
 
     pub const fn keywords(self, json: &'static str) -> Self {
         Self { keywords: Some(json), ..self }
+    }
+
+    pub const fn refusing(self, refuse: Refuse) -> Self {
+        Self { refuse: Some(refuse), ..self }
+    }
+
+    pub const fn inner_keys(self, keys: fn() -> Vec<&'static str>) -> Self {
+        Self { inner_keys: Some(keys), ..self }
     }
 
     pub const fn about(self, about: &'static str) -> Self {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::schema::{self, Directory, File, Link, Resource, Unit};
 use super::{Invalid, Spec, Stage, TooOld, merge, read, shape, v2, validate, write};
-use crate::document::{self, Report};
+use crate::document::{self, Reader, Refuse, Report};
 
 /// A valid Ignition config, whatever spec it was written in.
 #[derive(Clone, PartialEq)]
@@ -23,7 +23,7 @@ impl Config {
             return Err(Invalid::because(format!("expected one config, found {}", documents.len())));
         };
         let mut report = Report::default();
-        let (config, _) = read(node, &shape::CONFIG, &mut report);
+        let (config, _) = read(node, Reader::of(&shape::CONFIG).refusing(Refuse::Nothing), &mut report);
         Invalid::unless_only_warnings(&report.findings).map(|()| config)
     }
 

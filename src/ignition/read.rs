@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use super::schema::{self, Resource};
 use super::{Config, Spec, Stage, data_url, shape, v2};
-use crate::document::{Data, Node, Outline, Reader, Report, Shape, quoted};
+use crate::document::{Data, Node, Outline, Reader, Report, quoted};
 
-/// Reads the config at `node`, which is part of a document of the shape `root`.
+/// Reads the config at `node`, which is part of the document that `outer` reads.
 ///
 /// The result is valid only if the report has gained nothing but warnings.
-pub(crate) fn read(node: &Node<'_>, root: &'static Shape, report: &mut Report) -> (Config, Outline) {
+pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Config, Outline) {
     let unreadable = || (Config::default(), Outline::at(node.line));
     let Some(spec) = version(node, report) else { return unreadable() };
-    let reader = Reader { root, version: spec.as_str() };
+    let reader = Reader { version: spec.as_str(), ..outer };
     let conformed = match spec {
         Spec::V2_2 => v2::up(reader.read(node, &v2::SHAPE, report), report),
         _ => reader.read(node, &shape::CONFIG, report),

@@ -37,7 +37,7 @@ fn merged(parent: Value, child: Value) -> Value {
 fn findings(version: &str, config: Value) -> Vec<(Level, String)> {
     let text = versioned(version, config).to_string();
     let mut report = Report::default();
-    read(&document::parse(&text).unwrap()[0], &SHAPE, &mut report);
+    read(&document::parse(&text).unwrap()[0], document::Reader::of(&SHAPE), &mut report);
     report.findings.into_iter().map(|finding| (finding.level, finding.path.to_string())).collect()
 }
 
@@ -64,6 +64,7 @@ fn what_would_fail_only_on_the_machine_is_refused_too() {
         (storage("files", json!([{"path": "/a"}, {"path": "/a-b"}, {"path": "/a/b/c"}])), "storage.files[2].path"),
         (storage("directories", json!([{"path": "/a", "mode": 0o1777}])), "storage.directories[0].mode"),
         (json!({"ignition": {"config": {"merge": [{"source": "data:,"}]}}}), "ignition.config.merge[0].source"),
+        (storage("luks", json!([{"name": "a", "device": "/dev/a", "cex": {"enabled": true}}])), "storage.luks[0].cex"),
         (unit(json!({"name": "../a.service"})), "systemd.units[0].name"),
         (json!({"passwd": {"users": [{"name": "-o"}]}}), "passwd.users[0].name"),
     ] {
@@ -87,7 +88,6 @@ fn ignitions_warnings_are_warnings() {
             json!({"storage": {"disks": disks, "filesystems": [{"device": "/dev/a", "format": "xfs"}]}}),
             "storage.filesystems[0].device",
         ),
-        (json!({"kernelArguments": {"shouldExist": ["a"]}}), "kernelArguments"),
     ] {
         assert_eq!(findings("3.2.0", config), [(Level::Warning, field.to_owned())]);
     }

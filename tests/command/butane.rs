@@ -40,10 +40,7 @@ fn motd(text: &str) -> String {
 fn a_file_goes_to_the_pool_of_its_folder_and_is_otherwise_reported() {
     let site = Host::new();
     let ignition = files([file("/etc/plain", "x")])["config"].to_string();
-    site.put("worker/10.bu", &motd("a"))
-        .put("master/10.bu", &motd("b"))
-        .put("worker/20.ign", &ignition)
-        .put("web/30.bu", &motd("c"));
+    site.put("worker/10.bu", &motd("a")).put("master/10.bu", &motd("b")).put("worker/20.ign", &ignition);
     let [worker, master] = ["worker", "master"].map(|pool| site.rendered(pool));
     let texts = [(&worker, "/etc/motd"), (&worker, "/etc/plain"), (&master, "/etc/motd")]
         .map(|(it, path)| file_text(it, path).unwrap());
@@ -51,7 +48,8 @@ fn a_file_goes_to_the_pool_of_its_folder_and_is_otherwise_reported() {
         (texts, &file_entry(&worker, "/etc/motd").unwrap()["mode"]),
         (["a", "x", "b"].map(String::from), &json!(0o640))
     );
-    assert!(site.warnings().contains("web/30.bu") && site.warnings().contains("a folder that is named for its pool"));
+    let message = refusal_of(&mut site.put("web/30.bu", &motd("c")).render("worker"));
+    assert!(message.contains("web/30.bu") && message.contains("a folder that is named for its pool"), "{message}");
 
     let spec =
         json!({"machineConfigSelector": {"matchLabels": {"team": "web"}}, "nodeSelector": {"matchLabels": {"a": "b"}}});

@@ -11,6 +11,7 @@ mod names;
 mod plan;
 mod pools;
 mod properties;
+mod unknown_keys;
 
 use pilotlight::ignition::Spec;
 use pilotlight::model::{Diagnostics, Manifests, Rendered};

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use super::{LACKING, OPENSHIFT_KEYS, SPECS, Translator};
-use crate::document::{Data, Field, Node, Report, Shape, is_word, nearest, snake_case};
+use crate::api::openshift::CONFIG;
+use crate::document::{Data, Field, Node, Refuse, Report, Shape, UnknownKey, snake_case};
+use crate::model::Spelling;
 
 /// The field by which its object is known, the key, and the level that added it.
 const SUGAR: [(&str, &str, usize); 6] = [
@@ -69,9 +71,12 @@ impl Translator {
                 format!("Butane's `{key}` is not supported"),
                 "run Butane, and keep its output beside this file",
             ),
+            _ if key == "version" && fields.iter().any(|field| field.name == "version") => {
+                report.warn("version", "Butane sets Ignition's version itself", "remove the key")
+            }
             _ => {
                 let names = own().map(|field| snake_case(field.name));
-                unknown(&key, line, names.chain(sugar_of(fields).map(|(name, _)| name.to_owned())).collect(), report);
+                unknown(&key, &value, names.chain(sugar_of(fields).map(|(name, _)| name.to_owned())).collect(), report);
                 return None;
             }
         };
@@ -89,7 +94,7 @@ pub(super) fn of_openshift<'a>(section: Node<'a>, report: &mut Report) -> Node<'
     let known = members.into_iter().filter_map(|(key, value)| {
         let name = OPENSHIFT_KEYS.iter().find(|(name, _)| *name == key).map(|(_, name)| *name);
         if name.is_none() {
-            unknown(&key, value.line, OPENSHIFT_KEYS.map(|(name, _)| name.to_owned()).into(), report);
+            unknown(&key, &value, OPENSHIFT_KEYS.map(|(name, _)| name.to_owned()).into(), report);
         }
         Some((name?, value))
     });
@@ -97,18 +102,16 @@ pub(super) fn of_openshift<'a>(section: Node<'a>, report: &mut Report) -> Node<'
 }
 
 /// As in Butane, a key in camel case is unknown too.
-pub(super) fn unknown(key: &str, line: u32, known: Vec<String>, report: &mut Report) {
-    let near = nearest(key, known.iter().map(String::as_str));
-    let help = near
-        .map_or_else(|| format!("the keys here are {}", known.join(", ")), |near| format!("did you mean `{near}`?"));
-    let finding = match () {
-        () if key.starts_with('\u{a0}') => {
-            report.error("", "a line is indented with no-break spaces", "retype the indentation")
-        }
-        () if near.is_some() || is_word(key) && !known.iter().any(|it| ["inline", "contents"].contains(&&**it)) => {
-            report.warn("", format!("unknown key `{key}` is ignored"), help)
-        }
-        () => report.warn("", "an unknown key is ignored", "if this line is part of a text, indent it further"),
+pub(super) fn unknown(key: &str, value: &Node<'_>, known: Vec<String>, report: &mut Report) {
+    let known: Vec<&str> = known.iter().map(String::as_str).collect();
+    let is_beside_a_text = known.contains(&"inline") || known.contains(&"contents");
+    let unknown = UnknownKey {
+        key,
+        value,
+        known: &known,
+        root: &CONFIG.shape,
+        spell_path: |path| Spelling::Butane.of(path),
+        may_show_any_word: !is_beside_a_text,
     };
-    finding.line = Some(line);
+    unknown.report(Refuse::Mistakes, report);
 }

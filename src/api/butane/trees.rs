@@ -55,7 +55,7 @@ impl Translator {
                     report.error(name, format!("a tree has no `{key}` in this version"), help).line = Some(value.line);
                 }
                 Some(_) => {}
-                None => keys::unknown(key, value.line, KEYS.map(|(name, _)| name.to_owned()).into(), report),
+                None => keys::unknown(key, value, KEYS.map(|(name, _)| name.to_owned()).into(), report),
             }
         }
         let Some(local) = tree.get("local") else {

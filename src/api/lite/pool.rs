@@ -105,10 +105,6 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let (nodes, configs) = reading.report.within("spec", |report| {
-        // A missing selector takes everything, so it must not be missing for a slip in its name.
-        if spec.machine_config_selector.is_none() || spec.node_selector.is_none() {
-            report.harden_warnings_here();
-        }
         let nodes = report.within("nodeSelector", |report| spec.node_selector.unwrap_or_default().to_model(report));
         (
             nodes,

@@ -85,7 +85,7 @@ pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>, str
     if let Some(config) = node.get("spec").and_then(|spec| spec.get("config")).filter(|config| !config.is_blank()) {
         reading.report.here = place.clone();
         (ignition, *reading.origin.outline.field_mut("spec.config")) =
-            ignition::read(config, &CONFIG.shape, &mut reading.report);
+            ignition::read(config, CONFIG.reader(), &mut reading.report);
     }
     // What OpenShift's templates generate names the release's image, which is not a user's choice.
     let annotations = node.get("metadata").and_then(|metadata| metadata.get("annotations"));

@@ -1,5 +1,6 @@
 //! The fields of KubeletConfig and ContainerRuntimeConfig.
 
+use super::kubelet_fields;
 use crate::api::openshift::{GROUP, VERSION};
 use crate::api::{Kind, meta, selector};
 use crate::document::{Field as F, Shape};
@@ -16,7 +17,9 @@ pub(crate) const KUBELET: Kind = Kind {
     about: "Settings of the kubelet, for the pools that it selects.",
     shape: Shape::Object(&meta::manifest(&[
         POOLS,
-        F::new("kubeletConfig", Shape::Free).about("Fields of a KubeletConfiguration."),
+        F::new("kubeletConfig", Shape::Free)
+            .inner_keys(kubelet_fields::names)
+            .about("Fields of a KubeletConfiguration."),
         F::new("logLevel", Shape::Range(0, 10)).about("The kubelet's verbosity."),
         F::boolean("autoSizingReserved").about("Reserve memory and CPU for the system by the node's size."),
         F::object("tlsSecurityProfile", TLS_PROFILE).about("The TLS versions and ciphers that the kubelet serves."),

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::files::{drop_in, file, literal};
 use super::object::{Settings, overlay};
-use super::{kubelet_fields, tls};
+use super::{kubelet_fields, kubelet_keys, tls};
 use crate::api::dialect::BUILT_IN_POOLS;
-use crate::document::{Node, Report, nearest, quoted};
+use crate::document::{Node, Report};
 
 pub(super) const STATIC_PODS: &str = "staticPodPath";
 const RESERVED: &str = "systemReserved";
@@ -83,19 +83,13 @@ fn unmatched(settings: &Settings) -> impl Iterator<Item = (&'static str, &'stati
 fn field(key: &str, written: &Value, report: &mut Report) -> Option<(String, Value)> {
     // The kubelet may read a key in any case, so another case is no way around the checks.
     let Some((name, its_type)) = kubelet_fields::all().find(|(name, _)| name.eq_ignore_ascii_case(key)) else {
+        kubelet_keys::report_unknown(key, report);
         if key == AUTO_SIZING {
-            report.warn(AUTO_SIZING, "the kubelet has no such field, so it is ignored", "move it up, into `spec`");
             return None;
         }
-        let help = match nearest(key, kubelet_fields::all().map(|(name, _)| name)) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None => "check that your kubelet has it".to_owned(),
-        };
-        let is_word = key.len() <= 48 && key.chars().all(|c| c.is_ascii_alphanumeric());
-        let shown = if is_word { quoted(key) } else { "a key".to_owned() };
-        report.warn("", format!("{shown} is unknown, and is passed on unchecked"), help);
         return Some((key.to_owned(), meant(key, written)?));
     };
+    kubelet_keys::check_mapping(name, written, report);
     let value = meant(name, written).filter(|_| !["apiVersion", "kind"].contains(&name))?;
     let refused = match name {
         _ if REFUSED.contains(&name) && value != json!([]) => Some(name),

@@ -71,6 +71,34 @@ pub(super) fn all() -> impl Iterator<Item = (&'static str, Type)> {
     FIELDS.into_iter().flat_map(|(its_type, names)| names.split(' ').map(move |name| (name, its_type)))
 }
 
+pub(super) fn names() -> Vec<&'static str> {
+    all().map(|(name, _)| name).collect()
+}
+
+/// The keys of the mappings that are not free. The kubelet ignores any other key in them, or does not start.
+pub(super) fn keys_of(mapping: &str) -> Vec<&'static str> {
+    let keys = match mapping {
+        "authentication" => "anonymous webhook x509",
+        "authentication.anonymous" => "enabled",
+        "authentication.webhook" => "cacheTTL enabled",
+        "authentication.x509" => "clientCAFile",
+        "authorization" => "mode webhook",
+        "authorization.webhook" => "cacheAuthorizedTTL cacheUnauthorizedTTL",
+        "crashLoopBackOff" => "maxContainerRestartPeriod",
+        "logging" => "flushFrequency format options verbosity vmodule",
+        "memorySwap" => "swapBehavior",
+        "tracing" => "endpoint samplingRatePerMillion",
+        "userNamespaces" => "idsPerPod",
+        "kubeReserved" | "systemReserved" => "cpu ephemeral-storage memory pid",
+        "evictionHard" | "evictionSoft" | "evictionSoftGracePeriod" | "evictionMinimumReclaim" => {
+            "allocatableMemory.available containerfs.available containerfs.inodesFree imagefs.available \
+             imagefs.inodesFree memory.available nodefs.available nodefs.inodesFree pid.available"
+        }
+        _ => "",
+    };
+    keys.split_whitespace().collect()
+}
+
 impl Type {
     /// The value in this type, if it can be read so. `cpu: 1` is meant as text.
     pub fn read(self, value: &Value) -> Option<Value> {

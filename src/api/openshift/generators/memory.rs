@@ -5,7 +5,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Generator, read_generator};
+use super::Generator;
+use super::object::read_recorded;
 use crate::api::Kind;
 use crate::api::openshift::config::GENERATED_BY;
 use crate::document::{self, Node};
@@ -35,7 +36,7 @@ impl Memory {
     pub(super) fn recall(&self, kind: &'static Kind, name: &str) -> Option<Generator> {
         let object = self.record["objects"].as_array()?.iter().find(|object| object["name"] == name)?;
         let manifest = json!({"metadata": {"name": name}, "spec": object["spec"]}).to_string();
-        let read = read_generator(kind, document::parse(&manifest).ok()?.first()?, None);
+        let read = read_recorded(kind, document::parse(&manifest).ok()?.first()?);
         (!read.diagnostics.iter().any(Diagnostic::is_error)).then_some(read.object)
     }
 }

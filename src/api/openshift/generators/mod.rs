@@ -8,6 +8,7 @@ mod files;
 mod kinds;
 mod kubelet;
 mod kubelet_fields;
+mod kubelet_keys;
 mod memory;
 mod object;
 mod quantity;

@@ -32,6 +32,20 @@ pub(in crate::api) fn read_generator(
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
 ) -> Read<Generator> {
+    read_with(kind, node, file, Strictness::Ours)
+}
+
+/// Reads a spec that is in force already. An unknown key in it must not take its settings off the machines.
+pub(super) fn read_recorded(kind: &'static Kind, node: &Node<'_>) -> Read<Generator> {
+    read_with(kind, node, None, Strictness::Ignitions)
+}
+
+fn read_with(
+    kind: &'static Kind,
+    node: &Node<'_>,
+    file: Option<&Arc<Path>>,
+    strictness: Strictness,
+) -> Read<Generator> {
     let (mut reading, mut spec) = Reading::start::<Value>(kind, node, file);
     reading.check_name(Level::Warning);
     let is_identified = reading.is_identified();
@@ -48,7 +62,7 @@ pub(in crate::api) fn read_generator(
     if pools == Selector::All(Vec::new()) {
         pools = Selector::Nothing;
     }
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    let diagnostics = reading.diagnostics(|_| None, strictness);
     Read { object: Generator { origin: reading.origin, kind, pools, spec, settings }, diagnostics, is_identified }
 }
 

@@ -47,3 +47,19 @@ fn a_stored_config_stands_in_for_an_invalid_object_and_not_for_one_that_is_gone(
     stored["metadata"]["annotations"][GENERATED_FROM] = "{".into();
     assert!(cluster(&[pool, invalid, stored]).generated.is_empty());
 }
+
+/// Earlier releases passed such a key on, so a cluster may have it both in the object and in the stored record.
+#[test]
+fn settings_that_were_recorded_with_a_misspelt_key_stay_in_force() {
+    let pool = built_in_pool("worker");
+    let mut stored = cluster(&[pool.clone(), kubelet("a", 1.into())]).generated.remove(0).manifest;
+    let record = stored["metadata"]["annotations"][GENERATED_FROM].as_str().unwrap().replace("maxPods", "maxPod");
+    stored["metadata"]["annotations"][GENERATED_FROM] = record.into();
+    let mut misspelt = kubelet("a", 1.into());
+    misspelt["spec"]["kubeletConfig"] = json!({"maxPod": 1});
+
+    let inventory = cluster(&[pool, misspelt, stored.clone()]);
+
+    assert!(inventory.generators[0].fault.as_ref().unwrap().contains("did you mean `maxPods`?"));
+    assert_eq!(inventory.generated[0].manifest["metadata"], stored["metadata"]);
+}
