@@ -112,9 +112,7 @@ fn what_we_read_as_meant_lands_on_disk_as_meant() {
 
 #[test]
 fn the_validator_takes_every_example_in_each_spec_without_a_warning() {
-    for (name, pool) in
-        [("quickstart", "worker"), ("quickstart", "master"), ("infra-pool", "infra"), ("lite", "worker")]
-    {
+    for (name, pool) in [("quickstart", "worker"), ("infra-pool", "infra"), ("lite", "worker")] {
         let server = Server::of_directory(&example(name));
         for spec in ["3.0.0", "3.1.0", "3.2.0", READABLE] {
             assert_eq!(

@@ -39,7 +39,8 @@ fn step(machine: &Host, site: &Host, name: &str) -> bool {
 
 fn site(more: serde_json::Value) -> (Host, Server) {
     let site = Host::new();
-    site.add(&policy(with(json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/vdz"}}), more)));
+    site.set(json!({}))
+        .add(&policy(with(json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/vdz"}}), more)));
     site.add(&worker_7(json!({"kernelArguments": ["own=1"]}))).operate(&["token", "--rotate"]);
     site.write("serial", "first");
     File::create(site.path("disk")).unwrap().set_len(8 << 20).unwrap();

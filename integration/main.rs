@@ -29,3 +29,4 @@ mod safety;
 mod soak;
 mod standalone;
 mod systemd;
+mod upgrade;

@@ -91,7 +91,7 @@ fn uefi_does_the_same_from_the_same_script() {
 fn a_host_is_known_by_the_card_that_boots_and_gets_its_installer_and_its_own_token() {
     let site = Host::new();
     let boot = json!({"kernel": "kernel", "initrd": ["initrd"], "rootfs": "rootfs", "args": ["console=ttyS0"], "installDisk": "/dev/vda"});
-    site.add(&policy(json!({"access": "Token", "boot": boot})));
+    site.set(json!({})).add(&policy(json!({"access": "Token", "boot": boot})));
     site.add(&host("wrong", json!({"match": {"mac": "52:54:00:00:00:01"}})));
     site.add(&host("worker-7", json!({"match": {"mac": "52:54:00:12:34:56"}, "boot": {"args": ["ip=dhcp"]}})));
     let server = site.serve(&["--assets", image().to_str().unwrap()]);
@@ -121,7 +121,7 @@ fn disk_that_says(path: &Path, text: &str) {
 #[test]
 fn a_machine_of_a_pool_with_disks_boots_its_own() {
     let host = Host::new();
-    let (server, port, _) = server_of(&host, json!({"kernel": "kernel", "installDisk": "/dev/vda"}));
+    let (server, port, _) = server_of(host.set(json!({})), json!({"kernel": "kernel", "installDisk": "/dev/vda"}));
     disk_that_says(&host.path("disk"), "from the disk");
     let drive = format!("file={},format=raw,if=virtio", host.path("disk").display());
     power_on(&format!("http://{HOST}:{port}/boot.ipxe?pool=worker"), &["-drive", &drive], "from the disk");

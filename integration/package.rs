@@ -19,13 +19,9 @@ fn works_by_itself(program: &Path) {
     };
     stdout_of(&mut run(&["init", "manifests"]));
     let mut serve = run(&["serve", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0", "--dir"]);
-    assert!(
-        Server::start(serve.arg(home.path().join("manifests")))
-            .ready()
-            .get("/config/worker")
-            .text()
-            .contains("/etc/motd")
-    );
+    let server = Server::start(serve.arg(home.path().join("manifests"))).ready();
+    let token = stdout_of(run(&["token", "worker"]).current_dir(&server.process.scratch));
+    assert!(server.get(&format!("/config/worker?token={}", token.trim())).text().contains("/etc/motd"));
     assert!(stdout_of(&mut run(&["install"])) == include_str!("../deploy/pilotlight.yaml"));
 }
 
