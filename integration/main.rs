@@ -29,4 +29,5 @@ mod safety;
 mod soak;
 mod standalone;
 mod systemd;
+mod unknown_keys;
 mod upgrade;

@@ -147,6 +147,10 @@ fn nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(wor
     for pool in ["gpu", "infra"] {
         scene.set_policy(pool, json!({"debounceSeconds": 0}));
         scene.cluster.apply(&scene.pool(pool, json!({})));
+        let mut config = scene.motd(pool);
+        config["metadata"] =
+            json!({"name": pool, "labels": {crate::support::ROLE: pool, "mco.in-cloud.io/pool": pool}});
+        scene.cluster.apply(&config);
     }
     let _controller = scene.cluster.controller(&[]);
     assert!(scene.event("lost", "NoPool").ends_with("it lacks the label node-role.kubernetes.io/worker="));

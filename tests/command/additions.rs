@@ -186,7 +186,7 @@ fn a_node_that_kubeadm_set_up_keeps_its_kubelet() {
 #[test]
 fn a_node_that_has_joined_never_loses_its_kubelet_by_a_slip() {
     let (machine, marker) = (cluster_site(), "etc/kubernetes/kubelet.conf.d/10-pilotlight-registration.conf");
-    machine.write(marker, "{}");
+    machine.set(json!({})).write(marker, "{}");
     machine.add(&policy(json!({"join": {"apiServer": "https://a"}}))).outcome(&["--pool", "worker"]);
     fs::remove_file(machine.path(marker)).unwrap();
     assert!(machine.outcome(&[])["action"] == "None" && machine.has("var/lib/kubelet/config.yaml"));
