@@ -5,6 +5,14 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
   name: pilotlight-system
 ---
+apiVersion: v1
+kind: Namespace
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-nodes
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -76,7 +84,12 @@ spec:
                 description: The operating system's container image.
                 type: string
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: unknown field; the fields here are apiVersion, kind, metadata, spec
+          rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).metadata) ? 1 : 0) + (has(dyn(self).spec) ? 1 : 0)"
     served: true
     storage: true
 ---
@@ -169,10 +182,19 @@ spec:
                         uid:
                           type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are apiVersion, fieldPath, kind, name, namespace, resourceVersion, uid
+                        rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).fieldPath) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).name) ? 1 : 0) + (has(dyn(self).__namespace__) ? 1 : 0) + (has(dyn(self).resourceVersion) ? 1 : 0) + (has(dyn(self).uid) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                   uid:
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are apiVersion, fieldPath, kind, name, namespace, resourceVersion, source, uid
+                  rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).fieldPath) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).name) ? 1 : 0) + (has(dyn(self).__namespace__) ? 1 : 0) + (has(dyn(self).resourceVersion) ? 1 : 0) + (has(dyn(self).source) ? 1 : 0) + (has(dyn(self).uid) ? 1 : 0)"
               machineConfigSelector:
                 description: The MachineConfigs to merge. Without it, none.
                 properties:
@@ -196,6 +218,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are key, operator, values
+                        rule: "size(dyn(self)) <= (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).operator) ? 1 : 0) + (has(dyn(self).values) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -203,6 +230,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are matchExpressions, matchLabels
+                  rule: "size(dyn(self)) <= (has(dyn(self).matchExpressions) ? 1 : 0) + (has(dyn(self).matchLabels) ? 1 : 0)"
               maxUnavailable:
                 description: How many nodes may be out at once, or a percentage. Default 1.
                 x-kubernetes-int-or-string: true
@@ -229,6 +260,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are key, operator, values
+                        rule: "size(dyn(self)) <= (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).operator) ? 1 : 0) + (has(dyn(self).values) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -236,6 +272,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are matchExpressions, matchLabels
+                  rule: "size(dyn(self)) <= (has(dyn(self).matchExpressions) ? 1 : 0) + (has(dyn(self).matchLabels) ? 1 : 0)"
               osImageStream:
                 description: Accepted, and has no effect.
                 properties:
@@ -244,6 +284,10 @@ spec:
                 required:
                 - name
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are name
+                  rule: "size(dyn(self)) <= (has(dyn(self).name) ? 1 : 0)"
               paused:
                 description: While true, no node starts an update.
                 type: boolean
@@ -256,9 +300,17 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: unknown field; the fields here are name
+                    rule: "size(dyn(self)) <= (has(dyn(self).name) ? 1 : 0)"
                 maxItems: 100
                 type: array
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: unknown field; the fields here are configuration, machineConfigSelector, maxUnavailable, nodeSelector, osImageStream, paused, pinnedImageSets
+              rule: "size(dyn(self)) <= (has(dyn(self).configuration) ? 1 : 0) + (has(dyn(self).machineConfigSelector) ? 1 : 0) + (has(dyn(self).maxUnavailable) ? 1 : 0) + (has(dyn(self).nodeSelector) ? 1 : 0) + (has(dyn(self).osImageStream) ? 1 : 0) + (has(dyn(self).paused) ? 1 : 0) + (has(dyn(self).pinnedImageSets) ? 1 : 0)"
           status:
             properties:
               certExpirys:
@@ -380,6 +432,10 @@ spec:
                 type: integer
             type: object
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: unknown field; the fields here are apiVersion, kind, metadata, spec, status
+          rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).metadata) ? 1 : 0) + (has(dyn(self).spec) ? 1 : 0) + (has(dyn(self).status) ? 1 : 0)"
     served: true
     storage: true
     subresources:
@@ -450,6 +506,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are key, operator, values
+                        rule: "size(dyn(self)) <= (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).operator) ? 1 : 0) + (has(dyn(self).values) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -457,6 +518,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are matchExpressions, matchLabels
+                  rule: "size(dyn(self)) <= (has(dyn(self).matchExpressions) ? 1 : 0) + (has(dyn(self).matchLabels) ? 1 : 0)"
               tlsSecurityProfile:
                 description: The TLS versions and ciphers that the kubelet serves.
                 properties:
@@ -469,15 +534,31 @@ spec:
                       minTLSVersion:
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: unknown field; the fields here are ciphers, minTLSVersion
+                      rule: "size(dyn(self)) <= (has(dyn(self).ciphers) ? 1 : 0) + (has(dyn(self).minTLSVersion) ? 1 : 0)"
                   intermediate:
                     properties: {}
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: unknown field; this object has no fields
+                      rule: size(dyn(self)) == 0
                   modern:
                     properties: {}
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: unknown field; this object has no fields
+                      rule: size(dyn(self)) == 0
                   old:
                     properties: {}
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: unknown field; this object has no fields
+                      rule: size(dyn(self)) == 0
                   type:
                     enum:
                     - Intermediate
@@ -486,7 +567,15 @@ spec:
                     - Custom
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are custom, intermediate, modern, old, type
+                  rule: "size(dyn(self)) <= (has(dyn(self).custom) ? 1 : 0) + (has(dyn(self).intermediate) ? 1 : 0) + (has(dyn(self).modern) ? 1 : 0) + (has(dyn(self).old) ? 1 : 0) + (has(dyn(self).type) ? 1 : 0)"
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: unknown field; the fields here are autoSizingReserved, kubeletConfig, logLevel, machineConfigPoolSelector, tlsSecurityProfile
+              rule: "size(dyn(self)) <= (has(dyn(self).autoSizingReserved) ? 1 : 0) + (has(dyn(self).kubeletConfig) ? 1 : 0) + (has(dyn(self).logLevel) ? 1 : 0) + (has(dyn(self).machineConfigPoolSelector) ? 1 : 0) + (has(dyn(self).tlsSecurityProfile) ? 1 : 0)"
           status:
             properties:
               conditions:
@@ -513,6 +602,10 @@ spec:
                 type: integer
             type: object
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: unknown field; the fields here are apiVersion, kind, metadata, spec, status
+          rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).metadata) ? 1 : 0) + (has(dyn(self).spec) ? 1 : 0) + (has(dyn(self).status) ? 1 : 0)"
     served: true
     storage: true
     subresources:
@@ -560,6 +653,10 @@ spec:
                       required:
                       - path
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are path
+                        rule: "size(dyn(self)) <= (has(dyn(self).path) ? 1 : 0)"
                     maxItems: 10
                     minItems: 1
                     type: array
@@ -571,6 +668,10 @@ spec:
                       required:
                       - path
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are path
+                        rule: "size(dyn(self)) <= (has(dyn(self).path) ? 1 : 0)"
                     maxItems: 10
                     minItems: 1
                     type: array
@@ -582,6 +683,10 @@ spec:
                       required:
                       - path
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are path
+                        rule: "size(dyn(self)) <= (has(dyn(self).path) ? 1 : 0)"
                     maxItems: 5
                     minItems: 1
                     type: array
@@ -613,6 +718,10 @@ spec:
                     format: int64
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are additionalArtifactStores, additionalImageStores, additionalLayerStores, defaultRuntime, logLevel, logSizeMax, overlaySize, pidsLimit
+                  rule: "size(dyn(self)) <= (has(dyn(self).additionalArtifactStores) ? 1 : 0) + (has(dyn(self).additionalImageStores) ? 1 : 0) + (has(dyn(self).additionalLayerStores) ? 1 : 0) + (has(dyn(self).defaultRuntime) ? 1 : 0) + (has(dyn(self).logLevel) ? 1 : 0) + (has(dyn(self).logSizeMax) ? 1 : 0) + (has(dyn(self).overlaySize) ? 1 : 0) + (has(dyn(self).pidsLimit) ? 1 : 0)"
               machineConfigPoolSelector:
                 description: The pools to apply it to, by their labels.
                 properties:
@@ -636,6 +745,11 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are key, operator, values
+                        rule: "size(dyn(self)) <= (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).operator) ? 1 : 0) + (has(dyn(self).values) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -643,9 +757,17 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are matchExpressions, matchLabels
+                  rule: "size(dyn(self)) <= (has(dyn(self).matchExpressions) ? 1 : 0) + (has(dyn(self).matchLabels) ? 1 : 0)"
             required:
             - containerRuntimeConfig
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: unknown field; the fields here are containerRuntimeConfig, machineConfigPoolSelector
+              rule: "size(dyn(self)) <= (has(dyn(self).containerRuntimeConfig) ? 1 : 0) + (has(dyn(self).machineConfigPoolSelector) ? 1 : 0)"
           status:
             properties:
               conditions:
@@ -672,6 +794,10 @@ spec:
                 type: integer
             type: object
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: unknown field; the fields here are apiVersion, kind, metadata, spec, status
+          rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).metadata) ? 1 : 0) + (has(dyn(self).spec) ? 1 : 0) + (has(dyn(self).status) ? 1 : 0)"
     served: true
     storage: true
     subresources:
@@ -708,10 +834,11 @@ spec:
           spec:
             properties:
               access:
-                description: Whether a machine needs a token to get the config. Default Open.
+                description: "Who gets the config: a request with a token, also a Host's network boot, or anyone. Default Token."
                 enum:
-                - Open
                 - Token
+                - Identifier
+                - Open
                 type: string
               agent:
                 description: What a new machine is given to keep it on its config. Default None.
@@ -744,6 +871,10 @@ spec:
                 required:
                 - kernel
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are args, initrd, installDisk, kernel, rootfs
+                  rule: "size(dyn(self)) <= (has(dyn(self).args) ? 1 : 0) + (has(dyn(self).initrd) ? 1 : 0) + (has(dyn(self).installDisk) ? 1 : 0) + (has(dyn(self).kernel) ? 1 : 0) + (has(dyn(self).rootfs) ? 1 : 0)"
               disruption:
                 description: What a change costs. The first match wins; the built-in rules come after.
                 items:
@@ -768,6 +899,11 @@ spec:
                   required:
                   - action
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: unknown field; the fields here are action, path, service, unit
+                    rule: "size(dyn(self)) <= (has(dyn(self).action) ? 1 : 0) + (has(dyn(self).path) ? 1 : 0) + (has(dyn(self).service) ? 1 : 0) + (has(dyn(self).unit) ? 1 : 0)"
+                maxItems: 100000
                 type: array
               drift:
                 description: What a machine does when something else changes what it manages. Default Revert.
@@ -796,6 +932,10 @@ spec:
                     - source
                     - hash
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: unknown field; the fields here are hash, source
+                      rule: "size(dyn(self)) <= (has(dyn(self).hash) ? 1 : 0) + (has(dyn(self).source) ? 1 : 0)"
                   runtime:
                     description: Which the image has. Default containerd.
                     enum:
@@ -806,6 +946,10 @@ spec:
                 required:
                 - apiServer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are apiServer, kubelet, runtime
+                  rule: "size(dyn(self)) <= (has(dyn(self).apiServer) ? 1 : 0) + (has(dyn(self).kubelet) ? 1 : 0) + (has(dyn(self).runtime) ? 1 : 0)"
               nodeLabels:
                 additionalProperties:
                   type: string
@@ -829,6 +973,11 @@ spec:
                   - key
                   - effect
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: unknown field; the fields here are effect, key, value
+                    rule: "size(dyn(self)) <= (has(dyn(self).effect) ? 1 : 0) + (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).value) ? 1 : 0)"
+                maxItems: 100000
                 type: array
               reboot:
                 properties:
@@ -844,6 +993,10 @@ spec:
                     - Never
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are minIntervalSeconds, strategy
+                  rule: "size(dyn(self)) <= (has(dyn(self).minIntervalSeconds) ? 1 : 0) + (has(dyn(self).strategy) ? 1 : 0)"
               rollout:
                 properties:
                   applyTimeoutSeconds:
@@ -865,6 +1018,10 @@ spec:
                         minimum: 0
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: unknown field; the fields here are nodes, soakSeconds
+                      rule: "size(dyn(self)) <= (has(dyn(self).nodes) ? 1 : 0) + (has(dyn(self).soakSeconds) ? 1 : 0)"
                   checks:
                     description: What must hold on a machine after an update, which is otherwise undone.
                     items:
@@ -883,6 +1040,11 @@ spec:
                           description: It must be active.
                           type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are exec, timeoutSeconds, unit
+                        rule: "size(dyn(self)) <= (has(dyn(self).exec) ? 1 : 0) + (has(dyn(self).timeoutSeconds) ? 1 : 0) + (has(dyn(self).unit) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                   debounceSeconds:
                     description: The wait between an edit and its render.
@@ -914,9 +1076,9 @@ spec:
                     description: Nodes of two zones are never out at once.
                     type: boolean
                   trialSeconds:
-                    description: So long a machine has to reach the API server again and be Ready. Default 300.
+                    description: A machine rolls an update back unless it reaches its server within this time. Default 1200; 0 turns that off.
                     maximum: 86400
-                    minimum: 5
+                    minimum: 0
                     type: integer
                   windows:
                     description: A drain or a reboot starts only inside one of these.
@@ -941,10 +1103,27 @@ spec:
                       - start
                       - minutes
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: unknown field; the fields here are days, minutes, start, timeZone
+                        rule: "size(dyn(self)) <= (has(dyn(self).days) ? 1 : 0) + (has(dyn(self).minutes) ? 1 : 0) + (has(dyn(self).start) ? 1 : 0) + (has(dyn(self).timeZone) ? 1 : 0)"
+                    maxItems: 100000
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are applyTimeoutSeconds, canary, checks, debounceSeconds, drainRetrySeconds, drainTimeoutSeconds, historyLimit, onFailure, oneZoneAtATime, trialSeconds, windows
+                  rule: "size(dyn(self)) <= (has(dyn(self).applyTimeoutSeconds) ? 1 : 0) + (has(dyn(self).canary) ? 1 : 0) + (has(dyn(self).checks) ? 1 : 0) + (has(dyn(self).debounceSeconds) ? 1 : 0) + (has(dyn(self).drainRetrySeconds) ? 1 : 0) + (has(dyn(self).drainTimeoutSeconds) ? 1 : 0) + (has(dyn(self).historyLimit) ? 1 : 0) + (has(dyn(self).onFailure) ? 1 : 0) + (has(dyn(self).oneZoneAtATime) ? 1 : 0) + (has(dyn(self).trialSeconds) ? 1 : 0) + (has(dyn(self).windows) ? 1 : 0)"
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: unknown field; the fields here are access, agent, boot, disruption, drift, hostname, join, nodeLabels, nodeTaints, reboot, rollout
+              rule: "size(dyn(self)) <= (has(dyn(self).access) ? 1 : 0) + (has(dyn(self).agent) ? 1 : 0) + (has(dyn(self).boot) ? 1 : 0) + (has(dyn(self).disruption) ? 1 : 0) + (has(dyn(self).drift) ? 1 : 0) + (has(dyn(self).hostname) ? 1 : 0) + (has(dyn(self).join) ? 1 : 0) + (has(dyn(self).nodeLabels) ? 1 : 0) + (has(dyn(self).nodeTaints) ? 1 : 0) + (has(dyn(self).reboot) ? 1 : 0) + (has(dyn(self).rollout) ? 1 : 0)"
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: unknown field; the fields here are apiVersion, kind, metadata, spec
+          rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).metadata) ? 1 : 0) + (has(dyn(self).spec) ? 1 : 0)"
     served: true
     storage: true
 ---
@@ -1006,6 +1185,10 @@ spec:
                     description: For Fedora CoreOS and RHCOS.
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are args, initrd, installDisk, kernel, rootfs
+                  rule: "size(dyn(self)) <= (has(dyn(self).args) ? 1 : 0) + (has(dyn(self).initrd) ? 1 : 0) + (has(dyn(self).installDisk) ? 1 : 0) + (has(dyn(self).kernel) ? 1 : 0) + (has(dyn(self).rootfs) ? 1 : 0)"
               config:
                 description: An Ignition config, merged last.
                 type: object
@@ -1025,6 +1208,10 @@ spec:
                   uuid:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: unknown field; the fields here are mac, serial, uuid
+                  rule: "size(dyn(self)) <= (has(dyn(self).mac) ? 1 : 0) + (has(dyn(self).serial) ? 1 : 0) + (has(dyn(self).uuid) ? 1 : 0)"
               nodeLabels:
                 additionalProperties:
                   type: string
@@ -1048,14 +1235,27 @@ spec:
                   - key
                   - effect
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: unknown field; the fields here are effect, key, value
+                    rule: "size(dyn(self)) <= (has(dyn(self).effect) ? 1 : 0) + (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).value) ? 1 : 0)"
+                maxItems: 100000
                 type: array
               pool:
                 type: string
             required:
             - pool
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: unknown field; the fields here are boot, config, kernelArguments, match, nodeLabels, nodeTaints, pool
+              rule: "size(dyn(self)) <= (has(dyn(self).boot) ? 1 : 0) + (has(dyn(self).config) ? 1 : 0) + (has(dyn(self).kernelArguments) ? 1 : 0) + (has(dyn(self).match) ? 1 : 0) + (has(dyn(self).nodeLabels) ? 1 : 0) + (has(dyn(self).nodeTaints) ? 1 : 0) + (has(dyn(self).pool) ? 1 : 0)"
           status:
             properties:
+              boot:
+                description: What `pilotlight hosts boot` has asked for.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               fault:
                 description: Why the controller cannot use the Host.
                 type: string
@@ -1068,13 +1268,17 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               uid:
-                description: Of the Host that the next two are about.
+                description: The uid of the Host that `install`, `boot` and `running` are about.
                 type: string
               version:
                 format: int64
                 type: integer
             type: object
         type: object
+        x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - message: unknown field; the fields here are apiVersion, kind, metadata, spec, status
+          rule: "size(dyn(self)) <= (has(dyn(self).apiVersion) ? 1 : 0) + (has(dyn(self).kind) ? 1 : 0) + (has(dyn(self).metadata) ? 1 : 0) + (has(dyn(self).spec) ? 1 : 0) + (has(dyn(self).status) ? 1 : 0)"
     served: true
     storage: true
     subresources:
@@ -1129,6 +1333,163 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:pilotlight-system:pilotlight-agent'
+    name: is-the-agent
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - nodes
+      scope: "*"
+  validations:
+  - expression: object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    message: an agent may change only the Node that it runs on
+    reason: Forbidden
+  - expression: object.?spec == oldObject.?spec && object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?finalizers == oldObject.metadata.?finalizers
+    message: an agent may change only annotations
+    reason: Forbidden
+  - expression: variables.after.all(key, key in variables.own || key in variables.before && variables.after[key] == variables.before[key]) && variables.before.all(key, key in variables.own || key in variables.after && variables.before[key] == variables.after[key])
+    message: an agent may change only its own annotations
+    reason: Forbidden
+  variables:
+  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\",\"pilotlight.dev/owed-changes\"]"
+    name: own
+  - expression: oldObject.metadata.?annotations.orValue({})
+    name: before
+  - expression: object.metadata.?annotations.orValue({})
+    name: after
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-agent
+spec:
+  policyName: pilotlight-agent
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: node-tokens
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-node-tokens
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:pilotlight-system:pilotlight-agent'
+    name: is-the-agent
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - serviceaccounts/token
+      scope: "*"
+  validations:
+  - expression: request.namespace == 'pilotlight-nodes' && request.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    message: an agent may have a token only for the node that it runs on
+    reason: Forbidden
+  - expression: object.spec.expirationSeconds <= 3600
+    message: a node's token lasts an hour at most
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: node-tokens
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-node-tokens
+spec:
+  policyName: pilotlight-node-tokens
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: grants
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-grants
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:pilotlight-system:pilotlight-controller'
+    name: is-the-controller
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - clusterroles
+      - clusterrolebindings
+      scope: "*"
+  validations:
+  - expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.startsWith('pilotlight:')"
+    message: the controller may write only its own grants
+    reason: Forbidden
+  - expression: request.operation == 'DELETE' || (object.metadata.?labels.orValue({}).all(key, !key.contains('aggregate')))
+    message: the controller may add to no other role
+    reason: Forbidden
+  - expression: request.operation == 'DELETE' || (object.?rules.orValue([]).all(rule, has(rule.resourceNames) && size(rule.resourceNames) > 0 && rule.apiGroups + rule.resources in [["machineconfiguration.openshift.io","machineconfigpools"],["machineconfiguration.openshift.io","machineconfigs"],["pilotlight.dev","poolpolicies"],["pilotlight.dev","hostparts"]] && rule.verbs.all(verb, verb in ['get', 'list', 'watch'])))
+    message: the controller may grant only the reading of named configs
+    reason: Forbidden
+  - expression: request.operation == 'DELETE' || (object.?roleRef.name.orValue('pilotlight:').startsWith('pilotlight:') && object.?subjects.orValue([]).all(it, it.kind == 'User' && it.name.startsWith('system:node:') || it.kind == 'ServiceAccount' && it.namespace == 'pilotlight-nodes'))
+    message: the controller may bind only its own roles, and only to nodes
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: grants
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-grants
+spec:
+  policyName: pilotlight-grants
+  validationActions:
+  - Deny
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -1265,6 +1626,14 @@ rules:
   verbs:
   - get
   - update
+- apiGroups:
+  - ""
+  resourceNames:
+  - pilotlight-bootstrap-requests
+  resources:
+  - configmaps
+  verbs:
+  - patch
 - apiGroups:
   - ""
   resources:
@@ -1432,21 +1801,46 @@ rules:
   - list
   - watch
 - apiGroups:
-  - cluster.x-k8s.io
+  - certificates.k8s.io
   resources:
-  - machines
+  - certificatesigningrequests/approval
   verbs:
-  - get
   - patch
 - apiGroups:
-  - admissionregistration.k8s.io
+  - certificates.k8s.io
   resourceNames:
-  - pilotlight-webhook
+  - kubernetes.io/kube-apiserver-client-kubelet
   resources:
-  - validatingwebhookconfigurations
+  - signers
+  verbs:
+  - approve
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resourceNames:
+  - pilotlight-bootstrappers
+  resources:
+  - clusterrolebindings
   verbs:
   - get
-  - update
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  - clusterrolebindings
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resourceNames:
+  - pilotlight-nodes
+  resources:
+  - namespaces
+  verbs:
+  - get
 - apiGroups:
   - ""
   resources:
@@ -1463,6 +1857,22 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - pilotlight-webhook
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - get
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1575,6 +1985,21 @@ rules:
   - secrets
   verbs:
   - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - pilotlight-leader
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -1600,12 +2025,60 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/name: pilotlight
   name: pilotlight-controller
+  namespace: pilotlight-nodes
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resourceNames:
+  - pilotlight-other-operator
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - create
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
+  namespace: pilotlight-nodes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-controller
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-controller
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-controller
   namespace: pilotlight-system
 rules:
 - apiGroups:
   - ""
   resources:
   - secrets
+  - configmaps
   verbs:
   - get
   - list
@@ -1656,37 +2129,11 @@ metadata:
   name: pilotlight-config-reader
 rules:
 - apiGroups:
-  - machineconfiguration.openshift.io
-  resources:
-  - machineconfigpools
-  verbs:
-  - get
-- apiGroups:
-  - machineconfiguration.openshift.io
-  resources:
-  - machineconfigs
-  verbs:
-  - get
-- apiGroups:
-  - pilotlight.dev
-  resources:
-  - hostparts
-  verbs:
-  - get
-- apiGroups:
   - operator.openshift.io
   resources:
   - machineconfigurations
   verbs:
   - get
-- apiGroups:
-  - pilotlight.dev
-  resources:
-  - poolpolicies
-  verbs:
-  - get
-  - list
-  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1721,13 +2168,6 @@ rules:
   - list
   - watch
   - patch
-- apiGroups:
-  - ""
-  resources:
-  - pods
-  verbs:
-  - list
-  - watch
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -1820,61 +2260,63 @@ subjects:
   name: pilotlight-agent
   namespace: pilotlight-system
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
 metadata:
   labels:
     app.kubernetes.io/component: agent
     app.kubernetes.io/name: pilotlight
   name: pilotlight-agent
-spec:
-  failurePolicy: Fail
-  matchConditions:
-  - expression: request.userInfo.username == 'system:serviceaccount:pilotlight-system:pilotlight-agent'
-    name: is-an-agent
-  matchConstraints:
-    matchPolicy: Equivalent
-    namespaceSelector: {}
-    objectSelector: {}
-    resourceRules:
-    - apiGroups:
-      - ""
-      apiVersions:
-      - v1
-      operations:
-      - UPDATE
-      resources:
-      - nodes
-      scope: "*"
-  validations:
-  - expression: object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
-    message: an agent may change only the Node that it runs on
-    reason: Forbidden
-  - expression: object.?spec == oldObject.?spec && object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?finalizers == oldObject.metadata.?finalizers
-    message: an agent may change only annotations
-    reason: Forbidden
-  - expression: variables.after.all(key, key in variables.own || key in variables.before && variables.after[key] == variables.before[key]) && variables.before.all(key, key in variables.own || key in variables.after && variables.before[key] == variables.after[key])
-    message: an agent may change only its own annotations
-    reason: Forbidden
-  variables:
-  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\"]"
-    name: own
-  - expression: oldObject.metadata.?annotations.orValue({})
-    name: before
-  - expression: object.metadata.?annotations.orValue({})
-    name: after
+  namespace: pilotlight-nodes
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts/token
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - pilotlight-other-operator
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - watch
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
 metadata:
   labels:
     app.kubernetes.io/component: agent
     app.kubernetes.io/name: pilotlight
   name: pilotlight-agent
-spec:
-  policyName: pilotlight-agent
-  validationActions:
-  - Deny
+  namespace: pilotlight-nodes
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pilotlight-agent
+subjects:
+- kind: ServiceAccount
+  name: pilotlight-agent
+  namespace: pilotlight-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-bootstrappers
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:node-bootstrapper
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:bootstrappers:pilotlight
 ---
 apiVersion: apps/v1
 kind: Deployment
