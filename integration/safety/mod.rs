@@ -1,6 +1,6 @@
 //! Guarded rollouts, with real agents on scratch roots.
 
-mod defaults;
+mod no_policy;
 
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};

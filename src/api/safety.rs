@@ -1,6 +1,6 @@
 //! The fields of a PoolPolicy's `rollout` that guard it. A slip in one is an error, since its author would feel safe.
 
-use crate::document::{Data, Field as F, Level, Node, Report, Shape, Step, is_word, quoted};
+use crate::document::{Data, Field as F, Node, Report, Shape, is_word, quoted};
 use crate::ignition::is_unit_name;
 use crate::model::{Safety, Window};
 
@@ -51,18 +51,6 @@ const ALL: [F; 6] = [CHECKS, TRIAL, CANARY, ON_FAILURE, WINDOWS, ZONES];
 
 /// `report` is at the top of the manifest.
 pub(super) fn check(report: &mut Report, manifest: &Node<'_>, safety: &Safety) {
-    // A section that is misspelt or misplaced takes all that it holds with it.
-    let levels = [Some(manifest), manifest.get("spec")].into_iter().flatten().flat_map(Node::members);
-    let sections = Vec::from_iter(levels.filter(|(_, it)| !it.members().is_empty()).map(|(_, it)| Some(it.line)));
-    for finding in report.findings.iter_mut().filter(|finding| finding.message.contains("unknown key")) {
-        let is_meant = |field: &F| finding.help.contains(&format!("`{}`", field.name));
-        if finding.path.0.contains(&Step::from("rollout"))
-            || sections.contains(&finding.line)
-            || ALL.iter().any(is_meant)
-        {
-            finding.level = Level::Error;
-        }
-    }
     let written = manifest.get("spec").and_then(|spec| spec.get("rollout")).map(Node::members).unwrap_or_default();
     report.within("spec", |report| {
         report.within("rollout", |report| {

@@ -60,6 +60,11 @@ impl Server {
         }
     }
 
+    /// The pool that is asked for: that of `--pool`, else the URL's, else the machine's own.
+    pub(super) fn pool<'a>(&'a self, asking: Asking<'a>) -> Result<&'a str> {
+        route(&self.url, asking).map(|(_, pool, _)| pool)
+    }
+
     /// None behind a proxy, which no unit would know of.
     pub(super) fn probe(&self) -> Option<Probe> {
         let origin = self.url.split_inclusive(['/', '?']).take(3).collect::<String>();
