@@ -1,8 +1,9 @@
 //! `pilotlight converge`.
 
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::error::ErrorKind;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -51,6 +52,10 @@ pub(super) struct Arguments {
     #[arg(long, conflicts_with = "watch")]
     dry_run: bool,
 
+    /// Move the machine to another pool without asking
+    #[arg(short, long)]
+    yes: bool,
+
     /// Keep running: follow the source, and guard against drift
     #[arg(long)]
     watch: bool,
@@ -85,9 +90,12 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         None => Origin::Manifests { paths: arguments.sources, dialect: arguments.api },
     };
     let host = Some(arguments.host).filter(|host| host.is_some() || arguments.no_host);
-    let mut source = Source::new(origin, Choice { pool: arguments.pool, host });
+    let needs_no_answer = arguments.yes || arguments.dry_run;
+    let ask = move |action: &str| if needs_no_answer { Ok(()) } else { confirm(action) };
+    let mut source = Source::new(origin, Choice { pool: arguments.pool, host }, Box::new(ask));
     let settings = Settings { root: arguments.root, is_dry_run: arguments.dry_run, may_reboot: arguments.reboot };
     if arguments.watch {
+        source.confirm_pool_now(&settings.root)?;
         return runtime::run_lightly(arguments.output, converge::watch(source, &settings));
     }
     shutdown::ignore_hangups();
@@ -96,6 +104,16 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     if settings.is_dry_run {
         remark("this was a dry run, and nothing has been changed");
     }
+    Ok(())
+}
+
+/// Says what is about to happen, and fails unless the user agrees on a terminal.
+fn confirm(action: &str) -> Result<()> {
+    ensure!(io::stdin().is_terminal(), "{action}; there is no terminal to ask on, so add --yes to go ahead");
+    write!(io::stderr(), "warning: {action}\nGo ahead? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "the machine stays as it is");
     Ok(())
 }
 

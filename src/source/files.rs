@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::api::{Dialect, FileReading, Inventory};
 use crate::document::MAX_FILE_BYTES;
@@ -17,6 +17,9 @@ use crate::model::{Diagnostics, Manifests};
 
 /// `docs/reference.md` states it.
 const MAX_ENTRIES: usize = 100_000;
+
+/// A file that has not changed for this long, and that nobody has open for writing, counts as finished.
+pub(crate) const QUIET: Duration = Duration::from_millis(400);
 
 /// Reads manifests from files and folders; `-` is standard input.
 ///
@@ -60,6 +63,27 @@ pub(super) fn any_has_writer(paths: &[PathBuf]) -> bool {
     paths.iter().any(|path| path.is_file() && super::directory::has_writer(path) == Some(true))
 }
 
+fn is_being_written(path: &Path) -> bool {
+    let Ok(metadata) = fs::metadata(path) else { return false };
+    if !metadata.is_file() {
+        return false;
+    }
+    let Ok(modified) = metadata.modified() else { return false };
+    let is_recent = modified.elapsed().is_ok_and(|age| age < QUIET);
+    match super::directory::has_writer(path) {
+        Some(true) => true,
+        // A script that appends with `>>` closes the file after each part. A file written as it was made has no parts.
+        Some(false) => is_recent && !metadata.created().is_ok_and(|created| modified < created + QUIET / 8),
+        None => is_recent,
+    }
+}
+
+/// The first of these paths that is a directory with no manifest in it, as a mount point is before its volume comes.
+pub(crate) fn first_empty_directory(paths: &[PathBuf]) -> Option<&Path> {
+    let has_a_manifest = |path: &Path| list(path).iter().any(|file| matches!(file.state, State::Readable(_)));
+    paths.iter().map(PathBuf::as_path).find(|path| path.is_dir() && !has_a_manifest(path))
+}
+
 /// The files below some paths at one moment, for telling whether they have changed.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Survey {
@@ -82,11 +106,11 @@ impl Survey {
         Self { given: paths.iter().map(&mut look).collect(), files: search.found, embedded }
     }
 
-    pub fn is_being_written(&self) -> bool {
-        any_has_writer(&self.embedded.0)
-            || self.files.iter().any(|file| {
-                matches!(file.state, State::Readable(_)) && super::directory::has_writer(&file.path) == Some(true)
-            })
+    /// A manifest, or a file that one embeds, that is not finished yet.
+    pub fn file_being_written(&self) -> Option<&Path> {
+        let readable = self.files.iter().filter(|file| matches!(file.state, State::Readable(_)));
+        let embedded = self.embedded.0.iter().map(PathBuf::as_path);
+        readable.map(|file| &*file.path).chain(embedded).find(|path| is_being_written(path))
     }
 
     /// As when a volume is unmounted, which must not be taken for the removal of every config.

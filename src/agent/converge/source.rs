@@ -1,20 +1,24 @@
 //! Where `converge` gets its target: manifests, or a server.
 
-use std::path::PathBuf;
+mod pool_change;
+mod reading;
+mod selection;
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
+use self::pool_change::{Ask, Confirmation};
 use super::server::{Asking, Server};
 use crate::agent::Target;
 use crate::agent::host::Root;
-use crate::agent::machine::Machine;
-use crate::api::{Dialect, HOST};
+use crate::agent::machine::{Access, Machine};
+use crate::api::{Dialect, Inventory};
 use crate::boot::progress::Running;
-use crate::model::{Diagnostic, Diagnostics, HOSTNAME_PATH, Manifests, Pool, host_of_revision, is_object_name};
-use crate::render;
-use crate::source::files::{Survey, read_inventory};
+use crate::model::{Diagnostics, HOSTNAME_PATH, Rendered, host_of_revision, is_object_name};
+use crate::source::files::{QUIET, Survey, read_inventory};
 
 /// The pool of `render` with no `--pool`.
 const ALL: &str = "all";
@@ -34,6 +38,7 @@ pub(crate) struct Choice {
 pub(crate) struct Source {
     origin: Origin,
     choice: Choice,
+    confirmation: Confirmation,
     /// The files as they were at the last look, and when they were last read.
     surveys: [Option<Survey>; 2],
     embedded: Vec<PathBuf>,
@@ -43,6 +48,8 @@ pub(crate) struct Source {
 pub(super) struct Own {
     root: Arc<Root>,
     pool: Option<String>,
+    /// The pool of the config that is on the disk. It differs from `pool` while a move waits for its reboot.
+    live_pool: Option<String>,
     host: Option<String>,
     takes_base: bool,
     running: Running,
@@ -54,6 +61,7 @@ impl Own {
         Self {
             root: machine.root.clone(),
             pool: machine.state.ledger.revision.as_ref().map(|revision| revision.pool.clone()),
+            live_pool: live.map(|revision| revision.pool.clone()),
             host: live.and_then(|revision| host_of_revision(&revision.name)).map(str::to_owned),
             takes_base: machine.takes_base(),
             running: Running {
@@ -62,6 +70,13 @@ impl Own {
                 has_failed: standing.drift.is_some(),
             },
         }
+    }
+
+    /// The pool that the machine would leave for `pool`. None if it is in `pool` already, or in none yet.
+    fn pool_left_for(&self, pool: &str) -> Option<&str> {
+        let present = self.pool.as_deref().filter(|present| !present.is_empty())?;
+        let is_there = present == pool || self.live_pool.as_deref() == Some(pool);
+        (!is_there).then_some(present)
     }
 
     pub fn hostname(&self) -> Option<String> {
@@ -78,8 +93,43 @@ impl Choice {
 }
 
 impl Source {
-    pub fn new(origin: Origin, choice: Choice) -> Self {
-        Self { origin, choice, surveys: [None, None], embedded: Vec::new() }
+    /// `ask` is called before the machine moves to another pool.
+    pub fn new(origin: Origin, choice: Choice, ask: Ask) -> Self {
+        Self { origin, choice, confirmation: Confirmation::new(ask), surveys: [None, None], embedded: Vec::new() }
+    }
+
+    /// For a watch, which cannot ask later: asks now if the command names another pool than the machine's.
+    pub fn confirm_pool_now(&mut self, root: &Path) -> Result<()> {
+        let own = Own::of(&Machine::open(root, Access::Read)?);
+        let named = match &self.origin {
+            _ if self.choice.pool.is_some() => self.choice.pool.clone(),
+            Origin::Server(server) => server.pool(self.choice.asking(&own)).ok().map(str::to_owned),
+            Origin::Manifests { paths, dialect } => match &self.choice.host {
+                Some(Some(host)) if own.host.as_ref() != Some(host) => {
+                    read_inventory(paths, *dialect).hosts.all.get(host).map(|host| host.pool.clone())
+                }
+                _ => None,
+            },
+        };
+        if let Some(pool) = named
+            && let Some(left) = own.pool_left_for(&pool)
+        {
+            self.confirmation.require(left, &pool)?;
+        }
+        self.confirmation.stop_asking();
+        Ok(())
+    }
+
+    /// Fails if this config moves the machine to another pool, and the user does not agree.
+    fn confirm_pool(&mut self, own: &Own, rendered: &Rendered) -> Result<()> {
+        let Some(left) = own.pool_left_for(&rendered.pool) else { return Ok(()) };
+        let names_a_pool = self.choice.pool.is_some() || self.server().is_some();
+        // Editing a Host's `pool` is how its machine is moved, and a machine that had every config was in no pool.
+        let follows_its_host = own.host.is_some() && host_of_revision(&rendered.name) == own.host.as_deref();
+        if !names_a_pool && (follows_its_host || left == ALL) {
+            return Ok(());
+        }
+        self.confirmation.require(left, &rendered.pool)
     }
 
     pub(super) fn server(&self) -> Option<&Server> {
@@ -92,7 +142,7 @@ impl Source {
 
     pub(super) fn interval(&self) -> Duration {
         match self.origin {
-            Origin::Manifests { .. } => Duration::from_millis(400),
+            Origin::Manifests { .. } => QUIET,
             Origin::Server(_) => Duration::from_secs(5),
         }
     }
@@ -103,47 +153,42 @@ impl Source {
                 .fetch(own)?
                 .context("the server says that nothing has changed, although nothing was asked before");
         };
-        let (inventory, asking) = (read_inventory(paths, *dialect), self.choice.asking(own));
-        let manifests = &inventory.manifests;
+        let paths = paths.clone();
+        let inventory = reading::read_when_complete(&paths, *dialect, reading::LONGEST_WAIT, remark)?;
+        self.target_of(inventory, &paths, own, remark)
+    }
+
+    fn target_of(
+        &mut self,
+        inventory: Inventory,
+        paths: &[PathBuf],
+        own: &Own,
+        remark: &dyn Fn(&str),
+    ) -> Result<Target> {
         self.embedded.clone_from(&inventory.embedded);
-        // A Host's faults are its own machine's alone.
-        let is_a_hosts = |fault: &Diagnostic| fault.object().is_some() && fault.places[0].kind == HOST.name;
-        if !manifests.diagnostics.errors().all(is_a_hosts) {
-            bail!(manifests.diagnostics.clone());
+        let (rendered, manifests) = selection::render(inventory, paths, self.choice.asking(own))?;
+        for warning in Diagnostics::of(manifests.warnings().chain(rendered.warnings()).cloned()).iter() {
+            remark(&format!("{warning:#}"));
         }
-        let rendered = match (asking.host, asking.pool) {
-            (Some(host), _) => inventory.render_host(manifests, host)?,
-            (None, Some(pool)) => render::pool(manifests, pool)?,
-            (None, None) => likely_pool(manifests, asking.own_pool)?
-                .map_or_else(|| render::all(manifests), |pool| render::pool(manifests, pool))?,
-        };
-        ensure!(asking.pool.is_none_or(|pool| pool == rendered.pool), "the Host is in the pool {}", rendered.pool);
-        Diagnostics::of(manifests.warnings().chain(rendered.warnings()).cloned())
-            .iter()
-            .for_each(|warning| remark(&format!("{warning:#}")));
-        if rendered.sources.is_empty() && asking.host.is_none() {
-            remark(&format!(
-                "pool {} selects no MachineConfig, so all that pilotlight has changed is undone",
-                rendered.pool
-            ));
-        }
+        self.confirm_pool(own, &rendered)?;
         let conduct = manifests.conduct(rendered.pool());
         Ok(Target::new(rendered, conduct, own.takes_base))
     }
 
     /// None unless there is something new. Files are read only once they have stood still from one look to the next.
     pub(super) fn poll(&mut self, own: &Own, remark: &dyn Fn(&str)) -> Result<Option<Target>> {
-        let Origin::Manifests { paths, .. } = &self.origin else { return self.fetch(own) };
+        let Origin::Manifests { paths, dialect } = &self.origin else { return self.fetch(own) };
+        let dialect = *dialect;
         let (paths, now) = (paths.clone(), Survey::of(paths, &self.embedded));
         let [seen, read] = &mut self.surveys;
         let is_still = seen.replace(now.clone()).is_none_or(|seen| seen == now);
-        if !is_still || read.as_ref() == Some(&now) || now.is_being_written() {
+        if !is_still || read.as_ref() == Some(&now) || now.file_being_written().is_some() {
             return Ok(None);
         }
         if read.as_ref().is_some_and(|read| now.has_lost_a_directory_of(read)) {
             bail!("the directory was replaced by an empty one; fill it, or mount it again");
         }
-        let target = self.read(own, remark);
+        let target = self.target_of(read_inventory(&paths, dialect), &paths, own, remark);
         if Survey::of(&paths, &self.embedded) != now {
             return Ok(None);
         }
@@ -153,9 +198,9 @@ impl Source {
 
     fn fetch(&mut self, own: &Own) -> Result<Option<Target>> {
         let Origin::Server(server) = &mut self.origin else { return Ok(None) };
-        Ok(server
-            .fetch(self.choice.asking(own))?
-            .map(|(rendered, conduct)| Target::new(rendered, conduct, own.takes_base)))
+        let Some((rendered, conduct)) = server.fetch(self.choice.asking(own))? else { return Ok(None) };
+        self.confirm_pool(own, &rendered)?;
+        Ok(Some(Target::new(rendered, conduct, own.takes_base)))
     }
 
     /// Tells a server how the machine is, unless it knows.
@@ -163,28 +208,5 @@ impl Source {
         let Origin::Server(server) = &mut self.origin else { return Ok(()) };
         let running = Running { has_failed: has_failed || own.running.has_failed, ..own.running.clone() };
         server.report(self.choice.asking(own), running, own.hostname()).context("cannot report")
-    }
-}
-
-/// With no `--pool`: the machine's own, else the only one that selects every config, else none, which means all configs.
-fn likely_pool<'a>(manifests: &'a Manifests, own: Option<&str>) -> Result<Option<&'a str>> {
-    let selected = |pool: &Pool| manifests.configs().filter(|config| pool.selects(config)).count();
-    let (all, own) = (manifests.configs().count(), manifests.pools().find(|pool| Some(pool.name()) == own));
-    if let Some(own) = own.filter(|own| selected(own) > 0 || all == 0) {
-        return Ok(Some(own.name()));
-    }
-    let (mut whole, partial): (Vec<&Pool>, Vec<&Pool>) =
-        manifests.pools().filter(|pool| selected(pool) > 0).partition(|pool| selected(pool) == all);
-    // A pool that the manifests declare is meant more than one that is built in.
-    if whole.iter().any(|pool| pool.origin.file.is_some()) {
-        whole.retain(|pool| pool.origin.file.is_some());
-    }
-    match (&whole[..], &partial[..]) {
-        ([only], []) => Ok(Some(only.name())),
-        ([], [] | [_]) => Ok(None),
-        _ => {
-            let names: Vec<&str> = whole.iter().chain(&partial).map(|pool| pool.name()).collect();
-            bail!("the manifests are for several pools ({}); say which with --pool", names.join(", "))
-        }
     }
 }

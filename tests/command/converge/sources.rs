@@ -1,3 +1,6 @@
+mod mistakes;
+mod redirects;
+
 use std::process::Command;
 
 use serde_json::{Value, json};
