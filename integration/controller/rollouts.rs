@@ -24,8 +24,6 @@ fn a_change_rolls_through_the_pool_within_its_budget(
         cluster.run(&["label", "node", node, &format!("topology.kubernetes.io/zone={zone}")]);
     }
     cluster.run(&["taint", "node", "a", "theirs=1:NoSchedule"]);
-    // Or the default pool's first render would come while the writes are counted.
-    scene.set_policy("master", json!({"debounceSeconds": 0}));
     let controller = cluster.controller(&[]);
     let first = scene.target_other_than("");
     let pool = scene.wait_until_finished(&first);
