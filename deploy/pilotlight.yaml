@@ -953,10 +953,10 @@ spec:
               nodeLabels:
                 additionalProperties:
                   type: string
-                description: Given to a Node that joins by `join`.
+                description: Kept on a Node that joins by `join`.
                 type: object
               nodeTaints:
-                description: A Node that joins by `join` registers with these.
+                description: A Node that joins by `join` registers with these, and follows later changes.
                 items:
                   properties:
                     effect:
@@ -1215,10 +1215,10 @@ spec:
               nodeLabels:
                 additionalProperties:
                   type: string
-                description: Given to a Node that joins by `join`.
+                description: Kept on a Node that joins by `join`.
                 type: object
               nodeTaints:
-                description: A Node that joins by `join` registers with these.
+                description: A Node that joins by `join` registers with these, and follows later changes.
                 items:
                   properties:
                     effect:

@@ -167,6 +167,11 @@ fn the_webhook_refuses_with_our_diagnostic_warns_of_reboots_and_blocks_nothing_w
     assert!(
         cluster.attempt(&cluster.kubeconfig(), &["delete", "mc/60-a"]).1.contains("Warning: this reboots 12 nodes")
     );
+    cluster.apply(&file_config("60-m", "master", "/etc/m", "x"));
+    eventually("the deletion of a pool's last config gets a warning", || {
+        let (_, said) = cluster.attempt(&cluster.kubeconfig(), &["delete", "mc/60-m", "--dry-run=server"]);
+        said.contains("this leaves pool master with no config").then_some(())
+    });
 
     drop(controller);
     assert!(cluster.submit(&bad, &[]).0);

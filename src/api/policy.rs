@@ -120,7 +120,6 @@ pub(super) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         rules,
         rebooting: spec.reboot,
         access: spec.access,
-        needs_token: spec.access != Some(Access::Open),
         provisioning: Arc::new(spec.provisioning),
     };
     Read { object, diagnostics, is_identified }

@@ -14,7 +14,7 @@ pub(super) const fn boot(kernel: F) -> [F; 5] {
     ]
 }
 
-pub(super) const NODE_LABELS: F = F::new("nodeLabels", Shape::TextMap).about("Given to a Node that joins by `join`.");
+pub(super) const NODE_LABELS: F = F::new("nodeLabels", Shape::TextMap).about("Kept on a Node that joins by `join`.");
 pub(super) const NODE_TAINTS: F = F::list(
     "nodeTaints",
     &Shape::Object(&[
@@ -23,7 +23,7 @@ pub(super) const NODE_TAINTS: F = F::list(
         F::new("effect", Shape::Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"])).required(),
     ]),
 )
-.about("A Node that joins by `join` registers with these.");
+.about("A Node that joins by `join` registers with these, and follows later changes.");
 
 /// These go into a script.
 pub(super) fn check_boot(report: &mut Report, boot: &Boot) {

@@ -20,7 +20,6 @@ pub(crate) struct Policy {
     pub rebooting: Rebooting,
     /// None if the policy does not say.
     pub access: Option<Access>,
-    pub needs_token: bool,
     pub provisioning: Arc<Provisioning>,
 }
 

@@ -91,8 +91,7 @@ impl JoinRequest<'_> {
     fn cluster_ca(&self) -> Option<Vec<u8>> {
         let file = |path| self.rendered.ignition().files().iter().find(|file| file.path == path);
         file(base::MODULES)?;
-        let contents = inline::contents(file(base::AUTHORITY)?.contents.as_ref()?)?;
-        Some(contents.into())
+        inline::contents(file(base::AUTHORITY)?.contents.as_ref()?)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::api::{Happening, Inventory, Kind, PoolReport};
 use crate::controller::objects::{Object, Write};
 use crate::controller::targets::{self, Target};
 use crate::controller::{default_pools, generated, retention};
+use crate::model::Access;
 use crate::rollout::{Place, Wish};
 use crate::source::calls::Failure;
 
@@ -38,7 +39,10 @@ impl Leader<'_> {
             let entry = |pool: &Object| {
                 let needs_token = inventory.broken_policies.contains(pool.name())
                     || joins(pool.name())
-                    || inventory.manifests.policy(pool.name()).is_some_and(|it| it.needs_token);
+                    || inventory
+                        .manifests
+                        .policy(pool.name())
+                        .is_some_and(|policy| policy.access != Some(Access::Open));
                 (pool.name().to_owned(), (pool.owner_reference(true), needs_token))
             };
             self.pools.send_replace(self.objects.of(kind).map(entry).collect());

@@ -68,6 +68,14 @@ impl Case {
             });
             let is_new = |it: &&Diagnostic| before.manifests.diagnostics.iter().all(|known| known != *it);
             found.extend(after.manifests.diagnostics.iter().filter(is_new).cloned());
+            for pool in after.manifests.pools() {
+                let had_configs = before.manifests.pools().any(|known| known.name() == pool.name())
+                    && before.manifests.require_configs(pool.name()).is_ok();
+                if had_configs && after.manifests.require_configs(pool.name()).is_err() {
+                    let name = pool.name();
+                    warnings.push(format!("this leaves pool {name} with no config, so it keeps its last good one"));
+                }
+            }
             for (subject, [then, now]) in self.subjects(host, [&before, &after]) {
                 match (then, now) {
                     (Some(Ok(then)), Some(Ok(now))) if then.name != now.name => {
@@ -96,8 +104,9 @@ impl Case {
     /// The nodes that the change may concern, if there are any, each with what they run before and after it.
     fn subjects(&self, host: Option<&Host>, inventories: [&Inventory; 2]) -> Vec<(Option<String>, [Outcome; 2])> {
         let pool = |inventory: &Inventory, name: &str| {
-            let is_usable =
-                inventory.manifests.pools().any(|it| it.name() == name) && !inventory.broken_pools.contains_key(name);
+            let is_usable = inventory.manifests.pools().any(|it| it.name() == name)
+                && !inventory.broken_pools.contains_key(name)
+                && inventory.manifests.require_configs(name).is_ok();
             is_usable.then(|| render::pool(&inventory.sound_part(), name))
         };
         if let Some(host) = host {
@@ -119,7 +128,7 @@ impl Case {
     }
 }
 
-/// None where there is no such pool, or it is broken by itself.
+/// None where there is no such pool, or it is broken by itself, or it selects no config.
 type Outcome = Option<Result<Rendered, Diagnostics>>;
 
 /// None for a change that disturbs no pod.
