@@ -29,11 +29,14 @@ fn node(number: usize) -> Value {
     let name = format!("worker-{number:05}.rack-{}.dc.example.com", number / 40);
     let mut node = OPENSHIFT.node(&name, "worker");
     let labels = &mut node["metadata"]["labels"];
-    (labels["kubernetes.io/hostname"], labels["topology.kubernetes.io/zone"]) =
-        (name.into(), format!("zone-{}", number % 3).into());
-    (0..16).for_each(|index| labels[format!("feature.node.kubernetes.io/feature-{index}")] = "true".into());
+    labels["kubernetes.io/hostname"] = name.into();
+    labels["topology.kubernetes.io/zone"] = format!("zone-{}", number % 3).into();
+    (0..16).for_each(|index| {
+        labels[format!("feature.node.kubernetes.io/feature-{index}")] = "true".into()
+    });
     (0..6).for_each(|index| {
-        node["metadata"]["annotations"][format!("network.example.com/setting-{index}")] = "x".repeat(120).into()
+        node["metadata"]["annotations"][format!("network.example.com/setting-{index}")] =
+            "x".repeat(120).into()
     });
     let image = |index: usize| json!({"names": [format!("registry.example.com/team/image-{index}@sha256:{index:064}"), format!("registry.example.com/team/image-{index}:v1")], "sizeBytes": 100_000_000 + index});
     let resources = json!({"cpu": "64", "memory": "527000000Ki", "pods": "250", "ephemeral-storage": "900000000Ki"});
@@ -44,9 +47,14 @@ fn node(number: usize) -> Value {
 fn conditions(second: usize) -> Value {
     let time = format!("2030-01-01T00:00:{second:02}Z");
     let condition = |(kind, status)| json!({"type": kind, "status": status, "lastHeartbeatTime": time, "reason": "KubeletIsWell", "message": "the kubelet is posting its status"});
-    [("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False"), ("Ready", "True")]
-        .map(condition)
-        .into()
+    [
+        ("MemoryPressure", "False"),
+        ("DiskPressure", "False"),
+        ("PIDPressure", "False"),
+        ("Ready", "True"),
+    ]
+    .map(condition)
+    .into()
 }
 
 /// Prints a row, and returns writes and CPU time for each node.
@@ -59,9 +67,13 @@ fn roll_out(count: usize) -> [f64; 2] {
     cluster.apply(&json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfigPool", "metadata": {"name": "worker"}, "spec": spec}));
     cluster.apply(&file_config("50-a", "worker", "/etc/a", "x"));
     let controller = cluster.controller(&[]);
-    cluster.wait_for("mcp/worker", "waits", |pool| pool["status"].to_string().contains("the pool is paused"));
+    cluster.wait_for("mcp/worker", "waits", |pool| {
+        pool["status"].to_string().contains("the pool is paused")
+    });
 
-    let (writes, cpu, started) = (cluster.controller_writes(), usage::cpu_seconds(controller.id()), Instant::now());
+    let writes = cluster.controller_writes();
+    let cpu = usage::cpu_seconds(controller.id());
+    let started = Instant::now();
     cluster.patch("mcp/worker", &json!({"spec": {"paused": false}}));
     while agents.seen().finished < count {
         assert!(started.elapsed() < Duration::from_secs(1800));
@@ -73,24 +85,32 @@ fn roll_out(count: usize) -> [f64; 2] {
         std::thread::sleep(Duration::from_secs(2));
         (cluster.controller_writes() == before).then_some(before)
     });
-    let each = [(settled - writes) as f64, (usage::cpu_seconds(controller.id()) - cpu) * 1000.0]
-        .map(|total| total / count as f64);
+    let each = [
+        (settled - writes) as f64,
+        (usage::cpu_seconds(controller.id()) - cpu) * 1000.0,
+    ]
+    .map(|total| total / count as f64);
 
     for number in 0..HEARTBEATS.min(count) {
-        let (name, patch) =
-            (node(number)["metadata"]["name"].take(), Patch::Merge(json!({"status": {"conditions": conditions(1)}})));
+        let name = node(number)["metadata"]["name"].take();
+        let patch = Patch::Merge(json!({"status": {"conditions": conditions(1)}}));
         agents
             .runtime
-            .block_on(agents.nodes.patch_status(name.as_str().unwrap(), &PatchParams::default(), &patch))
+            .block_on(agents.nodes.patch_status(
+                name.as_str().unwrap(),
+                &PatchParams::default(),
+                &patch,
+            ))
             .unwrap();
     }
     std::thread::sleep(Duration::from_secs(5));
-    let (idle_writes, peak) = (cluster.controller_writes() - settled, usage::megabytes(controller.id(), "VmHWM"));
+    let idle_writes = cluster.controller_writes() - settled;
+    let peak = usage::megabytes(controller.id(), "VmHWM");
     let mut seen = agents.seen();
     assert_eq!(seen.most_out, BUDGET.min(count));
     seen.refills.sort();
-    let [median, slowest] =
-        [seen.refills.len() / 2, seen.refills.len() - 1].map(|index| seen.refills[index].as_millis());
+    let [median, slowest] = [seen.refills.len() / 2, seen.refills.len() - 1]
+        .map(|index| seen.refills[index].as_millis());
     println!(
         "| {count} | {took} s | {peak:.0} MB | {median} ms, {slowest} ms | {:.1} | {:.1} ms | {idle_writes} |",
         each[0], each[1]
@@ -99,12 +119,23 @@ fn roll_out(count: usize) -> [f64; 2] {
 }
 
 fn main() {
-    let given: Vec<usize> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
+    let given: Vec<usize> = std::env::args()
+        .filter_map(|argument| argument.parse().ok())
+        .collect();
     println!(
         "| nodes | rollout | peak memory | a slot is refilled in (median, slowest) | writes a node | CPU a node | writes while idle |"
     );
     println!("|--:|--:|--:|--:|--:|--:|--:|");
-    let costs: Vec<_> = if given.is_empty() { vec![500, 5000] } else { given }.into_iter().map(roll_out).collect();
+    let costs: Vec<_> = if given.is_empty() {
+        vec![500, 5000]
+    } else {
+        given
+    }
+    .into_iter()
+    .map(roll_out)
+    .collect();
     let [writes, cpu] = [0, 1].map(|cost| costs[costs.len() - 1][cost] / costs[0][cost]);
-    println!("\nlargest over smallest, for each node: writes {writes:.2}, CPU {cpu:.2} (target: at most 1.5)");
+    println!(
+        "\nlargest over smallest, for each node: writes {writes:.2}, CPU {cpu:.2} (target: at most 1.5)"
+    );
 }

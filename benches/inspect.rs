@@ -18,12 +18,22 @@ const RUNS: u32 = 20;
 /// Of the children that have ended, in milliseconds.
 fn cpu() -> f64 {
     let stat = fs::read_to_string("/proc/self/stat").unwrap();
-    stat.rsplit(')').next().unwrap().split(' ').skip(14).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    stat.rsplit(')')
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(14)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap() * 10.0)
+        .sum()
 }
 
 fn main() {
     let scratch = tempfile::TempDir::new().unwrap();
-    let given = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).map(PathBuf::from);
+    let given = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'))
+        .map(PathBuf::from);
     let old = given.unwrap_or_else(|| workload::at_both_scales(scratch.path())[1].clone());
     let new = scratch.path().join("new");
     fs::create_dir(&new).unwrap();
@@ -31,17 +41,24 @@ fn main() {
         // One file of each config differs.
         fs::write(
             new.join(file.file_name()),
-            fs::read_to_string(file.path()).unwrap().replacen("data:,", "data:,x", 1),
+            fs::read_to_string(file.path())
+                .unwrap()
+                .replacen("data:,", "data:,x", 1),
         )
         .unwrap();
     }
     let [old, new] = [old, new].map(|path| path.display().to_string());
-    let commands = [&["render", &new, "--pool", "worker"][..], &["check", &new], &["plan", &new, "--from", &old]];
+    let commands = [
+        &["render", &new, "--pool", "worker"][..],
+        &["check", &new],
+        &["plan", &new, "--from", &old],
+    ];
 
     // They take turns, so that a change in the machine's speed touches all alike.
     let mut totals = [[0.0; 2]; 3];
     for (total, arguments) in (0..ROUNDS).flat_map(|_| commands.iter().enumerate()) {
-        let (started, spent) = (Instant::now(), cpu());
+        let started = Instant::now();
+        let spent = cpu();
         for _ in 0..RUNS {
             assert!(
                 Command::new(env!("CARGO_BIN_EXE_pilotlight"))
@@ -58,7 +75,11 @@ fn main() {
     println!("| command | time | over render | CPU | over render |\n|---|--:|--:|--:|--:|");
     for (arguments, total) in commands.iter().zip(totals) {
         let [time, cpu] = [0, 1].map(|it| {
-            format!("{:.1} ms | {:.2}", total[it] / f64::from(RUNS) / ROUNDS as f64, total[it] / totals[0][it])
+            format!(
+                "{:.1} ms | {:.2}",
+                total[it] / f64::from(RUNS) / ROUNDS as f64,
+                total[it] / totals[0][it]
+            )
         });
         println!("| {} | {time} | {cpu} |", arguments[0]);
     }

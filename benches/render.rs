@@ -26,7 +26,10 @@ fn render(directory: &Path) -> usize {
 /// From text that is in memory already. These two calls are not generic, so they are compiled with serde_json, for
 /// speed. `from_slice` and `to_vec` would be compiled with this package, for size, and be an easier rival.
 fn parse_and_print(files: &[String]) -> usize {
-    files.iter().map(|text| text.parse::<serde_json::Value>().unwrap().to_string().len()).sum()
+    files
+        .iter()
+        .map(|text| text.parse::<serde_json::Value>().unwrap().to_string().len())
+        .sum()
 }
 
 fn milliseconds(work: impl FnOnce() -> usize) -> f64 {
@@ -37,9 +40,13 @@ fn milliseconds(work: impl FnOnce() -> usize) -> f64 {
 
 fn main() {
     let scratch = tempfile::TempDir::new().unwrap();
-    let given: Vec<PathBuf> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).map(PathBuf::from).collect();
-    let directories = <[PathBuf; 2]>::try_from(given).unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
+    let given: Vec<PathBuf> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .map(PathBuf::from)
+        .collect();
+    let directories = <[PathBuf; 2]>::try_from(given)
+        .unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
     let files = directories.each_ref().map(|directory| {
         fs::read_dir(directory)
             .unwrap()
@@ -60,11 +67,22 @@ fn main() {
         times[ROUNDS / 2]
     });
     println!("| scale | Ignition bytes | render | serde_json | ratio |\n|---|--:|--:|--:|--:|");
-    for (scale, directory, ours, theirs) in
-        [(1, &directories[0], small, small_json), (10, &directories[1], large, large_json)]
-    {
-        println!("| {scale} | {} | {ours:.2} ms | {theirs:.2} ms | {:.1} |", render(directory), ours / theirs);
+    for (scale, directory, ours, theirs) in [
+        (1, &directories[0], small, small_json),
+        (10, &directories[1], large, large_json),
+    ] {
+        println!(
+            "| {scale} | {} | {ours:.2} ms | {theirs:.2} ms | {:.1} |",
+            render(directory),
+            ours / theirs
+        );
     }
-    println!("\nrender / serde_json at scale 1: {:.1} (target: at most 5)", small / small_json);
-    println!("scale 10 / scale 1: {:.1} (target: at most 12)", large / small);
+    println!(
+        "\nrender / serde_json at scale 1: {:.1} (target: at most 5)",
+        small / small_json
+    );
+    println!(
+        "scale 10 / scale 1: {:.1} (target: at most 12)",
+        large / small
+    );
 }

@@ -15,14 +15,21 @@ impl Scene {
     /// A Node that no agent has written to yet. The scene's stand-ins only watch it.
     pub fn add_node(&self, name: &str, annotations: Value) {
         let mut node = self.words.node(name, "worker");
-        (node["metadata"]["annotations"], node["metadata"]["labels"][MANUAL]) = (annotations, "".into());
+        node["metadata"]["annotations"] = annotations;
+        node["metadata"]["labels"][MANUAL] = "".into();
         self.agents.add([node]);
     }
 
     pub fn agent(&self, name: &str, host: &Host) -> Process {
         let mut command = pilotlight();
         command
-            .args(["agent", "--admin-listen=127.0.0.1:0", "--node", name, "--kubeconfig"])
+            .args([
+                "agent",
+                "--admin-listen=127.0.0.1:0",
+                "--node",
+                name,
+                "--kubeconfig",
+            ])
             .arg(self.cluster.kubeconfig());
         Process::start(command.arg("--root").arg(host.path("")))
     }
@@ -35,9 +42,16 @@ impl Scene {
 
     #[track_caller]
     pub fn wait_for_annotation(&self, node: &str, key: &str, part: &str) -> Value {
-        let has_it =
-            |node: &Value| node["metadata"]["annotations"][key].as_str().is_some_and(|value| value.contains(part));
-        self.cluster.wait_for(&format!("node/{node}"), &format!("has {part} in {key}"), has_it)
+        let has_it = |node: &Value| {
+            node["metadata"]["annotations"][key]
+                .as_str()
+                .is_some_and(|value| value.contains(part))
+        };
+        self.cluster.wait_for(
+            &format!("node/{node}"),
+            &format!("has {part} in {key}"),
+            has_it,
+        )
     }
 
     /// Adds a config with one file, which in either dialect needs a reboot.
@@ -52,7 +66,10 @@ impl Scene {
     }
 
     pub fn set_conduct(&self, spec: Value) {
-        self.cluster.apply(&policy(with(spec, json!({"rollout": {"debounceSeconds": 0}}))));
+        self.cluster.apply(&policy(with(
+            spec,
+            json!({"rollout": {"debounceSeconds": 0}}),
+        )));
     }
 
     #[track_caller]
@@ -63,7 +80,8 @@ impl Scene {
     }
 
     pub fn was_ever_drained(&self, node: &str) -> bool {
-        !self.cluster.get(&format!("node/{node}"))["metadata"]["annotations"][self.words.request].is_null()
+        !self.cluster.get(&format!("node/{node}"))["metadata"]["annotations"][self.words.request]
+            .is_null()
     }
 }
 
@@ -77,9 +95,11 @@ fn a_whole_life(words: Words) {
     scene.set_motd("second");
     let second = scene.roll_out_after(&first);
     assert!(
-        nodes.iter().all(|(host, _)| host.read("etc/motd") == "second")
-            && !names.iter().any(|name| scene.was_ever_drained(name))
+        nodes
+            .iter()
+            .all(|(host, _)| host.read("etc/motd") == "second")
     );
+    assert!(!names.iter().any(|name| scene.was_ever_drained(name)));
 
     // The machines have a file where this wants a directory.
     scene.set_disruptive("/etc/login.defs/inner", "x");
@@ -92,7 +112,8 @@ fn a_whole_life(words: Words) {
     let third = scene.roll_out_after(&second);
     for (name, (host, _)) in names.iter().zip(&nodes) {
         let node = scene.wait_for_annotation(name, words.answer, &format!("uncordon-{third}"));
-        assert!(host.read("etc/app") == "x" && node["spec"]["unschedulable"] != true);
+        assert!(host.read("etc/app") == "x");
+        assert!(node["spec"]["unschedulable"] != true);
     }
     assert!(scene.event("a", "RebootNeeded").contains("/etc/app"));
     assert_eq!(scene.agents.seen().most_out, 1);
@@ -105,8 +126,14 @@ fn a_whole_life(words: Words) {
             .event("a", "ConfigDriftRepaired")
             .contains("`/etc/app` has been changed; it is put back; what was there is kept as")
     );
-    assert_eq!(agent.metric("pilotlight_agent_drift_repairs_total"), Some(1.0));
-    assert_eq!(agent.metric(r#"mcd_state{state="Done",reason=""}"#), (!scene.is_lite()).then_some(1.0));
+    assert_eq!(
+        agent.metric("pilotlight_agent_drift_repairs_total"),
+        Some(1.0)
+    );
+    assert_eq!(
+        agent.metric(r#"mcd_state{state="Done",reason=""}"#),
+        (!scene.is_lite()).then_some(1.0)
+    );
 }
 
 #[test]
@@ -138,23 +165,33 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
     let node = scene.wait_for_annotation("a", PENDING, "true");
     let written = scene.target_other_than(&first);
     assert_eq!(
-        [&node["metadata"]["annotations"][LITE.state], &node["metadata"]["annotations"][LITE.current]],
+        [
+            &node["metadata"]["annotations"][LITE.state],
+            &node["metadata"]["annotations"][LITE.current]
+        ],
         ["done", &written]
     );
     // A newer revision is applied while the reboot is pending, and one reboot by hand does for both.
     scene.set_disruptive("/etc/app", "2");
     host.wait_for("etc/app", "2");
     eventually("the switch is over", || {
-        host.read(&format!("{STATE}/journal.json")).contains("\"switched\":").then_some(())
+        host.read(&format!("{STATE}/journal.json"))
+            .contains("\"switched\":")
+            .then_some(())
     });
     reboot();
     let second = scene.roll_out_after(&written);
 
-    scene.cluster.apply(&scene.pool("worker", json!({"reboot": {"strategy": "IfRequired"}})));
+    scene
+        .cluster
+        .apply(&scene.pool("worker", json!({"reboot": {"strategy": "IfRequired"}})));
     scene.set_disruptive("/etc/app", "3");
     scene.wait_for_annotation("a", LITE.state, "rebooting");
     eventually("the reboot is on record", || {
-        (!host.read(&format!("{STATE}/state.json")).contains("\"rebooted\":null")).then_some(())
+        (!host
+            .read(&format!("{STATE}/state.json"))
+            .contains("\"rebooted\":null"))
+        .then_some(())
     });
     reboot();
     let third = scene.roll_out_after(&second);
@@ -163,34 +200,50 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
     scene.wait_for_annotation("a", PENDING, "true");
     scene.annotate("a", json!({"mco.in-cloud.io/force-reboot": "true"}));
     let node = scene.wait_for_annotation("a", LITE.state, "rebooting");
-    assert!(
-        node["metadata"]["annotations"]["mco.in-cloud.io/force-reboot"].is_null()
-            && node["metadata"]["annotations"][PENDING] == "false"
-    );
+    assert!(node["metadata"]["annotations"]["mco.in-cloud.io/force-reboot"].is_null());
+    assert!(node["metadata"]["annotations"][PENDING] == "false");
     reboot();
     scene.roll_out_after(&third);
 }
 
 #[test]
-fn a_new_machine_announces_itself_and_reboots_once_without_a_slot_and_an_old_one_is_drained_first() {
+fn a_new_machine_announces_itself_and_reboots_once_without_a_slot_and_an_old_one_is_drained_first()
+{
     let scene = Scene::new(OPENSHIFT, &[]);
-    let config = with(files([file("/etc/motd", "first")]), json!({"kernelArguments": ["nosmt"]}));
-    scene.cluster.apply(&machine_config("50-motd", "worker", config.clone()));
+    let config = with(
+        files([file("/etc/motd", "first")]),
+        json!({"kernelArguments": ["nosmt"]}),
+    );
+    scene
+        .cluster
+        .apply(&machine_config("50-motd", "worker", config.clone()));
     let pod = json!({"nodeName": "busy", "containers": [{"name": "a", "image": "a"}]});
-    scene.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}));
-    let [(host, _agent), (busy, _other)] =
-        ["new", "busy"].map(|name| scene.join(name, provisioned(Host::ostree("rpm-ostree"), &config)));
+    scene.cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}),
+    );
+    let [(host, _agent), (busy, _other)] = ["new", "busy"]
+        .map(|name| scene.join(name, provisioned(Host::ostree("rpm-ostree"), &config)));
 
     // There is no controller yet, and so no rendered object.
     scene.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
-    let node = scene.wait_for_annotation("new", "machineconfiguration.openshift.io/post-config-action", "Rebooting");
-    assert!(host.is_staged() && !busy.is_staged() && !scene.was_ever_drained("new"));
+    let node = scene.wait_for_annotation(
+        "new",
+        "machineconfiguration.openshift.io/post-config-action",
+        "Rebooting",
+    );
+    assert!(host.is_staged());
+    assert!(!busy.is_staged());
+    assert!(!scene.was_ever_drained("new"));
     host.reboot();
     scene.wait_for_annotation("new", OPENSHIFT.state, "Done");
     let _controller = scene.cluster.controller(&[]);
     let target = scene.target_other_than("");
-    assert_eq!([OPENSHIFT.current, OPENSHIFT.desired].map(|key| &node["metadata"]["annotations"][key]), [&target; 2]);
-    assert!(!host.is_staged() && host.booted("kargs").ends_with("nosmt"));
+    assert_eq!(
+        [OPENSHIFT.current, OPENSHIFT.desired].map(|key| &node["metadata"]["annotations"][key]),
+        [&target; 2]
+    );
+    assert!(!host.is_staged());
+    assert!(host.booted("kargs").ends_with("nosmt"));
 }
 
 #[test]
@@ -200,17 +253,23 @@ fn drift_degrades_until_it_is_mended_or_forced_and_is_guarded_against_with_the_a
     let (host, agent) = scene.join("a", Host::new());
     let _controller = scene.cluster.controller(&[]);
     let first = scene.roll_out_after("");
-    for mend in
-        [&(|| host.write("etc/motd", "first")) as &dyn Fn(), &|| host.write("run/machine-config-daemon-force", "")]
-    {
+    for mend in [&(|| host.write("etc/motd", "first")) as &dyn Fn(), &|| {
+        host.write("run/machine-config-daemon-force", "")
+    }] {
         host.write("etc/motd", "by hand");
         scene.wait_for_annotation("a", OPENSHIFT.reason, "`/etc/motd` has been changed");
-        assert!(agent.metric("mcd_config_drift") > Some(0.0) && host.read("etc/motd") == "by hand");
+        assert!(agent.metric("mcd_config_drift") > Some(0.0));
+        assert!(host.read("etc/motd") == "by hand");
         mend();
         scene.wait_for_annotation("a", OPENSHIFT.state, "Done");
         assert_eq!(host.read("etc/motd"), "first");
     }
-    assert!(scene.was_ever_drained("a") && scene.event("a", "ConfigDriftDetected").contains("/etc/motd"));
+    assert!(scene.was_ever_drained("a"));
+    assert!(
+        scene
+            .event("a", "ConfigDriftDetected")
+            .contains("/etc/motd")
+    );
 
     host.write("etc/motd", "by hand");
     scene.set_conduct(json!({"drift": "Revert"}));
@@ -229,7 +288,8 @@ fn drift_degrades_until_it_is_mended_or_forced_and_is_guarded_against_with_the_a
 }
 
 #[test]
-fn a_node_reaches_the_next_config_from_its_own_records_and_follows_the_clusters_disruption_policy() {
+fn a_node_reaches_the_next_config_from_its_own_records_and_follows_the_clusters_disruption_policy()
+{
     let scene = Scene::new(OPENSHIFT, &[]);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let names = json!({"kind": "MachineConfiguration", "plural": "machineconfigurations"});
@@ -243,21 +303,40 @@ fn a_node_reaches_the_next_config_from_its_own_records_and_follows_the_clusters_
     scene.cluster.apply(&json!({"apiVersion": "operator.openshift.io/v1", "kind": "MachineConfiguration", "metadata": {"name": "cluster"}, "spec": rules}));
 
     drop(controller);
-    scene.cluster.run(&["delete", "lease/pilotlight-controller"]);
-    scene.cluster.patch(&format!("mc/{first}"), &json!({"metadata": {"finalizers": null}}));
-    scene.cluster.run(&["delete", &format!("mc/{first}"), "mc/50-motd"]);
+    scene
+        .cluster
+        .run(&["delete", "lease/pilotlight-controller"]);
+    scene.cluster.patch(
+        &format!("mc/{first}"),
+        &json!({"metadata": {"finalizers": null}}),
+    );
+    scene
+        .cluster
+        .run(&["delete", &format!("mc/{first}"), "mc/50-motd"]);
     scene.set_disruptive("/etc/app", "x");
     let _controller = scene.cluster.controller(&[]);
     scene.roll_out_after(&first);
-    assert!(host.read("etc/motd") == "the image's own\n" && host.has("etc/app") && !scene.was_ever_drained("a"));
+    assert!(host.read("etc/motd") == "the image's own\n");
+    assert!(host.has("etc/app"));
+    assert!(!scene.was_ever_drained("a"));
 
     let server = Server::start(serve().arg("--kubeconfig").arg(scene.cluster.kubeconfig()));
     server.wait_for_status("/converge/worker", 200);
-    let (mut converge, other) = (pilotlight(), Host::new());
+    let mut converge = pilotlight();
+    let other = Host::new();
     converge
-        .args(["converge", &format!("https://localhost:{}/converge/worker", server.address.port()), "--ca"])
+        .args([
+            "converge",
+            &format!(
+                "https://localhost:{}/converge/worker",
+                server.address.port()
+            ),
+            "--ca",
+        ])
         .arg(&server.authority);
-    assert!(stdout_of(converge.arg("--root").arg(other.path(""))).ends_with("1 step; action: None\n"));
+    assert!(
+        stdout_of(converge.arg("--root").arg(other.path(""))).ends_with("1 step; action: None\n")
+    );
 }
 
 #[test]
@@ -265,13 +344,32 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
     let scene = Scene::new(LITE, &[]);
     // Its CRDs differ from ours in these.
     let schema = "/spec/versions/0/schema/openAPIV3Schema/properties";
-    let counts = ["machineCount", "cordonedMachineCount", "unavailableMachineCount", "pendingRebootCount"];
+    let counts = [
+        "machineCount",
+        "cordonedMachineCount",
+        "unavailableMachineCount",
+        "pendingRebootCount",
+    ];
     for (crd, removed, (place, required)) in [
-        ("renderedmachineconfigs", "spec/properties/config/properties/reboot", ("spec", json!(["reboot"]))),
-        ("machineconfigpools", "status/properties/observedGeneration", ("status", json!(counts))),
+        (
+            "renderedmachineconfigs",
+            "spec/properties/config/properties/reboot",
+            ("spec", json!(["reboot"])),
+        ),
+        (
+            "machineconfigpools",
+            "status/properties/observedGeneration",
+            ("status", json!(counts)),
+        ),
     ] {
         let patch = json!([{"op": "remove", "path": format!("{schema}/{removed}")}, {"op": "add", "path": format!("{schema}/{place}/required"), "value": required}]);
-        scene.cluster.run(&["patch", &format!("crd/{crd}.mco.in-cloud.io"), "--type=json", "-p", &patch.to_string()]);
+        scene.cluster.run(&[
+            "patch",
+            &format!("crd/{crd}.mco.in-cloud.io"),
+            "--type=json",
+            "-p",
+            &patch.to_string(),
+        ]);
     }
     let host = Host::new();
     let spec = json!({"files": [{"path": "/etc/app", "content": "x"}], "systemd": {"units": [{"name": "on.service", "state": "restarted"}]}, "reboot": {"required": true}});
@@ -280,28 +378,56 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
         host.add(&config);
     }
     let mut theirs: Value = serde_json::from_str(&stdout_of(
-        pilotlight().args(["render", "--pool=worker", "-o", "json"]).arg(host.manifests()),
+        pilotlight()
+            .args(["render", "--pool=worker", "-o", "json"])
+            .arg(host.manifests()),
     ))
     .unwrap();
-    let name = theirs["metadata"]["name"].as_str().unwrap().replace("rendered-", "");
-    theirs["spec"]["config"].as_object_mut().unwrap().remove("reboot");
-    (theirs["metadata"]["name"], theirs["spec"]["reboot"]) =
-        (name.clone().into(), json!({"required": true, "strategy": "Never", "minIntervalSeconds": 1800}));
+    let name = theirs["metadata"]["name"]
+        .as_str()
+        .unwrap()
+        .replace("rendered-", "");
+    theirs["spec"]["config"]
+        .as_object_mut()
+        .unwrap()
+        .remove("reboot");
+    theirs["metadata"]["name"] = name.clone().into();
+    theirs["spec"]["reboot"] =
+        json!({"required": true, "strategy": "Never", "minIntervalSeconds": 1800});
     scene.cluster.apply(&theirs);
-    [("etc/motd", "first"), ("etc/app", "x")].iter().for_each(|(path, text)| host.write(path, text));
-    scene.add_node("a", json!({LITE.current: name, LITE.desired: name, LITE.state: "idle"}));
-    let metadata = json!({"name": "mco-agent-1", "labels": {"app.kubernetes.io/name": "mco-agent"}});
+    [("etc/motd", "first"), ("etc/app", "x")]
+        .iter()
+        .for_each(|(path, text)| host.write(path, text));
+    scene.add_node(
+        "a",
+        json!({LITE.current: name, LITE.desired: name, LITE.state: "idle"}),
+    );
+    let metadata =
+        json!({"name": "mco-agent-1", "labels": {"app.kubernetes.io/name": "mco-agent"}});
     scene.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": "a", "containers": [{"name": "a", "image": "a"}]}}));
 
-    let (stamps, agent, controller) = (host.stamps(), scene.agent("a", &host), scene.cluster.controller(&[]));
+    let stamps = host.stamps();
+    let agent = scene.agent("a", &host);
+    let controller = scene.cluster.controller(&[]);
     controller.wait_for_log("is still running (the pod default/mco-agent-1)");
-    assert!(scene.event("a", "AnotherOperatorRunning").contains("mco-agent-1"));
-    assert!(scene.cluster.controller_writes() == 0 && !host.has(&format!("{STATE}/state.json")));
+    assert!(
+        scene
+            .event("a", "AnotherOperatorRunning")
+            .contains("mco-agent-1")
+    );
+    assert!(scene.cluster.controller_writes() == 0);
+    assert!(!host.has(&format!("{STATE}/state.json")));
     scene.cluster.run(&["delete", "pod/mco-agent-1", "--force"]);
     let target = scene.roll_out_after("");
-    assert_eq!((target, host.written_since(&stamps)), (format!("rendered-{name}"), Vec::new()));
+    assert_eq!(
+        (target, host.written_since(&stamps)),
+        (format!("rendered-{name}"), Vec::new())
+    );
+    assert!(!scene.was_ever_drained("a"), "{}", agent.log());
     assert!(
-        !scene.was_ever_drained("a") && agent.log().contains(": None (the machine has it all already)"),
+        agent
+            .log()
+            .contains(": None (the machine has it all already)"),
         "{}",
         agent.log()
     );
@@ -312,7 +438,8 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
     });
 
     let renewed = format!("{:.6}", jiff::Timestamp::now());
-    let lease = json!({"holderIdentity": "theirs", "leaseDurationSeconds": 1, "renewTime": renewed});
+    let lease =
+        json!({"holderIdentity": "theirs", "leaseDurationSeconds": 1, "renewTime": renewed});
     scene.cluster.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "mco-controller.in-cloud.io"}, "spec": lease}));
     for process in [&agent, &controller] {
         process.wait_for_log("the holder of the Lease mco-controller.in-cloud.io");

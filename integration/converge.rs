@@ -14,7 +14,11 @@ pub fn provisioned(host: Host, spec: &Value) -> Host {
     let server = Server::of_directory(&host.set(spec.clone()).manifests());
     // The image is older than what Ignition writes, if only by a little here.
     std::thread::sleep(std::time::Duration::from_millis(50));
-    host.provision(server.request("GET /config/worker", &[&accept("3.3.0")]).text());
+    host.provision(
+        server
+            .request("GET /config/worker", &[&accept("3.3.0")])
+            .text(),
+    );
     host
 }
 
@@ -22,7 +26,11 @@ pub fn provisioned(host: Host, spec: &Value) -> Host {
 fn random_spec(dice: &mut Dice) -> Value {
     let mut spec = dice.spec();
     let units = spec["config"]["systemd"]["units"].as_array_mut().unwrap();
-    units.retain(|unit| unit["name"].as_str().is_some_and(|name| !name.contains('@') || name.contains("@.")));
+    units.retain(|unit| {
+        unit["name"]
+            .as_str()
+            .is_some_and(|name| !name.contains('@') || name.contains("@."))
+    });
     spec
 }
 
@@ -30,23 +38,42 @@ fn random_spec(dice: &mut Dice) -> Value {
 fn essence(host: &Host) -> Tree {
     let is_by_product = |path: &str| {
         path.ends_with('-')
-            || ["etc/.ignition-result.json", "etc/.pwd.lock", "etc/pilotlight"].iter().any(|it| path.starts_with(it))
+            || [
+                "etc/.ignition-result.json",
+                "etc/.pwd.lock",
+                "etc/pilotlight",
+            ]
+            .iter()
+            .any(|it| path.starts_with(it))
     };
     let mut tree = comparable(host.tree());
     // Ignition 2.14 writes its presets in no fixed order, and systemctl removes a directory that it has emptied.
-    tree.entry("etc/systemd/system-preset/20-ignition.preset".to_owned()).and_modify(|found| {
-        *found = format!("{:?}", found.replace(" for ", "\n").lines().collect::<std::collections::BTreeSet<_>>());
-    });
-    let kept = tree.into_iter().filter(|(path, _)| !is_by_product(path) && !path.ends_with(".wants"));
-    kept.map(|(path, found)| (path, found.replace("link to /usr/lib/", "link to /lib/"))).collect()
+    tree.entry("etc/systemd/system-preset/20-ignition.preset".to_owned())
+        .and_modify(|found| {
+            *found = format!(
+                "{:?}",
+                found
+                    .replace(" for ", "\n")
+                    .lines()
+                    .collect::<std::collections::BTreeSet<_>>()
+            );
+        });
+    let kept = tree
+        .into_iter()
+        .filter(|(path, _)| !is_by_product(path) && !path.ends_with(".wants"));
+    kept.map(|(path, found)| (path, found.replace("link to /usr/lib/", "link to /lib/")))
+        .collect()
 }
 
 #[test]
 fn any_series_of_configs_ends_as_ignition_provisions_the_last() {
     for seed in 100..125 {
-        let (mut dice, host) = (Dice::seeded(seed), Host::new());
+        let mut dice = Dice::seeded(seed);
+        let host = Host::new();
         let specs = [(); 3].map(|()| random_spec(&mut dice));
-        specs.iter().for_each(|spec| drop(host.set(spec.clone()).converge()));
+        specs
+            .iter()
+            .for_each(|spec| drop(host.set(spec.clone()).converge()));
         assert_same(
             &essence(&host),
             &essence(&provisioned(Host::new(), &specs[2])),
@@ -59,12 +86,22 @@ fn any_series_of_configs_ends_as_ignition_provisions_the_last() {
 fn a_first_boot_rewrites_nothing_and_what_ignition_wrote_is_undone_like_the_rest() {
     for seed in 200..225 {
         let mut dice = Dice::seeded(seed);
-        let (first, last) = (random_spec(&mut dice), random_spec(&mut dice));
+        let first = random_spec(&mut dice);
+        let last = random_spec(&mut dice);
         let host = provisioned(Host::ostree("rpm-ostree"), &first);
-        let (stamps, story) = (host.stamps(), format!("seed {seed}\n{first}\n{last}"));
-        assert_eq!((&host.outcome(&[])["steps"], host.written_since(&stamps)), (&json!([]), Vec::new()), "{story}");
+        let stamps = host.stamps();
+        let story = format!("seed {seed}\n{first}\n{last}");
+        assert_eq!(
+            (&host.outcome(&[])["steps"], host.written_since(&stamps)),
+            (&json!([]), Vec::new()),
+            "{story}"
+        );
         host.set(last.clone()).converge();
-        assert_same(&essence(&host), &essence(&provisioned(Host::ostree("rpm-ostree"), &last)), &story);
+        assert_same(
+            &essence(&host),
+            &essence(&provisioned(Host::ostree("rpm-ostree"), &last)),
+            &story,
+        );
     }
 }
 
@@ -77,16 +114,26 @@ fn with_no_copy_of_the_vendors_etc_what_ignition_made_goes_and_what_the_image_ha
         host
     };
     let hosts = json!({"path": "/etc/hosts", "append": [file("", "10.0.0.1 api\n")["contents"]]});
-    let all = [file("/etc/motd", "ours"), file("/etc/sysctl.d/a.conf", "a=1"), file("/etc/new/deep/a", ""), hosts];
+    let all = [
+        file("/etc/motd", "ours"),
+        file("/etc/sysctl.d/a.conf", "a=1"),
+        file("/etc/new/deep/a", ""),
+        hosts,
+    ];
     let users = json!([{"name": "core", "passwordHash": "$6$a$b", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]);
-    let units = json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]);
+    let units =
+        json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]);
     let host = provisioned(
         image(),
-        &spec(json!({"storage": {"files": all}, "passwd": {"users": users}, "systemd": {"units": units}})),
+        &spec(
+            json!({"storage": {"files": all}, "passwd": {"users": users}, "systemd": {"units": units}}),
+        ),
     );
     let outcome = host.set(json!({})).outcome(&[]);
     assert!(
-        outcome["notes"].to_string().contains("`/etc/sysctl.d/a.conf` is removed, since no original of it is known"),
+        outcome["notes"]
+            .to_string()
+            .contains("`/etc/sysctl.d/a.conf` is removed, since no original of it is known"),
         "{outcome}"
     );
     assert_same(&essence(&host), &essence(&image()), "");
@@ -95,12 +142,19 @@ fn with_no_copy_of_the_vendors_etc_what_ignition_made_goes_and_what_the_image_ha
 #[test]
 fn a_first_boot_keeps_copies_and_needs_one_reboot_for_all_that_ignition_could_not_do() {
     let settings = json!({"kernelArguments": ["nosmt"], "osImageURL": "example.com/os:2", "kernelType": "realtime"});
-    let host = provisioned(Host::ostree("rpm-ostree"), &with(files([file("/etc/a", "ours")]), settings));
+    let host = provisioned(
+        Host::ostree("rpm-ostree"),
+        &with(files([file("/etc/a", "ours")]), settings),
+    );
     let stamps = host.stamps();
     assert_eq!(host.outcome(&[])["rebootNeeded"], true);
-    assert_eq!(host.written_since(&stamps), ["etc/zincati/config.d/90-pilotlight.toml"]);
+    assert_eq!(
+        host.written_since(&stamps),
+        ["etc/zincati/config.d/90-pilotlight.toml"]
+    );
     host.reboot();
-    assert!(host.converge().ends_with("nothing to do\n") && host.booted("kargs").ends_with("nosmt"));
+    assert!(host.converge().ends_with("nothing to do\n"));
+    assert!(host.booted("kargs").ends_with("nosmt"));
 
     fs::write(host.manifests().join("50-test.json"), "{").unwrap();
     let _watch = host.watch();
@@ -111,8 +165,14 @@ fn a_first_boot_keeps_copies_and_needs_one_reboot_for_all_that_ignition_could_no
 #[test]
 fn units_are_enabled_and_disabled_as_systemctl_does_it() {
     for (name, install) in [
-        ("a.service", "WantedBy=x.target y.target\nRequiredBy=z.service\nAlias=aka.service\nAlso=off.service"),
-        ("a.service", "WantedBy=gone.target\nWantedBy=\n# comment\n  WantedBy = x.target \\\n y.target"),
+        (
+            "a.service",
+            "WantedBy=x.target y.target\nRequiredBy=z.service\nAlias=aka.service\nAlso=off.service",
+        ),
+        (
+            "a.service",
+            "WantedBy=gone.target\nWantedBy=\n# comment\n  WantedBy = x.target \\\n y.target",
+        ),
         ("a-b.service", "WantedBy=%p.target %j.target\nAlias=also-%n"),
         ("t@.service", "WantedBy=x.target\nDefaultInstance=first"),
         ("t@.service", "WantedBy=u@.target"),
@@ -127,16 +187,33 @@ fn units_are_enabled_and_disabled_as_systemctl_does_it() {
             );
             host.write(
                 &format!("usr/lib/systemd/system/{file}.d/more.conf"),
-                if install.is_empty() { "[Install]\nWantedBy=d.target\n" } else { "" },
+                if install.is_empty() {
+                    "[Install]\nWantedBy=d.target\n"
+                } else {
+                    ""
+                },
             );
             host
         });
-        let links =
-            |host: &Host| Tree::from_iter(essence(host).into_iter().filter(|(_, found)| found.contains("link to")));
-        let state = |host: &Host| {
-            String::from_utf8(host.systemctl().args(["is-enabled", name]).output().unwrap().stdout).unwrap()
+        let links = |host: &Host| {
+            Tree::from_iter(
+                essence(host)
+                    .into_iter()
+                    .filter(|(_, found)| found.contains("link to")),
+            )
         };
-        let config = |unit: Value| spec(json!({"systemd": {"units": [with(json!({"name": name}), unit)]}}));
+        let state = |host: &Host| {
+            String::from_utf8(
+                host.systemctl()
+                    .args(["is-enabled", name])
+                    .output()
+                    .unwrap()
+                    .stdout,
+            )
+            .unwrap()
+        };
+        let config =
+            |unit: Value| spec(json!({"systemd": {"units": [with(json!({"name": name}), unit)]}}));
         ours.set(config(json!({"enabled": true}))).converge();
         stdout_of(theirs.systemctl().args(["enable", name]));
         assert_same(&links(&ours), &links(&theirs), install);
@@ -154,7 +231,8 @@ fn units_are_enabled_and_disabled_as_systemctl_does_it() {
 
 #[test]
 fn a_users_link_is_followed_within_their_own_files_and_their_id_is_not_given_away() {
-    let (host, other) = (Host::new(), is_root().then_some(core()));
+    let host = Host::new();
+    let other = is_root().then_some(core());
     let users = |users: Value| spec(json!({"passwd": {"users": users}}));
     let own = |path: &str| std::os::unix::fs::lchown(host.path(path), other, other).unwrap();
     let keyed = users(json!([{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]));
@@ -165,19 +243,33 @@ fn a_users_link_is_followed_within_their_own_files_and_their_id_is_not_given_awa
     host.set(json!({})).converge();
     assert!(!host.has("home/core/dotfiles/authorized_keys.d/ignition"));
     if !is_root() {
-        return eprintln!("only root can make files of a second user, so the rest of this test is left out");
+        return eprintln!(
+            "only root can make files of a second user, so the rest of this test is left out"
+        );
     }
     fs::remove_file(host.path("home/core/.ssh")).unwrap();
     host.link("home/core/.ssh", "/root");
     own("home/core/.ssh");
-    assert!(host.set(keyed).outcome(&[])["notes"].to_string().contains("does not own the directory"));
+    assert!(
+        host.set(keyed).outcome(&[])["notes"]
+            .to_string()
+            .contains("does not own the directory")
+    );
     assert!(!host.has("root/authorized_keys.d"));
 
     host.set(users(json!([{"name": "alice"}]))).converge();
     host.write("home/alice/diary", "hers");
     host.set(users(json!([{"name": "bob"}]))).converge();
-    host.set(users(json!([{"name": "bob"}, {"name": "alice"}]))).converge();
-    let ids = ["alice", "bob"]
-        .map(|name| host.account("passwd", name).unwrap().split(':').skip(2).take(2).collect::<Vec<_>>().join(":"));
+    host.set(users(json!([{"name": "bob"}, {"name": "alice"}])))
+        .converge();
+    let ids = ["alice", "bob"].map(|name| {
+        host.account("passwd", name)
+            .unwrap()
+            .split(':')
+            .skip(2)
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(":")
+    });
     assert_eq!(ids, ["1001:1001", "1002:1002"]);
 }

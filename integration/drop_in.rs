@@ -27,7 +27,10 @@ fn cluster() -> Cluster {
         json!({"config": config, "kernelArguments": ["own"], "osImageURL": "example.com/os:1"}),
     ));
     cluster.apply(&json!({"apiVersion": API, "kind": "MachineConfigPool", "metadata": {"name": "worker"}, "spec": {"configuration": {"name": "untried"}}}));
-    cluster.patch("mcp/worker", &json!({"status": {"configuration": {"name": NAME}}}));
+    cluster.patch(
+        "mcp/worker",
+        &json!({"status": {"configuration": {"name": NAME}}}),
+    );
     replace(&cluster.file("token/token"), "first-token");
     replace(&cluster.file("token/ca.crt"), "the file's CA");
     cluster
@@ -35,8 +38,16 @@ fn cluster() -> Cluster {
 
 fn start(cluster: &Cluster) -> Server {
     let mut command = server::drop_in("start", &cluster.file("certs"));
-    command.args(["--apiserver-url=https://api-int.example.com:6443", "--payload-version=4.20.0", "--v=2"]);
-    command.arg("--kubeconfig").arg(cluster.kubeconfig()).arg("--bootstrap-token-dir").arg(cluster.file("token"));
+    command.args([
+        "--apiserver-url=https://api-int.example.com:6443",
+        "--payload-version=4.20.0",
+        "--v=2",
+    ]);
+    command
+        .arg("--kubeconfig")
+        .arg(cluster.kubeconfig())
+        .arg("--bootstrap-token-dir")
+        .arg(cluster.file("token"));
     Server::start(&mut command).trusting(&cluster.file("certs/tls.crt"))
 }
 
@@ -44,8 +55,12 @@ fn start(cluster: &Cluster) -> Server {
 fn every_request_gets_the_answer_that_openshifts_clients_expect() {
     let mut cluster = cluster();
     let server = start(&cluster).ready();
-    let served = |header: &str| server.request("GET /config/worker", &[header]).json()["ignition"]["version"].take();
-    for same in ["2.2.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0", "3.6.0"] {
+    let served = |header: &str| {
+        server.request("GET /config/worker", &[header]).json()["ignition"]["version"].take()
+    };
+    for same in [
+        "2.2.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0", "3.6.0",
+    ] {
         assert_eq!(served(&accept(same)), same);
     }
     for (asked, spec) in [
@@ -59,14 +74,27 @@ fn every_request_gets_the_answer_that_openshifts_clients_expect() {
     }
     for unserved in ["1.0.0", "2.0.0", "2.1.0", "4.0.0"] {
         let reply = server.request("GET /config/worker", &[&accept(unserved)]);
-        assert!(reply.status == 400 && reply.text().contains("ask for 2.2.0"), "{unserved}");
+        assert!(reply.status == 400, "{unserved}");
+        assert!(reply.text().contains("ask for 2.2.0"), "{unserved}");
     }
     assert_eq!(
-        served(&format!("Accept: text/html, {IGNITION};version=3.1.0;q=0.5, {IGNITION};version=3.3.0;q=0.7")),
+        served(&format!(
+            "Accept: text/html, {IGNITION};version=3.1.0;q=0.5, {IGNITION};version=3.3.0;q=0.7"
+        )),
         "3.3.0"
     );
-    assert_eq!(served(&format!("Accept: {IGNITION};version=3.1.0, {IGNITION};version=3.3.0")), "3.1.0");
-    for no_version in ["User-Agent: Ignition/2.14.0", "Accept: */*", &format!("Accept: {IGNITION}"), &accept("three")] {
+    assert_eq!(
+        served(&format!(
+            "Accept: {IGNITION};version=3.1.0, {IGNITION};version=3.3.0"
+        )),
+        "3.1.0"
+    );
+    for no_version in [
+        "User-Agent: Ignition/2.14.0",
+        "Accept: */*",
+        &format!("Accept: {IGNITION}"),
+        &accept("three"),
+    ] {
         assert_eq!(served(no_version), "2.2.0", "{no_version}");
     }
 
@@ -75,21 +103,45 @@ fn every_request_gets_the_answer_that_openshifts_clients_expect() {
     assert_eq!(server.get("/config/worker/?a=b").body, whole.body);
     let mut plain = client::tcp(listening(&server.process, "http://")).unwrap();
     let head = client::exchange(&mut plain, "HEAD /config/worker", &[]).unwrap();
-    assert_eq!((head.status, head.header("content-length")), (200, whole.header("content-length")));
+    assert_eq!(
+        (head.status, head.header("content-length")),
+        (200, whole.header("content-length"))
+    );
     for line in ["POST /config/worker", "PUT /healthz", "DELETE /other"] {
         let reply = server.request(line, &[]);
-        assert_eq!((reply.status, reply.header("allow")), (405, Some("GET, HEAD")), "{line}");
+        assert_eq!(
+            (reply.status, reply.header("allow")),
+            (405, Some("GET, HEAD")),
+            "{line}"
+        );
     }
     let unknown = server.get("/config/gpu");
-    assert_eq!((unknown.status, unknown.text()), (503, "the pool does not exist yet\n"));
+    assert_eq!(
+        (unknown.status, unknown.text()),
+        (503, "the pool does not exist yet\n")
+    );
     let health = server.get("/healthz");
-    assert_eq!((health.status, health.text(), server.get("/other").status), (200, "", 404));
-    assert!(server.process.wait_for_log("user_agent=\"Ignition/2.14.0\"").contains("accept="));
+    assert_eq!(
+        (health.status, health.text(), server.get("/other").status),
+        (200, "", 404)
+    );
+    assert!(
+        server
+            .process
+            .wait_for_log("user_agent=\"Ignition/2.14.0\"")
+            .contains("accept=")
+    );
 
-    let decimal = server.request("GET /config/worker", &[&accept("3.2.0")]).json();
+    let decimal = server
+        .request("GET /config/worker", &[&accept("3.2.0")])
+        .json();
     assert_eq!(file_entry(&decimal, "/etc/decimal").unwrap()["mode"], 644);
     assert!(
-        server.process.log().lines().any(|line| line.contains("WARN") && line.contains("mode 644 is a decimal number"))
+        server
+            .process
+            .log()
+            .lines()
+            .any(|line| line.contains("WARN") && line.contains("mode 644 is a decimal number"))
     );
 
     cluster.kill_api_server();
@@ -102,8 +154,14 @@ fn every_request_gets_the_answer_that_openshifts_clients_expect() {
 fn machines_get_openshifts_files_and_those_follow_their_sources() {
     let cluster = cluster();
     let server = start(&cluster).ready();
-    let config = |spec| server.request("GET /config/worker", &[&accept(spec)]).json();
-    let object = |spec, path| serde_json::from_str::<Value>(&file_text(&config(spec), path).unwrap()).unwrap();
+    let config = |spec| {
+        server
+            .request("GET /config/worker", &[&accept(spec)])
+            .json()
+    };
+    let object = |spec, path| {
+        serde_json::from_str::<Value>(&file_text(&config(spec), path).unwrap()).unwrap()
+    };
 
     let annotations = object("3.4.0", "/etc/machine-config-daemon/node-annotations.json");
     let key = |name| format!("machineconfiguration.openshift.io/{name}");
@@ -111,31 +169,59 @@ fn machines_get_openshifts_files_and_those_follow_their_sources() {
         annotations,
         json!({key("currentConfig"): NAME, key("desiredConfig"): NAME, key("firstPivotConfig"): NAME, key("state"): "Done"})
     );
-    let stored: Value =
-        serde_json::from_str(&cluster.run(&["get", "mc", NAME, "-o", "json", "--show-managed-fields"])).unwrap();
-    assert_eq!(object("3.4.0", "/etc/mcs-machine-config-content.json"), stored);
-    for (spec, arguments) in [("3.3.0", json!(["own"])), ("3.2.0", json!(["own", "moved"]))] {
+    let stored: Value = serde_json::from_str(&cluster.run(&[
+        "get",
+        "mc",
+        NAME,
+        "-o",
+        "json",
+        "--show-managed-fields",
+    ]))
+    .unwrap();
+    assert_eq!(
+        object("3.4.0", "/etc/mcs-machine-config-content.json"),
+        stored
+    );
+    for (spec, arguments) in [
+        ("3.3.0", json!(["own"])),
+        ("3.2.0", json!(["own", "moved"])),
+    ] {
         let encapsulated = object(spec, "/etc/ignition-machine-config-encapsulated.json");
         assert_eq!(
             encapsulated["spec"],
             json!({"config": {"ignition": {"version": spec}}, "kernelArguments": arguments, "osImageURL": "example.com/os:1"})
         );
-        assert_eq!(object(spec, "/etc/mcs-machine-config-content.json")["spec"]["kernelArguments"], arguments);
+        assert_eq!(
+            object(spec, "/etc/mcs-machine-config-content.json")["spec"]["kernelArguments"],
+            arguments
+        );
         assert_eq!(config(spec)["kernelArguments"].is_null(), spec < "3.3.0");
     }
     for file in &config("3.4.0")["storage"]["files"].as_array().unwrap()[2..] {
+        assert!(file["mode"] == 420, "{}", file["path"]);
+        assert!(file["overwrite"] == true, "{}", file["path"]);
         assert!(
-            file["mode"] == 420 && file["overwrite"] == true && file["path"] != "/etc/pilotlight/provisioned.json",
+            file["path"] != "/etc/pilotlight/provisioned.json",
             "{}",
             file["path"]
         );
     }
 
     let kubeconfig_says = |token: &str, authority: &str| {
-        replace(&cluster.file("served"), file_text(&config("3.4.0"), "/etc/kubernetes/kubeconfig").unwrap());
+        replace(
+            &cluster.file("served"),
+            file_text(&config("3.4.0"), "/etc/kubernetes/kubeconfig").unwrap(),
+        );
         let view = stdout_of(
             std::process::Command::new("kubectl")
-                .args(["config", "view", "--raw", "--minify", "-ojson", "--kubeconfig"])
+                .args([
+                    "config",
+                    "view",
+                    "--raw",
+                    "--minify",
+                    "-ojson",
+                    "--kubeconfig",
+                ])
                 .arg(cluster.file("served")),
         );
         let view: Value = serde_json::from_str(&view).unwrap();
@@ -146,9 +232,12 @@ fn machines_get_openshifts_files_and_those_follow_their_sources() {
     assert!(kubeconfig_says("first-token", "the file's CA"));
     replace(&cluster.file("token/token"), "second-token\n");
     cluster.run(&["create", "namespace", "openshift-machine-config-operator"]);
-    let metadata = json!({"name": "kubeconfig-data", "namespace": "openshift-machine-config-operator"});
+    let metadata =
+        json!({"name": "kubeconfig-data", "namespace": "openshift-machine-config-operator"});
     cluster.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": {"ca-bundle.crt": STANDARD.encode("the map's CA")}}));
-    eventually("the kubeconfig follows", || kubeconfig_says("second-token", "the map's CA").then_some(()));
+    eventually("the kubeconfig follows", || {
+        kubeconfig_says("second-token", "the map's CA").then_some(())
+    });
 
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
     cluster.apply(&json!({
@@ -157,15 +246,28 @@ fn machines_get_openshifts_files_and_those_follow_their_sources() {
         "metadata": {"name": "controllerconfigs.machineconfiguration.openshift.io"},
         "spec": {"group": "machineconfiguration.openshift.io", "scope": "Cluster", "names": {"kind": "ControllerConfig", "plural": "controllerconfigs"}, "versions": [version]},
     }));
-    server.process.wait_for_log("the ControllerConfig machine-config-controller does not exist");
-    assert_eq!(start(&cluster).ready().get("/config/worker").status, 503, "a machine would lack its CAs");
+    server
+        .process
+        .wait_for_log("the ControllerConfig machine-config-controller does not exist");
+    assert_eq!(
+        start(&cluster).ready().get("/config/worker").status,
+        503,
+        "a machine would lack its CAs"
+    );
     let spec = json!({"kubeAPIServerServingCAData": STANDARD.encode("kubelet CA"), "cloudProviderCAData": STANDARD.encode("cloud CA")});
     cluster.apply(&json!({"apiVersion": API, "kind": "ControllerConfig", "metadata": {"name": "machine-config-controller"}, "spec": spec}));
-    server.wait_for_file("worker", "/etc/kubernetes/kubelet-ca.crt", Some("kubelet CA"));
+    server.wait_for_file(
+        "worker",
+        "/etc/kubernetes/kubelet-ca.crt",
+        Some("kubelet CA"),
+    );
     server.wait_for_file(
         "worker",
         "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem",
         Some("cloud CA"),
     );
-    assert!(!server.process.log().contains("-token"), "a token is in the log");
+    assert!(
+        !server.process.log().contains("-token"),
+        "a token is in the log"
+    );
 }

@@ -28,17 +28,26 @@ fn config(is_new: bool) -> Value {
     let text = if is_new { "new" } else { "old" };
     let all = [
         file("/etc/motd", text),
-        file(if is_new { "/etc/either/inner" } else { "/etc/either" }, text),
+        file(
+            if is_new {
+                "/etc/either/inner"
+            } else {
+                "/etc/either"
+            },
+            text,
+        ),
         file(&format!("/opt/{text}/a"), text),
     ];
     let links = json!([{"path": "/etc/hard", "hard": true, "target": "/etc/motd"}]);
     let units = json!([{"name": "a.service", "enabled": true, "contents": unit_text(&format!("{text}.target"))}]);
-    let users =
-        json!([{"name": "core", "shell": format!("/bin/{text}"), "groups": [if is_new { "wheel" } else { "adm" }]}]);
+    let users = json!([{"name": "core", "shell": format!("/bin/{text}"), "groups": [if is_new { "wheel" } else { "adm" }]}]);
     let config = spec(
         json!({"storage": {"files": all, "links": links}, "systemd": {"units": units}, "passwd": {"users": users}}),
     );
-    with(config, json!({"kernelArguments": Vec::from_iter(is_new.then_some("new"))}))
+    with(
+        config,
+        json!({"kernelArguments": Vec::from_iter(is_new.then_some("new"))}),
+    )
 }
 
 fn on_the_old_config() -> Host {
@@ -51,8 +60,15 @@ fn on_the_old_config() -> Host {
 }
 
 fn copy_of(host: &Host) -> Host {
-    let copy = Host { scratch: tempfile::TempDir::new().unwrap() };
-    stdout_of(Command::new("cp").arg("-a").arg(host.scratch.path().join(".")).arg(copy.scratch.path()));
+    let copy = Host {
+        scratch: tempfile::TempDir::new().unwrap(),
+    };
+    stdout_of(
+        Command::new("cp")
+            .arg("-a")
+            .arg(host.scratch.path().join("."))
+            .arg(copy.scratch.path()),
+    );
     copy
 }
 
@@ -60,9 +76,21 @@ fn copy_of(host: &Host) -> Host {
 fn with_fault(host: &Host, command: &Command, call: &str, fault: &str) -> bool {
     let log = host.scratch.path().join("trace");
     let mut strace = Command::new("strace");
-    strace.arg("-o").arg(&log).args([format!("--trace={call}"), format!("--inject={call}:{fault}")]);
-    let output = strace.arg(command.get_program()).args(command.get_args()).output().unwrap();
-    assert_ne!(output.status.code(), Some(101), "{}", String::from_utf8_lossy(&output.stderr));
+    strace.arg("-o").arg(&log).args([
+        format!("--trace={call}"),
+        format!("--inject={call}:{fault}"),
+    ]);
+    let output = strace
+        .arg(command.get_program())
+        .args(command.get_args())
+        .output()
+        .unwrap();
+    assert_ne!(
+        output.status.code(),
+        Some(101),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let trace = std::fs::read_to_string(log).unwrap();
     trace.contains("(INJECTED)") || trace.contains("killed by SIGKILL")
 }
@@ -76,12 +104,15 @@ fn recover(host: &Host) -> Command {
 /// After each fault, recovery alone must give one of the two states, and the next run the new one.
 fn at_every_step(fault: impl Fn(usize) -> String) {
     let start = on_the_old_config();
-    let (old, finished) = (start.tree(), copy_of(&start));
+    let old = start.tree();
+    let finished = copy_of(&start);
     finished.converge();
-    let (new, mut ends) = (finished.tree(), [0, 0]);
+    let new = finished.tree();
+    let mut ends = [0, 0];
     for call in CALLS {
         for number in 1.. {
-            let (host, story) = (copy_of(&start), format!("{call}:{}", fault(number)));
+            let host = copy_of(&start);
+            let story = format!("{call}:{}", fault(number));
             if !with_fault(&host, &host.command(), call, &fault(number)) {
                 break;
             }
@@ -94,10 +125,15 @@ fn at_every_step(fault: impl Fn(usize) -> String) {
             host.reboot();
             assert!(host.converge().ends_with("nothing to do\n"), "{story}");
             assert_same(&host.tree(), &new, &story);
-            assert_eq!(host.booted("kargs"), format!("{STOCK_ARGUMENTS} new"), "{story}");
+            assert_eq!(
+                host.booted("kargs"),
+                format!("{STOCK_ARGUMENTS} new"),
+                "{story}"
+            );
         }
     }
-    assert!(ends[0] > 50 && ends[1] > 0, "{ends:?}");
+    assert!(ends[0] > 50, "{ends:?}");
+    assert!(ends[1] > 0, "{ends:?}");
 }
 
 #[test]
@@ -120,7 +156,12 @@ fn killed_at_any_step_of_the_recovery_or_of_the_commit_after_a_reboot() {
     let [interrupted, rebooted] = [on_the_old_config(), on_the_old_config()];
     let old = interrupted.tree();
     // By its last link, an update has written nearly all.
-    assert!(with_fault(&interrupted, &interrupted.command(), "linkat", "signal=KILL:when=1"));
+    assert!(with_fault(
+        &interrupted,
+        &interrupted.command(),
+        "linkat",
+        "signal=KILL:when=1"
+    ));
     interrupted.cut_power();
     rebooted.converge();
     rebooted.reboot();
@@ -128,7 +169,12 @@ fn killed_at_any_step_of_the_recovery_or_of_the_commit_after_a_reboot() {
         let mut kills = 0;
         for (call, numbers) in CALLS.map(|call| (call, 1..)) {
             for (number, host) in numbers.map(|number| (number, copy_of(start))) {
-                if !with_fault(&host, &recover(&host), call, &format!("signal=KILL:when={number}")) {
+                if !with_fault(
+                    &host,
+                    &recover(&host),
+                    call,
+                    &format!("signal=KILL:when={number}"),
+                ) {
                     break;
                 }
                 stdout_of(&mut recover(&host));
@@ -148,26 +194,36 @@ fn with_tmpfs(host: &Host, over: &str, options: &str, script: &str) -> (bool, St
         "set -e; at=$1; shift; cp -a \"$at\" \"$at.disk\"; mount -t tmpfs -o mode=755,{options} none \"$at\"; cp -a \"$at.disk/.\" \"$at\"; {script}"
     );
     let mut command = Command::new("unshare");
-    command.arg("--mount").args((!is_root()).then_some("--map-root-user")).args(["sh", "-c", &mount, "sh"]);
+    command
+        .arg("--mount")
+        .args((!is_root()).then_some("--map-root-user"))
+        .args(["sh", "-c", &mount, "sh"]);
     let output = command
         .arg(host.path("").join(over).components().as_path())
         .arg(converge.get_program())
         .args(converge.get_args())
         .output()
         .unwrap();
-    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    (
+        output.status.success(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
 }
 
 #[test]
 fn a_disk_that_is_really_full_leaves_the_old_state_at_once() {
     let start = Host::new();
     let large = |text: &str| {
-        files(Vec::from_iter(
-            (0..4).map(|index| file(&format!("/etc/large/{index}"), &format!("{text}{index}").repeat(2000))),
-        ))
+        files(Vec::from_iter((0..4).map(|index| {
+            file(
+                &format!("/etc/large/{index}"),
+                &format!("{text}{index}").repeat(2000),
+            )
+        })))
     };
     let old = start.set(large("old")).converge();
-    let (old_tree, mut failures) = (start.tree(), 0);
+    let old_tree = start.tree();
+    let mut failures = 0;
     start.set(large("newer"));
     for pages in 0.. {
         let host = copy_of(&start);
@@ -184,10 +240,14 @@ fn a_disk_that_is_really_full_leaves_the_old_state_at_once() {
             .and_then(|()| std::fs::rename(host.scratch.path().join("root.after"), host.path("")))
             .unwrap();
         if has_succeeded {
-            assert!(host.read("etc/large/3").starts_with("newer") && host.converge().ends_with("nothing to do\n"));
+            assert!(host.read("etc/large/3").starts_with("newer"));
+            assert!(host.converge().ends_with("nothing to do\n"));
             break;
         }
-        assert!(message.contains("no space left on device"), "{old}{message}");
+        assert!(
+            message.contains("no space left on device"),
+            "{old}{message}"
+        );
         assert_same(&host.tree(), &old_tree, &message);
         failures += 1;
     }
@@ -198,24 +258,50 @@ fn a_disk_that_is_really_full_leaves_the_old_state_at_once() {
 fn a_read_only_target_is_refused_before_anything_is_written() {
     let host = Host::new();
     host.set(files([file("/etc/a", "a"), file("/opt/app/b", "b")]));
-    let (has_succeeded, message) = with_tmpfs(&host, "var/opt", "size=1m", "mount -o remount,ro \"$at\"; \"$@\"");
-    assert!(!has_succeeded && message.contains("`/var/opt/app/b`: it is read-only"), "{message}");
-    assert!(!host.has("etc/a") && !host.has(STATE));
+    let (has_succeeded, message) = with_tmpfs(
+        &host,
+        "var/opt",
+        "size=1m",
+        "mount -o remount,ro \"$at\"; \"$@\"",
+    );
+    assert!(!has_succeeded, "{message}");
+    assert!(
+        message.contains("`/var/opt/app/b`: it is read-only"),
+        "{message}"
+    );
+    assert!(!host.has("etc/a"));
+    assert!(!host.has(STATE));
 }
 
 #[test]
 fn a_key_that_is_revoked_or_replaced_while_home_is_read_only_stays_owed_until_it_can_be() {
     const KEYS: &str = "home/core/.ssh/authorized_keys.d/ignition";
-    let keys = |keys: &[&str]| spec(json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": keys}]}}));
-    for (drift, next) in [("Revert", &[][..]), ("Report", &[]), ("Report", &["new"]), ("Revert", &["new"])] {
+    let keys = |keys: &[&str]| {
+        spec(json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": keys}]}}))
+    };
+    for (drift, next) in [
+        ("Revert", &[][..]),
+        ("Report", &[]),
+        ("Report", &["new"]),
+        ("Revert", &["new"]),
+    ] {
         let host = Host::new();
-        host.add(&policy(json!({"drift": drift}))).set(keys(&["old"])).converge();
+        host.add(&policy(json!({"drift": drift})))
+            .set(keys(&["old"]))
+            .converge();
         host.set(keys(next));
         let twice = "mount -o remount,ro \"$at\"; \"$@\" >&2; \"$@\" >&2";
         let (has_succeeded, said) = with_tmpfs(&host, "home", "size=1m", twice);
         assert!(has_succeeded, "{said}");
-        assert_eq!(said.matches("some changes are still owed").count(), 2, "{said}");
-        assert!(said.contains("ignition` cannot be changed yet: it is read-only"), "{said}");
+        assert_eq!(
+            said.matches("some changes are still owed").count(),
+            2,
+            "{said}"
+        );
+        assert!(
+            said.contains("ignition` cannot be changed yet: it is read-only"),
+            "{said}"
+        );
         assert_eq!(host.read(KEYS), "old\n");
 
         assert!(!host.converge().contains("still owed"));

@@ -21,8 +21,12 @@ fn with_file(name: &str, path: &str, text: &str) -> Value {
 
 impl Scene {
     fn server(&self) -> Server {
-        Server::start(serve().args(["--http-listen=127.0.0.1:0", "--kubeconfig"]).arg(self.cluster.kubeconfig()))
-            .ready()
+        Server::start(
+            serve()
+                .args(["--http-listen=127.0.0.1:0", "--kubeconfig"])
+                .arg(self.cluster.kubeconfig()),
+        )
+        .ready()
     }
 
     fn annotation(&self, node: &str, key: &str) -> Value {
@@ -30,7 +34,13 @@ impl Scene {
     }
 
     fn hosts(&self, arguments: &[&str]) -> String {
-        stdout_of(pilotlight().arg("hosts").args(arguments).arg("--kubeconfig").arg(self.cluster.kubeconfig()))
+        stdout_of(
+            pilotlight()
+                .arg("hosts")
+                .args(arguments)
+                .arg("--kubeconfig")
+                .arg(self.cluster.kubeconfig()),
+        )
     }
 }
 
@@ -38,35 +48,70 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
     let scene = Scene::new(words, &[]);
     let cluster = &scene.cluster;
     scene.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
-    ["a", "b"].iter().for_each(|name| cluster.apply(&with_file(name, "/etc/own", "first")));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| cluster.apply(&with_file(name, "/etc/own", "first")));
     let _controller = cluster.controller(&[]);
-    let (first, server) = (scene.target_other_than(""), scene.server());
+    let first = scene.target_other_than("");
+    let server = scene.server();
 
     // One comes as its Host from the server, one is adopted, and one has no Host.
     let provisioned = Host::new();
     server.wait_for_status("/config/worker?host=a", 200);
-    provisioned.provision(server.request("GET /config/worker?host=a", &[&accept("3.3.0")]).text());
+    provisioned.provision(
+        server
+            .request("GET /config/worker?host=a", &[&accept("3.3.0")])
+            .text(),
+    );
     let stamps = provisioned.stamps();
-    let [(a, _), (b, _), (c, _)] =
-        &[scene.join("a", provisioned), scene.join("b", Host::new()), scene.join("c", Host::new())];
+    let [(a, _), (b, _), (c, _)] = &[
+        scene.join("a", provisioned),
+        scene.join("b", Host::new()),
+        scene.join("c", Host::new()),
+    ];
     b.wait_for("etc/hostname", "b\n");
     scene.wait_until_finished(&first);
-    assert!(a.written_since(&stamps).is_empty() && !scene.was_ever_drained("a") && !c.has("etc/own"));
+    assert!(a.written_since(&stamps).is_empty());
+    assert!(!scene.was_ever_drained("a"));
+    assert!(!c.has("etc/own"));
     let part = scene.annotation("a", CURRENT);
-    assert_eq!([&scene.annotation("a", words.current), &scene.annotation("a", DESIRED)], [&json!(first), &part]);
+    assert_eq!(
+        [
+            &scene.annotation("a", words.current),
+            &scene.annotation("a", DESIRED)
+        ],
+        [&json!(first), &part]
+    );
     let name = format!("hostpart/{}", part.as_str().unwrap());
-    assert!(!cluster.output(&["patch", &name, "--type=merge", "-p", r#"{"spec": {"host": "b"}}"#]).status.success());
+    assert!(
+        !cluster
+            .output(&[
+                "patch",
+                &name,
+                "--type=merge",
+                "-p",
+                r#"{"spec": {"host": "b"}}"#
+            ])
+            .status
+            .success()
+    );
 
     cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
-    ["a", "b"].iter().for_each(|name| cluster.apply(&with_file(name, "/etc/own", "second")));
+    ["a", "b"]
+        .iter()
+        .for_each(|name| cluster.apply(&with_file(name, "/etc/own", "second")));
     scene.wait_until_it_says("worker", "2 of 3 nodes wait");
     assert_eq!([a.read("etc/own"), b.read("etc/own")], ["first"; 2]);
-    let (others, orders) = (c.stamps(), scene.agents.seen().order.len());
+    let others = c.stamps();
+    let orders = scene.agents.seen().order.len();
     cluster.patch("mcp/worker", &json!({"spec": {"paused": false}}));
-    [a, b].iter().for_each(|host| host.wait_for("etc/own", "second"));
+    [a, b]
+        .iter()
+        .for_each(|host| host.wait_for("etc/own", "second"));
     scene.wait_until_finished(&first);
     cluster.wait_for(&name, "is pruned", Value::is_null);
-    assert!(c.written_since(&others).is_empty() && scene.agents.seen().order[orders..] == ["a", "b"]);
+    assert!(c.written_since(&others).is_empty());
+    assert!(scene.agents.seen().order[orders..] == ["a", "b"]);
 
     // One that the machine cannot take is mended by taking the edit back.
     cluster.apply(&with_file("a", "/etc/login.defs/inner", "x"));
@@ -75,21 +120,41 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
     scene.wait_until_finished(&first);
 
     // Other disks are for its next install. Until then it gets no order, and keeps no slot.
-    cluster.apply(&host("b", spec(json!({"storage": {"filesystems": [{"device": "/dev/sdb", "format": "xfs"}]}}))));
-    scene.wait_until_it_says("worker", "node b is left as it is, since it was provisioned with other disks");
-    assert_eq!(scene.annotation("b", DESIRED), scene.annotation("b", CURRENT));
+    cluster.apply(&host(
+        "b",
+        spec(json!({"storage": {"filesystems": [{"device": "/dev/sdb", "format": "xfs"}]}})),
+    ));
+    scene.wait_until_it_says(
+        "worker",
+        "node b is left as it is, since it was provisioned with other disks",
+    );
+    assert_eq!(
+        scene.annotation("b", DESIRED),
+        scene.annotation("b", CURRENT)
+    );
     cluster.apply(&with_file("b", "/etc/own", "second"));
 
     // One that does not go with its pool's config holds its own node, and no other.
     cluster.apply(&with_file("a", "/etc/motd/inner", "x"));
-    cluster.wait_for("host/a", "says why", |host| host["status"]["fault"].to_string().contains("below the file"));
+    cluster.wait_for("host/a", "says why", |host| {
+        host["status"]["fault"]
+            .to_string()
+            .contains("below the file")
+    });
     scene.set_motd("second");
-    [b, c].iter().for_each(|host| host.wait_for("etc/motd", "second"));
-    scene.wait_until_it_says("worker", "node a is left as it is, since its Host is broken");
+    [b, c]
+        .iter()
+        .for_each(|host| host.wait_for("etc/motd", "second"));
+    scene.wait_until_it_says(
+        "worker",
+        "node a is left as it is, since its Host is broken",
+    );
     assert_eq!([a.read("etc/motd"), a.read("etc/own")], ["first", "second"]);
     server.wait_for_status("/config/worker?host=a", 503);
     if !scene.is_lite() {
-        cluster.apply(&crate::support::file_config("60-bad", "worker", "relative", "x"));
+        cluster.apply(&crate::support::file_config(
+            "60-bad", "worker", "relative", "x",
+        ));
         scene.wait_until_it_says("worker", "not an absolute path");
         assert!(cluster.get("host/a")["status"]["fault"].is_string());
         cluster.run(&["delete", "mc/60-bad"]);
@@ -97,13 +162,16 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
 
     cluster.run(&["delete", "host/a"]);
     scene.roll_out_after(&first);
+    assert!(!a.has("etc/own"));
+    assert!(a.has("etc/hostname"));
+    assert!(scene.annotation("a", CURRENT).is_null());
+    assert!(scene.agents.seen().most_out == 1);
     assert!(
-        !a.has("etc/own")
-            && a.has("etc/hostname")
-            && scene.annotation("a", CURRENT).is_null()
-            && scene.agents.seen().most_out == 1
+        scene
+            .hosts(&[])
+            .lines()
+            .any(|line| line.starts_with("b ") && line.contains(" ready "))
     );
-    assert!(scene.hosts(&[]).lines().any(|line| line.starts_with("b ") && line.contains(" ready ")));
 }
 
 #[test]
@@ -119,22 +187,36 @@ fn an_edit_goes_to_its_node_alone_in_lites_dialect() {
 #[test]
 fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
     let mut scene = Scene::new(OPENSHIFT, &[]);
-    scene.set_conduct(json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/sda"}}));
+    scene.set_conduct(
+        json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/sda"}}),
+    );
     let _controller = scene.cluster.controller(&[]);
-    let (first, second) = (scene.server(), scene.server());
+    let first = scene.server();
+    let second = scene.server();
     let offer = |server: &Server| {
-        eventually("the installer", || Some(server.script(MAC)).filter(|it| it.contains("coreos.inst")))
+        eventually("the installer", || {
+            Some(server.script(MAC)).filter(|it| it.contains("coreos.inst"))
+        })
     };
     let boots_its_disk = |server: &Server| server.script(MAC).contains("sanboot");
 
     assert!(boots_its_disk(&first));
-    eventually("the machine is listed", || scene.hosts(&[]).contains(MAC).then_some(()));
+    eventually("the machine is listed", || {
+        scene.hosts(&[]).contains(MAC).then_some(())
+    });
     scene.hosts(&["adopt", MAC, "worker-7", "--pool", "worker"]);
     scene.hosts(&["install", "worker-7"]);
-    let (script, _) = (offer(&first), offer(&second));
-    let pointer = first.plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap()).json();
+    let script = offer(&first);
+    let _ = offer(&second);
+    let pointer = first
+        .plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap())
+        .json();
     let armed = scene.cluster.get("host/worker-7")["status"].take();
-    let query = kernel_argument(&script, "ignition.config.url").unwrap().split_once('?').unwrap().1;
+    let query = kernel_argument(&script, "ignition.config.url")
+        .unwrap()
+        .split_once('?')
+        .unwrap()
+        .1;
     let report = |stage| {
         first.post(
             &format!("/report?pool=worker&{query}"),
@@ -142,9 +224,12 @@ fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
         )
     };
     assert_eq!(report("installed").status, 200);
-    assert!(boots_its_disk(&second) && second.follow(&pointer).status == 200);
+    assert!(boots_its_disk(&second));
+    assert!(second.follow(&pointer).status == 200);
     assert_eq!(report("booted").status, 200);
-    eventually("the token has ended", || (second.follow(&pointer).status == 401).then_some(()));
+    eventually("the token has ended", || {
+        (second.follow(&pointer).status == 401).then_some(())
+    });
 
     // A backup brings the status back with the Host.
     scene.hosts(&["install", "worker-7", "--wipe"]);
@@ -152,8 +237,11 @@ fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
     scene.cluster.run(&["delete", "host/worker-7"]);
     scene.cluster.apply(&worker_7(json!({})));
     assert!(boots_its_disk(&first));
-    scene.cluster.patch("host/worker-7", &json!({"status": armed}));
-    assert!(boots_its_disk(&first) && boots_its_disk(&second));
+    scene
+        .cluster
+        .patch("host/worker-7", &json!({"status": armed}));
+    assert!(boots_its_disk(&first));
+    assert!(boots_its_disk(&second));
 
     scene.hosts(&["install", "worker-7"]);
     offer(&second);
@@ -172,15 +260,36 @@ fn a_node_with_a_pending_install_is_left_out_of_a_rollout_and_plan_status_and_do
     scene.hosts(&["install", "worker-7", "--wipe"]);
     let _controller = cluster.controller(&[]);
     let first = scene.target_other_than("");
-    cluster.wait_for("node/other", "is done", |node| node["metadata"]["annotations"][OPENSHIFT.current] == *first);
-    scene.wait_until_it_says("worker", "node worker-7 is left as it is, since its Host has a pending install");
+    cluster.wait_for("node/other", "is done", |node| {
+        node["metadata"]["annotations"][OPENSHIFT.current] == *first
+    });
+    scene.wait_until_it_says(
+        "worker",
+        "node worker-7 is left as it is, since its Host has a pending install",
+    );
     assert_eq!(scene.annotation("worker-7", OPENSHIFT.desired), "older");
 
-    let edit = save(&cluster.file("git"), &machine_config("60-args", "worker", json!({"kernelArguments": ["nosmt"]})));
-    for arguments in [&["plan", edit.to_str().unwrap()][..], &["status"], &["doctor"]] {
-        let output = pilotlight().args(arguments).arg("--kubeconfig").arg(cluster.kubeconfig()).output().unwrap();
+    let edit = save(
+        &cluster.file("git"),
+        &machine_config("60-args", "worker", json!({"kernelArguments": ["nosmt"]})),
+    );
+    for arguments in [
+        &["plan", edit.to_str().unwrap()][..],
+        &["status"],
+        &["doctor"],
+    ] {
+        let output = pilotlight()
+            .args(arguments)
+            .arg("--kubeconfig")
+            .arg(cluster.kubeconfig())
+            .output()
+            .unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
-        assert!(text.lines().any(|line| line.contains("worker-7") && line.contains("pending install")), "{text}");
+        assert!(
+            text.lines()
+                .any(|line| line.contains("worker-7") && line.contains("pending install")),
+            "{text}"
+        );
     }
 
     scene.hosts(&["install", "worker-7", "--cancel"]);
@@ -207,12 +316,27 @@ fn a_boot_request_is_good_once_on_any_replica_and_a_revocation_reaches_them_all(
         (reply.status == 200).then(|| reply.json())
     });
     assert!(first.script(MAC).contains("sanboot"));
-    eventually("the config is served", || (first.follow(&pointer).status == 200).then_some(()));
+    eventually("the config is served", || {
+        (first.follow(&pointer).status == 200).then_some(())
+    });
 
-    let revoke = ["token", "worker", "--host", "worker-7", "--revoke", "--kubeconfig"];
+    let revoke = [
+        "token",
+        "worker",
+        "--host",
+        "worker-7",
+        "--revoke",
+        "--kubeconfig",
+    ];
     stdout_of(pilotlight().args(revoke).arg(scene.cluster.kubeconfig()));
     for server in [&first, &second] {
-        eventually("the token is revoked", || server.follow(&pointer).text().contains("revoked").then_some(()));
+        eventually("the token is revoked", || {
+            server
+                .follow(&pointer)
+                .text()
+                .contains("revoked")
+                .then_some(())
+        });
     }
 }
 
@@ -230,6 +354,9 @@ fn deleting_the_hosts_with_all_the_configs_takes_no_part_away() {
     cluster.run(&["delete", "mc/50-motd", "host/a"]);
     let _controller = cluster.controller(&[]);
     scene.wait_until_it_says("worker", "its Host is gone, and its pool selects no config");
-    assert_eq!(scene.annotation("a", DESIRED), scene.annotation("a", CURRENT));
+    assert_eq!(
+        scene.annotation("a", DESIRED),
+        scene.annotation("a", CURRENT)
+    );
     assert_eq!(machine.read("etc/own"), "first");
 }

@@ -17,7 +17,10 @@ use crate::support::*;
 impl Cluster {
     pub fn operator(&self, arguments: &[&str]) -> Command {
         let mut command = pilotlight();
-        command.args(arguments).arg("--kubeconfig").arg(self.kubeconfig());
+        command
+            .args(arguments)
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig());
         command
     }
 
@@ -29,14 +32,21 @@ impl Cluster {
     /// The exit status, and all that it printed.
     pub fn try_to(&self, arguments: &[&str]) -> (i32, String) {
         let output = self.operator(arguments).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+        (
+            output.status.code().unwrap(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
     }
 
     /// That of the pool `worker`.
     #[track_caller]
     pub fn plan(&self, manifest: &Value, flags: &[&str]) -> Value {
         replace(&self.file("planned.json"), manifest.to_string());
-        let text = stdout_of(self.operator(&["plan", "-o", "json"]).arg(self.file("planned.json")).args(flags));
+        let text = stdout_of(
+            self.operator(&["plan", "-o", "json"])
+                .arg(self.file("planned.json"))
+                .args(flags),
+        );
         let mut plan: Value = serde_json::from_str(&text).unwrap();
         plan["pools"].as_array_mut().unwrap().pop().unwrap()
     }
@@ -45,11 +55,17 @@ impl Cluster {
 fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
     let scene = Scene::new(words, &[]);
     let rules = json!([{"path": "/etc/drained", "action": "Drain"}, {"path": "/etc/app", "action": "Reload", "service": "app.service"}]);
-    scene.set_conduct(json!({"reboot": {"strategy": "IfRequired", "minIntervalSeconds": 0}, "disruption": rules}));
-    let (cluster, names) = (&scene.cluster, ["a", "b", "c"]);
+    scene.set_conduct(
+        json!({"reboot": {"strategy": "IfRequired", "minIntervalSeconds": 0}, "disruption": rules}),
+    );
+    let cluster = &scene.cluster;
+    let names = ["a", "b", "c"];
     let nodes = names.map(|name| scene.join(name, Host::new()));
     // Its own file hides its pool's.
-    cluster.apply(&host("c", json!({"config": files([file("/etc/drained", "own")])["config"]})));
+    cluster.apply(&host(
+        "c",
+        json!({"config": files([file("/etc/drained", "own")])["config"]}),
+    ));
     nodes[2].0.write("proc/sys/kernel/hostname", "c");
     let _controller = cluster.controller(&[]);
     cluster.operate(&["status", "worker", "--wait"]);
@@ -69,10 +85,14 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
         config("62-drained", "/etc/drained", "1"),
         config("63-other", "/etc/other", "1"),
         config("63-other", "/etc/motd.d/x", "1"),
-        host("b", json!({"config": files([file("/etc/chrony.conf", "2")])["config"]})),
+        host(
+            "b",
+            json!({"config": files([file("/etc/chrony.conf", "2")])["config"]}),
+        ),
     ] {
         nodes[1].0.write("proc/sys/kernel/hostname", "b");
-        let (plan, started) = (cluster.plan(&manifest, &[]), scene.agents.seen().order.len());
+        let plan = cluster.plan(&manifest, &[]);
+        let started = scene.agents.seen().order.len();
         let logged = nodes.each_ref().map(|(_, agent)| agent.log().len());
         cluster.apply(&manifest);
         cluster.operate(&["status", "worker", "--wait"]);
@@ -84,10 +104,17 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
         );
         assert_eq!(plan["waves"], planned.len());
         for visit in planned {
-            let (name, action) = (visit["name"].as_str().unwrap(), visit["action"].as_str().unwrap());
+            let name = visit["name"].as_str().unwrap();
+            let action = visit["action"].as_str().unwrap();
             let index = names.iter().position(|it| *it == name).unwrap();
             let log = nodes[index].1.log().split_off(logged[index]);
-            let done = log.split_once("applying ").unwrap().1.split([' ', '\n']).nth(1).unwrap();
+            let done = log
+                .split_once("applying ")
+                .unwrap()
+                .1
+                .split([' ', '\n'])
+                .nth(1)
+                .unwrap();
             let was_drained = log.contains("a drain is needed");
             assert_eq!(
                 (done, was_drained),
@@ -96,12 +123,21 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
             );
             seen.push(action.to_owned());
         }
-        cluster.wait_for("nodes", "are let go", |nodes| !nodes.to_string().contains("pilotlight.dev/held\":\""));
+        cluster.wait_for("nodes", "are let go", |nodes| {
+            !nodes.to_string().contains("pilotlight.dev/held\":\"")
+        });
     }
-    assert!(["None", "Reload", "Restart", "Drain", "Reboot"].iter().all(|action| seen.iter().any(|it| it == action)));
+    assert!(
+        ["None", "Reload", "Restart", "Drain", "Reboot"]
+            .iter()
+            .all(|action| seen.iter().any(|it| it == action))
+    );
     let pruned = cluster.plan(&scene.motd("second"), &["--prune"]);
     assert_eq!(
-        (cluster.plan(&scene.motd("second"), &[])["changes"].take(), &pruned["changes"][0]["edit"]),
+        (
+            cluster.plan(&scene.motd("second"), &[])["changes"].take(),
+            &pruned["changes"][0]["edit"]
+        ),
         (json!([]), &json!("removed"))
     );
 }
@@ -119,25 +155,49 @@ fn the_plan_of_each_change_is_what_the_agents_then_do_in_lites_dialect() {
 #[test]
 fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
     let scene = Scene::new(OPENSHIFT, &["a", "b", "c", "d"]);
-    let (cluster, _controller) = (&scene.cluster, scene.cluster.controller(&[]));
+    let cluster = &scene.cluster;
+    let _controller = scene.cluster.controller(&[]);
     cluster.apply(&scene.pool("worker", json!({"maxUnavailable": 2})));
     scene.roll_out_after("");
     let _disruption = cluster.disruption_controller();
     scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
     scene.set_budget(1);
-    cluster.wait_for("pdb/db", "is worked out", |budget| budget["status"]["currentHealthy"] == 1);
+    cluster.wait_for("pdb/db", "is worked out", |budget| {
+        budget["status"]["currentHealthy"] == 1
+    });
     scene.annotate("d", json!({"pilotlight.dev/paused": "true"}));
 
     let change = machine_config("60-kernel", "worker", json!({"kernelArguments": ["quiet"]}));
-    let (plan, obstacle) = (
-        cluster.plan(&change, &[]),
-        "the drain is blocked: the disruption budget default/db allows no eviction of pod default/db-0",
+    let plan = cluster.plan(&change, &[]);
+    let obstacle = "the drain is blocked: the disruption budget default/db allows no eviction of pod default/db-0";
+    let blocked = Vec::from_iter(
+        plan["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["blockedBy"] != json!([])),
     );
-    let blocked = Vec::from_iter(plan["nodes"].as_array().unwrap().iter().filter(|it| it["blockedBy"] != json!([])));
-    assert_eq!(json!([blocked[0]["name"], blocked[0]["blockedBy"], blocked.len()]), json!(["a", [obstacle], 1]));
-    assert_eq!([&plan["waves"], &plan["leftOut"][0]["name"]], [&json!(2), &json!("d")]);
-    cluster.run(&["create", "pdb", "loose", "--selector=app=db", "--max-unavailable=9"]);
-    assert!(cluster.plan(&change, &[]).to_string().contains("db-0: it is under two disruption budgets, db and loose"));
+    assert_eq!(
+        json!([blocked[0]["name"], blocked[0]["blockedBy"], blocked.len()]),
+        json!(["a", [obstacle], 1])
+    );
+    assert_eq!(
+        [&plan["waves"], &plan["leftOut"][0]["name"]],
+        [&json!(2), &json!("d")]
+    );
+    cluster.run(&[
+        "create",
+        "pdb",
+        "loose",
+        "--selector=app=db",
+        "--max-unavailable=9",
+    ]);
+    assert!(
+        cluster
+            .plan(&change, &[])
+            .to_string()
+            .contains("db-0: it is under two disruption budgets, db and loose")
+    );
     cluster.run(&["delete", "pdb", "loose"]);
     let watch = Process::start(&mut cluster.operator(&["status", "--watch"]));
     watch.wait_for_log("DEGRADEDMACHINECOUNT");
@@ -145,10 +205,10 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
     watch.wait_for_log(&format!("worker: node a is draining: {obstacle}"));
     let (status, text) = cluster.try_to(&["status", "worker", "--wait", "--timeout", "1s"]);
     let row = text.lines().find(|line| line.starts_with("  a ")).unwrap();
-    assert!(
-        status == 1 && row.contains("draining") && row.ends_with(obstacle) && text.contains("it is paused"),
-        "{text}"
-    );
+    assert!(status == 1, "{text}");
+    assert!(row.contains("draining"), "{text}");
+    assert!(row.ends_with(obstacle), "{text}");
+    assert!(text.contains("it is paused"), "{text}");
 
     // On a terminal, it draws over itself.
     let command = format!(
@@ -156,10 +216,24 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
         env!("CARGO_BIN_EXE_pilotlight"),
         cluster.kubeconfig().display()
     );
-    let drawn = Command::new("script").args(["-qec", &command, "/dev/null"]).env("TERM", "xterm").output().unwrap();
-    assert!(String::from_utf8_lossy(&drawn.stdout).contains("F\x1b[J") && !watch.log().contains('\x1b'));
-    cluster.apply(&machine_config("70-broken", "worker", files([file("relative", "x")])));
-    assert!(cluster.try_to(&["status", "--wait"]).1.contains("MachineConfig 70-broken"));
+    let drawn = Command::new("script")
+        .args(["-qec", &command, "/dev/null"])
+        .env("TERM", "xterm")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&drawn.stdout).contains("F\x1b[J"));
+    assert!(!watch.log().contains('\x1b'));
+    cluster.apply(&machine_config(
+        "70-broken",
+        "worker",
+        files([file("relative", "x")]),
+    ));
+    assert!(
+        cluster
+            .try_to(&["status", "--wait"])
+            .1
+            .contains("MachineConfig 70-broken")
+    );
 }
 
 #[test]
@@ -167,21 +241,39 @@ fn neither_an_empty_cluster_nor_the_wrong_dialect_passes_for_success() {
     let scene = Scene::new(OPENSHIFT, &["a"]);
     let cluster = &scene.cluster;
     cluster.run(&["label", "node", "a", "node-role.kubernetes.io/worker-"]);
-    assert!(cluster.try_to(&["status"]).1.contains("1 node is in no pool"));
+    assert!(
+        cluster
+            .try_to(&["status"])
+            .1
+            .contains("1 node is in no pool")
+    );
     let (status, text) = cluster.try_to(&["plan", example("lite").to_str().unwrap()]);
-    assert!(status == 1 && text.contains("not in the cluster's dialect"), "{text}");
-    assert!(cluster.try_to(&["plan", example("butane").to_str().unwrap()]).1.contains("`pilotlight convert`"));
+    assert!(status == 1, "{text}");
+    assert!(text.contains("not in the cluster's dialect"), "{text}");
+    assert!(
+        cluster
+            .try_to(&["plan", example("butane").to_str().unwrap()])
+            .1
+            .contains("`pilotlight convert`")
+    );
     cluster.run(&["delete", "mcp", "--all"]);
     let (status, text) = cluster.try_to(&["status", "--wait", "--timeout", "1s"]);
-    assert!(status == 1 && text.contains("there is no pool yet"), "{text}");
+    assert!(status == 1, "{text}");
+    assert!(text.contains("there is no pool yet"), "{text}");
 }
 
 fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
     let scene = Scene::new(words, &["a", "b"]);
-    let (cluster, controller) = (&scene.cluster, scene.cluster.controller(&[]));
+    let cluster = &scene.cluster;
+    let controller = scene.cluster.controller(&[]);
     let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
     let first = scene.roll_out_after("");
-    assert!(cluster.try_to(&["undo", "worker"]).1.contains("has had no config before"));
+    assert!(
+        cluster
+            .try_to(&["undo", "worker"])
+            .1
+            .contains("has had no config before")
+    );
     scene.set_motd("second");
     let second = scene.roll_out_after(&first);
     scene.set_motd("third");
@@ -190,14 +282,19 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
     let before = configs();
     let settles_on = |name: &str| {
         cluster.operate(&["status", "worker", "--wait"]);
-        assert_eq!(cluster.get("node/b")["metadata"]["annotations"][words.current], name);
+        assert_eq!(
+            cluster.get("node/b")["metadata"]["annotations"][words.current],
+            name
+        );
     };
 
     let mut heir = scene.pool("heir", json!({}));
-    heir["spec"]["machineConfigSelector"] = scene.pool("worker", json!({}))["spec"]["machineConfigSelector"].take();
+    heir["spec"]["machineConfigSelector"] =
+        scene.pool("worker", json!({}))["spec"]["machineConfigSelector"].take();
     cluster.apply(&heir);
     let said = cluster.operate(&["undo", "worker", "--dry-run"]);
-    assert!(said.contains(&format!("is pinned to {second}")) && said.contains("pool heir has 50-motd too"), "{said}");
+    assert!(said.contains(&format!("is pinned to {second}")), "{said}");
+    assert!(said.contains("pool heir has 50-motd too"), "{said}");
     cluster.run(&["delete", "mcp/heir"]);
     settles_on(&third);
     drop(controller);
@@ -208,11 +305,23 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
     settles_on(&second);
     cluster.operate(&["undo", "worker"]);
     settles_on(&first);
-    assert!(cluster.operate(&["status"]).contains(&format!("pinned to {first}")) && configs() == before);
-    assert_eq!(cluster.plan(&scene.motd("third"), &[])["changes"], json!([]));
+    assert!(
+        cluster
+            .operate(&["status"])
+            .contains(&format!("pinned to {first}"))
+    );
+    assert!(configs() == before);
+    assert_eq!(
+        cluster.plan(&scene.motd("third"), &[])["changes"],
+        json!([])
+    );
     let history = cluster.operate(&["history", "worker"]);
     assert!(
-        history.lines().nth(1).unwrap().contains("pinned") && history.lines().nth(3).unwrap().ends_with("~50-motd"),
+        history.lines().nth(1).unwrap().contains("pinned"),
+        "{history}"
+    );
+    assert!(
+        history.lines().nth(3).unwrap().ends_with("~50-motd"),
         "{history}"
     );
     cluster.operate(&["undo", "worker", "--to", "2"]);
@@ -226,8 +335,18 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
     scene.set_motd("fourth");
     settles_on(fourth.as_str().unwrap());
     assert!(!cluster.operate(&["status"]).contains("pinned"));
-    assert!(cluster.try_to(&["undo", "wroker"]).1.contains("did you mean `worker`?"));
-    assert!(cluster.try_to(&["undo", "worker", "--to", "rendered-x"]).1.contains("there is no rendered config"));
+    assert!(
+        cluster
+            .try_to(&["undo", "wroker"])
+            .1
+            .contains("did you mean `worker`?")
+    );
+    assert!(
+        cluster
+            .try_to(&["undo", "worker", "--to", "rendered-x"])
+            .1
+            .contains("there is no rendered config")
+    );
 }
 
 #[test]
@@ -243,15 +362,31 @@ fn undo_holds_an_earlier_config_until_the_configs_change_in_lites_dialect() {
 #[test]
 fn doctor_finds_each_fault_and_none_once_they_are_mended() {
     let cluster = Cluster::start();
-    assert!(cluster.try_to(&["doctor"]).1.contains("remedy: run `pilotlight crds"));
+    assert!(
+        cluster
+            .try_to(&["doctor"])
+            .1
+            .contains("remedy: run `pilotlight crds")
+    );
     cluster.install("openshift");
     let scene = Scene::on(cluster, OPENSHIFT, &["a", "both"]);
     let cluster = &scene.cluster;
     scene.agents.add([OPENSHIFT.node("stray", "none")]);
     scene.add_node("mute", json!({}));
-    ["x", "y"].iter().for_each(|name| cluster.apply(&scene.pool(name, json!({}))));
-    cluster.run(&["label", "node", "both", "node-role.kubernetes.io/x=", "node-role.kubernetes.io/y="]);
-    cluster.patch("node/a", &json!({"status": {"nodeInfo": {"osImage": "Fedora CoreOS 42"}}}));
+    ["x", "y"]
+        .iter()
+        .for_each(|name| cluster.apply(&scene.pool(name, json!({}))));
+    cluster.run(&[
+        "label",
+        "node",
+        "both",
+        "node-role.kubernetes.io/x=",
+        "node-role.kubernetes.io/y=",
+    ]);
+    cluster.patch(
+        "node/a",
+        &json!({"status": {"nodeInfo": {"osImage": "Fedora CoreOS 42"}}}),
+    );
     let (status, text) = cluster.try_to(&["doctor"]);
     for words in [
         "no controller renews",
@@ -260,14 +395,19 @@ fn doctor_finds_each_fault_and_none_once_they_are_mended() {
         "two pools select both",
         "there is none",
     ] {
-        assert!(status == 1 && text.contains(words), "{words}\n{text}");
+        assert!(status == 1, "{words}\n{text}");
+        assert!(text.contains(words), "{words}\n{text}");
     }
 
     cluster.run(&["delete", "node/stray", "node/mute", "node/both"]);
     let port = free_port();
-    let server =
-        Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig()).arg(format!("--listen=127.0.0.1:{port}")))
-            .ready();
+    let server = Server::start(
+        serve()
+            .arg("--kubeconfig")
+            .arg(cluster.kubeconfig())
+            .arg(format!("--listen=127.0.0.1:{port}")),
+    )
+    .ready();
     let _controller = cluster.controller(&[
         "--url",
         &format!("https://localhost:{port}"),
@@ -275,10 +415,14 @@ fn doctor_finds_each_fault_and_none_once_they_are_mended() {
         server.authority.to_str().unwrap(),
     ]);
     let text = eventually("all is well", || {
-        Some(cluster.try_to(&["doctor"])).filter(|it| it.0 == 0 && it.1.contains("fetches a config"))
+        Some(cluster.try_to(&["doctor"]))
+            .filter(|it| it.0 == 0 && it.1.contains("fetches a config"))
     })
     .1;
-    assert!(text.contains("Zincati reboots the Fedora CoreOS machines of pool worker"), "{text}");
+    assert!(
+        text.contains("Zincati reboots the Fedora CoreOS machines of pool worker"),
+        "{text}"
+    );
     drop(server);
     assert!(cluster.try_to(&["doctor"]).1.contains("cannot be reached"));
 }
@@ -290,13 +434,21 @@ fn spellings(secret: &str) -> Vec<String> {
         whole[4..whole.len() - 4].to_owned()
     });
     let bytes = format!("{:?}", secret.as_bytes());
-    shifted.chain([secret.to_owned(), hex::encode(secret), bytes[1..bytes.len() - 1].to_owned()]).collect()
+    shifted
+        .chain([
+            secret.to_owned(),
+            hex::encode(secret),
+            bytes[1..bytes.len() - 1].to_owned(),
+        ])
+        .collect()
 }
 
 #[test]
 fn no_secret_is_in_any_output_at_any_log_level() {
     const MARKER: &str = "Marker7f3aSecretOfTheTest";
-    let (scene, machine, site) = (Scene::new(OPENSHIFT, &[]), Host::new(), Host::new());
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let machine = Host::new();
+    let site = Host::new();
     let cluster = &scene.cluster;
     scene.set_conduct(json!({"access": "Token"}));
     let config = |name: &str, more: Value| {
@@ -314,15 +466,30 @@ fn no_secret_is_in_any_output_at_any_log_level() {
     };
     cluster.apply(&config("60-secret", json!({})));
     let traced = |mut command: Command| {
-        Process::start(command.env("RUST_LOG", "trace").env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0"))
+        Process::start(
+            command
+                .env("RUST_LOG", "trace")
+                .env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0"),
+        )
     };
     let port = free_port();
     let url = format!("https://localhost:{port}");
     let server = traced(cluster.operator(&["serve", "--listen", &format!("127.0.0.1:{port}")]));
     server.wait_for_log("try: ");
-    let authority = server.scratch.path().join("certs/ca.crt").display().to_string();
+    let authority = server
+        .scratch
+        .path()
+        .join("certs/ca.crt")
+        .display()
+        .to_string();
     scene.add_node("a", json!({}));
-    let agent = traced(cluster.operator(&["agent", "--node", "a", "--root", machine.path("").to_str().unwrap()]));
+    let agent = traced(cluster.operator(&[
+        "agent",
+        "--node",
+        "a",
+        "--root",
+        machine.path("").to_str().unwrap(),
+    ]));
     let controller = traced(cluster.operator(&["controller", "--url", &url, "--ca", &authority]));
     let first = scene.roll_out_after("");
     let token = cluster.operate(&["token", "worker"]).trim().to_owned();
@@ -340,13 +507,24 @@ fn no_secret_is_in_any_output_at_any_log_level() {
         ));
         output.status.code()
     };
-    let (manifests, root, empty) = (site.manifests(), Host::new(), Host::new());
+    let manifests = site.manifests();
+    let root = Host::new();
+    let empty = Host::new();
     let [manifests, root_path, nothing] =
         [manifests, root.path(""), empty.manifests()].map(|it| it.display().to_string());
     let by_query = format!("{url}/converge/worker?token={token}");
-    for source in [&[by_query.as_str()][..], &[&url, "--pool", "worker", "--token", &token]] {
+    for source in [
+        &[by_query.as_str()][..],
+        &[&url, "--pool", "worker", "--token", &token],
+    ] {
         assert_eq!(
-            run(empty.operator(&[&["converge", "--root", &root_path, "--ca", &authority], source].concat())),
+            run(empty.operator(
+                &[
+                    &["converge", "--root", &root_path, "--ca", &authority],
+                    source
+                ]
+                .concat()
+            )),
             Some(0)
         );
     }
@@ -369,7 +547,10 @@ fn no_secret_is_in_any_output_at_any_log_level() {
                 &["status"],
                 &["history", "worker"],
             ] {
-                assert_ne!(run(cluster.operator(&[words, &["-o", format]].concat())), Some(2));
+                assert_ne!(
+                    run(cluster.operator(&[words, &["-o", format]].concat())),
+                    Some(2)
+                );
             }
         }
     }
@@ -377,16 +558,37 @@ fn no_secret_is_in_any_output_at_any_log_level() {
     for command in [&["doctor"][..], &["undo", "worker"], &["hosts"]] {
         run(cluster.operator(command));
     }
-    outputs
-        .extend([&server, &agent, &controller].map(|it| ("a log".to_owned(), it.log() + it.admin("/metrics").text())));
-    outputs.extend(["/", "/fleet.json"].map(|path| (path.to_owned(), server.admin(path).text().to_owned())));
-    outputs.push(("objects".to_owned(), cluster.run(&["get", "events,mcp,nodes", "-o", "json"])));
-    assert!(machine.read("etc/shadow").contains(MARKER) && controller.log().contains("DEBUG"));
+    outputs.extend(
+        [&server, &agent, &controller]
+            .map(|it| ("a log".to_owned(), it.log() + it.admin("/metrics").text())),
+    );
+    outputs.extend(
+        ["/", "/fleet.json"].map(|path| (path.to_owned(), server.admin(path).text().to_owned())),
+    );
+    outputs.push((
+        "objects".to_owned(),
+        cluster.run(&["get", "events,mcp,nodes", "-o", "json"]),
+    ));
+    assert!(machine.read("etc/shadow").contains(MARKER));
+    assert!(controller.log().contains("DEBUG"));
     let stored = cluster.get("secret/worker-bootstrap-data")["data"]["value"].take();
-    let pointer =
-        String::from_utf8(base64::engine::general_purpose::STANDARD.decode(stored.as_str().unwrap()).unwrap()).unwrap();
-    let in_user_data = pointer.split("Bearer ").nth(1).unwrap().split('"').next().unwrap();
-    for spelling in [MARKER, &token, in_user_data].into_iter().flat_map(spellings) {
+    let pointer = String::from_utf8(
+        base64::engine::general_purpose::STANDARD
+            .decode(stored.as_str().unwrap())
+            .unwrap(),
+    )
+    .unwrap();
+    let in_user_data = pointer
+        .split("Bearer ")
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .next()
+        .unwrap();
+    for spelling in [MARKER, &token, in_user_data]
+        .into_iter()
+        .flat_map(spellings)
+    {
         for (source, output) in &outputs {
             let line = output.lines().find(|line| line.contains(&spelling));
             assert!(line.is_none(), "{source}: {:.600}", line.unwrap());

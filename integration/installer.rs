@@ -12,44 +12,79 @@ use crate::support::*;
 
 /// A machine that Ignition has provisioned from this URL of a script.
 fn booted_from(machine: Host, server: &Server, url: &str) -> Host {
-    let source =
-        url.replace("http://localhost", &format!("http://localhost:{}", listening(&server.process, "http://").port()));
-    machine
-        .provision(&json!({"ignition": {"version": "3.2.0", "config": {"replace": {"source": source}}}}).to_string());
+    let source = url.replace(
+        "http://localhost",
+        &format!(
+            "http://localhost:{}",
+            listening(&server.process, "http://").port()
+        ),
+    );
+    machine.provision(
+        &json!({"ignition": {"version": "3.2.0", "config": {"replace": {"source": source}}}})
+            .to_string(),
+    );
     machine
 }
 
 /// Runs a step of the machine's own script. `/dev/vdz` is the site's file `disk`, whose serial is in `serial`.
 fn step(machine: &Host, site: &Host, name: &str) -> bool {
-    let (disk, real) = (site.path("disk").display().to_string(), std::env::var("PATH").unwrap());
+    let disk = site.path("disk").display().to_string();
+    let real = std::env::var("PATH").unwrap();
     for (program, text) in [
         ("lsblk", format!("cat {}", site.path("serial").display())),
-        ("wipefs", format!("[ \"$*\" = '--no-act /dev/vdz' ] && PATH={real} exec wipefs --no-act {disk}")),
-        ("flatcar-install", format!("[ \"$2\" = /dev/vdz ] && cp \"$4\" {disk}")),
+        (
+            "wipefs",
+            format!("[ \"$*\" = '--no-act /dev/vdz' ] && PATH={real} exec wipefs --no-act {disk}"),
+        ),
+        (
+            "flatcar-install",
+            format!("[ \"$2\" = /dev/vdz ] && cp \"$4\" {disk}"),
+        ),
     ] {
         site.write("script", &format!("#!/bin/sh\n{text}\n"));
         stdout_of(
-            Command::new("install").arg("-D").arg(site.path("script")).arg(site.path(&format!("fakes/{program}"))),
+            Command::new("install")
+                .arg("-D")
+                .arg(site.path("script"))
+                .arg(site.path(&format!("fakes/{program}"))),
         );
     }
     let mut shell = Command::new("timeout");
-    shell.args(["60", "sh"]).arg(machine.path("etc/pilotlight/install.sh")).arg(name);
-    shell.env_clear().env("PATH", format!("{}:{real}", site.path("fakes").display())).status().unwrap().success()
+    shell
+        .args(["60", "sh"])
+        .arg(machine.path("etc/pilotlight/install.sh"))
+        .arg(name);
+    shell
+        .env_clear()
+        .env("PATH", format!("{}:{real}", site.path("fakes").display()))
+        .status()
+        .unwrap()
+        .success()
 }
 
 fn site(more: serde_json::Value) -> (Host, Server) {
     let site = Host::new();
-    site.set(json!({}))
-        .add(&policy(with(json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/vdz"}}), more)));
-    site.add(&worker_7(json!({"kernelArguments": ["own=1"]}))).operate(&["token", "--rotate"]);
+    site.set(json!({})).add(&policy(with(
+        json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/vdz"}}),
+        more,
+    )));
+    site.add(&worker_7(json!({"kernelArguments": ["own=1"]})))
+        .operate(&["token", "--rotate"]);
     site.write("serial", "first");
-    File::create(site.path("disk")).unwrap().set_len(8 << 20).unwrap();
+    File::create(site.path("disk"))
+        .unwrap()
+        .set_len(8 << 20)
+        .unwrap();
     let server = site.serve(&[]);
     (site, server)
 }
 
 fn live_system(server: &Server) -> Host {
-    booted_from(Host::new(), server, kernel_argument(&server.script(MAC), "ignition.config.url").unwrap())
+    booted_from(
+        Host::new(),
+        server,
+        kernel_argument(&server.script(MAC), "ignition.config.url").unwrap(),
+    )
 }
 
 #[test]
@@ -63,16 +98,22 @@ fn a_disk_that_holds_anything_is_written_only_with_wipe_or_over_our_own_first_tr
     assert!(may_write("first"));
     stdout_of(Command::new("mkswap").arg(site.path("disk")));
     assert!(!may_write("another"));
-    assert!(site.wait_for_row("stage", "refused")["detail"].to_string().contains("--wipe"));
+    assert!(
+        site.wait_for_row("stage", "refused")["detail"]
+            .to_string()
+            .contains("--wipe")
+    );
     assert!(may_write("first"));
 
     let live = live_system(&server);
     for (unit, required) in [("service", "check-disk"), ("target", "report-install")] {
-        assert!(
-            live.has(&format!("etc/systemd/system/coreos-installer.{unit}.requires/pilotlight-{required}.service"))
-        );
+        assert!(live.has(&format!(
+            "etc/systemd/system/coreos-installer.{unit}.requires/pilotlight-{required}.service"
+        )));
     }
-    assert!(step(&live, &site, "installed") && server.script(MAC).contains("sanboot") && !step(&live, &site, "check"));
+    assert!(step(&live, &site, "installed"));
+    assert!(server.script(MAC).contains("sanboot"));
+    assert!(!step(&live, &site, "check"));
 
     site.operate(&["hosts", "install", "worker-7"]);
     assert!(!may_write("first"));
@@ -88,44 +129,87 @@ fn flatcars_installer_gets_the_pointer_and_the_installed_system_ends_its_token()
     site.operate(&["hosts", "install", "worker-7"]);
     assert!(step(&live_system(&server), &site, "flatcar"));
     site.wait_for_row("stage", "installed");
-    let (machine, pointer) = (Host::new(), site.read("disk"));
+    let machine = Host::new();
+    let pointer = site.read("disk");
     machine.provision(&pointer);
-    assert!(step(&machine, &site, "booted") && !machine.has("etc/pilotlight/install.env"));
-    assert_eq!(server.follow(&serde_json::from_str(&pointer).unwrap()).status, 401);
+    assert!(step(&machine, &site, "booted"));
+    assert!(!machine.has("etc/pilotlight/install.env"));
+    assert_eq!(
+        server
+            .follow(&serde_json::from_str(&pointer).unwrap())
+            .status,
+        401
+    );
 }
 
 #[test]
-fn the_agent_that_ignition_installs_does_the_first_boot_and_later_takes_the_installers_argument_away() {
+fn the_agent_that_ignition_installs_does_the_first_boot_and_later_takes_the_installers_argument_away()
+ {
     let (site, server) = site(json!({"agent": "Converge"}));
-    site.set(with(files([file("/etc/motd", "hello")]), json!({"osImageURL": "example.com/os:2"})));
+    site.set(with(
+        files([file("/etc/motd", "hello")]),
+        json!({"osImageURL": "example.com/os:2"}),
+    ));
     site.operate(&["hosts", "install", "worker-7"]);
     let token = site.operate(&["token", "worker"]);
     eventually("the config is served", || {
-        server.get(&format!("/config/worker?token={token}")).text().contains("hello").then_some(())
+        server
+            .get(&format!("/config/worker?token={token}"))
+            .text()
+            .contains("hello")
+            .then_some(())
     });
     let machine = Host::ostree("rpm-ostree");
-    machine.write("sysroot/commit.0/kargs", &(machine.read("sysroot/commit.0/kargs") + "own=1\n"));
+    machine.write(
+        "sysroot/commit.0/kargs",
+        &(machine.read("sysroot/commit.0/kargs") + "own=1\n"),
+    );
     machine.cut_power();
-    let machine =
-        booted_from(machine, &server, kernel_argument(&server.script(MAC), "coreos.inst.ignition_url").unwrap());
-    let units = ["first-boot", "converge", "report-boot"].map(|name| format!("pilotlight-{name}.service"));
-    assert_eq!(stdout_of(machine.systemctl().arg("is-enabled").args(&units)), "enabled\n".repeat(3));
+    let machine = booted_from(
+        machine,
+        &server,
+        kernel_argument(&server.script(MAC), "coreos.inst.ignition_url").unwrap(),
+    );
+    let units =
+        ["first-boot", "converge", "report-boot"].map(|name| format!("pilotlight-{name}.service"));
+    assert_eq!(
+        stdout_of(machine.systemctl().arg("is-enabled").args(&units)),
+        "enabled\n".repeat(3)
+    );
 
     let agent = |arguments: &[&str]| {
         let mut command = Command::new(machine.path("opt/pilotlight/bin/pilotlight"));
-        stdout_of(command.env_clear().current_dir(machine.path("")).args(arguments).arg("--root").arg(machine.path("")))
+        stdout_of(
+            command
+                .env_clear()
+                .current_dir(machine.path(""))
+                .args(arguments)
+                .arg("--root")
+                .arg(machine.path("")),
+        )
     };
     agent(&["first-boot"]);
-    assert!(machine.is_staged() && !machine.calls().concat().contains("kargs"));
+    assert!(machine.is_staged());
+    assert!(!machine.calls().concat().contains("kargs"));
     machine.reboot();
     agent(&["first-boot"]);
-    assert!(!machine.is_staged() && machine.booted("origin").ends_with("example.com/os:2"));
+    assert!(!machine.is_staged());
+    assert!(machine.booted("origin").ends_with("example.com/os:2"));
 
     let url = machine.read("etc/pilotlight/server");
-    let converge = ["converge", url.trim(), "--ca", "etc/pilotlight/ca.crt", "--token-file", "etc/pilotlight/token"];
+    let converge = [
+        "converge",
+        url.trim(),
+        "--ca",
+        "etc/pilotlight/ca.crt",
+        "--token-file",
+        "etc/pilotlight/token",
+    ];
     assert!(agent(&converge).ends_with("nothing to do\n"));
     site.add(&worker_7(json!({})));
-    eventually("the edit is taken", || agent(&converge).contains("Reboot").then_some(()));
+    eventually("the edit is taken", || {
+        agent(&converge).contains("Reboot").then_some(())
+    });
     machine.reboot();
     assert!(!machine.booted("kargs").contains("own=1"));
 }

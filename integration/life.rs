@@ -24,7 +24,8 @@ const IDLE: &str = "registry.k8s.io/pause:3.6";
 
 /// All that the guest downloads, and the kubelet's hash.
 fn assets() -> (TempDir, String) {
-    let (assets, images) = (TempDir::new().unwrap(), Images::new());
+    let assets = TempDir::new().unwrap();
+    let images = Images::new();
     let kubelet = stdout_of(Command::new("sh").args(["-c", "command -v kubelet"]));
     std::fs::create_dir(assets.path().join("agent")).unwrap();
     for (name, from) in [
@@ -86,8 +87,8 @@ impl Life {
     fn wait_until_done(&mut self) {
         patiently("the guest is done", || {
             let node = self.node();
-            let [state, current] =
-                [OPENSHIFT.state, OPENSHIFT.current].map(|key| &node["metadata"]["annotations"][key]);
+            let [state, current] = [OPENSHIFT.state, OPENSHIFT.current]
+                .map(|key| &node["metadata"]["annotations"][key]);
             let is_ready = crate::rig::scene::condition(&node, "Ready")["status"] == "True";
             (state == "Done" && *current == self.target && is_ready).then_some(())
         });
@@ -117,18 +118,32 @@ impl Life {
     fn comes_up_whole(&mut self) {
         self.wait_until_done();
         let facts = "hostname; cat /etc/motd; echo; cat /home/core/.ssh/authorized_keys.d/ignition; systemctl is-active app kubelet pilotlight-first-boot";
-        assert_eq!(self.guest.run(facts), "guest\nfirst\nssh-ed25519 AAAA first\nactive\nactive\nactive");
+        assert_eq!(
+            self.guest.run(facts),
+            "guest\nfirst\nssh-ed25519 AAAA first\nactive\nactive\nactive"
+        );
         let node = self.node();
-        let labels = ["node-role.kubernetes.io/worker", "rack"].map(|key| &node["metadata"]["labels"][key]);
+        let labels =
+            ["node-role.kubernetes.io/worker", "rack"].map(|key| &node["metadata"]["labels"][key]);
+        assert!(labels == ["", "7"], "{node}");
         assert!(
-            labels == ["", "7"]
-                && node["spec"]["taints"] == json!([{"key": "only", "value": "tests", "effect": "NoExecute"}]),
+            node["spec"]["taints"]
+                == json!([{"key": "only", "value": "tests", "effect": "NoExecute"}]),
             "{node}"
         );
         // Ignition writes this last.
         let managed = "/etc/motd /etc/hostname /etc/app.conf /etc/cni /home/core/.ssh /opt/pilotlight /etc/kubernetes/pki /etc/systemd/system/kubelet.service /var/lib/kubelet/config.yaml";
-        assert_eq!(self.guest.run(&format!("find {managed} -type f -cnewer /etc/.ignition-result.json")), "");
-        assert!(self.guest.run("grep kubepods /proc/$(pgrep -f '^/pilotlight agent')/cgroup").contains("containerd"));
+        assert_eq!(
+            self.guest.run(&format!(
+                "find {managed} -type f -cnewer /etc/.ignition-result.json"
+            )),
+            ""
+        );
+        assert!(
+            self.guest
+                .run("grep kubepods /proc/$(pgrep -f '^/pilotlight agent')/cgroup")
+                .contains("containerd")
+        );
     }
 
     fn takes_cheap_changes_where_it_stands(&mut self) {
@@ -136,56 +151,85 @@ impl Life {
         self.roll_out(&self.scene.motd("second"));
         self.roll_out(&key("second"));
         assert_eq!(
-            self.guest.run("cat /etc/motd /home/core/.ssh/authorized_keys.d/ignition"),
+            self.guest
+                .run("cat /etc/motd /home/core/.ssh/authorized_keys.d/ignition"),
             "secondssh-ed25519 AAAA second"
         );
         assert_eq!(self.invocations(), before);
         self.roll_out(&machine_config("60-app", "worker", app("good 2", &[])));
         let after = self.invocations();
-        assert!(after[0] != before[0] && after[1..] == before[1..] && !self.scene.was_ever_drained("guest"));
+        assert!(after[0] != before[0]);
+        assert!(after[1..] == before[1..]);
+        assert!(!self.scene.was_ever_drained("guest"));
     }
 
     fn takes_a_kernel_argument_with_a_drain_and_one_reboot(&mut self) {
         let container = json!({"name": "a", "image": IDLE, "imagePullPolicy": "Never"});
         let pod = json!({"nodeName": "guest", "hostNetwork": true, "terminationGracePeriodSeconds": 1, "tolerations": [{"operator": "Exists"}], "containers": [container]});
-        self.scene
-            .cluster
-            .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}));
+        self.scene.cluster.apply(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}),
+        );
         patiently("the pod runs", || {
             (self.scene.cluster.get("pod/work")["status"]["phase"] == "Running").then_some(())
         });
         let boots = self.guest.boots();
-        self.change(&machine_config("70-kernel", "worker", json!({"kernelArguments": ["marker=\"a b;$c\""]})));
+        self.change(&machine_config(
+            "70-kernel",
+            "worker",
+            json!({"kernelArguments": ["marker=\"a b;$c\""]}),
+        ));
         patiently("it is drained", || {
-            self.node()["metadata"]["annotations"][OPENSHIFT.answer].as_str()?.starts_with("drain-").then_some(())
+            self.node()["metadata"]["annotations"][OPENSHIFT.answer]
+                .as_str()?
+                .starts_with("drain-")
+                .then_some(())
         });
-        assert!(self.node()["spec"]["unschedulable"] == true && self.scene.cluster.get("pod/work").is_null());
+        assert!(self.node()["spec"]["unschedulable"] == true);
+        assert!(self.scene.cluster.get("pod/work").is_null());
         self.wait_until_done();
         assert!(
-            self.guest.run("cat /proc/cmdline").contains("\"marker=a b;$c\"")
-                && self.node()["spec"]["unschedulable"] != true
+            self.guest
+                .run("cat /proc/cmdline")
+                .contains("\"marker=a b;$c\"")
         );
+        assert!(self.node()["spec"]["unschedulable"] != true);
         assert_eq!(self.guest.boots(), boots + 1);
     }
 
     fn has_an_edit_put_back(&self) {
         self.guest.run("echo by hand >/etc/motd");
         self.guest.until("grep -qx second /etc/motd");
-        assert!(self.scene.event("guest", "ConfigDriftRepaired").contains("/etc/motd"));
+        assert!(
+            self.scene
+                .event("guest", "ConfigDriftRepaired")
+                .contains("/etc/motd")
+        );
     }
 
     fn goes_back_from_a_unit_that_fails(&mut self) {
-        let (good, unit) =
-            (self.target.clone(), json!({"name": "broken.service", "contents": "[Service]\nExecStart=/bin/false\n"}));
-        self.change(&machine_config("80-broken", "worker", spec(json!({"systemd": {"units": [unit]}}))));
+        let good = self.target.clone();
+        let unit =
+            json!({"name": "broken.service", "contents": "[Service]\nExecStart=/bin/false\n"});
+        self.change(&machine_config(
+            "80-broken",
+            "worker",
+            spec(json!({"systemd": {"units": [unit]}})),
+        ));
         patiently("the pool says why", || {
-            self.scene.cluster.get("mcp/worker").to_string().contains("broken.service has failed").then_some(())
+            self.scene
+                .cluster
+                .get("mcp/worker")
+                .to_string()
+                .contains("broken.service has failed")
+                .then_some(())
         });
-        self.guest.until("! test -e /etc/systemd/system/broken.service");
+        self.guest
+            .until("! test -e /etc/systemd/system/broken.service");
         self.scene.cluster.run(&["delete", "mc/80-broken"]);
         self.target = good;
         self.wait_until_done();
-        self.guest.run("! test -e /etc/systemd/system/broken.service && systemctl is-active app");
+        self.guest
+            .run("! test -e /etc/systemd/system/broken.service && systemctl is-active app");
     }
 
     fn outlasts_a_power_cut(&mut self) {
@@ -195,8 +239,13 @@ impl Life {
             "[Service]\nExecStartPre=sh -c 'touch /run/stuck; sleep 999'\nTimeoutStartSec=999",
         );
         self.guest.run("systemctl daemon-reload");
-        self.change(&machine_config("60-app", "worker", app("good 3", &[file("/etc/motd.d/more", "more\n")])));
-        self.guest.until("test -e /run/stuck && test -e /var/lib/pilotlight/journal.json");
+        self.change(&machine_config(
+            "60-app",
+            "worker",
+            app("good 3", &[file("/etc/motd.d/more", "more\n")]),
+        ));
+        self.guest
+            .until("test -e /run/stuck && test -e /var/lib/pilotlight/journal.json");
         self.guest.cut_power();
         self.guest.power_on(&Boot::default());
         self.wait_until_done();
@@ -209,12 +258,18 @@ impl Life {
         let rollout = json!({"trialSeconds": 45, "checks": [{"unit": "kubelet.service"}], "onFailure": "Revert"});
         let mut policy = self.scene.cluster.get("poolpolicy/worker")["spec"].take();
         policy["disruption"].as_array_mut().unwrap().push(rule);
-        self.scene.cluster.patch("poolpolicy/worker", &json!({"spec": with(policy, json!({"rollout": rollout}))}));
+        self.scene.cluster.patch(
+            "poolpolicy/worker",
+            &json!({"spec": with(policy, json!({"rollout": rollout}))}),
+        );
         self.roll_out(&self.scene.motd("tried"));
 
-        let (good, boots) = (self.target.clone(), self.guest.boots());
-        let network =
-            file("/etc/systemd/network/00-static.network", "[Match]\nType=ether\n[Network]\nAddress=192.0.2.7/24\n");
+        let good = self.target.clone();
+        let boots = self.guest.boots();
+        let network = file(
+            "/etc/systemd/network/00-static.network",
+            "[Match]\nType=ether\n[Network]\nAddress=192.0.2.7/24\n",
+        );
         self.change(&machine_config("80-network", "worker", files([network])));
         let failure = patiently("the pool says why", || {
             let pool = self.scene.cluster.get("mcp/worker");
@@ -223,17 +278,31 @@ impl Life {
                 .filter(|it| !it.is_empty())
                 .map(str::to_owned)
         });
-        assert!(failure.contains("80-network) has failed on node guest: at the end of its trial of 45 s"), "{failure}");
+        assert!(
+            failure
+                .contains("80-network) has failed on node guest: at the end of its trial of 45 s"),
+            "{failure}"
+        );
         self.target = good;
         self.wait_until_done();
-        self.guest.run("! test -e /etc/systemd/network/00-static.network");
+        self.guest
+            .run("! test -e /etc/systemd/network/00-static.network");
         assert_eq!(self.guest.boots(), boots);
         self.scene.cluster.run(&["delete", "mc/80-network"]);
-        self.scene.cluster.wait_for("mcp/worker", "is not pinned", |pool| !pool.to_string().contains("pinned"));
+        self.scene
+            .cluster
+            .wait_for("mcp/worker", "is not pinned", |pool| {
+                !pool.to_string().contains("pinned")
+            });
     }
 
     fn goes_on_under_a_plain_unit(&mut self) {
-        stdout_of(self.scene.cluster.kubectl(&["apply", "-f"]).arg(example("agent-unit/rbac.yaml")));
+        stdout_of(
+            self.scene
+                .cluster
+                .kubectl(&["apply", "-f"])
+                .arg(example("agent-unit/rbac.yaml")),
+        );
         self.scene.cluster.run(&[
             "-n",
             NAMESPACE,
@@ -255,17 +324,36 @@ impl Life {
 
 #[test]
 fn from_the_network_boot_to_a_power_cut() {
-    let ((assets, hash), cluster, [secure, plain]) = (assets(), Cluster::with_pods(), [(); 2].map(|()| free_port()));
-    cluster
-        .apply_installation(&["--image", IMAGE, "--netboot", "--url", &format!("https://{HOST}:{secure}")], &["apply"]);
+    let (assets, hash) = assets();
+    let cluster = Cluster::with_pods();
+    let [secure, plain] = [(); 2].map(|()| free_port());
+    cluster.apply_installation(
+        &[
+            "--image",
+            IMAGE,
+            "--netboot",
+            "--url",
+            &format!("https://{HOST}:{secure}"),
+        ],
+        &["apply"],
+    );
     // No kube-proxy leads the API server's Service to it.
-    let (api_server, base) = (cluster.url().replace("127.0.0.1", HOST), format!("http://{HOST}:{plain}"));
+    let api_server = cluster.url().replace("127.0.0.1", HOST);
+    let base = format!("http://{HOST}:{plain}");
     let address = [
         format!("KUBERNETES_SERVICE_HOST={HOST}"),
-        format!("KUBERNETES_SERVICE_PORT={}", api_server.rsplit(':').next().unwrap()),
+        format!(
+            "KUBERNETES_SERVICE_PORT={}",
+            api_server.rsplit(':').next().unwrap()
+        ),
     ];
-    stdout_of(cluster.kubectl(&["-n", NAMESPACE, "set", "env", "daemonset/pilotlight-agent"]).args(address));
-    let (_manager, _scheduler) = (cluster.as_kubeadm_leaves_it(), cluster.scheduler());
+    stdout_of(
+        cluster
+            .kubectl(&["-n", NAMESPACE, "set", "env", "daemonset/pilotlight-agent"])
+            .args(address),
+    );
+    let _manager = cluster.as_kubeadm_leaves_it();
+    let _scheduler = cluster.scheduler();
 
     let scene = Scene::on(cluster, OPENSHIFT, &["other"]);
     let mut settings = with(
@@ -280,7 +368,10 @@ fn from_the_network_boot_to_a_power_cut() {
             "nodeLabels": {MANUAL: ""},
         }),
     );
-    settings["disruption"].as_array_mut().unwrap().push(json!({"unit": "broken.service", "action": "Restart"}));
+    settings["disruption"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"unit": "broken.service", "action": "Restart"}));
     scene.set_conduct(settings);
     let configs = [
         machine_config("10-rig", "worker", without_a_registry(&base)),
@@ -289,29 +380,58 @@ fn from_the_network_boot_to_a_power_cut() {
     ];
     configs
         .iter()
-        .chain([&host("guest", json!({"match": {"mac": [MAC]}, "nodeLabels": {"rack": "7"}}))])
+        .chain([&host(
+            "guest",
+            json!({"match": {"mac": [MAC]}, "nodeLabels": {"rack": "7"}}),
+        )])
         .for_each(|it| scene.cluster.apply(it));
     let _controller = scene.cluster.installed_controller();
     let target = scene.roll_out_after("");
-    let (listen, http) = (format!("--listen=127.0.0.1:{secure}"), format!("--http-listen=127.0.0.1:{plain}"));
-    let server = scene.cluster.installed_server(&[&listen, &http, "--assets", assets.path().to_str().unwrap()]);
+    let (listen, http) = (
+        format!("--listen=127.0.0.1:{secure}"),
+        format!("--http-listen=127.0.0.1:{plain}"),
+    );
+    let server = scene.cluster.installed_server(&[
+        &listen,
+        &http,
+        "--assets",
+        assets.path().to_str().unwrap(),
+    ]);
     server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
 
-    let boot = Boot { script: Some(format!("{base}/boot.ipxe")), ..Boot::default() };
-    let mut life = Life { guest: Guest::with_a_system(&boot), scene, target };
+    let boot = Boot {
+        script: Some(format!("{base}/boot.ipxe")),
+        ..Boot::default()
+    };
+    let mut life = Life {
+        guest: Guest::with_a_system(&boot),
+        scene,
+        target,
+    };
     let steps: [(&str, fn(&mut Life)); 8] = [
         ("comes up", Life::comes_up_whole),
         ("cheap changes", Life::takes_cheap_changes_where_it_stands),
-        ("a kernel argument", Life::takes_a_kernel_argument_with_a_drain_and_one_reboot),
+        (
+            "a kernel argument",
+            Life::takes_a_kernel_argument_with_a_drain_and_one_reboot,
+        ),
         ("drift", |life| life.has_an_edit_put_back()),
         ("a unit that fails", Life::goes_back_from_a_unit_that_fails),
         ("a power cut", Life::outlasts_a_power_cut),
-        ("the network", Life::comes_back_alone_from_a_config_that_takes_its_network_down),
+        (
+            "the network",
+            Life::comes_back_alone_from_a_config_that_takes_its_network_down,
+        ),
         ("a plain unit", Life::goes_on_under_a_plain_unit),
     ];
     for (name, step) in steps {
         eprintln!("{:.0} {name}", jiff::Timestamp::now());
         step(&mut life);
     }
-    assert!(server.process.log().contains("pool=worker host=guest rendered=rendered-worker-"));
+    assert!(
+        server
+            .process
+            .log()
+            .contains("pool=worker host=guest rendered=rendered-worker-")
+    );
 }

@@ -13,8 +13,15 @@ use crate::support::server::listening;
 use crate::support::*;
 
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
-const ELSEWHERE: [&str; 7] =
-    ["integration/run", "fuzz/run", "cargo install", "docker buildx", "deploy/uninstall", "port-forward", "journalctl"];
+const ELSEWHERE: [&str; 7] = [
+    "integration/run",
+    "fuzz/run",
+    "cargo install",
+    "docker buildx",
+    "deploy/uninstall",
+    "port-forward",
+    "journalctl",
+];
 const SUBSTITUTES: [(&str, &str); 8] = [
     ("cargo run --release --", "pilotlight"),
     ("boot.example.com", "localhost"),
@@ -30,7 +37,9 @@ const SUBSTITUTES: [(&str, &str); 8] = [
     ("/etc/pilotlight/kubeconfig", "kubeconfig"),
 ];
 /// No other program can be found, so a new command in the docs cannot reach this machine unseen.
-const PROGRAMS: [&str; 9] = ["jq", "kubectl", "kubeadm", "curl", "cat", "cp", "grep", "mkdir", "sleep"];
+const PROGRAMS: [&str; 9] = [
+    "jq", "kubectl", "kubeadm", "curl", "cat", "cp", "grep", "mkdir", "sleep",
+];
 
 /// It gives a machine's commands a scratch root, and leaves one that goes on running in the background once it is up.
 const PRELUDE: &str = r#"
@@ -76,31 +85,68 @@ fn preparation(page: &str) -> &'static str {
 
 /// A server keeps its port, and an agent its machine, only until the next one is started.
 fn commands(text: &str) -> Vec<String> {
-    let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let blocks = text
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.split_once('\n'));
     let lines = blocks.flat_map(|(language, lines)| {
-        lines.lines().filter_map(move |line| if language == "sh" { Some(line) } else { line.strip_prefix("$ ") })
+        lines.lines().filter_map(move |line| {
+            if language == "sh" {
+                Some(line)
+            } else {
+                line.strip_prefix("$ ")
+            }
+        })
     });
-    let runnable = lines.filter(|line| !ELSEWHERE.iter().any(|words| line.split('#').next().unwrap().contains(words)));
+    let runnable = lines.filter(|line| {
+        !ELSEWHERE
+            .iter()
+            .any(|words| line.split('#').next().unwrap().contains(words))
+    });
     let adapt = |line: &str| {
-        SUBSTITUTES.iter().fold(line.trim_end_matches(" &").to_owned(), |line, (from, to)| line.replace(from, to))
+        SUBSTITUTES.iter().fold(
+            line.trim_end_matches(" &").to_owned(),
+            |line, (from, to)| line.replace(from, to),
+        )
     };
     let free_the_port = |line: String| {
-        let is_rival = ["pilotlight serve", "pilotlight agent"].iter().any(|start| line.starts_with(start));
-        if is_rival { format!("kill $(jobs -p) || true; wait; {line}") } else { line }
+        let is_rival = ["pilotlight serve", "pilotlight agent"]
+            .iter()
+            .any(|start| line.starts_with(start));
+        if is_rival {
+            format!("kill $(jobs -p) || true; wait; {line}")
+        } else {
+            line
+        }
     };
-    runnable.map(adapt).map(free_the_port).inspect(|line| assert!(!line.contains("> /"), "{line}")).collect()
+    runnable
+        .map(adapt)
+        .map(free_the_port)
+        .inspect(|line| assert!(!line.contains("> /"), "{line}"))
+        .collect()
 }
 
 fn assert_own_network() {
     let interfaces = fs::read_to_string("/proc/self/net/dev").unwrap();
-    assert_eq!(interfaces.lines().count(), 3, "`integration/run manual` makes the namespace");
+    assert_eq!(
+        interfaces.lines().count(),
+        3,
+        "`integration/run manual` makes the namespace"
+    );
 }
 
 #[test]
 fn the_start_up_hint_fetches_a_config_with_the_real_curl() {
     let site = Host::new();
-    let server = site.set(files([file("/etc/hinted", "x")])).serve_with_defaults();
-    let fetched = stdout_of(Command::new("sh").arg("-c").arg(server.process.wait_for_log("try: ")));
+    let server = site
+        .set(files([file("/etc/hinted", "x")]))
+        .serve_with_defaults();
+    let fetched = stdout_of(
+        Command::new("sh")
+            .arg("-c")
+            .arg(server.process.wait_for_log("try: ")),
+    );
     assert!(fetched.contains("/etc/hinted"), "{fetched}");
 }
 
@@ -116,10 +162,19 @@ fn an_admin_port_that_is_open_for_probes_does_not_publish_the_fleet_page() {
         let port = listening(&server.process, "admin port ").port();
         let status_of = |address: &str, path: &str| {
             let mut curl = Command::new("curl");
-            curl.args(["--silent", "--output", "/dev/null", "--write-out", "%{http_code}"]);
+            curl.args([
+                "--silent",
+                "--output",
+                "/dev/null",
+                "--write-out",
+                "%{http_code}",
+            ]);
             stdout_of(curl.arg(format!("http://{address}:{port}{path}")))
         };
-        assert_eq!(["/", "/fleet.json", "/readyz"].map(|path| status_of(OUTSIDE, path)), [status, status, "200"]);
+        assert_eq!(
+            ["/", "/fleet.json", "/readyz"].map(|path| status_of(OUTSIDE, path)),
+            [status, status, "200"]
+        );
         assert_eq!(status_of("127.0.0.1", "/"), "200");
     }
 }
@@ -127,22 +182,36 @@ fn an_admin_port_that_is_open_for_probes_does_not_publish_the_fleet_page() {
 #[test]
 fn every_command_in_the_docs_works() {
     assert_own_network();
-    let (project, scene) = (Path::new(env!("CARGO_MANIFEST_DIR")), Scene::new(OPENSHIFT, &[]));
-    let (_node, _controller) = (scene.join("worker-1", Host::new()), scene.cluster.controller(&[]));
+    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let _node = scene.join("worker-1", Host::new());
+    let _controller = scene.cluster.controller(&[]);
     let _manager = scene.cluster.as_kubeadm_leaves_it();
     scene.roll_out_after("");
-    scene.cluster.apply(&machine_config("50-motd", "worker", json!({})));
-    let pages = fs::read_dir(project.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let (mut pages, mut count) = (Vec::from_iter(pages.filter(|page| page.extension().unwrap() == "md")), 0);
+    scene
+        .cluster
+        .apply(&machine_config("50-motd", "worker", json!({})));
+    let pages = fs::read_dir(project.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut pages = Vec::from_iter(pages.filter(|page| page.extension().unwrap() == "md"));
+    let mut count = 0;
     let mut faults = Vec::new();
     pages.sort();
     for page in [project.join("README.md")].iter().chain(&pages) {
-        let (name, machine) = (page.file_name().unwrap().to_str().unwrap(), Host::new());
+        let name = page.file_name().unwrap().to_str().unwrap();
+        let machine = Host::new();
         let home = machine.scratch.path().join("home");
         for copy in ["kubeconfig", ".kube/config"] {
-            replace(&home.join(copy), fs::read(scene.cluster.kubeconfig()).unwrap());
+            replace(
+                &home.join(copy),
+                fs::read(scene.cluster.kubeconfig()).unwrap(),
+            );
         }
-        replace(&home.join("60-tuning.yaml"), machine_config("60-tuning", "master", json!({})).to_string());
+        replace(
+            &home.join("60-tuning.yaml"),
+            machine_config("60-tuning", "master", json!({})).to_string(),
+        );
         replace(
             &home.join(".ssh/id_ed25519.pub"),
             "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ a@b",
@@ -154,20 +223,41 @@ fn every_command_in_the_docs_works() {
         }
         let lines = commands(&fs::read_to_string(page).unwrap());
         count += lines.len();
-        if !lines.iter().any(|line| line.starts_with("pilotlight init") || line == "mkdir manifests") {
-            stdout_of(pilotlight().args(["init", "manifests"]).env("HOME", &home).current_dir(&home));
-            save(&home.join("manifests"), &file_config("70-page", "worker", "/etc/issue", name));
+        if !lines
+            .iter()
+            .any(|line| line.starts_with("pilotlight init") || line == "mkdir manifests")
+        {
+            stdout_of(
+                pilotlight()
+                    .args(["init", "manifests"])
+                    .env("HOME", &home)
+                    .current_dir(&home),
+            );
+            save(
+                &home.join("manifests"),
+                &file_config("70-page", "worker", "/etc/issue", name),
+            );
         }
         let script = [PRELUDE, preparation(name), "set -x", &lines.join("\n")].join("\n");
         let mut bash = Command::new("timeout");
-        bash.args(["120", "/bin/bash", "-c", &format!("PATH=$HOME/bin\n{script}")]).current_dir(&home);
-        bash.env("HOME", &home).env("PROGRAM", env!("CARGO_BIN_EXE_pilotlight")).env_remove("KUBECONFIG");
+        bash.args([
+            "120",
+            "/bin/bash",
+            "-c",
+            &format!("PATH=$HOME/bin\n{script}"),
+        ])
+        .current_dir(&home);
+        bash.env("HOME", &home)
+            .env("PROGRAM", env!("CARGO_BIN_EXE_pilotlight"))
+            .env_remove("KUBECONFIG");
         let output = bash.output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
-        faults.extend(
-            (!output.status.success())
-                .then(|| format!("{name}:\n{}", &said[said.ceil_char_boundary(said.len().saturating_sub(900))..])),
-        );
+        faults.extend((!output.status.success()).then(|| {
+            format!(
+                "{name}:\n{}",
+                &said[said.ceil_char_boundary(said.len().saturating_sub(900))..]
+            )
+        }));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     assert!(count > 40, "{count}");

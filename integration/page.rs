@@ -17,11 +17,17 @@ const END: char = '\u{e010}';
 const RIGHT: char = '\u{e014}';
 
 fn page_of(server: &Server) -> Browser {
-    Browser::open(&format!("http://{}/", listening(&server.process, "admin port ")))
+    Browser::open(&format!(
+        "http://{}/",
+        listening(&server.process, "admin port ")
+    ))
 }
 
 fn assert_unharmed(browser: &Browser) {
-    assert_eq!(browser.evaluate("[document.title, document.images.length]"), json!(["pilotlight", 0]));
+    assert_eq!(
+        browser.evaluate("[document.title, document.images.length]"),
+        json!(["pilotlight", 0])
+    );
     assert_eq!(browser.complaints(), json!([]));
 }
 
@@ -32,7 +38,8 @@ impl Scene {
             let mut node = self.words.node(&format!("worker-{number}"), "worker");
             let metadata = &mut node["metadata"];
             metadata["labels"][MANUAL] = "".into();
-            metadata["labels"]["topology.kubernetes.io/zone"] = format!("dc{}", (number - 1) * 3 / count + 1).into();
+            metadata["labels"]["topology.kubernetes.io/zone"] =
+                format!("dc{}", (number - 1) * 3 / count + 1).into();
             [self.words.current, self.words.desired]
                 .iter()
                 .for_each(|key| metadata["annotations"][key] = revision.into());
@@ -41,29 +48,46 @@ impl Scene {
     }
 
     fn served(&self) -> Server {
-        Server::start(serve().arg("--kubeconfig").arg(self.cluster.kubeconfig()).args(["--http-listen", "127.0.0.1:0"]))
-            .ready()
+        Server::start(
+            serve()
+                .arg("--kubeconfig")
+                .arg(self.cluster.kubeconfig())
+                .args(["--http-listen", "127.0.0.1:0"]),
+        )
+        .ready()
     }
 }
 
 #[test]
 fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
-    let (scene, words) = (Scene::new(OPENSHIFT, &[]), OPENSHIFT);
-    let (_controller, server) = (scene.cluster.controller(&[]), scene.served());
-    scene.cluster.apply(&scene.pool("worker", json!({"maxUnavailable": 3})));
+    let scene = Scene::new(OPENSHIFT, &[]);
+    let words = OPENSHIFT;
+    let _controller = scene.cluster.controller(&[]);
+    let server = scene.served();
+    scene
+        .cluster
+        .apply(&scene.pool("worker", json!({"maxUnavailable": 3})));
     let first = scene.roll_out_after("");
     scene.cluster.operate(&["status", "--wait"]);
     scene.add_fleet(90, &first);
     scene.cluster.run(&["delete", "node", "worker-7"]);
-    scene.cluster.apply(&host("worker-7", json!({"match": {"mac": [MAC]}})));
-    [MAC, "52:54:00:aa:bb:91"].iter().for_each(|mac| _ = server.get(&format!("/config/worker?mac={mac}")));
+    scene
+        .cluster
+        .apply(&host("worker-7", json!({"match": {"mac": [MAC]}})));
+    [MAC, "52:54:00:aa:bb:91"]
+        .iter()
+        .for_each(|mac| _ = server.get(&format!("/config/worker?mac={mac}")));
     let browser = page_of(&server);
     browser.wait_for_text("89 of 89 done");
 
-    scene.cluster.apply(&file_config("60-chrony", "worker", "/etc/chrony.conf", "x"));
+    scene
+        .cluster
+        .apply(&file_config("60-chrony", "worker", "/etc/chrony.conf", "x"));
     let second = scene.target_other_than(&first);
     let ordered = |count: usize| {
-        eventually("nodes are ordered", || Some(scene.agents.seen().order.clone()).filter(|all| all.len() >= count))
+        eventually("nodes are ordered", || {
+            Some(scene.agents.seen().order.clone()).filter(|all| all.len() >= count)
+        })
     };
     for index in 0..36 {
         scene.annotate(&ordered(index + 1)[index], json!({words.current: second}));
@@ -74,16 +98,26 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
         &out[1],
         json!({words.state: "Working", "machineconfiguration.openshift.io/post-config-action": "Rebooting"}),
     );
-    scene.annotate(&out[2], json!({words.state: "Degraded", words.reason: "chronyd.service has failed (exit-code)"}));
-    ["36 of 89 done", "1 rebooting", "1 failed", "52:54:00:aa:bb:91"]
-        .iter()
-        .for_each(|text| browser.wait_for_text(text));
+    scene.annotate(
+        &out[2],
+        json!({words.state: "Degraded", words.reason: "chronyd.service has failed (exit-code)"}),
+    );
+    [
+        "36 of 89 done",
+        "1 rebooting",
+        "1 failed",
+        "52:54:00:aa:bb:91",
+    ]
+    .iter()
+    .for_each(|text| browser.wait_for_text(text));
 
     // From the filter, past the revisions of `master`, to the grid of `worker`, and on to its revisions.
     browser.press(&format!("/{TAB}{TAB}{RIGHT}"));
     browser.wait_for_text("worker-2: done");
     browser.press(&format!("{END}{TAB}{ENTER}"));
-    ["worker-90: waiting", "+ /etc/chrony.conf"].iter().for_each(|text| browser.wait_for_text(text));
+    ["worker-90: waiting", "+ /etc/chrony.conf"]
+        .iter()
+        .for_each(|text| browser.wait_for_text(text));
     let backgrounds = ["light", "dark"].map(|scheme| {
         browser.prefer(scheme);
         browser.photograph(scheme);
@@ -92,8 +126,14 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
     assert_ne!(backgrounds[0], backgrounds[1]);
 
     scene.annotate(&out[2], json!({words.reason: MARKUP}));
-    scene.cluster.apply(&machine_config("70-markup", "worker", files([file(&format!("/etc/{MARKUP}"), "x")])));
-    [format!("+ /etc/{MARKUP}"), format!("reports: {MARKUP}")].iter().for_each(|text| browser.wait_for_text(text));
+    scene.cluster.apply(&machine_config(
+        "70-markup",
+        "worker",
+        files([file(&format!("/etc/{MARKUP}"), "x")]),
+    ));
+    [format!("+ /etc/{MARKUP}"), format!("reports: {MARKUP}")]
+        .iter()
+        .for_each(|text| browser.wait_for_text(text));
     assert_unharmed(&browser);
     assert_unharmed(&page_of(&server));
     drop(server);
@@ -116,7 +156,10 @@ fn five_thousand_nodes_are_shown_and_one_that_changes_touches_one_cell() {
     );
     scene.annotate("worker-2500", json!({OPENSHIFT.state: "Degraded"}));
     browser.wait_for_text("4999 of 5000 done");
-    assert_eq!(browser.evaluate("[document.querySelectorAll('[role=option]').length, touched.size]"), json!([5000, 1]));
+    assert_eq!(
+        browser.evaluate("[document.querySelectorAll('[role=option]').length, touched.size]"),
+        json!([5000, 1])
+    );
     let milliseconds = browser
         .evaluate("(start => (show(), document.body.offsetHeight, performance.now() - start))(performance.now())");
     eprintln!("an update of the page takes {milliseconds} ms");
@@ -128,12 +171,15 @@ fn five_thousand_nodes_are_shown_and_one_that_changes_touches_one_cell() {
 #[test]
 fn a_directory_has_the_page_too() {
     let site = Host::new();
-    site.set(files([file("/etc/motd", "x")])).add(&worker_7(json!({})));
+    site.set(files([file("/etc/motd", "x")]))
+        .add(&worker_7(json!({})));
     let server = site.serve(&[]);
     let browser = page_of(&server);
     browser.wait_for_text("worker-7");
     server.get("/config/worker?serial=%3Cimg%20src%3Dx%3E");
     site.set(json!({"kernelType": Value::from("<img src=x>")}));
-    ["serial=<img src=x>", "`<img src=x>` is not a value"].iter().for_each(|text| browser.wait_for_text(text));
+    ["serial=<img src=x>", "`<img src=x>` is not a value"]
+        .iter()
+        .for_each(|text| browser.wait_for_text(text));
     assert_unharmed(&browser);
 }

@@ -31,7 +31,13 @@ fn paths(folder: &str) -> impl Iterator<Item = String> {
 }
 
 fn is_whole(read: impl Fn(&str) -> Option<String>) -> bool {
-    FOLDERS.iter().all(|folder| paths(folder).map(|path| read(&path)).collect::<BTreeSet<_>>().len() == 1)
+    FOLDERS.iter().all(|folder| {
+        paths(folder)
+            .map(|path| read(&path))
+            .collect::<BTreeSet<_>>()
+            .len()
+            == 1
+    })
 }
 
 struct Night {
@@ -48,45 +54,84 @@ struct Night {
 impl Night {
     fn begin() -> Self {
         let scene = Scene::new(OPENSHIFT, &[]);
-        let guard = json!({"debounceSeconds": 1, "checks": [healthy()], "canary": {"soakSeconds": 2}});
+        let guard =
+            json!({"debounceSeconds": 1, "checks": [healthy()], "canary": {"soakSeconds": 2}});
         scene.set_policy("infra", guard);
         let mut nodes = Vec::new();
         for (pool, size, budget) in POOLS {
-            scene.cluster.apply(&scene.pool(pool, json!({"maxUnavailable": budget})));
+            scene
+                .cluster
+                .apply(&scene.pool(pool, json!({"maxUnavailable": budget})));
             for name in (0..size).map(|number| format!("{pool}-{number}")) {
-                let (mut node, host) = (OPENSHIFT.node(&name, pool), Host::new().with_a_check());
-                (node["metadata"]["annotations"], node["metadata"]["labels"][MANUAL]) = (json!({}), "".into());
+                let mut node = OPENSHIFT.node(&name, pool);
+                let host = Host::new().with_a_check();
+                node["metadata"]["annotations"] = json!({});
+                node["metadata"]["labels"][MANUAL] = "".into();
                 scene.agents.add([node]);
                 let agent = scene.agent(&name, &host);
                 nodes.push((name, host, agent));
             }
         }
         let controllers = [(); 2].map(|()| scene.cluster.controller(&[]));
-        let mut night = Self { nodes, controllers, servers: Vec::new(), edits: [].into(), counts: [].into(), scene };
+        let mut night = Self {
+            nodes,
+            controllers,
+            servers: Vec::new(),
+            edits: [].into(),
+            counts: [].into(),
+            scene,
+        };
         night.issue_certificate();
         let addresses = [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
-        night.servers = addresses.map(|address| (address, night.server(address))).into();
-        POOLS.iter().for_each(|(pool, ..)| FOLDERS.iter().for_each(|folder| night.edit(pool, folder)));
+        night.servers = addresses
+            .map(|address| (address, night.server(address)))
+            .into();
+        POOLS
+            .iter()
+            .for_each(|(pool, ..)| FOLDERS.iter().for_each(|folder| night.edit(pool, folder)));
         night.converge();
         night
     }
 
     fn count(&mut self, what: &'static str) -> usize {
-        *self.counts.entry(what).and_modify(|count| *count += 1).or_insert(1)
+        *self
+            .counts
+            .entry(what)
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
     }
 
     fn server(&self, address: SocketAddr) -> Process {
-        let (cluster, mut command) = (&self.scene.cluster, serve());
-        command.args(["--listen", &address.to_string(), "--kubeconfig"]).arg(cluster.kubeconfig());
-        Process::start(command.arg("--cert").arg(cluster.file("own.crt")).arg("--key").arg(cluster.file("own.key")))
+        let cluster = &self.scene.cluster;
+        let mut command = serve();
+        command
+            .args(["--listen", &address.to_string(), "--kubeconfig"])
+            .arg(cluster.kubeconfig());
+        Process::start(
+            command
+                .arg("--cert")
+                .arg(cluster.file("own.crt"))
+                .arg("--key")
+                .arg(cluster.file("own.key")),
+        )
     }
 
     fn issue_certificate(&mut self) {
         let read = |name| fs::read_to_string(self.scene.cluster.file(name)).unwrap();
-        let issuer =
-            rcgen::Issuer::from_ca_cert_pem(&read("ca.crt"), rcgen::KeyPair::from_pem(&read("ca.key")).unwrap());
-        let (key, names) = (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::new(["localhost".into()]));
-        replace(&self.scene.cluster.file("own.crt"), names.unwrap().signed_by(&key, &issuer.unwrap()).unwrap().pem());
+        let issuer = rcgen::Issuer::from_ca_cert_pem(
+            &read("ca.crt"),
+            rcgen::KeyPair::from_pem(&read("ca.key")).unwrap(),
+        );
+        let key = rcgen::KeyPair::generate().unwrap();
+        let names = rcgen::CertificateParams::new(["localhost".into()]);
+        replace(
+            &self.scene.cluster.file("own.crt"),
+            names
+                .unwrap()
+                .signed_by(&key, &issuer.unwrap())
+                .unwrap()
+                .pem(),
+        );
         replace(&self.scene.cluster.file("own.key"), key.serialize_pem());
         self.count("certificates");
     }
@@ -94,7 +139,11 @@ impl Night {
     fn edit(&mut self, pool: &'static str, folder: &'static str) {
         let number = self.count("edits");
         let all = Vec::from_iter(paths(folder).map(|path| file(&path, &number.to_string())));
-        self.scene.cluster.apply(&machine_config(&format!("60-{pool}-{}", folder.len()), pool, files(all)));
+        self.scene.cluster.apply(&machine_config(
+            &format!("60-{pool}-{}", folder.len()),
+            pool,
+            files(all),
+        ));
         self.edits.insert((pool, folder), number);
     }
 
@@ -124,15 +173,21 @@ impl Night {
             _ => {
                 // Best of all, one in the middle of an update.
                 let deadline = Instant::now() + Duration::from_secs(1);
-                let is_busy = |index: &usize| self.nodes[*index].1.has(&format!("{STATE}/journal.json"));
-                let mut looks = std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(2)))
-                    .take_while(|()| Instant::now() < deadline);
+                let is_busy =
+                    |index: &usize| self.nodes[*index].1.has(&format!("{STATE}/journal.json"));
+                let mut looks =
+                    std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(2)))
+                        .take_while(|()| Instant::now() < deadline);
                 let busy = looks.find_map(|()| (1..self.nodes.len()).find(is_busy));
                 let index = busy.unwrap_or(1 + dice.below(self.nodes.len() - 1));
                 let (name, host, _) = self.nodes.remove(index);
                 let agent = self.scene.agent(&name, &host);
                 self.nodes.insert(index, (name, host, agent));
-                if busy.is_some() { "agents killed with a journal open" } else { "agents killed at rest" }
+                if busy.is_some() {
+                    "agents killed with a journal open"
+                } else {
+                    "agents killed at rest"
+                }
             }
         };
         self.count(what);
@@ -141,18 +196,25 @@ impl Night {
     /// One that has no update open holds exactly what its state says.
     fn assert_no_node_is_mixed(&mut self) {
         for (name, host, _) in &self.nodes {
-            let at_rest =
-                || (!host.has(&format!("{STATE}/journal.json"))).then(|| host.read(&format!("{STATE}/state.json")));
-            let (before, all) = (at_rest(), FOLDERS.iter().flat_map(|folder| paths(folder)));
+            let at_rest = || {
+                (!host.has(&format!("{STATE}/journal.json")))
+                    .then(|| host.read(&format!("{STATE}/state.json")))
+            };
+            let before = at_rest();
+            let all = FOLDERS.iter().flat_map(|folder| paths(folder));
             let found: HashMap<_, _> = all
                 .map(|path| (fs::read_to_string(host.path(&path[1..])).ok(), path))
                 .map(|(text, path)| (path, text))
                 .collect();
-            let Some(state) = before.filter(|before| Some(before) == at_rest().as_ref()) else { continue };
-            let is_recorded =
-                |text: &String| state.contains(&hex::encode(<sha2::Sha256 as sha2::Digest>::digest(text)));
+            let Some(state) = before.filter(|before| Some(before) == at_rest().as_ref()) else {
+                continue;
+            };
+            let is_recorded = |text: &String| {
+                state.contains(&hex::encode(<sha2::Sha256 as sha2::Digest>::digest(text)))
+            };
+            assert!(is_whole(|path| found[path].clone()), "{name}: {found:?}");
             assert!(
-                is_whole(|path| found[path].clone()) && found.values().flatten().all(is_recorded),
+                found.values().flatten().all(is_recorded),
                 "{name}: {found:?}"
             );
         }
@@ -163,42 +225,84 @@ impl Night {
     fn usage(&self) -> [[usize; 2]; 3] {
         let of = |process: &Process| {
             let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-            let own = status.split_once("RssAnon:").expect("it has ended").1.split_whitespace().next().unwrap();
-            [own.parse().unwrap(), fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count()]
+            let own = status
+                .split_once("RssAnon:")
+                .expect("it has ended")
+                .1
+                .split_whitespace()
+                .next()
+                .unwrap();
+            [
+                own.parse().unwrap(),
+                fs::read_dir(format!("/proc/{}/fd", process.id()))
+                    .unwrap()
+                    .count(),
+            ]
         };
-        [of(&self.servers[0].1), self.controllers.iter().map(of).max().unwrap(), of(&self.nodes[0].2)]
+        [
+            of(&self.servers[0].1),
+            self.controllers.iter().map(of).max().unwrap(),
+            of(&self.nodes[0].2),
+        ]
     }
 
     fn converge(&self) {
-        self.scene.cluster.operate(&["status", "--wait", "--timeout", "5m"]);
+        self.scene
+            .cluster
+            .operate(&["status", "--wait", "--timeout", "5m"]);
         for ((pool, folder), number) in &self.edits {
-            for (name, host, _) in self.nodes.iter().filter(|(name, ..)| name.starts_with(pool)) {
-                assert!(paths(folder).all(|path| host.read(&path[1..]) == number.to_string()), "{name}");
+            for (name, host, _) in self
+                .nodes
+                .iter()
+                .filter(|(name, ..)| name.starts_with(pool))
+            {
+                assert!(
+                    paths(folder).all(|path| host.read(&path[1..]) == number.to_string()),
+                    "{name}"
+                );
             }
         }
-        assert!(!self.scene.cluster.get("nodes").to_string().contains("\"unschedulable\":true"));
+        assert!(
+            !self
+                .scene
+                .cluster
+                .get("nodes")
+                .to_string()
+                .contains("\"unschedulable\":true")
+        );
     }
 
     /// The most nodes of each pool that are out at once, from every version of every Node.
     fn watch_budgets(&self) -> Arc<Mutex<[usize; 2]>> {
-        let (most, nodes) = (Arc::<Mutex<[usize; 2]>>::default(), self.scene.agents.nodes.clone());
+        let most = Arc::<Mutex<[usize; 2]>>::default();
+        let nodes = self.scene.agents.nodes.clone();
         let shared = most.clone();
         self.scene.agents.runtime.spawn(async move {
-            let (mut events, mut out) = (watcher::watcher(nodes, Default::default()).boxed(), BTreeSet::new());
+            let mut events = watcher::watcher(nodes, Default::default()).boxed();
+            let mut out = BTreeSet::new();
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => out.clear(),
                     Ok(Event::Apply(node) | Event::InitApply(node)) => {
-                        let (name, said) = (node.metadata.name.unwrap(), json!(node.metadata.annotations));
+                        let name = node.metadata.name.unwrap();
+                        let said = json!(node.metadata.annotations);
                         let is_out = said[OPENSHIFT.desired] != said[OPENSHIFT.current]
                             || node.data["spec"]["unschedulable"] == true;
-                        _ = if is_out { out.insert(name) } else { out.remove(&name) };
+                        _ = if is_out {
+                            out.insert(name)
+                        } else {
+                            out.remove(&name)
+                        };
                     }
                     Ok(_) => {}
                     Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
                 }
                 for (most, (pool, ..)) in shared.lock().unwrap().iter_mut().zip(POOLS) {
-                    *most = out.iter().filter(|name| name.starts_with(pool)).count().max(*most);
+                    *most = out
+                        .iter()
+                        .filter(|name| name.starts_with(pool))
+                        .count()
+                        .max(*most);
                 }
             }
         });
@@ -208,13 +312,19 @@ impl Night {
 
 /// Boots machines until told to stop. Gives how many got a config, and how many certificates they saw.
 fn boot_machines(addresses: &[SocketAddr], authority: &Path, is_over: &AtomicBool) -> [usize; 2] {
-    let (mut by_name, mut certificates, mut whole) = (HashMap::new(), BTreeSet::new(), 0);
+    let mut by_name = HashMap::new();
+    let mut certificates = BTreeSet::new();
+    let mut whole = 0;
     for turn in (0..).take_while(|_| !is_over.load(Relaxed)) {
         std::thread::sleep(Duration::from_millis(40));
         let fetched = client::tcp(addresses[turn % 2]).and_then(|stream| {
             let mut stream = client::handshake(stream, "localhost", client::trusting(authority))?;
             certificates.insert(stream.conn.peer_certificates().unwrap()[0].to_vec());
-            client::exchange(&mut stream, &format!("GET /config/{}", POOLS[turn / 2 % 2].0), &[])
+            client::exchange(
+                &mut stream,
+                &format!("GET /config/{}", POOLS[turn / 2 % 2].0),
+                &[],
+            )
         });
         let config: Value = match fetched {
             Ok(reply) if reply.status != 503 || turn % 2 == 0 => reply.json(),
@@ -222,9 +332,15 @@ fn boot_machines(addresses: &[SocketAddr], authority: &Path, is_over: &AtomicBoo
             _ => continue,
         };
         let record: Value =
-            serde_json::from_str(&file_text(&config, "/etc/pilotlight/provisioned.json").unwrap()).unwrap();
+            serde_json::from_str(&file_text(&config, "/etc/pilotlight/provisioned.json").unwrap())
+                .unwrap();
         assert!(is_whole(|path| file_text(&config, path)), "{config}");
-        assert_eq!(*by_name.entry(record["name"].to_string()).or_insert_with(|| config.clone()), config);
+        assert_eq!(
+            *by_name
+                .entry(record["name"].to_string())
+                .or_insert_with(|| config.clone()),
+            config
+        );
         whole += 1;
     }
     [whole, certificates.len()]
@@ -242,14 +358,21 @@ impl Drop for Dawn<'_> {
 #[test]
 #[ignore = "`integration/run soak` runs it, for 20 minutes"]
 fn nothing_tears_leaks_or_goes_over_its_budget() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse::<u64>().unwrap());
-    let (length, mut dice) = (Duration::from_mins(setting("MINUTES", 20)), Dice::seeded(setting("SEED", 1)));
-    let (mut night, is_over, mut samples) = (Night::begin(), AtomicBool::new(false), Vec::new());
-    let (most_out, authority) = (night.watch_budgets(), night.scene.cluster.file("ca.crt"));
+    let setting = |name, default| {
+        std::env::var(name).map_or(default, |text: String| text.parse::<u64>().unwrap())
+    };
+    let length = Duration::from_mins(setting("MINUTES", 20));
+    let mut dice = Dice::seeded(setting("SEED", 1));
+    let mut night = Night::begin();
+    let is_over = AtomicBool::new(false);
+    let mut samples = Vec::new();
+    let most_out = night.watch_budgets();
+    let authority = night.scene.cluster.file("ca.crt");
     let addresses = Vec::from_iter(night.servers.iter().map(|(address, _)| *address));
     let [configs, certificates] = std::thread::scope(|scope| {
         let boots = scope.spawn(|| boot_machines(&addresses, &authority, &is_over));
-        let (dawn, began) = (Dawn(&is_over), Instant::now());
+        let dawn = Dawn(&is_over);
+        let began = Instant::now();
         while began.elapsed() < length && !boots.is_finished() {
             night.strike(&mut dice, began.elapsed() < length / 2);
             std::thread::sleep(Duration::from_millis(dice.below(3000) as u64));
@@ -261,22 +384,32 @@ fn nothing_tears_leaks_or_goes_over_its_budget() {
     });
     night.converge();
     let most_out = *most_out.lock().unwrap();
-    println!("{:#?}\n{} node updates; at most {most_out:?} out", night.counts, night.scene.agents.seen().finished);
+    println!(
+        "{:#?}\n{} node updates; at most {most_out:?} out",
+        night.counts,
+        night.scene.agents.seen().finished
+    );
     println!("{configs} whole configs, under {certificates} certificates");
     assert_eq!(most_out, POOLS.map(|(.., budget)| budget));
     assert!(certificates * 2 > night.counts["certificates"]);
     let mut is_flat = true;
     for (process, name) in ["server", "controller", "agent"].into_iter().enumerate() {
         let median = |from: f32, what: usize| {
-            let part = samples.iter().filter(|(time, _)| (from..from + 0.2).contains(time));
+            let part = samples
+                .iter()
+                .filter(|(time, _)| (from..from + 0.2).contains(time));
             let mut values = Vec::from_iter(part.map(|(_, usage)| usage[process][what]));
             values.sort_unstable();
             values[values.len() / 2]
         };
-        let [memory, descriptors] = [0, 1].map(|what| [0.2, 0.4, 0.6, 0.8].map(|from| median(from, what)));
-        println!("{name}, in each fifth after the first: {memory:?} KB of its own, {descriptors:?} descriptors");
+        let [memory, descriptors] =
+            [0, 1].map(|what| [0.2, 0.4, 0.6, 0.8].map(|from| median(from, what)));
+        println!(
+            "{name}, in each fifth after the first: {memory:?} KB of its own, {descriptors:?} descriptors"
+        );
         let since = if name == "controller" { 2 } else { 0 };
-        is_flat &= memory[3] <= memory[since] * 11 / 10 + 512 && descriptors[3] <= descriptors[since] + 3;
+        is_flat &=
+            memory[3] <= memory[since] * 11 / 10 + 512 && descriptors[3] <= descriptors[since] + 3;
     }
     assert!(is_flat);
 }

@@ -12,68 +12,129 @@ use crate::support::*;
 
 /// `system` has the files `kernel`, `initramfs.img` and `rootfs.img`, or those of the Debian guest.
 fn live(system: &Path, is_uefi: bool) {
-    let (site, is_debian) = (Host::new(), system == image());
+    let site = Host::new();
+    let is_debian = system == image();
     site.directory("assets/fcos/x86_64");
     site.directory("assets/agent");
-    let copy =
-        |from: PathBuf, to: PathBuf| _ = std::fs::copy(&from, to).unwrap_or_else(|error| panic!("{from:?}: {error}"));
+    let copy = |from: PathBuf, to: PathBuf| {
+        _ = std::fs::copy(&from, to).unwrap_or_else(|error| panic!("{from:?}: {error}"))
+    };
     copy(static_program(), site.path("assets/agent/x86_64"));
     let files = if is_debian {
         &[("kernel", "kernel"), ("initrd", "initramfs.img")][..]
     } else {
-        &[("kernel", "kernel"), ("initramfs.img", "initramfs.img"), ("rootfs.img", "rootfs.img")]
+        &[
+            ("kernel", "kernel"),
+            ("initramfs.img", "initramfs.img"),
+            ("rootfs.img", "rootfs.img"),
+        ]
     };
-    files.iter().for_each(|(from, to)| copy(system.join(from), site.path(&format!("assets/fcos/x86_64/{to}"))));
+    files.iter().for_each(|(from, to)| {
+        copy(
+            system.join(from),
+            site.path(&format!("assets/fcos/x86_64/{to}")),
+        )
+    });
     ["10-ssh-key.yaml", "20-motd.yaml", "policy.yaml"]
         .iter()
-        .for_each(|name| copy(example("pxe-fcos/manifests").join(name), site.manifests().join(name)));
+        .for_each(|name| {
+            copy(
+                example("pxe-fcos/manifests").join(name),
+                site.manifests().join(name),
+            )
+        });
     // Debian's live system is a second disk.
-    let args = if is_debian { "root=/dev/vdb2 rw console=ttyS0 mitigations=off quiet" } else { "console=ttyS0" };
+    let args = if is_debian {
+        "root=/dev/vdb2 rw console=ttyS0 mitigations=off quiet"
+    } else {
+        "console=ttyS0"
+    };
     let address = format!("ip={STATIC}::{HOST}:255.255.255.0:::none");
     let own = json!({"match": {"mac": [MAC]}, "boot": {"installDisk": "/dev/vda", "args": [args, address]}, "kernelArguments": ["own=1"]});
     let shell = SHELL_UNITS.map(
         |(name, text)| json!({"name": name, "contents": text, "enabled": name.ends_with(".socket").then_some(true)}),
     );
     // Fedora CoreOS carries the address over by itself.
-    let network =
-        format!("[Match]\nType=ether\n[Network]\nAddress={STATIC}/24\nLinkLocalAddressing=no\nIPv6AcceptRA=no\n");
+    let network = format!(
+        "[Match]\nType=ether\n[Network]\nAddress={STATIC}/24\nLinkLocalAddressing=no\nIPv6AcceptRA=no\n"
+    );
     let storage = json!({"files": [file("/etc/systemd/network/05-static.network", &network)]});
-    let config = json!({"ignition": {"version": "3.2.0"}, "storage": storage, "systemd": {"units": shell}});
-    site.add(&site::host("worker-2", with(own, json!({"config": config}))));
-    let server = site.serve(&["--assets", site.path("assets").to_str().unwrap(), "--san", HOST]);
+    let config =
+        json!({"ignition": {"version": "3.2.0"}, "storage": storage, "systemd": {"units": shell}});
+    site.add(&site::host(
+        "worker-2",
+        with(own, json!({"config": config})),
+    ));
+    let server = site.serve(&[
+        "--assets",
+        site.path("assets").to_str().unwrap(),
+        "--san",
+        HOST,
+    ]);
     site.operate(&["hosts", "install", "worker-2"]);
     server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
 
-    let script = Some(format!("http://{HOST}:{}/boot.ipxe", listening(&server.process, "http://").port()));
-    let guest =
-        Guest::with_an_empty_disk(&Boot { script, prefers_the_network: true, is_uefi, is_static: true }, is_debian);
+    let script = Some(format!(
+        "http://{HOST}:{}/boot.ipxe",
+        listening(&server.process, "http://").port()
+    ));
+    let guest = Guest::with_an_empty_disk(
+        &Boot {
+            script,
+            prefers_the_network: true,
+            is_uefi,
+            is_static: true,
+        },
+        is_debian,
+    );
     let stage = || {
-        serde_json::from_str::<serde_json::Value>(&site.operate(&["hosts", "-o", "json"])).unwrap()["hosts"][0]["stage"]
+        serde_json::from_str::<serde_json::Value>(&site.operate(&["hosts", "-o", "json"])).unwrap()
+            ["hosts"][0]["stage"]
             .take()
     };
-    patiently("it is installed", || (!["armed", "installing"].iter().any(|it| stage() == *it)).then_some(()));
+    patiently("it is installed", || {
+        (!["armed", "installing"].iter().any(|it| stage() == *it)).then_some(())
+    });
     patiently("it runs", || (stage() == "running").then_some(()));
     let facts = "hostname; cat /etc/motd; grep -ow own=1 /proc/cmdline; test -e /sys/firmware/efi && echo uefi; ! test -e /etc/pilotlight/install.env";
     assert_eq!(
         guest.until(facts),
-        format!("worker-2\nThis machine was configured by pilotlight.\nown=1{}", if is_uefi { "\nuefi" } else { "" })
+        format!(
+            "worker-2\nThis machine was configured by pilotlight.\nown=1{}",
+            if is_uefi { "\nuefi" } else { "" }
+        )
     );
     let log = server.process.log();
     // UEFI's own network boot asks for the first script too, so the second tells how often iPXE has run.
     let of_guest = &log[log.find("/boot.ipxe").unwrap()..];
-    assert_eq!(["\"/ipxe\"", "\"/installer/worker\""].map(|path| of_guest.matches(path).count()), [2, 1], "{log}");
+    assert_eq!(
+        ["\"/ipxe\"", "\"/installer/worker\""].map(|path| of_guest.matches(path).count()),
+        [2, 1],
+        "{log}"
+    );
 
     let motd = site.manifests().join("20-motd.yaml");
-    replace(&motd, std::fs::read_to_string(&motd).unwrap().replace("configured", "changed"));
+    replace(
+        &motd,
+        std::fs::read_to_string(&motd)
+            .unwrap()
+            .replace("configured", "changed"),
+    );
     guest.until("grep -q changed /etc/motd");
 
     // Any other bytes will do for a newer program, and a server's own CA is trusted for its assets.
     let newer = [std::fs::read(static_program()).unwrap(), b"newer".to_vec()].concat();
     replace(&site.path("assets/newer"), &newer);
-    let hash = format!("sha256-{}", hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&newer)));
+    let hash = format!(
+        "sha256-{}",
+        hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&newer))
+    );
     let contents = json!({"source": format!("https://{HOST}:{}/assets/newer", server.address.port()), "verification": {"hash": hash}});
-    let upgrade = json!({"path": "/opt/pilotlight/bin/pilotlight", "mode": 0o755, "contents": contents});
-    site.set(json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [upgrade]}}}));
+    let upgrade =
+        json!({"path": "/opt/pilotlight/bin/pilotlight", "mode": 0o755, "contents": contents});
+    site.set(
+        json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [upgrade]}}}),
+    );
     guest.until("tail -c 5 /proc/$(systemctl show --value -p MainPID pilotlight-converge)/exe | grep -q newer");
     assert_eq!((guest.boots(), stage()), (1, json!("running")));
     if is_debian && !is_uefi {
@@ -83,7 +144,10 @@ fn live(system: &Path, is_uefi: bool) {
 
 fn comes_back_alone_from_a_boot_without_a_network(site: &Host, guest: &Guest) {
     let policy = site.manifests().join("policy.yaml");
-    replace(&policy, std::fs::read_to_string(&policy).unwrap() + "  rollout: {trialSeconds: 40}\n");
+    replace(
+        &policy,
+        std::fs::read_to_string(&policy).unwrap() + "  rollout: {trialSeconds: 40}\n",
+    );
     guest.until("grep -q '\"trialSeconds\":40' /var/lib/pilotlight/state.json");
     site.add(&machine_config(
         "70-kernel",
@@ -93,7 +157,8 @@ fn comes_back_alone_from_a_boot_without_a_network(site: &Host, guest: &Guest) {
     let said = guest.until("journalctl -b -u pilotlight-converge | grep 'is not tried again'");
     assert!(said.contains("at the end of its trial of 40 s"), "{said}");
     guest.run("! grep -q systemd.mask /proc/cmdline /boot/grub/grub.cfg");
-    assert!(guest.boots() == 3 && site.operate(&["hosts"]).contains("SLOT HELD BY"));
+    assert!(guest.boots() == 3);
+    assert!(site.operate(&["hosts"]).contains("SLOT HELD BY"));
 }
 
 #[test]
@@ -110,7 +175,10 @@ fn under_uefi() {
 #[ignore = "`integration/run fcos` runs it, for those who have the images"]
 fn as_fedora_coreos() {
     live(
-        Path::new(&std::env::var_os("PILOTLIGHT_FCOS").expect("PILOTLIGHT_FCOS names the folder of the images")),
+        Path::new(
+            &std::env::var_os("PILOTLIGHT_FCOS")
+                .expect("PILOTLIGHT_FCOS names the folder of the images"),
+        ),
         false,
     );
 }

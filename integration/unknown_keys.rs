@@ -18,7 +18,12 @@ fn object(api_version: &str, kind: &str, spec: Value) -> Value {
 }
 
 fn send(cluster: &Cluster, command: &[&str], object: &Value) -> Output {
-    cluster.kubectl(command).arg("-f").arg(save(&cluster.file("sent"), object)).output().unwrap()
+    cluster
+        .kubectl(command)
+        .arg("-f")
+        .arg(save(&cluster.file("sent"), object))
+        .output()
+        .unwrap()
 }
 
 #[test]
@@ -29,39 +34,118 @@ fn the_api_server_refuses_an_unknown_key_from_every_kind_of_client() {
     misspelt_spec["sepc"] = json!({"fips": true});
     let cases = [
         (misspelt_spec, "spec"),
-        (object(MCO, "MachineConfigPool", json!({"pause": true})), "paused"),
-        (object(MCO, "MachineConfigPool", json!({"nodeSelector": {"matchLabel": {"a": "b"}}})), "matchLabels"),
-        (object(MCO, "KubeletConfig", json!({"maxPods": 20})), "kubeletConfig"),
-        (object(MCO, "ContainerRuntimeConfig", json!({"containerRuntimeConfig": {"pidLimit": 99}})), "pidsLimit"),
-        (object(LITE, "MachineConfig", json!({"files": [{"path": "/a", "content": "hunter2", "mod": 384}]})), "mode"),
-        (object(LITE, "MachineConfigPool", json!({"reboot": {"stratgy": "IfRequired"}})), "strategy"),
-        (object(OURS, "PoolPolicy", json!({"reboot": {"stratgy": "Never"}})), "strategy"),
-        (object(OURS, "Host", json!({"pool": "worker", "match": {"uuid": "a", "macs": ["b"]}})), "mac"),
+        (
+            object(MCO, "MachineConfigPool", json!({"pause": true})),
+            "paused",
+        ),
+        (
+            object(
+                MCO,
+                "MachineConfigPool",
+                json!({"nodeSelector": {"matchLabel": {"a": "b"}}}),
+            ),
+            "matchLabels",
+        ),
+        (
+            object(MCO, "KubeletConfig", json!({"maxPods": 20})),
+            "kubeletConfig",
+        ),
+        (
+            object(
+                MCO,
+                "ContainerRuntimeConfig",
+                json!({"containerRuntimeConfig": {"pidLimit": 99}}),
+            ),
+            "pidsLimit",
+        ),
+        (
+            object(
+                LITE,
+                "MachineConfig",
+                json!({"files": [{"path": "/a", "content": "hunter2", "mod": 384}]}),
+            ),
+            "mode",
+        ),
+        (
+            object(
+                LITE,
+                "MachineConfigPool",
+                json!({"reboot": {"stratgy": "IfRequired"}}),
+            ),
+            "strategy",
+        ),
+        (
+            object(OURS, "PoolPolicy", json!({"reboot": {"stratgy": "Never"}})),
+            "strategy",
+        ),
+        (
+            object(
+                OURS,
+                "Host",
+                json!({"pool": "worker", "match": {"uuid": "a", "macs": ["b"]}}),
+            ),
+            "mac",
+        ),
     ];
     for (object, real_key) in &cases {
-        for command in
-            [&["apply"][..], &["create", "--validate=false"], &["apply", "--server-side", "--validate=false"]]
-        {
+        for command in [
+            &["apply"][..],
+            &["create", "--validate=false"],
+            &["apply", "--server-side", "--validate=false"],
+        ] {
             let Output { status, stderr, .. } = send(&cluster, command, object);
             let message = String::from_utf8(stderr).unwrap();
-            assert!(!status.success() && message.contains("unknown field"), "{command:?} {object}\n{message}");
-            assert!(message.contains(real_key) && !message.contains("hunter2"), "{message}");
+            assert!(!status.success(), "{command:?} {object}\n{message}");
+            assert!(
+                message.contains("unknown field"),
+                "{command:?} {object}\n{message}"
+            );
+            assert!(message.contains(real_key), "{message}");
+            assert!(!message.contains("hunter2"), "{message}");
         }
     }
 
     cluster.apply(&object(OURS, "PoolPolicy", json!({})));
-    let patch = cluster.output(&["patch", "poolpolicy/slip", "--type=merge", "-p", r#"{"spec": {"acess": "Token"}}"#]);
+    let patch = cluster.output(&[
+        "patch",
+        "poolpolicy/slip",
+        "--type=merge",
+        "-p",
+        r#"{"spec": {"acess": "Token"}}"#,
+    ]);
     assert!(!patch.status.success(), "{patch:?}");
 }
 
 #[test]
 fn the_api_server_takes_null_fields_and_what_kubectl_get_prints() {
     let cluster = Cluster::speaking("openshift");
-    let configuration = json!({"name": "a", "namespace": "b", "source": [{"name": "c", "namespace": "d"}]});
+    let configuration =
+        json!({"name": "a", "namespace": "b", "source": [{"name": "c", "namespace": "d"}]});
     for (resource, object) in [
-        ("mc/slip", object(MCO, "MachineConfig", json!({"kernelArguments": null, "fips": false}))),
-        ("mcp/slip", object(MCO, "MachineConfigPool", json!({"configuration": configuration, "paused": false}))),
-        ("host/slip", object(OURS, "Host", json!({"pool": "worker", "match": {"mac": ["a"], "serial": "b"}}))),
+        (
+            "mc/slip",
+            object(
+                MCO,
+                "MachineConfig",
+                json!({"kernelArguments": null, "fips": false}),
+            ),
+        ),
+        (
+            "mcp/slip",
+            object(
+                MCO,
+                "MachineConfigPool",
+                json!({"configuration": configuration, "paused": false}),
+            ),
+        ),
+        (
+            "host/slip",
+            object(
+                OURS,
+                "Host",
+                json!({"pool": "worker", "match": {"mac": ["a"], "serial": "b"}}),
+            ),
+        ),
     ] {
         for command in [&["create"][..], &["apply", "--server-side"]] {
             let output = send(&cluster, command, &object);
@@ -83,10 +167,20 @@ fn a_stored_misspelt_or_misplaced_key_is_named_and_changes_no_target() {
     let ignition = json!({"version": "3.2.0"});
     let passwd = |key: &str| json!({"users": [{"name": "core", key: ["ssh-ed25519 AAAA"]}]});
     for (spec, words) in [
-        (json!({"config": {"ignition": ignition, "passwd": passwd("sshAuthorizedKey")}}), "`sshAuthorizedKeys`?"),
-        (json!({"config": {"ignition": ignition}, "passwd": passwd("sshAuthorizedKeys")}), "belongs under"),
+        (
+            json!({"config": {"ignition": ignition, "passwd": passwd("sshAuthorizedKey")}}),
+            "`sshAuthorizedKeys`?",
+        ),
+        (
+            json!({"config": {"ignition": ignition}, "passwd": passwd("sshAuthorizedKeys")}),
+            "belongs under",
+        ),
     ] {
-        let output = send(cluster, &["apply", "--validate=false"], &machine_config("50-motd", "worker", spec));
+        let output = send(
+            cluster,
+            &["apply", "--validate=false"],
+            &machine_config("50-motd", "worker", spec),
+        );
         assert!(output.status.success(), "{output:?}");
         let pool = scene.wait_until_it_says("worker", words);
         assert_eq!(target(&pool), Some(first.as_str()));

@@ -17,7 +17,9 @@ use crate::support::*;
 const RENDERED: &str = "rendered-worker-486033b1ade83ed8b3556998206fdca7";
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/release-1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures/release-1")
+        .join(name)
 }
 
 fn copy(name: &str, to: &Path) {
@@ -39,10 +41,21 @@ fn restore(cluster: &Cluster) {
     for index in 0..serde_json::from_str::<Vec<Value>>(&text).unwrap().len() {
         let read = |text: &str| serde_json::from_str::<Value>(text).unwrap()[index].take();
         let mut object = read(&text);
-        let old_uid = object["metadata"].as_object_mut().unwrap().remove("uid").unwrap();
-        let name = format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
+        let old_uid = object["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .remove("uid")
+            .unwrap();
+        let name = format!(
+            "{}/{}",
+            object["kind"].as_str().unwrap(),
+            object["metadata"]["name"].as_str().unwrap()
+        );
         cluster.apply(&object);
-        text = text.replace(old_uid.as_str().unwrap(), cluster.get(&name)["metadata"]["uid"].as_str().unwrap());
+        text = text.replace(
+            old_uid.as_str().unwrap(),
+            cluster.get(&name)["metadata"]["uid"].as_str().unwrap(),
+        );
         if let Some(status) = read(&text).get("status") {
             cluster.patch(&name, &json!({"status": status}));
         }
@@ -55,17 +68,30 @@ fn a_directorys_state_keys_and_tokens_still_work() {
     for name in ["manifests", "state", "certs"] {
         copy(name, &site.scratch.path().join(name));
     }
-    let token = |name: &str| fs::read_to_string(fixture(&format!("tokens/{name}.token"))).unwrap().trim().to_owned();
+    let token = |name: &str| {
+        fs::read_to_string(fixture(&format!("tokens/{name}.token")))
+            .unwrap()
+            .trim()
+            .to_owned()
+    };
     let set_install_time = |time: &str| {
         let mut state: Value =
-            serde_json::from_slice(&fs::read(fixture("state/hosts/worker-7.json")).unwrap()).unwrap();
+            serde_json::from_slice(&fs::read(fixture("state/hosts/worker-7.json")).unwrap())
+                .unwrap();
         state["install"]["since"] = time.into();
-        replace(&site.path("../state/hosts/worker-7.json"), state.to_string());
+        replace(
+            &site.path("../state/hosts/worker-7.json"),
+            state.to_string(),
+        );
     };
     let server = site.serve_with_defaults();
     let config_with = |name: &str| server.get(&format!("/config/worker?token={}", token(name)));
 
-    let record = file_text(&config_with("pool").json(), "/etc/pilotlight/provisioned.json").unwrap();
+    let record = file_text(
+        &config_with("pool").json(),
+        "/etc/pilotlight/provisioned.json",
+    )
+    .unwrap();
     assert!(record.contains(RENDERED), "{record}");
     let listed: Value = serde_json::from_str(&site.operate(&["hosts", "-o", "json"])).unwrap();
     assert_eq!(listed["hosts"][0]["stage"], "installed");
@@ -80,12 +106,23 @@ fn a_directorys_state_keys_and_tokens_still_work() {
 
     let stamps = site.stamps();
     let mut converge = pilotlight();
-    converge.args(["converge", &server.url(), "--token", &token("converge"), "--ca"]).arg(&server.authority);
+    converge
+        .args([
+            "converge",
+            &server.url(),
+            "--token",
+            &token("converge"),
+            "--ca",
+        ])
+        .arg(&server.authority);
     stdout_of(converge.arg("--root").arg(site.path("")));
     assert_eq!(site.written_since(&stamps), [""; 0]);
 
     site.operate(&["token", "worker", "--host", "worker-7", "--revoke"]);
-    server.wait_for_status(&format!("/converge/worker?token={}", token("converge")), 401);
+    server.wait_for_status(
+        &format!("/converge/worker?token={}", token("converge")),
+        401,
+    );
     assert_eq!(config_with("pool").status, 200);
 }
 
@@ -96,12 +133,17 @@ fn a_clusters_objects_and_its_agents_state_still_work() {
     let mut status = cluster.get("host/worker-7")["status"].take();
     status["install"]["since"] = "2020-01-01T00:00:00Z".into();
     cluster.patch("host/worker-7", &json!({"status": status}));
-    let scene = Scene { agents: Agents::start(&cluster, OPENSHIFT), words: OPENSHIFT, cluster };
+    let scene = Scene {
+        agents: Agents::start(&cluster, OPENSHIFT),
+        words: OPENSHIFT,
+        cluster,
+    };
     let cluster = &scene.cluster;
     cluster.run(&["label", "node/worker-7", &format!("{MANUAL}=")]);
     let machine = released_machine();
     let stamps = machine.stamps();
-    let history = || cluster.get("mcp/worker")["metadata"]["annotations"]["pilotlight.dev/rollout"].take();
+    let history =
+        || cluster.get("mcp/worker")["metadata"]["annotations"]["pilotlight.dev/rollout"].take();
     let history_before = history();
 
     let _controller = cluster.controller(&[]);
@@ -114,9 +156,17 @@ fn a_clusters_objects_and_its_agents_state_still_work() {
     assert_eq!(history(), history_before);
     assert_eq!(machine.written_since(&stamps), [""; 0]);
     assert_eq!(scene.agents.seen().most_out, 0);
-    let hosts = stdout_of(pilotlight().arg("hosts").arg("--kubeconfig").arg(cluster.kubeconfig()));
+    let hosts = stdout_of(
+        pilotlight()
+            .arg("hosts")
+            .arg("--kubeconfig")
+            .arg(cluster.kubeconfig()),
+    );
     assert!(hosts.contains(" expired "), "{hosts}");
 
-    cluster.patch("mc/50-motd", &json!({"spec": {"config": {"storage": null}}}));
+    cluster.patch(
+        "mc/50-motd",
+        &json!({"spec": {"config": {"storage": null}}}),
+    );
     machine.wait_for("etc/motd", "the image's own\n");
 }

@@ -25,6 +25,8 @@ mod document;
 
 pub mod ignition;
 
+mod butane;
+
 pub mod model;
 
 pub mod render;
@@ -33,25 +35,37 @@ pub mod plan;
 
 mod rollout;
 
+mod lifecycle;
+
 mod boot;
 
 mod api;
 
-mod complaint;
+mod generate;
 
-mod disk;
+mod manifests;
 
-mod glibc;
+mod sys;
 
-mod net;
+mod tls;
+
+mod http;
+
+mod k8s;
+
+mod store;
 
 mod source;
+
+mod status;
 
 mod server;
 
 mod controller;
 
 mod agent;
+
+mod install;
 
 mod inspect;
 
@@ -61,5 +75,5 @@ mod cli;
 pub mod fuzz;
 
 #[doc(hidden)]
-pub use cli::run as run_command_line;
-pub use source::read_manifests;
+pub use crate::cli::run as run_command_line;
+pub use crate::manifests::files::read_manifests;

@@ -16,28 +16,52 @@ pub fn measure(small: &Path, large: &Path) {
         "\n| source | bytes served | until ready | resident | CPU a request | edit of one pool served after | of every pool |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|");
-    for (name, manifests, pools) in [("1 pool", small, 1), ("10 × the config", large, 1), ("100 pools", small, 100)] {
+    for (name, manifests, pools) in [
+        ("1 pool", small, 1),
+        ("10 × the config", large, 1),
+        ("100 pools", small, 100),
+    ] {
         let directory = TempDir::new().unwrap();
         for file in std::fs::read_dir(manifests).unwrap().map(Result::unwrap) {
             std::fs::copy(file.path(), directory.path().join(file.file_name())).unwrap();
         }
-        let names: Vec<String> = (1..pools).map(|n| format!("pool-{n}")).chain(["worker".to_owned()]).collect();
+        let names: Vec<String> = (1..pools)
+            .map(|n| format!("pool-{n}"))
+            .chain(["worker".to_owned()])
+            .collect();
         for pool in &names[..pools - 1] {
             let roles = json!({"matchExpressions": [{"key": ROLE, "operator": "In", "values": ["worker", pool]}]});
-            workload::save(directory.path(), "MachineConfigPool", pool, "", json!({"machineConfigSelector": roles}));
-            save(directory.path(), &file_config(&format!("own-{pool}"), pool, "/etc/own", pool));
+            workload::save(
+                directory.path(),
+                "MachineConfigPool",
+                pool,
+                "",
+                json!({"machineConfigSelector": roles}),
+            );
+            save(
+                directory.path(),
+                &file_config(&format!("own-{pool}"), pool, "/etc/own", pool),
+            );
         }
 
         let started = Instant::now();
         let server = Server::start(serve().arg("--dir").arg(directory.path())).ready();
-        let (ready, resident) = (started.elapsed().as_secs_f64(), usage::megabytes(server.process.id(), "VmRSS"));
-        let bytes: usize = names.iter().map(|pool| server.get(&format!("/config/{pool}")).body.len()).sum();
+        let ready = started.elapsed().as_secs_f64();
+        let resident = usage::megabytes(server.process.id(), "VmRSS");
+        let bytes: usize = names
+            .iter()
+            .map(|pool| server.get(&format!("/config/{pool}")).body.len())
+            .sum();
         let edit = |role: &str| {
             rates::median((0..5).map(|round| {
-                let (path, text, started) =
-                    (format!("/etc/edit-{role}"), format!("{round}-{}", bytes + role.len()), Instant::now());
+                let path = format!("/etc/edit-{role}");
+                let text = format!("{round}-{}", bytes + role.len());
+                let started = Instant::now();
                 let before = tag(&server, &names[0]);
-                save(directory.path(), &file_config(&format!("edit-{role}"), role, &path, &text));
+                save(
+                    directory.path(),
+                    &file_config(&format!("edit-{role}"), role, &path, &text),
+                );
                 while tag(&server, &names[0]) == before {
                     assert!(started.elapsed() < Duration::from_secs(60));
                     std::thread::sleep(Duration::from_millis(10));
@@ -47,20 +71,34 @@ pub fn measure(small: &Path, large: &Path) {
                 taken
             }))
         };
-        let (cpu, one, every) = (microseconds_a_request(&server, &names), edit(&names[0]), edit("worker"));
-        println!("| {name} | {bytes} | {ready:.2} s | {resident:.1} MB | {cpu:.0} µs | {one:.2} s | {every:.2} s |");
+        let cpu = microseconds_a_request(&server, &names);
+        let one = edit(&names[0]);
+        let every = edit("worker");
+        println!(
+            "| {name} | {bytes} | {ready:.2} s | {resident:.1} MB | {cpu:.0} µs | {one:.2} s | {every:.2} s |"
+        );
     }
 }
 
 fn tag(server: &Server, pool: &str) -> String {
-    server.request(&format!("HEAD /config/{pool}"), &[]).header("etag").unwrap().to_owned()
+    server
+        .request(&format!("HEAD /config/{pool}"), &[])
+        .header("etag")
+        .unwrap()
+        .to_owned()
 }
 
 fn microseconds_a_request(server: &Server, pools: &[String]) -> f64 {
     const REQUESTS: usize = 5000;
-    let (mut connection, before) = (server.connect(), usage::cpu_seconds(server.process.id()));
+    let mut connection = server.connect();
+    let before = usage::cpu_seconds(server.process.id());
     for pool in pools.iter().cycle().take(REQUESTS) {
-        assert_eq!(client::exchange(&mut connection, &format!("GET /config/{pool}"), &[]).unwrap().status, 200);
+        assert_eq!(
+            client::exchange(&mut connection, &format!("GET /config/{pool}"), &[])
+                .unwrap()
+                .status,
+            200
+        );
     }
     (usage::cpu_seconds(server.process.id()) - before) * 1e6 / REQUESTS as f64
 }

@@ -4,8 +4,6 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
-#[path = "../../src/net/ciphers.rs"]
-mod ciphers;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[path = "../support/usage.rs"]
@@ -26,15 +24,26 @@ use support::server::Server;
 use support::{pilotlight, stdout_of};
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    if arguments.first().is_some_and(|first| first == rivals::BARE_LOOP) {
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    if arguments
+        .first()
+        .is_some_and(|first| first == rivals::BARE_LOOP)
+    {
         return rivals::bare_loop(Path::new(&arguments[1]));
     }
-    let (directories, parts): (Vec<_>, Vec<_>) = arguments.iter().partition(|argument| Path::new(argument).is_dir());
+    let (directories, parts): (Vec<_>, Vec<_>) = arguments
+        .iter()
+        .partition(|argument| Path::new(argument).is_dir());
     let scratch = tempfile::TempDir::new().unwrap();
-    let directories: Vec<PathBuf> = directories.into_iter().map(|path| std::fs::canonicalize(path).unwrap()).collect();
-    let [small, large] =
-        <[PathBuf; 2]>::try_from(directories).unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
+    let directories: Vec<PathBuf> = directories
+        .into_iter()
+        .map(|path| std::fs::canonicalize(path).unwrap())
+        .collect();
+    let [small, large] = <[PathBuf; 2]>::try_from(directories)
+        .unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
     let all: [(&str, &dyn Fn()); 6] = [
         ("rates", &|| rates::compare(&small)),
         ("crowd", &|| crowd::measure(&small, &large)),
@@ -44,21 +53,39 @@ fn main() {
         ("downloads", &|| hosts::downloads(&small)),
     ];
     assert!(
-        parts.iter().all(|part| all.iter().any(|(name, _)| name == part)),
+        parts
+            .iter()
+            .all(|part| all.iter().any(|(name, _)| name == part)),
         "unknown part or directory in {parts:?}"
     );
-    all.iter().filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name)).for_each(|(_, run)| run());
+    all.iter()
+        .filter(|(name, _)| parts.is_empty() || parts.iter().any(|part| part == name))
+        .for_each(|(_, run)| run());
 }
 
 fn size(manifests: &Path) {
     let server = Server::of_directory(manifests);
     println!("\n| spec | config | sent | ratio (target: at most 1.05) |\n|---|--:|--:|--:|");
     for spec in ["2.2.0", "3.0.0", "3.2.0", "3.6.0"] {
-        let own = stdout_of(pilotlight().arg("render").arg(manifests).args(["--pool", "worker", "--spec", spec]))
-            .trim_end()
+        let own = stdout_of(
+            pilotlight()
+                .arg("render")
+                .arg(manifests)
+                .args(["--pool", "worker", "--spec", spec]),
+        )
+        .trim_end()
+        .len();
+        let sent = server
+            .request("GET /config/worker", &[&accept(spec)])
+            .body
             .len();
-        let sent = server.request("GET /config/worker", &[&accept(spec)]).body.len();
-        println!("| {spec} | {own} | {sent} | {:.3} |", sent as f64 / own as f64);
+        println!(
+            "| {spec} | {own} | {sent} | {:.3} |",
+            sent as f64 / own as f64
+        );
     }
-    println!("\nidle memory: {:.1} MB resident (target: at most 20)", usage::megabytes(server.process.id(), "VmRSS"));
+    println!(
+        "\nidle memory: {:.1} MB resident (target: at most 20)",
+        usage::megabytes(server.process.id(), "VmRSS")
+    );
 }

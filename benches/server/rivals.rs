@@ -23,10 +23,14 @@ pub const BARE_LOOP: &str = "bare-loop";
 
 /// `files` holds `certs/` and `config/worker`.
 pub fn start_nginx(files: &Path) -> (Process, SocketAddr) {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     // Its workers are not root.
     fs::set_permissions(files, fs::Permissions::from_mode(0o755)).unwrap();
-    let (root, workers) = (files.display(), std::thread::available_parallelism().unwrap());
+    let root = files.display();
+    let workers = std::thread::available_parallelism().unwrap();
     let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {root}/tmp;"))
         .concat();
@@ -45,13 +49,21 @@ pub fn start_nginx(files: &Path) -> (Process, SocketAddr) {
         }}"
     );
     fs::write(files.join("nginx.conf"), configuration).unwrap();
-    let process = Process::start(Command::new("nginx").args(["-e", "stderr", "-c"]).arg(files.join("nginx.conf")));
+    let process = Process::start(
+        Command::new("nginx")
+            .args(["-e", "stderr", "-c"])
+            .arg(files.join("nginx.conf")),
+    );
     eventually("nginx listens", || client::tcp(address).ok());
     (process, address)
 }
 
 pub fn start_bare_loop(files: &Path) -> (Process, SocketAddr) {
-    let process = Process::start(Command::new(std::env::current_exe().unwrap()).arg(BARE_LOOP).arg(files));
+    let process = Process::start(
+        Command::new(std::env::current_exe().unwrap())
+            .arg(BARE_LOOP)
+            .arg(files),
+    );
     let address = listening(&process, "");
     (process, address)
 }
@@ -62,8 +74,11 @@ pub async fn bare_loop(files: &Path) {
     let body = Bytes::from(fs::read(files.join("config/worker")).unwrap());
     let chain = vec![CertificateDer::from_pem_file(files.join("certs/tls.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(files.join("certs/tls.key")).unwrap();
-    let cipher_suites = crate::ciphers::fastest_first()[..1].to_vec();
-    let provider = rustls::crypto::CryptoProvider { cipher_suites, ..rustls::crypto::aws_lc_rs::default_provider() };
+    let cipher_suites = vec![rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
+    let provider = rustls::crypto::CryptoProvider {
+        cipher_suites,
+        ..rustls::crypto::aws_lc_rs::default_provider()
+    };
     let config = rustls::ServerConfig::builder_with_provider(Arc::new(provider));
     let mut config = config
         .with_safe_default_protocol_versions()
@@ -77,14 +92,20 @@ pub async fn bare_loop(files: &Path) {
     println!("listening on {}", listener.local_addr().unwrap());
     let accepting = tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (acceptor, body) = (acceptor.clone(), body.clone());
+            let acceptor = acceptor.clone();
+            let body = body.clone();
             tokio::spawn(async move {
                 stream.set_nodelay(true).ok()?;
                 let answer = |_| {
-                    std::future::ready(Ok::<_, Infallible>(hyper::Response::new(axum::body::Body::from(body.clone()))))
+                    std::future::ready(Ok::<_, Infallible>(hyper::Response::new(
+                        axum::body::Body::from(body.clone()),
+                    )))
                 };
                 http1::Builder::new()
-                    .serve_connection(TokioIo::new(acceptor.accept(stream).await.ok()?), service_fn(answer))
+                    .serve_connection(
+                        TokioIo::new(acceptor.accept(stream).await.ok()?),
+                        service_fn(answer),
+                    )
                     .await
                     .ok()
             });

@@ -27,7 +27,9 @@ impl Text {
         let mut word = || {
             let commonness = 1 << self.below(10);
             let mut letters = Text(0x9e37_79b9 * (1 + self.below(commonness)));
-            (0..2 + letters.below(8)).map(|_| char::from(b'a' + letters.below(22) as u8)).collect::<String>()
+            (0..2 + letters.below(8))
+                .map(|_| char::from(b'a' + letters.below(22) as u8))
+                .collect::<String>()
         };
         (0..count).map(|_| word()).collect::<Vec<_>>().join(" ")
     }
@@ -49,15 +51,16 @@ impl Text {
     fn unit(&mut self, name: String, index: usize) -> Value {
         let mut unit = json!({"name": name});
         if index >= 10 {
-            let comments: String = (0..(index - 9) * 5 / 4).map(|_| format!("# {}\n", self.words(8))).collect();
+            let comments: String = (0..(index - 9) * 5 / 4)
+                .map(|_| format!("# {}\n", self.words(8)))
+                .collect();
             unit["contents"] =
                 format!("[Unit]\n{comments}[Service]\nExecStart=/usr/bin/true\n[Install]\nWantedBy=default.target\n")
                     .into();
             unit["enabled"] = true.into();
         }
         if index < 17 {
-            unit["dropins"] =
-                json!([{"name": "10-proxy.conf", "contents": format!("[Service]\nEnvironment=A={}\n", self.words(1))}]);
+            unit["dropins"] = json!([{"name": "10-proxy.conf", "contents": format!("[Service]\nEnvironment=A={}\n", self.words(1))}]);
         }
         unit
     }
@@ -76,26 +79,34 @@ fn write(directory: &Path, scale: usize) {
     let mut text = Text(22623);
     for copy in 0..scale {
         // Sizes grow by a seventh from file to file, and one script is far larger than the rest.
-        let sizes = (0..56).map(|index| (7.4 * 1.145_f64.powi(index)) as usize).chain([71_000]);
+        let sizes = (0..56)
+            .map(|index| (7.4 * 1.145_f64.powi(index)) as usize)
+            .chain([71_000]);
         let mut file = |(index, size)| json!({"path": format!("/etc/load/{copy}/{index}.conf"), "mode": 420, "overwrite": true, "contents": {"source": text.script_url(size)}});
         let files: Vec<Value> = sizes.enumerate().map(&mut file).collect();
-        let units: Vec<Value> = (0..29).map(|index| text.unit(format!("load-{copy}-{index}.service"), index)).collect();
+        let units: Vec<Value> = (0..29)
+            .map(|index| text.unit(format!("load-{copy}-{index}.service"), index))
+            .collect();
         for (part, files, units) in [
             ("base", &files[6..], &units[2..]),
             ("runtime", &files[..3], &units[..1]),
             ("kubelet", &files[3..6], &units[1..2]),
         ] {
-            let config =
-                json!({"ignition": {"version": "3.2.0"}, "storage": {"files": files}, "systemd": {"units": units}});
-            save(directory, "MachineConfig", &format!("{part}-{copy}"), "worker", json!({"config": config}));
+            let config = json!({"ignition": {"version": "3.2.0"}, "storage": {"files": files}, "systemd": {"units": units}});
+            save(
+                directory,
+                "MachineConfig",
+                &format!("{part}-{copy}"),
+                "worker",
+                json!({"config": config}),
+            );
         }
     }
 }
 
 pub fn save(directory: &Path, kind: &str, name: &str, role: &str, spec: Value) {
     let metadata = json!({"name": name, "labels": {ROLE: role}});
-    let manifest =
-        json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
+    let manifest = json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": kind, "metadata": metadata, "spec": spec});
     fs::create_dir_all(directory).unwrap();
     fs::write(directory.join(format!("{name}.json")), manifest.to_string()).unwrap();
 }

@@ -39,25 +39,48 @@ fn of_controllers_in_different_namespaces_only_one_leads() {
 fn a_controller_waits_for_an_older_one_which_holds_only_the_namespaces_lease() {
     let scene = Scene::new(OPENSHIFT, &[]);
     let cluster = &scene.cluster;
-    cluster.apply(&lease("default", "pilotlight-controller", "old", jiff::Timestamp::now()));
+    cluster.apply(&lease(
+        "default",
+        "pilotlight-controller",
+        "old",
+        jiff::Timestamp::now(),
+    ));
     let controller = cluster.controller(&[]);
     controller.wait_for_log("standing by: old leads");
     assert_eq!(controller.admin("/readyz").status, 200);
     assert_eq!(cluster.controller_writes(), 0);
-    cluster.patch("lease/pilotlight-controller", &json!({"spec": {"holderIdentity": ""}}));
+    cluster.patch(
+        "lease/pilotlight-controller",
+        &json!({"spec": {"holderIdentity": ""}}),
+    );
     let identity = controller.wait_for_log("leading as ");
-    assert_eq!(cluster.get("lease/pilotlight-controller")["spec"]["holderIdentity"], identity);
+    assert_eq!(
+        cluster.get("lease/pilotlight-controller")["spec"]["holderIdentity"],
+        identity
+    );
 }
 
 #[test]
 fn an_expired_lease_of_the_other_operator_does_not_hide_a_live_one_in_another_namespace() {
     let scene = Scene::new(OPENSHIFT, &[]);
     let cluster = &scene.cluster;
-    cluster.apply(&lease("default", "machine-config-controller", "live", jiff::Timestamp::now()));
-    cluster.apply(&lease("kube-system", "machine-config-controller", "dead", jiff::Timestamp::UNIX_EPOCH));
+    cluster.apply(&lease(
+        "default",
+        "machine-config-controller",
+        "live",
+        jiff::Timestamp::now(),
+    ));
+    cluster.apply(&lease(
+        "kube-system",
+        "machine-config-controller",
+        "dead",
+        jiff::Timestamp::UNIX_EPOCH,
+    ));
     let controller = cluster.controller(&[]);
     controller.wait_for_log("the holder of the Lease machine-config-controller");
     assert_eq!(cluster.controller_writes(), 0);
     cluster.run(&["delete", "lease/machine-config-controller"]);
-    eventually("the controller acts", || (cluster.controller_writes() > 0).then_some(()));
+    eventually("the controller acts", || {
+        (cluster.controller_writes() > 0).then_some(())
+    });
 }

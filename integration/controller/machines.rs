@@ -18,15 +18,33 @@ const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
     let cluster = Cluster::speaking("openshift");
     cluster.run(&["create", "namespace", "openshift-machine-api"]);
-    let (authority, url) = (cluster.file("ca.crt"), "https://boot.example.com:22623");
+    let authority = cluster.file("ca.crt");
+    let url = "https://boot.example.com:22623";
     let new_pointer = || {
-        replace(&authority, rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem());
+        replace(
+            &authority,
+            rcgen::generate_simple_self_signed(["ca".to_owned()])
+                .unwrap()
+                .cert
+                .pem(),
+        );
         STANDARD.encode(
-            stdout_of(pilotlight().args(["pointer", "worker", "--url", url, "--ca"]).arg(&authority)).trim_end(),
+            stdout_of(
+                pilotlight()
+                    .args(["pointer", "worker", "--url", url, "--ca"])
+                    .arg(&authority),
+            )
+            .trim_end(),
         )
     };
     let pointer = new_pointer();
-    let _controller = cluster.controller(&["--url", url, "--ca", authority.to_str().unwrap(), "--cluster-name=prod"]);
+    let _controller = cluster.controller(&[
+        "--url",
+        url,
+        "--ca",
+        authority.to_str().unwrap(),
+        "--cluster-name=prod",
+    ]);
     let has_machine_api_secret = |pointer: &str| {
         let output = cluster.output(&[
             "get",
@@ -39,34 +57,52 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
         ]);
         serde_json::from_slice::<Value>(&output.stdout)
             .ok()
-            .filter(|data| *data == json!({"userData": pointer, "disableTemplating": STANDARD.encode("true\n")}))
+            .filter(|data| {
+                *data
+                    == json!({"userData": pointer, "disableTemplating": STANDARD.encode("true\n")})
+            })
     };
     eventually("Machine API's secret", || has_machine_api_secret(&pointer));
     let secret = cluster.wait_for("secret/worker-bootstrap-data", "exists", Value::is_object);
-    assert_eq!(secret["data"], json!({"value": pointer, "format": STANDARD.encode("ignition")}));
-    assert!(
-        secret["type"] == "cluster.x-k8s.io/secret"
-            && secret["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == "prod"
+    assert_eq!(
+        secret["data"],
+        json!({"value": pointer, "format": STANDARD.encode("ignition")})
     );
-    for (file, name) in
-        [("machine-set.yaml", "worker-user-data-managed"), ("machine-deployment.yaml", "worker-bootstrap-data")]
-    {
-        assert!(std::fs::read_to_string(example("machine-apis").join(file)).unwrap().contains(name));
+    assert!(secret["type"] == "cluster.x-k8s.io/secret");
+    assert!(secret["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == "prod");
+    for (file, name) in [
+        ("machine-set.yaml", "worker-user-data-managed"),
+        ("machine-deployment.yaml", "worker-bootstrap-data"),
+    ] {
+        assert!(
+            std::fs::read_to_string(example("machine-apis").join(file))
+                .unwrap()
+                .contains(name)
+        );
     }
 
     cluster.run(&["delete", "secret/worker-bootstrap-data", "mcp/master"]);
     let pointer = new_pointer();
     eventually("the new CA", || has_machine_api_secret(&pointer));
-    cluster.wait_for("secret/worker-bootstrap-data", "is back", |secret| secret["data"]["value"] == *pointer);
-    cluster.wait_for("secret/master-bootstrap-data", "goes with its pool", Value::is_null);
+    cluster.wait_for("secret/worker-bootstrap-data", "is back", |secret| {
+        secret["data"]["value"] == *pointer
+    });
+    cluster.wait_for(
+        "secret/master-bootstrap-data",
+        "goes with its pool",
+        Value::is_null,
+    );
 }
 
 fn define_machines(Scene { cluster, .. }: &Scene) {
-    let version =
-        json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let version = json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let spec = json!({"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": "Machine", "plural": "machines"}, "versions": [version]});
     cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "machines.cluster.x-k8s.io"}, "spec": spec}));
-    cluster.run(&["wait", "--for=condition=Established", "crd/machines.cluster.x-k8s.io"]);
+    cluster.run(&[
+        "wait",
+        "--for=condition=Established",
+        "crd/machines.cluster.x-k8s.io",
+    ]);
 }
 
 #[test]
@@ -78,10 +114,19 @@ fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_le
         cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": name, "annotations": annotations}}));
         scene.annotate(name, json!({"cluster.x-k8s.io/machine": name, "cluster.x-k8s.io/cluster-namespace": "default", GUARD: (name == "b").then_some("true")}));
     }
-    cluster.run(&["label", "node", "a", &format!("{MANUAL}="), "topology.kubernetes.io/zone=first"]);
+    cluster.run(&[
+        "label",
+        "node",
+        "a",
+        &format!("{MANUAL}="),
+        "topology.kubernetes.io/zone=first",
+    ]);
     let _controller = cluster.controller(&[]);
-    let annotation = |object: &str, key: &str| cluster.get(object)["metadata"]["annotations"][key].clone();
-    cluster.wait_for("machine/a", "is shielded", |machine| machine["metadata"]["annotations"][SKIP].is_string());
+    let annotation =
+        |object: &str, key: &str| cluster.get(object)["metadata"]["annotations"][key].clone();
+    cluster.wait_for("machine/a", "is shielded", |machine| {
+        machine["metadata"]["annotations"][SKIP].is_string()
+    });
     assert_eq!(annotation("node/a", GUARD), "true");
     cluster.wait_for("node/b", "is marked as waiting", |node| {
         node["spec"]["taints"] == json!([{"key": "UpdateInProgress", "effect": "PreferNoSchedule"}])
@@ -89,9 +134,16 @@ fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_le
 
     cluster.run(&["label", "node", "a", &format!("{MANUAL}-")]);
     scene.wait_until_finished(&scene.target_other_than(""));
-    cluster.wait_for("node/b", "is released", |node| node["metadata"]["annotations"]["pilotlight.dev/held"].is_null());
-    let left = [("machine/a", SKIP), ("node/a", GUARD), ("machine/b", SKIP), ("node/b", GUARD)]
-        .map(|(object, key)| annotation(object, key));
+    cluster.wait_for("node/b", "is released", |node| {
+        node["metadata"]["annotations"]["pilotlight.dev/held"].is_null()
+    });
+    let left = [
+        ("machine/a", SKIP),
+        ("node/a", GUARD),
+        ("machine/b", SKIP),
+        ("node/b", GUARD),
+    ]
+    .map(|(object, key)| annotation(object, key));
     assert_eq!(json!(left), json!([null, null, "theirs", "true"]));
 }
 
@@ -101,24 +153,38 @@ fn a_drain_waits_for_a_machine_that_cannot_be_shielded_and_says_so() {
     let cluster = &scene.cluster;
     define_machines(&scene);
     cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "a"}}));
-    scene.annotate("a", json!({"cluster.x-k8s.io/machine": "a", "cluster.x-k8s.io/cluster-namespace": "default"}));
+    scene.annotate(
+        "a",
+        json!({"cluster.x-k8s.io/machine": "a", "cluster.x-k8s.io/cluster-namespace": "default"}),
+    );
     let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["machines"]});
     for (kind, spec) in [
         (
             "ValidatingAdmissionPolicy",
             json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
         ),
-        ("ValidatingAdmissionPolicyBinding", json!({"policyName": "frozen", "validationActions": ["Deny"]})),
+        (
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": "frozen", "validationActions": ["Deny"]}),
+        ),
     ] {
         cluster.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "frozen"}, "spec": spec}));
     }
     eventually("the policy is in force", || {
-        let trial = cluster.kubectl(&["label", "machine/a", "trial=1", "--dry-run=server"]).output().unwrap();
-        String::from_utf8_lossy(&trial.stderr).contains("frozen").then_some(())
+        let trial = cluster
+            .kubectl(&["label", "machine/a", "trial=1", "--dry-run=server"])
+            .output()
+            .unwrap();
+        String::from_utf8_lossy(&trial.stderr)
+            .contains("frozen")
+            .then_some(())
     });
 
     let _controller = cluster.controller(&[]);
-    scene.wait_until_it_says("worker", "the drain of node a cannot keep its Machine from remediation: the API server");
+    scene.wait_until_it_says(
+        "worker",
+        "the drain of node a cannot keep its Machine from remediation: the API server",
+    );
     cluster.run(&["delete", "validatingadmissionpolicybinding", "frozen"]);
     scene.wait_until_finished(&scene.target_other_than(""));
 }
@@ -136,17 +202,30 @@ fn user_data_carries_a_token_that_every_replica_takes_through_a_rotation() {
 
     let header_other_than = |earlier: &str| {
         eventually("a new token in the user data", || {
-            let pointer =
-                STANDARD.decode(cluster.get("secret/worker-bootstrap-data")["data"]["value"].as_str()?).unwrap();
+            let pointer = STANDARD
+                .decode(cluster.get("secret/worker-bootstrap-data")["data"]["value"].as_str()?)
+                .unwrap();
             let pointer: Value = serde_json::from_slice(&pointer).unwrap();
             let header = &pointer["ignition"]["config"]["merge"][0]["httpHeaders"][0];
-            Some(format!("{}: {}", header["name"].as_str()?, header["value"].as_str()?))
-                .filter(|header| header != earlier)
+            Some(format!(
+                "{}: {}",
+                header["name"].as_str()?,
+                header["value"].as_str()?
+            ))
+            .filter(|header| header != earlier)
         })
     };
     let old = header_other_than("");
-    let made = stdout_of(pilotlight().args(["token", "worker", "--rotate", "--kubeconfig"]).arg(cluster.kubeconfig()));
-    let headers = [header_other_than(&old), old, format!("Authorization: Bearer {}", made.trim())];
+    let made = stdout_of(
+        pilotlight()
+            .args(["token", "worker", "--rotate", "--kubeconfig"])
+            .arg(cluster.kubeconfig()),
+    );
+    let headers = [
+        header_other_than(&old),
+        old,
+        format!("Authorization: Bearer {}", made.trim()),
+    ];
     for server in [&first, &start()] {
         for header in &headers {
             eventually("the token is taken", || {

@@ -25,14 +25,23 @@ fn every_outage_of_a_watch_is_logged_and_makes_the_leader_unready() {
     let role = "clusterrole/pilotlight-controller";
     let rules = scene.cluster.get(role)["rules"].take();
     let mut fewer = rules.clone();
-    fewer.as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["hosts"]));
+    fewer
+        .as_array_mut()
+        .unwrap()
+        .retain(|rule| rule["resources"] != json!(["hosts"]));
     for outage in 1..=2 {
         // A watch that is open is not authorized again. A change of its CRD ends it.
         scene.cluster.patch(role, &json!({"rules": fewer}));
         let names = json!({"shortNames": [format!("host{outage}")]});
-        scene.cluster.patch("crd/hosts.pilotlight.dev", &json!({"spec": {"names": names}}));
+        scene.cluster.patch(
+            "crd/hosts.pilotlight.dev",
+            &json!({"spec": {"names": names}}),
+        );
         wait_for_readiness(503, "a watch is failing");
-        let complaints = controller.log().matches(r#"cannot watch resource "hosts""#).count();
+        let complaints = controller
+            .log()
+            .matches(r#"cannot watch resource "hosts""#)
+            .count();
         assert_eq!(complaints, outage, "{}", controller.log());
         scene.cluster.patch(role, &json!({"rules": rules}));
         wait_for_readiness(200, "");
@@ -57,13 +66,17 @@ fn after_etcd_is_restored_the_controller_the_agent_and_the_server_go_on_with_no_
     scene.agents.add(padding);
     scene.set_motd("lost");
     let lost = scene.roll_out_after(&first);
-    eventually("the server has it", || (server.rendered_name("worker") == lost).then_some(()));
+    eventually("the server has it", || {
+        (server.rendered_name("worker") == lost).then_some(())
+    });
     scene.cluster.restore_etcd();
 
     scene.set_motd("after");
     machine.wait_for("etc/motd", "after");
     let after = scene.roll_out_after(&first);
-    eventually("the server has it", || (server.rendered_name("worker") == after).then_some(()));
+    eventually("the server has it", || {
+        (server.rendered_name("worker") == after).then_some(())
+    });
 }
 
 fn objects_that_belong_to_no_pool_get_one_event_each(words: Words) {
@@ -71,16 +84,26 @@ fn objects_that_belong_to_no_pool_get_one_event_each(words: Words) {
     let cluster = &scene.cluster;
     let mut stray = scene.motd("x");
     stray["metadata"]["name"] = "60-stray".into();
-    for role in stray["metadata"]["labels"].as_object_mut().unwrap().values_mut() {
+    for role in stray["metadata"]["labels"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+    {
         *role = "workers".into();
     }
     cluster.apply(&stray);
     scene.set_policy("wroker", json!({}));
     let _controller = cluster.controller(&[]);
     assert!(
-        scene.event("60-stray", "NotSelected").contains("no pool selects this config; did you mean the role `worker`?")
+        scene
+            .event("60-stray", "NotSelected")
+            .contains("no pool selects this config; did you mean the role `worker`?")
     );
-    assert!(scene.event("wroker", "NoSuchPool").contains("did you mean `worker`?"));
+    assert!(
+        scene
+            .event("wroker", "NoSuchPool")
+            .contains("did you mean `worker`?")
+    );
 
     // Other edits cause further passes. The event of a later slip shows that those are over.
     let first = scene.target_other_than("");
@@ -89,7 +112,11 @@ fn objects_that_belong_to_no_pool_get_one_event_each(words: Words) {
     scene.set_policy("later", json!({}));
     scene.event("later", "NoSuchPool");
     let reasons = cluster.run(&["get", "events", "-o", "jsonpath={.items[*].reason}"]);
-    assert_eq!(["NotSelected", "NoSuchPool"].map(|reason| reasons.matches(reason).count()), [1, 2], "{reasons}");
+    assert_eq!(
+        ["NotSelected", "NoSuchPool"].map(|reason| reasons.matches(reason).count()),
+        [1, 2],
+        "{reasons}"
+    );
 }
 
 #[test]

@@ -27,21 +27,37 @@ fn the_default_pools_are_taken_over_by_either_kind_of_apply() {
     for role in ["master", "worker"] {
         cluster.apply(&machine_config(&format!("00-{role}"), role, json!({})));
     }
-    for (name, flags) in [("master", &["--server-side", "--field-manager=argocd"][..]), ("worker", &[])] {
-        let made = cluster.wait_for(&format!("mcp/{name}"), "has a target", |pool| target(pool).is_some());
-        let role = if name == "master" { "control-plane" } else { name };
+    for (name, flags) in [
+        ("master", &["--server-side", "--field-manager=argocd"][..]),
+        ("worker", &[]),
+    ] {
+        let made = cluster.wait_for(&format!("mcp/{name}"), "has a target", |pool| {
+            target(pool).is_some()
+        });
+        let role = if name == "master" {
+            "control-plane"
+        } else {
+            name
+        };
         assert_eq!(
             made["spec"]["nodeSelector"],
             json!({"matchLabels": {format!("node-role.kubernetes.io/{role}"): ""}})
         );
 
         let spec = json!({"machineConfigSelector": {"matchLabels": {ROLE: "ours"}}, "nodeSelector": {"matchLabels": {"ours": ""}}});
-        let manifest =
-            json!({"apiVersion": made["apiVersion"], "kind": made["kind"], "metadata": {"name": name}, "spec": spec});
-        stdout_of(cluster.kubectl(&["apply", "-f"]).arg(save(&cluster.file("git"), &manifest)).args(flags));
+        let manifest = json!({"apiVersion": made["apiVersion"], "kind": made["kind"], "metadata": {"name": name}, "spec": spec});
+        stdout_of(
+            cluster
+                .kubectl(&["apply", "-f"])
+                .arg(save(&cluster.file("git"), &manifest))
+                .args(flags),
+        );
         let taken = cluster.get(&format!("mcp/{name}"));
         assert_eq!(
-            [&taken["spec"]["nodeSelector"], &taken["spec"]["machineConfigSelector"]],
+            [
+                &taken["spec"]["nodeSelector"],
+                &taken["spec"]["machineConfigSelector"]
+            ],
             [&spec["nodeSelector"], &spec["machineConfigSelector"]]
         );
         assert_eq!(target(&taken), target(&made));
@@ -56,7 +72,12 @@ fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
     let _controller = cluster.controller(&[]);
     let first = scene.target_other_than("");
     let disks = json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"disks": [{"device": "/dev/sdb", "wipeTable": true}]}}});
-    cluster.apply(&file_config("40-big", "master", "/etc/half", &"x".repeat(700_000)));
+    cluster.apply(&file_config(
+        "40-big",
+        "master",
+        "/etc/half",
+        &"x".repeat(700_000),
+    ));
     for (bad, words) in [
         (
             file_config("60-bad", "worker", "relative", "hunter2"),
@@ -66,7 +87,10 @@ fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
             machine_config("60-bad", "worker", disks.clone()),
             "MachineConfig 60-bad changes spec.config.storage.disks (disk `/dev/sdb`)",
         ),
-        (machine_config("60-bad", "worker", json!({"fips": true})), "MachineConfig 60-bad changes spec.fips"),
+        (
+            machine_config("60-bad", "worker", json!({"fips": true})),
+            "MachineConfig 60-bad changes spec.fips",
+        ),
     ] {
         cluster.apply(&bad);
         let pool = scene.wait_until_it_says("worker", words);
@@ -79,13 +103,25 @@ fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
     // A pool with no machines can take any disks, and goes on while another is degraded.
     cluster.apply(&machine_config("60-disks", "master", disks));
     cluster.wait_for("mcp/master", "has both", |pool| {
-        pool["spec"]["configuration"]["source"].as_array().is_some_and(|sources| sources.len() == 2)
+        pool["spec"]["configuration"]["source"]
+            .as_array()
+            .is_some_and(|sources| sources.len() == 2)
     });
-    cluster.apply(&file_config("41-big", "master", "/etc/huge", &"x".repeat(900_000)));
-    scene.wait_until_it_says("master", "the largest are path `/etc/huge` of MachineConfig 41-big");
+    cluster.apply(&file_config(
+        "41-big",
+        "master",
+        "/etc/huge",
+        &"x".repeat(900_000),
+    ));
+    scene.wait_until_it_says(
+        "master",
+        "the largest are path `/etc/huge` of MachineConfig 41-big",
+    );
 
     cluster.run(&["delete", "mc", "60-bad"]);
-    cluster.wait_for("mcp/worker", "has recovered", |pool| condition(pool, "Degraded")["status"] == "False");
+    cluster.wait_for("mcp/worker", "has recovered", |pool| {
+        condition(pool, "Degraded")["status"] == "False"
+    });
 }
 
 #[test]
@@ -110,13 +146,20 @@ fn history_is_pruned_but_for_what_is_needed_and_that_survives_a_deletion() {
         }
         let mut kept = [&names[0], &names[3], &names[4]].map(String::clone);
         kept.sort();
-        eventually("the history is pruned", || (rendered_names(cluster, kind) == kept).then_some(()));
+        eventually("the history is pruned", || {
+            (rendered_names(cluster, kind) == kept).then_some(())
+        });
 
         cluster.run(&["delete", kind, &first, &names[3], "--wait=false"]);
-        eventually("the unneeded one goes", || (rendered_names(cluster, kind).len() == 2).then_some(()));
+        eventually("the unneeded one goes", || {
+            (rendered_names(cluster, kind).len() == 2).then_some(())
+        });
         assert!(rendered_names(cluster, kind).contains(&first));
         cluster.run(&["delete", kind, &names[4], "--wait=false"]);
-        cluster.patch(&format!("{kind}/{}", names[4]), &json!({"metadata": {"finalizers": null}}));
+        cluster.patch(
+            &format!("{kind}/{}", names[4]),
+            &json!({"metadata": {"finalizers": null}}),
+        );
         cluster.wait_for(&format!("{kind}/{}", names[4]), "is made again", |object| {
             object["metadata"]["finalizers"].is_array()
         });
@@ -140,7 +183,10 @@ fn a_reused_lite_object_gets_its_new_sources_and_a_taken_name_a_suffix() {
     let metadata = json!({"name": "rendered-worker-a703d3294b"});
     cluster.apply(&json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "RenderedMachineConfig", "metadata": metadata, "spec": {"configHash": "another"}}));
     cluster.apply(&lite_config("50-motd", json!({})));
-    assert_eq!(scene.target_other_than(&first), "rendered-worker-a703d3294b-1");
+    assert_eq!(
+        scene.target_other_than(&first),
+        "rendered-worker-a703d3294b-1"
+    );
 }
 
 #[test]
@@ -157,14 +203,19 @@ fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any
         scene.wait_until_finished(&first);
         let wait = || {
             let mut command = pilotlight();
-            command.args(["status", "--wait", "--timeout=1m", "--kubeconfig"]).arg(cluster.kubeconfig());
+            command
+                .args(["status", "--wait", "--timeout=1m", "--kubeconfig"])
+                .arg(cluster.kubeconfig());
             command.output().unwrap()
         };
 
         let spare = scene.wait_until_it_says("spare", "the pool selects no MachineConfig");
         assert_eq!(target(&spare), None);
         assert_eq!(condition(&spare, "Degraded")["status"], "False");
-        assert_eq!(cluster.get("node/b")["metadata"]["annotations"][words.desired], "older");
+        assert_eq!(
+            cluster.get("node/b")["metadata"]["annotations"][words.desired],
+            "older"
+        );
         assert_eq!(server.get("/config/spare").status, 503);
         assert!(wait().status.success());
 
@@ -172,8 +223,14 @@ fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any
         let emptied = scene.wait_until_it_says("worker", "pool worker selects no MachineConfig");
         assert_eq!(target(&emptied), Some(first.as_str()));
         assert_eq!(condition(&emptied, "Degraded")["status"], "True");
-        assert_eq!(file_text(&server.config("worker"), "/etc/motd").unwrap(), "first");
-        assert!(String::from_utf8_lossy(&wait().stderr).contains("pool worker selects no MachineConfig"));
+        assert_eq!(
+            file_text(&server.config("worker"), "/etc/motd").unwrap(),
+            "first"
+        );
+        assert!(
+            String::from_utf8_lossy(&wait().stderr)
+                .contains("pool worker selects no MachineConfig")
+        );
 
         cluster.apply(&with(scene.motd(""), json!({"spec": {}})));
         scene.wait_until_finished(&scene.target_other_than(&first));
@@ -194,24 +251,48 @@ fn generators_give_the_name_that_a_directory_does_and_a_bad_one_takes_nothing_aw
             .args(["--pool", "worker", "--bootstrap-dir"])
             .arg(cluster.file("base")),
     );
-    cluster.wait_for("mcp/worker", "has the directory's name", |pool| target(pool) == Some(names.trim()));
-    let kubelet = cluster.run(&["get", "kubeletconfig", "-o", "name"]).lines().next().unwrap().to_owned();
+    cluster.wait_for("mcp/worker", "has the directory's name", |pool| {
+        target(pool) == Some(names.trim())
+    });
+    let kubelet = cluster
+        .run(&["get", "kubeletconfig", "-o", "name"])
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned();
     cluster.wait_for(&kubelet, "has succeeded", |object| {
-        condition(object, "Success")["status"] == "True" && object["status"]["observedGeneration"] == 1
+        condition(object, "Success")["status"] == "True"
+            && object["status"]["observedGeneration"] == 1
     });
     let generated = cluster.get("mc/99-worker-generated-kubelet");
-    assert_eq!(generated["metadata"]["ownerReferences"][0]["kind"], "KubeletConfig");
+    assert_eq!(
+        generated["metadata"]["ownerReferences"][0]["kind"],
+        "KubeletConfig"
+    );
     let writes = cluster.controller_writes();
     std::thread::sleep(std::time::Duration::from_secs(2));
-    assert!(cluster.controller_writes() <= writes + 4, "it keeps writing");
+    assert!(
+        cluster.controller_writes() <= writes + 4,
+        "it keeps writing"
+    );
 
-    cluster.patch(&kubelet, &json!({"spec": {"kubeletConfig": {"clusterDomain": "other"}}}));
+    cluster.patch(
+        &kubelet,
+        &json!({"spec": {"kubeletConfig": {"clusterDomain": "other"}}}),
+    );
     cluster.wait_for(&kubelet, "has failed", |object| {
-        condition(object, "Failure")["message"].as_str().is_some_and(|text| text.contains("clusterDomain"))
+        condition(object, "Failure")["message"]
+            .as_str()
+            .is_some_and(|text| text.contains("clusterDomain"))
     });
     cluster.apply(&file_config("50-a", "worker", "/etc/a", "x"));
-    cluster.wait_for("mcp/worker", "goes on", |pool| target(pool) != Some(names.trim()));
-    assert_eq!(cluster.get("mc/99-worker-generated-kubelet")["spec"], generated["spec"]);
+    cluster.wait_for("mcp/worker", "goes on", |pool| {
+        target(pool) != Some(names.trim())
+    });
+    assert_eq!(
+        cluster.get("mc/99-worker-generated-kubelet")["spec"],
+        generated["spec"]
+    );
     cluster.run(&["delete", "kubeletconfig", "--all"]);
     cluster.wait_for("mc/99-worker-generated-kubelet", "goes", Value::is_null);
 }

@@ -19,60 +19,105 @@ fn a_change_rolls_through_the_pool_within_its_budget(
     let scene = Scene::new(words, &["a", "b", "c", "d", "e"]);
     let cluster = &scene.cluster;
     let budget = json!({"maxUnavailable": "40%"});
-    cluster.apply(&scene.pool("worker", if scene.is_lite() { json!({"rollout": budget}) } else { budget }));
+    cluster.apply(&scene.pool(
+        "worker",
+        if scene.is_lite() {
+            json!({"rollout": budget})
+        } else {
+            budget
+        },
+    ));
     for (node, zone) in [("e", "x"), ("d", "x"), ("c", "y")] {
-        cluster.run(&["label", "node", node, &format!("topology.kubernetes.io/zone={zone}")]);
+        cluster.run(&[
+            "label",
+            "node",
+            node,
+            &format!("topology.kubernetes.io/zone={zone}"),
+        ]);
     }
     cluster.run(&["taint", "node", "a", "theirs=1:NoSchedule"]);
     let controller = cluster.controller(&[]);
     let first = scene.target_other_than("");
     let pool = scene.wait_until_finished(&first);
-    assert_eq!(pool["status"]["observedGeneration"], pool["metadata"]["generation"]);
-    let row = cluster.run(&["get", "mcp", "worker", "--no-headers"]).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(
+        pool["status"]["observedGeneration"],
+        pool["metadata"]["generation"]
+    );
+    let row = cluster
+        .run(&["get", "mcp", "worker", "--no-headers"])
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     assert!(row.starts_with(&table.replace("NAME", &first)), "{row}");
     let most_out = scene.agents.seen().most_out;
     let mut order = scene.agents.seen().order.clone();
     order[..2].sort();
     assert_eq!((most_out, order[..2].concat()), (2, "de".to_owned()));
 
-    let node = cluster
-        .wait_for("node/a", "is released", |node| !node["metadata"]["annotations"].to_string().contains("scale-down"));
-    assert_eq!(node["spec"], json!({"taints": [{"key": "theirs", "value": "1", "effect": "NoSchedule"}]}));
-    events.iter().for_each(|(object, reason)| _ = scene.event(object, reason));
+    let node = cluster.wait_for("node/a", "is released", |node| {
+        !node["metadata"]["annotations"]
+            .to_string()
+            .contains("scale-down")
+    });
+    assert_eq!(
+        node["spec"],
+        json!({"taints": [{"key": "theirs", "value": "1", "effect": "NoSchedule"}]})
+    );
+    events
+        .iter()
+        .for_each(|(object, reason)| _ = scene.event(object, reason));
     for (metric, value) in metrics.iter().chain(&[("pilotlight_leader", 1.0)]) {
-        eventually(metric, || (controller.metric(metric) == Some(*value)).then_some(()));
+        eventually(metric, || {
+            (controller.metric(metric) == Some(*value)).then_some(())
+        });
     }
-    assert_eq!(["/healthz", "/readyz"].map(|probe| controller.admin(probe).status), [200, 200]);
+    assert_eq!(
+        ["/healthz", "/readyz"].map(|probe| controller.admin(probe).status),
+        [200, 200]
+    );
 
     let directory = TempDir::new().unwrap();
     save(directory.path(), &scene.motd("first"));
-    let (of_directory, of_cluster) = (
-        Server::of_directory(directory.path()),
-        Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready(),
-    );
+    let of_directory = Server::of_directory(directory.path());
+    let of_cluster = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
     assert_eq!(
-        (of_cluster.get("/config/worker").body, of_cluster.rendered_name("worker")),
+        (
+            of_cluster.get("/config/worker").body,
+            of_cluster.rendered_name("worker")
+        ),
         (of_directory.get("/config/worker").body, first)
     );
 
     let writes = cluster.controller_writes();
     assert!(writes > 20);
     for second in 0..3 {
-        let ready =
-            json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("2030-01-01T00:00:0{second}Z")});
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("2030-01-01T00:00:0{second}Z")});
         cluster.patch("node/a", &json!({"status": {"conditions": [ready]}}));
         std::thread::sleep(Duration::from_secs(1));
     }
-    assert_eq!(cluster.controller_writes(), writes, "it writes while nothing changes");
+    assert_eq!(
+        cluster.controller_writes(),
+        writes,
+        "it writes while nothing changes"
+    );
 }
 
 #[test]
 fn openshift_rollout() {
-    let events = ["RenderedConfigGenerated", "SetDesiredConfig", "Updating", "Completed", "AnnotationChange"]
-        .map(|reason| ("worker", reason));
+    let events = [
+        "RenderedConfigGenerated",
+        "SetDesiredConfig",
+        "Updating",
+        "Completed",
+        "AnnotationChange",
+    ]
+    .map(|reason| ("worker", reason));
     let metrics = [
         (r#"mco_updated_machine_count{pool="worker"}"#, 5.0),
-        (r#"mco_state{node="",pool="worker",state="Updated",reason=""}"#, 1.0),
+        (
+            r#"mco_state{node="",pool="worker",state="Updated",reason=""}"#,
+            1.0,
+        ),
     ];
     a_change_rolls_through_the_pool_within_its_budget(
         OPENSHIFT,
@@ -84,14 +129,32 @@ fn openshift_rollout() {
 
 #[test]
 fn lite_rollout() {
-    let of_node =
-        ["NodeCordon", "NodeDrain", "NodeUncordoned", "ApplyStarted", "ApplyComplete"].map(|reason| ("a", reason));
-    let events = [&of_node[..], &[("worker", "RollingUpdate"), ("worker", "RolloutComplete")]].concat();
+    let of_node = [
+        "NodeCordon",
+        "NodeDrain",
+        "NodeUncordoned",
+        "ApplyStarted",
+        "ApplyComplete",
+    ]
+    .map(|reason| ("a", reason));
+    let events = [
+        &of_node[..],
+        &[("worker", "RollingUpdate"), ("worker", "RolloutComplete")],
+    ]
+    .concat();
     let metrics = [
         (r#"mco_cordoned_nodes{pool="worker"}"#, 0.0),
-        (r#"mco_drain_duration_seconds_count{pool="worker",node="a"}"#, 1.0),
+        (
+            r#"mco_drain_duration_seconds_count{pool="worker",node="a"}"#,
+            1.0,
+        ),
     ];
-    a_change_rolls_through_the_pool_within_its_budget(LITE, "worker NAME NAME 5 5 0 ", &events, &metrics);
+    a_change_rolls_through_the_pool_within_its_budget(
+        LITE,
+        "worker NAME NAME 5 5 0 ",
+        &events,
+        &metrics,
+    );
 }
 
 fn a_bad_config_stops_at_one_node_and_a_paused_pool_takes_only_the_latest(words: Words) {
@@ -104,23 +167,37 @@ fn a_bad_config_stops_at_one_node_and_a_paused_pool_takes_only_the_latest(words:
     scene.set_motd("bad");
     let pool = scene.wait_until_it_says("worker", "reports: no space left");
     assert_eq!(
-        (&condition(&pool, "Degraded")["status"], &pool["status"]["degradedMachineCount"]),
+        (
+            &condition(&pool, "Degraded")["status"],
+            &pool["status"]["degradedMachineCount"]
+        ),
         (&json!("True"), &json!(1))
     );
     scene.set_motd("first");
-    scene.cluster.wait_for("mcp/worker", "has recovered", |pool| condition(pool, "Degraded")["status"] == "False");
+    scene
+        .cluster
+        .wait_for("mcp/worker", "has recovered", |pool| {
+            condition(pool, "Degraded")["status"] == "False"
+        });
     scene.wait_until_finished(&first);
     scene.agents.seen().refuses_all = false;
 
-    scene.cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
+    scene
+        .cluster
+        .patch("mcp/worker", &json!({"spec": {"paused": true}}));
     let started = scene.agents.seen().order.len();
     let latest = ["key-1", "key-2"].iter().fold(first, |earlier, text| {
         scene.set_motd(text);
         scene.target_other_than(&earlier)
     });
-    scene.wait_until_it_says("worker", &format!("the pool is paused, and 2 of 2 nodes wait for {latest}"));
+    scene.wait_until_it_says(
+        "worker",
+        &format!("the pool is paused, and 2 of 2 nodes wait for {latest}"),
+    );
     assert_eq!((scene.agents.seen().order.len(), started), (3, 3));
-    scene.cluster.patch("mcp/worker", &json!({"spec": {"paused": false}}));
+    scene
+        .cluster
+        .patch("mcp/worker", &json!({"spec": {"paused": false}}));
     scene.wait_until_finished(&latest);
     assert_eq!(scene.agents.seen().order.len(), 5);
     assert_eq!(scene.agents.seen().most_out, 1);
@@ -138,29 +215,38 @@ fn lite_failure_and_pause() {
 
 fn nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(words: Words) {
     let scene = Scene::new(words, &["a"]);
-    let (mut bare, mut torn) = (words.node("0-bare", "worker"), words.node("torn", "gpu"));
-    (bare["metadata"]["annotations"], bare["metadata"]["labels"][MANUAL]) = (json!({}), "".into());
+    let mut bare = words.node("0-bare", "worker");
+    let mut torn = words.node("torn", "gpu");
+    bare["metadata"]["annotations"] = json!({});
+    bare["metadata"]["labels"][MANUAL] = "".into();
     torn["metadata"]["labels"]["node-role.kubernetes.io/infra"] = "".into();
     scene.agents.add([bare, torn, words.node("lost", "other")]);
     for pool in ["gpu", "infra"] {
         scene.set_policy(pool, json!({"debounceSeconds": 0}));
         scene.cluster.apply(&scene.pool(pool, json!({})));
         let mut config = scene.motd(pool);
-        config["metadata"] =
-            json!({"name": pool, "labels": {crate::support::ROLE: pool, "mco.in-cloud.io/pool": pool}});
+        config["metadata"] = json!({"name": pool, "labels": {crate::support::ROLE: pool, "mco.in-cloud.io/pool": pool}});
         scene.cluster.apply(&config);
     }
     let _controller = scene.cluster.controller(&[]);
-    assert!(scene.event("lost", "NoPool").ends_with("it lacks the label node-role.kubernetes.io/worker="));
+    assert!(
+        scene
+            .event("lost", "NoPool")
+            .ends_with("it lacks the label node-role.kubernetes.io/worker=")
+    );
     for pool in ["gpu", "infra"] {
         let object = scene.wait_until_it_says(pool, "node torn matches the pools gpu and infra");
         assert_eq!(condition(&object, "PoolOverlap")["status"], "True");
     }
     let runs = |node: &str, prefix: &str| {
         let has_it = |node: &serde_json::Value| {
-            node["metadata"]["annotations"][words.current].as_str().is_some_and(|name| name.starts_with(prefix))
+            node["metadata"]["annotations"][words.current]
+                .as_str()
+                .is_some_and(|name| name.starts_with(prefix))
         };
-        scene.cluster.wait_for(&format!("node/{node}"), prefix, has_it);
+        scene
+            .cluster
+            .wait_for(&format!("node/{node}"), prefix, has_it);
     };
     runs("torn", "older");
     scene.wait_until_it_says("worker", "the agent has not reported on node 0-bare");
@@ -169,7 +255,9 @@ fn nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(wor
     scene.set_motd("second");
     runs("a", &scene.target_other_than(&first));
 
-    scene.cluster.run(&["label", "node", "torn", "node-role.kubernetes.io/gpu-"]);
+    scene
+        .cluster
+        .run(&["label", "node", "torn", "node-role.kubernetes.io/gpu-"]);
     runs("torn", "rendered-infra-");
 }
 

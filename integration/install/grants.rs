@@ -12,7 +12,8 @@ const NODES: &str = "pilotlight-nodes";
 fn identities(cluster: &Cluster, node: &str) -> [PathBuf; 3] {
     let of_pod = cluster.kubeconfig_of(NAMESPACE, "agent", node);
     let token = eventually("the pod's token is exchanged", || {
-        let (has_succeeded, token) = cluster.attempt(&of_pod, &["-n", NODES, "create", "token", node]);
+        let (has_succeeded, token) =
+            cluster.attempt(&of_pod, &["-n", NODES, "create", "token", node]);
         has_succeeded.then_some(token)
     });
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&of_pod).unwrap()).unwrap();
@@ -26,7 +27,11 @@ fn identities(cluster: &Cluster, node: &str) -> [PathBuf; 3] {
 fn assert_forbidden(cluster: &Cluster, kubeconfigs: &[PathBuf], arguments: &[&str]) {
     for kubeconfig in kubeconfigs {
         let (has_succeeded, said) = cluster.attempt(kubeconfig, arguments);
-        assert!(!has_succeeded && said.to_lowercase().contains("forbidden"), "{kubeconfig:?} {arguments:?}: {said}");
+        assert!(!has_succeeded, "{kubeconfig:?} {arguments:?}: {said}");
+        assert!(
+            said.to_lowercase().contains("forbidden"),
+            "{kubeconfig:?} {arguments:?}: {said}"
+        );
     }
 }
 
@@ -49,18 +54,33 @@ fn add_pool(scene: &Scene, name: &str, selects: Value) -> String {
     scene.set_policy(name, json!({"debounceSeconds": 0}));
     scene.cluster.apply(&scene.config_of(name));
     scene.cluster.apply(&pool);
-    let pool = scene.cluster.wait_for(&format!("mcp/{name}"), "is rendered", |pool| target(pool).is_some());
+    let pool = scene
+        .cluster
+        .wait_for(&format!("mcp/{name}"), "is rendered", |pool| {
+            target(pool).is_some()
+        });
     rendered_object(scene, target(&pool).unwrap())
 }
 
 fn rendered_object(scene: &Scene, name: &str) -> String {
-    format!("{}/{name}", if scene.is_lite() { "renderedmachineconfigs" } else { "machineconfigs" })
+    format!(
+        "{}/{name}",
+        if scene.is_lite() {
+            "renderedmachineconfigs"
+        } else {
+            "machineconfigs"
+        }
+    )
 }
 
 fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
     let scene = installed(words, &[], &[]);
     let cluster = &scene.cluster;
-    stdout_of(cluster.kubectl(&["apply", "-f"]).arg(example("agent-unit/rbac.yaml")));
+    stdout_of(
+        cluster
+            .kubectl(&["apply", "-f"])
+            .arg(example("agent-unit/rbac.yaml")),
+    );
     for name in ["a", "b"] {
         cluster.apply(&host(name, json!({})));
         scene.add_node(name, json!({}));
@@ -69,17 +89,29 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
     // One agent is the DaemonSet's, and the other has its kubelet's identity. Both start before any grant exists.
     let machines = [Host::new(), Host::new()];
     let mut unit = pilotlight();
-    unit.args(["agent", "--admin-listen=127.0.0.1:0", "--node=b", "--root"]).arg(machines[1].path(""));
-    unit.arg("--kubeconfig").arg(cluster.kubelet_credentials("b").0);
-    let agents = [pod_agent(cluster, "a", &machines[0]), Process::start(&mut unit)];
+    unit.args(["agent", "--admin-listen=127.0.0.1:0", "--node=b", "--root"])
+        .arg(machines[1].path(""));
+    unit.arg("--kubeconfig")
+        .arg(cluster.kubelet_credentials("b").0);
+    let agents = [
+        pod_agent(cluster, "a", &machines[0]),
+        Process::start(&mut unit),
+    ];
     let _controller = cluster.installed_controller();
     let first = scene.roll_out_after("");
-    assert!(machines.iter().all(|machine| machine.read("etc/motd") == "first"));
+    assert!(
+        machines
+            .iter()
+            .all(|machine| machine.read("etc/motd") == "first")
+    );
 
     let secret = add_pool(&scene, "secret", json!({"tier": "secret"}));
     let part_of = |node: &str| {
         let annotations = cluster.get(&format!("node/{node}"))["metadata"]["annotations"].take();
-        annotations["pilotlight.dev/current-host-part"].as_str().unwrap().to_owned()
+        annotations["pilotlight.dev/current-host-part"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     let [own_part, others_part] = ["a", "b"].map(|node| format!("hostpart/{}", part_of(node)));
     let own = rendered_object(&scene, &first);
@@ -91,17 +123,42 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
     }
     assert_forbidden(cluster, &of_a[..1], &["get", &own]);
     let all_rendered = own.split_once('/').unwrap().0;
-    for object in [&secret, &others_part, all_rendered, "mc/50-secret", "hostparts", "mcp/secret", "poolpolicies"] {
+    for object in [
+        &secret,
+        &others_part,
+        all_rendered,
+        "mc/50-secret",
+        "hostparts",
+        "mcp/secret",
+        "poolpolicies",
+    ] {
         assert_forbidden(cluster, &of_a, &["get", object]);
     }
     assert_forbidden(cluster, &of_a, &["get", "pods", "--all-namespaces"]);
-    assert_forbidden(cluster, &of_a, &["get", "pods", "--all-namespaces", "--field-selector=spec.nodeName=b"]);
+    assert_forbidden(
+        cluster,
+        &of_a,
+        &[
+            "get",
+            "pods",
+            "--all-namespaces",
+            "--field-selector=spec.nodeName=b",
+        ],
+    );
     assert_forbidden(cluster, &of_a, &["-n", NODES, "create", "token", "b"]);
-    assert_forbidden(cluster, &of_a, &["-n", NODES, "create", "token", "a", "--duration=100h"]);
+    assert_forbidden(
+        cluster,
+        &of_a,
+        &["-n", NODES, "create", "token", "a", "--duration=100h"],
+    );
 
     // A kubelet can write all this on its own Node. It cannot write a role.
     let kubelet = &of_a[2];
-    assert_forbidden(cluster, &of_a[2..], &["label", "node/a", "node-role.kubernetes.io/secret="]);
+    assert_forbidden(
+        cluster,
+        &of_a[2..],
+        &["label", "node/a", "node-role.kubernetes.io/secret="],
+    );
     let claims = [
         format!("{}={}", words.desired, secret.split_once('/').unwrap().1),
         format!("pilotlight.dev/desired-host-part={}", part_of("b")),
@@ -109,12 +166,19 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
     ];
     let mut annotate = vec!["annotate", "--overwrite", "node/a"];
     annotate.extend(claims.iter().map(String::as_str));
-    assert!(cluster.attempt(kubelet, &["label", "node/a", "tier=secret"]).0);
+    assert!(
+        cluster
+            .attempt(kubelet, &["label", "node/a", "tier=secret"])
+            .0
+    );
     if scene.is_lite() {
         // Lite's pools have no ranks, so the node must leave `worker` to be in `secret`.
         cluster.run(&["label", "node/a", "node-role.kubernetes.io/worker-"]);
     }
-    scene.wait_until_it_says("secret", "node a is left as it is, since it could have given itself the labels");
+    scene.wait_until_it_says(
+        "secret",
+        "node a is left as it is, since it could have given itself the labels",
+    );
     assert!(cluster.attempt(kubelet, &annotate).0);
     wait_until_readable(cluster, kubelet, &own, false);
     cluster.wait_until_controllers_rest();
@@ -126,7 +190,12 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
     cluster.run(&["label", "node/a", "node-role.kubernetes.io/secret="]);
     machines[0].wait_for("etc/motd", "secret");
     for agent in &agents {
-        assert_eq!(agent.metric("pilotlight_agent_update_failures_total"), Some(0.0), "{}", agent.log());
+        assert_eq!(
+            agent.metric("pilotlight_agent_update_failures_total"),
+            Some(0.0),
+            "{}",
+            agent.log()
+        );
     }
 
     cluster.run(&["delete", "node/a"]);
@@ -134,7 +203,13 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
         wait_until_readable(cluster, kubeconfig, &secret, false);
     }
     eventually("no grant names the node", || {
-        let grants = cluster.run(&["get", "-A", "serviceaccounts,clusterroles,clusterrolebindings", "-o", "yaml"]);
+        let grants = cluster.run(&[
+            "get",
+            "-A",
+            "serviceaccounts,clusterroles,clusterrolebindings",
+            "-o",
+            "yaml",
+        ]);
         (!grants.contains("node:a\n") && !grants.contains(" name: a\n")).then_some(())
     });
 }
@@ -163,7 +238,12 @@ fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_
     let role = "clusterrole/pilotlight-controller";
     let rules = cluster.get(role)["rules"].take();
     let mut fewer = rules.clone();
-    for rule in fewer.as_array_mut().unwrap().iter_mut().filter(|rule| rule["resources"][0] == "clusterroles") {
+    for rule in fewer
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .filter(|rule| rule["resources"][0] == "clusterroles")
+    {
         rule["verbs"] = json!(["list", "watch"]);
     }
     cluster.patch(role, &json!({"rules": fewer}));
@@ -172,13 +252,19 @@ fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_
     agent.wait_for_log("waiting for the controller to grant MachineConfig");
     cluster.patch(role, &json!({"rules": rules}));
     scene.roll_out_after(&first);
-    assert_eq!(agent.metric("pilotlight_agent_update_failures_total"), Some(0.0));
+    assert_eq!(
+        agent.metric("pilotlight_agent_update_failures_total"),
+        Some(0.0)
+    );
 
     // A token ends with its ServiceAccount, and a policy is still followed with the next.
     cluster.run(&["-n", NODES, "delete", "serviceaccount/a"]);
     scene.set_conduct(json!({"drift": "Report"}));
     eventually("the agent has the policy", || {
-        machine.read(&format!("{STATE}/state.json")).contains("Report").then_some(())
+        machine
+            .read(&format!("{STATE}/state.json"))
+            .contains("Report")
+            .then_some(())
     });
     scene.set_motd("third");
     machine.wait_for("etc/motd", "third");
@@ -186,28 +272,47 @@ fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_
     let metadata = json!({"name": "daemon", "labels": {"k8s-app": "machine-config-daemon"}});
     let spec = json!({"nodeName": "a", "containers": [{"name": "a", "image": "a"}]});
     cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
-    assert!(scene.event("a", "AnotherOperatorRunning").contains("default/daemon"));
+    assert!(
+        scene
+            .event("a", "AnotherOperatorRunning")
+            .contains("default/daemon")
+    );
 }
 
 #[test]
 fn a_new_machine_finds_with_its_kubelets_certificate_that_it_needs_no_drain() {
     let scene = installed(OPENSHIFT, &[], &[]);
     let cluster = &scene.cluster;
-    let config = with(files([file("/etc/motd", "first")]), json!({"kernelArguments": ["nosmt"]}));
+    let config = with(
+        files([file("/etc/motd", "first")]),
+        json!({"kernelArguments": ["nosmt"]}),
+    );
     cluster.apply(&machine_config("50-motd", "worker", config.clone()));
     cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
     let pod = json!({"nodeName": "busy", "containers": [{"name": "a", "image": "a"}]});
-    cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}));
+    cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}),
+    );
     let _controller = cluster.installed_controller();
     let _machines = ["new", "busy"].map(|node| {
         let machine = crate::converge::provisioned(Host::ostree("rpm-ostree"), &config);
-        machine.write("var/lib/kubelet/pki/kubelet-client-1.pem", &cluster.kubelet_credentials(node).1);
-        machine.link("var/lib/kubelet/pki/kubelet-client-current.pem", "/var/lib/kubelet/pki/kubelet-client-1.pem");
+        machine.write(
+            "var/lib/kubelet/pki/kubelet-client-1.pem",
+            &cluster.kubelet_credentials(node).1,
+        );
+        machine.link(
+            "var/lib/kubelet/pki/kubelet-client-current.pem",
+            "/var/lib/kubelet/pki/kubelet-client-1.pem",
+        );
         scene.add_node(node, json!({}));
         (pod_agent(cluster, node, &machine), machine)
     });
     scene.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
-    scene.wait_for_annotation("new", "machineconfiguration.openshift.io/post-config-action", "Rebooting");
+    scene.wait_for_annotation(
+        "new",
+        "machineconfiguration.openshift.io/post-config-action",
+        "Rebooting",
+    );
     assert!(!scene.was_ever_drained("new"));
 }
 
@@ -216,7 +321,11 @@ fn the_controller_can_grant_nothing_but_configs_to_nodes() {
     let scene = installed(OPENSHIFT, &["a"], &[]);
     let cluster = &scene.cluster;
     let _controller = cluster.installed_controller();
-    cluster.wait_for("clusterrole/pilotlight:pool:worker", "is made", Value::is_object);
+    cluster.wait_for(
+        "clusterrole/pilotlight:pool:worker",
+        "is made",
+        Value::is_object,
+    );
     let controller = [cluster.kubeconfig_of(NAMESPACE, "controller", "a")];
     let named = "--verb=get --resource=hostparts --resource-name=a";
     for command in [
@@ -235,12 +344,22 @@ fn the_controller_can_grant_nothing_but_configs_to_nodes() {
         assert_forbidden(cluster, &controller, &Vec::from_iter(command.split(' ')));
     }
     for verb in ["escalate", "bind"] {
-        assert!(!cluster.attempt(&controller[0], &["auth", "can-i", verb, "clusterroles"]).0);
+        assert!(
+            !cluster
+                .attempt(&controller[0], &["auth", "can-i", verb, "clusterroles"])
+                .0
+        );
     }
     let command = format!("create clusterrole pilotlight:x {named}");
-    let (has_succeeded, said) = cluster.attempt(&controller[0], &Vec::from_iter(command.split(' ')));
+    let (has_succeeded, said) =
+        cluster.attempt(&controller[0], &Vec::from_iter(command.split(' ')));
     assert!(has_succeeded, "{said}");
-    let warnings = cluster.run(&["get", "validatingadmissionpolicies", "-o", "jsonpath={..expressionWarnings}"]);
+    let warnings = cluster.run(&[
+        "get",
+        "validatingadmissionpolicies",
+        "-o",
+        "jsonpath={..expressionWarnings}",
+    ]);
     assert_eq!(warnings, "");
 }
 
@@ -249,15 +368,25 @@ fn grants_to_many_nodes_are_written_once() {
     let scene = installed(OPENSHIFT, &[], &[]);
     let cluster = &scene.cluster;
     cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
-    scene.agents.add((0..600).map(|number| OPENSHIFT.node(&format!("n{number}"), "worker")));
+    scene
+        .agents
+        .add((0..600).map(|number| OPENSHIFT.node(&format!("n{number}"), "worker")));
     let mut controller = cluster.installed_controller();
     eventually("every node has its account", || {
-        (cluster.run(&["-n", NODES, "get", "serviceaccounts", "-o", "name"]).lines().count() == 600).then_some(())
+        (cluster
+            .run(&["-n", NODES, "get", "serviceaccounts", "-o", "name"])
+            .lines()
+            .count()
+            == 600)
+            .then_some(())
     });
     cluster.wait_until_controllers_rest();
     let grant_writes = || {
         let audit = std::fs::read_to_string(cluster.file("audit")).unwrap();
-        audit.lines().filter(|line| line.contains("/clusterrole") || line.contains("/serviceaccounts/")).count()
+        audit
+            .lines()
+            .filter(|line| line.contains("/clusterrole") || line.contains("/serviceaccounts/"))
+            .count()
     };
     let written = grant_writes();
     assert!(written < 650, "{written}");
@@ -269,7 +398,11 @@ fn grants_to_many_nodes_are_written_once() {
     // A grant that someone deletes comes back, and nothing else is written.
     cluster.run(&["-n", NODES, "delete", "serviceaccount/n0"]);
     eventually("the account is back", || {
-        cluster.output(&["-n", NODES, "get", "serviceaccount/n0"]).status.success().then_some(())
+        cluster
+            .output(&["-n", NODES, "get", "serviceaccount/n0"])
+            .status
+            .success()
+            .then_some(())
     });
     cluster.wait_until_controllers_rest();
     assert_eq!(grant_writes(), written + 1);
@@ -284,7 +417,10 @@ fn applying_install_again_takes_away_what_the_older_roles_let_every_node_read() 
     stdout_of(cluster.kubectl(&["apply", "-f"]).arg(old));
     let scene = Scene::on(cluster, OPENSHIFT, &["a"]);
     let cluster = &scene.cluster;
-    let credentials = [cluster.kubeconfig_of(NAMESPACE, "agent", "a"), cluster.kubelet_credentials("a").0];
+    let credentials = [
+        cluster.kubeconfig_of(NAMESPACE, "agent", "a"),
+        cluster.kubelet_credentials("a").0,
+    ];
     for kubeconfig in &credentials {
         wait_until_readable(cluster, kubeconfig, "mc/50-motd", true);
     }

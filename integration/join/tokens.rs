@@ -15,8 +15,12 @@ pub(super) fn kubeadm_scene(cluster: Cluster, words: Words) -> (Scene, Process) 
 }
 
 fn count_our_tokens(cluster: &Cluster) -> usize {
-    let descriptions = "go-template={{range .items}}{{with .data.description}}{{base64decode .}}{{end}}{{end}}";
-    cluster.run(&["-n", "kube-system", "get", "secrets", "-o", descriptions]).matches("pilotlight").count()
+    let descriptions =
+        "go-template={{range .items}}{{with .data.description}}{{base64decode .}}{{end}}{{end}}";
+    cluster
+        .run(&["-n", "kube-system", "get", "secrets", "-o", descriptions])
+        .matches("pilotlight")
+        .count()
 }
 
 #[test]
@@ -33,13 +37,26 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
     let pools_token = server_token(cluster, &[]);
     let of_pool = served_kubeconfig(&server, &format!("token={pools_token}"));
     assert_eq!(count_our_tokens(cluster), 1, "an idle Host has no token");
-    let of_n1 = served_kubeconfig(&server, &format!("token={}", server_token(cluster, &["--host", "n1.example.com"])));
-    let denial = |bootstrap: &str, node: &str| obtain_certificate(cluster, bootstrap, node).unwrap_err();
+    let of_n1 = served_kubeconfig(
+        &server,
+        &format!(
+            "token={}",
+            server_token(cluster, &["--host", "n1.example.com"])
+        ),
+    );
+    let denial =
+        |bootstrap: &str, node: &str| obtain_certificate(cluster, bootstrap, node).unwrap_err();
 
     for other in ["cp", "n2", "free"] {
-        assert!(denial(&of_n1, other).contains("the token of the Host n1.example.com is not good for"));
+        assert!(
+            denial(&of_n1, other).contains("the token of the Host n1.example.com is not good for")
+        );
     }
-    register(&obtain_certificate(cluster, &of_n1, "n1.example.com").unwrap(), "n1.example.com", json!({}));
+    register(
+        &obtain_certificate(cluster, &of_n1, "n1.example.com").unwrap(),
+        "n1.example.com",
+        json!({}),
+    );
     scene.wait_for_annotation("n1.example.com", "pilotlight.dev/joined", "infra");
     // The machine is installed again, and its Node is still there.
     obtain_certificate(cluster, &of_n1, "n1.example.com").unwrap();
@@ -50,7 +67,12 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
     assert!(denial(&by_naming_a_host, "n2").contains("n2 is a Host's name"));
     let with_a_name = rcgen::CertificateParams::new(["example.com".to_owned()]).unwrap();
     let request = Request::submit_with(cluster, &of_pool, "free", with_a_name);
-    assert!(request.outcome(cluster).unwrap_err().contains("alternative names"));
+    assert!(
+        request
+            .outcome(cluster)
+            .unwrap_err()
+            .contains("alternative names")
+    );
     cluster.run(&["delete", "host/n1.example.com"]);
     assert!(denial(&of_n1, "n1.example.com").contains("has no Host n1.example.com"));
     assert_eq!(count_our_tokens(cluster), 2);
@@ -66,24 +88,47 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
     stop(controller);
     let racing = [(); 2].map(|()| Request::submit(cluster, &of_pool, "free"));
     let controller = cluster.installed_controller();
-    assert_eq!(racing.iter().filter(|request| request.outcome(cluster).is_ok()).count(), 1);
+    assert_eq!(
+        racing
+            .iter()
+            .filter(|request| request.outcome(cluster).is_ok())
+            .count(),
+        1
+    );
     stop(controller);
     cluster.run(&["delete", "csr", "--all"]);
     let _controller = cluster.installed_controller();
     assert!(denial(&of_pool, "free").contains("another machine has just been given the name free"));
-    assert!(cluster.run(&["-n", NAMESPACE, "get", "configmaps"]).contains("pilotlight-join.free"));
+    assert!(
+        cluster
+            .run(&["-n", NAMESPACE, "get", "configmaps"])
+            .contains("pilotlight-join.free")
+    );
 }
 
 #[test]
 fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_replaced() {
     let (scene, _manager) = kubeadm_scene(Cluster::speaking("openshift"), OPENSHIFT);
     let cluster = &scene.cluster;
-    let old = include_str!("../../tests/fixtures/bootstrap-tokens-1.json").replace("worker", "infra");
+    let old =
+        include_str!("../../tests/fixtures/bootstrap-tokens-1.json").replace("worker", "infra");
     let metadata = json!({"name": "pilotlight-bootstrap-tokens"});
     let data = json!({"tokens": old.replace("2026", "2999")});
-    cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}));
-    cluster.run(&["-n", "kube-system", "create", "secret", "generic", "bootstrap-token-abcdef"]);
-    cluster.patch("secret/pilotlight-bootstrap-tokens", &json!({"immutable": true}));
+    cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+    );
+    cluster.run(&[
+        "-n",
+        "kube-system",
+        "create",
+        "secret",
+        "generic",
+        "bootstrap-token-abcdef",
+    ]);
+    cluster.patch(
+        "secret/pilotlight-bootstrap-tokens",
+        &json!({"immutable": true}),
+    );
 
     let controller = cluster.controller(&[]);
     controller.wait_for_log("the bootstrap tokens are not up to date");
@@ -105,27 +150,58 @@ fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_r
 fn the_documented_token_for_a_directory_gets_no_certificate_until_an_operator_approves() {
     let cluster = Cluster::start();
     let _manager = cluster.as_kubeadm_leaves_it();
-    let section = include_str!("../../docs/joining.md").split_once("## From a directory").unwrap().1;
-    let recipe = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let section = include_str!("../../docs/joining.md")
+        .split_once("## From a directory")
+        .unwrap()
+        .1;
+    let recipe = section
+        .split_once("```sh\n")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0;
     let directory = tempfile::TempDir::new().unwrap();
     let manifests = directory.path().join("manifests");
     let settings = json!({"join": {"apiServer": cluster.url()}});
     replace(&manifests.join("policy.json"), policy(settings).to_string());
-    replace(&manifests.join("motd.json"), file_config("50-motd", "worker", "/etc/motd", "x").to_string());
+    replace(
+        &manifests.join("motd.json"),
+        file_config("50-motd", "worker", "/etc/motd", "x").to_string(),
+    );
     let mut shell = Command::new("bash");
-    shell.args(["-euc", &recipe.replace("infra", "worker")]).current_dir(&directory);
-    stdout_of(shell.env("KUBECONFIG", cluster.kubeconfig()).env("KUBECACHEDIR", cluster.file("cache")));
+    shell
+        .args(["-euc", &recipe.replace("infra", "worker")])
+        .current_dir(&directory);
+    stdout_of(
+        shell
+            .env("KUBECONFIG", cluster.kubeconfig())
+            .env("KUBECACHEDIR", cluster.file("cache")),
+    );
 
     let server = Server::of_directory(&manifests);
-    let token = stdout_of(pilotlight().args(["token", "worker"]).current_dir(&server.process.scratch));
+    let token = stdout_of(
+        pilotlight()
+            .args(["token", "worker"])
+            .current_dir(&server.process.scratch),
+    );
     let bootstrap = eventually("a kubeconfig is served", || {
         let reply = server.get(&format!("/config/worker?token={}", token.trim()));
         (reply.status == 200).then(|| file_text(&reply.json(), KUBECONFIG))?
     });
     let request = Request::submit(&cluster, &bootstrap, "new");
     // This is the question that Kubernetes' own approver asks.
-    let question = ["auth", "can-i", "create", "certificatesigningrequests", "--subresource=nodeclient"];
-    assert_eq!(String::from_utf8_lossy(&kubectl(&request.kubeconfig, &question).stdout).trim(), "no");
+    let question = [
+        "auth",
+        "can-i",
+        "create",
+        "certificatesigningrequests",
+        "--subresource=nodeclient",
+    ];
+    assert_eq!(
+        String::from_utf8_lossy(&kubectl(&request.kubeconfig, &question).stdout).trim(),
+        "no"
+    );
     cluster.run(&["certificate", "approve", &request.name]);
     request.outcome(&cluster).unwrap();
 }

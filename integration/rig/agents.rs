@@ -62,23 +62,28 @@ pub const LITE: Words = Words {
 impl Words {
     /// A Ready node of a role, whose agent is done with an older config.
     pub fn node(&self, name: &str, role: &str) -> Value {
-        let annotations = json!({self.current: "older", self.desired: "older", self.state: self.done});
+        let annotations =
+            json!({self.current: "older", self.desired: "older", self.state: self.done});
         let metadata = json!({"name": name, "labels": {format!("node-role.kubernetes.io/{role}"): ""}, "annotations": annotations});
         json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
     }
 
     fn next(&self, annotations: &Value, refuses_all: bool) -> Option<Value> {
-        let (desired, state) = (annotations[self.desired].as_str()?, &annotations[self.state]);
-        let (has_order, is_working) = (annotations[self.current] != desired, state == self.working);
-        let (drain, uncordon) = (format!("drain-{desired}"), format!("uncordon-{desired}"));
+        let desired = annotations[self.desired].as_str()?;
+        let state = &annotations[self.state];
+        let has_order = annotations[self.current] != desired;
+        let is_working = state == self.working;
+        let drain = format!("drain-{desired}");
+        let uncordon = format!("uncordon-{desired}");
         Some(match &annotations[self.request] {
-            _ if has_order && refuses_all => {
-                (state != self.failed).then(|| json!({self.state: self.failed, self.reason: "no space left"}))?
-            }
+            _ if has_order && refuses_all => (state != self.failed)
+                .then(|| json!({self.state: self.failed, self.reason: "no space left"}))?,
             _ if !is_working && has_order => json!({self.state: self.working, self.request: drain}),
             _ if state == self.failed => json!({self.state: self.working, self.request: uncordon}),
             request if !is_working || *request != annotations[self.answer] => return None,
-            request if *request == uncordon => json!({self.state: self.done, self.current: desired, self.reason: ""}),
+            request if *request == uncordon => {
+                json!({self.state: self.done, self.current: desired, self.reason: ""})
+            }
             request if *request == drain || !has_order => json!({self.request: uncordon}),
             _ => json!({self.request: drain}),
         })
@@ -116,11 +121,18 @@ impl Agents {
                 &Default::default(),
             )
             .await;
-            Api::all_with(Client::try_from(config.unwrap()).unwrap(), &ApiResource::erase::<Node>(&()))
+            Api::all_with(
+                Client::try_from(config.unwrap()).unwrap(),
+                &ApiResource::erase::<Node>(&()),
+            )
         });
         let seen = Arc::default();
         runtime.spawn(play(nodes.clone(), words, Arc::clone(&seen)));
-        Self { runtime, nodes, seen }
+        Self {
+            runtime,
+            nodes,
+            seen,
+        }
     }
 
     pub fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -129,9 +141,15 @@ impl Agents {
 
     pub fn add(&self, nodes: impl IntoIterator<Item = Value>) {
         let create = async |node| {
-            drop(self.nodes.create(&Default::default(), &serde_json::from_value(node).unwrap()).await.unwrap())
+            drop(
+                self.nodes
+                    .create(&Default::default(), &serde_json::from_value(node).unwrap())
+                    .await
+                    .unwrap(),
+            )
         };
-        self.runtime.block_on(futures::stream::iter(nodes).for_each_concurrent(8, create));
+        self.runtime
+            .block_on(futures::stream::iter(nodes).for_each_concurrent(8, create));
     }
 }
 
@@ -146,15 +164,25 @@ async fn play(nodes: Api<DynamicObject>, words: Words, seen: Arc<Mutex<Seen>>) {
                 continue;
             }
         };
-        let (name, annotations) = (node.metadata.name.unwrap(), json!(node.metadata.annotations));
+        let name = node.metadata.name.unwrap();
+        let annotations = json!(node.metadata.annotations);
         let mut seen = seen.lock().unwrap();
-        let has_order =
-            annotations[words.desired].is_string() && annotations[words.desired] != annotations[words.current];
+        let has_order = annotations[words.desired].is_string()
+            && annotations[words.desired] != annotations[words.current];
         let [desired, current] =
             ["desired", "current"].map(|it| &annotations[format!("pilotlight.dev/{it}-host-part")]);
-        seen.note(&name, has_order || desired != current || node.data["spec"]["unschedulable"] == true);
-        let is_manual = node.metadata.labels.is_some_and(|labels| labels.contains_key(MANUAL));
-        if let Some(next) = words.next(&annotations, seen.refuses_all).filter(|_| !is_manual) {
+        seen.note(
+            &name,
+            has_order || desired != current || node.data["spec"]["unschedulable"] == true,
+        );
+        let is_manual = node
+            .metadata
+            .labels
+            .is_some_and(|labels| labels.contains_key(MANUAL));
+        if let Some(next) = words
+            .next(&annotations, seen.refuses_all)
+            .filter(|_| !is_manual)
+        {
             let patch = Patch::Merge(
                 json!({"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": next}}),
             );
@@ -164,7 +192,9 @@ async fn play(nodes: Api<DynamicObject>, words: Words, seen: Arc<Mutex<Seen>>) {
                 while nodes
                     .patch_metadata(&name, &PatchParams::default(), &patch)
                     .await
-                    .is_err_and(|error| !matches!(error, kube::Error::Api(status) if status.code == 409))
+                    .is_err_and(
+                        |error| !matches!(error, kube::Error::Api(status) if status.code == 409),
+                    )
                 {
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
@@ -178,7 +208,8 @@ impl Seen {
         if is_out && self.out.insert(name.to_owned()) {
             self.most_out = self.most_out.max(self.out.len());
             self.order.push(name.to_owned());
-            self.refills.extend(self.freed.pop_front().map(|freed| freed.elapsed()));
+            self.refills
+                .extend(self.freed.pop_front().map(|freed| freed.elapsed()));
         } else if !is_out && self.out.remove(name) {
             self.finished += 1;
             self.freed.push_back(Instant::now());

@@ -37,8 +37,14 @@ pub const MAC: &str = "52:54:00:12:34:56";
 pub const UEFI: [&str; 2] = ["-bios", "/usr/share/ovmf/OVMF.fd"];
 /// The tests' way in: each connection gets a shell. The Debian image has these already.
 pub const SHELL_UNITS: [(&str, &str); 2] = [
-    ("shell.socket", include_str!("../guest/files/usr/lib/systemd/system/shell.socket")),
-    ("shell@.service", include_str!("../guest/files/usr/lib/systemd/system/shell@.service")),
+    (
+        "shell.socket",
+        include_str!("../guest/files/usr/lib/systemd/system/shell.socket"),
+    ),
+    (
+        "shell@.service",
+        include_str!("../guest/files/usr/lib/systemd/system/shell@.service"),
+    ),
 ];
 /// An unoptimised agent can take eight minutes under emulation to fetch and hash its successor.
 const PATIENCE: Duration = Duration::from_mins(15);
@@ -85,8 +91,13 @@ impl Guest {
             .unwrap()
             .set_len(size.next_multiple_of(4096))
             .unwrap();
-        guest
-            .launch(&Boot::default(), &format!("-drive file={},format=raw,if=virtio", guest.file("program").display()));
+        guest.launch(
+            &Boot::default(),
+            &format!(
+                "-drive file={},format=raw,if=virtio",
+                guest.file("program").display()
+            ),
+        );
         guest.until("systemctl is-system-running --wait; true");
         guest.run(&format!(
             "head -c {size} /dev/vdb >/usr/local/bin/pilotlight && chmod +x /usr/local/bin/pilotlight && sync"
@@ -109,14 +120,27 @@ impl Guest {
                 "-drive id={name},file={file},format=raw,if=none,snapshot=on -device virtio-blk-pci,drive={name},serial={name} "
             )
         };
-        guest.launch(boot, &if with_debian { drive("live") + &drive("image") } else { String::new() });
+        guest.launch(
+            boot,
+            &if with_debian {
+                drive("live") + &drive("image")
+            } else {
+                String::new()
+            },
+        );
         guest
     }
 
     fn new(has_a_system: bool) -> Self {
-        let (guest, mut create) =
-            (Self { qemu: None, files: TempDir::new().unwrap(), port: free_port() }, Command::new("qemu-img"));
-        create.args(["create", "-f", "qcow2"]).arg(guest.file("disk"));
+        let guest = Self {
+            qemu: None,
+            files: TempDir::new().unwrap(),
+            port: free_port(),
+        };
+        let mut create = Command::new("qemu-img");
+        create
+            .args(["create", "-f", "qcow2"])
+            .arg(guest.file("disk"));
         stdout_of(if has_a_system {
             create.args(["-F", "raw", "-b"]).arg(image().join("disk"))
         } else {
@@ -136,24 +160,35 @@ impl Guest {
 
     /// QEMU is started anew for each reboot, which is a minute faster than its own reset. `first` has more flags for the first time.
     fn launch(&mut self, boot: &Boot, first: &str) {
-        let script = boot.script.as_ref().map(|url| format!(",bootfile={url}")).unwrap_or_default();
+        let script = boot
+            .script
+            .as_ref()
+            .map(|url| format!(",bootfile={url}"))
+            .unwrap_or_default();
         let address = if boot.is_static { STATIC } else { "" };
         let machine = format!(
             "qemu-system-x86_64 {} -m 2048 {} -drive id=disk,file={},format=qcow2,if=none,discard=unmap,detect-zeroes=unmap \
              -device virtio-blk-pci,drive=disk,bootindex=2 -netdev user,id=net,ipv6=off,hostfwd=tcp:127.0.0.1:{}-{address}:2222{script} \
              -device virtio-net-pci,netdev=net,mac={MAC}",
             EMULATED.join(" "),
-            if boot.is_uefi { UEFI.join(" ") } else { String::new() },
+            if boot.is_uefi {
+                UEFI.join(" ")
+            } else {
+                String::new()
+            },
             self.file("disk").display(),
             self.port
         );
-        let [at_first, later] =
-            [boot.script.is_some(), boot.prefers_the_network].map(|it| if it { ",bootindex=1" } else { "" });
+        let [at_first, later] = [boot.script.is_some(), boot.prefers_the_network]
+            .map(|it| if it { ",bootindex=1" } else { "" });
         let boots = format!("{machine}{at_first} {first} && while {machine}{later}; do :; done");
         // It must not outlive a test that is killed.
         let mut bounded = Command::new("timeout");
-        self.qemu =
-            Some(Process::start(bounded.args(["--signal=KILL", "3600", "sh", "-c", &boots]).stdin(Stdio::null())));
+        self.qemu = Some(Process::start(
+            bounded
+                .args(["--signal=KILL", "3600", "sh", "-c", &boots])
+                .stdin(Stdio::null()),
+        ));
     }
 
     /// QEMU gets no chance to finish anything.
@@ -164,7 +199,9 @@ impl Guest {
             _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
             qemu.wait();
             crate::support::eventually("QEMU is gone", || {
-                TcpStream::connect(("127.0.0.1", self.port)).is_err().then_some(())
+                TcpStream::connect(("127.0.0.1", self.port))
+                    .is_err()
+                    .then_some(())
             });
         }
     }
@@ -174,11 +211,20 @@ impl Guest {
         let mut stream = TcpStream::connect(("127.0.0.1", self.port)).ok()?;
         // QEMU takes the connection even while the guest is down, so first see that a shell answers.
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
-        stream.write_all(b"echo\n").and_then(|()| stream.read_exact(&mut [0])).ok()?;
+        stream
+            .write_all(b"echo\n")
+            .and_then(|()| stream.read_exact(&mut [0]))
+            .ok()?;
         stream.set_read_timeout(Some(PATIENCE)).ok()?;
-        write!(stream, "(\n{script}\n) </dev/null; echo \"{END}$?\"; exit\n").ok()?;
+        write!(
+            stream,
+            "(\n{script}\n) </dev/null; echo \"{END}$?\"; exit\n"
+        )
+        .ok()?;
         let mut output = String::new();
-        _ = stream.read_to_string(&mut output).and_then(|_| stream.shutdown(Shutdown::Both));
+        _ = stream
+            .read_to_string(&mut output)
+            .and_then(|_| stream.shutdown(Shutdown::Both));
         let (text, status) = output.rsplit_once(END)?;
         Some((status.trim() == "0", text.trim_end().to_owned()))
     }
@@ -195,7 +241,9 @@ impl Guest {
     #[track_caller]
     pub fn until(&self, script: &str) -> String {
         patiently(script, || {
-            let output = self.attempt(script).filter(|(has_succeeded, _)| *has_succeeded);
+            let output = self
+                .attempt(script)
+                .filter(|(has_succeeded, _)| *has_succeeded);
             if output.is_none() {
                 // Each try costs the guest a second of its one processor, which the awaited work needs.
                 std::thread::sleep(Duration::from_secs(5));
@@ -213,7 +261,9 @@ impl Guest {
 
     /// How many boots the guest's journal has seen.
     pub fn boots(&self) -> usize {
-        self.until("journalctl --list-boots --quiet | wc -l").parse().unwrap()
+        self.until("journalctl --list-boots --quiet | wc -l")
+            .parse()
+            .unwrap()
     }
 }
 
@@ -229,5 +279,7 @@ impl Drop for Guest {
 }
 
 pub fn image() -> PathBuf {
-    std::env::var_os("PILOTLIGHT_GUEST").expect("integration/run builds the guest's image").into()
+    std::env::var_os("PILOTLIGHT_GUEST")
+        .expect("integration/run builds the guest's image")
+        .into()
 }

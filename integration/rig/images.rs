@@ -10,7 +10,9 @@ use crate::support::{replace, stdout_of};
 pub struct Images(TempDir);
 
 pub fn static_program() -> PathBuf {
-    std::env::var_os("PILOTLIGHT_STATIC").expect("integration/run builds the static program").into()
+    std::env::var_os("PILOTLIGHT_STATIC")
+        .expect("integration/run builds the static program")
+        .into()
 }
 
 impl Images {
@@ -20,7 +22,11 @@ impl Images {
 
     pub fn buildah(&self) -> Command {
         let mut command = Command::new("buildah");
-        command.arg("--root").arg(self.0.path().join("store")).arg("--runroot").arg(self.0.path().join("run"));
+        command
+            .arg("--root")
+            .arg(self.0.path().join("store"))
+            .arg("--runroot")
+            .arg(self.0.path().join("run"));
         command.arg("--storage-driver=vfs");
         command
     }
@@ -28,7 +34,11 @@ impl Images {
     /// The Dockerfile's last stage, around the static program of the tests.
     pub fn build_ours(&self, name: &str) {
         let whole = include_str!("../../Dockerfile");
-        self.build(name, &whole[whole.rfind("FROM ").unwrap()..], (&static_program(), "pilotlight"));
+        self.build(
+            name,
+            &whole[whole.rfind("FROM ").unwrap()..],
+            (&static_program(), "pilotlight"),
+        );
     }
 
     /// It sleeps.
@@ -45,13 +55,24 @@ impl Images {
         let stage = format!("--build-context=build={}", context.path().display());
         stdout_of(
             self.buildah()
-                .args(["build", "--isolation=chroot", "--pull-never", &stage, "--tag", name])
+                .args([
+                    "build",
+                    "--isolation=chroot",
+                    "--pull-never",
+                    &stage,
+                    "--tag",
+                    name,
+                ])
                 .arg(context.path()),
         );
     }
 
     /// As `ctr images import` reads it.
     pub fn save(&self, name: &str, path: &Path) {
-        stdout_of(self.buildah().args(["push", name, &format!("docker-archive:{}:{name}", path.display())]));
+        stdout_of(self.buildah().args([
+            "push",
+            name,
+            &format!("docker-archive:{}:{name}", path.display()),
+        ]));
     }
 }

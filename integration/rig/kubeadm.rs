@@ -23,15 +23,30 @@ impl Cluster {
         replace(&self.file("kubeadm.yaml"), typed.concat());
         for phase in [&["bootstrap-token"][..], &["upload-config", "kubelet"]] {
             let mut kubeadm = Command::new("kubeadm");
-            kubeadm.args(["init", "phase"]).args(phase).arg("--config").arg(self.file("kubeadm.yaml"));
+            kubeadm
+                .args(["init", "phase"])
+                .args(phase)
+                .arg("--config")
+                .arg(self.file("kubeadm.yaml"));
             stdout_of(kubeadm.arg("--kubeconfig").arg(self.kubeconfig()));
         }
         let mut manager = Command::new("kube-controller-manager");
-        manager.args(["--controllers=csrapproving,csrsigning", "--leader-elect=false", "--secure-port=0"]);
-        manager.args(self.has_pods.then_some("--controllers=daemonset,serviceaccount,root-ca-cert-publisher"));
+        manager.args([
+            "--controllers=csrapproving,csrsigning",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        manager.args(
+            self.has_pods
+                .then_some("--controllers=daemonset,serviceaccount,root-ca-cert-publisher"),
+        );
         manager.arg("--root-ca-file").arg(self.file("ca.crt"));
-        manager.arg("--cluster-signing-cert-file").arg(self.file("ca.crt"));
-        manager.arg("--cluster-signing-key-file").arg(self.file("ca.key"));
+        manager
+            .arg("--cluster-signing-cert-file")
+            .arg(self.file("ca.crt"));
+        manager
+            .arg("--cluster-signing-key-file")
+            .arg(self.file("ca.key"));
         Process::start(manager.arg("--kubeconfig").arg(self.kubeconfig()))
     }
 }

@@ -33,20 +33,34 @@ impl Cluster {
     }
 
     fn new(has_pods: bool) -> Self {
-        let (etcd_urls, files) =
-            ([(); 2].map(|()| format!("http://127.0.0.1:{}", free_port())), TempDir::new().unwrap());
-        let mut cluster = Self { api_server: None, etcd: None, etcd_urls, port: free_port(), files, has_pods };
+        let etcd_urls = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let files = TempDir::new().unwrap();
+        let mut cluster = Self {
+            api_server: None,
+            etcd: None,
+            etcd_urls,
+            port: free_port(),
+            files,
+            has_pods,
+        };
         cluster.start_etcd();
 
         let mut subject = rcgen::CertificateParams::default();
         subject.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        subject.distinguished_name.push(rcgen::DnType::CommonName, "kubernetes");
+        subject
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "kubernetes");
         let [own, key] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
         replace(&cluster.file("ca.key"), own.serialize_pem());
         let authority = rcgen::CertifiedIssuer::self_signed(subject, own).unwrap();
-        let names = rcgen::CertificateParams::new(["127.0.0.1", super::guest::HOST].map(str::to_owned)).unwrap();
+        let names =
+            rcgen::CertificateParams::new(["127.0.0.1", super::guest::HOST].map(str::to_owned))
+                .unwrap();
         replace(&cluster.file("ca.crt"), authority.pem());
-        replace(&cluster.file("tls.crt"), names.signed_by(&key, &authority).unwrap().pem());
+        replace(
+            &cluster.file("tls.crt"),
+            names.signed_by(&key, &authority).unwrap().pem(),
+        );
         replace(&cluster.file("tls.key"), key.serialize_pem());
         replace(
             &cluster.file("tokens"),
@@ -80,23 +94,45 @@ impl Cluster {
     }
 
     pub fn install(&self, api: &str) {
-        replace(&self.file("crds.yaml"), stdout_of(pilotlight().args(["crds", "--api", api])));
+        replace(
+            &self.file("crds.yaml"),
+            stdout_of(pilotlight().args(["crds", "--api", api])),
+        );
         stdout_of(self.kubectl(&["apply", "-f"]).arg(self.file("crds.yaml")));
         self.wait_for_definitions();
     }
 
     fn start_etcd(&mut self) {
-        let ([url, peer_url], mut etcd) = (&self.etcd_urls, Command::new("etcd"));
-        etcd.args(["--unsafe-no-fsync", "--listen-client-urls", url, "--advertise-client-urls", url]);
-        etcd.args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url]);
-        etcd.arg(format!("--initial-cluster=default={peer_url}")).arg("--data-dir").arg(self.file("etcd"));
+        let [url, peer_url] = &self.etcd_urls;
+        let mut etcd = Command::new("etcd");
+        etcd.args([
+            "--unsafe-no-fsync",
+            "--listen-client-urls",
+            url,
+            "--advertise-client-urls",
+            url,
+        ]);
+        etcd.args([
+            "--listen-peer-urls",
+            peer_url,
+            "--initial-advertise-peer-urls",
+            peer_url,
+        ]);
+        etcd.arg(format!("--initial-cluster=default={peer_url}"))
+            .arg("--data-dir")
+            .arg(self.file("etcd"));
         self.etcd = Some(Process::start(&mut etcd));
     }
 
     pub fn restart_etcd(&mut self) {
         self.etcd = None;
         self.start_etcd();
-        eventually("etcd is back", || self.output(&["get", "namespace/default"]).status.success().then_some(()));
+        eventually("etcd is back", || {
+            self.output(&["get", "namespace/default"])
+                .status
+                .success()
+                .then_some(())
+        });
     }
 
     /// Copies etcd's data while the control plane is stopped.
@@ -113,7 +149,12 @@ impl Cluster {
         self.api_server = None;
         self.etcd = None;
         _ = std::fs::remove_dir_all(self.file(to));
-        stdout_of(Command::new("cp").arg("-a").arg(self.file(from)).arg(self.file(to)));
+        stdout_of(
+            Command::new("cp")
+                .arg("-a")
+                .arg(self.file(from))
+                .arg(self.file(to)),
+        );
         self.start_etcd();
         self.start_api_server();
     }
@@ -124,13 +165,18 @@ impl Cluster {
         let authority_key = rcgen::KeyPair::from_pem(&read("ca.key")).unwrap();
         let authority = rcgen::Issuer::from_ca_cert_pem(&read("ca.crt"), authority_key).unwrap();
         let mut subject = rcgen::CertificateParams::default();
-        subject.distinguished_name.push(rcgen::DnType::CommonName, format!("system:node:{node}"));
-        subject.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes");
+        subject
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, format!("system:node:{node}"));
+        subject
+            .distinguished_name
+            .push(rcgen::DnType::OrganizationName, "system:nodes");
         let key = rcgen::KeyPair::generate().unwrap();
         let pem = subject.signed_by(&key, &authority).unwrap().pem() + &key.serialize_pem();
         let mut kubeconfig: Value = serde_json::from_str(&read("admin")).unwrap();
         let encoded = STANDARD.encode(&pem);
-        kubeconfig["users"][0]["user"] = json!({"client-certificate-data": encoded, "client-key-data": encoded});
+        kubeconfig["users"][0]["user"] =
+            json!({"client-certificate-data": encoded, "client-key-data": encoded});
         let path = self.file(&format!("kubelet-of-{node}"));
         replace(&path, kubeconfig.to_string());
         (path, pem)
@@ -147,8 +193,17 @@ impl Cluster {
 
     pub fn start_api_server(&mut self) {
         let mut command = Command::new("kube-apiserver");
-        command.args(["--etcd-servers", &self.etcd_urls[0], "--secure-port", &self.port.to_string()]);
-        command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
+        command.args([
+            "--etcd-servers",
+            &self.etcd_urls[0],
+            "--secure-port",
+            &self.port.to_string(),
+        ]);
+        command.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+        ]);
         command.args([
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
@@ -156,7 +211,10 @@ impl Cluster {
             "--service-cluster-ip-range=10.96.0.0/24",
             "--service-account-issuer=https://localhost",
         ]);
-        command.args(["--allow-privileged", "--disable-admission-plugins=TaintNodesByCondition"]);
+        command.args([
+            "--allow-privileged",
+            "--disable-admission-plugins=TaintNodesByCondition",
+        ]);
         command.args((!self.has_pods).then_some("--disable-admission-plugins=ServiceAccount"));
         for (flag, file) in [
             ("--tls-cert-file", "tls.crt"),
@@ -172,7 +230,10 @@ impl Cluster {
         }
         self.api_server = Some(Process::start(&mut command));
         eventually("the API server is ready", || {
-            self.output(&["get", "--raw", "/readyz"]).status.success().then_some(())
+            self.output(&["get", "--raw", "/readyz"])
+                .status
+                .success()
+                .then_some(())
         });
     }
 
@@ -188,7 +249,10 @@ impl Cluster {
 
     /// All that the API server has received from controllers, but for their lease.
     pub fn controller_writes(&self) -> usize {
-        std::fs::read_to_string(self.file("audit")).unwrap_or_default().lines().count()
+        std::fs::read_to_string(self.file("audit"))
+            .unwrap_or_default()
+            .lines()
+            .count()
     }
 
     /// Kubernetes' own controller for disruption budgets.
@@ -196,25 +260,37 @@ impl Cluster {
         let mut command = Command::new("kube-controller-manager");
         Process::start(
             command
-                .args(["--controllers=disruption", "--leader-elect=false", "--secure-port=0", "--kubeconfig"])
+                .args([
+                    "--controllers=disruption",
+                    "--leader-elect=false",
+                    "--secure-port=0",
+                    "--kubeconfig",
+                ])
                 .arg(self.kubeconfig()),
         )
     }
 
     pub fn scheduler(&self) -> Process {
         let mut command = Command::new("kube-scheduler");
-        Process::start(command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]).arg(self.kubeconfig()))
+        Process::start(
+            command
+                .args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"])
+                .arg(self.kubeconfig()),
+        )
     }
 
     /// Null if there is no such object.
     #[track_caller]
     pub fn get(&self, object: &str) -> Value {
-        serde_json::from_str(&self.run(&["get", object, "--ignore-not-found", "-o", "json"])).unwrap_or_default()
+        serde_json::from_str(&self.run(&["get", object, "--ignore-not-found", "-o", "json"]))
+            .unwrap_or_default()
     }
 
     #[track_caller]
     pub fn wait_for(&self, object: &str, what: &str, test: impl Fn(&Value) -> bool) -> Value {
-        eventually(&format!("{object} {what}"), || Some(self.get(object)).filter(&test))
+        eventually(&format!("{object} {what}"), || {
+            Some(self.get(object)).filter(&test)
+        })
     }
 
     pub fn kill_api_server(&mut self) {
@@ -235,7 +311,12 @@ impl Cluster {
 
     pub fn kubectl(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("kubectl");
-        command.arg("--kubeconfig").arg(self.kubeconfig()).arg("--cache-dir").arg(self.file("cache")).args(arguments);
+        command
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig())
+            .arg("--cache-dir")
+            .arg(self.file("cache"))
+            .args(arguments);
         command
     }
 
@@ -252,12 +333,18 @@ impl Cluster {
     pub fn apply(&self, object: &Value) {
         let file = tempfile::NamedTempFile::new_in(&self.files).unwrap();
         serde_json::to_writer(&file, object).unwrap();
-        stdout_of(self.kubectl(&["apply", "--server-side", "-f"]).arg(file.path()));
+        stdout_of(
+            self.kubectl(&["apply", "--server-side", "-f"])
+                .arg(file.path()),
+        );
     }
 
     #[track_caller]
     pub fn patch(&self, object: &str, patch: &Value) {
         let subresource = patch.get("status").map(|_| "--subresource=status");
-        stdout_of(self.kubectl(&["patch", object, "--type=merge", "-p", &patch.to_string()]).args(subresource));
+        stdout_of(
+            self.kubectl(&["patch", object, "--type=merge", "-p", &patch.to_string()])
+                .args(subresource),
+        );
     }
 }

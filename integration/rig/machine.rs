@@ -18,12 +18,26 @@ impl Host {
         replace(&at("config.ign"), config);
         if !at("bin").exists() {
             replace(&at("setfiles"), "#!/bin/sh\ncat >/dev/null\n");
-            stdout_of(Command::new("install").arg("-D").arg(at("setfiles")).arg(at("bin/setfiles")));
+            stdout_of(
+                Command::new("install")
+                    .arg("-D")
+                    .arg(at("setfiles"))
+                    .arg(at("bin/setfiles")),
+            );
         }
         let mut command = Command::new("timeout");
-        command.arg("90").args(["unshare", "--map-root-user"].iter().filter(|_| !is_root()));
         command
-            .args(["ignition", "--platform", "file", "--log-to-stdout", "--stage", stage])
+            .arg("90")
+            .args(["unshare", "--map-root-user"].iter().filter(|_| !is_root()));
+        command
+            .args([
+                "ignition",
+                "--platform",
+                "file",
+                "--log-to-stdout",
+                "--stage",
+                stage,
+            ])
             .arg("--root")
             .arg(self.path(""));
         command
@@ -34,7 +48,10 @@ impl Host {
             .arg("--neednet")
             .arg(at("neednet"));
         command.env("IGNITION_CONFIG_FILE", at("config.ign"));
-        command.env("PATH", format!("{}:{}", at("bin").display(), std::env::var("PATH").unwrap()));
+        command.env(
+            "PATH",
+            format!("{}:{}", at("bin").display(), std::env::var("PATH").unwrap()),
+        );
         command
     }
 

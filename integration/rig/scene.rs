@@ -19,11 +19,17 @@ impl Scene {
     }
 
     pub fn on(cluster: Cluster, words: Words, nodes: &[&str]) -> Self {
-        let scene = Self { agents: Agents::start(&cluster, words), words, cluster };
+        let scene = Self {
+            agents: Agents::start(&cluster, words),
+            words,
+            cluster,
+        };
         scene.set_policy("worker", json!({"debounceSeconds": 0}));
         scene.cluster.apply(&scene.pool("worker", json!({})));
         scene.set_motd("first");
-        scene.agents.add(nodes.iter().map(|name| words.node(name, "worker")));
+        scene
+            .agents
+            .add(nodes.iter().map(|name| words.node(name, "worker")));
         scene
     }
 
@@ -34,10 +40,14 @@ impl Scene {
     pub fn pool(&self, name: &str, mut spec: Value) -> Value {
         let (api_version, label) = match self.is_lite() {
             true => ("mco.in-cloud.io/v1alpha1", "mco.in-cloud.io/pool"),
-            false => ("machineconfiguration.openshift.io/v1", "machineconfiguration.openshift.io/role"),
+            false => (
+                "machineconfiguration.openshift.io/v1",
+                "machineconfiguration.openshift.io/role",
+            ),
         };
         spec["machineConfigSelector"] = json!({"matchLabels": {label: name}});
-        spec["nodeSelector"] = json!({"matchLabels": {format!("node-role.kubernetes.io/{name}"): ""}});
+        spec["nodeSelector"] =
+            json!({"matchLabels": {format!("node-role.kubernetes.io/{name}"): ""}});
         json!({"apiVersion": api_version, "kind": "MachineConfigPool", "metadata": {"name": name}, "spec": spec})
     }
 
@@ -45,7 +55,11 @@ impl Scene {
         let metadata = json!({"name": "50-motd", "labels": {"mco.in-cloud.io/pool": "worker"}});
         let spec = json!({"files": [{"path": "/etc/motd", "content": text}]});
         let lite = json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "MachineConfig", "metadata": metadata, "spec": spec});
-        if self.is_lite() { lite } else { file_config("50-motd", "worker", "/etc/motd", text) }
+        if self.is_lite() {
+            lite
+        } else {
+            file_config("50-motd", "worker", "/etc/motd", text)
+        }
     }
 
     pub fn set_motd(&self, text: &str) {
@@ -61,24 +75,32 @@ impl Scene {
     pub fn target_other_than(&self, earlier: &str) -> String {
         let pool = self
             .cluster
-            .wait_for("mcp/worker", "has a new target", |pool| target(pool).is_some_and(|name| name != earlier));
+            .wait_for("mcp/worker", "has a new target", |pool| {
+                target(pool).is_some_and(|name| name != earlier)
+            });
         target(&pool).unwrap().to_owned()
     }
 
     #[track_caller]
     pub fn wait_until_finished(&self, name: &str) -> Value {
-        self.cluster.wait_for("mcp/worker", &format!("is finished with {name}"), |pool| {
-            let status = &pool["status"];
-            let is_proven = status["configuration"]["name"] == name || status["lastSuccessfulRevision"] == name;
-            is_proven && ["Updated", "Ready"].iter().any(|kind| condition(pool, kind)["status"] == "True")
-        })
+        self.cluster
+            .wait_for("mcp/worker", &format!("is finished with {name}"), |pool| {
+                let status = &pool["status"];
+                let is_proven = status["configuration"]["name"] == name
+                    || status["lastSuccessfulRevision"] == name;
+                is_proven
+                    && ["Updated", "Ready"]
+                        .iter()
+                        .any(|kind| condition(pool, kind)["status"] == "True")
+            })
     }
 
     #[track_caller]
     pub fn wait_until_it_says(&self, pool: &str, text: &str) -> Value {
-        self.cluster.wait_for(&format!("mcp/{pool}"), &format!("says {text}"), |pool| {
-            pool["status"]["conditions"].to_string().contains(text)
-        })
+        self.cluster
+            .wait_for(&format!("mcp/{pool}"), &format!("says {text}"), |pool| {
+                pool["status"]["conditions"].to_string().contains(text)
+            })
     }
 
     /// The message of an event with this reason about this object.
@@ -86,21 +108,25 @@ impl Scene {
     pub fn event(&self, name: &str, reason: &str) -> String {
         eventually(&format!("the event {reason} of {name}"), || {
             let events = self.cluster.get("events");
-            let event = events["items"]
-                .as_array()?
-                .iter()
-                .find(|event| event["involvedObject"]["name"] == name && event["reason"] == reason)?;
+            let event = events["items"].as_array()?.iter().find(|event| {
+                event["involvedObject"]["name"] == name && event["reason"] == reason
+            })?;
             Some(event["message"].as_str()?.to_owned())
         })
     }
 
     pub fn annotate(&self, node: &str, annotations: Value) {
-        self.cluster.patch(&format!("node/{node}"), &json!({"metadata": {"annotations": annotations}}));
+        self.cluster.patch(
+            &format!("node/{node}"),
+            &json!({"metadata": {"annotations": annotations}}),
+        );
     }
 }
 
 pub fn target(pool: &Value) -> Option<&str> {
-    pool["spec"]["configuration"]["name"].as_str().or(pool["status"]["targetRevision"].as_str())
+    pool["spec"]["configuration"]["name"]
+        .as_str()
+        .or(pool["status"]["targetRevision"].as_str())
 }
 
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {

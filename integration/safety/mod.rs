@@ -23,43 +23,80 @@ impl Pool {
     fn new(words: Words, size: usize, budget: usize, rollout: Value) -> Self {
         let scene = Scene::new(words, &[]);
         let budget = json!({"maxUnavailable": budget});
-        scene.cluster.apply(&scene.pool("worker", if scene.is_lite() { json!({"rollout": budget}) } else { budget }));
-        let nodes = (0..size).map(|number| scene.join(&format!("n{number}"), Host::new().with_a_check())).collect();
+        scene.cluster.apply(&scene.pool(
+            "worker",
+            if scene.is_lite() {
+                json!({"rollout": budget})
+            } else {
+                budget
+            },
+        ));
+        let nodes = (0..size)
+            .map(|number| scene.join(&format!("n{number}"), Host::new().with_a_check()))
+            .collect();
         let controller = scene.cluster.controller(&[]);
-        let pool = Self { nodes, controller, good: scene.roll_out_after(""), scene };
+        let pool = Self {
+            nodes,
+            controller,
+            good: scene.roll_out_after(""),
+            scene,
+        };
         pool.guard(rollout);
         pool.scene.agents.seen().order.clear();
         pool
     }
 
     fn guard(&self, rollout: Value) {
-        let spec =
-            json!({"reboot": {"strategy": "IfRequired"}, "rollout": with(rollout, json!({"debounceSeconds": 1}))});
+        let spec = json!({"reboot": {"strategy": "IfRequired"}, "rollout": with(rollout, json!({"debounceSeconds": 1}))});
         self.scene.cluster.apply(&policy(spec));
     }
 
     fn having(&self, text: &str) -> usize {
-        self.nodes.iter().filter(|(host, _)| host.read("etc/motd") == text).count()
+        self.nodes
+            .iter()
+            .filter(|(host, _)| host.read("etc/motd") == text)
+            .count()
     }
 
     fn record(&self) -> Value {
         let pool = self.scene.cluster.get("mcp/worker");
-        serde_json::from_str(pool["metadata"]["annotations"]["pilotlight.dev/rollout"].as_str().unwrap()).unwrap()
+        serde_json::from_str(
+            pool["metadata"]["annotations"]["pilotlight.dev/rollout"]
+                .as_str()
+                .unwrap(),
+        )
+        .unwrap()
     }
 
     #[track_caller]
     fn wait_until_it_is_back(&self) {
-        let is_back =
-            |pool: &Value| condition(pool, "RevisionFailed")["status"] == "True" && target(pool) == Some(&self.good);
-        self.scene.cluster.wait_for("mcp/worker", "has gone back", is_back);
+        let is_back = |pool: &Value| {
+            condition(pool, "RevisionFailed")["status"] == "True"
+                && target(pool) == Some(&self.good)
+        };
+        self.scene
+            .cluster
+            .wait_for("mcp/worker", "has gone back", is_back);
         self.scene.wait_until_finished(&self.good);
-        eventually("every node is back", || (self.having("first") == self.nodes.len()).then_some(()));
-        assert!(!self.scene.cluster.get("nodes").to_string().contains("\"unschedulable\":true"));
+        eventually("every node is back", || {
+            (self.having("first") == self.nodes.len()).then_some(())
+        });
+        assert!(
+            !self
+                .scene
+                .cluster
+                .get("nodes")
+                .to_string()
+                .contains("\"unschedulable\":true")
+        );
     }
 
     fn set_ready(&self, node: &str, status: &str) {
-        let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}).to_string();
-        self.scene.cluster.run(&["patch", "node", node, "--subresource=status", "-p", &patch]);
+        let patch =
+            json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}).to_string();
+        self.scene
+            .cluster
+            .run(&["patch", "node", node, "--subresource=status", "-p", &patch]);
     }
 }
 
@@ -71,20 +108,44 @@ fn one_of_ten(words: Words) {
     scene.set_disruptive("/etc/app", "bad");
     pool.wait_until_it_is_back();
     let touched = scene.agents.seen().order.clone();
-    assert!(touched.len() == 1 && scene.was_ever_drained(&touched[0]), "{touched:?}");
+    assert!(touched.len() == 1, "{touched:?}");
+    assert!(scene.was_ever_drained(&touched[0]), "{touched:?}");
     assert!(pool.nodes.iter().all(|(host, _)| !host.has("etc/app")));
-    let failed = pool.record()["failure"]["name"].as_str().unwrap().to_owned();
-    for said in [scene.event("worker", "RevisionFailed"), scene.cluster.operate(&["status"])] {
-        let parts = [&*failed, &format!("node {}", touched[0]), "check 1 (healthy) has failed", "60-more"];
+    let failed = pool.record()["failure"]["name"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    for said in [
+        scene.event("worker", "RevisionFailed"),
+        scene.cluster.operate(&["status"]),
+    ] {
+        let parts = [
+            &*failed,
+            &format!("node {}", touched[0]),
+            "check 1 (healthy) has failed",
+            "60-more",
+        ];
         assert!(parts.iter().all(|part| said.contains(part)), "{said}");
     }
-    assert_eq!(pool.controller.metric(r#"pilotlight_pool_revision_failed{pool="worker"}"#), Some(1.0));
-    assert!(matches!(scene.cluster.try_to(&["status", "--wait"]), (1, said) if said.contains("has failed on node")));
+    assert_eq!(
+        pool.controller
+            .metric(r#"pilotlight_pool_revision_failed{pool="worker"}"#),
+        Some(1.0)
+    );
+    assert!(
+        matches!(scene.cluster.try_to(&["status", "--wait"]), (1, said) if said.contains("has failed on node"))
+    );
 
-    pool.nodes.iter().for_each(|(host, _)| host.script("usr/local/bin/healthy", "true"));
+    pool.nodes
+        .iter()
+        .for_each(|(host, _)| host.script("usr/local/bin/healthy", "true"));
     scene.cluster.operate(&["retry", "worker"]);
     scene.wait_until_finished(&failed);
-    assert!(pool.nodes.iter().all(|(host, _)| host.read("etc/app") == "bad"));
+    assert!(
+        pool.nodes
+            .iter()
+            .all(|(host, _)| host.read("etc/app") == "bad")
+    );
 }
 
 #[test]
@@ -99,26 +160,48 @@ fn a_config_that_fails_its_check_touches_one_node_of_ten_in_lites_dialect() {
 
 #[test]
 fn a_soak_outlasts_a_restart_keeps_new_machines_on_the_proven_config_and_ends_at_a_failing_check() {
-    let guard =
-        |seconds: u32| json!({"checks": [healthy()], "canary": {"soakSeconds": seconds}, "onFailure": "Revert"});
+    let guard = |seconds: u32| json!({"checks": [healthy()], "canary": {"soakSeconds": seconds}, "onFailure": "Revert"});
     let mut pool = Pool::new(OPENSHIFT, 3, 3, guard(3600));
-    let server =
-        Server::start(serve().arg("--kubeconfig").arg(pool.scene.cluster.kubeconfig()).args(["--certs-dir", "certs"]))
-            .ready();
+    let server = Server::start(
+        serve()
+            .arg("--kubeconfig")
+            .arg(pool.scene.cluster.kubeconfig())
+            .args(["--certs-dir", "certs"]),
+    )
+    .ready();
     pool.scene.set_motd("second");
-    let since = eventually("the soak begins", || pool.record()["soak"]["since"].as_str().map(str::to_owned));
+    let since = eventually("the soak begins", || {
+        pool.record()["soak"]["since"].as_str().map(str::to_owned)
+    });
     pool.controller.signal(rustix::process::Signal::TERM);
     pool.controller.wait();
     pool.controller = pool.scene.cluster.controller(&[]);
     eventually("it leads", || {
-        pool.controller.metric(r#"pilotlight_pool_on_canary{pool="worker"}"#).filter(|it| *it == 1.0)
+        pool.controller
+            .metric(r#"pilotlight_pool_on_canary{pool="worker"}"#)
+            .filter(|it| *it == 1.0)
     });
-    assert!(pool.scene.cluster.operate(&["status"]).contains("the canary soaks until"));
-    assert_eq!((pool.record()["soak"]["since"].as_str(), pool.having("second")), (Some(&*since), 1));
+    assert!(
+        pool.scene
+            .cluster
+            .operate(&["status"])
+            .contains("the canary soaks until")
+    );
+    assert_eq!(
+        (
+            pool.record()["soak"]["since"].as_str(),
+            pool.having("second")
+        ),
+        (Some(&*since), 1)
+    );
     assert_eq!(server.rendered_name("worker"), pool.good);
 
     // The way back does not ask the check, which goes on failing.
-    let (canary, _) = pool.nodes.iter().find(|(host, _)| host.read("etc/motd") == "second").unwrap();
+    let (canary, _) = pool
+        .nodes
+        .iter()
+        .find(|(host, _)| host.read("etc/motd") == "second")
+        .unwrap();
     canary.script("usr/local/bin/healthy", "false");
     pool.wait_until_it_is_back();
 
@@ -134,33 +217,64 @@ fn a_node_that_is_not_ready_after_its_update_goes_back_and_halts_the_pool() {
     let pool = Pool::new(LITE, 2, 1, json!({"trialSeconds": 20}));
     // A kubelet that has died leaves its Node Ready, and its Lease as it was.
     let lease = |name| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name, "namespace": "kube-node-lease"}, "spec": {"renewTime": "2026-01-01T00:00:00.000000Z"}});
-    ["n0", "n1"].iter().for_each(|name| pool.scene.cluster.apply(&lease(name)));
+    ["n0", "n1"]
+        .iter()
+        .for_each(|name| pool.scene.cluster.apply(&lease(name)));
     pool.scene.set_motd("second");
-    pool.scene.wait_until_it_says("worker", "the kubelet had not renewed its Lease");
+    pool.scene
+        .wait_until_it_says("worker", "the kubelet had not renewed its Lease");
     assert_eq!(pool.having("first"), 2);
 
     pool.scene.set_motd("third");
-    pool.scene.wait_for_annotation("n0", "pilotlight.dev/on-trial", "true");
+    pool.scene
+        .wait_for_annotation("n0", "pilotlight.dev/on-trial", "true");
     pool.set_ready("n0", "False");
-    pool.scene.wait_until_it_says("worker", "at the end of its trial of 20 s, the node was not Ready");
+    pool.scene.wait_until_it_says(
+        "worker",
+        "at the end of its trial of 20 s, the node was not Ready",
+    );
     pool.set_ready("n0", "True");
-    pool.scene.wait_until_it_says("worker", "the rollout is halted");
-    assert!(pool.having("first") == 2 && pool.scene.agents.seen().order.iter().all(|name| name == "n0"));
+    pool.scene
+        .wait_until_it_says("worker", "the rollout is halted");
+    assert!(pool.having("first") == 2);
+    assert!(
+        pool.scene
+            .agents
+            .seen()
+            .order
+            .iter()
+            .all(|name| name == "n0")
+    );
 }
 
 #[test]
 fn a_drain_waits_for_the_window_and_a_cheap_change_does_not() {
     let window = |hours: i64| {
-        let start = (Timestamp::now() + hours.hours()).strftime("%H:%M").to_string();
+        let start = (Timestamp::now() + hours.hours())
+            .strftime("%H:%M")
+            .to_string();
         json!({"windows": [{"start": start, "minutes": 120}]})
     };
     let pool = Pool::new(OPENSHIFT, 2, 1, window(3));
     pool.scene.set_motd("second");
     let second = pool.scene.roll_out_after(&pool.good);
     pool.scene.set_disruptive("/etc/app", "x");
-    pool.scene.wait_until_it_says("worker", "the next window opens at ");
-    assert!(pool.controller.metric(r#"pilotlight_pool_window_opens_timestamp_seconds{pool="worker"}"#).unwrap() > 1e9);
-    assert!(!pool.scene.cluster.get("nodes").to_string().contains("\"unschedulable\":true"));
+    pool.scene
+        .wait_until_it_says("worker", "the next window opens at ");
+    assert!(
+        pool.controller
+            .metric(r#"pilotlight_pool_window_opens_timestamp_seconds{pool="worker"}"#)
+            .unwrap()
+            > 1e9
+    );
+    assert!(
+        !pool
+            .scene
+            .cluster
+            .get("nodes")
+            .to_string()
+            .contains("\"unschedulable\":true")
+    );
 
     // A cheap change that takes its place does not wait behind it.
     pool.scene.cluster.run(&["delete", "mc/60-more"]);

@@ -9,10 +9,13 @@ use crate::support::server::{Process, Server, serve};
 use crate::support::{eventually, machine_config, pilotlight};
 
 fn wait_for_condition(scene: &Scene, kind: &str, message: &str) {
-    scene.cluster.wait_for("mcp/worker", &format!("has {kind}: {message}"), |pool| {
-        let found = condition(pool, kind);
-        found["message"] == message && found["status"] == if message.is_empty() { "False" } else { "True" }
-    });
+    scene
+        .cluster
+        .wait_for("mcp/worker", &format!("has {kind}: {message}"), |pool| {
+            let found = condition(pool, kind);
+            found["message"] == message
+                && found["status"] == if message.is_empty() { "False" } else { "True" }
+        });
 }
 
 fn is_cordoned(scene: &Scene, node: &str) -> bool {
@@ -22,7 +25,14 @@ fn is_cordoned(scene: &Scene, node: &str) -> bool {
 /// An agent whose kubeconfig is a file of its machine, so that a config can cut it off.
 fn agent_with_own_kubeconfig(host: &Host) -> Process {
     let mut command = pilotlight();
-    command.args(["agent", "--admin-listen=127.0.0.1:0", "--node=a", "--kubeconfig"]).arg(host.path("etc/uplink"));
+    command
+        .args([
+            "agent",
+            "--admin-listen=127.0.0.1:0",
+            "--node=a",
+            "--kubeconfig",
+        ])
+        .arg(host.path("etc/uplink"));
     Process::start(command.arg("--root").arg(host.path("")))
 }
 
@@ -35,14 +45,20 @@ fn a_node_that_is_cut_off_rolls_back(words: Words) {
         .cluster
         .apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": lease}));
     let host = Host::new();
-    host.write("etc/uplink", &scene.cluster.run(&["config", "view", "--raw", "--flatten"]));
+    host.write(
+        "etc/uplink",
+        &scene.cluster.run(&["config", "view", "--raw", "--flatten"]),
+    );
     scene.add_node("a", json!({}));
     let agent = agent_with_own_kubeconfig(&host);
     let _controller = scene.cluster.controller(&[]);
     let first = scene.roll_out_after("");
     // In Lite's dialect, a plain file costs nothing.
     let set = |path: &str, text: &str| match scene.is_lite() {
-        true => scene.cluster.apply(&lite_config("60-more", json!({"files": [{"path": path, "content": text}]}))),
+        true => scene.cluster.apply(&lite_config(
+            "60-more",
+            json!({"files": [{"path": path, "content": text}]}),
+        )),
         false => scene.set_disruptive(path, text),
     };
     set("/etc/app", "harmless");
@@ -56,7 +72,9 @@ fn a_node_that_is_cut_off_rolls_back(words: Words) {
     let _agent = agent_with_own_kubeconfig(&host);
     let pool = scene.wait_until_it_says("worker", "the server had not been reached; it was undone");
     assert_eq!(condition(&pool, "RevisionFailed")["status"], "False");
-    eventually("the node serves again", || (!is_cordoned(&scene, "a")).then_some(()));
+    eventually("the node serves again", || {
+        (!is_cordoned(&scene, "a")).then_some(())
+    });
 }
 
 #[test]
@@ -79,44 +97,73 @@ fn a_reboot_that_is_left_to_the_operator(words: Words) {
     nodes.iter().for_each(|(host, _)| host.boot());
     let _controller = scene.cluster.controller(&[]);
     scene.roll_out_after("");
-    let force = if scene.is_lite() { "mco.in-cloud.io/force-reboot" } else { "pilotlight.dev/force-reboot" };
+    let force = if scene.is_lite() {
+        "mco.in-cloud.io/force-reboot"
+    } else {
+        "pilotlight.dev/force-reboot"
+    };
 
     scene.set_disruptive("/etc/app", "x");
     wait_for_condition(&scene, "RebootPending", "a reboot is pending on nodes a, b");
     scene.set_motd("later");
-    nodes.iter().for_each(|(host, _)| host.wait_for("etc/motd", "later"));
+    nodes
+        .iter()
+        .for_each(|(host, _)| host.wait_for("etc/motd", "later"));
     let latest = scene.target_other_than("");
     for name in names {
         scene.wait_for_annotation(name, words.current, &latest);
         assert!(!scene.was_ever_drained(name));
     }
     wait_for_condition(&scene, "RebootPending", "a reboot is pending on nodes a, b");
-    assert!(scene.cluster.operate(&["status"]).contains("a reboot is pending; reboot the node"));
+    assert!(
+        scene
+            .cluster
+            .operate(&["status"])
+            .contains("a reboot is pending; reboot the node")
+    );
     let manifests = Host::new();
     manifests.add(&scene.motd("later"));
-    let plan =
-        |flags: &[&str]| scene.cluster.try_to(&[&["plan", manifests.manifests().to_str().unwrap()], flags].concat()).1;
+    let plan = |flags: &[&str]| {
+        scene
+            .cluster
+            .try_to(&[&["plan", manifests.manifests().to_str().unwrap()], flags].concat())
+            .1
+    };
     let removal = plan(&["--prune"]);
-    assert!(removal.contains("no node is drained for it") && removal.contains("with 0 reboots"), "{removal}");
+    assert!(removal.contains("no node is drained for it"), "{removal}");
+    assert!(removal.contains("with 0 reboots"), "{removal}");
     let planned = plan(&[]);
-    assert!(planned.contains("in pool worker, a reboot is pending on nodes a, b"), "{planned}");
+    assert!(
+        planned.contains("in pool worker, a reboot is pending on nodes a, b"),
+        "{planned}"
+    );
 
     // Both are told at once, and the budget of one lets them go in turn.
-    names.iter().for_each(|name| scene.annotate(name, json!({force: "true"})));
+    names
+        .iter()
+        .for_each(|name| scene.annotate(name, json!({force: "true"})));
     for name in names {
         scene.wait_for_annotation(name, words.request, "drain-");
     }
     let mut left = Vec::from_iter(names.iter().zip(&nodes));
     while !left.is_empty() {
-        let is_rebooting = |(_, (host, _)): &(_, &(Host, Process))| host.journal()["hasAskedForReboot"] == true;
-        let (name, (host, _)) = left.remove(eventually("a node reboots", || left.iter().position(is_rebooting)));
+        let is_rebooting =
+            |(_, (host, _)): &(_, &(Host, Process))| host.journal()["hasAskedForReboot"] == true;
+        let (name, (host, _)) = left.remove(eventually("a node reboots", || {
+            left.iter().position(is_rebooting)
+        }));
         assert!(is_cordoned(&scene, name));
         assert!(left.iter().all(|(other, _)| !is_cordoned(&scene, other)));
         host.boot();
     }
     scene.wait_until_finished(&latest);
     wait_for_condition(&scene, "RebootPending", "");
-    eventually("both serve again", || names.iter().all(|name| !is_cordoned(&scene, name)).then_some(()));
+    eventually("both serve again", || {
+        names
+            .iter()
+            .all(|name| !is_cordoned(&scene, name))
+            .then_some(())
+    });
     assert_eq!(scene.agents.seen().most_out, 1);
 }
 
@@ -137,7 +184,10 @@ fn a_revision_that_fails_after_a_reboot_by_hand_is_rolled_back_and_not_written_a
     host.boot();
     let _controller = scene.cluster.controller(&[]);
     let first = scene.roll_out_after("");
-    scene.set_policy("worker", json!({"debounceSeconds": 0, "checks": [healthy()]}));
+    scene.set_policy(
+        "worker",
+        json!({"debounceSeconds": 0, "checks": [healthy()]}),
+    );
     scene.set_disruptive("/etc/app", "bad");
     wait_for_condition(&scene, "RebootPending", "a reboot is pending on node a");
     drop(agent);
@@ -163,13 +213,27 @@ fn with_no_proven_revision(words: Words) {
     scene.set_motd("second");
     let second = scene.target_other_than(&first);
     scene.wait_for_annotation("a", words.current, &second);
-    scene.cluster.wait_for("mcp/worker", "counts the canary", |pool| pool["status"]["updatedMachineCount"] == 1);
+    scene
+        .cluster
+        .wait_for("mcp/worker", "counts the canary", |pool| {
+            pool["status"]["updatedMachineCount"] == 1
+        });
     let mut command = serve();
-    command.arg("--kubeconfig").arg(scene.cluster.kubeconfig()).args(["--certs-dir", "certs"]);
-    assert_eq!(Server::start(&mut command).ready().rendered_name("worker"), first);
+    command
+        .arg("--kubeconfig")
+        .arg(scene.cluster.kubeconfig())
+        .args(["--certs-dir", "certs"]);
+    assert_eq!(
+        Server::start(&mut command).ready().rendered_name("worker"),
+        first
+    );
 
     host.script("usr/local/bin/healthy", "false");
-    scene.cluster.wait_for("mcp/worker", "has gone back", |pool: &Value| target(pool) == Some(&first));
+    scene
+        .cluster
+        .wait_for("mcp/worker", "has gone back", |pool: &Value| {
+            target(pool) == Some(&first)
+        });
     host.wait_for("etc/motd", "first");
 }
 
@@ -189,13 +253,26 @@ fn a_change_that_a_node_owes_shows_in_the_pools_status_until_it_is_made() {
     let (host, _agent) = scene.join("a", Host::new());
     host.write("home/core/.ssh", "a file");
     let users = json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["k"]}]}});
-    scene.cluster.apply(&machine_config("60-keys", "worker", spec(users)));
+    scene
+        .cluster
+        .apply(&machine_config("60-keys", "worker", spec(users)));
     let _controller = scene.cluster.controller(&[]);
     scene.roll_out_after("");
-    let pool = scene.wait_until_it_says("worker", "node a still owes a change: the keys of user `core`");
+    let pool = scene.wait_until_it_says(
+        "worker",
+        "node a still owes a change: the keys of user `core`",
+    );
     assert_eq!(condition(&pool, "ChangesOwed")["status"], "True");
-    assert!(scene.cluster.operate(&["status"]).contains("a change is still owed"));
+    assert!(
+        scene
+            .cluster
+            .operate(&["status"])
+            .contains("a change is still owed")
+    );
     std::fs::remove_file(host.path("home/core/.ssh")).unwrap();
     wait_for_condition(&scene, "ChangesOwed", "");
-    assert_eq!(host.read("home/core/.ssh/authorized_keys.d/ignition"), "k\n");
+    assert_eq!(
+        host.read("home/core/.ssh/authorized_keys.d/ignition"),
+        "k\n"
+    );
 }

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
-use super::host::switch::{self, Side};
-use super::host::watch::Interest;
-use super::layout::{Laid, Supply};
-use super::machine::Machine;
+use super::desired::{Laid, Supply};
+use super::os::switch::{self, Side};
+use super::os::watch::Interest;
 use super::state::{Arrears, Ledger, Node, Phase, Step};
-use super::update::{Target, of_drift, ordered, summary};
-use super::{grub, system};
+use super::update::prepare::{Target, of_drift, ordered, summary};
+use super::update::updater::Machine;
+use super::update::{grub, system};
 use crate::api::Happening;
 use crate::document::quoted;
 use crate::model::{Drift, Job, Verb};
@@ -64,13 +64,19 @@ impl Watchman {
 
     /// How much longer a path is left to whatever keeps changing it.
     fn pause(&self, path: &str, now: Instant) -> Option<Duration> {
-        let (count, last) = self.repairs.get(path).filter(|(count, _)| *count > PATIENCE)?;
-        let pause = FIRST_PAUSE.mul_f64((count - PATIENCE).min(16.0).exp2()).min(LONGEST_PAUSE);
+        let (count, last) = self
+            .repairs
+            .get(path)
+            .filter(|(count, _)| *count > PATIENCE)?;
+        let pause = FIRST_PAUSE
+            .mul_f64((count - PATIENCE).min(16.0).exp2())
+            .min(LONGEST_PAUSE);
         (*last + pause).checked_duration_since(now)
     }
 
     fn count(&mut self, path: &str, now: Instant) {
-        let left = |(count, last): &(f64, Instant)| count - (now - *last).div_duration_f64(FORGETTING);
+        let left =
+            |(count, last): &(f64, Instant)| count - (now - *last).div_duration_f64(FORGETTING);
         let count = self.repairs.get(path).map_or(0.0, left).max(0.0) + 1.0;
         self.repairs.retain(|_, repairs| left(repairs) > 0.0);
         self.repairs.insert(path.to_owned(), (count, now));
@@ -82,7 +88,9 @@ fn describe(path: &str, Step { before, after }: &Step) -> String {
     let what = match (before, after) {
         (Node::Absent, _) => "is missing",
         (_, Node::Absent) => "should not be there",
-        (Node::File { sha256: found, .. }, Node::File { sha256, .. }) if found == sha256 => "has another mode or owner",
+        (Node::File { sha256: found, .. }, Node::File { sha256, .. }) if found == sha256 => {
+            "has another mode or owner"
+        }
         (Node::Directory(_), Node::Directory(_)) => "has another mode or owner",
         _ => "has been changed",
     };
@@ -91,18 +99,28 @@ fn describe(path: &str, Step { before, after }: &Step) -> String {
 
 /// The disk is as it was laid out.
 fn settle(ledger: &mut Ledger, laid: &mut Laid) {
-    (ledger.holdings.paths, ledger.holdings.accounts) = (std::mem::take(&mut laid.paths), laid.accounts.clone());
-    ledger.arrears.take_if(|arrears| *arrears == Arrears::Deployment);
+    ledger.holdings.paths = std::mem::take(&mut laid.paths);
+    ledger.holdings.accounts = laid.accounts.clone();
+    ledger
+        .arrears
+        .take_if(|arrears| *arrears == Arrears::Deployment);
 }
 
 impl Inspection {
     fn differences(&self) -> Vec<String> {
-        let lines = self
-            .laid
-            .lines
+        let lines = self.laid.lines.iter().map(|line| {
+            format!(
+                "the line of {} in {} has been changed",
+                quoted(&line.name),
+                line.file
+            )
+        });
+        self.laid
+            .steps
             .iter()
-            .map(|line| format!("the line of {} in {} has been changed", quoted(&line.name), line.file));
-        self.laid.steps.iter().map(|(path, step)| describe(path, step)).chain(lines).collect()
+            .map(|(path, step)| describe(path, step))
+            .chain(lines)
+            .collect()
     }
 }
 
@@ -112,42 +130,82 @@ impl Machine {
         let ledger = self.live_ledger();
         let is_at_rest = self.journal.as_ref().is_none_or(|journal| {
             journal.boot == self.root.boot_id()
-                && matches!(journal.phase, Phase::Switched { .. } | Phase::Returning { .. })
+                && matches!(
+                    journal.phase,
+                    Phase::Switched { .. } | Phase::Returning { .. }
+                )
         });
-        let revision = target.map(|target| &target.revision).or(ledger.revision.as_ref());
-        let Some(revision) = revision.filter(|_| is_at_rest) else { return Ok(None) };
+        let revision = target
+            .map(|target| &target.revision)
+            .or(ledger.revision.as_ref());
+        let Some(revision) = revision.filter(|_| is_at_rest) else {
+            return Ok(None);
+        };
         let mut declared = revision.declared().map_err(|fault| anyhow!(fault))?;
         // What Ignition could not do is not drift, and waits for its update.
         if ledger.arrears == Some(Arrears::FirstBoot) {
             declared.system = Default::default();
-            declared.paths.retain(|_, declaration| *declaration != Declaration::Absent);
+            declared
+                .paths
+                .retain(|_, declaration| *declaration != Declaration::Absent);
         }
-        let laid = self.lay_out(ledger, None, &declared, target.map_or(&Supply::default(), |target| &target.supply))?;
+        let laid = self.lay_out(
+            ledger,
+            None,
+            &declared,
+            target.map_or(&Supply::default(), |target| &target.supply),
+        )?;
         let contents = |sha256: &str| self.store.bytes(sha256).ok();
-        let pricing =
-            Pricing { old: Some(&declared), new: &declared, conduct: &self.state.conduct, contents: &contents };
-        let mut jobs: Vec<Job> =
-            laid.entries.iter().filter_map(|entry| of_drift(pricing, entry)).flat_map(|change| change.jobs).collect();
+        let pricing = Pricing {
+            old: Some(&declared),
+            new: &declared,
+            conduct: &self.state.conduct,
+            contents: &contents,
+        };
+        let mut jobs: Vec<Job> = laid
+            .entries
+            .iter()
+            .filter_map(|entry| of_drift(pricing, entry))
+            .flat_map(|change| change.jobs)
+            .collect();
         jobs.extend(
-            laid.steps.keys().any(|path| path.ends_with(grub::DROP_IN)).then(|| Job::new(Verb::Run, grub::PROGRAM)),
+            laid.steps
+                .keys()
+                .any(|path| path.ends_with(grub::DROP_IN))
+                .then(|| Job::new(Verb::Run, grub::PROGRAM)),
         );
-        let booted = self.deployments().and_then(Result::ok).map(|deployments| deployments.booted);
+        let booted = self
+            .deployments()
+            .and_then(Result::ok)
+            .map(|deployments| deployments.booted);
         let unmet = if self.journal.is_none() && self.can_tell_a_reboot() {
             system::unmet(&self.root, &declared.system, booted.as_ref())
         } else {
             Vec::new()
         };
-        Ok(Some(Inspection { revision: revision.clone(), jobs: ordered(jobs, &laid.steps), laid, unmet }))
+        Ok(Some(Inspection {
+            revision: revision.clone(),
+            jobs: ordered(jobs, &laid.steps),
+            laid,
+            unmet,
+        }))
     }
 
     /// Whether drift is put back. After a change of deployment it always is, since nobody meant it.
     pub(super) fn reverts(&self) -> bool {
-        self.state.conduct.drift == Drift::Revert || self.live_ledger().arrears == Some(Arrears::Deployment)
+        self.state.conduct.drift == Drift::Revert
+            || self.live_ledger().arrears == Some(Arrears::Deployment)
     }
 
     /// Acts on an inspection by the policy. Gives what to watch, and when a pause ends.
-    pub(super) fn guard(&mut self, mut inspection: Inspection, now: Instant) -> (Interest, Option<Duration>) {
-        let (interest, mut fights, mut pause) = (std::mem::take(&mut inspection.laid.interest), Vec::new(), None);
+    pub(super) fn guard(
+        &mut self,
+        mut inspection: Inspection,
+        now: Instant,
+    ) -> (Interest, Option<Duration>) {
+        let interest = std::mem::take(&mut inspection.laid.interest);
+        let mut fights = Vec::new();
+        let mut pause = None;
         let mut fault = self.make_owed_changes(&mut inspection.laid).err();
         if self.reverts() {
             let mut paths: Vec<String> = inspection
@@ -176,12 +234,18 @@ impl Machine {
         let mut finding = self.judge(&inspection, fights.clone(), None);
         // After a failure, a repair would record the owed changes as made.
         if fault.is_none() {
-            fault = self.repair(&mut inspection).and_then(|()| self.run_owed_jobs()).err();
+            fault = self
+                .repair(&mut inspection)
+                .and_then(|()| self.run_owed_jobs())
+                .err();
         }
         if let Some(error) = fault {
             finding = self.judge(&inspection, fights, Some(format!("{error:#}")));
         }
-        if let Some(new) = finding.as_ref().filter(|_| finding != self.watchman.finding) {
+        if let Some(new) = finding
+            .as_ref()
+            .filter(|_| finding != self.watchman.finding)
+        {
             self.tell(Happening::DriftFound, new.message.clone());
         }
         self.watchman.finding = finding;
@@ -189,26 +253,51 @@ impl Machine {
     }
 
     /// What is left once the policy has been followed. Under `Revert`, only what cannot be put back degrades.
-    pub(super) fn judge(&self, inspection: &Inspection, fights: Vec<String>, fault: Option<String>) -> Option<Finding> {
-        let unmet =
-            inspection.unmet.iter().map(|unmet| format!("{unmet}, which the force file or the next config mends"));
-        let mut lasting: Vec<String> = fault.into_iter().chain(inspection.laid.faults.clone()).chain(unmet).collect();
+    pub(super) fn judge(
+        &self,
+        inspection: &Inspection,
+        fights: Vec<String>,
+        fault: Option<String>,
+    ) -> Option<Finding> {
+        let unmet = inspection
+            .unmet
+            .iter()
+            .map(|unmet| format!("{unmet}, which the force file or the next config mends"));
+        let mut lasting: Vec<String> = fault
+            .into_iter()
+            .chain(inspection.laid.faults.clone())
+            .chain(unmet)
+            .collect();
         let degrades = match self.state.conduct.drift {
             Drift::Revert => !lasting.is_empty(),
             drift => drift == Drift::Degrade,
         };
         lasting.extend(inspection.laid.lapses.values().cloned());
-        lasting.extend(if self.reverts() { fights } else { inspection.differences() });
-        (!lasting.is_empty())
-            .then(|| Finding { message: format!("the machine has drifted: {}", summary(&lasting)), degrades })
+        lasting.extend(if self.reverts() {
+            fights
+        } else {
+            inspection.differences()
+        });
+        (!lasting.is_empty()).then(|| Finding {
+            message: format!("the machine has drifted: {}", summary(&lasting)),
+            degrades,
+        })
     }
 
     /// It needs no journal: each step only brings back what the records have, and the next look finds what is left.
     fn repair(&mut self, inspection: &mut Inspection) -> Result<()> {
         let differences = inspection.differences();
-        let Inspection { revision, laid, jobs, .. } = inspection;
-        let mut ledger =
-            Ledger { revision: Some(revision.clone()), fetched: laid.fetched.clone(), ..self.live_ledger().clone() };
+        let Inspection {
+            revision,
+            laid,
+            jobs,
+            ..
+        } = inspection;
+        let mut ledger = Ledger {
+            revision: Some(revision.clone()),
+            fetched: laid.fetched.clone(),
+            ..self.live_ledger().clone()
+        };
         if differences.is_empty() || !self.reverts() {
             if differences.is_empty() && laid.faults.is_empty() {
                 settle(&mut ledger, laid);
@@ -222,8 +311,16 @@ impl Machine {
                 .filter(|(path, _)| !self.live_ledger().holdings.paths.contains_key(*path))
                 .map(|(path, held)| (path.clone(), held.clone())),
         );
-        ledger.holdings.accounts.users.extend(laid.accounts.users.clone());
-        ledger.holdings.accounts.groups.extend(laid.accounts.groups.clone());
+        ledger
+            .holdings
+            .accounts
+            .users
+            .extend(laid.accounts.users.clone());
+        ledger
+            .holdings
+            .accounts
+            .groups
+            .extend(laid.accounts.groups.clone());
         self.record(ledger.clone())?;
         let mut message = format!("{}; it is put back", summary(&differences));
         for (path, sha256) in &laid.displaced {
@@ -232,8 +329,15 @@ impl Machine {
                 message += &format!("; what was there is kept as {kept}");
             }
         }
-        self.store.keep(laid.steps.values().filter_map(|step| step.after.sha256()))?;
-        switch::to(Side::After, &self.root, &self.store, &laid.steps, &laid.lines)?;
+        self.store
+            .keep(laid.steps.values().filter_map(|step| step.after.sha256()))?;
+        switch::to(
+            Side::After,
+            &self.root,
+            &self.store,
+            &laid.steps,
+            &laid.lines,
+        )?;
         settle(&mut ledger, laid);
         self.record(ledger)?;
         self.tell(Happening::DriftRepaired, message);
@@ -257,7 +361,11 @@ impl Machine {
     pub(super) fn record(&mut self, ledger: Ledger) -> Result<()> {
         let is_news = ledger != *self.live_ledger();
         self.store.keep_all_of(&ledger)?;
-        match self.journal.as_mut().filter(|journal| matches!(journal.phase, Phase::Switched { .. })) {
+        match self
+            .journal
+            .as_mut()
+            .filter(|journal| matches!(journal.phase, Phase::Switched { .. }))
+        {
             Some(journal) if is_news => {
                 journal.next = ledger;
                 self.store.save_journal(journal)?;
@@ -275,7 +383,8 @@ mod tests {
 
     #[test]
     fn a_path_that_keeps_changing_is_left_alone_for_longer_and_longer_and_then_forgiven() {
-        let (mut watchman, mut now) = (Watchman::default(), Instant::now());
+        let mut watchman = Watchman::default();
+        let mut now = Instant::now();
         let mut pauses = Vec::new();
         for _ in 0..12 {
             watchman.count("/etc/a", now);
@@ -284,7 +393,9 @@ mod tests {
             now += pause;
         }
         assert_eq!(pauses[..8], [0; 8]);
-        assert!(pauses[8..].is_sorted() && pauses[8] >= 10 && pauses[11] > 60, "{pauses:?}");
+        assert!(pauses[8..].is_sorted(), "{pauses:?}");
+        assert!(pauses[8] >= 10, "{pauses:?}");
+        assert!(pauses[11] > 60, "{pauses:?}");
         assert_eq!(watchman.pause("/etc/b", now), None);
         now += Duration::from_hours(2);
         watchman.count("/etc/a", now);

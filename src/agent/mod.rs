@@ -4,28 +4,17 @@
 //! `trial` holds it open until the machine has proved itself.
 //! `node` takes the orders from a cluster, and `converge` from manifests or a server.
 
-pub(crate) mod converge;
+mod adopt;
+pub(crate) mod cluster;
+mod desired;
 mod drift;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
-mod grub;
-mod host;
-mod inherit;
-mod keeper;
-mod layout;
-mod machine;
-pub(crate) mod node;
-mod owed;
-mod pending;
-pub(crate) mod recover;
-mod retry;
+mod monitor;
+mod os;
+pub(crate) mod standalone;
 mod state;
-mod system;
-mod transaction;
-mod trial;
-mod undo;
-mod update;
-mod words;
+pub(crate) mod update;
 
-pub(crate) use self::host::fetch::Client;
-pub(crate) use self::update::Target;
+pub(crate) use self::os::fetch::Client;
+pub(crate) use self::update::prepare::Target;

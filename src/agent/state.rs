@@ -327,17 +327,28 @@ pub(super) fn key(entry: &Entry) -> String {
 
 impl Access {
     pub const fn roots(mode: u32) -> Self {
-        Self { mode, uid: 0, gid: 0 }
+        Self {
+            mode,
+            uid: 0,
+            gid: 0,
+        }
     }
 }
 
 impl Node {
     pub fn file(sha256: String, access: Access) -> Self {
-        Self::File { sha256: Some(sha256), access, attributes: BTreeMap::new() }
+        Self::File {
+            sha256: Some(sha256),
+            access,
+            attributes: BTreeMap::new(),
+        }
     }
 
     pub fn link(target: &str) -> Self {
-        Self::Link { target: target.to_owned(), access: Access::roots(0o777) }
+        Self::Link {
+            target: target.to_owned(),
+            access: Access::roots(0o777),
+        }
     }
 
     pub fn is_directory(&self) -> bool {
@@ -345,19 +356,36 @@ impl Node {
     }
 
     pub fn sha256(&self) -> Option<&str> {
-        if let Self::File { sha256, .. } = self { sha256.as_deref() } else { None }
+        if let Self::File { sha256, .. } = self {
+            sha256.as_deref()
+        } else {
+            None
+        }
     }
 
     pub fn target(&self) -> Option<&str> {
-        if let Self::Link { target, .. } = self { Some(target) } else { None }
+        if let Self::Link { target, .. } = self {
+            Some(target)
+        } else {
+            None
+        }
     }
 
     /// Whether this, found on a disk, is what `wanted` asks for. Only the disk can tell that of a hard link.
     pub fn satisfies(&self, wanted: &Self) -> bool {
         match (self, wanted) {
-            (Self::File { sha256: found, access, .. }, Self::File { sha256, access: wanted, .. }) => {
-                access == wanted && (sha256.is_none() || found == sha256)
-            }
+            (
+                Self::File {
+                    sha256: found,
+                    access,
+                    ..
+                },
+                Self::File {
+                    sha256,
+                    access: wanted,
+                    ..
+                },
+            ) => access == wanted && (sha256.is_none() || found == sha256),
             _ => self == wanted,
         }
     }
@@ -365,24 +393,32 @@ impl Node {
 
 impl Ledger {
     pub fn name(&self) -> Option<&str> {
-        self.revision.as_ref().map(|revision| revision.name.as_str())
+        self.revision
+            .as_ref()
+            .map(|revision| revision.name.as_str())
     }
 
     /// Takes account of the deployment that is booted now. `system` is what had been changed in the one before.
     pub fn move_to(&mut self, booted: &str, system: SystemChanges, bootable: &[String]) {
         let is_in_etc = |path: &str| path.starts_with("/etc/");
         if let Some(before) = self.deployment.replace(booted.to_owned()) {
-            let mut holdings = Holdings { system, ..self.holdings.clone() };
+            let mut holdings = Holdings {
+                system,
+                ..self.holdings.clone()
+            };
             holdings.paths.retain(|path, _| is_in_etc(path));
             self.left.insert(before, holdings);
         }
         if let Some(mut as_left) = self.left.remove(booted) {
-            as_left
-                .paths
-                .extend(std::mem::take(&mut self.holdings.paths).into_iter().filter(|(path, _)| !is_in_etc(path)));
+            as_left.paths.extend(
+                std::mem::take(&mut self.holdings.paths)
+                    .into_iter()
+                    .filter(|(path, _)| !is_in_etc(path)),
+            );
             self.holdings = as_left;
         }
-        self.left.retain(|deployment, _| bootable.contains(deployment));
+        self.left
+            .retain(|deployment, _| bootable.contains(deployment));
     }
 }
 
@@ -402,7 +438,9 @@ impl Journal {
 
     /// Until the next boot.
     pub fn stop_the_clock(&mut self) {
-        self.trial.iter_mut().for_each(|trial| (trial.is_waiting, trial.until) = (false, None));
+        self.trial
+            .iter_mut()
+            .for_each(|trial| (trial.is_waiting, trial.until) = (false, None));
     }
 }
 

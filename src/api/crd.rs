@@ -24,7 +24,11 @@ impl Kind {
     }
 
     pub fn crd(&self) -> Value {
-        let unknown_keys = if self.is_written_by_people() { UnknownKeys::Refused } else { UnknownKeys::Pruned };
+        let unknown_keys = if self.is_written_by_people() {
+            UnknownKeys::Refused
+        } else {
+            UnknownKeys::Pruned
+        };
         let mut root = schema(&self.shape, unknown_keys);
         root["description"] = self.about.into();
         // The API server owns the schema of metadata, and refuses a CRD that says more.
@@ -34,10 +38,10 @@ impl Kind {
         }
         let age = ("Age", "date", ".metadata.creationTimestamp");
         let columns = self.columns.iter().chain([&age]);
-        let columns: Vec<_> =
-            columns.map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path})).collect();
-        let mut version =
-            json!({"name": self.version, "served": true, "storage": true, "additionalPrinterColumns": columns});
+        let columns: Vec<_> = columns
+            .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}))
+            .collect();
+        let mut version = json!({"name": self.version, "served": true, "storage": true, "additionalPrinterColumns": columns});
         if !self.status.is_empty() {
             root["properties"]["status"] = object(self.status, UnknownKeys::Pruned);
             version["subresources"] = json!({"status": {}});
@@ -88,11 +92,21 @@ fn schema(shape: &Shape, unknown_keys: UnknownKeys) -> Value {
 }
 
 fn object(fields: &[Field], unknown_keys: UnknownKeys) -> Value {
-    let described = fields.iter().filter(|field| !matches!(field.shape, Shape::Ignored));
-    let properties: Map<_, _> = described.map(|field| (field.name.to_owned(), property(field, unknown_keys))).collect();
-    let has_a_nullable_field = properties.values().any(|property| property["nullable"] == true);
+    let described = fields
+        .iter()
+        .filter(|field| !matches!(field.shape, Shape::Ignored));
+    let properties: Map<_, _> = described
+        .map(|field| (field.name.to_owned(), property(field, unknown_keys)))
+        .collect();
+    let has_a_nullable_field = properties
+        .values()
+        .any(|property| property["nullable"] == true);
     let mut object = json!({"type": "object", "properties": properties});
-    let required: Vec<_> = fields.iter().filter(|field| field.required).map(|field| field.name).collect();
+    let required: Vec<_> = fields
+        .iter()
+        .filter(|field| field.required)
+        .map(|field| field.name)
+        .collect();
     if !required.is_empty() {
         object["required"] = required.into();
     }
@@ -111,13 +125,22 @@ fn object(fields: &[Field], unknown_keys: UnknownKeys) -> Value {
 /// A rule cannot read an unknown key, but `size` counts it. If an API server did not count it, the key would be
 /// stored, and the controller would refuse the object as it does a file.
 fn unknown_key_rule(properties: &Value) -> Value {
-    let names: Vec<&str> = properties.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
+    let names: Vec<&str> = properties
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .map(String::as_str)
+        .collect();
     if names.is_empty() {
         return json!({"rule": "size(dyn(self)) == 0", "message": "unknown field; this object has no fields"});
     }
     let count = |name: &&str| {
         // `namespace` is a reserved word in CEL.
-        let name = if *name == "namespace" { "__namespace__" } else { name };
+        let name = if *name == "namespace" {
+            "__namespace__"
+        } else {
+            name
+        };
         format!("(has(dyn(self).{name}) ? 1 : 0)")
     };
     let counts: Vec<String> = names.iter().map(count).collect();
@@ -134,10 +157,16 @@ fn property(field: &Field, unknown_keys: UnknownKeys) -> Value {
         property["description"] = field.about.into();
     }
     // The reader's `{}` stands for an absent block, which needs no default in a cluster.
-    if let Some(default) = field.default.map(parse).filter(|default| !default.is_object()) {
+    if let Some(default) = field
+        .default
+        .map(parse)
+        .filter(|default| !default.is_object())
+    {
         property["default"] = default;
     }
-    if let (Some(Value::Object(keywords)), Some(property)) = (field.keywords.map(parse), property.as_object_mut()) {
+    if let (Some(Value::Object(keywords)), Some(property)) =
+        (field.keywords.map(parse), property.as_object_mut())
+    {
         property.extend(keywords);
     }
     property

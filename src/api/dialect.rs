@@ -19,7 +19,7 @@ pub(crate) enum Dialect {
     Lite,
 }
 
-pub(super) const BUILT_IN_POOLS: [&str; 2] = ["master", "worker"];
+pub(crate) const BUILT_IN_POOLS: [&str; 2] = ["master", "worker"];
 
 impl Dialect {
     pub const ALL: [Self; 2] = [Self::OpenShift, Self::Lite];
@@ -68,25 +68,28 @@ impl Dialect {
     }
 
     /// The pools that a directory has without declaring them.
-    pub(super) fn built_in_pools(self) -> Vec<Pool> {
+    pub(crate) fn built_in_pools(self) -> Vec<Pool> {
         let read = |name| {
             let manifest = match self {
                 Self::OpenShift => openshift::built_in_pool(name),
                 Self::Lite => lite::built_in_pool(name),
             };
-            Some(self.read_pool(document::parse(&manifest.to_string()).ok()?.first()?, None).object)
+            Some(
+                self.read_pool(document::parse(&manifest.to_string()).ok()?.first()?, None)
+                    .object,
+            )
         };
         BUILT_IN_POOLS.into_iter().filter_map(read).collect()
     }
 
-    pub(super) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
+    pub(crate) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
         match self {
             Self::OpenShift => openshift::read_config(node, file, Strictness::Ours),
             Self::Lite => lite::read_config(node, file),
         }
     }
 
-    pub(super) fn read_pool(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+    pub(crate) fn read_pool(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
         match self {
             Self::OpenShift => openshift::read_pool(node, file),
             Self::Lite => lite::read_pool(node, file),
@@ -94,23 +97,33 @@ impl Dialect {
     }
 
     /// Whether an object of one of the dialect's kinds is a controller's output.
-    pub(super) fn is_rendered(self, kind: &Kind, node: &Node<'_>) -> bool {
-        kind.name == self.rendered_kind().name && (self == Self::Lite || openshift::is_rendered(node))
+    pub(crate) fn is_rendered(self, kind: &Kind, node: &Node<'_>) -> bool {
+        kind.name == self.rendered_kind().name
+            && (self == Self::Lite || openshift::is_rendered(node))
     }
 
     /// The same, for an object from a cluster.
     pub fn is_rendered_object(self, kind: &Kind, object: &Value) -> bool {
         let head = serde_json::json!({"metadata": {"name": object["metadata"]["name"], "ownerReferences": object["metadata"]["ownerReferences"]}});
-        document::parse(&head.to_string()).is_ok_and(|nodes| nodes.iter().any(|node| self.is_rendered(kind, node)))
+        document::parse(&head.to_string())
+            .is_ok_and(|nodes| nodes.iter().any(|node| self.is_rendered(kind, node)))
     }
 
     /// A rendered object as the API server sends it. Only what Ignition would reject is refused.
     pub fn read_rendered(self, json: &str, pool: &str) -> Result<Rendered, Diagnostics> {
         let refusal = |message, help: &str| Diagnostics::from(Diagnostic::error(message, help));
         let nodes = document::parse(json).map_err(|error| refusal(error.message, error.help))?;
-        let node =
-            nodes.first().ok_or_else(|| refusal("the object is empty".to_owned(), "let the controller render it"))?;
-        let Read { object, diagnostics, .. } = match self {
+        let node = nodes.first().ok_or_else(|| {
+            refusal(
+                "the object is empty".to_owned(),
+                "let the controller render it",
+            )
+        })?;
+        let Read {
+            object,
+            diagnostics,
+            ..
+        } = match self {
             Self::OpenShift => openshift::read_config(node, None, Strictness::Ignitions),
             Self::Lite => lite::read_rendered(node),
         };
@@ -118,7 +131,9 @@ impl Dialect {
         if warnings.has_errors() {
             return Err(warnings);
         }
-        let Config { origin, content, .. } = object;
+        let Config {
+            origin, content, ..
+        } = object;
         Ok(Rendered {
             name: origin.name,
             pool: pool.to_owned(),
@@ -136,14 +151,27 @@ impl Dialect {
         struct Head {
             metadata: Value,
         }
-        let mut rendered = self.read_rendered(json, "").map_err(|errors| errors.summary())?;
-        let Head { metadata } = serde_json::from_str(json.trim_start_matches('\u{feff}')).unwrap_or_default();
-        let owner =
-            metadata["ownerReferences"].as_array().into_iter().flatten().find(|it| it["kind"] == self.pool_kind().name);
-        let named =
-            rendered.name.strip_prefix("rendered-").unwrap_or(&rendered.name).rsplit_once('-').map(|(pool, _)| pool);
-        let pool = owner.and_then(|owner| owner["name"].as_str()).or(metadata["labels"][self.pool_label()].as_str());
-        (rendered.pool, rendered.stored) = (pool.or(named).unwrap_or_default().to_owned(), None);
+        let mut rendered = self
+            .read_rendered(json, "")
+            .map_err(|errors| errors.summary())?;
+        let Head { metadata } =
+            serde_json::from_str(json.trim_start_matches('\u{feff}')).unwrap_or_default();
+        let owner = metadata["ownerReferences"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|it| it["kind"] == self.pool_kind().name);
+        let named = rendered
+            .name
+            .strip_prefix("rendered-")
+            .unwrap_or(&rendered.name)
+            .rsplit_once('-')
+            .map(|(pool, _)| pool);
+        let pool = owner
+            .and_then(|owner| owner["name"].as_str())
+            .or(metadata["labels"][self.pool_label()].as_str());
+        rendered.pool = pool.or(named).unwrap_or_default().to_owned();
+        rendered.stored = None;
         Ok(rendered)
     }
 
@@ -157,11 +185,13 @@ impl Dialect {
     /// The manifest of a config.
     pub fn config_object(self, config: &Config) -> Value {
         let spec = match self {
-            Self::OpenShift => openshift::spec_of(&config.content, config.content.ignition.default_spec()),
+            Self::OpenShift => {
+                openshift::spec_of(&config.content, config.content.ignition.default_spec())
+            }
             Self::Lite => lite::spec_of(config),
         };
-        let (kind, metadata) =
-            (self.config_kind(), serde_json::json!({"name": config.name(), "labels": config.labels}));
+        let kind = self.config_kind();
+        let metadata = serde_json::json!({"name": config.name(), "labels": config.labels});
         serde_json::json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec})
     }
 }

@@ -27,12 +27,16 @@ impl Kind {
     }
 
     /// Pools and our own kinds decide who gets a config and when machines reboot, so they take no unknown key.
-    pub(super) fn refuses_every_unknown_key(&self) -> bool {
+    pub(crate) fn refuses_every_unknown_key(&self) -> bool {
         self.group == POLICY.group || self.name == "MachineConfigPool"
     }
 
-    pub(super) fn reader(&'static self) -> Reader {
-        let refuse = if self.refuses_every_unknown_key() { Refuse::All } else { Refuse::Mistakes };
+    pub(crate) fn reader(&'static self) -> Reader {
+        let refuse = if self.refuses_every_unknown_key() {
+            Refuse::All
+        } else {
+            Refuse::Mistakes
+        };
         Reader::of(&self.shape).refusing(refuse)
     }
 

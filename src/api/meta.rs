@@ -11,7 +11,9 @@ use crate::document::{Field as F, Level, Node, Refuse, Report, Shape, Step, quot
 use crate::ignition::Entry;
 use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
 
-pub(super) const METADATA: F = F::object("metadata", METADATA_FIELDS).required().refusing(Refuse::Misindented);
+pub(crate) const METADATA: F = F::object("metadata", METADATA_FIELDS)
+    .required()
+    .refusing(Refuse::Misindented);
 
 const METADATA_FIELDS: &[F] = &[
     F::text("name").required(),
@@ -32,7 +34,7 @@ const METADATA_FIELDS: &[F] = &[
 ];
 
 /// The fields of a manifest with this `spec`.
-pub(super) const fn manifest(spec: &'static [F]) -> [F; 5] {
+pub(crate) const fn manifest(spec: &'static [F]) -> [F; 5] {
     [
         F::text("apiVersion"),
         F::text("kind"),
@@ -42,7 +44,7 @@ pub(super) const fn manifest(spec: &'static [F]) -> [F; 5] {
     ]
 }
 
-pub(super) const CONDITIONS: F = F::list(
+pub(crate) const CONDITIONS: F = F::list(
     "conditions",
     &Shape::Object(&[
         F::text("type"),
@@ -68,7 +70,7 @@ struct Metadata {
 }
 
 /// An object on its way into the model.
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub origin: Origin,
     pub labels: Labels,
     pub report: Report,
@@ -85,12 +87,36 @@ impl Reading {
         let mut report = Report::default();
         let conformed = kind.reader().read(node, &kind.shape, &mut report);
         let is_known_by_name = kind.refuses_every_unknown_key();
-        let origin = Origin { file: file.cloned(), kind: kind.name, ..Origin::default() };
-        let Some((Manifest { metadata, spec }, outline)) = conformed.typed(&mut report) else {
-            return (Self { origin, labels: Labels::new(), report, is_known_by_name }, S::default());
+        let origin = Origin {
+            file: file.cloned(),
+            kind: kind.name,
+            ..Origin::default()
         };
-        let origin = Origin { name: metadata.name, outline, ..origin };
-        (Self { origin, labels: metadata.labels, report, is_known_by_name }, spec)
+        let Some((Manifest { metadata, spec }, outline)) = conformed.typed(&mut report) else {
+            return (
+                Self {
+                    origin,
+                    labels: Labels::new(),
+                    report,
+                    is_known_by_name,
+                },
+                S::default(),
+            );
+        };
+        let origin = Origin {
+            name: metadata.name,
+            outline,
+            ..origin
+        };
+        (
+            Self {
+                origin,
+                labels: metadata.labels,
+                report,
+                is_known_by_name,
+            },
+            spec,
+        )
     }
 
     /// Reports a name that Kubernetes would not take.
@@ -99,13 +125,22 @@ impl Reading {
         if self.is_identified() && !is_object_name(name) {
             let level = if name.is_empty() { Level::Error } else { level };
             let message = format!("Kubernetes does not take {} as a name", quoted(name));
-            self.report.add(level, "metadata.name", message, "use lower-case letters, digits, `-` and `.`");
+            self.report.add(
+                level,
+                "metadata.name",
+                message,
+                "use lower-case letters, digits, `-` and `.`",
+            );
         }
     }
 
     /// Whether name and labels were read, so that it is known which pools a fault concerns.
     pub fn is_identified(&self) -> bool {
-        let mut errors = self.report.findings.iter().filter(|finding| finding.level != Level::Warning);
+        let mut errors = self
+            .report
+            .findings
+            .iter()
+            .filter(|finding| finding.level != Level::Warning);
         errors.all(|error| match error.path.0.first() {
             Some(step) if *step != Step::from("metadata") => true,
             // An unknown key at the top may be the labels, by which a config is known.
@@ -127,7 +162,7 @@ impl Reading {
 }
 
 /// An object of the model, usable only if no diagnostic is an error.
-pub(super) struct Read<T> {
+pub(crate) struct Read<T> {
     pub object: T,
     pub diagnostics: Vec<Diagnostic>,
     pub is_identified: bool,

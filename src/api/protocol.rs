@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
-use super::measures::Measures;
+use super::metrics::Measures;
 use super::report::{AgentMeasures, Stance};
 use super::status::{PoolReport, Status};
 use super::{Dialect, lite, openshift};
@@ -117,7 +117,11 @@ const COMMON_EVENTS: [(Happening, &str, bool); 11] = [
     (Happening::RebootBegan, "Reboot", false),
     (Happening::RebootOwed, "RebootNeeded", true),
     (Happening::UpdateUndone, "UpdateUndone", true),
-    (Happening::VerificationFailed, "OnDiskStateValidationFailed", true),
+    (
+        Happening::VerificationFailed,
+        "OnDiskStateValidationFailed",
+        true,
+    ),
     (Happening::DriftFound, "ConfigDriftDetected", true),
     (Happening::DriftRepaired, "ConfigDriftRepaired", true),
     (Happening::RivalFound, "AnotherOperatorRunning", true),

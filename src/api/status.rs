@@ -31,17 +31,34 @@ pub(crate) struct Said<'a> {
 impl<'a> Said<'a> {
     pub fn by(pool: &'a Value) -> Self {
         let conditions = Conditions::after(pool, Timestamp::default());
-        let message = |kind| conditions.stored(kind)?["message"].as_str().filter(|text| !text.is_empty());
-        let sentence = ["Ready", "Updating", "Updated"].into_iter().find_map(message);
+        let message = |kind| {
+            conditions.stored(kind)?["message"]
+                .as_str()
+                .filter(|text| !text.is_empty())
+        };
+        let sentence = ["Ready", "Updating", "Updated"]
+            .into_iter()
+            .find_map(message);
         let is_refused = conditions.was("RenderDegraded")
-            || conditions.stored("Degraded").is_some_and(|it| it["reason"] == "RenderFailed");
-        Self { sentence, is_degraded: conditions.was("Degraded"), is_refused }
+            || conditions
+                .stored("Degraded")
+                .is_some_and(|it| it["reason"] == "RenderFailed");
+        Self {
+            sentence,
+            is_degraded: conditions.was("Degraded"),
+            is_refused,
+        }
     }
 
     /// Only the controller knows what an eviction has met with.
     pub fn of_the_drain_of(&self, node: &str) -> Option<String> {
-        let rest = self.sentence?.split_once(&format!("the drain of node {node} "))?.1;
-        rest.split("; ").next().map(|obstacle| format!("the drain {obstacle}"))
+        let rest = self
+            .sentence?
+            .split_once(&format!("the drain of node {node} "))?
+            .1;
+        rest.split("; ")
+            .next()
+            .map(|obstacle| format!("the drain {obstacle}"))
     }
 }
 
@@ -67,38 +84,64 @@ impl PoolReport<'_> {
     /// What the pool is waiting for, or else that it is finished.
     pub(super) fn sentence(&self) -> String {
         if self.is_unused() {
-            return "the pool selects no MachineConfig, so its nodes are left as they are".to_owned();
+            return "the pool selects no MachineConfig, so its nodes are left as they are"
+                .to_owned();
         }
-        let Summary { target, waiting, .. } = self.summary;
+        let Summary {
+            target, waiting, ..
+        } = self.summary;
         let until = if self.is_held {
             "the pool's annotation pilotlight.dev/hold is removed"
         } else {
             "the edits have stopped"
         };
-        let upcoming = self.upcoming.map(|name| format!("{name} becomes the target once {until}"));
-        let fault = self.render_fault.map(|fault| format!("the configs cannot be rendered: {fault}"));
+        let upcoming = self
+            .upcoming
+            .map(|name| format!("{name} becomes the target once {until}"));
+        let fault = self
+            .render_fault
+            .map(|fault| format!("the configs cannot be rendered: {fault}"));
         let progress = if waiting.is_empty() {
             format!("all nodes run {}", target.as_deref().unwrap_or_default())
         } else {
             waiting.clone()
         };
-        let pin =
-            self.record.pin.as_ref().map(|pin| format!("the pool is pinned to {} until the configs change", pin.name));
-        let failure =
-            self.record.failure.as_ref().map(|failure| format!("{failure}; `pilotlight retry` tries it again"));
-        let mut clauses = vec![progress, self.summary.pending_reboots.clone(), self.summary.owed_changes.clone()];
+        let pin = self.record.pin.as_ref().map(|pin| {
+            format!(
+                "the pool is pinned to {} until the configs change",
+                pin.name
+            )
+        });
+        let failure = self
+            .record
+            .failure
+            .as_ref()
+            .map(|failure| format!("{failure}; `pilotlight retry` tries it again"));
+        let mut clauses = vec![
+            progress,
+            self.summary.pending_reboots.clone(),
+            self.summary.owed_changes.clone(),
+        ];
         clauses.retain(|clause| !clause.is_empty());
         clauses.extend([failure, pin, upcoming, fault].into_iter().flatten());
         clauses.join("; ")
     }
 
     pub(super) fn failure_sentence(&self) -> String {
-        self.record.failure.as_ref().map(ToString::to_string).unwrap_or_default()
+        self.record
+            .failure
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default()
     }
 
     /// A pool that has gone back is well, and only the condition `RevisionFailed` says more.
     pub(super) fn halt_sentence(&self) -> String {
-        if self.summary.pace == Pace::Halted { self.failure_sentence() } else { String::new() }
+        if self.summary.pace == Pace::Halted {
+            self.failure_sentence()
+        } else {
+            String::new()
+        }
     }
 
     pub(super) fn stuck_sentence(&self) -> String {
@@ -114,12 +157,18 @@ impl PoolReport<'_> {
 
 impl<'a> Conditions<'a> {
     pub fn after(object: &'a Value, now: Timestamp) -> Self {
-        Self { stored: &object["status"]["conditions"], now, list: Vec::new(), news: Vec::new() }
+        Self {
+            stored: &object["status"]["conditions"],
+            now,
+            list: Vec::new(),
+            news: Vec::new(),
+        }
     }
 
     /// Whether the stored status has this condition as true.
     pub fn was(&self, kind: &str) -> bool {
-        self.stored(kind).is_some_and(|condition| condition["status"] == "True")
+        self.stored(kind)
+            .is_some_and(|condition| condition["status"] == "True")
     }
 
     pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) -> &mut Value {
@@ -137,16 +186,23 @@ impl<'a> Conditions<'a> {
 
     /// Notes a happening if the condition has just become true.
     pub fn on_rise(&mut self, kind: &str, holds: bool, happening: Happening, message: &str) {
-        self.news.extend((holds && !self.was(kind)).then(|| (happening, message.to_owned())));
+        self.news
+            .extend((holds && !self.was(kind)).then(|| (happening, message.to_owned())));
     }
 
     pub fn into_status(self, mut fields: Value) -> Status {
         fields["conditions"] = self.list.into();
-        Status { fields, news: self.news }
+        Status {
+            fields,
+            news: self.news,
+        }
     }
 
     fn stored(&self, kind: &str) -> Option<&'a Value> {
-        self.stored.as_array()?.iter().find(|condition| condition["type"] == kind)
+        self.stored
+            .as_array()?
+            .iter()
+            .find(|condition| condition["type"] == kind)
     }
 }
 
@@ -162,6 +218,10 @@ impl Status {
     }
 
     pub fn is_stored_in(&self, object: &Value) -> bool {
-        self.fields.as_object().into_iter().flatten().all(|(key, value)| object["status"][key] == *value)
+        self.fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .all(|(key, value)| object["status"][key] == *value)
     }
 }

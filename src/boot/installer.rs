@@ -5,9 +5,9 @@
 use serde_json::json;
 
 use super::additions::{Server, unit};
-use super::progress::Install;
-use super::words;
+use super::quote;
 use crate::ignition::{Config, inline};
+use crate::lifecycle::progress::Install;
 use crate::model::{Content, Os};
 
 const SCRIPT: &str = "/etc/pilotlight/install.sh";
@@ -29,19 +29,33 @@ pub(crate) struct Reporting<'a> {
 
 /// Those that Ignition does not set by itself.
 pub(crate) fn arguments(content: &Content) -> Vec<&str> {
-    content.os.kernel_arguments.iter().flat_map(|text| Os::split_arguments(text)).collect()
+    content
+        .os
+        .kernel_arguments
+        .iter()
+        .flat_map(|text| Os::split_arguments(text))
+        .collect()
 }
 
 impl Reporting<'_> {
     /// `pointer` is the URL of the installed system's first config.
     pub fn live_config(&self, install: &Install, pointer: &str, content: &Content) -> Config {
-        let (mut config, wipe) = (Config::default(), install.wipe.to_string());
-        let settings =
-            [("disk", &*install.disk), ("wipe", &wipe), ("begun_on", &install.begun_on), ("pointer", pointer)];
+        let mut config = Config::default();
+        let wipe = install.wipe.to_string();
+        let settings = [
+            ("disk", &*install.disk),
+            ("wipe", &wipe),
+            ("begun_on", &install.begun_on),
+            ("pointer", pointer),
+        ];
         self.add_script(&mut config, &settings);
         if !arguments(content).is_empty() {
             let text = json!({"append-karg": arguments(content)}).to_string();
-            config.put_file(inline::text_file("/etc/coreos/installer.d/50-pilotlight.yaml", 0o600, &text));
+            config.put_file(inline::text_file(
+                "/etc/coreos/installer.d/50-pilotlight.yaml",
+                0o600,
+                &text,
+            ));
         }
         let check = format!(
             "[Unit]\nDescription=Check that the disk may be written\n{ONLINE} coreos-installer-pre.target\n\
@@ -72,15 +86,31 @@ impl Reporting<'_> {
             "[Unit]\nDescription=Report the first boot\nConditionPathExists={SETTINGS}\n{ONLINE}\n\n\
              [Service]\nExecStart=/bin/sh {SCRIPT} booted\n\n[Install]\nWantedBy=multi-user.target\n"
         );
-        config.units_mut().push(unit("pilotlight-report-boot.service", text));
+        config
+            .units_mut()
+            .push(unit("pilotlight-report-boot.service", text));
     }
 
     fn add_script(&self, config: &mut Config, more: &[(&str, &str)]) {
-        let url = words::with_query(&format!("{}/report", self.server.url), [("pool", self.pool), ("host", self.host)]);
+        let url = quote::with_query(
+            &format!("{}/report", self.server.url),
+            [("pool", self.pool), ("host", self.host)],
+        );
         let id = self.id.to_string();
-        let common = [("url", &*url), ("token", self.token.unwrap_or_default()), ("id", &id)];
-        let lines = common.iter().chain(more).map(|(name, value)| format!("{name}={}\n", words::for_shell(value)));
-        config.put_file(inline::text_file(SETTINGS, 0o600, &lines.collect::<String>()));
+        let common = [
+            ("url", &*url),
+            ("token", self.token.unwrap_or_default()),
+            ("id", &id),
+        ];
+        let lines = common
+            .iter()
+            .chain(more)
+            .map(|(name, value)| format!("{name}={}\n", quote::for_shell(value)));
+        config.put_file(inline::text_file(
+            SETTINGS,
+            0o600,
+            &lines.collect::<String>(),
+        ));
         config.put_file(inline::text_file(SCRIPT, 0o644, include_str!("install.sh")));
         self.server.add_authority(config);
     }

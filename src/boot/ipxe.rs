@@ -15,7 +15,8 @@ pub(crate) const LOCAL_DISK: &str =
 /// The URL is absolute, since iPXE takes all before a MAC's first colon for a scheme. The serial is last,
 /// since an `&` in it is not escaped. `netX` is the card that is booting.
 pub(crate) fn entry(base: &str, query: &str) -> String {
-    const MACHINE: &str = "arch=${buildarch}&mac=${netX/mac}&uuid=${uuid}&serial=${serial:uristring}";
+    const MACHINE: &str =
+        "arch=${buildarch}&mac=${netX/mac}&uuid=${uuid}&serial=${serial:uristring}";
     format!("#!ipxe\nchain {base}/ipxe?{query}{MACHINE}\n")
 }
 
@@ -52,9 +53,18 @@ const FOR_INSTALLERS: [&str; 11] = [
 ];
 
 /// Boots the system in memory. Fails, with the reason, if iPXE cannot be given an argument as it is.
-pub(crate) fn live(boot: &Boot, content: &Content, request: &Request<'_>) -> Result<String, String> {
+pub(crate) fn live(
+    boot: &Boot,
+    content: &Content,
+    request: &Request<'_>,
+) -> Result<String, String> {
     // Ignition cannot add one to a live system, and stops the boot if one of its own is missing.
-    script(boot, request, request.pointer, kernel_arguments(boot, content, |_| true))
+    script(
+        boot,
+        request,
+        request.pointer,
+        kernel_arguments(boot, content, |_| true),
+    )
 }
 
 /// Boots the system in memory with the config at `live_config`, and has it installed.
@@ -65,26 +75,61 @@ pub(crate) fn installer(
     disk: &str,
     live_config: &str,
 ) -> Result<String, String> {
-    let own = [format!("coreos.inst.install_dev={disk}"), format!("coreos.inst.ignition_url={}", request.pointer)];
-    let is_needed = |argument: &str| FOR_INSTALLERS.contains(&argument.split('=').next().unwrap_or(argument));
-    script(boot, request, live_config, own.into_iter().chain(kernel_arguments(boot, content, is_needed)).collect())
+    let own = [
+        format!("coreos.inst.install_dev={disk}"),
+        format!("coreos.inst.ignition_url={}", request.pointer),
+    ];
+    let is_needed =
+        |argument: &str| FOR_INSTALLERS.contains(&argument.split('=').next().unwrap_or(argument));
+    script(
+        boot,
+        request,
+        live_config,
+        own.into_iter()
+            .chain(kernel_arguments(boot, content, is_needed))
+            .collect(),
+    )
 }
 
 /// The policy's, and then those of the config that are wanted.
-fn kernel_arguments(boot: &Boot, content: &Content, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+fn kernel_arguments(
+    boot: &Boot,
+    content: &Content,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<String> {
     let (early, unwanted) = content.ignition.kernel_arguments();
-    let configs = early.iter().chain(&content.os.kernel_arguments).flat_map(|text| Os::split_arguments(text));
-    let all = boot.args.iter().flat_map(|text| Os::split_arguments(text)).chain(configs.filter(|it| is_wanted(it)));
-    all.filter(|argument| !unwanted.iter().any(|it| it == argument)).map(str::to_owned).collect()
+    let configs = early
+        .iter()
+        .chain(&content.os.kernel_arguments)
+        .flat_map(|text| Os::split_arguments(text));
+    let all = boot
+        .args
+        .iter()
+        .flat_map(|text| Os::split_arguments(text))
+        .chain(configs.filter(|it| is_wanted(it)));
+    all.filter(|argument| !unwanted.iter().any(|it| it == argument))
+        .map(str::to_owned)
+        .collect()
 }
 
-fn script(boot: &Boot, request: &Request<'_>, config: &str, own: Vec<String>) -> Result<String, String> {
+fn script(
+    boot: &Boot,
+    request: &Request<'_>,
+    config: &str,
+    own: Vec<String>,
+) -> Result<String, String> {
     let url = |asset: &str| {
         let asset = asset.replace("{arch}", request.architecture);
-        if asset.contains("://") { asset } else { format!("{}/assets/{}", request.base, asset.trim_start_matches('/')) }
+        if asset.contains("://") {
+            asset
+        } else {
+            format!("{}/assets/{}", request.base, asset.trim_start_matches('/'))
+        }
     };
     // UEFI loads only the initrds that the kernel's line names.
-    let mut arguments: Vec<String> = (0..boot.initrd.len()).map(|number| format!("initrd=initrd{number}")).collect();
+    let mut arguments: Vec<String> = (0..boot.initrd.len())
+        .map(|number| format!("initrd=initrd{number}"))
+        .collect();
     // With no rootfs it is Flatcar, or CoreOS with that among its initrds. Neither minds the other's arguments.
     arguments.push(match &boot.rootfs {
         Some(rootfs) => format!("coreos.live.rootfs_url={}", url(rootfs)),
@@ -117,7 +162,9 @@ fn word(text: &str, variable: &str, script: &mut String) -> Result<String, Strin
         ));
     }
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "=.,:/_-+@%?&~[]".contains(c));
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "=.,:/_-+@%?&~[]".contains(c));
     if is_plain {
         return Ok(text.to_owned());
     }

@@ -21,7 +21,8 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn of(rendered: &Rendered) -> Self {
-        let mut record = json!({"version": FORMAT_VERSION, "name": rendered.name, "pool": rendered.pool});
+        let mut record =
+            json!({"version": FORMAT_VERSION, "name": rendered.name, "pool": rendered.pool});
         record["content"] = rendered.content.canonical();
         let text = canonical_json(record) + "\n";
         Self {
@@ -32,7 +33,14 @@ impl Record {
 
     pub fn added_to(&self, config: &Config, spec: Spec) -> Config {
         let mut config = config.clone();
-        config.put_file(if spec.unpacks_inline_gzip() { &self.gzipped } else { &self.plain }.clone());
+        config.put_file(
+            if spec.unpacks_inline_gzip() {
+                &self.gzipped
+            } else {
+                &self.plain
+            }
+            .clone(),
+        );
         config
     }
 }
@@ -48,18 +56,32 @@ pub(crate) fn of_host(rendered: &Rendered, part: &Part, excerpt: &Content) -> Fi
 /// What a machine has that was given both records.
 pub(crate) fn joined(mut pools: Revision, mut hosts: Revision) -> Revision {
     let items = |revision: &mut Revision, section: &str, list: &str| {
-        let items = revision.content.pointer_mut(&format!("/config/{section}/{list}")).and_then(Value::as_array_mut);
+        let items = revision
+            .content
+            .pointer_mut(&format!("/config/{section}/{list}"))
+            .and_then(Value::as_array_mut);
         items.map(std::mem::take).unwrap_or_default()
     };
     let own = LONG_LISTS.map(|(section, list, _)| items(&mut hosts, section, list));
-    let taken =
-        LONG_LISTS.iter().zip(&own).flat_map(|((.., key), items)| items.iter().map(move |item| item[key].clone()));
+    let taken = LONG_LISTS
+        .iter()
+        .zip(&own)
+        .flat_map(|((.., key), items)| items.iter().map(move |item| item[key].clone()));
     let taken: Vec<Value> = taken.collect();
     for ((section, list, key), mut all) in LONG_LISTS.into_iter().zip(own) {
-        all.extend(items(&mut pools, section, list).into_iter().filter(|item| !taken.contains(&item[key])));
+        all.extend(
+            items(&mut pools, section, list)
+                .into_iter()
+                .filter(|item| !taken.contains(&item[key])),
+        );
         all.sort_by(|a, b| a[key].as_str().cmp(&b[key].as_str()));
-        let config = hosts.content.get_mut("config").filter(|config| config.is_object() && !all.is_empty());
-        if let Some(config) = config.filter(|config| config[section].is_null() || config[section].is_object()) {
+        let config = hosts
+            .content
+            .get_mut("config")
+            .filter(|config| config.is_object() && !all.is_empty());
+        if let Some(config) =
+            config.filter(|config| config[section].is_null() || config[section].is_object())
+        {
             config[section][list] = all.into();
         }
     }
@@ -68,12 +90,21 @@ pub(crate) fn joined(mut pools: Revision, mut hosts: Revision) -> Revision {
 
 pub(crate) fn read(bytes: &[u8]) -> Result<Revision, String> {
     // serde's message would quote the file.
-    let damaged =
-        |error: serde_json::Error| format!("it is damaged at line {}, column {}", error.line(), error.column());
+    let damaged = |error: serde_json::Error| {
+        format!(
+            "it is damaged at line {}, column {}",
+            error.line(),
+            error.column()
+        )
+    };
     let record: Value = serde_json::from_slice(bytes).map_err(damaged)?;
     match record["version"].as_u64() {
-        Some(version) if version == u64::from(FORMAT_VERSION) => serde_json::from_slice(bytes).map_err(damaged),
-        Some(version) => Err(format!("it has format version {version}, which a later release wrote")),
+        Some(version) if version == u64::from(FORMAT_VERSION) => {
+            serde_json::from_slice(bytes).map_err(damaged)
+        }
+        Some(version) => Err(format!(
+            "it has format version {version}, which a later release wrote"
+        )),
         None => Err("it has no format version".to_owned()),
     }
 }

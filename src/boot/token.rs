@@ -101,16 +101,25 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub fn for_pool(pool: &str, expires: Timestamp) -> Self {
-        Self { pool: pool.to_owned(), expires: Some(expires.as_millisecond()), ..Self::default() }
+        Self {
+            pool: pool.to_owned(),
+            expires: Some(expires.as_millisecond()),
+            ..Self::default()
+        }
     }
 
     pub fn for_converge(pool: &str, host: Option<&str>, now: Timestamp) -> Self {
-        Self { host: host.map(str::to_owned), renews: true, ..Self::for_pool(pool, now + RENEWED_LIFE) }
+        Self {
+            host: host.map(str::to_owned),
+            renews: true,
+            ..Self::for_pool(pool, now + RENEWED_LIFE)
+        }
     }
 
     /// None for one that does not renew, or has been renewed today.
     pub fn renewed(&self, now: Timestamp) -> Option<Self> {
-        let is_due = self.expires? < (now + RENEWED_LIFE - SignedDuration::from_hours(24)).as_millisecond();
+        let is_due =
+            self.expires? < (now + RENEWED_LIFE - SignedDuration::from_hours(24)).as_millisecond();
         (self.renews && is_due).then(|| Self::for_converge(&self.pool, self.host.as_deref(), now))
     }
 }
@@ -138,7 +147,8 @@ pub(crate) enum Invalid {
 
 impl Key {
     fn mac(&self, message: &str) -> Hmac<Sha256> {
-        let mac = Hmac::new_from_slice(self.secret.as_bytes()).expect("HMAC takes a key of any length");
+        let mac =
+            Hmac::new_from_slice(self.secret.as_bytes()).expect("HMAC takes a key of any length");
         Mac::chain_update(mac, message)
     }
 }
@@ -151,7 +161,8 @@ impl Keys {
         if ![FORMAT_VERSION, FORMAT_VERSION_WITH_REVOCATIONS].contains(&version) {
             return Err("it has a format version that this release does not know");
         }
-        let is_strong = |key: &Key| hex::decode(&key.secret).is_ok_and(|bytes| bytes.len() >= KEY_BYTES);
+        let is_strong =
+            |key: &Key| hex::decode(&key.secret).is_ok_and(|bytes| bytes.len() >= KEY_BYTES);
         if keys.is_empty() || !keys.keys.iter().all(is_strong) {
             return Err(DAMAGED);
         }
@@ -159,8 +170,15 @@ impl Keys {
     }
 
     pub fn to_text(&self) -> String {
-        let version = if self.revoked.is_empty() { FORMAT_VERSION } else { FORMAT_VERSION_WITH_REVOCATIONS };
-        let stored = Stored { version, keys: self.clone() };
+        let version = if self.revoked.is_empty() {
+            FORMAT_VERSION
+        } else {
+            FORMAT_VERSION_WITH_REVOCATIONS
+        };
+        let stored = Stored {
+            version,
+            keys: self.clone(),
+        };
         serde_json::to_string_pretty(&stored).expect("the keys have only text keys") + "\n"
     }
 
@@ -170,7 +188,10 @@ impl Keys {
 
     /// With a new key to sign. The others stay for as long as a token of theirs can be good.
     pub fn rotated(&self, secret: [u8; KEY_BYTES], now: Timestamp) -> Self {
-        let mut keys = vec![Key { secret: hex::encode(secret), made: now }];
+        let mut keys = vec![Key {
+            secret: hex::encode(secret),
+            made: now,
+        }];
         let mut replaced = now;
         for key in &self.keys {
             if now.duration_since(replaced) <= LONGEST_LIFE {
@@ -178,7 +199,10 @@ impl Keys {
             }
             replaced = key.made;
         }
-        Self { keys, revoked: self.revoked.clone() }
+        Self {
+            keys,
+            revoked: self.revoked.clone(),
+        }
     }
 
     /// Returns keys that refuse every token signed for this owner so far, and accept those signed afterwards.
@@ -190,21 +214,33 @@ impl Keys {
             TokenOwner::Pool(name) => revoked.pools.insert(name.to_owned(), generation),
             TokenOwner::Host(name) => revoked.hosts.insert(name.to_owned(), generation),
         };
-        Self { keys: self.keys.clone(), revoked }
+        Self {
+            keys: self.keys.clone(),
+            revoked,
+        }
     }
 
     /// None with no key.
     pub fn sign(&self, claims: &Claims) -> Option<String> {
         let generation = self.revoked.generation_needed_by(claims);
-        let claims = Claims { generation: (generation > 0).then_some(generation), ..claims.clone() };
-        let message = format!("{PREFIX}.{}", BASE64.encode(serde_json::to_vec(&claims).ok()?));
+        let claims = Claims {
+            generation: (generation > 0).then_some(generation),
+            ..claims.clone()
+        };
+        let message = format!(
+            "{PREFIX}.{}",
+            BASE64.encode(serde_json::to_vec(&claims).ok()?)
+        );
         let tag = self.keys.first()?.mac(&message).finalize().into_bytes();
         Some(format!("{message}.{}", BASE64.encode(tag)))
     }
 
     pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<Claims, Invalid> {
         let claims = self.verified_claims(token).ok_or(Invalid::Forged)?;
-        if claims.expires.is_some_and(|end| end <= now.as_millisecond()) {
+        if claims
+            .expires
+            .is_some_and(|end| end <= now.as_millisecond())
+        {
             return Err(Invalid::Expired);
         }
         if claims.pool != pool {
@@ -223,7 +259,9 @@ impl Keys {
         }
         let (message, tag) = token.rsplit_once('.')?;
         let tag = BASE64.decode(tag).ok()?;
-        self.keys.iter().find(|key| key.mac(message).verify_slice(&tag).is_ok())?;
+        self.keys
+            .iter()
+            .find(|key| key.mac(message).verify_slice(&tag).is_ok())?;
         let encoded = message.strip_prefix(PREFIX)?.strip_prefix('.')?;
         serde_json::from_slice(&BASE64.decode(encoded).ok()?).ok()
     }
@@ -231,8 +269,13 @@ impl Keys {
 
 /// Whether the text can go into a header, a URL and a script as it is.
 pub(crate) fn is_well_formed(text: &str) -> bool {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    is_plain && text.starts_with(PREFIX) && text.split('.').count() == 3 && text.len() <= MAX_TOKEN_BYTES
+    let is_plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    is_plain
+        && text.starts_with(PREFIX)
+        && text.split('.').count() == 3
+        && text.len() <= MAX_TOKEN_BYTES
 }
 
 #[cfg(test)]
@@ -247,13 +290,29 @@ mod tests {
     fn a_token_opens_its_own_pool_until_it_expires_and_not_with_any_character_changed() {
         let keys = Keys::default().rotated([1; KEY_BYTES], day(0));
         let token = keys.sign(&Claims::for_pool("worker", day(2))).unwrap();
-        assert_eq!(keys.check(&token, "worker", day(1)).map(|claims| claims.pool), Ok("worker".to_owned()));
-        assert_eq!(keys.check(&token, "master", day(1)), Err(Invalid::OtherPool));
+        assert_eq!(
+            keys.check(&token, "worker", day(1))
+                .map(|claims| claims.pool),
+            Ok("worker".to_owned())
+        );
+        assert_eq!(
+            keys.check(&token, "master", day(1)),
+            Err(Invalid::OtherPool)
+        );
         assert_eq!(keys.check(&token, "worker", day(2)), Err(Invalid::Expired));
-        assert_eq!(Keys::default().check(&token, "worker", day(1)), Err(Invalid::Forged));
-        for (place, other) in (0..token.len()).flat_map(|place| ["A", "B", "", "."].map(|other| (place, other))) {
+        assert_eq!(
+            Keys::default().check(&token, "worker", day(1)),
+            Err(Invalid::Forged)
+        );
+        for (place, other) in
+            (0..token.len()).flat_map(|place| ["A", "B", "", "."].map(|other| (place, other)))
+        {
             let altered = format!("{}{other}{}", &token[..place], &token[place + 1..]);
-            assert_eq!(keys.check(&altered, "worker", day(1)).is_ok(), altered == token, "{altered}");
+            assert_eq!(
+                keys.check(&altered, "worker", day(1)).is_ok(),
+                altered == token,
+                "{altered}"
+            );
         }
     }
 
@@ -262,27 +321,54 @@ mod tests {
         let first = Keys::default().rotated([1; KEY_BYTES], day(0));
         let token = first.sign(&Claims::for_pool("worker", day(9999))).unwrap();
         let second = first.rotated([2; KEY_BYTES], day(1000));
-        assert!(first.check(&second.sign(&Claims::for_pool("worker", day(9999))).unwrap(), "worker", day(1)).is_err());
+        assert!(
+            first
+                .check(
+                    &second.sign(&Claims::for_pool("worker", day(9999))).unwrap(),
+                    "worker",
+                    day(1)
+                )
+                .is_err()
+        );
         for (later, is_kept) in [(1366, true), (1367, false)] {
-            assert_eq!(second.rotated([3; KEY_BYTES], day(later)).check(&token, "worker", day(later)).is_ok(), is_kept);
+            assert_eq!(
+                second
+                    .rotated([3; KEY_BYTES], day(later))
+                    .check(&token, "worker", day(later))
+                    .is_ok(),
+                is_kept
+            );
         }
     }
 
     #[test]
     fn a_revocation_ends_the_earlier_tokens_of_its_owner_and_no_others() {
         let claims = |pool: &str, host: Option<&str>| Claims::for_converge(pool, host, day(0));
-        let owners =
-            [claims("worker", None), claims("worker", Some("a")), claims("worker", Some("b")), claims("master", None)];
+        let owners = [
+            claims("worker", None),
+            claims("worker", Some("a")),
+            claims("worker", Some("b")),
+            claims("master", None),
+        ];
         let mut keys = Keys::default().rotated([1; KEY_BYTES], day(0));
         for (owner, still_valid) in [
             (TokenOwner::Host("a"), [true, false, true, true]),
             (TokenOwner::Pool("worker"), [false, false, false, true]),
             (TokenOwner::Host("a"), [true, false, true, true]),
         ] {
-            let tokens = owners.each_ref().map(|claims| (keys.sign(claims).unwrap(), &claims.pool));
-            let stored = keys.with_revoked(owner).rotated([2; KEY_BYTES], day(1)).to_text();
+            let tokens = owners
+                .each_ref()
+                .map(|claims| (keys.sign(claims).unwrap(), &claims.pool));
+            let stored = keys
+                .with_revoked(owner)
+                .rotated([2; KEY_BYTES], day(1))
+                .to_text();
             keys = Keys::read(&stored).unwrap();
-            assert_eq!(tokens.map(|(token, pool)| keys.check(&token, pool, day(1)).is_ok()), still_valid, "{owner:?}");
+            assert_eq!(
+                tokens.map(|(token, pool)| keys.check(&token, pool, day(1)).is_ok()),
+                still_valid,
+                "{owner:?}"
+            );
         }
     }
 
@@ -297,6 +383,11 @@ mod tests {
     fn format_1_of_keys_and_tokens_stays_good() {
         let keys = Keys::read(include_str!("../../tests/fixtures/token-keys-1.json"));
         let token = include_str!("../../tests/fixtures/token-1.txt");
-        assert_eq!(keys.unwrap().check(token, "worker", day(1)).map(|claims| claims.pool), Ok("worker".to_owned()));
+        assert_eq!(
+            keys.unwrap()
+                .check(token, "worker", day(1))
+                .map(|claims| claims.pool),
+            Ok("worker".to_owned())
+        );
     }
 }

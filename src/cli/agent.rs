@@ -6,17 +6,19 @@ use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{logging, pointer, runtime};
-use crate::agent::node::{self, Settings};
-use crate::agent::recover;
+use crate::agent::cluster::{self, Settings};
+use crate::agent::update::recover;
 use crate::api::Dialect;
-use crate::net::address::Address;
-use crate::net::admin;
-use crate::source::kubernetes;
+use crate::http::address::Address;
+use crate::http::admin;
+use crate::k8s::kubernetes;
 
 const ADMIN_PORT: u16 = 22627;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  pilotlight agent --node worker-7 --kubeconfig /etc/pilotlight/kubeconfig")]
+#[command(
+    after_help = "Example:\n  pilotlight agent --node worker-7 --kubeconfig /etc/pilotlight/kubeconfig"
+)]
 pub(super) struct Arguments {
     /// The name of this machine's Node
     #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = pointer::object_name)]
@@ -42,11 +44,20 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let settings =
-        Settings { node: arguments.node, root: arguments.root, dialect: arguments.api, access: arguments.cluster };
+    let settings = Settings {
+        node: arguments.node,
+        root: arguments.root,
+        dialect: arguments.api,
+        access: arguments.cluster,
+    };
     runtime::run_lightly(arguments.log_format, async {
         let client = settings.access.client().await?;
-        node::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, settings).await
+        cluster::run(
+            client,
+            admin::bind(arguments.admin_listen, ADMIN_PORT)?,
+            settings,
+        )
+        .await
     })
 }
 

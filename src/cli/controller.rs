@@ -8,18 +8,22 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::{logging, operation, pointer, runtime};
 use crate::api::Dialect;
-use crate::api::install::webhook_host;
 use crate::controller::{self, Settings, UserData, Webhook};
-use crate::net::address::Address;
-use crate::net::authority::{Authority, CA_CERTIFICATE};
-use crate::net::identity::Identity;
-use crate::net::{admin, listener, pem};
-use crate::source::{kubernetes, shared_ca};
+use crate::http::address::Address;
+use crate::http::{admin, listener};
+use crate::install::webhook_host;
+use crate::k8s::kubernetes;
+use crate::store::shared_ca;
+use crate::tls::authority::{Authority, CA_CERTIFICATE};
+use crate::tls::pem;
+use crate::tls::server_cert::Identity;
 
 const ADMIN_PORT: u16 = 22626;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  pilotlight controller --url https://boot.example.com:22623 --ca certs/ca.crt")]
+#[command(
+    after_help = "Example:\n  pilotlight controller --url https://boot.example.com:22623 --ca certs/ca.crt"
+)]
 pub(super) struct Arguments {
     #[command(flatten)]
     cluster: kubernetes::Access,
@@ -48,11 +52,21 @@ pub(super) struct Arguments {
     shared_ca: bool,
 
     /// Where to keep a copy of that CA, and the webhook's certificate
-    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "certs",
+        env = "PILOTLIGHT_CERTS_DIR"
+    )]
     certs_dir: PathBuf,
 
     /// Answer the validating webhook here
-    #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_WEBHOOK_LISTEN", requires = "shared_ca")]
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        env = "PILOTLIGHT_WEBHOOK_LISTEN",
+        requires = "shared_ca"
+    )]
     webhook_listen: Option<Address>,
 
     /// Where machines reach the server; with it, each pool gets Secrets with its user data
@@ -60,11 +74,23 @@ pub(super) struct Arguments {
     url: Option<Uri>,
 
     /// The CA of the server's certificate, unless machines trust it already
-    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CA", requires = "url", help_heading = "User data")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "PILOTLIGHT_CA",
+        requires = "url",
+        help_heading = "User data"
+    )]
     ca: Option<PathBuf>,
 
     /// Put a token into every pool's user data, for a server with the same flag
-    #[arg(long, value_enum, ignore_case = true, env = "PILOTLIGHT_ACCESS", help_heading = "User data")]
+    #[arg(
+        long,
+        value_enum,
+        ignore_case = true,
+        env = "PILOTLIGHT_ACCESS",
+        help_heading = "User data"
+    )]
     access: Option<operation::Access>,
 
     /// For Machine API's Secrets [default: openshift-machine-api if that exists, else the controller's]
@@ -85,13 +111,26 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let user_data = arguments.url.map(|url| UserData {
         url: pointer::base(&url),
         needs_tokens: arguments.access.is_some(),
-        authority: arguments.ca.or(arguments.shared_ca.then(|| arguments.certs_dir.join(CA_CERTIFICATE))),
+        authority: arguments.ca.or(arguments
+            .shared_ca
+            .then(|| arguments.certs_dir.join(CA_CERTIFICATE))),
         machine_api_namespace: arguments.machine_api_namespace,
         cluster_api_namespace: arguments.cluster_api_namespace,
         cluster_name: arguments.cluster_name,
     });
-    let own_pod = arguments.pod.or_else(|| rustix::system::uname().nodename().to_str().ok().map(str::to_owned));
-    let settings = Settings { dialect: arguments.api, own_node: arguments.node, own_pod, user_data };
+    let own_pod = arguments.pod.or_else(|| {
+        rustix::system::uname()
+            .nodename()
+            .to_str()
+            .ok()
+            .map(str::to_owned)
+    });
+    let settings = Settings {
+        dialect: arguments.api,
+        own_node: arguments.node,
+        own_pod,
+        user_data,
+    };
     // Each request under way has a connection of its own, and drains evict many pods at once.
     listener::raise_descriptor_limit();
     runtime::run_logged(arguments.log_format, LevelFilter::INFO, async {
@@ -100,9 +139,21 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             shared_ca::copy_into(&arguments.certs_dir, &client, true).await?;
         }
         let webhook = arguments.webhook_listen.map(|address| {
-            let authority = Authority::new(arguments.certs_dir, &[webhook_host(client.default_namespace())]);
-            anyhow::Ok(Webhook { socket: address.bind()?, identity: Identity::from_authority(authority)? })
+            let authority = Authority::new(
+                arguments.certs_dir,
+                &[webhook_host(client.default_namespace())],
+            );
+            anyhow::Ok(Webhook {
+                socket: address.bind()?,
+                identity: Identity::from_authority(authority)?,
+            })
         });
-        controller::run(client, admin::bind(arguments.admin_listen, ADMIN_PORT)?, webhook.transpose()?, settings).await
+        controller::run(
+            client,
+            admin::bind(arguments.admin_listen, ADMIN_PORT)?,
+            webhook.transpose()?,
+            settings,
+        )
+        .await
     })
 }

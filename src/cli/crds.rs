@@ -14,5 +14,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    output::documents(arguments.api.kinds().iter().chain(&OWN_KINDS).map(|kind| kind.crd()))
+    output::documents(
+        arguments
+            .api
+            .kinds()
+            .iter()
+            .chain(&OWN_KINDS)
+            .map(|kind| kind.crd()),
+    )
 }

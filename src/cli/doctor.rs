@@ -12,12 +12,14 @@ use super::output::{self, Colour, Style};
 use super::runtime::briefly;
 use crate::inspect::check::render_all;
 use crate::inspect::doctor::{self, Finding, Level};
+use crate::manifests::files::read_inventory;
 use crate::model::Diagnostics;
-use crate::source::census::Census;
-use crate::source::files::read_inventory;
+use crate::status::hosts::Census;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pilotlight doctor\n  pilotlight doctor --dir manifests --user-data worker.ign")]
+#[command(
+    after_help = "Examples:\n  pilotlight doctor\n  pilotlight doctor --dir manifests --user-data worker.ign"
+)]
 pub(super) struct Arguments {
     /// Also follow this pointer config; may be repeated. Alone, it is all that is checked
     #[arg(long, value_name = "FILE")]
@@ -33,7 +35,14 @@ pub(super) struct Arguments {
     output: Format,
 }
 
-pub(super) fn run(Arguments { user_data, installation, state, output }: Arguments) -> Result<()> {
+pub(super) fn run(
+    Arguments {
+        user_data,
+        installation,
+        state,
+        output,
+    }: Arguments,
+) -> Result<()> {
     let cluster = &installation.cluster;
     let mut all = match &installation.dir {
         Some(directory) => {
@@ -51,44 +60,70 @@ pub(super) fn run(Arguments { user_data, installation, state, output }: Argument
         })?,
     };
     for path in &user_data {
-        let pointer = crate::net::pem::read(path)?;
-        all.extend(doctor::of_pointer(pointer.as_bytes(), &path.display().to_string()));
+        let pointer = crate::tls::pem::read(path)?;
+        all.extend(doctor::of_pointer(
+            pointer.as_bytes(),
+            &path.display().to_string(),
+        ));
     }
-    let (style, count) = (Style::of_results(), |level| all.iter().filter(|finding| finding.level == level).count());
-    let line = |Finding { check, level, message, remedy }: &Finding| {
+    let style = Style::of_results();
+    let count = |level| all.iter().filter(|finding| finding.level == level).count();
+    let line = |Finding {
+                    check,
+                    level,
+                    message,
+                    remedy,
+                }: &Finding| {
         let level = match level {
             Level::Ok => style.paint(Colour::Green, "ok     "),
             Level::Warning => style.paint(Colour::Yellow, "warning"),
             Level::Error => style.paint(Colour::Red, "error  "),
         };
-        let remedy = remedy.as_ref().map(|remedy| format!("\n{:21} remedy: {remedy}", "")).unwrap_or_default();
-        format!("{level}  {check:11}  {}{remedy}\n", message.replace(char::is_control, " "))
+        let remedy = remedy
+            .as_ref()
+            .map(|remedy| format!("\n{:21} remedy: {remedy}", ""))
+            .unwrap_or_default();
+        format!(
+            "{level}  {check:11}  {}{remedy}\n",
+            message.replace(char::is_control, " ")
+        )
     };
     match output {
         Format::Text => output::result(&String::from_iter(all.iter().map(line)))?,
-        Format::Json => {
-            output::json(&json!({"errors": count(Level::Error), "warnings": count(Level::Warning), "findings": all}))?
-        }
+        Format::Json => output::json(
+            &json!({"errors": count(Level::Error), "warnings": count(Level::Warning), "findings": all}),
+        )?,
     }
     output::fail_if(count(Level::Error) > 0)
 }
 
 /// What the machines run is known only from the names of what they boot.
-fn of_directory(inventory: crate::api::Inventory) -> Vec<Finding> {
+fn of_directory(inventory: crate::manifests::loaded::Inventory) -> Vec<Finding> {
     let (pools, found) = render_all(&inventory);
     let found = Diagnostics::of(found);
     let mut all = vec![match found.has_errors() {
-        true => Finding::error("pools", found.summary(), "`pilotlight check` shows every fault"),
+        true => Finding::error(
+            "pools",
+            found.summary(),
+            "`pilotlight check` shows every fault",
+        ),
         false => Finding::ok("pools", "all render"),
     }];
     let boots_fedora = |pool: &str| {
-        let boot = inventory.manifests.policy(pool).and_then(|policy| policy.provisioning.boot.as_ref());
+        let boot = inventory
+            .manifests
+            .policy(pool)
+            .and_then(|policy| policy.provisioning.boot.as_ref());
         boot.is_some_and(|boot| {
-            boot.install_disk.is_some() && ["fcos", "fedora"].iter().any(|it| boot.kernel.contains(it))
+            boot.install_disk.is_some()
+                && ["fcos", "fedora"].iter().any(|it| boot.kernel.contains(it))
         })
     };
     all.extend(
-        pools.values().filter(|rendered| boots_fedora(rendered.pool())).map(|rendered| doctor::of_zincati(rendered)),
+        pools
+            .values()
+            .filter(|rendered| boots_fedora(rendered.pool()))
+            .map(|rendered| doctor::of_zincati(rendered)),
     );
     all
 }
@@ -99,11 +134,17 @@ fn of_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
         Ok(census) => {
             let hosts = census.inventory.hosts.all.keys();
             doctor::of_pending_requests(
-                hosts.filter_map(|name| Some((name.as_str(), census.pending_request(name)?.reason()))),
+                hosts.filter_map(|name| {
+                    Some((name.as_str(), census.pending_request(name)?.reason()))
+                }),
             )
         }
         Err(error) => {
-            vec![Finding::warning("installs", format!("not checked: {error:#}"), "run this beside the server")]
+            vec![Finding::warning(
+                "installs",
+                format!("not checked: {error:#}"),
+                "run this beside the server",
+            )]
         }
     }
 }

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::installation::Cluster;
 use super::logging::Format;
 use super::output;
-use crate::api::{Inventory, Revisions, Sources, record_patch};
+use crate::api::{Revisions, Sources, record_patch};
+use crate::k8s::calls::{self, Call};
+use crate::k8s::reader::Reader;
+use crate::manifests::loaded::Inventory;
 use crate::model::Pool;
 use crate::plan;
 use crate::rollout::Record;
-use crate::source::calls::{self, Call};
-use crate::source::reader::Reader;
 
 const TRIES: usize = 10;
 
@@ -29,7 +30,9 @@ pub(super) struct History {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pilotlight undo worker\n  pilotlight undo worker --to 12 --dry-run")]
+#[command(
+    after_help = "Examples:\n  pilotlight undo worker\n  pilotlight undo worker --to 12 --dry-run"
+)]
 pub(super) struct Undo {
     pool: String,
 
@@ -65,13 +68,23 @@ pub(super) fn retry(Retry { pool, cluster }: Retry) -> Result<()> {
         })?;
         Ok(format!("pool {pool} tries {name} again"))
     };
-    output::result(&cluster.run(async |reader| change_record(&reader, &pool, false, forgive).await)?)
+    output::result(
+        &cluster.run(async |reader| change_record(&reader, &pool, false, forgive).await)?,
+    )
 }
 
-pub(super) fn history(History { pool, cluster, output }: History) -> Result<()> {
+pub(super) fn history(
+    History {
+        pool,
+        cluster,
+        output,
+    }: History,
+) -> Result<()> {
     let rows = cluster.run(async |reader| {
-        let (Revisions { target, record, .. }, mut rows) = (reader.pool(&pool).await?.1, Vec::new());
-        let (nodes, mut before) = (reader.nodes().await?, None::<Sources>);
+let Revisions { target, record, .. } = reader.pool(&pool).await?.1;
+let mut rows = Vec::new();
+let nodes = reader.nodes().await?;
+let mut before = None::<Sources>;
         for era in &record.history {
             let stored = reader.rendered(&era.name).await?;
             let states = [
@@ -102,26 +115,48 @@ pub(super) fn history(History { pool, cluster, output }: History) -> Result<()> 
     }
     let cell = |value: &Value| match value {
         Value::Array(words) => Vec::from_iter(words.iter().filter_map(Value::as_str)).join(", "),
-        other => other.as_str().map_or_else(|| other.to_string(), str::to_owned),
+        other => other
+            .as_str()
+            .map_or_else(|| other.to_string(), str::to_owned),
     };
-    let cells = |row: &Value| ["number", "name", "since", "nodes", "states", "configs"].map(|key| cell(&row[key]));
-    output::table(["REVISION", "NAME", "SINCE", "NODES", "STATE", "CONFIGS THAT CHANGED"], rows.iter().map(cells))
+    let cells = |row: &Value| {
+        ["number", "name", "since", "nodes", "states", "configs"].map(|key| cell(&row[key]))
+    };
+    output::table(
+        [
+            "REVISION",
+            "NAME",
+            "SINCE",
+            "NODES",
+            "STATE",
+            "CONFIGS THAT CHANGED",
+        ],
+        rows.iter().map(cells),
+    )
 }
 
 pub(super) fn undo(arguments: Undo) -> Result<()> {
     let pool = &arguments.pool;
     let said = arguments.cluster.run(async |reader| {
-        change_record(&reader, pool, arguments.dry_run, async |revisions, record| match arguments.cancel {
-            true => record
-                .pin
-                .take()
-                .map(|_| format!("pool {pool} follows its configs again"))
-                .context("the pool is not pinned"),
-            false => pin(&reader, &arguments, revisions, record).await,
-        })
+        change_record(
+            &reader,
+            pool,
+            arguments.dry_run,
+            async |revisions, record| match arguments.cancel {
+                true => record
+                    .pin
+                    .take()
+                    .map(|_| format!("pool {pool} follows its configs again"))
+                    .context("the pool is not pinned"),
+                false => pin(&reader, &arguments, revisions, record).await,
+            },
+        )
         .await
     })?;
-    output::result(&format!("{said}{}", if arguments.dry_run { " (dry run)" } else { "" }))
+    output::result(&format!(
+        "{said}{}",
+        if arguments.dry_run { " (dry run)" } else { "" }
+    ))
 }
 
 /// The controller writes to the pool too, so this may have to start again.
@@ -134,7 +169,10 @@ async fn change_record(
     let mut stored = reader.pool(pool).await?;
     loop {
         let revisions = stored.1;
-        revisions.record_fault.as_ref().map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault}")))?;
+        revisions
+            .record_fault
+            .as_ref()
+            .map_or(Ok(()), |fault| Err(anyhow::anyhow!("{fault}")))?;
         let mut record = revisions.record.clone();
         let said = change(&revisions, &mut record).await?;
         for attempt in 1.. {
@@ -148,23 +186,46 @@ async fn change_record(
             }
             let mut patch = record_patch(&record);
             patch["metadata"]["resourceVersion"] = stored.0["metadata"]["resourceVersion"].clone();
-            match Call::patch(calls::url(reader.dialect.pool_kind(), pool), patch).send::<Value>(&reader.client).await {
-                Err(failure) if failure.is_overtaken() && attempt < TRIES => {}
-                outcome => return outcome.map(|_| said).with_context(|| format!("cannot annotate the pool {pool}")),
+            match Call::patch(calls::url(reader.dialect.pool_kind(), pool), patch)
+                .send::<Value>(&reader.client)
+                .await
+            {
+                Err(failure) if failure.is_stale_write() && attempt < TRIES => {}
+                outcome => {
+                    return outcome
+                        .map(|_| said)
+                        .with_context(|| format!("cannot annotate the pool {pool}"));
+                }
             }
         }
         stored = reader.pool(pool).await?;
     }
 }
 
-async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &mut Record) -> Result<String> {
+async fn pin(
+    reader: &Reader,
+    arguments: &Undo,
+    revisions: &Revisions,
+    record: &mut Record,
+) -> Result<String> {
     let pool = &arguments.pool;
-    let now = record.pin.as_ref().map(|pin| &pin.name).or(revisions.target.as_ref());
+    let now = record
+        .pin
+        .as_ref()
+        .map(|pin| &pin.name)
+        .or(revisions.target.as_ref());
     let now = now.context("the pool has no rendered config yet")?.clone();
     let name = match &arguments.to {
-        Some(to) => record.history.iter().find(|era| era.number.to_string() == *to).map_or(to, |era| &era.name),
+        Some(to) => record
+            .history
+            .iter()
+            .find(|era| era.number.to_string() == *to)
+            .map_or(to, |era| &era.name),
         None => {
-            let proven = revisions.proven.as_ref().filter(|proven| **proven != now && record.pin.is_none());
+            let proven = revisions
+                .proven
+                .as_ref()
+                .filter(|proven| **proven != now && record.pin.is_none());
             let earlier = record.before(&now).or(proven);
             earlier.with_context(|| format!("pool {pool} has had no config before {now}"))?
         }
@@ -176,34 +237,73 @@ async fn pin(reader: &Reader, arguments: &Undo, revisions: &Revisions, record: &
             name.escape_debug()
         );
     };
-    ensure!(wanted.pool() == pool, "{name} is a config of the pool {}", wanted.pool());
+    ensure!(
+        wanted.pool() == pool,
+        "{name} is a config of the pool {}",
+        wanted.pool()
+    );
     let inventory = reader.own_inventory().await?;
     let left = reader.rendered(&now).await?;
-    let plan = left.as_ref().map(|(old, _)| plan::between(old, &wanted, &inventory.manifests));
-    let undone = left.and_then(|(_, left)| Some(left?.changes_since(&sources?))).unwrap_or_default();
+    let plan = left
+        .as_ref()
+        .map(|(old, _)| plan::between(old, &wanted, &inventory.manifests));
+    let undone = left
+        .and_then(|(_, left)| Some(left?.changes_since(&sources?)))
+        .unwrap_or_default();
     if let Some(refusal) = plan.as_ref().and_then(plan::Plan::refusal) {
         bail!("the pool cannot go back to {name}: {refusal}");
     }
     // Configs that do not render leave the pool where it is, which mending them may well lead to again.
-    let given = inventory.render_sound(pool).ok().map(|rendered| rendered.name);
-    let over = given.or(record.pin.as_ref().map(|pin| pin.over.clone())).unwrap_or_else(|| now.clone());
+    let given = inventory
+        .render_sound(pool)
+        .ok()
+        .map(|rendered| rendered.name);
+    let over = given
+        .or(record.pin.as_ref().map(|pin| pin.over.clone()))
+        .unwrap_or_else(|| now.clone());
     record.pin_to(&name, &over, Timestamp::now());
-    let cost = plan.map(|plan| format!("; for a node that runs {now}, the action is {}", plan.action()));
-    let is_paused = inventory.manifests.pools().any(|it| it.name() == pool && it.is_paused);
+    let cost = plan.map(|plan| {
+        format!(
+            "; for a node that runs {now}, the action is {}",
+            plan.action()
+        )
+    });
+    let is_paused = inventory
+        .manifests
+        .pools()
+        .any(|it| it.name() == pool && it.is_paused);
     let state = match record.pin {
         Some(_) => format!("is pinned to {name} until its configs change"),
         None => format!("follows its configs again, which give {name}"),
     };
-    let paused = if is_paused { "; it is paused, so no node starts yet" } else { "" };
-    Ok(format!("pool {pool} {state}{}{paused}{}", cost.unwrap_or_default(), of_other_pools(&inventory, pool, &undone)))
+    let paused = if is_paused {
+        "; it is paused, so no node starts yet"
+    } else {
+        ""
+    };
+    Ok(format!(
+        "pool {pool} {state}{}{paused}{}",
+        cost.unwrap_or_default(),
+        of_other_pools(&inventory, pool, &undone)
+    ))
 }
 
 /// `undone` are the names of configs, each after its sign.
 fn of_other_pools(inventory: &Inventory, pool: &str, undone: &[String]) -> String {
     let remark = |other: &str| {
         let rendered = inventory.render_sound(other).ok()?;
-        let shared = rendered.sources().find(|source| undone.iter().any(|change| change[1..] == **source))?;
-        Some(format!("\npool {other} has {shared} too, and keeps it until `pilotlight undo {other}`"))
+        let shared = rendered
+            .sources()
+            .find(|source| undone.iter().any(|change| change[1..] == **source))?;
+        Some(format!(
+            "\npool {other} has {shared} too, and keeps it until `pilotlight undo {other}`"
+        ))
     };
-    inventory.manifests.pools().map(Pool::name).filter(|other| *other != pool).filter_map(remark).collect()
+    inventory
+        .manifests
+        .pools()
+        .map(Pool::name)
+        .filter(|other| *other != pool)
+        .filter_map(remark)
+        .collect()
 }

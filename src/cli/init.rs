@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::output;
-use crate::disk::plain;
 use crate::inspect::keys::is_public_key;
-use crate::net::pem;
+use crate::sys::disk::plain;
+use crate::tls::pem;
 
 macro_rules! quickstart {
     ($($name:literal),*) => {
@@ -17,7 +17,12 @@ macro_rules! quickstart {
     };
 }
 
-const FILES: [(&str, &str); 4] = quickstart!("10-ssh-key.yaml", "20-motd.yaml", "30-chrony.yaml", "40-hello-unit.yaml");
+const FILES: [(&str, &str); 4] = quickstart!(
+    "10-ssh-key.yaml",
+    "20-motd.yaml",
+    "30-chrony.yaml",
+    "40-hello-unit.yaml"
+);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pilotlight init manifests && pilotlight serve --dir manifests")]
@@ -32,7 +37,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(Arguments { directory, ssh_key }: Arguments) -> Result<()> {
-    if let Some(taken) = FILES.iter().map(|(name, _)| directory.join(name)).find(|path| path.symlink_metadata().is_ok())
+    if let Some(taken) = FILES
+        .iter()
+        .map(|(name, _)| directory.join(name))
+        .find(|path| path.symlink_metadata().is_ok())
     {
         bail!("{} exists already; nothing was written", taken.display());
     }
@@ -41,24 +49,38 @@ pub(super) fn run(Arguments { directory, ssh_key }: Arguments) -> Result<()> {
     let cannot = |path: &Path, error| anyhow!("cannot write {}: {}", path.display(), plain(&error));
     fs::create_dir_all(&directory).map_err(|error| cannot(&directory, error))?;
     for (name, text) in FILES {
-        let (path, text) =
-            (directory.join(name), key.as_deref().map_or_else(|| text.to_owned(), |key| with_key(text, key)));
+        let path = directory.join(name);
+        let text = key
+            .as_deref()
+            .map_or_else(|| text.to_owned(), |key| with_key(text, key));
         File::create_new(&path)
             .and_then(|mut file| file.write_all(text.as_bytes()))
             .map_err(|error| cannot(&path, error))?;
         output::note(format_args!("wrote {}", path.display()));
     }
     match key_file {
-        Some(path) => output::note(format_args!("the key in {} may log in as core", path.display())),
-        None => output::note(format_args!("put your SSH public key into {}", directory.join(FILES[0].0).display())),
+        Some(path) => output::note(format_args!(
+            "the key in {} may log in as core",
+            path.display()
+        )),
+        None => output::note(format_args!(
+            "put your SSH public key into {}",
+            directory.join(FILES[0].0).display()
+        )),
     }
-    output::note(format_args!("next: pilotlight serve --dir {}", directory.display()));
+    output::note(format_args!(
+        "next: pilotlight serve --dir {}",
+        directory.display()
+    ));
     Ok(())
 }
 
 fn own_key_file() -> Option<PathBuf> {
     let ssh = std::env::home_dir()?.join(".ssh");
-    ["id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub"].iter().map(|name| ssh.join(name)).find(|path| path.is_file())
+    ["id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub"]
+        .iter()
+        .map(|name| ssh.join(name))
+        .find(|path| path.is_file())
 }
 
 fn public_key(path: &Path) -> Result<String> {
@@ -75,7 +97,9 @@ fn public_key(path: &Path) -> Result<String> {
 
 /// Replaces the placeholder key and the comment about it.
 fn with_key(manifest: &str, key: &str) -> String {
-    let lines = manifest.lines().filter(|line| !line.contains("# A placeholder"));
+    let lines = manifest
+        .lines()
+        .filter(|line| !line.contains("# A placeholder"));
     // A JSON string is YAML too, and keeps the key's comment from being read as syntax.
     let replace = |line: &str| match line.split_once("- ssh-ed25519 ") {
         Some((indent, _)) => format!("{indent}- {}\n", serde_json::Value::from(key)),

@@ -5,20 +5,22 @@ use axum::http::Uri;
 use clap::error::ErrorKind;
 
 use super::{output, pointer};
-use crate::api::install::grants::NODES_NAMESPACE;
-use crate::api::install::{Expose, Installation, NAMESPACE};
-use crate::api::{Dialect, drop_in};
-use crate::source::kubernetes;
+use crate::api::core::grants::NODES_NAMESPACE;
+use crate::api::{Dialect, mcs_compat};
+use crate::install::{Expose, Installation, NAMESPACE};
+use crate::k8s::kubernetes;
 
 /// No image is published. With this name, no registry is asked for one.
 const IMAGE: &str = concat!("localhost/pilotlight:", env!("CARGO_PKG_VERSION"));
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  pilotlight install --image registry.example.com/pilotlight:1 \
-    --url https://boot.example.com:22623 | kubectl apply -f -")]
+#[command(
+    after_help = "Example:\n  pilotlight install --image registry.example.com/pilotlight:1 \
+    --url https://boot.example.com:22623 | kubectl apply -f -"
+)]
 pub(super) struct Arguments {
     /// The dialect of your manifests
-    #[arg(long, value_enum, default_value_t = drop_in::DIALECT)]
+    #[arg(long, value_enum, default_value_t = mcs_compat::DIALECT)]
     api: Dialect,
 
     /// The image that you have built from the Dockerfile
@@ -47,8 +49,14 @@ pub(super) struct Arguments {
 }
 
 fn image(text: &str) -> Result<String, &'static str> {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c));
-    is_plain.then(|| text.to_owned()).filter(|_| !text.contains("://")).ok_or("write REGISTRY/NAME:TAG, with no scheme")
+    let is_plain = !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c));
+    is_plain
+        .then(|| text.to_owned())
+        .filter(|_| !text.contains("://"))
+        .ok_or("write REGISTRY/NAME:TAG, with no scheme")
 }
 
 fn own_namespace(text: &str) -> Result<String, &'static str> {
@@ -58,7 +66,17 @@ fn own_namespace(text: &str) -> Result<String, &'static str> {
     kubernetes::namespace(text)
 }
 
-pub(super) fn run(Arguments { api, image, namespace, url, expose, netboot, drop_in }: Arguments) -> Result<()> {
+pub(super) fn run(
+    Arguments {
+        api,
+        image,
+        namespace,
+        url,
+        expose,
+        netboot,
+        drop_in,
+    }: Arguments,
+) -> Result<()> {
     if netboot && expose == Expose::NodePort && url.is_none() {
         let message = "--netboot with --expose nodeport needs --url, since the server does not know its node port\n";
         clap::Error::raw(ErrorKind::MissingRequiredArgument, message).exit();
@@ -69,10 +87,29 @@ pub(super) fn run(Arguments { api, image, namespace, url, expose, netboot, drop_
         ));
     }
     if expose == Expose::Lb && url.is_none() && !drop_in {
-        output::note("note: once the load balancer has its address, install again with --url, for the certificate");
+        output::note(
+            "note: once the load balancer has its address, install again with --url, for the certificate",
+        );
     }
-    let namespace = namespace.unwrap_or_else(|| if drop_in { drop_in::NAMESPACE } else { NAMESPACE }.to_owned());
-    let installation =
-        Installation { dialect: api, image, namespace, url: url.as_ref().map(pointer::base), expose, netboot };
-    output::documents(if drop_in { installation.drop_in_objects() } else { installation.objects() })
+    let namespace = namespace.unwrap_or_else(|| {
+        if drop_in {
+            mcs_compat::NAMESPACE
+        } else {
+            NAMESPACE
+        }
+        .to_owned()
+    });
+    let installation = Installation {
+        dialect: api,
+        image,
+        namespace,
+        url: url.as_ref().map(pointer::base),
+        expose,
+        netboot,
+    };
+    output::documents(if drop_in {
+        installation.drop_in_objects()
+    } else {
+        installation.objects()
+    })
 }

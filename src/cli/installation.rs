@@ -7,10 +7,10 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::runtime::briefly;
 use crate::api::Dialect;
-use crate::source::kubernetes;
-use crate::source::reader::Reader;
-use crate::source::records::Records;
-use crate::source::state_dir;
+use crate::k8s::kubernetes;
+use crate::k8s::reader::Reader;
+use crate::store::hosts::Records;
+use crate::store::state_dir;
 
 #[derive(clap::Args)]
 pub(super) struct Cluster {
@@ -42,7 +42,10 @@ pub(super) struct StateDir {
 impl StateDir {
     /// The state of the server of these manifests. Fails, and says where it has looked, if that is not there.
     pub fn records_of(&self, manifests: &Path) -> Result<Records> {
-        Ok(Records::in_directory(state_dir::find(self.state_dir.as_deref(), manifests)?))
+        Ok(Records::in_directory(state_dir::find(
+            self.state_dir.as_deref(),
+            manifests,
+        )?))
     }
 }
 
@@ -63,7 +66,9 @@ impl Installation {
     pub fn run<T>(&self, work: impl AsyncFnOnce(Opened<'_>) -> Result<T>) -> Result<T> {
         match &self.dir {
             Some(directory) => briefly(LevelFilter::ERROR, work(Opened::Directory(directory))),
-            None => self.cluster.run(async |reader| work(Opened::Cluster(reader)).await),
+            None => self
+                .cluster
+                .run(async |reader| work(Opened::Cluster(reader)).await),
         }
     }
 }

@@ -45,15 +45,23 @@ pub(super) struct Log(Arc<Queue>);
 /// `RUST_LOG` wins over `level`.
 pub(super) fn start(format: Format, level: LevelFilter) -> Log {
     let queue = Arc::new(Queue::default());
-    let wanted = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let wanted = EnvFilter::builder()
+        .with_default_directive(level.into())
+        .from_env_lossy();
     // The Kubernetes client logs whole objects, file contents included, at several levels.
-    let is_ours = filter_fn(|metadata: &Metadata<'_>| metadata.target().starts_with(env!("CARGO_CRATE_NAME")));
-    let lines = tracing_subscriber::fmt::layer().with_writer(queue.clone()).with_target(false);
+    let is_ours = filter_fn(|metadata: &Metadata<'_>| {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    });
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(queue.clone())
+        .with_target(false);
     let lines = match format {
         Format::Text => lines.with_ansi(output::has_colour()).boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines.with_filter(is_ours.and(wanted))).init();
+    tracing_subscriber::registry()
+        .with(lines.with_filter(is_ours.and(wanted)))
+        .init();
     let log = Log(queue.clone());
     std::thread::spawn(move || queue.drain());
     log
@@ -71,8 +79,10 @@ impl Queue {
             if waiting.bytes.is_empty() {
                 waiting.is_idle = true;
                 self.changed.notify_all();
-                waiting =
-                    self.changed.wait_while(waiting, |waiting| waiting.is_idle).unwrap_or_else(PoisonError::into_inner);
+                waiting = self
+                    .changed
+                    .wait_while(waiting, |waiting| waiting.is_idle)
+                    .unwrap_or_else(PoisonError::into_inner);
             }
             std::mem::swap(&mut batch, &mut waiting.bytes);
             let dropped = std::mem::take(&mut waiting.dropped);
@@ -81,7 +91,9 @@ impl Queue {
             batch.clear();
             batch.shrink_to(64 << 10);
             if dropped > 0 {
-                tracing::warn!("{dropped} lines of the log were dropped, because it was not being read");
+                tracing::warn!(
+                    "{dropped} lines of the log were dropped, because it was not being read"
+                );
             }
             std::thread::sleep(GATHERING);
         }
@@ -110,6 +122,10 @@ impl Write for &Queue {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        drop(self.0.changed.wait_timeout_while(self.0.lock(), LAST_WORDS, |waiting| !waiting.is_idle));
+        drop(
+            self.0
+                .changed
+                .wait_timeout_while(self.0.lock(), LAST_WORDS, |waiting| !waiting.is_idle),
+        );
     }
 }

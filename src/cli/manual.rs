@@ -7,7 +7,7 @@ use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 
 use super::output;
-use crate::disk::write_durably;
+use crate::sys::disk::write_durably;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  source <(pilotlight completions bash)\n  \
@@ -17,7 +17,9 @@ pub(super) struct Completions {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pilotlight man | man -l -\n  pilotlight man --dir /usr/local/share/man/man1")]
+#[command(
+    after_help = "Examples:\n  pilotlight man | man -l -\n  pilotlight man --dir /usr/local/share/man/man1"
+)]
 pub(super) struct Manual {
     /// Write that page into this directory, and one for each command
     #[arg(long, value_name = "DIR")]
@@ -26,26 +28,38 @@ pub(super) struct Manual {
 
 pub(super) fn completions(Completions { shell }: Completions) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut super::Arguments::command(), "pilotlight", &mut script);
+    clap_complete::generate(
+        shell,
+        &mut super::Arguments::command(),
+        "pilotlight",
+        &mut script,
+    );
     output::result(&String::from_utf8(script)?)
 }
 
 pub(super) fn man(Manual { dir }: Manual) -> Result<()> {
     let mut command = super::Arguments::command().disable_help_subcommand(true);
     command.build();
-    let Some(directory) = dir else { return output::result(&page(&command)?.1) };
+    let Some(directory) = dir else {
+        return output::result(&page(&command)?.1);
+    };
     let mut commands = vec![&command];
     while let Some(command) = commands.pop() {
         let (name, text) = page(command)?;
         write_durably(&directory.join(name), &text, 0o644)?;
-        commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()));
+        commands.extend(
+            command
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set()),
+        );
     }
     Ok(())
 }
 
 /// With its file's name.
 fn page(command: &Command) -> Result<(String, String)> {
-    let (page, mut text) = (Man::new(command.clone()), Vec::new());
+    let page = Man::new(command.clone());
+    let mut text = Vec::new();
     page.render(&mut text)?;
     Ok((page.get_filename(), String::from_utf8(text)?))
 }

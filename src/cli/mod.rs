@@ -34,7 +34,10 @@ use clap::{Parser, Subcommand};
 use crate::model::Diagnostics;
 
 #[derive(Parser)]
-#[command(version, about = "Machines boot into the right configuration and stay on it")]
+#[command(
+    version,
+    about = "Machines boot into the right configuration and stay on it"
+)]
 #[command(
     after_help = "Examples:\n  pilotlight init manifests\n  pilotlight check manifests\n  pilotlight serve --dir manifests"
 )]
@@ -111,7 +114,7 @@ enum Command {
 
 /// Runs the `pilotlight` command. It is not part of the library's API.
 pub fn run() -> ExitCode {
-    crate::glibc::resolve_without_modules();
+    crate::sys::glibc::resolve_without_modules();
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(*arguments),
         Command::Start(arguments) => drop_in::start(*arguments),
@@ -141,7 +144,9 @@ pub fn run() -> ExitCode {
         Command::Install(arguments) => install::run(arguments),
         Command::Crds(arguments) => crds::run(arguments),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
     match error.downcast_ref::<Diagnostics>() {
         Some(diagnostics) => output::diagnostics(diagnostics),
         None if error.is::<output::Said>() => {}

@@ -7,13 +7,14 @@ use jiff::SignedDuration;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{logging, runtime};
-use crate::net::address::Address;
-use crate::net::listener::{self, Limits};
-use crate::net::{admin, tls};
+use crate::http::address::Address;
+use crate::http::admin;
+use crate::http::listener::{self, Limits};
 use crate::server::page::Audience;
 use crate::server::{Ports, Settings};
-use crate::source::records::Records;
-use crate::source::state_dir;
+use crate::store::hosts::Records;
+use crate::store::state_dir;
+use crate::tls::config;
 
 const ADMIN_PORT: u16 = 22625;
 
@@ -35,7 +36,12 @@ pub(super) struct Operation {
     shutdown_delay: Duration,
 
     /// Open connections on each boot port; further clients wait
-    #[arg(long, value_name = "COUNT", default_value = "10000", env = "PILOTLIGHT_MAX_CONNECTIONS")]
+    #[arg(
+        long,
+        value_name = "COUNT",
+        default_value = "10000",
+        env = "PILOTLIGHT_MAX_CONNECTIONS"
+    )]
     max_connections: std::num::NonZeroUsize,
 
     /// For a client to start, to shake hands, and to send its headers; each
@@ -58,13 +64,20 @@ pub(super) enum Access {
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<SignedDuration>().or_else(|_| format!("{text}s").parse());
-    let at_most_a_day = parsed.ok().filter(|time| time.as_hours() <= 24).and_then(|time| time.try_into().ok());
+    let parsed = text
+        .parse::<SignedDuration>()
+        .or_else(|_| format!("{text}s").parse());
+    let at_most_a_day = parsed
+        .ok()
+        .filter(|time| time.as_hours() <= 24)
+        .and_then(|time| time.try_into().ok());
     at_most_a_day.ok_or("write a time of at most a day, such as 500ms, 10s or 2m")
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("no client could be that quick")
+    Some(duration(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("no client could be that quick")
 }
 
 impl Operation {
@@ -75,9 +88,11 @@ impl Operation {
     /// Opens the ports, and gives the settings of `serve`.
     pub fn open(&self, tls: Address, plain: Option<Address>) -> Result<(Ports, Settings)> {
         let descriptors = listener::raise_descriptor_limit();
-        let (tls, plain) = (tls.bind()?, plain.map(Address::bind).transpose()?);
+        let tls = tls.bind()?;
+        let plain = plain.map(Address::bind).transpose()?;
         // Each port has its own share, so that a crowd on one cannot shut the other.
-        let share = descriptors.saturating_sub(SPARE_DESCRIPTORS).max(2) / (1 + usize::from(plain.is_some()));
+        let share = descriptors.saturating_sub(SPARE_DESCRIPTORS).max(2)
+            / (1 + usize::from(plain.is_some()));
         let limits = Limits {
             connections: self.max_connections.get().min(share),
             request: self.request_timeout,
@@ -85,7 +100,7 @@ impl Operation {
             stall: self.stall_timeout,
         };
         let settings = Settings {
-            tls: tls::Profile::default(),
+            tls: config::Profile::default(),
             limits,
             shutdown_delay: self.shutdown_delay,
             default_spec: None,
@@ -99,6 +114,13 @@ impl Operation {
             source: None,
             audience: Audience::Off,
         };
-        Ok((Ports { tls, plain, admin: admin::bind(self.admin_listen, ADMIN_PORT)? }, settings))
+        Ok((
+            Ports {
+                tls,
+                plain,
+                admin: admin::bind(self.admin_listen, ADMIN_PORT)?,
+            },
+            settings,
+        ))
     }
 }

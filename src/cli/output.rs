@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 
-use crate::disk::plain;
 use crate::document::to_yaml;
 use crate::model::{Diagnostic, Diagnostics};
+use crate::sys::disk::plain;
 
 static HAS_NO_READER: AtomicBool = AtomicBool::new(false);
 
@@ -54,7 +54,12 @@ pub(super) fn json(value: &impl serde::Serialize) -> Result<()> {
 }
 
 pub(super) fn documents(all: impl IntoIterator<Item = serde_json::Value>) -> Result<()> {
-    result(&all.into_iter().map(|document| to_yaml(&document)).collect::<Vec<_>>().join("---\n"))
+    result(
+        &all.into_iter()
+            .map(|document| to_yaml(&document))
+            .collect::<Vec<_>>()
+            .join("---\n"),
+    )
 }
 
 pub(super) fn fail_if(has_failed: bool) -> Result<()> {
@@ -66,8 +71,14 @@ pub(super) fn note(text: impl Display) {
 }
 
 pub(super) fn diagnostics(diagnostics: &Diagnostics) {
-    let style = Style { has_colour: has_colour() };
-    let all = Vec::from_iter(diagnostics.iter().map(|diagnostic| style.diagnostic(diagnostic)));
+    let style = Style {
+        has_colour: has_colour(),
+    };
+    let all = Vec::from_iter(
+        diagnostics
+            .iter()
+            .map(|diagnostic| style.diagnostic(diagnostic)),
+    );
     if !all.is_empty() {
         note(all.join("\n\n"));
     }
@@ -83,15 +94,26 @@ fn is_colour_wanted() -> bool {
 
 impl Style {
     pub fn of_results() -> Self {
-        Self { has_colour: io::stdout().is_terminal() && is_colour_wanted() }
+        Self {
+            has_colour: io::stdout().is_terminal() && is_colour_wanted(),
+        }
     }
 
     pub fn paint(self, colour: Colour, text: &str) -> String {
-        if self.has_colour { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }
+        if self.has_colour {
+            format!("\x1b[{}m{text}\x1b[0m", colour as u8)
+        } else {
+            text.to_owned()
+        }
     }
 
     pub fn diagnostic(self, diagnostic: &Diagnostic) -> String {
-        let (text, colour) = (diagnostic.to_string(), if diagnostic.is_error() { Colour::Red } else { Colour::Yellow });
+        let text = diagnostic.to_string();
+        let colour = if diagnostic.is_error() {
+            Colour::Red
+        } else {
+            Colour::Yellow
+        };
         let (severity, rest) = text.split_at(text.find(':').unwrap_or(0));
         self.paint(colour, severity) + rest
     }
@@ -109,11 +131,22 @@ pub(super) fn columns<const COLUMNS: usize>(
     headings: [&str; COLUMNS],
     rows: impl Iterator<Item = [String; COLUMNS]>,
 ) -> Vec<String> {
-    let rows: Vec<_> = [headings.map(str::to_owned)].into_iter().chain(rows).collect();
-    let widths: [usize; COLUMNS] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let rows: Vec<_> = [headings.map(str::to_owned)]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
     let line = |row: &[String; COLUMNS]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        let cells: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}   "))
+            .collect();
         cells.trim_end().to_owned()
     };
     rows.iter().map(line).collect()

@@ -8,17 +8,20 @@ use jiff::{SignedDuration, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::{output, runtime};
-use crate::api::stored::AUTHORITY_SECRET;
-use crate::boot::token::Claims;
-use crate::boot::{pointer, token, words};
+use crate::api::pilotlight::stored::AUTHORITY_SECRET;
+use crate::boot::token::{self, Claims};
+use crate::boot::{pointer, quote};
 use crate::ignition::Spec;
+use crate::k8s::kubernetes;
 use crate::model::is_object_name;
-use crate::net::authority;
-use crate::net::pem::{self, Facts};
-use crate::source::{kubernetes, shared_ca};
+use crate::store::shared_ca;
+use crate::tls::authority;
+use crate::tls::pem::{self, Facts};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  pilotlight pointer worker --url https://boot.example.com:22623 > worker.ign")]
+#[command(
+    after_help = "Example:\n  pilotlight pointer worker --url https://boot.example.com:22623 > worker.ign"
+)]
 pub(super) struct Arguments {
     /// The pool that the machine joins
     #[arg(value_parser = object_name)]
@@ -37,7 +40,12 @@ pub(super) struct Arguments {
     url: Uri,
 
     /// The directory in which `serve` keeps ca.crt and tokens.key, unless --kubeconfig, --context or --namespace names a cluster
-    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "certs",
+        env = "PILOTLIGHT_CERTS_DIR"
+    )]
     certs_dir: PathBuf,
 
     #[command(flatten)]
@@ -69,7 +77,9 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn object_name(text: &str) -> Result<String, &'static str> {
-    is_object_name(text).then(|| text.to_owned()).ok_or("such a name has lower-case letters, digits, `-` and `.`")
+    is_object_name(text)
+        .then(|| text.to_owned())
+        .ok_or("such a name has lower-case letters, digits, `-` and `.`")
 }
 
 pub(super) fn server_url(text: &str) -> Result<Uri, &'static str> {
@@ -77,7 +87,10 @@ pub(super) fn server_url(text: &str) -> Result<Uri, &'static str> {
         let has_host = url.host().is_some_and(|host| !host.is_empty());
         matches!(url.scheme_str(), Some("http" | "https")) && has_host && url.query().is_none()
     };
-    text.parse().ok().filter(is_base).ok_or("write https://HOST:PORT")
+    text.parse()
+        .ok()
+        .filter(is_base)
+        .ok_or("write https://HOST:PORT")
 }
 
 /// Without the slash that `Uri` adds.
@@ -99,18 +112,34 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let route = format!("/config/{}", arguments.pool);
     let url = arguments.url.to_string();
     let base = url.trim_end_matches('/').trim_end_matches(&route);
-    ensure!(!base.contains("/config/"), "--url names the config of another pool; give only https://HOST:PORT");
+    ensure!(
+        !base.contains("/config/"),
+        "--url names the config of another pool; give only https://HOST:PORT"
+    );
     let is_secure = arguments.url.scheme_str() == Some("https");
-    let authorities = if is_secure && !arguments.no_ca { authorities(&arguments)? } else { Vec::new() };
+    let authorities = if is_secure && !arguments.no_ca {
+        authorities(&arguments)?
+    } else {
+        Vec::new()
+    };
     let token = match checked_token(arguments.token.as_deref())? {
         _ if arguments.no_token => None,
         Some(given) => Some(given.to_owned()),
         None => Some(runtime::briefly(LevelFilter::WARN, new_token(&arguments))?),
     };
     let query = [("host", &arguments.host), ("arch", &arguments.arch)];
-    let url =
-        words::with_query(&format!("{base}{route}"), query.iter().filter_map(|(key, it)| Some((*key, it.as_deref()?))));
-    output::result(&pointer::text(&url, &authorities, token.as_deref(), arguments.spec)?)
+    let url = quote::with_query(
+        &format!("{base}{route}"),
+        query
+            .iter()
+            .filter_map(|(key, it)| Some((*key, it.as_deref()?))),
+    );
+    output::result(&pointer::text(
+        &url,
+        &authorities,
+        token.as_deref(),
+        arguments.spec,
+    )?)
 }
 
 async fn new_token(arguments: &Arguments) -> Result<String> {
@@ -125,15 +154,19 @@ async fn new_token(arguments: &Arguments) -> Result<String> {
              or give --token, or --no-token for an open pool"
         )
     })?;
-    output::note(format_args!("note: the pointer holds a token that expires at {expires:.0}; --ttl sets that"));
+    output::note(format_args!(
+        "note: the pointer holds a token that expires at {expires:.0}; --ttl sets that"
+    ));
     Ok(token)
 }
 
 fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
     if arguments.ca.is_none() && arguments.cluster.names_a_cluster() {
-        let read = async { shared_ca::read(&arguments.cluster.installations_client().await?).await };
+        let read =
+            async { shared_ca::read(&arguments.cluster.installations_client().await?).await };
         let pair = runtime::briefly(LevelFilter::WARN, read)?;
-        let [certificate, _] = pair.context("the cluster has no CA; has the controller started? Or give --ca")?;
+        let [certificate, _] =
+            pair.context("the cluster has no CA; has the controller started? Or give --ca")?;
         return pem::authorities_in(&certificate, Path::new(AUTHORITY_SECRET));
     }
     let own = arguments.certs_dir.join(authority::CA_CERTIFICATE);
@@ -143,7 +176,11 @@ fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
             "there is no {}; start `pilotlight serve` once to make it, or give --certs-dir or --ca",
             own.display()
         );
-        let host = arguments.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let host = arguments
+            .url
+            .host()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
         if Facts::read(&arguments.certs_dir.join(authority::CERTIFICATE))
             .is_ok_and(|certificate| !certificate.covers(host))
         {

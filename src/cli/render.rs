@@ -7,16 +7,19 @@ use clap::error::ErrorKind;
 use serde_json::Value;
 
 use super::output;
-use crate::api::{Dialect, Inventory, drop_in};
-use crate::disk::write_durably;
+use crate::api::{Dialect, mcs_compat};
 use crate::document::to_yaml;
 use crate::ignition::Spec;
+use crate::manifests::files::read_inventory;
+use crate::manifests::loaded::Inventory;
 use crate::model::{Diagnostics, Rendered};
 use crate::render;
-use crate::source::files::read_inventory;
+use crate::sys::disk::write_durably;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  pilotlight render manifests/ --pool worker --spec 3.4 > worker.ign")]
+#[command(
+    after_help = "Example:\n  pilotlight render manifests/ --pool worker --spec 3.4 > worker.ign"
+)]
 pub(super) struct Arguments {
     /// Manifest files and folders; - is standard input
     #[arg(required = true, value_name = "PATH")]
@@ -76,21 +79,32 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     if let Some(directory) = &arguments.bootstrap_dir {
         return write_bootstrap_directory(directory, &inventory, &results);
     }
-    results.iter().try_for_each(|rendered| print(rendered, inventory.dialect, &arguments))
+    results
+        .iter()
+        .try_for_each(|rendered| print(rendered, inventory.dialect, &arguments))
 }
 
 /// Renders what was asked for, and reports the faults of the manifests and of their merge together.
-fn render_checked(inventory: &Inventory, arguments: &Arguments) -> Result<Vec<Rendered>, Diagnostics> {
+fn render_checked(
+    inventory: &Inventory,
+    arguments: &Arguments,
+) -> Result<Vec<Rendered>, Diagnostics> {
     let manifests = inventory.sound_part();
     let results = match (&arguments.pool, &arguments.bootstrap_dir) {
         _ if let Some(name) = &arguments.host => vec![inventory.render_host(&manifests, name)],
         (Some(pool), _) => vec![render::pool(&manifests, pool)],
-        (None, Some(_)) => manifests.pools().map(|pool| render::pool(&manifests, pool.name())).collect(),
+        (None, Some(_)) => manifests
+            .pools()
+            .map(|pool| render::pool(&manifests, pool.name()))
+            .collect(),
         (None, None) => vec![render::all(&manifests)],
     };
-    let of_merges = results
-        .iter()
-        .flat_map(|result| result.as_ref().map_or_else(|errors| errors, |rendered| &rendered.warnings).iter());
+    let of_merges = results.iter().flat_map(|result| {
+        result
+            .as_ref()
+            .map_or_else(|errors| errors, |rendered| &rendered.warnings)
+            .iter()
+    });
     let diagnostics = Diagnostics::of(manifests.diagnostics.iter().chain(of_merges).cloned());
     if diagnostics.has_errors() {
         return Err(diagnostics);
@@ -109,8 +123,13 @@ fn print(rendered: &Rendered, dialect: Dialect, arguments: &Arguments) -> Result
         Format::Json => output::json(&dialect.rendered_object(rendered)),
         Format::Yaml => output::result(&to_yaml(&dialect.rendered_object(rendered))),
         Format::Ignition => {
-            let spec = arguments.spec.unwrap_or_else(|| rendered.ignition().default_spec());
-            let json = rendered.ignition().to_json(spec).with_context(|| rendered.name().to_owned())?;
+            let spec = arguments
+                .spec
+                .unwrap_or_else(|| rendered.ignition().default_spec());
+            let json = rendered
+                .ignition()
+                .to_json(spec)
+                .with_context(|| rendered.name().to_owned())?;
             let unapplied = rendered.content.beyond_ignition();
             if !unapplied.is_empty() {
                 output::note(format_args!(
@@ -123,20 +142,27 @@ fn print(rendered: &Rendered, dialect: Dialect, arguments: &Arguments) -> Result
     }
 }
 
-fn write_bootstrap_directory(directory: &Path, inventory: &Inventory, pools: &[Rendered]) -> Result<()> {
+fn write_bootstrap_directory(
+    directory: &Path,
+    inventory: &Inventory,
+    pools: &[Rendered],
+) -> Result<()> {
     ensure!(
-        inventory.dialect == drop_in::DIALECT,
+        inventory.dialect == mcs_compat::DIALECT,
         "`bootstrap` serves OpenShift's dialect only; use `serve --dir` for these manifests"
     );
-    let write = |path: &Path, object: &Value| write_durably(&directory.join(path), &to_yaml(object), 0o600);
-    let path = drop_in::controller_config_file();
-    match drop_in::controller_config(inventory) {
+    let write =
+        |path: &Path, object: &Value| write_durably(&directory.join(path), &to_yaml(object), 0o600);
+    let path = mcs_compat::controller_config_file();
+    match mcs_compat::controller_config(inventory) {
         // One that an installer put there has CAs which an empty one lacks.
         Err(_) if directory.join(&path).exists() => {}
         Ok(object) | Err(object) => write(&path, &object)?,
     }
     for rendered in pools {
-        drop_in::bootstrap_files(rendered).iter().try_for_each(|(path, object)| write(path, object))?;
+        mcs_compat::bootstrap_files(rendered)
+            .iter()
+            .try_for_each(|(path, object)| write(path, object))?;
         output::result(rendered.name())?;
     }
     Ok(())

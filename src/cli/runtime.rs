@@ -5,7 +5,7 @@ use tokio::runtime::Builder;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::logging;
-use crate::net::tls;
+use crate::tls::config;
 
 /// Runs a command with its log.
 pub(super) fn run_logged<T>(
@@ -17,8 +17,16 @@ pub(super) fn run_logged<T>(
 }
 
 /// The same for one that runs on every machine, and has no use for more than one of its cores.
-pub(super) fn run_lightly(format: logging::Format, work: impl Future<Output = Result<()>>) -> Result<()> {
-    run_on(Builder::new_multi_thread().worker_threads(1), format, LevelFilter::INFO, work)
+pub(super) fn run_lightly(
+    format: logging::Format,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    run_on(
+        Builder::new_multi_thread().worker_threads(1),
+        format,
+        LevelFilter::INFO,
+        work,
+    )
 }
 
 /// For one that ends by itself, and logs only what is this grave.
@@ -34,7 +42,7 @@ fn run_on<T>(
 ) -> Result<T> {
     let _log = logging::start(format, level);
     // The Kubernetes client takes the process's provider.
-    _ = tls::provider().install_default();
+    _ = config::provider().install_default();
     let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();

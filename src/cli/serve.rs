@@ -12,16 +12,18 @@ use tracing_subscriber::filter::LevelFilter;
 use super::operation::Operation;
 use super::pointer;
 use crate::api::Dialect;
-use crate::boot::words::for_shell;
-use crate::disk::plain;
-use crate::net::address::Address;
-use crate::net::authority::{self, Authority};
-use crate::net::identity::Identity;
+use crate::boot::quote::for_shell;
+use crate::http::address::Address;
+use crate::k8s::kubernetes;
 use crate::server::page::Audience;
 use crate::server::{self, AccessFlag};
-use crate::source::keys::KeyStore;
-use crate::source::records::Records;
-use crate::source::{Publisher, cluster, directory, keys, kubernetes, shared_ca, state_dir};
+use crate::source::{Publisher, cluster, directory};
+use crate::store::hosts::Records;
+use crate::store::keys::{self, KeyStore};
+use crate::store::{shared_ca, state_dir};
+use crate::sys::disk::plain;
+use crate::tls::authority::{self, Authority};
+use crate::tls::server_cert::Identity;
 
 #[derive(clap::Args)]
 #[command(
@@ -40,7 +42,12 @@ pub(super) struct Arguments {
     api: Option<Dialect>,
 
     /// Where to serve TLS
-    #[arg(long, value_name = "ADDRESS", default_value = ":22623", env = "PILOTLIGHT_LISTEN")]
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        default_value = ":22623",
+        env = "PILOTLIGHT_LISTEN"
+    )]
     listen: Address,
 
     /// Also serve plain HTTP here
@@ -48,7 +55,12 @@ pub(super) struct Arguments {
     http_listen: Option<Address>,
 
     /// Where to keep the CA and the certificate that the server makes for itself
-    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "certs",
+        env = "PILOTLIGHT_CERTS_DIR"
+    )]
     certs_dir: PathBuf,
 
     /// Take that CA from the cluster's Secret pilotlight-ca, which `controller --shared-ca` makes
@@ -60,7 +72,13 @@ pub(super) struct Arguments {
     san: Vec<String>,
 
     /// A certificate of your own, in PEM, with its chain
-    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_CERT", requires = "key", conflicts_with = "san")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "PILOTLIGHT_CERT",
+        requires = "key",
+        conflicts_with = "san"
+    )]
     cert: Option<PathBuf>,
 
     /// That certificate's key
@@ -102,10 +120,17 @@ enum Access {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     arguments.operation.run(LevelFilter::INFO, async {
         if let Some(assets) = &arguments.assets {
-            fs::read_dir(assets)
-                .map_err(|error| anyhow!("cannot read the directory {}: {}", assets.display(), plain(&error)))?;
+            fs::read_dir(assets).map_err(|error| {
+                anyhow!(
+                    "cannot read the directory {}: {}",
+                    assets.display(),
+                    plain(&error)
+                )
+            })?;
         }
-        let (ports, mut settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
+        let (ports, mut settings) = arguments
+            .operation
+            .open(arguments.listen, arguments.http_listen)?;
         settings.access = arguments.access.map(|access| match access {
             Access::Token => AccessFlag::TokenEverywhere,
             Access::Open => AccessFlag::OpenByDefault,
@@ -113,8 +138,13 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         settings.assets = arguments.assets;
         settings.audience = arguments.fleet_page;
         settings.url = arguments.url.as_ref().map(pointer::base);
-        settings.token_command = token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
-        let given = arguments.cert.zip(arguments.key).map(|(it, key)| Identity::from_files(it, key)).transpose()?;
+        settings.token_command =
+            token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
+        let given = arguments
+            .cert
+            .zip(arguments.key)
+            .map(|(it, key)| Identity::from_files(it, key))
+            .transpose()?;
         let (feed, source) = match arguments.dir {
             Some(dir) => {
                 settings.records = Records::in_directory(arguments.state_dir.clone());
@@ -128,26 +158,37 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 let client = arguments.cluster.client().await?;
                 if arguments.shared_ca {
                     shared_ca::copy_into(&arguments.certs_dir, &client, false).await?;
-                    settings.token_command = token_command(arguments.cluster.flags(client.default_namespace()));
+                    settings.token_command =
+                        token_command(arguments.cluster.flags(client.default_namespace()));
                 }
                 settings.records = Records::Cluster(client.clone());
                 settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
                 settings.keys.push(keys::watch_cluster(client.clone()));
-                (feed, cluster::follow(client, arguments.api, true, publisher).boxed())
+                (
+                    feed,
+                    cluster::follow(client, arguments.api, true, publisher).boxed(),
+                )
             }
         };
         let identity = given.map(Ok).unwrap_or_else(|| {
-            let named = arguments.url.as_ref().and_then(|url| authority::subject_name(url.host()?).ok());
+            let named = arguments
+                .url
+                .as_ref()
+                .and_then(|url| authority::subject_name(url.host()?).ok());
             let names = [arguments.san, Vec::from_iter(named)].concat();
             Identity::from_authority(Authority::new(arguments.certs_dir.clone(), &names))
         })?;
         // With a shared CA, the controller makes the key for all replicas.
         if !arguments.shared_ca
-            && let Err(error) = KeyStore::Directory(arguments.certs_dir.clone()).ensure().await
+            && let Err(error) = KeyStore::Directory(arguments.certs_dir.clone())
+                .ensure()
+                .await
         {
             tracing::warn!("the server has no key for tokens: {error:#}");
         }
-        settings.keys.insert(0, keys::watch_directory(arguments.certs_dir));
+        settings
+            .keys
+            .insert(0, keys::watch_directory(arguments.certs_dir));
         server::run(ports, settings, identity, feed, source).await
     })
 }
@@ -156,6 +197,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 fn token_command(flags: impl IntoIterator<Item = OsString>) -> String {
     let program = std::env::args_os().next().unwrap_or("pilotlight".into());
     let words = [program, "token".into()].into_iter().chain(flags);
-    let quoted: Vec<String> = words.map(|word| for_shell(&word.to_string_lossy())).collect();
+    let quoted: Vec<String> = words
+        .map(|word| for_shell(&word.to_string_lossy()))
+        .collect();
     quoted.join(" ")
 }

@@ -8,8 +8,8 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::{output, pointer, runtime};
 use crate::boot::token::{Claims, Keys, LONGEST_LIFE, TokenOwner};
-use crate::source::keys::KeyStore;
-use crate::source::kubernetes;
+use crate::k8s::kubernetes;
+use crate::store::keys::KeyStore;
 
 #[derive(clap::Args)]
 #[command(
@@ -41,7 +41,12 @@ pub(super) struct Arguments {
     revoke: bool,
 
     /// Where the server keeps its keys, unless --kubeconfig, --context or --namespace names a cluster
-    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "certs",
+        env = "PILOTLIGHT_CERTS_DIR"
+    )]
     certs_dir: PathBuf,
 
     #[command(flatten)]
@@ -49,7 +54,9 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn life(text: &str) -> Result<SignedDuration, &'static str> {
-    let time = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let time = text
+        .parse::<Span>()
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     time.ok()
         .filter(|time| time.is_positive() && *time <= LONGEST_LIFE)
         .ok_or("write a time of at most 366 days, such as 1s, 10m, 24h or 7d")
@@ -60,16 +67,25 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         let store = key_store(&arguments.certs_dir, &arguments.cluster).await?;
         if arguments.rotate {
             store.rotate().await?;
-            output::note(format_args!("note: a new key in {store} signs from now on; tokens that are out stay good"));
+            output::note(format_args!(
+                "note: a new key in {store} signs from now on; tokens that are out stay good"
+            ));
         }
-        let Some(pool) = &arguments.pool else { return Ok(()) };
+        let Some(pool) = &arguments.pool else {
+            return Ok(());
+        };
         if arguments.revoke {
             return revoke(&store, pool, arguments.host.as_deref()).await;
         }
         let mut claims = Claims::for_pool(pool, Timestamp::now() + arguments.ttl);
         claims.host = arguments.host.clone();
         claims.renews = arguments.renews;
-        output::result(&signing_keys(&store).await?.sign(&claims).context("there is no key")?)
+        output::result(
+            &signing_keys(&store)
+                .await?
+                .sign(&claims)
+                .context("there is no key")?,
+        )
     })
 }
 
@@ -95,7 +111,9 @@ pub(super) async fn signing_keys(store: &KeyStore) -> Result<Keys> {
     let is_new = store.read().await?.is_empty();
     let keys = store.ensure().await?;
     if is_new {
-        output::note(format_args!("note: made a new key in {store}; only a server that reads it accepts its tokens"));
+        output::note(format_args!(
+            "note: made a new key in {store}; only a server that reads it accepts its tokens"
+        ));
     }
     Ok(keys)
 }

@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::net::admin;
+use crate::http::admin;
 
 /// How long after the API server last answered the controller still counts as ready.
 const CONTACT: Duration = Duration::from_secs(10);
@@ -43,13 +43,19 @@ impl Admin {
             scrapes,
         });
         if let Some(socket) = port {
-            admin::spawn(socket, admin::probes(get(readiness), get(metrics)).with_state(admin.clone()))?;
+            admin::spawn(
+                socket,
+                admin::probes(get(readiness), get(metrics)).with_state(admin.clone()),
+            )?;
         }
         Ok((admin, receiver))
     }
 
     pub fn note_contact(&self) {
-        *self.last_contact.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        *self
+            .last_contact
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
     }
 }
 
@@ -61,22 +67,35 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str
         .unwrap_or_else(PoisonError::into_inner)
         .is_none_or(|contact| contact.elapsed() > CONTACT)
     {
-        (StatusCode::SERVICE_UNAVAILABLE, "the lease cannot be reached\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the lease cannot be reached\n",
+        )
     } else if admin.is_leader.load(Relaxed) && !admin.is_informed.load(Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, "the cluster has not been read yet\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the cluster has not been read yet\n",
+        )
     } else if admin.is_leader.load(Relaxed) && admin.has_failing_watch.load(Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, "a watch is failing; the log says which\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "a watch is failing; the log says which\n",
+        )
     } else {
         (StatusCode::OK, "")
     }
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
-    let (is_leader, (reply, answer)) = (admin.is_leader.load(Relaxed), oneshot::channel());
+    let is_leader = admin.is_leader.load(Relaxed);
+    let (reply, answer) = oneshot::channel();
     let mut registry = Registry::default();
     if is_leader && admin.scrapes.try_send(reply).is_ok() {
-        registry =
-            tokio::time::timeout(Duration::from_secs(5), answer).await.ok().and_then(Result::ok).unwrap_or_default();
+        registry = tokio::time::timeout(Duration::from_secs(5), answer)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
     }
     registry.register(
         "pilotlight_leader",

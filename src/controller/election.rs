@@ -15,8 +15,8 @@ use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::admin::Admin;
-use super::lease::{DURATION, Lease};
-use crate::api::stored::{CLUSTER_LEASE, LEASE};
+use crate::api::pilotlight::stored::{CLUSTER_LEASE, LEASE};
+use crate::k8s::lease::{DURATION, Lease};
 
 const RENEWAL_DEADLINE: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
@@ -34,13 +34,25 @@ pub(super) struct Election {
 
 impl Election {
     pub fn new(client: &Client, admin: Arc<Admin>) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         // In a pod, the host's name and the process id repeat after a restart.
-        let identity = format!("{host}_{}_{:x}", std::process::id(), Timestamp::now().as_microsecond());
+        let identity = format!(
+            "{host}_{}_{:x}",
+            std::process::id(),
+            Timestamp::now().as_microsecond()
+        );
         let namespace = client.default_namespace();
         Self {
             admin,
-            of_cluster: Lease::new(client, CLUSTER_LEASE.0, CLUSTER_LEASE.1, format!("{namespace}/{identity}")),
+            of_cluster: Lease::new(
+                client,
+                CLUSTER_LEASE.0,
+                CLUSTER_LEASE.1,
+                format!("{namespace}/{identity}"),
+            ),
             of_namespace: Lease::new(client, namespace, LEASE, identity.clone()),
             identity,
             renewed: Instant::now(),
@@ -108,7 +120,10 @@ impl Election {
         };
         match timeout(3 * RETRY, release).await {
             Ok(Ok(())) => tracing::info!("released the lease"),
-            _ => tracing::warn!("the lease could not be released, and runs out within {} s", DURATION.as_secs()),
+            _ => tracing::warn!(
+                "the lease could not be released, and runs out within {} s",
+                DURATION.as_secs()
+            ),
         }
     }
 
@@ -116,12 +131,23 @@ impl Election {
     async fn try_to_take(&mut self) -> Result<Option<String>> {
         let begun = Instant::now();
         let trouble = |lease: &Lease| format!("the lease {} cannot be had", lease.full_name());
-        let mut holder = self.of_cluster.try_to_take().await.with_context(|| trouble(&self.of_cluster))?;
+        let mut holder = self
+            .of_cluster
+            .try_to_take()
+            .await
+            .with_context(|| trouble(&self.of_cluster))?;
         if holder.is_some() {
             // Reading it now lets both leases of a dead leader run out together.
-            self.of_namespace.read().await.with_context(|| trouble(&self.of_namespace))?;
+            self.of_namespace
+                .read()
+                .await
+                .with_context(|| trouble(&self.of_namespace))?;
         } else {
-            holder = self.of_namespace.try_to_take().await.with_context(|| trouble(&self.of_namespace))?;
+            holder = self
+                .of_namespace
+                .try_to_take()
+                .await
+                .with_context(|| trouble(&self.of_namespace))?;
         }
         if holder.is_none() {
             self.renewed = begun;

@@ -7,14 +7,16 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::objects::{Body, Object, Objects, Write};
-use super::targets::{Target, seconds};
-use crate::api::{HOST, HOST_PART, Hosts, host_part};
+use super::pools::targets::{Target, seconds};
+use crate::api::pilotlight::host_part;
+use crate::api::{HOST, HOST_PART};
+use crate::manifests::hosts::Hosts;
 use crate::model::{Host, split_revision};
 use crate::plan::Foundation;
 use crate::render::host::Excerpts;
 use crate::rollout::debounce::Wait;
 use crate::rollout::{Fleet, Place, Wish};
-use crate::source::records::pending_request_of;
+use crate::store::hosts::pending_request_of;
 
 /// In one pass, so that a thousand new Hosts do not crowd out a rollout's own requests.
 const WRITES_AT_ONCE: usize = 16;
@@ -40,7 +42,9 @@ struct Followed {
 
 impl Parts {
     pub fn take_in(&mut self, hosts: &Hosts, targets: &BTreeMap<String, Target>) {
-        self.hosts.iter_mut().for_each(|(name, followed)| followed.is_deleted = !hosts.all.contains_key(name));
+        self.hosts
+            .iter_mut()
+            .for_each(|(name, followed)| followed.is_deleted = !hosts.all.contains_key(name));
         let without_configs = targets.iter().filter(|(_, target)| !target.has_configs());
         self.pools_without_configs = without_configs.map(|(pool, _)| pool.clone()).collect();
         let mut excerpts = HashMap::new();
@@ -51,17 +55,35 @@ impl Parts {
                 Some(same) if Arc::ptr_eq(&same.host, host) => same,
                 other => {
                     let (wait, settled) = other.map(|it| (it.wait, it.settled)).unwrap_or_default();
-                    let (host, foundation) = (host.clone(), Foundation::of(&host.part.config.content));
-                    Followed { host, is_deleted: false, foundation, fault: None, checked: None, wait, settled }
+                    let (host, foundation) =
+                        (host.clone(), Foundation::of(&host.part.config.content));
+                    Followed {
+                        host,
+                        is_deleted: false,
+                        foundation,
+                        fault: None,
+                        checked: None,
+                        wait,
+                        settled,
+                    }
                 }
             };
             // While its pool does not render, the last verdict stands.
-            match (hosts.broken.get(name), targets.get(&host.pool).and_then(Target::rendered)) {
-                (Some(fault), _) => (followed.fault, followed.checked) = (Some(format!("{fault:#}")), None),
+            match (
+                hosts.broken.get(name),
+                targets.get(&host.pool).and_then(Target::rendered),
+            ) {
+                (Some(fault), _) => {
+                    (followed.fault, followed.checked) = (Some(format!("{fault:#}")), None)
+                }
                 (None, Some(rendered)) if followed.checked.as_deref() != Some(rendered.name()) => {
-                    let of_pool =
-                        excerpts.entry(&host.pool).or_insert_with(|| Excerpts::of(Arc::new(rendered.clone())));
-                    followed.fault = of_pool.check(&host.part).err().map(|errors| errors.summary());
+                    let of_pool = excerpts
+                        .entry(&host.pool)
+                        .or_insert_with(|| Excerpts::of(Arc::new(rendered.clone())));
+                    followed.fault = of_pool
+                        .check(&host.part)
+                        .err()
+                        .map(|errors| errors.summary());
                     followed.checked = Some(rendered.name().to_owned());
                 }
                 _ => {}
@@ -76,12 +98,24 @@ impl Parts {
     /// A Host and its pool that are edited together cost the node one update, so the Host waits for the pool too.
     pub fn settle(&mut self, targets: &BTreeMap<String, Target>, now: Timestamp) {
         self.hosts.retain(|_, followed| {
-            let (wanted, target) = (followed.wanted().to_owned(), targets.get(&followed.host.pool));
-            followed.wait = Wait::next(followed.wait.take(), &wanted, followed.settled.as_deref(), now);
+            let wanted = followed.wanted().to_owned();
+            let target = targets.get(&followed.host.pool);
+            followed.wait = Wait::next(
+                followed.wait.take(),
+                &wanted,
+                followed.settled.as_deref(),
+                now,
+            );
             let quiet = seconds(target.and_then(|target| target.timings.debounce_seconds));
-            let is_quiet = followed.wait.as_ref().is_some_and(|wait| wait.end(quiet) <= now);
-            if is_quiet && target.is_none_or(|target| target.wait_ends().is_none() && !target.is_held) {
-                (followed.wait, followed.settled) = (None, Some(wanted));
+            let is_quiet = followed
+                .wait
+                .as_ref()
+                .is_some_and(|wait| wait.end(quiet) <= now);
+            if is_quiet
+                && target.is_none_or(|target| target.wait_ends().is_none() && !target.is_held)
+            {
+                followed.wait = None;
+                followed.settled = Some(wanted);
             }
             !followed.is_deleted || followed.wait.is_some()
         });
@@ -92,39 +126,61 @@ impl Parts {
         const OTHER_DISKS: Wish =
             Wish::Held("it was provisioned with other disks or filesystems than its Host now has");
         let stands_on = |name: &str, wanted: &Foundation| {
-            let current = fleet.node(name).and_then(|node| node.agent.current.as_deref());
-            match current.map(|revision| split_revision(revision).1.map(|part| objects.get(&HOST_PART, part))) {
+            let current = fleet
+                .node(name)
+                .and_then(|node| node.agent.current.as_deref());
+            match current.map(|revision| {
+                split_revision(revision)
+                    .1
+                    .map(|part| objects.get(&HOST_PART, part))
+            }) {
                 Some(None) => *wanted == Foundation::default(),
-                Some(Some(Some(Object { body: Body::HostPart(Some(own)), .. }))) => own == wanted,
+                Some(Some(Some(Object {
+                    body: Body::HostPart(Some(own)),
+                    ..
+                }))) => own == wanted,
                 _ => true,
             }
         };
-        let hosts = objects.of(&HOST_PART).filter_map(|part| part.value["spec"]["host"].as_str());
-        let deleted = hosts.filter(|name| !self.hosts.contains_key(*name)).filter_map(|name| {
-            let wish = match fleet.place(name) {
-                // A Host that went with all the pool's configs was most likely deleted by the same slip.
-                Some(Place::In(pool)) if self.pools_without_configs.contains(pool) => {
-                    Wish::Held("its Host is gone, and its pool selects no config")
-                }
-                _ if !stands_on(name, &Foundation::default()) => OTHER_DISKS,
-                _ => return None,
-            };
-            Some((name.to_owned(), wish))
-        });
+        let hosts = objects
+            .of(&HOST_PART)
+            .filter_map(|part| part.value["spec"]["host"].as_str());
+        let deleted = hosts
+            .filter(|name| !self.hosts.contains_key(*name))
+            .filter_map(|name| {
+                let wish = match fleet.place(name) {
+                    // A Host that went with all the pool's configs was most likely deleted by the same slip.
+                    Some(Place::In(pool)) if self.pools_without_configs.contains(pool) => {
+                        Wish::Held("its Host is gone, and its pool selects no config")
+                    }
+                    _ if !stands_on(name, &Foundation::default()) => OTHER_DISKS,
+                    _ => return None,
+                };
+                Some((name.to_owned(), wish))
+            });
         let now = Timestamp::now();
         let followed = self.hosts.iter().map(|(name, followed)| {
             let Host { pool, part, .. } = &*followed.host;
-            let pending = objects.get(&HOST, name).and_then(|host| pending_request_of(&host.value, now));
+            let pending = objects
+                .get(&HOST, name)
+                .and_then(|host| pending_request_of(&host.value, now));
             let wish = match &followed.fault {
                 _ if let Some(pending) = pending => Wish::MustNotReboot(pending.reason()),
                 Some(_) if !followed.is_deleted => Wish::Held("its Host is broken"),
                 _ if followed.is_deleted || followed.settled.as_ref() != Some(&part.name) => {
                     Wish::Held("its Host has just changed")
                 }
-                _ if followed.checked.is_none() => Wish::Held("its Host names a pool that has no good config"),
+                _ if followed.checked.is_none() => {
+                    Wish::Held("its Host names a pool that has no good config")
+                }
                 _ if !stands_on(name, &followed.foundation) => OTHER_DISKS,
-                _ if objects.get(&HOST_PART, &part.name).is_none() => Wish::Held("its HostPart is not stored yet"),
-                _ => Wish::Part { pool: pool.clone(), name: part.name.clone() },
+                _ if objects.get(&HOST_PART, &part.name).is_none() => {
+                    Wish::Held("its HostPart is not stored yet")
+                }
+                _ => Wish::Part {
+                    pool: pool.clone(),
+                    name: part.name.clone(),
+                },
             };
             (name.clone(), wish)
         });
@@ -133,27 +189,48 @@ impl Parts {
 
     /// A part is stored only for a Host that has a Node, and kept while that runs it or is on its way to it.
     pub fn writes(&self, objects: &Objects, fleet: &Fleet) -> Vec<Write> {
-        let present = || self.hosts.iter().filter(|(_, followed)| !followed.is_deleted);
+        let present = || {
+            self.hosts
+                .iter()
+                .filter(|(_, followed)| !followed.is_deleted)
+        };
         let wanted = || {
-            let sound = present().filter(|(name, followed)| followed.fault.is_none() && fleet.node(name).is_some());
-            sound.filter(|(_, it)| it.settled.as_ref() == Some(&it.host.part.name)).map(|(_, it)| &it.host.part)
+            let sound = present()
+                .filter(|(name, followed)| followed.fault.is_none() && fleet.node(name).is_some());
+            sound
+                .filter(|(_, it)| it.settled.as_ref() == Some(&it.host.part.name))
+                .map(|(_, it)| &it.host.part)
         };
         let missing = wanted().filter(|part| objects.get(&HOST_PART, &part.name).is_none());
         let names: BTreeSet<&str> = wanted().map(|part| part.name.as_str()).collect();
-        let unneeded = objects.of(&HOST_PART).filter(|it| !names.contains(it.name()) && !fleet.uses(it.name()));
+        let unneeded = objects
+            .of(&HOST_PART)
+            .filter(|it| !names.contains(it.name()) && !fleet.uses(it.name()));
         let faults = present().filter_map(|(name, followed)| {
             let object = objects.get(&HOST, name)?;
             let is_told = object.value["status"]["fault"].as_str() == followed.fault.as_deref();
             (!is_told).then(|| object.patch(json!({"status": {"fault": followed.fault}})))
         });
-        let created = missing.map(|part| Write::create(&HOST_PART, host_part::object(part))).take(WRITES_AT_ONCE);
-        let deleted = unneeded.filter(|it| !it.is_being_deleted()).map(|object| object.delete()).take(WRITES_AT_ONCE);
-        created.chain(deleted).chain(faults.take(WRITES_AT_ONCE)).collect()
+        let created = missing
+            .map(|part| Write::create(&HOST_PART, host_part::object(part)))
+            .take(WRITES_AT_ONCE);
+        let deleted = unneeded
+            .filter(|it| !it.is_being_deleted())
+            .map(|object| object.delete())
+            .take(WRITES_AT_ONCE);
+        created
+            .chain(deleted)
+            .chain(faults.take(WRITES_AT_ONCE))
+            .collect()
     }
 }
 
 impl Followed {
     fn wanted(&self) -> &str {
-        if self.is_deleted { "" } else { &self.host.part.name }
+        if self.is_deleted {
+            ""
+        } else {
+            &self.host.part.name
+        }
     }
 }

@@ -4,25 +4,14 @@
 //! is lost and the task is dropped, all acting stops at once.
 
 mod admin;
-mod approver;
-mod bootstrap_tokens;
-mod default_pools;
-mod drain;
 mod election;
-mod findings;
-mod generated;
-mod grants;
+mod events;
 mod hosts;
-mod join_records;
+mod join;
 mod leader;
-mod lease;
-mod machines;
-mod news;
+mod nodes;
 mod objects;
-mod registration;
-mod retention;
-mod targets;
-mod user_data;
+mod pools;
 mod watch_health;
 mod watches;
 mod webhook;
@@ -33,13 +22,13 @@ use tokio::net::TcpListener;
 
 use self::admin::Admin;
 use self::election::Election;
-pub(crate) use self::user_data::UserData;
+pub(crate) use self::pools::user_data::UserData;
 pub(crate) use self::webhook::Webhook;
 use crate::api::Dialect;
-use crate::net::shutdown::Signals;
-use crate::net::systemd;
-use crate::source::kubernetes;
-use crate::source::rivals::{self, Rival};
+use crate::k8s::conflict::{self, Rival};
+use crate::k8s::kubernetes;
+use crate::sys::shutdown::Signals;
+use crate::sys::systemd;
 
 pub(crate) struct Settings {
     pub dialect: Option<Dialect>,
@@ -64,9 +53,11 @@ pub(crate) async fn run(
             Some(dialect) => dialect,
             None => kubernetes::installed_dialect(&client).await?,
         };
-        webhook.map(|webhook| webhook.spawn(client.clone(), dialect)).transpose()?;
+        webhook
+            .map(|webhook| webhook.spawn(client.clone(), dialect))
+            .transpose()?;
         systemd::notify("READY=1");
-        let mut rival = rivals::watch(&client, dialect, None);
+        let mut rival = conflict::watch(&client, dialect, None);
         loop {
             election.acquire().await;
             let for_agents = rival.clone();
@@ -88,7 +79,7 @@ pub(crate) async fn run(
                 biased;
                 () = election.hold() => {}
                 never = lead => never,
-                never = grants::publish_rival(&client, for_agents) => never,
+                never = nodes::grants::publish_rival(&client, for_agents) => never,
             }
         }
     };

@@ -1,5 +1,6 @@
 //! Which of the leader's watches are failing, for the log and for `/readyz`.
 
+use crate::k8s::ApiError;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -21,7 +22,11 @@ struct Outage {
 
 impl WatchHealth {
     /// Logs an error unless it is the same as the last of this outage. Returns the event if there is one.
-    pub fn note<K>(&mut self, subject: &str, event: Result<Event<K>, String>) -> Option<Event<K>> {
+    pub fn note<K>(
+        &mut self,
+        subject: &str,
+        event: Result<Event<K>, ApiError>,
+    ) -> Option<Event<K>> {
         match event {
             Ok(event) => {
                 if let (Event::InitDone, Some(outage)) = (&event, self.0.get_mut(subject)) {
@@ -29,11 +34,22 @@ impl WatchHealth {
                 }
                 Some(event)
             }
-            Err(reason) => {
-                if self.0.get(subject).is_none_or(|outage| outage.reason != reason) {
+            Err(error) => {
+                let reason = error.to_string();
+                if self
+                    .0
+                    .get(subject)
+                    .is_none_or(|outage| outage.reason != reason)
+                {
                     tracing::warn!("cannot watch {subject}: {reason}");
                 }
-                self.0.insert(subject.to_owned(), Outage { reason, listed: None });
+                self.0.insert(
+                    subject.to_owned(),
+                    Outage {
+                        reason,
+                        listed: None,
+                    },
+                );
                 None
             }
         }
@@ -42,7 +58,9 @@ impl WatchHealth {
     /// Ends the outages that are over, and says whether none is left.
     pub fn is_healthy(&mut self) -> bool {
         self.0.retain(|subject, outage| {
-            let is_over = outage.listed.is_some_and(|listed| listed.elapsed() >= SETTLING);
+            let is_over = outage
+                .listed
+                .is_some_and(|listed| listed.elapsed() >= SETTLING);
             if is_over {
                 tracing::info!("{subject} can be watched again");
             }

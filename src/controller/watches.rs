@@ -1,17 +1,19 @@
 //! One stream of everything that the controller watches.
 
+use crate::k8s::ApiError;
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
 
-use crate::api::join::{CONFIG_MAPS, JoinRecord};
+use crate::api::pilotlight::join_record::JoinRecord;
 use crate::api::{Dialect, Kind, NodeObject, OWN_KINDS};
-use crate::source::kubernetes;
+use crate::generate::cluster_info::CONFIG_MAPS;
+use crate::k8s::kubernetes;
 
 /// A watch's event, or why the watch has failed.
-type Outcome<K> = Box<Result<Event<K>, String>>;
+type Outcome<K> = Box<Result<Event<K>, ApiError>>;
 
 pub(super) enum Sighting {
     Node(Outcome<NodeObject>),
@@ -38,7 +40,13 @@ pub(super) fn of_kinds(
     kinds: impl Iterator<Item = &'static Kind>,
 ) -> SelectAll<BoxStream<'static, Sighting>> {
     let is_essential = |kind: &Kind| {
-        [dialect.config_kind(), dialect.pool_kind(), dialect.rendered_kind()].iter().any(|each| each.name == kind.name)
+        [
+            dialect.config_kind(),
+            dialect.pool_kind(),
+            dialect.rendered_kind(),
+        ]
+        .iter()
+        .any(|each| each.name == kind.name)
     };
     stream::select_all(kinds.map(|kind| objects(client.clone(), kind, is_essential(kind))))
 }
@@ -49,26 +57,48 @@ pub(super) fn for_joins(client: &Client) -> Vec<BoxStream<'static, Sighting>> {
     let mut watches = Vec::new();
     for (index, (namespace, name)) in CONFIG_MAPS.into_iter().enumerate() {
         let api = Api::namespaced_with(client.clone(), namespace, &resource);
-        let events = kubernetes::watch(api, Config::default().fields(&format!("metadata.name={name}")));
-        watches.push(events.map(move |event| Sighting::JoinFact(index, event.into())).boxed());
+        let events = kubernetes::watch(
+            api,
+            Config::default().fields(&format!("metadata.name={name}")),
+        );
+        watches.push(
+            events
+                .map(move |event| Sighting::JoinFact(index, event.into()))
+                .boxed(),
+        );
     }
     let by_label = Config::default().labels(&JoinRecord::label_selector());
     let records = kubernetes::watch(Api::default_namespaced(client.clone()), by_label);
-    watches.push(records.map(|event| Sighting::JoinRecord(event.into())).boxed());
+    watches.push(
+        records
+            .map(|event| Sighting::JoinRecord(event.into()))
+            .boxed(),
+    );
     watches
 }
 
 /// After an error the kind is looked for again, so that deleting an optional CRD is no lasting failure.
-fn objects(client: Client, kind: &'static Kind, is_essential: bool) -> BoxStream<'static, Sighting> {
-    let begin = move || kubernetes::watch_kind(client.clone(), kind, is_essential, kubernetes::DISCOVERY);
-    let sightings = stream::unfold((begin(), begin, false), move |(mut events, begin, has_failed)| async move {
-        if has_failed {
-            tokio::time::sleep(kubernetes::RETRY).await;
-            events = begin();
-        }
-        let event = events.next().await?;
-        let has_failed = event.is_err();
-        Some((Sighting::Object(kind, event.into()), (events, begin, has_failed)))
-    });
+fn objects(
+    client: Client,
+    kind: &'static Kind,
+    is_essential: bool,
+) -> BoxStream<'static, Sighting> {
+    let begin =
+        move || kubernetes::watch_kind(client.clone(), kind, is_essential, kubernetes::DISCOVERY);
+    let sightings = stream::unfold(
+        (begin(), begin, false),
+        move |(mut events, begin, has_failed)| async move {
+            if has_failed {
+                tokio::time::sleep(kubernetes::RETRY).await;
+                events = begin();
+            }
+            let event = events.next().await?;
+            let has_failed = event.is_err();
+            Some((
+                Sighting::Object(kind, event.into()),
+                (events, begin, has_failed),
+            ))
+        },
+    );
     sightings.boxed()
 }

@@ -7,7 +7,9 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Data, Field, Level, Node, Outline, Refuse, Report, Shape, UnknownKey, mode, nearest, quoted};
+use super::{
+    Data, Field, Level, Node, Outline, Refuse, Report, Shape, UnknownKey, mode, nearest, quoted,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader {
@@ -28,7 +30,11 @@ impl Conformed {
     pub fn typed<T: DeserializeOwned>(self, report: &mut Report) -> Option<(T, Outline)> {
         let typed = serde_json::from_value(self.value).ok();
         if typed.is_none() {
-            report.error("", "this object cannot be read", "correct its other errors first");
+            report.error(
+                "",
+                "this object cannot be read",
+                "correct its other errors first",
+            );
         }
         Some((typed?, self.outline))
     }
@@ -36,7 +42,11 @@ impl Conformed {
 
 impl Reader {
     pub fn of(root: &'static Shape) -> Self {
-        Self { root, version: "", refuse: Refuse::Mistakes }
+        Self {
+            root,
+            version: "",
+            refuse: Refuse::Mistakes,
+        }
     }
 
     pub fn refusing(self, refuse: Refuse) -> Self {
@@ -45,18 +55,32 @@ impl Reader {
 
     pub fn read(&self, node: &Node<'_>, shape: &Shape, report: &mut Report) -> Conformed {
         let mut outline = Outline::at(node.line);
-        let value = self.value(node, shape, &mut outline, report).unwrap_or_else(|| blank(shape));
+        let value = self
+            .value(node, shape, &mut outline, report)
+            .unwrap_or_else(|| blank(shape));
         Conformed { value, outline }
     }
 
-    fn value(&self, node: &Node<'_>, shape: &Shape, outline: &mut Outline, report: &mut Report) -> Option<Value> {
+    fn value(
+        &self,
+        node: &Node<'_>,
+        shape: &Shape,
+        outline: &mut Outline,
+        report: &mut Report,
+    ) -> Option<Value> {
         let first = report.findings.len();
         let value = match (shape, &node.data) {
             (Shape::Ignored | Shape::Embedded(_), _) => None,
-            (Shape::Object(fields), Data::Map(_)) => Some(self.object(node, fields, outline, report)),
+            (Shape::Object(fields), Data::Map(_)) => {
+                Some(self.object(node, fields, outline, report))
+            }
             (Shape::List(item), Data::List(items)) => Some(self.list(items, item, outline, report)),
-            (Shape::OneOrMore, Data::List(items)) => Some(self.list(items, &Shape::Text, outline, report)),
-            (Shape::OneOrMore, _) => scalar(node, &Shape::Text, report).map(|one| Value::Array(vec![one])),
+            (Shape::OneOrMore, Data::List(items)) => {
+                Some(self.list(items, &Shape::Text, outline, report))
+            }
+            (Shape::OneOrMore, _) => {
+                scalar(node, &Shape::Text, report).map(|one| Value::Array(vec![one]))
+            }
             (Shape::TextMap, Data::Map(_)) => Some(text_map(node, report)),
             (Shape::Free, Data::Map(_)) => Some(node.to_value()),
             (Shape::Mode, _) => mode::read(node, report).map(Value::from),
@@ -68,7 +92,13 @@ impl Reader {
         value
     }
 
-    fn list(&self, items: &[Node<'_>], shape: &Shape, outline: &mut Outline, report: &mut Report) -> Value {
+    fn list(
+        &self,
+        items: &[Node<'_>],
+        shape: &Shape,
+        outline: &mut Outline,
+        report: &mut Report,
+    ) -> Value {
         let read = items.iter().enumerate().map(|(index, item)| {
             let item = report.within(index, |report| self.read(item, shape, report));
             outline.items.push(item.outline);
@@ -77,11 +107,19 @@ impl Reader {
         Value::Array(read.collect())
     }
 
-    fn object(&self, node: &Node<'_>, fields: &[Field], outline: &mut Outline, report: &mut Report) -> Value {
+    fn object(
+        &self,
+        node: &Node<'_>,
+        fields: &[Field],
+        outline: &mut Outline,
+        report: &mut Report,
+    ) -> Value {
         let mut object = Map::new();
         let mut written: Vec<(&str, &Node<'_>)> = Vec::with_capacity(fields.len());
         for (key, member) in node.members() {
-            let Some(field) = self.field(key, member, fields, report) else { continue };
+            let Some(field) = self.field(key, member, fields, report) else {
+                continue;
+            };
             if let Some(position) = written.iter().position(|(name, _)| *name == field.name) {
                 self.repeated(field, written.swap_remove(position).1, member, report);
                 object.remove(field.name);
@@ -89,44 +127,77 @@ impl Reader {
             written.push((field.name, member));
             if member.data == Data::Null {
                 // A template that has failed leaves this, and the default is seldom what it was to say.
-                if let (Refuse::All, Shape::Choice(words), false) = (self.refuse, field.shape, field.required) {
+                if let (Refuse::All, Shape::Choice(words), false) =
+                    (self.refuse, field.shape, field.required)
+                {
                     let help = format!("write one of {}, or remove the key", words.join(", "));
-                    report.error(field.name, format!("`{key}` has no value"), help).line = Some(member.line);
+                    report
+                        .error(field.name, format!("`{key}` has no value"), help)
+                        .line = Some(member.line);
                 }
                 continue;
             }
             let inner = self.refusing(field.refuse.unwrap_or(self.refuse));
             let mut child = Outline::at(member.line);
-            if let Some(value) =
-                report.within(field.name, |report| inner.value(member, &field.shape, &mut child, report))
-            {
+            if let Some(value) = report.within(field.name, |report| {
+                inner.value(member, &field.shape, &mut child, report)
+            }) {
                 object.insert(field.name.to_owned(), value);
             }
             outline.fields.push((field.name, child));
         }
         for field in fields.iter().filter(|field| field.required) {
-            if !written.iter().any(|(name, member)| *name == field.name && member.data != Data::Null) {
-                report.error(field.name, format!("`{}` is missing", field.name), "add it, or check its indentation");
+            if !written
+                .iter()
+                .any(|(name, member)| *name == field.name && member.data != Data::Null)
+            {
+                report.error(
+                    field.name,
+                    format!("`{}` is missing", field.name),
+                    "add it, or check its indentation",
+                );
             }
         }
         complete(object, fields)
     }
 
     /// The field that a key stands for, if it is to be read.
-    fn field<'f>(&self, key: &str, member: &Node<'_>, fields: &'f [Field], report: &mut Report) -> Option<&'f Field> {
-        let field = fields.iter().find(|field| field.name.eq_ignore_ascii_case(key));
+    fn field<'f>(
+        &self,
+        key: &str,
+        member: &Node<'_>,
+        fields: &'f [Field],
+        report: &mut Report,
+    ) -> Option<&'f Field> {
+        let field = fields
+            .iter()
+            .find(|field| field.name.eq_ignore_ascii_case(key));
         let finding = match field {
             Some(field) if !field.is_in(self.version) && member.is_blank() => return None,
             Some(field) if !field.is_in(self.version) => {
-                let message = format!("spec {} has no `{key}`, so Ignition ignores it", self.version);
-                let level = if self.refuse == Refuse::Nothing { Level::Warning } else { Level::Strict };
-                report.add(level, field.name, message, format!("raise the config's version to {}", field.since))
+                let message = format!(
+                    "spec {} has no `{key}`, so Ignition ignores it",
+                    self.version
+                );
+                let level = if self.refuse == Refuse::Nothing {
+                    Level::Warning
+                } else {
+                    Level::Strict
+                };
+                report.add(
+                    level,
+                    field.name,
+                    message,
+                    format!("raise the config's version to {}", field.since),
+                )
             }
             Some(field) if field.name == key => return Some(field),
             // Go reads keys in any case, and so configs like this are in use.
-            Some(Field { name, .. }) => {
-                report.warn(name, format!("`{key}` is read as `{name}`"), format!("write `{name}`"))
-            }
+            Some(Field { name, .. }) => report.warn(
+                name,
+                format!("`{key}` is read as `{name}`"),
+                format!("write `{name}`"),
+            ),
             None => {
                 self.unknown(key, member, fields, report);
                 return None;
@@ -154,19 +225,34 @@ impl Reader {
         let loses_a_value = !earlier.is_blank() && earlier.to_value() != later.to_value();
         // A second name or path means that two entries have run together.
         let matters = is_collection || field.required || self.refuse == Refuse::All;
-        let level = if loses_a_value && matters { Level::Error } else { Level::Warning };
-        let message = format!("`{}` is given twice, and replaces the one on line {}", field.name, earlier.line);
-        let help =
-            if field.required && !is_collection { "start each item of a list with `- `" } else { "join the two" };
+        let level = if loses_a_value && matters {
+            Level::Error
+        } else {
+            Level::Warning
+        };
+        let message = format!(
+            "`{}` is given twice, and replaces the one on line {}",
+            field.name, earlier.line
+        );
+        let help = if field.required && !is_collection {
+            "start each item of a list with `- `"
+        } else {
+            "join the two"
+        };
         report.add(level, field.name, message, help).line = Some(later.line);
     }
 }
 
 /// Fills in defaults, and blanks for required fields that were missing or faulty.
 fn complete(mut object: Map<String, Value>, fields: &[Field]) -> Value {
-    for field in fields.iter().filter(|field| field.required || field.default.is_some()) {
+    for field in fields
+        .iter()
+        .filter(|field| field.required || field.default.is_some())
+    {
         if !object.contains_key(field.name) {
-            let default = field.default.and_then(|json| serde_json::from_str(json).ok());
+            let default = field
+                .default
+                .and_then(|json| serde_json::from_str(json).ok());
             let value = match default {
                 Some(Value::Object(_)) | None => blank(&field.shape),
                 Some(default) => default,
@@ -180,7 +266,9 @@ fn complete(mut object: Map<String, Value>, fields: &[Field]) -> Value {
 fn blank(shape: &Shape) -> Value {
     match shape {
         Shape::Object(fields) => complete(Map::new(), fields),
-        Shape::TextMap | Shape::Free | Shape::Embedded(_) | Shape::Ignored => Value::Object(Map::new()),
+        Shape::TextMap | Shape::Free | Shape::Embedded(_) | Shape::Ignored => {
+            Value::Object(Map::new())
+        }
         Shape::List(_) | Shape::OneOrMore => Value::Array(Vec::new()),
         Shape::Text => Value::from(""),
         Shape::Choice(words) => Value::from(words.first().copied()),
@@ -198,14 +286,25 @@ fn scalar(node: &Node<'_>, shape: &Shape, report: &mut Report) -> Option<Value> 
             None => (None, "text"),
         },
         Shape::Boolean => (node.boolean().map(Value::from), "true or false"),
-        Shape::Range(least, most) if node.integer().is_some_and(|number| number < *least || number > *most) => {
-            report.error("", "the number is out of range", format!("give one from {least} to {most}"));
+        Shape::Range(least, most)
+            if node
+                .integer()
+                .is_some_and(|number| number < *least || number > *most) =>
+        {
+            report.error(
+                "",
+                "the number is out of range",
+                format!("give one from {least} to {most}"),
+            );
             return None;
         }
         Shape::Integer | Shape::Range(..) => (node.integer().map(Value::from), "a whole number"),
-        Shape::IntegerOrText => {
-            (node.integer().map(Value::from).or_else(|| node.text().map(Value::from)), "a number or a percentage")
-        }
+        Shape::IntegerOrText => (
+            node.integer()
+                .map(Value::from)
+                .or_else(|| node.text().map(Value::from)),
+            "a number or a percentage",
+        ),
         Shape::List(_) => (None, "a list"),
         _ => (None, "a mapping"),
     };
@@ -217,11 +316,17 @@ fn scalar(node: &Node<'_>, shape: &Shape, report: &mut Report) -> Option<Value> 
                 "write `key: value` lines here, with no `- ` before them"
             }
             (Shape::Text | Shape::Choice(_), _) => "put the value in quotes",
-            (_, Data::Plain(text) | Data::Text(text)) if text.starts_with('$') => "expand the template first",
+            (_, Data::Plain(text) | Data::Text(text)) if text.starts_with('$') => {
+                "expand the template first"
+            }
             (_, Data::Text(_)) => "write such a value, without quotes",
             _ => "correct the value",
         };
-        report.error("", format!("expected {expected}, found {}", node.kind()), help);
+        report.error(
+            "",
+            format!("expected {expected}, found {}", node.kind()),
+            help,
+        );
     }
     value
 }
@@ -230,12 +335,20 @@ fn choice(word: &str, words: &[&'static str], report: &mut Report) -> Option<Val
     if words.contains(&word) {
         return Some(Value::from(word));
     }
-    let named: Vec<&str> = words.iter().copied().filter(|word| !word.is_empty()).collect();
+    let named: Vec<&str> = words
+        .iter()
+        .copied()
+        .filter(|word| !word.is_empty())
+        .collect();
     let help = match nearest(word, named.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
         None => format!("use one of {}", named.join(", ")),
     };
-    report.error("", format!("{} is not a value of this field", quoted(word)), help);
+    report.error(
+        "",
+        format!("{} is not a value of this field", quoted(word)),
+        help,
+    );
     None
 }
 
@@ -245,12 +358,19 @@ fn text_map(node: &Node<'_>, report: &mut Report) -> Value {
         // `node-role.kubernetes.io/worker:` with nothing after it means the empty label.
         let value = match member.data {
             Data::Null => Some(Value::from("")),
-            _ => report.within(key.to_string(), |report| scalar(member, &Shape::Text, report)),
+            _ => report.within(key.to_string(), |report| {
+                scalar(member, &Shape::Text, report)
+            }),
         };
         let Some(value) = value else { continue };
-        if map.insert(key.to_string(), value.clone()).is_some_and(|earlier| earlier != value) {
+        if map
+            .insert(key.to_string(), value.clone())
+            .is_some_and(|earlier| earlier != value)
+        {
             let message = format!("{} is given twice, and only the last counts", quoted(key));
-            report.warn("", message, "a key has one value; remove the other").line = Some(member.line);
+            report
+                .warn("", message, "a key has one value; remove the other")
+                .line = Some(member.line);
         }
     }
     Value::Object(map)

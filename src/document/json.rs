@@ -9,7 +9,14 @@ use super::{Data, Node, SyntaxError, limits};
 
 /// Every value in the text: `jq` writes several, one after another.
 pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
-    let mut state = State { text, offset: 0, line: 1, depth: 0, values: 0, past_limit: None };
+    let mut state = State {
+        text,
+        offset: 0,
+        line: 1,
+        depth: 0,
+        values: 0,
+        past_limit: None,
+    };
     let mut parser = serde_json::Deserializer::from_str(text);
     let mut documents = Vec::new();
     while parser.end().is_err() {
@@ -22,8 +29,16 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
 }
 
 fn syntax_error(error: &serde_json::Error) -> SyntaxError {
-    let help = if error.is_eof() { "the file is cut short" } else { "correct the JSON at this line" };
-    SyntaxError::at(error.line() as u32, format!("not valid JSON: {error}"), help)
+    let help = if error.is_eof() {
+        "the file is cut short"
+    } else {
+        "correct the JSON at this line"
+    };
+    SyntaxError::at(
+        error.line() as u32,
+        format!("not valid JSON: {error}"),
+        help,
+    )
 }
 
 struct State<'a> {
@@ -39,9 +54,15 @@ struct State<'a> {
 impl State<'_> {
     /// serde_json tells no positions, but a string that it borrows shows where it stands.
     fn advance_to(&mut self, borrowed: &str) {
-        let offset = borrowed.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        let offset = borrowed
+            .as_ptr()
+            .addr()
+            .wrapping_sub(self.text.as_ptr().addr());
         if let Some(passed) = self.text.get(self.offset..offset) {
-            self.line += passed.bytes().map(|byte| u32::from(byte == b'\n')).sum::<u32>();
+            self.line += passed
+                .bytes()
+                .map(|byte| u32::from(byte == b'\n'))
+                .sum::<u32>();
             self.offset = offset;
         }
     }
@@ -71,7 +92,10 @@ impl<'a> DeserializeSeed<'a> for &mut State<'a> {
             Data::List(items) => items.first(),
             _ => None,
         };
-        Ok(Node { line: first_child.map_or(self.line, |child| child.line), data })
+        Ok(Node {
+            line: first_child.map_or(self.line, |child| child.line),
+            data,
+        })
     }
 }
 
@@ -123,8 +147,18 @@ impl<'a> Visitor<'a> for &mut State<'a> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Data<'a>, A::Error> {
         let mut members = Vec::new();
-        while let Some(Node { line, data: Data::Text(key) }) = map.next_key_seed(&mut *self)? {
-            members.push((key, Node { line, ..map.next_value_seed(&mut *self)? }));
+        while let Some(Node {
+            line,
+            data: Data::Text(key),
+        }) = map.next_key_seed(&mut *self)?
+        {
+            members.push((
+                key,
+                Node {
+                    line,
+                    ..map.next_value_seed(&mut *self)?
+                },
+            ));
         }
         Ok(Data::Map(members))
     }

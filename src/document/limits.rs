@@ -10,20 +10,38 @@ pub(super) const MAX_ALIAS_BYTES: usize = 32 << 20;
 const HELP: &str = "split the file, or serve large contents from a URL";
 
 pub(crate) fn too_large() -> SyntaxError {
-    let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
-    SyntaxError { line: None, message, help: HELP }
+    let message = format!(
+        "the file is larger than the limit of {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
+    SyntaxError {
+        line: None,
+        message,
+        help: HELP,
+    }
 }
 
 pub(super) fn too_deep(line: u32) -> SyntaxError {
     let message = format!("nesting is deeper than the limit of {MAX_DEPTH} levels");
-    SyntaxError::at(line, message, "no manifest needs this; is it the right file?")
+    SyntaxError::at(
+        line,
+        message,
+        "no manifest needs this; is it the right file?",
+    )
 }
 
 pub(super) fn too_many_values(line: u32) -> SyntaxError {
-    SyntaxError::at(line, format!("the file holds more than the limit of {MAX_VALUES} values"), HELP)
+    SyntaxError::at(
+        line,
+        format!("the file holds more than the limit of {MAX_VALUES} values"),
+        HELP,
+    )
 }
 
 pub(super) fn too_many_aliases(line: u32) -> SyntaxError {
-    let message = format!("YAML aliases expand to more than the limit of {} MiB", MAX_ALIAS_BYTES >> 20);
+    let message = format!(
+        "YAML aliases expand to more than the limit of {} MiB",
+        MAX_ALIAS_BYTES >> 20
+    );
     SyntaxError::at(line, message, "look for aliases of aliases")
 }

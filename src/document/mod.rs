@@ -7,27 +7,29 @@
 mod conform;
 mod json;
 mod limits;
+mod line_map;
 mod mode;
 mod node;
-mod outline;
 mod path;
 mod report;
-mod shape;
+mod schema;
 mod suggest;
+#[cfg(test)]
+mod tests;
 mod text;
 mod unknown_key;
 mod yaml;
 
-pub(crate) use conform::{Conformed, Reader};
-pub(crate) use limits::{MAX_FILE_BYTES, too_large};
-pub(crate) use node::{Data, Node};
-pub(crate) use outline::Outline;
-pub(crate) use path::{FieldPath, Step, snake_case};
-pub(crate) use report::{Finding, Level, Report, quoted};
-pub(crate) use shape::{Field, Shape};
-pub(crate) use suggest::{is_word, nearest};
-pub(crate) use text::decode;
-pub(crate) use unknown_key::{Refuse, UnknownKey};
+pub(crate) use self::conform::{Conformed, Reader};
+pub(crate) use self::limits::{MAX_FILE_BYTES, too_large};
+pub(crate) use self::line_map::Outline;
+pub(crate) use self::node::{Data, Node};
+pub(crate) use self::path::{FieldPath, Step, snake_case};
+pub(crate) use self::report::{Finding, Level, Report, quoted};
+pub(crate) use self::schema::{Field, Shape};
+pub(crate) use self::suggest::{is_word, nearest};
+pub(crate) use self::text::decode;
+pub(crate) use self::unknown_key::{Refuse, UnknownKey};
 
 /// Why a whole file cannot be read. It never quotes the file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,7 +41,11 @@ pub(crate) struct SyntaxError {
 
 impl SyntaxError {
     fn at(line: u32, message: impl Into<String>, help: &'static str) -> Self {
-        Self { line: Some(line), message: message.into(), help }
+        Self {
+            line: Some(line),
+            message: message.into(),
+            help,
+        }
     }
 }
 
@@ -55,7 +61,11 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
 /// The first document of a file, for formats that have no shape here.
 pub(crate) fn to_value(bytes: &[u8]) -> Result<serde_json::Value, String> {
     let first = decode(bytes).and_then(|text| Ok(parse(&text)?.first().map(Node::to_value)));
-    let line = |error: &SyntaxError| error.line.map_or(String::new(), |line| format!("line {line}: "));
+    let line = |error: &SyntaxError| {
+        error
+            .line
+            .map_or(String::new(), |line| format!("line {line}: "))
+    };
     first
         .map_err(|error| line(&error) + &error.message)?
         .filter(|value| value.is_object())
@@ -66,8 +76,6 @@ pub(crate) fn to_value(bytes: &[u8]) -> Result<serde_json::Value, String> {
 pub(crate) fn to_yaml(value: &serde_json::Value) -> String {
     // A block scalar at the very end would lose or gain line ends when the output is trimmed or joined.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-    serde_saphyr::to_string_with_options(value, options).expect("any JSON value can be written as YAML")
+    serde_saphyr::to_string_with_options(value, options)
+        .expect("any JSON value can be written as YAML")
 }
-
-#[cfg(test)]
-mod tests;

@@ -27,7 +27,10 @@ pub(crate) enum Data<'a> {
 impl<'a> Node<'a> {
     /// The value of a key in any case, unless it is null. Of repeated keys the last counts.
     pub fn get(&self, key: &str) -> Option<&Node<'a>> {
-        let (_, node) = self.members().iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key))?;
+        let (_, node) = self
+            .members()
+            .iter()
+            .rfind(|(name, _)| name.eq_ignore_ascii_case(key))?;
         Some(node).filter(|node| node.data != Data::Null)
     }
 
@@ -53,21 +56,40 @@ impl<'a> Node<'a> {
     }
 
     pub fn of_text(line: u32, text: impl Into<String>) -> Self {
-        Self { line, data: Data::Text(text.into().into()) }
+        Self {
+            line,
+            data: Data::Text(text.into().into()),
+        }
     }
 
     pub fn map(line: u32, members: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
-        Self { line, data: Data::Map(members.into_iter().map(|(key, value)| (key.into(), value)).collect()) }
+        Self {
+            line,
+            data: Data::Map(
+                members
+                    .into_iter()
+                    .map(|(key, value)| (key.into(), value))
+                    .collect(),
+            ),
+        }
     }
 
     /// Unlike `get`, this and the other changes mind a key's case. They leave alone what is no mapping, for its reader to refuse.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
-        let Data::Map(members) = &mut self.data else { return None };
-        members.iter_mut().rfind(|(name, _)| name == key).map(|(_, node)| node).filter(|node| node.data != Data::Null)
+        let Data::Map(members) = &mut self.data else {
+            return None;
+        };
+        members
+            .iter_mut()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, node)| node)
+            .filter(|node| node.data != Data::Null)
     }
 
     pub fn take(&mut self, key: &str) -> Option<Self> {
-        let Data::Map(members) = &mut self.data else { return None };
+        let Data::Map(members) = &mut self.data else {
+            return None;
+        };
         members
             .extract_if(.., |(name, _)| name == key)
             .last()
@@ -91,17 +113,36 @@ impl<'a> Node<'a> {
     /// The mapping at this key, made if it is missing.
     pub fn member(&mut self, key: &'static str) -> &mut Self {
         self.set_if_absent(key, Self::map(self.line, []));
-        let position = self.members().iter().rposition(|(name, _)| name.eq_ignore_ascii_case(key));
+        let position = self
+            .members()
+            .iter()
+            .rposition(|(name, _)| name.eq_ignore_ascii_case(key));
         match (position, self) {
-            (Some(position), Self { data: Data::Map(members), .. }) => &mut members[position].1,
+            (
+                Some(position),
+                Self {
+                    data: Data::Map(members),
+                    ..
+                },
+            ) => &mut members[position].1,
             (_, other) => other,
         }
     }
 
     /// Adds to the list at this key, made if it is missing.
     pub fn push(&mut self, key: &'static str, item: Self) {
-        self.set_if_absent(key, Self { line: item.line, data: Data::List(Vec::new()) });
-        if let Some(Self { data: Data::List(items), .. }) = self.get_mut(key) {
+        self.set_if_absent(
+            key,
+            Self {
+                line: item.line,
+                data: Data::List(Vec::new()),
+            },
+        );
+        if let Some(Self {
+            data: Data::List(items),
+            ..
+        }) = self.get_mut(key)
+        {
             items.push(item);
         }
     }
@@ -111,8 +152,10 @@ impl<'a> Node<'a> {
         match &self.data {
             Data::Boolean(value) => Some(*value),
             Data::Plain(text) => match &**text {
-                "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => Some(true),
-                "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => Some(false),
+                "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On"
+                | "ON" => Some(true),
+                "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off"
+                | "OFF" => Some(false),
                 _ => None,
             },
             _ => None,
@@ -147,12 +190,25 @@ impl<'a> Node<'a> {
             Data::Number(number) => Value::Number(number.clone()),
             Data::Text(text) => Value::from(&**text),
             Data::Plain(text) => {
-                let fraction = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-                let typed = self.boolean().map(Value::from).or_else(|| self.integer().map(Value::from));
-                typed.or_else(fraction).unwrap_or_else(|| Value::from(&**text))
+                let fraction = || {
+                    text.parse::<f64>()
+                        .ok()
+                        .filter(|number| number.is_finite())
+                        .map(Value::from)
+                };
+                let typed = self
+                    .boolean()
+                    .map(Value::from)
+                    .or_else(|| self.integer().map(Value::from));
+                typed
+                    .or_else(fraction)
+                    .unwrap_or_else(|| Value::from(&**text))
             }
             Data::List(items) => items.iter().map(Self::to_value).collect(),
-            Data::Map(members) => members.iter().map(|(key, member)| (key.to_string(), member.to_value())).collect(),
+            Data::Map(members) => members
+                .iter()
+                .map(|(key, member)| (key.to_string(), member.to_value()))
+                .collect(),
         }
     }
 

@@ -37,7 +37,11 @@ impl FieldPath {
     }
 
     pub fn key(mut self, keys: &'static str) -> Self {
-        self.0.extend(keys.split('.').filter(|key| !key.is_empty()).map(Step::from));
+        self.0.extend(
+            keys.split('.')
+                .filter(|key| !key.is_empty())
+                .map(Step::from),
+        );
         self
     }
 
@@ -66,6 +70,11 @@ impl fmt::Display for FieldPath {
 
 /// Keys as Butane spells them.
 pub(crate) fn snake_case(keys: &str) -> String {
-    let each = |c: char| c.is_ascii_uppercase().then_some('_').into_iter().chain([c.to_ascii_lowercase()]);
+    let each = |c: char| {
+        c.is_ascii_uppercase()
+            .then_some('_')
+            .into_iter()
+            .chain([c.to_ascii_lowercase()])
+    };
     keys.replace("MiB", "Mib").chars().flat_map(each).collect()
 }

@@ -34,7 +34,10 @@ pub(crate) struct Report {
 
 impl Report {
     pub fn at(here: FieldPath) -> Self {
-        Self { here, findings: Vec::new() }
+        Self {
+            here,
+            findings: Vec::new(),
+        }
     }
 
     pub fn within<T>(&mut self, step: impl Into<Step>, walk: impl FnOnce(&mut Self) -> T) -> T {
@@ -50,19 +53,26 @@ impl Report {
         let mut checks = Self::at(self.here.clone());
         let result = check(&mut checks);
         if !checks.findings.is_empty() {
-            let errors =
-                self.findings.iter().filter(|finding| finding.level != Level::Warning && !finding.is_unknown_key);
-            let misread: HashSet<&[Step]> = errors.map(|error| error.path.0.as_slice()).collect();
-            checks
+            let errors = self
                 .findings
-                .retain(|Finding { path, .. }| !(0..=path.0.len()).any(|end| misread.contains(&path.0[..end])));
+                .iter()
+                .filter(|finding| finding.level != Level::Warning && !finding.is_unknown_key);
+            let misread: HashSet<&[Step]> = errors.map(|error| error.path.0.as_slice()).collect();
+            checks.findings.retain(|Finding { path, .. }| {
+                !(0..=path.0.len()).any(|end| misread.contains(&path.0[..end]))
+            });
             self.findings.append(&mut checks.findings);
         }
         result
     }
 
     /// Visits a field if it is set.
-    pub fn field<'a, T>(&mut self, key: &'static str, value: &'a Option<T>, visit: impl FnOnce(&mut Self, &'a T)) {
+    pub fn field<'a, T>(
+        &mut self,
+        key: &'static str,
+        value: &'a Option<T>,
+        visit: impl FnOnce(&mut Self, &'a T),
+    ) {
         if let Some(value) = value {
             self.within(key, |report| visit(report, value));
         }
@@ -102,15 +112,30 @@ impl Report {
         })
     }
 
-    pub fn error(&mut self, key: &'static str, message: impl Into<String>, help: impl Into<String>) -> &mut Finding {
+    pub fn error(
+        &mut self,
+        key: &'static str,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> &mut Finding {
         self.add(Level::Error, key, message, help)
     }
 
-    pub fn strict(&mut self, key: &'static str, message: impl Into<String>, help: impl Into<String>) -> &mut Finding {
+    pub fn strict(
+        &mut self,
+        key: &'static str,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> &mut Finding {
         self.add(Level::Strict, key, message, help)
     }
 
-    pub fn warn(&mut self, key: &'static str, message: impl Into<String>, help: impl Into<String>) -> &mut Finding {
+    pub fn warn(
+        &mut self,
+        key: &'static str,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> &mut Finding {
         self.add(Level::Warning, key, message, help)
     }
 }

@@ -13,11 +13,12 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
     let tolerance = (word.len() / 3).clamp(1, 4);
     let near = known.into_iter().filter_map(|candidate| {
         let simple = simplified(candidate);
-        let distance =
-            (simple.len().abs_diff(word.len()) <= tolerance).then(|| strsim::osa_distance(&word, &simple))?;
+        let distance = (simple.len().abs_diff(word.len()) <= tolerance)
+            .then(|| strsim::osa_distance(&word, &simple))?;
         (distance <= tolerance).then_some((distance, candidate))
     });
-    near.min_by_key(|&(distance, _)| distance).map(|(_, candidate)| candidate)
+    near.min_by_key(|&(distance, _)| distance)
+        .map(|(_, candidate)| candidate)
 }
 
 /// Whether an unknown key may be shown. A line of contents with the wrong indentation turns into one, and may be a secret.
@@ -35,12 +36,21 @@ pub(super) fn is_similar(key: &str, other: &str) -> bool {
 /// The words that a key is made of, each in the singular.
 fn parts(key: &str) -> Vec<String> {
     let words = snake_case(key);
-    let words = words.split(['_', '-', '.']).map(|word| word.trim_end_matches('s'));
-    words.filter(|word| word.len() > 1).map(str::to_owned).collect()
+    let words = words
+        .split(['_', '-', '.'])
+        .map(|word| word.trim_end_matches('s'));
+    words
+        .filter(|word| word.len() > 1)
+        .map(str::to_owned)
+        .collect()
 }
 
 fn is_within(fewer: &[String], more: &[String]) -> bool {
     let mut remaining = more.iter();
-    let is_short_for = |short: &str, long: &str| short == long || short.len() >= 3 && long.starts_with(short);
-    !fewer.is_empty() && fewer.iter().all(|short| remaining.any(|long| is_short_for(short, long)))
+    let is_short_for =
+        |short: &str, long: &str| short == long || short.len() >= 3 && long.starts_with(short);
+    !fewer.is_empty()
+        && fewer
+            .iter()
+            .all(|short| remaining.any(|long| is_short_for(short, long)))
 }

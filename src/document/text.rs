@@ -22,7 +22,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
     // A YAML parser takes NUL for the end of its input, and would lose the rest in silence.
     if let Some(offset) = text.find('\0') {
         let line = line_at(text.as_bytes(), offset);
-        return Err(SyntaxError::at(line, "the file holds a NUL byte", "it is damaged, or not a text file"));
+        return Err(SyntaxError::at(
+            line,
+            "the file holds a NUL byte",
+            "it is damaged, or not a text file",
+        ));
     }
     Ok(without_marks(text))
 }
@@ -36,7 +40,10 @@ fn without_marks(text: Cow<'_, str>) -> Cow<'_, str> {
 }
 
 fn line_at(bytes: &[u8], offset: usize) -> u32 {
-    1 + bytes[..offset].iter().filter(|&&byte| byte == b'\n').count() as u32
+    1 + bytes[..offset]
+        .iter()
+        .filter(|&&byte| byte == b'\n')
+        .count() as u32
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str, SyntaxError> {
@@ -49,16 +56,28 @@ fn utf8(bytes: &[u8]) -> Result<&str, SyntaxError> {
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, SyntaxError> {
     let (units, rest) = bytes.as_chunks::<2>();
     let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| rest.is_empty()).ok_or_else(|| broken("UTF-16"))
+    text.ok()
+        .filter(|_| rest.is_empty())
+        .ok_or_else(|| broken("UTF-16"))
 }
 
 fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Result<String, SyntaxError> {
     let (units, rest) = bytes.as_chunks::<4>();
-    let text: Option<String> = units.iter().copied().map(unit).map(char::from_u32).collect();
-    text.filter(|_| rest.is_empty()).ok_or_else(|| broken("UTF-32"))
+    let text: Option<String> = units
+        .iter()
+        .copied()
+        .map(unit)
+        .map(char::from_u32)
+        .collect();
+    text.filter(|_| rest.is_empty())
+        .ok_or_else(|| broken("UTF-32"))
 }
 
 fn broken(encoding: &str) -> SyntaxError {
     let message = format!("the file starts as {encoding} but is not valid {encoding}");
-    SyntaxError { line: None, message, help: SAVE_AS_UTF8 }
+    SyntaxError {
+        line: None,
+        message,
+        help: SAVE_AS_UTF8,
+    }
 }

@@ -39,7 +39,10 @@ const BUTANE_KEYS: [&str; 11] = [
 
 /// A real field, and what the other dialect, spec 2, cloud-init and Ansible call it.
 const OTHER_NAMES: [(&str, &[&str]); 11] = [
-    ("mode", &["permissions", "permission", "perms", "perm", "chmod"]),
+    (
+        "mode",
+        &["permissions", "permission", "perms", "perm", "chmod"],
+    ),
     ("user", &["owner"]),
     ("owner", &["user", "group"]),
     ("source", &["url", "src", "data", "text"]),
@@ -47,7 +50,10 @@ const OTHER_NAMES: [(&str, &[&str]); 11] = [
     ("content", &["source", "inline", "data", "text", "src"]),
     ("merge", &["append"]),
     ("passwordHash", &["passwd"]),
-    ("sshAuthorizedKeys", &["sshPublicKeys", "sshPublicKey", "publicKeys", "publicKey"]),
+    (
+        "sshAuthorizedKeys",
+        &["sshPublicKeys", "sshPublicKey", "publicKeys", "publicKey"],
+    ),
     ("kernelArguments", &["kargs", "cmdline"]),
     ("enabled", &["disabled"]),
 ];
@@ -80,7 +86,9 @@ impl UnknownKey<'_> {
     pub fn report(&self, refuse: Refuse, report: &mut Report) {
         if self.key.starts_with('\u{a0}') {
             let help = "text pasted from a web page has them; retype the indentation";
-            report.error("", "a line is indented with no-break spaces", help).line = Some(self.value.line);
+            report
+                .error("", "a line is indented with no-break spaces", help)
+                .line = Some(self.value.line);
             return;
         }
         let mistake = self.mistake(&report.here);
@@ -90,10 +98,12 @@ impl UnknownKey<'_> {
             Refuse::All if mistake.is_some() || !self.is_a_leftover() => Level::Strict,
             _ => Level::Warning,
         };
-        let may_show_key =
-            mistake.as_ref().is_some_and(|mistake| mistake.may_show_key) || self.may_show_any_word && is_word(self.key);
+        let may_show_key = mistake.as_ref().is_some_and(|mistake| mistake.may_show_key)
+            || self.may_show_any_word && is_word(self.key);
         let message = match (may_show_key, level) {
-            (true, Level::Warning) => format!("unknown key `{}` is ignored", self.key.escape_debug()),
+            (true, Level::Warning) => {
+                format!("unknown key `{}` is ignored", self.key.escape_debug())
+            }
             (true, _) => format!("unknown key `{}`", self.key.escape_debug()),
             (false, Level::Warning) => "an unknown key is ignored".to_owned(),
             (false, _) => "this line has an unknown key".to_owned(),
@@ -109,11 +119,20 @@ impl UnknownKey<'_> {
     }
 
     fn mistake(&self, here: &FieldPath) -> Option<Mistake> {
-        let recognised = |advice| Some(Mistake { advice, may_show_key: true });
+        let recognised = |advice| {
+            Some(Mistake {
+                advice,
+                may_show_key: true,
+            })
+        };
         let misplaced = self.misplaced(here);
-        if let Some(name) = nearest(self.key, self.known.iter().copied()).or_else(|| self.field_by_another_name()) {
+        if let Some(name) =
+            nearest(self.key, self.known.iter().copied()).or_else(|| self.field_by_another_name())
+        {
             return match misplaced {
-                Some(misplaced) => recognised(format!("did you mean `{name}`? Otherwise, {misplaced}")),
+                Some(misplaced) => {
+                    recognised(format!("did you mean `{name}`? Otherwise, {misplaced}"))
+                }
                 None => recognised(format!("did you mean `{name}`?")),
             };
         }
@@ -123,19 +142,31 @@ impl UnknownKey<'_> {
         if let Some(advice) = self.of_butane().or(misplaced) {
             return recognised(advice);
         }
-        let advice = if !self.key.chars().all(|c| c.is_alphanumeric() || "_-./$".contains(c)) {
+        let advice = if !self
+            .key
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-./$".contains(c))
+        {
             INDENT_FURTHER.to_owned()
         } else if let Some(name) = self.known.iter().find(|name| is_similar(self.key, name)) {
             format!("did you mean `{name}`?")
         } else {
             let inner = self.real_key_within(self.value)?;
-            format!("`{inner}` is inside it, and would be lost; the keys here are {}", self.known.join(", "))
+            format!(
+                "`{inner}` is inside it, and would be lost; the keys here are {}",
+                self.known.join(", ")
+            )
         };
-        Some(Mistake { advice, may_show_key: false })
+        Some(Mistake {
+            advice,
+            may_show_key: false,
+        })
     }
 
     fn is_a_leftover(&self) -> bool {
-        let is_in_ignition = ["overwrite", "passwd"].iter().any(|key| self.known.contains(key));
+        let is_in_ignition = ["overwrite", "passwd"]
+            .iter()
+            .any(|key| self.known.contains(key));
         is_in_ignition && LEFTOVERS.contains(&self.key)
     }
 
@@ -148,7 +179,9 @@ impl UnknownKey<'_> {
     fn field_by_another_name(&self) -> Option<&str> {
         let key = simplified(self.key);
         let is_meant = |name: &&str| {
-            let entry = OTHER_NAMES.iter().find(|(field, _)| simplified(field) == simplified(name));
+            let entry = OTHER_NAMES
+                .iter()
+                .find(|(field, _)| simplified(field) == simplified(name));
             entry.is_some_and(|(_, others)| others.iter().any(|other| simplified(other) == key))
         };
         self.known.iter().copied().find(is_meant)
@@ -160,8 +193,13 @@ impl UnknownKey<'_> {
             "inline" | "local" if self.known.contains(&"source") => {
                 format!("`{key}` is Butane's; write a .bu file, or give `source` a data URL")
             }
-            "inline" | "local" => format!("`{key}` is Butane's, and belongs under a file's `contents` in a .bu file"),
-            _ => format!("`{key}` is Butane's, and has no place here; the keys here are {}", self.known.join(", ")),
+            "inline" | "local" => {
+                format!("`{key}` is Butane's, and belongs under a file's `contents` in a .bu file")
+            }
+            _ => format!(
+                "`{key}` is Butane's, and has no place here; the keys here are {}",
+                self.known.join(", ")
+            ),
         })
     }
 
@@ -177,10 +215,17 @@ impl UnknownKey<'_> {
             }
         }
         let distance = |home: &Home| {
-            let shared = home.path.iter().zip(&keys_to_here).take_while(|(a, b)| a == b).count();
+            let shared = home
+                .path
+                .iter()
+                .zip(&keys_to_here)
+                .take_while(|(a, b)| a == b)
+                .count();
             home.path.len() + keys_to_here.len() - 2 * shared
         };
-        let home = homes(self.root, self.key).into_iter().min_by_key(|home| (distance(home), home.path.len()))?;
+        let home = homes(self.root, self.key)
+            .into_iter()
+            .min_by_key(|home| (distance(home), home.path.len()))?;
         let key = self.key;
         if distance(&home) == 0 {
             return Some(format!("this version of the format has no `{key}`"));
@@ -194,14 +239,19 @@ impl UnknownKey<'_> {
     /// The first key below `node` that is a real field somewhere in the document.
     fn real_key_within<'n>(&self, node: &'n Node<'_>) -> Option<&'n str> {
         for (key, value) in node.members() {
-            if homes(self.root, key).iter().any(|home| home.path.first() != Some(&"metadata")) {
+            if homes(self.root, key)
+                .iter()
+                .any(|home| home.path.first() != Some(&"metadata"))
+            {
                 return Some(key);
             }
             if let Some(name) = self.real_key_within(value) {
                 return Some(name);
             }
         }
-        node.items().iter().find_map(|item| self.real_key_within(item))
+        node.items()
+            .iter()
+            .find_map(|item| self.real_key_within(item))
     }
 }
 
@@ -214,28 +264,43 @@ struct Home {
 /// Every place where the document has this key, in any case, with or without underscores, singular or plural.
 fn homes(root: &Shape, key: &str) -> Vec<Home> {
     let mut homes = Vec::new();
-    collect_homes(root, simplified(key).trim_end_matches('s'), &mut Vec::new(), &mut homes);
+    collect_homes(
+        root,
+        simplified(key).trim_end_matches('s'),
+        &mut Vec::new(),
+        &mut homes,
+    );
     homes
 }
 
 fn collect_homes(shape: &Shape, key: &str, path: &mut Vec<&'static str>, homes: &mut Vec<Home>) {
     let fields: &[Field] = match shape {
-        Shape::List(inner) | Shape::Embedded(inner) => return collect_homes(inner, key, path, homes),
+        Shape::List(inner) | Shape::Embedded(inner) => {
+            return collect_homes(inner, key, path, homes);
+        }
         Shape::Object(fields) => fields,
         _ => return,
     };
     // The lengths are compared first, since a document may have very many unknown keys.
-    let is_the_key =
-        |name: &str| name.len().abs_diff(key.len()) <= 2 && name.trim_end_matches(['s', 'S']).eq_ignore_ascii_case(key);
+    let is_the_key = |name: &str| {
+        name.len().abs_diff(key.len()) <= 2
+            && name.trim_end_matches(['s', 'S']).eq_ignore_ascii_case(key)
+    };
     for field in fields {
         if is_the_key(field.name) {
-            homes.push(Home { path: path.clone(), name: field.name });
+            homes.push(Home {
+                path: path.clone(),
+                name: field.name,
+            });
         }
         path.push(field.name);
         collect_homes(&field.shape, key, path, homes);
         for name in field.inner_keys.map(|keys| keys()).unwrap_or_default() {
             if is_the_key(name) {
-                homes.push(Home { path: path.clone(), name });
+                homes.push(Home {
+                    path: path.clone(),
+                    name,
+                });
             }
         }
         path.pop();

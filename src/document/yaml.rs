@@ -22,7 +22,10 @@ fn syntax_error(error: &ScanError, text: &str) -> SyntaxError {
         return limits::too_deep(line as u32);
     }
     let nearby: Vec<&str> = text.lines().skip(line.saturating_sub(2)).take(3).collect();
-    let help = if nearby.iter().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
+    let help = if nearby
+        .iter()
+        .any(|line| line.trim_start_matches(' ').starts_with('\t'))
+    {
         "YAML is indented with spaces, never tabs"
     } else if nearby.iter().any(|line| line.contains('\u{a0}')) {
         "a line here has no-break spaces, as text pasted from a web page does; retype them"
@@ -30,14 +33,21 @@ fn syntax_error(error: &ScanError, text: &str) -> SyntaxError {
         "the file holds a merge conflict; resolve it"
     } else if text.lines().any(|line| line.starts_with("```")) {
         "remove the Markdown fence around the manifest"
-    } else if nearby.iter().any(|line| line.trim_start().starts_with("//")) {
+    } else if nearby
+        .iter()
+        .any(|line| line.trim_start().starts_with("//"))
+    {
         "JSON has no comments, and YAML's start with `#`"
     } else if nearby.iter().any(|line| line.contains("{{")) {
         "this looks like a template; expand it first"
     } else {
         "check the indentation and quoting at this line and the one above"
     };
-    SyntaxError::at(line as u32, format!("not valid YAML: {}", error.info()), help)
+    SyntaxError::at(
+        line as u32,
+        format!("not valid YAML: {}", error.info()),
+        help,
+    )
 }
 
 /// A list or mapping whose end has not come yet.
@@ -65,14 +75,38 @@ impl<'a> Builder<'a> {
                 let data = scalar(text, style, tag.as_deref(), line)?;
                 self.finish(Node { line, data }, anchor)
             }
-            Event::SequenceStart(_, anchor, _) => self.start(Node { line, data: Data::List(Vec::new()) }, anchor),
-            Event::MappingStart(_, anchor, _) => self.start(Node { line, data: Data::Map(Vec::new()) }, anchor),
+            Event::SequenceStart(_, anchor, _) => self.start(
+                Node {
+                    line,
+                    data: Data::List(Vec::new()),
+                },
+                anchor,
+            ),
+            Event::MappingStart(_, anchor, _) => self.start(
+                Node {
+                    line,
+                    data: Data::Map(Vec::new()),
+                },
+                anchor,
+            ),
             Event::SequenceEnd | Event::MappingEnd => self.end(),
             Event::Alias(anchor) => {
-                let unfinished = || SyntaxError::at(line, "an alias stands inside its own anchor", "remove the alias");
+                let unfinished = || {
+                    SyntaxError::at(
+                        line,
+                        "an alias stands inside its own anchor",
+                        "remove the alias",
+                    )
+                };
                 let node = self.anchors.get(&anchor).ok_or_else(unfinished)?;
                 charge(&mut self.alias_bytes, node, self.open.len(), line)?;
-                self.finish(Node { line, data: node.data.clone() }, 0)
+                self.finish(
+                    Node {
+                        line,
+                        data: node.data.clone(),
+                    },
+                    0,
+                )
             }
             _ => Ok(()),
         }
@@ -82,12 +116,25 @@ impl<'a> Builder<'a> {
         if self.open.len() >= limits::MAX_DEPTH {
             return Err(limits::too_deep(node.line));
         }
-        self.open.push(Open { node, anchor, key: None, inherited: Vec::new() });
+        self.open.push(Open {
+            node,
+            anchor,
+            key: None,
+            inherited: Vec::new(),
+        });
         Ok(())
     }
 
     fn end(&mut self) -> Result<(), SyntaxError> {
-        let Some(Open { mut node, anchor, mut inherited, .. }) = self.open.pop() else { return Ok(()) };
+        let Some(Open {
+            mut node,
+            anchor,
+            mut inherited,
+            ..
+        }) = self.open.pop()
+        else {
+            return Ok(());
+        };
         if let Data::Map(members) = &mut node.data
             && !inherited.is_empty()
         {
@@ -120,13 +167,35 @@ impl<'a> Open<'a> {
     fn add(&mut self, child: Node<'a>) -> Result<(), SyntaxError> {
         match (&mut self.node.data, self.key.take()) {
             (Data::List(items), _) => items.push(child),
-            (_, Some(Node { data: Data::Plain(key), line })) if key == "<<" => self.inherit(child.data, line)?,
-            (Data::Map(members), Some(Node { data: Data::Plain(key) | Data::Text(key), line })) => {
-                members.push((key, Node { line, data: child.data }));
+            (
+                _,
+                Some(Node {
+                    data: Data::Plain(key),
+                    line,
+                }),
+            ) if key == "<<" => self.inherit(child.data, line)?,
+            (
+                Data::Map(members),
+                Some(Node {
+                    data: Data::Plain(key) | Data::Text(key),
+                    line,
+                }),
+            ) => {
+                members.push((
+                    key,
+                    Node {
+                        line,
+                        data: child.data,
+                    },
+                ));
             }
             (_, Some(key)) => {
                 let help = "if this is a template with {{ }}, expand it first";
-                return Err(SyntaxError::at(key.line, format!("a key must be text, found {}", key.kind()), help));
+                return Err(SyntaxError::at(
+                    key.line,
+                    format!("a key must be text, found {}", key.kind()),
+                    help,
+                ));
             }
             (_, None) => self.key = Some(child),
         }
@@ -136,14 +205,27 @@ impl<'a> Open<'a> {
     fn inherit(&mut self, data: Data<'a>, line: u32) -> Result<(), SyntaxError> {
         match data {
             Data::Map(members) => self.inherited.extend(members),
-            Data::List(items) => items.into_iter().try_for_each(|item| self.inherit(item.data, line))?,
-            _ => return Err(SyntaxError::at(line, "`<<` takes a mapping", "give it an alias of a mapping")),
+            Data::List(items) => items
+                .into_iter()
+                .try_for_each(|item| self.inherit(item.data, line))?,
+            _ => {
+                return Err(SyntaxError::at(
+                    line,
+                    "`<<` takes a mapping",
+                    "give it an alias of a mapping",
+                ));
+            }
         }
         Ok(())
     }
 }
 
-fn scalar<'a>(text: Cow<'a, str>, style: ScalarStyle, tag: Option<&Tag>, line: u32) -> Result<Data<'a>, SyntaxError> {
+fn scalar<'a>(
+    text: Cow<'a, str>,
+    style: ScalarStyle,
+    tag: Option<&Tag>,
+    line: u32,
+) -> Result<Data<'a>, SyntaxError> {
     let plain = match tag.map(Tag::core_suffix) {
         None => style == ScalarStyle::Plain,
         Some(Some("str")) => false,
@@ -170,6 +252,9 @@ fn charge(spent: &mut usize, node: &Node<'_>, depth: usize, line: u32) -> Result
     if depth > limits::MAX_DEPTH {
         return Err(limits::too_deep(line));
     }
-    let mut children = node.items().iter().chain(node.members().iter().map(|(_, child)| child));
+    let mut children = node
+        .items()
+        .iter()
+        .chain(node.members().iter().map(|(_, child)| child));
     children.try_for_each(|child| charge(spent, child, depth + 1, line))
 }

@@ -13,7 +13,9 @@ impl Block {
     #[inline(always)]
     pub fn at(text: &[u8], start: usize) -> Self {
         let rest = text.get(start..).unwrap_or_default();
-        Self(u8x16::from_array(rest.first_chunk().copied().unwrap_or_else(|| padded(rest))))
+        Self(u8x16::from_array(
+            rest.first_chunk().copied().unwrap_or_else(|| padded(rest)),
+        ))
     }
 
     #[inline(always)]

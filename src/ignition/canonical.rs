@@ -9,8 +9,13 @@ use serde_json::{Value, json};
 use super::{Config, Spec, inline, list, write};
 
 /// Lists whose order does not matter to a machine, with the key to sort by.
-const UNORDERED: [(&str, &str); 5] =
-    [("files", "path"), ("directories", "path"), ("links", "path"), ("units", "name"), ("dropins", "name")];
+const UNORDERED: [(&str, &str); 5] = [
+    ("files", "path"),
+    ("directories", "path"),
+    ("links", "path"),
+    ("units", "name"),
+    ("dropins", "name"),
+];
 
 /// Keys whose text may be long or secret.
 const DIGESTED: [&str; 4] = ["contents", "passwordHash", "sshAuthorizedKeys", "value"];
@@ -45,16 +50,35 @@ impl Config {
 
     /// All that a machine writes and that the canonical form has only a digest of.
     pub(crate) fn digested(&self) -> impl Iterator<Item = Vec<u8>> {
-        let resources = self.files().iter().flat_map(|file| file.contents.iter().chain(list(&file.append)));
+        let resources = self
+            .files()
+            .iter()
+            .flat_map(|file| file.contents.iter().chain(list(&file.append)));
         let of_units = self.units().iter().flat_map(|unit| {
-            unit.contents.iter().chain(list(&unit.dropins).iter().flat_map(|dropin| &dropin.contents))
+            unit.contents.iter().chain(
+                list(&unit.dropins)
+                    .iter()
+                    .flat_map(|dropin| &dropin.contents),
+            )
         });
         let of_accounts = self.schema.passwd.iter().flat_map(|passwd| {
             let users = list(&passwd.users).iter();
-            let of_users = users.flat_map(|user| user.password_hash.iter().chain(list(&user.ssh_authorized_keys)));
-            of_users.chain(list(&passwd.groups).iter().flat_map(|group| &group.password_hash))
+            let of_users = users.flat_map(|user| {
+                user.password_hash
+                    .iter()
+                    .chain(list(&user.ssh_authorized_keys))
+            });
+            of_users.chain(
+                list(&passwd.groups)
+                    .iter()
+                    .flat_map(|group| &group.password_hash),
+            )
         });
-        resources.filter_map(inline::contents).chain(of_units.chain(of_accounts).map(|text| text.clone().into_bytes()))
+        resources.filter_map(inline::contents).chain(
+            of_units
+                .chain(of_accounts)
+                .map(|text| text.clone().into_bytes()),
+        )
     }
 }
 
@@ -74,7 +98,9 @@ fn reduce(value: &mut Value) {
         *value = digest(&bytes);
         return;
     }
-    let Some(object) = value.as_object_mut() else { return };
+    let Some(object) = value.as_object_mut() else {
+        return;
+    };
     for (key, member) in object.iter_mut() {
         let is_digested = DIGESTED.contains(&key.as_str());
         let items = match member {
@@ -106,7 +132,10 @@ fn says_nothing(key: &str, value: &Value) -> bool {
 
 /// The bytes of an inline resource: how they are encoded, packed and verified is left out.
 fn take_inline(value: &Value) -> Option<Vec<u8>> {
-    inline::bytes_of(value.get("source")?.as_str()?, value["compression"].as_str())
+    inline::bytes_of(
+        value.get("source")?.as_str()?,
+        value["compression"].as_str(),
+    )
 }
 
 fn digest(bytes: &[u8]) -> Value {

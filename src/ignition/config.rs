@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::schema::{self, Directory, File, Link, Resource, Unit};
-use super::{Invalid, Spec, Stage, TooOld, merge, read, shape, v2, validate, write};
+use super::{Invalid, Spec, Stage, TooOld, merge, read, schemas, v2, validate, write};
 use crate::document::{self, Reader, Refuse, Report};
 
 /// A valid Ignition config, whatever spec it was written in.
@@ -20,10 +20,17 @@ impl Config {
         let text = document::decode(json).map_err(Invalid::syntax)?;
         let documents = document::parse(&text).map_err(Invalid::syntax)?;
         let [node] = documents.as_slice() else {
-            return Err(Invalid::because(format!("expected one config, found {}", documents.len())));
+            return Err(Invalid::because(format!(
+                "expected one config, found {}",
+                documents.len()
+            )));
         };
         let mut report = Report::default();
-        let (config, _) = read(node, Reader::of(&shape::CONFIG).refusing(Refuse::Nothing), &mut report);
+        let (config, _) = read(
+            node,
+            Reader::of(&schemas::CONFIG).refusing(Refuse::Nothing),
+            &mut report,
+        );
         Invalid::unless_only_warnings(&report.findings).map(|()| config)
     }
 
@@ -45,7 +52,11 @@ impl Config {
 
     /// The oldest spec that holds the whole config.
     pub fn oldest_spec(&self) -> Spec {
-        self.needs().iter().map(|need| need.spec).max().unwrap_or(Spec::V2_2)
+        self.needs()
+            .iter()
+            .map(|need| need.spec)
+            .max()
+            .unwrap_or(Spec::V2_2)
     }
 
     /// The spec for a reader that names none: 3.2, which every supported CoreOS takes, or newer if need be.
@@ -55,7 +66,10 @@ impl Config {
 
     /// A config built in code. It is valid only once `validate` says so.
     pub(crate) fn from_schema(schema: schema::Config) -> Self {
-        Self { schema, written: Spec::NEWEST }
+        Self {
+            schema,
+            written: Spec::NEWEST,
+        }
     }
 
     /// The merge alone, for callers that validate once at the end.
@@ -75,19 +89,31 @@ impl Config {
     }
 
     pub(crate) fn files(&self) -> &[File] {
-        self.schema.storage.as_ref().map_or(&[], |storage| list(&storage.files))
+        self.schema
+            .storage
+            .as_ref()
+            .map_or(&[], |storage| list(&storage.files))
     }
 
     pub(crate) fn directories(&self) -> &[Directory] {
-        self.schema.storage.as_ref().map_or(&[], |storage| list(&storage.directories))
+        self.schema
+            .storage
+            .as_ref()
+            .map_or(&[], |storage| list(&storage.directories))
     }
 
     pub(crate) fn links(&self) -> &[Link] {
-        self.schema.storage.as_ref().map_or(&[], |storage| list(&storage.links))
+        self.schema
+            .storage
+            .as_ref()
+            .map_or(&[], |storage| list(&storage.links))
     }
 
     pub(crate) fn units(&self) -> &[Unit] {
-        self.schema.systemd.as_ref().map_or(&[], |systemd| list(&systemd.units))
+        self.schema
+            .systemd
+            .as_ref()
+            .map_or(&[], |systemd| list(&systemd.units))
     }
 
     /// Those that should exist, and those that should not.
@@ -95,48 +121,80 @@ impl Config {
         self.schema
             .kernel_arguments
             .as_ref()
-            .map_or((&[], &[]), |it| (list(&it.should_exist), list(&it.should_not_exist)))
+            .map_or((&[], &[]), |it| {
+                (list(&it.should_exist), list(&it.should_not_exist))
+            })
     }
 
     pub(crate) fn files_mut(&mut self) -> &mut Vec<File> {
-        self.schema.storage.get_or_insert_default().files.get_or_insert_default()
+        self.schema
+            .storage
+            .get_or_insert_default()
+            .files
+            .get_or_insert_default()
     }
 
     /// Adds a file, in place of any file, directory or link at its path.
     pub(crate) fn put_file(&mut self, file: File) {
         let storage = self.schema.storage.get_or_insert_default();
-        storage.directories.iter_mut().for_each(|all| all.retain(|directory| directory.path != file.path));
-        storage.links.iter_mut().for_each(|all| all.retain(|link| link.path != file.path));
+        storage
+            .directories
+            .iter_mut()
+            .for_each(|all| all.retain(|directory| directory.path != file.path));
+        storage
+            .links
+            .iter_mut()
+            .for_each(|all| all.retain(|link| link.path != file.path));
         self.files_mut().retain(|other| other.path != file.path);
         self.files_mut().push(file);
     }
 
     pub(crate) fn units_mut(&mut self) -> &mut Vec<Unit> {
-        self.schema.systemd.get_or_insert_default().units.get_or_insert_default()
+        self.schema
+            .systemd
+            .get_or_insert_default()
+            .units
+            .get_or_insert_default()
     }
 
     /// Visits everything that has a `source`, with the report at its place.
-    pub(super) fn each_resource(&self, report: &mut Report, mut visit: impl FnMut(&mut Report, &Resource, Role)) {
+    pub(super) fn each_resource(
+        &self,
+        report: &mut Report,
+        mut visit: impl FnMut(&mut Report, &Resource, Role),
+    ) {
         let ignition = &self.schema.ignition;
         report.within("ignition", |report| {
             report.field("config", &ignition.config, |report, config| {
-                report.each("merge", &config.merge, |report, child| visit(report, child, Role::Merged));
-                report.field("replace", &config.replace, |report, other| visit(report, other, Role::Replacement));
+                report.each("merge", &config.merge, |report, child| {
+                    visit(report, child, Role::Merged)
+                });
+                report.field("replace", &config.replace, |report, other| {
+                    visit(report, other, Role::Replacement)
+                });
             });
             report.field("security", &ignition.security, |report, security| {
                 report.field("tls", &security.tls, |report, tls| {
                     let authorities = &tls.certificate_authorities;
-                    report.each("certificateAuthorities", authorities, |report, ca| visit(report, ca, Role::Authority));
+                    report.each("certificateAuthorities", authorities, |report, ca| {
+                        visit(report, ca, Role::Authority)
+                    });
                 });
             });
         });
         report.field("storage", &self.schema.storage, |report, storage| {
             report.each("files", &storage.files, |report, file| {
-                report.field("contents", &file.contents, |report, contents| visit(report, contents, Role::Contents));
-                report.each("append", &file.append, |report, part| visit(report, part, Role::Append));
+                report.field("contents", &file.contents, |report, contents| {
+                    visit(report, contents, Role::Contents)
+                });
+                report.each("append", &file.append, |report, part| {
+                    visit(report, part, Role::Append)
+                });
             });
             report.each("luks", &storage.luks, |report, luks| {
-                report.field("keyFile", &luks.key_file, |report, key| visit(report, key, Role::Key));
+                report.field("keyFile", &luks.key_file, |report, key| {
+                    visit(report, key, Role::Key)
+                });
             });
         });
     }
@@ -156,14 +214,19 @@ pub(super) enum Role {
 impl Default for Config {
     /// The config that asks for nothing.
     fn default() -> Self {
-        Self { schema: schema::Config::default(), written: Spec::V3_0 }
+        Self {
+            schema: schema::Config::default(),
+            written: Spec::V3_0,
+        }
     }
 }
 
 /// Shows the entries and not their contents, which may be secret.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.entries().into_iter().map(|(entry, _)| entry)).finish()
+        f.debug_list()
+            .entries(self.entries().into_iter().map(|(entry, _)| entry))
+            .finish()
     }
 }
 

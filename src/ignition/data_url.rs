@@ -9,10 +9,27 @@ use wide::u8x16;
 use super::block::{self, Block};
 
 /// Go accepts stray bits in the last character.
-const BASE64: GeneralPurpose =
-    GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'/');
-const MEDIA_TYPES: [&str; 9] = ["text", "image", "audio", "video", "application", "message", "multipart", "x-", "X-"];
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b'/');
+const MEDIA_TYPES: [&str; 9] = [
+    "text",
+    "image",
+    "audio",
+    "video",
+    "application",
+    "message",
+    "multipart",
+    "x-",
+    "X-",
+];
 
 /// What is wrong with a URL. Places are given by number, since the text may be secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -39,7 +56,9 @@ enum Payload<'a> {
 }
 
 pub(crate) fn is_data_url(source: &str) -> bool {
-    source.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"))
+    source
+        .get(..5)
+        .is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"))
 }
 
 /// The shorter of the two encodings.
@@ -55,7 +74,9 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
 pub(crate) fn decode(url: &str) -> Result<Vec<u8>, Fault> {
     match parse(url)? {
         Payload::Escaped(text) => Ok(unescape(text)),
-        Payload::Base64(text) => BASE64.decode(text).map_err(|_| placeholder_or(text, Fault::Base64)),
+        Payload::Base64(text) => BASE64
+            .decode(text)
+            .map_err(|_| placeholder_or(text, Fault::Base64)),
     }
 }
 
@@ -68,7 +89,9 @@ pub(super) fn check(url: &str) -> Result<(), Fault> {
 
 /// Unfolds and pads base64, as it comes from `base64` without `-w0` or from a folded YAML scalar.
 pub(super) fn repair_base64(url: &mut String) {
-    let Some((head, payload)) = url.split_once(',') else { return };
+    let Some((head, payload)) = url.split_once(',') else {
+        return;
+    };
     if !head.starts_with("data:") || !head.ends_with(";base64") {
         return;
     }
@@ -77,7 +100,10 @@ pub(super) fn repair_base64(url: &mut String) {
     }
     let payload: String = payload.split_ascii_whitespace().collect();
     let digits = payload.trim_end_matches('=');
-    *url = format!("{head},{digits}{}", "=".repeat(digits.len().next_multiple_of(4) - digits.len()));
+    *url = format!(
+        "{head},{digits}{}",
+        "=".repeat(digits.len().next_multiple_of(4) - digits.len())
+    );
 }
 
 fn parse(url: &str) -> Result<Payload<'_>, Fault> {
@@ -89,7 +115,9 @@ fn parse(url: &str) -> Result<Payload<'_>, Fault> {
     if let Some(payload) = rest.strip_prefix(";base64,") {
         return Ok(Payload::Base64(payload.as_bytes()));
     }
-    Ok(Payload::Escaped(rest.strip_prefix(',').ok_or(Fault::MediaType)?.as_bytes()))
+    Ok(Payload::Escaped(
+        rest.strip_prefix(',').ok_or(Fault::MediaType)?.as_bytes(),
+    ))
 }
 
 /// Skips `[type/subtype][;name=value]*`.
@@ -98,7 +126,10 @@ fn after_media_type(mut rest: &str) -> Option<&str> {
         MEDIA_TYPES.iter().find(|known| rest.starts_with(*known))?;
         rest = after_token(after_token(rest).strip_prefix('/')?);
     }
-    while let Some(parameter) = rest.strip_prefix(';').filter(|parameter| !parameter.starts_with("base64,")) {
+    while let Some(parameter) = rest
+        .strip_prefix(';')
+        .filter(|parameter| !parameter.starts_with("base64,"))
+    {
         let value = after_word(parameter)?.strip_prefix('=')?;
         rest = match value.strip_prefix('"') {
             Some(quoted) => after_quoted(quoted)?,
@@ -120,7 +151,10 @@ fn after_word(text: &str) -> Option<&str> {
 fn after_quoted(text: &str) -> Option<&str> {
     let mut characters = text.chars();
     loop {
-        match characters.next().filter(|c| c.is_ascii() && !c.is_ascii_control())? {
+        match characters
+            .next()
+            .filter(|c| c.is_ascii() && !c.is_ascii_control())?
+        {
             '"' => return Some(characters.as_str()),
             '\\' => _ = characters.next()?,
             _ => {}
@@ -144,16 +178,25 @@ fn check_escapes(payload: &[u8]) -> Result<(), Fault> {
 /// For text that `check_escapes` has passed.
 fn unescape(text: &[u8]) -> Vec<u8> {
     let digit = |byte: u8| (byte & 0xf) + 9 * (byte >> 6);
-    let (mut bytes, mut read, mut length) = (vec![0; text.len() + block::BYTES], 0, 0);
+    let mut bytes = vec![0; text.len() + block::BYTES];
+    let mut read = 0;
+    let mut length = 0;
     block::each_place(text, b'%', |place| {
-        let (Some(plain), Some(&[high, low])) = (text.get(read..place), text.get(place + 1..place + 3)) else { return };
+        let (Some(plain), Some(&[high, low])) =
+            (text.get(read..place), text.get(place + 1..place + 3))
+        else {
+            return;
+        };
         // Escapes are a word apart, and a copy of a fixed size needs no call.
         match text[read..].first_chunk::<{ block::BYTES }>() {
-            Some(more) if plain.len() <= more.len() => bytes[length..length + more.len()].copy_from_slice(more),
+            Some(more) if plain.len() <= more.len() => {
+                bytes[length..length + more.len()].copy_from_slice(more)
+            }
             _ => bytes[length..length + plain.len()].copy_from_slice(plain),
         }
         bytes[length + plain.len()] = digit(high) << 4 | digit(low);
-        (read, length) = (place + 3, length + plain.len() + 1);
+        read = place + 3;
+        length = length + plain.len() + 1;
     });
     bytes.truncate(length);
     bytes.extend_from_slice(&text[read..]);
@@ -162,7 +205,8 @@ fn unescape(text: &[u8]) -> Vec<u8> {
 
 #[inline(always)]
 fn needs_escape(block: Block) -> u8x16 {
-    let brackets = block.is(b'<') | block.is(b'>') | block.within(b'[', b'^') | block.within(b'{', b'}');
+    let brackets =
+        block.is(b'<') | block.is(b'>') | block.within(b'[', b'^') | block.within(b'{', b'}');
     !block.within(b'!', b'~') | block.within(b'"', b'#') | block.is(b'`') | brackets
 }
 
@@ -172,6 +216,12 @@ fn is_hex(block: Block) -> u8x16 {
 }
 
 fn placeholder_or(payload: &[u8], fault: Fault) -> Fault {
-    let is_placeholder = [&b"${"[..], b"$(", b"{{", b"<"].iter().any(|start| payload.starts_with(start));
-    if is_placeholder && payload.len() < 200 { Fault::Placeholder } else { fault }
+    let is_placeholder = [&b"${"[..], b"$(", b"{{", b"<"]
+        .iter()
+        .any(|start| payload.starts_with(start));
+    if is_placeholder && payload.len() < 200 {
+        Fault::Placeholder
+    } else {
+        fault
+    }
 }

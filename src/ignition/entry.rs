@@ -38,7 +38,9 @@ pub enum Entry {
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.kind_and_key()) {
-            (Self::Dropin(unit, name), _) => write!(f, "drop-in {} of {}", quoted(name), quoted(unit)),
+            (Self::Dropin(unit, name), _) => {
+                write!(f, "drop-in {} of {}", quoted(name), quoted(unit))
+            }
             (_, (kind, key)) => write!(f, "{kind} {}", quoted(&key)),
         }
     }
@@ -58,7 +60,10 @@ impl Entry {
             Self::Luks(name) => ("volume", name),
             // Its value may be a password.
             Self::KernelArgument(text) => {
-                return ("kernel argument", text.split('=').next().unwrap_or(text).to_owned());
+                return (
+                    "kernel argument",
+                    text.split('=').next().unwrap_or(text).to_owned(),
+                );
             }
             Self::Extension(name) => ("extension", name),
             Self::Setting(field) => ("setting", field),
@@ -71,7 +76,7 @@ impl Entry {
 type List = (&'static str, fn(&Config, usize) -> Option<Entry>);
 
 macro_rules! entries_of {
-    ($field:literal, $section:ident.$list:ident, |$it:ident| $entry:ident($key:expr)) => {
+    ($field:literal, $section:ident.$list:ident, $it:ident => $entry:ident($key:expr)) => {
         ($field, |config, index| {
             let $it = list(&config.schema.$section.as_ref()?.$list).get(index)?;
             Some(Entry::$entry($key.clone()))
@@ -80,18 +85,30 @@ macro_rules! entries_of {
 }
 
 const LISTS: [List; 12] = [
-    entries_of!("storage.files", storage.files, |file| Path(file.path)),
-    entries_of!("storage.directories", storage.directories, |directory| Path(directory.path)),
-    entries_of!("storage.links", storage.links, |link| Path(link.path)),
-    entries_of!("storage.disks", storage.disks, |disk| Disk(disk.device)),
-    entries_of!("storage.raid", storage.raid, |raid| Raid(raid.name)),
-    entries_of!("storage.filesystems", storage.filesystems, |filesystem| Filesystem(filesystem.device)),
-    entries_of!("storage.luks", storage.luks, |luks| Luks(luks.name)),
-    entries_of!("systemd.units", systemd.units, |unit| Unit(unit.name)),
-    entries_of!("passwd.users", passwd.users, |user| User(user.name)),
-    entries_of!("passwd.groups", passwd.groups, |group| Group(group.name)),
-    entries_of!("kernelArguments.shouldExist", kernel_arguments.should_exist, |text| KernelArgument(text)),
-    entries_of!("kernelArguments.shouldNotExist", kernel_arguments.should_not_exist, |text| KernelArgument(text)),
+    entries_of!("storage.files", storage.files, file => Path(file.path)),
+    entries_of!(
+        "storage.directories",
+        storage.directories,
+        directory => Path(directory.path)
+    ),
+    entries_of!("storage.links", storage.links, link => Path(link.path)),
+    entries_of!("storage.disks", storage.disks, disk => Disk(disk.device)),
+    entries_of!("storage.raid", storage.raid, raid => Raid(raid.name)),
+    entries_of!("storage.filesystems", storage.filesystems, filesystem => Filesystem(filesystem.device)),
+    entries_of!("storage.luks", storage.luks, luks => Luks(luks.name)),
+    entries_of!("systemd.units", systemd.units, unit => Unit(unit.name)),
+    entries_of!("passwd.users", passwd.users, user => User(user.name)),
+    entries_of!("passwd.groups", passwd.groups, group => Group(group.name)),
+    entries_of!(
+        "kernelArguments.shouldExist",
+        kernel_arguments.should_exist,
+        text => KernelArgument(text)
+    ),
+    entries_of!(
+        "kernelArguments.shouldNotExist",
+        kernel_arguments.should_not_exist,
+        text => KernelArgument(text)
+    ),
 ];
 
 impl Config {
@@ -99,11 +116,18 @@ impl Config {
     pub(crate) fn entries(&self) -> Vec<(Entry, FieldPath)> {
         let mut entries = Vec::new();
         for (field, entry) in LISTS {
-            entries.extend((0..).map_while(|index| Some((entry(self, index)?, FieldPath::of(field).index(index)))));
+            entries.extend(
+                (0..).map_while(|index| {
+                    Some((entry(self, index)?, FieldPath::of(field).index(index)))
+                }),
+            );
         }
         for (unit_index, unit) in self.units().iter().enumerate() {
             for (index, dropin) in list(&unit.dropins).iter().enumerate() {
-                let field = FieldPath::of("systemd.units").index(unit_index).key("dropins").index(index);
+                let field = FieldPath::of("systemd.units")
+                    .index(unit_index)
+                    .key("dropins")
+                    .index(index);
                 entries.push((Entry::Dropin(unit.name.clone(), dropin.name.clone()), field));
             }
         }
@@ -115,30 +139,46 @@ impl Config {
             ("ignition.proxy", is_set(&ignition.proxy)),
         ];
         let set = settings.into_iter().filter(|(_, is_set)| *is_set);
-        entries.extend(set.map(|(field, _)| (Entry::Setting(field.to_owned()), FieldPath::of(field))));
+        entries
+            .extend(set.map(|(field, _)| (Entry::Setting(field.to_owned()), FieldPath::of(field))));
         entries
     }
 
     /// The entry that a field belongs to.
     pub(crate) fn entry_at(&self, field: &[Step]) -> Option<Entry> {
-        self.split_at_entry(field).map(|(entry, _)| entry).filter(|entry| !matches!(entry, Entry::Setting(_)))
+        self.split_at_entry(field)
+            .map(|(entry, _)| entry)
+            .filter(|entry| !matches!(entry, Entry::Setting(_)))
     }
 
     /// The entry that a field belongs to, and the way on from there.
     pub(crate) fn split_at_entry<'a>(&self, field: &'a [Step]) -> Option<(Entry, &'a [Step])> {
         use Step::{Index, Key};
         match field {
-            [Key(section), _, Index(unit), Key(dropins), Index(index), rest @ ..]
-                if section == "systemd" && dropins == "dropins" =>
-            {
+            [
+                Key(section),
+                _,
+                Index(unit),
+                Key(dropins),
+                Index(index),
+                rest @ ..,
+            ] if section == "systemd" && dropins == "dropins" => {
                 let unit = self.units().get(*unit)?;
-                Some((Entry::Dropin(unit.name.clone(), list(&unit.dropins).get(*index)?.name.clone()), rest))
+                Some((
+                    Entry::Dropin(
+                        unit.name.clone(),
+                        list(&unit.dropins).get(*index)?.name.clone(),
+                    ),
+                    rest,
+                ))
             }
             [Key(section), Key(name), rest @ ..] if section == "ignition" => {
                 Some((Entry::Setting(format!("ignition.{name}")), rest))
             }
             [Key(section), Key(name), Index(index), rest @ ..] => {
-                let (_, entry) = LISTS.iter().find(|(field, _)| field.split_once('.') == Some((section, name)))?;
+                let (_, entry) = LISTS
+                    .iter()
+                    .find(|(field, _)| field.split_once('.') == Some((section, name)))?;
                 Some((entry(self, *index)?, rest))
             }
             _ => None,
@@ -147,5 +187,7 @@ impl Config {
 }
 
 fn is_set<T: Default + PartialEq>(section: &Option<T>) -> bool {
-    section.as_ref().is_some_and(|section| *section != T::default())
+    section
+        .as_ref()
+        .is_some_and(|section| *section != T::default())
 }

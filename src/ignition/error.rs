@@ -14,13 +14,23 @@ pub struct Invalid {
 
 impl Invalid {
     pub(super) fn unless_only_warnings(findings: &[Finding]) -> Result<(), Self> {
-        let errors = findings.iter().filter(|finding| finding.level != Level::Warning);
-        let faults: Vec<_> = errors.map(|error| format!("{}: {}; {}", error.path, error.message, error.help)).collect();
-        if faults.is_empty() { Ok(()) } else { Err(Self { faults }) }
+        let errors = findings
+            .iter()
+            .filter(|finding| finding.level != Level::Warning);
+        let faults: Vec<_> = errors
+            .map(|error| format!("{}: {}; {}", error.path, error.message, error.help))
+            .collect();
+        if faults.is_empty() {
+            Ok(())
+        } else {
+            Err(Self { faults })
+        }
     }
 
     pub(super) fn because(fault: impl Into<String>) -> Self {
-        Self { faults: vec![fault.into()] }
+        Self {
+            faults: vec![fault.into()],
+        }
     }
 
     pub(super) fn syntax(error: SyntaxError) -> Self {
@@ -48,7 +58,11 @@ impl fmt::Display for TooOld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 5;
         let shown = self.fields[..self.fields.len().min(SHOWN)].join("; ");
-        write!(f, "the config needs Ignition spec {} or newer, not {}: {shown}", self.oldest, self.asked)?;
+        write!(
+            f,
+            "the config needs Ignition spec {} or newer, not {}: {shown}",
+            self.oldest, self.asked
+        )?;
         match self.fields.len().saturating_sub(SHOWN) {
             0 => Ok(()),
             more => write!(f, "; and {more} more"),

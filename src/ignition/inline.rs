@@ -32,13 +32,19 @@ pub(super) fn bytes_of(source: &str, compression: Option<&str>) -> Option<Vec<u8
 }
 
 /// Decodes and gunzips, taking the unpacked size from `allowance`.
-pub(super) fn unpack(url: &str, compression: Option<&str>, allowance: &mut usize) -> Result<Vec<u8>, Fault> {
+pub(super) fn unpack(
+    url: &str,
+    compression: Option<&str>,
+    allowance: &mut usize,
+) -> Result<Vec<u8>, Fault> {
     let bytes = data_url::decode(url)?;
     if compression != Some("gzip") {
         return Ok(bytes);
     }
     let mut unpacked = Vec::new();
-    let outcome = MultiGzDecoder::new(bytes.as_slice()).take(*allowance as u64 + 1).read_to_end(&mut unpacked);
+    let outcome = MultiGzDecoder::new(bytes.as_slice())
+        .take(*allowance as u64 + 1)
+        .read_to_end(&mut unpacked);
     let fits = unpacked.len() <= *allowance;
     *allowance = allowance.saturating_sub(unpacked.len());
     match outcome {
@@ -50,20 +56,34 @@ pub(super) fn unpack(url: &str, compression: Option<&str>, allowance: &mut usize
 
 pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("writing to memory does not fail")
+    encoder
+        .write_all(bytes)
+        .and_then(|()| encoder.finish())
+        .expect("writing to memory does not fail")
 }
 
 pub(crate) fn resource(bytes: &[u8]) -> Resource {
-    Resource { source: Some(data_url::encode(bytes)), ..Resource::default() }
+    Resource {
+        source: Some(data_url::encode(bytes)),
+        ..Resource::default()
+    }
 }
 
 pub(crate) fn gzipped_resource(bytes: &[u8]) -> Resource {
-    Resource { compression: Some("gzip".to_owned()), ..resource(&gzip(bytes)) }
+    Resource {
+        compression: Some("gzip".to_owned()),
+        ..resource(&gzip(bytes))
+    }
 }
 
 /// A file that replaces whatever is at its path.
 pub(crate) fn file(path: &str, mode: i64, contents: Resource) -> File {
-    File { mode: Some(mode), overwrite: Some(true), contents: Some(contents), ..File::new(path.to_owned()) }
+    File {
+        mode: Some(mode),
+        overwrite: Some(true),
+        contents: Some(contents),
+        ..File::new(path.to_owned())
+    }
 }
 
 pub(crate) fn text_file(path: &str, mode: i64, text: &str) -> File {

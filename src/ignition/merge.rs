@@ -13,9 +13,18 @@ use super::{list, url};
 
 pub(super) fn config(parent: &mut Config, child: &Config) {
     if let (Some(parent), Some(child)) = (&mut parent.storage, &child.storage) {
-        yield_to(&mut parent.files, keys(&child.directories).chain(keys(&child.links)));
-        yield_to(&mut parent.directories, keys(&child.files).chain(keys(&child.links)));
-        yield_to(&mut parent.links, keys(&child.files).chain(keys(&child.directories)));
+        yield_to(
+            &mut parent.files,
+            keys(&child.directories).chain(keys(&child.links)),
+        );
+        yield_to(
+            &mut parent.directories,
+            keys(&child.files).chain(keys(&child.links)),
+        );
+        yield_to(
+            &mut parent.links,
+            keys(&child.files).chain(keys(&child.directories)),
+        );
     }
     if let (Some(parent), Some(child)) = (&mut parent.kernel_arguments, &child.kernel_arguments) {
         yield_to(&mut parent.should_exist, keys(&child.should_not_exist));
@@ -56,7 +65,8 @@ impl<T: Merge> Merge for Option<T> {
 
 impl<T: Merge + Keyed> Merge for Vec<T> {
     fn merge(&mut self, child: &Self) {
-        let mut unmatched: HashMap<Cow<'_, str>, &T> = child.iter().map(|entry| (entry.key(), entry)).collect();
+        let mut unmatched: HashMap<Cow<'_, str>, &T> =
+            child.iter().map(|entry| (entry.key(), entry)).collect();
         for entry in self.iter_mut() {
             let key = entry.key();
             if let Some((key, &over)) = unmatched.get_key_value(&*key) {
@@ -65,7 +75,12 @@ impl<T: Merge + Keyed> Merge for Vec<T> {
                 unmatched.remove(&key);
             }
         }
-        self.extend(child.iter().filter(|entry| unmatched.contains_key(&entry.key())).cloned());
+        self.extend(
+            child
+                .iter()
+                .filter(|entry| unmatched.contains_key(&entry.key()))
+                .cloned(),
+        );
     }
 }
 
@@ -174,14 +189,25 @@ keyed! {
 
 /// A file that gives its contents also says whether they are packed, even if the source is the same.
 fn forget_compression(parent: &mut File, child: &File) {
-    if let (Some(parent), Some(Resource { source: Some(_), .. })) = (&mut parent.contents, &child.contents) {
+    if let (
+        Some(parent),
+        Some(Resource {
+            source: Some(_), ..
+        }),
+    ) = (&mut parent.contents, &child.contents)
+    {
         parent.compression = None;
     }
 }
 
 impl Merge for Resource {
     fn merge(&mut self, child: &Self) {
-        let Resource { source, compression, verification, http_headers } = child;
+        let Resource {
+            source,
+            compression,
+            verification,
+            http_headers,
+        } = child;
         // Ignition keeps these for a new source, and then fails to fetch it.
         if let Some(new) = source.as_ref().filter(|_| *source != self.source) {
             self.compression = None;
@@ -194,8 +220,15 @@ impl Merge for Resource {
 
         // A header with no value deletes the parent's.
         let inherited: HashSet<String> = keys(&self.http_headers).map(Cow::into_owned).collect();
-        let valueless = list(http_headers).iter().filter(|header| header.value.is_none());
+        let valueless = list(http_headers)
+            .iter()
+            .filter(|header| header.value.is_none());
         self.http_headers.merge(http_headers);
-        yield_to(&mut self.http_headers, valueless.filter(|header| inherited.contains(&header.name)).map(Keyed::key));
+        yield_to(
+            &mut self.http_headers,
+            valueless
+                .filter(|header| inherited.contains(&header.name))
+                .map(Keyed::key),
+        );
     }
 }

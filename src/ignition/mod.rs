@@ -26,29 +26,28 @@ mod entry;
 mod error;
 pub(crate) mod inline;
 mod merge;
-mod needs;
+mod min_spec;
 mod read;
-mod shape;
+mod schemas;
 mod slots;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod unit_file;
 mod url;
 mod v2;
 mod validate;
 mod write;
 
-pub(crate) use canonical::{canonical_json, sha256};
-pub use config::Config;
-pub(crate) use config::list;
-pub use entry::Entry;
-pub use error::{Invalid, TooOld};
+pub(crate) use self::canonical::{canonical_json, sha256};
+pub use self::config::Config;
+pub(crate) use self::config::list;
+pub use self::entry::Entry;
+pub use self::error::{Invalid, TooOld};
+pub(crate) use self::read::read;
+pub(crate) use self::schemas::CONFIG as SHAPE;
+pub(crate) use self::slots::{LONG_LISTS, Slot, UNIT_DIRECTORY};
+pub use self::spec::{Spec, UnknownSpec};
+pub(crate) use self::validate::{Stage, clean_path, is_unit_name, template_of};
+pub(crate) use self::write::compact;
 pub(crate) use ignition_config::v3_6 as schema;
-pub(crate) use read::read;
-pub(crate) use shape::CONFIG as SHAPE;
-pub(crate) use slots::{LONG_LISTS, Slot, UNIT_DIRECTORY};
-pub use spec::{Spec, UnknownSpec};
-pub(crate) use validate::{Stage, clean_path, is_unit_name, template_of};
-pub(crate) use write::compact;
-
-#[cfg(test)]
-mod tests;

@@ -27,8 +27,16 @@ pub enum Spec {
 
 impl Spec {
     /// Every spec, oldest first.
-    pub const ALL: &'static [Self] =
-        &[Self::V2_2, Self::V3_0, Self::V3_1, Self::V3_2, Self::V3_3, Self::V3_4, Self::V3_5, Self::V3_6];
+    pub const ALL: &'static [Self] = &[
+        Self::V2_2,
+        Self::V3_0,
+        Self::V3_1,
+        Self::V3_2,
+        Self::V3_3,
+        Self::V3_4,
+        Self::V3_5,
+        Self::V3_6,
+    ];
 
     pub(crate) const NEWEST: Self = Self::V3_6;
 

@@ -37,15 +37,28 @@ fn merged(parent: Value, child: Value) -> Value {
 fn findings(version: &str, config: Value) -> Vec<(Level, String)> {
     let text = versioned(version, config).to_string();
     let mut report = Report::default();
-    read(&document::parse(&text).unwrap()[0], document::Reader::of(&SHAPE), &mut report);
-    report.findings.into_iter().map(|finding| (finding.level, finding.path.to_string())).collect()
+    read(
+        &document::parse(&text).unwrap()[0],
+        document::Reader::of(&SHAPE),
+        &mut report,
+    );
+    report
+        .findings
+        .into_iter()
+        .map(|finding| (finding.level, finding.path.to_string()))
+        .collect()
 }
 
 #[test]
 fn what_ignition_rejects_is_refused_by_its_field() {
-    let cases: Vec<(String, Value)> = serde_json::from_str(include_str!("../../tests/fixtures/rejected.json")).unwrap();
+    let cases: Vec<(String, Value)> =
+        serde_json::from_str(include_str!("../../tests/fixtures/rejected.json")).unwrap();
     for (field, config) in cases {
-        assert_eq!(findings("3.3.0", config.clone()), [(Level::Error, field)], "{config}");
+        assert_eq!(
+            findings("3.3.0", config.clone()),
+            [(Level::Error, field)],
+            "{config}"
+        );
     }
 }
 
@@ -53,22 +66,60 @@ fn what_ignition_rejects_is_refused_by_its_field() {
 fn what_would_fail_only_on_the_machine_is_refused_too() {
     let remote = json!({"source": "s3://bucket/a", "compression": "gzip"});
     for (config, field) in [
-        (file(json!({"source": "data:,x", "compression": "gzip"})), "storage.files[0].contents.compression"),
+        (
+            file(json!({"source": "data:,x", "compression": "gzip"})),
+            "storage.files[0].contents.compression",
+        ),
         (file(remote), "storage.files[0].contents.compression"),
         (
-            file(json!({"source": "data:,x", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}})),
+            file(
+                json!({"source": "data:,x", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}}),
+            ),
             "storage.files[0].contents.verification.hash",
         ),
-        (storage("files", json!([{"path": "/a", "append": [{}]}])), "storage.files[0].append[0].source"),
-        (storage("files", json!([{"path": "/a\n"}])), "storage.files[0].path"),
-        (storage("files", json!([{"path": "/a"}, {"path": "/a-b"}, {"path": "/a/b/c"}])), "storage.files[2].path"),
-        (storage("directories", json!([{"path": "/a", "mode": 0o1777}])), "storage.directories[0].mode"),
-        (json!({"ignition": {"config": {"merge": [{"source": "data:,"}]}}}), "ignition.config.merge[0].source"),
-        (storage("luks", json!([{"name": "a", "device": "/dev/a", "cex": {"enabled": true}}])), "storage.luks[0].cex"),
-        (unit(json!({"name": "../a.service"})), "systemd.units[0].name"),
-        (json!({"passwd": {"users": [{"name": "-o"}]}}), "passwd.users[0].name"),
+        (
+            storage("files", json!([{"path": "/a", "append": [{}]}])),
+            "storage.files[0].append[0].source",
+        ),
+        (
+            storage("files", json!([{"path": "/a\n"}])),
+            "storage.files[0].path",
+        ),
+        (
+            storage(
+                "files",
+                json!([{"path": "/a"}, {"path": "/a-b"}, {"path": "/a/b/c"}]),
+            ),
+            "storage.files[2].path",
+        ),
+        (
+            storage("directories", json!([{"path": "/a", "mode": 0o1777}])),
+            "storage.directories[0].mode",
+        ),
+        (
+            json!({"ignition": {"config": {"merge": [{"source": "data:,"}]}}}),
+            "ignition.config.merge[0].source",
+        ),
+        (
+            storage(
+                "luks",
+                json!([{"name": "a", "device": "/dev/a", "cex": {"enabled": true}}]),
+            ),
+            "storage.luks[0].cex",
+        ),
+        (
+            unit(json!({"name": "../a.service"})),
+            "systemd.units[0].name",
+        ),
+        (
+            json!({"passwd": {"users": [{"name": "-o"}]}}),
+            "passwd.users[0].name",
+        ),
     ] {
-        assert_eq!(findings("3.4.0", config), [(Level::Strict, field.to_owned())]);
+        assert_eq!(
+            findings("3.4.0", config),
+            [(Level::Strict, field.to_owned())]
+        );
     }
 }
 
@@ -77,11 +128,23 @@ fn ignitions_warnings_are_warnings() {
     let disks = json!([{"device": "/dev/a", "wipeTable": true}]);
     let template = json!([{"name": "a@.service", "contents": "[Unit]\n"}, {"name": "a@b.service", "enabled": true}]);
     for (config, field) in [
-        (unit(json!({"name": "a.service", "enabled": true, "contents": "[Install]\n"})), "systemd.units[0].enabled"),
-        (json!({"systemd": {"units": template}}), "systemd.units[1].enabled"),
-        (json!({"ignition": {"proxy": {"httpsProxy": "http://proxy"}}}), "ignition.proxy.httpsProxy"),
         (
-            storage("links", json!([{"path": "/a", "target": "/b", "hard": true, "user": {"id": 1}}])),
+            unit(json!({"name": "a.service", "enabled": true, "contents": "[Install]\n"})),
+            "systemd.units[0].enabled",
+        ),
+        (
+            json!({"systemd": {"units": template}}),
+            "systemd.units[1].enabled",
+        ),
+        (
+            json!({"ignition": {"proxy": {"httpsProxy": "http://proxy"}}}),
+            "ignition.proxy.httpsProxy",
+        ),
+        (
+            storage(
+                "links",
+                json!([{"path": "/a", "target": "/b", "hard": true, "user": {"id": 1}}]),
+            ),
             "storage.links[0]",
         ),
         (
@@ -89,17 +152,34 @@ fn ignitions_warnings_are_warnings() {
             "storage.filesystems[0].device",
         ),
     ] {
-        assert_eq!(findings("3.2.0", config), [(Level::Warning, field.to_owned())]);
+        assert_eq!(
+            findings("3.2.0", config),
+            [(Level::Warning, field.to_owned())]
+        );
     }
 }
 
 #[test]
 fn gzipped_contents_share_one_limit() {
-    let half = serde_json::to_value(inline::gzipped_resource(&vec![0; inline::MAX_UNPACKED_BYTES / 2])).unwrap();
-    let files =
-        |count| storage("files", (0..count).map(|n| json!({"path": format!("/{n}"), "contents": half})).collect());
+    let half = serde_json::to_value(inline::gzipped_resource(&vec![
+        0;
+        inline::MAX_UNPACKED_BYTES
+            / 2
+    ]))
+    .unwrap();
+    let files = |count| {
+        storage(
+            "files",
+            (0..count)
+                .map(|n| json!({"path": format!("/{n}"), "contents": half}))
+                .collect(),
+        )
+    };
     assert_eq!(findings("3.4.0", files(2)), []);
-    assert_eq!(findings("3.4.0", files(50)), [(Level::Error, "storage.files[2].contents.source".to_owned())]);
+    assert_eq!(
+        findings("3.4.0", files(50)),
+        [(Level::Error, "storage.files[2].contents.source".to_owned())]
+    );
 }
 
 #[test]
@@ -111,7 +191,11 @@ fn data_urls_are_read_by_ignitions_rules() {
         ("data:x-a/b,%c3%A9", "é"),
     ] {
         assert_eq!(data_url::check(url), Ok(()));
-        assert_eq!(data_url::decode(url).as_deref(), Ok(bytes.as_bytes()), "{url}");
+        assert_eq!(
+            data_url::decode(url).as_deref(),
+            Ok(bytes.as_bytes()),
+            "{url}"
+        );
     }
     let every_byte: Vec<u8> = (0..=255).collect();
     for bytes in [&every_byte[..], b"mostly-plain/text\n", b"%", b""] {
@@ -126,43 +210,68 @@ fn data_urls_are_read_by_ignitions_rules() {
     }
     for byte in every_byte.into_iter().filter(u8::is_ascii) {
         let is_allowed = byte.is_ascii_graphic() && !br##"<>#"{}|\^[]`%"##.contains(&byte);
-        assert_eq!(data_url::check(&format!("data:,a{}", byte as char)).is_ok(), is_allowed, "{byte}");
+        assert_eq!(
+            data_url::check(&format!("data:,a{}", byte as char)).is_ok(),
+            is_allowed,
+            "{byte}"
+        );
     }
 }
 
 #[test]
 fn a_fault_in_a_data_url_is_found_at_any_place() {
     for (before, after) in (0..40).flat_map(|before| [0, 1, 20].map(|after| (before, after))) {
-        let check = |text| data_url::check(&format!("data:,{}{text}{}", "a".repeat(before), "~".repeat(after)));
+        let check = |text| {
+            data_url::check(&format!(
+                "data:,{}{text}{}",
+                "a".repeat(before),
+                "~".repeat(after)
+            ))
+        };
         for escape in ["%09", "%aF", "%Af"] {
             assert_eq!(check(escape), Ok(()));
         }
         for escape in ["%", "%4", "%g0", "%0G", "%/0", "%0:", "%@0", "%0`", "%%41"] {
-            assert_eq!(check(escape), Err(data_url::Fault::Escape(before + 1)), "{escape}");
+            assert_eq!(
+                check(escape),
+                Err(data_url::Fault::Escape(before + 1)),
+                "{escape}"
+            );
         }
         for text in [" ", "é", "\0", "\x7f%"] {
-            assert_eq!(check(text), Err(data_url::Fault::Unescaped(before + 1)), "{text:?}");
+            assert_eq!(
+                check(text),
+                Err(data_url::Fault::Unescaped(before + 1)),
+                "{text:?}"
+            );
         }
     }
 }
 
 #[test]
 fn json_is_written_as_serde_json_writes_it() {
-    for (offset, character) in (0..40).flat_map(|offset| ('\0'..='é').map(move |character| (offset, character))) {
-        let value = json!([format!("{}{character}", "a".repeat(offset)), {format!("{character}"): ""}]);
+    for (offset, character) in
+        (0..40).flat_map(|offset| ('\0'..='é').map(move |character| (offset, character)))
+    {
+        let value =
+            json!([format!("{}{character}", "a".repeat(offset)), {format!("{character}"): ""}]);
         assert_eq!(compact(&value), value.to_string());
     }
 }
 
 #[test]
 fn entries_of_one_namespace_displace_each_other() {
-    let parent =
-        json!({"storage": {"files": [{"path": "/a", "mode": 384}]}, "kernelArguments": {"shouldExist": ["a", "b"]}});
-    let child =
-        json!({"storage": {"links": [{"path": "/a", "target": "b"}]}, "kernelArguments": {"shouldNotExist": ["a"]}});
+    let parent = json!({"storage": {"files": [{"path": "/a", "mode": 384}]}, "kernelArguments": {"shouldExist": ["a", "b"]}});
+    let child = json!({"storage": {"links": [{"path": "/a", "target": "b"}]}, "kernelArguments": {"shouldNotExist": ["a"]}});
     let result = merged(parent, child);
-    assert_eq!(result["storage"], json!({"links": [{"path": "/a", "target": "b"}]}));
-    assert_eq!(result["kernelArguments"], json!({"shouldExist": ["b"], "shouldNotExist": ["a"]}));
+    assert_eq!(
+        result["storage"],
+        json!({"links": [{"path": "/a", "target": "b"}]})
+    );
+    assert_eq!(
+        result["kernelArguments"],
+        json!({"shouldExist": ["b"], "shouldNotExist": ["a"]})
+    );
 }
 
 #[test]
@@ -176,20 +285,28 @@ fn partitions_match_by_number_or_else_by_label_and_options_are_joined() {
         result["storage"]["disks"][0]["partitions"],
         json!([{"label": "1"}, {"number": 2, "label": "c"}, {"number": 1}])
     );
-    assert_eq!(result["storage"]["filesystems"][0]["options"], json!(["-f", "-f"]));
+    assert_eq!(
+        result["storage"]["filesystems"][0]["options"],
+        json!(["-f", "-f"])
+    );
 }
 
 #[test]
 fn headers_follow_an_http_source_and_a_header_without_a_value_removes_one() {
     let hash = json!({"hash": format!("sha256-{}", "0".repeat(64))});
     let headers = json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]);
-    let parent = file(json!({"source": "https://one/a", "httpHeaders": headers, "verification": hash}));
-    let contents = |child| merged(parent.clone(), file(child))["storage"]["files"][0]["contents"].take();
+    let parent =
+        file(json!({"source": "https://one/a", "httpHeaders": headers, "verification": hash}));
+    let contents =
+        |child| merged(parent.clone(), file(child))["storage"]["files"][0]["contents"].take();
     assert_eq!(
         contents(json!({"source": "https://two/a"})),
         json!({"source": "https://two/a", "httpHeaders": headers})
     );
-    assert_eq!(contents(json!({"source": "data:,x"})), json!({"source": "data:,x"}));
+    assert_eq!(
+        contents(json!({"source": "data:,x"})),
+        json!({"source": "data:,x"})
+    );
     assert_eq!(
         contents(json!({"source": "https://one/a", "httpHeaders": [{"name": "A"}]})),
         json!({"source": "https://one/a", "httpHeaders": [headers[1]], "verification": hash})
@@ -198,39 +315,79 @@ fn headers_follow_an_http_source_and_a_header_without_a_value_removes_one() {
 
 #[test]
 fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
-    let luks = |key: &str, value: Value| storage("luks", json!([{"name": "a", "device": "/d", key: value}]));
-    let partition = |key: &str, value: Value| {
-        storage("disks", json!([{"device": "/d", "partitions": [{"number": 1, key: value}]}]))
+    let luks = |key: &str, value: Value| {
+        storage("luks", json!([{"name": "a", "device": "/d", key: value}]))
     };
-    let filesystem =
-        |key: &str, value: Value| storage("filesystems", json!([{"device": "/d", "format": "xfs", key: value}]));
+    let partition = |key: &str, value: Value| {
+        storage(
+            "disks",
+            json!([{"device": "/d", "partitions": [{"number": 1, key: value}]}]),
+        )
+    };
+    let filesystem = |key: &str, value: Value| {
+        storage(
+            "filesystems",
+            json!([{"device": "/d", "format": "xfs", key: value}]),
+        )
+    };
     for (config, oldest) in [
         (partition("sizeMiB", json!(0)), Spec::V3_0),
         (partition("shouldExist", json!(false)), Spec::V3_0),
         (partition("wipePartitionEntry", json!(true)), Spec::V3_0),
-        (json!({"ignition": {"proxy": {"noProxy": ["a"]}}}), Spec::V3_1),
-        (json!({"ignition": {"config": {"merge": [{"source": "http://a", "compression": "gzip"}]}}}), Spec::V3_1),
-        (file(json!({"source": "http://a", "httpHeaders": [{"name": "A", "value": "b"}]})), Spec::V3_1),
         (
-            file(json!({"source": "http://a", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}})),
+            json!({"ignition": {"proxy": {"noProxy": ["a"]}}}),
+            Spec::V3_1,
+        ),
+        (
+            json!({"ignition": {"config": {"merge": [{"source": "http://a", "compression": "gzip"}]}}}),
+            Spec::V3_1,
+        ),
+        (
+            file(json!({"source": "http://a", "httpHeaders": [{"name": "A", "value": "b"}]})),
+            Spec::V3_1,
+        ),
+        (
+            file(
+                json!({"source": "http://a", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}}),
+            ),
             Spec::V3_1,
         ),
         (filesystem("mountOptions", json!(["ro"])), Spec::V3_1),
         (partition("resize", json!(true)), Spec::V3_2),
         (file(json!({"source": "gs://a/b"})), Spec::V3_2),
-        (json!({"passwd": {"groups": [{"name": "a", "shouldExist": false}]}}), Spec::V3_2),
+        (
+            json!({"passwd": {"groups": [{"name": "a", "shouldExist": false}]}}),
+            Spec::V3_2,
+        ),
         (luks("discard", json!(false)), Spec::V3_2),
         (filesystem("format", json!("none")), Spec::V3_3),
         (luks("openOptions", json!(["a"])), Spec::V3_4),
         (file(json!({"source": "arn:aws:s3:::a/b"})), Spec::V3_4),
         (luks("cex", json!({"enabled": true})), Spec::V3_5),
-        (luks("clevis", json!({"custom": {"pin": "pkcs11", "config": "{}"}})), Spec::V3_6),
-        (storage("files", json!([{"path": "/a", "mode": 0o4755}])), Spec::V3_6),
+        (
+            luks(
+                "clevis",
+                json!({"custom": {"pin": "pkcs11", "config": "{}"}}),
+            ),
+            Spec::V3_6,
+        ),
+        (
+            storage("files", json!([{"path": "/a", "mode": 0o4755}])),
+            Spec::V3_6,
+        ),
     ] {
         let older = Spec::ALL[oldest as usize - 1];
         let read = parse("3.6.0", config.clone()).unwrap();
-        assert_eq!(read.to_json(older).unwrap_err().oldest_spec(), oldest, "{config}");
-        assert_eq!(findings(oldest.as_str(), written(&read, oldest)), [], "{config}");
+        assert_eq!(
+            read.to_json(older).unwrap_err().oldest_spec(),
+            oldest,
+            "{config}"
+        );
+        assert_eq!(
+            findings(oldest.as_str(), written(&read, oldest)),
+            [],
+            "{config}"
+        );
         assert_ne!(findings(older.as_str(), config.clone()), [], "{config}");
     }
 }
@@ -248,7 +405,10 @@ fn going_down_to_2_2_writes_out_what_would_mean_something_else_there() {
     });
     let entry = |filesystem, path, source, extra: Value| {
         let mut entry = json!({"filesystem": filesystem, "path": path, "mode": 420, "overwrite": false, "contents": {"source": source}});
-        entry.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        entry
+            .as_object_mut()
+            .unwrap()
+            .extend(extra.as_object().unwrap().clone());
         entry
     };
     let expected = json!({
@@ -264,48 +424,91 @@ fn going_down_to_2_2_writes_out_what_would_mean_something_else_there() {
             {"name": "1", "mount": {"device": "/e", "format": "swap"}},
         ],
     });
-    assert_eq!(written(&parse("3.2.0", config).unwrap(), Spec::V2_2)["storage"], expected);
+    assert_eq!(
+        written(&parse("3.2.0", config).unwrap(), Spec::V2_2)["storage"],
+        expected
+    );
 }
 
 #[test]
 fn going_up_from_2_2_folds_repeats_and_refuses_what_would_be_lost() {
-    let entry =
-        |source, append| json!({"filesystem": "root", "path": "/a", "append": append, "contents": {"source": source}});
+    let entry = |source, append| json!({"filesystem": "root", "path": "/a", "append": append, "contents": {"source": source}});
     let config = json!({
         "storage": {"files": [entry("data:,old", false), entry("data:,", false), entry("data:,more", true)]},
         "systemd": {"units": [{"name": "a.service", "dropins": [{"name": "1.conf"}]}, {"name": "a.service", "enable": true, "mask": false}]},
         "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["a", "b"]}, {"name": "core", "sshAuthorizedKeys": ["b"]}]},
     });
-    assert_eq!(findings("2.2.0", config.clone()), [(Level::Warning, "storage.files".to_owned())]);
+    assert_eq!(
+        findings("2.2.0", config.clone()),
+        [(Level::Warning, "storage.files".to_owned())]
+    );
     let expected = json!({
         "ignition": {"version": "3.0.0"},
         "storage": {"files": [{"path": "/a", "overwrite": true, "contents": {"source": "data:,"}, "append": [{"source": "data:,more"}]}]},
         "systemd": {"units": [{"name": "a.service", "enabled": true, "dropins": [{"name": "1.conf"}]}]},
         "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["b", "a"]}]},
     });
-    assert_eq!(written(&parse("2.2.0", config).unwrap(), Spec::V3_0), expected);
+    assert_eq!(
+        written(&parse("2.2.0", config).unwrap(), Spec::V3_0),
+        expected
+    );
     for (config, field) in [
-        (json!({"networkd": {"units": [{"name": "a.network"}]}}), "networkd.units"),
-        (storage("files", json!([{"filesystem": "oem", "path": "/a"}])), "storage.files[0].filesystem"),
-        (storage("disks", json!([{"device": "/d", "partitions": [{"size": 2048}]}])), "storage.disks[0].partitions"),
-        (json!({"passwd": {"users": [{"name": "a", "create": {"uid": 7}}]}}), "passwd.users[0].create"),
+        (
+            json!({"networkd": {"units": [{"name": "a.network"}]}}),
+            "networkd.units",
+        ),
+        (
+            storage("files", json!([{"filesystem": "oem", "path": "/a"}])),
+            "storage.files[0].filesystem",
+        ),
+        (
+            storage(
+                "disks",
+                json!([{"device": "/d", "partitions": [{"size": 2048}]}]),
+            ),
+            "storage.disks[0].partitions",
+        ),
+        (
+            json!({"passwd": {"users": [{"name": "a", "create": {"uid": 7}}]}}),
+            "passwd.users[0].create",
+        ),
     ] {
-        assert_eq!(findings("2.2.0", config), [(Level::Error, field.to_owned())]);
+        assert_eq!(
+            findings("2.2.0", config),
+            [(Level::Error, field.to_owned())]
+        );
     }
 }
 
 #[test]
 fn a_2_2_config_that_appends_leaves_its_parents_overwrite_alone() {
     let config = |entry: Value| parse("2.2.0", storage("files", json!([entry])));
-    let parent = config(json!({"filesystem": "root", "path": "/a", "contents": {"source": "data:,x"}})).unwrap();
+    let parent =
+        config(json!({"filesystem": "root", "path": "/a", "contents": {"source": "data:,x"}}))
+            .unwrap();
     let child =
         config(json!({"filesystem": "root", "path": "/a", "append": true, "contents": {"source": "data:,y"}})).unwrap();
-    assert_eq!(written(&parent.merge(&child).unwrap(), Spec::V3_0)["storage"]["files"][0]["overwrite"], true);
-    assert!(config(json!({"filesystem": "root", "path": "/a", "contents": {"source": ""}})).is_err());
+    assert_eq!(
+        written(&parent.merge(&child).unwrap(), Spec::V3_0)["storage"]["files"][0]["overwrite"],
+        true
+    );
+    assert!(
+        config(json!({"filesystem": "root", "path": "/a", "contents": {"source": ""}})).is_err()
+    );
 }
 
 #[test]
 fn a_header_that_removes_nothing_is_refused_after_the_merge() {
-    let child = parse("3.2.0", file(json!({"source": "https://a/b", "httpHeaders": [{"name": "A"}]}))).unwrap();
-    assert!(Config::default().merge(&child).unwrap_err().to_string().contains("removes no earlier one"));
+    let child = parse(
+        "3.2.0",
+        file(json!({"source": "https://a/b", "httpHeaders": [{"name": "A"}]})),
+    )
+    .unwrap();
+    assert!(
+        Config::default()
+            .merge(&child)
+            .unwrap_err()
+            .to_string()
+            .contains("removes no earlier one")
+    );
 }

@@ -21,8 +21,12 @@ impl Fault {
             Self::UnclosedSection(_) | Self::TextAfterSection(_) => {
                 "a section's name stands alone on its line, as [Unit]; in YAML, start the contents with `|`"
             }
-            Self::NoEquals(_) => "write Key=value; a line that goes on from the one above needs a `\\` there",
-            Self::LineTooLong(_) => "continue it on the next line with `\\`, or move it into a script",
+            Self::NoEquals(_) => {
+                "write Key=value; a line that goes on from the one above needs a `\\` there"
+            }
+            Self::LineTooLong(_) => {
+                "continue it on the next line with `\\`, or move it into a script"
+            }
         }
     }
 }
@@ -46,13 +50,17 @@ pub(super) fn is_installable(contents: &str) -> Result<bool, Fault> {
         } else if line.starts_with(['#', ';']) {
             continued = line.strip_suffix(' ').unwrap_or(line).ends_with('\\');
         } else if let Some(header) = line.strip_prefix('[') {
-            let (name, rest) = header.split_once(']').ok_or(Fault::UnclosedSection(number))?;
+            let (name, rest) = header
+                .split_once(']')
+                .ok_or(Fault::UnclosedSection(number))?;
             if !rest.trim().is_empty() {
                 return Err(Fault::TextAfterSection(number));
             }
             section = Some(name);
         } else if !line.is_empty() {
-            line.split_once('=').filter(|(key, _)| !key.contains('\r')).ok_or(Fault::NoEquals(number))?;
+            line.split_once('=')
+                .filter(|(key, _)| !key.contains('\r'))
+                .ok_or(Fault::NoEquals(number))?;
             installable |= section == Some("Install");
             continued = line.ends_with('\\');
         }

@@ -15,13 +15,25 @@ impl<'a> Url<'a> {
         if text.bytes().any(|byte| byte.is_ascii_control()) || !escapes_are_whole(fragment) {
             return None;
         }
-        let (scheme, rest) = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).unwrap_or(("", text));
+        let (scheme, rest) = text
+            .split_once(':')
+            .filter(|(scheme, _)| is_scheme(scheme))
+            .unwrap_or(("", text));
         let (body, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let authority = body.strip_prefix("//").and_then(|rest| rest.split('/').next()).unwrap_or_default();
+        let authority = body
+            .strip_prefix("//")
+            .and_then(|rest| rest.split('/').next())
+            .unwrap_or_default();
         let (credentials, host) = authority.rsplit_once('@').unwrap_or(("", authority));
         let is_opaque = !scheme.is_empty() && !body.starts_with('/');
-        let is_valid = (is_opaque || escapes_are_whole(body)) && is_host(host) && are_credentials(credentials);
-        is_valid.then(|| Self { scheme: scheme.to_ascii_lowercase(), host, body, query })
+        let is_valid =
+            (is_opaque || escapes_are_whole(body)) && is_host(host) && are_credentials(credentials);
+        is_valid.then(|| Self {
+            scheme: scheme.to_ascii_lowercase(),
+            host,
+            body,
+            query,
+        })
     }
 
     pub fn is_http(&self) -> bool {
@@ -41,7 +53,9 @@ pub(super) fn has_scheme(text: &str, scheme: &str) -> bool {
 
 fn is_scheme(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
 }
 
 fn is_host(host: &str) -> bool {
@@ -49,18 +63,28 @@ fn is_host(host: &str) -> bool {
         Some(bracketed) => bracketed.rsplit_once(']').map(|(_, port)| port),
         None => Some(host.rfind(':').map_or("", |colon| &host[colon..])),
     };
-    let is_port =
-        |port: &str| port.is_empty() || port.strip_prefix(':').is_some_and(|n| n.bytes().all(|b| b.is_ascii_digit()));
+    let is_port = |port: &str| {
+        port.is_empty()
+            || port
+                .strip_prefix(':')
+                .is_some_and(|n| n.bytes().all(|b| b.is_ascii_digit()))
+    };
     let has_stray_escape = host.contains('%') && !host.starts_with('[');
-    port.is_some_and(is_port) && !has_stray_escape && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
+    port.is_some_and(is_port)
+        && !has_stray_escape
+        && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
 }
 
 fn are_credentials(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:~!$&'()*+,;=%@".contains(c))
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-._:~!$&'()*+,;=%@".contains(c))
 }
 
 fn escapes_are_whole(text: &str) -> bool {
-    let starts_with_hex =
-        |rest: &str| rest.as_bytes().get(..2).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
+    let starts_with_hex = |rest: &str| {
+        rest.as_bytes()
+            .get(..2)
+            .is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit))
+    };
     text.split('%').skip(1).all(starts_with_hex)
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::block::{self, Block};
-use super::{Config, Spec, TooOld, data_url, inline, shape, v2};
+use super::{Config, Spec, TooOld, data_url, inline, schemas, v2};
 use crate::document::Shape;
 
 impl Config {
@@ -20,13 +20,17 @@ impl Config {
         }
         let mut value = config.pruned(spec.max(Spec::V3_0));
         value["ignition"]["version"] = spec.as_str().into();
-        Ok(if spec == Spec::V2_2 { v2::down(value) } else { value })
+        Ok(if spec == Spec::V2_2 {
+            v2::down(value)
+        } else {
+            value
+        })
     }
 
     /// The fields that are set and that `spec` has.
     pub(super) fn pruned(&self, spec: Spec) -> Value {
         let mut value = serde_json::to_value(&self.schema).expect("the schema has only text keys");
-        prune(&mut value, &shape::CONFIG, spec.as_str());
+        prune(&mut value, &schemas::CONFIG, spec.as_str());
         value
     }
 
@@ -34,17 +38,27 @@ impl Config {
         let mut lost = self.needs();
         lost.retain(|need| need.spec > asked);
         lost.sort_by_key(|need| std::cmp::Reverse(need.spec));
-        let Some(oldest) = lost.first().map(|need| need.spec) else { return Ok(()) };
+        let Some(oldest) = lost.first().map(|need| need.spec) else {
+            return Ok(());
+        };
         let fields = lost.iter().map(|need| match self.entry_at(&need.path.0) {
             Some(entry) => format!("{} ({entry}) needs {}", need.path, need.spec),
             None => format!("{} needs {}", need.path, need.spec),
         });
-        Err(TooOld { asked, oldest, fields: fields.collect() })
+        Err(TooOld {
+            asked,
+            oldest,
+            fields: fields.collect(),
+        })
     }
 
     fn unpack_inline_gzip(&mut self) {
         let files = self.files_mut().iter_mut();
-        for resource in files.flat_map(|file| file.contents.iter_mut().chain(file.append.iter_mut().flatten())) {
+        for resource in files.flat_map(|file| {
+            file.contents
+                .iter_mut()
+                .chain(file.append.iter_mut().flatten())
+        }) {
             if resource.compression.as_deref() == Some("gzip")
                 && let Some(bytes) = inline::contents(resource)
             {
@@ -56,10 +70,23 @@ impl Config {
 
     /// Bits that had no effect in the spec that they were written in must not gain one.
     fn clear_special_bits(&mut self) {
-        let Some(storage) = &mut self.schema.storage else { return };
-        let files = storage.files.iter_mut().flatten().map(|file| &mut file.mode);
-        let directories = storage.directories.iter_mut().flatten().map(|directory| &mut directory.mode);
-        files.chain(directories).flatten().for_each(|mode| *mode &= 0o777);
+        let Some(storage) = &mut self.schema.storage else {
+            return;
+        };
+        let files = storage
+            .files
+            .iter_mut()
+            .flatten()
+            .map(|file| &mut file.mode);
+        let directories = storage
+            .directories
+            .iter_mut()
+            .flatten()
+            .map(|directory| &mut directory.mode);
+        files
+            .chain(directories)
+            .flatten()
+            .for_each(|mode| *mode &= 0o777);
     }
 }
 
@@ -100,13 +127,19 @@ fn append(value: &Value, json: &mut String) {
 fn append_text(mut text: &str, json: &mut String) {
     let needs_escape = |block: Block| block.within(0, b' ' - 1) | block.is(b'"') | block.is(b'\\');
     json.push('"');
-    while let Some(place) = block::position(text.as_bytes(), |start| needs_escape(Block::at(text.as_bytes(), start))) {
+    while let Some(place) = block::position(text.as_bytes(), |start| {
+        needs_escape(Block::at(text.as_bytes(), start))
+    }) {
         json.push_str(&text[..place]);
         match text.as_bytes()[place] {
             b'"' => json.push_str(r#"\""#),
             b'\\' => json.push_str(r"\\"),
             b'\n' => json.push_str(r"\n"),
-            rare => json.push_str(Value::from(char::from(rare).to_string()).to_string().trim_matches('"')),
+            rare => json.push_str(
+                Value::from(char::from(rare).to_string())
+                    .to_string()
+                    .trim_matches('"'),
+            ),
         }
         text = &text[place + 1..];
     }
@@ -119,14 +152,18 @@ pub(super) fn prune(value: &mut Value, shape: &Shape, version: &str) -> bool {
     match (value, shape) {
         (Value::Object(object), Shape::Object(fields)) => {
             object.retain(|key, member| {
-                let field = fields.iter().find(|field| field.name == key && field.is_in(version));
+                let field = fields
+                    .iter()
+                    .find(|field| field.name == key && field.is_in(version));
                 let means_unset = key == "compression" && member == "";
                 !means_unset && field.is_some_and(|field| prune(member, &field.shape, version))
             });
             !object.is_empty()
         }
         (Value::Array(items), Shape::List(item)) => {
-            items.iter_mut().for_each(|value| _ = prune(value, item, version));
+            items
+                .iter_mut()
+                .for_each(|value| _ = prune(value, item, version));
             !items.is_empty()
         }
         (value, _) => !value.is_null(),

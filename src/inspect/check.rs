@@ -4,18 +4,25 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::keys;
-use crate::api::Inventory;
 use crate::document::FieldPath;
 use crate::ignition::{Entry, inline};
+use crate::manifests::loaded::Inventory;
 use crate::model::base::KUBELET_UNIT;
 use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
-use crate::render::{self, host::Excerpts};
+use crate::render;
+use crate::render::host::Excerpts;
 
 /// Each pool that has configs and renders, and all that was found on the way.
-pub(crate) fn render_all(inventory: &Inventory) -> (BTreeMap<String, Arc<Rendered>>, Vec<Diagnostic>) {
+pub(crate) fn render_all(
+    inventory: &Inventory,
+) -> (BTreeMap<String, Arc<Rendered>>, Vec<Diagnostic>) {
     let manifests = inventory.sound_part();
-    let (mut pools, mut found) = (BTreeMap::new(), Vec::from_iter(manifests.diagnostics.iter().cloned()));
-    for pool in manifests.pools().filter(|pool| inventory.manifests.has_configs(pool)) {
+    let mut pools = BTreeMap::new();
+    let mut found = Vec::from_iter(manifests.diagnostics.iter().cloned());
+    for pool in manifests
+        .pools()
+        .filter(|pool| inventory.manifests.has_configs(pool))
+    {
         match render::pool(&manifests, pool.name()) {
             Ok(rendered) => {
                 found.extend(rendered.warnings().cloned());
@@ -25,9 +32,19 @@ pub(crate) fn render_all(inventory: &Inventory) -> (BTreeMap<String, Arc<Rendere
         }
     }
     let mut excerpts = HashMap::new();
-    for host in inventory.hosts.all.values().filter(|host| !inventory.hosts.broken.contains_key(host.name())) {
-        let Some(rendered) = pools.get(&host.pool) else { continue };
-        let misfit = excerpts.entry(&host.pool).or_insert_with(|| Excerpts::of(rendered.clone())).check(&host.part);
+    for host in inventory
+        .hosts
+        .all
+        .values()
+        .filter(|host| !inventory.hosts.broken.contains_key(host.name()))
+    {
+        let Some(rendered) = pools.get(&host.pool) else {
+            continue;
+        };
+        let misfit = excerpts
+            .entry(&host.pool)
+            .or_insert_with(|| Excerpts::of(rendered.clone()))
+            .check(&host.part);
         found.extend(misfit.err().iter().flat_map(Diagnostics::iter).cloned());
     }
     (pools, found)
@@ -40,7 +57,10 @@ fn pools_in_use_without_configs(inventory: &Inventory) -> Vec<Diagnostic> {
         users.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
     }
     for policy in &inventory.manifests.policies {
-        users.insert(&policy.origin.name, policy.origin.place(&FieldPath::of("metadata.name")));
+        users.insert(
+            &policy.origin.name,
+            policy.origin.place(&FieldPath::of("metadata.name")),
+        );
     }
     let warning = |(pool, place): (&String, _)| {
         let error = inventory.manifests.require_configs(pool).err()?;
@@ -50,9 +70,11 @@ fn pools_in_use_without_configs(inventory: &Inventory) -> Vec<Diagnostic> {
 }
 
 pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
-    let ((pools, mut found), manifests) = (render_all(inventory), inventory.sound_part());
+    let (pools, mut found) = render_all(inventory);
+    let manifests = inventory.sound_part();
     let of_pools = manifests.configs.iter().chain(manifests.bases.values());
-    let by_name: HashMap<&str, &Config> = of_pools.map(|config| (config.name(), &**config)).collect();
+    let by_name: HashMap<&str, &Config> =
+        of_pools.map(|config| (config.name(), &**config)).collect();
     for config in manifests.configs() {
         found.extend(
             keys::unreadable(config)
@@ -70,14 +92,25 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
         found.extend(unread_kubelet_settings(rendered, &by_name));
         for file in rendered.ignition().files() {
             let entry = Entry::Path(file.path.clone());
-            let Some(set) = rendered.provenance(&entry) else { continue };
+            let Some(set) = rendered.provenance(&entry) else {
+                continue;
+            };
             if seen.insert((&file.path, &set.last, &set.earlier)) {
-                found.extend(by_name.get(set.config()).and_then(|config| keys::exposed(file, config)));
+                found.extend(
+                    by_name
+                        .get(set.config())
+                        .and_then(|config| keys::exposed(file, config)),
+                );
             }
         }
     }
     for config in inventory.hosts.all.values().map(|host| &host.part.config) {
-        let exposed = config.content.ignition.files().iter().filter_map(|file| keys::exposed(file, config));
+        let exposed = config
+            .content
+            .ignition
+            .files()
+            .iter()
+            .filter_map(|file| keys::exposed(file, config));
         found.extend(keys::unreadable(config).chain(exposed));
     }
     let help = "is it the right folder? Rendered objects and other programs' kinds are passed over";
@@ -85,18 +118,37 @@ pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
         && manifests.configs.is_empty()
         && manifests.policies.is_empty()
         && inventory.hosts.all.is_empty();
-    found.extend(is_idle.then(|| Diagnostic::warning("there is no config among these files", help)));
+    found
+        .extend(is_idle.then(|| Diagnostic::warning("there is no config among these files", help)));
     Diagnostics::of(found)
 }
 
 /// Where the image has the kubelet's unit, its flags cannot be known.
-fn unread_kubelet_settings(rendered: &Rendered, by_name: &HashMap<&str, &Config>) -> Option<Diagnostic> {
-    let (config, entry) = (rendered.ignition(), Entry::Unit(KUBELET_UNIT.to_owned()));
-    config.files().iter().find(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"))?;
-    let unit = config.units().iter().find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
+fn unread_kubelet_settings(
+    rendered: &Rendered,
+    by_name: &HashMap<&str, &Config>,
+) -> Option<Diagnostic> {
+    let config = rendered.ignition();
+    let entry = Entry::Unit(KUBELET_UNIT.to_owned());
+    config
+        .files()
+        .iter()
+        .find(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"))?;
+    let unit = config
+        .units()
+        .iter()
+        .find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
     let dropins = unit.dropins.iter().flatten().map(|dropin| &dropin.contents);
-    let texts = dropins.chain([&unit.contents]).flatten().map(|text| text.clone().into_bytes());
-    let mut texts = texts.chain(config.files().iter().filter_map(|file| inline::contents(file.contents.as_ref()?)));
+    let texts = dropins
+        .chain([&unit.contents])
+        .flatten()
+        .map(|text| text.clone().into_bytes());
+    let mut texts = texts.chain(
+        config
+            .files()
+            .iter()
+            .filter_map(|file| inline::contents(file.contents.as_ref()?)),
+    );
     let set = rendered
         .provenance(&entry)
         .filter(|_| !texts.any(|it| String::from_utf8_lossy(&it).contains("--config-dir")))?;
@@ -104,16 +156,24 @@ fn unread_kubelet_settings(rendered: &Rendered, by_name: &HashMap<&str, &Config>
     let (_, field) = owner.entries.iter().find(|(its, _)| *its == entry)?;
     let message = "this kubelet does not read the settings of a KubeletConfig";
     Some(
-        Diagnostic::warning(message, "start it with --config-dir=/etc/kubernetes/kubelet.conf.d")
-            .at(owner.origin.place(field)),
+        Diagnostic::warning(
+            message,
+            "start it with --config-dir=/etc/kubernetes/kubelet.conf.d",
+        )
+        .at(owner.origin.place(field)),
     )
 }
 
 fn merged_at_boot(config: &Config) -> Option<Diagnostic> {
-    let (_, field) = config.entries.iter().find(|(entry, _)| *entry == Entry::Setting("ignition.config".to_owned()))?;
-    let message =
-        "only a first boot reads the configs that this names, so no plan shows them and no running machine takes them";
-    Some(Diagnostic::warning(message, "make each a config of its own").at(config.origin.place(field)))
+    let (_, field) = config
+        .entries
+        .iter()
+        .find(|(entry, _)| *entry == Entry::Setting("ignition.config".to_owned()))?;
+    let message = "only a first boot reads the configs that this names, so no plan shows them and no running machine takes them";
+    Some(
+        Diagnostic::warning(message, "make each a config of its own")
+            .at(config.origin.place(field)),
+    )
 }
 
 /// A config without which each of its pools would be the same.
@@ -125,22 +185,38 @@ fn overridden(
 ) -> Option<Diagnostic> {
     let mut winners = BTreeSet::new();
     for pool in manifests.pools().filter(|pool| pool.selects(config)) {
-        let (rendered, mut setters) = (pools.get(pool.name())?, BTreeSet::new());
+        let rendered = pools.get(pool.name())?;
+        let mut setters = BTreeSet::new();
         for (entry, _) in &config.entries {
-            let set = rendered.provenance(entry).filter(|set| set.config() != config.name())?;
+            let set = rendered
+                .provenance(entry)
+                .filter(|set| set.config() != config.name())?;
             winners.insert(set.config());
             setters.extend(set.overrode().chain([set.config()]));
         }
-        let sharing =
-            || rendered.sources().filter(|name| setters.contains(name)).filter_map(|name| by_name.get(name).copied());
+        let sharing = || {
+            rendered
+                .sources()
+                .filter(|name| setters.contains(name))
+                .filter_map(|name| by_name.get(name).copied())
+        };
         let with = render::merged(sharing(), &manifests.rules);
-        let without = render::merged(sharing().filter(|other| other.name() != config.name()), &manifests.rules);
+        let without = render::merged(
+            sharing().filter(|other| other.name() != config.name()),
+            &manifests.rules,
+        );
         if with.canonical() != without.canonical() {
             return None;
         }
     }
-    let message =
-        format!("all that this config sets is overridden by {}", Vec::from_iter(winners.iter().copied()).join(", "));
+    let message = format!(
+        "all that this config sets is overridden by {}",
+        Vec::from_iter(winners.iter().copied()).join(", ")
+    );
     let warning = Diagnostic::warning(message, "remove it, or have it merge later");
-    (!winners.is_empty()).then(|| warning.at(config.origin.place(&crate::document::FieldPath::of("metadata.name"))))
+    (!winners.is_empty()).then(|| {
+        warning.at(config
+            .origin
+            .place(&crate::document::FieldPath::of("metadata.name")))
+    })
 }

@@ -42,11 +42,20 @@ pub(crate) struct Excerpts(HashMap<PathBuf, Vec<String>>);
 
 impl Excerpts {
     pub fn line_of(&mut self, diagnostic: &Diagnostic) -> Option<String> {
-        let (file, line) = (diagnostic.file()?, diagnostic.line()?);
-        let lines = self.0.entry(file.to_owned()).or_insert_with(|| lines_of(file).unwrap_or_default());
+        let file = diagnostic.file()?;
+        let line = diagnostic.line()?;
+        let lines = self
+            .0
+            .entry(file.to_owned())
+            .or_insert_with(|| lines_of(file).unwrap_or_default());
         // Where the file cannot be parsed, or a key is unknown, the line may be one of a file's contents.
-        let is_structure = diagnostic.field().is_some() && !diagnostic.message().contains("unknown key");
-        Some(elided(lines.get(usize::try_from(line).ok()?.checked_sub(1)?)?, is_structure, diagnostic.message()))
+        let is_structure =
+            diagnostic.field().is_some() && !diagnostic.message().contains("unknown key");
+        Some(elided(
+            lines.get(usize::try_from(line).ok()?.checked_sub(1)?)?,
+            is_structure,
+            diagnostic.message(),
+        ))
     }
 }
 
@@ -63,11 +72,20 @@ fn lines_of(path: &Path) -> Option<Vec<String>> {
 }
 
 fn is_harmless(key: &str) -> bool {
-    HARMLESS.contains(&key.rsplit('/').next().unwrap_or(key).to_lowercase().replace('_', "").as_str())
+    HARMLESS.contains(
+        &key.rsplit('/')
+            .next()
+            .unwrap_or(key)
+            .to_lowercase()
+            .replace('_', "")
+            .as_str(),
+    )
 }
 
 fn elided(line: &str, is_structure: bool, message: &str) -> String {
-    let (mut shown, mut rest, mut may_show) = (String::new(), line, false);
+    let mut shown = String::new();
+    let mut rest = line;
+    let mut may_show = false;
     while shown.len() < WIDTH {
         let scalar = rest.trim_start_matches(|c: char| c.is_whitespace() || "{}[],-".contains(c));
         shown.push_str(&rest[..rest.len() - scalar.len()]);
@@ -80,10 +98,13 @@ fn elided(line: &str, is_structure: bool, message: &str) -> String {
         let bare = word.trim_matches(['"', '\'']);
         match after.trim_start().strip_prefix(':') {
             Some(value)
-                if is_structure && is_word(bare) || is_harmless(bare) || message.contains(&format!("`{bare}`")) =>
+                if is_structure && is_word(bare)
+                    || is_harmless(bare)
+                    || message.contains(&format!("`{bare}`")) =>
             {
                 shown += &format!("{word}:");
-                (rest, may_show) = (value, is_structure && is_harmless(bare));
+                rest = value;
+                may_show = is_structure && is_harmless(bare);
             }
             None if std::mem::take(&mut may_show) || ["|", "|-", ">", ">-"].contains(&word) => {
                 shown.push_str(word);
@@ -104,7 +125,10 @@ fn elided(line: &str, is_structure: bool, message: &str) -> String {
 /// A key or a value, and what follows it.
 fn split_scalar(text: &str) -> (&str, &str) {
     let mut marks = text.char_indices();
-    let quote = text.chars().next().filter(|first| ['"', '\''].contains(first));
+    let quote = text
+        .chars()
+        .next()
+        .filter(|first| ['"', '\''].contains(first));
     let mut is_escaped = false;
     let end = match quote {
         Some(quote) => marks.skip(1).find_map(|(index, c)| {
@@ -114,8 +138,10 @@ fn split_scalar(text: &str) -> (&str, &str) {
         }),
         None => marks.find_map(|(index, c)| {
             let next = text[index + c.len_utf8()..].chars().next();
-            (",}]".contains(c) || c == ':' && next.is_none_or(char::is_whitespace) || c == ' ' && next == Some('#'))
-                .then_some(index)
+            (",}]".contains(c)
+                || c == ':' && next.is_none_or(char::is_whitespace)
+                || c == ' ' && next == Some('#'))
+            .then_some(index)
         }),
     };
     text.split_at(end.unwrap_or(text.len()))
@@ -134,7 +160,10 @@ mod tests {
             ("    - ssh-rsa secret", "    - …"),
             ("    - secret=1", "    - …"),
             ("    inline: |", "    inline: |"),
-            (r#"{"source": "a\", \"name\": \"secret", "mode": 644}"#, r#"{"source": …, "mode": 644}"#),
+            (
+                r#"{"source": "a\", \"name\": \"secret", "mode": 644}"#,
+                r#"{"source": …, "mode": 644}"#,
+            ),
             ("{source: 'it''s secret', mode: 1}", "{source: ……, mode: 1}"),
             (r#"  source: "secret"#, "  source: …"),
         ] {
@@ -142,6 +171,13 @@ mod tests {
         }
         assert_eq!(elided("  secret: secret", false, ""), "  …");
         assert_eq!(elided("  name: secret", false, ""), "  name: …");
-        assert_eq!(elided("  stroage: secret", false, "unknown key `stroage` is ignored"), "  stroage: …");
+        assert_eq!(
+            elided(
+                "  stroage: secret",
+                false,
+                "unknown key `stroage` is ignored"
+            ),
+            "  stroage: …"
+        );
     }
 }

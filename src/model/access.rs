@@ -34,14 +34,21 @@ pub(crate) struct PoolContents<'a> {
 /// Returns, for each pool, the other pools whose configs it hands out too.
 ///
 /// `role_label` is the label by which a config names its pool.
-pub(crate) fn inherited_pools(pools: &[PoolContents<'_>], role_label: &str) -> BTreeMap<String, BTreeSet<String>> {
+pub(crate) fn inherited_pools(
+    pools: &[PoolContents<'_>],
+    role_label: &str,
+) -> BTreeMap<String, BTreeSet<String>> {
     let mut inherited = BTreeMap::new();
     for child in pools {
         let mut parents = BTreeSet::new();
-        for other in pools.iter().filter(|other| other.pool.name() != child.pool.name()) {
+        for other in pools
+            .iter()
+            .filter(|other| other.pool.name() != child.pool.name())
+        {
             // A config that both have belongs to `other`, unless `other` has itself inherited it.
             let mut shared = child.config_names.intersection(&other.config_names);
-            let has_a_config_of_other = shared.any(|name| !other.has_inherited(name, pools, role_label));
+            let has_a_config_of_other =
+                shared.any(|name| !other.has_inherited(name, pools, role_label));
             if has_a_config_of_other || child.selects_role_of(other, role_label) {
                 parents.insert(other.pool.name().to_owned());
             }
@@ -65,9 +72,12 @@ impl PoolContents<'_> {
                 return false;
             }
             let has_more = self.config_names.len() > base.config_names.len();
-            self.selects_role_of(base, role_label) || has_more && self.config_names.is_superset(&base.config_names)
+            self.selects_role_of(base, role_label)
+                || has_more && self.config_names.is_superset(&base.config_names)
         };
-        let mut others = pools.iter().filter(|other| other.pool.name() != self.pool.name());
+        let mut others = pools
+            .iter()
+            .filter(|other| other.pool.name() != self.pool.name());
         others.any(|other| other.config_names.contains(config_name) && builds_on(other))
     }
 }

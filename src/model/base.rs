@@ -10,7 +10,8 @@ pub(crate) const KUBELET_FETCH: &str = "/etc/kubernetes/pilotlight-fetch-kubelet
 pub(crate) const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub(crate) const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
 pub(crate) const CONTAINERD: &str = "/etc/containerd/pilotlight.toml";
-pub(crate) const CONTAINERD_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/50-pilotlight-join.conf";
+pub(crate) const CONTAINERD_DROP_IN: &str =
+    "/etc/systemd/system/containerd.service.d/50-pilotlight-join.conf";
 pub(crate) const CRIO: &str = "/etc/crio/crio.conf.d/10-pilotlight-join.conf";
 pub(crate) const SYSCTLS: &str = "/etc/sysctl.d/50-pilotlight-join.conf";
 pub(crate) const ZINCATI: &str = "/etc/zincati/config.d/50-pilotlight-join.toml";
@@ -33,5 +34,6 @@ pub(crate) const PATHS: [&str; 12] = [
 ];
 
 /// The server adds these two, and they are in no rendered config. The first shows that a machine was provisioned to join.
-pub(crate) const REGISTRATION: &str = "/etc/kubernetes/kubelet.conf.d/10-pilotlight-registration.conf";
+pub(crate) const REGISTRATION: &str =
+    "/etc/kubernetes/kubelet.conf.d/10-pilotlight-registration.conf";
 pub(crate) const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";

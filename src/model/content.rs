@@ -76,15 +76,37 @@ impl Content {
     ///
     /// Names are hashes of it, so a new field must stay out of it while it has its default.
     pub fn canonical(&self) -> Value {
-        let Self { ignition, os, absent, unit_states, reboot } = self;
-        let Os { kernel_arguments, extensions, fips, kernel_type, image, extensions_image } = os;
-        let arguments: Vec<&str> = kernel_arguments.iter().flat_map(|text| Os::split_arguments(text)).collect();
+        let Self {
+            ignition,
+            os,
+            absent,
+            unit_states,
+            reboot,
+        } = self;
+        let Os {
+            kernel_arguments,
+            extensions,
+            fips,
+            kernel_type,
+            image,
+            extensions_image,
+        } = os;
+        let arguments: Vec<&str> = kernel_arguments
+            .iter()
+            .flat_map(|text| Os::split_arguments(text))
+            .collect();
         let fields = [
             ("config", ignition.canonical()),
             ("kernelArguments", json!(arguments)),
-            ("extensions", json!(extensions.iter().collect::<BTreeSet<_>>())),
+            (
+                "extensions",
+                json!(extensions.iter().collect::<BTreeSet<_>>()),
+            ),
             ("fips", json!(fips)),
-            ("kernelType", json!(Some(kernel_type).filter(|kernel| **kernel != KernelType::Default))),
+            (
+                "kernelType",
+                json!(Some(kernel_type).filter(|kernel| **kernel != KernelType::Default)),
+            ),
             ("osImageURL", json!(image)),
             ("baseOSExtensionsContainerImage", json!(extensions_image)),
             ("absent", json!(absent.keys().collect::<Vec<_>>())),
@@ -92,19 +114,31 @@ impl Content {
             ("rebootRequired", json!(reboot.required)),
         ];
         let defaults = [Value::Null, json!(false), json!([]), json!({})];
-        fields.into_iter().filter(|(_, value)| !defaults.contains(value)).collect()
+        fields
+            .into_iter()
+            .filter(|(_, value)| !defaults.contains(value))
+            .collect()
     }
 
     /// The texts and files that the canonical form has digests for, by their SHA-256.
     pub fn inline_contents(&self) -> HashMap<String, Vec<u8>> {
-        self.ignition.digested().map(|bytes| (ignition::sha256(&bytes), bytes)).collect()
+        self.ignition
+            .digested()
+            .map(|bytes| (ignition::sha256(&bytes), bytes))
+            .collect()
     }
 
     /// The settings that take effect only through the node agent, by their names in a manifest.
     pub fn beyond_ignition(&self) -> Vec<&'static str> {
-        let is_enabled =
-            |name: &str| self.ignition.units().iter().any(|unit| unit.name == name && unit.enabled == Some(true));
-        let boot_gives = |(name, state): (&String, &UnitState)| (*state != UnitState::Stopped) == is_enabled(name);
+        let is_enabled = |name: &str| {
+            self.ignition
+                .units()
+                .iter()
+                .any(|unit| unit.name == name && unit.enabled == Some(true))
+        };
+        let boot_gives = |(name, state): (&String, &UnitState)| {
+            (*state != UnitState::Stopped) == is_enabled(name)
+        };
         let settings = [
             ("kernelArguments", !self.os.kernel_arguments.is_empty()),
             ("osImageURL", self.os.image.is_some()),
@@ -114,13 +148,19 @@ impl Content {
             ("files with `state: absent`", !self.absent.is_empty()),
             ("a unit's `state`", !self.unit_states.iter().all(boot_gives)),
         ];
-        settings.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
+        settings
+            .into_iter()
+            .filter_map(|(name, is_set)| is_set.then_some(name))
+            .collect()
     }
 }
 
 /// Leaves out the contents of files, which may be secret.
 impl fmt::Debug for Content {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Content").field("ignition", &self.ignition).field("os", &self.os).finish_non_exhaustive()
+        f.debug_struct("Content")
+            .field("ignition", &self.ignition)
+            .field("os", &self.os)
+            .finish_non_exhaustive()
     }
 }

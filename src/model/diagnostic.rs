@@ -30,15 +30,26 @@ pub(crate) struct Place {
 
 impl Diagnostic {
     pub(crate) fn error(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { is_error: true, message: message.into(), help: help.into(), places: Vec::new() }
+        Self {
+            is_error: true,
+            message: message.into(),
+            help: help.into(),
+            places: Vec::new(),
+        }
     }
 
     pub(crate) fn warning(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { is_error: false, ..Self::error(message, help) }
+        Self {
+            is_error: false,
+            ..Self::error(message, help)
+        }
     }
 
     pub(crate) fn into_error(self) -> Self {
-        Self { is_error: true, ..self }
+        Self {
+            is_error: true,
+            ..self
+        }
     }
 
     pub(crate) fn at(mut self, place: Place) -> Self {
@@ -84,19 +95,40 @@ impl Diagnostic {
 
 impl Place {
     pub fn in_file(file: &Arc<Path>, line: Option<u32>) -> Self {
-        Self { file: Some(file.clone()), line, ..Self::default() }
+        Self {
+            file: Some(file.clone()),
+            line,
+            ..Self::default()
+        }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = self.file.as_ref().map(|file| file.display().to_string().replace(char::is_control, "?"));
-        let position = file.map(|file| self.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")));
-        let object = (!self.kind.is_empty())
-            .then(|| format!("{} {}", self.kind, self.name.escape_debug()).trim_end().to_owned());
+        let file = self
+            .file
+            .as_ref()
+            .map(|file| file.display().to_string().replace(char::is_control, "?"));
+        let position = file.map(|file| {
+            self.line
+                .map_or_else(|| file.clone(), |line| format!("{file}:{line}"))
+        });
+        let object = (!self.kind.is_empty()).then(|| {
+            format!("{} {}", self.kind, self.name.escape_debug())
+                .trim_end()
+                .to_owned()
+        });
         let field = (!self.field.is_empty()).then(|| self.field.clone());
-        f.write_str(&[position, object, field].into_iter().flatten().collect::<Vec<_>>().join(": "))?;
-        self.entry.iter().try_for_each(|entry| write!(f, " ({entry})"))
+        f.write_str(
+            &[position, object, field]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(": "),
+        )?;
+        self.entry
+            .iter()
+            .try_for_each(|entry| write!(f, " ({entry})"))
     }
 }
 
@@ -105,10 +137,23 @@ impl fmt::Display for Diagnostic {
         if f.alternate() {
             let places: Vec<String> = self.places.iter().map(Place::to_string).collect();
             let colon = if places.is_empty() { "" } else { ": " };
-            return write!(f, "{}{colon}{}; {}", places.join(" and "), self.message, self.help);
+            return write!(
+                f,
+                "{}{colon}{}; {}",
+                places.join(" and "),
+                self.message,
+                self.help
+            );
         }
-        writeln!(f, "{}: {}", if self.is_error { "error" } else { "warning" }, self.message)?;
-        self.places.iter().try_for_each(|place| writeln!(f, "  --> {place}"))?;
+        writeln!(
+            f,
+            "{}: {}",
+            if self.is_error { "error" } else { "warning" },
+            self.message
+        )?;
+        self.places
+            .iter()
+            .try_for_each(|place| writeln!(f, "  --> {place}"))?;
         write!(f, "  help: {}", self.help)
     }
 }
@@ -134,7 +179,10 @@ impl Diagnostics {
     /// Sorted, and without repeats.
     pub(crate) fn of(all: impl IntoIterator<Item = Diagnostic>) -> Self {
         let mut seen = HashSet::new();
-        let mut all: Vec<_> = all.into_iter().filter(|diagnostic| seen.insert(diagnostic.clone())).collect();
+        let mut all: Vec<_> = all
+            .into_iter()
+            .filter(|diagnostic| seen.insert(diagnostic.clone()))
+            .collect();
         all.sort_by(|a, b| (a.file(), a.line()).cmp(&(b.file(), b.line())));
         Self(all)
     }
@@ -157,6 +205,12 @@ impl From<Diagnostic> for Diagnostics {
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n\n"))
+        f.write_str(
+            &self
+                .iter()
+                .map(Diagnostic::to_string)
+                .collect::<Vec<_>>()
+                .join("\n\n"),
+        )
     }
 }

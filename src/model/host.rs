@@ -60,10 +60,19 @@ impl Host {
 
     /// None if neither it nor its pool names a kernel.
     pub fn boot_over(&self, pools: Option<&Boot>) -> Option<Boot> {
-        let (own, pools) = (self.boot.as_deref().cloned().unwrap_or_default(), pools.cloned().unwrap_or_default());
+        let own = self.boot.as_deref().cloned().unwrap_or_default();
+        let pools = pools.cloned().unwrap_or_default();
         let boot = Boot {
-            kernel: if own.kernel.is_empty() { pools.kernel } else { own.kernel },
-            initrd: if own.initrd.is_empty() { pools.initrd } else { own.initrd },
+            kernel: if own.kernel.is_empty() {
+                pools.kernel
+            } else {
+                own.kernel
+            },
+            initrd: if own.initrd.is_empty() {
+                pools.initrd
+            } else {
+                own.initrd
+            },
             rootfs: own.rootfs.or(pools.rootfs),
             args: [pools.args, own.args].concat(),
             install_disk: own.install_disk.or(pools.install_disk),
@@ -75,10 +84,14 @@ impl Host {
 impl Registration {
     /// A label, or a taint of the same key and effect, is replaced.
     pub fn under(&self, own: Option<&Self>) -> Self {
-        let (mut all, own) = (self.clone(), own.cloned().unwrap_or_default());
+        let mut all = self.clone();
+        let own = own.cloned().unwrap_or_default();
         all.node_labels.extend(own.node_labels);
-        let is_replaced =
-            |it: &Taint| own.node_taints.iter().any(|own| (&own.key, &own.effect) == (&it.key, &it.effect));
+        let is_replaced = |it: &Taint| {
+            own.node_taints
+                .iter()
+                .any(|own| (&own.key, &own.effect) == (&it.key, &it.effect))
+        };
         all.node_taints.retain(|taint| !is_replaced(taint));
         all.node_taints.extend(own.node_taints);
         all
@@ -87,11 +100,15 @@ impl Registration {
 
 /// What one machine runs: its pool's rendered config, and its Host's part if it has one.
 pub(crate) fn revision_name(rendered: &str, part: Option<&str>) -> String {
-    part.map_or_else(|| rendered.to_owned(), |part| format!("{rendered}{JOINT}{part}"))
+    part.map_or_else(
+        || rendered.to_owned(),
+        |part| format!("{rendered}{JOINT}{part}"),
+    )
 }
 
 pub(crate) fn split_revision(name: &str) -> (&str, Option<&str>) {
-    name.split_once(JOINT).map_or((name, None), |(rendered, part)| (rendered, Some(part)))
+    name.split_once(JOINT)
+        .map_or((name, None), |(rendered, part)| (rendered, Some(part)))
 }
 
 /// The name of the Host whose part a revision has.

@@ -39,11 +39,16 @@ impl Identifier {
     pub fn read(key: &str, text: &str) -> Result<Self, (&'static str, &'static str)> {
         let text = text.trim().to_lowercase();
         match key {
-            "mac" => mac(&text).map(Self::Mac).ok_or(("this is not a MAC address", "write it as 52:54:00:aa:bb:07")),
-            "uuid" => uuid(&text).map(Self::Uuid).ok_or(("this is not a UUID", "write all of its 32 hex digits")),
-            _ => serial(&text)
-                .map(Self::Serial)
-                .ok_or(("this is not a serial number", "write one line of at most 128 bytes")),
+            "mac" => mac(&text)
+                .map(Self::Mac)
+                .ok_or(("this is not a MAC address", "write it as 52:54:00:aa:bb:07")),
+            "uuid" => uuid(&text)
+                .map(Self::Uuid)
+                .ok_or(("this is not a UUID", "write all of its 32 hex digits")),
+            _ => serial(&text).map(Self::Serial).ok_or((
+                "this is not a serial number",
+                "write one line of at most 128 bytes",
+            )),
         }
     }
 
@@ -81,13 +86,25 @@ fn mac(text: &str) -> Option<String> {
         _ => groups.concat(),
     };
     let bytes = hex::decode(digits).ok().filter(|bytes| bytes.len() == 6)?;
-    Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":"))
+    Some(
+        bytes
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<Vec<_>>()
+            .join(":"),
+    )
 }
 
 fn uuid(text: &str) -> Option<String> {
     let digits = text.replace(['-', '{', '}', ' '], "");
-    hex::decode(&digits).ok().filter(|bytes| bytes.len() == 16)?;
-    Some([0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-"))
+    hex::decode(&digits)
+        .ok()
+        .filter(|bytes| bytes.len() == 16)?;
+    Some(
+        [0..8, 8..12, 12..16, 16..20, 20..32]
+            .map(|group| &digits[group])
+            .join("-"),
+    )
 }
 
 fn serial(text: &str) -> Option<String> {
@@ -101,16 +118,33 @@ mod tests {
 
     #[test]
     fn every_spelling_is_one_identifier() {
-        let read =
-            |key, text| Identifier::read(key, text).ok().filter(|it| !it.is_placeholder()).map(|it| it.to_string());
-        for text in ["52:54:00:AA:BB:07", "52-54-00-aa-bb-07", "5254.00aa.bb07", " 525400aabb07\n", "52:54:0:aa:bb:7"] {
-            assert_eq!(read("mac", text).as_deref(), Some("mac=52:54:00:aa:bb:07"), "{text}");
+        let read = |key, text| {
+            Identifier::read(key, text)
+                .ok()
+                .filter(|it| !it.is_placeholder())
+                .map(|it| it.to_string())
+        };
+        for text in [
+            "52:54:00:AA:BB:07",
+            "52-54-00-aa-bb-07",
+            "5254.00aa.bb07",
+            " 525400aabb07\n",
+            "52:54:0:aa:bb:7",
+        ] {
+            assert_eq!(
+                read("mac", text).as_deref(),
+                Some("mac=52:54:00:aa:bb:07"),
+                "{text}"
+            );
         }
         assert_eq!(
             read("uuid", "{4C4C4544004E3110804AB7C04F4B3432}").as_deref(),
             Some("uuid=4c4c4544-004e-3110-804a-b7c04f4b3432")
         );
-        assert_eq!(read("serial", " VMware-42  1A ").as_deref(), Some("serial=vmware-42 1a"));
+        assert_eq!(
+            read("serial", " VMware-42  1A ").as_deref(),
+            Some("serial=vmware-42 1a")
+        );
         for (key, text) in [
             ("mac", "52:54:00:aa:bb"),
             ("mac", "52:54:00:aa:bb:zz"),

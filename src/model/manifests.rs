@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Safety, Strategy, Timings};
+use super::{
+    Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Safety,
+    Strategy, Timings,
+};
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
 #[derive(Debug, Clone)]
@@ -55,22 +58,31 @@ impl Manifests {
 
     /// What looked wrong in the manifests and did not stop them from being read.
     pub fn warnings(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.diagnostics.iter().filter(|diagnostic| !diagnostic.is_error())
+        self.diagnostics
+            .iter()
+            .filter(|diagnostic| !diagnostic.is_error())
     }
 
     /// The pool's own timings, and its policy's where it has none.
     pub(crate) fn timings(&self, pool: &Pool) -> Timings {
-        self.policy(pool.name()).map_or(pool.timings, |policy| pool.timings.or(policy.timings))
+        self.policy(pool.name())
+            .map_or(pool.timings, |policy| pool.timings.or(policy.timings))
     }
 
     pub(crate) fn safety(&self, pool: &str) -> Safety {
-        self.policy(pool).map(|policy| policy.safety.clone()).unwrap_or_default()
+        self.policy(pool)
+            .map(|policy| policy.safety.clone())
+            .unwrap_or_default()
     }
 
     /// Neither the pool nor its policy has to exist.
     pub(crate) fn conduct(&self, pool: &str) -> Conduct {
         let policy = self.policy(pool).cloned().unwrap_or_default();
-        let own = self.pools().find(|each| each.name() == pool).map(|pool| pool.rebooting).unwrap_or_default();
+        let own = self
+            .pools()
+            .find(|each| each.name() == pool)
+            .map(|pool| pool.rebooting)
+            .unwrap_or_default();
         let (strategy, interval) = self.rules.rebooting;
         Conduct {
             safety: policy.safety,
@@ -78,7 +90,10 @@ impl Manifests {
             rules: policy.rules,
             cluster_rules: self.cluster_rules.clone(),
             otherwise: self.rules.otherwise,
-            strategy: own.strategy.or(policy.rebooting.strategy).unwrap_or(strategy),
+            strategy: own
+                .strategy
+                .or(policy.rebooting.strategy)
+                .unwrap_or(strategy),
             min_interval_seconds: own
                 .min_interval_seconds
                 .or(policy.rebooting.min_interval_seconds)
@@ -87,7 +102,10 @@ impl Manifests {
     }
 
     pub(crate) fn policy(&self, pool: &str) -> Option<&Policy> {
-        self.policies.iter().map(Arc::as_ref).find(|policy| policy.origin.name == pool)
+        self.policies
+            .iter()
+            .map(Arc::as_ref)
+            .find(|policy| policy.origin.name == pool)
     }
 
     /// Whether the pool selects any config. The base that `join` generates does not count.
@@ -98,7 +116,10 @@ impl Manifests {
     /// Fails if the pool exists and selects no config. That is far more often a deleted file or a missing
     /// volume than a wish to undo everything on the pool's machines.
     pub(crate) fn require_configs(&self, pool: &str) -> Result<(), Diagnostic> {
-        if self.pools().any(|each| each.name() == pool && !self.has_configs(each)) {
+        if self
+            .pools()
+            .any(|each| each.name() == pool && !self.has_configs(each))
+        {
             return Err(Diagnostic::error(
                 format!("pool {pool} selects no MachineConfig"),
                 "restore its configs, or give it one with `spec: {}` to empty it on purpose",
@@ -109,6 +130,11 @@ impl Manifests {
 
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {
         let selected = self.configs.iter().filter(|config| pool.selects(config));
-        self.bases.get(pool.name()).into_iter().chain(selected).cloned().collect()
+        self.bases
+            .get(pool.name())
+            .into_iter()
+            .chain(selected)
+            .cloned()
+            .collect()
     }
 }

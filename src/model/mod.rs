@@ -2,7 +2,6 @@
 
 mod access;
 pub(crate) mod base;
-mod conduct;
 mod config;
 mod content;
 mod diagnostic;
@@ -15,27 +14,32 @@ mod pool;
 mod rendered;
 mod safety;
 mod selector;
+mod update_policy;
 
-pub(crate) use access::{Access, PoolContents, inherited_pools};
-#[doc(hidden)]
-pub use conduct::Action;
-pub(crate) use conduct::{Conduct, Drift, Job, Rebooting, Rule, Strategy, Subject, Verb};
-pub use config::Config;
-pub(crate) use content::{Content, KernelType, Os, UnitState};
-pub(crate) use diagnostic::Place;
-pub use diagnostic::{Diagnostic, Diagnostics};
-pub(crate) use host::{
-    HOST_RECORD_PATH, HOSTNAME_PATH, Host, MAX_HOSTNAME_BYTES, Part, Registration, host_of_revision, revision_name,
-    split_revision,
+pub(crate) use self::access::{Access, PoolContents, inherited_pools};
+pub use self::config::Config;
+pub(crate) use self::content::{Content, KernelType, Os, UnitState};
+pub(crate) use self::diagnostic::Place;
+pub use self::diagnostic::{Diagnostic, Diagnostics};
+pub(crate) use self::host::{
+    HOST_RECORD_PATH, HOSTNAME_PATH, Host, MAX_HOSTNAME_BYTES, Part, Registration,
+    host_of_revision, revision_name, split_revision,
 };
-pub(crate) use identifier::Identifier;
-pub use manifests::Manifests;
-pub(crate) use manifests::{Overlap, Rules};
-pub(crate) use origin::{Origin, Spelling, Strictness, is_object_name};
-pub(crate) use policy::{AGENT_PATH, AgentMode, Boot, Join, Policy, Provisioning, Runtime, Timings};
-pub(crate) use pool::Budget;
-pub use pool::Pool;
-pub use rendered::{Provenance, Rendered};
-pub(crate) use rendered::{RECORD_PATH, Source, Stored};
-pub(crate) use safety::{Check, OnFailure, Safety, Window};
-pub(crate) use selector::{Labels, Requirement, Selector};
+pub(crate) use self::identifier::Identifier;
+pub use self::manifests::Manifests;
+pub(crate) use self::manifests::{Overlap, Rules};
+pub(crate) use self::origin::{Origin, Spelling, Strictness, is_object_name};
+pub(crate) use self::policy::{
+    AGENT_PATH, AgentMode, Boot, Join, Policy, Provisioning, Runtime, Timings,
+};
+pub(crate) use self::pool::Budget;
+pub use self::pool::Pool;
+pub use self::rendered::{Provenance, Rendered};
+pub(crate) use self::rendered::{RECORD_PATH, Source, Stored};
+pub(crate) use self::safety::{Check, OnFailure, Safety, Window};
+pub(crate) use self::selector::{Labels, Requirement, Selector};
+#[doc(hidden)]
+pub use self::update_policy::Action;
+pub(crate) use self::update_policy::{
+    Conduct, Drift, Job, Rebooting, Rule, Strategy, Subject, Verb,
+};

@@ -29,11 +29,15 @@ pub(crate) enum Spelling {
 impl Spelling {
     /// A manifest's field as the file has it.
     pub fn of(self, field: &str) -> String {
-        let inner = field.strip_prefix("spec.config").map(|rest| rest.trim_start_matches('.'));
+        let inner = field
+            .strip_prefix("spec.config")
+            .map(|rest| rest.trim_start_matches('.'));
         match (self, inner) {
             (Self::Ignition, Some(inner)) => inner.to_owned(),
             (Self::Butane, Some(inner)) => snake_case(inner),
-            (Self::Butane, None) if field.starts_with("spec") => snake_case(&field.replacen("spec", "openshift", 1)),
+            (Self::Butane, None) if field.starts_with("spec") => {
+                snake_case(&field.replacen("spec", "openshift", 1))
+            }
             _ => field.to_owned(),
         }
     }
@@ -59,20 +63,35 @@ impl Origin {
         }
     }
 
-    pub fn diagnose(&self, finding: Finding, entry: Option<Entry>, strictness: Strictness) -> Diagnostic {
+    pub fn diagnose(
+        &self,
+        finding: Finding,
+        entry: Option<Entry>,
+        strictness: Strictness,
+    ) -> Diagnostic {
         let mut place = self.place(&finding.path);
         place.line = finding.line.or(place.line);
         place.entry = entry.map(|entry| entry.to_string());
-        let is_error =
-            finding.level == Level::Error || (finding.level, strictness) == (Level::Strict, Strictness::Ours);
-        let places = [place].into_iter().chain(finding.other.map(|other| self.place(&other))).collect();
-        Diagnostic { is_error, message: finding.message, help: finding.help, places }
+        let is_error = finding.level == Level::Error
+            || (finding.level, strictness) == (Level::Strict, Strictness::Ours);
+        let places = [place]
+            .into_iter()
+            .chain(finding.other.map(|other| self.place(&other)))
+            .collect();
+        Diagnostic {
+            is_error,
+            message: finding.message,
+            help: finding.help,
+            places,
+        }
     }
 }
 
 /// Whether Kubernetes takes this as a `metadata.name`. Such a name is safe in a URL and a file name.
 pub(crate) fn is_object_name(name: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_label = |label: &str| !label.is_empty() && label.chars().all(is_allowed) && label.trim_matches('-') == label;
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(is_allowed) && label.trim_matches('-') == label
+    };
     name.len() <= 253 && name.split('.').all(is_label)
 }

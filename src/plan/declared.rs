@@ -171,9 +171,22 @@ struct UnitItem {
 
 impl Revision {
     pub fn of(rendered: &Rendered) -> Self {
-        let flagged = rendered.content.reboot.entries.iter().filter_map(flag_of).map(str::to_owned).collect();
-        let (name, pool) = (rendered.name.clone(), rendered.pool.clone());
-        Self { name, pool, content: rendered.content.canonical(), flagged: Some(flagged) }
+        let flagged = rendered
+            .content
+            .reboot
+            .entries
+            .iter()
+            .filter_map(flag_of)
+            .map(str::to_owned)
+            .collect();
+        let name = rendered.name.clone();
+        let pool = rendered.pool.clone();
+        Self {
+            name,
+            pool,
+            content: rendered.content.canonical(),
+            flagged: Some(flagged),
+        }
     }
 
     pub fn declared(&self) -> Result<Declared, String> {
@@ -194,9 +207,17 @@ impl Revision {
             ..Declared::default()
         };
         let states: BTreeMap<String, UnitState> = self.read("/unitStates")?;
-        for UnitItem { name, dropins, mut unit } in self.read::<Vec<_>>("/config/systemd/units")? {
-            let dropin = |dropin: UnitItem| Some(((name.clone(), dropin.name), dropin.unit.contents?));
-            declared.dropins.extend(dropins.into_iter().filter_map(dropin));
+        for UnitItem {
+            name,
+            dropins,
+            mut unit,
+        } in self.read::<Vec<_>>("/config/systemd/units")?
+        {
+            let dropin =
+                |dropin: UnitItem| Some(((name.clone(), dropin.name), dropin.unit.contents?));
+            declared
+                .dropins
+                .extend(dropins.into_iter().filter_map(dropin));
             unit.contents.take_if(|contents| contents.size == 0);
             unit.state = states.get(&name).copied();
             if unit != Unit::default() {
@@ -209,26 +230,83 @@ impl Revision {
     fn paths(&self) -> Result<BTreeMap<String, Declaration>, String> {
         let items = |list: &str| self.read::<Vec<PathItem>>(&format!("/config/storage/{list}"));
         let mut paths = BTreeMap::new();
-        for PathItem { path, mut contents, append, access, .. } in items("files")? {
-            contents.take_if(|part| matches!(part, Part::Remote(resource) if resource["source"].is_null()));
-            let access = if contents.is_some() { access.or_roots(0o644) } else { access };
-            paths.insert(path, Declaration::File { contents, append, access });
+        for PathItem {
+            path,
+            mut contents,
+            append,
+            access,
+            ..
+        } in items("files")?
+        {
+            contents.take_if(
+                |part| matches!(part, Part::Remote(resource) if resource["source"].is_null()),
+            );
+            let access = if contents.is_some() {
+                access.or_roots(0o644)
+            } else {
+                access
+            };
+            paths.insert(
+                path,
+                Declaration::File {
+                    contents,
+                    append,
+                    access,
+                },
+            );
         }
-        for PathItem { path, overwrite, access, .. } in items("directories")? {
-            let access = if overwrite { access.or_roots(0o755) } else { access };
+        for PathItem {
+            path,
+            overwrite,
+            access,
+            ..
+        } in items("directories")?
+        {
+            let access = if overwrite {
+                access.or_roots(0o755)
+            } else {
+                access
+            };
             paths.insert(path, Declaration::Directory { access, overwrite });
         }
-        for PathItem { path, target, hard, access, .. } in items("links")? {
-            paths.insert(path, Declaration::Link { target, is_hard: hard, access: access.or_roots(0o777) });
+        for PathItem {
+            path,
+            target,
+            hard,
+            access,
+            ..
+        } in items("links")?
+        {
+            paths.insert(
+                path,
+                Declaration::Link {
+                    target,
+                    is_hard: hard,
+                    access: access.or_roots(0o777),
+                },
+            );
         }
-        paths.extend(self.read::<Vec<String>>("/absent")?.into_iter().map(|path| (path, Declaration::Absent)));
+        paths.extend(
+            self.read::<Vec<String>>("/absent")?
+                .into_iter()
+                .map(|path| (path, Declaration::Absent)),
+        );
         Ok(paths)
     }
 
     fn read<'a, T: Deserialize<'a> + Default>(&'a self, pointer: &str) -> Result<T, String> {
-        let value = self.content.pointer(pointer).map_or_else(|| Ok(T::default()), T::deserialize);
+        let value = self
+            .content
+            .pointer(pointer)
+            .map_or_else(|| Ok(T::default()), T::deserialize);
         // serde's message would quote the value.
-        value.map_err(|_| format!("{}: a value in spec{} is out of range", self.name, pointer.replace('/', ".")))
+        value.map_err(|_| {
+            format!(
+                "{}: a value in spec{} is out of range",
+                self.name,
+                pointer.replace('/', ".")
+            )
+        })
     }
 }
 
@@ -236,10 +314,17 @@ impl Access {
     /// With Ignition's defaults spelt out, so that spelling them out is no change.
     fn or_roots(self, mode: u32) -> Self {
         let or_root = |owner: Owner| match (owner.id, owner.name.as_deref()) {
-            (None, None | Some("root")) => Owner { id: Some(0), name: None },
+            (None, None | Some("root")) => Owner {
+                id: Some(0),
+                name: None,
+            },
             _ => owner,
         };
-        Self { mode: self.mode.or(Some(mode)), user: or_root(self.user), group: or_root(self.group) }
+        Self {
+            mode: self.mode.or(Some(mode)),
+            user: or_root(self.user),
+            group: or_root(self.group),
+        }
     }
 }
 

@@ -25,7 +25,10 @@ const LISTS: [List; 10] = [
     ("/config/passwd/groups", "name", Entry::Group),
 ];
 
-pub(crate) fn by_entry(canonical: &Value, is_wanted: impl Fn(&Entry) -> bool) -> BTreeMap<Entry, Fields> {
+pub(crate) fn by_entry(
+    canonical: &Value,
+    is_wanted: impl Fn(&Entry) -> bool,
+) -> BTreeMap<Entry, Fields> {
     let mut all: BTreeMap<Entry, Fields> = BTreeMap::new();
     let mut add = |entry: Entry, item: &Value, key: &str| {
         if is_wanted(&entry) {
@@ -34,13 +37,23 @@ pub(crate) fn by_entry(canonical: &Value, is_wanted: impl Fn(&Entry) -> bool) ->
             fields.retain(|name, _| name != key && name != "dropins");
         }
     };
-    let items = |list: Option<&'_ Value>| list.and_then(Value::as_array).cloned().unwrap_or_default();
+    let items =
+        |list: Option<&'_ Value>| list.and_then(Value::as_array).cloned().unwrap_or_default();
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     for (pointer, key, entry) in LISTS {
-        for item in canonical.pointer(pointer).and_then(Value::as_array).into_iter().flatten() {
+        for item in canonical
+            .pointer(pointer)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+        {
             add(entry(text(&item[key])), item, key);
             for dropin in items(item.get("dropins")) {
-                add(Entry::Dropin(text(&item[key]), text(&dropin["name"])), &dropin, "name");
+                add(
+                    Entry::Dropin(text(&item[key]), text(&dropin["name"])),
+                    &dropin,
+                    "name",
+                );
             }
         }
     }
@@ -50,20 +63,36 @@ pub(crate) fn by_entry(canonical: &Value, is_wanted: impl Fn(&Entry) -> bool) ->
     for (name, state) in canonical["unitStates"].as_object().into_iter().flatten() {
         add(Entry::Unit(name.clone()), &json!({"state": state}), "");
     }
-    for (name, section) in canonical["config"]["ignition"].as_object().into_iter().flatten() {
+    for (name, section) in canonical["config"]["ignition"]
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
         add(Entry::Setting(format!("ignition.{name}")), section, "");
     }
-    for name in ["fips", "kernelType", "osImageURL", "baseOSExtensionsContainerImage"] {
-        canonical.get(name).inspect(|value| add(Entry::Setting(name.to_owned()), &json!({name: value}), ""));
+    for name in [
+        "fips",
+        "kernelType",
+        "osImageURL",
+        "baseOSExtensionsContainerImage",
+    ] {
+        canonical
+            .get(name)
+            .inspect(|value| add(Entry::Setting(name.to_owned()), &json!({name: value}), ""));
     }
     all
 }
 
 fn flatten(name: &str, value: &Value, fields: &mut Fields) {
-    match value.as_object().filter(|_| digest(value).is_none() && name != "contents") {
+    match value
+        .as_object()
+        .filter(|_| digest(value).is_none() && name != "contents")
+    {
         Some(members) => {
             let dot = if name.is_empty() { "" } else { "." };
-            members.iter().for_each(|(key, member)| flatten(&format!("{name}{dot}{key}"), member, fields));
+            members
+                .iter()
+                .for_each(|(key, member)| flatten(&format!("{name}{dot}{key}"), member, fields));
         }
         None => _ = fields.insert(name.to_owned(), value.clone()),
     }
@@ -76,19 +105,36 @@ pub(crate) fn digest(value: &Value) -> Option<&str> {
 pub(crate) fn shown(name: &str, value: &Value) -> String {
     let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     match value {
-        _ if name == "passwordHash" || name.ends_with("Proxy") || name.ends_with("config") => "set".to_owned(),
-        Value::Number(mode) if name == "mode" => format!("{:04o}", mode.as_u64().unwrap_or_default()),
+        _ if name == "passwordHash" || name.ends_with("Proxy") || name.ends_with("config") => {
+            "set".to_owned()
+        }
+        Value::Number(mode) if name == "mode" => {
+            format!("{:04o}", mode.as_u64().unwrap_or_default())
+        }
         // A password or a token can be in any other part.
         Value::String(url) if name.ends_with("source") => {
             let (scheme, rest) = url.split_once("://").unwrap_or_default();
-            let host = rest.split(['/', '?', '#']).next().and_then(|authority| authority.rsplit('@').next());
+            let host = rest
+                .split(['/', '?', '#'])
+                .next()
+                .and_then(|authority| authority.rsplit('@').next());
             format!("{scheme}://{}/…", host.unwrap_or_default().escape_debug())
         }
         Value::Object(remote) if let Some(url) = remote.get("source") => shown("source", url),
         Value::String(text) => text.escape_debug().to_string(),
-        Value::Array(names) if name == "groups" => names.iter().map(|it| shown("", it)).collect::<Vec<_>>().join(", "),
+        Value::Array(names) if name == "groups" => names
+            .iter()
+            .map(|it| shown("", it))
+            .collect::<Vec<_>>()
+            .join(", "),
         Value::Array(items) => counted(items.len() as u64, "item"),
-        Value::Object(digest) => counted(digest.get("size").and_then(Value::as_u64).unwrap_or_default(), "byte"),
+        Value::Object(digest) => counted(
+            digest
+                .get("size")
+                .and_then(Value::as_u64)
+                .unwrap_or_default(),
+            "byte",
+        ),
         other => other.to_string(),
     }
 }

@@ -29,32 +29,50 @@ impl Foundation {
     pub(super) fn of_canonical(canonical: &Value) -> Self {
         let mut parts = BTreeMap::new();
         for (list, key, entry) in STORAGE {
-            for item in canonical["config"]["storage"][list].as_array().into_iter().flatten() {
+            for item in canonical["config"]["storage"][list]
+                .as_array()
+                .into_iter()
+                .flatten()
+            {
                 let name = item[key].as_str().unwrap_or_default().to_owned();
-                parts.insert(entry(name), (format!("spec.config.storage.{list}"), item.clone()));
+                parts.insert(
+                    entry(name),
+                    (format!("spec.config.storage.{list}"), item.clone()),
+                );
             }
         }
         if canonical["fips"] == true {
-            parts.insert(Entry::Setting("fips".to_owned()), ("spec.fips".to_owned(), Value::Bool(true)));
+            parts.insert(
+                Entry::Setting("fips".to_owned()),
+                ("spec.fips".to_owned(), Value::Bool(true)),
+            );
         }
         Self(parts)
     }
 
     /// Each entry with its field.
     pub fn entries(&self) -> impl Iterator<Item = (&Entry, &str)> {
-        self.0.iter().map(|(entry, (field, _))| (entry, field.as_str()))
+        self.0
+            .iter()
+            .map(|(entry, (field, _))| (entry, field.as_str()))
     }
 
     /// Why machines that stand on this foundation cannot take `new`, naming each config and field.
     pub fn refusal_of(&self, new: &Rendered) -> Option<String> {
         self.refusal(&Self::of(&new.content), |entry| {
-            let setters = new.provenance(entry).map(|set| set.overrode().chain([set.config()]).collect::<Vec<_>>());
+            let setters = new
+                .provenance(entry)
+                .map(|set| set.overrode().chain([set.config()]).collect::<Vec<_>>());
             format!("MachineConfig {}", setters.unwrap_or_default().join(", "))
         })
     }
 
     /// `author` says who set an entry of `wanted`.
-    pub(super) fn refusal(&self, wanted: &Self, author: impl Fn(&Entry) -> String) -> Option<String> {
+    pub(super) fn refusal(
+        &self,
+        wanted: &Self,
+        author: impl Fn(&Entry) -> String,
+    ) -> Option<String> {
         let entries: BTreeSet<&Entry> = self.0.keys().chain(wanted.0.keys()).collect();
         let describe = |entry: &Entry| match (self.0.get(entry), wanted.0.get(entry)) {
             (before, after) if before == after => None,

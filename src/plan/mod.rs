@@ -79,11 +79,20 @@ pub(crate) struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub fn of(old: &'a Rendered, new: &'a Rendered) -> Self {
-        Self { rendered: [old, new], revisions: [old, new].map(Revision::of), contents: OnceCell::new() }
+        Self {
+            rendered: [old, new],
+            revisions: [old, new].map(Revision::of),
+            contents: OnceCell::new(),
+        }
     }
 
     pub fn contents(&self, sha256: &str) -> Option<Vec<u8>> {
-        let all = || self.rendered.iter().flat_map(|rendered| rendered.content.inline_contents()).collect();
+        let all = || {
+            self.rendered
+                .iter()
+                .flat_map(|rendered| rendered.content.inline_contents())
+                .collect()
+        };
         self.contents.get_or_init(all).get(sha256).cloned()
     }
 
@@ -92,9 +101,18 @@ impl<'a> Comparison<'a> {
         match self.revisions.each_ref().map(Revision::declared) {
             [Ok(before), Ok(after)] => Plan {
                 refusal: before.foundation.refusal_of(self.rendered[1]),
-                ..Pricing { old: Some(&before), new: &after, conduct, contents: &contents }.plan()
+                ..Pricing {
+                    old: Some(&before),
+                    new: &after,
+                    conduct,
+                    contents: &contents,
+                }
+                .plan()
             },
-            [Err(refusal), _] | [_, Err(refusal)] => Plan { changes: Vec::new(), refusal: Some(refusal) },
+            [Err(refusal), _] | [_, Err(refusal)] => Plan {
+                changes: Vec::new(),
+                refusal: Some(refusal),
+            },
         }
     }
 }
@@ -112,7 +130,10 @@ impl Plan {
 
     /// What the changes cost if the reboot, should they need one, is left for later.
     pub(crate) fn action_without_reboot(&self) -> Action {
-        let actions = self.changes().map(Change::action).filter(|action| *action < Action::Reboot);
+        let actions = self
+            .changes()
+            .map(Change::action)
+            .filter(|action| *action < Action::Reboot);
         actions.max().unwrap_or_default()
     }
 

@@ -13,10 +13,17 @@ pub(crate) enum Verdict {
 }
 
 /// `last` is the last reboot that an agent made.
-pub(crate) fn verdict(conduct: &Conduct, last: Option<Timestamp>, is_forced: bool, now: Timestamp) -> Verdict {
+pub(crate) fn verdict(
+    conduct: &Conduct,
+    last: Option<Timestamp>,
+    is_forced: bool,
+    now: Timestamp,
+) -> Verdict {
     let interval = SignedDuration::from_secs(conduct.min_interval_seconds.into());
     // A record from the future was made by a wrong clock, and must not hold the machine for years.
-    let earliest = last.filter(|last| *last <= now).and_then(|last| last.checked_add(interval).ok());
+    let earliest = last
+        .filter(|last| *last <= now)
+        .and_then(|last| last.checked_add(interval).ok());
     match (conduct.strategy, earliest) {
         _ if is_forced => Verdict::Now,
         (Strategy::Never, _) => Verdict::ByHand,
@@ -32,8 +39,14 @@ mod tests {
     #[test]
     fn strategy_and_interval_hold_a_reboot_unless_it_is_forced() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let spaced = Conduct { min_interval_seconds: 100, ..Conduct::default() };
-        let never = Conduct { strategy: Strategy::Never, ..Conduct::default() };
+        let spaced = Conduct {
+            min_interval_seconds: 100,
+            ..Conduct::default()
+        };
+        let never = Conduct {
+            strategy: Strategy::Never,
+            ..Conduct::default()
+        };
         for (conduct, last, is_forced, expected) in [
             (&spaced, None, false, Verdict::Now),
             (&spaced, Some(950), false, Verdict::NotBefore(at(1050))),
@@ -43,7 +56,10 @@ mod tests {
             (&never, None, false, Verdict::ByHand),
             (&never, None, true, Verdict::Now),
         ] {
-            assert_eq!(verdict(conduct, last.map(at), is_forced, at(1000)), expected);
+            assert_eq!(
+                verdict(conduct, last.map(at), is_forced, at(1000)),
+                expected
+            );
         }
     }
 }

@@ -5,8 +5,9 @@
 
 use super::built_in::{GREETINGS, SSH_DIRECTORIES};
 use super::rules::covers_path;
-use super::{Action, Change, Plan};
+use super::{Change, Plan};
 use crate::ignition::Entry;
+use crate::model::Action;
 
 impl Plan {
     pub(crate) fn could_cut_off(&self) -> bool {
@@ -20,7 +21,10 @@ fn is_harmless(change: &Change) -> bool {
     }
     match &change.entry {
         Entry::User(_) | Entry::Group(_) => true,
-        Entry::Path(path) => GREETINGS.iter().chain(SSH_DIRECTORIES).any(|pattern| covers_path(pattern, path)),
+        Entry::Path(path) => GREETINGS
+            .iter()
+            .chain(SSH_DIRECTORIES)
+            .any(|pattern| covers_path(pattern, path)),
         _ => false,
     }
 }
@@ -39,12 +43,33 @@ mod tests {
             (Entry::User("core".to_owned()), Action::None, false),
             (path("/etc/motd"), Action::Reboot, true),
             (path("/etc/motd.conf"), Action::None, true),
-            (path("/etc/systemd/network/10-uplink.network"), Action::None, true),
-            (path("/etc/nmstate/openshift/cluster.yml"), Action::None, true),
-            (Entry::Unit("firewall.service".to_owned()), Action::None, true),
+            (
+                path("/etc/systemd/network/10-uplink.network"),
+                Action::None,
+                true,
+            ),
+            (
+                path("/etc/nmstate/openshift/cluster.yml"),
+                Action::None,
+                true,
+            ),
+            (
+                Entry::Unit("firewall.service".to_owned()),
+                Action::None,
+                true,
+            ),
         ] {
-            let change = Change { entry, edit: Edit::Changed, action, jobs: Vec::new(), reason: String::new() };
-            let plan = Plan { changes: vec![change], refusal: None };
+            let change = Change {
+                entry,
+                edit: Edit::Changed,
+                action,
+                jobs: Vec::new(),
+                reason: String::new(),
+            };
+            let plan = Plan {
+                changes: vec![change],
+                refusal: None,
+            };
             assert_eq!(plan.could_cut_off(), could_cut_off, "{plan:?}");
         }
     }

@@ -23,7 +23,13 @@ pub(super) fn last(mut all: Content, config: &Config) -> Content {
 }
 
 fn absorb(all: &mut Content, config: &Config) {
-    let Content { ignition, os: child, absent, unit_states, reboot } = &config.content;
+    let Content {
+        ignition,
+        os: child,
+        absent,
+        unit_states,
+        reboot,
+    } = &config.content;
     all.ignition.absorb(ignition);
     os(&mut all.os, child);
     all.absent.extend(absent.clone());
@@ -36,7 +42,11 @@ fn absorb(all: &mut Content, config: &Config) {
 fn finished(mut all: Content) -> Content {
     // People expect a managed file to replace the image's; Ignition would stop the boot instead.
     for file in all.ignition.files_mut() {
-        if file.contents.as_ref().is_some_and(|contents| contents.source.is_some()) {
+        if file
+            .contents
+            .as_ref()
+            .is_some_and(|contents| contents.source.is_some())
+        {
             file.overwrite.get_or_insert(true);
         }
     }
@@ -45,7 +55,8 @@ fn finished(mut all: Content) -> Content {
 
 /// Removes every trace of the files and units that `config` is about to set.
 fn withdraw(all: &mut Content, config: &Config) {
-    let (mut paths, mut units) = (HashSet::new(), HashSet::new());
+    let mut paths = HashSet::new();
+    let mut units = HashSet::new();
     for (entry, _) in &config.entries {
         all.reboot.entries.remove(entry);
         match entry {
@@ -60,12 +71,23 @@ fn withdraw(all: &mut Content, config: &Config) {
             _ => {}
         }
     }
-    all.ignition.files_mut().retain(|file| !paths.contains(&file.path));
-    all.ignition.units_mut().retain(|unit| !units.contains(&unit.name));
+    all.ignition
+        .files_mut()
+        .retain(|file| !paths.contains(&file.path));
+    all.ignition
+        .units_mut()
+        .retain(|unit| !units.contains(&unit.name));
 }
 
 fn os(all: &mut Os, child: &Os) {
-    let Os { kernel_arguments, extensions, fips, kernel_type, image, extensions_image } = child;
+    let Os {
+        kernel_arguments,
+        extensions,
+        fips,
+        kernel_type,
+        image,
+        extensions_image,
+    } = child;
     all.kernel_arguments.extend_from_slice(kernel_arguments);
     all.extensions.extend_from_slice(extensions);
     all.fips |= fips;

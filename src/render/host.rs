@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::blame::Setters;
 use super::combine;
+use super::provenance::Setters;
 use crate::document::FieldPath;
 use crate::ignition::{self, Slot};
 use crate::model::{Content, Diagnostics, Part, Rendered, revision_name};
@@ -36,11 +36,16 @@ pub(crate) fn merged(mut content: Content, part: &Part) -> Content {
 
 fn check(merged: &Content, part: &Part) -> Result<(), Diagnostics> {
     let found = Setters::of(std::slice::from_ref(&part.config)).check(merged);
-    let placed = found.errors().cloned().map(|error| match error.places.is_empty() {
-        true => error.at(part.config.origin.place(&FieldPath::of("spec.config"))),
-        false => error,
-    });
-    Some(Diagnostics::of(placed)).filter(Diagnostics::has_errors).map_or(Ok(()), Err)
+    let placed = found
+        .errors()
+        .cloned()
+        .map(|error| match error.places.is_empty() {
+            true => error.at(part.config.origin.place(&FieldPath::of("spec.config"))),
+            false => error,
+        });
+    Some(Diagnostics::of(placed))
+        .filter(Diagnostics::has_errors)
+        .map_or(Ok(()), Err)
 }
 
 /// Finds a rendered config's files and units by path.
@@ -59,7 +64,11 @@ impl Excerpts {
         }
         let mut rest = rendered.content.clone();
         rest.ignition.clear_slots();
-        Self { rendered, slots, rest }
+        Self {
+            rendered,
+            slots,
+            rest,
+        }
     }
 
     /// The entries that a config overrides, and those that it could clash with.
@@ -67,25 +76,42 @@ impl Excerpts {
         let at = |path: &str| self.slots.get(path).into_iter().flatten().copied();
         let mut near = BTreeSet::new();
         for (path, own) in config.occupied() {
-            let above = path.match_indices('/').flat_map(|(end, _)| at(&path[..end]));
+            let above = path
+                .match_indices('/')
+                .flat_map(|(end, _)| at(&path[..end]));
             near.extend(at(&path).chain(above.filter(|slot| !slot.is_directory())));
             if !own.is_directory() {
                 // `0` follows `/`.
-                near.extend(self.slots.range(format!("{path}/")..format!("{path}0")).flat_map(|(_, slots)| slots));
+                near.extend(
+                    self.slots
+                        .range(format!("{path}/")..format!("{path}0"))
+                        .flat_map(|(_, slots)| slots),
+                );
             }
         }
-        near.extend(config.links().iter().filter_map(|link| link.target.as_deref()).flat_map(at));
+        near.extend(
+            config
+                .links()
+                .iter()
+                .filter_map(|link| link.target.as_deref())
+                .flat_map(at),
+        );
         near
     }
 
     pub fn with(&self, slots: &BTreeSet<Slot>) -> Content {
         let mut excerpt = self.rest.clone();
-        slots.iter().for_each(|slot| excerpt.ignition.copy_slot(self.rendered.ignition(), *slot));
+        slots
+            .iter()
+            .for_each(|slot| excerpt.ignition.copy_slot(self.rendered.ignition(), *slot));
         excerpt
     }
 
     /// Whether the part and the pool's config add up to a valid one.
     pub fn check(&self, part: &Part) -> Result<(), Diagnostics> {
-        check(&merged(self.with(&self.near(&part.config.content.ignition)), part), part)
+        check(
+            &merged(self.with(&self.near(&part.config.content.ignition)), part),
+            part,
+        )
     }
 }

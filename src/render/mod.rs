@@ -3,22 +3,27 @@
 //! The result depends on the configs alone: not on the order in which they were read, how their
 //! contents are encoded, or whether they came from a directory or a cluster.
 
-mod blame;
 mod combine;
 pub(crate) mod host;
+mod provenance;
 
 use std::sync::Arc;
 
-use self::blame::Setters;
+use self::provenance::Setters;
 use crate::document::{nearest, quoted};
 use crate::ignition::schema::Unit;
 use crate::ignition::{Entry, canonical_json, sha256};
-use crate::model::{Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source, base};
+use crate::model::{
+    Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source, base,
+};
 
 /// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
 pub fn pool(manifests: &Manifests, name: &str) -> Result<Rendered, Diagnostics> {
     let unknown = || no_such_pool(name, &Vec::from_iter(manifests.pools().map(Pool::name)));
-    let pool = manifests.pools().find(|pool| pool.name() == name).ok_or_else(unknown)?;
+    let pool = manifests
+        .pools()
+        .find(|pool| pool.name() == name)
+        .ok_or_else(unknown)?;
     configs(name, &manifests.selected_by(pool), &manifests.rules)
 }
 
@@ -28,16 +33,27 @@ pub fn all(manifests: &Manifests) -> Result<Rendered, Diagnostics> {
 }
 
 /// Renders configs that are in merge order already.
-pub(crate) fn configs(pool: &str, configs: &[Arc<Config>], rules: &Rules) -> Result<Rendered, Diagnostics> {
+pub(crate) fn configs(
+    pool: &str,
+    configs: &[Arc<Config>],
+    rules: &Rules,
+) -> Result<Rendered, Diagnostics> {
     let content = combine::contents(configs.iter().map(Arc::as_ref), rules.overlap);
     let setters = Setters::of(configs);
     let diagnostics = setters.check(&content);
     if diagnostics.has_errors() {
         return Err(diagnostics);
     }
-    let source = |config: &Arc<Config>| Source { name: config.name().to_owned(), priority: config.priority };
+    let source = |config: &Arc<Config>| Source {
+        name: config.name().to_owned(),
+        priority: config.priority,
+    };
     Ok(Rendered {
-        name: format!("rendered-{pool}-{:.*}", rules.name_digits, (rules.hash)(&content)),
+        name: format!(
+            "rendered-{pool}-{:.*}",
+            rules.name_digits,
+            (rules.hash)(&content)
+        ),
         pool: pool.to_owned(),
         content,
         sources: configs.iter().map(source).collect(),
@@ -49,16 +65,31 @@ pub(crate) fn configs(pool: &str, configs: &[Arc<Config>], rules: &Rules) -> Res
 
 /// Takes the base of `join` out again, for a machine whose kubelet someone else has set up. The name stays.
 pub(crate) fn remove_base(rendered: &mut Rendered) {
-    let Content { ignition, reboot, .. } = &mut rendered.content;
-    if ignition.files().iter().all(|file| file.path != base::MODULES) {
+    let Content {
+        ignition, reboot, ..
+    } = &mut rendered.content;
+    if ignition
+        .files()
+        .iter()
+        .all(|file| file.path != base::MODULES)
+    {
         return;
     }
-    ignition.files_mut().retain(|file| !base::PATHS.contains(&file.path.as_str()));
-    for unit in ignition.units_mut().iter_mut().filter(|unit| unit.name == base::KUBELET_UNIT) {
-        (unit.contents, unit.enabled) = (None, None);
+    ignition
+        .files_mut()
+        .retain(|file| !base::PATHS.contains(&file.path.as_str()));
+    for unit in ignition
+        .units_mut()
+        .iter_mut()
+        .filter(|unit| unit.name == base::KUBELET_UNIT)
+    {
+        unit.contents = None;
+        unit.enabled = None;
         unit.mask.take_if(|is_masked| !*is_masked);
     }
-    ignition.units_mut().retain(|unit| *unit != Unit::new(base::KUBELET_UNIT.to_owned()));
+    ignition
+        .units_mut()
+        .retain(|unit| *unit != Unit::new(base::KUBELET_UNIT.to_owned()));
     reboot.entries.retain(|entry| match entry {
         Entry::Path(path) => !base::PATHS.contains(&path.as_str()),
         entry => *entry != Entry::Unit(base::KUBELET_UNIT.to_owned()),
@@ -79,7 +110,10 @@ pub(crate) fn canonical_hash(content: &Content) -> String {
 pub(crate) fn no_such_pool(name: &str, names: &[&str]) -> Diagnostics {
     let help = match nearest(name, names.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
-        None => format!("declare it as a MachineConfigPool, or use one of {}", names.join(", ")),
+        None => format!(
+            "declare it as a MachineConfigPool, or use one of {}",
+            names.join(", ")
+        ),
     };
     Diagnostic::error(format!("there is no pool {}", quoted(name)), help).into()
 }

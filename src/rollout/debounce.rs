@@ -15,11 +15,20 @@ pub(crate) struct Wait {
 
 impl Wait {
     /// The wait now that the configs give `result`. There is none if that is the target already.
-    pub fn next(earlier: Option<Self>, result: &str, target: Option<&str>, now: Timestamp) -> Option<Self> {
+    pub fn next(
+        earlier: Option<Self>,
+        result: &str,
+        target: Option<&str>,
+        now: Timestamp,
+    ) -> Option<Self> {
         match earlier {
             _ if target == Some(result) => None,
             Some(same) if same.result == result => Some(same),
-            other => Some(Self { result: result.to_owned(), first: other.map_or(now, |wait| wait.first), last: now }),
+            other => Some(Self {
+                result: result.to_owned(),
+                first: other.map_or(now, |wait| wait.first),
+                last: now,
+            }),
         }
     }
 

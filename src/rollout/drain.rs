@@ -35,8 +35,14 @@ pub(crate) enum Treatment {
 
 impl Pod {
     pub fn treatment(&self, manner: Manner) -> Treatment {
-        let is_spared = self.is_mirror || self.is_controller || manner.spared_namespace == Some(&self.namespace);
-        let stays = if self.has_finished { !manner.evicts_finished } else { self.is_of_daemon_set };
+        let is_spared = self.is_mirror
+            || self.is_controller
+            || manner.spared_namespace == Some(&self.namespace);
+        let stays = if self.has_finished {
+            !manner.evicts_finished
+        } else {
+            self.is_of_daemon_set
+        };
         match (is_spared || stays, self.is_terminating) {
             (true, _) => Treatment::Leave,
             (false, true) => Treatment::Await,
@@ -59,7 +65,12 @@ impl Residents {
     /// One that comes back to a cordoned node tolerates that or is pinned there, and would come back for ever.
     pub fn without_replacements(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
         let new = Vec::from_iter(pods.iter().filter(|pod| !self.0.contains_key(&pod.family)));
-        new.into_iter().for_each(|pod| self.0.entry(pod.family.clone()).or_default().push(pod.uid.clone()));
+        new.into_iter().for_each(|pod| {
+            self.0
+                .entry(pod.family.clone())
+                .or_default()
+                .push(pod.uid.clone())
+        });
         pods.retain(|pod| self.0[&pod.family].contains(&pod.uid));
         pods
     }
@@ -75,23 +86,45 @@ pub(crate) struct Progress {
 /// The gravest first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Obstacle {
-    Budget { pod: String, namespace: String, budget: String },
-    Refusal { pod: String, reason: String },
-    Unlisted { reason: String },
-    Unshielded { reason: String },
-    Terminating { pod: String },
+    Budget {
+        pod: String,
+        namespace: String,
+        budget: String,
+    },
+    Refusal {
+        pod: String,
+        reason: String,
+    },
+    Unlisted {
+        reason: String,
+    },
+    Unshielded {
+        reason: String,
+    },
+    Terminating {
+        pod: String,
+    },
 }
 
 /// Follows "the drain of node N".
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Budget { pod, namespace, budget } => {
-                write!(f, "is blocked: the disruption budget {namespace}/{budget} allows no eviction of pod {pod}")
+            Self::Budget {
+                pod,
+                namespace,
+                budget,
+            } => {
+                write!(
+                    f,
+                    "is blocked: the disruption budget {namespace}/{budget} allows no eviction of pod {pod}"
+                )
             }
             Self::Refusal { pod, reason } => write!(f, "cannot evict pod {pod}: {reason}"),
             Self::Unlisted { reason } => write!(f, "cannot list its pods: {reason}"),
-            Self::Unshielded { reason } => write!(f, "cannot keep its Machine from remediation: {reason}"),
+            Self::Unshielded { reason } => {
+                write!(f, "cannot keep its Machine from remediation: {reason}")
+            }
             Self::Terminating { pod } => write!(f, "waits for pod {pod} to terminate"),
         }
     }

@@ -8,8 +8,14 @@ use super::record::Record;
 impl Fleet {
     /// Each rendered config that nodes of the pool run, with the number of those nodes.
     pub fn running_configs(&self, pool: &str) -> impl Iterator<Item = (&str, usize)> {
-        let tallies = self.pools.get(pool).into_iter().map(|(_, rosters)| &rosters.members.revisions.0);
-        tallies.flatten().map(|(name, count)| (name.as_str(), *count))
+        let tallies = self
+            .pools
+            .get(pool)
+            .into_iter()
+            .map(|(_, rosters)| &rosters.members.revisions.0);
+        tallies
+            .flatten()
+            .map(|(name, count)| (name.as_str(), *count))
     }
 }
 
@@ -22,15 +28,28 @@ impl Record {
     /// Remembers what the nodes run, before the target has replaced it on all of them.
     ///
     /// `running` must hold only rendered configs of this pool that still exist.
-    pub fn note_fallback<'a>(&mut self, target: &str, running: impl Iterator<Item = (&'a str, usize)>) {
+    pub fn note_fallback<'a>(
+        &mut self,
+        target: &str,
+        running: impl Iterator<Item = (&'a str, usize)>,
+    ) {
         if self.proven.is_some() {
             return;
         }
-        if self.fallback.as_deref().is_some_and(|name| self.is_ruled_out(name)) {
+        if self
+            .fallback
+            .as_deref()
+            .is_some_and(|name| self.is_ruled_out(name))
+        {
             self.fallback = None;
         }
-        let usable: Vec<(&str, usize)> = running.filter(|(name, _)| !self.is_ruled_out(name)).collect();
-        let on_target = usable.iter().find(|(name, _)| *name == target).map_or(0, |(_, count)| *count);
+        let usable: Vec<(&str, usize)> = running
+            .filter(|(name, _)| !self.is_ruled_out(name))
+            .collect();
+        let on_target = usable
+            .iter()
+            .find(|(name, _)| *name == target)
+            .map_or(0, |(_, count)| *count);
         let others = usable.iter().filter(|(name, _)| *name != target);
         match others.max_by_key(|(name, count)| (*count, Reverse(*name))) {
             // Once most nodes have the target, the stragglers no longer show what the pool ran.
@@ -38,13 +57,19 @@ impl Record {
                 self.fallback = Some((*name).to_owned());
             }
             // The next target may reach every node before the controller looks again.
-            None if self.fallback.is_none() && on_target > 0 => self.fallback = Some(target.to_owned()),
+            None if self.fallback.is_none() && on_target > 0 => {
+                self.fallback = Some(target.to_owned())
+            }
             _ => {}
         }
     }
 
     fn is_ruled_out(&self, name: &str) -> bool {
-        self.has_failed(name) || self.history.iter().any(|era| era.name == name && era.is_abandoned)
+        self.has_failed(name)
+            || self
+                .history
+                .iter()
+                .any(|era| era.name == name && era.is_abandoned)
     }
 }
 
@@ -66,10 +91,20 @@ mod tests {
     #[test]
     fn with_nothing_proven_the_pool_falls_back_on_what_most_nodes_ran_before_the_target() {
         assert_eq!(fallback_after(&[("a", &[])]).last_good(), None);
-        assert_eq!(fallback_after(&[("c", &[("a", 1), ("b", 5), ("c", 1)])]).last_good(), Some("b"));
-        assert_eq!(fallback_after(&[("b", &[("a", 1), ("b", 9)])]).last_good(), Some("a"));
-        assert_eq!(fallback_after(&[("a", &[("a", 1)]), ("b", &[("b", 1)])]).last_good(), Some("a"));
-        let with_a_straggler = fallback_after(&[("c", &[("a", 1), ("b", 5)]), ("c", &[("a", 1), ("c", 5)])]);
+        assert_eq!(
+            fallback_after(&[("c", &[("a", 1), ("b", 5), ("c", 1)])]).last_good(),
+            Some("b")
+        );
+        assert_eq!(
+            fallback_after(&[("b", &[("a", 1), ("b", 9)])]).last_good(),
+            Some("a")
+        );
+        assert_eq!(
+            fallback_after(&[("a", &[("a", 1)]), ("b", &[("b", 1)])]).last_good(),
+            Some("a")
+        );
+        let with_a_straggler =
+            fallback_after(&[("c", &[("a", 1), ("b", 5)]), ("c", &[("a", 1), ("c", 5)])]);
         assert_eq!(with_a_straggler.last_good(), Some("b"));
     }
 
@@ -82,7 +117,15 @@ mod tests {
     fn revert_goes_to_the_fallback_and_a_failed_revision_never_becomes_one() {
         let safety = serde_json::from_str(r#"{"onFailure": "Revert"}"#).unwrap();
         let mut record = fallback_after(&[("a", &[("a", 3)]), ("b", &[("a", 1), ("b", 2)])]);
-        record.judge("b", &Evidence { blame: Some(Default::default()), ..Evidence::default() }, &safety, at(1));
+        record.judge(
+            "b",
+            &Evidence {
+                blame: Some(Default::default()),
+                ..Evidence::default()
+            },
+            &safety,
+            at(1),
+        );
         assert_eq!(record.pin.as_ref().map(|pin| pin.name.as_str()), Some("a"));
         record.note_fallback("a", [("a", 1), ("b", 2)].into_iter());
         assert_eq!(record.last_good(), Some("a"));

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::drain::Progress;
 use super::node::{Node, Request, Wish};
+use super::node_index::{Roster, Tally, Turn};
 use super::record::Record;
-use super::roster::{Roster, Tally, Turn};
 use super::step::{self, Change, Step};
 use super::verdict::Pace;
 use crate::model::{Budget, Pool, Safety, Selector, Timings, split_revision};
@@ -130,7 +130,10 @@ impl Goal {
 
     pub fn under(self, safety: &Safety, record: &Record, now: Timestamp) -> Self {
         Self {
-            pace: self.target.as_deref().map_or(Pace::Open, |target| record.pace(target, safety)),
+            pace: self
+                .target
+                .as_deref()
+                .map_or(Pace::Open, |target| record.pace(target, safety)),
             closed_until: safety.closed_until(now),
             is_zone_by_zone: safety.one_zone_at_a_time,
             ..self
@@ -157,12 +160,23 @@ impl Pending {
 
 impl Fleet {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self {
+            settings,
+            ..Self::default()
+        }
     }
 
     pub fn set_goals(&mut self, goals: BTreeMap<String, Goal>) {
-        if !self.pools.iter().map(|(name, (goal, _))| (name, goal)).eq(&goals) {
-            self.pools = goals.into_iter().map(|(name, goal)| (name, (goal, Rosters::default()))).collect();
+        if !self
+            .pools
+            .iter()
+            .map(|(name, (goal, _))| (name, goal))
+            .eq(&goals)
+        {
+            self.pools = goals
+                .into_iter()
+                .map(|(name, goal)| (name, (goal, Rosters::default())))
+                .collect();
             self.sort_again();
         }
     }
@@ -170,7 +184,12 @@ impl Fleet {
     pub fn set_wishes(&mut self, wishes: HashMap<String, Wish>) {
         let before = std::mem::replace(&mut self.wishes, wishes);
         let differs = |name: &&String| before.get(*name) != self.wishes.get(*name);
-        let changed: BTreeSet<String> = before.keys().chain(self.wishes.keys()).filter(differs).cloned().collect();
+        let changed: BTreeSet<String> = before
+            .keys()
+            .chain(self.wishes.keys())
+            .filter(differs)
+            .cloned()
+            .collect();
         for name in changed {
             if let Some(Member { node, drain, .. }) = self.take(&name) {
                 self.put(node, drain);
@@ -186,15 +205,27 @@ impl Fleet {
     /// Takes a node from a watch or from a write's answer, unless a later version is known. Returns the one replaced.
     pub fn observe(&mut self, node: Node) -> Option<Node> {
         let is_listed_again = self.awaiting_list.remove(&node.name);
-        if !is_listed_again && self.node(&node.name).is_some_and(|known| known.version >= node.version) {
+        if !is_listed_again
+            && self
+                .node(&node.name)
+                .is_some_and(|known| known.version >= node.version)
+        {
             return None;
         }
-        if self.pending.get(&node.name).is_some_and(|pending| pending.version != node.version) {
+        if self
+            .pending
+            .get(&node.name)
+            .is_some_and(|pending| pending.version != node.version)
+        {
             self.pending.remove(&node.name);
         }
-        let (before, drain) = self.take(&node.name).map(|member| (member.node, member.drain)).unzip();
-        let is_same_request =
-            before.as_ref().is_some_and(|before| before.agent.request == node.agent.request && before.uid == node.uid);
+        let (before, drain) = self
+            .take(&node.name)
+            .map(|member| (member.node, member.drain))
+            .unzip();
+        let is_same_request = before.as_ref().is_some_and(|before| {
+            before.agent.request == node.agent.request && before.uid == node.uid
+        });
         self.put(node, drain.flatten().filter(|_| is_same_request));
         if before.is_none() && self.members.len() <= 2 {
             self.sort_again();
@@ -211,26 +242,42 @@ impl Fleet {
     }
 
     pub fn begin(&mut self, change: &Change, now: Timestamp) {
-        let earlier = self.pending.remove(&change.before.name).filter(|earlier| earlier.went_unanswered);
+        let earlier = self
+            .pending
+            .remove(&change.before.name)
+            .filter(|earlier| earlier.went_unanswered);
         let went_unanswered = earlier.is_some();
-        let spends =
-            change.spends.clone().map(|pool| (pool, now + DOUBT)).or(earlier.and_then(|earlier| earlier.spends));
+        let spends = change
+            .spends
+            .clone()
+            .map(|pool| (pool, now + DOUBT))
+            .or(earlier.and_then(|earlier| earlier.spends));
         self.pending.insert(
             change.before.name.clone(),
-            Pending { version: change.before.version, step: change.step, spends, retry: None, went_unanswered },
+            Pending {
+                version: change.before.version,
+                step: change.step,
+                spends,
+                retry: None,
+                went_unanswered,
+            },
         );
     }
 
     /// For a write that did not return a newer node.
     pub fn end(&mut self, change: &Change, outcome: Outcome, now: Timestamp) {
-        let Some(pending) =
-            self.pending.get_mut(&change.before.name).filter(|pending| pending.version == change.before.version)
+        let Some(pending) = self
+            .pending
+            .get_mut(&change.before.name)
+            .filter(|pending| pending.version == change.before.version)
         else {
             return;
         };
         pending.retry = Some(now + RETRY);
         pending.went_unanswered |= outcome == Outcome::Unknown;
-        pending.spends.take_if(|_| outcome == Outcome::Refused && !pending.went_unanswered);
+        pending
+            .spends
+            .take_if(|_| outcome == Outcome::Refused && !pending.went_unanswered);
     }
 
     /// The nodes whose pods are to be evicted now, each with the number of its run.
@@ -266,7 +313,9 @@ impl Fleet {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Node, &Place)> {
-        self.members.values().map(|member| (&member.node, &member.place))
+        self.members
+            .values()
+            .map(|member| (&member.node, &member.place))
     }
 
     pub fn place(&self, name: &str) -> Option<&Place> {
@@ -278,7 +327,9 @@ impl Fleet {
     }
 
     pub fn has_members(&self, pool: &str) -> bool {
-        self.pools.get(pool).is_some_and(|(_, rosters)| rosters.members.counts.all > 0)
+        self.pools
+            .get(pool)
+            .is_some_and(|(_, rosters)| rosters.members.counts.all > 0)
     }
 
     /// Whether any node runs the rendered config or the Host's part, or is on its way to it.
@@ -288,14 +339,28 @@ impl Fleet {
 
     pub(super) fn goal_of(&self, place: &Place) -> Option<(&str, &Goal)> {
         let Place::In(pool) = place else { return None };
-        self.pools.get_key_value(pool).map(|(name, (goal, _))| (name.as_str(), goal))
+        self.pools
+            .get_key_value(pool)
+            .map(|(name, (goal, _))| (name.as_str(), goal))
     }
 
     fn place_for(&self, node: &Node) -> Place {
-        let matching: Vec<_> = self.goals().filter(|(_, goal)| goal.nodes.matches(&node.labels)).collect();
-        let has_peer = |rank| matching.iter().filter(|(_, other)| other.rank == rank).count() > 1;
-        let rivals: Vec<String> =
-            matching.iter().filter(|(_, goal)| has_peer(goal.rank)).map(|(name, _)| (*name).clone()).collect();
+        let matching: Vec<_> = self
+            .goals()
+            .filter(|(_, goal)| goal.nodes.matches(&node.labels))
+            .collect();
+        let has_peer = |rank| {
+            matching
+                .iter()
+                .filter(|(_, other)| other.rank == rank)
+                .count()
+                > 1
+        };
+        let rivals: Vec<String> = matching
+            .iter()
+            .filter(|(_, goal)| has_peer(goal.rank))
+            .map(|(name, _)| (*name).clone())
+            .collect();
         match matching.iter().max_by_key(|(_, goal)| goal.rank) {
             None => Place::Nowhere,
             Some((name, _)) if rivals.is_empty() => Place::In((*name).clone()),
@@ -304,11 +369,14 @@ impl Fleet {
     }
 
     fn sort_again(&mut self) {
-        self.pools.values_mut().for_each(|(_, rosters)| *rosters = Rosters::default());
+        self.pools
+            .values_mut()
+            .for_each(|(_, rosters)| *rosters = Rosters::default());
         (self.chores, self.draining, self.in_use) = Default::default();
         let all = std::mem::take(&mut self.members);
         let is_alone = all.len() == 1;
-        all.into_values().for_each(|member| self.put_among(member.node, member.drain, is_alone));
+        all.into_values()
+            .for_each(|member| self.put_among(member.node, member.drain, is_alone));
     }
 
     fn put(&mut self, node: Node, drain: Option<Drain>) {
@@ -323,16 +391,33 @@ impl Fleet {
             }
             wish => wish.cloned().unwrap_or_default(),
         };
-        let is_draining =
-            node.open_request() == Some(Request::Drain) && node.is_cordoned && node.orders.drain_since.is_some();
-        let fresh =
-            || Drain { run: node.version, earlier_retries: node.orders.drain_retries, progress: Progress::default() };
-        let drain =
-            (is_draining && !is_alone && !matches!(place, Place::Contested(_))).then(|| drain.unwrap_or_else(fresh));
-        let turn = Arc::new(Turn::of(&node, self.settings.own_node.as_ref() == Some(&node.name)));
-        let has_left =
-            place == Place::Nowhere && node.orders.pool.as_ref().is_some_and(|pool| self.pools.contains_key(pool));
-        let mut member = Member { node, place, drain, turn, step: None };
+        let is_draining = node.open_request() == Some(Request::Drain)
+            && node.is_cordoned
+            && node.orders.drain_since.is_some();
+        let fresh = || Drain {
+            run: node.version,
+            earlier_retries: node.orders.drain_retries,
+            progress: Progress::default(),
+        };
+        let drain = (is_draining && !is_alone && !matches!(place, Place::Contested(_)))
+            .then(|| drain.unwrap_or_else(fresh));
+        let turn = Arc::new(Turn::of(
+            &node,
+            self.settings.own_node.as_ref() == Some(&node.name),
+        ));
+        let has_left = place == Place::Nowhere
+            && node
+                .orders
+                .pool
+                .as_ref()
+                .is_some_and(|pool| self.pools.contains_key(pool));
+        let mut member = Member {
+            node,
+            place,
+            drain,
+            turn,
+            step: None,
+        };
         member.step = step::needed(
             &member,
             self.goal_of(&member.place).map(|(_, goal)| goal),
@@ -342,9 +427,16 @@ impl Fleet {
         );
 
         self.each_roster(&member, Roster::enter);
-        self.voters.extend(member.node.votes().then(|| member.node.name.clone()));
-        self.chores.extend(member.step.map(|step| (step, member.turn.clone())));
-        self.draining.extend(member.drain.as_ref().map(|drain| (member.node.name.clone(), drain.run)));
+        self.voters
+            .extend(member.node.votes().then(|| member.node.name.clone()));
+        self.chores
+            .extend(member.step.map(|step| (step, member.turn.clone())));
+        self.draining.extend(
+            member
+                .drain
+                .as_ref()
+                .map(|drain| (member.node.name.clone(), drain.run)),
+        );
         names_in_use(&member.node).for_each(|name| self.in_use.add(name));
         self.members.insert(member.node.name.clone(), member);
     }
@@ -361,7 +453,11 @@ impl Fleet {
         Some(member)
     }
 
-    fn each_roster(&mut self, member: &Member, visit: fn(&mut Roster, &Node, &Arc<Turn>, Option<&str>)) {
+    fn each_roster(
+        &mut self,
+        member: &Member,
+        visit: fn(&mut Roster, &Node, &Arc<Turn>, Option<&str>),
+    ) {
         let (pools, is_contested) = match &member.place {
             Place::In(pool) => (std::slice::from_ref(pool), false),
             Place::Contested(pools) => (pools.as_slice(), true),
@@ -381,6 +477,11 @@ impl Fleet {
 }
 
 fn names_in_use(node: &Node) -> impl Iterator<Item = Option<&str>> {
-    let revisions = node.agent.current.iter().chain(&node.orders.desired).map(|revision| split_revision(revision));
+    let revisions = node
+        .agent
+        .current
+        .iter()
+        .chain(&node.orders.desired)
+        .map(|revision| split_revision(revision));
     revisions.flat_map(|(rendered, part)| [Some(rendered), part])
 }

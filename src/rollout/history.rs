@@ -12,7 +12,15 @@ pub(crate) struct Old<'a, Age> {
 
 /// The oldest that nothing needs, until `limit` are left. A limit of 0 keeps all.
 pub(crate) fn surplus<Age: Ord>(mut all: Vec<Old<'_, Age>>, limit: usize) -> Vec<&str> {
-    let excess = if limit == 0 { 0 } else { all.len().saturating_sub(limit) };
+    let excess = if limit == 0 {
+        0
+    } else {
+        all.len().saturating_sub(limit)
+    };
     all.sort();
-    all.into_iter().filter(|old| !old.is_needed).take(excess).map(|old| old.name).collect()
+    all.into_iter()
+        .filter(|old| !old.is_needed)
+        .take(excess)
+        .map(|old| old.name)
+        .collect()
 }

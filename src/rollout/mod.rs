@@ -10,24 +10,23 @@ mod fallback;
 mod fleet;
 pub(crate) mod history;
 mod node;
+mod node_index;
 mod quorum;
 mod record;
-mod roster;
+#[cfg(test)]
+mod simulation;
 pub(crate) mod slots;
 mod step;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod verdict;
 pub(crate) mod view;
 
-pub(crate) use fleet::{Fleet, Goal, Outcome, Place, Settings};
-pub(crate) use node::{Agent, DRAIN, Hold, Node, Orders, Phase, UNCORDON, Wish};
-pub(crate) use record::Record;
-pub(crate) use roster::{Counts, ZONE};
-pub(crate) use step::{Change, Step};
-pub(crate) use summary::Summary;
-pub(crate) use verdict::Pace;
-
-#[cfg(test)]
-mod simulation;
-#[cfg(test)]
-mod tests;
+pub(crate) use self::fleet::{Fleet, Goal, Outcome, Place, Settings};
+pub(crate) use self::node::{Agent, DRAIN, Hold, Node, Orders, Phase, UNCORDON, Wish};
+pub(crate) use self::node_index::{Counts, ZONE};
+pub(crate) use self::record::Record;
+pub(crate) use self::step::{Change, Step};
+pub(crate) use self::summary::Summary;
+pub(crate) use self::verdict::Pace;

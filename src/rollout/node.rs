@@ -118,14 +118,19 @@ pub(super) enum Request {
 impl Node {
     /// The revision that it runs or is on its way to.
     pub fn heading(&self) -> Option<&str> {
-        self.orders.desired.as_deref().or(self.agent.current.as_deref())
+        self.orders
+            .desired
+            .as_deref()
+            .or(self.agent.current.as_deref())
     }
 
     /// Whether the revision is the one that this node should run in a pool with this target.
     pub(super) fn wants(&self, revision: Option<&str>, target: Option<&str>) -> bool {
         revision
             .map(split_revision)
-            .is_some_and(|(rendered, part)| Some(rendered) == target && (self.is_held() || part == self.wished_part()))
+            .is_some_and(|(rendered, part)| {
+                Some(rendered) == target && (self.is_held() || part == self.wished_part())
+            })
     }
 
     pub(super) fn wanted(&self, target: &str) -> String {
@@ -133,7 +138,11 @@ impl Node {
     }
 
     fn wished_part(&self) -> Option<&str> {
-        if let Wish::Part { name, .. } = &self.wish { Some(name) } else { None }
+        if let Wish::Part { name, .. } = &self.wish {
+            Some(name)
+        } else {
+            None
+        }
     }
 
     pub(super) fn is_held(&self) -> bool {
@@ -173,7 +182,8 @@ impl Node {
     }
 
     pub(super) fn open_request(&self) -> Option<Request> {
-        self.request().filter(|_| self.agent.request != self.orders.answer)
+        self.request()
+            .filter(|_| self.agent.request != self.orders.answer)
     }
 
     /// Empty if it has none.
@@ -182,12 +192,16 @@ impl Node {
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.orders.answer.as_deref().is_some_and(|answer| answer.starts_with(DRAIN))
+        self.orders
+            .answer
+            .as_deref()
+            .is_some_and(|answer| answer.starts_with(DRAIN))
     }
 
     /// It asks for a drain, and has not been disturbed yet.
     pub(super) fn awaits_its_drain(&self) -> bool {
-        let has_begun = self.orders.cordoned || self.orders.drain_since.is_some() || self.is_drained();
+        let has_begun =
+            self.orders.cordoned || self.orders.drain_since.is_some() || self.is_drained();
         self.open_request() == Some(Request::Drain) && !has_begun
     }
 
@@ -204,11 +218,15 @@ impl Node {
     }
 
     pub(super) fn holds_slot(&self) -> bool {
-        self.has_order() || self.orders.cordoned || (self.agent.phase == Phase::Working && !self.asks_unbidden())
+        self.has_order()
+            || self.orders.cordoned
+            || (self.agent.phase == Phase::Working && !self.asks_unbidden())
     }
 
     pub(super) fn has_finished(&self) -> bool {
         let is_at_rest = matches!(self.agent.phase, Phase::Silent | Phase::Idle | Phase::Done);
-        is_at_rest && !self.has_order() && matches!(self.open_request(), None | Some(Request::Unknown))
+        is_at_rest
+            && !self.has_order()
+            && matches!(self.open_request(), None | Some(Request::Unknown))
     }
 }

@@ -47,8 +47,16 @@ pub(crate) struct Failure {
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let configs = if self.configs.is_empty() { String::new() } else { format!(" ({})", self.configs.join(", ")) };
-        write!(f, "{}{configs} has failed on node {}: {}", self.name, self.node, self.reason)
+        let configs = if self.configs.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", self.configs.join(", "))
+        };
+        write!(
+            f,
+            "{}{configs} has failed on node {}: {}",
+            self.name, self.node, self.reason
+        )
     }
 }
 
@@ -75,8 +83,12 @@ impl Record {
     pub fn read(text: &str) -> Result<Self, String> {
         let value: Value = serde_json::from_str(text).unwrap_or_default();
         match value["version"].as_u64() {
-            Some(later) if later > FORMAT_VERSION => Err(format!("it has format version {later}, of a later release")),
-            version => version.and_then(|_| Self::deserialize(value).ok()).ok_or_else(|| "it is damaged".to_owned()),
+            Some(later) if later > FORMAT_VERSION => {
+                Err(format!("it has format version {later}, of a later release"))
+            }
+            version => version
+                .and_then(|_| Self::deserialize(value).ok())
+                .ok_or_else(|| "it is damaged".to_owned()),
         }
     }
 
@@ -92,27 +104,56 @@ impl Record {
             return;
         }
         if self.history.last().is_none_or(|last| last.name != name) {
-            let number = self.history.last().map_or(1, |last| last.number.saturating_add(1));
+            let number = self
+                .history
+                .last()
+                .map_or(1, |last| last.number.saturating_add(1));
             self.history.retain(|era| era.name != name);
-            self.history.push(Era { number, name: name.to_owned(), since: whole_seconds(now), is_abandoned: false });
-            self.history.drain(..self.history.len().saturating_sub(KEPT));
+            self.history.push(Era {
+                number,
+                name: name.to_owned(),
+                since: whole_seconds(now),
+                is_abandoned: false,
+            });
+            self.history
+                .drain(..self.history.len().saturating_sub(KEPT));
         }
         let has_failed = self.has_failed(name);
-        self.history.last_mut().into_iter().for_each(|last| last.is_abandoned = has_failed);
+        self.history
+            .last_mut()
+            .into_iter()
+            .for_each(|last| last.is_abandoned = has_failed);
     }
 
     /// The latest before this one that has not been abandoned.
     pub fn before(&self, name: &str) -> Option<&String> {
-        let end = self.history.iter().position(|era| era.name == name).unwrap_or(self.history.len());
-        self.history[..end].iter().rfind(|era| !era.is_abandoned).map(|era| &era.name)
+        let end = self
+            .history
+            .iter()
+            .position(|era| era.name == name)
+            .unwrap_or(self.history.len());
+        self.history[..end]
+            .iter()
+            .rfind(|era| !era.is_abandoned)
+            .map(|era| &era.name)
     }
 
     /// `over` is what the configs give. A pin to that is none.
     pub fn pin_to(&mut self, name: &str, over: &str, now: Timestamp) {
-        let from = self.history.iter().position(|era| era.name == name).unwrap_or(self.history.len());
-        self.history.iter_mut().skip(from).for_each(|era| era.is_abandoned = era.name != name);
-        self.pin =
-            (over != name).then(|| Pin { name: name.to_owned(), since: whole_seconds(now), over: over.to_owned() });
+        let from = self
+            .history
+            .iter()
+            .position(|era| era.name == name)
+            .unwrap_or(self.history.len());
+        self.history
+            .iter_mut()
+            .skip(from)
+            .for_each(|era| era.is_abandoned = era.name != name);
+        self.pin = (over != name).then(|| Pin {
+            name: name.to_owned(),
+            since: whole_seconds(now),
+            over: over.to_owned(),
+        });
     }
 }
 
@@ -126,15 +167,21 @@ mod tests {
 
     #[test]
     fn a_target_that_comes_again_moves_to_the_end_and_a_pin_is_no_part_of_the_history() {
-        let (mut record, now) = (Record::default(), Timestamp::UNIX_EPOCH);
-        ["a", "b", "b", "c", "a"].iter().for_each(|name| record.note_target(name, now));
+        let mut record = Record::default();
+        let now = Timestamp::UNIX_EPOCH;
+        ["a", "b", "b", "c", "a"]
+            .iter()
+            .for_each(|name| record.note_target(name, now));
         record.pin_to("c", "a", now);
         record.note_target("c", now);
         record.pin = None;
         record.note_target("d", now);
         let eras = Vec::from_iter(record.history.iter().map(|era| (era.number, &*era.name)));
         assert_eq!(eras, [(2, "b"), (3, "c"), (4, "a"), (5, "d")]);
-        assert_eq!(["d", "c"].map(|name| record.before(name).unwrap()), ["c", "b"]);
+        assert_eq!(
+            ["d", "c"].map(|name| record.before(name).unwrap()),
+            ["c", "b"]
+        );
         assert_eq!(Record::read(&record.text()), Ok(record));
     }
 
@@ -146,7 +193,13 @@ mod tests {
 
     #[test]
     fn a_record_that_cannot_be_read_is_not_taken_for_an_empty_one() {
-        for text in ["", "{}", "[]", r#"{"version": 2}"#, r#"{"version": 1, "pin": "a"}"#] {
+        for text in [
+            "",
+            "{}",
+            "[]",
+            r#"{"version": 2}"#,
+            r#"{"version": 1, "pin": "a"}"#,
+        ] {
             assert!(Record::read(text).is_err(), "{text}");
         }
     }

@@ -48,7 +48,10 @@ impl Slots {
             None if holders.len() >= terms.budget => return Err(Denial::Full(terms.budget)),
             None => {}
         }
-        self.pools.entry(pool.to_owned()).or_default().push(holder.clone());
+        self.pools
+            .entry(pool.to_owned())
+            .or_default()
+            .push(holder.clone());
         Ok(())
     }
 
@@ -56,7 +59,11 @@ impl Slots {
     pub fn free(&mut self, is_it: impl Fn(&str, &Holder) -> bool) -> Vec<String> {
         let mut freed = Vec::new();
         self.pools.retain(|pool, holders| {
-            freed.extend(holders.extract_if(.., |holder| is_it(pool, holder)).map(|_| pool.clone()));
+            freed.extend(
+                holders
+                    .extract_if(.., |holder| is_it(pool, holder))
+                    .map(|_| pool.clone()),
+            );
             !holders.is_empty()
         });
         freed

@@ -47,11 +47,16 @@ pub(super) fn needed(
     settings: &Settings,
     is_alone: bool,
 ) -> Option<Step> {
-    let Member { node, place, drain, .. } = member;
+    let Member {
+        node, place, drain, ..
+    } = member;
     let is_contested = matches!(place, Place::Contested(_));
-    let target = goal.filter(|goal| !goal.is_paused).and_then(|goal| goal.target.as_deref());
+    let target = goal
+        .filter(|goal| !goal.is_paused)
+        .and_then(|goal| goal.target.as_deref());
     let is_behind = node.is_behind(target) && !node.is_paused && !node.is_held();
-    let has_marks = node.orders.cordoned || node.orders.hold.is_some() || node.orders.drain_since.is_some();
+    let has_marks =
+        node.orders.cordoned || node.orders.hold.is_some() || node.orders.drain_since.is_some();
 
     if node.open_request() == Some(Request::Uncordon) {
         return Some(Step::Uncordon);
@@ -62,10 +67,14 @@ pub(super) fn needed(
     if node.is_paused && node.has_order() && node.agent.phase != Phase::Working {
         return Some(Step::Withdraw);
     }
-    let (pace, pools_target) = goal.map_or((Pace::Open, None), |goal| (goal.pace, goal.target.as_deref()));
-    let has_not_begun =
-        node.agent.phase != Phase::Working || node.open_request() == Some(Request::Drain) || node.agent.awaits_reboot;
-    let is_on_its_way = node.has_order() && pools_target.is_some_and(|it| node.has_reached(it) && !node.runs(it));
+    let (pace, pools_target) = goal.map_or((Pace::Open, None), |goal| {
+        (goal.pace, goal.target.as_deref())
+    });
+    let has_not_begun = node.agent.phase != Phase::Working
+        || node.open_request() == Some(Request::Drain)
+        || node.agent.awaits_reboot;
+    let is_on_its_way =
+        node.has_order() && pools_target.is_some_and(|it| node.has_reached(it) && !node.runs(it));
     // Also the node that has failed, which has gone back by itself and can serve again.
     if pace == Pace::Halted && is_on_its_way && has_not_begun {
         return Some(Step::Withdraw);
@@ -77,7 +86,8 @@ pub(super) fn needed(
     if is_behind && node.holds_slot() && pace == Pace::Open {
         return Some(Step::Order);
     }
-    let is_too_early = goal.is_some_and(|goal| goal.closed_until.is_some()) && node.awaits_its_drain();
+    let is_too_early =
+        goal.is_some_and(|goal| goal.closed_until.is_some()) && node.awaits_its_drain();
     let may_drain = !is_contested && !is_too_early && !node.must_not_reboot();
     if node.open_request() == Some(Request::Drain) && !node.asks_unbidden() && may_drain {
         return match drain {
@@ -85,7 +95,9 @@ pub(super) fn needed(
             _ if is_alone => Some(Step::ConfirmDrain),
             None => Some(Step::Cordon),
             Some(drain) if drain.progress.is_done => Some(Step::ConfirmDrain),
-            Some(drain) if settings.counts_drain_retries && drain.retries() > node.orders.drain_retries => {
+            Some(drain)
+                if settings.counts_drain_retries && drain.retries() > node.orders.drain_retries =>
+            {
                 Some(Step::CountDrainRetry)
             }
             Some(_) => None,
@@ -97,11 +109,15 @@ pub(super) fn needed(
     if has_left && node.has_finished() {
         return Some(Step::Disown);
     }
-    if node.orders.is_canary != (pace != Pace::Open && pools_target.is_some_and(|it| node.runs(it))) {
+    if node.orders.is_canary != (pace != Pace::Open && pools_target.is_some_and(|it| node.runs(it)))
+    {
         return Some(Step::Mark);
     }
     let is_frozen = goal.is_some_and(|goal| goal.is_paused);
-    match (node.is_tainted, is_behind && node.agent.phase != Phase::Silent && pace != Pace::Halted) {
+    match (
+        node.is_tainted,
+        is_behind && node.agent.phase != Phase::Silent && pace != Pace::Halted,
+    ) {
         (true, false) if !is_frozen => Some(Step::Untaint),
         (false, true) => Some(Step::Taint),
         _ => None,
@@ -110,11 +126,20 @@ pub(super) fn needed(
 
 /// The agent believes that the node is drained, and pods may be landing on it.
 fn was_uncordoned_too_soon(node: &Node) -> bool {
-    let is_for_this_order =
-        node.has_order() && node.agent.request.as_deref().and_then(|text| text.strip_prefix(DRAIN)) == node.heading();
+    let is_for_this_order = node.has_order()
+        && node
+            .agent
+            .request
+            .as_deref()
+            .and_then(|text| text.strip_prefix(DRAIN))
+            == node.heading();
     // After a failure, an operator who uncordons the node wants it back in service.
-    let is_under_way = node.agent.phase != Phase::Failed && (node.orders.cordoned || is_for_this_order);
-    node.request() == Some(Request::Drain) && node.open_request().is_none() && !node.is_cordoned && is_under_way
+    let is_under_way =
+        node.agent.phase != Phase::Failed && (node.orders.cordoned || is_for_this_order);
+    node.request() == Some(Request::Drain)
+        && node.open_request().is_none()
+        && !node.is_cordoned
+        && is_under_way
 }
 
 impl Step {
@@ -126,19 +151,25 @@ impl Step {
             Self::Order => {
                 node.orders.desired = target;
                 node.orders.pool = goal.map(|(pool, _)| pool.to_owned());
-                (node.orders.since, node.orders.unanswered, node.is_tainted) = (Some(now), None, false);
+                node.orders.since = Some(now);
+                node.orders.unanswered = None;
+                node.is_tainted = false;
                 hold(&mut node);
             }
             Self::Cordon => {
                 node.orders.cordoned |= !node.is_cordoned;
                 node.is_cordoned = true;
-                node.orders.answer.take_if(|answer| Some(&*answer) == node.agent.request.as_ref());
+                node.orders
+                    .answer
+                    .take_if(|answer| Some(&*answer) == node.agent.request.as_ref());
                 node.orders.drain_since.get_or_insert(now);
                 hold(&mut node);
             }
             Self::ConfirmDrain => {
-                (node.orders.answer, node.orders.since) = (node.agent.request.clone(), Some(now));
-                (node.orders.drain_since, node.orders.drain_retries) = (None, 0);
+                node.orders.answer = node.agent.request.clone();
+                node.orders.since = Some(now);
+                node.orders.drain_since = None;
+                node.orders.drain_retries = 0;
             }
             Self::Uncordon => {
                 node.orders.answer = node.agent.request.clone();
@@ -156,20 +187,32 @@ impl Step {
                 node.orders.drain_retries = member.drain.as_ref().map_or(0, |drain| drain.retries())
             }
             Self::Mark => node.orders.is_canary ^= true,
-            Self::Disown => (node.orders.pool, node.orders.desired, node.orders.since) = (None, None, None),
+            Self::Disown => {
+                (node.orders.pool, node.orders.desired, node.orders.since) = (None, None, None)
+            }
             Self::Untaint => node.is_tainted = false,
             Self::Taint => node.is_tainted = true,
         }
-        Change { step: self, before: member.node.clone(), after: node, spends: None }
+        Change {
+            step: self,
+            before: member.node.clone(),
+            after: node,
+            spends: None,
+        }
     }
 }
 
 fn hold(node: &mut Node) {
-    node.orders.hold.get_or_insert(if node.is_guarded { Hold::Bare } else { Hold::WithGuard });
+    node.orders.hold.get_or_insert(if node.is_guarded {
+        Hold::Bare
+    } else {
+        Hold::WithGuard
+    });
     node.is_guarded |= node.orders.hold == Some(Hold::WithGuard);
 }
 
 fn uncordon(node: &mut Node) {
     node.is_cordoned &= !std::mem::take(&mut node.orders.cordoned);
-    (node.orders.drain_since, node.orders.drain_retries) = (None, 0);
+    node.orders.drain_since = None;
+    node.orders.drain_retries = 0;
 }

@@ -15,8 +15,9 @@ pub(super) enum Asked {
 /// Takes the range of the highest quality that is Ignition's type and has a version; of equals, the first.
 pub(super) fn spec<'a>(headers: impl Iterator<Item = &'a str>) -> Asked {
     let mut best = (0.0, Asked::NoVersion);
-    for range in
-        headers.flat_map(|header| split(header, ',')).filter(|range| token(range).eq_ignore_ascii_case(MEDIA_TYPE))
+    for range in headers
+        .flat_map(|header| split(header, ','))
+        .filter(|range| token(range).eq_ignore_ascii_case(MEDIA_TYPE))
     {
         if let Some(asked) = parameter(range, "version").and_then(served_for)
             && quality(range) > best.0
@@ -37,18 +38,28 @@ pub(super) fn takes_gzip<'a>(headers: impl Iterator<Item = &'a str>) -> bool {
             _ => {}
         }
     }
-    gzip.or(any).is_some_and(|gzip| gzip > 0.0 && gzip >= identity.unwrap_or(0.0))
+    gzip.or(any)
+        .is_some_and(|gzip| gzip > 0.0 && gzip >= identity.unwrap_or(0.0))
 }
 
 /// Ignition names the newest spec that it reads, and reads every older one of the same major version.
 fn served_for(version: &str) -> Option<Asked> {
     let version = version.split('+').next()?;
-    let (numbers, is_stable) = version.split_once('-').map_or((version, true), |(numbers, _)| (numbers, false));
+    let (numbers, is_stable) = version
+        .split_once('-')
+        .map_or((version, true), |(numbers, _)| (numbers, false));
     let asked = triple(numbers)?;
     let is_readable = |spec: &&Spec| {
-        triple(spec.as_str()).is_some_and(|ours| ours[0] == asked[0] && (ours < asked || (ours == asked && is_stable)))
+        triple(spec.as_str()).is_some_and(|ours| {
+            ours[0] == asked[0] && (ours < asked || (ours == asked && is_stable))
+        })
     };
-    Some(Spec::ALL.iter().rfind(is_readable).map_or(Asked::Unserved, |spec| Asked::Spec(*spec)))
+    Some(
+        Spec::ALL
+            .iter()
+            .rfind(is_readable)
+            .map_or(Asked::Unserved, |spec| Asked::Spec(*spec)),
+    )
 }
 
 fn triple(numbers: &str) -> Option<[u64; 3]> {
@@ -63,12 +74,19 @@ fn token(range: &str) -> &str {
 
 fn parameter<'a>(range: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = split(range, ';').filter_map(|pair| pair.split_once('='));
-    pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim().trim_matches('"'))
+    pairs
+        .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))
+        .map(|(_, value)| value.trim().trim_matches('"'))
 }
 
 /// A malformed quality makes its range count for nothing.
 fn quality(range: &str) -> f32 {
-    parameter(range, "q").map_or(1.0, |text| text.parse().ok().filter(|q| (0.0..=1.0).contains(q)).unwrap_or(0.0))
+    parameter(range, "q").map_or(1.0, |text| {
+        text.parse()
+            .ok()
+            .filter(|q| (0.0..=1.0).contains(q))
+            .unwrap_or(0.0)
+    })
 }
 
 /// Splits outside quotes.
@@ -90,9 +108,15 @@ mod tests {
 
     #[test]
     fn each_release_of_ignition_gets_the_newest_spec_that_it_reads() {
-        assert_eq!(asked("IGN; version=2.2.0, IGN; version=1; q=0.5, */*; q=0.1"), Asked::Spec(Spec::V2_2));
+        assert_eq!(
+            asked("IGN; version=2.2.0, IGN; version=1; q=0.5, */*; q=0.1"),
+            Asked::Spec(Spec::V2_2)
+        );
         for spec in &Spec::ALL[1..] {
-            assert_eq!(asked(&format!("IGN;version={spec}, */*;q=0.1")), Asked::Spec(*spec));
+            assert_eq!(
+                asked(&format!("IGN;version={spec}, */*;q=0.1")),
+                Asked::Spec(*spec)
+            );
         }
         for (version, spec) in [
             ("3.2.1", Spec::V3_2),
@@ -103,14 +127,22 @@ mod tests {
             ("2.4.0", Spec::V2_2),
             ("\"3.4.0\"", Spec::V3_4),
         ] {
-            assert_eq!(asked(&format!("IGN;version={version}")), Asked::Spec(spec), "{version}");
+            assert_eq!(
+                asked(&format!("IGN;version={version}")),
+                Asked::Spec(spec),
+                "{version}"
+            );
         }
     }
 
     #[test]
     fn versions_that_nobody_serves_are_told_from_malformed_ones() {
         for version in ["1.0.0", "2.0.0", "2.1.0", "4.0.0", "3.0.0-experimental"] {
-            assert_eq!(asked(&format!("IGN;version={version}")), Asked::Unserved, "{version}");
+            assert_eq!(
+                asked(&format!("IGN;version={version}")),
+                Asked::Unserved,
+                "{version}"
+            );
         }
         for header in [
             "",
@@ -128,11 +160,26 @@ mod tests {
 
     #[test]
     fn the_highest_quality_wins_and_then_the_first() {
-        assert_eq!(asked("IGN;version=3.1.0;q=0.5, IGN;version=3.4.0;q=0.9"), Asked::Spec(Spec::V3_4));
-        assert_eq!(asked("IGN;version=3.1.0, IGN;version=3.4.0"), Asked::Spec(Spec::V3_1));
-        assert_eq!(asked("*/*, IGN, IGN;q=0.1;VERSION=3.3.0"), Asked::Spec(Spec::V3_3));
-        assert_eq!(asked("IGN;version=3.4.0;q=0, IGN;version=3.3.0;q=NaN"), Asked::NoVersion);
-        assert_eq!(asked("IGN;note=\"a,b;q=0\";version=3.3.0"), Asked::Spec(Spec::V3_3));
+        assert_eq!(
+            asked("IGN;version=3.1.0;q=0.5, IGN;version=3.4.0;q=0.9"),
+            Asked::Spec(Spec::V3_4)
+        );
+        assert_eq!(
+            asked("IGN;version=3.1.0, IGN;version=3.4.0"),
+            Asked::Spec(Spec::V3_1)
+        );
+        assert_eq!(
+            asked("*/*, IGN, IGN;q=0.1;VERSION=3.3.0"),
+            Asked::Spec(Spec::V3_3)
+        );
+        assert_eq!(
+            asked("IGN;version=3.4.0;q=0, IGN;version=3.3.0;q=NaN"),
+            Asked::NoVersion
+        );
+        assert_eq!(
+            asked("IGN;note=\"a,b;q=0\";version=3.3.0"),
+            Asked::Spec(Spec::V3_3)
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Works out who may have each pool's config, from its policy, the pools that it inherits from and `--access`.
 
-use crate::api::access_conflict;
+use crate::manifests::references::access_conflict;
 use crate::model::Access;
 use crate::source::{Gate, PoolState, Snapshot};
 
@@ -23,9 +23,17 @@ pub(super) struct PoolAccess {
 }
 
 impl PoolAccess {
-    pub fn new(name: &str, pool: &PoolState, snapshot: &Snapshot, flag: Option<AccessFlag>) -> Self {
+    pub fn new(
+        name: &str,
+        pool: &PoolState,
+        snapshot: &Snapshot,
+        flag: Option<AccessFlag>,
+    ) -> Self {
         if flag == Some(AccessFlag::TokenEverywhere) {
-            return Self { level: Some(Access::Token), conflict: None };
+            return Self {
+                level: Some(Access::Token),
+                conflict: None,
+            };
         }
         let level_of = |gate| match gate {
             Gate::Set(access) => Some(access),
@@ -36,7 +44,10 @@ impl PoolAccess {
         let mut levels = vec![level_of(pool.gate)];
         let mut conflict = None;
         for parent in &pool.inherits_from {
-            let parents_level = snapshot.pools.get(parent).and_then(|parent| level_of(parent.gate));
+            let parents_level = snapshot
+                .pools
+                .get(parent)
+                .and_then(|parent| level_of(parent.gate));
             if let Gate::Set(own) = pool.gate
                 && Some(own) < parents_level
             {
@@ -46,7 +57,10 @@ impl PoolAccess {
         }
         let strictest = levels.iter().flatten().copied().max();
         let is_in_doubt = levels.contains(&None) && strictest != Some(Access::Token);
-        Self { level: if is_in_doubt { None } else { strictest }, conflict }
+        Self {
+            level: if is_in_doubt { None } else { strictest },
+            conflict,
+        }
     }
 
     pub fn log(&self, pool: &str) {
@@ -55,7 +69,9 @@ impl PoolAccess {
         }
         match self.level {
             Some(Access::Open) => tracing::info!("pool {pool} is open to all"),
-            Some(Access::Identifier) => tracing::info!("pool {pool} needs a token, or a Host's identifier"),
+            Some(Access::Identifier) => {
+                tracing::info!("pool {pool} needs a token, or a Host's identifier")
+            }
             Some(Access::Token) => tracing::info!("pool {pool} needs a token"),
             None => tracing::warn!("pool {pool} needs a token until its policy can be read"),
         }

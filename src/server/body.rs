@@ -32,22 +32,47 @@ pub(super) struct Encoded {
 impl Body {
     /// Bodies for texts that are alike from their version on, such as the specs of one major version.
     pub fn sharing(texts: &[String]) -> Vec<Self> {
-        let parts: Vec<(&[u8], &[u8])> =
-            texts.iter().map(|text| text.as_bytes().split_at(after_version(text))).collect();
-        let Some(&(_, first)) = parts.first() else { return Vec::new() };
-        let start = parts.iter().map(|(_, rest)| common_start(first, rest)).min().unwrap_or(0);
-        let end = parts.iter().map(|(_, rest)| common_end(&first[start..], &rest[start..])).min().unwrap_or(0);
+        let parts: Vec<(&[u8], &[u8])> = texts
+            .iter()
+            .map(|text| text.as_bytes().split_at(after_version(text)))
+            .collect();
+        let Some(&(_, first)) = parts.first() else {
+            return Vec::new();
+        };
+        let start = parts
+            .iter()
+            .map(|(_, rest)| common_start(first, rest))
+            .min()
+            .unwrap_or(0);
+        let end = parts
+            .iter()
+            .map(|(_, rest)| common_end(&first[start..], &rest[start..]))
+            .min()
+            .unwrap_or(0);
         let mut kept: Vec<(Bytes, [u8; 32])> = Vec::new();
         let mut keep = |piece: &[u8]| match kept.iter().find(|(other, _)| **other == *piece) {
             Some(same) => same.clone(),
-            None => kept.push_mut((Bytes::copy_from_slice(piece), Sha256::digest(piece).into())).clone(),
+            None => kept
+                .push_mut((Bytes::copy_from_slice(piece), Sha256::digest(piece).into()))
+                .clone(),
         };
         let body = |(head, rest): (&[u8], &[u8])| {
-            let pieces = [head, &rest[..start], &rest[start..rest.len() - end], &rest[rest.len() - end..]];
-            let (pieces, digests): (Vec<_>, Vec<_>) =
-                pieces.into_iter().filter(|piece| !piece.is_empty()).map(&mut keep).unzip();
+            let pieces = [
+                head,
+                &rest[..start],
+                &rest[start..rest.len() - end],
+                &rest[rest.len() - end..],
+            ];
+            let (pieces, digests): (Vec<_>, Vec<_>) = pieces
+                .into_iter()
+                .filter(|piece| !piece.is_empty())
+                .map(&mut keep)
+                .unzip();
             Self {
-                plain: Encoded { pieces: pieces.into(), tag: tag(digests.as_flattened()) },
+                plain: Encoded {
+                    pieces: pieces.into(),
+                    tag: tag(digests.as_flattened()),
+                },
                 gzipped: OnceCell::new(),
             }
         };
@@ -58,9 +83,15 @@ impl Body {
         let pieces = self.plain.pieces.clone();
         let compress = move || {
             let packed = inline::gzip(&pieces.concat());
-            Encoded { tag: tag(&packed), pieces: [packed.into()].into() }
+            Encoded {
+                tag: tag(&packed),
+                pieces: [packed.into()].into(),
+            }
         };
-        self.gzipped.get_or_try_init(|| tokio::task::spawn_blocking(compress)).await.ok()
+        self.gzipped
+            .get_or_try_init(|| tokio::task::spawn_blocking(compress))
+            .await
+            .ok()
     }
 }
 
@@ -75,21 +106,31 @@ impl Encoded {
 
     /// These bytes of it, without a copy.
     pub fn slice(&self, range: Range<usize>) -> impl Iterator<Item = Bytes> {
-        let placed = self.pieces.iter().scan(0, |end, piece| Some((std::mem::replace(end, *end + piece.len()), piece)));
+        let placed = self.pieces.iter().scan(0, |end, piece| {
+            Some((std::mem::replace(end, *end + piece.len()), piece))
+        });
         placed.filter_map(move |(start, piece)| {
-            let within = range.start.saturating_sub(start)..range.end.saturating_sub(start).min(piece.len());
+            let within =
+                range.start.saturating_sub(start)..range.end.saturating_sub(start).min(piece.len());
             (!within.is_empty()).then(|| piece.slice(within))
         })
     }
 
     /// A body that follows from this one and from `own` alone, so that a tag of the two is its tag.
     pub fn derived(&self, own: Bytes, pieces: impl FnOnce(Bytes) -> Vec<Bytes>) -> Self {
-        Self { tag: tag(&[self.tag.as_bytes(), &own].concat()), pieces: pieces(own).into() }
+        Self {
+            tag: tag(&[self.tag.as_bytes(), &own].concat()),
+            pieces: pieces(own).into(),
+        }
     }
 
     /// `witness` is dropped when the last byte has been written, or the client has gone.
     pub fn stream<W>(&self, witness: W) -> Stream<W> {
-        Stream { pieces: self.pieces.clone(), next: 0, witness: Some(witness) }
+        Stream {
+            pieces: self.pieces.clone(),
+            next: 0,
+            witness: Some(witness),
+        }
     }
 }
 
@@ -101,18 +142,27 @@ fn tag(bytes: &[u8]) -> HeaderValue {
 
 fn after_version(text: &str) -> usize {
     const KEY: &str = r#""version":""#;
-    text.find(KEY).map_or(0, |start| text.len().min(start + KEY.len() + "3.0.0".len()))
+    text.find(KEY)
+        .map_or(0, |start| text.len().min(start + KEY.len() + "3.0.0".len()))
 }
 
 /// Whole blocks are compared, which is many times faster; the few bytes left over are not shared.
 const BLOCK: usize = 256;
 
 fn common_start(a: &[u8], b: &[u8]) -> usize {
-    a.chunks(BLOCK).zip(b.chunks(BLOCK)).take_while(|(a, b)| a == b).map(|(block, _)| block.len()).sum()
+    a.chunks(BLOCK)
+        .zip(b.chunks(BLOCK))
+        .take_while(|(a, b)| a == b)
+        .map(|(block, _)| block.len())
+        .sum()
 }
 
 fn common_end(a: &[u8], b: &[u8]) -> usize {
-    a.rchunks(BLOCK).zip(b.rchunks(BLOCK)).take_while(|(a, b)| a == b).map(|(block, _)| block.len()).sum()
+    a.rchunks(BLOCK)
+        .zip(b.rchunks(BLOCK))
+        .take_while(|(a, b)| a == b)
+        .map(|(block, _)| block.len())
+        .sum()
 }
 
 pub(super) struct Stream<W> {
@@ -137,11 +187,19 @@ impl<W: Send + Unpin + 'static> hyper::body::Body for Stream<W> {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let Some(mut piece) = self.pieces.get(self.next).cloned() else { return Poll::Ready(None) };
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let Some(mut piece) = self.pieces.get(self.next).cloned() else {
+            return Poll::Ready(None);
+        };
         self.next += 1;
         if self.is_end_stream() {
-            piece = Bytes::from_owner(Witnessed { piece, _witness: self.witness.take() });
+            piece = Bytes::from_owner(Witnessed {
+                piece,
+                _witness: self.witness.take(),
+            });
         }
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }
@@ -151,6 +209,11 @@ impl<W: Send + Unpin + 'static> hyper::body::Body for Stream<W> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.pieces[self.next..].iter().map(|piece| piece.len() as u64).sum())
+        SizeHint::with_exact(
+            self.pieces[self.next..]
+                .iter()
+                .map(|piece| piece.len() as u64)
+                .sum(),
+        )
     }
 }

@@ -14,13 +14,14 @@ use tokio::sync::mpsc;
 
 use super::Source;
 use super::routes::{Refusal, unavailable};
-use crate::api::join::bootstrap::{self, Token, Tokens};
+use crate::api::core::bootstrap::{self, Token, Tokens};
 use crate::boot::additions;
 use crate::boot::token::Claims;
-use crate::complaint::Complaint;
 use crate::ignition::{Config, inline};
+use crate::k8s::ApiError;
+use crate::k8s::calls::Call;
 use crate::model::{Host, Join, Registration, Rendered, base};
-use crate::source::calls::{Call, Failure};
+use crate::sys::warn_once::Complaint;
 
 /// Past this many waiting names, more are dropped. Their machines ask again.
 const QUEUE: usize = 4096;
@@ -46,11 +47,14 @@ pub(super) struct TokenRequests(mpsc::Sender<String>);
 
 impl JoinRequest<'_> {
     pub fn add_to(&self, config: &mut Config) -> Result<(), Refusal> {
-        let cluster_ca =
-            self.cluster_ca().ok_or_else(|| unavailable("the pool's config does not have the base of `join` yet"))?;
+        let cluster_ca = self
+            .cluster_ca()
+            .ok_or_else(|| unavailable("the pool's config does not have the base of `join` yet"))?;
         let hosts_registration = self.host.map(|host| &host.registration);
         additions::registration(config, &self.registration.under(hosts_registration));
-        let Some(claims) = self.claims else { return Ok(()) };
+        let Some(claims) = self.claims else {
+            return Ok(());
+        };
         // Anyone can name a Host in a request, so only a token that was signed for the Host leads to its name.
         let token = match (&claims.host, self.token_requests) {
             (Some(host), Some(requests)) => self.hosts_token(host, requests)?,
@@ -68,12 +72,19 @@ impl JoinRequest<'_> {
             return Ok(&own.token);
         }
         _ = requests.0.try_send(host.to_owned());
-        Err(unavailable("the controller has not made the Host's bootstrap token yet"))
+        Err(unavailable(
+            "the controller has not made the Host's bootstrap token yet",
+        ))
     }
 
     fn pools_token(&self) -> Result<&Token, Refusal> {
-        let token = self.bootstrap_tokens.pools.get(self.pool).filter(|token| token.is_valid_at(Timestamp::now()));
-        let token = token.ok_or_else(|| unavailable("the pool has no bootstrap token that is still good"))?;
+        let token = self
+            .bootstrap_tokens
+            .pools
+            .get(self.pool)
+            .filter(|token| token.is_valid_at(Timestamp::now()));
+        let token = token
+            .ok_or_else(|| unavailable("the pool has no bootstrap token that is still good"))?;
         if token.is_approved_by_kubeadm {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
@@ -89,7 +100,13 @@ impl JoinRequest<'_> {
 
     /// The cluster's CA, which the base of `join` has put into the rendered config.
     fn cluster_ca(&self) -> Option<Vec<u8>> {
-        let file = |path| self.rendered.ignition().files().iter().find(|file| file.path == path);
+        let file = |path| {
+            self.rendered
+                .ignition()
+                .files()
+                .iter()
+                .find(|file| file.path == path)
+        };
         file(base::MODULES)?;
         inline::contents(file(base::AUTHORITY)?.contents.as_ref()?)
     }
@@ -98,7 +115,9 @@ impl JoinRequest<'_> {
 impl TokenRequests {
     /// Starts the task that writes the requests to the cluster. Returns None if the source is no cluster.
     pub fn start(source: Option<&Source>) -> Option<Self> {
-        let Some(Source::Cluster(client, _)) = source else { return None };
+        let Some(Source::Cluster(client, _)) = source else {
+            return None;
+        };
         let (sender, queue) = mpsc::channel(QUEUE);
         tokio::spawn(forward_requests(client.clone(), queue));
         Some(Self(sender))
@@ -110,17 +129,35 @@ async fn forward_requests(client: Client, mut queue: mpsc::Receiver<String>) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, QUEUE).await > 0 {
         let hosts: BTreeSet<String> = batch.drain(..).collect();
-        let failure = write_requests(&client, &hosts).await.err().filter(|failure| !failure.is_overtaken());
-        complaint.about(failure.map(|failure| format!("cannot ask the controller for bootstrap tokens: {failure}")));
+        let failure = write_requests(&client, &hosts)
+            .await
+            .err()
+            .filter(|failure| !failure.is_stale_write());
+        complaint.about(
+            failure.map(|failure| {
+                format!("cannot ask the controller for bootstrap tokens: {failure}")
+            }),
+        );
         tokio::time::sleep(PAUSE_BETWEEN_WRITES).await;
     }
 }
 
-async fn write_requests(client: &Client, hosts: &BTreeSet<String>) -> Result<IgnoredAny, Failure> {
-    let collection = format!("/api/v1/namespaces/{}/configmaps", client.default_namespace());
+async fn write_requests(client: &Client, hosts: &BTreeSet<String>) -> Result<IgnoredAny, ApiError> {
+    let collection = format!(
+        "/api/v1/namespaces/{}/configmaps",
+        client.default_namespace()
+    );
     let requests = bootstrap::requests(hosts);
-    match Call::patch(format!("{collection}/{}", bootstrap::REQUESTS), requests.clone()).send(client).await {
-        Err(failure) if failure.is_missing() => Call::create(collection, requests).send(client).await,
+    match Call::patch(
+        format!("{collection}/{}", bootstrap::REQUESTS),
+        requests.clone(),
+    )
+    .send(client)
+    .await
+    {
+        Err(failure) if failure.is_not_found() => {
+            Call::create(collection, requests).send(client).await
+        }
         outcome => outcome,
     }
 }

@@ -5,24 +5,17 @@
 
 mod accept;
 mod access;
-mod asker;
-mod assets;
+mod auth;
 mod body;
-mod catalog;
-mod config;
-mod fleet_lock;
-mod gate;
-mod greeting;
+mod cache;
+mod first_boot;
+mod host_config;
 mod join;
-mod joinery;
-mod lifecycle;
 mod metrics;
-mod netboot;
 pub(crate) mod page;
-mod programs;
-mod report;
 mod routes;
-mod tailor;
+mod run;
+mod startup_hint;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,18 +26,18 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
 pub(crate) use self::access::AccessFlag;
-use self::catalog::Catalog;
-pub(crate) use self::lifecycle::run;
+use self::cache::Catalog;
 use self::metrics::Metrics;
-use self::programs::Programs;
+use self::routes::agent_binary::Programs;
+pub(crate) use self::run::run;
 use crate::boot::token::Keys;
+use crate::http::listener::Limits;
 use crate::ignition::Spec;
-use crate::net::identity::Identity;
-use crate::net::listener::Limits;
-use crate::net::shutdown::Shutdown;
-use crate::net::tls;
 use crate::source::Feed;
-use crate::source::records::Records;
+use crate::store::hosts::Records;
+use crate::sys::shutdown::Shutdown;
+use crate::tls::config;
+use crate::tls::server_cert::Identity;
 
 pub(crate) struct Ports {
     pub tls: TcpListener,
@@ -53,7 +46,7 @@ pub(crate) struct Ports {
 }
 
 pub(crate) struct Settings {
-    pub tls: tls::Profile,
+    pub tls: config::Profile,
     /// For each boot port.
     pub limits: Limits,
     /// How long requests are still taken after readiness has failed.
@@ -89,7 +82,7 @@ struct State {
     feed: Feed,
     identity: Arc<Identity>,
     metrics: Metrics,
-    notes: mpsc::Sender<report::Note>,
+    notes: mpsc::Sender<routes::report::Note>,
     page: page::Page,
     programs: Programs,
     settings: Settings,
@@ -100,5 +93,8 @@ struct State {
 
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(header: &str) {
-    _ = (accept::spec(header.lines()), accept::takes_gzip(header.lines()));
+    _ = (
+        accept::spec(header.lines()),
+        accept::takes_gzip(header.lines()),
+    );
 }

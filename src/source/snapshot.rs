@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::Roll;
-use crate::api::join::bootstrap::Tokens;
+use crate::api::core::bootstrap::Tokens;
 use crate::api::{Dialect, DropIn};
-use crate::boot::progress::Progress;
-use crate::model::{Access, Conduct, Policy, Pool, PoolContents, Provisioning, Rendered, inherited_pools};
+use crate::lifecycle::progress::Progress;
+use crate::model::{
+    Access, Conduct, Policy, Pool, PoolContents, Provisioning, Rendered, inherited_pools,
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
@@ -30,8 +32,10 @@ impl Snapshot {
         let mut contents = Vec::new();
         for state in self.pools.values().filter(|state| state.rendered.is_some()) {
             if let Some(pool) = &state.pool {
-                contents
-                    .push(PoolContents { pool, config_names: state.config_names.iter().map(String::as_str).collect() });
+                contents.push(PoolContents {
+                    pool,
+                    config_names: state.config_names.iter().map(String::as_str).collect(),
+                });
             }
         }
         let mut inherited = inherited_pools(&contents, dialect.pool_label());
@@ -76,12 +80,18 @@ pub(crate) enum Gate {
 
 impl Gate {
     pub fn of(policy: Option<&Policy>) -> Self {
-        policy.and_then(|policy| policy.access).map_or(Self::Unset, Self::Set)
+        policy
+            .and_then(|policy| policy.access)
+            .map_or(Self::Unset, Self::Set)
     }
 
     /// When the policy that this came from can no longer be read.
     pub fn in_doubt(self) -> Self {
-        if self == Self::Set(Access::Token) { self } else { Self::Unknown }
+        if self == Self::Set(Access::Token) {
+            self
+        } else {
+            Self::Unknown
+        }
     }
 }
 
@@ -100,17 +110,30 @@ pub(crate) struct Feed {
 
 impl Publisher {
     pub fn new() -> (Self, Feed) {
-        let (snapshots, confirmed) = (watch::channel(Snapshot::default()), watch::channel(Instant::now()));
+        let snapshots = watch::channel(Snapshot::default());
+        let confirmed = watch::channel(Instant::now());
         (
-            Self { snapshots: snapshots.0, confirmed: confirmed.0 },
-            Feed { snapshots: snapshots.1, confirmed: confirmed.1 },
+            Self {
+                snapshots: snapshots.0,
+                confirmed: confirmed.0,
+            },
+            Feed {
+                snapshots: snapshots.1,
+                confirmed: confirmed.1,
+            },
         )
     }
 
     /// A publisher whose snapshots go to the caller, to be added to and passed on.
     pub fn relay(&self) -> (Self, watch::Receiver<Snapshot>) {
         let (snapshots, relayed) = watch::channel(Snapshot::default());
-        (Self { snapshots, confirmed: self.confirmed.clone() }, relayed)
+        (
+            Self {
+                snapshots,
+                confirmed: self.confirmed.clone(),
+            },
+            relayed,
+        )
     }
 
     pub fn publish(&self, snapshot: Snapshot) {

@@ -18,7 +18,10 @@ impl Host {
 
     fn render(&self, pool: &str) -> std::process::Command {
         let mut command = pilotlight();
-        command.arg("render").arg(self.manifests()).args(["--pool", pool]);
+        command
+            .arg("render")
+            .arg(self.manifests())
+            .args(["--pool", pool]);
         command
     }
 
@@ -33,46 +36,80 @@ impl Host {
 }
 
 fn motd(text: &str) -> String {
-    format!("{HEAD}storage:\n  files:\n    - {{path: /etc/motd, mode: 0640, contents: {{inline: {text}}}}}\n")
+    format!(
+        "{HEAD}storage:\n  files:\n    - {{path: /etc/motd, mode: 0640, contents: {{inline: {text}}}}}\n"
+    )
 }
 
 #[test]
 fn a_file_goes_to_the_pool_of_its_folder_and_is_otherwise_reported() {
     let site = Host::new();
     let ignition = files([file("/etc/plain", "x")])["config"].to_string();
-    site.put("worker/10.bu", &motd("a")).put("master/10.bu", &motd("b")).put("worker/20.ign", &ignition);
+    site.put("worker/10.bu", &motd("a"))
+        .put("master/10.bu", &motd("b"))
+        .put("worker/20.ign", &ignition);
     let [worker, master] = ["worker", "master"].map(|pool| site.rendered(pool));
-    let texts = [(&worker, "/etc/motd"), (&worker, "/etc/plain"), (&master, "/etc/motd")]
-        .map(|(it, path)| file_text(it, path).unwrap());
+    let texts = [
+        (&worker, "/etc/motd"),
+        (&worker, "/etc/plain"),
+        (&master, "/etc/motd"),
+    ]
+    .map(|(it, path)| file_text(it, path).unwrap());
     assert_eq!(
         (texts, &file_entry(&worker, "/etc/motd").unwrap()["mode"]),
         (["a", "x", "b"].map(String::from), &json!(0o640))
     );
     let message = refusal_of(&mut site.put("web/30.bu", &motd("c")).render("worker"));
-    assert!(message.contains("web/30.bu") && message.contains("a folder that is named for its pool"), "{message}");
+    assert!(message.contains("web/30.bu"), "{message}");
+    assert!(
+        message.contains("a folder that is named for its pool"),
+        "{message}"
+    );
 
-    let spec =
-        json!({"machineConfigSelector": {"matchLabels": {"team": "web"}}, "nodeSelector": {"matchLabels": {"a": "b"}}});
-    site.add(&with(machine_config("web", "x", spec), json!({"kind": "MachineConfigPool"})));
+    let spec = json!({"machineConfigSelector": {"matchLabels": {"team": "web"}}, "nodeSelector": {"matchLabels": {"a": "b"}}});
+    site.add(&with(
+        machine_config("web", "x", spec),
+        json!({"kind": "MachineConfigPool"}),
+    ));
     assert_eq!(file_text(&site.rendered("web"), "/etc/motd").unwrap(), "c");
 }
 
 #[test]
 fn the_converted_config_has_the_same_name_and_butanes_own_output_counts_over_its_source() {
     for api in ["openshift", "lite"] {
-        let (site, converted) = (Host::new(), Host::new());
-        site.put("worker/10_a.bu", &(motd("a") + "systemd: {units: [{name: a.service, contents: \"[Service]\\n\"}]}"));
-        converted.put("all.yaml", &stdout_of(pilotlight().args(["convert", "--api", api]).arg(site.manifests())));
-        let [own, others] =
-            [&site, &converted].map(|it| stdout_of(it.render("worker").args(["--api", api, "-o", "yaml"])));
-        assert!(own == others && own.contains("a.service"), "{own}\n{others}");
+        let site = Host::new();
+        let converted = Host::new();
+        site.put(
+            "worker/10_a.bu",
+            &(motd("a") + "systemd: {units: [{name: a.service, contents: \"[Service]\\n\"}]}"),
+        );
+        converted.put(
+            "all.yaml",
+            &stdout_of(
+                pilotlight()
+                    .args(["convert", "--api", api])
+                    .arg(site.manifests()),
+            ),
+        );
+        let [own, others] = [&site, &converted]
+            .map(|it| stdout_of(it.render("worker").args(["--api", api, "-o", "yaml"])));
+        assert!(own == others, "{own}\n{others}");
+        assert!(own.contains("a.service"), "{own}\n{others}");
     }
     let site = Host::new();
-    site.put("worker/10.bu", &motd("source"))
-        .put("worker/10.ign", &files([file("/etc/motd", "output")])["config"].to_string());
-    assert_eq!(file_text(&site.rendered("worker"), "/etc/motd").unwrap(), "output");
+    site.put("worker/10.bu", &motd("source")).put(
+        "worker/10.ign",
+        &files([file("/etc/motd", "output")])["config"].to_string(),
+    );
+    assert_eq!(
+        file_text(&site.rendered("worker"), "/etc/motd").unwrap(),
+        "output"
+    );
     assert!(site.warnings().contains("run Butane again"));
-    site.put("worker/10.bu", &format!("{HEAD}boot_device: {{mirror: {{}}}}"));
+    site.put(
+        "worker/10.bu",
+        &format!("{HEAD}boot_device: {{mirror: {{}}}}"),
+    );
     assert_eq!(site.warnings(), "");
 }
 
@@ -80,16 +117,32 @@ fn the_converted_config_has_the_same_name_and_butanes_own_output_counts_over_its
 fn a_tree_gives_files_links_and_directories_and_none_of_it_is_a_manifest() {
     let site = Host::new();
     let large = "the same line\n".repeat(1000);
-    site.put("worker/t/run", "#!").put("worker/t/d/pod.yaml", "{{ no YAML").put("worker/t/large", &large);
-    std::fs::set_permissions(site.manifests().join("worker/t/run"), std::fs::Permissions::from_mode(0o700)).unwrap();
+    site.put("worker/t/run", "#!")
+        .put("worker/t/d/pod.yaml", "{{ no YAML")
+        .put("worker/t/large", &large);
+    std::fs::set_permissions(
+        site.manifests().join("worker/t/run"),
+        std::fs::Permissions::from_mode(0o700),
+    )
+    .unwrap();
     std::os::unix::fs::symlink("/nowhere", site.manifests().join("worker/t/link")).unwrap();
-    let storage =
-        "storage:\n  trees: [{local: t, path: /opt, dir_mode: 0750}]\n  files: [{path: /opt/large, mode: 0600}]";
-    let config = site.put("worker/a.bu", &format!("variant: fcos\nversion: 1.7.0\n{storage}")).rendered("worker");
-    let modes =
-        ["/opt/run", "/opt/d/pod.yaml", "/opt/large"].map(|path| file_entry(&config, path).unwrap()["mode"].clone());
-    assert_eq!((modes, file_text(&config, "/opt/large").unwrap()), ([0o755, 0o644, 0o600].map(Value::from), large));
-    assert_eq!(config["storage"]["links"], json!([{"path": "/opt/link", "target": "/nowhere"}]));
+    let storage = "storage:\n  trees: [{local: t, path: /opt, dir_mode: 0750}]\n  files: [{path: /opt/large, mode: 0600}]";
+    let config = site
+        .put(
+            "worker/a.bu",
+            &format!("variant: fcos\nversion: 1.7.0\n{storage}"),
+        )
+        .rendered("worker");
+    let modes = ["/opt/run", "/opt/d/pod.yaml", "/opt/large"]
+        .map(|path| file_entry(&config, path).unwrap()["mode"].clone());
+    assert_eq!(
+        (modes, file_text(&config, "/opt/large").unwrap()),
+        ([0o755, 0o644, 0o600].map(Value::from), large)
+    );
+    assert_eq!(
+        config["storage"]["links"],
+        json!([{"path": "/opt/link", "target": "/nowhere"}])
+    );
     assert_eq!(
         config["storage"]["directories"],
         json!([{"path": "/opt", "mode": 0o750}, {"path": "/opt/d", "mode": 0o750}])
@@ -101,7 +154,9 @@ fn mount_units_have_butanes_text() {
     let storage = "storage:\n  luks: [{name: a-b, device: /dev/sdb, clevis: {tang: [{url: 'http://t', thumbprint: x}]}}]\n  filesystems:\n  \
         - {device: /dev/mapper/a-b, path: /var/a, format: xfs, mount_options: [ro], with_mount_unit: true}\n  \
         - {device: /dev/sdc, format: swap, with_mount_unit: true}\nsystemd: {units: [{name: dev-sdc.swap, enabled: false}]}";
-    let config = Host::new().put("worker/a.bu", &format!("{HEAD}{storage}")).rendered("worker");
+    let config = Host::new()
+        .put("worker/a.bu", &format!("{HEAD}{storage}"))
+        .rendered("worker");
     let check = r"systemd-fsck@dev-mapper-a\x2db.service";
     let mount = format!(
         "# Generated by Butane\n[Unit]\nRequires={check}\nAfter={check}\n\n[Mount]\nWhere=/var/a\nWhat=/dev/mapper/a-b\nType=xfs\n\
@@ -120,7 +175,8 @@ fn what_cannot_be_read_is_refused_by_name_and_line() {
     site.put("outside", "secret");
     std::fs::create_dir(site.manifests().join("worker")).unwrap();
     std::os::unix::fs::symlink("../outside", site.manifests().join("worker/link")).unwrap();
-    let contents = |keys: &str| format!("{HEAD}storage: {{files: [{{path: /a, contents: {{{keys}}}}}]}}");
+    let contents =
+        |keys: &str| format!("{HEAD}storage: {{files: [{{path: /a, contents: {{{keys}}}}}]}}");
     for (text, words) in [
         (format!("{HEAD}boot_device: {{layout: x86_64}}"), "a.bu:3: MachineConfig a.worker: boot_device"),
         (format!("{HEAD}grub: {{users: []}}"), "`grub` is not supported"),
@@ -140,18 +196,29 @@ fn what_cannot_be_read_is_refused_by_name_and_line() {
         (format!("{HEAD}storage: {{filesystems: [{{device: /dev/a, with_mount_unit: true}}]}}"), "`format`"),
     ] {
         let message = refusal_of(&mut site.put("worker/a.bu", &text).render("worker"));
-        assert!(message.contains(words) && !message.contains("secret"), "{text}\n{message}");
+assert!(message.contains(words), "{text}\n{message}");
+assert!(!message.contains("secret"), "{text}\n{message}");
     }
-    site.put("worker/a.bu", &format!("{HEAD}passwd: {{users: [{{name: core}}]}}"));
-    assert!(refusal_of(site.render("worker").args(["--api", "lite"])).contains("cannot hold the user `core`"));
+    site.put(
+        "worker/a.bu",
+        &format!("{HEAD}passwd: {{users: [{{name: core}}]}}"),
+    );
+    assert!(
+        refusal_of(site.render("worker").args(["--api", "lite"]))
+            .contains("cannot hold the user `core`")
+    );
 }
 
 #[test]
 fn a_server_and_a_watching_agent_follow_the_files_that_are_embedded() {
     let site = Host::new();
-    site.put("worker/a.bu", &format!("{HEAD}storage: {{trees: [{{local: t, path: /etc}}]}}"))
-        .put("worker/t/motd", "first");
-    let (server, _agent) = (Server::of_directory(&site.manifests()), site.watch());
+    site.put(
+        "worker/a.bu",
+        &format!("{HEAD}storage: {{trees: [{{local: t, path: /etc}}]}}"),
+    )
+    .put("worker/t/motd", "first");
+    let server = Server::of_directory(&site.manifests());
+    let _agent = site.watch();
     for (name, text) in [("motd", "first"), ("motd", "second"), ("new", "third")] {
         site.put(&format!("worker/t/{name}"), text);
         server.wait_for_file("worker", &format!("/etc/{name}"), Some(text));
@@ -162,19 +229,39 @@ fn a_server_and_a_watching_agent_follow_the_files_that_are_embedded() {
 #[test]
 fn two_pools_share_a_file_by_a_link() {
     let site = Host::new();
-    site.put("worker/10.bu", &motd("a")).link("../manifests/master/10.bu", "../worker/10.bu");
-    assert_eq!(["worker", "master"].map(|pool| file_text(&site.rendered(pool), "/etc/motd").unwrap()), ["a", "a"]);
+    site.put("worker/10.bu", &motd("a"))
+        .link("../manifests/master/10.bu", "../worker/10.bu");
+    assert_eq!(
+        ["worker", "master"].map(|pool| file_text(&site.rendered(pool), "/etc/motd").unwrap()),
+        ["a", "a"]
+    );
 }
 
 #[test]
 fn what_is_surely_a_slip_is_named_without_its_text() {
     for (sections, words) in [
-        ("storage: {trees: [{local: .}]}", "would hold the Butane file itself"),
-        ("storage: {files: [{path: /a, contents: {local: \"hunter2\\n\"}}]}", "this is a text, and no file's name"),
-        ("storage: {files: [{path: /a, contents: {inline: a, hunter: 2}}]}", "an unknown key is ignored"),
-        ("systemd: {units: [{name: a.service, contents_local: empty}]}", "that file is empty"),
+        (
+            "storage: {trees: [{local: .}]}",
+            "would hold the Butane file itself",
+        ),
+        (
+            "storage: {files: [{path: /a, contents: {local: \"hunter2\\n\"}}]}",
+            "this is a text, and no file's name",
+        ),
+        (
+            "storage: {files: [{path: /a, contents: {inline: a, hunter: 2}}]}",
+            "an unknown key is ignored",
+        ),
+        (
+            "systemd: {units: [{name: a.service, contents_local: empty}]}",
+            "that file is empty",
+        ),
     ] {
-        let said = Host::new().put("worker/empty", "").put("worker/10.bu", &format!("{HEAD}{sections}\n")).warnings();
-        assert!(said.contains(words) && !said.contains("hunter"), "{said}");
+        let said = Host::new()
+            .put("worker/empty", "")
+            .put("worker/10.bu", &format!("{HEAD}{sections}\n"))
+            .warnings();
+        assert!(said.contains(words), "{said}");
+        assert!(!said.contains("hunter"), "{said}");
     }
 }

@@ -15,21 +15,38 @@ use crate::support::*;
 #[test]
 fn a_broken_edit_holds_its_pool_alone_until_it_is_mended() {
     let directory = TempDir::new().unwrap();
-    let path = save(directory.path(), &file_config("50-w", "worker", "/etc/w", "1"));
+    let path = save(
+        directory.path(),
+        &file_config("50-w", "worker", "/etc/w", "1"),
+    );
     let server = Server::of_directory(directory.path());
     let good = server.get("/config/worker").body;
 
     for (round, broken) in ["", "{ cut", "# to do\n"].into_iter().enumerate() {
         fs::write(&path, broken).unwrap();
-        save(&directory.path().join("later"), &file_config("50-m", "master", "/etc/m", &round.to_string()));
+        save(
+            &directory.path().join("later"),
+            &file_config("50-m", "master", "/etc/m", &round.to_string()),
+        );
         server.wait_for_file("master", "/etc/m", Some(&round.to_string()));
         assert_eq!(server.get("/config/worker").body, good);
     }
-    assert!(server.process.wait_for_log("pool worker stays on rendered-worker-").contains("50-w.json"));
+    assert!(
+        server
+            .process
+            .wait_for_log("pool worker stays on rendered-worker-")
+            .contains("50-w.json")
+    );
 
-    save(directory.path(), &file_config("50-w", "worker", "/etc/w", "2"));
+    save(
+        directory.path(),
+        &file_config("50-w", "worker", "/etc/w", "2"),
+    );
     server.wait_for_file("worker", "/etc/w", Some("2"));
-    save(directory.path(), &machine_config("50-empty", "worker", json!({})));
+    save(
+        directory.path(),
+        &machine_config("50-empty", "worker", json!({})),
+    );
     fs::remove_file(path).unwrap();
     server.wait_for_file("worker", "/etc/w", None);
 }
@@ -37,7 +54,10 @@ fn a_broken_edit_holds_its_pool_alone_until_it_is_mended() {
 #[test]
 fn a_file_that_is_unreadable_at_start_up_makes_machines_wait() {
     let directory = TempDir::new().unwrap();
-    save(directory.path(), &file_config("50-w", "worker", "/etc/w", "1"));
+    save(
+        directory.path(),
+        &file_config("50-w", "worker", "/etc/w", "1"),
+    );
     replace(&directory.path().join("cut.yaml"), "spec: [");
     let server = Server::of_directory(directory.path());
     for pool in ["worker", "master", "maybe-declared-there"] {
@@ -52,7 +72,12 @@ fn a_file_that_is_unreadable_at_start_up_makes_machines_wait() {
 fn half_of_a_file_is_not_served_while_its_writer_has_it_open() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("both.yaml");
-    let document = |name: &str, text| format!("---\n{}\n", file_config(name, "worker", &format!("/etc/{name}"), text));
+    let document = |name: &str, text| {
+        format!(
+            "---\n{}\n",
+            file_config(name, "worker", &format!("/etc/{name}"), text)
+        )
+    };
     replace(&path, document("a", "1") + &document("b", "1"));
     let server = Server::of_directory(directory.path());
     let good = server.get("/config/worker").body;
@@ -96,13 +121,23 @@ fn a_config_map_swap_and_a_swap_of_the_whole_directory_are_followed() {
 
 #[test]
 fn a_writer_that_inotify_cannot_see_is_waited_for_too() {
-    let (directory, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    save(directory.path(), &machine_config("empty", "worker", json!({})));
+    let directory = TempDir::new().unwrap();
+    let elsewhere = TempDir::new().unwrap();
+    save(
+        directory.path(),
+        &machine_config("empty", "worker", json!({})),
+    );
     let server = Server::of_directory(directory.path());
     let mut writer = File::create(elsewhere.path().join("w.yaml")).unwrap();
     write!(writer, "{}", file_config("w", "worker", "/etc/w", "half")).unwrap();
-    symlink(elsewhere.path().join("w.yaml"), directory.path().join("w.yaml")).unwrap();
-    server.process.wait_for_log("w.yaml: the file is still being written");
+    symlink(
+        elsewhere.path().join("w.yaml"),
+        directory.path().join("w.yaml"),
+    )
+    .unwrap();
+    server
+        .process
+        .wait_for_log("w.yaml: the file is still being written");
     assert_eq!(file_text(&server.config("worker"), "/etc/w"), None);
     drop(writer);
     server.wait_for_file("worker", "/etc/w", Some("half"));
@@ -116,7 +151,9 @@ fn a_directory_that_is_replaced_by_an_empty_one_keeps_its_configs_until_it_is_fi
     let server = Server::of_directory(&directory);
     fs::rename(&directory, scratch.path().join("old")).unwrap();
     fs::create_dir(&directory).unwrap();
-    server.process.wait_for_log("the directory was replaced by an empty one");
+    server
+        .process
+        .wait_for_log("the directory was replaced by an empty one");
     assert_eq!(file_text(&server.config("worker"), "/etc/w").unwrap(), "1");
     save(&directory, &file_config("w", "worker", "/etc/w", "2"));
     server.wait_for_file("worker", "/etc/w", Some("2"));
@@ -127,7 +164,10 @@ fn a_file_that_never_rests_does_not_keep_other_edits_from_being_served() {
     let directory = TempDir::new().unwrap();
     let busy = directory.path().join("status.json");
     replace(&busy, "{}");
-    save(directory.path(), &machine_config("empty", "worker", json!({})));
+    save(
+        directory.path(),
+        &machine_config("empty", "worker", json!({})),
+    );
     let server = Server::of_directory(directory.path());
     save(directory.path(), &file_config("w", "worker", "/etc/w", "1"));
     eventually("the edit is served", || {
@@ -140,22 +180,38 @@ fn a_file_that_never_rests_does_not_keep_other_edits_from_being_served() {
 fn removing_every_manifest_changes_nothing_that_is_served() {
     for (access, anonymous) in [("Open", 200), ("Token", 401)] {
         let site = Host::new();
-        site.add(&file_config("w", "worker", "/etc/w", "1")).add(&policy(json!({"access": access})));
+        site.add(&file_config("w", "worker", "/etc/w", "1"))
+            .add(&policy(json!({"access": access})));
         let server = site.add(&worker_7(json!({}))).serve(&[]);
         let token = site.operate(&["token", "worker"]);
-        let served =
-            || ["config", "converge"].map(|route| server.get(&format!("/{route}/worker?token={token}")).json());
+        let served = || {
+            ["config", "converge"]
+                .map(|route| server.get(&format!("/{route}/worker?token={token}")).json())
+        };
         let before = served();
 
         for file in fs::read_dir(site.manifests()).unwrap() {
             fs::remove_file(file.unwrap().path()).unwrap();
         }
-        assert!(server.process.wait_for_log("pool worker stays on").contains("the directory holds no MachineConfig"));
+        assert!(
+            server
+                .process
+                .wait_for_log("pool worker stays on")
+                .contains("the directory holds no MachineConfig")
+        );
         assert_eq!(served(), before);
         assert_eq!(server.get("/config/worker").status, anonymous);
-        assert_eq!(server.get(&format!("/config/worker?token={token}&mac={MAC}")).status, 503);
+        assert_eq!(
+            server
+                .get(&format!("/config/worker?token={token}&mac={MAC}"))
+                .status,
+            503
+        );
 
         let restarted = site.serve(&[]);
-        assert_eq!(["worker", "infra"].map(|pool| restarted.get(&format!("/config/{pool}")).status), [503, 503]);
+        assert_eq!(
+            ["worker", "infra"].map(|pool| restarted.get(&format!("/config/{pool}")).status),
+            [503, 503]
+        );
     }
 }

@@ -8,12 +8,16 @@ use crate::support::host::*;
 use crate::support::site::worker_7;
 use crate::support::*;
 
-const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ a@b";
+const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ a@b";
 
 /// The exit status, and the result.
 fn outcome(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+    )
 }
 
 fn check(site: &Host, flags: &[&str]) -> (i32, String) {
@@ -21,7 +25,14 @@ fn check(site: &Host, flags: &[&str]) -> (i32, String) {
 }
 
 fn plan(old: &Host, new: &Host, flags: &[&str]) -> (i32, String) {
-    outcome(pilotlight().arg("plan").arg(new.manifests()).arg("--from").arg(old.manifests()).args(flags))
+    outcome(
+        pilotlight()
+            .arg("plan")
+            .arg(new.manifests())
+            .arg("--from")
+            .arg(old.manifests())
+            .args(flags),
+    )
 }
 
 fn parsed((_, text): (i32, String)) -> Value {
@@ -34,7 +45,14 @@ fn keys(keys: &[&str]) -> Value {
 
 #[test]
 fn the_examples_pass_a_strict_check() {
-    for name in ["quickstart", "infra-pool", "lite", "kubelet-and-crio", "pxe-fcos/manifests", "butane"] {
+    for name in [
+        "quickstart",
+        "infra-pool",
+        "lite",
+        "kubelet-and-crio",
+        "pxe-fcos/manifests",
+        "butane",
+    ] {
         stdout_of(pilotlight().args(["check", "--strict"]).arg(example(name)));
     }
 }
@@ -45,26 +63,65 @@ fn check_finds_what_is_valid_and_surely_unmeant() {
     let private = file("/etc/key", "-----BEGIN OPENSSH PRIVATE KEY-----\nx");
     let unit = json!({"name": "a.service", "enabled": true, "contents": "[Service]\n"});
     let sound = [
-        machine_config("10-mode", "worker", files([with(file("/etc/a", "1"), json!({"mode": 0o600}))])),
+        machine_config(
+            "10-mode",
+            "worker",
+            files([with(file("/etc/a", "1"), json!({"mode": 0o600}))]),
+        ),
         machine_config(
             "20-text",
             "worker",
-            files([file("/etc/a", "2"), with(private.clone(), json!({"mode": 0o640}))]),
+            files([
+                file("/etc/a", "2"),
+                with(private.clone(), json!({"mode": 0o640})),
+            ]),
         ),
-        machine_config("30-keys", "worker", keys(&[KEY, &format!("# a\nfrom=\"a b\",no-pty {KEY}")])),
+        machine_config(
+            "30-keys",
+            "worker",
+            keys(&[KEY, &format!("# a\nfrom=\"a b\",no-pty {KEY}")]),
+        ),
     ];
     sound.iter().for_each(|config| _ = site.add(config));
-    assert_eq!(check(&site, &["--strict"]), (0, "0 errors and 0 warnings in 3 configs\n".to_owned()));
+    assert_eq!(
+        check(&site, &["--strict"]),
+        (0, "0 errors and 0 warnings in 3 configs\n".to_owned())
+    );
     for (config, words) in [
-        (machine_config("15-x", "worker", files([file("/etc/a", "x")])), "overridden by 20-text"),
-        (machine_config("15-x", "worker", spec(json!({"systemd": {"units": [unit]}}))), "no [Install]"),
-        (machine_config("15-x", "worker", keys(&[&KEY[..60]])), "cannot read this SSH key"),
-        (machine_config("15-x", "worker", keys(&[&KEY.replace("ssh-ed25519", "ssh-rsa")])), "cannot read this SSH key"),
-        (machine_config("15-x", "master", files([private])), "readable by all"),
+        (
+            machine_config("15-x", "worker", files([file("/etc/a", "x")])),
+            "overridden by 20-text",
+        ),
+        (
+            machine_config(
+                "15-x",
+                "worker",
+                spec(json!({"systemd": {"units": [unit]}})),
+            ),
+            "no [Install]",
+        ),
+        (
+            machine_config("15-x", "worker", keys(&[&KEY[..60]])),
+            "cannot read this SSH key",
+        ),
+        (
+            machine_config(
+                "15-x",
+                "worker",
+                keys(&[&KEY.replace("ssh-ed25519", "ssh-rsa")]),
+            ),
+            "cannot read this SSH key",
+        ),
+        (
+            machine_config("15-x", "master", files([private])),
+            "readable by all",
+        ),
     ] {
         let path = save(&site.manifests(), &config);
         let (status, text) = check(&site, &[]);
-        assert!(status == 0 && text.contains(words) && text.contains("and 1 warning in"), "{text}");
+        assert!(status == 0, "{text}");
+        assert!(text.contains(words), "{text}");
+        assert!(text.contains("and 1 warning in"), "{text}");
         assert_eq!(check(&site, &["--strict"]).0, 1);
         std::fs::remove_file(path).unwrap();
     }
@@ -73,15 +130,28 @@ fn check_finds_what_is_valid_and_surely_unmeant() {
 #[test]
 fn a_config_or_a_policy_of_no_pool_is_an_error_in_a_directory_and_a_warning_in_one_file() {
     for (slip, help) in [
-        (file_config("15-x", "workers", "/etc/b", "x"), "did you mean the role `worker`?"),
-        (with(policy(json!({})), json!({"metadata": {"name": "wroker"}})), "did you mean `worker`?"),
+        (
+            file_config("15-x", "workers", "/etc/b", "x"),
+            "did you mean the role `worker`?",
+        ),
+        (
+            with(policy(json!({})), json!({"metadata": {"name": "wroker"}})),
+            "did you mean `worker`?",
+        ),
     ] {
         let site = Host::new();
         let path = save(&site.set(json!({})).manifests(), &slip);
         let (status, text) = check(&site, &[]);
         assert_eq!(status, 1, "{text}");
         assert!(text.contains(help), "{text}");
-        assert!(refusal_of(pilotlight().args(["render", "--pool", "worker"]).arg(site.manifests())).contains(help));
+        assert!(
+            refusal_of(
+                pilotlight()
+                    .args(["render", "--pool", "worker"])
+                    .arg(site.manifests())
+            )
+            .contains(help)
+        );
         assert!(stdout_of(pilotlight().arg("check").arg(path)).contains("0 errors and 1 warning"));
     }
 }
@@ -89,66 +159,135 @@ fn a_config_or_a_policy_of_no_pool_is_an_error_in_a_directory_and_a_warning_in_o
 #[test]
 fn check_gives_every_fault_with_its_line() {
     let site = Host::new();
-    site.set(files([with(file("/etc/a", "secret"), json!({"mode": 644})), file("relative", "secret")]));
-    site.add(&worker_7(json!({"config": files([file("/etc/b/c", "x")])["config"]})))
-        .add(&file_config("b", "worker", "/etc/b", "x"));
-    let ((status, text), report) = (check(&site, &[]), parsed(check(&site, &["-o", "json"])));
-    assert!(status == 1 && text.contains(r#"|             "mode": 644,"#) && !text.contains("secret"), "{text}");
-    let objects =
-        Vec::from_iter(report["diagnostics"].as_array().unwrap().iter().map(|it| it["object"].as_str().unwrap()));
-    assert_eq!((objects, &report["errors"]), (vec!["50-test", "50-test", "worker-7"], &json!(3)));
+    site.set(files([
+        with(file("/etc/a", "secret"), json!({"mode": 644})),
+        file("relative", "secret"),
+    ]));
+    site.add(&worker_7(
+        json!({"config": files([file("/etc/b/c", "x")])["config"]}),
+    ))
+    .add(&file_config("b", "worker", "/etc/b", "x"));
+    let (status, text) = check(&site, &[]);
+    let report = parsed(check(&site, &["-o", "json"]));
+    assert!(status == 1, "{text}");
+    assert!(text.contains(r#"|             "mode": 644,"#), "{text}");
+    assert!(!text.contains("secret"), "{text}");
+    let objects = Vec::from_iter(
+        report["diagnostics"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["object"].as_str().unwrap()),
+    );
+    assert_eq!(
+        (objects, &report["errors"]),
+        (vec!["50-test", "50-test", "worker-7"], &json!(3))
+    );
 }
 
 #[test]
 fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_asked() {
-    let (old, new) = (Host::new(), Host::new());
-    old.set(files([file("/etc/motd", "secret 1\n"), file("/etc/motd.d/gone", "x")]));
+    let old = Host::new();
+    let new = Host::new();
+    old.set(files([
+        file("/etc/motd", "secret 1\n"),
+        file("/etc/motd.d/gone", "x"),
+    ]));
     new.set(files([
-        with(file("/etc/motd", "secret 2\x1b\n```\n"), json!({"mode": 0o600})),
+        with(
+            file("/etc/motd", "secret 2\x1b\n```\n"),
+            json!({"mode": 0o600}),
+        ),
         file("/etc/chrony.conf", "x"),
     ]));
     let pools = parsed(plan(&old, &new, &["-o", "json"]))["pools"].take();
-    let each = |it: &Value| ["entry", "edit", "action"].map(|key| it[key].as_str().unwrap().to_owned()).join(" ");
+    let each = |it: &Value| {
+        ["entry", "edit", "action"]
+            .map(|key| it[key].as_str().unwrap().to_owned())
+            .join(" ")
+    };
     assert_eq!(
         Vec::from_iter(pools[1]["changes"].as_array().unwrap().iter().map(each)),
-        ["/etc/chrony.conf added Restart", "/etc/motd changed None", "/etc/motd.d/gone removed None"]
+        [
+            "/etc/chrony.conf added Restart",
+            "/etc/motd changed None",
+            "/etc/motd.d/gone removed None"
+        ]
     );
-    assert_eq!([&pools[0]["name"], &pools[0]["action"], &pools[1]["action"]], ["master", "None", "Restart"]);
+    assert_eq!(
+        [&pools[0]["name"], &pools[0]["action"], &pools[1]["action"]],
+        ["master", "None", "Restart"]
+    );
     for format in ["text", "markdown", "json"] {
-        let ((status, plain), (_, diff)) =
-            (plan(&old, &new, &["-o", format]), plan(&old, &new, &["-o", format, "--diff"]));
-        assert!(status == 0 && !plain.contains("secret") && plain.contains("rule for /etc/chrony.conf"), "{plain}");
-        assert!(diff.contains("-secret 1") && diff.contains("+secret 2") && !diff.contains('\x1b'), "{diff}");
+        let (status, plain) = plan(&old, &new, &["-o", format]);
+        let (_, diff) = plan(&old, &new, &["-o", format, "--diff"]);
+        assert!(status == 0, "{plain}");
+        assert!(!plain.contains("secret"), "{plain}");
+        assert!(plain.contains("rule for /etc/chrony.conf"), "{plain}");
+        assert!(diff.contains("-secret 1"), "{diff}");
+        assert!(diff.contains("+secret 2"), "{diff}");
+        assert!(!diff.contains('\x1b'), "{diff}");
     }
-    assert!(plan(&old, &new, &["-o", "markdown", "--diff"]).1.contains("\n````diff\n"));
-    assert_eq!([plan(&old, &new, &["--exit-code"]).0, plan(&new, &new, &["--exit-code"]).0], [1, 0]);
+    assert!(
+        plan(&old, &new, &["-o", "markdown", "--diff"])
+            .1
+            .contains("\n````diff\n")
+    );
+    assert_eq!(
+        [
+            plan(&old, &new, &["--exit-code"]).0,
+            plan(&new, &new, &["--exit-code"]).0
+        ],
+        [1, 0]
+    );
 
-    new.add(&machine_config("60-more", "worker", json!({"fips": true, "kernelArguments": ["pass=secret"]})));
+    new.add(&machine_config(
+        "60-more",
+        "worker",
+        json!({"fips": true, "kernelArguments": ["pass=secret"]}),
+    ));
     let (_, text) = plan(&old, &new, &[]);
-    assert!(text.contains("Reboot because of kernel argument `pass`") && !text.contains("secret"), "{text}");
-    assert!(text.contains("refused: MachineConfig 60-more changes spec.fips"), "{text}");
+    assert!(
+        text.contains("Reboot because of kernel argument `pass`"),
+        "{text}"
+    );
+    assert!(!text.contains("secret"), "{text}");
+    assert!(
+        text.contains("refused: MachineConfig 60-more changes spec.fips"),
+        "{text}"
+    );
 }
 
 #[test]
 fn a_plan_covers_hosts_and_a_name_cannot_break_out_of_markdown() {
-    let (old, new) = (Host::new(), Host::new());
+    let old = Host::new();
+    let new = Host::new();
     old.add(&worker_7(json!({})));
-    new.add(&worker_7(json!({"kernelArguments": ["quiet"]}))).set(files([file("/etc/motd.d/<b>|@all", "x")]));
+    new.add(&worker_7(json!({"kernelArguments": ["quiet"]})))
+        .set(files([file("/etc/motd.d/<b>|@all", "x")]));
     let hosts = parsed(plan(&old, &new, &["-o", "json"]))["hosts"].take();
-    assert_eq!([&hosts[0]["name"], &hosts[0]["action"]], ["worker-7", "Reboot"]);
-    assert!(plan(&old, &new, &["-o", "markdown"]).1.contains(r"| path `/etc/motd.d/<b>\|@all` |"));
+    assert_eq!(
+        [&hosts[0]["name"], &hosts[0]["action"]],
+        ["worker-7", "Reboot"]
+    );
+    assert!(
+        plan(&old, &new, &["-o", "markdown"])
+            .1
+            .contains(r"| path `/etc/motd.d/<b>\|@all` |")
+    );
 }
 
 #[test]
 fn explain_gives_each_field_its_config() {
     let site = Host::new();
     let source = json!({"path": "/etc/chrony.conf", "contents": {"source": "https://a:secret@example.com/secret"}});
-    site.add(&file_config("10-base", "worker", "/etc/chrony.conf", "x")).add(&machine_config(
-        "20-own",
+    site.add(&file_config("10-base", "worker", "/etc/chrony.conf", "x"))
+        .add(&machine_config("20-own", "worker", files([source])));
+    site.add(&machine_config(
+        "30-mode",
         "worker",
-        files([source]),
+        files([json!({"path": "/etc/chrony.conf", "mode": 0o600})]),
     ));
-    site.add(&machine_config("30-mode", "worker", files([json!({"path": "/etc/chrony.conf", "mode": 0o600})])));
     let explain = |entry, pool| site.operator(&["explain", entry, "--pool", pool, "-o", "json"]);
     let found = parsed(outcome(&mut explain("/etc/chrony.conf", "worker")))["entries"][0].take();
     assert_eq!(
@@ -159,56 +298,106 @@ fn explain_gives_each_field_its_config() {
             {"name": "overwrite", "value": "true", "setBy": [], "overrode": []},
         ])
     );
-    assert_eq!((&found["action"], &found["jobs"]), (&json!("Restart"), &json!(["restart chronyd.service if it runs"])));
-    assert!(refusal_of(&mut explain("/etc/crony.conf", "worker")).contains("did you mean `/etc/chrony.conf`?"));
-    assert!(refusal_of(&mut explain("/etc/chrony.conf", "wroker")).contains("did you mean `worker`?"));
+    assert_eq!(
+        (&found["action"], &found["jobs"]),
+        (
+            &json!("Restart"),
+            &json!(["restart chronyd.service if it runs"])
+        )
+    );
+    assert!(
+        refusal_of(&mut explain("/etc/crony.conf", "worker"))
+            .contains("did you mean `/etc/chrony.conf`?")
+    );
+    assert!(
+        refusal_of(&mut explain("/etc/chrony.conf", "wroker")).contains("did you mean `worker`?")
+    );
 }
 
 #[test]
 fn status_and_the_fleet_page_follow_the_machines_of_a_directory() {
-    let (site, machine) = (Host::new(), Host::new());
-    site.set(files([file("/etc/motd", "first")])).add(&worker_7(json!({})));
+    let site = Host::new();
+    let machine = Host::new();
+    site.set(files([file("/etc/motd", "first")]))
+        .add(&worker_7(json!({})));
     let server = site.serve(&[]);
     let converge = || {
         let mut command = pilotlight();
         command
-            .args(["converge", &server.url(), "--pool", "worker", "--host", "worker-7", "--ca"])
+            .args([
+                "converge",
+                &server.url(),
+                "--pool",
+                "worker",
+                "--host",
+                "worker-7",
+                "--ca",
+            ])
             .arg(&server.authority);
         stdout_of(command.arg("--root").arg(machine.path("")))
     };
     converge();
     site.operate(&["status", "worker", "--wait"]);
     site.set(files([file("/etc/motd", "second")]));
-    let (status, text) = outcome(&mut site.operator(&["status", "worker", "--wait", "--timeout", "1s"]));
-    assert!(status == 1 && text.contains("worker-7   waiting"), "{text}");
+    let (status, text) =
+        outcome(&mut site.operator(&["status", "worker", "--wait", "--timeout", "1s"]));
+    assert!(status == 1, "{text}");
+    assert!(text.contains("worker-7   waiting"), "{text}");
     let fleet = eventually("the page has the edit", || {
-        Some(server.process.admin("/fleet.json").json()).filter(|it| !it["revisions"]["worker"][1].is_null())
+        Some(server.process.admin("/fleet.json").json())
+            .filter(|it| !it["revisions"]["worker"][1].is_null())
     });
     assert_eq!(
-        [&fleet["revisions"]["worker"][1]["changes"][0], &fleet["hosts"][0]["name"]],
+        [
+            &fleet["revisions"]["worker"][1]["changes"][0],
+            &fleet["hosts"][0]["name"]
+        ],
         ["~ /etc/motd", "worker-7"]
     );
     converge();
     site.operate(&["status", "--wait"]);
-    assert!(refusal_of(&mut site.operator(&["status", "wroker"])).contains("did you mean `worker`?"));
-    assert_eq!([server.get("/").status, site.serve(&["--fleet-page", "off"]).process.admin("/").status], [404, 404]);
+    assert!(
+        refusal_of(&mut site.operator(&["status", "wroker"])).contains("did you mean `worker`?")
+    );
+    assert_eq!(
+        [
+            server.get("/").status,
+            site.serve(&["--fleet-page", "off"])
+                .process
+                .admin("/")
+                .status
+        ],
+        [404, 404]
+    );
 }
 
 #[test]
 fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
-    let (site, other) = (Host::new(), Host::new());
-    site.set(json!({}))
-        .add(&policy(json!({"access": "Token", "boot": {"kernel": "fcos/kernel", "installDisk": "/dev/sda"}})));
-    let (server, stranger) = (site.serve(&[]), other.serve(&[]));
+    let site = Host::new();
+    let other = Host::new();
+    site.set(json!({})).add(&policy(
+        json!({"access": "Token", "boot": {"kernel": "fcos/kernel", "installDisk": "/dev/sda"}}),
+    ));
+    let server = site.serve(&[]);
+    let stranger = other.serve(&[]);
     let doctor = |flags: &[&str]| {
-        replace(&site.path("pointer.ign"), site.operate(&[&["pointer", "worker"], flags].concat()));
-        outcome(site.operator(&["doctor", "--user-data"]).arg(site.path("pointer.ign")))
+        replace(
+            &site.path("pointer.ign"),
+            site.operate(&[&["pointer", "worker"], flags].concat()),
+        );
+        outcome(
+            site.operator(&["doctor", "--user-data"])
+                .arg(site.path("pointer.ign")),
+        )
     };
-    let (token, misnamed) =
-        (site.operate(&["token", "worker"]), server.url().replace("localhost", "[::ffff:127.0.0.1]"));
-    let (_, text) =
-        eventually("it fetches", || Some(doctor(&["--url", &server.url(), "--token", &token])).filter(|it| it.0 == 0));
-    assert!(text.contains("fetches a config") && text.contains("Zincati reboots") && !text.contains(&token), "{text}");
+    let token = site.operate(&["token", "worker"]);
+    let misnamed = server.url().replace("localhost", "[::ffff:127.0.0.1]");
+    let (_, text) = eventually("it fetches", || {
+        Some(doctor(&["--url", &server.url(), "--token", &token])).filter(|it| it.0 == 0)
+    });
+    assert!(text.contains("fetches a config"), "{text}");
+    assert!(text.contains("Zincati reboots"), "{text}");
+    assert!(!text.contains(&token), "{text}");
     for (url, words) in [
         (server.url(), "its token is missing"),
         (stranger.url(), "does not trust"),
@@ -216,9 +405,13 @@ fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
         ("https://127.0.0.1:1".to_owned(), "cannot be reached"),
     ] {
         let (status, text) = doctor(&["--url", &url, "--no-token"]);
-        assert!(status == 1 && text.contains(words), "{text}");
+        assert!(status == 1, "{text}");
+        assert!(text.contains(words), "{text}");
     }
-    site.set(files([file("/etc/zincati/config.d/90.toml", "[updates]\nenabled = false")]));
+    site.set(files([file(
+        "/etc/zincati/config.d/90.toml",
+        "[updates]\nenabled = false",
+    )]));
     assert!(site.operate(&["doctor"]).contains("Zincati is off"));
 }
 
@@ -226,26 +419,40 @@ fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
 fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist() {
     let directory = tempfile::TempDir::new().unwrap();
     stdout_of(pilotlight().args(["man", "--dir"]).arg(directory.path()));
-    let completions = ["bash", "zsh", "fish"].map(|shell| stdout_of(pilotlight().args(["completions", shell])));
+    let completions =
+        ["bash", "zsh", "fish"].map(|shell| stdout_of(pilotlight().args(["completions", shell])));
     let help = stdout_of(pilotlight().arg("--help"));
-    let lines = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let lines = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
     let names = Vec::from_iter(
-        lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|it| !["", "help"].contains(it)),
+        lines
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+            .filter(|it| !["", "help"].contains(it)),
     );
     assert!(names.len() > 20);
     for name in names {
         assert!(
-            directory.path().join(format!("pilotlight-{name}.1")).exists()
-                && completions.iter().all(|it| it.contains(name))
+            directory
+                .path()
+                .join(format!("pilotlight-{name}.1"))
+                .exists()
         );
+        assert!(completions.iter().all(|it| it.contains(name)));
         let help = stdout_of(pilotlight().args([name, "--help"]));
-        let examples = help.split_once("Example").unwrap_or_else(|| panic!("{name} has no example")).1;
+        let examples = help
+            .split_once("Example")
+            .unwrap_or_else(|| panic!("{name} has no example"))
+            .1;
         for flag in examples
             .split(&format!("pilotlight {name}"))
             .skip(1)
             .flat_map(|it| it.split(['|', '&', '\n']).next().unwrap().split(' '))
         {
-            let is_known = |flag| help.split_once("Example").unwrap().0.contains(flag) || name == "hosts";
+            let is_known =
+                |flag| help.split_once("Example").unwrap().0.contains(flag) || name == "hosts";
             assert!(!flag.starts_with("--") || is_known(flag), "{name} {flag}");
         }
     }
@@ -253,11 +460,14 @@ fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist(
 
 #[test]
 fn plan_tells_a_ban_from_an_argument_and_names_the_safeguards() {
-    let (old, new) = (Host::new(), Host::new());
+    let old = Host::new();
+    let new = Host::new();
     old.set(spec(json!({})));
-    let rollout =
-        json!({"checks": [{"exec": ["probe", "secret"]}], "canary": {"soakSeconds": 9}, "onFailure": "Revert"});
-    new.set(spec(json!({"kernelArguments": {"shouldNotExist": ["quiet"]}}))).add(&policy(json!({"rollout": rollout})));
+    let rollout = json!({"checks": [{"exec": ["probe", "secret"]}], "canary": {"soakSeconds": 9}, "onFailure": "Revert"});
+    new.set(spec(
+        json!({"kernelArguments": {"shouldNotExist": ["quiet"]}}),
+    ))
+    .add(&policy(json!({"rollout": rollout})));
     let (_, text) = plan(&old, &new, &[]);
     let parts = [
         "ban on kernel argument",
@@ -265,49 +475,96 @@ fn plan_tells_a_ban_from_an_argument_and_names_the_safeguards() {
         "its checks: probe",
         "takes the pool back",
     ];
-    assert!(parts.iter().all(|part| text.contains(part)) && !text.contains("secret"), "{text}");
+    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+    assert!(!text.contains("secret"), "{text}");
 }
 
 #[test]
 fn a_slip_that_would_drop_a_safeguard_or_leave_a_host_unmatched_is_an_error() {
-    let window =
-        |key: &str, value: Value| json!({"rollout": {"windows": [{"start": "22:00", "minutes": 60, key: value}]}});
+    let window = |key: &str, value: Value| json!({"rollout": {"windows": [{"start": "22:00", "minutes": 60, key: value}]}});
     for (manifest, words) in [
-        (policy(json!({"rollouts": {"onFailure": "Revert"}})), "unknown key `rollouts`"),
-        (policy(json!({"rollout": {"healthChecks": []}})), "unknown key `healthChecks`"),
-        (policy(json!({"rollout": {"canary": null}})), "`canary` has no value"),
+        (
+            policy(json!({"rollouts": {"onFailure": "Revert"}})),
+            "unknown key `rollouts`",
+        ),
+        (
+            policy(json!({"rollout": {"healthChecks": []}})),
+            "unknown key `healthChecks`",
+        ),
+        (
+            policy(json!({"rollout": {"canary": null}})),
+            "`canary` has no value",
+        ),
         (policy(window("days", json!([]))), "`days` has no value"),
-        (policy(window("timeZone", Value::Null)), "`timeZone` has no value"),
-        (crate::support::site::host("a", json!({"match": {"mac": null}})), "no identifier has a value"),
-        (crate::support::site::host("a", json!({"match": {"serial": "“12”"}})), "curly quotes"),
+        (
+            policy(window("timeZone", Value::Null)),
+            "`timeZone` has no value",
+        ),
+        (
+            crate::support::site::host("a", json!({"match": {"mac": null}})),
+            "no identifier has a value",
+        ),
+        (
+            crate::support::site::host("a", json!({"match": {"serial": "“12”"}})),
+            "curly quotes",
+        ),
     ] {
         let (status, text) = check(Host::new().set(spec(json!({}))).add(&manifest), &[]);
-        assert!(status == 1 && text.contains(words), "{text}");
+        assert!(status == 1, "{text}");
+        assert!(text.contains(words), "{text}");
     }
 }
 
 #[test]
 fn check_warns_of_a_config_that_only_a_first_boot_merges() {
-    let (site, ignition) =
-        (Host::new(), json!({"version": "3.4.0", "config": {"merge": [{"source": "https://example.com/a"}]}}));
-    let (status, text) = check(site.set(json!({"config": {"ignition": ignition}})), &["--strict"]);
-    assert!(status == 1 && text.contains("only a first boot reads"), "{text}");
+    let site = Host::new();
+    let ignition =
+        json!({"version": "3.4.0", "config": {"merge": [{"source": "https://example.com/a"}]}});
+    let (status, text) = check(
+        site.set(json!({"config": {"ignition": ignition}})),
+        &["--strict"],
+    );
+    assert!(status == 1, "{text}");
+    assert!(text.contains("only a first boot reads"), "{text}");
 }
 
 #[test]
 fn check_warns_of_what_would_be_lost_in_a_move_from_openshift() {
     let site = Host::new();
-    site.put("other.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
-    assert!(check(&site, &[]).1.contains("there is no config among these files"));
-    site.put("other.yaml", "{apiVersion: config.openshift.io/v1, kind: ImageDigestMirrorSet, metadata: {name: a}}");
-    assert!(check(&site, &[]).1.contains("does not act on the kind ImageDigestMirrorSet"));
+    site.put(
+        "other.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+    );
+    assert!(
+        check(&site, &[])
+            .1
+            .contains("there is no config among these files")
+    );
+    site.put(
+        "other.yaml",
+        "{apiVersion: config.openshift.io/v1, kind: ImageDigestMirrorSet, metadata: {name: a}}",
+    );
+    assert!(
+        check(&site, &[])
+            .1
+            .contains("does not act on the kind ImageDigestMirrorSet")
+    );
 
-    site.put("other.yaml", &std::fs::read_to_string(example("kubelet-and-crio/kubelet.yaml")).unwrap());
+    site.put(
+        "other.yaml",
+        &std::fs::read_to_string(example("kubelet-and-crio/kubelet.yaml")).unwrap(),
+    );
     for (flag, status) in [("", 1), ("--config-dir=/etc/kubernetes/kubelet.conf.d", 0)] {
         let unit = json!({"name": "kubelet.service", "contents": format!("[Service]\nExecStart=kubelet {flag}\n")});
-        let (found, text) = check(site.set(spec(json!({"systemd": {"units": [unit]}}))), &["--strict"]);
+        let (found, text) = check(
+            site.set(spec(json!({"systemd": {"units": [unit]}}))),
+            &["--strict"],
+        );
         assert_eq!(
-            (found, text.contains("does not read the settings of a KubeletConfig")),
+            (
+                found,
+                text.contains("does not read the settings of a KubeletConfig")
+            ),
             (status, status == 1),
             "{text}"
         );
@@ -316,8 +573,20 @@ fn check_warns_of_what_would_be_lost_in_a_move_from_openshift() {
 
 #[test]
 fn plan_does_not_show_a_deletion_as_a_new_file() {
-    let (old, new) = (Host::new(), Host::new());
-    new.add(&lite_config("a", json!({"files": [{"path": "/etc/old", "state": "absent"}]})));
-    let (_, text) = plan(old.put("other.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"), &new, &[]);
-    assert!(text.contains("+ absence of path /etc/old") && text.contains("--from has no config"), "{text}");
+    let old = Host::new();
+    let new = Host::new();
+    new.add(&lite_config(
+        "a",
+        json!({"files": [{"path": "/etc/old", "state": "absent"}]}),
+    ));
+    let (_, text) = plan(
+        old.put(
+            "other.yaml",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+        ),
+        &new,
+        &[],
+    );
+    assert!(text.contains("+ absence of path /etc/old"), "{text}");
+    assert!(text.contains("--from has no config"), "{text}");
 }

@@ -13,7 +13,8 @@ use crate::support::*;
 fn site(access: &str) -> Host {
     let site = Host::new();
     let boot = json!({"kernel": "k", "rootfs": "r", "args": ["quiet"], "installDisk": "/dev/sda"});
-    site.set(json!({"kernelArguments": ["nosmt"]})).add(&policy(json!({"access": access, "boot": boot})));
+    site.set(json!({"kernelArguments": ["nosmt"]}))
+        .add(&policy(json!({"access": access, "boot": boot})));
     site.add(&own_host(MAC));
     site
 }
@@ -28,98 +29,184 @@ fn own_host(mac: &str) -> Value {
 
 fn is_offered(server: &Server) -> bool {
     let script = server.script(MAC);
-    assert_ne!(script.contains("sanboot"), script.contains("coreos.inst"), "{script}");
+    assert_ne!(
+        script.contains("sanboot"),
+        script.contains("coreos.inst"),
+        "{script}"
+    );
     !script.contains("sanboot")
 }
 
 fn query_of(script: &str) -> &str {
-    kernel_argument(script, "ignition.config.url").unwrap().split_once('?').unwrap().1
+    kernel_argument(script, "ignition.config.url")
+        .unwrap()
+        .split_once('?')
+        .unwrap()
+        .1
 }
 
 fn install_id(script: &str) -> i64 {
-    query_of(script).split('&').find_map(|pair| pair.strip_prefix("install=")).unwrap().parse().unwrap()
+    query_of(script)
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("install="))
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 /// The status of a report, sent as the live system of this script would send it.
 fn report(server: &Server, script: &str, stage: &str) -> u16 {
     let body = json!({"install": {"id": install_id(script), "stage": stage}});
-    server.post(&format!("/report?pool=worker&{}", query_of(script)), &body).status
+    server
+        .post(&format!("/report?pool=worker&{}", query_of(script)), &body)
+        .status
 }
 
 #[test]
 fn an_armed_machine_gets_the_installer_until_it_reports_and_every_replica_knows_at_once() {
     for access in ["Open", "Token"] {
         let site = site(access);
-        let (first, second) = (site.serve(&[]), site.serve(&[]));
+        let first = site.serve(&[]);
+        let second = site.serve(&[]);
         assert!(!is_offered(&first));
         site.operate(&["hosts", "install", "worker-7"]);
-        let script =
-            eventually("the server has the key", || Some(first.script(MAC)).filter(|it| it.starts_with("#!ipxe")));
-        assert_eq!(kernel_argument(&script, "coreos.inst.install_dev"), Some("/dev/nvme0n1"));
-        assert!(
-            script.contains(" quiet ip=eno1:dhcp console=ttyS1\n") && script.contains("token=") == (access == "Token")
+        let script = eventually("the server has the key", || {
+            Some(first.script(MAC)).filter(|it| it.starts_with("#!ipxe"))
+        });
+        assert_eq!(
+            kernel_argument(&script, "coreos.inst.install_dev"),
+            Some("/dev/nvme0n1")
         );
-        assert!(first.plain("/ipxe?pool=worker&mac=52:54:00:aa:bb:08").text().contains("sanboot"));
+        assert!(script.contains(" quiet ip=eno1:dhcp console=ttyS1\n"));
+        assert!(script.contains("token=") == (access == "Token"));
+        assert!(
+            first
+                .plain("/ipxe?pool=worker&mac=52:54:00:aa:bb:08")
+                .text()
+                .contains("sanboot")
+        );
 
-        let live = first.plain(kernel_argument(&script, "ignition.config.url").unwrap()).json();
+        let live = first
+            .plain(kernel_argument(&script, "ignition.config.url").unwrap())
+            .json();
         let installer = file_text(&live, "/etc/coreos/installer.d/50-pilotlight.yaml");
-        assert_eq!(installer.as_deref(), Some(r#"{"append-karg":["nosmt","console=ttyS1"]}"#));
-        assert!(file_text(&live, "/etc/pilotlight/install.env").unwrap().contains("\nwipe=false\n"));
+        assert_eq!(
+            installer.as_deref(),
+            Some(r#"{"append-karg":["nosmt","console=ttyS1"]}"#)
+        );
+        assert!(
+            file_text(&live, "/etc/pilotlight/install.env")
+                .unwrap()
+                .contains("\nwipe=false\n")
+        );
         assert_eq!(report(&first, &script, "installing"), 200);
         site.operate(&["hosts", "install", "worker-7"]);
-        eventually("a failed install is offered again", || is_offered(&second).then_some(()));
+        eventually("a failed install is offered again", || {
+            is_offered(&second).then_some(())
+        });
         assert_eq!(install_id(&second.script(MAC)), install_id(&script));
 
-        assert_eq!([report(&first, &script, "installed"), report(&second, &script, "installed")], [200, 200]);
-        assert!(!is_offered(&second) && !is_offered(&first));
+        assert_eq!(
+            [
+                report(&first, &script, "installed"),
+                report(&second, &script, "installed")
+            ],
+            [200, 200]
+        );
+        assert!(!is_offered(&second));
+        assert!(!is_offered(&first));
         assert_eq!(report(&second, &script, "installing"), 409);
-        assert_eq!(second.plain(kernel_argument(&script, "ignition.config.url").unwrap()).status, 409);
+        assert_eq!(
+            second
+                .plain(kernel_argument(&script, "ignition.config.url").unwrap())
+                .status,
+            409
+        );
         site.wait_for_row("stage", "installed");
     }
 }
 
 #[test]
-fn the_installed_systems_token_holds_through_a_rotation_and_ends_with_its_first_boot_or_the_next_install() {
+fn the_installed_systems_token_holds_through_a_rotation_and_ends_with_its_first_boot_or_the_next_install()
+ {
     let site = site("Token");
     site.operate(&["token", "--rotate"]);
     let server = site.serve(&[]);
     let install = || {
         site.operate(&["hosts", "install", "worker-7", "--wipe"]);
         let script = server.script(MAC);
-        let pointer = server.plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap()).json();
+        let pointer = server
+            .plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap())
+            .json();
         assert_eq!(report(&server, &script, "installed"), 200);
         (script, pointer)
     };
-    let ((earlier, superseded), (script, pointer)) = (install(), install());
-    assert_eq!(file_text(&pointer, "/etc/pilotlight/installed-arguments").as_deref(), Some("nosmt\nconsole=ttyS1"));
+    let (earlier, superseded) = install();
+    let (script, pointer) = install();
+    assert_eq!(
+        file_text(&pointer, "/etc/pilotlight/installed-arguments").as_deref(),
+        Some("nosmt\nconsole=ttyS1")
+    );
     site.operate(&["token", "--rotate"]);
     assert_eq!(server.follow(&superseded).status, 401);
-    let (old, new) = [&earlier, &script].map(|it| it.split_once("token=").unwrap().1.split(' ').next().unwrap()).into();
+    let (old, new) = [&earlier, &script]
+        .map(|it| {
+            it.split_once("token=")
+                .unwrap()
+                .1
+                .split(' ')
+                .next()
+                .unwrap()
+        })
+        .into();
     assert_eq!(report(&server, &script.replace(new, old), "booted"), 401);
     let config = server.follow(&pointer).json();
-    assert_eq!(file_text(&config, "/etc/hostname").as_deref(), Some("worker-7\n"));
+    assert_eq!(
+        file_text(&config, "/etc/hostname").as_deref(),
+        Some("worker-7\n")
+    );
     assert!(unit_in(&config, "pilotlight-report-boot.service").is_some());
 
     assert_eq!(report(&server, &script, "booted"), 200);
-    assert!(server.follow(&pointer).text().starts_with("the token is for an install or a boot that is over"));
+    assert!(
+        server
+            .follow(&pointer)
+            .text()
+            .starts_with("the token is for an install or a boot that is over")
+    );
     site.wait_for_row("stage", "booted");
     fs::remove_file(site.path("../state/hosts/worker-7.json")).unwrap();
-    assert_eq!(server.follow(&pointer).status, 401, "a spent token stays spent when the state is lost");
+    assert_eq!(
+        server.follow(&pointer).status,
+        401,
+        "a spent token stays spent when the state is lost"
+    );
 
     let (_, pointer) = install();
     site.operate(&["hosts", "install", "worker-7", "--cancel"]);
-    assert!(server.follow(&pointer).status == 401 && !server.process.log().contains("pl1."));
+    assert!(server.follow(&pointer).status == 401);
+    assert!(!server.process.log().contains("pl1."));
 }
 
 #[test]
 fn in_any_doubt_the_machine_boots_its_disk() {
-    let (site, state) = (site("Open"), "../state/hosts/worker-7.json");
+    let site = site("Open");
+    let state = "../state/hosts/worker-7.json";
     let server = site.serve(&[]);
     let manifest = site.manifests().join("worker-7.json");
-    let is_known = |is_known| server.wait_for_status("/config/worker?host=worker-7", if is_known { 200 } else { 503 });
+    let is_known = |is_known| {
+        server.wait_for_status(
+            "/config/worker?host=worker-7",
+            if is_known { 200 } else { 503 },
+        )
+    };
     let doubts: [(&str, &dyn Fn()); 6] = [
-        ("cancelled", &|| drop(site.operate(&["hosts", "install", "worker-7", "--cancel"]))),
-        ("lost state", &|| fs::remove_dir_all(site.path("../state")).unwrap()),
+        ("cancelled", &|| {
+            drop(site.operate(&["hosts", "install", "worker-7", "--cancel"]))
+        }),
+        ("lost state", &|| {
+            fs::remove_dir_all(site.path("../state")).unwrap()
+        }),
         ("deleted and made again", &|| {
             fs::remove_file(&manifest).unwrap();
             is_known(false);
@@ -127,31 +214,48 @@ fn in_any_doubt_the_machine_boots_its_disk() {
             is_known(true);
         }),
         ("another disk", &|| {
-            replace(&manifest, own_host(MAC).to_string().replace("nvme0n1", "sdb"));
+            replace(
+                &manifest,
+                own_host(MAC).to_string().replace("nvme0n1", "sdb"),
+            );
             eventually("the edit is read", || (!is_offered(&server)).then_some(()));
             site.wait_for_row("stage", "disarmed");
         }),
         ("another machine", &|| {
-            site.add(&host("worker-7", json!({"match": {"mac": MAC}, "boot": {"installDisk": "/dev/sdb"}})));
+            site.add(&host(
+                "worker-7",
+                json!({"match": {"mac": MAC}, "boot": {"installDisk": "/dev/sdb"}}),
+            ));
             eventually("the edit is read", || (!is_offered(&server)).then_some(()));
         }),
-        ("damaged state", &|| fs::write(site.path(state), "{").unwrap()),
+        ("damaged state", &|| {
+            fs::write(site.path(state), "{").unwrap()
+        }),
     ];
     for (name, doubt) in doubts {
-        eventually("the server has its state", || site.path("../state/server.lock").exists().then_some(()));
+        eventually("the server has its state", || {
+            site.path("../state/server.lock").exists().then_some(())
+        });
         site.operate(&["hosts", "install", "worker-7", "--wipe"]);
         let script = server.script(MAC);
         assert!(is_offered(&server), "{name}");
         doubt();
-        assert!(!is_offered(&server) && report(&server, &script, "installing") != 200, "{name}");
+        assert!(!is_offered(&server), "{name}");
+        assert!(report(&server, &script, "installing") != 200, "{name}");
     }
 }
 
 #[test]
 fn no_host_is_armed_unless_all_that_are_named_can_be() {
     let site = site("Open");
-    site.add(&host("nameless", json!({}))).add(&host("diskless", json!({"pool": "master", "match": {"serial": "a"}})));
-    site.add(&host("broken", json!({"match": {"serial": "b"}, "boot": {"installDsk": "/dev/sdb"}})));
+    site.add(&host("nameless", json!({}))).add(&host(
+        "diskless",
+        json!({"pool": "master", "match": {"serial": "a"}}),
+    ));
+    site.add(&host(
+        "broken",
+        json!({"match": {"serial": "b"}, "boot": {"installDsk": "/dev/sdb"}}),
+    ));
     let server = site.serve(&[]);
     for (name, why) in [
         ("worker-8", "did you mean worker-7"),
@@ -168,15 +272,30 @@ fn no_host_is_armed_unless_all_that_are_named_can_be() {
 #[test]
 fn a_pool_with_access_by_identifier_hands_a_token_to_a_known_machine_only() {
     let site = Host::new();
-    site.set(json!({"kernelArguments": ["nosmt"]}))
-        .add(&policy(json!({"access": "Identifier", "boot": {"kernel": "k"}})));
-    let server = site.add(&worker_7(json!({"kernelArguments": ["own=1"]}))).add(&host("other", json!({}))).serve(&[]);
-    assert!(site.serve(&["--access", "token"]).script(MAC).contains("sanboot"));
-    let script = server.plain(&format!("/ipxe?pool=master&mac={MAC}")).text().to_owned();
+    site.set(json!({"kernelArguments": ["nosmt"]})).add(&policy(
+        json!({"access": "Identifier", "boot": {"kernel": "k"}}),
+    ));
+    let server = site
+        .add(&worker_7(json!({"kernelArguments": ["own=1"]})))
+        .add(&host("other", json!({})))
+        .serve(&[]);
+    assert!(
+        site.serve(&["--access", "token"])
+            .script(MAC)
+            .contains("sanboot")
+    );
+    let script = server
+        .plain(&format!("/ipxe?pool=master&mac={MAC}"))
+        .text()
+        .to_owned();
     assert!(script.contains(" nosmt own=1\n"), "{script}");
     let url = kernel_argument(&script, "ignition.config.url").unwrap();
     assert_eq!(
-        file_text(&server.follow(&server.plain(url).json()).json(), "/etc/hostname").as_deref(),
+        file_text(
+            &server.follow(&server.plain(url).json()).json(),
+            "/etc/hostname"
+        )
+        .as_deref(),
         Some("worker-7\n")
     );
     for path in [
@@ -193,17 +312,39 @@ fn a_pool_with_access_by_identifier_hands_a_token_to_a_known_machine_only() {
 fn a_report_needs_the_pools_token_and_is_small_and_plain() {
     let site = site("Token");
     let token = site.operate(&["token", "worker"]);
-    let (server, path) = (site.serve(&[]), format!("/report?pool=worker&host=worker-7&token={token}"));
+    let server = site.serve(&[]);
+    let path = format!("/report?pool=worker&host=worker-7&token={token}");
     let running = |revision: &str| json!({"running": {"revision": revision}});
-    assert_eq!(server.post("/report?pool=worker&host=worker-7", &running("a")).status, 401);
-    let statuses = [running("\u{1b}[2J"), json!([]), running(&"a".repeat(5000)), running("a")]
-        .map(|it| server.post(&path, &it).status);
-    assert_eq!((statuses, server.get(&path).status), ([400, 400, 413, 200], 405));
+    assert_eq!(
+        server
+            .post("/report?pool=worker&host=worker-7", &running("a"))
+            .status,
+        401
+    );
+    let statuses = [
+        running("\u{1b}[2J"),
+        json!([]),
+        running(&"a".repeat(5000)),
+        running("a"),
+    ]
+    .map(|it| server.post(&path, &it).status);
+    assert_eq!(
+        (statuses, server.get(&path).status),
+        ([400, 400, 413, 200], 405)
+    );
     assert_eq!(site.wait_for_row("stage", "running")["revision"], "a");
 
-    replace(&site.manifests().join("odd.json"), host("../../out", json!({"match": {"serial": "odd"}})).to_string());
+    replace(
+        &site.manifests().join("odd.json"),
+        host("../../out", json!({"match": {"serial": "odd"}})).to_string(),
+    );
     server.process.wait_for_log("Host ../../out is not served");
-    assert_eq!(server.post(&path.replace("host=worker-7", "serial=odd"), &running("a")).status, 503);
+    assert_eq!(
+        server
+            .post(&path.replace("host=worker-7", "serial=odd"), &running("a"))
+            .status,
+        503
+    );
 }
 
 #[test]
@@ -211,11 +352,20 @@ fn format_1_of_the_state_still_lists_and_arms_for_a_day() {
     let site = site("Open");
     let stored = include_str!("../fixtures/host-state-1.json");
     replace(&site.path("../state/hosts/worker-7.json"), stored);
-    replace(&site.path("../state/sightings.json"), include_str!("../fixtures/sightings-1.json"));
+    replace(
+        &site.path("../state/sightings.json"),
+        include_str!("../fixtures/sightings-1.json"),
+    );
     let server = site.serve(&[]);
     assert!(!is_offered(&server));
-    assert_eq!(site.wait_for_row("stage", "expired")["revision"], "rendered-worker-1");
-    assert_eq!(site.wait_for_row("hostname", "stranger")["stage"], "awaits-reboot");
+    assert_eq!(
+        site.wait_for_row("stage", "expired")["revision"],
+        "rendered-worker-1"
+    );
+    assert_eq!(
+        site.wait_for_row("hostname", "stranger")["stage"],
+        "awaits-reboot"
+    );
 
     let recent = stored.replace("2026-01-01T00:00:00Z", &jiff::Timestamp::now().to_string());
     replace(&site.path("../state/hosts/worker-7.json"), recent);
@@ -230,7 +380,12 @@ fn an_install_request_expires_with_its_token() {
     let script = server.script(MAC);
     site.operate(&["hosts", "install", "worker-7", "--wipe", "--ttl", "1ms"]);
     assert!(!is_offered(&server));
-    assert_eq!(server.plain(kernel_argument(&script, "ignition.config.url").unwrap()).status, 401);
+    assert_eq!(
+        server
+            .plain(kernel_argument(&script, "ignition.config.url").unwrap())
+            .status,
+        401
+    );
     assert_eq!(report(&server, &script, "installing"), 409);
     site.wait_for_row("stage", "expired");
 }
@@ -243,12 +398,25 @@ fn restoring_a_backup_of_the_state_does_not_bring_back_a_finished_install() {
     site.operate(&["hosts", "install", "worker-7", "--wipe"]);
     let backup = fs::read(&state).unwrap();
     let script = server.script(MAC);
-    assert_eq!(["installing", "installed", "booted"].map(|stage| report(&server, &script, stage)), [200; 3]);
+    assert_eq!(
+        ["installing", "installed", "booted"].map(|stage| report(&server, &script, stage)),
+        [200; 3]
+    );
 
     fs::write(&state, backup).unwrap();
     assert!(!is_offered(&server));
-    assert_eq!(server.plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap()).status, 401);
-    assert!(site.wait_for_row("stage", "disarmed")["detail"].as_str().unwrap().contains("restored"));
+    assert_eq!(
+        server
+            .plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap())
+            .status,
+        401
+    );
+    assert!(
+        site.wait_for_row("stage", "disarmed")["detail"]
+            .as_str()
+            .unwrap()
+            .contains("restored")
+    );
     site.operate(&["hosts", "install", "worker-7"]);
     assert!(is_offered(&server));
 }
@@ -256,31 +424,57 @@ fn restoring_a_backup_of_the_state_does_not_bring_back_a_finished_install() {
 #[test]
 fn a_command_acts_on_the_servers_state_or_says_where_it_looked() {
     let site = site("Open");
-    let server = Server::start(serve().args(["--http-listen", "127.0.0.1:0", "--dir"]).arg(site.manifests())).ready();
+    let server = Server::start(
+        serve()
+            .args(["--http-listen", "127.0.0.1:0", "--dir"])
+            .arg(site.manifests()),
+    )
+    .ready();
     let run_in = |directory: &Path, arguments: &[&str]| {
         let mut command = pilotlight();
-        command.current_dir(directory).args(arguments).arg("--dir").arg(site.manifests());
+        command
+            .current_dir(directory)
+            .args(arguments)
+            .arg("--dir")
+            .arg(site.manifests());
         command
     };
     let servers_directory = server.process.scratch.path();
-    stdout_of(&mut run_in(servers_directory, &["hosts", "install", "worker-7", "--wipe"]));
+    stdout_of(&mut run_in(
+        servers_directory,
+        &["hosts", "install", "worker-7", "--wipe"],
+    ));
 
     // This directory has the state of a server that once ran there.
     let elsewhere = site.scratch.path();
     drop(site.serve(&[]));
-    let commands =
-        [&["hosts", "install", "worker-7", "--cancel"][..], &["hosts", "install", "worker-7"], &["hosts"], &["status"]];
+    let commands = [
+        &["hosts", "install", "worker-7", "--cancel"][..],
+        &["hosts", "install", "worker-7"],
+        &["hosts"],
+        &["status"],
+    ];
     for arguments in commands {
         let message = refusal_of(&mut run_in(elsewhere, arguments));
-        assert!(message.contains(&format!("keeps its state in {}/state", elsewhere.display())), "{message}");
+        assert!(
+            message.contains(&format!("keeps its state in {}/state", elsewhere.display())),
+            "{message}"
+        );
         let message = refusal_of(run_in(elsewhere, arguments).args(["--state-dir", "typo"]));
-        assert!(message.contains(&format!("{}/typo", elsewhere.display())), "{message}");
+        assert!(
+            message.contains(&format!("{}/typo", elsewhere.display())),
+            "{message}"
+        );
     }
     assert!(is_offered(&server));
 
     let mut cancel = run_in(elsewhere, &["hosts", "install", "worker-7", "--cancel"]);
     assert_eq!(
-        stdout_of(cancel.arg("--state-dir").arg(servers_directory.join("state"))),
+        stdout_of(
+            cancel
+                .arg("--state-dir")
+                .arg(servers_directory.join("state"))
+        ),
         "worker-7 is not armed any more\n"
     );
     assert!(!is_offered(&server));
@@ -292,10 +486,17 @@ fn a_machine_gets_no_slot_while_its_install_is_pending_and_plan_status_and_docto
     let server = site.serve(&[]);
     let slot = |route: &str| {
         let body = json!({"client_params": {"id": "a", "group": "worker"}});
-        server.post_with(&format!("/v1/{route}?host=worker-7"), &["fleet-lock-protocol: true"], &body)
+        server.post_with(
+            &format!("/v1/{route}?host=worker-7"),
+            &["fleet-lock-protocol: true"],
+            &body,
+        )
     };
     assert_eq!(slot("pre-reboot").status, 200);
-    assert!(refusal_of(&mut site.operator(&["hosts", "install", "worker-7"])).contains("in the middle of an update"));
+    assert!(
+        refusal_of(&mut site.operator(&["hosts", "install", "worker-7"]))
+            .contains("in the middle of an update")
+    );
     assert_eq!(slot("steady-state").status, 200);
 
     site.operate(&["hosts", "install", "worker-7", "--wipe"]);

@@ -14,7 +14,9 @@ use crate::support::*;
 fn patient(directory: &std::path::Path) -> Command {
     let mut command = serve();
     command.arg("--dir").arg(directory);
-    command.envs(["REQUEST", "IDLE", "STALL"].map(|kind| (format!("PILOTLIGHT_{kind}_TIMEOUT"), "1h")));
+    command.envs(
+        ["REQUEST", "IDLE", "STALL"].map(|kind| (format!("PILOTLIGHT_{kind}_TIMEOUT"), "1h")),
+    );
     command
 }
 
@@ -25,18 +27,34 @@ fn start(flags: &[&str]) -> Server {
 #[track_caller]
 fn assert_closes(mut stream: impl Read) {
     let outcome = stream.read_to_end(&mut Vec::new());
-    assert!(!outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock), "the connection stayed open");
+    assert!(
+        !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
+        "the connection stayed open"
+    );
 }
 
 #[test]
 fn a_client_that_does_not_finish_its_request_is_closed() {
     let server = start(&["--request-timeout", "2s"]);
-    let (silent, mut half_a_hello, mut dripping) =
-        (client::tcp(server.address).unwrap(), client::tcp(server.address).unwrap(), server.connect());
+    let silent = client::tcp(server.address).unwrap();
+    let mut half_a_hello = client::tcp(server.address).unwrap();
+    let mut dripping = server.connect();
     half_a_hello.write_all(&[0x16, 3, 1]).unwrap();
-    assert_eq!(client::exchange(&mut dripping, "GET /livez", &[]).unwrap().status, 200);
-    dripping.write_all(b"GET /config/worker HTTP/1.1\r\nX: ").unwrap();
-    eventually("the drip is cut off", || dripping.write_all(b"x").and_then(|()| dripping.flush()).err());
+    assert_eq!(
+        client::exchange(&mut dripping, "GET /livez", &[])
+            .unwrap()
+            .status,
+        200
+    );
+    dripping
+        .write_all(b"GET /config/worker HTTP/1.1\r\nX: ")
+        .unwrap();
+    eventually("the drip is cut off", || {
+        dripping
+            .write_all(b"x")
+            .and_then(|()| dripping.flush())
+            .err()
+    });
     assert_closes(silent);
     assert_closes(half_a_hello);
     assert_eq!(server.metric("connection_timeouts_total"), Some(3.0));
@@ -48,14 +66,24 @@ fn an_idle_connection_is_closed_and_large_headers_are_refused() {
     let mut idle = server.connect();
     client::exchange(&mut idle, "GET /config/worker", &[]).unwrap();
     assert_closes(idle);
-    let with_header = |bytes| server.request("GET /config/worker", &[&format!("X: {}", "x".repeat(bytes))]).status;
+    let with_header = |bytes| {
+        server
+            .request(
+                "GET /config/worker",
+                &[&format!("X: {}", "x".repeat(bytes))],
+            )
+            .status
+    };
     assert_eq!([with_header(31 << 10), with_header(32 << 10)], [200, 431]);
 }
 
 #[test]
 fn a_stalled_reader_is_closed_and_a_slow_one_is_not() {
     let directory = TempDir::new().unwrap();
-    save(directory.path(), &file_config("50-a", "worker", "/etc/large", &"x".repeat(4 << 20)));
+    save(
+        directory.path(),
+        &file_config("50-a", "worker", "/etc/large", &"x".repeat(4 << 20)),
+    );
     let server = Server::start(patient(directory.path()).args(["--stall-timeout", "2s"])).ready();
     let [mut stalled, mut slow] = [(); 2].map(|()| server.connect_with_small_buffer());
     for stream in [&mut stalled, &mut slow] {
@@ -75,11 +103,18 @@ fn a_stalled_reader_is_closed_and_a_slow_one_is_not() {
 #[test]
 fn a_full_server_makes_room_for_a_real_machine() {
     let server = start(&["--max-connections", "20"]);
-    let mut crowd: Vec<_> = (0..80).map(|_| client::tcp(server.address).unwrap()).collect();
-    crowd.iter_mut().step_by(2).for_each(|stream| stream.write_all(&[0x16]).unwrap());
+    let mut crowd: Vec<_> = (0..80)
+        .map(|_| client::tcp(server.address).unwrap())
+        .collect();
+    crowd
+        .iter_mut()
+        .step_by(2)
+        .for_each(|stream| stream.write_all(&[0x16]).unwrap());
     assert_eq!(server.get("/config/worker").status, 200);
     assert!(server.metric("open_connections").unwrap() <= 20.0);
-    server.process.wait_for_log("the limit on connections is reached");
+    server
+        .process
+        .wait_for_log("the limit on connections is reached");
 }
 
 #[test]
@@ -87,7 +122,9 @@ fn machines_past_the_limit_wait_their_turn() {
     let server = start(&["--max-connections", "2"]);
     let expected = server.get("/config/worker").body;
     std::thread::scope(|scope| {
-        (0..30).for_each(|_| _ = scope.spawn(|| assert_eq!(server.get("/config/worker").body, expected)))
+        (0..30).for_each(|_| {
+            _ = scope.spawn(|| assert_eq!(server.get("/config/worker").body, expected))
+        })
     });
 }
 
@@ -95,8 +132,18 @@ fn machines_past_the_limit_wait_their_turn() {
 fn running_out_of_descriptors_is_survived() {
     let server = start(&[]);
     let pid = Pid::from_raw(server.process.id() as i32);
-    prlimit(pid, Resource::Nofile, Rlimit { current: Some(40), maximum: Some(40) }).unwrap();
-    let _crowd: Vec<_> = (0..80).map(|_| client::tcp(server.address).unwrap()).collect();
+    prlimit(
+        pid,
+        Resource::Nofile,
+        Rlimit {
+            current: Some(40),
+            maximum: Some(40),
+        },
+    )
+    .unwrap();
+    let _crowd: Vec<_> = (0..80)
+        .map(|_| client::tcp(server.address).unwrap())
+        .collect();
     server.process.wait_for_log("too many open files");
     assert!(file_text(&server.config("worker"), "/etc/motd").is_some());
 }
@@ -109,8 +156,20 @@ fn the_soft_limit_on_descriptors_is_raised() {
         .args(["-c", "ulimit -Sn 64 && ulimit -Hn 500 && exec \"$@\"", "sh"])
         .arg(command.get_program())
         .args(command.get_args());
-    let server = Server::start(shell.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?)))));
+    let server = Server::start(
+        shell.envs(
+            command
+                .get_envs()
+                .filter_map(|(key, value)| Some((key, value?))),
+        ),
+    );
     let limits = std::fs::read_to_string(format!("/proc/{}/limits", server.process.id())).unwrap();
-    let line = limits.lines().find(|line| line.starts_with("Max open files")).unwrap();
-    assert_eq!(line.split_whitespace().collect::<Vec<_>>()[3..5], ["500", "500"]);
+    let line = limits
+        .lines()
+        .find(|line| line.starts_with("Max open files"))
+        .unwrap();
+    assert_eq!(
+        line.split_whitespace().collect::<Vec<_>>()[3..5],
+        ["500", "500"]
+    );
 }

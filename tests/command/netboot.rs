@@ -24,7 +24,8 @@ fn server_of(host: &Host) -> Server {
 
 fn booting(boot: Value, kernel_arguments: &[&str]) -> (Host, Server) {
     let host = Host::new();
-    host.set(json!({"kernelArguments": kernel_arguments})).add(&policy(json!({"boot": boot})));
+    host.set(json!({"kernelArguments": kernel_arguments}))
+        .add(&policy(json!({"boot": boot})));
     let server = server_of(&host);
     (host, server)
 }
@@ -44,7 +45,12 @@ fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
              ignition.config.url=http://localhost/pointer/worker?arch={architecture} console=ttyS0 ip=dhcp nosmt\n\
              initrd --name initrd0 http://localhost/assets/a.img\ninitrd --name initrd1 http://mirror.example.com/b.img\nboot\n"
         );
-        assert_eq!(server.plain(&format!("/ipxe?pool=worker&arch={asked}")).text(), expected);
+        assert_eq!(
+            server
+                .plain(&format!("/ipxe?pool=worker&arch={asked}"))
+                .text(),
+            expected
+        );
     }
     let url = format!("https://localhost:{}", server.address.port());
     let printed = stdout_of(pilotlight().current_dir(&server.process.scratch).args([
@@ -54,11 +60,24 @@ fn a_live_boot_has_its_images_its_pointer_and_every_kernel_argument() {
         "--url",
         &url,
     ]));
-    assert_eq!(server.plain("/pointer/worker").json(), serde_json::from_str::<Value>(&printed).unwrap());
-    let statuses = ["/ipxe?pool=master", "/ipxe?pool=nope", "/pointer/nope", "/ipxe?pool=worker&arch=riscv64"]
-        .map(|path| server.plain(path).status);
+    assert_eq!(
+        server.plain("/pointer/worker").json(),
+        serde_json::from_str::<Value>(&printed).unwrap()
+    );
+    let statuses = [
+        "/ipxe?pool=master",
+        "/ipxe?pool=nope",
+        "/pointer/nope",
+        "/ipxe?pool=worker&arch=riscv64",
+    ]
+    .map(|path| server.plain(path).status);
     assert_eq!(statuses, [503, 404, 404, 400]);
-    assert!(!server.process.log().contains("Ignition alone does not apply"));
+    assert!(
+        !server
+            .process
+            .log()
+            .contains("Ignition alone does not apply")
+    );
 }
 
 #[test]
@@ -66,25 +85,44 @@ fn a_machine_with_a_disk_or_with_no_pool_is_never_given_a_kernel() {
     let (_host, server) = booting(json!({"kernel": "kernel", "installDisk": "/dev/sda"}), &[]);
     for path in ["/ipxe?pool=worker", "/ipxe?mac=52:54:00:aa:bb:07"] {
         let reply = server.plain(path);
-        assert!(reply.text().contains("sanboot") && !reply.text().contains("kernel"), "{}", reply.text());
+        assert!(reply.text().contains("sanboot"), "{}", reply.text());
+        assert!(!reply.text().contains("kernel"), "{}", reply.text());
     }
 }
 
 #[test]
 fn nothing_that_is_asked_or_configured_adds_a_line_or_a_command() {
-    let (host, server) = booting(json!({"kernel": "kernel"}), &["a", ";", "shell", "||", "#b"]);
+    let (host, server) = booting(
+        json!({"kernel": "kernel"}),
+        &["a", ";", "shell", "||", "#b"],
+    );
     let reply = server.plain("/ipxe?pool=worker&mac=%0ashell&serial=%20%3B%20shell&uuid=$%7Bx%7D");
     let lines: Vec<&str> = reply.text().lines().collect();
-    assert_eq!(lines[..4], ["#!ipxe", "set word6:hex 3b", "set word8:hex 7c:7c", "set word9:hex 23:62"]);
+    assert_eq!(
+        lines[..4],
+        [
+            "#!ipxe",
+            "set word6:hex 3b",
+            "set word8:hex 7c:7c",
+            "set word9:hex 23:62"
+        ]
+    );
+    assert!(lines.len() == 6, "{lines:?}");
     assert!(
-        lines.len() == 6
-            && lines[4].ends_with("/worker?serial=%3B%20shell a ${word6:string} shell ${word8:string} ${word9:string}"),
+        lines[4].ends_with(
+            "/worker?serial=%3B%20shell a ${word6:string} shell ${word8:string} ${word9:string}"
+        ),
         "{lines:?}"
     );
     for route in ["/boot.ipxe", "/ipxe"] {
-        for query in ["pool=worker%0ashell", "pool=worker%20%26%26%20shell", "pool=worker&token=pl1.a.b%0ashell"] {
+        for query in [
+            "pool=worker%0ashell",
+            "pool=worker%20%26%26%20shell",
+            "pool=worker&token=pl1.a.b%0ashell",
+        ] {
             let reply = server.plain(&format!("{route}?{query}"));
-            assert!([400, 401].contains(&reply.status) && !reply.text().contains("shell"), "{route}?{query}");
+            assert!([400, 401].contains(&reply.status), "{route}?{query}");
+            assert!(!reply.text().contains("shell"), "{route}?{query}");
         }
     }
 
@@ -95,7 +133,11 @@ fn nothing_that_is_asked_or_configured_adds_a_line_or_a_command() {
         ("initrd", json!({"kernel": "k", "initrd": ["../i"]})),
         ("args", json!({"kernel": "k", "args": ["a\nshell"]})),
     ] {
-        let message = refusal_of(pilotlight().arg("render").arg(host.add(&policy(json!({"boot": boot}))).manifests()));
+        let message = refusal_of(
+            pilotlight()
+                .arg("render")
+                .arg(host.add(&policy(json!({"boot": boot}))).manifests()),
+        );
         assert!(message.contains(&format!("spec.boot.{field}")), "{message}");
     }
 }
@@ -104,7 +146,9 @@ fn nothing_that_is_asked_or_configured_adds_a_line_or_a_command() {
 fn an_asset_comes_whole_or_by_range() {
     let host = Host::new();
     let server = server_of(&host);
-    let bytes: Vec<u8> = (0..300_000_u32).map(|number| (number % 251) as u8).collect();
+    let bytes: Vec<u8> = (0..300_000_u32)
+        .map(|number| (number % 251) as u8)
+        .collect();
     replace(&host.path("assets/os/an image"), &bytes);
     let get = |headers: &[&str]| server.request("GET /assets/os/an%20image", headers);
     assert!(get(&[]).body == bytes);
@@ -115,15 +159,17 @@ fn an_asset_comes_whole_or_by_range() {
         ("-5", 299_995..300_000),
         ("7-999999", 7..300_000),
     ] {
-        let (reply, position) =
-            (get(&[&format!("Range: bytes={asked}")]), format!("bytes {}-{}/300000", part.start, part.end - 1));
+        let reply = get(&[&format!("Range: bytes={asked}")]);
+        let position = format!("bytes {}-{}/300000", part.start, part.end - 1);
         assert!(
-            (reply.status, reply.header("content-range")) == (206, Some(&position)) && reply.body == bytes[part],
+            (reply.status, reply.header("content-range")) == (206, Some(&position)),
             "{asked}"
         );
+        assert!(reply.body == bytes[part], "{asked}");
     }
     assert_eq!(
-        ["300000-", "-0", "5-1", "0-1,3-4"].map(|asked| get(&[&format!("Range: bytes={asked}")]).status),
+        ["300000-", "-0", "5-1", "0-1,3-4"]
+            .map(|asked| get(&[&format!("Range: bytes={asked}")]).status),
         [416, 416, 200, 200]
     );
 
@@ -137,15 +183,28 @@ fn an_asset_comes_whole_or_by_range() {
 fn configs_are_answered_while_huge_downloads_stand_still() {
     let host = Host::new();
     let server = server_of(host.set(json!({})));
-    File::create(host.path("assets/huge")).unwrap().set_len(1 << 40).unwrap();
+    File::create(host.path("assets/huge"))
+        .unwrap()
+        .set_len(1 << 40)
+        .unwrap();
     let stalled = [(); 16].map(|()| {
         let mut stream = server.connect();
         client::send(&mut stream, "GET /assets/huge", &[]).unwrap();
-        assert_eq!(client::receive(&mut stream, false).unwrap().header("content-length"), Some("1099511627776"));
+        assert_eq!(
+            client::receive(&mut stream, false)
+                .unwrap()
+                .header("content-length"),
+            Some("1099511627776")
+        );
         stream
     });
     assert_eq!(server.get("/config/worker").status, 200);
-    assert_eq!(server.request("GET /assets/huge", &["Range: bytes=1099511627774-"]).body, [0, 0]);
+    assert_eq!(
+        server
+            .request("GET /assets/huge", &["Range: bytes=1099511627774-"])
+            .body,
+        [0, 0]
+    );
     drop(stalled);
 }
 
@@ -153,10 +212,15 @@ fn configs_are_answered_while_huge_downloads_stand_still() {
 fn nothing_outside_the_assets_is_served() {
     let host = Host::new();
     let server = server_of(&host);
-    ["assets/os/kernel", "assets/.hidden", "assets-more/file"].iter().for_each(|path| host.write(path, "text"));
-    for (name, target) in
-        [("out", "../etc/passwd"), ("up", "../etc"), ("beside", "../assets-more/file"), ("latest", "os")]
-    {
+    ["assets/os/kernel", "assets/.hidden", "assets-more/file"]
+        .iter()
+        .for_each(|path| host.write(path, "text"));
+    for (name, target) in [
+        ("out", "../etc/passwd"),
+        ("up", "../etc"),
+        ("beside", "../assets-more/file"),
+        ("latest", "os"),
+    ] {
         symlink(target, host.path("assets").join(name)).unwrap();
     }
     stdout_of(std::process::Command::new("mkfifo").arg(host.path("assets/pipe")));
@@ -175,13 +239,22 @@ fn nothing_outside_the_assets_is_served() {
         "pipe",
         "os/kernel%00",
     ] {
-        assert_eq!(server.plain(&format!("/assets/{name}")).status, 404, "{name}");
+        assert_eq!(
+            server.plain(&format!("/assets/{name}")).status,
+            404,
+            "{name}"
+        );
     }
     assert_eq!(server.plain("/assets/latest/kernel").text(), "text");
 
     fs::remove_dir_all(host.path("assets")).unwrap();
     let message = refusal_of(
-        serve().arg("--dir").arg(host.manifests()).arg("--assets").arg(host.path("assets")).current_dir(&host.scratch),
+        serve()
+            .arg("--dir")
+            .arg(host.manifests())
+            .arg("--assets")
+            .arg(host.path("assets"))
+            .current_dir(&host.scratch),
     );
     assert!(message.contains("cannot read the directory"), "{message}");
 }

@@ -21,7 +21,11 @@ use serde_json::Value;
 fn read(manifests: &[Value]) -> Result<Manifests, Diagnostics> {
     let directory = tempfile::TempDir::new().unwrap();
     for (index, manifest) in manifests.iter().enumerate() {
-        std::fs::write(directory.path().join(format!("{index}.json")), format!("{manifest:#}")).unwrap();
+        std::fs::write(
+            directory.path().join(format!("{index}.json")),
+            format!("{manifest:#}"),
+        )
+        .unwrap();
     }
     pilotlight::read_manifests([directory.path()])
 }

@@ -7,7 +7,10 @@ use crate::support::machine_config;
 use crate::worker;
 
 fn name(spec: Value) -> String {
-    worker(&[machine_config("50-a", "worker", spec)]).unwrap().name().to_owned()
+    worker(&[machine_config("50-a", "worker", spec)])
+        .unwrap()
+        .name()
+        .to_owned()
 }
 
 fn with_file(file: Value) -> Value {
@@ -19,16 +22,24 @@ fn golden_name_of_a_config_that_sets_every_field() {
     let manifests = pilotlight::read_manifests(["tests/fixtures/every-field.yaml"]).unwrap();
     assert_eq!(manifests.warnings().count(), 0);
     assert_eq!(
-        pilotlight::render::pool(&manifests, "worker").unwrap().name(),
+        pilotlight::render::pool(&manifests, "worker")
+            .unwrap()
+            .name(),
         "rendered-worker-12ec3d3a48d94f5e3acffbed6da184fc"
     );
 }
 
 #[test]
 fn golden_names_are_hashes_of_the_documented_form() {
-    let of = |canonical: &str| format!("rendered-worker-{:.32}", hex::encode(Sha256::digest(canonical)));
+    let of = |canonical: &str| {
+        format!(
+            "rendered-worker-{:.32}",
+            hex::encode(Sha256::digest(canonical))
+        )
+    };
     assert_eq!(name(json!({})), of("{}"));
-    let mut spec = with_file(json!({"path": "/etc/a", "mode": 420, "contents": {"source": "data:,x"}}));
+    let mut spec =
+        with_file(json!({"path": "/etc/a", "mode": 420, "contents": {"source": "data:,x"}}));
     spec["kernelArguments"] = json!(["a b=\"c d\""]);
     let canonical = concat!(
         r#"{"config":{"storage":{"files":[{"contents":{"sha256":"#,
@@ -47,17 +58,23 @@ fn encoding_spec_version_and_empty_values_do_not_change_the_name() {
         json!({"source": "data:;base64,YWxw\n aGE", "verification": {}}),
         json!({"source": "data:;base64,H4sIAAAAAAACA0vMKchIBABqOeDQBQAAAA==", "compression": "gzip"}),
     ];
-    let expected = name(with_file(json!({"path": "/a", "mode": 420, "contents": {"source": "data:,alpha"}})));
+    let expected = name(with_file(
+        json!({"path": "/a", "mode": 420, "contents": {"source": "data:,alpha"}}),
+    ));
     for contents in sources {
         assert_eq!(
-            name(with_file(json!({"path": "/a", "mode": "0644", "contents": contents, "user": {"name": ""}}))),
+            name(with_file(
+                json!({"path": "/a", "mode": "0644", "contents": contents, "user": {"name": ""}})
+            )),
             expected
         );
     }
     let file = json!({"filesystem": "root", "path": "/a", "mode": 420, "contents": {"source": "data:,alpha"}});
     let old = json!({"ignition": {"version": "2.2.0"}, "storage": {"files": [file]}, "networkd": {}, "passwd": {"users": []}});
     assert_eq!(
-        name(json!({"config": old, "fips": false, "kernelType": "", "osImageURL": "", "extensions": null})),
+        name(
+            json!({"config": old, "fips": false, "kernelType": "", "osImageURL": "", "extensions": null})
+        ),
         expected
     );
 }
@@ -66,7 +83,9 @@ fn encoding_spec_version_and_empty_values_do_not_change_the_name() {
 fn everything_that_a_machine_would_notice_changes_the_name() {
     let file = |extra: Value| {
         let mut file = json!({"path": "/a", "contents": {"source": "data:,x"}});
-        file.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        file.as_object_mut()
+            .unwrap()
+            .extend(extra.as_object().unwrap().clone());
         with_file(file)
     };
     let account = |user: Value| json!({"config": {"ignition": {"version": "3.2.0"}, "passwd": {"users": [user]}}});

@@ -9,7 +9,12 @@ fn manifest(group: &str, kind: &str, name: &str, spec: Value) -> Value {
 }
 
 fn config(spec: Value) -> Value {
-    manifest("machineconfiguration.openshift.io/v1", "MachineConfig", "a", spec)
+    manifest(
+        "machineconfiguration.openshift.io/v1",
+        "MachineConfig",
+        "a",
+        spec,
+    )
 }
 
 fn ignition(section: &str, value: Value) -> Value {
@@ -17,12 +22,23 @@ fn ignition(section: &str, value: Value) -> Value {
 }
 
 fn file(path: &str, text: &str) -> Value {
-    let source = format!("data:,{}", percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC));
-    ignition("storage", json!({"files": [{"path": path, "contents": {"source": source}}]}))
+    let source = format!(
+        "data:,{}",
+        percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
+    );
+    ignition(
+        "storage",
+        json!({"files": [{"path": path, "contents": {"source": source}}]}),
+    )
 }
 
 fn policy(rules: Value) -> Value {
-    manifest("pilotlight.dev/v1alpha1", "PoolPolicy", "worker", json!({"disruption": rules}))
+    manifest(
+        "pilotlight.dev/v1alpha1",
+        "PoolPolicy",
+        "worker",
+        json!({"disruption": rules}),
+    )
 }
 
 fn read(objects: &[Value]) -> Result<pilotlight::model::Manifests, String> {
@@ -33,7 +49,8 @@ fn read(objects: &[Value]) -> Result<pilotlight::model::Manifests, String> {
 
 fn between(old: &[Value], new: &[Value]) -> Plan {
     let [old, new] = [old, new].map(|objects| read(objects).unwrap());
-    let [before, after] = [&old, &new].map(|manifests| pilotlight::render::pool(manifests, "worker").unwrap());
+    let [before, after] =
+        [&old, &new].map(|manifests| pilotlight::render::pool(manifests, "worker").unwrap());
     plan::between(&before, &after, &new)
 }
 
@@ -48,16 +65,39 @@ fn the_built_in_rules_spare_a_reboot_and_nothing_else_does() {
         (file("/etc/containers/policy.json", "x"), Action::Reload),
         (file("/etc/chrony.conf", "x"), Action::Restart),
         (file("/etc/sysctl.d/90-a.conf", "a=1"), Action::Restart),
-        (file("/etc/systemd/journald.conf.d/a.conf", "x"), Action::Restart),
-        (file("/etc/pki/ca-trust/source/anchors/a.crt", "x"), Action::Restart),
-        (ignition("passwd", json!({"users": [{"name": "core", "sshAuthorizedKeys": ["k"]}]})), Action::None),
-        (ignition("systemd", json!({"units": [{"name": "a.service", "enabled": true}]})), Action::Reboot),
+        (
+            file("/etc/systemd/journald.conf.d/a.conf", "x"),
+            Action::Restart,
+        ),
+        (
+            file("/etc/pki/ca-trust/source/anchors/a.crt", "x"),
+            Action::Restart,
+        ),
+        (
+            ignition(
+                "passwd",
+                json!({"users": [{"name": "core", "sshAuthorizedKeys": ["k"]}]}),
+            ),
+            Action::None,
+        ),
+        (
+            ignition(
+                "systemd",
+                json!({"units": [{"name": "a.service", "enabled": true}]}),
+            ),
+            Action::Reboot,
+        ),
         (config(json!({"kernelArguments": ["a"]})), Action::Reboot),
         (config(json!({"extensions": ["usbguard"]})), Action::Reboot),
     ] {
         let plan = between(&[config(json!({}))], std::slice::from_ref(&change));
         assert_eq!(
-            (plan.action(), plan.changes().map(|change| change.edit()).collect::<Vec<_>>()),
+            (
+                plan.action(),
+                plan.changes()
+                    .map(|change| change.edit())
+                    .collect::<Vec<_>>()
+            ),
             (expected, vec![Edit::Added]),
             "{change}"
         );
@@ -67,9 +107,18 @@ fn the_built_in_rules_spare_a_reboot_and_nothing_else_does() {
 #[test]
 fn spelling_out_a_default_is_no_change_but_the_order_of_arguments_is() {
     let spelt = json!({"path": "/etc/a", "mode": 420, "user": {"name": "root"}, "group": {"id": 0}, "overwrite": false, "contents": {"source": "data:;base64,eA=="}});
-    assert_eq!(between(&[file("/etc/a", "x")], &[ignition("storage", json!({"files": [spelt]}))]), Plan::default());
+    assert_eq!(
+        between(
+            &[file("/etc/a", "x")],
+            &[ignition("storage", json!({"files": [spelt]}))]
+        ),
+        Plan::default()
+    );
     let arguments = |all: [&str; 2]| [config(json!({"kernelArguments": all}))];
-    assert_eq!(between(&arguments(["a", "b"]), &arguments(["b", "a"])).action(), Action::Reboot);
+    assert_eq!(
+        between(&arguments(["a", "b"]), &arguments(["b", "a"])).action(),
+        Action::Reboot
+    );
 }
 
 #[test]
@@ -85,23 +134,59 @@ fn a_policys_first_match_wins_then_the_longest_of_the_clusters_and_the_built_in_
         "files": [{"path": "/etc", "actions": restart}, {"path": "/etc/chrony.conf", "actions": [{"type": "None"}]}],
         "sshkey": {"actions": [{"type": "Reboot"}]},
     });
-    let cluster =
-        manifest("operator.openshift.io/v1", "MachineConfiguration", "cluster", json!({"nodeDisruptionPolicy": rules}));
+    let cluster = manifest(
+        "operator.openshift.io/v1",
+        "MachineConfiguration",
+        "cluster",
+        json!({"nodeDisruptionPolicy": rules}),
+    );
     let dropin = json!({"units": [{"name": "app2.service", "dropins": [{"name": "a.conf", "contents": ""}]}]});
     for (change, expected, reason) in [
-        (file("/etc/app/secret.key", ""), Action::Drain, "PoolPolicy's rule for /etc/app/secret*"),
-        (file("/etc/app/deep/secret", ""), Action::None, "PoolPolicy's"),
+        (
+            file("/etc/app/secret.key", ""),
+            Action::Drain,
+            "PoolPolicy's rule for /etc/app/secret*",
+        ),
+        (
+            file("/etc/app/deep/secret", ""),
+            Action::None,
+            "PoolPolicy's",
+        ),
         (file("/etc/motd", ""), Action::Reboot, "PoolPolicy's"),
         (ignition("systemd", dropin), Action::Restart, "PoolPolicy's"),
-        (file("/etc/systemd/system/app.service", ""), Action::Restart, "PoolPolicy's"),
-        (file("/etc/other", ""), Action::Restart, "nodeDisruptionPolicy's rule for /etc "),
-        (file("/etc/chrony.conf", ""), Action::None, "nodeDisruptionPolicy's"),
-        (file("/etc/containers/policy.json", ""), Action::Reload, "built-in"),
-        (ignition("passwd", json!({"users": [{"name": "core"}]})), Action::Reboot, "nodeDisruptionPolicy's"),
+        (
+            file("/etc/systemd/system/app.service", ""),
+            Action::Restart,
+            "PoolPolicy's",
+        ),
+        (
+            file("/etc/other", ""),
+            Action::Restart,
+            "nodeDisruptionPolicy's rule for /etc ",
+        ),
+        (
+            file("/etc/chrony.conf", ""),
+            Action::None,
+            "nodeDisruptionPolicy's",
+        ),
+        (
+            file("/etc/containers/policy.json", ""),
+            Action::Reload,
+            "built-in",
+        ),
+        (
+            ignition("passwd", json!({"users": [{"name": "core"}]})),
+            Action::Reboot,
+            "nodeDisruptionPolicy's",
+        ),
     ] {
-        let plan = between(&[config(json!({}))], &[change.clone(), own.clone(), cluster.clone()]);
+        let plan = between(
+            &[config(json!({}))],
+            &[change.clone(), own.clone(), cluster.clone()],
+        );
         let cause = plan.cause().unwrap();
-        assert!(cause.action() == expected && cause.reason().contains(reason), "{change}: {cause:?}");
+        assert!(cause.action() == expected, "{change}: {cause:?}");
+        assert!(cause.reason().contains(reason), "{change}: {cause:?}");
     }
 }
 
@@ -121,8 +206,14 @@ fn registries_conf_drains_unless_every_name_still_means_the_same_image() {
         (base.replace("['a']", "['b', 'a']"), Action::Drain),
         (mirror(""), Action::Drain),
         (format!("{base}blocked = true\n"), Action::Drain),
-        (format!("{base}[[registry]]\nlocation = 's'\nblocked = true\n"), Action::Drain),
-        ("unqualified-search-registries = ['a']\n".to_owned(), Action::Drain),
+        (
+            format!("{base}[[registry]]\nlocation = 's'\nblocked = true\n"),
+            Action::Drain,
+        ),
+        (
+            "unqualified-search-registries = ['a']\n".to_owned(),
+            Action::Drain,
+        ),
         ("not toml".to_owned(), Action::Drain),
     ] {
         let at = |text: &str| [file("/etc/containers/registries.conf", text)];
@@ -132,28 +223,47 @@ fn registries_conf_drains_unless_every_name_still_means_the_same_image() {
 
 #[test]
 fn a_sysctl_that_is_no_longer_set_anywhere_needs_a_reboot() {
-    let old = [file("/etc/sysctl.d/a.conf", "vm.swappiness = 1\n# kernel.x = 1\nnet.a.b=2\n")];
+    let old = [file(
+        "/etc/sysctl.d/a.conf",
+        "vm.swappiness = 1\n# kernel.x = 1\nnet.a.b=2\n",
+    )];
     for (path, text, expected) in [
-        ("a", "vm.swappiness=5\nnet/a/b = 2\nmore=1\n", Action::Restart),
+        (
+            "a",
+            "vm.swappiness=5\nnet/a/b = 2\nmore=1\n",
+            Action::Restart,
+        ),
         ("b", "vm.swappiness=5\nnet.a.b = 2\n", Action::Restart),
         ("a", "vm.swappiness = 1\n", Action::Reboot),
     ] {
-        assert_eq!(between(&old, &[file(&format!("/etc/sysctl.d/{path}.conf"), text)]).action(), expected, "{text}");
+        assert_eq!(
+            between(&old, &[file(&format!("/etc/sysctl.d/{path}.conf"), text)]).action(),
+            expected,
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn in_lite_only_an_entry_of_a_config_that_asks_reboots() {
     let lite = |name: &str, text: &str, required: bool| {
-        let spec =
-            json!({"files": [{"path": format!("/etc/{name}"), "content": text}], "reboot": {"required": required}});
+        let spec = json!({"files": [{"path": format!("/etc/{name}"), "content": text}], "reboot": {"required": required}});
         manifest("mco.in-cloud.io/v1alpha1", "MachineConfig", name, spec)
     };
     let old = [lite("kernel", "1", true), lite("app", "1", false)];
     for (new, expected) in [
-        (vec![lite("kernel", "1", true), lite("app", "2", false)], Action::None),
-        (vec![lite("kernel", "2", true), lite("app", "1", false)], Action::Reboot),
-        (vec![lite("kernel", "1", false), lite("app", "1", false)], Action::None),
+        (
+            vec![lite("kernel", "1", true), lite("app", "2", false)],
+            Action::None,
+        ),
+        (
+            vec![lite("kernel", "2", true), lite("app", "1", false)],
+            Action::Reboot,
+        ),
+        (
+            vec![lite("kernel", "1", false), lite("app", "1", false)],
+            Action::None,
+        ),
         (vec![lite("app", "1", false)], Action::Reboot),
         (vec![lite("kernel", "1", true)], Action::None),
     ] {
@@ -163,16 +273,39 @@ fn in_lite_only_an_entry_of_a_config_that_asks_reboots() {
 
 #[test]
 fn disks_and_faulty_rules_are_refused_by_name() {
-    let plan = between(&[config(json!({}))], &[ignition("storage", json!({"disks": [{"device": "/dev/sdb"}]}))]);
-    assert!(plan.refusal().unwrap().starts_with("MachineConfig a changes spec.config.storage.disks (disk `/dev/sdb`)"));
+    let plan = between(
+        &[config(json!({}))],
+        &[ignition(
+            "storage",
+            json!({"disks": [{"device": "/dev/sdb"}]}),
+        )],
+    );
+    assert!(
+        plan.refusal()
+            .unwrap()
+            .starts_with("MachineConfig a changes spec.config.storage.disks (disk `/dev/sdb`)")
+    );
     for (rule, reason) in [
         (json!({"action": "None"}), "either a path or a unit"),
-        (json!({"path": "etc/a", "action": "None"}), "not an absolute path"),
-        (json!({"path": "/etc/a**", "action": "None"}), "not a pattern"),
-        (json!({"path": "/etc/a", "action": "Restart"}), "names no service"),
-        (json!({"path": "/etc/a", "action": "Restart", "service": "chronyd"}), "not a unit's name"),
+        (
+            json!({"path": "etc/a", "action": "None"}),
+            "not an absolute path",
+        ),
+        (
+            json!({"path": "/etc/a**", "action": "None"}),
+            "not a pattern",
+        ),
+        (
+            json!({"path": "/etc/a", "action": "Restart"}),
+            "names no service",
+        ),
+        (
+            json!({"path": "/etc/a", "action": "Restart", "service": "chronyd"}),
+            "not a unit's name",
+        ),
     ] {
         let message = read(&[policy(json!([rule]))]).unwrap_err();
-        assert!(message.contains(reason) && message.contains("spec.disruption[0]"), "{message}");
+        assert!(message.contains(reason), "{message}");
+        assert!(message.contains("spec.disruption[0]"), "{message}");
     }
 }

@@ -28,12 +28,19 @@ fn for_all<S: Strategy>(strategy: S, check: impl Fn(S::Value) -> bool) {
         Ok(())
     });
     outcome.unwrap();
-    assert!(proven.get() > CASES / 3, "only {} cases proved anything", proven.get());
+    assert!(
+        proven.get() > CASES / 3,
+        "only {} cases proved anything",
+        proven.get()
+    );
 }
 
 /// One of these, or more often nothing.
 fn maybe(values: Value) -> impl Strategy<Value = Value> {
-    prop_oneof![Just(Value::Null), select(values.as_array().unwrap().clone())]
+    prop_oneof![
+        Just(Value::Null),
+        select(values.as_array().unwrap().clone())
+    ]
 }
 
 fn rarely(values: Value) -> impl Strategy<Value = Value> {
@@ -46,13 +53,18 @@ fn keyed(
     keys: &[&'static str],
     body: impl Strategy<Value = Value>,
 ) -> impl Strategy<Value = Vec<Value>> {
-    (subsequence(keys.to_vec(), 0..=keys.len().min(3)).prop_shuffle(), vec(body, 3)).prop_map(
-        move |(keys, mut bodies)| {
-            bodies.truncate(keys.len());
-            bodies.iter_mut().zip(keys).for_each(|(body, name)| body[key] = name.into());
-            bodies
-        },
+    (
+        subsequence(keys.to_vec(), 0..=keys.len().min(3)).prop_shuffle(),
+        vec(body, 3),
     )
+        .prop_map(move |(keys, mut bodies)| {
+            bodies.truncate(keys.len());
+            bodies
+                .iter_mut()
+                .zip(keys)
+                .for_each(|(body, name)| body[key] = name.into());
+            bodies
+        })
 }
 
 fn resource() -> impl Strategy<Value = Value> {
@@ -75,7 +87,10 @@ fn ignition() -> impl Strategy<Value = Value> {
     );
     let unit = (maybe(json!([true, false])), rarely(json!([true])), maybe(json!(["[Install]\nWantedBy=a.target\n"])), dropins)
         .prop_map(|(enabled, mask, contents, dropins)| json!({"enabled": enabled, "mask": mask, "contents": contents, "dropins": dropins}));
-    let user = (subsequence(vec!["k1", "k2", "k3"], 0..3), maybe(json!(["", "$6$x"])))
+    let user = (
+        subsequence(vec!["k1", "k2", "k3"], 0..3),
+        maybe(json!(["", "$6$x"])),
+    )
         .prop_map(|(keys, hash)| json!({"sshAuthorizedKeys": keys, "passwordHash": hash}));
     let later = (
         rarely(json!([{"shouldExist": ["a"]}, {"shouldNotExist": ["a"]}])),
@@ -84,9 +99,22 @@ fn ignition() -> impl Strategy<Value = Value> {
             json!([[{"name": "r", "device": "/dev/a"}], [{"name": "r", "device": "/dev/a", "discard": true}], [{"name": "r", "device": "/dev/a", "cex": {"enabled": true}}]]),
         ),
         rarely(json!([[{"path": "/etc/b", "mode": 493}], [{"path": "/srv", "mode": 1023}]])),
-        rarely(json!([[{"path": "/etc/a", "target": "b"}], [{"path": "/opt/d/e", "target": "/etc/a"}]])),
+        rarely(
+            json!([[{"path": "/etc/a", "target": "b"}], [{"path": "/opt/d/e", "target": "/etc/a"}]]),
+        ),
     );
-    let files = keyed("path", &["/etc/a", "/etc/c", "/opt/d", "/var/x y", "/var/é", "/usr/local/f"], file);
+    let files = keyed(
+        "path",
+        &[
+            "/etc/a",
+            "/etc/c",
+            "/opt/d",
+            "/var/x y",
+            "/var/é",
+            "/usr/local/f",
+        ],
+        file,
+    );
     (files, keyed("name", &["a.service", "b.timer"], unit), keyed("name", &["core", "ops"], user), later).prop_map(
         |(files, units, users, (arguments, proxy, luks, directories, links))| {
             json!({
@@ -103,14 +131,21 @@ fn ignition() -> impl Strategy<Value = Value> {
 fn configs() -> impl Strategy<Value = Vec<Value>> {
     let spec = (ignition(), maybe(json!([["a"], ["b c"]])))
         .prop_map(|(config, arguments)| json!({"config": config, "kernelArguments": arguments}));
-    vec(spec, 1..4)
-        .prop_map(|specs| (0..).zip(specs).map(|(n, spec)| machine_config(&format!("{n}-c"), "worker", spec)).collect())
+    vec(spec, 1..4).prop_map(|specs| {
+        (0..)
+            .zip(specs)
+            .map(|(n, spec)| machine_config(&format!("{n}-c"), "worker", spec))
+            .collect()
+    })
 }
 
 /// Equal names mean equal meaning, and `names.rs` shows that the name misses nothing.
 fn meaning(json: &str) -> String {
     let config: Value = serde_json::from_str(json).unwrap();
-    worker(&[machine_config("50-a", "worker", json!({"config": config}))]).unwrap().name().to_owned()
+    worker(&[machine_config("50-a", "worker", json!({"config": config}))])
+        .unwrap()
+        .name()
+        .to_owned()
 }
 
 #[test]
@@ -118,9 +153,13 @@ fn the_order_of_inputs_does_not_matter() {
     for_all(
         configs().prop_flat_map(|configs| (Just(configs.clone()), Just(configs).prop_shuffle())),
         |(listed, shuffled)| {
-            let (listed, shuffled) = (worker(&listed).ok(), worker(&shuffled).ok());
+            let listed = worker(&listed).ok();
+            let shuffled = worker(&shuffled).ok();
             let summary = |rendered: &pilotlight::model::Rendered| {
-                (rendered.name().to_owned(), rendered.ignition().to_json(Spec::V3_6))
+                (
+                    rendered.name().to_owned(),
+                    rendered.ignition().to_json(Spec::V3_6),
+                )
             };
             assert_eq!(listed.as_ref().map(summary), shuffled.as_ref().map(summary));
             listed.is_some()
@@ -131,10 +170,17 @@ fn the_order_of_inputs_does_not_matter() {
 #[test]
 fn the_order_of_files_and_units_in_a_config_does_not_change_the_name() {
     for_all(configs(), |mut configs| {
-        let Ok(before) = worker(&configs) else { return false };
+        let Ok(before) = worker(&configs) else {
+            return false;
+        };
         for config in &mut configs {
             for list in ["/spec/config/storage/files", "/spec/config/systemd/units"] {
-                config.pointer_mut(list).unwrap().as_array_mut().unwrap().reverse();
+                config
+                    .pointer_mut(list)
+                    .unwrap()
+                    .as_array_mut()
+                    .unwrap()
+                    .reverse();
             }
         }
         assert_eq!(worker(&configs).unwrap().name(), before.name());
@@ -145,16 +191,24 @@ fn the_order_of_files_and_units_in_a_config_does_not_change_the_name() {
 #[test]
 fn whatever_renders_validates_and_means_the_same_in_every_spec_that_holds_it() {
     for_all(configs(), |configs| {
-        let Ok(rendered) = worker(&configs) else { return false };
+        let Ok(rendered) = worker(&configs) else {
+            return false;
+        };
         let config = rendered.ignition();
         let expected = meaning(&config.to_json(Spec::V3_6).unwrap());
         for &spec in Spec::ALL {
             match config.to_json(spec) {
                 Ok(json) => {
                     let back = Config::parse(json.as_bytes()).unwrap();
-                    assert_eq!(meaning(&back.to_json(Spec::V3_6).unwrap()), expected, "{spec}");
+                    assert_eq!(
+                        meaning(&back.to_json(Spec::V3_6).unwrap()),
+                        expected,
+                        "{spec}"
+                    );
                 }
-                Err(refusal) => assert!(spec < config.oldest_spec() && refusal.oldest_spec() == config.oldest_spec()),
+                Err(refusal) => assert!(
+                    spec < config.oldest_spec() && refusal.oldest_spec() == config.oldest_spec()
+                ),
             }
         }
         true
@@ -163,7 +217,13 @@ fn whatever_renders_validates_and_means_the_same_in_every_spec_that_holds_it() {
 
 #[test]
 fn damaged_input_gives_an_error_or_a_valid_config_and_never_a_panic() {
-    let damage = vec((any::<prop::sample::Index>(), select(b"\"{}[]:,%\\ \n-0&*!#\xff\0".to_vec())), 1..4);
+    let damage = vec(
+        (
+            any::<prop::sample::Index>(),
+            select(b"\"{}[]:,%\\ \n-0&*!#\xff\0".to_vec()),
+        ),
+        1..4,
+    );
     for_all((ignition(), damage), |(config, damage)| {
         let mut bytes = config.to_string().into_bytes();
         for (place, byte) in damage {

@@ -22,7 +22,10 @@ pub struct Reply {
 
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn text(&self) -> &str {
@@ -42,17 +45,27 @@ pub fn accept(version: &str) -> String {
 
 pub fn roots(authority: &Path) -> RootCertStore {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_file_iter(authority).unwrap().map(Result::unwrap));
+    roots.add_parsable_certificates(
+        CertificateDer::pem_file_iter(authority)
+            .unwrap()
+            .map(Result::unwrap),
+    );
     roots
 }
 
 pub fn builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap()
+    ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
 }
 
 pub fn trusting(authority: &Path) -> Arc<ClientConfig> {
-    Arc::new(builder().with_root_certificates(roots(authority)).with_no_client_auth())
+    Arc::new(
+        builder()
+            .with_root_certificates(roots(authority))
+            .with_no_client_auth(),
+    )
 }
 
 pub fn tcp(address: SocketAddr) -> io::Result<TcpStream> {
@@ -63,7 +76,8 @@ pub fn tcp(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 pub fn handshake(stream: TcpStream, name: &str, config: Arc<ClientConfig>) -> io::Result<Tls> {
-    let connection = ClientConnection::new(config, ServerName::try_from(name.to_owned()).unwrap()).unwrap();
+    let connection =
+        ClientConnection::new(config, ServerName::try_from(name.to_owned()).unwrap()).unwrap();
     let mut tls = StreamOwned::new(connection, stream);
     while tls.conn.is_handshaking() {
         tls.conn.complete_io(&mut tls.sock)?;
@@ -72,7 +86,11 @@ pub fn handshake(stream: TcpStream, name: &str, config: Arc<ClientConfig>) -> io
 }
 
 /// `line` is the method and the path.
-pub fn exchange(stream: &mut (impl Read + Write), line: &str, headers: &[&str]) -> io::Result<Reply> {
+pub fn exchange(
+    stream: &mut (impl Read + Write),
+    line: &str,
+    headers: &[&str],
+) -> io::Result<Reply> {
     send(stream, line, headers)?;
     receive(stream, !line.starts_with("HEAD "))
 }
@@ -90,15 +108,28 @@ pub fn receive(stream: &mut impl Read, has_body: bool) -> io::Result<Reply> {
         .lines()
         .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
         .collect::<Result<_, _>>()?;
-    let status =
-        head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok()).ok_or(io::ErrorKind::UnexpectedEof)?;
+    let status = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1)?.parse().ok())
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
     let headers = head
         .iter()
         .filter_map(|line| line.split_once(':'))
         .map(|(key, value)| (key.to_lowercase(), value.trim().into()));
-    let mut reply = Reply { status, headers: headers.collect(), body: Vec::new() };
+    let mut reply = Reply {
+        status,
+        headers: headers.collect(),
+        body: Vec::new(),
+    };
     if has_body && status != 304 {
-        reply.body = vec![0; reply.header("content-length").ok_or(io::ErrorKind::InvalidData)?.parse().unwrap()];
+        reply.body = vec![
+            0;
+            reply
+                .header("content-length")
+                .ok_or(io::ErrorKind::InvalidData)?
+                .parse()
+                .unwrap()
+        ];
         reader.read_exact(&mut reply.body)?;
     }
     Ok(reply)

@@ -37,7 +37,10 @@ pub fn file(path: &str, text: &str) -> Value {
 }
 
 pub fn with(mut object: Value, fields: Value) -> Value {
-    object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    object
+        .as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     object
 }
 
@@ -71,9 +74,17 @@ pub fn lite_config(name: &str, spec: Value) -> Value {
 #[track_caller]
 pub fn assert_same(found: &Tree, expected: &Tree, context: &str) {
     let paths: std::collections::BTreeSet<&String> = found.keys().chain(expected.keys()).collect();
-    let differing = paths.into_iter().filter(|path| found.get(*path) != expected.get(*path));
+    let differing = paths
+        .into_iter()
+        .filter(|path| found.get(*path) != expected.get(*path));
     let lines: Vec<String> = differing
-        .map(|path| format!("{path}\n  found    {:?}\n  expected {:?}", found.get(path), expected.get(path)))
+        .map(|path| {
+            format!(
+                "{path}\n  found    {:?}\n  expected {:?}",
+                found.get(path),
+                expected.get(path)
+            )
+        })
         .collect();
     assert!(lines.is_empty(), "{}\n{context}", lines.join("\n"));
 }
@@ -81,26 +92,41 @@ pub fn assert_same(found: &Tree, expected: &Tree, context: &str) {
 impl Host {
     /// A small system with one user, two services, and `/opt` as a link into `/var`.
     pub fn new() -> Self {
-        let host = Self { scratch: TempDir::new().unwrap() };
+        let host = Self {
+            scratch: TempDir::new().unwrap(),
+        };
         // Ignition writes SSH keys as their user, who must be able to get there.
         fs::set_permissions(&host.scratch, Permissions::from_mode(0o755)).unwrap();
         let id = core();
         for (path, text) in [
-            ("etc/passwd", format!("root:x:0:0::/root:/bin/sh\ncore:x:{id}:{id}::/home/core:/bin/sh\n")),
-            ("etc/group", format!("root:x:0:\nwheel:x:10:\nadm:x:4:core\ncore:x:{id}:\n")),
+            (
+                "etc/passwd",
+                format!("root:x:0:0::/root:/bin/sh\ncore:x:{id}:{id}::/home/core:/bin/sh\n"),
+            ),
+            (
+                "etc/group",
+                format!("root:x:0:\nwheel:x:10:\nadm:x:4:core\ncore:x:{id}:\n"),
+            ),
             ("etc/shadow", "root:*:1::::::\ncore:*:1::::::\n".to_owned()),
-            ("etc/gshadow", "root:*::\nwheel:*::\nadm:*::core\ncore:!::\n".to_owned()),
+            (
+                "etc/gshadow",
+                "root:*::\nwheel:*::\nadm:*::core\ncore:!::\n".to_owned(),
+            ),
             ("etc/subuid", "core:100000:65536\n".to_owned()),
             ("etc/subgid", "core:100000:65536\n".to_owned()),
             (
                 "etc/login.defs",
-                "USERGROUPS_ENAB yes\nHOME_MODE 0700\nPASS_MAX_DAYS 99999\nPASS_MIN_DAYS 0\n".to_owned(),
+                "USERGROUPS_ENAB yes\nHOME_MODE 0700\nPASS_MAX_DAYS 99999\nPASS_MIN_DAYS 0\n"
+                    .to_owned(),
             ),
             ("etc/skel/.profile", "umask 022\n".to_owned()),
             ("etc/selinux/config", "SELINUXTYPE=targeted\n".to_owned()),
             ("etc/motd", "the image's own\n".to_owned()),
             ("usr/share/factory/etc/motd", "the image's own\n".to_owned()),
-            ("usr/lib/systemd/system/on.service", unit_text("multi-user.target")),
+            (
+                "usr/lib/systemd/system/on.service",
+                unit_text("multi-user.target"),
+            ),
             (
                 "usr/lib/systemd/system/off.service",
                 unit_text("multi-user.target") + "Alias=other-name.service\nAlso=off.socket\n",
@@ -116,13 +142,28 @@ impl Host {
         ] {
             host.write(path, &text);
         }
-        ["home/core", "root", "var/opt", "var/lib", "etc/systemd/system", "../manifests"]
-            .iter()
-            .for_each(|path| host.directory(path));
-        std::os::unix::fs::chown(host.path("home/core"), is_root().then_some(id), is_root().then_some(id)).unwrap();
+        [
+            "home/core",
+            "root",
+            "var/opt",
+            "var/lib",
+            "etc/systemd/system",
+            "../manifests",
+        ]
+        .iter()
+        .for_each(|path| host.directory(path));
+        std::os::unix::fs::chown(
+            host.path("home/core"),
+            is_root().then_some(id),
+            is_root().then_some(id),
+        )
+        .unwrap();
         host.link("opt", "var/opt");
         host.link("lib", "usr/lib");
-        host.link("etc/systemd/system/multi-user.target.wants/on.service", "/lib/systemd/system/on.service");
+        host.link(
+            "etc/systemd/system/multi-user.target.wants/on.service",
+            "/lib/systemd/system/on.service",
+        );
         host
     }
 
@@ -135,10 +176,16 @@ impl Host {
     }
 
     pub fn directory(&self, relative: &str) {
-        let missing: Vec<PathBuf> =
-            self.path(relative).ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect();
+        let missing: Vec<PathBuf> = self
+            .path(relative)
+            .ancestors()
+            .take_while(|path| !path.exists())
+            .map(Path::to_owned)
+            .collect();
         fs::create_dir_all(self.path(relative)).unwrap();
-        missing.iter().for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap());
+        missing
+            .iter()
+            .for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap());
     }
 
     pub fn write(&self, relative: &str, text: &str) {
@@ -154,7 +201,10 @@ impl Host {
 
     /// It fails while `/etc/motd` or `/etc/app` says `bad`.
     pub fn with_a_check(self) -> Self {
-        self.script("usr/local/bin/healthy", "echo \"$@\" >&2; ! grep -qrs bad etc/motd etc/app");
+        self.script(
+            "usr/local/bin/healthy",
+            "echo \"$@\" >&2; ! grep -qrs bad etc/motd etc/app",
+        );
         self
     }
 
@@ -173,13 +223,16 @@ impl Host {
 
     #[track_caller]
     pub fn read(&self, relative: &str) -> String {
-        fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
+        fs::read_to_string(self.path(relative))
+            .unwrap_or_else(|error| panic!("{relative}: {error}"))
     }
 
     #[track_caller]
     pub fn wait_for(&self, relative: &str, text: &str) {
         eventually(&format!("{relative} holds {text:?}"), || {
-            fs::read_to_string(self.path(relative)).ok().filter(|found| found == text)
+            fs::read_to_string(self.path(relative))
+                .ok()
+                .filter(|found| found == text)
         });
     }
 
@@ -189,7 +242,10 @@ impl Host {
 
     /// The line of an account in a table such as `passwd`.
     pub fn account(&self, table: &str, name: &str) -> Option<String> {
-        self.read(&format!("etc/{table}")).lines().find(|line| line.split(':').next() == Some(name)).map(str::to_owned)
+        self.read(&format!("etc/{table}"))
+            .lines()
+            .find(|line| line.split(':').next() == Some(name))
+            .map(str::to_owned)
     }
 
     /// Makes this the only MachineConfig.
@@ -204,7 +260,11 @@ impl Host {
 
     pub fn command(&self) -> Command {
         let mut command = pilotlight();
-        command.arg("converge").arg(self.manifests()).arg("--root").arg(self.path(""));
+        command
+            .arg("converge")
+            .arg(self.manifests())
+            .arg("--root")
+            .arg(self.path(""));
         command
     }
 
@@ -241,8 +301,9 @@ impl Host {
 
     fn walk(&self, relative: &Path, visit: &mut dyn FnMut(&str, &fs::Metadata)) {
         for entry in fs::read_dir(self.path("").join(relative)).unwrap() {
-            let (entry, metadata) =
-                entry.map(|entry| (relative.join(entry.file_name()), entry.metadata().unwrap())).unwrap();
+            let (entry, metadata) = entry
+                .map(|entry| (relative.join(entry.file_name()), entry.metadata().unwrap()))
+                .unwrap();
             visit(entry.to_str().unwrap(), &metadata);
             if metadata.is_dir() {
                 self.walk(&entry, visit);
@@ -259,11 +320,18 @@ impl Host {
         let mut tree = Tree::new();
         self.walk(Path::new(directory), &mut |path, found| {
             let what = match () {
-                () if directory.is_empty() && [STATE, "sysroot", "proc"].iter().any(|own| path.starts_with(own)) => {
+                () if directory.is_empty()
+                    && [STATE, "sysroot", "proc"]
+                        .iter()
+                        .any(|own| path.starts_with(own)) =>
+                {
                     return;
                 }
                 () if found.is_dir() => "directory".to_owned(),
-                () if found.is_symlink() => format!("link to {}", fs::read_link(self.path(path)).unwrap().display()),
+                () if found.is_symlink() => format!(
+                    "link to {}",
+                    fs::read_link(self.path(path)).unwrap().display()
+                ),
                 () if found.is_file() => format!(
                     "{} names for {}",
                     found.nlink(),
@@ -271,14 +339,24 @@ impl Host {
                 ),
                 () => "special".to_owned(),
             };
-            tree.insert(path.to_owned(), format!("{:o} {}:{} {what}", found.mode() & 0o7777, found.uid(), found.gid()));
+            tree.insert(
+                path.to_owned(),
+                format!(
+                    "{:o} {}:{} {what}",
+                    found.mode() & 0o7777,
+                    found.uid(),
+                    found.gid()
+                ),
+            );
         });
         tree
     }
 
     /// All the files that have been kept for root to look at.
     pub fn displaced(&self) -> String {
-        self.tree_of(&format!("{STATE}/displaced")).into_values().collect()
+        self.tree_of(&format!("{STATE}/displaced"))
+            .into_values()
+            .collect()
     }
 
     /// Differs for each path that has been written to in any way, pilotlight's own state included.
@@ -287,10 +365,12 @@ impl Host {
         std::thread::sleep(std::time::Duration::from_millis(10));
         let mut stamps = Tree::new();
         self.walk(Path::new(""), &mut |path, found| {
-            stamps.extend(
-                (!path.starts_with("sysroot"))
-                    .then(|| (path.to_owned(), format!("{} {}.{}", found.ino(), found.ctime(), found.ctime_nsec()))),
-            );
+            stamps.extend((!path.starts_with("sysroot")).then(|| {
+                (
+                    path.to_owned(),
+                    format!("{} {}.{}", found.ino(), found.ctime(), found.ctime_nsec()),
+                )
+            }));
         });
         stamps
     }
@@ -298,9 +378,12 @@ impl Host {
     /// The files and links outside pilotlight's state that have been written, made or removed since.
     pub fn written_since(&self, before: &Tree) -> Vec<String> {
         let after = self.stamps();
-        let paths: std::collections::BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+        let paths: std::collections::BTreeSet<&String> =
+            before.keys().chain(after.keys()).collect();
         let is_news = |path: &&String| {
-            before.get(*path) != after.get(*path) && !path.starts_with(STATE) && !self.path(path).is_dir()
+            before.get(*path) != after.get(*path)
+                && !path.starts_with(STATE)
+                && !self.path(path).is_dir()
         };
         paths.into_iter().filter(is_news).cloned().collect()
     }

@@ -29,23 +29,43 @@ pub fn pilotlight() -> Command {
 }
 
 pub fn example(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("examples")
+        .join(name)
 }
 
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let stdout = String::from_utf8(stdout).unwrap();
-    assert!(status.success(), "{command:?}: {status}\n{stdout}\n{}", String::from_utf8_lossy(&stderr));
+    assert!(
+        status.success(),
+        "{command:?}: {status}\n{stdout}\n{}",
+        String::from_utf8_lossy(&stderr)
+    );
     stdout
 }
 
 /// The message of a command that must exit with 1 and print no result.
 #[track_caller]
 pub fn refusal_of(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command.output().unwrap();
     let stderr = String::from_utf8(stderr).unwrap();
-    assert_eq!((status.code(), stdout.len()), (Some(1), 0), "{command:?}\n{stderr}");
+    assert_eq!(
+        (status.code(), stdout.len()),
+        (Some(1), 0),
+        "{command:?}\n{stderr}"
+    );
     stderr
 }
 
@@ -74,12 +94,19 @@ pub fn machine_config(name: &str, role: &str, spec: Value) -> Value {
 /// A config with one file. The text must need no escaping.
 pub fn file_config(name: &str, role: &str, path: &str, text: &str) -> Value {
     let file = json!({"path": path, "mode": 420, "contents": {"source": format!("data:,{text}")}});
-    machine_config(name, role, json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [file]}}}))
+    machine_config(
+        name,
+        role,
+        json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [file]}}}),
+    )
 }
 
 /// Writes a manifest as NAME.json, in one step.
 pub fn save(directory: &Path, manifest: &Value) -> PathBuf {
-    let path = directory.join(format!("{}.json", manifest["metadata"]["name"].as_str().unwrap()));
+    let path = directory.join(format!(
+        "{}.json",
+        manifest["metadata"]["name"].as_str().unwrap()
+    ));
     replace(&path, format!("{manifest:#}"));
     path
 }
@@ -92,7 +119,10 @@ pub fn replace(path: &Path, contents: impl AsRef<[u8]>) {
 }
 
 pub fn file_entry<'a>(config: &'a Value, path: &str) -> Option<&'a Value> {
-    config["storage"]["files"].as_array()?.iter().find(|file| file["path"] == path)
+    config["storage"]["files"]
+        .as_array()?
+        .iter()
+        .find(|file| file["path"] == path)
 }
 
 /// What a machine would find at `path`, decoded without the product's help.
@@ -100,14 +130,25 @@ pub fn file_text(config: &Value, path: &str) -> Option<String> {
     let contents = &file_entry(config, path)?["contents"];
     let (head, payload) = contents["source"].as_str()?.split_once(',')?;
     let bytes = match head.ends_with(";base64") {
-        true => base64::engine::general_purpose::STANDARD.decode(payload).unwrap(),
+        true => base64::engine::general_purpose::STANDARD
+            .decode(payload)
+            .unwrap(),
         false => percent_encoding::percent_decode_str(payload).collect(),
     };
-    Some(String::from_utf8(if contents["compression"] == "gzip" { gunzip(&bytes) } else { bytes }).unwrap())
+    Some(
+        String::from_utf8(if contents["compression"] == "gzip" {
+            gunzip(&bytes)
+        } else {
+            bytes
+        })
+        .unwrap(),
+    )
 }
 
 pub fn gunzip(bytes: &[u8]) -> Vec<u8> {
     let mut plain = Vec::new();
-    flate2::read::GzDecoder::new(bytes).read_to_end(&mut plain).unwrap();
+    flate2::read::GzDecoder::new(bytes)
+        .read_to_end(&mut plain)
+        .unwrap();
     plain
 }

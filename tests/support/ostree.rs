@@ -14,20 +14,33 @@ impl Host {
         let host = Self::new();
         host.copy("etc", "usr/etc");
         let (program, origin) = match manager {
-            "bootc" => (include_str!("../fixtures/ostree/bootc"), "example.com/stock:1\n"),
-            _ => (include_str!("../fixtures/ostree/rpm-ostree"), "fedora:fedora/x86_64/coreos/stable\n"),
+            "bootc" => (
+                include_str!("../fixtures/ostree/bootc"),
+                "example.com/stock:1\n",
+            ),
+            _ => (
+                include_str!("../fixtures/ostree/rpm-ostree"),
+                "fedora:fedora/x86_64/coreos/stable\n",
+            ),
         };
         // Another thread's child could hold a file that is written here open, and then it could not be run.
         host.write("../program", program);
         host.directory("usr/bin");
-        stdout_of(Command::new("install").arg(host.path("../program")).arg(host.path(&format!("usr/bin/{manager}"))));
+        stdout_of(
+            Command::new("install")
+                .arg(host.path("../program"))
+                .arg(host.path(&format!("usr/bin/{manager}"))),
+        );
         for (path, text) in [
             ("common.sh", include_str!("../fixtures/ostree/common.sh")),
             ("booted", "commit.0\n"),
             ("order", "commit.0\n"),
             ("calls", ""),
             ("commit.0/origin", origin),
-            ("commit.0/kargs", &(STOCK_ARGUMENTS.replace(' ', "\n") + "\n")),
+            (
+                "commit.0/kargs",
+                &(STOCK_ARGUMENTS.replace(' ', "\n") + "\n"),
+            ),
             ("commit.0/packages", ""),
             ("commit.0/removals", ""),
             ("commit.0/source", ""),
@@ -41,15 +54,23 @@ impl Host {
 
     fn copy(&self, from: &str, to: &str) {
         _ = fs::remove_dir_all(self.path(to));
-        stdout_of(Command::new("cp").arg("-a").arg(self.path(from)).arg(self.path(to)));
+        stdout_of(
+            Command::new("cp")
+                .arg("-a")
+                .arg(self.path(from))
+                .arg(self.path(to)),
+        );
     }
 
     /// A file of the booted deployment, as one line.
     pub fn booted(&self, name: &str) -> String {
-        self.read(&format!("sysroot/{}/{name}", self.read("sysroot/booted").trim()))
-            .lines()
-            .collect::<Vec<_>>()
-            .join(" ")
+        self.read(&format!(
+            "sysroot/{}/{name}",
+            self.read("sysroot/booted").trim()
+        ))
+        .lines()
+        .collect::<Vec<_>>()
+        .join(" ")
     }
 
     pub fn is_staged(&self) -> bool {
@@ -79,7 +100,13 @@ impl Host {
     /// A staged deployment is lost, and the first of the others boots, with its own `/etc`.
     pub fn cut_power(&self) {
         _ = fs::remove_file(self.path("sysroot/staged"));
-        let (from, to) = (self.read("sysroot/booted"), self.read("sysroot/order").lines().next().unwrap().to_owned());
+        let from = self.read("sysroot/booted");
+        let to = self
+            .read("sysroot/order")
+            .lines()
+            .next()
+            .unwrap()
+            .to_owned();
         if from.trim() != to {
             self.copy("etc", &format!("sysroot/{}/etc", from.trim()));
             self.copy(&format!("sysroot/{to}/etc"), "etc");
@@ -93,7 +120,12 @@ impl Host {
     pub fn roll_back(&self) {
         self.write(
             "sysroot/order",
-            &self.read("sysroot/order").lines().rev().flat_map(|line| [line, "\n"]).collect::<String>(),
+            &self
+                .read("sysroot/order")
+                .lines()
+                .rev()
+                .flat_map(|line| [line, "\n"])
+                .collect::<String>(),
         );
         self.cut_power();
     }

@@ -31,23 +31,43 @@ impl Dice {
             json!({"user": {"name": "core"}}),
             json!({"user": {"id": core()}, "group": {"name": "core"}}),
         ]);
-        with(owner, if self.below(2) == 0 { json!({}) } else { json!({"mode": self.one_of(modes)}) })
+        with(
+            owner,
+            if self.below(2) == 0 {
+                json!({})
+            } else {
+                json!({"mode": self.one_of(modes)})
+            },
+        )
     }
 
     fn file(&mut self, path: &str) -> Value {
         let part = |text: &str| file(path, text)["contents"].take();
         let contents = match self.below(6) {
             0 => json!({"append": [part("more\n")]}),
-            1 => json!({"contents": part("first\n"), "append": [part("second\n"), part(self.one_of(&["third", ""]))]}),
+            1 => {
+                json!({"contents": part("first\n"), "append": [part("second\n"), part(self.one_of(&["third", ""]))]})
+            }
             2 => json!({}),
             _ => json!({"contents": part(self.one_of(&["one\n", "two\n", ""]))}),
         };
-        with(with(json!({"path": path}), contents), self.access(&[0o600, 0o644, 0o755]))
+        with(
+            with(json!({"path": path}), contents),
+            self.access(&[0o600, 0o644, 0o755]),
+        )
     }
 
     fn storage(&mut self) -> Value {
-        let (mut files, mut directories, mut links) = (Vec::new(), Vec::new(), Vec::new());
-        for path in ["/etc/motd", "/etc/plain", "/etc/deep/er/file", "/opt/app/file", "/etc/either"] {
+        let mut files = Vec::new();
+        let mut directories = Vec::new();
+        let mut links = Vec::new();
+        for path in [
+            "/etc/motd",
+            "/etc/plain",
+            "/etc/deep/er/file",
+            "/opt/app/file",
+            "/etc/either",
+        ] {
             match self.below(7) {
                 0..=2 => files.push(self.file(path)),
                 3 => links.push(
@@ -59,8 +79,10 @@ impl Dice {
             }
         }
         if self.below(3) == 0 {
-            directories
-                .push(with(json!({"path": self.one_of(&["/etc/deep", "/opt/app"])}), self.access(&[0o750, 0o711])));
+            directories.push(with(
+                json!({"path": self.one_of(&["/etc/deep", "/opt/app"])}),
+                self.access(&[0o750, 0o711]),
+            ));
         }
         if files.iter().any(|file| file["path"] == "/etc/plain") && self.below(2) == 0 {
             links.push(json!({"path": "/etc/hard", "hard": true, "target": "/etc/plain"}));
@@ -70,11 +92,17 @@ impl Dice {
 
     fn units(&mut self) -> Value {
         let mut units = Vec::new();
-        for name in ["a.service", "b.service", "on.service", "off.service", "many@.service"] {
-            let text = unit_text(self.one_of(&["multi-user.target", "graphical.target sockets.target"]));
+        for name in [
+            "a.service",
+            "b.service",
+            "on.service",
+            "off.service",
+            "many@.service",
+        ] {
+            let text =
+                unit_text(self.one_of(&["multi-user.target", "graphical.target sockets.target"]));
             let is_the_images = name.starts_with('o');
-            let contents =
-                json!({"contents": if is_the_images { unit_text("multi-user.target") + "# ours\n" } else { text }});
+            let contents = json!({"contents": if is_the_images { unit_text("multi-user.target") + "# ours\n" } else { text }});
             let mut unit = match self.below(8) {
                 0..=2 => continue,
                 _ if name.contains('@') => {
@@ -83,7 +111,9 @@ impl Dice {
                 }
                 3 => json!({"mask": true}),
                 4 if name == "on.service" => json!({"enabled": false}),
-                4 | 5 if is_the_images => json!({"enabled": self.one_of(&[Value::Null, json!(true)])}),
+                4 | 5 if is_the_images => {
+                    json!({"enabled": self.one_of(&[Value::Null, json!(true)])})
+                }
                 4 => contents,
                 _ => with(contents, json!({"enabled": true})),
             };
@@ -96,16 +126,26 @@ impl Dice {
     }
 
     fn accounts(&mut self) -> Value {
-        let (mut users, mut groups) = (Vec::new(), Vec::new());
+        let mut users = Vec::new();
+        let mut groups = Vec::new();
         // Only root can give files to a new user.
-        for name in ["core", "root", "alice"].into_iter().take(if is_root() { 3 } else { 2 }) {
+        for name in ["core", "root", "alice"]
+            .into_iter()
+            .take(if is_root() { 3 } else { 2 })
+        {
             let mut user = json!({"name": name});
             for (field, values) in [
                 (
                     "sshAuthorizedKeys",
-                    vec![json!(["ssh-ed25519 AAAA one"]), json!(["ssh-ed25519 BBBB two", "ssh-ed25519 AAAA one"])],
+                    vec![
+                        json!(["ssh-ed25519 AAAA one"]),
+                        json!(["ssh-ed25519 BBBB two", "ssh-ed25519 AAAA one"]),
+                    ],
                 ),
-                ("passwordHash", vec![json!("$6$salt$first"), json!("$6$salt$second")]),
+                (
+                    "passwordHash",
+                    vec![json!("$6$salt$first"), json!("$6$salt$second")],
+                ),
                 ("shell", vec![json!("/bin/zsh")]),
                 ("gecos", vec![json!("Some One")]),
                 ("groups", vec![json!(["wheel"]), json!(["wheel", "adm"])]),
@@ -122,28 +162,43 @@ impl Dice {
 
     /// A MachineConfig's spec, in a version of Ignition that Debian's reads.
     pub fn spec(&mut self) -> Value {
-        let (storage, units, passwd) = (self.storage(), self.units(), self.accounts());
+        let storage = self.storage();
+        let units = self.units();
+        let passwd = self.accounts();
         json!({"config": {"ignition": {"version": "3.3.0"}, "storage": storage, "systemd": {"units": units}, "passwd": passwd}})
     }
 }
 
 /// Leaves out what depends on when, or in which order, the same things were done.
 pub fn comparable(mut tree: super::host::Tree) -> super::host::Tree {
-    for (table, unordered, timed) in
-        [("passwd", None, None), ("group", Some(3), None), ("gshadow", Some(3), None), ("shadow", None, Some(2))]
-    {
+    for (table, unordered, timed) in [
+        ("passwd", None, None),
+        ("group", Some(3), None),
+        ("gshadow", Some(3), None),
+        ("shadow", None, Some(2)),
+    ] {
         let text = tree.get_mut(&format!("etc/{table}")).unwrap();
         let (head, lines) = text.split_once(" names for ").unwrap();
         let tidy = |line: &str| {
             let mut fields: Vec<String> = line.split(':').map(str::to_owned).collect();
             timed.inspect(|column: &usize| fields[*column].clear());
             unordered.inspect(|column: &usize| {
-                fields[*column] =
-                    Vec::from_iter(fields[*column].split(',').collect::<std::collections::BTreeSet<_>>()).join(",")
+                fields[*column] = Vec::from_iter(
+                    fields[*column]
+                        .split(',')
+                        .collect::<std::collections::BTreeSet<_>>(),
+                )
+                .join(",")
             });
             fields.join(":")
         };
-        *text = format!("{head} {:?}", lines.lines().map(tidy).collect::<std::collections::BTreeSet<_>>());
+        *text = format!(
+            "{head} {:?}",
+            lines
+                .lines()
+                .map(tidy)
+                .collect::<std::collections::BTreeSet<_>>()
+        );
     }
     tree
 }

@@ -23,8 +23,16 @@ impl Process {
     pub fn start(command: &mut Command) -> Self {
         let scratch = TempDir::new().unwrap();
         let log = File::create(scratch.path().join("log")).unwrap();
-        command.current_dir(&scratch).stdout(log.try_clone().unwrap()).stderr(log);
-        Self { child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")), scratch }
+        command
+            .current_dir(&scratch)
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        Self {
+            child: command
+                .spawn()
+                .unwrap_or_else(|error| panic!("{command:?}: {error}")),
+            scratch,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -38,12 +46,25 @@ impl Process {
     /// The rest of the first line that holds `text`.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
-        eventually(text, || Some(self.log().split_once(text)?.1.split_once('\n')?.0.to_owned()))
+        eventually(text, || {
+            Some(
+                self.log()
+                    .split_once(text)?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .to_owned(),
+            )
+        })
     }
 
     pub fn admin(&self, path: &str) -> Reply {
-        client::exchange(&mut client::tcp(listening(self, "admin port ")).unwrap(), &format!("GET {path}"), &[])
-            .unwrap()
+        client::exchange(
+            &mut client::tcp(listening(self, "admin port ")).unwrap(),
+            &format!("GET {path}"),
+            &[],
+        )
+        .unwrap()
     }
 
     pub fn metric(&self, series: &str) -> Option<f64> {
@@ -70,7 +91,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("---- output of process {}\n{}", self.id(), lines[lines.len().saturating_sub(15)..].join("\n"));
+            eprintln!(
+                "---- output of process {}\n{}",
+                self.id(),
+                lines[lines.len().saturating_sub(15)..].join("\n")
+            );
         }
     }
 }
@@ -84,7 +109,10 @@ pub struct Server {
 /// `pilotlight serve` on free ports of loopback, and otherwise with its defaults.
 pub fn serve_with_defaults() -> Command {
     let mut command = pilotlight();
-    command.arg("serve").env("PILOTLIGHT_LISTEN", "127.0.0.1:0").env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0");
+    command
+        .arg("serve")
+        .env("PILOTLIGHT_LISTEN", "127.0.0.1:0")
+        .env("PILOTLIGHT_ADMIN_LISTEN", "127.0.0.1:0");
     command
 }
 
@@ -110,7 +138,11 @@ pub fn drop_in(subcommand: &str, certs: &Path) -> Command {
         "--insecure-port=0",
         "--admin-listen=127.0.0.1:0",
     ]);
-    command.arg("--cert").arg(certs.join("tls.crt")).arg("--key").arg(certs.join("tls.key"));
+    command
+        .arg("--cert")
+        .arg(certs.join("tls.crt"))
+        .arg("--key")
+        .arg(certs.join("tls.key"));
     command
 }
 
@@ -123,26 +155,42 @@ impl Server {
     pub fn start(command: &mut Command) -> Self {
         let process = Process::start(command);
         let address = listening(&process, "https://");
-        Self { address, authority: process.scratch.path().join("certs/ca.crt"), process }
+        Self {
+            address,
+            authority: process.scratch.path().join("certs/ca.crt"),
+            process,
+        }
     }
 
     pub fn trusting(self, authority: &Path) -> Self {
-        Self { authority: authority.to_owned(), ..self }
+        Self {
+            authority: authority.to_owned(),
+            ..self
+        }
     }
 
     pub fn ready(self) -> Self {
-        eventually("the server is ready", || (self.get("/readyz").status == 200).then_some(()));
+        eventually("the server is ready", || {
+            (self.get("/readyz").status == 200).then_some(())
+        });
         self
     }
 
     pub fn connect(&self) -> Tls {
-        client::handshake(client::tcp(self.address).unwrap(), "localhost", client::trusting(&self.authority)).unwrap()
+        client::handshake(
+            client::tcp(self.address).unwrap(),
+            "localhost",
+            client::trusting(&self.authority),
+        )
+        .unwrap()
     }
 
     /// Leaves most of a large response waiting in the server.
     pub fn connect_with_small_buffer(&self) -> Tls {
         let stream = client::tcp(self.address).unwrap();
-        socket2::SockRef::from(&stream).set_recv_buffer_size(128 << 10).unwrap();
+        socket2::SockRef::from(&stream)
+            .set_recv_buffer_size(128 << 10)
+            .unwrap();
         client::handshake(stream, "localhost", client::trusting(&self.authority)).unwrap()
     }
 
@@ -173,13 +221,18 @@ impl Server {
 
     #[track_caller]
     pub fn wait_for_status(&self, path: &str, status: u16) {
-        eventually(&format!("{path} answers {status}"), || (self.get(path).status == status).then_some(()));
+        eventually(&format!("{path} answers {status}"), || {
+            (self.get(path).status == status).then_some(())
+        });
     }
 
     /// The rendered name in the record that a machine of this pool gets.
     pub fn rendered_name(&self, pool: &str) -> String {
         let record = file_text(&self.config(pool), "/etc/pilotlight/provisioned.json").unwrap();
-        serde_json::from_str::<Value>(&record).unwrap()["name"].as_str().unwrap().to_owned()
+        serde_json::from_str::<Value>(&record).unwrap()["name"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 }
 

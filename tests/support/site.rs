@@ -25,7 +25,10 @@ pub fn worker_7(spec: Value) -> Value {
 
 /// The two ConfigMaps that kubeadm leaves in a cluster with this CA.
 pub fn kubeadm_config_maps(authority: &str) -> [Value; 2] {
-    let kubeconfig = format!("clusters:\n- cluster:\n    certificate-authority-data: {}\n", STANDARD.encode(authority));
+    let kubeconfig = format!(
+        "clusters:\n- cluster:\n    certificate-authority-data: {}\n",
+        STANDARD.encode(authority)
+    );
     let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncgroupDriver: systemd\n\
                    clusterDNS:\n- 10.96.0.10\nrotateCertificates: true\nstaticPodPath: /etc/kubernetes/manifests\n";
     [("kube-public", "cluster-info", "kubeconfig", &*kubeconfig), ("kube-system", "kubelet-config", "kubelet", kubelet)].map(
@@ -38,11 +41,16 @@ pub fn kubeadm_config_maps(authority: &str) -> [Value; 2] {
 /// The value of an argument on a script's kernel line.
 pub fn kernel_argument<'a>(script: &'a str, name: &str) -> Option<&'a str> {
     let line = script.lines().find(|line| line.starts_with("kernel "))?;
-    line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+    line.split(' ')
+        .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }
 
 pub fn unit_in<'a>(config: &'a Value, name: &str) -> Option<&'a str> {
-    config["systemd"]["units"].as_array()?.iter().find(|unit| unit["name"] == name)?["contents"].as_str()
+    config["systemd"]["units"]
+        .as_array()?
+        .iter()
+        .find(|unit| unit["name"] == name)?["contents"]
+        .as_str()
 }
 
 /// The manifests, state and keys are in the scratch directory of the `Host`.
@@ -50,7 +58,9 @@ impl Host {
     pub fn beside(&self, mut command: Command) -> Command {
         let at = |name| self.scratch.path().join(name);
         command.env("PILOTLIGHT_DIR", self.manifests());
-        command.env("PILOTLIGHT_STATE_DIR", at("state")).env("PILOTLIGHT_CERTS_DIR", at("certs"));
+        command
+            .env("PILOTLIGHT_STATE_DIR", at("state"))
+            .env("PILOTLIGHT_CERTS_DIR", at("certs"));
         command
     }
 
@@ -64,8 +74,14 @@ impl Host {
     }
 
     fn start_server(&self, command: Command, flags: &[&str]) -> Server {
-        let server = Server::start(self.beside(command).args(["--http-listen", "127.0.0.1:0"]).args(flags));
-        server.trusting(&self.scratch.path().join("certs/ca.crt")).ready()
+        let server = Server::start(
+            self.beside(command)
+                .args(["--http-listen", "127.0.0.1:0"])
+                .args(flags),
+        );
+        server
+            .trusting(&self.scratch.path().join("certs/ca.crt"))
+            .ready()
     }
 
     pub fn operator(&self, arguments: &[&str]) -> Command {
@@ -83,8 +99,13 @@ impl Host {
     #[track_caller]
     pub fn wait_for_row(&self, field: &str, value: &str) -> Value {
         eventually(&format!("`hosts` has a row with {field} {value}"), || {
-            let listed: Value = serde_json::from_str(&self.operate(&["hosts", "-o", "json"])).unwrap();
-            listed["hosts"].as_array()?.iter().find(|row| row[field] == value).cloned()
+            let listed: Value =
+                serde_json::from_str(&self.operate(&["hosts", "-o", "json"])).unwrap();
+            listed["hosts"]
+                .as_array()?
+                .iter()
+                .find(|row| row[field] == value)
+                .cloned()
         })
     }
 }
@@ -93,7 +114,12 @@ impl Server {
     /// By plain HTTP. A URL that the server has given will do for the path.
     pub fn plain(&self, path: &str) -> Reply {
         let line = format!("GET {}", path.trim_start_matches("http://localhost"));
-        client::exchange(&mut client::tcp(listening(&self.process, "http://")).unwrap(), &line, &[]).unwrap()
+        client::exchange(
+            &mut client::tcp(listening(&self.process, "http://")).unwrap(),
+            &line,
+            &[],
+        )
+        .unwrap()
     }
 
     pub fn script(&self, mac: &str) -> String {
@@ -105,7 +131,8 @@ impl Server {
     }
 
     pub fn post_with(&self, path: &str, headers: &[&str], body: &Value) -> Reply {
-        let (mut stream, body) = (self.connect(), body.to_string());
+        let mut stream = self.connect();
+        let body = body.to_string();
         client::send(
             &mut stream,
             &format!("POST {path}"),
@@ -120,8 +147,13 @@ impl Server {
     pub fn follow(&self, pointer: &Value) -> Reply {
         let child = &pointer["ignition"]["config"]["merge"][0];
         let source = child["source"].as_str().unwrap();
-        let bearer = child["httpHeaders"][0]["value"].as_str().map(|value| format!("Authorization: {value}"));
-        self.request(&format!("GET {}", &source[source.find("/config/").unwrap()..]), bearer.as_deref().as_slice())
+        let bearer = child["httpHeaders"][0]["value"]
+            .as_str()
+            .map(|value| format!("Authorization: {value}"));
+        self.request(
+            &format!("GET {}", &source[source.find("/config/").unwrap()..]),
+            bearer.as_deref().as_slice(),
+        )
     }
 
     pub fn url(&self) -> String {

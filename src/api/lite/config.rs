@@ -27,12 +27,18 @@ const FORBIDDEN_DIRECTORIES: [&str; 13] = [
     "/sys",
     "/dev",
 ];
-const FORBIDDEN_UNITS: [&str; 6] =
-    ["kubelet.service", "containerd.service", "docker.service", "cri-o.service", "crio.service", "etcd.service"];
+const FORBIDDEN_UNITS: [&str; 6] = [
+    "kubelet.service",
+    "containerd.service",
+    "docker.service",
+    "cri-o.service",
+    "crio.service",
+    "etcd.service",
+];
 
-pub(super) const DEFAULT_PRIORITY: i64 = 50;
+pub(crate) const DEFAULT_PRIORITY: i64 = 50;
 
-pub(in crate::api) const CONFIG: Kind = Kind {
+pub(crate) const CONFIG: Kind = Kind {
     group: GROUP,
     version: VERSION,
     name: "MachineConfig",
@@ -40,7 +46,9 @@ pub(in crate::api) const CONFIG: Kind = Kind {
     short_names: &["mc"],
     about: "Files and units for the machines in the pools that select it.",
     shape: Shape::Object(&meta::manifest(&[
-        F::new("priority", Shape::Range(0, 99999)).default("50").about("Where configs overlap, the higher one wins."),
+        F::new("priority", Shape::Range(0, 99999))
+            .default("50")
+            .about("Where configs overlap, the higher one wins."),
         entries::FILES,
         entries::SYSTEMD,
         entries::REBOOT.about("Whether a change to this config's entries needs a reboot."),
@@ -56,7 +64,7 @@ struct ConfigSpec {
     entries: Entries,
 }
 
-pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
+pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
     let (mut reading, spec) = Reading::start::<ConfigSpec>(&CONFIG, node, file);
     reading.check_name(Level::Warning);
     let is_identified = reading.is_identified();
@@ -67,18 +75,32 @@ pub(in crate::api) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> 
         })
     });
     let diagnostics = reading.diagnostics(|field| spec.entries.entry_at(field), Strictness::Ours);
-    let object = Config { origin: reading.origin, labels: reading.labels, priority: spec.priority, content, entries };
-    Read { object, diagnostics, is_identified }
+    let object = Config {
+        origin: reading.origin,
+        labels: reading.labels,
+        priority: spec.priority,
+        content,
+        entries,
+    };
+    Read {
+        object,
+        diagnostics,
+        is_identified,
+    }
 }
 
-pub(super) fn check_what_users_may_write(entries: &Entries, report: &mut Report) {
-    const HELP: &str =
-        "remove it, or use OpenShift's dialect; Lite's leaves the system's binaries and Kubernetes alone";
+pub(crate) fn check_what_users_may_write(entries: &Entries, report: &mut Report) {
+    const HELP: &str = "remove it, or use OpenShift's dialect; Lite's leaves the system's binaries and Kubernetes alone";
     report.each("files", &entries.files, |report, file| {
-        if let Some(directory) =
-            FORBIDDEN_DIRECTORIES.iter().find(|directory| Path::new(&file.path).starts_with(directory))
+        if let Some(directory) = FORBIDDEN_DIRECTORIES
+            .iter()
+            .find(|directory| Path::new(&file.path).starts_with(directory))
         {
-            report.error("path", format!("a config may not change anything in {directory}"), HELP);
+            report.error(
+                "path",
+                format!("a config may not change anything in {directory}"),
+                HELP,
+            );
         }
         if file.state == FileState::Present && file.content.is_none() {
             report.error(
@@ -91,7 +113,11 @@ pub(super) fn check_what_users_may_write(entries: &Entries, report: &mut Report)
     report.within("systemd", |report| {
         report.each("units", &entries.systemd.units, |report, unit| {
             if FORBIDDEN_UNITS.contains(&unit.name.as_str()) {
-                report.error("name", format!("a config may not manage {}", quoted(&unit.name)), HELP);
+                report.error(
+                    "name",
+                    format!("a config may not manage {}", quoted(&unit.name)),
+                    HELP,
+                );
             }
         });
     });

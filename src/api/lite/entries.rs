@@ -5,45 +5,58 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use crate::document::{Field as F, FieldPath, Report, Shape, quoted};
-use crate::ignition::schema::{File, NodeGroup, NodeUser, Unit};
-use crate::ignition::{self, Entry, inline, list, schema};
+use crate::ignition::schema::{self, File, NodeGroup, NodeUser, Unit};
+use crate::ignition::{self, Entry, inline, list};
 use crate::model::{Content, UnitState};
 
 const MAX_CONTENT_CHARACTERS: usize = 1 << 20;
 const UNIT_TYPES: [&str; 5] = ["service", "socket", "timer", "mount", "target"];
 
-pub(super) const FILES: F = F::list(
+pub(crate) const FILES: F = F::list(
     "files",
     &Shape::Object(&[
         F::text("path").required().keywords(r#"{"pattern": "^/"}"#),
-        F::text("content").keywords(r#"{"maxLength": 1048576}"#).about("Required unless the state is absent."),
-        F::new("mode", Shape::Mode).default("420").about("Permission bits, in decimal: 420 is 0644."),
-        F::text("owner").default(r#""root:root""#).keywords(r#"{"pattern": "^[a-zA-Z0-9_-]+:[a-zA-Z0-9_-]+$"}"#),
+        F::text("content")
+            .keywords(r#"{"maxLength": 1048576}"#)
+            .about("Required unless the state is absent."),
+        F::new("mode", Shape::Mode)
+            .default("420")
+            .about("Permission bits, in decimal: 420 is 0644."),
+        F::text("owner")
+            .default(r#""root:root""#)
+            .keywords(r#"{"pattern": "^[a-zA-Z0-9_-]+:[a-zA-Z0-9_-]+$"}"#),
         F::new("state", Shape::Choice(&["present", "absent"])).default(r#""present""#),
     ]),
 );
 
-pub(super) const SYSTEMD: F = F::object(
+pub(crate) const SYSTEMD: F = F::object(
     "systemd",
     &[F::list(
         "units",
         &Shape::Object(&[
-            F::text("name")
-                .required()
-                .keywords(r#"{"pattern": "^[a-zA-Z0-9@._-]+\\.(service|socket|timer|mount|target)$"}"#),
-            F::boolean("enabled").about("Whether the unit starts at boot. Unset leaves that as it is."),
-            F::new("state", Shape::Choice(&["started", "stopped", "restarted", "reloaded"])),
+            F::text("name").required().keywords(
+                r#"{"pattern": "^[a-zA-Z0-9@._-]+\\.(service|socket|timer|mount|target)$"}"#,
+            ),
+            F::boolean("enabled")
+                .about("Whether the unit starts at boot. Unset leaves that as it is."),
+            F::new(
+                "state",
+                Shape::Choice(&["started", "stopped", "restarted", "reloaded"]),
+            ),
             F::boolean("mask").default("false"),
         ]),
     )],
 );
 
-pub(super) const REBOOT: F = F::object("reboot", &[F::boolean("required").default("false"), F::text("reason")]);
+pub(crate) const REBOOT: F = F::object(
+    "reboot",
+    &[F::boolean("required").default("false"), F::text("reason")],
+);
 
 /// Fields are in alphabetical order here and below, because the hash is taken of them as written.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Entries {
+pub(crate) struct Entries {
     pub files: Option<Vec<FileSpec>>,
     pub reboot: RebootSpec,
     pub systemd: SystemdSpec,
@@ -51,19 +64,19 @@ pub(super) struct Entries {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct RebootSpec {
+pub(crate) struct RebootSpec {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     pub required: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct SystemdSpec {
+pub(crate) struct SystemdSpec {
     pub units: Option<Vec<UnitSpec>>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct FileSpec {
+pub(crate) struct FileSpec {
     pub content: Option<String>,
     mode: i64,
     owner: String,
@@ -73,13 +86,13 @@ pub(super) struct FileSpec {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum FileState {
+pub(crate) enum FileState {
     Present,
     Absent,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct UnitSpec {
+pub(crate) struct UnitSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     enabled: Option<bool>,
     mask: bool,
@@ -91,13 +104,20 @@ pub(super) struct UnitSpec {
 impl Entries {
     /// The content, and the field of each entry. Of repeated entries the last counts.
     pub fn to_model(&self, report: &mut Report) -> (Content, Vec<(Entry, FieldPath)>) {
-        let mut content =
-            Content { ignition: ignition::Config::from_schema(schema::Config::default()), ..Content::default() };
+        let mut content = Content {
+            ignition: ignition::Config::from_schema(schema::Config::default()),
+            ..Content::default()
+        };
         let mut fields = HashMap::new();
         let mut note = |entry: Entry, report: &mut Report| {
             if let Some(earlier) = fields.insert(entry.clone(), report.here.clone()) {
-                report.warn("", format!("{entry} is given again, and replaces the earlier entry"), "keep one").other =
-                    Some(earlier);
+                report
+                    .warn(
+                        "",
+                        format!("{entry} is given again, and replaces the earlier entry"),
+                        "keep one",
+                    )
+                    .other = Some(earlier);
             }
         };
         let mut files = BTreeMap::new();
@@ -119,12 +139,17 @@ impl Entries {
             }
         }
         for (unit, state) in units.into_values() {
-            content.unit_states.extend(state.map(|state| (unit.name.clone(), state)));
+            content
+                .unit_states
+                .extend(state.map(|state| (unit.name.clone(), state)));
             content.ignition.units_mut().push(unit);
         }
         if self.reboot.required {
             content.reboot.required = true;
-            content.reboot.reasons.extend(Some(self.reboot.reason.clone()).filter(|reason| !reason.is_empty()));
+            content
+                .reboot
+                .reasons
+                .extend(Some(self.reboot.reason.clone()).filter(|reason| !reason.is_empty()));
             content.reboot.entries = fields.keys().cloned().collect();
         }
         (content, fields.into_iter().collect())
@@ -132,9 +157,19 @@ impl Entries {
 
     /// Sorted by path and by name.
     pub fn of(content: &Content) -> Self {
-        let present = content.ignition.files().iter().map(|file| FileSpec::of(file, FileState::Present));
-        let mut files: Vec<_> =
-            present.chain(content.absent.values().map(|file| FileSpec::of(file, FileState::Absent))).collect();
+        let present = content
+            .ignition
+            .files()
+            .iter()
+            .map(|file| FileSpec::of(file, FileState::Present));
+        let mut files: Vec<_> = present
+            .chain(
+                content
+                    .absent
+                    .values()
+                    .map(|file| FileSpec::of(file, FileState::Absent)),
+            )
+            .collect();
         files.sort_by(|a, b| a.path.cmp(&b.path));
         let unit = |unit: &Unit| UnitSpec {
             enabled: unit.enabled,
@@ -144,8 +179,15 @@ impl Entries {
         };
         let mut units: Vec<_> = content.ignition.units().iter().map(unit).collect();
         units.sort_by(|a, b| a.name.cmp(&b.name));
-        let reboot = RebootSpec { reason: content.reboot.reasons.join("; "), required: content.reboot.required };
-        Self { files: Some(files), reboot, systemd: SystemdSpec { units: Some(units) } }
+        let reboot = RebootSpec {
+            reason: content.reboot.reasons.join("; "),
+            required: content.reboot.required,
+        };
+        Self {
+            files: Some(files),
+            reboot,
+            systemd: SystemdSpec { units: Some(units) },
+        }
     }
 
     /// The entry that a field below `files` or `systemd.units` belongs to.
@@ -155,7 +197,9 @@ impl Entries {
             [Key(key), Index(index)] if key == "files" => {
                 Some(Entry::Path(list(&self.files).get(*index)?.path.clone()))
             }
-            [_, Index(index)] => Some(Entry::Unit(list(&self.systemd.units).get(*index)?.name.clone())),
+            [_, Index(index)] => Some(Entry::Unit(
+                list(&self.systemd.units).get(*index)?.name.clone(),
+            )),
             _ => None,
         })
     }
@@ -165,44 +209,70 @@ impl FileSpec {
     fn to_model(&self, report: &mut Report) -> File {
         ignition::clean_path("path", &self.path, report);
         let content = self.content.as_deref().unwrap_or_default();
-        if content.len() > MAX_CONTENT_CHARACTERS && content.chars().count() > MAX_CONTENT_CHARACTERS {
+        if content.len() > MAX_CONTENT_CHARACTERS
+            && content.chars().count() > MAX_CONTENT_CHARACTERS
+        {
             report.error(
                 "content",
                 format!("the content is longer than {MAX_CONTENT_CHARACTERS} characters"),
                 "split the file",
             );
         }
-        let is_account =
-            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        let (user, group) =
-            self.owner.split_once(':').filter(|(user, group)| is_account(user) && is_account(group)).unwrap_or_else(
-                || {
-                    report.error(
-                        "owner",
-                        format!("{} is not an owner", quoted(&self.owner)),
-                        "write USER:GROUP, by name or number",
-                    );
-                    ("root", "root")
-                },
-            );
-        let ((user_id, user_name), (group_id, group_name)) = (account(user), account(group));
+        let is_account = |name: &str| {
+            !name.is_empty()
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        };
+        let (user, group) = self
+            .owner
+            .split_once(':')
+            .filter(|(user, group)| is_account(user) && is_account(group))
+            .unwrap_or_else(|| {
+                report.error(
+                    "owner",
+                    format!("{} is not an owner", quoted(&self.owner)),
+                    "write USER:GROUP, by name or number",
+                );
+                ("root", "root")
+            });
+        let (user_id, user_name) = account(user);
+        let (group_id, group_name) = account(group);
         File {
             // Lite reads mode 0 as the default.
             mode: Some(self.mode).filter(|&mode| mode != 0),
-            user: Some(NodeUser { id: user_id, name: user_name }),
-            group: Some(NodeGroup { id: group_id, name: group_name }),
+            user: Some(NodeUser {
+                id: user_id,
+                name: user_name,
+            }),
+            group: Some(NodeGroup {
+                id: group_id,
+                name: group_name,
+            }),
             ..inline::file(&self.path, self.mode, inline::resource(content.as_bytes()))
         }
     }
 
     fn of(file: &File, state: FileState) -> Self {
-        let bytes = file.contents.as_ref().and_then(inline::contents).unwrap_or_default();
-        let user = file.user.as_ref().and_then(|user| user.name.clone().or(user.id.map(|id| id.to_string())));
-        let group = file.group.as_ref().and_then(|group| group.name.clone().or(group.id.map(|id| id.to_string())));
+        let bytes = file
+            .contents
+            .as_ref()
+            .and_then(inline::contents)
+            .unwrap_or_default();
+        let user = file
+            .user
+            .as_ref()
+            .and_then(|user| user.name.clone().or(user.id.map(|id| id.to_string())));
+        let group = file
+            .group
+            .as_ref()
+            .and_then(|group| group.name.clone().or(group.id.map(|id| id.to_string())));
         Self {
             content: Some(String::from_utf8_lossy(&bytes).into_owned()),
             mode: file.mode.unwrap_or(0),
-            owner: [user, group].map(|name| name.unwrap_or_else(|| "root".to_owned())).join(":"),
+            owner: [user, group]
+                .map(|name| name.unwrap_or_else(|| "root".to_owned()))
+                .join(":"),
             path: file.path.clone(),
             state,
         }
@@ -219,12 +289,31 @@ fn account(text: &str) -> (Option<i64>, Option<String>) {
 
 impl UnitSpec {
     fn to_model(&self, report: &mut Report) -> Unit {
-        let is_stem =
-            |stem: &str| !stem.is_empty() && stem.chars().all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c));
-        if !self.name.rsplit_once('.').is_some_and(|(stem, suffix)| is_stem(stem) && UNIT_TYPES.contains(&suffix)) {
-            let help = format!("use letters, digits and `@._-`, and end in .{}", UNIT_TYPES.join(", ."));
-            report.error("name", format!("{} is not a unit's name", quoted(&self.name)), help);
+        let is_stem = |stem: &str| {
+            !stem.is_empty()
+                && stem
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c))
+        };
+        if !self
+            .name
+            .rsplit_once('.')
+            .is_some_and(|(stem, suffix)| is_stem(stem) && UNIT_TYPES.contains(&suffix))
+        {
+            let help = format!(
+                "use letters, digits and `@._-`, and end in .{}",
+                UNIT_TYPES.join(", .")
+            );
+            report.error(
+                "name",
+                format!("{} is not a unit's name", quoted(&self.name)),
+                help,
+            );
         }
-        Unit { enabled: self.enabled, mask: Some(self.mask), ..Unit::new(self.name.clone()) }
+        Unit {
+            enabled: self.enabled,
+            mask: Some(self.mask),
+            ..Unit::new(self.name.clone())
+        }
     }
 }

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::{GROUP, POOL_LABEL, VERSION};
 use crate::api::Kind;
-use crate::api::budget::{self, MaxUnavailable};
+use crate::api::core::budget::{self, MaxUnavailable};
+use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, Read, Reading};
-use crate::api::selector::{self, LabelSelector};
 use crate::document::{Field as F, Level, Node, Shape};
 use crate::model::{Budget, Pool, Rebooting, Strictness, Timings};
 
-pub(in crate::api) const POOL: Kind = Kind {
+pub(crate) const POOL: Kind = Kind {
     group: GROUP,
     version: VERSION,
     name: "MachineConfigPool",
@@ -32,7 +32,7 @@ pub(in crate::api) const POOL: Kind = Kind {
     ],
 };
 
-pub(super) const COUNT: Shape = Shape::Range(0, i32::MAX as i64);
+pub(crate) const COUNT: Shape = Shape::Range(0, i32::MAX as i64);
 
 /// The schema fills in no timings: a value that the API server had filled in would pass for the pool's own.
 const SPEC: &[F] = &[
@@ -41,18 +41,29 @@ const SPEC: &[F] = &[
     F::object("rollout", ROLLOUT),
     F::object(
         "reboot",
-        &[STRATEGY, F::new("minIntervalSeconds", COUNT).about("The least time between reboots. Default 1800.")],
+        &[
+            STRATEGY,
+            F::new("minIntervalSeconds", COUNT)
+                .about("The least time between reboots. Default 1800."),
+        ],
     ),
-    F::object("revisionHistory", &[F::new("limit", COUNT).about("How many old rendered configs to keep. Default 5.")]),
-    F::boolean("paused").default("false").about("While true, no node starts an update."),
+    F::object(
+        "revisionHistory",
+        &[F::new("limit", COUNT).about("How many old rendered configs to keep. Default 5.")],
+    ),
+    F::boolean("paused")
+        .default("false")
+        .about("While true, no node starts an update."),
 ];
 
-pub(super) const STRATEGY: F = F::new("strategy", Shape::Choice(&["Never", "IfRequired"])).about("Default Never.");
+pub(crate) const STRATEGY: F =
+    F::new("strategy", Shape::Choice(&["Never", "IfRequired"])).about("Default Never.");
 
 const ROLLOUT: &[F] = &[
     F::new("maxUnavailable", Shape::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
-    F::new("debounceSeconds", Shape::Range(0, 3600)).about("The wait between an edit and its render. Default 30."),
+    F::new("debounceSeconds", Shape::Range(0, 3600))
+        .about("The wait between an edit and its render. Default 30."),
     F::new("applyTimeoutSeconds", Shape::Range(60, 3600)).about("Default 600."),
     F::new("drainTimeoutSeconds", Shape::Range(60, 86400)).about("Default 3600."),
     F::new("drainRetrySeconds", Shape::Range(10, 1800))
@@ -100,30 +111,45 @@ struct History {
     limit: Option<u32>,
 }
 
-pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
     let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let (nodes, configs) = reading.report.within("spec", |report| {
-        let nodes = report.within("nodeSelector", |report| spec.node_selector.unwrap_or_default().to_model(report));
+        let nodes = report.within("nodeSelector", |report| {
+            spec.node_selector.unwrap_or_default().to_model(report)
+        });
         (
             nodes,
             report.within("machineConfigSelector", |report| {
-                spec.machine_config_selector.unwrap_or_default().to_model(report)
+                spec.machine_config_selector
+                    .unwrap_or_default()
+                    .to_model(report)
             }),
         )
     });
-    let budget = match spec.rollout.max_unavailable.map(|written| (written.parts(), written)) {
+    let budget = match spec
+        .rollout
+        .max_unavailable
+        .map(|written| (written.parts(), written))
+    {
         None => Budget::Nodes(1),
         Some((Some((count, _)), MaxUnavailable::Number(_))) => Budget::Nodes(count),
         // To Lite, any text is a percentage.
         Some((Some((percent, _)), MaxUnavailable::Text(_))) => Budget::PercentRoundedUp(percent),
         Some((None, _)) => {
-            reading.report.warn("spec.rollout.maxUnavailable", "this is not a budget, and counts as 1", budget::HELP);
+            reading.report.warn(
+                "spec.rollout.maxUnavailable",
+                "this is not a budget, and counts as 1",
+                budget::HELP,
+            );
             Budget::Nodes(1)
         }
     };
-    let timings = Timings { history_limit: spec.revision_history.limit, ..spec.rollout.timings };
+    let timings = Timings {
+        history_limit: spec.revision_history.limit,
+        ..spec.rollout.timings
+    };
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
     let object = Pool {
         origin: reading.origin,
@@ -136,11 +162,15 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
         timings,
         rebooting: spec.reboot,
     };
-    Read { object, diagnostics, is_identified }
+    Read {
+        object,
+        diagnostics,
+        is_identified,
+    }
 }
 
 /// `master` or `worker`, as a directory has them.
-pub(in crate::api) fn built_in_pool(name: &str) -> Value {
+pub(crate) fn built_in_pool(name: &str) -> Value {
     let spec = json!({"machineConfigSelector": {"matchLabels": {POOL_LABEL: name}}});
     json!({"apiVersion": POOL.api_version(), "kind": POOL.name, "metadata": {"name": name}, "spec": spec})
 }

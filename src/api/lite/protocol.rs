@@ -5,7 +5,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
-use crate::api::measures::Measures;
+use crate::api::metrics::Measures;
 use crate::api::protocol::{Happening as H, Keys, Protocol};
 use crate::api::report::Stance;
 use crate::api::status::{Conditions, PoolReport, Status};
@@ -13,7 +13,7 @@ use crate::model::{Rendered, Timings};
 use crate::rollout::drain::Manner;
 use crate::rollout::{Counts, Pace, Phase, Summary};
 
-pub(in crate::api) const PROTOCOL: Protocol = Protocol {
+pub(crate) const PROTOCOL: Protocol = Protocol {
     keys: Keys {
         current: "mco.in-cloud.io/current-revision",
         phase: "mco.in-cloud.io/agent-state",
@@ -47,8 +47,14 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         Stance::Done => "done",
         Stance::Degraded | Stance::Unreconcilable => "error",
     },
-    originals: ("mco-controller.in-cloud.io", "app.kubernetes.io/name in (mco-agent,machine-config)"),
-    drain: Manner { evicts_finished: false, spared_namespace: Some("machine-config-system") },
+    originals: (
+        "mco-controller.in-cloud.io",
+        "app.kubernetes.io/name in (mco-agent,machine-config)",
+    ),
+    drain: Manner {
+        evicts_finished: false,
+        spared_namespace: Some("machine-config-system"),
+    },
     timings,
     events: &[
         (H::RenderFailed, "RenderFailed", true),
@@ -87,15 +93,32 @@ fn timings(own: Timings) -> Timings {
 
 /// Lite counts a node that two pools claim in both.
 fn counts(summary: &Summary) -> Counts {
-    summary.members.with(summary.contested, |members, contested| members + contested)
+    summary
+        .members
+        .with(summary.contested, |members, contested| members + contested)
 }
 
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
-    let Summary { target, failures, timed_out, overlap, commonest, pending_reboots, owed_changes, .. } = report.summary;
-    let (nodes, sentence, stuck) = (counts(report.summary), report.sentence(), report.stuck_sentence());
-    let (is_updating, is_draining) = (target.is_some() && nodes.on_target < nodes.all, nodes.draining > 0);
+    let Summary {
+        target,
+        failures,
+        timed_out,
+        overlap,
+        commonest,
+        pending_reboots,
+        owed_changes,
+        ..
+    } = report.summary;
+    let nodes = counts(report.summary);
+    let sentence = report.sentence();
+    let stuck = report.stuck_sentence();
+    let is_updating = target.is_some() && nodes.on_target < nodes.all;
+    let is_draining = nodes.draining > 0;
     let degradations = [
-        ("RenderFailed", report.render_fault.unwrap_or_default().to_owned()),
+        (
+            "RenderFailed",
+            report.render_fault.unwrap_or_default().to_owned(),
+        ),
         ("NodeErrors", report.summary.failures_sentence()),
         ("RevisionFailed", report.halt_sentence()),
         ("PoolOverlapDetected", overlap.clone()),
@@ -116,29 +139,76 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
 
     let mut conditions = Conditions::after(pool, now);
     for (kind, holds, [if_true, if_false], message) in [
-        ("Ready", readiness == "AllNodesUpdated", [readiness; 2], sentence.as_str()),
-        ("Updating", is_updating, ["RolloutInProgress", "RolloutComplete"], if is_updating { &sentence } else { "" }),
-        ("Draining", is_draining, ["DrainInProgress", "NoDrainsActive"], &report.summary.drains),
+        (
+            "Ready",
+            readiness == "AllNodesUpdated",
+            [readiness; 2],
+            sentence.as_str(),
+        ),
+        (
+            "Updating",
+            is_updating,
+            ["RolloutInProgress", "RolloutComplete"],
+            if is_updating { &sentence } else { "" },
+        ),
+        (
+            "Draining",
+            is_draining,
+            ["DrainInProgress", "NoDrainsActive"],
+            &report.summary.drains,
+        ),
         (
             "Degraded",
             degradation.is_some(),
             [degradation.map_or("", |(reason, _)| reason), "NoErrors"],
             degradation.map_or("", |(_, text)| text),
         ),
-        ("PoolOverlap", !overlap.is_empty(), ["NodesInMultiplePools", "NoOverlap"], overlap),
-        ("DrainStuck", !stuck.is_empty(), ["DrainTimeout", "DrainComplete"], &stuck),
-        ("RevisionFailed", report.record.failure.is_some(), ["NodeFailed", "NoFailure"], &report.failure_sentence()),
-        ("RebootPending", !pending_reboots.is_empty(), ["NodesAwaitReboot", "NoRebootPending"], pending_reboots),
-        ("ChangesOwed", !owed_changes.is_empty(), ["NodesOweChanges", "NoChangesOwed"], owed_changes),
+        (
+            "PoolOverlap",
+            !overlap.is_empty(),
+            ["NodesInMultiplePools", "NoOverlap"],
+            overlap,
+        ),
+        (
+            "DrainStuck",
+            !stuck.is_empty(),
+            ["DrainTimeout", "DrainComplete"],
+            &stuck,
+        ),
+        (
+            "RevisionFailed",
+            report.record.failure.is_some(),
+            ["NodeFailed", "NoFailure"],
+            &report.failure_sentence(),
+        ),
+        (
+            "RebootPending",
+            !pending_reboots.is_empty(),
+            ["NodesAwaitReboot", "NoRebootPending"],
+            pending_reboots,
+        ),
+        (
+            "ChangesOwed",
+            !owed_changes.is_empty(),
+            ["NodesOweChanges", "NoChangesOwed"],
+            owed_changes,
+        ),
     ] {
         conditions.set(kind, holds, if holds { if_true } else { if_false }, message)["observedGeneration"] =
             pool["metadata"]["generation"].clone();
     }
     conditions.on_rise("Updating", is_updating, H::RolloutBegan, &sentence);
-    conditions.news.extend((conditions.was("Updating") && !is_updating).then(|| (H::RolloutEnded, sentence.clone())));
+    conditions.news.extend(
+        (conditions.was("Updating") && !is_updating).then(|| (H::RolloutEnded, sentence.clone())),
+    );
     conditions.on_rise("PoolOverlap", !overlap.is_empty(), H::Overlap, overlap);
     conditions.on_rise("DrainStuck", !stuck.is_empty(), H::DrainStuck, &stuck);
-    conditions.on_rise("Degraded", report.render_fault.is_some(), H::RenderFailed, &degradations[0].1);
+    conditions.on_rise(
+        "Degraded",
+        report.render_fault.is_some(),
+        H::RenderFailed,
+        &degradations[0].1,
+    );
 
     let mut fields = json!({
         "currentRevision": commonest,
@@ -164,9 +234,13 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
 
 /// The count goes with it, or the server would take the new target for one that a node runs.
 fn target(pool: &Value, name: &str, _: Vec<&str>) -> Option<Value> {
-    let mut status = json!({"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0});
+    let mut status =
+        json!({"targetRevision": name, "updatedMachineCount": 0, "readyMachineCount": 0});
     // The Go implementation's CRD requires them all.
-    for key in OTHER_COUNTS.into_iter().filter(|key| pool["status"][key].is_null()) {
+    for key in OTHER_COUNTS
+        .into_iter()
+        .filter(|key| pool["status"][key].is_null())
+    {
         status[key] = 0.into();
     }
     (pool["status"]["targetRevision"] != name).then(|| json!({"status": status}))
@@ -185,25 +259,49 @@ const OTHER_COUNTS: [&str; 7] = [
 /// The Go implementation's CRD requires this, and has no other place for the flag. Our agents ask the pool for the rest.
 fn annotate(object: &mut Value, rendered: &Rendered) {
     let (strategy, interval) = super::RULES.rebooting;
-    object["spec"]["reboot"] =
-        json!({"required": rendered.content.reboot.required, "strategy": strategy, "minIntervalSeconds": interval});
+    object["spec"]["reboot"] = json!({"required": rendered.content.reboot.required, "strategy": strategy, "minIntervalSeconds": interval});
 }
 
 fn metrics(measures: &Measures, registry: &mut Registry) {
-    measures.by_pool(registry, "mco_cordoned_nodes", "Cordoned nodes", |pool| counts(&pool.summary).cordoned);
-    measures
-        .by_pool(registry, "mco_draining_nodes", "Nodes that are being drained", |pool| counts(&pool.summary).draining);
-    measures.by_pool(registry, "mco_pool_overlap_nodes_total", "Nodes that another pool claims too", |pool| {
-        pool.summary.contested.all
+    measures.by_pool(registry, "mco_cordoned_nodes", "Cordoned nodes", |pool| {
+        counts(&pool.summary).cordoned
     });
+    measures.by_pool(
+        registry,
+        "mco_draining_nodes",
+        "Nodes that are being drained",
+        |pool| counts(&pool.summary).draining,
+    );
+    measures.by_pool(
+        registry,
+        "mco_pool_overlap_nodes_total",
+        "Nodes that another pool claims too",
+        |pool| pool.summary.contested.all,
+    );
     registry.register(
         "mco_pool_overlap_conflicts_total",
         "Nodes that several pools claim",
         ConstGauge::new(measures.contested_nodes as i64),
     );
     let totals = measures.totals.clone();
-    registry.register("mco_pool_reconcile", "Writes to a pool's object, by their result", totals.reconciles);
-    registry.register("mco_pool_reconcile_duration_seconds", "How long those took", totals.reconcile_seconds);
-    registry.register("mco_drain_stuck", "Drains that passed their timeout", totals.stuck_drains);
-    registry.register("mco_drain_duration_seconds", "From a cordon until the node was drained", totals.drain_seconds);
+    registry.register(
+        "mco_pool_reconcile",
+        "Writes to a pool's object, by their result",
+        totals.reconciles,
+    );
+    registry.register(
+        "mco_pool_reconcile_duration_seconds",
+        "How long those took",
+        totals.reconcile_seconds,
+    );
+    registry.register(
+        "mco_drain_stuck",
+        "Drains that passed their timeout",
+        totals.stuck_drains,
+    );
+    registry.register(
+        "mco_drain_duration_seconds",
+        "From a cordon until the node was drained",
+        totals.drain_seconds,
+    );
 }

@@ -14,7 +14,7 @@ use crate::document::{Field as F, Node, Report, Shape};
 use crate::ignition::{Entry, list};
 use crate::model::{Config, Content, Rendered, Strictness};
 
-pub(in crate::api) const RENDERED: Kind = Kind {
+pub(crate) const RENDERED: Kind = Kind {
     group: GROUP,
     version: VERSION,
     name: "RenderedMachineConfig",
@@ -34,12 +34,28 @@ const SPEC: &[F] = &[
     F::text("poolName"),
     F::text("revision").about("The first ten digits of the hash."),
     F::text("configHash"),
-    F::list("sources", &Shape::Object(&[F::text("name").required(), F::integer("priority")])),
-    F::object("config", &[entries::FILES, entries::SYSTEMD, entries::REBOOT]),
-    F::object("rebootRequirements", &[F::new("files", Shape::Free), F::new("units", Shape::Free)])
-        .about("For each path and unit, whether a change to it needs a reboot."),
-    F::object("reboot", &[F::boolean("required"), pool::STRATEGY, F::new("minIntervalSeconds", pool::COUNT)])
-        .about("Where MCO Lite's Go implementation keeps the reboot flag. Only `required` is read."),
+    F::list(
+        "sources",
+        &Shape::Object(&[F::text("name").required(), F::integer("priority")]),
+    ),
+    F::object(
+        "config",
+        &[entries::FILES, entries::SYSTEMD, entries::REBOOT],
+    ),
+    F::object(
+        "rebootRequirements",
+        &[F::new("files", Shape::Free), F::new("units", Shape::Free)],
+    )
+    .about("For each path and unit, whether a change to it needs a reboot."),
+    F::object(
+        "reboot",
+        &[
+            F::boolean("required"),
+            pool::STRATEGY,
+            F::new("minIntervalSeconds", pool::COUNT),
+        ],
+    )
+    .about("Where MCO Lite's Go implementation keeps the reboot flag. Only `required` is read."),
 ];
 
 #[derive(Default, Deserialize)]
@@ -58,7 +74,7 @@ struct Requirements {
 }
 
 /// Lite's own hash, so that a cluster which ran its Go implementation keeps its revisions.
-pub(super) fn hash(content: &Content) -> String {
+pub(crate) fn hash(content: &Content) -> String {
     let mut entries = Entries::of(content);
     entries.reboot.reason.clear();
     let mut json = serde_json::to_string(&entries).expect("the entries have only text keys");
@@ -70,21 +86,41 @@ pub(super) fn hash(content: &Content) -> String {
 }
 
 /// Generated content as it comes back from a rendered object. A change to it needs a reboot, for this reason.
-pub(in crate::api) fn as_stored(content: &Content, reason: &str) -> Content {
+pub(crate) fn as_stored(content: &Content, reason: &str) -> Content {
     let mut entries = Entries::of(content);
-    entries.reboot = RebootSpec { required: true, reason: reason.to_owned() };
+    entries.reboot = RebootSpec {
+        required: true,
+        reason: reason.to_owned(),
+    };
     entries.to_model(&mut Report::default()).0
 }
 
-pub(in crate::api) fn rendered_object(rendered: &Rendered) -> Value {
-    let (hash, entries) = (hash(&rendered.content), Entries::of(&rendered.content));
+pub(crate) fn rendered_object(rendered: &Rendered) -> Value {
+    let hash = hash(&rendered.content);
+    let entries = Entries::of(&rendered.content);
     let flag = |key: &String, entry: fn(String) -> Entry| {
-        (key.clone(), rendered.content.reboot.entries.contains(&entry(key.clone())))
+        (
+            key.clone(),
+            rendered
+                .content
+                .reboot
+                .entries
+                .contains(&entry(key.clone())),
+        )
     };
-    let files: BTreeMap<_, _> = list(&entries.files).iter().map(|file| flag(&file.path, Entry::Path)).collect();
-    let units: BTreeMap<_, _> = list(&entries.systemd.units).iter().map(|unit| flag(&unit.name, Entry::Unit)).collect();
-    let sources: Vec<_> =
-        rendered.sources.iter().map(|source| json!({"name": source.name, "priority": source.priority})).collect();
+    let files: BTreeMap<_, _> = list(&entries.files)
+        .iter()
+        .map(|file| flag(&file.path, Entry::Path))
+        .collect();
+    let units: BTreeMap<_, _> = list(&entries.systemd.units)
+        .iter()
+        .map(|unit| flag(&unit.name, Entry::Unit))
+        .collect();
+    let sources: Vec<_> = rendered
+        .sources
+        .iter()
+        .map(|source| json!({"name": source.name, "priority": source.priority}))
+        .collect();
     json!({
         "apiVersion": RENDERED.api_version(),
         "kind": RENDERED.name,
@@ -100,18 +136,36 @@ pub(in crate::api) fn rendered_object(rendered: &Rendered) -> Value {
     })
 }
 
-pub(in crate::api) fn read_rendered(node: &Node<'_>) -> Read<Config> {
+pub(crate) fn read_rendered(node: &Node<'_>) -> Read<Config> {
     let (mut reading, mut spec) = Reading::start::<RenderedSpec>(&RENDERED, node, None);
     spec.config.reboot.required |= spec.reboot.required;
     let report = &mut reading.report;
-    let (mut content, entries) =
-        report.within("spec", |report| report.within("config", |report| spec.config.to_model(report)));
+    let (mut content, entries) = report.within("spec", |report| {
+        report.within("config", |report| spec.config.to_model(report))
+    });
     if let Some(Requirements { files, units }) = spec.reboot_requirements {
-        let flagged =
-            |all: BTreeMap<String, Value>| all.into_iter().filter(|(_, flag)| *flag == true).map(|(key, _)| key);
-        content.reboot.entries = flagged(files).map(Entry::Path).chain(flagged(units).map(Entry::Unit)).collect();
+        let flagged = |all: BTreeMap<String, Value>| {
+            all.into_iter()
+                .filter(|(_, flag)| *flag == true)
+                .map(|(key, _)| key)
+        };
+        content.reboot.entries = flagged(files)
+            .map(Entry::Path)
+            .chain(flagged(units).map(Entry::Unit))
+            .collect();
     }
-    let diagnostics = reading.diagnostics(|field| spec.config.entry_at(field), Strictness::Ignitions);
-    let object = Config { origin: reading.origin, labels: reading.labels, priority: 0, content, entries };
-    Read { object, diagnostics, is_identified: true }
+    let diagnostics =
+        reading.diagnostics(|field| spec.config.entry_at(field), Strictness::Ignitions);
+    let object = Config {
+        origin: reading.origin,
+        labels: reading.labels,
+        priority: 0,
+        content,
+        entries,
+    };
+    Read {
+        object,
+        diagnostics,
+        is_identified: true,
+    }
 }

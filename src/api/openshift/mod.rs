@@ -1,16 +1,17 @@
 //! OpenShift's `machineconfiguration.openshift.io/v1`.
 
-mod config;
-pub(crate) mod drop_in;
-mod generators;
+pub(crate) mod config;
+pub(crate) mod generator_kinds;
+pub(crate) mod kubelet_fields;
+pub(crate) mod mcs_compat;
 mod pool;
 mod protocol;
 
-pub(super) use config::{CONFIG, check_kernel_arguments, is_rendered, read_config, rendered_object, spec_of};
-pub(crate) use generators::{GENERATED_FROM, Generated, GeneratorOutcome, Product};
-pub(super) use generators::{Generator, Memory, generate, is_from_a_controller, literal, read_generator};
-pub(super) use pool::{POOL, built_in_pool, read_pool};
-pub(super) use protocol::PROTOCOL;
+pub(crate) use self::config::{
+    CONFIG, check_kernel_arguments, is_rendered, read_config, rendered_object, spec_of,
+};
+pub(crate) use self::pool::{POOL, built_in_pool, read_pool};
+pub(crate) use self::protocol::PROTOCOL;
 
 use super::Kind;
 use crate::model::{Action, Overlap, Rules, Strategy};
@@ -18,10 +19,15 @@ use crate::render;
 
 const GROUP: &str = "machineconfiguration.openshift.io";
 const VERSION: &str = "v1";
-pub(super) const ROLE: &str = "machineconfiguration.openshift.io/role";
+pub(crate) const ROLE: &str = "machineconfiguration.openshift.io/role";
 
-pub(super) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &generators::KUBELET, &generators::CONTAINER_RUNTIME];
-pub(super) const RULES: Rules = Rules {
+pub(crate) const KINDS: &[&Kind] = &[
+    &CONFIG,
+    &POOL,
+    &generator_kinds::KUBELET,
+    &generator_kinds::CONTAINER_RUNTIME,
+];
+pub(crate) const RULES: Rules = Rules {
     overlap: Overlap::Merged,
     hash: render::canonical_hash,
     name_digits: 32,

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::{GROUP, ROLE, VERSION};
 use crate::api::Kind;
-use crate::api::budget::{self, MaxUnavailable};
+use crate::api::core::budget::{self, MaxUnavailable};
+use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, Read, Reading};
-use crate::api::selector::{self, LabelSelector};
 use crate::document::{Field as F, Level, Node, Shape};
 use crate::model::{Budget, Labels, Origin, Pool, Requirement, Selector, Strictness, Timings};
 
-pub(in crate::api) const POOL: Kind = Kind {
+pub(crate) const POOL: Kind = Kind {
     group: GROUP,
     version: VERSION,
     name: "MachineConfigPool",
@@ -25,30 +25,53 @@ pub(in crate::api) const POOL: Kind = Kind {
     status: STATUS,
     columns: &[
         ("Config", "string", ".status.configuration.name"),
-        ("Updated", "string", r#".status.conditions[?(@.type=="Updated")].status"#),
-        ("Updating", "string", r#".status.conditions[?(@.type=="Updating")].status"#),
-        ("Degraded", "string", r#".status.conditions[?(@.type=="Degraded")].status"#),
+        (
+            "Updated",
+            "string",
+            r#".status.conditions[?(@.type=="Updated")].status"#,
+        ),
+        (
+            "Updating",
+            "string",
+            r#".status.conditions[?(@.type=="Updating")].status"#,
+        ),
+        (
+            "Degraded",
+            "string",
+            r#".status.conditions[?(@.type=="Degraded")].status"#,
+        ),
         ("MachineCount", "number", ".status.machineCount"),
         ("ReadyMachineCount", "number", ".status.readyMachineCount"),
-        ("UpdatedMachineCount", "number", ".status.updatedMachineCount"),
-        ("DegradedMachineCount", "number", ".status.degradedMachineCount"),
+        (
+            "UpdatedMachineCount",
+            "number",
+            ".status.updatedMachineCount",
+        ),
+        (
+            "DegradedMachineCount",
+            "number",
+            ".status.degradedMachineCount",
+        ),
     ],
 };
 
 const SPEC: &[F] = &[
-    selector::field("machineConfigSelector").about("The MachineConfigs to merge. Without it, none."),
+    selector::field("machineConfigSelector")
+        .about("The MachineConfigs to merge. Without it, none."),
     selector::field("nodeSelector").about("The pool's nodes. Without it, or if it is empty, none."),
     F::boolean("paused").about("While true, no node starts an update."),
     F::new("maxUnavailable", Shape::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
-    F::object("configuration", &CONFIGURATION).about("The rendered config to reach. The controller sets it."),
+    F::object("configuration", &CONFIGURATION)
+        .about("The rendered config to reach. The controller sets it."),
     F::list("pinnedImageSets", &Shape::Object(NAMED))
         .keywords(r#"{"maxItems": 100}"#)
         .about("Accepted, and has no effect."),
     F::object("osImageStream", NAMED).about("Accepted, and has no effect."),
 ];
 
-pub(super) const SELECTS_ALL: &str = "an empty selector would take everything, what belongs to `master` too";
+pub(crate) const SELECTS_ALL: &str =
+    "an empty selector would take everything, what belongs to `master` too";
 
 const NAMED: &[F] = &[F::text("name").required()];
 
@@ -63,7 +86,15 @@ const REFERENCE: [F; 7] = [
 ];
 
 const CONFIGURATION: [F; 8] = {
-    let [api_version, kind, name, namespace, uid, resource_version, field_path] = REFERENCE;
+    let [
+        api_version,
+        kind,
+        name,
+        namespace,
+        uid,
+        resource_version,
+        field_path,
+    ] = REFERENCE;
     [
         api_version,
         kind,
@@ -78,14 +109,18 @@ const CONFIGURATION: [F; 8] = {
 
 const STATUS: &[F] = &[
     F::integer("observedGeneration"),
-    F::object("configuration", &CONFIGURATION).about("The last rendered config that the whole pool ran."),
+    F::object("configuration", &CONFIGURATION)
+        .about("The last rendered config that the whole pool ran."),
     F::integer("machineCount"),
     F::integer("updatedMachineCount"),
     F::integer("readyMachineCount"),
     F::integer("unavailableMachineCount"),
     F::integer("degradedMachineCount"),
     meta::CONDITIONS,
-    F::list("certExpirys", &Shape::Object(&[F::text("bundle"), F::text("subject"), F::text("expiry")])),
+    F::list(
+        "certExpirys",
+        &Shape::Object(&[F::text("bundle"), F::text("subject"), F::text("expiry")]),
+    ),
     F::list("poolSynchronizersStatus", &SYNCHRONIZER),
     F::object("osImageStream", NAMED),
 ];
@@ -109,27 +144,51 @@ struct PoolSpec {
     max_unavailable: Option<MaxUnavailable>,
 }
 
-pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
     const CONFIGS: &str = "machineConfigSelector";
     const HELP: &str = "give it `matchLabels` or `matchExpressions`";
     let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
-    let (mut configs, mut nodes, mut budget) = (Selector::Nothing, Selector::Nothing, Budget::Nodes(1));
+    let mut configs = Selector::Nothing;
+    let mut nodes = Selector::Nothing;
+    let mut budget = Budget::Nodes(1);
     reading.report.within("spec", |report| {
-        report.field("nodeSelector", &spec.node_selector, |report, selector| nodes = selector.to_model(report));
+        report.field("nodeSelector", &spec.node_selector, |report, selector| {
+            nodes = selector.to_model(report)
+        });
         if nodes == Selector::All(Vec::new()) {
             report.warn("nodeSelector", SELECTS_ALL, HELP);
         }
-        report.field("maxUnavailable", &spec.max_unavailable, |report, written| match written.parts() {
-            Some((0, _)) => _ = report.warn("", "0 is taken as 1", "to stop a rollout, set `paused: true`"),
-            Some((percent, true)) => budget = Budget::PercentRoundedDown(percent),
-            Some((count, false)) => budget = Budget::Nodes(count),
-            None => _ = report.error("", "this is not a budget", budget::HELP),
-        });
-        report.field(CONFIGS, &spec.machine_config_selector, |report, selector| configs = selector.to_model(report));
+        report.field(
+            "maxUnavailable",
+            &spec.max_unavailable,
+            |report, written| match written.parts() {
+                Some((0, _)) => {
+                    _ = report.warn(
+                        "",
+                        "0 is taken as 1",
+                        "to stop a rollout, set `paused: true`",
+                    )
+                }
+                Some((percent, true)) => budget = Budget::PercentRoundedDown(percent),
+                Some((count, false)) => budget = Budget::Nodes(count),
+                None => _ = report.error("", "this is not a budget", budget::HELP),
+            },
+        );
+        report.field(
+            CONFIGS,
+            &spec.machine_config_selector,
+            |report, selector| configs = selector.to_model(report),
+        );
         match &configs {
-            Selector::Nothing => _ = report.warn(CONFIGS, "with no selector, the pool's config is empty", HELP),
+            Selector::Nothing => {
+                _ = report.warn(
+                    CONFIGS,
+                    "with no selector, the pool's config is empty",
+                    HELP,
+                )
+            }
             Selector::All(requirements) if requirements.is_empty() => {
                 report.error(CONFIGS, SELECTS_ALL, HELP);
             }
@@ -137,14 +196,25 @@ pub(in crate::api) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Re
         }
     });
     let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
-    let object = Pool { is_paused: spec.paused, budget, ..pool(reading.origin, reading.labels, configs, nodes) };
-    Read { object, diagnostics, is_identified }
+    let object = Pool {
+        is_paused: spec.paused,
+        budget,
+        ..pool(reading.origin, reading.labels, configs, nodes)
+    };
+    Read {
+        object,
+        diagnostics,
+        is_identified,
+    }
 }
 
 fn pool(origin: Origin, labels: Labels, configs: Selector, nodes: Selector) -> Pool {
     let nodes = match nodes {
         Selector::All(mut requirements) if !requirements.is_empty() => {
-            requirements.push(("kubernetes.io/os".to_owned(), Requirement::NotIn(vec!["windows".to_owned()])));
+            requirements.push((
+                "kubernetes.io/os".to_owned(),
+                Requirement::NotIn(vec!["windows".to_owned()]),
+            ));
             Selector::All(requirements)
         }
         _ => Selector::Nothing,
@@ -168,9 +238,14 @@ fn pool(origin: Origin, labels: Labels, configs: Selector, nodes: Selector) -> P
 }
 
 /// `master` or `worker`, as a directory has them and as the controller makes them.
-pub(in crate::api) fn built_in_pool(name: &str) -> Value {
-    let role = if name == "master" { "control-plane" } else { name };
-    let labels = json!({format!("{GROUP}/mco-built-in"): "", format!("pools.operator.{GROUP}/{name}"): ""});
+pub(crate) fn built_in_pool(name: &str) -> Value {
+    let role = if name == "master" {
+        "control-plane"
+    } else {
+        name
+    };
+    let labels =
+        json!({format!("{GROUP}/mco-built-in"): "", format!("pools.operator.{GROUP}/{name}"): ""});
     json!({
         "apiVersion": POOL.api_version(),
         "kind": POOL.name,

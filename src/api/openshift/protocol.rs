@@ -10,7 +10,7 @@ use super::config::GENERATED_BY;
 use super::pool::SELECTS_ALL;
 use super::{CONFIG, built_in_pool};
 use crate::api::dialect::BUILT_IN_POOLS;
-use crate::api::measures::{Measures, gauges};
+use crate::api::metrics::{Measures, gauges};
 use crate::api::protocol::{Happening as H, Keys, Protocol};
 use crate::api::report::{AgentMeasures, Stance};
 use crate::api::status::{Conditions, PoolReport, Status};
@@ -18,7 +18,7 @@ use crate::model::{Rendered, Timings};
 use crate::rollout::drain::Manner;
 use crate::rollout::{Phase, Summary};
 
-pub(in crate::api) const PROTOCOL: Protocol = Protocol {
+pub(crate) const PROTOCOL: Protocol = Protocol {
     keys: Keys {
         current: "machineconfiguration.openshift.io/currentConfig",
         phase: "machineconfiguration.openshift.io/state",
@@ -45,8 +45,14 @@ pub(in crate::api) const PROTOCOL: Protocol = Protocol {
         ("Unreconcilable", Phase::Failed),
     ],
     stances: word,
-    originals: ("machine-config-controller", "k8s-app in (machine-config-daemon,machine-config-controller)"),
-    drain: Manner { evicts_finished: true, spared_namespace: None },
+    originals: (
+        "machine-config-controller",
+        "k8s-app in (machine-config-daemon,machine-config-controller)",
+    ),
+    drain: Manner {
+        evicts_finished: true,
+        spared_namespace: None,
+    },
     timings: |own| own.or(DEFAULTS),
     events: &[
         (H::Rendered, "RenderedConfigGenerated", false),
@@ -89,11 +95,23 @@ const DEFAULTS: Timings = Timings {
 };
 
 fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
-    let Summary { members, failures, overlap, is_paused, target, pending_reboots, owed_changes, .. } = report.summary;
+    let Summary {
+        members,
+        failures,
+        overlap,
+        is_paused,
+        target,
+        pending_reboots,
+        owed_changes,
+        ..
+    } = report.summary;
     let is_finished = report.summary.is_finished();
     let is_updated = is_finished || report.is_unused();
-    let (sentence, failed, stuck) = (report.sentence(), report.summary.failures_sentence(), report.stuck_sentence());
-    let (is_updating, fault) = (!is_updated && !is_paused, report.render_fault.unwrap_or_default());
+    let sentence = report.sentence();
+    let failed = report.summary.failures_sentence();
+    let stuck = report.stuck_sentence();
+    let is_updating = !is_updated && !is_paused;
+    let fault = report.render_fault.unwrap_or_default();
     let degradation = [failed.as_str(), fault, &report.halt_sentence()]
         .into_iter()
         .filter(|text| !text.is_empty())
@@ -106,23 +124,59 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     };
 
     let mut conditions = Conditions::after(pool, now);
-    conditions.set("Updated", is_updated, "", if is_updated { &sentence } else { "" });
-    conditions.set("Updating", is_updating, "", if is_updated { "" } else { &sentence });
+    conditions.set(
+        "Updated",
+        is_updated,
+        "",
+        if is_updated { &sentence } else { "" },
+    );
+    conditions.set(
+        "Updating",
+        is_updating,
+        "",
+        if is_updated { "" } else { &sentence },
+    );
     conditions.set("NodeDegraded", !failures.is_empty(), &count, &failed);
     conditions.set("RenderDegraded", !fault.is_empty(), "", fault);
     conditions.set("Degraded", !degradation.is_empty(), "", &degradation);
     conditions.set("PoolOverlap", !overlap.is_empty(), "", overlap);
     conditions.set("DrainStuck", !stuck.is_empty(), "", &stuck);
-    conditions.set("RevisionFailed", report.record.failure.is_some(), "", &report.failure_sentence());
-    conditions.set("RebootPending", !pending_reboots.is_empty(), "", pending_reboots);
+    conditions.set(
+        "RevisionFailed",
+        report.record.failure.is_some(),
+        "",
+        &report.failure_sentence(),
+    );
+    conditions.set(
+        "RebootPending",
+        !pending_reboots.is_empty(),
+        "",
+        pending_reboots,
+    );
     conditions.set("ChangesOwed", !owed_changes.is_empty(), "", owed_changes);
-    conditions.on_rise("Updating", is_updating && members.all > 0, H::RolloutBegan, &sentence);
-    conditions.on_rise("Updated", is_finished && members.all > 0, H::RolloutEnded, &sentence);
+    conditions.on_rise(
+        "Updating",
+        is_updating && members.all > 0,
+        H::RolloutBegan,
+        &sentence,
+    );
+    conditions.on_rise(
+        "Updated",
+        is_finished && members.all > 0,
+        H::RolloutEnded,
+        &sentence,
+    );
     conditions.on_rise("PoolOverlap", !overlap.is_empty(), H::Overlap, overlap);
     conditions.on_rise("RenderDegraded", !fault.is_empty(), H::RenderFailed, fault);
-    let selects_all = ["machineConfigSelector", "nodeSelector"].into_iter().find(|key| pool["spec"][key] == json!({}));
-    if let Some(key) = selects_all.filter(|_| pool["status"]["observedGeneration"] != pool["metadata"]["generation"]) {
-        conditions.news.push((H::SelectingAll, format!("spec.{key}: {SELECTS_ALL}")));
+    let selects_all = ["machineConfigSelector", "nodeSelector"]
+        .into_iter()
+        .find(|key| pool["spec"][key] == json!({}));
+    if let Some(key) = selects_all
+        .filter(|_| pool["status"]["observedGeneration"] != pool["metadata"]["generation"])
+    {
+        conditions
+            .news
+            .push((H::SelectingAll, format!("spec.{key}: {SELECTS_ALL}")));
     }
 
     let mut fields = json!({
@@ -135,7 +189,8 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
     });
     if is_finished {
         let source = &pool["spec"]["configuration"]["source"];
-        fields["configuration"] = json!({"name": target, "source": source.as_array().cloned().unwrap_or_default()});
+        fields["configuration"] =
+            json!({"name": target, "source": source.as_array().cloned().unwrap_or_default()});
     }
     conditions.into_status(fields)
 }
@@ -160,23 +215,44 @@ fn annotate(object: &mut Value, rendered: &Rendered) {
 }
 
 fn metrics(measures: &Measures, registry: &mut Registry) {
-    measures.by_pool(registry, "mco_machine_count", "Nodes in the pool", |pool| pool.summary.members.all);
-    measures.by_pool(registry, "mco_updated_machine_count", "Nodes that are done with the target", |pool| {
-        pool.summary.members.done
+    measures.by_pool(registry, "mco_machine_count", "Nodes in the pool", |pool| {
+        pool.summary.members.all
     });
-    measures.by_pool(registry, "mco_degraded_machine_count", "Nodes that failed", |pool| pool.summary.failures.len());
-    measures.by_pool(registry, "mco_unavailable_machine_count", "Nodes that are out, or have no agent", |pool| {
-        pool.summary.members.out + pool.summary.members.silent
-    });
-    measures
-        .by_pool(registry, "os_image_url_override", "1 if a config sets the image", |pool| pool.overrides_image.into());
+    measures.by_pool(
+        registry,
+        "mco_updated_machine_count",
+        "Nodes that are done with the target",
+        |pool| pool.summary.members.done,
+    );
+    measures.by_pool(
+        registry,
+        "mco_degraded_machine_count",
+        "Nodes that failed",
+        |pool| pool.summary.failures.len(),
+    );
+    measures.by_pool(
+        registry,
+        "mco_unavailable_machine_count",
+        "Nodes that are out, or have no agent",
+        |pool| pool.summary.members.out + pool.summary.members.silent,
+    );
+    measures.by_pool(
+        registry,
+        "os_image_url_override",
+        "1 if a config sets the image",
+        |pool| pool.overrides_image.into(),
+    );
 
     let node = |name: &String| (vec![("node", name.clone())], 1);
     gauges(
         registry,
         "mcc_drain_err",
         "1 for a drain past its timeout",
-        measures.pools.values().flat_map(|pool| &pool.summary.stuck).map(node),
+        measures
+            .pools
+            .values()
+            .flat_map(|pool| &pool.summary.stuck)
+            .map(node),
     );
     gauges(
         registry,
@@ -203,7 +279,12 @@ fn metrics(measures: &Measures, registry: &mut Registry) {
             1,
         )
     });
-    gauges(registry, "mco_state", "1 for the state that a pool is in", states);
+    gauges(
+        registry,
+        "mco_state",
+        "1 for the state that a pool is in",
+        states,
+    );
     let parts = measures.pools.iter().flat_map(|(name, pool)| {
         let parts = [
             ("render", pool.is_render_failing),
@@ -212,10 +293,22 @@ fn metrics(measures: &Measures, registry: &mut Registry) {
         ];
         parts.map(|(part, is_failing)| {
             let state = if is_failing { "Failing" } else { "Synced" };
-            (vec![("subcontroller", part.to_owned()), ("state", state.to_owned()), ("object", name.clone())], 1)
+            (
+                vec![
+                    ("subcontroller", part.to_owned()),
+                    ("state", state.to_owned()),
+                    ("object", name.clone()),
+                ],
+                1,
+            )
         })
     });
-    gauges(registry, "mcc_sub_controller_state", "1 for the state of each part of a pool's work", parts);
+    gauges(
+        registry,
+        "mcc_sub_controller_state",
+        "1 for the state of each part of a pool's work",
+        parts,
+    );
 }
 
 fn word(stance: Stance) -> &'static str {
@@ -229,25 +322,49 @@ fn word(stance: Stance) -> &'static str {
 
 /// The reason is on the Node. As a label it would have no bound, so here it is only the kind of failure.
 fn agent_metrics(measures: &AgentMeasures, registry: &mut Registry) {
-    let AgentMeasures { report, system: (os, version), .. } = measures;
+    let AgentMeasures {
+        report,
+        system: (os, version),
+        ..
+    } = measures;
     let reason = match report.stance {
         Stance::Degraded if measures.drifted_since.is_some() => "ConfigDrift",
         Stance::Degraded | Stance::Unreconcilable => "UpdateFailed",
         _ => "",
     };
     for (name, help, labels) in [
-        ("mcd_state", "1 for the node's state", [("state", word(report.stance)), ("reason", reason)]),
+        (
+            "mcd_state",
+            "1 for the node's state",
+            [("state", word(report.stance)), ("reason", reason)],
+        ),
         (
             "mcd_update_state",
             "1 for the node's config",
-            [("config", report.current.as_deref().unwrap_or_default()), ("err", reason)],
+            [
+                ("config", report.current.as_deref().unwrap_or_default()),
+                ("err", reason),
+            ],
         ),
-        ("mcd_host_os_and_version", "1 for the machine's system", [("os", os.as_str()), ("version", version)]),
+        (
+            "mcd_host_os_and_version",
+            "1 for the machine's system",
+            [("os", os.as_str()), ("version", version)],
+        ),
     ] {
-        gauges(registry, name, help, [(labels.map(|(key, value)| (key, value.to_owned())).into(), 1)].into_iter());
+        gauges(
+            registry,
+            name,
+            help,
+            [(labels.map(|(key, value)| (key, value.to_owned())).into(), 1)].into_iter(),
+        );
     }
     let since = measures.drifted_since.map_or(0, Timestamp::as_second);
-    registry.register("mcd_config_drift", "Since when there is drift that is not put back", ConstGauge::new(since));
+    registry.register(
+        "mcd_config_drift",
+        "Since when there is drift that is not put back",
+        ConstGauge::new(since),
+    );
     registry.register(
         "mcd_pivot_errors_total",
         "Failed updates of the system",

@@ -9,14 +9,15 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::installation::StateDir;
 use super::{logging, output, pointer, runtime};
-use crate::api::{HOST, host};
-use crate::disk::write_durably;
+use crate::api::HOST;
+use crate::api::pilotlight::host;
 use crate::document::to_yaml;
+use crate::k8s::calls::{self, Call};
+use crate::k8s::kubernetes;
 use crate::model::{Identifier, MAX_HOSTNAME_BYTES};
-use crate::source::calls::{self, Call};
-use crate::source::census::{Census, Row};
-use crate::source::kubernetes;
-use crate::source::records::Records;
+use crate::status::hosts::{Census, Row};
+use crate::store::hosts::Records;
+use crate::sys::disk::write_durably;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pilotlight hosts --dir manifests\n  \
@@ -34,7 +35,13 @@ pub(super) struct Arguments {
     state: StateDir,
 
     /// With --dir, the server's. `install` and `boot` make the key for tokens there if it has none
-    #[arg(long, value_name = "DIR", default_value = "certs", env = "PILOTLIGHT_CERTS_DIR", global = true)]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "certs",
+        env = "PILOTLIGHT_CERTS_DIR",
+        global = true
+    )]
     certs_dir: PathBuf,
 
     #[command(flatten)]
@@ -47,7 +54,9 @@ pub(super) struct Arguments {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a Host for a machine that has been seen
-    #[command(after_help = "Example:\n  pilotlight hosts adopt 52:54:00:aa:bb:07 worker-7 --pool worker")]
+    #[command(
+        after_help = "Example:\n  pilotlight hosts adopt 52:54:00:aa:bb:07 worker-7 --pool worker"
+    )]
     Adopt {
         /// Its MAC address, UUID or serial number, as `hosts` lists it
         identifier: String,
@@ -86,7 +95,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             Some(Action::Release { holder }) => {
                 let freed = census
                     .records
-                    .change_slots(|slots| slots.free(|_, it| it.id == *holder || it.name == *holder))
+                    .change_slots(|slots| {
+                        slots.free(|_, it| it.id == *holder || it.name == *holder)
+                    })
                     .await?;
                 ensure!(
                     !freed.is_empty(),
@@ -97,7 +108,12 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             }
             Some(Action::Install(install)) => install.run(&census, &arguments.certs_dir).await,
             Some(Action::Boot(boot)) => boot.run(&census, &arguments.certs_dir).await,
-            Some(Action::Adopt { identifier, name, pool, dry_run }) => {
+            Some(Action::Adopt {
+                identifier,
+                name,
+                pool,
+                dry_run,
+            }) => {
                 let manifest = adoption(&census, identifier, name, pool.as_deref())?;
                 if *dry_run {
                     output::result(&to_yaml(&manifest))
@@ -110,15 +126,25 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn list(census: &Census, format: logging::Format) -> Result<()> {
-    let (rows, faults) = (census.rows(), census.inventory.manifests.diagnostics.errors());
-    faults.filter(|fault| fault.object().is_none()).for_each(|fault| output::note(format_args!("warning: {fault:#}")));
+    let rows = census.rows();
+    let faults = census.inventory.manifests.diagnostics.errors();
+    faults
+        .filter(|fault| fault.object().is_none())
+        .for_each(|fault| output::note(format_args!("warning: {fault:#}")));
     if format == logging::Format::Json {
         return output::json(&serde_json::json!({"hosts": rows, "slots": census.slots.pools}));
     }
     let cells = |row: &Row| {
-        let identifiers: Vec<String> =
-            row.identifiers.iter().map(|it| it.to_string().escape_debug().collect()).collect();
-        let unknown = || row.hostname.as_ref().map_or("(unknown)".to_owned(), |name| format!("(unknown: {name})"));
+        let identifiers: Vec<String> = row
+            .identifiers
+            .iter()
+            .map(|it| it.to_string().escape_debug().collect())
+            .collect();
+        let unknown = || {
+            row.hostname
+                .as_ref()
+                .map_or("(unknown)".to_owned(), |name| format!("(unknown: {name})"))
+        };
         [
             Some(row.name.clone().unwrap_or_else(unknown)),
             row.pool.clone(),
@@ -130,23 +156,62 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
         ]
         .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
     };
-    output::table(["NAME", "POOL", "STAGE", "ADDRESS", "SEEN", "REVISION", "IDENTIFIERS"], rows.iter().map(cells))?;
-    let holders =
-        census.slots.pools.iter().flat_map(|(pool, holders)| holders.iter().map(move |holder| (pool, holder)));
-    let slots = holders.map(|(pool, it)| [it.name.clone(), pool.clone(), format!("{:.0}", it.since), it.id.clone()]);
+    output::table(
+        [
+            "NAME",
+            "POOL",
+            "STAGE",
+            "ADDRESS",
+            "SEEN",
+            "REVISION",
+            "IDENTIFIERS",
+        ],
+        rows.iter().map(cells),
+    )?;
+    let holders = census
+        .slots
+        .pools
+        .iter()
+        .flat_map(|(pool, holders)| holders.iter().map(move |holder| (pool, holder)));
+    let slots = holders.map(|(pool, it)| {
+        [
+            it.name.clone(),
+            pool.clone(),
+            format!("{:.0}", it.since),
+            it.id.clone(),
+        ]
+    });
     if !census.slots.pools.is_empty() {
-        output::result(&format!("\n{}", output::columns(["SLOT HELD BY", "POOL", "SINCE", "ID"], slots).join("\n")))?;
+        output::result(&format!(
+            "\n{}",
+            output::columns(["SLOT HELD BY", "POOL", "SINCE", "ID"], slots).join("\n")
+        ))?;
     }
-    let details = rows.iter().filter_map(|row| row.name.as_ref().zip(row.detail.as_ref()));
+    let details = rows
+        .iter()
+        .filter_map(|row| row.name.as_ref().zip(row.detail.as_ref()));
     details.for_each(|(name, detail)| output::note(format_args!("{name}: {detail}")));
     Ok(())
 }
 
 /// It matches by the one identifier that was given. The machine's others may be those of its whole batch.
-fn adoption(census: &Census, text: &str, name: &str, pool: Option<&str>) -> Result<serde_json::Value> {
-    let read = |key: &'static str| Identifier::read(key, text.strip_prefix(&format!("{key}=")).unwrap_or(text)).ok();
+fn adoption(
+    census: &Census,
+    text: &str,
+    name: &str,
+    pool: Option<&str>,
+) -> Result<serde_json::Value> {
+    let read = |key: &'static str| {
+        Identifier::read(key, text.strip_prefix(&format!("{key}=")).unwrap_or(text)).ok()
+    };
     let seen = |identifier: Identifier| {
-        Some((census.sightings.iter().find(|sighting| sighting.identifiers.contains(&identifier))?, [identifier]))
+        Some((
+            census
+                .sightings
+                .iter()
+                .find(|sighting| sighting.identifiers.contains(&identifier))?,
+            [identifier],
+        ))
     };
     let found = Identifier::KEYS.into_iter().filter_map(read).find_map(seen);
     let (sighting, identifier) =
@@ -154,19 +219,42 @@ fn adoption(census: &Census, text: &str, name: &str, pool: Option<&str>) -> Resu
     if let Some(host) = census.inventory.hosts.matching(&identifier).first() {
         bail!("this machine is the Host {} already", host.name());
     }
-    ensure!(!census.inventory.hosts.all.contains_key(name), "there is a Host {name} already");
-    ensure!(name.len() <= MAX_HOSTNAME_BYTES, "a hostname has at most {MAX_HOSTNAME_BYTES} characters");
-    let pool = pool.or(sighting.pool.as_deref()).context("the machine has asked for no pool, so give --pool")?;
+    ensure!(
+        !census.inventory.hosts.all.contains_key(name),
+        "there is a Host {name} already"
+    );
+    ensure!(
+        name.len() <= MAX_HOSTNAME_BYTES,
+        "a hostname has at most {MAX_HOSTNAME_BYTES} characters"
+    );
+    let pool = pool
+        .or(sighting.pool.as_deref())
+        .context("the machine has asked for no pool, so give --pool")?;
     Ok(host::manifest(name, pool, &identifier))
 }
 
-async fn store(census: &Census, manifest: serde_json::Value, name: &str, arguments: &Arguments) -> Result<()> {
+async fn store(
+    census: &Census,
+    manifest: serde_json::Value,
+    name: &str,
+    arguments: &Arguments,
+) -> Result<()> {
     if let Records::Cluster(client) = &census.records {
-        Call::create(calls::collection(&HOST), manifest).send::<serde_json::Value>(client).await?;
+        Call::create(calls::collection(&HOST), manifest)
+            .send::<serde_json::Value>(client)
+            .await?;
         return output::result(&format!("the Host {name} is made"));
     }
-    let path = arguments.dir.clone().unwrap_or_default().join(format!("hosts/{name}.yaml"));
-    ensure!(path.symlink_metadata().is_err(), "{} exists already", path.display());
+    let path = arguments
+        .dir
+        .clone()
+        .unwrap_or_default()
+        .join(format!("hosts/{name}.yaml"));
+    ensure!(
+        path.symlink_metadata().is_err(),
+        "{} exists already",
+        path.display()
+    );
     write_durably(&path, &to_yaml(&manifest), 0o644)?;
     output::result(&format!("the Host {name} is made, in {}", path.display()))
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::boot::progress::{PendingRequest, Progress};
 use crate::cli::{output, token};
 use crate::document::nearest;
+use crate::lifecycle::progress::{PendingRequest, Progress};
 use crate::model::Host;
-use crate::source::census::Census;
-use crate::source::keys::KeyStore;
-use crate::source::records::Records;
+use crate::status::hosts::Census;
+use crate::store::hosts::Records;
+use crate::store::keys::KeyStore;
 
 #[derive(clap::Args)]
 pub(super) struct Install {
@@ -49,7 +49,10 @@ impl Install {
     /// All Hosts are checked before any is armed.
     pub async fn run(&self, census: &Census, certs_dir: &Path) -> Result<()> {
         if self.cancel {
-            return cancel(census, &self.names, "armed", |progress| progress.cancel(Timestamp::now())).await;
+            return cancel(census, &self.names, "armed", |progress| {
+                progress.cancel(Timestamp::now())
+            })
+            .await;
         }
         let mut targets = Vec::new();
         for name in &self.names {
@@ -62,12 +65,18 @@ impl Install {
         ensure_key(census, certs_dir).await;
         let now = Timestamp::now();
         let expires = now + self.ttl;
-        let condition = if self.wipe { "whatever it holds" } else { "if that is empty" };
+        let condition = if self.wipe {
+            "whatever it holds"
+        } else {
+            "if that is empty"
+        };
         for (host, disk) in targets {
             let name = host.name();
             census
                 .records
-                .change(name, |progress| progress.arm(&host.identifiers, &disk, self.wipe, now, expires))
+                .change(name, |progress| {
+                    progress.arm(&host.identifiers, &disk, self.wipe, now, expires)
+                })
                 .await?;
             output::result(&format!(
                 "{name} is armed until {expires:.0}: its next network boot installs to {disk}, {condition}"
@@ -81,7 +90,13 @@ impl Boot {
     /// All Hosts are checked before a boot is requested for any.
     pub async fn run(&self, census: &Census, certs_dir: &Path) -> Result<()> {
         if self.cancel {
-            return cancel(census, &self.names, "allowed a boot in memory", Progress::cancel_boot).await;
+            return cancel(
+                census,
+                &self.names,
+                "allowed a boot in memory",
+                Progress::cancel_boot,
+            )
+            .await;
         }
         let mut hosts = Vec::new();
         for name in &self.names {
@@ -91,7 +106,9 @@ impl Boot {
                 "the Host {name} needs a `boot` with a kernel, its own or its pool's"
             );
             if census.pending_request(name) == Some(PendingRequest::Install) {
-                bail!("the Host {name} is armed for an install; run `pilotlight hosts install --cancel {name}` first");
+                bail!(
+                    "the Host {name} is armed for an install; run `pilotlight hosts install --cancel {name}` first"
+                );
             }
             hosts.push(host);
         }
@@ -100,16 +117,31 @@ impl Boot {
         let expires = now + self.ttl;
         for host in hosts {
             let name = host.name();
-            census.records.change(name, |progress| progress.request_boot(&host.identifiers, now, expires)).await?;
-            output::result(&format!("{name} may boot once in memory, until {expires:.0}"))?;
+            census
+                .records
+                .change(name, |progress| {
+                    progress.request_boot(&host.identifiers, now, expires)
+                })
+                .await?;
+            output::result(&format!(
+                "{name} may boot once in memory, until {expires:.0}"
+            ))?;
         }
         Ok(())
     }
 }
 
 /// `state` is what the Hosts are until `undo` has changed their progress.
-async fn cancel(census: &Census, names: &[String], state: &str, undo: impl Fn(&mut Progress)) -> Result<()> {
-    let hosts = names.iter().map(|name| named(census, name)).collect::<Result<Vec<_>>>()?;
+async fn cancel(
+    census: &Census,
+    names: &[String],
+    state: &str,
+    undo: impl Fn(&mut Progress),
+) -> Result<()> {
+    let hosts = names
+        .iter()
+        .map(|name| named(census, name))
+        .collect::<Result<Vec<_>>>()?;
     for host in hosts {
         let change = |progress: &mut Progress| {
             let before = progress.clone();
@@ -128,8 +160,13 @@ fn named<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
     if let Some(host) = all.get(name) {
         return Ok(host);
     }
-    let hint = nearest(name, all.keys().map(String::as_str)).map(|near| format!("; did you mean {near}?"));
-    bail!("there is no Host {}{}", name.escape_debug(), hint.unwrap_or_default())
+    let hint =
+        nearest(name, all.keys().map(String::as_str)).map(|near| format!("; did you mean {near}?"));
+    bail!(
+        "there is no Host {}{}",
+        name.escape_debug(),
+        hint.unwrap_or_default()
+    )
 }
 
 /// Fails unless the server would know the Host's machine at its next network boot, and no update is about to cause one.
@@ -138,14 +175,25 @@ fn bootable_host<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
     if let Some(fault) = census.faults.get(name) {
         bail!("the Host {name} is broken: {fault}");
     }
-    ensure!(!census.inventory.broken_policies.contains(&host.pool), "the PoolPolicy {} is broken", host.pool);
-    ensure!(!host.identifiers.is_empty(), "the Host {name} has no `match`, so no machine would be taken for it");
+    ensure!(
+        !census.inventory.broken_policies.contains(&host.pool),
+        "the PoolPolicy {} is broken",
+        host.pool
+    );
+    ensure!(
+        !host.identifiers.is_empty(),
+        "the Host {name} has no `match`, so no machine would be taken for it"
+    );
     if census.is_updating(name) {
         let remedy = match census.records {
-            Records::Directory(..) => format!(", or run `pilotlight hosts release {name}` if it will not"),
+            Records::Directory(..) => {
+                format!(", or run `pilotlight hosts release {name}` if it will not")
+            }
             Records::Cluster(_) => String::new(),
         };
-        bail!("the Host {name} is in the middle of an update that may reboot it; wait for it to finish{remedy}");
+        bail!(
+            "the Host {name} is in the middle of an update that may reboot it; wait for it to finish{remedy}"
+        );
     }
     Ok(host)
 }

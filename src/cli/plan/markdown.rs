@@ -6,21 +6,62 @@ use crate::inspect::preview::Preview;
 pub(super) fn of(preview: &Preview) -> String {
     let mut blocks = vec![format!("**{}**", summary(preview))];
     for (kind, subject) in subjects(preview) {
-        blocks.push(format!("### {kind} {}: {}", plain(&subject.name), subject.action));
+        blocks.push(format!(
+            "### {kind} {}: {}",
+            plain(&subject.name),
+            subject.action
+        ));
         let rows = subject.changes.iter().map(|item| {
-            let [entry, fields, configs] =
-                [item.entry.clone(), item.fields.join(", "), item.configs.join(", ")].map(|it| plain(&it));
-            format!("\n| {} | {} {entry} | {fields} | {} | {configs} |", sign(item), item.kind, item.action)
+            let [entry, fields, configs] = [
+                item.entry.clone(),
+                item.fields.join(", "),
+                item.configs.join(", "),
+            ]
+            .map(|it| plain(&it));
+            format!(
+                "\n| {} | {} {entry} | {fields} | {} | {configs} |",
+                sign(item),
+                item.kind,
+                item.action
+            )
         });
         let head = "| | entry | fields | action | set by |\n|---|---|---|---|---|";
-        blocks.extend((!subject.changes.is_empty()).then(|| head.to_owned() + &String::from_iter(rows)));
-        blocks.push(Vec::from_iter(remarks(subject).iter().map(|remark| format!("- {}", plain(remark)))).join("\n"));
-        for (item, diff) in subject.changes.iter().filter_map(|item| Some((item, item.diff.as_ref()?))) {
-            let fence = "`".repeat(diff.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-            blocks.push(format!("{}\n\n{fence}diff\n{diff}{fence}", plain(&item.entry)));
+        blocks.extend(
+            (!subject.changes.is_empty()).then(|| head.to_owned() + &String::from_iter(rows)),
+        );
+        blocks.push(
+            Vec::from_iter(
+                remarks(subject)
+                    .iter()
+                    .map(|remark| format!("- {}", plain(remark))),
+            )
+            .join("\n"),
+        );
+        for (item, diff) in subject
+            .changes
+            .iter()
+            .filter_map(|item| Some((item, item.diff.as_ref()?)))
+        {
+            let fence = "`".repeat(
+                diff.split(|c| c != '`')
+                    .map(str::len)
+                    .max()
+                    .unwrap_or(0)
+                    .max(2)
+                    + 1,
+            );
+            blocks.push(format!(
+                "{}\n\n{fence}diff\n{diff}{fence}",
+                plain(&item.entry)
+            ));
         }
     }
-    blocks.extend(preview.notes.iter().map(|note| format!("> {}", plain(note))));
+    blocks.extend(
+        preview
+            .notes
+            .iter()
+            .map(|note| format!("> {}", plain(note))),
+    );
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n")
 }

@@ -9,17 +9,22 @@ use jiff::Timestamp;
 
 use crate::cli::installation::{Opened, StateDir};
 use crate::cli::output;
+use crate::k8s::reader::Reader;
 use crate::rollout::view::State;
-use crate::source::census::Census;
-use crate::source::overview::{Observer, PoolView, SELECTS_NO_CONFIG, fleet_of, of_strays, pools_of_machines};
-use crate::source::reader::Reader;
+use crate::status::hosts::Census;
+use crate::status::pools::{
+    Observer, PoolView, SELECTS_NO_CONFIG, fleet_of, of_strays, pools_of_machines,
+};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// For what needs more than the watches.
 const SELDOM: Duration = Duration::from_secs(5);
 
 pub(super) enum Feed<'a> {
-    Directory { manifests: &'a Path, state: &'a StateDir },
+    Directory {
+        manifests: &'a Path,
+        state: &'a StateDir,
+    },
     Cluster(Box<Watched>),
 }
 
@@ -40,15 +45,29 @@ impl<'a> Feed<'a> {
             Opened::Cluster(reader) => reader,
         };
         let mut observer = Observer::start(&reader);
-        observer.change().await.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
+        observer
+            .change()
+            .await
+            .map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
         if observer.inventory().manifests.pools().next().is_none() {
             output::note(format_args!(
                 "note: there is no pool yet; the controller makes `master` and `worker` when it starts"
             ));
-        } else if let Some(note) = of_strays(&fleet_of(&observer.inventory(), observer.nodes(), None, |_| None)) {
+        } else if let Some(note) = of_strays(&fleet_of(
+            &observer.inventory(),
+            observer.nodes(),
+            None,
+            |_| None,
+        )) {
             output::note(format_args!("note: {note}"));
         }
-        Ok(Self::Cluster(Box::new(Watched { reader, observer, outage: None, obstacles: None, compared: None })))
+        Ok(Self::Cluster(Box::new(Watched {
+            reader,
+            observer,
+            outage: None,
+            obstacles: None,
+            compared: None,
+        })))
     }
 
     pub async fn pools(&mut self) -> Result<Vec<PoolView>> {
@@ -59,8 +78,14 @@ impl<'a> Feed<'a> {
         let census = Census::of_directory(manifests, state.records_of(manifests)?).await?;
         let inventory = &census.inventory;
         // These hold every pool of a directory.
-        let unreadable = inventory.manifests.diagnostics.errors().find(|fault| fault.object().is_none());
-        let common_fault = unreadable.cloned().or(inventory.unattached_errors().into_iter().next());
+        let unreadable = inventory
+            .manifests
+            .diagnostics
+            .errors()
+            .find(|fault| fault.object().is_none());
+        let common_fault = unreadable
+            .cloned()
+            .or(inventory.unattached_errors().into_iter().next());
         let served = inventory.manifests.pools().map(|pool| {
             let name_and_fault = match (&common_fault, inventory.render_sound(pool.name())) {
                 (Some(fault), _) => (None, Some(format!("{fault:#}"))),
@@ -74,14 +99,18 @@ impl<'a> Feed<'a> {
     }
 
     pub async fn pause(&mut self) {
-        let Self::Cluster(watched) = self else { return tokio::time::sleep(INTERVAL * 4).await };
+        let Self::Cluster(watched) = self else {
+            return tokio::time::sleep(INTERVAL * 4).await;
+        };
         let follow = async {
             loop {
                 let outage = watched.observer.change().await.err();
                 if let Some(error) = outage.as_ref().filter(|_| watched.outage.is_none()) {
-                    output::note(format_args!("warning: cannot read the cluster, and goes on trying: {error}"));
+                    output::note(format_args!(
+                        "warning: cannot read the cluster, and goes on trying: {error}"
+                    ));
                 }
-                watched.outage = outage;
+                watched.outage = outage.map(|error| error.to_string());
             }
         };
         let _: Result<(), _> = tokio::time::timeout(INTERVAL, follow).await;
@@ -103,16 +132,32 @@ impl<'a> Feed<'a> {
 impl Watched {
     /// A pool's status names only the first few drains that are blocked.
     async fn pools(&mut self) -> Vec<PoolView> {
-        let mut pools = self.observer.pools(&self.observer.inventory(), Timestamp::now());
+        let mut pools = self
+            .observer
+            .pools(&self.observer.inventory(), Timestamp::now());
         let nodes = pools.iter_mut().flat_map(|pool| &mut pool.nodes);
-        for node in nodes.filter(|node| node.state == State::Draining && node.blocked_by.is_none()) {
-            if self.obstacles.as_ref().is_none_or(|(asked, _)| asked.elapsed() > SELDOM) {
-                let all = self.reader.obstacles().await.unwrap_or_default().into_iter();
-                let first =
-                    all.filter_map(|(node, obstacles)| Some((node, format!("the drain {}", obstacles.first()?))));
+        for node in nodes.filter(|node| node.state == State::Draining && node.blocked_by.is_none())
+        {
+            if self
+                .obstacles
+                .as_ref()
+                .is_none_or(|(asked, _)| asked.elapsed() > SELDOM)
+            {
+                let all = self
+                    .reader
+                    .obstacles()
+                    .await
+                    .unwrap_or_default()
+                    .into_iter();
+                let first = all.filter_map(|(node, obstacles)| {
+                    Some((node, format!("the drain {}", obstacles.first()?)))
+                });
                 self.obstacles = Some((Instant::now(), first.collect()));
             }
-            node.blocked_by = self.obstacles.as_ref().and_then(|(_, all)| all.get(&node.name).cloned());
+            node.blocked_by = self
+                .obstacles
+                .as_ref()
+                .and_then(|(_, all)| all.get(&node.name).cloned());
         }
         pools
     }
@@ -120,13 +165,23 @@ impl Watched {
     /// Just after an edit, a pool still looks finished. So its target is held against a render of our own.
     async fn has_finished(&mut self, pools: &[PoolView]) -> Result<bool> {
         let targets = Vec::from_iter(pools.iter().map(|pool| pool.target.clone()));
-        let is_recent = self.compared.as_ref().is_some_and(|(then, at)| *then == targets && at.elapsed() < SELDOM);
-        let is_in_trouble = pools.iter().any(|pool| pool.record.failure.is_some() || pool.is_refused);
-        if is_recent || self.compared.is_some() && !is_in_trouble && !pools.iter().all(|pool| pool.updated) {
+        let is_recent = self
+            .compared
+            .as_ref()
+            .is_some_and(|(then, at)| *then == targets && at.elapsed() < SELDOM);
+        let is_in_trouble = pools
+            .iter()
+            .any(|pool| pool.record.failure.is_some() || pool.is_refused);
+        if is_recent
+            || self.compared.is_some() && !is_in_trouble && !pools.iter().all(|pool| pool.updated)
+        {
             return Ok(false);
         }
-        let Ok(inventory) =
-            self.reader.own_inventory().await.inspect_err(|error| output::note(format_args!("warning: {error:#}")))
+        let Ok(inventory) = self
+            .reader
+            .own_inventory()
+            .await
+            .inspect_err(|error| output::note(format_args!("warning: {error:#}")))
         else {
             self.compared = Some((targets, Instant::now()));
             return Ok(false);
@@ -140,12 +195,23 @@ impl Watched {
                 is_current &= pool.message.starts_with(SELECTS_NO_CONFIG);
                 continue;
             }
-            let (rendered, target) = (inventory.render_sound(&pool.name)?, pool.target.as_deref().unwrap_or_default());
-            if let Some(failure) = pool.record.failure.as_ref().filter(|failure| failure.name == rendered.name) {
+            let rendered = inventory.render_sound(&pool.name)?;
+            let target = pool.target.as_deref().unwrap_or_default();
+            if let Some(failure) = pool
+                .record
+                .failure
+                .as_ref()
+                .filter(|failure| failure.name == rendered.name)
+            {
                 bail!("pool {}: {failure}", pool.name);
             }
             // At the first look, the refusal may be of the configs before the last edit.
-            ensure!(!pool.is_refused || self.compared.is_none(), "pool {}: {}", pool.name, pool.message);
+            ensure!(
+                !pool.is_refused || self.compared.is_none(),
+                "pool {}: {}",
+                pool.name,
+                pool.message
+            );
             is_current &= pool.record.failure.is_none()
                 && match &pool.record.pin {
                     Some(pin) => target == pin.name && pin.over == rendered.name,
@@ -153,7 +219,10 @@ impl Watched {
                     None => target.starts_with(rendered.name()),
                 };
         }
-        self.compared = Some((if is_current { Vec::new() } else { targets }, Instant::now()));
+        self.compared = Some((
+            if is_current { Vec::new() } else { targets },
+            Instant::now(),
+        ));
         Ok(is_current && pools.iter().all(|pool| pool.updated))
     }
 }

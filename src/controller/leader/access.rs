@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use super::Leader;
 use crate::api::HOST_PART;
-use crate::api::install::grants::{Grants, PoolGrant};
-use crate::api::join::role_label;
+use crate::api::core::grants::{Grants, PoolGrant};
+use crate::api::core::node::role_label;
 use crate::controller::objects::Body;
-use crate::controller::retention;
+use crate::controller::pools::retention;
 use crate::model::Selector;
 use crate::rollout::{Node, Place};
 
@@ -19,7 +19,11 @@ const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 impl Leader<'_> {
     pub(super) fn can_have_unproven_members(&self) -> bool {
-        *self.uses_grants.borrow() != Some(false) && self.fleet.goals().any(|(_, goal)| !is_protected(&goal.nodes))
+        *self.uses_grants.borrow() != Some(false)
+            && self
+                .fleet
+                .goals()
+                .any(|(_, goal)| !is_protected(&goal.nodes))
     }
 
     /// The nodes that are in a pool only by labels that they could have set themselves.
@@ -28,14 +32,26 @@ impl Leader<'_> {
             return Vec::new();
         }
         let is_unproven = |node: &Node, place: &Place| matches!(place, Place::In(pool) if !self.is_proven(node, pool));
-        self.fleet.nodes().filter(|(node, place)| is_unproven(node, place)).map(|(node, _)| node.name.clone()).collect()
+        self.fleet
+            .nodes()
+            .filter(|(node, place)| is_unproven(node, place))
+            .map(|(node, _)| node.name.clone())
+            .collect()
     }
 
     /// `pool` is the one that the node's labels put it in.
     fn is_proven(&self, node: &Node, pool: &str) -> bool {
-        let host = self.inventory.as_ref().and_then(|inventory| inventory.hosts.all.get(&node.name));
-        let is_by_selector = self.targets.get(pool).is_some_and(|target| is_proof(&target.pool.nodes, node));
-        is_by_selector || host.is_some_and(|host| host.pool == pool) || node.labels.contains_key(&role_label(pool))
+        let host = self
+            .inventory
+            .as_ref()
+            .and_then(|inventory| inventory.hosts.all.get(&node.name));
+        let is_by_selector = self
+            .targets
+            .get(pool)
+            .is_some_and(|target| is_proof(&target.pool.nodes, node));
+        is_by_selector
+            || host.is_some_and(|host| host.pool == pool)
+            || node.labels.contains_key(&role_label(pool))
     }
 
     /// Passes the grants to the task that writes them, if they may have changed.
@@ -54,19 +70,39 @@ impl Leader<'_> {
     fn decide_grants(&self) -> Grants {
         let mut grants = Grants::default();
         for (pool, target) in &self.targets {
-            let rendered = target.rendered().map(|rendered| rendered.name().to_owned()).into_iter().collect();
-            grants.pools.insert(pool.clone(), PoolGrant { rendered, members: BTreeSet::new() });
+            let rendered = target
+                .rendered()
+                .map(|rendered| rendered.name().to_owned())
+                .into_iter()
+                .collect();
+            grants.pools.insert(
+                pool.clone(),
+                PoolGrant {
+                    rendered,
+                    members: BTreeSet::new(),
+                },
+            );
         }
         for object in self.objects.of(self.objects.dialect.rendered_kind()) {
             if let Body::Rendered(_) = object.body
-                && let Some(grant) = grants.pools.get_mut(retention::pool_of(object, self.objects.dialect))
+                && let Some(grant) = grants
+                    .pools
+                    .get_mut(retention::pool_of(object, self.objects.dialect))
             {
                 grant.rendered.insert(object.name().to_owned());
             }
         }
         for (node, place) in self.fleet.nodes() {
-            let host = self.inventory.as_ref().and_then(|inventory| inventory.hosts.all.get(&node.name));
-            grants.nodes.insert(node.name.clone(), host.map(|host| host.part.name.clone()).into_iter().collect());
+            let host = self
+                .inventory
+                .as_ref()
+                .and_then(|inventory| inventory.hosts.all.get(&node.name));
+            grants.nodes.insert(
+                node.name.clone(),
+                host.map(|host| host.part.name.clone())
+                    .into_iter()
+                    .collect(),
+            );
             if let Place::In(pool) = place
                 && self.is_proven(node, pool)
                 && let Some(grant) = grants.pools.get_mut(pool)
@@ -75,7 +111,10 @@ impl Leader<'_> {
             }
         }
         for part in self.objects.of(&HOST_PART) {
-            if let Some(parts) = part.value["spec"]["host"].as_str().and_then(|host| grants.nodes.get_mut(host)) {
+            if let Some(parts) = part.value["spec"]["host"]
+                .as_str()
+                .and_then(|host| grants.nodes.get_mut(host))
+            {
                 parts.insert(part.name().to_owned());
             }
         }
@@ -85,7 +124,9 @@ impl Leader<'_> {
 
 /// Kubernetes' NodeRestriction keeps a kubelet from setting or removing a label with such a key.
 fn is_protected_key(key: &str) -> bool {
-    let Some((prefix, _)) = key.split_once('/') else { return false };
+    let Some((prefix, _)) = key.split_once('/') else {
+        return false;
+    };
     ["node-role.kubernetes.io", "node-restriction.kubernetes.io"].contains(&prefix)
         || prefix.ends_with(".node-restriction.kubernetes.io")
 }
@@ -116,15 +157,40 @@ mod tests {
     #[test]
     fn a_selector_is_proof_only_if_the_node_can_choose_none_of_its_labels() {
         let is_proof_for = |keys: &[&str], hostname: &str| {
-            let selector = Selector::All(keys.iter().map(|key| ((*key).to_owned(), Requirement::Exists)).collect());
+            let selector = Selector::All(
+                keys.iter()
+                    .map(|key| ((*key).to_owned(), Requirement::Exists))
+                    .collect(),
+            );
             let labels = [(HOSTNAME_LABEL.to_owned(), hostname.to_owned())].into();
-            is_proof(&selector, &Node { name: "a".to_owned(), labels, ..Node::default() })
+            is_proof(
+                &selector,
+                &Node {
+                    name: "a".to_owned(),
+                    labels,
+                    ..Node::default()
+                },
+            )
         };
-        assert!(is_proof_for(&["node-role.kubernetes.io/worker", "eu.node-restriction.kubernetes.io/rack"], "a"));
+        assert!(is_proof_for(
+            &[
+                "node-role.kubernetes.io/worker",
+                "eu.node-restriction.kubernetes.io/rack"
+            ],
+            "a"
+        ));
         assert!(is_proof_for(&[HOSTNAME_LABEL], "a"));
         assert!(!is_proof_for(&[HOSTNAME_LABEL], "b"));
-        for key in ["gpu", "node.kubernetes.io/pool", "topology.kubernetes.io/zone", "node-role.kubernetes.io.eu/a"] {
-            assert!(!is_proof_for(&["node-role.kubernetes.io/worker", key], "a"), "{key}");
+        for key in [
+            "gpu",
+            "node.kubernetes.io/pool",
+            "topology.kubernetes.io/zone",
+            "node-role.kubernetes.io.eu/a",
+        ] {
+            assert!(
+                !is_proof_for(&["node-role.kubernetes.io/worker", key], "a"),
+                "{key}"
+            );
         }
     }
 }

@@ -8,23 +8,35 @@ use crate::rollout::Place;
 
 impl Leader<'_> {
     pub(super) fn metrics(&self) -> Registry {
-        let mut measures = Measures { totals: self.news.totals.clone(), ..Measures::default() };
+        let mut measures = Measures {
+            totals: self.news.totals.clone(),
+            ..Measures::default()
+        };
         for (pool, summary) in &self.summaries {
             let target = self.targets.get(pool);
             let is_render_failing = target.is_some_and(|target| target.fault.is_some());
-            let overrides_image =
-                target.and_then(|target| target.rendered()).is_some_and(|rendered| rendered.content.os.image.is_some());
-            let (summary, has_failed_revision) =
-                (summary.clone(), target.is_some_and(|it| it.record.failure.is_some()));
+            let overrides_image = target
+                .and_then(|target| target.rendered())
+                .is_some_and(|rendered| rendered.content.os.image.is_some());
+            let summary = summary.clone();
+            let has_failed_revision = target.is_some_and(|it| it.record.failure.is_some());
             measures.pools.insert(
                 pool.clone(),
-                PoolMeasures { summary, is_render_failing, overrides_image, has_failed_revision },
+                PoolMeasures {
+                    summary,
+                    is_render_failing,
+                    overrides_image,
+                    has_failed_revision,
+                },
             );
         }
         for (node, place) in self.fleet.nodes() {
             // The pool of the lowest rank is the one that every other is meant to beat.
-            let claims =
-                self.fleet.goals().filter(|(_, goal)| goal.rank > 0 && goal.nodes.matches(&node.labels)).count();
+            let claims = self
+                .fleet
+                .goals()
+                .filter(|(_, goal)| goal.rank > 0 && goal.nodes.matches(&node.labels))
+                .count();
             match place {
                 Place::Contested(_) => measures.contested_nodes += 1,
                 Place::In(_) if claims > 1 => measures.outranked.push(node.name.clone()),

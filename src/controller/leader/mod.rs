@@ -21,22 +21,26 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use self::joins::Joins;
+use super::Settings;
 use super::admin::{Admin, Scrapes};
-use super::bootstrap_tokens::Joiners;
-use super::findings::Findings;
+use super::events::News;
 use super::hosts::Parts;
-use super::news::News;
+use super::join::approver;
+use super::join::bootstrap_tokens::{self, Joiners};
+use super::nodes::grants;
 use super::objects::{Objects, Write};
-use super::targets::Target;
+use super::pools::findings::Findings;
+use super::pools::targets::Target;
+use super::pools::user_data;
 use super::watch_health::WatchHealth;
 use super::watches::{self, Sighting};
-use super::{Settings, approver, bootstrap_tokens, grants, user_data};
-use crate::api::install::grants::Grants;
-use crate::api::{Dialect, HOST_PART, Inventory, NodeObject};
+use crate::api::core::grants::Grants;
+use crate::api::{Dialect, HOST_PART, NodeObject};
+use crate::k8s::ApiError;
+use crate::k8s::events::Events;
+use crate::manifests::loaded::Inventory;
 use crate::rollout::drain::Progress;
 use crate::rollout::{self, Change, Fleet, Summary};
-use crate::source::calls::Failure;
-use crate::source::events::Events;
 
 /// For timeouts and retries, which no event announces.
 const TICK: Duration = Duration::from_secs(1);
@@ -45,10 +49,10 @@ const POOL_INTERVAL: Duration = Duration::from_millis(100);
 const EVENTS_AT_ONCE: usize = 4;
 
 enum Finished {
-    Node(Box<(Change, Result<NodeObject, Failure>)>),
-    Object(Box<(Write, Result<Value, Failure>)>, Duration),
-    Labels(String, Option<Failure>),
-    Event(Result<Value, Failure>),
+    Node(Box<(Change, Result<NodeObject, ApiError>)>),
+    Object(Box<(Write, Result<Value, ApiError>)>, Duration),
+    Labels(String, Option<ApiError>),
+    Event(Result<Value, ApiError>),
     Drain,
 }
 
@@ -101,7 +105,8 @@ pub(super) async fn lead(
     scrapes: &mut Scrapes,
 ) -> ! {
     let protocol = dialect.protocol();
-    let ((progress, mut reports), (pools, pool_names)) = (mpsc::unbounded_channel(), watch::channel(BTreeMap::new()));
+    let (progress, mut reports) = mpsc::unbounded_channel();
+    let (pools, pool_names) = watch::channel(BTreeMap::new());
     let (joiners, joining) = watch::channel(Joiners::default());
     let (detection_sender, mut uses_grants) = watch::channel(None);
     let (grants_sender, wanted_grants) = watch::channel(None);
@@ -140,12 +145,17 @@ pub(super) async fn lead(
         progress,
     };
     let mut sightings = watches::all(client, dialect);
-    let mut secrets = std::pin::pin!(user_data::keep(client, settings.user_data.as_ref(), pool_names));
+    let mut secrets = std::pin::pin!(user_data::keep(
+        client,
+        settings.user_data.as_ref(),
+        pool_names
+    ));
     let mut detection = std::pin::pin!(grants::detect(client, detection_sender));
     let mut grant_writes = std::pin::pin!(grants::keep(client, dialect, wanted_grants));
     let mut approvals = std::pin::pin!(approver::run(client, joining.clone()));
     let mut tokens = std::pin::pin!(bootstrap_tokens::keep(client, joining));
-    let (mut pools_seen, mut pools_due) = (Instant::now(), Instant::now());
+    let mut pools_seen = Instant::now();
+    let mut pools_due = Instant::now();
     loop {
         let mut is_news = true;
         tokio::select! {
@@ -169,7 +179,9 @@ pub(super) async fn lead(
             leader.joins.is_watched = true;
             sightings.extend(watches::for_joins(client));
         }
-        admin.has_failing_watch.store(!leader.watch_health.is_healthy(), Relaxed);
+        admin
+            .has_failing_watch
+            .store(!leader.watch_health.is_healthy(), Relaxed);
         if !leader.is_informed() {
             pools_due = Instant::now() + TICK;
             continue;
@@ -197,19 +209,24 @@ impl Leader<'_> {
         self.has_listed_nodes
             && self.listing.is_none()
             && self.joins.is_informed()
-            && watches::kinds(self.objects.dialect).all(|kind| self.objects.listed.contains(kind.name))
+            && watches::kinds(self.objects.dialect)
+                .all(|kind| self.objects.listed.contains(kind.name))
     }
 
     /// Says whether there is anything to decide, which there is not after a kubelet's heartbeat.
     fn see(&mut self, sighting: Sighting) -> bool {
         match sighting {
             Sighting::Node(event) => {
-                return self.watch_health.note("Node", *event).is_some_and(|event| self.see_node(event));
+                return self
+                    .watch_health
+                    .note("Node", *event)
+                    .is_some_and(|event| self.see_node(event));
             }
             Sighting::Object(kind, event) => match self.watch_health.note(kind.name, *event) {
                 Some(event) => {
                     self.are_grants_stale |=
-                        [self.objects.dialect.rendered_kind().name, HOST_PART.name].contains(&kind.name);
+                        [self.objects.dialect.rendered_kind().name, HOST_PART.name]
+                            .contains(&kind.name);
                     self.objects.take(kind, event);
                 }
                 // Nothing is decided until the kind has been listed again.
@@ -228,7 +245,10 @@ impl Leader<'_> {
             Finished::Labels(node, failure) => self.finish_labels(node, failure),
             Finished::Event(outcome) => {
                 self.event_writes -= 1;
-                self.complain("cannot record events".to_owned(), outcome.err().map(|failure| failure.to_string()));
+                self.complain(
+                    "cannot record events".to_owned(),
+                    outcome.err().map(|failure| failure.to_string()),
+                );
             }
             Finished::Drain => {}
         }
@@ -239,7 +259,8 @@ impl Leader<'_> {
             && let Some(call) = self.news.events.next()
         {
             self.event_writes += 1;
-            self.work.push(call.send(self.client).map(Finished::Event).boxed());
+            self.work
+                .push(call.send(self.client).map(Finished::Event).boxed());
         }
     }
 

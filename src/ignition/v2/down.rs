@@ -16,7 +16,12 @@ pub(in crate::ignition) fn down(mut config: Value) -> Value {
         }
     }
     let mut files = empty_dropins(&mut config);
-    files.splice(0..0, items_mut(&mut config, "/storage/files").iter_mut().flat_map(|file| split(file.take())));
+    files.splice(
+        0..0,
+        items_mut(&mut config, "/storage/files")
+            .iter_mut()
+            .flat_map(|file| split(file.take())),
+    );
     if !files.is_empty() {
         config["storage"]["files"] = files.into();
     }
@@ -25,7 +30,9 @@ pub(in crate::ignition) fn down(mut config: Value) -> Value {
     }
     let mounts = filesystems(&mut config);
     for list in ["/storage/files", "/storage/directories", "/storage/links"] {
-        items_mut(&mut config, list).iter_mut().for_each(|node| place(node, &mounts));
+        items_mut(&mut config, list)
+            .iter_mut()
+            .for_each(|node| place(node, &mounts));
     }
     drop_zero_values(&mut config);
     config
@@ -68,8 +75,14 @@ fn split(mut file: Value) -> Vec<Value> {
 fn empty_dropins(config: &mut Value) -> Vec<Value> {
     let mut files = Vec::new();
     for unit in items_mut(config, "/systemd/units").iter() {
-        for dropin in unit["dropins"].as_array().into_iter().flatten().filter(|dropin| dropin["contents"] == "") {
-            let [unit, dropin] = [unit, dropin].map(|entry| entry["name"].as_str().unwrap_or_default());
+        for dropin in unit["dropins"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|dropin| dropin["contents"] == "")
+        {
+            let [unit, dropin] =
+                [unit, dropin].map(|entry| entry["name"].as_str().unwrap_or_default());
             let path = format!("/etc/systemd/system/{unit}.d/{dropin}");
             files.push(json!({"path": path, "mode": 0o644, "overwrite": true, "contents": {"source": "data:,"}}));
         }
@@ -98,10 +111,12 @@ fn filesystems(config: &mut Value) -> Vec<String> {
 /// Makes the node's path relative to the filesystem that holds it.
 fn place(node: &mut Value, mounts: &[String]) {
     let path = node["path"].as_str().unwrap_or_default().to_owned();
-    let holder = mounts.iter().find_map(|mount| match path.strip_prefix(mount.as_str())? {
-        "" => Some((mount.as_str(), "/")),
-        rest => rest.starts_with('/').then_some((mount.as_str(), rest)),
-    });
+    let holder = mounts
+        .iter()
+        .find_map(|mount| match path.strip_prefix(mount.as_str())? {
+            "" => Some((mount.as_str(), "/")),
+            rest => rest.starts_with('/').then_some((mount.as_str(), rest)),
+        });
     let (filesystem, path) = holder.unwrap_or(("root", &path));
     node["filesystem"] = filesystem.into();
     node["path"] = path.into();

@@ -5,16 +5,19 @@ mod repeats;
 mod shape;
 mod up;
 
-pub(super) use down::down;
-pub(super) use repeats::fold_repeats;
-pub(super) use shape::CONFIG as SHAPE;
-pub(super) use up::{as_child_of, up};
+pub(super) use self::down::down;
+pub(super) use self::repeats::fold_repeats;
+pub(super) use self::shape::CONFIG as SHAPE;
+pub(super) use self::up::{as_child_of, up};
 
 use serde_json::Value;
 
 /// The items of the list at a JSON pointer, if there is one.
 fn items_mut<'a>(config: &'a mut Value, pointer: &str) -> &'a mut [Value] {
-    config.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    config
+        .pointer_mut(pointer)
+        .and_then(Value::as_array_mut)
+        .map_or(&mut [], Vec::as_mut_slice)
 }
 
 fn take(object: &mut Value, key: &str) -> Option<Value> {

@@ -9,14 +9,30 @@ use crate::document::{Outline, Report, quoted};
 use crate::ignition::merge::{Keyed, keys};
 use crate::ignition::schema::{Config, File, Unit, User};
 
-pub(in crate::ignition) fn fold_repeats(config: &mut Config, outline: &mut Outline, report: &mut Report) {
-    if let Some(files) = config.storage.as_mut().and_then(|storage| storage.files.as_mut()) {
+pub(in crate::ignition) fn fold_repeats(
+    config: &mut Config,
+    outline: &mut Outline,
+    report: &mut Report,
+) {
+    if let Some(files) = config
+        .storage
+        .as_mut()
+        .and_then(|storage| storage.files.as_mut())
+    {
         fold("storage.files", files, outline, report, file);
     }
-    if let Some(units) = config.systemd.as_mut().and_then(|systemd| systemd.units.as_mut()) {
+    if let Some(units) = config
+        .systemd
+        .as_mut()
+        .and_then(|systemd| systemd.units.as_mut())
+    {
         fold("systemd.units", units, outline, report, unit);
     }
-    if let Some(users) = config.passwd.as_mut().and_then(|passwd| passwd.users.as_mut()) {
+    if let Some(users) = config
+        .passwd
+        .as_mut()
+        .and_then(|passwd| passwd.users.as_mut())
+    {
         fold("passwd.users", users, outline, report, user);
     }
 }
@@ -42,15 +58,21 @@ fn fold<T: Keyed>(
         };
         written_at[place] = index;
         if combine(&mut entries[place], entry) {
-            let message = format!("{} is given again, and the earlier entry is dropped", quoted(&key));
-            report.warn(field, message, "keep one of the two").line = Some(outline.line_of(&[index.into()]));
+            let message = format!(
+                "{} is given again, and the earlier entry is dropped",
+                quoted(&key)
+            );
+            report.warn(field, message, "keep one of the two").line =
+                Some(outline.line_of(&[index.into()]));
         }
     }
     outline.keep_items(written_at.into_iter());
 }
 
 fn file(earlier: &mut File, later: File) -> bool {
-    let Some(parts) = later.append else { return std::mem::replace(earlier, later) != *earlier };
+    let Some(parts) = later.append else {
+        return std::mem::replace(earlier, later) != *earlier;
+    };
     earlier.append.get_or_insert_default().extend(parts);
     earlier.mode = later.mode.or(earlier.mode);
     earlier.user = later.user.or(earlier.user.take());
@@ -61,7 +83,11 @@ fn file(earlier: &mut File, later: File) -> bool {
 fn unit(kept: &mut Unit, later: Unit) -> bool {
     let earlier = std::mem::replace(kept, later);
     let names: HashSet<String> = keys(&kept.dropins).map(Into::into).collect();
-    let others = earlier.dropins.into_iter().flatten().filter(|dropin| !names.contains(&dropin.name));
+    let others = earlier
+        .dropins
+        .into_iter()
+        .flatten()
+        .filter(|dropin| !names.contains(&dropin.name));
     kept.dropins.get_or_insert_default().extend(others);
     is_lost(&earlier.contents, &kept.contents)
         || is_lost(&earlier.enabled, &kept.enabled)
@@ -70,8 +96,15 @@ fn unit(kept: &mut Unit, later: Unit) -> bool {
 
 fn user(kept: &mut User, later: User) -> bool {
     let mut earlier = std::mem::replace(kept, later);
-    kept.ssh_authorized_keys.get_or_insert_default().extend(earlier.ssh_authorized_keys.take().into_iter().flatten());
-    earlier != User::new(earlier.name.clone()) && earlier != User { ssh_authorized_keys: None, ..kept.clone() }
+    kept.ssh_authorized_keys
+        .get_or_insert_default()
+        .extend(earlier.ssh_authorized_keys.take().into_iter().flatten());
+    earlier != User::new(earlier.name.clone())
+        && earlier
+            != User {
+                ssh_authorized_keys: None,
+                ..kept.clone()
+            }
 }
 
 fn is_lost<T: PartialEq>(earlier: &Option<T>, later: &Option<T>) -> bool {

@@ -10,7 +10,9 @@ use crate::ignition::schema::{Link, NodeGroup, NodeUser, Storage};
 use crate::ignition::{Config, UNIT_DIRECTORY, list};
 
 pub(super) fn check(config: &Config, report: &mut Report) {
-    report.field("storage", &config.schema.storage, |report, storage| each_alone(storage, report));
+    report.field("storage", &config.schema.storage, |report, storage| {
+        each_alone(storage, report)
+    });
     together(config, report);
 }
 
@@ -22,9 +24,18 @@ fn each_alone(storage: &Storage, report: &mut Report) {
     report.each("files", &storage.files, |report, file| {
         node(&file.path, &file.user, &file.group, report);
         not_the_root(&file.path, report);
-        if file.overwrite == Some(true) && file.contents.as_ref().is_none_or(|contents| contents.source.is_none()) {
+        if file.overwrite == Some(true)
+            && file
+                .contents
+                .as_ref()
+                .is_none_or(|contents| contents.source.is_none())
+        {
             let help = "give `contents.source` (`data:,` for an empty file), or remove `overwrite`";
-            report.error("overwrite", "a file can overwrite only if it has contents", help);
+            report.error(
+                "overwrite",
+                "a file can overwrite only if it has contents",
+                help,
+            );
         }
     });
     report.each("directories", &storage.directories, |report, directory| {
@@ -36,10 +47,20 @@ fn each_alone(storage: &Storage, report: &mut Report) {
         if filled(&link.target).is_none() {
             report.error("target", "the link has no target", "add `target`");
         }
-        let has_user = link.user.as_ref().is_some_and(|user| user.id.is_some() || filled(&user.name).is_some());
-        let has_group = link.group.as_ref().is_some_and(|group| group.id.is_some() || filled(&group.name).is_some());
+        let has_user = link
+            .user
+            .as_ref()
+            .is_some_and(|user| user.id.is_some() || filled(&user.name).is_some());
+        let has_group = link
+            .group
+            .as_ref()
+            .is_some_and(|group| group.id.is_some() || filled(&group.name).is_some());
         if link.hard == Some(true) && (has_user || has_group) {
-            report.warn("", "the owner of a hard link is ignored", "set it on the link's target");
+            report.warn(
+                "",
+                "the owner of a hard link is ignored",
+                "set it on the link's target",
+            );
         }
     });
 }
@@ -61,7 +82,11 @@ fn node(path: &str, user: &Option<NodeUser>, group: &Option<NodeGroup>, report: 
 
 fn not_the_root(path: &str, report: &mut Report) {
     if path == "/" {
-        report.strict("path", "only a directory can be at `/`", "add the file's name");
+        report.strict(
+            "path",
+            "only a directory can be at `/`",
+            "add the file's name",
+        );
     }
 }
 
@@ -79,10 +104,15 @@ impl Occupant {
     fn field(self) -> FieldPath {
         match self {
             Self::File(index) => FieldPath::of("storage.files").index(index).key("path"),
-            Self::Directory(index) => FieldPath::of("storage.directories").index(index).key("path"),
+            Self::Directory(index) => FieldPath::of("storage.directories")
+                .index(index)
+                .key("path"),
             Self::Link(index) => FieldPath::of("storage.links").index(index).key("path"),
             Self::Unit(index) => FieldPath::of("systemd.units").index(index),
-            Self::Dropin(unit, index) => FieldPath::of("systemd.units").index(unit).key("dropins").index(index),
+            Self::Dropin(unit, index) => FieldPath::of("systemd.units")
+                .index(unit)
+                .key("dropins")
+                .index(index),
         }
     }
 
@@ -95,7 +125,10 @@ fn occupants(config: &Config) -> Vec<(Cow<'_, str>, Occupant)> {
     let mut all: Vec<(Cow<'_, str>, Occupant)> = Vec::new();
     for (index, unit) in config.units().iter().enumerate() {
         if filled(&unit.contents).is_some() {
-            all.push((format!("{UNIT_DIRECTORY}/{}", unit.name).into(), Occupant::Unit(index)));
+            all.push((
+                format!("{UNIT_DIRECTORY}/{}", unit.name).into(),
+                Occupant::Unit(index),
+            ));
         }
         for (position, dropin) in list(&unit.dropins).iter().enumerate() {
             if filled(&dropin.contents).is_some() {
@@ -104,17 +137,36 @@ fn occupants(config: &Config) -> Vec<(Cow<'_, str>, Occupant)> {
             }
         }
     }
-    all.extend(config.files().iter().enumerate().map(|(index, file)| (Cow::from(&file.path), Occupant::File(index))));
+    all.extend(
+        config
+            .files()
+            .iter()
+            .enumerate()
+            .map(|(index, file)| (Cow::from(&file.path), Occupant::File(index))),
+    );
     let directories = config.directories().iter().enumerate();
-    all.extend(directories.map(|(index, directory)| (Cow::from(&directory.path), Occupant::Directory(index))));
-    all.extend(config.links().iter().enumerate().map(|(index, link)| (Cow::from(&link.path), Occupant::Link(index))));
+    all.extend(
+        directories
+            .map(|(index, directory)| (Cow::from(&directory.path), Occupant::Directory(index))),
+    );
+    all.extend(
+        config
+            .links()
+            .iter()
+            .enumerate()
+            .map(|(index, link)| (Cow::from(&link.path), Occupant::Link(index))),
+    );
     all
 }
 
 fn together(config: &Config, report: &mut Report) {
     use crate::document::Level::{Error, Strict};
     let all = occupants(config);
-    let by_path: HashMap<&str, Occupant> = all.iter().rev().map(|(path, occupant)| (&**path, *occupant)).collect();
+    let by_path: HashMap<&str, Occupant> = all
+        .iter()
+        .rev()
+        .map(|(path, occupant)| (&**path, *occupant))
+        .collect();
     let here = report.here.clone();
     for (path, occupant) in &all {
         let mut clash = |level, other: Occupant, message: String, help: &str| {
@@ -122,12 +174,22 @@ fn together(config: &Config, report: &mut Report) {
             finding.path = here.join(&occupant.field().0);
             finding.other = Some(here.join(&other.field().0));
         };
-        if let Some(&other) = by_path.get(&**path).filter(|other| other.is_systemd() && !occupant.is_systemd()) {
+        if let Some(&other) = by_path
+            .get(&**path)
+            .filter(|other| other.is_systemd() && !occupant.is_systemd())
+        {
             let message = format!("{} is also written as a unit or drop-in", quoted(path));
-            clash(Error, other, message, "keep the one under `systemd`, and remove this one");
+            clash(
+                Error,
+                other,
+                message,
+                "keep the one under `systemd`, and remove this one",
+            );
         }
         // A path past Linux's limit has its own finding, and would make this search slow.
-        let mut parents = (1..path.len().min(4096)).filter(|&end| path.as_bytes()[end] == b'/').map(|end| &path[..end]);
+        let mut parents = (1..path.len().min(4096))
+            .filter(|&end| path.as_bytes()[end] == b'/')
+            .map(|end| &path[..end]);
         let blocker = parents.find_map(|parent| match by_path.get(parent)? {
             Occupant::Directory(_) => None,
             Occupant::Link(_) if occupant.is_systemd() => None,
@@ -136,11 +198,21 @@ fn together(config: &Config, report: &mut Report) {
         match blocker {
             Some((parent, other @ Occupant::Link(_))) => {
                 let message = format!("{} is below the link {}", quoted(path), quoted(parent));
-                clash(Error, other, message, "give the path that the link leads to");
+                clash(
+                    Error,
+                    other,
+                    message,
+                    "give the path that the link leads to",
+                );
             }
             Some((parent, other)) => {
                 let message = format!("{} is below the file {}", quoted(path), quoted(parent));
-                clash(Strict, other, message, "a file cannot hold other entries; move one of the two");
+                clash(
+                    Strict,
+                    other,
+                    message,
+                    "a file cannot hold other entries; move one of the two",
+                );
             }
             None => {}
         }
@@ -157,7 +229,11 @@ fn together(config: &Config, report: &mut Report) {
 /// Where Ignition's validator takes a hard link to lead: a relative target is joined onto the link's own path.
 fn hard_target(link: &Link) -> Option<String> {
     let target = filled(&link.target).filter(|_| link.hard == Some(true))?;
-    let start = if target.starts_with('/') { "" } else { &link.path };
+    let start = if target.starts_with('/') {
+        ""
+    } else {
+        &link.path
+    };
     let mut parts = Vec::new();
     for part in start.split('/').chain(target.split('/')) {
         match part {

@@ -10,25 +10,36 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{Finding, of_pending_requests, of_pointer, of_zincati};
-use crate::api::{Dialect, OWN_KINDS, Said, user_data};
+use crate::api::core::user_data;
+use crate::api::{Dialect, OWN_KINDS, Said};
+use crate::k8s::reader::Reader;
 use crate::rollout::{Fleet, Node, Phase, Place, Wish};
-use crate::source::kubernetes;
-use crate::source::overview::fleet_of;
-use crate::source::reader::Reader;
+use crate::status::pools::fleet_of;
 
 const NAMED: usize = 5;
 /// An agent takes up an order within a second or so.
 const ORDER_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
-const APPLY_CRDS: &str = "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
+const APPLY_CRDS: &str =
+    "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
 
 pub(crate) async fn of_cluster(client: Client, chosen: Option<Dialect>) -> Result<Vec<Finding>> {
-    if let Err(error) = kubernetes::request(client.apiserver_version()).await {
+    if let Err(error) = crate::k8s::send_optional(client.apiserver_version()).await {
         let remedy = "check --kubeconfig and --context with `kubectl version`";
-        return Ok(vec![Finding::error("cluster", format!("the API server cannot be reached: {error}"), remedy)]);
+        return Ok(vec![Finding::error(
+            "cluster",
+            format!("the API server cannot be reached: {error}"),
+            remedy,
+        )]);
     }
     let reader = match Reader::new(client, chosen).await {
         Ok(reader) => reader,
-        Err(error) => return Ok(vec![Finding::error("crds", format!("{error:#}"), APPLY_CRDS)]),
+        Err(error) => {
+            return Ok(vec![Finding::error(
+                "crds",
+                format!("{error:#}"),
+                APPLY_CRDS,
+            )]);
+        }
     };
     let mut all = Vec::new();
     let outcomes = [
@@ -38,8 +49,13 @@ pub(crate) async fn of_cluster(client: Client, chosen: Option<Dialect>) -> Resul
         ("user-data", pointers(&reader).await),
     ];
     for (check, outcome) in outcomes {
-        let unchecked =
-            |error| Finding::warning(check, format!("not checked: {error:#}"), "run this as one who may read that");
+        let unchecked = |error| {
+            Finding::warning(
+                check,
+                format!("not checked: {error:#}"),
+                "run this as one who may read that",
+            )
+        };
         all.extend(outcome.unwrap_or_else(|error| vec![unchecked(error)]));
     }
     Ok(all)
@@ -48,25 +64,46 @@ pub(crate) async fn of_cluster(client: Client, chosen: Option<Dialect>) -> Resul
 async fn definitions(reader: &Reader) -> Result<Vec<Finding>> {
     let mut all = Vec::new();
     for kind in reader.dialect.kinds().iter().chain(&OWN_KINDS) {
-        let url = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", kind.resource());
+        let url = format!(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
+            kind.resource()
+        );
         let Some(stored) = reader.get(url).await? else {
-            all.push(Finding::error("crds", format!("the CRD of {} is not installed", kind.name), APPLY_CRDS));
+            all.push(Finding::error(
+                "crds",
+                format!("the CRD of {} is not installed", kind.name),
+                APPLY_CRDS,
+            ));
             continue;
         };
-        let spec = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].clone();
-        let lacking = lacking_field(&spec(&kind.crd()), &spec(&stored)).filter(|_| kind.group == OWN_KINDS[0].group);
-        let message = |field| format!("the CRD of {} is of an older release, and drops spec.{field}", kind.name);
+        let spec = |crd: &Value| {
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].clone()
+        };
+        let lacking = lacking_field(&spec(&kind.crd()), &spec(&stored))
+            .filter(|_| kind.group == OWN_KINDS[0].group);
+        let message = |field| {
+            format!(
+                "the CRD of {} is of an older release, and drops spec.{field}",
+                kind.name
+            )
+        };
         all.extend(lacking.map(|field| Finding::error("crds", message(field), APPLY_CRDS)));
     }
-    all.extend(all.is_empty().then(|| Finding::ok("crds", "all are installed")));
+    all.extend(
+        all.is_empty()
+            .then(|| Finding::ok("crds", "all are installed")),
+    );
     Ok(all)
 }
 
 fn lacking_field(ours: &Value, stored: &Value) -> Option<String> {
-    ours["properties"].as_object()?.iter().find_map(|(key, own)| match &stored["properties"][key] {
-        Value::Null => Some(key.clone()),
-        its => lacking_field(own, its).map(|inner| format!("{key}.{inner}")),
-    })
+    ours["properties"]
+        .as_object()?
+        .iter()
+        .find_map(|(key, own)| match &stored["properties"][key] {
+            Value::Null => Some(key.clone()),
+            its => lacking_field(own, its).map(|inner| format!("{key}.{inner}")),
+        })
 }
 
 /// It waits for a renewal, since the controller's clock may differ from this one.
@@ -84,40 +121,92 @@ async fn leader(reader: &Reader) -> Result<Vec<Finding>> {
     for _ in (0..24).filter(|_| first.is_some()) {
         tokio::time::sleep(std::time::Duration::from_millis(250)).await;
         if let Some((holder, _)) = renewal().await?.filter(|now| Some(now) != first.as_ref()) {
-            return Ok(vec![Finding::ok("leader", format!("the controller {} leads", holder.escape_debug()))]);
+            return Ok(vec![Finding::ok(
+                "leader",
+                format!("the controller {} leads", holder.escape_debug()),
+            )]);
         }
     }
     let namespace = reader.client.default_namespace();
-    let remedy = format!("see `kubectl -n {namespace} logs deployment/pilotlight-controller`, or give its --namespace");
-    Ok(vec![Finding::error("leader", format!("no controller renews the Lease in {namespace}"), remedy)])
+    let remedy = format!(
+        "see `kubectl -n {namespace} logs deployment/pilotlight-controller`, or give its --namespace"
+    );
+    Ok(vec![Finding::error(
+        "leader",
+        format!("no controller renews the Lease in {namespace}"),
+        remedy,
+    )])
 }
 
 async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
-    let (inventory, objects) = (reader.own_inventory().await?, reader.list(reader.dialect.pool_kind()).await?);
-    let name = |pool: &Value| pool["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-    let revisions = |pool: &str| reader.dialect.revisions(objects.iter().find(|it| name(it) == pool)?).ok();
-    let fleet = fleet_of(&inventory, reader.nodes().await?.into_iter(), None, revisions);
+    let inventory = reader.own_inventory().await?;
+    let objects = reader.list(reader.dialect.pool_kind()).await?;
+    let name = |pool: &Value| {
+        pool["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let revisions = |pool: &str| {
+        reader
+            .dialect
+            .revisions(objects.iter().find(|it| name(it) == pool)?)
+            .ok()
+    };
+    let fleet = fleet_of(
+        &inventory,
+        reader.nodes().await?.into_iter(),
+        None,
+        revisions,
+    );
     let mut all = of_nodes(&fleet, Timestamp::now());
     let pending = fleet.nodes().filter_map(|(node, _)| match node.wish {
         Wish::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
         _ => None,
     });
     all.extend(of_pending_requests(pending));
-    for unused in inventory.unattached().into_iter().chain(inventory.access_conflicts()) {
-        let place = unused.places.first().map(|place| format!("{} {}: ", place.kind, place.name)).unwrap_or_default();
-        all.push(Finding::warning("manifests", format!("{place}{}", unused.message()), unused.help()));
+    for unused in inventory
+        .unattached()
+        .into_iter()
+        .chain(inventory.access_conflicts())
+    {
+        let place = unused
+            .places
+            .first()
+            .map(|place| format!("{} {}: ", place.kind, place.name))
+            .unwrap_or_default();
+        all.push(Finding::warning(
+            "manifests",
+            format!("{place}{}", unused.message()),
+            unused.help(),
+        ));
     }
     for (pool, said) in objects.iter().map(|pool| (name(pool), Said::by(pool))) {
-        let message = || format!("pool {pool} is degraded: {}", said.sentence.unwrap_or_default());
-        all.extend(
-            said.is_degraded.then(|| Finding::error("pools", message(), format!("see `pilotlight status {pool}`"))),
-        );
+        let message = || {
+            format!(
+                "pool {pool} is degraded: {}",
+                said.sentence.unwrap_or_default()
+            )
+        };
+        all.extend(said.is_degraded.then(|| {
+            Finding::error(
+                "pools",
+                message(),
+                format!("see `pilotlight status {pool}`"),
+            )
+        }));
         let is_here = |place: &Place| *place == Place::In(pool.clone());
-        if let Some(target) = revisions(&pool)
-            .and_then(|it| it.target)
-            .filter(|_| fleet.nodes().any(|(node, place)| node.has_zincati && is_here(place)))
-        {
-            all.extend(reader.rendered(&target).await?.map(|(rendered, _)| of_zincati(&rendered)));
+        if let Some(target) = revisions(&pool).and_then(|it| it.target).filter(|_| {
+            fleet
+                .nodes()
+                .any(|(node, place)| node.has_zincati && is_here(place))
+        }) {
+            all.extend(
+                reader
+                    .rendered(&target)
+                    .await?
+                    .map(|(rendered, _)| of_zincati(&rendered)),
+            );
         }
     }
     Ok(all)
@@ -125,19 +214,37 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
 
 fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
     let those = |test: &dyn Fn(&Node, &Place) -> bool| {
-        let names =
-            BTreeSet::from_iter(fleet.nodes().filter(|(node, place)| test(node, place)).map(|(node, _)| &*node.name));
-        let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
-        (!names.is_empty()).then(|| Vec::from_iter(names.into_iter().take(NAMED)).join(", ") + &more)
+        let names = BTreeSet::from_iter(
+            fleet
+                .nodes()
+                .filter(|(node, place)| test(node, place))
+                .map(|(node, _)| &*node.name),
+        );
+        let more = if names.len() > NAMED {
+            format!(" and {} more", names.len() - NAMED)
+        } else {
+            String::new()
+        };
+        (!names.is_empty())
+            .then(|| Vec::from_iter(names.into_iter().take(NAMED)).join(", ") + &more)
     };
     let is_unheard = |node: &Node, place: &Place| {
-        let is_old = node.orders.since.is_some_and(|since| now.duration_since(since) > ORDER_PATIENCE);
-        let ignores_order = node.has_order() && is_old && matches!(node.agent.phase, Phase::Done | Phase::Idle);
+        let is_old = node
+            .orders
+            .since
+            .is_some_and(|since| now.duration_since(since) > ORDER_PATIENCE);
+        let ignores_order =
+            node.has_order() && is_old && matches!(node.agent.phase, Phase::Done | Phase::Idle);
         *place != Place::Nowhere && (node.agent.phase == Phase::Silent || ignores_order)
     };
     let agents = those(&is_unheard).map(|names| {
-        let remedy = "see whether the DaemonSet pilotlight-agent has a pod there, and what that logs";
-        Finding::error("agents", format!("the agent is not reporting on {names}"), remedy)
+        let remedy =
+            "see whether the DaemonSet pilotlight-agent has a pod there, and what that logs";
+        Finding::error(
+            "agents",
+            format!("the agent is not reporting on {names}"),
+            remedy,
+        )
     });
     let homeless = those(&|_, place| *place == Place::Nowhere).map(|names| {
         let remedy = "give them a pool's label, as with `kubectl label node NAME node-role.kubernetes.io/worker=`";
@@ -151,25 +258,45 @@ fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
         )
     });
     let mut all = Vec::from_iter(homeless.into_iter().chain(contested));
-    all.extend(all.is_empty().then(|| Finding::ok("nodes", "each is in one pool")));
+    all.extend(
+        all.is_empty()
+            .then(|| Finding::ok("nodes", "each is in one pool")),
+    );
     all.push(agents.unwrap_or_else(|| Finding::ok("agents", "each has reported")));
     all
 }
 
 async fn pointers(reader: &Reader) -> Result<Vec<Finding>> {
-    let listed = reader.get(format!("/api/v1/secrets?labelSelector={}", user_data::LABEL)).await?.unwrap_or_default();
-    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+    let listed = reader
+        .get(format!(
+            "/api/v1/secrets?labelSelector={}",
+            user_data::LABEL
+        ))
+        .await?
+        .unwrap_or_default();
+    let mut all = Vec::new();
+    let mut seen = BTreeSet::new();
     for secret in listed["items"].as_array().into_iter().flatten() {
-        let text = ["userData", "value"].into_iter().find_map(|key| secret["data"][key].as_str()).unwrap_or_default();
-        let [namespace, name] = ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap_or_default());
+        let text = ["userData", "value"]
+            .into_iter()
+            .find_map(|key| secret["data"][key].as_str())
+            .unwrap_or_default();
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap_or_default());
         if seen.insert(text) {
             let pointer = STANDARD.decode(text).unwrap_or_default();
-            all.extend(tokio::task::block_in_place(|| of_pointer(&pointer, &format!("the Secret {namespace}/{name}"))));
+            all.extend(tokio::task::block_in_place(|| {
+                of_pointer(&pointer, &format!("the Secret {namespace}/{name}"))
+            }));
         }
     }
     let remedy = "give the controller --url; or check a pointer of your own with --user-data";
-    all.extend(
-        seen.is_empty().then(|| Finding::warning("user-data", "there is none, so the server was not tried", remedy)),
-    );
+    all.extend(seen.is_empty().then(|| {
+        Finding::warning(
+            "user-data",
+            "there is none, so the server was not tried",
+            remedy,
+        )
+    }));
     Ok(all)
 }

@@ -28,45 +28,87 @@ pub(crate) struct Finding {
 
 impl Finding {
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { check, level: Level::Ok, message: message.into(), remedy: None }
+        Self {
+            check,
+            level: Level::Ok,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
-    pub fn warning(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { check, level: Level::Warning, message: message.into(), remedy: Some(remedy.into()) }
+    pub fn warning(
+        check: &'static str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            check,
+            level: Level::Warning,
+            message: message.into(),
+            remedy: Some(remedy.into()),
+        }
     }
 
-    pub fn error(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { level: Level::Error, ..Self::warning(check, message, remedy) }
+    pub fn error(
+        check: &'static str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            level: Level::Error,
+            ..Self::warning(check, message, remedy)
+        }
     }
 }
 
 /// Takes each Host that has a pending install or boot, with the reason why it must not be rebooted.
-pub(crate) fn of_pending_requests<'a>(pending: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Finding> {
+pub(crate) fn of_pending_requests<'a>(
+    pending: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Vec<Finding> {
     let warning = |(name, reason)| {
-        let remedy = format!("reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`");
-        Finding::warning("installs", format!("rollouts wait for {name}, since {reason}"), remedy)
+        let remedy = format!(
+            "reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`"
+        );
+        Finding::warning(
+            "installs",
+            format!("rollouts wait for {name}, since {reason}"),
+            remedy,
+        )
     };
     pending.map(warning).collect()
 }
 
 /// For a pool of Fedora CoreOS machines.
 pub(crate) fn of_zincati(rendered: &Rendered) -> Finding {
-    let (config, pool) = (rendered.ignition(), rendered.pool());
-    let is_off = |unit: &crate::ignition::schema::Unit| unit.mask == Some(true) || unit.enabled == Some(false);
-    let mut fragments = Vec::from_iter(
-        config
-            .files()
-            .iter()
-            .filter(|file| file.path.starts_with("/etc/zincati/config.d/") && file.path.ends_with(".toml")),
-    );
+    let config = rendered.ignition();
+    let pool = rendered.pool();
+    let is_off = |unit: &crate::ignition::schema::Unit| {
+        unit.mask == Some(true) || unit.enabled == Some(false)
+    };
+    let mut fragments = Vec::from_iter(config.files().iter().filter(|file| {
+        file.path.starts_with("/etc/zincati/config.d/") && file.path.ends_with(".toml")
+    }));
     fragments.sort_by_key(|file| &file.path);
-    let text =
-        |file: &&crate::ignition::schema::File| String::from_utf8(inline::contents(file.contents.as_ref()?)?).ok();
-    let tables: Vec<toml::Table> = fragments.iter().filter_map(text).filter_map(|text| text.parse().ok()).collect();
-    let setting = |key| tables.iter().rev().find_map(|table| table.get("updates")?.get(key));
+    let text = |file: &&crate::ignition::schema::File| {
+        String::from_utf8(inline::contents(file.contents.as_ref()?)?).ok()
+    };
+    let tables: Vec<toml::Table> = fragments
+        .iter()
+        .filter_map(text)
+        .filter_map(|text| text.parse().ok())
+        .collect();
+    let setting = |key| {
+        tables
+            .iter()
+            .rev()
+            .find_map(|table| table.get("updates")?.get(key))
+    };
     // With an image of the pool's own, the agent turns it off.
     if rendered.content.os.image.is_some()
-        || config.units().iter().any(|unit| unit.name == "zincati.service" && is_off(unit))
+        || config
+            .units()
+            .iter()
+            .any(|unit| unit.name == "zincati.service" && is_off(unit))
         || setting("enabled").and_then(toml::Value::as_bool) == Some(false)
     {
         return Finding::ok("zincati", format!("Zincati is off in pool {pool}"));

@@ -51,10 +51,15 @@ impl World {
             slots_given: 0,
         };
         for pool in POOLS {
-            let budget =
-                [Budget::Nodes(1), Budget::Nodes(2), Budget::PercentRoundedDown(40), Budget::PercentRoundedUp(25)]
-                    [world.below(4)];
-            world.goals.insert(pool.into(), goal(pool, &format!("{pool}-0"), budget));
+            let budget = [
+                Budget::Nodes(1),
+                Budget::Nodes(2),
+                Budget::PercentRoundedDown(40),
+                Budget::PercentRoundedUp(25),
+            ][world.below(4)];
+            world
+                .goals
+                .insert(pool.into(), goal(pool, &format!("{pool}-0"), budget));
         }
         (0..2 + world.below(8)).for_each(|_| world.add_node());
         world.restart();
@@ -75,15 +80,20 @@ impl World {
 
     fn store(&mut self, node: Node) -> Node {
         self.version += 1;
-        let node = Node { version: self.version, ..node };
+        let node = Node {
+            version: self.version,
+            ..node
+        };
         self.nodes.insert(node.name.clone(), node.clone());
-        self.watch.push_back((node.name.clone(), Some(node.clone())));
+        self.watch
+            .push_back((node.name.clone(), Some(node.clone())));
         node
     }
 
     fn add_node(&mut self) {
         let mut new = node(&format!("n{}", self.version), "first");
-        new.labels.insert(POOLS[self.below(5).min(2)].into(), String::new());
+        new.labels
+            .insert(POOLS[self.below(5).min(2)].into(), String::new());
         if self.below(8) == 0 {
             new.agent = Agent::default();
             self.agentless.insert(new.name.clone());
@@ -94,30 +104,46 @@ impl World {
     /// A new leader lists afresh. It has waited out the lease, so the last one's writes have landed or are lost.
     fn restart(&mut self) {
         (self.watch, self.writes) = Default::default();
-        self.fleet = Fleet::new(Settings { own_node: self.nodes.keys().next().cloned(), counts_drain_retries: true });
+        self.fleet = Fleet::new(Settings {
+            own_node: self.nodes.keys().next().cloned(),
+            counts_drain_retries: true,
+        });
         self.fleet.set_goals(self.goals.clone());
-        self.nodes.values().for_each(|node| _ = self.fleet.observe(node.clone()));
+        self.nodes
+            .values()
+            .for_each(|node| _ = self.fleet.observe(node.clone()));
     }
 
     fn fault(&mut self) {
-        let (pool, mut node, serial) = (POOLS[self.below(3)], self.any_node(), self.version);
-        let is_idle = !node.orders.cordoned && node.agent.phase != Phase::Working && !node.has_order();
+        let pool = POOLS[self.below(3)];
+        let mut node = self.any_node();
+        let serial = self.version;
+        let is_idle =
+            !node.orders.cordoned && node.agent.phase != Phase::Working && !node.has_order();
         match self.below(if self.is_steady { 9 } else { 15 }) {
-            0..=2 => self.goals.get_mut(pool).unwrap().target = Some(format!("{pool}-{}", serial % 4)),
+            0..=2 => {
+                self.goals.get_mut(pool).unwrap().target = Some(format!("{pool}-{}", serial % 4))
+            }
             3 => self.goals.get_mut(pool).unwrap().target = Some(format!("{pool}-bad")),
             4 => self.goals.get_mut(pool).unwrap().is_paused ^= true,
             5 => self.restart(),
             6 => node.is_ready ^= true,
-            7 if !node.is_cordoned && is_idle => node.is_cordoned = self.cordoned_by_others.insert(node.name.clone()),
+            7 if !node.is_cordoned && is_idle => {
+                node.is_cordoned = self.cordoned_by_others.insert(node.name.clone())
+            }
             7 | 8 => (_, node.is_cordoned) = (self.cordoned_by_others.remove(&node.name), false),
             9 => node.is_paused ^= true,
-            10 if node.labels.remove(pool).is_none() => _ = node.labels.insert(pool.into(), String::new()),
+            10 if node.labels.remove(pool).is_none() => {
+                _ = node.labels.insert(pool.into(), String::new())
+            }
             11 => self.add_node(),
             12 if self.nodes.len() > 1 => {
                 self.nodes.remove(&node.name);
                 return self.watch.push_back((node.name, None));
             }
-            13 if is_idle && !self.agentless.contains(&node.name) => node.agent.phase = Phase::Failed,
+            13 if is_idle && !self.agentless.contains(&node.name) => {
+                node.agent.phase = Phase::Failed
+            }
             14 => self.goals.get_mut(pool).unwrap().budget = Budget::Nodes(1 + serial as usize % 3),
             _ => {}
         }
@@ -127,26 +153,37 @@ impl World {
 
     /// One step of the agent's side of the protocol. Revisions with an odd number need a drain.
     fn run_agent(&mut self, mut node: Node) {
-        let Some(desired) = node.heading().map(str::to_owned).filter(|_| !self.agentless.contains(&node.name)) else {
+        let Some(desired) = node
+            .heading()
+            .map(str::to_owned)
+            .filter(|_| !self.agentless.contains(&node.name))
+        else {
             return;
         };
         let before = node.agent.clone();
-        let (drain, uncordon) = (Some(format!("drain-{desired}")), Some(format!("uncordon-{desired}")));
+        let drain = Some(format!("drain-{desired}"));
+        let uncordon = Some(format!("uncordon-{desired}"));
         let needs_drain = node.has_order() && desired.ends_with(['1', '3', 'd']);
         match node.agent.phase {
             Phase::Working if node.agent.request != node.orders.answer => {}
             Phase::Working if node.agent.request == uncordon => {
                 (node.agent.phase, node.agent.current) = (Phase::Done, Some(desired))
             }
-            Phase::Working if needs_drain && node.agent.request != drain => node.agent.request = drain,
+            Phase::Working if needs_drain && node.agent.request != drain => {
+                node.agent.request = drain
+            }
             Phase::Working if desired.ends_with("bad") => {
                 (node.agent.phase, node.agent.failed) = (Phase::Failed, Some(desired))
             }
             Phase::Working => node.agent.request = uncordon,
             Phase::Failed if node.agent.failed.as_ref() == Some(&desired) => {}
-            Phase::Failed if !node.has_order() && node.agent.request == uncordon => node.agent.phase = Phase::Done,
+            Phase::Failed if !node.has_order() && node.agent.request == uncordon => {
+                node.agent.phase = Phase::Done
+            }
             _ if node.is_paused => {}
-            phase if node.has_order() || phase == Phase::Failed => node.agent.phase = Phase::Working,
+            phase if node.has_order() || phase == Phase::Failed => {
+                node.agent.phase = Phase::Working
+            }
             _ => {}
         }
         let has_failed = node.agent.phase == Phase::Failed;
@@ -170,10 +207,12 @@ impl World {
         let changes = self.fleet.decide(at(self.now), 6, 4);
         for pool in POOLS.into_iter().filter(|_| is_informed) {
             let is_out = |node: &Node| !node.is_ready || node.is_cordoned || node.has_order();
-            let taken = changes
-                .iter()
-                .filter(|change| !is_out(&change.before) && is_out(&change.after) && !change.before.holds_slot());
-            let taken = taken.filter(|change| self.pool_of(&change.before) == Some(pool)).count();
+            let taken = changes.iter().filter(|change| {
+                !is_out(&change.before) && is_out(&change.after) && !change.before.holds_slot()
+            });
+            let taken = taken
+                .filter(|change| self.pool_of(&change.before) == Some(pool))
+                .count();
             let (out, budget) = self.count(pool, is_out);
             assert!(
                 taken == 0 || out + taken <= budget,
@@ -185,7 +224,10 @@ impl World {
                 .fleet
                 .goal_of(self.fleet.place(&change.before.name).unwrap())
                 .is_none_or(|(_, goal)| goal.is_paused);
-            assert!(change.step != Step::Order || !(is_left_alone || change.before.is_paused), "{change:?}");
+            assert!(
+                change.step != Step::Order || !(is_left_alone || change.before.is_paused),
+                "{change:?}"
+            );
             self.fleet.begin(&change, at(self.now));
             self.writes.push((change, true));
         }
@@ -193,11 +235,17 @@ impl World {
 
     fn land(&mut self, index: usize, is_answered: bool) {
         let (change, is_awaited) = self.writes.swap_remove(index);
-        let is_current = self.nodes.get(&change.before.name).is_some_and(|node| node.version == change.before.version);
+        let is_current = self
+            .nodes
+            .get(&change.before.name)
+            .is_some_and(|node| node.version == change.before.version);
         let stored = is_current.then(|| self.store(change.after.clone()));
         if let Some(node) = &stored {
             self.slots_given += usize::from(change.spends.is_some());
-            assert!(node.is_cordoned || !self.cordoned_by_others.contains(&node.name), "another's cordon was lifted");
+            assert!(
+                node.is_cordoned || !self.cordoned_by_others.contains(&node.name),
+                "another's cordon was lifted"
+            );
             assert!(
                 change.step != Step::ConfirmDrain
                     || node.is_cordoned
@@ -213,7 +261,10 @@ impl World {
         }
         for pool in POOLS.into_iter().filter(|_| self.is_steady) {
             let (held, budget) = self.count(pool, |node| node.has_order() || node.orders.cordoned);
-            assert!(held <= budget, "{pool} has {held} nodes in an update, with a budget of {budget}");
+            assert!(
+                held <= budget,
+                "{pool} has {held} nodes in an update, with a budget of {budget}"
+            );
         }
     }
 
@@ -229,18 +280,36 @@ impl World {
 
     /// How many of a pool's nodes pass the test, and the pool's budget.
     fn count(&self, pool: &str, test: impl Fn(&Node) -> bool) -> (usize, usize) {
-        let members = || self.nodes.values().filter(|node| self.pool_of(node) == Some(pool));
-        (members().filter(|node| test(node)).count(), self.goals[pool].budget.of(members().count()))
+        let members = || {
+            self.nodes
+                .values()
+                .filter(|node| self.pool_of(node) == Some(pool))
+        };
+        (
+            members().filter(|node| test(node)).count(),
+            self.goals[pool].budget.of(members().count()),
+        )
     }
 
     fn finish_drains(&mut self) {
         for (name, run) in self.fleet.draining().clone() {
-            self.fleet.report_drain(&name, run, Progress { is_done: true, ..Progress::default() });
+            self.fleet.report_drain(
+                &name,
+                run,
+                Progress {
+                    is_done: true,
+                    ..Progress::default()
+                },
+            );
         }
     }
 
     fn stormy_step(&mut self) {
-        if self.below(24) == 0 { self.fault() } else { self.step_without_faults() }
+        if self.below(24) == 0 {
+            self.fault()
+        } else {
+            self.step_without_faults()
+        }
     }
 
     fn step_without_faults(&mut self) {
@@ -259,11 +328,14 @@ impl World {
             _ if self.writes.is_empty() => {}
             18 => {
                 self.writes[write].1 = false;
-                self.fleet.end(&self.writes[write].0, Outcome::Unknown, at(self.now));
+                self.fleet
+                    .end(&self.writes[write].0, Outcome::Unknown, at(self.now));
             }
-            19 if self.writes[write].1 => {
-                self.fleet.end(&self.writes.swap_remove(write).0, Outcome::Refused, at(self.now))
-            }
+            19 if self.writes[write].1 => self.fleet.end(
+                &self.writes.swap_remove(write).0,
+                Outcome::Refused,
+                at(self.now),
+            ),
             luck => self.land(write, luck != 20),
         }
     }
@@ -271,7 +343,9 @@ impl World {
     fn calm_down(&mut self) {
         self.cordoned_by_others.clear();
         for mut node in self.nodes.clone().into_values() {
-            (node.is_ready, node.is_paused, node.is_cordoned) = (true, false, node.is_cordoned && node.orders.cordoned);
+            node.is_ready = true;
+            node.is_paused = false;
+            node.is_cordoned = node.is_cordoned && node.orders.cordoned;
             if self.pool_of(&node).is_none() {
                 node.labels = [("worker".into(), String::new())].into();
             }
@@ -279,7 +353,11 @@ impl World {
         }
         for (pool, goal) in &mut self.goals {
             goal.is_paused = false;
-            goal.target = goal.target.take().filter(|target| !target.ends_with("bad")).or(Some(format!("{pool}-1")));
+            goal.target = goal
+                .target
+                .take()
+                .filter(|target| !target.ends_with("bad"))
+                .or(Some(format!("{pool}-1")));
         }
         self.fleet.set_goals(self.goals.clone());
         self.settle();
@@ -289,7 +367,10 @@ impl World {
         while !self.writes.is_empty() {
             self.land(0, true);
         }
-        self.nodes.clone().into_values().for_each(|node| self.run_agent(node));
+        self.nodes
+            .clone()
+            .into_values()
+            .for_each(|node| self.run_agent(node));
         while self.see_next() {}
         self.finish_drains();
         self.decide();
@@ -300,7 +381,11 @@ impl World {
         for _ in 0..1000 {
             let before = self.version;
             self.calm_round();
-            quiet_rounds = if self.version == before && self.writes.is_empty() { quiet_rounds + 1 } else { 0 };
+            quiet_rounds = if self.version == before && self.writes.is_empty() {
+                quiet_rounds + 1
+            } else {
+                0
+            };
             self.now += if quiet_rounds > 0 { 50 } else { 1 };
             if quiet_rounds > 3 {
                 return;
@@ -310,19 +395,31 @@ impl World {
     }
 
     fn assert_converged(&self) {
-        for node in self.nodes.values().filter(|node| !self.agentless.contains(&node.name)) {
+        for node in self
+            .nodes
+            .values()
+            .filter(|node| !self.agentless.contains(&node.name))
+        {
             let target = &self.goals[self.pool_of(node).unwrap()].target;
-            let is_clean = !node.is_cordoned && !node.is_tainted && !node.is_guarded && node.orders.hold.is_none();
+            let is_clean = !node.is_cordoned
+                && !node.is_tainted
+                && !node.is_guarded
+                && node.orders.hold.is_none();
+            assert!(node.agent.current == *target, "{node:#?}\nwants {target:?}");
             assert!(
-                node.agent.current == *target && node.agent.phase == Phase::Done && is_clean,
+                node.agent.phase == Phase::Done,
                 "{node:#?}\nwants {target:?}"
             );
+            assert!(is_clean, "{node:#?}\nwants {target:?}");
         }
         for pool in POOLS {
             let summary = self.fleet.summary(pool, at(self.now)).unwrap();
             let (silent, _) = self.count(pool, |node| self.agentless.contains(&node.name));
             assert_eq!(
-                (summary.members.all - summary.members.ready, summary.waiting.is_empty()),
+                (
+                    summary.members.all - summary.members.ready,
+                    summary.waiting.is_empty()
+                ),
                 (silent, silent == 0),
                 "{summary:?}"
             );
@@ -344,5 +441,8 @@ fn the_budget_holds_through_any_history_and_every_pool_converges_afterwards() {
         });
         slots_given += outcome.unwrap_or_else(|_| panic!("in the history of seed {seed}"));
     }
-    assert!(slots_given > 2 * HISTORIES as usize, "the histories hardly got going: {slots_given}");
+    assert!(
+        slots_given > 2 * HISTORIES as usize,
+        "the histories hardly got going: {slots_given}"
+    );
 }

@@ -1,6 +1,6 @@
 //! The fleet page. Nothing is watched or gathered for it unless someone has it open.
 
-mod gather;
+mod collect;
 mod revisions;
 
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use self::revisions::Revisions;
 use super::State;
 use super::routes::refusal;
-use crate::net::listener::Peer;
+use crate::http::listener::Peer;
 
 const HTML: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -69,18 +69,29 @@ impl Page {
 /// Any web site can point its own name at this server, and then read the page through the operator's browser.
 /// The `Host` header gives that away.
 fn is_addressed_to_us(state: &State, headers: &HeaderMap) -> bool {
-    let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let Some(authority) = authority else { return false };
+    let authority = headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let Some(authority) = authority else {
+        return false;
+    };
     let host = authority.host().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok() || state.identity.facts().covers(host)
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<IpAddr>().is_ok()
+        || state.identity.facts().covers(host)
 }
 
-pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, request: Request) -> Response {
-    let is_local = request.extensions().get().is_some_and(|Peer(peer)| peer.ip().to_canonical().is_loopback());
+pub(super) async fn answer(
+    extract::State(state): extract::State<Arc<State>>,
+    request: Request,
+) -> Response {
+    let is_local = request
+        .extensions()
+        .get()
+        .is_some_and(|Peer(peer)| peer.ip().to_canonical().is_loopback());
     let source = match (state.settings.audience, &state.settings.source) {
         (Audience::Local, _) if !is_local => {
-            let reason =
-                "the fleet page is local; reach it with `kubectl port-forward`, or serve with --fleet-page all";
+            let reason = "the fleet page is local; reach it with `kubectl port-forward`, or serve with --fleet-page all";
             return refusal(StatusCode::FORBIDDEN, reason);
         }
         (Audience::All | Audience::Local, Some(source)) => source.clone(),
@@ -91,14 +102,26 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
         return refusal(StatusCode::FORBIDDEN, reason);
     }
     let mut latest = state.page.latest.subscribe();
-    if state.page.asked.lock().unwrap_or_else(PoisonError::into_inner).replace(Instant::now()).is_none() {
+    if state
+        .page
+        .asked
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .replace(Instant::now())
+        .is_none()
+    {
         // On a thread of its own, so that ten thousand Hosts delay no machine's request.
-        let (state, runtime) = (state.clone(), tokio::runtime::Handle::current());
-        tokio::task::spawn_blocking(move || runtime.block_on(gather::while_wanted(&state, source)));
+        let state = state.clone();
+        let runtime = tokio::runtime::Handle::current();
+        tokio::task::spawn_blocking(move || {
+            runtime.block_on(collect::while_wanted(&state, source))
+        });
     }
     let gathered = tokio::time::timeout(PATIENCE, latest.wait_for(Option::is_some)).await;
     let json = gathered.ok().and_then(|json| json.ok()?.clone());
-    let json = json.unwrap_or(Bytes::from_static(br#"{"fault": "the fleet is still being read"}"#));
+    let json = json.unwrap_or(Bytes::from_static(
+        br#"{"fault": "the fleet is still being read"}"#,
+    ));
     let headers = [
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -108,6 +131,14 @@ pub(super) async fn answer(extract::State(state): extract::State<Arc<State>>, re
         return (headers, [(header::CONTENT_TYPE, "application/json")], json).into_response();
     }
     let data = String::from_utf8_lossy(&json).replace('<', "\\u003c");
-    let page = HTML.replace("{style}", STYLE).replace("{script}", SCRIPT).replace("{data}", &data);
-    (headers, [(header::CONTENT_TYPE, "text/html; charset=utf-8")], page).into_response()
+    let page = HTML
+        .replace("{style}", STYLE)
+        .replace("{script}", SCRIPT)
+        .replace("{data}", &data);
+    (
+        headers,
+        [(header::CONTENT_TYPE, "text/html; charset=utf-8")],
+        page,
+    )
+        .into_response()
 }

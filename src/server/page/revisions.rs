@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::model::{Conduct, Rendered};
 use crate::plan::{Comparison, Edit};
-use crate::server::catalog::Catalog;
+use crate::server::cache::Catalog;
 
 pub(super) const SHOWN: usize = 8;
 const MAX_CHANGES: usize = 100;
@@ -37,18 +37,27 @@ pub(super) fn changes(old: &Rendered, new: &Rendered) -> Vec<String> {
             (kind, key) => format!("{sign} {kind} {key}"),
         }
     });
-    each.chain((plan.changes.len() > MAX_CHANGES).then(|| format!("and {} more", plan.changes.len() - MAX_CHANGES)))
-        .collect()
+    each.chain(
+        (plan.changes.len() > MAX_CHANGES)
+            .then(|| format!("and {} more", plan.changes.len() - MAX_CHANGES)),
+    )
+    .collect()
 }
 
 impl Revisions {
     /// Only the names of entries are kept, and no old config.
     pub fn note(&mut self, catalog: &Catalog, before: &Catalog) {
         self.0.retain(|pool, _| catalog.pools.contains_key(pool));
-        for (pool, new) in
-            catalog.pools.iter().filter_map(|(pool, entry)| Some((pool, &entry.answers.as_ref()?.rendered)))
+        for (pool, new) in catalog
+            .pools
+            .iter()
+            .filter_map(|(pool, entry)| Some((pool, &entry.answers.as_ref()?.rendered)))
         {
-            let old = before.pools.get(pool).and_then(|entry| entry.answers.as_ref()).map(|answers| &answers.rendered);
+            let old = before
+                .pools
+                .get(pool)
+                .and_then(|entry| entry.answers.as_ref())
+                .map(|answers| &answers.rendered);
             if old.is_none_or(|old| old.name != new.name) {
                 let all = self.0.entry(pool.clone()).or_default();
                 all.push(Revision {

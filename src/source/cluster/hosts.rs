@@ -1,16 +1,20 @@
 //! A cluster's Hosts. One is read again only when its spec changes, since its status does so all the time.
 
+use crate::k8s::ApiError;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 
-use crate::api::{FileReading, HOST, Inventory};
-use crate::boot::progress::Progress;
-use crate::complaint::Complaint;
-use crate::source::kubernetes::{Mirror, read};
-use crate::source::{Roll, records};
+use crate::api::HOST;
+use crate::k8s::kubernetes::{Mirror, read};
+use crate::lifecycle::progress::Progress;
+use crate::manifests::file::FileReading;
+use crate::manifests::loaded::Inventory;
+use crate::source::Roll;
+use crate::store::hosts;
+use crate::sys::warn_once::Complaint;
 
 #[derive(Default)]
 pub(super) struct Watched {
@@ -29,22 +33,28 @@ struct Known {
 }
 
 impl Watched {
-    pub fn take(&mut self, event: Result<Event<DynamicObject>, String>) {
+    pub fn take(&mut self, event: Result<Event<DynamicObject>, ApiError>) {
         let event = match event {
             Ok(event) => event,
             Err(error) => {
                 self.is_failing = true;
                 let is_unread = !self.mirror.is_filled;
-                return self
-                    .complaint
-                    .about(is_unread.then(|| format!("cannot watch Hosts, so machines wait: {error}")));
+                return self.complaint.about(
+                    is_unread.then(|| format!("cannot watch Hosts, so machines wait: {error}")),
+                );
             }
         };
         let version = |host: &DynamicObject| (host.metadata.uid.clone(), host.metadata.generation);
         let same = match &event {
             Event::Apply(host) | Event::InitApply(host) => {
-                let known = host.metadata.name.as_ref().and_then(|name| self.mirror.objects.get(name));
-                known.filter(|known| known.version == version(host)).map(|known| known.reading.clone())
+                let known = host
+                    .metadata
+                    .name
+                    .as_ref()
+                    .and_then(|name| self.mirror.objects.get(name));
+                known
+                    .filter(|known| known.version == version(host))
+                    .map(|known| known.reading.clone())
             }
             _ => None,
         };
@@ -54,7 +64,8 @@ impl Watched {
         }
         self.mirror.apply(event, |host| Known {
             version: version(&host),
-            progress: records::progress_of(host.metadata.uid.as_deref(), &host.data["status"]).unwrap_or_default(),
+            progress: hosts::progress_of(host.metadata.uid.as_deref(), &host.data["status"])
+                .unwrap_or_default(),
             reading: same.unwrap_or_else(|| Arc::new(read(&HOST, &host))),
         });
     }
@@ -72,15 +83,25 @@ impl Watched {
         let make = || {
             let mut hosts = Inventory::of_cluster(readings.clone(), None).hosts;
             hosts.remember(&before.hosts, |_| None);
-            Arc::new(Roll::new(hosts, readings.flat_map(FileReading::words_about_hosts)))
+            Arc::new(Roll::new(
+                hosts,
+                readings.flat_map(FileReading::words_about_hosts),
+            ))
         };
         self.roll.get_or_insert_with(make).clone()
     }
 
     pub fn installs(&mut self) -> Arc<HashMap<String, Progress>> {
-        let has_request = |known: &Known| known.progress.install.is_some() || known.progress.boot.is_some();
-        let with_requests = self.mirror.objects.iter().filter(|(_, known)| has_request(known));
+        let has_request =
+            |known: &Known| known.progress.install.is_some() || known.progress.boot.is_some();
+        let with_requests = self
+            .mirror
+            .objects
+            .iter()
+            .filter(|(_, known)| has_request(known));
         let all = with_requests.map(|(name, known)| (name.clone(), known.progress.clone()));
-        self.installs.get_or_insert_with(|| Arc::new(all.collect())).clone()
+        self.installs
+            .get_or_insert_with(|| Arc::new(all.collect()))
+            .clone()
     }
 }

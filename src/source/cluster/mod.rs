@@ -5,6 +5,7 @@
 
 mod hosts;
 
+use crate::k8s::ApiError;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +20,14 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::kubernetes::{self, Mirror, RETRY, read};
 use super::{Gate, PoolState, Publisher, Roll, Snapshot};
-use crate::api::join::bootstrap::{self, Tokens};
-use crate::api::{Dialect, FileReading, HOST, Inventory, Kind, MACHINE_CONFIGURATION, POLICY, Revisions, Sources};
-use crate::complaint::Complaint;
+use crate::api::core::bootstrap::{self, Tokens};
+use crate::api::{Dialect, HOST, Kind, MACHINE_CONFIGURATION, POLICY, Revisions, Sources};
+use crate::k8s::kubernetes::{self, Mirror, RETRY, read};
+use crate::manifests::file::FileReading;
+use crate::manifests::loaded::Inventory;
 use crate::model::{Conduct, Provisioning, Rendered};
+use crate::sys::warn_once::Complaint;
 
 /// A quiet watch and a dead one look alike, so the API server is also asked this often.
 const PROBE: Duration = Duration::from_secs(10);
@@ -35,9 +38,9 @@ enum Change {
     Pool(Event<DynamicObject>),
     Rendered(Event<PartialObjectMeta<DynamicObject>>),
     /// By its place in `POLICIES`.
-    Policy(usize, Result<Event<DynamicObject>, String>),
-    Host(Result<Event<DynamicObject>, String>),
-    BootstrapTokens(Box<Result<Event<Secret>, String>>),
+    Policy(usize, Result<Event<DynamicObject>, ApiError>),
+    Host(Result<Event<DynamicObject>, ApiError>),
+    BootstrapTokens(Box<Result<Event<Secret>, ApiError>>),
 }
 
 /// Runs until it is dropped, or fails if the dialect cannot be told. OpenShift's own machines, which have no agents of ours, have no policies.
@@ -51,20 +54,43 @@ pub(crate) async fn follow(
         Some(dialect) => dialect,
         None => kubernetes::installed_dialect(&client).await?,
     };
-    let pools = Api::all_with(client.clone(), &kubernetes::resource(dialect.pool_kind()));
-    let rendered = Api::all_with(client.clone(), &kubernetes::resource(dialect.rendered_kind()));
+    let pools = Api::all_with(client.clone(), &crate::k8s::resource(dialect.pool_kind()));
+    let rendered = Api::all_with(
+        client.clone(),
+        &crate::k8s::resource(dialect.rendered_kind()),
+    );
     // Metadata includes kubectl's copy of the whole object, so pages are kept small.
     let config = watcher::Config::default().page_size(50);
     let mut changes = stream::select_all([
-        kubernetes::watch(pools.clone(), config.clone()).map(|event| event.map(Change::Pool)).boxed(),
-        kubernetes::watch(rendered.clone(), config).map(|event| event.map(Change::Rendered)).boxed(),
+        kubernetes::watch(pools.clone(), config.clone())
+            .map(|event| event.map(Change::Pool))
+            .boxed(),
+        kubernetes::watch(rendered.clone(), config)
+            .map(|event| event.map(Change::Rendered))
+            .boxed(),
     ]);
-    changes.extend(POLICIES.into_iter().enumerate().filter(|_| has_agents).map(|(index, kind)| {
-        // A policy that asks for tokens may come with its CRD, and must not go unseen for long.
-        let events =
-            kubernetes::watch_kind(client.clone(), kind, false, if index == 0 { RETRY } else { kubernetes::DISCOVERY });
-        events.map(move |event| Ok(Change::Policy(index, event))).boxed()
-    }));
+    changes.extend(
+        POLICIES
+            .into_iter()
+            .enumerate()
+            .filter(|_| has_agents)
+            .map(|(index, kind)| {
+                // A policy that asks for tokens may come with its CRD, and must not go unseen for long.
+                let events = kubernetes::watch_kind(
+                    client.clone(),
+                    kind,
+                    false,
+                    if index == 0 {
+                        RETRY
+                    } else {
+                        kubernetes::DISCOVERY
+                    },
+                );
+                events
+                    .map(move |event| Ok(Change::Policy(index, event)))
+                    .boxed()
+            }),
+    );
     if has_agents {
         let hosts = kubernetes::watch_kind(client.clone(), &HOST, false, RETRY);
         changes.push(hosts.map(|event| Ok(Change::Host(event))).boxed());
@@ -94,20 +120,30 @@ pub(crate) async fn follow(
                 }
             }
             () = tokio::time::sleep_until(next_probe) => {
-                match kubernetes::request(pools.list_metadata(&ListParams::default().limit(1))).await {
+                match crate::k8s::send_optional(pools.list_metadata(&ListParams::default().limit(1))).await {
                     Ok(Some(_)) if cluster.recover() => publisher.confirm(),
                     Ok(_) => {}
-                    Err(error) => cluster.fail(error),
+                    Err(error) => cluster.fail(error.to_string()),
                 }
                 next_probe = Instant::now() + PROBE;
             }
         }
         if let Some(snapshot) = cluster.snapshot().await {
-            let joins = snapshot.pools.values().flat_map(|pool| &pool.provisioning).any(|it| it.join.is_some());
+            let joins = snapshot
+                .pools
+                .values()
+                .flat_map(|pool| &pool.provisioning)
+                .any(|it| it.join.is_some());
             if joins && !std::mem::replace(&mut is_watching_tokens, true) {
-                let own = watcher::Config::default().fields(&format!("metadata.name={}", bootstrap::PUBLISHED));
-                let events = kubernetes::watch(Api::default_namespaced(cluster.client.clone()), own);
-                changes.push(events.map(|event| Ok(Change::BootstrapTokens(event.into()))).boxed());
+                let own = watcher::Config::default()
+                    .fields(&format!("metadata.name={}", bootstrap::PUBLISHED));
+                let events =
+                    kubernetes::watch(Api::default_namespaced(cluster.client.clone()), own);
+                changes.push(
+                    events
+                        .map(|event| Ok(Change::BootstrapTokens(event.into())))
+                        .boxed(),
+                );
             }
             publisher.publish(snapshot);
         }
@@ -148,17 +184,21 @@ struct Served {
 }
 
 impl Cluster {
-    fn take(&mut self, change: Result<Change, String>) {
+    fn take(&mut self, change: Result<Change, ApiError>) {
         let dialect = self.dialect;
         match change {
-            Ok(Change::Pool(event)) => self
-                .pools
-                .apply(event, |pool| (dialect.revisions(&json!(pool)), Arc::new(read(dialect.pool_kind(), &pool)))),
-            Ok(Change::Rendered(event)) => {
-                self.versions.apply(event, |object| object.metadata.resource_version.unwrap_or_default())
-            }
+            Ok(Change::Pool(event)) => self.pools.apply(event, |pool| {
+                (
+                    dialect.revisions(&json!(pool)),
+                    Arc::new(read(dialect.pool_kind(), &pool)),
+                )
+            }),
+            Ok(Change::Rendered(event)) => self.versions.apply(event, |object| {
+                object.metadata.resource_version.unwrap_or_default()
+            }),
             Ok(Change::Policy(index, event)) => {
-                let (kind, (mirror, is_failing)) = (POLICIES[index], &mut self.policies[index]);
+                let kind = POLICIES[index];
+                let (mirror, is_failing) = &mut self.policies[index];
                 match event {
                     Ok(Event::Init) => mirror.apply(Event::Init, |object| read(kind, &object)),
                     Ok(event) => {
@@ -166,31 +206,43 @@ impl Cluster {
                         mirror.apply(event, |object| read(kind, &object));
                     }
                     Err(_) if std::mem::replace(is_failing, true) || self.outage.is_some() => {}
-                    Err(error) => tracing::warn!("cannot watch {}, so pools may be shut: {error}", kind.name),
+                    Err(error) => {
+                        tracing::warn!("cannot watch {}, so pools may be shut: {error}", kind.name)
+                    }
                 }
             }
             Ok(Change::Host(event)) => self.hosts.take(event),
             Ok(Change::BootstrapTokens(event)) => {
                 let (mirror, complaint) = &mut self.bootstrap_tokens;
                 match *event {
-                    Ok(event) => mirror.apply(event, |secret| Arc::new(bootstrap::published(&json!(secret)))),
+                    Ok(event) => mirror.apply(event, |secret| {
+                        Arc::new(bootstrap::published(&json!(secret)))
+                    }),
                     Err(_) if mirror.is_filled => {}
-                    Err(error) => complaint.about(Some(format!("cannot watch the bootstrap tokens: {error}"))),
+                    Err(error) => {
+                        complaint.about(Some(format!("cannot watch the bootstrap tokens: {error}")))
+                    }
                 }
             }
-            Err(error) => self.fail(error),
+            Err(error) => self.fail(error.to_string()),
         }
     }
 
     fn fail(&mut self, error: String) {
         if self.outage.replace(Instant::now()).is_none() {
-            tracing::warn!("cannot read the cluster, so the last good configs stay in service: {error}");
+            tracing::warn!(
+                "cannot read the cluster, so the last good configs stay in service: {error}"
+            );
         }
     }
 
     /// A watch that keeps failing does so once a `RETRY`, so a longer silence means that it works.
     fn recover(&mut self) -> bool {
-        if self.outage.take_if(|failed| failed.elapsed() > RETRY * 2).is_some() {
+        if self
+            .outage
+            .take_if(|failed| failed.elapsed() > RETRY * 2)
+            .is_some()
+        {
             tracing::info!("the cluster can be read again");
         }
         self.outage.is_none()
@@ -199,7 +251,8 @@ impl Cluster {
     async fn snapshot(&mut self) -> Option<Snapshot> {
         let (policies, is_failing) = &self.policies[0];
         let knows_our_kinds = (policies.is_filled || *is_failing) && self.hosts.has_answered();
-        if !self.pools.is_filled || !self.versions.is_filled || self.has_agents && !knows_our_kinds {
+        if !self.pools.is_filled || !self.versions.is_filled || self.has_agents && !knows_our_kinds
+        {
             return None;
         }
         let mut before = std::mem::take(&mut self.served);
@@ -207,18 +260,35 @@ impl Cluster {
         let mut snapshot = Snapshot {
             roll: self.roll.clone(),
             installs: Some(self.hosts.installs()),
-            bootstrap_tokens: self.bootstrap_tokens.0.objects.values().next().cloned().unwrap_or_default(),
+            bootstrap_tokens: self
+                .bootstrap_tokens
+                .0
+                .objects
+                .values()
+                .next()
+                .cloned()
+                .unwrap_or_default(),
             ..Snapshot::default()
         };
         for (name, (revisions, pool)) in self.pools.objects.clone() {
             let mut served = before.remove(&name).unwrap_or_default();
             let fault = self.refresh(&name, revisions, &mut served).await.err();
             if self.policies.iter().all(|(mirror, _)| mirror.is_filled) {
-                let objects = self.policies.iter().flat_map(|(mirror, _)| mirror.objects.values()).chain([&*pool]);
-                served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects).ok().or(served.conduct);
+                let objects = self
+                    .policies
+                    .iter()
+                    .flat_map(|(mirror, _)| mirror.objects.values())
+                    .chain([&*pool]);
+                served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects)
+                    .ok()
+                    .or(served.conduct);
             }
-            let (gate, provisioning) = (self.gate(&name, &mut served), served.provisioning.clone());
-            let conduct = served.conduct.clone().map(|conduct| (self.dialect, conduct));
+            let gate = self.gate(&name, &mut served);
+            let provisioning = served.provisioning.clone();
+            let conduct = served
+                .conduct
+                .clone()
+                .map(|conduct| (self.dialect, conduct));
             snapshot.pools.insert(
                 name.clone(),
                 PoolState {
@@ -227,7 +297,10 @@ impl Cluster {
                     conduct,
                     gate,
                     provisioning,
-                    pool: Inventory::of_cluster([&*pool].into_iter(), Some(self.dialect)).manifests.pools.pop(),
+                    pool: Inventory::of_cluster([&*pool].into_iter(), Some(self.dialect))
+                        .manifests
+                        .pools
+                        .pop(),
                     config_names: served.config_names.clone(),
                     ..PoolState::default()
                 },
@@ -240,14 +313,21 @@ impl Cluster {
 
     fn gate(&self, pool: &str, served: &mut Served) -> Gate {
         let (policies, _) = &self.policies[0];
-        let inventory = Inventory::of_cluster(policies.objects.get(pool).into_iter(), Some(self.dialect));
+        let inventory =
+            Inventory::of_cluster(policies.objects.get(pool).into_iter(), Some(self.dialect));
         let policy = inventory.manifests.policy(pool);
         match () {
             () if !self.has_agents => {}
-            () if !policies.is_filled || inventory.manifests.diagnostics.has_errors() => return served.gate.in_doubt(),
+            () if !policies.is_filled || inventory.manifests.diagnostics.has_errors() => {
+                return served.gate.in_doubt();
+            }
             () => {
                 served.gate = Gate::of(policy);
-                served.provisioning = Some(policy.map(|policy| policy.provisioning.clone()).unwrap_or_default());
+                served.provisioning = Some(
+                    policy
+                        .map(|policy| policy.provisioning.clone())
+                        .unwrap_or_default(),
+                );
             }
         }
         served.gate
@@ -260,31 +340,50 @@ impl Cluster {
         served: &mut Served,
     ) -> Result<(), String> {
         let revisions = revisions.map_err(|error| format!("the pool cannot be read: {error}"))?;
-        let name = revisions.to_serve().ok_or("the controller has not rendered the pool yet")?;
+        let name = revisions
+            .to_serve()
+            .ok_or("the controller has not rendered the pool yet")?;
         let missing = || format!("the rendered config {} does not exist", name.escape_debug());
-        let wanted = (name.to_owned(), self.versions.objects.get(name).ok_or_else(missing)?.clone());
-        if served.fetched.as_ref().is_none_or(|(fetched, _)| *fetched != wanted) {
+        let wanted = (
+            name.to_owned(),
+            self.versions.objects.get(name).ok_or_else(missing)?.clone(),
+        );
+        if served
+            .fetched
+            .as_ref()
+            .is_none_or(|(fetched, _)| *fetched != wanted)
+        {
             let json = self.fetch(name).await?.ok_or_else(missing)?;
-            let read = self.dialect.read_rendered(&json, pool).map_err(|errors| errors.summary());
+            let read = self
+                .dialect
+                .read_rendered(&json, pool)
+                .map_err(|errors| errors.summary());
             let outcome = read.map(|rendered| {
                 if served.good.as_deref() != Some(&rendered) {
-                    rendered.warnings().for_each(|warning| tracing::warn!("{warning:#}"));
+                    rendered
+                        .warnings()
+                        .for_each(|warning| tracing::warn!("{warning:#}"));
                     served.good = Some(Arc::new(rendered));
                     served.config_names = Arc::new(config_names(&json));
                 }
             });
             served.fetched = Some((wanted, outcome.err()));
         }
-        served.fetched.as_ref().and_then(|(_, fault)| fault.clone()).map_or(Ok(()), Err)
+        served
+            .fetched
+            .as_ref()
+            .and_then(|(_, fault)| fault.clone())
+            .map_or(Ok(()), Err)
     }
 
     /// As text, because the reader of manifests reports faults better than serde does.
     async fn fetch(&mut self, name: &str) -> Result<Option<String>, String> {
-        let request =
-            Request::new(&self.rendered_url).get(name, &GetParams::default()).map_err(|error| error.to_string())?;
-        let answer = kubernetes::request(self.client.request_text(request)).await;
+        let request = Request::new(&self.rendered_url)
+            .get(name, &GetParams::default())
+            .map_err(|error| error.to_string())?;
+        let answer = crate::k8s::send_optional(self.client.request_text(request)).await;
         answer.map_err(|error| {
-            self.fail(error.clone());
+            self.fail(error.to_string());
             format!("cannot fetch {name}: {error}")
         })
     }
@@ -297,5 +396,9 @@ fn config_names(rendered_json: &str) -> BTreeSet<String> {
         metadata: serde_json::Value,
     }
     let head: Head = serde_json::from_str(rendered_json).unwrap_or_default();
-    Sources::read(&head.metadata).unwrap_or_default().0.into_keys().collect()
+    Sources::read(&head.metadata)
+        .unwrap_or_default()
+        .0
+        .into_keys()
+        .collect()
 }

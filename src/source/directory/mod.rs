@@ -1,6 +1,5 @@
 //! A directory of manifests as a source. It is rendered here, and again after each edit.
 
-mod lease;
 mod pools;
 mod writers;
 
@@ -12,13 +11,14 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow};
 
-pub(super) use self::lease::has_writer;
 use self::pools::Pools;
 use self::writers::Writers;
-use super::files::{self, Found, Incarnation, Stamp, State};
 use super::{Feed, Publisher};
-use crate::api::{Dialect, FileReading};
-use crate::disk::plain;
+use crate::api::Dialect;
+use crate::manifests::file::FileReading;
+use crate::manifests::files::{self, Found, Incarnation, Stamp, State};
+use crate::manifests::open_writers::has_writer;
+use crate::sys::disk::plain;
 
 /// How long the files must stand still before they are read. Editors and Git take several steps.
 const QUIET: Duration = Duration::from_millis(200);
@@ -30,8 +30,13 @@ const POLL: Duration = Duration::from_millis(400);
 const RESTLESS: Duration = Duration::from_millis(350);
 
 pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<Feed> {
-    fs::read_dir(&directory)
-        .map_err(|error| anyhow!("cannot read the directory {}: {}", directory.display(), plain(&error)))?;
+    fs::read_dir(&directory).map_err(|error| {
+        anyhow!(
+            "cannot read the directory {}: {}",
+            directory.display(),
+            plain(&error)
+        )
+    })?;
     let (publisher, feed) = Publisher::new();
     let follower = Follower {
         writers: Writers::of(&directory),
@@ -43,7 +48,10 @@ pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<Feed
         directory,
         publisher,
     };
-    thread::Builder::new().name("directory".into()).spawn(|| follower.run()).context("cannot start a thread")?;
+    thread::Builder::new()
+        .name("directory".into())
+        .spawn(|| follower.run())
+        .context("cannot start a thread")?;
     Ok(feed)
 }
 
@@ -95,29 +103,53 @@ impl Follower {
     /// The files, with those that must not be read yet marked as unreadable.
     fn list(&mut self) -> Vec<Found> {
         let mut found = files::list(&self.directory);
-        let (directory, open) = (self.writers.follow_directory(), self.writers.open_files());
+        let directory = self.writers.follow_directory();
+        let open = self.writers.open_files();
         if !found.is_empty() {
             self.filled = directory.or(self.filled);
         } else if self.filled.is_some_and(|filled| Some(filled) != directory) {
-            let state =
-                State::Unreadable("the directory was replaced by an empty one".into(), "fill it, or mount it again");
-            return vec![Found { path: self.directory.as_path().into(), state }];
+            let state = State::Unreadable(
+                "the directory was replaced by an empty one".into(),
+                "fill it, or mount it again",
+            );
+            return vec![Found {
+                path: self.directory.as_path().into(),
+                state,
+            }];
         }
-        let (mut before, now) = (std::mem::take(&mut self.changing), Instant::now());
+        let mut before = std::mem::take(&mut self.changing);
+        let now = Instant::now();
         for file in &mut found {
             let embedded = self.embedded.get(&file.path).map_or(&[][..], Vec::as_slice);
             if let State::Readable(stamp) = &mut file.state {
                 stamp.embedded = files::stamp_of_all(embedded);
             }
-            let is_read = self.files.get(&file.path).is_some_and(|(state, _)| *state == file.state);
-            let (State::Readable(stamp), false) = (&file.state, is_read) else { continue };
-            let changing = match before.remove(&file.path) {
-                Some(seen) if seen.stamp != *stamp => Changing { stamp: *stamp, since: seen.since, last: now },
-                Some(seen) if now - seen.last < QUIET => seen,
-                _ => Changing { stamp: *stamp, since: now, last: now },
+            let is_read = self
+                .files
+                .get(&file.path)
+                .is_some_and(|(state, _)| *state == file.state);
+            let (State::Readable(stamp), false) = (&file.state, is_read) else {
+                continue;
             };
-            let is_open = || lease::has_writer(&file.path).unwrap_or_else(|| open.contains(&stamp.identity));
-            if changing.last - changing.since > RESTLESS || is_open() || files::any_has_writer(embedded) {
+            let changing = match before.remove(&file.path) {
+                Some(seen) if seen.stamp != *stamp => Changing {
+                    stamp: *stamp,
+                    since: seen.since,
+                    last: now,
+                },
+                Some(seen) if now - seen.last < QUIET => seen,
+                _ => Changing {
+                    stamp: *stamp,
+                    since: now,
+                    last: now,
+                },
+            };
+            let is_open =
+                || has_writer(&file.path).unwrap_or_else(|| open.contains(&stamp.identity));
+            if changing.last - changing.since > RESTLESS
+                || is_open()
+                || files::any_has_writer(embedded)
+            {
                 file.state = State::Unreadable(
                     "the file is still being written".into(),
                     "it is read once it is closed and at rest",
@@ -136,13 +168,20 @@ impl Follower {
         };
         let readings: Vec<_> = found.iter().map(read).collect();
         // Files that were not known to be embedded have not been seen to stand still yet.
-        self.embedded.retain(|path, _| found.iter().any(|file| file.path == *path));
-        let embedding = readings.iter().filter(|reading| !reading.embedded.is_empty());
-        self.embedded.extend(embedding.map(|reading| (reading.path.clone(), reading.embedded.clone())));
+        self.embedded
+            .retain(|path, _| found.iter().any(|file| file.path == *path));
+        let embedding = readings
+            .iter()
+            .filter(|reading| !reading.embedded.is_empty());
+        self.embedded
+            .extend(embedding.map(|reading| (reading.path.clone(), reading.embedded.clone())));
         if self.list() != found {
             return false;
         }
-        self.publisher.publish(self.pools.update(&files::without_embedded(readings.clone())));
+        self.publisher.publish(
+            self.pools
+                .update(&files::without_embedded(readings.clone())),
+        );
         self.files = found
             .iter()
             .zip(readings)

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::source::files::{Identity, Incarnation, identity, incarnation};
+use crate::manifests::files::{Identity, Incarnation, identity, incarnation};
 
 /// `truncate(2)` modifies a file that nobody will close, so a write is not waited on for ever.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -32,7 +32,13 @@ pub(super) struct Writers {
 impl Writers {
     pub fn of(directory: &Path) -> Self {
         let (wake, woken) = mpsc::sync_channel(1);
-        let mut writers = Self { directory: directory.to_owned(), watcher: None, open: Open::default(), wake, woken };
+        let mut writers = Self {
+            directory: directory.to_owned(),
+            watcher: None,
+            open: Open::default(),
+            wake,
+            woken,
+        };
         writers.follow_directory();
         writers
     }
@@ -56,39 +62,62 @@ impl Writers {
             self.watcher = None;
             return None;
         };
-        if self.watcher.as_ref().is_none_or(|(watched, _)| *watched != current) {
+        if self
+            .watcher
+            .as_ref()
+            .is_none_or(|(watched, _)| *watched != current)
+        {
             let watcher = self.watch().inspect_err(|error| {
                 tracing::warn!(
                     "cannot watch {} ({error}); polling it, which cannot tell if a file is still open",
                     self.directory.display()
                 );
             });
-            self.open.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            self.open
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .clear();
             self.watcher = Some((current, watcher.ok()));
         }
         Some(current)
     }
 
     fn watch(&self) -> notify::Result<RecommendedWatcher> {
-        let (open, wake) = (self.open.clone(), self.wake.clone());
+        let open = self.open.clone();
+        let wake = self.wake.clone();
         let handle = move |event: notify::Result<Event>| {
             if let Ok(event) = event {
-                note(&event, &mut open.lock().unwrap_or_else(PoisonError::into_inner));
+                note(
+                    &event,
+                    &mut open.lock().unwrap_or_else(PoisonError::into_inner),
+                );
             }
             _ = wake.try_send(());
         };
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
-        let mut watcher = RecommendedWatcher::new(handle, Config::default().with_event_kinds(kinds))?;
-        watcher.watch(&fs::canonicalize(&self.directory)?, RecursiveMode::Recursive)?;
+        let mut watcher =
+            RecommendedWatcher::new(handle, Config::default().with_event_kinds(kinds))?;
+        watcher.watch(
+            &fs::canonicalize(&self.directory)?,
+            RecursiveMode::Recursive,
+        )?;
         Ok(watcher)
     }
 }
 
 fn note(event: &Event, open: &mut HashMap<Identity, Instant>) {
-    let file = || event.paths.last().and_then(|path| fs::metadata(path).ok()).map(|metadata| identity(&metadata));
+    let file = || {
+        event
+            .paths
+            .last()
+            .and_then(|path| fs::metadata(path).ok())
+            .map(|metadata| identity(&metadata))
+    };
     match event.kind {
         _ if event.need_rescan() => open.clear(),
-        EventKind::Modify(ModifyKind::Data(_)) => open.extend(file().map(|file| (file, Instant::now()))),
+        EventKind::Modify(ModifyKind::Data(_)) => {
+            open.extend(file().map(|file| (file, Instant::now())))
+        }
         // A rename or a new file ends a wait too: the close may have come under a name that is gone.
         EventKind::Access(AccessKind::Close(AccessMode::Write))
         | EventKind::Modify(ModifyKind::Name(_))

@@ -15,7 +15,13 @@ const TOKEN: &str = "etc/uplink";
 type Config = fn(&[(&str, &str)]) -> Value;
 
 fn openshift(all: &[(&str, &str)]) -> Value {
-    machine_config("a", "worker", files(Vec::from_iter(all.iter().map(|(path, text)| file(path, text)))))
+    machine_config(
+        "a",
+        "worker",
+        files(Vec::from_iter(
+            all.iter().map(|(path, text)| file(path, text)),
+        )),
+    )
 }
 
 fn lite(all: &[(&str, &str)]) -> Value {
@@ -40,7 +46,12 @@ impl Served {
         if let Some(policy) = policy {
             site.add(&policy);
         }
-        let served = Self { server: site.serve(&[]), site, machine: Host::new(), config };
+        let served = Self {
+            server: site.serve(&[]),
+            site,
+            machine: Host::new(),
+            config,
+        };
         stdout_of(&mut served.converge());
         served
     }
@@ -53,7 +64,8 @@ impl Served {
 
     fn serve(&self, all: &[(&str, &str)]) {
         self.site.add(&(self.config)(all));
-        all.iter().for_each(|(path, text)| self.server.wait_for_file("worker", path, Some(text)));
+        all.iter()
+            .for_each(|(path, text)| self.server.wait_for_file("worker", path, Some(text)));
     }
 }
 
@@ -64,33 +76,76 @@ fn an_update_that_cuts_the_machine_off_is_rolled_back_with_no_policy() {
         served.serve(&[("/etc/motd", "second"), ("/etc/uplink", "spoilt")]);
         let watch = Process::start(served.converge().arg("--watch"));
         let trial = served.machine.wait_for_trial();
-        assert_eq!((&trial["seconds"], &trial["proof"]), (&json!(1200), &json!("contact")));
+        assert_eq!(
+            (&trial["seconds"], &trial["proof"]),
+            (&json!(1200), &json!("contact"))
+        );
         drop(watch);
         served.machine.let_the_trial_run_out();
-        assert_eq!((served.machine.read("etc/motd").as_str(), served.machine.has(TOKEN)), ("first", false));
-        assert!(refusal_of(&mut served.converge()).contains("is not tried again, because at the end of its trial"));
+        assert_eq!(
+            (
+                served.machine.read("etc/motd").as_str(),
+                served.machine.has(TOKEN)
+            ),
+            ("first", false)
+        );
+        assert!(
+            refusal_of(&mut served.converge())
+                .contains("is not tried again, because at the end of its trial")
+        );
 
         served.site.add(&guarded(json!({"trialSeconds": 0})));
-        eventually("it is taken with no trial", || served.converge().output().unwrap().status.success().then_some(()));
-        assert_eq!((served.machine.read(TOKEN).as_str(), served.machine.journal()), ("spoilt", Value::Null));
+        eventually("it is taken with no trial", || {
+            served
+                .converge()
+                .output()
+                .unwrap()
+                .status
+                .success()
+                .then_some(())
+        });
+        assert_eq!(
+            (
+                served.machine.read(TOKEN).as_str(),
+                served.machine.journal()
+            ),
+            ("spoilt", Value::Null)
+        );
     }
 }
 
 #[test]
 fn a_motd_has_no_trial_and_the_default_trial_takes_no_slot() {
     let served = Served::new(lite, None);
-    assert_eq!(ask(&served.server, "pre-reboot", "another", "worker").0, 200);
-    served.serve(&[("/etc/motd", "second"), ("/etc/systemd/network/10-uplink.network", "good")]);
+    assert_eq!(
+        ask(&served.server, "pre-reboot", "another", "worker").0,
+        200
+    );
+    served.serve(&[
+        ("/etc/motd", "second"),
+        ("/etc/systemd/network/10-uplink.network", "good"),
+    ]);
     let watch = Process::start(served.converge().arg("--watch"));
     served.machine.wait_for("etc/motd", "second");
-    eventually("it is committed", || served.machine.journal().is_null().then_some(()));
+    eventually("it is committed", || {
+        served.machine.journal().is_null().then_some(())
+    });
     drop(watch);
 
     // The token is now read from the MOTD, so a trial of the next MOTD could never end.
-    served.serve(&[("/etc/motd", "third"), ("/etc/systemd/network/10-uplink.network", "good")]);
-    served.machine.write("etc/motd", &served.site.operate(&["token", "worker"]));
+    served.serve(&[
+        ("/etc/motd", "third"),
+        ("/etc/systemd/network/10-uplink.network", "good"),
+    ]);
+    served
+        .machine
+        .write("etc/motd", &served.site.operate(&["token", "worker"]));
     let mut command = from(&served.server, &served.machine);
-    let mut run = Process::start(command.arg("--token-file").arg(served.machine.path("etc/motd")));
+    let mut run = Process::start(
+        command
+            .arg("--token-file")
+            .arg(served.machine.path("etc/motd")),
+    );
     assert!(run.wait().success());
     assert_eq!(served.machine.read("etc/motd"), "third");
 }
@@ -98,8 +153,12 @@ fn a_motd_has_no_trial_and_the_default_trial_takes_no_slot() {
 #[test]
 fn checks_still_run_with_a_trial_of_no_seconds_and_nothing_waits_for_the_server() {
     let served = Served::new(lite, Some(guarded(json!({"trialSeconds": 0}))));
-    served.machine.script("usr/local/bin/healthy", "! grep -q bad etc/motd");
-    served.site.add(&guarded(json!({"trialSeconds": 0, "checks": [healthy()]})));
+    served
+        .machine
+        .script("usr/local/bin/healthy", "! grep -q bad etc/motd");
+    served
+        .site
+        .add(&guarded(json!({"trialSeconds": 0, "checks": [healthy()]})));
     served.serve(&[("/etc/motd", "bad")]);
     assert!(refusal_of(&mut served.converge()).contains("check 1 (healthy) has failed"));
     served.serve(&[("/etc/motd", "good"), ("/etc/uplink", "spoilt")]);
@@ -109,9 +168,15 @@ fn checks_still_run_with_a_trial_of_no_seconds_and_nothing_waits_for_the_server(
 
 #[test]
 fn the_default_trial_never_gives_up_on_a_download() {
-    let (site, machine) = (Host::new(), Host::ostree("rpm-ostree"));
-    let server = site.set(json!({"osImageURL": "example.com/os:2"})).serve(&[]);
-    machine.script("usr/local/bin/rpm-ostree", "[ $1 != rebase ] && exec usr/bin/rpm-ostree \"$@\"");
+    let site = Host::new();
+    let machine = Host::ostree("rpm-ostree");
+    let server = site
+        .set(json!({"osImageURL": "example.com/os:2"}))
+        .serve(&[]);
+    machine.script(
+        "usr/local/bin/rpm-ostree",
+        "[ $1 != rebase ] && exec usr/bin/rpm-ostree \"$@\"",
+    );
     for _ in 0..10 {
         assert!(refusal_of(&mut from(&server, &machine)).contains("the update has been undone"));
     }
@@ -129,6 +194,20 @@ fn a_good_update_is_committed_after_its_reboot_although_the_watch_was_started_by
     watch.wait_for_log("a reboot is needed");
     drop(watch);
     served.machine.boot();
-    assert!(Process::start(pilotlight().args(["recover", "--root"]).arg(served.machine.path(""))).wait().success());
-    assert_eq!((served.machine.read("etc/app").as_str(), served.machine.journal()), ("good", Value::Null));
+    assert!(
+        Process::start(
+            pilotlight()
+                .args(["recover", "--root"])
+                .arg(served.machine.path(""))
+        )
+        .wait()
+        .success()
+    );
+    assert_eq!(
+        (
+            served.machine.read("etc/app").as_str(),
+            served.machine.journal()
+        ),
+        ("good", Value::Null)
+    );
 }

@@ -6,18 +6,22 @@ use crate::support::host::*;
 use crate::support::{eventually, refusal_of};
 
 fn guarded(drift: &str) -> Host {
-    let (host, units) =
-        (Host::new(), json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]));
+    let host = Host::new();
+    let units =
+        json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]);
     let users = json!([{"name": "core", "passwordHash": "$6$a$b", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]);
     let sections = json!({"storage": {"files": [file("/etc/app/a", "ours")]}, "systemd": {"units": units}, "passwd": {"users": users}});
-    host.add(&policy(json!({"drift": drift}))).set(spec(sections)).converge();
+    host.add(&policy(json!({"drift": drift})))
+        .set(spec(sections))
+        .converge();
     host
 }
 
 #[test]
 fn a_watch_puts_back_every_kind_of_drift_and_keeps_what_it_displaced() {
     let host = guarded("Revert");
-    let (expected, watch) = (host.tree(), host.watch());
+    let expected = host.tree();
+    let watch = host.watch();
     watch.wait_for_log("nothing to do");
     let wants = "etc/systemd/system/multi-user.target.wants";
     let edits: [&dyn Fn(); 8] = [
@@ -26,8 +30,18 @@ fn a_watch_puts_back_every_kind_of_drift_and_keeps_what_it_displaced() {
         &|| fs::remove_dir_all(host.path("etc/app")).unwrap(),
         &|| host.write("etc/app/a", "in the new directory"),
         &|| fs::remove_file(host.path(&format!("{wants}/off.service"))).unwrap(),
-        &|| host.link(&format!("{wants}/on.service"), "/usr/lib/systemd/system/on.service"),
-        &|| host.write("home/core/.ssh/authorized_keys.d/ignition", "ssh-ed25519 EVIL\n"),
+        &|| {
+            host.link(
+                &format!("{wants}/on.service"),
+                "/usr/lib/systemd/system/on.service",
+            )
+        },
+        &|| {
+            host.write(
+                "home/core/.ssh/authorized_keys.d/ignition",
+                "ssh-ed25519 EVIL\n",
+            )
+        },
         &|| host.write("etc/shadow", &host.read("etc/shadow").replace("$6$a$b", "")),
     ];
     for (number, edit) in (1..).zip(edits) {
@@ -39,11 +53,14 @@ fn a_watch_puts_back_every_kind_of_drift_and_keeps_what_it_displaced() {
     }
     let displaced = host.tree_of(&format!("{STATE}/displaced"));
     assert!(
-        displaced.iter().any(|(path, found)| path.ends_with("_etc_app_a")
-            && found.starts_with("600 ")
-            && found.ends_with("by hand"))
+        displaced
+            .iter()
+            .any(|(path, found)| path.ends_with("_etc_app_a")
+                && found.starts_with("600 ")
+                && found.ends_with("by hand"))
     );
-    assert!(!watch.log().contains("reboot") && !watch.log().contains("by hand"), "{}", watch.log());
+    assert!(!watch.log().contains("reboot"), "{}", watch.log());
+    assert!(!watch.log().contains("by hand"), "{}", watch.log());
 }
 
 #[test]
@@ -52,10 +69,16 @@ fn something_that_keeps_changing_a_file_is_named_and_left_alone_for_a_while() {
     let watch = host.watch();
     eventually("the agent backs off", || {
         _ = fs::write(host.path("etc/app/a"), "theirs");
-        watch.log().contains("something keeps changing `/etc/app/a`").then_some(())
+        watch
+            .log()
+            .contains("something keeps changing `/etc/app/a`")
+            .then_some(())
     });
     host.write("home/core/.ssh/authorized_keys.d/ignition", "");
-    host.wait_for("home/core/.ssh/authorized_keys.d/ignition", "ssh-ed25519 AAAA\n");
+    host.wait_for(
+        "home/core/.ssh/authorized_keys.d/ignition",
+        "ssh-ed25519 AAAA\n",
+    );
     assert_eq!(host.read("etc/app/a"), "theirs");
 }
 
@@ -64,12 +87,24 @@ fn degrade_fails_and_report_warns_and_neither_touches_the_file_until_it_is_force
     for drift in ["Degrade", "Report"] {
         let host = guarded(drift);
         host.write("etc/app/a", "by hand");
-        let message =
-            if drift == "Degrade" { refusal_of(&mut host.command()) } else { host.outcome(&[])["notes"].to_string() };
-        assert!(message.contains("`/etc/app/a` has been changed"), "{message}");
+        let message = if drift == "Degrade" {
+            refusal_of(&mut host.command())
+        } else {
+            host.outcome(&[])["notes"].to_string()
+        };
+        assert!(
+            message.contains("`/etc/app/a` has been changed"),
+            "{message}"
+        );
         assert_eq!(host.read("etc/app/a"), "by hand");
         host.write("run/machine-config-daemon-force", "");
-        assert_eq!((&host.outcome(&[])["action"], host.read("etc/app/a").as_str()), (&json!("Reboot"), "ours"));
+        assert_eq!(
+            (
+                &host.outcome(&[])["action"],
+                host.read("etc/app/a").as_str()
+            ),
+            (&json!("Reboot"), "ours")
+        );
         assert!(host.converge().ends_with("nothing to do\n"));
     }
 }
@@ -78,11 +113,19 @@ fn degrade_fails_and_report_warns_and_neither_touches_the_file_until_it_is_force
 fn drift_does_not_make_a_cheap_change_reboot() {
     let host = guarded("Revert");
     host.write("etc/app/a", "by hand");
-    host.add(&crate::support::file_config("60-motd", "worker", "/etc/motd", "hello"));
+    host.add(&crate::support::file_config(
+        "60-motd",
+        "worker",
+        "/etc/motd",
+        "hello",
+    ));
     let outcome = host.outcome(&[]);
     assert_eq!(
         (&outcome["steps"], &outcome["action"]),
-        (&json!(["write /etc/app/a", "write /etc/motd"]), &json!("None"))
+        (
+            &json!(["write /etc/app/a", "write /etc/motd"]),
+            &json!("None")
+        )
     );
 }
 
@@ -103,15 +146,21 @@ fn a_watch_follows_edits_holds_on_a_broken_one_and_keeps_a_second_run_off() {
     fs::create_dir(host.manifests()).unwrap();
     watch.wait_for_log("replaced by an empty one");
     watch.signal(rustix::process::Signal::TERM);
-    assert!(watch.wait().success() && host.has("etc/app/a"));
+    assert!(watch.wait().success());
+    assert!(host.has("etc/app/a"));
 }
 
 #[test]
 fn a_run_keeps_every_edited_file_that_it_replaces_however_many_there_are() {
     let host = Host::new();
     let long_name = "n".repeat(220);
-    let paths = Vec::from_iter((0..75).flat_map(|n| [format!("etc/many/{n}"), format!("etc/long/{n}/{long_name}")]));
-    host.set(files(Vec::from_iter(paths.iter().map(|path| file(&format!("/{path}"), "ours"))))).converge();
+    let paths = Vec::from_iter(
+        (0..75).flat_map(|n| [format!("etc/many/{n}"), format!("etc/long/{n}/{long_name}")]),
+    );
+    host.set(files(Vec::from_iter(
+        paths.iter().map(|path| file(&format!("/{path}"), "ours")),
+    )))
+    .converge();
     for (number, path) in paths.iter().enumerate() {
         host.write(path, &format!("edit {number}."));
     }
@@ -119,7 +168,9 @@ fn a_run_keeps_every_edited_file_that_it_replaces_however_many_there_are() {
     host.write("etc/many/0", "a later edit");
     host.converge();
     let kept = host.displaced();
-    let lost = Vec::from_iter((0..paths.len()).filter(|number| !kept.contains(&format!("edit {number}."))));
+    let lost = Vec::from_iter(
+        (0..paths.len()).filter(|number| !kept.contains(&format!("edit {number}."))),
+    );
     assert_eq!(lost, Vec::<usize>::new());
 }
 
@@ -132,14 +183,19 @@ fn a_path_that_keeps_changing_keeps_its_first_copy_and_its_latest() {
         host.converge();
     }
     let kept = host.displaced();
-    let numbers = Vec::from_iter((0..24).filter(|number| kept.contains(&format!("edit {number}."))));
+    let numbers =
+        Vec::from_iter((0..24).filter(|number| kept.contains(&format!("edit {number}."))));
     assert_eq!(numbers, Vec::from_iter([0].into_iter().chain(4..24)));
 }
 
 #[test]
 fn a_second_failure_to_look_for_drift_is_logged_like_the_first() {
     let host = Host::ostree("rpm-ostree");
-    host.set(with(files([file("/etc/motd", "ours")]), json!({"kernelArguments": ["a=b\\c"]}))).converge();
+    host.set(with(
+        files([file("/etc/motd", "ours")]),
+        json!({"kernelArguments": ["a=b\\c"]}),
+    ))
+    .converge();
     host.reboot();
     let watch = host.watch();
     watch.wait_for_log("nothing to do");
@@ -148,7 +204,9 @@ fn a_second_failure_to_look_for_drift_is_logged_like_the_first() {
     for failures in 1..=2 {
         fs::remove_file(host.path("run/ostree-booted")).unwrap();
         host.write("etc/motd", "by hand");
-        eventually("it is logged", || (watch.log().matches("cannot look for drift").count() == failures).then_some(()));
+        eventually("it is logged", || {
+            (watch.log().matches("cannot look for drift").count() == failures).then_some(())
+        });
         host.write("run/ostree-booted", "");
         host.add(&policy(json!({"reboot": {"minIntervalSeconds": failures}})));
         host.wait_for("etc/motd", "ours");

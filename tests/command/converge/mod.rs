@@ -20,8 +20,11 @@ use crate::support::series::{Dice, comparable};
 #[test]
 fn any_series_of_configs_ends_as_its_last_alone_does_and_no_config_at_all_leaves_no_trace() {
     for seed in 0..40 {
-        let (mut dice, host, fresh) = (Dice::seeded(seed), Host::new(), Host::new());
-        let (untouched, mut story) = (host.tree(), format!("seed {seed}"));
+        let mut dice = Dice::seeded(seed);
+        let host = Host::new();
+        let fresh = Host::new();
+        let untouched = host.tree();
+        let mut story = format!("seed {seed}");
         for _ in 0..4 {
             let spec = dice.spec();
             let foretold = host.set(spec.clone()).outcome(&["--dry-run"]);

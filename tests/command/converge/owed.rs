@@ -17,11 +17,16 @@ fn keys(keys: &[&str]) -> Value {
 #[test]
 fn an_owed_change_shows_in_status_and_is_made_when_it_can_be_whatever_the_drift_policy() {
     for drift in ["Revert", "Report", "Degrade"] {
-        let (site, machine) = (Host::new(), Host::new());
+        let site = Host::new();
+        let machine = Host::new();
         machine.write("etc/hostname", "m");
         machine.write("home/core/.ssh", "a file");
-        let server = site.add(&policy(json!({"drift": drift}))).set(keys(&["k"])).serve(&[]);
-        let watch = Process::start(from(&server, &machine).args(["--watch", "--token-file", "none"]));
+        let server = site
+            .add(&policy(json!({"drift": drift})))
+            .set(keys(&["k"]))
+            .serve(&[]);
+        let watch =
+            Process::start(from(&server, &machine).args(["--watch", "--token-file", "none"]));
         watch.wait_for_log("some changes are still owed");
         site.wait_for_row("stage", "failing");
         fs::remove_file(machine.path("home/core/.ssh")).unwrap();

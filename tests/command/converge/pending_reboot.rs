@@ -8,24 +8,37 @@ use crate::support::server::Process;
 use crate::support::*;
 
 fn needs_reboot(text: &str) -> Value {
-    lite_config("60-more", json!({"files": [{"path": "/etc/app", "content": text}], "reboot": {"required": true}}))
+    lite_config(
+        "60-more",
+        json!({"files": [{"path": "/etc/app", "content": text}], "reboot": {"required": true}}),
+    )
 }
 
 fn one_file(name: &str, text: &str) -> Value {
-    lite_config(name, json!({"files": [{"path": format!("/etc/{name}"), "content": text}]}))
+    lite_config(
+        name,
+        json!({"files": [{"path": format!("/etc/{name}"), "content": text}]}),
+    )
 }
 
 #[test]
 fn a_later_edit_restarts_its_own_service_and_no_other_while_a_reboot_is_pending() {
     let host = Host::new();
     host.boot();
-    let rule =
-        |name: &str| json!({"path": format!("/etc/{name}"), "action": "Restart", "service": format!("{name}.service")});
-    host.add(&policy(json!({"disruption": [rule("web"), rule("db")]}))).add(&one_file("motd", "x")).converge();
-    assert_eq!(host.add(&needs_reboot("1")).outcome(&[])["rebootNeeded"], true);
+    let rule = |name: &str| json!({"path": format!("/etc/{name}"), "action": "Restart", "service": format!("{name}.service")});
+    host.add(&policy(json!({"disruption": [rule("web"), rule("db")]})))
+        .add(&one_file("motd", "x"))
+        .converge();
+    assert_eq!(
+        host.add(&needs_reboot("1")).outcome(&[])["rebootNeeded"],
+        true
+    );
     for name in ["web", "db"] {
         let outcome = host.add(&one_file(name, "x")).outcome(&[]);
-        assert_eq!(outcome["notes"][0], format!("the root is offline, so this is not done: restart {name}.service"));
+        assert_eq!(
+            outcome["notes"][0],
+            format!("the root is offline, so this is not done: restart {name}.service")
+        );
         assert_eq!(outcome["rebootNeeded"], true);
     }
     host.boot();
@@ -36,12 +49,24 @@ fn a_later_edit_restarts_its_own_service_and_no_other_while_a_reboot_is_pending(
 fn a_later_edit_that_fails_goes_back_to_the_pending_update_and_no_further() {
     let host = Host::new().with_a_check();
     host.boot();
-    host.add(&policy(json!({"rollout": {"checks": [healthy()]}}))).add(&one_file("motd", "first")).converge();
+    host.add(&policy(json!({"rollout": {"checks": [healthy()]}})))
+        .add(&one_file("motd", "first"))
+        .converge();
     host.add(&needs_reboot("1")).converge();
     host.add(&one_file("motd", "second")).converge();
-    assert!(host.add(&one_file("motd", "bad")).refusal().contains("check 1 (healthy) has failed"));
-    assert_eq!([host.read("etc/app"), host.read("etc/motd")], ["1", "second"]);
-    assert_eq!(host.add(&one_file("motd", "second")).outcome(&[])["rebootNeeded"], true);
+    assert!(
+        host.add(&one_file("motd", "bad"))
+            .refusal()
+            .contains("check 1 (healthy) has failed")
+    );
+    assert_eq!(
+        [host.read("etc/app"), host.read("etc/motd")],
+        ["1", "second"]
+    );
+    assert_eq!(
+        host.add(&one_file("motd", "second")).outcome(&[])["rebootNeeded"],
+        true
+    );
     host.boot();
     assert!(host.converge().ends_with("nothing to do\n"));
 }
@@ -49,10 +74,21 @@ fn a_later_edit_that_fails_goes_back_to_the_pending_update_and_no_further() {
 #[test]
 fn a_staged_deployment_outlasts_a_later_edit_that_fails() {
     let host = Host::ostree("rpm-ostree").with_a_check();
-    let config = |motd: &str| with(files([file("/etc/motd", motd)]), json!({"kernelArguments": ["nosmt"]}));
-    host.add(&policy(json!({"reboot": {"strategy": "Never"}, "rollout": {"checks": [healthy()]}})));
+    let config = |motd: &str| {
+        with(
+            files([file("/etc/motd", motd)]),
+            json!({"kernelArguments": ["nosmt"]}),
+        )
+    };
+    host.add(&policy(
+        json!({"reboot": {"strategy": "Never"}, "rollout": {"checks": [healthy()]}}),
+    ));
     host.set(config("good")).converge();
-    assert!(host.set(config("bad")).refusal().contains("check 1 (healthy) has failed"));
+    assert!(
+        host.set(config("bad"))
+            .refusal()
+            .contains("check 1 (healthy) has failed")
+    );
     host.set(config("good")).converge();
     host.reboot();
     assert!(host.converge().ends_with("nothing to do\n"));
@@ -61,33 +97,57 @@ fn a_staged_deployment_outlasts_a_later_edit_that_fails() {
 
 #[test]
 fn a_watch_needs_no_slot_or_window_for_a_reboot_that_it_will_not_make() {
-    let (site, machine) = (Host::new(), Host::new());
+    let site = Host::new();
+    let machine = Host::new();
     machine.boot();
     machine.write("etc/hostname", "m");
     let rule = json!({"path": "/etc/web", "action": "Restart", "service": "web.service"});
-    site.add(&policy(json!({"disruption": [rule], "rollout": {"windows": window(2, 60)}})));
+    site.add(&policy(
+        json!({"disruption": [rule], "rollout": {"windows": window(2, 60)}}),
+    ));
     let server = site.add(&one_file("motd", "x")).serve(&[]);
     stdout_of(&mut from(&server, &machine));
     site.add(&needs_reboot("1"));
     let _watch = Process::start(from(&server, &machine).args(["--watch", "--token-file", "none"]));
     site.wait_for_row("stage", "awaits-reboot");
-    assert_eq!((machine.read("etc/app").as_str(), holders(&site)), ("1", Vec::new()));
+    assert_eq!(
+        (machine.read("etc/app").as_str(), holders(&site)),
+        ("1", Vec::new())
+    );
 
     site.add(&one_file("web", "x"));
     server.process.wait_for_log("holds a slot");
     machine.wait_for("etc/web", "x");
-    eventually("the slot is back", || holders(&site).is_empty().then_some(()));
+    eventually("the slot is back", || {
+        holders(&site).is_empty().then_some(())
+    });
 }
 
 #[test]
-fn an_update_that_the_first_release_left_pending_takes_a_later_edit_and_is_committed_after_its_reboot() {
+fn an_update_that_the_first_release_left_pending_takes_a_later_edit_and_is_committed_after_its_reboot()
+ {
     let host = Host::new();
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/pending-reboot-1");
-    stdout_of(std::process::Command::new("cp").args(["-r", stored]).arg(host.path(STATE)));
+    let stored = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/fixtures/pending-reboot-1"
+    );
+    stdout_of(
+        std::process::Command::new("cp")
+            .args(["-r", stored])
+            .arg(host.path(STATE)),
+    );
     host.boot();
     host.write("etc/app", "two");
-    assert_eq!(host.add(&needs_reboot("two")).add(&one_file("motd", "later")).outcome(&[])["rebootNeeded"], true);
+    assert_eq!(
+        host.add(&needs_reboot("two"))
+            .add(&one_file("motd", "later"))
+            .outcome(&[])["rebootNeeded"],
+        true
+    );
     host.boot();
     assert!(host.converge().ends_with("nothing to do\n"));
-    assert_eq!([host.read("etc/app"), host.read("etc/motd")], ["two", "later"]);
+    assert_eq!(
+        [host.read("etc/app"), host.read("etc/motd")],
+        ["two", "later"]
+    );
 }

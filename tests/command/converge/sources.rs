@@ -12,7 +12,11 @@ use crate::support::{file_config, pilotlight, refusal_of, stdout_of};
 fn from(server: &Server, host: &Host, route: &str) -> Command {
     let mut command = pilotlight();
     command
-        .args(["converge", &format!("https://localhost:{}{route}", server.address.port()), "--root"])
+        .args([
+            "converge",
+            &format!("https://localhost:{}{route}", server.address.port()),
+            "--root",
+        ])
         .arg(host.path(""));
     command
 }
@@ -27,7 +31,8 @@ fn a_server_hands_over_the_config_with_its_policy_in_either_dialect() {
     };
     let openshift = |text: &str| file_config("a", "worker", "/etc/app", text);
     for config in [&lite as &dyn Fn(&str) -> Value, &openshift] {
-        let (host, twin) = (Host::new(), Host::new());
+        let host = Host::new();
+        let twin = Host::new();
         host.add(&config("one"))
             .add(&policy(json!({"disruption": [{"path": "/etc/app", "action": "Restart", "service": "app.service"}]})));
         let server = Server::of_directory(&host.manifests());
@@ -36,12 +41,23 @@ fn a_server_hands_over_the_config_with_its_policy_in_either_dialect() {
             command.arg("--ca").arg(&server.authority);
             command
         };
-        assert!(refusal_of(&mut from(&server, &twin, "/converge/worker")).contains("give its CA with --ca"));
+        assert!(
+            refusal_of(&mut from(&server, &twin, "/converge/worker"))
+                .contains("give its CA with --ca")
+        );
         assert!(refusal_of(&mut trusting("")).contains("--pool"));
-        assert!(refusal_of(&mut trusting("/converge/nope")).contains("404 Not Found: there is no pool nope"));
-        let outcome: Value =
-            serde_json::from_str(&stdout_of(trusting("/").args(["--pool", "worker", "-o", "json"]))).unwrap();
-        assert_eq!((&outcome["action"], &outcome), (&json!("Restart"), &host.outcome(&[])));
+        assert!(
+            refusal_of(&mut trusting("/converge/nope"))
+                .contains("404 Not Found: there is no pool nope")
+        );
+        let outcome: Value = serde_json::from_str(&stdout_of(
+            trusting("/").args(["--pool", "worker", "-o", "json"]),
+        ))
+        .unwrap();
+        assert_eq!(
+            (&outcome["action"], &outcome),
+            (&json!("Restart"), &host.outcome(&[]))
+        );
 
         let watch = Process::start(trusting("").arg("--watch"));
         watch.wait_for_log("nothing to do");
@@ -55,8 +71,12 @@ fn a_server_hands_over_the_config_with_its_policy_in_either_dialect() {
 fn a_watch_takes_what_the_server_has_next() {
     let host = Host::new();
     let server = Server::of_directory(&host.set(files([file("/etc/motd", "one")])).manifests());
-    let _watch =
-        Process::start(from(&server, &host, "/config/worker").arg("--watch").arg("--ca").arg(&server.authority));
+    let _watch = Process::start(
+        from(&server, &host, "/config/worker")
+            .arg("--watch")
+            .arg("--ca")
+            .arg(&server.authority),
+    );
     host.wait_for("etc/motd", "one");
     host.set(files([file("/etc/motd", "two")]));
     host.wait_for("etc/motd", "two");
@@ -65,8 +85,13 @@ fn a_watch_takes_what_the_server_has_next() {
 #[test]
 fn a_machine_never_takes_the_configs_of_two_pools_unasked() {
     let host = Host::new();
-    host.add(&file_config("a", "worker", "/etc/worker", "")).add(&file_config("b", "master", "/etc/master", ""));
-    assert!(host.refusal().contains("several pools (master, worker); say which with --pool"));
+    host.add(&file_config("a", "worker", "/etc/worker", ""))
+        .add(&file_config("b", "master", "/etc/master", ""));
+    assert!(
+        host.refusal()
+            .contains("several pools (master, worker); say which with --pool")
+    );
     stdout_of(host.command().args(["--pool", "master"]));
-    assert!(host.converge().ends_with("nothing to do\n") && !host.has("etc/worker"));
+    assert!(host.converge().ends_with("nothing to do\n"));
+    assert!(!host.has("etc/worker"));
 }

@@ -24,60 +24,112 @@ fn go_through(host: &Host, spec: Value) {
 #[test]
 fn rpm_ostree_takes_every_setting_in_one_reboot_and_gives_each_back() {
     let host = Host::ostree("rpm-ostree");
-    let arguments = ["hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4", "quiet"];
+    let arguments = [
+        "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4",
+        "quiet",
+    ];
     let mut all = json!({"kernelArguments": arguments, "osImageURL": IMAGE, "kernelType": "realtime", "extensions": ["kerberos", "htop"]});
     all["config"] = json!({"ignition": {"version": "3.4.0"}, "kernelArguments": {"shouldNotExist": ["console=ttyS0"]}});
     go_through(&host, all);
-    assert_eq!(host.booted("kargs"), "root=UUID=1 quiet hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4");
-    assert_eq!(host.booted("origin"), format!("ostree-unverified-registry:{IMAGE}"));
+    assert_eq!(
+        host.booted("kargs"),
+        "root=UUID=1 quiet hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4"
+    );
+    assert_eq!(
+        host.booted("origin"),
+        format!("ostree-unverified-registry:{IMAGE}")
+    );
     assert_eq!(
         host.booted("packages"),
         "kernel-rt-core kernel-rt-modules kernel-rt-modules-extra htop krb5-workstation libkadm5"
     );
-    assert!(host.read("etc/zincati/config.d/90-pilotlight.toml").ends_with("[updates]\nenabled = false\n"));
+    assert!(
+        host.read("etc/zincati/config.d/90-pilotlight.toml")
+            .ends_with("[updates]\nenabled = false\n")
+    );
 
     go_through(&host, json!({}));
     let booted = ["kargs", "origin", "packages", "removals"].map(|name| host.booted(name));
-    assert_eq!(booted, ["root=UUID=1 quiet console=ttyS0", "fedora:fedora/x86_64/coreos/stable", "", ""]);
+    assert_eq!(
+        booted,
+        [
+            "root=UUID=1 quiet console=ttyS0",
+            "fedora:fedora/x86_64/coreos/stable",
+            "",
+            ""
+        ]
+    );
     assert!(!host.has("etc/zincati"));
 }
 
 #[test]
 fn bootc_takes_an_image_and_arguments_and_refuses_the_rest_by_name() {
     let host = Host::ostree("bootc");
-    for (setting, value) in [("extensions", json!(["usbguard"])), ("kernelType", json!("realtime"))] {
+    for (setting, value) in [
+        ("extensions", json!(["usbguard"])),
+        ("kernelType", json!("realtime")),
+    ] {
         assert!(
-            host.set(with_file(json!({setting: value}), "x")).refusal().contains(&format!("cannot take {setting}"))
+            host.set(with_file(json!({setting: value}), "x"))
+                .refusal()
+                .contains(&format!("cannot take {setting}"))
         );
     }
-    go_through(&host, json!({"osImageURL": IMAGE, "kernelArguments": ["a=1", "b"]}));
-    assert_eq!((host.booted("origin").as_str(), host.booted("kargs")), (IMAGE, format!("{STOCK_ARGUMENTS} a=1 b")));
+    go_through(
+        &host,
+        json!({"osImageURL": IMAGE, "kernelArguments": ["a=1", "b"]}),
+    );
+    assert_eq!(
+        (host.booted("origin").as_str(), host.booted("kargs")),
+        (IMAGE, format!("{STOCK_ARGUMENTS} a=1 b"))
+    );
     go_through(&host, json!({}));
     assert_eq!(
-        (host.booted("origin").as_str(), host.booted("kargs").as_str()),
+        (
+            host.booted("origin").as_str(),
+            host.booted("kargs").as_str()
+        ),
         ("example.com/stock:1", STOCK_ARGUMENTS)
     );
     host.write("sysroot/old-bootc", "");
-    assert!(host.set(json!({"kernelArguments": ["a"]})).refusal().contains("cannot take these kernelArguments"));
+    assert!(
+        host.set(json!({"kernelArguments": ["a"]}))
+            .refusal()
+            .contains("cannot take these kernelArguments")
+    );
 }
 
 #[test]
-fn a_reboot_is_asked_for_until_the_boot_id_changes_and_a_newer_config_takes_the_place_of_one_that_waits() {
+fn a_reboot_is_asked_for_until_the_boot_id_changes_and_a_newer_config_takes_the_place_of_one_that_waits()
+ {
     let host = Host::ostree("rpm-ostree");
     host.set(with_file(json!({}), "a")).converge();
-    host.set(with_file(json!({"kernelArguments": ["b"]}), "b")).converge();
-    let (stamps, _) = (host.stamps(), host.calls());
+    host.set(with_file(json!({"kernelArguments": ["b"]}), "b"))
+        .converge();
+    let stamps = host.stamps();
+    let _ = host.calls();
     assert_eq!(host.outcome(&[])["rebootNeeded"], true);
-    host.set(with_file(json!({"kernelArguments": ["c"]}), "c")).outcome(&["--dry-run"]);
+    host.set(with_file(json!({"kernelArguments": ["c"]}), "c"))
+        .outcome(&["--dry-run"]);
     assert_same(&host.stamps(), &stamps, "");
     assert_eq!(host.calls(), [""; 0]);
 
     go_through(&host, with_file(json!({"kernelArguments": ["c"]}), "c"));
-    assert_eq!((host.booted("kargs"), host.read("etc/motd").as_str()), (format!("{STOCK_ARGUMENTS} c"), "c"));
-    host.set(with_file(json!({"kernelArguments": ["d"]}), "d")).converge();
-    let outcome = host.set(with_file(json!({"kernelArguments": ["c"]}), "c")).outcome(&[]);
     assert_eq!(
-        (&outcome["rebootNeeded"], host.is_staged(), host.read("etc/motd").as_str()),
+        (host.booted("kargs"), host.read("etc/motd").as_str()),
+        (format!("{STOCK_ARGUMENTS} c"), "c")
+    );
+    host.set(with_file(json!({"kernelArguments": ["d"]}), "d"))
+        .converge();
+    let outcome = host
+        .set(with_file(json!({"kernelArguments": ["c"]}), "c"))
+        .outcome(&[]);
+    assert_eq!(
+        (
+            &outcome["rebootNeeded"],
+            host.is_staged(),
+            host.read("etc/motd").as_str()
+        ),
         (&json!(false), false, "c")
     );
 }
@@ -85,7 +137,10 @@ fn a_reboot_is_asked_for_until_the_boot_id_changes_and_a_newer_config_takes_the_
 #[test]
 fn whichever_command_fails_the_old_state_is_back_and_the_next_run_gets_through() {
     for manager in ["rpm-ostree", "bootc"] {
-        let wanted = with_file(json!({"kernelArguments": ["password=hush"], "osImageURL": IMAGE}), "new");
+        let wanted = with_file(
+            json!({"kernelArguments": ["password=hush"], "osImageURL": IMAGE}),
+            "new",
+        );
         let failures = (1..).map_while(|call| {
             let host = Host::ostree(manager);
             let before = host.set(wanted.clone()).tree();
@@ -100,14 +155,18 @@ fn whichever_command_fails_the_old_state_is_back_and_the_next_run_gets_through()
                 assert_same(&host.tree(), &before, &message);
                 host.reboot();
                 assert_eq!(
-                    (host.booted("kargs").as_str(), host.booted("origin").contains(IMAGE)),
+                    (
+                        host.booted("kargs").as_str(),
+                        host.booted("origin").contains(IMAGE)
+                    ),
                     (STOCK_ARGUMENTS, false),
                     "{message}"
                 );
             }
             fs::remove_file(host.path("sysroot/fail-at")).unwrap();
             go_through(&host, wanted.clone());
-            assert!(host.booted("kargs").ends_with("quiet password=hush") && host.booted("origin").ends_with(IMAGE));
+            assert!(host.booted("kargs").ends_with("quiet password=hush"));
+            assert!(host.booted("origin").ends_with(IMAGE));
             Some(usize::from(!output.status.success()))
         });
         assert!(failures.sum::<usize>() >= 3);
@@ -124,12 +183,18 @@ fn a_staged_deployment_that_a_power_cut_took_is_staged_again_but_not_for_ever() 
 
     host.set(with_file(json!({"kernelArguments": ["b"]}), "b"));
     for _ in 0..3 {
-        assert_eq!((&host.outcome(&[])["rebootNeeded"], host.is_staged()), (&json!(true), true));
+        assert_eq!(
+            (&host.outcome(&[])["rebootNeeded"], host.is_staged()),
+            (&json!(true), true)
+        );
         host.cut_power();
     }
     assert!(!host.command().output().unwrap().status.success());
     host.reboot();
-    assert!(host.refusal().contains("the staged deployment was lost once more"));
+    assert!(
+        host.refusal()
+            .contains("the staged deployment was lost once more")
+    );
     assert_eq!(host.read("etc/motd"), "the image's own\n");
 }
 
@@ -139,39 +204,61 @@ fn what_fails_after_its_reboot_is_rolled_back_and_waits_for_the_force_file() {
         let host = Host::ostree(manager);
         host.set(with_file(json!({}), "good")).converge();
         let good = host.tree();
-        host.set(with(files([file("/etc/motd", "bad"), file("/etc/extra", "")]), json!({"kernelArguments": ["a"]})))
-            .converge();
+        host.set(with(
+            files([file("/etc/motd", "bad"), file("/etc/extra", "")]),
+            json!({"kernelArguments": ["a"]}),
+        ))
+        .converge();
         host.reboot();
         host.write("proc/cmdline", STOCK_ARGUMENTS);
         let output = host.command().output().unwrap();
         assert!(
-            String::from_utf8_lossy(&output.stderr).contains("booted without the kernel argument `a`")
-                && !output.status.success()
+            String::from_utf8_lossy(&output.stderr)
+                .contains("booted without the kernel argument `a`")
         );
+        assert!(!output.status.success());
         host.reboot();
         // The old deployment's /etc is as the update left it.
-        assert_eq!((host.read("sysroot/booted").as_str(), host.read("etc/motd").as_str()), ("commit.0\n", "bad"));
-        stdout_of(crate::support::pilotlight().args(["recover", "--root"]).arg(host.path("")));
+        assert_eq!(
+            (
+                host.read("sysroot/booted").as_str(),
+                host.read("etc/motd").as_str()
+            ),
+            ("commit.0\n", "bad")
+        );
+        stdout_of(
+            crate::support::pilotlight()
+                .args(["recover", "--root"])
+                .arg(host.path("")),
+        );
         assert_same(&host.tree(), &good, manager);
 
         host.calls();
-        assert!(host.refusal().contains("is not tried again") && host.calls().is_empty());
+        assert!(host.refusal().contains("is not tried again"));
+        assert!(host.calls().is_empty());
         host.write("run/machine-config-daemon-force", "");
         host.converge();
-        assert!(host.is_staged() && !host.has("run/machine-config-daemon-force"));
+        assert!(host.is_staged());
+        assert!(!host.has("run/machine-config-daemon-force"));
     }
 }
 
 #[test]
 fn neither_a_staged_release_nor_a_transaction_without_its_client_outlasts_an_undo() {
     let host = Host::ostree("rpm-ostree");
-    host.set(json!({"osImageURL": "example.com/slow:1"})).refusal();
-    assert!(host.calls().contains(&"rpm-ostree cancel".to_owned()) && !host.has("sysroot/transaction"));
+    host.set(json!({"osImageURL": "example.com/slow:1"}))
+        .refusal();
+    assert!(host.calls().contains(&"rpm-ostree cancel".to_owned()));
+    assert!(!host.has("sysroot/transaction"));
 
     host.set(json!({"kernelArguments": ["a"]})).converge();
     host.reboot();
     host.write("proc/cmdline", STOCK_ARGUMENTS);
-    stdout_of(Command::new(host.path("usr/bin/rpm-ostree")).args(["install", "other"]).current_dir(host.path("")));
+    stdout_of(
+        Command::new(host.path("usr/bin/rpm-ostree"))
+            .args(["install", "other"])
+            .current_dir(host.path("")),
+    );
     assert!(!host.command().output().unwrap().status.success());
     host.reboot();
     assert_eq!(host.read("sysroot/booted"), "commit.0\n");
@@ -179,40 +266,70 @@ fn neither_a_staged_release_nor_a_transaction_without_its_client_outlasts_an_und
 
 #[test]
 fn a_private_image_is_pulled_with_the_kubelets_secret() {
-    let (host, image) = (Host::ostree("rpm-ostree"), json!({"osImageURL": "example.com/private:1"}));
+    let host = Host::ostree("rpm-ostree");
+    let image = json!({"osImageURL": "example.com/private:1"});
     host.directory("run/ostree");
     assert!(host.set(image.clone()).refusal().contains("unauthorized"));
-    go_through(&host, with(files([file("/var/lib/kubelet/config.json", "{}")]), image));
-    assert_eq!(fs::read_link(host.path("run/ostree/auth.json")).unwrap().as_os_str(), "/var/lib/kubelet/config.json");
+    go_through(
+        &host,
+        with(files([file("/var/lib/kubelet/config.json", "{}")]), image),
+    );
+    assert_eq!(
+        fs::read_link(host.path("run/ostree/auth.json"))
+            .unwrap()
+            .as_os_str(),
+        "/var/lib/kubelet/config.json"
+    );
 }
 
 #[test]
 fn an_argument_that_the_installer_has_doubled_for_one_boot_stays() {
     let host = Host::ostree("rpm-ostree");
     go_through(&host, json!({"kernelArguments": ["net.ifnames=0"]}));
-    host.write("proc/cmdline", &format!("net.ifnames=0 {STOCK_ARGUMENTS} net.ifnames=0"));
-    host.set(with_file(json!({"kernelArguments": ["net.ifnames=0"]}), "new")).converge();
+    host.write(
+        "proc/cmdline",
+        &format!("net.ifnames=0 {STOCK_ARGUMENTS} net.ifnames=0"),
+    );
+    host.set(with_file(
+        json!({"kernelArguments": ["net.ifnames=0"]}),
+        "new",
+    ))
+    .converge();
     assert!(!host.is_staged());
 }
 
 #[test]
 fn a_rollback_brings_an_older_etc_which_is_reconciled_without_a_reboot() {
     let host = Host::ostree("rpm-ostree");
-    host.add(&policy(json!({"drift": "Report", "disruption": [{"path": "/**", "action": "None"}]})));
+    host.add(&policy(
+        json!({"drift": "Report", "disruption": [{"path": "/**", "action": "None"}]}),
+    ));
     let config = |paths: &[&str], text| {
-        with(files(Vec::from_iter(paths.iter().map(|path| file(path, text)))), json!({"kernelArguments": ["a"]}))
+        with(
+            files(Vec::from_iter(paths.iter().map(|path| file(path, text)))),
+            json!({"kernelArguments": ["a"]}),
+        )
     };
-    go_through(&host, config(&["/etc/dropped", "/etc/kept", "/var/kept"], "old"));
-    host.set(config(&["/etc/added", "/etc/kept", "/var/kept"], "new")).converge();
+    go_through(
+        &host,
+        config(&["/etc/dropped", "/etc/kept", "/var/kept"], "old"),
+    );
+    host.set(config(&["/etc/added", "/etc/kept", "/var/kept"], "new"))
+        .converge();
     let expected = host.tree();
     host.roll_back();
-    assert!(host.has("etc/dropped") && !host.has("etc/added"));
+    assert!(host.has("etc/dropped"));
+    assert!(!host.has("etc/added"));
     let outcome = host.outcome(&[]);
     assert_same(&host.tree(), &expected, "");
     assert!(
-        outcome["notes"][0].as_str().unwrap().contains("without the kernel argument `a`") && !host.is_staged(),
+        outcome["notes"][0]
+            .as_str()
+            .unwrap()
+            .contains("without the kernel argument `a`"),
         "{outcome}"
     );
+    assert!(!host.is_staged(), "{outcome}");
 }
 
 #[test]
@@ -221,26 +338,51 @@ fn on_ostree_the_original_is_that_of_the_image_which_is_booted_and_usr_is_read_o
     host.write("etc/hostname", "local");
     host.write("etc/motd", "edited here");
     host.link("usr/local", "../var/usrlocal");
-    host.set(files(["/etc/motd", "/etc/hostname", "/usr/local/bin/x"].map(|path| file(path, "ours")))).converge();
+    host.set(files(
+        ["/etc/motd", "/etc/hostname", "/usr/local/bin/x"].map(|path| file(path, "ours")),
+    ))
+    .converge();
     assert_eq!(host.read("var/usrlocal/bin/x"), "ours");
     host.write("usr/etc/motd", "the next image's");
     host.reboot();
     host.set(json!({})).converge();
-    assert_eq!((host.read("etc/motd").as_str(), host.read("etc/hostname").as_str()), ("the next image's", "local"));
+    assert_eq!(
+        (
+            host.read("etc/motd").as_str(),
+            host.read("etc/hostname").as_str()
+        ),
+        ("the next image's", "local")
+    );
     assert!(host.displaced().contains("edited here"));
-    assert!(host.set(files([file("/usr/bin/x", "")])).refusal().contains("`/usr/bin/x`: it is read-only"));
+    assert!(
+        host.set(files([file("/usr/bin/x", "")]))
+            .refusal()
+            .contains("`/usr/bin/x`: it is read-only")
+    );
 }
 
 #[test]
 fn a_live_system_takes_files_and_never_arguments_or_an_image() {
     let host = Host::ostree("rpm-ostree");
     host.write("run/ostree-live", "");
-    let outcome = host.set(with_file(json!({"kernelArguments": ["a"], "osImageURL": IMAGE}), "live")).outcome(&[]);
+    let outcome = host
+        .set(with_file(
+            json!({"kernelArguments": ["a"], "osImageURL": IMAGE}),
+            "live",
+        ))
+        .outcome(&[]);
     assert!(
-        outcome["notes"][0].as_str().unwrap().contains("takes kernelArguments, osImageURL only from its network boot")
+        outcome["notes"][0]
+            .as_str()
+            .unwrap()
+            .contains("takes kernelArguments, osImageURL only from its network boot")
     );
     assert_eq!(
-        (host.read("etc/motd").as_str(), host.read("sysroot/calls").as_str(), &outcome["rebootNeeded"]),
+        (
+            host.read("etc/motd").as_str(),
+            host.read("sysroot/calls").as_str(),
+            &outcome["rebootNeeded"]
+        ),
         ("live", "", &json!(false))
     );
 }
@@ -266,7 +408,8 @@ fn what_a_machine_cannot_do_is_refused_by_name_before_anything_changes() {
     host.set(with_file(json!({}), "a")).converge();
     refusals();
 
-    let (fips, bare) = (Host::new(), Host::ostree("rpm-ostree"));
+    let fips = Host::new();
+    let bare = Host::ostree("rpm-ostree");
     fips.write("proc/sys/crypto/fips_enabled", "1\n");
     fips.set(json!({"fips": true})).converge();
     fs::remove_file(bare.path("usr/bin/rpm-ostree")).unwrap();
@@ -281,12 +424,20 @@ fn on_debian_arguments_go_through_a_drop_in_and_stay_text() {
     let host = Host::new();
     host.write("etc/debian_version", "12");
     let mut settings = json!({"kernelArguments": ["a=1", "b=\"c d\"", "x=$(false);`y`"]});
-    settings["config"] = json!({"ignition": {"version": "3.4.0"}, "kernelArguments": {"shouldNotExist": ["quiet"]}});
+    settings["config"] =
+        json!({"ignition": {"version": "3.4.0"}, "kernelArguments": {"shouldNotExist": ["quiet"]}});
     let outcome = host.set(settings).outcome(&[]);
-    assert!(outcome["rebootNeeded"] == true && outcome["notes"].to_string().contains("run update-grub"), "{outcome}");
+    assert!(outcome["rebootNeeded"] == true, "{outcome}");
+    assert!(
+        outcome["notes"].to_string().contains("run update-grub"),
+        "{outcome}"
+    );
     let script = "GRUB_CMDLINE_LINUX=own GRUB_CMDLINE_LINUX_DEFAULT='quiet splash'; . \"$0\"; echo $GRUB_CMDLINE_LINUX_DEFAULT $GRUB_CMDLINE_LINUX";
-    let line =
-        stdout_of(Command::new("sh").args(["-c", script]).arg(host.path("etc/default/grub.d/99-pilotlight.cfg")));
+    let line = stdout_of(
+        Command::new("sh")
+            .args(["-c", script])
+            .arg(host.path("etc/default/grub.d/99-pilotlight.cfg")),
+    );
     assert_eq!(line, "splash own a=1 'b=c d' 'x=$(false);`y`'\n");
     assert!(host.converge().ends_with("nothing to do\n"));
     assert!(
@@ -301,26 +452,43 @@ fn on_debian_arguments_go_through_a_drop_in_and_stay_text() {
 #[test]
 fn the_last_console_is_the_configs_and_a_contradiction_costs_no_reboot() {
     let host = Host::ostree("rpm-ostree");
-    go_through(&host, json!({"kernelArguments": ["console=tty0", "console=ttyS0"]}));
-    assert_eq!(host.booted("kargs"), format!("{STOCK_ARGUMENTS} console=tty0 console=ttyS0"));
-    let both =
-        with(spec(json!({"kernelArguments": {"shouldNotExist": ["quiet"]}})), json!({"kernelArguments": ["quiet"]}));
-    assert!(host.set(both).refusal().contains("both asked for and in shouldNotExist"));
+    go_through(
+        &host,
+        json!({"kernelArguments": ["console=tty0", "console=ttyS0"]}),
+    );
+    assert_eq!(
+        host.booted("kargs"),
+        format!("{STOCK_ARGUMENTS} console=tty0 console=ttyS0")
+    );
+    let both = with(
+        spec(json!({"kernelArguments": {"shouldNotExist": ["quiet"]}})),
+        json!({"kernelArguments": ["quiet"]}),
+    );
+    assert!(
+        host.set(both)
+            .refusal()
+            .contains("both asked for and in shouldNotExist")
+    );
 }
 
 #[test]
 fn a_manager_that_the_update_broke_or_a_deployment_that_is_gone_does_not_hold_the_machine() {
-    let (broken, gone) = (Host::ostree("rpm-ostree"), Host::ostree("rpm-ostree"));
+    let broken = Host::ostree("rpm-ostree");
+    let gone = Host::ostree("rpm-ostree");
     let script = broken.read("sysroot/common.sh");
     broken.write(
         "sysroot/common.sh",
         &format!("{script}\n! grep -qs bad ../etc/motd || [ \"$booted\" = commit.0 ] || die 'cannot start'\n"),
     );
     for host in [&broken, &gone] {
-        host.set(with_file(json!({"kernelArguments": ["a", "b"]}), "bad")).converge();
+        host.set(with_file(json!({"kernelArguments": ["a", "b"]}), "bad"))
+            .converge();
         host.reboot();
     }
-    assert!(refusal_of(&mut broken.set(json!({})).command()).contains("cannot verify the update after its reboot yet"));
+    assert!(
+        refusal_of(&mut broken.set(json!({})).command())
+            .contains("cannot verify the update after its reboot yet")
+    );
     let journal = format!("{STATE}/journal.json");
     let mut stuck: Value = serde_json::from_str(&broken.read(&journal)).unwrap();
     assert!(std::mem::replace(&mut stuck["stuckSince"], "2020-01-01T00:00:00Z".into()).is_string());
@@ -329,7 +497,10 @@ fn a_manager_that_the_update_broke_or_a_deployment_that_is_gone_does_not_hold_th
     broken.reboot();
     broken.converge();
     assert_eq!(
-        (broken.booted("kargs").as_str(), broken.read("etc/motd").as_str()),
+        (
+            broken.booted("kargs").as_str(),
+            broken.read("etc/motd").as_str()
+        ),
         (STOCK_ARGUMENTS, "the image's own\n")
     );
 

@@ -12,15 +12,17 @@ fn units(units: Value) -> Value {
 fn when_wanted_by_changes_only_the_new_link_remains() {
     let host = Host::new();
     // The second is the image's own, and was enabled before any config came.
-    for (name, first) in [("a.service", Some("multi-user.target")), ("on.service", None)] {
-        let enabled = |target| units(json!([{"name": name, "enabled": true, "contents": unit_text(target)}]));
+    for (name, first) in [
+        ("a.service", Some("multi-user.target")),
+        ("on.service", None),
+    ] {
+        let enabled =
+            |target| units(json!([{"name": name, "enabled": true, "contents": unit_text(target)}]));
         first.inspect(|target| drop(host.set(enabled(target)).converge()));
         assert!(host.has(&format!("{WANTS}/{name}")));
         host.set(enabled("graphical.target")).converge();
-        assert!(
-            !host.has(&format!("{WANTS}/{name}"))
-                && host.has(&format!("etc/systemd/system/graphical.target.wants/{name}"))
-        );
+        assert!(!host.has(&format!("{WANTS}/{name}")));
+        assert!(host.has(&format!("etc/systemd/system/graphical.target.wants/{name}")));
     }
 }
 
@@ -31,13 +33,19 @@ fn a_lite_unit_is_a_file_that_is_enabled_only_when_asked_and_whose_state_waits_f
         let file = json!({"path": "/etc/systemd/system/b.service", "content": unit_text("multi-user.target")});
         lite_config("a", json!({"files": [file], "systemd": {"units": [unit]}}))
     };
-    let outcome = host.add(&config(json!({"name": "b.service", "state": "restarted"}))).outcome(&[]);
+    let outcome = host
+        .add(&config(json!({"name": "b.service", "state": "restarted"})))
+        .outcome(&[]);
     assert_eq!(
         (&outcome["action"], &outcome["notes"]),
-        (&json!("Restart"), &json!(["the root is offline, so this is not done: restart b.service"]))
+        (
+            &json!("Restart"),
+            &json!(["the root is offline, so this is not done: restart b.service"])
+        )
     );
     assert!(!host.has(&format!("{WANTS}/b.service")));
-    host.add(&config(json!({"name": "b.service", "enabled": true}))).converge();
+    host.add(&config(json!({"name": "b.service", "enabled": true})))
+        .converge();
     assert!(host.has(&format!("{WANTS}/b.service")));
 }
 
@@ -46,8 +54,12 @@ fn a_mask_of_the_machines_own_is_lifted_and_comes_back() {
     let host = Host::new();
     host.link("etc/systemd/system/off.service", "/dev/null");
     let before = host.tree();
-    host.set(units(json!([{"name": "off.service", "mask": false, "enabled": true}]))).converge();
-    assert!(!host.has("etc/systemd/system/off.service") && host.has(&format!("{WANTS}/off.service")));
+    host.set(units(
+        json!([{"name": "off.service", "mask": false, "enabled": true}]),
+    ))
+    .converge();
+    assert!(!host.has("etc/systemd/system/off.service"));
+    assert!(host.has(&format!("{WANTS}/off.service")));
     host.set(json!({})).converge();
     assert_same(&host.tree(), &before, "");
 }
@@ -57,18 +69,37 @@ fn a_unit_that_the_machine_lacks_is_noted_and_a_hostile_install_section_stays_in
     let host = Host::new();
     let hostile = unit_text("../../../tmp/x good.target") + "Alias=../../evil.service\n";
     let outcome = host.set(units(json!([{"name": "no.service", "enabled": true}, {"name": "a.service", "enabled": true, "contents": hostile}]))).outcome(&[]);
-    assert!(outcome["notes"][0].as_str().unwrap().contains("no.service is to be enabled, but"));
-    let links: Vec<&str> =
-        outcome["steps"].as_array().unwrap().iter().filter_map(|step| step.as_str()?.strip_prefix("link ")).collect();
-    assert_eq!(links, ["/etc/systemd/system/good.target.wants/a.service to /etc/systemd/system/a.service"]);
+    assert!(
+        outcome["notes"][0]
+            .as_str()
+            .unwrap()
+            .contains("no.service is to be enabled, but")
+    );
+    let links: Vec<&str> = outcome["steps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|step| step.as_str()?.strip_prefix("link "))
+        .collect();
+    assert_eq!(
+        links,
+        ["/etc/systemd/system/good.target.wants/a.service to /etc/systemd/system/a.service"]
+    );
 }
 
 #[test]
 fn a_node_does_not_give_up_its_only_kubelet() {
-    let (host, kubelet) =
-        (Host::new(), |fields| spec(json!({"systemd": {"units": [with(json!({"name": "kubelet.service"}), fields)]}})));
-    host.set(kubelet(json!({"contents": unit_text("multi-user.target")}))).converge();
+    let host = Host::new();
+    let kubelet = |fields| {
+        spec(json!({"systemd": {"units": [with(json!({"name": "kubelet.service"}), fields)]}}))
+    };
+    host.set(kubelet(json!({"contents": unit_text("multi-user.target")})))
+        .converge();
     host.directory("var/lib/kubelet/pki");
-    assert!(host.set(json!({})).refusal().contains("this would remove kubelet.service"));
+    assert!(
+        host.set(json!({}))
+            .refusal()
+            .contains("this would remove kubelet.service")
+    );
     host.set(kubelet(json!({"mask": true}))).converge();
 }

@@ -19,7 +19,8 @@ fn host_object(pool: &str) -> Value {
 /// A machine in the pool `worker`, whose manifests have a config for `master` too.
 fn worker() -> Host {
     let host = Host::new();
-    host.add(&file_config("a", "worker", "/etc/worker", "w")).add(&file_config("b", "master", "/etc/master", "m"));
+    host.add(&file_config("a", "worker", "/etc/worker", "w"))
+        .add(&file_config("b", "master", "/etc/master", "m"));
     stdout_of(host.command().args(["--pool", "worker"]));
     host
 }
@@ -47,25 +48,35 @@ fn a_pool_that_has_lost_its_configs_changes_nothing_until_it_gets_an_empty_one()
             remove(&host, lost);
             let message = refusal(&host, host.command().args(flags));
             assert!(
-                message.contains("pool worker selects no MachineConfig") && message.contains("`spec: {}`"),
+                message.contains("pool worker selects no MachineConfig"),
                 "{message}"
             );
+            assert!(message.contains("`spec: {}`"), "{message}");
         }
         remove(&host, "one");
         refusal(&host, host.command().args(flags));
 
-        host.add(&host_object("worker")).add(&machine_config("empty", "worker", json!({})));
+        host.add(&host_object("worker"))
+            .add(&machine_config("empty", "worker", json!({})));
         stdout_of(host.command().args(flags));
-        assert!(!host.has("etc/worker") && !host.has("etc/master"));
+        assert!(!host.has("etc/worker"));
+        assert!(!host.has("etc/master"));
     }
 }
 
 #[test]
 fn an_empty_spec_empties_a_pool_in_lites_dialect_too() {
     let host = Host::new();
-    host.add(&lite_config("a", json!({"files": [{"path": "/etc/app", "content": "a"}]}))).converge();
+    host.add(&lite_config(
+        "a",
+        json!({"files": [{"path": "/etc/app", "content": "a"}]}),
+    ))
+    .converge();
     remove(&host, "a");
-    assert!(host.refusal().contains("pool worker selects no MachineConfig"));
+    assert!(
+        host.refusal()
+            .contains("pool worker selects no MachineConfig")
+    );
     host.add(&lite_config("empty", json!({}))).converge();
     assert!(!host.has("etc/app"));
 }
@@ -85,7 +96,8 @@ fn a_watch_keeps_the_machine_as_it_is_while_the_manifests_are_gone() {
         let restarted = Process::start(host.command().arg("--watch").args(flags));
         restarted.wait_for_log("pool worker selects no MachineConfig");
         assert!(host.has("etc/worker"));
-        host.add(&file_config("a", "worker", "/etc/worker", "back")).wait_for("etc/worker", "back");
+        host.add(&file_config("a", "worker", "/etc/worker", "back"))
+            .wait_for("etc/worker", "back");
     }
 }
 
@@ -95,37 +107,66 @@ fn a_directory_that_is_not_mounted_yet_is_an_error_even_beside_a_full_one() {
     let mount_point = host.scratch.path().join("site");
     fs::create_dir(&mount_point).unwrap();
     assert!(refusal(&host, host.command().arg(&mount_point)).contains("site holds no manifest"));
-    assert!(Host::new().refusal().contains("the manifests hold no MachineConfig"));
+    assert!(
+        Host::new()
+            .refusal()
+            .contains("the manifests hold no MachineConfig")
+    );
 }
 
 #[test]
 fn a_config_or_a_policy_that_belongs_to_no_pool_changes_nothing() {
     let host = worker();
-    host.add(&file_config("keys", "worker", "/etc/keys", "k")).converge();
+    host.add(&file_config("keys", "worker", "/etc/keys", "k"))
+        .converge();
     host.add(&file_config("keys", "workers", "/etc/keys", "k"));
     for flags in [&[][..], &["--pool", "worker"]] {
-        assert!(refusal(&host, host.command().args(flags)).contains("did you mean the role `worker`?"));
+        assert!(
+            refusal(&host, host.command().args(flags)).contains("did you mean the role `worker`?")
+        );
     }
 
     host.add(&file_config("keys", "worker", "/etc/keys", "k"));
-    host.add(&with(policy(json!({"reboot": {"strategy": "Never"}})), json!({"metadata": {"name": "wroker"}})));
+    host.add(&with(
+        policy(json!({"reboot": {"strategy": "Never"}})),
+        json!({"metadata": {"name": "wroker"}}),
+    ));
     assert!(host.refusal().contains("no pool has this policy's name"));
 
     let new = Host::new();
-    assert!(new.add(&file_config("a", "workers", "/etc/a", "")).refusal().contains("no pool selects this config"));
+    assert!(
+        new.add(&file_config("a", "workers", "/etc/a", ""))
+            .refusal()
+            .contains("no pool selects this config")
+    );
 }
 
 #[test]
 fn manifests_that_use_no_pools_are_applied_whole() {
     let host = Host::new();
-    let unlabelled = with(file_config("a", "", "/etc/a", "one"), json!({"metadata": {"name": "a"}}));
+    let unlabelled = with(
+        file_config("a", "", "/etc/a", "one"),
+        json!({"metadata": {"name": "a"}}),
+    );
     host.add(&unlabelled).converge();
     assert_eq!(host.read("etc/a"), "one");
     remove(&host, "a");
-    assert!(host.refusal().contains("the manifests hold no MachineConfig"));
+    assert!(
+        host.refusal()
+            .contains("the manifests hold no MachineConfig")
+    );
 
-    let file = save(host.scratch.path(), &file_config("b", "infra", "/etc/a", "two"));
-    stdout_of(pilotlight().arg("converge").arg(file).arg("--root").arg(host.path("")));
+    let file = save(
+        host.scratch.path(),
+        &file_config("b", "infra", "/etc/a", "two"),
+    );
+    stdout_of(
+        pilotlight()
+            .arg("converge")
+            .arg(file)
+            .arg("--root")
+            .arg(host.path("")),
+    );
     assert_eq!(host.read("etc/a"), "two");
 }
 
@@ -136,19 +177,33 @@ fn a_move_to_another_pool_needs_yes_where_there_is_no_terminal() {
     for flags in [&["--pool", "master"][..], &["--host", "one"]] {
         for mode in [&[][..], &["--watch"]] {
             let message = refusal(&host, host.command().args(flags).args(mode));
-            assert!(message.contains("from pool worker to pool master") && message.contains("--yes"), "{message}");
+            assert!(
+                message.contains("from pool worker to pool master"),
+                "{message}"
+            );
+            assert!(message.contains("--yes"), "{message}");
         }
     }
     let mut one_file = pilotlight();
-    one_file.arg("converge").arg(host.manifests().join("b.json")).arg("--root").arg(host.path(""));
+    one_file
+        .arg("converge")
+        .arg(host.manifests().join("b.json"))
+        .arg("--root")
+        .arg(host.path(""));
     assert!(refusal(&host, &mut one_file).contains("from pool worker to pool master"));
 
-    assert!(stdout_of(host.command().args(["--pool", "master", "--dry-run"])).contains("/etc/worker"));
+    assert!(
+        stdout_of(host.command().args(["--pool", "master", "--dry-run"])).contains("/etc/worker")
+    );
     stdout_of(host.command().args(["--pool", "master", "--yes"]));
-    assert!(host.has("etc/master") && !host.has("etc/worker"));
+    assert!(host.has("etc/master"));
+    assert!(!host.has("etc/worker"));
     stdout_of(host.command().args(["--pool", "master"]));
 
-    let _watch = Process::start(host.command().args(["--pool", "worker", "--watch", "--yes"]));
+    let _watch = Process::start(
+        host.command()
+            .args(["--pool", "worker", "--watch", "--yes"]),
+    );
     host.wait_for("etc/worker", "w");
 }
 
@@ -156,7 +211,10 @@ fn a_move_to_another_pool_needs_yes_where_there_is_no_terminal() {
 fn a_move_to_another_pool_of_a_server_needs_yes_too() {
     let host = worker();
     for pool in ["worker", "master"] {
-        host.add(&with(policy(json!({"access": "Open"})), json!({"metadata": {"name": pool}})));
+        host.add(&with(
+            policy(json!({"access": "Open"})),
+            json!({"metadata": {"name": pool}}),
+        ));
     }
     let server = Server::of_directory(&host.manifests());
     let command = |route: &str, flags: &[&str]| {
@@ -166,11 +224,15 @@ fn a_move_to_another_pool_of_a_server_needs_yes_too() {
     };
     for (route, flags) in [("", &["--pool", "master"][..]), ("/converge/master", &[])] {
         for mode in [&[][..], &["--watch"]] {
-            assert!(refusal(&host, command(route, flags).args(mode)).contains("from pool worker to pool master"));
+            assert!(
+                refusal(&host, command(route, flags).args(mode))
+                    .contains("from pool worker to pool master")
+            );
         }
     }
     stdout_of(&mut command("/converge/master", &["--yes"]));
-    assert!(host.has("etc/master") && !host.has("etc/worker"));
+    assert!(host.has("etc/master"));
+    assert!(!host.has("etc/worker"));
 }
 
 #[test]
@@ -178,21 +240,33 @@ fn on_a_terminal_the_answer_decides_the_move() {
     let host = worker();
     for (answer, moves) in [("\n", false), ("no\n", false), ("y\n", true)] {
         let mut keyboard = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
-        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
-        let terminal = File::open(ptsname(&keyboard, Vec::new()).unwrap().to_str().unwrap()).unwrap();
+        grantpt(&keyboard)
+            .and_then(|()| unlockpt(&keyboard))
+            .unwrap();
+        let terminal =
+            File::open(ptsname(&keyboard, Vec::new()).unwrap().to_str().unwrap()).unwrap();
         let mut process = Process::start(host.command().args(["--pool", "master"]).stdin(terminal));
         process.wait_for_log("from pool worker to pool master");
         keyboard.write_all(answer.as_bytes()).unwrap();
-        assert_eq!((process.wait().success(), host.has("etc/master")), (moves, moves), "{answer:?}");
+        assert_eq!(
+            (process.wait().success(), host.has("etc/master")),
+            (moves, moves),
+            "{answer:?}"
+        );
     }
 }
 
 #[test]
 fn a_machine_follows_its_host_into_another_pool_unasked() {
     let host = worker();
-    stdout_of(host.add(&host_object("worker")).command().args(["--host", "one"]));
+    stdout_of(
+        host.add(&host_object("worker"))
+            .command()
+            .args(["--host", "one"]),
+    );
     host.add(&host_object("master")).converge();
-    assert!(host.has("etc/master") && !host.has("etc/worker"));
+    assert!(host.has("etc/master"));
+    assert!(!host.has("etc/worker"));
 }
 
 #[test]
@@ -222,7 +296,16 @@ fn one_run_waits_for_a_manifest_or_an_embedded_file_that_is_still_being_written(
 #[test]
 fn standard_input_is_read_once() {
     let host = Host::new();
-    let manifest = File::open(save(host.scratch.path(), &file_config("a", "worker", "/etc/a", "piped"))).unwrap();
-    stdout_of(pilotlight().args(["converge", "-", "--root"]).arg(host.path("")).stdin(manifest));
+    let manifest = File::open(save(
+        host.scratch.path(),
+        &file_config("a", "worker", "/etc/a", "piped"),
+    ))
+    .unwrap();
+    stdout_of(
+        pilotlight()
+            .args(["converge", "-", "--root"])
+            .arg(host.path(""))
+            .stdin(manifest),
+    );
     assert_eq!(host.read("etc/a"), "piped");
 }

@@ -1,0 +1,136 @@
+//! What a document should hold. One description serves the reader and the CRD's schema.
+
+use super::Refuse;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Shape {
+    Text,
+    /// One of these words.
+    Choice(&'static [&'static str]),
+    Boolean,
+    Integer,
+    /// An integer from the first to the second.
+    Range(i64, i64),
+    /// Permission bits, which people write in three ways and often get wrong.
+    Mode,
+    /// A count or a percentage.
+    IntegerOrText,
+    List(&'static Shape),
+    /// A list of texts, or one text for a list of one.
+    OneOrMore,
+    /// Any keys, each with text: labels and annotations.
+    TextMap,
+    Object(&'static [Field]),
+    /// A mapping that is kept as it is.
+    Free,
+    /// A document of another format, read separately. Its shape serves to place stray keys.
+    Embedded(&'static Shape),
+    /// Accepted and not read.
+    Ignored,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Field {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub required: bool,
+    /// The version of the format that added the field; empty if it was always there.
+    pub since: &'static str,
+    /// As JSON.
+    pub default: Option<&'static str>,
+    pub about: &'static str,
+    /// Further keywords for a CRD's schema, as JSON. The reader does not enforce them.
+    pub keywords: Option<&'static str>,
+    /// Which unknown keys are errors inside this field, if that differs from the object around it.
+    pub refuse: Option<Refuse>,
+    /// Lists the keys of a free mapping, so that one which has slipped out of it is recognised.
+    pub inner_keys: Option<fn() -> Vec<&'static str>>,
+}
+
+impl Field {
+    pub const fn new(name: &'static str, shape: Shape) -> Self {
+        Self {
+            name,
+            shape,
+            required: false,
+            since: "",
+            default: None,
+            about: "",
+            keywords: None,
+            refuse: None,
+            inner_keys: None,
+        }
+    }
+
+    /// `<=` on the texts calls memcmp, which is slow for an empty one: it has no address that can be read.
+    pub fn is_in(&self, version: &str) -> bool {
+        self.since.bytes().le(version.bytes())
+    }
+
+    pub const fn text(name: &'static str) -> Self {
+        Self::new(name, Shape::Text)
+    }
+
+    pub const fn texts(name: &'static str) -> Self {
+        Self::new(name, Shape::List(&Shape::Text))
+    }
+
+    pub const fn boolean(name: &'static str) -> Self {
+        Self::new(name, Shape::Boolean)
+    }
+
+    pub const fn integer(name: &'static str) -> Self {
+        Self::new(name, Shape::Integer)
+    }
+
+    pub const fn list(name: &'static str, item: &'static Shape) -> Self {
+        Self::new(name, Shape::List(item))
+    }
+
+    pub const fn object(name: &'static str, fields: &'static [Field]) -> Self {
+        Self::new(name, Shape::Object(fields))
+    }
+
+    pub const fn required(self) -> Self {
+        Self {
+            required: true,
+            ..self
+        }
+    }
+
+    pub const fn since(self, since: &'static str) -> Self {
+        Self { since, ..self }
+    }
+
+    pub const fn default(self, json: &'static str) -> Self {
+        Self {
+            default: Some(json),
+            ..self
+        }
+    }
+
+    pub const fn keywords(self, json: &'static str) -> Self {
+        Self {
+            keywords: Some(json),
+            ..self
+        }
+    }
+
+    pub const fn refusing(self, refuse: Refuse) -> Self {
+        Self {
+            refuse: Some(refuse),
+            ..self
+        }
+    }
+
+    pub const fn inner_keys(self, keys: fn() -> Vec<&'static str>) -> Self {
+        Self {
+            inner_keys: Some(keys),
+            ..self
+        }
+    }
+
+    pub const fn about(self, about: &'static str) -> Self {
+        Self { about, ..self }
+    }
+}

@@ -1,0 +1,4 @@
+//! TODO-HEADER
+
+pub(crate) mod last_seen;
+pub(crate) mod progress;

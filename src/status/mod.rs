@@ -1,0 +1,4 @@
+//! TODO-HEADER
+
+pub(crate) mod hosts;
+pub(crate) mod pools;
