@@ -10,15 +10,15 @@ use anyhow::{Result, anyhow};
 use super::desired::{Laid, Supply};
 use super::os::switch::{self, Side};
 use super::os::watch::Interest;
-use super::state::{Arrears, Ledger, Node, Phase, Step};
+use super::state::{AppliedState, Arrears, FsEntry, Phase, Step};
 use super::update::prepare::{Target, of_drift, ordered, summary};
-use super::update::updater::Machine;
+use super::update::updater::Updater;
 use super::update::{grub, system};
-use crate::api::Happening;
+use crate::api::EventKind;
 use crate::document::quoted;
-use crate::model::{Drift, Job, Verb};
-use crate::plan::Pricing;
-use crate::plan::declared::{Declaration, Revision};
+use crate::model::{Drift, UnitJob, UnitOp};
+use crate::plan::DisruptionRules;
+use crate::plan::declared::{PathSpec, Revision};
 
 /// So many repairs of one path are made at once. One is forgotten for each `FORGETTING`.
 const PATIENCE: f64 = 8.0;
@@ -34,7 +34,7 @@ pub(super) struct Watchman {
     repairs: HashMap<String, (f64, Instant)>,
     pub repaired: u64,
     /// The reloads and restarts that repairs have called for, and that have not succeeded yet.
-    owed_jobs: Vec<Job>,
+    owed_jobs: Vec<UnitJob>,
 }
 
 /// What is wrong and stays so.
@@ -47,7 +47,7 @@ pub(super) struct Finding {
 pub(super) struct Inspection {
     revision: Revision,
     pub laid: Laid,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<UnitJob>,
     /// What only an update with a reboot would mend.
     pub unmet: Vec<String>,
 }
@@ -86,19 +86,19 @@ impl Watchman {
 
 fn describe(path: &str, Step { before, after }: &Step) -> String {
     let what = match (before, after) {
-        (Node::Absent, _) => "is missing",
-        (_, Node::Absent) => "should not be there",
-        (Node::File { sha256: found, .. }, Node::File { sha256, .. }) if found == sha256 => {
+        (FsEntry::Absent, _) => "is missing",
+        (_, FsEntry::Absent) => "should not be there",
+        (FsEntry::File { sha256: found, .. }, FsEntry::File { sha256, .. }) if found == sha256 => {
             "has another mode or owner"
         }
-        (Node::Directory(_), Node::Directory(_)) => "has another mode or owner",
+        (FsEntry::Directory(_), FsEntry::Directory(_)) => "has another mode or owner",
         _ => "has been changed",
     };
     format!("{} {what}", quoted(path))
 }
 
 /// The disk is as it was laid out.
-fn settle(ledger: &mut Ledger, laid: &mut Laid) {
+fn settle(ledger: &mut AppliedState, laid: &mut Laid) {
     ledger.holdings.paths = std::mem::take(&mut laid.paths);
     ledger.holdings.accounts = laid.accounts.clone();
     ledger
@@ -124,7 +124,7 @@ impl Inspection {
     }
 }
 
-impl Machine {
+impl Updater {
     /// None if there is nothing to hold the machine against. `target` must be the revision that it has.
     pub(super) fn inspect(&self, target: Option<&Target>) -> Result<Option<Inspection>> {
         let ledger = self.live_ledger();
@@ -147,7 +147,7 @@ impl Machine {
             declared.system = Default::default();
             declared
                 .paths
-                .retain(|_, declaration| *declaration != Declaration::Absent);
+                .retain(|_, declaration| *declaration != PathSpec::Absent);
         }
         let laid = self.lay_out(
             ledger,
@@ -156,13 +156,13 @@ impl Machine {
             target.map_or(&Supply::default(), |target| &target.supply),
         )?;
         let contents = |sha256: &str| self.store.bytes(sha256).ok();
-        let pricing = Pricing {
+        let pricing = DisruptionRules {
             old: Some(&declared),
             new: &declared,
             conduct: &self.state.conduct,
             contents: &contents,
         };
-        let mut jobs: Vec<Job> = laid
+        let mut jobs: Vec<UnitJob> = laid
             .entries
             .iter()
             .filter_map(|entry| of_drift(pricing, entry))
@@ -172,7 +172,7 @@ impl Machine {
             laid.steps
                 .keys()
                 .any(|path| path.ends_with(grub::DROP_IN))
-                .then(|| Job::new(Verb::Run, grub::PROGRAM)),
+                .then(|| UnitJob::new(UnitOp::Run, grub::PROGRAM)),
         );
         let booted = self
             .deployments()
@@ -246,7 +246,7 @@ impl Machine {
             .as_ref()
             .filter(|_| finding != self.watchman.finding)
         {
-            self.tell(Happening::DriftFound, new.message.clone());
+            self.tell(EventKind::DriftFound, new.message.clone());
         }
         self.watchman.finding = finding;
         (interest, pause)
@@ -293,7 +293,7 @@ impl Machine {
             jobs,
             ..
         } = inspection;
-        let mut ledger = Ledger {
+        let mut ledger = AppliedState {
             revision: Some(revision.clone()),
             fetched: laid.fetched.clone(),
             ..self.live_ledger().clone()
@@ -340,7 +340,7 @@ impl Machine {
         )?;
         settle(&mut ledger, laid);
         self.record(ledger)?;
-        self.tell(Happening::DriftRepaired, message);
+        self.tell(EventKind::DriftRepaired, message);
         if self.root.is_running() {
             self.watchman.owed_jobs.retain(|owed| !jobs.contains(owed));
             self.watchman.owed_jobs.append(jobs);
@@ -358,7 +358,7 @@ impl Machine {
     }
 
     /// Writes only if something differs, or if contents that were lacking are at hand now.
-    pub(super) fn record(&mut self, ledger: Ledger) -> Result<()> {
+    pub(super) fn record(&mut self, ledger: AppliedState) -> Result<()> {
         let is_news = ledger != *self.live_ledger();
         self.store.keep_all_of(&ledger)?;
         match self

@@ -16,5 +16,5 @@ pub(crate) mod standalone;
 mod state;
 pub(crate) mod update;
 
-pub(crate) use self::os::fetch::Client;
+pub(crate) use self::os::fetch::HttpClient;
 pub(crate) use self::update::prepare::Target;

@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use super::os::FORCE_FILE;
 use super::os::watch::{Interest, Watch};
 use super::update::retry::{GOING_DOWN, ON_TRIAL};
-use super::update::updater::Machine;
-use crate::sys::warn_once::Complaint;
+use super::update::updater::Updater;
+use crate::sys::warn_once::WarnOnce;
 
 /// For what inotify cannot see: mounts, and writes through another name or a mapping.
 const SWEEP: Duration = Duration::from_mins(5);
@@ -24,8 +24,8 @@ const RETRY: Duration = Duration::from_secs(30);
 /// For the loop to announce the reboot that leaves a lost trial, if it can reach anyone.
 const HEAD_START: Duration = Duration::from_secs(10);
 
-pub(super) struct Keeper {
-    machine: Mutex<Machine>,
+pub(super) struct Monitor {
+    machine: Mutex<Updater>,
     wake: SyncSender<()>,
     /// Another program has the machine.
     is_suspended: AtomicBool,
@@ -34,9 +34,9 @@ pub(super) struct Keeper {
     pub has_looked: Notify,
 }
 
-impl Keeper {
+impl Monitor {
     /// It is suspended at first.
-    pub fn start(machine: Machine) -> Result<Arc<Self>> {
+    pub fn start(machine: Updater) -> Result<Arc<Self>> {
         let (wake, woken) = mpsc::sync_channel(1);
         let keeper = Arc::new(Self {
             machine: machine.into(),
@@ -53,7 +53,7 @@ impl Keeper {
         Ok(keeper)
     }
 
-    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+    pub fn machine(&self) -> MutexGuard<'_, Updater> {
         self.machine.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -79,7 +79,7 @@ impl Keeper {
         woken: &Receiver<()>,
         wait: Duration,
         reboot_at: &mut Option<Instant>,
-        said: &mut Complaint,
+        said: &mut WarnOnce,
     ) {
         let end = Instant::now() + wait;
         loop {
@@ -131,7 +131,7 @@ impl Keeper {
         let mut watch = Watch::new(self.wake.clone());
         let mut wait = SWEEP;
         let mut reboot_at = None;
-        let [mut said, mut of_trials] = <[Complaint; 2]>::default();
+        let [mut said, mut of_trials] = <[WarnOnce; 2]>::default();
         loop {
             self.sleep(
                 woken,
@@ -165,7 +165,6 @@ impl Keeper {
                     .unwrap_or(SWEEP),
             };
             drop(machine);
-            crate::sys::glibc::return_freed();
             self.has_looked.notify_one();
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ignition::Entry;
-use crate::model::{Check, Conduct, Job};
+use crate::model::{Check, UnitJob, UpdatePolicy};
 use crate::plan::declared::Revision;
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -17,8 +17,8 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 pub(super) struct State {
     /// Rises with each commit, and so tells whether a journal has been committed.
     pub serial: u64,
-    pub ledger: Ledger,
-    pub conduct: Conduct,
+    pub ledger: AppliedState,
+    pub conduct: UpdatePolicy,
     /// The last reboot that an agent made.
     pub rebooted: Option<Timestamp>,
     /// It has failed after its reboot or lost its trial, and is not tried again, since each try disturbs the machine.
@@ -66,17 +66,17 @@ pub(super) struct Slot {
 /// All that a revision has changed, and what was there before.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Ledger {
+pub(super) struct AppliedState {
     pub revision: Option<Revision>,
     pub arrears: Option<Arrears>,
     #[serde(flatten)]
-    pub holdings: Holdings,
+    pub holdings: Managed,
     /// The SHA-256 of what each remote source gave, by that of its declaration.
     pub fetched: BTreeMap<String, String>,
     /// On ostree, the deployment whose `/etc` this describes.
     pub deployment: Option<String>,
     /// The other deployments that can still be booted, as they were left.
-    pub left: BTreeMap<String, Holdings>,
+    pub left: BTreeMap<String, Managed>,
     /// By the `key` of its entry, each change of the revision that could not be made yet, and why.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub owed: BTreeMap<String, String>,
@@ -93,26 +93,26 @@ pub(super) enum Arrears {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Holdings {
+pub(super) struct Managed {
     /// By the path with its links resolved.
-    pub paths: BTreeMap<String, Held>,
+    pub paths: BTreeMap<String, ManagedPath>,
     pub accounts: Accounts,
     pub system: SystemChanges,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Held {
-    pub node: Node,
-    pub care: Care,
+pub(super) struct ManagedPath {
+    pub node: FsEntry,
+    pub care: Enforcement,
     /// The `key` of the entry that asks for it; empty if it only follows from others.
     pub entry: String,
     /// What was there before. Unset, the vendor's copy stands for it, or nothing.
-    pub original: Option<Node>,
+    pub original: Option<FsEntry>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Care {
+pub(super) enum Enforcement {
     /// Any difference is drift.
     Guarded,
     /// It only has to exist. It is written again when the config changes it.
@@ -124,20 +124,20 @@ pub(super) enum Care {
 /// What is at a path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Node {
+pub(super) enum FsEntry {
     Absent,
     File {
         /// Unset, any contents will do.
         sha256: Option<String>,
-        access: Access,
+        access: Permissions,
         /// ACLs, capabilities and the like, in hex. They are restored, and never compared.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         attributes: BTreeMap<String, String>,
     },
-    Directory(Access),
+    Directory(Permissions),
     Link {
         target: String,
-        access: Access,
+        access: Permissions,
     },
     /// A hard link to this path.
     Hard(String),
@@ -146,7 +146,7 @@ pub(super) enum Node {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Access {
+pub(super) struct Permissions {
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
@@ -191,13 +191,13 @@ pub(super) struct Journal {
     pub phase: Phase,
     /// The boot in which the phase began.
     pub boot: Option<String>,
-    pub next: Ledger,
+    pub next: AppliedState,
     pub steps: BTreeMap<String, Step>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<AccountLine>,
     pub system: Option<Staging>,
     /// Those that are still to run.
-    pub jobs: Vec<Job>,
-    pub reverse_jobs: Vec<Job>,
+    pub jobs: Vec<UnitJob>,
+    pub reverse_jobs: Vec<UnitJob>,
     /// Why a reboot is needed.
     pub reboot: Option<String>,
     /// The reboot is the agent's doing, so one more is allowed to go back.
@@ -286,13 +286,13 @@ pub(super) enum Phase {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Step {
-    pub before: Node,
-    pub after: Node,
+    pub before: FsEntry,
+    pub after: FsEntry,
 }
 
 /// One account's line in a file such as `/etc/passwd`, whose other lines are not ours.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct AccountLine {
     pub file: String,
     pub name: String,
     pub before: Option<String>,
@@ -325,7 +325,7 @@ pub(super) fn key(entry: &Entry) -> String {
     }
 }
 
-impl Access {
+impl Permissions {
     pub const fn roots(mode: u32) -> Self {
         Self {
             mode,
@@ -335,8 +335,8 @@ impl Access {
     }
 }
 
-impl Node {
-    pub fn file(sha256: String, access: Access) -> Self {
+impl FsEntry {
+    pub fn file(sha256: String, access: Permissions) -> Self {
         Self::File {
             sha256: Some(sha256),
             access,
@@ -347,7 +347,7 @@ impl Node {
     pub fn link(target: &str) -> Self {
         Self::Link {
             target: target.to_owned(),
-            access: Access::roots(0o777),
+            access: Permissions::roots(0o777),
         }
     }
 
@@ -391,7 +391,7 @@ impl Node {
     }
 }
 
-impl Ledger {
+impl AppliedState {
     pub fn name(&self) -> Option<&str> {
         self.revision
             .as_ref()
@@ -402,7 +402,7 @@ impl Ledger {
     pub fn move_to(&mut self, booted: &str, system: SystemChanges, bootable: &[String]) {
         let is_in_etc = |path: &str| path.starts_with("/etc/");
         if let Some(before) = self.deployment.replace(booted.to_owned()) {
-            let mut holdings = Holdings {
+            let mut holdings = Managed {
                 system,
                 ..self.holdings.clone()
             };

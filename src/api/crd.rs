@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{Dialect, HOST_PART, Kind};
-use crate::document::{Field, Shape};
+use crate::document::{Field, Schema};
 
 /// The API server takes a rule on each item of a list only if the list has a bound. No stored object comes near this.
 const MAX_ITEMS: u32 = 100_000;
@@ -69,23 +69,23 @@ impl Kind {
     }
 }
 
-fn schema(shape: &Shape, unknown_keys: UnknownKeys) -> Value {
+fn schema(shape: &Schema, unknown_keys: UnknownKeys) -> Value {
     match shape {
-        Shape::Text => json!({"type": "string"}),
-        Shape::Choice(words) => json!({"type": "string", "enum": words}),
-        Shape::Boolean => json!({"type": "boolean"}),
-        Shape::Integer => json!({"type": "integer", "format": "int64"}),
-        Shape::Range(least, most) => json!({"type": "integer", "minimum": least, "maximum": most}),
-        Shape::Mode => schema(&Shape::Range(0, 0o7777), unknown_keys),
-        Shape::IntegerOrText => json!({"x-kubernetes-int-or-string": true}),
-        Shape::List(item @ Shape::Object(_)) if unknown_keys == UnknownKeys::Refused => {
+        Schema::Text => json!({"type": "string"}),
+        Schema::Choice(words) => json!({"type": "string", "enum": words}),
+        Schema::Boolean => json!({"type": "boolean"}),
+        Schema::Integer => json!({"type": "integer", "format": "int64"}),
+        Schema::Range(least, most) => json!({"type": "integer", "minimum": least, "maximum": most}),
+        Schema::Mode => schema(&Schema::Range(0, 0o7777), unknown_keys),
+        Schema::IntegerOrText => json!({"x-kubernetes-int-or-string": true}),
+        Schema::List(item @ Schema::Object(_)) if unknown_keys == UnknownKeys::Refused => {
             json!({"type": "array", "items": schema(item, unknown_keys), "maxItems": MAX_ITEMS})
         }
-        Shape::List(item) => json!({"type": "array", "items": schema(item, unknown_keys)}),
-        Shape::OneOrMore => json!({"x-kubernetes-preserve-unknown-fields": true}),
-        Shape::TextMap => json!({"type": "object", "additionalProperties": {"type": "string"}}),
-        Shape::Object(fields) => object(fields, unknown_keys),
-        Shape::Free | Shape::Embedded(_) | Shape::Ignored => {
+        Schema::List(item) => json!({"type": "array", "items": schema(item, unknown_keys)}),
+        Schema::OneOrMore => json!({"x-kubernetes-preserve-unknown-fields": true}),
+        Schema::TextMap => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+        Schema::Object(fields) => object(fields, unknown_keys),
+        Schema::Free | Schema::Embedded(_) | Schema::Ignored => {
             json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
         }
     }
@@ -94,7 +94,7 @@ fn schema(shape: &Shape, unknown_keys: UnknownKeys) -> Value {
 fn object(fields: &[Field], unknown_keys: UnknownKeys) -> Value {
     let described = fields
         .iter()
-        .filter(|field| !matches!(field.shape, Shape::Ignored));
+        .filter(|field| !matches!(field.shape, Schema::Ignored));
     let properties: Map<_, _> = described
         .map(|field| (field.name.to_owned(), property(field, unknown_keys)))
         .collect();

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::meta::Read;
+use super::meta::Parsed;
 use super::{Kind, lite, openshift};
 use crate::document::{self, Node};
-use crate::model::{Config, Diagnostic, Diagnostics, Pool, Rendered, Rules, Stored, Strictness};
+use crate::model::{
+    Config, Diagnostic, Diagnostics, DialectRules, Pool, Rendered, Stored, Strictness,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(crate) enum Dialect {
@@ -52,7 +54,7 @@ impl Dialect {
         }
     }
 
-    pub fn rules(self) -> Rules {
+    pub fn rules(self) -> DialectRules {
         match self {
             Self::OpenShift => openshift::RULES,
             Self::Lite => lite::RULES,
@@ -82,14 +84,14 @@ impl Dialect {
         BUILT_IN_POOLS.into_iter().filter_map(read).collect()
     }
 
-    pub(crate) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
+    pub(crate) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
         match self {
-            Self::OpenShift => openshift::read_config(node, file, Strictness::Ours),
+            Self::OpenShift => openshift::read_config(node, file, Strictness::Strict),
             Self::Lite => lite::read_config(node, file),
         }
     }
 
-    pub(crate) fn read_pool(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+    pub(crate) fn read_pool(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
         match self {
             Self::OpenShift => openshift::read_pool(node, file),
             Self::Lite => lite::read_pool(node, file),
@@ -119,12 +121,12 @@ impl Dialect {
                 "let the controller render it",
             )
         })?;
-        let Read {
+        let Parsed {
             object,
             diagnostics,
             ..
         } = match self {
-            Self::OpenShift => openshift::read_config(node, None, Strictness::Ignitions),
+            Self::OpenShift => openshift::read_config(node, None, Strictness::Upstream),
             Self::Lite => lite::read_rendered(node),
         };
         let warnings = Diagnostics::of(diagnostics);

@@ -1,7 +1,7 @@
 //! A kind of object: its names, its fields, and how `kubectl get` shows it.
 
 use super::POLICY;
-use crate::document::{Field, Reader, Refuse, Shape};
+use crate::document::{Field, Reader, Refuse, Schema};
 
 #[derive(Debug)]
 pub(crate) struct Kind {
@@ -12,7 +12,7 @@ pub(crate) struct Kind {
     pub short_names: &'static [&'static str],
     pub about: &'static str,
     /// The whole manifest; see `meta::manifest`.
-    pub shape: Shape,
+    pub shape: Schema,
     /// Empty for a kind with no status.
     pub status: &'static [Field],
     pub columns: &'static [Column],

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Kind;
-use crate::document::{Field as F, Level, Node, Refuse, Report, Shape, Step, quoted};
+use crate::document::{Field as F, Level, Node, Refuse, Report, Schema, Step, quoted};
 use crate::ignition::Entry;
 use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
 
@@ -17,20 +17,20 @@ pub(crate) const METADATA: F = F::object("metadata", METADATA_FIELDS)
 
 const METADATA_FIELDS: &[F] = &[
     F::text("name").required(),
-    F::new("labels", Shape::TextMap),
-    F::new("annotations", Shape::Ignored),
-    F::new("namespace", Shape::Ignored),
-    F::new("generateName", Shape::Ignored),
-    F::new("uid", Shape::Ignored),
-    F::new("resourceVersion", Shape::Ignored),
-    F::new("generation", Shape::Ignored),
-    F::new("selfLink", Shape::Ignored),
-    F::new("creationTimestamp", Shape::Ignored),
-    F::new("deletionTimestamp", Shape::Ignored),
-    F::new("deletionGracePeriodSeconds", Shape::Ignored),
-    F::new("ownerReferences", Shape::Ignored),
-    F::new("finalizers", Shape::Ignored),
-    F::new("managedFields", Shape::Ignored),
+    F::new("labels", Schema::TextMap),
+    F::new("annotations", Schema::Ignored),
+    F::new("namespace", Schema::Ignored),
+    F::new("generateName", Schema::Ignored),
+    F::new("uid", Schema::Ignored),
+    F::new("resourceVersion", Schema::Ignored),
+    F::new("generation", Schema::Ignored),
+    F::new("selfLink", Schema::Ignored),
+    F::new("creationTimestamp", Schema::Ignored),
+    F::new("deletionTimestamp", Schema::Ignored),
+    F::new("deletionGracePeriodSeconds", Schema::Ignored),
+    F::new("ownerReferences", Schema::Ignored),
+    F::new("finalizers", Schema::Ignored),
+    F::new("managedFields", Schema::Ignored),
 ];
 
 /// The fields of a manifest with this `spec`.
@@ -40,13 +40,13 @@ pub(crate) const fn manifest(spec: &'static [F]) -> [F; 5] {
         F::text("kind"),
         METADATA,
         F::object("spec", spec).default("{}"),
-        F::new("status", Shape::Ignored),
+        F::new("status", Schema::Ignored),
     ]
 }
 
 pub(crate) const CONDITIONS: F = F::list(
     "conditions",
-    &Shape::Object(&[
+    &Schema::Object(&[
         F::text("type"),
         F::text("status"),
         F::text("lastTransitionTime").keywords(r#"{"format": "date-time"}"#),
@@ -70,7 +70,7 @@ struct Metadata {
 }
 
 /// An object on its way into the model.
-pub(crate) struct Reading {
+pub(crate) struct ObjectParser {
     pub origin: Origin,
     pub labels: Labels,
     pub report: Report,
@@ -78,7 +78,7 @@ pub(crate) struct Reading {
     is_known_by_name: bool,
 }
 
-impl Reading {
+impl ObjectParser {
     /// Holds the node against its kind. The spec is whole even if the report has errors.
     pub fn start<S>(kind: &'static Kind, node: &Node<'_>, file: Option<&Arc<Path>>) -> (Self, S)
     where
@@ -162,7 +162,7 @@ impl Reading {
 }
 
 /// An object of the model, usable only if no diagnostic is an error.
-pub(crate) struct Read<T> {
+pub(crate) struct Parsed<T> {
     pub object: T,
     pub diagnostics: Vec<Diagnostic>,
     pub is_identified: bool,

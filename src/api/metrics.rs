@@ -8,21 +8,21 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::rollout::{Pace, Summary};
+use crate::rollout::{RolloutPhase, Summary};
 
 pub(crate) type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 
 /// A reading at one moment.
 #[derive(Default)]
-pub(crate) struct Measures {
-    pub pools: BTreeMap<String, PoolMeasures>,
+pub(crate) struct Metrics {
+    pub pools: BTreeMap<String, PoolMetrics>,
     /// Nodes that belong to one pool although a custom pool matches them too.
     pub outranked: Vec<String>,
     pub contested_nodes: usize,
-    pub totals: Totals,
+    pub totals: Counters,
 }
 
-pub(crate) struct PoolMeasures {
+pub(crate) struct PoolMetrics {
     pub summary: Summary,
     pub is_render_failing: bool,
     pub overrides_image: bool,
@@ -31,7 +31,7 @@ pub(crate) struct PoolMeasures {
 
 /// Kept for as long as the controller leads. A clone shares them.
 #[derive(Clone)]
-pub(crate) struct Totals {
+pub(crate) struct Counters {
     /// By pool and result.
     pub reconciles: Labelled<Counter>,
     pub reconcile_seconds: Labelled<Histogram>,
@@ -40,7 +40,7 @@ pub(crate) struct Totals {
     pub drain_seconds: Labelled<Histogram>,
 }
 
-impl Default for Totals {
+impl Default for Counters {
     fn default() -> Self {
         Self {
             reconciles: Family::default(),
@@ -55,7 +55,7 @@ impl Default for Totals {
     }
 }
 
-impl Measures {
+impl Metrics {
     /// Those that have the same name in both dialects, for alerts.
     pub fn register_common(&self, registry: &mut Registry) {
         self.by_pool(
@@ -74,7 +74,7 @@ impl Measures {
             registry,
             "pilotlight_pool_on_canary",
             "1 until the target's soak is over",
-            |pool| matches!(pool.summary.pace, Pace::Canary { .. }).into(),
+            |pool| matches!(pool.summary.pace, RolloutPhase::Canary { .. }).into(),
         );
         self.by_pool(
             registry,
@@ -106,7 +106,7 @@ impl Measures {
         registry: &mut Registry,
         name: &str,
         help: &str,
-        value: fn(&PoolMeasures) -> usize,
+        value: fn(&PoolMetrics) -> usize,
     ) {
         gauges(
             registry,

@@ -17,16 +17,16 @@ mod status;
 pub(crate) use self::core::node::{JOINED, NodeObject};
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::kind::Kind;
-pub(crate) use self::metrics::{Measures, PoolMeasures, Totals};
-pub(crate) use self::openshift::mcs_compat::{self, DropIn};
+pub(crate) use self::metrics::{Counters, Metrics, PoolMetrics};
+pub(crate) use self::openshift::mcs_compat::{self, McsCompat};
 pub(crate) use self::pilotlight::disruption::MACHINE_CONFIGURATION;
 pub(crate) use self::pilotlight::host::HOST;
 pub(crate) use self::pilotlight::host_part::HOST_PART;
 pub(crate) use self::pilotlight::policy::POLICY;
-pub(crate) use self::protocol::{Happening, Protocol};
-pub(crate) use self::report::{AgentMeasures, Report, Stance};
+pub(crate) use self::protocol::{EventKind, Protocol};
+pub(crate) use self::report::{AgentMetrics, AgentState, Report};
 pub(crate) use self::revisions::{Revisions, Sources, oversize, record_patch};
-pub(crate) use self::status::{PoolReport, Said, Status};
+pub(crate) use self::status::{PoolReport, Status, StoredStatus};
 
 /// The kinds that go with either dialect.
 pub(crate) const OWN_KINDS: [&Kind; 3] = [&POLICY, &HOST, &HOST_PART];

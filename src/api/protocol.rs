@@ -4,25 +4,25 @@ use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
-use super::metrics::Measures;
-use super::report::{AgentMeasures, Stance};
+use super::metrics::Metrics;
+use super::report::{AgentMetrics, AgentState};
 use super::status::{PoolReport, Status};
 use super::{Dialect, lite, openshift};
 use crate::model::{Rendered, Timings};
 use crate::rollout::Phase;
-use crate::rollout::drain::Manner;
+use crate::rollout::drain::DrainOptions;
 
 pub(crate) struct Protocol {
     pub(super) keys: Keys,
     pub(super) phases: &'static [(&'static str, Phase)],
-    pub(super) stances: fn(Stance) -> &'static str,
+    pub(super) stances: fn(AgentState) -> &'static str,
     /// The Lease of the dialect's own controller, and the labels of its pods and its agents'.
     pub originals: (&'static str, &'static str),
-    pub drain: Manner,
+    pub drain: DrainOptions,
     /// Fills in the dialect's defaults.
     pub timings: fn(Timings) -> Timings,
     /// Each thing that has an event in this dialect, with its reason and whether it is a warning.
-    pub(super) events: &'static [(Happening, &'static str, bool)],
+    pub(super) events: &'static [(EventKind, &'static str, bool)],
     /// The status for a pool's object.
     pub status: fn(&Value, &PoolReport<'_>, Timestamp) -> Status,
     /// The merge patch that gives a pool this target and these sources, unless the pool's object has it. It may be one of the status.
@@ -31,8 +31,8 @@ pub(crate) struct Protocol {
     pub annotate: fn(&mut Value, &Rendered),
     /// The pools to make in a cluster that lacks them.
     pub default_pools: fn() -> Vec<Value>,
-    pub metrics: fn(&Measures, &mut Registry),
-    pub(super) agent_metrics: fn(&AgentMeasures, &mut Registry),
+    pub metrics: fn(&Metrics, &mut Registry),
+    pub(super) agent_metrics: fn(&AgentMetrics, &mut Registry),
 }
 
 /// The annotations of a Node.
@@ -58,7 +58,7 @@ pub(super) struct Keys {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Happening {
+pub(crate) enum EventKind {
     // To a pool.
     Rendered,
     RenderFailed,
@@ -109,27 +109,27 @@ pub(crate) enum Happening {
 }
 
 /// The events that neither dialect has a word of its own for.
-const COMMON_EVENTS: [(Happening, &str, bool); 11] = [
-    (Happening::RevisionFailed, "RevisionFailed", true),
-    (Happening::SoakBegan, "SoakBegan", false),
-    (Happening::SoakEnded, "SoakEnded", false),
-    (Happening::Adopted, "Adopted", false),
-    (Happening::RebootBegan, "Reboot", false),
-    (Happening::RebootOwed, "RebootNeeded", true),
-    (Happening::UpdateUndone, "UpdateUndone", true),
+const COMMON_EVENTS: [(EventKind, &str, bool); 11] = [
+    (EventKind::RevisionFailed, "RevisionFailed", true),
+    (EventKind::SoakBegan, "SoakBegan", false),
+    (EventKind::SoakEnded, "SoakEnded", false),
+    (EventKind::Adopted, "Adopted", false),
+    (EventKind::RebootBegan, "Reboot", false),
+    (EventKind::RebootOwed, "RebootNeeded", true),
+    (EventKind::UpdateUndone, "UpdateUndone", true),
     (
-        Happening::VerificationFailed,
+        EventKind::VerificationFailed,
         "OnDiskStateValidationFailed",
         true,
     ),
-    (Happening::DriftFound, "ConfigDriftDetected", true),
-    (Happening::DriftRepaired, "ConfigDriftRepaired", true),
-    (Happening::RivalFound, "AnotherOperatorRunning", true),
+    (EventKind::DriftFound, "ConfigDriftDetected", true),
+    (EventKind::DriftRepaired, "ConfigDriftRepaired", true),
+    (EventKind::RivalFound, "AnotherOperatorRunning", true),
 ];
 
 impl Protocol {
     /// The event's reason and whether it is a warning, if the dialect has one for this.
-    pub fn event(&self, happening: Happening) -> Option<(&'static str, bool)> {
+    pub fn event(&self, happening: EventKind) -> Option<(&'static str, bool)> {
         self.events
             .iter()
             .chain(&COMMON_EVENTS)

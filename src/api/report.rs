@@ -17,7 +17,7 @@ use crate::model::split_revision;
 const MAX_REASON_BYTES: usize = 2000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Stance {
+pub(crate) enum AgentState {
     /// It has run no config yet.
     #[default]
     Idle,
@@ -31,7 +31,7 @@ pub(crate) enum Stance {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Report {
-    pub stance: Stance,
+    pub stance: AgentState,
     pub current: Option<String>,
     pub reason: String,
     /// `drain-<revision>` or `uncordon-<revision>`. Unset, the last one stands.
@@ -48,7 +48,7 @@ pub(crate) struct Report {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct AgentMeasures {
+pub(crate) struct AgentMetrics {
     pub report: Report,
     /// The `ID` and `VERSION_ID` of the machine's os-release.
     pub system: (String, String),
@@ -102,7 +102,7 @@ impl Protocol {
     pub fn report_patch(&self, node: &NodeObject, report: &Report) -> Option<Value> {
         let keys = &self.keys;
         let present = node.annotations();
-        let is_rebooting = report.stance == Stance::Rebooting;
+        let is_rebooting = report.stance == AgentState::Rebooting;
         let reason = &report.reason[..report.reason.floor_char_boundary(MAX_REASON_BYTES)];
         let (current, part) = report.current.as_deref().map(split_revision).unzip();
         let announced = current.filter(|_| report.is_announcement);
@@ -168,7 +168,7 @@ impl Protocol {
         )
     }
 
-    pub fn agent_registry(&self, measures: &AgentMeasures) -> Registry {
+    pub fn agent_registry(&self, measures: &AgentMetrics) -> Registry {
         let mut registry = Registry::default();
         let report = &measures.report;
         let labels = vec![

@@ -9,7 +9,7 @@ use super::Dialect;
 use crate::ignition::Entry;
 use crate::model::{Config, Rendered};
 use crate::render::canonical_hash;
-use crate::rollout::Record;
+use crate::rollout::RolloutState;
 
 const RECORD: &str = "pilotlight.dev/rollout";
 /// With this annotation, a pool gets no new target and its Hosts no new part.
@@ -27,7 +27,7 @@ pub(crate) struct Revisions {
     pub proven: Option<String>,
     pub target_runs_on_a_node: bool,
     pub is_held: bool,
-    pub record: Record,
+    pub record: RolloutState,
     /// Why the record is empty, although the pool has one.
     pub record_fault: Option<String>,
 }
@@ -63,7 +63,7 @@ impl Revisions {
 }
 
 /// A merge patch for a pool.
-pub(crate) fn record_patch(record: &Record) -> Value {
+pub(crate) fn record_patch(record: &RolloutState) -> Value {
     json!({"metadata": {"annotations": {RECORD: record.text()}}})
 }
 
@@ -108,7 +108,7 @@ impl Dialect {
         let is_stale = observed != 0 && Some(observed) < pool["metadata"]["generation"].as_i64();
         let record = pool["metadata"]["annotations"][RECORD]
             .as_str()
-            .map(Record::read)
+            .map(RolloutState::read)
             .transpose();
         let record_fault = record
             .as_ref()

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Happening;
-use crate::rollout::{Pace, Record, Summary};
+use super::EventKind;
+use crate::rollout::{RolloutPhase, RolloutState, Summary};
 
 /// Kubernetes' limit on a condition's message is 32 KiB.
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -17,18 +17,18 @@ pub(crate) struct PoolReport<'a> {
     pub upcoming: Option<&'a str>,
     pub is_held: bool,
     pub has_configs: bool,
-    pub record: &'a Record,
+    pub record: &'a RolloutState,
 }
 
 /// What a controller has written into a pool's status, in either dialect.
-pub(crate) struct Said<'a> {
+pub(crate) struct StoredStatus<'a> {
     pub sentence: Option<&'a str>,
     pub is_degraded: bool,
     /// Its configs do not become its target.
     pub is_refused: bool,
 }
 
-impl<'a> Said<'a> {
+impl<'a> StoredStatus<'a> {
     pub fn by(pool: &'a Value) -> Self {
         let conditions = Conditions::after(pool, Timestamp::default());
         let message = |kind| {
@@ -65,14 +65,14 @@ impl<'a> Said<'a> {
 /// A pool's status, and what has happened if it replaces the stored one.
 pub(crate) struct Status {
     pub fields: Value,
-    pub news: Vec<(Happening, String)>,
+    pub news: Vec<(EventKind, String)>,
 }
 
 pub(super) struct Conditions<'a> {
     stored: &'a Value,
     now: Timestamp,
     list: Vec<Value>,
-    pub news: Vec<(Happening, String)>,
+    pub news: Vec<(EventKind, String)>,
 }
 
 impl PoolReport<'_> {
@@ -137,7 +137,7 @@ impl PoolReport<'_> {
 
     /// A pool that has gone back is well, and only the condition `RevisionFailed` says more.
     pub(super) fn halt_sentence(&self) -> String {
-        if self.summary.pace == Pace::Halted {
+        if self.summary.pace == RolloutPhase::Halted {
             self.failure_sentence()
         } else {
             String::new()
@@ -185,7 +185,7 @@ impl<'a> Conditions<'a> {
     }
 
     /// Notes a happening if the condition has just become true.
-    pub fn on_rise(&mut self, kind: &str, holds: bool, happening: Happening, message: &str) {
+    pub fn on_rise(&mut self, kind: &str, holds: bool, happening: EventKind, message: &str) {
         self.news
             .extend((holds && !self.was(kind)).then(|| (happening, message.to_owned())));
     }

@@ -7,7 +7,7 @@ pub(crate) const GIVE_BACK: &str = "/v1/steady-state";
 pub(crate) const HEADER: (&str, &str) = ("fleet-lock-protocol", "true");
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Asking {
+pub(crate) struct LockRequest {
     pub client_params: Params,
     /// This and the next are ours.
     #[serde(default)]

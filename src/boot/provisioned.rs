@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::ignition::schema::File;
 use crate::ignition::{Config, LONG_LISTS, Spec, canonical_json, inline};
-use crate::model::{Content, HOST_RECORD_PATH, Part, RECORD_PATH, Rendered, revision_name};
+use crate::model::{Content, HOST_RECORD_PATH, HostOverlay, RECORD_PATH, Rendered, revision_name};
 use crate::plan::declared::Revision;
 
 const FORMAT_VERSION: u32 = 1;
@@ -14,12 +14,12 @@ const FORMAT_VERSION: u32 = 1;
 /// For root alone: it holds digests of secrets, and URLs.
 const MODE: i64 = 0o600;
 
-pub(crate) struct Record {
+pub(crate) struct ProvisionedRecord {
     plain: File,
     gzipped: File,
 }
 
-impl Record {
+impl ProvisionedRecord {
     pub fn of(rendered: &Rendered) -> Self {
         let mut record =
             json!({"version": FORMAT_VERSION, "name": rendered.name, "pool": rendered.pool});
@@ -46,7 +46,7 @@ impl Record {
 }
 
 /// The record of a Host's part. `excerpt` is the merged config, less the files and units that the part leaves alone.
-pub(crate) fn of_host(rendered: &Rendered, part: &Part, excerpt: &Content) -> File {
+pub(crate) fn of_host(rendered: &Rendered, part: &HostOverlay, excerpt: &Content) -> File {
     let name = revision_name(&rendered.name, Some(&part.name));
     let mut record = json!({"version": FORMAT_VERSION, "name": name, "pool": rendered.pool});
     record["content"] = excerpt.canonical();

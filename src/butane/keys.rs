@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::{LACKING, OPENSHIFT_KEYS, SPECS, Translator};
 use crate::api::openshift::CONFIG;
-use crate::document::{Data, Field, Node, Refuse, Report, Shape, UnknownKey, snake_case};
-use crate::model::Spelling;
+use crate::document::{Data, Field, Node, Refuse, Report, Schema, UnknownKey, snake_case};
+use crate::model::SourceFormat;
 
 /// The field by which its object is known, the key, and the level that added it.
 const SUGAR: [(&str, &str, usize); 6] = [
@@ -30,17 +30,17 @@ impl Translator {
     pub(super) fn respell<'a>(
         &mut self,
         node: Node<'a>,
-        shape: &Shape,
+        shape: &Schema,
         report: &mut Report,
     ) -> Node<'a> {
         let data = match (shape, node.data) {
-            (Shape::List(shape), Data::List(items)) => {
+            (Schema::List(shape), Data::List(items)) => {
                 let each = |(index, item)| {
                     report.within(index, |report| self.respell(item, shape, report))
                 };
                 Data::List(items.into_iter().enumerate().map(each).collect())
             }
-            (Shape::Object(fields), Data::Map(members)) => {
+            (Schema::Object(fields), Data::Map(members)) => {
                 let known = members
                     .into_iter()
                     .filter_map(|(key, value)| self.member(key, value, fields, report));
@@ -162,7 +162,7 @@ pub(super) fn unknown(key: &str, value: &Node<'_>, known: Vec<String>, report: &
         value,
         known: &known,
         root: &CONFIG.shape,
-        spell_path: |path| Spelling::Butane.of(path),
+        spell_path: |path| SourceFormat::Butane.of(path),
         may_show_any_word: !is_beside_a_text,
     };
     unknown.report(Refuse::Mistakes, report);

@@ -25,7 +25,7 @@ pub(super) struct Arguments {
     node: String,
 
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 
     /// The machine's root, such as a pod's /host. One with no running systemd is only written to
     #[arg(long, value_name = "DIR", default_value = "/", env = "PILOTLIGHT_ROOT")]

@@ -9,7 +9,7 @@ use super::logging::Format;
 use super::output::{self, Style};
 use crate::api::Dialect;
 use crate::inspect::check;
-use crate::inspect::excerpt::Excerpts;
+use crate::inspect::excerpt::SourceSnippets;
 use crate::manifests::files::read_inventory;
 use crate::model::{Diagnostic, Diagnostics};
 
@@ -45,7 +45,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         );
         found = Diagnostics::of(found.iter().cloned().chain([no_configs]));
     }
-    let mut excerpts = Excerpts::default();
+    let mut excerpts = SourceSnippets::default();
     let errors = found.errors().count();
     let configs = inventory.manifests.configs().count();
     let warnings = found.iter().count() - errors;

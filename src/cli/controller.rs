@@ -14,9 +14,9 @@ use crate::http::{admin, listener};
 use crate::install::webhook_host;
 use crate::k8s::kubernetes;
 use crate::store::shared_ca;
-use crate::tls::authority::{Authority, CA_CERTIFICATE};
+use crate::tls::authority::{CA_CERTIFICATE, CertificateAuthority};
 use crate::tls::pem;
-use crate::tls::server_cert::Identity;
+use crate::tls::server_cert::ServerCert;
 
 const ADMIN_PORT: u16 = 22626;
 
@@ -26,7 +26,7 @@ const ADMIN_PORT: u16 = 22626;
 )]
 pub(super) struct Arguments {
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 
     /// The dialect [default: that of the installed CRDs]
     #[arg(long, value_enum, env = "PILOTLIGHT_API")]
@@ -139,13 +139,13 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             shared_ca::copy_into(&arguments.certs_dir, &client, true).await?;
         }
         let webhook = arguments.webhook_listen.map(|address| {
-            let authority = Authority::new(
+            let authority = CertificateAuthority::new(
                 arguments.certs_dir,
                 &[webhook_host(client.default_namespace())],
             );
             anyhow::Ok(Webhook {
                 socket: address.bind()?,
-                identity: Identity::from_authority(authority)?,
+                identity: ServerCert::from_authority(authority)?,
             })
         });
         controller::run(

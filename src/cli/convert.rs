@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::output;
 use crate::api::Dialect;
 use crate::manifests::files::read_inventory;
-use crate::model::Spelling;
+use crate::model::SourceFormat;
 
 #[derive(clap::Args)]
 #[command(
@@ -34,7 +34,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let bare = Vec::from_iter(
         manifests
             .configs()
-            .filter(|config| config.origin.spelling != Spelling::Manifest),
+            .filter(|config| config.origin.spelling != SourceFormat::Manifest),
     );
     ensure!(
         !bare.is_empty(),

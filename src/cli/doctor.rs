@@ -14,7 +14,7 @@ use crate::inspect::check::render_all;
 use crate::inspect::doctor::{self, Finding, Level};
 use crate::manifests::files::read_inventory;
 use crate::model::Diagnostics;
-use crate::status::hosts::Census;
+use crate::status::hosts::HostTable;
 
 #[derive(clap::Args)]
 #[command(
@@ -98,7 +98,7 @@ pub(super) fn run(
 }
 
 /// What the machines run is known only from the names of what they boot.
-fn of_directory(inventory: crate::manifests::loaded::Inventory) -> Vec<Finding> {
+fn of_directory(inventory: crate::manifests::loaded::LoadedManifests) -> Vec<Finding> {
     let (pools, found) = render_all(&inventory);
     let found = Diagnostics::of(found);
     let mut all = vec![match found.has_errors() {
@@ -129,7 +129,7 @@ fn of_directory(inventory: crate::manifests::loaded::Inventory) -> Vec<Finding> 
 }
 
 fn of_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
-    let read = async { Census::of_directory(directory, state.records_of(directory)?).await };
+    let read = async { HostTable::of_directory(directory, state.records_of(directory)?).await };
     match briefly(LevelFilter::ERROR, read) {
         Ok(census) => {
             let hosts = census.inventory.hosts.all.keys();

@@ -14,9 +14,9 @@ use crate::ignition::Spec;
 use crate::k8s::kubernetes;
 use crate::server::{self, Settings};
 use crate::source::mcs_compat::{bootstrap, start};
-use crate::source::{Feed, Publisher};
+use crate::source::{Publisher, SnapshotReceiver};
 use crate::tls::config;
-use crate::tls::server_cert::Identity;
+use crate::tls::server_cert::ServerCert;
 
 #[derive(clap::Args)]
 #[command(
@@ -37,7 +37,7 @@ pub(super) struct Start {
     bootstrap_token_dir: PathBuf,
 
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 
     #[command(flatten)]
     common: Common,
@@ -166,7 +166,7 @@ fn suite(text: &str) -> Result<String, &'static str> {
         .ok_or("IANA's names start with TLS_")
 }
 
-type Source = (Feed, BoxFuture<'static, Result<()>>);
+type Source = (SnapshotReceiver, BoxFuture<'static, Result<()>>);
 
 pub(super) fn start(
     Start {
@@ -221,7 +221,7 @@ impl Common {
                         Address::One((ip, port).into())
                     })
                 };
-                let identity = Identity::from_files(self.cert.clone(), self.key.clone())?;
+                let identity = ServerCert::from_files(self.cert.clone(), self.key.clone())?;
                 let (ports, settings) = self
                     .operation
                     .open(on(self.secure_port), Some(on(self.insecure_port)))?;

@@ -9,11 +9,11 @@ use super::logging::Format;
 use super::output;
 use crate::api::{Revisions, Sources, record_patch};
 use crate::k8s::calls::{self, Call};
-use crate::k8s::reader::Reader;
-use crate::manifests::loaded::Inventory;
+use crate::k8s::reader::ClusterReader;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::Pool;
 use crate::plan;
-use crate::rollout::Record;
+use crate::rollout::RolloutState;
 
 const TRIES: usize = 10;
 
@@ -62,7 +62,7 @@ pub(super) struct Retry {
 }
 
 pub(super) fn retry(Retry { pool, cluster }: Retry) -> Result<()> {
-    let forgive = async |_: &Revisions, record: &mut Record| {
+    let forgive = async |_: &Revisions, record: &mut RolloutState| {
         let name = record.retry().with_context(|| {
             format!("no revision of pool {pool} has failed; with no checks, its nodes go on trying by themselves")
         })?;
@@ -161,10 +161,10 @@ pub(super) fn undo(arguments: Undo) -> Result<()> {
 
 /// The controller writes to the pool too, so this may have to start again.
 async fn change_record(
-    reader: &Reader,
+    reader: &ClusterReader,
     pool: &str,
     is_dry_run: bool,
-    change: impl AsyncFn(&Revisions, &mut Record) -> Result<String>,
+    change: impl AsyncFn(&Revisions, &mut RolloutState) -> Result<String>,
 ) -> Result<String> {
     let mut stored = reader.pool(pool).await?;
     loop {
@@ -203,10 +203,10 @@ async fn change_record(
 }
 
 async fn pin(
-    reader: &Reader,
+    reader: &ClusterReader,
     arguments: &Undo,
     revisions: &Revisions,
-    record: &mut Record,
+    record: &mut RolloutState,
 ) -> Result<String> {
     let pool = &arguments.pool;
     let now = record
@@ -289,7 +289,7 @@ async fn pin(
 }
 
 /// `undone` are the names of configs, each after its sign.
-fn of_other_pools(inventory: &Inventory, pool: &str, undone: &[String]) -> String {
+fn of_other_pools(inventory: &LoadedManifests, pool: &str, undone: &[String]) -> String {
     let remark = |other: &str| {
         let rendered = inventory.render_sound(other).ok()?;
         let shared = rendered

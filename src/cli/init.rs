@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::output;
 use crate::inspect::keys::is_public_key;
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 use crate::tls::pem;
 
 macro_rules! quickstart {
@@ -46,7 +46,8 @@ pub(super) fn run(Arguments { directory, ssh_key }: Arguments) -> Result<()> {
     }
     let key_file = ssh_key.or_else(own_key_file);
     let key = key_file.as_deref().map(public_key).transpose()?;
-    let cannot = |path: &Path, error| anyhow!("cannot write {}: {}", path.display(), plain(&error));
+    let cannot =
+        |path: &Path, error| anyhow!("cannot write {}: {}", path.display(), io_error_text(&error));
     fs::create_dir_all(&directory).map_err(|error| cannot(&directory, error))?;
     for (name, text) in FILES {
         let path = directory.join(name);

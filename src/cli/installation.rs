@@ -8,14 +8,14 @@ use tracing_subscriber::filter::LevelFilter;
 use super::runtime::briefly;
 use crate::api::Dialect;
 use crate::k8s::kubernetes;
-use crate::k8s::reader::Reader;
-use crate::store::hosts::Records;
+use crate::k8s::reader::ClusterReader;
+use crate::store::hosts::HostStore;
 use crate::store::state_dir;
 
 #[derive(clap::Args)]
 pub(super) struct Cluster {
     #[command(flatten)]
-    pub access: kubernetes::Access,
+    pub access: kubernetes::KubeArgs,
 
     /// The dialect [default: that of the manifests, or of the installed CRDs]
     #[arg(long, value_enum, env = "PILOTLIGHT_API")]
@@ -41,8 +41,8 @@ pub(super) struct StateDir {
 
 impl StateDir {
     /// The state of the server of these manifests. Fails, and says where it has looked, if that is not there.
-    pub fn records_of(&self, manifests: &Path) -> Result<Records> {
-        Ok(Records::in_directory(state_dir::find(
+    pub fn records_of(&self, manifests: &Path) -> Result<HostStore> {
+        Ok(HostStore::in_directory(state_dir::find(
             self.state_dir.as_deref(),
             manifests,
         )?))
@@ -51,13 +51,13 @@ impl StateDir {
 
 pub(super) enum Opened<'a> {
     Directory(&'a Path),
-    Cluster(Reader),
+    Cluster(ClusterReader),
 }
 
 impl Cluster {
-    pub fn run<T>(&self, work: impl AsyncFnOnce(Reader) -> Result<T>) -> Result<T> {
+    pub fn run<T>(&self, work: impl AsyncFnOnce(ClusterReader) -> Result<T>) -> Result<T> {
         briefly(LevelFilter::ERROR, async {
-            work(Reader::new(self.access.readers_client().await?, self.api).await?).await
+            work(ClusterReader::new(self.access.readers_client().await?, self.api).await?).await
         })
     }
 }

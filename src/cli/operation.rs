@@ -10,9 +10,9 @@ use super::{logging, runtime};
 use crate::http::address::Address;
 use crate::http::admin;
 use crate::http::listener::{self, Limits};
-use crate::server::page::Audience;
+use crate::server::page::PageAccess;
 use crate::server::{Ports, Settings};
-use crate::store::hosts::Records;
+use crate::store::hosts::HostStore;
 use crate::store::state_dir;
 use crate::tls::config;
 
@@ -110,9 +110,9 @@ impl Operation {
             token_command: String::new(),
             url: None,
             assets: None,
-            records: Records::in_directory(state_dir::DEFAULT.into()),
+            records: HostStore::in_directory(state_dir::DEFAULT.into()),
             source: None,
-            audience: Audience::Off,
+            audience: PageAccess::Off,
         };
         Ok((
             Ports {

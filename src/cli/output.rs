@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::document::to_yaml;
 use crate::model::{Diagnostic, Diagnostics};
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 static HAS_NO_READER: AtomicBool = AtomicBool::new(false);
 
@@ -35,9 +35,10 @@ pub(super) enum Colour {
 pub(super) fn result(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match writeln!(stdout, "{}", text.trim_end_matches('\n')).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow!("cannot write the result: {}", plain(&error)))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(anyhow!(
+            "cannot write the result: {}",
+            io_error_text(&error)
+        )),
         outcome => {
             HAS_NO_READER.store(outcome.is_err(), Relaxed);
             Ok(())

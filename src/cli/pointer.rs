@@ -16,7 +16,7 @@ use crate::k8s::kubernetes;
 use crate::model::is_object_name;
 use crate::store::shared_ca;
 use crate::tls::authority;
-use crate::tls::pem::{self, Facts};
+use crate::tls::pem::{self, CertInfo};
 
 #[derive(clap::Args)]
 #[command(
@@ -49,7 +49,7 @@ pub(super) struct Arguments {
     certs_dir: PathBuf,
 
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 
     /// The CA of a certificate of your own, in place of --certs-dir
     #[arg(long, value_name = "FILE")]
@@ -181,7 +181,7 @@ fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
             .host()
             .unwrap_or_default()
             .trim_matches(['[', ']']);
-        if Facts::read(&arguments.certs_dir.join(authority::CERTIFICATE))
+        if CertInfo::read(&arguments.certs_dir.join(authority::CERTIFICATE))
             .is_ok_and(|certificate| !certificate.covers(host))
         {
             output::note(format_args!(

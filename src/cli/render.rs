@@ -11,7 +11,7 @@ use crate::api::{Dialect, mcs_compat};
 use crate::document::to_yaml;
 use crate::ignition::Spec;
 use crate::manifests::files::read_inventory;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, Rendered};
 use crate::render;
 use crate::sys::disk::write_durably;
@@ -86,10 +86,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 
 /// Renders what was asked for, and reports the faults of the manifests and of their merge together.
 fn render_checked(
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     arguments: &Arguments,
 ) -> Result<Vec<Rendered>, Diagnostics> {
-    let manifests = inventory.sound_part();
+    let manifests = inventory.valid_only();
     let results = match (&arguments.pool, &arguments.bootstrap_dir) {
         _ if let Some(name) = &arguments.host => vec![inventory.render_host(&manifests, name)],
         (Some(pool), _) => vec![render::pool(&manifests, pool)],
@@ -144,7 +144,7 @@ fn print(rendered: &Rendered, dialect: Dialect, arguments: &Arguments) -> Result
 
 fn write_bootstrap_directory(
     directory: &Path,
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     pools: &[Rendered],
 ) -> Result<()> {
     ensure!(

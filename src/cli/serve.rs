@@ -15,15 +15,15 @@ use crate::api::Dialect;
 use crate::boot::quote::for_shell;
 use crate::http::address::Address;
 use crate::k8s::kubernetes;
-use crate::server::page::Audience;
+use crate::server::page::PageAccess;
 use crate::server::{self, AccessFlag};
 use crate::source::{Publisher, cluster, directory};
-use crate::store::hosts::Records;
+use crate::store::hosts::HostStore;
 use crate::store::keys::{self, KeyStore};
 use crate::store::{shared_ca, state_dir};
-use crate::sys::disk::plain;
-use crate::tls::authority::{self, Authority};
-use crate::tls::server_cert::Identity;
+use crate::sys::disk::io_error_text;
+use crate::tls::authority::{self, CertificateAuthority};
+use crate::tls::server_cert::ServerCert;
 
 #[derive(clap::Args)]
 #[command(
@@ -35,7 +35,7 @@ pub(super) struct Arguments {
     dir: Option<PathBuf>,
 
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 
     /// The dialect [default: that of the manifests, or of the installed CRDs]
     #[arg(long, value_enum, env = "PILOTLIGHT_API")]
@@ -102,8 +102,8 @@ pub(super) struct Arguments {
     access: Option<Access>,
 
     /// Who may see the fleet page, at / on --admin-listen
-    #[arg(long, value_name = "WHO", value_enum, default_value_t = Audience::Local, env = "PILOTLIGHT_FLEET_PAGE")]
-    fleet_page: Audience,
+    #[arg(long, value_name = "WHO", value_enum, default_value_t = PageAccess::Local, env = "PILOTLIGHT_FLEET_PAGE")]
+    fleet_page: PageAccess,
 
     #[command(flatten)]
     operation: Operation,
@@ -124,7 +124,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 anyhow!(
                     "cannot read the directory {}: {}",
                     assets.display(),
-                    plain(&error)
+                    io_error_text(&error)
                 )
             })?;
         }
@@ -143,11 +143,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         let given = arguments
             .cert
             .zip(arguments.key)
-            .map(|(it, key)| Identity::from_files(it, key))
+            .map(|(it, key)| ServerCert::from_files(it, key))
             .transpose()?;
         let (feed, source) = match arguments.dir {
             Some(dir) => {
-                settings.records = Records::in_directory(arguments.state_dir.clone());
+                settings.records = HostStore::in_directory(arguments.state_dir.clone());
                 settings.source = Some(server::Source::Directory(dir.clone()));
                 let feed = directory::watch(dir.clone(), arguments.api)?;
                 state_dir::claim(arguments.state_dir, dir);
@@ -161,7 +161,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                     settings.token_command =
                         token_command(arguments.cluster.flags(client.default_namespace()));
                 }
-                settings.records = Records::Cluster(client.clone());
+                settings.records = HostStore::Cluster(client.clone());
                 settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
                 settings.keys.push(keys::watch_cluster(client.clone()));
                 (
@@ -176,7 +176,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 .as_ref()
                 .and_then(|url| authority::subject_name(url.host()?).ok());
             let names = [arguments.san, Vec::from_iter(named)].concat();
-            Identity::from_authority(Authority::new(arguments.certs_dir.clone(), &names))
+            ServerCert::from_authority(CertificateAuthority::new(
+                arguments.certs_dir.clone(),
+                &names,
+            ))
         })?;
         // With a shared CA, the controller makes the key for all replicas.
         if !arguments.shared_ca

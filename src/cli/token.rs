@@ -50,7 +50,7 @@ pub(super) struct Arguments {
     certs_dir: PathBuf,
 
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 }
 
 pub(super) fn life(text: &str) -> Result<SignedDuration, &'static str> {
@@ -99,7 +99,10 @@ async fn revoke(store: &KeyStore, pool: &str, host: Option<&str>) -> Result<()> 
 }
 
 /// The cluster's keys if the flags name a cluster, and else those in `certs_dir`.
-pub(super) async fn key_store(certs_dir: &Path, cluster: &kubernetes::Access) -> Result<KeyStore> {
+pub(super) async fn key_store(
+    certs_dir: &Path,
+    cluster: &kubernetes::KubeArgs,
+) -> Result<KeyStore> {
     if cluster.names_a_cluster() {
         return Ok(KeyStore::Cluster(cluster.installations_client().await?));
     }

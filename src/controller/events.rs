@@ -5,28 +5,28 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::objects::{Object, Objects};
-use crate::api::{Happening as H, Totals};
-use crate::k8s::events::Events;
-use crate::rollout::{Change, Fleet, Node, Phase, Place, Step, Summary};
+use crate::api::{Counters, EventKind as H};
+use crate::k8s::events::EventQueue;
+use crate::rollout::{Change, Fleet, Membership, Node, Phase, Step, Summary};
 
 const SLOW_DRAIN: SignedDuration = SignedDuration::from_mins(10);
 
 pub(super) struct News {
-    pub events: Events,
-    pub totals: Totals,
+    pub events: EventQueue,
+    pub totals: Counters,
     /// Each node with a lasting trouble that has been reported, so that it is reported once.
     reported: HashSet<(String, H)>,
     homeless: HashSet<String>,
 }
 
 fn pool_of<'a>(node: &str, fleet: &Fleet, objects: &'a Objects) -> Option<&'a Object> {
-    let Place::In(pool) = fleet.place(node)? else {
+    let Membership::In(pool) = fleet.place(node)? else {
         return None;
     };
     objects.get(objects.dialect.pool_kind(), pool)
 }
 
-impl Events {
+impl EventQueue {
     fn about(&mut self, object: Option<&Object>, happening: H, message: &str) {
         object.inspect(|object| {
             self.about_named(
@@ -41,10 +41,10 @@ impl Events {
 }
 
 impl News {
-    pub fn new(events: Events) -> Self {
+    pub fn new(events: EventQueue) -> Self {
         Self {
             events,
-            totals: Totals::default(),
+            totals: Counters::default(),
             reported: HashSet::new(),
             homeless: HashSet::new(),
         }
@@ -198,7 +198,10 @@ impl News {
     /// Tells each node that is in no pool which label it lacks.
     pub fn of_homeless(&mut self, fleet: &Fleet) {
         let before = std::mem::take(&mut self.homeless);
-        for (node, _) in fleet.nodes().filter(|(_, place)| **place == Place::Nowhere) {
+        for (node, _) in fleet
+            .nodes()
+            .filter(|(_, place)| **place == Membership::Nowhere)
+        {
             let ways = fleet.goals().filter_map(|(pool, goal)| {
                 Some((pool, goal.rank, goal.nodes.lacking(&node.labels)?))
             });

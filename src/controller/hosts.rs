@@ -12,10 +12,10 @@ use crate::api::pilotlight::host_part;
 use crate::api::{HOST, HOST_PART};
 use crate::manifests::hosts::Hosts;
 use crate::model::{Host, split_revision};
-use crate::plan::Foundation;
-use crate::render::host::Excerpts;
+use crate::plan::ImmutableSettings;
+use crate::render::host::PathIndex;
 use crate::rollout::debounce::Wait;
-use crate::rollout::{Fleet, Place, Wish};
+use crate::rollout::{Fleet, HostTarget, Membership};
 use crate::store::hosts::pending_request_of;
 
 /// In one pass, so that a thousand new Hosts do not crowd out a rollout's own requests.
@@ -31,7 +31,7 @@ struct Followed {
     host: Arc<Host>,
     /// It is followed a little longer, since it may be about to be made again.
     is_deleted: bool,
-    foundation: Foundation,
+    foundation: ImmutableSettings,
     fault: Option<String>,
     /// The name of the rendered config that it was last checked against.
     checked: Option<String>,
@@ -55,8 +55,10 @@ impl Parts {
                 Some(same) if Arc::ptr_eq(&same.host, host) => same,
                 other => {
                     let (wait, settled) = other.map(|it| (it.wait, it.settled)).unwrap_or_default();
-                    let (host, foundation) =
-                        (host.clone(), Foundation::of(&host.part.config.content));
+                    let (host, foundation) = (
+                        host.clone(),
+                        ImmutableSettings::of(&host.part.config.content),
+                    );
                     Followed {
                         host,
                         is_deleted: false,
@@ -79,7 +81,7 @@ impl Parts {
                 (None, Some(rendered)) if followed.checked.as_deref() != Some(rendered.name()) => {
                     let of_pool = excerpts
                         .entry(&host.pool)
-                        .or_insert_with(|| Excerpts::of(Arc::new(rendered.clone())));
+                        .or_insert_with(|| PathIndex::of(Arc::new(rendered.clone())));
                     followed.fault = of_pool
                         .check(&host.part)
                         .err()
@@ -122,10 +124,11 @@ impl Parts {
     }
 
     /// An order that the agent would refuse is not given, since the node would then keep a slot of its pool.
-    pub fn wishes(&self, objects: &Objects, fleet: &Fleet) -> HashMap<String, Wish> {
-        const OTHER_DISKS: Wish =
-            Wish::Held("it was provisioned with other disks or filesystems than its Host now has");
-        let stands_on = |name: &str, wanted: &Foundation| {
+    pub fn wishes(&self, objects: &Objects, fleet: &Fleet) -> HashMap<String, HostTarget> {
+        const OTHER_DISKS: HostTarget = HostTarget::Blocked(
+            "it was provisioned with other disks or filesystems than its Host now has",
+        );
+        let stands_on = |name: &str, wanted: &ImmutableSettings| {
             let current = fleet
                 .node(name)
                 .and_then(|node| node.agent.current.as_deref());
@@ -134,7 +137,7 @@ impl Parts {
                     .1
                     .map(|part| objects.get(&HOST_PART, part))
             }) {
-                Some(None) => *wanted == Foundation::default(),
+                Some(None) => *wanted == ImmutableSettings::default(),
                 Some(Some(Some(Object {
                     body: Body::HostPart(Some(own)),
                     ..
@@ -150,10 +153,10 @@ impl Parts {
             .filter_map(|name| {
                 let wish = match fleet.place(name) {
                     // A Host that went with all the pool's configs was most likely deleted by the same slip.
-                    Some(Place::In(pool)) if self.pools_without_configs.contains(pool) => {
-                        Wish::Held("its Host is gone, and its pool selects no config")
+                    Some(Membership::In(pool)) if self.pools_without_configs.contains(pool) => {
+                        HostTarget::Blocked("its Host is gone, and its pool selects no config")
                     }
-                    _ if !stands_on(name, &Foundation::default()) => OTHER_DISKS,
+                    _ if !stands_on(name, &ImmutableSettings::default()) => OTHER_DISKS,
                     _ => return None,
                 };
                 Some((name.to_owned(), wish))
@@ -165,19 +168,19 @@ impl Parts {
                 .get(&HOST, name)
                 .and_then(|host| pending_request_of(&host.value, now));
             let wish = match &followed.fault {
-                _ if let Some(pending) = pending => Wish::MustNotReboot(pending.reason()),
-                Some(_) if !followed.is_deleted => Wish::Held("its Host is broken"),
+                _ if let Some(pending) = pending => HostTarget::MustNotReboot(pending.reason()),
+                Some(_) if !followed.is_deleted => HostTarget::Blocked("its Host is broken"),
                 _ if followed.is_deleted || followed.settled.as_ref() != Some(&part.name) => {
-                    Wish::Held("its Host has just changed")
+                    HostTarget::Blocked("its Host has just changed")
                 }
                 _ if followed.checked.is_none() => {
-                    Wish::Held("its Host names a pool that has no good config")
+                    HostTarget::Blocked("its Host names a pool that has no good config")
                 }
                 _ if !stands_on(name, &followed.foundation) => OTHER_DISKS,
                 _ if objects.get(&HOST_PART, &part.name).is_none() => {
-                    Wish::Held("its HostPart is not stored yet")
+                    HostTarget::Blocked("its HostPart is not stored yet")
                 }
-                _ => Wish::Part {
+                _ => HostTarget::Overlay {
                     pool: pool.clone(),
                     name: part.name.clone(),
                 },

@@ -25,7 +25,7 @@ use self::election::Election;
 pub(crate) use self::pools::user_data::UserData;
 pub(crate) use self::webhook::Webhook;
 use crate::api::Dialect;
-use crate::k8s::conflict::{self, Rival};
+use crate::k8s::conflict::{self, OtherOperator};
 use crate::k8s::kubernetes;
 use crate::sys::shutdown::Signals;
 use crate::sys::systemd;
@@ -64,13 +64,13 @@ pub(crate) async fn run(
             let lead = async {
                 loop {
                     let now = rival.borrow_and_update().clone();
-                    if let Rival::Present(message) = &now {
+                    if let OtherOperator::Present(message) = &now {
                         tracing::warn!("{message}");
                     }
                     tokio::select! {
                         biased;
                         _ = rival.changed() => {}
-                        never = leader::lead(&client, dialect, &settings, &admin, &mut scrapes), if now == Rival::Absent => never,
+                        never = leader::lead(&client, dialect, &settings, &admin, &mut scrapes), if now == OtherOperator::Absent => never,
                     }
                 }
             };

@@ -9,10 +9,10 @@ use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
 use crate::api::pilotlight::host_part;
-use crate::api::{Dialect, HOST_PART, Happening, Kind};
+use crate::api::{Dialect, EventKind, HOST_PART, Kind};
 use crate::k8s::calls::{self, Call};
-use crate::manifests::file::FileReading;
-use crate::plan::Foundation;
+use crate::manifests::file::ParsedFile;
+use crate::plan::ImmutableSettings;
 
 /// kubectl's copy of the whole object.
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -27,11 +27,11 @@ pub(super) struct Object {
 
 pub(super) enum Body {
     /// With a digest of all that the reading depends on.
-    Input(Arc<FileReading>, u64),
+    Input(Arc<ParsedFile>, u64),
     /// The hash and the foundation of its content, unless that cannot be read.
-    Rendered(Option<(String, Foundation)>),
+    Rendered(Option<(String, ImmutableSettings)>),
     /// The foundation of its part, unless that cannot be read.
-    HostPart(Option<Foundation>),
+    HostPart(Option<ImmutableSettings>),
 }
 
 pub(super) struct Write {
@@ -39,7 +39,7 @@ pub(super) struct Write {
     pub name: String,
     pub call: Call,
     /// Events for when it has succeeded, each about the object of that kind and name.
-    pub news: Vec<(&'static Kind, String, Happening, String)>,
+    pub news: Vec<(&'static Kind, String, EventKind, String)>,
 }
 
 pub(super) struct Objects {
@@ -144,7 +144,7 @@ impl Objects {
     }
 
     /// What rendering reads. A config that is being deleted is gone already; a pool lasts until it is.
-    pub fn inputs(&self) -> impl Iterator<Item = (&Object, &FileReading)> + Clone {
+    pub fn inputs(&self) -> impl Iterator<Item = (&Object, &ParsedFile)> + Clone {
         self.all.values().filter_map(|object| match &object.body {
             Body::Input(reading, _)
                 if !object.is_being_deleted()
@@ -261,7 +261,7 @@ impl Objects {
             return Body::HostPart(
                 host_part::read_stored(&value.to_string())
                     .ok()
-                    .map(|part| Foundation::of(&part.config.content)),
+                    .map(|part| ImmutableSettings::of(&part.config.content)),
             );
         }
         if self.dialect.is_rendered_object(kind, value) {
@@ -273,7 +273,7 @@ impl Objects {
             return Body::Rendered(content.map(|content| {
                 (
                     (self.dialect.rules().hash)(&content),
-                    Foundation::of(&content),
+                    ImmutableSettings::of(&content),
                 )
             }));
         }
@@ -290,7 +290,7 @@ impl Objects {
             Some(Body::Input(reading, same)) if *same == digest => {
                 Body::Input(reading.clone(), digest)
             }
-            _ => Body::Input(Arc::new(FileReading::of_object(&value.to_string())), digest),
+            _ => Body::Input(Arc::new(ParsedFile::from_object(&value)), digest),
         }
     }
 }

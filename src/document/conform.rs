@@ -8,13 +8,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{
-    Data, Field, Level, Node, Outline, Refuse, Report, Shape, UnknownKey, mode, nearest, quoted,
+    Data, Field, Level, LineMap, Node, Refuse, Report, Schema, UnknownKey, mode, nearest, quoted,
 };
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader {
     /// The shape of the whole document, in which a stray key's place is looked up.
-    pub root: &'static Shape,
+    pub root: &'static Schema,
     /// Fields that came after this version of the format count as unknown keys.
     pub version: &'static str,
     pub refuse: Refuse,
@@ -22,12 +22,12 @@ pub(crate) struct Reader {
 
 pub(crate) struct Conformed {
     pub value: Value,
-    pub outline: Outline,
+    pub outline: LineMap,
 }
 
 impl Conformed {
     /// The value as the serde type that the shape describes.
-    pub fn typed<T: DeserializeOwned>(self, report: &mut Report) -> Option<(T, Outline)> {
+    pub fn typed<T: DeserializeOwned>(self, report: &mut Report) -> Option<(T, LineMap)> {
         let typed = serde_json::from_value(self.value).ok();
         if typed.is_none() {
             report.error(
@@ -41,7 +41,7 @@ impl Conformed {
 }
 
 impl Reader {
-    pub fn of(root: &'static Shape) -> Self {
+    pub fn of(root: &'static Schema) -> Self {
         Self {
             root,
             version: "",
@@ -53,8 +53,8 @@ impl Reader {
         Self { refuse, ..self }
     }
 
-    pub fn read(&self, node: &Node<'_>, shape: &Shape, report: &mut Report) -> Conformed {
-        let mut outline = Outline::at(node.line);
+    pub fn read(&self, node: &Node<'_>, shape: &Schema, report: &mut Report) -> Conformed {
+        let mut outline = LineMap::at(node.line);
         let value = self
             .value(node, shape, &mut outline, report)
             .unwrap_or_else(|| blank(shape));
@@ -64,26 +64,28 @@ impl Reader {
     fn value(
         &self,
         node: &Node<'_>,
-        shape: &Shape,
-        outline: &mut Outline,
+        shape: &Schema,
+        outline: &mut LineMap,
         report: &mut Report,
     ) -> Option<Value> {
         let first = report.findings.len();
         let value = match (shape, &node.data) {
-            (Shape::Ignored | Shape::Embedded(_), _) => None,
-            (Shape::Object(fields), Data::Map(_)) => {
+            (Schema::Ignored | Schema::Embedded(_), _) => None,
+            (Schema::Object(fields), Data::Map(_)) => {
                 Some(self.object(node, fields, outline, report))
             }
-            (Shape::List(item), Data::List(items)) => Some(self.list(items, item, outline, report)),
-            (Shape::OneOrMore, Data::List(items)) => {
-                Some(self.list(items, &Shape::Text, outline, report))
+            (Schema::List(item), Data::List(items)) => {
+                Some(self.list(items, item, outline, report))
             }
-            (Shape::OneOrMore, _) => {
-                scalar(node, &Shape::Text, report).map(|one| Value::Array(vec![one]))
+            (Schema::OneOrMore, Data::List(items)) => {
+                Some(self.list(items, &Schema::Text, outline, report))
             }
-            (Shape::TextMap, Data::Map(_)) => Some(text_map(node, report)),
-            (Shape::Free, Data::Map(_)) => Some(node.to_value()),
-            (Shape::Mode, _) => mode::read(node, report).map(Value::from),
+            (Schema::OneOrMore, _) => {
+                scalar(node, &Schema::Text, report).map(|one| Value::Array(vec![one]))
+            }
+            (Schema::TextMap, Data::Map(_)) => Some(text_map(node, report)),
+            (Schema::Free, Data::Map(_)) => Some(node.to_value()),
+            (Schema::Mode, _) => mode::read(node, report).map(Value::from),
             _ => scalar(node, shape, report),
         };
         for finding in &mut report.findings[first..] {
@@ -95,8 +97,8 @@ impl Reader {
     fn list(
         &self,
         items: &[Node<'_>],
-        shape: &Shape,
-        outline: &mut Outline,
+        shape: &Schema,
+        outline: &mut LineMap,
         report: &mut Report,
     ) -> Value {
         let read = items.iter().enumerate().map(|(index, item)| {
@@ -111,7 +113,7 @@ impl Reader {
         &self,
         node: &Node<'_>,
         fields: &[Field],
-        outline: &mut Outline,
+        outline: &mut LineMap,
         report: &mut Report,
     ) -> Value {
         let mut object = Map::new();
@@ -127,7 +129,7 @@ impl Reader {
             written.push((field.name, member));
             if member.data == Data::Null {
                 // A template that has failed leaves this, and the default is seldom what it was to say.
-                if let (Refuse::All, Shape::Choice(words), false) =
+                if let (Refuse::All, Schema::Choice(words), false) =
                     (self.refuse, field.shape, field.required)
                 {
                     let help = format!("write one of {}, or remove the key", words.join(", "));
@@ -138,7 +140,7 @@ impl Reader {
                 continue;
             }
             let inner = self.refusing(field.refuse.unwrap_or(self.refuse));
-            let mut child = Outline::at(member.line);
+            let mut child = LineMap::at(member.line);
             if let Some(value) = report.within(field.name, |report| {
                 inner.value(member, &field.shape, &mut child, report)
             }) {
@@ -263,30 +265,30 @@ fn complete(mut object: Map<String, Value>, fields: &[Field]) -> Value {
     Value::Object(object)
 }
 
-fn blank(shape: &Shape) -> Value {
+fn blank(shape: &Schema) -> Value {
     match shape {
-        Shape::Object(fields) => complete(Map::new(), fields),
-        Shape::TextMap | Shape::Free | Shape::Embedded(_) | Shape::Ignored => {
+        Schema::Object(fields) => complete(Map::new(), fields),
+        Schema::TextMap | Schema::Free | Schema::Embedded(_) | Schema::Ignored => {
             Value::Object(Map::new())
         }
-        Shape::List(_) | Shape::OneOrMore => Value::Array(Vec::new()),
-        Shape::Text => Value::from(""),
-        Shape::Choice(words) => Value::from(words.first().copied()),
-        Shape::Boolean => Value::from(false),
-        Shape::Integer | Shape::Mode | Shape::IntegerOrText => Value::from(0),
-        Shape::Range(least, _) => Value::from(*least),
+        Schema::List(_) | Schema::OneOrMore => Value::Array(Vec::new()),
+        Schema::Text => Value::from(""),
+        Schema::Choice(words) => Value::from(words.first().copied()),
+        Schema::Boolean => Value::from(false),
+        Schema::Integer | Schema::Mode | Schema::IntegerOrText => Value::from(0),
+        Schema::Range(least, _) => Value::from(*least),
     }
 }
 
-fn scalar(node: &Node<'_>, shape: &Shape, report: &mut Report) -> Option<Value> {
+fn scalar(node: &Node<'_>, shape: &Schema, report: &mut Report) -> Option<Value> {
     let (value, expected) = match shape {
-        Shape::Text => (node.text().map(Value::from), "text"),
-        Shape::Choice(words) => match node.text() {
+        Schema::Text => (node.text().map(Value::from), "text"),
+        Schema::Choice(words) => match node.text() {
             Some(word) => return choice(word, words, report),
             None => (None, "text"),
         },
-        Shape::Boolean => (node.boolean().map(Value::from), "true or false"),
-        Shape::Range(least, most)
+        Schema::Boolean => (node.boolean().map(Value::from), "true or false"),
+        Schema::Range(least, most)
             if node
                 .integer()
                 .is_some_and(|number| number < *least || number > *most) =>
@@ -298,24 +300,24 @@ fn scalar(node: &Node<'_>, shape: &Shape, report: &mut Report) -> Option<Value> 
             );
             return None;
         }
-        Shape::Integer | Shape::Range(..) => (node.integer().map(Value::from), "a whole number"),
-        Shape::IntegerOrText => (
+        Schema::Integer | Schema::Range(..) => (node.integer().map(Value::from), "a whole number"),
+        Schema::IntegerOrText => (
             node.integer()
                 .map(Value::from)
                 .or_else(|| node.text().map(Value::from)),
             "a number or a percentage",
         ),
-        Shape::List(_) => (None, "a list"),
+        Schema::List(_) => (None, "a list"),
         _ => (None, "a mapping"),
     };
     if value.is_none() {
         let help = match (shape, &node.data) {
             (_, Data::Null) => "fill in this item, or remove it",
-            (Shape::List(_), _) => "start each item with `- `, or put the items in [ ]",
-            (Shape::Object(_) | Shape::TextMap | Shape::Free, _) => {
+            (Schema::List(_), _) => "start each item with `- `, or put the items in [ ]",
+            (Schema::Object(_) | Schema::TextMap | Schema::Free, _) => {
                 "write `key: value` lines here, with no `- ` before them"
             }
-            (Shape::Text | Shape::Choice(_), _) => "put the value in quotes",
+            (Schema::Text | Schema::Choice(_), _) => "put the value in quotes",
             (_, Data::Plain(text) | Data::Text(text)) if text.starts_with('$') => {
                 "expand the template first"
             }
@@ -359,7 +361,7 @@ fn text_map(node: &Node<'_>, report: &mut Report) -> Value {
         let value = match member.data {
             Data::Null => Some(Value::from("")),
             _ => report.within(key.to_string(), |report| {
-                scalar(member, &Shape::Text, report)
+                scalar(member, &Schema::Text, report)
             }),
         };
         let Some(value) = value else { continue };

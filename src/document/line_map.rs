@@ -3,13 +3,13 @@
 use super::Step;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Outline {
+pub(crate) struct LineMap {
     pub line: u32,
-    pub(super) fields: Vec<(&'static str, Outline)>,
-    pub(super) items: Vec<Outline>,
+    pub(super) fields: Vec<(&'static str, LineMap)>,
+    pub(super) items: Vec<LineMap>,
 }
 
-impl Outline {
+impl LineMap {
     pub fn at(line: u32) -> Self {
         Self {
             line,

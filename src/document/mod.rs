@@ -1,7 +1,7 @@
 //! YAML and JSON as people save them, read into trees that remember their lines.
 //!
 //! serde stops at the first fault, forgets positions and quotes values in its errors. So a
-//! document is first held against a [`Shape`], which reports every fault without showing a
+//! document is first held against a [`Schema`], which reports every fault without showing a
 //! value, and only the cleaned result goes to serde.
 
 mod conform;
@@ -22,11 +22,11 @@ mod yaml;
 
 pub(crate) use self::conform::{Conformed, Reader};
 pub(crate) use self::limits::{MAX_FILE_BYTES, too_large};
-pub(crate) use self::line_map::Outline;
+pub(crate) use self::line_map::LineMap;
 pub(crate) use self::node::{Data, Node};
 pub(crate) use self::path::{FieldPath, Step, snake_case};
 pub(crate) use self::report::{Finding, Level, Report, quoted};
-pub(crate) use self::schema::{Field, Shape};
+pub(crate) use self::schema::{Field, Schema};
 pub(crate) use self::suggest::{is_word, nearest};
 pub(crate) use self::text::decode;
 pub(crate) use self::unknown_key::{Refuse, UnknownKey};

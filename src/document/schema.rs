@@ -3,7 +3,7 @@
 use super::Refuse;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Shape {
+pub(crate) enum Schema {
     Text,
     /// One of these words.
     Choice(&'static [&'static str]),
@@ -15,7 +15,7 @@ pub(crate) enum Shape {
     Mode,
     /// A count or a percentage.
     IntegerOrText,
-    List(&'static Shape),
+    List(&'static Schema),
     /// A list of texts, or one text for a list of one.
     OneOrMore,
     /// Any keys, each with text: labels and annotations.
@@ -24,7 +24,7 @@ pub(crate) enum Shape {
     /// A mapping that is kept as it is.
     Free,
     /// A document of another format, read separately. Its shape serves to place stray keys.
-    Embedded(&'static Shape),
+    Embedded(&'static Schema),
     /// Accepted and not read.
     Ignored,
 }
@@ -32,7 +32,7 @@ pub(crate) enum Shape {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Field {
     pub name: &'static str,
-    pub shape: Shape,
+    pub shape: Schema,
     pub required: bool,
     /// The version of the format that added the field; empty if it was always there.
     pub since: &'static str,
@@ -48,7 +48,7 @@ pub(crate) struct Field {
 }
 
 impl Field {
-    pub const fn new(name: &'static str, shape: Shape) -> Self {
+    pub const fn new(name: &'static str, shape: Schema) -> Self {
         Self {
             name,
             shape,
@@ -68,27 +68,27 @@ impl Field {
     }
 
     pub const fn text(name: &'static str) -> Self {
-        Self::new(name, Shape::Text)
+        Self::new(name, Schema::Text)
     }
 
     pub const fn texts(name: &'static str) -> Self {
-        Self::new(name, Shape::List(&Shape::Text))
+        Self::new(name, Schema::List(&Schema::Text))
     }
 
     pub const fn boolean(name: &'static str) -> Self {
-        Self::new(name, Shape::Boolean)
+        Self::new(name, Schema::Boolean)
     }
 
     pub const fn integer(name: &'static str) -> Self {
-        Self::new(name, Shape::Integer)
+        Self::new(name, Schema::Integer)
     }
 
-    pub const fn list(name: &'static str, item: &'static Shape) -> Self {
-        Self::new(name, Shape::List(item))
+    pub const fn list(name: &'static str, item: &'static Schema) -> Self {
+        Self::new(name, Schema::List(item))
     }
 
     pub const fn object(name: &'static str, fields: &'static [Field]) -> Self {
-        Self::new(name, Shape::Object(fields))
+        Self::new(name, Schema::Object(fields))
     }
 
     pub const fn required(self) -> Self {

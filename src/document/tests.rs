@@ -2,14 +2,14 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const SHAPE: Shape = Shape::Object(&[
+const SHAPE: Schema = Schema::Object(&[
     Field::text("text"),
     Field::boolean("flag"),
-    Field::new("mode", Shape::Mode),
-    Field::new("free", Shape::Free),
+    Field::new("mode", Schema::Mode),
+    Field::new("free", Schema::Free),
     Field::list(
         "items",
-        &Shape::Object(&[
+        &Schema::Object(&[
             Field::text("name").required(),
             Field::integer("count").default("1"),
         ]),

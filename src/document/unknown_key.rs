@@ -4,7 +4,7 @@
 //! taken from another format stands for a real field, and a machine would act on that field's default instead.
 
 use super::suggest::{is_similar, is_word, nearest, simplified};
-use super::{Field, FieldPath, Level, Node, Report, Shape, Step};
+use super::{Field, FieldPath, Level, Node, Report, Schema, Step};
 
 /// Which unknown keys an object refuses. Every other unknown key is a warning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub(crate) struct UnknownKey<'a> {
     /// The keys that the object does have.
     pub known: &'a [&'a str],
     /// The shape of the whole document.
-    pub root: &'a Shape,
+    pub root: &'a Schema,
     /// Turns a path in `root` into the path that the author would write.
     pub spell_path: fn(&str) -> String,
     /// False where the key may well be a line of a file's contents, even if it looks like a word.
@@ -262,7 +262,7 @@ struct Home {
 }
 
 /// Every place where the document has this key, in any case, with or without underscores, singular or plural.
-fn homes(root: &Shape, key: &str) -> Vec<Home> {
+fn homes(root: &Schema, key: &str) -> Vec<Home> {
     let mut homes = Vec::new();
     collect_homes(
         root,
@@ -273,12 +273,12 @@ fn homes(root: &Shape, key: &str) -> Vec<Home> {
     homes
 }
 
-fn collect_homes(shape: &Shape, key: &str, path: &mut Vec<&'static str>, homes: &mut Vec<Home>) {
+fn collect_homes(shape: &Schema, key: &str, path: &mut Vec<&'static str>, homes: &mut Vec<Home>) {
     let fields: &[Field] = match shape {
-        Shape::List(inner) | Shape::Embedded(inner) => {
+        Schema::List(inner) | Schema::Embedded(inner) => {
             return collect_homes(inner, key, path, homes);
         }
-        Shape::Object(fields) => fields,
+        Schema::Object(fields) => fields,
         _ => return,
     };
     // The lengths are compared first, since a document may have very many unknown keys.

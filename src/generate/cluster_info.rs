@@ -15,7 +15,7 @@ pub(crate) const CONFIG_MAPS: [(&str, &str); 2] = [CLUSTER_INFO, KUBELET_CONFIG]
 
 /// The first two are None if the object does not hold what it should.
 #[derive(Clone, PartialEq)]
-pub(crate) enum Fact {
+pub(crate) enum ClusterInfo {
     /// In PEM.
     Authority(Option<String>),
     Kubelet(Option<Value>),
@@ -23,7 +23,7 @@ pub(crate) enum Fact {
     Token(String, Token),
 }
 
-impl Fact {
+impl ClusterInfo {
     pub fn of(kind: &str, node: &Node<'_>) -> Option<Self> {
         let name = node.get("metadata")?.get("name")?.text()?;
         let document =

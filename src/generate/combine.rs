@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::object::SELECTOR;
-use super::{GENERATED_FROM, Generator, Memory, crio, generated_from, kubelet};
+use super::{GENERATED_FROM, GeneratedFrom, Generator, crio, generated_from, kubelet};
 use crate::api::Kind;
 use crate::api::openshift::config::GENERATED_BY;
 use crate::api::openshift::generator_kinds::{CONTAINER_RUNTIME, KUBELET};
@@ -34,7 +34,7 @@ pub(crate) struct GeneratorOutcome {
 
 /// A generated config, and what it depends on.
 #[derive(Debug, Clone)]
-pub(crate) struct Product {
+pub(crate) struct GeneratedConfig {
     pub config: Arc<Config>,
     pub manifest: Value,
     /// The objects that contribute, and the pool whose labels they match.
@@ -44,7 +44,7 @@ pub(crate) struct Product {
 #[derive(Default)]
 pub(crate) struct Generation {
     pub generated: Vec<Generated>,
-    pub products: Vec<Product>,
+    pub products: Vec<GeneratedConfig>,
     pub outcomes: Vec<GeneratorOutcome>,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -56,7 +56,7 @@ type Candidate<'a> = (&'a Generator, Option<Diagnostic>);
 pub(crate) fn generate(
     objects: &[Candidate<'_>],
     pools: &[Arc<Pool>],
-    memories: &[&Memory],
+    memories: &[&GeneratedFrom],
     is_taken: impl Fn(&str) -> bool,
 ) -> Generation {
     let mut generation = Generation::default();
@@ -148,7 +148,7 @@ impl Generation {
                 .diagnostics
                 .push(error.at(pool.origin.place(&FieldPath::default())));
         };
-        let read = read_config(node, None, Strictness::Ours);
+        let read = read_config(node, None, Strictness::Strict);
         self.diagnostics.extend(read.diagnostics);
         let inputs = sources
             .iter()
@@ -156,7 +156,7 @@ impl Generation {
             .chain([&pool.origin])
             .cloned()
             .collect();
-        self.products.push(Product {
+        self.products.push(GeneratedConfig {
             config: Arc::new(read.object),
             manifest: manifest.clone(),
             inputs,
@@ -178,7 +178,7 @@ impl Generation {
 fn contribution(
     (object, fault): &Candidate<'_>,
     pool: &Pool,
-    memory: Option<&Memory>,
+    memory: Option<&GeneratedFrom>,
 ) -> Option<Generator> {
     if fault.as_ref().is_some_and(Diagnostic::is_error) {
         let last_good = memory?.recall(object.kind, &object.origin.name)?;

@@ -16,13 +16,13 @@ use crate::model::Diagnostic;
 pub(crate) const GENERATED_FROM: &str = "pilotlight.dev/generated-from";
 const VERSION: u32 = 1;
 
-pub(crate) struct Memory {
+pub(crate) struct GeneratedFrom {
     pub(super) config: String,
     /// Null if it cannot be read.
     record: Value,
 }
 
-impl Memory {
+impl GeneratedFrom {
     /// None for a config that we did not generate.
     pub fn of(config: &Node<'_>) -> Option<Self> {
         let record = annotation(config, GENERATED_FROM)?

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cluster_info::Fact;
+use super::cluster_info::ClusterInfo;
 use super::literal;
 use crate::boot::additions::label_as_program;
 use crate::document::FieldPath;
 use crate::ignition::schema::{File, Resource, Unit, Verification};
 use crate::ignition::{self, inline};
 use crate::model::base::*;
-use crate::model::{Config, Content, Diagnostic, Join, Labels, Origin, Policy, Rules, Runtime};
+use crate::model::{
+    Config, Content, Diagnostic, DialectRules, Join, Labels, Origin, Policy, Runtime,
+};
 
 const KERNEL_SETTINGS: &str = "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n";
 /// A link to systemd-resolved's own list where that runs, since pods cannot reach the stub in `/etc/resolv.conf`.
@@ -22,23 +24,23 @@ const RESOLVERS: &str = "/run/pilotlight-resolv.conf";
 pub(crate) fn generate(
     policy: &Policy,
     join: &Join,
-    facts: &[&Fact],
-    rules: &Rules,
+    facts: &[&ClusterInfo],
+    rules: &DialectRules,
 ) -> Result<Arc<Config>, Diagnostic> {
     let place = FieldPath::of("spec.join");
     let lacks = |is_authority| {
-        let (message, help) = Fact::remedy(is_authority, policy.origin.file.is_none());
+        let (message, help) = ClusterInfo::remedy(is_authority, policy.origin.file.is_none());
         Diagnostic::error(message, help).at(policy.origin.place(&place))
     };
     let authorities = facts.iter().filter_map(|fact| {
-        if let Fact::Authority(it) = fact {
+        if let ClusterInfo::Authority(it) = fact {
             Some(it)
         } else {
             None
         }
     });
     let kubelets = facts.iter().filter_map(|fact| {
-        if let Fact::Kubelet(it) = fact {
+        if let ClusterInfo::Kubelet(it) = fact {
             Some(it)
         } else {
             None

@@ -16,7 +16,7 @@ pub(crate) mod quantity;
 mod tests;
 mod tls;
 
-pub(crate) use self::combine::{Generated, GeneratorOutcome, Product, generate};
+pub(crate) use self::combine::{Generated, GeneratedConfig, GeneratorOutcome, generate};
 pub(crate) use self::files::literal;
-pub(crate) use self::generated_from::{GENERATED_FROM, Memory, is_from_a_controller};
+pub(crate) use self::generated_from::{GENERATED_FROM, GeneratedFrom, is_from_a_controller};
 pub(crate) use self::object::{Generator, read_generator};

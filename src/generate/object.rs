@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::{crio, kubelet};
 use crate::api::Kind;
 use crate::api::core::selector::LabelSelector;
-use crate::api::meta::{Read, Reading};
+use crate::api::meta::{ObjectParser, Parsed};
 use crate::api::openshift::generator_kinds::KUBELET;
 use crate::document::{Level, Node};
 use crate::model::{Origin, Selector, Strictness};
@@ -32,13 +32,13 @@ pub(crate) fn read_generator(
     kind: &'static Kind,
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
-) -> Read<Generator> {
-    read_with(kind, node, file, Strictness::Ours)
+) -> Parsed<Generator> {
+    read_with(kind, node, file, Strictness::Strict)
 }
 
 /// Reads a spec that is in force already. An unknown key in it must not take its settings off the machines.
-pub(super) fn read_recorded(kind: &'static Kind, node: &Node<'_>) -> Read<Generator> {
-    read_with(kind, node, None, Strictness::Ignitions)
+pub(super) fn read_recorded(kind: &'static Kind, node: &Node<'_>) -> Parsed<Generator> {
+    read_with(kind, node, None, Strictness::Upstream)
 }
 
 fn read_with(
@@ -46,8 +46,8 @@ fn read_with(
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
     strictness: Strictness,
-) -> Read<Generator> {
-    let (mut reading, mut spec) = Reading::start::<Value>(kind, node, file);
+) -> Parsed<Generator> {
+    let (mut reading, mut spec) = ObjectParser::start::<Value>(kind, node, file);
     reading.check_name(Level::Warning);
     let is_identified = reading.is_identified();
     spec.sort_all_objects();
@@ -66,7 +66,7 @@ fn read_with(
         pools = Selector::Nothing;
     }
     let diagnostics = reading.diagnostics(|_| None, strictness);
-    Read {
+    Parsed {
         object: Generator {
             origin: reading.origin,
             kind,

@@ -3,8 +3,8 @@ use serde_json::{Value, json};
 use super::GENERATED_FROM;
 use crate::api::openshift::built_in_pool;
 use crate::api::openshift::generator_kinds::KUBELET;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 
 fn kubelet(name: &str, max_pods: Value) -> Value {
     let pools = json!({"matchLabels": {"machineconfiguration.openshift.io/mco-built-in": ""}});
@@ -12,12 +12,12 @@ fn kubelet(name: &str, max_pods: Value) -> Value {
     json!({"apiVersion": KUBELET.api_version(), "kind": KUBELET.name, "metadata": {"name": name}, "spec": spec})
 }
 
-fn cluster(objects: &[Value]) -> Inventory {
+fn cluster(objects: &[Value]) -> LoadedManifests {
     let files: Vec<_> = objects
         .iter()
-        .map(|object| FileReading::of_object(&object.to_string()))
+        .map(|object| ParsedFile::from_object(&object))
         .collect();
-    Inventory::of_cluster(files.iter(), None)
+    LoadedManifests::from_cluster(files.iter(), None)
 }
 
 #[test]

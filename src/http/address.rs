@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
@@ -62,7 +62,7 @@ impl Address {
                 })
             }
         };
-        bound.map_err(|error| anyhow!("cannot listen on {self}: {}", plain(&error)))
+        bound.map_err(|error| anyhow!("cannot listen on {self}: {}", io_error_text(&error)))
     }
 }
 

@@ -28,7 +28,7 @@ use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
 use super::connection::{Progress, Wait, Watched, WatchedBody};
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 use crate::sys::shutdown::Shutdown;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -143,7 +143,7 @@ impl Listener {
                 accepted = socket.accept() => match accepted {
                     Ok((stream, peer)) => open.add(stream, peer),
                     Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::CONNABORTED | Errno::PROTO)) => {}
-                    Err(error) => open.make_room(&plain(&error)).await,
+                    Err(error) => open.make_room(&io_error_text(&error)).await,
                 },
             }
             while open.is_full() && !shutdown.is_closing() {

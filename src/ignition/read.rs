@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use super::schema::{self, Resource};
 use super::{Config, Spec, Stage, data_url, schemas, v2};
-use crate::document::{Data, Node, Outline, Reader, Report, quoted};
+use crate::document::{Data, LineMap, Node, Reader, Report, quoted};
 
 /// Reads the config at `node`, which is part of the document that `outer` reads.
 ///
 /// The result is valid only if the report has gained nothing but warnings.
-pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Config, Outline) {
-    let unreadable = || (Config::default(), Outline::at(node.line));
+pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Config, LineMap) {
+    let unreadable = || (Config::default(), LineMap::at(node.line));
     let Some(spec) = version(node, report) else {
         return unreadable();
     };

@@ -1,8 +1,8 @@
 //! The fields of spec 3, each with the version that added it.
 
-use crate::document::{Field as F, Shape};
+use crate::document::{Field as F, Schema};
 
-pub(crate) const CONFIG: Shape = Shape::Object(&[
+pub(crate) const CONFIG: Schema = Schema::Object(&[
     F::object("ignition", IGNITION).required(),
     F::object("storage", STORAGE),
     F::object("systemd", &[F::list("units", &UNIT)]),
@@ -49,16 +49,16 @@ pub(super) const TIMEOUTS: F = F::object(
 pub(super) const VERIFICATION: F = F::object("verification", &[F::text("hash")]);
 const HEADERS: F = F::list(
     "httpHeaders",
-    &Shape::Object(&[F::text("name").required(), F::text("value")]),
+    &Schema::Object(&[F::text("name").required(), F::text("value")]),
 )
 .since("3.1.0");
-const REFERENCE: Shape = Shape::Object(&[
+const REFERENCE: Schema = Schema::Object(&[
     F::text("source"),
     F::text("compression").since("3.1.0"),
     HEADERS,
     VERIFICATION,
 ]);
-const CONTENTS: Shape = Shape::Object(&[
+const CONTENTS: Schema = Schema::Object(&[
     F::text("source"),
     F::text("compression"),
     HEADERS,
@@ -69,11 +69,11 @@ const STORAGE: &[F] = &[
     F::list("files", &FILE),
     F::list(
         "directories",
-        &Shape::Object(&[PATH, OVERWRITE, OWNER, OWNING_GROUP, MODE]),
+        &Schema::Object(&[PATH, OVERWRITE, OWNER, OWNING_GROUP, MODE]),
     ),
     F::list(
         "links",
-        &Shape::Object(&[
+        &Schema::Object(&[
             PATH,
             OVERWRITE,
             OWNER,
@@ -94,9 +94,9 @@ pub(super) const PATH: F = F::text("path").required();
 pub(super) const OVERWRITE: F = F::boolean("overwrite");
 pub(super) const OWNER: F = F::object("user", &[F::integer("id"), F::text("name")]);
 pub(super) const OWNING_GROUP: F = F::object("group", &[F::integer("id"), F::text("name")]);
-pub(super) const MODE: F = F::new("mode", Shape::Mode);
+pub(super) const MODE: F = F::new("mode", Schema::Mode);
 
-const FILE: Shape = Shape::Object(&[
+const FILE: Schema = Schema::Object(&[
     PATH,
     OVERWRITE,
     OWNER,
@@ -106,13 +106,13 @@ const FILE: Shape = Shape::Object(&[
     F::list("append", &CONTENTS),
 ]);
 
-const DISK: Shape = Shape::Object(&[
+const DISK: Schema = Schema::Object(&[
     DEVICE,
     F::boolean("wipeTable"),
     F::list("partitions", &PARTITION),
 ]);
 
-const PARTITION: Shape = Shape::Object(&[
+const PARTITION: Schema = Schema::Object(&[
     F::text("label"),
     F::integer("number"),
     F::integer("sizeMiB"),
@@ -124,7 +124,7 @@ const PARTITION: Shape = Shape::Object(&[
     F::boolean("resize").since("3.2.0"),
 ]);
 
-pub(super) const RAID: Shape = Shape::Object(&[
+pub(super) const RAID: Schema = Schema::Object(&[
     NAME,
     F::text("level"),
     F::texts("devices"),
@@ -132,7 +132,7 @@ pub(super) const RAID: Shape = Shape::Object(&[
     F::texts("options"),
 ]);
 
-const FILESYSTEM: Shape = Shape::Object(&[
+const FILESYSTEM: Schema = Schema::Object(&[
     DEVICE,
     F::text("format"),
     F::text("path"),
@@ -143,7 +143,7 @@ const FILESYSTEM: Shape = Shape::Object(&[
     F::texts("mountOptions").since("3.1.0"),
 ]);
 
-const LUKS: Shape = Shape::Object(&[
+const LUKS: Schema = Schema::Object(&[
     NAME,
     F::text("device"),
     F::new("keyFile", CONTENTS),
@@ -162,7 +162,7 @@ const CLEVIS: &[F] = &[
     F::integer("threshold"),
     F::list(
         "tang",
-        &Shape::Object(&[
+        &Schema::Object(&[
             F::text("url"),
             F::text("thumbprint"),
             F::text("advertisement").since("3.4.0"),
@@ -178,8 +178,8 @@ const CLEVIS: &[F] = &[
     ),
 ];
 
-pub(super) const DROPINS: F = F::list("dropins", &Shape::Object(&[NAME, F::text("contents")]));
-const UNIT: Shape = Shape::Object(&[
+pub(super) const DROPINS: F = F::list("dropins", &Schema::Object(&[NAME, F::text("contents")]));
+const UNIT: Schema = Schema::Object(&[
     NAME,
     F::boolean("enabled"),
     F::boolean("mask"),
@@ -204,9 +204,9 @@ pub(super) const USER_FIELDS: [F; 14] = [
     F::boolean("system"),
     F::boolean("shouldExist").since("3.2.0"),
 ];
-const USER: Shape = Shape::Object(&USER_FIELDS);
+const USER: Schema = Schema::Object(&USER_FIELDS);
 
-pub(super) const GROUP: Shape = Shape::Object(&[
+pub(super) const GROUP: Schema = Schema::Object(&[
     NAME,
     F::integer("gid"),
     F::text("passwordHash"),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::block::{self, Block};
 use super::{Config, Spec, TooOld, data_url, inline, schemas, v2};
-use crate::document::Shape;
+use crate::document::Schema;
 
 impl Config {
     pub(crate) fn to_value(&self, spec: Spec) -> Result<Value, TooOld> {
@@ -148,9 +148,9 @@ fn append_text(mut text: &str, json: &mut String) {
 }
 
 /// Removes what is unset, empty, or later than `version`, and says whether anything is left.
-pub(super) fn prune(value: &mut Value, shape: &Shape, version: &str) -> bool {
+pub(super) fn prune(value: &mut Value, shape: &Schema, version: &str) -> bool {
     match (value, shape) {
-        (Value::Object(object), Shape::Object(fields)) => {
+        (Value::Object(object), Schema::Object(fields)) => {
             object.retain(|key, member| {
                 let field = fields
                     .iter()
@@ -160,7 +160,7 @@ pub(super) fn prune(value: &mut Value, shape: &Shape, version: &str) -> bool {
             });
             !object.is_empty()
         }
-        (Value::Array(items), Shape::List(item)) => {
+        (Value::Array(items), Schema::List(item)) => {
             items
                 .iter_mut()
                 .for_each(|value| _ = prune(value, item, version));

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use super::keys;
 use crate::document::FieldPath;
 use crate::ignition::{Entry, inline};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::base::KUBELET_UNIT;
 use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
 use crate::render;
-use crate::render::host::Excerpts;
+use crate::render::host::PathIndex;
 
 /// Each pool that has configs and renders, and all that was found on the way.
 pub(crate) fn render_all(
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
 ) -> (BTreeMap<String, Arc<Rendered>>, Vec<Diagnostic>) {
-    let manifests = inventory.sound_part();
+    let manifests = inventory.valid_only();
     let mut pools = BTreeMap::new();
     let mut found = Vec::from_iter(manifests.diagnostics.iter().cloned());
     for pool in manifests
@@ -43,7 +43,7 @@ pub(crate) fn render_all(
         };
         let misfit = excerpts
             .entry(&host.pool)
-            .or_insert_with(|| Excerpts::of(rendered.clone()))
+            .or_insert_with(|| PathIndex::of(rendered.clone()))
             .check(&host.part);
         found.extend(misfit.err().iter().flat_map(Diagnostics::iter).cloned());
     }
@@ -51,7 +51,7 @@ pub(crate) fn render_all(
 }
 
 /// A warning for each pool that has a policy or a Host and no config. Its machines would wait for ever.
-fn pools_in_use_without_configs(inventory: &Inventory) -> Vec<Diagnostic> {
+fn pools_in_use_without_configs(inventory: &LoadedManifests) -> Vec<Diagnostic> {
     let mut users = BTreeMap::new();
     for host in inventory.hosts.all.values() {
         users.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
@@ -69,9 +69,9 @@ fn pools_in_use_without_configs(inventory: &Inventory) -> Vec<Diagnostic> {
     users.into_iter().filter_map(warning).collect()
 }
 
-pub(crate) fn findings(inventory: &Inventory) -> Diagnostics {
+pub(crate) fn findings(inventory: &LoadedManifests) -> Diagnostics {
     let (pools, mut found) = render_all(inventory);
-    let manifests = inventory.sound_part();
+    let manifests = inventory.valid_only();
     let of_pools = manifests.configs.iter().chain(manifests.bases.values());
     let by_name: HashMap<&str, &Config> =
         of_pools.map(|config| (config.name(), &**config)).collect();

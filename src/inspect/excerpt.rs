@@ -38,9 +38,9 @@ const HARMLESS: [&str; 24] = [
 
 /// Reads each file once.
 #[derive(Default)]
-pub(crate) struct Excerpts(HashMap<PathBuf, Vec<String>>);
+pub(crate) struct SourceSnippets(HashMap<PathBuf, Vec<String>>);
 
-impl Excerpts {
+impl SourceSnippets {
     pub fn line_of(&mut self, diagnostic: &Diagnostic) -> Option<String> {
         let file = diagnostic.file()?;
         let line = diagnostic.line()?;

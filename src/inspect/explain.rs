@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use crate::document::{nearest, quoted};
 use crate::ignition::{Entry, UNIT_DIRECTORY};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Action, Config, Diagnostic, Diagnostics, Overlap, Rendered};
 use crate::plan::declared::Revision;
 use crate::plan::fields::{self, Fields};
-use crate::plan::{self, Edit, Pricing};
+use crate::plan::{self, DisruptionRules, Edit};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +45,7 @@ pub(crate) struct Field {
 
 /// Of every entry that goes by this name; a unit comes with its drop-ins.
 pub(crate) fn explain(
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     pool: &str,
     host: Option<&str>,
     name: &str,
@@ -82,7 +82,7 @@ pub(crate) fn explain(
     let declared = revision
         .declared()
         .map_err(|fault| Diagnostic::error(fault, "correct that value"))?;
-    let pricing = Pricing {
+    let pricing = DisruptionRules {
         old: Some(&declared),
         new: &declared,
         conduct: &conduct,
@@ -158,7 +158,7 @@ fn setter(config: &Config, entry: &Entry) -> Option<(Setter, Fields)> {
     ))
 }
 
-fn cost(entry: &Entry, pricing: Pricing<'_>) -> (Option<Action>, String, Vec<String>) {
+fn cost(entry: &Entry, pricing: DisruptionRules<'_>) -> (Option<Action>, String, Vec<String>) {
     match entry {
         _ if pricing
             .new
@@ -178,7 +178,7 @@ fn cost(entry: &Entry, pricing: Pricing<'_>) -> (Option<Action>, String, Vec<Str
             Vec::new(),
         ),
         _ => {
-            let plain = Pricing {
+            let plain = DisruptionRules {
                 contents: &|_| Some(Vec::new()),
                 ..pricing
             };
@@ -205,7 +205,7 @@ fn not_set(
     name: &str,
     entries: &[&Entry],
     rendered: &Rendered,
-    pricing: Pricing<'_>,
+    pricing: DisruptionRules<'_>,
 ) -> Diagnostic {
     let keys: Vec<String> = entries.iter().map(|entry| entry.kind_and_key().1).collect();
     let help = match nearest(name, keys.iter().map(String::as_str)) {

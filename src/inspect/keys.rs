@@ -6,17 +6,17 @@ use base64::engine::general_purpose::STANDARD;
 use crate::document::FieldPath;
 use crate::ignition::schema::File;
 use crate::ignition::{Entry, inline, list};
-use crate::model::{Config, Diagnostic, Place};
+use crate::model::{Config, Diagnostic, Location};
 
 const PRIVATE: &str = "PRIVATE KEY-----";
 
-fn place(config: &Config, entry: Entry, within: impl FnOnce(FieldPath) -> FieldPath) -> Place {
+fn place(config: &Config, entry: Entry, within: impl FnOnce(FieldPath) -> FieldPath) -> Location {
     let field = config
         .entries
         .iter()
         .find(|(each, _)| *each == entry)
         .map(|(_, field)| within(field.clone()));
-    Place {
+    Location {
         entry: Some(entry.to_string()),
         ..config.origin.place(&field.unwrap_or_default())
     }

@@ -8,15 +8,17 @@ use serde::Serialize;
 use super::diff;
 use super::schedule::Schedule;
 use crate::ignition::Entry;
-use crate::manifests::loaded::Inventory;
-use crate::model::{Action, Conduct, HOSTNAME_PATH, OnFailure, Part, Rendered, Safety, Strategy};
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::{
+    Action, HOSTNAME_PATH, HostOverlay, OnFailure, Rendered, RolloutGuards, Strategy, UpdatePolicy,
+};
 use crate::plan::fields::{self, Fields};
 use crate::plan::{Change, Comparison, Edit, Plan};
-use crate::render::host::with_part;
+use crate::render::host::apply_overlay;
 
 /// An installation with its pools rendered.
 pub(crate) struct Side {
-    pub inventory: Inventory,
+    pub inventory: LoadedManifests,
     pub pools: BTreeMap<String, Arc<Rendered>>,
 }
 
@@ -107,7 +109,7 @@ impl Preview {
             {
                 continue;
             }
-            let whole = |side: &Side, own: Option<(&String, &Part)>| {
+            let whole = |side: &Side, own: Option<(&String, &HostOverlay)>| {
                 with_any_part(
                     side.pools.get(own.map_or(&host.pool, |(pool, _)| pool))?,
                     own.map(|(_, part)| part),
@@ -152,15 +154,15 @@ impl Preview {
     }
 }
 
-pub(super) fn with_any_part(rendered: &Rendered, part: Option<&Part>) -> Option<Rendered> {
+pub(super) fn with_any_part(rendered: &Rendered, part: Option<&HostOverlay>) -> Option<Rendered> {
     part.map_or_else(
         || Some(rendered.clone()),
-        |part| with_part(rendered, part).ok(),
+        |part| apply_overlay(rendered, part).ok(),
     )
 }
 
 /// A machine is taken to have the name of its Host, and keeps it when that goes.
-pub(super) fn plan_of(comparison: &Comparison<'_>, conduct: &Conduct) -> Plan {
+pub(super) fn plan_of(comparison: &Comparison<'_>, conduct: &UpdatePolicy) -> Plan {
     let mut plan = comparison.plan(conduct);
     let has_host = comparison
         .revisions
@@ -173,7 +175,7 @@ pub(super) fn plan_of(comparison: &Comparison<'_>, conduct: &Conduct) -> Plan {
 }
 
 /// What the nodes pay during the rollout. Under the strategy `Never`, the reboot is no part of that.
-pub(super) fn disruption_of(plan: &Plan, conduct: &Conduct) -> Action {
+pub(super) fn disruption_of(plan: &Plan, conduct: &UpdatePolicy) -> Action {
     match conduct.strategy {
         Strategy::Never => plan.action_without_reboot(),
         Strategy::IfRequired => plan.action(),
@@ -181,11 +183,11 @@ pub(super) fn disruption_of(plan: &Plan, conduct: &Conduct) -> Action {
 }
 
 fn safeguards(
-    safety: &Safety,
+    safety: &RolloutGuards,
     action: Action,
     could_cut_off: bool,
 ) -> impl Iterator<Item = String> {
-    let is_on_default_trial = could_cut_off && !safety.is_guarded() && safety.requires_contact();
+    let is_on_default_trial = could_cut_off && !safety.has_checks() && safety.requires_contact();
     let checks = Vec::from_iter(safety.checks.iter().map(ToString::to_string)).join(", ");
     let sequel = if safety.on_failure == Some(OnFailure::Revert) {
         "takes the pool back"
@@ -204,7 +206,7 @@ fn safeguards(
         }),
         (!checks.is_empty()).then(|| format!("each node must pass its checks: {checks}")),
         safety
-            .is_guarded()
+            .has_checks()
             .then(|| format!("a node that fails goes back, and {sequel}")),
         is_on_default_trial.then(|| {
             format!(
@@ -224,7 +226,7 @@ impl Subject {
         name: &str,
         old: Option<&Rendered>,
         new: &Rendered,
-        conduct: &Conduct,
+        conduct: &UpdatePolicy,
         shows_contents: bool,
     ) -> Self {
         let from = old.map(|old| old.name.clone());

@@ -11,10 +11,12 @@ use super::preview::{Preview, Side, disruption_of, plan_of, with_any_part};
 use crate::api::pilotlight::host_part;
 use crate::api::{HOST_PART, oversize};
 use crate::document::FieldPath;
-use crate::k8s::reader::Reader;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
-use crate::model::{Action, Conduct, Diagnostics, Part, Pool, Rendered, split_revision};
+use crate::k8s::reader::ClusterReader;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::{
+    Action, Diagnostics, HostOverlay, Pool, Rendered, UpdatePolicy, split_revision,
+};
 use crate::plan::{Comparison, Plan};
 use crate::rollout::view::NodeView;
 use crate::rollout::{Node, Phase};
@@ -43,20 +45,20 @@ pub(crate) struct Visit {
 #[derive(Default)]
 struct Origins {
     rendered: HashMap<String, Arc<Rendered>>,
-    parts: HashMap<String, Part>,
+    parts: HashMap<String, HostOverlay>,
     plans: HashMap<(String, String), Plan>,
 }
 
 /// The files are taken as `kubectl apply` would take them. With `prunes`, the cluster's other configs go.
 pub(crate) async fn against(
-    reader: &Reader,
-    files: &[FileReading],
+    reader: &ClusterReader,
+    files: &[ParsedFile],
     prunes: bool,
     shows_contents: bool,
 ) -> Result<(Preview, Diagnostics)> {
     let stored = reader.inputs().await?;
     let dialect = reader.dialect;
-    let written = Vec::from_iter(files.iter().flat_map(FileReading::dialects));
+    let written = Vec::from_iter(files.iter().flat_map(ParsedFile::dialects));
     ensure!(
         written.is_empty() || written.contains(&dialect),
         "these manifests are not in the cluster's dialect; they need one that was installed with the other --api"
@@ -154,7 +156,7 @@ pub(crate) async fn against(
             extra.len()
         ));
     }
-    if files.iter().any(FileReading::needs_converting) {
+    if files.iter().any(ParsedFile::needs_converting) {
         notes.push(
             "kubectl cannot apply Butane or Ignition files; give it the output of `pilotlight convert`".to_owned(),
         );
@@ -275,7 +277,7 @@ fn starting_point(node: &Node) -> Option<&str> {
 }
 
 /// An apply leaves alone the fields that its file does not have.
-fn keep_what_was_patched(applied: &mut Inventory, stored: &Inventory) {
+fn keep_what_was_patched(applied: &mut LoadedManifests, stored: &LoadedManifests) {
     for pool in &mut applied.manifests.pools {
         let Some(before) = stored
             .manifests
@@ -301,8 +303,8 @@ impl Origins {
         &mut self,
         node: &Node,
         wanted: &Rendered,
-        part: Option<&Part>,
-        conduct: &Conduct,
+        part: Option<&HostOverlay>,
+        conduct: &UpdatePolicy,
     ) -> Option<Action> {
         let (name, own_part) = split_revision(starting_point(node)?);
         let old = self.rendered.get(name)?;

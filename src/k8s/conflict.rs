@@ -13,7 +13,7 @@ use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, Resource};
 use tokio::sync::watch;
 
-use super::kubernetes::{self, Mirror};
+use super::kubernetes::{self, Cache};
 use crate::api::Dialect;
 use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
 
@@ -22,7 +22,7 @@ const LEEWAY: SignedDuration = SignedDuration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Rival {
+pub(crate) enum OtherOperator {
     NotKnownYet,
     Absent,
     /// With a sentence that says who, and what to do.
@@ -37,7 +37,7 @@ enum Sighting {
 
 /// What one watch has shown, by namespace and name.
 struct Watched<T> {
-    mirror: Mirror<T>,
+    mirror: Cache<T>,
     is_forbidden: bool,
 }
 
@@ -50,7 +50,7 @@ struct Evidence {
     published: Option<Watched<String>>,
 }
 
-impl Rival {
+impl OtherOperator {
     /// The key of the ConfigMap in which the controller tells the agents.
     pub const KEY: &str = "message";
 
@@ -75,8 +75,8 @@ pub(crate) fn watch(
     client: &Client,
     dialect: Dialect,
     node: Option<&str>,
-) -> watch::Receiver<Rival> {
-    let (sender, receiver) = watch::channel(Rival::NotKnownYet);
+) -> watch::Receiver<OtherOperator> {
+    let (sender, receiver) = watch::channel(OtherOperator::NotKnownYet);
     let (lease, labels) = dialect.protocol().originals;
     let by_name = Config::default().fields(&format!("metadata.name={lease}"));
     let leases = kubernetes::watch_with_pauses(Api::all(client.clone()), by_name, RETRY);
@@ -138,7 +138,7 @@ impl Evidence {
                 published.take(*event, |map| {
                     map.data
                         .unwrap_or_default()
-                        .remove(Rival::KEY)
+                        .remove(OtherOperator::KEY)
                         .unwrap_or_default()
                 });
                 if has_listed && published.mirror.objects.is_empty() {
@@ -158,24 +158,26 @@ impl Evidence {
             .any(|ends| Timestamp::now() < *ends)
     }
 
-    fn verdict(&self, lease: &str) -> Rival {
+    fn verdict(&self, lease: &str) -> OtherOperator {
         if let Some(pod) = self.pods.mirror.objects.keys().next() {
-            return Rival::running(&format!("the pod {pod}"));
+            return OtherOperator::running(&format!("the pod {pod}"));
         }
         if self.is_lease_held() {
-            return Rival::running(&format!("the holder of the Lease {lease}"));
+            return OtherOperator::running(&format!("the holder of the Lease {lease}"));
         }
         let knows_pods = match &self.published {
             None => self.pods.has_answered(),
             Some(published) => match published.mirror.objects.values().next() {
-                Some(message) if !message.is_empty() => return Rival::Present(message.clone()),
+                Some(message) if !message.is_empty() => {
+                    return OtherOperator::Present(message.clone());
+                }
                 message => message.is_some() || published.is_forbidden,
             },
         };
         if knows_pods && self.leases.has_answered() {
-            Rival::Absent
+            OtherOperator::Absent
         } else {
-            Rival::NotKnownYet
+            OtherOperator::NotKnownYet
         }
     }
 }
@@ -183,7 +185,7 @@ impl Evidence {
 impl<T> Default for Watched<T> {
     fn default() -> Self {
         Self {
-            mirror: Mirror::default(),
+            mirror: Cache::default(),
             is_forbidden: false,
         }
     }
@@ -207,7 +209,7 @@ impl<T> Watched<T> {
     }
 
     fn has_answered(&self) -> bool {
-        self.mirror.is_filled || self.is_forbidden
+        self.mirror.has_synced || self.is_forbidden
     }
 }
 

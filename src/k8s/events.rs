@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::calls::Call;
-use crate::api::{Happening, Kind, Protocol};
+use crate::api::{EventKind, Kind, Protocol};
 use crate::k8s::FIELD_MANAGER;
 use crate::rollout::Node;
 
@@ -14,14 +14,14 @@ use crate::rollout::Node;
 const MAX_WAITING: usize = 2000;
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-pub(crate) struct Events {
+pub(crate) struct EventQueue {
     protocol: &'static Protocol,
     waiting: VecDeque<Call>,
     /// Makes names unique within a microsecond.
     serial: u16,
 }
 
-impl Events {
+impl EventQueue {
     pub fn new(protocol: &'static Protocol) -> Self {
         Self {
             protocol,
@@ -30,7 +30,7 @@ impl Events {
         }
     }
 
-    pub fn about_node(&mut self, node: &Node, happening: Happening, message: &str) {
+    pub fn about_node(&mut self, node: &Node, happening: EventKind, message: &str) {
         self.record(
             json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}),
             happening,
@@ -43,7 +43,7 @@ impl Events {
         kind: &Kind,
         name: &str,
         uid: Value,
-        happening: Happening,
+        happening: EventKind,
         message: &str,
     ) {
         self.record(
@@ -68,7 +68,7 @@ impl Events {
         self.waiting.push_front(call);
     }
 
-    fn record(&mut self, subject: Value, happening: Happening, message: &str) {
+    fn record(&mut self, subject: Value, happening: EventKind, message: &str) {
         if let Some((reason, is_warning)) = self.protocol.event(happening) {
             self.queue(subject, reason, is_warning, message);
         }

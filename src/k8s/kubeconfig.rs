@@ -7,7 +7,7 @@ use kube::Config;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
 
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 pub(crate) async fn load(
     path: Option<&Path>,
@@ -19,7 +19,7 @@ pub(crate) async fn load(
         KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
             anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory")
         }
-        KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), plain(&error)),
+        KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), io_error_text(&error)),
         // The parser's message would quote the file, credentials included.
         KubeconfigError::Parse(error) if let Some(place) = error.location() => {
             anyhow!("{name} is not a valid kubeconfig, at line {}", place.line())

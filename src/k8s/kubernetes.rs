@@ -18,9 +18,9 @@ use super::calls::Call;
 use super::{ApiError, TIMEOUT, kubeconfig, resource, send_optional};
 use crate::api::{Dialect, Kind, POLICY};
 use crate::install;
-use crate::manifests::file::FileReading;
+use crate::manifests::file::ParsedFile;
 use crate::model::is_object_name;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 
 /// Between attempts. It does not grow: a server that lags behind hands out old configs.
 pub(crate) const RETRY: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ const PAGE: Duration = Duration::from_secs(65);
 pub(crate) const DISCOVERY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Default, clap::Args)]
-pub(crate) struct Access {
+pub(crate) struct KubeArgs {
     /// The cluster's kubeconfig [default: $KUBECONFIG, else the cluster that this runs in, else ~/.kube/config]
     #[arg(
         long,
@@ -60,7 +60,7 @@ pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
         .ok_or("such a name has at most 63 lower-case letters, digits and `-`")
 }
 
-impl Access {
+impl KubeArgs {
     pub fn names_a_cluster(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some() || self.namespace.is_some()
     }
@@ -155,11 +155,11 @@ impl Access {
 }
 
 /// Its name and its spec. The items of a list may lack their type.
-pub(crate) fn read(kind: &Kind, object: &DynamicObject) -> FileReading {
+pub(crate) fn read(kind: &Kind, object: &DynamicObject) -> ParsedFile {
     let metadata = json!({"name": object.metadata.name});
     let spec = &object.data["spec"];
     let object = json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec});
-    FileReading::of_object(&object.to_string())
+    ParsedFile::from_object(&object)
 }
 
 pub(crate) async fn is_installed(client: &Client, kind: &Kind) -> Result<bool, ApiError> {
@@ -191,7 +191,7 @@ pub(crate) async fn dialect_now(client: &Client) -> Result<Result<Dialect, Strin
 
 /// Waits until the CRDs of one dialect are installed.
 pub(crate) async fn installed_dialect(client: &Client) -> Result<Dialect> {
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     loop {
         match dialect_now(client).await? {
             Ok(dialect) => return Ok(dialect),
@@ -278,23 +278,23 @@ pub(crate) fn watch_kind(
 }
 
 /// What a watch has shown, by name. It changes in one step when the watch lists again.
-pub(crate) struct Mirror<T> {
+pub(crate) struct Cache<T> {
     pub objects: std::collections::BTreeMap<String, T>,
     listing: std::collections::BTreeMap<String, T>,
-    pub is_filled: bool,
+    pub has_synced: bool,
 }
 
-impl<T> Default for Mirror<T> {
+impl<T> Default for Cache<T> {
     fn default() -> Self {
         Self {
             objects: [].into(),
             listing: [].into(),
-            is_filled: false,
+            has_synced: false,
         }
     }
 }
 
-impl<T> Mirror<T> {
+impl<T> Cache<T> {
     /// Keeps only what `reduce` takes from each object.
     pub fn apply<K: Resource>(&mut self, event: Event<K>, reduce: impl FnOnce(K) -> T) {
         let name = |object: &K| object.meta().name.clone().unwrap_or_default();
@@ -304,7 +304,7 @@ impl<T> Mirror<T> {
             Event::Init => self.listing.clear(),
             Event::InitApply(object) => _ = self.listing.insert(name(&object), reduce(object)),
             Event::InitDone => {
-                (self.objects, self.is_filled) = (std::mem::take(&mut self.listing), true)
+                (self.objects, self.has_synced) = (std::mem::take(&mut self.listing), true)
             }
         }
     }

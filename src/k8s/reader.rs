@@ -13,21 +13,21 @@ use crate::api::core::pod::{self, Budget};
 use crate::api::pilotlight::stored::LEASE;
 use crate::api::{Dialect, HOST, Kind, NodeObject, POLICY, Revisions, Sources};
 use crate::generate::cluster_info::CONFIG_MAPS;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Rendered, is_object_name};
 use crate::render::no_such_pool;
 use crate::rollout::Node;
-use crate::rollout::drain::{Obstacle, Treatment};
+use crate::rollout::drain::{DrainBlocker, PodAction};
 use crate::status::pools::with_pending_request;
 
 #[derive(Clone)]
-pub(crate) struct Reader {
+pub(crate) struct ClusterReader {
     pub client: Client,
     pub dialect: Dialect,
 }
 
-impl Reader {
+impl ClusterReader {
     pub async fn new(client: Client, chosen: Option<Dialect>) -> Result<Self> {
         let dialect = match chosen {
             Some(dialect) => dialect,
@@ -86,7 +86,7 @@ impl Reader {
     }
 
     /// All that the controller renders from, and the rules on what a change costs.
-    pub async fn inputs(&self) -> Result<Vec<FileReading>> {
+    pub async fn inputs(&self) -> Result<Vec<ParsedFile>> {
         let mut objects = Vec::new();
         for kind in
             self.dialect
@@ -102,15 +102,15 @@ impl Reader {
                     |object: &Value| is_pool || object["metadata"]["deletionTimestamp"].is_null();
                 let listed = self.list(kind).await?.into_iter().filter(counts);
                 let inputs = listed.filter(|object| !self.dialect.is_rendered_object(kind, object));
-                objects.extend(inputs.map(|object| FileReading::of_object(&object.to_string())));
+                objects.extend(inputs.map(|object| ParsedFile::from_object(&object)));
             }
         }
         Ok(objects)
     }
 
     /// With the bases of the pools that join, which need two more objects.
-    pub async fn inventory(&self, inputs: &[&FileReading]) -> Result<Inventory> {
-        let inventory = Inventory::of_cluster(inputs.iter().copied(), Some(self.dialect));
+    pub async fn inventory(&self, inputs: &[&ParsedFile]) -> Result<LoadedManifests> {
+        let inventory = LoadedManifests::from_cluster(inputs.iter().copied(), Some(self.dialect));
         let mut facts = Vec::new();
         let joins = inventory
             .manifests
@@ -121,12 +121,12 @@ impl Reader {
             let object = self
                 .get(format!("/api/v1/namespaces/{namespace}/configmaps/{name}"))
                 .await?;
-            facts.extend(object.map(|object| FileReading::of_object(&object.to_string())));
+            facts.extend(object.map(|object| ParsedFile::from_object(&object)));
         }
         Ok(inventory.with_bases(facts.iter()))
     }
 
-    pub async fn own_inventory(&self) -> Result<Inventory> {
+    pub async fn own_inventory(&self) -> Result<LoadedManifests> {
         self.inventory(&Vec::from_iter(&self.inputs().await?)).await
     }
 
@@ -190,7 +190,7 @@ impl Reader {
     }
 
     /// By node, the budgets that would refuse an eviction now.
-    pub async fn obstacles(&self) -> Result<BTreeMap<String, Vec<Obstacle>>> {
+    pub async fn obstacles(&self) -> Result<BTreeMap<String, Vec<DrainBlocker>>> {
         let resource =
             |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         let budgets = self
@@ -205,11 +205,11 @@ impl Reader {
         }
         by_namespace
             .retain(|_, budgets| budgets.len() > 1 || budgets.iter().any(|budget| budget.is_spent));
-        let mut all: BTreeMap<String, Vec<Obstacle>> = BTreeMap::new();
+        let mut all: BTreeMap<String, Vec<DrainBlocker>> = BTreeMap::new();
         for (namespace, budgets) in &by_namespace {
             for object in self.list_of(&resource("", "Pod"), Some(namespace)).await? {
                 let is_evicted =
-                    pod::read(&object).treatment(self.dialect.protocol().drain) == Treatment::Evict;
+                    pod::read(&object).treatment(self.dialect.protocol().drain) == PodAction::Evict;
                 let obstacle = pod::obstacle(&object, budgets).filter(|_| is_evicted);
                 if let Some((node, obstacle)) = object["spec"]["nodeName"].as_str().zip(obstacle) {
                     all.entry(node.to_owned()).or_default().push(obstacle);

@@ -15,7 +15,7 @@ const KEPT: usize = 1000;
 const MAX_BYTES: usize = 900_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Sighting {
+pub(crate) struct LastSeen {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     /// This and the next three are only for a machine that has no Host.
@@ -40,7 +40,7 @@ pub(crate) enum Step {
     Report,
 }
 
-impl Sighting {
+impl LastSeen {
     fn machine(&self) -> String {
         let identifier = || self.identifiers.first().map(Identifier::to_string);
         let nameless = || {
@@ -58,8 +58,8 @@ impl Sighting {
 }
 
 /// Each machine once, the latest first. `newer` is in the order of its arrival.
-pub(crate) fn merged(older: Vec<Sighting>, newer: &[Sighting]) -> Vec<Sighting> {
-    let mut all: Vec<Sighting> = newer.iter().rev().cloned().chain(older).collect();
+pub(crate) fn merged(older: Vec<LastSeen>, newer: &[LastSeen]) -> Vec<LastSeen> {
+    let mut all: Vec<LastSeen> = newer.iter().rev().cloned().chain(older).collect();
     all.sort_by_key(|sighting| std::cmp::Reverse(sighting.at));
     let mut seen = HashSet::new();
     let mut counts = [0, 0];
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_strangers_is_cut_to_the_latest_and_pushes_no_host_out() {
-        let seen = |number: i64| Sighting {
+        let seen = |number: i64| LastSeen {
             host: (number == 0).then(|| "worker-7".to_owned()),
             identifiers: vec![Identifier::Serial((number % 1500).to_string())],
             hostname: None,

@@ -14,7 +14,7 @@ const FIRST_BOOT_GRACE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Progress {
+pub(crate) struct HostState {
     pub install: Option<Install>,
     pub boot: Option<BootRequest>,
     pub running: Option<Running>,
@@ -172,7 +172,7 @@ fn next_id(last_id: Option<i64>, now: Timestamp) -> i64 {
         .max(last_id.map_or(0, |id| id.saturating_add(1)))
 }
 
-impl Progress {
+impl HostState {
     /// A request counts even if the Host has been edited since, because undoing the edit makes it due again.
     pub fn pending_request(&self, now: Timestamp) -> Option<PendingRequest> {
         if self
@@ -329,7 +329,7 @@ mod tests {
     #[test]
     fn an_install_request_and_its_token_end_in_time() {
         let start = Timestamp::UNIX_EPOCH;
-        let mut progress = Progress::default();
+        let mut progress = HostState::default();
         progress.arm(&[], "/dev/sda", true, start, start + HOUR);
         let armed = progress.install.clone().unwrap();
         assert_eq!(
@@ -356,7 +356,7 @@ mod tests {
 
     #[test]
     fn reports_do_not_extend_a_request_in_format_1() {
-        let mut progress: Progress =
+        let mut progress: HostState =
             serde_json::from_str(include_str!("../../tests/fixtures/host-state-1.json")).unwrap();
         let Install { id, since, .. } = progress.install.clone().unwrap();
         let report = InstallReport {
@@ -388,7 +388,7 @@ mod tests {
             .flat_map(|stored| STAGES.map(|reported| (stored, reported)))
         {
             for id in [0, 1] {
-                let mut progress = Progress::default();
+                let mut progress = HostState::default();
                 progress.arm(&[], "/dev/sda", false, now, now + HOUR);
                 progress.install.as_mut().unwrap().stage = stored;
                 let was_open = progress.install.as_ref().unwrap().is_open();

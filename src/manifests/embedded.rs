@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use crate::document::{MAX_FILE_BYTES, quoted};
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 /// `docs/reference.md` states it.
 const MAX_ENTRIES: usize = 10_000;
@@ -23,7 +23,7 @@ pub(crate) struct Local {
 pub(crate) fn unreadable(path: &Path, error: &std::io::Error) -> Fault {
     let name = quoted(&path.to_string_lossy());
     (
-        format!("{name} cannot be read: {}", plain(error)),
+        format!("{name} cannot be read: {}", io_error_text(error)),
         "a local path starts at this file's folder",
     )
 }

@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::raw_config::{self, Bare};
-use crate::api::meta::Read;
+use super::raw_config::{self, RawConfigFile};
+use crate::api::meta::Parsed;
 use crate::api::pilotlight::disruption::{self, MACHINE_CONFIGURATION};
 use crate::api::pilotlight::{host, policy};
 use crate::api::{Dialect, HOST, Kind, OWN_KINDS, POLICY, mcs_compat};
 use crate::butane;
 use crate::document::{self, Data, Node, nearest, quoted};
-use crate::generate::cluster_info::Fact;
-use crate::generate::{Generator, Memory, is_from_a_controller, read_generator};
-use crate::model::{Config, Diagnostic, Host, Place, Policy, Pool, Spelling};
+use crate::generate::cluster_info::ClusterInfo;
+use crate::generate::{GeneratedFrom, Generator, is_from_a_controller, read_generator};
+use crate::model::{Config, Diagnostic, Host, Location, Policy, Pool, SourceFormat};
 
 /// Kinds of OpenShift's group that are none of our business, although their names are like ours.
 const FOREIGN_KINDS: [&str; 2] = ["MachineOSConfig", "MachineConfigNode"];
@@ -25,12 +25,12 @@ const LACKING_KINDS: [&str; 5] = [
     "ImageContentSourcePolicy",
 ];
 
-pub(crate) struct FileReading {
+pub(crate) struct ParsedFile {
     pub path: Arc<Path>,
     pub(crate) objects: Vec<Object>,
     /// From the configs that we generated, which are no objects in their own right.
-    pub(crate) memories: Vec<Memory>,
-    pub(crate) facts: Vec<Fact>,
+    pub(crate) memories: Vec<GeneratedFrom>,
+    pub(crate) facts: Vec<ClusterInfo>,
     /// About the file itself; each object has its own.
     pub(crate) diagnostics: Vec<Diagnostic>,
     /// It holds at least one Kubernetes object, of whatever kind.
@@ -58,7 +58,7 @@ pub(crate) enum Body {
     Config(Arc<Config>),
     /// Another controller's output, which gives way to ours of the same name.
     Inherited(Arc<Config>),
-    Bare(Arc<Bare>),
+    Bare(Arc<RawConfigFile>),
     Pool(Arc<Pool>),
     Policy(Arc<Policy>),
     ClusterRules(Arc<Policy>),
@@ -66,7 +66,7 @@ pub(crate) enum Body {
     Host(Arc<Host>),
 }
 
-impl FileReading {
+impl ParsedFile {
     pub fn of(path: Arc<Path>, bytes: &[u8]) -> Self {
         let mut file = Self::new(path);
         let outcome = document::decode(bytes).and_then(|text| {
@@ -90,6 +90,10 @@ impl FileReading {
     }
 
     /// One object as the API server sends it. Its diagnostics name no file.
+    pub fn from_object(object: &serde_json::Value) -> Self {
+        Self::of_object(&object.to_string())
+    }
+
     pub fn of_object(json: &str) -> Self {
         Self::of(Path::new("").into(), json.as_bytes())
     }
@@ -180,7 +184,7 @@ impl FileReading {
     pub fn needs_converting(&self) -> bool {
         self.objects
             .iter()
-            .any(|object| object.origin().spelling != Spelling::Manifest)
+            .any(|object| object.origin().spelling != SourceFormat::Manifest)
     }
 
     /// The kind and name of each object that is not passed over in this dialect.
@@ -225,12 +229,12 @@ impl FileReading {
 
     fn fail(&mut self, line: Option<u32>, message: impl Into<String>, help: impl Into<String>) {
         self.diagnostics
-            .push(Diagnostic::error(message, help).at(Place::in_file(&self.path, line)));
+            .push(Diagnostic::error(message, help).at(Location::in_file(&self.path, line)));
     }
 
     fn warn(&mut self, line: Option<u32>, message: impl Into<String>, help: &str) {
         self.diagnostics
-            .push(Diagnostic::warning(message, help).at(Place::in_file(&self.path, line)));
+            .push(Diagnostic::warning(message, help).at(Location::in_file(&self.path, line)));
     }
 
     /// `implied` is the type that a list such as a MachineConfigList gives its items.
@@ -363,7 +367,7 @@ impl FileReading {
             self.controller_config = Some(node.to_value());
         }
         self.facts
-            .extend(Fact::of(name, node).filter(|_| api_version == "v1"));
+            .extend(ClusterInfo::of(name, node).filter(|_| api_version == "v1"));
         // A slip in the type would drop a config without a word, so a near miss is not taken for foreign.
         let group = api_version.split('/').next().unwrap_or_default();
         let near_group = nearest(group, kinds().map(|(_, kind)| kind.group));
@@ -472,7 +476,7 @@ impl FileReading {
         };
         if dialect.is_rendered(kind, node) {
         } else if kind.name == dialect.config_kind().name {
-            if let Some(memory) = Memory::of(node) {
+            if let Some(memory) = GeneratedFrom::of(node) {
                 return self.memories.push(memory);
             }
             let body = if is_from_a_controller(node) {
@@ -498,7 +502,7 @@ impl FileReading {
         Some(&self.path).filter(|path| !path.as_os_str().is_empty())
     }
 
-    fn add<T>(&mut self, dialect: Option<Dialect>, read: Read<T>, body: impl FnOnce(T) -> Body) {
+    fn add<T>(&mut self, dialect: Option<Dialect>, read: Parsed<T>, body: impl FnOnce(T) -> Body) {
         if read.is_identified {
             self.objects.push(Object {
                 dialect,

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::file::FileReading;
-use super::loaded::Inventory;
+use super::file::ParsedFile;
+use super::loaded::LoadedManifests;
 use crate::api::Dialect;
 use crate::document::MAX_FILE_BYTES;
 use crate::model::{Diagnostics, Manifests};
@@ -42,20 +42,20 @@ pub fn read_manifests<P: AsRef<Path>>(
 pub(crate) fn read_inventory<P: AsRef<Path>>(
     paths: impl IntoIterator<Item = P>,
     dialect: Option<Dialect>,
-) -> Inventory {
-    Inventory::of(read_all(paths).iter(), dialect)
+) -> LoadedManifests {
+    LoadedManifests::of(read_all(paths).iter(), dialect)
 }
 
-pub(crate) fn read_all<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Vec<FileReading> {
+pub(crate) fn read_all<P: AsRef<Path>>(paths: impl IntoIterator<Item = P>) -> Vec<ParsedFile> {
     let mut search = Search::default();
     paths
         .into_iter()
         .for_each(|path| search.given(path.as_ref()));
-    without_embedded(search.found.iter().map(Found::read).collect())
+    without_embedded(search.found.iter().map(ListedFile::read).collect())
 }
 
 /// A file that Butane embeds is contents for a machine, whatever it looks like.
-pub(crate) fn without_embedded<F: Borrow<FileReading>>(mut files: Vec<F>) -> Vec<F> {
+pub(crate) fn without_embedded<F: Borrow<ParsedFile>>(mut files: Vec<F>) -> Vec<F> {
     let embedding = files.iter().map(F::borrow);
     let others =
         embedding.flat_map(|file| file.embedded.iter().filter(|path| **path != *file.path));
@@ -68,7 +68,7 @@ pub(crate) fn without_embedded<F: Borrow<FileReading>>(mut files: Vec<F>) -> Vec
 pub(crate) fn stamp_of_all(paths: &[PathBuf]) -> u64 {
     let stamps: Vec<_> = paths
         .iter()
-        .map(|path| fs::metadata(path).ok().map(|it| Stamp::of(&it)))
+        .map(|path| fs::metadata(path).ok().map(|it| FileVersion::of(&it)))
         .collect();
     if paths.is_empty() {
         0
@@ -122,14 +122,14 @@ pub(crate) fn first_empty_directory(paths: &[PathBuf]) -> Option<&Path> {
 
 /// The files below some paths at one moment, for telling whether they have changed.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Survey {
-    files: Vec<Found>,
+pub(crate) struct DirListing {
+    files: Vec<ListedFile>,
     /// Of each path: which it is, and whether it holds any manifest.
-    given: Vec<(Option<Incarnation>, bool)>,
+    given: Vec<(Option<DirId>, bool)>,
     embedded: (Vec<PathBuf>, u64),
 }
 
-impl Survey {
+impl DirListing {
     /// `embedded` is what the last reading has shown.
     pub fn of(paths: &[PathBuf], embedded: &[PathBuf]) -> Self {
         let mut search = Search::default();
@@ -169,21 +169,21 @@ impl Survey {
 }
 
 /// What is below a directory, in the order of names.
-pub(crate) fn list(directory: &Path) -> Vec<Found> {
+pub(crate) fn list(directory: &Path) -> Vec<ListedFile> {
     let mut search = Search::default();
     search.directory(directory);
     search.found
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Found {
+pub(crate) struct ListedFile {
     pub path: Arc<Path>,
     pub state: State,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum State {
-    Readable(Stamp),
+    Readable(FileVersion),
     StandardInput,
     /// With the reason and the remedy, as below.
     Unreadable(String, &'static str),
@@ -192,7 +192,7 @@ pub(crate) enum State {
 
 /// Differs whenever the contents may. The change time is there because `cp -p` and rsync set the other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Stamp {
+pub(crate) struct FileVersion {
     pub identity: Identity,
     size: u64,
     modified: (i64, i64),
@@ -201,7 +201,7 @@ pub(crate) struct Stamp {
     pub embedded: u64,
 }
 
-impl Stamp {
+impl FileVersion {
     fn of(metadata: &Metadata) -> Self {
         Self {
             identity: identity(metadata),
@@ -217,9 +217,9 @@ impl Stamp {
 pub(crate) type Identity = (u64, u64);
 
 /// Tells a directory from the one that replaced it, which often gets the same inode.
-pub(crate) type Incarnation = (Identity, Option<SystemTime>);
+pub(crate) type DirId = (Identity, Option<SystemTime>);
 
-pub(crate) fn incarnation(path: &Path) -> Option<Incarnation> {
+pub(crate) fn incarnation(path: &Path) -> Option<DirId> {
     fs::metadata(path)
         .ok()
         .map(|metadata| (identity(&metadata), metadata.created().ok()))
@@ -229,24 +229,24 @@ pub(crate) fn identity(metadata: &Metadata) -> Identity {
     (metadata.dev(), metadata.ino())
 }
 
-impl Found {
-    pub fn read(&self) -> FileReading {
+impl ListedFile {
+    pub fn read(&self) -> ParsedFile {
         let path = self.path.clone();
         let bytes = match &self.state {
             State::Readable(stamp) if stamp.size > MAX_FILE_BYTES as u64 => {
-                return FileReading::too_large(path);
+                return ParsedFile::too_large(path);
             }
             State::Readable(stamp) => {
                 File::open(&path).and_then(|file| read_to_limit(file, stamp.size))
             }
             State::StandardInput => read_to_limit(io::stdin().lock(), 0),
-            State::Unreadable(message, help) => return FileReading::failed(path, message, help),
+            State::Unreadable(message, help) => return ParsedFile::failed(path, message, help),
             State::PassedOver(message, help) => {
-                return FileReading::passed_over(path, message, help);
+                return ParsedFile::passed_over(path, message, help);
             }
         };
         match bytes {
-            Ok(bytes) => FileReading::of(path, &bytes),
+            Ok(bytes) => ParsedFile::of(path, &bytes),
             Err(error) => Self {
                 path,
                 state: unreadable(&error),
@@ -272,7 +272,7 @@ fn unreadable(error: &io::Error) -> State {
     State::Unreadable(
         format!(
             "this path cannot be read: {}",
-            crate::sys::disk::plain(error)
+            crate::sys::disk::io_error_text(error)
         ),
         help,
     )
@@ -280,7 +280,7 @@ fn unreadable(error: &io::Error) -> State {
 
 #[derive(Default)]
 struct Search {
-    found: Vec<Found>,
+    found: Vec<ListedFile>,
     /// Links may lead to one file twice, or in a circle.
     seen: HashSet<(Identity, Option<OsString>)>,
     entries: usize,
@@ -377,7 +377,7 @@ impl Search {
     }
 
     fn file(&mut self, path: &Path, metadata: &Metadata) {
-        let stamp = Stamp::of(metadata);
+        let stamp = FileVersion::of(metadata);
         // These take their pool from their folder, so a link from another is how two pools share one.
         let is_bare = path.extension().is_some_and(|suffix| {
             ["bu", "ign"]
@@ -391,7 +391,7 @@ impl Search {
     }
 
     fn add(&mut self, path: &Path, state: State) {
-        self.found.push(Found {
+        self.found.push(ListedFile {
             path: path.into(),
             state,
         });

@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::file::{Body, FileReading, Object};
+use super::file::{Body, Object, ParsedFile};
 use super::hosts::Hosts;
 use crate::api::Dialect;
 use crate::api::core::bootstrap::Tokens;
 use crate::document::{FieldPath, nearest, quoted};
-use crate::generate::cluster_info::Fact;
-use crate::generate::{Generated, Generator, GeneratorOutcome, Product, generate, join};
+use crate::generate::cluster_info::ClusterInfo;
+use crate::generate::{Generated, GeneratedConfig, Generator, GeneratorOutcome, generate, join};
 use crate::model::{
-    Conduct, Config, Diagnostic, Diagnostics, Manifests, Origin, Pool, Rendered, Spelling,
+    Config, Diagnostic, Diagnostics, Manifests, Origin, Pool, Rendered, SourceFormat, UpdatePolicy,
 };
 use crate::render;
 
-pub(crate) struct Inventory {
+pub(crate) struct LoadedManifests {
     pub dialect: Dialect,
     /// With the broken objects too, since their labels tell which pools they concern.
     pub manifests: Manifests,
@@ -31,7 +31,7 @@ pub(crate) struct Inventory {
     /// They are among `manifests.configs` too.
     pub generated: Vec<Generated>,
     /// The same configs, with what each depends on.
-    pub products: Vec<Product>,
+    pub products: Vec<GeneratedConfig>,
     /// One for each object that generates configs. A fault in one breaks no pool.
     pub generators: Vec<GeneratorOutcome>,
     pub hosts: Hosts,
@@ -43,10 +43,10 @@ pub(crate) struct Inventory {
     pub(crate) controller_config: Option<serde_json::Value>,
 }
 
-impl Inventory {
+impl LoadedManifests {
     /// With no dialect given, the files must agree on one.
     pub fn of<'a>(
-        files: impl Iterator<Item = &'a FileReading> + Clone,
+        files: impl Iterator<Item = &'a ParsedFile> + Clone,
         chosen: Option<Dialect>,
     ) -> Self {
         Self::with_pools(
@@ -58,8 +58,8 @@ impl Inventory {
     }
 
     /// A cluster has only the pools that are stored in it. Their bases are left to whoever renders.
-    pub fn of_cluster<'a>(
-        files: impl Iterator<Item = &'a FileReading>,
+    pub fn from_cluster<'a>(
+        files: impl Iterator<Item = &'a ParsedFile>,
         chosen: Option<Dialect>,
     ) -> Self {
         Self::with_pools(&Vec::from_iter(files), chosen, |_| Vec::new())
@@ -67,7 +67,7 @@ impl Inventory {
 
     /// It takes a slice so that the program holds one copy of it, and not one for each kind of iterator.
     fn with_pools(
-        files: &[&FileReading],
+        files: &[&ParsedFile],
         chosen: Option<Dialect>,
         built_in_pools: fn(Dialect) -> Vec<Pool>,
     ) -> Self {
@@ -192,8 +192,8 @@ impl Inventory {
     }
 
     /// Adds what each policy's `join` generates. A pool is broken without it, and never merely smaller.
-    pub fn with_bases<'a>(mut self, files: impl Iterator<Item = &'a FileReading>) -> Self {
-        let facts: Vec<&Fact> = files.flat_map(|file| &file.facts).collect();
+    pub fn with_bases<'a>(mut self, files: impl Iterator<Item = &'a ParsedFile>) -> Self {
+        let facts: Vec<&ClusterInfo> = files.flat_map(|file| &file.facts).collect();
         let Manifests {
             policies,
             bases,
@@ -219,7 +219,7 @@ impl Inventory {
             }
         }
         let tokens = facts.iter().filter_map(|fact| {
-            if let Fact::Token(pool, it) = fact {
+            if let ClusterInfo::Token(pool, it) = fact {
                 Some((pool, it))
             } else {
                 None
@@ -248,13 +248,13 @@ impl Inventory {
     pub fn conduct_in_cluster<'a>(
         dialect: Dialect,
         pool: &str,
-        objects: impl Iterator<Item = &'a FileReading> + Clone,
-    ) -> Result<Conduct, String> {
-        let inventory = Self::of_cluster(objects.clone(), Some(dialect));
+        objects: impl Iterator<Item = &'a ParsedFile> + Clone,
+    ) -> Result<UpdatePolicy, String> {
+        let inventory = Self::from_cluster(objects.clone(), Some(dialect));
         let unreadable = || {
             objects
                 .filter(|object| object.mentions(pool))
-                .find_map(FileReading::fault)
+                .find_map(ParsedFile::fault)
         };
         match inventory
             .broken_pools
@@ -293,12 +293,12 @@ impl Inventory {
         })?;
         match self.hosts.broken.get(name) {
             Some(fault) => Err(fault.clone().into()),
-            None => render::host::with_part(&render::pool(manifests, &host.pool)?, &host.part),
+            None => render::host::apply_overlay(&render::pool(manifests, &host.pool)?, &host.part),
         }
     }
 
     /// The manifests without the broken configs, to look for further faults in the same run.
-    pub fn sound_part(&self) -> Manifests {
+    pub fn valid_only(&self) -> Manifests {
         let mut manifests = self.manifests.clone();
         manifests
             .configs
@@ -366,7 +366,7 @@ impl<'a> Named<'a, Config> {
         pools: &[Arc<Pool>],
         dialect: Dialect,
     ) -> Vec<Diagnostic> {
-        let is_butane = |origin: &Origin| origin.spelling == Spelling::Butane;
+        let is_butane = |origin: &Origin| origin.spelling == SourceFormat::Butane;
         objects.sort_by_key(|object| is_butane(object.origin()));
         let mut diagnostics = Vec::new();
         for object in objects {

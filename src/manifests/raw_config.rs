@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::api::meta::Read;
+use crate::api::meta::Parsed;
 use crate::api::openshift::{self, ROLE};
 use crate::api::{Dialect, lite};
 use crate::butane;
 use crate::document::{FieldPath, Node, Report};
 use crate::ignition::Entry;
-use crate::model::{Config, Diagnostic, Pool, Spelling, Strictness};
+use crate::model::{Config, Diagnostic, Pool, SourceFormat, Strictness};
 use crate::plan::fields;
 
 #[derive(Debug)]
-pub(crate) struct Bare {
+pub(crate) struct RawConfigFile {
     /// As a MachineConfig of OpenShift's dialect.
     pub config: Arc<Config>,
     /// Set if its role is only that of its folder.
@@ -21,19 +21,19 @@ pub(crate) struct Bare {
 }
 
 /// None for a document that is neither.
-pub(crate) fn spelling_of(node: &Node<'_>, file: &Path) -> Option<Spelling> {
+pub(crate) fn spelling_of(node: &Node<'_>, file: &Path) -> Option<SourceFormat> {
     let has_suffix = |suffix| {
         file.extension()
             .is_some_and(|own| own.eq_ignore_ascii_case(suffix))
     };
     match () {
-        () if butane::is_one(node) || has_suffix("bu") => Some(Spelling::Butane),
+        () if butane::is_one(node) || has_suffix("bu") => Some(SourceFormat::Butane),
         () if node
             .get("ignition")
             .is_some_and(|it| it.get("version").is_some())
             || has_suffix("ign") =>
         {
-            Some(Spelling::Ignition)
+            Some(SourceFormat::Ignition)
         }
         () => None,
     }
@@ -43,12 +43,12 @@ pub(crate) fn spelling_of(node: &Node<'_>, file: &Path) -> Option<Spelling> {
 pub(crate) fn read(
     node: &Node<'_>,
     file: &Arc<Path>,
-    spelling: Spelling,
-) -> (Read<Bare>, Vec<PathBuf>) {
+    spelling: SourceFormat,
+) -> (Parsed<RawConfigFile>, Vec<PathBuf>) {
     let mut report = Report::default();
     let line = node.line;
     let (spec, embedded) = match spelling {
-        Spelling::Butane => {
+        SourceFormat::Butane => {
             let translation = butane::translate(node, file.parent().unwrap_or(file), &mut report);
             (translation.spec, translation.embedded)
         }
@@ -77,11 +77,11 @@ pub(crate) fn read(
     });
 
     let manifest = Node::map(line, [("metadata", metadata), ("spec", spec)]);
-    let Read {
+    let Parsed {
         mut object,
         mut diagnostics,
         is_identified,
-    } = openshift::read_config(&manifest, Some(file), Strictness::Ours);
+    } = openshift::read_config(&manifest, Some(file), Strictness::Strict);
     for place in diagnostics
         .iter_mut()
         .flat_map(|diagnostic| &mut diagnostic.places)
@@ -100,11 +100,11 @@ pub(crate) fn read(
         report
             .findings
             .into_iter()
-            .map(|it| object.origin.diagnose(it, None, Strictness::Ours)),
+            .map(|it| object.origin.diagnose(it, None, Strictness::Strict)),
     );
     (
-        Read {
-            object: Bare {
+        Parsed {
+            object: RawConfigFile {
                 config: Arc::new(object),
                 folder,
             },
@@ -145,7 +145,7 @@ fn names(file: &Path) -> (String, String) {
     (folder, name.trim_matches('.').to_owned())
 }
 
-impl Bare {
+impl RawConfigFile {
     /// As a config of the installation, with what its dialect cannot hold.
     pub fn among(&self, pools: &[Arc<Pool>], dialect: Dialect) -> (Arc<Config>, Vec<Diagnostic>) {
         let (mut config, faults) = match dialect {
@@ -174,7 +174,7 @@ impl Bare {
     }
 
     pub fn is_the_same_as(&self, other: &Config) -> bool {
-        other.origin.spelling != Spelling::Manifest
+        other.origin.spelling != SourceFormat::Manifest
             && (&other.labels, &other.content) == (&self.config.labels, &self.config.content)
     }
 

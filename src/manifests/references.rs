@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use super::loaded::Inventory;
+use super::loaded::LoadedManifests;
 use crate::document::{FieldPath, nearest, quoted};
 use crate::model::{
-    Access, Config, Diagnostic, Diagnostics, PoolContents, Spelling, inherited_pools,
+    Access, Config, Diagnostic, Diagnostics, PoolContents, SourceFormat, inherited_pools,
 };
 
-impl Inventory {
+impl LoadedManifests {
     /// Adds the findings as warnings. This is for a cluster, where objects arrive in any order, and for
     /// manifests that may be only a part of an installation.
     pub fn warn_of_unselected(self) -> Self {
@@ -176,7 +176,7 @@ impl Inventory {
             Some(role) if !pool_names.contains(role) => {
                 format!("declare a MachineConfigPool that selects {}", quoted(role))
             }
-            None if config.origin.spelling != Spelling::Manifest => {
+            None if config.origin.spelling != SourceFormat::Manifest => {
                 "move the file into a folder that is named for its pool, such as worker/".to_owned()
             }
             _ => format!(

@@ -14,11 +14,11 @@ pub struct Diagnostic {
     pub(crate) message: String,
     pub(crate) help: String,
     /// The first is where the fault is; the others take part in it.
-    pub(crate) places: Vec<Place>,
+    pub(crate) places: Vec<Location>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub file: Option<Arc<Path>>,
     pub line: Option<u32>,
     pub kind: &'static str,
@@ -52,7 +52,7 @@ impl Diagnostic {
         }
     }
 
-    pub(crate) fn at(mut self, place: Place) -> Self {
+    pub(crate) fn at(mut self, place: Location) -> Self {
         self.places.push(place);
         self
     }
@@ -93,7 +93,7 @@ impl Diagnostic {
     }
 }
 
-impl Place {
+impl Location {
     pub fn in_file(file: &Arc<Path>, line: Option<u32>) -> Self {
         Self {
             file: Some(file.clone()),
@@ -103,7 +103,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let file = self
             .file
@@ -135,7 +135,7 @@ impl fmt::Display for Place {
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if f.alternate() {
-            let places: Vec<String> = self.places.iter().map(Place::to_string).collect();
+            let places: Vec<String> = self.places.iter().map(Location::to_string).collect();
             let colon = if places.is_empty() { "" } else { ": " };
             return write!(
                 f,

@@ -22,12 +22,12 @@ pub(crate) struct Host {
     /// Over its pool's.
     pub boot: Option<Box<Boot>>,
     pub registration: Registration,
-    pub part: Part,
+    pub part: HostOverlay,
 }
 
 /// What a Host changes on its machine: the hostname, kernel arguments and config.
 #[derive(Debug, Clone)]
-pub(crate) struct Part {
+pub(crate) struct HostOverlay {
     /// `<host>-<hash>`.
     pub name: String,
     pub config: Arc<Config>,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Action, Conduct, Config, Content, Diagnostic, Diagnostics, Policy, Pool, Rule, Safety,
-    Strategy, Timings,
+    Action, Config, Content, Diagnostic, Diagnostics, Policy, Pool, RolloutGuards, Rule, Strategy,
+    Timings, UpdatePolicy,
 };
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
@@ -18,13 +18,13 @@ pub struct Manifests {
     pub(crate) bases: BTreeMap<String, Arc<Config>>,
     /// On what a change costs, for every pool.
     pub(crate) cluster_rules: Vec<Rule>,
-    pub(crate) rules: Rules,
+    pub(crate) rules: DialectRules,
     pub(crate) diagnostics: Diagnostics,
 }
 
 /// What rendering and planning need to know of a dialect.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Rules {
+pub(crate) struct DialectRules {
     pub overlap: Overlap,
     /// A SHA-256 of the content, in hex.
     pub hash: fn(&Content) -> String,
@@ -69,14 +69,14 @@ impl Manifests {
             .map_or(pool.timings, |policy| pool.timings.or(policy.timings))
     }
 
-    pub(crate) fn safety(&self, pool: &str) -> Safety {
+    pub(crate) fn safety(&self, pool: &str) -> RolloutGuards {
         self.policy(pool)
             .map(|policy| policy.safety.clone())
             .unwrap_or_default()
     }
 
     /// Neither the pool nor its policy has to exist.
-    pub(crate) fn conduct(&self, pool: &str) -> Conduct {
+    pub(crate) fn conduct(&self, pool: &str) -> UpdatePolicy {
         let policy = self.policy(pool).cloned().unwrap_or_default();
         let own = self
             .pools()
@@ -84,7 +84,7 @@ impl Manifests {
             .map(|pool| pool.rebooting)
             .unwrap_or_default();
         let (strategy, interval) = self.rules.rebooting;
-        Conduct {
+        UpdatePolicy {
             safety: policy.safety,
             drift: policy.drift,
             rules: policy.rules,

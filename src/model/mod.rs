@@ -19,16 +19,16 @@ mod update_policy;
 pub(crate) use self::access::{Access, PoolContents, inherited_pools};
 pub use self::config::Config;
 pub(crate) use self::content::{Content, KernelType, Os, UnitState};
-pub(crate) use self::diagnostic::Place;
+pub(crate) use self::diagnostic::Location;
 pub use self::diagnostic::{Diagnostic, Diagnostics};
 pub(crate) use self::host::{
-    HOST_RECORD_PATH, HOSTNAME_PATH, Host, MAX_HOSTNAME_BYTES, Part, Registration,
+    HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration,
     host_of_revision, revision_name, split_revision,
 };
 pub(crate) use self::identifier::Identifier;
 pub use self::manifests::Manifests;
-pub(crate) use self::manifests::{Overlap, Rules};
-pub(crate) use self::origin::{Origin, Spelling, Strictness, is_object_name};
+pub(crate) use self::manifests::{DialectRules, Overlap};
+pub(crate) use self::origin::{Origin, SourceFormat, Strictness, is_object_name};
 pub(crate) use self::policy::{
     AGENT_PATH, AgentMode, Boot, Join, Policy, Provisioning, Runtime, Timings,
 };
@@ -36,10 +36,10 @@ pub(crate) use self::pool::Budget;
 pub use self::pool::Pool;
 pub use self::rendered::{Provenance, Rendered};
 pub(crate) use self::rendered::{RECORD_PATH, Source, Stored};
-pub(crate) use self::safety::{Check, OnFailure, Safety, Window};
+pub(crate) use self::safety::{Check, OnFailure, RolloutGuards, Window};
 pub(crate) use self::selector::{Labels, Requirement, Selector};
 #[doc(hidden)]
 pub use self::update_policy::Action;
 pub(crate) use self::update_policy::{
-    Conduct, Drift, Job, Rebooting, Rule, Strategy, Subject, Verb,
+    Drift, RebootSettings, Rule, RuleTarget, Strategy, UnitJob, UnitOp, UpdatePolicy,
 };

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Diagnostic, Place};
-use crate::document::{FieldPath, Finding, Level, Outline, snake_case};
+use super::{Diagnostic, Location};
+use crate::document::{FieldPath, Finding, Level, LineMap, snake_case};
 use crate::ignition::Entry;
 
 #[derive(Debug, Clone, Default)]
@@ -13,20 +13,20 @@ pub(crate) struct Origin {
     pub file: Option<Arc<Path>>,
     pub kind: &'static str,
     pub name: String,
-    pub outline: Outline,
-    pub spelling: Spelling,
+    pub outline: LineMap,
+    pub spelling: SourceFormat,
 }
 
 /// What a config was written as. Its fields are kept as those of a manifest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Spelling {
+pub(crate) enum SourceFormat {
     #[default]
     Manifest,
     Ignition,
     Butane,
 }
 
-impl Spelling {
+impl SourceFormat {
     /// A manifest's field as the file has it.
     pub fn of(self, field: &str) -> String {
         let inner = field
@@ -46,14 +46,14 @@ impl Spelling {
 /// Whose rules decide that a config is refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Strictness {
-    Ours,
+    Strict,
     /// Ours only warn. This is for configs that a controller has already rendered.
-    Ignitions,
+    Upstream,
 }
 
 impl Origin {
-    pub fn place(&self, field: &FieldPath) -> Place {
-        Place {
+    pub fn place(&self, field: &FieldPath) -> Location {
+        Location {
             file: self.file.clone(),
             line: self.file.as_ref().map(|_| self.outline.line_of(&field.0)),
             kind: self.kind,
@@ -73,7 +73,7 @@ impl Origin {
         place.line = finding.line.or(place.line);
         place.entry = entry.map(|entry| entry.to_string());
         let is_error = finding.level == Level::Error
-            || (finding.level, strictness) == (Level::Strict, Strictness::Ours);
+            || (finding.level, strictness) == (Level::Strict, Strictness::Strict);
         let places = [place]
             .into_iter()
             .chain(finding.other.map(|other| self.place(&other)))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Access, Drift, Origin, Rebooting, Registration, Rule, Safety};
+use super::{Access, Drift, Origin, RebootSettings, Registration, RolloutGuards, Rule};
 
 /// Where `agent` puts this program. Every CoreOS can write there, and SELinux lets systemd run it.
 pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
@@ -14,10 +14,10 @@ pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
 pub(crate) struct Policy {
     pub origin: Origin,
     pub timings: Timings,
-    pub safety: Safety,
+    pub safety: RolloutGuards,
     pub drift: Drift,
     pub rules: Vec<Rule>,
-    pub rebooting: Rebooting,
+    pub rebooting: RebootSettings,
     /// None if the policy does not say.
     pub access: Option<Access>,
     pub provisioning: Arc<Provisioning>,

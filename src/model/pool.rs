@@ -1,6 +1,6 @@
 //! One MachineConfigPool.
 
-use super::{Config, Labels, Origin, Rebooting, Selector, Timings};
+use super::{Config, Labels, Origin, RebootSettings, Selector, Timings};
 
 /// A MachineConfigPool of either dialect: machines that share a rendered config.
 #[derive(Debug, Clone)]
@@ -15,7 +15,7 @@ pub struct Pool {
     pub(crate) budget: Budget,
     /// Those that the pool itself sets.
     pub(crate) timings: Timings,
-    pub(crate) rebooting: Rebooting,
+    pub(crate) rebooting: RebootSettings,
 }
 
 /// How many of a pool's nodes may be out at once.

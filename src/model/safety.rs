@@ -24,7 +24,7 @@ const DAYS: [&str; 7] = [
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Safety {
+pub(crate) struct RolloutGuards {
     pub checks: Vec<Check>,
     pub trial_seconds: Option<u32>,
     pub canary: Option<Canary>,
@@ -66,11 +66,11 @@ pub(crate) struct Window {
     pub time_zone: Option<String>,
 }
 
-impl Safety {
+impl RolloutGuards {
     /// Whether every update is on trial, and a failed one stops the pool.
     ///
     /// In any other pool, only an update that could cut a node off is on trial, and only for contact.
-    pub fn is_guarded(&self) -> bool {
+    pub fn has_checks(&self) -> bool {
         let sets_a_trial = self.trial_seconds.is_some_and(|seconds| seconds > 0);
         !self.checks.is_empty()
             || sets_a_trial
@@ -177,9 +177,9 @@ mod tests {
             time_zone: Some("Europe/Berlin".into()),
         };
         let zone = window.zone().unwrap();
-        let safety = Safety {
+        let safety = RolloutGuards {
             windows: vec![window],
-            ..Safety::default()
+            ..RolloutGuards::default()
         };
         Some(
             safety
@@ -207,7 +207,10 @@ mod tests {
                 "{now}"
             );
         }
-        assert_eq!(Safety::default().closed_until(Timestamp::UNIX_EPOCH), None);
+        assert_eq!(
+            RolloutGuards::default().closed_until(Timestamp::UNIX_EPOCH),
+            None
+        );
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Safety;
+use super::RolloutGuards;
 
 /// What it takes for a change to have its effect, from the cheapest up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ impl fmt::Display for Action {
 /// The pool's own settings, its policy's and its dialect's, taken together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Conduct {
+pub(crate) struct UpdatePolicy {
     pub drift: Drift,
     /// The policy's, where the first match wins.
     pub rules: Vec<Rule>,
@@ -43,7 +43,7 @@ pub(crate) struct Conduct {
     pub otherwise: Action,
     pub strategy: Strategy,
     pub min_interval_seconds: u32,
-    pub safety: Safety,
+    pub safety: RolloutGuards,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,21 +64,21 @@ pub(crate) enum Strategy {
 /// Each is taken from the pool, else from its policy, else from the dialect.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Rebooting {
+pub(crate) struct RebootSettings {
     pub strategy: Option<Strategy>,
     pub min_interval_seconds: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rule {
-    pub subject: Subject,
+    pub subject: RuleTarget,
     pub action: Action,
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<UnitJob>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Subject {
+pub(crate) enum RuleTarget {
     /// A pattern for a path, or for a directory above it.
     Path(String),
     /// A pattern for a unit's name.
@@ -87,15 +87,15 @@ pub(crate) enum Subject {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Job {
-    pub verb: Verb,
+pub(crate) struct UnitJob {
+    pub verb: UnitOp,
     /// A unit, or the program to run. In a rule it is empty for the unit that changed.
     pub name: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Verb {
+pub(crate) enum UnitOp {
     DaemonReload,
     Start,
     Stop,
@@ -107,8 +107,8 @@ pub(crate) enum Verb {
     Run,
 }
 
-impl Job {
-    pub fn new(verb: Verb, name: &str) -> Self {
+impl UnitJob {
+    pub fn new(verb: UnitOp, name: &str) -> Self {
         Self {
             verb,
             name: name.to_owned(),
@@ -116,18 +116,18 @@ impl Job {
     }
 }
 
-impl fmt::Display for Job {
+impl fmt::Display for UnitJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
         match self.verb {
-            Verb::DaemonReload => write!(f, "reload systemd's units"),
-            Verb::Start => write!(f, "start {name}"),
-            Verb::Stop => write!(f, "stop {name}"),
-            Verb::Reload => write!(f, "reload {name}"),
-            Verb::Restart => write!(f, "restart {name}"),
-            Verb::TryReload => write!(f, "reload {name} if it runs"),
-            Verb::TryRestart => write!(f, "restart {name} if it runs"),
-            Verb::Run => write!(f, "run {name}"),
+            UnitOp::DaemonReload => write!(f, "reload systemd's units"),
+            UnitOp::Start => write!(f, "start {name}"),
+            UnitOp::Stop => write!(f, "stop {name}"),
+            UnitOp::Reload => write!(f, "reload {name}"),
+            UnitOp::Restart => write!(f, "restart {name}"),
+            UnitOp::TryReload => write!(f, "reload {name} if it runs"),
+            UnitOp::TryRestart => write!(f, "restart {name} if it runs"),
+            UnitOp::Run => write!(f, "run {name}"),
         }
     }
 }

@@ -5,16 +5,16 @@ use std::sync::LazyLock;
 
 use toml::{Table, Value};
 
-use super::Pricing;
+use super::DisruptionRules;
 use super::difference::text_at;
 use crate::model::Action::{self, Reload, Restart};
-use crate::model::Verb::{self, Run, TryReload, TryRestart};
-use crate::model::{AGENT_PATH, Job, Rule, Subject};
+use crate::model::UnitOp::{self, Run, TryReload, TryRestart};
+use crate::model::{AGENT_PATH, Rule, RuleTarget, UnitJob};
 
 const REGISTRIES: &str = "/etc/containers/registries.conf";
 const SYSCTL: [&str; 2] = ["/etc/sysctl.conf", "/etc/sysctl.d"];
 /// The runtimes read the trusted CAs once, at their start.
-const RUNTIMES: [(Verb, &str); 2] = [
+const RUNTIMES: [(UnitOp, &str); 2] = [
     (TryRestart, "crio.service"),
     (TryRestart, "containerd.service"),
 ];
@@ -22,7 +22,7 @@ const RUNTIMES: [(Verb, &str); 2] = [
 type Row = (
     &'static [&'static str],
     Action,
-    &'static [(Verb, &'static str)],
+    &'static [(UnitOp, &'static str)],
 );
 
 pub(super) const GREETINGS: &[&str] = &[
@@ -73,7 +73,7 @@ const PATHS: [Row; 14] = [
     (
         &SYSCTL,
         Restart,
-        &[(Verb::Restart, "systemd-sysctl.service")],
+        &[(UnitOp::Restart, "systemd-sysctl.service")],
     ),
     (
         &["/etc/systemd/journald.conf", "/etc/systemd/journald.conf.d"],
@@ -112,17 +112,17 @@ const PATHS: [Row; 14] = [
 pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let of_paths = PATHS.iter().flat_map(|(paths, action, jobs)| {
         paths.iter().map(|path| Rule {
-            subject: Subject::Path((*path).to_owned()),
+            subject: RuleTarget::Path((*path).to_owned()),
             action: *action,
             jobs: jobs
                 .iter()
-                .map(|(verb, name)| Job::new(*verb, name))
+                .map(|(verb, name)| UnitJob::new(*verb, name))
                 .collect(),
         })
     });
     of_paths
         .chain([Rule {
-            subject: Subject::Accounts,
+            subject: RuleTarget::Accounts,
             action: Action::None,
             jobs: Vec::new(),
         }])
@@ -130,8 +130,11 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
 });
 
 /// An edit for which the path's rule is not enough.
-pub(super) fn exception(path: &str, pricing: Pricing<'_>) -> Option<(Action, &'static str)> {
-    let Pricing {
+pub(super) fn exception(
+    path: &str,
+    pricing: DisruptionRules<'_>,
+) -> Option<(Action, &'static str)> {
+    let DisruptionRules {
         old,
         new,
         conduct,

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Foundation;
+use super::ImmutableSettings;
 use crate::ignition::Entry;
 use crate::model::{KernelType, Rendered, UnitState};
 
@@ -25,8 +25,8 @@ pub(crate) struct Revision {
 }
 
 #[derive(Default)]
-pub(crate) struct Declared {
-    pub paths: BTreeMap<String, Declaration>,
+pub(crate) struct DesiredState {
+    pub paths: BTreeMap<String, PathSpec>,
     pub units: BTreeMap<String, Unit>,
     /// By the unit's name and their own.
     pub dropins: BTreeMap<(String, String), Digest>,
@@ -34,7 +34,7 @@ pub(crate) struct Declared {
     pub users: Vec<User>,
     pub groups: Vec<Group>,
     pub system: System,
-    pub foundation: Foundation,
+    pub foundation: ImmutableSettings,
     /// The other configs that Ignition fetches and merges.
     pub references: Value,
     pub(super) asks_for_reboot: bool,
@@ -42,7 +42,7 @@ pub(crate) struct Declared {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Declaration {
+pub(crate) enum PathSpec {
     /// With no contents, the machine's own are kept.
     File {
         contents: Option<Part>,
@@ -189,22 +189,22 @@ impl Revision {
         }
     }
 
-    pub fn declared(&self) -> Result<Declared, String> {
+    pub fn declared(&self) -> Result<DesiredState, String> {
         let mut system: System = self.read("")?;
         let early: Vec<String> = self.read("/config/kernelArguments/shouldExist")?;
         system.ignitions_arguments = early.len();
         system.kernel_arguments.splice(..0, early);
         system.unwanted_arguments = self.read("/config/kernelArguments/shouldNotExist")?;
-        let mut declared = Declared {
+        let mut declared = DesiredState {
             paths: self.paths()?,
             users: self.read("/config/passwd/users")?,
             groups: self.read("/config/passwd/groups")?,
             system,
-            foundation: Foundation::of_canonical(&self.content),
+            foundation: ImmutableSettings::of_canonical(&self.content),
             references: self.read("/config/ignition/config")?,
             asks_for_reboot: self.read("/rebootRequired")?,
             flagged: self.flagged.clone(),
-            ..Declared::default()
+            ..DesiredState::default()
         };
         let states: BTreeMap<String, UnitState> = self.read("/unitStates")?;
         for UnitItem {
@@ -227,7 +227,7 @@ impl Revision {
         Ok(declared)
     }
 
-    fn paths(&self) -> Result<BTreeMap<String, Declaration>, String> {
+    fn paths(&self) -> Result<BTreeMap<String, PathSpec>, String> {
         let items = |list: &str| self.read::<Vec<PathItem>>(&format!("/config/storage/{list}"));
         let mut paths = BTreeMap::new();
         for PathItem {
@@ -248,7 +248,7 @@ impl Revision {
             };
             paths.insert(
                 path,
-                Declaration::File {
+                PathSpec::File {
                     contents,
                     append,
                     access,
@@ -267,7 +267,7 @@ impl Revision {
             } else {
                 access
             };
-            paths.insert(path, Declaration::Directory { access, overwrite });
+            paths.insert(path, PathSpec::Directory { access, overwrite });
         }
         for PathItem {
             path,
@@ -279,7 +279,7 @@ impl Revision {
         {
             paths.insert(
                 path,
-                Declaration::Link {
+                PathSpec::Link {
                     target,
                     is_hard: hard,
                     access: access.or_roots(0o777),
@@ -289,7 +289,7 @@ impl Revision {
         paths.extend(
             self.read::<Vec<String>>("/absent")?
                 .into_iter()
-                .map(|path| (path, Declaration::Absent)),
+                .map(|path| (path, PathSpec::Absent)),
         );
         Ok(paths)
     }
@@ -328,7 +328,7 @@ impl Access {
     }
 }
 
-impl Declared {
+impl DesiredState {
     /// Whether the entry's config says that changing it needs a reboot.
     pub(super) fn flags(&self, entry: &Entry) -> bool {
         match &self.flagged {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Edit;
-use super::declared::{Declaration, Declared, Part, System};
+use super::declared::{DesiredState, Part, PathSpec, System};
 use crate::ignition::Entry;
 
 /// The contents that have this SHA-256, where they are at hand.
 pub(crate) type Contents<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 
-pub(super) fn edits(old: &Declared, new: &Declared) -> Vec<(Entry, Edit)> {
+pub(super) fn edits(old: &DesiredState, new: &DesiredState) -> Vec<(Entry, Edit)> {
     let mut all = Vec::new();
     all.extend(compare(&old.paths, &new.paths, |path| {
         Entry::Path(path.to_string())
@@ -89,8 +89,8 @@ fn compare<K: Ord, V: PartialEq>(
 }
 
 /// All that a config puts into the file at a path, if that is known.
-pub(super) fn text_at(config: &Declared, path: &str, contents: Contents<'_>) -> Option<String> {
-    let Declaration::File {
+pub(super) fn text_at(config: &DesiredState, path: &str, contents: Contents<'_>) -> Option<String> {
+    let PathSpec::File {
         contents: first,
         append,
         ..

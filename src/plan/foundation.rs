@@ -9,7 +9,7 @@ use crate::model::{Content, Rendered};
 
 /// Each entry with its field and its value.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Foundation(BTreeMap<Entry, (String, Value)>);
+pub(crate) struct ImmutableSettings(BTreeMap<Entry, (String, Value)>);
 
 /// A list below `storage`, the key of its items, and their kind.
 type Storage = (&'static str, &'static str, fn(String) -> Entry);
@@ -21,7 +21,7 @@ const STORAGE: [Storage; 4] = [
     ("luks", "name", Entry::Luks),
 ];
 
-impl Foundation {
+impl ImmutableSettings {
     pub fn of(content: &Content) -> Self {
         Self::of_canonical(&content.canonical())
     }

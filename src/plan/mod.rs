@@ -30,11 +30,11 @@ use std::collections::HashMap;
 
 pub(crate) use self::built_in::caveat;
 use self::declared::Revision;
-pub(crate) use self::foundation::Foundation;
-pub(crate) use self::rules::{Pricing, unit_of};
+pub(crate) use self::foundation::ImmutableSettings;
+pub(crate) use self::rules::{DisruptionRules, unit_of};
 use crate::ignition::Entry;
 pub use crate::model::Action;
-use crate::model::{Conduct, Job, Manifests, Rendered};
+use crate::model::{Manifests, Rendered, UnitJob, UpdatePolicy};
 
 /// The changes between two rendered configs, and what they cost.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct Change {
     pub(crate) entry: Entry,
     pub(crate) edit: Edit,
     pub(crate) action: Action,
-    pub(crate) jobs: Vec<Job>,
+    pub(crate) jobs: Vec<UnitJob>,
     pub(crate) reason: String,
 }
 
@@ -96,12 +96,12 @@ impl<'a> Comparison<'a> {
         self.contents.get_or_init(all).get(sha256).cloned()
     }
 
-    pub fn plan(&self, conduct: &Conduct) -> Plan {
+    pub fn plan(&self, conduct: &UpdatePolicy) -> Plan {
         let contents = |sha256: &str| self.contents(sha256);
         match self.revisions.each_ref().map(Revision::declared) {
             [Ok(before), Ok(after)] => Plan {
                 refusal: before.foundation.refusal_of(self.rendered[1]),
-                ..Pricing {
+                ..DisruptionRules {
                     old: Some(&before),
                     new: &after,
                     conduct,

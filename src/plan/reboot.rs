@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Conduct, Strategy};
+use crate::model::{Strategy, UpdatePolicy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -14,7 +14,7 @@ pub(crate) enum Verdict {
 
 /// `last` is the last reboot that an agent made.
 pub(crate) fn verdict(
-    conduct: &Conduct,
+    conduct: &UpdatePolicy,
     last: Option<Timestamp>,
     is_forced: bool,
     now: Timestamp,
@@ -39,13 +39,13 @@ mod tests {
     #[test]
     fn strategy_and_interval_hold_a_reboot_unless_it_is_forced() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let spaced = Conduct {
+        let spaced = UpdatePolicy {
             min_interval_seconds: 100,
-            ..Conduct::default()
+            ..UpdatePolicy::default()
         };
-        let never = Conduct {
+        let never = UpdatePolicy {
             strategy: Strategy::Never,
-            ..Conduct::default()
+            ..UpdatePolicy::default()
         };
         for (conduct, last, is_forced, expected) in [
             (&spaced, None, false, Verdict::Now),

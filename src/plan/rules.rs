@@ -3,24 +3,24 @@
 
 use glob::{MatchOptions, Pattern};
 
-use super::declared::{Declared, Unit};
+use super::declared::{DesiredState, Unit};
 use super::difference::{self, Contents};
 use super::{Change, Edit, Plan, built_in};
 use crate::ignition::{Entry, UNIT_DIRECTORY};
-use crate::model::{Action, Conduct, Job, Rule, Subject, UnitState, Verb};
+use crate::model::{Action, Rule, RuleTarget, UnitJob, UnitOp, UnitState, UpdatePolicy};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Pricing<'a> {
+pub(crate) struct DisruptionRules<'a> {
     /// None for a machine that has run no config.
-    pub old: Option<&'a Declared>,
-    pub new: &'a Declared,
-    pub conduct: &'a Conduct,
+    pub old: Option<&'a DesiredState>,
+    pub new: &'a DesiredState,
+    pub conduct: &'a UpdatePolicy,
     pub contents: Contents<'a>,
 }
 
-impl Pricing<'_> {
+impl DisruptionRules<'_> {
     pub fn plan(self) -> Plan {
-        let nothing = Declared::default();
+        let nothing = DesiredState::default();
         let edits = difference::edits(self.old.unwrap_or(&nothing), self.new);
         let mut changes: Vec<Change> = edits
             .into_iter()
@@ -73,17 +73,17 @@ impl Pricing<'_> {
     }
 
     /// What the rules say, with no regard to a config's own word.
-    pub fn by_rule(self, entry: &Entry, edit: Edit) -> (Action, Vec<Job>, String) {
+    pub fn by_rule(self, entry: &Entry, edit: Edit) -> (Action, Vec<UnitJob>, String) {
         let path = path_of(entry);
         let unit = unit_of(entry);
         let covers = |rule: &&Rule| match &rule.subject {
-            Subject::Path(pattern) => path
+            RuleTarget::Path(pattern) => path
                 .as_deref()
                 .is_some_and(|path| covers_path(pattern, path)),
-            Subject::Unit(pattern) => {
+            RuleTarget::Unit(pattern) => {
                 unit.is_some_and(|unit| pattern == unit || matches(pattern, unit))
             }
-            Subject::Accounts => matches!(entry, Entry::User(_) | Entry::Group(_)),
+            RuleTarget::Accounts => matches!(entry, Entry::User(_) | Entry::Group(_)),
         };
         let longest = || {
             let cluster = self
@@ -130,20 +130,20 @@ impl Pricing<'_> {
     }
 
     /// A unit that would not run after a reboot is stopped, and not restarted.
-    fn job_for(self, job: &Job, entry: &Entry, edit: Edit) -> Option<Job> {
-        if matches!(job.verb, Verb::DaemonReload | Verb::Run) {
+    fn job_for(self, job: &UnitJob, entry: &Entry, edit: Edit) -> Option<UnitJob> {
+        if matches!(job.verb, UnitOp::DaemonReload | UnitOp::Run) {
             return Some(job.clone());
         }
         let name = Some(job.name.as_str())
             .filter(|name| !name.is_empty())
             .or(unit_of(entry))?;
-        let unit = |config: Option<&Declared>| {
+        let unit = |config: Option<&DesiredState>| {
             config
                 .and_then(|it| it.units.get(name).cloned())
                 .unwrap_or_default()
         };
         let (old, new): (Unit, Unit) = (unit(self.old), unit(Some(self.new)));
-        let has_file = |config: &Declared| {
+        let has_file = |config: &DesiredState| {
             unit(Some(config)).contents.is_some()
                 || config
                     .paths
@@ -154,14 +154,14 @@ impl Pricing<'_> {
         let is_disabled = new.enabled == Some(false) && old.enabled != Some(false);
         let verb = match job.verb {
             _ if new.mask == Some(true) || is_disabled || new.state == Some(UnitState::Stopped) => {
-                Verb::Stop
+                UnitOp::Stop
             }
-            Verb::Restart if is_leaving || new.enabled == Some(false) => Verb::TryRestart,
-            Verb::Reload if is_leaving || new.enabled == Some(false) => Verb::TryReload,
+            UnitOp::Restart if is_leaving || new.enabled == Some(false) => UnitOp::TryRestart,
+            UnitOp::Reload if is_leaving || new.enabled == Some(false) => UnitOp::TryReload,
             verb => verb,
         };
         // systemctl takes no job for a template, but takes a pattern for its instances that are loaded.
-        Some(Job::new(verb, &name.replace("@.", "@*.")))
+        Some(UnitJob::new(verb, &name.replace("@.", "@*.")))
     }
 
     /// As in MCO Lite, a unit's `state` is acted on with every revision.
@@ -173,8 +173,8 @@ impl Pricing<'_> {
             .filter_map(|(name, unit)| Some((name, unit.state?)))
         {
             let (verb, action) = match state {
-                UnitState::Restarted => (Verb::Restart, Action::Restart),
-                UnitState::Reloaded => (Verb::Reload, Action::Reload),
+                UnitState::Restarted => (UnitOp::Restart, Action::Restart),
+                UnitState::Reloaded => (UnitOp::Reload, Action::Reload),
                 UnitState::Started | UnitState::Stopped => continue,
             };
             let entry = Entry::Unit(name.clone());
@@ -195,7 +195,7 @@ impl Pricing<'_> {
                     changes.len() - 1
                 });
             let change = &mut changes[index];
-            change.jobs.push(Job::new(verb, name));
+            change.jobs.push(UnitJob::new(verb, name));
             if change.action < action {
                 change.action = action;
                 change.reason = "its `state` asks for that with every revision".to_owned();
@@ -204,7 +204,7 @@ impl Pricing<'_> {
         changes.sort_by(|a, b| a.entry.cmp(&b.entry));
     }
 
-    fn refusal(self, old: &Declared) -> Option<String> {
+    fn refusal(self, old: &DesiredState) -> Option<String> {
         let references = (old.references != self.new.references).then(|| {
             "the config changes spec.config.ignition.config, which only Ignition follows; \
              put those configs' entries into MachineConfigs"
@@ -216,7 +216,7 @@ impl Pricing<'_> {
     }
 }
 
-impl Subject {
+impl RuleTarget {
     fn name(&self) -> &str {
         match self {
             Self::Path(pattern) | Self::Unit(pattern) => pattern,

@@ -10,10 +10,13 @@ use super::combine;
 use super::provenance::Setters;
 use crate::document::FieldPath;
 use crate::ignition::{self, Slot};
-use crate::model::{Content, Diagnostics, Part, Rendered, revision_name};
+use crate::model::{Content, Diagnostics, HostOverlay, Rendered, revision_name};
 
 /// The whole result, for one machine.
-pub(crate) fn with_part(rendered: &Rendered, part: &Part) -> Result<Rendered, Diagnostics> {
+pub(crate) fn apply_overlay(
+    rendered: &Rendered,
+    part: &HostOverlay,
+) -> Result<Rendered, Diagnostics> {
     let content = merged(rendered.content.clone(), part);
     check(&content, part)?;
     let name = revision_name(&rendered.name, Some(&part.name));
@@ -27,14 +30,14 @@ pub(crate) fn with_part(rendered: &Rendered, part: &Part) -> Result<Rendered, Di
 }
 
 /// `content` may be an excerpt.
-pub(crate) fn merged(mut content: Content, part: &Part) -> Content {
+pub(crate) fn merged(mut content: Content, part: &HostOverlay) -> Content {
     for (path, _) in part.config.content.ignition.occupied() {
         content.absent.remove(&*path);
     }
     combine::last(content, &part.config)
 }
 
-fn check(merged: &Content, part: &Part) -> Result<(), Diagnostics> {
+fn check(merged: &Content, part: &HostOverlay) -> Result<(), Diagnostics> {
     let found = Setters::of(std::slice::from_ref(&part.config)).check(merged);
     let placed = found
         .errors()
@@ -49,14 +52,14 @@ fn check(merged: &Content, part: &Part) -> Result<(), Diagnostics> {
 }
 
 /// Finds a rendered config's files and units by path.
-pub(crate) struct Excerpts {
+pub(crate) struct PathIndex {
     rendered: Arc<Rendered>,
     slots: BTreeMap<String, Vec<Slot>>,
     /// All else in the config.
     rest: Content,
 }
 
-impl Excerpts {
+impl PathIndex {
     pub fn of(rendered: Arc<Rendered>) -> Self {
         let mut slots: BTreeMap<String, Vec<Slot>> = BTreeMap::new();
         for (path, slot) in rendered.ignition().occupied() {
@@ -108,7 +111,7 @@ impl Excerpts {
     }
 
     /// Whether the part and the pool's config add up to a valid one.
-    pub fn check(&self, part: &Part) -> Result<(), Diagnostics> {
+    pub fn check(&self, part: &HostOverlay) -> Result<(), Diagnostics> {
         check(
             &merged(self.with(&self.near(&part.config.content.ignition)), part),
             part,

@@ -14,7 +14,7 @@ use crate::document::{nearest, quoted};
 use crate::ignition::schema::Unit;
 use crate::ignition::{Entry, canonical_json, sha256};
 use crate::model::{
-    Config, Content, Diagnostic, Diagnostics, Manifests, Pool, Rendered, Rules, Source, base,
+    Config, Content, Diagnostic, Diagnostics, DialectRules, Manifests, Pool, Rendered, Source, base,
 };
 
 /// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
@@ -36,7 +36,7 @@ pub fn all(manifests: &Manifests) -> Result<Rendered, Diagnostics> {
 pub(crate) fn configs(
     pool: &str,
     configs: &[Arc<Config>],
-    rules: &Rules,
+    rules: &DialectRules,
 ) -> Result<Rendered, Diagnostics> {
     let content = combine::contents(configs.iter().map(Arc::as_ref), rules.overlap);
     let setters = Setters::of(configs);
@@ -98,7 +98,10 @@ pub(crate) fn remove_base(rendered: &mut Rendered) {
 }
 
 /// What configs add up to, unchecked.
-pub(crate) fn merged<'a>(configs: impl Iterator<Item = &'a Config>, rules: &Rules) -> Content {
+pub(crate) fn merged<'a>(
+    configs: impl Iterator<Item = &'a Config>,
+    rules: &DialectRules,
+) -> Content {
     combine::contents(configs, rules.overlap)
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::document::{FieldPath, Finding, Level, Report, Step};
 use crate::ignition::{self, Entry, Stage};
 use crate::model::{
-    Config, Content, Diagnostic, Diagnostics, HOST_RECORD_PATH, KernelType, Place, Provenance,
+    Config, Content, Diagnostic, Diagnostics, HOST_RECORD_PATH, KernelType, Location, Provenance,
     RECORD_PATH,
 };
 
@@ -70,7 +70,7 @@ impl<'a> Setters<'a> {
             .into_iter()
             .flatten();
         let entries = fields.filter_map(|field| merged.split_at_entry(&field.0));
-        let places: Vec<Place> = entries
+        let places: Vec<Location> = entries
             .flat_map(|(entry, rest)| self.places(&entry, rest))
             .collect();
         let is_error = finding.level != Level::Warning;
@@ -124,7 +124,7 @@ impl<'a> Setters<'a> {
     }
 
     /// The last setter first. Positions in an inner list may differ from the result's, so the path stops before them.
-    fn places(&self, entry: &Entry, rest: &[Step]) -> Vec<Place> {
+    fn places(&self, entry: &Entry, rest: &[Step]) -> Vec<Location> {
         let keys = rest
             .iter()
             .take_while(|step| matches!(step, Step::Key(_)))
@@ -136,7 +136,7 @@ impl<'a> Setters<'a> {
             .flatten()
             .rev()
             .take(MAX_PLACES);
-        let place = |(config, field): &(&Config, &FieldPath)| Place {
+        let place = |(config, field): &(&Config, &FieldPath)| Location {
             entry: Some(entry.to_string()),
             ..config.origin.place(&field.join(&rest[..keys]))
         };

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::fleet::{Fleet, Goal, Member, Place, Rosters};
+use super::fleet::{Fleet, Member, Membership, PoolTarget, Rosters};
 use super::node::Node;
 use super::node_index::{Roster, Standing};
 use super::step::{Change, Step};
-use super::verdict::Pace;
+use super::verdict::RolloutPhase;
 
 /// How long a node with no sign of an agent may keep a slot that another node is waiting for.
 pub(super) const OFFER: SignedDuration = SignedDuration::from_secs(10);
@@ -18,7 +18,7 @@ impl Fleet {
     pub fn decide(&self, now: Timestamp, room: usize, capacity: usize) -> Vec<Change> {
         let mut changes = Vec::new();
         for (pool, (goal, rosters)) in &self.pools {
-            if goal.target.is_some() && !goal.is_paused && goal.pace != Pace::Halted {
+            if goal.target.is_some() && !goal.is_paused && goal.pace != RolloutPhase::Halted {
                 self.admit(pool, goal, rosters, now, room, &mut changes);
             }
         }
@@ -59,7 +59,7 @@ impl Fleet {
         let spending = self.pending.iter().filter(|(name, pending)| {
             let is_here = self
                 .place(name)
-                .is_some_and(|place| matches!(place, Place::In(its) if its == pool));
+                .is_some_and(|place| matches!(place, Membership::In(its) if its == pool));
             pending
                 .spends
                 .as_ref()
@@ -81,7 +81,7 @@ impl Fleet {
     fn admit(
         &self,
         pool: &str,
-        goal: &Goal,
+        goal: &PoolTarget,
         rosters: &Rosters,
         now: Timestamp,
         room: usize,
@@ -101,7 +101,7 @@ impl Fleet {
         let mut resting = drifted - spending_drifted;
         let budget = goal.budget.of(roster.counts.all);
         let mut places = match goal.pace {
-            Pace::Canary { nodes, .. } => {
+            RolloutPhase::Canary { nodes, .. } => {
                 nodes.saturating_sub(roster.counts.reached + spending.len())
             }
             _ => usize::MAX,
@@ -118,7 +118,7 @@ impl Fleet {
         });
 
         // With no canary, a node that holds a slot follows a newer target by itself.
-        let overtaken = (goal.pace != Pace::Open).then_some(Standing::Updating);
+        let overtaken = (goal.pace != RolloutPhase::Open).then_some(Standing::Updating);
         let asking = goal.closed_until.is_none().then_some(Standing::Asking);
         let queue = overtaken
             .into_iter()
@@ -189,7 +189,7 @@ impl Fleet {
     fn lapsed_offer(
         &self,
         pool: &str,
-        goal: &Goal,
+        goal: &PoolTarget,
         rosters: &Rosters,
         now: Timestamp,
     ) -> Option<Change> {

@@ -20,13 +20,13 @@ pub(crate) struct Pod {
 
 /// Where the dialects differ.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Manner {
+pub(crate) struct DrainOptions {
     pub evicts_finished: bool,
     pub spared_namespace: Option<&'static str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Treatment {
+pub(crate) enum PodAction {
     Leave,
     Evict,
     /// It is shutting down, and a reboot would cut that short.
@@ -34,7 +34,7 @@ pub(crate) enum Treatment {
 }
 
 impl Pod {
-    pub fn treatment(&self, manner: Manner) -> Treatment {
+    pub fn treatment(&self, manner: DrainOptions) -> PodAction {
         let is_spared = self.is_mirror
             || self.is_controller
             || manner.spared_namespace == Some(&self.namespace);
@@ -44,9 +44,9 @@ impl Pod {
             self.is_of_daemon_set
         };
         match (is_spared || stays, self.is_terminating) {
-            (true, _) => Treatment::Leave,
-            (false, true) => Treatment::Await,
-            (false, false) => Treatment::Evict,
+            (true, _) => PodAction::Leave,
+            (false, true) => PodAction::Await,
+            (false, false) => PodAction::Evict,
         }
     }
 }
@@ -59,9 +59,9 @@ impl fmt::Display for Pod {
 
 /// The pods that each family had on the node when the drain first saw it there.
 #[derive(Default)]
-pub(crate) struct Residents(HashMap<String, Vec<String>>);
+pub(crate) struct InitialPods(HashMap<String, Vec<String>>);
 
-impl Residents {
+impl InitialPods {
     /// One that comes back to a cordoned node tolerates that or is pinned there, and would come back for ever.
     pub fn without_replacements(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
         let new = Vec::from_iter(pods.iter().filter(|pod| !self.0.contains_key(&pod.family)));
@@ -80,12 +80,12 @@ impl Residents {
 pub(crate) struct Progress {
     pub is_done: bool,
     pub failed_attempts: u32,
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<DrainBlocker>,
 }
 
 /// The gravest first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Obstacle {
+pub(crate) enum DrainBlocker {
     Budget {
         pod: String,
         namespace: String,
@@ -107,7 +107,7 @@ pub(crate) enum Obstacle {
 }
 
 /// Follows "the drain of node N".
-impl fmt::Display for Obstacle {
+impl fmt::Display for DrainBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Budget {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::fleet::Fleet;
-use super::record::Record;
+use super::record::RolloutState;
 
 impl Fleet {
     /// Each rendered config that nodes of the pool run, with the number of those nodes.
@@ -19,7 +19,7 @@ impl Fleet {
     }
 }
 
-impl Record {
+impl RolloutState {
     /// The revision that new machines get while the target is in doubt, and that `Revert` goes back to.
     pub fn last_good(&self) -> Option<&str> {
         self.proven.as_deref().or(self.fallback.as_deref())
@@ -77,10 +77,10 @@ impl Record {
 mod tests {
     use super::*;
     use crate::rollout::tests::at;
-    use crate::rollout::verdict::Evidence;
+    use crate::rollout::verdict::Health;
 
-    fn fallback_after(steps: &[(&str, &[(&str, usize)])]) -> Record {
-        let mut record = Record::default();
+    fn fallback_after(steps: &[(&str, &[(&str, usize)])]) -> RolloutState {
+        let mut record = RolloutState::default();
         for (target, running) in steps {
             record.note_target(target, at(0));
             record.note_fallback(target, running.iter().copied());
@@ -119,9 +119,9 @@ mod tests {
         let mut record = fallback_after(&[("a", &[("a", 3)]), ("b", &[("a", 1), ("b", 2)])]);
         record.judge(
             "b",
-            &Evidence {
+            &Health {
                 blame: Some(Default::default()),
-                ..Evidence::default()
+                ..Health::default()
             },
             &safety,
             at(1),

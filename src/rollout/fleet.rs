@@ -6,12 +6,12 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::drain::Progress;
-use super::node::{Node, Request, Wish};
+use super::node::{HostTarget, Node, Request};
 use super::node_index::{Roster, Tally, Turn};
-use super::record::Record;
+use super::record::RolloutState;
 use super::step::{self, Change, Step};
-use super::verdict::Pace;
-use crate::model::{Budget, Pool, Safety, Selector, Timings, split_revision};
+use super::verdict::RolloutPhase;
+use crate::model::{Budget, Pool, RolloutGuards, Selector, Timings, split_revision};
 
 const RETRY: SignedDuration = SignedDuration::from_secs(2);
 /// The API server gives a request up after a minute, so one that got no answer cannot land later than this.
@@ -19,7 +19,7 @@ const DOUBT: SignedDuration = SignedDuration::from_secs(90);
 
 /// A pool, as far as its rollout goes.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Goal {
+pub(crate) struct PoolTarget {
     pub nodes: Selector,
     pub rank: u8,
     pub target: Option<String>,
@@ -27,7 +27,7 @@ pub(crate) struct Goal {
     pub budget: Budget,
     pub apply_timeout: Option<SignedDuration>,
     pub drain_timeout: SignedDuration,
-    pub pace: Pace,
+    pub pace: RolloutPhase,
     /// No drain starts before this.
     pub closed_until: Option<Timestamp>,
     pub is_zone_by_zone: bool,
@@ -42,7 +42,7 @@ pub(crate) struct Settings {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum Membership {
     In(String),
     /// Pools of equal rank match it, so it is left alone.
     Contested(Vec<String>),
@@ -52,7 +52,7 @@ pub(crate) enum Place {
 #[derive(Debug)]
 pub(super) struct Member {
     pub node: Node,
-    pub place: Place,
+    pub place: Membership,
     pub drain: Option<Drain>,
     turn: Arc<Turn>,
     step: Option<Step>,
@@ -96,7 +96,7 @@ pub(super) struct Rosters {
 #[derive(Debug, Default)]
 pub(crate) struct Fleet {
     pub(super) settings: Settings,
-    pub(super) pools: BTreeMap<String, (Goal, Rosters)>,
+    pub(super) pools: BTreeMap<String, (PoolTarget, Rosters)>,
     pub(super) members: HashMap<String, Member>,
     pub(super) chores: BTreeSet<(Step, Arc<Turn>)>,
     pub(super) pending: BTreeMap<String, Pending>,
@@ -105,12 +105,12 @@ pub(crate) struct Fleet {
     draining: BTreeMap<String, u64>,
     in_use: Tally,
     /// By the name of a node, whether it exists or not.
-    wishes: HashMap<String, Wish>,
+    wishes: HashMap<String, HostTarget>,
     /// The nodes that have not been seen since a new list began. Any version of these is believed.
     awaiting_list: HashSet<String>,
 }
 
-impl Goal {
+impl PoolTarget {
     /// `timings` have the dialect's defaults. A pool whose budget or selector may be misread is stopped.
     pub fn of(pool: &Pool, timings: Timings, target: Option<String>, is_stopped: bool) -> Self {
         let duration = |seconds: u32| SignedDuration::from_secs(seconds.into());
@@ -122,18 +122,18 @@ impl Goal {
             budget: pool.budget,
             apply_timeout: timings.apply_timeout_seconds.map(duration),
             drain_timeout: duration(timings.drain_timeout_seconds.unwrap_or_default()),
-            pace: Pace::Open,
+            pace: RolloutPhase::Open,
             closed_until: None,
             is_zone_by_zone: false,
         }
     }
 
-    pub fn under(self, safety: &Safety, record: &Record, now: Timestamp) -> Self {
+    pub fn under(self, safety: &RolloutGuards, record: &RolloutState, now: Timestamp) -> Self {
         Self {
             pace: self
                 .target
                 .as_deref()
-                .map_or(Pace::Open, |target| record.pace(target, safety)),
+                .map_or(RolloutPhase::Open, |target| record.pace(target, safety)),
             closed_until: safety.closed_until(now),
             is_zone_by_zone: safety.one_zone_at_a_time,
             ..self
@@ -166,7 +166,7 @@ impl Fleet {
         }
     }
 
-    pub fn set_goals(&mut self, goals: BTreeMap<String, Goal>) {
+    pub fn set_goals(&mut self, goals: BTreeMap<String, PoolTarget>) {
         if !self
             .pools
             .iter()
@@ -181,7 +181,7 @@ impl Fleet {
         }
     }
 
-    pub fn set_wishes(&mut self, wishes: HashMap<String, Wish>) {
+    pub fn set_wishes(&mut self, wishes: HashMap<String, HostTarget>) {
         let before = std::mem::replace(&mut self.wishes, wishes);
         let differs = |name: &&String| before.get(*name) != self.wishes.get(*name);
         let changed: BTreeSet<String> = before
@@ -312,17 +312,17 @@ impl Fleet {
             .map_or(0, |drain| drain.progress.failed_attempts)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = (&Node, &Place)> {
+    pub fn nodes(&self) -> impl Iterator<Item = (&Node, &Membership)> {
         self.members
             .values()
             .map(|member| (&member.node, &member.place))
     }
 
-    pub fn place(&self, name: &str) -> Option<&Place> {
+    pub fn place(&self, name: &str) -> Option<&Membership> {
         self.members.get(name).map(|member| &member.place)
     }
 
-    pub fn goals(&self) -> impl Iterator<Item = (&String, &Goal)> {
+    pub fn goals(&self) -> impl Iterator<Item = (&String, &PoolTarget)> {
         self.pools.iter().map(|(name, (goal, _))| (name, goal))
     }
 
@@ -337,14 +337,16 @@ impl Fleet {
         self.in_use.0.contains_key(name)
     }
 
-    pub(super) fn goal_of(&self, place: &Place) -> Option<(&str, &Goal)> {
-        let Place::In(pool) = place else { return None };
+    pub(super) fn goal_of(&self, place: &Membership) -> Option<(&str, &PoolTarget)> {
+        let Membership::In(pool) = place else {
+            return None;
+        };
         self.pools
             .get_key_value(pool)
             .map(|(name, (goal, _))| (name.as_str(), goal))
     }
 
-    fn place_for(&self, node: &Node) -> Place {
+    fn place_for(&self, node: &Node) -> Membership {
         let matching: Vec<_> = self
             .goals()
             .filter(|(_, goal)| goal.nodes.matches(&node.labels))
@@ -362,9 +364,9 @@ impl Fleet {
             .map(|(name, _)| (*name).clone())
             .collect();
         match matching.iter().max_by_key(|(_, goal)| goal.rank) {
-            None => Place::Nowhere,
-            Some((name, _)) if rivals.is_empty() => Place::In((*name).clone()),
-            Some(_) => Place::Contested(rivals),
+            None => Membership::Nowhere,
+            Some((name, _)) if rivals.is_empty() => Membership::In((*name).clone()),
+            Some(_) => Membership::Contested(rivals),
         }
     }
 
@@ -386,8 +388,8 @@ impl Fleet {
     fn put_among(&mut self, mut node: Node, drain: Option<Drain>, is_alone: bool) {
         let place = self.place_for(&node);
         node.wish = match self.wishes.get(&node.name) {
-            Some(Wish::Part { pool, .. }) if !matches!(&place, Place::In(its) if its == pool) => {
-                Wish::Held("its Host is in another pool")
+            Some(HostTarget::Overlay { pool, .. }) if !matches!(&place, Membership::In(its) if its == pool) => {
+                HostTarget::Blocked("its Host is in another pool")
             }
             wish => wish.cloned().unwrap_or_default(),
         };
@@ -399,13 +401,13 @@ impl Fleet {
             earlier_retries: node.orders.drain_retries,
             progress: Progress::default(),
         };
-        let drain = (is_draining && !is_alone && !matches!(place, Place::Contested(_)))
+        let drain = (is_draining && !is_alone && !matches!(place, Membership::Contested(_)))
             .then(|| drain.unwrap_or_else(fresh));
         let turn = Arc::new(Turn::of(
             &node,
             self.settings.own_node.as_ref() == Some(&node.name),
         ));
-        let has_left = place == Place::Nowhere
+        let has_left = place == Membership::Nowhere
             && node
                 .orders
                 .pool
@@ -459,9 +461,9 @@ impl Fleet {
         visit: fn(&mut Roster, &Node, &Arc<Turn>, Option<&str>),
     ) {
         let (pools, is_contested) = match &member.place {
-            Place::In(pool) => (std::slice::from_ref(pool), false),
-            Place::Contested(pools) => (pools.as_slice(), true),
-            Place::Nowhere => return,
+            Membership::In(pool) => (std::slice::from_ref(pool), false),
+            Membership::Contested(pools) => (pools.as_slice(), true),
+            Membership::Nowhere => return,
         };
         for pool in pools {
             if let Some((goal, Rosters { members, contested })) = self.pools.get_mut(pool) {

@@ -23,10 +23,12 @@ mod tests;
 mod verdict;
 pub(crate) mod view;
 
-pub(crate) use self::fleet::{Fleet, Goal, Outcome, Place, Settings};
-pub(crate) use self::node::{Agent, DRAIN, Hold, Node, Orders, Phase, UNCORDON, Wish};
+pub(crate) use self::fleet::{Fleet, Membership, Outcome, PoolTarget, Settings};
+pub(crate) use self::node::{
+    Agent, DRAIN, Desired, HostTarget, Node, Phase, ScaleDownLock, UNCORDON,
+};
 pub(crate) use self::node_index::{Counts, ZONE};
-pub(crate) use self::record::Record;
+pub(crate) use self::record::RolloutState;
 pub(crate) use self::step::{Change, Step};
 pub(crate) use self::summary::Summary;
-pub(crate) use self::verdict::Pace;
+pub(crate) use self::verdict::RolloutPhase;

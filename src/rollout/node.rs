@@ -32,20 +32,20 @@ pub(crate) struct Node {
     /// Its system comes with an updater that reboots by itself.
     pub has_zincati: bool,
     /// The fleet fills this in.
-    pub wish: Wish,
+    pub wish: HostTarget,
     pub agent: Agent,
-    pub orders: Orders,
+    pub orders: Desired,
 }
 
 /// What a node should run besides its pool's target.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) enum Wish {
+pub(crate) enum HostTarget {
     #[default]
     Nothing,
     /// That of its Host, which is for this pool.
-    Part { pool: String, name: String },
+    Overlay { pool: String, name: String },
     /// That cannot be told, for this reason. The node gets no order, which might take its Host's part away.
-    Held(&'static str),
+    Blocked(&'static str),
     /// A reboot would do harm, for this reason. The node is held, and its requests for a drain are not answered.
     MustNotReboot(&'static str),
 }
@@ -80,7 +80,7 @@ pub(crate) enum Phase {
 
 /// What the controller has written.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Orders {
+pub(crate) struct Desired {
     pub desired: Option<String>,
     /// The pool that gave the order, where the dialect records it.
     pub pool: Option<String>,
@@ -92,7 +92,7 @@ pub(crate) struct Orders {
     pub cordoned: bool,
     pub drain_since: Option<Timestamp>,
     pub drain_retries: u32,
-    pub hold: Option<Hold>,
+    pub hold: Option<ScaleDownLock>,
     /// A revision that the node was offered while silent, and did not take up.
     pub unanswered: Option<String>,
     /// Its agent is to go on running the checks.
@@ -101,7 +101,7 @@ pub(crate) struct Orders {
 
 /// The node is kept from being removed while it updates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Hold {
+pub(crate) enum ScaleDownLock {
     /// We set the autoscaler's guard, and will lift it.
     WithGuard,
     /// Someone else had set it.
@@ -138,7 +138,7 @@ impl Node {
     }
 
     fn wished_part(&self) -> Option<&str> {
-        if let Wish::Part { name, .. } = &self.wish {
+        if let HostTarget::Overlay { name, .. } = &self.wish {
             Some(name)
         } else {
             None
@@ -151,13 +151,13 @@ impl Node {
 
     pub(super) fn hold_reason(&self) -> Option<&'static str> {
         match self.wish {
-            Wish::Held(reason) | Wish::MustNotReboot(reason) => Some(reason),
-            Wish::Nothing | Wish::Part { .. } => None,
+            HostTarget::Blocked(reason) | HostTarget::MustNotReboot(reason) => Some(reason),
+            HostTarget::Nothing | HostTarget::Overlay { .. } => None,
         }
     }
 
     pub(super) fn must_not_reboot(&self) -> bool {
-        matches!(self.wish, Wish::MustNotReboot(_))
+        matches!(self.wish, HostTarget::MustNotReboot(_))
     }
 
     /// Whether the node has finished its update but for a reboot, and serves until someone asks for that reboot.

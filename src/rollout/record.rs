@@ -9,9 +9,9 @@ const KEPT: usize = 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Record {
+pub(crate) struct RolloutState {
     /// The targets that the configs have given, the oldest first, and each only once.
-    pub history: Vec<Era>,
+    pub history: Vec<HistoryEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin: Option<Pin>,
     /// The last that every node took which could.
@@ -62,7 +62,7 @@ impl std::fmt::Display for Failure {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Era {
+pub(crate) struct HistoryEntry {
     pub number: u64,
     pub name: String,
     pub since: Timestamp,
@@ -79,7 +79,7 @@ pub(crate) struct Pin {
     pub over: String,
 }
 
-impl Record {
+impl RolloutState {
     pub fn read(text: &str) -> Result<Self, String> {
         let value: Value = serde_json::from_str(text).unwrap_or_default();
         match value["version"].as_u64() {
@@ -109,7 +109,7 @@ impl Record {
                 .last()
                 .map_or(1, |last| last.number.saturating_add(1));
             self.history.retain(|era| era.name != name);
-            self.history.push(Era {
+            self.history.push(HistoryEntry {
                 number,
                 name: name.to_owned(),
                 since: whole_seconds(now),
@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_target_that_comes_again_moves_to_the_end_and_a_pin_is_no_part_of_the_history() {
-        let mut record = Record::default();
+        let mut record = RolloutState::default();
         let now = Timestamp::UNIX_EPOCH;
         ["a", "b", "b", "c", "a"]
             .iter()
@@ -182,13 +182,13 @@ mod tests {
             ["d", "c"].map(|name| record.before(name).unwrap()),
             ["c", "b"]
         );
-        assert_eq!(Record::read(&record.text()), Ok(record));
+        assert_eq!(RolloutState::read(&record.text()), Ok(record));
     }
 
     #[test]
     fn format_1_opens_whole() {
         let stored = include_str!("../../tests/fixtures/rollout-1.json").trim();
-        assert_eq!(Record::read(stored).unwrap().text(), stored);
+        assert_eq!(RolloutState::read(stored).unwrap().text(), stored);
     }
 
     #[test]
@@ -200,7 +200,7 @@ mod tests {
             r#"{"version": 2}"#,
             r#"{"version": 1, "pin": "a"}"#,
         ] {
-            assert!(Record::read(text).is_err(), "{text}");
+            assert!(RolloutState::read(text).is_err(), "{text}");
         }
     }
 }

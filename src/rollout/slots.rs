@@ -21,14 +21,14 @@ pub(crate) struct Holder {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct SlotLimits {
     pub budget: usize,
     pub is_paused: bool,
     pub closed_until: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Denial {
+pub(crate) enum SlotError {
     #[error("the pool is paused")]
     Paused,
     #[error("the next window opens at {0:.0}")]
@@ -39,13 +39,18 @@ pub(crate) enum Denial {
 
 impl Slots {
     /// Whoever has one keeps it, whatever the terms are now.
-    pub fn take(&mut self, pool: &str, holder: &Holder, terms: Terms) -> Result<(), Denial> {
+    pub fn take(
+        &mut self,
+        pool: &str,
+        holder: &Holder,
+        terms: SlotLimits,
+    ) -> Result<(), SlotError> {
         let holders = self.pools.get(pool).map_or(&[][..], Vec::as_slice);
         match terms.closed_until {
             _ if holders.iter().any(|each| each.id == holder.id) => return Ok(()),
-            _ if terms.is_paused => return Err(Denial::Paused),
-            Some(opening) => return Err(Denial::Closed(opening)),
-            None if holders.len() >= terms.budget => return Err(Denial::Full(terms.budget)),
+            _ if terms.is_paused => return Err(SlotError::Paused),
+            Some(opening) => return Err(SlotError::Closed(opening)),
+            None if holders.len() >= terms.budget => return Err(SlotError::Full(terms.budget)),
             None => {}
         }
         self.pools

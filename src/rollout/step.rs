@@ -5,9 +5,9 @@
 
 use jiff::Timestamp;
 
-use super::fleet::{Goal, Member, Place, Settings};
-use super::node::{DRAIN, Hold, Node, Phase, Request};
-use super::verdict::Pace;
+use super::fleet::{Member, Membership, PoolTarget, Settings};
+use super::node::{DRAIN, Node, Phase, Request, ScaleDownLock};
+use super::verdict::RolloutPhase;
 
 /// In the order of urgency.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +42,7 @@ pub(crate) struct Change {
 /// `goal` is that of the node's one pool; `has_left` says that the pool which gave its order no longer matches it.
 pub(super) fn needed(
     member: &Member,
-    goal: Option<&Goal>,
+    goal: Option<&PoolTarget>,
     has_left: bool,
     settings: &Settings,
     is_alone: bool,
@@ -50,7 +50,7 @@ pub(super) fn needed(
     let Member {
         node, place, drain, ..
     } = member;
-    let is_contested = matches!(place, Place::Contested(_));
+    let is_contested = matches!(place, Membership::Contested(_));
     let target = goal
         .filter(|goal| !goal.is_paused)
         .and_then(|goal| goal.target.as_deref());
@@ -67,7 +67,7 @@ pub(super) fn needed(
     if node.is_paused && node.has_order() && node.agent.phase != Phase::Working {
         return Some(Step::Withdraw);
     }
-    let (pace, pools_target) = goal.map_or((Pace::Open, None), |goal| {
+    let (pace, pools_target) = goal.map_or((RolloutPhase::Open, None), |goal| {
         (goal.pace, goal.target.as_deref())
     });
     let has_not_begun = node.agent.phase != Phase::Working
@@ -76,14 +76,14 @@ pub(super) fn needed(
     let is_on_its_way =
         node.has_order() && pools_target.is_some_and(|it| node.has_reached(it) && !node.runs(it));
     // Also the node that has failed, which has gone back by itself and can serve again.
-    if pace == Pace::Halted && is_on_its_way && has_not_begun {
+    if pace == RolloutPhase::Halted && is_on_its_way && has_not_begun {
         return Some(Step::Withdraw);
     }
     if node.must_not_reboot() && node.has_order() && has_not_begun {
         return Some(Step::Withdraw);
     }
     // A newer target overtakes an older one, and so a node that failed gets the corrected config.
-    if is_behind && node.holds_slot() && pace == Pace::Open {
+    if is_behind && node.holds_slot() && pace == RolloutPhase::Open {
         return Some(Step::Order);
     }
     let is_too_early =
@@ -109,14 +109,15 @@ pub(super) fn needed(
     if has_left && node.has_finished() {
         return Some(Step::Disown);
     }
-    if node.orders.is_canary != (pace != Pace::Open && pools_target.is_some_and(|it| node.runs(it)))
+    if node.orders.is_canary
+        != (pace != RolloutPhase::Open && pools_target.is_some_and(|it| node.runs(it)))
     {
         return Some(Step::Mark);
     }
     let is_frozen = goal.is_some_and(|goal| goal.is_paused);
     match (
         node.is_tainted,
-        is_behind && node.agent.phase != Phase::Silent && pace != Pace::Halted,
+        is_behind && node.agent.phase != Phase::Silent && pace != RolloutPhase::Halted,
     ) {
         (true, false) if !is_frozen => Some(Step::Untaint),
         (false, true) => Some(Step::Taint),
@@ -144,7 +145,12 @@ fn was_uncordoned_too_soon(node: &Node) -> bool {
 
 impl Step {
     /// `goal` is the node's pool, by its name.
-    pub(super) fn on(self, member: &Member, goal: Option<(&str, &Goal)>, now: Timestamp) -> Change {
+    pub(super) fn on(
+        self,
+        member: &Member,
+        goal: Option<(&str, &PoolTarget)>,
+        now: Timestamp,
+    ) -> Change {
         let mut node = member.node.clone();
         let target = goal.and_then(|(_, goal)| Some(node.wanted(goal.target.as_deref()?)));
         match self {
@@ -177,7 +183,7 @@ impl Step {
             }
             Self::Release => {
                 uncordon(&mut node);
-                node.is_guarded &= node.orders.hold.take() != Some(Hold::WithGuard);
+                node.is_guarded &= node.orders.hold.take() != Some(ScaleDownLock::WithGuard);
             }
             Self::Withdraw => {
                 node.orders.desired = node.agent.current.clone();
@@ -204,11 +210,11 @@ impl Step {
 
 fn hold(node: &mut Node) {
     node.orders.hold.get_or_insert(if node.is_guarded {
-        Hold::Bare
+        ScaleDownLock::Bare
     } else {
-        Hold::WithGuard
+        ScaleDownLock::WithGuard
     });
-    node.is_guarded |= node.orders.hold == Some(Hold::WithGuard);
+    node.is_guarded |= node.orders.hold == Some(ScaleDownLock::WithGuard);
 }
 
 fn uncordon(node: &mut Node) {

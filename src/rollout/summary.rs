@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::fleet::{Fleet, Goal, Member, Place, Rosters};
+use super::fleet::{Fleet, Member, Membership, PoolTarget, Rosters};
 use super::node::{Node, Phase, Request};
 use super::node_index::{Counts, Roster, Standing};
-use super::verdict::Pace;
+use super::verdict::RolloutPhase;
 
 /// How many nodes a sentence names.
 const NAMED: usize = 3;
@@ -16,7 +16,7 @@ pub(super) const QUORUM: &str =
 pub(crate) struct Summary {
     pub target: Option<String>,
     pub is_paused: bool,
-    pub pace: Pace,
+    pub pace: RolloutPhase,
     pub closed_until: Option<Timestamp>,
     pub members: Counts,
     /// The nodes that another pool claims too.
@@ -43,7 +43,7 @@ impl Summary {
         self.target.is_some()
             && self.members.ready == self.members.all
             && self.members.out == 0
-            && self.pace == Pace::Open
+            && self.pace == RolloutPhase::Open
     }
 
     pub fn failures_sentence(&self) -> String {
@@ -182,7 +182,7 @@ impl Fleet {
     }
 
     pub(super) fn rivalry(&self, name: &str) -> Option<String> {
-        let Place::Contested(pools) = self.place(name)? else {
+        let Membership::Contested(pools) = self.place(name)? else {
             return None;
         };
         Some(format!(
@@ -191,7 +191,7 @@ impl Fleet {
         ))
     }
 
-    fn waiting(&self, goal: &Goal, rosters: &Rosters, summary: &Summary) -> String {
+    fn waiting(&self, goal: &PoolTarget, rosters: &Rosters, summary: &Summary) -> String {
         let roster = &rosters.members;
         let Some(target) = &goal.target else {
             return "the pool has no rendered config yet".to_owned();
@@ -226,7 +226,7 @@ impl Fleet {
                 roster.counts.all
             )
         });
-        say(goal.pace != Pace::Open, &|| {
+        say(goal.pace != RolloutPhase::Open, &|| {
             goal.pace.in_words().unwrap_or_default()
         });
         let mut early = updating().chain(
@@ -308,7 +308,7 @@ impl Fleet {
             listed(held, roster.count(Standing::Held), "; ")
         });
         say(
-            queued > 0 && !goal.is_paused && goal.pace != Pace::Halted,
+            queued > 0 && !goal.is_paused && goal.pace != RolloutPhase::Halted,
             &|| {
                 format!(
                     "{queued} more to go, with at most {budget} out at once{}",

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::debounce::Wait;
-use super::drain::{Manner, Obstacle, Pod, Progress, Treatment};
+use super::drain::{DrainBlocker, DrainOptions, Pod, PodAction, Progress};
 use super::history::{Old, surplus};
 use super::*;
 use crate::model::{Budget, Selector};
@@ -12,11 +12,11 @@ pub(super) fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap()
 }
 
-pub(super) fn goal(role: &str, target: &str, budget: Budget) -> Goal {
+pub(super) fn goal(role: &str, target: &str, budget: Budget) -> PoolTarget {
     let apply_timeout = Some(SignedDuration::from_secs(600));
     let drain_timeout = SignedDuration::from_secs(3600);
     let rank = u8::from(role != "worker");
-    Goal {
+    PoolTarget {
         nodes: Selector::label(role, ""),
         rank,
         target: Some(target.into()),
@@ -24,7 +24,7 @@ pub(super) fn goal(role: &str, target: &str, budget: Budget) -> Goal {
         budget,
         apply_timeout,
         drain_timeout,
-        pace: Pace::Open,
+        pace: RolloutPhase::Open,
         closed_until: None,
         is_zone_by_zone: false,
     }
@@ -49,7 +49,7 @@ pub(super) fn node(name: &str, revision: &str) -> Node {
 /// A pool `worker` whose nodes run `old` and whose target is `new`.
 struct Scene {
     fleet: Fleet,
-    goals: BTreeMap<String, Goal>,
+    goals: BTreeMap<String, PoolTarget>,
     now: i64,
 }
 
@@ -100,7 +100,7 @@ impl Scene {
         self.edit(name, |node| node.agent = agent)
     }
 
-    fn worker(&mut self) -> &mut Goal {
+    fn worker(&mut self) -> &mut PoolTarget {
         self.goals.get_mut("worker").unwrap()
     }
 
@@ -277,7 +277,7 @@ fn a_blocked_drain_names_pod_and_budget_and_is_stuck_after_its_timeout() {
     scene
         .report("a", Phase::Working, "old", Some("drain-new"))
         .settle();
-    let obstacle = Some(Obstacle::Budget {
+    let obstacle = Some(DrainBlocker::Budget {
         pod: "shop/db-0".into(),
         namespace: "shop".into(),
         budget: "db".into(),
@@ -515,39 +515,39 @@ fn history_loses_its_oldest_that_nothing_needs() {
 
 #[test]
 fn a_drain_leaves_what_belongs_to_the_node_and_waits_for_what_is_ending() {
-    let manner = Manner {
+    let manner = DrainOptions {
         evicts_finished: true,
         spared_namespace: Some("spared"),
     };
     for (pod, treatment) in [
-        (Pod::default(), Treatment::Evict),
+        (Pod::default(), PodAction::Evict),
         (
             Pod {
                 is_terminating: true,
                 ..Pod::default()
             },
-            Treatment::Await,
+            PodAction::Await,
         ),
         (
             Pod {
                 is_mirror: true,
                 ..Pod::default()
             },
-            Treatment::Leave,
+            PodAction::Leave,
         ),
         (
             Pod {
                 is_controller: true,
                 ..Pod::default()
             },
-            Treatment::Leave,
+            PodAction::Leave,
         ),
         (
             Pod {
                 is_of_daemon_set: true,
                 ..Pod::default()
             },
-            Treatment::Leave,
+            PodAction::Leave,
         ),
         (
             Pod {
@@ -555,14 +555,14 @@ fn a_drain_leaves_what_belongs_to_the_node_and_waits_for_what_is_ending() {
                 has_finished: true,
                 ..Pod::default()
             },
-            Treatment::Evict,
+            PodAction::Evict,
         ),
         (
             Pod {
                 namespace: "spared".into(),
                 ..Pod::default()
             },
-            Treatment::Leave,
+            PodAction::Leave,
         ),
     ] {
         assert_eq!(pod.treatment(manner), treatment, "{pod:?}");
@@ -572,11 +572,11 @@ fn a_drain_leaves_what_belongs_to_the_node_and_waits_for_what_is_ending() {
             has_finished: true,
             ..Pod::default()
         }
-        .treatment(Manner {
+        .treatment(DrainOptions {
             evicts_finished: false,
             ..manner
         }),
-        Treatment::Leave
+        PodAction::Leave
     );
 }
 
@@ -649,7 +649,7 @@ fn a_halt_takes_back_an_update_that_waits_for_its_reboot() {
     scene
         .report("a", Phase::Working, "old", None)
         .edit("a", |node| node.agent.awaits_reboot = true);
-    scene.report("b", Phase::Working, "old", None).worker().pace = Pace::Halted;
+    scene.report("b", Phase::Working, "old", None).worker().pace = RolloutPhase::Halted;
     assert_eq!(scene.settle(), "Withdraw a");
 }
 
@@ -659,8 +659,8 @@ fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_re
         r#"{"canary": {"nodes": 1, "soakSeconds": 10}, "onFailure": "Revert"}"#,
     )
     .unwrap();
-    let mut record = Record::default();
-    let well = verdict::Evidence {
+    let mut record = RolloutState::default();
+    let well = verdict::Health {
         members: 2,
         reached: 1,
         healthy: 1,
@@ -670,7 +670,7 @@ fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_re
     for (second, unsure, is_over) in [(0, 0, false), (20, 1, false), (21, 0, true)] {
         record.judge(
             "new",
-            &verdict::Evidence {
+            &verdict::Health {
                 unsure,
                 ..well.clone()
             },
@@ -678,14 +678,14 @@ fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_re
             at(second),
         );
         assert_eq!(
-            record.pace("new", &safety) == Pace::Open,
+            record.pace("new", &safety) == RolloutPhase::Open,
             is_over,
             "{second}"
         );
     }
     record.judge(
         "new",
-        &verdict::Evidence {
+        &verdict::Health {
             waiting: 0,
             ..well.clone()
         },
@@ -694,7 +694,7 @@ fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_re
     );
     record.judge(
         "new",
-        &verdict::Evidence {
+        &verdict::Health {
             blame: Some(Default::default()),
             ..well
         },
@@ -707,7 +707,7 @@ fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_re
             record.proven.as_deref(),
             &record.pin
         ),
-        (Pace::Halted, Some("new"), &None)
+        (RolloutPhase::Halted, Some("new"), &None)
     );
     assert_eq!(record.retry().as_deref(), Some("new"));
 }
@@ -718,7 +718,7 @@ fn a_node_that_must_not_reboot_gets_no_order_and_no_drain() {
     let forbid = |scene: &mut Scene| {
         scene
             .fleet
-            .set_wishes([("a".to_owned(), Wish::MustNotReboot(REASON))].into())
+            .set_wishes([("a".to_owned(), HostTarget::MustNotReboot(REASON))].into())
     };
 
     let mut waiting = Scene::new("a b", Budget::Nodes(1));

@@ -5,12 +5,12 @@ use jiff::{SignedDuration, Timestamp};
 use super::fleet::Fleet;
 use super::node::{Node, Phase};
 use super::node_index::Standing;
-use super::record::{Failure, Record, Soak, whole_seconds};
-use crate::model::{OnFailure, Safety, split_revision};
+use super::record::{Failure, RolloutState, Soak, whole_seconds};
+use crate::model::{OnFailure, RolloutGuards, split_revision};
 
 /// How far a target may go.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Pace {
+pub(crate) enum RolloutPhase {
     #[default]
     Open,
     Canary {
@@ -22,7 +22,7 @@ pub(crate) enum Pace {
 
 /// What a pool's nodes show of its target's rendered config.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Evidence {
+pub(crate) struct Health {
     pub members: usize,
     /// They have it, or are on their way to it.
     pub reached: usize,
@@ -37,7 +37,7 @@ pub(crate) struct Evidence {
     pub unready: Option<String>,
 }
 
-impl Pace {
+impl RolloutPhase {
     pub fn in_words(self) -> Option<String> {
         match self {
             Self::Open => None,
@@ -52,7 +52,7 @@ impl Pace {
 }
 
 impl Fleet {
-    pub fn evidence(&self, pool: &str, target: &str) -> Option<Evidence> {
+    pub fn evidence(&self, pool: &str, target: &str) -> Option<Health> {
         let (_, rosters) = self
             .pools
             .get(pool)
@@ -65,7 +65,7 @@ impl Fleet {
                 .flat_map(|standing| roster.names(standing))
                 .filter_map(|name| self.node(name))
         };
-        Some(Evidence {
+        Some(Health {
             members: counts.all,
             reached: counts.reached.saturating_sub(
                 out()
@@ -120,7 +120,7 @@ impl Node {
     }
 }
 
-impl Record {
+impl RolloutState {
     pub fn has_failed(&self, name: &str) -> bool {
         self.failure
             .as_ref()
@@ -142,27 +142,33 @@ impl Record {
     }
 
     /// It needs nothing to have been written for a new target, so no node can be quicker than the record.
-    pub fn pace(&self, target: &str, safety: &Safety) -> Pace {
+    pub fn pace(&self, target: &str, safety: &RolloutGuards) -> RolloutPhase {
         let soak = self.soak.as_ref().filter(|soak| soak.name == target);
         match safety.canary {
-            _ if self.has_failed(target) => Pace::Halted,
+            _ if self.has_failed(target) => RolloutPhase::Halted,
             Some(canary) if !self.is_trusted(target) && !soak.is_some_and(|soak| soak.is_over) => {
                 let length = SignedDuration::from_secs(canary.soak_seconds.into());
-                Pace::Canary {
+                RolloutPhase::Canary {
                     nodes: canary.nodes,
                     soak_ends: soak.and_then(|soak| soak.since?.checked_add(length).ok()),
                 }
             }
-            _ => Pace::Open,
+            _ => RolloutPhase::Open,
         }
     }
 
     /// Takes in what the nodes show. A failure is noted without the configs that have changed.
-    pub fn judge(&mut self, target: &str, evidence: &Evidence, safety: &Safety, now: Timestamp) {
+    pub fn judge(
+        &mut self,
+        target: &str,
+        evidence: &Health,
+        safety: &RolloutGuards,
+        now: Timestamp,
+    ) {
         self.failure
             .take_if(|failure| failure.name != target && self.pin.is_none());
         let pace = self.pace(target, safety);
-        let canaries = if let Pace::Canary { nodes, .. } = pace {
+        let canaries = if let RolloutPhase::Canary { nodes, .. } = pace {
             nodes
         } else {
             0
@@ -175,8 +181,8 @@ impl Record {
             .blame
             .clone()
             .or(unready.map(|node| (node, "it is not Ready during the soak".to_owned())));
-        if let Some((node, reason)) =
-            fault.filter(|_| safety.is_guarded() && pace != Pace::Halted && self.pin.is_none())
+        if let Some((node, reason)) = fault
+            .filter(|_| safety.has_checks() && pace != RolloutPhase::Halted && self.pin.is_none())
         {
             return self.fail(
                 Failure {
@@ -190,7 +196,7 @@ impl Record {
             );
         }
         match pace {
-            Pace::Canary { nodes, soak_ends } => {
+            RolloutPhase::Canary { nodes, soak_ends } => {
                 let known = self.soak.take().filter(|soak| soak.name == target);
                 // Nothing is left to protect in an empty pool, nor where more than a canary has it already.
                 let is_moot = evidence.members == 0 || known.is_none() && evidence.reached > nodes;
@@ -209,7 +215,7 @@ impl Record {
                     is_over,
                 });
             }
-            Pace::Open => {
+            RolloutPhase::Open => {
                 self.soak
                     .take_if(|soak| soak.name != target || !soak.is_over);
                 if evidence.waiting + evidence.updating == 0
@@ -220,11 +226,11 @@ impl Record {
                     self.fallback = None;
                 }
             }
-            Pace::Halted => {}
+            RolloutPhase::Halted => {}
         }
     }
 
-    fn fail(&mut self, failure: Failure, safety: &Safety) {
+    fn fail(&mut self, failure: Failure, safety: &RolloutGuards) {
         if safety.on_failure == Some(OnFailure::Revert)
             && let Some(last_good) = self.last_good().map(str::to_owned)
         {

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::fleet::{Fleet, Goal};
+use super::fleet::{Fleet, PoolTarget};
 use super::node::{Node, Phase, Request};
 use super::node_index::{Standing, ZONE};
 use super::summary::QUORUM;
-use super::verdict::Pace;
+use super::verdict::RolloutPhase;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,7 +65,7 @@ impl Fleet {
         };
         let queue = |node: &Node| match () {
             () if goal.is_paused => Some("the pool is paused".to_owned()),
-            () if goal.pace != Pace::Open => goal.pace.in_words(),
+            () if goal.pace != RolloutPhase::Open => goal.pace.in_words(),
             () if out >= budget => Some(format!("its turn, with at most {budget} out at once")),
             () if zones.iter().any(|zone| *zone != node.zone()) => {
                 Some("a node of another zone is out".to_owned())
@@ -140,7 +140,7 @@ impl Fleet {
         let size = goal.budget.of(roster.counts.all);
         let size =
             size.saturating_sub(roster.count(Standing::Unavailable) + rosters.contested.counts.out);
-        going.retain(|node| goal.pace != Pace::Halted && (size > 0 || node.holds_slot()));
+        going.retain(|node| goal.pace != RolloutPhase::Halted && (size > 0 || node.holds_slot()));
         let names: std::collections::HashSet<&str> =
             going.iter().map(|node| node.name.as_str()).collect();
         let mut staying = self.view(pool, None);
@@ -150,7 +150,7 @@ impl Fleet {
                     .node(&view.name)
                     .is_some_and(|node| node.is_behind(goal.target.as_deref()))
         });
-        let canaries = if let Pace::Canary { nodes, .. } = goal.pace {
+        let canaries = if let RolloutPhase::Canary { nodes, .. } = goal.pace {
             nodes.saturating_sub(roster.counts.reached)
         } else {
             0
@@ -174,7 +174,7 @@ impl Fleet {
     }
 }
 
-fn step_of(node: &Node, goal: &Goal) -> (State, Option<String>) {
+fn step_of(node: &Node, goal: &PoolTarget) -> (State, Option<String>) {
     let (state, blocked_by) = match Standing::of(node, goal.target.as_deref()) {
         _ if node.agent.phase == Phase::Failed => (State::Failed, Some(node.agent.reason.as_str())),
         Standing::Updating if node.open_request() == Some(Request::Drain) => {
@@ -204,7 +204,7 @@ fn step_of(node: &Node, goal: &Goal) -> (State, Option<String>) {
         Standing::Settled if goal.target.is_none() => {
             (State::Waiting, Some("the pool has no rendered config"))
         }
-        Standing::Settled if matches!(goal.pace, Pace::Canary { .. }) => {
+        Standing::Settled if matches!(goal.pace, RolloutPhase::Canary { .. }) => {
             return (State::Proving, goal.pace.in_words());
         }
         Standing::Settled => return settled_state(node),

@@ -2,7 +2,7 @@
 
 use crate::manifests::references::access_conflict;
 use crate::model::Access;
-use crate::source::{Gate, PoolState, Snapshot};
+use crate::source::{AccessMode, PoolState, Snapshot};
 
 /// `serve --access`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,10 +36,10 @@ impl PoolAccess {
             };
         }
         let level_of = |gate| match gate {
-            Gate::Set(access) => Some(access),
-            Gate::Unset if flag == Some(AccessFlag::OpenByDefault) => Some(Access::Open),
-            Gate::Unset => Some(Access::Token),
-            Gate::Unknown => None,
+            AccessMode::Set(access) => Some(access),
+            AccessMode::Unset if flag == Some(AccessFlag::OpenByDefault) => Some(Access::Open),
+            AccessMode::Unset => Some(Access::Token),
+            AccessMode::Unknown => None,
         };
         let mut levels = vec![level_of(pool.gate)];
         let mut conflict = None;
@@ -48,7 +48,7 @@ impl PoolAccess {
                 .pools
                 .get(parent)
                 .and_then(|parent| level_of(parent.gate));
-            if let Gate::Set(own) = pool.gate
+            if let AccessMode::Set(own) = pool.gate
                 && Some(own) < parents_level
             {
                 conflict = Some(format!("{:#}", access_conflict(name, own, parent)));

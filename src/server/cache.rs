@@ -12,12 +12,12 @@ use super::host_config::Joinery;
 use super::routes::{Refusal, unavailable};
 use crate::api::core::bootstrap::Tokens;
 use crate::api::pilotlight::converge;
-use crate::api::{Dialect, DropIn};
-use crate::boot::provisioned::Record;
+use crate::api::{Dialect, McsCompat};
+use crate::boot::provisioned::ProvisionedRecord;
 use crate::ignition::Spec;
-use crate::lifecycle::progress::Progress;
-use crate::model::{AgentMode, Boot, Conduct, Host, Pool, Provisioning, Rendered};
-use crate::source::{PoolState, Roll, Snapshot};
+use crate::lifecycle::progress::HostState;
+use crate::model::{AgentMode, Boot, Host, Pool, Provisioning, Rendered, UpdatePolicy};
+use crate::source::{HostIndex, PoolState, Snapshot};
 
 pub(super) const UNREAD_POLICY: &str =
     "the pool's policy has not been read yet; the server's log says why";
@@ -26,10 +26,10 @@ pub(super) const UNREAD_POLICY: &str =
 pub(super) struct Catalog {
     pub pools: BTreeMap<String, Entry>,
     pub wait_for_unlisted: Option<&'static str>,
-    pub roll: Arc<Roll>,
+    pub roll: Arc<HostIndex>,
     /// By Host, why its part does not go with its pool's config.
     misfits: BTreeMap<String, String>,
-    pub installs: Option<Arc<HashMap<String, Progress>>>,
+    pub installs: Option<Arc<HashMap<String, HostState>>>,
     pub bootstrap_tokens: Arc<Tokens>,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Entry {
 /// The answer for `converge`. It is written out when first asked for, since many servers never are.
 pub(super) struct Converge {
     pub rendered: Arc<Rendered>,
-    pub conduct: (Dialect, Conduct),
+    pub conduct: (Dialect, UpdatePolicy),
     body: OnceCell<Body>,
 }
 
@@ -70,7 +70,7 @@ impl Converge {
 
 pub(super) struct Answers {
     pub rendered: Arc<Rendered>,
-    pub drop_in: Option<DropIn>,
+    pub drop_in: Option<McsCompat>,
     pub default_spec: Spec,
     /// In the order of `Spec::ALL`; where the spec cannot hold the config, the reason.
     by_spec: Vec<Result<Body, String>>,
@@ -295,8 +295,8 @@ impl Entry {
 }
 
 impl Answers {
-    fn of(rendered: Arc<Rendered>, drop_in: Option<DropIn>) -> Self {
-        let record = LazyCell::new(|| Record::of(&rendered));
+    fn of(rendered: Arc<Rendered>, drop_in: Option<McsCompat>) -> Self {
+        let record = LazyCell::new(|| ProvisionedRecord::of(&rendered));
         let text = |spec: &Spec| {
             let config = match &drop_in {
                 Some(drop_in) => drop_in.config(&rendered, *spec),

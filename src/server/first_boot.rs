@@ -6,7 +6,7 @@ use axum::http::uri::Authority;
 use jiff::Timestamp;
 
 use super::State;
-use super::auth::caller::Asker;
+use super::auth::caller::Caller;
 use super::join::JoinRequest;
 use super::routes::{Refusal, Scheme, bad, unavailable};
 use crate::boot::additions::{self, Server};
@@ -67,7 +67,7 @@ pub(super) fn server<'a>(
 }
 
 /// None if the machine gets nothing more.
-pub(super) async fn additions(asker: &Asker, request: &Parts) -> Result<Option<Config>, Refusal> {
+pub(super) async fn additions(asker: &Caller, request: &Parts) -> Result<Option<Config>, Refusal> {
     let state = &*asker.state;
     let pool = asker.pool.as_str();
     let settings = asker.entry()?.provisioning()?;

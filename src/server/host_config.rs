@@ -11,18 +11,18 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::body::{Body, Encoded};
-use crate::boot::provisioned::{self, Record};
+use crate::boot::provisioned::{self, ProvisionedRecord};
 use crate::document::{Level, Report};
 use crate::ignition::{self, LONG_LISTS, Slot, Spec, Stage, TooOld};
-use crate::model::{Content, Part, Rendered};
-use crate::render::host::{Excerpts, merged};
+use crate::model::{Content, HostOverlay, Rendered};
+use crate::render::host::{PathIndex, merged};
 
 /// Stands for the pool's items in a list. No entry is a mere text.
 const MARK: &str = "the pool's";
 
 pub(super) struct Joinery {
     rendered: Arc<Rendered>,
-    pub excerpts: Excerpts,
+    pub excerpts: PathIndex,
     /// By spec, where each item of each long list lies in the pool's body.
     places: Vec<Option<[Vec<Range<u32>>; 4]>>,
 }
@@ -57,14 +57,14 @@ impl Joinery {
         };
         let places = Spec::ALL.iter().zip(by_spec).map(of_spec).collect();
         Self {
-            excerpts: Excerpts::of(rendered.clone()),
+            excerpts: PathIndex::of(rendered.clone()),
             rendered,
             places,
         }
     }
 
     /// All but the files and units, as one machine has it.
-    pub fn outline(&self, part: Option<&Part>) -> Content {
+    pub fn outline(&self, part: Option<&HostOverlay>) -> Content {
         part.into_iter()
             .fold(self.excerpts.with(&BTreeSet::new()), merged)
     }
@@ -73,7 +73,7 @@ impl Joinery {
     pub fn join(
         &self,
         (spec, pools): (Spec, &Encoded),
-        part: Option<&Part>,
+        part: Option<&HostOverlay>,
         mut config: ignition::Config,
     ) -> Result<Encoded, Misfit> {
         let mut near = self.excerpts.near(&config);
@@ -89,7 +89,8 @@ impl Joinery {
             Some(_) => config.absorb(&excerpt.ignition),
             None => {
                 let whole = part.into_iter().fold(self.rendered.content.clone(), merged);
-                config.absorb(&Record::of(&self.rendered).added_to(&whole.ignition, spec));
+                config
+                    .absorb(&ProvisionedRecord::of(&self.rendered).added_to(&whole.ignition, spec));
             }
         }
         config.files_mut().extend(record);

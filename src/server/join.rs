@@ -21,7 +21,7 @@ use crate::ignition::{Config, inline};
 use crate::k8s::ApiError;
 use crate::k8s::calls::Call;
 use crate::model::{Host, Join, Registration, Rendered, base};
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 
 /// Past this many waiting names, more are dropped. Their machines ask again.
 const QUEUE: usize = 4096;
@@ -125,7 +125,7 @@ impl TokenRequests {
 }
 
 async fn forward_requests(client: Client, mut queue: mpsc::Receiver<String>) {
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, QUEUE).await > 0 {
         let hosts: BTreeSet<String> = batch.drain(..).collect();

@@ -33,11 +33,11 @@ pub(crate) use self::run::run;
 use crate::boot::token::Keys;
 use crate::http::listener::Limits;
 use crate::ignition::Spec;
-use crate::source::Feed;
-use crate::store::hosts::Records;
+use crate::source::SnapshotReceiver;
+use crate::store::hosts::HostStore;
 use crate::sys::shutdown::Shutdown;
 use crate::tls::config;
-use crate::tls::server_cert::Identity;
+use crate::tls::server_cert::ServerCert;
 
 pub(crate) struct Ports {
     pub tls: TcpListener,
@@ -63,10 +63,10 @@ pub(crate) struct Settings {
     /// Where machines reach the TLS port, with no path; unset, by the name under which they reached us.
     pub url: Option<String>,
     pub assets: Option<PathBuf>,
-    pub records: Records,
+    pub records: HostStore,
     /// None in the place of OpenShift's server.
     pub source: Option<Source>,
-    pub audience: page::Audience,
+    pub audience: page::PageAccess,
 }
 
 #[derive(Clone)]
@@ -79,8 +79,8 @@ pub(crate) enum Source {
 struct State {
     /// None until the source has been read.
     catalog: ArcSwapOption<Catalog>,
-    feed: Feed,
-    identity: Arc<Identity>,
+    feed: SnapshotReceiver,
+    identity: Arc<ServerCert>,
     metrics: Metrics,
     notes: mpsc::Sender<routes::report::Note>,
     page: page::Page,

@@ -14,11 +14,11 @@ use super::routes::{self, report};
 use super::{Ports, Settings, Source, State, page, startup_hint};
 use crate::http::admin;
 use crate::http::listener::Listener;
-use crate::source::Feed;
+use crate::source::SnapshotReceiver;
 use crate::sys::shutdown::{Shutdown, Signals};
-use crate::sys::{glibc, systemd};
+use crate::sys::systemd;
 use crate::tls::config;
-use crate::tls::server_cert::Identity;
+use crate::tls::server_cert::ServerCert;
 
 /// For responses in flight. With the default delay, it is within the 30 s that Kubernetes gives a pod.
 const LAST_RESPONSES: Duration = Duration::from_secs(25);
@@ -27,8 +27,8 @@ const LAST_RESPONSES: Duration = Duration::from_secs(25);
 pub(crate) async fn run(
     ports: Ports,
     settings: Settings,
-    identity: Arc<Identity>,
-    feed: Feed,
+    identity: Arc<ServerCert>,
+    feed: SnapshotReceiver,
     source: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let mut signals = Signals::catch()?;
@@ -137,7 +137,7 @@ async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
         let own = state.clone();
         let new = catalog.clone();
         let tidied = tokio::task::spawn_blocking(move || {
-            if own.settings.audience != page::Audience::Off
+            if own.settings.audience != page::PageAccess::Off
                 && matches!(own.settings.source, Some(Source::Directory(_)))
             {
                 own.page
@@ -147,7 +147,6 @@ async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
                     .note(&new, &last);
             }
             drop(last);
-            glibc::return_freed();
         });
         if is_first {
             tracing::info!(

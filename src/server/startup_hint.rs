@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use super::cache::Catalog;
 use crate::boot::quote::for_shell;
 use crate::model::Access;
-use crate::tls::server_cert::Identity;
+use crate::tls::server_cert::ServerCert;
 
 /// A command that fetches a config from this host, by a name that the certificate has.
 ///
 /// `token_command` prints a token for the pool whose name follows it.
 pub(super) fn curl_line(
     catalog: &Catalog,
-    identity: &Identity,
+    identity: &ServerCert,
     address: SocketAddr,
     token_command: &str,
 ) -> String {

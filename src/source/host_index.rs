@@ -7,14 +7,14 @@ use crate::manifests::hosts::Hosts;
 use crate::model::{Host, Identifier};
 
 #[derive(Default)]
-pub(crate) struct Roll {
+pub(crate) struct HostIndex {
     pub hosts: Hosts,
     /// The words of broken Hosts and of manifests that cannot be read, and each as a MAC address and as a UUID.
     doubts: HashSet<String>,
     is_unread: bool,
 }
 
-impl Roll {
+impl HostIndex {
     pub fn new(hosts: Hosts, unreadable_words: impl Iterator<Item = String>) -> Self {
         let spellings = |word: String| {
             let read = ["mac", "uuid"].map(|key| {

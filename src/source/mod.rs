@@ -8,5 +8,5 @@ mod host_index;
 pub(crate) mod mcs_compat;
 mod snapshot;
 
-pub(crate) use self::host_index::Roll;
-pub(crate) use self::snapshot::{Feed, Gate, PoolState, Publisher, Snapshot};
+pub(crate) use self::host_index::HostIndex;
+pub(crate) use self::snapshot::{AccessMode, PoolState, Publisher, Snapshot, SnapshotReceiver};

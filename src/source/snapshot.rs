@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::Roll;
+use super::HostIndex;
 use crate::api::core::bootstrap::Tokens;
-use crate::api::{Dialect, DropIn};
-use crate::lifecycle::progress::Progress;
+use crate::api::{Dialect, McsCompat};
+use crate::lifecycle::progress::HostState;
 use crate::model::{
-    Access, Conduct, Policy, Pool, PoolContents, Provisioning, Rendered, inherited_pools,
+    Access, Policy, Pool, PoolContents, Provisioning, Rendered, UpdatePolicy, inherited_pools,
 };
 
 #[derive(Clone, Default)]
@@ -20,9 +20,9 @@ pub(crate) struct Snapshot {
     /// Why a machine should wait for a pool that is not listed. With no reason, there is no such pool.
     pub wait_for_unlisted: Option<&'static str>,
     /// It is the same allocation for as long as no Host changes.
-    pub roll: Arc<Roll>,
+    pub roll: Arc<HostIndex>,
     /// The Hosts' install and boot requests, where the source holds these too.
-    pub installs: Option<Arc<HashMap<String, Progress>>>,
+    pub installs: Option<Arc<HashMap<String, HostState>>>,
     pub bootstrap_tokens: Arc<Tokens>,
 }
 
@@ -54,22 +54,22 @@ pub(crate) struct PoolState {
     /// The fault is that the pool has no config and is not waiting for one.
     pub is_absent: bool,
     /// Set where the server stands in for OpenShift's, which adds other files than ours.
-    pub drop_in: Option<DropIn>,
+    pub drop_in: Option<McsCompat>,
     /// How its machines take a change, once that is known.
-    pub conduct: Option<(Dialect, Conduct)>,
+    pub conduct: Option<(Dialect, UpdatePolicy)>,
     pub pool: Option<Arc<Pool>>,
     /// The names of the configs in `rendered`, where they are known.
     pub config_names: Arc<BTreeSet<String>>,
     /// The other pools whose configs this one hands out too.
     pub inherits_from: BTreeSet<String>,
-    pub gate: Gate,
+    pub gate: AccessMode,
     /// The last that its policy said. None if that has never been readable.
     pub provisioning: Option<Arc<Provisioning>>,
 }
 
 /// What a pool's policy says about `access`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Gate {
+pub(crate) enum AccessMode {
     /// The pool has no policy, or its policy does not say.
     #[default]
     Unset,
@@ -78,7 +78,7 @@ pub(crate) enum Gate {
     Unknown,
 }
 
-impl Gate {
+impl AccessMode {
     pub fn of(policy: Option<&Policy>) -> Self {
         policy
             .and_then(|policy| policy.access)
@@ -103,13 +103,13 @@ pub(crate) struct Publisher {
 
 /// The server's end. The snapshot in it means nothing until it has changed once.
 #[derive(Clone)]
-pub(crate) struct Feed {
+pub(crate) struct SnapshotReceiver {
     pub snapshots: watch::Receiver<Snapshot>,
     confirmed: watch::Receiver<Instant>,
 }
 
 impl Publisher {
-    pub fn new() -> (Self, Feed) {
+    pub fn new() -> (Self, SnapshotReceiver) {
         let snapshots = watch::channel(Snapshot::default());
         let confirmed = watch::channel(Instant::now());
         (
@@ -117,7 +117,7 @@ impl Publisher {
                 snapshots: snapshots.0,
                 confirmed: confirmed.0,
             },
-            Feed {
+            SnapshotReceiver {
                 snapshots: snapshots.1,
                 confirmed: confirmed.1,
             },
@@ -150,7 +150,7 @@ impl Publisher {
     }
 }
 
-impl Feed {
+impl SnapshotReceiver {
     /// How long it is since the source could last be read.
     pub fn age(&self) -> Duration {
         self.confirmed.borrow().elapsed()

@@ -14,32 +14,32 @@ use serde_json::{Value, json};
 
 use crate::api::{Dialect, HOST, NodeObject, POLICY};
 use crate::k8s::kubernetes;
-use crate::lifecycle::last_seen::{Sighting, Step};
-use crate::lifecycle::progress::{PendingRequest, Progress, Running, Stage};
+use crate::lifecycle::last_seen::{LastSeen, Step};
+use crate::lifecycle::progress::{HostState, PendingRequest, Running, Stage};
 use crate::manifests::files;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Boot, Host, Identifier};
 use crate::render;
-use crate::render::host::Excerpts;
+use crate::render::host::PathIndex;
 use crate::rollout::slots::Slots;
 use crate::rollout::{Node, Phase};
-use crate::store::hosts::{self, Records};
-use crate::sys::disk::plain;
+use crate::store::hosts::{self, HostStore};
+use crate::sys::disk::io_error_text;
 
-pub(crate) struct Census {
-    pub inventory: Inventory,
-    pub records: Records,
-    pub sightings: Vec<Sighting>,
+pub(crate) struct HostTable {
+    pub inventory: LoadedManifests,
+    pub records: HostStore,
+    pub sightings: Vec<LastSeen>,
     pub slots: Slots,
     /// All by Host.
     pub faults: BTreeMap<String, String>,
-    progress: HashMap<String, Progress>,
+    progress: HashMap<String, HostState>,
     nodes: HashMap<String, Node>,
 }
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Row {
+pub(crate) struct HostRow {
     /// None for a machine that has no Host.
     pub name: Option<String>,
     pub pool: Option<String>,
@@ -52,23 +52,23 @@ pub(crate) struct Row {
     pub seen: Option<Timestamp>,
 }
 
-impl Census {
-    pub async fn of_directory(directory: &Path, records: Records) -> Result<Self> {
+impl HostTable {
+    pub async fn of_directory(directory: &Path, records: HostStore) -> Result<Self> {
         std::fs::read_dir(directory).map_err(|error| {
             anyhow!(
                 "cannot read the directory {}: {}",
                 directory.display(),
-                plain(&error)
+                io_error_text(&error)
             )
         })?;
         let mut census = Self::new(files::read_inventory([directory], None), records).await?;
-        let manifests = census.inventory.sound_part();
+        let manifests = census.inventory.valid_only();
         let mut pools = HashMap::new();
         for (name, host) in &census.inventory.hosts.all {
             let excerpts = || {
                 render::pool(&manifests, &host.pool)
                     .ok()
-                    .map(|it| Excerpts::of(Arc::new(it)))
+                    .map(|it| PathIndex::of(Arc::new(it)))
             };
             let misfit = pools
                 .entry(&host.pool)
@@ -129,7 +129,7 @@ impl Census {
         let hosts = hosts.iter().map(|(name, object)| (name, object));
         Self::of_objects(
             client,
-            Inventory::of_cluster(readings.iter(), None),
+            LoadedManifests::from_cluster(readings.iter(), None),
             hosts,
             nodes,
         )
@@ -139,11 +139,11 @@ impl Census {
     /// Each Host comes with its name.
     pub async fn of_objects(
         client: Client,
-        inventory: Inventory,
+        inventory: LoadedManifests,
         hosts: impl Iterator<Item = (&String, &Value)>,
         nodes: impl Iterator<Item = Node>,
     ) -> Result<Self> {
-        let mut census = Self::new(inventory, Records::Cluster(client)).await?;
+        let mut census = Self::new(inventory, HostStore::Cluster(client)).await?;
         for (name, host) in hosts {
             let uid = host["metadata"]["uid"].as_str();
             let status = &host["status"];
@@ -161,7 +161,7 @@ impl Census {
         Ok(census)
     }
 
-    async fn new(inventory: Inventory, records: Records) -> Result<Self> {
+    async fn new(inventory: LoadedManifests, records: HostStore) -> Result<Self> {
         let faults = inventory
             .hosts
             .broken
@@ -216,10 +216,10 @@ impl Census {
     }
 
     /// The Hosts by name, and then the other machines, the latest first.
-    pub fn rows(&self) -> Vec<Row> {
+    pub fn rows(&self) -> Vec<HostRow> {
         let hosts = &self.inventory.hosts;
         // One that was seen before it had a Host is that Host now.
-        let host_of = |sighting: &Sighting| {
+        let host_of = |sighting: &LastSeen| {
             sighting.host.clone().or_else(|| {
                 Some(
                     hosts
@@ -240,11 +240,11 @@ impl Census {
             .sightings
             .iter()
             .filter(|sighting| host_of(sighting).is_none())
-            .map(|sighting| Row {
+            .map(|sighting| HostRow {
                 pool: sighting.pool.clone(),
                 identifiers: sighting.identifiers.clone(),
                 hostname: sighting.hostname.clone(),
-                ..Row::of(Some(sighting), sighting.running.as_ref())
+                ..HostRow::of(Some(sighting), sighting.running.as_ref())
             });
         hosts
             .all
@@ -254,15 +254,15 @@ impl Census {
             .collect()
     }
 
-    fn row(&self, host: &Host, sighting: Option<&Sighting>) -> Row {
-        let Progress {
+    fn row(&self, host: &Host, sighting: Option<&LastSeen>) -> HostRow {
+        let HostState {
             install,
             boot,
             running,
             was_restored,
         } = self.progress.get(host.name()).cloned().unwrap_or_default();
         let now = Timestamp::now();
-        let mut row = Row::of(sighting, running.as_ref());
+        let mut row = HostRow::of(sighting, running.as_ref());
         row.name = Some(host.name().to_owned());
         row.pool = Some(host.pool.clone());
         row.identifiers.clone_from(&host.identifiers);
@@ -339,7 +339,7 @@ impl Census {
         let revision = node
             .and_then(|node| node.agent.current.clone())
             .or(row.revision.take());
-        Row {
+        HostRow {
             stage,
             detail,
             revision,
@@ -348,8 +348,8 @@ impl Census {
     }
 }
 
-impl Row {
-    fn of(sighting: Option<&Sighting>, running: Option<&Running>) -> Self {
+impl HostRow {
+    fn of(sighting: Option<&LastSeen>, running: Option<&Running>) -> Self {
         let stage = match (running, sighting.map(|sighting| sighting.step)) {
             (
                 Some(Running {

@@ -12,16 +12,18 @@ use kube::runtime::watcher::{Config, Event};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::hosts::{Census, Row};
-use crate::api::{Dialect, HOST, Kind, NodeObject, POLICY, Revisions, Said};
-use crate::k8s::kubernetes::{self, DISCOVERY, Mirror};
-use crate::k8s::reader::Reader;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
+use super::hosts::{HostRow, HostTable};
+use crate::api::{Dialect, HOST, Kind, NodeObject, POLICY, Revisions, StoredStatus};
+use crate::k8s::kubernetes::{self, Cache, DISCOVERY};
+use crate::k8s::reader::ClusterReader;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{AgentMode, Pool, revision_name};
 use crate::rollout::slots::Holder;
 use crate::rollout::view::{NodeView, State};
-use crate::rollout::{Fleet, Goal, Node, Pace, Place, Record, Settings, Wish, ZONE};
+use crate::rollout::{
+    Fleet, HostTarget, Membership, Node, PoolTarget, RolloutPhase, RolloutState, Settings, ZONE,
+};
 use crate::store::hosts::pending_request_of;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -50,11 +52,11 @@ pub(crate) struct PoolView {
     /// What it waits for.
     pub message: String,
     #[serde(flatten)]
-    pub record: Record,
+    pub record: RolloutState,
     pub nodes: Vec<NodeView>,
 }
 
-/// In the status of a pool that has never had a config. An `Observer` does not watch the configs themselves.
+/// In the status of a pool that has never had a config. An `StatusWatcher` does not watch the configs themselves.
 pub(crate) const SELECTS_NO_CONFIG: &str = "the pool selects no MachineConfig";
 
 enum Sighting {
@@ -64,12 +66,12 @@ enum Sighting {
 }
 
 /// Follows a cluster's pools, policies, Hosts and nodes.
-pub(crate) struct Observer {
+pub(crate) struct StatusWatcher {
     dialect: Dialect,
     sightings: SelectAll<BoxStream<'static, Result<Sighting, ApiError>>>,
     /// Of each, only a pool keeps its spec.
-    objects: [Mirror<(Value, FileReading)>; 3],
-    nodes: Mirror<Node>,
+    objects: [Cache<(Value, ParsedFile)>; 3],
+    nodes: Cache<Node>,
 }
 
 fn kinds(dialect: Dialect) -> [&'static Kind; 3] {
@@ -78,7 +80,7 @@ fn kinds(dialect: Dialect) -> [&'static Kind; 3] {
 
 /// The pools and nodes as a controller would see them, with these targets and records.
 pub(crate) fn fleet_of(
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     nodes: impl Iterator<Item = Node>,
     own_node: Option<String>,
     revisions: impl Fn(&str) -> Option<Revisions>,
@@ -91,7 +93,7 @@ pub(crate) fn fleet_of(
         let timings = (inventory.dialect.protocol().timings)(inventory.manifests.timings(pool));
         let is_broken = inventory.broken_pools.contains_key(pool.name());
         let Revisions { target, record, .. } = revisions(pool.name()).unwrap_or_default();
-        let goal = Goal::of(pool, timings, target, is_broken);
+        let goal = PoolTarget::of(pool, timings, target, is_broken);
         (
             pool.name().to_owned(),
             goal.under(
@@ -104,10 +106,10 @@ pub(crate) fn fleet_of(
     fleet.set_goals(inventory.manifests.pools().map(goal).collect());
     let wishes = inventory.hosts.all.iter().map(|(name, host)| {
         match inventory.hosts.broken.contains_key(name) {
-            true => (name.clone(), Wish::Held("its Host is broken")),
+            true => (name.clone(), HostTarget::Blocked("its Host is broken")),
             false => (
                 name.clone(),
-                Wish::Part {
+                HostTarget::Overlay {
                     pool: host.pool.clone(),
                     name: host.part.name.clone(),
                 },
@@ -117,7 +119,7 @@ pub(crate) fn fleet_of(
     let nodes: Vec<Node> = nodes.collect();
     let not_to_reboot = nodes
         .iter()
-        .filter(|node| matches!(node.wish, Wish::MustNotReboot(_)));
+        .filter(|node| matches!(node.wish, HostTarget::MustNotReboot(_)));
     fleet.set_wishes(
         wishes
             .chain(not_to_reboot.map(|node| (node.name.clone(), node.wish.clone())))
@@ -132,7 +134,7 @@ pub(crate) fn fleet_of(
 /// Marks a node whose Host object has a pending install or boot, which `fleet_of` then leaves out of rollouts.
 pub(crate) fn with_pending_request(mut node: Node, host: Option<&Value>) -> Node {
     if let Some(pending) = host.and_then(|host| pending_request_of(host, Timestamp::now())) {
-        node.wish = Wish::MustNotReboot(pending.reason());
+        node.wish = HostTarget::MustNotReboot(pending.reason());
     }
     node
 }
@@ -141,7 +143,7 @@ pub(crate) fn with_pending_request(mut node: Node, host: Option<&Value>) -> Node
 pub(crate) fn of_strays(fleet: &Fleet) -> Option<String> {
     let count = fleet
         .nodes()
-        .filter(|(_, place)| !matches!(place, Place::In(_)))
+        .filter(|(_, place)| !matches!(place, Membership::In(_)))
         .count();
     let nodes = if count == 1 {
         "1 node is".to_owned()
@@ -152,8 +154,8 @@ pub(crate) fn of_strays(fleet: &Fleet) -> Option<String> {
         .then(|| format!("{nodes} in no pool, and left alone; `pilotlight doctor` says more"))
 }
 
-impl Observer {
-    pub fn start(Reader { client, dialect }: &Reader) -> Self {
+impl StatusWatcher {
+    pub fn start(ClusterReader { client, dialect }: &ClusterReader) -> Self {
         let of_kind = |(index, kind): (usize, &'static Kind)| {
             let events = kubernetes::watch_kind(client.clone(), kind, index == 0, DISCOVERY);
             events
@@ -168,7 +170,7 @@ impl Observer {
             dialect: *dialect,
             sightings,
             objects: Default::default(),
-            nodes: Mirror::default(),
+            nodes: Cache::default(),
         }
     }
 
@@ -187,7 +189,7 @@ impl Observer {
     }
 
     pub fn is_informed(&self) -> bool {
-        self.nodes.is_filled && self.objects.iter().all(|mirror| mirror.is_filled)
+        self.nodes.has_synced && self.objects.iter().all(|mirror| mirror.has_synced)
     }
 
     fn take(&mut self, sighting: Sighting) {
@@ -200,13 +202,13 @@ impl Observer {
         }
     }
 
-    pub fn inventory(&self) -> Inventory {
+    pub fn inventory(&self) -> LoadedManifests {
         let readings = self
             .objects
             .iter()
             .flat_map(|mirror| mirror.objects.values())
             .map(|(_, reading)| reading);
-        Inventory::of_cluster(readings, Some(self.dialect))
+        LoadedManifests::from_cluster(readings, Some(self.dialect))
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = (&String, &Value)> {
@@ -225,14 +227,14 @@ impl Observer {
     }
 
     /// The counts are those of the nodes as they are now, so they are right while no controller runs.
-    pub fn pools(&self, inventory: &Inventory, now: Timestamp) -> Vec<PoolView> {
+    pub fn pools(&self, inventory: &LoadedManifests, now: Timestamp) -> Vec<PoolView> {
         let objects = &self.objects[0].objects;
         let revisions = |name: &str| self.dialect.revisions(&objects.get(name)?.0).ok();
         let fleet = fleet_of(inventory, self.nodes(), None, revisions);
-        let view = |(name, (object, _)): (&String, &(Value, FileReading))| {
+        let view = |(name, (object, _)): (&String, &(Value, ParsedFile))| {
             let summary = fleet.summary(name, now)?;
             let revisions = revisions(name)?;
-            let said = Said::by(object);
+            let said = StoredStatus::by(object);
             let began = revisions.record.pin.as_ref().map(|pin| pin.since);
             let mut nodes = fleet.view(
                 name,
@@ -253,7 +255,7 @@ impl Observer {
                 config: revisions.proven,
                 target: revisions.target,
                 updated,
-                updating: !updated && !summary.is_paused && summary.pace != Pace::Halted,
+                updating: !updated && !summary.is_paused && summary.pace != RolloutPhase::Halted,
                 next_window: summary.closed_until,
                 slots: Vec::new(),
                 is_refused: said.is_refused,
@@ -282,7 +284,11 @@ impl Observer {
 pub(crate) type Served = BTreeMap<String, (Option<String>, Option<String>)>;
 
 /// From a directory, a pool's nodes are its Hosts and the other machines that report.
-pub(crate) fn pools_of_machines(census: &Census, rows: &[Row], served: Served) -> Vec<PoolView> {
+pub(crate) fn pools_of_machines(
+    census: &HostTable,
+    rows: &[HostRow],
+    served: Served,
+) -> Vec<PoolView> {
     let mut by_pool: HashMap<&str, Vec<NodeView>> = HashMap::new();
     for row in rows
         .iter()

@@ -18,18 +18,18 @@ use crate::api::HOST;
 use crate::api::pilotlight::stored::SIGHTINGS_MAP as CONFIG_MAP;
 use crate::document::quoted;
 use crate::k8s::calls::{self, Call};
-use crate::lifecycle::last_seen::{self, Sighting};
-use crate::lifecycle::progress::{PendingRequest, Progress};
+use crate::lifecycle::last_seen::{self, LastSeen};
+use crate::lifecycle::progress::{HostState, PendingRequest};
 use crate::model::is_object_name;
 use crate::rollout::slots::Slots;
-use crate::sys::disk::{locked, plain, write_durably_with};
+use crate::sys::disk::{io_error_text, locked, write_durably_with};
 
 const FORMAT_VERSION: u32 = 1;
 /// The key under which a file in the state directory records its own identity.
 const WRITTEN_TO: &str = "writtenTo";
 const TRIES: usize = 5;
 
-pub(crate) enum Records {
+pub(crate) enum HostStore {
     /// Writers queue here, and not each on a thread of its own.
     Directory(PathBuf, Mutex<()>),
     Cluster(Client),
@@ -37,7 +37,7 @@ pub(crate) enum Records {
 
 #[derive(Default, Serialize, serde::Deserialize)]
 struct Seen {
-    machines: Vec<Sighting>,
+    machines: Vec<LastSeen>,
 }
 
 fn versioned(document: &impl Serialize) -> Value {
@@ -65,7 +65,7 @@ impl StateFile for Seen {}
 
 impl StateFile for Slots {}
 
-impl StateFile for Progress {
+impl StateFile for HostState {
     fn on_restore(&mut self) {
         self.distrust_restored(Timestamp::now());
     }
@@ -81,7 +81,7 @@ fn read_file<T: StateFile>(path: &Path) -> Result<T> {
     let (bytes, identity) = match read() {
         Ok(read) => read,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
-        Err(error) => bail!("cannot read {}: {}", path.display(), plain(&error)),
+        Err(error) => bail!("cannot read {}: {}", path.display(), io_error_text(&error)),
     };
     let value: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let written_to = serde_json::from_value::<FileIdentity>(value[WRITTEN_TO].clone()).ok();
@@ -127,9 +127,9 @@ fn change_file<T: StateFile, R>(
 }
 
 /// A status that was restored with a Host, or copied from another, is about another object and arms nothing.
-pub(crate) fn progress_of(uid: Option<&str>, status: &Value) -> Result<Progress> {
+pub(crate) fn progress_of(uid: Option<&str>, status: &Value) -> Result<HostState> {
     if status["version"].is_null() || status["uid"].as_str() != uid {
-        return Ok(Progress::default());
+        return Ok(HostState::default());
     }
     unversioned(status.clone()).context("the Host's status cannot be used")
 }
@@ -147,13 +147,13 @@ pub(crate) fn pending_request_of(host: &Value, now: Timestamp) -> Option<Pending
         .pending_request(now)
 }
 
-impl Records {
+impl HostStore {
     pub fn in_directory(directory: PathBuf) -> Self {
         Self::Directory(directory, Mutex::new(()))
     }
 
     /// As it is now, and not as a watch last showed it.
-    pub async fn progress(&self, host: &str) -> Result<Progress> {
+    pub async fn progress(&self, host: &str) -> Result<HostState> {
         match self {
             Self::Directory(directory, _) => read_file(&host_file(directory, host)?),
             Self::Cluster(client) => Ok(fetch_host(client, host)
@@ -167,7 +167,7 @@ impl Records {
     pub async fn change<R>(
         &self,
         host: &str,
-        mut change: impl FnMut(&mut Progress) -> R,
+        mut change: impl FnMut(&mut HostState) -> R,
     ) -> Result<R> {
         let client = match self {
             Self::Cluster(client) => client,
@@ -224,7 +224,7 @@ impl Records {
         block_in_place(|| change_file(directory, &directory.join(SLOTS), change))
     }
 
-    pub async fn sightings(&self) -> Result<Vec<Sighting>> {
+    pub async fn sightings(&self) -> Result<Vec<LastSeen>> {
         Ok(match self {
             Self::Directory(directory, _) => {
                 read_file::<Seen>(&directory.join(SIGHTINGS))?.machines
@@ -233,7 +233,7 @@ impl Records {
         })
     }
 
-    pub async fn add_sightings(&self, new: &[Sighting]) -> Result<()> {
+    pub async fn add_sightings(&self, new: &[LastSeen]) -> Result<()> {
         let add = |seen: &mut Seen| {
             seen.machines = last_seen::merged(std::mem::take(&mut seen.machines), new)
         };
@@ -285,7 +285,7 @@ fn config_maps(client: &Client) -> String {
 }
 
 /// With its metadata.
-async fn fetch_host(client: &Client, name: &str) -> Result<Option<(Value, Progress)>> {
+async fn fetch_host(client: &Client, name: &str) -> Result<Option<(Value, HostState)>> {
     let mut host = match Call::get(calls::url(&HOST, name))
         .send::<Value>(client)
         .await

@@ -18,9 +18,9 @@ use tokio::sync::watch;
 use crate::api::pilotlight::stored::{KEYS_SECRET as SECRET, secret_value};
 use crate::boot::token::{Keys, TokenOwner};
 use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::{self, Mirror};
+use crate::k8s::kubernetes::{self, Cache};
 use crate::sys::disk::{locked, write_durably};
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 use crate::tls::{authority, config, pem};
 
 const FILE: &str = "tokens.key";
@@ -166,7 +166,7 @@ fn read_secret(secret: &Value) -> Result<Keys> {
 }
 
 /// Keys that cannot be read are no keys, so no token is good.
-fn publish(sender: &watch::Sender<Option<Keys>>, read: Result<Keys>, said: &mut Complaint) {
+fn publish(sender: &watch::Sender<Option<Keys>>, read: Result<Keys>, said: &mut WarnOnce) {
     said.about(
         read.as_ref()
             .err()
@@ -179,7 +179,7 @@ fn publish(sender: &watch::Sender<Option<Keys>>, read: Result<Keys>, said: &mut 
 pub(crate) fn watch_directory(directory: PathBuf) -> watch::Receiver<Option<Keys>> {
     let (sender, receiver) = watch::channel(None);
     let path = directory.join(FILE);
-    let mut said = Complaint::default();
+    let mut said = WarnOnce::default();
     publish(&sender, read_file(&path), &mut said);
     tokio::spawn(async move {
         while !sender.is_closed() {
@@ -196,8 +196,8 @@ pub(crate) fn watch_cluster(client: Client) -> watch::Receiver<Option<Keys>> {
     let own = Config::default().fields(&format!("metadata.name={SECRET}"));
     let mut events = kubernetes::watch(Api::<Secret>::default_namespaced(client), own).boxed();
     tokio::spawn(async move {
-        let mut secrets = Mirror::default();
-        let mut said = Complaint::default();
+        let mut secrets = Cache::default();
+        let mut said = WarnOnce::default();
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => secrets.apply(event, |secret| json!(secret)),
@@ -211,7 +211,7 @@ pub(crate) fn watch_cluster(client: Client) -> watch::Receiver<Option<Keys>> {
                 }
                 Err(_) => continue,
             }
-            if secrets.is_filled {
+            if secrets.has_synced {
                 publish(
                     &sender,
                     secrets

@@ -12,7 +12,7 @@ use crate::api::pilotlight::stored::{AUTHORITY_SECRET, secret_value};
 use crate::k8s::calls::Call;
 use crate::k8s::kubernetes::RETRY;
 use crate::sys::disk::write_durably;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 use crate::tls::authority::{self, CA_CERTIFICATE, CA_KEY};
 use crate::tls::pem;
 
@@ -67,7 +67,7 @@ pub(crate) async fn copy_into(directory: &Path, client: &Client, makes: bool) ->
             .await?
             .context("the controller has not made it yet")
     };
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     let [certificate, key] = loop {
         match attempt().await {
             Ok(pair) => break pair,

@@ -11,8 +11,8 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::sys::disk::plain;
-use crate::sys::warn_once::Complaint;
+use crate::sys::disk::io_error_text;
+use crate::sys::warn_once::WarnOnce;
 
 /// The state directory of a server that is not given `--state-dir`.
 pub(crate) const DEFAULT: &str = "state";
@@ -27,11 +27,11 @@ const CLAIM_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) fn claim(directory: PathBuf, manifests: PathBuf) {
     let path = directory.join(SERVER_LOCK);
     let mut lock: Option<File> = None;
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     let mut renew = move || {
         if !lock.as_ref().is_some_and(|lock| is_at(lock, &path)) {
             let taken = take_lock(&directory, &manifests);
-            let error = taken.as_ref().err().map(plain);
+            let error = taken.as_ref().err().map(io_error_text);
             complaint.about(error.map(|error| {
                 format!(
                     "the server cannot keep its state in {}: {error}",

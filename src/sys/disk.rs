@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use sha2::{Digest, Sha512};
 
 /// An I/O error as the end of a sentence, without its number.
-pub(crate) fn plain(error: &io::Error) -> String {
+pub(crate) fn io_error_text(error: &io::Error) -> String {
     let text = error.to_string();
     let mut text = text
         .split(" (os error")
@@ -56,7 +56,7 @@ pub(crate) fn write_durably_with(
         file.persist(path)?;
         File::open(directory)?.sync_all()
     };
-    write().map_err(|error| anyhow!("cannot write {}: {}", path.display(), plain(&error)))
+    write().map_err(|error| anyhow!("cannot write {}: {}", path.display(), io_error_text(&error)))
 }
 
 /// Makes the directory if need be, and keeps other processes that do the same waiting until the result is dropped.
@@ -64,7 +64,13 @@ pub(crate) fn locked(directory: &Path) -> Result<File> {
     let lock = fs::create_dir_all(directory)
         .and_then(|()| File::open(directory))
         .and_then(|it| it.lock().map(|()| it));
-    lock.map_err(|error| anyhow!("cannot write to {}: {}", directory.display(), plain(&error)))
+    lock.map_err(|error| {
+        anyhow!(
+            "cannot write to {}: {}",
+            directory.display(),
+            io_error_text(&error)
+        )
+    })
 }
 
 /// In hex, and in constant memory.

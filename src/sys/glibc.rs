@@ -1,15 +1,5 @@
 //! The few things that the C library has to be told.
 
-/// Making a catalog or a plan takes several times the memory that it keeps, and glibc would hold on to all of it.
-#[allow(unsafe_code, reason = "no crate wraps this call")]
-pub(crate) fn return_freed() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes an integer, and only releases pages that the allocator knows to be free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 /// Whether this program brings its own C library.
 pub(crate) fn is_static() -> bool {
     // SAFETY: it only reads what the kernel has passed to the process. With no loader, that is 0.

@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use super::disk::plain;
+use super::disk::io_error_text;
 
 pub(crate) fn notify(state: &str) {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty()) else {
@@ -20,6 +20,6 @@ pub(crate) fn notify(state: &str) {
         socket.send_to_addr(state.as_bytes(), &address)
     };
     if let Err(error) = send() {
-        tracing::warn!("cannot tell systemd {state}: {}", plain(&error));
+        tracing::warn!("cannot tell systemd {state}: {}", io_error_text(&error));
     }
 }

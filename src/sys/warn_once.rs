@@ -2,9 +2,9 @@
 
 /// The last thing that was complained of.
 #[derive(Default)]
-pub(crate) struct Complaint(Option<String>);
+pub(crate) struct WarnOnce(Option<String>);
 
-impl Complaint {
+impl WarnOnce {
     /// Warns unless it is the same as last time. None says that the trouble is over.
     pub fn about(&mut self, trouble: Option<String>) {
         if let Some(trouble) = trouble.as_ref().filter(|_| trouble != self.0) {

@@ -19,7 +19,7 @@ use rustls::pki_types::DnsName;
 use sha2::{Digest, Sha256};
 
 use super::config;
-use super::pem::{self, Facts};
+use super::pem::{self, CertInfo};
 use crate::sys::disk::{locked, write_durably};
 
 pub(crate) const CA_CERTIFICATE: &str = "ca.crt";
@@ -40,12 +40,12 @@ pub(crate) const RENEWAL_MARGIN: SignedDuration = days(30);
 const BACKDATING: SignedDuration = days(7);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Authority {
+pub(crate) struct CertificateAuthority {
     pub directory: PathBuf,
     names: BTreeSet<String>,
 }
 
-/// A DNS name or an address for a certificate, in the spelling that `Facts` gives.
+/// A DNS name or an address for a certificate, in the spelling that `CertInfo` gives.
 pub(crate) fn subject_name(text: &str) -> Result<String, &'static str> {
     if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
         return Ok(address.to_string());
@@ -84,7 +84,7 @@ pub(crate) fn keep_keys_out_of_git(directory: &Path) -> Result<()> {
     }
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new(directory: PathBuf, further_names: &[String]) -> Self {
         Self {
             directory,
@@ -129,7 +129,7 @@ impl Authority {
     }
 
     /// Whether the certificate is one that we made and can make again.
-    pub(crate) fn renews(&self, certificate: &Facts) -> bool {
+    pub(crate) fn renews(&self, certificate: &CertInfo) -> bool {
         certificate.subject == format!("CN={SERVER_NAME}") && self.has(CA_KEY)
     }
 
@@ -137,13 +137,13 @@ impl Authority {
         if !self.has(CERTIFICATE) {
             return Ok(Some("there was none"));
         }
-        let current = Facts::read(&self.directory.join(CERTIFICATE))?;
+        let current = CertInfo::read(&self.directory.join(CERTIFICATE))?;
         if !self.renews(&current) {
             return Ok(None);
         }
         let authority = self
             .has(CA_CERTIFICATE)
-            .then(|| Facts::read(&self.directory.join(CA_CERTIFICATE)))
+            .then(|| CertInfo::read(&self.directory.join(CA_CERTIFICATE)))
             .transpose()?;
         let reasons = [
             (!self.has(KEY), "its key was gone"),

@@ -10,16 +10,16 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
 
 use super::config;
-use super::pem::Facts;
-use crate::sys::disk::plain;
+use super::pem::CertInfo;
+use crate::sys::disk::io_error_text;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// It ends every handshake, so nothing is ever sent to a server that has not been verified.
 #[derive(Debug, Default)]
-struct Onlooker(OnceLock<Option<Facts>>);
+struct Onlooker(OnceLock<Option<CertInfo>>);
 
-pub(crate) fn certificate(host: &str, port: u16) -> Result<Facts> {
+pub(crate) fn certificate(host: &str, port: u16) -> Result<CertInfo> {
     let mut stream = Err(std::io::ErrorKind::NotFound.into());
     for address in (host, port)
         .to_socket_addrs()
@@ -28,7 +28,7 @@ pub(crate) fn certificate(host: &str, port: u16) -> Result<Facts> {
     {
         stream = stream.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
     }
-    let mut stream = stream.map_err(|error| anyhow!(plain(&error)))?;
+    let mut stream = stream.map_err(|error| anyhow!(io_error_text(&error)))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     let onlooker = Arc::new(Onlooker::default());
     let builder = ClientConfig::builder_with_provider(config::provider().into());
@@ -58,7 +58,7 @@ impl ServerCertVerifier for Onlooker {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.0.get_or_init(|| Facts::of(certificate));
+        self.0.get_or_init(|| CertInfo::of(certificate));
         Err(Error::HandshakeNotComplete)
     }
 

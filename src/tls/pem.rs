@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::extensions::GeneralName;
 
 use crate::document;
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -23,7 +23,8 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let outcome =
         File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    outcome.map_err(|error| anyhow!("cannot read {}: {}", path.display(), plain(&error)))?;
+    outcome
+        .map_err(|error| anyhow!("cannot read {}: {}", path.display(), io_error_text(&error)))?;
     ensure!(
         bytes.len() as u64 <= MAX_BYTES,
         "{} is larger than the limit of 1 MiB",
@@ -57,7 +58,7 @@ pub(crate) fn certificates(text: &str, path: &Path) -> Result<Vec<CertificateDer
         Ok(chain)
             if chain
                 .iter()
-                .all(|certificate| Facts::of(certificate).is_some()) =>
+                .all(|certificate| CertInfo::of(certificate).is_some()) =>
         {
             Ok(chain)
         }
@@ -108,7 +109,7 @@ fn encode(certificate: &CertificateDer<'_>) -> String {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Facts {
+pub(crate) struct CertInfo {
     pub not_after: Timestamp,
     /// DNS names in lower case, and addresses.
     pub names: BTreeSet<String>,
@@ -116,7 +117,7 @@ pub(crate) struct Facts {
     pub issuer: String,
 }
 
-impl Facts {
+impl CertInfo {
     pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
         let alternatives = parsed.subject_alternative_name().ok()?;

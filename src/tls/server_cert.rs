@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-use super::authority::{self, Authority, RENEWAL_MARGIN};
+use super::authority::{self, CertificateAuthority, RENEWAL_MARGIN};
 use super::config;
-use super::pem::{self, Facts};
+use super::pem::{self, CertInfo};
 
 /// A handshake looks at the files itself, so that the next connection gets a new pair; but not more often than this.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
@@ -20,10 +20,10 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
-pub(crate) struct Identity {
+pub(crate) struct ServerCert {
     certificate: PathBuf,
     key: PathBuf,
-    authority: Option<Authority>,
+    authority: Option<CertificateAuthority>,
     current: ArcSwap<Pair>,
     authorities: ArcSwap<Vec<String>>,
     last_look: Mutex<Look>,
@@ -32,7 +32,7 @@ pub(crate) struct Identity {
 #[derive(Debug)]
 struct Pair {
     certified: Arc<CertifiedKey>,
-    facts: Facts,
+    facts: CertInfo,
 }
 
 #[derive(Debug)]
@@ -42,19 +42,23 @@ struct Look {
     saw: u64,
 }
 
-impl Identity {
+impl ServerCert {
     pub fn from_files(certificate: PathBuf, key: PathBuf) -> Result<Arc<Self>> {
         Self::open(certificate, key, None)
     }
 
-    pub fn from_authority(authority: Authority) -> Result<Arc<Self>> {
+    pub fn from_authority(authority: CertificateAuthority) -> Result<Arc<Self>> {
         authority.provide(Timestamp::now())?;
         let [certificate, key] =
             [authority::CERTIFICATE, authority::KEY].map(|name| authority.directory.join(name));
         Self::open(certificate, key, Some(authority))
     }
 
-    fn open(certificate: PathBuf, key: PathBuf, authority: Option<Authority>) -> Result<Arc<Self>> {
+    fn open(
+        certificate: PathBuf,
+        key: PathBuf,
+        authority: Option<CertificateAuthority>,
+    ) -> Result<Arc<Self>> {
         let texts = read(&certificate, &key);
         let last_look = Mutex::new(Look {
             at: Instant::now(),
@@ -74,7 +78,7 @@ impl Identity {
         Ok(Arc::new(identity))
     }
 
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self) -> CertInfo {
         self.current.load().facts.clone()
     }
 
@@ -85,8 +89,8 @@ impl Identity {
     /// A file that a client can trust this server by.
     pub fn trust_anchor(&self) -> PathBuf {
         let authority = self.certificate.with_file_name(authority::CA_CERTIFICATE);
-        let is_issuer =
-            Facts::read(&authority).is_ok_and(|authority| authority.subject == self.facts().issuer);
+        let is_issuer = CertInfo::read(&authority)
+            .is_ok_and(|authority| authority.subject == self.facts().issuer);
         if is_issuer {
             authority
         } else {
@@ -206,7 +210,7 @@ impl Identity {
     }
 }
 
-impl ResolvesServerCert for Identity {
+impl ResolvesServerCert for ServerCert {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.look();
         Some(self.current.load().certified.clone())
@@ -218,17 +222,17 @@ impl Pair {
         texts: &[String; 2],
         certificate: &Path,
         key: &Path,
-        authority: Option<&Authority>,
+        authority: Option<&CertificateAuthority>,
     ) -> Result<Self> {
         let certified = config::certified_key((&texts[0], certificate), (&texts[1], key))?;
         let mut facts = certified
             .cert
             .first()
-            .and_then(Facts::of)
+            .and_then(CertInfo::of)
             .context("the certificate cannot be read")?;
         // A certificate is of no use once the CA that machines trust it by has ended.
         let issuer = authority.and_then(|authority| {
-            Facts::read(&authority.directory.join(authority::CA_CERTIFICATE)).ok()
+            CertInfo::read(&authority.directory.join(authority::CA_CERTIFICATE)).ok()
         });
         if let Some(issuer) = issuer.filter(|issuer| issuer.subject == facts.issuer) {
             facts.not_after = facts.not_after.min(issuer.not_after);

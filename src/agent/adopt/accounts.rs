@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::{BEFORE_FILES, Heir, Predecessor};
 use crate::agent::desired::{BASE_USER, KEYS, Tables, column};
 use crate::agent::os::{join, split};
-use crate::agent::state::{Account, Care};
+use crate::agent::state::{Account, Enforcement};
 use crate::ignition::Entry;
-use crate::plan::declared::{Declared, User};
+use crate::plan::declared::{DesiredState, User};
 
 /// Those that CoreOS gives its own user.
 const BASE_GROUPS: [&str; 4] = ["adm", "sudo", "systemd-journal", "wheel"];
@@ -56,7 +56,7 @@ impl Heir<'_> {
                 .is_ours = true;
         }
         if is_ours && !user.no_create_home {
-            self.hold(&home, Care::Loose, Some(&entry), None)?;
+            self.hold(&home, Enforcement::Loose, Some(&entry), None)?;
             self.seeds(&self.root.resolve("/etc/skel")?, &home, &entry)?;
         }
         if user.ssh_authorized_keys.is_empty() {
@@ -126,7 +126,7 @@ impl Heir<'_> {
             .and_then(|birth| birth.checked_sub(BEFORE_FILES));
         for directory in [split(&keys).0, split(split(&keys).0).0] {
             if self.is_made(directory, since) {
-                self.hold(directory, Care::Loose, Some(entry), None)?;
+                self.hold(directory, Enforcement::Loose, Some(entry), None)?;
             }
         }
         Ok(())
@@ -136,13 +136,13 @@ impl Heir<'_> {
         for name in self.root.list(from)? {
             let from = join(from, &name);
             let to = join(to, &name);
-            self.hold(&to, Care::Seed, Some(entry), None)?;
+            self.hold(&to, Enforcement::Seed, Some(entry), None)?;
             self.seeds(&from, &to, entry)?;
         }
         Ok(())
     }
 
-    pub(super) fn groups(&mut self, declared: &Declared) -> Result<()> {
+    pub(super) fn groups(&mut self, declared: &DesiredState) -> Result<()> {
         let tables = Tables::read(self.root)?;
         let vendors = self.view.vendors_table("group")?;
         for group in declared.groups.iter().filter(|group| {

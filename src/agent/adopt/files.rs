@@ -5,12 +5,12 @@ use anyhow::Result;
 use super::Heir;
 use crate::agent::desired::{appended, by_name, source_key};
 use crate::agent::os::fetch;
-use crate::agent::state::{Care, Held, Node};
+use crate::agent::state::{Enforcement, FsEntry, ManagedPath};
 use crate::ignition::{Entry, sha256};
-use crate::plan::declared::{Declaration, Part};
+use crate::plan::declared::{Part, PathSpec};
 
 impl Heir<'_> {
-    pub(super) fn path(&mut self, written: &str, declaration: &Declaration) -> Result<()> {
+    pub(super) fn path(&mut self, written: &str, declaration: &PathSpec) -> Result<()> {
         if let Some((table, parts)) = appended(written, declaration) {
             self.without(self.root.bytes(written)?.unwrap_or_default(), parts);
             for part in parts {
@@ -34,16 +34,21 @@ impl Heir<'_> {
         let found = self.view.disk(&path)?;
         let copy = self.view.vendor(&path)?;
         match (declaration, &found) {
-            (Declaration::Absent, _) => Ok(()),
-            (Declaration::Link { target, .. }, _) => {
+            (PathSpec::Absent, _) => Ok(()),
+            (PathSpec::Link { target, .. }, _) => {
                 self.written(&path, &entry, found.target() == Some(target))
             }
-            (Declaration::Directory { .. }, Node::Directory(_)) => {
+            (PathSpec::Directory { .. }, FsEntry::Directory(_)) => {
                 let is_kept = !self.is_made(&path, self.with_files()) && !copy.is_directory();
-                self.hold(&path, Care::Guarded, Some(&entry), is_kept.then_some(found))
+                self.hold(
+                    &path,
+                    Enforcement::Guarded,
+                    Some(&entry),
+                    is_kept.then_some(found),
+                )
             }
             (
-                Declaration::File {
+                PathSpec::File {
                     contents: Some(first),
                     append,
                     ..
@@ -61,8 +66,8 @@ impl Heir<'_> {
                 self.written(&path, &entry, is_as_declared)
             }
             (
-                Declaration::File { append, .. },
-                Node::File {
+                PathSpec::File { append, .. },
+                FsEntry::File {
                     sha256: Some(found),
                     access,
                     ..
@@ -78,28 +83,28 @@ impl Heir<'_> {
                     self.store
                         .offer_bytes(self.without(whole.clone(), append).unwrap_or(whole))
                 });
-                let access = if let Node::File { access, .. } = copy {
+                let access = if let FsEntry::File { access, .. } = copy {
                     access
                 } else {
                     *access
                 };
                 let is_known = rest.is_some() && rest.as_deref() == copy.sha256()
                     || is_made && rest.as_ref().is_none_or(|rest| *rest == sha256(&[]));
-                let original = Node::File {
+                let original = FsEntry::File {
                     sha256: rest.clone(),
                     access,
                     attributes: [].into(),
                 };
                 self.hold(
                     &path,
-                    Care::Guarded,
+                    Enforcement::Guarded,
                     Some(&entry),
                     (!is_known).then_some(original),
                 )?;
                 if let (
                     None,
-                    Some(Held {
-                        node: Node::File { sha256, .. },
+                    Some(ManagedPath {
+                        node: FsEntry::File { sha256, .. },
                         ..
                     }),
                 ) = (rest, self.ledger.holdings.paths.get_mut(&path))

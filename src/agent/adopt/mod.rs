@@ -17,14 +17,14 @@ use super::desired::units::DIRECTORY;
 use super::desired::{Layout, Supply};
 use super::os::deployments::Deployment;
 use super::os::{Root, Store, join};
-use super::state::{Arrears, Care, Held, Ledger, Node, key};
+use super::state::{AppliedState, Arrears, Enforcement, FsEntry, ManagedPath, key};
 use super::update::system;
 use crate::api::mcs_compat;
 use crate::boot::installer::INSTALLED_ARGUMENTS;
 use crate::boot::provisioned;
 use crate::ignition::Entry;
 use crate::model::{HOST_RECORD_PATH, RECORD_PATH};
-use crate::plan::declared::{Declaration, Revision};
+use crate::plan::declared::{PathSpec, Revision};
 
 const DAEMON: &str = "/etc/machine-config-daemon";
 /// Ignition makes a directory just before the first file in it, and the accounts shortly before all files.
@@ -114,7 +114,7 @@ struct Heir<'a> {
     predecessor: Predecessor,
     /// When Ignition wrote its first file.
     began: Option<SystemTime>,
-    ledger: Ledger,
+    ledger: AppliedState,
 }
 
 pub(super) fn ledger(
@@ -123,17 +123,17 @@ pub(super) fn ledger(
     revision: Revision,
     predecessor: Predecessor,
     booted: Option<&Deployment>,
-) -> Result<Ledger> {
+) -> Result<AppliedState> {
     let declared = revision.declared().map_err(|fault| anyhow!(fault))?;
-    let nothing = Ledger::default();
+    let nothing = AppliedState::default();
     let view = Layout::new(root, store, &nothing, None);
     let written = declared.paths.iter().filter(|(_, it)| {
         matches!(
             it,
-            Declaration::File {
+            PathSpec::File {
                 contents: Some(_),
                 ..
-            } | Declaration::Link { is_hard: false, .. }
+            } | PathSpec::Link { is_hard: false, .. }
         )
     });
     let texts = declared
@@ -163,7 +163,7 @@ pub(super) fn ledger(
         view,
         predecessor,
         began,
-        ledger: Ledger::default(),
+        ledger: AppliedState::default(),
     };
 
     // What cannot be made out here shows as drift later, with its reason.
@@ -228,11 +228,11 @@ impl Heir<'_> {
     fn hold(
         &mut self,
         path: &str,
-        care: Care,
+        care: Enforcement,
         entry: Option<&Entry>,
-        original: Option<Node>,
+        original: Option<FsEntry>,
     ) -> Result<()> {
-        let held = Held {
+        let held = ManagedPath {
             node: self.view.disk(path)?,
             care,
             entry: entry.map(key).unwrap_or_default(),
@@ -254,7 +254,7 @@ impl Heir<'_> {
             && self
                 .view
                 .vendor(path)
-                .is_ok_and(|copy| copy == Node::Absent)
+                .is_ok_and(|copy| copy == FsEntry::Absent)
     }
 
     fn with_files(&self) -> Option<SystemTime> {
@@ -273,12 +273,12 @@ impl Heir<'_> {
     /// Holds a file that the predecessor wrote whole. With only the Node's word for it, the contents must bear that out.
     fn written(&mut self, path: &str, entry: &Entry, is_as_declared: bool) -> Result<()> {
         let backup = self.view.disk(&format!("{DAEMON}/orig{path}.mcdorig"))?;
-        let has_twin = self.root.is_ostree() && self.view.vendor(path)? != Node::Absent;
+        let has_twin = self.root.is_ostree() && self.view.vendor(path)? != FsEntry::Absent;
         let original = Some(backup).filter(|backup| {
-            self.predecessor == Predecessor::Daemon && *backup != Node::Absent && !has_twin
+            self.predecessor == Predecessor::Daemon && *backup != FsEntry::Absent && !has_twin
         });
         if is_as_declared || self.predecessor != Predecessor::Hearsay {
-            self.hold(path, Care::Guarded, Some(entry), original)
+            self.hold(path, Enforcement::Guarded, Some(entry), original)
         } else {
             Ok(())
         }
@@ -288,7 +288,7 @@ impl Heir<'_> {
         let paths = &self.ledger.holdings.paths;
         let present = paths
             .iter()
-            .filter(|(_, held)| held.node != Node::Absent)
+            .filter(|(_, held)| held.node != FsEntry::Absent)
             .map(|(path, _)| path);
         let above: BTreeSet<String> = present
             .flat_map(|path| {
@@ -302,6 +302,6 @@ impl Heir<'_> {
             .filter(|path| !paths.contains_key(path) && self.is_made(path, self.with_files()))
             .collect();
         made.iter()
-            .for_each(|path| _ = self.hold(path, Care::Loose, None, None));
+            .for_each(|path| _ = self.hold(path, Enforcement::Loose, None, None));
     }
 }

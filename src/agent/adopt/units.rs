@@ -6,12 +6,12 @@ use super::{Heir, Predecessor};
 use crate::agent::desired::install::preset;
 use crate::agent::desired::{Layout, units};
 use crate::agent::os::join;
-use crate::agent::state::{Care, Node};
+use crate::agent::state::{Enforcement, FsEntry};
 use crate::ignition::Entry;
-use crate::plan::declared::Declared;
+use crate::plan::declared::DesiredState;
 
 impl Heir<'_> {
-    pub(super) fn units(&mut self, declared: &Declared) -> Result<()> {
+    pub(super) fn units(&mut self, declared: &DesiredState) -> Result<()> {
         for ((unit, name), digest) in &declared.dropins {
             let path = self
                 .view
@@ -39,13 +39,18 @@ impl Heir<'_> {
         if self.predecessor != Predecessor::Hearsay
             && declared.units.values().any(|unit| unit.enabled.is_some())
         {
-            self.hold(&self.view.locate(units::PRESETS)?, Care::Loose, None, None)?;
+            self.hold(
+                &self.view.locate(units::PRESETS)?,
+                Enforcement::Loose,
+                None,
+                None,
+            )?;
         }
         self.links(declared)
     }
 
     /// A link's original is what the vendor's units and presets alone would have led to.
-    fn links(&mut self, declared: &Declared) -> Result<()> {
+    fn links(&mut self, declared: &DesiredState) -> Result<()> {
         let files = self.ledger.clone();
         let bare = Layout::new(self.root, self.store, &files, None);
         let presets = bare.presets()?;
@@ -77,7 +82,7 @@ impl Heir<'_> {
                         .zip(self.with_files())
                         .is_some_and(|(birth, since)| birth < since);
                     if self.view.disk(&link)?.target().is_some() && !is_older {
-                        self.hold(&link, Care::Guarded, Some(&entry), None)?;
+                        self.hold(&link, Enforcement::Guarded, Some(&entry), None)?;
                     }
                 }
             }
@@ -91,9 +96,13 @@ impl Heir<'_> {
                 for link in bare.links_of(found)? {
                     let on_disk = self.view.disk(&link)?;
                     let is_held = self.ledger.holdings.paths.contains_key(&link);
-                    if is_held || on_disk == Node::Absent {
-                        let care = if is_held { Care::Guarded } else { Care::Seed };
-                        self.hold(&link, care, Some(&entry), Some(Node::link(&found.path)))?;
+                    if is_held || on_disk == FsEntry::Absent {
+                        let care = if is_held {
+                            Enforcement::Guarded
+                        } else {
+                            Enforcement::Seed
+                        };
+                        self.hold(&link, care, Some(&entry), Some(FsEntry::link(&found.path)))?;
                     }
                 }
             }

@@ -21,10 +21,10 @@ use crate::api::pilotlight::host_part;
 use crate::api::{Dialect, HOST_PART, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report};
 use crate::k8s::calls::{self, Call};
 use crate::k8s::{ApiError, kubernetes};
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
-use crate::model::{Conduct, Rendered, is_object_name, split_revision};
-use crate::render::host::with_part;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::{Rendered, UpdatePolicy, is_object_name, split_revision};
+use crate::render::host::apply_overlay;
 use crate::rollout::Node;
 
 /// Thousands of agents come back at once after an outage, so they ask less often than a server does.
@@ -231,7 +231,7 @@ impl Cluster {
             return Ok(Some(rendered));
         };
         let joined = |json: Box<RawValue>| {
-            with_part(&rendered, &host_part::read_stored(json.get())?)
+            apply_overlay(&rendered, &host_part::read_stored(json.get())?)
                 .map_err(|errors| errors.summary())
         };
         self.get(&HOST_PART, part, patience)
@@ -241,7 +241,7 @@ impl Cluster {
             .map_err(anyhow::Error::msg)
     }
 
-    pub async fn conduct(&self, pool: &str) -> Result<Conduct> {
+    pub async fn conduct(&self, pool: &str) -> Result<UpdatePolicy> {
         if is_object_name(pool) {
             self.policy_watches.include(pool);
         }
@@ -259,10 +259,10 @@ impl Cluster {
             objects.extend(
                 self.get(kind, name, patience)
                     .await?
-                    .map(|json| FileReading::of_object(json.get())),
+                    .map(|json| ParsedFile::of_object(json.get())),
             );
         }
-        Inventory::conduct_in_cluster(self.dialect, pool, objects.iter())
+        LoadedManifests::conduct_in_cluster(self.dialect, pool, objects.iter())
             .map_err(anyhow::Error::msg)
             .context("the pool's policy cannot be read")
     }

@@ -4,16 +4,16 @@ use std::time::Instant;
 
 use crate::agent::os::FORCE_FILE;
 use crate::agent::state::Failed;
-use crate::agent::update::retry::Trouble;
-use crate::agent::update::updater::{Pending, Standing};
-use crate::api::{Report, Stance};
+use crate::agent::update::retry::Backoff;
+use crate::agent::update::updater::{LocalStatus, PendingReboot};
+use crate::api::{AgentState, Report};
 use crate::rollout::{DRAIN, Node, Phase, UNCORDON};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Move {
     Say(Report),
     Update(String),
-    Reboot(Pending),
+    Reboot(PendingReboot),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(super) enum Drain {
 }
 
 /// The revision to be on. An order counts until the Node shows that it was carried out.
-pub(super) fn goal<'a>(node: &'a Node, standing: &'a Standing) -> Option<&'a str> {
+pub(super) fn goal<'a>(node: &'a Node, standing: &'a LocalStatus) -> Option<&'a str> {
     let is_under_way =
         matches!(node.agent.phase, Phase::Working | Phase::Failed) && !standing.is_at_first_boot;
     let is_open = |desired: &&str| {
@@ -45,7 +45,7 @@ pub(super) fn goal<'a>(node: &'a Node, standing: &'a Standing) -> Option<&'a str
 }
 
 /// The revision to report. One that was reported with its reboot pending stays so for as long as it is on the disk.
-fn current<'a>(node: &'a Node, standing: &'a Standing) -> Option<&'a str> {
+fn current<'a>(node: &'a Node, standing: &'a LocalStatus) -> Option<&'a str> {
     match &node.agent.current {
         Some(reported) if standing.uncommitted.contains(reported) => Some(reported),
         _ => standing.current.as_deref(),
@@ -60,8 +60,8 @@ pub(super) fn was_drained(node: &Node) -> bool {
 }
 
 /// The report of a node that has written a revision, and goes on serving until someone asks for its reboot.
-pub(super) fn reboot_pending(node: &Node, standing: &Standing, revision: &str) -> Report {
-    let standing = Standing {
+pub(super) fn reboot_pending(node: &Node, standing: &LocalStatus, revision: &str) -> Report {
+    let standing = LocalStatus {
         current: Some(revision.to_owned()),
         uncommitted: Vec::new(),
         ..standing.clone()
@@ -72,14 +72,14 @@ pub(super) fn reboot_pending(node: &Node, standing: &Standing, revision: &str) -
     }
 }
 
-fn at_rest(node: &Node, standing: &Standing, goal: &str) -> Report {
+fn at_rest(node: &Node, standing: &LocalStatus, goal: &str) -> Report {
     let (stance, reason) = match &standing.drift {
-        Some(drift) => (Stance::Degraded, drift.clone()),
+        Some(drift) => (AgentState::Degraded, drift.clone()),
         None => (
             if standing.current.is_some() {
-                Stance::Done
+                AgentState::Done
             } else {
-                Stance::Idle
+                AgentState::Idle
             },
             String::new(),
         ),
@@ -95,8 +95,8 @@ fn at_rest(node: &Node, standing: &Standing, goal: &str) -> Report {
 
 pub(super) fn next(
     node: &Node,
-    standing: &Standing,
-    trouble: Option<&Trouble>,
+    standing: &LocalStatus,
+    trouble: Option<&Backoff>,
     now: Instant,
 ) -> Move {
     let awaits_reboot = node.agent.awaits_reboot && !standing.uncommitted.is_empty();
@@ -112,9 +112,9 @@ pub(super) fn next(
     {
         return Move::Say(report(
             if trouble.is_refusal {
-                Stance::Unreconcilable
+                AgentState::Unreconcilable
             } else {
-                Stance::Degraded
+                AgentState::Degraded
             },
             &trouble.reason,
         ));
@@ -122,9 +122,9 @@ pub(super) fn next(
     let Some(goal) = goal else {
         return Move::Say(report(
             if node.agent.current.is_some() {
-                Stance::Done
+                AgentState::Done
             } else {
-                Stance::Idle
+                AgentState::Idle
             },
             "",
         ));
@@ -151,7 +151,7 @@ pub(super) fn next(
                 .then(|| format!("{UNCORDON}{goal}"));
             Move::Say(Report {
                 request,
-                ..report(Stance::Degraded, &reason)
+                ..report(AgentState::Degraded, &reason)
             })
         }
         (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
@@ -162,7 +162,7 @@ pub(super) fn next(
 }
 
 /// What every report says.
-pub(super) fn base(node: &Node, standing: &Standing) -> Report {
+pub(super) fn base(node: &Node, standing: &LocalStatus) -> Report {
     let current = current(node, standing).map(str::to_owned);
     let is_unordered = goal(node, standing) == current.as_deref() && node.orders.desired != current;
     let is_blamed = |it: &&Failed| {
@@ -209,14 +209,14 @@ mod tests {
         node
     }
 
-    fn on(current: &str) -> Standing {
-        Standing {
+    fn on(current: &str) -> LocalStatus {
+        LocalStatus {
             current: Some(current.to_owned()),
-            ..Standing::default()
+            ..LocalStatus::default()
         }
     }
 
-    fn said(node: &Node, standing: &Standing) -> Report {
+    fn said(node: &Node, standing: &LocalStatus) -> Report {
         match next(node, standing, None, Instant::now()) {
             Move::Say(report) => report,
             other => panic!("{other:?}"),
@@ -232,7 +232,7 @@ mod tests {
                 report.current.as_deref(),
                 report.is_announcement
             ),
-            (Stance::Done, Some("b"), true)
+            (AgentState::Done, Some("b"), true)
         );
         assert!(!said(&node("a", "b", Phase::Working), &on("b")).is_announcement);
     }
@@ -249,10 +249,10 @@ mod tests {
             ),
             update
         );
-        let waiting = Standing {
-            pending: Some(Pending {
+        let waiting = LocalStatus {
+            pending: Some(PendingReboot {
                 name: "b".to_owned(),
-                ..Pending::default()
+                ..PendingReboot::default()
             }),
             ..on("a")
         };
@@ -269,7 +269,7 @@ mod tests {
 
     #[test]
     fn what_failed_after_a_reboot_waits_for_another_target_or_the_force_file() {
-        let failed = Standing {
+        let failed = LocalStatus {
             rejected: Some(Failed {
                 name: "b".to_owned(),
                 ..Failed::default()
@@ -278,11 +278,11 @@ mod tests {
         };
         assert_eq!(
             said(&node("a", "b", Phase::Working), &failed).stance,
-            Stance::Degraded
+            AgentState::Degraded
         );
         assert_eq!(
             said(&node("a", "a", Phase::Failed), &failed).stance,
-            Stance::Done
+            AgentState::Done
         );
         assert_eq!(
             next(
@@ -293,7 +293,7 @@ mod tests {
             ),
             Move::Update("c".to_owned())
         );
-        let forced = Standing {
+        let forced = LocalStatus {
             is_forced: true,
             ..failed
         };
@@ -310,11 +310,11 @@ mod tests {
 
     #[test]
     fn a_revision_whose_reboot_is_pending_stays_the_goal_until_it_has_booted_or_failed() {
-        let pending = Pending {
+        let pending = PendingReboot {
             name: "b".to_owned(),
-            ..Pending::default()
+            ..PendingReboot::default()
         };
-        let written = Standing {
+        let written = LocalStatus {
             pending: Some(pending.clone()),
             uncommitted: vec!["b".to_owned()],
             ..on("a")
@@ -322,7 +322,7 @@ mod tests {
         let report = reboot_pending(&node("a", "b", Phase::Working), &written, "b");
         assert_eq!(
             (report.stance, report.current.as_deref()),
-            (Stance::Done, Some("b"))
+            (AgentState::Done, Some("b"))
         );
         assert_eq!(
             (report.awaits_reboot, report.is_announcement),
@@ -344,7 +344,7 @@ mod tests {
             assert_eq!(next, Move::Reboot(pending.clone()));
         }
 
-        let failed = Standing {
+        let failed = LocalStatus {
             rejected: Some(Failed {
                 name: "b".to_owned(),
                 ..Failed::default()
@@ -354,7 +354,7 @@ mod tests {
         let report = said(&node("b", "b", Phase::Done), &failed);
         assert_eq!(
             (report.stance, report.current.as_deref()),
-            (Stance::Degraded, Some("a"))
+            (AgentState::Degraded, Some("a"))
         );
         assert!(!report.is_announcement);
     }

@@ -11,13 +11,13 @@ use crate::agent::state::Proof;
 use crate::api::{NodeObject, Protocol};
 use crate::k8s::ApiError;
 use crate::k8s::calls::{self, Call};
-use crate::k8s::kubernetes::Access;
-use crate::model::Safety;
+use crate::k8s::kubernetes::KubeArgs;
+use crate::model::RolloutGuards;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 pub(super) struct Witness {
-    access: Access,
+    access: KubeArgs,
     node: String,
     /// When the kubelet had last renewed its Lease, at the trial's first look.
     renewed: Option<Value>,
@@ -34,7 +34,7 @@ pub(super) enum Health {
 }
 
 impl Witness {
-    pub fn new(access: Access, node: &str) -> Self {
+    pub fn new(access: KubeArgs, node: &str) -> Self {
         Self {
             access,
             node: node.to_owned(),
@@ -87,7 +87,12 @@ impl Witness {
     }
 
     /// For a canary that runs this revision. Also gives when to ask again.
-    pub fn soak(&mut self, root: &Root, safety: &Safety, revision: &str) -> (Health, Instant) {
+    pub fn soak(
+        &mut self,
+        root: &Root,
+        safety: &RolloutGuards,
+        revision: &str,
+    ) -> (Health, Instant) {
         let known = self.soak.take().filter(|(its, ..)| its == revision);
         let (_, mut next, mut health) =
             known.unwrap_or((String::new(), Instant::now(), Health::Good));

@@ -19,7 +19,7 @@ use crate::agent::os::Root;
 use crate::api::core::grants::{NODES_NAMESPACE, TOKEN_SECONDS};
 use crate::k8s::ApiError;
 use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::Access;
+use crate::k8s::kubernetes::KubeArgs;
 
 /// A token is replaced well before its end.
 const TOKEN_USE: Duration = Duration::from_secs(TOKEN_SECONDS * 3 / 4);
@@ -28,7 +28,7 @@ const KUBELET_CREDENTIALS: &str = "/var/lib/kubelet/pki/kubelet-client-current.p
 
 pub(super) struct Identity {
     given: Client,
-    access: Access,
+    access: KubeArgs,
     node: String,
     /// The client of the node's own ServiceAccount, and when its token was obtained.
     own: Mutex<Option<(Client, Instant)>>,
@@ -43,7 +43,7 @@ fn is_unauthorized(failure: &ApiError) -> bool {
 }
 
 impl Identity {
-    pub fn new(given: Client, access: Access, node: &str) -> Self {
+    pub fn new(given: Client, access: KubeArgs, node: &str) -> Self {
         Self {
             given,
             access,

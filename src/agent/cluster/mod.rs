@@ -24,11 +24,11 @@ use tokio::net::TcpListener;
 use self::client::Cluster;
 use self::health::Witness;
 use self::work::Worker;
-use super::monitor::Keeper;
-use super::update::updater::{Access, Machine};
-use crate::api::{AgentMeasures, Dialect, Protocol};
+use super::monitor::Monitor;
+use super::update::updater::{Access, Updater};
+use crate::api::{AgentMetrics, Dialect, Protocol};
 use crate::http::admin;
-use crate::k8s::conflict::{self, Rival};
+use crate::k8s::conflict::{self, OtherOperator};
 use crate::k8s::kubernetes;
 use crate::sys::shutdown::Signals;
 use crate::sys::systemd;
@@ -40,11 +40,11 @@ pub(crate) struct Settings {
     pub node: String,
     pub root: PathBuf,
     pub dialect: Option<Dialect>,
-    pub access: kubernetes::Access,
+    pub access: kubernetes::KubeArgs,
 }
 
 /// What the admin port shows, once the dialect is known.
-type Shown = Arc<Mutex<Option<(&'static Protocol, AgentMeasures)>>>;
+type Shown = Arc<Mutex<Option<(&'static Protocol, AgentMetrics)>>>;
 
 /// Runs until a signal comes.
 pub(crate) async fn run(
@@ -58,10 +58,10 @@ pub(crate) async fn run(
         .map(|socket| admin::spawn(socket, routes(shown.clone())))
         .transpose()?;
     systemd::notify("READY=1");
-    let mut machine = Machine::open(&settings.root, Access::Resident)?;
+    let mut machine = Updater::open(&settings.root, Access::Resident)?;
     // A fault here comes up again in the loop, which can report it.
     _ = machine.resume(false);
-    let keeper = Keeper::start(machine)?;
+    let keeper = Monitor::start(machine)?;
     let outcome = tokio::select! {
         outcome = follow(client, &settings, &keeper, &shown) => outcome,
         _ = signals.next(Duration::ZERO) => Ok(()),
@@ -70,7 +70,12 @@ pub(crate) async fn run(
     outcome
 }
 
-async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Shown) -> Result<()> {
+async fn follow(
+    client: Client,
+    settings: &Settings,
+    keeper: &Monitor,
+    shown: &Shown,
+) -> Result<()> {
     // A machine that OpenShift's daemon had is not ours to guard until that is known to be gone.
     let silence_ends = Instant::now() + SILENCE;
     let is_ours = keeper.machine().is_surely_ours();
@@ -93,7 +98,9 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
         };
         let cluster = Cluster::watch(client.clone(), dialect, settings);
         let mut rival = conflict::watch(&client, dialect, Some(&settings.node));
-        _ = rival.wait_for(|rival| *rival != Rival::NotKnownYet).await;
+        _ = rival
+            .wait_for(|rival| *rival != OtherOperator::NotKnownYet)
+            .await;
         anyhow::Ok((cluster, rival))
     };
     let (cluster, mut rival) = tokio::select! {
@@ -109,7 +116,7 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
         let now = rival.borrow_and_update().clone();
         let mut wake = None;
         match now {
-            Rival::Present(message) => worker.stand_back(message),
+            OtherOperator::Present(message) => worker.stand_back(message),
             _ => wake = worker.pass().await,
         }
         let unsent = worker.tell().await;
@@ -117,7 +124,6 @@ async fn follow(client: Client, settings: &Settings, keeper: &Keeper, shown: &Sh
             worker.cluster.dialect.protocol(),
             worker.measures(Timestamp::now()),
         ));
-        crate::sys::glibc::return_freed();
         let wake = wake.into_iter().chain(unsent).min();
         tokio::select! {
             _ = worker.cluster.node.changed() => {}

@@ -11,10 +11,10 @@ use super::groups::{GROUP_TABLES, LOCKED, USER_TABLES, check_name};
 use super::tables::{NAMES, Table, column};
 use super::{Layout, Supply, Tables, appended};
 use crate::agent::os::join;
-use crate::agent::state::{Access, Account, Accounts, key};
+use crate::agent::state::{Account, Accounts, Permissions, key};
 use crate::document::quoted;
 use crate::ignition::Entry;
-use crate::plan::declared::{Declared, Digest, Group, User};
+use crate::plan::declared::{DesiredState, Digest, Group, User};
 
 /// CoreOS makes this user at first boot, from a config of its own that users' configs are merged over.
 pub(in crate::agent) const BASE_USER: &str = "core";
@@ -51,7 +51,7 @@ impl Layout<'_> {
         Ok(tables)
     }
 
-    pub(super) fn lay_accounts(&mut self, declared: &Declared, supply: &Supply) {
+    pub(super) fn lay_accounts(&mut self, declared: &DesiredState, supply: &Supply) {
         let before = &self.ledger.holdings.accounts;
         let appends = declared
             .paths
@@ -251,7 +251,7 @@ impl Layout<'_> {
         }
         let is_ours = account.is_ours;
         accounts.users.insert(user.name.clone(), account);
-        self.lay_home(user, tables, is_ours, Access { mode: 0, uid, gid })
+        self.lay_home(user, tables, is_ours, Permissions { mode: 0, uid, gid })
     }
 
     fn settle_user(
@@ -360,7 +360,7 @@ fn has_own_group(user: &User, tables: &Tables) -> bool {
 /// Removes the accounts that only an earlier config asked for, and brings back those that it removed.
 /// Gives the groups that went, each with its id.
 fn withdraw(
-    declared: &Declared,
+    declared: &DesiredState,
     tables: &mut Tables,
     accounts: &mut Accounts,
 ) -> Vec<(String, String, Account)> {
@@ -404,7 +404,7 @@ fn withdraw(
 
 /// The declared accounts, after an entry that sets nothing for each that has left the config.
 /// The canonical form has no `shouldExist: true`, so here that marks them.
-fn with_the_dropped(declared: &Declared, accounts: &Accounts) -> (Vec<Group>, Vec<User>) {
+fn with_the_dropped(declared: &DesiredState, accounts: &Accounts) -> (Vec<Group>, Vec<User>) {
     let should_exist = Some(true);
     let groups = accounts
         .groups

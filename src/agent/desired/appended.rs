@@ -8,14 +8,14 @@ use anyhow::Result;
 
 use super::tables::NAMES;
 use super::{Layout, Supply, Tables};
-use crate::plan::declared::{Declaration, Declared, Part};
+use crate::plan::declared::{DesiredState, Part, PathSpec};
 
 /// The table and the parts, if this entry only appends to one.
 pub(in crate::agent) fn appended<'a>(
     path: &str,
-    declaration: &'a Declaration,
+    declaration: &'a PathSpec,
 ) -> Option<(&'static str, &'a [Part])> {
-    let Declaration::File {
+    let PathSpec::File {
         contents: None,
         append,
         ..
@@ -48,7 +48,7 @@ impl Layout<'_> {
     /// `ours` are the lines that earlier configs added, and afterwards those that this one has.
     pub(super) fn lay_appended(
         &mut self,
-        declared: &Declared,
+        declared: &DesiredState,
         supply: &Supply,
         tables: &mut Tables,
         ours: &mut BTreeMap<String, String>,

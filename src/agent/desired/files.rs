@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::{Layout, Tables, appended};
 use crate::agent::os::fetch;
-use crate::agent::state::{Access, Care, Node};
+use crate::agent::state::{Enforcement, FsEntry, Permissions};
 use crate::document::quoted;
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{Entry, canonical_json, list, sha256};
 use crate::model::Content;
-use crate::plan::declared::{self, Declaration, Declared, Digest, Part};
+use crate::plan::declared::{self, DesiredState, Digest, Part, PathSpec};
 
 /// What a rendered config has and its canonical form has not.
 #[derive(Default)]
@@ -63,7 +63,7 @@ pub(in crate::agent) fn source_key(resource: &Value) -> String {
 }
 
 impl Layout<'_> {
-    pub(super) fn lay_files(&mut self, declared: &Declared, supply: &Supply) {
+    pub(super) fn lay_files(&mut self, declared: &DesiredState, supply: &Supply) {
         // As in Ignition: the shallowest first, and hard links last.
         let mut all: Vec<_> = declared
             .paths
@@ -72,7 +72,7 @@ impl Layout<'_> {
             .collect();
         all.sort_by_key(|(path, it)| {
             (
-                matches!(it, Declaration::Link { is_hard: true, .. }),
+                matches!(it, PathSpec::Link { is_hard: true, .. }),
                 path.matches('/').count(),
             )
         });
@@ -83,19 +83,19 @@ impl Layout<'_> {
             self.attempt(&entry, |layout| {
                 let mut path = layout.locate(written)?;
                 // Such as /opt, where it is a link into /var.
-                if matches!(declaration, Declaration::Directory { overwrite: false, .. }) {
+                if matches!(declaration, PathSpec::Directory { overwrite: false, .. }) {
                     path = layout.follow(&path)?;
                 }
                 ensure!(taken.insert(path.clone()), "another entry leads to {} too", quoted(&path));
                 // Such a file may be a log: large, and written to all the time.
                 let has_no_contents =
-                    matches!(declaration, Declaration::File { contents: None, append, .. } if append.is_empty());
+                    matches!(declaration, PathSpec::File { contents: None, append, .. } if append.is_empty());
                 let had_none = layout
                     .ledger
                     .holdings
                     .paths
                     .get(&path)
-                    .is_none_or(|held| matches!(held.node, Node::File { sha256: None, .. }));
+                    .is_none_or(|held| matches!(held.node, FsEntry::File { sha256: None, .. }));
                 layout
                     .laid
                     .interest
@@ -103,7 +103,7 @@ impl Layout<'_> {
                     .extend((has_no_contents && had_none && !layout.wanted.contains_key(&path)).then(|| path.clone()));
                 let (node, is_built_on) = layout.node_for(&path, written, declaration, supply, &tables)?;
                 // useradd and passwd write these too, which is no drift.
-                let care = if Tables::is_one(&path) { Care::Loose } else { Care::Guarded };
+                let care = if Tables::is_one(&path) { Enforcement::Loose } else { Enforcement::Guarded };
                 layout.want_built_on(is_built_on, &path, node, care, Some(&entry))
             });
         }
@@ -114,11 +114,11 @@ impl Layout<'_> {
         &mut self,
         path: &str,
         written: &str,
-        declaration: &Declaration,
+        declaration: &PathSpec,
         supply: &Supply,
         tables: &Result<Tables>,
-    ) -> Result<(Node, bool)> {
-        let over = |base: Access, access: &declared::Access| {
+    ) -> Result<(FsEntry, bool)> {
+        let over = |base: Permissions, access: &declared::Access| {
             let tables = || {
                 tables
                     .as_ref()
@@ -139,51 +139,52 @@ impl Layout<'_> {
                 .transpose()?
                 .or(access.group.id);
             let mode = access.mode.map_or(base.mode, |mode| mode & 0o7777);
-            anyhow::Ok(Access {
+            anyhow::Ok(Permissions {
                 mode,
                 uid: uid.unwrap_or(base.uid),
                 gid: gid.unwrap_or(base.gid),
             })
         };
         Ok(match declaration {
-            Declaration::Absent => (Node::Absent, false),
-            Declaration::Link {
+            PathSpec::Absent => (FsEntry::Absent, false),
+            PathSpec::Link {
                 target,
                 is_hard: false,
                 access,
             } => (
-                Node::Link {
+                FsEntry::Link {
                     target: target.clone(),
-                    access: over(Access::roots(0o777), access)?,
+                    access: over(Permissions::roots(0o777), access)?,
                 },
                 false,
             ),
-            Declaration::Link { target, .. } => {
+            PathSpec::Link { target, .. } => {
                 let target = self.locate(target)?;
                 ensure!(
-                    matches!(self.now(&target)?, Node::File { .. } | Node::Hard(_)),
+                    matches!(self.now(&target)?, FsEntry::File { .. } | FsEntry::Hard(_)),
                     "its target {} is not a file",
                     quoted(&target)
                 );
-                (Node::Hard(target), false)
+                (FsEntry::Hard(target), false)
             }
-            Declaration::Directory { access, overwrite } => match self.now(path)? {
-                Node::Directory(base) => (Node::Directory(over(base, access)?), true),
-                found if found == Node::Absent || *overwrite => {
-                    (Node::Directory(over(Access::roots(0o755), access)?), false)
-                }
+            PathSpec::Directory { access, overwrite } => match self.now(path)? {
+                FsEntry::Directory(base) => (FsEntry::Directory(over(base, access)?), true),
+                found if found == FsEntry::Absent || *overwrite => (
+                    FsEntry::Directory(over(Permissions::roots(0o755), access)?),
+                    false,
+                ),
                 _ => bail!("the machine has a file there; set `overwrite` to replace it"),
             },
-            Declaration::File {
+            PathSpec::File {
                 contents,
                 append,
                 access,
             } => {
                 let (mut parts, base) = match self.now(path)? {
-                    _ if contents.is_some() => (Vec::new(), Access::roots(0o644)),
-                    Node::Absent => (Vec::new(), Access::roots(0o644)),
+                    _ if contents.is_some() => (Vec::new(), Permissions::roots(0o644)),
+                    FsEntry::Absent => (Vec::new(), Permissions::roots(0o644)),
                     // Until now the contents were the machine's own, so they are the original's.
-                    Node::File {
+                    FsEntry::File {
                         sha256: None,
                         access,
                         ..
@@ -195,7 +196,7 @@ impl Layout<'_> {
                             .collect(),
                         access,
                     ),
-                    Node::File {
+                    FsEntry::File {
                         sha256: Some(sha256),
                         access,
                         ..
@@ -213,7 +214,7 @@ impl Layout<'_> {
                     contents.is_some() || !append.is_empty() || self.wanted.contains_key(path);
                 let sha256 = is_ours.then(|| self.joined(parts)).transpose()?;
                 (
-                    Node::File {
+                    FsEntry::File {
                         sha256,
                         access: over(base, access)?,
                         attributes: [].into(),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Layout, Tables};
 use crate::agent::os::join;
-use crate::agent::state::{Access, Care, Node, key};
+use crate::agent::state::{Enforcement, FsEntry, Permissions, key};
 use crate::ignition::Entry;
 use crate::plan::declared::User;
 
@@ -19,7 +19,7 @@ impl Layout<'_> {
         user: &User,
         tables: &Tables,
         is_ours: bool,
-        owner: Access,
+        owner: Permissions,
     ) -> Result<()> {
         let entry = Entry::User(user.name.clone());
         let home = tables.home(&user.name).unwrap_or_default();
@@ -29,12 +29,12 @@ impl Layout<'_> {
         }
         ensure!(home.starts_with('/'), "its home is not an absolute path");
         let home = self.follow(home)?;
-        if makes_home && self.now(&home)? == Node::Absent {
+        if makes_home && self.now(&home)? == FsEntry::Absent {
             let mode = tables.number("HOME_MODE", 0o777 & !tables.number("UMASK", 0o022));
             self.want(
                 &home,
-                Node::Directory(Access { mode, ..owner }),
-                Care::Loose,
+                FsEntry::Directory(Permissions { mode, ..owner }),
+                Enforcement::Loose,
                 Some(&entry),
             )?;
             self.seed(
@@ -67,7 +67,7 @@ impl Layout<'_> {
     /// Whether all that is at or below a path is there because a config put it there.
     pub(super) fn is_all_ours(&self, path: &str) -> Result<bool> {
         let found = self.disk(path)?;
-        if found != Node::Absent
+        if found != FsEntry::Absent
             && !self
                 .ledger
                 .holdings
@@ -83,7 +83,7 @@ impl Layout<'_> {
     }
 
     /// By their names, the homes that have no user any more and that stay, each with its owner.
-    pub(super) fn orphaned_homes(&self, tables: &Tables) -> Result<BTreeMap<String, Access>> {
+    pub(super) fn orphaned_homes(&self, tables: &Tables) -> Result<BTreeMap<String, Permissions>> {
         let homes = self.follow(tables.setting("HOME").unwrap_or("/home"))?;
         let mut orphaned = BTreeMap::new();
         for name in self
@@ -92,7 +92,7 @@ impl Layout<'_> {
             .filter(|name| tables.home(name).is_none())
         {
             let path = join(&homes, &name);
-            if let Node::Directory(owner) = self.root.outline(&path)?
+            if let FsEntry::Directory(owner) = self.root.outline(&path)?
                 && tables.holder("passwd", owner.uid).is_none()
                 && owner.uid != 0
                 && !self.is_all_ours(&path)?
@@ -103,21 +103,22 @@ impl Layout<'_> {
         Ok(orphaned)
     }
 
-    fn seed(&mut self, from: &str, to: &str, owner: Access, entry: &Entry) -> Result<()> {
+    fn seed(&mut self, from: &str, to: &str, owner: Permissions, entry: &Entry) -> Result<()> {
         for name in self.names(from)? {
             let from = join(from, &name);
             let to = join(to, &name);
             let mut node = self.now(&from)?;
-            let (Node::File { access, .. } | Node::Directory(access) | Node::Link { access, .. }) =
-                &mut node
+            let (FsEntry::File { access, .. }
+            | FsEntry::Directory(access)
+            | FsEntry::Link { access, .. }) = &mut node
             else {
                 continue;
             };
-            *access = Access {
+            *access = Permissions {
                 mode: access.mode,
                 ..owner
             };
-            self.want(&to, node.clone(), Care::Seed, Some(entry))?;
+            self.want(&to, node.clone(), Enforcement::Seed, Some(entry))?;
             if node.is_directory() {
                 self.seed(&from, &to, owner, entry)?;
             }
@@ -125,27 +126,33 @@ impl Layout<'_> {
         Ok(())
     }
 
-    fn want_keys(&mut self, text: String, home: &str, owner: Access, entry: &Entry) -> Result<()> {
+    fn want_keys(
+        &mut self,
+        text: String,
+        home: &str,
+        owner: Permissions,
+        entry: &Entry,
+    ) -> Result<()> {
         for end in [0]
             .into_iter()
             .chain(KEYS.match_indices('/').map(|(end, _)| end))
         {
             let directory = self.follow(&join(home, &KEYS[..end]))?;
-            if self.now(&directory)? == Node::Absent {
+            if self.now(&directory)? == FsEntry::Absent {
                 self.want(
                     &directory,
-                    Node::Directory(Access {
+                    FsEntry::Directory(Permissions {
                         mode: 0o700,
                         ..owner
                     }),
-                    Care::Loose,
+                    Enforcement::Loose,
                     Some(entry),
                 )?;
             }
         }
-        let node = Node::file(
+        let node = FsEntry::file(
             self.store.offer_bytes(text.into_bytes()),
-            Access {
+            Permissions {
                 mode: 0o600,
                 ..owner
             },
@@ -153,7 +160,7 @@ impl Layout<'_> {
         self.want(
             &self.locate(&join(home, KEYS))?,
             node,
-            Care::Guarded,
+            Enforcement::Guarded,
             Some(entry),
         )
     }

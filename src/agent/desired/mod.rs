@@ -27,21 +27,21 @@ pub(super) use self::homes::KEYS;
 pub(super) use self::steps::Laid;
 pub(super) use self::tables::{Tables, column};
 use super::os::{self, Root, STATE_DIRECTORY, Store, join, split};
-use super::state::{Access, Care, Held, Journal, Ledger, Node, key};
+use super::state::{AppliedState, Enforcement, FsEntry, Journal, ManagedPath, Permissions, key};
 use crate::document::quoted;
 use crate::ignition::Entry;
-use crate::plan::declared::Declared;
+use crate::plan::declared::DesiredState;
 
 pub(super) struct Layout<'a> {
     root: &'a Root,
     store: &'a Store,
-    ledger: &'a Ledger,
+    ledger: &'a AppliedState,
     /// An open update, which counts as undone.
     undone: Option<&'a Journal>,
     is_ostree: bool,
-    seen: RefCell<BTreeMap<String, Node>>,
+    seen: RefCell<BTreeMap<String, FsEntry>>,
     listed: RefCell<BTreeSet<String>>,
-    wanted: BTreeMap<String, Held>,
+    wanted: BTreeMap<String, ManagedPath>,
     /// By its key, each entry that has asked for something.
     entries: BTreeMap<String, Entry>,
     laid: Laid,
@@ -51,7 +51,7 @@ impl<'a> Layout<'a> {
     pub fn new(
         root: &'a Root,
         store: &'a Store,
-        ledger: &'a Ledger,
+        ledger: &'a AppliedState,
         undone: Option<&'a Journal>,
     ) -> Self {
         let (seen, listed, wanted, entries, laid) = Default::default();
@@ -72,19 +72,24 @@ impl<'a> Layout<'a> {
     /// In Ignition's order. `further` are files that follow from the settings which Ignition does not have.
     pub fn of(
         mut self,
-        declared: &Declared,
+        declared: &DesiredState,
         supply: &Supply,
         further: &[(Entry, &str, String)],
     ) -> Laid {
         self.lay_accounts(declared, supply);
         self.lay_files(declared, supply);
         for (entry, path, text) in further {
-            let node = Node::file(
+            let node = FsEntry::file(
                 self.store.offer_bytes(text.clone().into_bytes()),
-                Access::roots(0o644),
+                Permissions::roots(0o644),
             );
             self.attempt(entry, |layout| {
-                layout.want(&layout.locate(path)?, node, Care::Guarded, Some(entry))
+                layout.want(
+                    &layout.locate(path)?,
+                    node,
+                    Enforcement::Guarded,
+                    Some(entry),
+                )
             });
         }
         self.lay_units(declared);
@@ -98,21 +103,21 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub fn disk(&self, path: &str) -> Result<Node> {
+    pub fn disk(&self, path: &str) -> Result<FsEntry> {
         match self
             .undone
             .and_then(|journal| journal.steps.get(path))
             .map(|step| &step.before)
         {
             // That update has left the contents alone.
-            Some(Node::File {
+            Some(FsEntry::File {
                 sha256: None,
                 access,
                 ..
             }) => match self.look(path)? {
-                Node::File {
+                FsEntry::File {
                     sha256, attributes, ..
-                } => Ok(Node::File {
+                } => Ok(FsEntry::File {
                     sha256,
                     access: *access,
                     attributes,
@@ -124,7 +129,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn look(&self, path: &str) -> Result<Node> {
+    fn look(&self, path: &str) -> Result<FsEntry> {
         if let Some(node) = self.seen.borrow().get(path) {
             return Ok(node.clone());
         }
@@ -140,22 +145,22 @@ impl<'a> Layout<'a> {
     }
 
     /// The image's own copy of a path.
-    pub fn vendor(&self, path: &str) -> Result<Node> {
+    pub fn vendor(&self, path: &str) -> Result<FsEntry> {
         let of_ostree = Some("/usr").filter(|_| self.is_ostree && path.starts_with("/etc/"));
         for place in of_ostree.into_iter().chain(["/usr/share/factory"]) {
             match self.disk(&format!("{place}{path}"))? {
-                Node::Absent => {}
+                FsEntry::Absent => {}
                 copy => return Ok(copy),
             }
         }
-        Ok(Node::Absent)
+        Ok(FsEntry::Absent)
     }
 
     /// What would be at a path had no config touched it.
-    fn base(&self, path: &str) -> Result<Node> {
+    fn base(&self, path: &str) -> Result<FsEntry> {
         match self.ledger.holdings.paths.get(path) {
             // One whose copy has been lost must not hold the machine on its config for ever.
-            Some(Held {
+            Some(ManagedPath {
                 original: Some(original),
                 ..
             }) if original.sha256().is_none_or(|it| self.store.has(it)) => Ok(original.clone()),
@@ -165,7 +170,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The same, with what has been laid out so far.
-    fn now(&self, path: &str) -> Result<Node> {
+    fn now(&self, path: &str) -> Result<FsEntry> {
         self.wanted
             .get(path)
             .map_or_else(|| self.base(path), |held| Ok(held.node.clone()))
@@ -206,7 +211,7 @@ impl<'a> Layout<'a> {
         let mut untrusted = Vec::new();
         let resolved = os::resolve(path, |step| {
             let node = self.now(step)?;
-            if let Node::Link { access, .. } = node
+            if let FsEntry::Link { access, .. } = node
                 && !self.is_trusted(access.uid)
                 && !self.wanted.contains_key(step)
             {
@@ -216,10 +221,10 @@ impl<'a> Layout<'a> {
         })?;
         for (link, uid) in untrusted {
             let mut place = resolved.as_str();
-            while self.disk(place)? == Node::Absent {
+            while self.disk(place)? == FsEntry::Absent {
                 place = split(place).0;
             }
-            if !matches!(self.disk(place)?, Node::Directory(access) if access.uid == uid) {
+            if !matches!(self.disk(place)?, FsEntry::Directory(access) if access.uid == uid) {
                 bail!(
                     "the link {} belongs to a user who does not own the directory that it leads to",
                     quoted(&link)
@@ -231,7 +236,7 @@ impl<'a> Layout<'a> {
 
     /// Whoever owns the root can change all in it anyway.
     fn is_trusted(&self, uid: u32) -> bool {
-        uid == 0 || matches!(self.disk("/"), Ok(Node::Directory(root)) if root.uid == uid)
+        uid == 0 || matches!(self.disk("/"), Ok(FsEntry::Directory(root)) if root.uid == uid)
     }
 
     /// As in Ignition, links are followed in all but the last part.
@@ -242,14 +247,20 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn text(&self, node: &Node) -> Result<Option<String>> {
+    fn text(&self, node: &FsEntry) -> Result<Option<String>> {
         node.sha256()
             .map(|sha256| Ok(String::from_utf8_lossy(&self.store.bytes(sha256)?).into_owned()))
             .transpose()
     }
 
     /// Says what a located path is to be.
-    fn want(&mut self, path: &str, node: Node, care: Care, entry: Option<&Entry>) -> Result<()> {
+    fn want(
+        &mut self,
+        path: &str,
+        node: FsEntry,
+        care: Enforcement,
+        entry: Option<&Entry>,
+    ) -> Result<()> {
         self.want_built_on(false, path, node, care, entry)
     }
 
@@ -258,8 +269,8 @@ impl<'a> Layout<'a> {
         &mut self,
         is_built_on: bool,
         path: &str,
-        node: Node,
-        care: Care,
+        node: FsEntry,
+        care: Enforcement,
         entry: Option<&Entry>,
     ) -> Result<()> {
         let is_within = |directory: &str| {
@@ -277,31 +288,32 @@ impl<'a> Layout<'a> {
         if let Some(place) = reserved.into_iter().find(|place| is_within(place)) {
             bail!("{place} is not for configs to change");
         }
-        if let Node::File { access, .. } | Node::Directory(access) | Node::Link { access, .. } =
-            node
+        if let FsEntry::File { access, .. }
+        | FsEntry::Directory(access)
+        | FsEntry::Link { access, .. } = node
             && access.uid.max(access.gid) == u32::MAX
         {
             bail!("{} is no user's or group's id", u32::MAX);
         }
-        if node != Node::Absent {
+        if node != FsEntry::Absent {
             self.want_parents(path)?;
         }
         let original = match (self.ledger.holdings.paths.get(path), self.disk(path)?) {
             // Until now the contents were the machine's own, so they are the ones to come back.
             (
-                Some(Held {
+                Some(ManagedPath {
                     original:
-                        Some(Node::File {
+                        Some(FsEntry::File {
                             sha256: None,
                             access,
                             ..
                         }),
                     ..
                 }),
-                Node::File {
+                FsEntry::File {
                     sha256, attributes, ..
                 },
-            ) => Some(Node::File {
+            ) => Some(FsEntry::File {
                 sha256,
                 access: *access,
                 attributes,
@@ -312,7 +324,7 @@ impl<'a> Layout<'a> {
                 if self.is_ostree && path.starts_with("/etc/") && !node.is_directory() =>
             {
                 let copy = self.vendor(path)?;
-                let is_local = found != copy && (is_built_on || copy == Node::Absent);
+                let is_local = found != copy && (is_built_on || copy == FsEntry::Absent);
                 is_local.then_some(found)
             }
             (None, found) => Some(found),
@@ -322,7 +334,7 @@ impl<'a> Layout<'a> {
             .extend(entry.map(|entry| (name.clone(), entry.clone())));
         self.wanted.insert(
             path.to_owned(),
-            Held {
+            ManagedPath {
                 node,
                 care,
                 entry: name,
@@ -335,11 +347,11 @@ impl<'a> Layout<'a> {
     fn want_parents(&mut self, path: &str) -> Result<()> {
         let parent = split(path).0;
         match self.now(parent)? {
-            Node::Directory(_) => Ok(()),
-            Node::Absent if !self.wanted.contains_key(parent) => self.want(
+            FsEntry::Directory(_) => Ok(()),
+            FsEntry::Absent if !self.wanted.contains_key(parent) => self.want(
                 parent,
-                Node::Directory(Access::roots(0o755)),
-                Care::Loose,
+                FsEntry::Directory(Permissions::roots(0o755)),
+                Enforcement::Loose,
                 None,
             ),
             _ if self.wanted.contains_key(parent) => {

@@ -2,13 +2,13 @@
 
 use super::Layout;
 use crate::agent::os::split;
-use crate::agent::state::{Care, Held, Ledger, Node};
+use crate::agent::state::{AppliedState, Enforcement, FsEntry, ManagedPath};
 
 impl Layout<'_> {
     /// The ledger with each path where it is now, if any has moved. This layout must be of an empty ledger.
-    pub fn after_moves(&self, ledger: &Ledger) -> Option<Ledger> {
+    pub fn after_moves(&self, ledger: &AppliedState) -> Option<AppliedState> {
         let paths = &ledger.holdings.paths;
-        let mut moved = None::<Ledger>;
+        let mut moved = None::<AppliedState>;
         // A directory that a config names is put back, with all in it.
         let is_pinned = |path: &str| {
             let mut above = path
@@ -17,7 +17,7 @@ impl Layout<'_> {
                 .chain([path]);
             above.any(|path| {
                 paths.get(path).is_some_and(|held| {
-                    held.care == Care::Guarded
+                    held.care == Enforcement::Guarded
                         && held.node.is_directory()
                         && !self.disk(path).is_ok_and(|found| found.is_directory())
                 })
@@ -54,12 +54,12 @@ impl Layout<'_> {
         moved
     }
 
-    fn has_arrived(&self, held: &Held, place: &str) -> bool {
+    fn has_arrived(&self, held: &ManagedPath, place: &str) -> bool {
         self.disk(place).is_ok_and(|found| {
             found.satisfies(&held.node)
                 || matches!(
                     (&found, &held.node),
-                    (Node::Directory(_), Node::Directory(_))
+                    (FsEntry::Directory(_), FsEntry::Directory(_))
                 )
         })
     }

@@ -7,17 +7,17 @@ use anyhow::{Result, bail};
 use super::{KEYS, Layout};
 use crate::agent::os::watch::Interest;
 use crate::agent::os::{join, split};
-use crate::agent::state::{Accounts, Care, Held, Line, Node, Step};
+use crate::agent::state::{AccountLine, Accounts, Enforcement, FsEntry, ManagedPath, Step};
 use crate::document::quoted;
 use crate::ignition::{Entry, sha256};
 
 #[derive(Default)]
 pub(in crate::agent) struct Laid {
-    pub paths: BTreeMap<String, Held>,
+    pub paths: BTreeMap<String, ManagedPath>,
     pub accounts: Accounts,
     pub fetched: BTreeMap<String, String>,
     pub steps: BTreeMap<String, Step>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<AccountLine>,
     /// The keys of the entries that the steps and lines are for.
     pub touched: BTreeSet<String>,
     /// Those among them that the config has.
@@ -60,8 +60,8 @@ impl Layout<'_> {
         wanted.reverse();
         wanted.sort_by_key(|(_, held)| {
             (
-                matches!(held.node, Node::Hard(_)),
-                held.node != Node::Absent,
+                matches!(held.node, FsEntry::Hard(_)),
+                held.node != FsEntry::Absent,
             )
         });
         for (path, held) in &wanted {
@@ -99,7 +99,7 @@ impl Layout<'_> {
     }
 
     /// Whether a path that has left the config cannot be put back yet, and must not be forgotten.
-    fn must_undo_later(&self, path: &str, held: &Held) -> bool {
+    fn must_undo_later(&self, path: &str, held: &ManagedPath) -> bool {
         let below = join(path, "");
         let holds_postponed = self
             .laid
@@ -111,11 +111,11 @@ impl Layout<'_> {
             .strip_suffix(KEYS)
             .map(|home| home.trim_end_matches('/'));
         let is_out_of_sight = held.entry.starts_with("user:")
-            && home.is_some_and(|home| self.disk(home).is_ok_and(|found| found == Node::Absent));
+            && home.is_some_and(|home| self.disk(home).is_ok_and(|found| found == FsEntry::Absent));
         holds_postponed || is_out_of_sight
     }
 
-    fn take(&mut self, path: &str, held: &Held, after: Result<Option<Node>>) {
+    fn take(&mut self, path: &str, held: &ManagedPath, after: Result<Option<FsEntry>>) {
         match after.and_then(|after| after.map(|after| self.step(path, held, after)).transpose()) {
             Ok(None) => {}
             Ok(Some(step)) => {
@@ -151,11 +151,11 @@ impl Layout<'_> {
         }
     }
 
-    fn step(&self, path: &str, held: &Held, after: Node) -> Result<Step> {
+    fn step(&self, path: &str, held: &ManagedPath, after: FsEntry) -> Result<Step> {
         let mut before = self.found(path)?;
         match (&mut before, &after) {
-            (Node::Special, _) => bail!("the machine has a device, a socket or a pipe there"),
-            (Node::Directory(_), after)
+            (FsEntry::Special, _) => bail!("the machine has a device, a socket or a pipe there"),
+            (FsEntry::Directory(_), after)
                 if !after.is_directory() && !self.will_be_empty(path)? =>
             {
                 bail!(
@@ -163,7 +163,7 @@ impl Layout<'_> {
                 )
             }
             // Contents that are not ours may change at any time, and may be large.
-            (Node::File { sha256, .. }, Node::File { sha256: None, .. }) => *sha256 = None,
+            (FsEntry::File { sha256, .. }, FsEntry::File { sha256: None, .. }) => *sha256 = None,
             _ => {}
         }
         let is_read_only =
@@ -182,14 +182,14 @@ impl Layout<'_> {
     }
 
     /// The disk does not tell a hard link from a file, but the ledger does.
-    fn found(&self, path: &str) -> Result<Node> {
+    fn found(&self, path: &str) -> Result<FsEntry> {
         let found = self.disk(path)?;
         let is_open = self
             .undone
             .is_some_and(|journal| journal.steps.contains_key(path));
         Ok(
             match self.ledger.holdings.paths.get(path).map(|held| &held.node) {
-                Some(held @ Node::Hard(target))
+                Some(held @ FsEntry::Hard(target))
                     if !is_open && self.root.is_same_file(path, target) =>
                 {
                     held.clone()
@@ -206,7 +206,7 @@ impl Layout<'_> {
                 .steps
                 .get(&path)
                 .map_or_else(|| self.disk(&path), |step| Ok(step.after.clone()))?
-                == Node::Absent)
+                == FsEntry::Absent)
         };
         let mut gone = self
             .names(directory)?
@@ -216,25 +216,25 @@ impl Layout<'_> {
             .unwrap_or(Ok(true))
     }
 
-    fn doing(&mut self, path: &str, wanted: &Held) -> Result<Option<Node>> {
+    fn doing(&mut self, path: &str, wanted: &ManagedPath) -> Result<Option<FsEntry>> {
         let found = self.found(path)?;
         let held = self.ledger.holdings.paths.get(path);
         let mut node = wanted.node.clone();
-        if let Node::File {
+        if let FsEntry::File {
             sha256: sha256 @ None,
             ..
         } = &mut node
         {
             // Contents that a config has given until now go back to the original's, and are then the machine's own.
-            if held.is_some_and(|held| !matches!(held.node, Node::File { sha256: None, .. })) {
+            if held.is_some_and(|held| !matches!(held.node, FsEntry::File { sha256: None, .. })) {
                 *sha256 = Some(
                     self.base(path)?
                         .sha256()
                         .map_or_else(|| self.store.offer_bytes(Vec::new()), str::to_owned),
                 );
             }
-            if let Some(Held {
-                original: Some(Node::File { sha256, .. }),
+            if let Some(ManagedPath {
+                original: Some(FsEntry::File { sha256, .. }),
                 ..
             }) = self.wanted.get_mut(path)
             {
@@ -242,12 +242,11 @@ impl Layout<'_> {
             }
         }
         let is_there = match &node {
-            Node::Hard(target) => {
-                let is_rewritten = self
-                    .laid
-                    .steps
-                    .get(target)
-                    .is_some_and(|step| !matches!(step.after, Node::File { sha256: None, .. }));
+            FsEntry::Hard(target) => {
+                let is_rewritten =
+                    self.laid.steps.get(target).is_some_and(|step| {
+                        !matches!(step.after, FsEntry::File { sha256: None, .. })
+                    });
                 !is_rewritten
                     && (found == node || held.is_none() && self.root.is_same_file(path, target))
             }
@@ -255,19 +254,21 @@ impl Layout<'_> {
         };
         let is_news = held.is_none_or(|held| held.node != wanted.node);
         let is_needed = match wanted.care {
-            Care::Guarded => true,
-            Care::Loose => {
+            Enforcement::Guarded => true,
+            Enforcement::Loose => {
                 is_news || std::mem::discriminant(&found) != std::mem::discriminant(&node)
             }
-            Care::Seed => is_news && found.satisfies(held.map_or(&Node::Absent, |held| &held.node)),
+            Enforcement::Seed => {
+                is_news && found.satisfies(held.map_or(&FsEntry::Absent, |held| &held.node))
+            }
         };
         Ok((is_needed && !is_there).then_some(node))
     }
 
-    fn undoing(&mut self, path: &str, held: &Held) -> Result<Option<Node>> {
+    fn undoing(&mut self, path: &str, held: &ManagedPath) -> Result<Option<FsEntry>> {
         let found = self.found(path)?;
         let mut original = self.base(path)?;
-        if let (Node::File { sha256: None, .. }, Node::File { sha256, .. }) =
+        if let (FsEntry::File { sha256: None, .. }, FsEntry::File { sha256, .. }) =
             (&held.node, &mut original)
         {
             *sha256 = None;
@@ -276,22 +277,24 @@ impl Layout<'_> {
         let mut above = std::iter::successors(Some(split(path).0), |path| {
             (*path != "/").then(|| split(path).0)
         });
-        let is_cut_off =
-            above.any(|path| !matches!(self.now(path), Ok(Node::Directory(_) | Node::Absent)));
-        if found.satisfies(&original) || held.care == Care::Seed && !found.satisfies(&held.node) {
+        let is_cut_off = above
+            .any(|path| !matches!(self.now(path), Ok(FsEntry::Directory(_) | FsEntry::Absent)));
+        if found.satisfies(&original)
+            || held.care == Enforcement::Seed && !found.satisfies(&held.node)
+        {
             return Ok(None);
         }
-        let has_been_filled = matches!(held.node, Node::File { sha256: None, .. })
+        let has_been_filled = matches!(held.node, FsEntry::File { sha256: None, .. })
             && found.sha256().is_some_and(|found| found != sha256(&[]));
         let obstacle = match &found {
-            _ if is_cut_off && original != Node::Absent => {
+            _ if is_cut_off && original != FsEntry::Absent => {
                 Some("is not restored, since its directory is gone")
             }
-            Node::Special => Some("stays, since it has become a device, a socket or a pipe"),
-            Node::Directory(_) if !original.is_directory() && !self.will_be_empty(path)? => {
+            FsEntry::Special => Some("stays, since it has become a device, a socket or a pipe"),
+            FsEntry::Directory(_) if !original.is_directory() && !self.will_be_empty(path)? => {
                 Some("stays, since it holds other files")
             }
-            _ if has_been_filled && original == Node::Absent => {
+            _ if has_been_filled && original == FsEntry::Absent => {
                 Some("stays, since something has written to it")
             }
             _ => None,
@@ -308,7 +311,7 @@ impl Layout<'_> {
             return Ok(None);
         }
         if held.original.is_none()
-            && original == Node::Absent
+            && original == FsEntry::Absent
             && found.sha256().is_some()
             && !self.is_ostree
         {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 
 use crate::agent::os::{Root, setting};
-use crate::agent::state::{Access, Line};
+use crate::agent::state::{AccountLine, Permissions};
 use crate::document::quoted;
 
 pub(super) const NAMES: [&str; 6] = ["passwd", "shadow", "group", "gshadow", "subuid", "subgid"];
@@ -38,7 +38,7 @@ pub(in crate::agent) struct Tables {
     /// `login.defs` and `default/useradd`.
     settings: String,
     /// The owners of homes that have no user. Their ids go to an account of the same name, and to no other.
-    pub(super) orphaned: BTreeMap<String, Access>,
+    pub(super) orphaned: BTreeMap<String, Permissions>,
 }
 
 impl Table {
@@ -193,7 +193,7 @@ impl Tables {
         preferred: Option<u32>,
     ) -> Result<u32> {
         let kind = if table == "passwd" { "UID" } else { "GID" };
-        let id_of = |owner: &Access| {
+        let id_of = |owner: &Permissions| {
             if table == "passwd" {
                 owner.uid
             } else {
@@ -263,7 +263,7 @@ impl Tables {
     }
 
     /// Takes each line to one of its sides.
-    pub(super) fn apply(&mut self, lines: &[Line], side: fn(&Line) -> Option<&str>) {
+    pub(super) fn apply(&mut self, lines: &[AccountLine], side: fn(&AccountLine) -> Option<&str>) {
         for line in lines {
             self.own
                 .values_mut()
@@ -272,7 +272,7 @@ impl Tables {
         }
     }
 
-    pub(super) fn lines_to(&self, wanted: &Self) -> Vec<Line> {
+    pub(super) fn lines_to(&self, wanted: &Self) -> Vec<AccountLine> {
         let mut lines = Vec::new();
         for (old, new) in self
             .own
@@ -287,7 +287,7 @@ impl Tables {
                 .filter(|row| !old_rows.contains(row))
                 .chain(old.rows().filter(|row| !new_rows.contains(row)));
             let mut seen = BTreeSet::new();
-            let line = |name: &str| Line {
+            let line = |name: &str| AccountLine {
                 file: old.path.clone(),
                 name: name.to_owned(),
                 before: old.line(name),

@@ -10,9 +10,9 @@ use anyhow::Result;
 use super::Layout;
 use super::install::{Install, parts, preset};
 use crate::agent::os::{join, split};
-use crate::agent::state::{Access, Care, Node};
+use crate::agent::state::{Enforcement, FsEntry, Permissions};
 use crate::ignition::{Entry, template_of};
-use crate::plan::declared::{Declared, Digest, Unit};
+use crate::plan::declared::{DesiredState, Digest, Unit};
 
 pub(in crate::agent) const DIRECTORY: &str = crate::ignition::UNIT_DIRECTORY;
 pub(in crate::agent) const PRESETS: &str = "/etc/systemd/system-preset/20-ignition.preset";
@@ -37,10 +37,10 @@ pub(in crate::agent) struct Found {
 }
 
 /// Whether to look at the machine with the config, or without any.
-type Sight<'a> = fn(&Layout<'a>, &str) -> Result<Node>;
+type Sight<'a> = fn(&Layout<'a>, &str) -> Result<FsEntry>;
 
 impl<'a> Layout<'a> {
-    pub(super) fn lay_units(&mut self, declared: &Declared) {
+    pub(super) fn lay_units(&mut self, declared: &DesiredState) {
         for ((unit, name), digest) in &declared.dropins {
             let entry = Entry::Dropin(unit.clone(), name.clone());
             self.attempt(&entry, |layout| {
@@ -84,11 +84,11 @@ impl<'a> Layout<'a> {
     }
 
     fn want_text(&mut self, below: &str, digest: &Digest, entry: &Entry) -> Result<()> {
-        let node = Node::file(self.inline(digest)?, Access::roots(0o644));
+        let node = FsEntry::file(self.inline(digest)?, Permissions::roots(0o644));
         self.want(
             &self.locate(&join(DIRECTORY, below))?,
             node,
-            Care::Guarded,
+            Enforcement::Guarded,
             Some(entry),
         )
     }
@@ -101,17 +101,22 @@ impl<'a> Layout<'a> {
                 .holdings
                 .paths
                 .iter()
-                .filter(|(_, held)| held.care == Care::Seed && held.entry == name)
+                .filter(|(_, held)| held.care == Enforcement::Seed && held.entry == name)
             {
-                self.want(path, Node::Absent, Care::Seed, Some(entry))?;
+                self.want(path, FsEntry::Absent, Enforcement::Seed, Some(entry))?;
             }
         }
         let path = self.locate(&join(DIRECTORY, name))?;
         match (unit.mask, &unit.contents) {
-            (Some(true), _) => self.want(&path, Node::link(MASK), Care::Guarded, Some(entry)),
+            (Some(true), _) => self.want(
+                &path,
+                FsEntry::link(MASK),
+                Enforcement::Guarded,
+                Some(entry),
+            ),
             (_, Some(digest)) => self.want_text(name, digest, entry),
             (Some(false), None) if self.now(&path)?.target() == Some(MASK) => {
-                self.want(&path, Node::Absent, Care::Guarded, Some(entry))
+                self.want(&path, FsEntry::Absent, Enforcement::Guarded, Some(entry))
             }
             _ => Ok(()),
         }
@@ -131,7 +136,7 @@ impl<'a> Layout<'a> {
                 .filter(|name| name.ends_with(suffix))
             {
                 let path = join(&directory, &name);
-                if sight(self, &path)? != Node::Absent && !files.contains_key(&name) {
+                if sight(self, &path)? != FsEntry::Absent && !files.contains_key(&name) {
                     files.insert(
                         name,
                         self.text(&sight(self, &self.follow(&path)?)?)?
@@ -173,7 +178,7 @@ impl<'a> Layout<'a> {
                 if parts(&name).1.is_none() && path != MASK {
                     name = split(&path).1.to_owned();
                 }
-            } else if node == Node::Absent {
+            } else if node == FsEntry::Absent {
                 continue;
             }
             let Some(text) = self.text(&node)?.filter(|text| !text.is_empty()) else {
@@ -225,7 +230,7 @@ impl<'a> Layout<'a> {
             .collect()
     }
 
-    fn enable(&mut self, name: &str, declared: &Declared, entry: &Entry) -> Result<()> {
+    fn enable(&mut self, name: &str, declared: &DesiredState, entry: &Entry) -> Result<()> {
         let family = self.family(name)?;
         if family.is_empty()
             && declared
@@ -263,12 +268,12 @@ impl<'a> Layout<'a> {
                 .filter(|link| !links.contains(link))
             {
                 if !self.wanted.contains_key(stale) && self.base(stale)?.target().is_some() {
-                    self.want(stale, Node::Absent, Care::Guarded, Some(entry))?;
+                    self.want(stale, FsEntry::Absent, Enforcement::Guarded, Some(entry))?;
                 }
             }
             for link in links {
                 if let Some(node) = self.link_to(&found, &link)? {
-                    self.want(&link, node, Care::Guarded, Some(entry))?;
+                    self.want(&link, node, Enforcement::Guarded, Some(entry))?;
                 }
             }
         }
@@ -276,8 +281,8 @@ impl<'a> Layout<'a> {
     }
 
     /// A link that will do stays as it is spelt. None if the path is something else's.
-    fn link_to(&self, found: &Found, link: &str) -> Result<Option<Node>> {
-        let names_it = |node: &Node| {
+    fn link_to(&self, found: &Found, link: &str) -> Result<Option<FsEntry>> {
+        let names_it = |node: &FsEntry| {
             node.target()
                 .is_some_and(|target| split(target).1 == split(&found.path).1)
         };
@@ -293,9 +298,9 @@ impl<'a> Layout<'a> {
         };
         Ok(match on_disk.target() {
             _ if names_it(&laid) => (!self.wanted.contains_key(link)).then_some(laid),
-            _ if laid != Node::Absent => None,
+            _ if laid != FsEntry::Absent => None,
             Some(target) if leads_to_it(target) => Some(on_disk),
-            _ => Some(Node::link(&found.path)),
+            _ => Some(FsEntry::link(&found.path)),
         })
     }
 
@@ -342,14 +347,14 @@ impl<'a> Layout<'a> {
         names.extend(self.family(name)?.into_iter().map(|found| found.name));
         for link in names.iter().filter_map(|name| links.get(name)).flatten() {
             if !self.wanted.contains_key(link) {
-                self.want(link, Node::Absent, Care::Guarded, Some(entry))?;
+                self.want(link, FsEntry::Absent, Enforcement::Guarded, Some(entry))?;
             }
         }
         Ok(())
     }
 
     /// The lines that Ignition writes, so that a first boot which is still to come agrees with the links.
-    fn want_presets(&mut self, declared: &Declared) -> Result<()> {
+    fn want_presets(&mut self, declared: &DesiredState) -> Result<()> {
         let mut lines: BTreeMap<String, String> = BTreeMap::new();
         for (name, is_enabled) in declared
             .units
@@ -383,10 +388,10 @@ impl<'a> Layout<'a> {
             .chain(lines.values().map(String::as_str))
             .flat_map(|line| [line, "\n"])
             .collect();
-        let node = Node::file(
+        let node = FsEntry::file(
             self.store.offer_bytes(text.into_bytes()),
-            Access::roots(0o644),
+            Permissions::roots(0o644),
         );
-        self.want_built_on(true, &path, node, Care::Loose, None)
+        self.want_built_on(true, &path, node, Enforcement::Loose, None)
     }
 }

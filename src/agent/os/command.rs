@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Root;
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_MESSAGE_BYTES: usize = 400;
@@ -88,7 +88,8 @@ pub(super) fn finish(
     patience: Duration,
 ) -> Result<String> {
     let title = title(words);
-    let cannot_run = |error: std::io::Error| anyhow!("cannot run `{title}`: {}", plain(&error));
+    let cannot_run =
+        |error: std::io::Error| anyhow!("cannot run `{title}`: {}", io_error_text(&error));
     // Pipes would fill up, and would stay open in a daemon that the program starts.
     let memory = || Ok(File::from(memfd_create("output", MemfdFlags::CLOEXEC)?));
     let mut stdin = memory().map_err(cannot_run)?;
@@ -120,7 +121,8 @@ pub(super) fn finish(
 }
 
 pub(super) fn wait(command: &mut Command, title: &str, patience: Duration) -> Result<ExitStatus> {
-    let cannot_run = |error: std::io::Error| anyhow!("cannot run `{title}`: {}", plain(&error));
+    let cannot_run =
+        |error: std::io::Error| anyhow!("cannot run `{title}`: {}", io_error_text(&error));
     let mut child = command.process_group(0).spawn().map_err(cannot_run)?;
     let started = Instant::now();
     loop {

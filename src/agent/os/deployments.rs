@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
 use super::{Root, command};
-use crate::agent::state::Access;
+use crate::agent::state::Permissions;
 
 const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 
@@ -167,7 +167,7 @@ pub(in crate::agent) fn lend_pull_secret(root: &Root) -> Result<()> {
     root.link(
         &root.resolve("/run/ostree/auth.json")?,
         PULL_SECRET,
-        Access::roots(0o777),
+        Permissions::roots(0o777),
     )
 }
 

@@ -16,7 +16,7 @@ use super::{Root, Store};
 use crate::boot::additions::AUTHORITY;
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{inline, list};
-use crate::sys::disk::{plain, sha512};
+use crate::sys::disk::{io_error_text, sha512};
 
 /// `docs/reference.md` states it.
 const MAX_BYTES: u64 = 4 << 30;
@@ -30,9 +30,9 @@ const BUNDLES: [&str; 3] = [
     AUTHORITY,
 ];
 
-pub(crate) struct Client(Agent);
+pub(crate) struct HttpClient(Agent);
 
-impl Client {
+impl HttpClient {
     /// With no certificates given, it trusts those that this machine does.
     pub fn trusting(pem: Option<&[u8]>) -> Self {
         Self::new(
@@ -108,7 +108,7 @@ impl Client {
 
 fn without_the_url(error: ureq::Error) -> anyhow::Error {
     match error {
-        ureq::Error::Io(error) => anyhow!(plain(&error)),
+        ureq::Error::Io(error) => anyhow!(io_error_text(&error)),
         ureq::Error::BadUri(_) | ureq::Error::Http(_) | ureq::Error::Protocol(_) => {
             anyhow!("the URL, a header or the answer is malformed")
         }
@@ -189,7 +189,7 @@ fn download(
         .timeouts
         .as_ref()
         .and_then(|timeouts| u64::try_from(timeouts.http_response_headers?).ok());
-    let client = Client::new(
+    let client = HttpClient::new(
         authorities,
         seconds.map(Duration::from_secs),
         proxy(settings, &uri)?,

@@ -11,29 +11,34 @@ use rustix::fs::{XattrFlags, fsetxattr};
 use super::root::{LABEL, Root, copy_hashed, join, split};
 use super::write::Filling;
 use super::{Store, selinux, systemd};
-use crate::agent::state::{Access, Node};
+use crate::agent::state::{FsEntry, Permissions};
 use crate::ignition::sha256;
-use crate::model::{Job, Verb};
-use crate::sys::disk::plain;
+use crate::model::{UnitJob, UnitOp};
+use crate::sys::disk::io_error_text;
 
 const NAME: &str = "pilotlight-recover.service";
 const UNIT: &str = include_str!("pilotlight-recover.service");
 
 /// Anew, since one that is running may be about to end.
 pub(in crate::agent) fn start(root: &Root) -> Result<()> {
-    systemd::run(root, &Job::new(Verb::Restart, NAME))
+    systemd::run(root, &UnitJob::new(UnitOp::Restart, NAME))
         .map(drop)
         .context("cannot arm the trial's deadline")
 }
 
 /// Writes only what is missing or stale.
 pub(in crate::agent) fn install(root: &Root, store: &Store) -> Result<()> {
-    let unreadable = |error| anyhow!("cannot read this program's own file: {}", plain(&error));
+    let unreadable = |error| {
+        anyhow!(
+            "cannot read this program's own file: {}",
+            io_error_text(&error)
+        )
+    };
     let own = || File::open("/proc/self/exe").map_err(unreadable);
     let digest = copy_hashed(&mut own()?, &mut std::io::sink()).map_err(unreadable)?;
     let copy = store.path("bin/pilotlight");
     if root.node(&copy)?.sha256() != Some(&digest) {
-        let access = Access::roots(0o755);
+        let access = Permissions::roots(0o755);
         let attributes = &BTreeMap::new();
         root.write(
             &copy,
@@ -62,10 +67,10 @@ pub(in crate::agent) fn install(root: &Root, store: &Store) -> Result<()> {
     let link = join(&wants, NAME);
     let target = format!("../{NAME}");
     if root.node(&unit)?.sha256() != Some(&sha256(UNIT.as_bytes()))
-        || root.node(&link)? == Node::Absent
+        || root.node(&link)? == FsEntry::Absent
     {
         root.write_bytes(&unit, UNIT.as_bytes(), 0o644)?;
-        root.link(&link, &target, Access::roots(0o777))?;
+        root.link(&link, &target, Permissions::roots(0o777))?;
         selinux::relabel(root, [unit.as_str(), &link].into_iter())?;
         root.sync(&directory)?;
         root.sync(&wants)?;

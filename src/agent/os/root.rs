@@ -18,9 +18,9 @@ use rustix::fs::{
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
-use crate::agent::state::{Access, Node};
+use crate::agent::state::{FsEntry, Permissions};
 use crate::document::{MAX_FILE_BYTES, quoted};
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -78,7 +78,11 @@ pub(in crate::agent) fn resolve(
 }
 
 pub(super) fn failure(verb: &str, path: &str, error: impl Into<io::Error>) -> anyhow::Error {
-    anyhow!("cannot {verb} {}: {}", quoted(path), plain(&error.into()))
+    anyhow!(
+        "cannot {verb} {}: {}",
+        quoted(path),
+        io_error_text(&error.into())
+    )
 }
 
 /// Copies, and gives the SHA-256 of what went through.
@@ -110,7 +114,7 @@ impl Root {
             anyhow!(
                 "cannot use {} as the root: {}",
                 path.display(),
-                plain(&error)
+                io_error_text(&error)
             )
         })?;
         let user = rustix::process::geteuid().as_raw();
@@ -133,7 +137,7 @@ impl Root {
         self.path.join(path.trim_start_matches('/'))
     }
 
-    pub(super) fn real_ids(&self, Access { uid, gid, .. }: Access) -> (u32, u32) {
+    pub(super) fn real_ids(&self, Permissions { uid, gid, .. }: Permissions) -> (u32, u32) {
         (
             if uid == 0 { self.own.0 } else { uid },
             if gid == 0 { self.own.1 } else { gid },
@@ -213,32 +217,32 @@ impl Root {
     }
 
     /// What is at a resolved path.
-    pub fn node(&self, path: &str) -> Result<Node> {
+    pub fn node(&self, path: &str) -> Result<FsEntry> {
         self.look(path, true)
     }
 
     /// The same, but a file is not read.
-    pub fn outline(&self, path: &str) -> Result<Node> {
+    pub fn outline(&self, path: &str) -> Result<FsEntry> {
         self.look(path, false)
     }
 
-    fn look(&self, path: &str, reads: bool) -> Result<Node> {
+    fn look(&self, path: &str, reads: bool) -> Result<FsEntry> {
         let Some(stat) = self.stat(path)? else {
-            return Ok(Node::Absent);
+            return Ok(FsEntry::Absent);
         };
         let uid = stat.st_uid;
         let gid = stat.st_gid;
-        let access = Access {
+        let access = Permissions {
             mode: stat.st_mode & 0o7777,
             uid: if uid == self.own.0 { 0 } else { uid },
             gid: if gid == self.own.1 { 0 } else { gid },
         };
         Ok(match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => Node::Directory(access),
+            FileType::Directory => FsEntry::Directory(access),
             FileType::Symlink => self
                 .link_target(path)?
-                .map_or(Node::Special, |target| Node::Link { target, access }),
-            FileType::RegularFile if !reads => Node::File {
+                .map_or(FsEntry::Special, |target| FsEntry::Link { target, access }),
+            FileType::RegularFile if !reads => FsEntry::File {
                 sha256: None,
                 access,
                 attributes: BTreeMap::new(),
@@ -248,13 +252,13 @@ impl Root {
                 let sha256 = self
                     .digest(path, &file, &stat)
                     .map_err(|error| failure("read", path, error))?;
-                Node::File {
+                FsEntry::File {
                     sha256: Some(sha256),
                     access,
                     attributes: attributes(&file),
                 }
             }
-            _ => Node::Special,
+            _ => FsEntry::Special,
         })
     }
 

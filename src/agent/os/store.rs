@@ -21,9 +21,9 @@ use tempfile::{SpooledData, spooled_tempfile_in};
 
 use super::root::{Root, copy_hashed, failure, join, split};
 use super::write::Filling;
-use crate::agent::state::{Access, FORMAT_VERSION, Journal, State};
+use crate::agent::state::{FORMAT_VERSION, Journal, Permissions, State};
 use crate::ignition::sha256;
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 pub(in crate::agent) const STATE_DIRECTORY: &str = "/var/lib/pilotlight";
 const STATE: &str = "state.json";
@@ -226,7 +226,7 @@ impl Store {
 
     fn copy(&self, path: &str, sha256: &str) -> Result<()> {
         let contents = &mut self.open(sha256)?;
-        let access = Access::roots(0o600);
+        let access = Permissions::roots(0o600);
         let attributes = &BTreeMap::new();
         self.root.write(
             path,
@@ -260,7 +260,7 @@ impl Store {
         // If something is still writing to it, it is kept as it is by now.
         self.copy(&join(&directory, &name), sha256).or_else(|_| {
             let contents = &mut self.root.file(path)?;
-            let access = Access::roots(0o600);
+            let access = Permissions::roots(0o600);
             let attributes = &BTreeMap::new();
             self.root.write(
                 &join(&directory, &name),
@@ -312,7 +312,8 @@ impl Store {
             .root
             .outside(self.root.nearest_directory(split(&self.directory).0).0);
         let mut spool = spooled_tempfile_in(IN_MEMORY_BYTES, nearby);
-        let digest = copy_hashed(contents, &mut spool).map_err(|error| anyhow!(plain(&error)))?;
+        let digest =
+            copy_hashed(contents, &mut spool).map_err(|error| anyhow!(io_error_text(&error)))?;
         let offer = match spool.into_inner() {
             SpooledData::InMemory(bytes) => Offer::Bytes(bytes.into_inner().into()),
             SpooledData::OnDisk(file) => Offer::Spooled(file),
@@ -366,7 +367,7 @@ impl Store {
         let mut bytes = Vec::new();
         self.open(sha256)?
             .read_to_end(&mut bytes)
-            .map_err(|error| anyhow!(plain(&error)))?;
+            .map_err(|error| anyhow!(io_error_text(&error)))?;
         Ok(bytes)
     }
 

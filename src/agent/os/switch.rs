@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::root::{Root, failure, join, split};
 use super::write::{Filling, TEMPORARY};
 use super::{Store, selinux};
-use crate::agent::state::{Access, Line, Node, Step};
+use crate::agent::state::{AccountLine, FsEntry, Permissions, Step};
 use crate::document::quoted;
 
 /// As long as the shadow tools wait for it.
@@ -29,7 +29,7 @@ pub(in crate::agent) fn to(
     root: &Root,
     store: &Store,
     steps: &BTreeMap<String, Step>,
-    lines: &[Line],
+    lines: &[AccountLine],
 ) -> Result<()> {
     let nodes = || {
         steps.iter().map(|(path, step)| {
@@ -77,12 +77,12 @@ pub(in crate::agent) fn to(
         note(edit_lines(root, file, lines, side))?;
     }
     let (hard, others): (Vec<_>, Vec<_>) =
-        nodes().partition(|(_, node)| matches!(node, Node::Hard(_)));
+        nodes().partition(|(_, node)| matches!(node, FsEntry::Hard(_)));
     for (path, node) in others.into_iter().chain(hard) {
         let Step { before, after } = &steps[path];
         let is_still_linked = [before, after]
             .into_iter()
-            .any(|other| matches!(other, Node::Hard(target) if other != node && root.is_same_file(path, target)));
+            .any(|other| matches!(other, FsEntry::Hard(target) if other != node && root.is_same_file(path, target)));
         note(put(root, store, path, node, is_still_linked))?;
     }
     note(selinux::relabel(root, paths()))?;
@@ -93,39 +93,48 @@ pub(in crate::agent) fn to(
 }
 
 /// Removes what a rename cannot replace.
-fn clear(root: &Root, path: &str, node: &Node) -> Result<()> {
+fn clear(root: &Root, path: &str, node: &FsEntry) -> Result<()> {
     let Some(stat) = root.stat(path)? else {
         return Ok(());
     };
     let is_in_the_way = fs::FileType::from_raw_mode(stat.st_mode).is_dir() != node.is_directory();
-    if (*node == Node::Absent || is_in_the_way) && !root.remove(path)? && *node != Node::Absent {
+    if (*node == FsEntry::Absent || is_in_the_way)
+        && !root.remove(path)?
+        && *node != FsEntry::Absent
+    {
         // It was empty, or ours, when the update was planned.
         root.move_aside(path)?;
     }
     Ok(())
 }
 
-fn put(root: &Root, store: &Store, path: &str, node: &Node, is_still_linked: bool) -> Result<()> {
-    let found = if matches!(node, Node::File { sha256: None, .. }) {
+fn put(
+    root: &Root,
+    store: &Store,
+    path: &str,
+    node: &FsEntry,
+    is_still_linked: bool,
+) -> Result<()> {
+    let found = if matches!(node, FsEntry::File { sha256: None, .. }) {
         root.outline(path)?
     } else {
         root.node(path)?
     };
     match node {
         _ if found.satisfies(node) && !is_still_linked => Ok(()),
-        Node::Absent | Node::Special => Ok(()),
-        Node::Directory(access) => root
+        FsEntry::Absent | FsEntry::Special => Ok(()),
+        FsEntry::Directory(access) => root
             .ensure_directory(path, 0o700)
             .and_then(|_| root.set_access(path, *access)),
-        Node::Link { target, access } => root.link(path, target, *access),
-        Node::Hard(target) if root.is_same_file(path, target) => Ok(()),
-        Node::Hard(target) => root.hard_link(path, target),
-        Node::File {
+        FsEntry::Link { target, access } => root.link(path, target, *access),
+        FsEntry::Hard(target) if root.is_same_file(path, target) => Ok(()),
+        FsEntry::Hard(target) => root.hard_link(path, target),
+        FsEntry::File {
             sha256: None,
             access,
             ..
-        } if matches!(found, Node::File { .. }) => root.set_access(path, *access),
-        Node::File {
+        } if matches!(found, FsEntry::File { .. }) => root.set_access(path, *access),
+        FsEntry::File {
             sha256: None,
             access,
             attributes,
@@ -138,7 +147,7 @@ fn put(root: &Root, store: &Store, path: &str, node: &Node, is_still_linked: boo
                 attributes,
             },
         ),
-        Node::File {
+        FsEntry::File {
             sha256: Some(sha256),
             access,
             attributes,
@@ -161,14 +170,14 @@ fn put(root: &Root, store: &Store, path: &str, node: &Node, is_still_linked: boo
 }
 
 /// Other lines keep their bytes, whoever has written them since the update was planned.
-fn edit_lines(root: &Root, file: &str, lines: &[Line], side: Side) -> Result<()> {
+fn edit_lines(root: &Root, file: &str, lines: &[AccountLine], side: Side) -> Result<()> {
     let _lock = root.is_running().then(|| lock_accounts(root)).transpose()?;
     let old = root.bytes(file)?.unwrap_or_default();
     let mut rows: Vec<&[u8]> = old
         .split_inclusive(|byte| *byte == b'\n')
         .map(|row| row.strip_suffix(b"\n").unwrap_or(row))
         .collect();
-    for Line {
+    for AccountLine {
         name,
         before,
         after,
@@ -197,11 +206,11 @@ fn edit_lines(root: &Root, file: &str, lines: &[Line], side: Side) -> Result<()>
         _ if new == old => return Ok(()),
         // Only a root that had no such file can be left with no account in it.
         _ if new.is_empty() && !is_optional => return root.remove(file).map(drop),
-        Node::File {
+        FsEntry::File {
             access, attributes, ..
         } => (access, attributes),
         _ => (
-            Access::roots(if file.ends_with("shadow") {
+            Permissions::roots(if file.ends_with("shadow") {
                 0o600
             } else {
                 0o644

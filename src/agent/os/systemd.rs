@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{Root, command, setting};
-use crate::model::{Job, Verb};
+use crate::model::{UnitJob, UnitOp};
 
 /// systemd calls a simple service started once it has forked. One that dies at once has done so by now.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -73,24 +73,24 @@ pub(in crate::agent) fn status(root: &Root, unit: &str) -> Result<Status> {
 }
 
 /// False if there was nothing to do.
-pub(in crate::agent) fn run(root: &Root, job: &Job) -> Result<bool> {
+pub(in crate::agent) fn run(root: &Root, job: &UnitJob) -> Result<bool> {
     let unit = job.name.as_str();
     let verb = match job.verb {
-        Verb::DaemonReload => return systemctl(root, &["daemon-reload"]).map(|_| true),
-        Verb::Run => return command::run(root, &[unit], command::MINUTES).map(|_| true),
-        Verb::Start => "start",
-        Verb::Stop => "stop",
-        Verb::Restart | Verb::TryRestart => "restart",
-        Verb::Reload | Verb::TryReload => "reload-or-restart",
+        UnitOp::DaemonReload => return systemctl(root, &["daemon-reload"]).map(|_| true),
+        UnitOp::Run => return command::run(root, &[unit], command::MINUTES).map(|_| true),
+        UnitOp::Start => "start",
+        UnitOp::Stop => "stop",
+        UnitOp::Restart | UnitOp::TryRestart => "restart",
+        UnitOp::Reload | UnitOp::TryReload => "reload-or-restart",
     };
     let found = status(root, unit)?;
-    let is_try = matches!(job.verb, Verb::TryReload | Verb::TryRestart);
+    let is_try = matches!(job.verb, UnitOp::TryReload | UnitOp::TryRestart);
     // Else the limit on starts, reached by a config that has been undone, would refuse this one.
     if found.failure.is_some() && !is_try {
         _ = systemctl(root, &["reset-failed", unit]);
     }
     match job.verb {
-        _ if !found.is_active && (is_try || job.verb == Verb::Stop) => Ok(false),
+        _ if !found.is_active && (is_try || job.verb == UnitOp::Stop) => Ok(false),
         // Its file has left the config.
         _ if is_try && !found.is_known => systemctl(root, &["stop", unit]).map(|_| false),
         _ => systemctl(root, &[verb, unit]).map(|_| true),
@@ -98,16 +98,16 @@ pub(in crate::agent) fn run(root: &Root, job: &Job) -> Result<bool> {
 }
 
 /// The job that takes a unit back to where it is now, once the files are as they were.
-pub(in crate::agent) fn reverse(root: &Root, job: &Job) -> Result<Job> {
+pub(in crate::agent) fn reverse(root: &Root, job: &UnitJob) -> Result<UnitJob> {
     let verb = match job.verb {
-        Verb::DaemonReload | Verb::Run => job.verb,
+        UnitOp::DaemonReload | UnitOp::Run => job.verb,
         verb => match (verb, status(root, &job.name)?.is_active) {
-            (_, false) => Verb::Stop,
-            (Verb::Reload | Verb::TryReload, true) => Verb::Reload,
-            (_, true) => Verb::Restart,
+            (_, false) => UnitOp::Stop,
+            (UnitOp::Reload | UnitOp::TryReload, true) => UnitOp::Reload,
+            (_, true) => UnitOp::Restart,
         },
     };
-    Ok(Job::new(verb, &job.name))
+    Ok(UnitJob::new(verb, &job.name))
 }
 
 /// Waits until these units have started, or one of them has failed.

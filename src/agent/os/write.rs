@@ -10,7 +10,7 @@ use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use super::root::{LABEL, Root, attribute, copy_hashed, failure, split};
-use crate::agent::state::Access;
+use crate::agent::state::Permissions;
 use crate::document::quoted;
 
 /// The lock allows one writer, so one name will do. Programs that read whole directories skip such a name.
@@ -21,7 +21,7 @@ pub(super) struct Filling<'a> {
     pub contents: &'a mut dyn Read,
     /// The file stays as it was unless the contents have this SHA-256.
     pub sha256: Option<&'a str>,
-    pub access: Access,
+    pub access: Permissions,
     pub attributes: &'a BTreeMap<String, String>,
 }
 
@@ -55,7 +55,7 @@ impl Root {
     }
 
     pub(super) fn write_bytes(&self, path: &str, mut contents: &[u8], mode: u32) -> Result<()> {
-        let access = Access::roots(mode);
+        let access = Permissions::roots(mode);
         let attributes = &BTreeMap::new();
         self.write(
             path,
@@ -68,7 +68,7 @@ impl Root {
         )
     }
 
-    pub(super) fn link(&self, path: &str, target: &str, access: Access) -> Result<()> {
+    pub(super) fn link(&self, path: &str, target: &str, access: Permissions) -> Result<()> {
         let (uid, gid) = self.real_ids(access);
         self.replace(path, |directory| {
             fs::symlinkat(target, directory, TEMPORARY)?;
@@ -109,7 +109,7 @@ impl Root {
     }
 
     /// Changes the mode and owner of a file or directory, and nothing else.
-    pub(super) fn set_access(&self, path: &str, access: Access) -> Result<()> {
+    pub(super) fn set_access(&self, path: &str, access: Permissions) -> Result<()> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let change = |directory: &OwnedFd, name: &str| {
             let opened = fs::openat(directory, name, flags, Mode::empty())?;
@@ -122,7 +122,7 @@ impl Root {
     }
 
     /// The owner first, since changing it clears the setuid and setgid bits.
-    fn grant(&self, file: impl AsFd, access: Access) -> rustix::io::Result<()> {
+    fn grant(&self, file: impl AsFd, access: Permissions) -> rustix::io::Result<()> {
         let (uid, gid) = self.real_ids(access);
         fs::fchown(&file, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
         fs::fchmod(&file, Mode::from_raw_mode(access.mode))

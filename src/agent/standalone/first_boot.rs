@@ -8,14 +8,14 @@ use super::{Settings, Terms, end, resume, run};
 use crate::agent::Target;
 use crate::agent::os::Busy;
 use crate::agent::update::retry::GOING_DOWN;
-use crate::agent::update::updater::{Access, Machine};
+use crate::agent::update::updater::{Access, Updater};
 
 pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
-    let mut machine = match Machine::open(&settings.root, Access::Once) {
+    let mut machine = match Updater::open(&settings.root, Access::Once) {
         Err(error) if error.is::<Busy>() => return Ok(()),
         opened => opened?,
     };
-    let is_due = |machine: &Machine| {
+    let is_due = |machine: &Updater| {
         let standing = machine.standing();
         let is_its_own = machine
             .journal

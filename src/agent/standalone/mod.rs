@@ -25,9 +25,9 @@ use super::state::{Phase, Probe, Proof};
 use super::update::describe::in_words;
 use super::update::retry::ON_TRIAL;
 use super::update::system;
-use super::update::updater::{Access, Machine, Pending};
-use crate::api::Happening;
-use crate::model::{Action, Job, Strategy};
+use super::update::updater::{Access, PendingReboot, Updater};
+use crate::api::EventKind;
+use crate::model::{Action, Strategy, UnitJob};
 use crate::plan::reboot::{self, Verdict};
 
 pub(crate) struct Settings {
@@ -89,7 +89,7 @@ pub(crate) fn once(
     report: impl FnOnce(&Outcome) -> Result<()>,
     remark: impl Fn(&str),
 ) -> Result<()> {
-    let mut machine = Machine::open(
+    let mut machine = Updater::open(
         &settings.root,
         if settings.is_dry_run {
             Access::Read
@@ -102,7 +102,7 @@ pub(crate) fn once(
         resume(&mut machine, settings).and_then(|()| source.read(&Own::of(&machine), &remark));
     let outcome = target.and_then(|target| {
         let terms = Terms::by_hand(source.server());
-        let see_through = |machine: &mut Machine, source: &mut Source| match settings.is_dry_run {
+        let see_through = |machine: &mut Updater, source: &mut Source| match settings.is_dry_run {
             true => Ok(()),
             false => sit_out_trial(machine, source),
         };
@@ -120,10 +120,10 @@ pub(crate) fn once(
     let is_said_otherwise = |happening| {
         matches!(
             happening,
-            Happening::RebootOwed
-                | Happening::DriftFound
-                | Happening::ServiceReloaded
-                | Happening::ServiceRestarted
+            EventKind::RebootOwed
+                | EventKind::DriftFound
+                | EventKind::ServiceReloaded
+                | EventKind::ServiceRestarted
         )
     };
     machine
@@ -137,7 +137,7 @@ pub(crate) fn once(
 }
 
 /// Waits for the source to answer again. Fails if the update has been undone meanwhile.
-fn sit_out_trial(machine: &mut Machine, source: &mut Source) -> Result<()> {
+fn sit_out_trial(machine: &mut Updater, source: &mut Source) -> Result<()> {
     let mut failure = None;
     while let Some(awaited) = machine.awaited() {
         if awaited.is_due && source.poll(&Own::of(machine), &|_| {}).is_ok() {
@@ -159,7 +159,7 @@ fn sit_out_trial(machine: &mut Machine, source: &mut Source) -> Result<()> {
     })
 }
 
-fn resume(machine: &mut Machine, settings: &Settings) -> Result<()> {
+fn resume(machine: &mut Updater, settings: &Settings) -> Result<()> {
     if !settings.is_dry_run {
         machine.resume(true)?;
     } else if machine.standing().pending.is_none()
@@ -168,7 +168,7 @@ fn resume(machine: &mut Machine, settings: &Settings) -> Result<()> {
             .take_if(|journal| matches!(journal.phase, Phase::Switched { .. }))
     {
         machine.tell(
-            Happening::Remark,
+            EventKind::Remark,
             format!(
                 "{} is still to be verified; this takes for granted that it passes",
                 journal.name()
@@ -181,7 +181,7 @@ fn resume(machine: &mut Machine, settings: &Settings) -> Result<()> {
 }
 
 /// Reboots if the outcome says so, and fails if the machine is on its way back from a config.
-fn end(machine: &mut Machine, outcome: &Outcome) -> Result<()> {
+fn end(machine: &mut Updater, outcome: &Outcome) -> Result<()> {
     let returning = machine
         .standing()
         .pending
@@ -198,7 +198,7 @@ fn end(machine: &mut Machine, outcome: &Outcome) -> Result<()> {
 }
 
 fn run(
-    machine: &mut Machine,
+    machine: &mut Updater,
     target: &Target,
     settings: &Settings,
     terms: &Terms,
@@ -216,7 +216,7 @@ fn run(
     let is_interrupted = machine.journal.is_some() && standing.pending.is_none();
     match (&standing.pending, &standing.rejected) {
         (
-            Some(Pending {
+            Some(PendingReboot {
                 is_returning: true, ..
             }),
             _,
@@ -247,7 +247,7 @@ fn run(
         .standing()
         .pending
         .filter(|_| outcome.steps.is_empty() || !settings.is_dry_run);
-    if let Some(Pending { reason, .. }) = &pending {
+    if let Some(PendingReboot { reason, .. }) = &pending {
         outcome.action = Action::Reboot;
         outcome.reason = Some(reason.clone());
         outcome.reboot_needed = true;
@@ -294,11 +294,11 @@ fn run(
 }
 
 /// The jobs that the machine can take. A note names the others.
-fn runnable<'a>(machine: &Machine, jobs: &'a [Job], outcome: &mut Outcome) -> &'a [Job] {
+fn runnable<'a>(machine: &Updater, jobs: &'a [UnitJob], outcome: &mut Outcome) -> &'a [UnitJob] {
     let named: Vec<String> = jobs
         .iter()
         .filter(|job| !job.name.is_empty() && !machine.root.is_running())
-        .map(Job::to_string)
+        .map(UnitJob::to_string)
         .collect();
     outcome.notes.extend((!named.is_empty()).then(|| {
         format!(
@@ -310,7 +310,7 @@ fn runnable<'a>(machine: &Machine, jobs: &'a [Job], outcome: &mut Outcome) -> &'
 }
 
 fn update(
-    machine: &mut Machine,
+    machine: &mut Updater,
     target: &Target,
     settings: &Settings,
     terms: &Terms,
@@ -383,7 +383,7 @@ fn update(
 
 /// The machine has the revision, so any difference is drift.
 fn keep(
-    machine: &mut Machine,
+    machine: &mut Updater,
     target: &Target,
     settings: &Settings,
     outcome: &mut Outcome,

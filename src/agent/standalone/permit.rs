@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::{Own, Source};
 use crate::agent::Target;
-use crate::agent::monitor::Keeper;
+use crate::agent::monitor::Monitor;
 use crate::agent::state::Slot;
 use crate::model::Action;
 use crate::tls::config;
@@ -47,7 +47,7 @@ impl Leave {
 }
 
 /// Fails with what there is to wait for.
-pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need) -> Result<Leave> {
+pub(super) fn ask(source: &Source, keeper: &Monitor, target: &Target, need: Need) -> Result<Leave> {
     let closed = target
         .conduct
         .safety
@@ -93,7 +93,7 @@ pub(super) fn ask(source: &Source, keeper: &Keeper, target: &Target, need: Need)
 }
 
 /// A machine that has failed keeps its slot, so that the config goes no further.
-pub(super) fn give_back(source: &Source, keeper: &Keeper, target: &Target) -> Result<()> {
+pub(super) fn give_back(source: &Source, keeper: &Monitor, target: &Target) -> Result<()> {
     let (own, slot) = {
         let machine = keeper.machine();
         let is_at_rest = machine.journal.is_none()

@@ -8,14 +8,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ureq::Body;
 use ureq::http::Response;
 
-use crate::agent::os::fetch::Client;
+use crate::agent::os::fetch::HttpClient;
 use crate::agent::state::{Probe, Slot};
 use crate::api;
 use crate::boot::{fleet_lock, quote, token};
 use crate::document::MAX_FILE_BYTES;
 use crate::lifecycle::progress::{Report, Running};
-use crate::model::{Conduct, Identifier, Rendered, is_object_name};
-use crate::sys::disk::{plain, write_durably};
+use crate::model::{Identifier, Rendered, UpdatePolicy, is_object_name};
+use crate::sys::disk::{io_error_text, write_durably};
 use crate::tls::pem;
 
 /// Even with nothing new, since the answer renews the token.
@@ -30,7 +30,7 @@ pub(crate) enum Credential {
 pub(crate) struct Server {
     url: String,
     authorities: Option<String>,
-    client: Client,
+    client: HttpClient,
     credential: Credential,
     /// For the last answer.
     tag: Option<String>,
@@ -49,7 +49,7 @@ pub(super) struct Asking<'a> {
 impl Server {
     /// With the PEM of the CAs to trust, if not this machine's.
     pub fn new(url: &str, authorities: Option<&str>, credential: Credential) -> Self {
-        let client = Client::trusting(authorities.map(str::as_bytes));
+        let client = HttpClient::trusting(authorities.map(str::as_bytes));
         Self {
             url: url.to_owned(),
             authorities: authorities.map(str::to_owned),
@@ -80,7 +80,7 @@ impl Server {
     }
 
     /// None if nothing has changed since the last time.
-    pub(super) fn fetch(&mut self, asking: Asking<'_>) -> Result<Option<(Rendered, Conduct)>> {
+    pub(super) fn fetch(&mut self, asking: Asking<'_>) -> Result<Option<(Rendered, UpdatePolicy)>> {
         let (base, pool, query) = route(&self.url, asking)?;
         let bearer = self.bearer()?;
         let headers = [("If-None-Match", &self.tag), ("Authorization", &bearer)];
@@ -187,7 +187,7 @@ impl Server {
             id: slot.id.clone(),
             group: slot.pool.clone(),
         };
-        let request = serde_json::to_vec(&fleet_lock::Asking {
+        let request = serde_json::to_vec(&fleet_lock::LockRequest {
             client_params,
             name,
             does_not_reboot,
@@ -261,7 +261,7 @@ fn body(response: Response<Body>) -> Result<Option<Vec<u8>>> {
         .into_reader()
         .take(MAX_FILE_BYTES as u64 + 1)
         .read_to_end(&mut body);
-    read.map_err(|error| anyhow!("cannot read the server's answer: {}", plain(&error)))?;
+    read.map_err(|error| anyhow!("cannot read the server's answer: {}", io_error_text(&error)))?;
     match status.as_u16() {
         304 => Ok(None),
         200 if body.len() > MAX_FILE_BYTES => {

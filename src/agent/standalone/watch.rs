@@ -8,36 +8,36 @@ use anyhow::Result;
 use super::permit::{self, Leave, Need};
 use super::{Outcome, Own, Server, Settings, Source, Terms, end, resume, run};
 use crate::agent::Target;
-use crate::agent::monitor::Keeper;
+use crate::agent::monitor::Monitor;
 use crate::agent::state::Proof;
-use crate::agent::update::retry::{GOING_DOWN, ON_TRIAL, PENDING, Trouble};
-use crate::agent::update::updater::{Access, Machine};
+use crate::agent::update::retry::{Backoff, GOING_DOWN, ON_TRIAL, PENDING};
+use crate::agent::update::updater::{Access, Updater};
 use crate::model::{AGENT_PATH, Diagnostics};
 use crate::sys::shutdown::Signals;
 use crate::sys::systemd;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 
 struct Watcher<'a> {
     source: Source,
     settings: &'a Settings,
-    keeper: Arc<Keeper>,
+    keeper: Arc<Monitor>,
     target: Option<Target>,
-    trouble: Option<Trouble>,
+    trouble: Option<Backoff>,
     last: Outcome,
     /// When to run next.
     due: Option<Instant>,
     /// What the last run stopped for. Until that is granted, no plan is made again.
     need: Need,
     was_forced: bool,
-    of_source: Complaint,
-    of_leave: Complaint,
+    of_source: WarnOnce,
+    of_leave: WarnOnce,
 }
 
 /// Runs until a signal comes. It blocks its thread while it works, so an update is never cut short by one.
 pub(crate) async fn watch(source: Source, settings: &Settings) -> Result<()> {
     let mut signals = Signals::catch()?;
     systemd::notify("READY=1");
-    let keeper = Keeper::start(Machine::open(&settings.root, Access::Resident)?)?;
+    let keeper = Monitor::start(Updater::open(&settings.root, Access::Resident)?)?;
     let (target, trouble, last, need, was_forced, of_source, of_leave, mut of_reports) =
         Default::default();
     let due = Some(Instant::now());
@@ -67,7 +67,7 @@ pub(crate) async fn watch(source: Source, settings: &Settings) -> Result<()> {
             .drain(..)
             .for_each(|(_, message)| tracing::info!("{message}"));
         if is_answered {
-            Complaint::about(
+            WarnOnce::about(
                 &mut of_reports,
                 watcher.report().err().map(|error| format!("{error:#}")),
             );
@@ -216,7 +216,7 @@ impl Watcher<'_> {
             }
             Err(error) => {
                 tracing::warn!("{}: {error:#}", target.name());
-                self.trouble = Some(Trouble::after(
+                self.trouble = Some(Backoff::after(
                     self.trouble.take(),
                     target.name(),
                     &error,

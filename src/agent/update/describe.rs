@@ -3,41 +3,45 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::agent::os::{command, split};
-use crate::agent::state::{Held, Line, Node, Step};
-use crate::model::Job;
+use crate::agent::state::{AccountLine, FsEntry, ManagedPath, Step};
+use crate::model::UnitJob;
 
 /// `held` is what the machine holds afterwards. No contents appear, and no kernel argument's value.
 pub(crate) fn in_words(
     steps: &BTreeMap<String, Step>,
-    held: &BTreeMap<String, Held>,
-    lines: &[Line],
+    held: &BTreeMap<String, ManagedPath>,
+    lines: &[AccountLine],
     commands: &[Vec<String>],
-    jobs: &[Job],
+    jobs: &[UnitJob],
 ) -> Vec<String> {
     let (removals, others): (Vec<_>, Vec<_>) = steps
         .iter()
-        .partition(|(_, step)| step.after == Node::Absent);
+        .partition(|(_, step)| step.after == FsEntry::Absent);
     let of_path = |(path, Step { before, after }): (&String, &Step)| {
         let is_held = held.contains_key(path);
         let path = path.escape_debug();
         match (before, after) {
-            (_, Node::Absent) => format!("remove {path}"),
+            (_, FsEntry::Absent) => format!("remove {path}"),
             _ if !is_held => format!("restore {path}"),
-            (Node::Directory(_), Node::Directory(_)) => format!("set the mode and owner of {path}"),
-            (Node::File { sha256: old, .. }, Node::File { sha256: new, .. }) if old == new => {
+            (FsEntry::Directory(_), FsEntry::Directory(_)) => {
                 format!("set the mode and owner of {path}")
             }
-            (_, Node::Directory(_)) => format!("make the directory {path}"),
-            (_, Node::Link { target, .. } | Node::Hard(target)) => {
+            (FsEntry::File { sha256: old, .. }, FsEntry::File { sha256: new, .. })
+                if old == new =>
+            {
+                format!("set the mode and owner of {path}")
+            }
+            (_, FsEntry::Directory(_)) => format!("make the directory {path}"),
+            (_, FsEntry::Link { target, .. } | FsEntry::Hard(target)) => {
                 format!("link {path} to {}", target.escape_debug())
             }
             _ => format!("write {path}"),
         }
     };
     let mut seen = BTreeSet::new();
-    let mut by_weight: Vec<&Line> = lines.iter().collect();
+    let mut by_weight: Vec<&AccountLine> = lines.iter().collect();
     by_weight.sort_by_key(|line| !matches!(split(&line.file).1, "passwd" | "group"));
-    let of_line = |line: &Line| {
+    let of_line = |line: &AccountLine| {
         let kind = if matches!(split(&line.file).1, "group" | "gshadow") {
             "group"
         } else {
@@ -59,6 +63,6 @@ pub(crate) fn in_words(
             .iter()
             .map(|command| format!("run {}", command::title(command))),
     );
-    words.extend(jobs.iter().map(Job::to_string));
+    words.extend(jobs.iter().map(UnitJob::to_string));
     words
 }

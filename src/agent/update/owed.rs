@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::prepare::summary;
-use super::updater::Machine;
+use super::updater::Updater;
 use crate::agent::desired::Laid;
 use crate::agent::os::switch::{self, Side};
-use crate::agent::state::{Held, Step};
-use crate::api::Happening;
+use crate::agent::state::{ManagedPath, Step};
+use crate::api::EventKind;
 use crate::document::quoted;
 
-impl Machine {
+impl Updater {
     /// Why some changes have not been made yet, if there are any.
     pub(crate) fn owed(&self) -> Option<String> {
         let reasons = Vec::from_iter(self.live_ledger().owed.values().cloned());
@@ -76,12 +76,12 @@ impl Machine {
             switch::to(Side::After, &self.root, &self.store, &steps, &[])?;
             let paths = Vec::from_iter(steps.keys().map(|path| quoted(path).to_string()));
             self.tell(
-                Happening::Remark,
+                EventKind::Remark,
                 format!("the owed changes are made: {}", summary(&paths)),
             );
         }
         let was_owed = std::mem::replace(&mut ledger.owed, still_owed);
-        let is_owed = |held: &Held| was_owed.contains_key(&held.entry);
+        let is_owed = |held: &ManagedPath| was_owed.contains_key(&held.entry);
         ledger.holdings.paths.retain(|_, held| !is_owed(held));
         let laid_out = laid.paths.iter().filter(|(_, held)| is_owed(held));
         ledger

@@ -6,14 +6,14 @@
 
 use anyhow::Result;
 
-use super::prepare::{Refusal, Target};
-use super::updater::Machine;
+use super::prepare::{Target, Unreconcilable};
+use super::updater::Updater;
 use crate::agent::os::switch::Side;
 use crate::agent::state::{Journal, Phase};
 use crate::model::Strategy;
-use crate::plan::{Plan, Pricing};
+use crate::plan::{DisruptionRules, Plan};
 
-impl Machine {
+impl Updater {
     /// Whether an update is written, and nothing more happens to it before the next boot.
     pub(crate) fn is_only_awaiting_reboot(&self, journal: &Journal) -> bool {
         matches!(journal.phase, Phase::Switched { .. })
@@ -33,15 +33,15 @@ impl Machine {
     pub(crate) fn plan_on_top(
         &self,
         target: &Target,
-        pricing: Pricing<'_>,
+        pricing: DisruptionRules<'_>,
     ) -> Result<Option<Plan>> {
         let open = self.awaiting_manual_reboot(target.conduct.strategy);
         let Some(written) = open.and_then(|journal| journal.next.revision.as_ref()) else {
             return Ok(None);
         };
-        let written = written.declared().map_err(Refusal)?;
+        let written = written.declared().map_err(Unreconcilable)?;
         Ok(Some(
-            Pricing {
+            DisruptionRules {
                 old: Some(&written),
                 ..pricing
             }

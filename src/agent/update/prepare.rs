@@ -6,18 +6,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
-use super::updater::Machine;
+use super::updater::Updater;
 use super::{grub, system};
 use crate::agent::desired::{Laid, Layout, Supply};
 use crate::agent::os::{command, selinux, systemd};
-use crate::agent::state::{Holdings, Journal, Ledger, Line, Node, Phase, Staging, Step, key};
+use crate::agent::state::{
+    AccountLine, AppliedState, FsEntry, Journal, Managed, Phase, Staging, Step, key,
+};
 use crate::ignition::Entry;
 use crate::model::base::{self, KUBELET_UNIT};
 use crate::model::{
-    Action, Conduct, HOSTNAME_PATH, Job, Rendered, UnitState, Verb, host_of_revision,
+    Action, HOSTNAME_PATH, Rendered, UnitJob, UnitOp, UnitState, UpdatePolicy, host_of_revision,
 };
-use crate::plan::declared::{Declared, Revision};
-use crate::plan::{Change, Edit, Plan, Pricing, unit_of};
+use crate::plan::declared::{DesiredState, Revision};
+use crate::plan::{Change, DisruptionRules, Edit, Plan, unit_of};
 use crate::render;
 
 /// Of many faults, so many are named.
@@ -26,13 +28,13 @@ const NAMED_FAULTS: usize = 10;
 /// The config asks for what this machine cannot do at all.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Refusal(pub String);
+pub(crate) struct Unreconcilable(pub String);
 
 /// A rendered config with the way to take it.
 pub(crate) struct Target {
     pub(crate) revision: Revision,
     pub(crate) supply: Supply,
-    pub(crate) conduct: Conduct,
+    pub(crate) conduct: UpdatePolicy,
 }
 
 pub(crate) struct Update {
@@ -47,7 +49,7 @@ pub(crate) struct Update {
 
 impl Target {
     /// A machine that was not provisioned to join keeps the kubelet that it has.
-    pub(crate) fn new(mut rendered: Rendered, conduct: Conduct, takes_base: bool) -> Self {
+    pub(crate) fn new(mut rendered: Rendered, conduct: UpdatePolicy, takes_base: bool) -> Self {
         if !takes_base {
             render::remove_base(&mut rendered);
         }
@@ -63,7 +65,7 @@ impl Target {
         Self {
             revision,
             supply: Supply::default(),
-            conduct: Conduct::default(),
+            conduct: UpdatePolicy::default(),
         }
     }
 
@@ -135,12 +137,12 @@ pub(crate) fn summary(faults: &[String]) -> String {
         .join("; ")
 }
 
-impl Machine {
+impl Updater {
     pub(crate) fn lay_out(
         &self,
-        ledger: &Ledger,
+        ledger: &AppliedState,
         undone: Option<&Journal>,
-        declared: &Declared,
+        declared: &DesiredState,
         supply: &Supply,
     ) -> Result<Laid> {
         supply
@@ -148,8 +150,8 @@ impl Machine {
             .iter()
             .for_each(|(sha256, bytes)| self.store.offer_known(sha256, bytes));
         let further = system::files(&self.root, &declared.system)?;
-        let moved =
-            Layout::new(&self.root, &self.store, &Ledger::default(), undone).after_moves(ledger);
+        let moved = Layout::new(&self.root, &self.store, &AppliedState::default(), undone)
+            .after_moves(ledger);
         Ok(Layout::new(
             &self.root,
             &self.store,
@@ -163,16 +165,16 @@ impl Machine {
     pub(crate) fn prepare(&self, target: &Target, is_forced: bool) -> Result<Update> {
         let ledger = &self.state.ledger;
         let open = self.journal.as_ref();
-        let new = target.revision.declared().map_err(Refusal)?;
+        let new = target.revision.declared().map_err(Unreconcilable)?;
         let old = ledger.revision.as_ref().map(Revision::declared);
-        let old = old.transpose().map_err(Refusal)?;
+        let old = old.transpose().map_err(Unreconcilable)?;
         target
             .supply
             .inline
             .iter()
             .for_each(|(sha256, bytes)| self.store.offer_known(sha256, bytes));
         let contents = |sha256: &str| self.store.bytes(sha256).ok();
-        let pricing = Pricing {
+        let pricing = DisruptionRules {
             old: old.as_ref(),
             new: &new,
             conduct: &target.conduct,
@@ -184,7 +186,7 @@ impl Machine {
             .take()
             .or_else(|| old.is_none().then(|| self.missing_device(&new))?)
         {
-            bail!(Refusal(refusal));
+            bail!(Unreconcilable(refusal));
         }
         let deployments = self.deployments();
         let deployment = deployments
@@ -204,12 +206,12 @@ impl Machine {
             && !new.paths.contains_key(base::MODULES)
         {
             let pool = &target.revision.pool;
-            bail!(Refusal(format!(
+            bail!(Unreconcilable(format!(
                 "this would remove the machine's kubelet; give the PoolPolicy {pool} a `join`"
             )));
         }
         if !is_forced && self.loses_its_kubelet(old.as_ref(), &new) {
-            bail!(Refusal(format!(
+            bail!(Unreconcilable(format!(
                 "this would remove {KUBELET_UNIT}; keep the config that has it, or mask the unit"
             )));
         }
@@ -233,14 +235,14 @@ impl Machine {
         let reboot = cause.map(|cause| format!("{}: {}", cause.entry, cause.reason));
         let reboot = reboot.or(is_forced.then(|| "the force file asks for it".to_owned()));
         // A reboot restarts everything, and a service may need what it brings.
-        let is_due = |job: &&Job| {
+        let is_due = |job: &&UnitJob| {
             reboot.is_none()
                 || new
                     .units
                     .get(&job.name)
                     .is_some_and(|unit| unit.state.is_some())
         };
-        let mut jobs: Vec<Job> = plan
+        let mut jobs: Vec<UnitJob> = plan
             .changes()
             .flat_map(|change| &change.jobs)
             .filter(is_due)
@@ -256,13 +258,13 @@ impl Machine {
         jobs.extend(
             laid.steps
                 .contains_key(system::ZINCATI)
-                .then(|| Job::new(Verb::TryRestart, "zincati.service")),
+                .then(|| UnitJob::new(UnitOp::TryRestart, "zincati.service")),
         );
 
-        let next = Ledger {
+        let next = AppliedState {
             revision: Some(target.revision.clone()),
             arrears: None,
-            holdings: Holdings {
+            holdings: Managed {
                 paths: std::mem::take(&mut laid.paths),
                 accounts: laid.accounts,
                 system: system.changes,
@@ -321,7 +323,7 @@ impl Machine {
     }
 
     /// As a node of OpenShift's would, were its operator's template configs left behind.
-    fn loses_its_kubelet(&self, old: Option<&Declared>, new: &Declared) -> bool {
+    fn loses_its_kubelet(&self, old: Option<&DesiredState>, new: &DesiredState) -> bool {
         let path = format!("/etc/systemd/system/{KUBELET_UNIT}");
         let held = self
             .state
@@ -331,11 +333,11 @@ impl Machine {
             .get(&path)
             .filter(|held| held.node.sha256().is_some());
         let has_no_other = held
-            .is_some_and(|held| held.original.as_ref().and_then(Node::sha256).is_none())
+            .is_some_and(|held| held.original.as_ref().and_then(FsEntry::sha256).is_none())
             && !self
                 .root
                 .exists(&format!("/usr/lib/systemd/system/{KUBELET_UNIT}"));
-        let has_it = |side: &Declared| {
+        let has_it = |side: &DesiredState| {
             side.units.contains_key(KUBELET_UNIT) || side.paths.contains_key(&path)
         };
         has_no_other
@@ -345,7 +347,7 @@ impl Machine {
     }
 
     /// A Host that is written for a running machine only puts down the name that this has.
-    fn spare_the_same_name(&self, plan: &mut Plan, pricing: Pricing<'_>) {
+    fn spare_the_same_name(&self, plan: &mut Plan, pricing: DisruptionRules<'_>) {
         let wanted = pricing.new_text(HOSTNAME_PATH);
         let running = self.root.text("/proc/sys/kernel/hostname");
         if wanted
@@ -364,7 +366,7 @@ impl Machine {
     }
 
     /// A machine that is adopted may have been provisioned with these very disks. If they are not there, it was not.
-    fn missing_device(&self, new: &Declared) -> Option<String> {
+    fn missing_device(&self, new: &DesiredState) -> Option<String> {
         let (entry, field) = new.foundation.entries().find(|(entry, _)| match entry {
             Entry::Disk(device) | Entry::Filesystem(device) => !self.root.exists(device),
             Entry::Raid(name) => !self.root.exists(&format!("/dev/md/{name}")),
@@ -377,17 +379,17 @@ impl Machine {
     }
 
     /// The jobs for Lite's `started` and `stopped`, where a unit is not so already.
-    pub(crate) fn unmet_states(&self, new: &Declared) -> Result<Vec<Job>> {
+    pub(crate) fn unmet_states(&self, new: &DesiredState) -> Result<Vec<UnitJob>> {
         let mut jobs = Vec::new();
         for (name, unit) in new.units.iter().filter(|_| self.root.is_running()) {
             let verb = match unit.state {
-                Some(UnitState::Started) => Verb::Start,
-                Some(UnitState::Stopped) => Verb::Stop,
+                Some(UnitState::Started) => UnitOp::Start,
+                Some(UnitState::Stopped) => UnitOp::Stop,
                 _ => continue,
             };
             jobs.extend(
-                (systemd::status(&self.root, name)?.is_active != (verb == Verb::Start))
-                    .then(|| Job::new(verb, name)),
+                (systemd::status(&self.root, name)?.is_active != (verb == UnitOp::Start))
+                    .then(|| UnitJob::new(verb, name)),
             );
         }
         Ok(jobs)
@@ -416,7 +418,7 @@ impl Machine {
                 let services = change
                     .jobs
                     .iter()
-                    .filter(|job| !matches!(job.verb, Verb::Run | Verb::DaemonReload));
+                    .filter(|job| !matches!(job.verb, UnitOp::Run | UnitOp::DaemonReload));
                 unit_of(&change.entry)
                     .into_iter()
                     .chain(services.map(|job| job.name.as_str()))
@@ -432,9 +434,9 @@ impl Machine {
         for job in &journal.jobs {
             let reverse = systemd::reverse(&self.root, job)?;
             match job.verb {
-                Verb::Run => _ = command::find(&self.root, &job.name)?,
-                Verb::DaemonReload | Verb::Stop => {}
-                Verb::TryReload | Verb::TryRestart if reverse.verb == Verb::Stop => {}
+                UnitOp::Run => _ = command::find(&self.root, &job.name)?,
+                UnitOp::DaemonReload | UnitOp::Stop => {}
+                UnitOp::TryReload | UnitOp::TryRestart if reverse.verb == UnitOp::Stop => {}
                 _ => _ = journal.units.insert(job.name.clone()),
             }
             if journal
@@ -450,7 +452,7 @@ impl Machine {
 }
 
 /// A machine that stops being a Host keeps its name, by which its Node and its certificate go.
-fn keeping_the_name<'a>(ledger: &'a Ledger, new: &Declared) -> Cow<'a, Ledger> {
+fn keeping_the_name<'a>(ledger: &'a AppliedState, new: &DesiredState) -> Cow<'a, AppliedState> {
     let mut ledger = Cow::Borrowed(ledger);
     if ledger.name().and_then(host_of_revision).is_some() && !new.paths.contains_key(HOSTNAME_PATH)
     {
@@ -460,7 +462,13 @@ fn keeping_the_name<'a>(ledger: &'a Ledger, new: &Declared) -> Cow<'a, Ledger> {
 }
 
 /// Keeps the changes that this machine does not have already, and adds what it lacks beyond them.
-fn price(plan: &mut Plan, pricing: Pricing<'_>, laid: &Laid, states: &[Job], settings: &[&str]) {
+fn price(
+    plan: &mut Plan,
+    pricing: DisruptionRules<'_>,
+    laid: &Laid,
+    states: &[UnitJob],
+    settings: &[&str],
+) {
     let changes_anything =
         pricing.old.is_some() || !laid.steps.is_empty() || !laid.lines.is_empty();
     let declared: BTreeSet<Entry> = plan.changes().map(|change| change.entry.clone()).collect();
@@ -491,7 +499,7 @@ fn price(plan: &mut Plan, pricing: Pricing<'_>, laid: &Laid, states: &[Job], set
 }
 
 /// Putting back what has drifted may restart its service, and never drains or reboots.
-pub(crate) fn of_drift(pricing: Pricing<'_>, entry: &Entry) -> Option<Change> {
+pub(crate) fn of_drift(pricing: DisruptionRules<'_>, entry: &Entry) -> Option<Change> {
     let (action, jobs, _) = pricing.by_rule(entry, Edit::Changed);
     let (action, jobs) = if action < Action::Drain {
         (action, jobs)
@@ -509,47 +517,47 @@ pub(crate) fn of_drift(pricing: Pricing<'_>, entry: &Entry) -> Option<Change> {
 }
 
 /// One job a unit. Stops come first, while systemd still knows how; then it reads the units anew.
-pub(crate) fn ordered(mut jobs: Vec<Job>, steps: &BTreeMap<String, Step>) -> Vec<Job> {
+pub(crate) fn ordered(mut jobs: Vec<UnitJob>, steps: &BTreeMap<String, Step>) -> Vec<UnitJob> {
     let is_read_by_systemd =
         |path: &String| path.contains("/systemd/system/") || path.contains("/containers/systemd/");
     jobs.extend(
         steps
             .keys()
             .any(is_read_by_systemd)
-            .then(|| Job::new(Verb::DaemonReload, "")),
+            .then(|| UnitJob::new(UnitOp::DaemonReload, "")),
     );
     let strength = |verb| {
         [
-            Verb::TryReload,
-            Verb::Reload,
-            Verb::Start,
-            Verb::TryRestart,
-            Verb::Restart,
-            Verb::Stop,
+            UnitOp::TryReload,
+            UnitOp::Reload,
+            UnitOp::Start,
+            UnitOp::TryRestart,
+            UnitOp::Restart,
+            UnitOp::Stop,
         ]
         .iter()
         .position(|it| *it == verb)
     };
-    let mut kept: Vec<Job> = Vec::new();
+    let mut kept: Vec<UnitJob> = Vec::new();
     for job in jobs {
         match kept.iter_mut().find(|known| known.name == job.name) {
             Some(known) if strength(job.verb) > strength(known.verb) => {
                 // Restarting only what runs would leave a unit that is to be started stopped.
-                known.verb = if (known.verb, job.verb) == (Verb::Start, Verb::TryRestart) {
-                    Verb::Restart
+                known.verb = if (known.verb, job.verb) == (UnitOp::Start, UnitOp::TryRestart) {
+                    UnitOp::Restart
                 } else {
                     job.verb
                 };
             }
-            Some(known) if (known.verb, job.verb) == (Verb::TryRestart, Verb::Start) => {
-                known.verb = Verb::Restart
+            Some(known) if (known.verb, job.verb) == (UnitOp::TryRestart, UnitOp::Start) => {
+                known.verb = UnitOp::Restart
             }
             Some(_) => {}
             None => kept.push(job),
         }
     }
     kept.sort_by_key(|job| {
-        [Verb::Stop, Verb::DaemonReload, Verb::Run]
+        [UnitOp::Stop, UnitOp::DaemonReload, UnitOp::Run]
             .iter()
             .position(|verb| *verb == job.verb)
             .unwrap_or(3)
@@ -566,16 +574,16 @@ impl Journal {
                 after: before.clone(),
             });
         }
-        let is_ours = |line: &&Line| {
+        let is_ours = |line: &&AccountLine| {
             self.lines
                 .iter()
                 .any(|own| (&own.file, &own.name) == (&line.file, &line.name))
         };
-        let lines: Vec<Line> = open
+        let lines: Vec<AccountLine> = open
             .lines
             .iter()
             .filter(|line| !is_ours(line))
-            .map(|line| Line {
+            .map(|line| AccountLine {
                 after: line.before.clone(),
                 ..line.clone()
             })

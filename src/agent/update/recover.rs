@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::updater::{Access, Machine};
-use crate::agent::Client;
+use super::updater::{Access, Updater};
+use crate::agent::HttpClient;
 use crate::agent::os::{Busy, command};
 use crate::agent::state::Probe;
 use crate::sys::systemd;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 
 const TICK: Duration = Duration::from_secs(2);
 /// An agent that has not acted so long after the deadline hangs.
@@ -20,14 +20,14 @@ pub(crate) fn run(root: &Path) -> Result<()> {
     let mended =
         take(root).and_then(|machine| machine.map_or(Ok(()), |mut machine| machine.mend_files()));
     systemd::notify("READY=1");
-    let mut said = Complaint::default();
+    let mut said = WarnOnce::default();
     said.about(mended.err().map(|error| format!("{error:#}")));
-    await_the_boot(&Machine::open(root, Access::Read)?);
+    await_the_boot(&Updater::open(root, Access::Read)?);
     loop {
         let outcome = look(root);
         match outcome {
             Ok(true) => return Ok(()),
-            _ if !Machine::open(root, Access::Read)?.needs_minding() => return outcome.map(drop),
+            _ if !Updater::open(root, Access::Read)?.needs_minding() => return outcome.map(drop),
             _ => said.about(outcome.err().map(|error| format!("{error:#}"))),
         }
         std::thread::sleep(TICK);
@@ -35,14 +35,14 @@ pub(crate) fn run(root: &Path) -> Result<()> {
 }
 
 /// None if an agent has the machine, and does the work.
-fn take(root: &Path) -> Result<Option<Machine>> {
-    match Machine::open(root, Access::Once) {
+fn take(root: &Path) -> Result<Option<Updater>> {
+    match Updater::open(root, Access::Once) {
         Err(error) if error.is::<Busy>() => Ok(None),
         opened => opened.map(Some),
     }
 }
 
-fn await_the_boot(machine: &Machine) {
+fn await_the_boot(machine: &Updater) {
     let half = machine
         .seconds_left()
         .map(|left| Duration::from_secs(left.max(0).unsigned_abs() / 2));
@@ -59,10 +59,10 @@ fn await_the_boot(machine: &Machine) {
 
 /// True once it has asked for a reboot. While there is only waiting to do, the machine is left free for an agent.
 fn look(root: &Path) -> Result<bool> {
-    let seen = Machine::open(root, Access::Read)?;
+    let seen = Updater::open(root, Access::Read)?;
     let left = seen.seconds_left().unwrap_or_default();
     let answers = |it: &Probe| {
-        Client::trusting(it.authorities.as_deref().map(str::as_bytes))
+        HttpClient::trusting(it.authorities.as_deref().map(str::as_bytes))
             .get(&it.url, &[])
             .is_ok()
     };

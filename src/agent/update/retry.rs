@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::prepare::Refusal;
+use super::prepare::Unreconcilable;
 
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 /// A try that got no further than its plan has disturbed nothing, so the next may come sooner.
@@ -17,7 +17,7 @@ pub(crate) const ON_TRIAL: Duration = Duration::from_secs(1);
 pub(crate) const GOING_DOWN: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Trouble {
+pub(crate) struct Backoff {
     /// The revision that was aimed at.
     pub goal: String,
     pub reason: String,
@@ -26,7 +26,7 @@ pub(crate) struct Trouble {
     wait: Duration,
 }
 
-impl Trouble {
+impl Backoff {
     pub fn after(
         earlier: Option<Self>,
         goal: &str,
@@ -46,7 +46,7 @@ impl Trouble {
         Self {
             goal: goal.to_owned(),
             reason: format!("{error:#}"),
-            is_refusal: error.is::<Refusal>(),
+            is_refusal: error.is::<Unreconcilable>(),
             retry_at: now + wait,
             wait,
         }
@@ -61,17 +61,17 @@ mod tests {
     fn the_wait_doubles_up_to_a_limit_and_starts_anew_for_another_goal() {
         let now = Instant::now();
         let error = anyhow::anyhow!("no");
-        let tries = std::iter::successors(Some(None), |last: &Option<Trouble>| {
-            Some(Some(Trouble::after(last.clone(), "a", &error, true, now)))
+        let tries = std::iter::successors(Some(None), |last: &Option<Backoff>| {
+            Some(Some(Backoff::after(last.clone(), "a", &error, true, now)))
         });
-        let troubles: Vec<Trouble> = tries.flatten().take(11).collect();
+        let troubles: Vec<Backoff> = tries.flatten().take(11).collect();
         let waits: Vec<u64> = troubles
             .iter()
             .map(|trouble| (trouble.retry_at - now).as_secs())
             .collect();
         assert_eq!(waits, [2, 4, 8, 16, 32, 64, 128, 256, 512, 600, 600]);
         assert_eq!(
-            Trouble::after(troubles.last().cloned(), "b", &error, true, now).wait,
+            Backoff::after(troubles.last().cloned(), "b", &error, true, now).wait,
             FIRST_WAIT
         );
     }

@@ -4,14 +4,14 @@ use anyhow::{Context, Result};
 
 use super::prepare::ordered;
 use super::system;
-use super::updater::Machine;
+use super::updater::Updater;
 use crate::agent::os::command;
 use crate::agent::os::deployments::{self, Gone};
 use crate::agent::os::switch::Side;
 use crate::agent::state::{Journal, Phase, Staging};
-use crate::api::Happening;
+use crate::api::EventKind;
 
-impl Machine {
+impl Updater {
     pub(crate) fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
         let is_new_boot = journal.boot != self.root.boot_id();
         let mut has_rebooted = match journal.phase {
@@ -49,7 +49,7 @@ impl Machine {
                 }
                 Err(error) => {
                     machine.tell(
-                        Happening::Remark,
+                        EventKind::Remark,
                         format!("the system cannot be taken back, and stays as it is: {error:#}"),
                     );
                     // What the next update has to take back, if this one has been booted.
@@ -68,12 +68,12 @@ impl Machine {
                 .then(|| ordered(journal.reverse_jobs.clone(), &journal.steps));
             for job in jobs.iter().flatten() {
                 if let Err(error) = machine.run(job) {
-                    machine.tell(Happening::Remark, format!("while going back: {error:#}"));
+                    machine.tell(EventKind::Remark, format!("while going back: {error:#}"));
                 }
             }
             machine.renew_doubt(journal)?;
             machine.tell(
-                Happening::UpdateUndone,
+                EventKind::UpdateUndone,
                 format!("{} was undone: {reason}", journal.name()),
             );
             if let Some(reinstated) = reinstated {

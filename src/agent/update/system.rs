@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::grub;
-use super::prepare::Refusal;
+use super::prepare::Unreconcilable;
 use crate::agent::os::deployments::{self, Deployment, Deployments, Manager};
 use crate::agent::os::{Root, command};
 use crate::agent::state::{Staging, SystemChanges};
@@ -88,7 +88,7 @@ pub(crate) fn files(root: &Root, wanted: &System) -> Result<Vec<(Entry, &'static
                 .map(|_| (setting("osImageURL"), ZINCATI, ZINCATI_OFF.to_owned())),
         )
     } else if grub::is_used(root) && !root.is_live() {
-        let text = grub::drop_in(wanted).map_err(|error| Refusal(error.to_string()))?;
+        let text = grub::drop_in(wanted).map_err(|error| Unreconcilable(error.to_string()))?;
         Vec::from_iter(text.map(|text| (setting("kernelArguments"), grub::DROP_IN, text)))
     } else {
         Vec::new()
@@ -185,7 +185,7 @@ pub(crate) fn plan(
     deployments: Option<Result<Deployments>>,
 ) -> Result<SystemPlan> {
     if wanted.fips && !root.is_in_fips_mode() {
-        return Err(Refusal(
+        return Err(Unreconcilable(
             "the config sets fips, and the kernel does not run in FIPS mode; only provisioning turns that on".into(),
         )
         .into());
@@ -195,7 +195,7 @@ pub(crate) fn plan(
         .iter()
         .find(|it| among(&wanted.unwanted_arguments, it))
     {
-        return Err(Refusal(format!(
+        return Err(Unreconcilable(format!(
             "the {} is both asked for and in shouldNotExist",
             Entry::KernelArgument(both.clone())
         ))
@@ -231,7 +231,7 @@ pub(crate) fn plan(
         });
     }
     let cannot = |what: &str, why: &str| {
-        Err(Refusal(format!("this machine cannot take {what}: {why}")).into())
+        Err(Unreconcilable(format!("this machine cannot take {what}: {why}")).into())
     };
     match deployments {
         Some(_)
@@ -399,7 +399,7 @@ fn by_rpm_ostree(
         .unwrap_or_default();
     let swaps = old_kernel != new_kernel;
     if wanted.kernel_type == KernelType::LargePages && std::env::consts::ARCH != "aarch64" {
-        return Err(Refusal(
+        return Err(Unreconcilable(
             "this machine cannot take kernelType 64k-pages, which is for aarch64".into(),
         )
         .into());
@@ -462,7 +462,7 @@ fn by_rpm_ostree(
     {
         let remedy =
             "packages come from the machine's own repositories, so add one in /etc/yum.repos.d";
-        return Err(Refusal(format!(
+        return Err(Unreconcilable(format!(
             "this machine cannot take baseOSExtensionsContainerImage: {remedy}"
         ))
         .into());
@@ -491,7 +491,7 @@ fn by_bootc(
     plan: &mut SystemPlan,
 ) -> Result<(Commands, Commands)> {
     let cannot = |what: &str| {
-        Refusal(format!(
+        Unreconcilable(format!(
             "this machine cannot take {what}: it has only this bootc; build that into the image"
         ))
     };

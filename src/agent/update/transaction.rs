@@ -8,20 +8,20 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::prepare::{Update, ordered};
 use super::system;
-use super::updater::Machine;
+use super::updater::Updater;
 use crate::agent::os::switch::{self, Side};
 use crate::agent::os::{FORCE_FILE, command, deployments, recovery, systemd};
-use crate::agent::state::{Journal, Node, Phase, Staging, Step};
-use crate::api::Happening;
+use crate::agent::state::{FsEntry, Journal, Phase, Staging, Step};
+use crate::api::EventKind;
 use crate::ignition::sha256;
-use crate::model::{Job, Verb};
+use crate::model::{UnitJob, UnitOp};
 
 /// A staged deployment that is lost more often than this is not lost by chance.
 const MAX_LOSSES: u32 = 2;
 /// A program that has failed for this long will not mend itself, and must not hold the machine for ever.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
-impl Machine {
+impl Updater {
     /// Afterwards the update is committed, waits for its reboot or the end of its trial, or has been undone.
     ///
     /// With `holds`, it waits even where a reboot cannot be told, until `reboot` is called.
@@ -131,7 +131,7 @@ impl Machine {
                             .map_or_else(|error| format!("{error:#}"), Option::unwrap_or_default)
                     );
                     self.tell(
-                        Happening::VerificationFailed,
+                        EventKind::VerificationFailed,
                         format!("{}: {reason}", journal.name()),
                     );
                     journal.stuck_since = None;
@@ -202,7 +202,7 @@ impl Machine {
     fn waive_reboot(&mut self, journal: &mut Journal) {
         if let Some(reason) = journal.reboot.take() {
             self.tell(
-                Happening::RebootOwed,
+                EventKind::RebootOwed,
                 format!("a reboot is needed ({reason})"),
             );
         }
@@ -253,7 +253,7 @@ impl Machine {
     pub(crate) fn displace(&mut self, path: &str, sha256: &str) -> Result<()> {
         let kept = self.store.keep_displaced(path, sha256)?;
         self.tell(
-            Happening::Remark,
+            EventKind::Remark,
             format!("a version of {path} that is not the config's is kept as {kept}"),
         );
         Ok(())
@@ -264,12 +264,12 @@ impl Machine {
         for (path, Step { before, after }) in &journal.steps {
             let is_left_alone = matches!(
                 if side == Side::After { after } else { before },
-                Node::File { sha256: None, .. }
+                FsEntry::File { sha256: None, .. }
             );
             let found = (!is_left_alone)
                 .then(|| self.root.node(path).ok())
                 .flatten();
-            if let Some(stray) = found.as_ref().and_then(Node::sha256).filter(|it| {
+            if let Some(stray) = found.as_ref().and_then(FsEntry::sha256).filter(|it| {
                 !self.store.has_kept(it) && *it != sha256(&[]) && Some(*it) != after.sha256()
             }) {
                 // With a full disk, a whole state matters more.
@@ -329,7 +329,7 @@ impl Machine {
                 bail!("no deployment was staged");
             }
             self.tell(
-                Happening::SystemStaged,
+                EventKind::SystemStaged,
                 format!("the deployment {next} is staged"),
             );
             staging.to = Some(next);
@@ -345,7 +345,7 @@ impl Machine {
             let jobs = std::mem::take(&mut journal.jobs);
             for (index, job) in jobs.iter().enumerate() {
                 // A service whose turn has not come has seen nothing new, and is left in peace.
-                let is_untouched = |reverse: &Job| {
+                let is_untouched = |reverse: &UnitJob| {
                     jobs[index + 1..]
                         .iter()
                         .any(|later| later.name == reverse.name)
@@ -372,15 +372,15 @@ impl Machine {
         self.conclude(journal)
     }
 
-    pub(crate) fn run(&mut self, job: &Job) -> Result<()> {
+    pub(crate) fn run(&mut self, job: &UnitJob) -> Result<()> {
         let has_acted = systemd::run(&self.root, job)?;
         match job.verb {
-            Verb::Reload | Verb::TryReload if has_acted => self.tell(
-                Happening::ServiceReloaded,
+            UnitOp::Reload | UnitOp::TryReload if has_acted => self.tell(
+                EventKind::ServiceReloaded,
                 format!("{} was reloaded", job.name),
             ),
-            Verb::Restart | Verb::TryRestart if has_acted => self.tell(
-                Happening::ServiceRestarted,
+            UnitOp::Restart | UnitOp::TryRestart if has_acted => self.tell(
+                EventKind::ServiceRestarted,
                 format!("{} was restarted", job.name),
             ),
             _ => {}
@@ -415,7 +415,7 @@ impl Machine {
                 ));
             }
             self.tell(
-                Happening::Remark,
+                EventKind::Remark,
                 "the staged deployment was lost, as in a power cut, and is staged again".to_owned(),
             );
             journal.boot = self.root.boot_id();
@@ -485,7 +485,7 @@ impl Machine {
         self.watchman.forget();
         if let Err(error) = self.close() {
             self.tell(
-                Happening::Remark,
+                EventKind::Remark,
                 format!("the next run will tidy up: {error:#}"),
             );
         }

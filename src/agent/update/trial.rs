@@ -8,10 +8,10 @@ use anyhow::{Result, bail};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::prepare::{Target, Update};
-use super::updater::Machine;
+use super::updater::Updater;
 use crate::agent::os::{checks, recovery};
 use crate::agent::state::{Doubt, Failed, Journal, Judge, Phase, Probe, Proof, Trial};
-use crate::api::Happening;
+use crate::api::EventKind;
 
 /// A network that is being taken down may answer for a moment yet.
 const SETTLING_SECONDS: u64 = 2;
@@ -28,7 +28,7 @@ const BLAME_SECONDS: u32 = 300;
 
 /// What the machine waits to hear.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Awaited {
+pub(crate) struct PendingCommit {
     pub proof: Proof,
     /// An answer that is asked for from now on counts.
     pub is_due: bool,
@@ -57,7 +57,7 @@ impl Journal {
     }
 }
 
-impl Machine {
+impl Updater {
     /// An update that changes nothing has none, nor has one to the revision that it would go back to.
     ///
     /// `proof` is the most that the caller can show. A pool that is not guarded asks only for contact.
@@ -75,7 +75,7 @@ impl Machine {
         if is_idle || self.state.ledger.name() == Some(target.name()) {
             return None;
         }
-        let is_contact_only = !safety.is_guarded();
+        let is_contact_only = !safety.has_checks();
         let proof = match proof {
             _ if !safety.requires_contact() => Proof::Checks,
             Proof::Readiness if is_contact_only => Proof::Contact,
@@ -118,7 +118,7 @@ impl Machine {
             // A machine that cannot run the unit must still take updates. This process minds the deadline too.
             Err(error) if trial.is_contact_only => {
                 self.tell(
-                    Happening::Remark,
+                    EventKind::Remark,
                     format!("{error:#}; only this process can roll the update back"),
                 );
                 Ok(())
@@ -178,7 +178,7 @@ impl Machine {
             .filter(|check| check.unit.is_some() && !self.root.is_running())
         {
             self.news.push((
-                Happening::Remark,
+                EventKind::Remark,
                 format!("the root is offline, so {check} is not checked"),
             ));
         }
@@ -222,14 +222,14 @@ impl Machine {
         self.running_trial()?.1.checked_signed_diff(uptime())
     }
 
-    pub(crate) fn awaited(&self) -> Option<Awaited> {
+    pub(crate) fn awaited(&self) -> Option<PendingCommit> {
         let Some(journal) = self
             .journal
             .as_ref()
             .filter(|journal| !self.is_only_awaiting_reboot(journal))
         else {
             let doubt = self.state.rejected.as_ref()?.doubt.as_ref();
-            return doubt.map(|_| Awaited {
+            return doubt.map(|_| PendingCommit {
                 proof: Proof::Contact,
                 is_due: true,
                 is_on_trial: false,
@@ -242,7 +242,7 @@ impl Machine {
             trial.proof
         };
         let is_due = uptime() + u64::from(trial.seconds) >= until + SETTLING_SECONDS;
-        Some(Awaited {
+        Some(PendingCommit {
             proof,
             is_due,
             is_on_trial: true,
@@ -335,7 +335,7 @@ impl Machine {
     }
 
     /// What was awaited has come. Another thread may have ended the trial since.
-    pub(crate) fn confirm(&mut self, awaited: Awaited) -> Result<()> {
+    pub(crate) fn confirm(&mut self, awaited: PendingCommit) -> Result<()> {
         if self.awaited() != Some(awaited) {
             return Ok(());
         }
@@ -361,7 +361,7 @@ impl Machine {
                 "{} is not blamed, since going back did not end the silence",
                 failed.name
             );
-            self.tell(Happening::Remark, message);
+            self.tell(EventKind::Remark, message);
         }
         self.state
             .rejected
@@ -401,7 +401,7 @@ impl Machine {
         // Whoever made the first reboot cannot reach the machine for a second.
         journal.has_asked_for_reboot |= is_silence;
         self.tell(
-            Happening::VerificationFailed,
+            EventKind::VerificationFailed,
             format!("{}: {reason}", journal.name()),
         );
         self.undo(journal, reason)

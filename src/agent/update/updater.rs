@@ -13,9 +13,9 @@ use crate::agent::adopt::{self, Predecessor};
 use crate::agent::drift::Watchman;
 use crate::agent::os::deployments::{self, Deployments};
 use crate::agent::os::{Busy, FORCE_FILE, Root, Store};
-use crate::agent::state::{Arrears, Failed, Journal, Judge, Ledger, Phase, State};
-use crate::api::Happening;
-use crate::model::{Conduct, base};
+use crate::agent::state::{AppliedState, Arrears, Failed, Journal, Judge, Phase, State};
+use crate::api::EventKind;
+use crate::model::{UpdatePolicy, base};
 use crate::plan::declared::Revision;
 
 /// Where MCO Lite's Go implementation keeps the time of its last reboot.
@@ -33,13 +33,13 @@ pub(crate) enum Access {
     Resident,
 }
 
-pub(crate) struct Machine {
+pub(crate) struct Updater {
     pub root: Arc<Root>,
     pub store: Store,
     pub state: State,
     pub journal: Option<Journal>,
     /// What has happened and has not been told yet.
-    pub news: Vec<(Happening, String)>,
+    pub news: Vec<(EventKind, String)>,
     pub watchman: Watchman,
     /// The state differs from the one on disk.
     pub is_unsaved: bool,
@@ -51,11 +51,11 @@ pub(crate) struct Machine {
 
 /// What the machine's own records say, for deciding what to do next.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub(crate) struct LocalStatus {
     pub current: Option<String>,
     pub is_at_first_boot: bool,
     /// An update that waits for its reboot.
-    pub pending: Option<Pending>,
+    pub pending: Option<PendingReboot>,
     pub rejected: Option<Failed>,
     pub is_forced: bool,
     /// The pool is guarded, so a lost trial stops it, and `pilotlight retry` starts it again.
@@ -69,7 +69,7 @@ pub(crate) struct Standing {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Pending {
+pub(crate) struct PendingReboot {
     pub name: String,
     pub reason: String,
     /// It has been undone, and the reboot is to leave it.
@@ -77,7 +77,7 @@ pub(crate) struct Pending {
     pub has_asked_for_reboot: bool,
 }
 
-impl Machine {
+impl Updater {
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         let root = Arc::new(Root::open(path)?);
         let mut store = Store::of(root.clone())?;
@@ -136,7 +136,7 @@ impl Machine {
             .and_then(Result::ok)
             .map(|deployments| deployments.booted);
         self.tell(
-            Happening::Adopted,
+            EventKind::Adopted,
             format!("the machine has {} from {predecessor}", revision.name),
         );
         self.state.ledger = adopt::ledger(
@@ -162,7 +162,7 @@ impl Machine {
             || self.root.exists(base::REGISTRATION)
     }
 
-    pub fn tell(&mut self, happening: Happening, message: String) {
+    pub fn tell(&mut self, happening: EventKind, message: String) {
         self.news.push((happening, message));
     }
 
@@ -181,9 +181,9 @@ impl Machine {
         }
     }
 
-    pub fn set_conduct(&mut self, pool: &str, conduct: &Conduct) {
+    pub fn set_conduct(&mut self, pool: &str, conduct: &UpdatePolicy) {
         // It may have been the check that was wrong, or the trial itself.
-        let has_no_trial = !conduct.safety.is_guarded() && !conduct.safety.requires_contact();
+        let has_no_trial = !conduct.safety.has_checks() && !conduct.safety.requires_contact();
         let is_outdated = |judge: &Judge| {
             judge.pool == pool && (judge.checks != conduct.safety.checks || has_no_trial)
         };
@@ -206,7 +206,7 @@ impl Machine {
     }
 
     /// What is on the disk now, even if it waits for a reboot.
-    pub fn live_ledger(&self) -> &Ledger {
+    pub fn live_ledger(&self) -> &AppliedState {
         let switched = self
             .journal
             .as_ref()
@@ -225,7 +225,7 @@ impl Machine {
         is_it && ledger.arrears != Some(Arrears::FirstBoot)
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> LocalStatus {
         let pending = self.journal.as_ref().and_then(|journal| {
             let (reason, is_returning) = match &journal.phase {
                 _ if journal.boot != self.root.boot_id() => return None,
@@ -233,20 +233,20 @@ impl Machine {
                 Phase::Switched { .. } => (journal.reboot.clone()?, false),
                 _ => return None,
             };
-            Some(Pending {
+            Some(PendingReboot {
                 name: journal.name().to_owned(),
                 reason,
                 is_returning,
                 has_asked_for_reboot: journal.has_asked_for_reboot,
             })
         });
-        Standing {
+        LocalStatus {
             current: self.state.ledger.name().map(str::to_owned),
             is_at_first_boot: self.state.ledger.arrears == Some(Arrears::FirstBoot),
             pending,
             rejected: self.state.rejected.clone(),
             is_forced: self.root.exists(FORCE_FILE),
-            is_guarded: self.state.conduct.safety.is_guarded(),
+            is_guarded: self.state.conduct.safety.has_checks(),
             drift: self
                 .watchman
                 .finding()
@@ -311,7 +311,7 @@ impl Machine {
         if has_moved {
             ledger.arrears.get_or_insert(Arrears::Deployment);
             self.tell(
-                Happening::Remark,
+                EventKind::Remark,
                 format!("the machine has booted another deployment, {}", booted.id),
             );
         }

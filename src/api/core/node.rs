@@ -12,9 +12,9 @@ use kube::core::ClusterResourceScope;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use crate::api::{Protocol, Stance};
+use crate::api::{AgentState, Protocol};
 use crate::model::{revision_name, split_revision};
-use crate::rollout::{Agent, Hold, Node, Orders, Phase, Wish};
+use crate::rollout::{Agent, Desired, HostTarget, Node, Phase, ScaleDownLock};
 
 /// The key of the label that a Node gets when it joins the pool. A kubelet cannot set it.
 pub(crate) fn role_label(pool: &str) -> String {
@@ -25,9 +25,9 @@ const TAINT: &str = "UpdateInProgress";
 const TAINT_EFFECT: &str = "PreferNoSchedule";
 const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const HOLD: &str = "pilotlight.dev/held";
-const HOLDS: [(&str, Hold); 2] = [
-    ("scale-down-disabled", Hold::WithGuard),
-    ("true", Hold::Bare),
+const HOLDS: [(&str, ScaleDownLock); 2] = [
+    ("scale-down-disabled", ScaleDownLock::WithGuard),
+    ("true", ScaleDownLock::Bare),
 ];
 const UNANSWERED: &str = "pilotlight.dev/unanswered";
 pub(crate) const JOINED: &str = "pilotlight.dev/joined";
@@ -189,7 +189,7 @@ impl Protocol {
                 .zip(text("cluster.x-k8s.io/machine")),
             has_joined: annotations.contains_key(JOINED),
             has_zincati: status.node_info.os_image.starts_with("Fedora CoreOS"),
-            wish: Wish::default(),
+            wish: HostTarget::default(),
             agent: Agent {
                 phase,
                 current: revision(keys.current, CURRENT_PART),
@@ -203,10 +203,10 @@ impl Protocol {
                 is_rebooting: match keys.rebooting {
                     Some(key) => text(key).is_some(),
                     None => text(keys.phase)
-                        .is_some_and(|word| word == (self.stances)(Stance::Rebooting)),
+                        .is_some_and(|word| word == (self.stances)(AgentState::Rebooting)),
                 },
             },
-            orders: Orders {
+            orders: Desired {
                 desired: revision(keys.desired, DESIRED_PART),
                 pool: keys.pool.and_then(text),
                 since: time(keys.since),
@@ -265,7 +265,7 @@ impl Protocol {
 
     fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 12] {
         let keys = &self.keys;
-        let Orders {
+        let Desired {
             desired,
             pool,
             since,

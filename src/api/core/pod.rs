@@ -7,7 +7,7 @@ use super::selector::LabelSelector;
 use crate::document::Report;
 use crate::install;
 use crate::model::{Labels, Selector};
-use crate::rollout::drain::{Obstacle, Pod};
+use crate::rollout::drain::{DrainBlocker, Pod};
 
 pub(crate) fn read(pod: &Value) -> Pod {
     let metadata = &pod["metadata"];
@@ -69,7 +69,7 @@ impl Budget {
 }
 
 /// As the API server judges the eviction of a pod, by the budgets of its namespace.
-pub(crate) fn obstacle(object: &Value, budgets: &[Budget]) -> Option<Obstacle> {
+pub(crate) fn obstacle(object: &Value, budgets: &[Budget]) -> Option<DrainBlocker> {
     if matches!(
         object["status"]["phase"].as_str(),
         Some("Pending" | "Succeeded" | "Failed")
@@ -86,19 +86,19 @@ pub(crate) fn obstacle(object: &Value, budgets: &[Budget]) -> Option<Obstacle> {
         conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
     match Vec::from_iter(budgets.iter().filter(|budget| budget.pods.matches(&labels)))[..] {
         [] => None,
-        [only] => {
-            (only.is_spent && (is_ready || !only.lets_unready_pods_go)).then(|| Obstacle::Budget {
+        [only] => (only.is_spent && (is_ready || !only.lets_unready_pods_go)).then(|| {
+            DrainBlocker::Budget {
                 pod: pod.to_string(),
                 namespace: pod.namespace,
                 budget: only.name.clone(),
-            })
-        }
+            }
+        }),
         [first, second, ..] => {
             let reason = format!(
                 "it is under two disruption budgets, {} and {}",
                 first.name, second.name
             );
-            Some(Obstacle::Refusal {
+            Some(DrainBlocker::Refusal {
                 pod: pod.to_string(),
                 reason,
             })

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::document::{Field as F, Refuse, Report, Shape};
+use crate::document::{Field as F, Refuse, Report, Schema};
 use crate::model::{Labels, Requirement, Selector};
 
 /// Atomic, as Kubernetes' own selectors are: an apply replaces the whole, and is not joined with another's keys.
@@ -14,14 +14,14 @@ pub(crate) const fn field(name: &'static str) -> F {
 }
 
 const FIELDS: &[F] = &[
-    F::new("matchLabels", Shape::TextMap),
+    F::new("matchLabels", Schema::TextMap),
     F::list(
         "matchExpressions",
-        &Shape::Object(&[
+        &Schema::Object(&[
             F::text("key").required(),
             F::new(
                 "operator",
-                Shape::Choice(&["Exists", "DoesNotExist", "In", "NotIn"]),
+                Schema::Choice(&["Exists", "DoesNotExist", "In", "NotIn"]),
             )
             .required(),
             F::texts("values"),

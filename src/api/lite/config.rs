@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::entries::{self, Entries, FileState};
 use super::{GROUP, VERSION};
 use crate::api::Kind;
-use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, Level, Node, Report, Shape, quoted};
+use crate::api::meta::{self, ObjectParser, Parsed};
+use crate::document::{Field as F, Level, Node, Report, Schema, quoted};
 use crate::model::{Config, Strictness};
 
 const FORBIDDEN_DIRECTORIES: [&str; 13] = [
@@ -45,8 +45,8 @@ pub(crate) const CONFIG: Kind = Kind {
     plural: "machineconfigs",
     short_names: &["mc"],
     about: "Files and units for the machines in the pools that select it.",
-    shape: Shape::Object(&meta::manifest(&[
-        F::new("priority", Shape::Range(0, 99999))
+    shape: Schema::Object(&meta::manifest(&[
+        F::new("priority", Schema::Range(0, 99999))
             .default("50")
             .about("Where configs overlap, the higher one wins."),
         entries::FILES,
@@ -64,8 +64,8 @@ struct ConfigSpec {
     entries: Entries,
 }
 
-pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Config> {
-    let (mut reading, spec) = Reading::start::<ConfigSpec>(&CONFIG, node, file);
+pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
+    let (mut reading, spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
     reading.check_name(Level::Warning);
     let is_identified = reading.is_identified();
     let (content, entries) = reading.report.within("spec", |report| {
@@ -74,7 +74,7 @@ pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Con
             spec.entries.to_model(report)
         })
     });
-    let diagnostics = reading.diagnostics(|field| spec.entries.entry_at(field), Strictness::Ours);
+    let diagnostics = reading.diagnostics(|field| spec.entries.entry_at(field), Strictness::Strict);
     let object = Config {
         origin: reading.origin,
         labels: reading.labels,
@@ -82,7 +82,7 @@ pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Con
         content,
         entries,
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified,

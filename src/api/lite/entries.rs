@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::document::{Field as F, FieldPath, Report, Shape, quoted};
+use crate::document::{Field as F, FieldPath, Report, Schema, quoted};
 use crate::ignition::schema::{self, File, NodeGroup, NodeUser, Unit};
 use crate::ignition::{self, Entry, inline, list};
 use crate::model::{Content, UnitState};
@@ -14,18 +14,18 @@ const UNIT_TYPES: [&str; 5] = ["service", "socket", "timer", "mount", "target"];
 
 pub(crate) const FILES: F = F::list(
     "files",
-    &Shape::Object(&[
+    &Schema::Object(&[
         F::text("path").required().keywords(r#"{"pattern": "^/"}"#),
         F::text("content")
             .keywords(r#"{"maxLength": 1048576}"#)
             .about("Required unless the state is absent."),
-        F::new("mode", Shape::Mode)
+        F::new("mode", Schema::Mode)
             .default("420")
             .about("Permission bits, in decimal: 420 is 0644."),
         F::text("owner")
             .default(r#""root:root""#)
             .keywords(r#"{"pattern": "^[a-zA-Z0-9_-]+:[a-zA-Z0-9_-]+$"}"#),
-        F::new("state", Shape::Choice(&["present", "absent"])).default(r#""present""#),
+        F::new("state", Schema::Choice(&["present", "absent"])).default(r#""present""#),
     ]),
 );
 
@@ -33,7 +33,7 @@ pub(crate) const SYSTEMD: F = F::object(
     "systemd",
     &[F::list(
         "units",
-        &Shape::Object(&[
+        &Schema::Object(&[
             F::text("name").required().keywords(
                 r#"{"pattern": "^[a-zA-Z0-9@._-]+\\.(service|socket|timer|mount|target)$"}"#,
             ),
@@ -41,7 +41,7 @@ pub(crate) const SYSTEMD: F = F::object(
                 .about("Whether the unit starts at boot. Unset leaves that as it is."),
             F::new(
                 "state",
-                Shape::Choice(&["started", "stopped", "restarted", "reloaded"]),
+                Schema::Choice(&["started", "stopped", "restarted", "reloaded"]),
             ),
             F::boolean("mask").default("false"),
         ]),

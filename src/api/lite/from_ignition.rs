@@ -71,7 +71,7 @@ pub(crate) fn from_ignition(written: &Config) -> (Arc<Config>, Vec<Diagnostic>) 
             .iter()
             .find(|(each, _)| Some(each) == entry.as_ref());
         finding.path = field.map_or_else(FieldPath::default, |(_, field)| field.clone());
-        faults.push(written.origin.diagnose(finding, entry, Strictness::Ours));
+        faults.push(written.origin.diagnose(finding, entry, Strictness::Strict));
     }
     let role = config.labels.remove(ROLE);
     config

@@ -14,14 +14,14 @@ pub(crate) use self::protocol::PROTOCOL;
 pub(crate) use self::rendered::{RENDERED, as_stored, read_rendered, rendered_object};
 
 use super::Kind;
-use crate::model::{Action, Overlap, Rules, Strategy};
+use crate::model::{Action, DialectRules, Overlap, Strategy};
 
 const GROUP: &str = "mco.in-cloud.io";
 const VERSION: &str = "v1alpha1";
 pub(crate) const POOL_LABEL: &str = "mco.in-cloud.io/pool";
 
 pub(crate) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &RENDERED];
-pub(crate) const RULES: Rules = Rules {
+pub(crate) const RULES: DialectRules = DialectRules {
     overlap: Overlap::Replaced,
     hash: rendered::hash,
     name_digits: 10,

@@ -10,9 +10,9 @@ use super::{GROUP, POOL_LABEL, VERSION};
 use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
-use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, Level, Node, Shape};
-use crate::model::{Budget, Pool, Rebooting, Strictness, Timings};
+use crate::api::meta::{self, ObjectParser, Parsed};
+use crate::document::{Field as F, Level, Node, Schema};
+use crate::model::{Budget, Pool, RebootSettings, Strictness, Timings};
 
 pub(crate) const POOL: Kind = Kind {
     group: GROUP,
@@ -21,7 +21,7 @@ pub(crate) const POOL: Kind = Kind {
     plural: "machineconfigpools",
     short_names: &["mcp"],
     about: "Machines that share one rendered config.",
-    shape: Shape::Object(&meta::manifest(SPEC)),
+    shape: Schema::Object(&meta::manifest(SPEC)),
     status: STATUS,
     columns: &[
         ("Target", "string", ".status.targetRevision"),
@@ -32,7 +32,7 @@ pub(crate) const POOL: Kind = Kind {
     ],
 };
 
-pub(crate) const COUNT: Shape = Shape::Range(0, i32::MAX as i64);
+pub(crate) const COUNT: Schema = Schema::Range(0, i32::MAX as i64);
 
 /// The schema fills in no timings: a value that the API server had filled in would pass for the pool's own.
 const SPEC: &[F] = &[
@@ -57,16 +57,16 @@ const SPEC: &[F] = &[
 ];
 
 pub(crate) const STRATEGY: F =
-    F::new("strategy", Shape::Choice(&["Never", "IfRequired"])).about("Default Never.");
+    F::new("strategy", Schema::Choice(&["Never", "IfRequired"])).about("Default Never.");
 
 const ROLLOUT: &[F] = &[
-    F::new("maxUnavailable", Shape::IntegerOrText)
+    F::new("maxUnavailable", Schema::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
-    F::new("debounceSeconds", Shape::Range(0, 3600))
+    F::new("debounceSeconds", Schema::Range(0, 3600))
         .about("The wait between an edit and its render. Default 30."),
-    F::new("applyTimeoutSeconds", Shape::Range(60, 3600)).about("Default 600."),
-    F::new("drainTimeoutSeconds", Shape::Range(60, 86400)).about("Default 3600."),
-    F::new("drainRetrySeconds", Shape::Range(10, 1800))
+    F::new("applyTimeoutSeconds", Schema::Range(60, 3600)).about("Default 600."),
+    F::new("drainTimeoutSeconds", Schema::Range(60, 86400)).about("Default 3600."),
+    F::new("drainRetrySeconds", Schema::Range(10, 1800))
         .about("Default: a twelfth of the drain timeout, and at least 30."),
 ];
 
@@ -94,7 +94,7 @@ struct PoolSpec {
     node_selector: Option<LabelSelector>,
     paused: bool,
     rollout: Rollout,
-    reboot: Rebooting,
+    reboot: RebootSettings,
     revision_history: History,
 }
 
@@ -111,8 +111,8 @@ struct History {
     limit: Option<u32>,
 }
 
-pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
-    let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
+pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
+    let (mut reading, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let (nodes, configs) = reading.report.within("spec", |report| {
@@ -150,7 +150,7 @@ pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool>
         history_limit: spec.revision_history.limit,
         ..spec.rollout.timings
     };
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
     let object = Pool {
         origin: reading.origin,
         labels: reading.labels,
@@ -162,7 +162,7 @@ pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool>
         timings,
         rebooting: spec.reboot,
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified,

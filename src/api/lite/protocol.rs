@@ -5,13 +5,13 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
-use crate::api::metrics::Measures;
-use crate::api::protocol::{Happening as H, Keys, Protocol};
-use crate::api::report::Stance;
+use crate::api::metrics::Metrics;
+use crate::api::protocol::{EventKind as H, Keys, Protocol};
+use crate::api::report::AgentState;
 use crate::api::status::{Conditions, PoolReport, Status};
 use crate::model::{Rendered, Timings};
-use crate::rollout::drain::Manner;
-use crate::rollout::{Counts, Pace, Phase, Summary};
+use crate::rollout::drain::DrainOptions;
+use crate::rollout::{Counts, Phase, RolloutPhase, Summary};
 
 pub(crate) const PROTOCOL: Protocol = Protocol {
     keys: Keys {
@@ -41,17 +41,17 @@ pub(crate) const PROTOCOL: Protocol = Protocol {
         ("error", Phase::Failed),
     ],
     stances: |stance| match stance {
-        Stance::Idle => "idle",
-        Stance::Working => "applying",
-        Stance::Rebooting => "rebooting",
-        Stance::Done => "done",
-        Stance::Degraded | Stance::Unreconcilable => "error",
+        AgentState::Idle => "idle",
+        AgentState::Working => "applying",
+        AgentState::Rebooting => "rebooting",
+        AgentState::Done => "done",
+        AgentState::Degraded | AgentState::Unreconcilable => "error",
     },
     originals: (
         "mco-controller.in-cloud.io",
         "app.kubernetes.io/name in (mco-agent,machine-config)",
     ),
-    drain: Manner {
+    drain: DrainOptions {
         evicts_finished: false,
         spared_namespace: Some("machine-config-system"),
     },
@@ -129,7 +129,7 @@ fn status(pool: &Value, report: &PoolReport<'_>, now: Timestamp) -> Status {
         && !is_updating
         && failures.is_empty()
         && nodes.working == 0
-        && report.summary.pace == Pace::Open;
+        && report.summary.pace == RolloutPhase::Open;
     let readiness = match () {
         () if !report.has_configs => "NoMachineConfigs",
         () if degradation.is_some() => "Degraded",
@@ -262,7 +262,7 @@ fn annotate(object: &mut Value, rendered: &Rendered) {
     object["spec"]["reboot"] = json!({"required": rendered.content.reboot.required, "strategy": strategy, "minIntervalSeconds": interval});
 }
 
-fn metrics(measures: &Measures, registry: &mut Registry) {
+fn metrics(measures: &Metrics, registry: &mut Registry) {
     measures.by_pool(registry, "mco_cordoned_nodes", "Cordoned nodes", |pool| {
         counts(&pool.summary).cordoned
     });

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::entries::{self, Entries, RebootSpec};
 use super::{GROUP, POOL_LABEL, RULES, VERSION, pool};
 use crate::api::Kind;
-use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, Node, Report, Shape};
+use crate::api::meta::{self, ObjectParser, Parsed};
+use crate::document::{Field as F, Node, Report, Schema};
 use crate::ignition::{Entry, list};
 use crate::model::{Config, Content, Rendered, Strictness};
 
@@ -21,7 +21,7 @@ pub(crate) const RENDERED: Kind = Kind {
     plural: "renderedmachineconfigs",
     short_names: &["rmc"],
     about: "What the configs of a pool add up to. The controller makes it.",
-    shape: Shape::Object(&meta::manifest(SPEC)),
+    shape: Schema::Object(&meta::manifest(SPEC)),
     status: &[F::integer("observedGeneration"), meta::CONDITIONS],
     columns: &[
         ("Pool", "string", ".spec.poolName"),
@@ -36,7 +36,7 @@ const SPEC: &[F] = &[
     F::text("configHash"),
     F::list(
         "sources",
-        &Shape::Object(&[F::text("name").required(), F::integer("priority")]),
+        &Schema::Object(&[F::text("name").required(), F::integer("priority")]),
     ),
     F::object(
         "config",
@@ -44,7 +44,7 @@ const SPEC: &[F] = &[
     ),
     F::object(
         "rebootRequirements",
-        &[F::new("files", Shape::Free), F::new("units", Shape::Free)],
+        &[F::new("files", Schema::Free), F::new("units", Schema::Free)],
     )
     .about("For each path and unit, whether a change to it needs a reboot."),
     F::object(
@@ -136,8 +136,8 @@ pub(crate) fn rendered_object(rendered: &Rendered) -> Value {
     })
 }
 
-pub(crate) fn read_rendered(node: &Node<'_>) -> Read<Config> {
-    let (mut reading, mut spec) = Reading::start::<RenderedSpec>(&RENDERED, node, None);
+pub(crate) fn read_rendered(node: &Node<'_>) -> Parsed<Config> {
+    let (mut reading, mut spec) = ObjectParser::start::<RenderedSpec>(&RENDERED, node, None);
     spec.config.reboot.required |= spec.reboot.required;
     let report = &mut reading.report;
     let (mut content, entries) = report.within("spec", |report| {
@@ -155,7 +155,7 @@ pub(crate) fn read_rendered(node: &Node<'_>) -> Read<Config> {
             .collect();
     }
     let diagnostics =
-        reading.diagnostics(|field| spec.config.entry_at(field), Strictness::Ignitions);
+        reading.diagnostics(|field| spec.config.entry_at(field), Strictness::Upstream);
     let object = Config {
         origin: reading.origin,
         labels: reading.labels,
@@ -163,7 +163,7 @@ pub(crate) fn read_rendered(node: &Node<'_>) -> Read<Config> {
         content,
         entries,
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified: true,

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{GROUP, ROLE, VERSION};
 use crate::api::Kind;
-use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, FieldPath, Level, Node, Report, Shape, Step, nearest, quoted};
+use crate::api::meta::{self, ObjectParser, Parsed};
+use crate::document::{Field as F, FieldPath, Level, Node, Report, Schema, Step, nearest, quoted};
 use crate::ignition::{self, Entry, Spec, list};
 use crate::model::{Config, Content, KernelType, Os, Rendered, Strictness};
 
@@ -32,7 +32,7 @@ pub(crate) const CONFIG: Kind = Kind {
     plural: "machineconfigs",
     short_names: &["mc"],
     about: "Part of the configuration of the machines in the pools that select it.",
-    shape: Shape::Object(&meta::manifest(SPEC)),
+    shape: Schema::Object(&meta::manifest(SPEC)),
     status: &[],
     columns: &[
         (
@@ -45,7 +45,7 @@ pub(crate) const CONFIG: Kind = Kind {
 };
 
 const SPEC: &[F] = &[
-    F::new("config", Shape::Embedded(&ignition::SHAPE))
+    F::new("config", Schema::Embedded(&ignition::SHAPE))
         .about("An Ignition config of spec 2.2, or 3.0 to 3.6."),
     F::texts("kernelArguments")
         .keywords(r#"{"nullable": true}"#)
@@ -54,7 +54,7 @@ const SPEC: &[F] = &[
     F::boolean("fips").about("FIPS mode, which is on if any config of the pool asks for it."),
     F::new(
         "kernelType",
-        Shape::Choice(&["", "default", "realtime", "64k-pages"]),
+        Schema::Choice(&["", "default", "realtime", "64k-pages"]),
     )
     .about("The kernel to run."),
     F::text("osImageURL").about("The operating system's container image."),
@@ -96,13 +96,13 @@ pub(crate) fn read_config(
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
     strictness: Strictness,
-) -> Read<Config> {
-    let (mut reading, mut spec) = Reading::start::<ConfigSpec>(&CONFIG, node, file);
+) -> Parsed<Config> {
+    let (mut reading, mut spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
     reading.check_name(Level::Warning);
     let is_identified = reading.is_identified();
     reading.report.within("spec", |report| spec.check(report));
 
-    if strictness == Strictness::Ignitions {
+    if strictness == Strictness::Upstream {
         // All that was found so far is outside the part that Ignition reads.
         reading
             .report
@@ -154,7 +154,7 @@ pub(crate) fn read_config(
         content,
         entries,
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified,

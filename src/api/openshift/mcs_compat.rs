@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::{CONFIG, GROUP, POOL, rendered_object};
 use crate::api::{Dialect, Kind};
-use crate::document::{Shape, to_yaml};
+use crate::document::{Schema, to_yaml};
 use crate::ignition::{self, Spec, inline, list};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::Rendered;
 
 pub(crate) const DIALECT: Dialect = Dialect::OpenShift;
@@ -43,7 +43,7 @@ pub(crate) const CONTROLLER_CONFIG: Kind = Kind {
     plural: "controllerconfigs",
     short_names: &[],
     about: "",
-    shape: Shape::Free,
+    shape: Schema::Free,
     columns: &[],
     ..CONFIG
 };
@@ -54,7 +54,7 @@ pub(crate) fn is_controller_config(api_version: &str, kind: &str) -> bool {
 
 /// The additions that are the same for every pool. A clone is cheap.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct DropIn(Arc<Additions>);
+pub(crate) struct McsCompat(Arc<Additions>);
 
 #[derive(PartialEq, Eq)]
 struct Additions {
@@ -65,7 +65,7 @@ struct Additions {
     encapsulated_spec: Option<Spec>,
 }
 
-impl DropIn {
+impl McsCompat {
     pub fn for_cluster(
         controller_config: &Value,
         api_server: &str,
@@ -199,7 +199,7 @@ pub(crate) fn controller_config_file() -> PathBuf {
 }
 
 /// The ControllerConfig among the manifests, or else one that adds nothing.
-pub(crate) fn controller_config(inventory: &Inventory) -> Result<Value, Value> {
+pub(crate) fn controller_config(inventory: &LoadedManifests) -> Result<Value, Value> {
     inventory.controller_config.clone().ok_or_else(|| {
         let metadata = json!({"name": CONTROLLER_CONFIG_NAME});
         json!({"apiVersion": CONTROLLER_CONFIG.api_version(), "kind": CONTROLLER_CONFIG.name, "metadata": metadata, "spec": {}})

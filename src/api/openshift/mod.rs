@@ -14,7 +14,7 @@ pub(crate) use self::pool::{POOL, built_in_pool, read_pool};
 pub(crate) use self::protocol::PROTOCOL;
 
 use super::Kind;
-use crate::model::{Action, Overlap, Rules, Strategy};
+use crate::model::{Action, DialectRules, Overlap, Strategy};
 use crate::render;
 
 const GROUP: &str = "machineconfiguration.openshift.io";
@@ -27,7 +27,7 @@ pub(crate) const KINDS: &[&Kind] = &[
     &generator_kinds::KUBELET,
     &generator_kinds::CONTAINER_RUNTIME,
 ];
-pub(crate) const RULES: Rules = Rules {
+pub(crate) const RULES: DialectRules = DialectRules {
     overlap: Overlap::Merged,
     hash: render::canonical_hash,
     name_digits: 32,

@@ -10,8 +10,8 @@ use super::{GROUP, ROLE, VERSION};
 use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
-use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, Level, Node, Shape};
+use crate::api::meta::{self, ObjectParser, Parsed};
+use crate::document::{Field as F, Level, Node, Schema};
 use crate::model::{Budget, Labels, Origin, Pool, Requirement, Selector, Strictness, Timings};
 
 pub(crate) const POOL: Kind = Kind {
@@ -21,7 +21,7 @@ pub(crate) const POOL: Kind = Kind {
     plural: "machineconfigpools",
     short_names: &["mcp"],
     about: "Machines that share one rendered config.",
-    shape: Shape::Object(&meta::manifest(SPEC)),
+    shape: Schema::Object(&meta::manifest(SPEC)),
     status: STATUS,
     columns: &[
         ("Config", "string", ".status.configuration.name"),
@@ -60,11 +60,11 @@ const SPEC: &[F] = &[
         .about("The MachineConfigs to merge. Without it, none."),
     selector::field("nodeSelector").about("The pool's nodes. Without it, or if it is empty, none."),
     F::boolean("paused").about("While true, no node starts an update."),
-    F::new("maxUnavailable", Shape::IntegerOrText)
+    F::new("maxUnavailable", Schema::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
     F::object("configuration", &CONFIGURATION)
         .about("The rendered config to reach. The controller sets it."),
-    F::list("pinnedImageSets", &Shape::Object(NAMED))
+    F::list("pinnedImageSets", &Schema::Object(NAMED))
         .keywords(r#"{"maxItems": 100}"#)
         .about("Accepted, and has no effect."),
     F::object("osImageStream", NAMED).about("Accepted, and has no effect."),
@@ -103,7 +103,7 @@ const CONFIGURATION: [F; 8] = {
         uid,
         resource_version,
         field_path,
-        F::list("source", &Shape::Object(&REFERENCE)),
+        F::list("source", &Schema::Object(&REFERENCE)),
     ]
 };
 
@@ -119,13 +119,13 @@ const STATUS: &[F] = &[
     meta::CONDITIONS,
     F::list(
         "certExpirys",
-        &Shape::Object(&[F::text("bundle"), F::text("subject"), F::text("expiry")]),
+        &Schema::Object(&[F::text("bundle"), F::text("subject"), F::text("expiry")]),
     ),
     F::list("poolSynchronizersStatus", &SYNCHRONIZER),
     F::object("osImageStream", NAMED),
 ];
 
-const SYNCHRONIZER: Shape = Shape::Object(&[
+const SYNCHRONIZER: Schema = Schema::Object(&[
     F::text("poolSynchronizerType"),
     F::integer("machineCount"),
     F::integer("updatedMachineCount"),
@@ -144,10 +144,10 @@ struct PoolSpec {
     max_unavailable: Option<MaxUnavailable>,
 }
 
-pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool> {
+pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
     const CONFIGS: &str = "machineConfigSelector";
     const HELP: &str = "give it `matchLabels` or `matchExpressions`";
-    let (mut reading, spec) = Reading::start::<PoolSpec>(&POOL, node, file);
+    let (mut reading, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     let mut configs = Selector::Nothing;
@@ -195,13 +195,13 @@ pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pool>
             Selector::All(_) => {}
         }
     });
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
     let object = Pool {
         is_paused: spec.paused,
         budget,
         ..pool(reading.origin, reading.labels, configs, nodes)
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified,

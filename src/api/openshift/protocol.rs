@@ -10,12 +10,12 @@ use super::config::GENERATED_BY;
 use super::pool::SELECTS_ALL;
 use super::{CONFIG, built_in_pool};
 use crate::api::dialect::BUILT_IN_POOLS;
-use crate::api::metrics::{Measures, gauges};
-use crate::api::protocol::{Happening as H, Keys, Protocol};
-use crate::api::report::{AgentMeasures, Stance};
+use crate::api::metrics::{Metrics, gauges};
+use crate::api::protocol::{EventKind as H, Keys, Protocol};
+use crate::api::report::{AgentMetrics, AgentState};
 use crate::api::status::{Conditions, PoolReport, Status};
 use crate::model::{Rendered, Timings};
-use crate::rollout::drain::Manner;
+use crate::rollout::drain::DrainOptions;
 use crate::rollout::{Phase, Summary};
 
 pub(crate) const PROTOCOL: Protocol = Protocol {
@@ -49,7 +49,7 @@ pub(crate) const PROTOCOL: Protocol = Protocol {
         "machine-config-controller",
         "k8s-app in (machine-config-daemon,machine-config-controller)",
     ),
-    drain: Manner {
+    drain: DrainOptions {
         evicts_finished: true,
         spared_namespace: None,
     },
@@ -214,7 +214,7 @@ fn annotate(object: &mut Value, rendered: &Rendered) {
     }
 }
 
-fn metrics(measures: &Measures, registry: &mut Registry) {
+fn metrics(measures: &Metrics, registry: &mut Registry) {
     measures.by_pool(registry, "mco_machine_count", "Nodes in the pool", |pool| {
         pool.summary.members.all
     });
@@ -311,25 +311,25 @@ fn metrics(measures: &Measures, registry: &mut Registry) {
     );
 }
 
-fn word(stance: Stance) -> &'static str {
+fn word(stance: AgentState) -> &'static str {
     match stance {
-        Stance::Idle | Stance::Done => "Done",
-        Stance::Working | Stance::Rebooting => "Working",
-        Stance::Degraded => "Degraded",
-        Stance::Unreconcilable => "Unreconcilable",
+        AgentState::Idle | AgentState::Done => "Done",
+        AgentState::Working | AgentState::Rebooting => "Working",
+        AgentState::Degraded => "Degraded",
+        AgentState::Unreconcilable => "Unreconcilable",
     }
 }
 
 /// The reason is on the Node. As a label it would have no bound, so here it is only the kind of failure.
-fn agent_metrics(measures: &AgentMeasures, registry: &mut Registry) {
-    let AgentMeasures {
+fn agent_metrics(measures: &AgentMetrics, registry: &mut Registry) {
+    let AgentMetrics {
         report,
         system: (os, version),
         ..
     } = measures;
     let reason = match report.stance {
-        Stance::Degraded if measures.drifted_since.is_some() => "ConfigDrift",
-        Stance::Degraded | Stance::Unreconcilable => "UpdateFailed",
+        AgentState::Degraded if measures.drifted_since.is_some() => "ConfigDrift",
+        AgentState::Degraded | AgentState::Unreconcilable => "UpdateFailed",
         _ => "",
     };
     for (name, help, labels) in [

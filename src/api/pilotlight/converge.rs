@@ -6,23 +6,23 @@ use serde_json::value::RawValue;
 
 use super::host_part;
 use crate::api::Dialect;
-use crate::model::{Conduct, Part, Rendered};
-use crate::render::host::with_part;
+use crate::model::{HostOverlay, Rendered, UpdatePolicy};
+use crate::render::host::apply_overlay;
 
 const FORMAT_VERSION: u32 = 1;
 
-pub(crate) fn write(dialect: Dialect, rendered: &Rendered, conduct: &Conduct) -> String {
+pub(crate) fn write(dialect: Dialect, rendered: &Rendered, conduct: &UpdatePolicy) -> String {
     let mut answer = json!({"version": FORMAT_VERSION, "pool": rendered.pool(), "policy": conduct});
     answer["rendered"] = dialect.rendered_object(rendered);
     answer.to_string()
 }
 
 /// What takes the place of an answer's last byte, for a machine that has a Host.
-pub(crate) fn ending_with(part: &Part) -> String {
+pub(crate) fn ending_with(part: &HostOverlay) -> String {
     format!(r#","host":{}}}"#, host_part::object(part))
 }
 
-pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
+pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, UpdatePolicy), String> {
     #[derive(Deserialize)]
     struct Answer<'a> {
         version: u32,
@@ -60,7 +60,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<(Rendered, Conduct), String> {
         .read_rendered(rendered.get(), &pool)
         .map_err(|errors| errors.summary())?;
     if let Some(part) = host {
-        rendered = with_part(&rendered, &host_part::read_stored(part.get())?)
+        rendered = apply_overlay(&rendered, &host_part::read_stored(part.get())?)
             .map_err(|errors| errors.summary())?;
     }
     Ok((

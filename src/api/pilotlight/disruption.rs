@@ -7,17 +7,17 @@ use glob::Pattern;
 use serde::Deserialize;
 
 use crate::api::Kind;
-use crate::api::meta::{self, Read, Reading};
-use crate::document::{Field as F, Node, Report, Shape, quoted};
+use crate::api::meta::{self, ObjectParser, Parsed};
+use crate::document::{Field as F, Node, Report, Schema, quoted};
 use crate::ignition::is_unit_name;
-use crate::model::{Action, Job, Policy, Rule, Strictness, Subject, Verb};
+use crate::model::{Action, Policy, Rule, RuleTarget, Strictness, UnitJob, UnitOp};
 
-pub(crate) const RULE: Shape = Shape::Object(&[
+pub(crate) const RULE: Schema = Schema::Object(&[
     F::text("path").about("A file, or a directory with all below it. `*` and `**` are wildcards."),
     F::text("unit").about("A unit, with its drop-ins. `*` is a wildcard."),
     F::new(
         "action",
-        Shape::Choice(&["None", "Reload", "Restart", "Drain", "Reboot"]),
+        Schema::Choice(&["None", "Reload", "Restart", "Drain", "Reboot"]),
     )
     .required(),
     F::text("service")
@@ -34,19 +34,19 @@ pub(crate) struct WrittenRule {
 
 impl WrittenRule {
     pub fn to_model(&self, report: &mut Report) -> Option<Rule> {
-        let (key, pattern, subject): (_, _, fn(String) -> Subject) = match (&self.path, &self.unit)
-        {
-            (Some(path), None) => ("path", path, Subject::Path),
-            (None, Some(unit)) => ("unit", unit, Subject::Unit),
-            _ => {
-                report.error(
-                    "",
-                    "a rule is about either a path or a unit",
-                    "give one of `path` and `unit`",
-                );
-                return None;
-            }
-        };
+        let (key, pattern, subject): (_, _, fn(String) -> RuleTarget) =
+            match (&self.path, &self.unit) {
+                (Some(path), None) => ("path", path, RuleTarget::Path),
+                (None, Some(unit)) => ("unit", unit, RuleTarget::Unit),
+                _ => {
+                    report.error(
+                        "",
+                        "a rule is about either a path or a unit",
+                        "give one of `path` and `unit`",
+                    );
+                    return None;
+                }
+            };
         if key == "path" && !pattern.starts_with('/') {
             report.error(
                 key,
@@ -63,8 +63,8 @@ impl WrittenRule {
             check_unit(key, pattern, report);
         }
         let verb = match (self.action, &self.service) {
-            (Action::Reload, _) => Some(Verb::Reload),
-            (Action::Restart, _) | (Action::Drain, Some(_)) => Some(Verb::Restart),
+            (Action::Reload, _) => Some(UnitOp::Reload),
+            (Action::Restart, _) | (Action::Drain, Some(_)) => Some(UnitOp::Restart),
             _ => None,
         };
         match (&self.service, verb) {
@@ -86,7 +86,7 @@ impl WrittenRule {
             (None, _) => {}
         }
         let jobs = verb
-            .map(|verb| Job::new(verb, self.service.as_deref().unwrap_or_default()))
+            .map(|verb| UnitJob::new(verb, self.service.as_deref().unwrap_or_default()))
             .into_iter()
             .collect();
         Some(Rule {
@@ -117,17 +117,17 @@ pub(crate) const MACHINE_CONFIGURATION: Kind = Kind {
     plural: "machineconfigurations",
     short_names: &[],
     about: "",
-    shape: Shape::Object(&meta::manifest(&[
+    shape: Schema::Object(&meta::manifest(&[
         F::object(
             "nodeDisruptionPolicy",
             &[
                 F::list(
                     "files",
-                    &Shape::Object(&[F::text("path").required(), ACTIONS]),
+                    &Schema::Object(&[F::text("path").required(), ACTIONS]),
                 ),
                 F::list(
                     "units",
-                    &Shape::Object(&[F::text("name").required(), ACTIONS]),
+                    &Schema::Object(&[F::text("name").required(), ACTIONS]),
                 ),
                 F::object("sshkey", &[ACTIONS]),
             ],
@@ -151,10 +151,10 @@ pub(crate) const MACHINE_CONFIGURATION: Kind = Kind {
 const SERVICE: &[F] = &[F::text("serviceName").required()];
 const ACTIONS: F = F::list(
     "actions",
-    &Shape::Object(&[
+    &Schema::Object(&[
         F::new(
             "type",
-            Shape::Choice(&[
+            Schema::Choice(&[
                 "None",
                 "DaemonReload",
                 "Reload",
@@ -170,7 +170,7 @@ const ACTIONS: F = F::list(
 );
 
 const fn ignored(name: &'static str) -> F {
-    F::new(name, Shape::Ignored)
+    F::new(name, Schema::Ignored)
 }
 
 #[derive(Default, Deserialize)]
@@ -208,9 +208,9 @@ struct Service {
 }
 
 /// As a policy that has rules and nothing else.
-pub(crate) fn read_configuration(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Policy> {
+pub(crate) fn read_configuration(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
     let (mut reading, spec) =
-        Reading::start::<ConfigurationSpec>(&MACHINE_CONFIGURATION, node, file);
+        ObjectParser::start::<ConfigurationSpec>(&MACHINE_CONFIGURATION, node, file);
     let is_identified = reading.is_identified();
     let Sections {
         files,
@@ -225,13 +225,13 @@ pub(crate) fn read_configuration(node: &Node<'_>, file: Option<&Arc<Path>>) -> R
         report.within("nodeDisruptionPolicy", |report| {
             report.past_blanks(|report| {
                 report.each("files", &files, |report, it| {
-                    add(report, it, Subject::Path(Pattern::escape(&it.name)))
+                    add(report, it, RuleTarget::Path(Pattern::escape(&it.name)))
                 });
                 report.each("units", &units, |report, it| {
-                    add(report, it, Subject::Unit(Pattern::escape(&it.name)))
+                    add(report, it, RuleTarget::Unit(Pattern::escape(&it.name)))
                 });
                 report.field("sshkey", &sshkey, |report, it| {
-                    add(report, it, Subject::Accounts)
+                    add(report, it, RuleTarget::Accounts)
                 });
             });
         });
@@ -244,8 +244,8 @@ pub(crate) fn read_configuration(node: &Node<'_>, file: Option<&Arc<Path>>) -> R
         );
         rules.clear();
     }
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
-    Read {
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
+    Parsed {
         object: Policy {
             origin: reading.origin,
             rules,
@@ -257,25 +257,25 @@ pub(crate) fn read_configuration(node: &Node<'_>, file: Option<&Arc<Path>>) -> R
 }
 
 impl Section {
-    fn to_model(&self, subject: Subject, report: &mut Report) -> Option<Rule> {
+    fn to_model(&self, subject: RuleTarget, report: &mut Report) -> Option<Rule> {
         let mut action = None;
         let mut jobs = Vec::new();
         report.each("actions", &self.actions, |report, written| {
             let mut service = |key, service: &Option<Service>, verb| {
                 let name = service.as_ref().map_or("", |service| &service.service_name);
                 check_unit(key, name, report);
-                Some(Job::new(verb, name))
+                Some(UnitJob::new(verb, name))
             };
             let (cost, job) = match written.r#type.as_str() {
                 "None" => (Action::None, None),
-                "DaemonReload" => (Action::Reload, Some(Job::new(Verb::DaemonReload, ""))),
+                "DaemonReload" => (Action::Reload, Some(UnitJob::new(UnitOp::DaemonReload, ""))),
                 "Reload" => (
                     Action::Reload,
-                    service("reload", &written.reload, Verb::Reload),
+                    service("reload", &written.reload, UnitOp::Reload),
                 ),
                 "Restart" => (
                     Action::Restart,
-                    service("restart", &written.restart, Verb::Restart),
+                    service("restart", &written.restart, UnitOp::Restart),
                 ),
                 "Drain" => (Action::Drain, None),
                 _ => (Action::Reboot, None),

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{host_part, provisioning};
-use crate::api::meta::{self, Read, Reading};
+use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::api::{Kind, POLICY};
-use crate::document::{Field as F, Level, Node, Report, Shape};
+use crate::document::{Field as F, Level, Node, Report, Schema};
 use crate::ignition;
 use crate::model::{Boot, Host, Identifier, MAX_HOSTNAME_BYTES, Registration, is_object_name};
 
@@ -21,15 +21,15 @@ pub(crate) const HOST: Kind = Kind {
     plural: "hosts",
     short_names: &[],
     about: "One machine. Its name is its hostname and its Node's name.",
-    shape: Shape::Object(&meta::manifest(SPEC)),
+    shape: Schema::Object(&meta::manifest(SPEC)),
     status: &[
         F::text("fault").about("Why the controller cannot use the Host."),
         F::integer("version"),
         F::text("uid").about("The uid of the Host that `install`, `boot` and `running` are about."),
-        F::new("install", Shape::Free)
+        F::new("install", Schema::Free)
             .about("What `pilotlight hosts install` has asked for, and how far that is."),
-        F::new("boot", Shape::Free).about("What `pilotlight hosts boot` has asked for."),
-        F::new("running", Shape::Free).about("What the machine's `converge` has last reported."),
+        F::new("boot", Schema::Free).about("What `pilotlight hosts boot` has asked for."),
+        F::new("running", Schema::Free).about("What the machine's `converge` has last reported."),
     ],
     columns: &[
         ("Pool", "string", ".spec.pool"),
@@ -42,9 +42,9 @@ const SPEC: &[F] = &[
     F::object(
         "match",
         &[
-            F::new("mac", Shape::OneOrMore),
-            F::new("uuid", Shape::OneOrMore),
-            F::new("serial", Shape::OneOrMore),
+            F::new("mac", Schema::OneOrMore),
+            F::new("uuid", Schema::OneOrMore),
+            F::new("serial", Schema::OneOrMore),
         ],
     )
     .about("A machine that has any of these is this Host. Each is one text, or a list."),
@@ -53,7 +53,7 @@ const SPEC: &[F] = &[
     F::object("boot", &provisioning::boot(F::text("kernel")))
         .about("Over the pool's. Its `args` follow the pool's."),
     F::texts("kernelArguments").about("After those of the pool's configs."),
-    F::new("config", Shape::Embedded(&ignition::SHAPE)).about("An Ignition config, merged last."),
+    F::new("config", Schema::Embedded(&ignition::SHAPE)).about("An Ignition config, merged last."),
 ];
 
 #[derive(Default, Deserialize)]
@@ -67,8 +67,8 @@ struct HostSpec {
     registration: Registration,
 }
 
-pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Host> {
-    let (mut reading, spec) = Reading::start::<HostSpec>(&HOST, node, file);
+pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Host> {
+    let (mut reading, spec) = ObjectParser::start::<HostSpec>(&HOST, node, file);
     let is_identified = reading.is_identified();
     reading.check_name(Level::Error);
     if reading.origin.name.len() > MAX_HOSTNAME_BYTES {
@@ -98,7 +98,7 @@ pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Host>
         registration: spec.registration,
         part,
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified,

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::meta::{self, Reading};
+use crate::api::meta::{self, ObjectParser};
 use crate::api::{Kind, POLICY, openshift};
-use crate::document::{self, Field as F, FieldPath, Node, Reader, Report, Shape, Step};
+use crate::document::{self, Field as F, FieldPath, Node, Reader, Report, Schema, Step};
 use crate::ignition::{self, Entry, Spec, canonical_json, inline, sha256};
 use crate::model::{
-    Config, Content, Diagnostic, Diagnostics, HOSTNAME_PATH, Labels, Origin, Os, Part, Strictness,
+    Config, Content, Diagnostic, Diagnostics, HOSTNAME_PATH, HostOverlay, Labels, Origin, Os,
+    Strictness,
 };
 
 const NAME_DIGITS: usize = 16;
@@ -22,7 +23,7 @@ pub(crate) const HOST_PART: Kind = Kind {
     plural: "hostparts",
     short_names: &[],
     about: "One version of what a Host changes on its machine. The controller makes it.",
-    shape: Shape::Object(&[
+    shape: Schema::Object(&[
         F::text("apiVersion"),
         F::text("kind"),
         meta::METADATA,
@@ -38,10 +39,10 @@ pub(crate) const HOST_PART: Kind = Kind {
 
 /// Finishes the reading of a Host.
 pub(crate) fn read(
-    mut reading: Reading,
+    mut reading: ObjectParser,
     config: Option<&Node<'_>>,
     kernel_arguments: Option<Vec<String>>,
-) -> (Part, Vec<Diagnostic>) {
+) -> (HostOverlay, Vec<Diagnostic>) {
     reading.report.within("spec", |report| {
         openshift::check_kernel_arguments(report, &kernel_arguments)
     });
@@ -53,7 +54,7 @@ pub(crate) fn read(
             ignition::read(config, crate::api::HOST.reader(), &mut reading.report);
     }
     let entry_at = |field: &[Step]| own.entry_at(field.strip_prefix(place.0.as_slice())?);
-    let diagnostics = reading.diagnostics(entry_at, Strictness::Ours);
+    let diagnostics = reading.diagnostics(entry_at, Strictness::Strict);
 
     let mut entries: Vec<_> = own
         .entries()
@@ -88,7 +89,7 @@ fn part(
     ignition: ignition::Config,
     arguments: Vec<String>,
     entries: Vec<(Entry, FieldPath)>,
-) -> Part {
+) -> HostOverlay {
     let content = Content {
         ignition,
         os: Os {
@@ -109,7 +110,7 @@ fn part(
         config.name(),
         sha256(canonical_json(spec(&config)).as_bytes())
     );
-    Part {
+    HostOverlay {
         name,
         config: Arc::new(config),
     }
@@ -130,12 +131,12 @@ fn spec(config: &Config) -> Value {
     json!({"host": config.name(), "kernelArguments": arguments, "config": ignition})
 }
 
-pub(crate) fn object(part: &Part) -> Value {
+pub(crate) fn object(part: &HostOverlay) -> Value {
     json!({"apiVersion": HOST_PART.api_version(), "kind": HOST_PART.name, "metadata": {"name": part.name}, "spec": spec(&part.config)})
 }
 
 /// Refuses an object whose contents are not those that its name is a hash of.
-pub(crate) fn read_stored(json: &str) -> Result<Part, String> {
+pub(crate) fn read_stored(json: &str) -> Result<HostOverlay, String> {
     #[derive(Deserialize)]
     struct Stored {
         metadata: Value,
@@ -168,7 +169,7 @@ pub(crate) fn read_stored(json: &str) -> Result<Part, String> {
         report
             .findings
             .into_iter()
-            .map(|it| origin.diagnose(it, None, Strictness::Ours)),
+            .map(|it| origin.diagnose(it, None, Strictness::Strict)),
     );
     if found.has_errors() {
         return Err(found.summary());

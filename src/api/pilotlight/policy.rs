@@ -8,11 +8,12 @@ use serde::Deserialize;
 use super::disruption::{self, WrittenRule};
 use super::{provisioning, safety};
 use crate::api::Kind;
-use crate::api::meta::{self, Read, Reading};
+use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::boot::hostname;
-use crate::document::{Field as F, Level, Node, Report, Shape};
+use crate::document::{Field as F, Level, Node, Report, Schema};
 use crate::model::{
-    Access, Drift, Join, Policy, Provisioning, Rebooting, Registration, Safety, Strictness, Timings,
+    Access, Drift, Join, Policy, Provisioning, RebootSettings, Registration, RolloutGuards,
+    Strictness, Timings,
 };
 
 pub(crate) const POLICY: Kind = Kind {
@@ -22,7 +23,7 @@ pub(crate) const POLICY: Kind = Kind {
     plural: "poolpolicies",
     short_names: &[],
     about: "Settings for the pool of the same name. A field that the pool itself sets wins.",
-    shape: Shape::Object(&meta::manifest(SPEC)),
+    shape: Schema::Object(&meta::manifest(SPEC)),
     status: &[],
     columns: &[],
 };
@@ -31,22 +32,22 @@ const DAY: i64 = 86400;
 
 const SPEC: &[F] = &[
     F::object("rollout", ROLLOUT),
-    F::new("drift", Shape::Choice(&["Revert", "Degrade", "Report"]))
+    F::new("drift", Schema::Choice(&["Revert", "Degrade", "Report"]))
         .about("What a machine does when something else changes what it manages. Default Revert."),
     F::list("disruption", &disruption::RULE)
         .about("What a change costs. The first match wins; the built-in rules come after."),
     F::object(
         "reboot",
         &[
-            F::new("strategy", Shape::Choice(&["IfRequired", "Never"]))
+            F::new("strategy", Schema::Choice(&["IfRequired", "Never"]))
                 .about("With Never, a needed reboot waits for you."),
-            F::new("minIntervalSeconds", Shape::Range(0, i32::MAX as i64))
+            F::new("minIntervalSeconds", Schema::Range(0, i32::MAX as i64))
                 .about("The least time between two reboots of a node."),
         ],
     ),
-    F::new("access", Shape::Choice(&["Token", "Identifier", "Open"]))
+    F::new("access", Schema::Choice(&["Token", "Identifier", "Open"]))
         .about("Who gets the config: a request with a token, also a Host's network boot, or anyone. Default Token."),
-    F::new("agent", Shape::Choice(&["None", "Converge", "Cluster"]))
+    F::new("agent", Schema::Choice(&["None", "Converge", "Cluster"]))
         .about("What a new machine is given to keep it on its config. Default None."),
     F::text("hostname")
         .about("For machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and `{serial}` are filled in."),
@@ -61,7 +62,7 @@ const JOIN: &[F] = &[
     F::text("apiServer")
         .required()
         .about("Its URL, as the machines reach it."),
-    F::new("runtime", Shape::Choice(&["containerd", "crio", "cri-o"]))
+    F::new("runtime", Schema::Choice(&["containerd", "crio", "cri-o"]))
         .about("Which the image has. Default containerd."),
     F::object(
         "kubelet",
@@ -71,15 +72,15 @@ const JOIN: &[F] = &[
 ];
 
 const ROLLOUT: &[F] = &[
-    F::new("debounceSeconds", Shape::Range(0, 3600))
+    F::new("debounceSeconds", Schema::Range(0, 3600))
         .about("The wait between an edit and its render."),
-    F::new("applyTimeoutSeconds", Shape::Range(1, DAY))
+    F::new("applyTimeoutSeconds", Schema::Range(1, DAY))
         .about("After this, a node that is still applying counts as degraded."),
-    F::new("drainTimeoutSeconds", Shape::Range(1, DAY))
+    F::new("drainTimeoutSeconds", Schema::Range(1, DAY))
         .about("After this, a drain is reported as stuck. It goes on."),
-    F::new("drainRetrySeconds", Shape::Range(1, 1800))
+    F::new("drainRetrySeconds", Schema::Range(1, 1800))
         .about("The wait after an eviction was refused."),
-    F::new("historyLimit", Shape::Range(0, 10_000))
+    F::new("historyLimit", Schema::Range(0, 10_000))
         .about("How many old rendered configs to keep; 0 keeps all."),
     safety::CHECKS,
     safety::TRIAL,
@@ -94,7 +95,7 @@ struct Rollout {
     #[serde(flatten)]
     timings: Timings,
     #[serde(flatten)]
-    safety: Safety,
+    safety: RolloutGuards,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,14 +104,14 @@ struct PolicySpec {
     rollout: Rollout,
     drift: Drift,
     disruption: Option<Vec<WrittenRule>>,
-    reboot: Rebooting,
+    reboot: RebootSettings,
     access: Option<Access>,
     #[serde(flatten)]
     provisioning: Provisioning,
 }
 
-pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Policy> {
-    let (mut reading, spec) = Reading::start::<PolicySpec>(&POLICY, node, file);
+pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
+    let (mut reading, spec) = ObjectParser::start::<PolicySpec>(&POLICY, node, file);
     reading.check_name(Level::Error);
     let is_identified = reading.is_identified();
     safety::check(&mut reading.report, node, &spec.rollout.safety);
@@ -127,7 +128,7 @@ pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
             })
         });
     });
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Ours);
+    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
     let object = Policy {
         origin: reading.origin,
         timings: spec.rollout.timings,
@@ -138,7 +139,7 @@ pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Read<Pol
         access: spec.access,
         provisioning: Arc::new(spec.provisioning),
     };
-    Read {
+    Parsed {
         object,
         diagnostics,
         is_identified,

@@ -1,6 +1,6 @@
 //! The fields on booting and registering that a PoolPolicy and a Host have in common.
 
-use crate::document::{Field as F, Report, Shape, quoted};
+use crate::document::{Field as F, Report, Schema, quoted};
 use crate::model::{Boot, Registration, is_object_name};
 
 pub(crate) const fn boot(kernel: F) -> [F; 5] {
@@ -15,15 +15,15 @@ pub(crate) const fn boot(kernel: F) -> [F; 5] {
 }
 
 pub(crate) const NODE_LABELS: F =
-    F::new("nodeLabels", Shape::TextMap).about("Kept on a Node that joins by `join`.");
+    F::new("nodeLabels", Schema::TextMap).about("Kept on a Node that joins by `join`.");
 pub(crate) const NODE_TAINTS: F = F::list(
     "nodeTaints",
-    &Shape::Object(&[
+    &Schema::Object(&[
         F::text("key").required(),
         F::text("value"),
         F::new(
             "effect",
-            Shape::Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"]),
+            Schema::Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"]),
         )
         .required(),
     ]),

@@ -1,8 +1,8 @@
 //! The fields of a PoolPolicy's `rollout` that guard it. A slip in one is an error, since its author would feel safe.
 
-use crate::document::{Data, Field as F, Node, Report, Shape, is_word, quoted};
+use crate::document::{Data, Field as F, Node, Report, Schema, is_word, quoted};
 use crate::ignition::is_unit_name;
-use crate::model::{Safety, Window};
+use crate::model::{RolloutGuards, Window};
 
 const WEEK_MINUTES: i64 = 7 * 24 * 60;
 /// The agent waits two seconds before it asks, so a shorter trial would fail good updates.
@@ -10,38 +10,38 @@ const LEAST_TRIAL_SECONDS: u32 = 5;
 
 pub(crate) const CHECKS: F = F::list(
     "checks",
-    &Shape::Object(&[
+    &Schema::Object(&[
         F::text("unit").about("It must be active."),
         F::texts("exec").about("A program and its arguments. It must succeed."),
-        F::new("timeoutSeconds", Shape::Range(1, 3600))
+        F::new("timeoutSeconds", Schema::Range(1, 3600))
             .about("So long it is tried again and again. Default 60."),
     ]),
 )
 .about("What must hold on a machine after an update, which is otherwise undone.");
 
-pub(crate) const TRIAL: F = F::new("trialSeconds", Shape::Range(0, 86400)).about(
+pub(crate) const TRIAL: F = F::new("trialSeconds", Schema::Range(0, 86400)).about(
     "A machine rolls an update back unless it reaches its server within this time. Default 1200; 0 turns that off.",
 );
 
 pub(crate) const CANARY: F = F::object(
     "canary",
     &[
-        F::new("nodes", Shape::Range(1, 10_000)).default("1"),
-        F::new("soakSeconds", Shape::Range(0, WEEK_MINUTES * 240)).default("0"),
+        F::new("nodes", Schema::Range(1, 10_000)).default("1"),
+        F::new("soakSeconds", Schema::Range(0, WEEK_MINUTES * 240)).default("0"),
     ],
 )
 .about("So many nodes go first, and must stay healthy for so long.");
 
-pub(crate) const ON_FAILURE: F = F::new("onFailure", Shape::Choice(&["Halt", "Revert"])).about(
+pub(crate) const ON_FAILURE: F = F::new("onFailure", Schema::Choice(&["Halt", "Revert"])).about(
     "Whether the nodes that have taken a failed revision stay on it, or go back. Default Halt.",
 );
 
 pub(crate) const WINDOWS: F = F::list(
     "windows",
-    &Shape::Object(&[
+    &Schema::Object(&[
         F::texts("days").about("Those on which it opens, such as Sat. Default all."),
         F::text("start").required().about("HH:MM."),
-        F::new("minutes", Shape::Range(1, WEEK_MINUTES)).required(),
+        F::new("minutes", Schema::Range(1, WEEK_MINUTES)).required(),
         F::text("timeZone").about("Such as Europe/Berlin. Default UTC."),
     ]),
 )
@@ -53,7 +53,7 @@ pub(crate) const ZONES: F =
 const ALL: [F; 6] = [CHECKS, TRIAL, CANARY, ON_FAILURE, WINDOWS, ZONES];
 
 /// `report` is at the top of the manifest.
-pub(crate) fn check(report: &mut Report, manifest: &Node<'_>, safety: &Safety) {
+pub(crate) fn check(report: &mut Report, manifest: &Node<'_>, safety: &RolloutGuards) {
     let written = manifest
         .get("spec")
         .and_then(|spec| spec.get("rollout"))
@@ -87,7 +87,7 @@ fn refuse_blanks(report: &mut Report, key: &str, value: &Node<'_>) {
     members.for_each(|(key, value)| refuse_blanks(report, key, value));
 }
 
-fn check_values(report: &mut Report, safety: &Safety) {
+fn check_values(report: &mut Report, safety: &RolloutGuards) {
     if safety
         .trial_seconds
         .is_some_and(|seconds| (1..LEAST_TRIAL_SECONDS).contains(&seconds))

@@ -15,8 +15,8 @@ use crate::document::to_yaml;
 use crate::k8s::calls::{self, Call};
 use crate::k8s::kubernetes;
 use crate::model::{Identifier, MAX_HOSTNAME_BYTES};
-use crate::status::hosts::{Census, Row};
-use crate::store::hosts::Records;
+use crate::status::hosts::{HostRow, HostTable};
+use crate::store::hosts::HostStore;
 use crate::sys::disk::write_durably;
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub(super) struct Arguments {
     certs_dir: PathBuf,
 
     #[command(flatten)]
-    cluster: kubernetes::Access,
+    cluster: kubernetes::KubeArgs,
 
     #[arg(short, long, value_enum, default_value_t = logging::Format::Text)]
     output: logging::Format,
@@ -87,8 +87,8 @@ enum Action {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     runtime::briefly(LevelFilter::WARN, async {
         let census = match &arguments.dir {
-            Some(dir) => Census::of_directory(dir, arguments.state.records_of(dir)?).await?,
-            None => Census::of_cluster(arguments.cluster.installations_client().await?).await?,
+            Some(dir) => HostTable::of_directory(dir, arguments.state.records_of(dir)?).await?,
+            None => HostTable::of_cluster(arguments.cluster.installations_client().await?).await?,
         };
         match &arguments.action {
             None => list(&census, arguments.output),
@@ -125,7 +125,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     })
 }
 
-fn list(census: &Census, format: logging::Format) -> Result<()> {
+fn list(census: &HostTable, format: logging::Format) -> Result<()> {
     let rows = census.rows();
     let faults = census.inventory.manifests.diagnostics.errors();
     faults
@@ -134,7 +134,7 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
     if format == logging::Format::Json {
         return output::json(&serde_json::json!({"hosts": rows, "slots": census.slots.pools}));
     }
-    let cells = |row: &Row| {
+    let cells = |row: &HostRow| {
         let identifiers: Vec<String> = row
             .identifiers
             .iter()
@@ -196,7 +196,7 @@ fn list(census: &Census, format: logging::Format) -> Result<()> {
 
 /// It matches by the one identifier that was given. The machine's others may be those of its whole batch.
 fn adoption(
-    census: &Census,
+    census: &HostTable,
     text: &str,
     name: &str,
     pool: Option<&str>,
@@ -234,12 +234,12 @@ fn adoption(
 }
 
 async fn store(
-    census: &Census,
+    census: &HostTable,
     manifest: serde_json::Value,
     name: &str,
     arguments: &Arguments,
 ) -> Result<()> {
-    if let Records::Cluster(client) = &census.records {
+    if let HostStore::Cluster(client) = &census.records {
         Call::create(calls::collection(&HOST), manifest)
             .send::<serde_json::Value>(client)
             .await?;

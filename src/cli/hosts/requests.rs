@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::cli::{output, token};
 use crate::document::nearest;
-use crate::lifecycle::progress::{PendingRequest, Progress};
+use crate::lifecycle::progress::{HostState, PendingRequest};
 use crate::model::Host;
-use crate::status::hosts::Census;
-use crate::store::hosts::Records;
+use crate::status::hosts::HostTable;
+use crate::store::hosts::HostStore;
 use crate::store::keys::KeyStore;
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub(super) struct Boot {
 
 impl Install {
     /// All Hosts are checked before any is armed.
-    pub async fn run(&self, census: &Census, certs_dir: &Path) -> Result<()> {
+    pub async fn run(&self, census: &HostTable, certs_dir: &Path) -> Result<()> {
         if self.cancel {
             return cancel(census, &self.names, "armed", |progress| {
                 progress.cancel(Timestamp::now())
@@ -88,13 +88,13 @@ impl Install {
 
 impl Boot {
     /// All Hosts are checked before a boot is requested for any.
-    pub async fn run(&self, census: &Census, certs_dir: &Path) -> Result<()> {
+    pub async fn run(&self, census: &HostTable, certs_dir: &Path) -> Result<()> {
         if self.cancel {
             return cancel(
                 census,
                 &self.names,
                 "allowed a boot in memory",
-                Progress::cancel_boot,
+                HostState::cancel_boot,
             )
             .await;
         }
@@ -133,17 +133,17 @@ impl Boot {
 
 /// `state` is what the Hosts are until `undo` has changed their progress.
 async fn cancel(
-    census: &Census,
+    census: &HostTable,
     names: &[String],
     state: &str,
-    undo: impl Fn(&mut Progress),
+    undo: impl Fn(&mut HostState),
 ) -> Result<()> {
     let hosts = names
         .iter()
         .map(|name| named(census, name))
         .collect::<Result<Vec<_>>>()?;
     for host in hosts {
-        let change = |progress: &mut Progress| {
+        let change = |progress: &mut HostState| {
             let before = progress.clone();
             undo(progress);
             *progress != before
@@ -155,7 +155,7 @@ async fn cancel(
     Ok(())
 }
 
-fn named<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
+fn named<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
     let all = &census.inventory.hosts.all;
     if let Some(host) = all.get(name) {
         return Ok(host);
@@ -170,7 +170,7 @@ fn named<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
 }
 
 /// Fails unless the server would know the Host's machine at its next network boot, and no update is about to cause one.
-fn bootable_host<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
+fn bootable_host<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
     let host = named(census, name)?;
     if let Some(fault) = census.faults.get(name) {
         bail!("the Host {name} is broken: {fault}");
@@ -186,10 +186,10 @@ fn bootable_host<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
     );
     if census.is_updating(name) {
         let remedy = match census.records {
-            Records::Directory(..) => {
+            HostStore::Directory(..) => {
                 format!(", or run `pilotlight hosts release {name}` if it will not")
             }
-            Records::Cluster(_) => String::new(),
+            HostStore::Cluster(_) => String::new(),
         };
         bail!(
             "the Host {name} is in the middle of an update that may reboot it; wait for it to finish{remedy}"
@@ -199,11 +199,11 @@ fn bootable_host<'a>(census: &'a Census, name: &str) -> Result<&'a Host> {
 }
 
 /// The server signs the machine's token. Someone who may only arm Hosts need not be able to read its key.
-async fn ensure_key(census: &Census, certs_dir: &Path) {
+async fn ensure_key(census: &HostTable, certs_dir: &Path) {
     let store = match &census.records {
-        Records::Cluster(client) => KeyStore::Cluster(client.clone()),
-        Records::Directory(..) if certs_dir.exists() => KeyStore::Directory(certs_dir.to_owned()),
-        Records::Directory(..) => return,
+        HostStore::Cluster(client) => KeyStore::Cluster(client.clone()),
+        HostStore::Directory(..) if certs_dir.exists() => KeyStore::Directory(certs_dir.to_owned()),
+        HostStore::Directory(..) => return,
     };
     if let Err(error) = token::signing_keys(&store).await {
         output::note(format_args!("warning: {error:#}"));

@@ -17,7 +17,7 @@ use crate::inspect::check::render_all;
 use crate::inspect::preview::{Item, Preview, Side, Subject};
 use crate::inspect::schedule::{self, Schedule};
 use crate::manifests::files::{read_all, read_inventory};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Action, Diagnostics};
 
 /// Of nodes, so many are named in one line.
@@ -90,7 +90,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn between_files(arguments: &Arguments) -> Result<(Preview, Diagnostics)> {
-    let side = |inventory: Inventory| {
+    let side = |inventory: LoadedManifests| {
         let (pools, found) = render_all(&inventory);
         (Side { inventory, pools }, Diagnostics::of(found))
     };
@@ -133,7 +133,7 @@ fn between_files(arguments: &Arguments) -> Result<(Preview, Diagnostics)> {
 }
 
 /// A note for each Host whose next boot is a requested install or boot, as far as the server's state is at hand.
-fn pending_requests(arguments: &Arguments, inventory: &Inventory) -> Result<Vec<String>> {
+fn pending_requests(arguments: &Arguments, inventory: &LoadedManifests) -> Result<Vec<String>> {
     let mut directories = arguments.from.iter().chain(&arguments.paths);
     let records = match arguments.state.state_dir {
         Some(_) => Some(arguments.state.records_of(&arguments.paths[0])?),

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 
 use crate::cli::installation::{Opened, StateDir};
 use crate::cli::output;
-use crate::k8s::reader::Reader;
+use crate::k8s::reader::ClusterReader;
 use crate::rollout::view::State;
-use crate::status::hosts::Census;
+use crate::status::hosts::HostTable;
 use crate::status::pools::{
-    Observer, PoolView, SELECTS_NO_CONFIG, fleet_of, of_strays, pools_of_machines,
+    PoolView, SELECTS_NO_CONFIG, StatusWatcher, fleet_of, of_strays, pools_of_machines,
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -29,8 +29,8 @@ pub(super) enum Feed<'a> {
 }
 
 pub(super) struct Watched {
-    reader: Reader,
-    observer: Observer,
+    reader: ClusterReader,
+    observer: StatusWatcher,
     outage: Option<String>,
     /// By node, with when it was asked.
     obstacles: Option<(Instant, BTreeMap<String, String>)>,
@@ -44,7 +44,7 @@ impl<'a> Feed<'a> {
             Opened::Directory(manifests) => return Ok(Self::Directory { manifests, state }),
             Opened::Cluster(reader) => reader,
         };
-        let mut observer = Observer::start(&reader);
+        let mut observer = StatusWatcher::start(&reader);
         observer
             .change()
             .await
@@ -75,7 +75,7 @@ impl<'a> Feed<'a> {
             Self::Cluster(watched) => return Ok(watched.pools().await),
             Self::Directory { manifests, state } => (*manifests, *state),
         };
-        let census = Census::of_directory(manifests, state.records_of(manifests)?).await?;
+        let census = HostTable::of_directory(manifests, state.records_of(manifests)?).await?;
         let inventory = &census.inventory;
         // These hold every pool of a directory.
         let unreadable = inventory

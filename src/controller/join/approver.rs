@@ -26,8 +26,8 @@ use crate::api::pilotlight::join_record::{Approval, JoinRecord, StoredRecord};
 use crate::api::{HOST, JOINED, NodeObject};
 use crate::k8s::ApiError;
 use crate::k8s::calls::{self, Call};
-use crate::k8s::kubernetes::{self, Mirror};
-use crate::sys::warn_once::Complaint;
+use crate::k8s::kubernetes::{self, Cache};
+use crate::sys::warn_once::WarnOnce;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// After an approval, the name is kept this long for the kubelet that has the certificate to register its Node.
@@ -52,10 +52,10 @@ pub(crate) async fn run(client: &Client, mut joiners: watch::Receiver<Joiners>) 
         Config::default().fields(&format!("spec.signerName={SIGNER}")),
     )
     .boxed();
-    let mut requests: Mirror<Option<CertificateRequest>> = Mirror::default();
+    let mut requests: Cache<Option<CertificateRequest>> = Cache::default();
     // The uids of the requests that need nothing more.
     let mut handled: HashSet<String> = HashSet::new();
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     let mut must_retry = false;
     loop {
         let mut next = tokio::select! {

@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::api::core::bootstrap::{self, HostToken, Owner, PUBLISHED, REQUESTS, Token, Tokens};
 use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::{self, Mirror};
-use crate::sys::warn_once::Complaint;
+use crate::k8s::kubernetes::{self, Cache};
+use crate::sys::warn_once::WarnOnce;
 use crate::tls::config;
 
 const LIFE: SignedDuration = SignedDuration::from_hours(4);
@@ -61,14 +61,14 @@ pub(crate) async fn keep(client: &Client, mut joiners: watch::Receiver<Joiners>)
         by_name,
     )
     .boxed();
-    let mut requests: Mirror<BTreeSet<String>> = Mirror::default();
+    let mut requests: Cache<BTreeSet<String>> = Cache::default();
     let mut issuer = Issuer {
         client,
         unpublished: Vec::new(),
         last_checked: String::new(),
     };
-    let mut complaint = Complaint::default();
-    let mut watch_complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
+    let mut watch_complaint = WarnOnce::default();
     let mut due = Instant::now();
     loop {
         tokio::select! {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::api::JOINED;
 use crate::api::core::node::role_label;
 use crate::api::pilotlight::join_record::{Applied, JoinRecord};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::Registration;
 use crate::rollout::Node;
 
@@ -31,7 +31,7 @@ pub(crate) enum Step {
 pub(crate) fn follow(
     record: &JoinRecord,
     node: Option<&Node>,
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     now: Timestamp,
 ) -> Option<Step> {
     // A Host's name stays its own, so a Node that its kubelet registers again is labelled again.
@@ -86,7 +86,7 @@ pub(crate) fn follow(
 }
 
 /// Decides for a Node that has no record, although its annotation says that it has joined `pool`.
-pub(crate) fn adopt(node: &Node, pool: &str, inventory: &Inventory) -> Option<Step> {
+pub(crate) fn adopt(node: &Node, pool: &str, inventory: &LoadedManifests) -> Option<Step> {
     if !is_followed(node, pool, inventory) {
         return None;
     }
@@ -114,12 +114,12 @@ pub(crate) fn adopt(node: &Node, pool: &str, inventory: &Inventory) -> Option<St
 
 /// A Node follows its pool while it has the pool's role, which only an operator can give or take.
 /// A policy that is missing changes nothing.
-fn is_followed(node: &Node, pool: &str, inventory: &Inventory) -> bool {
+fn is_followed(node: &Node, pool: &str, inventory: &LoadedManifests) -> bool {
     node.labels.contains_key(&role_label(pool)) && inventory.manifests.policy(pool).is_some()
 }
 
 /// Returns None while the pool's policy or the node's Host is broken.
-fn wanted(node: &Node, pool: &str, inventory: &Inventory) -> Option<Applied> {
+fn wanted(node: &Node, pool: &str, inventory: &LoadedManifests) -> Option<Applied> {
     if inventory.broken_policies.contains(pool) || inventory.hosts.broken.contains_key(&node.name) {
         return None;
     }
@@ -148,7 +148,12 @@ fn wanted(node: &Node, pool: &str, inventory: &Inventory) -> Option<Applied> {
 }
 
 /// The merge patch that makes the change from `before` to `wanted` on this version of the Node, if it needs one.
-fn patch(node: &Node, before: &Applied, wanted: &Applied, inventory: &Inventory) -> Option<Value> {
+fn patch(
+    node: &Node,
+    before: &Applied,
+    wanted: &Applied,
+    inventory: &LoadedManifests,
+) -> Option<Value> {
     let mut labels = Map::new();
     for key in before.labels.keys() {
         if !wanted.labels.contains_key(key) && node.labels.contains_key(key) {

@@ -13,7 +13,7 @@ use crate::api::core::node::role_label;
 use crate::controller::objects::Body;
 use crate::controller::pools::retention;
 use crate::model::Selector;
-use crate::rollout::{Node, Place};
+use crate::rollout::{Membership, Node};
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
@@ -31,7 +31,7 @@ impl Leader<'_> {
         if !self.can_have_unproven_members() {
             return Vec::new();
         }
-        let is_unproven = |node: &Node, place: &Place| matches!(place, Place::In(pool) if !self.is_proven(node, pool));
+        let is_unproven = |node: &Node, place: &Membership| matches!(place, Membership::In(pool) if !self.is_proven(node, pool));
         self.fleet
             .nodes()
             .filter(|(node, place)| is_unproven(node, place))
@@ -103,7 +103,7 @@ impl Leader<'_> {
                     .into_iter()
                     .collect(),
             );
-            if let Place::In(pool) = place
+            if let Membership::In(pool) = place
                 && self.is_proven(node, pool)
                 && let Some(grant) = grants.pools.get_mut(pool)
             {

@@ -22,9 +22,9 @@ use crate::controller::join::records;
 use crate::controller::join::registration::{self, Step};
 use crate::generate::cluster_info::CONFIG_MAPS;
 use crate::k8s::calls::{self, Call};
-use crate::k8s::kubernetes::Mirror;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
+use crate::k8s::kubernetes::Cache;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 
 const WRITES_AT_ONCE: usize = 32;
 /// With nothing changing, the records are looked at this often, for approvals that have lapsed.
@@ -35,9 +35,9 @@ pub(super) struct Joins {
     pub is_watched: bool,
     /// In the order of `CONFIG_MAPS`: the watch has listed, or failed.
     has_answered: [bool; 2],
-    config_maps: [Mirror<FileReading>; 2],
+    config_maps: [Cache<ParsedFile>; 2],
     /// By the name of the ConfigMap.
-    records: Mirror<StoredRecord>,
+    records: Cache<StoredRecord>,
     records_have_answered: bool,
     /// The nodes whose records have an approval. None when the records have changed since.
     approved: Option<Vec<String>>,
@@ -54,7 +54,7 @@ impl Joins {
         !self.is_watched || (self.has_answered == [true; 2] && self.records_have_answered)
     }
 
-    pub fn facts(&self) -> impl Iterator<Item = &FileReading> {
+    pub fn facts(&self) -> impl Iterator<Item = &ParsedFile> {
         self.config_maps
             .iter()
             .flat_map(|mirror| mirror.objects.values())
@@ -96,7 +96,7 @@ impl Leader<'_> {
     }
 
     /// Tells the task that makes bootstrap tokens who may have one.
-    pub(super) fn tell_joiners(&self, inventory: &Inventory) {
+    pub(super) fn tell_joiners(&self, inventory: &LoadedManifests) {
         let mut joiners = Joiners::default();
         for pool in self.targets.keys() {
             if inventory
@@ -135,7 +135,7 @@ impl Leader<'_> {
         self.joins.config_maps[index].apply(event, |DynamicObject { metadata, data, .. }| {
             let metadata = json!({"name": metadata.name});
             let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data["data"]});
-            FileReading::of_object(&object.to_string())
+            ParsedFile::from_object(&object)
         });
     }
 
@@ -173,7 +173,7 @@ impl Leader<'_> {
 
     /// Starts the writes that bring joined Nodes their labels and taints.
     pub(super) fn work_on_joined_nodes(&mut self, now: Timestamp) {
-        if !self.joins.records.is_filled
+        if !self.joins.records.has_synced
             || self
                 .joins
                 .next_check

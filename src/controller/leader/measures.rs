@@ -3,14 +3,14 @@
 use prometheus_client::registry::Registry;
 
 use super::Leader;
-use crate::api::{Measures, PoolMeasures};
-use crate::rollout::Place;
+use crate::api::{Metrics, PoolMetrics};
+use crate::rollout::Membership;
 
 impl Leader<'_> {
     pub(super) fn metrics(&self) -> Registry {
-        let mut measures = Measures {
+        let mut measures = Metrics {
             totals: self.news.totals.clone(),
-            ..Measures::default()
+            ..Metrics::default()
         };
         for (pool, summary) in &self.summaries {
             let target = self.targets.get(pool);
@@ -22,7 +22,7 @@ impl Leader<'_> {
             let has_failed_revision = target.is_some_and(|it| it.record.failure.is_some());
             measures.pools.insert(
                 pool.clone(),
-                PoolMeasures {
+                PoolMetrics {
                     summary,
                     is_render_failing,
                     overrides_image,
@@ -38,8 +38,8 @@ impl Leader<'_> {
                 .filter(|(_, goal)| goal.rank > 0 && goal.nodes.matches(&node.labels))
                 .count();
             match place {
-                Place::Contested(_) => measures.contested_nodes += 1,
-                Place::In(_) if claims > 1 => measures.outranked.push(node.name.clone()),
+                Membership::Contested(_) => measures.contested_nodes += 1,
+                Membership::In(_) if claims > 1 => measures.outranked.push(node.name.clone()),
                 _ => {}
             }
         }

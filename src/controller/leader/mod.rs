@@ -37,8 +37,8 @@ use super::watches::{self, Sighting};
 use crate::api::core::grants::Grants;
 use crate::api::{Dialect, HOST_PART, NodeObject};
 use crate::k8s::ApiError;
-use crate::k8s::events::Events;
-use crate::manifests::loaded::Inventory;
+use crate::k8s::events::EventQueue;
+use crate::manifests::loaded::LoadedManifests;
 use crate::rollout::drain::Progress;
 use crate::rollout::{self, Change, Fleet, Summary};
 
@@ -64,7 +64,7 @@ struct Leader<'a> {
     /// The nodes seen so far while they are being listed.
     listing: Option<HashSet<String>>,
     has_listed_nodes: bool,
-    inventory: Option<Inventory>,
+    inventory: Option<LoadedManifests>,
     targets: BTreeMap<String, Target>,
     parts: Parts,
     joins: Joins,
@@ -128,7 +128,7 @@ pub(super) async fn lead(
         summaries: BTreeMap::new(),
         missing_pools: (protocol.default_pools)(),
         pools,
-        news: News::new(Events::new(protocol)),
+        news: News::new(EventQueue::new(protocol)),
         findings: Findings::default(),
         watch_health: WatchHealth::default(),
         is_placement_new: true,

@@ -9,14 +9,14 @@ use kube::Client;
 use kube::runtime::watcher::Event;
 
 use super::{Finished, Leader};
-use crate::api::{Happening, NodeObject};
+use crate::api::{EventKind, NodeObject};
 use crate::controller::nodes::cluster_api;
 use crate::controller::nodes::drain::Drain;
 use crate::controller::pools::targets;
 use crate::k8s::ApiError;
 use crate::k8s::calls::{self, Call};
 use crate::rollout::drain::Progress;
-use crate::rollout::{Change, Node, Outcome, Place};
+use crate::rollout::{Change, Membership, Node, Outcome};
 
 const WRITES_AT_ONCE: usize = 16;
 
@@ -149,7 +149,7 @@ impl Leader<'_> {
         {
             self.news.events.about_node(
                 node,
-                Happening::DrainAttemptFailed,
+                EventKind::DrainAttemptFailed,
                 &format!("the drain {obstacle}"),
             );
         }
@@ -166,7 +166,7 @@ impl Leader<'_> {
                 continue;
             }
             let protocol = self.objects.dialect.protocol();
-            let of_pool = if let Some(Place::In(pool)) = self.fleet.place(name) {
+            let of_pool = if let Some(Membership::In(pool)) = self.fleet.place(name) {
                 self.targets.get(pool)
             } else {
                 None

@@ -8,19 +8,19 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Finished, Leader, TICK};
-use crate::api::{Happening, Kind, PoolReport};
+use crate::api::{EventKind, Kind, PoolReport};
 use crate::controller::objects::{Object, Write};
 use crate::controller::pools::targets::{self, Target};
 use crate::controller::pools::{default_pools, generated, retention};
 use crate::k8s::ApiError;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::Access;
-use crate::rollout::{Place, Wish};
+use crate::rollout::{HostTarget, Membership};
 
 const RETRY: Duration = Duration::from_secs(2);
 /// For the watch to show what came first.
 const CONFLICT_RETRY: Duration = Duration::from_millis(200);
-const UNPROVEN: Wish = Wish::Held(
+const UNPROVEN: HostTarget = HostTarget::Blocked(
     "it could have given itself the labels that its pool selects; vouch for it with the label node-role.kubernetes.io/POOL",
 );
 
@@ -30,7 +30,7 @@ impl Leader<'_> {
         let kind = self.objects.dialect.pool_kind();
         let inputs_changed = std::mem::take(&mut self.objects.inputs_changed);
         if inputs_changed {
-            let inventory = Inventory::of_cluster(
+            let inventory = LoadedManifests::from_cluster(
                 self.objects.inputs().map(|(_, reading)| reading),
                 Some(self.objects.dialect),
             )
@@ -82,7 +82,7 @@ impl Leader<'_> {
         let unlabelled = self
             .newcomers()
             .into_iter()
-            .map(|name| (name, Wish::Held("it has no labels yet")));
+            .map(|name| (name, HostTarget::Blocked("it has no labels yet")));
         let mut wishes = self.parts.wishes(&self.objects, &self.fleet);
         wishes.extend(
             self.unproven_members()
@@ -178,20 +178,19 @@ impl Leader<'_> {
         if status.is_stored_in(&pool.value) {
             return None;
         }
-        let own_node = self
-            .settings
-            .own_node
-            .as_ref()
-            .filter(|node| self.fleet.place(node) == Some(&Place::In(pool.name().to_owned())));
+        let own_node =
+            self.settings.own_node.as_ref().filter(|node| {
+                self.fleet.place(node) == Some(&Membership::In(pool.name().to_owned()))
+            });
         if let Some(node) = own_node.filter(|_| {
             summary.members.all > 1
                 && status
                     .news
                     .iter()
-                    .any(|(news, _)| *news == Happening::RolloutBegan)
+                    .any(|(news, _)| *news == EventKind::RolloutBegan)
         }) {
             status.news.push((
-                Happening::OwnNodeDeferred,
+                EventKind::OwnNodeDeferred,
                 format!("node {node} runs the controller, and goes last"),
             ));
         }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::cluster_api;
 use crate::k8s::ApiError;
 use crate::k8s::calls::Call;
-use crate::rollout::drain::{Manner, Obstacle, Pod, Progress, Residents, Treatment};
+use crate::rollout::drain::{DrainBlocker, DrainOptions, InitialPods, Pod, PodAction, Progress};
 
 const POLL: Duration = Duration::from_millis(500);
 const BLOCKED_POLL: Duration = Duration::from_secs(2);
@@ -22,27 +22,27 @@ pub(crate) struct Drain {
     pub client: Client,
     pub node: String,
     pub machine: Option<(String, String)>,
-    pub manner: Manner,
+    pub manner: DrainOptions,
     /// The wait after a refusal.
     pub retry: Duration,
     pub own_pod: Option<String>,
 }
 
 /// Each pod that could not be evicted, by its uid, and when to try again.
-type Refusals = HashMap<String, (Obstacle, Instant)>;
+type Refusals = HashMap<String, (DrainBlocker, Instant)>;
 
 impl Drain {
     pub async fn run(self, report: impl Fn(Progress)) {
         let mut progress = Progress::default();
         let mut refusals = Refusals::new();
         let mut is_shielded = false;
-        let mut residents = Residents::default();
+        let mut residents = InitialPods::default();
         while !progress.is_done {
             let before = progress.clone();
             if !is_shielded {
                 let shield = cluster_api::shield(&self.client, self.machine.as_ref(), true).await;
                 is_shielded = shield.is_ok();
-                progress.obstacle = shield.err().map(|failure| Obstacle::Unshielded {
+                progress.obstacle = shield.err().map(|failure| DrainBlocker::Unshielded {
                     reason: failure.to_string(),
                 });
             }
@@ -57,7 +57,7 @@ impl Drain {
                         .await
                     }
                     Err(failure) => {
-                        progress.obstacle = Some(Obstacle::Unlisted {
+                        progress.obstacle = Some(DrainBlocker::Unlisted {
                             reason: failure.to_string(),
                         })
                     }
@@ -67,7 +67,10 @@ impl Drain {
                 report(progress.clone());
             }
             sleep(
-                if matches!(progress.obstacle, None | Some(Obstacle::Terminating { .. })) {
+                if matches!(
+                    progress.obstacle,
+                    None | Some(DrainBlocker::Terminating { .. })
+                ) {
                     POLL
                 } else {
                     BLOCKED_POLL
@@ -78,7 +81,7 @@ impl Drain {
     }
 
     async fn advance(&self, mut pods: Vec<Pod>, refusals: &mut Refusals, progress: &mut Progress) {
-        pods.retain(|pod| pod.treatment(self.manner) != Treatment::Leave);
+        pods.retain(|pod| pod.treatment(self.manner) != PodAction::Leave);
         refusals.retain(|uid, _| {
             pods.iter()
                 .any(|pod| pod.uid == *uid && !pod.is_terminating)
@@ -112,7 +115,7 @@ impl Drain {
         let terminating =
             pods.iter()
                 .filter(|pod| pod.is_terminating)
-                .map(|pod| Obstacle::Terminating {
+                .map(|pod| DrainBlocker::Terminating {
                     pod: pod.to_string(),
                 });
         progress.obstacle = refusals
@@ -146,7 +149,7 @@ impl Drain {
     }
 
     /// With the pod's own grace period. Returns what stood in the way, and how long to wait.
-    async fn evict(&self, pod: &Pod) -> Option<(Obstacle, Duration)> {
+    async fn evict(&self, pod: &Pod) -> Option<(DrainBlocker, Duration)> {
         let Pod {
             namespace,
             name,
@@ -175,7 +178,7 @@ impl Drain {
         };
         Some(match budget_of(&failure) {
             Some(budget) => (
-                Obstacle::Budget {
+                DrainBlocker::Budget {
                     pod,
                     namespace,
                     budget: budget.to_owned(),
@@ -189,7 +192,7 @@ impl Drain {
                     self.retry.min(PASSING)
                 };
                 (
-                    Obstacle::Refusal {
+                    DrainBlocker::Refusal {
                         pod,
                         reason: failure.to_string(),
                     },
@@ -200,8 +203,8 @@ impl Drain {
     }
 
     /// The wait after a refusal can be minutes, and reading the budget costs less than an eviction.
-    async fn has_lifted(&self, obstacle: &Obstacle) -> bool {
-        let Obstacle::Budget {
+    async fn has_lifted(&self, obstacle: &DrainBlocker) -> bool {
+        let DrainBlocker::Budget {
             namespace, budget, ..
         } = obstacle
         else {

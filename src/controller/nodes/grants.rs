@@ -23,9 +23,9 @@ use crate::controller::watch_health::WatchHealth;
 use crate::install::{COMPONENT, LABEL};
 use crate::k8s::ApiError;
 use crate::k8s::calls::Call;
-use crate::k8s::conflict::Rival;
-use crate::k8s::kubernetes::{self, DISCOVERY, Mirror};
-use crate::sys::warn_once::Complaint;
+use crate::k8s::conflict::OtherOperator;
+use crate::k8s::kubernetes::{self, Cache, DISCOVERY};
+use crate::sys::warn_once::WarnOnce;
 
 /// The group, kind and plural of each. A binding cannot be written before its role, so roles come first.
 const KINDS: [(&str, &str, &str); 3] = [
@@ -92,9 +92,9 @@ pub(crate) async fn keep(
 ) -> ! {
     _ = wanted.wait_for(Option::is_some).await;
     let mut events = watches(client);
-    let mut stored: [Mirror<Stored>; 3] = Default::default();
+    let mut stored: [Cache<Stored>; 3] = Default::default();
     let mut health = WatchHealth::default();
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     let mut has_more = false;
     loop {
         let mut next = tokio::select! {
@@ -116,7 +116,7 @@ pub(crate) async fn keep(
         }
         has_more = false;
         let grants = wanted.borrow_and_update().clone();
-        let Some(grants) = grants.filter(|_| stored.iter().all(|mirror| mirror.is_filled)) else {
+        let Some(grants) = grants.filter(|_| stored.iter().all(|mirror| mirror.has_synced)) else {
             continue;
         };
 
@@ -176,7 +176,7 @@ fn digest(object: &Value) -> u64 {
 }
 
 /// The next batch of writes: deletions, which take access away, and then the objects in their order.
-fn plan(objects: Vec<Value>, stored: &[Mirror<Stored>; 3]) -> Vec<Write> {
+fn plan(objects: Vec<Value>, stored: &[Cache<Stored>; 3]) -> Vec<Write> {
     let mut wanted: [HashSet<String>; 3] = Default::default();
     let mut changes = Vec::new();
     for object in objects {
@@ -232,7 +232,7 @@ fn plan(objects: Vec<Value>, stored: &[Mirror<Stored>; 3]) -> Vec<Write> {
 async fn apply(
     client: &Client,
     writes: Vec<Write>,
-    stored: &mut [Mirror<Stored>; 3],
+    stored: &mut [Cache<Stored>; 3],
 ) -> Option<ApiError> {
     let mut by_kind: BTreeMap<usize, Vec<Write>> = BTreeMap::new();
     for write in writes {
@@ -271,8 +271,8 @@ async fn apply(
 }
 
 /// Tells the agents, which may not read pods, whether the operator that pilotlight replaces is running.
-pub(crate) async fn publish_rival(client: &Client, mut rival: watch::Receiver<Rival>) -> ! {
-    let mut complaint = Complaint::default();
+pub(crate) async fn publish_rival(client: &Client, mut rival: watch::Receiver<OtherOperator>) -> ! {
+    let mut complaint = WarnOnce::default();
     loop {
         let message = rival.borrow_and_update().published().map(str::to_owned);
         if let Some(message) = message {
@@ -293,7 +293,7 @@ async fn write_rival(client: &Client, message: &str) -> Result<(), ApiError> {
         return Ok(());
     }
     let url = format!("/api/v1/namespaces/{NODES_NAMESPACE}/configmaps/{RIVAL_MAP}");
-    let data = json!({Rival::KEY: message});
+    let data = json!({OtherOperator::KEY: message});
     match Call::get(url.clone()).send::<Value>(client).await {
         Ok(stored) if stored["data"] == data => return Ok(()),
         Err(failure) if !failure.is_not_found() => return Err(failure),

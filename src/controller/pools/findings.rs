@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use crate::api::POLICY;
 use crate::controller::objects::Objects;
 use crate::controller::watches;
-use crate::k8s::events::Events;
-use crate::manifests::loaded::Inventory;
+use crate::k8s::events::EventQueue;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::Diagnostic;
 
 const GRACE: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ struct Finding {
 }
 
 impl Findings {
-    pub fn take_in(&mut self, inventory: &Inventory, objects: &Objects) {
+    pub fn take_in(&mut self, inventory: &LoadedManifests, objects: &Objects) {
         let mut earlier = std::mem::take(&mut self.0);
         let mut add = |diagnostic: Diagnostic, reason| {
             if let Some(finding) = Finding::of(&diagnostic, reason, objects) {
@@ -62,7 +62,7 @@ impl Findings {
         }
     }
 
-    pub fn send_due(&mut self, objects: &Objects, events: &mut Events) {
+    pub fn send_due(&mut self, objects: &Objects, events: &mut EventQueue) {
         for (finding, due) in &mut self.0 {
             if due.take_if(|due| *due <= Instant::now()).is_some()
                 && let Some(kind) =

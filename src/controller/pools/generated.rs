@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use crate::api::Status;
 use crate::controller::objects::{Objects, Write};
 use crate::generate::GENERATED_FROM;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 
-pub(crate) fn decide(inventory: &Inventory, objects: &Objects, now: Timestamp) -> Vec<Write> {
+pub(crate) fn decide(inventory: &LoadedManifests, objects: &Objects, now: Timestamp) -> Vec<Write> {
     let kind = objects.dialect.config_kind();
     let mut writes = Vec::new();
     for generated in &inventory.generated {

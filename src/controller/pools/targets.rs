@@ -7,13 +7,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::retention::FINALIZER;
-use crate::api::{Happening, Revisions, Sources, oversize, record_patch};
+use crate::api::{EventKind, Revisions, Sources, oversize, record_patch};
 use crate::controller::objects::{Body, Object, Objects, Write};
-use crate::manifests::loaded::Inventory;
-use crate::model::{Config, Labels, Pool, Rendered, Safety, Timings};
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::{Config, Labels, Pool, Rendered, RolloutGuards, Timings};
 use crate::render;
 use crate::rollout::debounce::Wait;
-use crate::rollout::{Fleet, Goal, Record};
+use crate::rollout::{Fleet, PoolTarget, RolloutState};
 
 /// For a name that a different config has. Ten hex digits do collide, if rarely.
 const SUFFIXES: usize = 10;
@@ -21,9 +21,9 @@ const SUFFIXES: usize = 10;
 pub(crate) struct Target {
     pub pool: Arc<Pool>,
     pub timings: Timings,
-    safety: Safety,
+    safety: RolloutGuards,
     /// As the pool's object has it.
-    pub record: Record,
+    pub record: RolloutState,
     is_broken: bool,
     configs: Vec<Arc<Config>>,
     /// Set while the pool selects no config: the name that its empty result would have.
@@ -52,7 +52,7 @@ pub(crate) fn seconds(seconds: Option<u32>) -> SignedDuration {
 /// Renders the pools whose configs have changed.
 pub(crate) fn render_all(
     mut before: BTreeMap<String, Target>,
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     objects: &Objects,
 ) -> BTreeMap<String, Target> {
     let target = |pool: &Arc<Pool>| {
@@ -92,7 +92,7 @@ pub(crate) fn render_all(
             pool: pool.clone(),
             timings,
             safety: inventory.manifests.safety(pool.name()),
-            record: Record::default(),
+            record: RolloutState::default(),
             is_broken,
             configs,
             empty_name,
@@ -111,7 +111,7 @@ pub(crate) fn render_all(
 fn broken_input(
     pool: &Pool,
     configs: &[Arc<Config>],
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
     objects: &Objects,
 ) -> Option<String> {
     let known = inventory.broken_pools.get(pool.name()).or_else(|| {
@@ -144,7 +144,7 @@ fn broken_input(
 fn candidate(
     pool: &Pool,
     configs: &[Arc<Config>],
-    inventory: &Inventory,
+    inventory: &LoadedManifests,
 ) -> Result<Arc<Candidate>, String> {
     let rendered = render::configs(pool.name(), configs, &inventory.manifests.rules)
         .map_err(|errors| errors.summary())?;
@@ -194,7 +194,7 @@ impl Target {
             .map(|candidate| &candidate.rendered)
     }
 
-    pub fn goal(&mut self, objects: &Objects, object: &Object, now: Timestamp) -> Goal {
+    pub fn goal(&mut self, objects: &Objects, object: &Object, now: Timestamp) -> PoolTarget {
         let Revisions {
             target,
             record,
@@ -208,7 +208,7 @@ impl Target {
         } else {
             target
         };
-        Goal::of(&self.pool, self.timings, target, is_stopped).under(
+        PoolTarget::of(&self.pool, self.timings, target, is_stopped).under(
             &self.safety,
             &self.record,
             now,
@@ -354,7 +354,12 @@ impl Target {
 }
 
 /// With the events that the change of the record stands for.
-fn record_write(pool: &Object, before: &Record, mut after: Record, objects: &Objects) -> Write {
+fn record_write(
+    pool: &Object,
+    before: &RolloutState,
+    mut after: RolloutState,
+    objects: &Objects,
+) -> Write {
     const NAMED: usize = 10;
     let sources = |name: &str| {
         Sources::read(&objects.get(objects.dialect.rendered_kind(), name)?.value["metadata"])
@@ -378,7 +383,7 @@ fn record_write(pool: &Object, before: &Record, mut after: Record, objects: &Obj
             .map_or("no further node starts".to_owned(), |pin| {
                 format!("the pool goes back to {}", pin.name)
             });
-        news.push((Happening::RevisionFailed, format!("{failure}; {sequel}")));
+        news.push((EventKind::RevisionFailed, format!("{failure}; {sequel}")));
     }
     if let Some(soak) = after
         .soak
@@ -387,11 +392,11 @@ fn record_write(pool: &Object, before: &Record, mut after: Record, objects: &Obj
     {
         news.push(match soak.is_over {
             true => (
-                Happening::SoakEnded,
+                EventKind::SoakEnded,
                 format!("the canary has stayed healthy on {}", soak.name),
             ),
             false => (
-                Happening::SoakBegan,
+                EventKind::SoakBegan,
                 format!("the canary runs {}", soak.name),
             ),
         });
@@ -460,7 +465,7 @@ impl Candidate {
         write.news.push((
             pool.kind,
             pool.name().to_owned(),
-            Happening::Rendered,
+            EventKind::Rendered,
             format!("{name} was rendered from [{}]", sources.join(", ")),
         ));
         let image = self.rendered.content.os.image.as_ref();
@@ -468,7 +473,7 @@ impl Candidate {
             (
                 kind,
                 name.to_owned(),
-                Happening::ImageOverridden,
+                EventKind::ImageOverridden,
                 format!("the image is {image}"),
             )
         }));

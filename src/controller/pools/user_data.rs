@@ -16,7 +16,7 @@ use crate::ignition::Spec;
 use crate::k8s::ApiError;
 use crate::k8s::calls::Call;
 use crate::store::keys::KeyStore;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 use crate::tls::pem;
 
 /// For a CA that was replaced, and a Secret that was edited or deleted.
@@ -47,7 +47,7 @@ pub(crate) async fn keep(
     settings: Option<&UserData>,
     mut pools: watch::Receiver<Pools>,
 ) -> ! {
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     let mut is_informed = false;
     loop {
         is_informed |= tokio::time::timeout(POLL, pools.changed()).await.is_ok();

@@ -28,11 +28,11 @@ use crate::generate::cluster_info::CONFIG_MAPS;
 use crate::http::listener::{Counters, Limits, Listener};
 use crate::install::WEBHOOK_CONFIGURATION;
 use crate::k8s::calls::Call;
-use crate::manifests::file::FileReading;
+use crate::manifests::file::ParsedFile;
 use crate::sys::shutdown::Shutdown;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 use crate::tls::config;
-use crate::tls::server_cert::Identity;
+use crate::tls::server_cert::ServerCert;
 
 /// The API server takes 3 MiB in an object, and an update has two.
 const MAX_BYTES: usize = 8 << 20;
@@ -40,7 +40,7 @@ const POLL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Webhook {
     pub socket: TcpListener,
-    pub identity: Arc<Identity>,
+    pub identity: Arc<ServerCert>,
 }
 
 struct Shared {
@@ -105,11 +105,11 @@ async fn follow(shared: Arc<Shared>, dialect: Dialect) {
 }
 
 /// What `install` prints cannot hold the CA, which does not exist yet.
-async fn keep_trusted(client: Client, identity: Arc<Identity>) {
+async fn keep_trusted(client: Client, identity: Arc<ServerCert>) {
     let url = format!(
         "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{WEBHOOK_CONFIGURATION}"
     );
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     loop {
         let fill_in = async {
             let stored: Value = Call::get(url.clone()).send(&client).await?;
@@ -179,11 +179,7 @@ impl Shared {
         for (namespace, name) in CONFIG_MAPS.into_iter().filter(|_| joins) {
             let object = Call::get(format!("/api/v1/namespaces/{namespace}/configmaps/{name}"))
                 .send::<Value>(&self.client);
-            facts.extend(
-                object
-                    .await
-                    .map(|object| FileReading::of_object(&object.to_string())),
-            );
+            facts.extend(object.await.map(|object| ParsedFile::from_object(&object)));
         }
         Ok(tokio::task::spawn_blocking(move || case.verdict(&request, &facts)).await?)
     }

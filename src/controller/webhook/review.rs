@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::api::Dialect;
 use crate::controller::objects::{Body, Objects};
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Action, Diagnostic, Diagnostics, Host, Rendered};
 use crate::plan::{self, Plan};
 use crate::render;
@@ -28,7 +28,7 @@ pub(super) struct Verdict {
 pub(super) struct Case {
     dialect: Dialect,
     /// None until the cluster has been read. The object is then judged alone.
-    others: Option<Vec<Arc<FileReading>>>,
+    others: Option<Vec<Arc<ParsedFile>>>,
     /// By pool.
     nodes: BTreeMap<String, u64>,
 }
@@ -63,7 +63,7 @@ impl Case {
         }
     }
 
-    pub fn verdict(&self, request: &Value, facts: &[FileReading]) -> Verdict {
+    pub fn verdict(&self, request: &Value, facts: &[ParsedFile]) -> Verdict {
         let old = &request["oldObject"];
         let new = &request["object"];
         // A finalizer must come off even a broken object.
@@ -73,13 +73,10 @@ impl Case {
         {
             return Verdict::default();
         }
-        let [old, new] = [old, new].map(|it| {
-            it.is_object()
-                .then(|| FileReading::of_object(&it.to_string()))
-        });
+        let [old, new] = [old, new].map(|it| it.is_object().then(|| ParsedFile::from_object(&it)));
         let mut found: Vec<Diagnostic> = new
             .iter()
-            .flat_map(FileReading::all_diagnostics)
+            .flat_map(ParsedFile::all_diagnostics)
             .cloned()
             .collect();
         let mut warnings = Vec::new();
@@ -88,7 +85,7 @@ impl Case {
             .as_ref()
             .filter(|_| !found.iter().any(Diagnostic::is_error))
         {
-            let host = new.iter().chain(&old).find_map(FileReading::host);
+            let host = new.iter().chain(&old).find_map(ParsedFile::host);
             // Of ten thousand Hosts, only one that claims the same machine matters here.
             let is_rival = |other: &Host| {
                 host.is_some_and(|own| {
@@ -102,7 +99,7 @@ impl Case {
                 .map(Arc::as_ref)
                 .filter(|other| other.host().is_none_or(is_rival));
             let [before, after] = [&old, &new].map(|own| {
-                Inventory::of_cluster(others.clone().chain(own), Some(self.dialect))
+                LoadedManifests::from_cluster(others.clone().chain(own), Some(self.dialect))
                     .with_bases(facts.iter())
                     .warn_of_unselected()
             });
@@ -164,20 +161,20 @@ impl Case {
     fn subjects(
         &self,
         host: Option<&Host>,
-        inventories: [&Inventory; 2],
+        inventories: [&LoadedManifests; 2],
     ) -> Vec<(Option<String>, [Outcome; 2])> {
-        let pool = |inventory: &Inventory, name: &str| {
+        let pool = |inventory: &LoadedManifests, name: &str| {
             let is_usable = inventory.manifests.pools().any(|it| it.name() == name)
                 && !inventory.broken_pools.contains_key(name)
                 && inventory.manifests.require_configs(name).is_ok();
-            is_usable.then(|| render::pool(&inventory.sound_part(), name))
+            is_usable.then(|| render::pool(&inventory.valid_only(), name))
         };
         if let Some(host) = host {
-            let of_host = |inventory: &Inventory| match (
+            let of_host = |inventory: &LoadedManifests| match (
                 inventory.hosts.all.get(host.name()),
                 pool(inventory, &host.pool)?.ok()?,
             ) {
-                (Some(own), rendered) => Some(render::host::with_part(&rendered, &own.part)),
+                (Some(own), rendered) => Some(render::host::apply_overlay(&rendered, &own.part)),
                 (None, rendered) => Some(Ok(rendered)),
             };
             return vec![(

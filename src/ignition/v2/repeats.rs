@@ -5,13 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::document::{Outline, Report, quoted};
+use crate::document::{LineMap, Report, quoted};
 use crate::ignition::merge::{Keyed, keys};
 use crate::ignition::schema::{Config, File, Unit, User};
 
 pub(in crate::ignition) fn fold_repeats(
     config: &mut Config,
-    outline: &mut Outline,
+    outline: &mut LineMap,
     report: &mut Report,
 ) {
     if let Some(files) = config
@@ -41,7 +41,7 @@ pub(in crate::ignition) fn fold_repeats(
 fn fold<T: Keyed>(
     field: &'static str,
     entries: &mut Vec<T>,
-    outline: &mut Outline,
+    outline: &mut LineMap,
     report: &mut Report,
     combine: fn(&mut T, T) -> bool,
 ) {

@@ -1,20 +1,20 @@
 //! The fields of spec 2.2.
 
-use crate::document::{Field as F, Shape};
+use crate::document::{Field as F, Schema};
 use crate::ignition::schemas::{
     DEVICE, DROPINS, GROUP, MODE, NAME, OVERWRITE, OWNER, OWNING_GROUP, PATH, RAID, TIMEOUTS,
     USER_FIELDS, VERIFICATION,
 };
 
-pub(in crate::ignition) const CONFIG: Shape = Shape::Object(&[
+pub(in crate::ignition) const CONFIG: Schema = Schema::Object(&[
     F::object("ignition", IGNITION).required(),
     F::object("storage", STORAGE),
     F::object("systemd", &[F::list("units", &UNIT)]),
-    F::object("networkd", &[F::list("units", &Shape::Free)]),
+    F::object("networkd", &[F::list("units", &Schema::Free)]),
     F::object(
         "passwd",
         &[
-            F::list("users", &Shape::Object(&USER)),
+            F::list("users", &Schema::Object(&USER)),
             F::list("groups", &GROUP),
         ],
     ),
@@ -36,30 +36,30 @@ const IGNITION: &[F] = &[
     ),
 ];
 
-const REFERENCE: Shape = Shape::Object(&[F::text("source"), VERIFICATION]);
+const REFERENCE: Schema = Schema::Object(&[F::text("source"), VERIFICATION]);
 
 const STORAGE: &[F] = &[
     F::list("files", &FILE),
     F::list(
         "directories",
-        &Shape::Object(&[FILESYSTEM, PATH, OVERWRITE, OWNER, OWNING_GROUP, MODE]),
+        &Schema::Object(&[FILESYSTEM, PATH, OVERWRITE, OWNER, OWNING_GROUP, MODE]),
     ),
     F::list("links", &LINK),
     F::list(
         "disks",
-        &Shape::Object(&[
+        &Schema::Object(&[
             DEVICE,
             F::boolean("wipeTable"),
-            F::list("partitions", &Shape::Free),
+            F::list("partitions", &Schema::Free),
         ]),
     ),
     F::list("raid", &RAID),
-    F::list("filesystems", &Shape::Free),
+    F::list("filesystems", &Schema::Free),
 ];
 
 const FILESYSTEM: F = F::text("filesystem");
 
-const FILE: Shape = Shape::Object(&[
+const FILE: Schema = Schema::Object(&[
     FILESYSTEM,
     PATH,
     OVERWRITE,
@@ -73,7 +73,7 @@ const FILE: Shape = Shape::Object(&[
     ),
 ]);
 
-const LINK: Shape = Shape::Object(&[
+const LINK: Schema = Schema::Object(&[
     FILESYSTEM,
     PATH,
     OVERWRITE,
@@ -83,7 +83,7 @@ const LINK: Shape = Shape::Object(&[
     F::boolean("hard"),
 ]);
 
-const UNIT: Shape = Shape::Object(&[
+const UNIT: Schema = Schema::Object(&[
     NAME,
     F::boolean("enable"),
     F::boolean("enabled"),
@@ -94,6 +94,6 @@ const UNIT: Shape = Shape::Object(&[
 
 const USER: [F; USER_FIELDS.len()] = {
     let mut fields = USER_FIELDS;
-    fields[fields.len() - 1] = F::new("create", Shape::Free);
+    fields[fields.len() - 1] = F::new("create", Schema::Free);
     fields
 };

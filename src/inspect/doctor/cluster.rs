@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::{Finding, of_pending_requests, of_pointer, of_zincati};
 use crate::api::core::user_data;
-use crate::api::{Dialect, OWN_KINDS, Said};
-use crate::k8s::reader::Reader;
-use crate::rollout::{Fleet, Node, Phase, Place, Wish};
+use crate::api::{Dialect, OWN_KINDS, StoredStatus};
+use crate::k8s::reader::ClusterReader;
+use crate::rollout::{Fleet, HostTarget, Membership, Node, Phase};
 use crate::status::pools::fleet_of;
 
 const NAMED: usize = 5;
@@ -31,7 +31,7 @@ pub(crate) async fn of_cluster(client: Client, chosen: Option<Dialect>) -> Resul
             remedy,
         )]);
     }
-    let reader = match Reader::new(client, chosen).await {
+    let reader = match ClusterReader::new(client, chosen).await {
         Ok(reader) => reader,
         Err(error) => {
             return Ok(vec![Finding::error(
@@ -61,7 +61,7 @@ pub(crate) async fn of_cluster(client: Client, chosen: Option<Dialect>) -> Resul
     Ok(all)
 }
 
-async fn definitions(reader: &Reader) -> Result<Vec<Finding>> {
+async fn definitions(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let mut all = Vec::new();
     for kind in reader.dialect.kinds().iter().chain(&OWN_KINDS) {
         let url = format!(
@@ -107,7 +107,7 @@ fn lacking_field(ours: &Value, stored: &Value) -> Option<String> {
 }
 
 /// It waits for a renewal, since the controller's clock may differ from this one.
-async fn leader(reader: &Reader) -> Result<Vec<Finding>> {
+async fn leader(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let renewal = async || {
         let spec = reader.lease().await?.unwrap_or_default()["spec"].take();
         anyhow::Ok(
@@ -138,7 +138,7 @@ async fn leader(reader: &Reader) -> Result<Vec<Finding>> {
     )])
 }
 
-async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
+async fn pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let inventory = reader.own_inventory().await?;
     let objects = reader.list(reader.dialect.pool_kind()).await?;
     let name = |pool: &Value| {
@@ -161,7 +161,7 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
     );
     let mut all = of_nodes(&fleet, Timestamp::now());
     let pending = fleet.nodes().filter_map(|(node, _)| match node.wish {
-        Wish::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
+        HostTarget::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
         _ => None,
     });
     all.extend(of_pending_requests(pending));
@@ -181,7 +181,10 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
             unused.help(),
         ));
     }
-    for (pool, said) in objects.iter().map(|pool| (name(pool), Said::by(pool))) {
+    for (pool, said) in objects
+        .iter()
+        .map(|pool| (name(pool), StoredStatus::by(pool)))
+    {
         let message = || {
             format!(
                 "pool {pool} is degraded: {}",
@@ -195,7 +198,7 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
                 format!("see `pilotlight status {pool}`"),
             )
         }));
-        let is_here = |place: &Place| *place == Place::In(pool.clone());
+        let is_here = |place: &Membership| *place == Membership::In(pool.clone());
         if let Some(target) = revisions(&pool).and_then(|it| it.target).filter(|_| {
             fleet
                 .nodes()
@@ -213,7 +216,7 @@ async fn pools(reader: &Reader) -> Result<Vec<Finding>> {
 }
 
 fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
-    let those = |test: &dyn Fn(&Node, &Place) -> bool| {
+    let those = |test: &dyn Fn(&Node, &Membership) -> bool| {
         let names = BTreeSet::from_iter(
             fleet
                 .nodes()
@@ -228,14 +231,14 @@ fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
         (!names.is_empty())
             .then(|| Vec::from_iter(names.into_iter().take(NAMED)).join(", ") + &more)
     };
-    let is_unheard = |node: &Node, place: &Place| {
+    let is_unheard = |node: &Node, place: &Membership| {
         let is_old = node
             .orders
             .since
             .is_some_and(|since| now.duration_since(since) > ORDER_PATIENCE);
         let ignores_order =
             node.has_order() && is_old && matches!(node.agent.phase, Phase::Done | Phase::Idle);
-        *place != Place::Nowhere && (node.agent.phase == Phase::Silent || ignores_order)
+        *place != Membership::Nowhere && (node.agent.phase == Phase::Silent || ignores_order)
     };
     let agents = those(&is_unheard).map(|names| {
         let remedy =
@@ -246,11 +249,11 @@ fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
             remedy,
         )
     });
-    let homeless = those(&|_, place| *place == Place::Nowhere).map(|names| {
+    let homeless = those(&|_, place| *place == Membership::Nowhere).map(|names| {
         let remedy = "give them a pool's label, as with `kubectl label node NAME node-role.kubernetes.io/worker=`";
         Finding::warning("nodes", format!("no pool selects {names}"), remedy)
     });
-    let contested = those(&|_, place| matches!(place, Place::Contested(_))).map(|names| {
+    let contested = those(&|_, place| matches!(place, Membership::Contested(_))).map(|names| {
         Finding::error(
             "nodes",
             format!("two pools select {names}"),
@@ -266,7 +269,7 @@ fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
     all
 }
 
-async fn pointers(reader: &Reader) -> Result<Vec<Finding>> {
+async fn pointers(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let listed = reader
         .get(format!(
             "/api/v1/secrets?labelSelector={}",

@@ -6,7 +6,7 @@ use axum::http::Uri;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Finding;
-use crate::agent::Client;
+use crate::agent::HttpClient;
 use crate::document::MAX_FILE_BYTES;
 use crate::ignition::{self, inline, list};
 use crate::tls::peer;
@@ -68,7 +68,7 @@ pub(crate) fn of_pointer(pointer: &[u8], origin: &str) -> Vec<Finding> {
     let own = list(&child.http_headers)
         .iter()
         .filter_map(|header| Some((header.name.as_str(), header.value.as_deref()?)));
-    let answer = Client::trusting(authorities.as_deref())
+    let answer = HttpClient::trusting(authorities.as_deref())
         .get(&url.to_string(), &Vec::from_iter(own.chain([ACCEPT])));
     all.push(match answer {
         Ok(response) => {
@@ -91,7 +91,7 @@ pub(crate) fn of_pointer(pointer: &[u8], origin: &str) -> Vec<Finding> {
     all
 }
 
-fn of_certificate(facts: &crate::tls::pem::Facts, host: &str, server: &str) -> Finding {
+fn of_certificate(facts: &crate::tls::pem::CertInfo, host: &str, server: &str) -> Finding {
     let left = facts.not_after.duration_since(Timestamp::now());
     let end = facts.not_after;
     let renew = "replace the file of --cert; a certificate that the server makes is renewed if its CA's key is there";

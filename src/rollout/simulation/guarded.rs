@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::{OnFailure, Safety};
+use crate::model::{OnFailure, RolloutGuards};
 
 const HISTORIES: u64 = 400;
 const GOOD: &str = "first";
@@ -12,10 +12,10 @@ const REVISIONS: [&str; 4] = ["bad", "sour1", "odd", "fine1"];
 
 struct Guarded {
     world: World,
-    safety: Safety,
+    safety: RolloutGuards,
     configured: &'static str,
-    record: Record,
-    unwritten: Option<Record>,
+    record: RolloutState,
+    unwritten: Option<RolloutState>,
     is_closed: bool,
     /// Every node that has been told to run the configured revision.
     reached: BTreeSet<String>,
@@ -45,7 +45,7 @@ impl Guarded {
         });
         let safety = serde_json::from_value(safety).unwrap();
         let configured = REVISIONS[world.below(4)];
-        let mut record = Record::default();
+        let mut record = RolloutState::default();
         record.note_target(GOOD, at(0));
         record.proven = Some(GOOD.into());
         let (unwritten, is_closed, reached, times) = Default::default();
@@ -70,7 +70,7 @@ impl Guarded {
 
     fn set_goal(&mut self, target: &str) {
         let goal = self.world.goals.get_mut("worker").unwrap();
-        let aimed = Goal {
+        let aimed = PoolTarget {
             target: Some(target.into()),
             ..goal.clone()
         };

@@ -20,7 +20,7 @@ struct World {
     now: i64,
     version: u64,
     nodes: BTreeMap<String, Node>,
-    goals: BTreeMap<String, Goal>,
+    goals: BTreeMap<String, PoolTarget>,
     /// Nodes with no agent, and those that someone else has cordoned.
     agentless: BTreeSet<String>,
     cordoned_by_others: BTreeSet<String>,

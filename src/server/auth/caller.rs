@@ -10,7 +10,7 @@ use super::{Purpose, Ticket, unauthorized};
 use crate::boot::ipxe;
 use crate::boot::token::Invalid;
 use crate::http::listener::Peer;
-use crate::lifecycle::last_seen::{Sighting, Step};
+use crate::lifecycle::last_seen::{LastSeen, Step};
 use crate::lifecycle::progress::BootStage;
 use crate::model::{Host, Identifier, is_object_name};
 use crate::server::State;
@@ -23,7 +23,7 @@ use crate::server::routes::{Refusal, bad, parameter, parameters, unavailable};
 const MAX_IDENTIFIERS: usize = 16;
 
 /// A request that the `Gatekeeper` has admitted to a pool.
-pub(crate) struct Asker {
+pub(crate) struct Caller {
     pub state: Arc<State>,
     /// The catalog by which the request was admitted. A later one may have other access rules.
     pub catalog: Arc<Catalog>,
@@ -63,7 +63,7 @@ pub(crate) fn architecture(request: &Parts) -> Result<Option<&'static str>, Refu
     parameter(request, "arch").map(read).transpose()
 }
 
-impl Asker {
+impl Caller {
     pub fn new(
         state: Arc<State>,
         catalog: Arc<Catalog>,
@@ -217,9 +217,9 @@ impl Asker {
         }
     }
 
-    pub fn sighting(&self, request: &Parts, step: Step) -> Option<Sighting> {
+    pub fn sighting(&self, request: &Parts, step: Step) -> Option<LastSeen> {
         let Peer(peer) = request.extensions.get()?;
-        let mut sighting = Sighting {
+        let mut sighting = LastSeen {
             host: self.host.as_ref().map(|host| host.name().to_owned()),
             identifiers: Vec::new(),
             hostname: None,

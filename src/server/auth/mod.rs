@@ -1,7 +1,7 @@
 //! The one place where requests are authenticated.
 //!
 //! The routes that hand out a config, take a report or give a slot are built with a `Gatekeeper` and
-//! nothing else. They can reach the pools, the keys and the machines' state only through the `Asker`
+//! nothing else. They can reach the pools, the keys and the machines' state only through the `Caller`
 //! that it returns, so none of them can skip a check.
 
 use std::sync::Arc;
@@ -13,14 +13,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
 
-use self::caller::Asker;
+use self::caller::Caller;
 use super::cache::Catalog;
 use super::metrics::Metrics;
 use super::routes::config::shortened;
 use super::routes::{Refusal, parameter, unavailable};
 use super::{AccessFlag, State};
 use crate::boot::token::{Claims, Invalid, Keys};
-use crate::lifecycle::progress::{BootStage, Progress};
+use crate::lifecycle::progress::{BootStage, HostState};
 use crate::model::Access;
 
 pub(crate) mod caller;
@@ -90,10 +90,10 @@ impl Gatekeeper {
         pool: &str,
         request: &Parts,
         purpose: Purpose,
-    ) -> Result<Asker, Refusal> {
+    ) -> Result<Caller, Refusal> {
         let catalog = self.catalog()?;
         let ticket = self.authorize(&catalog, pool, request, purpose).await?;
-        let mut asker = Asker::new(self.0.clone(), catalog, pool, ticket);
+        let mut asker = Caller::new(self.0.clone(), catalog, pool, ticket);
         asker.identify(request, purpose)?;
         Ok(asker)
     }
@@ -222,7 +222,7 @@ impl Gatekeeper {
             return Ok(true);
         };
         let now = Timestamp::now();
-        let Progress { install, boot, .. } = self.0.known_progress(catalog, host).await?;
+        let HostState { install, boot, .. } = self.0.known_progress(catalog, host).await?;
         let latest = match claims.install {
             Some(_) => install.map(|install| (install.id, install.accepts_its_token(now))),
             None => boot.map(|boot| (boot.id, boot.stage != BootStage::Cancelled)),

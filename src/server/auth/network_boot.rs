@@ -8,7 +8,7 @@ use std::sync::Arc;
 use axum::http::request::Parts;
 use jiff::{SignedDuration, Timestamp};
 
-use super::caller::{self, Asker};
+use super::caller::{self, Caller};
 use super::{Gatekeeper, Purpose, Ticket};
 use crate::boot::token::Claims;
 use crate::lifecycle::last_seen::Step;
@@ -34,7 +34,7 @@ impl Gatekeeper {
         &self,
         pool: Option<&str>,
         request: &Parts,
-    ) -> Result<Option<(Asker, BootMode)>, Refusal> {
+    ) -> Result<Option<(Caller, BootMode)>, Refusal> {
         let catalog = self.catalog()?;
         let identifiers: Vec<_> = caller::identifiers(request).flatten().collect();
         let architecture = caller::architecture(request)?;
@@ -50,7 +50,7 @@ impl Gatekeeper {
             .map(|host| host.pool.as_str())
             .or(pool)
             .unwrap_or_default();
-        let mut asker = Asker::new(self.0.clone(), catalog.clone(), pool, None);
+        let mut asker = Caller::new(self.0.clone(), catalog.clone(), pool, None);
         asker.identifiers = identifiers;
         asker.architecture = architecture;
         asker.host = host.clone();

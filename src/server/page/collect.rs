@@ -12,19 +12,19 @@ use serde_json::{Value, json};
 
 use super::revisions::{self, Revision, SHOWN};
 use crate::api::Dialect;
-use crate::k8s::reader::Reader;
+use crate::k8s::reader::ClusterReader;
 use crate::lifecycle::last_seen::Step;
 use crate::server::{Source, State};
-use crate::status::hosts::{Census, Row};
-use crate::status::pools::{Observer, PoolView, pools_of_machines};
-use crate::store::hosts::Records;
+use crate::status::hosts::{HostRow, HostTable};
+use crate::status::pools::{PoolView, StatusWatcher, pools_of_machines};
+use crate::store::hosts::HostStore;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const BOOTS: usize = 20;
 
 struct Watched {
-    reader: Reader,
-    observer: Observer,
+    reader: ClusterReader,
+    observer: StatusWatcher,
     /// By the names of two revisions. A rendered object never changes.
     changes: HashMap<[String; 2], Option<Vec<String>>>,
 }
@@ -54,15 +54,14 @@ pub(super) async fn while_wanted(state: &State, source: Source) {
         }
     }
     drop((watched, last));
-    crate::sys::glibc::return_freed();
 }
 
 fn whole(
     source: &str,
     pools: Vec<PoolView>,
     revisions: &BTreeMap<String, Vec<Revision>>,
-    census: &Census,
-    rows: &[Row],
+    census: &HostTable,
+    rows: &[HostRow],
 ) -> Value {
     let boots = census
         .sightings
@@ -81,10 +80,10 @@ fn whole(
 }
 
 async fn of_directory(state: &State, directory: &Path) -> Result<Value> {
-    let Records::Directory(kept, _) = &state.settings.records else {
+    let HostStore::Directory(kept, _) = &state.settings.records else {
         anyhow::bail!("the server has no state directory")
     };
-    let census = Census::of_directory(directory, Records::in_directory(kept.clone())).await?;
+    let census = HostTable::of_directory(directory, HostStore::in_directory(kept.clone())).await?;
     let catalog = state.catalog.load_full().unwrap_or_default();
     let rows = census.rows();
     let served = catalog.pools.iter().map(|(name, entry)| {
@@ -113,7 +112,7 @@ async fn of_cluster(
         Some(watched) => watched.gather().await,
         None => {
             watched
-                .insert(Watched::start(Reader::new(client.clone(), dialect).await?).await?)
+                .insert(Watched::start(ClusterReader::new(client.clone(), dialect).await?).await?)
                 .gather()
                 .await
         }
@@ -121,8 +120,8 @@ async fn of_cluster(
 }
 
 impl Watched {
-    async fn start(reader: Reader) -> Result<Self> {
-        let mut observer = Observer::start(&reader);
+    async fn start(reader: ClusterReader) -> Result<Self> {
+        let mut observer = StatusWatcher::start(&reader);
         observer
             .change()
             .await
@@ -178,7 +177,7 @@ impl Watched {
                     });
             }
         }
-        let census = Census::of_objects(
+        let census = HostTable::of_objects(
             self.reader.client.clone(),
             inventory,
             self.observer.hosts(),

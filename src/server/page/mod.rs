@@ -38,7 +38,7 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 });
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Audience {
+pub(crate) enum PageAccess {
     /// Whoever reaches the admin port
     All,
     /// Only from this machine, or through `kubectl port-forward`
@@ -90,11 +90,11 @@ pub(super) async fn answer(
         .get()
         .is_some_and(|Peer(peer)| peer.ip().to_canonical().is_loopback());
     let source = match (state.settings.audience, &state.settings.source) {
-        (Audience::Local, _) if !is_local => {
+        (PageAccess::Local, _) if !is_local => {
             let reason = "the fleet page is local; reach it with `kubectl port-forward`, or serve with --fleet-page all";
             return refusal(StatusCode::FORBIDDEN, reason);
         }
-        (Audience::All | Audience::Local, Some(source)) => source.clone(),
+        (PageAccess::All | PageAccess::Local, Some(source)) => source.clone(),
         _ => return refusal(StatusCode::NOT_FOUND, "this server has no fleet page"),
     };
     if !is_addressed_to_us(&state, request.headers()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::{Conduct, Rendered};
+use crate::model::{Rendered, UpdatePolicy};
 use crate::plan::{Comparison, Edit};
 use crate::server::cache::Catalog;
 
@@ -25,7 +25,7 @@ pub(super) struct Revision {
 pub(in crate::server) struct Revisions(pub(super) BTreeMap<String, Vec<Revision>>);
 
 pub(super) fn changes(old: &Rendered, new: &Rendered) -> Vec<String> {
-    let plan = Comparison::of(old, new).plan(&Conduct::default());
+    let plan = Comparison::of(old, new).plan(&UpdatePolicy::default());
     let each = plan.changes().take(MAX_CHANGES).map(|change| {
         let sign = match change.edit {
             Edit::Added => '+',

@@ -14,7 +14,7 @@ use crate::http::listener::Peer;
 use crate::ignition::Spec;
 use crate::lifecycle::last_seen::Step;
 use crate::server::accept::{self, Asked};
-use crate::server::auth::caller::Asker;
+use crate::server::auth::caller::Caller;
 use crate::server::auth::{Gatekeeper, Purpose};
 use crate::server::body::{Body, Encoded};
 use crate::server::cache::UNREAD_POLICY;
@@ -85,13 +85,13 @@ pub(crate) async fn answer(
     response
 }
 
-fn rendered_name(asker: &Asker) -> Option<&str> {
+fn rendered_name(asker: &Caller) -> Option<&str> {
     asker.entry().ok()?.name()
 }
 
 /// `chosen_spec` is set, for the log, as soon as it is known.
 async fn configure(
-    asker: &Asker,
+    asker: &Caller,
     request: &Parts,
     timer: Timer,
     chosen_spec: &mut Option<Spec>,
@@ -168,7 +168,7 @@ pub(crate) async fn converge(
 }
 
 async fn converge_response(
-    asker: &Asker,
+    asker: &Caller,
     request: &Parts,
     timer: Timer,
 ) -> Result<Response, Refusal> {

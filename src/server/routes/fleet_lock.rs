@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::report::{body_of, cannot_keep};
 use super::{Refusal, bad, unavailable};
-use crate::boot::fleet_lock::{self, Asking, Params};
+use crate::boot::fleet_lock::{self, LockRequest, Params};
 use crate::http::listener::Peer;
 use crate::model::is_object_name;
-use crate::rollout::slots::{Holder, Terms};
-use crate::server::auth::caller::Asker;
+use crate::rollout::slots::{Holder, SlotLimits};
+use crate::server::auth::caller::Caller;
 use crate::server::auth::{Gatekeeper, Purpose};
 use crate::server::cache::Catalog;
 
@@ -52,8 +52,8 @@ async fn decide(gatekeeper: &Gatekeeper, request: &Parts, body: &[u8]) -> Result
     }
     let asking = serde_json::from_slice(body)
         .ok()
-        .filter(|it: &Asking| it.client_params.is_plain());
-    let Asking {
+        .filter(|it: &LockRequest| it.client_params.is_plain());
+    let LockRequest {
         client_params: Params { id, group },
         name,
         does_not_reboot,
@@ -120,7 +120,7 @@ async fn decide(gatekeeper: &Gatekeeper, request: &Parts, body: &[u8]) -> Result
 }
 
 /// Any update that needs a slot can end in a reboot, if only to roll back. That would start the install.
-async fn refuse_if_a_request_is_pending(asker: &Asker, machine: &str) -> Result<(), Refusal> {
+async fn refuse_if_a_request_is_pending(asker: &Caller, machine: &str) -> Result<(), Refusal> {
     if !asker.catalog.roll.hosts.all.contains_key(machine) {
         return Ok(());
     }
@@ -139,11 +139,11 @@ async fn refuse_if_a_request_is_pending(asker: &Asker, machine: &str) -> Result<
 }
 
 /// A percentage is of the pool's Hosts, since anyone can make up other machines.
-fn terms(catalog: &Catalog, pool: &str, does_not_reboot: bool) -> Option<Terms> {
+fn terms(catalog: &Catalog, pool: &str, does_not_reboot: bool) -> Option<SlotLimits> {
     let entry = catalog.pools.get(pool)?;
     let own = entry.pool.as_ref()?;
     let safety = &entry.converge.as_ref()?.conduct.1.safety;
-    Some(Terms {
+    Some(SlotLimits {
         budget: own.budget.of(catalog
             .roll
             .hosts

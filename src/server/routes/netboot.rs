@@ -16,7 +16,7 @@ use crate::boot::{ipxe, pointer, quote, token};
 use crate::ignition::{Spec, inline};
 use crate::lifecycle::progress::Install;
 use crate::model::{Host, is_object_name};
-use crate::server::auth::caller::Asker;
+use crate::server::auth::caller::Caller;
 use crate::server::auth::{BootMode, Gatekeeper, Purpose, unauthorized};
 use crate::server::first_boot::{base_url, server};
 
@@ -103,7 +103,7 @@ async fn script_for(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String, 
 
 /// The install that the machine has named, if it is due. The state is read afresh, because another
 /// replica may have heard the machine report.
-async fn due_install(asker: &Asker, host: &Host) -> Result<Option<Install>, Refusal> {
+async fn due_install(asker: &Caller, host: &Host) -> Result<Option<Install>, Refusal> {
     let Some(disk) = asker
         .catalog
         .boot_of(host)
@@ -124,7 +124,7 @@ async fn due_install(asker: &Asker, host: &Host) -> Result<Option<Install>, Refu
 }
 
 /// With all that the next request needs to know of the machine.
-fn onward(url: &str, asker: &Asker, token: Option<&str>) -> String {
+fn onward(url: &str, asker: &Caller, token: Option<&str>) -> String {
     let install = asker.install.map(|id| id.to_string());
     let more = [
         ("arch", asker.architecture),
@@ -161,7 +161,7 @@ pub(crate) async fn first_config(
 }
 
 async fn first_config_for(
-    asker: &Asker,
+    asker: &Caller,
     installs: bool,
     request: &Parts,
 ) -> Result<String, Refusal> {

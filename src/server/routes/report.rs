@@ -14,13 +14,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Refusal, bad, parameter, reply, unavailable};
 use crate::boot::token::Claims;
-use crate::lifecycle::last_seen::{Sighting, Step};
-use crate::lifecycle::progress::{Install, Progress, Report};
+use crate::lifecycle::last_seen::{LastSeen, Step};
+use crate::lifecycle::progress::{HostState, Install, Report};
 use crate::model::{Host, is_object_name, split_revision};
 use crate::server::State;
 use crate::server::auth::{Gatekeeper, Purpose};
 use crate::server::cache::Catalog;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 
 /// `docs/reference.md` states it.
 const MAX_BYTES: usize = 4096;
@@ -29,11 +29,11 @@ pub(crate) const QUEUE: usize = 4096;
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 
 /// With whoever waits to hear that it is stored.
-pub(crate) type Note = (Sighting, Option<oneshot::Sender<()>>);
+pub(crate) type Note = (LastSeen, Option<oneshot::Sender<()>>);
 
 /// All that came meanwhile goes into one write, so no request waits for the disk or the cluster unless it has to.
 pub(crate) async fn keep_notes(state: Arc<State>, mut queue: mpsc::Receiver<Note>) {
-    let mut complaint = Complaint::default();
+    let mut complaint = WarnOnce::default();
     loop {
         let mut notes = Vec::new();
         queue.recv_many(&mut notes, QUEUE).await;
@@ -79,7 +79,7 @@ impl State {
         &self,
         catalog: &Catalog,
         host: &str,
-    ) -> Result<Progress, Refusal> {
+    ) -> Result<HostState, Refusal> {
         match &catalog.installs {
             Some(watched) => Ok(watched.get(host).cloned().unwrap_or_default()),
             None => self.progress(host).await,
@@ -87,7 +87,7 @@ impl State {
     }
 
     /// The Host's state as it is now.
-    pub(crate) async fn progress(&self, host: &str) -> Result<Progress, Refusal> {
+    pub(crate) async fn progress(&self, host: &str) -> Result<HostState, Refusal> {
         self.settings
             .records
             .progress(host)
@@ -169,7 +169,7 @@ async fn take(
             let sighting = asker
                 .sighting(request, Step::Report)
                 .ok_or_else(|| bad("the request has no address"))?;
-            let sighting = Sighting {
+            let sighting = LastSeen {
                 hostname: report.hostname,
                 running: report.running,
                 ..sighting
@@ -220,7 +220,7 @@ async fn of_host(
         disk.as_ref()
             .is_some_and(|disk| install.is_due(&host.identifiers, disk, Timestamp::now()))
     };
-    let change = |progress: &mut Progress| {
+    let change = |progress: &mut HostState| {
         progress.running = report.running.clone().or(progress.running.take());
         report
             .install

@@ -8,28 +8,28 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 
 use crate::api::HOST;
-use crate::k8s::kubernetes::{Mirror, read};
-use crate::lifecycle::progress::Progress;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
-use crate::source::Roll;
+use crate::k8s::kubernetes::{Cache, read};
+use crate::lifecycle::progress::HostState;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
+use crate::source::HostIndex;
 use crate::store::hosts;
-use crate::sys::warn_once::Complaint;
+use crate::sys::warn_once::WarnOnce;
 
 #[derive(Default)]
 pub(super) struct Watched {
-    mirror: Mirror<Known>,
+    mirror: Cache<Known>,
     is_failing: bool,
-    complaint: Complaint,
-    roll: Option<Arc<Roll>>,
-    installs: Option<Arc<HashMap<String, Progress>>>,
+    complaint: WarnOnce,
+    roll: Option<Arc<HostIndex>>,
+    installs: Option<Arc<HashMap<String, HostState>>>,
 }
 
 struct Known {
     /// Its uid and generation.
     version: (Option<String>, Option<i64>),
-    reading: Arc<FileReading>,
-    progress: Progress,
+    reading: Arc<ParsedFile>,
+    progress: HostState,
 }
 
 impl Watched {
@@ -38,7 +38,7 @@ impl Watched {
             Ok(event) => event,
             Err(error) => {
                 self.is_failing = true;
-                let is_unread = !self.mirror.is_filled;
+                let is_unread = !self.mirror.has_synced;
                 return self.complaint.about(
                     is_unread.then(|| format!("cannot watch Hosts, so machines wait: {error}")),
                 );
@@ -71,27 +71,27 @@ impl Watched {
     }
 
     pub fn has_answered(&self) -> bool {
-        self.mirror.is_filled || self.is_failing
+        self.mirror.has_synced || self.is_failing
     }
 
     /// `before` is the roll that was last published.
-    pub fn roll(&mut self, before: &Roll) -> Arc<Roll> {
-        if !self.mirror.is_filled {
-            return Arc::new(Roll::unread());
+    pub fn roll(&mut self, before: &HostIndex) -> Arc<HostIndex> {
+        if !self.mirror.has_synced {
+            return Arc::new(HostIndex::unread());
         }
         let readings = self.mirror.objects.values().map(|known| &*known.reading);
         let make = || {
-            let mut hosts = Inventory::of_cluster(readings.clone(), None).hosts;
+            let mut hosts = LoadedManifests::from_cluster(readings.clone(), None).hosts;
             hosts.remember(&before.hosts, |_| None);
-            Arc::new(Roll::new(
+            Arc::new(HostIndex::new(
                 hosts,
-                readings.flat_map(FileReading::words_about_hosts),
+                readings.flat_map(ParsedFile::words_about_hosts),
             ))
         };
         self.roll.get_or_insert_with(make).clone()
     }
 
-    pub fn installs(&mut self) -> Arc<HashMap<String, Progress>> {
+    pub fn installs(&mut self) -> Arc<HashMap<String, HostState>> {
         let has_request =
             |known: &Known| known.progress.install.is_some() || known.progress.boot.is_some();
         let with_requests = self

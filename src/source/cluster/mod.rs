@@ -20,14 +20,14 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Gate, PoolState, Publisher, Roll, Snapshot};
+use super::{AccessMode, HostIndex, PoolState, Publisher, Snapshot};
 use crate::api::core::bootstrap::{self, Tokens};
 use crate::api::{Dialect, HOST, Kind, MACHINE_CONFIGURATION, POLICY, Revisions, Sources};
-use crate::k8s::kubernetes::{self, Mirror, RETRY, read};
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
-use crate::model::{Conduct, Provisioning, Rendered};
-use crate::sys::warn_once::Complaint;
+use crate::k8s::kubernetes::{self, Cache, RETRY, read};
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::{Provisioning, Rendered, UpdatePolicy};
+use crate::sys::warn_once::WarnOnce;
 
 /// A quiet watch and a dead one look alike, so the API server is also asked this often.
 const PROBE: Duration = Duration::from_secs(10);
@@ -100,8 +100,8 @@ pub(crate) async fn follow(
         dialect,
         rendered_url: rendered.resource_url().to_owned(),
         client,
-        pools: Mirror::default(),
-        versions: Mirror::default(),
+        pools: Cache::default(),
+        versions: Cache::default(),
         has_agents,
         policies: Default::default(),
         hosts: hosts::Watched::default(),
@@ -158,14 +158,14 @@ struct Cluster {
     client: Client,
     rendered_url: String,
     has_agents: bool,
-    pools: Mirror<(Result<Revisions, String>, Arc<FileReading>)>,
+    pools: Cache<(Result<Revisions, String>, Arc<ParsedFile>)>,
     /// Each with whether its watch is failing.
-    policies: [(Mirror<FileReading>, bool); 2],
+    policies: [(Cache<ParsedFile>, bool); 2],
     /// The resource version of each object that could be a rendered one.
-    versions: Mirror<String>,
+    versions: Cache<String>,
     hosts: hosts::Watched,
-    roll: Arc<Roll>,
-    bootstrap_tokens: (Mirror<Arc<Tokens>>, Complaint),
+    roll: Arc<HostIndex>,
+    bootstrap_tokens: (Cache<Arc<Tokens>>, WarnOnce),
     served: BTreeMap<String, Served>,
     /// When a request last failed, until the cluster is well again.
     outage: Option<Instant>,
@@ -178,8 +178,8 @@ struct Served {
     good: Option<Arc<Rendered>>,
     /// The names of the configs in `good`, if our controller has rendered it.
     config_names: Arc<BTreeSet<String>>,
-    conduct: Option<Conduct>,
-    gate: Gate,
+    conduct: Option<UpdatePolicy>,
+    gate: AccessMode,
     provisioning: Option<Arc<Provisioning>>,
 }
 
@@ -218,7 +218,7 @@ impl Cluster {
                     Ok(event) => mirror.apply(event, |secret| {
                         Arc::new(bootstrap::published(&json!(secret)))
                     }),
-                    Err(_) if mirror.is_filled => {}
+                    Err(_) if mirror.has_synced => {}
                     Err(error) => {
                         complaint.about(Some(format!("cannot watch the bootstrap tokens: {error}")))
                     }
@@ -250,8 +250,10 @@ impl Cluster {
 
     async fn snapshot(&mut self) -> Option<Snapshot> {
         let (policies, is_failing) = &self.policies[0];
-        let knows_our_kinds = (policies.is_filled || *is_failing) && self.hosts.has_answered();
-        if !self.pools.is_filled || !self.versions.is_filled || self.has_agents && !knows_our_kinds
+        let knows_our_kinds = (policies.has_synced || *is_failing) && self.hosts.has_answered();
+        if !self.pools.has_synced
+            || !self.versions.has_synced
+            || self.has_agents && !knows_our_kinds
         {
             return None;
         }
@@ -273,13 +275,13 @@ impl Cluster {
         for (name, (revisions, pool)) in self.pools.objects.clone() {
             let mut served = before.remove(&name).unwrap_or_default();
             let fault = self.refresh(&name, revisions, &mut served).await.err();
-            if self.policies.iter().all(|(mirror, _)| mirror.is_filled) {
+            if self.policies.iter().all(|(mirror, _)| mirror.has_synced) {
                 let objects = self
                     .policies
                     .iter()
                     .flat_map(|(mirror, _)| mirror.objects.values())
                     .chain([&*pool]);
-                served.conduct = Inventory::conduct_in_cluster(self.dialect, &name, objects)
+                served.conduct = LoadedManifests::conduct_in_cluster(self.dialect, &name, objects)
                     .ok()
                     .or(served.conduct);
             }
@@ -297,7 +299,7 @@ impl Cluster {
                     conduct,
                     gate,
                     provisioning,
-                    pool: Inventory::of_cluster([&*pool].into_iter(), Some(self.dialect))
+                    pool: LoadedManifests::from_cluster([&*pool].into_iter(), Some(self.dialect))
                         .manifests
                         .pools
                         .pop(),
@@ -311,18 +313,20 @@ impl Cluster {
         Some(snapshot)
     }
 
-    fn gate(&self, pool: &str, served: &mut Served) -> Gate {
+    fn gate(&self, pool: &str, served: &mut Served) -> AccessMode {
         let (policies, _) = &self.policies[0];
-        let inventory =
-            Inventory::of_cluster(policies.objects.get(pool).into_iter(), Some(self.dialect));
+        let inventory = LoadedManifests::from_cluster(
+            policies.objects.get(pool).into_iter(),
+            Some(self.dialect),
+        );
         let policy = inventory.manifests.policy(pool);
         match () {
             () if !self.has_agents => {}
-            () if !policies.is_filled || inventory.manifests.diagnostics.has_errors() => {
+            () if !policies.has_synced || inventory.manifests.diagnostics.has_errors() => {
                 return served.gate.in_doubt();
             }
             () => {
-                served.gate = Gate::of(policy);
+                served.gate = AccessMode::of(policy);
                 served.provisioning = Some(
                     policy
                         .map(|policy| policy.provisioning.clone())

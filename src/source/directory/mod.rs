@@ -13,12 +13,12 @@ use anyhow::{Context, Result, anyhow};
 
 use self::pools::Pools;
 use self::writers::Writers;
-use super::{Feed, Publisher};
+use super::{Publisher, SnapshotReceiver};
 use crate::api::Dialect;
-use crate::manifests::file::FileReading;
-use crate::manifests::files::{self, Found, Incarnation, Stamp, State};
+use crate::manifests::file::ParsedFile;
+use crate::manifests::files::{self, DirId, FileVersion, ListedFile, State};
 use crate::manifests::open_writers::has_writer;
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 /// How long the files must stand still before they are read. Editors and Git take several steps.
 const QUIET: Duration = Duration::from_millis(200);
@@ -29,12 +29,12 @@ const POLL: Duration = Duration::from_millis(400);
 /// A file that changes for this long without a pause is set aside, so that the others can be read.
 const RESTLESS: Duration = Duration::from_millis(350);
 
-pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<Feed> {
+pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<SnapshotReceiver> {
     fs::read_dir(&directory).map_err(|error| {
         anyhow!(
             "cannot read the directory {}: {}",
             directory.display(),
-            plain(&error)
+            io_error_text(&error)
         )
     })?;
     let (publisher, feed) = Publisher::new();
@@ -60,18 +60,18 @@ struct Follower {
     writers: Writers,
     pools: Pools,
     /// A file is parsed again only when it has changed.
-    files: HashMap<Arc<Path>, (State, Arc<FileReading>)>,
+    files: HashMap<Arc<Path>, (State, Arc<ParsedFile>)>,
     /// What each Butane file embedded when it was last readable.
     embedded: HashMap<Arc<Path>, Vec<PathBuf>>,
     changing: HashMap<Arc<Path>, Changing>,
     /// The directory as it was when files were last found in it.
-    filled: Option<Incarnation>,
+    filled: Option<DirId>,
     publisher: Publisher,
 }
 
 /// A file that differs from what was last read.
 struct Changing {
-    stamp: Stamp,
+    stamp: FileVersion,
     /// When the present run of changes began, and when the last of them was seen.
     since: Instant,
     last: Instant,
@@ -101,7 +101,7 @@ impl Follower {
     }
 
     /// The files, with those that must not be read yet marked as unreadable.
-    fn list(&mut self) -> Vec<Found> {
+    fn list(&mut self) -> Vec<ListedFile> {
         let mut found = files::list(&self.directory);
         let directory = self.writers.follow_directory();
         let open = self.writers.open_files();
@@ -112,7 +112,7 @@ impl Follower {
                 "the directory was replaced by an empty one".into(),
                 "fill it, or mount it again",
             );
-            return vec![Found {
+            return vec![ListedFile {
                 path: self.directory.as_path().into(),
                 state,
             }];
@@ -161,8 +161,8 @@ impl Follower {
     }
 
     /// False if the files changed while they were read, which could mix two versions of the directory.
-    fn load(&mut self, found: &[Found]) -> bool {
-        let read = |file: &Found| match self.files.get(&file.path) {
+    fn load(&mut self, found: &[ListedFile]) -> bool {
+        let read = |file: &ListedFile| match self.files.get(&file.path) {
             Some((state, reading)) if *state == file.state => reading.clone(),
             _ => Arc::new(file.read()),
         };

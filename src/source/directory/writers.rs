@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::manifests::files::{Identity, Incarnation, identity, incarnation};
+use crate::manifests::files::{DirId, Identity, identity, incarnation};
 
 /// `truncate(2)` modifies a file that nobody will close, so a write is not waited on for ever.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ type Open = Arc<Mutex<HashMap<Identity, Instant>>>;
 pub(super) struct Writers {
     directory: PathBuf,
     /// With the directory that it watches, which a deployment may replace.
-    watcher: Option<(Incarnation, Option<RecommendedWatcher>)>,
+    watcher: Option<(DirId, Option<RecommendedWatcher>)>,
     open: Open,
     wake: SyncSender<()>,
     woken: Receiver<()>,
@@ -57,7 +57,7 @@ impl Writers {
         open.keys().copied().collect()
     }
 
-    pub fn follow_directory(&mut self) -> Option<Incarnation> {
+    pub fn follow_directory(&mut self) -> Option<DirId> {
         let Some(current) = incarnation(&self.directory) else {
             self.watcher = None;
             return None;

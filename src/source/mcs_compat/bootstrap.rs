@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::{missing, read, read_if_present};
-use crate::api::DropIn;
+use crate::api::McsCompat;
 use crate::api::mcs_compat::{self, BOOTSTRAP_POOLS, DIALECT};
 use crate::document;
 use crate::model::{Rendered, is_object_name};
-use crate::source::{Feed, PoolState, Publisher, Snapshot};
+use crate::source::{PoolState, Publisher, Snapshot, SnapshotReceiver};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -45,7 +45,7 @@ impl From<String> for Fault {
     }
 }
 
-pub(crate) fn watch(settings: Settings) -> Result<Feed> {
+pub(crate) fn watch(settings: Settings) -> Result<SnapshotReceiver> {
     read(&settings.kubeconfig).map_err(|reason| anyhow!(reason))?;
     let (publisher, feed) = Publisher::new();
     let thread = std::thread::Builder::new().name("bootstrap".into());
@@ -133,7 +133,7 @@ impl Settings {
         }
     }
 
-    fn decode(&self, pool: &str, inputs: &Inputs) -> Result<(Rendered, DropIn), String> {
+    fn decode(&self, pool: &str, inputs: &Inputs) -> Result<(Rendered, McsCompat), String> {
         let (path, bytes) = &inputs.config;
         let rendered = DIALECT
             .read_rendered(&parse(path, bytes)?.to_string(), pool)
@@ -149,7 +149,7 @@ impl Settings {
             .zip(inputs.registries.clone());
         Ok((
             rendered,
-            DropIn::for_bootstrap(
+            McsCompat::for_bootstrap(
                 &controller_config,
                 inputs.kubeconfig.clone(),
                 registries.collect(),

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use crate::document::{MAX_FILE_BYTES, too_large};
 use crate::manifests::files::read_to_limit;
-use crate::sys::disk::plain;
+use crate::sys::disk::io_error_text;
 
 /// Nothing if the file does not exist.
 fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, String> {
@@ -20,7 +20,11 @@ fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, String> {
         Ok(bytes) if bytes.trim_ascii().is_empty() => Err(format!("{} is empty", path.display())),
         Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(format!("cannot read {}: {}", path.display(), plain(&error))),
+        Err(error) => Err(format!(
+            "cannot read {}: {}",
+            path.display(),
+            io_error_text(&error)
+        )),
     }
 }
 

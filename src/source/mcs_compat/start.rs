@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::read;
-use crate::api::DropIn;
+use crate::api::McsCompat;
 use crate::api::mcs_compat::{
     CA_BUNDLE, CONTROLLER_CONFIG, CONTROLLER_CONFIG_NAME, DIALECT, NAMESPACE,
 };
@@ -29,7 +29,7 @@ pub(crate) struct Settings {
 }
 
 /// The last good additions, and why they are not up to date.
-type Additions = (Option<DropIn>, Option<String>);
+type Additions = (Option<McsCompat>, Option<String>);
 
 pub(crate) async fn follow(client: Client, settings: Settings, publisher: Publisher) -> Result<()> {
     let (relay, snapshots) = publisher.relay();
@@ -87,7 +87,7 @@ async fn poll(
     }
 }
 
-async fn gather(client: &Client, settings: &Settings) -> Result<DropIn, String> {
+async fn gather(client: &Client, settings: &Settings) -> Result<McsCompat, String> {
     let (name, key) = CA_BUNDLE;
     let maps: Api<ConfigMap> = Api::namespaced(client.clone(), NAMESPACE);
     // As upstream, a server that may not read the ConfigMap makes do with the file.
@@ -115,7 +115,7 @@ async fn gather(client: &Client, settings: &Settings) -> Result<DropIn, String> 
     };
     let api_server = api_server
         .ok_or("the ControllerConfig has no apiServerInternalURI; give --apiserver-url")?;
-    DropIn::for_cluster(
+    McsCompat::for_cluster(
         &config,
         api_server,
         &authority,

@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{CONFLICT, Seen, Wake, Worker, after};
 use crate::agent::cluster::decide::{self, Drain};
 use crate::agent::update::retry::{GOING_DOWN, PENDING};
-use crate::agent::update::updater::{Pending, Standing};
-use crate::api::{Happening as H, Report, Stance};
+use crate::agent::update::updater::{LocalStatus, PendingReboot};
+use crate::api::{AgentState, EventKind as H, Report};
 use crate::plan::reboot::{self, Verdict};
 use crate::rollout::DRAIN;
 
@@ -25,7 +25,7 @@ impl Worker<'_> {
     pub(super) async fn drain(
         &mut self,
         seen: &Seen,
-        standing: &Standing,
+        standing: &LocalStatus,
         drain: Drain,
         draining: Report,
         reason: &str,
@@ -65,8 +65,8 @@ impl Worker<'_> {
     pub(super) async fn reboot(
         &mut self,
         seen: &Seen,
-        standing: &Standing,
-        pending: Pending,
+        standing: &LocalStatus,
+        pending: PendingReboot,
     ) -> Result<Wake> {
         if let Some(told) = self
             .told_to_reboot
@@ -115,7 +115,7 @@ impl Worker<'_> {
             String::new()
         };
         let working = Report {
-            stance: Stance::Working,
+            stance: AgentState::Working,
             reason,
             ..decide::base(&seen.node, standing)
         };
@@ -178,7 +178,7 @@ impl Worker<'_> {
                 .say(
                     seen,
                     Report {
-                        stance: Stance::Rebooting,
+                        stance: AgentState::Rebooting,
                         ..working
                     },
                 )

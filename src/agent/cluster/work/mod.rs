@@ -12,14 +12,14 @@ use super::decide::{self, Drain, Move};
 use super::health::{Health, Witness};
 use crate::agent::Target;
 use crate::agent::adopt::Predecessor;
-use crate::agent::monitor::Keeper;
+use crate::agent::monitor::Monitor;
 use crate::agent::state::Proof;
 use crate::agent::update::prepare::Update;
-use crate::agent::update::retry::{ON_TRIAL, Trouble};
-use crate::agent::update::trial::Awaited;
-use crate::agent::update::updater::Standing;
-use crate::api::{AgentMeasures, Happening as H, NodeObject, Report, Stance};
-use crate::k8s::events::Events;
+use crate::agent::update::retry::{Backoff, ON_TRIAL};
+use crate::agent::update::trial::PendingCommit;
+use crate::agent::update::updater::LocalStatus;
+use crate::api::{AgentMetrics, AgentState, EventKind as H, NodeObject, Report};
+use crate::k8s::events::EventQueue;
 use crate::model::{Action, Strategy};
 use crate::plan::reboot::{self, Verdict};
 use crate::rollout::{DRAIN, Node, UNCORDON};
@@ -30,11 +30,11 @@ const CONFLICT: Duration = Duration::from_millis(300);
 
 pub(super) struct Worker<'a> {
     pub cluster: Cluster,
-    keeper: &'a Keeper,
+    keeper: &'a Monitor,
     witness: Witness,
-    events: Events,
-    measures: AgentMeasures,
-    trouble: Option<Trouble>,
+    events: EventQueue,
+    measures: AgentMetrics,
+    trouble: Option<Backoff>,
     /// While it is being worked on.
     target: Option<Target>,
     /// The rendered object of the machine's revision has been looked for.
@@ -60,13 +60,13 @@ fn after(wait: Duration) -> Wake {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(cluster: Cluster, keeper: &'a Keeper, witness: Witness) -> Self {
+    pub fn new(cluster: Cluster, keeper: &'a Monitor, witness: Witness) -> Self {
         let [id, version] = ["ID", "VERSION_ID"]
             .map(|key| keeper.machine().root.os_release(key).unwrap_or_default());
-        let events = Events::new(cluster.dialect.protocol());
-        let measures = AgentMeasures {
+        let events = EventQueue::new(cluster.dialect.protocol());
+        let measures = AgentMetrics {
             system: (id, version),
-            ..AgentMeasures::default()
+            ..AgentMetrics::default()
         };
         let (trouble, target, uncordoned_since, told_to_reboot, was_forced, said) =
             Default::default();
@@ -145,7 +145,7 @@ impl<'a> Worker<'a> {
             .unwrap_or_default()
             .to_owned();
         let earlier = self.trouble.take();
-        let trouble = Trouble::after(earlier.clone(), &goal, &error, has_begun, Instant::now());
+        let trouble = Backoff::after(earlier.clone(), &goal, &error, has_begun, Instant::now());
         if earlier.is_none_or(|earlier| earlier.reason != trouble.reason) {
             self.keeper
                 .machine()
@@ -191,7 +191,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    async fn attend_trial(&mut self, seen: &Seen, awaited: Awaited) -> Result<Wake> {
+    async fn attend_trial(&mut self, seen: &Seen, awaited: PendingCommit) -> Result<Wake> {
         if awaited.is_due {
             let obstacle = self
                 .witness
@@ -209,7 +209,7 @@ impl<'a> Worker<'a> {
         self.say(
             seen,
             Report {
-                stance: Stance::Working,
+                stance: AgentState::Working,
                 is_on_trial: true,
                 ..base
             },
@@ -225,7 +225,7 @@ impl<'a> Worker<'a> {
             (machine.root.clone(), machine.state.conduct.safety.clone())
         };
         let is_soaking =
-            node.orders.is_canary && report.stance == Stance::Done && !safety.checks.is_empty();
+            node.orders.is_canary && report.stance == AgentState::Done && !safety.checks.is_empty();
         let (health, next) = self.witness.soak(
             &root,
             &safety,
@@ -233,7 +233,7 @@ impl<'a> Worker<'a> {
         );
         report.is_on_trial = health == Health::Unsure;
         if let Health::Failed(reason) = health {
-            report.stance = Stance::Degraded;
+            report.stance = AgentState::Degraded;
             report.reason = reason;
             report.failed = report.current.clone();
         }
@@ -327,13 +327,13 @@ impl<'a> Worker<'a> {
     async fn update(
         &mut self,
         seen: &Seen,
-        standing: &Standing,
+        standing: &LocalStatus,
         goal: &str,
         has_begun: &mut bool,
     ) -> Result<Wake> {
         let request = format!("{DRAIN}{goal}");
         let working = Report {
-            stance: Stance::Working,
+            stance: AgentState::Working,
             ..decide::base(&seen.node, standing)
         };
         let draining = Report {
@@ -380,7 +380,7 @@ impl<'a> Worker<'a> {
         let is_way_back = match standing
             .current
             .as_deref()
-            .filter(|_| target.conduct.safety.is_guarded())
+            .filter(|_| target.conduct.safety.has_checks())
         {
             Some(current) => {
                 self.cluster
@@ -422,7 +422,7 @@ impl<'a> Worker<'a> {
     fn apply(
         &mut self,
         seen: &Seen,
-        standing: &Standing,
+        standing: &LocalStatus,
         target: &Target,
         allowed: Action,
         is_way_back: bool,
@@ -499,7 +499,8 @@ impl<'a> Worker<'a> {
 
     async fn say(&mut self, seen: &Seen, report: Report) -> Result<bool> {
         let is_said = self.cluster.say(&seen.object, &report).await?;
-        if is_said && report.stance == Stance::Done && seen.node.agent.current != report.current {
+        if is_said && report.stance == AgentState::Done && seen.node.agent.current != report.current
+        {
             self.keeper.machine().tell(
                 H::NodeDone,
                 format!(
@@ -561,7 +562,7 @@ impl<'a> Worker<'a> {
         None
     }
 
-    pub fn measures(&mut self, now: Timestamp) -> AgentMeasures {
+    pub fn measures(&mut self, now: Timestamp) -> AgentMetrics {
         let machine = self.keeper.machine();
         self.measures.drifted_since = machine
             .watchman

@@ -14,11 +14,11 @@ use self::pool_change::{Ask, Confirmation};
 use super::server::{Asking, Server};
 use crate::agent::Target;
 use crate::agent::os::Root;
-use crate::agent::update::updater::{Access, Machine};
+use crate::agent::update::updater::{Access, Updater};
 use crate::api::Dialect;
 use crate::lifecycle::progress::Running;
-use crate::manifests::files::{QUIET, Survey, read_inventory};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::files::{DirListing, QUIET, read_inventory};
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, HOSTNAME_PATH, Rendered, host_of_revision, is_object_name};
 
 /// The pool of `render` with no `--pool`.
@@ -44,7 +44,7 @@ pub(crate) struct Source {
     choice: Choice,
     confirmation: Confirmation,
     /// The files as they were at the last look, and when they were last read.
-    surveys: [Option<Survey>; 2],
+    surveys: [Option<DirListing>; 2],
     embedded: Vec<PathBuf>,
 }
 
@@ -60,7 +60,7 @@ pub(super) struct Own {
 }
 
 impl Own {
-    pub fn of(machine: &Machine) -> Self {
+    pub fn of(machine: &Updater) -> Self {
         let live = machine.live_ledger().revision.as_ref();
         let standing = machine.standing();
         Self {
@@ -126,7 +126,7 @@ impl Source {
 
     /// For a watch, which cannot ask later: asks now if the command names another pool than the machine's.
     pub fn confirm_pool_now(&mut self, root: &Path) -> Result<()> {
-        let own = Own::of(&Machine::open(root, Access::Read)?);
+        let own = Own::of(&Updater::open(root, Access::Read)?);
         let named = match &self.origin {
             _ if self.choice.pool.is_some() => self.choice.pool.clone(),
             Origin::Server(server) => server
@@ -201,7 +201,7 @@ impl Source {
 
     fn target_of(
         &mut self,
-        inventory: Inventory,
+        inventory: LoadedManifests,
         paths: &[PathBuf],
         own: &Own,
         remark: &dyn Fn(&str),
@@ -224,7 +224,7 @@ impl Source {
             return self.fetch(own);
         };
         let dialect = *dialect;
-        let (paths, now) = (paths.clone(), Survey::of(paths, &self.embedded));
+        let (paths, now) = (paths.clone(), DirListing::of(paths, &self.embedded));
         let [seen, read] = &mut self.surveys;
         let is_still = seen.replace(now.clone()).is_none_or(|seen| seen == now);
         if !is_still || read.as_ref() == Some(&now) || now.file_being_written().is_some() {
@@ -237,7 +237,7 @@ impl Source {
             bail!("the directory was replaced by an empty one; fill it, or mount it again");
         }
         let target = self.target_of(read_inventory(&paths, dialect), &paths, own, remark);
-        if Survey::of(&paths, &self.embedded) != now {
+        if DirListing::of(&paths, &self.embedded) != now {
             return Ok(None);
         }
         self.surveys[1] = Some(now);

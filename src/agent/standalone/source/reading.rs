@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::api::Dialect;
-use crate::manifests::files::{QUIET, Survey, read_inventory};
-use crate::manifests::loaded::Inventory;
+use crate::manifests::files::{DirListing, QUIET, read_inventory};
+use crate::manifests::loaded::LoadedManifests;
 
 /// `docs/reference.md` states it.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -20,7 +20,7 @@ pub(super) fn read_when_complete(
     dialect: Option<Dialect>,
     longest_wait: Duration,
     remark: &dyn Fn(&str),
-) -> Result<Inventory> {
+) -> Result<LoadedManifests> {
     // A stream is complete when it ends, and it can be read only once.
     let stored: Vec<PathBuf> = paths
         .iter()
@@ -31,14 +31,14 @@ pub(super) fn read_when_complete(
     let mut embedded = Vec::new();
     let mut has_remarked = false;
     loop {
-        let before = Survey::of(&stored, &embedded);
+        let before = DirListing::of(&stored, &embedded);
         let unfinished = match before.file_being_written() {
             Some(file) => file.display().to_string(),
             None => {
                 let inventory = read_inventory(paths, dialect);
-                let after = Survey::of(&stored, &embedded);
+                let after = DirListing::of(&stored, &embedded);
                 if stored.len() < paths.len() {
-                    let is_complete = Survey::of(&stored, &inventory.embedded)
+                    let is_complete = DirListing::of(&stored, &inventory.embedded)
                         .file_being_written()
                         .is_none();
                     if after != before || !is_complete {
@@ -75,7 +75,7 @@ pub(super) fn read_when_complete(
         let mut earlier = before;
         while Instant::now() < deadline {
             std::thread::sleep(QUIET);
-            let now = Survey::of(&stored, &embedded);
+            let now = DirListing::of(&stored, &embedded);
             if now == earlier {
                 break;
             }

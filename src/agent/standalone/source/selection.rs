@@ -10,13 +10,13 @@ use anyhow::{Result, bail, ensure};
 use super::Asking;
 use crate::api::HOST;
 use crate::manifests::files::first_empty_directory;
-use crate::manifests::loaded::Inventory;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostic, Diagnostics, Manifests, Pool, Rendered};
 use crate::render;
 
 /// Renders the machine's config from the manifests that were read from `paths`.
 pub(super) fn render(
-    inventory: Inventory,
+    inventory: LoadedManifests,
     paths: &[PathBuf],
     asking: Asking<'_>,
 ) -> Result<(Rendered, Manifests)> {
@@ -80,7 +80,7 @@ fn refuse_errors(manifests: &Manifests) -> Result<()> {
     Ok(())
 }
 
-fn uses_pools(inventory: &Inventory) -> bool {
+fn uses_pools(inventory: &LoadedManifests) -> bool {
     let manifests = &inventory.manifests;
     let has_a_role = manifests
         .configs()

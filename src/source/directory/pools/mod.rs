@@ -14,15 +14,15 @@ use std::sync::Arc;
 
 use crate::api::Dialect;
 use crate::document::FieldPath;
-use crate::generate::Product;
-use crate::manifests::file::FileReading;
-use crate::manifests::loaded::Inventory;
+use crate::generate::GeneratedConfig;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{
-    Conduct, Config, Diagnostic, Diagnostics, Host, OnFailure, Origin, Place, Policy, Pool,
-    Provisioning, Rendered,
+    Config, Diagnostic, Diagnostics, Host, Location, OnFailure, Origin, Policy, Pool, Provisioning,
+    Rendered, UpdatePolicy,
 };
 use crate::render;
-use crate::source::{Gate, PoolState, Roll, Snapshot};
+use crate::source::{AccessMode, HostIndex, PoolState, Snapshot};
 
 const EMPTY_HELP: &str = "restore its files, or mount it again; to empty a pool on purpose, give it a MachineConfig with `spec: {}`";
 
@@ -30,9 +30,9 @@ pub(super) struct Pools {
     dialect: Option<Dialect>,
     good: BTreeMap<String, Good>,
     entrances: BTreeMap<String, Entrance>,
-    roll: Arc<Roll>,
+    roll: Arc<HostIndex>,
     /// By name, the generated configs as they last were with all their inputs readable.
-    products: BTreeMap<String, Product>,
+    products: BTreeMap<String, GeneratedConfig>,
     /// The files that were readable at some time, and whether they then held objects of ours.
     known: HashMap<Arc<Path>, bool>,
     logged: HashSet<Diagnostic>,
@@ -41,7 +41,7 @@ pub(super) struct Pools {
 /// What a pool's policy last said of access and new machines. It holds even if the pool does not render.
 #[derive(Default)]
 struct Entrance {
-    gate: Gate,
+    gate: AccessMode,
     settings: Option<Arc<Provisioning>>,
     origin: Option<Origin>,
 }
@@ -54,7 +54,7 @@ struct Good {
     /// What its generated configs came from.
     inputs: Vec<Origin>,
     rendered: Arc<Rendered>,
-    conduct: (Dialect, Conduct),
+    conduct: (Dialect, UpdatePolicy),
     /// The files of its policies.
     policies: Vec<Origin>,
     /// The pool has never selected a config, and is not served.
@@ -64,7 +64,7 @@ struct Good {
 /// The files whose contents cannot be told now, each with the reason.
 struct Unreadable {
     files: HashMap<Arc<Path>, Diagnostic>,
-    readings: Vec<Arc<FileReading>>,
+    readings: Vec<Arc<ParsedFile>>,
     /// The reason for one that has never been readable, and so may belong to any pool.
     unknown: Option<Diagnostic>,
 }
@@ -111,7 +111,7 @@ impl Pools {
         }
     }
 
-    pub fn update(&mut self, files: &[Arc<FileReading>]) -> Snapshot {
+    pub fn update(&mut self, files: &[Arc<ParsedFile>]) -> Snapshot {
         let unreadable = self.survey(files);
         let mut inventory = self.take_inventory(files, &unreadable);
         let unattached = inventory.unattached_errors();
@@ -127,7 +127,7 @@ impl Pools {
                 .or_else(|| unreadable.files.get(host.origin().file.as_ref()?))
         };
         hosts.remember(&self.roll.hosts, hides);
-        self.roll = Arc::new(Roll::new(
+        self.roll = Arc::new(HostIndex::new(
             hosts,
             files.iter().flat_map(|file| file.words_about_hosts()),
         ));
@@ -229,10 +229,10 @@ impl Pools {
     fn entrance(
         &mut self,
         pool: &str,
-        inventory: &Inventory,
+        inventory: &LoadedManifests,
         unreadable: &Unreadable,
         has_no_configs: bool,
-    ) -> (Gate, Option<Arc<Provisioning>>) {
+    ) -> (AccessMode, Option<Arc<Provisioning>>) {
         let policy = inventory.manifests.policy(pool);
         let Entrance {
             gate,
@@ -265,7 +265,7 @@ impl Pools {
         {
             return (gate.in_doubt(), settings.clone());
         }
-        *gate = Gate::of(policy);
+        *gate = AccessMode::of(policy);
         *origin = now;
         *settings = Some(
             policy
@@ -276,14 +276,18 @@ impl Pools {
     }
 
     /// Feeds the last generated configs back in, as a cluster does by storing them.
-    fn take_inventory(&mut self, files: &[Arc<FileReading>], unreadable: &Unreadable) -> Inventory {
+    fn take_inventory(
+        &mut self,
+        files: &[Arc<ParsedFile>],
+        unreadable: &Unreadable,
+    ) -> LoadedManifests {
         let stored: Vec<_> = self
             .products
             .values()
-            .map(|product| FileReading::of_object(&product.manifest.to_string()))
+            .map(|product| ParsedFile::from_object(&product.manifest))
             .collect();
         let mut inventory =
-            Inventory::of(files.iter().map(Arc::as_ref).chain(&stored), self.dialect);
+            LoadedManifests::of(files.iter().map(Arc::as_ref).chain(&stored), self.dialect);
         let mut products = BTreeMap::new();
         for mut new in inventory.products.iter().cloned() {
             // A pool is rendered again only if one of its configs is at another address.
@@ -312,7 +316,7 @@ impl Pools {
         inventory
     }
 
-    fn survey(&mut self, files: &[Arc<FileReading>]) -> Unreadable {
+    fn survey(&mut self, files: &[Arc<ParsedFile>]) -> Unreadable {
         let mut unreadable = Unreadable {
             files: HashMap::new(),
             readings: Vec::new(),
@@ -327,7 +331,7 @@ impl Pools {
                     "the file no longer holds a manifest",
                     "restore it, or delete it",
                 )
-                .at(Place::in_file(&file.path, None))
+                .at(Location::in_file(&file.path, None))
             };
             let Some(fault) = file.fault().cloned().or_else(|| was_gutted.then(gutted)) else {
                 known.insert(file.path.clone(), file.has_objects());
@@ -350,7 +354,7 @@ impl Pools {
         &self,
         name: &str,
         pool: Option<&Arc<Pool>>,
-        inventory: &Inventory,
+        inventory: &LoadedManifests,
         unreadable: &Unreadable,
         common_fault: Option<&Diagnostic>,
     ) -> Result<Option<Good>, Diagnostics> {
@@ -359,7 +363,7 @@ impl Pools {
             .map(|pool| inventory.manifests.selected_by(pool))
             .unwrap_or_default();
         let is_selected =
-            |product: &&Product| pool.is_some_and(|pool| pool.selects(&product.config));
+            |product: &&GeneratedConfig| pool.is_some_and(|pool| pool.selects(&product.config));
         let products = inventory.products.iter().filter(is_selected);
         let inputs: Vec<_> = products
             .flat_map(|product| product.inputs.clone())
@@ -449,7 +453,7 @@ fn reason_to_hold<'a>(
     pool: Option<&Arc<Pool>>,
     configs: &[Arc<Config>],
     last: Option<&Good>,
-    inventory: &'a Inventory,
+    inventory: &'a LoadedManifests,
     unreadable: &'a Unreadable,
 ) -> Option<&'a Diagnostic> {
     let last_configs = last.map_or(&[][..], |last| &last.configs);

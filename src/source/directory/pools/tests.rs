@@ -35,7 +35,7 @@ fn pool(name: &str, role: &str) -> String {
 }
 
 struct Directory {
-    files: BTreeMap<&'static str, Arc<FileReading>>,
+    files: BTreeMap<&'static str, Arc<ParsedFile>>,
     pools: Pools,
     last: Snapshot,
 }
@@ -57,7 +57,7 @@ impl Directory {
         for (name, text) in written {
             self.files.insert(
                 name,
-                Arc::new(FileReading::of(Path::new(name).into(), text.as_bytes())),
+                Arc::new(ParsedFile::of(Path::new(name).into(), text.as_bytes())),
             );
         }
         self.last = self
