@@ -15,7 +15,7 @@ use crate::boot::provisioned::{self, ProvisionedRecord};
 use crate::document::{Level, Report};
 use crate::ignition::{self, LONG_LISTS, Slot, Spec, Stage, TooOld};
 use crate::model::{Content, HostOverlay, Rendered};
-use crate::render::host::{PathIndex, merged};
+use crate::render::host::{PathIndex, merge_overlay};
 
 /// Stands for the pool's items in a list. No entry is a mere text.
 const MARK: &str = "the pool's";
@@ -66,7 +66,7 @@ impl Joinery {
     /// All but the files and units, as one machine has it.
     pub fn outline(&self, part: Option<&HostOverlay>) -> Content {
         part.into_iter()
-            .fold(self.excerpts.with(&BTreeSet::new()), merged)
+            .fold(self.excerpts.excerpt(&BTreeSet::new()), merge_overlay)
     }
 
     /// Users' entries win over the additions.
@@ -76,19 +76,23 @@ impl Joinery {
         part: Option<&HostOverlay>,
         mut config: ignition::Config,
     ) -> Result<Encoded, Misfit> {
-        let mut near = self.excerpts.near(&config);
+        let mut near = self.excerpts.overlapping(&config);
         let may_clash = !near.is_empty();
         near.extend(
             part.into_iter()
-                .flat_map(|part| self.excerpts.near(&part.config.content.ignition)),
+                .flat_map(|part| self.excerpts.overlapping(&part.config.content.ignition)),
         );
-        let excerpt = part.into_iter().fold(self.excerpts.with(&near), merged);
+        let excerpt = part
+            .into_iter()
+            .fold(self.excerpts.excerpt(&near), merge_overlay);
         let record = part.map(|part| provisioned::of_host(&self.rendered, part, &excerpt));
         let places = self.places[spec as usize].as_ref();
         match places {
             Some(_) => config.absorb(&excerpt.ignition),
             None => {
-                let whole = part.into_iter().fold(self.rendered.content.clone(), merged);
+                let whole = part
+                    .into_iter()
+                    .fold(self.rendered.content.clone(), merge_overlay);
                 config
                     .absorb(&ProvisionedRecord::of(&self.rendered).added_to(&whole.ignition, spec));
             }
