@@ -25,6 +25,27 @@ pub(crate) const BUILT_IN_POOLS: [&str; 2] = ["master", "worker"];
 
 impl Dialect {
     pub const ALL: [Self; 2] = [Self::OpenShift, Self::Lite];
+    /// The dialect of manifests that name none.
+    pub const DEFAULT: Self = Self::OpenShift;
+    /// The dialect that a Butane file of the variant `openshift` belongs to.
+    pub const OPENSHIFT_BUTANE: Self = Self::OpenShift;
+
+    /// Returns the value of `--api` that selects this dialect.
+    pub fn flag_value(self) -> &'static str {
+        match self {
+            Self::OpenShift => "openshift",
+            Self::Lite => "lite",
+        }
+    }
+
+    /// Adapts a config that was read from a plain Ignition or Butane file to this dialect.
+    /// The diagnostics name what the dialect cannot hold.
+    pub fn adapt_raw_config(self, config: &Arc<Config>) -> (Arc<Config>, Vec<Diagnostic>) {
+        match self {
+            Self::OpenShift => (config.clone(), Vec::new()),
+            Self::Lite => lite::from_ignition(config),
+        }
+    }
 
     pub fn kinds(self) -> &'static [&'static Kind] {
         match self {

@@ -2,22 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::roles::RBAC;
 use super::workloads::WEBHOOK_PORT;
 use super::{Installation, labels, name, object};
 use crate::api::core::grants::{NODES_NAMESPACE, PREFIX, TOKEN_SECONDS};
+use crate::api::core::rbac::GROUP as RBAC;
+use crate::api::core::webhook::WEBHOOK_CONFIGURATION;
 use crate::api::{HOST, HOST_PART, POLICY};
 
 const VERSION: &str = "admissionregistration.k8s.io/v1";
-pub(crate) const WEBHOOK_CONFIGURATION: &str = "pilotlight-webhook";
 /// In CEL, the names of the node that a pod runs on: one, or none. The API server puts it into the pod's token.
 const PODS_NODE: &str =
     "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])";
-
-/// The name by which the API server asks the webhook.
-pub(crate) fn webhook_host(namespace: &str) -> String {
-    format!("{WEBHOOK_CONFIGURATION}.{namespace}.svc")
-}
 
 impl Installation {
     pub(super) fn policies(&self) -> Vec<Value> {

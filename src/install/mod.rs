@@ -1,13 +1,13 @@
 //! The objects that put pilotlight on a cluster. They follow from the settings alone, and hold no secret.
 
 mod admission;
-pub(crate) mod roles;
+mod roles;
 mod workloads;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::admission::{WEBHOOK_CONFIGURATION, webhook_host};
 use crate::api::core::grants;
+pub(crate) use crate::api::core::webhook::{WEBHOOK_CONFIGURATION, webhook_host};
 use crate::api::{Dialect, OWN_KINDS};
 
 pub(crate) const NAMESPACE: &str = "pilotlight-system";

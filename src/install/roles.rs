@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Installation, WEBHOOK_CONFIGURATION, labels, name, object};
 use crate::api::core::bootstrap;
 use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
+use crate::api::core::rbac::{GROUP as RBAC, READ, kind_rule, only_named, rule};
 use crate::api::mcs_compat::{CA_BUNDLE, CONTROLLER_CONFIG};
 use crate::api::pilotlight::stored::{
     AUTHORITY_SECRET, CLUSTER_LEASE, KEYS_SECRET, LEASE, SIGHTINGS_MAP,
@@ -12,29 +13,12 @@ use crate::api::pilotlight::stored::{
 use crate::api::{HOST, HOST_PART, Kind, MACHINE_CONFIGURATION, POLICY};
 use crate::generate::cluster_info::CONFIG_MAPS;
 
-pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 const COORDINATION: &str = "coordination.k8s.io";
-pub(crate) const READ: &str = "get list watch";
 const GRANT: &str = "list watch create patch delete";
 const KEEP: &str = "get list watch create update patch delete";
 
-/// `resources` and `verbs` are each separated by spaces.
-fn rule(group: &str, resources: &str, verbs: &str) -> Value {
-    let words = |text: &str| Value::from_iter(text.split(' '));
-    json!({"apiGroups": [group], "resources": words(resources), "verbs": words(verbs)})
-}
-
-pub(crate) fn on(kind: &Kind, verbs: &str) -> Value {
-    rule(kind.group, kind.plural, verbs)
-}
-
 fn status_of(kind: &Kind) -> Value {
     rule(kind.group, &format!("{}/status", kind.plural), "patch")
-}
-
-pub(crate) fn only(names: &[&str], mut rule: Value) -> Value {
-    rule["resourceNames"] = names.into();
-    rule
 }
 
 impl Installation {
@@ -61,17 +45,17 @@ impl Installation {
             &MACHINE_CONFIGURATION,
         ];
         let everywhere = read
-            .map(|kind| on(kind, READ))
+            .map(|kind| kind_rule(kind, READ))
             .into_iter()
             .chain([status_of(&HOST), rule("", "nodes", "list watch")])
             .collect();
         let at_home = vec![
-            only(
+            only_named(
                 &[AUTHORITY_SECRET, KEYS_SECRET, bootstrap::PUBLISHED],
                 rule("", "secrets", READ),
             ),
-            only(&[SIGHTINGS_MAP], rule("", "configmaps", "get update")),
-            only(&[bootstrap::REQUESTS], rule("", "configmaps", "patch")),
+            only_named(&[SIGHTINGS_MAP], rule("", "configmaps", "get update")),
+            only_named(&[bootstrap::REQUESTS], rule("", "configmaps", "patch")),
             rule("", "configmaps", "create"),
         ];
         [
@@ -88,7 +72,7 @@ impl Installation {
             .kinds()
             .iter()
             .chain(&read_only)
-            .map(|kind| on(kind, READ))
+            .map(|kind| kind_rule(kind, READ))
             .collect();
         let with_status = dialect
             .kinds()
@@ -96,9 +80,9 @@ impl Installation {
             .filter(|kind| !kind.status.is_empty() && kind.name != dialect.rendered_kind().name);
         everywhere.extend(with_status.chain(&[&HOST]).map(|kind| status_of(kind)));
         everywhere.extend([
-            on(dialect.rendered_kind(), "create update patch delete"),
-            on(dialect.pool_kind(), "create patch"),
-            on(&HOST_PART, "get list watch create delete"),
+            kind_rule(dialect.rendered_kind(), "create update patch delete"),
+            kind_rule(dialect.pool_kind(), "create patch"),
+            kind_rule(&HOST_PART, "get list watch create delete"),
             rule("", "nodes", "get list watch patch"),
             rule("", "pods/eviction", "create"),
             rule("policy", "poddisruptionbudgets", "get"),
@@ -112,22 +96,22 @@ impl Installation {
                 "certificatesigningrequests/approval",
                 "patch",
             ),
-            only(
+            only_named(
                 &[bootstrap::SIGNER],
                 rule("certificates.k8s.io", "signers", "approve"),
             ),
-            only(
+            only_named(
                 &[bootstrap::BINDING],
                 rule(RBAC, "clusterrolebindings", "get"),
             ),
             // Without `escalate` and `bind`, it can grant only what it has. A policy narrows that further.
             rule(RBAC, "clusterroles clusterrolebindings", GRANT),
-            only(&[NODES_NAMESPACE], rule("", "namespaces", "get")),
+            only_named(&[NODES_NAMESPACE], rule("", "namespaces", "get")),
             // For drains, and to find the operator that is replaced.
             rule("", "pods", "list watch"),
             self.rivals_lease(),
             rule("cluster.x-k8s.io", "machines", "get patch"),
-            only(
+            only_named(
                 &[WEBHOOK_CONFIGURATION],
                 rule(
                     "admissionregistration.k8s.io",
@@ -138,13 +122,18 @@ impl Installation {
         ]);
         let lease = |name| {
             vec![
-                only(&[name], rule(COORDINATION, "leases", "get update")),
+                only_named(&[name], rule(COORDINATION, "leases", "get update")),
                 rule(COORDINATION, "leases", "create"),
             ]
         };
         let at_home = [vec![rule("", "secrets configmaps", KEEP)], lease(LEASE)].concat();
         let mut elsewhere = CONFIG_MAPS
-            .map(|(namespace, name)| (namespace, vec![only(&[name], rule("", "configmaps", READ))]))
+            .map(|(namespace, name)| {
+                (
+                    namespace,
+                    vec![only_named(&[name], rule("", "configmaps", READ))],
+                )
+            })
             .to_vec();
         elsewhere.extend([
             ("kube-system", vec![rule("", "secrets", "create")]),
@@ -152,7 +141,7 @@ impl Installation {
                 NODES_NAMESPACE,
                 vec![
                     rule("", "serviceaccounts", GRANT),
-                    only(&[RIVAL_MAP], rule("", "configmaps", "get create patch")),
+                    only_named(&[RIVAL_MAP], rule("", "configmaps", "get create patch")),
                 ],
             ),
             (CLUSTER_LEASE.0, lease(CLUSTER_LEASE.1)),
@@ -176,7 +165,7 @@ impl Installation {
     ///
     /// The cluster's disruption rules are a role of their own, since an agent with its kubelet's identity needs that.
     fn agent_roles(&self) -> Vec<Value> {
-        let configs = vec![on(&MACHINE_CONFIGURATION, "get")];
+        let configs = vec![kind_rule(&MACHINE_CONFIGURATION, "get")];
         let node = vec![
             rule("", "nodes", "get list watch patch"),
             self.rivals_lease(),
@@ -194,7 +183,7 @@ impl Installation {
         );
         let for_nodes = vec![
             rule("", "serviceaccounts/token", "create"),
-            only(&[RIVAL_MAP], rule("", "configmaps", "list watch")),
+            only_named(&[RIVAL_MAP], rule("", "configmaps", "list watch")),
         ];
         let tokens = self.grant("agent", Some(NODES_NAMESPACE), for_nodes);
         [
@@ -210,7 +199,7 @@ impl Installation {
     /// For the Lease of the operator that is replaced.
     fn rivals_lease(&self) -> Value {
         let (lease, _) = self.dialect.protocol().originals;
-        only(&[lease], rule(COORDINATION, "leases", "list watch"))
+        only_named(&[lease], rule(COORDINATION, "leases", "list watch"))
     }
 
     pub(crate) fn drop_in_roles(&self) -> Vec<Value> {
@@ -219,10 +208,10 @@ impl Installation {
             self.dialect.rendered_kind(),
             &CONTROLLER_CONFIG,
         ]
-        .map(|kind| on(kind, READ));
+        .map(|kind| kind_rule(kind, READ));
         let at_home = vec![
-            only(&[CA_BUNDLE.0], rule("", "configmaps", "get")),
-            only(
+            only_named(&[CA_BUNDLE.0], rule("", "configmaps", "get")),
+            only_named(
                 &["hostnetwork-v2"],
                 rule("security.openshift.io", "securitycontextconstraints", "use"),
             ),

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::labels;
+use super::rbac::{GROUP as RBAC, READ, kind_rule, only_named};
 use crate::api::{Dialect, HOST_PART, POLICY};
 use crate::ignition::sha256;
-use crate::install::labels;
-use crate::install::roles::{RBAC, READ, on, only};
 
 /// It holds a ServiceAccount for each node. One controller acts on a cluster, so the name is fixed.
 pub(crate) const NODES_NAMESPACE: &str = "pilotlight-nodes";
@@ -50,14 +50,14 @@ impl Grants {
         {
             let name = format!("{PREFIX}pool:{pool}");
             let mut rules = vec![
-                only(&[pool], on(dialect.pool_kind(), "get")),
-                only(&[pool], on(&POLICY, READ)),
+                only_named(&[pool], kind_rule(dialect.pool_kind(), "get")),
+                only_named(&[pool], kind_rule(&POLICY, READ)),
             ];
             // A rule with no names would be for every name.
             if !grant.rendered.is_empty() {
-                rules.push(only(
+                rules.push(only_named(
                     &names(&grant.rendered),
-                    on(dialect.rendered_kind(), "get"),
+                    kind_rule(dialect.rendered_kind(), "get"),
                 ));
             }
             roles.push(role(&name, rules));
@@ -71,7 +71,7 @@ impl Grants {
             let name = format!("{PREFIX}node:{node}");
             objects.push(role(
                 &name,
-                vec![only(&names(parts), on(&HOST_PART, "get"))],
+                vec![only_named(&names(parts), kind_rule(&HOST_PART, "get"))],
             ));
             objects.push(binding(&name, &name, &[node]));
         }
@@ -94,12 +94,12 @@ fn shards(members: &BTreeSet<String>) -> BTreeMap<char, Vec<&str>> {
 }
 
 fn account(node: &str) -> Value {
-    let metadata = json!({"name": node, "namespace": NODES_NAMESPACE, "labels": labels(COMPONENT)});
+    let metadata = json!({"name": node, "namespace": NODES_NAMESPACE, "labels": labels::for_component(COMPONENT)});
     json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
 }
 
 fn role(name: &str, rules: Vec<Value>) -> Value {
-    let metadata = json!({"name": name, "labels": labels(COMPONENT)});
+    let metadata = json!({"name": name, "labels": labels::for_component(COMPONENT)});
     json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules})
 }
 
@@ -114,7 +114,7 @@ fn binding(name: &str, role: &str, nodes: &[&str]) -> Value {
     json!({
         "apiVersion": format!("{RBAC}/v1"),
         "kind": "ClusterRoleBinding",
-        "metadata": {"name": name, "labels": labels(COMPONENT)},
+        "metadata": {"name": name, "labels": labels::for_component(COMPONENT)},
         "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
         "subjects": subjects,
     })

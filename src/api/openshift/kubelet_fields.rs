@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::generate::quantity;
+use crate::api::core::quantity;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Type {

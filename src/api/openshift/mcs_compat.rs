@@ -198,12 +198,22 @@ pub(crate) fn controller_config_file() -> PathBuf {
     format!("controller-config/{CONTROLLER_CONFIG_NAME}.yaml").into()
 }
 
+/// Returns a ControllerConfig that adds nothing, for manifests that have none.
+pub(crate) fn empty_controller_config() -> Value {
+    json!({
+        "apiVersion": CONTROLLER_CONFIG.api_version(),
+        "kind": CONTROLLER_CONFIG.name,
+        "metadata": {"name": CONTROLLER_CONFIG_NAME},
+        "spec": {},
+    })
+}
+
 /// The ControllerConfig among the manifests, or else one that adds nothing.
 pub(crate) fn controller_config(inventory: &LoadedManifests) -> Result<Value, Value> {
-    inventory.controller_config.clone().ok_or_else(|| {
-        let metadata = json!({"name": CONTROLLER_CONFIG_NAME});
-        json!({"apiVersion": CONTROLLER_CONFIG.api_version(), "kind": CONTROLLER_CONFIG.name, "metadata": metadata, "spec": {}})
-    })
+    inventory
+        .controller_config
+        .clone()
+        .ok_or_else(empty_controller_config)
 }
 
 /// A pool's files in a bootstrap directory. The pool comes last, since it names the other.

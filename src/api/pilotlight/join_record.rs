@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::api::core::labels::COMPONENT_KEY;
 use crate::ignition::sha256;
-use crate::install::COMPONENT;
 use crate::model::Labels;
 
 const FORMAT_VERSION: u64 = 1;
@@ -55,7 +55,7 @@ pub(crate) struct StoredRecord {
 
 impl JoinRecord {
     pub fn label_selector() -> String {
-        format!("{COMPONENT}={LABEL_VALUE}")
+        format!("{COMPONENT_KEY}={LABEL_VALUE}")
     }
 
     /// The name of the ConfigMap for this node.
@@ -72,8 +72,7 @@ impl JoinRecord {
         let mut record = json!(self);
         record["version"] = FORMAT_VERSION.into();
         let name = Self::object_name(&self.node);
-        let metadata =
-            json!({"name": name, "labels": {COMPONENT: LABEL_VALUE}, "resourceVersion": version});
+        let metadata = json!({"name": name, "labels": {COMPONENT_KEY: LABEL_VALUE}, "resourceVersion": version});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: record.to_string()}})
     }
 
