@@ -1,41 +1,72 @@
-//! Kubernetes events, and the log line that goes with each.
+//! Builds Kubernetes events, logs each one, and queues it until the queue's owner sends it.
+//!
+//! These are `core/v1` events. kube's `Recorder` writes `events.k8s.io`, which needs other RBAC
+//! rules and changes what users query.
 
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::calls::Call;
+use super::{ApiError, FIELD_MANAGER, post_params, send};
 use crate::api::{EventKind, Kind, Protocol};
-use crate::k8s::FIELD_MANAGER;
 use crate::rollout::Node;
 
-/// Events are a courtesy. Past this many unsent ones, the oldest are dropped.
-const MAX_WAITING: usize = 2000;
+/// Events are best effort. Beyond this many unsent events, the oldest are dropped.
+const MAX_UNSENT: usize = 2000;
 const MAX_MESSAGE_BYTES: usize = 1024;
+/// How much of an object's name goes into the name of an event about it.
+const MAX_NAME_PREFIX_BYTES: usize = 200;
+/// Kubernetes keeps events about cluster-scoped objects in this namespace.
+const NAMESPACE: &str = "default";
 
+/// The events that have been logged and not yet sent, oldest first.
 pub(crate) struct EventQueue {
+    /// Gives each kind of event its reason and severity in the cluster's dialect.
     protocol: &'static Protocol,
-    waiting: VecDeque<Call>,
-    /// Makes names unique within a microsecond.
+    unsent: VecDeque<Event>,
+    returned_call: Option<Call>,
+    /// Makes the names of events unique within a microsecond.
     serial: u16,
+}
+
+#[derive(Clone, Copy)]
+enum Severity {
+    Normal,
+    Warning,
 }
 
 impl EventQueue {
     pub fn new(protocol: &'static Protocol) -> Self {
         Self {
             protocol,
-            waiting: VecDeque::new(),
+            unsent: VecDeque::new(),
+            returned_call: None,
             serial: 0,
         }
     }
 
-    pub fn about_node(&mut self, node: &Node, happening: EventKind, message: &str) {
-        self.record(
-            json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}),
-            happening,
-            message,
-        );
+    /// Records an event about a Node, unless the dialect has no such event.
+    pub fn about_node(&mut self, node: &Node, event_kind: EventKind, message: &str) {
+        let object = reference("v1".to_owned(), "Node", &node.name, &node.uid);
+        self.record(object, event_kind, message);
+    }
+
+    /// Records an event about an object of a custom kind, unless the dialect has no such event.
+    pub fn about_object(
+        &mut self,
+        kind: &Kind,
+        name: &str,
+        uid: &str,
+        event_kind: EventKind,
+        message: &str,
+    ) {
+        let object = reference(kind.api_version(), kind.name, name, uid);
+        self.record(object, event_kind, message);
     }
 
     pub fn about_named(
@@ -43,69 +74,127 @@ impl EventQueue {
         kind: &Kind,
         name: &str,
         uid: Value,
-        happening: EventKind,
+        event_kind: EventKind,
         message: &str,
     ) {
-        self.record(
-            json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid}),
-            happening,
-            message,
-        );
+        let uid = uid.as_str().unwrap_or_default();
+        self.about_object(kind, name, uid, event_kind, message);
     }
 
     /// Records a warning whose reason is the same in both dialects.
     pub fn warn_about(&mut self, kind: &Kind, name: &str, uid: &str, reason: &str, message: &str) {
-        let subject =
-            json!({"apiVersion": kind.api_version(), "kind": kind.name, "name": name, "uid": uid});
-        self.queue(subject, reason, true, message);
+        let object = reference(kind.api_version(), kind.name, name, uid);
+        self.log_and_queue(object, Severity::Warning, reason, message);
+    }
+
+    /// Removes the oldest unsent event, for [`send_event`].
+    pub fn pop(&mut self) -> Option<Event> {
+        self.unsent.pop_front()
+    }
+
+    /// Puts back an event that could not be sent. It is the next one that `pop` returns.
+    pub fn requeue(&mut self, event: Event) {
+        self.unsent.push_front(event);
     }
 
     pub fn next(&mut self) -> Option<Call> {
-        self.waiting.pop_front()
+        if let Some(call) = self.returned_call.take() {
+            return Some(call);
+        }
+        let url = "/api/v1/namespaces/default/events".to_owned();
+        Some(Call::create(url, json!(self.pop()?)))
     }
 
     pub fn put_back(&mut self, call: Call) {
-        self.waiting.push_front(call);
+        self.returned_call = Some(call);
     }
 
-    fn record(&mut self, subject: Value, happening: EventKind, message: &str) {
-        if let Some((reason, is_warning)) = self.protocol.event(happening) {
-            self.queue(subject, reason, is_warning, message);
-        }
-    }
-
-    fn queue(&mut self, subject: Value, reason: &str, is_warning: bool, message: &str) {
-        let [kind, name] = ["kind", "name"].map(|key| subject[key].as_str().unwrap_or_default());
-        let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]
-            .replace(char::is_control, " ");
-        if is_warning {
-            tracing::warn!("{kind} {name}: {reason}: {message}")
+    fn record(&mut self, object: ObjectReference, event_kind: EventKind, message: &str) {
+        let Some((reason, is_warning)) = self.protocol.event(event_kind) else {
+            return;
+        };
+        let severity = if is_warning {
+            Severity::Warning
         } else {
-            tracing::info!("{kind} {name}: {reason}: {message}")
-        }
-        let now = Timestamp::now();
-        self.serial = self.serial.wrapping_add(1);
-        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{stem}.{:x}{:04x}", now.as_microsecond(), self.serial)},
-            "involvedObject": subject,
-            "type": if is_warning { "Warning" } else { "Normal" },
-            "reason": reason,
-            "message": message,
-            "source": {"component": FIELD_MANAGER},
-            "count": 1,
-            "firstTimestamp": format!("{now:.0}"),
-            "lastTimestamp": format!("{now:.0}"),
-        });
-        if self.waiting.len() >= MAX_WAITING {
-            self.waiting.pop_front();
-        }
-        // Events about objects that have no namespace go into `default`.
-        self.waiting.push_back(Call::create(
-            "/api/v1/namespaces/default/events".to_owned(),
-            event,
-        ));
+            Severity::Normal
+        };
+        self.log_and_queue(object, severity, reason, message);
     }
+
+    fn log_and_queue(
+        &mut self,
+        object: ObjectReference,
+        severity: Severity,
+        reason: &str,
+        message: &str,
+    ) {
+        let kind = object.kind.as_deref().unwrap_or_default();
+        let name = object.name.as_deref().unwrap_or_default();
+        let message = truncate(message, MAX_MESSAGE_BYTES).replace(char::is_control, " ");
+        match severity {
+            Severity::Normal => tracing::info!("{kind} {name}: {reason}: {message}"),
+            Severity::Warning => tracing::warn!("{kind} {name}: {reason}: {message}"),
+        }
+
+        let now = Timestamp::now();
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(self.unique_name(name, now)),
+                ..ObjectMeta::default()
+            },
+            involved_object: object,
+            type_: Some(severity.as_str().to_owned()),
+            reason: Some(reason.to_owned()),
+            message: Some(message),
+            source: Some(EventSource {
+                component: Some(FIELD_MANAGER.to_owned()),
+                host: None,
+            }),
+            count: Some(1),
+            first_timestamp: Some(Time(now)),
+            last_timestamp: Some(Time(now)),
+            ..Event::default()
+        };
+        if self.unsent.len() >= MAX_UNSENT {
+            self.unsent.pop_front();
+        }
+        self.unsent.push_back(event);
+    }
+
+    /// Returns a name for a new event about the named object.
+    fn unique_name(&mut self, object_name: &str, now: Timestamp) -> String {
+        self.serial = self.serial.wrapping_add(1);
+        let prefix = truncate(object_name, MAX_NAME_PREFIX_BYTES).trim_end_matches(['.', '-']);
+        format!("{prefix}.{:x}{:04x}", now.as_microsecond(), self.serial)
+    }
+}
+
+impl Severity {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Normal => "Normal",
+            Self::Warning => "Warning",
+        }
+    }
+}
+
+/// Creates an event in the cluster.
+pub(crate) async fn send_event(client: &Client, event: &Event) -> Result<(), ApiError> {
+    let events = Api::<Event>::namespaced(client.clone(), NAMESPACE);
+    send(events.create(&post_params(), event)).await?;
+    Ok(())
+}
+
+fn reference(api_version: String, kind: &str, name: &str, uid: &str) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(api_version),
+        kind: Some(kind.to_owned()),
+        name: Some(name.to_owned()),
+        uid: Some(uid.to_owned()),
+        ..ObjectReference::default()
+    }
+}
+
+fn truncate(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
 }

@@ -1,18 +1,30 @@
-//! TODO-HEADER
+//! The Kubernetes client that every program shares.
+//!
+//! `client` connects, `request` and `error` make single requests, `watch` follows objects, and
+//! `discovery` finds out which CRDs are installed. Their items are exported from here. The public
+//! submodules build on them.
 
 pub(crate) mod calls;
 pub(crate) mod conflict;
 pub(crate) mod events;
-mod kubeconfig;
 pub(crate) mod kubernetes;
 pub(crate) mod lease;
 pub(crate) mod reader;
 
+mod client;
+mod discovery;
 mod error;
+mod kubeconfig;
 mod request;
+mod watch;
 
+pub(crate) use self::client::ClientOptions;
+pub(crate) use self::discovery::{
+    DISCOVERY_INTERVAL, detect_dialect, is_installed, wait_for_dialect,
+};
 pub(crate) use self::error::{ApiError, root_cause};
 pub(crate) use self::request::{
     FIELD_MANAGER, TIMEOUT, apply_params, custom_api, delete_if_uid, delete_if_version, list,
-    patch_params, post_params, resource, send, send_optional,
+    parse_spec, patch_params, post_params, resource, send, send_optional,
 };
+pub(crate) use self::watch::{Cache, Crd, RETRY, watch, watch_custom, watch_with_retry};

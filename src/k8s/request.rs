@@ -8,9 +8,11 @@ use kube::api::{
 };
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::ApiError;
 use crate::api::Kind;
+use crate::manifests::file::ParsedFile;
 
 /// The name under which the API server records the fields that pilotlight writes.
 pub(crate) const FIELD_MANAGER: &str = "pilotlight";
@@ -72,6 +74,17 @@ pub(crate) fn resource(kind: &Kind) -> ApiResource {
 /// The API of a custom kind whose spec is read later, so that one invalid object cannot fail a list or a watch.
 pub(crate) fn custom_api(client: &Client, kind: &Kind) -> Api<DynamicObject> {
     Api::all_with(client.clone(), &resource(kind))
+}
+
+/// Parses an object's name and spec into the model. The items of a list may lack their type, so
+/// the type comes from `kind`.
+pub(crate) fn parse_spec(kind: &Kind, object: &DynamicObject) -> ParsedFile {
+    ParsedFile::from_object(&json!({
+        "apiVersion": kind.api_version(),
+        "kind": kind.name,
+        "metadata": {"name": object.metadata.name},
+        "spec": object.data["spec"],
+    }))
 }
 
 /// The parameters for creating or replacing an object.
