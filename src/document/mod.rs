@@ -18,6 +18,7 @@ mod suggest;
 mod tests;
 mod text;
 mod unknown_key;
+mod value;
 mod yaml;
 
 pub(crate) use self::conform::{Conformed, Reader};
@@ -30,6 +31,7 @@ pub(crate) use self::schema::{Field, Schema};
 pub(crate) use self::suggest::{is_word, nearest};
 pub(crate) use self::text::decode;
 pub(crate) use self::unknown_key::{Refuse, UnknownKey};
+pub(crate) use self::value::{check_value_size, from_value};
 
 /// Why a whole file cannot be read. It never quotes the file.
 #[derive(Debug, Clone, PartialEq, Eq)]

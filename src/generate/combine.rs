@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::object::SELECTOR;
-use super::{GENERATED_FROM, GeneratedFrom, Generator, crio, generated_from, kubelet};
+use super::{GENERATED_FROM, GeneratedFrom, Generator, crio, kubelet};
 use crate::api::Kind;
 use crate::api::openshift::config::GENERATED_BY;
 use crate::api::openshift::generator_kinds::{CONTAINER_RUNTIME, KUBELET};
@@ -39,6 +39,7 @@ pub(crate) struct GeneratedConfig {
     pub manifest: Value,
     /// The objects that contribute, and the pool whose labels they match.
     pub inputs: Vec<Origin>,
+    pub generated_from: GeneratedFrom,
 }
 
 #[derive(Default)]
@@ -133,7 +134,7 @@ impl Generation {
             "metadata": {
                 "name": name,
                 "labels": {ROLE: pool.name()},
-                "annotations": {GENERATED_BY: "pilotlight", GENERATED_FROM: generated_from::record(sources)},
+                "annotations": {GENERATED_BY: "pilotlight", GENERATED_FROM: GeneratedFrom::new(&name, sources).to_annotation()},
             },
             "spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": storage}},
         });
@@ -160,6 +161,7 @@ impl Generation {
             config: Arc::new(read.object),
             manifest: manifest.clone(),
             inputs,
+            generated_from: GeneratedFrom::new(&name, sources),
         });
         let sources = sources
             .iter()

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::files::{drop_in, file, literal};
 use super::object::{Settings, overlay};
-use super::quantity;
+use crate::api::core::quantity;
 use crate::document::Report;
 
 /// Each with what follows its value. They share one list, so they are kept apart until objects have combined.

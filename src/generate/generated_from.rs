@@ -16,6 +16,7 @@ use crate::model::Diagnostic;
 pub(crate) const GENERATED_FROM: &str = "pilotlight.dev/generated-from";
 const VERSION: u32 = 1;
 
+#[derive(Debug, Clone)]
 pub(crate) struct GeneratedFrom {
     pub(super) config: String,
     /// Null if it cannot be read.
@@ -23,6 +24,23 @@ pub(crate) struct GeneratedFrom {
 }
 
 impl GeneratedFrom {
+    /// Records the specs that the config of this name is generated from.
+    pub(super) fn new(config_name: &str, sources: &[Generator]) -> Self {
+        let objects: Vec<Value> = sources
+            .iter()
+            .map(|source| json!({"name": source.origin.name, "spec": source.spec}))
+            .collect();
+        Self {
+            config: config_name.to_owned(),
+            record: json!({"objects": objects, "version": VERSION}),
+        }
+    }
+
+    /// Returns the value of the [`GENERATED_FROM`] annotation.
+    pub(super) fn to_annotation(&self) -> String {
+        self.record.to_string()
+    }
+
     /// None for a config that we did not generate.
     pub fn of(config: &Node<'_>) -> Option<Self> {
         let record = annotation(config, GENERATED_FROM)?
@@ -46,14 +64,6 @@ impl GeneratedFrom {
         let read = read_recorded(kind, document::parse(&manifest).ok()?.first()?);
         (!read.diagnostics.iter().any(Diagnostic::is_error)).then_some(read.object)
     }
-}
-
-pub(super) fn record(sources: &[Generator]) -> String {
-    let objects: Vec<_> = sources
-        .iter()
-        .map(|source| json!({"name": source.origin.name, "spec": source.spec}))
-        .collect();
-    json!({"objects": objects, "version": VERSION}).to_string()
 }
 
 pub(crate) fn is_from_a_controller(config: &Node<'_>) -> bool {

@@ -11,7 +11,6 @@ pub(crate) mod join;
 mod kubelet;
 mod kubelet_keys;
 mod object;
-pub(crate) mod quantity;
 #[cfg(test)]
 mod tests;
 mod tls;

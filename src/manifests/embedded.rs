@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
+use super::io_error_text;
 use crate::document::{MAX_FILE_BYTES, quoted};
-use crate::sys::disk::io_error_text;
 
 /// `docs/reference.md` states it.
 const MAX_ENTRIES: usize = 10_000;

@@ -270,10 +270,7 @@ fn unreadable(error: &io::Error) -> State {
         _ => "check its permissions",
     };
     State::Unreadable(
-        format!(
-            "this path cannot be read: {}",
-            crate::sys::disk::io_error_text(error)
-        ),
+        format!("this path cannot be read: {}", super::io_error_text(error)),
         help,
     )
 }

@@ -49,8 +49,19 @@ impl LoadedManifests {
         files: impl Iterator<Item = &'a ParsedFile> + Clone,
         chosen: Option<Dialect>,
     ) -> Self {
+        Self::reload(files, chosen, &[])
+    }
+
+    /// Loads a directory again. `previous` has the configs that the last load generated, to which
+    /// an object that has become invalid goes on contributing its last valid spec.
+    pub fn reload<'a>(
+        files: impl Iterator<Item = &'a ParsedFile> + Clone,
+        chosen: Option<Dialect>,
+        previous: &[&GeneratedConfig],
+    ) -> Self {
         Self::with_pools(
             &Vec::from_iter(files.clone()),
+            previous,
             chosen,
             Dialect::built_in_pools,
         )
@@ -62,12 +73,13 @@ impl LoadedManifests {
         files: impl Iterator<Item = &'a ParsedFile>,
         chosen: Option<Dialect>,
     ) -> Self {
-        Self::with_pools(&Vec::from_iter(files), chosen, |_| Vec::new())
+        Self::with_pools(&Vec::from_iter(files), &[], chosen, |_| Vec::new())
     }
 
     /// It takes a slice so that the program holds one copy of it, and not one for each kind of iterator.
     fn with_pools(
         files: &[&ParsedFile],
+        previous: &[&GeneratedConfig],
         chosen: Option<Dialect>,
         built_in_pools: fn(Dialect) -> Vec<Pool>,
     ) -> Self {
@@ -137,10 +149,19 @@ impl LoadedManifests {
         diagnostics.extend(configs.add_bare(bare, &pools.all, dialect));
 
         let candidates: Vec<_> = generators.values().flat_map(Named::with_errors).collect();
-        let memories: Vec<_> = files.iter().flat_map(|file| &file.memories).collect();
-        let generation = generate(&candidates, &pools.all, &memories, |name| {
+        let memories: Vec<_> = files
+            .iter()
+            .flat_map(|file| &file.memories)
+            .chain(previous.iter().map(|config| &config.generated_from))
+            .collect();
+        let mut generation = generate(&candidates, &pools.all, &memories, |name| {
             written.contains(name)
         });
+        for new in &mut generation.products {
+            if let Some(old) = previous.iter().find(|old| old.manifest == new.manifest) {
+                new.config = old.config.clone();
+            }
+        }
         diagnostics.extend(generation.diagnostics);
         diagnostics.extend(
             generation

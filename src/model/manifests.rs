@@ -38,6 +38,15 @@ pub(crate) struct DialectRules {
     pub rebooting: (Strategy, u32),
 }
 
+/// How the hash in a rendered name is computed.
+pub(crate) struct HashScheme;
+
+#[allow(non_upper_case_globals, reason = "these become an enum's variants")]
+impl HashScheme {
+    pub const Canonical: fn(&Content) -> String = crate::render::canonical_hash;
+    pub const FilesAndUnits: fn(&Content) -> String = crate::render::files_and_units_hash;
+}
+
 /// What becomes of an entry that a later config sets too.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overlap {

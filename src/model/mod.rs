@@ -27,7 +27,7 @@ pub(crate) use self::host::{
 };
 pub(crate) use self::identifier::Identifier;
 pub use self::manifests::Manifests;
-pub(crate) use self::manifests::{DialectRules, Overlap};
+pub(crate) use self::manifests::{DialectRules, HashScheme, Overlap};
 pub(crate) use self::origin::{Origin, SourceFormat, Strictness, is_object_name};
 pub(crate) use self::policy::{
     AGENT_PATH, AgentMode, Boot, Join, Policy, Provisioning, Runtime, Timings,

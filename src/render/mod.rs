@@ -4,15 +4,17 @@
 //! contents are encoded, or whether they came from a directory or a cluster.
 
 mod combine;
+mod hash;
 pub(crate) mod host;
 mod provenance;
 
 use std::sync::Arc;
 
+pub(crate) use self::hash::{canonical_hash, content_hash, files_and_units_hash};
 use self::provenance::Setters;
 use crate::document::{nearest, quoted};
+use crate::ignition::Entry;
 use crate::ignition::schema::Unit;
-use crate::ignition::{Entry, canonical_json, sha256};
 use crate::model::{
     Config, Content, Diagnostic, Diagnostics, DialectRules, Manifests, Pool, Rendered, Source, base,
 };
@@ -52,7 +54,7 @@ pub(crate) fn configs(
         name: format!(
             "rendered-{pool}-{:.*}",
             rules.name_digits,
-            (rules.hash)(&content)
+            content_hash(&content, rules.hash)
         ),
         pool: pool.to_owned(),
         content,
@@ -103,11 +105,6 @@ pub(crate) fn merged<'a>(
     rules: &DialectRules,
 ) -> Content {
     combine::contents(configs, rules.overlap)
-}
-
-/// The hash of a dialect that has none of its own.
-pub(crate) fn canonical_hash(content: &Content) -> String {
-    sha256(canonical_json(content.canonical()).as_bytes())
 }
 
 pub(crate) fn no_such_pool(name: &str, names: &[&str]) -> Diagnostics {

@@ -23,7 +23,7 @@ pub(crate) const POOL_LABEL: &str = "mco.in-cloud.io/pool";
 pub(crate) const KINDS: &[&Kind] = &[&CONFIG, &POOL, &RENDERED];
 pub(crate) const RULES: DialectRules = DialectRules {
     overlap: Overlap::Replaced,
-    hash: rendered::hash,
+    hash: crate::model::HashScheme::FilesAndUnits,
     name_digits: 10,
     holds_ignition: false,
     otherwise: Action::None,

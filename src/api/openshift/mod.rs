@@ -15,7 +15,6 @@ pub(crate) use self::protocol::PROTOCOL;
 
 use super::Kind;
 use crate::model::{Action, DialectRules, Overlap, Strategy};
-use crate::render;
 
 const GROUP: &str = "machineconfiguration.openshift.io";
 const VERSION: &str = "v1";
@@ -29,7 +28,7 @@ pub(crate) const KINDS: &[&Kind] = &[
 ];
 pub(crate) const RULES: DialectRules = DialectRules {
     overlap: Overlap::Merged,
-    hash: render::canonical_hash,
+    hash: crate::model::HashScheme::Canonical,
     name_digits: 32,
     holds_ignition: true,
     otherwise: Action::Reboot,
