@@ -3,10 +3,7 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use wide::u8x16;
-
-use super::block::{self, Block};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 /// Go accepts stray bits in the last character.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -73,7 +70,7 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
 /// For a URL that `check` has passed.
 pub(crate) fn decode(url: &str) -> Result<Vec<u8>, Fault> {
     match parse(url)? {
-        Payload::Escaped(text) => Ok(unescape(text)),
+        Payload::Escaped(text) => Ok(percent_decode(text).collect()),
         Payload::Base64(text) => BASE64
             .decode(text)
             .map_err(|_| placeholder_or(text, Fault::Base64)),
@@ -162,57 +159,28 @@ fn after_quoted(text: &str) -> Option<&str> {
     }
 }
 
+/// Finds the first byte that should have been escaped, or the first `%` that starts no escape.
 fn check_escapes(payload: &[u8]) -> Result<(), Fault> {
-    let faults = |start| {
-        let block = Block::at(payload, start);
-        let digits = is_hex(Block::at(payload, start + 1)) & is_hex(Block::at(payload, start + 2));
-        needs_escape(block) | (block.is(b'%') & !digits)
-    };
-    match block::position(payload, faults) {
-        None => Ok(()),
-        Some(position) if payload[position] == b'%' => Err(Fault::Escape(position + 1)),
-        Some(position) => Err(Fault::Unescaped(position + 1)),
+    for (index, &byte) in payload.iter().enumerate() {
+        if needs_escape(byte) {
+            return Err(Fault::Unescaped(index + 1));
+        }
+        if byte == b'%' && !starts_with_two_hex_digits(&payload[index + 1..]) {
+            return Err(Fault::Escape(index + 1));
+        }
+    }
+    Ok(())
+}
+
+fn needs_escape(byte: u8) -> bool {
+    match byte {
+        b'"' | b'#' | b'<' | b'>' | b'[' | b'\\' | b']' | b'^' | b'`' | b'{' | b'|' | b'}' => true,
+        _ => !byte.is_ascii_graphic(),
     }
 }
 
-/// For text that `check_escapes` has passed.
-fn unescape(text: &[u8]) -> Vec<u8> {
-    let digit = |byte: u8| (byte & 0xf) + 9 * (byte >> 6);
-    let mut bytes = vec![0; text.len() + block::BYTES];
-    let mut read = 0;
-    let mut length = 0;
-    block::each_place(text, b'%', |place| {
-        let (Some(plain), Some(&[high, low])) =
-            (text.get(read..place), text.get(place + 1..place + 3))
-        else {
-            return;
-        };
-        // Escapes are a word apart, and a copy of a fixed size needs no call.
-        match text[read..].first_chunk::<{ block::BYTES }>() {
-            Some(more) if plain.len() <= more.len() => {
-                bytes[length..length + more.len()].copy_from_slice(more)
-            }
-            _ => bytes[length..length + plain.len()].copy_from_slice(plain),
-        }
-        bytes[length + plain.len()] = digit(high) << 4 | digit(low);
-        read = place + 3;
-        length = length + plain.len() + 1;
-    });
-    bytes.truncate(length);
-    bytes.extend_from_slice(&text[read..]);
-    bytes
-}
-
-#[inline(always)]
-fn needs_escape(block: Block) -> u8x16 {
-    let brackets =
-        block.is(b'<') | block.is(b'>') | block.within(b'[', b'^') | block.within(b'{', b'}');
-    !block.within(b'!', b'~') | block.within(b'"', b'#') | block.is(b'`') | brackets
-}
-
-#[inline(always)]
-fn is_hex(block: Block) -> u8x16 {
-    block.within(b'0', b'9') | block.within(b'a', b'f') | block.within(b'A', b'F')
+fn starts_with_two_hex_digits(text: &[u8]) -> bool {
+    matches!(text, [high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
 
 fn placeholder_or(payload: &[u8], fault: Fault) -> Fault {

@@ -248,14 +248,25 @@ fn a_fault_in_a_data_url_is_found_at_any_place() {
     }
 }
 
+/// Rendered names are hashes of these bytes, so a serde_json that escaped differently would update
+/// every fleet.
 #[test]
-fn json_is_written_as_serde_json_writes_it() {
-    for (offset, character) in
-        (0..40).flat_map(|offset| ('\0'..='é').map(move |character| (offset, character)))
-    {
-        let value =
-            json!([format!("{}{character}", "a".repeat(offset)), {format!("{character}"): ""}]);
-        assert_eq!(compact(&value), value.to_string());
+fn the_escapes_in_canonical_json_never_change() {
+    for character in '\0'..='é' {
+        let escaped = match character {
+            '"' => r#"\""#.to_owned(),
+            '\\' => r"\\".to_owned(),
+            '\u{8}' => r"\b".to_owned(),
+            '\t' => r"\t".to_owned(),
+            '\n' => r"\n".to_owned(),
+            '\u{c}' => r"\f".to_owned(),
+            '\r' => r"\r".to_owned(),
+            '\0'..' ' => format!(r"\u{:04x}", u32::from(character)),
+            _ => character.to_string(),
+        };
+        let value = json!([format!("a{character}"), {character.to_string(): ""}]);
+        let expected = format!(r#"["a{escaped}",{{"{escaped}":""}}]"#);
+        assert_eq!(canonical_json(value), expected);
     }
 }
 

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::block::{self, Block};
 use super::{Config, Spec, TooOld, data_url, inline, schemas, v2};
 use crate::document::Schema;
 
@@ -90,61 +89,9 @@ impl Config {
     }
 }
 
-/// As serde_json writes it. Data URLs are most of a config and never need an escape, so text is
-/// copied in bulk, which is several times faster than serde_json's walk over each byte.
+/// Serialises a value as JSON without white space.
 pub(crate) fn compact(value: &Value) -> String {
-    let mut json = String::new();
-    append(value, &mut json);
-    json
-}
-
-fn append(value: &Value, json: &mut String) {
-    let separate = |index, json: &mut String| json.extend((index > 0).then_some(','));
-    match value {
-        Value::String(text) => append_text(text, json),
-        Value::Array(items) => {
-            json.push('[');
-            for (index, item) in items.iter().enumerate() {
-                separate(index, json);
-                append(item, json);
-            }
-            json.push(']');
-        }
-        Value::Object(members) => {
-            json.push('{');
-            for (index, (key, member)) in members.iter().enumerate() {
-                separate(index, json);
-                append_text(key, json);
-                json.push(':');
-                append(member, json);
-            }
-            json.push('}');
-        }
-        scalar => json.push_str(&scalar.to_string()),
-    }
-}
-
-fn append_text(mut text: &str, json: &mut String) {
-    let needs_escape = |block: Block| block.within(0, b' ' - 1) | block.is(b'"') | block.is(b'\\');
-    json.push('"');
-    while let Some(place) = block::position(text.as_bytes(), |start| {
-        needs_escape(Block::at(text.as_bytes(), start))
-    }) {
-        json.push_str(&text[..place]);
-        match text.as_bytes()[place] {
-            b'"' => json.push_str(r#"\""#),
-            b'\\' => json.push_str(r"\\"),
-            b'\n' => json.push_str(r"\n"),
-            rare => json.push_str(
-                Value::from(char::from(rare).to_string())
-                    .to_string()
-                    .trim_matches('"'),
-            ),
-        }
-        text = &text[place + 1..];
-    }
-    json.push_str(text);
-    json.push('"');
+    serde_json::to_string(value).expect("a JSON value can always be serialised")
 }
 
 /// Removes what is unset, empty, or later than `version`, and says whether anything is left.
