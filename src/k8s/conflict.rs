@@ -1,6 +1,9 @@
-//! Tells whether the dialect's original controller or agents are at work. Two masters would undo each other's steps.
+//! Detects the operator that pilotlight replaces. Two operators would undo each other's work, so
+//! the controller and the agent do nothing while the other one runs.
+//!
+//! The other operator counts as running while one of its pods exists or its Lease is held. An
+//! agent that may not read pods reads the controller's finding from a ConfigMap instead.
 
-use crate::k8s::ApiError;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
@@ -13,48 +16,31 @@ use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, Resource};
 use tokio::sync::watch;
 
-use super::kubernetes::{self, Cache};
+use super::{ApiError, Cache, select_name, watch_with_retry};
 use crate::api::Dialect;
 use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
 
-/// Their clocks and ours may differ.
-const LEEWAY: SignedDuration = SignedDuration::from_secs(5);
+/// How far the other operator's clock may lag behind this one.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+/// The delay before a failed watch starts again.
 const RETRY: Duration = Duration::from_secs(5);
+/// How often to check whether a held Lease has expired, which no watch event reports.
+const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Whether the operator that pilotlight replaces is running.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum OtherOperator {
     NotKnownYet,
     Absent,
-    /// With a sentence that says who, and what to do.
+    /// Holds a message that says what was found, and what the user must do.
     Present(String),
 }
 
-enum Sighting {
-    Pod(Box<Result<Event<PartialObjectMeta<Pod>>, ApiError>>),
-    Lease(Box<Result<Event<Lease>, ApiError>>),
-    Published(Box<Result<Event<ConfigMap>, ApiError>>),
-}
-
-/// What one watch has shown, by namespace and name.
-struct Watched<T> {
-    mirror: Cache<T>,
-    is_forbidden: bool,
-}
-
-#[derive(Default)]
-struct Evidence {
-    pods: Watched<()>,
-    /// When each Lease runs out.
-    leases: Watched<Timestamp>,
-    /// What the controller has found, for an agent that may not read pods.
-    published: Option<Watched<String>>,
-}
-
 impl OtherOperator {
-    /// The key of the ConfigMap in which the controller tells the agents.
+    /// The key under which the controller publishes its finding to the agents, in a ConfigMap.
     pub const KEY: &str = "message";
 
-    /// The value for that key, which is empty if there is no rival.
+    /// Returns the value for [`Self::KEY`], which is empty if no other operator runs.
     pub fn published(&self) -> Option<&str> {
         match self {
             Self::NotKnownYet => None,
@@ -63,35 +49,37 @@ impl OtherOperator {
         }
     }
 
-    fn running(who: &str) -> Self {
+    fn running(evidence: &str) -> Self {
         Self::Present(format!(
-            "the operator that pilotlight replaces is still running ({who}); nothing is done until it is removed"
+            "the operator that pilotlight replaces is still running ({evidence}); \
+             nothing is done until it is removed"
         ))
     }
 }
 
-/// With a node, only the pods on it count. It ends when the receiver is dropped.
+/// Starts a task that looks for the other operator until the receiver is dropped.
+///
+/// An agent passes its `node`, and then only the pods on that node count.
 pub(crate) fn watch(
     client: &Client,
     dialect: Dialect,
     node: Option<&str>,
 ) -> watch::Receiver<OtherOperator> {
     let (sender, receiver) = watch::channel(OtherOperator::NotKnownYet);
-    let (lease, labels) = dialect.protocol().originals;
-    let by_name = Config::default().fields(&format!("metadata.name={lease}"));
-    let leases = kubernetes::watch_with_pauses(Api::all(client.clone()), by_name, RETRY);
-    let leases = leases.map(|event| Sighting::Lease(event.into()));
-    let mut sightings = stream::select(pods(client, labels, node), leases.boxed());
+    let (lease_name, pod_labels) = dialect.protocol().originals;
+    let leases = watch_with_retry(Api::all(client.clone()), select_name(lease_name), RETRY)
+        .map(|event| WatchEvent::Lease(Box::new(event)));
+    let mut events = stream::select(watch_pods(client, pod_labels, node), leases.boxed());
     tokio::spawn(async move {
         let mut evidence = Evidence::default();
         loop {
-            let rival = evidence.verdict(lease);
-            if *sender.borrow() != rival {
-                sender.send_replace(rival);
+            let finding = evidence.evaluate(lease_name);
+            if *sender.borrow() != finding {
+                sender.send_replace(finding);
             }
             tokio::select! {
-                Some(sighting) = sightings.next() => evidence.take(sighting),
-                () = tokio::time::sleep(Duration::from_secs(1)), if evidence.is_lease_held() => {}
+                Some(event) = events.next() => evidence.apply(event),
+                () = tokio::time::sleep(EXPIRY_CHECK_INTERVAL), if evidence.is_lease_held() => {}
                 () = sender.closed() => return,
             }
         }
@@ -99,82 +87,91 @@ pub(crate) fn watch(
     receiver
 }
 
-/// Watches the rival's pods. An agent that is forbidden to goes on with what the controller publishes.
-fn pods(client: &Client, labels: &str, node: Option<&str>) -> BoxStream<'static, Sighting> {
-    let on_node = node
-        .map(|node| format!(",spec.nodeName={node}"))
-        .unwrap_or_default();
-    let running = Config::default().labels(labels).fields(&format!(
-        "status.phase!=Succeeded,status.phase!=Failed{on_node}"
-    ));
-    let pods = kubernetes::watch_with_pauses(Api::all(client.clone()), running, RETRY);
-    if node.is_none() {
-        return pods.map(|event| Sighting::Pod(event.into())).boxed();
+enum WatchEvent {
+    Pod(Box<Result<Event<PartialObjectMeta<Pod>>, ApiError>>),
+    Lease(Box<Result<Event<Lease>, ApiError>>),
+    Published(Box<Result<Event<ConfigMap>, ApiError>>),
+}
+
+/// Watches the other operator's pods. If an agent is forbidden to, the stream continues with the
+/// ConfigMap that the controller publishes.
+fn watch_pods(client: &Client, labels: &str, node: Option<&str>) -> BoxStream<'static, WatchEvent> {
+    let mut fields = "status.phase!=Succeeded,status.phase!=Failed".to_owned();
+    if let Some(node) = node {
+        fields.push_str(&format!(",spec.nodeName={node}"));
     }
-    let allowed =
-        pods.take_while(|event| future::ready(!event.as_ref().is_err_and(|it| it.is_forbidden())));
-    let by_name = Config::default().fields(&format!("metadata.name={RIVAL_MAP}"));
-    let published = kubernetes::watch_with_pauses(
-        Api::namespaced(client.clone(), NODES_NAMESPACE),
-        by_name,
-        RETRY,
-    );
-    let published = published.map(|event| Sighting::Published(event.into()));
-    allowed
-        .map(|event| Sighting::Pod(event.into()))
-        .chain(published)
-        .boxed()
+    let running = Config::default().labels(labels).fields(&fields);
+    let pods = watch_with_retry(Api::all(client.clone()), running, RETRY);
+    if node.is_none() {
+        return pods.map(|event| WatchEvent::Pod(Box::new(event))).boxed();
+    }
+
+    let until_forbidden = pods
+        .take_while(|event| future::ready(!event.as_ref().is_err_and(ApiError::is_forbidden)))
+        .map(|event| WatchEvent::Pod(Box::new(event)));
+    let config_maps = Api::namespaced(client.clone(), NODES_NAMESPACE);
+    let published = watch_with_retry(config_maps, select_name(RIVAL_MAP), RETRY)
+        .map(|event| WatchEvent::Published(Box::new(event)));
+    until_forbidden.chain(published).boxed()
+}
+
+/// What the watches have reported about the other operator.
+#[derive(Default)]
+struct Evidence {
+    pods: Watched<()>,
+    /// When each Lease expires.
+    leases: Watched<Timestamp>,
+    /// The controller's finding. It is set only for an agent that may not read pods.
+    published: Option<Watched<String>>,
 }
 
 impl Evidence {
-    fn take(&mut self, sighting: Sighting) {
-        match sighting {
-            Sighting::Pod(event) => self.pods.take(*event, |_| ()),
-            Sighting::Lease(event) => self.leases.take(*event, end_of),
-            Sighting::Published(event) => {
-                self.pods = Watched::default();
-                let has_listed = matches!(*event, Ok(Event::InitDone));
-                let published = self.published.get_or_insert_default();
-                published.take(*event, |map| {
-                    map.data
-                        .unwrap_or_default()
-                        .remove(OtherOperator::KEY)
-                        .unwrap_or_default()
-                });
-                if has_listed && published.mirror.objects.is_empty() {
-                    tracing::info!(
-                        "waiting for the controller to say whether another operator is running"
-                    );
-                }
+    fn apply(&mut self, event: WatchEvent) {
+        match event {
+            WatchEvent::Pod(event) => self.pods.apply(*event, |_| ()),
+            WatchEvent::Lease(event) => {
+                let reduce = |lease| expiry(lease).unwrap_or(Timestamp::MIN);
+                self.leases.apply(*event, reduce);
             }
+            WatchEvent::Published(event) => self.apply_published(*event),
+        }
+    }
+
+    fn apply_published(&mut self, event: Result<Event<ConfigMap>, ApiError>) {
+        // The watch of pods has ended, so what it reported is out of date.
+        self.pods = Watched::default();
+        let ends_list = matches!(event, Ok(Event::InitDone));
+        let published = self.published.get_or_insert_default();
+        published.apply(event, |config_map| {
+            let mut data = config_map.data.unwrap_or_default();
+            data.remove(OtherOperator::KEY).unwrap_or_default()
+        });
+        if ends_list && published.cache.objects.is_empty() {
+            tracing::info!("waiting for the controller to say whether another operator is running");
         }
     }
 
     fn is_lease_held(&self) -> bool {
-        self.leases
-            .mirror
-            .objects
-            .values()
-            .any(|ends| Timestamp::now() < *ends)
+        let mut expiries = self.leases.cache.objects.values();
+        expiries.any(|expiry| Timestamp::now() < *expiry)
     }
 
-    fn verdict(&self, lease: &str) -> OtherOperator {
-        if let Some(pod) = self.pods.mirror.objects.keys().next() {
+    fn evaluate(&self, lease_name: &str) -> OtherOperator {
+        if let Some(pod) = self.pods.cache.objects.keys().next() {
             return OtherOperator::running(&format!("the pod {pod}"));
         }
         if self.is_lease_held() {
-            return OtherOperator::running(&format!("the holder of the Lease {lease}"));
+            return OtherOperator::running(&format!("the holder of the Lease {lease_name}"));
         }
-        let knows_pods = match &self.published {
+        let pods_are_known = match &self.published {
             None => self.pods.has_answered(),
-            Some(published) => match published.mirror.objects.values().next() {
-                Some(message) if !message.is_empty() => {
-                    return OtherOperator::Present(message.clone());
-                }
-                message => message.is_some() || published.is_forbidden,
+            Some(published) => match published.cache.objects.values().next() {
+                Some(message) if message.is_empty() => true,
+                Some(message) => return OtherOperator::Present(message.clone()),
+                None => published.is_forbidden,
             },
         };
-        if knows_pods && self.leases.has_answered() {
+        if pods_are_known && self.leases.has_answered() {
             OtherOperator::Absent
         } else {
             OtherOperator::NotKnownYet
@@ -182,24 +179,21 @@ impl Evidence {
     }
 }
 
-impl<T> Default for Watched<T> {
-    fn default() -> Self {
-        Self {
-            mirror: Cache::default(),
-            is_forbidden: false,
-        }
-    }
+/// The objects that one watch has reported, by `NAMESPACE/NAME`.
+#[derive(Default)]
+struct Watched<T> {
+    cache: Cache<T>,
+    is_forbidden: bool,
 }
 
 impl<T> Watched<T> {
-    fn take<K: Resource>(
+    fn apply<K: Resource>(
         &mut self,
         event: Result<Event<K>, ApiError>,
         reduce: impl FnOnce(K) -> T,
     ) {
         match event {
-            // A mirror knows objects by name, and objects in different namespaces can have the same.
-            Ok(event) => self.mirror.apply(event.modify(qualify_name), reduce),
+            Ok(event) => self.cache.apply(event.modify(qualify_name), reduce),
             Err(error) if error.is_forbidden() && !self.is_forbidden => {
                 self.is_forbidden = true;
                 tracing::warn!("cannot tell whether another operator is running: {error}");
@@ -208,31 +202,28 @@ impl<T> Watched<T> {
         }
     }
 
+    /// Returns true if the objects have been listed, or the API server has refused to list them.
     fn has_answered(&self) -> bool {
-        self.mirror.has_synced || self.is_forbidden
+        self.cache.has_synced || self.is_forbidden
     }
 }
 
+/// Renames an object to `NAMESPACE/NAME`. A cache's key is the name, and objects in different
+/// namespaces can share one.
 fn qualify_name<K: Resource>(object: &mut K) {
     let metadata = object.meta_mut();
     let namespace = metadata.namespace.as_deref().unwrap_or_default();
-    metadata.name = Some(format!(
-        "{namespace}/{}",
-        metadata.name.as_deref().unwrap_or_default()
-    ));
+    let name = metadata.name.as_deref().unwrap_or_default();
+    metadata.name = Some(format!("{namespace}/{name}"));
 }
 
-fn end_of(lease: Lease) -> Timestamp {
-    let held = lease.spec.filter(|spec| {
-        spec.holder_identity
-            .as_ref()
-            .is_some_and(|holder| !holder.is_empty())
-    });
-    let end = held.and_then(|spec| {
-        spec.renew_time?
-            .0
-            .checked_add(SignedDuration::from_secs(spec.lease_duration_seconds?.into()) + LEEWAY)
-            .ok()
-    });
-    end.unwrap_or(Timestamp::MIN)
+/// Returns when a Lease expires, or None if nobody holds it.
+fn expiry(lease: Lease) -> Option<Timestamp> {
+    let spec = lease.spec?;
+    if spec.holder_identity?.is_empty() {
+        return None;
+    }
+    let renewed = spec.renew_time?.0;
+    let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+    renewed.checked_add(duration + CLOCK_SKEW).ok()
 }

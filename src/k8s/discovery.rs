@@ -51,7 +51,7 @@ pub(crate) async fn wait_for_dialect(client: &Client) -> Result<Dialect> {
     loop {
         match detect_dialect(client).await? {
             Ok(dialect) => return Ok(dialect),
-            Err(reason) => warning.about(Some(format!("waiting for the cluster: {reason}"))),
+            Err(reason) => warning.warn(format!("waiting for the cluster: {reason}")),
         }
         tokio::time::sleep(RETRY).await;
     }

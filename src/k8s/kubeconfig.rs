@@ -1,37 +1,35 @@
-//! Reads a kubeconfig as kubectl would, and refuses what would make kube's client panic.
+//! Reads a kubeconfig as kubectl would, and rejects what would make kube's client panic.
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use kube::Config;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
 
 use crate::sys::disk::io_error_text;
 
-pub(crate) async fn load(
+/// Loads the kubeconfig at `path`, or else the default one.
+///
+/// `was_requested` says that the user asked for a kubeconfig, by a flag or by `$KUBECONFIG`. It
+/// only decides how a missing file is reported.
+pub(super) async fn load(
     path: Option<&Path>,
     context: Option<String>,
-    was_named: bool,
+    was_requested: bool,
 ) -> Result<Config> {
-    let name = path.map_or("the file".into(), |path| path.display().to_string());
-    let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| match error {
-        KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_named => {
-            anyhow!("this is no cluster's pod and there is no kubeconfig; give --kubeconfig, or name a directory")
-        }
-        KubeconfigError::ReadConfig(error, path) => anyhow!("cannot read {}: {}", path.display(), io_error_text(&error)),
-        // The parser's message would quote the file, credentials included.
-        KubeconfigError::Parse(error) if let Some(place) = error.location() => {
-            anyhow!("{name} is not a valid kubeconfig, at line {}", place.line())
-        }
-        _ => anyhow!("{name} is not a valid kubeconfig"),
-    })?;
+    let file = match path {
+        Some(path) => Kubeconfig::read_from(path),
+        None => Kubeconfig::read(),
+    };
+    let file = file.map_err(|error| describe_read_error(error, path, was_requested))?;
     let options = KubeConfigOptions {
         context,
         ..KubeConfigOptions::default()
     };
-    let config = Config::from_custom_kubeconfig(file, &options).await;
-    let mut config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+    let mut config = Config::from_custom_kubeconfig(file, &options)
+        .await
+        .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
     ensure!(
         config.cluster_url.scheme().is_some(),
         "cannot use the kubeconfig: its `server` does not start with https://"
@@ -40,18 +38,41 @@ pub(crate) async fn load(
     Ok(config)
 }
 
-/// kube reads a token's file again when it changes, so that is left to it unless the file ends in a newline.
+fn describe_read_error(error: KubeconfigError, path: Option<&Path>, was_requested: bool) -> Error {
+    let name = match path {
+        Some(path) => path.display().to_string(),
+        None => "the file".to_owned(),
+    };
+    match error {
+        KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_requested => anyhow!(
+            "this is no cluster's pod and there is no kubeconfig; \
+             give --kubeconfig, or name a directory"
+        ),
+        KubeconfigError::ReadConfig(error, path) => {
+            anyhow!("cannot read {}: {}", path.display(), io_error_text(&error))
+        }
+        // The parser's message would quote the file, credentials included.
+        KubeconfigError::Parse(error) if let Some(location) = error.location() => {
+            let line = location.line();
+            anyhow!("{name} is not a valid kubeconfig, at line {line}")
+        }
+        _ => anyhow!("{name} is not a valid kubeconfig"),
+    }
+}
+
+/// Removes the white space around the user's token, and rejects a token with a line break in it.
+///
+/// kube reads a token file again when it changes. So the file is left to kube, unless its contents
+/// need trimming, as when they end in a newline.
 fn trim_token(user: &mut AuthInfo) -> Result<()> {
     let in_file = user
         .token_file
         .as_ref()
         .and_then(|path| std::fs::read_to_string(path).ok());
-    let given = user
-        .token
-        .as_ref()
-        .map(|token| token.expose_secret().to_owned());
-    let Some(token) = given.or(in_file.filter(|token| token.trim() != token)) else {
-        return Ok(());
+    let token = match (&user.token, in_file) {
+        (Some(inline), _) => inline.expose_secret().to_owned(),
+        (None, Some(in_file)) if in_file.trim() != in_file => in_file,
+        (None, _) => return Ok(()),
     };
     ensure!(
         !token.trim().contains(char::is_control),

@@ -27,4 +27,6 @@ pub(crate) use self::request::{
     FIELD_MANAGER, TIMEOUT, apply_params, custom_api, delete_if_uid, delete_if_version, list,
     parse_spec, patch_params, post_params, resource, send, send_optional,
 };
-pub(crate) use self::watch::{Cache, Crd, RETRY, watch, watch_custom, watch_with_retry};
+pub(crate) use self::watch::{
+    Cache, Crd, RETRY, select_name, watch, watch_custom, watch_with_retry,
+};

@@ -1,26 +1,34 @@
-//! Questions that a command asks a cluster once.
+//! Reads a cluster once, without watches, for the commands that report on it and the fleet page.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
 use anyhow::{Context, Result, anyhow};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::{Api, Client};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::{DynamicObject, TypeMeta};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::calls::{self, Call};
-use super::kubernetes;
+use super::calls::Call;
+use super::{custom_api, detect_dialect, list, send_optional};
 use crate::api::core::pod::{self, Budget};
-use crate::api::pilotlight::stored::LEASE;
-use crate::api::{Dialect, HOST, Kind, NodeObject, POLICY, Revisions, Sources};
+use crate::api::pilotlight::stored::{self, LEASE};
+use crate::api::{
+    Dialect, HOST, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Revisions, Sources,
+};
 use crate::generate::cluster_info::CONFIG_MAPS;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Rendered, is_object_name};
 use crate::render::no_such_pool;
-use crate::rollout::Node;
 use crate::rollout::drain::{DrainBlocker, PodAction};
-use crate::status::pools::with_pending_request;
+use crate::rollout::{HostTarget, Node};
 
+/// A client, and the dialect of the cluster that it reaches.
 #[derive(Clone)]
 pub(crate) struct ClusterReader {
     pub client: Client,
@@ -28,12 +36,13 @@ pub(crate) struct ClusterReader {
 }
 
 impl ClusterReader {
+    /// Detects the cluster's dialect, unless the user has chosen one.
     pub async fn new(client: Client, chosen: Option<Dialect>) -> Result<Self> {
         let dialect = match chosen {
             Some(dialect) => dialect,
-            None => kubernetes::dialect_now(&client)
+            None => detect_dialect(&client)
                 .await?
-                .map_err(|why| anyhow!("cannot read the cluster: {why}"))?,
+                .map_err(|reason| anyhow!("cannot read the cluster: {reason}"))?,
         };
         Ok(Self { client, dialect })
     }
@@ -47,175 +56,218 @@ impl ClusterReader {
         }
     }
 
-    /// None of a kind that is not installed.
     pub async fn list(&self, kind: &Kind) -> Result<Vec<Value>> {
-        self.list_of(&crate::k8s::resource(kind), None).await
+        let objects = self.objects(kind).await?;
+        Ok(objects.iter().map(|object| json!(object)).collect())
     }
 
-    async fn list_of(&self, resource: &ApiResource, namespace: Option<&str>) -> Result<Vec<Value>> {
-        let api = match namespace {
-            Some(namespace) => {
-                Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, resource)
-            }
-            None => Api::all_with(self.client.clone(), resource),
-        };
-        let listed = crate::k8s::list(api)
+    pub async fn lease(&self) -> Result<Option<Value>> {
+        Ok(self.leader_lease().await?.map(|lease| json!(lease)))
+    }
+
+    /// Reads one object. Returns None if it does not exist.
+    pub async fn get_object<K>(&self, api: &Api<K>, name: &str) -> Result<Option<K>>
+    where
+        K: Resource + Clone + DeserializeOwned + Debug,
+    {
+        send_optional(api.get(name))
             .await
-            .map_err(|error| anyhow!("cannot list {}: {error}", resource.plural))?;
-        let typed = |object| {
-            let mut object = json!(object);
-            object["apiVersion"] = json!(resource.api_version);
-            object["kind"] = json!(resource.kind);
-            object
-        };
-        Ok(listed.into_iter().flatten().map(typed).collect())
+            .with_context(|| format!("cannot read {}/{name}", api.resource_url()))
     }
 
-    /// Fails with the nearest name if there is no such pool.
-    pub async fn pool(&self, name: &str) -> Result<(Value, Revisions)> {
-        let pools = self.list(self.dialect.pool_kind()).await?;
-        let names = pools
-            .iter()
-            .filter_map(|pool| pool["metadata"]["name"].as_str());
-        let pool = pools.iter().find(|pool| pool["metadata"]["name"] == name);
-        let pool = pool.ok_or_else(|| no_such_pool(name, &Vec::from_iter(names)))?;
-        Ok((
-            pool.clone(),
-            self.dialect.revisions(pool).map_err(anyhow::Error::msg)?,
-        ))
-    }
-
-    /// All that the controller renders from, and the rules on what a change costs.
-    pub async fn inputs(&self) -> Result<Vec<ParsedFile>> {
-        let mut objects = Vec::new();
-        for kind in
-            self.dialect
-                .kinds()
-                .iter()
-                .chain(&[&POLICY, &HOST, &crate::api::MACHINE_CONFIGURATION])
-        {
-            if kind.name == self.dialect.config_kind().name
-                || kind.name != self.dialect.rendered_kind().name
-            {
-                let is_pool = kind.name == self.dialect.pool_kind().name;
-                let counts =
-                    |object: &Value| is_pool || object["metadata"]["deletionTimestamp"].is_null();
-                let listed = self.list(kind).await?.into_iter().filter(counts);
-                let inputs = listed.filter(|object| !self.dialect.is_rendered_object(kind, object));
-                objects.extend(inputs.map(|object| ParsedFile::from_object(&object)));
-            }
+    /// Lists the objects of a custom kind. A kind whose CRD is not installed has none.
+    pub async fn objects(&self, kind: &Kind) -> Result<Vec<DynamicObject>> {
+        let mut objects = list_or_empty(custom_api(&self.client, kind), kind.plural).await?;
+        // The items of a list may lack their type.
+        for object in &mut objects {
+            object.types = Some(TypeMeta {
+                api_version: kind.api_version(),
+                kind: kind.name.to_owned(),
+            });
         }
         Ok(objects)
     }
 
-    /// With the bases of the pools that join, which need two more objects.
-    pub async fn inventory(&self, inputs: &[&ParsedFile]) -> Result<LoadedManifests> {
-        let inventory = LoadedManifests::from_cluster(inputs.iter().copied(), Some(self.dialect));
-        let mut facts = Vec::new();
-        let joins = inventory
-            .manifests
-            .policies
-            .iter()
-            .any(|policy| policy.provisioning.join.is_some());
-        for (namespace, name) in CONFIG_MAPS.into_iter().filter(|_| joins) {
-            let object = self
-                .get(format!("/api/v1/namespaces/{namespace}/configmaps/{name}"))
-                .await?;
-            facts.extend(object.map(|object| ParsedFile::from_object(&object)));
-        }
-        Ok(inventory.with_bases(facts.iter()))
-    }
-
-    pub async fn own_inventory(&self) -> Result<LoadedManifests> {
-        self.inventory(&Vec::from_iter(&self.inputs().await?)).await
-    }
-
-    /// None if it has been pruned.
-    pub async fn rendered(&self, name: &str) -> Result<Option<(Rendered, Option<Sources>)>> {
-        let url = is_object_name(name).then(|| calls::url(self.dialect.rendered_kind(), name));
-        let Some(url) = url else { return Ok(None) };
-        let read = |object: Value| {
-            let rendered = self
-                .dialect
-                .read_stored(&object.to_string())
-                .map_err(|why| anyhow!("{name}: {why}"))?;
-            Ok((rendered, Sources::read(&object["metadata"])))
+    /// Reads a pool and its revisions. If there is no such pool, the error suggests a similar name.
+    pub async fn pool(&self, name: &str) -> Result<(Value, Revisions)> {
+        let pools = self.objects(self.dialect.pool_kind()).await?;
+        let Some(pool) = pools.iter().find(|pool| pool.name_any() == name) else {
+            let names: Vec<&str> = pools
+                .iter()
+                .filter_map(|pool| pool.metadata.name.as_deref())
+                .collect();
+            return Err(no_such_pool(name, &names).into());
         };
-        self.get(url).await?.map(read).transpose()
+        let pool = json!(pool);
+        let revisions = self.dialect.revisions(&pool).map_err(anyhow::Error::msg)?;
+        Ok((pool, revisions))
     }
 
-    pub async fn nodes(&self) -> Result<Vec<Node>> {
-        let listed = crate::k8s::list(Api::<NodeObject>::all(self.client.clone())).await;
-        let objects = listed
-            .map_err(|error| anyhow!("cannot list nodes: {error}"))?
-            .into_iter()
-            .flatten();
-        let hosts = self.list(&HOST).await?;
-        let hosts: BTreeMap<_, _> = hosts
-            .iter()
-            .map(|host| (host["metadata"]["name"].as_str(), host))
-            .collect();
-        let read = |object| {
-            let node = self.dialect.protocol().read_node(object);
-            let host = hosts.get(&Some(node.name.as_str())).copied();
-            with_pending_request(node, host)
-        };
-        Ok(objects.map(read).collect())
-    }
-
-    pub async fn lease(&self) -> Result<Option<Value>> {
-        let namespace = self.client.default_namespace();
-        self.get(format!(
-            "/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{LEASE}"
-        ))
-        .await
-    }
-
-    /// If the leader runs in a pod.
-    pub async fn leaders_node(&self) -> Option<String> {
-        let lease = self.lease().await.ok()??;
-        let pod = lease["spec"]["holderIdentity"]
-            .as_str()?
-            .split('_')
-            .next()
-            .filter(|name| is_object_name(name))?;
-        let pod = self
-            .get(format!(
-                "/api/v1/namespaces/{}/pods/{pod}",
-                self.client.default_namespace()
-            ))
-            .await
-            .ok()??;
-        pod["spec"]["nodeName"].as_str().map(str::to_owned)
-    }
-
-    /// By node, the budgets that would refuse an eviction now.
-    pub async fn obstacles(&self) -> Result<BTreeMap<String, Vec<DrainBlocker>>> {
-        let resource =
-            |group, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-        let budgets = self
-            .list_of(&resource("policy", "PodDisruptionBudget"), None)
-            .await?;
-        let mut by_namespace: BTreeMap<String, Vec<Budget>> = BTreeMap::new();
-        for budget in budgets.iter().filter_map(Budget::of) {
-            by_namespace
-                .entry(budget.namespace.clone())
-                .or_default()
-                .push(budget);
-        }
-        by_namespace
-            .retain(|_, budgets| budgets.len() > 1 || budgets.iter().any(|budget| budget.is_spent));
-        let mut all: BTreeMap<String, Vec<DrainBlocker>> = BTreeMap::new();
-        for (namespace, budgets) in &by_namespace {
-            for object in self.list_of(&resource("", "Pod"), Some(namespace)).await? {
-                let is_evicted =
-                    pod::read(&object).treatment(self.dialect.protocol().drain) == PodAction::Evict;
-                let obstacle = pod::obstacle(&object, budgets).filter(|_| is_evicted);
-                if let Some((node, obstacle)) = object["spec"]["nodeName"].as_str().zip(obstacle) {
-                    all.entry(node.to_owned()).or_default().push(obstacle);
+    /// Reads every object that the controller renders from, and the disruption rules.
+    pub async fn inputs(&self) -> Result<Vec<ParsedFile>> {
+        let dialect = self.dialect;
+        let other_kinds = [&POLICY, &HOST, &MACHINE_CONFIGURATION];
+        let mut inputs = Vec::new();
+        for kind in dialect.kinds().iter().chain(&other_kinds) {
+            // OpenShift has one kind for both configs and rendered configs. Lite has two.
+            let holds_only_rendered = kind.name == dialect.rendered_kind().name
+                && kind.name != dialect.config_kind().name;
+            if holds_only_rendered {
+                continue;
+            }
+            let is_pool = kind.name == dialect.pool_kind().name;
+            for object in self.objects(kind).await? {
+                if object.metadata.deletion_timestamp.is_some() && !is_pool {
+                    continue;
+                }
+                let object = json!(object);
+                if !dialect.is_rendered_object(kind, &object) {
+                    inputs.push(ParsedFile::from_object(&object));
                 }
             }
         }
-        Ok(all)
+        Ok(inputs)
+    }
+
+    /// Loads `inputs` as this cluster's manifests.
+    ///
+    /// If a pool's machines join the cluster, this also reads the two ConfigMaps that the pool's
+    /// join config is generated from.
+    pub async fn inventory(&self, inputs: &[&ParsedFile]) -> Result<LoadedManifests> {
+        let loaded = LoadedManifests::from_cluster(inputs.iter().copied(), Some(self.dialect));
+        let mut policies = loaded.manifests.policies.iter();
+        let needs_cluster_info = policies.any(|policy| policy.provisioning.join.is_some());
+        let mut cluster_info = Vec::new();
+        if needs_cluster_info {
+            for (namespace, name) in CONFIG_MAPS {
+                let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
+                if let Some(config_map) = self.get_object(&api, name).await? {
+                    cluster_info.push(ParsedFile::from_object(&json!(config_map)));
+                }
+            }
+        }
+        Ok(loaded.with_bases(cluster_info.iter()))
+    }
+
+    /// Loads the manifests that are stored in the cluster.
+    pub async fn own_inventory(&self) -> Result<LoadedManifests> {
+        let inputs = self.inputs().await?;
+        self.inventory(&Vec::from_iter(&inputs)).await
+    }
+
+    /// Reads a rendered config, and the list of its sources if pilotlight rendered it. Returns None
+    /// if the config has been pruned.
+    pub async fn rendered(&self, name: &str) -> Result<Option<(Rendered, Option<Sources>)>> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        let api = custom_api(&self.client, self.dialect.rendered_kind());
+        let Some(object) = self.get_object(&api, name).await? else {
+            return Ok(None);
+        };
+        let sources = Sources::read(&json!(object.metadata));
+        let rendered = self
+            .dialect
+            .read_stored(&json!(object).to_string())
+            .map_err(|reason| anyhow!("{name}: {reason}"))?;
+        Ok(Some((rendered, sources)))
+    }
+
+    /// Reads all nodes, and marks those whose Host has a pending install or boot.
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        let objects = list_or_empty(Api::<NodeObject>::all(self.client.clone()), "nodes").await?;
+        let hosts: BTreeMap<String, DynamicObject> = self
+            .objects(&HOST)
+            .await?
+            .into_iter()
+            .map(|host| (host.name_any(), host))
+            .collect();
+        let mut nodes = Vec::new();
+        for object in objects {
+            let mut node = self.dialect.protocol().read_node(object);
+            if let Some(host) = hosts.get(&node.name) {
+                mark_pending_request(&mut node, host.uid().as_deref(), &host.data["status"]);
+            }
+            nodes.push(node);
+        }
+        Ok(nodes)
+    }
+
+    /// Reads the Lease that the controller's leader holds.
+    pub async fn leader_lease(&self) -> Result<Option<Lease>> {
+        let leases = Api::default_namespaced(self.client.clone());
+        self.get_object(&leases, LEASE).await
+    }
+
+    /// Returns the node that the controller's leader runs on, if the leader runs in a pod.
+    pub async fn leaders_node(&self) -> Option<String> {
+        let lease = self.leader_lease().await.ok()??;
+        let holder = lease.spec?.holder_identity?;
+        // The holder's identity is its host name, `_` and a suffix.
+        let pod_name = holder.split('_').next()?;
+        if !is_object_name(pod_name) {
+            return None;
+        }
+        let pods = Api::<Pod>::default_namespaced(self.client.clone());
+        let pod = self.get_object(&pods, pod_name).await.ok()??;
+        pod.spec?.node_name
+    }
+
+    /// Returns, for each node, the PodDisruptionBudgets that would refuse an eviction now.
+    pub async fn obstacles(&self) -> Result<BTreeMap<String, Vec<DrainBlocker>>> {
+        let drain_options = self.dialect.protocol().drain;
+        let mut blockers: BTreeMap<String, Vec<DrainBlocker>> = BTreeMap::new();
+        for (namespace, budgets) in self.budgets_that_may_block().await? {
+            let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+            for object in list_or_empty(pods, "pods").await? {
+                let Some(node) = object.spec.as_ref().and_then(|spec| spec.node_name.clone())
+                else {
+                    continue;
+                };
+                let object = json!(object);
+                if pod::read(&object).treatment(drain_options) != PodAction::Evict {
+                    continue;
+                }
+                if let Some(blocker) = pod::obstacle(&object, &budgets) {
+                    blockers.entry(node).or_default().push(blocker);
+                }
+            }
+        }
+        Ok(blockers)
+    }
+
+    /// Returns the budgets of each namespace in which an eviction may be refused: either a budget
+    /// allows no disruption, or there are several, which may select the same pod.
+    async fn budgets_that_may_block(&self) -> Result<BTreeMap<String, Vec<Budget>>> {
+        let api = Api::<PodDisruptionBudget>::all(self.client.clone());
+        let mut by_namespace: BTreeMap<String, Vec<Budget>> = BTreeMap::new();
+        for object in list_or_empty(api, "poddisruptionbudgets").await? {
+            if let Some(budget) = Budget::of(&json!(object)) {
+                let budgets = by_namespace.entry(budget.namespace.clone()).or_default();
+                budgets.push(budget);
+            }
+        }
+        by_namespace
+            .retain(|_, budgets| budgets.len() > 1 || budgets.iter().any(|budget| budget.is_spent));
+        Ok(by_namespace)
+    }
+}
+
+/// Keeps a node out of rollouts if its Host's status has a pending install or boot, which a reboot
+/// would start.
+pub(crate) fn mark_pending_request(node: &mut Node, host_uid: Option<&str>, host_status: &Value) {
+    if let Some(request) = stored::pending_request(host_uid, host_status, Timestamp::now()) {
+        node.wish = HostTarget::MustNotReboot(request.reason());
+    }
+}
+
+/// Lists all objects of a kind, or none if the kind is not installed. `plural` is for the error.
+async fn list_or_empty<K>(api: Api<K>, plural: &str) -> Result<Vec<K>>
+where
+    K: Clone + DeserializeOwned + Debug,
+{
+    match list(api).await {
+        Ok(objects) => Ok(objects.unwrap_or_default()),
+        Err(error) => Err(anyhow!("cannot list {plural}: {error}")),
     }
 }

@@ -34,6 +34,11 @@ const SMALL_OBJECTS_PER_PAGE: u32 = 200;
 /// The page size for a dialect's kinds, because one config can exceed a megabyte.
 const LARGE_OBJECTS_PER_PAGE: u32 = 20;
 
+/// Returns the settings for a watch of the objects with this name.
+pub(crate) fn select_name(name: &str) -> watcher::Config {
+    watcher::Config::default().fields(&format!("metadata.name={name}"))
+}
+
 /// Watches objects for ever. After each error it waits for [`RETRY`], and then lists again.
 pub(crate) fn watch<K>(
     api: Api<K>,

@@ -1,4 +1,7 @@
-//! The Hosts as a source knows them, with what it cannot read.
+//! Finds the Host of a machine that asks for a config.
+//!
+//! A machine whose Host cannot be read must wait, and must not be served as if it had no Host. So
+//! the index also keeps the words of whatever could not be parsed, and looks for identifiers there.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,68 +12,75 @@ use crate::model::{Host, Identifier};
 #[derive(Default)]
 pub(crate) struct HostIndex {
     pub hosts: Hosts,
-    /// The words of broken Hosts and of manifests that cannot be read, and each as a MAC address and as a UUID.
-    doubts: HashSet<String>,
-    is_unread: bool,
+    /// The words of invalid Hosts and of unreadable manifests. A word that is a MAC address or a
+    /// UUID is also here in its normal form.
+    unparsed_words: HashSet<String>,
+    /// True until the source has listed its Hosts.
+    is_loading: bool,
 }
 
 impl HostIndex {
-    pub fn new(hosts: Hosts, unreadable_words: impl Iterator<Item = String>) -> Self {
-        let spellings = |word: String| {
-            let read = ["mac", "uuid"].map(|key| {
-                Identifier::read(key, &word)
-                    .ok()
-                    .map(|it| it.value().to_owned())
-            });
-            read.into_iter().flatten().chain([word])
-        };
+    pub fn new(hosts: Hosts, words: impl Iterator<Item = String>) -> Self {
+        let mut unparsed_words = HashSet::new();
+        for word in words {
+            for key in ["mac", "uuid"] {
+                if let Ok(identifier) = Identifier::read(key, &word) {
+                    unparsed_words.insert(identifier.value().to_owned());
+                }
+            }
+            unparsed_words.insert(word);
+        }
         Self {
             hosts,
-            doubts: unreadable_words.flat_map(spellings).collect(),
-            is_unread: false,
+            unparsed_words,
+            is_loading: false,
         }
     }
 
-    pub fn unread() -> Self {
+    /// Returns the index of a source that has not listed its Hosts yet.
+    pub(super) fn loading() -> Self {
         Self {
-            is_unread: true,
+            is_loading: true,
             ..Self::default()
         }
     }
 
-    /// The Host of this name, or else the one with any of these identifiers, sound or broken.
+    /// Returns the Host with this name or, if no name is given, with one of these identifiers. The
+    /// Host may be invalid.
     ///
-    /// Fails, with a reason that anyone may be told, if the machine may have a Host that cannot be told.
+    /// Fails if the machine may have a Host that cannot be determined now. The error is safe to
+    /// show to any client.
     pub fn find(
         &self,
         name: Option<&str>,
         identifiers: &[Identifier],
     ) -> Result<Option<&Arc<Host>>, &'static str> {
-        if self.is_unread && (name.is_some() || !identifiers.is_empty()) {
+        if self.is_loading && (name.is_some() || !identifiers.is_empty()) {
             return Err("the Hosts have not been read yet; the server's log says why");
         }
         if let Some(name) = name {
-            return self
-                .hosts
-                .all
-                .get(name)
-                .map(Some)
-                .ok_or("there is no such Host yet");
+            let host = self.hosts.all.get(name);
+            return host.map(Some).ok_or("there is no such Host yet");
         }
-        let is_doubted = |identifier: &Identifier| {
-            let words = identifier
-                .value()
-                .split(|c: char| !c.is_alphanumeric() && !"-._:".contains(c));
-            let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
-            !words.is_empty() && words.iter().all(|word| self.doubts.contains(*word))
-        };
         match self.hosts.matching(identifiers)[..] {
-            [] if identifiers.iter().any(is_doubted) => Err(
-                "a manifest that may hold this machine's Host cannot be read; the server's log says which",
+            [] if identifiers.iter().any(|id| self.is_in_unparsed_text(id)) => Err(
+                "a manifest that may hold this machine's Host cannot be read; \
+                 the server's log says which",
             ),
             [] => Ok(None),
             [host] => Ok(Some(host)),
             _ => Err("this machine's identifiers are those of several Hosts"),
         }
+    }
+
+    /// Returns true if each word of the identifier appears in text that could not be parsed.
+    fn is_in_unparsed_text(&self, identifier: &Identifier) -> bool {
+        let is_separator = |c: char| !c.is_alphanumeric() && !"-._:".contains(c);
+        let words: Vec<&str> = identifier
+            .value()
+            .split(is_separator)
+            .filter(|word| !word.is_empty())
+            .collect();
+        !words.is_empty() && words.iter().all(|word| self.unparsed_words.contains(*word))
     }
 }

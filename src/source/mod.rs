@@ -1,11 +1,14 @@
-//! A directory or a cluster, watched. Each change gives a whole new [`Snapshot`].
+//! Turns a directory or a cluster into snapshots of what the server should serve.
 //!
-//! The calls and watches that the controller and the agent have in common are here too.
+//! Each source watches its input, and publishes a whole new [`Snapshot`] after every change. A
+//! pool whose input is broken keeps its last good config. A source never writes anything.
 
 pub(crate) mod cluster;
 pub(crate) mod directory;
-mod host_index;
 pub(crate) mod mcs_compat;
+
+mod dir_watcher;
+mod host_index;
 mod snapshot;
 
 pub(crate) use self::host_index::HostIndex;

@@ -1,4 +1,4 @@
-//! What a source knows at one moment, and the channel that carries it.
+//! What a source knows at one moment, and the channel that carries it to the server.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,20 +14,23 @@ use crate::model::{
     Access, Policy, Pool, PoolContents, Provisioning, Rendered, UpdatePolicy, inherited_pools,
 };
 
+/// Everything that the server needs from its source to answer a request.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub pools: BTreeMap<String, PoolState>,
-    /// Why a machine should wait for a pool that is not listed. With no reason, there is no such pool.
+    /// Why a machine should wait if its pool is not in `pools`. None if such a pool does not exist.
     pub wait_for_unlisted: Option<&'static str>,
-    /// It is the same allocation for as long as no Host changes.
+    /// The Hosts. The allocation stays the same until a Host changes.
     pub roll: Arc<HostIndex>,
-    /// The Hosts' install and boot requests, where the source holds these too.
+    /// The state of each Host that has an install or boot request. None for a directory, whose
+    /// Hosts have their state in `--state-dir`.
     pub installs: Option<Arc<HashMap<String, HostState>>>,
+    /// The tokens with which new machines join the cluster.
     pub bootstrap_tokens: Arc<Tokens>,
 }
 
 impl Snapshot {
-    /// Fills in each pool's `inherits_from`, by what the pools are served now.
+    /// Sets each pool's `inherits_from`, according to the configs that the pools are served now.
     pub fn note_inheritance(&mut self, dialect: Dialect) {
         let mut contents = Vec::new();
         for state in self.pools.values().filter(|state| state.rendered.is_some()) {
@@ -45,25 +48,28 @@ impl Snapshot {
     }
 }
 
+/// What one pool is served, and to whom.
 #[derive(Clone, Default)]
 pub(crate) struct PoolState {
-    /// The last good one. It is the same allocation for as long as it does not change.
+    /// The last good config. The allocation stays the same until the config changes.
     pub rendered: Option<Arc<Rendered>>,
-    /// Why it is not up to date, in one line.
+    /// Why `rendered` is missing or out of date, in one line.
     pub fault: Option<String>,
-    /// The fault is that the pool has no config and is not waiting for one.
+    /// True if the error is only that the pool has no config and is not waiting for one.
     pub is_absent: bool,
-    /// Set where the server stands in for OpenShift's, which adds other files than ours.
+    /// The files to add when the server stands in for OpenShift's machine-config-server, which
+    /// adds other files than pilotlight does.
     pub drop_in: Option<McsCompat>,
-    /// How its machines take a change, once that is known.
+    /// How the pool's machines apply a change. None until that is known.
     pub conduct: Option<(Dialect, UpdatePolicy)>,
     pub pool: Option<Arc<Pool>>,
-    /// The names of the configs in `rendered`, where they are known.
+    /// The names of the configs that `rendered` was merged from. Empty if they are unknown.
     pub config_names: Arc<BTreeSet<String>>,
-    /// The other pools whose configs this one hands out too.
+    /// The other pools whose configs are part of this pool's.
     pub inherits_from: BTreeSet<String>,
+    /// Who may fetch the pool's config.
     pub gate: AccessMode,
-    /// The last that its policy said. None if that has never been readable.
+    /// The last readable settings for new machines. None if the policy has never been readable.
     pub provisioning: Option<Arc<Provisioning>>,
 }
 
@@ -74,85 +80,110 @@ pub(crate) enum AccessMode {
     #[default]
     Unset,
     Set(Access),
-    /// The policy cannot be read, and may ask for a token.
+    /// The policy cannot be read, and may require a token.
     Unknown,
 }
 
 impl AccessMode {
-    pub fn of(policy: Option<&Policy>) -> Self {
-        policy
-            .and_then(|policy| policy.access)
-            .map_or(Self::Unset, Self::Set)
-    }
-
-    /// When the policy that this came from can no longer be read.
-    pub fn in_doubt(self) -> Self {
-        if self == Self::Set(Access::Token) {
-            self
-        } else {
-            Self::Unknown
+    /// Returns the mode to use once the policy that this mode came from is unreadable. Only the
+    /// strictest mode is safe to keep.
+    fn or_unknown(self) -> Self {
+        match self {
+            Self::Set(Access::Token) => self,
+            _ => Self::Unknown,
         }
     }
 }
 
-/// The source's end.
-pub(crate) struct Publisher {
-    snapshots: watch::Sender<Snapshot>,
-    confirmed: watch::Sender<Instant>,
+/// What a pool's policy says about access and about new machines.
+#[derive(Clone, Default)]
+pub(super) struct PolicySettings {
+    pub access: AccessMode,
+    /// None if the policy has never been readable.
+    pub provisioning: Option<Arc<Provisioning>>,
 }
 
-/// The server's end. The snapshot in it means nothing until it has changed once.
+impl PolicySettings {
+    /// Returns the settings of a readable policy, or those of a pool that is known to have none.
+    pub fn new(policy: Option<&Policy>) -> Self {
+        let access = match policy.and_then(|policy| policy.access) {
+            Some(access) => AccessMode::Set(access),
+            None => AccessMode::Unset,
+        };
+        let provisioning = policy.map(|policy| policy.provisioning.clone());
+        Self {
+            access,
+            provisioning: Some(provisioning.unwrap_or_default()),
+        }
+    }
+
+    /// Returns what still applies while the policy that these settings came from is unreadable.
+    pub fn while_unreadable(&self) -> Self {
+        Self {
+            access: self.access.or_unknown(),
+            provisioning: self.provisioning.clone(),
+        }
+    }
+}
+
+/// The source's end of the channel.
+pub(crate) struct Publisher {
+    snapshots: watch::Sender<Snapshot>,
+    last_read: watch::Sender<Instant>,
+}
+
+/// The server's end of the channel.
 #[derive(Clone)]
 pub(crate) struct SnapshotReceiver {
+    /// Holds a placeholder until it has changed once.
     pub snapshots: watch::Receiver<Snapshot>,
-    confirmed: watch::Receiver<Instant>,
+    last_read: watch::Receiver<Instant>,
 }
 
 impl Publisher {
     pub fn new() -> (Self, SnapshotReceiver) {
-        let snapshots = watch::channel(Snapshot::default());
-        let confirmed = watch::channel(Instant::now());
-        (
-            Self {
-                snapshots: snapshots.0,
-                confirmed: confirmed.0,
-            },
-            SnapshotReceiver {
-                snapshots: snapshots.1,
-                confirmed: confirmed.1,
-            },
-        )
+        let (snapshot_sender, snapshot_receiver) = watch::channel(Snapshot::default());
+        let (time_sender, time_receiver) = watch::channel(Instant::now());
+        let publisher = Self {
+            snapshots: snapshot_sender,
+            last_read: time_sender,
+        };
+        let receiver = SnapshotReceiver {
+            snapshots: snapshot_receiver,
+            last_read: time_receiver,
+        };
+        (publisher, receiver)
     }
 
-    /// A publisher whose snapshots go to the caller, to be added to and passed on.
-    pub fn relay(&self) -> (Self, watch::Receiver<Snapshot>) {
-        let (snapshots, relayed) = watch::channel(Snapshot::default());
-        (
-            Self {
-                snapshots,
-                confirmed: self.confirmed.clone(),
-            },
-            relayed,
-        )
+    /// Returns a publisher whose snapshots go to the caller, who can edit them and publish them
+    /// here. Its `mark_fresh` still reaches the server directly.
+    pub(super) fn relay(&self) -> (Self, watch::Receiver<Snapshot>) {
+        let (snapshots, receiver) = watch::channel(Snapshot::default());
+        let relay = Self {
+            snapshots,
+            last_read: self.last_read.clone(),
+        };
+        (relay, receiver)
     }
 
     pub fn publish(&self, snapshot: Snapshot) {
         self.snapshots.send_replace(snapshot);
     }
 
-    /// Says that the source could be read just now.
-    pub fn confirm(&self) {
-        self.confirmed.send_replace(Instant::now());
+    /// Records that the source's input could be read just now.
+    pub(super) fn mark_fresh(&self) {
+        self.last_read.send_replace(Instant::now());
     }
 
-    pub fn is_abandoned(&self) -> bool {
+    /// Returns true once every receiver has been dropped.
+    pub(super) fn is_closed(&self) -> bool {
         self.snapshots.is_closed()
     }
 }
 
 impl SnapshotReceiver {
-    /// How long it is since the source could last be read.
+    /// Returns the time since the source's input could last be read.
     pub fn age(&self) -> Duration {
-        self.confirmed.borrow().elapsed()
+        self.last_read.borrow().elapsed()
     }
 }

@@ -1,37 +1,38 @@
-//! Where the keys for tokens are kept: a file beside the certificates, or a Secret.
+//! Stores the keys that sign tokens, in a file beside the certificates or in a Secret, and lets a
+//! server follow changes to them.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use anyhow::{Result, anyhow, bail, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::runtime::watcher::Config;
 use kube::{Api, Client};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::api::pilotlight::stored::{KEYS_SECRET as SECRET, secret_value};
+use super::update::{Put, StoredObject, update_with_retry};
+use crate::api::pilotlight::stored::KEYS_SECRET;
 use crate::boot::token::{Keys, TokenOwner};
-use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::{self, Cache};
+use crate::k8s::{self, Cache, post_params, send, send_optional};
 use crate::sys::disk::{locked, write_durably};
 use crate::sys::warn_once::WarnOnce;
 use crate::tls::{authority, config, pem};
 
-const FILE: &str = "tokens.key";
-const POLL: Duration = Duration::from_millis(200);
-const TRIES: usize = 5;
+/// The name of the file, and of the key in the Secret.
+const FILE_NAME: &str = "tokens.key";
+/// How often a server reads the file again.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Where the keys are kept. `Display` names the file or the Secret.
 #[derive(Clone)]
 pub(crate) enum KeyStore {
-    /// The server's `--certs-dir`.
+    /// A file in the server's `--certs-dir`.
     Directory(PathBuf),
-    /// The Secret in the client's namespace.
+    /// A Secret in the client's namespace.
     Cluster(Client),
 }
 
@@ -39,189 +40,219 @@ impl fmt::Display for KeyStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Directory(directory) => {
-                let path = directory.join(FILE);
-                write!(
-                    f,
-                    "{}",
-                    std::path::absolute(&path).unwrap_or(path).display()
-                )
+                let path = directory.join(FILE_NAME);
+                let path = std::path::absolute(&path).unwrap_or(path);
+                write!(f, "{}", path.display())
             }
-            Self::Cluster(client) => {
-                write!(f, "the Secret {}/{SECRET}", client.default_namespace())
-            }
+            Self::Cluster(client) => KeysSecret(client).fmt(f),
         }
     }
 }
 
 impl KeyStore {
-    /// The result is empty if no key has been made yet.
+    /// Reads the keys. The result is empty if no key has been created yet.
     pub async fn read(&self) -> Result<Keys> {
         match self {
-            Self::Directory(directory) => read_file(&directory.join(FILE)),
-            Self::Cluster(client) => Ok(self.fetch_secret(client).await?.0),
+            Self::Directory(directory) => read_file(&directory.join(FILE_NAME)),
+            Self::Cluster(client) => {
+                let (_, keys) = KeysSecret(client).get().await?;
+                Ok(keys)
+            }
         }
     }
 
-    /// Reads the keys, and makes a first one if there is none.
+    /// Reads the keys, and creates the first one if there is none.
     pub async fn ensure(&self) -> Result<Keys> {
         let keys = self.read().await?;
         if !keys.is_empty() {
             return Ok(keys);
         }
-        let secret = config::random()?;
-        // Another process may have made one in the meantime.
-        let keys = self
-            .update(|keys| {
-                if keys.is_empty() {
-                    keys.rotated(secret, Timestamp::now())
-                } else {
-                    keys
-                }
-            })
-            .await?;
+        let new_key = config::random()?;
+        let add_first_key = |keys: &Keys| {
+            if keys.is_empty() {
+                keys.rotated(new_key, Timestamp::now())
+            } else {
+                // Another process has created a key in the meantime.
+                keys.clone()
+            }
+        };
+        let keys = self.update(add_first_key).await?;
         tracing::info!("made a key for tokens in {self}");
         Ok(keys)
     }
 
+    /// Adds a new key, which signs all tokens from now on.
     pub async fn rotate(&self) -> Result<Keys> {
-        let secret = config::random()?;
-        self.update(|keys| keys.rotated(secret, Timestamp::now()))
+        let new_key = config::random()?;
+        self.update(|keys| keys.rotated(new_key, Timestamp::now()))
             .await
     }
 
+    /// Revokes the tokens of one owner.
     pub async fn revoke(&self, owner: TokenOwner<'_>) -> Result<()> {
-        if self.read().await?.is_empty() {
-            bail!(
-                "nothing was revoked, because {self} does not exist; give the server's --certs-dir or --kubeconfig"
-            );
-        }
+        ensure!(
+            !self.read().await?.is_empty(),
+            "nothing was revoked, because {self} does not exist; \
+             give the server's --certs-dir or --kubeconfig"
+        );
         self.update(|keys| keys.with_revoked(owner)).await?;
         Ok(())
     }
 
-    async fn update(&self, change: impl Fn(Keys) -> Keys) -> Result<Keys> {
-        let client = match self {
-            Self::Cluster(client) => client,
+    /// Replaces the keys with the result of `change`, and returns the new keys.
+    async fn update(&self, change: impl Fn(&Keys) -> Keys) -> Result<Keys> {
+        match self {
             Self::Directory(directory) => {
                 let _lock = locked(directory)?;
-                let keys = change(read_file(&directory.join(FILE))?);
+                let path = directory.join(FILE_NAME);
+                let keys = change(&read_file(&path)?);
                 authority::keep_keys_out_of_git(directory)?;
-                write_durably(&directory.join(FILE), &keys.to_text(), 0o600)?;
-                return Ok(keys);
+                write_durably(&path, &keys.to_text(), 0o600)?;
+                Ok(keys)
             }
-        };
-        for _ in 0..TRIES {
-            let (old_keys, mut secret) = self.fetch_secret(client).await?;
-            let exists = !old_keys.is_empty();
-            let keys = change(old_keys);
-            secret["data"][FILE] = STANDARD.encode(keys.to_text()).into();
-            let call = if exists {
-                Call::replace(format!("{}/{SECRET}", secrets_url(client)), secret)
-            } else {
-                Call::create(secrets_url(client), secret)
-            };
-            match call.send::<Value>(client).await {
-                Ok(_) => return Ok(keys),
-                Err(failure) if failure.is_stale_write() && !failure.is_not_found() => {}
-                Err(failure) => bail!("cannot use {self}: {failure}"),
+            Self::Cluster(client) => {
+                let replace = |keys: &mut Keys| {
+                    *keys = change(keys);
+                    keys.clone()
+                };
+                update_with_retry(&KeysSecret(client), replace).await
             }
         }
-        bail!("{self} keeps changing")
     }
+}
 
-    /// Returns the keys and the Secret. If there is no Secret, it returns no keys and a new one.
-    async fn fetch_secret(&self, client: &Client) -> Result<(Keys, Value)> {
-        match Call::get(format!("{}/{SECRET}", secrets_url(client)))
-            .send::<Value>(client)
+/// The Secret that holds the keys, in the client's namespace.
+struct KeysSecret<'a>(&'a Client);
+
+impl KeysSecret<'_> {
+    fn api(&self) -> Api<Secret> {
+        Api::default_namespaced(self.0.clone())
+    }
+}
+
+impl fmt::Display for KeysSecret<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the Secret {}/{KEYS_SECRET}", self.0.default_namespace())
+    }
+}
+
+impl StoredObject for KeysSecret<'_> {
+    type Contents = Keys;
+    /// The whole Secret, so that its other fields survive a write. None if it does not exist.
+    type Original = Option<Secret>;
+
+    async fn get(&self) -> Result<(Option<Secret>, Keys)> {
+        let secret = send_optional(self.api().get(KEYS_SECRET))
             .await
-        {
-            Ok(secret) => Ok((read_secret(&secret)?, secret)),
-            Err(failure) if failure.is_not_found() => Ok((
-                Keys::default(),
-                json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}}),
-            )),
-            Err(failure) => bail!("cannot use {self}: {failure}"),
+            .map_err(|error| anyhow!("cannot use {self}: {error}"))?;
+        let keys = read_secret(secret.as_ref())?;
+        Ok((secret, keys))
+    }
+
+    async fn put(&self, original: Option<Secret>, keys: Keys) -> Result<Put> {
+        let exists = original.is_some();
+        let mut secret = original.unwrap_or_default();
+        secret.metadata.name = Some(KEYS_SECRET.to_owned());
+        let data = secret.data.get_or_insert_default();
+        data.insert(FILE_NAME.to_owned(), ByteString(keys.to_text().into()));
+        let written = if exists {
+            send(self.api().replace(KEYS_SECRET, &post_params(), &secret)).await
+        } else {
+            send(self.api().create(&post_params(), &secret)).await
+        };
+        match written {
+            Ok(_) => Ok(Put::Done),
+            Err(error) if error.is_conflict() => Ok(Put::Conflict),
+            Err(error) => bail!("cannot use {self}: {error}"),
         }
     }
 }
 
-fn secrets_url(client: &Client) -> String {
-    format!("/api/v1/namespaces/{}/secrets", client.default_namespace())
-}
-
+/// Reads the keys in a file. A missing file has no keys, but a dangling link is an error.
 fn read_file(path: &Path) -> Result<Keys> {
-    if path
-        .symlink_metadata()
-        .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    if let Err(error) = path.symlink_metadata()
+        && error.kind() == ErrorKind::NotFound
     {
         return Ok(Keys::default());
     }
-    Keys::read(&pem::read(path)?).map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
+    let text = pem::read(path)?;
+    Keys::read(&text).map_err(|reason| anyhow!("cannot use {}: {reason}", path.display()))
 }
 
-fn read_secret(secret: &Value) -> Result<Keys> {
-    let text = secret_value(secret, FILE).unwrap_or_default();
-    Keys::read(&String::from_utf8_lossy(&text))
-        .map_err(|why| anyhow!("cannot use the Secret {SECRET}: {why}"))
+/// Reads the keys in the Secret. A missing Secret has no keys.
+fn read_secret(secret: Option<&Secret>) -> Result<Keys> {
+    let Some(secret) = secret else {
+        return Ok(Keys::default());
+    };
+    let text = match secret.data.as_ref().and_then(|data| data.get(FILE_NAME)) {
+        Some(ByteString(bytes)) => String::from_utf8_lossy(bytes),
+        None => "".into(),
+    };
+    Keys::read(&text).map_err(|reason| anyhow!("cannot use the Secret {KEYS_SECRET}: {reason}"))
 }
 
-/// Keys that cannot be read are no keys, so no token is good.
-fn publish(sender: &watch::Sender<Option<Keys>>, read: Result<Keys>, said: &mut WarnOnce) {
-    said.about(
-        read.as_ref()
-            .err()
-            .map(|error| format!("{error:#}; no token is taken")),
-    );
-    sender.send_replace(Some(read.unwrap_or_default()));
-}
-
-/// None until they have been read.
+/// Follows the keys in a directory. The receiver has them as soon as this returns.
 pub(crate) fn watch_directory(directory: PathBuf) -> watch::Receiver<Option<Keys>> {
-    let (sender, receiver) = watch::channel(None);
-    let path = directory.join(FILE);
-    let mut said = WarnOnce::default();
-    publish(&sender, read_file(&path), &mut said);
+    let (mut publisher, receiver) = KeyPublisher::new();
+    let path = directory.join(FILE_NAME);
+    publisher.publish(read_file(&path));
     tokio::spawn(async move {
-        while !sender.is_closed() {
-            tokio::time::sleep(POLL).await;
-            publish(&sender, read_file(&path), &mut said);
+        while !publisher.sender.is_closed() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            publisher.publish(read_file(&path));
         }
     });
     receiver
 }
 
-/// While the API server is away, the last ones stay in use.
+/// Follows the keys in the Secret. The receiver holds None until they have been read. While the
+/// API server is unreachable, it keeps the last keys.
 pub(crate) fn watch_cluster(client: Client) -> watch::Receiver<Option<Keys>> {
-    let (sender, receiver) = watch::channel(None);
-    let own = Config::default().fields(&format!("metadata.name={SECRET}"));
-    let mut events = kubernetes::watch(Api::<Secret>::default_namespaced(client), own).boxed();
+    let (mut publisher, receiver) = KeyPublisher::new();
+    let api = Api::<Secret>::default_namespaced(client);
+    let mut events = k8s::watch(api, k8s::select_name(KEYS_SECRET)).boxed();
     tokio::spawn(async move {
         let mut secrets = Cache::default();
-        let mut said = WarnOnce::default();
         while let Some(event) = events.next().await {
             match event {
-                Ok(event) => secrets.apply(event, |secret| json!(secret)),
-                Err(error) if error.is_forbidden() => {
-                    publish(
-                        &sender,
-                        Err(anyhow!("cannot watch the Secret {SECRET}: {error}")),
-                        &mut said,
-                    );
-                    continue;
+                Ok(event) => {
+                    secrets.apply(event, |secret| secret);
+                    if secrets.has_synced {
+                        publisher.publish(read_secret(secrets.objects.get(KEYS_SECRET)));
+                    }
                 }
-                Err(_) => continue,
-            }
-            if secrets.has_synced {
-                publish(
-                    &sender,
-                    secrets
-                        .objects
-                        .get(SECRET)
-                        .map_or_else(|| Ok(Keys::default()), read_secret),
-                    &mut said,
-                );
+                Err(error) if error.is_forbidden() => {
+                    let error = anyhow!("cannot watch the Secret {KEYS_SECRET}: {error}");
+                    publisher.publish(Err(error));
+                }
+                Err(_) => {}
             }
         }
     });
     receiver
+}
+
+/// Passes the keys to a server each time that they are read.
+struct KeyPublisher {
+    sender: watch::Sender<Option<Keys>>,
+    warning: WarnOnce,
+}
+
+impl KeyPublisher {
+    fn new() -> (Self, watch::Receiver<Option<Keys>>) {
+        let (sender, receiver) = watch::channel(None);
+        let warning = WarnOnce::default();
+        (Self { sender, warning }, receiver)
+    }
+
+    /// Publishes the keys. After an error it publishes an empty set, so that no token is valid.
+    fn publish(&mut self, keys: Result<Keys>) {
+        match &keys {
+            Ok(_) => self.warning.clear(),
+            Err(error) => self
+                .warning
+                .warn(format!("{error:#}; no token is accepted")),
+        }
+        self.sender.send_replace(Some(keys.unwrap_or_default()));
+    }
 }

@@ -1,87 +1,128 @@
-//! The CA that an installation's replicas share. The controller makes it once, in a Secret that no manifest owns.
+//! The CA that an installation's replicas share.
+//!
+//! The controller creates the CA once, in a Secret that no manifest owns. Every replica copies it
+//! into its `--certs-dir` when it starts. The Secret is an ordinary TLS Secret, so a user can
+//! supply a CA with `kubectl create secret tls`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use kube::Client;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use kube::{Api, Client};
 
 use super::keys::KeyStore;
-use crate::api::pilotlight::stored::{AUTHORITY_SECRET, secret_value};
-use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::RETRY;
+use crate::api::pilotlight::stored::AUTHORITY_SECRET;
+use crate::k8s::{RETRY, post_params, send, send_optional};
 use crate::sys::disk::write_durably;
 use crate::sys::warn_once::WarnOnce;
 use crate::tls::authority::{self, CA_CERTIFICATE, CA_KEY};
 use crate::tls::pem;
 
-/// The certificate and the key, in PEM. They have the keys of any TLS Secret, so that `kubectl` can make one.
+/// The keys of a TLS Secret's data.
+const TLS_CRT: &str = "tls.crt";
+const TLS_KEY: &str = "tls.key";
+
+/// Returns the CA's certificate and private key in PEM, or None if the Secret does not exist.
 pub(crate) async fn read(client: &Client) -> Result<Option<[String; 2]>> {
-    let secret = match Call::get(format!("{}/{AUTHORITY_SECRET}", secrets(client)))
-        .send::<Value>(client)
+    let secrets = Api::<Secret>::default_namespaced(client.clone());
+    let secret = send_optional(secrets.get(AUTHORITY_SECRET))
         .await
-    {
-        Err(failure) if failure.is_not_found() => return Ok(None),
-        secret => secret.with_context(|| format!("cannot read the Secret {AUTHORITY_SECRET}"))?,
+        .with_context(|| format!("cannot read the Secret {AUTHORITY_SECRET}"))?;
+    let Some(secret) = secret else {
+        return Ok(None);
     };
-    let text = |key: &str| String::from_utf8(secret_value(&secret, key)?).ok();
-    let pair = text("tls.crt")
-        .zip(text("tls.key"))
-        .map(<[String; 2]>::from);
-    pair.map(Some)
-        .with_context(|| format!("the Secret {AUTHORITY_SECRET} lacks tls.crt or tls.key"))
-}
-
-fn secrets(client: &Client) -> String {
-    format!("/api/v1/namespaces/{}/secrets", client.default_namespace())
-}
-
-/// Of two controllers that both try, one is refused, and reads the other's next time.
-async fn make(client: &Client) -> Result<()> {
-    let [certificate, key] = authority::new_pair(Timestamp::now())?;
-    let metadata = json!({"name": AUTHORITY_SECRET});
-    let data = json!({"tls.crt": certificate, "tls.key": key});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls", "stringData": data});
-    match Call::create(secrets(client), secret)
-        .send::<Value>(client)
-        .await
-    {
-        Err(failure) if !failure.is_stale_write() || failure.is_not_found() => {
-            Err(failure).context("cannot store the CA")
-        }
-        _ => Ok(()),
+    let mut data = secret.data.unwrap_or_default();
+    let mut take_text = |name| String::from_utf8(data.remove(name)?.0).ok();
+    match (take_text(TLS_CRT), take_text(TLS_KEY)) {
+        (Some(certificate), Some(key)) => Ok(Some([certificate, key])),
+        _ => bail!("the Secret {AUTHORITY_SECRET} lacks {TLS_CRT} or {TLS_KEY}"),
     }
 }
 
-/// Waits until there is one. With `makes`, that and the key for tokens are made if need be.
 pub(crate) async fn copy_into(directory: &Path, client: &Client, makes: bool) -> Result<()> {
-    let attempt = async || {
-        if makes {
-            KeyStore::Cluster(client.clone()).ensure().await?;
-            if read(client).await?.is_none() {
-                make(client).await?;
-            }
-        }
-        read(client)
-            .await?
-            .context("the controller has not made it yet")
-    };
-    let mut complaint = WarnOnce::default();
+    if makes {
+        create_and_copy(directory, client).await
+    } else {
+        wait_and_copy(directory, client).await
+    }
+}
+
+/// Creates the CA and the first key for tokens unless they exist, and copies the CA to `directory`.
+pub(crate) async fn create_and_copy(directory: &Path, client: &Client) -> Result<()> {
+    copy(directory, client, IfMissing::Create).await
+}
+
+/// Waits until the controller has created the CA, and copies it to `directory`.
+pub(crate) async fn wait_and_copy(directory: &Path, client: &Client) -> Result<()> {
+    copy(directory, client, IfMissing::Wait).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfMissing {
+    Create,
+    Wait,
+}
+
+async fn copy(directory: &Path, client: &Client, if_missing: IfMissing) -> Result<()> {
+    let mut warning = WarnOnce::default();
     let [certificate, key] = loop {
-        match attempt().await {
+        match obtain(client, if_missing).await {
             Ok(pair) => break pair,
-            Err(error) => complaint.about(Some(format!("waiting for the CA: {error:#}"))),
+            Err(error) => warning.warn(format!("waiting for the CA: {error:#}")),
         }
         tokio::time::sleep(RETRY).await;
     };
-    let path = directory.join(CA_KEY);
-    let bare = |text: &str| text.split_whitespace().collect::<String>();
+    let key_path = directory.join(CA_KEY);
     ensure!(
-        !path.exists() || bare(&pem::read(&path)?) == bare(&key),
-        "{} is the key of another CA than the cluster's; give an empty --certs-dir, or start a new pod",
-        path.display()
+        !key_path.exists() || is_same_pem(&pem::read(&key_path)?, &key),
+        "{} is the key of another CA than the cluster's; \
+         give an empty --certs-dir, or start a new pod",
+        key_path.display()
     );
-    write_durably(&path, &key, 0o600)?;
+    write_durably(&key_path, &key, 0o600)?;
     write_durably(&directory.join(CA_CERTIFICATE), &certificate, 0o644)
+}
+
+/// Makes one attempt to get the CA's certificate and key.
+async fn obtain(client: &Client, if_missing: IfMissing) -> Result<[String; 2]> {
+    if if_missing == IfMissing::Create {
+        KeyStore::Cluster(client.clone()).ensure().await?;
+        if read(client).await?.is_none() {
+            create(client).await?;
+        }
+    }
+    let pair = read(client).await?;
+    pair.context("the controller has not made it yet")
+}
+
+/// Generates a CA and stores it, unless another controller stores one first.
+async fn create(client: &Client) -> Result<()> {
+    let [certificate, key] = authority::new_pair(Timestamp::now())?;
+    let secret = Secret {
+        metadata: ObjectMeta {
+            name: Some(AUTHORITY_SECRET.to_owned()),
+            ..ObjectMeta::default()
+        },
+        type_: Some("kubernetes.io/tls".to_owned()),
+        string_data: Some(BTreeMap::from([
+            (TLS_CRT.to_owned(), certificate),
+            (TLS_KEY.to_owned(), key),
+        ])),
+        ..Secret::default()
+    };
+    let secrets = Api::default_namespaced(client.clone());
+    match send(secrets.create(&post_params(), &secret)).await {
+        Ok(_) => Ok(()),
+        Err(error) if error.is_conflict() => Ok(()),
+        Err(error) => Err(error).context("cannot store the CA"),
+    }
+}
+
+/// Compares two PEM texts, ignoring white space.
+fn is_same_pem(left: &str, right: &str) -> bool {
+    let compact = |text: &str| text.split_whitespace().collect::<String>();
+    compact(left) == compact(right)
 }

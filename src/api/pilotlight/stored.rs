@@ -1,16 +1,126 @@
-//! What pilotlight keeps in its own namespace.
+//! The state that pilotlight stores: the names of its objects in a cluster, the format version of
+//! its JSON documents, and the state in a Host's status. `docs/formats.md` describes the formats.
 
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::Value;
+use jiff::Timestamp;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use crate::lifecycle::progress::{BootStage, HostState, PendingRequest, Stage};
+
+/// The Secret with the CA that an installation's replicas share.
 pub(crate) const AUTHORITY_SECRET: &str = "pilotlight-ca";
+/// The Secret with the keys that sign tokens.
 pub(crate) const KEYS_SECRET: &str = "pilotlight-token-keys";
+/// The ConfigMap that records when each machine last contacted a server.
 pub(crate) const SIGHTINGS_MAP: &str = "pilotlight-sightings";
+/// The Lease that the controllers of one installation compete for.
 pub(crate) const LEASE: &str = "pilotlight-controller";
 /// The namespace and name of the Lease that all controllers of a cluster share.
 pub(crate) const CLUSTER_LEASE: (&str, &str) = ("kube-system", "pilotlight-leader");
 
+const FORMAT_VERSION: u32 = 1;
+
 pub(crate) fn secret_value(secret: &Value, key: &str) -> Option<Vec<u8>> {
     STANDARD.decode(secret["data"][key].as_str()?).ok()
+}
+
+/// Returns a document as JSON, with the format version added.
+pub(crate) fn to_versioned(document: &impl Serialize) -> Value {
+    let mut value = json!(document);
+    value["version"] = FORMAT_VERSION.into();
+    value
+}
+
+/// Reads a document that [`to_versioned`] wrote. Fails if it has another format version.
+pub(crate) fn from_versioned<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    let version = value["version"].as_u64().context("it is damaged")?;
+    ensure!(
+        version == u64::from(FORMAT_VERSION),
+        "it has format version {version}, which a later release wrote"
+    );
+    T::deserialize(value).ok().context("it is damaged")
+}
+
+/// Returns the status that stores `state` in the Host with this UID.
+pub(crate) fn host_status(uid: Option<&str>, state: &HostState) -> Value {
+    let mut status = to_versioned(state);
+    status["uid"] = json!(uid);
+    status
+}
+
+/// Reads the state in the status of the Host with this UID.
+///
+/// A status that was restored from a backup, or copied from another Host, records another UID. It
+/// reads as the empty state, so that it cannot start an install.
+pub(crate) fn host_state(uid: Option<&str>, status: &Value) -> Result<HostState> {
+    #[derive(Default, Deserialize)]
+    struct Header<'a> {
+        version: Option<IgnoredAny>,
+        uid: Option<&'a str>,
+    }
+
+    let header = Header::deserialize(status).unwrap_or_default();
+    if header.version.is_none() || header.uid != uid {
+        return Ok(HostState::default());
+    }
+    from_versioned(status).context("the Host's status cannot be used")
+}
+
+/// Returns the error that the controller has recorded in a Host's status.
+pub(crate) fn host_error(status: &Value) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Status {
+        #[serde(rename = "fault")]
+        error: Option<String>,
+    }
+
+    Status::deserialize(status).ok()?.error
+}
+
+/// Returns true if a Host's status holds a boot request, at any stage.
+pub(crate) fn has_boot_request(status: &Value) -> bool {
+    #[derive(Deserialize)]
+    struct Status {
+        boot: Option<IgnoredAny>,
+    }
+
+    Status::deserialize(status).is_ok_and(|status| status.boot.is_some())
+}
+
+/// Returns the install or boot request that is pending in the status of the Host with this UID.
+pub(crate) fn pending_request(
+    uid: Option<&str>,
+    status: &Value,
+    now: Timestamp,
+) -> Option<PendingRequest> {
+    // The controller asks about thousands of Hosts each second, and most were installed long ago.
+    // Their stages show that without decoding the whole state.
+    if status.is_null() || RequestStages::deserialize(status).is_ok_and(RequestStages::are_over) {
+        return None;
+    }
+    host_state(uid, status).ok()?.pending_request(now)
+}
+
+/// The stages of the requests in a Host's status.
+#[derive(Deserialize)]
+struct RequestStages {
+    install: Option<Request<Stage>>,
+    boot: Option<Request<BootStage>>,
+}
+
+#[derive(Deserialize)]
+struct Request<S> {
+    stage: S,
+}
+
+impl RequestStages {
+    fn are_over(self) -> bool {
+        let install = self.install.map(|request| request.stage);
+        let boot = self.boot.map(|request| request.stage);
+        matches!(install, None | Some(Stage::Booted)) && boot != Some(BootStage::Requested)
+    }
 }

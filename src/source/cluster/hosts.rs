@@ -1,6 +1,8 @@
-//! A cluster's Hosts. One is read again only when its spec changes, since its status does so all the time.
+//! A cluster's Hosts, as a snapshot needs them: an index of their specs, and their requests.
+//!
+//! A Host's status changes all the time and its spec seldom does. So a spec is parsed again, and
+//! the index is rebuilt, only when a spec has changed.
 
-use crate::k8s::ApiError;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,100 +10,110 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::Event;
 
 use crate::api::HOST;
-use crate::k8s::kubernetes::{Cache, read};
+use crate::api::pilotlight::stored;
+use crate::k8s::{ApiError, Cache, parse_spec};
 use crate::lifecycle::progress::HostState;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::source::HostIndex;
-use crate::store::hosts;
 use crate::sys::warn_once::WarnOnce;
 
 #[derive(Default)]
-pub(super) struct Watched {
-    mirror: Cache<Known>,
-    is_failing: bool,
-    complaint: WarnOnce,
-    roll: Option<Arc<HostIndex>>,
-    installs: Option<Arc<HashMap<String, HostState>>>,
+pub(super) struct HostCache {
+    cache: Cache<CachedHost>,
+    has_failed: bool,
+    warning: WarnOnce,
+    /// The index that was last built.
+    index: Arc<HostIndex>,
+    /// False if a spec has changed since `index` was built.
+    is_index_current: bool,
+    /// The result of `requests`, until the next change.
+    requests: Option<Arc<HashMap<String, HostState>>>,
 }
 
-struct Known {
-    /// Its uid and generation.
-    version: (Option<String>, Option<i64>),
-    reading: Arc<ParsedFile>,
-    progress: HostState,
+struct CachedHost {
+    uid: Option<String>,
+    /// The API server raises this number with each change to the spec.
+    generation: Option<i64>,
+    spec: Arc<ParsedFile>,
+    state: HostState,
 }
 
-impl Watched {
-    pub fn take(&mut self, event: Result<Event<DynamicObject>, ApiError>) {
+impl HostCache {
+    pub fn apply(&mut self, event: Result<Event<DynamicObject>, ApiError>) {
         let event = match event {
             Ok(event) => event,
             Err(error) => {
-                self.is_failing = true;
-                let is_unread = !self.mirror.has_synced;
-                return self.complaint.about(
-                    is_unread.then(|| format!("cannot watch Hosts, so machines wait: {error}")),
-                );
+                self.has_failed = true;
+                if !self.cache.has_synced {
+                    let message = format!("cannot watch Hosts, so machines wait: {error}");
+                    self.warning.warn(message);
+                }
+                return;
             }
         };
-        let version = |host: &DynamicObject| (host.metadata.uid.clone(), host.metadata.generation);
-        let same = match &event {
-            Event::Apply(host) | Event::InitApply(host) => {
-                let known = host
-                    .metadata
-                    .name
-                    .as_ref()
-                    .and_then(|name| self.mirror.objects.get(name));
-                known
-                    .filter(|known| known.version == version(host))
-                    .map(|known| known.reading.clone())
-            }
+        let unchanged_spec = match &event {
+            Event::Apply(host) | Event::InitApply(host) => self.unchanged_spec(host),
             _ => None,
         };
+        // The objects of a list take effect only when the list is complete.
         if !matches!(event, Event::Init | Event::InitApply(_)) {
-            self.installs = None;
-            self.roll.take_if(|_| same.is_none());
+            self.requests = None;
+            if unchanged_spec.is_none() {
+                self.is_index_current = false;
+            }
         }
-        self.mirror.apply(event, |host| Known {
-            version: version(&host),
-            progress: hosts::progress_of(host.metadata.uid.as_deref(), &host.data["status"])
-                .unwrap_or_default(),
-            reading: same.unwrap_or_else(|| Arc::new(read(&HOST, &host))),
+        self.cache.apply(event, |host| {
+            let spec = unchanged_spec.unwrap_or_else(|| Arc::new(parse_spec(&HOST, &host)));
+            let state = stored::host_state(host.metadata.uid.as_deref(), &host.data["status"]);
+            CachedHost {
+                uid: host.metadata.uid,
+                generation: host.metadata.generation,
+                spec,
+                state: state.unwrap_or_default(),
+            }
         });
     }
 
+    /// Returns the Host's parsed spec from the cache, if the spec has not changed.
+    fn unchanged_spec(&self, host: &DynamicObject) -> Option<Arc<ParsedFile>> {
+        let metadata = &host.metadata;
+        let cached = self.cache.objects.get(metadata.name.as_ref()?)?;
+        let is_same = cached.uid == metadata.uid && cached.generation == metadata.generation;
+        is_same.then(|| cached.spec.clone())
+    }
+
+    /// Returns true if the Hosts have been listed, or an attempt has failed.
     pub fn has_answered(&self) -> bool {
-        self.mirror.has_synced || self.is_failing
+        self.cache.has_synced || self.has_failed
     }
 
-    /// `before` is the roll that was last published.
-    pub fn roll(&mut self, before: &HostIndex) -> Arc<HostIndex> {
-        if !self.mirror.has_synced {
-            return Arc::new(HostIndex::unread());
+    /// Returns the index of the Hosts. The allocation stays the same until a spec changes.
+    pub fn index(&mut self) -> Arc<HostIndex> {
+        if !self.cache.has_synced {
+            return Arc::new(HostIndex::loading());
         }
-        let readings = self.mirror.objects.values().map(|known| &*known.reading);
-        let make = || {
-            let mut hosts = LoadedManifests::from_cluster(readings.clone(), None).hosts;
-            hosts.remember(&before.hosts, |_| None);
-            Arc::new(HostIndex::new(
-                hosts,
-                readings.flat_map(ParsedFile::words_about_hosts),
-            ))
-        };
-        self.roll.get_or_insert_with(make).clone()
+        if !self.is_index_current {
+            let specs = self.cache.objects.values().map(|host| &*host.spec);
+            let mut hosts = LoadedManifests::from_cluster(specs.clone(), None).hosts;
+            // In a cluster nothing can hide a Host: one that is not listed has been deleted.
+            hosts.remember(&self.index.hosts, |_| None);
+            let unparsed_words = specs.flat_map(ParsedFile::words_about_hosts);
+            self.index = Arc::new(HostIndex::new(hosts, unparsed_words));
+            self.is_index_current = true;
+        }
+        self.index.clone()
     }
 
-    pub fn installs(&mut self) -> Arc<HashMap<String, HostState>> {
-        let has_request =
-            |known: &Known| known.progress.install.is_some() || known.progress.boot.is_some();
-        let with_requests = self
-            .mirror
-            .objects
-            .iter()
-            .filter(|(_, known)| has_request(known));
-        let all = with_requests.map(|(name, known)| (name.clone(), known.progress.clone()));
-        self.installs
-            .get_or_insert_with(|| Arc::new(all.collect()))
-            .clone()
+    /// Returns the state of each Host that has an install or boot request, at any stage.
+    pub fn requests(&mut self) -> Arc<HashMap<String, HostState>> {
+        let collect = || {
+            let hosts = self.cache.objects.iter();
+            let requests = hosts
+                .filter(|(_, host)| host.state.install.is_some() || host.state.boot.is_some())
+                .map(|(name, host)| (name.clone(), host.state.clone()));
+            Arc::new(requests.collect())
+        };
+        self.requests.get_or_insert_with(collect).clone()
     }
 }

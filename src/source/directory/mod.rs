@@ -1,192 +1,214 @@
-//! A directory of manifests as a source. It is rendered here, and again after each edit.
+//! A directory of manifests as a source.
+//!
+//! This file decides which files are ready to be read, and parses those that have changed. `pools`
+//! turns the parsed files into a snapshot, and `writers` reports what inotify has seen.
 
 mod pools;
 mod writers;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, bail};
 
 use self::pools::Pools;
 use self::writers::Writers;
-use super::{Publisher, SnapshotReceiver};
+use super::dir_watcher::{self, WatchedDirectory};
+use super::{Snapshot, SnapshotReceiver};
 use crate::api::Dialect;
 use crate::manifests::file::ParsedFile;
-use crate::manifests::files::{self, DirId, FileVersion, ListedFile, State};
+use crate::manifests::files::{self, DirId, FileVersion, Identity, ListedFile, State};
 use crate::manifests::open_writers::has_writer;
 use crate::sys::disk::io_error_text;
 
-/// How long the files must stand still before they are read. Editors and Git take several steps.
-const QUIET: Duration = Duration::from_millis(200);
+/// How long the files must stay unchanged before they are read. Editors and Git take several steps.
+const DEBOUNCE: Duration = Duration::from_millis(200);
 
-/// For what inotify cannot see: NFS, and links that lead out of the directory.
-const POLL: Duration = Duration::from_millis(400);
+/// A file that changes for this long without a pause counts as unreadable, so that the other files
+/// can be loaded.
+const MAX_DEBOUNCE: Duration = Duration::from_millis(350);
 
-/// A file that changes for this long without a pause is set aside, so that the others can be read.
-const RESTLESS: Duration = Duration::from_millis(350);
+/// How often to scan for what inotify cannot see: NFS, and links that lead out of the directory.
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
+/// Starts watching a directory. With no dialect given, the files must agree on one.
 pub(crate) fn watch(directory: PathBuf, dialect: Option<Dialect>) -> Result<SnapshotReceiver> {
-    fs::read_dir(&directory).map_err(|error| {
-        anyhow!(
+    if let Err(error) = fs::read_dir(&directory) {
+        bail!(
             "cannot read the directory {}: {}",
             directory.display(),
             io_error_text(&error)
-        )
-    })?;
-    let (publisher, feed) = Publisher::new();
-    let follower = Follower {
-        writers: Writers::of(&directory),
+        );
+    }
+    let manifests = ManifestDirectory {
+        writers: Writers::new(&directory),
+        path: directory,
         pools: Pools::new(dialect),
-        files: HashMap::new(),
+        loaded: HashMap::new(),
         embedded: HashMap::new(),
         changing: HashMap::new(),
-        filled: None,
-        directory,
-        publisher,
+        last_populated: None,
     };
-    thread::Builder::new()
-        .name("directory".into())
-        .spawn(|| follower.run())
-        .context("cannot start a thread")?;
-    Ok(feed)
+    dir_watcher::spawn("directory", manifests)
 }
 
-struct Follower {
-    directory: PathBuf,
+struct ManifestDirectory {
+    path: PathBuf,
     writers: Writers,
     pools: Pools,
-    /// A file is parsed again only when it has changed.
-    files: HashMap<Arc<Path>, (State, Arc<ParsedFile>)>,
-    /// What each Butane file embedded when it was last readable.
+    /// The files of the last snapshot. A file is parsed again only when it has changed.
+    loaded: HashMap<Arc<Path>, LoadedFile>,
+    /// The files that each Butane file embedded when it was last readable.
     embedded: HashMap<Arc<Path>, Vec<PathBuf>>,
-    changing: HashMap<Arc<Path>, Changing>,
-    /// The directory as it was when files were last found in it.
-    filled: Option<DirId>,
-    publisher: Publisher,
+    /// The files that differ from their entry in `loaded`.
+    changing: HashMap<Arc<Path>, ChangeBurst>,
+    /// Which directory was at `path` when a scan last found files in it.
+    last_populated: Option<DirId>,
 }
 
-/// A file that differs from what was last read.
-struct Changing {
-    stamp: FileVersion,
-    /// When the present run of changes began, and when the last of them was seen.
-    since: Instant,
-    last: Instant,
+struct LoadedFile {
+    state: State,
+    parsed: Arc<ParsedFile>,
 }
 
-impl Follower {
-    fn run(mut self) {
-        let mut published = None;
-        // Nothing has been seen to move yet, so the first reading does not wait for quiet.
-        let mut previous = self.list();
-        while !self.publisher.is_abandoned() {
-            let started = Instant::now();
-            let found = self.list();
-            if !matches!(&found[..], [unreadable] if *unreadable.path == *self.directory) {
-                self.publisher.confirm();
-            }
-            if published.as_ref() == Some(&found) {
-                // A very large directory is polled less often, to keep to a hundredth of a core.
-                self.writers.wait(POLL.max(started.elapsed() * 100));
-            } else if found == previous && self.load(&found) {
-                published = Some(found.clone());
-            } else {
-                thread::sleep(QUIET);
-            }
-            previous = found;
-        }
-    }
+impl WatchedDirectory for ManifestDirectory {
+    type Scan = Vec<ListedFile>;
 
-    /// The files, with those that must not be read yet marked as unreadable.
-    fn list(&mut self) -> Vec<ListedFile> {
-        let mut found = files::list(&self.directory);
-        let directory = self.writers.follow_directory();
-        let open = self.writers.open_files();
-        if !found.is_empty() {
-            self.filled = directory.or(self.filled);
-        } else if self.filled.is_some_and(|filled| Some(filled) != directory) {
+    const DEBOUNCE: Duration = DEBOUNCE;
+
+    /// Lists the files, and marks those that must not be read yet as unreadable.
+    fn scan(&mut self) -> Vec<ListedFile> {
+        let mut listing = files::list(&self.path);
+        let directory_id = self.writers.refresh_watch();
+        let open_files = self.writers.open_files();
+        if !listing.is_empty() {
+            self.last_populated = directory_id.or(self.last_populated);
+        } else if self.last_populated.is_some() && self.last_populated != directory_id {
+            // This is how an unmounted volume looks. It must not count as deleting every config.
             let state = State::Unreadable(
                 "the directory was replaced by an empty one".into(),
                 "fill it, or mount it again",
             );
-            return vec![ListedFile {
-                path: self.directory.as_path().into(),
-                state,
-            }];
+            let path = self.path.as_path().into();
+            return vec![ListedFile { path, state }];
         }
-        let mut before = std::mem::take(&mut self.changing);
+        self.mark_unfinished_files(&mut listing, &open_files);
+        listing
+    }
+
+    fn was_readable(&self, listing: &Vec<ListedFile>) -> bool {
+        // An unreadable directory is listed as a single entry with the directory's path.
+        !matches!(listing.as_slice(), [only] if *only.path == *self.path)
+    }
+
+    fn load(&mut self, listing: &Vec<ListedFile>) -> Option<Snapshot> {
+        let parsed: Vec<Arc<ParsedFile>> = listing.iter().map(|file| self.parse(file)).collect();
+        self.record_embedded(listing, &parsed);
+        // Files that changed while they were read could mix two versions of the directory. A newly
+        // found embedded file also makes this scan differ, so that it too is debounced.
+        if self.scan() != *listing {
+            return None;
+        }
+        let snapshot = self.pools.update(&files::without_embedded(parsed.clone()));
+        self.loaded.clear();
+        for (file, parsed) in listing.iter().zip(parsed) {
+            let state = file.state.clone();
+            self.loaded
+                .insert(file.path.clone(), LoadedFile { state, parsed });
+        }
+        Some(snapshot)
+    }
+
+    fn wait_for_change(&self, scan_time: Duration) {
+        // A very large directory is polled less often, to use at most a hundredth of a core.
+        self.writers.wait(POLL_INTERVAL.max(scan_time * 100));
+    }
+}
+
+impl ManifestDirectory {
+    /// Adds to each file's version that of the files it embeds. Then marks each changed file as
+    /// unreadable if it keeps changing, or if it or a file that it embeds is open for writing.
+    fn mark_unfinished_files(
+        &mut self,
+        listing: &mut [ListedFile],
+        open_files: &HashSet<Identity>,
+    ) {
+        let mut earlier_bursts = std::mem::take(&mut self.changing);
         let now = Instant::now();
-        for file in &mut found {
-            let embedded = self.embedded.get(&file.path).map_or(&[][..], Vec::as_slice);
-            if let State::Readable(stamp) = &mut file.state {
-                stamp.embedded = files::stamp_of_all(embedded);
-            }
-            let is_read = self
-                .files
-                .get(&file.path)
-                .is_some_and(|(state, _)| *state == file.state);
-            let (State::Readable(stamp), false) = (&file.state, is_read) else {
+        for file in listing {
+            let State::Readable(version) = &mut file.state else {
                 continue;
             };
-            let changing = match before.remove(&file.path) {
-                Some(seen) if seen.stamp != *stamp => Changing {
-                    stamp: *stamp,
-                    since: seen.since,
-                    last: now,
-                },
-                Some(seen) if now - seen.last < QUIET => seen,
-                _ => Changing {
-                    stamp: *stamp,
-                    since: now,
-                    last: now,
-                },
-            };
+            let embedded = self.embedded.get(&file.path).map_or(&[][..], Vec::as_slice);
+            version.embedded = files::stamp_of_all(embedded);
+            let version = *version;
+            if self.already_parsed(file).is_some() {
+                continue;
+            }
+            let burst = ChangeBurst::observe(earlier_bursts.remove(&file.path), version, now);
+            // The kernel's answer is exact, but not every filesystem gives one.
             let is_open =
-                || has_writer(&file.path).unwrap_or_else(|| open.contains(&stamp.identity));
-            if changing.last - changing.since > RESTLESS
-                || is_open()
-                || files::any_has_writer(embedded)
-            {
+                || has_writer(&file.path).unwrap_or_else(|| open_files.contains(&version.identity));
+            if burst.duration() > MAX_DEBOUNCE || is_open() || files::any_has_writer(embedded) {
                 file.state = State::Unreadable(
                     "the file is still being written".into(),
                     "it is read once it is closed and at rest",
                 );
             }
-            self.changing.insert(file.path.clone(), changing);
+            self.changing.insert(file.path.clone(), burst);
         }
-        found
     }
 
-    /// False if the files changed while they were read, which could mix two versions of the directory.
-    fn load(&mut self, found: &[ListedFile]) -> bool {
-        let read = |file: &ListedFile| match self.files.get(&file.path) {
-            Some((state, reading)) if *state == file.state => reading.clone(),
-            _ => Arc::new(file.read()),
-        };
-        let readings: Vec<_> = found.iter().map(read).collect();
-        // Files that were not known to be embedded have not been seen to stand still yet.
-        self.embedded
-            .retain(|path, _| found.iter().any(|file| file.path == *path));
-        let embedding = readings
-            .iter()
-            .filter(|reading| !reading.embedded.is_empty());
-        self.embedded
-            .extend(embedding.map(|reading| (reading.path.clone(), reading.embedded.clone())));
-        if self.list() != found {
-            return false;
+    /// Returns the file as it was last parsed, if it has not changed since.
+    fn already_parsed(&self, file: &ListedFile) -> Option<&Arc<ParsedFile>> {
+        let loaded = self.loaded.get(&file.path)?;
+        (loaded.state == file.state).then_some(&loaded.parsed)
+    }
+
+    fn parse(&self, file: &ListedFile) -> Arc<ParsedFile> {
+        match self.already_parsed(file) {
+            Some(parsed) => parsed.clone(),
+            None => Arc::new(file.read()),
         }
-        self.publisher.publish(
-            self.pools
-                .update(&files::without_embedded(readings.clone())),
-        );
-        self.files = found
-            .iter()
-            .zip(readings)
-            .map(|(file, reading)| (file.path.clone(), (file.state.clone(), reading)))
-            .collect();
-        true
+    }
+
+    fn record_embedded(&mut self, listing: &[ListedFile], parsed: &[Arc<ParsedFile>]) {
+        self.embedded
+            .retain(|path, _| listing.iter().any(|file| file.path == *path));
+        for file in parsed.iter().filter(|file| !file.embedded.is_empty()) {
+            self.embedded
+                .insert(file.path.clone(), file.embedded.clone());
+        }
+    }
+}
+
+/// A series of changes to one file, with no pause of [`DEBOUNCE`] between them.
+struct ChangeBurst {
+    /// The file's latest version.
+    version: FileVersion,
+    first_change: Instant,
+    last_change: Instant,
+}
+
+impl ChangeBurst {
+    /// Continues the `earlier` burst, or starts a new one if the file has paused.
+    fn observe(earlier: Option<Self>, version: FileVersion, now: Instant) -> Self {
+        let first_change = match earlier {
+            Some(burst) if burst.version != version => burst.first_change,
+            Some(burst) if now - burst.last_change < DEBOUNCE => return burst,
+            _ => now,
+        };
+        Self {
+            version,
+            first_change,
+            last_change: now,
+        }
+    }
+
+    fn duration(&self) -> Duration {
+        self.last_change - self.first_change
     }
 }

@@ -1,4 +1,4 @@
-//! inotify's view of a directory: when to look at it, and which files are still open for writing.
+//! Uses inotify to learn when a directory changes, and which files are still open for writing.
 //!
 //! Half of a YAML file is often valid YAML, so a slow writer's file must not be read early.
 
@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind};
@@ -14,114 +14,139 @@ use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, Recurs
 
 use crate::manifests::files::{DirId, Identity, identity, incarnation};
 
-/// `truncate(2)` modifies a file that nobody will close, so a write is not waited on for ever.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A file counts as closed this long after its last write, because `truncate(2)` modifies a file
+/// that nobody will close.
+const MAX_WRITE_PAUSE: Duration = Duration::from_secs(60);
 
-/// With the time of each one's last write.
-type Open = Arc<Mutex<HashMap<Identity, Instant>>>;
+/// The pause after each event, so that a busy file such as a log cannot make the caller spin.
+const MIN_WAKE_INTERVAL: Duration = Duration::from_millis(20);
 
+/// An inotify watch of a directory and everything below it.
 pub(super) struct Writers {
     directory: PathBuf,
-    /// With the directory that it watches, which a deployment may replace.
-    watcher: Option<(DirId, Option<RecommendedWatcher>)>,
-    open: Open,
-    wake: SyncSender<()>,
-    woken: Receiver<()>,
+    /// None while the directory does not exist.
+    watch: Option<Watch>,
+    open_files: OpenFiles,
+    wake_sender: SyncSender<()>,
+    wake_receiver: Receiver<()>,
+}
+
+struct Watch {
+    /// The directory that is watched. A deployment may put another one at the same path.
+    directory_id: DirId,
+    /// Delivers events until it is dropped. None if inotify could not be set up.
+    _watcher: Option<RecommendedWatcher>,
 }
 
 impl Writers {
-    pub fn of(directory: &Path) -> Self {
-        let (wake, woken) = mpsc::sync_channel(1);
+    pub fn new(directory: &Path) -> Self {
+        let (wake_sender, wake_receiver) = mpsc::sync_channel(1);
         let mut writers = Self {
             directory: directory.to_owned(),
-            watcher: None,
-            open: Open::default(),
-            wake,
-            woken,
+            watch: None,
+            open_files: OpenFiles::default(),
+            wake_sender,
+            wake_receiver,
         };
-        writers.follow_directory();
+        writers.refresh_watch();
         writers
     }
 
-    /// Returns at the next event, or after `longest`.
-    pub fn wait(&self, longest: Duration) {
-        if self.woken.recv_timeout(longest).is_ok() {
-            // A busy file that is no manifest, such as a log, must not make the caller spin.
-            std::thread::sleep(Duration::from_millis(20));
+    /// Blocks until the next event, or for `timeout`.
+    pub fn wait(&self, timeout: Duration) {
+        if self.wake_receiver.recv_timeout(timeout).is_ok() {
+            std::thread::sleep(MIN_WAKE_INTERVAL);
         }
     }
 
+    /// Returns the files that have been written to and not closed since.
     pub fn open_files(&self) -> HashSet<Identity> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|_, written| written.elapsed() < LONGEST_PAUSE);
-        open.keys().copied().collect()
+        let mut last_writes = self.open_files.lock();
+        last_writes.retain(|_, last_write| last_write.elapsed() < MAX_WRITE_PAUSE);
+        last_writes.keys().copied().collect()
     }
 
-    pub fn follow_directory(&mut self) -> Option<DirId> {
-        let Some(current) = incarnation(&self.directory) else {
-            self.watcher = None;
+    /// Moves the watch to the directory that is at the path now, and returns which one that is.
+    pub fn refresh_watch(&mut self) -> Option<DirId> {
+        let Some(directory_id) = incarnation(&self.directory) else {
+            self.watch = None;
             return None;
         };
-        if self
-            .watcher
-            .as_ref()
-            .is_none_or(|(watched, _)| *watched != current)
-        {
-            let watcher = self.watch().inspect_err(|error| {
+        let watched = self.watch.as_ref().map(|watch| watch.directory_id);
+        if watched != Some(directory_id) {
+            let watcher = self.start_watcher();
+            if let Err(error) = &watcher {
                 tracing::warn!(
-                    "cannot watch {} ({error}); polling it, which cannot tell if a file is still open",
+                    "cannot watch {} ({error}); \
+                     polling it, which cannot tell if a file is still open",
                     self.directory.display()
                 );
+            }
+            self.open_files.lock().clear();
+            self.watch = Some(Watch {
+                directory_id,
+                _watcher: watcher.ok(),
             });
-            self.open
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .clear();
-            self.watcher = Some((current, watcher.ok()));
         }
-        Some(current)
+        Some(directory_id)
     }
 
-    fn watch(&self) -> notify::Result<RecommendedWatcher> {
-        let open = self.open.clone();
-        let wake = self.wake.clone();
-        let handle = move |event: notify::Result<Event>| {
+    fn start_watcher(&self) -> notify::Result<RecommendedWatcher> {
+        let open_files = self.open_files.clone();
+        let wake_sender = self.wake_sender.clone();
+        let handle_event = move |event: notify::Result<Event>| {
             if let Ok(event) = event {
-                note(
-                    &event,
-                    &mut open.lock().unwrap_or_else(PoisonError::into_inner),
-                );
+                open_files.apply(&event);
             }
-            _ = wake.try_send(());
+            // If the channel is full, a wake-up is pending already.
+            _ = wake_sender.try_send(());
         };
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
-        let mut watcher =
-            RecommendedWatcher::new(handle, Config::default().with_event_kinds(kinds))?;
-        watcher.watch(
-            &fs::canonicalize(&self.directory)?,
-            RecursiveMode::Recursive,
-        )?;
+        let config = Config::default().with_event_kinds(kinds);
+        let mut watcher = RecommendedWatcher::new(handle_event, config)?;
+        let directory = fs::canonicalize(&self.directory)?;
+        watcher.watch(&directory, RecursiveMode::Recursive)?;
         Ok(watcher)
     }
 }
 
-fn note(event: &Event, open: &mut HashMap<Identity, Instant>) {
-    let file = || {
-        event
-            .paths
-            .last()
-            .and_then(|path| fs::metadata(path).ok())
-            .map(|metadata| identity(&metadata))
-    };
-    match event.kind {
-        _ if event.need_rescan() => open.clear(),
-        EventKind::Modify(ModifyKind::Data(_)) => {
-            open.extend(file().map(|file| (file, Instant::now())))
-        }
-        // A rename or a new file ends a wait too: the close may have come under a name that is gone.
-        EventKind::Access(AccessKind::Close(AccessMode::Write))
-        | EventKind::Modify(ModifyKind::Name(_))
-        | EventKind::Create(_) => _ = file().map(|file| open.remove(&file)),
-        _ => {}
+/// The time of the last write to each file that is still open. inotify's thread updates it.
+#[derive(Clone, Default)]
+struct OpenFiles(Arc<Mutex<HashMap<Identity, Instant>>>);
+
+impl OpenFiles {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Identity, Instant>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn apply(&self, event: &Event) {
+        let mut last_writes = self.lock();
+        if event.need_rescan() {
+            // Events were lost, and a close may have been among them.
+            last_writes.clear();
+            return;
+        }
+        match event.kind {
+            EventKind::Modify(ModifyKind::Data(_)) => {
+                if let Some(file) = affected_file(event) {
+                    last_writes.insert(file, Instant::now());
+                }
+            }
+            // A rename or a new file counts as a close, which may have come under a name that is
+            // gone by now.
+            EventKind::Access(AccessKind::Close(AccessMode::Write))
+            | EventKind::Modify(ModifyKind::Name(_))
+            | EventKind::Create(_) => {
+                if let Some(file) = affected_file(event) {
+                    last_writes.remove(&file);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn affected_file(event: &Event) -> Option<Identity> {
+    let metadata = fs::metadata(event.paths.last()?).ok()?;
+    Some(identity(&metadata))
 }

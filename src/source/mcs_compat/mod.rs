@@ -1,4 +1,5 @@
-//! The two sources of OpenShift's machine-config-server: its cluster, and its bootstrap directory.
+//! The two sources of a server that stands in for OpenShift's machine-config-server. They are named
+//! after that server's commands: `bootstrap` reads a directory, and `start` reads a cluster.
 
 pub(crate) mod bootstrap;
 pub(crate) mod start;
@@ -11,27 +12,28 @@ use crate::document::{MAX_FILE_BYTES, too_large};
 use crate::manifests::files::read_to_limit;
 use crate::sys::disk::io_error_text;
 
-/// Nothing if the file does not exist.
-fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, String> {
-    match File::open(path).and_then(|file| read_to_limit(file, 0)) {
-        Ok(bytes) if bytes.len() > MAX_FILE_BYTES => {
-            Err(format!("{}: {}", path.display(), too_large().message))
-        }
-        Ok(bytes) if bytes.trim_ascii().is_empty() => Err(format!("{} is empty", path.display())),
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(format!(
-            "cannot read {}: {}",
-            path.display(),
-            io_error_text(&error)
-        )),
+/// Reads a file. Returns None if it does not exist, and fails if it is blank or too large.
+fn read_optional_file(path: &Path) -> Result<Option<Vec<u8>>, String> {
+    let name = path.display();
+    let bytes = match File::open(path).and_then(|file| read_to_limit(file, 0)) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(format!("cannot read {name}: {}", io_error_text(&error))),
+    };
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!("{name}: {}", too_large().message));
     }
+    if bytes.trim_ascii().is_empty() {
+        return Err(format!("{name} is empty"));
+    }
+    Ok(Some(bytes))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    read_if_present(path)?.ok_or_else(|| missing(path))
+/// Like [`read_optional_file`], but also fails if the file does not exist.
+fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    read_optional_file(path)?.ok_or_else(|| missing_file_message(path))
 }
 
-fn missing(path: &Path) -> String {
+fn missing_file_message(path: &Path) -> String {
     format!("{} does not exist", path.display())
 }

@@ -1,341 +1,320 @@
-use serde_json::json;
+//! Edits a directory in memory, and checks what each pool is served after each edit.
 
-use super::*;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Pools;
+use crate::manifests::file::ParsedFile;
+use crate::model::Rendered;
+use crate::source::{PoolState, Snapshot};
 
 const ROLE: &str = "machineconfiguration.openshift.io/role";
+const INVALID_YAML: &str = "spec: [";
+/// The summary of a directory that holds one KubeletConfig and nothing else.
+const ONLY_GENERATED: &str = "master=? worker=99-worker-generated-kubelet";
 
-fn manifest(kind: &str, name: &str, role: &str, spec: serde_json::Value) -> String {
-    let metadata = json!({"name": name, "labels": {ROLE: role}});
-    format!(
-        "---\n{}\n",
-        json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
-    )
+fn manifest(kind: &str, name: &str, role: &str, spec: Value) -> String {
+    let object = json!({
+        "apiVersion": "machineconfiguration.openshift.io/v1",
+        "kind": kind,
+        "metadata": {"name": name, "labels": {ROLE: role}},
+        "spec": spec,
+    });
+    format!("---\n{object}\n")
 }
 
 fn config(name: &str, role: &str) -> String {
-    manifest(
-        "MachineConfig",
-        name,
-        role,
-        json!({"kernelArguments": [name]}),
-    )
+    let spec = json!({"kernelArguments": [name]});
+    manifest("MachineConfig", name, role, spec)
 }
 
-fn broken(name: &str, role: &str) -> String {
+fn invalid_config(name: &str, role: &str) -> String {
     manifest("MachineConfig", name, role, json!({"kernelType": "fast"}))
 }
 
+/// Returns a pool that selects the configs with this role.
 fn pool(name: &str, role: &str) -> String {
-    manifest(
-        "MachineConfigPool",
-        name,
-        "",
-        json!({"machineConfigSelector": {"matchLabels": {ROLE: role}}}),
-    )
+    let spec = json!({"machineConfigSelector": {"matchLabels": {ROLE: role}}});
+    manifest("MachineConfigPool", name, "", spec)
+}
+
+/// Returns a KubeletConfig for the pool `worker`.
+fn kubelet_config(name: &str, settings: Value) -> String {
+    let label = "pools.operator.machineconfiguration.openshift.io/worker";
+    let spec = json!({
+        "machineConfigPoolSelector": {"matchLabels": {label: ""}},
+        "kubeletConfig": settings,
+    });
+    manifest("KubeletConfig", name, "", spec)
+}
+
+fn valid_kubelet_config() -> String {
+    kubelet_config("a", json!({"maxPods": 1}))
+}
+
+fn invalid_kubelet_config() -> String {
+    kubelet_config("a", json!({"maxPods": "x"}))
 }
 
 struct Directory {
     files: BTreeMap<&'static str, Arc<ParsedFile>>,
     pools: Pools,
-    last: Snapshot,
+    snapshot: Snapshot,
 }
 
 impl Directory {
-    fn with(files: &[(&'static str, &str)]) -> Self {
+    /// Returns a directory whose files have been loaded once.
+    fn new(files: &[(&'static str, &str)]) -> Self {
         let mut directory = Self {
             files: BTreeMap::new(),
             pools: Pools::new(None),
-            last: Snapshot::default(),
+            snapshot: Snapshot::default(),
         };
-        directory.change(files, &[]);
+        for (name, text) in files {
+            directory.write(name, text);
+        }
+        directory.reload();
         directory
     }
 
-    /// Returns each pool with its configs: `?` for a pool that is not served, and `!` after one that is held.
-    fn change(&mut self, written: &[(&'static str, &str)], removed: &[&str]) -> String {
-        self.files.retain(|name, _| !removed.contains(name));
-        for (name, text) in written {
-            self.files.insert(
-                name,
-                Arc::new(ParsedFile::of(Path::new(name).into(), text.as_bytes())),
-            );
-        }
-        self.last = self
-            .pools
-            .update(&self.files.values().cloned().collect::<Vec<_>>());
-        let describe = |(name, state): (&String, &PoolState)| match &state.rendered {
-            Some(rendered) => {
-                format!(
-                    "{name}={}{}",
-                    rendered.sources().collect::<String>(),
-                    state.fault.as_ref().map_or("", |_| "!")
-                )
-            }
-            None => format!("{name}=?"),
-        };
-        self.last
-            .pools
-            .iter()
-            .map(describe)
-            .collect::<Vec<_>>()
-            .join(" ")
+    /// The file `one` has the config `a` for `worker`, and `two` has `m` for `master`.
+    fn with_two_pools() -> Self {
+        Self::new(&[
+            ("one", &config("a", "worker")),
+            ("two", &config("m", "master")),
+        ])
+    }
+
+    fn write(&mut self, name: &'static str, text: &str) {
+        let parsed = ParsedFile::of(Path::new(name).into(), text.as_bytes());
+        self.files.insert(name, Arc::new(parsed));
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.files.remove(name);
+    }
+
+    /// Loads the files, and returns `POOL=CONFIGS` for each pool. A pool that is not served has `?`
+    /// for its configs, and a pool that is held at its last good config has `!` after them.
+    fn reload(&mut self) -> String {
+        let files: Vec<_> = self.files.values().cloned().collect();
+        self.snapshot = self.pools.update(&files);
+        let pools = self.snapshot.pools.iter();
+        let summaries: Vec<_> = pools.map(|(name, state)| summary(name, state)).collect();
+        summaries.join(" ")
+    }
+
+    fn rendered(&self, pool: &str) -> Arc<Rendered> {
+        self.snapshot.pools[pool].rendered.clone().unwrap()
     }
 }
 
-#[test]
-fn a_broken_config_holds_the_pools_that_select_it_or_did_and_no_other() {
-    let mut directory =
-        Directory::with(&[("one", &(config("a", "worker") + &config("m", "master")))]);
-    assert_eq!(
-        directory.change(
-            &[("one", &(broken("a", "worker") + &config("n", "master")))],
-            &[]
-        ),
-        "master=n worker=a!"
-    );
-    let relabelled = broken("a", "infra") + &pool("infra", "infra") + &config("o", "master");
-    assert_eq!(
-        directory.change(&[("one", &relabelled)], &[]),
-        "infra=? master=o worker=a!"
-    );
-    assert_eq!(
-        directory.change(
-            &[("one", &(config("b", "worker") + &config("p", "master")))],
-            &[]
-        ),
-        "master=p worker=b"
-    );
-    assert_eq!(
-        Directory::with(&[("one", &broken("a", "worker"))]).change(&[], &[]),
-        "master=? worker=?"
-    );
+fn summary(pool: &str, state: &PoolState) -> String {
+    let Some(rendered) = &state.rendered else {
+        return format!("{pool}=?");
+    };
+    let configs: String = rendered.sources().collect();
+    let held = if state.fault.is_some() { "!" } else { "" };
+    format!("{pool}={configs}{held}")
 }
 
 #[test]
-fn a_file_that_cannot_be_read_holds_the_pools_that_it_last_fed() {
-    for text in [
+fn an_invalid_config_holds_only_the_pools_that_select_or_selected_it() {
+    let valid = config("a", "worker") + &config("m", "master");
+    let mut directory = Directory::new(&[("one", &valid)]);
+
+    let invalid = invalid_config("a", "worker") + &config("n", "master");
+    directory.write("one", &invalid);
+    assert_eq!(directory.reload(), "master=n worker=a!");
+
+    let relabelled =
+        invalid_config("a", "infra") + &pool("infra", "infra") + &config("o", "master");
+    directory.write("one", &relabelled);
+    assert_eq!(directory.reload(), "infra=? master=o worker=a!");
+
+    directory.write("one", &(config("b", "worker") + &config("p", "master")));
+    assert_eq!(directory.reload(), "master=p worker=b");
+
+    let mut restarted = Directory::new(&[("one", &invalid_config("a", "worker"))]);
+    assert_eq!(restarted.reload(), "master=? worker=?");
+}
+
+#[test]
+fn an_unreadable_file_holds_the_pools_that_last_used_it() {
+    let unreadable_texts = [
         "",
-        "spec: [",
+        INVALID_YAML,
         "apiVer",
         "apiVersion: v1",
         "note: to do",
         &config("", "worker"),
-    ] {
-        let mut directory = Directory::with(&[
-            ("one", &config("a", "worker")),
-            ("two", &config("m", "master")),
-        ]);
-        assert_eq!(
-            directory.change(
-                &[
-                    ("one", text),
-                    ("three", &(config("b", "worker") + &config("n", "master")))
-                ],
-                &["two"]
-            ),
-            "master=n worker=a!",
-            "{text}"
-        );
-        assert_eq!(directory.change(&[], &[]), "master=n worker=a!", "{text}");
-        assert_eq!(directory.change(&[], &["one"]), "master=n worker=b");
+    ];
+    for text in unreadable_texts {
+        let mut directory = Directory::with_two_pools();
+        directory.write("one", text);
+        directory.remove("two");
+        directory.write("three", &(config("b", "worker") + &config("n", "master")));
+        assert_eq!(directory.reload(), "master=n worker=a!", "{text}");
+        assert_eq!(directory.reload(), "master=n worker=a!", "{text}");
+
+        directory.remove("one");
+        assert_eq!(directory.reload(), "master=n worker=b");
     }
 }
 
 #[test]
 fn while_a_new_file_is_unreadable_pools_may_grow_but_not_shrink_or_start() {
-    let mut directory = Directory::with(&[("one", &config("a", "worker"))]);
-    let edits = [
-        ("moved", "spec: ["),
-        ("two", &config("m", "master")),
-        ("pool", &pool("infra", "master")),
-    ];
-    assert_eq!(
-        directory.change(&edits, &["one"]),
-        "infra=? master=m worker=a!"
-    );
-    assert!(directory.last.wait_for_unlisted.is_some());
-    assert_eq!(
-        directory.change(&[("moved", &config("a", "worker"))], &[]),
-        "infra=m master=m worker=a"
-    );
+    let mut directory = Directory::new(&[("one", &config("a", "worker"))]);
+    directory.remove("one");
+    directory.write("moved", INVALID_YAML);
+    directory.write("two", &config("m", "master"));
+    directory.write("pool", &pool("infra", "master"));
+    assert_eq!(directory.reload(), "infra=? master=m worker=a!");
+    assert!(directory.snapshot.wait_for_unlisted.is_some());
+
+    directory.write("moved", &config("a", "worker"));
+    assert_eq!(directory.reload(), "infra=m master=m worker=a");
 }
 
 #[test]
-fn a_pool_outlives_a_fault_in_its_own_file_and_ends_with_the_file() {
-    let configs = config("i", "infra");
-    let mut directory = Directory::with(&[
-        (
-            "pools",
-            &(pool("infra", "infra") + &pool("worker", "infra")),
-        ),
-        ("configs", &configs),
-    ]);
-    assert_eq!(
-        directory.change(&[("pools", "")], &[]),
-        "infra=i! master=? worker=i!"
-    );
-    assert_eq!(
-        directory.change(&[("configs", &config("a", "worker"))], &["pools"]),
-        "master=? worker=a"
-    );
+fn a_pool_survives_an_error_in_its_file_and_is_removed_with_the_file() {
+    let pools = pool("infra", "infra") + &pool("worker", "infra");
+    let mut directory = Directory::new(&[("pools", &pools), ("configs", &config("i", "infra"))]);
+
+    directory.write("pools", "");
+    assert_eq!(directory.reload(), "infra=i! master=? worker=i!");
+
+    directory.remove("pools");
+    directory.write("configs", &config("a", "worker"));
+    assert_eq!(directory.reload(), "master=? worker=a");
 }
 
 #[test]
-fn a_second_config_of_one_name_or_a_second_dialect_changes_nothing() {
-    let mut directory = Directory::with(&[("one", &config("a", "worker"))]);
-    assert_eq!(
-        directory.change(&[("copy", &config("a", "worker"))], &[]),
-        "master=? worker=a!"
-    );
+fn a_duplicate_config_name_or_a_second_dialect_changes_nothing() {
+    let mut directory = Directory::new(&[("one", &config("a", "worker"))]);
+    directory.write("copy", &config("a", "worker"));
+    assert_eq!(directory.reload(), "master=? worker=a!");
+
     let lite = "{apiVersion: mco.in-cloud.io/v1alpha1, kind: MachineConfig, metadata: {name: x}}";
-    assert_eq!(
-        directory.change(&[("lite", lite)], &["copy"]),
-        "master=? worker=a!"
-    );
+    directory.remove("copy");
+    directory.write("lite", lite);
+    assert_eq!(directory.reload(), "master=? worker=a!");
 }
 
 #[test]
 fn a_pool_that_loses_all_its_configs_is_held_until_it_gets_one_even_an_empty_one() {
-    let mut directory = Directory::with(&[
-        ("one", &config("a", "worker")),
-        ("two", &config("m", "master")),
-    ]);
-    assert_eq!(directory.change(&[], &["one"]), "master=m worker=a!");
-    assert_eq!(directory.change(&[], &["two"]), "master=m! worker=a!");
-    let empty = manifest("MachineConfig", "e", "worker", json!({}));
-    assert_eq!(
-        directory.change(&[("one", &empty)], &[]),
-        "master=m! worker=e"
-    );
+    let mut directory = Directory::with_two_pools();
+    directory.remove("one");
+    assert_eq!(directory.reload(), "master=m worker=a!");
+
+    directory.remove("two");
+    assert_eq!(directory.reload(), "master=m! worker=a!");
+
+    directory.write("one", &manifest("MachineConfig", "e", "worker", json!({})));
+    assert_eq!(directory.reload(), "master=m! worker=e");
 }
 
 #[test]
 fn a_config_or_a_policy_that_belongs_to_no_pool_holds_every_pool() {
-    let policy = "{apiVersion: pilotlight.dev/v1alpha1, kind: PoolPolicy, metadata: {name: workers}, spec: {}}";
-    for slip in [&config("b", "workers"), policy] {
-        let mut directory = Directory::with(&[
-            ("one", &config("a", "worker")),
-            ("two", &config("m", "master")),
-        ]);
-        assert_eq!(
-            directory.change(&[("slip", slip), ("two", &config("n", "master"))], &[]),
-            "master=m! worker=a!"
-        );
-        assert_eq!(directory.change(&[], &["slip"]), "master=n worker=a");
-        let at_start_up = [("one", &*config("a", "worker")), ("slip", slip)];
-        assert_eq!(
-            Directory::with(&at_start_up).change(&[], &[]),
-            "master=? worker=?"
-        );
+    let policy = "{apiVersion: pilotlight.dev/v1alpha1, kind: PoolPolicy, \
+        metadata: {name: workers}, spec: {}}";
+    for misspelt in [&config("b", "workers"), policy] {
+        let mut directory = Directory::with_two_pools();
+        directory.write("misspelt", misspelt);
+        directory.write("two", &config("n", "master"));
+        assert_eq!(directory.reload(), "master=m! worker=a!");
+
+        directory.remove("misspelt");
+        assert_eq!(directory.reload(), "master=n worker=a");
+
+        let mut restarted =
+            Directory::new(&[("one", &config("a", "worker")), ("misspelt", misspelt)]);
+        assert_eq!(restarted.reload(), "master=? worker=?");
     }
 }
 
 #[test]
 fn an_edit_renders_only_the_pools_that_it_touches() {
-    let mut directory = Directory::with(&[
-        ("one", &config("a", "worker")),
-        ("two", &config("m", "master")),
-    ]);
-    let before = directory.last.clone();
-    directory.change(&[("two", &config("n", "master"))], &[]);
-    let is_same = |pool: &str| {
-        Arc::ptr_eq(
-            before.pools[pool].rendered.as_ref().unwrap(),
-            directory.last.pools[pool].rendered.as_ref().unwrap(),
-        )
-    };
-    assert_eq!((is_same("worker"), is_same("master")), (true, false));
+    let mut directory = Directory::with_two_pools();
+    let worker = directory.rendered("worker");
+    let master = directory.rendered("master");
+
+    directory.write("two", &config("n", "master"));
+    directory.reload();
+    assert!(Arc::ptr_eq(&worker, &directory.rendered("worker")));
+    assert!(!Arc::ptr_eq(&master, &directory.rendered("master")));
 }
 
 #[test]
-fn what_was_moved_into_a_file_that_no_longer_parses_is_not_lost() {
-    let mut directory = Directory::with(&[
-        ("one", &config("a", "worker")),
-        ("two", &config("m", "master")),
-    ]);
-    let both = config("m", "master") + &config("a", "worker") + "---\n[";
-    assert_eq!(
-        directory.change(&[("two", &both)], &["one"]),
-        "master=m! worker=a!"
-    );
-    assert!(directory.last.wait_for_unlisted.is_none());
-    directory.change(&[("two", &(pool("new", "worker") + &both))], &[]);
-    assert!(directory.last.wait_for_unlisted.is_some());
-}
+fn a_config_that_was_moved_into_an_unreadable_file_is_not_lost() {
+    let mut directory = Directory::with_two_pools();
+    let unreadable = config("m", "master") + &config("a", "worker") + "---\n[";
+    directory.remove("one");
+    directory.write("two", &unreadable);
+    assert_eq!(directory.reload(), "master=m! worker=a!");
+    assert!(directory.snapshot.wait_for_unlisted.is_none());
 
-fn kubelet(name: &str, settings: serde_json::Value) -> String {
-    let pools =
-        json!({"matchLabels": {"pools.operator.machineconfiguration.openshift.io/worker": ""}});
-    manifest(
-        "KubeletConfig",
-        name,
-        "",
-        json!({"machineConfigPoolSelector": pools, "kubeletConfig": settings}),
-    )
-}
-
-const GENERATED: &str = "master=? worker=99-worker-generated-kubelet";
-
-impl Directory {
-    fn worker(&self) -> Arc<Rendered> {
-        self.last.pools["worker"].rendered.clone().unwrap()
-    }
+    directory.write("two", &(pool("new", "worker") + &unreadable));
+    directory.reload();
+    assert!(directory.snapshot.wait_for_unlisted.is_some());
 }
 
 #[test]
-fn an_invalid_generator_keeps_its_last_good_settings_and_holds_nothing() {
-    let good = kubelet("a", json!({"maxPods": 1}));
-    let other = kubelet("b", json!({"podsPerCore": 2}));
-    let mut directory = Directory::with(&[("one", &good)]);
-    let before = directory.worker();
+fn an_invalid_generator_keeps_its_last_good_settings_and_holds_no_pool() {
+    let first = valid_kubelet_config();
+    let mut directory = Directory::new(&[("one", &first)]);
+    let before = directory.rendered("worker");
+
+    directory.write("one", &invalid_kubelet_config());
+    assert_eq!(directory.reload(), ONLY_GENERATED);
+    assert!(Arc::ptr_eq(&before, &directory.rendered("worker")));
+
+    let second = kubelet_config("b", json!({"podsPerCore": 2}));
+    directory.write("two", &second);
+    directory.reload();
+    let both_valid = Directory::new(&[("one", &first), ("two", &second)]);
     assert_eq!(
-        directory.change(&[("one", &kubelet("a", json!({"maxPods": "x"})))], &[]),
-        GENERATED
+        directory.rendered("worker").name(),
+        both_valid.rendered("worker").name()
     );
-    assert!(Arc::ptr_eq(&before, &directory.worker()));
-    directory.change(&[("two", &other)], &[]);
-    assert_eq!(
-        directory.worker().name(),
-        Directory::with(&[("one", &good), ("two", &other)])
-            .worker()
-            .name()
-    );
-    assert_eq!(
-        directory.change(&[("three", &config("a", "worker"))], &["one", "two"]),
-        "master=? worker=a"
-    );
+
+    directory.remove("one");
+    directory.remove("two");
+    directory.write("three", &config("a", "worker"));
+    assert_eq!(directory.reload(), "master=? worker=a");
 }
 
 #[test]
-fn a_generator_in_a_file_that_cannot_be_read_holds_its_pools_and_is_remembered() {
-    let good = kubelet("a", json!({"maxPods": 1}));
-    for (file, removed) in [("one", &[][..]), ("moved", &["one"])] {
-        let mut directory = Directory::with(&[("one", &good)]);
-        let before = directory.worker();
-        assert_eq!(
-            directory.change(&[(file, "spec: [")], removed),
-            format!("{GENERATED}!")
-        );
-        assert_eq!(
-            directory.change(&[(file, &kubelet("a", json!({"maxPods": "x"})))], &[]),
-            GENERATED
-        );
-        assert!(Arc::ptr_eq(&before, &directory.worker()));
+fn a_generator_in_an_unreadable_file_holds_its_pools_and_is_remembered() {
+    for new_file in ["one", "moved"] {
+        let mut directory = Directory::new(&[("one", &valid_kubelet_config())]);
+        let before = directory.rendered("worker");
+
+        directory.remove("one");
+        directory.write(new_file, INVALID_YAML);
+        assert_eq!(directory.reload(), format!("{ONLY_GENERATED}!"));
+
+        directory.write(new_file, &invalid_kubelet_config());
+        assert_eq!(directory.reload(), ONLY_GENERATED);
+        assert!(Arc::ptr_eq(&before, &directory.rendered("worker")));
     }
 }
 
 #[test]
 fn a_restart_or_a_misspelt_selector_takes_no_kubelet_settings_away() {
-    let good = kubelet("a", json!({"maxPods": 1}));
-    let invalid = kubelet("a", json!({"maxPods": "x"}));
-    let mut restarted = Directory::with(&[("one", &invalid), ("two", &config("b", "worker"))]);
-    assert_eq!(restarted.change(&[], &[]), "master=? worker=?");
-    assert_eq!(
-        restarted.change(&[("one", &good)], &[]),
-        format!("{GENERATED}b")
-    );
-    assert_eq!(
-        restarted.change(&[("one", &good.replace("/worker", "/workers"))], &[]),
-        format!("{GENERATED}b!")
-    );
+    let mut restarted = Directory::new(&[
+        ("one", &invalid_kubelet_config()),
+        ("two", &config("b", "worker")),
+    ]);
+    assert_eq!(restarted.reload(), "master=? worker=?");
+
+    restarted.write("one", &valid_kubelet_config());
+    assert_eq!(restarted.reload(), format!("{ONLY_GENERATED}b"));
+
+    let misspelt = valid_kubelet_config().replace("/worker", "/workers");
+    restarted.write("one", &misspelt);
+    assert_eq!(restarted.reload(), format!("{ONLY_GENERATED}b!"));
 }

@@ -1,0 +1,167 @@
+//! Fills a [`HostTable`] from a directory and its state, or from a cluster.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use kube::api::DynamicObject;
+use kube::{Api, Client};
+use serde_json::Value;
+
+use super::HostTable;
+use crate::api::pilotlight::stored;
+use crate::api::{Dialect, HOST, Kind, NodeObject, POLICY};
+use crate::k8s::{self, custom_api, parse_spec};
+use crate::lifecycle::progress::HostState;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::files;
+use crate::manifests::loaded::LoadedManifests;
+use crate::render;
+use crate::render::host::PathIndex;
+use crate::rollout::Node;
+use crate::store::hosts::HostStore;
+use crate::sys::disk::io_error_text;
+
+/// What is kept of a Host in a cluster.
+pub(crate) struct HostObject {
+    name: String,
+    pub uid: Option<String>,
+    pub spec: ParsedFile,
+    /// As stored. `api::pilotlight::stored` reads it.
+    pub status: Value,
+}
+
+impl HostObject {
+    pub fn new(host: DynamicObject) -> Self {
+        Self {
+            spec: parse_spec(&HOST, &host),
+            status: host.data["status"].clone(),
+            name: host.metadata.name.unwrap_or_default(),
+            uid: host.metadata.uid,
+        }
+    }
+}
+
+impl HostTable {
+    /// Reads the Hosts in a directory of manifests, and their state from `store`.
+    pub async fn of_directory(directory: &Path, store: HostStore) -> Result<Self> {
+        if let Err(error) = std::fs::read_dir(directory) {
+            bail!(
+                "cannot read the directory {}: {}",
+                directory.display(),
+                io_error_text(&error)
+            );
+        }
+        let mut table = Self::new(files::read_inventory([directory], None), store).await?;
+        table.check_overlays();
+        for name in table.inventory.hosts.all.keys() {
+            let state = match table.records.progress(name).await {
+                Ok(state) => state,
+                Err(error) => {
+                    let first_error = table.faults.entry(name.clone());
+                    first_error.or_insert(format!("{error:#}"));
+                    HostState::default()
+                }
+            };
+            table.states.insert(name.clone(), state);
+        }
+        Ok(table)
+    }
+
+    /// Records an error for each Host whose overlay does not merge with its pool's config. In a
+    /// cluster the controller does this, and writes the error to the Host's status.
+    fn check_overlays(&mut self) {
+        let manifests = self.inventory.valid_only();
+        // None for a pool that does not render.
+        let mut pools: HashMap<&str, Option<PathIndex>> = HashMap::new();
+        for (name, host) in &self.inventory.hosts.all {
+            let pool = pools.entry(&host.pool).or_insert_with(|| {
+                let rendered = render::pool(&manifests, &host.pool).ok()?;
+                Some(PathIndex::of(Arc::new(rendered)))
+            });
+            if let Some(pool) = pool
+                && let Err(errors) = pool.check(&host.part)
+            {
+                self.faults.entry(name.clone()).or_insert(errors.summary());
+            }
+        }
+    }
+
+    /// Reads a cluster's Hosts, policies and nodes once.
+    pub async fn of_cluster(client: Client) -> Result<Self> {
+        let hosts = list_required(&client, &HOST).await?;
+        let hosts: Vec<HostObject> = hosts.into_iter().map(HostObject::new).collect();
+        let policies = list_required(&client, &POLICY).await?;
+        let policies: Vec<ParsedFile> = policies
+            .iter()
+            .map(|policy| parse_spec(&POLICY, policy))
+            .collect();
+        let nodes = list_nodes_if_allowed(&client).await;
+        let specs = hosts.iter().map(|host| &host.spec).chain(&policies);
+        let loaded = LoadedManifests::from_cluster(specs, None);
+        Self::of_objects(client, loaded, hosts.iter(), nodes.into_iter()).await
+    }
+
+    /// Builds the table from a cluster's objects that the caller has read already.
+    pub async fn of_objects(
+        client: Client,
+        loaded: LoadedManifests,
+        hosts: impl Iterator<Item = &HostObject>,
+        nodes: impl Iterator<Item = Node>,
+    ) -> Result<Self> {
+        let mut table = Self::new(loaded, HostStore::Cluster(client)).await?;
+        for host in hosts {
+            if let Some(error) = stored::host_error(&host.status) {
+                table.faults.insert(host.name.clone(), error);
+            }
+            let state = stored::host_state(host.uid.as_deref(), &host.status).unwrap_or_default();
+            table.states.insert(host.name.clone(), state);
+        }
+        table.nodes = nodes.map(|node| (node.name.clone(), node)).collect();
+        Ok(table)
+    }
+
+    /// Returns a table that still lacks the Hosts' states and the nodes.
+    async fn new(loaded: LoadedManifests, store: HostStore) -> Result<Self> {
+        let invalid_hosts = loaded.hosts.broken.iter();
+        let errors = invalid_hosts.map(|(name, error)| (name.clone(), format!("{error:#}")));
+        Ok(Self {
+            faults: errors.collect(),
+            sightings: store.sightings().await?,
+            slots: store.slots()?,
+            inventory: loaded,
+            records: store,
+            states: HashMap::new(),
+            nodes: HashMap::new(),
+        })
+    }
+}
+
+/// Lists the objects of a kind, and fails if its CRD is not installed.
+async fn list_required(client: &Client, kind: &Kind) -> Result<Vec<DynamicObject>> {
+    match k8s::list(custom_api(client, kind)).await {
+        Ok(Some(objects)) => Ok(objects),
+        Ok(None) => bail!(
+            "the CRD of {} is not installed; run `pilotlight crds`",
+            kind.name
+        ),
+        Err(error) => bail!("cannot list {}: {error}", kind.plural),
+    }
+}
+
+/// Lists the nodes, or none on an error: a user who may only request installs cannot read nodes.
+async fn list_nodes_if_allowed(client: &Client) -> Vec<Node> {
+    match k8s::list(Api::<NodeObject>::all(client.clone())).await {
+        Ok(Some(objects)) => objects.iter().filter_map(read_in_any_dialect).collect(),
+        Ok(None) | Err(_) => Vec::new(),
+    }
+}
+
+/// Reads a node in the dialect in which its agent has reported a revision, if there is one.
+fn read_in_any_dialect(object: &NodeObject) -> Option<Node> {
+    Dialect::ALL
+        .into_iter()
+        .map(|dialect| dialect.protocol().read_node(object.clone()))
+        .max_by_key(|node| node.agent.current.is_some())
+}

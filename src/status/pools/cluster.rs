@@ -1,0 +1,215 @@
+//! Watches a cluster's pools, policies, Hosts and nodes, and reports each pool's status.
+//!
+//! The counts come from the nodes and not from a pool's stored status, so they are right even while
+//! no controller runs.
+
+use futures::stream::{self, BoxStream, SelectAll};
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::DynamicObject;
+use kube::runtime::watcher::{Config, Event};
+use serde_json::{Value, json};
+
+use super::{PoolView, SELECTS_NO_CONFIG, fleet_of};
+use crate::api::{Dialect, HOST, NodeObject, POLICY, Revisions, StoredStatus};
+use crate::k8s::reader::{ClusterReader, mark_pending_request};
+use crate::k8s::{self, ApiError, Cache, Crd, DISCOVERY_INTERVAL, parse_spec};
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
+use crate::rollout::view::{NodeView, State};
+use crate::rollout::{Fleet, Node, RolloutPhase, RolloutState};
+use crate::status::hosts::HostObject;
+
+const NODES_PER_PAGE: u32 = 250;
+
+/// A copy of a cluster's objects, kept up to date by watches.
+pub(crate) struct StatusWatcher {
+    dialect: Dialect,
+    events: SelectAll<BoxStream<'static, Result<WatchEvent, ApiError>>>,
+    pools: Cache<PoolObject>,
+    policies: Cache<ParsedFile>,
+    hosts: Cache<HostObject>,
+    nodes: Cache<Node>,
+}
+
+enum WatchEvent {
+    Pool(Event<DynamicObject>),
+    Policy(Event<DynamicObject>),
+    Host(Event<DynamicObject>),
+    Node(Box<Event<NodeObject>>),
+}
+
+/// What is kept of a MachineConfigPool.
+struct PoolObject {
+    spec: ParsedFile,
+    created: Option<Timestamp>,
+    /// None if they cannot be read.
+    revisions: Option<Revisions>,
+    /// The whole object, for the conditions in its status.
+    json: Value,
+}
+
+impl StatusWatcher {
+    pub fn start(reader: &ClusterReader) -> Self {
+        let ClusterReader { client, dialect } = reader;
+        let watch = |kind, crd, to_event: fn(Event<DynamicObject>) -> WatchEvent| {
+            k8s::watch_custom(client.clone(), kind, crd, DISCOVERY_INTERVAL)
+                .map(move |event| event.map(to_event))
+                .boxed()
+        };
+        let node_config = Config::default().page_size(NODES_PER_PAGE);
+        let nodes = k8s::watch(Api::all(client.clone()), node_config)
+            .map(|event| Ok(WatchEvent::Node(Box::new(event?))));
+        Self {
+            dialect: *dialect,
+            events: stream::select_all([
+                watch(dialect.pool_kind(), Crd::Required, WatchEvent::Pool),
+                watch(&POLICY, Crd::Optional, WatchEvent::Policy),
+                watch(&HOST, Crd::Optional, WatchEvent::Host),
+                nodes.boxed(),
+            ]),
+            pools: Cache::default(),
+            policies: Cache::default(),
+            hosts: Cache::default(),
+            nodes: Cache::default(),
+        }
+    }
+
+    /// Waits until every kind has been listed and something has changed. It may be called again
+    /// after an error.
+    pub async fn change(&mut self) -> Result<(), ApiError> {
+        loop {
+            let mut next = self.events.next().await;
+            while let Some(event) = next {
+                self.apply(event?);
+                next = self.events.next().now_or_never().flatten();
+            }
+            if self.has_synced() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn has_synced(&self) -> bool {
+        self.nodes.has_synced
+            && self.pools.has_synced
+            && self.policies.has_synced
+            && self.hosts.has_synced
+    }
+
+    fn apply(&mut self, event: WatchEvent) {
+        let dialect = self.dialect;
+        match event {
+            WatchEvent::Pool(event) => {
+                self.pools
+                    .apply(event, |pool| PoolObject::new(dialect, &pool));
+            }
+            WatchEvent::Policy(event) => {
+                self.policies
+                    .apply(event, |policy| parse_spec(&POLICY, &policy));
+            }
+            WatchEvent::Host(event) => self.hosts.apply(event, HostObject::new),
+            WatchEvent::Node(event) => {
+                self.nodes
+                    .apply(*event, |node| dialect.protocol().read_node(node));
+            }
+        }
+    }
+
+    /// Loads the pools, policies and Hosts as manifests. Configs are not watched.
+    pub fn inventory(&self) -> LoadedManifests {
+        let pools = self.pools.objects.values().map(|pool| &pool.spec);
+        let policies = self.policies.objects.values();
+        let hosts = self.hosts().map(|host| &host.spec);
+        LoadedManifests::from_cluster(pools.chain(policies).chain(hosts), Some(self.dialect))
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &HostObject> {
+        self.hosts.objects.values()
+    }
+
+    /// Returns the nodes, with those marked whose Host has a pending install or boot.
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.nodes.objects.iter().map(|(name, node)| {
+            let mut node = node.clone();
+            if let Some(host) = self.hosts.objects.get(name) {
+                mark_pending_request(&mut node, host.uid.as_deref(), &host.status);
+            }
+            node
+        })
+    }
+
+    /// Returns the status of each pool that can be read.
+    pub fn pools(&self, loaded: &LoadedManifests, now: Timestamp) -> Vec<PoolView> {
+        let pools = &self.pools.objects;
+        let revisions = |name: &str| pools.get(name)?.revisions.clone();
+        let fleet = fleet_of(loaded, self.nodes(), None, revisions);
+        pools
+            .iter()
+            .filter_map(|(name, pool)| pool.view(name, &fleet, now))
+            .collect()
+    }
+}
+
+impl PoolObject {
+    fn new(dialect: Dialect, pool: &DynamicObject) -> Self {
+        let json = json!(pool);
+        let created = pool.metadata.creation_timestamp.as_ref();
+        Self {
+            spec: parse_spec(dialect.pool_kind(), pool),
+            created: created.map(|time| time.0),
+            revisions: dialect.revisions(&json).ok(),
+            json,
+        }
+    }
+
+    fn view(&self, name: &str, fleet: &Fleet, now: Timestamp) -> Option<PoolView> {
+        let summary = fleet.summary(name, now)?;
+        let revisions = self.revisions.clone()?;
+        let stored = StoredStatus::by(&self.json);
+        let mut nodes = fleet.view(name, rollout_start(&revisions.record));
+        add_drain_blockers(&mut nodes, &stored);
+        let message = stored
+            .sentence
+            .unwrap_or("no controller has reported on this pool");
+        let updated = summary.is_finished() || message.starts_with(SELECTS_NO_CONFIG);
+        Some(PoolView {
+            name: name.to_owned(),
+            config: revisions.proven,
+            target: revisions.target,
+            updated,
+            updating: !updated && !summary.is_paused && summary.pace != RolloutPhase::Halted,
+            degraded: stored.is_degraded || !summary.failures.is_empty(),
+            paused: summary.is_paused,
+            machine_count: summary.members.all,
+            ready_machine_count: summary.members.ready,
+            updated_machine_count: summary.members.done,
+            degraded_machine_count: summary.failures.len(),
+            created: self.created,
+            is_refused: stored.is_refused,
+            next_window: summary.closed_until,
+            slots: Vec::new(),
+            message: message.to_owned(),
+            record: revisions.record,
+            nodes,
+        })
+    }
+}
+
+/// Returns when a pool got its current target, by a pin or else by a new render.
+fn rollout_start(state: &RolloutState) -> Option<Timestamp> {
+    match &state.pin {
+        Some(pin) => Some(pin.since),
+        None => state.history.last().map(|entry| entry.since),
+    }
+}
+
+/// Copies from the pool's status why a node's drain is blocked, which only the controller knows.
+fn add_drain_blockers(nodes: &mut [NodeView], stored: &StoredStatus<'_>) {
+    for node in nodes {
+        if node.state == State::Draining && node.blocked_by.is_none() {
+            node.blocked_by = stored.of_the_drain_of(&node.name);
+        }
+    }
+}

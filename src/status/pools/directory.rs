@@ -1,0 +1,168 @@
+//! The status of a directory's pools.
+//!
+//! With no cluster there are no Nodes. A pool's nodes are then its Hosts, and the other machines
+//! whose agents report to the server.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+
+use super::{PoolView, SELECTS_NO_CONFIG};
+use crate::model::{AgentMode, revision_name};
+use crate::rollout::ZONE;
+use crate::rollout::slots::Holder;
+use crate::rollout::view::{NodeView, State};
+use crate::status::hosts::{HostRow, HostStage, HostTable};
+
+/// What the server has for one pool.
+pub(crate) struct ServedPool {
+    /// The name of the rendered config that the pool is served.
+    pub target: Option<String>,
+    /// Why `target` is missing, or is not what the pool's configs say.
+    pub error: Option<String>,
+}
+
+pub(crate) fn pools_of_machines(
+    table: &HostTable,
+    rows: &[HostRow],
+    served: BTreeMap<String, (Option<String>, Option<String>)>,
+) -> Vec<PoolView> {
+    let served = served
+        .into_iter()
+        .map(|(name, (target, error))| (name, ServedPool { target, error }));
+    directory_pools(table, rows, &served.collect())
+}
+
+/// Returns the status of each pool in `served`. `rows` are the rows of `table`.
+pub(crate) fn directory_pools(
+    table: &HostTable,
+    rows: &[HostRow],
+    served: &BTreeMap<String, ServedPool>,
+) -> Vec<PoolView> {
+    let mut nodes_by_pool: HashMap<&str, Vec<NodeView>> = HashMap::new();
+    for row in rows {
+        // A machine with no Host counts only once its agent has reported a revision.
+        if row.name.is_none() && row.revision.is_none() {
+            continue;
+        }
+        if let Some(pool) = &row.pool
+            && let Some(served_pool) = served.get(pool)
+        {
+            let node = node_view(table, row, pool, served_pool.target.as_deref());
+            nodes_by_pool.entry(pool).or_default().push(node);
+        }
+    }
+    let mut pools = Vec::new();
+    for (name, served_pool) in served {
+        let nodes = nodes_by_pool.remove(name.as_str()).unwrap_or_default();
+        pools.push(pool_view(table, name, served_pool, nodes));
+    }
+    pools
+}
+
+fn node_view(table: &HostTable, row: &HostRow, pool: &str, target: Option<&str>) -> NodeView {
+    let hosts = &table.inventory.hosts.all;
+    let host = row.name.as_ref().and_then(|name| hosts.get(name));
+    let overlay = host.map(|host| host.part.name.as_str());
+    let desired_revision = target.map(|target| revision_name(target, overlay));
+    let name = machine_name(row);
+    let mut holders = table.slots.pools.get(pool).into_iter().flatten();
+    let slot = holders.find(|holder| holder.name == name);
+
+    let (state, blocked_by) = node_state(table, row, slot, desired_revision);
+    let mut node = NodeView {
+        name,
+        state,
+        zone: host.and_then(|host| host.registration.node_labels.get(ZONE).cloned()),
+        revision: None,
+        since: None,
+        blocked_by,
+    };
+    if state != State::Done {
+        node.revision = row.revision.clone();
+        node.since = slot.map(|holder| holder.since).or(row.seen);
+    }
+    node
+}
+
+/// Returns the name of the machine's Host, or else its host name, or else its address.
+fn machine_name(row: &HostRow) -> String {
+    if let Some(name) = row.name.as_ref().or(row.hostname.as_ref()) {
+        return name.clone();
+    }
+    let address = row.address.map(|address| address.to_string());
+    address.unwrap_or_default()
+}
+
+/// Returns a machine's state in the rollout, and what keeps it in that state.
+fn node_state(
+    table: &HostTable,
+    row: &HostRow,
+    slot: Option<&Holder>,
+    desired_revision: Option<String>,
+) -> (State, Option<String>) {
+    let blocked = |state, reason: &str| (state, Some(reason.to_owned()));
+    let host = row.name.as_ref();
+    let pending_request = host.and_then(|host| table.pending_request(host));
+    match row.stage {
+        HostStage::Broken | HostStage::Refused | HostStage::Disarmed => {
+            (State::Held, row.detail.clone())
+        }
+        _ if let Some(request) = pending_request => blocked(State::Held, request.reason()),
+        HostStage::Failing => blocked(State::Failed, "the machine's journal says why"),
+        HostStage::AwaitsReboot => blocked(State::Rebooting, "it has not been rebooted"),
+        _ if slot.is_some() => blocked(State::Applying, "it holds a slot"),
+        HostStage::Running if row.revision == desired_revision => (State::Done, None),
+        HostStage::Running => (State::Waiting, None),
+        stage => {
+            let reason = format!("it is {stage}, and no agent has reported");
+            blocked(State::Silent, &reason)
+        }
+    }
+}
+
+fn pool_view(
+    table: &HostTable,
+    name: &str,
+    served: &ServedPool,
+    mut nodes: Vec<NodeView>,
+) -> PoolView {
+    let manifests = &table.inventory.manifests;
+    nodes.sort_by_key(|node| node.state);
+    let count = |state| nodes.iter().filter(|node| node.state == state).count();
+    let done = count(State::Done);
+    let failed = count(State::Failed);
+
+    // A machine with no agent keeps the config that it booted with, so the pool does not wait for it.
+    let policy = manifests.policy(name);
+    let has_agents = policy.is_some_and(|policy| policy.provisioning.agent == AgentMode::Converge);
+    let not_awaited = if has_agents { 0 } else { count(State::Silent) };
+    let is_unused = served.target.is_none() && served.error.is_none();
+    let updated = match served.target {
+        Some(_) => done + not_awaited == nodes.len(),
+        None => is_unused && nodes.is_empty(),
+    };
+    let message = match (&served.error, &served.target) {
+        (Some(error), _) => format!("the configs cannot be rendered: {error}"),
+        (None, Some(target)) => format!("{target} is served"),
+        (None, None) => format!("{SELECTS_NO_CONFIG}, and is not served"),
+    };
+    PoolView {
+        name: name.to_owned(),
+        config: if updated { served.target.clone() } else { None },
+        target: served.target.clone(),
+        updated,
+        updating: !updated,
+        degraded: served.error.is_some() || failed > 0,
+        machine_count: nodes.len(),
+        ready_machine_count: done,
+        updated_machine_count: done,
+        degraded_machine_count: failed,
+        is_refused: served.error.is_some() || (is_unused && !nodes.is_empty()),
+        next_window: manifests.safety(name).closed_until(Timestamp::now()),
+        slots: table.slots.pools.get(name).cloned().unwrap_or_default(),
+        message,
+        nodes,
+        ..PoolView::default()
+    }
+}

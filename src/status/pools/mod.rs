@@ -1,0 +1,54 @@
+//! How far each pool's rollout has come.
+//!
+//! `cluster` builds a [`PoolView`] from a cluster's pools and nodes. `directory` builds one from
+//! what machines have reported to the server of a directory.
+
+mod cluster;
+mod directory;
+mod fleet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub(crate) use self::cluster::StatusWatcher;
+pub(crate) use self::directory::{ServedPool, directory_pools, pools_of_machines};
+pub(crate) use self::fleet::{fleet_of, of_strays};
+use crate::rollout::RolloutState;
+use crate::rollout::slots::Holder;
+use crate::rollout::view::NodeView;
+
+/// How the status message starts for a pool that has never had a config. A [`StatusWatcher`] does
+/// not watch configs, so it recognises such a pool by this text.
+pub(crate) const SELECTS_NO_CONFIG: &str = "the pool selects no MachineConfig";
+
+/// One pool's status. It is also the JSON that `status` prints and that the fleet page reads.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PoolView {
+    pub name: String,
+    /// The last rendered config that the whole pool ran.
+    pub config: Option<String>,
+    /// The rendered config that the pool is moving to.
+    pub target: Option<String>,
+    pub updated: bool,
+    pub updating: bool,
+    pub degraded: bool,
+    pub paused: bool,
+    pub machine_count: usize,
+    pub ready_machine_count: usize,
+    pub updated_machine_count: usize,
+    pub degraded_machine_count: usize,
+    pub created: Option<Timestamp>,
+    /// True if the pool's configs cannot become its target.
+    pub is_refused: bool,
+    /// When the next maintenance window opens, if none is open now.
+    pub next_window: Option<Timestamp>,
+    /// The machines that hold a rollout slot. Only a directory's pools have slots.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Holder>,
+    /// What the pool is waiting for, in one sentence.
+    pub message: String,
+    #[serde(flatten)]
+    pub record: RolloutState,
+    pub nodes: Vec<NodeView>,
+}
