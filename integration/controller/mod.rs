@@ -2,6 +2,7 @@
 
 mod drains;
 mod elections;
+mod lease;
 mod machines;
 mod outages;
 mod rendering;

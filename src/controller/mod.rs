@@ -1,7 +1,10 @@
 //! The controller: renders pools, and rolls their nodes forward within a budget.
 //!
-//! One task observes, decides and applies. Every request is a future inside it, so when the lease
-//! is lost and the task is dropped, all acting stops at once.
+//! Every replica serves probes and the webhook. The replica that holds the Leases also runs the
+//! loop in `leader`, which drives the reconcilers in `pools`, `hosts`, `nodes` and `join`.
+//!
+//! Reconcilers never spawn a task. Each of their requests is a future inside the leader's loop, so
+//! when a Lease is lost and the loop is dropped, all acting stops at once.
 
 mod admin;
 mod election;
@@ -9,36 +12,48 @@ mod events;
 mod hosts;
 mod join;
 mod leader;
+mod metrics;
 mod nodes;
 mod objects;
 mod pools;
 mod watch_health;
 mod watches;
 mod webhook;
+mod writes;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use kube::Client;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
-use self::admin::Admin;
+use self::admin::{Admin, Scrapes};
 use self::election::Election;
-pub(crate) use self::pools::user_data::UserData;
+pub(crate) use self::pools::UserData;
 pub(crate) use self::webhook::Webhook;
 use crate::api::Dialect;
 use crate::k8s::conflict::{self, OtherOperator};
-use crate::k8s::kubernetes;
+use crate::k8s::wait_for_dialect;
 use crate::sys::shutdown::Signals;
 use crate::sys::systemd;
 
 pub(crate) struct Settings {
+    /// None means the dialect whose CRDs are installed.
     pub dialect: Option<Dialect>,
-    /// The node and the pod that this process runs in.
+    /// The node that this process runs on, which is updated last.
     pub own_node: Option<String>,
+    /// The pod that this process runs in, which is never evicted.
     pub own_pod: Option<String>,
     pub user_data: Option<UserData>,
 }
 
-/// Runs until a signal comes.
+/// Runs the controller until a signal comes, and then releases its Leases.
+///
+/// Call this with `block_on` on a multi-threaded runtime. Rendering then blocks only the calling
+/// thread, and a worker thread stays free to renew the Leases.
 pub(crate) async fn run(
     client: Client,
     admin_port: Option<TcpListener>,
@@ -46,47 +61,78 @@ pub(crate) async fn run(
     settings: Settings,
 ) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let (admin, mut scrapes) = Admin::start(admin_port)?;
-    let mut election = Election::new(&client, admin.clone());
-    let work = async {
-        let dialect = match settings.dialect {
-            Some(dialect) => dialect,
-            None => kubernetes::installed_dialect(&client).await?,
-        };
-        webhook
-            .map(|webhook| webhook.spawn(client.clone(), dialect))
-            .transpose()?;
-        systemd::notify("READY=1");
-        let mut rival = conflict::watch(&client, dialect, None);
-        loop {
-            election.acquire().await;
-            let for_agents = rival.clone();
-            let lead = async {
-                loop {
-                    let now = rival.borrow_and_update().clone();
-                    if let OtherOperator::Present(message) = &now {
-                        tracing::warn!("{message}");
-                    }
-                    tokio::select! {
-                        biased;
-                        _ = rival.changed() => {}
-                        never = leader::lead(&client, dialect, &settings, &admin, &mut scrapes), if now == OtherOperator::Absent => never,
-                    }
-                }
-            };
-            tokio::select! {
-                // After a stall, the lease must be found lost before anything more is written.
-                biased;
-                () = election.hold() => {}
-                never = lead => never,
-                never = nodes::grants::publish_rival(&client, for_agents) => never,
-            }
-        }
+    let (admin, scrapes) = Admin::start(admin_port)?;
+    let election = Election::new(&client, admin.clone());
+    let mut replica = Replica {
+        client,
+        settings,
+        admin,
+        scrapes,
     };
-    let outcome: Result<()> = tokio::select! {
-        outcome = work => outcome,
-        _ = signals.next(std::time::Duration::ZERO) => Ok(()),
+    let result = tokio::select! {
+        result = replica.run(&election, webhook) => result,
+        _ = signals.next(Duration::ZERO) => Ok(()),
     };
     election.release().await;
-    outcome
+    result
+}
+
+/// One controller process, whether it leads or stands by.
+struct Replica {
+    client: Client,
+    settings: Settings,
+    admin: Arc<Admin>,
+    scrapes: Scrapes,
+}
+
+impl Replica {
+    /// Starts the webhook, and then stands by and leads in turn. Returns only if startup fails.
+    async fn run(&mut self, election: &Election, webhook: Option<Webhook>) -> Result<()> {
+        let client = self.client.clone();
+        let dialect = match self.settings.dialect {
+            Some(dialect) => dialect,
+            None => wait_for_dialect(&client).await?,
+        };
+        if let Some(webhook) = webhook {
+            webhook.spawn(client.clone(), dialect)?;
+        }
+        systemd::notify("READY=1");
+        let other_operator = conflict::watch(&client, dialect, None);
+        loop {
+            let term = election.acquire().await;
+            tokio::select! {
+                // After a stall, the Lease must be found lost before anything more is written.
+                biased;
+                () = term.ended() => {}
+                never = self.lead(dialect, other_operator.clone()) => match never {},
+                never = nodes::publish_other_operator(&client, other_operator.clone()) => match never {},
+            }
+        }
+    }
+
+    /// Runs the leader's loop, except while the operator that pilotlight replaces may be running.
+    async fn lead(
+        &mut self,
+        dialect: Dialect,
+        mut other_operator: watch::Receiver<OtherOperator>,
+    ) -> Infallible {
+        loop {
+            let state = other_operator.borrow_and_update().clone();
+            if let OtherOperator::Present(message) = &state {
+                tracing::warn!("{message}");
+            }
+            let reconcile = leader::run(
+                &self.client,
+                dialect,
+                &self.settings,
+                &self.admin,
+                &mut self.scrapes,
+            );
+            tokio::select! {
+                biased;
+                _ = other_operator.changed() => {}
+                never = reconcile, if state == OtherOperator::Absent => match never {},
+            }
+        }
+    }
 }

@@ -1,123 +1,161 @@
-//! The custom resources as the controller knows them, and a write to one of them.
+//! The controller's cache of custom resources: configs, pools, policies, Hosts and what is
+//! rendered from them.
+//!
+//! Each object is parsed once, when it arrives, and file contents are then dropped from its JSON.
+//! An object that cannot be parsed stays in the cache, so that its error can be reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use kube::api::DynamicObject;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
 use kube::runtime::watcher::Event;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::api::pilotlight::host_part;
-use crate::api::{Dialect, EventKind, HOST_PART, Kind};
-use crate::k8s::calls::{self, Call};
+use crate::api::{Dialect, HOST_PART, Kind, Sources};
+use crate::generate::GENERATED_FROM;
 use crate::manifests::file::ParsedFile;
 use crate::plan::ImmutableSettings;
 
-/// kubectl's copy of the whole object.
+/// The annotation in which kubectl keeps a copy of the whole object.
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-pub(super) struct Object {
-    pub kind: &'static Kind,
-    /// Without what is large: a config's contents.
-    pub value: Value,
-    pub version: u64,
-    pub body: Body,
-}
-
-pub(super) enum Body {
-    /// With a digest of all that the reading depends on.
-    Input(Arc<ParsedFile>, u64),
-    /// The hash and the foundation of its content, unless that cannot be read.
-    Rendered(Option<(String, ImmutableSettings)>),
-    /// The foundation of its part, unless that cannot be read.
-    HostPart(Option<ImmutableSettings>),
-}
-
-pub(super) struct Write {
-    pub kind: &'static Kind,
-    pub name: String,
-    pub call: Call,
-    /// Events for when it has succeeded, each about the object of that kind and name.
-    pub news: Vec<(&'static Kind, String, EventKind, String)>,
-}
 
 pub(super) struct Objects {
     pub dialect: Dialect,
+    /// By the kind's name and the object's name.
     all: BTreeMap<(&'static str, String), Object>,
-    /// For each kind that is being listed, the names so far.
+    /// For each kind that is being listed, the names seen so far.
     listing: BTreeMap<&'static str, BTreeSet<String>>,
-    pub listed: BTreeSet<&'static str>,
+    /// The kinds whose watches have finished listing.
+    synced: BTreeSet<&'static str>,
     /// Something that rendering reads has changed since this was last reset.
     pub inputs_changed: bool,
 }
 
-impl Write {
-    pub fn new(kind: &'static Kind, name: &str, call: Call) -> Self {
-        Self {
-            kind,
-            name: name.to_owned(),
-            call,
-            news: Vec::new(),
-        }
-    }
+pub(super) struct Object {
+    pub kind: &'static Kind,
+    /// Only a pool's metadata keeps its managed fields.
+    pub metadata: ObjectMeta,
+    /// The resource version.
+    pub version: u64,
+    pub spec: SpecFields,
+    pub status: StatusFields,
+    /// The whole object, for the translations in `api`. Only pools and generated configs keep
+    /// their file contents here.
+    pub json: Value,
+    pub body: Body,
+}
 
-    pub fn create(kind: &'static Kind, object: Value) -> Self {
-        let name = object["metadata"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        Self::new(kind, &name, Call::create(calls::collection(kind), object))
+/// What was parsed from an object.
+pub(super) enum Body {
+    /// An object that rendering reads.
+    Input {
+        file: Arc<ParsedFile>,
+        /// Covers everything that `file` depends on.
+        digest: u64,
+    },
+    /// A rendered config. None if it cannot be read.
+    Rendered(Option<RenderedContent>),
+    /// A HostPart, which stores a Host's overlay. None if it cannot be read.
+    HostPart(Option<ImmutableSettings>),
+}
+
+/// What the controller remembers of a rendered config's content.
+pub(super) struct RenderedContent {
+    pub hash: String,
+    pub immutable: ImmutableSettings,
+}
+
+/// The fields of a spec that the controller reads directly. Each belongs to one kind.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SpecFields {
+    /// The Host that a HostPart is for.
+    pub host: Option<String>,
+    /// The hash that a rendered config claims for its content.
+    pub config_hash: Option<String>,
+    /// Present if a PoolPolicy lets new nodes join the cluster.
+    pub join: Option<IgnoredAny>,
+}
+
+/// The fields of a status that the controller reads directly. Each belongs to one kind.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct StatusFields {
+    /// Why a Host cannot be applied.
+    #[serde(rename = "fault")]
+    pub error: Option<String>,
+    /// How many nodes a pool has.
+    #[serde(rename = "machineCount")]
+    pub node_count: Option<u64>,
+}
+
+impl SpecFields {
+    pub fn read(object: &Value) -> Self {
+        Self::deserialize(&object["spec"]).unwrap_or_default()
+    }
+}
+
+impl StatusFields {
+    fn read(object: &Value) -> Self {
+        Self::deserialize(&object["status"]).unwrap_or_default()
     }
 }
 
 impl Object {
     pub fn name(&self) -> &str {
-        self.value["metadata"]["name"].as_str().unwrap_or_default()
+        self.metadata.name.as_deref().unwrap_or_default()
     }
 
     pub fn uid(&self) -> &str {
-        self.value["metadata"]["uid"].as_str().unwrap_or_default()
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        Some(self.metadata.labels.as_ref()?.get(key)?)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        Some(self.metadata.annotations.as_ref()?.get(key)?)
+    }
+
+    pub fn first_owner(&self) -> Option<&OwnerReference> {
+        self.metadata.owner_references.as_ref()?.first()
     }
 
     pub fn is_being_deleted(&self) -> bool {
-        !self.value["metadata"]["deletionTimestamp"].is_null()
+        self.metadata.deletion_timestamp.is_some()
     }
 
-    pub fn owner_reference(&self, is_controller: bool) -> Value {
-        json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name, "name": self.name(), "uid": self.uid(), "controller": is_controller})
+    /// The configs that a rendered config was made from, if it records them.
+    pub fn sources(&self) -> Option<Sources> {
+        Sources::read(&json!(self.metadata))
     }
 
-    /// Applies to this version of the object only. A patch of the status goes to its subresource.
-    pub fn patch(&self, mut patch: Value) -> Write {
-        patch["metadata"]["resourceVersion"] = self.version.to_string().into();
-        let subresource = if patch.get("status").is_some() {
-            "/status"
-        } else {
-            ""
-        };
-        Write::new(
-            self.kind,
-            self.name(),
-            Call::patch(calls::url(self.kind, self.name()) + subresource, patch),
-        )
+    /// A reference that makes this object the controlling owner of another.
+    pub fn controller_reference(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: self.kind.api_version(),
+            kind: self.kind.name.to_owned(),
+            name: self.name().to_owned(),
+            uid: self.uid().to_owned(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        }
     }
+}
 
-    pub fn replace(&self, mut object: Value) -> Write {
-        object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        Write::new(
-            self.kind,
-            self.name(),
-            Call::replace(calls::url(self.kind, self.name()), object),
-        )
-    }
-
-    pub fn delete(&self) -> Write {
-        Write::new(
-            self.kind,
-            self.name(),
-            Call::delete(calls::url(self.kind, self.name()), self.uid()),
-        )
+impl Body {
+    fn input_digest(&self) -> Option<u64> {
+        match self {
+            Self::Input { digest, .. } => Some(*digest),
+            Self::Rendered(_) | Self::HostPart(_) => None,
+        }
     }
 }
 
@@ -127,7 +165,7 @@ impl Objects {
             dialect,
             all: BTreeMap::new(),
             listing: BTreeMap::new(),
-            listed: BTreeSet::new(),
+            synced: BTreeSet::new(),
             inputs_changed: true,
         }
     }
@@ -136,161 +174,194 @@ impl Objects {
         self.all.get(&(kind.name, name.to_owned()))
     }
 
-    pub fn of(&self, kind: &'static Kind) -> impl Iterator<Item = &Object> + Clone {
+    pub fn pool(&self, name: &str) -> Option<&Object> {
+        self.get(self.dialect.pool_kind(), name)
+    }
+
+    pub fn rendered(&self, name: &str) -> Option<&Object> {
+        self.get(self.dialect.rendered_kind(), name)
+    }
+
+    /// All objects of one kind, sorted by name.
+    pub fn list(&self, kind: &'static Kind) -> impl Iterator<Item = &Object> {
         self.all
             .range((kind.name, String::new())..)
             .map(|(_, object)| object)
             .take_while(|object| object.kind.name == kind.name)
     }
 
-    /// What rendering reads. A config that is being deleted is gone already; a pool lasts until it is.
-    pub fn inputs(&self) -> impl Iterator<Item = (&Object, &ParsedFile)> + Clone {
-        self.all.values().filter_map(|object| match &object.body {
-            Body::Input(reading, _)
-                if !object.is_being_deleted()
-                    || object.kind.name == self.dialect.pool_kind().name =>
-            {
-                Some((object, &**reading))
-            }
-            _ => None,
+    pub fn pools(&self) -> impl Iterator<Item = &Object> {
+        self.list(self.dialect.pool_kind())
+    }
+
+    /// The controller's output. In OpenShift's dialect, it has the same kind as the input configs.
+    pub fn rendered_configs(&self) -> impl Iterator<Item = &Object> {
+        self.list(self.dialect.rendered_kind())
+            .filter(|object| matches!(object.body, Body::Rendered(_)))
+    }
+
+    /// The objects that rendering reads. A config stops counting as soon as its deletion begins,
+    /// but a pool counts until it is gone.
+    pub fn inputs(&self) -> impl Iterator<Item = (&Object, &Arc<ParsedFile>)> {
+        self.all.values().filter_map(|object| {
+            let Body::Input { file, .. } = &object.body else {
+                return None;
+            };
+            let counts = !object.is_being_deleted() || self.is_pool_kind(object.kind);
+            counts.then_some((object, file))
         })
     }
 
-    pub fn take(&mut self, kind: &'static Kind, event: Event<DynamicObject>) {
-        let name = |object: &DynamicObject| object.metadata.name.clone().unwrap_or_default();
+    pub fn is_pool_kind(&self, kind: &Kind) -> bool {
+        kind.name == self.dialect.pool_kind().name
+    }
+
+    pub fn has_synced(&self, kind: &Kind) -> bool {
+        self.synced.contains(kind.name)
+    }
+
+    /// Notes that the watch of `kind` has failed. The kind is not synced until it is listed again.
+    pub fn mark_unsynced(&mut self, kind: &Kind) {
+        self.synced.remove(kind.name);
+    }
+
+    /// Applies an event from the watch of `kind`.
+    pub fn handle_event(&mut self, kind: &'static Kind, event: Event<DynamicObject>) {
         match event {
-            Event::Init => _ = self.listing.insert(kind.name, BTreeSet::new()),
-            Event::InitApply(object) => {
-                self.listing
-                    .entry(kind.name)
-                    .or_default()
-                    .insert(name(&object));
-                // A list is believed even if it shows an earlier version, as it does after etcd has been restored.
-                let key = (kind.name, name(&object));
-                let listed = object
-                    .metadata
-                    .resource_version
-                    .as_deref()
-                    .and_then(|version| version.parse().ok());
-                if self
-                    .all
-                    .get(&key)
-                    .is_some_and(|known| Some(known.version) != listed)
-                {
-                    self.all.remove(&key);
-                }
-                self.observe(kind, serde_json::to_value(object).unwrap_or_default());
+            Event::Init => {
+                self.listing.insert(kind.name, BTreeSet::new());
             }
-            Event::Apply(object) => {
-                self.observe(kind, serde_json::to_value(object).unwrap_or_default())
-            }
+            Event::InitApply(object) => self.observe_listed(kind, object),
+            Event::InitDone => self.finish_listing(kind),
+            Event::Apply(object) => self.observe(kind, object),
             Event::Delete(object) => {
-                self.inputs_changed |= self.all.remove(&(kind.name, name(&object))).is_some()
-            }
-            Event::InitDone => {
-                let names = self.listing.remove(kind.name).unwrap_or_default();
-                let before = self.all.len();
-                self.all
-                    .retain(|(its, name), _| *its != kind.name || names.contains(name));
-                self.inputs_changed |= self.all.len() != before;
-                self.listed.insert(kind.name);
+                let removed = self.all.remove(&(kind.name, object.name_any()));
+                self.inputs_changed |= removed.is_some();
             }
         }
     }
 
-    /// Takes an object from a watch or from a write's answer, unless a later version is known.
-    pub fn observe(&mut self, kind: &'static Kind, mut value: Value) {
-        let metadata = &value["metadata"];
-        let key = (
-            kind.name,
-            metadata["name"].as_str().unwrap_or_default().to_owned(),
-        );
-        let version = metadata["resourceVersion"]
-            .as_str()
-            .and_then(|version| version.parse().ok())
-            .unwrap_or_default();
-        if self
-            .all
-            .get(&key)
-            .is_some_and(|known| known.version >= version)
+    /// Stores a listed object, even if its version is earlier than the known one. That happens
+    /// after etcd has been restored from a backup.
+    fn observe_listed(&mut self, kind: &'static Kind, object: DynamicObject) {
+        let listed_names = self.listing.entry(kind.name).or_default();
+        listed_names.insert(object.name_any());
+        let key = (kind.name, object.name_any());
+        if let Some(known) = self.all.get(&key)
+            && Some(known.version) != parse_version(&object)
         {
+            self.all.remove(&key);
+        }
+        self.observe(kind, object);
+    }
+
+    /// Drops the objects of `kind` that the list did not contain.
+    fn finish_listing(&mut self, kind: &'static Kind) {
+        let listed = self.listing.remove(kind.name).unwrap_or_default();
+        let count_before = self.all.len();
+        self.all
+            .retain(|(kind_name, name), _| *kind_name != kind.name || listed.contains(name));
+        self.inputs_changed |= self.all.len() != count_before;
+        self.synced.insert(kind.name);
+    }
+
+    /// Stores an object from a watch or from a write's answer, unless a later version is known.
+    pub fn observe(&mut self, kind: &'static Kind, mut object: DynamicObject) {
+        let key = (kind.name, object.name_any());
+        let version = parse_version(&object).unwrap_or_default();
+        let known = self.all.get(&key);
+        if known.is_some_and(|known| known.version >= version) {
             return;
         }
-        // The items of a list may lack these.
-        (value["apiVersion"], value["kind"]) = (kind.api_version().into(), kind.name.into());
-        if let Some(annotations) = value["metadata"]
-            .get_mut("annotations")
-            .and_then(Value::as_object_mut)
-        {
+
+        // The items of a list may lack their type.
+        object.types = Some(TypeMeta {
+            api_version: kind.api_version(),
+            kind: kind.name.to_owned(),
+        });
+        if let Some(annotations) = &mut object.metadata.annotations {
             annotations.remove(LAST_APPLIED);
         }
-        let body = self.read(kind, &value, self.all.get(&key));
-        let digest = |body: &Body| {
-            if let Body::Input(_, digest) = body {
-                Some(*digest)
-            } else {
-                None
-            }
-        };
-        self.inputs_changed |=
-            self.all.get(&key).and_then(|known| digest(&known.body)) != digest(&body);
-        let is_small = kind.name == self.dialect.pool_kind().name
-            || value["metadata"]["annotations"][crate::generate::GENERATED_FROM].is_string();
-        if let Some(spec) = value
-            .get_mut("spec")
-            .and_then(Value::as_object_mut)
-            .filter(|_| !is_small)
-        {
-            spec.remove("files");
-            spec.entry("config")
-                .and_modify(|config| *config = json!({"reboot": config["reboot"]}));
+        let managed_fields = object.metadata.managed_fields.take();
+        let mut json = json!(object);
+        let mut metadata = object.metadata;
+        drop(object.data);
+
+        let body = self.parse(kind, &metadata, &json, known);
+        let known_digest = known.and_then(|known| known.body.input_digest());
+        self.inputs_changed |= known_digest != body.input_digest();
+
+        let mut annotations = metadata.annotations.iter();
+        let is_generated = annotations.any(|annotations| annotations.contains_key(GENERATED_FROM));
+        if self.is_pool_kind(kind) {
+            metadata.managed_fields = managed_fields;
+        } else if !is_generated {
+            drop_file_contents(&mut json);
         }
-        self.all.insert(
-            key,
-            Object {
-                kind,
-                value,
-                version,
-                body,
-            },
-        );
+        let object = Object {
+            kind,
+            metadata,
+            version,
+            spec: SpecFields::read(&json),
+            status: StatusFields::read(&json),
+            json,
+            body,
+        };
+        self.all.insert(key, object);
     }
 
-    fn read(&self, kind: &Kind, value: &Value, known: Option<&Object>) -> Body {
+    /// Parses an object. An input that has not changed shares the parsed file of `known`.
+    fn parse(
+        &self,
+        kind: &Kind,
+        metadata: &ObjectMeta,
+        json: &Value,
+        known: Option<&Object>,
+    ) -> Body {
         if kind.name == HOST_PART.name {
-            return Body::HostPart(
-                host_part::read_stored(&value.to_string())
-                    .ok()
-                    .map(|part| ImmutableSettings::of(&part.config.content)),
-            );
+            let overlay = host_part::read_stored(&json.to_string()).ok();
+            let immutable = overlay.map(|overlay| ImmutableSettings::of(&overlay.config.content));
+            return Body::HostPart(immutable);
         }
-        if self.dialect.is_rendered_object(kind, value) {
-            let content = self
-                .dialect
-                .read_rendered(&value.to_string(), "")
-                .ok()
-                .map(|rendered| rendered.content);
-            return Body::Rendered(content.map(|content| {
-                (
-                    (self.dialect.rules().hash)(&content),
-                    ImmutableSettings::of(&content),
-                )
+        if self.dialect.is_rendered_object(kind, json) {
+            let rendered = self.dialect.read_rendered(&json.to_string(), "").ok();
+            return Body::Rendered(rendered.map(|rendered| RenderedContent {
+                hash: (self.dialect.rules().hash)(&rendered.content),
+                immutable: ImmutableSettings::of(&rendered.content),
             }));
         }
-        let read = [
-            "uid",
-            "generation",
-            "labels",
-            "annotations",
-            "deletionTimestamp",
-        ]
-        .map(|key| &value["metadata"][key]);
-        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(read);
-        match known.map(|known| &known.body) {
-            Some(Body::Input(reading, same)) if *same == digest => {
-                Body::Input(reading.clone(), digest)
-            }
-            _ => Body::Input(Arc::new(ParsedFile::from_object(&value)), digest),
-        }
+        let digest = input_digest(metadata);
+        let file = match known.map(|known| &known.body) {
+            Some(Body::Input { file, digest: old }) if *old == digest => file.clone(),
+            _ => Arc::new(ParsedFile::from_object(json)),
+        };
+        Body::Input { file, digest }
+    }
+}
+
+fn parse_version(object: &DynamicObject) -> Option<u64> {
+    object.metadata.resource_version.as_deref()?.parse().ok()
+}
+
+/// A hash that changes with an object's spec, labels or annotations, but not with its status.
+fn input_digest(metadata: &ObjectMeta) -> u64 {
+    let deleted_at = metadata.deletion_timestamp.as_ref().map(|time| time.0);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((
+        &metadata.uid,
+        metadata.generation,
+        &metadata.labels,
+        &metadata.annotations,
+        deleted_at,
+    ))
+}
+
+/// Removes the large fields of a config's spec, in either dialect.
+fn drop_file_contents(object: &mut Value) {
+    let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) else {
+        return;
+    };
+    spec.remove("files");
+    if let Some(config) = spec.get_mut("config") {
+        *config = json!({"reboot": config["reboot"]});
     }
 }

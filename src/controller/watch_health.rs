@@ -1,71 +1,67 @@
-//! Which of the leader's watches are failing, for the log and for `/readyz`.
+//! Tracks which watches are failing, for the log and for `/readyz`.
 
-use crate::k8s::ApiError;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kube::runtime::watcher::Event;
 use tokio::time::Instant;
 
-/// A watch that may list but not watch fails right after each list. So a list ends an outage only after this long.
-const SETTLING: Duration = Duration::from_secs(2);
+use super::watches::WatchResult;
+use crate::sys::warn_once::WarnOnce;
 
-/// The outages, by what is watched.
+/// With permission to list but not to watch, a watch fails right after each list. So a list ends
+/// an outage only if no error follows for this long.
+const RECOVERY_TIME: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
-pub(super) struct WatchHealth(BTreeMap<String, Outage>);
+pub(super) struct WatchHealth {
+    /// The current outages, by what is watched.
+    outages: BTreeMap<String, Outage>,
+}
 
+#[derive(Default)]
 struct Outage {
-    reason: String,
-    /// When the watch has listed again, if it has not failed since.
+    warning: WarnOnce,
+    /// When the watch listed again, if it has not failed since.
     listed: Option<Instant>,
 }
 
 impl WatchHealth {
-    /// Logs an error unless it is the same as the last of this outage. Returns the event if there is one.
-    pub fn note<K>(
-        &mut self,
-        subject: &str,
-        event: Result<Event<K>, ApiError>,
-    ) -> Option<Event<K>> {
-        match event {
+    /// Records one result of the watch of `subject`. Returns the event, or None for an error.
+    pub fn record<K>(&mut self, subject: &str, result: WatchResult<K>) -> Option<Event<K>> {
+        match result {
             Ok(event) => {
-                if let (Event::InitDone, Some(outage)) = (&event, self.0.get_mut(subject)) {
+                if matches!(event, Event::InitDone)
+                    && let Some(outage) = self.outages.get_mut(subject)
+                {
                     outage.listed.get_or_insert_with(Instant::now);
                 }
                 Some(event)
             }
             Err(error) => {
-                let reason = error.to_string();
-                if self
-                    .0
-                    .get(subject)
-                    .is_none_or(|outage| outage.reason != reason)
-                {
-                    tracing::warn!("cannot watch {subject}: {reason}");
-                }
-                self.0.insert(
-                    subject.to_owned(),
-                    Outage {
-                        reason,
-                        listed: None,
-                    },
-                );
+                let outage = self.outages.entry(subject.to_owned()).or_default();
+                outage.listed = None;
+                let message = format!("cannot watch {subject}: {error}");
+                outage.warning.warn(message);
                 None
             }
         }
     }
 
-    /// Ends the outages that are over, and says whether none is left.
-    pub fn is_healthy(&mut self) -> bool {
-        self.0.retain(|subject, outage| {
-            let is_over = outage
+    /// Ends the outages of the watches that have recovered, and logs each.
+    pub fn clear_recovered(&mut self) {
+        self.outages.retain(|subject, outage| {
+            let has_recovered = outage
                 .listed
-                .is_some_and(|listed| listed.elapsed() >= SETTLING);
-            if is_over {
+                .is_some_and(|listed| listed.elapsed() >= RECOVERY_TIME);
+            if has_recovered {
                 tracing::info!("{subject} can be watched again");
             }
-            !is_over
+            !has_recovered
         });
-        self.0.is_empty()
+    }
+
+    pub fn has_outage(&self) -> bool {
+        !self.outages.is_empty()
     }
 }

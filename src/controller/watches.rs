@@ -1,104 +1,103 @@
-//! One stream of everything that the controller watches.
+//! Merges the controller's watches into one stream of events.
 
-use crate::k8s::ApiError;
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
 
 use crate::api::pilotlight::join_record::JoinRecord;
 use crate::api::{Dialect, Kind, NodeObject, OWN_KINDS};
 use crate::generate::cluster_info::CONFIG_MAPS;
-use crate::k8s::kubernetes;
+use crate::k8s::{self, ApiError, Crd};
 
-/// A watch's event, or why the watch has failed.
-type Outcome<K> = Box<Result<Event<K>, ApiError>>;
+const NODES_PER_PAGE: u32 = 250;
 
-pub(super) enum Sighting {
-    Node(Outcome<NodeObject>),
-    Object(&'static Kind, Outcome<DynamicObject>),
-    /// By its place in `CONFIG_MAPS`.
-    JoinFact(usize, Outcome<DynamicObject>),
-    JoinRecord(Outcome<ConfigMap>),
+/// One watch's event, or why that watch has failed.
+pub(super) type WatchResult<K> = Result<Event<K>, ApiError>;
+
+pub(super) type Watch = BoxStream<'static, WatchEvent>;
+
+pub(super) enum WatchEvent {
+    Node(Box<WatchResult<NodeObject>>),
+    /// A custom resource of this kind.
+    Object(&'static Kind, Box<WatchResult<DynamicObject>>),
+    /// The ConfigMap at this index of `CONFIG_MAPS`, which tells a node how to join the cluster.
+    ClusterInfo(usize, Box<WatchResult<ConfigMap>>),
+    JoinRecord(Box<WatchResult<ConfigMap>>),
 }
 
+/// The custom kinds that the leader watches.
 pub(super) fn kinds(dialect: Dialect) -> impl Iterator<Item = &'static Kind> {
     dialect.kinds().iter().copied().chain(OWN_KINDS)
 }
 
-pub(super) fn all(client: &Client, dialect: Dialect) -> SelectAll<BoxStream<'static, Sighting>> {
-    let nodes = kubernetes::watch(Api::all(client.clone()), Config::default().page_size(250));
-    let mut all = of_kinds(client, dialect, kinds(dialect));
-    all.push(nodes.map(|event| Sighting::Node(event.into())).boxed());
-    all
-}
-
-pub(super) fn of_kinds(
-    client: &Client,
-    dialect: Dialect,
-    kinds: impl Iterator<Item = &'static Kind>,
-) -> SelectAll<BoxStream<'static, Sighting>> {
-    let is_essential = |kind: &Kind| {
-        [
-            dialect.config_kind(),
-            dialect.pool_kind(),
-            dialect.rendered_kind(),
-        ]
-        .iter()
-        .any(|each| each.name == kind.name)
-    };
-    stream::select_all(kinds.map(|kind| objects(client.clone(), kind, is_essential(kind))))
-}
-
-/// Watches each of `CONFIG_MAPS`, and the records of joined nodes.
-pub(super) fn for_joins(client: &Client) -> Vec<BoxStream<'static, Sighting>> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "ConfigMap"));
-    let mut watches = Vec::new();
-    for (index, (namespace, name)) in CONFIG_MAPS.into_iter().enumerate() {
-        let api = Api::namespaced_with(client.clone(), namespace, &resource);
-        let events = kubernetes::watch(
-            api,
-            Config::default().fields(&format!("metadata.name={name}")),
-        );
-        watches.push(
-            events
-                .map(move |event| Sighting::JoinFact(index, event.into()))
-                .boxed(),
-        );
-    }
-    let by_label = Config::default().labels(&JoinRecord::label_selector());
-    let records = kubernetes::watch(Api::default_namespaced(client.clone()), by_label);
-    watches.push(
-        records
-            .map(|event| Sighting::JoinRecord(event.into()))
-            .boxed(),
-    );
+/// Watches the Nodes and all of [`kinds`].
+pub(super) fn for_leader(client: &Client, dialect: Dialect) -> SelectAll<Watch> {
+    let config = Config::default().page_size(NODES_PER_PAGE);
+    let nodes = k8s::watch(Api::all(client.clone()), config);
+    let mut watches = for_kinds(client, dialect, kinds(dialect));
+    watches.push(nodes.map(|event| WatchEvent::Node(event.into())).boxed());
     watches
 }
 
-/// After an error the kind is looked for again, so that deleting an optional CRD is no lasting failure.
-fn objects(
-    client: Client,
-    kind: &'static Kind,
-    is_essential: bool,
-) -> BoxStream<'static, Sighting> {
-    let begin =
-        move || kubernetes::watch_kind(client.clone(), kind, is_essential, kubernetes::DISCOVERY);
-    let sightings = stream::unfold(
-        (begin(), begin, false),
-        move |(mut events, begin, has_failed)| async move {
-            if has_failed {
-                tokio::time::sleep(kubernetes::RETRY).await;
-                events = begin();
-            }
+/// Watches the given custom kinds. Only configs, pools and rendered configs must be installed.
+pub(super) fn for_kinds(
+    client: &Client,
+    dialect: Dialect,
+    kinds: impl Iterator<Item = &'static Kind>,
+) -> SelectAll<Watch> {
+    let required = [
+        dialect.config_kind().name,
+        dialect.pool_kind().name,
+        dialect.rendered_kind().name,
+    ];
+    stream::select_all(kinds.map(|kind| {
+        let crd = if required.contains(&kind.name) {
+            Crd::Required
+        } else {
+            Crd::Optional
+        };
+        watch_kind(client.clone(), kind, crd)
+    }))
+}
+
+/// Watches each of `CONFIG_MAPS`, and the records of joined nodes.
+pub(super) fn for_joins(client: &Client) -> Vec<Watch> {
+    let mut watches = Vec::new();
+    for (index, (namespace, name)) in CONFIG_MAPS.into_iter().enumerate() {
+        let api = Api::namespaced(client.clone(), namespace);
+        let by_name = Config::default().fields(&format!("metadata.name={name}"));
+        let events = k8s::watch(api, by_name);
+        let events = events.map(move |event| WatchEvent::ClusterInfo(index, event.into()));
+        watches.push(events.boxed());
+    }
+    let by_label = Config::default().labels(&JoinRecord::label_selector());
+    let records = k8s::watch(Api::default_namespaced(client.clone()), by_label);
+    let records = records.map(|event| WatchEvent::JoinRecord(event.into()));
+    watches.push(records.boxed());
+    watches
+}
+
+/// Watches one custom kind. After an error it looks for the CRD again, so that deleting an
+/// optional CRD is not a lasting failure.
+fn watch_kind(client: Client, kind: &'static Kind, crd: Crd) -> Watch {
+    let start = move || k8s::watch_custom(client.clone(), kind, crd, k8s::DISCOVERY_INTERVAL);
+    // The state is the running watch, or None if that has just failed.
+    let events = stream::unfold(Some(start()), move |running| {
+        let start = start.clone();
+        async move {
+            let mut events = match running {
+                Some(events) => events,
+                None => {
+                    tokio::time::sleep(k8s::RETRY).await;
+                    start()
+                }
+            };
             let event = events.next().await?;
-            let has_failed = event.is_err();
-            Some((
-                Sighting::Object(kind, event.into()),
-                (events, begin, has_failed),
-            ))
-        },
-    );
-    sightings.boxed()
+            let running = event.is_ok().then_some(events);
+            Some((WatchEvent::Object(kind, event.into()), running))
+        }
+    });
+    events.boxed()
 }

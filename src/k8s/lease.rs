@@ -1,43 +1,49 @@
-//! One Lease, as a lock.
+//! A Kubernetes Lease, used as a lock.
 //!
-//! A rival takes a Lease once it has seen it unchanged for its whole duration, by the rival's own clock.
+//! A contender takes a held Lease once it has seen the Lease unchanged for its whole duration. It
+//! measures that time on its own clock, so the clocks of the contenders need not agree.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::{Api, Client};
 use tokio::time::Instant;
 
-use super::calls::Call;
-use crate::k8s::ApiError;
+use super::{ApiError, post_params, send, send_optional};
 
-pub(crate) const DURATION: Duration = Duration::from_secs(15);
+const DURATION_SECONDS: u16 = 15;
+/// How long a Lease of ours lasts without a renewal.
+pub(crate) const DURATION: Duration = Duration::from_secs(DURATION_SECONDS as u64);
 
-pub(crate) struct Lease {
-    client: Client,
+pub(crate) struct LeaseLock {
+    api: Api<Lease>,
     namespace: String,
     name: &'static str,
     identity: String,
-    /// The object as last read or written, and when that version was first seen.
-    seen: Option<(Value, Instant)>,
+    /// The Lease's spec as it was last read or written.
+    last_spec: LeaseSpec,
+    /// When `last_spec` was first seen.
+    unchanged_since: Instant,
 }
 
-/// What a read of the Lease has shown.
-pub(crate) enum Reading {
+/// The result of trying to take or renew a Lease.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    Acquired,
     HeldBy(String),
-    /// The Lease is ours already, or can be taken. It has the stored object, if there is one.
-    Available(Option<Value>),
 }
 
-impl Lease {
+impl LeaseLock {
     pub fn new(client: &Client, namespace: &str, name: &'static str, identity: String) -> Self {
         Self {
-            client: client.clone(),
+            api: Api::namespaced(client.clone(), namespace),
             namespace: namespace.to_owned(),
             name,
             identity,
-            seen: None,
+            last_spec: LeaseSpec::default(),
+            unchanged_since: Instant::now(),
         }
     }
 
@@ -45,93 +51,94 @@ impl Lease {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// Returns true if we held the Lease when it was last read or written.
     pub fn was_ours(&self) -> bool {
-        self.seen
-            .as_ref()
-            .is_some_and(|(lease, _)| lease["spec"]["holderIdentity"] == *self.identity)
+        self.is_holder(&self.last_spec)
     }
 
-    pub async fn read(&mut self) -> Result<Reading, ApiError> {
-        let stored = match Call::get(self.url()).send::<Value>(&self.client).await {
-            Err(failure) if failure.is_not_found() => None,
-            other => Some(other?),
-        };
-        // A lease that was deleted under its holder is waited out like any other.
-        let (last, since) = match (self.seen.take(), &stored) {
-            (Some((last, since)), Some(stored)) if last["spec"] == stored["spec"] => (last, since),
-            (Some(seen), None) => seen,
-            (_, stored) => (stored.clone().unwrap_or_default(), Instant::now()),
-        };
-        let holder = last["spec"]["holderIdentity"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        let duration = last["spec"]["leaseDurationSeconds"]
-            .as_u64()
-            .map_or(DURATION, Duration::from_secs);
-        self.seen = Some((last, since));
-        if !holder.is_empty() && holder != self.identity && since.elapsed() < duration {
-            return Ok(Reading::HeldBy(holder));
+    /// Reads the Lease, and notes whether it has changed. Returns None if it does not exist.
+    pub async fn observe(&mut self) -> Result<Option<Lease>, ApiError> {
+        let stored = send_optional(self.api.get(self.name)).await?;
+        // A Lease that was deleted under its holder keeps its last spec, and expires like any other.
+        if let Some(lease) = &stored {
+            let spec = lease.spec.clone().unwrap_or_default();
+            if spec != self.last_spec {
+                self.remember(spec);
+            }
         }
-        Ok(Reading::Available(stored))
+        Ok(stored)
     }
 
-    /// Takes or renews the lease, or else says who has it.
-    pub async fn try_to_take(&mut self) -> Result<Option<String>, ApiError> {
-        let stored = match self.read().await? {
-            Reading::HeldBy(holder) => return Ok(Some(holder)),
-            Reading::Available(stored) => stored,
-        };
-        let exists = stored.is_some();
-        let mut lease = stored.unwrap_or_else(
-            || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}}),
-        );
-        let spec = &mut lease["spec"];
-        let now = format!("{:.6}", Timestamp::now());
-        if spec["holderIdentity"] != *self.identity {
-            spec["leaseTransitions"] = spec["leaseTransitions"]
-                .as_i64()
-                .map_or(0, |count| count + 1)
-                .into();
-            spec["holderIdentity"] = self.identity.as_str().into();
-            spec["acquireTime"] = now.as_str().into();
+    /// Takes or renews the Lease, unless someone else holds it.
+    pub async fn try_acquire(&mut self) -> Result<Attempt, ApiError> {
+        let stored = self.observe().await?;
+        if let Some(holder) = self.other_holder() {
+            return Ok(Attempt::HeldBy(holder.to_owned()));
         }
-        spec["leaseDurationSeconds"] = DURATION.as_secs().into();
-        spec["renewTime"] = now.into();
-        let call = if exists {
-            Call::replace(self.url(), lease)
-        } else {
-            Call::create(self.collection(), lease)
+        let written = match stored {
+            Some(mut lease) => {
+                self.claim(&mut lease);
+                send(self.api.replace(self.name, &post_params(), &lease)).await?
+            }
+            None => {
+                let mut lease = Lease::default();
+                lease.metadata.name = Some(self.name.to_owned());
+                self.claim(&mut lease);
+                send(self.api.create(&post_params(), &lease)).await?
+            }
         };
-        self.seen = Some((call.send(&self.client).await?, Instant::now()));
-        Ok(None)
+        self.remember(written.spec.unwrap_or_default());
+        Ok(Attempt::Acquired)
     }
 
-    /// Lets another take the lease at once, if it is ours.
+    /// Clears the Lease's holder if that is us, so that a contender can take it at once.
     pub async fn release(&mut self) -> Result<(), ApiError> {
-        // A renewal that was cut off may have landed, so the Lease is read again.
-        let mut lease: Value = match Call::get(self.url()).send(&self.client).await {
-            Err(failure) if failure.is_not_found() => return Ok(()),
-            other => other?,
+        // A renewal that was cut off may have been stored, so the Lease is read again.
+        let Some(mut lease) = send_optional(self.api.get(self.name)).await? else {
+            return Ok(());
         };
-        if lease["spec"]["holderIdentity"] == *self.identity {
-            lease["spec"]["holderIdentity"] = "".into();
-            self.seen = Some((
-                Call::replace(self.url(), lease).send(&self.client).await?,
-                Instant::now(),
-            ));
+        let spec = lease.spec.get_or_insert_default();
+        if self.is_holder(spec) {
+            spec.holder_identity = Some(String::new());
+            let written = send(self.api.replace(self.name, &post_params(), &lease)).await?;
+            self.remember(written.spec.unwrap_or_default());
         }
         Ok(())
     }
 
-    fn collection(&self) -> String {
-        format!(
-            "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
-            self.namespace
-        )
+    fn is_holder(&self, spec: &LeaseSpec) -> bool {
+        spec.holder_identity.as_ref() == Some(&self.identity)
     }
 
-    fn url(&self) -> String {
-        format!("{}/{}", self.collection(), self.name)
+    /// Returns who holds the Lease, unless it is free, ours or expired.
+    fn other_holder(&self) -> Option<&str> {
+        let holder = self.last_spec.holder_identity.as_deref()?;
+        if holder.is_empty() || holder == self.identity {
+            return None;
+        }
+        let duration = match self.last_spec.lease_duration_seconds.map(u64::try_from) {
+            Some(Ok(seconds)) => Duration::from_secs(seconds),
+            _ => DURATION,
+        };
+        (self.unchanged_since.elapsed() < duration).then_some(holder)
+    }
+
+    /// Edits `lease` to say that we hold it as of now.
+    fn claim(&self, lease: &mut Lease) {
+        let spec = lease.spec.get_or_insert_default();
+        let now = MicroTime(Timestamp::now());
+        if !self.is_holder(spec) {
+            let earlier = spec.lease_transitions;
+            spec.lease_transitions = Some(earlier.map_or(0, |count| count.saturating_add(1)));
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(now.clone());
+        }
+        spec.lease_duration_seconds = Some(DURATION_SECONDS.into());
+        spec.renew_time = Some(now);
+    }
+
+    fn remember(&mut self, spec: LeaseSpec) {
+        self.last_spec = spec;
+        self.unchanged_since = Instant::now();
     }
 }

@@ -1,39 +1,57 @@
 //! The Secrets from which Machine API and Cluster API give a new machine its first config.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
-/// Marks the Secrets as ours. Its value is their format.
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// The label that marks a Secret as pilotlight's user data. Its value names the Secret's format.
 pub(crate) const LABEL: &str = "pilotlight.dev/user-data";
 pub(crate) const MACHINE_API_NAMESPACE: &str = "openshift-machine-api";
+const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
-/// For a MachineSet's `userDataSecret`.
-pub(crate) fn for_machine_api(pool: &str, pointer: &str) -> Value {
+/// The Secret that a MachineSet names in `userDataSecret`.
+pub(crate) fn for_machine_api(pool: &str, pointer: &str) -> Secret {
     secret(
-        &format!("{pool}-user-data-managed"),
-        "machine-api",
+        format!("{pool}-user-data-managed"),
         "Opaque",
-        [("userData", pointer), ("disableTemplating", "true\n")],
+        &[(LABEL, "machine-api")],
+        &[("userData", pointer), ("disableTemplating", "true\n")],
     )
 }
 
-/// For a MachineDeployment's `dataSecretName`.
-pub(crate) fn for_cluster_api(pool: &str, pointer: &str, cluster: &str) -> Value {
-    let mut secret = secret(
-        &format!("{pool}-bootstrap-data"),
-        "cluster-api",
+/// The Secret that a MachineDeployment names in `dataSecretName`.
+pub(crate) fn for_cluster_api(pool: &str, pointer: &str, cluster: &str) -> Secret {
+    secret(
+        format!("{pool}-bootstrap-data"),
         "cluster.x-k8s.io/secret",
-        [("value", pointer), ("format", "ignition")],
-    );
-    secret["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] = cluster.into();
-    secret
+        &[(LABEL, "cluster-api"), (CLUSTER_NAME_LABEL, cluster)],
+        &[("value", pointer), ("format", "ignition")],
+    )
 }
 
-fn secret(name: &str, format: &str, kind: &str, data: [(&str, &str); 2]) -> Value {
-    let data: Value = data
-        .into_iter()
-        .map(|(key, text)| (key, STANDARD.encode(text)))
-        .collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": {LABEL: format}}, "type": kind, "data": data})
+fn secret(
+    name: String,
+    secret_type: &str,
+    labels: &[(&str, &str)],
+    data: &[(&str, &str)],
+) -> Secret {
+    Secret {
+        metadata: ObjectMeta {
+            name: Some(name),
+            labels: Some(to_map(labels, str::to_owned)),
+            ..ObjectMeta::default()
+        },
+        type_: Some(secret_type.to_owned()),
+        data: Some(to_map(data, |text| ByteString(text.into()))),
+        ..Secret::default()
+    }
+}
+
+fn to_map<V>(entries: &[(&str, &str)], convert: fn(&str) -> V) -> BTreeMap<String, V> {
+    let entries = entries.iter();
+    entries
+        .map(|&(key, text)| (key.to_owned(), convert(text)))
+        .collect()
 }

@@ -1,165 +1,164 @@
-//! Keeps a short-lived bootstrap token for each pool that has `join`, and makes one for a Host when the server asks.
+//! Keeps a short-lived bootstrap token for each pool that has `join`, and issues one for a Host when
+//! the server asks.
 //!
-//! The controller only ever creates Secrets in `kube-system`, and reads none. Kubernetes removes those that have expired.
+//! Each token is a Secret in `kube-system`. The controller only ever creates those, and reads none;
+//! Kubernetes deletes them when they expire. The tokens are then published in one Secret in the
+//! controller's namespace, from which the server puts them into configs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use kube::api::{Patch, PostParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::core::bootstrap::{self, HostToken, Owner, PUBLISHED, REQUESTS, Token, Tokens};
-use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::{self, Cache};
+use crate::controller::writes::typed;
+use crate::k8s::{
+    self, ApiError, Cache, apply_params, patch_params, post_params, send, send_optional,
+};
 use crate::sys::warn_once::WarnOnce;
 use crate::tls::config;
 
-const LIFE: SignedDuration = SignedDuration::from_hours(4);
-/// A machine has this long for its first boot, which may pull an image and reboot.
-const LEAST_LEFT: SignedDuration = SignedDuration::from_hours(3);
-/// A Host's token is handed out for only this long, which keeps the published Secret small.
-const HOST_OFFER: SignedDuration = SignedDuration::from_mins(10);
-/// A Secret holds 1 MiB. Further Hosts wait until earlier offers have ended.
+const LIFETIME: SignedDuration = SignedDuration::from_hours(4);
+/// A pool's token is replaced when less than this is left. So a machine has this long for its first
+/// boot, which may pull an image and reboot.
+const MIN_TIME_LEFT: SignedDuration = SignedDuration::from_hours(3);
+/// A Host's token is published for only this long, which keeps the published Secret small.
+const HOST_PUBLISH_TIME: SignedDuration = SignedDuration::from_mins(10);
+/// A Secret holds 1 MiB. Further Hosts wait until earlier tokens are no longer published.
 const MAX_HOST_TOKENS: usize = 3000;
-/// So many Hosts get a token in one pass.
-const HOSTS_MADE_AT_ONCE: usize = 200;
-/// So many Hosts' tokens are checked for revocation in one pass, in turn.
-const HOSTS_CHECKED_AT_ONCE: usize = 8;
+const HOST_TOKENS_PER_PASS: usize = 200;
+/// How many Hosts' tokens are checked for revocation in one pass. The Hosts take turns.
+const REVOCATION_CHECKS_PER_PASS: usize = 8;
 const POLL: Duration = Duration::from_secs(10);
-const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 
 /// Who may have a token.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Joiners {
+pub(super) struct Joiners {
     /// The pools that have `join`.
     pub pools: BTreeSet<String>,
     /// The Hosts of those pools, each with its pool.
     pub hosts: BTreeMap<String, String>,
 }
 
-struct Issuer<'a> {
-    client: &'a Client,
-    /// Tokens whose Secrets may exist, and which are not published yet. The next try uses them again.
+struct Issuer {
+    client: Client,
+    /// Tokens whose Secrets may exist, but which are not published yet. A retry uses them again.
     unpublished: Vec<(Owner, Token)>,
     /// The last Host whose token was checked for revocation.
-    last_checked: String,
+    last_checked_host: String,
 }
 
-pub(crate) async fn keep(client: &Client, mut joiners: watch::Receiver<Joiners>) -> ! {
+/// Keeps the tokens up to date, from the moment that some pool has `join`.
+pub(super) async fn run(client: Client, mut joiners: watch::Receiver<Joiners>) -> Infallible {
     _ = joiners.wait_for(|joiners| !joiners.pools.is_empty()).await;
+    // The server asks for a Host's token by adding the Host's name as a key to this ConfigMap.
+    let config_maps: Api<ConfigMap> = Api::default_namespaced(client.clone());
     let by_name = Config::default().fields(&format!("metadata.name={REQUESTS}"));
-    let mut events = kubernetes::watch(
-        Api::<ConfigMap>::default_namespaced(client.clone()),
-        by_name,
-    )
-    .boxed();
+    let mut events = k8s::watch(config_maps, by_name).boxed();
     let mut requests: Cache<BTreeSet<String>> = Cache::default();
     let mut issuer = Issuer {
         client,
         unpublished: Vec::new(),
-        last_checked: String::new(),
+        last_checked_host: String::new(),
     };
-    let mut complaint = WarnOnce::default();
-    let mut watch_complaint = WarnOnce::default();
-    let mut due = Instant::now();
+    let mut warning = WarnOnce::default();
+    let mut watch_warning = WarnOnce::default();
+    let mut next_poll = Instant::now();
     loop {
-        tokio::select! {
-            () = sleep_until(due) => {}
-            Ok(()) = joiners.changed() => {}
-            Some(event) = events.next() => {
-                match event {
-                    Ok(event) => requests.apply(event, |map| map.data.unwrap_or_default().into_keys().collect()),
-                    Err(error) => {
-                        watch_complaint.about(Some(format!("cannot watch the ConfigMap {REQUESTS}: {error}")));
-                        continue;
-                    }
-                }
+        let watch_result = tokio::select! {
+            () = sleep_until(next_poll) => None,
+            Ok(()) = joiners.changed() => None,
+            Some(result) = events.next() => Some(result),
+        };
+        match watch_result {
+            Some(Ok(event)) => {
+                requests.apply(event, requested_hosts);
                 if requests.objects.values().all(BTreeSet::is_empty) {
                     continue;
                 }
-                watch_complaint.about(None);
+                watch_warning.clear();
             }
+            Some(Err(error)) => {
+                watch_warning.warn(format!("cannot watch the ConfigMap {REQUESTS}: {error}"));
+                continue;
+            }
+            None => {}
         }
-        let wanted = joiners.borrow_and_update().clone();
+        let allowed = joiners.borrow_and_update().clone();
         let requested = requests.objects.get(REQUESTS).cloned().unwrap_or_default();
-        let outcome = issuer.renew(&wanted, &requested).await;
-        complaint.about(
-            outcome
-                .err()
-                .map(|error| format!("the bootstrap tokens are not up to date: {error:#}")),
-        );
-        due = Instant::now() + POLL;
+        let result = issuer.reconcile(&allowed, &requested).await;
+        warning.warn_or_clear(&result.context("the bootstrap tokens are not up to date"));
+        next_poll = Instant::now() + POLL;
     }
 }
 
-impl Issuer<'_> {
-    async fn renew(&mut self, joiners: &Joiners, requested: &BTreeSet<String>) -> Result<()> {
+fn requested_hosts(requests: ConfigMap) -> BTreeSet<String> {
+    requests.data.unwrap_or_default().into_keys().collect()
+}
+
+impl Issuer {
+    /// Brings the published tokens up to date, and removes the requests that have been answered.
+    async fn reconcile(&mut self, joiners: &Joiners, requested: &BTreeSet<String>) -> Result<()> {
         let now = Timestamp::now();
         self.unpublished
-            .retain(|(_, token)| token.is_valid_at(now + LEAST_LEFT));
-        let home = format!("/api/v1/namespaces/{}", self.client.default_namespace());
-        let url = format!("{home}/secrets/{PUBLISHED}");
-        let before = match Call::get(url.clone()).send::<Value>(self.client).await {
-            Err(failure) if failure.is_not_found() => Tokens::default(),
-            secret => bootstrap::published(&secret?),
+            .retain(|(_, token)| token.is_valid_at(now + MIN_TIME_LEFT));
+        let secrets: Api<Secret> = Api::default_namespaced(self.client.clone());
+        let published = match send_optional(secrets.get(PUBLISHED)).await? {
+            Some(secret) => bootstrap::published(&json!(secret)),
+            None => Tokens::default(),
         };
         if !joiners.pools.is_empty() {
-            self.ensure_binding().await?;
+            let result = self.ensure_binding().await;
+            result.with_context(|| {
+                format!("they need the ClusterRoleBinding {}", bootstrap::BINDING)
+            })?;
         }
 
-        let mut tokens = before.clone();
-        self.renew_for_pools(&mut tokens, joiners, now).await?;
-        self.withdraw_from_hosts(&mut tokens, joiners, now).await?;
+        let mut tokens = published.clone();
+        self.renew_pool_tokens(&mut tokens, joiners, now).await?;
+        self.withdraw_host_tokens(&mut tokens, joiners, now).await?;
         let answered = self
-            .make_for_hosts(&mut tokens, joiners, requested, now)
+            .issue_host_tokens(&mut tokens, joiners, requested, now)
             .await?;
-        if tokens != before {
-            Call::apply(url, bootstrap::publish(&tokens))
-                .send::<IgnoredAny>(self.client)
-                .await?;
+        if tokens != published {
+            let patch = Patch::Apply(bootstrap::publish(&tokens));
+            send(secrets.patch(PUBLISHED, &apply_params(), &patch)).await?;
         }
         self.unpublished.clear();
 
         if !answered.is_empty() {
-            let removals: BTreeMap<&str, Value> = answered
-                .into_iter()
-                .map(|host| (host, Value::Null))
-                .collect();
-            let call = Call::patch(
-                format!("{home}/configmaps/{REQUESTS}"),
-                json!({"data": removals}),
-            );
-            call.send::<IgnoredAny>(self.client).await?;
+            self.remove_requests(&answered).await?;
         }
         Ok(())
     }
 
-    /// `install` prints the binding. A controller that was set up in another way creates it.
-    async fn ensure_binding(&self) -> Result<()> {
-        let collection = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
-        let url = format!("{collection}/{}", bootstrap::BINDING);
-        let outcome = match Call::get(url).send::<IgnoredAny>(self.client).await {
-            Err(failure) if failure.is_not_found() => {
-                Call::create(collection.to_owned(), bootstrap::binding())
-                    .send(self.client)
-                    .await
-            }
-            outcome => outcome,
-        };
-        outcome
-            .with_context(|| format!("they need the ClusterRoleBinding {}", bootstrap::BINDING))?;
+    /// Creates the binding that lets a token ask for a certificate, if it is missing. `install`
+    /// prints the binding, but the controller may have been set up in another way.
+    async fn ensure_binding(&self) -> Result<(), ApiError> {
+        let bindings: Api<ClusterRoleBinding> = Api::all(self.client.clone());
+        if send_optional(bindings.get(bootstrap::BINDING))
+            .await?
+            .is_none()
+        {
+            let binding = typed(bootstrap::binding())?;
+            send(bindings.create(&post_params(), &binding)).await?;
+        }
         Ok(())
     }
 
-    async fn renew_for_pools(
+    /// Gives each joining pool a new token if its token is missing, revoked or about to expire.
+    async fn renew_pool_tokens(
         &mut self,
         tokens: &mut Tokens,
         joiners: &Joiners,
@@ -168,7 +167,7 @@ impl Issuer<'_> {
         tokens.pools.retain(|pool, token| {
             joiners.pools.contains(pool)
                 && !token.is_approved_by_kubeadm
-                && token.is_valid_at(now + LEAST_LEFT)
+                && token.is_valid_at(now + MIN_TIME_LEFT)
         });
         for pool in &joiners.pools {
             let owner = Owner {
@@ -176,55 +175,59 @@ impl Issuer<'_> {
                 host: None,
             };
             if let Some(token) = tokens.pools.get(pool)
-                && self.exists(token, &owner).await?
+                && self.secret_exists(token, &owner).await?
             {
                 continue;
             }
-            tokens
-                .pools
-                .insert(pool.clone(), self.make(owner, now).await?);
+            let token = self.issue(owner, now).await?;
+            tokens.pools.insert(pool.clone(), token);
         }
         Ok(())
     }
 
-    async fn withdraw_from_hosts(
+    /// Stops publishing the Hosts' tokens that are old or revoked, or whose Host has left its pool.
+    async fn withdraw_host_tokens(
         &mut self,
         tokens: &mut Tokens,
         joiners: &Joiners,
         now: Timestamp,
     ) -> Result<()> {
-        tokens.hosts.retain(|host, own| {
-            joiners.hosts.get(host) == Some(&own.pool)
-                && own.token.is_valid_at(now + LIFE - HOST_OFFER)
+        tokens.hosts.retain(|host, entry| {
+            joiners.hosts.get(host) == Some(&entry.pool)
+                && entry.token.is_valid_at(now + LIFETIME - HOST_PUBLISH_TIME)
         });
-        let previous = std::mem::take(&mut self.last_checked);
-        let unchecked = tokens.hosts.iter().filter(|(host, _)| **host > previous);
+        // If no Host is left to check, the name stays empty and the next pass starts over.
+        let last_checked = std::mem::take(&mut self.last_checked_host);
+        let unchecked = tokens
+            .hosts
+            .iter()
+            .filter(|(host, _)| **host > last_checked);
         let mut revoked = Vec::new();
-        for (host, own) in unchecked.take(HOSTS_CHECKED_AT_ONCE) {
+        for (host, entry) in unchecked.take(REVOCATION_CHECKS_PER_PASS) {
             let owner = Owner {
-                pool: own.pool.clone(),
+                pool: entry.pool.clone(),
                 host: Some(host.clone()),
             };
-            if !self.exists(&own.token, &owner).await? {
+            if !self.secret_exists(&entry.token, &owner).await? {
                 revoked.push(host.clone());
             }
-            self.last_checked.clone_from(host);
+            self.last_checked_host.clone_from(host);
         }
         tokens.hosts.retain(|host, _| !revoked.contains(host));
         Ok(())
     }
 
-    /// Returns the requests that need nothing more.
-    async fn make_for_hosts<'a>(
+    /// Issues tokens for the requested Hosts. Returns the requests that need nothing more, which
+    /// includes those for Hosts that may not join.
+    async fn issue_host_tokens<'a>(
         &mut self,
         tokens: &mut Tokens,
         joiners: &Joiners,
         requested: &'a BTreeSet<String>,
         now: Timestamp,
     ) -> Result<Vec<&'a str>> {
-        let mut room = MAX_HOST_TOKENS
-            .saturating_sub(tokens.hosts.len())
-            .min(HOSTS_MADE_AT_ONCE);
+        let free = MAX_HOST_TOKENS.saturating_sub(tokens.hosts.len());
+        let mut room = free.min(HOST_TOKENS_PER_PASS);
         let mut answered = Vec::new();
         for host in requested {
             if let Some(pool) = joiners.hosts.get(host)
@@ -234,64 +237,80 @@ impl Issuer<'_> {
                     continue;
                 }
                 room -= 1;
-                let token = self
-                    .make(
-                        Owner {
-                            pool: pool.clone(),
-                            host: Some(host.clone()),
-                        },
-                        now,
-                    )
-                    .await?;
-                tokens.hosts.insert(
-                    host.clone(),
-                    HostToken {
-                        pool: pool.clone(),
-                        token,
-                    },
-                );
+                let owner = Owner {
+                    pool: pool.clone(),
+                    host: Some(host.clone()),
+                };
+                let entry = HostToken {
+                    pool: pool.clone(),
+                    token: self.issue(owner, now).await?,
+                };
+                tokens.hosts.insert(host.clone(), entry);
             }
             answered.push(host.as_str());
         }
         Ok(answered)
     }
 
-    /// The token is remembered before its Secret is created, since a request that gets no answer may still land.
-    async fn make(&mut self, owner: Owner, now: Timestamp) -> Result<Token> {
-        let token = match self
-            .unpublished
-            .iter()
-            .find(|(earlier, _)| *earlier == owner)
-        {
-            Some((_, token)) => token.clone(),
-            None => {
-                let token = Token::new(
-                    config::random()?,
-                    Timestamp::from_second((now + LIFE).as_second())?,
-                );
-                self.unpublished.push((owner.clone(), token.clone()));
-                token
-            }
-        };
-        match Call::create(SECRETS.to_owned(), token.secret(&owner))
-            .send::<IgnoredAny>(self.client)
-            .await
-        {
-            Err(failure) if !failure.is_stale_write() => Err(failure.into()),
-            _ => Ok(token),
+    async fn remove_requests(&self, hosts: &[&str]) -> Result<(), ApiError> {
+        let removals: BTreeMap<&str, Value> =
+            hosts.iter().map(|host| (*host, Value::Null)).collect();
+        let patch = Patch::Merge(json!({"data": removals}));
+        let config_maps: Api<ConfigMap> = Api::default_namespaced(self.client.clone());
+        send(config_maps.patch(REQUESTS, &patch_params(), &patch)).await?;
+        Ok(())
+    }
+
+    /// Creates a token and its Secret.
+    async fn issue(&mut self, owner: Owner, now: Timestamp) -> Result<Token> {
+        let token = self.unpublished_token(&owner, now)?;
+        match self.create_secret(&token, &owner, post_params()).await {
+            Ok(()) => Ok(token),
+            // An earlier attempt has created the Secret.
+            Err(error) if error.is_stale_write() => Ok(token),
+            Err(error) => Err(error.into()),
         }
     }
 
-    /// Someone may have revoked the token. A dry run of its creation tells, with no right to read.
-    async fn exists(&self, token: &Token, owner: &Owner) -> Result<bool> {
-        match Call::create(SECRETS.to_owned(), token.secret(owner))
-            .tried_out()
-            .send::<IgnoredAny>(self.client)
-            .await
+    /// Returns the owner's unpublished token, or makes one. A token is remembered before its Secret
+    /// is created, since a request that gets no answer may still take effect.
+    fn unpublished_token(&mut self, owner: &Owner, now: Timestamp) -> Result<Token> {
+        if let Some((_, token)) = self
+            .unpublished
+            .iter()
+            .find(|(earlier, _)| earlier == owner)
         {
-            Ok(_) => Ok(false),
-            Err(failure) if failure.is_stale_write() => Ok(true),
-            Err(failure) => Err(failure.into()),
+            return Ok(token.clone());
         }
+        let expiry = Timestamp::from_second((now + LIFETIME).as_second())?;
+        let token = Token::new(config::random()?, expiry);
+        self.unpublished.push((owner.clone(), token.clone()));
+        Ok(token)
+    }
+
+    /// Returns false if someone has revoked the token by deleting its Secret. A dry run of the
+    /// Secret's creation shows that, and needs no permission to read Secrets.
+    async fn secret_exists(&self, token: &Token, owner: &Owner) -> Result<bool, ApiError> {
+        let dry_run = PostParams {
+            dry_run: true,
+            ..post_params()
+        };
+        match self.create_secret(token, owner, dry_run).await {
+            Ok(()) => Ok(false),
+            Err(error) if error.is_stale_write() => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn create_secret(
+        &self,
+        token: &Token,
+        owner: &Owner,
+        params: PostParams,
+    ) -> Result<(), ApiError> {
+        let secrets: Api<Secret> = Api::namespaced(self.client.clone(), "kube-system");
+        let secret = typed(token.secret(owner))?;
+        send(secrets.create(&params, &secret)).await?;
+        Ok(())
     }
 }

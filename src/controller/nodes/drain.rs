@@ -1,242 +1,252 @@
-//! Empties one node through the Eviction API. It ends only when the node is empty, or is dropped.
+//! Empties one node through the Eviction API.
+//!
+//! A drain never forces a pod out and never gives up. It ends when the node is empty, or when its
+//! future is dropped.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use kube::Client;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::{EvictParams, ListParams};
+use kube::{Api, Client};
 use tokio::time::{Instant, sleep};
 
-use super::cluster_api;
-use crate::k8s::ApiError;
-use crate::k8s::calls::Call;
+use super::cluster_api::{self, Remediation};
+use crate::api::core::pod::PodObject;
+use crate::k8s::{ApiError, delete_if_uid, post_params, send};
 use crate::rollout::drain::{DrainBlocker, DrainOptions, InitialPods, Pod, PodAction, Progress};
 
 const POLL: Duration = Duration::from_millis(500);
 const BLOCKED_POLL: Duration = Duration::from_secs(2);
-/// The longest wait after an API server that was busy or silent, which is no verdict on the pod.
-const PASSING: Duration = Duration::from_secs(5);
+/// The longest wait after an API server was busy or silent, which says nothing about the pod.
+const TRANSIENT_RETRY: Duration = Duration::from_secs(5);
 
-pub(crate) struct Drain {
+pub(super) struct Drain {
     pub client: Client,
     pub node: String,
+    /// The namespace and name of the node's Cluster API Machine.
     pub machine: Option<(String, String)>,
-    pub manner: DrainOptions,
-    /// The wait after a refusal.
+    pub options: DrainOptions,
+    /// The wait after an eviction was refused.
     pub retry: Duration,
-    pub own_pod: Option<String>,
+    /// The pod that the controller runs in, which is never evicted.
+    pub controller_pod: Option<String>,
 }
 
-/// Each pod that could not be evicted, by its uid, and when to try again.
-type Refusals = HashMap<String, (DrainBlocker, Instant)>;
+/// What a drain has learnt so far.
+#[derive(Default)]
+struct DrainState {
+    progress: Progress,
+    remediation_is_skipped: bool,
+    initial_pods: InitialPods,
+    /// By the pod's UID.
+    failed_evictions: HashMap<String, FailedEviction>,
+}
+
+struct FailedEviction {
+    blocker: DrainBlocker,
+    retry_at: Instant,
+}
+
+enum Eviction {
+    /// The pod was evicted, or is gone already.
+    Done,
+    Failed(FailedEviction),
+    /// An earlier attempt failed, and it is too soon for another.
+    NotDue,
+}
 
 impl Drain {
+    /// Drains the node, and calls `report` whenever the progress changes.
     pub async fn run(self, report: impl Fn(Progress)) {
-        let mut progress = Progress::default();
-        let mut refusals = Refusals::new();
-        let mut is_shielded = false;
-        let mut residents = InitialPods::default();
-        while !progress.is_done {
-            let before = progress.clone();
-            if !is_shielded {
-                let shield = cluster_api::shield(&self.client, self.machine.as_ref(), true).await;
-                is_shielded = shield.is_ok();
-                progress.obstacle = shield.err().map(|failure| DrainBlocker::Unshielded {
-                    reason: failure.to_string(),
-                });
+        let mut state = DrainState::default();
+        while !state.progress.is_done {
+            let before = state.progress.clone();
+            if let Err(blocker) = self.step(&mut state).await {
+                state.progress.obstacle = Some(blocker);
             }
-            if is_shielded {
-                match self.pods().await {
-                    Ok(pods) => {
-                        self.advance(
-                            residents.without_replacements(pods),
-                            &mut refusals,
-                            &mut progress,
-                        )
-                        .await
-                    }
-                    Err(failure) => {
-                        progress.obstacle = Some(DrainBlocker::Unlisted {
-                            reason: failure.to_string(),
-                        })
-                    }
-                }
+            if state.progress != before {
+                report(state.progress.clone());
             }
-            if progress != before {
-                report(progress.clone());
-            }
-            sleep(
-                if matches!(
-                    progress.obstacle,
-                    None | Some(DrainBlocker::Terminating { .. })
-                ) {
-                    POLL
-                } else {
-                    BLOCKED_POLL
-                },
-            )
-            .await;
+            let pause = match state.progress.obstacle {
+                None | Some(DrainBlocker::Terminating { .. }) => POLL,
+                Some(_) => BLOCKED_POLL,
+            };
+            sleep(pause).await;
         }
     }
 
-    async fn advance(&self, mut pods: Vec<Pod>, refusals: &mut Refusals, progress: &mut Progress) {
-        pods.retain(|pod| pod.treatment(self.manner) != PodAction::Leave);
-        refusals.retain(|uid, _| {
-            pods.iter()
-                .any(|pod| pod.uid == *uid && !pod.is_terminating)
+    /// Makes one round of evictions. Fails if the round cannot even begin.
+    async fn step(&self, state: &mut DrainState) -> Result<(), DrainBlocker> {
+        if !state.remediation_is_skipped {
+            cluster_api::set_remediation(&self.client, self.machine.as_ref(), Remediation::Skip)
+                .await
+                .map_err(|error| DrainBlocker::Unshielded {
+                    reason: error.to_string(),
+                })?;
+            state.remediation_is_skipped = true;
+        }
+        let pods = self
+            .list_pods()
+            .await
+            .map_err(|error| DrainBlocker::Unlisted {
+                reason: error.to_string(),
+            })?;
+        let mut pods = state.initial_pods.without_replacements(pods);
+        pods.retain(|pod| pod.treatment(self.options) != PodAction::Leave);
+        self.evict_all(&pods, state).await;
+
+        let failures = state.failed_evictions.values();
+        let refused = failures.map(|failure| failure.blocker.clone());
+        let terminating = pods.iter().filter(|pod| pod.is_terminating);
+        let awaited = terminating.map(|pod| DrainBlocker::Terminating {
+            pod: pod.to_string(),
         });
-        let attempt = async |pod: &Pod| {
-            let is_due = match refusals.get(&pod.uid) {
-                Some((obstacle, retry)) => {
-                    *retry <= Instant::now() || self.has_lifted(obstacle).await
-                }
-                None => true,
-            };
-            if is_due {
-                Some((pod.uid.clone(), self.evict(pod).await))
-            } else {
-                None
-            }
-        };
-        let attempts: Vec<_> = join_all(pods.iter().filter(|pod| !pod.is_terminating).map(attempt))
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
-        progress.failed_attempts +=
-            u32::from(attempts.iter().any(|(_, refusal)| refusal.is_some()));
-        for (uid, refusal) in attempts {
-            match refusal {
-                Some((obstacle, wait)) => refusals.insert(uid, (obstacle, Instant::now() + wait)),
-                None => refusals.remove(&uid),
-            };
+        state.progress.obstacle = refused.chain(awaited).min();
+        state.progress.is_done = pods.is_empty();
+        Ok(())
+    }
+
+    async fn list_pods(&self) -> Result<Vec<Pod>, ApiError> {
+        let api: Api<PodObject> = Api::all(self.client.clone());
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.node));
+        let mut pods = Vec::new();
+        for object in send(api.list(&on_node)).await? {
+            let mut pod = object.to_model();
+            pod.is_controller |= pod.namespace == self.client.default_namespace()
+                && self.controller_pod.as_ref() == Some(&pod.name);
+            pods.push(pod);
         }
-        let terminating =
-            pods.iter()
-                .filter(|pod| pod.is_terminating)
-                .map(|pod| DrainBlocker::Terminating {
-                    pod: pod.to_string(),
-                });
-        progress.obstacle = refusals
-            .values()
-            .map(|(obstacle, _)| obstacle.clone())
-            .chain(terminating)
-            .min();
-        progress.is_done = pods.is_empty();
+        Ok(pods)
     }
 
-    async fn pods(&self) -> Result<Vec<Pod>, ApiError> {
-        let list: Value = Call::get(format!(
-            "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
-            self.node
-        ))
-        .send(&self.client)
-        .await?;
-        Ok(list["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|pod| self.read(pod))
-            .collect())
-    }
+    /// Evicts all pods that are due, at once, and records the failures.
+    async fn evict_all(&self, pods: &[Pod], state: &mut DrainState) {
+        let running: Vec<&Pod> = pods.iter().filter(|pod| !pod.is_terminating).collect();
+        let failures = &mut state.failed_evictions;
+        failures.retain(|uid, _| running.iter().any(|pod| pod.uid == *uid));
 
-    fn read(&self, pod: &Value) -> Pod {
-        let mut pod = crate::api::core::pod::read(pod);
-        pod.is_controller |= pod.namespace == self.client.default_namespace()
-            && self.own_pod.as_ref() == Some(&pod.name);
-        pod
-    }
+        let mut attempts = Vec::new();
+        for pod in &running {
+            attempts.push(self.evict_if_due(pod, failures.get(&pod.uid)));
+        }
+        let evictions = join_all(attempts).await;
 
-    /// With the pod's own grace period. Returns what stood in the way, and how long to wait.
-    async fn evict(&self, pod: &Pod) -> Option<(DrainBlocker, Duration)> {
-        let Pod {
-            namespace,
-            name,
-            uid,
-            ..
-        } = pod;
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": {"preconditions": {"uid": uid}}});
-        let call = Call::create(
-            format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"),
-            eviction,
-        );
-        let failure = call
-            .send::<Value>(&self.client)
-            .await
-            .err()
-            .filter(|failure| !failure.is_stale_write())?;
-        let pod = pod.to_string();
-        let namespace = namespace.clone();
-        let is_verdict = match &failure {
-            ApiError::Rejected(status) => status.code != 429,
-            // The API server answers 500 for a pod under two budgets, and tells that from a fault only in words.
-            ApiError::ServerError(status) => {
-                status.message.contains("more than one PodDisruptionBudget")
+        let mut any_failed = false;
+        for (pod, eviction) in running.into_iter().zip(evictions) {
+            match eviction {
+                Eviction::Done => {
+                    failures.remove(&pod.uid);
+                }
+                Eviction::Failed(failure) => {
+                    failures.insert(pod.uid.clone(), failure);
+                    any_failed = true;
+                }
+                Eviction::NotDue => {}
             }
-            ApiError::NoAnswer(_) | ApiError::NotInstalled => false,
+        }
+        if any_failed {
+            state.progress.failed_attempts += 1;
+        }
+    }
+
+    async fn evict_if_due(&self, pod: &Pod, last_failure: Option<&FailedEviction>) -> Eviction {
+        if let Some(failure) = last_failure
+            && failure.retry_at > Instant::now()
+            && !self.budget_has_room(&failure.blocker).await
+        {
+            return Eviction::NotDue;
+        }
+        match self.evict(pod).await {
+            Ok(()) => Eviction::Done,
+            Err(error) if error.is_stale_write() => Eviction::Done,
+            Err(error) => Eviction::Failed(self.classify(pod, &error)),
+        }
+    }
+
+    /// Evicts this pod with its own grace period, and not a later pod of the same name.
+    async fn evict(&self, pod: &Pod) -> Result<(), ApiError> {
+        let api: Api<core::Pod> = Api::namespaced(self.client.clone(), &pod.namespace);
+        let params = EvictParams {
+            delete_options: Some(delete_if_uid(&pod.uid)),
+            post_options: post_params(),
         };
-        Some(match budget_of(&failure) {
-            Some(budget) => (
-                DrainBlocker::Budget {
-                    pod,
-                    namespace,
+        send(api.evict(&pod.name, &params)).await?;
+        Ok(())
+    }
+
+    /// Works out what has blocked an eviction, and when to try again.
+    fn classify(&self, pod: &Pod, error: &ApiError) -> FailedEviction {
+        if let Some(budget) = blocking_budget(error) {
+            return FailedEviction {
+                blocker: DrainBlocker::Budget {
+                    pod: pod.to_string(),
+                    namespace: pod.namespace.clone(),
                     budget: budget.to_owned(),
                 },
-                self.retry,
-            ),
-            None => {
-                let wait = if is_verdict {
-                    self.retry
-                } else {
-                    self.retry.min(PASSING)
-                };
-                (
-                    DrainBlocker::Refusal {
-                        pod,
-                        reason: failure.to_string(),
-                    },
-                    wait,
-                )
-            }
-        })
+                retry_at: Instant::now() + self.retry,
+            };
+        }
+        let wait = if is_transient(error) {
+            self.retry.min(TRANSIENT_RETRY)
+        } else {
+            self.retry
+        };
+        FailedEviction {
+            blocker: DrainBlocker::Refusal {
+                pod: pod.to_string(),
+                reason: error.to_string(),
+            },
+            retry_at: Instant::now() + wait,
+        }
     }
 
+    /// Returns true if `blocker` is a disruption budget that now allows an eviction, or is gone.
+    ///
     /// The wait after a refusal can be minutes, and reading the budget costs less than an eviction.
-    async fn has_lifted(&self, obstacle: &DrainBlocker) -> bool {
+    async fn budget_has_room(&self, blocker: &DrainBlocker) -> bool {
         let DrainBlocker::Budget {
             namespace, budget, ..
-        } = obstacle
+        } = blocker
         else {
             return false;
         };
-        match Call::get(format!(
-            "/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets/{budget}"
-        ))
-        .send::<Value>(&self.client)
-        .await
-        {
-            Ok(budget) => budget["status"]["disruptionsAllowed"].as_i64() > Some(0),
-            Err(failure) => failure.is_not_found(),
+        let api: Api<PodDisruptionBudget> = Api::namespaced(self.client.clone(), namespace);
+        match send(api.get(budget)).await {
+            Ok(budget) => budget
+                .status
+                .is_some_and(|status| status.disruptions_allowed > 0),
+            Err(error) => error.is_not_found(),
         }
     }
 }
 
-/// The API server names it only in a sentence: "The disruption budget NAME needs …".
-fn budget_of(failure: &ApiError) -> Option<&str> {
-    let ApiError::Rejected(status) = failure else {
+/// Returns true if an eviction failed because of the API server's state, and not the pod's.
+fn is_transient(error: &ApiError) -> bool {
+    match error {
+        ApiError::Rejected(_) => error.is_throttled(),
+        // For a pod under two budgets the API server answers 500, and only the message tells that
+        // from an internal error.
+        ApiError::ServerError(status) => {
+            !status.message.contains("more than one PodDisruptionBudget")
+        }
+        ApiError::NoAnswer(_) | ApiError::NotInstalled => true,
+    }
+}
+
+/// The name of the disruption budget that has refused an eviction.
+///
+/// The API server gives the name only in a sentence: "The disruption budget NAME needs …".
+fn blocking_budget(error: &ApiError) -> Option<&str> {
+    let ApiError::Rejected(status) = error else {
         return None;
     };
-    let cause = status
-        .details
-        .as_ref()?
-        .causes
+    let causes = &status.details.as_ref()?.causes;
+    let cause = causes
         .iter()
         .find(|cause| cause.reason == "DisruptionBudget")?;
-    cause
-        .message
-        .split_once("budget ")?
-        .1
-        .split([' ', ':'])
-        .next()
+    let (_, rest) = cause.message.split_once("budget ")?;
+    rest.split([' ', ':']).next()
 }

@@ -1,25 +1,28 @@
 //! Events for objects that do not fit together, such as a config that no pool selects.
 //!
-//! In a cluster, objects arrive in any order. So a finding gets its event only once it has lasted a moment.
+//! In a cluster, objects arrive in any order. So a finding gets its event only once it has lasted
+//! for a few seconds.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::api::POLICY;
+use crate::api::{Kind, POLICY};
 use crate::controller::objects::Objects;
 use crate::controller::watches;
 use crate::k8s::events::EventQueue;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::Diagnostic;
 
-const GRACE: Duration = Duration::from_secs(3);
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-/// Each finding with when its event is due. That is None once the event has been sent.
 #[derive(Default)]
-pub(crate) struct Findings(BTreeMap<Finding, Option<Instant>>);
+pub(super) struct Findings {
+    current: BTreeMap<Finding, EventState>,
+}
 
+/// One problem with one object, as its event will state it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Finding {
     kind: &'static str,
@@ -29,45 +32,33 @@ struct Finding {
     message: String,
 }
 
+enum EventState {
+    DueAt(Instant),
+    Sent,
+}
+
 impl Findings {
-    pub fn take_in(&mut self, inventory: &LoadedManifests, objects: &Objects) {
-        let mut earlier = std::mem::take(&mut self.0);
-        let mut add = |diagnostic: Diagnostic, reason| {
-            if let Some(finding) = Finding::of(&diagnostic, reason, objects) {
-                let due = earlier
-                    .remove(&finding)
-                    .unwrap_or_else(|| Some(Instant::now() + GRACE));
-                self.0.insert(finding, due);
+    /// Replaces the findings with those of `manifests`. One that was there before keeps its state.
+    pub fn update(&mut self, manifests: &LoadedManifests, objects: &Objects) {
+        let mut previous = std::mem::take(&mut self.current);
+        for (reason, diagnostic) in diagnostics_with_reasons(manifests) {
+            if let Some(finding) = Finding::new(&diagnostic, reason, objects) {
+                let new_state = EventState::DueAt(Instant::now() + GRACE_PERIOD);
+                let state = previous.remove(&finding).unwrap_or(new_state);
+                self.current.insert(finding, state);
             }
-        };
-        for diagnostic in inventory.unattached() {
-            let is_policy = diagnostic
-                .places
-                .first()
-                .is_some_and(|place| place.kind == POLICY.name);
-            add(
-                diagnostic,
-                if is_policy {
-                    "NoSuchPool"
-                } else {
-                    "NotSelected"
-                },
-            );
-        }
-        for diagnostic in inventory.hosts_without_a_pool() {
-            add(diagnostic, "NoSuchPool");
-        }
-        for diagnostic in inventory.access_conflicts() {
-            add(diagnostic, "AccessConflict");
         }
     }
 
-    pub fn send_due(&mut self, objects: &Objects, events: &mut EventQueue) {
-        for (finding, due) in &mut self.0 {
-            if due.take_if(|due| *due <= Instant::now()).is_some()
-                && let Some(kind) =
-                    watches::kinds(objects.dialect).find(|kind| kind.name == finding.kind)
-            {
+    /// Queues an event for each finding whose grace period is over.
+    pub fn report_due(&mut self, objects: &Objects, events: &mut EventQueue) {
+        let now = Instant::now();
+        for (finding, state) in &mut self.current {
+            if !matches!(state, EventState::DueAt(due) if *due <= now) {
+                continue;
+            }
+            *state = EventState::Sent;
+            if let Some(kind) = watched_kind(finding.kind, objects) {
                 events.warn_about(
                     kind,
                     &finding.name,
@@ -80,16 +71,41 @@ impl Findings {
     }
 }
 
+/// Lists what does not fit together, each with the reason for its event.
+fn diagnostics_with_reasons(manifests: &LoadedManifests) -> Vec<(&'static str, Diagnostic)> {
+    let mut all = Vec::new();
+    for diagnostic in manifests.unattached() {
+        let reason = match diagnostic.places.first() {
+            Some(location) if location.kind == POLICY.name => "NoSuchPool",
+            _ => "NotSelected",
+        };
+        all.push((reason, diagnostic));
+    }
+    for diagnostic in manifests.hosts_without_a_pool() {
+        all.push(("NoSuchPool", diagnostic));
+    }
+    for diagnostic in manifests.access_conflicts() {
+        all.push(("AccessConflict", diagnostic));
+    }
+    all
+}
+
 impl Finding {
-    fn of(diagnostic: &Diagnostic, reason: &'static str, objects: &Objects) -> Option<Self> {
-        let place = diagnostic.places.first()?;
-        let kind = watches::kinds(objects.dialect).find(|kind| kind.name == place.kind)?;
+    /// Returns None if the diagnostic is not about an object in the cache.
+    fn new(diagnostic: &Diagnostic, reason: &'static str, objects: &Objects) -> Option<Self> {
+        let location = diagnostic.places.first()?;
+        let kind = watched_kind(&location.kind, objects)?;
+        let object = objects.get(kind, &location.name)?;
         Some(Self {
             kind: kind.name,
-            name: place.name.clone(),
-            uid: objects.get(kind, &place.name)?.uid().to_owned(),
+            name: location.name.clone(),
+            uid: object.uid().to_owned(),
             reason,
             message: format!("{}; {}", diagnostic.message(), diagnostic.help()),
         })
     }
+}
+
+fn watched_kind(name: &str, objects: &Objects) -> Option<&'static Kind> {
+    watches::kinds(objects.dialect).find(|kind| kind.name == name)
 }

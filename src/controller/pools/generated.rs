@@ -1,65 +1,82 @@
-//! Stores the MachineConfigs that KubeletConfigs and ContainerRuntimeConfigs generate, and reports on those.
+//! Stores the MachineConfigs that KubeletConfigs and ContainerRuntimeConfigs generate, and writes
+//! the status of those two kinds.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 
 use crate::api::Status;
-use crate::controller::objects::{Objects, Write};
+use crate::controller::objects::{Object, Objects};
+use crate::controller::writes::{Write, dynamic};
 use crate::generate::GENERATED_FROM;
 use crate::manifests::loaded::LoadedManifests;
 
-pub(crate) fn decide(inventory: &LoadedManifests, objects: &Objects, now: Timestamp) -> Vec<Write> {
+pub(super) fn writes(manifests: &LoadedManifests, objects: &Objects, now: Timestamp) -> Vec<Write> {
+    let mut writes = store_configs(manifests, objects);
+    writes.extend(delete_unwanted_configs(manifests, objects));
+    writes.extend(update_statuses(manifests, objects, now));
+    writes
+}
+
+fn store_configs(manifests: &LoadedManifests, objects: &Objects) -> Vec<Write> {
     let kind = objects.dialect.config_kind();
     let mut writes = Vec::new();
-    for generated in &inventory.generated {
-        let sources = generated
-            .sources
-            .iter()
-            .filter_map(|name| objects.get(generated.kind, name));
-        let owners: Value = sources
-            .enumerate()
-            .map(|(index, source)| source.owner_reference(index == 0))
-            .collect();
-        let mut manifest = generated.manifest.clone();
-        manifest["metadata"]["ownerReferences"] = owners;
+    for generated in &manifests.generated {
+        let names = generated.sources.iter();
+        let sources = names.filter_map(|name| objects.get(generated.kind, name));
+        let mut wanted = dynamic(generated.manifest.clone());
+        wanted.metadata.owner_references = Some(owner_references(sources));
         match objects.get(kind, &generated.name) {
-            None => writes.push(Write::create(kind, manifest)),
-            Some(stored) if our_parts(&stored.value) == our_parts(&manifest) => {}
-            Some(stored) => writes.push(stored.replace(manifest)),
+            None => writes.push(Write::create(kind, wanted)),
+            Some(stored) if is_up_to_date(stored, &wanted) => {}
+            Some(stored) => writes.push(Write::replace(stored, wanted)),
         }
-    }
-    let ours = objects.of(kind).filter(|object| {
-        object.value["metadata"]["annotations"][GENERATED_FROM].is_string()
-            && !object.is_being_deleted()
-    });
-    writes.extend(
-        ours.filter(|object| {
-            inventory
-                .generated
-                .iter()
-                .all(|generated| generated.name != object.name())
-        })
-        .map(|object| object.delete()),
-    );
-
-    for outcome in &inventory.generators {
-        let Some(object) = objects.get(outcome.kind, &outcome.name) else {
-            continue;
-        };
-        let status = Status::of_generator(&object.value, outcome.fault.as_deref(), now);
-        writes.extend(
-            (!status.is_stored_in(&object.value))
-                .then(|| object.patch(json!({"status": status.fields}))),
-        );
     }
     writes
 }
 
-fn our_parts(config: &Value) -> [&Value; 3] {
-    let metadata = &config["metadata"];
-    [
-        &config["spec"],
-        &metadata["ownerReferences"],
-        &metadata["annotations"][GENERATED_FROM],
-    ]
+/// Makes every source an owner. An object can have only one controller, which is the first source.
+fn owner_references<'a>(sources: impl Iterator<Item = &'a Object>) -> Vec<OwnerReference> {
+    let mut owners: Vec<_> = sources.map(Object::controller_reference).collect();
+    for owner in owners.iter_mut().skip(1) {
+        owner.controller = Some(false);
+    }
+    owners
+}
+
+/// Compares only the fields that the controller decides.
+fn is_up_to_date(stored: &Object, wanted: &DynamicObject) -> bool {
+    let generated_from = wanted.annotations().get(GENERATED_FROM);
+    stored.json.get("spec") == wanted.data.get("spec")
+        && stored.metadata.owner_references == wanted.metadata.owner_references
+        && stored.annotation(GENERATED_FROM) == generated_from.map(String::as_str)
+}
+
+fn delete_unwanted_configs(manifests: &LoadedManifests, objects: &Objects) -> Vec<Write> {
+    let mut writes = Vec::new();
+    for config in objects.list(objects.dialect.config_kind()) {
+        if config.annotation(GENERATED_FROM).is_none() || config.is_being_deleted() {
+            continue;
+        }
+        let mut wanted = manifests.generated.iter();
+        if !wanted.any(|generated| generated.name == config.name()) {
+            writes.push(Write::delete(config));
+        }
+    }
+    writes
+}
+
+fn update_statuses(manifests: &LoadedManifests, objects: &Objects, now: Timestamp) -> Vec<Write> {
+    let mut writes = Vec::new();
+    for generator in &manifests.generators {
+        let Some(object) = objects.get(generator.kind, &generator.name) else {
+            continue;
+        };
+        let status = Status::of_generator(&object.json, generator.fault.as_deref(), now);
+        if !status.is_stored_in(&object.json) {
+            writes.push(Write::patch_status(object, status.fields));
+        }
+    }
+    writes
 }

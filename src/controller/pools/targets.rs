@@ -1,482 +1,357 @@
-//! From a pool's configs to its target: render, wait for the edits to stop, store, and point at it.
+//! Takes one pool from its configs to its target, which is the rendered config that its nodes
+//! should run.
+//!
+//! The steps are: render the configs, wait for the edits to stop, store the result, and point the
+//! pool at it. While the pool's rollout state pins an earlier config, that one is the target.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
 
-use super::retention::FINALIZER;
-use crate::api::{EventKind, Revisions, Sources, oversize, record_patch};
-use crate::controller::objects::{Body, Object, Objects, Write};
+use super::candidate::Candidate;
+use super::rollout_state;
+use crate::api::Revisions;
+use crate::controller::objects::{Body, Object, Objects};
+use crate::controller::writes::Write;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{Config, Labels, Pool, Rendered, RolloutGuards, Timings};
+use crate::model::{Config, Pool, Rendered, RolloutGuards, Timings};
 use crate::render;
 use crate::rollout::debounce::Wait;
 use crate::rollout::{Fleet, PoolTarget, RolloutState};
 
-/// For a name that a different config has. Ten hex digits do collide, if rarely.
-const SUFFIXES: usize = 10;
-
-pub(crate) struct Target {
+/// One pool's render result, and how far that is from being the pool's target.
+pub(in crate::controller) struct Target {
     pub pool: Arc<Pool>,
     pub timings: Timings,
-    safety: RolloutGuards,
-    /// As the pool's object has it.
-    pub record: RolloutState,
+    /// The rollout state as the pool's object has it.
+    pub rollout_state: RolloutState,
+    /// Why the configs do not become the target.
+    pub error: Option<String>,
+    /// The rendered config that will become the target once the edits have stopped.
+    pub upcoming: Option<String>,
+    /// The pool has the hold annotation, so it gets no new target.
+    pub is_held: bool,
+
+    guards: RolloutGuards,
+    /// The pool itself, as opposed to one of its configs, is invalid.
     is_broken: bool,
     configs: Vec<Arc<Config>>,
     /// Set while the pool selects no config: the name that its empty result would have.
     empty_name: Option<String>,
-    result: Result<Arc<Candidate>, String>,
-    /// The foundation check's verdict, and the target that it was made against.
-    checked: Option<(String, Option<String>)>,
-    wait: Option<Wait>,
-    /// Why the configs do not become the target.
-    pub fault: Option<String>,
-    /// What will, once the edits have stopped.
-    pub upcoming: Option<String>,
-    pub is_held: bool,
+    /// What the configs render to, or why they do not render.
+    candidate: Result<Arc<Candidate>, String>,
+    immutable_check: Option<ImmutableCheck>,
+    debounce: Option<Wait>,
 }
 
-struct Candidate {
-    rendered: Rendered,
-    hash: String,
-    ledger: Value,
+/// The cached answer to whether the candidate changes settings that a running node cannot change.
+struct ImmutableCheck {
+    /// The target that the candidate was compared with.
+    target: String,
+    error: Option<String>,
 }
 
-pub(crate) fn seconds(seconds: Option<u32>) -> SignedDuration {
+/// A candidate that may become the target.
+struct Accepted {
+    candidate: Arc<Candidate>,
+    /// The name to store the candidate under.
+    name: String,
+}
+
+/// Converts an optional timing. One that is not set is zero.
+pub(in crate::controller) fn seconds(seconds: Option<u32>) -> SignedDuration {
     SignedDuration::from_secs(seconds.unwrap_or_default().into())
 }
 
-/// Renders the pools whose configs have changed.
-pub(crate) fn render_all(
-    mut before: BTreeMap<String, Target>,
-    inventory: &LoadedManifests,
-    objects: &Objects,
-) -> BTreeMap<String, Target> {
-    let target = |pool: &Arc<Pool>| {
-        let before = before.remove(pool.name());
-        let configs = inventory.manifests.selected_by(pool);
-        let is_same = |before: &&Target| {
-            before
-                .configs
-                .iter()
-                .map(Arc::as_ptr)
-                .eq(configs.iter().map(Arc::as_ptr))
-        };
-        let kept = before
+impl Target {
+    /// Renders a pool, or reuses the result in `previous` if the pool's configs have not changed.
+    pub fn render(
+        pool: &Arc<Pool>,
+        previous: Option<Self>,
+        loaded: &LoadedManifests,
+        objects: &Objects,
+    ) -> Self {
+        let manifests = &loaded.manifests;
+        let configs = manifests.selected_by(pool);
+        let reusable = previous
             .as_ref()
-            .filter(is_same)
-            .and_then(|before| before.result.clone().ok());
-        let no_configs = inventory
-            .manifests
-            .require_configs(pool.name())
-            .err()
-            .map(|error| format!("{error:#}"));
-        let broken = broken_input(pool, &configs, inventory, objects);
+            .and_then(|previous| previous.candidate_for(&configs));
+
         let mut empty_name = None;
-        if no_configs.is_some() && broken.is_none() {
-            empty_name = render::configs(pool.name(), &[], &inventory.manifests.rules)
-                .ok()
-                .map(|empty| empty.name);
-        }
-        let result = match broken.or(no_configs) {
-            Some(fault) => Err(fault),
-            None => kept.map_or_else(|| candidate(pool, &configs, inventory), Ok),
+        let candidate = if let Some(error) = input_error(pool, &configs, loaded, objects) {
+            Err(error)
+        } else if let Err(no_configs) = manifests.require_configs(pool.name()) {
+            let empty = render::configs(pool.name(), &[], &manifests.rules);
+            empty_name = empty.ok().map(|empty| empty.name);
+            Err(format!("{no_configs:#}"))
+        } else if let Some(candidate) = reusable {
+            Ok(candidate)
+        } else {
+            Candidate::render(pool, &configs, loaded).map(Arc::new)
         };
-        let timings = (objects.dialect.protocol().timings)(inventory.manifests.timings(pool));
-        let is_broken = inventory.broken_pools.contains_key(pool.name());
-        let wait = before.and_then(|before| before.wait);
-        let target = Target {
+        Self {
             pool: pool.clone(),
-            timings,
-            safety: inventory.manifests.safety(pool.name()),
-            record: RolloutState::default(),
-            is_broken,
-            configs,
-            empty_name,
-            result,
-            checked: None,
-            wait,
-            fault: None,
+            timings: (objects.dialect.protocol().timings)(manifests.timings(pool)),
+            rollout_state: RolloutState::default(),
+            error: None,
             upcoming: None,
             is_held: false,
-        };
-        (pool.name().to_owned(), target)
-    };
-    inventory.manifests.pools.iter().map(target).collect()
-}
+            guards: manifests.safety(pool.name()),
+            is_broken: loaded.broken_pools.contains_key(pool.name()),
+            configs,
+            empty_name,
+            candidate,
+            immutable_check: None,
+            debounce: previous.and_then(|previous| previous.debounce),
+        }
+    }
 
-fn broken_input(
-    pool: &Pool,
-    configs: &[Arc<Config>],
-    inventory: &LoadedManifests,
-    objects: &Objects,
-) -> Option<String> {
-    let known = inventory.broken_pools.get(pool.name()).or_else(|| {
-        configs
-            .iter()
-            .find_map(|config| inventory.broken_configs.get(config.name()))
-    });
-    let unreadable = || {
-        objects
-            .inputs()
-            .filter(|(object, _)| object.kind.name == objects.dialect.config_kind().name)
-            .find_map(|(object, reading)| {
-                let fault = reading.fault()?;
-                let labels: Labels =
-                    serde_json::from_value(object.value["metadata"]["labels"].clone())
-                        .unwrap_or_default();
-                pool.configs.matches(&labels).then(|| {
-                    format!(
-                        "{} {}: {}",
-                        object.kind.name,
-                        object.name(),
-                        fault.message()
-                    )
-                })
-            })
-    };
-    known.map(|fault| format!("{fault:#}")).or_else(unreadable)
-}
+    /// Returns this target's candidate, if it was rendered from the very same configs.
+    fn candidate_for(&self, configs: &[Arc<Config>]) -> Option<Arc<Candidate>> {
+        let old = self.configs.iter().map(Arc::as_ptr);
+        let new = configs.iter().map(Arc::as_ptr);
+        if old.eq(new) {
+            self.candidate.clone().ok()
+        } else {
+            None
+        }
+    }
 
-fn candidate(
-    pool: &Pool,
-    configs: &[Arc<Config>],
-    inventory: &LoadedManifests,
-) -> Result<Arc<Candidate>, String> {
-    let rendered = render::configs(pool.name(), configs, &inventory.manifests.rules)
-        .map_err(|errors| errors.summary())?;
-    let object = inventory.dialect.rendered_object(&rendered);
-    oversize(&object, &rendered).map_or(Ok(()), Err)?;
-    let hash = (inventory.manifests.rules.hash)(&rendered.content);
-    Ok(Arc::new(Candidate {
-        hash,
-        rendered,
-        ledger: ledger(&object),
-    }))
-}
-
-/// The parts of a rendered object that its name does not cover.
-fn ledger(object: &Value) -> Value {
-    let spec = &object["spec"];
-    json!([
-        spec["sources"],
-        spec["rebootRequirements"],
-        spec["config"]["reboot"]
-    ])
-}
-
-/// MCO Lite's own CRD drops the last of them.
-fn has_ledger(stored: &Value, wanted: &Value) -> bool {
-    let stored = ledger(stored);
-    (0..3).all(|part| stored[part] == wanted[part] || part == 2 && stored[part].is_null())
-}
-
-impl Target {
     pub fn has_configs(&self) -> bool {
         self.empty_name.is_none()
     }
 
-    /// Whether the pool selects no config and has lost none, as `master` in a new cluster. Its nodes get no order,
-    /// because an empty config would undo whatever they were provisioned with.
-    fn is_unused(&self, target: Option<&str>) -> bool {
-        self.empty_name
-            .as_deref()
-            .is_some_and(|empty_name| target.is_none_or(|target| target == empty_name))
-    }
-
+    /// What the pool's configs render to, whether or not that is the target yet.
     pub fn rendered(&self) -> Option<&Rendered> {
-        self.result
-            .as_ref()
-            .ok()
-            .map(|candidate| &candidate.rendered)
+        let candidate = self.candidate.as_ref().ok()?;
+        Some(&candidate.rendered)
     }
 
-    pub fn goal(&mut self, objects: &Objects, object: &Object, now: Timestamp) -> PoolTarget {
-        let Revisions {
-            target,
-            record,
-            record_fault,
-            ..
-        } = objects.dialect.revisions(&object.value).unwrap_or_default();
-        let is_stopped = self.is_broken || object.is_being_deleted() || record_fault.is_some();
-        self.record = record;
-        let target = if self.is_unused(target.as_deref()) {
-            None
-        } else {
-            target
-        };
-        PoolTarget::of(&self.pool, self.timings, target, is_stopped).under(
-            &self.safety,
-            &self.record,
-            now,
-        )
+    /// When the pool stops waiting for more edits. None if it is not waiting.
+    pub fn debounce_end(&self) -> Option<Timestamp> {
+        let quiet_period = seconds(self.timings.debounce_seconds);
+        Some(self.debounce.as_ref()?.end(quiet_period))
     }
 
-    pub fn wait_ends(&self) -> Option<Timestamp> {
-        Some(
-            self.wait
-                .as_ref()?
-                .end(seconds(self.timings.debounce_seconds)),
-        )
+    /// Returns true if the pool selects no config and has lost none, like `master` in a new cluster.
+    ///
+    /// Its nodes get no desired config, because an empty one would undo whatever they were
+    /// provisioned with.
+    fn is_unused(&self, stored_target: Option<&str>) -> bool {
+        match &self.empty_name {
+            Some(empty_name) => stored_target.is_none_or(|target| target == empty_name),
+            None => false,
+        }
     }
 
-    /// The next write on the way to the target, if one is due.
-    pub fn decide(
+    /// Reads the stored pool's target and rollout state, and returns what the rollout should do.
+    pub fn for_rollout(&mut self, pool: &Object, objects: &Objects, now: Timestamp) -> PoolTarget {
+        let stored = objects.dialect.revisions(&pool.json).unwrap_or_default();
+        let is_stopped = self.is_broken || pool.is_being_deleted() || stored.record_fault.is_some();
+        self.rollout_state = stored.record;
+        let mut target = stored.target;
+        if self.is_unused(target.as_deref()) {
+            target = None;
+        }
+        let pool_target = PoolTarget::of(&self.pool, self.timings, target, is_stopped);
+        pool_target.under(&self.guards, &self.rollout_state, now)
+    }
+
+    /// Returns the next write towards the right target, if one is due. It also updates the fields
+    /// that the pool's status reports.
+    pub fn next_write(
         &mut self,
         pool: &Object,
         objects: &Objects,
         fleet: &Fleet,
         now: Timestamp,
     ) -> Option<Write> {
-        let revisions = objects.dialect.revisions(&pool.value).unwrap_or_default();
-        let target = &revisions.target;
-        let mut record = revisions.record.clone();
-        self.is_held = revisions.is_held;
-        if self.is_unused(target.as_deref()) {
-            self.fault = None;
-            self.upcoming = None;
-            self.wait = None;
+        let stored = objects.dialect.revisions(&pool.json).unwrap_or_default();
+        self.is_held = stored.is_held;
+        self.error = None;
+        self.upcoming = None;
+        if self.is_unused(stored.target.as_deref()) {
+            self.debounce = None;
             return None;
         }
-        let usable = self.result.clone().and_then(|candidate| {
-            let name = candidate.free_name(objects)?;
-            let refusal = target
-                .as_ref()
-                .filter(|target| **target != name && fleet.has_members(pool.name()));
-            refusal
-                .and_then(|target| self.check_foundation(&candidate, target, objects))
-                .map_or(Ok((candidate, name)), Err)
-        });
-        self.fault = revisions
-            .record_fault
-            .clone()
-            .or(usable.as_ref().err().cloned());
-        self.upcoming = None;
-        let is_stopped = pool.is_being_deleted() || revisions.record_fault.is_some();
-        let usable = usable.ok().filter(|_| !is_stopped);
-        let result = usable.as_ref().map(|(_, name)| name);
 
-        let standing = record
-            .pin
-            .as_ref()
-            .map(|pin| &pin.over)
-            .or(target.as_ref())
-            .cloned();
-        self.wait =
-            result.and_then(|name| Wait::next(self.wait.take(), name, standing.as_deref(), now));
+        let accepted = self.accept_candidate(stored.target.as_deref(), objects, fleet);
+        let candidate_error = accepted.as_ref().err().cloned();
+        self.error = stored.record_fault.clone().or(candidate_error);
+        if pool.is_being_deleted() || stored.record_fault.is_some() {
+            self.debounce = None;
+            return None;
+        }
+        let accepted = accepted.ok();
+        let accepted_name = accepted.as_ref().map(|accepted| accepted.name.as_str());
+
+        self.update_debounce(accepted_name, &stored, now);
         let is_waiting = self
-            .wait_ends()
+            .debounce_end()
             .is_some_and(|end| now < end || self.is_held);
-        self.upcoming = result.filter(|_| is_waiting).cloned();
-        record.pin.take_if(|_| self.wait.is_some() && !is_waiting);
-        if let Some(target) = target {
-            // Just after a pin is lifted, the target is not what the configs give.
-            if result == Some(target) || record.history.is_empty() {
-                record.note_target(target, now);
-            }
-            // Until a revision is proven, the pool falls back on one of its own that its nodes run.
-            let is_own = |name: &str| {
-                let Some(stored) = objects.get(objects.dialect.rendered_kind(), name) else {
-                    return false;
-                };
-                let metadata = &stored.value["metadata"];
-                metadata["ownerReferences"][0]["name"] == pool.name()
-                    || metadata["labels"][objects.dialect.pool_label()] == pool.name()
-            };
-            record.note_fallback(
-                target,
-                fleet
-                    .running_configs(pool.name())
-                    .filter(|(name, _)| is_own(name)),
-            );
-            let evidence = fleet
-                .evidence(pool.name(), target)
-                .filter(|_| !self.is_broken);
-            evidence.inspect(|evidence| record.judge(target, evidence, &self.safety, now));
+        let mut state = stored.record.clone();
+        if is_waiting {
+            self.upcoming = accepted_name.map(str::to_owned);
+        } else if self.debounce.is_some() {
+            // The configs have changed since the pin was set, and the edits have stopped.
+            state.pin = None;
         }
-        let point = |name: &str, sources: Vec<&str>| {
-            Some(pool.patch((objects.dialect.protocol().target)(
-                &pool.value,
-                name,
-                sources,
-            )?))
-        };
-        match (&record.pin, usable) {
-            _ if is_stopped => None,
-            _ if record != revisions.record => {
-                Some(record_write(pool, &revisions.record, record, objects))
+        if let Some(target) = &stored.target {
+            // Just after a pin is lifted, the target is not yet what the configs render to.
+            if accepted_name == Some(target) || state.history.is_empty() {
+                state.note_target(target, now);
             }
-            (Some(pin), _) => {
-                let Some(pinned) = objects.get(objects.dialect.rendered_kind(), &pin.name) else {
-                    self.fault = Some(format!(
-                        "the pinned {} does not exist",
-                        pin.name.escape_debug()
-                    ));
-                    return None;
-                };
-                let sources = Sources::read(&pinned.value["metadata"]).unwrap_or_default();
-                point(&pin.name, sources.0.keys().map(String::as_str).collect())
-            }
-            (None, Some((candidate, name))) if !is_waiting => {
-                let stored = candidate.store(&name, &self.configs, pool, objects);
-                stored.or_else(|| point(&name, candidate.rendered.sources().collect()))
-            }
-            (None, _) => None,
+            self.evaluate_rollout(&mut state, target, objects, fleet, now);
         }
+
+        if state != stored.record {
+            return Some(rollout_state::write(pool, &stored.record, state, objects));
+        }
+        if let Some(pin) = &state.pin {
+            return self.point_at_pinned(&pin.name, pool, objects);
+        }
+        if is_waiting {
+            return None;
+        }
+        let Accepted { candidate, name } = accepted?;
+        if let Some(write) = candidate.store(&name, &self.configs, pool, objects) {
+            return Some(write);
+        }
+        point_at(&name, candidate.rendered.sources().collect(), pool, objects)
     }
 
-    fn check_foundation(
+    /// Finds a name for the candidate, and checks that the pool's nodes could move to it.
+    fn accept_candidate(
+        &mut self,
+        stored_target: Option<&str>,
+        objects: &Objects,
+        fleet: &Fleet,
+    ) -> Result<Accepted, String> {
+        let candidate = self.candidate.clone()?;
+        let name = candidate.free_name(objects)?;
+        if let Some(target) = stored_target
+            && target != name
+            && fleet.has_members(self.pool.name())
+            && let Some(error) = self.immutable_settings_error(&candidate, target, objects)
+        {
+            return Err(error);
+        }
+        Ok(Accepted { candidate, name })
+    }
+
+    /// Says which immutable setting, such as the disks, differs between `target` and `candidate`.
+    fn immutable_settings_error(
         &mut self,
         candidate: &Candidate,
         target: &str,
         objects: &Objects,
     ) -> Option<String> {
-        if self
-            .checked
-            .as_ref()
-            .is_none_or(|(against, _)| against != target)
+        if let Some(check) = &self.immutable_check
+            && check.target == target
         {
-            let Body::Rendered(Some((_, foundation))) =
-                &objects.get(objects.dialect.rendered_kind(), target)?.body
-            else {
-                return None;
-            };
-            self.checked = Some((
-                target.to_owned(),
-                foundation.refusal_of(&candidate.rendered),
-            ));
+            return check.error.clone();
         }
-        self.checked.as_ref()?.1.clone()
-    }
-}
-
-/// With the events that the change of the record stands for.
-fn record_write(
-    pool: &Object,
-    before: &RolloutState,
-    mut after: RolloutState,
-    objects: &Objects,
-) -> Write {
-    const NAMED: usize = 10;
-    let sources = |name: &str| {
-        Sources::read(&objects.get(objects.dialect.rendered_kind(), name)?.value["metadata"])
-    };
-    let mut news = Vec::new();
-    let last_good = after.last_good().map(str::to_owned);
-    if let Some(failure) = after
-        .failure
-        .as_mut()
-        .filter(|failure| !before.has_failed(&failure.name))
-    {
-        let both = sources(&failure.name).zip(last_good.as_deref().and_then(sources));
-        failure.configs = both
-            .into_iter()
-            .flat_map(|(own, proven)| own.changes_since(&proven))
-            .take(NAMED)
-            .collect();
-        let sequel = after
-            .pin
-            .as_ref()
-            .map_or("no further node starts".to_owned(), |pin| {
-                format!("the pool goes back to {}", pin.name)
-            });
-        news.push((EventKind::RevisionFailed, format!("{failure}; {sequel}")));
-    }
-    if let Some(soak) = after
-        .soak
-        .as_ref()
-        .filter(|soak| soak.since.is_some() && before.soak.as_ref() != Some(soak))
-    {
-        news.push(match soak.is_over {
-            true => (
-                EventKind::SoakEnded,
-                format!("the canary has stayed healthy on {}", soak.name),
-            ),
-            false => (
-                EventKind::SoakBegan,
-                format!("the canary runs {}", soak.name),
-            ),
-        });
-    }
-    let news = news
-        .into_iter()
-        .map(|(happening, message)| (pool.kind, pool.name().to_owned(), happening, message));
-    Write {
-        news: news.collect(),
-        ..pool.patch(record_patch(&after))
-    }
-}
-
-impl Candidate {
-    fn free_name(&self, objects: &Objects) -> Result<String, String> {
-        let base = self.rendered.name();
-        let is_free = |name: &String| {
-            let claimed = objects
-                .get(objects.dialect.rendered_kind(), name)
-                .and_then(|object| object.value["spec"]["configHash"].as_str());
-            claimed.is_none_or(|hash| hash == self.hash)
-        };
-        let mut names = [base.to_owned()]
-            .into_iter()
-            .chain((1..=SUFFIXES).map(|suffix| format!("{base}-{suffix}")));
-        names.find(is_free).ok_or_else(|| {
-            format!("{base} and its {SUFFIXES} other spellings are taken by different configs")
-        })
-    }
-
-    /// Creates the object, or restores one that was edited or whose sources have changed.
-    fn store(
-        &self,
-        name: &str,
-        configs: &[Arc<Config>],
-        pool: &Object,
-        objects: &Objects,
-    ) -> Option<Write> {
-        let kind = objects.dialect.rendered_kind();
-        let owners = json!([pool.owner_reference(true)]);
-        let stored = objects.get(kind, name);
-        let is_right = |stored: &Object| {
-            let has_owner = stored.value["metadata"]["ownerReferences"][0]["uid"] == pool.uid()
-                || stored.is_being_deleted();
-            matches!(&stored.body, Body::Rendered(Some((hash, _))) if *hash == self.hash)
-                && has_ledger(&stored.value, &self.ledger)
-                && has_owner
-        };
-        if stored.is_some_and(is_right) {
+        let Body::Rendered(Some(content)) = &objects.rendered(target)?.body else {
             return None;
-        }
-        let mut object = objects.dialect.rendered_object(&self.rendered);
-        (objects.dialect.protocol().annotate)(&mut object, &self.rendered);
-        Sources::of(configs).annotate(&mut object);
-        let metadata = &mut object["metadata"];
-        metadata["name"] = name.into();
-        metadata["ownerReferences"] = owners;
-        metadata["finalizers"] = stored.map_or(json!([FINALIZER]), |stored| {
-            stored.value["metadata"]["finalizers"].clone()
+        };
+        let error = content.immutable.refusal_of(&candidate.rendered);
+        self.immutable_check = Some(ImmutableCheck {
+            target: target.to_owned(),
+            error: error.clone(),
         });
-        if let Some(stored) = stored {
-            return Some(stored.replace(object));
-        }
-        let mut write = Write::create(kind, object);
-        let sources: Vec<&str> = self.rendered.sources().collect();
-        write.news.push((
-            pool.kind,
-            pool.name().to_owned(),
-            EventKind::Rendered,
-            format!("{name} was rendered from [{}]", sources.join(", ")),
-        ));
-        let image = self.rendered.content.os.image.as_ref();
-        write.news.extend(image.map(|image| {
-            (
-                kind,
-                name.to_owned(),
-                EventKind::ImageOverridden,
-                format!("the image is {image}"),
-            )
-        }));
-        Some(write)
+        error
     }
+
+    /// Starts, extends or ends the wait for edits to stop, now that the configs render to `name`.
+    fn update_debounce(&mut self, name: Option<&str>, stored: &Revisions, now: Timestamp) {
+        // While a pin is in place, the configs are compared with the target that it replaced.
+        let unchanged_name = match &stored.record.pin {
+            Some(pin) => Some(pin.over.as_str()),
+            None => stored.target.as_deref(),
+        };
+        let previous = self.debounce.take();
+        self.debounce = name.and_then(|name| Wait::next(previous, name, unchanged_name, now));
+    }
+
+    /// Updates `state` with how the pool's nodes are doing on `target`.
+    fn evaluate_rollout(
+        &self,
+        state: &mut RolloutState,
+        target: &str,
+        objects: &Objects,
+        fleet: &Fleet,
+        now: Timestamp,
+    ) {
+        let pool = self.pool.name();
+        // Until a revision is proven, the pool falls back on one of its own that its nodes run.
+        let running = fleet.running_configs(pool);
+        let fallbacks = running.filter(|(name, _)| was_rendered_for(name, pool, objects));
+        state.note_fallback(target, fallbacks);
+        if !self.is_broken
+            && let Some(health) = fleet.evidence(pool, target)
+        {
+            state.judge(target, &health, &self.guards, now);
+        }
+    }
+
+    fn point_at_pinned(&mut self, name: &str, pool: &Object, objects: &Objects) -> Option<Write> {
+        let Some(pinned) = objects.rendered(name) else {
+            self.error = Some(format!("the pinned {} does not exist", name.escape_debug()));
+            return None;
+        };
+        let sources = pinned.sources().unwrap_or_default();
+        let source_names = sources.0.keys().map(String::as_str).collect();
+        point_at(name, source_names, pool, objects)
+    }
+}
+
+/// Returns the write that makes `name` the pool's target, unless it is the target already.
+fn point_at(name: &str, sources: Vec<&str>, pool: &Object, objects: &Objects) -> Option<Write> {
+    let patch = (objects.dialect.protocol().target)(&pool.json, name, sources)?;
+    Some(Write::patch(pool, patch))
+}
+
+/// Returns true if the stored config `name` has `pool` as its owner or in its pool label.
+fn was_rendered_for(name: &str, pool: &str, objects: &Objects) -> bool {
+    let Some(rendered) = objects.rendered(name) else {
+        return false;
+    };
+    rendered
+        .first_owner()
+        .is_some_and(|owner| owner.name == pool)
+        || rendered.label(objects.dialect.pool_label()) == Some(pool)
+}
+
+/// Says what is wrong with the pool or with a config that it selects, if anything is.
+fn input_error(
+    pool: &Pool,
+    configs: &[Arc<Config>],
+    loaded: &LoadedManifests,
+    objects: &Objects,
+) -> Option<String> {
+    if let Some(error) = loaded.broken_pools.get(pool.name()) {
+        return Some(format!("{error:#}"));
+    }
+    for config in configs {
+        if let Some(error) = loaded.broken_configs.get(config.name()) {
+            return Some(format!("{error:#}"));
+        }
+    }
+    // A config that cannot be parsed at all is not in `configs`, so its labels are matched here.
+    let config_kind = objects.dialect.config_kind().name;
+    for (object, file) in objects.inputs() {
+        if object.kind.name == config_kind
+            && let Some(error) = file.fault()
+        {
+            let labels = object.metadata.labels.clone().unwrap_or_default();
+            if pool.configs.matches(&labels) {
+                return Some(format!(
+                    "{config_kind} {}: {}",
+                    object.name(),
+                    error.message()
+                ));
+            }
+        }
+    }
+    None
 }

@@ -1,173 +1,216 @@
-//! Keeps a Secret with each pool's pointer config, in the formats of Machine API and Cluster API.
+//! Keeps two Secrets with each pool's pointer config: one for Machine API and one for Cluster API.
+//!
+//! A new machine boots with the pointer config, which tells Ignition where to get the real one.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Result;
+use futures::future::join_all;
 use jiff::Timestamp;
-use kube::Client;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{ListParams, Patch};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::api::core::user_data::{self, LABEL, MACHINE_API_NAMESPACE};
 use crate::boot::pointer;
 use crate::boot::token::{Claims, Keys};
+use crate::controller::objects::Objects;
 use crate::ignition::Spec;
-use crate::k8s::ApiError;
-use crate::k8s::calls::Call;
+use crate::k8s::{ApiError, apply_params, delete_if_uid, send};
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::Access;
 use crate::store::keys::KeyStore;
 use crate::sys::warn_once::WarnOnce;
 use crate::tls::pem;
 
-/// For a CA that was replaced, and a Secret that was edited or deleted.
+/// How often to look for a CA that was replaced, or a Secret that was edited or deleted.
 const POLL: Duration = Duration::from_secs(5);
 
+/// The settings for user data.
 pub(crate) struct UserData {
-    /// The server's, without a route.
+    /// The server's URL, without a route.
     pub url: String,
+    /// The file with the CA of the server's certificate.
     pub authority: Option<PathBuf>,
-    /// For every pool, whatever its policy says.
+    /// Every pool gets a token, whatever its policy says.
     pub needs_tokens: bool,
     pub machine_api_namespace: Option<String>,
     pub cluster_api_namespace: Option<String>,
+    /// The name of Cluster API's Cluster.
     pub cluster_name: String,
 }
 
-/// Each pool with the owner reference to it, and whether its machines need a token, for the config or to join.
-pub(crate) type Pools = BTreeMap<String, (Value, bool)>;
+/// The pools that get user data, by name.
+pub(super) type Pools = BTreeMap<String, PoolEntry>;
 
-/// A token is made anew each day, and is good for at least one more.
-fn expiry(now: Timestamp) -> Timestamp {
-    const DAY: i64 = 86400;
-    Timestamp::from_second((now.as_second() / DAY + 2) * DAY).unwrap_or(now)
+#[derive(Clone)]
+pub(super) struct PoolEntry {
+    /// Makes the pool the owner of its Secrets.
+    owner: OwnerReference,
+    /// The pool's machines need a token, to get their config or to join the cluster.
+    needs_token: bool,
 }
 
-pub(crate) async fn keep(
-    client: &Client,
-    settings: Option<&UserData>,
-    mut pools: watch::Receiver<Pools>,
-) -> ! {
-    let mut complaint = WarnOnce::default();
-    let mut is_informed = false;
-    loop {
-        is_informed |= tokio::time::timeout(POLL, pools.changed()).await.is_ok();
-        let Some(settings) = settings.filter(|_| is_informed) else {
-            continue;
+pub(super) fn pools(loaded: &LoadedManifests, objects: &Objects) -> Pools {
+    let mut pools = Pools::new();
+    for pool in objects.pools() {
+        let entry = PoolEntry {
+            owner: pool.controller_reference(),
+            needs_token: policy_needs_token(pool.name(), loaded),
         };
+        pools.insert(pool.name().to_owned(), entry);
+    }
+    pools
+}
+
+fn policy_needs_token(pool: &str, loaded: &LoadedManifests) -> bool {
+    if loaded.broken_policies.contains(pool) {
+        return true;
+    }
+    let Some(policy) = loaded.manifests.policy(pool) else {
+        return false;
+    };
+    policy.provisioning.join.is_some() || policy.access != Some(Access::Open)
+}
+
+/// Keeps the Secrets up to date with `pools`.
+pub(super) async fn run(
+    client: Client,
+    settings: &UserData,
+    mut pools: watch::Receiver<Pools>,
+) -> Infallible {
+    // Until the leader has listed the pools, every Secret would look unwanted.
+    _ = pools.changed().await;
+    let mut warning = WarnOnce::default();
+    loop {
         let wanted = pools.borrow_and_update().clone();
-        let fault = settings.store(client, &wanted).await.err();
-        complaint.about(fault.map(|fault| format!("the user data is not up to date: {fault}")));
+        match settings.reconcile(&client, &wanted).await {
+            Ok(()) => warning.clear(),
+            Err(error) => warning.warn(format!("the user data is not up to date: {error}")),
+        }
+        _ = timeout(POLL, pools.changed()).await;
     }
 }
 
 impl UserData {
-    async fn store(&self, client: &Client, pools: &Pools) -> Result<(), String> {
-        let authorities = self
-            .authority
-            .as_deref()
-            .map(pem::authorities)
-            .transpose()
-            .map_err(|error| error.to_string())?
-            .unwrap_or_default();
-        let own = client.default_namespace();
-        let machine_api = match self.machine_api_namespace.as_deref() {
-            Some(namespace) => namespace,
-            None => {
-                match Call::get(format!("/api/v1/namespaces/{MACHINE_API_NAMESPACE}"))
-                    .send::<Value>(client)
-                    .await
-                {
-                    Ok(_) => MACHINE_API_NAMESPACE,
-                    Err(ApiError::Rejected(_)) => own,
-                    Err(failure) => return Err(failure.to_string()),
-                }
-            }
+    async fn reconcile(&self, client: &Client, pools: &Pools) -> Result<()> {
+        let ca_certs = match &self.authority {
+            Some(file) => pem::authorities(file)?,
+            None => Vec::new(),
         };
-        let cluster_api = self.cluster_api_namespace.as_deref().unwrap_or(own);
-        let mut wanted: BTreeMap<&str, Vec<Value>> = [machine_api, cluster_api]
-            .map(|namespace| (namespace, Vec::new()))
-            .into();
-        let keys = match self.needs_tokens || pools.values().any(|(_, needs_token)| *needs_token) {
-            true => KeyStore::Cluster(client.clone())
-                .ensure()
-                .await
-                .map_err(|error| error.to_string())?,
-            false => Keys::default(),
+        let machine_api = self.find_machine_api_namespace(client).await?;
+        let cluster_api = self.cluster_api_namespace.as_deref();
+        let cluster_api = cluster_api.unwrap_or(client.default_namespace());
+        let keys = if self.needs_tokens || pools.values().any(|pool| pool.needs_token) {
+            KeyStore::Cluster(client.clone()).ensure().await?
+        } else {
+            Keys::default()
         };
-        for (pool, (owner, needs_token)) in pools {
-            let token = keys
-                .sign(&Claims::for_pool(pool, expiry(Timestamp::now())))
-                .filter(|_| self.needs_tokens || *needs_token);
-            let config = pointer::text(
-                &format!("{}/config/{pool}", self.url),
-                &authorities,
-                token.as_deref(),
-                Spec::V3_2,
-            )
-            .map_err(|error| error.to_string())?;
-            let both = [
-                (machine_api, user_data::for_machine_api(pool, &config)),
-                (
-                    cluster_api,
-                    user_data::for_cluster_api(pool, &config, &self.cluster_name),
-                ),
-            ];
-            for (namespace, mut secret) in both {
-                secret["metadata"]["ownerReferences"] = json!([owner]);
+
+        // By namespace. The two may be the same, and one with no pools is still cleaned up.
+        let mut wanted = BTreeMap::from([(machine_api, Vec::new()), (cluster_api, Vec::new())]);
+        for (name, pool) in pools {
+            let token = if self.needs_tokens || pool.needs_token {
+                keys.sign(&Claims::for_pool(name, token_expiry(Timestamp::now())))
+            } else {
+                None
+            };
+            let url = format!("{}/config/{name}", self.url);
+            let pointer = pointer::text(&url, &ca_certs, token.as_deref(), Spec::V3_2)?;
+            let mut add = |namespace, mut secret: Secret| {
+                secret.metadata.owner_references = Some(vec![pool.owner.clone()]);
                 wanted.entry(namespace).or_default().push(secret);
-            }
+            };
+            add(machine_api, user_data::for_machine_api(name, &pointer));
+            add(
+                cluster_api,
+                user_data::for_cluster_api(name, &pointer, &self.cluster_name),
+            );
         }
-        let outcomes = futures::future::join_all(
-            wanted
-                .iter()
-                .map(|(namespace, secrets)| store_in(client, namespace, secrets)),
-        )
-        .await;
-        outcomes
-            .into_iter()
-            .collect::<Result<(), _>>()
-            .map_err(|failure| failure.to_string())
+
+        let updates = wanted
+            .iter()
+            .map(|(namespace, secrets)| sync_secrets(client, namespace, secrets));
+        for result in join_all(updates).await {
+            result?;
+        }
+        Ok(())
+    }
+
+    /// The configured namespace, else Machine API's usual one if it exists, else the controller's.
+    async fn find_machine_api_namespace<'a>(
+        &'a self,
+        client: &'a Client,
+    ) -> Result<&'a str, ApiError> {
+        if let Some(namespace) = &self.machine_api_namespace {
+            return Ok(namespace);
+        }
+        let namespaces: Api<Namespace> = Api::all(client.clone());
+        match send(namespaces.get(MACHINE_API_NAMESPACE)).await {
+            Ok(_) => Ok(MACHINE_API_NAMESPACE),
+            Err(error) if error.is_rejected() => Ok(client.default_namespace()),
+            Err(error) => Err(error),
+        }
     }
 }
 
-async fn store_in(client: &Client, namespace: &str, wanted: &[Value]) -> Result<(), ApiError> {
-    let collection = format!("/api/v1/namespaces/{namespace}/secrets");
-    let list: Value = Call::get(format!("{collection}?labelSelector={LABEL}"))
-        .send(client)
-        .await?;
-    let stored = list["items"].as_array().map_or(&[][..], Vec::as_slice);
-    let name = |secret: &Value| {
-        secret["metadata"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned()
-    };
+/// The end of tomorrow. So a token changes once a day, and is always good for at least one more.
+fn token_expiry(now: Timestamp) -> Timestamp {
+    const DAY: i64 = 86400;
+    Timestamp::from_second((now.as_second() / DAY + 2) * DAY).unwrap_or(now)
+}
+
+/// Makes the user data Secrets in `namespace` equal to `wanted`.
+async fn sync_secrets(client: &Client, namespace: &str, wanted: &[Secret]) -> Result<(), ApiError> {
+    let api: Api<Secret> = Api::namespaced(client.clone(), namespace);
+    let all_stored = send(api.list(&ListParams::default().labels(LABEL)))
+        .await?
+        .items;
     for secret in wanted {
-        let holds = |stored: &Value, part: &str| {
-            secret
-                .pointer(part)
-                .and_then(Value::as_object)
-                .into_iter()
-                .flatten()
-                .all(|(key, value)| stored.pointer(part).is_some_and(|its| its[key] == *value))
-        };
-        let parts = ["/data", "/metadata/labels", "/metadata/ownerReferences/0"];
-        if !stored.iter().any(|stored| {
-            name(stored) == name(secret) && parts.iter().all(|part| holds(stored, part))
-        }) {
-            Call::apply(format!("{collection}/{}", name(secret)), secret.clone())
-                .send::<Value>(client)
-                .await?;
+        if !all_stored
+            .iter()
+            .any(|stored| is_up_to_date(stored, secret))
+        {
+            let name = secret.name_any();
+            send(api.patch(&name, &apply_params(), &Patch::Apply(secret))).await?;
         }
     }
-    for gone in stored
-        .iter()
-        .filter(|stored| wanted.iter().all(|secret| name(secret) != name(stored)))
-    {
-        let uid = gone["metadata"]["uid"].as_str().unwrap_or_default();
-        Call::delete(format!("{collection}/{}", name(gone)), uid)
-            .send::<Value>(client)
-            .await?;
+    for stored in &all_stored {
+        let is_wanted = wanted
+            .iter()
+            .any(|secret| secret.metadata.name == stored.metadata.name);
+        if !is_wanted {
+            let params = delete_if_uid(&stored.uid().unwrap_or_default());
+            send(api.delete(&stored.name_any(), &params)).await?;
+        }
     }
     Ok(())
+}
+
+/// Returns true if `stored` has everything that `wanted` has. Others may have added to it.
+fn is_up_to_date(stored: &Secret, wanted: &Secret) -> bool {
+    let first_owner = |secret: &Secret| {
+        let mut owner = secret.owner_references().first()?.clone();
+        // The controller does not set this field, so it may have any value.
+        owner.block_owner_deletion = None;
+        Some(owner)
+    };
+    stored.metadata.name == wanted.metadata.name
+        && contains_all(stored.data.as_ref(), wanted.data.as_ref())
+        && contains_all(Some(stored.labels()), Some(wanted.labels()))
+        && first_owner(stored) == first_owner(wanted)
+}
+
+fn contains_all<V: PartialEq>(
+    stored: Option<&BTreeMap<String, V>>,
+    wanted: Option<&BTreeMap<String, V>>,
+) -> bool {
+    let mut entries = wanted.into_iter().flatten();
+    entries.all(|(key, value)| stored.and_then(|stored| stored.get(key)) == Some(value))
 }

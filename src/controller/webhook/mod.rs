@@ -1,8 +1,11 @@
-//! The validating webhook. Every replica answers, from watches of its own, whether it leads or not.
+//! The validating webhook's server. `review` decides on each request.
+//!
+//! Every replica answers, whether it leads or not, so the webhook has its own watches and cache.
 
+mod ca_bundle;
 mod review;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,175 +15,153 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use futures::StreamExt;
-use kube::Client;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use kube::{Api, Client};
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use self::review::{Case, Verdict};
-use super::objects::Objects;
-use super::watches::{self, Sighting};
+use self::review::{ReviewContext, ReviewResult};
+use super::objects::{Objects, SpecFields};
+use super::watches::{self, WatchEvent};
 use crate::api::{Dialect, HOST_PART, MACHINE_CONFIGURATION, POLICY};
 use crate::generate::cluster_info::CONFIG_MAPS;
 use crate::http::listener::{Counters, Limits, Listener};
-use crate::install::WEBHOOK_CONFIGURATION;
-use crate::k8s::calls::Call;
+use crate::k8s::send;
 use crate::manifests::file::ParsedFile;
 use crate::sys::shutdown::Shutdown;
-use crate::sys::warn_once::WarnOnce;
 use crate::tls::config;
 use crate::tls::server_cert::ServerCert;
 
-/// The API server takes 3 MiB in an object, and an update has two.
-const MAX_BYTES: usize = 8 << 20;
-const POLL: Duration = Duration::from_secs(5);
+/// The API server takes 3 MiB in an object, and the review of an update has two objects.
+const MAX_BODY_BYTES: usize = 8 << 20;
+const LIMITS: Limits = Limits {
+    connections: 64,
+    request: Duration::from_secs(10),
+    idle: Duration::from_secs(120),
+    stall: Duration::from_secs(10),
+};
+
+type Request = AdmissionRequest<DynamicObject>;
 
 pub(crate) struct Webhook {
     pub socket: TcpListener,
     pub identity: Arc<ServerCert>,
 }
 
-struct Shared {
+struct Reviewer {
     client: Client,
     objects: Mutex<Objects>,
-    /// A review renders, so one at a time leaves the rest of the controller its share.
-    turn: Semaphore,
+    /// A review renders, so only one runs at a time. That leaves CPU for the rest of the controller.
+    permit: Semaphore,
 }
 
 impl Webhook {
+    /// Starts the tasks that serve the webhook, fill its cache and maintain its certificate.
     pub(super) fn spawn(self, client: Client, dialect: Dialect) -> Result<()> {
-        let shared = Arc::new(Shared {
-            client,
-            objects: Objects::new(dialect).into(),
-            turn: Semaphore::new(1),
+        let reviewer = Arc::new(Reviewer {
+            client: client.clone(),
+            objects: Mutex::new(Objects::new(dialect)),
+            permit: Semaphore::new(1),
         });
         let routes = Router::new()
-            .route("/validate", post(answer))
-            .layer(DefaultBodyLimit::max(MAX_BYTES));
-        let patience = Duration::from_secs(10);
-        let limits = Limits {
-            connections: 64,
-            request: patience,
-            idle: 12 * patience,
-            stall: patience,
-        };
+            .route("/validate", post(post_validate))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .with_state(reviewer.clone());
         tracing::info!("listening on webhook port {}", self.socket.local_addr()?);
+        let tls = config::server_config(self.identity.clone(), &config::Profile::default())?;
         let listener = Listener {
             socket: self.socket,
-            tls: Some(config::server_config(
-                self.identity.clone(),
-                &config::Profile::default(),
-            )?),
-            routes: routes.with_state(shared.clone()),
-            limits,
+            tls: Some(tls),
+            routes,
+            limits: LIMITS,
             counters: Counters::default(),
         };
         tokio::spawn(listener.run(Shutdown::default()));
-        tokio::spawn(keep_trusted(shared.client.clone(), self.identity.clone()));
+        tokio::spawn(ca_bundle::run(client, self.identity.clone()));
         tokio::spawn(self.identity.keep_up());
-        tokio::spawn(follow(shared, dialect));
+        tokio::spawn(reviewer.fill_cache(dialect));
         Ok(())
     }
 }
 
-async fn follow(shared: Arc<Shared>, dialect: Dialect) {
-    let kinds = watches::kinds(dialect)
-        .filter(|kind| kind.name != HOST_PART.name)
-        .chain([&MACHINE_CONFIGURATION]);
-    let mut sightings = watches::of_kinds(&shared.client, dialect, kinds);
-    while let Some(sighting) = sightings.next().await {
-        if let Sighting::Object(kind, event) = sighting
-            && let Ok(event) = *event
-        {
-            shared
-                .objects
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take(kind, event);
-        }
-    }
-}
-
-/// What `install` prints cannot hold the CA, which does not exist yet.
-async fn keep_trusted(client: Client, identity: Arc<ServerCert>) {
-    let url = format!(
-        "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{WEBHOOK_CONFIGURATION}"
-    );
-    let mut complaint = WarnOnce::default();
-    loop {
-        let fill_in = async {
-            let stored: Value = Call::get(url.clone()).send(&client).await?;
-            let mut wanted = stored.clone();
-            let bundle = STANDARD.encode(identity.authorities().concat());
-            let hooks = wanted["webhooks"].as_array_mut().into_iter().flatten();
-            hooks.for_each(|hook| hook["clientConfig"]["caBundle"] = bundle.as_str().into());
-            if wanted == stored {
-                Ok(stored)
-            } else {
-                Call::replace(url.clone(), wanted)
-                    .send::<Value>(&client)
-                    .await
-            }
-        };
-        let failure = fill_in
-            .await
-            .err()
-            .filter(|failure| !failure.is_stale_write());
-        complaint.about(
-            failure.map(|failure| {
-                format!("cannot give the webhook's CA to the API server: {failure}")
-            }),
-        );
-        tokio::time::sleep(POLL).await;
-    }
-}
-
-async fn answer(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
-    let Some(request) = serde_json::from_slice::<Value>(&body)
-        .ok()
-        .and_then(|mut it| it.get_mut("request").map(Value::take))
-    else {
+async fn post_validate(State(reviewer): State<Arc<Reviewer>>, body: Bytes) -> Response {
+    let Some(request) = parse_request(&body) else {
         return (StatusCode::BAD_REQUEST, "this is not an AdmissionReview\n").into_response();
     };
-    let uid = request["uid"].clone();
-    // The API server lets the object pass if this fails.
-    let Ok(Verdict { refusal, warnings }) = shared.review(request).await else {
-        return StatusCode::INTERNAL_SERVER_ERROR.into_response();
-    };
-    let status = refusal.map(|message| json!({"code": 422, "message": message}));
-    let response =
-        json!({"uid": uid, "allowed": status.is_none(), "status": status, "warnings": warnings});
-    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    (
-        [(header::CONTENT_TYPE, "application/json")],
-        review.to_string(),
-    )
-        .into_response()
+    let mut response = AdmissionResponse::from(&request);
+    match reviewer.review(request).await {
+        Ok(ReviewResult::Allow { warnings }) => response.warnings = Some(warnings),
+        Ok(ReviewResult::Deny { message }) => {
+            response = response.deny(message);
+            response.result.code = StatusCode::UNPROCESSABLE_ENTITY.as_u16();
+        }
+        // The API server admits the object if the webhook fails.
+        Err(_) => return StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+    let body = json!(response.into_review()).to_string();
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
-impl Shared {
-    async fn review(&self, request: Value) -> Result<Verdict> {
-        let _turn = self.turn.acquire().await?;
-        let (case, joins) = {
-            let objects = self.objects.lock().unwrap_or_else(PoisonError::into_inner);
-            let mut policies = objects
-                .of(&POLICY)
-                .map(|policy| &policy.value)
-                .chain([&request["object"]]);
-            (
-                Case::of(&objects, &request),
-                policies.any(|policy| !policy["spec"]["join"].is_null()),
-            )
-        };
-        let mut facts = Vec::new();
-        for (namespace, name) in CONFIG_MAPS.into_iter().filter(|_| joins) {
-            let object = Call::get(format!("/api/v1/namespaces/{namespace}/configmaps/{name}"))
-                .send::<Value>(&self.client);
-            facts.extend(object.await.map(|object| ParsedFile::from_object(&object)));
+fn parse_request(body: &[u8]) -> Option<Request> {
+    let review: AdmissionReview<DynamicObject> = serde_json::from_slice(body).ok()?;
+    review.try_into().ok()
+}
+
+impl Reviewer {
+    fn objects(&self) -> MutexGuard<'_, Objects> {
+        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Watches the kinds that a review reads. If a watch fails, the cache keeps what it has.
+    async fn fill_cache(self: Arc<Self>, dialect: Dialect) {
+        let kinds = watches::kinds(dialect)
+            .filter(|kind| kind.name != HOST_PART.name)
+            .chain([&MACHINE_CONFIGURATION]);
+        let mut events = watches::for_kinds(&self.client, dialect, kinds);
+        while let Some(event) = events.next().await {
+            if let WatchEvent::Object(kind, result) = event
+                && let Ok(event) = *result
+            {
+                self.objects().handle_event(kind, event);
+            }
         }
-        Ok(tokio::task::spawn_blocking(move || case.verdict(&request, &facts)).await?)
+    }
+
+    async fn review(&self, request: Request) -> Result<ReviewResult> {
+        let _permit = self.permit.acquire().await?;
+        let mut context = ReviewContext::new(&self.objects(), &request);
+        if self.any_policy_joins(&request) {
+            context.cluster_info = self.get_cluster_info().await;
+        }
+        Ok(tokio::task::spawn_blocking(move || context.review(&request)).await?)
+    }
+
+    /// Returns true if a stored policy, or the object under review, has `join`.
+    fn any_policy_joins(&self, request: &Request) -> bool {
+        let objects = self.objects();
+        let new_spec = request
+            .object
+            .as_ref()
+            .map(|object| SpecFields::read(&object.data));
+        let stored_specs = objects.list(&POLICY).map(|policy| &policy.spec);
+        stored_specs
+            .chain(&new_spec)
+            .any(|spec| spec.join.is_some())
+    }
+
+    /// Gets the ConfigMaps from which a join config is generated. One that cannot be read is left out.
+    async fn get_cluster_info(&self) -> Vec<ParsedFile> {
+        let mut files = Vec::new();
+        for (namespace, name) in CONFIG_MAPS {
+            let api: Api<ConfigMap> = Api::namespaced(self.client.clone(), namespace);
+            if let Ok(config_map) = send(api.get(name)).await {
+                files.push(ParsedFile::from_object(&json!(config_map)));
+            }
+        }
+        files
     }
 }

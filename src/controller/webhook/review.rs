@@ -1,14 +1,18 @@
-//! Whether one change to one object is refused, and what it would cost. It renders and plans as a rollout would.
+//! Decides whether one change to one object is denied, and warns of the disruption it would cause.
 //!
-//! Only a fault that the change brings is held against it, and a deletion is never refused, so anything can be mended.
+//! The review renders and plans as a rollout would, before and after the change. Only an error that
+//! the change introduces counts against it, and a deletion is never denied. So a broken cluster can
+//! always be fixed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use kube::api::DynamicObject;
+use serde_json::json;
 
+use super::Request;
 use crate::api::Dialect;
-use crate::controller::objects::{Body, Objects};
+use crate::controller::objects::Objects;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Action, Diagnostic, Diagnostics, Host, Rendered};
@@ -18,214 +22,257 @@ use crate::render;
 /// The API server cuts longer warnings off once there are many.
 const MAX_WARNINGS: usize = 12;
 
-#[derive(Default)]
-pub(super) struct Verdict {
-    pub refusal: Option<String>,
-    pub warnings: Vec<String>,
+pub(super) enum ReviewResult {
+    Allow { warnings: Vec<String> },
+    Deny { message: String },
 }
 
-/// All else that is in the cluster.
-pub(super) struct Case {
+/// What the cluster has besides the object under review.
+pub(super) struct ReviewContext {
     dialect: Dialect,
-    /// None until the cluster has been read. The object is then judged alone.
+    /// The other inputs of rendering. None until they have been listed; the object is then
+    /// reviewed alone.
     others: Option<Vec<Arc<ParsedFile>>>,
     /// By pool.
-    nodes: BTreeMap<String, u64>,
+    node_counts: BTreeMap<String, u64>,
+    /// The ConfigMaps from which a join config is generated.
+    pub cluster_info: Vec<ParsedFile>,
 }
 
-impl Case {
-    pub fn of(objects: &Objects, request: &Value) -> Self {
+/// What a review has found so far.
+#[derive(Default)]
+struct Findings {
+    diagnostics: Vec<Diagnostic>,
+    /// Sentences on what the change would do to pools and nodes.
+    effects: Vec<String>,
+}
+
+/// What a pool or a Host's node runs before and after the change.
+struct Comparison {
+    /// Names the nodes in a warning. None if there are no nodes.
+    nodes: Option<String>,
+    before: RenderResult,
+    after: RenderResult,
+}
+
+/// None if there is no such pool, or the pool itself is invalid, or it selects no config.
+type RenderResult = Option<Result<Rendered, Diagnostics>>;
+
+impl ReviewContext {
+    pub fn new(objects: &Objects, request: &Request) -> Self {
         let dialect = objects.dialect;
-        let others = objects.inputs().filter(|(it, _)| {
-            request["kind"]["kind"] != it.kind.name || request["name"] != it.name()
-        });
-        let readings = others.filter_map(|(object, _)| {
-            if let Body::Input(it, _) = &object.body {
-                Some(it.clone())
-            } else {
-                None
-            }
-        });
-        let is_read = [dialect.config_kind(), dialect.pool_kind()]
-            .iter()
-            .all(|kind| objects.listed.contains(kind.name));
-        let pools = objects.of(dialect.pool_kind());
-        let nodes = pools.map(|pool| {
-            (
-                pool.name().to_owned(),
-                pool.value["status"]["machineCount"].as_u64().unwrap_or(0),
-            )
-        });
+        let has_synced =
+            objects.has_synced(dialect.config_kind()) && objects.has_synced(dialect.pool_kind());
+        let others = objects
+            .inputs()
+            .filter(|(object, _)| {
+                object.kind.name != request.kind.kind || object.name() != request.name
+            })
+            .map(|(_, file)| file.clone());
+        let node_counts = objects
+            .pools()
+            .map(|pool| (pool.name().to_owned(), pool.status.node_count.unwrap_or(0)));
         Self {
             dialect,
-            others: is_read.then(|| readings.collect()),
-            nodes: nodes.collect(),
+            others: has_synced.then(|| others.collect()),
+            node_counts: node_counts.collect(),
+            cluster_info: Vec::new(),
         }
     }
 
-    pub fn verdict(&self, request: &Value, facts: &[ParsedFile]) -> Verdict {
-        let old = &request["oldObject"];
-        let new = &request["object"];
-        // A finalizer must come off even a broken object.
-        if old["spec"] == new["spec"]
-            && old["metadata"]["labels"] == new["metadata"]["labels"]
-            && !old.is_null()
-        {
-            return Verdict::default();
-        }
-        let [old, new] = [old, new].map(|it| it.is_object().then(|| ParsedFile::from_object(&it)));
-        let mut found: Vec<Diagnostic> = new
-            .iter()
-            .flat_map(ParsedFile::all_diagnostics)
-            .cloned()
-            .collect();
-        let mut warnings = Vec::new();
-        if let Some(others) = self
-            .others
-            .as_ref()
-            .filter(|_| !found.iter().any(Diagnostic::is_error))
-        {
-            let host = new.iter().chain(&old).find_map(ParsedFile::host);
-            // Of ten thousand Hosts, only one that claims the same machine matters here.
-            let is_rival = |other: &Host| {
-                host.is_some_and(|own| {
-                    own.identifiers
-                        .iter()
-                        .any(|it| other.identifiers.contains(it))
-                })
+    pub fn review(&self, request: &Request) -> ReviewResult {
+        // It must be possible to remove a finalizer even from a broken object.
+        if keeps_spec_and_labels(request) {
+            return ReviewResult::Allow {
+                warnings: Vec::new(),
             };
-            let others = others
-                .iter()
-                .map(Arc::as_ref)
-                .filter(|other| other.host().is_none_or(is_rival));
-            let [before, after] = [&old, &new].map(|own| {
-                LoadedManifests::from_cluster(others.clone().chain(own), Some(self.dialect))
-                    .with_bases(facts.iter())
-                    .warn_of_unselected()
-            });
-            let is_new = |it: &&Diagnostic| {
-                before
-                    .manifests
-                    .diagnostics
-                    .iter()
-                    .all(|known| known != *it)
-            };
-            found.extend(after.manifests.diagnostics.iter().filter(is_new).cloned());
-            for pool in after.manifests.pools() {
-                let had_configs = before
-                    .manifests
-                    .pools()
-                    .any(|known| known.name() == pool.name())
-                    && before.manifests.require_configs(pool.name()).is_ok();
-                if had_configs && after.manifests.require_configs(pool.name()).is_err() {
-                    let name = pool.name();
-                    warnings.push(format!(
-                        "this leaves pool {name} with no config, so it keeps its last good one"
-                    ));
-                }
-            }
-            for (subject, [then, now]) in self.subjects(host, [&before, &after]) {
-                match (then, now) {
-                    (Some(Ok(then)), Some(Ok(now))) if then.name != now.name => {
-                        let cost = cost(&plan::between(&then, &now, &after.manifests));
-                        warnings.extend(subject.zip(cost).map(|(subject, (verb, why))| {
-                            format!("this {verb} {subject} ({why})")
-                        }));
-                    }
-                    (Some(Err(_)), _) => {}
-                    (_, Some(Err(errors))) => found.extend(errors.errors().cloned()),
-                    _ => {}
-                }
-            }
         }
-        let found = Diagnostics::of(found);
-        let (errors, doubts): (Vec<_>, Vec<_>) =
-            found.iter().partition(|it| it.is_error() && new.is_some());
-        warnings.extend(
-            doubts
-                .into_iter()
-                .map(|doubt| format!("{doubt:#}").replace(char::is_control, " ")),
-        );
+        let parse = |object: &DynamicObject| ParsedFile::from_object(&json!(object));
+        let old = request.old_object.as_ref().map(parse);
+        let new = request.object.as_ref().map(parse);
+
+        let mut findings = Findings::default();
+        if let Some(new) = &new {
+            findings.diagnostics.extend(new.all_diagnostics().cloned());
+        }
+        let is_valid_alone = !findings.diagnostics.iter().any(Diagnostic::is_error);
+        if is_valid_alone && let Some(others) = &self.others {
+            self.check_with_others(old.as_ref(), new.as_ref(), others, &mut findings);
+        }
+
+        let diagnostics = Diagnostics::of(findings.diagnostics);
+        let is_deletion = new.is_none();
+        if diagnostics.has_errors() && !is_deletion {
+            let errors = Diagnostics::of(diagnostics.errors().cloned());
+            let message = format!("\n{errors}");
+            return ReviewResult::Deny { message };
+        }
+        let mut warnings = findings.effects;
+        for diagnostic in diagnostics.iter() {
+            warnings.push(format!("{diagnostic:#}").replace(char::is_control, " "));
+        }
         warnings.truncate(MAX_WARNINGS);
-        let errors = Diagnostics::of(errors.into_iter().cloned());
-        errors.has_errors().then(|| format!("\n{errors}")).map_or(
-            Verdict {
-                refusal: None,
-                warnings,
-            },
-            Verdict::refusing,
-        )
+        ReviewResult::Allow { warnings }
     }
 
-    /// The nodes that the change may concern, if there are any, each with what they run before and after it.
-    fn subjects(
+    /// Compares the cluster that has the `old` object with the cluster that has the `new` one.
+    fn check_with_others(
         &self,
-        host: Option<&Host>,
-        inventories: [&LoadedManifests; 2],
-    ) -> Vec<(Option<String>, [Outcome; 2])> {
-        let pool = |inventory: &LoadedManifests, name: &str| {
-            let is_usable = inventory.manifests.pools().any(|it| it.name() == name)
-                && !inventory.broken_pools.contains_key(name)
-                && inventory.manifests.require_configs(name).is_ok();
-            is_usable.then(|| render::pool(&inventory.valid_only(), name))
-        };
-        if let Some(host) = host {
-            let of_host = |inventory: &LoadedManifests| match (
-                inventory.hosts.all.get(host.name()),
-                pool(inventory, &host.pool)?.ok()?,
-            ) {
-                (Some(own), rendered) => Some(render::host::apply_overlay(&rendered, &own.part)),
-                (None, rendered) => Some(Ok(rendered)),
-            };
-            return vec![(
-                Some(format!("the node {}, if it has joined", host.name())),
-                inventories.map(of_host),
-            )];
-        }
-        let of_pool = |name: &str| {
-            let count = self.nodes.get(name).copied().filter(|count| *count > 0);
-            let nodes = count.map(|count| {
-                format!(
-                    "{count} node{} of pool {name}",
-                    if count == 1 { "" } else { "s" }
-                )
+        old: Option<&ParsedFile>,
+        new: Option<&ParsedFile>,
+        others: &[Arc<ParsedFile>],
+        findings: &mut Findings,
+    ) {
+        let host = new.into_iter().chain(old).find_map(ParsedFile::host);
+        // Of ten thousand other Hosts, only one that claims the same machine matters here.
+        let others = others
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|other| match other.host() {
+                Some(other_host) => host.is_some_and(|host| share_an_identifier(host, other_host)),
+                None => true,
             });
-            (nodes, inventories.map(|inventory| pool(inventory, name)))
+        let before = self.load(others.clone().chain(old));
+        let after = self.load(others.chain(new));
+
+        findings.add_new_diagnostics(&before, &after);
+        findings.add_emptied_pools(&before, &after);
+        let comparisons = match host {
+            Some(host) => vec![compare_host(host, &before, &after)],
+            None => self.compare_pools(&before, &after),
         };
-        inventories[1]
-            .manifests
-            .pools()
-            .map(|pool| of_pool(pool.name()))
-            .collect()
-    }
-}
-
-/// None where there is no such pool, or it is broken by itself, or it selects no config.
-type Outcome = Option<Result<Rendered, Diagnostics>>;
-
-/// None for a change that disturbs no pod.
-fn cost(plan: &Plan) -> Option<(&'static str, String)> {
-    if let Some(refusal) = plan.refusal() {
-        return Some(("will not reach", refusal.to_owned()));
-    }
-    let cause = plan
-        .cause()
-        .filter(|cause| cause.action() >= Action::Drain)?;
-    Some((
-        if cause.action() == Action::Reboot {
-            "reboots"
-        } else {
-            "drains"
-        },
-        format!("{}: {}", cause.entry(), cause.reason()),
-    ))
-}
-
-impl Verdict {
-    fn refusing(message: String) -> Self {
-        Self {
-            refusal: Some(message),
-            warnings: Vec::new(),
+        for comparison in comparisons {
+            findings.add_comparison(comparison, &after);
         }
     }
+
+    fn load<'a>(&self, files: impl Iterator<Item = &'a ParsedFile>) -> LoadedManifests {
+        LoadedManifests::from_cluster(files, Some(self.dialect))
+            .with_bases(self.cluster_info.iter())
+            .warn_of_unselected()
+    }
+
+    fn compare_pools(&self, before: &LoadedManifests, after: &LoadedManifests) -> Vec<Comparison> {
+        let mut comparisons = Vec::new();
+        for pool in after.manifests.pools() {
+            let name = pool.name();
+            let nodes = match self.node_counts.get(name) {
+                None | Some(0) => None,
+                Some(1) => Some(format!("1 node of pool {name}")),
+                Some(count) => Some(format!("{count} nodes of pool {name}")),
+            };
+            comparisons.push(Comparison {
+                nodes,
+                before: render_pool(name, before),
+                after: render_pool(name, after),
+            });
+        }
+        comparisons
+    }
+}
+
+impl Findings {
+    fn add_new_diagnostics(&mut self, before: &LoadedManifests, after: &LoadedManifests) {
+        for diagnostic in after.manifests.diagnostics.iter() {
+            let mut known = before.manifests.diagnostics.iter();
+            if !known.any(|known| known == diagnostic) {
+                self.diagnostics.push(diagnostic.clone());
+            }
+        }
+    }
+
+    /// Warns of each pool that loses its last config.
+    fn add_emptied_pools(&mut self, before: &LoadedManifests, after: &LoadedManifests) {
+        for pool in after.manifests.pools() {
+            let name = pool.name();
+            let had_configs =
+                has_pool(name, before) && before.manifests.require_configs(name).is_ok();
+            if had_configs && after.manifests.require_configs(name).is_err() {
+                self.effects.push(format!(
+                    "this leaves pool {name} with no config, so it keeps its last good one"
+                ));
+            }
+        }
+    }
+
+    /// Adds the disruption that a changed config causes, or the errors of one that stops rendering.
+    fn add_comparison(&mut self, comparison: Comparison, loaded: &LoadedManifests) {
+        match (comparison.before, comparison.after) {
+            (Some(Ok(before)), Some(Ok(after))) if before.name != after.name => {
+                if let Some(nodes) = &comparison.nodes {
+                    let plan = plan::between(&before, &after, &loaded.manifests);
+                    self.effects.extend(describe_disruption(&plan, nodes));
+                }
+            }
+            // The config did not render before either, so the change is not to blame.
+            (Some(Err(_)), _) => {}
+            (_, Some(Err(errors))) => self.diagnostics.extend(errors.errors().cloned()),
+            _ => {}
+        }
+    }
+}
+
+/// Returns true if the request is for an existing object, and changes neither its spec nor its labels.
+fn keeps_spec_and_labels(request: &Request) -> bool {
+    let Some(old) = &request.old_object else {
+        return false;
+    };
+    let new = request.object.as_ref();
+    let new_spec = new.and_then(|new| new.data.get("spec"));
+    let new_labels = new.and_then(|new| new.metadata.labels.as_ref());
+    old.data.get("spec") == new_spec && old.metadata.labels.as_ref() == new_labels
+}
+
+fn share_an_identifier(one: &Host, other: &Host) -> bool {
+    let mut identifiers = one.identifiers.iter();
+    identifiers.any(|identifier| other.identifiers.contains(identifier))
+}
+
+fn has_pool(name: &str, loaded: &LoadedManifests) -> bool {
+    loaded.manifests.pools().any(|pool| pool.name() == name)
+}
+
+fn compare_host(host: &Host, before: &LoadedManifests, after: &LoadedManifests) -> Comparison {
+    Comparison {
+        nodes: Some(format!("the node {}, if it has joined", host.name())),
+        before: render_host(host, before),
+        after: render_host(host, after),
+    }
+}
+
+fn render_pool(name: &str, loaded: &LoadedManifests) -> RenderResult {
+    let is_usable = has_pool(name, loaded)
+        && !loaded.broken_pools.contains_key(name)
+        && loaded.manifests.require_configs(name).is_ok();
+    is_usable.then(|| render::pool(&loaded.valid_only(), name))
+}
+
+/// Renders the pool of `host`, with the overlay that `loaded` has for a Host of that name, if any.
+fn render_host(host: &Host, loaded: &LoadedManifests) -> RenderResult {
+    let rendered = render_pool(&host.pool, loaded)?.ok()?;
+    match loaded.hosts.all.get(host.name()) {
+        Some(version) => Some(render::host::apply_overlay(&rendered, &version.part)),
+        None => Some(Ok(rendered)),
+    }
+}
+
+/// Says what `plan` does to `nodes`. Returns None if it disturbs no pod.
+fn describe_disruption(plan: &Plan, nodes: &str) -> Option<String> {
+    if let Some(refusal) = plan.refusal() {
+        return Some(format!("this will not reach {nodes} ({refusal})"));
+    }
+    let cause = plan.cause()?;
+    if cause.action() < Action::Drain {
+        return None;
+    }
+    let verb = if cause.action() == Action::Reboot {
+        "reboots"
+    } else {
+        "drains"
+    };
+    Some(format!(
+        "this {verb} {nodes} ({}: {})",
+        cause.entry(),
+        cause.reason()
+    ))
 }

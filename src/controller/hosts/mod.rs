@@ -1,0 +1,304 @@
+//! The Host reconciler: takes each Host to the overlay that its node should run on top of its
+//! pool's config.
+//!
+//! The steps are: check the overlay against the pool's rendered config, wait for the edits to stop,
+//! and store the overlay as a HostPart, which the node's agent reads.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::objects::{Body, Objects};
+use super::pools::{Targets, seconds};
+use super::writes::{Write, dynamic};
+use crate::api::pilotlight::host_part;
+use crate::api::{HOST, HOST_PART};
+use crate::manifests::hosts::Hosts;
+use crate::model::{Host, HostOverlay, split_revision};
+use crate::plan::ImmutableSettings;
+use crate::render::host::PathIndex;
+use crate::rollout::debounce::Wait;
+use crate::rollout::{Fleet, HostTarget, Membership};
+use crate::store::hosts::pending_request_of;
+
+/// The most creations, deletions and status updates in one pass, each. The limit keeps a thousand
+/// new Hosts from crowding out a rollout's requests.
+const MAX_WRITES_PER_PASS: usize = 16;
+
+const OTHER_DISKS: HostTarget =
+    HostTarget::Blocked("it was provisioned with other disks or filesystems than its Host now has");
+
+#[derive(Default)]
+pub(super) struct HostReconciler {
+    /// By the Host's name, which is also its node's name.
+    hosts: BTreeMap<String, TrackedHost>,
+    pools_without_configs: BTreeSet<String>,
+}
+
+struct TrackedHost {
+    host: Arc<Host>,
+    /// A deleted Host is tracked a little longer, since it may be about to be created again.
+    is_deleted: bool,
+    /// The overlay's settings that a running node cannot change, such as disks.
+    immutable: ImmutableSettings,
+    /// Why the Host is invalid, or conflicts with its pool.
+    error: Option<String>,
+    /// The name of the rendered config that the overlay was last checked against.
+    checked_against: Option<String>,
+    debounce: Option<Wait>,
+    /// The name of the last overlay whose edits had stopped.
+    settled_overlay: Option<String>,
+}
+
+impl HostReconciler {
+    /// Takes in new manifests, and checks each Host if it or its pool's config has changed.
+    pub fn load(&mut self, hosts: &Hosts, targets: &Targets) {
+        for (name, tracked) in &mut self.hosts {
+            tracked.is_deleted = !hosts.all.contains_key(name);
+        }
+        self.pools_without_configs = targets
+            .iter()
+            .filter(|(_, target)| !target.has_configs())
+            .map(|(pool, _)| pool.clone())
+            .collect();
+
+        // By pool. An index is built only for a pool that has a Host to check.
+        let mut indexes = HashMap::new();
+        for (name, host) in &hosts.all {
+            let previous = self.hosts.remove(name);
+            let previous_error = previous.as_ref().and_then(|tracked| tracked.error.clone());
+            let mut tracked = TrackedHost::new(host, previous);
+
+            // While the Host's pool does not render, the result of the last check stands.
+            let rendered = targets.get(&host.pool).and_then(|target| target.rendered());
+            if let Some(error) = hosts.broken.get(name) {
+                tracked.error = Some(format!("{error:#}"));
+                tracked.checked_against = None;
+            } else if let Some(rendered) = rendered
+                && tracked.checked_against.as_deref() != Some(rendered.name())
+            {
+                let index = indexes
+                    .entry(&host.pool)
+                    .or_insert_with(|| PathIndex::of(Arc::new(rendered.clone())));
+                tracked.error = index.check(&host.part).err().map(|errors| errors.summary());
+                tracked.checked_against = Some(rendered.name().to_owned());
+            }
+
+            if tracked.error != previous_error
+                && let Some(error) = &tracked.error
+            {
+                tracing::warn!("the node of Host {name} is left as it is: {error}");
+            }
+            self.hosts.insert(name.clone(), tracked);
+        }
+    }
+
+    /// Settles the overlays whose edits have stopped, and forgets the Hosts that stay deleted.
+    pub fn debounce(&mut self, targets: &Targets, now: Timestamp) {
+        for tracked in self.hosts.values_mut() {
+            tracked.update_debounce(targets, now);
+        }
+        self.hosts
+            .retain(|_, tracked| !tracked.is_deleted || tracked.debounce.is_some());
+    }
+
+    /// Returns, for each Host, the overlay that its node should run, or why the node must wait.
+    ///
+    /// A change that the agent would refuse, such as new disks, is blocked here: the node would
+    /// count against `maxUnavailable` and never finish.
+    pub fn host_targets(&self, objects: &Objects, fleet: &Fleet) -> HashMap<String, HostTarget> {
+        let now = Timestamp::now();
+        let mut targets = HashMap::with_capacity(self.hosts.len());
+        for (name, tracked) in &self.hosts {
+            targets.insert(name.clone(), tracked.target(name, objects, fleet, now));
+        }
+        for host_part in objects.list(&HOST_PART) {
+            if let Some(name) = &host_part.spec.host
+                && !self.hosts.contains_key(name)
+                && let Some(blocked) = self.block_overlay_removal(name, objects, fleet)
+            {
+                targets.insert(name.clone(), blocked);
+            }
+        }
+        targets
+    }
+
+    /// Says why the node of a deleted Host must keep its overlay, if it must.
+    fn block_overlay_removal(
+        &self,
+        node: &str,
+        objects: &Objects,
+        fleet: &Fleet,
+    ) -> Option<HostTarget> {
+        // A Host that vanished with all its pool's configs was most likely deleted by mistake.
+        if let Some(Membership::In(pool)) = fleet.place(node)
+            && self.pools_without_configs.contains(pool)
+        {
+            return Some(HostTarget::Blocked(
+                "its Host is gone, and its pool selects no config",
+            ));
+        }
+        if !was_provisioned_with(node, &ImmutableSettings::default(), objects, fleet) {
+            return Some(OTHER_DISKS);
+        }
+        None
+    }
+
+    /// Returns the writes to HostParts and to the status of Hosts.
+    ///
+    /// A HostPart is stored only for a Host that has a Node. It is kept while that node runs it or
+    /// is updating to it.
+    pub fn writes(&self, objects: &Objects, fleet: &Fleet) -> Vec<Write> {
+        let wanted = self.wanted_overlays(fleet);
+        let creations = wanted
+            .iter()
+            .filter(|overlay| objects.get(&HOST_PART, &overlay.name).is_none())
+            .map(|overlay| Write::create(&HOST_PART, dynamic(host_part::object(overlay))));
+
+        let wanted_names: BTreeSet<&str> =
+            wanted.iter().map(|overlay| overlay.name.as_str()).collect();
+        let deletions = objects
+            .list(&HOST_PART)
+            .filter(|stored| !wanted_names.contains(stored.name()) && !fleet.uses(stored.name()))
+            .filter(|stored| !stored.is_being_deleted())
+            .map(Write::delete);
+
+        let statuses = self
+            .hosts
+            .iter()
+            .filter_map(|(name, tracked)| tracked.status_write(name, objects));
+
+        let mut writes = Vec::new();
+        writes.extend(creations.take(MAX_WRITES_PER_PASS));
+        writes.extend(deletions.take(MAX_WRITES_PER_PASS));
+        writes.extend(statuses.take(MAX_WRITES_PER_PASS));
+        writes
+    }
+
+    /// The settled overlays of the valid Hosts that have a Node.
+    fn wanted_overlays(&self, fleet: &Fleet) -> Vec<&HostOverlay> {
+        let mut overlays: Vec<&HostOverlay> = Vec::new();
+        for (name, tracked) in &self.hosts {
+            if tracked.is_settled() && tracked.error.is_none() && fleet.node(name).is_some() {
+                overlays.push(&tracked.host.part);
+            }
+        }
+        overlays
+    }
+}
+
+impl TrackedHost {
+    /// Starts tracking a version of a Host. A changed Host keeps only its previous debounce.
+    fn new(host: &Arc<Host>, previous: Option<Self>) -> Self {
+        let (debounce, settled_overlay) = match previous {
+            Some(unchanged) if Arc::ptr_eq(&unchanged.host, host) => return unchanged,
+            Some(previous) => (previous.debounce, previous.settled_overlay),
+            None => (None, None),
+        };
+        Self {
+            host: host.clone(),
+            is_deleted: false,
+            immutable: ImmutableSettings::of(&host.part.config.content),
+            error: None,
+            checked_against: None,
+            debounce,
+            settled_overlay,
+        }
+    }
+
+    /// Returns true if the Host exists, and the edits to its present overlay have stopped.
+    fn is_settled(&self) -> bool {
+        !self.is_deleted && self.settled_overlay.as_ref() == Some(&self.host.part.name)
+    }
+
+    fn update_debounce(&mut self, targets: &Targets, now: Timestamp) {
+        // A deletion is debounced like a change to an overlay with no name.
+        let overlay = if self.is_deleted {
+            ""
+        } else {
+            &self.host.part.name
+        };
+        let settled = self.settled_overlay.as_deref();
+        self.debounce = Wait::next(self.debounce.take(), overlay, settled, now);
+
+        let pool = targets.get(&self.host.pool);
+        let quiet_period = seconds(pool.and_then(|pool| pool.timings.debounce_seconds));
+        let host_is_quiet = self
+            .debounce
+            .as_ref()
+            .is_some_and(|wait| wait.end(quiet_period) <= now);
+        // The Host waits for its pool too, so that editing both costs the node only one update.
+        let pool_is_quiet = pool.is_none_or(|pool| pool.debounce_end().is_none() && !pool.is_held);
+        if host_is_quiet && pool_is_quiet {
+            self.debounce = None;
+            self.settled_overlay = Some(overlay.to_owned());
+        }
+    }
+
+    /// Returns the overlay that this Host's node should run, or why the node must wait.
+    fn target(&self, name: &str, objects: &Objects, fleet: &Fleet, now: Timestamp) -> HostTarget {
+        if let Some(stored) = objects.get(&HOST, name)
+            && let Some(request) = pending_request_of(&stored.json, now)
+        {
+            return HostTarget::MustNotReboot(request.reason());
+        }
+        if self.error.is_some() && !self.is_deleted {
+            return HostTarget::Blocked("its Host is broken");
+        }
+        if !self.is_settled() {
+            return HostTarget::Blocked("its Host has just changed");
+        }
+        if self.checked_against.is_none() {
+            return HostTarget::Blocked("its Host names a pool that has no good config");
+        }
+        if !was_provisioned_with(name, &self.immutable, objects, fleet) {
+            return OTHER_DISKS;
+        }
+        let overlay = &self.host.part.name;
+        if objects.get(&HOST_PART, overlay).is_none() {
+            return HostTarget::Blocked("its HostPart is not stored yet");
+        }
+        HostTarget::Overlay {
+            pool: self.host.pool.clone(),
+            name: overlay.clone(),
+        }
+    }
+
+    /// Returns the write that puts the Host's error into its status, if the status differs.
+    fn status_write(&self, name: &str, objects: &Objects) -> Option<Write> {
+        if self.is_deleted {
+            return None;
+        }
+        let stored = objects.get(&HOST, name)?;
+        if stored.status.error == self.error {
+            return None;
+        }
+        Some(Write::patch_status(stored, json!({"fault": self.error})))
+    }
+}
+
+/// Returns false if the overlay that `node` runs is known to have other immutable settings than
+/// `wanted`. A node that runs no overlay has the default settings.
+fn was_provisioned_with(
+    node: &str,
+    wanted: &ImmutableSettings,
+    objects: &Objects,
+    fleet: &Fleet,
+) -> bool {
+    let Some(revision) = fleet
+        .node(node)
+        .and_then(|node| node.agent.current.as_deref())
+    else {
+        return true;
+    };
+    let (_, overlay) = split_revision(revision);
+    let Some(overlay) = overlay else {
+        return *wanted == ImmutableSettings::default();
+    };
+    match objects.get(&HOST_PART, overlay).map(|stored| &stored.body) {
+        Some(Body::HostPart(Some(current))) => current == wanted,
+        _ => true,
+    }
+}

@@ -1,0 +1,42 @@
+//! Collects the leader's metrics from the reconcilers' state, when they are scraped.
+
+use prometheus_client::registry::Registry;
+
+use super::pools::PoolReconciler;
+use crate::api::{Counters, Dialect, Metrics};
+use crate::rollout::{Fleet, Membership, Node};
+
+pub(super) fn collect(
+    dialect: Dialect,
+    pools: &PoolReconciler,
+    fleet: &Fleet,
+    counters: &Counters,
+) -> Registry {
+    let mut metrics = Metrics {
+        totals: counters.clone(),
+        pools: pools.metrics().collect(),
+        ..Metrics::default()
+    };
+    for (node, membership) in fleet.nodes() {
+        match membership {
+            Membership::Contested(_) => metrics.contested_nodes += 1,
+            Membership::In(_) if count_ranked_pools(node, fleet) > 1 => {
+                metrics.outranked.push(node.name.clone());
+            }
+            _ => {}
+        }
+    }
+    let mut registry = Registry::default();
+    (dialect.protocol().metrics)(&metrics, &mut registry);
+    metrics.register_common(&mut registry);
+    registry
+}
+
+/// Counts the pools that select `node`, except one of rank 0: every other pool is meant to
+/// override that one.
+fn count_ranked_pools(node: &Node, fleet: &Fleet) -> usize {
+    fleet
+        .goals()
+        .filter(|(_, pool)| pool.rank > 0 && pool.nodes.matches(&node.labels))
+        .count()
+}
