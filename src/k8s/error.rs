@@ -61,7 +61,7 @@ impl ApiError {
         self.code() == Some(429)
     }
 
-    /// Returns true if someone else changed or deleted the object first. A watch will show what they did.
+    /// Returns true if someone else changed or deleted the object first. A watch will report that.
     pub fn is_stale_write(&self) -> bool {
         self.is_not_found() || self.is_conflict()
     }
@@ -111,7 +111,7 @@ impl std::error::Error for ApiError {}
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            // The messages of these two statuses quote the invalid value, which may be a file's contents.
+            // These two statuses quote the invalid value, which may be a file's contents.
             Self::Rejected(status) if matches!(status.code, 400 | 422) => {
                 let causes = status.details.iter().flat_map(|details| &details.causes);
                 let fields: Vec<&str> = causes.map(|cause| cause.field.as_str()).collect();

@@ -71,7 +71,8 @@ pub(crate) fn resource(kind: &Kind) -> ApiResource {
     }
 }
 
-/// The API of a custom kind whose spec is read later, so that one invalid object cannot fail a list or a watch.
+/// The API of a custom kind whose spec is read later, so that one invalid object cannot fail a
+/// list or a watch.
 pub(crate) fn custom_api(client: &Client, kind: &Kind) -> Api<DynamicObject> {
     Api::all_with(client.clone(), &resource(kind))
 }
@@ -95,7 +96,7 @@ pub(crate) fn post_params() -> PostParams {
     }
 }
 
-/// The parameters for a merge patch. A patch that has a resource version applies to that version only.
+/// The parameters for a merge patch. A patch with a resource version applies only to that version.
 pub(crate) fn patch_params() -> PatchParams {
     PatchParams {
         field_manager: Some(FIELD_MANAGER.to_owned()),

@@ -124,3 +124,67 @@ impl RequestStages {
         matches!(install, None | Some(Stage::Booted)) && boot != Some(BootStage::Requested)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: Option<&str> = Some("the-uid");
+    const BEFORE_EXPIRY: Timestamp = Timestamp::constant(1, 0);
+    const AFTER_EXPIRY: Timestamp = Timestamp::constant(100, 0);
+
+    fn status_with_install(stage: &str) -> Value {
+        json!({
+            "version": 1,
+            "uid": UID,
+            "install": {
+                "id": 1,
+                "stage": stage,
+                "since": "1970-01-01T00:00:00Z",
+                "expires": "1970-01-01T00:01:00Z",
+                "machine": [],
+                "disk": "/dev/sda",
+                "wipe": false,
+            },
+        })
+    }
+
+    #[test]
+    fn a_status_counts_only_for_the_host_that_it_was_written_to() {
+        let state = host_state(UID, &status_with_install("armed")).unwrap();
+        assert!(state.install.is_some());
+
+        let status = host_status(UID, &state);
+        assert_eq!(host_state(UID, &status).unwrap(), state);
+        let copied = host_state(Some("another-uid"), &status).unwrap();
+        assert_eq!(copied, HostState::default());
+        assert_eq!(host_state(UID, &Value::Null).unwrap(), HostState::default());
+    }
+
+    #[test]
+    fn a_status_of_a_later_format_is_an_error() {
+        assert!(host_state(UID, &json!({"version": 2, "uid": UID})).is_err());
+    }
+
+    #[test]
+    fn a_request_is_pending_until_it_expires_or_is_carried_out() {
+        let armed = status_with_install("armed");
+        let pending = pending_request(UID, &armed, BEFORE_EXPIRY);
+        assert_eq!(pending, Some(PendingRequest::Install));
+        assert_eq!(pending_request(UID, &armed, AFTER_EXPIRY), None);
+
+        let mut booted = status_with_install("booted");
+        assert_eq!(pending_request(UID, &booted, BEFORE_EXPIRY), None);
+        assert!(!has_boot_request(&booted));
+
+        booted["boot"] = json!({
+            "id": 1,
+            "stage": "requested",
+            "expires": "1970-01-01T00:01:00Z",
+            "machine": [],
+        });
+        let pending = pending_request(UID, &booted, BEFORE_EXPIRY);
+        assert_eq!(pending, Some(PendingRequest::Boot));
+        assert!(has_boot_request(&booted));
+    }
+}

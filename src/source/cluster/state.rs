@@ -202,7 +202,7 @@ impl ClusterState {
             .await
     }
 
-    /// Returns the settings that apply to a pool now, and stores them in `last` if they are certain.
+    /// Returns the settings that apply to a pool now, and keeps them in `last` if they are certain.
     fn refresh_settings(&self, pool: &str, last: &mut PolicySettings) -> PolicySettings {
         if self.scope == Scope::ConfigsOnly {
             return PolicySettings::default();

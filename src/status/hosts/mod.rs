@@ -88,7 +88,7 @@ impl HostTable {
         slot_holders.any(|holder| holder.name == host)
     }
 
-    /// Returns a row for each Host, by name, and then for each other machine, the most recent first.
+    /// Returns a row for each Host, by name, and then for each other machine, the latest first.
     pub fn rows(&self) -> Vec<HostRow> {
         let mut last_seen_by_host: HashMap<&str, &LastSeen> = HashMap::new();
         let mut unknown_machines = Vec::new();

@@ -133,7 +133,7 @@ fn pool_view(
     let done = count(State::Done);
     let failed = count(State::Failed);
 
-    // A machine with no agent keeps the config that it booted with, so the pool does not wait for it.
+    // A machine with no agent keeps the config that it booted with, so nothing waits for it.
     let policy = manifests.policy(name);
     let has_agents = policy.is_some_and(|policy| policy.provisioning.agent == AgentMode::Converge);
     let not_awaited = if has_agents { 0 } else { count(State::Silent) };

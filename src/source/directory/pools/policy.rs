@@ -6,7 +6,7 @@ use crate::document::FieldPath;
 use crate::model::{Diagnostic, Manifests, OnFailure, Origin, Policy};
 use crate::source::snapshot::PolicySettings;
 
-/// What a pool's policy said when it was last readable. It applies even if the pool does not render.
+/// What a pool's policy said when it was last readable. It applies even to a held pool.
 #[derive(Default)]
 pub(super) struct LastPolicy {
     settings: PolicySettings,
