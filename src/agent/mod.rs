@@ -1,8 +1,13 @@
-//! Brings a running machine to its config and keeps it there.
+//! The agent: brings a running machine to its config, and keeps it there.
 //!
-//! `layout` and `system` work out what is to change, `update` prices it, and `transaction` does it.
-//! `trial` holds it open until the machine has proved itself.
-//! `node` takes the orders from a cluster, and `converge` from manifests or a server.
+//! - `desired` works out the files, accounts and units that a config asks for.
+//! - `update` plans an update, applies it, and commits it or rolls it back.
+//! - `drift` finds and repairs what others change, and `monitor` runs it in the background.
+//! - `adopt` takes over a machine that something else has configured.
+//! - `state` is what the agent stores on disk, and `os` is the only code that touches the machine.
+//!
+//! Two drivers use these: `cluster` follows the machine's Node, and `standalone` follows
+//! manifests or a server.
 
 mod adopt;
 pub(crate) mod cluster;
@@ -17,4 +22,4 @@ mod state;
 pub(crate) mod update;
 
 pub(crate) use self::os::fetch::HttpClient;
-pub(crate) use self::update::prepare::Target;
+use self::update::target::Target;

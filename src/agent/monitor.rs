@@ -1,4 +1,7 @@
-//! The thread that guards a machine for as long as the process runs, whatever the network does.
+//! The background thread of a running agent. Whatever the network does, it scans for drift and
+//! enforces the deadline of a trial.
+//!
+//! The thread and the driver share the `Updater` through the monitor's mutex.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -8,62 +11,89 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::Notify;
 
+use super::drift::{self, NextScan};
 use super::os::FORCE_FILE;
-use super::os::watch::{Interest, Watch};
-use super::update::retry::{GOING_DOWN, ON_TRIAL};
+use super::os::watch::Watch;
+use super::update::download::MissingContents;
+use super::update::progress::Trigger;
+use super::update::reboot::{Decision, Requester};
+use super::update::retry::{SHUTDOWN_TIMEOUT, TRIAL_POLL};
+use super::update::target::Target;
 use super::update::updater::Updater;
 use crate::sys::warn_once::WarnOnce;
 
-/// For what inotify cannot see: mounts, and writes through another name or a mapping.
-const SWEEP: Duration = Duration::from_mins(5);
-/// An editor saves in several steps.
-const QUIET: Duration = Duration::from_millis(200);
-/// After a look or a repair that failed.
+/// How often to scan for what inotify cannot see: mounts, and writes through another name or a
+/// mapping.
+const SCAN_INTERVAL: Duration = Duration::from_mins(5);
+/// How long to wait after a change before scanning, since an editor saves in several steps.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+/// How long to wait after a scan, a repair or a rollback has failed.
 const RETRY: Duration = Duration::from_secs(30);
-
-/// For the loop to announce the reboot that leaves a lost trial, if it can reach anyone.
-const HEAD_START: Duration = Duration::from_secs(10);
+/// How long the driver gets to announce the reboot after a failed trial, if it can reach anyone.
+const REBOOT_DELAY: Duration = Duration::from_secs(10);
 
 pub(super) struct Monitor {
-    machine: Mutex<Updater>,
+    updater: Mutex<Updater>,
     wake: SyncSender<()>,
-    /// Another program has the machine.
+    /// Another program may manage the machine, so drift is left alone.
     is_suspended: AtomicBool,
     is_stopped: AtomicBool,
-    /// After each look.
+    /// Notified after each scan, and when a trial's deadline has queued events.
     pub has_looked: Notify,
 }
 
 impl Monitor {
-    /// It is suspended at first.
-    pub fn start(machine: Updater) -> Result<Arc<Self>> {
+    /// Starts the thread. Scans are suspended at first.
+    pub fn start(updater: Updater) -> Result<Arc<Self>> {
         let (wake, woken) = mpsc::sync_channel(1);
-        let keeper = Arc::new(Self {
-            machine: machine.into(),
+        let monitor = Arc::new(Self {
+            updater: Mutex::new(updater),
             wake,
-            is_suspended: true.into(),
-            is_stopped: false.into(),
+            is_suspended: AtomicBool::new(true),
+            is_stopped: AtomicBool::new(false),
             has_looked: Notify::new(),
         });
-        let own = keeper.clone();
+        let shared = monitor.clone();
         std::thread::Builder::new()
-            .name("keeper".into())
-            .spawn(move || own.keep(&woken))
+            .name("monitor".into())
+            .spawn(move || MonitorThread::new(shared, woken).run())
             .context("cannot start a thread")?;
-        Ok(keeper)
+        Ok(monitor)
     }
 
+    /// Locks the updater. The thread does nothing until the guard is dropped.
     pub fn machine(&self) -> MutexGuard<'_, Updater> {
-        self.machine.lock().unwrap_or_else(PoisonError::into_inner)
+        self.updater.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn look_again(&self) {
+    /// Runs `work` with the updater locked. If it lacks contents, downloads them with the updater
+    /// unlocked, and runs it again.
+    pub fn with_downloads<T>(
+        &self,
+        target: &mut Target,
+        mut work: impl FnMut(&mut Updater, &Target) -> Result<T>,
+    ) -> Result<T> {
+        let mut updater = self.machine();
+        let missing = match work(&mut updater, target) {
+            Ok(value) => return Ok(value),
+            Err(error) => error.downcast::<MissingContents>()?,
+        };
+        let root = updater.root.clone();
+        drop(updater);
+        let downloads = missing.download(&root, target);
+        self.machine().retry_with(downloads, target, work)
+    }
+
+    /// Asks for a scan soon.
+    pub fn rescan(&self) {
         _ = self.wake.try_send(());
     }
 
+    /// Suspends the scans for drift, or resumes them. Deadlines are enforced either way.
     pub fn suspend(&self, is_suspended: bool) {
-        if self.is_suspended.swap(is_suspended, Relaxed) != is_suspended {
-            self.look_again();
+        let was_suspended = self.is_suspended.swap(is_suspended, Relaxed);
+        if was_suspended != is_suspended {
+            self.rescan();
         }
     }
 
@@ -72,53 +102,61 @@ impl Monitor {
         self.is_stopped.store(true, Relaxed);
         drop(self.machine());
     }
+}
 
-    /// Sleeps until there is a reason to look. Meanwhile it minds a trial, even while it is suspended.
-    fn sleep(
-        &self,
-        woken: &Receiver<()>,
-        wait: Duration,
-        reboot_at: &mut Option<Instant>,
-        said: &mut WarnOnce,
-    ) {
+/// The state that only the thread uses.
+struct MonitorThread {
+    monitor: Arc<Monitor>,
+    woken: Receiver<()>,
+    watch: Watch,
+    /// When to reboot to finish the rollback of a failed trial.
+    reboot_at: Option<Instant>,
+    scan_warning: WarnOnce,
+    trial_warning: WarnOnce,
+}
+
+/// The result of one look at the trial.
+enum TrialCheck {
+    /// There are new events for the driver.
+    QueuedEvents,
+    CheckAgainAfter(Duration),
+}
+
+impl MonitorThread {
+    fn new(monitor: Arc<Monitor>, woken: Receiver<()>) -> Self {
+        Self {
+            watch: Watch::new(monitor.wake.clone()),
+            monitor,
+            woken,
+            reboot_at: None,
+            scan_warning: WarnOnce::default(),
+            trial_warning: WarnOnce::default(),
+        }
+    }
+
+    fn run(mut self) {
+        let mut wait = SCAN_INTERVAL;
+        loop {
+            self.wait_for_scan(wait);
+            wait = self.scan();
+        }
+    }
+
+    /// Sleeps for `wait`, or until there is a reason to scan. Meanwhile it watches the trial.
+    fn wait_for_scan(&mut self, wait: Duration) {
         let end = Instant::now() + wait;
         loop {
-            let mut machine = self.machine();
-            let now = Instant::now();
-            let is_tried = machine.needs_minding() && !self.is_stopped.load(Relaxed);
-            let news = machine.news.len();
-            let mut outcome = if is_tried {
-                machine.mind_deadline()
-            } else {
-                Ok(())
+            let interval = match self.check_trial() {
+                TrialCheck::CheckAgainAfter(interval) => interval,
+                TrialCheck::QueuedEvents => {
+                    self.monitor.has_looked.notify_one();
+                    return;
+                }
             };
-            let must_reboot = is_tried && machine.must_reboot_alone() && machine.root.is_running();
-            *reboot_at = must_reboot.then(|| reboot_at.unwrap_or(now + HEAD_START));
-            if reboot_at.is_some_and(|time| time <= now) {
-                tracing::warn!("rebooting, to leave an update that has lost its trial");
-                *reboot_at = Some(now + GOING_DOWN);
-                outcome = machine.reboot();
-            }
-            let has_news = machine.news.len() > news;
-            let has_failed = outcome.is_err();
-            drop(machine);
-            said.about(outcome.err().map(|error| format!("{error:#}")));
-            if has_news {
-                return self.has_looked.notify_one();
-            }
-            let tick = if has_failed {
-                RETRY
-            } else if is_tried {
-                ON_TRIAL
-            } else {
-                Duration::MAX
-            };
-            if woken
-                .recv_timeout(end.saturating_duration_since(now).min(tick))
-                .is_ok()
-            {
-                std::thread::sleep(QUIET);
-                _ = woken.try_recv();
+            let timeout = end.saturating_duration_since(Instant::now()).min(interval);
+            if self.woken.recv_timeout(timeout).is_ok() {
+                std::thread::sleep(DEBOUNCE);
+                _ = self.woken.try_recv();
                 return;
             }
             if Instant::now() >= end {
@@ -127,45 +165,74 @@ impl Monitor {
         }
     }
 
-    fn keep(&self, woken: &Receiver<()>) {
-        let mut watch = Watch::new(self.wake.clone());
-        let mut wait = SWEEP;
-        let mut reboot_at = None;
-        let [mut said, mut of_trials] = <[WarnOnce; 2]>::default();
-        loop {
-            self.sleep(
-                woken,
-                std::mem::replace(&mut wait, SWEEP),
-                &mut reboot_at,
-                &mut of_trials,
-            );
-            let mut machine = self.machine();
-            if self.is_suspended.load(Relaxed) || self.is_stopped.load(Relaxed) {
-                continue;
-            }
-            machine.follow_deployment();
-            let inspected = machine.inspect(None);
-            said.about(
-                inspected
-                    .as_ref()
-                    .err()
-                    .map(|error| format!("cannot look for drift: {error:#}")),
-            );
-            let (mut interest, pause) = match inspected {
-                Ok(Some(inspection)) => machine.guard(inspection, Instant::now()),
-                Ok(None) => (Interest::default(), None),
-                Err(_) => (Interest::default(), Some(RETRY)),
-            };
-            machine.rest();
-            interest.paths.extend(machine.root.resolve(FORCE_FILE));
-            wait = match watch.follow(&machine.root, interest) {
-                true => Duration::ZERO,
-                false => pause
-                    .or(machine.watchman.finding().map(|_| RETRY))
-                    .unwrap_or(SWEEP),
-            };
-            drop(machine);
-            self.has_looked.notify_one();
+    /// Rolls back an update whose deadline has passed, and reboots if the rollback needs that.
+    fn check_trial(&mut self) -> TrialCheck {
+        let mut updater = self.monitor.machine();
+        let now = Instant::now();
+        if !updater.update_state().needs_watchdog() || self.monitor.is_stopped.load(Relaxed) {
+            self.reboot_at = None;
+            self.trial_warning.clear();
+            return TrialCheck::CheckAgainAfter(Duration::MAX);
         }
+        let events_before = updater.event_count();
+        let mut result = updater.advance(Trigger::Tick);
+        match updater.decide_reboot(Requester::Monitor) {
+            Decision::Wait(_) => self.reboot_at = None,
+            Decision::Reboot(approval) => {
+                let reboot_at = self.reboot_at.get_or_insert(now + REBOOT_DELAY);
+                if *reboot_at <= now {
+                    tracing::warn!("rebooting, to leave an update that has lost its trial");
+                    *reboot_at = now + SHUTDOWN_TIMEOUT;
+                    result = updater.reboot(approval);
+                }
+            }
+        }
+        let has_queued_events = updater.event_count() > events_before;
+        drop(updater);
+
+        self.trial_warning.warn_or_clear(&result);
+        if has_queued_events {
+            TrialCheck::QueuedEvents
+        } else if result.is_err() {
+            TrialCheck::CheckAgainAfter(RETRY)
+        } else {
+            TrialCheck::CheckAgainAfter(TRIAL_POLL)
+        }
+    }
+
+    /// Looks for drift, and follows the policy. Returns how long to wait before the next scan.
+    fn scan(&mut self) -> Duration {
+        let monitor = &self.monitor;
+        let mut updater = monitor.machine();
+        if monitor.is_suspended.load(Relaxed) || monitor.is_stopped.load(Relaxed) {
+            return SCAN_INTERVAL;
+        }
+        updater.follow_deployment();
+        let inspected = drift::inspect(&updater, None).context("cannot look for drift");
+        self.scan_warning.warn_or_clear(&inspected);
+        let NextScan { mut watched, pause } = match inspected {
+            Ok(Some(inspection)) => drift::enforce(&mut updater, inspection, Instant::now()),
+            Ok(None) => NextScan::default(),
+            Err(_) => NextScan {
+                pause: Some(RETRY),
+                ..NextScan::default()
+            },
+        };
+        updater.release_memory();
+
+        if let Ok(force_file) = updater.root.resolve(FORCE_FILE) {
+            watched.paths.extend([force_file]);
+        }
+        // A change may have come before its path was watched.
+        let has_new_watches = self.watch.follow(&updater.root, watched);
+        let wait = match pause {
+            _ if has_new_watches => Duration::ZERO,
+            Some(pause) => pause,
+            None if updater.drift.finding().is_some() => RETRY,
+            None => SCAN_INTERVAL,
+        };
+        drop(updater);
+        monitor.has_looked.notify_one();
+        wait
     }
 }

@@ -1,4 +1,7 @@
-//! What the agent remembers. These types are a stored format, which `docs/formats.md` describes.
+//! What the agent stores on disk: `state.json` and `journal.json`.
+//!
+//! These types are a stored format, which `docs/formats.md` describes. Where a name differs from
+//! its stored spelling, `#[serde(rename)]` keeps the spelling.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,53 +20,64 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 pub(super) struct State {
     /// Rises with each commit, and so tells whether a journal has been committed.
     pub serial: u64,
+    /// The committed revision, and what it has changed.
     pub ledger: AppliedState,
-    pub conduct: UpdatePolicy,
-    /// The last reboot that an agent made.
-    pub rebooted: Option<Timestamp>,
-    /// It has failed after its reboot or lost its trial, and is not tried again, since each try disturbs the machine.
+    /// The pool's policy as it was last seen, so that it applies without a network.
+    #[serde(rename = "conduct")]
+    pub policy: UpdatePolicy,
+    /// When an agent last rebooted the machine.
+    #[serde(rename = "rebooted")]
+    pub last_reboot: Option<Timestamp>,
     #[serde(rename = "failedAfterReboot")]
-    pub rejected: Option<Failed>,
-    /// A revision whose failures may have been others' fault, and how much they weigh together.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub suspect: Option<(String, u32)>,
-    /// One that has been asked for, and not given back.
+    pub rejected: Option<Rejection>,
+    /// A revision's name, and the score of its failures that an outage may have caused.
+    #[serde(rename = "suspect", default, skip_serializing_if = "Option::is_none")]
+    pub failure_score: Option<(String, u32)>,
+    /// The update slot that the machine has asked the server for, and has not released.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<Slot>,
 }
 
+/// A revision that failed after its reboot, or failed its trial. It is not tried again, since
+/// each try disrupts the machine.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Failed {
+pub(super) struct Rejection {
     pub name: String,
     pub reason: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<Doubt>,
-    /// Set if it has lost a trial, which is then its pool's business.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tried_by: Option<Judge>,
+    #[serde(rename = "doubt", default, skip_serializing_if = "Option::is_none")]
+    pub blame_deadline: Option<BlameDeadline>,
+    /// Set if the revision failed a trial. Such a failure is reported to its pool.
+    #[serde(rename = "triedBy", default, skip_serializing_if = "Option::is_none")]
+    pub failed_trial: Option<FailedTrial>,
 }
 
+/// The pool and the checks of a trial that failed. If the checks change, the revision gets
+/// another try.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Judge {
+pub(super) struct FailedTrial {
     pub pool: String,
     pub checks: Vec<Check>,
 }
 
-/// The revision is to blame for a silence only if going back ends that by this second of this boot.
+/// Set after a rollback caused by losing contact with the server. If contact returns by `until`,
+/// the update broke the network and stays rejected. If not, it was an outage, and the update is
+/// tried again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Doubt {
+pub(super) struct BlameDeadline {
+    /// The boot that `until` refers to.
     pub boot: Option<String>,
+    /// Seconds since that boot.
     pub until: u64,
 }
 
+/// One of the places that a server hands out to limit how many machines of a pool update at once.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Slot {
     pub id: String,
     pub pool: String,
 }
 
-/// All that a revision has changed, and what was there before.
+/// A revision, all that it has changed on the machine, and what was there before.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct AppliedState {
@@ -71,30 +85,32 @@ pub(super) struct AppliedState {
     pub arrears: Option<Arrears>,
     #[serde(flatten)]
     pub holdings: Managed,
-    /// The SHA-256 of what each remote source gave, by that of its declaration.
+    /// The SHA-256 of each remote file's contents, by the SHA-256 of its declaration.
     pub fetched: BTreeMap<String, String>,
     /// On ostree, the deployment whose `/etc` this describes.
     pub deployment: Option<String>,
-    /// The other deployments that can still be booted, as they were left.
-    pub left: BTreeMap<String, Managed>,
-    /// By the `key` of its entry, each change of the revision that could not be made yet, and why.
+    /// What was managed in each other deployment that can still be booted, when it last ran.
+    #[serde(rename = "left")]
+    pub other_deployments: BTreeMap<String, Managed>,
+    /// The changes of the revision that could not be made yet: the reason, by the entry's key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub owed: BTreeMap<String, String>,
 }
 
-/// Why the machine differs from its revision, although nothing has drifted.
+/// Why the machine has to catch up with its revision, although nothing has drifted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Arrears {
-    /// Ignition has done what it can.
+    /// Ignition has applied only the part of the revision that it supports.
     FirstBoot,
-    /// Another deployment has booted, with an `/etc` of its own.
+    /// Another ostree deployment has booted, with an `/etc` of its own.
     Deployment,
 }
 
+/// The parts of the machine that configs have changed.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Managed {
-    /// By the path with its links resolved.
+    /// The keys are paths with their links resolved.
     pub paths: BTreeMap<String, ManagedPath>,
     pub accounts: Accounts,
     pub system: SystemChanges,
@@ -102,22 +118,25 @@ pub(super) struct Managed {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct ManagedPath {
+    /// What should be at the path.
     pub node: FsEntry,
     pub care: Enforcement,
-    /// The `key` of the entry that asks for it; empty if it only follows from others.
+    /// The key of the config entry that asks for the path. Empty if the path is only implied, as
+    /// a parent directory is.
     pub entry: String,
-    /// What was there before. Unset, the vendor's copy stands for it, or nothing.
+    /// What was at the path before. If unset, the vendor's copy is restored, or nothing.
     pub original: Option<FsEntry>,
 }
 
+/// How strictly a managed path is kept as the config has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Enforcement {
     /// Any difference is drift.
     Guarded,
-    /// It only has to exist. It is written again when the config changes it.
+    /// The path only has to exist. It is written again when the config changes it.
     Loose,
-    /// It is its user's, and is touched only while they have not.
+    /// The path belongs to a user, and is changed only until that user has changed it.
     Seed,
 }
 
@@ -127,7 +146,7 @@ pub(super) enum Enforcement {
 pub(super) enum FsEntry {
     Absent,
     File {
-        /// Unset, any contents will do.
+        /// If unset, any contents will do.
         sha256: Option<String>,
         access: Permissions,
         /// ACLs, capabilities and the like, in hex. They are restored, and never compared.
@@ -152,11 +171,12 @@ pub(super) struct Permissions {
     pub gid: u32,
 }
 
+/// The users and groups that configs have added, changed or removed, by name.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Accounts {
     pub users: BTreeMap<String, Account>,
     pub groups: BTreeMap<String, Account>,
-    /// By `table:name`, the lines that configs have appended to the tables.
+    /// The lines that configs have appended to files such as `/etc/group`, by `table:name`.
     #[serde(default)]
     pub appended: BTreeMap<String, String>,
 }
@@ -164,133 +184,147 @@ pub(super) struct Accounts {
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Account {
-    /// A config made it.
+    /// Whether a config created the account.
     pub is_ours: bool,
     /// The earlier value of each field that a config sets.
     pub replaced: BTreeMap<String, String>,
-    /// By file, the lines of an account that a config removes.
+    /// If a config removes the account, the line that it had in each file.
     pub removed: BTreeMap<String, String>,
 }
 
+/// What configs have changed about the booted system: kernel arguments, image and packages.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct SystemChanges {
     pub added_arguments: Vec<String>,
     pub removed_arguments: Vec<String>,
-    /// What the machine followed before it was given an image.
+    /// The ostree origin that the machine followed before a config gave it an image.
     pub origin: Option<String>,
     pub packages: BTreeSet<String>,
 }
 
-/// `journal.json`: an update that has begun and has not been committed or undone.
+/// `journal.json`: an update that has begun, and has been neither committed nor rolled back.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Journal {
-    /// That of the state once this is committed.
+    /// The serial that the state gets when this update is committed.
     pub serial: u64,
     pub phase: Phase,
     /// The boot in which the phase began.
     pub boot: Option<String>,
+    /// What the commit makes the applied state.
     pub next: AppliedState,
+    /// The change to each path.
     pub steps: BTreeMap<String, Step>,
     pub lines: Vec<AccountLine>,
     pub system: Option<Staging>,
-    /// Those that are still to run.
+    /// The unit jobs that are still to run.
     pub jobs: Vec<UnitJob>,
+    /// The unit jobs that a rollback runs.
     pub reverse_jobs: Vec<UnitJob>,
-    /// Why a reboot is needed.
+    /// Why a reboot is needed, if one is.
     pub reboot: Option<String>,
-    /// The reboot is the agent's doing, so one more is allowed to go back.
+    /// The agent asked for the update's reboot, so it may reboot once more to roll back.
     pub has_asked_for_reboot: bool,
-    /// After the reboot, none of these may have failed.
+    /// The units that must not have failed after the jobs, or after the reboot.
     pub units: BTreeSet<String>,
-    /// Since when a program's failure has kept the phase from ending.
+    /// Since when a failing program has kept the phase from ending.
     #[serde(default)]
     pub stuck_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Trial>,
-    /// The update with a pending reboot that this one replaces. A failure before that reboot goes back to it.
+    /// The update with a pending reboot that this one replaces. A failure before that reboot
+    /// rolls back to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<Box<Journal>>,
 }
 
+/// The time in which an update must show that the machine still works, or be rolled back.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Trial {
     pub checks: Vec<Check>,
+    /// How long the trial waits for its condition.
     pub seconds: u32,
-    pub proof: Proof,
-    /// Where no process stays to reach the server, the early unit does.
+    #[serde(rename = "proof")]
+    pub condition: Proof,
+    /// How `pilotlight-recover.service` reaches the server, if no agent stays running to do so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
-    /// To a revision that the pool has proved, so a failure on the way is tried again.
-    pub is_way_back: bool,
-    /// Nothing but the proof is missing.
+    /// The pool is rolling back to a revision that has worked, so a failure is tried again.
+    #[serde(rename = "isWayBack")]
+    pub is_rollback: bool,
+    /// The jobs and checks have passed, and only the condition is still to be met.
     pub is_waiting: bool,
     /// The update's reboot has been made and verified.
     pub has_rebooted: bool,
-    /// It has run out, for which the revision may not be to blame.
-    pub is_in_doubt: bool,
-    /// The last that it has seen, and how many have begun during it.
+    /// The trial has run out with no contact, which an outage may have caused.
+    #[serde(rename = "isInDoubt")]
+    pub may_be_outage: bool,
+    /// The last boot that the trial has seen.
     pub boot: Option<String>,
+    /// How many boots have begun during the trial.
     pub boots: u32,
-    /// The second of that boot after which the update is undone.
+    /// The deadline, in seconds since `boot` began. Unset while the clock is stopped.
     pub until: Option<u64>,
-    /// The pool is not guarded, so only a loss of contact loses the trial. Other failures are tried again.
+    /// The pool is not guarded, so only lost contact fails the trial. Other failures are tried
+    /// again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_contact_only: bool,
     /// The deadline has passed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_expired: bool,
-    /// The pending reboot is an earlier update's. This one is in effect already, and has to prove itself now too.
+    /// The pending reboot is an earlier update's. This update is in effect already, so it is on
+    /// trial before that reboot too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_in_effect: bool,
 }
 
+/// A request whose answer shows that the machine can reach its server.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Probe {
     pub url: String,
-    /// In PEM. Unset, those that the machine trusts.
+    /// The certificate authorities to trust, in PEM. If unset, those that the machine trusts.
     pub authorities: Option<String>,
 }
 
-/// What ends a trial. Each comes on top of those before it.
+/// What a trial needs before its update is committed. Each includes those before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Proof {
+    /// The pool's checks pass.
     #[default]
     Checks,
     /// The server that gave the config answers.
     Contact,
+    /// The Node is Ready, and its kubelet renews its Lease.
     Readiness,
 }
 
+/// How far a journal's update has come. `update::progress` derives the full state from this.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(super) enum Phase {
-    /// Found after a crash, it is undone.
+    /// The changes are being written. After a crash, the update is rolled back.
     Switching,
-    /// All is written. Found after a crash, it is finished.
-    Switched {
-        has_rerun_jobs: bool,
-    },
-    Undoing {
-        reason: String,
-        has_rebooted: bool,
-    },
-    /// All is undone, but the machine still runs what it booted.
-    Returning {
-        reason: String,
-    },
+    /// All changes are written. After a crash, the update is finished.
+    Switched { has_rerun_jobs: bool },
+    #[serde(rename = "undoing")]
+    RollingBack { reason: String, has_rebooted: bool },
+    /// All is rolled back, but the machine still runs the system that the update booted.
+    #[serde(rename = "returning")]
+    AwaitingRollbackReboot { reason: String },
 }
 
+/// The change to one path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Step {
     pub before: FsEntry,
     pub after: FsEntry,
 }
 
-/// One account's line in a file such as `/etc/passwd`, whose other lines are not ours.
+/// The change to one account's line in a file such as `/etc/passwd`, whose other lines are not
+/// managed.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct AccountLine {
     pub file: String,
@@ -299,22 +333,22 @@ pub(super) struct AccountLine {
     pub after: Option<String>,
 }
 
-/// A change to what the machine boots. Each command starts with its program.
+/// A change to what the machine boots. Each command is a program followed by its arguments.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Staging {
     pub commands: Vec<Vec<String>>,
-    /// These take it back, until the reboot.
+    /// The commands that roll the change back, as long as the machine has not rebooted.
     pub reverse_commands: Vec<Vec<String>>,
-    /// On ostree, the deployment that was booted.
+    /// What was booted: an ostree deployment, or else the hash of the kernel's command line.
     pub from: Option<String>,
-    /// The one that the commands made. Unset, it has to be made again.
+    /// The ostree deployment that the commands staged. If unset, it has to be staged again.
     pub to: Option<String>,
     /// How often the staged deployment was lost before it booted.
     pub losses: u32,
 }
 
-/// How an entry is known in the state.
+/// Returns the key by which the state refers to a config entry.
 pub(super) fn key(entry: &Entry) -> String {
     match entry {
         Entry::Path(name) | Entry::Unit(name) | Entry::Setting(name) => name.clone(),
@@ -355,23 +389,24 @@ impl FsEntry {
         matches!(self, Self::Directory(_))
     }
 
+    /// The hash of a regular file's contents, if they are known.
     pub fn sha256(&self) -> Option<&str> {
-        if let Self::File { sha256, .. } = self {
-            sha256.as_deref()
-        } else {
-            None
+        match self {
+            Self::File { sha256, .. } => sha256.as_deref(),
+            _ => None,
         }
     }
 
+    /// Where a symbolic link points.
     pub fn target(&self) -> Option<&str> {
-        if let Self::Link { target, .. } = self {
-            Some(target)
-        } else {
-            None
+        match self {
+            Self::Link { target, .. } => Some(target),
+            _ => None,
         }
     }
 
-    /// Whether this, found on a disk, is what `wanted` asks for. Only the disk can tell that of a hard link.
+    /// Whether this entry, found on the disk, is what `wanted` asks for. Hard links cannot be
+    /// compared this way: only the disk can tell.
     pub fn satisfies(&self, wanted: &Self) -> bool {
         match (self, wanted) {
             (
@@ -392,37 +427,37 @@ impl FsEntry {
 }
 
 impl AppliedState {
+    /// The revision's name.
     pub fn name(&self) -> Option<&str> {
-        self.revision
-            .as_ref()
-            .map(|revision| revision.name.as_str())
+        let revision = self.revision.as_ref()?;
+        Some(&revision.name)
     }
 
-    /// Takes account of the deployment that is booted now. `system` is what had been changed in the one before.
-    pub fn move_to(&mut self, booted: &str, system: SystemChanges, bootable: &[String]) {
+    /// Switches to the `/etc` of the deployment that is booted now, and remembers that of the
+    /// previous one. `previous_system` is what configs had changed in the previous deployment.
+    pub fn move_to(&mut self, booted: &str, previous_system: SystemChanges, bootable: &[String]) {
         let is_in_etc = |path: &str| path.starts_with("/etc/");
-        if let Some(before) = self.deployment.replace(booted.to_owned()) {
-            let mut holdings = Managed {
-                system,
+        if let Some(previous) = self.deployment.replace(booted.to_owned()) {
+            let mut managed = Managed {
+                system: previous_system,
                 ..self.holdings.clone()
             };
-            holdings.paths.retain(|path, _| is_in_etc(path));
-            self.left.insert(before, holdings);
+            managed.paths.retain(|path, _| is_in_etc(path));
+            self.other_deployments.insert(previous, managed);
         }
-        if let Some(mut as_left) = self.left.remove(booted) {
-            as_left.paths.extend(
-                std::mem::take(&mut self.holdings.paths)
-                    .into_iter()
-                    .filter(|(path, _)| !is_in_etc(path)),
-            );
-            self.holdings = as_left;
+        if let Some(mut remembered) = self.other_deployments.remove(booted) {
+            let mut shared_paths = std::mem::take(&mut self.holdings.paths);
+            shared_paths.retain(|path, _| !is_in_etc(path));
+            remembered.paths.extend(shared_paths);
+            self.holdings = remembered;
         }
-        self.left
+        self.other_deployments
             .retain(|deployment, _| bootable.contains(deployment));
     }
 }
 
 impl Journal {
+    /// The name of the revision that the update applies.
     pub fn name(&self) -> &str {
         self.next.name().unwrap_or_default()
     }
@@ -431,39 +466,60 @@ impl Journal {
         self.steps.is_empty() && self.lines.is_empty() && self.system.is_none()
     }
 
-    /// Whether the changes of this update take effect only with its reboot.
-    pub fn needs_its_reboot(&self) -> bool {
-        self.reboot.is_some() && !self.trial.as_ref().is_some_and(|trial| trial.is_in_effect)
+    /// Whether all changes are written, and no rollback has begun.
+    pub fn is_switched(&self) -> bool {
+        matches!(self.phase, Phase::Switched { .. })
     }
 
-    /// Until the next boot.
-    pub fn stop_the_clock(&mut self) {
-        self.trial
-            .iter_mut()
-            .for_each(|trial| (trial.is_waiting, trial.until) = (false, None));
+    /// Whether the update has a trial that waits only for its condition.
+    pub fn is_waiting(&self) -> bool {
+        self.trial.as_ref().is_some_and(|trial| trial.is_waiting)
+    }
+
+    /// Whether the changes of this update take effect only with its reboot.
+    pub fn needs_its_reboot(&self) -> bool {
+        let is_in_effect = self.trial.as_ref().is_some_and(|trial| trial.is_in_effect);
+        self.reboot.is_some() && !is_in_effect
+    }
+
+    /// Whether the update changes the booted system, and no deployment is staged for that. This
+    /// has a meaning only on ostree.
+    pub fn lacks_deployment(&self) -> bool {
+        self.system
+            .as_ref()
+            .is_some_and(|staging| staging.from.is_some() && staging.to.is_none())
+    }
+
+    /// Stops the trial's clock until the next boot.
+    pub fn stop_trial_clock(&mut self) {
+        if let Some(trial) = &mut self.trial {
+            trial.is_waiting = false;
+            trial.until = None;
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde::de::DeserializeOwned;
     use serde_json::{Value, json};
 
     use super::*;
 
-    fn opens_whole<T: Serialize + serde::de::DeserializeOwned>(stored: &str) {
-        let mut again = json!(serde_json::from_str::<T>(stored).unwrap());
-        again["version"] = FORMAT_VERSION.into();
-        assert_eq!(again, serde_json::from_str::<Value>(stored).unwrap());
+    fn assert_round_trips<T: Serialize + DeserializeOwned>(stored: &str) {
+        let mut written = json!(serde_json::from_str::<T>(stored).unwrap());
+        written["version"] = FORMAT_VERSION.into();
+        assert_eq!(written, serde_json::from_str::<Value>(stored).unwrap());
     }
 
     #[test]
-    fn format_1_keeps_a_trial_a_doubt_and_a_slot() {
-        opens_whole::<Journal>(include_str!("../../tests/fixtures/trial-1/journal.json"));
-        opens_whole::<State>(include_str!("../../tests/fixtures/trial-1/state.json"));
+    fn format_1_keeps_a_trial_a_blame_deadline_and_a_slot() {
+        assert_round_trips::<Journal>(include_str!("../../tests/fixtures/trial-1/journal.json"));
+        assert_round_trips::<State>(include_str!("../../tests/fixtures/trial-1/state.json"));
     }
 
     #[test]
     fn format_1_keeps_a_default_trial_a_replaced_update_and_an_owed_change() {
-        opens_whole::<Journal>(include_str!("../../tests/fixtures/later-edit-1.json"));
+        assert_round_trips::<Journal>(include_str!("../../tests/fixtures/later-edit-1.json"));
     }
 }

@@ -1,198 +1,216 @@
-//! What the agent does next, from its Node and the machine's own records.
+//! Decides what the agent in a cluster does next, from its Node and the machine's own records.
+//! Nothing here does I/O or reads a clock.
 
 use std::time::Instant;
 
 use crate::agent::os::FORCE_FILE;
-use crate::agent::state::Failed;
+use crate::agent::state::Rejection;
 use crate::agent::update::retry::Backoff;
 use crate::agent::update::updater::{LocalStatus, PendingReboot};
 use crate::api::{AgentState, Report};
 use crate::rollout::{DRAIN, Node, Phase, UNCORDON};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Move {
-    Say(Report),
+pub(super) enum NodeStep {
+    /// There is nothing to do but to write this report to the Node.
+    Report(Report),
+    /// Update the machine to the revision with this name.
     Update(String),
     Reboot(PendingReboot),
 }
 
+/// How far the controller has come with the agent's request for a drain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Drain {
-    NotAsked,
-    Asked,
+    NotRequested,
+    Requested,
     Done,
-    /// Answered with no cordon: the cluster's only node, or one that someone has just uncordoned.
+    /// The drain is done, but the Node is not cordoned: it is the cluster's only node, or someone
+    /// has just uncordoned it.
     DoneWithoutCordon,
 }
 
-/// The revision to be on. An order counts until the Node shows that it was carried out.
-pub(super) fn goal<'a>(node: &'a Node, standing: &'a LocalStatus) -> Option<&'a str> {
-    let is_under_way =
-        matches!(node.agent.phase, Phase::Working | Phase::Failed) && !standing.is_at_first_boot;
-    let is_open = |desired: &&str| {
-        // The Node may show a revision as done whose reboot came later, and failed.
-        let is_rolled_back = standing
-            .rejected
-            .as_ref()
-            .is_some_and(|failed| failed.name == *desired);
-        is_under_way || is_rolled_back || node.agent.current.as_deref() != Some(desired)
-    };
-    node.orders
-        .desired
-        .as_deref()
-        .filter(is_open)
-        .or(current(node, standing))
-}
-
-/// The revision to report. One that was reported with its reboot pending stays so for as long as it is on the disk.
-fn current<'a>(node: &'a Node, standing: &'a LocalStatus) -> Option<&'a str> {
-    match &node.agent.current {
-        Some(reported) if standing.uncommitted.contains(reported) => Some(reported),
-        _ => standing.current.as_deref(),
-    }
-}
-
-pub(super) fn was_drained(node: &Node) -> bool {
-    node.agent
-        .request
-        .as_deref()
-        .is_some_and(|request| request.starts_with(DRAIN))
-}
-
-/// The report of a node that has written a revision, and goes on serving until someone asks for its reboot.
-pub(super) fn reboot_pending(node: &Node, standing: &LocalStatus, revision: &str) -> Report {
-    let standing = LocalStatus {
-        current: Some(revision.to_owned()),
-        uncommitted: Vec::new(),
-        ..standing.clone()
-    };
-    Report {
-        awaits_reboot: true,
-        ..at_rest(node, &standing, revision)
-    }
-}
-
-fn at_rest(node: &Node, standing: &LocalStatus, goal: &str) -> Report {
-    let (stance, reason) = match &standing.drift {
-        Some(drift) => (AgentState::Degraded, drift.clone()),
-        None => (
-            if standing.current.is_some() {
-                AgentState::Done
-            } else {
-                AgentState::Idle
-            },
-            String::new(),
-        ),
-    };
-    let request = was_drained(node).then(|| format!("{UNCORDON}{goal}"));
-    Report {
-        stance,
-        reason,
-        request,
-        ..base(node, standing)
-    }
-}
-
-pub(super) fn next(
+pub(super) fn next_step(
     node: &Node,
-    standing: &LocalStatus,
-    trouble: Option<&Backoff>,
+    status: &LocalStatus,
+    backoff: Option<&Backoff>,
     now: Instant,
-) -> Move {
-    let awaits_reboot = node.agent.awaits_reboot && !standing.uncommitted.is_empty();
-    let report = |stance, reason: &str| Report {
-        stance,
-        reason: reason.to_owned(),
-        awaits_reboot,
-        ..base(node, standing)
+) -> NodeStep {
+    let Some(target) = target_revision(node, status) else {
+        let state = idle_state(node.agent.current.as_deref());
+        return NodeStep::Report(waiting_report(node, status, state, String::new()));
     };
-    let goal = goal(node, standing);
-    if let Some(trouble) =
-        trouble.filter(|trouble| Some(trouble.goal.as_str()) == goal && now < trouble.retry_at)
+    if let Some(backoff) = backoff
+        && backoff.blocks(target, now)
     {
-        return Move::Say(report(
-            if trouble.is_refusal {
-                AgentState::Unreconcilable
-            } else {
-                AgentState::Degraded
-            },
-            &trouble.reason,
-        ));
+        let state = if backoff.is_unreconcilable {
+            AgentState::Unreconcilable
+        } else {
+            AgentState::Degraded
+        };
+        return NodeStep::Report(waiting_report(node, status, state, backoff.reason.clone()));
     }
-    let Some(goal) = goal else {
-        return Move::Say(report(
-            if node.agent.current.is_some() {
-                AgentState::Done
-            } else {
-                AgentState::Idle
-            },
-            "",
-        ));
-    };
-    let is_there = standing.current.as_deref() == Some(goal)
-        && !standing.is_at_first_boot
-        && !standing.is_forced;
-    match (&standing.pending, &standing.rejected) {
-        (Some(pending), _)
-            if pending.is_returning || pending.name == goal && !standing.is_forced =>
-        {
-            Move::Reboot(pending.clone())
+    if let Some(pending) = &status.pending
+        && (pending.is_rollback || (pending.name == target && !status.is_forced))
+    {
+        return NodeStep::Reboot(pending.clone());
+    }
+    if let Some(rejection) = &status.rejected
+        && rejection.name == target
+        && !status.is_forced
+    {
+        return NodeStep::Report(rejection_report(node, status, rejection));
+    }
+    let has_target =
+        status.current.as_deref() == Some(target) && !status.is_at_first_boot && !status.is_forced;
+    let is_paused = node.is_paused && node.agent.phase != Phase::Working;
+    if status.pending.is_none() && (has_target || is_paused) {
+        return NodeStep::Report(settled_report(node, status, target));
+    }
+    NodeStep::Update(target.to_owned())
+}
+
+/// The revision that the machine should run. The Node's desired revision counts only until the Node
+/// shows that it was reached; after that, the machine's own revision does.
+pub(super) fn target_revision<'a>(node: &'a Node, status: &'a LocalStatus) -> Option<&'a str> {
+    if let Some(desired) = node.orders.desired.as_deref() {
+        let is_under_way =
+            matches!(node.agent.phase, Phase::Working | Phase::Failed) && !status.is_at_first_boot;
+        // The Node may show a revision as done whose reboot came later, and failed.
+        let rejected = status.rejected.as_ref();
+        let is_rolled_back = rejected.is_some_and(|rejection| rejection.name == desired);
+        let is_shown_as_current = node.agent.current.as_deref() == Some(desired);
+        if is_under_way || is_rolled_back || !is_shown_as_current {
+            return Some(desired);
         }
-        (_, Some(failed)) if failed.name == goal && !standing.is_forced => {
-            let reason = match failed.tried_by.is_some() && standing.is_guarded {
-                true => format!("{}; the update has been undone", failed.reason),
-                false => format!(
-                    "{goal}: {}; it was undone, and waits for another config or for {FORCE_FILE}",
-                    failed.reason
-                ),
-            };
-            // It is as it was, and can serve while it waits.
-            let request = (failed.tried_by.is_some() && was_drained(node))
-                .then(|| format!("{UNCORDON}{goal}"));
-            Move::Say(Report {
-                request,
-                ..report(AgentState::Degraded, &reason)
-            })
-        }
-        (None, _) if is_there || node.is_paused && node.agent.phase != Phase::Working => {
-            Move::Say(at_rest(node, standing, goal))
-        }
-        _ => Move::Update(goal.to_owned()),
+    }
+    current_revision(node, status)
+}
+
+/// The revision to report as current. One that was reported with its reboot pending stays current
+/// for as long as it is on the disk.
+fn current_revision<'a>(node: &'a Node, status: &'a LocalStatus) -> Option<&'a str> {
+    match &node.agent.current {
+        Some(reported) if status.uncommitted.contains(reported) => Some(reported),
+        _ => status.current.as_deref(),
     }
 }
 
-/// What every report says.
-pub(super) fn base(node: &Node, standing: &LocalStatus) -> Report {
-    let current = current(node, standing).map(str::to_owned);
-    let is_unordered = goal(node, standing) == current.as_deref() && node.orders.desired != current;
-    let is_blamed = |it: &&Failed| {
-        it.tried_by.is_some() && it.doubt.is_none() && Some(&*it.name) == goal(node, standing)
-    };
-    let failed = standing
-        .rejected
-        .as_ref()
-        .filter(is_blamed)
-        .map(|failed| failed.name.clone());
-    let is_announcement = is_unordered && node.agent.current != current;
+/// Whether the agent's last request to the controller was for a drain.
+pub(super) fn has_requested_drain(node: &Node) -> bool {
+    let request = node.agent.request.as_deref();
+    request.is_some_and(|request| request.starts_with(DRAIN))
+}
+
+pub(super) fn drain_progress(node: &Node, request: &str) -> Drain {
+    if node.agent.request.as_deref() != Some(request) {
+        Drain::NotRequested
+    } else if node.orders.answer.as_deref() != Some(request) {
+        Drain::Requested
+    } else if node.is_cordoned {
+        Drain::Done
+    } else if node.orders.cordoned {
+        // The controller's own cordon has been lifted, so it will drain again.
+        Drain::Requested
+    } else {
+        Drain::DoneWithoutCordon
+    }
+}
+
+/// The fields that every report has.
+pub(super) fn base_report(node: &Node, status: &LocalStatus) -> Report {
+    let target = target_revision(node, status);
+    let current = current_revision(node, status);
+    // The machine has come to a revision that nobody asked for, as when it is provisioned anew.
+    let is_announcement = target == current
+        && node.orders.desired.as_deref() != current
+        && node.agent.current.as_deref() != current;
+    let mut failed = None;
+    if let Some(rejection) = &status.rejected
+        && rejection.failed_trial.is_some()
+        && rejection.blame_deadline.is_none()
+        && Some(rejection.name.as_str()) == target
+    {
+        failed = Some(rejection.name.clone());
+    }
     Report {
         is_announcement,
-        current,
+        current: current.map(str::to_owned),
         failed,
-        owed: standing.owed.clone(),
+        owed: status.owed.clone(),
         ..Report::default()
     }
 }
 
-pub(super) fn drain(node: &Node, request: &str) -> Drain {
-    match (
-        node.agent.request.as_deref() == Some(request),
-        node.orders.answer.as_deref() == Some(request),
-    ) {
-        (false, _) => Drain::NotAsked,
-        (true, true) if node.is_cordoned => Drain::Done,
-        // The controller's own cordon has been lifted, and it will drain again.
-        (true, true) if !node.orders.cordoned => Drain::DoneWithoutCordon,
-        (true, _) => Drain::Asked,
+/// The report of a node that is working on an update.
+pub(super) fn working_report(node: &Node, status: &LocalStatus) -> Report {
+    Report {
+        stance: AgentState::Working,
+        ..base_report(node, status)
+    }
+}
+
+/// The report of a node that has written `revision`, and goes on serving until someone asks for its
+/// reboot.
+pub(super) fn reboot_pending_report(node: &Node, status: &LocalStatus, revision: &str) -> Report {
+    let status = LocalStatus {
+        current: Some(revision.to_owned()),
+        uncommitted: Vec::new(),
+        ..status.clone()
+    };
+    Report {
+        awaits_reboot: true,
+        ..settled_report(node, &status, revision)
+    }
+}
+
+/// The report of a node that has nothing to do. If it was drained, it asks to be uncordoned.
+fn settled_report(node: &Node, status: &LocalStatus, target: &str) -> Report {
+    let mut report = base_report(node, status);
+    match &status.drift {
+        Some(drift) => {
+            report.stance = AgentState::Degraded;
+            report.reason = drift.clone();
+        }
+        None => report.stance = idle_state(status.current.as_deref()),
+    }
+    if has_requested_drain(node) {
+        report.request = Some(format!("{UNCORDON}{target}"));
+    }
+    report
+}
+
+/// The report of a node that can do nothing for now. A reboot that was pending stays so.
+fn waiting_report(node: &Node, status: &LocalStatus, state: AgentState, reason: String) -> Report {
+    Report {
+        stance: state,
+        reason,
+        awaits_reboot: node.agent.awaits_reboot && !status.uncommitted.is_empty(),
+        ..base_report(node, status)
+    }
+}
+
+/// The report of a node whose target has been rolled back, and is not tried again.
+fn rejection_report(node: &Node, status: &LocalStatus, rejection: &Rejection) -> Report {
+    let Rejection { name, reason, .. } = rejection;
+    let has_failed_trial = rejection.failed_trial.is_some();
+    let reason = if has_failed_trial && status.is_guarded {
+        format!("{reason}; the update has been undone")
+    } else {
+        format!("{name}: {reason}; it was undone, and waits for another config or for {FORCE_FILE}")
+    };
+    let mut report = waiting_report(node, status, AgentState::Degraded, reason);
+    // The machine is as it was before the update, so it can serve while it waits.
+    if has_failed_trial && has_requested_drain(node) {
+        report.request = Some(format!("{UNCORDON}{name}"));
+    }
+    report
+}
+
+fn idle_state(revision: Option<&str>) -> AgentState {
+    match revision {
+        Some(_) => AgentState::Done,
+        None => AgentState::Idle,
     }
 }
 
@@ -200,176 +218,140 @@ pub(super) fn drain(node: &Node, request: &str) -> Drain {
 mod tests {
     use super::*;
 
+    /// An empty name stands for none.
     fn node(current: &str, desired: &str, phase: Phase) -> Node {
+        let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
         let mut node = Node::default();
-        let name = |name: &str| Some(name.to_owned()).filter(|name| !name.is_empty());
         node.agent.current = name(current);
         node.orders.desired = name(desired);
         node.agent.phase = phase;
         node
     }
 
-    fn on(current: &str) -> LocalStatus {
+    fn running(current: &str) -> LocalStatus {
         LocalStatus {
             current: Some(current.to_owned()),
             ..LocalStatus::default()
         }
     }
 
-    fn said(node: &Node, standing: &LocalStatus) -> Report {
-        match next(node, standing, None, Instant::now()) {
-            Move::Say(report) => report,
+    fn running_a_after_b_failed() -> LocalStatus {
+        LocalStatus {
+            rejected: Some(Rejection {
+                name: "b".to_owned(),
+                ..Rejection::default()
+            }),
+            ..running("a")
+        }
+    }
+
+    fn reboot_for_b() -> PendingReboot {
+        PendingReboot {
+            name: "b".to_owned(),
+            ..PendingReboot::default()
+        }
+    }
+
+    fn step(node: &Node, status: &LocalStatus) -> NodeStep {
+        next_step(node, status, None, Instant::now())
+    }
+
+    fn update_to(revision: &str) -> NodeStep {
+        NodeStep::Update(revision.to_owned())
+    }
+
+    fn reported(node: &Node, status: &LocalStatus) -> Report {
+        match step(node, status) {
+            NodeStep::Report(report) => report,
             other => panic!("{other:?}"),
         }
     }
 
     #[test]
-    fn a_machine_that_was_provisioned_anew_announces_its_config_and_does_not_follow_its_old_node() {
-        let report = said(&node("a", "a", Phase::Done), &on("b"));
-        assert_eq!(
-            (
-                report.stance,
-                report.current.as_deref(),
-                report.is_announcement
-            ),
-            (AgentState::Done, Some("b"), true)
-        );
-        assert!(!said(&node("a", "b", Phase::Working), &on("b")).is_announcement);
+    fn a_reprovisioned_machine_announces_its_config_and_ignores_its_old_node() {
+        let report = reported(&node("a", "a", Phase::Done), &running("b"));
+        assert_eq!(report.stance, AgentState::Done);
+        assert_eq!(report.current.as_deref(), Some("b"));
+        assert!(report.is_announcement);
+
+        let report = reported(&node("a", "b", Phase::Working), &running("b"));
+        assert!(!report.is_announcement);
     }
 
     #[test]
-    fn an_order_that_is_withdrawn_during_the_reboot_is_undone() {
-        let update = Move::Update("a".to_owned());
-        assert_eq!(
-            next(
-                &node("a", "a", Phase::Working),
-                &on("b"),
-                None,
-                Instant::now()
-            ),
-            update
-        );
-        let waiting = LocalStatus {
-            pending: Some(PendingReboot {
-                name: "b".to_owned(),
-                ..PendingReboot::default()
-            }),
-            ..on("a")
+    fn an_update_that_is_withdrawn_during_the_reboot_is_rolled_back() {
+        let withdrawn = node("a", "a", Phase::Working);
+        assert_eq!(step(&withdrawn, &running("b")), update_to("a"));
+
+        let before_reboot = LocalStatus {
+            pending: Some(reboot_for_b()),
+            ..running("a")
         };
-        assert_eq!(
-            next(
-                &node("a", "a", Phase::Working),
-                &waiting,
-                None,
-                Instant::now()
-            ),
-            update
-        );
+        assert_eq!(step(&withdrawn, &before_reboot), update_to("a"));
     }
 
     #[test]
-    fn what_failed_after_a_reboot_waits_for_another_target_or_the_force_file() {
-        let failed = LocalStatus {
-            rejected: Some(Failed {
-                name: "b".to_owned(),
-                ..Failed::default()
-            }),
-            ..on("a")
-        };
+    fn a_rejected_revision_waits_for_another_target_or_the_force_file() {
+        let failed = running_a_after_b_failed();
+        let report = reported(&node("a", "b", Phase::Working), &failed);
+        assert_eq!(report.stance, AgentState::Degraded);
+        let report = reported(&node("a", "a", Phase::Failed), &failed);
+        assert_eq!(report.stance, AgentState::Done);
         assert_eq!(
-            said(&node("a", "b", Phase::Working), &failed).stance,
-            AgentState::Degraded
+            step(&node("a", "c", Phase::Failed), &failed),
+            update_to("c")
         );
-        assert_eq!(
-            said(&node("a", "a", Phase::Failed), &failed).stance,
-            AgentState::Done
-        );
-        assert_eq!(
-            next(
-                &node("a", "c", Phase::Failed),
-                &failed,
-                None,
-                Instant::now()
-            ),
-            Move::Update("c".to_owned())
-        );
+
         let forced = LocalStatus {
             is_forced: true,
             ..failed
         };
         assert_eq!(
-            next(
-                &node("a", "b", Phase::Failed),
-                &forced,
-                None,
-                Instant::now()
-            ),
-            Move::Update("b".to_owned())
+            step(&node("a", "b", Phase::Failed), &forced),
+            update_to("b")
         );
     }
 
     #[test]
-    fn a_revision_whose_reboot_is_pending_stays_the_goal_until_it_has_booted_or_failed() {
-        let pending = PendingReboot {
-            name: "b".to_owned(),
-            ..PendingReboot::default()
-        };
+    fn a_revision_whose_reboot_is_pending_stays_the_target_until_it_has_booted_or_failed() {
         let written = LocalStatus {
-            pending: Some(pending.clone()),
+            pending: Some(reboot_for_b()),
             uncommitted: vec!["b".to_owned()],
-            ..on("a")
+            ..running("a")
         };
-        let report = reboot_pending(&node("a", "b", Phase::Working), &written, "b");
-        assert_eq!(
-            (report.stance, report.current.as_deref()),
-            (AgentState::Done, Some("b"))
-        );
-        assert_eq!(
-            (report.awaits_reboot, report.is_announcement),
-            (true, false)
-        );
+        let report = reboot_pending_report(&node("a", "b", Phase::Working), &written, "b");
+        assert_eq!(report.stance, AgentState::Done);
+        assert_eq!(report.current.as_deref(), Some("b"));
+        assert!(report.awaits_reboot);
+        assert!(!report.is_announcement);
+
         let mut drained = node("a", "b", Phase::Working);
         drained.agent.request = Some("drain-b".to_owned());
-        assert_eq!(
-            reboot_pending(&drained, &written, "b").request.as_deref(),
-            Some("uncordon-b")
-        );
+        let report = reboot_pending_report(&drained, &written, "b");
+        assert_eq!(report.request.as_deref(), Some("uncordon-b"));
+
         for desired in ["b", ""] {
-            let next = next(
-                &node("b", desired, Phase::Done),
-                &written,
-                None,
-                Instant::now(),
-            );
-            assert_eq!(next, Move::Reboot(pending.clone()));
+            let step = step(&node("b", desired, Phase::Done), &written);
+            assert_eq!(step, NodeStep::Reboot(reboot_for_b()));
         }
 
-        let failed = LocalStatus {
-            rejected: Some(Failed {
-                name: "b".to_owned(),
-                ..Failed::default()
-            }),
-            ..on("a")
-        };
-        let report = said(&node("b", "b", Phase::Done), &failed);
-        assert_eq!(
-            (report.stance, report.current.as_deref()),
-            (AgentState::Degraded, Some("a"))
-        );
+        let report = reported(&node("b", "b", Phase::Done), &running_a_after_b_failed());
+        assert_eq!(report.stance, AgentState::Degraded);
+        assert_eq!(report.current.as_deref(), Some("a"));
         assert!(!report.is_announcement);
     }
 
     #[test]
-    fn a_drain_counts_only_while_its_cordon_holds() {
+    fn a_drain_counts_only_while_the_node_stays_cordoned() {
         let mut node = node("a", "b", Phase::Working);
-        assert_eq!(drain(&node, "drain-b"), Drain::NotAsked);
+        assert_eq!(drain_progress(&node, "drain-b"), Drain::NotRequested);
         node.agent.request = Some("drain-b".to_owned());
-        assert_eq!(drain(&node, "drain-b"), Drain::Asked);
+        assert_eq!(drain_progress(&node, "drain-b"), Drain::Requested);
         node.orders.answer = node.agent.request.clone();
         node.orders.cordoned = true;
         node.is_cordoned = true;
-        assert_eq!(drain(&node, "drain-b"), Drain::Done);
+        assert_eq!(drain_progress(&node, "drain-b"), Drain::Done);
         node.is_cordoned = false;
-        assert_eq!(drain(&node, "drain-b"), Drain::Asked);
+        assert_eq!(drain_progress(&node, "drain-b"), Drain::Requested);
     }
 }

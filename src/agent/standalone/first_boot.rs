@@ -1,64 +1,61 @@
-//! What `pilotlight-first-boot.service` does before the kubelet starts: all that Ignition cannot, and the reboot for it.
+//! `pilotlight-first-boot.service`: before the kubelet starts, it applies the parts of the config
+//! that Ignition cannot, and reboots for them.
 //!
-//! The machine is not in service yet, so it needs neither a drain nor anyone's leave. It asks no server.
+//! The machine is not in service yet, so it needs no drain and no permit. It asks no server.
 
 use anyhow::Result;
 
-use super::{Settings, Terms, end, resume, run};
-use crate::agent::Target;
+use super::run::{self, RunOptions};
+use super::{Outcome, Settings};
 use crate::agent::os::Busy;
-use crate::agent::update::retry::GOING_DOWN;
+use crate::agent::update::retry::SHUTDOWN_TIMEOUT;
+use crate::agent::update::target::Target;
 use crate::agent::update::updater::{Access, Updater};
 
+/// Completes the provisioned revision. Does nothing if an agent is running, and so does the work.
 pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
-    let mut machine = match Updater::open(&settings.root, Access::Once) {
+    let mut updater = match Updater::open(&settings.root, Access::Once) {
         Err(error) if error.is::<Busy>() => return Ok(()),
-        opened => opened?,
+        result => result?,
     };
-    let is_due = |machine: &Updater| {
-        let standing = machine.standing();
-        let is_its_own = machine
-            .journal
-            .as_ref()
-            .is_none_or(|open| Some(open.name()) == standing.current.as_deref());
-        standing.is_at_first_boot && is_its_own && standing.rejected.is_none()
-    };
-    if !is_due(&machine) {
+    if !needs_completing(&updater) {
         return Ok(());
     }
-    let outcome = resume(&mut machine, settings).and_then(|()| {
-        let is_on_its_way_back = machine
-            .standing()
-            .pending
-            .is_some_and(|pending| pending.is_returning);
-        let own = machine
-            .state
-            .ledger
-            .revision
-            .clone()
-            .filter(|_| is_due(&machine) || is_on_its_way_back);
-        own.map(|revision| {
-            run(
-                &mut machine,
-                &Target::own(revision),
-                settings,
-                &Terms::by_hand(None),
-            )
-        })
-        .transpose()
-    });
-    machine
-        .news
-        .drain(..)
-        .for_each(|(_, message)| tracing::info!("{message}"));
-    let Some(outcome) = outcome? else {
+    let result = complete(&mut updater, settings);
+    updater.log_events();
+    let Some(outcome) = result? else {
         return Ok(());
     };
     outcome.log();
-    let ended = end(&mut machine, &outcome);
-    if outcome.reboots {
-        // The kubelet starts when this ends.
-        std::thread::sleep(GOING_DOWN);
+    let result = run::finish(&mut updater, &outcome);
+    if outcome.reboot.is_some() {
+        // The kubelet would start as soon as this process ends.
+        std::thread::sleep(SHUTDOWN_TIMEOUT);
     }
-    ended
+    result
+}
+
+/// Whether the provisioned revision is incomplete, has not failed, and is not being replaced.
+fn needs_completing(updater: &Updater) -> bool {
+    let status = updater.standing();
+    let is_being_replaced = updater
+        .journal()
+        .is_some_and(|open| Some(open.name()) != status.current.as_deref());
+    status.is_at_first_boot && !is_being_replaced && status.rejected.is_none()
+}
+
+/// Returns None if resuming an earlier boot's work has left nothing to do.
+fn complete(updater: &mut Updater, settings: &Settings) -> Result<Option<Outcome>> {
+    run::resume(updater, settings)?;
+    let pending = updater.pending_reboot();
+    let awaits_rollback_reboot = pending.is_some_and(|pending| pending.is_rollback);
+    if !needs_completing(updater) && !awaits_rollback_reboot {
+        return Ok(None);
+    }
+    let Some(revision) = updater.state.ledger.revision.clone() else {
+        return Ok(None);
+    };
+    let target = Target::from_provisioned(revision);
+    let outcome = run::run(updater, &target, settings, &RunOptions::manual(None))?;
+    Ok(Some(outcome))
 }

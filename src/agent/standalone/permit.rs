@@ -1,35 +1,40 @@
-//! What `converge --watch` waits for before it disturbs a machine: a window, and a slot from the server.
+//! What `converge --watch` waits for before it disrupts a machine: an open maintenance window, and
+//! one of the pool's update slots from the server.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::{Own, Source};
-use crate::agent::Target;
 use crate::agent::monitor::Monitor;
 use crate::agent::state::Slot;
+use crate::agent::update::target::Target;
+use crate::agent::update::updater::Updater;
 use crate::model::Action;
 use crate::tls::config;
 
+/// What a step has to wait for. Each includes those before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub(super) enum RequiredPermit {
     #[default]
     Nothing,
     Slot,
-    /// And a slot.
+    /// An open window, as well as a slot.
     Window,
 }
 
-/// It is good for one run.
+/// What one run has been granted.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Leave {
-    pub up_to: Need,
-    /// The server has given one, which allows a reboot.
+pub(super) struct Permit {
+    /// The run may take steps that require this, or less.
+    pub covers: RequiredPermit,
+    /// The server has granted a slot, which allows a reboot.
     pub has_slot: bool,
 }
 
-impl Need {
-    /// In a guarded pool, an update may be bad however cheap it is, and must stop at the first machines.
-    pub fn of(action: Action, is_guarded: bool) -> Self {
+impl RequiredPermit {
+    /// In a guarded pool even an update that disrupts nothing needs a slot: it may be bad, and must
+    /// then stop at the first machines.
+    pub fn for_action(action: Action, is_guarded: bool) -> Self {
         match action {
             Action::Drain | Action::Reboot => Self::Window,
             Action::None if !is_guarded => Self::Nothing,
@@ -38,87 +43,79 @@ impl Need {
     }
 }
 
-impl Leave {
-    /// Whoever runs a command by hand has chosen the time.
-    pub const BY_HAND: Self = Self {
-        up_to: Need::Window,
+impl Permit {
+    /// The permit of a command that is run by hand: whoever runs it has chosen the time.
+    pub const MANUAL: Self = Self {
+        covers: RequiredPermit::Window,
         has_slot: false,
     };
 }
 
-/// Fails with what there is to wait for.
-pub(super) fn ask(source: &Source, keeper: &Monitor, target: &Target, need: Need) -> Result<Leave> {
-    let closed = target
-        .conduct
-        .safety
-        .closed_until(Timestamp::now())
-        .filter(|_| need == Need::Window);
-    closed.map_or(Ok(()), |opening| {
-        Err(anyhow!("the next window opens at {opening:.0}"))
-    })?;
-    let Some(server) = source.server() else {
-        return Ok(Leave {
-            up_to: need,
-            has_slot: false,
-        });
-    };
-    let own = Own::of(&keeper.machine());
-    let slot = {
-        let mut machine = keeper.machine();
-        // A machine keeps its id when it changes pools. The server then frees the slot of that id in the old pool.
-        let id = match &machine.state.slot {
-            Some(slot) => slot.id.clone(),
-            None => format!("{:032x}", u128::from_le_bytes(config::random()?)),
-        };
-        let slot = Slot {
-            id,
-            pool: target.revision.pool.clone(),
-        };
-        // It is written down first, so that no crash leaves a slot that the machine does not know of.
-        machine.is_unsaved |= machine.state.slot.as_ref() != Some(&slot);
-        machine.state.slot = Some(slot.clone());
-        machine.save()?;
-        slot
-    };
-    let has_slot = server.take_slot(
-        source.asking(&own),
-        &slot,
-        own.hostname(),
-        need == Need::Window,
-    )?;
-    Ok(Leave {
-        up_to: need,
+/// Asks for the required permit. The error says what there is to wait for.
+pub(super) fn request(
+    source: &Source,
+    monitor: &Monitor,
+    target: &Target,
+    required: RequiredPermit,
+) -> Result<Permit> {
+    let needs_window = required == RequiredPermit::Window;
+    if needs_window && let Some(opening) = target.policy.safety.closed_until(Timestamp::now()) {
+        bail!("the next window opens at {opening:.0}");
+    }
+    let mut has_slot = false;
+    if let Some(server) = source.server() {
+        let identity = Own::of(&monitor.machine());
+        let slot = record_slot(&mut monitor.machine(), &target.revision.pool)?;
+        let hostname = identity.hostname();
+        has_slot = server.take_slot(source.asking(&identity), &slot, hostname, needs_window)?;
+    }
+    Ok(Permit {
+        covers: required,
         has_slot,
     })
 }
 
-/// A machine that has failed keeps its slot, so that the config goes no further.
-pub(super) fn give_back(source: &Source, keeper: &Monitor, target: &Target) -> Result<()> {
-    let (own, slot) = {
-        let machine = keeper.machine();
-        let is_at_rest = machine.journal.is_none()
-            || machine
-                .awaiting_manual_reboot(target.conduct.strategy)
-                .is_some();
-        let is_done = is_at_rest && machine.has(target) && !machine.standing().is_forced;
-        (
-            Own::of(&machine),
-            machine.state.slot.clone().filter(|_| is_done),
-        )
+/// Saves the slot that is about to be requested, so that no crash leaves the server with one that
+/// the machine does not know of.
+fn record_slot(updater: &mut Updater, pool: &str) -> Result<Slot> {
+    // A machine keeps its id when it changes pools. The server then frees the slot with that id in
+    // the old pool.
+    let id = match &updater.state.slot {
+        Some(slot) => slot.id.clone(),
+        None => format!("{:032x}", u128::from_le_bytes(config::random()?)),
     };
-    let Some((server, slot)) = source.server().zip(slot) else {
+    let slot = Slot {
+        id,
+        pool: pool.to_owned(),
+    };
+    updater.save_slot(Some(slot.clone()))?;
+    Ok(slot)
+}
+
+/// Releases the machine's slot once it has the target. A machine that has failed keeps its slot, so
+/// that the config goes no further.
+pub(super) fn release_slot(source: &Source, monitor: &Monitor, target: &Target) -> Result<()> {
+    let Some(server) = source.server() else {
         return Ok(());
     };
-    // The machine's token is good only for its present pool.
-    server.give_back(
-        source.asking(&own),
-        &Slot {
-            pool: target.revision.pool.clone(),
-            ..slot
-        },
-    )?;
-    let mut machine = keeper.machine();
-    machine.state.slot = None;
-    machine.is_unsaved = true;
-    machine.save()
+    let updater = monitor.machine();
+    let Some(mut slot) = updater.state.slot.clone() else {
+        return Ok(());
+    };
+    if !is_done(&updater, target) {
+        return Ok(());
+    }
+    let identity = Own::of(&updater);
+    drop(updater);
+    // The machine's token is valid only for its present pool.
+    slot.pool = target.revision.pool.clone();
+    server.give_back(source.asking(&identity), &slot)?;
+    monitor.machine().save_slot(None)
+}
+
+/// Whether the machine has the target, and the agent has nothing more to do about it.
+fn is_done(updater: &Updater, target: &Target) -> bool {
+    let manual_reboot = updater.awaiting_manual_reboot(target.policy.strategy);
+    let is_idle = updater.journal().is_none() || manual_reboot.is_some();
+    is_idle && updater.has_applied(target) && !updater.is_forced()
 }

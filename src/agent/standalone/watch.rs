@@ -1,271 +1,277 @@
-//! `converge --watch`.
+//! `converge --watch`: polls the source, and runs `converge` whenever the target changes, a retry
+//! is due or a permit is granted. Between runs, the monitor thread repairs drift.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::permit::{self, Leave, Need};
-use super::{Outcome, Own, Server, Settings, Source, Terms, end, resume, run};
-use crate::agent::Target;
+use super::permit::{self, Permit, RequiredPermit};
+use super::run::{self, RunOptions};
+use super::{Outcome, Own, Settings, Source};
 use crate::agent::monitor::Monitor;
-use crate::agent::state::Proof;
-use crate::agent::update::retry::{Backoff, GOING_DOWN, ON_TRIAL, PENDING};
+use crate::agent::update::progress::Trigger;
+use crate::agent::update::retry::{
+    Attempt, Backoff, PENDING_REBOOT_POLL, SHUTDOWN_TIMEOUT, TRIAL_POLL,
+};
+use crate::agent::update::target::Target;
 use crate::agent::update::updater::{Access, Updater};
 use crate::model::{AGENT_PATH, Diagnostics};
 use crate::sys::shutdown::Signals;
 use crate::sys::systemd;
 use crate::sys::warn_once::WarnOnce;
 
-struct Watcher<'a> {
-    source: Source,
-    settings: &'a Settings,
-    keeper: Arc<Monitor>,
-    target: Option<Target>,
-    trouble: Option<Backoff>,
-    last: Outcome,
-    /// When to run next.
-    due: Option<Instant>,
-    /// What the last run stopped for. Until that is granted, no plan is made again.
-    need: Need,
-    was_forced: bool,
-    of_source: WarnOnce,
-    of_leave: WarnOnce,
-}
-
-/// Runs until a signal comes. It blocks its thread while it works, so an update is never cut short by one.
+/// Runs until a signal comes. It blocks its thread while it works, so a signal never cuts an update
+/// short.
 pub(crate) async fn watch(source: Source, settings: &Settings) -> Result<()> {
     let mut signals = Signals::catch()?;
     systemd::notify("READY=1");
-    let keeper = Monitor::start(Updater::open(&settings.root, Access::Resident)?)?;
-    let (target, trouble, last, need, was_forced, of_source, of_leave, mut of_reports) =
-        Default::default();
-    let due = Some(Instant::now());
-    let shared = keeper.clone();
-    let mut watcher = Watcher {
-        source,
-        settings,
-        keeper: shared,
-        target,
-        trouble,
-        last,
-        due,
-        need,
-        was_forced,
-        of_source,
-        of_leave,
-    };
-    let is_installed_copy = std::fs::canonicalize(AGENT_PATH)
-        .is_ok_and(|path| std::env::current_exe().is_ok_and(|own| own == path));
+    let monitor = Monitor::start(Updater::open(&settings.root, Access::Resident)?)?;
+    let mut watcher = Watcher::new(source, settings, monitor.clone());
+    let is_installed_binary = is_installed_binary();
     loop {
-        watcher.mend();
-        let is_answered = watcher.poll();
-        watcher.work();
-        keeper
-            .machine()
-            .news
-            .drain(..)
-            .for_each(|(_, message)| tracing::info!("{message}"));
-        if is_answered {
-            WarnOnce::about(
-                &mut of_reports,
-                watcher.report().err().map(|error| format!("{error:#}")),
-            );
-        }
-        // A job could not restart this unit, since systemd would wait for the update that waits for the job.
-        if is_installed_copy
-            && !std::env::current_exe().is_ok_and(|own| own.exists())
-            && keeper.machine().journal.is_none()
-        {
+        watcher.pass();
+        // A job could not restart this unit: systemd would wait for the update, which waits for
+        // the job.
+        if is_installed_binary && is_binary_replaced() && monitor.machine().journal().is_none() {
             tracing::info!(
-                "{AGENT_PATH} has been replaced, so this process ends, for systemd to start the new one"
+                "{AGENT_PATH} has been replaced, so this process ends, \
+                 for systemd to start the new one"
             );
             break;
         }
-        let is_on_trial = keeper
-            .machine()
-            .awaited()
-            .is_some_and(|awaited| awaited.is_on_trial);
+        let interval = if monitor.machine().is_on_trial() {
+            TRIAL_POLL
+        } else {
+            watcher.source.interval()
+        };
         tokio::select! {
-            () = tokio::time::sleep(if is_on_trial { ON_TRIAL } else { watcher.source.interval() }) => {}
-            () = keeper.has_looked.notified() => {}
+            () = tokio::time::sleep(interval) => {}
+            () = monitor.has_looked.notified() => {}
             _ = signals.next(Duration::ZERO) => break,
         }
     }
-    keeper.stop();
+    monitor.stop();
     Ok(())
 }
 
-impl Watcher<'_> {
-    /// The machine is mended and guarded from its own records, however long the source is away.
-    fn mend(&mut self) {
-        if self.target.is_none() {
-            let is_due = self.due.take_if(|due| *due <= Instant::now()).is_some();
-            if let Some(Err(error)) =
-                is_due.then(|| resume(&mut self.keeper.machine(), self.settings))
-            {
-                tracing::warn!("{error:#}");
-                self.due = Some(Instant::now() + PENDING);
-            }
-            self.keeper.suspend(false);
+/// Whether this process runs the binary that configs install.
+fn is_installed_binary() -> bool {
+    let Ok(installed) = std::fs::canonicalize(AGENT_PATH) else {
+        return false;
+    };
+    std::env::current_exe().is_ok_and(|running| running == installed)
+}
+
+fn is_binary_replaced() -> bool {
+    !std::env::current_exe().is_ok_and(|running| running.exists())
+}
+
+struct Watcher<'a> {
+    source: Source,
+    settings: &'a Settings,
+    monitor: Arc<Monitor>,
+    /// None until the source has answered.
+    target: Option<Target>,
+    backoff: Option<Backoff>,
+    /// The outcome that was logged last.
+    last_outcome: Outcome,
+    next_run: Option<Instant>,
+    /// The permit that the last run stopped for. Until that is granted, no plan is made again.
+    waits_for: RequiredPermit,
+    /// Whether the force file existed in the last pass.
+    was_forced: bool,
+    source_warning: WarnOnce,
+    permit_warning: WarnOnce,
+    report_warning: WarnOnce,
+}
+
+impl<'a> Watcher<'a> {
+    fn new(source: Source, settings: &'a Settings, monitor: Arc<Monitor>) -> Self {
+        Self {
+            source,
+            settings,
+            monitor,
+            target: None,
+            backoff: None,
+            last_outcome: Outcome::default(),
+            next_run: Some(Instant::now()),
+            waits_for: RequiredPermit::Nothing,
+            was_forced: false,
+            source_warning: WarnOnce::default(),
+            permit_warning: WarnOnce::default(),
+            report_warning: WarnOnce::default(),
         }
     }
 
-    /// True if the source has answered, which is all that a trial waits for.
-    fn poll(&mut self) -> bool {
-        let (own, awaited) = {
-            let machine = self.keeper.machine();
-            (
-                Own::of(&machine),
-                machine.awaited().filter(|awaited| awaited.is_due),
-            )
-        };
-        let polled = self.source.poll(&own, &|remark| tracing::warn!("{remark}"));
-        self.of_source.about(polled.as_ref().err().map(|error| {
-            let message = error
-                .downcast_ref::<Diagnostics>()
-                .map_or_else(|| format!("{error:#}"), Diagnostics::summary);
-            format!("the machine stays as it is: {message}")
-        }));
-        let Ok(new) = polled else { return false };
-        if new.is_some() {
-            self.target = new;
-            self.trouble = None;
-            self.due = Some(Instant::now());
-            self.need = Need::Nothing;
+    fn pass(&mut self) {
+        if self.target.is_none() {
+            self.resume_without_target();
         }
-        if let Some(Err(error)) = awaited.map(|awaited| self.keeper.machine().confirm(awaited)) {
+        let has_answered = self.poll_source();
+        self.run_if_due();
+        self.monitor.machine().log_events();
+        if has_answered {
+            let result = self.report();
+            self.report_warning.warn_or_clear(&result);
+        }
+    }
+
+    fn is_run_due(&self) -> bool {
+        self.next_run.is_some_and(|time| time <= Instant::now())
+    }
+
+    /// Makes the next pass plan anew, whatever the last run has stopped for.
+    fn schedule_run(&mut self) {
+        self.next_run = Some(Instant::now());
+        self.waits_for = RequiredPermit::Nothing;
+    }
+
+    /// Carries on an open update and starts the scans for drift. Both need only the machine's own
+    /// records, so they do not wait for a source that is unreachable.
+    fn resume_without_target(&mut self) {
+        if self.is_run_due() {
+            self.next_run = None;
+            if let Err(error) = run::resume(&mut self.monitor.machine(), self.settings) {
+                tracing::warn!("{error:#}");
+                self.next_run = Some(Instant::now() + PENDING_REBOOT_POLL);
+            }
+        }
+        self.monitor.suspend(false);
+    }
+
+    /// Asks the source for a new target. Returns true if it answers, which also ends a trial.
+    fn poll_source(&mut self) -> bool {
+        let updater = self.monitor.machine();
+        let identity = Own::of(&updater);
+        let pending_commit = updater.pending_commit();
+        drop(updater);
+
+        let warn = |remark: &str| tracing::warn!("{remark}");
+        let new_target = match self.source.poll(&identity, &warn) {
+            Ok(new_target) => new_target,
+            Err(error) => {
+                let reason = match error.downcast_ref::<Diagnostics>() {
+                    Some(diagnostics) => diagnostics.summary(),
+                    None => format!("{error:#}"),
+                };
+                let message = format!("the machine stays as it is: {reason}");
+                self.source_warning.warn(message);
+                return false;
+            }
+        };
+        self.source_warning.clear();
+        if new_target.is_some() {
+            self.target = new_target;
+            self.backoff = None;
+            self.schedule_run();
+        }
+        if let Some(pending) = pending_commit
+            && pending.is_due
+            && let Err(error) = self.monitor.machine().advance(Trigger::Confirmed(pending))
+        {
             tracing::warn!("{error:#}");
         }
         true
     }
 
-    fn work(&mut self) {
-        let is_forced = self.keeper.machine().standing().is_forced;
-        if std::mem::replace(&mut self.was_forced, is_forced) != is_forced
-            && (is_forced || self.need > Need::Nothing)
-        {
-            self.due = Some(Instant::now());
-            self.need = Need::Nothing;
+    /// Runs with no permit if a run is due, and again if the permit that it stops for is granted.
+    fn run_if_due(&mut self) {
+        let is_forced = self.monitor.machine().is_forced();
+        let was_forced = std::mem::replace(&mut self.was_forced, is_forced);
+        if is_forced != was_forced && (is_forced || self.waits_for != RequiredPermit::Nothing) {
+            self.schedule_run();
         }
-        if self.keeper.machine().awaited().is_some() {
-            self.due = Some(Instant::now());
-            self.need = Need::Nothing;
+        if self.monitor.machine().pending_commit().is_some() {
+            // The run follows as soon as the source has answered.
+            self.schedule_run();
             return;
         }
-        if self.due.is_some_and(|due| due <= Instant::now()) {
-            self.run(Leave::default());
+        if self.is_run_due() {
+            self.run(Permit::default());
         }
-        let Some(target) = self.target.as_ref().filter(|_| self.need > Need::Nothing) else {
+        if self.waits_for == RequiredPermit::Nothing {
+            return;
+        }
+        let Some(target) = &self.target else {
             return;
         };
-        let asked = permit::ask(&self.source, &self.keeper, target, self.need);
-        self.of_leave.about(
-            asked
-                .as_ref()
-                .err()
-                .map(|error| format!("{} waits: {error:#}", target.name())),
-        );
-        if let Ok(leave) = asked {
-            self.run(leave);
+        match permit::request(&self.source, &self.monitor, target, self.waits_for) {
+            Ok(permit) => {
+                self.permit_warning.clear();
+                self.run(permit);
+            }
+            Err(error) => {
+                let message = format!("{} waits: {error:#}", target.name());
+                self.permit_warning.warn(message);
+            }
         }
     }
 
-    fn run(&mut self, leave: Leave) {
-        let Some(target) = &self.target else { return };
-        let mut machine = self.keeper.machine();
-        let is_served = self.source.server().is_some();
-        let proof = if is_served {
-            Proof::Contact
-        } else {
-            Proof::Checks
+    /// Runs `converge` once, and schedules the next run.
+    fn run(&mut self, permit: Permit) {
+        let Some(target) = &mut self.target else {
+            return;
         };
-        let probe = self.source.server().and_then(Server::probe);
-        let terms = Terms {
-            leave,
-            proof,
-            probe,
-            may_get_slot: is_served,
-            ..Terms::default()
-        };
-        let outcome = resume(&mut machine, self.settings)
-            .and_then(|()| run(&mut machine, target, self.settings, &terms))
-            .and_then(|outcome| {
-                if outcome.need == Need::Nothing
-                    && std::mem::replace(&mut self.last, outcome.clone()) != outcome
-                {
-                    outcome.log();
-                }
-                end(&mut machine, &outcome).map(|()| outcome)
-            });
-        self.need = outcome
-            .as_ref()
-            .map_or(Need::Nothing, |outcome| outcome.need);
+        let options = RunOptions::watching(self.source.server(), permit);
+        let result = self.monitor.with_downloads(target, |updater, target| {
+            run::resume(updater, self.settings)?;
+            let outcome = run::run(updater, target, self.settings, &options)?;
+            if outcome.waits_for == RequiredPermit::Nothing && outcome != self.last_outcome {
+                outcome.log();
+                self.last_outcome = outcome.clone();
+            }
+            run::finish(updater, &outcome)?;
+            let wait = wait_after(&outcome, updater);
+            Ok((outcome, wait))
+        });
+
         let now = Instant::now();
-        self.due = match outcome {
-            // A retry that has only got as far as asking has not mended anything.
-            Ok(_) if self.need > Need::Nothing => machine.standing().pending.map(|_| now + PENDING),
-            Ok(outcome) => {
-                self.trouble = None;
-                let pending = machine.standing().pending.map(|_| now + PENDING);
-                if outcome.reboots {
-                    Some(now + GOING_DOWN)
-                } else {
-                    machine.awaited().map(|_| now).or(pending)
+        match result {
+            Ok((outcome, wait)) => {
+                self.waits_for = outcome.waits_for;
+                self.next_run = wait.map(|wait| now + wait);
+                // A retry that has stopped for a permit has not succeeded yet.
+                if outcome.waits_for == RequiredPermit::Nothing {
+                    self.backoff = None;
                 }
             }
             Err(error) => {
-                tracing::warn!("{}: {error:#}", target.name());
-                self.trouble = Some(Backoff::after(
-                    self.trouble.take(),
-                    target.name(),
-                    &error,
-                    true,
-                    now,
-                ));
-                self.trouble.as_ref().map(|trouble| trouble.retry_at)
+                let name = target.name();
+                tracing::warn!("{name}: {error:#}");
+                let previous = self.backoff.as_ref();
+                let backoff =
+                    Backoff::after_failure(previous, name, &error, Attempt::Applying, now);
+                self.waits_for = RequiredPermit::Nothing;
+                self.next_run = Some(backoff.retry_at);
+                self.backoff = Some(backoff);
             }
-        };
-        machine.rest();
-        self.keeper.look_again();
+        }
+        self.monitor.machine().release_memory();
+        self.monitor.rescan();
     }
 
+    /// Tells the server how the machine stands, and releases its slot if the update is done.
     fn report(&mut self) -> Result<()> {
-        let own = Own::of(&self.keeper.machine());
-        let has_failed = self.trouble.is_some() || self.keeper.machine().owed().is_some();
-        let reported = self.source.report(&own, has_failed);
-        self.target
-            .iter()
-            .try_for_each(|target| permit::give_back(&self.source, &self.keeper, target))
-            .and(reported)
+        let identity = Own::of(&self.monitor.machine());
+        let has_failed = self.backoff.is_some() || self.monitor.machine().owed_changes().is_some();
+        let reported = self.source.report(&identity, has_failed);
+        if let Some(target) = &self.target {
+            permit::release_slot(&self.source, &self.monitor, target)?;
+        }
+        reported
     }
 }
 
-impl Outcome {
-    pub(super) fn log(&self) {
-        self.steps
-            .iter()
-            .chain(&self.notes)
-            .chain([&self.summary()])
-            .for_each(|line| tracing::info!("{line}"));
-    }
-
-    pub fn summary(&self) -> String {
-        let cost = self.reason.as_ref().map_or_else(
-            || self.action.to_string(),
-            |reason| format!("{} ({reason})", self.action),
-        );
-        let owed = if self.changes_owed {
-            "; some changes are still owed"
-        } else {
-            ""
-        };
-        match self.steps.len() {
-            0 if !self.reboot_needed && !self.changes_owed => {
-                format!("{}: nothing to do", self.name)
-            }
-            1 => format!("{}: 1 step; action: {cost}{owed}", self.name),
-            count => format!("{}: {count} steps; action: {cost}{owed}", self.name),
-        }
+/// How long after a run that has not failed the next one is due. None if only a change calls for it.
+fn wait_after(outcome: &Outcome, updater: &Updater) -> Option<Duration> {
+    if outcome.reboot.is_some() {
+        Some(SHUTDOWN_TIMEOUT)
+    } else if outcome.waits_for == RequiredPermit::Nothing && updater.pending_commit().is_some() {
+        Some(Duration::ZERO)
+    } else if updater.pending_reboot().is_some() {
+        Some(PENDING_REBOOT_POLL)
+    } else {
+        None
     }
 }

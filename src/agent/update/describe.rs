@@ -1,4 +1,6 @@
-//! An update's steps in words. A dry run and a real one print the same.
+//! Puts an update's steps into words. A dry run and a real one print the same.
+//!
+//! No file contents appear, and no kernel argument's value.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,63 +8,90 @@ use crate::agent::os::{command, split};
 use crate::agent::state::{AccountLine, FsEntry, ManagedPath, Step};
 use crate::model::UnitJob;
 
-/// `held` is what the machine holds afterwards. No contents appear, and no kernel argument's value.
-pub(crate) fn in_words(
+/// The most items that a summary names.
+const MAX_NAMED: usize = 10;
+
+/// Joins messages into one line, and counts those past the first few.
+pub(in crate::agent) fn summarize(messages: &[String]) -> String {
+    if messages.len() <= MAX_NAMED {
+        return messages.join("; ");
+    }
+    let named = messages[..MAX_NAMED].join("; ");
+    format!("{named}; and {} more", messages.len() - MAX_NAMED)
+}
+
+/// Returns a line for each step, in the order in which they are taken. `managed` has the paths
+/// that are managed afterwards.
+pub(in crate::agent) fn describe_steps(
     steps: &BTreeMap<String, Step>,
-    held: &BTreeMap<String, ManagedPath>,
-    lines: &[AccountLine],
+    managed: &BTreeMap<String, ManagedPath>,
+    account_lines: &[AccountLine],
     commands: &[Vec<String>],
     jobs: &[UnitJob],
 ) -> Vec<String> {
-    let (removals, others): (Vec<_>, Vec<_>) = steps
+    let (removals, writes): (Vec<_>, Vec<_>) = steps
         .iter()
         .partition(|(_, step)| step.after == FsEntry::Absent);
-    let of_path = |(path, Step { before, after }): (&String, &Step)| {
-        let is_held = held.contains_key(path);
-        let path = path.escape_debug();
-        match (before, after) {
-            (_, FsEntry::Absent) => format!("remove {path}"),
-            _ if !is_held => format!("restore {path}"),
-            (FsEntry::Directory(_), FsEntry::Directory(_)) => {
-                format!("set the mode and owner of {path}")
-            }
-            (FsEntry::File { sha256: old, .. }, FsEntry::File { sha256: new, .. })
-                if old == new =>
-            {
-                format!("set the mode and owner of {path}")
-            }
-            (_, FsEntry::Directory(_)) => format!("make the directory {path}"),
-            (_, FsEntry::Link { target, .. } | FsEntry::Hard(target)) => {
-                format!("link {path} to {}", target.escape_debug())
-            }
-            _ => format!("write {path}"),
+    let mut lines = Vec::new();
+    for (path, step) in removals.into_iter().rev() {
+        lines.push(describe_path(path, step, managed));
+    }
+    lines.extend(describe_accounts(account_lines));
+    for (path, step) in writes {
+        lines.push(describe_path(path, step, managed));
+    }
+    for args in commands {
+        lines.push(format!("run {}", command::title(args)));
+    }
+    lines.extend(jobs.iter().map(UnitJob::to_string));
+    lines
+}
+
+fn describe_path(path: &str, step: &Step, managed: &BTreeMap<String, ManagedPath>) -> String {
+    let is_managed = managed.contains_key(path);
+    let path = path.escape_debug();
+    match (&step.before, &step.after) {
+        (_, FsEntry::Absent) => format!("remove {path}"),
+        _ if !is_managed => format!("restore {path}"),
+        (FsEntry::Directory(_), FsEntry::Directory(_)) => {
+            format!("set the mode and owner of {path}")
         }
-    };
+        (FsEntry::File { sha256: old, .. }, FsEntry::File { sha256: new, .. }) if old == new => {
+            format!("set the mode and owner of {path}")
+        }
+        (_, FsEntry::Directory(_)) => format!("make the directory {path}"),
+        (_, FsEntry::Link { target, .. } | FsEntry::Hard(target)) => {
+            format!("link {path} to {}", target.escape_debug())
+        }
+        _ => format!("write {path}"),
+    }
+}
+
+/// Returns one line for each account, however many files it is in.
+fn describe_accounts(account_lines: &[AccountLine]) -> Vec<String> {
+    // The line in `passwd` or `group` tells whether an account is added or removed, so it is first.
+    let mut sorted: Vec<&AccountLine> = account_lines.iter().collect();
+    sorted.sort_by_key(|line| !matches!(file_name(line), "passwd" | "group"));
     let mut seen = BTreeSet::new();
-    let mut by_weight: Vec<&AccountLine> = lines.iter().collect();
-    by_weight.sort_by_key(|line| !matches!(split(&line.file).1, "passwd" | "group"));
-    let of_line = |line: &AccountLine| {
-        let kind = if matches!(split(&line.file).1, "group" | "gshadow") {
-            "group"
-        } else {
-            "user"
+    let mut lines = Vec::new();
+    for line in sorted {
+        let kind = match file_name(line) {
+            "group" | "gshadow" => "group",
+            _ => "user",
         };
         let verb = match (&line.before, &line.after) {
             (None, Some(_)) => "add",
             (_, None) => "remove",
             _ => "change",
         };
-        seen.insert((kind, line.name.clone()))
-            .then(|| format!("{verb} the {kind} {}", line.name.escape_debug()))
-    };
-    let mut words: Vec<String> = removals.into_iter().rev().map(of_path).collect();
-    words.extend(by_weight.into_iter().filter_map(of_line));
-    words.extend(others.into_iter().map(of_path));
-    words.extend(
-        commands
-            .iter()
-            .map(|command| format!("run {}", command::title(command))),
-    );
-    words.extend(jobs.iter().map(UnitJob::to_string));
-    words
+        if seen.insert((kind, &line.name)) {
+            lines.push(format!("{verb} the {kind} {}", line.name.escape_debug()));
+        }
+    }
+    lines
+}
+
+fn file_name(line: &AccountLine) -> &str {
+    let (_, name) = split(&line.file);
+    name
 }

@@ -1,78 +1,90 @@
 //! Kernel arguments on a Debian-style machine: a drop-in that `update-grub` reads.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 
 use crate::agent::os::Root;
+use crate::agent::state::Step;
 use crate::ignition::Entry;
 use crate::plan::declared::System;
 
-pub(crate) const DROP_IN: &str = "/etc/default/grub.d/99-pilotlight.cfg";
-pub(crate) const PROGRAM: &str = "update-grub";
+pub(super) const DROP_IN: &str = "/etc/default/grub.d/99-pilotlight.cfg";
+pub(in crate::agent) const PROGRAM: &str = "update-grub";
 
-const WITHOUT: &str = r#"pilotlight_without() (
+/// Any of these paths shows a Debian-style machine.
+const DEBIAN_PATHS: [&str; 3] = [
+    "/usr/sbin/update-grub",
+    "/etc/default/grub.d",
+    "/etc/debian_version",
+];
+
+/// A shell function that prints the words of `$2`, except for `$1`.
+const REMOVE_FUNCTION: &str = r#"pilotlight_without() (
   set -f
   for word in $2; do [ "$word" = "$1" ] || printf '%s ' "$word"; done
 )
 "#;
 
-/// Other distributions have `/etc/default/grub` too, and read no drop-ins.
-pub(crate) fn is_used(root: &Root) -> bool {
-    let family = ["ID", "ID_LIKE"]
+/// Whether the machine's GRUB reads drop-ins. Other distributions have `/etc/default/grub` too,
+/// and read none.
+pub(super) fn is_used(root: &Root) -> bool {
+    if DEBIAN_PATHS.iter().any(|path| root.exists(path)) {
+        return true;
+    }
+    let ids: Vec<String> = ["ID", "ID_LIKE"]
         .into_iter()
         .filter_map(|key| root.os_release(key))
-        .collect::<Vec<_>>()
-        .join(" ");
-    [
-        "/usr/sbin/update-grub",
-        "/etc/default/grub.d",
-        "/etc/debian_version",
-    ]
-    .iter()
-    .any(|path| root.exists(path))
-        || family
-            .split(' ')
-            .any(|name| name == "debian" || name == "ubuntu")
-        || family.is_empty() && root.exists("/etc/default/grub")
+        .collect();
+    let family = ids.join(" ");
+    if family.is_empty() {
+        return root.exists("/etc/default/grub");
+    }
+    family
+        .split(' ')
+        .any(|name| name == "debian" || name == "ubuntu")
 }
 
-/// None if there is nothing to say.
-pub(crate) fn drop_in(system: &System) -> Result<Option<String>> {
-    let System {
-        kernel_arguments: wanted,
-        unwanted_arguments: unwanted,
-        ..
-    } = system;
+pub(in crate::agent) fn changes_drop_in(steps: &BTreeMap<String, Step>) -> bool {
+    steps.keys().any(|path| path.ends_with(DROP_IN))
+}
+
+/// Returns the drop-in's text, or None if the config says nothing about kernel arguments.
+pub(super) fn drop_in(system: &System) -> Result<Option<String>> {
+    let wanted = &system.kernel_arguments;
+    let unwanted = &system.unwanted_arguments;
+    if wanted.is_empty() && unwanted.is_empty() {
+        return Ok(None);
+    }
     let mut text = "# Written by pilotlight.\n".to_owned();
-    text.extend((!unwanted.is_empty()).then_some(WITHOUT));
+    if !unwanted.is_empty() {
+        text += REMOVE_FUNCTION;
+    }
     for argument in unwanted {
+        let argument = quote_for_shell(argument);
         for variable in ["GRUB_CMDLINE_LINUX", "GRUB_CMDLINE_LINUX_DEFAULT"] {
-            text += &format!(
-                "{variable}=$(pilotlight_without {} \"${variable}\")\n",
-                for_shell(argument)
-            );
+            text += &format!("{variable}=$(pilotlight_without {argument} \"${variable}\")\n");
         }
     }
     if !wanted.is_empty() {
-        let words = wanted
-            .iter()
-            .map(|argument| for_grub(argument))
-            .collect::<Result<Vec<_>>>()?
-            .join(" ");
-        text += &format!(
-            "GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX \"{}\n",
-            for_shell(&words)
-        );
+        let mut arguments = Vec::new();
+        for argument in wanted {
+            arguments.push(quote_for_grub(argument)?);
+        }
+        let arguments = quote_for_shell(&arguments.join(" "));
+        text += &format!("GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX \"{arguments}\n");
     }
-    Ok((!wanted.is_empty() || !unwanted.is_empty()).then_some(text))
+    Ok(Some(text))
 }
 
-/// It quotes even a plain word, unlike `words::for_shell`: other bytes would change the drop-in on every machine.
-fn for_shell(text: &str) -> String {
+/// Quotes even a plain word: leaving the quotes out would change the drop-in on every machine.
+fn quote_for_shell(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// The line ends up in a script of GRUB's, which puts the quotes back around a word with a space.
-fn for_grub(argument: &str) -> Result<String> {
+/// Quotes an argument for the GRUB script that it ends up in. GRUB itself puts the double quotes
+/// back around a word with a space.
+fn quote_for_grub(argument: &str) -> Result<String> {
     let word = argument.replace('"', "");
     if word.contains(['\'', '\\']) || word.contains(char::is_control) {
         bail!(

@@ -1,14 +1,37 @@
-//! TODO-HEADER
+//! An update of the machine, from its plan to its commit or rollback.
+//!
+//! `updater` holds the machine's stored state and the journal of the open update. An update goes:
+//!
+//! 1. `prepare` plans the way to a `target`, with `download`, `system`, `disruption` and
+//!    `preflight`. It changes nothing.
+//! 2. `transaction` writes the journal, then the changes, and runs the unit `jobs`.
+//! 3. `reboot` decides on a reboot if one is needed, and `verify` checks the machine after it.
+//! 4. `trial` waits for proof that the machine still works. Then `transaction` commits the update,
+//!    or `rollback` undoes it and `rejection` decides whether it is tried again.
+//!
+//! After step 2 any process may carry the update on: `progress` derives its state from the journal
+//! and picks the next step, and `advance` takes that step. `recover` does so when no agent runs.
 
-pub(crate) mod describe;
-pub(crate) mod grub;
-mod owed;
+mod advance;
+pub(super) mod describe;
+pub(super) mod disruption;
+pub(super) mod download;
+pub(super) mod drift_tracker;
+pub(super) mod grub;
+pub(super) mod jobs;
 mod pending;
-pub(crate) mod prepare;
+mod preflight;
+pub(super) mod prepare;
+pub(super) mod progress;
+pub(super) mod reboot;
 pub(crate) mod recover;
-pub(crate) mod retry;
+mod rejection;
+pub(super) mod retry;
 mod rollback;
-pub(crate) mod system;
-mod transaction;
-pub(crate) mod trial;
-pub(crate) mod updater;
+pub(super) mod system;
+pub(super) mod target;
+mod tracked_state;
+pub(super) mod transaction;
+pub(super) mod trial;
+pub(super) mod updater;
+mod verify;

@@ -1,58 +1,54 @@
-//! Updates on a machine that waits for someone to reboot it, as every machine does under the strategy `Never`.
+//! An update that comes while another is still open.
 //!
-//! An update that needs a reboot stays in the journal, so that it is verified, and can be rolled back, whenever the
-//! reboot comes. That may be weeks later. Meanwhile each new update replaces it in the journal, and takes effect at
-//! once as far as it can.
+//! The new update is planned from the committed state, and also undoes what the open one did.
+//!
+//! Under the strategy `Never`, an update that needs a reboot stays open until someone reboots the
+//! machine, so that it is verified, and can be rolled back, then. That may be weeks later.
+//! Meanwhile each new update replaces it in the journal, and takes effect at once as far as it can.
 
 use anyhow::Result;
 
-use super::prepare::{Target, Unreconcilable};
+use super::progress::UpdateState;
+use super::target::{Target, Unreconcilable};
 use super::updater::Updater;
 use crate::agent::os::switch::Side;
-use crate::agent::state::{Journal, Phase};
+use crate::agent::state::{AccountLine, Journal, Step};
 use crate::model::Strategy;
 use crate::plan::{DisruptionRules, Plan};
 
 impl Updater {
-    /// Whether an update is written, and nothing more happens to it before the next boot.
-    pub(crate) fn is_only_awaiting_reboot(&self, journal: &Journal) -> bool {
-        matches!(journal.phase, Phase::Switched { .. })
-            && journal.reboot.is_some()
-            && journal.boot == self.root.boot_id()
-            && !journal.is_waiting()
-    }
-
     /// The open update, if the agent has left its reboot to the operator.
-    pub(crate) fn awaiting_manual_reboot(&self, strategy: Strategy) -> Option<&Journal> {
+    pub fn awaiting_manual_reboot(&self, strategy: Strategy) -> Option<&Journal> {
         let journal = self.journal.as_ref()?;
-        let is_left = strategy == Strategy::Never && !journal.has_asked_for_reboot;
-        (is_left && self.is_only_awaiting_reboot(journal)).then_some(journal)
+        let is_manual = strategy == Strategy::Never && !journal.has_asked_for_reboot;
+        let is_awaiting_reboot = matches!(self.update_state(), UpdateState::AwaitingReboot(_));
+        (is_manual && is_awaiting_reboot).then_some(journal)
     }
 
-    /// The changes from the update that awaits a manual reboot to the target. `pricing` is from the committed state.
-    pub(crate) fn plan_on_top(
+    /// The changes from the update that awaits a manual reboot to the target, if there is such an
+    /// update. `rules` compares the committed state with the target.
+    pub(super) fn plan_from_pending(
         &self,
         target: &Target,
-        pricing: DisruptionRules<'_>,
+        rules: DisruptionRules<'_>,
     ) -> Result<Option<Plan>> {
-        let open = self.awaiting_manual_reboot(target.conduct.strategy);
-        let Some(written) = open.and_then(|journal| journal.next.revision.as_ref()) else {
+        let open = self.awaiting_manual_reboot(target.policy.strategy);
+        let Some(revision) = open.and_then(|journal| journal.next.revision.as_ref()) else {
             return Ok(None);
         };
-        let written = written.declared().map_err(Unreconcilable)?;
-        Ok(Some(
-            DisruptionRules {
-                old: Some(&written),
-                ..pricing
-            }
-            .plan(),
-        ))
+        let written = revision.declared().map_err(Unreconcilable)?;
+        let rules = DisruptionRules {
+            old: Some(&written),
+            ..rules
+        };
+        Ok(Some(rules.plan()))
     }
 
-    /// Writes the update that a failed one had replaced, and gives its journal. The failed one must be undone.
+    /// Writes again the update that a failed one had replaced, and returns its journal. Otherwise
+    /// one bad edit would also roll back every edit since the last boot.
     ///
-    /// Otherwise one bad edit would also take back every edit since the last boot.
-    pub(crate) fn reinstate_replaced(&mut self, failed: &Journal) -> Result<Option<Journal>> {
+    /// The failed update's files must have been restored.
+    pub(super) fn reinstate_replaced(&mut self, failed: &Journal) -> Result<Option<Journal>> {
         let Some(replaced) = &failed.replaced else {
             return Ok(None);
         };
@@ -60,14 +56,60 @@ impl Updater {
             return Ok(None);
         }
         let mut journal = Journal::clone(replaced);
-        self.switch(Side::After, &journal)?;
+        self.switch_files(Side::After, &journal)?;
         if let Some(staging) = &mut journal.system {
             staging.to = None;
         }
-        // A deployment is staged again by the next `resume`, since that needs the network.
-        if !self.needs_staging(&journal) {
-            self.stage(&mut journal)?;
+        // A deployment needs the network, so it is staged when a driver next resumes the update.
+        if !self.needs_deployment(&journal) {
+            self.stage_system(&mut journal)?;
         }
         Ok(Some(journal))
     }
+}
+
+impl Journal {
+    /// Adds the steps and commands that undo what `open` did and this update does not do.
+    pub(super) fn undo_changes_from(&mut self, open: &Self) {
+        for (path, Step { before, .. }) in &open.steps {
+            self.steps.entry(path.clone()).or_insert_with(|| Step {
+                before: before.clone(),
+                after: before.clone(),
+            });
+        }
+
+        let mut restored_lines = Vec::new();
+        for line in &open.lines {
+            let is_same = |other: &AccountLine| other.file == line.file && other.name == line.name;
+            if !self.lines.iter().any(is_same) {
+                restored_lines.push(AccountLine {
+                    after: line.before.clone(),
+                    ..line.clone()
+                });
+            }
+        }
+        self.lines.extend(restored_lines);
+
+        if let Some(open_staging) = &open.system {
+            let staging = self.system.get_or_insert_default();
+            let undo = &open_staging.reverse_commands;
+            prepend_missing(&mut staging.commands, undo);
+            prepend_missing(&mut staging.reverse_commands, undo);
+        }
+    }
+
+    /// Adds the jobs that restore the services which `open` touched and this update does not.
+    pub(super) fn undo_jobs_from(&mut self, open: &Self) {
+        let mut restoring = open.reverse_jobs.clone();
+        restoring.retain(|reverse| self.jobs.iter().all(|job| job.name != reverse.name));
+        self.jobs.extend(restoring);
+        self.reverse_jobs = open.reverse_jobs.clone();
+    }
+}
+
+/// Puts those of `first` that `commands` lacks at its start.
+fn prepend_missing(commands: &mut Vec<Vec<String>>, first: &[Vec<String>]) {
+    let mut missing = first.to_vec();
+    missing.retain(|command| !commands.contains(command));
+    commands.splice(..0, missing);
 }

@@ -1,104 +1,146 @@
-//! What `pilotlight-recover.service` does in a boot that finds a journal, and for as long as an update is on trial.
+//! `pilotlight-recover.service`: the watchdog of an update.
+//!
+//! It runs early in a boot that finds a journal, to restore half-written files. It also runs for as
+//! long as an update is on trial, to commit it or roll it back if no agent is there to do so.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::updater::{Access, Updater};
+use super::progress::{Network, Trigger};
+use super::reboot::{Decision, Requester};
+use super::updater::{Access, Updater, uptime};
 use crate::agent::HttpClient;
 use crate::agent::os::{Busy, command};
-use crate::agent::state::Probe;
 use crate::sys::systemd;
 use crate::sys::warn_once::WarnOnce;
 
-const TICK: Duration = Duration::from_secs(2);
-/// An agent that has not acted so long after the deadline hangs.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// An agent that has not acted this long after the deadline is taken to hang.
 const GRACE_SECONDS: i64 = 60;
 
+/// How one look at the update has ended.
+enum Poll {
+    Continue,
+    Rebooting,
+}
+
+/// Runs until the update needs no watchdog any more, or the machine is going down.
 pub(crate) fn run(root: &Path) -> Result<()> {
-    let mended =
-        take(root).and_then(|machine| machine.map_or(Ok(()), |mut machine| machine.mend_files()));
+    let restored = restore_files(root);
     systemd::notify("READY=1");
-    let mut said = WarnOnce::default();
-    said.about(mended.err().map(|error| format!("{error:#}")));
-    await_the_boot(&Updater::open(root, Access::Read)?);
+    let mut warning = WarnOnce::default();
+    warning.warn_or_clear(&restored);
+    wait_for_boot(&Updater::open(root, Access::Read)?);
     loop {
-        let outcome = look(root);
-        match outcome {
-            Ok(true) => return Ok(()),
-            _ if !Updater::open(root, Access::Read)?.needs_minding() => return outcome.map(drop),
-            _ => said.about(outcome.err().map(|error| format!("{error:#}"))),
+        let result = match poll(root) {
+            Ok(Poll::Rebooting) => return Ok(()),
+            Ok(Poll::Continue) => Ok(()),
+            Err(error) => Err(error),
+        };
+        let state = Updater::open(root, Access::Read)?.update_state();
+        if !state.needs_watchdog() {
+            return result;
         }
-        std::thread::sleep(TICK);
+        warning.warn_or_clear(&result);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
-/// None if an agent has the machine, and does the work.
-fn take(root: &Path) -> Result<Option<Updater>> {
+/// Opens the state under its lock. Returns None if an agent holds the lock, and so does the work.
+fn try_lock(root: &Path) -> Result<Option<Updater>> {
     match Updater::open(root, Access::Once) {
         Err(error) if error.is::<Busy>() => Ok(None),
-        opened => opened.map(Some),
+        result => result.map(Some),
     }
 }
 
-fn await_the_boot(machine: &Updater) {
-    let half = machine
-        .seconds_left()
-        .map(|left| Duration::from_secs(left.max(0).unsigned_abs() / 2));
-    if machine.root.is_running() {
-        // It fails if any unit has, which says nothing of ours.
-        let patience = half.unwrap_or(Duration::MAX).min(command::MINUTES);
-        _ = command::run(
-            &machine.root,
-            &["systemctl", "is-system-running", "--wait"],
-            patience,
-        );
+fn restore_files(root: &Path) -> Result<()> {
+    match try_lock(root)? {
+        Some(mut updater) => updater.advance(Trigger::EarlyBoot),
+        None => Ok(()),
     }
 }
 
-/// True once it has asked for a reboot. While there is only waiting to do, the machine is left free for an agent.
-fn look(root: &Path) -> Result<bool> {
-    let seen = Updater::open(root, Access::Read)?;
-    let left = seen.seconds_left().unwrap_or_default();
-    let answers = |it: &Probe| {
-        HttpClient::trusting(it.authorities.as_deref().map(str::as_bytes))
-            .get(&it.url, &[])
-            .is_ok()
-    };
-    let awaited = seen.awaited().filter(|_| left >= 0);
-    let answered = awaited.filter(|awaited| awaited.is_due && seen.probe().is_some_and(answers));
-    if seen.journal.is_none() || awaited.is_some() && answered.is_none() {
-        return Ok(false);
+/// Waits for systemd to finish booting, but for no more than half of what is left of the trial.
+fn wait_for_boot(updater: &Updater) {
+    if !updater.root.is_running() {
+        return;
     }
-    let Some(mut machine) = take(root)? else {
-        if let Some(holder) = (left < -GRACE_SECONDS)
-            .then(|| seen.store.end_holder())
-            .flatten()
-        {
-            tracing::warn!(
-                "process {holder} has held the machine past the end of a trial, and has been killed"
-            );
-        }
-        return Ok(false);
-    };
-    let confirmed = answered.map_or(Ok(()), |awaited| machine.confirm(awaited));
-    let outcome = confirmed
-        .and(machine.mind_deadline())
-        .and_then(|()| machine.resume(false));
-    machine
-        .news
-        .drain(..)
-        .for_each(|(_, message)| tracing::info!("{message}"));
-    match machine
-        .standing()
-        .pending
-        .filter(|pending| pending.is_returning && pending.has_asked_for_reboot)
+    let mut timeout = command::MINUTES;
+    if let Some(seconds) = updater.update_state().seconds_left(uptime()) {
+        let half = Duration::from_secs(seconds.max(0).unsigned_abs() / 2);
+        timeout = timeout.min(half);
+    }
+    // The command fails if any unit has failed, which says nothing about the update.
+    let args = ["systemctl", "is-system-running", "--wait"];
+    _ = command::run(&updater.root, &args, timeout);
+}
+
+/// Takes the update's next step. While there is only waiting to do, the lock is left free for an
+/// agent.
+fn poll(root: &Path) -> Result<Poll> {
+    let unlocked = Updater::open(root, Access::Read)?;
+    if unlocked.journal().is_none() {
+        return Ok(Poll::Continue);
+    }
+    let seconds_left = unlocked.update_state().seconds_left(uptime()).unwrap_or(0);
+    let mut confirmed = None;
+    if seconds_left >= 0
+        && let Some(pending) = unlocked.pending_commit()
     {
-        Some(pending) => {
-            tracing::warn!("rebooting, because {}", pending.reason);
-            machine.reboot().map(|()| true)
+        if !pending.is_due || !server_answers(&unlocked) {
+            return Ok(Poll::Continue);
         }
-        None => outcome.map(|()| false),
+        confirmed = Some(pending);
+    }
+
+    let Some(mut updater) = try_lock(root)? else {
+        if seconds_left < -GRACE_SECONDS {
+            kill_hung_agent(&unlocked);
+        }
+        return Ok(Poll::Continue);
+    };
+    let mut result = Ok(());
+    if let Some(pending) = confirmed {
+        result = updater.advance(Trigger::Confirmed(pending));
+    }
+    // The deadline is enforced even if the commit has failed.
+    result = result.and(updater.advance(Trigger::Tick));
+    if result.is_ok() {
+        result = updater.advance(Trigger::Resume(Network::Unavailable));
+    }
+    updater.log_events();
+
+    if let Decision::Reboot(approval) = updater.decide_reboot(Requester::Recovery) {
+        let pending = updater.pending_reboot().unwrap_or_default();
+        tracing::warn!("rebooting, because {}", pending.reason);
+        updater.reboot(approval)?;
+        return Ok(Poll::Rebooting);
+    }
+    result.map(|()| Poll::Continue)
+}
+
+/// Whether a trial is running with a probe, and the server answers that probe.
+fn server_answers(updater: &Updater) -> bool {
+    let is_running = updater.update_state().seconds_left(uptime()).is_some();
+    if is_running
+        && let Some(journal) = updater.journal()
+        && let Some(trial) = &journal.trial
+        && let Some(probe) = &trial.probe
+    {
+        let authorities = probe.authorities.as_deref().map(str::as_bytes);
+        let client = HttpClient::trusting(authorities);
+        return client.get(&probe.url, &[]).is_ok();
+    }
+    false
+}
+
+fn kill_hung_agent(updater: &Updater) {
+    if let Some(pid) = updater.store.end_holder() {
+        tracing::warn!(
+            "process {pid} has held the machine past the end of a trial, and has been killed"
+        );
     }
 }

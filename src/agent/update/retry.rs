@@ -1,55 +1,67 @@
-//! How long to wait before the next try, after a failure or for a reboot.
+//! How long the drivers wait before they look again: after a failure, on trial, or for a reboot.
 
 use std::time::{Duration, Instant};
 
-use super::prepare::Unreconcilable;
+use super::target::Unreconcilable;
 
 const FIRST_WAIT: Duration = Duration::from_secs(2);
-/// A try that got no further than its plan has disturbed nothing, so the next may come sooner.
-const LONGEST_AFTER_PLAN: Duration = Duration::from_mins(1);
-const LONGEST: Duration = Duration::from_mins(10);
+const MAX_WAIT_AFTER_PLANNING: Duration = Duration::from_mins(1);
+const MAX_WAIT_AFTER_APPLYING: Duration = Duration::from_mins(10);
 
 /// How often to see whether a reboot that is held back may be made.
-pub(crate) const PENDING: Duration = Duration::from_secs(10);
+pub(in crate::agent) const PENDING_REBOOT_POLL: Duration = Duration::from_secs(10);
 /// How often to see whether a trial is over.
-pub(crate) const ON_TRIAL: Duration = Duration::from_secs(1);
-/// So long a machine has to go down before it is told again.
-pub(crate) const GOING_DOWN: Duration = Duration::from_mins(5);
+pub(in crate::agent) const TRIAL_POLL: Duration = Duration::from_secs(1);
+/// How long a machine has to go down before it is told to reboot again.
+pub(in crate::agent) const SHUTDOWN_TIMEOUT: Duration = Duration::from_mins(5);
 
+/// How far a try has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::agent) enum Attempt {
+    /// Nothing has been disrupted, so the next try may come sooner.
+    Planning,
+    Applying,
+}
+
+/// A failed try to reach a revision, and when to try again.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Backoff {
-    /// The revision that was aimed at.
-    pub goal: String,
+pub(in crate::agent) struct Backoff {
+    pub revision: String,
     pub reason: String,
-    pub is_refusal: bool,
+    pub is_unreconcilable: bool,
     pub retry_at: Instant,
     wait: Duration,
 }
 
 impl Backoff {
-    pub fn after(
-        earlier: Option<Self>,
-        goal: &str,
+    /// Records a failure. The wait doubles with each failure to reach the same revision.
+    pub fn after_failure(
+        previous: Option<&Self>,
+        revision: &str,
         error: &anyhow::Error,
-        has_begun: bool,
+        attempt: Attempt,
         now: Instant,
     ) -> Self {
-        let longest = if has_begun {
-            LONGEST
-        } else {
-            LONGEST_AFTER_PLAN
+        let max_wait = match attempt {
+            Attempt::Planning => MAX_WAIT_AFTER_PLANNING,
+            Attempt::Applying => MAX_WAIT_AFTER_APPLYING,
         };
-        let wait = earlier
-            .filter(|earlier| earlier.goal == goal)
-            .map_or(FIRST_WAIT, |earlier| earlier.wait * 2)
-            .min(longest);
+        let wait = match previous {
+            Some(previous) if previous.revision == revision => max_wait.min(previous.wait * 2),
+            _ => FIRST_WAIT,
+        };
         Self {
-            goal: goal.to_owned(),
+            revision: revision.to_owned(),
             reason: format!("{error:#}"),
-            is_refusal: error.is::<Unreconcilable>(),
+            is_unreconcilable: error.is::<Unreconcilable>(),
             retry_at: now + wait,
             wait,
         }
+    }
+
+    /// Whether it is too early to try `revision` again.
+    pub fn blocks(&self, revision: &str, now: Instant) -> bool {
+        self.revision == revision && now < self.retry_at
     }
 }
 
@@ -58,21 +70,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_wait_doubles_up_to_a_limit_and_starts_anew_for_another_goal() {
+    fn the_wait_doubles_up_to_a_limit_and_restarts_for_another_revision() {
         let now = Instant::now();
         let error = anyhow::anyhow!("no");
-        let tries = std::iter::successors(Some(None), |last: &Option<Backoff>| {
-            Some(Some(Backoff::after(last.clone(), "a", &error, true, now)))
-        });
-        let troubles: Vec<Backoff> = tries.flatten().take(11).collect();
-        let waits: Vec<u64> = troubles
-            .iter()
-            .map(|trouble| (trouble.retry_at - now).as_secs())
-            .collect();
+        let mut last = None;
+        let mut waits = Vec::new();
+        for _ in 0..11 {
+            let backoff =
+                Backoff::after_failure(last.as_ref(), "a", &error, Attempt::Applying, now);
+            waits.push((backoff.retry_at - now).as_secs());
+            last = Some(backoff);
+        }
         assert_eq!(waits, [2, 4, 8, 16, 32, 64, 128, 256, 512, 600, 600]);
-        assert_eq!(
-            Backoff::after(troubles.last().cloned(), "b", &error, true, now).wait,
-            FIRST_WAIT
-        );
+
+        let other = Backoff::after_failure(last.as_ref(), "b", &error, Attempt::Applying, now);
+        assert_eq!(other.wait, FIRST_WAIT);
     }
 }

@@ -1,133 +1,173 @@
-//! Takes an update back, from wherever it has stopped.
+//! Rolls an update back, from wherever it has stopped. Every part is safe to repeat.
 
 use anyhow::{Context, Result};
 
-use super::prepare::ordered;
-use super::system;
 use super::updater::Updater;
-use crate::agent::os::command;
+use super::{jobs, system};
 use crate::agent::os::deployments::{self, Gone};
 use crate::agent::os::switch::Side;
+use crate::agent::os::systemd;
 use crate::agent::state::{Journal, Phase, Staging};
 use crate::api::EventKind;
 
 impl Updater {
-    pub(crate) fn undo(&mut self, journal: Journal, reason: String) -> Result<()> {
-        let is_new_boot = journal.boot != self.root.boot_id();
-        let mut has_rebooted = match journal.phase {
-            Phase::Undoing { has_rebooted, .. } => has_rebooted,
-            Phase::Switched { .. } => {
-                is_new_boot && journal.reboot.is_some()
-                    || journal
-                        .trial
-                        .as_ref()
-                        .is_some_and(|trial| trial.has_rebooted)
-            }
-            _ => false,
-        };
-        let outcome = self.keep_on_fault(journal, |machine, journal| {
-            if journal.phase != Phase::Switching {
-                journal.phase = Phase::Undoing {
-                    reason: reason.clone(),
-                    has_rebooted,
-                };
-                // Half undone, with a journal that says all is written, the machine would stay a mixture.
-                let is_misleading =
-                    |stored: Journal| matches!(stored.phase, Phase::Switched { .. });
-                if let Err(error) = machine.store.save_journal(journal)
-                    && machine.store.load()?.1.is_some_and(is_misleading)
-                {
-                    return Err(error);
-                }
-            }
-            machine.judge_failure(journal, &reason, has_rebooted);
-            machine.switch(Side::Before, journal)?;
-            let runs_another_system = match machine.unstage(journal) {
-                Ok(runs_another) => runs_another,
-                Err(error) if !error.is::<Gone>() && !machine.is_stuck_for_good(journal) => {
-                    return Err(error);
-                }
-                Err(error) => {
-                    machine.tell(
-                        EventKind::Remark,
-                        format!("the system cannot be taken back, and stays as it is: {error:#}"),
-                    );
-                    // What the next update has to take back, if this one has been booted.
-                    if has_rebooted {
-                        machine.state.ledger.holdings.system = journal.next.holdings.system.clone();
-                    }
-                    has_rebooted = false;
-                    false
-                }
-            };
-            machine.save()?;
-            let reinstated = machine.reinstate_replaced(journal)?;
-            let jobs = machine
-                .root
-                .is_running()
-                .then(|| ordered(journal.reverse_jobs.clone(), &journal.steps));
-            for job in jobs.iter().flatten() {
-                if let Err(error) = machine.run(job) {
-                    machine.tell(EventKind::Remark, format!("while going back: {error:#}"));
-                }
-            }
-            machine.renew_doubt(journal)?;
-            machine.tell(
-                EventKind::UpdateUndone,
-                format!("{} was undone: {reason}", journal.name()),
-            );
-            if let Some(reinstated) = reinstated {
-                machine.store.save_journal(&reinstated)?;
-                machine.journal = Some(reinstated);
-                return Ok(());
-            }
-            if !(has_rebooted || runs_another_system) || !machine.can_tell_a_reboot() {
-                return machine.close();
-            }
-            journal.phase = Phase::Returning {
-                reason: format!("it is to leave {}: {reason}", journal.name()),
-            };
-            journal.boot = machine.root.boot_id();
-            machine.store.save_journal(journal)?;
-            machine.journal = Some(journal.clone());
-            Ok(())
+    /// Rolls the update back. Afterwards its journal is closed, waits for a reboot into the old
+    /// system, or has given way to the update that it had replaced.
+    pub(super) fn roll_back(&mut self, journal: Journal, reason: &str) -> Result<()> {
+        let result = self.keep_open_on_error(journal, |updater, journal| {
+            updater.try_roll_back(journal, reason)
         });
-        outcome.context("the update is not wholly undone yet")
+        result.context("the update is not wholly undone yet")
     }
 
-    /// Has the next boot start the old system. True if the running one is another.
-    fn unstage(&self, journal: &Journal) -> Result<bool> {
-        let Some(Staging {
-            reverse_commands,
-            from,
-            ..
-        }) = &journal.system
-        else {
+    fn try_roll_back(&mut self, journal: &mut Journal, reason: &str) -> Result<()> {
+        let has_rebooted = self.has_booted_into(journal);
+        if journal.phase != Phase::Switching {
+            journal.phase = Phase::RollingBack {
+                reason: reason.to_owned(),
+                has_rebooted,
+            };
+            self.save_rollback_phase(journal)?;
+        }
+        self.reject_if_to_blame(journal, reason, has_rebooted);
+        self.switch_files(Side::Before, journal)?;
+        let needs_reboot = self.roll_back_system(journal, has_rebooted)?;
+        self.save()?;
+        let reinstated = self.reinstate_replaced(journal)?;
+        self.run_reverse_jobs(journal);
+        self.restart_blame_deadline(journal)?;
+        let message = format!("{} was undone: {reason}", journal.name());
+        self.push_event(EventKind::UpdateUndone, message);
+
+        if let Some(reinstated) = reinstated {
+            self.store.save_journal(&reinstated)?;
+            self.journal = Some(reinstated);
+            return Ok(());
+        }
+        if !needs_reboot || !self.can_detect_reboot() {
+            return self.close_journal();
+        }
+        journal.phase = Phase::AwaitingRollbackReboot {
+            reason: format!("it is to leave {}: {reason}", journal.name()),
+        };
+        journal.boot = self.root.boot_id();
+        self.store.save_journal(journal)?;
+        self.journal = Some(journal.clone());
+        Ok(())
+    }
+
+    /// Whether the machine has made the reboot that the update needed.
+    fn has_booted_into(&self, journal: &Journal) -> bool {
+        match journal.phase {
+            Phase::RollingBack { has_rebooted, .. } => has_rebooted,
+            Phase::Switched { .. } => {
+                let is_new_boot = journal.boot != self.root.boot_id();
+                let trial = journal.trial.as_ref();
+                let is_verified = trial.is_some_and(|trial| trial.has_rebooted);
+                (is_new_boot && journal.reboot.is_some()) || is_verified
+            }
+            Phase::Switching | Phase::AwaitingRollbackReboot { .. } => false,
+        }
+    }
+
+    /// Records that a rollback has begun. A failed write matters only if the stored journal still
+    /// says that all is written: after a crash, a half-restored machine would then stay so.
+    fn save_rollback_phase(&mut self, journal: &Journal) -> Result<()> {
+        let Err(error) = self.store.save_journal(journal) else {
+            return Ok(());
+        };
+        let (_, stored) = self.store.load()?;
+        if stored.is_some_and(|stored| stored.is_switched()) {
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Makes the old system the next to boot, and returns whether a reboot is needed to get there.
+    /// If that has become impossible, the system stays as it is and the rest is rolled back.
+    fn roll_back_system(&mut self, journal: &mut Journal, has_rebooted: bool) -> Result<bool> {
+        let error = match self.unstage_system(journal) {
+            Ok(runs_another_system) => return Ok(has_rebooted || runs_another_system),
+            Err(error) => error,
+        };
+        if !error.is::<Gone>() && !self.should_give_up(journal) {
+            return Err(error);
+        }
+        let message = format!("the system cannot be taken back, and stays as it is: {error:#}");
+        self.push_event(EventKind::Remark, message);
+        if has_rebooted {
+            // The next update has to undo these changes.
+            self.state.edit().ledger.holdings.system = journal.next.holdings.system.clone();
+        }
+        Ok(false)
+    }
+
+    /// Undoes the update's staging. Returns true if the running system is not the old one.
+    fn unstage_system(&self, journal: &Journal) -> Result<bool> {
+        let Some(staging) = &journal.system else {
             return Ok(false);
         };
-        let reverse = || {
-            reverse_commands
-                .iter()
-                .try_for_each(|words| command::run(&self.root, words, command::AN_HOUR).map(drop))
-        };
-        let Some(from) = from.as_ref().filter(|_| self.root.is_ostree()) else {
-            // update-grub replaces its result only when it succeeds, so one that fails both ways has changed nothing.
-            let reversed = reverse().or_else(|error| {
-                if journal.phase == Phase::Switching {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            });
-            return reversed
-                .map(|()| from.is_some() && *from != system::identity(&self.root, None));
-        };
-        let now = deployments::read_at_rest(&self.root)?;
-        match now.booted.id == *from {
-            true if now.next == *from => {}
-            true if now.is_next_staged => reverse()?,
-            _ => deployments::roll_back(&self.root, from)?,
+        match &staging.from {
+            Some(old) if self.root.is_ostree() => self.unstage_deployment(staging, old),
+            _ => self.unstage_grub(staging, &journal.phase),
         }
-        Ok(now.booted.id != *from)
+    }
+
+    fn unstage_deployment(&self, staging: &Staging, old: &str) -> Result<bool> {
+        let deployments = deployments::read_at_rest(&self.root)?;
+        let runs_old = deployments.booted.id == old;
+        if runs_old && deployments.next == old {
+            return Ok(false);
+        }
+        if runs_old && deployments.is_next_staged {
+            self.run_staging_commands(&staging.reverse_commands)?;
+        } else {
+            deployments::roll_back(&self.root, old)?;
+        }
+        Ok(!runs_old)
+    }
+
+    fn unstage_grub(&self, staging: &Staging, phase: &Phase) -> Result<bool> {
+        // update-grub replaces its result only when it succeeds. So if it failed during the update
+        // and fails again now, it has changed nothing.
+        if let Err(error) = self.run_staging_commands(&staging.reverse_commands)
+            && *phase != Phase::Switching
+        {
+            return Err(error);
+        }
+        Ok(staging.from.is_some() && staging.from != system::command_line_hash(&self.root))
+    }
+
+    /// Puts the services back as they were. A job that fails does not stop the rollback.
+    fn run_reverse_jobs(&mut self, journal: &Journal) {
+        if !self.root.is_running() {
+            return;
+        }
+        for job in jobs::merge_and_sort(journal.reverse_jobs.clone(), &journal.steps) {
+            if let Err(error) = self.run_job(&job) {
+                self.push_event(EventKind::Remark, format!("while going back: {error:#}"));
+            }
+        }
+    }
+
+    /// Puts the old files and accounts back, and has systemd reload if units are among them.
+    pub(super) fn restore_files(&mut self, journal: &Journal) -> Result<()> {
+        self.switch_files(Side::Before, journal)?;
+        if let Some(reload) = jobs::daemon_reload_for(&journal.steps)
+            && self.root.is_running()
+        {
+            systemd::run(&self.root, &reload)?;
+        }
+        Ok(())
+    }
+
+    /// Ends a rollback once the machine has booted its old system.
+    pub(super) fn close_rollback(&mut self, journal: Journal) -> Result<()> {
+        self.keep_open_on_error(journal, |updater, journal| {
+            // On ostree, the old deployment has its own /etc, which is as the update left it.
+            updater.restore_files(journal)?;
+            updater.restart_blame_deadline(journal)?;
+            updater.close_journal()
+        })
     }
 }

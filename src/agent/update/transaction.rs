@@ -1,31 +1,38 @@
-//! Carries an update through.
+//! Applies an update, and commits it.
 //!
 //! The journal is on disk before the first change, with both sides of every step. Whatever stops
-//! the work, `resume` ends at the old state or the new one.
+//! the work, `Updater::advance` later ends at the old state or the new one.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
-use super::prepare::{Update, ordered};
-use super::system;
+use super::prepare::Update;
+use super::tracked_state::TrackedState;
 use super::updater::Updater;
 use crate::agent::os::switch::{self, Side};
 use crate::agent::os::{FORCE_FILE, command, deployments, recovery, systemd};
-use crate::agent::state::{FsEntry, Journal, Phase, Staging, Step};
+use crate::agent::state::{FsEntry, Journal, Phase, State, Step};
 use crate::api::EventKind;
 use crate::ignition::sha256;
 use crate::model::{UnitJob, UnitOp};
 
-/// A staged deployment that is lost more often than this is not lost by chance.
-const MAX_LOSSES: u32 = 2;
-/// A program that has failed for this long will not mend itself, and must not hold the machine for ever.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+/// A program that has failed for this long will not recover, and must not block the machine for
+/// ever.
+const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_mins(2);
+
+/// What to do with an update that needs a reboot, on a machine where none can be detected.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::agent) enum UndetectableReboot {
+    /// Report that a reboot is needed, and go on without it.
+    Waive,
+    /// Keep the update open until `Updater::reboot` is called.
+    Hold,
+}
 
 impl Updater {
-    /// Afterwards the update is committed, waits for its reboot or the end of its trial, or has been undone.
-    ///
-    /// With `holds`, it waits even where a reboot cannot be told, until `reboot` is called.
-    pub(crate) fn apply(&mut self, update: Update, holds: bool) -> Result<()> {
+    /// Applies an update. Afterwards it is committed, waits for its reboot or the end of its
+    /// trial, or has been rolled back.
+    pub fn apply(&mut self, update: Update, undetectable_reboot: UndetectableReboot) -> Result<()> {
         let Update {
             journal,
             displaced,
@@ -33,247 +40,140 @@ impl Updater {
             ..
         } = update;
         self.store.ensure_lock()?;
-        // The conduct, without which a machine that has no state yet would forget that its pool is guarded.
-        self.is_unsaved |= journal.trial.is_some() && self.state.ledger.revision.is_none();
+        if journal.trial.is_some() && self.state.ledger.revision.is_none() {
+            // A machine with no stored state would otherwise forget that its pool is guarded.
+            self.state.require_save();
+        }
         self.save()?;
         if self.root.is_running() {
             recovery::install(&self.root, &self.store)?;
         }
-        displaced
-            .iter()
-            .try_for_each(|(path, sha256)| self.displace(path, sha256))?;
-        let mut carried = self
-            .journal
-            .take()
-            .map(|open| open.reverse_jobs)
-            .unwrap_or_default();
-        if journal.replaced.is_some() {
-            // A failure goes back to the open update, whose services are as they should be.
-            carried.clear();
+        for (path, sha256) in &displaced {
+            self.back_up(path, sha256)?;
         }
-        self.drive(journal, |machine, journal| {
-            // A crash before the jobs leaves none of them to take back.
-            let reverse_jobs = std::mem::replace(&mut journal.reverse_jobs, carried);
+        let earlier_reverse_jobs = match self.journal.take() {
+            Some(open) if journal.replaced.is_none() => open.reverse_jobs,
+            // A failure rolls back only to the replaced update, whose services are as they
+            // should be.
+            _ => Vec::new(),
+        };
+        self.roll_back_on_error(journal, |updater, journal| {
+            // If a crash comes before this update's jobs, none of them has to be reversed.
+            let reverse_jobs = std::mem::replace(&mut journal.reverse_jobs, earlier_reverse_jobs);
             if !journal.writes_nothing() || journal.trial.is_some() {
-                machine.store.save_journal(journal)?;
-                machine.post_watchdog(journal)?;
-                machine.switch(Side::After, journal)?;
+                updater.store.save_journal(journal)?;
+                updater.start_watchdog(journal)?;
+                updater.switch_files(Side::After, journal)?;
             }
             if is_forced {
-                machine.root.remove(&machine.root.resolve(FORCE_FILE)?)?;
+                let force_file = updater.root.resolve(FORCE_FILE)?;
+                updater.root.remove(&force_file)?;
             }
-            machine.stage(journal)?;
+            updater.stage_system(journal)?;
             journal.phase = Phase::Switched {
                 has_rerun_jobs: false,
             };
             journal.reverse_jobs = reverse_jobs;
-            if !holds && !machine.can_tell_a_reboot() {
-                machine.waive_reboot(journal);
+            if undetectable_reboot == UndetectableReboot::Waive && !updater.can_detect_reboot() {
+                updater.waive_reboot(journal);
             }
-            machine.finish(journal)
+            updater.finish(journal)
         })
     }
 
-    /// Goes on from wherever the last run stopped. Staging a lost deployment again needs the network.
-    pub(crate) fn resume(&mut self, may_stage: bool) -> Result<()> {
-        self.count_the_boot();
-        let Some(mut journal) = self.journal.take() else {
-            return Ok(());
-        };
-        let has_rebooted = journal.boot != self.root.boot_id();
-        match journal.phase.clone() {
-            Phase::Switching => self.undo(
-                Journal {
-                    trial: None,
-                    ..journal
-                },
-                "the update was interrupted".to_owned(),
-            ),
-            Phase::Undoing { reason, .. } => self.undo(journal, reason),
-            Phase::Returning { .. } if has_rebooted => {
-                self.keep_on_fault(journal, |machine, journal| {
-                    // On ostree, the deployment that is back has its own /etc, as the update left it.
-                    machine.restore_files(journal)?;
-                    machine.renew_doubt(journal)?;
-                    machine.close()
-                })
+    /// Finishes an update whose changes an earlier process or boot has written.
+    pub(super) fn finish_again(
+        &mut self,
+        journal: Journal,
+        restage: bool,
+        skip_jobs: bool,
+    ) -> Result<()> {
+        self.roll_back_on_error(journal, |updater, journal| {
+            updater.switch_files(Side::After, journal)?;
+            if restage {
+                updater.restart_trial_clock(journal, command::AN_HOUR)?;
+                updater.stage_system(journal)?;
             }
-            Phase::Switched { .. } if has_rebooted => match self.verify(&mut journal) {
-                Ok(None) if journal.boot == self.root.boot_id() => {
-                    self.journal = Some(journal);
-                    self.resume(may_stage)
-                }
-                Ok(None) => self.keep_on_fault(journal, |machine, journal| {
-                    let mut booted = Journal {
-                        boot: machine.root.boot_id(),
-                        reboot: None,
-                        ..journal.clone()
-                    };
-                    booted.jobs.clear();
-                    booted.replaced = None;
-                    booted
-                        .trial
-                        .iter_mut()
-                        .for_each(|trial| trial.has_rebooted |= journal.reboot.is_some());
-                    machine.conclude(&mut booted)?;
-                    machine.keep_if_open(booted);
-                    Ok(())
-                }),
-                Err(error) if !self.is_stuck_for_good(&mut journal) => self
-                    .keep_on_fault(journal, |_, _| {
-                        Err(error.context("cannot verify the update after its reboot yet"))
-                    }),
-                // The update itself may have broken what would tell.
-                outcome => {
-                    let reason = format!(
-                        "after the reboot, {}",
-                        outcome
-                            .map_or_else(|error| format!("{error:#}"), Option::unwrap_or_default)
-                    );
-                    self.tell(
-                        EventKind::VerificationFailed,
-                        format!("{}: {reason}", journal.name()),
-                    );
-                    journal.stuck_since = None;
-                    self.undo(journal, reason)
-                }
-            },
-            Phase::Switched { has_rerun_jobs } if self.is_unfinished(&journal, may_stage) => {
-                self.drive(journal, |machine, journal| {
-                    machine.switch(Side::After, journal)?;
-                    if may_stage && machine.needs_staging(journal) {
-                        machine.arm(journal, Some(command::AN_HOUR))?;
-                        machine.stage(journal)?;
-                    }
-                    // A job that ends this process must not do so for ever.
-                    journal.jobs.retain(|_| !has_rerun_jobs);
-                    journal.phase = Phase::Switched {
-                        has_rerun_jobs: true,
-                    };
-                    machine.finish(journal)
-                })
+            if skip_jobs {
+                journal.jobs.clear();
             }
-            Phase::Switched { .. } | Phase::Returning { .. } => {
-                self.journal = Some(journal);
-                Ok(())
-            }
-        }
+            journal.phase = Phase::Switched {
+                has_rerun_jobs: true,
+            };
+            updater.finish(journal)
+        })
     }
 
-    /// The part of `resume` that needs no other program, for early in a boot.
-    pub(crate) fn mend_files(&mut self) -> Result<()> {
-        self.count_the_boot();
-        match self.journal.clone() {
-            Some(Journal {
-                phase: Phase::Switched { .. },
-                ..
-            })
-            | None => Ok(()),
-            Some(journal) => self.restore_files(&journal),
-        }
-    }
-
-    /// For an update that waits for it. On an offline root, it is only reported.
-    pub(crate) fn reboot(&mut self) -> Result<()> {
-        let Some(mut journal) = self.journal.take() else {
-            return Ok(());
-        };
-        if !self.can_tell_a_reboot() {
-            self.waive_reboot(&mut journal);
-            journal.stop_the_clock();
-            return self.drive(journal, Self::finish);
-        }
-        self.keep_on_fault(journal.clone(), |machine, _| {
-            journal.has_asked_for_reboot = true;
-            journal.stop_the_clock();
-            machine.store.save_journal(&journal)?;
-            machine.state.rebooted = Some(Timestamp::now());
-            machine.is_unsaved = true;
-            machine.save()
-        })?;
-        self.journal = Some(journal);
-        if self.root.is_running() {
-            systemd::reboot(&self.root)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn waive_reboot(&mut self, journal: &mut Journal) {
+    /// Lets the update go on without its reboot, and reports that one is needed.
+    pub(super) fn waive_reboot(&mut self, journal: &mut Journal) {
         if let Some(reason) = journal.reboot.take() {
-            self.tell(
-                EventKind::RebootOwed,
-                format!("a reboot is needed ({reason})"),
-            );
+            let message = format!("a reboot is needed ({reason})");
+            self.push_event(EventKind::RebootOwed, message);
         }
     }
 
-    /// A commit brings the state up to the journal's number.
-    pub(crate) fn keep_if_open(&mut self, journal: Journal) {
-        self.journal = Some(journal).filter(|journal| journal.serial > self.state.serial);
+    /// Makes `journal` the open update, unless a commit has brought the state up to its serial.
+    pub(super) fn keep_unless_committed(&mut self, journal: Journal) {
+        let is_open = journal.serial > self.state.serial;
+        self.journal = is_open.then_some(journal);
     }
 
-    /// Undoes the update if the work fails.
-    fn drive(
+    /// Runs `work`, and rolls the update back if it fails.
+    pub(super) fn roll_back_on_error(
         &mut self,
         mut journal: Journal,
         work: impl FnOnce(&mut Self, &mut Journal) -> Result<()>,
     ) -> Result<()> {
         let Err(error) = work(self, &mut journal) else {
-            self.keep_if_open(journal);
+            self.keep_unless_committed(journal);
             return Ok(());
         };
         let reason = format!("{error:#}");
-        match self.undo(journal, reason.clone()) {
+        match self.roll_back(journal, &reason) {
             Ok(()) => bail!("{reason}; the update has been undone"),
-            Err(further) => bail!("{reason}; {further:#}"),
+            Err(rollback_error) => bail!("{reason}; {rollback_error:#}"),
         }
     }
 
-    /// The journal stays open, for the next try, unless the work succeeds.
-    pub(crate) fn keep_on_fault(
+    /// Runs `work`, and keeps the update open for the next try if it fails.
+    pub(super) fn keep_open_on_error(
         &mut self,
         mut journal: Journal,
         work: impl FnOnce(&mut Self, &mut Journal) -> Result<()>,
     ) -> Result<()> {
-        work(self, &mut journal).inspect_err(|_| self.journal = Some(journal))
+        let result = work(self, &mut journal);
+        if result.is_err() {
+            self.journal = Some(journal);
+        }
+        result
     }
 
-    /// For a fault that has just come up again. The force file ends the patience at once.
-    pub(crate) fn is_stuck_for_good(&mut self, journal: &mut Journal) -> bool {
+    /// Notes that a program has failed again, and says whether to stop waiting for it. The force
+    /// file ends the wait at once.
+    pub(super) fn should_give_up(&mut self, journal: &mut Journal) -> bool {
         let now = Timestamp::now();
-        let is_first = journal.stuck_since.is_none();
+        let is_first_failure = journal.stuck_since.is_none();
         let since = *journal.stuck_since.get_or_insert(now);
-        if is_first {
+        if is_first_failure {
             _ = self.store.save_journal(journal);
         }
-        now.duration_since(since).abs() > PATIENCE || self.root.exists(FORCE_FILE)
+        now.duration_since(since).abs() > GIVE_UP_AFTER || self.is_forced()
     }
 
-    pub(crate) fn displace(&mut self, path: &str, sha256: &str) -> Result<()> {
-        let kept = self.store.keep_displaced(path, sha256)?;
-        self.tell(
-            EventKind::Remark,
-            format!("a version of {path} that is not the config's is kept as {kept}"),
-        );
+    /// Keeps a copy of a file that someone else wrote, and that is about to be replaced.
+    pub fn back_up(&mut self, path: &str, sha256: &str) -> Result<()> {
+        let copy = self.store.keep_displaced(path, sha256)?;
+        let message = format!("a version of {path} that is not the config's is kept as {copy}");
+        self.push_event(EventKind::Remark, message);
         Ok(())
     }
 
-    pub(crate) fn switch(&mut self, side: Side, journal: &Journal) -> Result<()> {
-        // Days may have passed since the plan. The store has all that it knew of.
-        for (path, Step { before, after }) in &journal.steps {
-            let is_left_alone = matches!(
-                if side == Side::After { after } else { before },
-                FsEntry::File { sha256: None, .. }
-            );
-            let found = (!is_left_alone)
-                .then(|| self.root.node(path).ok())
-                .flatten();
-            if let Some(stray) = found.as_ref().and_then(FsEntry::sha256).filter(|it| {
-                !self.store.has_kept(it) && *it != sha256(&[]) && Some(*it) != after.sha256()
-            }) {
-                // With a full disk, a whole state matters more.
-                _ = self.displace(path, stray);
+    /// Brings the files and accounts to one side of the journal's steps. Safe to repeat.
+    pub(super) fn switch_files(&mut self, side: Side, journal: &Journal) -> Result<()> {
+        for (path, step) in &journal.steps {
+            if let Some(sha256) = self.unknown_contents(path, step, side) {
+                // With a full disk, reaching a whole state matters more than the copy.
+                _ = self.back_up(path, &sha256);
             }
         }
         switch::to(
@@ -285,214 +185,164 @@ impl Updater {
         )
     }
 
-    fn restore_files(&mut self, journal: &Journal) -> Result<()> {
-        self.switch(Side::Before, journal)?;
-        ordered(Vec::new(), &journal.steps)
-            .iter()
-            .filter(|_| self.root.is_running())
-            .try_for_each(|job| systemd::run(&self.root, job).map(drop))
+    /// The hash of the file at `path`, if switching would lose contents that the plan did not
+    /// see. Days may have passed since the plan, and the store has all contents that it saw.
+    fn unknown_contents(&self, path: &str, step: &Step, side: Side) -> Option<String> {
+        let wanted = match side {
+            Side::Before => &step.before,
+            Side::After => &step.after,
+        };
+        let keeps_contents = matches!(wanted, FsEntry::File { sha256: None, .. });
+        if keeps_contents {
+            return None;
+        }
+        let on_disk = self.root.node(path).ok()?;
+        let found = on_disk.sha256()?;
+        let is_known = self.store.has_kept(found)
+            || found == sha256(&[])
+            || Some(found) == step.after.sha256();
+        (!is_known).then(|| found.to_owned())
     }
 
-    pub(crate) fn needs_staging(&self, journal: &Journal) -> bool {
-        self.root.is_ostree()
-            && matches!(
-                journal.system,
-                Some(Staging {
-                    from: Some(_),
-                    to: None,
-                    ..
-                })
-            )
+    /// Whether the update needs an ostree deployment, and none is staged.
+    pub(super) fn needs_deployment(&self, journal: &Journal) -> bool {
+        self.root.is_ostree() && journal.lacks_deployment()
     }
 
-    fn is_unfinished(&self, journal: &Journal, may_stage: bool) -> bool {
-        journal.reboot.is_none() && !journal.is_waiting()
-            || !journal.jobs.is_empty()
-            || may_stage && self.needs_staging(journal)
-    }
-
-    pub(crate) fn stage(&mut self, journal: &mut Journal) -> Result<()> {
-        let makes_deployment = self.needs_staging(journal);
+    /// Runs the commands that change what the machine boots next.
+    pub(super) fn stage_system(&mut self, journal: &mut Journal) -> Result<()> {
+        let makes_deployment = self.needs_deployment(journal);
         let Some(staging) = &mut journal.system else {
             return Ok(());
         };
         if makes_deployment {
             deployments::lend_pull_secret(&self.root)?;
         }
-        staging
-            .commands
-            .iter()
-            .try_for_each(|words| command::run(&self.root, words, command::AN_HOUR).map(drop))?;
+        self.run_staging_commands(&staging.commands)?;
         if makes_deployment {
             let next = deployments::read(&self.root)?.next;
             if Some(&next) == staging.from.as_ref() {
                 bail!("no deployment was staged");
             }
-            self.tell(
-                EventKind::SystemStaged,
-                format!("the deployment {next} is staged"),
-            );
+            let message = format!("the deployment {next} is staged");
+            self.push_event(EventKind::SystemStaged, message);
             staging.to = Some(next);
         }
         Ok(())
     }
 
-    /// Runs the jobs, and then the checks unless a reboot is needed.
-    fn finish(&mut self, journal: &mut Journal) -> Result<()> {
-        self.arm(journal, None)?;
+    pub(super) fn run_staging_commands(&self, commands: &[Vec<String>]) -> Result<()> {
+        for args in commands {
+            command::run(&self.root, args, command::AN_HOUR)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the jobs, then the checks unless they must wait for a reboot, and commits if it can.
+    pub(super) fn finish(&mut self, journal: &mut Journal) -> Result<()> {
+        self.start_trial_clock(journal)?;
         if self.root.is_running() && !journal.jobs.is_empty() {
             self.store.save_journal(journal)?;
-            let jobs = std::mem::take(&mut journal.jobs);
-            for (index, job) in jobs.iter().enumerate() {
-                // A service whose turn has not come has seen nothing new, and is left in peace.
-                let is_untouched = |reverse: &UnitJob| {
-                    jobs[index + 1..]
-                        .iter()
-                        .any(|later| later.name == reverse.name)
-                };
-                self.run(job).inspect_err(|_| {
-                    journal
-                        .reverse_jobs
-                        .retain(|reverse| !is_untouched(reverse))
-                })?;
-            }
-            let started = jobs
-                .iter()
-                .map(|job| job.name.as_str())
-                .filter(|unit| journal.units.contains(*unit));
-            systemd::first_failure(&self.root, started)?
-                .map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
+            self.run_journal_jobs(journal)?;
         }
         journal.jobs.clear();
         if !journal.needs_its_reboot()
-            && let Some(failure) = self.failed_check(journal)
+            && let Some(failure) = self.first_failed_check(journal)
         {
             bail!(failure);
         }
-        self.conclude(journal)
+        self.commit_or_wait(journal)
     }
 
-    pub(crate) fn run(&mut self, job: &UnitJob) -> Result<()> {
+    /// Runs the journal's jobs, and fails if one of their units has failed.
+    fn run_journal_jobs(&mut self, journal: &mut Journal) -> Result<()> {
+        let jobs = std::mem::take(&mut journal.jobs);
+        for (index, job) in jobs.iter().enumerate() {
+            if let Err(error) = self.run_job(job) {
+                // A service whose job has not run has seen nothing new, so the rollback skips it.
+                let not_run = &jobs[index + 1..];
+                journal
+                    .reverse_jobs
+                    .retain(|reverse| not_run.iter().all(|job| job.name != reverse.name));
+                return Err(error);
+            }
+        }
+        let started = jobs
+            .iter()
+            .map(|job| job.name.as_str())
+            .filter(|unit| journal.units.contains(*unit));
+        match systemd::first_failure(&self.root, started)? {
+            Some(failure) => bail!(failure),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs one unit job, and queues an event if it reloaded or restarted the unit.
+    pub fn run_job(&mut self, job: &UnitJob) -> Result<()> {
         let has_acted = systemd::run(&self.root, job)?;
+        if !has_acted {
+            return Ok(());
+        }
+        let unit = &job.name;
         match job.verb {
-            UnitOp::Reload | UnitOp::TryReload if has_acted => self.tell(
-                EventKind::ServiceReloaded,
-                format!("{} was reloaded", job.name),
-            ),
-            UnitOp::Restart | UnitOp::TryRestart if has_acted => self.tell(
-                EventKind::ServiceRestarted,
-                format!("{} was restarted", job.name),
-            ),
+            UnitOp::Reload | UnitOp::TryReload => {
+                self.push_event(EventKind::ServiceReloaded, format!("{unit} was reloaded"));
+            }
+            UnitOp::Restart | UnitOp::TryRestart => {
+                self.push_event(EventKind::ServiceRestarted, format!("{unit} was restarted"));
+            }
             _ => {}
         }
         Ok(())
     }
 
-    /// Gives what is wrong, and fails only if that cannot be told. After a lost deployment the journal waits anew.
-    fn verify(&mut self, journal: &mut Journal) -> Result<Option<String>> {
-        let deployments = self
-            .deployments()
-            .filter(|it| it.is_ok() || journal.system.is_some())
-            .transpose()?;
-        let staging = journal
-            .system
-            .as_mut()
-            .filter(|staging| staging.from.is_some());
-        if let Some((staging, now)) = staging
-            .zip(deployments.as_ref())
-            .filter(|(it, now)| it.from.as_ref() == Some(&now.booted.id))
-        {
-            if staging.to.as_ref().is_some_and(|to| now.all.contains(to)) {
-                return Ok(Some(
-                    "the machine runs its old deployment, so the new one did not boot".to_owned(),
-                ));
-            }
-            staging.losses += u32::from(staging.to.take().is_some());
-            if staging.losses > MAX_LOSSES {
-                return Ok(Some(
-                    "the staged deployment was lost once more; see `journalctl -b -1 -u ostree-finalize-staged`"
-                        .to_owned(),
-                ));
-            }
-            self.tell(
-                EventKind::Remark,
-                "the staged deployment was lost, as in a power cut, and is staged again".to_owned(),
-            );
-            journal.boot = self.root.boot_id();
-            journal.has_asked_for_reboot = false;
-            return self.store.save_journal(journal).map(|()| None);
+    /// Commits an update that is written and started, unless it waits for a reboot or for its
+    /// trial's condition.
+    pub(super) fn commit_or_wait(&mut self, journal: &mut Journal) -> Result<()> {
+        if let Some(trial) = &mut journal.trial {
+            trial.await_condition();
         }
-        let declared = journal
-            .next
-            .revision
-            .as_ref()
-            .context("the journal has no revision")?
-            .declared()
-            .map_err(|fault| anyhow!(fault))?;
-        let unmet = system::unmet(
-            &self.root,
-            &declared.system,
-            deployments.as_ref().map(|it| &it.booted),
-        );
-        if journal.system.is_some() && !unmet.is_empty() {
-            return Ok(Some(unmet.join(", and ")));
+        if !journal.is_waiting() {
+            journal.replaced = None;
         }
-        self.switch(Side::After, journal)?;
-        if self.root.is_running() {
-            let states = self.unmet_states(&declared)?;
-            let refused = states
-                .iter()
-                .find_map(|job| self.run(job).err())
-                .map(|error| format!("{error:#}"));
-            let units = journal.units.iter().map(String::as_str);
-            if let Some(failure) = refused.map_or_else(
-                || systemd::first_failure(&self.root, units),
-                |it| Ok(Some(it)),
-            )? {
-                return Ok(Some(failure));
-            }
+        self.unmet_condition = None;
+        if journal.reboot.is_some() || journal.is_waiting() {
+            self.store.save_journal(journal)
+        } else {
+            self.commit(journal)
         }
-        if let Some(failure) = self.failed_check(journal) {
-            return Ok(Some(failure));
-        }
-        if let Some(now) =
-            deployments.filter(|now| journal.next.deployment.as_ref() != Some(&now.booted.id))
-        {
-            journal.next.move_to(
-                &now.booted.id,
-                self.state.ledger.holdings.system.clone(),
-                &now.all,
-            );
-        }
-        Ok(None)
     }
 
-    pub(crate) fn commit(&mut self, journal: &Journal) -> Result<()> {
-        let mut state = self.state.clone();
+    /// Makes the journal's revision the machine's. Writing the state is the point of no return.
+    pub(super) fn commit(&mut self, journal: &Journal) -> Result<()> {
+        let mut state = State::clone(&self.state);
         state.serial = journal.serial;
         state.ledger = journal.next.clone();
         state.rejected = None;
-        state.suspect = None;
-        if let Err(error) = self.store.save_state(&state) {
-            // If only the last sync failed, the disk has the new state, and going back would contradict it.
-            let stored = self.store.load().ok().and_then(|(stored, _)| stored);
-            if stored.is_none_or(|stored| stored.serial != state.serial) {
-                return Err(error);
-            }
+        state.failure_score = None;
+        // If only the last sync fails, the disk has the new state, and a rollback would
+        // contradict it.
+        if let Err(error) = self.store.save_state(&state)
+            && self.stored_serial() != Some(state.serial)
+        {
+            return Err(error);
         }
-        self.state = state;
-        self.is_unsaved = false;
-        self.watchman.forget();
-        if let Err(error) = self.close() {
-            self.tell(
-                EventKind::Remark,
-                format!("the next run will tidy up: {error:#}"),
-            );
+        self.state = TrackedState::saved(state);
+        self.drift.reset();
+        if let Err(error) = self.close_journal() {
+            let message = format!("the next run will tidy up: {error:#}");
+            self.push_event(EventKind::Remark, message);
         }
         Ok(())
     }
 
-    pub(crate) fn close(&mut self) -> Result<()> {
+    fn stored_serial(&self) -> Option<u64> {
+        let (state, _) = self.store.load().ok()?;
+        Some(state?.serial)
+    }
+
+    /// Deletes the journal, and the stored contents that the state does not name.
+    pub(super) fn close_journal(&mut self) -> Result<()> {
         self.store.close_journal()?;
         self.store.tidy(&self.state)
     }

@@ -1,104 +1,94 @@
-//! An update on trial is committed only once its checks have passed and the machine is in touch again.
+//! The trial of an update: it is committed only once the pool's checks have passed and the machine
+//! can still reach its server.
 //!
-//! Its deadline is in the journal, so whichever process has the machine then takes the update back.
+//! The trial's deadline is in the journal, so whichever process holds the lock at that time rolls
+//! the update back.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use rustix::time::{ClockId, clock_gettime};
 
-use super::prepare::{Target, Update};
-use super::updater::Updater;
+use super::prepare::Update;
+use super::rejection::TIMEOUT_SCORE;
+use super::target::Target;
+use super::updater::{Updater, uptime};
 use crate::agent::os::{checks, recovery};
-use crate::agent::state::{Doubt, Failed, Journal, Judge, Phase, Probe, Proof, Trial};
+use crate::agent::state::{Journal, Phase, Proof, Trial};
 use crate::api::EventKind;
 
-/// A network that is being taken down may answer for a moment yet.
-const SETTLING_SECONDS: u64 = 2;
-/// The update's own reboot, and two that may be chance.
+/// The boots that a trial allows: the update's own, and two that may be chance.
 const MAX_BOOTS: u32 = 3;
-/// A kubelet renews its Lease every ten seconds.
-const LEAST_SECONDS_FOR_READINESS: u32 = 20;
-/// An outage may cause either of these. Two silences are no chance, nor are four minutes of failing to write or download.
-const SILENCE: u32 = 4;
-const FAILED_SWITCH: u32 = 1;
-const GUILT: u32 = 8;
-/// In a pool that is not guarded, contact that returns later than this after a rollback is the end of an outage.
-const BLAME_SECONDS: u32 = 300;
+/// The shortest trial that can see a kubelet renew its Lease, which it does every ten seconds.
+const MIN_READINESS_SECONDS: u32 = 20;
 
-/// What the machine waits to hear.
+/// Which way an update takes the machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct PendingCommit {
-    pub proof: Proof,
-    /// An answer that is asked for from now on counts.
-    pub is_due: bool,
-    /// Otherwise it has been undone, and an answer tells whether it was to blame.
-    pub is_on_trial: bool,
-}
-
-/// A machine that is cut off may have its clock set to anything; this one only runs on.
-fn uptime() -> u64 {
-    clock_gettime(ClockId::Boottime)
-        .tv_sec
-        .try_into()
-        .unwrap_or_default()
+pub(in crate::agent) enum Direction {
+    Forward,
+    /// The pool is going back to a revision that has worked.
+    Rollback,
 }
 
 impl Trial {
-    fn arm(&mut self, further: Duration) {
-        let checks: Duration = self.checks.iter().map(|check| check.timeout()).sum();
-        self.until = Some(uptime() + u64::from(self.seconds) + (checks + further).as_secs());
+    /// Sets the deadline, with time for the checks and `extra_time` on top of the trial's length.
+    fn set_deadline(&mut self, extra_time: Duration) {
+        let check_time: Duration = self.checks.iter().map(|check| check.timeout()).sum();
+        let seconds = u64::from(self.seconds) + (check_time + extra_time).as_secs();
+        self.until = Some(uptime() + seconds);
     }
-}
 
-impl Journal {
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.trial.as_ref().is_some_and(|trial| trial.is_waiting)
+    /// Starts the wait for the trial's condition, or stops the clock if the checks were all.
+    pub(super) fn await_condition(&mut self) {
+        self.is_waiting = self.condition != Proof::Checks;
+        self.until = self.is_waiting.then(|| uptime() + u64::from(self.seconds));
     }
 }
 
 impl Updater {
-    /// An update that changes nothing has none, nor has one to the revision that it would go back to.
+    /// Returns the trial that an update gets. An update that changes nothing gets none, nor does
+    /// one to the revision that a rollback would return to.
     ///
-    /// `proof` is the most that the caller can show. A pool that is not guarded asks only for contact.
-    pub(crate) fn trial_of(
+    /// `strongest` is the strongest condition that the caller can confirm. A pool that is not
+    /// guarded asks only for contact.
+    pub fn plan_trial(
         &self,
         update: &Update,
         target: &Target,
-        proof: Proof,
-        is_way_back: bool,
+        strongest: Proof,
+        direction: Direction,
     ) -> Option<Trial> {
-        let safety = &target.conduct.safety;
+        let guards = &target.policy.safety;
         let journal = &update.journal;
-        let is_idle =
+        let changes_nothing =
             journal.writes_nothing() && journal.jobs.is_empty() && journal.reboot.is_none();
-        if is_idle || self.state.ledger.name() == Some(target.name()) {
+        if changes_nothing || self.state.ledger.name() == Some(target.name()) {
             return None;
         }
-        let is_contact_only = !safety.has_checks();
-        let proof = match proof {
-            _ if !safety.requires_contact() => Proof::Checks,
-            Proof::Readiness if is_contact_only => Proof::Contact,
-            proof => proof,
-        };
-        if is_contact_only && (proof == Proof::Checks || !update.could_cut_off()) {
-            return None;
-        }
-        let least_seconds = if proof == Proof::Readiness {
-            LEAST_SECONDS_FOR_READINESS
+        let is_contact_only = !guards.has_checks();
+        let condition = if !guards.requires_contact() {
+            Proof::Checks
+        } else if is_contact_only && strongest == Proof::Readiness {
+            Proof::Contact
         } else {
-            0
+            strongest
+        };
+        if is_contact_only && (condition == Proof::Checks || !update.could_cut_off()) {
+            return None;
+        }
+        let mut seconds = guards.trial_seconds();
+        if condition == Proof::Readiness {
+            seconds = seconds.max(MIN_READINESS_SECONDS);
+        }
+        let checks = match direction {
+            Direction::Forward => guards.checks.clone(),
+            // The checks may be about the very thing that the rollback removes.
+            Direction::Rollback => Vec::new(),
         };
         Some(Trial {
-            // They may be about the very thing that is being taken away.
-            checks: if is_way_back {
-                Vec::new()
-            } else {
-                safety.checks.clone()
-            },
-            seconds: safety.trial_seconds().max(least_seconds),
-            proof,
-            is_way_back,
+            checks,
+            seconds,
+            condition,
+            is_rollback: direction == Direction::Rollback,
             is_contact_only,
             is_in_effect: update.is_in_effect_before_reboot(),
             boot: self.root.boot_id(),
@@ -106,8 +96,9 @@ impl Updater {
         })
     }
 
-    /// The journal is on disk, and nothing has been switched yet.
-    pub(crate) fn post_watchdog(&mut self, journal: &Journal) -> Result<()> {
+    /// Starts `pilotlight-recover.service`, which enforces the deadline if this process dies.
+    /// Called once the journal is on disk, before anything is switched.
+    pub(super) fn start_watchdog(&mut self, journal: &Journal) -> Result<()> {
         let Some(trial) = &journal.trial else {
             return Ok(());
         };
@@ -115,55 +106,64 @@ impl Updater {
             return Ok(());
         }
         match recovery::start(&self.root) {
-            // A machine that cannot run the unit must still take updates. This process minds the deadline too.
+            // A machine that cannot run the unit must still take updates. This process enforces
+            // the deadline too.
             Err(error) if trial.is_contact_only => {
-                self.tell(
-                    EventKind::Remark,
-                    format!("{error:#}; only this process can roll the update back"),
-                );
+                let message = format!("{error:#}; only this process can roll the update back");
+                self.push_event(EventKind::Remark, message);
                 Ok(())
             }
-            outcome => outcome,
+            result => result,
         }
     }
 
-    /// Starts the clock unless it runs. With `further` time, it is started anew.
-    pub(crate) fn arm(&mut self, journal: &mut Journal, further: Option<Duration>) -> Result<()> {
-        let Some(trial) = journal
-            .trial
-            .as_mut()
-            .filter(|it| it.until.is_none() || further.is_some())
-        else {
+    /// Starts the trial's clock, unless it is running.
+    pub(super) fn start_trial_clock(&mut self, journal: &mut Journal) -> Result<()> {
+        match &journal.trial {
+            Some(trial) if trial.until.is_none() => {
+                self.restart_trial_clock(journal, Duration::ZERO)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts the trial's clock anew, with `extra_time` for slow work.
+    pub(super) fn restart_trial_clock(
+        &mut self,
+        journal: &mut Journal,
+        extra_time: Duration,
+    ) -> Result<()> {
+        let Some(trial) = &mut journal.trial else {
             return Ok(());
         };
-        trial.arm(further.unwrap_or_default());
+        trial.set_deadline(extra_time);
         self.store.save_journal(journal)
     }
 
-    /// A machine that crashes before its deadline must not get a new one for ever.
-    pub(crate) fn count_the_boot(&mut self) {
+    /// Restarts the trial's clock in a boot that it has not seen. The boots are counted, since a
+    /// machine that crashes before its deadline must not get a new one for ever.
+    pub(super) fn count_boot(&mut self) {
         let boot = self.root.boot_id();
-        let Some(journal) = self
-            .journal
-            .as_mut()
-            .filter(|it| matches!(it.phase, Phase::Switched { .. }))
-        else {
+        let Some(journal) = &mut self.journal else {
             return;
         };
-        let Some(trial) = journal.trial.as_mut().filter(|trial| trial.boot != boot) else {
+        if !journal.is_switched() {
+            return;
+        }
+        let Some(trial) = &mut journal.trial else {
             return;
         };
+        if trial.boot == boot {
+            return;
+        }
         trial.boot = boot;
-        trial.boots = trial.boots + 1;
+        trial.boots += 1;
         trial.is_waiting = false;
-        trial.arm(Duration::ZERO);
+        trial.set_deadline(Duration::ZERO);
         if trial.boots > MAX_BOOTS {
-            let reason = format!(
-                "the machine has booted {} times during the trial",
-                trial.boots
-            );
-            journal.phase = Phase::Undoing {
-                reason,
+            let boots = trial.boots;
+            journal.phase = Phase::RollingBack {
+                reason: format!("the machine has booted {boots} times during the trial"),
                 has_rebooted: true,
             };
         }
@@ -171,266 +171,49 @@ impl Updater {
         _ = self.store.save_journal(journal);
     }
 
-    pub(crate) fn failed_check(&mut self, journal: &Journal) -> Option<String> {
+    /// Runs the trial's checks, and returns the first failure.
+    pub(super) fn first_failed_check(&mut self, journal: &Journal) -> Option<String> {
         let checks = &journal.trial.as_ref()?.checks;
-        for check in checks
-            .iter()
-            .filter(|check| check.unit.is_some() && !self.root.is_running())
-        {
-            self.news.push((
-                EventKind::Remark,
-                format!("the root is offline, so {check} is not checked"),
-            ));
+        for check in checks {
+            if check.unit.is_some() && !self.root.is_running() {
+                let message = format!("the root is offline, so {check} is not checked");
+                self.push_event(EventKind::Remark, message);
+            }
         }
         checks::first_failure(&self.root, checks, true)
     }
 
-    /// All is written and started. It is committed unless it waits for a reboot or for an answer.
-    pub(crate) fn conclude(&mut self, journal: &mut Journal) -> Result<()> {
-        if let Some(trial) = &mut journal.trial {
-            trial.is_waiting = trial.proof != Proof::Checks;
-            trial.until = trial
-                .is_waiting
-                .then(|| uptime() + u64::from(trial.seconds));
-        }
-        if !journal.is_waiting() {
-            journal.replaced = None;
-        }
-        self.obstacle = None;
-        if journal.reboot.is_some() || journal.is_waiting() {
-            self.store.save_journal(journal)
-        } else {
-            self.commit(journal)
-        }
+    /// Records what the trial still lacks although the server answers. None if nothing is known.
+    pub fn set_unmet_condition(&mut self, unmet: Option<&'static str>) {
+        self.unmet_condition = unmet;
     }
 
-    /// That of the update which is on the disk, if its clock runs.
-    fn running_trial(&self) -> Option<(&Trial, u64)> {
-        let journal = self
-            .journal
-            .as_ref()
-            .filter(|journal| matches!(journal.phase, Phase::Switched { .. }))?;
-        let trial = journal
-            .trial
-            .as_ref()
-            .filter(|trial| trial.boot == self.root.boot_id())?;
-        Some((trial, trial.until?))
-    }
-
-    /// How many seconds are left of the trial, or are over.
-    pub(crate) fn seconds_left(&self) -> Option<i64> {
-        self.running_trial()?.1.checked_signed_diff(uptime())
-    }
-
-    pub(crate) fn awaited(&self) -> Option<PendingCommit> {
-        let Some(journal) = self
-            .journal
-            .as_ref()
-            .filter(|journal| !self.is_only_awaiting_reboot(journal))
-        else {
-            let doubt = self.state.rejected.as_ref()?.doubt.as_ref();
-            return doubt.map(|_| PendingCommit {
-                proof: Proof::Contact,
-                is_due: true,
-                is_on_trial: false,
-            });
-        };
-        let (trial, until) = self.running_trial().filter(|(trial, _)| trial.is_waiting)?;
-        let proof = if journal.needs_its_reboot() {
-            Proof::Contact
-        } else {
-            trial.proof
-        };
-        let is_due = uptime() + u64::from(trial.seconds) >= until + SETTLING_SECONDS;
-        Some(PendingCommit {
-            proof,
-            is_due,
-            is_on_trial: true,
-        })
-    }
-
-    fn doubt(&self, journal: &Journal) -> Option<Doubt> {
-        let trial = journal.trial.as_ref().filter(|trial| trial.is_in_doubt)?;
-        let seconds = if trial.is_contact_only {
-            trial.seconds.min(BLAME_SECONDS)
-        } else {
-            trial.seconds
-        };
-        Some(Doubt {
-            boot: self.root.boot_id(),
-            until: uptime() + u64::from(seconds),
-        })
-    }
-
-    fn weighs_enough(&mut self, name: &str, weight: u32) -> bool {
-        let earlier = self
-            .state
-            .suspect
-            .take()
-            .filter(|(its, _)| its == name)
-            .map_or(0, |(_, earlier)| earlier);
-        let total = earlier.saturating_add(weight);
-        self.state.suspect = (total < GUILT).then(|| (name.to_owned(), total));
-        self.is_unsaved = true;
-        total >= GUILT
-    }
-
-    /// For an update that is being undone: it is not tried again, unless its failure may pass.
-    pub(crate) fn judge_failure(&mut self, journal: &Journal, reason: &str, has_rebooted: bool) {
-        let is_lost = match &journal.trial {
-            Some(trial) if trial.is_contact_only => trial.has_expired,
-            Some(trial) if trial.is_way_back => trial.is_in_doubt,
-            Some(_) => {
-                journal.phase != Phase::Switching
-                    || self.weighs_enough(journal.name(), FAILED_SWITCH)
-            }
-            None => false,
-        };
-        if !is_lost && !has_rebooted {
-            return;
-        }
-        let has_judged = |trial: &&Trial| !trial.is_way_back && (is_lost || !trial.is_contact_only);
-        let tried = journal
-            .trial
-            .as_ref()
-            .filter(has_judged)
-            .zip(journal.next.revision.as_ref());
-        let tried_by = tried.map(|(trial, revision)| Judge {
-            pool: revision.pool.clone(),
-            checks: trial.checks.clone(),
-        });
-        let name = journal.name().to_owned();
-        let reason = reason.to_owned();
-        let doubt = self.doubt(journal);
-        self.state.rejected = Some(Failed {
-            name,
-            reason,
-            doubt,
-            tried_by,
-        });
-        self.is_unsaved = true;
-    }
-
-    /// Its time counts from when the machine is back.
-    pub(crate) fn renew_doubt(&mut self, journal: &Journal) -> Result<()> {
-        if let Some((doubt, failed)) = self.doubt(journal).zip(self.state.rejected.as_mut()) {
-            failed.doubt = Some(doubt);
-            self.is_unsaved = true;
-        }
-        self.save()
-    }
-
-    /// Whether the update that was undone would be blamed, were there an answer now.
-    pub(crate) fn is_suspicious(&self) -> bool {
-        let doubt = self
-            .state
-            .rejected
-            .as_ref()
-            .and_then(|failed| failed.doubt.as_ref());
-        doubt.is_some_and(|doubt| doubt.boot == self.root.boot_id() && uptime() <= doubt.until)
-    }
-
-    pub(crate) fn probe(&self) -> Option<&Probe> {
-        self.running_trial()?.0.probe.as_ref()
-    }
-
-    /// What was awaited has come. Another thread may have ended the trial since.
-    pub(crate) fn confirm(&mut self, awaited: PendingCommit) -> Result<()> {
-        if self.awaited() != Some(awaited) {
-            return Ok(());
-        }
-        let mut journal = match &self.journal {
-            Some(journal) if awaited.is_on_trial => journal.clone(),
-            _ => return self.settle_doubt(),
-        };
-        if journal.reboot.is_some() {
-            journal.stop_the_clock();
-            journal.replaced = None;
-            self.store.save_journal(&journal)?;
-        } else {
-            self.commit(&journal)?;
-        }
-        self.keep_if_open(journal);
-        Ok(())
-    }
-
-    fn settle_doubt(&mut self) -> Result<()> {
-        let is_to_blame = self.is_suspicious();
-        if let Some(failed) = self.state.rejected.take_if(|_| !is_to_blame) {
-            let message = format!(
-                "{} is not blamed, since going back did not end the silence",
-                failed.name
-            );
-            self.tell(EventKind::Remark, message);
-        }
-        self.state
-            .rejected
-            .iter_mut()
-            .for_each(|failed| failed.doubt = None);
-        self.is_unsaved = true;
-        self.save()
-    }
-
-    /// Takes back an update whose time is up, and carries on with that where it has been held up.
-    pub(crate) fn mind_deadline(&mut self) -> Result<()> {
-        let is_overdue = self.seconds_left().is_some_and(|left| left < 0);
-        let Some(mut journal) = self.journal.take_if(|_| is_overdue) else {
-            let is_undoing =
-                |it: &Journal| it.trial.is_some() && matches!(it.phase, Phase::Undoing { .. });
-            return if self.journal.as_ref().is_some_and(is_undoing) {
-                self.resume(false)
-            } else {
-                Ok(())
-            };
-        };
+    /// Rolls back an update whose deadline has passed.
+    pub(super) fn expire_trial(&mut self, mut journal: Journal) -> Result<()> {
         let name = journal.name().to_owned();
         let Some(trial) = &mut journal.trial else {
             bail!("the journal has lost its trial")
         };
-        let obstacle = self
-            .obstacle
-            .unwrap_or(match (trial.is_waiting, trial.proof) {
-                (false, _) => "its services and checks had not been seen through",
-                (true, Proof::Contact) => "the server had not been reached",
-                (true, _) => "no agent had reached the API server",
-            });
-        let reason = format!("at the end of its trial of {} s, {obstacle}", trial.seconds);
-        let is_silence = trial.proof != Proof::Checks && self.obstacle.take().is_none();
+        let unmet = match self.unmet_condition {
+            Some(unmet) => unmet,
+            None if !trial.is_waiting => "its services and checks had not been seen through",
+            None if trial.condition == Proof::Contact => "the server had not been reached",
+            None => "no agent had reached the API server",
+        };
+        let reason = format!("at the end of its trial of {} s, {unmet}", trial.seconds);
+        let mut has_lost_contact = false;
+        if trial.condition != Proof::Checks {
+            has_lost_contact = self.unmet_condition.take().is_none();
+        }
         trial.has_expired = true;
-        trial.is_in_doubt = is_silence && !self.weighs_enough(&name, SILENCE);
-        // Whoever made the first reboot cannot reach the machine for a second.
-        journal.has_asked_for_reboot |= is_silence;
-        self.tell(
-            EventKind::VerificationFailed,
-            format!("{}: {reason}", journal.name()),
-        );
-        self.undo(journal, reason)
-    }
-
-    /// A trial has been lost after a reboot of ours. The way back needs one more, and nobody may be there to allow it.
-    pub(crate) fn must_reboot_alone(&self) -> bool {
-        let is_tried = self
-            .journal
-            .as_ref()
-            .is_some_and(|journal| journal.trial.is_some());
-        is_tried
-            && self
-                .standing()
-                .pending
-                .is_some_and(|it| it.is_returning && it.has_asked_for_reboot)
-    }
-
-    /// Whether a trial may yet need something done to the machine in this boot.
-    pub(crate) fn needs_minding(&self) -> bool {
-        self.journal
-            .as_ref()
-            .is_some_and(|journal| match (&journal.phase, &journal.trial) {
-                (_, None) => false,
-                (Phase::Switched { .. }, Some(trial)) => {
-                    trial.until.is_some() || trial.boot != self.root.boot_id()
-                }
-                (Phase::Returning { .. }, _) => self.must_reboot_alone(),
-                _ => true,
-            })
+        trial.may_be_outage = false;
+        if has_lost_contact {
+            let is_rejected = self.add_failure(&name, TIMEOUT_SCORE);
+            trial.may_be_outage = !is_rejected;
+            // Whoever made the first reboot cannot reach the machine to make a second.
+            journal.has_asked_for_reboot = true;
+        }
+        self.push_event(EventKind::VerificationFailed, format!("{name}: {reason}"));
+        self.roll_back(journal, &reason)
     }
 }

@@ -1,4 +1,8 @@
-//! One machine, with what the agent knows of it.
+//! `Updater`: the machine's stored state and open update, loaded into memory under their lock.
+//!
+//! This file opens them and answers questions about them. The steps of an update are methods of
+//! `Updater` too, in the files beside this one; no code outside this folder can change the state
+//! or the journal except through methods.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -7,318 +11,432 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
 
-use crate::agent::Target;
+use super::describe::summarize;
+use super::drift_tracker::DriftTracker;
+use super::progress::{PendingCommit, UpdateState};
+use super::target::Target;
+use super::tracked_state::TrackedState;
 use crate::agent::adopt::{self, Predecessor};
-use crate::agent::drift::Watchman;
-use crate::agent::os::deployments::{self, Deployments};
+use crate::agent::os::deployments::{self, Deployment, Deployments};
 use crate::agent::os::{Busy, FORCE_FILE, Root, Store};
-use crate::agent::state::{AppliedState, Arrears, Failed, Journal, Judge, Phase, State};
+use crate::agent::state::{AppliedState, Arrears, BlameDeadline, Journal, Rejection, Slot};
 use crate::api::EventKind;
-use crate::model::{UpdatePolicy, base};
+use crate::model::base;
 use crate::plan::declared::Revision;
 
 /// Where MCO Lite's Go implementation keeps the time of its last reboot.
-const EARLIER_REBOOT: &str = "/var/lib/mco/last-reboot";
+const MCO_LITE_LAST_REBOOT: &str = "/var/lib/mco/last-reboot";
 
-/// So long an agent waits at boot for the early unit to let go of the machine.
-const RECOVERY: Duration = Duration::from_mins(4);
+/// How long an agent waits at boot for `pilotlight-recover.service` to release the lock.
+const RECOVERY_TIMEOUT: Duration = Duration::from_mins(4);
+const LOCK_POLL: Duration = Duration::from_millis(500);
 
+/// How a process opens the state directory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(in crate::agent) enum Access {
     /// Nothing is written or locked.
     Read,
-    /// A machine that has no state yet gets none until something is to change.
+    /// For one run. A machine that has no state yet gets none until something is to change.
     Once,
+    /// For an agent that keeps running. It creates the directory and locks it at once.
     Resident,
 }
 
-pub(crate) struct Updater {
+pub(in crate::agent) struct Updater {
     pub root: Arc<Root>,
     pub store: Store,
-    pub state: State,
-    pub journal: Option<Journal>,
-    /// What has happened and has not been told yet.
+    pub state: TrackedState,
+    pub drift: DriftTracker,
+    /// The open update.
+    pub(super) journal: Option<Journal>,
+    /// What the trial still lacked when the server last answered.
+    pub(super) unmet_condition: Option<&'static str>,
+    /// The events that have not been logged or sent yet.
     pub news: Vec<(EventKind, String)>,
-    pub watchman: Watchman,
-    /// The state differs from the one on disk.
-    pub is_unsaved: bool,
-    /// What kept the trial from ending at the last look, if the server answered.
-    pub obstacle: Option<&'static str>,
-    /// With the boot that they were read in. What is booted cannot change within one.
-    deployments: RefCell<Option<(String, Deployments)>>,
+    cached_deployments: RefCell<Option<CachedDeployments>>,
 }
 
-/// What the machine's own records say, for deciding what to do next.
+/// What is booted cannot change within one boot, so it is read once in each.
+struct CachedDeployments {
+    boot: String,
+    deployments: Deployments,
+}
+
+/// A summary of the machine's own records, from which a driver decides what to do next.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct LocalStatus {
+pub(in crate::agent) struct LocalStatus {
+    /// The committed revision.
     pub current: Option<String>,
+    /// The revision is applied only as far as Ignition can apply it.
     pub is_at_first_boot: bool,
-    /// An update that waits for its reboot.
     pub pending: Option<PendingReboot>,
-    pub rejected: Option<Failed>,
+    pub rejected: Option<Rejection>,
+    /// The force file exists.
     pub is_forced: bool,
-    /// The pool is guarded, so a lost trial stops it, and `pilotlight retry` starts it again.
+    /// The pool is guarded: a failed trial stops it, and `pilotlight retry` starts it again.
     pub is_guarded: bool,
     /// Drift that degrades the machine.
     pub drift: Option<String>,
-    /// The revisions that have been written and not committed: the open update's, and the one that it replaces.
+    /// The revisions that are written and not committed: the open update's, and the one that it
+    /// replaces.
     pub uncommitted: Vec<String>,
     /// Why some changes of the revision have not been made yet.
     pub owed: Option<String>,
 }
 
+/// An update that waits for a reboot.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct PendingReboot {
+pub(in crate::agent) struct PendingReboot {
+    /// The update's revision.
     pub name: String,
     pub reason: String,
-    /// It has been undone, and the reboot is to leave it.
-    pub is_returning: bool,
+    /// The update has been rolled back, and the reboot is to return to the old system.
+    pub is_rollback: bool,
     pub has_asked_for_reboot: bool,
 }
 
+/// The seconds since the boot. Deadlines use this, since a machine that is cut off may have its
+/// wall clock set to anything.
+pub(super) fn uptime() -> u64 {
+    let seconds = clock_gettime(ClockId::Boottime).tv_sec;
+    seconds.try_into().unwrap_or_default()
+}
+
 impl Updater {
+    /// Loads the state of the machine at `path`. A machine that has none is adopted from the
+    /// records that Ignition or another operator has left.
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         let root = Arc::new(Root::open(path)?);
         let mut store = Store::of(root.clone())?;
-        let deadline = Instant::now() + RECOVERY;
-        while let Some(Err(error)) = (access == Access::Resident
-            || access == Access::Once && store.exists())
-        .then(|| store.lock())
-        {
-            let may_be_recovery = error.is::<Busy>()
-                && access == Access::Resident
-                && root.is_running()
-                && store.has_journal();
-            if !may_be_recovery || Instant::now() > deadline {
-                return Err(error);
-            }
-            std::thread::sleep(Duration::from_millis(500));
-        }
-        let (stored, mut journal) = store.load()?;
-        let is_new = stored.is_none() && journal.is_none();
-        let state = stored.unwrap_or_default();
-        if journal
-            .take_if(|journal| journal.serial <= state.serial)
-            .is_some()
-            && access != Access::Read
-        {
+        lock_store(&root, &mut store, access)?;
+        let (stored_state, mut journal) = store.load()?;
+        let is_new = stored_state.is_none() && journal.is_none();
+        let state = stored_state.unwrap_or_default();
+        let committed_journal = journal.take_if(|journal| journal.serial <= state.serial);
+        if committed_journal.is_some() && access != Access::Read {
             store.close_journal()?;
         }
-        let (news, watchman, deployments) = Default::default();
-        let mut machine = Self {
+        let mut updater = Self {
             root,
             store,
-            state,
+            state: TrackedState::saved(state),
+            drift: DriftTracker::default(),
             journal,
-            news,
-            watchman,
-            is_unsaved: false,
-            obstacle: None,
-            deployments,
+            unmet_condition: None,
+            news: Vec::new(),
+            cached_deployments: RefCell::default(),
         };
         if is_new {
-            machine.state.rebooted = machine
-                .root
-                .text(EARLIER_REBOOT)
-                .and_then(|text| text.trim().parse::<Timestamp>().ok());
-            if let Some((revision, predecessor)) = adopt::record(&machine.root)? {
-                machine.take_over(revision, predecessor)?;
+            updater.state.edit_in_memory().last_reboot = mco_lite_last_reboot(&updater.root);
+            if let Some((revision, predecessor)) = adopt::record(&updater.root)? {
+                updater.adopt(revision, predecessor)?;
             }
         }
-        Ok(machine)
+        Ok(updater)
     }
 
     /// Starts from a revision that something else has put on the machine.
-    pub fn take_over(&mut self, revision: Revision, predecessor: Predecessor) -> Result<()> {
-        let booted = self
-            .deployments()
-            .and_then(Result::ok)
-            .map(|deployments| deployments.booted);
-        self.tell(
-            EventKind::Adopted,
-            format!("the machine has {} from {predecessor}", revision.name),
-        );
-        self.state.ledger = adopt::ledger(
+    pub fn adopt(&mut self, revision: Revision, predecessor: Predecessor) -> Result<()> {
+        let booted = self.booted_deployment();
+        let message = format!("the machine has {} from {predecessor}", revision.name);
+        self.push_event(EventKind::Adopted, message);
+        let applied = adopt::ledger(
             &self.root,
             &self.store,
             revision,
             predecessor,
             booted.as_ref(),
         )?;
-        self.is_unsaved = true;
+        self.state.edit().ledger = applied;
         Ok(())
     }
 
+    /// False only for a machine that has just been adopted from another operator, whose daemon
+    /// may still be running.
     pub fn is_surely_ours(&self) -> bool {
         self.state.serial > 0
-            || !self.is_unsaved
+            || self.state.is_saved()
             || self.state.ledger.arrears == Some(Arrears::FirstBoot)
     }
 
-    /// Whether it was provisioned to join a cluster.
+    /// Whether the machine was provisioned to join a cluster, and so takes the base config that
+    /// runs the kubelet.
     pub fn takes_base(&self) -> bool {
         self.state.ledger.holdings.paths.contains_key(base::MODULES)
             || self.root.exists(base::REGISTRATION)
     }
 
-    pub fn tell(&mut self, happening: EventKind, message: String) {
-        self.news.push((happening, message));
+    /// Queues an event, for the driver to log or send.
+    pub fn push_event(&mut self, kind: EventKind, message: String) {
+        self.news.push((kind, message));
     }
 
-    pub fn save(&mut self) -> Result<()> {
-        if self.is_unsaved {
-            self.store.save_state(&self.state)?;
-            self.is_unsaved = false;
+    pub fn event_count(&self) -> usize {
+        self.news.len()
+    }
+
+    pub fn take_events(&mut self) -> Vec<(EventKind, String)> {
+        std::mem::take(&mut self.news)
+    }
+
+    /// Writes the queued events to the log, and forgets them.
+    pub fn log_events(&mut self) {
+        for (_, message) in self.take_events() {
+            tracing::info!("{message}");
         }
-        Ok(())
     }
 
-    /// Frees the contents that were read for a plan.
-    pub fn rest(&self) {
-        if !self.is_unsaved {
+    /// Writes the state if it has changed.
+    pub fn save(&mut self) -> Result<()> {
+        self.state.save(&mut self.store)
+    }
+
+    /// Frees the contents that were read for a plan, unless an unsaved state still names them.
+    pub fn release_memory(&self) {
+        if self.state.is_saved() {
             self.store.withdraw_offers();
         }
     }
 
-    pub fn set_conduct(&mut self, pool: &str, conduct: &UpdatePolicy) {
-        // It may have been the check that was wrong, or the trial itself.
-        let has_no_trial = !conduct.safety.has_checks() && !conduct.safety.requires_contact();
-        let is_outdated = |judge: &Judge| {
-            judge.pool == pool && (judge.checks != conduct.safety.checks || has_no_trial)
-        };
-        let failed = self
-            .state
-            .rejected
-            .take_if(|failed| failed.tried_by.as_ref().is_some_and(is_outdated));
-        self.is_unsaved |= failed.is_some();
-        self.is_unsaved |= self.state.conduct != *conduct && self.state.ledger.revision.is_some();
-        self.state.conduct = conduct.clone();
+    /// Records the update slot that the machine holds, or that it holds none.
+    pub fn save_slot(&mut self, slot: Option<Slot>) -> Result<()> {
+        if self.state.slot != slot {
+            self.state.edit().slot = slot;
+        }
+        self.save()
     }
 
-    /// A rejected revision may be tried again once another has been asked for.
-    pub fn aim_at(&mut self, name: &str) {
-        self.is_unsaved |= self
-            .state
-            .rejected
-            .take_if(|failed| failed.name != name)
-            .is_some();
+    /// The journal of the open update.
+    pub fn journal(&self) -> Option<&Journal> {
+        self.journal.as_ref()
     }
 
-    /// What is on the disk now, even if it waits for a reboot.
-    pub fn live_ledger(&self) -> &AppliedState {
-        let switched = self
-            .journal
-            .as_ref()
-            .filter(|journal| matches!(journal.phase, Phase::Switched { .. }));
-        switched.map_or(&self.state.ledger, |journal| &journal.next)
-    }
-
-    /// Whether the target is on the disk, so that any difference is drift.
-    pub fn has(&self, target: &Target) -> bool {
-        let ledger = self.live_ledger();
-        let wanted = &target.revision;
-        let is_it = ledger
-            .revision
-            .as_ref()
-            .is_some_and(|own| (&own.name, &own.content) == (&wanted.name, &wanted.content));
-        is_it && ledger.arrears != Some(Arrears::FirstBoot)
-    }
-
-    pub fn standing(&self) -> LocalStatus {
-        let pending = self.journal.as_ref().and_then(|journal| {
-            let (reason, is_returning) = match &journal.phase {
-                _ if journal.boot != self.root.boot_id() => return None,
-                Phase::Returning { reason } => (reason.clone(), true),
-                Phase::Switched { .. } => (journal.reboot.clone()?, false),
-                _ => return None,
-            };
-            Some(PendingReboot {
-                name: journal.name().to_owned(),
-                reason,
-                is_returning,
-                has_asked_for_reboot: journal.has_asked_for_reboot,
-            })
-        });
-        LocalStatus {
-            current: self.state.ledger.name().map(str::to_owned),
-            is_at_first_boot: self.state.ledger.arrears == Some(Arrears::FirstBoot),
-            pending,
-            rejected: self.state.rejected.clone(),
-            is_forced: self.root.exists(FORCE_FILE),
-            is_guarded: self.state.conduct.safety.has_checks(),
-            drift: self
-                .watchman
-                .finding()
-                .filter(|finding| finding.degrades)
-                .map(|finding| finding.message.clone()),
-            uncommitted: self.uncommitted(),
-            owed: self.owed(),
+    pub fn update_state(&self) -> UpdateState {
+        match &self.journal {
+            Some(journal) => UpdateState::new(journal, self.root.boot_id().as_deref()),
+            None => UpdateState::Idle,
         }
     }
 
-    fn uncommitted(&self) -> Vec<String> {
-        let Some(journal) = &self.journal else {
-            return Vec::new();
+    /// The answer from the server that the machine waits for, if there is one.
+    pub fn pending_commit(&self) -> Option<PendingCommit> {
+        let has_blame_deadline = self.blame_deadline().is_some();
+        self.update_state()
+            .pending_commit(has_blame_deadline, uptime())
+    }
+
+    /// Whether an update is on trial, and waits only for an answer from the server.
+    pub fn is_on_trial(&self) -> bool {
+        self.pending_commit()
+            .is_some_and(|pending| pending.is_on_trial)
+    }
+
+    pub(super) fn blame_deadline(&self) -> Option<&BlameDeadline> {
+        self.state.rejected.as_ref()?.blame_deadline.as_ref()
+    }
+
+    /// What is on the disk now: the open update's revision if it is written, or else the
+    /// committed one.
+    pub fn live_ledger(&self) -> &AppliedState {
+        match &self.journal {
+            Some(journal) if journal.is_switched() => &journal.next,
+            _ => &self.state.ledger,
+        }
+    }
+
+    /// Replaces the record of what is on the disk now. Writes only if the record differs, or if
+    /// contents that it lacked are at hand now.
+    pub fn save_live_state(&mut self, applied: AppliedState) -> Result<()> {
+        let has_changed = applied != *self.live_ledger();
+        self.store.keep_all_of(&applied)?;
+        if has_changed {
+            match &mut self.journal {
+                Some(journal) if journal.is_switched() => {
+                    journal.next = applied;
+                    self.store.save_journal(journal)?;
+                }
+                _ => self.state.edit().ledger = applied,
+            }
+        }
+        self.save()
+    }
+
+    /// For a dry run: treats a written update that waits for no reboot as committed.
+    pub fn assume_verified(&mut self) {
+        if self.pending_reboot().is_some() {
+            return;
+        }
+        let Some(journal) = self.journal.take_if(|journal| journal.is_switched()) else {
+            return;
         };
-        let mut names = Vec::from_iter(
-            journal
-                .replaced
-                .iter()
-                .map(|replaced| replaced.name().to_owned()),
+        let message = format!(
+            "{} is still to be verified; this takes for granted that it passes",
+            journal.name()
         );
-        if matches!(journal.phase, Phase::Switched { .. }) {
-            names.push(journal.name().to_owned());
+        self.push_event(EventKind::Remark, message);
+        self.state.edit_in_memory().ledger = journal.next;
+    }
+
+    /// Whether the target is on the disk, so that any difference is drift.
+    pub fn has_applied(&self, target: &Target) -> bool {
+        let live = self.live_ledger();
+        let Some(revision) = &live.revision else {
+            return false;
+        };
+        revision.name == target.revision.name
+            && revision.content == target.revision.content
+            && live.arrears != Some(Arrears::FirstBoot)
+    }
+
+    /// Whether the force file exists, which asks to forget failures, write everything and reboot.
+    pub fn is_forced(&self) -> bool {
+        self.root.exists(FORCE_FILE)
+    }
+
+    /// Summarises the machine's records.
+    pub fn standing(&self) -> LocalStatus {
+        let degrading_drift = self.drift.finding().filter(|finding| finding.degrades);
+        LocalStatus {
+            current: self.state.ledger.name().map(str::to_owned),
+            is_at_first_boot: self.state.ledger.arrears == Some(Arrears::FirstBoot),
+            pending: self.pending_reboot(),
+            rejected: self.state.rejected.clone(),
+            is_forced: self.is_forced(),
+            is_guarded: self.state.policy.safety.has_checks(),
+            drift: degrading_drift.map(|finding| finding.message.clone()),
+            uncommitted: self.uncommitted_revisions(),
+            owed: self.owed_changes(),
+        }
+    }
+
+    /// The reboot that the open update, or its rollback, waits for.
+    pub fn pending_reboot(&self) -> Option<PendingReboot> {
+        let journal = self.journal.as_ref()?;
+        let pending = |reason: String| PendingReboot {
+            name: journal.name().to_owned(),
+            reason,
+            is_rollback: false,
+            has_asked_for_reboot: journal.has_asked_for_reboot,
+        };
+        match self.update_state() {
+            UpdateState::OnTrial(_) | UpdateState::AwaitingReboot(_) => {
+                journal.reboot.clone().map(pending)
+            }
+            UpdateState::AwaitingRollbackReboot { reason, .. } => Some(PendingReboot {
+                is_rollback: true,
+                ..pending(reason)
+            }),
+            _ => None,
+        }
+    }
+
+    /// Why some changes of the live revision have not been made yet, if there are any.
+    pub fn owed_changes(&self) -> Option<String> {
+        let reasons: Vec<String> = self.live_ledger().owed.values().cloned().collect();
+        if reasons.is_empty() {
+            None
+        } else {
+            Some(summarize(&reasons))
+        }
+    }
+
+    fn uncommitted_revisions(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        if let Some(journal) = &self.journal {
+            if let Some(replaced) = &journal.replaced {
+                names.push(replaced.name().to_owned());
+            }
+            if journal.is_switched() {
+                names.push(journal.name().to_owned());
+            }
         }
         names
     }
 
-    /// None for a machine that does not boot from deployments. Only `booted` is sure to be up to date.
-    pub fn deployments(&self) -> Option<Result<Deployments>> {
+    /// The machine's ostree deployments, or None if it does not boot from any. Only `booted` is
+    /// sure to be up to date.
+    pub(super) fn deployments(&self) -> Option<Result<Deployments>> {
         if !self.root.is_ostree() || self.root.is_live() {
             return None;
         }
         let boot = self.root.boot_id();
-        if let Some((_, known)) = self
-            .deployments
-            .borrow()
-            .as_ref()
-            .filter(|(then, _)| Some(then) == boot.as_ref())
+        if let Some(cached) = &*self.cached_deployments.borrow()
+            && Some(&cached.boot) == boot.as_ref()
         {
-            return Some(Ok(known.clone()));
+            return Some(Ok(cached.deployments.clone()));
         }
-        Some(deployments::read(&self.root).inspect(|read| {
-            _ = self
-                .deployments
-                .replace(boot.map(|boot| (boot, read.clone())))
-        }))
+        let result = deployments::read(&self.root);
+        if let Ok(deployments) = &result {
+            let deployments = deployments.clone();
+            let cached = boot.map(|boot| CachedDeployments { boot, deployments });
+            self.cached_deployments.replace(cached);
+        }
+        Some(result)
     }
 
-    /// A rollback, or an update that was not ours, has brought another `/etc`.
+    /// The booted ostree deployment, if there is one and it can be read.
+    pub fn booted_deployment(&self) -> Option<Deployment> {
+        let deployments = self.deployments()?.ok()?;
+        Some(deployments.booted)
+    }
+
+    /// Notices that another deployment has booted with its own `/etc`, after an ostree rollback
+    /// or an OS update that the agent did not make.
     pub fn follow_deployment(&mut self) {
-        // If the manager does not answer, the files can still be kept.
-        let (Some(Ok(Deployments { booted, all, .. })), None) = (self.deployments(), &self.journal)
-        else {
+        // If rpm-ostree or bootc does not answer, the files can still be managed.
+        let Some(Ok(Deployments { booted, all, .. })) = self.deployments() else {
             return;
         };
-        let ledger = &mut self.state.ledger;
-        if ledger.revision.is_none() || ledger.deployment.as_ref() == Some(&booted.id) {
+        let applied = &self.state.ledger;
+        if self.journal.is_some()
+            || applied.revision.is_none()
+            || applied.deployment.as_ref() == Some(&booted.id)
+        {
             return;
         }
-        let has_moved = ledger.deployment.is_some();
-        ledger.move_to(&booted.id, ledger.holdings.system.clone(), &all);
-        self.is_unsaved = true;
+        let applied = &mut self.state.edit().ledger;
+        let has_moved = applied.deployment.is_some();
+        applied.move_to(&booted.id, applied.holdings.system.clone(), &all);
         if has_moved {
-            ledger.arrears.get_or_insert(Arrears::Deployment);
-            self.tell(
-                EventKind::Remark,
-                format!("the machine has booted another deployment, {}", booted.id),
-            );
+            applied.arrears.get_or_insert(Arrears::Deployment);
+            let message = format!("the machine has booted another deployment, {}", booted.id);
+            self.push_event(EventKind::Remark, message);
         }
     }
 
-    /// A live system comes back from a reboot with no memory, and an image that is being built has no boots.
-    pub fn can_tell_a_reboot(&self) -> bool {
+    /// Whether the agent can tell afterwards that the machine has rebooted. A live system comes
+    /// back with no memory, and an image that is being built has no boots.
+    pub fn can_detect_reboot(&self) -> bool {
         self.root.boot_id().is_some() && !self.root.is_live()
     }
+}
+
+/// Takes the state directory's lock, if `access` calls for that.
+fn lock_store(root: &Root, store: &mut Store, access: Access) -> Result<()> {
+    let needs_lock = match access {
+        Access::Read => false,
+        Access::Once => store.exists(),
+        Access::Resident => true,
+    };
+    if !needs_lock {
+        return Ok(());
+    }
+    let deadline = Instant::now() + RECOVERY_TIMEOUT;
+    while let Err(error) = store.lock() {
+        let may_be_recovering = error.is::<Busy>()
+            && access == Access::Resident
+            && root.is_running()
+            && store.has_journal();
+        if !may_be_recovering || Instant::now() > deadline {
+            return Err(error);
+        }
+        std::thread::sleep(LOCK_POLL);
+    }
+    Ok(())
+}
+
+fn mco_lite_last_reboot(root: &Root) -> Option<Timestamp> {
+    root.text(MCO_LITE_LAST_REBOOT)?.trim().parse().ok()
 }

@@ -1,209 +1,215 @@
 //! The two steps that take a node out of service: its drain and its reboot.
+//!
+//! The agent asks for a drain in its report, and the controller carries it out. `update::reboot`
+//! decides whether the node may reboot.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{CONFLICT, Seen, Wake, Worker, after};
+use super::{CONFLICT_RETRY, NodeView, Wake, Worker, wake_after, wake_now};
 use crate::agent::cluster::decide::{self, Drain};
-use crate::agent::update::retry::{GOING_DOWN, PENDING};
+use crate::agent::update::reboot::{Approval, Blocker, Decision, Requester};
+use crate::agent::update::retry::{PENDING_REBOOT_POLL, SHUTDOWN_TIMEOUT};
 use crate::agent::update::updater::{LocalStatus, PendingReboot};
-use crate::api::{AgentState, EventKind as H, Report};
-use crate::plan::reboot::{self, Verdict};
+use crate::api::{AgentState, EventKind, Report};
 use crate::rollout::DRAIN;
 
-/// For the controller to cordon again, if a node that is drained and schedulable is not the only one.
-const CORDON: Duration = Duration::from_secs(2);
-/// A Node as young as this, with no workload, is not in service yet.
-const YOUNG: SignedDuration = SignedDuration::from_mins(15);
-/// How often a node with a pending reboot reads its pool's strategy. A whole fleet may do so for weeks.
+/// How long the controller gets to cordon a drained node again. It does not if that is the
+/// cluster's only node.
+const CORDON_TIMEOUT: Duration = Duration::from_secs(2);
+/// A Node that is younger than this and has no workload is not in service yet.
+const NEW_NODE_AGE: SignedDuration = SignedDuration::from_mins(15);
+/// How often a node with a pending reboot reads its pool's strategy. A whole fleet may do so for
+/// weeks.
 const STRATEGY_POLL: Duration = Duration::from_secs(30);
+/// How often a node that has been told to reboot makes a pass.
+const SHUTDOWN_POLL: Duration = Duration::from_secs(1);
+
+pub(super) enum DrainStep {
+    /// The node may be disrupted.
+    Proceed,
+    Wait(Wake),
+}
 
 impl Worker<'_> {
-    /// None once the node may be disturbed. Until then it asks, and gives when to look again.
+    /// Asks for a drain with the report `draining`, unless the node is drained or needs no drain.
     pub(super) async fn drain(
         &mut self,
-        seen: &Seen,
-        standing: &LocalStatus,
+        view: &NodeView,
+        status: &LocalStatus,
         drain: Drain,
         draining: Report,
         reason: &str,
-    ) -> Result<Option<Wake>> {
-        let since = self.uncordoned_since.take().unwrap_or_else(Instant::now);
-        let is_young = Timestamp::now().duration_since(seen.node.created) < YOUNG;
-        match drain {
-            Drain::Done => return Ok(None),
+    ) -> Result<DrainStep> {
+        let uncordoned_since = self.uncordoned_since.take().unwrap_or_else(Instant::now);
+        let may_proceed = match drain {
+            Drain::NotRequested => self.is_not_in_service_yet(view, status).await?,
+            Drain::Requested => false,
+            Drain::Done => true,
             Drain::DoneWithoutCordon => {
-                self.uncordoned_since = Some(since);
-                if since.elapsed() >= CORDON {
-                    return Ok(None);
-                }
+                self.uncordoned_since = Some(uncordoned_since);
+                uncordoned_since.elapsed() >= CORDON_TIMEOUT
             }
-            Drain::NotAsked
-                if standing.is_at_first_boot
-                    && is_young
-                    && !self.cluster.has_workload().await? =>
-            {
-                return Ok(None);
-            }
-            Drain::NotAsked | Drain::Asked => {}
+        };
+        if may_proceed {
+            return Ok(DrainStep::Proceed);
         }
-        let is_said = self.say(seen, draining).await?;
-        if is_said && drain == Drain::NotAsked {
-            self.keeper
-                .machine()
-                .tell(H::DrainAsked, format!("a drain is needed for {reason}"));
+        if !self.report(view, draining).await? {
+            return Ok(DrainStep::Wait(wake_after(CONFLICT_RETRY)));
         }
-        Ok(Some(if is_said {
-            self.uncordoned_since.map(|since| since + CORDON)
-        } else {
-            after(CONFLICT)
-        }))
+        if drain == Drain::NotRequested {
+            let message = format!("a drain is needed for {reason}");
+            self.push_event(EventKind::DrainAsked, message);
+        }
+        let wake = self.uncordoned_since.map(|since| since + CORDON_TIMEOUT);
+        Ok(DrainStep::Wait(wake))
     }
 
+    async fn is_not_in_service_yet(&self, view: &NodeView, status: &LocalStatus) -> Result<bool> {
+        let is_new = Timestamp::now().duration_since(view.node.created) < NEW_NODE_AGE;
+        Ok(status.is_at_first_boot && is_new && !self.cluster.has_workload().await?)
+    }
+
+    /// Whether an annotation on the Node asks for a reboot, whatever the pool's policy.
+    pub(super) fn is_reboot_forced(&self, view: &NodeView) -> bool {
+        let protocol = self.cluster.dialect.protocol();
+        protocol.is_reboot_forced(&view.object)
+    }
+
+    /// Drains and reboots the node if it may be rebooted now, or else reports that it waits.
     pub(super) async fn reboot(
         &mut self,
-        seen: &Seen,
-        standing: &LocalStatus,
+        view: &NodeView,
+        status: &LocalStatus,
         pending: PendingReboot,
     ) -> Result<Wake> {
-        if let Some(told) = self
-            .told_to_reboot
-            .filter(|told| told.elapsed() < GOING_DOWN)
+        if let Some(requested_at) = self.reboot_requested_at
+            && requested_at.elapsed() < SHUTDOWN_TIMEOUT
         {
-            return Ok(Some(
-                (told + GOING_DOWN).min(Instant::now() + Duration::from_secs(1)),
-            ));
+            let timeout = requested_at + SHUTDOWN_TIMEOUT;
+            return Ok(Some(timeout.min(Instant::now() + SHUTDOWN_POLL)));
         }
-        let pool = self
-            .keeper
-            .machine()
-            .live_ledger()
-            .revision
-            .as_ref()
-            .map(|revision| revision.pool.clone());
-        if let Some(pool) = pool
-            && let Ok(conduct) = self.cluster.conduct(&pool).await
-        {
-            self.keeper.machine().set_conduct(&pool, &conduct);
+        self.refresh_policy().await;
+        let node = &view.node;
+        let is_forced = self.is_reboot_forced(view) || pending.has_asked_for_reboot;
+        let decision = self.monitor.machine().decide_reboot(Requester::Cluster {
+            is_forced,
+            was_held: self.metrics.report.awaits_reboot || node.agent.awaits_reboot,
+        });
+        let mut working = decide::working_report(node, status);
+        if pending.is_rollback {
+            working.reason = pending.reason.clone();
         }
-        let is_forced = self
-            .cluster
-            .dialect
-            .protocol()
-            .is_reboot_forced(&seen.object)
-            || pending.has_asked_for_reboot;
-        let verdict = {
-            let machine = self.keeper.machine();
-            let conduct = &machine.state.conduct;
-            let now = Timestamp::now();
-            // A node whose drain began in a window finishes; one that has been held back since waits for the next.
-            let was_held =
-                !is_forced && (self.measures.report.awaits_reboot || seen.node.agent.awaits_reboot);
-            match reboot::verdict(conduct, machine.state.rebooted, is_forced, now) {
-                Verdict::Now if was_held => conduct
-                    .safety
-                    .closed_until(now)
-                    .map_or(Verdict::Now, Verdict::NotBefore),
-                verdict => verdict,
+        let approval = match decision {
+            Decision::Reboot(approval) => approval,
+            Decision::Wait(blocker) => {
+                return self
+                    .report_held_reboot(view, status, &pending, blocker, working)
+                    .await;
             }
         };
-        let reason = if pending.is_returning {
-            pending.reason.clone()
-        } else {
-            String::new()
-        };
-        let working = Report {
-            stance: AgentState::Working,
-            reason,
-            ..decide::base(&seen.node, standing)
-        };
-        if verdict != Verdict::Now {
-            // Only a node that has been drained for a reboot that will come keeps its slot meanwhile.
-            let is_serving = seen.node.agent.current.as_ref() == Some(&pending.name)
-                && !decide::was_drained(&seen.node);
-            let goes_on = !pending.is_returning && (verdict == Verdict::ByHand || is_serving);
-            let until = if let Verdict::NotBefore(time) = verdict {
-                format!("until {time:.0}")
-            } else {
-                "for you".to_owned()
-            };
-            if !self.measures.report.awaits_reboot {
-                self.keeper.machine().tell(
-                    H::RebootOwed,
-                    format!(
-                        "the reboot for {} waits {until} ({})",
-                        pending.name, pending.reason
-                    ),
-                );
-            }
-            let (report, wait) = if goes_on {
-                (
-                    decide::reboot_pending(&seen.node, standing, &pending.name),
-                    STRATEGY_POLL,
-                )
-            } else {
-                (
-                    Report {
-                        awaits_reboot: true,
-                        ..working
-                    },
-                    PENDING,
-                )
-            };
-            let is_said = self.say(seen, report).await?;
-            return Ok(after(if is_said { wait } else { CONFLICT }));
-        }
-        let request = format!(
-            "{DRAIN}{}",
-            decide::goal(&seen.node, standing).unwrap_or(&pending.name)
-        );
-        let drain = decide::drain(&seen.node, &request);
-        // A forced reboot may wait long for its turn, and is pending until then.
-        let awaits_reboot = is_forced && seen.node.agent.awaits_reboot;
+
+        let revision = decide::target_revision(node, status).unwrap_or(&pending.name);
+        let request = format!("{DRAIN}{revision}");
+        let drain = decide::drain_progress(node, &request);
         let draining = Report {
             request: Some(request),
-            awaits_reboot,
+            // A forced reboot may wait long for its turn, and is pending until then.
+            awaits_reboot: is_forced && node.agent.awaits_reboot,
             ..working.clone()
         };
-        if let Some(wake) = self
-            .drain(seen, standing, drain, draining, &pending.reason)
-            .await?
-        {
+        let step = self.drain(view, status, drain, draining, &pending.reason);
+        if let DrainStep::Wait(wake) = step.await? {
             return Ok(wake);
         }
-        if !(self.cluster.is_current(&seen.object).await?
-            && self
-                .say(
-                    seen,
-                    Report {
-                        stance: AgentState::Rebooting,
-                        ..working
-                    },
-                )
-                .await?)
-        {
-            return Ok(after(CONFLICT));
+
+        let rebooting = Report {
+            stance: AgentState::Rebooting,
+            ..working
+        };
+        if !self.cluster.is_current(&view.object).await? || !self.report(view, rebooting).await? {
+            return Ok(wake_after(CONFLICT_RETRY));
         }
-        if self.keeper.machine().can_tell_a_reboot() {
-            let (happening, verb) = if self.keeper.machine().root.is_running() {
-                (H::RebootBegan, "rebooting")
-            } else {
-                (H::RebootOwed, "a reboot is needed")
+        self.announce_and_reboot(&pending, approval).await?;
+        Ok(wake_now())
+    }
+
+    /// Reads the policy of the live revision's pool again. If that fails, the last one stays.
+    async fn refresh_policy(&self) {
+        let pool = match &self.monitor.machine().live_ledger().revision {
+            Some(revision) => revision.pool.clone(),
+            None => return,
+        };
+        if let Ok(policy) = self.cluster.conduct(&pool).await {
+            self.monitor.machine().set_policy(&pool, &policy);
+        }
+    }
+
+    async fn report_held_reboot(
+        &mut self,
+        view: &NodeView,
+        status: &LocalStatus,
+        pending: &PendingReboot,
+        blocker: Blocker,
+        working: Report,
+    ) -> Result<Wake> {
+        let PendingReboot { name, reason, .. } = pending;
+        if !self.metrics.report.awaits_reboot {
+            let until = match blocker {
+                Blocker::MinimumInterval(time) | Blocker::WindowClosed(time) => {
+                    format!("until {time:.0}")
+                }
+                _ => "for you".to_owned(),
             };
-            self.keeper.machine().tell(
-                happening,
-                format!("{verb} for {} ({})", pending.name, pending.reason),
-            );
-            self.tell().await;
-            self.told_to_reboot = Some(Instant::now());
+            let message = format!("the reboot for {name} waits {until} ({reason})");
+            self.push_event(EventKind::RebootOwed, message);
         }
-        self.keeper.machine().reboot().inspect_err(|_| {
-            self.told_to_reboot = None;
-            self.measures.failed_reboots += 1;
-        })?;
-        self.keeper.look_again();
-        Ok(after(Duration::ZERO))
+
+        // Only a node that has been drained for a reboot that will come keeps its slot meanwhile.
+        let node = &view.node;
+        let is_serving =
+            node.agent.current.as_ref() == Some(name) && !decide::has_requested_drain(node);
+        let frees_slot = !pending.is_rollback && (blocker == Blocker::StrategyNever || is_serving);
+        let mut report = Report {
+            awaits_reboot: true,
+            ..working
+        };
+        let mut wait = PENDING_REBOOT_POLL;
+        if frees_slot {
+            report = decide::reboot_pending_report(node, status, name);
+            wait = STRATEGY_POLL;
+        }
+        if !self.report(view, report).await? {
+            wait = CONFLICT_RETRY;
+        }
+        Ok(wake_after(wait))
+    }
+
+    /// Sends the events while the machine is still up, and reboots it.
+    async fn announce_and_reboot(
+        &mut self,
+        pending: &PendingReboot,
+        approval: Approval,
+    ) -> Result<()> {
+        if self.monitor.machine().can_detect_reboot() {
+            let cause = format!("for {} ({})", pending.name, pending.reason);
+            let is_running = self.monitor.machine().root.is_running();
+            if is_running {
+                self.push_event(EventKind::RebootBegan, format!("rebooting {cause}"));
+            } else {
+                self.push_event(EventKind::RebootOwed, format!("a reboot is needed {cause}"));
+            }
+            self.tell().await;
+            self.reboot_requested_at = Some(Instant::now());
+        }
+        if let Err(error) = self.monitor.machine().reboot(approval) {
+            self.reboot_requested_at = None;
+            self.metrics.failed_reboots += 1;
+            return Err(error);
+        }
+        self.monitor.rescan();
+        Ok(())
     }
 }

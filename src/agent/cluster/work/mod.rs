@@ -1,574 +1,335 @@
-//! One pass of the agent: observe, decide, apply.
+//! One pass of the agent in a cluster: read the Node, decide, and take one step.
+//!
+//! This file has the pass itself and the trial. `update` applies a revision, `disrupt` drains and
+//! reboots, and `report` writes to the Node, sends events and collects metrics.
 
 mod disrupt;
+mod report;
+mod update;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use jiff::Timestamp;
+use anyhow::Result;
 
 use super::client::{Away, Cluster};
-use super::decide::{self, Drain, Move};
-use super::health::{Health, Witness};
-use crate::agent::Target;
+use super::decide::{self, NodeStep};
+use super::health::Witness;
 use crate::agent::adopt::Predecessor;
+use crate::agent::drift;
 use crate::agent::monitor::Monitor;
-use crate::agent::state::Proof;
-use crate::agent::update::prepare::Update;
-use crate::agent::update::retry::{Backoff, ON_TRIAL};
-use crate::agent::update::trial::PendingCommit;
-use crate::agent::update::updater::LocalStatus;
-use crate::api::{AgentMetrics, AgentState, EventKind as H, NodeObject, Report};
+use crate::agent::update::progress::{Network, PendingCommit, Trigger};
+use crate::agent::update::retry::{Attempt, Backoff, TRIAL_POLL};
+use crate::agent::update::target::Target;
+use crate::agent::update::updater::Updater;
+use crate::api::{AgentMetrics, EventKind, NodeObject, Report};
 use crate::k8s::events::EventQueue;
-use crate::model::{Action, Strategy};
-use crate::plan::reboot::{self, Verdict};
-use crate::rollout::{DRAIN, Node, UNCORDON};
+use crate::model::UpdatePolicy;
+use crate::rollout::Node;
+use crate::sys::warn_once::WarnOnce;
 
-const AWAY: Duration = Duration::from_secs(3);
-/// After a conflict the watch brings the Node again, unless only a heartbeat came first.
-const CONFLICT: Duration = Duration::from_millis(300);
+/// How long to wait when the API server is unavailable.
+const API_RETRY: Duration = Duration::from_secs(3);
+/// How long to wait after a write to the Node has conflicted. The watch usually brings the new Node
+/// sooner, but not if only a heartbeat came first.
+const CONFLICT_RETRY: Duration = Duration::from_millis(300);
 
 pub(super) struct Worker<'a> {
     pub cluster: Cluster,
-    keeper: &'a Monitor,
-    witness: Witness,
+    monitor: &'a Monitor,
+    health: Witness,
     events: EventQueue,
-    measures: AgentMetrics,
-    trouble: Option<Backoff>,
-    /// While it is being worked on.
+    metrics: AgentMetrics,
+    backoff: Option<Backoff>,
+    /// The target of an update that waits, kept so that it is not fetched again.
     target: Option<Target>,
-    /// The rendered object of the machine's revision has been looked for.
-    has_sought_revision: bool,
-    knows_conduct: bool,
+    /// The rendered config of the machine's own revision has been looked for.
+    has_looked_up_revision: bool,
+    /// The pool's policy has been read since it last changed.
+    is_policy_current: bool,
+    /// Since when a drained Node has not been cordoned.
     uncordoned_since: Option<Instant>,
-    told_to_reboot: Option<Instant>,
+    /// When the machine was told to reboot.
+    reboot_requested_at: Option<Instant>,
+    /// Whether the force file existed in the last pass.
     was_forced: bool,
-    said: String,
+    warning: WarnOnce,
 }
 
-/// The Node at the start of a pass, as the API has it and as a rollout reads it.
-struct Seen {
+/// The Node at the start of a pass.
+struct NodeView {
+    /// As the API server has it.
     object: NodeObject,
+    /// As a rollout reads it.
     node: Node,
 }
 
-/// When to look again, if nothing else happens.
+/// When to make the next pass, if nothing else happens first.
 type Wake = Option<Instant>;
 
-fn after(wait: Duration) -> Wake {
+fn wake_after(wait: Duration) -> Wake {
     Some(Instant::now() + wait)
 }
 
+fn wake_now() -> Wake {
+    Some(Instant::now())
+}
+
 impl<'a> Worker<'a> {
-    pub fn new(cluster: Cluster, keeper: &'a Monitor, witness: Witness) -> Self {
-        let [id, version] = ["ID", "VERSION_ID"]
-            .map(|key| keeper.machine().root.os_release(key).unwrap_or_default());
-        let events = EventQueue::new(cluster.dialect.protocol());
-        let measures = AgentMetrics {
-            system: (id, version),
-            ..AgentMetrics::default()
-        };
-        let (trouble, target, uncordoned_since, told_to_reboot, was_forced, said) =
-            Default::default();
+    pub fn new(cluster: Cluster, monitor: &'a Monitor, health: Witness) -> Self {
+        let root = monitor.machine().root.clone();
+        let os_id = root.os_release("ID").unwrap_or_default();
+        let os_version = root.os_release("VERSION_ID").unwrap_or_default();
         Self {
+            events: EventQueue::new(cluster.dialect.protocol()),
             cluster,
-            keeper,
-            witness,
-            events,
-            measures,
-            trouble,
-            target,
-            has_sought_revision: false,
-            knows_conduct: false,
-            uncordoned_since,
-            told_to_reboot,
-            was_forced,
-            said,
+            monitor,
+            health,
+            metrics: AgentMetrics {
+                system: (os_id, os_version),
+                ..AgentMetrics::default()
+            },
+            backoff: None,
+            target: None,
+            has_looked_up_revision: false,
+            is_policy_current: false,
+            uncordoned_since: None,
+            reboot_requested_at: None,
+            was_forced: false,
+            warning: WarnOnce::default(),
         }
     }
 
+    /// Makes the next pass read the pool's policy again.
     pub fn doubt_conduct(&mut self) {
-        self.knows_conduct = false;
+        self.is_policy_current = false;
     }
 
+    /// Takes the place of a pass while another operator manages the machine: leaves drift alone,
+    /// and sends `message` as an event once.
     pub fn stand_back(&mut self, message: String) {
-        self.keeper.suspend(true);
-        if std::mem::replace(&mut self.said, message.clone()) != message {
-            self.keeper.machine().tell(H::RivalFound, message);
+        self.monitor.suspend(true);
+        if self.warning.record(&message) {
+            self.push_event(EventKind::RivalFound, message);
         }
     }
 
+    /// Takes the next step for the Node as the watch last saw it.
     pub async fn pass(&mut self) -> Wake {
         let object = self.cluster.node.borrow_and_update().clone();
-        let outcome = match object {
-            Some(object) => {
-                self.act(&Seen {
-                    node: self.cluster.dialect.protocol().read_node(object.clone()),
-                    object,
-                })
-                .await
-            }
-            None => Ok(None),
-        };
-        // Only now, so that drift is first judged by the pool's policy as it is today.
-        self.keeper.suspend(false);
-        self.keeper.machine().rest();
-        let said = std::mem::take(&mut self.said);
-        outcome.unwrap_or_else(|error| {
-            self.said = format!("{error:#}");
-            if self.said != said {
-                tracing::warn!("{}", self.said);
-            }
-            after(AWAY)
-        })
+        let mut result = Ok(None);
+        if let Some(object) = object {
+            let node = self.cluster.dialect.protocol().read_node(object.clone());
+            result = self.step_or_back_off(&NodeView { object, node }).await;
+        }
+        // The scans start only now, so that drift is first judged by today's policy.
+        self.monitor.suspend(false);
+        self.monitor.machine().release_memory();
+        self.warning.warn_or_clear(&result);
+        result.unwrap_or_else(|_| wake_after(API_RETRY))
     }
 
-    /// Fails only if the API server is away. Any other fault becomes the node's trouble.
-    async fn act(&mut self, seen: &Seen) -> Result<Wake> {
-        let standing = self.keeper.machine().standing();
-        if !std::mem::replace(&mut self.was_forced, standing.is_forced) && standing.is_forced {
-            self.trouble = None;
+    fn push_event(&self, kind: EventKind, message: String) {
+        self.monitor.machine().push_event(kind, message);
+    }
+
+    /// Fails only if the API server is unavailable. Any other error starts a backoff, which the
+    /// next pass reports on the Node.
+    async fn step_or_back_off(&mut self, view: &NodeView) -> Result<Wake> {
+        let is_forced = self.monitor.machine().is_forced();
+        if is_forced && !self.was_forced {
+            self.backoff = None;
         }
-        let goal = decide::goal(&seen.node, &standing)
-            .unwrap_or_default()
-            .to_owned();
-        let is_waiting = self
-            .trouble
-            .as_ref()
-            .is_some_and(|trouble| trouble.goal == goal && Instant::now() < trouble.retry_at);
-        let mut has_begun = false;
-        let error = match self.step(seen, is_waiting, &mut has_begun).await {
+        self.was_forced = is_forced;
+
+        let mut attempt = Attempt::Planning;
+        let error = match self.step(view, &mut attempt).await {
             Err(error) if !error.is::<Away>() => error,
-            outcome => return outcome,
+            result => return result,
         };
-        let goal = decide::goal(&seen.node, &self.keeper.machine().standing())
-            .unwrap_or_default()
-            .to_owned();
-        let earlier = self.trouble.take();
-        let trouble = Backoff::after(earlier.clone(), &goal, &error, has_begun, Instant::now());
-        if earlier.is_none_or(|earlier| earlier.reason != trouble.reason) {
-            self.keeper
-                .machine()
-                .tell(H::UpdateFailed, format!("{goal}: {}", trouble.reason));
+        let revision = self.target_revision(&view.node);
+        let previous = self.backoff.take();
+        let now = Instant::now();
+        let backoff = Backoff::after_failure(previous.as_ref(), &revision, &error, attempt, now);
+        if previous.is_none_or(|previous| previous.reason != backoff.reason) {
+            let message = format!("{revision}: {}", backoff.reason);
+            self.push_event(EventKind::UpdateFailed, message);
         }
-        self.measures.failed_updates += 1;
-        self.trouble = Some(trouble);
+        self.metrics.failed_updates += 1;
+        self.backoff = Some(backoff);
         self.target = None;
-        self.keeper.look_again();
-        Ok(after(Duration::ZERO))
+        self.monitor.rescan();
+        Ok(wake_now())
     }
 
-    async fn step(&mut self, seen: &Seen, is_waiting: bool, has_begun: &mut bool) -> Result<Wake> {
-        if !is_waiting {
-            self.catch_up()?;
-        }
-        let awaited = self.keeper.machine().awaited();
-        if let Some(awaited) = awaited {
-            return self.attend_trial(seen, awaited).await;
-        }
-        self.witness.end_trial();
-        if !is_waiting {
-            self.inform(&seen.node).await?;
-        }
-        let standing = self.keeper.machine().standing();
-        if let Some(goal) = decide::goal(&seen.node, &standing) {
-            self.keeper.machine().aim_at(goal);
-        }
-        match decide::next(&seen.node, &standing, self.trouble.as_ref(), Instant::now()) {
-            Move::Say(mut report) => {
-                self.trouble.take_if(|_| !is_waiting);
-                self.target = None;
-                let next_check = self.soak(&seen.node, &mut report);
-                let is_said = self.say(seen, report).await?;
-                Ok(if is_said {
-                    self.trouble.as_ref().map(|it| it.retry_at).or(next_check)
-                } else {
-                    after(CONFLICT)
-                })
-            }
-            Move::Update(goal) => self.update(seen, &standing, &goal, has_begun).await,
-            Move::Reboot(pending) => self.reboot(seen, &standing, pending).await,
-        }
+    /// The name of the revision that the machine should run. Empty if there is none.
+    fn target_revision(&self, node: &Node) -> String {
+        let status = self.monitor.machine().standing();
+        let revision = decide::target_revision(node, &status);
+        revision.unwrap_or_default().to_owned()
     }
 
-    async fn attend_trial(&mut self, seen: &Seen, awaited: PendingCommit) -> Result<Wake> {
-        if awaited.is_due {
-            let obstacle = self
-                .witness
-                .obstacle(self.cluster.dialect.protocol(), awaited.proof)
-                .await;
-            let mut machine = self.keeper.machine();
-            machine.obstacle = *obstacle.as_ref().unwrap_or(&None);
-            if obstacle?.is_none() {
-                machine.confirm(awaited)?;
-                self.keeper.look_again();
-                return Ok(after(Duration::ZERO));
-            }
-        }
-        let base = decide::base(&seen.node, &self.keeper.machine().standing());
-        self.say(
-            seen,
-            Report {
-                stance: AgentState::Working,
-                is_on_trial: true,
-                ..base
-            },
-        )
-        .await?;
-        Ok(after(ON_TRIAL))
-    }
-
-    /// A canary that is done goes on running the checks, and blames its revision if one fails.
-    fn soak(&mut self, node: &Node, report: &mut Report) -> Wake {
-        let (root, safety) = {
-            let machine = self.keeper.machine();
-            (machine.root.clone(), machine.state.conduct.safety.clone())
+    /// Takes one step, and records in `attempt` whether it has begun to change the machine.
+    async fn step(&mut self, view: &NodeView, attempt: &mut Attempt) -> Result<Wake> {
+        let node = &view.node;
+        let is_backing_off = match &self.backoff {
+            Some(backoff) => backoff.blocks(&self.target_revision(node), Instant::now()),
+            None => false,
         };
-        let is_soaking =
-            node.orders.is_canary && report.stance == AgentState::Done && !safety.checks.is_empty();
-        let (health, next) = self.witness.soak(
-            &root,
-            &safety,
-            report.current.as_deref().filter(|_| is_soaking)?,
-        );
-        report.is_on_trial = health == Health::Unsure;
-        if let Health::Failed(reason) = health {
-            report.stance = AgentState::Degraded;
-            report.reason = reason;
-            report.failed = report.current.clone();
+        if !is_backing_off {
+            self.resume()?;
         }
-        Some(next)
+        let pending_commit = self.monitor.machine().pending_commit();
+        if let Some(pending) = pending_commit {
+            return self.try_to_commit(view, pending).await;
+        }
+        self.health.end_trial();
+        if !is_backing_off {
+            self.load_revision_and_policy(node).await?;
+        }
+
+        let status = self.monitor.machine().standing();
+        if let Some(revision) = decide::target_revision(node, &status) {
+            self.monitor.machine().set_target(revision);
+        }
+        match decide::next_step(node, &status, self.backoff.as_ref(), Instant::now()) {
+            NodeStep::Report(report) => {
+                if !is_backing_off {
+                    self.backoff = None;
+                }
+                self.target = None;
+                self.report_and_wait(view, report).await
+            }
+            NodeStep::Update(revision) => self.update(view, &status, &revision, attempt).await,
+            NodeStep::Reboot(pending) => self.reboot(view, &status, pending).await,
+        }
     }
 
-    /// Finishes or undoes what the last process, or the last boot, has left.
-    fn catch_up(&mut self) -> Result<()> {
-        let mut machine = self.keeper.machine();
-        let serial = machine.state.serial;
-        let was_open = machine.journal.as_ref().map(|journal| journal.boot.clone());
-        machine.resume(true)?;
-        machine.follow_deployment();
-        machine.save()?;
-        if (serial, was_open)
-            != (
-                machine.state.serial,
-                machine.journal.as_ref().map(|journal| journal.boot.clone()),
-            )
-        {
-            self.told_to_reboot = None;
-            self.keeper.look_again();
+    /// Writes the report of a node that has nothing to do until a retry or a canary's next check.
+    async fn report_and_wait(&mut self, view: &NodeView, mut report: Report) -> Result<Wake> {
+        let next_check = self.check_canary(&view.node, &mut report);
+        if !self.report(view, report).await? {
+            return Ok(wake_after(CONFLICT_RETRY));
+        }
+        match &self.backoff {
+            Some(backoff) => Ok(Some(backoff.retry_at)),
+            None => Ok(next_check),
+        }
+    }
+
+    /// Confirms the pending commit if its condition is met, or else reports the node as on trial.
+    async fn try_to_commit(&mut self, view: &NodeView, pending: PendingCommit) -> Result<Wake> {
+        if pending.is_due {
+            let protocol = self.cluster.dialect.protocol();
+            let answer = self.health.obstacle(protocol, pending.condition).await;
+            let mut updater = self.monitor.machine();
+            // With no answer, an earlier unmet condition is forgotten: contact has been lost.
+            updater.set_unmet_condition(None);
+            match answer? {
+                Some(unmet) => updater.set_unmet_condition(Some(unmet)),
+                None => {
+                    updater.advance(Trigger::Confirmed(pending))?;
+                    self.monitor.rescan();
+                    return Ok(wake_now());
+                }
+            }
+        }
+        let status = self.monitor.machine().standing();
+        let report = Report {
+            is_on_trial: true,
+            ..decide::working_report(&view.node, &status)
+        };
+        self.report(view, report).await?;
+        Ok(wake_after(TRIAL_POLL))
+    }
+
+    /// Finishes or rolls back what an earlier process or boot has left.
+    fn resume(&mut self) -> Result<()> {
+        let mut updater = self.monitor.machine();
+        let journal_boot = |updater: &Updater| updater.journal().map(|open| open.boot.clone());
+        let serial_before = updater.state.serial;
+        let boot_before = journal_boot(&updater);
+        updater.advance(Trigger::Resume(Network::Available))?;
+        updater.follow_deployment();
+        updater.save()?;
+        if updater.state.serial != serial_before || journal_boot(&updater) != boot_before {
+            self.reboot_requested_at = None;
+            self.monitor.rescan();
         }
         Ok(())
     }
 
-    /// The cluster may know what the machine's records lack. It is asked once, and again after a policy has changed.
-    async fn inform(&mut self, node: &Node) -> Result<()> {
-        let own = self
-            .keeper
-            .machine()
-            .live_ledger()
-            .revision
-            .as_ref()
-            .map(|it| (it.name.clone(), it.pool.clone()));
-        let Some(name) = own
-            .as_ref()
-            .map(|(name, _)| name)
-            .or(node.agent.current.as_ref())
-        else {
+    /// Gets from the cluster what the machine's records may lack: its revision and that revision's
+    /// contents, once, and the pool's policy whenever it has changed.
+    async fn load_revision_and_policy(&mut self, node: &Node) -> Result<()> {
+        let mut live_name = None;
+        let mut pool = None;
+        if let Some(revision) = &self.monitor.machine().live_ledger().revision {
+            live_name = Some(revision.name.clone());
+            pool = Some(revision.pool.clone());
+        }
+        let Some(name) = live_name.as_ref().or(node.agent.current.as_ref()) else {
             return Ok(());
         };
+
         let mut target = None;
-        if !self.has_sought_revision {
-            // One that cannot be read must not keep the node from the next.
-            let rendered = self.cluster.rendered(name).await.or_else(|error| {
-                if error.is::<Away>() {
-                    Err(error)
-                } else {
-                    Ok(None)
-                }
-            })?;
-            target = rendered.map(|rendered| {
-                Target::new(
-                    rendered,
-                    Default::default(),
-                    self.keeper.machine().takes_base(),
-                )
-            });
-            if let Some(target) = target.as_ref().filter(|_| own.is_none()) {
-                self.keeper
-                    .machine()
-                    .take_over(target.revision.clone(), Predecessor::Hearsay)?;
-            }
-        }
-        let pool = own
-            .map(|(_, pool)| pool)
-            .or(target.as_ref().map(|target| target.revision.pool.clone()));
-        if let Some(pool) = pool.filter(|_| !self.knows_conduct) {
-            match self.cluster.conduct(&pool).await {
-                Ok(conduct) => self.keeper.machine().set_conduct(&pool, &conduct),
+        if !self.has_looked_up_revision {
+            target = match self.fetch_target(name).await {
                 Err(error) if error.is::<Away>() => return Err(error),
-                Err(error) => tracing::warn!("{error:#}; the last one stays in force"),
-            }
-            self.keeper.look_again();
+                // A revision that cannot be read must not keep the node from the next.
+                result => result.unwrap_or(None),
+            };
         }
-        self.has_sought_revision = true;
-        self.knows_conduct = true;
-        let mut machine = self.keeper.machine();
-        if let Some(inspection) = target
-            .filter(|target| machine.has(target))
-            .map(|it| machine.inspect(Some(&it)))
-            .transpose()?
-            .flatten()
+        if live_name.is_none()
+            && let Some(target) = &target
         {
-            machine.guard(inspection, Instant::now());
+            let revision = target.revision.clone();
+            pool = Some(revision.pool.clone());
+            self.monitor
+                .machine()
+                .adopt(revision, Predecessor::Hearsay)?;
         }
-        machine.save()
-    }
-
-    async fn update(
-        &mut self,
-        seen: &Seen,
-        standing: &LocalStatus,
-        goal: &str,
-        has_begun: &mut bool,
-    ) -> Result<Wake> {
-        let request = format!("{DRAIN}{goal}");
-        let working = Report {
-            stance: AgentState::Working,
-            ..decide::base(&seen.node, standing)
-        };
-        let draining = Report {
-            request: Some(request.clone()),
-            ..working.clone()
-        };
-        let drain = decide::drain(&seen.node, &request);
-        let known = self.target.take().filter(|target| target.name() == goal);
-        // While the pods leave, the plan is not made again for each change of the Node.
-        if drain == Drain::Asked && known.is_some() {
-            self.target = known;
-            return Ok(if self.say(seen, draining).await? {
-                None
-            } else {
-                after(CONFLICT)
-            });
-        }
-        let mut target = match known {
-            Some(target) => target,
-            None => self.fetch(goal).await?,
-        };
-        target.conduct = self.cluster.conduct(&target.revision.pool).await?;
-        let update = {
-            let mut machine = self.keeper.machine();
-            let update = machine.prepare(&target, standing.is_forced)?;
-            // So that nothing has to be downloaded while the node is out of service.
-            target.supply.fetched = update.journal.next.fetched.clone();
-            machine
-                .store
-                .keep(target.supply.fetched.values().map(String::as_str))
-                .map(|()| update)?
-        };
-        let disruption = self.disruption(seen, &target, &update);
-        if disruption >= Action::Drain
-            && let Some(wake) = self
-                .drain(seen, standing, drain, draining, &update.reason())
-                .await?
+        if !self.is_policy_current
+            && let Some(pool) = pool
         {
-            self.target = Some(target);
-            return Ok(wake);
+            self.load_policy(&pool).await?;
         }
-        let allowed = disruption.max(Action::Restart);
-        drop(update);
-        let is_way_back = match standing
-            .current
-            .as_deref()
-            .filter(|_| target.conduct.safety.has_checks())
-        {
-            Some(current) => {
-                self.cluster
-                    .is_way_back(&target.revision.pool, current, goal)
-                    .await?
-            }
-            None => false,
+        self.has_looked_up_revision = true;
+        self.is_policy_current = true;
+
+        if let Some(target) = &mut target {
+            self.monitor.with_downloads(target, scan_with_contents)?;
+        }
+        self.monitor.machine().save()
+    }
+
+    async fn load_policy(&self, pool: &str) -> Result<()> {
+        match self.cluster.conduct(pool).await {
+            Ok(policy) => self.monitor.machine().set_policy(pool, &policy),
+            Err(error) if error.is::<Away>() => return Err(error),
+            Err(error) => tracing::warn!("{error:#}; the last one stays in force"),
+        }
+        self.monitor.rescan();
+        Ok(())
+    }
+
+    /// Reads a revision from the cluster, if it is there. The target has the default policy.
+    async fn fetch_target(&self, revision: &str) -> Result<Option<Target>> {
+        let Some(rendered) = self.cluster.rendered(revision).await? else {
+            return Ok(None);
         };
-        // A retry keeps the failure on the Node until it has succeeded.
-        let is_retry = self
-            .trouble
-            .as_ref()
-            .is_some_and(|trouble| trouble.goal == goal);
-        if !(self.cluster.is_current(&seen.object).await?
-            && (is_retry || self.say(seen, working).await?))
-        {
-            self.target = Some(target);
-            return Ok(after(CONFLICT));
-        }
-        *has_begun = true;
-        self.apply(seen, standing, &target, allowed, is_way_back)
+        let takes_base = self.monitor.machine().takes_base();
+        let policy = UpdatePolicy::default();
+        Ok(Some(Target::new(rendered, policy, takes_base)))
     }
+}
 
-    /// What an update costs the node now. Nothing is drained for a reboot that the agent will not make.
-    fn disruption(&self, seen: &Seen, target: &Target, update: &Update) -> Action {
-        let is_forced = self
-            .cluster
-            .dialect
-            .protocol()
-            .is_reboot_forced(&seen.object);
-        if target.conduct.strategy == Strategy::Never && !is_forced {
-            update.action_without_reboot()
-        } else {
-            update.action()
-        }
+/// If the machine has `target`, scans for drift with its contents, and so stores those that the
+/// records lacked.
+fn scan_with_contents(updater: &mut Updater, target: &Target) -> Result<()> {
+    if updater.has_applied(target)
+        && let Some(inspection) = drift::inspect(updater, Some(target))?
+    {
+        drift::enforce(updater, inspection, Instant::now());
     }
-
-    /// The plan is made again, since the machine has been let go of meanwhile.
-    fn apply(
-        &mut self,
-        seen: &Seen,
-        standing: &LocalStatus,
-        target: &Target,
-        allowed: Action,
-        is_way_back: bool,
-    ) -> Result<Wake> {
-        let mut machine = self.keeper.machine();
-        let mut update = machine.prepare(target, standing.is_forced)?;
-        if self.disruption(seen, target, &update) > allowed {
-            return Ok(after(CONFLICT));
-        }
-        // One that is not Ready may need this very step, and more, to become so.
-        let proof = if seen.node.is_ready || !(is_way_back || standing.is_at_first_boot) {
-            Proof::Readiness
-        } else {
-            Proof::Contact
-        };
-        update.journal.trial = machine.trial_of(&update, target, proof, is_way_back);
-        std::mem::take(&mut update.notes)
-            .into_iter()
-            .for_each(|note| machine.tell(H::Remark, note));
-        let is_forced = self
-            .cluster
-            .dialect
-            .protocol()
-            .is_reboot_forced(&seen.object);
-        let holds = is_forced
-            || reboot::verdict(
-                &target.conduct,
-                machine.state.rebooted,
-                false,
-                Timestamp::now(),
-            ) != Verdict::Now;
-        let action = update.action();
-        let stages = update.journal.system.is_some();
-        let has_steps = update.plan.cause().is_some();
-        tracing::info!("applying {}: {action} ({})", target.name(), update.reason());
-        machine.set_conduct(&target.revision.pool, &target.conduct);
-        machine
-            .apply(update, holds)
-            .inspect_err(|_| self.measures.failed_stagings += u64::from(stages))?;
-        if action < Action::Reboot && has_steps {
-            machine.tell(
-                H::RebootSkipped,
-                format!("{} needs no reboot", target.name()),
-            );
-        }
-        self.trouble = None;
-        self.told_to_reboot = None;
-        self.keeper.look_again();
-        Ok(after(Duration::ZERO))
-    }
-
-    /// A machine at its first boot has all that it needs of its own revision, should that be gone.
-    async fn fetch(&self, name: &str) -> Result<Target> {
-        if let Some(rendered) = self.cluster.rendered(name).await? {
-            return Ok(Target::new(
-                rendered,
-                Default::default(),
-                self.keeper.machine().takes_base(),
-            ));
-        }
-        let own = self
-            .keeper
-            .machine()
-            .state
-            .ledger
-            .revision
-            .clone()
-            .filter(|own| own.name == name);
-        let revision = own.with_context(|| {
-            format!("the rendered config {} does not exist", name.escape_debug())
-        })?;
-        Ok(Target::own(revision))
-    }
-
-    async fn say(&mut self, seen: &Seen, report: Report) -> Result<bool> {
-        let is_said = self.cluster.say(&seen.object, &report).await?;
-        if is_said && report.stance == AgentState::Done && seen.node.agent.current != report.current
-        {
-            self.keeper.machine().tell(
-                H::NodeDone,
-                format!(
-                    "the node runs {}",
-                    report.current.as_deref().unwrap_or_default()
-                ),
-            );
-        }
-        if is_said
-            && report
-                .request
-                .as_ref()
-                .is_some_and(|request| request.starts_with(UNCORDON))
-        {
-            self.keeper.machine().tell(
-                H::UncordonAsked,
-                "the node can go back into service".to_owned(),
-            );
-        }
-        self.measures.report = report;
-        Ok(is_said)
-    }
-
-    /// Logs the news and sends it as events. Gives when to try again with those that are left.
-    pub async fn tell(&mut self) -> Wake {
-        let news = std::mem::take(&mut self.keeper.machine().news);
-        let protocol = self.cluster.dialect.protocol();
-        let node = self
-            .cluster
-            .node
-            .borrow()
-            .clone()
-            .map(|object| protocol.read_node(object));
-        for (happening, message) in news {
-            match node
-                .as_ref()
-                .filter(|_| protocol.event(happening).is_some())
-            {
-                Some(node) => self.events.about_node(node, happening, &message),
-                None => tracing::info!("{message}"),
-            }
-        }
-        while let Some(call) = self.events.next() {
-            match call
-                .clone()
-                .send::<serde::de::IgnoredAny>(&self.cluster.client)
-                .await
-            {
-                Err(failure) if !failure.is_rejected() => {
-                    self.events.put_back(call);
-                    return after(AWAY);
-                }
-                Err(failure) if !failure.is_stale_write() => {
-                    tracing::warn!("cannot record an event: {failure}")
-                }
-                _ => {}
-            }
-        }
-        None
-    }
-
-    pub fn measures(&mut self, now: Timestamp) -> AgentMetrics {
-        let machine = self.keeper.machine();
-        self.measures.drifted_since = machine
-            .watchman
-            .finding()
-            .map(|_| self.measures.drifted_since.unwrap_or(now));
-        self.measures.repairs = machine.watchman.repaired;
-        self.measures.clone()
-    }
+    Ok(())
 }

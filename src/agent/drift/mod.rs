@@ -1,0 +1,309 @@
+//! Finds what someone else has changed on the machine, and repairs or reports it.
+//!
+//! `inspect` plans the live revision again from the machine's own records, so it needs no network.
+//! Any step in that plan is drift. `enforce` then follows the pool's drift policy.
+
+pub(super) mod owed;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::desired::Laid;
+use super::os::switch::{self, Side};
+use super::os::watch::Interest;
+use super::state::{AppliedState, Arrears, FsEntry, Step};
+use super::update::describe::summarize;
+use super::update::disruption::drift_repair;
+use super::update::drift_tracker::{DriftTracker, Finding};
+use super::update::prepare::plan_files;
+use super::update::target::Target;
+use super::update::updater::Updater;
+use super::update::{grub, jobs, system};
+use crate::api::EventKind;
+use crate::document::quoted;
+use crate::model::{Drift, UnitJob, UnitOp};
+use crate::plan::DisruptionRules;
+use crate::plan::declared::{DesiredState, PathSpec, Revision};
+
+/// How the machine differs from its revision.
+pub(super) struct Inspection {
+    revision: Revision,
+    /// The steps that would repair the files, accounts and units.
+    pub files: Laid,
+    /// The jobs that would follow those steps.
+    pub jobs: Vec<UnitJob>,
+    /// What only an update with a reboot would repair.
+    unmet_settings: Vec<String>,
+    /// A message for each path whose repair is paused, because something keeps changing it.
+    flapping: Vec<String>,
+}
+
+/// When to scan again after `enforce`.
+#[derive(Default)]
+pub(super) struct NextScan {
+    /// The paths whose change calls for a scan.
+    pub watched: Interest,
+    /// The time until the first paused repair may be made.
+    pub pause: Option<Duration>,
+}
+
+/// Compares the machine with its live revision. Returns None if it has none, or is between two.
+///
+/// A `target` must be that same revision. It supplies contents that the store lacks, and makes
+/// this fail with `MissingContents` if some have to be downloaded.
+pub(super) fn inspect(updater: &Updater, target: Option<&Target>) -> Result<Option<Inspection>> {
+    if !updater.update_state().is_disk_settled() {
+        return Ok(None);
+    }
+    let live = updater.live_ledger();
+    let target_revision = target.map(|target| &target.revision);
+    let Some(revision) = target_revision.or(live.revision.as_ref()) else {
+        return Ok(None);
+    };
+    let mut desired = revision.declared().map_err(anyhow::Error::msg)?;
+    // What Ignition could not do is not drift, and waits for the first update.
+    if live.arrears == Some(Arrears::FirstBoot) {
+        desired.system = Default::default();
+        desired.paths.retain(|_, spec| *spec != PathSpec::Absent);
+    }
+    let files = plan_files(updater, live, None, &desired, target)?;
+    let jobs = repair_jobs(updater, &desired, &files);
+    let booted = updater.booted_deployment();
+    let mut unmet_settings = Vec::new();
+    if updater.journal().is_none() && updater.can_detect_reboot() {
+        unmet_settings = system::unmet_settings(&updater.root, &desired.system, booted.as_ref());
+    }
+    Ok(Some(Inspection {
+        revision: revision.clone(),
+        files,
+        jobs,
+        unmet_settings,
+        flapping: Vec::new(),
+    }))
+}
+
+fn repair_jobs(updater: &Updater, desired: &DesiredState, files: &Laid) -> Vec<UnitJob> {
+    let read_contents = |sha256: &str| updater.store.bytes(sha256).ok();
+    let rules = DisruptionRules {
+        old: Some(desired),
+        new: desired,
+        conduct: &updater.state.policy,
+        contents: &read_contents,
+    };
+    let mut unit_jobs = Vec::new();
+    for entry in &files.entries {
+        if let Some(change) = drift_repair(rules, entry) {
+            unit_jobs.extend(change.jobs);
+        }
+    }
+    if grub::changes_drop_in(&files.steps) {
+        unit_jobs.push(UnitJob::new(UnitOp::Run, grub::PROGRAM));
+    }
+    jobs::merge_and_sort(unit_jobs, &files.steps)
+}
+
+/// Whether drift is repaired. After another deployment has booted it always is, since nobody meant
+/// those differences.
+pub(super) fn is_reverted(updater: &Updater) -> bool {
+    updater.state.policy.drift == Drift::Revert
+        || updater.live_ledger().arrears == Some(Arrears::Deployment)
+}
+
+/// Makes the owed changes, repairs the drift if the policy says so, and records what is left.
+pub(super) fn enforce(updater: &mut Updater, mut inspection: Inspection, now: Instant) -> NextScan {
+    let watched = std::mem::take(&mut inspection.files.interest);
+    let mut result = owed::make_changes(updater, &mut inspection.files);
+    let mut pause = None;
+    if is_reverted(updater) {
+        pause = inspection.skip_flapping_paths(&mut updater.drift, now);
+    }
+    let mut finding = inspection.finding(updater, None);
+    // After a failure, a repair would record the owed changes as made.
+    if result.is_ok() {
+        result = repair(updater, &mut inspection).and_then(|()| run_queued_jobs(updater));
+    }
+    if let Err(error) = &result {
+        finding = inspection.finding(updater, Some(error));
+    }
+    if let Some(finding) = &finding
+        && Some(finding) != updater.drift.finding()
+    {
+        updater.push_event(EventKind::DriftFound, finding.message.clone());
+    }
+    updater.drift.set_finding(finding);
+    NextScan { watched, pause }
+}
+
+impl Inspection {
+    /// A message for each path and account line that differs.
+    fn differences(&self) -> Vec<String> {
+        let mut differences = Vec::new();
+        for (path, step) in &self.files.steps {
+            differences.push(describe_difference(path, step));
+        }
+        for line in &self.files.lines {
+            let name = quoted(&line.name);
+            let file = &line.file;
+            differences.push(format!("the line of {name} in {file} has been changed"));
+        }
+        differences
+    }
+
+    /// Drops the repairs that are paused, and counts the others. Returns the shortest pause.
+    fn skip_flapping_paths(
+        &mut self,
+        tracker: &mut DriftTracker,
+        now: Instant,
+    ) -> Option<Duration> {
+        let files = &mut self.files;
+        let mut paths: Vec<String> = files.steps.keys().cloned().collect();
+        paths.extend(files.lines.iter().map(|line| line.file.clone()));
+        paths.dedup();
+        let mut pauses = Vec::new();
+        for path in paths {
+            let Some(pause) = tracker.remaining_pause(&path, now) else {
+                tracker.count_repair(&path, now);
+                continue;
+            };
+            pauses.push(pause);
+            self.flapping.push(format!(
+                "something keeps changing {}, so it is put back less and less often",
+                quoted(&path)
+            ));
+            files.steps.remove(&path);
+            files.displaced.remove(&path);
+            files.lines.retain(|line| line.file != path);
+        }
+        pauses.into_iter().min()
+    }
+
+    /// What is left once the policy has been followed. Under `Revert`, only what cannot be
+    /// repaired degrades the machine.
+    pub fn finding(
+        &self,
+        updater: &Updater,
+        repair_error: Option<&anyhow::Error>,
+    ) -> Option<Finding> {
+        let mut messages = Vec::new();
+        if let Some(error) = repair_error {
+            messages.push(format!("{error:#}"));
+        }
+        messages.extend(self.files.faults.iter().cloned());
+        for unmet in &self.unmet_settings {
+            messages.push(format!(
+                "{unmet}, which the force file or the next config mends"
+            ));
+        }
+        let degrades = match updater.state.policy.drift {
+            Drift::Revert => !messages.is_empty(),
+            policy => policy == Drift::Degrade,
+        };
+        messages.extend(self.files.lapses.values().cloned());
+        if is_reverted(updater) {
+            messages.extend(self.flapping.iter().cloned());
+        } else {
+            messages.extend(self.differences());
+        }
+        if messages.is_empty() {
+            return None;
+        }
+        Some(Finding {
+            message: format!("the machine has drifted: {}", summarize(&messages)),
+            degrades,
+        })
+    }
+}
+
+fn describe_difference(path: &str, step: &Step) -> String {
+    let difference = match (&step.before, &step.after) {
+        (FsEntry::Absent, _) => "is missing",
+        (_, FsEntry::Absent) => "should not be there",
+        (FsEntry::File { sha256: found, .. }, FsEntry::File { sha256, .. }) if found == sha256 => {
+            "has another mode or owner"
+        }
+        (FsEntry::Directory(_), FsEntry::Directory(_)) => "has another mode or owner",
+        _ => "has been changed",
+    };
+    format!("{} {difference}", quoted(path))
+}
+
+/// Takes the inspection's steps if the policy says so, and brings the records up to date.
+///
+/// A repair needs no journal: each step only brings back what the records have, and the next scan
+/// finds whatever is left.
+fn repair(updater: &mut Updater, inspection: &mut Inspection) -> Result<()> {
+    let differences = inspection.differences();
+    let files = &mut inspection.files;
+    let mut applied = AppliedState {
+        revision: Some(inspection.revision.clone()),
+        fetched: files.fetched.clone(),
+        ..updater.live_ledger().clone()
+    };
+    if differences.is_empty() || !is_reverted(updater) {
+        if differences.is_empty() && files.faults.is_empty() {
+            mark_in_sync(&mut applied, files);
+        }
+        return updater.save_live_state(applied);
+    }
+
+    record_originals(&mut applied, files);
+    updater.save_live_state(applied.clone())?;
+    let store = &mut updater.store;
+    let mut message = format!("{}; it is put back", summarize(&differences));
+    for (path, sha256) in &files.displaced {
+        // A full disk, or a file that is still being written, must not stop the repair.
+        if let Ok(copy) = store.keep_displaced(path, sha256) {
+            message += &format!("; what was there is kept as {copy}");
+        }
+    }
+    store.keep(files.steps.values().filter_map(|step| step.after.sha256()))?;
+    switch::to(
+        Side::After,
+        &updater.root,
+        store,
+        &files.steps,
+        &files.lines,
+    )?;
+
+    mark_in_sync(&mut applied, files);
+    updater.save_live_state(applied)?;
+    updater.push_event(EventKind::DriftRepaired, message);
+    if updater.root.is_running() {
+        updater.drift.queue_jobs(&inspection.jobs);
+    }
+    Ok(())
+}
+
+/// Adds what the repair is about to replace to the records. An original must be on record before
+/// it is replaced, and until it is restored.
+fn record_originals(applied: &mut AppliedState, files: &Laid) {
+    let managed = &mut applied.holdings;
+    for (path, planned) in &files.paths {
+        if !managed.paths.contains_key(path) {
+            managed.paths.insert(path.clone(), planned.clone());
+        }
+    }
+    let accounts = &mut managed.accounts;
+    accounts.users.extend(files.accounts.users.clone());
+    accounts.groups.extend(files.accounts.groups.clone());
+}
+
+/// Records that the disk is as `files` has planned it.
+fn mark_in_sync(applied: &mut AppliedState, files: &mut Laid) {
+    applied.holdings.paths = std::mem::take(&mut files.paths);
+    applied.holdings.accounts = files.accounts.clone();
+    if applied.arrears == Some(Arrears::Deployment) {
+        applied.arrears = None;
+    }
+}
+
+/// Runs the jobs that repairs have called for. A job that fails stays queued, since the next scan
+/// finds the files right and would not ask for it again.
+fn run_queued_jobs(updater: &mut Updater) -> Result<()> {
+    while let Some(job) = updater.drift.next_job() {
+        updater.run_job(&job)?;
+        updater.drift.finish_job();
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Owed changes: those that a revision asks for and that could not be made, such as the removal of
+//! a key from a home that is read-only.
+//!
+//! They are not drift, since the machine never had them. So each scan tries them again, whatever
+//! the pool's drift policy.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::is_reverted;
+use crate::agent::desired::Laid;
+use crate::agent::os::switch::{self, Side};
+use crate::agent::state::Step;
+use crate::agent::update::describe::summarize;
+use crate::agent::update::updater::Updater;
+use crate::api::EventKind;
+use crate::document::quoted;
+
+/// Returns the steps of `files` that were owed, and can be taken now.
+pub(in crate::agent) fn possible_steps(updater: &Updater, files: &Laid) -> BTreeMap<String, Step> {
+    let live = updater.live_ledger();
+    let mut steps = files.steps.clone();
+    steps.retain(|path, _| {
+        let managed = files.paths.get(path).or(live.holdings.paths.get(path));
+        managed.is_some_and(|managed| live.owed.contains_key(&managed.entry))
+    });
+    steps
+}
+
+/// Returns what is still owed after the possible steps: the reason, by the entry's key. Drift that
+/// cannot be repaired becomes owed too, if the policy is to repair it.
+pub(in crate::agent) fn remaining(updater: &Updater, files: &Laid) -> BTreeMap<String, String> {
+    let mut owed = files.lapses.clone();
+    if !is_reverted(updater) {
+        owed.retain(|entry, _| updater.live_ledger().owed.contains_key(entry));
+    }
+    owed
+}
+
+/// Takes the owed steps, removes them from `files`, and records what is still owed.
+pub(super) fn make_changes(updater: &mut Updater, files: &mut Laid) -> Result<()> {
+    // A plan with errors leaves out what has left the config, so it cannot show that nothing is
+    // owed.
+    if !files.faults.is_empty() {
+        return Ok(());
+    }
+    let still_owed = remaining(updater, files);
+    let mut applied = updater.live_ledger().clone();
+    if applied.owed.is_empty() && still_owed.is_empty() {
+        return Ok(());
+    }
+    let steps = possible_steps(updater, files);
+    files.steps.retain(|path, _| !steps.contains_key(path));
+
+    // An original must be on record before it is replaced.
+    for path in steps.keys() {
+        if let Some(planned) = files.paths.get(path) {
+            let recorded = applied.holdings.paths.entry(path.clone());
+            recorded.or_insert_with(|| planned.clone());
+        }
+    }
+    updater.save_live_state(applied.clone())?;
+    for path in steps.keys() {
+        if let Some(sha256) = files.displaced.remove(path) {
+            updater.back_up(path, &sha256)?;
+        }
+    }
+    let contents = steps.values().filter_map(|step| step.after.sha256());
+    updater.store.keep(contents)?;
+    if !steps.is_empty() {
+        switch::to(Side::After, &updater.root, &updater.store, &steps, &[])?;
+        let paths: Vec<String> = steps.keys().map(|path| quoted(path).to_string()).collect();
+        let message = format!("the owed changes are made: {}", summarize(&paths));
+        updater.push_event(EventKind::Remark, message);
+    }
+
+    // The paths of the entries that were owed are now as `files` has them.
+    let was_owed = std::mem::replace(&mut applied.owed, still_owed);
+    let paths = &mut applied.holdings.paths;
+    paths.retain(|_, managed| !was_owed.contains_key(&managed.entry));
+    for (path, planned) in &files.paths {
+        if was_owed.contains_key(&planned.entry) {
+            paths.insert(path.clone(), planned.clone());
+        }
+    }
+    updater.save_live_state(applied)
+}

@@ -1,0 +1,220 @@
+//! Downloads the remote files of a target, apart from planning.
+//!
+//! Planning never uses the network. If it lacks contents, it fails with `MissingContents`. The
+//! caller then downloads them, which needs no `Updater` and so no mutex, and plans again. A slow
+//! server therefore cannot hold up the repair of drift or the deadline of a trial.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::target::{Contents, Target};
+use super::updater::Updater;
+use crate::agent::desired::source_key;
+use crate::agent::os::{Root, Store, fetch};
+use crate::agent::state::AppliedState;
+use crate::ignition::Entry;
+use crate::ignition::schema::Resource;
+use crate::plan::declared::{DesiredState, Part, PathSpec};
+
+/// The error of a plan that needs downloads first.
+#[derive(Debug, thiserror::Error)]
+#[error("the contents of a remote file have to be downloaded again")]
+pub(in crate::agent) struct MissingContents(Vec<MissingPart>);
+
+#[derive(Debug)]
+struct MissingPart {
+    path: String,
+    /// The part's position among the file's contents and what is appended.
+    index: usize,
+    source_key: String,
+}
+
+/// The results of `MissingContents::download`.
+#[derive(Default)]
+pub(in crate::agent) struct Downloads {
+    /// By the key of the source.
+    finished: BTreeMap<String, Download>,
+    /// Why a download failed, by the file's path.
+    failed: BTreeMap<String, String>,
+}
+
+struct Download {
+    path: String,
+    sha256: String,
+    /// Holds the contents in memory or in a nameless file. It writes nothing to the state.
+    scratch: Store,
+}
+
+impl MissingContents {
+    /// Downloads what is missing. A failure is kept for the plan to report with its other errors.
+    pub fn download(&self, root: &Arc<Root>, target: &Target) -> Downloads {
+        let mut downloads = Downloads::default();
+        for part in &self.0 {
+            if downloads.finished.contains_key(&part.source_key)
+                || downloads.failed.contains_key(&part.path)
+            {
+                continue;
+            }
+            match part.download(root, &target.contents) {
+                Ok(download) => {
+                    downloads.finished.insert(part.source_key.clone(), download);
+                }
+                Err(error) => {
+                    let reason = format!("{error:#}");
+                    downloads.failed.insert(part.path.clone(), reason);
+                }
+            }
+        }
+        downloads
+    }
+}
+
+impl MissingPart {
+    fn resource<'a>(&self, contents: &'a Contents) -> Option<&'a Resource> {
+        contents.remote.get(&self.path)?.get(self.index)?.as_ref()
+    }
+
+    fn download(&self, root: &Arc<Root>, contents: &Contents) -> Result<Download> {
+        let resource = self.resource(contents).context("it has no source")?;
+        let settings = contents.settings.as_ref().context("it has no source")?;
+        let scratch = Store::of(root.clone())?;
+        let sha256 = fetch::resource(root, &scratch, settings, resource)?;
+        Ok(Download {
+            path: self.path.clone(),
+            sha256,
+            scratch,
+        })
+    }
+}
+
+impl Download {
+    fn move_to(self, store: &Store) -> Result<String> {
+        store.offer(&mut self.scratch.open(&self.sha256)?)
+    }
+}
+
+impl Contents {
+    /// Fails with `MissingContents` if `desired` has remote files that can be downloaded, that the
+    /// store lacks, and whose download has not just failed.
+    pub(super) fn require_downloaded(
+        &self,
+        desired: &DesiredState,
+        applied: &AppliedState,
+        store: &Store,
+    ) -> Result<(), MissingContents> {
+        let is_stored = |key: &str| {
+            let mut known = applied
+                .fetched
+                .get(key)
+                .into_iter()
+                .chain(self.downloaded.get(key));
+            known.any(|sha256| store.has(sha256))
+        };
+        let mut missing = remote_parts(desired);
+        missing.retain(|part| {
+            part.resource(self).is_some()
+                && !self.failed.contains_key(&part.path)
+                && !is_stored(&part.source_key)
+        });
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(MissingContents(missing))
+        }
+    }
+
+    /// Adds the failed downloads to a plan's errors. Each replaces the plan's own error for that
+    /// file, which says only that its contents are missing.
+    pub(super) fn explain_failures(&self, errors: &mut Vec<String>) {
+        for (path, reason) in &self.failed {
+            let prefix = format!("{}: ", Entry::Path(path.clone()));
+            let message = format!("{prefix}cannot fetch its contents: {reason}");
+            match errors.iter_mut().find(|error| error.starts_with(&prefix)) {
+                Some(error) => *error = message,
+                None => errors.push(message),
+            }
+        }
+    }
+}
+
+/// Every part of a file that `desired` names by a URL.
+fn remote_parts(desired: &DesiredState) -> Vec<MissingPart> {
+    let mut parts = Vec::new();
+    for (path, spec) in &desired.paths {
+        let PathSpec::File {
+            contents, append, ..
+        } = spec
+        else {
+            continue;
+        };
+        for (index, part) in contents.iter().chain(append).enumerate() {
+            if let Part::Remote(declaration) = part
+                && let Some(url) = declaration["source"].as_str()
+                && !url.is_empty()
+            {
+                parts.push(MissingPart {
+                    path: path.clone(),
+                    index,
+                    source_key: source_key(declaration),
+                });
+            }
+        }
+    }
+    parts
+}
+
+impl Updater {
+    /// Runs `work`. If it lacks contents, downloads them and runs it again. This is for a caller
+    /// that owns the updater; one that shares it calls `Monitor::with_downloads`.
+    pub fn with_downloads<T>(
+        &mut self,
+        target: &mut Target,
+        mut work: impl FnMut(&mut Self, &Target) -> Result<T>,
+    ) -> Result<T> {
+        let missing = match work(self, target) {
+            Ok(value) => return Ok(value),
+            Err(error) => error.downcast::<MissingContents>()?,
+        };
+        let downloads = missing.download(&self.root, target);
+        self.retry_with(downloads, target, work)
+    }
+
+    /// Runs `work` with the results of `downloads`, and then forgets them: a later try downloads
+    /// again whatever `work` has not stored.
+    pub fn retry_with<T>(
+        &mut self,
+        downloads: Downloads,
+        target: &mut Target,
+        work: impl FnOnce(&mut Self, &Target) -> Result<T>,
+    ) -> Result<T> {
+        let contents = &mut target.contents;
+        let downloaded_before = contents.downloaded.clone();
+        contents.failed = downloads.failed;
+        for (source_key, download) in downloads.finished {
+            let path = download.path.clone();
+            match download.move_to(&self.store) {
+                Ok(sha256) => contents.downloaded.insert(source_key, sha256),
+                Err(error) => contents.failed.insert(path, format!("{error:#}")),
+            };
+        }
+        let result = work(self, target);
+        target.contents.downloaded = downloaded_before;
+        target.contents.failed.clear();
+        result
+    }
+
+    /// Stores the downloads of a plan on disk, so that later plans for `target` need no network.
+    /// `fetched` has their SHA-256, by the key of their source.
+    pub fn keep_downloads(&mut self, fetched: &BTreeMap<String, String>) -> Result<()> {
+        self.store.keep(fetched.values().map(String::as_str))
+    }
+}
+
+impl Target {
+    /// Makes later plans use the downloads that `Updater::keep_downloads` has stored.
+    pub fn reuse_downloads(&mut self, fetched: &BTreeMap<String, String>) {
+        self.contents.downloaded = fetched.clone();
+    }
+}

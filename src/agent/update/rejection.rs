@@ -1,0 +1,162 @@
+//! Decides whether a revision that was rolled back is rejected, or may be tried again.
+//!
+//! A revision is rejected if it failed after its reboot, or failed its trial. Lost contact may
+//! also be an outage, so it counts only if the rollback brings contact back in time, or if it
+//! happens twice. A rejection ends when the pool's checks or the target change.
+
+use anyhow::Result;
+
+use super::updater::{Updater, uptime};
+use crate::agent::state::{BlameDeadline, FailedTrial, Journal, Phase, Rejection};
+use crate::api::EventKind;
+use crate::model::UpdatePolicy;
+
+// A network outage can fail a good update, so one failure does not reject a revision. Each failure
+// adds to a score. Two timeouts reject it, or eight failures (four minutes) to write or download.
+pub(super) const TIMEOUT_SCORE: u32 = 4;
+const WRITE_FAILURE_SCORE: u32 = 1;
+const REJECT_AT: u32 = 8;
+
+/// In a pool that is not guarded, contact that returns later than this after a rollback is the
+/// end of an outage.
+const MAX_BLAME_SECONDS: u32 = 300;
+
+impl Updater {
+    /// Takes the pool's current policy. If its checks have changed, or it has no trial any more, a
+    /// revision that failed its trial may be tried again: the check may have been wrong.
+    pub fn set_policy(&mut self, pool: &str, policy: &UpdatePolicy) {
+        let guards = &policy.safety;
+        let has_no_trial = !guards.has_checks() && !guards.requires_contact();
+        if let Some(rejection) = &self.state.rejected
+            && let Some(failed) = &rejection.failed_trial
+            && failed.pool == pool
+            && (failed.checks != guards.checks || has_no_trial)
+        {
+            self.state.edit().rejected = None;
+        }
+        // A policy alone does not give a machine its first stored state.
+        if self.state.policy != *policy && self.state.ledger.revision.is_some() {
+            self.state.require_save();
+        }
+        self.state.edit_in_memory().policy = policy.clone();
+    }
+
+    /// Notes the revision that is asked for. Any other that was rejected may be tried again later.
+    pub fn set_target(&mut self, revision: &str) {
+        if let Some(rejection) = &self.state.rejected
+            && rejection.name != revision
+        {
+            self.state.edit().rejected = None;
+        }
+    }
+
+    /// Adds a failure to the revision's score. Returns true if that is enough to reject it.
+    pub(super) fn add_failure(&mut self, revision: &str, score: u32) -> bool {
+        let previous = match &self.state.failure_score {
+            Some((name, previous)) if name == revision => *previous,
+            _ => 0,
+        };
+        let total = previous.saturating_add(score);
+        let is_rejected = total >= REJECT_AT;
+        self.state.edit().failure_score = if is_rejected {
+            None
+        } else {
+            Some((revision.to_owned(), total))
+        };
+        is_rejected
+    }
+
+    /// Rejects the revision that is being rolled back, unless its failure may be temporary.
+    pub(super) fn reject_if_to_blame(
+        &mut self,
+        journal: &Journal,
+        reason: &str,
+        has_rebooted: bool,
+    ) {
+        let has_failed_trial = match &journal.trial {
+            None => false,
+            Some(trial) if trial.is_contact_only => trial.has_expired,
+            Some(trial) if trial.is_rollback => trial.may_be_outage,
+            Some(_) if journal.phase == Phase::Switching => {
+                self.add_failure(journal.name(), WRITE_FAILURE_SCORE)
+            }
+            Some(_) => true,
+        };
+        if !has_failed_trial && !has_rebooted {
+            return;
+        }
+        let mut failed_trial = None;
+        if let Some(trial) = &journal.trial
+            && let Some(revision) = &journal.next.revision
+            && !trial.is_rollback
+            && (has_failed_trial || !trial.is_contact_only)
+        {
+            failed_trial = Some(FailedTrial {
+                pool: revision.pool.clone(),
+                checks: trial.checks.clone(),
+            });
+        }
+        let blame_deadline = self.new_blame_deadline(journal);
+        self.state.edit().rejected = Some(Rejection {
+            name: journal.name().to_owned(),
+            reason: reason.to_owned(),
+            blame_deadline,
+            failed_trial,
+        });
+    }
+
+    /// A deadline that starts now, if an outage may have failed the journal's trial.
+    fn new_blame_deadline(&self, journal: &Journal) -> Option<BlameDeadline> {
+        let trial = journal.trial.as_ref()?;
+        if !trial.may_be_outage {
+            return None;
+        }
+        let seconds = if trial.is_contact_only {
+            trial.seconds.min(MAX_BLAME_SECONDS)
+        } else {
+            trial.seconds
+        };
+        Some(BlameDeadline {
+            boot: self.root.boot_id(),
+            until: uptime() + u64::from(seconds),
+        })
+    }
+
+    /// Restarts the blame deadline, which counts from the end of the rollback, and saves the state.
+    pub(super) fn restart_blame_deadline(&mut self, journal: &Journal) -> Result<()> {
+        if let Some(deadline) = self.new_blame_deadline(journal)
+            && self.state.rejected.is_some()
+        {
+            self.set_blame_deadline(Some(deadline));
+        }
+        self.save()
+    }
+
+    fn set_blame_deadline(&mut self, deadline: Option<BlameDeadline>) {
+        if let Some(rejection) = &mut self.state.edit().rejected {
+            rejection.blame_deadline = deadline;
+        }
+    }
+
+    /// Whether the revision that was rolled back would stay rejected if contact returned now.
+    pub fn is_within_blame_deadline(&self) -> bool {
+        self.blame_deadline().is_some_and(|deadline| {
+            deadline.boot == self.root.boot_id() && uptime() <= deadline.until
+        })
+    }
+
+    /// Contact has returned after a rollback: keeps the rejection if that was in time, or else
+    /// lifts it.
+    pub(super) fn settle_blame(&mut self) -> Result<()> {
+        if self.is_within_blame_deadline() {
+            self.set_blame_deadline(None);
+        } else if let Some(rejection) = self.state.edit().rejected.take() {
+            let message = format!(
+                "{} is not blamed, since going back did not end the silence",
+                rejection.name
+            );
+            self.push_event(EventKind::Remark, message);
+        }
+        self.save()
+    }
+}
