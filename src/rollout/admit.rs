@@ -1,209 +1,263 @@
-//! Decides what to write next. This alone spends a pool's budget, and its canary's places.
+//! Decides what the controller writes next.
+//!
+//! This is the only code that gives a node a slot. It does so within the pool's `maxUnavailable`,
+//! the size of its canary, its zone limit, and etcd's quorum. Steps that need no new slot follow.
 
 use std::collections::{BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::fleet::{Fleet, Member, Membership, PoolTarget, Rosters};
+use super::evaluate::RolloutPhase;
+use super::fleet::{Fleet, Member};
 use super::node::Node;
-use super::node_index::{Roster, Standing};
+use super::node_index::NodeClass;
+use super::pool::IndexedPool;
 use super::step::{Change, Step};
-use super::verdict::RolloutPhase;
 
 /// How long a node with no sign of an agent may keep a slot that another node is waiting for.
-pub(super) const OFFER: SignedDuration = SignedDuration::from_secs(10);
+const OFFER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+
+/// What is left of a pool's limits, while its nodes are admitted one by one.
+struct Allowance<'a> {
+    max_unavailable: usize,
+    /// The nodes that count against `max_unavailable`, other than those in `drifted`.
+    disrupted: usize,
+    /// The drifted nodes that have no slot. They count as unavailable, but still serve.
+    drifted: usize,
+    /// How many more nodes may be given the target. There is no limit outside the canary phase.
+    canary_slots: usize,
+    /// The zones with a disrupted node, if the pool updates one zone at a time.
+    busy_zones: Option<BTreeSet<&'a str>>,
+}
+
+impl<'a> Allowance<'a> {
+    /// Whether the budget has a slot for a node of this class.
+    fn has_slot_for(&self, class: NodeClass) -> bool {
+        // Drifted nodes hold up the waiting ones. They do not hold up each other until they get a
+        // slot, so they can be repaired, and yet are not all drained at once.
+        let unavailable = match class {
+            NodeClass::Waiting => self.disrupted + self.drifted,
+            _ => self.disrupted,
+        };
+        unavailable < self.max_unavailable
+    }
+
+    fn is_another_zone_busy(&self, node: &Node) -> bool {
+        let mut zones = self.busy_zones.iter().flatten();
+        zones.any(|zone| *zone != node.zone())
+    }
+
+    fn take_slot(&mut self, node: &'a Node, class: NodeClass) {
+        self.disrupted += 1;
+        if class == NodeClass::Drifted {
+            self.drifted -= 1;
+        }
+        if let Some(zones) = &mut self.busy_zones {
+            zones.insert(node.zone());
+        }
+    }
+}
 
 impl Fleet {
-    /// At most `room` changes, the most urgent first. Taints get only half of it, so that they never delay the rest.
-    pub fn decide(&self, now: Timestamp, room: usize, capacity: usize) -> Vec<Change> {
+    /// Returns at most `limit` changes, the most urgent first.
+    ///
+    /// `capacity` is how many writes the caller can have in flight, and `limit` is how many of
+    /// those are free. Taints leave half of `capacity` unused, so they never delay other steps.
+    pub fn decide(&self, now: Timestamp, limit: usize, capacity: usize) -> Vec<Change> {
         let mut changes = Vec::new();
-        for (pool, (goal, rosters)) in &self.pools {
-            if goal.target.is_some() && !goal.is_paused && goal.pace != RolloutPhase::Halted {
-                self.admit(pool, goal, rosters, now, room, &mut changes);
+        for pool in self.pools.values() {
+            let spec = &pool.spec;
+            if spec.target.is_some() && !spec.is_paused && spec.pace != RolloutPhase::Halted {
+                self.admit(pool, now, limit, &mut changes);
             }
         }
         let admitted: HashSet<String> = changes
             .iter()
             .map(|change| change.before.name.clone())
             .collect();
-        for (step, turn) in &self.chores {
-            let kept_free = if *step >= Step::Untaint {
-                capacity / 2
-            } else {
-                0
+
+        for (step, key) in &self.pending_steps {
+            let reserved = match step {
+                Step::Untaint | Step::Taint => capacity / 2,
+                _ => 0,
             };
-            if changes.len() + kept_free >= room {
+            if changes.len() + reserved >= limit {
                 break;
             }
-            let is_due = !admitted.contains(&turn.name)
-                && (*step != Step::ConfirmDrain
-                    || self.may_confirm_the_drain_of(&turn.name, &changes));
-            if let Some(member) = self.idle_member(&turn.name, now).filter(|_| is_due) {
-                changes.push(step.on(member, self.goal_of(&member.place), now));
+            if admitted.contains(&key.name) {
+                continue;
+            }
+            if *step == Step::ConfirmDrain && !self.quorum_allows_reboot(&key.name, &changes) {
+                continue;
+            }
+            if let Some(member) = self.writable_member(&key.name, now) {
+                let pool = self.pool_for(&member.membership);
+                changes.push(step.to_change(member, pool, now));
             }
         }
         changes
     }
 
-    fn idle_member(&self, name: &str, now: Timestamp) -> Option<&Member> {
-        self.members.get(name).filter(|_| {
-            !self
-                .pending
-                .get(name)
-                .is_some_and(|pending| pending.blocks(now))
-        })
-    }
+    /// Gives slots to a pool's nodes in queue order, and appends the writes to `changes`.
+    fn admit(&self, pool: &IndexedPool, now: Timestamp, limit: usize, changes: &mut Vec<Change>) {
+        let reserved = self.nodes_with_reserved_slot(&pool.name, now);
+        let mut allowance = self.allowance(pool, &reserved);
+        let has_open_offers = pool.members.count(NodeClass::Offered) > 0;
 
-    /// The nodes whose writes may have taken a slot, although they do not show it yet.
-    fn spending(&self, pool: &str, now: Timestamp) -> HashSet<&str> {
-        let spending = self.pending.iter().filter(|(name, pending)| {
-            let is_here = self
-                .place(name)
-                .is_some_and(|place| matches!(place, Membership::In(its) if its == pool));
-            pending
-                .spends
-                .as_ref()
-                .is_some_and(|(its, until)| (its == pool || is_here) && now < *until)
-        });
-        spending.map(|(name, _)| name.as_str()).collect()
-    }
-
-    pub(super) fn zones_out(&self, roster: &Roster) -> BTreeSet<&str> {
-        let names = roster
-            .names(Standing::Updating)
-            .chain(roster.names(Standing::Unavailable));
-        names
-            .filter_map(|name| self.node(name))
-            .map(Node::zone)
-            .collect()
-    }
-
-    fn admit(
-        &self,
-        pool: &str,
-        goal: &PoolTarget,
-        rosters: &Rosters,
-        now: Timestamp,
-        room: usize,
-        changes: &mut Vec<Change>,
-    ) {
-        let roster = &rosters.members;
-        let spending = self.spending(pool, now);
-        let target = goal.target.as_deref();
-        let drifted = roster.count(Standing::Drifted);
-        let spending_drifted = roster
-            .names(Standing::Drifted)
-            .filter(|name| spending.contains(name))
-            .count();
-        // A drifted node is out already, but still serves; so several of them must not be drained at once either.
-        let mut disturbed =
-            roster.counts.out - drifted + rosters.contested.counts.out + spending.len();
-        let mut resting = drifted - spending_drifted;
-        let budget = goal.budget.of(roster.counts.all);
-        let mut places = match goal.pace {
-            RolloutPhase::Canary { nodes, .. } => {
-                nodes.saturating_sub(roster.counts.reached + spending.len())
-            }
-            _ => usize::MAX,
-        };
-        let mut zones = goal.is_zone_by_zone.then(|| {
-            let mut zones = self.zones_out(roster);
-            zones.extend(
-                spending
-                    .iter()
-                    .filter_map(|name| self.node(name))
-                    .map(Node::zone),
-            );
-            zones
-        });
-
-        // With no canary, a node that holds a slot follows a newer target by itself.
-        let overtaken = (goal.pace != RolloutPhase::Open).then_some(Standing::Updating);
-        let asking = goal.closed_until.is_none().then_some(Standing::Asking);
-        let queue = overtaken
-            .into_iter()
-            .chain(asking)
-            .chain([Standing::Drifted, Standing::Waiting]);
-        let queue = queue.flat_map(|standing| {
-            roster
-                .names(standing)
-                .filter_map(move |name| Some((standing, self.node(name)?)))
-        });
-        let is_movable = |node: &Node| node.is_behind(target) && !node.is_paused && !node.is_held();
-        for (standing, node) in
-            queue.filter(|(standing, node)| *standing == Standing::Asking || is_movable(node))
-        {
-            let name = node.name.as_str();
-            let is_updating = standing == Standing::Updating;
-            let is_counted = spending.contains(name);
-            let needs_slot = !is_counted && !is_updating;
-            let needs_place = !is_counted
-                && standing != Standing::Asking
-                && !target.is_some_and(|it| node.has_reached(it));
-            let counted = if standing == Standing::Waiting {
-                disturbed + resting
-            } else {
-                disturbed
-            };
-            if changes.len() >= room {
+        for (class, node) in self.candidates(pool) {
+            if changes.len() >= limit {
                 return;
             }
-            if needs_slot && counted >= budget
-                || needs_place && places == 0 && roster.count(Standing::Offered) > 0
-            {
-                return changes.extend(self.lapsed_offer(pool, goal, rosters, now));
+            let name = node.name.as_str();
+            let is_reserved = reserved.contains(name);
+            let is_assigned = pool.target().is_some_and(|target| node.is_assigned(target));
+            let needs_slot = !is_reserved && class != NodeClass::Updating;
+            let needs_canary_slot =
+                !is_reserved && class != NodeClass::DrainRequested && !is_assigned;
+
+            let is_budget_full = needs_slot && !allowance.has_slot_for(class);
+            let is_canary_full = needs_canary_slot && allowance.canary_slots == 0;
+            if is_budget_full || (is_canary_full && has_open_offers) {
+                changes.extend(self.withdraw_expired_offer(pool, now));
+                return;
             }
-            let is_elsewhere = zones.iter().flatten().any(|zone| *zone != node.zone());
-            if needs_place && places == 0
-                || needs_slot && (is_elsewhere || !self.may_give_a_slot_to(name, changes))
+            if is_canary_full {
+                continue;
+            }
+            if needs_slot
+                && (allowance.is_another_zone_busy(node) || !self.quorum_allows_slot(name, changes))
             {
                 continue;
             }
-            // A node that cannot be written to must not hold up those behind it.
-            let is_passed_over = self
-                .pending
-                .get(name)
-                .is_some_and(|pending| pending.was_refused() && pending.blocks(now));
-            if needs_slot && !is_passed_over {
-                disturbed += 1;
-                resting -= usize::from(standing == Standing::Drifted);
-                zones
-                    .iter_mut()
-                    .for_each(|zones| _ = zones.insert(node.zone()));
+
+            // A node that cannot be written to must not hold up the nodes behind it.
+            if !self.was_recently_rejected(name, now) {
+                if needs_slot {
+                    allowance.take_slot(node, class);
+                }
+                if needs_canary_slot {
+                    allowance.canary_slots -= 1;
+                }
             }
-            places -= usize::from(needs_place && !is_passed_over);
-            if let Some(member) = self.idle_member(name, now) {
-                let step = match standing {
-                    Standing::Asking if self.is_single_node() => Step::ConfirmDrain,
-                    Standing::Asking => Step::Cordon,
-                    _ => Step::Order,
+            if let Some(member) = self.writable_member(name, now) {
+                let step = match class {
+                    NodeClass::DrainRequested if self.is_single_node() => Step::ConfirmDrain,
+                    NodeClass::DrainRequested => Step::Cordon,
+                    _ => Step::SetDesired,
                 };
-                changes.push(Change {
-                    spends: Some(pool.to_owned()),
-                    ..step.on(member, Some((pool, goal)), now)
-                });
+                let mut change = step.to_change(member, Some(pool), now);
+                change.takes_slot_of = Some(pool.name.clone());
+                changes.push(change);
             }
         }
     }
 
-    fn lapsed_offer(
-        &self,
-        pool: &str,
-        goal: &PoolTarget,
-        rosters: &Rosters,
-        now: Timestamp,
-    ) -> Option<Change> {
-        let offered = rosters
-            .members
-            .names(Standing::Offered)
-            .filter_map(|name| self.idle_member(name, now));
-        let mut lapsed = offered.filter(|member| {
-            member
-                .node
-                .orders
-                .since
-                .is_none_or(|since| now.duration_since(since) >= OFFER)
+    /// Returns the nodes that want to be admitted, in the order in which they are considered.
+    fn candidates<'a>(
+        &'a self,
+        pool: &'a IndexedPool,
+    ) -> impl Iterator<Item = (NodeClass, &'a Node)> {
+        let mut classes = Vec::new();
+        // With no canary, `next_step` moves a node that holds a slot to a newer target.
+        if pool.spec.pace != RolloutPhase::Open {
+            classes.push(NodeClass::Updating);
+        }
+        if pool.spec.closed_until.is_none() {
+            classes.push(NodeClass::DrainRequested);
+        }
+        classes.push(NodeClass::Drifted);
+        classes.push(NodeClass::Waiting);
+
+        let queue = classes.into_iter().flat_map(|class| {
+            let nodes = self.nodes_named(pool.members.names(class));
+            nodes.map(move |node| (class, node))
         });
-        Some(Step::Withdraw.on(lapsed.next()?, Some((pool, goal)), now))
+        queue.filter(|(class, node)| {
+            *class == NodeClass::DrainRequested || node.can_update_to(pool.target())
+        })
+    }
+
+    /// Works out what is left of a pool's limits. The nodes in `reserved` count as having a slot.
+    fn allowance(&self, pool: &IndexedPool, reserved: &HashSet<&str>) -> Allowance<'_> {
+        let members = &pool.members;
+        let drifted = members.count(NodeClass::Drifted);
+        let reserved_drifted = members
+            .names(NodeClass::Drifted)
+            .filter(|name| reserved.contains(name))
+            .count();
+        let canary_slots = match pool.spec.pace {
+            RolloutPhase::Canary { nodes, .. } => {
+                nodes.saturating_sub(members.counts.assigned + reserved.len())
+            }
+            RolloutPhase::Open | RolloutPhase::Halted => usize::MAX,
+        };
+        let busy_zones = if pool.spec.one_zone_at_a_time {
+            let mut zones = self.busy_zones(pool);
+            zones.extend(self.nodes_named(reserved.iter().copied()).map(Node::zone));
+            Some(zones)
+        } else {
+            None
+        };
+        Allowance {
+            max_unavailable: pool.max_unavailable(),
+            disrupted: members.counts.out - drifted + pool.overlapping.counts.out + reserved.len(),
+            drifted: drifted - reserved_drifted,
+            canary_slots,
+            busy_zones,
+        }
+    }
+
+    /// Returns the zones where a node of the pool is updating or out of service.
+    pub(super) fn busy_zones(&self, pool: &IndexedPool) -> BTreeSet<&str> {
+        let names = pool
+            .members
+            .names_in(&[NodeClass::Updating, NodeClass::OutOfService]);
+        self.nodes_named(names).map(Node::zone).collect()
+    }
+
+    /// Returns the nodes whose pending writes may have taken one of the pool's slots.
+    ///
+    /// A node that has changed pools since the write counts in both.
+    fn nodes_with_reserved_slot(&self, pool: &str, now: Timestamp) -> HashSet<&str> {
+        let mut names = HashSet::new();
+        for (name, write) in &self.pending_writes {
+            let Some(slot) = &write.slot else {
+                continue;
+            };
+            let is_member = self
+                .place(name)
+                .is_some_and(|membership| membership.is_in(pool));
+            if (slot.pool == pool || is_member) && now < slot.until {
+                names.insert(name.as_str());
+            }
+        }
+        names
+    }
+
+    /// Returns the named node, unless a pending write keeps it from being written now.
+    fn writable_member(&self, name: &str, now: Timestamp) -> Option<&Member> {
+        match self.pending_writes.get(name) {
+            Some(write) if write.blocks_writes(now) => None,
+            _ => self.members.get(name),
+        }
+    }
+
+    fn was_recently_rejected(&self, name: &str, now: Timestamp) -> bool {
+        let write = self.pending_writes.get(name);
+        write.is_some_and(|write| write.was_rejected() && write.blocks_writes(now))
+    }
+
+    /// Frees the slot of the first node that has had it for `OFFER_TIMEOUT` with no sign of an agent.
+    fn withdraw_expired_offer(&self, pool: &IndexedPool, now: Timestamp) -> Option<Change> {
+        let has_expired = |member: &&Member| {
+            let since = member.node.orders.since;
+            since.is_none_or(|since| now.duration_since(since) >= OFFER_TIMEOUT)
+        };
+        let expired = pool
+            .members
+            .names(NodeClass::Offered)
+            .filter_map(|name| self.writable_member(name, now))
+            .find(has_expired)?;
+        Some(Step::Withdraw.to_change(expired, Some(pool), now))
     }
 }

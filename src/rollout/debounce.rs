@@ -1,38 +1,44 @@
-//! Waits for edits to stop before a pool gets a new target, but not for ever.
+//! Delays a pool's new target until edits have stopped, so that several edits make one rollout.
 
 use jiff::{SignedDuration, Timestamp};
 
-/// Steady edits delay a target by at most this many waits.
-const CAP: i32 = 3;
+/// Continuous edits delay a target by at most this many quiet periods.
+const MAX_QUIET_PERIODS: i32 = 3;
 
-/// A result that differs from the pool's target.
+/// A rendered config that is waiting to become the target.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Wait {
-    result: String,
-    first: Timestamp,
-    last: Timestamp,
+    rendered: String,
+    first_edit: Timestamp,
+    last_edit: Timestamp,
 }
 
 impl Wait {
-    /// The wait now that the configs give `result`. There is none if that is the target already.
+    /// Returns the state now that the configs render to `rendered`, or None if that is the target.
     pub fn next(
-        earlier: Option<Self>,
-        result: &str,
+        previous: Option<Self>,
+        rendered: &str,
         target: Option<&str>,
         now: Timestamp,
     ) -> Option<Self> {
-        match earlier {
-            _ if target == Some(result) => None,
-            Some(same) if same.result == result => Some(same),
-            other => Some(Self {
-                result: result.to_owned(),
-                first: other.map_or(now, |wait| wait.first),
-                last: now,
-            }),
+        if target == Some(rendered) {
+            return None;
         }
+        let first_edit = match previous {
+            Some(previous) if previous.rendered == rendered => return Some(previous),
+            Some(previous) => previous.first_edit,
+            None => now,
+        };
+        Some(Self {
+            rendered: rendered.to_owned(),
+            first_edit,
+            last_edit: now,
+        })
     }
 
-    pub fn end(&self, quiet: SignedDuration) -> Timestamp {
-        (self.last + quiet).min(self.first + quiet * CAP)
+    /// Returns when the rendered config becomes the target, if there are no more edits.
+    pub fn end(&self, quiet_period: SignedDuration) -> Timestamp {
+        let latest = self.first_edit + quiet_period * MAX_QUIET_PERIODS;
+        (self.last_edit + quiet_period).min(latest)
     }
 }

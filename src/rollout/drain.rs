@@ -1,52 +1,59 @@
-//! Which pods a drain evicts, and what stands in its way. Nothing is ever forced.
+//! Decides which pods a drain evicts, and describes what blocks a drain. Nothing is ever forced.
 
 use std::collections::HashMap;
 use std::fmt;
 
+/// The part of a Kubernetes Pod that a drain reads.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// The uid of what would replace it, or else its own name.
+    /// The UID of the owner that would replace the pod, or else the pod's name.
     pub family: String,
     pub is_mirror: bool,
     pub is_of_daemon_set: bool,
     pub has_finished: bool,
     pub is_terminating: bool,
-    /// If it were evicted and could run nowhere else, nobody would lift the cordon. It restarts with its node.
+    /// The pod is this controller, and restarts with its node. If it were evicted and could run
+    /// nowhere else, nobody would uncordon the node.
     pub is_controller: bool,
 }
 
-/// Where the dialects differ.
+/// The rules for a drain that differ between dialects.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct DrainOptions {
     pub evicts_finished: bool,
+    /// A namespace whose pods are never evicted.
     pub spared_namespace: Option<&'static str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PodAction {
+    /// The pod stays on the node.
     Leave,
     Evict,
-    /// It is shutting down, and a reboot would cut that short.
+    /// The pod is shutting down. The drain waits, since a reboot would cut that short.
     Await,
 }
 
 impl Pod {
-    pub fn treatment(&self, manner: DrainOptions) -> PodAction {
-        let is_spared = self.is_mirror
+    /// Returns what a drain does with the pod.
+    pub fn treatment(&self, options: DrainOptions) -> PodAction {
+        let is_exempt = self.is_mirror
             || self.is_controller
-            || manner.spared_namespace == Some(&self.namespace);
+            || options.spared_namespace == Some(&self.namespace);
         let stays = if self.has_finished {
-            !manner.evicts_finished
+            !options.evicts_finished
         } else {
             self.is_of_daemon_set
         };
-        match (is_spared || stays, self.is_terminating) {
-            (true, _) => PodAction::Leave,
-            (false, true) => PodAction::Await,
-            (false, false) => PodAction::Evict,
+        if is_exempt || stays {
+            PodAction::Leave
+        } else if self.is_terminating {
+            PodAction::Await
+        } else {
+            PodAction::Evict
         }
     }
 }
@@ -57,25 +64,32 @@ impl fmt::Display for Pod {
     }
 }
 
-/// The pods that each family had on the node when the drain first saw it there.
+/// The pods that each owner had on the node when the drain first saw that owner there.
 #[derive(Default)]
-pub(crate) struct InitialPods(HashMap<String, Vec<String>>);
+pub(crate) struct InitialPods {
+    uids_by_owner: HashMap<String, Vec<String>>,
+}
 
 impl InitialPods {
-    /// One that comes back to a cordoned node tolerates that or is pinned there, and would come back for ever.
+    /// Filters out the pods that have been created in place of evicted ones.
+    ///
+    /// A pod that comes back to a cordoned node tolerates the cordon or is pinned to the node. It
+    /// would come back after every eviction.
     pub fn without_replacements(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
-        let new = Vec::from_iter(pods.iter().filter(|pod| !self.0.contains_key(&pod.family)));
-        new.into_iter().for_each(|pod| {
-            self.0
-                .entry(pod.family.clone())
-                .or_default()
-                .push(pod.uid.clone())
-        });
-        pods.retain(|pod| self.0[&pod.family].contains(&pod.uid));
+        let with_new_owner: Vec<&Pod> = pods
+            .iter()
+            .filter(|pod| !self.uids_by_owner.contains_key(&pod.family))
+            .collect();
+        for pod in with_new_owner {
+            let uids = self.uids_by_owner.entry(pod.family.clone()).or_default();
+            uids.push(pod.uid.clone());
+        }
+        pods.retain(|pod| self.uids_by_owner[&pod.family].contains(&pod.uid));
         pods
     }
 }
 
+/// How far a drain has come.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub is_done: bool,
@@ -83,30 +97,26 @@ pub(crate) struct Progress {
     pub obstacle: Option<DrainBlocker>,
 }
 
-/// The gravest first.
+/// Why a drain has not finished. The most serious cause sorts first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum DrainBlocker {
+    /// A PodDisruptionBudget forbids the eviction.
     Budget {
         pod: String,
         namespace: String,
         budget: String,
     },
-    Refusal {
-        pod: String,
-        reason: String,
-    },
-    Unlisted {
-        reason: String,
-    },
-    Unshielded {
-        reason: String,
-    },
-    Terminating {
-        pod: String,
-    },
+    /// The eviction failed for another reason.
+    Refusal { pod: String, reason: String },
+    /// The node's pods cannot be listed.
+    Unlisted { reason: String },
+    /// Cluster API cannot be told to skip remediation of the node's Machine.
+    Unshielded { reason: String },
+    /// The pod is still shutting down.
+    Terminating { pod: String },
 }
 
-/// Follows "the drain of node N".
+/// Completes a sentence that starts with "the drain of node N".
 impl fmt::Display for DrainBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -114,12 +124,11 @@ impl fmt::Display for DrainBlocker {
                 pod,
                 namespace,
                 budget,
-            } => {
-                write!(
-                    f,
-                    "is blocked: the disruption budget {namespace}/{budget} allows no eviction of pod {pod}"
-                )
-            }
+            } => write!(
+                f,
+                "is blocked: the disruption budget {namespace}/{budget} \
+                 allows no eviction of pod {pod}"
+            ),
             Self::Refusal { pod, reason } => write!(f, "cannot evict pod {pod}: {reason}"),
             Self::Unlisted { reason } => write!(f, "cannot list its pods: {reason}"),
             Self::Unshielded { reason } => {

@@ -1,26 +1,26 @@
-//! Which of a pool's rendered configs have had their day.
+//! Chooses which of a pool's old rendered configs to delete.
 
-/// A rendered config other than its pool's target.
+/// A rendered config other than its pool's target. These sort oldest first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Old<'a, Age> {
-    /// Less for an older one.
+    /// A sort key, which is lower for an older config.
     pub age: Age,
     pub name: &'a str,
-    /// It is proven, or a node uses it.
+    /// The config is proven, or a node uses it, so it must be kept.
     pub is_needed: bool,
 }
 
-/// The oldest that nothing needs, until `limit` are left. A limit of 0 keeps all.
-pub(crate) fn surplus<Age: Ord>(mut all: Vec<Old<'_, Age>>, limit: usize) -> Vec<&str> {
-    let excess = if limit == 0 {
-        0
-    } else {
-        all.len().saturating_sub(limit)
-    };
-    all.sort();
-    all.into_iter()
-        .filter(|old| !old.is_needed)
+/// Returns the oldest configs that are not needed, enough to leave `limit`. A limit of 0 keeps all.
+pub(crate) fn surplus<Age: Ord>(mut configs: Vec<Old<'_, Age>>, limit: usize) -> Vec<&str> {
+    if limit == 0 {
+        return Vec::new();
+    }
+    let excess = configs.len().saturating_sub(limit);
+    configs.sort();
+    configs
+        .into_iter()
+        .filter(|config| !config.is_needed)
         .take(excess)
-        .map(|old| old.name)
+        .map(|config| config.name)
         .collect()
 }

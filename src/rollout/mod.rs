@@ -1,34 +1,47 @@
-//! Which node moves next, and why.
+//! Decides which node is updated next, and explains why the others wait. Nothing here does I/O.
 //!
-//! The controller owns what a node should run, and its cordon; the agent owns the host. All that
-//! either remembers is on the Node, so any process can be killed and the next one carries on.
+//! The controller owns a node's desired revision and its cordon. The agent owns the operating
+//! system. Both keep all their state on the Node, so either can be killed and its successor
+//! carries on.
+//!
+//! The controller feeds nodes and pool targets into a [`Fleet`], calls `Fleet::decide`, and writes
+//! the resulting [`Change`]s. `step` picks the next step for one node, and `admit` hands out the
+//! slots of a pool's `maxUnavailable` budget. `evaluate` updates the pool's stored
+//! [`RolloutState`] as a canary passes or fails. `summary`, `view` and `waves` report progress.
 
 mod admit;
 pub(crate) mod debounce;
 pub(crate) mod drain;
+mod evaluate;
 mod fallback;
 mod fleet;
+mod health;
 pub(crate) mod history;
 mod node;
 mod node_index;
+mod pending_write;
+mod pool;
 mod quorum;
-mod record;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod slots;
+mod state;
 mod step;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod verdict;
 pub(crate) mod view;
+mod waiting;
+mod waves;
 
-pub(crate) use self::fleet::{Fleet, Membership, Outcome, PoolTarget, Settings};
+pub(crate) use self::evaluate::RolloutPhase;
+pub(crate) use self::fleet::{Fleet, Settings};
 pub(crate) use self::node::{
-    Agent, DRAIN, Desired, HostTarget, Node, Phase, ScaleDownLock, UNCORDON,
+    Agent, DRAIN, Desired, HostTarget, Node, Phase, ScaleDownLock, UNCORDON, ZONE,
 };
-pub(crate) use self::node_index::{Counts, ZONE};
-pub(crate) use self::record::RolloutState;
+pub(crate) use self::node_index::Counts;
+pub(crate) use self::pending_write::Outcome;
+pub(crate) use self::pool::{Membership, PoolTarget};
+pub(crate) use self::state::RolloutState;
 pub(crate) use self::step::{Change, Step};
 pub(crate) use self::summary::Summary;
-pub(crate) use self::verdict::RolloutPhase;

@@ -1,75 +1,88 @@
-//! What a rollout needs to know of a node.
+//! The part of a Kubernetes Node that a rollout reads and writes, and the questions asked of it.
+//!
+//! A *revision* is the name of a rendered config, optionally joined to the name of a Host's
+//! overlay. The controller writes the desired revision. The agent reports the current one, and
+//! requests a drain or an uncordon along the way.
 
 use jiff::Timestamp;
 
 use crate::model::{Labels, revision_name, split_revision};
 
-/// What an agent asks of the controller, with the revision after it.
+/// The prefix of an agent's request for a drain. The revision follows.
 pub(crate) const DRAIN: &str = "drain-";
+/// The prefix of an agent's request for an uncordon. The revision follows.
 pub(crate) const UNCORDON: &str = "uncordon-";
+/// The label that holds a node's zone.
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Node {
     pub name: String,
     pub uid: String,
-    /// Rises with every write. A change applies only to the version that it was decided on.
+    /// The resource version. A change applies only to the version that it was decided on.
     pub version: u64,
     pub created: Timestamp,
     pub labels: Labels,
     pub is_ready: bool,
     pub is_cordoned: bool,
-    /// Its operator keeps it out of rollouts.
+    /// An administrator has excluded the node from rollouts.
     pub is_paused: bool,
-    /// It has the taint that steers new pods away from a node which is still to update.
+    /// The node has the taint that steers new pods away from nodes that have yet to update.
     pub is_tainted: bool,
     pub other_taints: Vec<serde_json::Value>,
-    /// The cluster autoscaler has been told to leave it, by anyone.
+    /// The cluster autoscaler has been told, by us or anyone else, not to remove the node.
     pub is_guarded: bool,
-    /// The namespace and name of its Cluster API Machine.
+    /// The namespace and name of the node's Cluster API Machine.
     pub machine: Option<(String, String)>,
-    /// It has been given the labels of the pool that it joined.
+    /// The node has been given the labels of the pool that it joined.
     pub has_joined: bool,
-    /// Its system comes with an updater that reboots by itself.
+    /// The operating system ships Zincati, an updater that reboots by itself.
     pub has_zincati: bool,
-    /// The fleet fills this in.
+    /// What the node's Host adds. This is not stored on the Node: `Fleet` fills it in.
     pub wish: HostTarget,
     pub agent: Agent,
     pub orders: Desired,
 }
 
-/// What a node should run besides its pool's target.
+/// How a node's Host affects the revision that the node should run.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) enum HostTarget {
+    /// The node runs just its pool's rendered config.
     #[default]
     Nothing,
-    /// That of its Host, which is for this pool.
+    /// The node also runs the overlay `name`, which was rendered for `pool`.
     Overlay { pool: String, name: String },
-    /// That cannot be told, for this reason. The node gets no order, which might take its Host's part away.
+    /// The overlay is unknown, for this reason. The node gets no new revision, since that might
+    /// remove the overlay that it has.
     Blocked(&'static str),
-    /// A reboot would do harm, for this reason. The node is held, and its requests for a drain are not answered.
+    /// A reboot would do harm, for this reason. The node gets no new revision, and its requests
+    /// for a drain are ignored.
     MustNotReboot(&'static str),
 }
 
-/// What the agent has written.
+/// What the agent has written on the Node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Agent {
     pub phase: Phase,
+    /// The revision that the node runs.
     pub current: Option<String>,
+    /// The agent's explanation of a failure.
     pub reason: String,
     /// `drain-<revision>` or `uncordon-<revision>`.
     pub request: Option<String>,
     pub awaits_reboot: bool,
     pub is_rebooting: bool,
     pub is_on_trial: bool,
-    /// The revision that it blames.
+    /// The revision that the agent has marked as failed.
     pub failed: Option<String>,
     /// Why some changes of the current revision have not been made yet.
     pub owed: Option<String>,
 }
 
+/// The state that a node's agent reports.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// It has never reported, and may not exist.
+    /// No agent has ever reported. There may be none.
     #[default]
     Silent,
     Idle,
@@ -78,36 +91,38 @@ pub(crate) enum Phase {
     Failed,
 }
 
-/// What the controller has written.
+/// What the controller has written on the Node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Desired {
+    /// The revision that the node should run.
     pub desired: Option<String>,
-    /// The pool that gave the order, where the dialect records it.
+    /// The pool that set the revision, in dialects that record it.
     pub pool: Option<String>,
-    /// When the node was last free to apply: the order, or the end of its drain.
+    /// When the apply timeout started: when the revision was set, or when the drain ended.
     pub since: Option<Timestamp>,
-    /// The request that was last carried out.
+    /// The agent's request, for a drain or an uncordon, that the controller last carried out.
     pub answer: Option<String>,
-    /// The cordon is ours to lift.
+    /// The controller cordoned the node, and so may uncordon it.
     pub cordoned: bool,
     pub drain_since: Option<Timestamp>,
     pub drain_retries: u32,
     pub hold: Option<ScaleDownLock>,
-    /// A revision that the node was offered while silent, and did not take up.
+    /// A revision that was set and withdrawn again, because no agent reported on the node.
     pub unanswered: Option<String>,
-    /// Its agent is to go on running the checks.
+    /// Tells the agent to keep running the pool's checks.
     pub is_canary: bool,
 }
 
-/// The node is kept from being removed while it updates.
+/// Records who disabled scale-down, which keeps the autoscaler from removing an updating node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ScaleDownLock {
-    /// We set the autoscaler's guard, and will lift it.
+    /// The controller disabled scale-down, and enables it again after the update.
     WithGuard,
-    /// Someone else had set it.
+    /// Someone else had disabled scale-down, so it stays disabled.
     Bare,
 }
 
+/// What an agent asks the controller to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Request {
     Drain,
@@ -115,41 +130,82 @@ pub(super) enum Request {
     Unknown,
 }
 
+/// Returns the name of a revision's rendered config, without any overlay.
+pub(super) fn rendered_name(revision: &str) -> &str {
+    let (rendered, _overlay) = split_revision(revision);
+    rendered
+}
+
+// Revisions.
 impl Node {
-    /// The revision that it runs or is on its way to.
+    /// Returns the revision that the node is updating to, or else the one that it runs.
     pub fn heading(&self) -> Option<&str> {
-        self.orders
-            .desired
-            .as_deref()
-            .or(self.agent.current.as_deref())
+        let desired = self.orders.desired.as_deref();
+        desired.or(self.agent.current.as_deref())
     }
 
-    /// Whether the revision is the one that this node should run in a pool with this target.
-    pub(super) fn wants(&self, revision: Option<&str>, target: Option<&str>) -> bool {
-        revision
-            .map(split_revision)
-            .is_some_and(|(rendered, part)| {
-                Some(rendered) == target && (self.is_held() || part == self.wished_part())
-            })
+    /// Whether the node has been told to run a revision other than its current one.
+    pub fn has_order(&self) -> bool {
+        self.heading() != self.agent.current.as_deref()
     }
 
-    pub(super) fn wanted(&self, target: &str) -> String {
-        revision_name(target, self.wished_part())
+    /// Returns the rendered config that the node runs.
+    pub(super) fn current_rendered(&self) -> Option<&str> {
+        self.agent.current.as_deref().map(rendered_name)
     }
 
-    fn wished_part(&self) -> Option<&str> {
-        if let HostTarget::Overlay { name, .. } = &self.wish {
-            Some(name)
-        } else {
-            None
+    /// Whether the node runs this rendered config, with any overlay.
+    pub(super) fn runs(&self, rendered: &str) -> bool {
+        self.current_rendered() == Some(rendered)
+    }
+
+    /// Whether the node runs this rendered config, or has been told to.
+    pub(super) fn is_assigned(&self, rendered: &str) -> bool {
+        self.runs(rendered) || self.heading().map(rendered_name) == Some(rendered)
+    }
+
+    /// Returns the revision that the node should run in a pool with this target.
+    pub(super) fn revision_for(&self, target: &str) -> String {
+        revision_name(target, self.overlay())
+    }
+
+    /// Whether `revision` is right for the node in a pool with this target.
+    ///
+    /// The overlay of a blocked node is not compared.
+    pub(super) fn should_run(&self, revision: Option<&str>, target: Option<&str>) -> bool {
+        let Some(revision) = revision else {
+            return false;
+        };
+        let (rendered, overlay) = split_revision(revision);
+        Some(rendered) == target && (self.is_blocked() || overlay == self.overlay())
+    }
+
+    /// Whether the pool has a target that the node neither runs nor has been told to run.
+    pub(super) fn is_outdated(&self, target: Option<&str>) -> bool {
+        target.is_some() && !self.should_run(self.heading(), target)
+    }
+
+    /// Whether the node is outdated, and neither paused nor blocked.
+    pub(super) fn can_update_to(&self, target: Option<&str>) -> bool {
+        self.is_outdated(target) && !self.is_paused && !self.is_blocked()
+    }
+}
+
+// The node's Host.
+impl Node {
+    fn overlay(&self) -> Option<&str> {
+        match &self.wish {
+            HostTarget::Overlay { name, .. } => Some(name),
+            _ => None,
         }
     }
 
-    pub(super) fn is_held(&self) -> bool {
-        self.hold_reason().is_some()
+    pub(super) fn is_blocked(&self) -> bool {
+        self.blocked_reason().is_some()
     }
 
-    pub(super) fn hold_reason(&self) -> Option<&'static str> {
+    /// Returns why the node's Host keeps it from getting a new revision.
+    pub(super) fn blocked_reason(&self) -> Option<&'static str> {
         match self.wish {
             HostTarget::Blocked(reason) | HostTarget::MustNotReboot(reason) => Some(reason),
             HostTarget::Nothing | HostTarget::Overlay { .. } => None,
@@ -159,74 +215,82 @@ impl Node {
     pub(super) fn must_not_reboot(&self) -> bool {
         matches!(self.wish, HostTarget::MustNotReboot(_))
     }
+}
 
-    /// Whether the node has finished its update but for a reboot, and serves until someone asks for that reboot.
-    pub fn has_pending_reboot(&self) -> bool {
-        self.agent.awaits_reboot && !self.holds_slot()
-    }
-
-    pub(super) fn is_behind(&self, target: Option<&str>) -> bool {
-        target.is_some() && !self.wants(self.heading(), target)
-    }
-
-    pub fn has_order(&self) -> bool {
-        self.heading() != self.agent.current.as_deref()
-    }
-
+// The agent's requests.
+impl Node {
+    /// Returns the agent's latest request, whether or not it has been carried out.
     pub(super) fn request(&self) -> Option<Request> {
-        Some(match self.agent.request.as_deref()?.split('-').next()? {
-            "drain" => Request::Drain,
-            "uncordon" => Request::Uncordon,
-            _ => Request::Unknown,
-        })
+        let verb = self.agent.request.as_deref()?.split('-').next()?;
+        match verb {
+            "drain" => Some(Request::Drain),
+            "uncordon" => Some(Request::Uncordon),
+            _ => Some(Request::Unknown),
+        }
     }
 
-    pub(super) fn open_request(&self) -> Option<Request> {
+    /// Returns the agent's request, unless the controller has carried it out.
+    pub(super) fn pending_request(&self) -> Option<Request> {
+        if self.agent.request == self.orders.answer {
+            return None;
+        }
         self.request()
-            .filter(|_| self.agent.request != self.orders.answer)
     }
 
-    /// Empty if it has none.
-    pub(super) fn zone(&self) -> &str {
-        self.labels.get(super::ZONE).map_or("", String::as_str)
+    /// Whether the agent has asked for a drain that the controller has not confirmed yet.
+    pub(super) fn requests_drain(&self) -> bool {
+        self.pending_request() == Some(Request::Drain)
     }
 
+    /// Whether the last request that the controller carried out was a drain.
     pub(super) fn is_drained(&self) -> bool {
-        self.orders
-            .answer
-            .as_deref()
-            .is_some_and(|answer| answer.starts_with(DRAIN))
+        let last_applied = self.orders.answer.as_deref();
+        last_applied.is_some_and(|request| request.starts_with(DRAIN))
     }
 
-    /// It asks for a drain, and has not been disturbed yet.
-    pub(super) fn awaits_its_drain(&self) -> bool {
+    /// Whether the agent has asked for a drain, and the controller has not begun it.
+    pub(super) fn awaits_drain_start(&self) -> bool {
         let has_begun =
             self.orders.cordoned || self.orders.drain_since.is_some() || self.is_drained();
-        self.open_request() == Some(Request::Drain) && !has_begun
+        self.requests_drain() && !has_begun
+    }
+
+    /// Whether the agent asks for a drain although it has no new revision, as it does after drift
+    /// or a forced update.
+    pub(super) fn requests_drain_unprompted(&self) -> bool {
+        self.requests_drain() && !self.has_order() && self.is_in_service() && !self.orders.cordoned
+    }
+}
+
+// Availability.
+impl Node {
+    /// Returns the node's zone, or an empty string.
+    pub(super) fn zone(&self) -> &str {
+        self.labels.get(ZONE).map_or("", String::as_str)
     }
 
     pub(super) fn is_in_service(&self) -> bool {
         self.is_ready && !self.is_cordoned
     }
 
-    /// It wants a drain that no order of ours led to, as after drift or by force.
-    pub(super) fn asks_unbidden(&self) -> bool {
-        self.open_request() == Some(Request::Drain)
-            && !self.has_order()
-            && self.is_in_service()
-            && !self.orders.cordoned
-    }
-
+    /// Whether an update of the node takes up a slot of its pool's budget.
     pub(super) fn holds_slot(&self) -> bool {
         self.has_order()
             || self.orders.cordoned
-            || (self.agent.phase == Phase::Working && !self.asks_unbidden())
+            || (self.agent.phase == Phase::Working && !self.requests_drain_unprompted())
     }
 
+    /// Whether the agent has nothing left to do, and wants nothing from the controller.
     pub(super) fn has_finished(&self) -> bool {
-        let is_at_rest = matches!(self.agent.phase, Phase::Silent | Phase::Idle | Phase::Done);
-        is_at_rest
+        let is_idle = matches!(self.agent.phase, Phase::Silent | Phase::Idle | Phase::Done);
+        is_idle
             && !self.has_order()
-            && matches!(self.open_request(), None | Some(Request::Unknown))
+            && matches!(self.pending_request(), None | Some(Request::Unknown))
+    }
+
+    /// Whether the update is complete but for a reboot, and the node serves until someone asks
+    /// for that reboot.
+    pub fn has_pending_reboot(&self) -> bool {
+        self.agent.awaits_reboot && !self.holds_slot()
     }
 }

@@ -1,75 +1,90 @@
-//! A pool's nodes, sorted by how they stand. It is kept up as nodes change, so that a decision
-//! costs the same in a pool of five thousand as in one of five.
+//! An index of one pool's nodes, grouped by state and sorted in the order in which they update.
+//!
+//! The index is updated as each node changes, so a decision costs the same in a pool of five
+//! thousand nodes as in a pool of five.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::node::{Node, Phase};
-use crate::model::split_revision;
+use super::node::{Node, Phase, ZONE};
 
-pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
-
+/// Where a node stands in its pool's rollout. Each node is in exactly one class.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
-    /// It holds a slot: it is on its way to a revision, or failed on the way.
+pub(super) enum NodeClass {
+    /// Holds a slot: its update is in progress, or has failed.
     Updating,
-    /// It holds a slot, and its agent has never reported.
+    /// Holds a slot: it has been given a revision, but no agent has ever reported.
     Offered,
-    /// NotReady, or cordoned by someone else.
-    Unavailable,
-    /// Its agent reports a failure, with no update under way.
+    /// Is NotReady, or has been cordoned by someone else.
+    OutOfService,
+    /// Its agent reports a failure, with no update in progress.
     Drifted,
-    /// It wants a drain, and holds no slot.
-    Asking,
+    /// Its agent requests a drain, and it holds no slot.
+    DrainRequested,
+    /// Is outdated, and waits for a slot.
     Waiting,
-    /// It did not take up the target when that was offered.
-    Silent,
+    /// No agent has reported, and the target has been offered already.
+    NoAgent,
     Paused,
-    /// What it should run cannot be told.
-    Held,
-    Settled,
+    /// Its Host keeps it from updating.
+    Blocked,
+    UpToDate,
 }
 
-impl Standing {
-    /// Those that count against the budget.
-    pub const OUT: [Self; 4] = [
+impl NodeClass {
+    /// The classes that count against `maxUnavailable`.
+    pub const UNAVAILABLE: [Self; 4] = [
         Self::Updating,
         Self::Offered,
-        Self::Unavailable,
+        Self::OutOfService,
         Self::Drifted,
     ];
 
-    pub fn of(node: &Node, target: Option<&str>) -> Self {
-        let is_behind = node.is_behind(target);
-        match node.agent.phase {
-            Phase::Silent if node.has_order() => Self::Offered,
-            _ if node.holds_slot() => Self::Updating,
-            _ if !node.is_in_service() => Self::Unavailable,
-            phase if node.is_paused && (is_behind || phase == Phase::Failed) => Self::Paused,
-            _ if node.asks_unbidden() && node.must_not_reboot() => Self::Held,
-            _ if node.asks_unbidden() => Self::Asking,
-            _ if node.is_held() && is_behind => Self::Held,
-            Phase::Failed => Self::Drifted,
-            Phase::Silent
-                if !is_behind || node.wants(node.orders.unanswered.as_deref(), target) =>
-            {
-                Self::Silent
-            }
-            _ if node.is_held() => Self::Held,
-            _ if is_behind => Self::Waiting,
-            _ => Self::Settled,
+    /// Returns the class of a node in a pool with this target. The first rule that applies wins.
+    pub fn classify(node: &Node, target: Option<&str>) -> Self {
+        let is_outdated = node.is_outdated(target);
+        let has_no_agent = node.agent.phase == Phase::Silent;
+        let has_failed = node.agent.phase == Phase::Failed;
+        let ignored_revision = node.orders.unanswered.as_deref();
+
+        if has_no_agent && node.has_order() {
+            Self::Offered
+        } else if node.holds_slot() {
+            Self::Updating
+        } else if !node.is_in_service() {
+            Self::OutOfService
+        } else if node.is_paused && (is_outdated || has_failed) {
+            Self::Paused
+        } else if node.requests_drain_unprompted() && node.must_not_reboot() {
+            Self::Blocked
+        } else if node.requests_drain_unprompted() {
+            Self::DrainRequested
+        } else if node.is_blocked() && is_outdated {
+            Self::Blocked
+        } else if has_failed {
+            Self::Drifted
+        } else if has_no_agent && (!is_outdated || node.should_run(ignored_revision, target)) {
+            Self::NoAgent
+        } else if node.is_blocked() {
+            Self::Blocked
+        } else if is_outdated {
+            Self::Waiting
+        } else {
+            Self::UpToDate
         }
     }
 }
 
-/// A node's place in the queue: zone by zone, the oldest first.
+/// Sorts nodes in the order in which they update: zone by zone, the oldest first.
+///
+/// The order of the fields is the order of comparison.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
-    /// A node with no agent may never answer, so those with one go before it.
-    is_silent: bool,
-    /// The controller's own node goes late, so that the controller is interrupted once.
+pub(super) struct QueueKey {
+    /// A node with no agent may never respond, so nodes with an agent go first.
+    has_no_agent: bool,
+    /// The controller's node goes late, so that the controller is interrupted only once.
     runs_controller: bool,
     has_no_zone: bool,
     zone: String,
@@ -77,11 +92,11 @@ pub(super) struct Turn {
     pub name: String,
 }
 
-impl Turn {
-    pub fn of(node: &Node, runs_controller: bool) -> Self {
+impl QueueKey {
+    pub fn new(node: &Node, runs_controller: bool) -> Self {
         let zone = node.labels.get(ZONE);
         Self {
-            is_silent: node.agent.phase == Phase::Silent,
+            has_no_agent: node.agent.phase == Phase::Silent,
             runs_controller,
             has_no_zone: zone.is_none(),
             zone: zone.cloned().unwrap_or_default(),
@@ -91,23 +106,24 @@ impl Turn {
     }
 }
 
-/// How many nodes are in each state. A node can be in several.
+/// How many nodes are in each state. One node can be counted in several fields.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     pub all: usize,
-    /// The target is what they run.
+    /// Nodes that run the target, with the right overlay.
     pub on_target: usize,
-    /// Of those, the ones that are done and are going nowhere else.
+    /// Nodes in `on_target` whose agent is done, and that have no other revision to apply.
     pub done: usize,
-    /// Of those, the ones in service.
+    /// Nodes in `done` that are Ready and not cordoned.
     pub ready: usize,
-    /// They have its rendered config, with any Host's part, or are on their way to it.
-    pub reached: usize,
-    /// Of those, the ones that are done and Ready. A node whose reboot is pending has proved nothing yet.
+    /// Nodes that run the target with any overlay, or have been told to.
+    pub assigned: usize,
+    /// Nodes in `assigned` that are done and Ready. A node whose reboot is pending is left out,
+    /// since it has proved nothing yet.
     pub healthy: usize,
-    /// They count against the budget.
+    /// Nodes that count against `maxUnavailable`.
     pub out: usize,
-    /// Their agent has not reported, and they are not out.
+    /// Nodes where no agent has reported, other than those that count against `maxUnavailable`.
     pub silent: usize,
     pub working: usize,
     pub failed: usize,
@@ -115,135 +131,140 @@ pub(crate) struct Counts {
     pub draining: usize,
     pub awaiting_reboot: usize,
     pub on_trial: usize,
-    /// Their agent could not make some change, and keeps trying.
-    pub owing: usize,
+    /// Nodes whose agent could not make some change, and keeps trying.
+    pub with_unapplied_change: usize,
 }
 
 impl Counts {
-    fn of(node: &Node, standing: Standing, target: Option<&str>) -> Self {
+    /// Returns the counts of a single node, each of which is 0 or 1.
+    fn for_node(node: &Node, class: NodeClass, target: Option<&str>) -> Self {
         let phase = node.agent.phase;
-        let is_out = Standing::OUT.contains(&standing);
-        let is_on_target = node.wants(node.agent.current.as_deref(), target);
-        let is_at_rest = !node.has_order() && phase == Phase::Done;
-        let is_done = is_on_target && is_at_rest;
-        let is_well = is_at_rest && node.is_ready && !node.agent.awaits_reboot;
+        let is_unavailable = NodeClass::UNAVAILABLE.contains(&class);
+        let is_on_target = node.should_run(node.agent.current.as_deref(), target);
+        let is_idle = !node.has_order() && phase == Phase::Done;
+        let is_done = is_on_target && is_idle;
+        let is_healthy = target.is_some_and(|target| node.runs(target))
+            && is_idle
+            && node.is_ready
+            && !node.agent.awaits_reboot;
         Self {
             all: 1,
             on_target: is_on_target.into(),
             done: is_done.into(),
             ready: (is_done && node.is_in_service()).into(),
-            reached: target.is_some_and(|target| node.has_reached(target)).into(),
-            healthy: (target.is_some_and(|target| node.runs(target)) && is_well).into(),
-            out: is_out.into(),
-            silent: (phase == Phase::Silent && !is_out).into(),
+            assigned: target.is_some_and(|target| node.is_assigned(target)).into(),
+            healthy: is_healthy.into(),
+            out: is_unavailable.into(),
+            silent: (phase == Phase::Silent && !is_unavailable).into(),
             working: (phase == Phase::Working).into(),
             failed: (phase == Phase::Failed).into(),
             cordoned: (node.is_cordoned || node.orders.cordoned).into(),
             draining: node.orders.drain_since.is_some().into(),
             awaiting_reboot: node.agent.awaits_reboot.into(),
             on_trial: node.agent.is_on_trial.into(),
-            owing: node.agent.owed.is_some().into(),
+            with_unapplied_change: node.agent.owed.is_some().into(),
         }
     }
 
-    pub fn with(self, other: Self, combine: fn(usize, usize) -> usize) -> Self {
-        macro_rules! each {
-            ($($count:ident),*) => { Self { $($count: combine(self.$count, other.$count)),* } };
+    /// Combines two sets of counts, field by field.
+    pub fn with(self, other: Self, operation: fn(usize, usize) -> usize) -> Self {
+        Self {
+            all: operation(self.all, other.all),
+            on_target: operation(self.on_target, other.on_target),
+            done: operation(self.done, other.done),
+            ready: operation(self.ready, other.ready),
+            assigned: operation(self.assigned, other.assigned),
+            healthy: operation(self.healthy, other.healthy),
+            out: operation(self.out, other.out),
+            silent: operation(self.silent, other.silent),
+            working: operation(self.working, other.working),
+            failed: operation(self.failed, other.failed),
+            cordoned: operation(self.cordoned, other.cordoned),
+            draining: operation(self.draining, other.draining),
+            awaiting_reboot: operation(self.awaiting_reboot, other.awaiting_reboot),
+            on_trial: operation(self.on_trial, other.on_trial),
+            with_unapplied_change: operation(
+                self.with_unapplied_change,
+                other.with_unapplied_change,
+            ),
         }
-        each!(
-            all,
-            on_target,
-            done,
-            ready,
-            reached,
-            healthy,
-            out,
-            silent,
-            working,
-            failed,
-            cordoned,
-            draining,
-            awaiting_reboot,
-            on_trial,
-            owing
-        )
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Roster {
-    by_standing: BTreeMap<Standing, BTreeSet<Arc<Turn>>>,
+pub(super) struct NodeIndex {
+    by_class: BTreeMap<NodeClass, BTreeSet<Arc<QueueKey>>>,
     pub counts: Counts,
     /// How many nodes run each rendered config.
-    pub revisions: Tally,
+    pub running: NameCounts,
 }
 
-impl Roster {
-    pub fn enter(&mut self, node: &Node, turn: &Arc<Turn>, target: Option<&str>) {
-        let standing = Standing::of(node, target);
-        self.by_standing
-            .entry(standing)
-            .or_default()
-            .insert(turn.clone());
-        self.counts = self
-            .counts
-            .with(Counts::of(node, standing, target), |all, one| all + one);
-        self.revisions.add(rendered_config(node));
-    }
-
-    /// With the same arguments as it was entered with.
-    pub fn leave(&mut self, node: &Node, turn: &Arc<Turn>, target: Option<&str>) {
-        let standing = Standing::of(node, target);
-        self.by_standing.entry(standing).or_default().remove(turn);
-        self.counts = self
-            .counts
-            .with(Counts::of(node, standing, target), |all, one| all - one);
-        self.revisions.remove(rendered_config(node));
-    }
-
-    /// In turn.
-    pub fn names(&self, standing: Standing) -> impl Iterator<Item = &str> + Clone {
-        self.by_standing
-            .get(&standing)
-            .into_iter()
-            .flatten()
-            .map(|turn| turn.name.as_str())
-    }
-
-    pub fn all_names(&self) -> impl Iterator<Item = &str> + Clone {
-        self.by_standing
-            .values()
-            .flatten()
-            .map(|turn| turn.name.as_str())
-    }
-
-    pub fn count(&self, standing: Standing) -> usize {
-        self.by_standing.get(&standing).map_or(0, BTreeSet::len)
-    }
-}
-
-fn rendered_config(node: &Node) -> Option<&str> {
-    node.agent
-        .current
-        .as_deref()
-        .map(|revision| split_revision(revision).0)
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Tally(pub BTreeMap<String, usize>);
-
-impl Tally {
-    pub fn add(&mut self, name: Option<&str>) {
-        if let Some(name) = name {
-            *self.0.entry(name.to_owned()).or_default() += 1;
+impl NodeIndex {
+    pub fn insert(&mut self, node: &Node, key: &Arc<QueueKey>, target: Option<&str>) {
+        let class = NodeClass::classify(node, target);
+        self.by_class.entry(class).or_default().insert(key.clone());
+        let added = Counts::for_node(node, class, target);
+        self.counts = self.counts.with(added, |total, added| total + added);
+        if let Some(rendered) = node.current_rendered() {
+            self.running.add(rendered);
         }
     }
 
-    pub fn remove(&mut self, name: Option<&str>) {
-        let Some(name) = name else { return };
+    /// Removes a node. The arguments must be those that it was inserted with.
+    pub fn remove(&mut self, node: &Node, key: &Arc<QueueKey>, target: Option<&str>) {
+        let class = NodeClass::classify(node, target);
+        self.by_class.entry(class).or_default().remove(key);
+        let removed = Counts::for_node(node, class, target);
+        self.counts = self.counts.with(removed, |total, removed| total - removed);
+        if let Some(rendered) = node.current_rendered() {
+            self.running.remove(rendered);
+        }
+    }
+
+    /// Returns the names of the nodes in a class, in queue order.
+    pub fn names(&self, class: NodeClass) -> impl Iterator<Item = &str> {
+        let keys = self.by_class.get(&class).into_iter().flatten();
+        keys.map(|key| key.name.as_str())
+    }
+
+    /// Returns the names of the nodes in several classes, one class after another.
+    pub fn names_in(&self, classes: &[NodeClass]) -> impl Iterator<Item = &str> {
+        classes.iter().flat_map(|class| self.names(*class))
+    }
+
+    pub fn all_names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.by_class.values().flatten();
+        keys.map(|key| key.name.as_str())
+    }
+
+    pub fn count(&self, class: NodeClass) -> usize {
+        self.by_class.get(&class).map_or(0, BTreeSet::len)
+    }
+}
+
+/// A reference count for each name. A name is dropped when its count reaches zero.
+#[derive(Debug, Default)]
+pub(super) struct NameCounts(BTreeMap<String, usize>);
+
+impl NameCounts {
+    pub fn add(&mut self, name: &str) {
+        *self.0.entry(name.to_owned()).or_default() += 1;
+    }
+
+    pub fn remove(&mut self, name: &str) {
         match self.0.get_mut(name) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => _ = self.0.remove(name),
+            _ => {
+                self.0.remove(name);
+            }
         }
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.0.iter().map(|(name, count)| (name.as_str(), *count))
     }
 }

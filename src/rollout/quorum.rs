@@ -1,62 +1,78 @@
-//! The control plane keeps its etcd majority, whatever pools its nodes are in and whatever their budgets.
+//! Keeps a majority of etcd's members running, whatever their pools and those pools' budgets.
+//!
+//! Every node of the control plane is taken to be an etcd member. The quorum is checked when a
+//! member gets a slot, and again before its drain is confirmed.
 
 use super::fleet::Fleet;
 use super::node::Node;
 use super::step::{Change, Step};
 
-const ROLES: [&str; 3] = [
+/// The reason shown for a node that waits because of the quorum.
+pub(super) const QUORUM_MESSAGE: &str =
+    "another node of the control plane is out, and etcd needs its majority";
+
+const CONTROL_PLANE_LABELS: [&str; 3] = [
     "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/etcd",
 ];
 
 impl Node {
-    pub(super) fn votes(&self) -> bool {
-        ROLES.iter().any(|role| self.labels.contains_key(*role))
+    pub(super) fn is_etcd_member(&self) -> bool {
+        CONTROL_PLANE_LABELS
+            .iter()
+            .any(|label| self.labels.contains_key(*label))
     }
 }
 
 impl Fleet {
-    /// With one voter or two there is none to spare, and they could never be updated.
-    pub(super) fn spare_voters(&self) -> usize {
-        (self.voters.len().saturating_sub(1) / 2).max(1)
+    /// Returns how many etcd members may be down at once.
+    ///
+    /// This is at least one. Otherwise a cluster with one or two members could never be updated.
+    pub(super) fn tolerated_failures(&self) -> usize {
+        let minority = self.etcd_members.len().saturating_sub(1) / 2;
+        minority.max(1)
     }
 
-    /// `changes` are those that have been decided on in the same pass.
-    pub(super) fn may_give_a_slot_to(&self, name: &str, changes: &[Change]) -> bool {
-        self.spares(name, |other| {
-            let is_given = changes
+    /// Whether the named node may get a slot. `changes` were decided earlier in the same pass.
+    pub(super) fn quorum_allows_slot(&self, name: &str, changes: &[Change]) -> bool {
+        self.quorum_survives_without(name, |other| {
+            let gets_slot = changes
                 .iter()
-                .any(|change| change.spends.is_some() && change.before.name == other.name);
-            let may_have_been = self
-                .pending
-                .get(&other.name)
-                .is_some_and(|pending| pending.spends.is_some());
-            !other.is_in_service() || other.holds_slot() || is_given || may_have_been
+                .any(|change| change.takes_slot_of.is_some() && change.before.name == other.name);
+            let write = self.pending_writes.get(&other.name);
+            let may_have_slot = write.is_some_and(|write| write.slot.is_some());
+            !other.is_in_service() || other.holds_slot() || gets_slot || may_have_slot
         })
     }
 
-    /// The last word before a reboot, since another voter may have failed during the drain.
-    pub(super) fn may_confirm_the_drain_of(&self, name: &str, changes: &[Change]) -> bool {
-        self.spares(name, |other| {
-            let is_confirmed = changes.iter().any(|change| {
+    /// Whether the named node's drain may be confirmed, which lets it reboot.
+    ///
+    /// Another member may have failed since the node got its slot.
+    pub(super) fn quorum_allows_reboot(&self, name: &str, changes: &[Change]) -> bool {
+        self.quorum_survives_without(name, |other| {
+            let was_confirmed = other.holds_slot() && other.is_drained();
+            let gets_confirmed = changes.iter().any(|change| {
                 change.step == Step::ConfirmDrain && change.before.name == other.name
             });
-            let may_be = self
-                .pending
-                .get(&other.name)
-                .is_some_and(|pending| pending.step == Step::ConfirmDrain);
-            !other.is_ready || other.holds_slot() && other.is_drained() || is_confirmed || may_be
+            let write = self.pending_writes.get(&other.name);
+            let may_be_confirmed = write.is_some_and(|write| write.step == Step::ConfirmDrain);
+            !other.is_ready || was_confirmed || gets_confirmed || may_be_confirmed
         })
     }
 
-    fn spares(&self, name: &str, is_out: impl Fn(&Node) -> bool) -> bool {
-        let others = self
-            .voters
+    /// Whether the named node may go down, besides the members for which `is_down` is true.
+    fn quorum_survives_without(&self, name: &str, is_down: impl Fn(&Node) -> bool) -> bool {
+        if !self.etcd_members.contains(name) {
+            return true;
+        }
+        let others_down = self
+            .etcd_members
             .iter()
             .filter(|other| *other != name)
-            .filter_map(|other| self.node(other));
-        !self.voters.contains(name)
-            || others.filter(|other| is_out(other)).count() < self.spare_voters()
+            .filter_map(|other| self.node(other))
+            .filter(|other| is_down(other))
+            .count();
+        others_down < self.tolerated_failures()
     }
 }

@@ -1,175 +1,222 @@
-//! The steps that the controller takes on a node, and the one that a node needs next.
+//! The steps that the controller takes on a node: which one is next, and what each one writes.
 //!
-//! Nothing here takes a node out of service that was in it, unless the node holds a slot already.
-//! Slots are given in `admit`.
+//! A usual update is `SetDesired`, `Cordon`, `ConfirmDrain`, `Uncordon` and `Release`. The steps
+//! chosen here take a node out of service only if it already holds a slot. `admit` gives slots.
 
 use jiff::Timestamp;
 
-use super::fleet::{Member, Membership, PoolTarget, Settings};
+use super::evaluate::RolloutPhase;
+use super::fleet::{Drain, Member};
 use super::node::{DRAIN, Node, Phase, Request, ScaleDownLock};
-use super::verdict::RolloutPhase;
+use super::pool::{IndexedPool, PoolTarget};
 
-/// In the order of urgency.
+/// One write to a node. The variants are in order of urgency.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
-    /// Tell it to run the pool's target.
-    Order,
+    /// Tells the node to run its pool's target.
+    SetDesired,
+    /// Cordons the node, which starts its drain.
     Cordon,
+    /// Tells the agent that the drain is complete.
     ConfirmDrain,
+    /// Carries out the agent's request for an uncordon.
     Uncordon,
-    /// Undo all that we did to a node that has finished.
+    /// Removes the controller's cordon and scale-down lock from a node that has finished.
     Release,
-    /// Take back an order that the node has not started on.
+    /// Takes back a desired revision that the node has not started to apply.
     Withdraw,
+    /// Stores the count of the drain's failed attempts.
     CountDrainRetry,
-    /// Tell it whether it is a canary.
-    Mark,
-    /// Remove a pool's marks from a node that has left it.
-    Disown,
+    /// Sets or clears the flag that tells the agent that the node is a canary.
+    SetCanary,
+    /// Removes the pool and the desired revision from a node that has left its pool.
+    ClearPool,
     Untaint,
     Taint,
 }
 
+/// A step, with the node before and after it.
 #[derive(Debug, Clone)]
 pub(crate) struct Change {
     pub step: Step,
     pub before: Node,
     pub after: Node,
-    /// The pool whose budget it spends, if the node was not out before.
-    pub(super) spends: Option<String>,
+    /// The pool whose budget the change is charged to.
+    pub(super) takes_slot_of: Option<String>,
 }
 
-/// `goal` is that of the node's one pool; `has_left` says that the pool which gave its order no longer matches it.
-pub(super) fn needed(
-    member: &Member,
-    goal: Option<&PoolTarget>,
-    has_left: bool,
-    settings: &Settings,
-    is_alone: bool,
-) -> Option<Step> {
-    let Member {
-        node, place, drain, ..
-    } = member;
-    let is_contested = matches!(place, Membership::Contested(_));
-    let target = goal
-        .filter(|goal| !goal.is_paused)
-        .and_then(|goal| goal.target.as_deref());
-    let is_behind = node.is_behind(target) && !node.is_paused && !node.is_held();
-    let has_marks =
-        node.orders.cordoned || node.orders.hold.is_some() || node.orders.drain_since.is_some();
+/// All that the choice of a node's next step depends on.
+pub(super) struct StepInputs<'a> {
+    pub node: &'a Node,
+    /// The node's pool, if it belongs to exactly one.
+    pub pool: Option<&'a PoolTarget>,
+    pub drain: Option<&'a Drain>,
+    /// Several pools of equal rank match the node.
+    pub is_overlapping: bool,
+    /// No pool matches the node, although the pool that set its revision still exists.
+    pub has_left_pool: bool,
+    /// The cluster has no other node.
+    pub is_only_node: bool,
+    pub counts_drain_retries: bool,
+}
 
-    if node.open_request() == Some(Request::Uncordon) {
-        return Some(Step::Uncordon);
+impl StepInputs<'_> {
+    /// Returns the step that the node needs next. The first rule that applies wins.
+    pub fn next_step(&self) -> Option<Step> {
+        let node = self.node;
+        if node.pending_request() == Some(Request::Uncordon) {
+            return Some(Step::Uncordon);
+        }
+        if node.has_finished() && has_update_marks(node) {
+            return Some(Step::Release);
+        }
+        if self.should_withdraw() {
+            return Some(Step::Withdraw);
+        }
+        // A newer target replaces an older one. This is how a failed node gets a corrected config.
+        if self.needs_update() && node.holds_slot() && self.phase() == RolloutPhase::Open {
+            return Some(Step::SetDesired);
+        }
+        if node.requests_drain() && !node.requests_drain_unprompted() && self.may_drain() {
+            return self.next_drain_step();
+        }
+        if was_uncordoned_too_soon(node) && !self.is_only_node && !self.is_overlapping {
+            return Some(Step::Cordon);
+        }
+        if self.has_left_pool && node.has_finished() {
+            return Some(Step::ClearPool);
+        }
+        if node.orders.is_canary != self.should_be_canary() {
+            return Some(Step::SetCanary);
+        }
+        self.next_taint_step()
     }
-    if node.has_finished() && has_marks {
-        return Some(Step::Release);
+
+    fn phase(&self) -> RolloutPhase {
+        self.pool.map_or(RolloutPhase::Open, |pool| pool.pace)
     }
-    if node.is_paused && node.has_order() && node.agent.phase != Phase::Working {
-        return Some(Step::Withdraw);
+
+    fn target(&self) -> Option<&str> {
+        self.pool?.target.as_deref()
     }
-    let (pace, pools_target) = goal.map_or((RolloutPhase::Open, None), |goal| {
-        (goal.pace, goal.target.as_deref())
-    });
-    let has_not_begun = node.agent.phase != Phase::Working
-        || node.open_request() == Some(Request::Drain)
-        || node.agent.awaits_reboot;
-    let is_on_its_way =
-        node.has_order() && pools_target.is_some_and(|it| node.has_reached(it) && !node.runs(it));
-    // Also the node that has failed, which has gone back by itself and can serve again.
-    if pace == RolloutPhase::Halted && is_on_its_way && has_not_begun {
-        return Some(Step::Withdraw);
+
+    fn is_pool_paused(&self) -> bool {
+        self.pool.is_some_and(|pool| pool.is_paused)
     }
-    if node.must_not_reboot() && node.has_order() && has_not_begun {
-        return Some(Step::Withdraw);
+
+    fn needs_update(&self) -> bool {
+        !self.is_pool_paused() && self.node.can_update_to(self.target())
     }
-    // A newer target overtakes an older one, and so a node that failed gets the corrected config.
-    if is_behind && node.holds_slot() && pace == RolloutPhase::Open {
-        return Some(Step::Order);
+
+    fn should_withdraw(&self) -> bool {
+        let node = self.node;
+        if !node.has_order() {
+            return false;
+        }
+        let is_working = node.agent.phase == Phase::Working;
+        if node.is_paused && !is_working {
+            return true;
+        }
+        // This includes a node that has failed: it has rolled back by itself, and can serve again.
+        let can_stop = !is_working || node.requests_drain() || node.agent.awaits_reboot;
+        let is_moving_to_target = self
+            .target()
+            .is_some_and(|target| node.is_assigned(target) && !node.runs(target));
+        let is_halted = self.phase() == RolloutPhase::Halted && is_moving_to_target;
+        can_stop && (is_halted || node.must_not_reboot())
     }
-    let is_too_early =
-        goal.is_some_and(|goal| goal.closed_until.is_some()) && node.awaits_its_drain();
-    let may_drain = !is_contested && !is_too_early && !node.must_not_reboot();
-    if node.open_request() == Some(Request::Drain) && !node.asks_unbidden() && may_drain {
-        return match drain {
-            // A lone node's pods have nowhere to go, and the controller is one of them.
-            _ if is_alone => Some(Step::ConfirmDrain),
-            None => Some(Step::Cordon),
-            Some(drain) if drain.progress.is_done => Some(Step::ConfirmDrain),
-            Some(drain)
-                if settings.counts_drain_retries && drain.retries() > node.orders.drain_retries =>
-            {
-                Some(Step::CountDrainRetry)
-            }
-            Some(_) => None,
+
+    /// A drain that began inside a maintenance window may finish outside it.
+    fn may_drain(&self) -> bool {
+        let is_window_closed = self.pool.is_some_and(|pool| pool.closed_until.is_some());
+        let must_wait = is_window_closed && self.node.awaits_drain_start();
+        !self.is_overlapping && !must_wait && !self.node.must_not_reboot()
+    }
+
+    fn next_drain_step(&self) -> Option<Step> {
+        // The only node's pods have nowhere to go, and the controller is one of them.
+        if self.is_only_node {
+            return Some(Step::ConfirmDrain);
+        }
+        let Some(drain) = self.drain else {
+            return Some(Step::Cordon);
         };
+        if drain.progress.is_done {
+            Some(Step::ConfirmDrain)
+        } else if self.counts_drain_retries && drain.retries() > self.node.orders.drain_retries {
+            Some(Step::CountDrainRetry)
+        } else {
+            None
+        }
     }
-    if was_uncordoned_too_soon(node) && !is_alone && !is_contested {
-        return Some(Step::Cordon);
+
+    fn should_be_canary(&self) -> bool {
+        let runs_target = self.target().is_some_and(|target| self.node.runs(target));
+        self.phase() != RolloutPhase::Open && runs_target
     }
-    if has_left && node.has_finished() {
-        return Some(Step::Disown);
-    }
-    if node.orders.is_canary
-        != (pace != RolloutPhase::Open && pools_target.is_some_and(|it| node.runs(it)))
-    {
-        return Some(Step::Mark);
-    }
-    let is_frozen = goal.is_some_and(|goal| goal.is_paused);
-    match (
-        node.is_tainted,
-        is_behind && node.agent.phase != Phase::Silent && pace != RolloutPhase::Halted,
-    ) {
-        (true, false) if !is_frozen => Some(Step::Untaint),
-        (false, true) => Some(Step::Taint),
-        _ => None,
+
+    /// A node is tainted while it waits for its update. Pausing a pool leaves its taints in place.
+    fn next_taint_step(&self) -> Option<Step> {
+        let should_be_tainted = self.needs_update()
+            && self.node.agent.phase != Phase::Silent
+            && self.phase() != RolloutPhase::Halted;
+        if should_be_tainted && !self.node.is_tainted {
+            Some(Step::Taint)
+        } else if !should_be_tainted && self.node.is_tainted && !self.is_pool_paused() {
+            Some(Step::Untaint)
+        } else {
+            None
+        }
     }
 }
 
-/// The agent believes that the node is drained, and pods may be landing on it.
+/// Whether the node has anything that `Step::Release` removes.
+fn has_update_marks(node: &Node) -> bool {
+    node.orders.cordoned || node.orders.hold.is_some() || node.orders.drain_since.is_some()
+}
+
+/// Whether someone has uncordoned a node whose agent believes that it is drained. New pods may be
+/// starting there.
 fn was_uncordoned_too_soon(node: &Node) -> bool {
-    let is_for_this_order = node.has_order()
-        && node
-            .agent
-            .request
-            .as_deref()
-            .and_then(|text| text.strip_prefix(DRAIN))
-            == node.heading();
-    // After a failure, an operator who uncordons the node wants it back in service.
-    let is_under_way =
-        node.agent.phase != Phase::Failed && (node.orders.cordoned || is_for_this_order);
+    let request = node.agent.request.as_deref();
+    let drained_for = request.and_then(|request| request.strip_prefix(DRAIN));
+    let is_for_this_update = node.has_order() && drained_for == node.heading();
+    // After a failure, an administrator who uncordons the node wants it back in service.
+    let is_in_progress =
+        node.agent.phase != Phase::Failed && (node.orders.cordoned || is_for_this_update);
     node.request() == Some(Request::Drain)
-        && node.open_request().is_none()
+        && node.pending_request().is_none()
         && !node.is_cordoned
-        && is_under_way
+        && is_in_progress
 }
 
 impl Step {
-    /// `goal` is the node's pool, by its name.
-    pub(super) fn on(
+    /// The old name of `SetDesired`.
+    #[allow(non_upper_case_globals)]
+    pub const Order: Self = Self::SetDesired;
+
+    /// Returns the change that this step makes to a node. `pool` is the node's pool.
+    pub(super) fn to_change(
         self,
         member: &Member,
-        goal: Option<(&str, &PoolTarget)>,
+        pool: Option<&IndexedPool>,
         now: Timestamp,
     ) -> Change {
         let mut node = member.node.clone();
-        let target = goal.and_then(|(_, goal)| Some(node.wanted(goal.target.as_deref()?)));
+        let target = pool.and_then(IndexedPool::target);
+        let revision = target.map(|target| node.revision_for(target));
         match self {
-            Self::Order => {
-                node.orders.desired = target;
-                node.orders.pool = goal.map(|(pool, _)| pool.to_owned());
+            Self::SetDesired => {
+                node.orders.desired = revision;
+                node.orders.pool = pool.map(|pool| pool.name.clone());
                 node.orders.since = Some(now);
                 node.orders.unanswered = None;
                 node.is_tainted = false;
-                hold(&mut node);
+                lock_scale_down(&mut node);
             }
             Self::Cordon => {
-                node.orders.cordoned |= !node.is_cordoned;
-                node.is_cordoned = true;
-                node.orders
-                    .answer
-                    .take_if(|answer| Some(&*answer) == node.agent.request.as_ref());
-                node.orders.drain_since.get_or_insert(now);
-                hold(&mut node);
+                cordon(&mut node, now);
+                lock_scale_down(&mut node);
             }
             Self::ConfirmDrain => {
                 node.orders.answer = node.agent.request.clone();
@@ -183,18 +230,23 @@ impl Step {
             }
             Self::Release => {
                 uncordon(&mut node);
-                node.is_guarded &= node.orders.hold.take() != Some(ScaleDownLock::WithGuard);
+                unlock_scale_down(&mut node);
             }
             Self::Withdraw => {
                 node.orders.desired = node.agent.current.clone();
-                node.orders.unanswered = target.filter(|_| node.agent.phase == Phase::Silent);
+                node.orders.unanswered = match node.agent.phase {
+                    Phase::Silent => revision,
+                    _ => None,
+                };
             }
             Self::CountDrainRetry => {
-                node.orders.drain_retries = member.drain.as_ref().map_or(0, |drain| drain.retries())
+                node.orders.drain_retries = member.drain.as_ref().map_or(0, Drain::retries);
             }
-            Self::Mark => node.orders.is_canary ^= true,
-            Self::Disown => {
-                (node.orders.pool, node.orders.desired, node.orders.since) = (None, None, None)
+            Self::SetCanary => node.orders.is_canary = !node.orders.is_canary,
+            Self::ClearPool => {
+                node.orders.pool = None;
+                node.orders.desired = None;
+                node.orders.since = None;
             }
             Self::Untaint => node.is_tainted = false,
             Self::Taint => node.is_tainted = true,
@@ -203,22 +255,48 @@ impl Step {
             step: self,
             before: member.node.clone(),
             after: node,
-            spends: None,
+            takes_slot_of: None,
         }
     }
 }
 
-fn hold(node: &mut Node) {
-    node.orders.hold.get_or_insert(if node.is_guarded {
-        ScaleDownLock::Bare
-    } else {
-        ScaleDownLock::WithGuard
-    });
-    node.is_guarded |= node.orders.hold == Some(ScaleDownLock::WithGuard);
+fn cordon(node: &mut Node, now: Timestamp) {
+    if !node.is_cordoned {
+        node.is_cordoned = true;
+        node.orders.cordoned = true;
+    }
+    // If the drain was confirmed before, it has to be done and confirmed again.
+    if node.orders.answer == node.agent.request {
+        node.orders.answer = None;
+    }
+    node.orders.drain_since.get_or_insert(now);
 }
 
+/// Ends the drain. Someone else's cordon stays.
 fn uncordon(node: &mut Node) {
-    node.is_cordoned &= !std::mem::take(&mut node.orders.cordoned);
+    if node.orders.cordoned {
+        node.is_cordoned = false;
+        node.orders.cordoned = false;
+    }
     node.orders.drain_since = None;
     node.orders.drain_retries = 0;
+}
+
+fn lock_scale_down(node: &mut Node) {
+    let lock = match node.orders.hold {
+        Some(lock) => lock,
+        None if node.is_guarded => ScaleDownLock::Bare,
+        None => ScaleDownLock::WithGuard,
+    };
+    node.orders.hold = Some(lock);
+    if lock == ScaleDownLock::WithGuard {
+        node.is_guarded = true;
+    }
+}
+
+fn unlock_scale_down(node: &mut Node) {
+    if node.orders.hold == Some(ScaleDownLock::WithGuard) {
+        node.is_guarded = false;
+    }
+    node.orders.hold = None;
 }

@@ -1,44 +1,52 @@
-//! How far a pool has come, and what it is waiting for.
+//! Sums up a pool's rollout for its status, events and metrics: counts, failures and stuck drains.
 
-use jiff::Timestamp;
+use std::cmp::Reverse;
 
-use super::fleet::{Fleet, Member, Membership, PoolTarget, Rosters};
-use super::node::{Node, Phase, Request};
-use super::node_index::{Counts, Roster, Standing};
-use super::verdict::RolloutPhase;
+use jiff::{SignedDuration, Timestamp};
 
-/// How many nodes a sentence names.
-const NAMED: usize = 3;
-pub(super) const QUORUM: &str =
-    "another node of the control plane is out, and etcd needs its majority";
+use super::evaluate::RolloutPhase;
+use super::fleet::{Fleet, Member};
+use super::node::{Node, Phase};
+use super::node_index::{Counts, NodeClass, NodeIndex};
+use super::pool::{IndexedPool, Membership};
 
+/// A message lists this many nodes, and only counts the rest.
+const MAX_LISTED: usize = 3;
+
+/// The state of a pool's rollout. The `String` fields are messages, and are empty if there is
+/// nothing to report.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Summary {
     pub target: Option<String>,
     pub is_paused: bool,
     pub pace: RolloutPhase,
+    /// When the next maintenance window opens, if none is open now.
     pub closed_until: Option<Timestamp>,
     pub members: Counts,
-    /// The nodes that another pool claims too.
+    /// The nodes that also match another pool of the same rank.
     pub contested: Counts,
-    /// The revision that most nodes run; of equals the target, or else the first by name.
+    /// The rendered config that most nodes run. A tie goes to the target, then to the first name.
     pub commonest: Option<String>,
-    /// Nodes whose agent failed or ran out of time, with the reason.
+    /// The name of each node whose agent failed or timed out, with the reason.
     pub failures: Vec<(String, String)>,
+    /// The nodes whose agent has passed the apply timeout.
     pub timed_out: Vec<String>,
-    /// Nodes whose drain has passed its timeout.
+    /// The nodes whose drain has passed the drain timeout.
     pub stuck: Vec<String>,
-    /// What holds up drains. This and the rest are sentences, or empty.
+    /// What blocks the drains in progress.
     pub drains: String,
+    /// Which nodes match several pools.
     pub overlap: String,
+    /// Everything that the rollout waits for.
     pub waiting: String,
-    /// The nodes that serve while their reboot is pending. The rollout does not wait for them.
+    /// Which nodes serve while their reboot is pending. The rollout does not wait for them.
     pub pending_reboots: String,
-    /// The changes that agents could not make. The rollout does not wait for these either.
+    /// Which changes agents could not make. The rollout does not wait for them.
     pub owed_changes: String,
 }
 
 impl Summary {
+    /// Whether every node runs the target and is in service, and no canary is soaking.
     pub fn is_finished(&self) -> bool {
         self.target.is_some()
             && self.members.ready == self.members.all
@@ -46,306 +54,199 @@ impl Summary {
             && self.pace == RolloutPhase::Open
     }
 
+    /// Returns `failures` as a message.
     pub fn failures_sentence(&self) -> String {
-        let each = self
+        let clauses = self
             .failures
             .iter()
             .map(|(node, reason)| format!("node {node} reports: {reason}"));
-        listed(each, self.failures.len(), "; ")
+        join_first(clauses, self.failures.len(), "; ")
     }
 }
 
 impl Fleet {
+    /// Returns the summary of the named pool, if it exists.
     pub fn summary(&self, pool: &str, now: Timestamp) -> Option<Summary> {
-        let (goal, rosters) = self.pools.get(pool)?;
-        let Rosters { members, contested } = rosters;
-        let having = |standing| {
-            members
-                .names(standing)
-                .filter_map(|name| self.members.get(name))
-        };
-        let busy = || having(Standing::Updating).chain(having(Standing::Unavailable));
-        let is_older = |since: Option<Timestamp>, limit| {
-            since.is_some_and(|since| now.duration_since(since) > limit)
-        };
-
-        let is_late = |node: &&Node| {
-            // Waiting for a drain or for an operator's reboot is not slowness of the agent.
-            let is_applying = node.agent.phase == Phase::Working
-                && !node.agent.awaits_reboot
-                && node.open_request().is_none();
-            is_applying
-                && node.orders.hold.is_some()
-                && goal
-                    .apply_timeout
-                    .is_some_and(|limit| is_older(node.orders.since, limit))
-        };
-        let timed_out: Vec<String> = having(Standing::Updating)
-            .map(|member| &member.node)
-            .filter(is_late)
-            .map(|node| node.name.clone())
-            .collect();
-        let mut failures: Vec<_> = timed_out
-            .iter()
-            .map(|name| {
-                (
-                    name.clone(),
-                    "it has not finished applying in time".to_owned(),
-                )
-            })
-            .collect();
-        if members.counts.failed > 0 {
-            let all = busy().chain(
-                [
-                    Standing::Drifted,
-                    Standing::Asking,
-                    Standing::Paused,
-                    Standing::Held,
-                ]
-                .into_iter()
-                .flat_map(having),
-            );
-            let failed = all
-                .map(|member| &member.node)
-                .filter(|node| node.agent.phase == Phase::Failed);
-            failures.extend(failed.map(|node| (node.name.clone(), node.agent.reason.clone())));
-        }
-        let draining = || {
-            self.draining()
-                .keys()
-                .filter_map(|name| self.members.get(name))
-                .filter(|member| {
-                    self.goal_of(&member.place)
-                        .is_some_and(|(its, _)| its == pool)
-                })
-        };
-        let stuck = draining()
-            .filter(|member| is_older(member.node.orders.drain_since, goal.drain_timeout));
-        let obstacles: Vec<String> = draining().filter_map(obstacle).collect();
-        let commonest = members.revisions.0.iter().max_by_key(|(name, count)| {
-            (
-                **count,
-                Some(*name) == goal.target.as_ref(),
-                std::cmp::Reverse(*name),
-            )
-        });
-
+        let pool = self.pools.get(pool)?;
+        let timed_out = self.timed_out_nodes(pool, now);
         let mut summary = Summary {
-            target: goal.target.clone(),
-            is_paused: goal.is_paused,
-            pace: goal.pace,
-            closed_until: goal.closed_until,
-            members: members.counts,
-            contested: contested.counts,
-            commonest: commonest
-                .map(|(name, _)| name.clone())
-                .or_else(|| goal.target.clone()),
-            stuck: stuck.map(|member| member.node.name.clone()).collect(),
-            drains: listed(obstacles.iter().cloned(), obstacles.len(), "; "),
-            overlap: listed(
-                contested.all_names().filter_map(|name| self.rivalry(name)),
-                contested.counts.all,
-                "; ",
-            ),
-            waiting: String::new(),
-            pending_reboots: self.pending_reboots(members),
-            owed_changes: self.owed_changes(members),
-            failures,
+            target: pool.spec.target.clone(),
+            is_paused: pool.spec.is_paused,
+            pace: pool.spec.pace,
+            closed_until: pool.spec.closed_until,
+            members: pool.members.counts,
+            contested: pool.overlapping.counts,
+            commonest: most_common_config(pool).map(str::to_owned),
+            failures: self.failures(&pool.members, &timed_out),
             timed_out,
+            stuck: self.nodes_with_stuck_drain(pool, now),
+            drains: self.describe_drain_blockers(pool),
+            overlap: self.describe_overlaps(&pool.overlapping),
+            waiting: String::new(),
+            pending_reboots: self.describe_pending_reboots(&pool.members),
+            owed_changes: self.describe_unapplied_changes(&pool.members),
         };
-        summary.waiting = self.waiting(goal, rosters, &summary);
+        summary.waiting = self.describe_waiting(pool, &summary);
         Some(summary)
     }
 
-    fn pending_reboots(&self, roster: &Roster) -> String {
-        if roster.counts.awaiting_reboot == 0 {
-            return String::new();
+    fn timed_out_nodes(&self, pool: &IndexedPool, now: Timestamp) -> Vec<String> {
+        let Some(timeout) = pool.spec.apply_timeout else {
+            return Vec::new();
+        };
+        let has_timed_out = |node: &&Node| {
+            // Time spent waiting for a drain, or for an administrator's reboot, does not count.
+            let is_applying = node.agent.phase == Phase::Working
+                && !node.agent.awaits_reboot
+                && node.pending_request().is_none();
+            is_applying
+                && node.orders.hold.is_some()
+                && has_expired(node.orders.since, timeout, now)
+        };
+        self.nodes_named(pool.members.names(NodeClass::Updating))
+            .filter(has_timed_out)
+            .map(|node| node.name.clone())
+            .collect()
+    }
+
+    fn failures(&self, members: &NodeIndex, timed_out: &[String]) -> Vec<(String, String)> {
+        /// The classes that a node with a failed agent can be in.
+        const CLASSES: [NodeClass; 6] = [
+            NodeClass::Updating,
+            NodeClass::OutOfService,
+            NodeClass::Drifted,
+            NodeClass::DrainRequested,
+            NodeClass::Paused,
+            NodeClass::Blocked,
+        ];
+        let mut failures = Vec::new();
+        for name in timed_out {
+            let reason = "it has not finished applying in time".to_owned();
+            failures.push((name.clone(), reason));
         }
-        let pending = roster
+        if members.counts.failed == 0 {
+            return failures;
+        }
+        for node in self.nodes_named(members.names_in(&CLASSES)) {
+            if node.agent.phase == Phase::Failed {
+                failures.push((node.name.clone(), node.agent.reason.clone()));
+            }
+        }
+        failures
+    }
+
+    fn draining_members(&self, pool: &IndexedPool) -> impl Iterator<Item = &Member> {
+        self.draining()
+            .keys()
+            .filter_map(|name| self.members.get(name))
+            .filter(|member| member.membership.is_in(&pool.name))
+    }
+
+    fn nodes_with_stuck_drain(&self, pool: &IndexedPool, now: Timestamp) -> Vec<String> {
+        self.draining_members(pool)
+            .map(|member| &member.node)
+            .filter(|node| has_expired(node.orders.drain_since, pool.spec.drain_timeout, now))
+            .map(|node| node.name.clone())
+            .collect()
+    }
+
+    fn describe_drain_blockers(&self, pool: &IndexedPool) -> String {
+        let describe = |member: &Member| {
+            let blocker = member.drain.as_ref()?.progress.obstacle.as_ref()?;
+            Some(format!("the drain of node {} {blocker}", member.node.name))
+        };
+        let clauses: Vec<String> = self.draining_members(pool).filter_map(describe).collect();
+        let total = clauses.len();
+        join_first(clauses.into_iter(), total, "; ")
+    }
+
+    fn describe_overlaps(&self, overlapping: &NodeIndex) -> String {
+        let clauses = overlapping
             .all_names()
-            .filter(|name| self.node(name).is_some_and(Node::has_pending_reboot));
-        match pending.clone().count() {
-            0 => String::new(),
-            count => format!("a reboot is pending on {}", nodes(pending, count)),
-        }
+            .filter_map(|name| self.describe_overlap(name));
+        join_first(clauses, overlapping.counts.all, "; ")
     }
 
-    fn owed_changes(&self, roster: &Roster) -> String {
-        if roster.counts.owing == 0 {
-            return String::new();
-        }
-        let sentences = roster.all_names().filter_map(|name| {
-            let owed = self.node(name)?.agent.owed.as_ref()?;
-            Some(format!("node {name} still owes a change: {owed}"))
-        });
-        listed(sentences, roster.counts.owing, "; ")
-    }
-
-    pub(super) fn rivalry(&self, name: &str) -> Option<String> {
+    /// Says which pools the named node matches, if it matches several of equal rank.
+    pub(super) fn describe_overlap(&self, name: &str) -> Option<String> {
         let Membership::Contested(pools) = self.place(name)? else {
             return None;
         };
+        let pools = pools.join(" and ");
         Some(format!(
-            "node {name} matches the pools {}, and is left alone",
-            pools.join(" and ")
+            "node {name} matches the pools {pools}, and is left alone"
         ))
     }
 
-    fn waiting(&self, goal: &PoolTarget, rosters: &Rosters, summary: &Summary) -> String {
-        let roster = &rosters.members;
-        let Some(target) = &goal.target else {
-            return "the pool has no rendered config yet".to_owned();
-        };
-        let named = |standing| nodes(roster.names(standing), roster.count(standing));
-        let updating = || {
-            roster
-                .names(Standing::Updating)
-                .filter_map(|name| self.node(name))
-        };
-        let those = |test: &dyn Fn(&Node) -> bool| {
-            nodes(
-                updating()
-                    .filter(|node| test(node))
-                    .map(|node| node.name.as_str()),
-                updating().filter(|node| test(node)).count(),
-            )
-        };
-        let behind = roster.counts.all - roster.counts.on_target;
-        let queued = roster.count(Standing::Waiting) + roster.count(Standing::Asking);
-        let silent = roster
-            .names(Standing::Offered)
-            .chain(roster.names(Standing::Silent));
-        let budget = goal.budget.of(roster.counts.all);
+    fn describe_pending_reboots(&self, members: &NodeIndex) -> String {
+        if members.counts.awaiting_reboot == 0 {
+            return String::new();
+        }
+        let nodes = self.nodes_named(members.all_names());
+        match list_nodes_where(nodes, Node::has_pending_reboot) {
+            Some(nodes) => format!("a reboot is pending on {nodes}"),
+            None => String::new(),
+        }
+    }
 
-        let mut clauses = Vec::new();
-        let mut say =
-            |applies: bool, clause: &dyn Fn() -> String| clauses.extend(applies.then(clause));
-        say(goal.is_paused && behind > 0, &|| {
-            format!(
-                "the pool is paused, and {behind} of {} nodes wait for {target}",
-                roster.counts.all
-            )
+    fn describe_unapplied_changes(&self, members: &NodeIndex) -> String {
+        let total = members.counts.with_unapplied_change;
+        if total == 0 {
+            return String::new();
+        }
+        let clauses = members.all_names().filter_map(|name| {
+            let reason = self.node(name)?.agent.owed.as_ref()?;
+            Some(format!("node {name} still owes a change: {reason}"))
         });
-        say(goal.pace != RolloutPhase::Open, &|| {
-            goal.pace.in_words().unwrap_or_default()
-        });
-        let mut early = updating().chain(
-            roster
-                .names(Standing::Asking)
-                .filter_map(|name| self.node(name)),
-        );
-        let opening = goal
-            .closed_until
-            .filter(|_| early.any(Node::awaits_its_drain));
-        say(opening.is_some(), &|| {
-            format!(
-                "the next window opens at {:.0}",
-                opening.unwrap_or_default()
-            )
-        });
-        let is_held_back =
-            |name: &String| match self.node(name).map(|node| Standing::of(node, Some(target))) {
-                _ if self
-                    .place(name)
-                    .and_then(|place| self.goal_of(place))
-                    .is_none_or(|(_, its)| its != goal) =>
-                {
-                    false
-                }
-                Some(Standing::Waiting) => {
-                    roster.counts.out < budget && !self.may_give_a_slot_to(name, &[])
-                }
-                Some(Standing::Updating) => {
-                    self.draining().contains_key(name) && !self.may_confirm_the_drain_of(name, &[])
-                }
-                _ => false,
-            };
-        say(self.voters.iter().any(is_held_back), &|| QUORUM.to_owned());
-        say(!summary.drains.is_empty(), &|| summary.drains.clone());
-        say(!summary.failures.is_empty(), &|| {
-            summary.failures_sentence()
-        });
-        say(updating().any(|node| node.agent.awaits_reboot), &|| {
-            format!(
-                "waiting for a reboot of {}",
-                those(&|node| node.agent.awaits_reboot)
-            )
-        });
-        let is_garbled = |node: &Node| node.open_request() == Some(Request::Unknown);
-        say(updating().any(is_garbled), &|| {
-            format!(
-                "the agent of {} asks for neither a drain nor an uncordon",
-                those(&is_garbled)
-            )
-        });
-        say(roster.count(Standing::Updating) > 0, &|| {
-            format!(
-                "waiting for {} to reach {target}",
-                named(Standing::Updating)
-            )
-        });
-        say(roster.count(Standing::Unavailable) > 0, &|| {
-            format!(
-                "waiting for {} to be Ready and uncordoned",
-                named(Standing::Unavailable)
-            )
-        });
-        let silent_count = roster.count(Standing::Offered) + roster.count(Standing::Silent);
-        say(silent_count > 0, &|| {
-            format!(
-                "the agent has not reported on {}",
-                nodes(silent.clone(), silent_count)
-            )
-        });
-        say(roster.count(Standing::Paused) > 0, &|| {
-            format!("waiting for {} to be unpaused", named(Standing::Paused))
-        });
-        say(roster.count(Standing::Held) > 0, &|| {
-            let held = roster.names(Standing::Held).filter_map(|name| {
-                let reason = self.node(name)?.hold_reason()?;
-                Some(format!("node {name} is left as it is, since {reason}"))
-            });
-            listed(held, roster.count(Standing::Held), "; ")
-        });
-        say(
-            queued > 0 && !goal.is_paused && goal.pace != RolloutPhase::Halted,
-            &|| {
-                format!(
-                    "{queued} more to go, with at most {budget} out at once{}",
-                    if goal.is_zone_by_zone {
-                        ", all of one zone"
-                    } else {
-                        ""
-                    }
-                )
-            },
-        );
-        say(!summary.overlap.is_empty(), &|| summary.overlap.clone());
-        clauses.join("; ")
+        join_first(clauses, total, "; ")
     }
 }
 
-fn obstacle(member: &Member) -> Option<String> {
-    Some(format!(
-        "the drain of node {} {}",
-        member.node.name,
-        member.drain.as_ref()?.progress.obstacle.as_ref()?
-    ))
+fn has_expired(since: Option<Timestamp>, timeout: SignedDuration, now: Timestamp) -> bool {
+    since.is_some_and(|since| now.duration_since(since) > timeout)
 }
 
-fn nodes<'a>(names: impl Iterator<Item = &'a str>, count: usize) -> String {
-    format!(
-        "node{} {}",
-        if count == 1 { "" } else { "s" },
-        listed(names.map(str::to_owned), count, ", ")
-    )
+/// Returns the rendered config that most of the pool's nodes run, or else the pool's target.
+fn most_common_config(pool: &IndexedPool) -> Option<&str> {
+    let most_common = pool.members.running.iter().max_by_key(|&(name, count)| {
+        let is_target = pool.target() == Some(name);
+        (count, is_target, Reverse(name))
+    });
+    most_common.map(|(name, _)| name).or(pool.target())
 }
 
-fn listed(items: impl Iterator<Item = String>, count: usize, separator: &str) -> String {
-    let more = (count > NAMED).then(|| format!("and {} more", count - NAMED));
-    items
-        .take(NAMED)
-        .chain(more)
-        .collect::<Vec<_>>()
-        .join(separator)
+/// Formats `total` names as "node a" or "nodes a, b, c, and 2 more". None if there are none.
+pub(super) fn list_nodes<'a>(names: impl Iterator<Item = &'a str>, total: usize) -> Option<String> {
+    let noun = match total {
+        0 => return None,
+        1 => "node",
+        _ => "nodes",
+    };
+    let names = join_first(names.map(str::to_owned), total, ", ");
+    Some(format!("{noun} {names}"))
+}
+
+/// Formats the names of the nodes that pass a test, as `list_nodes` does.
+pub(super) fn list_nodes_where<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    test: impl Fn(&Node) -> bool,
+) -> Option<String> {
+    let names: Vec<&str> = nodes
+        .filter(|node| test(node))
+        .map(|node| node.name.as_str())
+        .collect();
+    list_nodes(names.iter().copied(), names.len())
+}
+
+/// Joins the first `MAX_LISTED` of `total` items, and says how many more there are.
+pub(super) fn join_first(
+    items: impl Iterator<Item = String>,
+    total: usize,
+    separator: &str,
+) -> String {
+    let mut shown: Vec<String> = items.take(MAX_LISTED).collect();
+    if total > MAX_LISTED {
+        shown.push(format!("and {} more", total - MAX_LISTED));
+    }
+    shown.join(separator)
 }

@@ -1,9 +1,12 @@
+//! Tests of single rollout rules, most of them on one small pool. `simulation` tests them together.
+
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::debounce::Wait;
 use super::drain::{DrainBlocker, DrainOptions, Pod, PodAction, Progress};
+use super::health::{FailedNode, Health};
 use super::history::{Old, surplus};
 use super::*;
 use crate::model::{Budget, Selector};
@@ -12,7 +15,8 @@ pub(super) fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap()
 }
 
-pub(super) fn goal(role: &str, target: &str, budget: Budget) -> PoolTarget {
+/// Returns a pool that selects nodes by the label `role`. Any other pool outranks `worker`.
+pub(super) fn pool_target(role: &str, target: &str, budget: Budget) -> PoolTarget {
     let apply_timeout = Some(SignedDuration::from_secs(600));
     let drain_timeout = SignedDuration::from_secs(3600);
     let rank = u8::from(role != "worker");
@@ -26,10 +30,11 @@ pub(super) fn goal(role: &str, target: &str, budget: Budget) -> PoolTarget {
         drain_timeout,
         pace: RolloutPhase::Open,
         closed_until: None,
-        is_zone_by_zone: false,
+        one_zone_at_a_time: false,
     }
 }
 
+/// Returns a healthy worker that runs `revision`.
 pub(super) fn node(name: &str, revision: &str) -> Node {
     let agent = Agent {
         phase: Phase::Done,
@@ -47,24 +52,24 @@ pub(super) fn node(name: &str, revision: &str) -> Node {
 }
 
 /// A pool `worker` whose nodes run `old` and whose target is `new`.
-struct Scene {
+struct TestPool {
     fleet: Fleet,
-    goals: BTreeMap<String, PoolTarget>,
+    targets: BTreeMap<String, PoolTarget>,
     now: i64,
 }
 
-impl Scene {
+impl TestPool {
     fn new(names: &str, budget: Budget) -> Self {
         let mut fleet = Fleet::new(Settings {
-            own_node: Some("own".into()),
+            own_node: Some("controller".into()),
             counts_drain_retries: true,
         });
-        names
-            .split(' ')
-            .for_each(|name| _ = fleet.observe(node(name, "old")));
+        for name in names.split(' ') {
+            fleet.observe(node(name, "old"));
+        }
         Self {
             fleet,
-            goals: [("worker".into(), goal("worker", "new", budget))].into(),
+            targets: [("worker".into(), pool_target("worker", "new", budget))].into(),
             now: 0,
         }
     }
@@ -83,6 +88,7 @@ impl Scene {
         self
     }
 
+    /// Sets what the node's agent reports.
     fn report(
         &mut self,
         name: &str,
@@ -100,8 +106,13 @@ impl Scene {
         self.edit(name, |node| node.agent = agent)
     }
 
+    /// Has the node's agent ask for a drain, on its way from `old` to `new`.
+    fn request_drain(&mut self, name: &str) -> &mut Self {
+        self.report(name, Phase::Working, "old", Some("drain-new"))
+    }
+
     fn worker(&mut self) -> &mut PoolTarget {
-        self.goals.get_mut("worker").unwrap()
+        self.targets.get_mut("worker").unwrap()
     }
 
     fn drain(&mut self, name: &str, progress: Progress) -> &mut Self {
@@ -112,19 +123,21 @@ impl Scene {
 
     /// Applies decisions until there are none, and lists them without the taints.
     fn settle(&mut self) -> String {
-        self.fleet.set_goals(self.goals.clone());
+        self.fleet.set_goals(self.targets.clone());
         let mut steps = Vec::new();
-        while let changes @ [_, ..] = &self.fleet.decide(at(self.now), 100, 0)[..] {
+        loop {
+            let changes = self.fleet.decide(at(self.now), 100, 0);
+            if changes.is_empty() {
+                return steps.join(", ");
+            }
             for change in changes {
-                steps.extend(
-                    (change.step < Step::Untaint)
-                        .then(|| format!("{:?} {}", change.step, change.before.name)),
-                );
+                if !matches!(change.step, Step::Taint | Step::Untaint) {
+                    steps.push(format!("{:?} {}", change.step, change.before.name));
+                }
                 self.edit(&change.before.name, |node| *node = change.after.clone());
             }
             assert!(steps.len() < 100, "{steps:?}");
         }
-        steps.join(", ")
     }
 
     fn summary(&self) -> Summary {
@@ -139,180 +152,144 @@ const DRAINED: Progress = Progress {
 };
 
 #[test]
-fn a_percentage_rounds_as_the_dialect_says_and_never_to_nothing() {
-    assert_eq!(
-        [
-            Budget::PercentRoundedDown(25),
-            Budget::PercentRoundedUp(25),
-            Budget::PercentRoundedDown(5),
-            Budget::Nodes(0)
-        ]
-        .map(|budget| budget.of(10)),
-        [2, 3, 1, 1]
-    );
+fn a_percentage_budget_rounds_as_the_dialect_says_and_is_at_least_one() {
+    assert_eq!(Budget::PercentRoundedDown(25).of(10), 2);
+    assert_eq!(Budget::PercentRoundedUp(25).of(10), 3);
+    assert_eq!(Budget::PercentRoundedDown(5).of(10), 1);
+    assert_eq!(Budget::Nodes(0).of(10), 1);
 }
 
 #[test]
-fn nodes_go_zone_by_zone_the_oldest_first_and_the_controllers_last() {
-    let mut scene = Scene::new("a b c d own", Budget::Nodes(9));
-    for (name, zone, created) in [("own", "x", 0), ("b", "y", 0), ("c", "x", 2), ("d", "x", 1)] {
-        scene.edit(name, |node| {
-            (_, node.created) = (
-                node.labels
-                    .insert("topology.kubernetes.io/zone".into(), zone.into()),
-                at(created),
-            )
+fn nodes_update_by_zone_and_age_and_the_controllers_node_goes_last() {
+    let mut pool = TestPool::new("a b c d controller", Budget::Nodes(9));
+    for (name, zone, created) in [
+        ("controller", "x", 0),
+        ("b", "y", 0),
+        ("c", "x", 2),
+        ("d", "x", 1),
+    ] {
+        pool.edit(name, |node| {
+            node.labels.insert(ZONE.into(), zone.into());
+            node.created = at(created);
         });
     }
     assert_eq!(
-        scene.settle(),
-        "Order d, Order c, Order b, Order a, Order own"
+        pool.settle(),
+        "SetDesired d, SetDesired c, SetDesired b, SetDesired a, SetDesired controller"
     );
 }
 
 #[test]
 fn an_update_leaves_nothing_behind_but_its_revision() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    assert_eq!(scene.settle(), "Order a");
-    assert!(scene.node("a").is_guarded);
-    assert!(!scene.node("a").is_tainted);
-    assert!(scene.node("b").is_tainted);
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    assert_eq!(pool.settle(), "SetDesired a");
+    assert!(pool.node("a").is_guarded);
+    assert!(!pool.node("a").is_tainted);
+    assert!(pool.node("b").is_tainted);
     assert_eq!(
-        scene.summary().waiting,
+        pool.summary().waiting,
         "waiting for node a to reach new; 1 more to go, with at most 1 out at once"
     );
+    assert_eq!(pool.request_drain("a").settle(), "Cordon a");
+    assert_eq!(pool.drain("a", DRAINED).settle(), "ConfirmDrain a");
     assert_eq!(
-        scene
-            .report("a", Phase::Working, "old", Some("drain-new"))
-            .settle(),
-        "Cordon a"
-    );
-    assert_eq!(scene.drain("a", DRAINED).settle(), "ConfirmDrain a");
-    assert_eq!(
-        scene
-            .report("a", Phase::Working, "old", Some("uncordon-new"))
+        pool.report("a", Phase::Working, "old", Some("uncordon-new"))
             .settle(),
         "Uncordon a"
     );
     assert_eq!(
-        scene
-            .report("a", Phase::Done, "new", Some("uncordon-new"))
+        pool.report("a", Phase::Done, "new", Some("uncordon-new"))
             .settle(),
-        "Order b, Release a"
+        "SetDesired b, Release a"
     );
-    assert!(!scene.node("a").is_cordoned);
-    assert!(!scene.node("a").is_guarded);
-    assert!(!scene.node("b").is_tainted);
+    assert!(!pool.node("a").is_cordoned);
+    assert!(!pool.node("a").is_guarded);
+    assert!(!pool.node("b").is_tainted);
     assert_eq!(
-        scene.report("b", Phase::Done, "new", None).settle(),
+        pool.report("b", Phase::Done, "new", None).settle(),
         "Release b"
     );
-    assert_eq!(
-        (
-            scene.summary().members.ready,
-            scene.summary().waiting.as_str()
-        ),
-        (2, "")
-    );
+    assert_eq!(pool.summary().members.ready, 2);
+    assert_eq!(pool.summary().waiting, "");
 }
 
 #[test]
-fn what_others_did_to_a_node_stays() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene.edit("a", |node| node.is_guarded = true).settle();
-    scene
-        .edit("a", |node| node.is_cordoned = true)
-        .report("a", Phase::Working, "old", Some("drain-new"))
+fn someone_elses_cordon_and_scale_down_lock_are_kept() {
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    pool.edit("a", |node| node.is_guarded = true).settle();
+    pool.edit("a", |node| node.is_cordoned = true)
+        .request_drain("a")
         .settle();
-    scene.drain("a", DRAINED).settle();
+    pool.drain("a", DRAINED).settle();
     assert_eq!(
-        scene
-            .report("a", Phase::Done, "new", Some("uncordon-new"))
+        pool.report("a", Phase::Done, "new", Some("uncordon-new"))
             .settle(),
         "Uncordon a, Release a"
     );
-    assert!(scene.node("a").is_cordoned);
-    assert!(scene.node("a").is_guarded);
+    assert!(pool.node("a").is_cordoned);
+    assert!(pool.node("a").is_guarded);
 }
 
 #[test]
-fn nodes_that_are_out_for_other_reasons_spend_the_budget_and_are_not_updated() {
-    let mut scene = Scene::new("a b c d", Budget::Nodes(2));
-    scene
-        .edit("a", |node| node.is_cordoned = true)
+fn out_of_service_nodes_count_against_the_budget_and_are_not_updated() {
+    let mut pool = TestPool::new("a b c d", Budget::Nodes(2));
+    pool.edit("a", |node| node.is_cordoned = true)
         .edit("b", |node| node.is_ready = false);
-    assert_eq!(scene.settle(), "");
+    assert_eq!(pool.settle(), "");
     assert!(
-        scene
-            .summary()
+        pool.summary()
             .waiting
             .starts_with("waiting for nodes a, b to be Ready and uncordoned")
     );
     assert_eq!(
-        scene.edit("b", |node| node.is_ready = true).settle(),
-        "Order b"
+        pool.edit("b", |node| node.is_ready = true).settle(),
+        "SetDesired b"
     );
 }
 
 #[test]
 fn a_node_that_is_uncordoned_before_its_reboot_is_drained_again() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene.settle();
-    scene
-        .report("a", Phase::Working, "old", Some("drain-new"))
-        .settle();
-    scene.drain("a", DRAINED).settle();
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    pool.settle();
+    pool.request_drain("a").settle();
+    pool.drain("a", DRAINED).settle();
     assert_eq!(
-        scene.edit("a", |node| node.is_cordoned = false).settle(),
+        pool.edit("a", |node| node.is_cordoned = false).settle(),
         "Cordon a"
     );
-    assert_eq!(scene.node("a").orders.answer, None);
-    assert_eq!(scene.drain("a", DRAINED).settle(), "ConfirmDrain a");
+    assert_eq!(pool.node("a").orders.answer, None);
+    assert_eq!(pool.drain("a", DRAINED).settle(), "ConfirmDrain a");
 }
 
 #[test]
 fn a_blocked_drain_names_pod_and_budget_and_is_stuck_after_its_timeout() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene.settle();
-    scene
-        .report("a", Phase::Working, "old", Some("drain-new"))
-        .settle();
-    let obstacle = Some(DrainBlocker::Budget {
-        pod: "shop/db-0".into(),
-        namespace: "shop".into(),
-        budget: "db".into(),
-    });
-    assert_eq!(
-        scene
-            .drain(
-                "a",
-                Progress {
-                    is_done: false,
-                    failed_attempts: 1,
-                    obstacle
-                }
-            )
-            .settle(),
-        "CountDrainRetry a"
-    );
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    pool.settle();
+    pool.request_drain("a").settle();
+    let blocked = Progress {
+        is_done: false,
+        failed_attempts: 1,
+        obstacle: Some(DrainBlocker::Budget {
+            pod: "shop/db-0".into(),
+            namespace: "shop".into(),
+            budget: "db".into(),
+        }),
+    };
+    assert_eq!(pool.drain("a", blocked).settle(), "CountDrainRetry a");
     assert!(
-        scene
-            .summary()
+        pool.summary()
             .waiting
             .contains("budget shop/db allows no eviction of pod shop/db-0")
     );
-    assert!(scene.summary().stuck.is_empty());
-    scene.now = 3601;
-    assert_eq!(
-        (scene.summary().stuck, scene.summary().timed_out),
-        (vec!["a".into()], vec![])
-    );
-    scene.drain("a", DRAINED).settle();
-    scene.now += 601;
-    assert_eq!(scene.summary().timed_out, ["a"]);
+    assert!(pool.summary().stuck.is_empty());
+    pool.now = 3601;
+    assert_eq!(pool.summary().stuck, ["a"]);
+    assert!(pool.summary().timed_out.is_empty());
+    pool.drain("a", DRAINED).settle();
+    pool.now += 601;
+    assert_eq!(pool.summary().timed_out, ["a"]);
     assert!(
-        scene
-            .edit("a", |node| node.agent.awaits_reboot = true)
+        pool.edit("a", |node| node.agent.awaits_reboot = true)
             .summary()
             .timed_out
             .is_empty()
@@ -320,166 +297,156 @@ fn a_blocked_drain_names_pod_and_budget_and_is_stuck_after_its_timeout() {
 }
 
 #[test]
-fn a_failed_node_keeps_its_slot_and_gets_the_withdrawn_config_unasked() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene.settle();
+fn a_failed_node_keeps_its_slot_and_gets_the_next_target_at_once() {
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    pool.settle();
     assert_eq!(
-        scene
-            .report("a", Phase::Failed, "old", None)
+        pool.report("a", Phase::Failed, "old", None)
             .edit("a", |node| node.is_ready = false)
             .settle(),
         ""
     );
     assert!(
-        scene
-            .summary()
+        pool.summary()
             .waiting
             .starts_with("node a reports: no space")
     );
-    scene.worker().target = Some("old".into());
-    assert_eq!(scene.settle(), "Order a");
-    assert_eq!(
-        (scene.node("a").heading(), scene.node("b").is_tainted),
-        (Some("old"), false)
-    );
+    pool.worker().target = Some("old".into());
+    assert_eq!(pool.settle(), "SetDesired a");
+    assert_eq!(pool.node("a").heading(), Some("old"));
+    assert!(!pool.node("b").is_tainted);
 }
 
 #[test]
-fn a_paused_pool_starts_nothing_and_then_only_the_latest() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene.worker().is_paused = true;
+fn a_paused_pool_updates_nothing_and_resumes_with_the_latest_target() {
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    pool.worker().is_paused = true;
     for target in ["key-1", "key-2"] {
-        scene.worker().target = Some(target.into());
-        assert_eq!(scene.settle(), "");
+        pool.worker().target = Some(target.into());
+        assert_eq!(pool.settle(), "");
     }
     assert_eq!(
-        scene.summary().waiting,
+        pool.summary().waiting,
         "the pool is paused, and 2 of 2 nodes wait for key-2"
     );
-    scene.worker().is_paused = false;
+    pool.worker().is_paused = false;
+    assert_eq!(pool.settle(), "SetDesired a");
+    assert_eq!(pool.node("a").heading(), Some("key-2"));
+}
+
+#[test]
+fn a_paused_node_is_skipped_and_gives_its_slot_back() {
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    pool.settle();
     assert_eq!(
-        (scene.settle().as_str(), scene.node("a").heading()),
-        ("Order a", Some("key-2"))
+        pool.edit("a", |node| node.is_paused = true).settle(),
+        "Withdraw a, SetDesired b, Release a"
     );
 }
 
 #[test]
-fn a_paused_node_is_passed_over_and_gives_its_slot_back() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene.settle();
-    assert_eq!(
-        scene.edit("a", |node| node.is_paused = true).settle(),
-        "Withdraw a, Order b, Release a"
-    );
-}
-
-#[test]
-fn a_node_with_no_agent_gives_way_to_those_that_wait() {
-    let mut scene = Scene::new("a b c", Budget::Nodes(1));
+fn a_node_with_no_agent_gives_its_slot_to_a_waiting_node() {
+    let mut pool = TestPool::new("a b c", Budget::Nodes(1));
     for name in ["a", "b"] {
-        scene.edit(name, |node| node.agent = Agent::default());
+        pool.edit(name, |node| node.agent = Agent::default());
     }
-    assert_eq!(scene.settle(), "Order c");
+    assert_eq!(pool.settle(), "SetDesired c");
     assert_eq!(
-        scene.report("c", Phase::Done, "new", None).settle(),
-        "Order a, Release c"
+        pool.report("c", Phase::Done, "new", None).settle(),
+        "SetDesired a, Release c"
     );
-    scene.now = 10;
-    assert_eq!(scene.settle(), "Withdraw a, Order b, Release a");
-    scene.now = 1000;
+    pool.now = 10;
+    assert_eq!(pool.settle(), "Withdraw a, SetDesired b, Release a");
+    pool.now = 1000;
+    assert_eq!(pool.settle(), "");
     assert_eq!(
-        (scene.settle().as_str(), scene.summary().waiting.as_str()),
-        ("", "the agent has not reported on nodes b, a")
+        pool.summary().waiting,
+        "the agent has not reported on nodes b, a"
     );
     assert_eq!(
-        scene.report("a", Phase::Idle, "old", None).settle(),
-        "Withdraw b, Order a, Release b"
+        pool.report("a", Phase::Idle, "old", None).settle(),
+        "Withdraw b, SetDesired a, Release b"
     );
 }
 
 #[test]
-fn a_drain_that_nobody_ordered_waits_for_a_slot() {
-    let mut scene = Scene::new("a b c", Budget::Nodes(1));
-    scene.worker().target = Some("old".into());
+fn an_unprompted_drain_request_waits_for_a_slot() {
+    let mut pool = TestPool::new("a b c", Budget::Nodes(1));
+    pool.worker().target = Some("old".into());
     for name in ["a", "b"] {
-        scene.report(name, Phase::Working, "old", Some("drain-old"));
+        pool.report(name, Phase::Working, "old", Some("drain-old"));
     }
-    assert_eq!(scene.settle(), "Cordon a");
+    assert_eq!(pool.settle(), "Cordon a");
 }
 
 #[test]
-fn a_lone_node_is_neither_cordoned_nor_drained() {
-    let mut scene = Scene::new("own", Budget::Nodes(1));
-    scene.settle();
+fn a_clusters_only_node_is_neither_cordoned_nor_drained() {
+    let mut pool = TestPool::new("controller", Budget::Nodes(1));
+    pool.settle();
     assert_eq!(
-        scene
-            .report("own", Phase::Working, "old", Some("drain-new"))
-            .settle(),
-        "ConfirmDrain own"
+        pool.request_drain("controller").settle(),
+        "ConfirmDrain controller"
     );
-    assert!(!scene.node("own").is_cordoned);
+    assert!(!pool.node("controller").is_cordoned);
 }
 
 #[test]
-fn a_custom_pool_takes_a_worker_and_two_of_them_leave_it_alone() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    scene
-        .goals
-        .extend(["gpu", "infra"].map(|pool| (pool.to_owned(), goal(pool, pool, Budget::Nodes(1)))));
-    scene.edit("a", |node| {
-        node.labels
-            .extend(["gpu", "infra"].map(|role| (role.into(), String::new())))
-    });
-    assert_eq!(scene.settle(), "Order b");
-    for pool in ["gpu", "infra"] {
+fn a_custom_pool_outranks_worker_and_a_node_in_two_custom_pools_is_not_updated() {
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    for role in ["gpu", "infra"] {
+        pool.targets
+            .insert(role.into(), pool_target(role, role, Budget::Nodes(1)));
+        pool.edit("a", |node| {
+            node.labels.insert(role.into(), String::new());
+        });
+    }
+    assert_eq!(pool.settle(), "SetDesired b");
+    for name in ["gpu", "infra"] {
         assert_eq!(
-            scene.fleet.summary(pool, at(0)).unwrap().overlap,
+            pool.fleet.summary(name, at(0)).unwrap().overlap,
             "node a matches the pools gpu and infra, and is left alone"
         );
     }
+    pool.edit("a", |node| {
+        node.labels.remove("gpu");
+    });
+    assert_eq!(pool.settle(), "SetDesired a");
+    assert_eq!(pool.node("a").heading(), Some("infra"));
     assert_eq!(
-        scene
-            .edit("a", |node| _ = node.labels.remove("gpu"))
-            .settle(),
-        "Order a"
-    );
-    assert_eq!(scene.node("a").heading(), Some("infra"));
-    assert_eq!(
-        scene
-            .report("a", Phase::Done, "infra", None)
+        pool.report("a", Phase::Done, "infra", None)
             .edit("a", |node| node.labels.clear())
             .settle(),
-        "Release a, Disown a"
+        "Release a, ClearPool a"
     );
 }
 
 #[test]
-fn an_order_that_got_no_answer_keeps_its_slot_and_a_refused_one_does_not() {
+fn an_unanswered_write_keeps_its_slot_and_a_rejected_one_does_not() {
     for (outcome, next) in [
         (Outcome::Unknown, vec![]),
         (Outcome::Superseded, vec![]),
         (Outcome::Refused, vec!["b"]),
     ] {
-        let Scene {
-            mut fleet, goals, ..
-        } = Scene::new("a b", Budget::Nodes(1));
-        fleet.set_goals(goals);
-        let order = fleet.decide(at(0), 1, 0).remove(0);
-        fleet.begin(&order, at(0));
-        fleet.end(&order, outcome, at(0));
-        let orders = fleet
+        let TestPool {
+            mut fleet, targets, ..
+        } = TestPool::new("a b", Budget::Nodes(1));
+        fleet.set_goals(targets);
+        let change = fleet.decide(at(0), 1, 0).remove(0);
+        fleet.begin(&change, at(0));
+        fleet.end(&change, outcome, at(0));
+        let updates = fleet
             .decide(at(1), 9, 0)
             .into_iter()
-            .filter(|change| change.step == Step::Order);
+            .filter(|change| change.step == Step::SetDesired);
         assert_eq!(
-            orders.map(|order| order.before.name).collect::<Vec<_>>(),
+            updates.map(|change| change.before.name).collect::<Vec<_>>(),
             next
         );
     }
 }
 
 #[test]
-fn steady_edits_delay_a_target_by_three_waits_at_most() {
+fn continuous_edits_delay_a_target_by_three_quiet_periods_at_most() {
     let quiet = SignedDuration::from_secs(5);
     let first = Wait::next(None, "a", Some("old"), at(0));
     assert_eq!(
@@ -496,7 +463,7 @@ fn steady_edits_delay_a_target_by_three_waits_at_most() {
 }
 
 #[test]
-fn history_loses_its_oldest_that_nothing_needs() {
+fn pruning_deletes_the_oldest_configs_that_are_not_needed() {
     let all = || {
         vec![("d", 4), ("needed", 1), ("b", 2), ("c", 3)]
             .into_iter()
@@ -507,302 +474,221 @@ fn history_loses_its_oldest_that_nothing_needs() {
             })
             .collect()
     };
-    assert_eq!(
-        [2, 4, 0].map(|limit| surplus(all(), limit)),
-        [vec!["b", "c"], vec![], vec![]]
-    );
+    assert_eq!(surplus(all(), 2), ["b", "c"]);
+    assert!(surplus(all(), 4).is_empty());
+    assert!(surplus(all(), 0).is_empty());
 }
 
 #[test]
-fn a_drain_leaves_what_belongs_to_the_node_and_waits_for_what_is_ending() {
-    let manner = DrainOptions {
+fn a_drain_skips_pods_that_are_tied_to_the_node_and_waits_for_terminating_ones() {
+    let options = DrainOptions {
         evicts_finished: true,
         spared_namespace: Some("spared"),
     };
-    for (pod, treatment) in [
-        (Pod::default(), PodAction::Evict),
-        (
-            Pod {
-                is_terminating: true,
-                ..Pod::default()
-            },
-            PodAction::Await,
-        ),
-        (
-            Pod {
-                is_mirror: true,
-                ..Pod::default()
-            },
-            PodAction::Leave,
-        ),
-        (
-            Pod {
-                is_controller: true,
-                ..Pod::default()
-            },
-            PodAction::Leave,
-        ),
-        (
-            Pod {
-                is_of_daemon_set: true,
-                ..Pod::default()
-            },
-            PodAction::Leave,
-        ),
-        (
-            Pod {
-                is_of_daemon_set: true,
-                has_finished: true,
-                ..Pod::default()
-            },
-            PodAction::Evict,
-        ),
-        (
-            Pod {
-                namespace: "spared".into(),
-                ..Pod::default()
-            },
-            PodAction::Leave,
-        ),
-    ] {
-        assert_eq!(pod.treatment(manner), treatment, "{pod:?}");
-    }
+    let action = |edit: fn(&mut Pod)| {
+        let mut pod = Pod::default();
+        edit(&mut pod);
+        pod.treatment(options)
+    };
+    assert_eq!(Pod::default().treatment(options), PodAction::Evict);
+    assert_eq!(action(|pod| pod.is_terminating = true), PodAction::Await);
+    assert_eq!(action(|pod| pod.is_mirror = true), PodAction::Leave);
+    assert_eq!(action(|pod| pod.is_controller = true), PodAction::Leave);
+    assert_eq!(action(|pod| pod.is_of_daemon_set = true), PodAction::Leave);
     assert_eq!(
-        Pod {
-            has_finished: true,
-            ..Pod::default()
-        }
-        .treatment(DrainOptions {
-            evicts_finished: false,
-            ..manner
-        }),
+        action(|pod| pod.namespace = "spared".into()),
         PodAction::Leave
     );
+
+    let finished = Pod {
+        has_finished: true,
+        ..Pod::default()
+    };
+    let finished_daemon = Pod {
+        is_of_daemon_set: true,
+        ..finished.clone()
+    };
+    let keep_finished = DrainOptions {
+        evicts_finished: false,
+        ..options
+    };
+    assert_eq!(finished_daemon.treatment(options), PodAction::Evict);
+    assert_eq!(finished.treatment(keep_finished), PodAction::Leave);
 }
 
 #[test]
 fn a_node_that_is_draining_when_the_window_closes_finishes_and_no_other_starts() {
-    let mut scene = Scene::new("a b", Budget::Nodes(1));
-    assert_eq!(scene.settle(), "Order a");
-    assert_eq!(
-        scene
-            .report("a", Phase::Working, "old", Some("drain-new"))
-            .settle(),
-        "Cordon a"
-    );
-    scene.worker().closed_until = Some(at(3600));
-    assert_eq!(scene.settle(), "");
-    assert_eq!(scene.drain("a", DRAINED).settle(), "ConfirmDrain a");
-    scene
-        .report("a", Phase::Done, "new", Some("uncordon-new"))
+    let mut pool = TestPool::new("a b", Budget::Nodes(1));
+    assert_eq!(pool.settle(), "SetDesired a");
+    assert_eq!(pool.request_drain("a").settle(), "Cordon a");
+    pool.worker().closed_until = Some(at(3600));
+    assert_eq!(pool.settle(), "");
+    assert_eq!(pool.drain("a", DRAINED).settle(), "ConfirmDrain a");
+    pool.report("a", Phase::Done, "new", Some("uncordon-new"))
         .settle();
-    assert_eq!(
-        scene
-            .report("b", Phase::Working, "old", Some("drain-new"))
-            .settle(),
-        ""
-    );
-    assert!(!scene.node("a").is_cordoned);
-    assert!(!scene.node("b").is_cordoned);
-    scene.worker().closed_until = None;
-    assert_eq!(scene.settle(), "Cordon b");
+    assert_eq!(pool.request_drain("b").settle(), "");
+    assert!(!pool.node("a").is_cordoned);
+    assert!(!pool.node("b").is_cordoned);
+    pool.worker().closed_until = None;
+    assert_eq!(pool.settle(), "Cordon b");
 }
 
 #[test]
-fn no_voter_is_given_a_slot_or_a_reboot_while_etcd_has_none_to_spare() {
-    let mut scene = Scene::new("a b c", Budget::Nodes(3));
+fn no_etcd_member_gets_a_slot_or_a_reboot_that_would_break_the_quorum() {
+    let mut pool = TestPool::new("a b c", Budget::Nodes(3));
     for name in ["a", "b", "c"] {
-        scene.edit(name, |node| {
-            _ = node
-                .labels
-                .insert("node-role.kubernetes.io/master".into(), String::new())
+        pool.edit(name, |node| {
+            let role = "node-role.kubernetes.io/master";
+            node.labels.insert(role.into(), String::new());
         });
     }
-    assert_eq!(scene.edit("c", |node| node.is_ready = false).settle(), "");
+    assert_eq!(pool.edit("c", |node| node.is_ready = false).settle(), "");
     assert_eq!(
-        scene.edit("c", |node| node.is_ready = true).settle(),
-        "Order a"
+        pool.edit("c", |node| node.is_ready = true).settle(),
+        "SetDesired a"
     );
+    assert_eq!(pool.request_drain("a").settle(), "Cordon a");
     assert_eq!(
-        scene
-            .report("a", Phase::Working, "old", Some("drain-new"))
-            .settle(),
-        "Cordon a"
-    );
-    assert_eq!(
-        scene
-            .edit("c", |node| node.is_ready = false)
+        pool.edit("c", |node| node.is_ready = false)
             .drain("a", DRAINED)
             .settle(),
         ""
     );
     assert_eq!(
-        scene.edit("c", |node| node.is_ready = true).settle(),
+        pool.edit("c", |node| node.is_ready = true).settle(),
         "ConfirmDrain a"
     );
 }
 
 #[test]
-fn a_halt_takes_back_an_update_that_waits_for_its_reboot() {
-    let mut scene = Scene::new("a b", Budget::Nodes(2));
-    scene.settle();
-    scene
-        .report("a", Phase::Working, "old", None)
+fn a_halt_withdraws_an_update_that_waits_for_its_reboot() {
+    let mut pool = TestPool::new("a b", Budget::Nodes(2));
+    pool.settle();
+    pool.report("a", Phase::Working, "old", None)
         .edit("a", |node| node.agent.awaits_reboot = true);
-    scene.report("b", Phase::Working, "old", None).worker().pace = RolloutPhase::Halted;
-    assert_eq!(scene.settle(), "Withdraw a");
+    pool.report("b", Phase::Working, "old", None);
+    pool.worker().pace = RolloutPhase::Halted;
+    assert_eq!(pool.settle(), "Withdraw a");
 }
 
 #[test]
-fn a_soak_goes_on_while_a_check_is_in_doubt_and_a_late_node_can_fail_a_proven_revision() {
-    let safety = serde_json::from_str(
+fn a_soak_lasts_while_a_node_is_on_trial_and_a_late_node_can_fail_a_proven_revision() {
+    let guards = serde_json::from_str(
         r#"{"canary": {"nodes": 1, "soakSeconds": 10}, "onFailure": "Revert"}"#,
     )
     .unwrap();
-    let mut record = RolloutState::default();
-    let well = verdict::Health {
+    let mut state = RolloutState::default();
+    let healthy = Health {
         members: 2,
-        reached: 1,
+        assigned: 1,
         healthy: 1,
         waiting: 1,
         ..Default::default()
     };
-    for (second, unsure, is_over) in [(0, 0, false), (20, 1, false), (21, 0, true)] {
-        record.judge(
-            "new",
-            &verdict::Health {
-                unsure,
-                ..well.clone()
-            },
-            &safety,
-            at(second),
-        );
-        assert_eq!(
-            record.pace("new", &safety) == RolloutPhase::Open,
-            is_over,
-            "{second}"
-        );
+    for (second, on_trial, is_over) in [(0, 0, false), (20, 1, false), (21, 0, true)] {
+        let health = Health {
+            on_trial,
+            ..healthy.clone()
+        };
+        state.judge("new", &health, &guards, at(second));
+        let is_open = state.pace("new", &guards) == RolloutPhase::Open;
+        assert_eq!(is_open, is_over, "{second}");
     }
-    record.judge(
-        "new",
-        &verdict::Health {
-            waiting: 0,
-            ..well.clone()
-        },
-        &safety,
-        at(22),
-    );
-    record.judge(
-        "new",
-        &verdict::Health {
-            blame: Some(Default::default()),
-            ..well
-        },
-        &safety,
-        at(23),
-    );
-    assert_eq!(
-        (
-            record.pace("new", &safety),
-            record.proven.as_deref(),
-            &record.pin
-        ),
-        (RolloutPhase::Halted, Some("new"), &None)
-    );
-    assert_eq!(record.retry().as_deref(), Some("new"));
+
+    let finished = Health {
+        waiting: 0,
+        ..healthy.clone()
+    };
+    state.judge("new", &finished, &guards, at(22));
+    let failing = Health {
+        failed_node: Some(FailedNode::default()),
+        ..healthy
+    };
+    state.judge("new", &failing, &guards, at(23));
+    assert_eq!(state.pace("new", &guards), RolloutPhase::Halted);
+    assert_eq!(state.proven.as_deref(), Some("new"));
+    assert_eq!(state.pin, None);
+    assert_eq!(state.retry().as_deref(), Some("new"));
 }
 
 #[test]
-fn a_node_that_must_not_reboot_gets_no_order_and_no_drain() {
+fn a_node_that_must_not_reboot_is_neither_updated_nor_drained() {
     const REASON: &str = "its Host has a pending install";
-    let forbid = |scene: &mut Scene| {
-        scene
-            .fleet
+    let forbid_reboot = |pool: &mut TestPool| {
+        pool.fleet
             .set_wishes([("a".to_owned(), HostTarget::MustNotReboot(REASON))].into())
     };
 
-    let mut waiting = Scene::new("a b", Budget::Nodes(1));
-    forbid(&mut waiting);
-    assert_eq!(waiting.settle(), "Order b");
+    let mut waiting = TestPool::new("a b", Budget::Nodes(1));
+    forbid_reboot(&mut waiting);
+    assert_eq!(waiting.settle(), "SetDesired b");
     assert!(waiting.summary().waiting.contains(REASON));
 
     for names in ["a", "a b"] {
-        let mut ordered = Scene::new(names, Budget::Nodes(1));
-        assert_eq!(ordered.settle(), "Order a");
-        ordered.report("a", Phase::Working, "old", Some("drain-new"));
-        forbid(&mut ordered);
-        let steps = ordered.settle();
+        let mut updating = TestPool::new(names, Budget::Nodes(1));
+        assert_eq!(updating.settle(), "SetDesired a");
+        updating.request_drain("a");
+        forbid_reboot(&mut updating);
+        let steps = updating.settle();
         assert!(
-            steps == "Withdraw a" || steps == "Withdraw a, Order b",
+            steps == "Withdraw a" || steps == "Withdraw a, SetDesired b",
             "{steps}"
         );
 
-        let mut unbidden = Scene::new(names, Budget::Nodes(1));
-        unbidden.worker().target = Some("old".into());
-        forbid(&mut unbidden);
+        let mut unprompted = TestPool::new(names, Budget::Nodes(1));
+        unprompted.worker().target = Some("old".into());
+        forbid_reboot(&mut unprompted);
         assert_eq!(
-            unbidden
+            unprompted
                 .report("a", Phase::Working, "old", Some("drain-old"))
                 .settle(),
             ""
         );
-        assert!(unbidden.summary().waiting.contains(REASON));
+        assert!(unprompted.summary().waiting.contains(REASON));
     }
 
-    let mut draining = Scene::new("a b", Budget::Nodes(1));
+    let mut draining = TestPool::new("a b", Budget::Nodes(1));
     draining.settle();
-    assert_eq!(
-        draining
-            .report("a", Phase::Working, "old", Some("drain-new"))
-            .settle(),
-        "Cordon a"
-    );
-    forbid(&mut draining);
+    assert_eq!(draining.request_drain("a").settle(), "Cordon a");
+    forbid_reboot(&mut draining);
     assert_eq!(draining.drain("a", DRAINED).settle(), "Withdraw a");
 }
 
 #[test]
-fn a_new_list_is_believed_even_if_its_versions_are_lower() {
-    let mut scene = Scene::new("a", Budget::Nodes(1));
+fn a_relist_is_accepted_even_if_its_versions_are_lower() {
+    let mut pool = TestPool::new("a", Budget::Nodes(1));
     let version = |version, revision| Node {
         version,
         ..node("a", revision)
     };
-    scene.fleet.observe(version(900, "before the restore"));
-    scene.fleet.forget_versions();
-    scene.fleet.observe(version(20, "restored"));
-    scene.fleet.observe(version(19, "stale"));
-    assert_eq!(scene.node("a").agent.current.as_deref(), Some("restored"));
+    pool.fleet.observe(version(900, "before the restore"));
+    pool.fleet.forget_versions();
+    pool.fleet.observe(version(20, "restored"));
+    pool.fleet.observe(version(19, "stale"));
+    assert_eq!(pool.node("a").agent.current.as_deref(), Some("restored"));
 }
 
 #[test]
-fn a_pending_reboot_or_an_owed_change_is_shown_and_holds_no_slot() {
-    let mut scene = Scene::new("a b c", Budget::Nodes(1));
-    assert_eq!(scene.settle(), "Order a");
-    scene
-        .report("a", Phase::Done, "new", None)
+fn a_pending_reboot_or_an_unapplied_change_is_shown_and_holds_no_slot() {
+    let mut pool = TestPool::new("a b c", Budget::Nodes(1));
+    assert_eq!(pool.settle(), "SetDesired a");
+    pool.report("a", Phase::Done, "new", None)
         .edit("a", |node| node.agent.awaits_reboot = true);
-    assert!(scene.settle().contains("Order b"));
-    assert_eq!(scene.fleet.evidence("worker", "new").unwrap().healthy, 0);
-    scene
-        .report("b", Phase::Done, "new", None)
+    assert!(pool.settle().contains("SetDesired b"));
+    assert_eq!(pool.fleet.evidence("worker", "new").unwrap().healthy, 0);
+    pool.report("b", Phase::Done, "new", None)
         .edit("b", |node| node.agent.owed = Some("a key stays".into()));
-    assert!(scene.settle().contains("Order c"));
+    assert!(pool.settle().contains("SetDesired c"));
     assert_eq!(
-        scene.summary().pending_reboots,
+        pool.summary().pending_reboots,
         "a reboot is pending on node a"
     );
     assert_eq!(
-        scene.summary().owed_changes,
+        pool.summary().owed_changes,
         "node b still owes a change: a key stays"
     );
-    let states = Vec::from_iter(
-        scene
-            .fleet
-            .view("worker", None)
-            .into_iter()
-            .map(|node| node.state),
-    );
+    let views = pool.fleet.view("worker", None);
+    let states: Vec<_> = views.iter().map(|view| view.state).collect();
     assert_eq!(
         states,
         [

@@ -1,14 +1,21 @@
-//! A pool's nodes one by one, for people: what each is doing, since when, and what it waits for.
+//! One row for each node of a pool, for `status` and the fleet page: what the node is doing, since
+//! when, and what it waits for.
+
+use std::collections::BTreeSet;
+use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::fleet::{Fleet, PoolTarget};
-use super::node::{Node, Phase, Request};
-use super::node_index::{Standing, ZONE};
-use super::summary::QUORUM;
-use super::verdict::RolloutPhase;
+use super::evaluate::RolloutPhase;
+use super::fleet::Fleet;
+use super::node::{Node, Phase, ZONE};
+use super::node_index::NodeClass;
+use super::pool::IndexedPool;
+use super::quorum::QUORUM_MESSAGE;
+use super::waiting::window_clause;
 
+/// What a node is doing, the most serious first. Users see the names of the variants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum State {
@@ -16,16 +23,23 @@ pub(crate) enum State {
     Draining,
     Applying,
     Rebooting,
-    /// Its update is on trial, or it is a canary.
+    /// The node's update is on trial, or the node is a canary.
     Proving,
     Unavailable,
-    /// It is kept out of the rollout.
+    /// The node is paused, is blocked by its Host, or matches several pools.
     Held,
+    /// No agent has reported.
     Silent,
     Waiting,
     /// The node has the target and serves, but a reboot or a change is still to be made.
     Pending,
     Done,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -35,7 +49,7 @@ pub(crate) struct NodeView {
     pub state: State,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
-    /// Unless it is done.
+    /// The revision that the node runs. It is left out for a node that is done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,185 +58,173 @@ pub(crate) struct NodeView {
     pub blocked_by: Option<String>,
 }
 
-impl std::fmt::Display for State {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+/// A node's state, and what keeps it there.
+struct Activity {
+    state: State,
+    blocked_by: Option<String>,
+}
+
+impl Activity {
+    fn new(state: State, blocked_by: Option<String>) -> Self {
+        Self { state, blocked_by }
+    }
+
+    fn blocked(state: State, reason: &str) -> Self {
+        Self::new(state, Some(reason.to_owned()))
     }
 }
 
 impl Fleet {
-    /// The gravest first, and those that wait in their turn. `began` is when the pool got its target.
-    pub fn view(&self, pool: &str, began: Option<Timestamp>) -> Vec<NodeView> {
-        let Some((goal, rosters)) = self.pools.get(pool) else {
+    /// Returns the pool's nodes sorted by state, and within a state in queue order.
+    ///
+    /// `target_since` is when the pool got its target.
+    pub fn view(&self, pool: &str, target_since: Option<Timestamp>) -> Vec<NodeView> {
+        let Some(pool) = self.pools.get(pool) else {
             return Vec::new();
         };
-        let budget = goal.budget.of(rosters.members.counts.all);
-        let out = rosters.members.counts.out + rosters.contested.counts.out;
-        let zones = if goal.is_zone_by_zone {
-            self.zones_out(&rosters.members)
+        let busy_zones = if pool.spec.one_zone_at_a_time {
+            self.busy_zones(pool)
         } else {
-            Default::default()
+            BTreeSet::new()
         };
-        let queue = |node: &Node| match () {
-            () if goal.is_paused => Some("the pool is paused".to_owned()),
-            () if goal.pace != RolloutPhase::Open => goal.pace.in_words(),
-            () if out >= budget => Some(format!("its turn, with at most {budget} out at once")),
-            () if zones.iter().any(|zone| *zone != node.zone()) => {
-                Some("a node of another zone is out".to_owned())
-            }
-            () => (!self.may_give_a_slot_to(&node.name, &[])).then(|| QUORUM.to_owned()),
-        };
-        let members = rosters
-            .members
-            .all_names()
-            .filter_map(|name| self.node(name))
-            .map(|node| {
-                let (state, blocked_by) = match (step_of(node, goal), goal.closed_until) {
-                    (_, Some(opening)) if node.awaits_its_drain() => (
-                        State::Waiting,
-                        Some(format!("the next window opens at {opening:.0}")),
-                    ),
-                    ((State::Waiting, None), _) => (State::Waiting, queue(node)),
-                    ((State::Draining, _), _)
-                        if !self.may_confirm_the_drain_of(&node.name, &[]) =>
-                    {
-                        (State::Draining, Some(QUORUM.to_owned()))
-                    }
-                    (step, _) => step,
-                };
-                (node, state, blocked_by)
-            });
-        let contested = rosters
-            .contested
-            .all_names()
-            .filter_map(|name| Some((self.node(name)?, State::Held, self.rivalry(name))));
-        let view = |(node, state, blocked_by): (&Node, State, Option<String>)| NodeView {
-            name: node.name.clone(),
-            state,
-            zone: node.labels.get(ZONE).cloned(),
-            revision: node.agent.current.clone().filter(|_| state != State::Done),
-            since: match state {
-                State::Draining => node.orders.drain_since.or(node.orders.since),
-                State::Waiting => began,
-                State::Done | State::Pending | State::Unavailable | State::Held => None,
-                _ => node.orders.since.filter(|_| node.holds_slot()),
-            },
-            blocked_by,
-        };
-        let mut all: Vec<NodeView> = members.chain(contested).map(view).collect();
-        all.sort_by_key(|node| node.state);
-        all
+        let mut views = Vec::new();
+        for node in self.nodes_named(pool.members.all_names()) {
+            let activity = self.activity_in_pool(node, pool, &busy_zones);
+            views.push(node_view(node, activity, target_since));
+        }
+        for node in self.nodes_named(pool.overlapping.all_names()) {
+            let activity = Activity::new(State::Held, self.describe_overlap(&node.name));
+            views.push(node_view(node, activity, target_since));
+        }
+        views.sort_by_key(|view| view.state);
+        views
     }
 
-    /// The nodes that are behind the target, in the waves in which they would go if each took as long as the others.
-    /// With them come those that would not go. A node that is out for another reason makes each wave smaller.
-    pub fn waves(&self, pool: &str) -> (Vec<Vec<&Node>>, Vec<NodeView>) {
-        let Some((goal, rosters)) = self.pools.get(pool) else {
-            return Default::default();
-        };
-        let roster = &rosters.members;
-        let going = [
-            Standing::Updating,
-            Standing::Offered,
-            Standing::Asking,
-            Standing::Drifted,
-            Standing::Waiting,
-        ];
-        let going = going
-            .into_iter()
-            .flat_map(|standing| roster.names(standing))
-            .filter_map(|name| self.node(name));
-        let mut going: Vec<&Node> = going
-            .filter(|node| {
-                node.is_behind(goal.target.as_deref()) && !node.is_paused && !node.is_held()
-            })
-            .collect();
-        let size = goal.budget.of(roster.counts.all);
-        let size =
-            size.saturating_sub(roster.count(Standing::Unavailable) + rosters.contested.counts.out);
-        going.retain(|node| goal.pace != RolloutPhase::Halted && (size > 0 || node.holds_slot()));
-        let names: std::collections::HashSet<&str> =
-            going.iter().map(|node| node.name.as_str()).collect();
-        let mut staying = self.view(pool, None);
-        staying.retain(|view| {
-            !names.contains(&*view.name)
-                && self
-                    .node(&view.name)
-                    .is_some_and(|node| node.is_behind(goal.target.as_deref()))
-        });
-        let canaries = if let RolloutPhase::Canary { nodes, .. } = goal.pace {
-            nodes.saturating_sub(roster.counts.reached)
-        } else {
-            0
-        };
-        let mut waves: Vec<Vec<&Node>> = Vec::new();
-        for (index, node) in going.into_iter().enumerate() {
-            let has_room = |wave: &&mut Vec<&Node>| {
-                let is_safe = !node.votes()
-                    || wave.iter().filter(|other| other.votes()).count() < self.spare_voters();
-                wave.len() < size
-                    && index != canaries
-                    && is_safe
-                    && (!goal.is_zone_by_zone || wave[0].zone() == node.zone())
-            };
-            match waves.last_mut().filter(has_room) {
-                Some(wave) => wave.push(node),
-                None => waves.push(vec![node]),
-            }
+    /// Returns a node's activity, including the causes that lie in the pool or in other nodes.
+    fn activity_in_pool(
+        &self,
+        node: &Node,
+        pool: &IndexedPool,
+        busy_zones: &BTreeSet<&str>,
+    ) -> Activity {
+        if let Some(opening) = pool.spec.closed_until
+            && node.awaits_drain_start()
+        {
+            return Activity::new(State::Waiting, Some(window_clause(opening)));
         }
-        (waves, staying)
+        let mut activity = node_activity(node, pool);
+        if activity.state == State::Waiting && activity.blocked_by.is_none() {
+            activity.blocked_by = self.reason_for_no_slot(node, pool, busy_zones);
+        }
+        if activity.state == State::Draining && !self.quorum_allows_reboot(&node.name, &[]) {
+            activity.blocked_by = Some(QUORUM_MESSAGE.to_owned());
+        }
+        activity
+    }
+
+    fn reason_for_no_slot(
+        &self,
+        node: &Node,
+        pool: &IndexedPool,
+        busy_zones: &BTreeSet<&str>,
+    ) -> Option<String> {
+        let budget = pool.max_unavailable();
+        let unavailable = pool.members.counts.out + pool.overlapping.counts.out;
+        if pool.spec.is_paused {
+            Some("the pool is paused".to_owned())
+        } else if pool.spec.pace != RolloutPhase::Open {
+            pool.spec.pace.describe()
+        } else if unavailable >= budget {
+            Some(format!("its turn, with at most {budget} out at once"))
+        } else if busy_zones.iter().any(|zone| *zone != node.zone()) {
+            Some("a node of another zone is out".to_owned())
+        } else if !self.quorum_allows_slot(&node.name, &[]) {
+            Some(QUORUM_MESSAGE.to_owned())
+        } else {
+            None
+        }
     }
 }
 
-fn step_of(node: &Node, goal: &PoolTarget) -> (State, Option<String>) {
-    let (state, blocked_by) = match Standing::of(node, goal.target.as_deref()) {
-        _ if node.agent.phase == Phase::Failed => (State::Failed, Some(node.agent.reason.as_str())),
-        Standing::Updating if node.open_request() == Some(Request::Drain) => {
-            (State::Draining, None)
-        }
-        Standing::Updating if node.agent.awaits_reboot => (
-            State::Rebooting,
-            Some("the pool's `reboot` or its windows hold it back; see `force-reboot`"),
-        ),
-        Standing::Updating if node.agent.is_on_trial => {
-            (State::Proving, Some("it is on trial until it is Ready"))
-        }
-        Standing::Updating if node.agent.is_rebooting => (State::Rebooting, None),
-        Standing::Updating if node.has_order() && node.agent.phase != Phase::Working => (
-            State::Applying,
-            Some("its agent has not taken up the order"),
-        ),
-        Standing::Updating => (State::Applying, None),
-        Standing::Offered | Standing::Silent => (State::Silent, Some("its agent has not reported")),
-        Standing::Unavailable if node.is_cordoned => {
-            (State::Unavailable, Some("someone else has cordoned it"))
-        }
-        Standing::Unavailable => (State::Unavailable, Some("it is not Ready")),
-        Standing::Paused => (State::Held, Some("it is paused")),
-        Standing::Held => (State::Held, node.hold_reason()),
-        Standing::Asking | Standing::Waiting | Standing::Drifted => (State::Waiting, None),
-        Standing::Settled if goal.target.is_none() => {
-            (State::Waiting, Some("the pool has no rendered config"))
-        }
-        Standing::Settled if matches!(goal.pace, RolloutPhase::Canary { .. }) => {
-            return (State::Proving, goal.pace.in_words());
-        }
-        Standing::Settled => return settled_state(node),
+fn node_view(node: &Node, activity: Activity, target_since: Option<Timestamp>) -> NodeView {
+    let revision = match activity.state {
+        State::Done => None,
+        _ => node.agent.current.clone(),
     };
-    (state, blocked_by.map(str::to_owned))
+    let since = match activity.state {
+        State::Draining => node.orders.drain_since.or(node.orders.since),
+        State::Waiting => target_since,
+        State::Done | State::Pending | State::Unavailable | State::Held => None,
+        _ if node.holds_slot() => node.orders.since,
+        _ => None,
+    };
+    NodeView {
+        name: node.name.clone(),
+        state: activity.state,
+        zone: node.labels.get(ZONE).cloned(),
+        revision,
+        since,
+        blocked_by: activity.blocked_by,
+    }
 }
 
-fn settled_state(node: &Node) -> (State, Option<String>) {
+/// Returns a node's activity, as far as it can be told without looking at other nodes.
+fn node_activity(node: &Node, pool: &IndexedPool) -> Activity {
+    if node.agent.phase == Phase::Failed {
+        return Activity::blocked(State::Failed, &node.agent.reason);
+    }
+    match NodeClass::classify(node, pool.target()) {
+        NodeClass::Updating => updating_activity(node),
+        NodeClass::Offered | NodeClass::NoAgent => {
+            Activity::blocked(State::Silent, "its agent has not reported")
+        }
+        NodeClass::OutOfService if node.is_cordoned => {
+            Activity::blocked(State::Unavailable, "someone else has cordoned it")
+        }
+        NodeClass::OutOfService => Activity::blocked(State::Unavailable, "it is not Ready"),
+        NodeClass::Paused => Activity::blocked(State::Held, "it is paused"),
+        NodeClass::Blocked => Activity::new(State::Held, node.blocked_reason().map(str::to_owned)),
+        NodeClass::DrainRequested | NodeClass::Waiting | NodeClass::Drifted => {
+            Activity::new(State::Waiting, None)
+        }
+        NodeClass::UpToDate => up_to_date_activity(node, pool),
+    }
+}
+
+fn updating_activity(node: &Node) -> Activity {
+    if node.requests_drain() {
+        Activity::new(State::Draining, None)
+    } else if node.agent.awaits_reboot {
+        let reason = "the pool's `reboot` or its windows hold it back; see `force-reboot`";
+        Activity::blocked(State::Rebooting, reason)
+    } else if node.agent.is_on_trial {
+        Activity::blocked(State::Proving, "it is on trial until it is Ready")
+    } else if node.agent.is_rebooting {
+        Activity::new(State::Rebooting, None)
+    } else if node.has_order() && node.agent.phase != Phase::Working {
+        Activity::blocked(State::Applying, "its agent has not taken up the order")
+    } else {
+        Activity::new(State::Applying, None)
+    }
+}
+
+fn up_to_date_activity(node: &Node, pool: &IndexedPool) -> Activity {
+    if pool.target().is_none() {
+        return Activity::blocked(State::Waiting, "the pool has no rendered config");
+    }
+    if matches!(pool.spec.pace, RolloutPhase::Canary { .. }) {
+        return Activity::new(State::Proving, pool.spec.pace.describe());
+    }
     let mut pending = Vec::new();
-    if let Some(owed) = &node.agent.owed {
-        pending.push(format!("a change is still owed: {owed}"));
+    if let Some(reason) = &node.agent.owed {
+        pending.push(format!("a change is still owed: {reason}"));
     }
     if node.has_pending_reboot() {
         pending.push("a reboot is pending; reboot the node, or see `force-reboot`".to_owned());
     }
     if pending.is_empty() {
-        (State::Done, None)
+        Activity::new(State::Done, None)
     } else {
-        (State::Pending, Some(pending.join("; ")))
+        Activity::new(State::Pending, Some(pending.join("; ")))
     }
 }
