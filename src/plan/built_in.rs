@@ -1,31 +1,27 @@
-//! The changes that are known to need less than a reboot. `docs/disruption.md` lists them.
+//! The built-in rules: changes that are known to need less than a reboot, and the exceptions that
+//! depend on a file's contents. `docs/disruption.md` lists them.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use toml::{Table, Value};
+use toml::Table;
 
-use super::DisruptionRules;
+use super::declared::DesiredState;
 use super::difference::text_at;
-use crate::model::Action::{self, Reload, Restart};
-use crate::model::UnitOp::{self, Run, TryReload, TryRestart};
-use crate::model::{AGENT_PATH, Rule, RuleTarget, UnitJob};
+use super::{DisruptionRules, registries};
+use crate::model::{AGENT_PATH, Action, Rule, RuleTarget, UnitJob, UnitOp};
 
-const REGISTRIES: &str = "/etc/containers/registries.conf";
-const SYSCTL: [&str; 2] = ["/etc/sysctl.conf", "/etc/sysctl.d"];
-/// The runtimes read the trusted CAs once, at their start.
-const RUNTIMES: [(UnitOp, &str); 2] = [
-    (TryRestart, "crio.service"),
-    (TryRestart, "containerd.service"),
-];
+const REGISTRIES_CONF: &str = "/etc/containers/registries.conf";
+const SYSCTL_CONF: &str = "/etc/sysctl.conf";
+const SYSCTL_PATHS: &[&str] = &[SYSCTL_CONF, "/etc/sysctl.d"];
 
-type Row = (
-    &'static [&'static str],
-    Action,
-    &'static [(UnitOp, &'static str)],
-);
+// Container runtimes read the trusted CAs only when they start.
+const RESTART_CRIO: (UnitOp, &str) = (UnitOp::TryRestart, "crio.service");
+const RESTART_CONTAINERD: (UnitOp, &str) = (UnitOp::TryRestart, "containerd.service");
+/// Only this flush moves the journal from memory to the disk.
+const FLUSH_JOURNAL: (UnitOp, &str) = (UnitOp::TryRestart, "systemd-journal-flush.service");
 
-pub(super) const GREETINGS: &[&str] = &[
+pub(super) const LOGIN_BANNERS: &[&str] = &[
     "/etc/motd",
     "/etc/motd.d",
     "/etc/issue",
@@ -39,233 +35,204 @@ pub(super) const SSH_DIRECTORIES: &[&str] = &[
     "/var/roothome/.ssh",
 ];
 
-const PATHS: [Row; 14] = [
-    (&[AGENT_PATH], Action::None, &[]),
-    (
-        &["/var/lib/kubelet/config.json", "/etc/nmstate/openshift"],
-        Action::None,
-        &[],
-    ),
-    (GREETINGS, Action::None, &[]),
-    (SSH_DIRECTORIES, Action::None, &[]),
-    (
-        &[
-            REGISTRIES,
+/// What a change at or below any of `paths` needs.
+struct PathRule {
+    paths: &'static [&'static str],
+    action: Action,
+    jobs: &'static [(UnitOp, &'static str)],
+}
+
+const PATH_RULES: &[PathRule] = &[
+    PathRule {
+        paths: &[AGENT_PATH],
+        action: Action::None,
+        jobs: &[],
+    },
+    PathRule {
+        paths: &["/var/lib/kubelet/config.json", "/etc/nmstate/openshift"],
+        action: Action::None,
+        jobs: &[],
+    },
+    PathRule {
+        paths: LOGIN_BANNERS,
+        action: Action::None,
+        jobs: &[],
+    },
+    PathRule {
+        paths: SSH_DIRECTORIES,
+        action: Action::None,
+        jobs: &[],
+    },
+    PathRule {
+        paths: &[
+            REGISTRIES_CONF,
             "/etc/containers/policy.json",
             "/etc/containers/registries.d",
             "/etc/crio/policies",
             "/etc/machine-config-daemon/no-reboot/containers-gpg.pub",
         ],
-        Reload,
-        &[(TryReload, "crio.service")],
-    ),
-    (
-        &["/etc/kubernetes/credential-providers"],
-        Restart,
-        &[(TryRestart, "kubelet.service")],
-    ),
-    (
-        &["/etc/chrony.conf", "/etc/chrony.d"],
-        Restart,
-        &[(TryRestart, "chronyd.service")],
-    ),
-    (&["/etc/chrony"], Restart, &[(TryRestart, "chrony.service")]),
-    (
-        &SYSCTL,
-        Restart,
-        &[(UnitOp::Restart, "systemd-sysctl.service")],
-    ),
-    (
-        &["/etc/systemd/journald.conf", "/etc/systemd/journald.conf.d"],
-        Restart,
-        // Only the flush moves the journal from memory to the disk.
-        &[
-            (TryRestart, "systemd-journald.service"),
-            (TryRestart, "systemd-journal-flush.service"),
+        action: Action::Reload,
+        jobs: &[(UnitOp::TryReload, "crio.service")],
+    },
+    PathRule {
+        paths: &["/etc/kubernetes/credential-providers"],
+        action: Action::Restart,
+        jobs: &[(UnitOp::TryRestart, "kubelet.service")],
+    },
+    PathRule {
+        paths: &["/etc/chrony.conf", "/etc/chrony.d"],
+        action: Action::Restart,
+        jobs: &[(UnitOp::TryRestart, "chronyd.service")],
+    },
+    PathRule {
+        paths: &["/etc/chrony"],
+        action: Action::Restart,
+        jobs: &[(UnitOp::TryRestart, "chrony.service")],
+    },
+    PathRule {
+        paths: SYSCTL_PATHS,
+        action: Action::Restart,
+        jobs: &[(UnitOp::Restart, "systemd-sysctl.service")],
+    },
+    PathRule {
+        paths: &["/etc/systemd/journald.conf", "/etc/systemd/journald.conf.d"],
+        action: Action::Restart,
+        jobs: &[
+            (UnitOp::TryRestart, "systemd-journald.service"),
+            FLUSH_JOURNAL,
         ],
-    ),
-    (
-        &["/var/log/journal"],
-        Restart,
-        &[(TryRestart, "systemd-journal-flush.service")],
-    ),
-    (
-        &["/etc/pki/ca-trust/source"],
-        Restart,
-        &[(Run, "update-ca-trust"), RUNTIMES[0], RUNTIMES[1]],
-    ),
-    (
-        &[
+    },
+    PathRule {
+        paths: &["/var/log/journal"],
+        action: Action::Restart,
+        jobs: &[FLUSH_JOURNAL],
+    },
+    PathRule {
+        paths: &["/etc/pki/ca-trust/source"],
+        action: Action::Restart,
+        jobs: &[
+            (UnitOp::Run, "update-ca-trust"),
+            RESTART_CRIO,
+            RESTART_CONTAINERD,
+        ],
+    },
+    PathRule {
+        paths: &[
             "/usr/local/share/ca-certificates",
             "/etc/ca-certificates.conf",
         ],
-        Restart,
-        &[(Run, "update-ca-certificates"), RUNTIMES[0], RUNTIMES[1]],
-    ),
-    (
-        &["/etc/zincati/config.d"],
-        Restart,
-        &[(TryRestart, "zincati.service")],
-    ),
+        action: Action::Restart,
+        jobs: &[
+            (UnitOp::Run, "update-ca-certificates"),
+            RESTART_CRIO,
+            RESTART_CONTAINERD,
+        ],
+    },
+    PathRule {
+        paths: &["/etc/zincati/config.d"],
+        action: Action::Restart,
+        jobs: &[(UnitOp::TryRestart, "zincati.service")],
+    },
 ];
 
+/// One rule for each path in `PATH_RULES`, and one for users and groups.
 pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let of_paths = PATHS.iter().flat_map(|(paths, action, jobs)| {
-        paths.iter().map(|path| Rule {
-            subject: RuleTarget::Path((*path).to_owned()),
-            action: *action,
-            jobs: jobs
-                .iter()
-                .map(|(verb, name)| UnitJob::new(*verb, name))
-                .collect(),
-        })
-    });
-    of_paths
-        .chain([Rule {
-            subject: RuleTarget::Accounts,
-            action: Action::None,
-            jobs: Vec::new(),
-        }])
-        .collect()
-});
-
-/// An edit for which the path's rule is not enough.
-pub(super) fn exception(
-    path: &str,
-    pricing: DisruptionRules<'_>,
-) -> Option<(Action, &'static str)> {
-    let DisruptionRules {
-        old,
-        new,
-        conduct,
-        contents,
-    } = pricing;
-    if path == REGISTRIES {
-        let table = |config| text_at(config?, path, contents)?.parse::<Table>().ok();
-        let is_safe = table(old)
-            .zip(table(Some(new)))
-            .is_some_and(|(old, new)| only_adds_sources(old, new));
-        return (!is_safe).then_some((
-            Action::Drain,
-            "running pods may have images that this edit no longer allows",
-        ));
-    }
-    if !is_sysctl(path) {
-        return None;
-    }
-    let keys = |config, path: &str| {
-        text_at(config, path, contents)
-            .map(|text| sysctl_keys(&text))
-            .unwrap_or_default()
-    };
-    let mut dropped = keys(old?, path);
-    for other in new
-        .paths
-        .range(SYSCTL[0].to_owned()..)
-        .map(|(path, _)| path)
-        .take_while(|it| it.starts_with("/etc/sysctl."))
-    {
-        if !dropped.is_empty() {
-            dropped = &dropped - &keys(new, other);
+    let mut rules = Vec::new();
+    for rule in PATH_RULES {
+        for path in rule.paths {
+            let jobs = rule.jobs.iter().map(|(op, name)| UnitJob::new(*op, name));
+            rules.push(Rule {
+                subject: RuleTarget::Path((*path).to_owned()),
+                action: rule.action,
+                jobs: jobs.collect(),
+            });
         }
     }
-    (!dropped.is_empty()).then_some((
-        conduct.otherwise,
-        "a sysctl that is no longer set keeps its value until a reboot",
-    ))
+    rules.push(Rule {
+        subject: RuleTarget::Accounts,
+        action: Action::None,
+        jobs: Vec::new(),
+    });
+    rules
+});
+
+/// What an edit needs when the built-in rule for its path is not enough.
+pub(super) struct Exception {
+    pub action: Action,
+    pub reason: &'static str,
 }
 
-/// The same, for any edit of a path.
+/// Returns the exception that applies to the edit of `path`, if any.
+pub(super) fn exception(path: &str, rules: DisruptionRules<'_>) -> Option<Exception> {
+    if path == REGISTRIES_CONF && !is_safe_registries_edit(rules) {
+        return Some(Exception {
+            action: Action::Drain,
+            reason: "running pods may have images that this edit no longer allows",
+        });
+    }
+    if is_sysctl(path) && drops_sysctl_key(path, rules) {
+        return Some(Exception {
+            action: rules.conduct.otherwise,
+            reason: "a sysctl that is no longer set keeps its value until a reboot",
+        });
+    }
+    None
+}
+
+/// Describes the exception that an edit of `path` could fall under.
 pub(crate) fn caveat(path: &str) -> Option<&'static str> {
-    let of_registries = (path == REGISTRIES)
-        .then_some("an edit that may change what an image's name means drains the node");
-    of_registries
-        .or(is_sysctl(path).then_some("dropping a key costs what a path with no rule does"))
+    if path == REGISTRIES_CONF {
+        Some("an edit that may change what an image's name means drains the node")
+    } else if is_sysctl(path) {
+        Some("dropping a key costs what a path with no rule does")
+    } else {
+        None
+    }
+}
+
+/// An edit is not safe if either version of the file is missing or cannot be parsed.
+fn is_safe_registries_edit(rules: DisruptionRules<'_>) -> bool {
+    let parse = |config: &DesiredState| -> Option<Table> {
+        text_at(config, REGISTRIES_CONF, rules.contents)?
+            .parse()
+            .ok()
+    };
+    match (rules.old.and_then(parse), parse(rules.new)) {
+        (Some(old), Some(new)) => registries::only_adds_sources(old, new),
+        _ => false,
+    }
 }
 
 fn is_sysctl(path: &str) -> bool {
-    SYSCTL.iter().any(|place| path.starts_with(place))
+    SYSCTL_PATHS.iter().any(|prefix| path.starts_with(prefix))
 }
 
+/// Whether the old file at `path` sets a key that no sysctl file of the new config sets.
+fn drops_sysctl_key(path: &str, rules: DisruptionRules<'_>) -> bool {
+    let Some(old) = rules.old else {
+        return false;
+    };
+    let keys_in = |config: &DesiredState, path: &str| {
+        let text = text_at(config, path, rules.contents).unwrap_or_default();
+        sysctl_keys(&text)
+    };
+    let mut dropped = keys_in(old, path);
+    for (new_path, _) in rules.new.paths.range(SYSCTL_CONF.to_owned()..) {
+        if dropped.is_empty() || !new_path.starts_with("/etc/sysctl.") {
+            break;
+        }
+        let still_set = keys_in(rules.new, new_path);
+        dropped.retain(|key| !still_set.contains(key));
+    }
+    !dropped.is_empty()
+}
+
+/// Returns the keys that a sysctl file sets, spelled with dots.
 fn sysctl_keys(text: &str) -> BTreeSet<String> {
-    let settings = text
-        .lines()
+    text.lines()
         .map(str::trim)
-        .filter(|line| !line.starts_with(['#', ';']));
-    settings
-        .filter_map(|line| {
-            Some(
-                line.split_once('=')?
-                    .0
-                    .trim()
-                    .trim_start_matches('-')
-                    .replace('/', "."),
-            )
-        })
+        .filter(|line| !line.starts_with(['#', ';']))
+        .filter_map(|line| line.split_once('='))
+        .map(|(key, _value)| key.trim().trim_start_matches('-').replace('/', "."))
         .collect()
-}
-
-/// Search registries were appended, or mirrors added that serve digests alone; so each name means the same image.
-fn only_adds_sources(mut old: Table, mut new: Table) -> bool {
-    let take = |table: &mut Table, key| {
-        table
-            .remove(key)
-            .and_then(|list| list.as_array().cloned())
-            .unwrap_or_default()
-    };
-    let [old_search, new_search] =
-        [&mut old, &mut new].map(|table| take(table, "unqualified-search-registries"));
-    let [old_registries, new_registries] = [&mut old, &mut new].map(|table| {
-        let registries = take(table, "registry")
-            .into_iter()
-            .filter_map(|registry| registry.as_table().cloned());
-        registries.collect::<Vec<_>>()
-    });
-    let name = |registry: &Table| {
-        let text = |key| {
-            registry
-                .get(key)
-                .and_then(Value::as_str)
-                .filter(|text| !text.is_empty())
-                .map(str::to_owned)
-        };
-        text("prefix").or_else(|| text("location"))
-    };
-    let is_safe = |registry: &Table| {
-        let mut after = registry.clone();
-        let known = old_registries
-            .iter()
-            .find(|known| name(known) == name(registry));
-        let mut before = known.cloned().unwrap_or_default();
-        let old_mirrors = take(&mut before, "mirror");
-        let new_mirrors = take(&mut after, "mirror");
-        let all_by_digest = after.get("mirror-by-digest-only") == Some(&Value::Boolean(true));
-        let is_by_digest = |mirror: &Value| {
-            all_by_digest
-                || mirror.get("pull-from-mirror").and_then(Value::as_str) == Some("digest-only")
-        };
-        let is_plain = |(key, value): (&String, &Value)| match key.as_str() {
-            "prefix" | "mirror-by-digest-only" => true,
-            "location" => value.as_str().map(str::to_owned) == name(registry),
-            _ => *value == Value::Boolean(false),
-        };
-        (if known.is_some() {
-            before == after
-        } else {
-            after.iter().all(is_plain)
-        }) && old_mirrors
-            .iter()
-            .all(|mirror| new_mirrors.contains(mirror))
-            && new_mirrors
-                .iter()
-                .all(|mirror| old_mirrors.contains(mirror) || is_by_digest(mirror))
-    };
-    old == new
-        && new_search.starts_with(&old_search)
-        && old_registries.iter().all(|known| {
-            new_registries
-                .iter()
-                .any(|registry| name(registry) == name(known))
-        })
-        && new_registries.iter().all(is_safe)
 }

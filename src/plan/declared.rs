@@ -1,7 +1,7 @@
-//! What a rendered config asks of a machine, with digests in place of contents.
+//! The state that a rendered config asks of a node, with digests in place of contents.
 //!
-//! It is read from the canonical form, which is all that a machine keeps of a config. So a plan
-//! needs no old rendered object.
+//! It is parsed from the config's canonical form, which is all that a node stores of a config. So
+//! a plan can be made after the old rendered object has been deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,38 +12,42 @@ use super::ImmutableSettings;
 use crate::ignition::Entry;
 use crate::model::{KernelType, Rendered, UnitState};
 
-/// A rendered config as a machine stores it.
+/// A rendered config as a node stores it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Revision {
     pub name: String,
     pub pool: String,
-    /// The canonical form.
+    /// The config's canonical form.
     pub content: Value,
-    /// The paths and units of configs that ask for a reboot. Unset, that is not known.
+    /// The paths and units whose configs ask for a reboot. None if that is not known.
     #[serde(default)]
     pub flagged: Option<BTreeSet<String>>,
 }
 
+/// A revision's canonical form, parsed.
 #[derive(Default)]
 pub(crate) struct DesiredState {
     pub paths: BTreeMap<String, PathSpec>,
     pub units: BTreeMap<String, Unit>,
-    /// By the unit's name and their own.
+    /// The contents of each drop-in, by the unit's name and the drop-in's name.
     pub dropins: BTreeMap<(String, String), Digest>,
-    /// In the config's order, which decides the ids of new ones.
+    /// Users and groups are in the config's order, which decides the IDs of new ones.
     pub users: Vec<User>,
     pub groups: Vec<Group>,
     pub system: System,
     pub foundation: ImmutableSettings,
     /// The other configs that Ignition fetches and merges.
     pub references: Value,
+    /// Whether any of the merged configs asks for a reboot.
     pub(super) asks_for_reboot: bool,
-    pub(super) flagged: Option<BTreeSet<String>>,
+    /// The paths and units of those configs, if that is known.
+    reboot_entries: Option<BTreeSet<String>>,
 }
 
+/// What should be at a path.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum PathSpec {
-    /// With no contents, the machine's own are kept.
+    /// If `contents` is None, an existing file keeps its contents.
     File {
         contents: Option<Part>,
         append: Vec<Part>,
@@ -61,20 +65,23 @@ pub(crate) enum PathSpec {
     Absent,
 }
 
+/// A file's contents, or something appended to them.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Part {
     Inline(Digest),
-    /// Its source, hash, compression and headers.
+    /// An Ignition resource: the source, hash, compression and headers.
     Remote(Value),
 }
 
+/// Stands for contents, a password hash or an SSH key.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub(crate) struct Digest {
     pub sha256: String,
     pub size: u64,
 }
 
+/// The mode and owners of a path.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Access {
@@ -126,15 +133,16 @@ pub(crate) struct Group {
     pub should_exist: Option<bool>,
 }
 
-/// What only a reboot changes.
+/// The settings that take effect only at boot.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct System {
-    /// Ignition's own come first.
+    /// The arguments from the Ignition config, followed by those from the MachineConfigs.
     pub kernel_arguments: Vec<String>,
-    /// How many those are.
+    /// How many of `kernel_arguments` come from the Ignition config.
     #[serde(skip)]
     pub ignitions_arguments: usize,
+    /// The Ignition config's `shouldNotExist`.
     #[serde(skip)]
     pub unwanted_arguments: Vec<String>,
     pub extensions: BTreeSet<String>,
@@ -160,6 +168,7 @@ struct PathItem {
     access: Access,
 }
 
+/// A unit or a drop-in, as the canonical form has it.
 #[derive(Deserialize)]
 struct UnitItem {
     name: String,
@@ -171,174 +180,171 @@ struct UnitItem {
 
 impl Revision {
     pub fn of(rendered: &Rendered) -> Self {
-        let flagged = rendered
-            .content
-            .reboot
-            .entries
-            .iter()
-            .filter_map(flag_of)
-            .map(str::to_owned)
-            .collect();
-        let name = rendered.name.clone();
-        let pool = rendered.pool.clone();
+        let reboot_entries = rendered.content.reboot.entries.iter();
+        let reboot_keys = reboot_entries.filter_map(reboot_key).map(str::to_owned);
         Self {
-            name,
-            pool,
+            name: rendered.name.clone(),
+            pool: rendered.pool.clone(),
             content: rendered.content.canonical(),
-            flagged: Some(flagged),
+            flagged: Some(reboot_keys.collect()),
         }
     }
 
+    /// Parses the canonical form. This fails on a value that is out of range, such as a negative UID.
     pub fn declared(&self) -> Result<DesiredState, String> {
-        let mut system: System = self.read("")?;
-        let early: Vec<String> = self.read("/config/kernelArguments/shouldExist")?;
-        system.ignitions_arguments = early.len();
-        system.kernel_arguments.splice(..0, early);
-        system.unwanted_arguments = self.read("/config/kernelArguments/shouldNotExist")?;
-        let mut declared = DesiredState {
-            paths: self.paths()?,
-            users: self.read("/config/passwd/users")?,
-            groups: self.read("/config/passwd/groups")?,
+        let system = self.parse_system()?;
+        let mut state = DesiredState {
+            paths: self.parse_paths()?,
+            units: BTreeMap::new(),
+            dropins: BTreeMap::new(),
+            users: self.parse_at("/config/passwd/users")?,
+            groups: self.parse_at("/config/passwd/groups")?,
             system,
-            foundation: ImmutableSettings::of_canonical(&self.content),
-            references: self.read("/config/ignition/config")?,
-            asks_for_reboot: self.read("/rebootRequired")?,
-            flagged: self.flagged.clone(),
-            ..DesiredState::default()
+            foundation: ImmutableSettings::from_canonical(&self.content),
+            references: self.parse_at("/config/ignition/config")?,
+            asks_for_reboot: self.parse_at("/rebootRequired")?,
+            reboot_entries: self.flagged.clone(),
         };
-        let states: BTreeMap<String, UnitState> = self.read("/unitStates")?;
-        for UnitItem {
-            name,
-            dropins,
-            mut unit,
-        } in self.read::<Vec<_>>("/config/systemd/units")?
-        {
-            let dropin =
-                |dropin: UnitItem| Some(((name.clone(), dropin.name), dropin.unit.contents?));
-            declared
-                .dropins
-                .extend(dropins.into_iter().filter_map(dropin));
+        self.add_units(&mut state)?;
+        Ok(state)
+    }
+
+    fn parse_system(&self) -> Result<System, String> {
+        let mut system: System = self.parse_at("")?;
+        let from_ignition: Vec<String> = self.parse_at("/config/kernelArguments/shouldExist")?;
+        system.ignitions_arguments = from_ignition.len();
+        system.kernel_arguments.splice(..0, from_ignition);
+        system.unwanted_arguments = self.parse_at("/config/kernelArguments/shouldNotExist")?;
+        Ok(system)
+    }
+
+    /// Adds the units and drop-ins. Those that set nothing are left out.
+    fn add_units(&self, state: &mut DesiredState) -> Result<(), String> {
+        let unit_states: BTreeMap<String, UnitState> = self.parse_at("/unitStates")?;
+        let items: Vec<UnitItem> = self.parse_at("/config/systemd/units")?;
+        for item in items {
+            for dropin in item.dropins {
+                if let Some(contents) = dropin.unit.contents {
+                    state
+                        .dropins
+                        .insert((item.name.clone(), dropin.name), contents);
+                }
+            }
+            let mut unit = item.unit;
             unit.contents.take_if(|contents| contents.size == 0);
-            unit.state = states.get(&name).copied();
+            unit.state = unit_states.get(&item.name).copied();
             if unit != Unit::default() {
-                declared.units.insert(name, unit);
+                state.units.insert(item.name, unit);
             }
         }
-        Ok(declared)
+        Ok(())
     }
 
-    fn paths(&self) -> Result<BTreeMap<String, PathSpec>, String> {
-        let items = |list: &str| self.read::<Vec<PathItem>>(&format!("/config/storage/{list}"));
+    fn parse_paths(&self) -> Result<BTreeMap<String, PathSpec>, String> {
         let mut paths = BTreeMap::new();
-        for PathItem {
-            path,
-            mut contents,
-            append,
-            access,
-            ..
-        } in items("files")?
-        {
-            contents.take_if(
-                |part| matches!(part, Part::Remote(resource) if resource["source"].is_null()),
-            );
-            let access = if contents.is_some() {
-                access.or_roots(0o644)
-            } else {
-                access
-            };
-            paths.insert(
-                path,
-                PathSpec::File {
-                    contents,
-                    append,
-                    access,
-                },
-            );
+        for item in self.parse_at::<Vec<PathItem>>("/config/storage/files")? {
+            paths.insert(item.path.clone(), item.into_file());
         }
-        for PathItem {
-            path,
-            overwrite,
-            access,
-            ..
-        } in items("directories")?
-        {
-            let access = if overwrite {
-                access.or_roots(0o755)
-            } else {
-                access
-            };
-            paths.insert(path, PathSpec::Directory { access, overwrite });
+        for item in self.parse_at::<Vec<PathItem>>("/config/storage/directories")? {
+            paths.insert(item.path.clone(), item.into_directory());
         }
-        for PathItem {
-            path,
-            target,
-            hard,
-            access,
-            ..
-        } in items("links")?
-        {
-            paths.insert(
-                path,
-                PathSpec::Link {
-                    target,
-                    is_hard: hard,
-                    access: access.or_roots(0o777),
-                },
-            );
+        for item in self.parse_at::<Vec<PathItem>>("/config/storage/links")? {
+            paths.insert(item.path.clone(), item.into_link());
         }
-        paths.extend(
-            self.read::<Vec<String>>("/absent")?
-                .into_iter()
-                .map(|path| (path, PathSpec::Absent)),
-        );
+        for path in self.parse_at::<Vec<String>>("/absent")? {
+            paths.insert(path, PathSpec::Absent);
+        }
         Ok(paths)
     }
 
-    fn read<'a, T: Deserialize<'a> + Default>(&'a self, pointer: &str) -> Result<T, String> {
-        let value = self
-            .content
-            .pointer(pointer)
-            .map_or_else(|| Ok(T::default()), T::deserialize);
-        // serde's message would quote the value.
-        value.map_err(|_| {
-            format!(
-                "{}: a value in spec{} is out of range",
-                self.name,
-                pointer.replace('/', ".")
-            )
+    /// Parses the value at a JSON pointer. A missing value gives the default.
+    fn parse_at<'a, T: Deserialize<'a> + Default>(&'a self, pointer: &str) -> Result<T, String> {
+        let Some(value) = self.content.pointer(pointer) else {
+            return Ok(T::default());
+        };
+        // serde's message would quote the value, which may be secret.
+        T::deserialize(value).map_err(|_| {
+            let field = pointer.replace('/', ".");
+            format!("{}: a value in spec{field} is out of range", self.name)
         })
     }
 }
 
-impl Access {
-    /// With Ignition's defaults spelt out, so that spelling them out is no change.
-    fn or_roots(self, mode: u32) -> Self {
-        let or_root = |owner: Owner| match (owner.id, owner.name.as_deref()) {
-            (None, None | Some("root")) => Owner {
-                id: Some(0),
-                name: None,
-            },
-            _ => owner,
+impl PathItem {
+    fn into_file(self) -> PathSpec {
+        let contents = match self.contents {
+            Some(Part::Remote(resource)) if resource["source"].is_null() => None,
+            contents => contents,
         };
-        Self {
-            mode: self.mode.or(Some(mode)),
-            user: or_root(self.user),
-            group: or_root(self.group),
+        let access = if contents.is_some() {
+            self.access.with_defaults(0o644)
+        } else {
+            self.access
+        };
+        PathSpec::File {
+            contents,
+            append: self.append,
+            access,
+        }
+    }
+
+    fn into_directory(self) -> PathSpec {
+        let access = if self.overwrite {
+            self.access.with_defaults(0o755)
+        } else {
+            self.access
+        };
+        PathSpec::Directory {
+            access,
+            overwrite: self.overwrite,
+        }
+    }
+
+    fn into_link(self) -> PathSpec {
+        PathSpec::Link {
+            target: self.target,
+            is_hard: self.hard,
+            access: self.access.with_defaults(0o777),
         }
     }
 }
 
+impl Access {
+    /// Fills in Ignition's defaults, so that writing a default in a config is not a change.
+    fn with_defaults(self, default_mode: u32) -> Self {
+        Self {
+            mode: self.mode.or(Some(default_mode)),
+            user: self.user.or_root(),
+            group: self.group.or_root(),
+        }
+    }
+}
+
+impl Owner {
+    /// Turns both an unset owner and the name `root` into ID 0.
+    fn or_root(self) -> Self {
+        if self.id.is_none() && matches!(self.name.as_deref(), None | Some("root")) {
+            return Self {
+                id: Some(0),
+                name: None,
+            };
+        }
+        self
+    }
+}
+
 impl DesiredState {
-    /// Whether the entry's config says that changing it needs a reboot.
-    pub(super) fn flags(&self, entry: &Entry) -> bool {
-        match &self.flagged {
-            Some(flagged) => flag_of(entry).is_some_and(|key| flagged.contains(key)),
+    /// Whether the config that sets this entry asks for a reboot when it changes.
+    pub(super) fn asks_for_reboot_on(&self, entry: &Entry) -> bool {
+        match &self.reboot_entries {
+            Some(keys) => reboot_key(entry).is_some_and(|key| keys.contains(key)),
             None => self.asks_for_reboot,
         }
     }
 }
 
-fn flag_of(entry: &Entry) -> Option<&str> {
+/// Returns the path or unit name under which an entry is recorded as needing a reboot.
+fn reboot_key(entry: &Entry) -> Option<&str> {
     match entry {
         Entry::Path(key) | Entry::Unit(key) => Some(key),
         _ => None,

@@ -1,4 +1,4 @@
-//! Which entries differ between two configs.
+//! Lists the entries that are added, changed or removed between two desired states.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,109 +6,106 @@ use super::Edit;
 use super::declared::{DesiredState, Part, PathSpec, System};
 use crate::ignition::Entry;
 
-/// The contents that have this SHA-256, where they are at hand.
-pub(crate) type Contents<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+/// Returns the contents that have the given SHA-256, if they are available.
+pub(crate) type ContentLookup<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 
 pub(super) fn edits(old: &DesiredState, new: &DesiredState) -> Vec<(Entry, Edit)> {
-    let mut all = Vec::new();
-    all.extend(compare(&old.paths, &new.paths, |path| {
-        Entry::Path(path.to_string())
+    let mut edits = Vec::new();
+    edits.extend(compare(&old.paths, &new.paths, |path| {
+        Entry::Path(path.clone())
     }));
-    all.extend(compare(&old.units, &new.units, |name| {
-        Entry::Unit(name.to_string())
+    edits.extend(compare(&old.units, &new.units, |name| {
+        Entry::Unit(name.clone())
     }));
-    all.extend(compare(&old.dropins, &new.dropins, |(unit, name)| {
+    edits.extend(compare(&old.dropins, &new.dropins, |(unit, name)| {
         Entry::Dropin(unit.clone(), name.clone())
     }));
-    let [old_users, new_users] =
-        [old, new].map(|config| config.users.iter().map(|user| (&user.name, user)));
-    all.extend(compare(old_users, new_users, |name| {
-        Entry::User(name.to_string())
-    }));
-    let [old_groups, new_groups] =
-        [old, new].map(|config| config.groups.iter().map(|group| (&group.name, group)));
-    all.extend(compare(old_groups, new_groups, |name| {
-        Entry::Group(name.to_string())
-    }));
-    all.extend(of_system(&old.system, &new.system));
-    all
+    edits.extend(compare(
+        old.users.iter().map(|user| (&user.name, user)),
+        new.users.iter().map(|user| (&user.name, user)),
+        |name| Entry::User(name.clone()),
+    ));
+    edits.extend(compare(
+        old.groups.iter().map(|group| (&group.name, group)),
+        new.groups.iter().map(|group| (&group.name, group)),
+        |name| Entry::Group(name.clone()),
+    ));
+    edits.extend(system_edits(&old.system, &new.system));
+    edits
 }
 
-fn of_system(old: &System, new: &System) -> Vec<(Entry, Edit)> {
-    let [old_arguments, new_arguments] = [old, new].map(|system| {
-        let wanted = system
-            .kernel_arguments
-            .iter()
-            .map(|argument| (argument, true));
-        wanted.chain(
-            system
-                .unwanted_arguments
-                .iter()
-                .map(|argument| (argument, false)),
-        )
+fn system_edits(old: &System, new: &System) -> Vec<(Entry, Edit)> {
+    let mut edits = compare(kernel_arguments(old), kernel_arguments(new), |argument| {
+        Entry::KernelArgument(argument.clone())
     });
-    let mut all = compare(old_arguments, new_arguments, |text| {
-        Entry::KernelArgument(text.to_string())
-    });
-    // Their order and their repeats matter too, as with `hugepagesz`.
-    let is_reordered = all.is_empty() && old.kernel_arguments != new.kernel_arguments;
-    let [old_extensions, new_extensions] =
-        [old, new].map(|system| system.extensions.iter().map(|name| (name, ())));
-    all.extend(compare(old_extensions, new_extensions, |name| {
-        Entry::Extension(name.to_string())
-    }));
-    let settings = [
-        ("kernelArguments", is_reordered),
-        ("kernelType", old.kernel_type != new.kernel_type),
-        ("osImageURL", old.image != new.image),
-    ];
-    let changed = settings.into_iter().filter(|(_, differs)| *differs);
-    all.extend(changed.map(|(name, _)| (Entry::Setting(name.to_owned()), Edit::Changed)));
-    all
+    // The order of kernel arguments and their repeats matter too, as with `hugepagesz`.
+    let is_reordered = edits.is_empty() && old.kernel_arguments != new.kernel_arguments;
+    edits.extend(compare(
+        old.extensions.iter().map(|name| (name, ())),
+        new.extensions.iter().map(|name| (name, ())),
+        |name| Entry::Extension(name.clone()),
+    ));
+
+    let changed_setting = |name: &str| (Entry::Setting(name.to_owned()), Edit::Changed);
+    if is_reordered {
+        edits.push(changed_setting("kernelArguments"));
+    }
+    if old.kernel_type != new.kernel_type {
+        edits.push(changed_setting("kernelType"));
+    }
+    if old.image != new.image {
+        edits.push(changed_setting("osImageURL"));
+    }
+    edits
 }
 
-fn compare<K: Ord, V: PartialEq>(
+/// Returns each kernel argument, with whether it should exist.
+fn kernel_arguments(system: &System) -> impl Iterator<Item = (&String, bool)> {
+    let wanted = system.kernel_arguments.iter().map(|text| (text, true));
+    let unwanted = system.unwanted_arguments.iter().map(|text| (text, false));
+    wanted.chain(unwanted)
+}
+
+/// Compares two maps, and returns an edit for each key that differs, in the order of the keys.
+fn compare<K: Ord + Copy, V: PartialEq>(
     old: impl IntoIterator<Item = (K, V)>,
     new: impl IntoIterator<Item = (K, V)>,
-    entry: impl Fn(&K) -> Entry,
+    to_entry: impl Fn(K) -> Entry,
 ) -> Vec<(Entry, Edit)> {
     let old = BTreeMap::from_iter(old);
     let new = BTreeMap::from_iter(new);
-    let edit = |key: &K| match (old.get(key), new.get(key)) {
-        (before, after) if before == after => None,
-        (None, _) => Some((entry(key), Edit::Added)),
-        (_, None) => Some((entry(key), Edit::Removed)),
-        _ => Some((entry(key), Edit::Changed)),
-    };
-    old.keys()
-        .chain(new.keys())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .filter_map(edit)
-        .collect()
+    let keys: BTreeSet<&K> = old.keys().chain(new.keys()).collect();
+    let mut edits = Vec::new();
+    for key in keys {
+        let edit = match (old.get(key), new.get(key)) {
+            (before, after) if before == after => continue,
+            (None, _) => Edit::Added,
+            (_, None) => Edit::Removed,
+            _ => Edit::Changed,
+        };
+        edits.push((to_entry(*key), edit));
+    }
+    edits
 }
 
-/// All that a config puts into the file at a path, if that is known.
-pub(super) fn text_at(config: &DesiredState, path: &str, contents: Contents<'_>) -> Option<String> {
+/// Returns the text that a config puts in a file, if all of it is inline and available.
+pub(super) fn text_at(
+    config: &DesiredState,
+    path: &str,
+    lookup: ContentLookup<'_>,
+) -> Option<String> {
     let PathSpec::File {
-        contents: first,
-        append,
-        ..
+        contents, append, ..
     } = config.paths.get(path)?
     else {
         return None;
     };
-    let part = |part: &Part| match part {
-        Part::Inline(digest) => contents(&digest.sha256),
-        Part::Remote(_) => None,
-    };
-    String::from_utf8(
-        first
-            .iter()
-            .chain(append)
-            .map(part)
-            .collect::<Option<Vec<_>>>()?
-            .concat(),
-    )
-    .ok()
+    let mut bytes = Vec::new();
+    for part in contents.iter().chain(append) {
+        match part {
+            Part::Inline(digest) => bytes.extend(lookup(&digest.sha256)?),
+            Part::Remote(_) => return None,
+        }
+    }
+    String::from_utf8(bytes).ok()
 }

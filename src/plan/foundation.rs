@@ -1,86 +1,100 @@
-//! What is set when a machine is provisioned, and cannot change afterwards.
+//! The settings that are applied when a node is provisioned, and cannot change afterwards: disks,
+//! RAID arrays, filesystems, LUKS volumes and FIPS mode.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::fields::{DEVICE_LISTS, items};
 use crate::ignition::Entry;
 use crate::model::{Content, Rendered};
 
-/// Each entry with its field and its value.
+/// The immutable settings of one config.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct ImmutableSettings(BTreeMap<Entry, (String, Value)>);
+pub(crate) struct ImmutableSettings(BTreeMap<Entry, Setting>);
 
-/// A list below `storage`, the key of its items, and their kind.
-type Storage = (&'static str, &'static str, fn(String) -> Entry);
-
-const STORAGE: [Storage; 4] = [
-    ("disks", "device", Entry::Disk),
-    ("raid", "name", Entry::Raid),
-    ("filesystems", "device", Entry::Filesystem),
-    ("luks", "name", Entry::Luks),
-];
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Setting {
+    /// The MachineConfig field that holds it, such as `spec.config.storage.disks`.
+    field: String,
+    value: Value,
+}
 
 impl ImmutableSettings {
     pub fn of(content: &Content) -> Self {
-        Self::of_canonical(&content.canonical())
+        Self::from_canonical(&content.canonical())
     }
 
-    pub(super) fn of_canonical(canonical: &Value) -> Self {
-        let mut parts = BTreeMap::new();
-        for (list, key, entry) in STORAGE {
-            for item in canonical["config"]["storage"][list]
-                .as_array()
-                .into_iter()
-                .flatten()
-            {
-                let name = item[key].as_str().unwrap_or_default().to_owned();
-                parts.insert(
-                    entry(name),
-                    (format!("spec.config.storage.{list}"), item.clone()),
-                );
+    pub(super) fn from_canonical(canonical: &Value) -> Self {
+        let mut settings = BTreeMap::new();
+        for list in DEVICE_LISTS {
+            for item in items(canonical.pointer(list.pointer)) {
+                let setting = Setting {
+                    field: format!("spec{}", list.pointer.replace('/', ".")),
+                    value: item.clone(),
+                };
+                settings.insert(list.entry_for(item), setting);
             }
         }
         if canonical["fips"] == true {
-            parts.insert(
-                Entry::Setting("fips".to_owned()),
-                ("spec.fips".to_owned(), Value::Bool(true)),
-            );
+            let setting = Setting {
+                field: "spec.fips".to_owned(),
+                value: Value::Bool(true),
+            };
+            settings.insert(Entry::Setting("fips".to_owned()), setting);
         }
-        Self(parts)
+        Self(settings)
     }
 
-    /// Each entry with its field.
+    /// Returns each entry, with the MachineConfig field that holds it.
     pub fn entries(&self) -> impl Iterator<Item = (&Entry, &str)> {
         self.0
             .iter()
-            .map(|(entry, (field, _))| (entry, field.as_str()))
+            .map(|(entry, setting)| (entry, setting.field.as_str()))
     }
 
-    /// Why machines that stand on this foundation cannot take `new`, naming each config and field.
+    /// Returns why nodes that were provisioned with these settings cannot apply `new`.
+    ///
+    /// The message names each MachineConfig and field that is the cause.
     pub fn refusal_of(&self, new: &Rendered) -> Option<String> {
-        self.refusal(&Self::of(&new.content), |entry| {
-            let setters = new
-                .provenance(entry)
-                .map(|set| set.overrode().chain([set.config()]).collect::<Vec<_>>());
-            format!("MachineConfig {}", setters.unwrap_or_default().join(", "))
+        self.describe_changes(&Self::of(&new.content), |entry| {
+            let mut configs = Vec::new();
+            if let Some(provenance) = new.provenance(entry) {
+                configs.extend(provenance.overrode());
+                configs.push(provenance.config());
+            }
+            format!("MachineConfig {}", configs.join(", "))
         })
     }
 
-    /// `author` says who set an entry of `wanted`.
-    pub(super) fn refusal(
+    /// Describes how `new` differs, if it does. `author` names what set an entry of `new`.
+    pub(super) fn describe_changes(
         &self,
-        wanted: &Self,
+        new: &Self,
         author: impl Fn(&Entry) -> String,
     ) -> Option<String> {
-        let entries: BTreeSet<&Entry> = self.0.keys().chain(wanted.0.keys()).collect();
-        let describe = |entry: &Entry| match (self.0.get(entry), wanted.0.get(entry)) {
-            (before, after) if before == after => None,
-            (_, Some((field, _))) => Some(format!("{} changes {field} ({entry})", author(entry))),
-            (before, None) => Some(format!("no config sets {} ({entry}) any more", before?.0)),
-        };
-        let changes: Vec<String> = entries.into_iter().filter_map(describe).collect();
-        let remedy = "which running machines cannot take; undo that, or provision new machines in a pool of their own";
-        (!changes.is_empty()).then(|| format!("{}, {remedy}", changes.join("; ")))
+        let entries: BTreeSet<&Entry> = self.0.keys().chain(new.0.keys()).collect();
+        let mut changes = Vec::new();
+        for entry in entries {
+            match (self.0.get(entry), new.0.get(entry)) {
+                (before, Some(after)) if before != Some(after) => {
+                    let field = &after.field;
+                    changes.push(format!("{} changes {field} ({entry})", author(entry)));
+                }
+                (Some(before), None) => {
+                    let field = &before.field;
+                    changes.push(format!("no config sets {field} ({entry}) any more"));
+                }
+                _ => {}
+            }
+        }
+        if changes.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "{}, which running machines cannot take; \
+             undo that, or provision new machines in a pool of their own",
+            changes.join("; ")
+        ))
     }
 }

@@ -1,6 +1,6 @@
-//! What it takes to bring a running machine from one rendered config to another.
+//! Lists the changes between two rendered configs, and how much each disrupts a running node.
 //!
-//! The agent acts on the same plan. It leaves out only the changes that a machine has already.
+//! The agent applies the same plan. It skips only the changes that its node already has.
 //!
 //! ```
 //! use pilotlight::plan::{self, Action};
@@ -22,6 +22,7 @@ mod difference;
 pub(crate) mod fields;
 mod foundation;
 pub(crate) mod reboot;
+mod registries;
 mod risk;
 mod rules;
 
@@ -36,7 +37,7 @@ use crate::ignition::Entry;
 pub use crate::model::Action;
 use crate::model::{Manifests, Rendered, UnitJob, UpdatePolicy};
 
-/// The changes between two rendered configs, and what they cost.
+/// The changes between two rendered configs, and the disruption that they cause.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
     pub(crate) changes: Vec<Change>,
@@ -53,67 +54,76 @@ pub struct Change {
     pub(crate) reason: String,
 }
 
-/// What became of an entry.
+/// How an entry differs between the old config and the new.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Edit {
-    /// Only the new config has it.
+    /// Only the new config has the entry.
     Added,
-    /// Both have it, and differ.
+    /// Both configs have the entry, with different values.
     Changed,
-    /// Only the old config has it, so it is undone.
+    /// Only the old config has the entry, so it is undone.
     Removed,
 }
 
-/// The plan from `old` to `new`, under the policy that `manifests` have for the pool of `new`.
+/// Returns the plan from `old` to `new`, under the update policy of the pool of `new`.
 pub fn between(old: &Rendered, new: &Rendered, manifests: &Manifests) -> Plan {
     Comparison::of(old, new).plan(&manifests.conduct(new.pool()))
 }
 
-/// Two rendered configs, the old one first.
+/// Two rendered configs that are being compared.
 pub(crate) struct Comparison<'a> {
-    rendered: [&'a Rendered; 2],
+    old: &'a Rendered,
+    new: &'a Rendered,
+    /// The old revision, then the new one.
     pub revisions: [Revision; 2],
-    /// Few plans need any.
+    /// The inline contents of both configs by SHA-256. Few plans need them, so they load lazily.
     contents: OnceCell<HashMap<String, Vec<u8>>>,
 }
 
 impl<'a> Comparison<'a> {
     pub fn of(old: &'a Rendered, new: &'a Rendered) -> Self {
         Self {
-            rendered: [old, new],
-            revisions: [old, new].map(Revision::of),
+            old,
+            new,
+            revisions: [Revision::of(old), Revision::of(new)],
             contents: OnceCell::new(),
         }
     }
 
+    /// Returns the inline contents, from either config, that have this SHA-256.
     pub fn contents(&self, sha256: &str) -> Option<Vec<u8>> {
-        let all = || {
-            self.rendered
+        let by_digest = self.contents.get_or_init(|| {
+            [self.old, self.new]
                 .iter()
                 .flat_map(|rendered| rendered.content.inline_contents())
                 .collect()
-        };
-        self.contents.get_or_init(all).get(sha256).cloned()
+        });
+        by_digest.get(sha256).cloned()
     }
 
-    pub fn plan(&self, conduct: &UpdatePolicy) -> Plan {
-        let contents = |sha256: &str| self.contents(sha256);
-        match self.revisions.each_ref().map(Revision::declared) {
-            [Ok(before), Ok(after)] => Plan {
-                refusal: before.foundation.refusal_of(self.rendered[1]),
-                ..DisruptionRules {
-                    old: Some(&before),
-                    new: &after,
-                    conduct,
-                    contents: &contents,
-                }
-                .plan()
-            },
-            [Err(refusal), _] | [_, Err(refusal)] => Plan {
-                changes: Vec::new(),
-                refusal: Some(refusal),
-            },
-        }
+    /// Returns the plan under a pool's update policy. A config that cannot be read is refused.
+    pub fn plan(&self, policy: &UpdatePolicy) -> Plan {
+        self.try_plan(policy).unwrap_or_else(|error| Plan {
+            changes: Vec::new(),
+            refusal: Some(error),
+        })
+    }
+
+    fn try_plan(&self, policy: &UpdatePolicy) -> Result<Plan, String> {
+        let [old_revision, new_revision] = &self.revisions;
+        let old = old_revision.declared()?;
+        let new = new_revision.declared()?;
+        let rules = DisruptionRules {
+            old: Some(&old),
+            new: &new,
+            conduct: policy,
+            contents: &|sha256| self.contents(sha256),
+        };
+        Ok(Plan {
+            changes: rules.plan().changes,
+            // Unlike the refusal that the rules give, this one names the MachineConfigs.
+            refusal: old.foundation.refusal_of(self.new),
+        })
     }
 }
 
@@ -123,12 +133,12 @@ impl Plan {
         self.changes.iter()
     }
 
-    /// The cheapest action that makes all of them take effect.
+    /// The least disruptive action that makes every change take effect.
     pub fn action(&self) -> Action {
         self.cause().map_or(Action::None, Change::action)
     }
 
-    /// What the changes cost if the reboot, should they need one, is left for later.
+    /// The action that the changes need, leaving out those that need a reboot.
     pub(crate) fn action_without_reboot(&self) -> Action {
         let actions = self
             .changes()
@@ -137,34 +147,34 @@ impl Plan {
         actions.max().unwrap_or_default()
     }
 
-    /// The first of the changes that cost the most.
+    /// The first of the most disruptive changes.
     pub fn cause(&self) -> Option<&Change> {
         self.changes.iter().rev().max_by_key(|change| change.action)
     }
 
-    /// Why a running machine cannot take the new config at all.
+    /// Why a running node cannot apply the new config at all.
     pub fn refusal(&self) -> Option<&str> {
         self.refusal.as_deref()
     }
 }
 
 impl Change {
-    /// What changes.
+    /// The entry that changes.
     pub fn entry(&self) -> &Entry {
         &self.entry
     }
 
-    /// How it changes.
+    /// Whether the entry is added, changed or removed.
     pub fn edit(&self) -> Edit {
         self.edit
     }
 
-    /// What this change alone would cost.
+    /// The action that this change alone needs.
     pub fn action(&self) -> Action {
         self.action
     }
 
-    /// Why, as part of a sentence.
+    /// Why the change needs that action, as a clause that can follow "because".
     pub fn reason(&self) -> &str {
         &self.reason
     }

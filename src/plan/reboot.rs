@@ -1,4 +1,4 @@
-//! Whether a machine that needs a reboot may have it now.
+//! Decides whether a node that needs a reboot may reboot now, under its pool's reboot settings.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -7,25 +7,28 @@ use crate::model::{Strategy, UpdatePolicy};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Now,
-    /// The least interval since the last one ends then.
+    /// The minimum interval since the last reboot ends at this time.
     NotBefore(Timestamp),
+    /// The strategy is `Never`, so an administrator has to reboot the node.
     ByHand,
 }
 
-/// `last` is the last reboot that an agent made.
+/// Returns when the node may reboot. `last_reboot` is the last one that its agent started.
 pub(crate) fn verdict(
-    conduct: &UpdatePolicy,
-    last: Option<Timestamp>,
+    policy: &UpdatePolicy,
+    last_reboot: Option<Timestamp>,
     is_forced: bool,
     now: Timestamp,
 ) -> Verdict {
-    let interval = SignedDuration::from_secs(conduct.min_interval_seconds.into());
-    // A record from the future was made by a wrong clock, and must not hold the machine for years.
-    let earliest = last
-        .filter(|last| *last <= now)
-        .and_then(|last| last.checked_add(interval).ok());
-    match (conduct.strategy, earliest) {
-        _ if is_forced => Verdict::Now,
+    if is_forced {
+        return Verdict::Now;
+    }
+    let interval = SignedDuration::from_secs(policy.min_interval_seconds.into());
+    // A time in the future was recorded by a wrong clock, and must not block reboots for years.
+    let earliest = last_reboot
+        .filter(|last_reboot| *last_reboot <= now)
+        .and_then(|last_reboot| last_reboot.checked_add(interval).ok());
+    match (policy.strategy, earliest) {
         (Strategy::Never, _) => Verdict::ByHand,
         (Strategy::IfRequired, Some(earliest)) if now < earliest => Verdict::NotBefore(earliest),
         (Strategy::IfRequired, _) => Verdict::Now,
@@ -37,7 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn strategy_and_interval_hold_a_reboot_unless_it_is_forced() {
+    fn strategy_and_interval_delay_a_reboot_unless_it_is_forced() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let spaced = UpdatePolicy {
             min_interval_seconds: 100,
@@ -47,7 +50,7 @@ mod tests {
             strategy: Strategy::Never,
             ..UpdatePolicy::default()
         };
-        for (conduct, last, is_forced, expected) in [
+        for (policy, last, is_forced, expected) in [
             (&spaced, None, false, Verdict::Now),
             (&spaced, Some(950), false, Verdict::NotBefore(at(1050))),
             (&spaced, Some(950), true, Verdict::Now),
@@ -56,10 +59,7 @@ mod tests {
             (&never, None, false, Verdict::ByHand),
             (&never, None, true, Verdict::Now),
         ] {
-            assert_eq!(
-                verdict(conduct, last.map(at), is_forced, at(1000)),
-                expected
-            );
+            assert_eq!(verdict(policy, last.map(at), is_forced, at(1000)), expected);
         }
     }
 }

@@ -1,9 +1,10 @@
-//! Which changes could cut a machine off from its server.
+//! Tells whether a plan could cut a node off from its server.
 //!
-//! A change's action does not tell: a network file costs nothing in Lite's dialect, and any file may be read by
-//! something that the network needs. So every change could, but for the few kinds that are known to be harmless.
+//! A change's action is no guide. A network file needs no action in the Lite dialect, and any file
+//! may be read by something that the network needs. So every change counts as a risk, except for
+//! a few kinds that are known to be harmless.
 
-use super::built_in::{GREETINGS, SSH_DIRECTORIES};
+use super::built_in::{LOGIN_BANNERS, SSH_DIRECTORIES};
 use super::rules::covers_path;
 use super::{Change, Plan};
 use crate::ignition::Entry;
@@ -21,7 +22,7 @@ fn is_harmless(change: &Change) -> bool {
     }
     match &change.entry {
         Entry::User(_) | Entry::Group(_) => true,
-        Entry::Path(path) => GREETINGS
+        Entry::Path(path) => LOGIN_BANNERS
             .iter()
             .chain(SSH_DIRECTORIES)
             .any(|pattern| covers_path(pattern, path)),
@@ -35,7 +36,7 @@ mod tests {
     use crate::plan::Edit;
 
     #[test]
-    fn only_greetings_keys_and_accounts_that_cost_nothing_are_harmless() {
+    fn only_banners_keys_and_accounts_that_need_no_action_are_harmless() {
         let path = |path: &str| Entry::Path(path.to_owned());
         for (entry, action, could_cut_off) in [
             (path("/etc/motd"), Action::None, false),
