@@ -9,9 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::{Api, Client};
-use serde_json::{Value, json};
 
-use super::calls::Call;
 use super::{ApiError, FIELD_MANAGER, post_params, send};
 use crate::api::{EventKind, Kind, Protocol};
 use crate::rollout::Node;
@@ -29,7 +27,6 @@ pub(crate) struct EventQueue {
     /// Gives each kind of event its reason and severity in the cluster's dialect.
     protocol: &'static Protocol,
     unsent: VecDeque<Event>,
-    returned_call: Option<Call>,
     /// Makes the names of events unique within a microsecond.
     serial: u16,
 }
@@ -45,7 +42,6 @@ impl EventQueue {
         Self {
             protocol,
             unsent: VecDeque::new(),
-            returned_call: None,
             serial: 0,
         }
     }
@@ -69,18 +65,6 @@ impl EventQueue {
         self.record(object, event_kind, message);
     }
 
-    pub fn about_named(
-        &mut self,
-        kind: &Kind,
-        name: &str,
-        uid: Value,
-        event_kind: EventKind,
-        message: &str,
-    ) {
-        let uid = uid.as_str().unwrap_or_default();
-        self.about_object(kind, name, uid, event_kind, message);
-    }
-
     /// Records a warning whose reason is the same in both dialects.
     pub fn warn_about(&mut self, kind: &Kind, name: &str, uid: &str, reason: &str, message: &str) {
         let object = reference(kind.api_version(), kind.name, name, uid);
@@ -95,18 +79,6 @@ impl EventQueue {
     /// Puts back an event that could not be sent. It is the next one that `pop` returns.
     pub fn requeue(&mut self, event: Event) {
         self.unsent.push_front(event);
-    }
-
-    pub fn next(&mut self) -> Option<Call> {
-        if let Some(call) = self.returned_call.take() {
-            return Some(call);
-        }
-        let url = "/api/v1/namespaces/default/events".to_owned();
-        Some(Call::create(url, json!(self.pop()?)))
-    }
-
-    pub fn put_back(&mut self, call: Call) {
-        self.returned_call = Some(call);
     }
 
     fn record(&mut self, object: ObjectReference, event_kind: EventKind, message: &str) {

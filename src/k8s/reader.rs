@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DynamicObject, TypeMeta};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::calls::Call;
 use super::{custom_api, detect_dialect, list, send_optional};
-use crate::api::core::pod::{self, Budget};
+use crate::api::core::pod::{Budget, PodObject};
 use crate::api::pilotlight::stored::{self, LEASE};
 use crate::api::{
     Dialect, HOST, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Revisions, Sources,
@@ -208,9 +208,9 @@ impl ClusterReader {
         if !is_object_name(pod_name) {
             return None;
         }
-        let pods = Api::<Pod>::default_namespaced(self.client.clone());
+        let pods = Api::<PodObject>::default_namespaced(self.client.clone());
         let pod = self.get_object(&pods, pod_name).await.ok()??;
-        pod.spec?.node_name
+        pod.node_name().map(str::to_owned)
     }
 
     /// Returns, for each node, the PodDisruptionBudgets that would refuse an eviction now.
@@ -218,18 +218,13 @@ impl ClusterReader {
         let drain_options = self.dialect.protocol().drain;
         let mut blockers: BTreeMap<String, Vec<DrainBlocker>> = BTreeMap::new();
         for (namespace, budgets) in self.budgets_that_may_block().await? {
-            let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
-            for object in list_or_empty(pods, "pods").await? {
-                let Some(node) = object.spec.as_ref().and_then(|spec| spec.node_name.clone())
-                else {
-                    continue;
-                };
-                let object = json!(object);
-                if pod::read(&object).treatment(drain_options) != PodAction::Evict {
-                    continue;
-                }
-                if let Some(blocker) = pod::obstacle(&object, &budgets) {
-                    blockers.entry(node).or_default().push(blocker);
+            let pods = Api::<PodObject>::namespaced(self.client.clone(), &namespace);
+            for pod in list_or_empty(pods, "pods").await? {
+                if pod.to_model().treatment(drain_options) == PodAction::Evict
+                    && let Some(node) = pod.node_name()
+                    && let Some(blocker) = pod.eviction_blocker(&budgets)
+                {
+                    blockers.entry(node.to_owned()).or_default().push(blocker);
                 }
             }
         }
@@ -242,7 +237,7 @@ impl ClusterReader {
         let api = Api::<PodDisruptionBudget>::all(self.client.clone());
         let mut by_namespace: BTreeMap<String, Vec<Budget>> = BTreeMap::new();
         for object in list_or_empty(api, "poddisruptionbudgets").await? {
-            if let Some(budget) = Budget::of(&json!(object)) {
+            if let Some(budget) = Budget::new(&object) {
                 let budgets = by_namespace.entry(budget.namespace.clone()).or_default();
                 budgets.push(budget);
             }
