@@ -24,9 +24,9 @@ impl Heir<'_> {
         tables
             .table("shadow")
             .get(name, column::PASSWORD)
-            .map(|hash| self.store.offer_bytes(hash.into()));
+            .map(|hash| self.store.stage_bytes(hash.into()));
         // An empty hash stands for a lock.
-        self.store.offer_bytes(Vec::new());
+        self.store.stage_bytes(Vec::new());
         let is_new = match self.view.vendors_table("passwd")? {
             Some(vendors) => vendors.line(name).is_none(),
             None => self.is_made(&home, self.with_accounts()),
@@ -116,7 +116,7 @@ impl Heir<'_> {
             let (key, after) = rest
                 .split_at_checked(digest.size as usize)
                 .unwrap_or((rest, ""));
-            is_whole &= self.store.offer_bytes(key.into()) == digest.sha256;
+            is_whole &= self.store.stage_bytes(key.into()) == digest.sha256;
             rest = after.strip_prefix('\n').unwrap_or(after);
         }
         self.written(&keys, entry, is_whole)?;
@@ -158,7 +158,7 @@ impl Heir<'_> {
             tables
                 .table("gshadow")
                 .get(&group.name, column::PASSWORD)
-                .map(|hash| self.store.offer_bytes(hash.into()));
+                .map(|hash| self.store.stage_bytes(hash.into()));
             let looks_new = group.system || group.gid.is_some() || gid >= 1000;
             let is_ours = vendors
                 .as_ref()

@@ -59,7 +59,7 @@ impl Heir<'_> {
                     Some(sha256) if append.is_empty() => Some(sha256.to_owned()),
                     Some(sha256) => self
                         .without(self.store.bytes(sha256)?, append)
-                        .map(|rest| self.store.offer_bytes(rest)),
+                        .map(|rest| self.store.stage_bytes(rest)),
                     None => None,
                 };
                 let is_as_declared = rest.is_some_and(|sha256| self.is(first, &sha256, true));
@@ -81,7 +81,7 @@ impl Heir<'_> {
                 };
                 let rest = rest.map(|whole| {
                     self.store
-                        .offer_bytes(self.without(whole.clone(), append).unwrap_or(whole))
+                        .stage_bytes(self.without(whole.clone(), append).unwrap_or(whole))
                 });
                 let access = if let FsEntry::File { access, .. } = copy {
                     access
@@ -125,7 +125,7 @@ impl Heir<'_> {
         };
         let hash = resource["verification"]["hash"].as_str();
         let is_it = (trusts || hash.is_some())
-            && fetch::has_hash(self.store, sha256, hash).unwrap_or(false);
+            && fetch::matches_hash(self.store, sha256, hash).unwrap_or(false);
         self.ledger
             .fetched
             .extend(is_it.then(|| (source_key(resource), sha256.to_owned())));
@@ -154,7 +154,7 @@ impl Heir<'_> {
                 .map(|start| start..size.map_or(bytes.len(), |size| start + size))
                 .find(|range| {
                     bytes.get(range.clone()).is_some_and(|piece| {
-                        self.is(part, &self.store.offer_bytes(piece.to_vec()), false)
+                        self.is(part, &self.store.stage_bytes(piece.to_vec()), false)
                     })
                 })?;
             bytes.drain(range);

@@ -1,40 +1,41 @@
-//! The little of a cluster that an agent needs. It watches its own Node, and asks for the rest when it has to.
+//! The agent's requests to Kubernetes.
+//!
+//! The agent watches its Node and its pool's policy, and reads everything else on demand. The
+//! controller grants each node access to its configs by name, so a read that is forbidden may only
+//! be early. Such a read counts as an outage for a while before it counts as an error.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use futures::StreamExt;
-use kube::runtime::watcher::{Config, Event};
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, ObjectMeta, Patch};
 use kube::{Api, Client};
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::Settings;
-use super::identity::{self, Identity};
+use super::identity::Identity;
+use super::node_watch::{self, NodeSender};
 use super::policies::PolicyWatches;
 use crate::agent::os::Root;
 use crate::api::pilotlight::host_part;
 use crate::api::{Dialect, HOST_PART, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report};
-use crate::k8s::calls::{self, Call};
-use crate::k8s::{ApiError, kubernetes};
+use crate::k8s::{ApiError, custom_api, patch_params, send};
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Rendered, UpdatePolicy, is_object_name, split_revision};
 use crate::render::host::apply_overlay;
 use crate::rollout::Node;
 
-/// Thousands of agents come back at once after an outage, so they ask less often than a server does.
-const RETRY: Duration = Duration::from_secs(3);
-/// A read that is forbidden counts as failed only after this long, since its grant may be on its way.
+/// How long a read may be forbidden before it fails, since its grant may be on its way.
 const GRANT_WAIT: Duration = Duration::from_secs(15);
-/// The same for the revision that the node is ordered to, whose grant is sure to come while a controller runs.
-const ORDERED_GRANT_WAIT: Duration = Duration::from_mins(10);
+/// The wait for the node's desired revision, whose grant is sure to come while a controller runs.
+const DESIRED_GRANT_WAIT: Duration = Duration::from_mins(10);
 
-/// The API server cannot be asked now, which is no fault of the machine's or the config's.
+/// The API server cannot answer now. Neither the machine nor the config is the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Away(pub String);
@@ -44,289 +45,242 @@ pub(super) struct Away(pub String);
 #[error("{0}")]
 struct NotGranted(String);
 
+/// The cluster as one node's agent sees it.
 pub(super) struct Cluster {
     pub client: Client,
     pub dialect: Dialect,
-    name: String,
-    /// None while there is no such Node.
+    /// The latest version of the agent's Node. None while the Node does not exist.
     pub node: watch::Receiver<Option<NodeObject>>,
-    latest: watch::Sender<Option<NodeObject>>,
-    /// Changes when the policy of a pool does that `conduct` has been asked about.
+    /// Signals a change to a PoolPolicy that the agent has read.
     pub policies: watch::Receiver<()>,
+    node_name: String,
+    node_sender: NodeSender,
     policy_watches: PolicyWatches,
     identity: Arc<Identity>,
     root: PathBuf,
-    /// By URL, since when each read has been forbidden.
+    /// When each read was first forbidden, by the object's kind and name.
     forbidden_since: Mutex<HashMap<String, Instant>>,
 }
 
 impl Cluster {
+    /// Starts to watch the agent's Node.
     pub fn watch(client: Client, dialect: Dialect, settings: &Settings) -> Self {
-        let name = &settings.node;
-        let (latest, node) = watch::channel(None);
-        let (touch, policies) = watch::channel(());
-        let own = Config::default().fields(&format!("metadata.name={name}"));
-        let mut nodes =
-            kubernetes::watch_with_pauses(Api::<NodeObject>::all(client.clone()), own, RETRY)
-                .boxed();
-        let sender = latest.clone();
-        let node_name = name.to_owned();
-        tokio::spawn(async move {
-            let mut is_listed = false;
-            let mut is_away = false;
-            while let Some(event) = nodes.next().await {
-                match (&event, std::mem::replace(&mut is_away, event.is_err())) {
-                    (Err(error), false) => {
-                        tracing::warn!(
-                            "cannot watch the node, and goes on guarding the machine: {error}"
-                        )
-                    }
-                    (Ok(Event::Init), true) => is_away = true,
-                    (Ok(_), true) => tracing::info!("the node can be watched again"),
-                    _ => {}
-                }
-                match event {
-                    Ok(Event::Init) => is_listed = false,
-                    Ok(Event::InitApply(node)) => {
-                        is_listed = true;
-                        // A list is believed even if it shows an earlier version, as after etcd has been restored.
-                        sender.send_replace(Some(node));
-                    }
-                    Ok(Event::Apply(node)) => offer(&sender, node),
-                    Ok(Event::InitDone) if is_listed => {}
-                    Ok(Event::Delete(_) | Event::InitDone) => {
-                        tracing::warn!("there is no Node {node_name}; waiting for it");
-                        sender.send_replace(None);
-                    }
-                    Err(_) => {}
-                }
-            }
-        });
-        let identity = Arc::new(Identity::new(client.clone(), settings.access.clone(), name));
+        let node_name = settings.node.clone();
+        let (node_sender, node) = watch::channel(None);
+        let (policy_sender, policies) = watch::channel(());
+        tokio::spawn(node_watch::run(
+            Api::all(client.clone()),
+            node_name.clone(),
+            node_sender.clone(),
+        ));
+        let identity = Identity::new(client.clone(), settings.access.clone(), &node_name);
+        let identity = Arc::new(identity);
         Self {
             client,
             dialect,
-            name: name.to_owned(),
             node,
-            latest,
             policies,
-            policy_watches: PolicyWatches::new(identity.clone(), touch),
+            node_name,
+            node_sender,
+            policy_watches: PolicyWatches::new(identity.clone(), policy_sender),
             identity,
             root: settings.root.clone(),
             forbidden_since: Mutex::default(),
         }
     }
 
-    /// True if the Node says so now. False if it has changed meanwhile, and the watch will show how.
+    /// Writes the report to the Node's annotations.
+    ///
+    /// Returns false if the Node has changed since `node` was read. The watch will show the change.
     pub async fn say(&self, node: &NodeObject, report: &Report) -> Result<bool> {
         let Some(patch) = self.dialect.protocol().report_patch(node, report) else {
             return Ok(true);
         };
-        match Call::patch(calls::node_url(&self.name), patch)
-            .send(&self.client)
-            .await
-        {
-            Ok(node) => offer(&self.latest, node),
-            Err(failure) if failure.is_stale_write() => return Ok(false),
-            Err(failure) => return Err(Away(format!("cannot annotate the node: {failure}")).into()),
+        let nodes = self.nodes();
+        let patch = Patch::Merge(patch);
+        match send(nodes.patch(&self.node_name, &patch_params(), &patch)).await {
+            Ok(patched) => {
+                node_watch::publish_if_newer(&self.node_sender, patched);
+                Ok(true)
+            }
+            Err(error) if error.is_stale_write() => Ok(false),
+            Err(error) => bail!(Away(format!("cannot annotate the node: {error}"))),
         }
-        Ok(true)
     }
 
-    /// Whether the watch is up to date, for a step that cannot be taken back.
+    /// Returns true if the API server still agrees with `node`. The agent asks before a step that
+    /// cannot be undone, because the watch may lag.
     pub async fn is_current(&self, node: &NodeObject) -> Result<bool> {
-        let fresh = Call::get(calls::node_url(&self.name))
-            .send::<NodeObject>(&self.client)
-            .await;
-        let fresh = fresh.map_err(|failure| Away(format!("cannot read the node: {failure}")))?;
+        let fresh = send(self.nodes().get(&self.node_name))
+            .await
+            .map_err(|error| Away(format!("cannot read the node: {error}")))?;
         let is_same = fresh.says_the_same_as(node);
-        offer(&self.latest, fresh);
+        node_watch::publish_if_newer(&self.node_sender, fresh);
         Ok(is_same)
     }
 
-    /// Returns None if there is no such object. `patience` is how long to wait for a grant.
-    async fn get(
-        &self,
-        kind: &Kind,
-        name: &str,
-        patience: Duration,
-    ) -> Result<Option<Box<RawValue>>> {
-        if !is_object_name(name) {
-            return Ok(None);
-        }
-        let url = calls::url(kind, name);
-        // The cluster's own rules are the same for every node, and no grant to a node covers them.
-        let outcome = match kind.name == MACHINE_CONFIGURATION.name {
-            true => Call::get(url.clone()).send(&self.client).await,
-            false => self.identity.get(&url).await,
-        };
-        let mut forbidden_since = self
-            .forbidden_since
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let cannot_read =
-            |failure: &ApiError| format!("cannot read {} {name}: {failure}", kind.name);
-        let object = match outcome {
-            Ok(object) => Some(object),
-            Err(failure) if failure.is_not_found() => None,
-            Err(failure) if identity::is_forbidden(&failure) => {
-                if forbidden_since
-                    .entry(url)
-                    .or_insert_with(Instant::now)
-                    .elapsed()
-                    < patience
-                {
-                    return Err(Away(format!(
-                        "waiting for the controller to grant {} {name}",
-                        kind.name
-                    ))
-                    .into());
-                }
-                return Err(NotGranted(cannot_read(&failure)).into());
-            }
-            Err(failure @ ApiError::Rejected(_)) if !failure.is_throttled() => {
-                return Err(anyhow!(cannot_read(&failure)));
-            }
-            Err(failure) => return Err(Away(cannot_read(&failure)).into()),
-        };
-        forbidden_since.remove(&url);
-        Ok(object)
-    }
-
-    /// With the Host's part, if the revision has one. None if either is missing.
+    /// Reads a revision's config: the pool's rendered config, with the Host's overlay if the
+    /// revision has one. Returns None if either object is missing.
     pub async fn rendered(&self, revision: &str) -> Result<Option<Rendered>> {
-        if self
-            .read_node()
-            .is_some_and(|node| node.has_order() && node.heading() == Some(revision))
-        {
-            return self.read_revision(revision, ORDERED_GRANT_WAIT).await;
+        let is_desired = self
+            .latest_node()
+            .is_some_and(|node| node.has_order() && node.heading() == Some(revision));
+        if is_desired {
+            return self.read_revision(revision, DESIRED_GRANT_WAIT).await;
         }
         match self.read_revision(revision, GRANT_WAIT).await {
-            // A revision that has been pruned is granted to nobody, and nor is one of a pool that the node has left.
+            // No grant comes for a pruned revision, or for one of a pool that the node has left.
             Err(error) if error.is::<NotGranted>() => Ok(None),
-            outcome => outcome,
+            result => result,
         }
     }
 
-    fn read_node(&self) -> Option<Node> {
-        self.node
-            .borrow()
-            .clone()
-            .map(|object| self.dialect.protocol().read_node(object))
-    }
-
-    async fn read_revision(&self, revision: &str, patience: Duration) -> Result<Option<Rendered>> {
-        let (name, part) = split_revision(revision);
-        let Some(json) = self
-            .get(self.dialect.rendered_kind(), name, patience)
-            .await?
-        else {
-            return Ok(None);
-        };
-        let rendered = self
-            .dialect
-            .read_stored(json.get())
-            .map_err(anyhow::Error::msg)?;
-        let Some(part) = part else {
-            return Ok(Some(rendered));
-        };
-        let joined = |json: Box<RawValue>| {
-            apply_overlay(&rendered, &host_part::read_stored(json.get())?)
-                .map_err(|errors| errors.summary())
-        };
-        self.get(&HOST_PART, part, patience)
-            .await?
-            .map(joined)
-            .transpose()
-            .map_err(anyhow::Error::msg)
-    }
-
+    /// Reads a pool's update policy, and starts to watch its PoolPolicy.
     pub async fn conduct(&self, pool: &str) -> Result<UpdatePolicy> {
         if is_object_name(pool) {
             self.policy_watches.include(pool);
         }
-        // A new node that is in no pool yet has nothing to report, so it waits until it is put into one.
+        // A new node that is in no pool yet has nothing to report, so it waits until it is in one.
         let is_new = self
-            .read_node()
+            .latest_node()
             .is_some_and(|node| node.heading().is_none());
-        let patience = if is_new { Duration::MAX } else { GRANT_WAIT };
+        let grant_wait = if is_new { Duration::MAX } else { GRANT_WAIT };
         let mut objects = Vec::new();
         for (kind, name) in [
             (self.dialect.pool_kind(), pool),
             (&POLICY, pool),
             (&MACHINE_CONFIGURATION, "cluster"),
         ] {
-            objects.extend(
-                self.get(kind, name, patience)
-                    .await?
-                    .map(|json| ParsedFile::of_object(json.get())),
-            );
+            if let Some(object) = self.get(kind, name, grant_wait).await? {
+                objects.push(ParsedFile::from_object(&object));
+            }
         }
         LoadedManifests::conduct_in_cluster(self.dialect, pool, objects.iter())
             .map_err(anyhow::Error::msg)
             .context("the pool's policy cannot be read")
     }
 
-    /// Whether the pool is leaving the one revision for the other, after a failure or an `undo`.
+    /// Returns true if the pool is rolling back between these revisions, after a failure or an
+    /// `undo`.
     pub async fn is_way_back(&self, pool: &str, from: &str, to: &str) -> Result<bool> {
-        let (from, part) = split_revision(from);
-        let (to, same_part) = split_revision(to);
-        let Some(json) = self.get(self.dialect.pool_kind(), pool, GRANT_WAIT).await? else {
+        let (from, from_overlay) = split_revision(from);
+        let (to, to_overlay) = split_revision(to);
+        let Some(pool) = self.get(self.dialect.pool_kind(), pool, GRANT_WAIT).await? else {
             return Ok(false);
         };
-        let revisions = self.dialect.revisions(&serde_json::from_str(json.get())?);
-        Ok(part == same_part && revisions.unwrap_or_default().record.is_way_back(from, to))
+        let revisions = self.dialect.revisions(&pool).unwrap_or_default();
+        Ok(from_overlay == to_overlay && revisions.record.is_way_back(from, to))
     }
 
-    /// Whether any pod is here that a drain would move.
+    /// Returns true if the node runs a pod that a drain would evict, or if the agent may not look.
     pub async fn has_workload(&self) -> Result<bool> {
-        let selector = format!(
-            "spec.nodeName%3D{},status.phase!%3DSucceeded,status.phase!%3DFailed",
-            self.name
-        );
-        let list = Call::get(format!("/api/v1/pods?fieldSelector={selector}"));
-        let mut answer = list.clone().send::<Value>(&self.client).await;
-        // RBAC cannot limit a list to one node's pods, but the node authorizer does that for a kubelet.
-        if answer.as_ref().is_err_and(identity::is_forbidden)
+        let mut pods = self.list_running_pods(self.client.clone()).await;
+        // RBAC cannot limit a list to one node's pods, but the node authorizer does for a kubelet.
+        if pods.as_ref().is_err_and(ApiError::is_forbidden)
             && let Ok(root) = Root::open(&self.root)
-            && let Ok(kubelet) = self.identity.kubelets_client(&root).await
+            && let Ok(kubelet) = self.identity.kubelet_client(&root).await
         {
-            answer = list.send(&kubelet).await;
+            pods = self.list_running_pods(kubelet).await;
         }
-        let pods = match answer {
-            Err(ApiError::Rejected(_)) => return Ok(true),
-            pods => {
-                pods.map_err(|failure| Away(format!("cannot list the node's pods: {failure}")))?
+        match pods {
+            Ok(pods) => Ok(!pods.iter().all(stays_during_drain)),
+            Err(error) if error.is_rejected() => Ok(true),
+            Err(error) => bail!(Away(format!("cannot list the node's pods: {error}"))),
+        }
+    }
+
+    async fn list_running_pods(&self, client: Client) -> Result<Vec<ObjectMeta>, ApiError> {
+        let params = ListParams::default().fields(&format!(
+            "spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed",
+            self.node_name
+        ));
+        let pods = send(Api::<Pod>::all(client).list_metadata(&params)).await?;
+        Ok(pods.items.into_iter().map(|pod| pod.metadata).collect())
+    }
+
+    fn nodes(&self) -> Api<NodeObject> {
+        Api::all(self.client.clone())
+    }
+
+    fn latest_node(&self) -> Option<Node> {
+        let object = self.node.borrow().clone()?;
+        Some(self.dialect.protocol().read_node(object))
+    }
+
+    async fn read_revision(
+        &self,
+        revision: &str,
+        grant_wait: Duration,
+    ) -> Result<Option<Rendered>> {
+        let (rendered_name, overlay_name) = split_revision(revision);
+        let rendered_kind = self.dialect.rendered_kind();
+        let rendered = match self.get(rendered_kind, rendered_name, grant_wait).await? {
+            Some(object) => self.dialect.read_stored(&object.to_string()),
+            None => return Ok(None),
+        };
+        let rendered = rendered.map_err(anyhow::Error::msg)?;
+
+        let Some(overlay_name) = overlay_name else {
+            return Ok(Some(rendered));
+        };
+        let Some(object) = self.get(&HOST_PART, overlay_name, grant_wait).await? else {
+            return Ok(None);
+        };
+        let overlay = host_part::read_stored(&object.to_string()).map_err(anyhow::Error::msg)?;
+        match apply_overlay(&rendered, &overlay) {
+            Ok(with_overlay) => Ok(Some(with_overlay)),
+            Err(errors) => bail!(errors.summary()),
+        }
+    }
+
+    /// Reads one object of a custom kind. Returns None if it does not exist.
+    async fn get(&self, kind: &Kind, name: &str, grant_wait: Duration) -> Result<Option<Value>> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        let result = if kind.name == MACHINE_CONFIGURATION.name {
+            // This object is the same for every node, and no node's grant covers it.
+            send(custom_api(&self.client, kind).get(name)).await
+        } else {
+            self.identity.get(kind, name).await
+        };
+
+        let title = format!("{} {name}", kind.name);
+        let mut forbidden_since = self
+            .forbidden_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let error = match result {
+            Ok(object) => {
+                forbidden_since.remove(&title);
+                return Ok(Some(serde_json::to_value(object)?));
             }
+            Err(error) if error.is_not_found() => {
+                forbidden_since.remove(&title);
+                return Ok(None);
+            }
+            Err(error) => error,
         };
-        let stays = |pod: &Value| {
-            ["DaemonSet", "Node"]
-                .iter()
-                .any(|kind| pod["metadata"]["ownerReferences"][0]["kind"] == *kind)
-        };
-        Ok(!pods["items"].as_array().into_iter().flatten().all(stays))
+
+        let message = format!("cannot read {title}: {error}");
+        if error.is_forbidden() {
+            let since = forbidden_since
+                .entry(title.clone())
+                .or_insert_with(Instant::now);
+            if since.elapsed() < grant_wait {
+                bail!(Away(format!("waiting for the controller to grant {title}")));
+            }
+            bail!(NotGranted(message));
+        }
+        if error.is_rejected() && !error.is_throttled() {
+            bail!(message);
+        }
+        bail!(Away(message))
     }
 }
 
-/// Keeps the later version, and wakes nobody for a kubelet's heartbeat.
-fn offer(latest: &watch::Sender<Option<NodeObject>>, node: NodeObject) {
-    let version = |node: &NodeObject| {
-        node.metadata
-            .resource_version
-            .as_deref()
-            .and_then(|it| it.parse::<u64>().ok())
-    };
-    latest.send_if_modified(|known| {
-        let is_stale = known.as_ref().is_some_and(|known| {
-            known.metadata.uid == node.metadata.uid && version(&node) < version(known)
-        });
-        let is_news = !is_stale
-            && !known
-                .as_ref()
-                .is_some_and(|known| known.says_the_same_as(&node));
-        if !is_stale {
-            *known = Some(node);
-        }
-        is_news
-    });
+/// Returns true for a DaemonSet's pod and for a static pod, whose owner is the Node.
+fn stays_during_drain(pod: &ObjectMeta) -> bool {
+    let first_owner = pod.owner_references.iter().flatten().next();
+    first_owner.is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))
 }

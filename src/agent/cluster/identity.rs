@@ -1,143 +1,153 @@
-//! The identity with which an agent reads its own node's configs.
+//! The credentials with which an agent reads its node's configs.
 //!
-//! The DaemonSet's service account is the same on every node, so it may read no config. Its token names the pod's
-//! node, and can be exchanged for a token of that node's own ServiceAccount. Credentials that are not refused,
-//! such as a kubelet's, are used as they are.
+//! The DaemonSet's ServiceAccount is the same on every node, so it may read no config. Its token
+//! names the pod's node, and can be exchanged for a token of that node's ServiceAccount.
+//! Credentials that the API server accepts, such as a kubelet's, are used without an exchange.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kube::Client;
+use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::DynamicObject;
 use kube::config::AuthInfo;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use kube::{Api, Client};
 use tokio::sync::Mutex;
 
 use crate::agent::os::Root;
+use crate::api::Kind;
 use crate::api::core::grants::{NODES_NAMESPACE, TOKEN_SECONDS};
-use crate::k8s::ApiError;
-use crate::k8s::calls::Call;
-use crate::k8s::kubernetes::KubeArgs;
+use crate::k8s::{ApiError, ClientOptions, custom_api, post_params, send};
 
-/// A token is replaced well before its end.
-const TOKEN_USE: Duration = Duration::from_secs(TOKEN_SECONDS * 3 / 4);
-/// The kubelet keeps its certificate and key here, unless it is told otherwise.
+/// The age at which a token is replaced, well before it expires.
+const RENEW_AFTER: Duration = Duration::from_secs(TOKEN_SECONDS * 3 / 4);
+/// The kubelet's default file for its certificate and key.
 const KUBELET_CREDENTIALS: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
+/// Chooses the credentials for a read, and obtains and renews the node's token.
 pub(super) struct Identity {
-    given: Client,
-    access: KubeArgs,
-    node: String,
-    /// The client of the node's own ServiceAccount, and when its token was obtained.
-    own: Mutex<Option<(Client, Instant)>>,
+    /// The client with the credentials that the agent was started with.
+    initial_client: Client,
+    client_options: ClientOptions,
+    node_name: String,
+    /// None until the initial credentials have been refused and exchanged.
+    node_account: Mutex<Option<NodeAccount>>,
 }
 
-pub(super) fn is_forbidden(failure: &ApiError) -> bool {
-    matches!(failure, ApiError::Rejected(status) if status.code == 403)
-}
-
-fn is_unauthorized(failure: &ApiError) -> bool {
-    matches!(failure, ApiError::Rejected(status) if status.code == 401)
+/// A client with a token of the node's ServiceAccount.
+struct NodeAccount {
+    client: Client,
+    requested_at: Instant,
 }
 
 impl Identity {
-    pub fn new(given: Client, access: KubeArgs, node: &str) -> Self {
+    pub fn new(initial_client: Client, client_options: ClientOptions, node_name: &str) -> Self {
         Self {
-            given,
-            access,
-            node: node.to_owned(),
-            own: Mutex::new(None),
+            initial_client,
+            client_options,
+            node_name: node_name.to_owned(),
+            node_account: Mutex::new(None),
         }
     }
 
-    /// The client to read with now.
+    /// Returns the client to read with now. Renews the node's token first if it is old.
     pub async fn client(&self) -> Result<Client, ApiError> {
-        let mut own = self.own.lock().await;
-        if own
-            .as_ref()
-            .is_some_and(|(_, obtained)| obtained.elapsed() >= TOKEN_USE)
+        let mut node_account = self.node_account.lock().await;
+        if let Some(account) = &*node_account
+            && account.requested_at.elapsed() >= RENEW_AFTER
         {
-            *own = self.exchange().await?;
+            *node_account = self.exchange_token().await?;
         }
-        Ok(own
-            .as_ref()
-            .map_or(&self.given, |(client, _)| client)
-            .clone())
+        match &*node_account {
+            Some(account) => Ok(account.client.clone()),
+            None => Ok(self.initial_client.clone()),
+        }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
-        let failure = match Call::get(url.to_owned()).send(&self.client().await?).await {
-            Err(failure) => failure,
-            answer => return answer,
+    /// Reads one object. If the credentials are refused, gets a new token and tries once more.
+    pub async fn get(&self, kind: &Kind, name: &str) -> Result<DynamicObject, ApiError> {
+        let api = custom_api(&self.client().await?, kind);
+        let error = match send(api.get(name)).await {
+            Ok(object) => return Ok(object),
+            Err(error) => error,
         };
-        let mut own = self.own.lock().await;
-        // A token is no longer taken once its ServiceAccount has been deleted and made again.
-        let needs_token = if own.is_some() {
-            is_unauthorized(&failure)
-        } else {
-            is_forbidden(&failure)
+        let mut node_account = self.node_account.lock().await;
+        let needs_token = match &*node_account {
+            // A token becomes invalid when its ServiceAccount is deleted and created again.
+            Some(_) => error.is_unauthorized(),
+            None => error.is_forbidden(),
         };
         if !needs_token {
-            return Err(failure);
+            return Err(error);
         }
-        *own = self.exchange().await?;
-        let Some((client, _)) = own.clone() else {
-            return Err(failure);
+        *node_account = self.exchange_token().await?;
+        let api = match &*node_account {
+            Some(account) => custom_api(&account.client, kind),
+            None => return Err(error),
         };
-        drop(own);
-        Call::get(url.to_owned()).send(&client).await
+        drop(node_account);
+        send(api.get(name)).await
     }
 
-    /// A client with the kubelet's certificate, which Kubernetes lets list the pods of its own node.
-    pub async fn kubelets_client(&self, root: &Root) -> Result<Client> {
+    /// Returns a client with the kubelet's certificate, which may list the pods of its node.
+    pub async fn kubelet_client(&self, root: &Root) -> Result<Client> {
         let pem = root
             .bytes(KUBELET_CREDENTIALS)?
             .with_context(|| format!("there is no {KUBELET_CREDENTIALS}"))?;
         let encoded = STANDARD.encode(pem);
-        let user = AuthInfo {
+        let credentials = AuthInfo {
             client_certificate_data: Some(encoded.clone()),
             client_key_data: Some(encoded.into()),
             ..AuthInfo::default()
         };
-        self.client_of(user).await
+        self.client_with(credentials).await
     }
 
-    /// Returns None if the given credentials may not be exchanged.
-    async fn exchange(&self) -> Result<Option<(Client, Instant)>, ApiError> {
-        let url = format!(
-            "/api/v1/namespaces/{NODES_NAMESPACE}/serviceaccounts/{}/token",
-            self.node
-        );
-        let spec = json!({"expirationSeconds": TOKEN_SECONDS});
-        let request =
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-        let asked = Instant::now();
-        let answer: Value = match Call::create(url, request).send(&self.given).await {
-            Err(failure) if is_forbidden(&failure) => return Ok(None),
-            Err(failure) if failure.is_not_found() => {
-                return Err(ApiError::NoAnswer(
-                    "the controller has not made this node's ServiceAccount yet".to_owned(),
-                ));
-            }
-            answer => answer?,
+    /// Requests a token of the node's ServiceAccount. Returns None if the initial credentials may
+    /// not request one.
+    async fn exchange_token(&self) -> Result<Option<NodeAccount>, ApiError> {
+        let accounts: Api<ServiceAccount> =
+            Api::namespaced(self.initial_client.clone(), NODES_NAMESPACE);
+        let spec = TokenRequestSpec {
+            expiration_seconds: Some(TOKEN_SECONDS.cast_signed()),
+            ..TokenRequestSpec::default()
         };
-        let token = answer["status"]["token"].as_str().unwrap_or_default();
-        let user = AuthInfo {
-            token: Some(token.into()),
+        let request = TokenRequest {
+            spec,
+            ..TokenRequest::default()
+        };
+        let params = post_params();
+        let requested_at = Instant::now();
+        let result = send(accounts.create_token_request(&self.node_name, &params, &request)).await;
+        let response = match result {
+            Ok(response) => response,
+            Err(error) if error.is_forbidden() => return Ok(None),
+            Err(error) if error.is_not_found() => {
+                let reason = "the controller has not made this node's ServiceAccount yet";
+                return Err(ApiError::NoAnswer(reason.to_owned()));
+            }
+            Err(error) => return Err(error),
+        };
+        let token = response.status.map(|status| status.token);
+        let credentials = AuthInfo {
+            token: Some(token.unwrap_or_default().into()),
             ..AuthInfo::default()
         };
         let client = self
-            .client_of(user)
+            .client_with(credentials)
             .await
             .map_err(|error| ApiError::NoAnswer(format!("{error:#}")))?;
-        Ok(Some((client, asked)))
+        Ok(Some(NodeAccount {
+            client,
+            requested_at,
+        }))
     }
 
-    async fn client_of(&self, user: AuthInfo) -> Result<Client> {
-        let mut config = self.access.config().await?;
-        config.auth_info = user;
+    async fn client_with(&self, credentials: AuthInfo) -> Result<Client> {
+        let mut config = self.client_options.config().await?;
+        config.auth_info = credentials;
         Client::try_from(config).context("cannot use the node's credentials")
     }
 }

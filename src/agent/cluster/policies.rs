@@ -1,32 +1,37 @@
-//! Tells when the policy of the node's pool changes. An agent may watch no other pool's, so each is watched by name.
+//! Signals when the PoolPolicy of the node's pool changes.
+//!
+//! An agent may not watch the policies of other pools, so each policy is watched by name.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::Api;
-use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
-use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::identity::Identity;
 use crate::api::POLICY;
-use crate::k8s::{calls, kubernetes};
+use crate::k8s::{self, custom_api};
 
-/// A node that moves between pools asks about both.
-const MAX_WATCHED: usize = 2;
+/// A node that moves between pools reads the policies of both.
+const MAX_WATCHED_POOLS: usize = 2;
 const FIRST_RETRY: Duration = Duration::from_secs(3);
-/// For a policy whose CRD is missing, or whose pool the node has left.
+/// The pause grows to this when the CRD is missing, or when the node has left the pool.
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 
+/// The watches on the policies of the pools that the agent asked about most recently.
 pub(super) struct PolicyWatches {
     identity: Arc<Identity>,
     changes: watch::Sender<()>,
-    /// The pool that was asked about last comes last.
-    tasks: Mutex<VecDeque<(String, AbortHandle)>>,
+    /// The most recently used watch comes last.
+    watches: Mutex<VecDeque<PoolWatch>>,
+}
+
+struct PoolWatch {
+    pool: String,
+    task: AbortHandle,
 }
 
 impl PolicyWatches {
@@ -34,44 +39,47 @@ impl PolicyWatches {
         Self {
             identity,
             changes,
-            tasks: Mutex::default(),
+            watches: Mutex::default(),
         }
     }
 
+    /// Makes sure that this pool's policy is watched. May stop the least recently used watch.
     pub fn include(&self, pool: &str) {
-        let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
-        let running = tasks
-            .iter()
-            .position(|(name, _)| name == pool)
-            .and_then(|index| tasks.remove(index));
-        tasks.push_back(running.unwrap_or_else(|| {
-            let task = tokio::spawn(follow(
-                self.identity.clone(),
-                pool.to_owned(),
-                self.changes.clone(),
-            ));
-            (pool.to_owned(), task.abort_handle())
-        }));
-        if tasks.len() > MAX_WATCHED
-            && let Some((_, oldest)) = tasks.pop_front()
+        let mut watches = self.watches.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = watches.iter().position(|watch| watch.pool == pool);
+        let running = index.and_then(|index| watches.remove(index));
+        watches.push_back(running.unwrap_or_else(|| self.start(pool)));
+        if watches.len() > MAX_WATCHED_POOLS
+            && let Some(oldest) = watches.pop_front()
         {
-            oldest.abort();
+            oldest.task.abort();
+        }
+    }
+
+    fn start(&self, pool: &str) -> PoolWatch {
+        let task = tokio::spawn(watch_policy(
+            self.identity.clone(),
+            pool.to_owned(),
+            self.changes.clone(),
+        ));
+        PoolWatch {
+            pool: pool.to_owned(),
+            task: task.abort_handle(),
         }
     }
 }
 
-/// After an error the watch begins again with a new client, since the node's token may have run out.
-async fn follow(identity: Arc<Identity>, pool: String, changes: watch::Sender<()>) {
+/// Watches one pool's policy for ever. After an error the watch starts again with a new client,
+/// because the node's token may have expired.
+async fn watch_policy(identity: Arc<Identity>, pool: String, changes: watch::Sender<()>) {
     let by_name = Config::default().fields(&format!("metadata.name={pool}"));
     let mut pause = FIRST_RETRY;
     loop {
-        // This read obtains the node's own token, if one is needed and is missing or no longer taken.
-        _ = identity
-            .get::<IgnoredAny>(&calls::url(&POLICY, &pool))
-            .await;
+        // This read obtains the node's token, if one is needed and is missing or invalid.
+        _ = identity.get(&POLICY, &pool).await;
         if let Ok(client) = identity.client().await {
-            let api = Api::<DynamicObject>::all_with(client, &crate::k8s::resource(&POLICY));
-            let mut events = kubernetes::watch(api, by_name.clone()).boxed();
+            let api = custom_api(&client, &POLICY);
+            let mut events = k8s::watch(api, by_name.clone()).boxed();
             while let Some(Ok(event)) = events.next().await {
                 if matches!(event, Event::Apply(_) | Event::Delete(_) | Event::InitDone) {
                     changes.send_replace(());

@@ -249,7 +249,7 @@ impl Layout<'_> {
             Part::Remote(declaration)
                 if declaration["source"].as_str().is_none_or(str::is_empty) =>
             {
-                return Ok(self.store.offer_bytes(Vec::new()));
+                return Ok(self.store.stage_bytes(Vec::new()));
             }
             Part::Remote(declaration) => declaration,
         };
@@ -276,7 +276,7 @@ impl Layout<'_> {
         }
         // One at a time, since two parts may be one spooled file.
         let mut parts = parts.iter().map(|sha256| self.store.open(sha256));
-        self.store.offer(&mut Joined {
+        self.store.stage(&mut Joined {
             current: Box::new(std::io::empty()),
             rest: &mut parts,
         })

@@ -151,7 +151,7 @@ impl Layout<'_> {
             }
         }
         let node = FsEntry::file(
-            self.store.offer_bytes(text.into_bytes()),
+            self.store.stage_bytes(text.into_bytes()),
             Permissions {
                 mode: 0o600,
                 ..owner

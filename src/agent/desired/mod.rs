@@ -80,7 +80,7 @@ impl<'a> Layout<'a> {
         self.lay_files(declared, supply);
         for (entry, path, text) in further {
             let node = FsEntry::file(
-                self.store.offer_bytes(text.clone().into_bytes()),
+                self.store.stage_bytes(text.clone().into_bytes()),
                 Permissions::roots(0o644),
             );
             self.attempt(entry, |layout| {
@@ -139,7 +139,7 @@ impl<'a> Layout<'a> {
             self.root.node(path)?
         };
         node.sha256()
-            .inspect(|sha256| self.store.offer_path(sha256, path));
+            .inspect(|sha256| self.store.stage_path(sha256, path));
         self.seen.borrow_mut().insert(path.to_owned(), node.clone());
         Ok(node)
     }

@@ -230,7 +230,7 @@ impl Layout<'_> {
                 *sha256 = Some(
                     self.base(path)?
                         .sha256()
-                        .map_or_else(|| self.store.offer_bytes(Vec::new()), str::to_owned),
+                        .map_or_else(|| self.store.stage_bytes(Vec::new()), str::to_owned),
                 );
             }
             if let Some(ManagedPath {

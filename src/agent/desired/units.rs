@@ -389,7 +389,7 @@ impl<'a> Layout<'a> {
             .flat_map(|line| [line, "\n"])
             .collect();
         let node = FsEntry::file(
-            self.store.offer_bytes(text.into_bytes()),
+            self.store.stage_bytes(text.into_bytes()),
             Permissions::roots(0o644),
         );
         self.want_built_on(true, &path, node, Enforcement::Loose, None)

@@ -292,7 +292,7 @@ impl Store {
         Ok(join(&directory, &name))
     }
 
-    pub fn offer_bytes(&self, bytes: Vec<u8>) -> String {
+    pub fn stage_bytes(&self, bytes: Vec<u8>) -> String {
         let digest = sha256(&bytes);
         self.offers
             .borrow_mut()
@@ -307,7 +307,7 @@ impl Store {
     }
 
     /// Large contents wait in a file with no name, on the disk that they are going to.
-    pub fn offer(&self, contents: &mut dyn Read) -> Result<String> {
+    pub fn stage(&self, contents: &mut dyn Read) -> Result<String> {
         let nearby = self
             .root
             .outside(self.root.nearest_directory(split(&self.directory).0).0);
@@ -322,7 +322,7 @@ impl Store {
         Ok(digest)
     }
 
-    pub fn offer_path(&self, sha256: &str, path: &str) {
+    pub fn stage_path(&self, sha256: &str, path: &str) {
         self.offers
             .borrow_mut()
             .entry(sha256.to_owned())

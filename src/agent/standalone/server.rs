@@ -8,11 +8,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ureq::Body;
 use ureq::http::Response;
 
-use crate::agent::os::fetch::HttpClient;
 use crate::agent::state::{Probe, Slot};
 use crate::api;
 use crate::boot::{fleet_lock, quote, token};
 use crate::document::MAX_FILE_BYTES;
+use crate::http::client::HttpClient;
 use crate::lifecycle::progress::{Report, Running};
 use crate::model::{Identifier, Rendered, UpdatePolicy, is_object_name};
 use crate::sys::disk::{io_error_text, write_durably};
