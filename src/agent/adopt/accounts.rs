@@ -122,7 +122,7 @@ impl Heir<'_> {
         self.written(&keys, entry, is_whole)?;
         let since = self
             .began
-            .and(self.root.birth(&keys))
+            .and(self.root.birth_time(&keys))
             .and_then(|birth| birth.checked_sub(BEFORE_FILES));
         for directory in [split(&keys).0, split(split(&keys).0).0] {
             if self.is_made(directory, since) {

@@ -155,7 +155,7 @@ pub(super) fn ledger(
         .chain([RECORD_PATH, mcs_compat::WHOLE_CONFIG].map(str::to_owned));
     let began = paths
         .filter(|_| predecessor == Predecessor::Ignition)
-        .filter_map(|path| root.birth(&view.locate(&path).ok()?))
+        .filter_map(|path| root.birth_time(&view.locate(&path).ok()?))
         .min();
     let mut heir = Heir {
         root,
@@ -245,7 +245,7 @@ impl Heir<'_> {
     fn is_made(&self, path: &str, since: Option<SystemTime>) -> bool {
         let is_young = self
             .root
-            .birth(path)
+            .birth_time(path)
             .zip(since)
             .is_some_and(|(birth, since)| birth >= since);
         is_young
@@ -265,7 +265,7 @@ impl Heir<'_> {
     fn with_accounts(&self) -> Option<SystemTime> {
         self.began?.checked_sub(BEFORE_ACCOUNTS).max(
             self.root
-                .birth("/etc/.pwd.lock")
+                .birth_time("/etc/.pwd.lock")
                 .filter(|birth| Some(*birth) <= self.began),
         )
     }

@@ -78,7 +78,7 @@ impl Heir<'_> {
                 for link in self.view.links_of(found)? {
                     let is_older = self
                         .root
-                        .birth(&link)
+                        .birth_time(&link)
                         .zip(self.with_files())
                         .is_some_and(|(birth, since)| birth < since);
                     if self.view.disk(&link)?.target().is_some() && !is_older {

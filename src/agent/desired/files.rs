@@ -99,7 +99,7 @@ impl Layout<'_> {
                 layout
                     .laid
                     .interest
-                    .unread
+                    .contents_ignored
                     .extend((has_no_contents && had_none && !layout.wanted.contains_key(&path)).then(|| path.clone()));
                 let (node, is_built_on) = layout.node_for(&path, written, declaration, supply, &tables)?;
                 // useradd and passwd write these too, which is no drift.

@@ -92,7 +92,7 @@ impl Layout<'_> {
             .filter(|name| tables.home(name).is_none())
         {
             let path = join(&homes, &name);
-            if let FsEntry::Directory(owner) = self.root.outline(&path)?
+            if let FsEntry::Directory(owner) = self.root.entry_without_contents(&path)?
                 && tables.holder("passwd", owner.uid).is_none()
                 && owner.uid != 0
                 && !self.is_all_ours(&path)?

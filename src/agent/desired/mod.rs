@@ -133,8 +133,8 @@ impl<'a> Layout<'a> {
         if let Some(node) = self.seen.borrow().get(path) {
             return Ok(node.clone());
         }
-        let node = if self.laid.interest.unread.contains(path) {
-            self.root.outline(path)?
+        let node = if self.laid.interest.contents_ignored.contains(path) {
+            self.root.entry_without_contents(path)?
         } else {
             self.root.node(path)?
         };

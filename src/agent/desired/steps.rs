@@ -94,7 +94,7 @@ impl Layout<'_> {
         laid.interest
             .paths
             .extend(self.seen.into_inner().into_keys());
-        laid.interest.listed = self.listed.into_inner();
+        laid.interest.listed_directories = self.listed.into_inner();
         laid
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
-use crate::agent::os::{Root, setting};
+use crate::agent::os::{Root, find_setting};
 use crate::agent::state::{AccountLine, Permissions};
 use crate::document::quoted;
 
@@ -174,7 +174,7 @@ impl Tables {
     }
 
     pub(super) fn setting(&self, key: &str) -> Option<&str> {
-        setting(&self.settings, key)
+        find_setting(&self.settings, key)
     }
 
     pub(super) fn number(&self, key: &str, default: u32) -> u32 {

@@ -1,4 +1,5 @@
-//! A pool's checks, run on the machine.
+//! Runs a pool's health checks on the machine. A check names a unit that must be active, or a
+//! command that must succeed.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -8,59 +9,59 @@ use anyhow::{Result, bail, ensure};
 use super::{Root, command, systemd};
 use crate::model::Check;
 
+/// The pause between two attempts, and the shortest time that an attempt is given.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// With `is_patient`, each is tried again and again until its timeout.
+/// Runs the checks in turn, and returns a message about the first that fails. With `retries`, a
+/// check fails only if it does not pass before its timeout.
 pub(in crate::agent) fn first_failure(
     root: &Root,
     checks: &[Check],
-    is_patient: bool,
+    retries: bool,
 ) -> Option<String> {
-    checks.iter().zip(1..).find_map(|(check, number)| {
+    for (number, check) in (1..).zip(checks) {
         let deadline = Instant::now() + check.timeout();
-        loop {
-            let error = attempt(
-                root,
-                check,
-                deadline
-                    .saturating_duration_since(Instant::now())
-                    .max(PAUSE),
-            )
-            .err()?;
-            if !is_patient || Instant::now() + PAUSE >= deadline {
+        while let Err(error) = run_once(root, check, deadline) {
+            if !retries || Instant::now() + PAUSE >= deadline {
                 return Some(format!("check {number} ({check}) has failed: {error:#}"));
             }
             std::thread::sleep(PAUSE);
         }
-    })
-}
-
-fn attempt(root: &Root, check: &Check, patience: Duration) -> Result<()> {
-    match (&check.unit, check.exec.split_first()) {
-        (Some(_), _) if !root.is_running() => Ok(()),
-        (Some(unit), _) => {
-            // A service that crashes in a loop is active for a moment each time.
-            is_up(root, unit)?;
-            std::thread::sleep(PAUSE);
-            is_up(root, unit)
-        }
-        (None, Some((program, arguments))) => {
-            // What it prints may hold a secret, and would end up in a status.
-            let mut command = command::command(root, program)?;
-            command
-                .args(arguments)
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null());
-            let status = command::wait(&mut command, program, patience)?;
-            ensure!(status.success(), "{status}");
-            Ok(())
-        }
-        (None, None) => bail!("it is of a kind that this release does not know"),
     }
+    None
 }
 
-fn is_up(root: &Root, unit: &str) -> Result<()> {
+fn run_once(root: &Root, check: &Check, deadline: Instant) -> Result<()> {
+    if let Some(unit) = &check.unit {
+        return check_unit(root, unit);
+    }
+    let Some((program, args)) = check.exec.split_first() else {
+        bail!("it is of a kind that this release does not know");
+    };
+    let timeout = deadline.saturating_duration_since(Instant::now());
+    let mut command = command::build(root, program)?;
+    // The program's output may contain a secret, and would end up in a status.
+    command
+        .args(args)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let status = command::wait(&mut command, program, timeout.max(PAUSE))?;
+    ensure!(status.success(), "{status}");
+    Ok(())
+}
+
+fn check_unit(root: &Root, unit: &str) -> Result<()> {
+    if !root.is_running() {
+        return Ok(());
+    }
+    // One look is not enough: a service that crashes in a loop is active for a moment each time.
+    ensure_active(root, unit)?;
+    std::thread::sleep(PAUSE);
+    ensure_active(root, unit)
+}
+
+fn ensure_active(root: &Root, unit: &str) -> Result<()> {
     let status = systemd::status(root, unit)?;
     ensure!(status.is_known, "there is no such unit");
     ensure!(

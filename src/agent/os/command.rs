@@ -1,8 +1,11 @@
-//! Runs the machine's programs. They are looked for in its root alone, so that work on a scratch
-//! root can never reach the programs of the machine that holds it.
+//! Runs the machine's programs, each with a time limit.
+//!
+//! A program is looked up only below the machine's root, so work on a scratch root can never run a
+//! program of the system that contains that root. Errors leave out a command's options, because a
+//! kernel argument's value may be a secret.
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
@@ -15,59 +18,56 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::Root;
 use crate::sys::disk::io_error_text;
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// How much of a program's standard error goes into an error message.
 const MAX_MESSAGE_BYTES: usize = 400;
+/// The time limit of an ordinary command.
 pub(in crate::agent) const MINUTES: Duration = Duration::from_mins(10);
-/// An image has to be downloaded.
+/// The time limit of a command that may download an OS image.
 pub(in crate::agent) const AN_HOUR: Duration = Duration::from_hours(1);
 
+/// Returns the path of a program below the root.
 pub(in crate::agent) fn find(root: &Root, program: &str) -> Result<String> {
-    let place = |directory| {
-        if program.starts_with('/') {
-            program.to_owned()
-        } else {
-            format!("{directory}/{program}")
-        }
+    let found = if program.starts_with('/') {
+        root.exists(program).then(|| program.to_owned())
+    } else {
+        SEARCH_PATH
+            .split(':')
+            .map(|directory| format!("{directory}/{program}"))
+            .find(|path| root.exists(path))
     };
-    let mut places = PATH.split(':').map(place);
-    places
-        .find(|path| root.exists(path))
-        .with_context(|| format!("the machine has no `{program}`, which this needs"))
+    found.with_context(|| format!("the machine has no `{program}`, which this needs"))
 }
 
-/// Gives what the program printed.
+/// Runs a command line, and returns its standard output. Fails unless the program succeeds.
 pub(in crate::agent) fn run(
     root: &Root,
-    words: &[impl AsRef<str>],
-    patience: Duration,
+    args: &[impl AsRef<str>],
+    timeout: Duration,
 ) -> Result<String> {
-    let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
-    finish(
-        command(root, words[0])?.args(&words[1..]),
-        &words,
-        &[],
-        patience,
-    )
+    let args: Vec<&str> = args.iter().map(AsRef::as_ref).collect();
+    let mut command = build(root, args[0])?;
+    command.args(&args[1..]);
+    output(&mut command, &args, &[], timeout)
 }
 
-pub(super) fn command(root: &Root, program: &str) -> Result<Command> {
+/// Builds a command for one of the machine's programs, with a clean environment.
+pub(super) fn build(root: &Root, program: &str) -> Result<Command> {
     let path = find(root, program)?;
-    // An offline root has no /proc or /dev for a program to run in.
-    let mut command = Command::new(if root.is_running() {
-        path.into()
+    // An offline root has no /proc or /dev, so its programs run without a chroot.
+    let mut command = if root.is_running() {
+        Command::new(path)
     } else {
-        root.outside(&root.resolve(&path)?)
-    });
+        Command::new(root.process_path(&root.resolve(&path)?))
+    };
     command
         .env_clear()
-        .envs([
-            ("PATH", PATH),
-            ("LC_ALL", "C"),
-            ("SYSTEMD_IGNORE_CHROOT", "1"),
-        ])
+        .env("PATH", SEARCH_PATH)
+        .env("LC_ALL", "C")
+        .env("SYSTEMD_IGNORE_CHROOT", "1")
         .current_dir(&root.path);
     if root.is_running() && root.path != Path::new("/") {
-        enter_root(&mut command);
+        chroot_to_current_dir(&mut command);
     }
     Ok(command)
 }
@@ -76,106 +76,116 @@ pub(super) fn command(root: &Root, program: &str) -> Result<Command> {
     unsafe_code,
     reason = "the standard library's own chroot for a command is not stable"
 )]
-fn enter_root(command: &mut Command) {
+fn chroot_to_current_dir(command: &mut Command) {
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(rustix::process::chroot(c".")?)) };
 }
 
-pub(super) fn finish(
+/// Runs a built command with `input` on its standard input, and returns its standard output.
+/// `args` only describes the command in errors.
+pub(super) fn output(
     command: &mut Command,
-    words: &[&str],
+    args: &[&str],
     input: &[u8],
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<String> {
-    let title = title(words);
-    let cannot_run =
-        |error: std::io::Error| anyhow!("cannot run `{title}`: {}", io_error_text(&error));
-    // Pipes would fill up, and would stay open in a daemon that the program starts.
-    let memory = || Ok(File::from(memfd_create("output", MemfdFlags::CLOEXEC)?));
-    let mut stdin = memory().map_err(cannot_run)?;
-    let stdout = memory().map_err(cannot_run)?;
-    let stderr = memory().map_err(cannot_run)?;
-    let mut connect = || {
-        stdin.write_all(input).and_then(|()| stdin.rewind())?;
-        command
-            .stdin(stdin.try_clone()?)
-            .stdout(stdout.try_clone()?)
-            .stderr(stderr.try_clone()?);
-        Ok(())
-    };
-    connect().map_err(cannot_run)?;
-    let status = wait(command, &title, patience)?;
-    let text = |mut file: File| {
-        let mut bytes = Vec::new();
-        file.rewind()
-            .and_then(|()| file.read_to_end(&mut bytes))
-            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
-    };
+    let title = title(args);
+    let (stdout, stderr) =
+        redirect_to_memory(command, input).map_err(|error| cannot_run(&title, &error))?;
+    let status = wait(command, &title, timeout)?;
     if status.success() {
-        return text(stdout).map_err(cannot_run);
+        return read_from_start(stdout).map_err(|error| cannot_run(&title, &error));
     }
-    bail!(
-        "`{title}` failed ({status}){}",
-        complaint(&text(stderr).unwrap_or_default(), words)
-    )
+    let stderr = read_from_start(stderr).unwrap_or_default();
+    match error_summary(&stderr, args) {
+        Some(summary) => bail!("`{title}` failed ({status}): {summary}"),
+        None => bail!("`{title}` failed ({status})"),
+    }
 }
 
-pub(super) fn wait(command: &mut Command, title: &str, patience: Duration) -> Result<ExitStatus> {
-    let cannot_run =
-        |error: std::io::Error| anyhow!("cannot run `{title}`: {}", io_error_text(&error));
+/// Connects a command's standard streams to files in memory, and returns its output and its error
+/// file. Pipes would fill up, and would stay open in a daemon that the program starts.
+fn redirect_to_memory(command: &mut Command, input: &[u8]) -> io::Result<(File, File)> {
+    let memory_file = || memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+    let mut stdin = memory_file()?;
+    let stdout = memory_file()?;
+    let stderr = memory_file()?;
+    stdin.write_all(input)?;
+    stdin.rewind()?;
+    command
+        .stdin(stdin)
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?);
+    Ok((stdout, stderr))
+}
+
+fn read_from_start(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Starts a command and waits for it. After the timeout, kills its whole process group.
+pub(super) fn wait(command: &mut Command, title: &str, timeout: Duration) -> Result<ExitStatus> {
+    let cannot_run = |error| cannot_run(title, &error);
     let mut child = command.process_group(0).spawn().map_err(cannot_run)?;
     let started = Instant::now();
     loop {
-        match child.try_wait().map_err(cannot_run)? {
-            Some(status) => return Ok(status),
-            None if started.elapsed() > patience => {
-                _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-                _ = child.wait();
-                bail!(
-                    "`{title}` did not end within {:.0} s",
-                    patience.as_secs_f32()
-                );
-            }
-            None => std::thread::sleep(
-                (started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(200)),
-            ),
+        if let Some(status) = child.try_wait().map_err(cannot_run)? {
+            return Ok(status);
         }
+        if started.elapsed() > timeout {
+            _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            _ = child.wait();
+            let seconds = timeout.as_secs_f32();
+            bail!("`{title}` did not end within {seconds:.0} s");
+        }
+        // The longer a program has run, the less often it is polled.
+        let pause = started.elapsed() / 8;
+        std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(200)));
     }
 }
 
-/// The command up to its first option, since a kernel argument's value may be a secret.
-pub(in crate::agent) fn title(words: &[impl AsRef<str>]) -> String {
-    words
-        .iter()
+fn cannot_run(title: &str, error: &io::Error) -> anyhow::Error {
+    anyhow!("cannot run `{title}`: {}", io_error_text(error))
+}
+
+/// Returns a command line up to its first option, which is the part that is safe to show.
+pub(in crate::agent) fn title(args: &[impl AsRef<str>]) -> String {
+    args.iter()
         .map(AsRef::as_ref)
-        .take_while(|word| !word.starts_with('-'))
+        .take_while(|arg| !arg.starts_with('-'))
         .collect::<Vec<_>>()
         .join(" ")
 }
 
-fn complaint(stderr: &str, words: &[&str]) -> String {
-    let lines = || {
-        stderr
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-    };
-    let Some(line) = lines()
-        .rfind(|line| line.starts_with("error"))
-        .or_else(|| lines().find(|line| line.contains("ailed")))
-        .or_else(|| lines().next_back())
-    else {
-        return String::new();
-    };
-    let arguments = words
+/// Picks the line of a program's standard error that best explains its failure.
+fn error_summary(stderr: &str, args: &[&str]) -> Option<String> {
+    let lines: Vec<&str> = stderr
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    let last_error = lines.iter().rfind(|line| line.starts_with("error"));
+    // This matches "Failed" and "failed".
+    let first_failure = lines.iter().find(|line| line.contains("ailed"));
+    let line = last_error.or(first_failure).or(lines.last())?;
+    let mut summary = hide_kernel_argument_values(line, args);
+    summary.truncate(summary.floor_char_boundary(MAX_MESSAGE_BYTES));
+    Some(summary)
+}
+
+/// Hides the value of each `key=value` that the command was given as `--option=key=value …`.
+fn hide_kernel_argument_values(line: &str, args: &[&str]) -> String {
+    let assignments = args
         .iter()
-        .filter_map(|word| word.strip_prefix("--")?.split_once('='))
-        .flat_map(|(_, all)| all.split(' '));
-    let hide = |line: String, (key, value): (&str, &str)| {
-        line.replace(&format!("{key}={value}"), &format!("{key}=…"))
-    };
-    let line = arguments
-        .filter_map(|argument| argument.split_once('='))
-        .fold(line.to_owned(), hide);
-    format!(": {}", &line[..line.floor_char_boundary(MAX_MESSAGE_BYTES)])
+        .filter_map(|arg| arg.strip_prefix("--")?.split_once('='))
+        .flat_map(|(_option, arguments)| arguments.split(' '))
+        .filter_map(|argument| argument.split_once('='));
+    let mut line = line.to_owned();
+    for (key, value) in assignments {
+        line = line.replace(&format!("{key}={value}"), &format!("{key}=…"));
+    }
+    line
 }

@@ -1,4 +1,6 @@
-//! What rpm-ostree or bootc says of an ostree machine's deployments.
+//! Reads and rolls back the deployments of an ostree machine, through rpm-ostree or bootc.
+//!
+//! A deployment is one bootable version of the operating system, with an `/etc` of its own.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +10,10 @@ use serde_json::Value;
 use super::{Root, command};
 use crate::agent::state::Permissions;
 
+/// The kubelet's credentials for image registries.
 const PULL_SECRET: &str = "/var/lib/kubelet/config.json";
 
+/// The program that manages the deployments.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::agent) enum Manager {
     RpmOstree,
@@ -20,35 +24,46 @@ pub(in crate::agent) enum Manager {
 pub(in crate::agent) struct Deployments {
     pub manager: Manager,
     pub booted: Deployment,
-    /// The one that the next boot starts.
+    /// The ID of the deployment that the next boot starts.
     pub next: String,
-    /// It exists only in memory until the machine shuts down in good order.
+    /// The next deployment is staged, so it is lost unless the machine shuts down cleanly.
     pub is_next_staged: bool,
+    /// The IDs of all deployments, in boot order.
     pub all: Vec<String>,
-    /// rpm-ostree's daemon is at work on another.
+    /// rpm-ostree's daemon is in the middle of a transaction.
     is_busy: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::agent) struct Deployment {
     pub id: String,
-    /// What it follows, as its manager takes it.
+    /// The image or the ostree ref that the deployment follows, as its manager spells it.
     pub origin: Option<String>,
+    /// The digest of the image.
     pub digest: Option<String>,
+    /// The packages that are layered on the image.
     pub packages: BTreeSet<String>,
 }
 
+/// A deployment as the manager's `status` lists it.
+struct Listed {
+    deployment: Deployment,
+    is_booted: bool,
+    is_staged: bool,
+}
+
+/// The deployment to roll back to no longer exists.
 #[derive(Debug, thiserror::Error)]
 #[error("the deployment that ran before is gone")]
 pub(in crate::agent) struct Gone;
 
 impl Manager {
-    /// rpm-ostree comes first, since it can do all that bootc can.
-    pub fn of(root: &Root) -> Result<Self> {
-        let found = [Self::RpmOstree, Self::Bootc]
+    /// Finds the machine's manager. rpm-ostree is preferred, since it can do all that bootc can.
+    fn detect(root: &Root) -> Result<Self> {
+        [Self::RpmOstree, Self::Bootc]
             .into_iter()
-            .find(|manager| command::find(root, manager.program()).is_ok());
-        found.context("the machine boots by ostree, and has neither `rpm-ostree` nor `bootc`")
+            .find(|manager| command::find(root, manager.program()).is_ok())
+            .context("the machine boots by ostree, and has neither `rpm-ostree` nor `bootc`")
     }
 
     pub fn program(self) -> &'static str {
@@ -60,148 +75,151 @@ impl Manager {
 }
 
 impl Deployment {
+    /// Returns true if the deployment follows this image, or has the digest that `image` pins.
     pub fn runs(&self, image: &str) -> bool {
-        let transport = self
-            .origin
-            .as_deref()
-            .and_then(|origin| origin.strip_suffix(image));
-        transport.is_some_and(|before| {
-            before.is_empty() || before.ends_with(':') || before.ends_with("://")
-        }) || image
+        // The origin may start with a transport, such as `ostree-unverified-registry:`.
+        let origin = self.origin.as_deref();
+        let transport = origin.and_then(|origin| origin.strip_suffix(image));
+        let follows_image = transport.is_some_and(|transport| {
+            transport.is_empty() || transport.ends_with(':') || transport.ends_with("://")
+        });
+        let has_digest = image
             .split_once('@')
-            .is_some_and(|(_, digest)| Some(digest) == self.digest.as_deref())
+            .is_some_and(|(_, digest)| Some(digest) == self.digest.as_deref());
+        follows_image || has_digest
     }
 }
 
+/// Asks the manager for the machine's deployments.
 pub(in crate::agent) fn read(root: &Root) -> Result<Deployments> {
-    let manager = Manager::of(root)?;
-    let unknown = || anyhow!("`{} status` shows no booted deployment", manager.program());
-    let status = command::run(
-        root,
-        &[manager.program(), "status", "--json"],
-        command::MINUTES,
-    )?;
-    let status: Value = serde_json::from_str(&status).map_err(|_| unknown())?;
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    // In the order of booting, each with whether it is booted and whether it is staged.
-    let all: Vec<(Deployment, bool, bool)> = match manager {
-        Manager::RpmOstree => {
-            let deployment = |it: &Value| Deployment {
-                id: text(&it["id"]).unwrap_or_default(),
-                origin: text(&it["container-image-reference"]).or_else(|| text(&it["origin"])),
-                digest: text(&it["container-image-reference-digest"]),
-                packages: it["requested-packages"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(text)
-                    .collect(),
-            };
-            let listed = status["deployments"].as_array().into_iter().flatten();
-            listed
-                .map(|it| (deployment(it), it["booted"] == true, it["staged"] == true))
-                .collect()
-        }
-        Manager::Bootc => {
-            let deployment = |it: &Value| Deployment {
-                id: text(&it["ostree"]["checksum"]).map_or_else(
-                    || it["image"]["imageDigest"].to_string(),
-                    |checksum| format!("{checksum}.{}", it["ostree"]["deploySerial"]),
-                ),
-                origin: text(&it["image"]["image"]["image"]),
-                digest: text(&it["image"]["imageDigest"]),
-                packages: BTreeSet::new(),
-            };
-            let is_queued = status["status"]["rollbackQueued"] == true;
-            let order = if is_queued {
-                ["staged", "rollback", "booted"]
-            } else {
-                ["staged", "booted", "rollback"]
-            };
-            let listed = order
-                .into_iter()
-                .map(|role| (role, &status["status"][role]))
-                .filter(|(_, it)| it.is_object());
-            listed
-                .map(|(role, it)| (deployment(it), role == "booted", role == "staged"))
-                .collect()
-        }
+    let manager = Manager::detect(root)?;
+    let not_booted = || anyhow!("`{} status` shows no booted deployment", manager.program());
+    let output = run(root, &[manager.program(), "status", "--json"])?;
+    let status: Value = serde_json::from_str(&output).map_err(|_| not_booted())?;
+    let all = match manager {
+        Manager::RpmOstree => parse_rpm_ostree_status(&status),
+        Manager::Bootc => parse_bootc_status(&status),
     };
-    let (booted, ..) = all
-        .iter()
-        .find(|(_, is_booted, _)| *is_booted)
-        .ok_or_else(unknown)?;
-    let (next, _, is_next_staged) = &all[0];
-    let ids = all
-        .iter()
-        .map(|(deployment, ..)| deployment.id.clone())
-        .collect();
+    let booted = all.iter().find(|listed| listed.is_booted);
+    let booted = booted.ok_or_else(not_booted)?;
+    let next = &all[0];
+    let ids = all.iter().map(|listed| listed.deployment.id.clone());
     Ok(Deployments {
         manager,
-        booted: booted.clone(),
-        next: next.id.clone(),
-        is_next_staged: *is_next_staged,
-        all: ids,
+        booted: booted.deployment.clone(),
+        next: next.deployment.id.clone(),
+        is_next_staged: next.is_staged,
+        all: ids.collect(),
         is_busy: !status["transaction"].is_null(),
     })
 }
 
-/// The daemon goes on with a transaction whose client has died, and would stage it after the update has been undone.
-pub(in crate::agent) fn read_at_rest(root: &Root) -> Result<Deployments> {
-    match read(root)? {
-        now if now.is_busy => {
-            command::run(root, &["rpm-ostree", "cancel"], command::MINUTES).and_then(|_| read(root))
+/// Returns the deployments of `rpm-ostree status --json`, in boot order.
+fn parse_rpm_ostree_status(status: &Value) -> Vec<Listed> {
+    let parse = |json: &Value| {
+        let image = string(&json["container-image-reference"]);
+        let packages = items(&json["requested-packages"]).filter_map(string);
+        Listed {
+            deployment: Deployment {
+                id: string(&json["id"]).unwrap_or_default(),
+                origin: image.or_else(|| string(&json["origin"])),
+                digest: string(&json["container-image-reference-digest"]),
+                packages: packages.collect(),
+            },
+            is_booted: json["booted"] == true,
+            is_staged: json["staged"] == true,
         }
-        now => Ok(now),
-    }
+    };
+    items(&status["deployments"]).map(parse).collect()
 }
 
-/// Images are pulled with the kubelet's credentials, as under OpenShift's daemon, unless ostree has its own.
+/// Returns the deployments of `bootc status --json`, in boot order.
+fn parse_bootc_status(status: &Value) -> Vec<Listed> {
+    let roles = if status["status"]["rollbackQueued"] == true {
+        ["staged", "rollback", "booted"]
+    } else {
+        ["staged", "booted", "rollback"]
+    };
+    let mut all = Vec::new();
+    for role in roles {
+        let json = &status["status"][role];
+        if !json.is_object() {
+            continue;
+        }
+        let id = match json["ostree"]["checksum"].as_str() {
+            Some(checksum) => format!("{checksum}.{}", json["ostree"]["deploySerial"]),
+            None => json["image"]["imageDigest"].to_string(),
+        };
+        all.push(Listed {
+            deployment: Deployment {
+                id,
+                origin: string(&json["image"]["image"]["image"]),
+                digest: string(&json["image"]["imageDigest"]),
+                packages: BTreeSet::new(),
+            },
+            is_booted: role == "booted",
+            is_staged: role == "staged",
+        });
+    }
+    all
+}
+
+fn string(json: &Value) -> Option<String> {
+    json.as_str().map(str::to_owned)
+}
+
+fn items(json: &Value) -> impl Iterator<Item = &Value> {
+    json.as_array().into_iter().flatten()
+}
+
+/// Cancels rpm-ostree's transaction, if there is one, and returns the deployments.
+///
+/// The daemon continues a transaction whose client has died. It would stage the deployment after
+/// the update has been rolled back.
+pub(in crate::agent) fn read_at_rest(root: &Root) -> Result<Deployments> {
+    let deployments = read(root)?;
+    if !deployments.is_busy {
+        return Ok(deployments);
+    }
+    run(root, &["rpm-ostree", "cancel"])?;
+    read(root)
+}
+
+/// Lets ostree pull images with the kubelet's credentials, as OpenShift's daemon does. Does nothing
+/// if ostree has credentials already.
 pub(in crate::agent) fn lend_pull_secret(root: &Root) -> Result<()> {
-    let has_its_own = ["/run", "/etc", "/usr/lib"]
+    let has_credentials = ["/run", "/etc", "/usr/lib"]
         .iter()
-        .any(|top| root.exists(&format!("{top}/ostree/auth.json")));
-    if has_its_own || !root.exists(PULL_SECRET) || !root.exists("/run/ostree") {
+        .any(|directory| root.exists(&format!("{directory}/ostree/auth.json")));
+    if has_credentials || !root.exists(PULL_SECRET) || !root.exists("/run/ostree") {
         return Ok(());
     }
-    root.link(
-        &root.resolve("/run/ostree/auth.json")?,
-        PULL_SECRET,
-        Permissions::roots(0o777),
-    )
+    let link = root.resolve("/run/ostree/auth.json")?;
+    root.symlink(&link, PULL_SECRET, Permissions::roots(0o777))
 }
 
-/// Only a recent bootc can set kernel arguments.
+/// Returns true if the machine's bootc is recent enough to set kernel arguments.
 pub(in crate::agent) fn bootc_sets_arguments(root: &Root) -> bool {
-    command::run(
-        root,
-        &["bootc", "loader-entries", "--help"],
-        command::MINUTES,
-    )
-    .is_ok()
+    run(root, &["bootc", "loader-entries", "--help"]).is_ok()
 }
 
-/// Has the next boot start an earlier deployment again.
-pub(in crate::agent) fn roll_back(root: &Root, to: &str) -> Result<()> {
-    let mut now = read(root)?;
-    // It refuses while anything is staged, as Zincati's next release may be.
-    if now.manager == Manager::RpmOstree && now.is_next_staged {
-        command::run(
-            root,
-            &["rpm-ostree", "cleanup", "--pending"],
-            command::MINUTES,
-        )?;
-        now = read(root)?;
+/// Makes the next boot start the earlier deployment `id`. Fails with [`Gone`] if that is deleted.
+pub(in crate::agent) fn roll_back(root: &Root, id: &str) -> Result<()> {
+    let mut deployments = read(root)?;
+    // rpm-ostree refuses to roll back while anything is staged, such as Zincati's next release.
+    if deployments.manager == Manager::RpmOstree && deployments.is_next_staged {
+        run(root, &["rpm-ostree", "cleanup", "--pending"])?;
+        deployments = read(root)?;
     }
-    let Deployments {
-        manager, next, all, ..
-    } = now;
-    if !all.iter().any(|id| id == to) {
+    if !deployments.all.iter().any(|known| known == id) {
         bail!(Gone);
     }
-    if next == to {
-        Ok(())
-    } else {
-        command::run(root, &[manager.program(), "rollback"], command::MINUTES).map(drop)
+    if deployments.next != id {
+        run(root, &[deployments.manager.program(), "rollback"])?;
     }
+    Ok(())
+}
+
+fn run(root: &Root, args: &[&str]) -> Result<String> {
+    command::run(root, args, command::MINUTES)
 }

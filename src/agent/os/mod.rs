@@ -1,27 +1,34 @@
-//! The machine itself. Nothing outside this module touches one.
+//! The operating system of the machine that the agent manages. No other module touches it.
+//!
+//! [`Root`] reads and writes files below the machine's root directory, and [`Store`] is the agent's
+//! state directory. `switch` applies a planned set of file changes, and `command` runs the machine's
+//! programs. This file reads facts about the running system, such as its boot ID.
 
-pub(crate) mod checks;
-pub(crate) mod command;
-pub(crate) mod deployments;
-pub(crate) mod fetch;
-pub(crate) mod recovery;
+pub(super) mod checks;
+pub(super) mod command;
+pub(super) mod deployments;
+pub(super) mod fetch;
+mod path;
+pub(super) mod recovery;
 mod root;
-pub(crate) mod selinux;
+pub(super) mod selinux;
 mod store;
-pub(crate) mod switch;
-pub(crate) mod systemd;
-pub(crate) mod watch;
+pub(super) mod switch;
+pub(super) mod systemd;
+pub(super) mod watch;
 mod write;
 
-pub(super) use self::root::{Root, join, resolve, split};
+pub(super) use self::path::{file_name, join, parent, resolve, split};
+pub(super) use self::root::Root;
 pub(super) use self::store::{Busy, STATE_DIRECTORY, Store};
 
 use crate::model::Os;
 
-/// Upstream's way to say: forget what failed, write everything and reboot.
+/// As with OpenShift's daemon, creating this file makes the agent forget what has failed, write
+/// everything and reboot.
 pub(super) const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 
-/// Signs on the kernel's command line of a system that lives in memory.
+/// The prefixes of the kernel arguments that boot a system which runs from memory.
 const LIVE_ARGUMENTS: [&str; 4] = [
     "coreos.liveiso=",
     "coreos.live.rootfs_url=",
@@ -30,40 +37,42 @@ const LIVE_ARGUMENTS: [&str; 4] = [
 ];
 
 impl Root {
-    /// Whether a systemd runs on it. Any other root is offline: files are written, and nothing is started.
+    /// Returns true if systemd runs on this root. Any other root is offline: the agent writes its
+    /// files, and starts nothing.
     pub fn is_running(&self) -> bool {
         self.exists("/run/systemd/system")
     }
 
+    /// Returns the kernel's random ID for the current boot.
     pub fn boot_id(&self) -> Option<String> {
-        Some(
-            self.text("/proc/sys/kernel/random/boot_id")?
-                .trim()
-                .to_owned(),
-        )
-        .filter(|id| !id.is_empty())
+        let text = self.text("/proc/sys/kernel/random/boot_id")?;
+        let id = text.trim();
+        (!id.is_empty()).then(|| id.to_owned())
     }
 
-    /// Those that the kernel was booted with.
+    /// Returns the arguments that the running kernel was booted with.
     pub fn kernel_arguments(&self) -> Option<Vec<String>> {
-        Some(
-            Os::split_arguments(&self.text("/proc/cmdline")?)
-                .map(str::to_owned)
-                .collect(),
-        )
+        let cmdline = self.text("/proc/cmdline")?;
+        Some(Os::split_arguments(&cmdline).map(str::to_owned).collect())
     }
 
     pub fn is_ostree(&self) -> bool {
         self.exists("/run/ostree-booted")
     }
 
+    /// Returns true if the system runs from memory, as after a boot from the network or an ISO.
     pub fn is_live(&self) -> bool {
         let arguments = self.kernel_arguments().unwrap_or_default();
-        let has = |start: &str| arguments.iter().any(|argument| argument.starts_with(start));
-        // From a disk, Flatcar is told its root.
+        let has_argument = |prefix: &str| {
+            arguments
+                .iter()
+                .any(|argument| argument.starts_with(prefix))
+        };
+        // Flatcar has a `root=` argument only when it boots from a disk.
+        let is_live_flatcar = has_argument("flatcar.first_boot") && !has_argument("root=");
         self.exists("/run/ostree-live")
-            || LIVE_ARGUMENTS.into_iter().any(has)
-            || has("flatcar.first_boot") && !has("root=")
+            || LIVE_ARGUMENTS.into_iter().any(has_argument)
+            || is_live_flatcar
     }
 
     pub fn is_in_fips_mode(&self) -> bool {
@@ -71,25 +80,23 @@ impl Root {
             .is_some_and(|flag| flag.trim() == "1")
     }
 
-    /// A value from a file of `KEY=value` or `KEY value` lines.
+    /// Reads a value from a file of `KEY=value` or `KEY value` lines.
     pub fn setting(&self, file: &str, key: &str) -> Option<String> {
-        setting(&self.text(file)?, key).map(str::to_owned)
+        find_setting(&self.text(file)?, key).map(str::to_owned)
     }
 
+    /// Reads a value from `os-release(5)`.
     pub fn os_release(&self, key: &str) -> Option<String> {
         self.setting("/etc/os-release", key)
             .or_else(|| self.setting("/usr/lib/os-release", key))
     }
 }
 
-pub(super) fn setting<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let value = |line: &'a str| {
-        line.trim()
-            .strip_prefix(key)?
-            .strip_prefix(['=', ' ', '\t'])
-    };
-    text.lines()
-        .rev()
-        .find_map(value)
-        .map(|value| value.trim().trim_matches(['"', '\'']))
+/// Returns the last value for a key among `KEY=value` or `KEY value` lines, without its quotes.
+pub(super) fn find_setting<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let value = text.lines().rev().find_map(|line| {
+        let rest = line.trim().strip_prefix(key)?;
+        rest.strip_prefix(['=', ' ', '\t'])
+    })?;
+    Some(value.trim().trim_matches(['"', '\'']))
 }

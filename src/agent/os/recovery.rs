@@ -1,79 +1,75 @@
-//! The copy of this program that a running machine keeps, and the unit that runs it early in a boot and during a trial.
+//! Installs and starts `pilotlight-recover.service`, which runs a copy of this program early in a
+//! boot and during a trial.
 //!
-//! With them, an update is finished or undone even if it broke the kubelet or the network.
+//! The unit finishes or rolls back an update even if that update broke the kubelet or the network,
+//! so that the agent's pod cannot start.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::File;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::fs::{XattrFlags, fsetxattr};
 
-use super::root::{LABEL, Root, copy_hashed, join, split};
-use super::write::Filling;
+use super::path::{join, parent};
+use super::root::{Root, SELINUX_XATTR, copy_hashed, path_error};
+use super::write::FileContents;
 use super::{Store, selinux, systemd};
 use crate::agent::state::{FsEntry, Permissions};
 use crate::ignition::sha256;
 use crate::model::{UnitJob, UnitOp};
 use crate::sys::disk::io_error_text;
 
-const NAME: &str = "pilotlight-recover.service";
-const UNIT: &str = include_str!("pilotlight-recover.service");
+const UNIT_NAME: &str = "pilotlight-recover.service";
+const UNIT_TEXT: &str = include_str!("pilotlight-recover.service");
 
-/// Anew, since one that is running may be about to end.
+/// Starts the unit. It is restarted if it runs already, because that run may be about to end.
 pub(in crate::agent) fn start(root: &Root) -> Result<()> {
-    systemd::run(root, &UnitJob::new(UnitOp::Restart, NAME))
-        .map(drop)
-        .context("cannot arm the trial's deadline")
+    systemd::run(root, &UnitJob::new(UnitOp::Restart, UNIT_NAME))
+        .context("cannot arm the trial's deadline")?;
+    Ok(())
 }
 
-/// Writes only what is missing or stale.
+/// Installs the copy of this program and the unit. Writes only what is missing or out of date.
 pub(in crate::agent) fn install(root: &Root, store: &Store) -> Result<()> {
+    install_program(root, &store.path("bin/pilotlight"))?;
+    install_unit(root)
+}
+
+fn install_program(root: &Root, path: &str) -> Result<()> {
     let unreadable = |error| {
-        anyhow!(
-            "cannot read this program's own file: {}",
-            io_error_text(&error)
-        )
+        let reason = io_error_text(&error);
+        anyhow!("cannot read this program's own file: {reason}")
     };
-    let own = || File::open("/proc/self/exe").map_err(unreadable);
-    let digest = copy_hashed(&mut own()?, &mut std::io::sink()).map_err(unreadable)?;
-    let copy = store.path("bin/pilotlight");
-    if root.node(&copy)?.sha256() != Some(&digest) {
-        let access = Permissions::roots(0o755);
-        let attributes = &BTreeMap::new();
-        root.write(
-            &copy,
-            Filling {
-                contents: &mut own()?,
-                sha256: Some(&digest),
-                access,
-                attributes,
-            },
-        )?;
-        root.sync(split(&copy).0)?;
+    let open_program = || File::open("/proc/self/exe").map_err(unreadable);
+    let sha256 = copy_hashed(&mut open_program()?, &mut std::io::sink()).map_err(unreadable)?;
+    if root.node(path)?.sha256() != Some(&sha256) {
+        let mut program = open_program()?;
+        let contents = FileContents::root_owned(&mut program, Some(&sha256), 0o755);
+        root.write(path, contents)?;
+        root.sync(parent(path))?;
     }
     if root.exists("/sys/fs/selinux/enforce") {
-        // systemd may not run what has the label of /var/lib.
-        let labelled = fsetxattr(
-            root.file(&copy)?,
-            LABEL,
-            b"system_u:object_r:bin_t:s0\0",
-            XattrFlags::empty(),
-        );
-        labelled.map_err(|error| super::root::failure("label", &copy, error))?;
-    }
-    let directory = root.resolve("/etc/systemd/system")?;
-    let wants = root.resolve(&join(&directory, "sysinit.target.wants"))?;
-    let unit = join(&directory, NAME);
-    let link = join(&wants, NAME);
-    let target = format!("../{NAME}");
-    if root.node(&unit)?.sha256() != Some(&sha256(UNIT.as_bytes()))
-        || root.node(&link)? == FsEntry::Absent
-    {
-        root.write_bytes(&unit, UNIT.as_bytes(), 0o644)?;
-        root.link(&link, &target, Permissions::roots(0o777))?;
-        selinux::relabel(root, [unit.as_str(), &link].into_iter())?;
-        root.sync(&directory)?;
-        root.sync(&wants)?;
+        // SELinux does not let systemd run a file with the label of /var/lib.
+        let label = b"system_u:object_r:bin_t:s0\0";
+        let file = root.open_file(path)?;
+        fsetxattr(file, SELINUX_XATTR, label, XattrFlags::empty())
+            .map_err(|error| path_error("label", path, error))?;
     }
     Ok(())
+}
+
+fn install_unit(root: &Root) -> Result<()> {
+    let unit_directory = root.resolve("/etc/systemd/system")?;
+    let wants_directory = root.resolve(&join(&unit_directory, "sysinit.target.wants"))?;
+    let unit = join(&unit_directory, UNIT_NAME);
+    let link = join(&wants_directory, UNIT_NAME);
+    let is_current = root.node(&unit)?.sha256() == Some(&sha256(UNIT_TEXT.as_bytes()));
+    if is_current && root.node(&link)? != FsEntry::Absent {
+        return Ok(());
+    }
+    root.write_bytes(&unit, UNIT_TEXT.as_bytes(), 0o644)?;
+    root.symlink(&link, &format!("../{UNIT_NAME}"), Permissions::roots(0o777))?;
+    selinux::relabel(root, &BTreeSet::from([unit.as_str(), link.as_str()]))?;
+    root.sync(&unit_directory)?;
+    root.sync(&wants_directory)
 }

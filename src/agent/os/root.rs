@@ -1,7 +1,7 @@
-//! Reading below a machine's root.
+//! Reads files below the managed machine's root directory.
 //!
-//! Links are followed by `resolve`, in text, with the root as their `/`. The kernel is never let
-//! follow one, so no link leads outside, not even one that is swapped in at the last moment.
+//! The agent resolves symbolic links itself, with the root as their `/`, and never lets the kernel
+//! follow one. So no link leads out of the root, even if it is swapped in at the last moment.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -11,81 +11,73 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use rustix::fs::{
-    self, AtFlags, FileType, Mode, OFlags, Stat, StatVfsMountFlags, StatxAttributes, StatxFlags,
+    self, AtFlags, FileType, Mode, OFlags, Stat, StatVfsMountFlags, Statx, StatxAttributes,
+    StatxFlags,
 };
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
+use super::path::{parent, resolve, split};
 use crate::agent::state::{FsEntry, Permissions};
 use crate::document::{MAX_FILE_BYTES, quoted};
 use crate::sys::disk::io_error_text;
 
-/// As in Linux.
-const MAX_LINKS: usize = 40;
-/// Larger files are hashed again only when their times or inode have changed.
+/// A larger file is hashed again only when its inode, size or change time is different.
 const ALWAYS_HASHED_BYTES: i64 = 1 << 20;
-pub(super) const LABEL: &str = "security.selinux";
+/// The extended attribute that holds a file's SELinux label.
+pub(super) const SELINUX_XATTR: &str = "security.selinux";
 
+/// The machine's root directory. Every path that a method takes is absolute within this root.
 pub(in crate::agent) struct Root {
+    /// Where the root is, as this process sees it.
     pub path: PathBuf,
     directory: OwnedFd,
-    /// Someone other than root can still fill a scratch directory. Their ids then stand for root's.
-    own: (u32, u32),
-    digests: Mutex<HashMap<String, ([i64; 4], String)>>,
+    /// The user and the group that stand for root on the disk. They are not 0 when an ordinary
+    /// user fills a scratch directory.
+    root_uid: u32,
+    root_gid: u32,
+    /// The hashes of large files, by path.
+    hash_cache: Mutex<HashMap<String, CachedHash>>,
 }
 
-pub(in crate::agent) fn split(path: &str) -> (&str, &str) {
-    let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
-    (if parent.is_empty() { "/" } else { parent }, name)
+struct CachedHash {
+    version: FileVersion,
+    sha256: String,
 }
 
-pub(in crate::agent) fn join(directory: &str, name: &str) -> String {
-    format!("{}/{name}", directory.trim_end_matches('/'))
+/// The fields of `stat` that differ once a file has been written to or replaced.
+#[derive(PartialEq)]
+struct FileVersion {
+    inode: u64,
+    size: i64,
+    ctime_seconds: i64,
+    ctime_nanoseconds: i64,
 }
 
-/// The path with no link left in it. `target_of` gives the target of a path that is a link.
-pub(in crate::agent) fn resolve(
-    path: &str,
-    mut target_of: impl FnMut(&str) -> Result<Option<String>>,
-) -> Result<String> {
-    let mut resolved = "/".to_owned();
-    let mut links = 0;
-    let mut ahead: Vec<String> = path.rsplit('/').map(str::to_owned).collect();
-    while let Some(name) = ahead.pop() {
-        match name.as_str() {
-            "" | "." => {}
-            ".." => resolved = split(&resolved).0.to_owned(),
-            _ => match target_of(&join(&resolved, &name))? {
-                None => resolved = join(&resolved, &name),
-                Some(_) if links == MAX_LINKS => {
-                    bail!("the links on the way to {} lead in a circle", quoted(path))
-                }
-                Some(target) => {
-                    links += 1;
-                    resolved.truncate(if target.starts_with('/') {
-                        1
-                    } else {
-                        resolved.len()
-                    });
-                    ahead.extend(target.rsplit('/').map(str::to_owned));
-                }
-            },
+impl FileVersion {
+    #[allow(
+        clippy::unnecessary_cast,
+        reason = "the types differ between architectures"
+    )]
+    fn new(stat: &Stat) -> Self {
+        Self {
+            inode: stat.st_ino as u64,
+            size: stat.st_size as i64,
+            ctime_seconds: stat.st_ctime as i64,
+            ctime_nanoseconds: stat.st_ctime_nsec as i64,
         }
     }
-    Ok(resolved)
 }
 
-pub(super) fn failure(verb: &str, path: &str, error: impl Into<io::Error>) -> anyhow::Error {
-    anyhow!(
-        "cannot {verb} {}: {}",
-        quoted(path),
-        io_error_text(&error.into())
-    )
+/// Builds the error "cannot VERB PATH: REASON".
+pub(super) fn path_error(verb: &str, path: &str, error: impl Into<io::Error>) -> anyhow::Error {
+    let reason = io_error_text(&error.into());
+    anyhow!("cannot {verb} {}: {reason}", quoted(path))
 }
 
-/// Copies, and gives the SHA-256 of what went through.
+/// Copies a stream, and returns its SHA-256.
 pub(super) fn copy_hashed(from: &mut dyn Read, to: &mut dyn io::Write) -> io::Result<String> {
     let mut hash = Sha256::new();
     let mut buffer = [0; 32 << 10];
@@ -104,319 +96,324 @@ pub(super) fn copy_hashed(from: &mut dyn Read, to: &mut dyn io::Write) -> io::Re
 
 impl Root {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
-            io::Result::Ok((
-                path.canonicalize()?,
-                fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?,
-            ))
+        let unusable = |error: io::Error| {
+            let reason = io_error_text(&error);
+            anyhow!("cannot use {} as the root: {reason}", path.display())
         };
-        let (path, directory) = open().map_err(|error| {
-            anyhow!(
-                "cannot use {} as the root: {}",
-                path.display(),
-                io_error_text(&error)
-            )
-        })?;
-        let user = rustix::process::geteuid().as_raw();
-        let group = rustix::process::getegid().as_raw();
-        let own = if user == 0 || path == Path::new("/") {
-            (0, 0)
-        } else {
-            (user, group)
-        };
+        let canonical = path.canonicalize().map_err(unusable)?;
+        let directory = fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+            .map_err(|error| unusable(error.into()))?;
+        let uid = rustix::process::geteuid().as_raw();
+        let gid = rustix::process::getegid().as_raw();
+        let maps_ids = uid != 0 && canonical != Path::new("/");
         Ok(Self {
-            path,
+            path: canonical,
             directory,
-            own,
-            digests: Mutex::default(),
+            root_uid: if maps_ids { uid } else { 0 },
+            root_gid: if maps_ids { gid } else { 0 },
+            hash_cache: Mutex::default(),
         })
     }
 
-    /// For what cannot take a descriptor. The path must be resolved.
-    pub(super) fn outside(&self, path: &str) -> PathBuf {
+    /// Returns a resolved path as this process sees it, for a call that takes no descriptor.
+    pub(super) fn process_path(&self, path: &str) -> PathBuf {
         self.path.join(path.trim_start_matches('/'))
     }
 
-    pub(super) fn real_ids(&self, Permissions { uid, gid, .. }: Permissions) -> (u32, u32) {
-        (
-            if uid == 0 { self.own.0 } else { uid },
-            if gid == 0 { self.own.1 } else { gid },
-        )
+    /// Returns the user and the group to write to the disk for these permissions.
+    pub(super) fn disk_owner(&self, Permissions { uid, gid, .. }: Permissions) -> (u32, u32) {
+        let uid = if uid == 0 { self.root_uid } else { uid };
+        let gid = if gid == 0 { self.root_gid } else { gid };
+        (uid, gid)
     }
 
-    /// None if something on the way is missing, or is no directory.
-    pub(super) fn directory(&self, path: &str) -> rustix::io::Result<Option<OwnedFd>> {
+    /// Returns a file's permissions as a config would state them.
+    fn permissions(&self, stat: &Stat) -> Permissions {
+        let uid = stat.st_uid;
+        let gid = stat.st_gid;
+        Permissions {
+            mode: stat.st_mode & 0o7777,
+            uid: if uid == self.root_uid { 0 } else { uid },
+            gid: if gid == self.root_gid { 0 } else { gid },
+        }
+    }
+
+    /// Opens a directory one component at a time. Returns None if a component is missing or is not
+    /// a directory.
+    pub(super) fn open_directory(&self, path: &str) -> rustix::io::Result<Option<OwnedFd>> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let mut reached = None::<OwnedFd>;
+        let mut current: Option<OwnedFd> = None;
         let mut names = path.split('/').filter(|name| !name.is_empty()).peekable();
         while let Some(name) = names.next() {
-            let flags = if names.peek().is_some() {
-                flags | OFlags::PATH
-            } else {
-                flags
-            };
-            let from = reached.as_ref().map_or(self.directory.as_fd(), AsFd::as_fd);
-            reached = match if name == ".." {
-                Err(Errno::INVAL)
-            } else {
-                fs::openat(from, name, flags, Mode::empty())
-            } {
+            if name == ".." {
+                return Err(Errno::INVAL);
+            }
+            let is_last = names.peek().is_none();
+            let flags = if is_last { flags } else { flags | OFlags::PATH };
+            let parent = current.as_ref().unwrap_or(&self.directory).as_fd();
+            match fs::openat(parent, name, flags, Mode::empty()) {
+                Ok(opened) => current = Some(opened),
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
-                opened => Some(opened?),
-            };
+                Err(error) => return Err(error),
+            }
         }
-        reached
-            .map_or_else(
-                || fs::openat(&self.directory, ".", flags, Mode::empty()),
-                Ok,
-            )
-            .map(Some)
+        match current {
+            Some(directory) => Ok(Some(directory)),
+            None => fs::openat(&self.directory, ".", flags, Mode::empty()).map(Some),
+        }
     }
 
-    /// Calls with the path's directory and its name. None if there is nothing at the path.
-    pub(super) fn at<T>(
+    /// Makes a system call with a path's parent directory and its name. Returns None if the path
+    /// does not exist.
+    pub(super) fn call_at<T>(
         &self,
         path: &str,
         call: impl FnOnce(&OwnedFd, &str) -> rustix::io::Result<T>,
     ) -> rustix::io::Result<Option<T>> {
         let (parent, name) = split(path);
         let name = if name.is_empty() { "." } else { name };
-        match self
-            .directory(parent)?
-            .map(|directory| call(&directory, name))
-            .transpose()
-        {
+        let Some(directory) = self.open_directory(parent)? else {
+            return Ok(None);
+        };
+        match call(&directory, name) {
+            Ok(value) => Ok(Some(value)),
             Err(Errno::NOENT) => Ok(None),
-            outcome => outcome,
+            Err(error) => Err(error),
         }
     }
 
-    pub(super) fn stat(&self, path: &str) -> Result<Option<Stat>> {
-        let stat = self.at(path, |directory, name| {
-            fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
-        });
-        stat.map_err(|error| failure("read", path, error))
+    /// Like [`Self::call_at`], but a path that does not exist is an error.
+    pub(super) fn call_at_existing<T>(
+        &self,
+        path: &str,
+        call: impl FnOnce(&OwnedFd, &str) -> rustix::io::Result<T>,
+    ) -> rustix::io::Result<T> {
+        self.call_at(path, call)?.ok_or(Errno::NOENT)
     }
 
-    /// A regular file, by a resolved path.
-    pub fn file(&self, path: &str) -> Result<File> {
-        // Opening a pipe would wait for a writer.
+    pub(super) fn stat(&self, path: &str) -> Result<Option<Stat>> {
+        let stat = self.call_at(path, |directory, name| {
+            fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
+        });
+        stat.map_err(|error| path_error("read", path, error))
+    }
+
+    fn statx(&self, path: &str, fields: StatxFlags) -> Option<Statx> {
+        let statx = self.call_at_existing(path, |directory, name| {
+            fs::statx(directory, name, AtFlags::SYMLINK_NOFOLLOW, fields)
+        });
+        statx.ok()
+    }
+
+    /// Opens the regular file at a resolved path for reading.
+    pub fn open_file(&self, path: &str) -> Result<File> {
+        // Without NONBLOCK, opening a pipe would wait for a writer.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let opened = self.at(path, |directory, name| {
+        let opened = self.call_at_existing(path, |directory, name| {
             fs::openat(directory, name, flags, Mode::empty())
         });
-        let file = File::from(
-            opened
-                .and_then(|file| file.ok_or(Errno::NOENT))
-                .map_err(|error| failure("read", path, error))?,
-        );
+        let file = File::from(opened.map_err(|error| path_error("read", path, error))?);
         match file.metadata() {
             Ok(metadata) if metadata.is_file() => Ok(file),
             _ => bail!("{} is not a regular file", quoted(path)),
         }
     }
 
-    /// What is at a resolved path.
+    /// Describes what is at a resolved path. A regular file is read and hashed.
     pub fn node(&self, path: &str) -> Result<FsEntry> {
-        self.look(path, true)
-    }
-
-    /// The same, but a file is not read.
-    pub fn outline(&self, path: &str) -> Result<FsEntry> {
-        self.look(path, false)
-    }
-
-    fn look(&self, path: &str, reads: bool) -> Result<FsEntry> {
         let Some(stat) = self.stat(path)? else {
             return Ok(FsEntry::Absent);
         };
-        let uid = stat.st_uid;
-        let gid = stat.st_gid;
-        let access = Permissions {
-            mode: stat.st_mode & 0o7777,
-            uid: if uid == self.own.0 { 0 } else { uid },
-            gid: if gid == self.own.1 { 0 } else { gid },
-        };
-        Ok(match FileType::from_raw_mode(stat.st_mode) {
+        if !FileType::from_raw_mode(stat.st_mode).is_file() {
+            return self.entry_from_stat(path, &stat);
+        }
+        let file = self.open_file(path)?;
+        let sha256 = self
+            .hash_file(path, &file, &stat)
+            .map_err(|error| path_error("read", path, error))?;
+        Ok(FsEntry::File {
+            sha256: Some(sha256),
+            access: self.permissions(&stat),
+            attributes: read_xattrs(&file),
+        })
+    }
+
+    /// Describes what is at a resolved path, without reading a regular file.
+    pub fn entry_without_contents(&self, path: &str) -> Result<FsEntry> {
+        match self.stat(path)? {
+            Some(stat) => self.entry_from_stat(path, &stat),
+            None => Ok(FsEntry::Absent),
+        }
+    }
+
+    fn entry_from_stat(&self, path: &str, stat: &Stat) -> Result<FsEntry> {
+        let access = self.permissions(stat);
+        let entry = match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => FsEntry::Directory(access),
-            FileType::Symlink => self
-                .link_target(path)?
-                .map_or(FsEntry::Special, |target| FsEntry::Link { target, access }),
-            FileType::RegularFile if !reads => FsEntry::File {
+            FileType::Symlink => match self.read_link(path)? {
+                Some(target) => FsEntry::Link { target, access },
+                None => FsEntry::Special,
+            },
+            FileType::RegularFile => FsEntry::File {
                 sha256: None,
                 access,
                 attributes: BTreeMap::new(),
             },
-            FileType::RegularFile => {
-                let file = self.file(path)?;
-                let sha256 = self
-                    .digest(path, &file, &stat)
-                    .map_err(|error| failure("read", path, error))?;
-                FsEntry::File {
-                    sha256: Some(sha256),
-                    access,
-                    attributes: attributes(&file),
-                }
-            }
             _ => FsEntry::Special,
-        })
-    }
-
-    #[allow(
-        clippy::unnecessary_cast,
-        reason = "the types differ between architectures"
-    )]
-    fn digest(&self, path: &str, mut file: &File, stat: &Stat) -> io::Result<String> {
-        let stamp = [
-            stat.st_ino as i64,
-            stat.st_size as i64,
-            stat.st_ctime as i64,
-            stat.st_ctime_nsec as i64,
-        ];
-        let mut known = self.digests.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, digest)) = known.get(path).filter(|(then, _)| *then == stamp) {
-            return Ok(digest.clone());
-        }
-        let digest = copy_hashed(&mut file, &mut io::sink())?;
-        // Within a tick of the clock, another write would leave the same stamp.
-        let is_at_rest = stamp[2] + 1 < jiff::Timestamp::now().as_second();
-        if stamp[1] > ALWAYS_HASHED_BYTES && is_at_rest {
-            known.insert(path.to_owned(), (stamp, digest.clone()));
-        }
-        Ok(digest)
-    }
-
-    fn link_target(&self, path: &str) -> Result<Option<String>> {
-        match self.at(path, |directory, name| {
-            fs::readlinkat(directory, name, Vec::new())
-        }) {
-            Ok(target) => Ok(target.and_then(|target| target.into_string().ok())),
-            Err(Errno::INVAL) => Ok(None),
-            Err(error) => Err(failure("read", path, error)),
-        }
-    }
-
-    /// The names in a directory, by a resolved path.
-    pub fn list(&self, path: &str) -> Result<Vec<String>> {
-        let list = || {
-            let entries = self
-                .directory(path)?
-                .map(fs::Dir::new)
-                .transpose()?
-                .into_iter()
-                .flatten();
-            entries
-                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                .collect::<rustix::io::Result<Vec<_>>>()
         };
-        let mut names = list().map_err(|error| failure("list", path, error))?;
-        names.retain(|name| name != "." && name != "..");
+        Ok(entry)
+    }
+
+    fn hash_file(&self, path: &str, mut file: &File, stat: &Stat) -> io::Result<String> {
+        let version = FileVersion::new(stat);
+        let mut cache = self
+            .hash_cache
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if let Some(cached) = cache.get(path)
+            && cached.version == version
+        {
+            return Ok(cached.sha256.clone());
+        }
+        let sha256 = copy_hashed(&mut file, &mut io::sink())?;
+        // Another write within the same tick of the clock would leave the version unchanged.
+        let is_settled = version.ctime_seconds + 1 < jiff::Timestamp::now().as_second();
+        if version.size > ALWAYS_HASHED_BYTES && is_settled {
+            let sha256 = sha256.clone();
+            cache.insert(path.to_owned(), CachedHash { version, sha256 });
+        }
+        Ok(sha256)
+    }
+
+    /// Returns None if the path is not a link, or if its target is not UTF-8.
+    fn read_link(&self, path: &str) -> Result<Option<String>> {
+        let target = self.call_at(path, |directory, name| {
+            fs::readlinkat(directory, name, Vec::new())
+        });
+        match target {
+            Ok(Some(target)) => Ok(target.into_string().ok()),
+            Ok(None) | Err(Errno::INVAL) => Ok(None),
+            Err(error) => Err(path_error("read", path, error)),
+        }
+    }
+
+    /// Returns the sorted names in the directory at a resolved path. Any other path has no names.
+    pub fn list(&self, path: &str) -> Result<Vec<String>> {
+        let cannot_list = |error| path_error("list", path, error);
+        let Some(directory) = self.open_directory(path).map_err(cannot_list)? else {
+            return Ok(Vec::new());
+        };
+        let mut names = Vec::new();
+        for entry in fs::Dir::new(directory).map_err(cannot_list)? {
+            let entry = entry.map_err(cannot_list)?;
+            let name = entry.file_name().to_string_lossy();
+            if name != "." && name != ".." {
+                names.push(name.into_owned());
+            }
+        }
         names.sort();
         Ok(names)
     }
 
+    /// Follows every link in a path. The path need not exist.
     pub fn resolve(&self, path: &str) -> Result<String> {
-        resolve(path, |path| self.link_target(path))
+        resolve(path, |path| self.read_link(path))
     }
 
+    /// Returns true if the path exists, after following links. An error counts as false.
     pub fn exists(&self, path: &str) -> bool {
         self.resolve(path)
             .and_then(|path| self.stat(&path))
             .is_ok_and(|stat| stat.is_some())
     }
 
-    /// None only if there is nothing at the path.
+    /// Reads a small file, following links. Returns None only if the path does not exist.
     pub fn bytes(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let resolved = self.resolve(path)?;
-        let mut bytes = Vec::new();
         if self.stat(&resolved)?.is_none() {
             return Ok(None);
         }
-        let mut file = self.file(&resolved)?.take(MAX_FILE_BYTES as u64 + 1);
-        match file
+        let mut bytes = Vec::new();
+        self.open_file(&resolved)?
+            .take(MAX_FILE_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
-            .map_err(|error| failure("read", path, error))?
-        {
-            size if size > MAX_FILE_BYTES => bail!(
-                "{} is larger than {} MiB",
-                quoted(path),
-                MAX_FILE_BYTES >> 20
-            ),
-            _ => Ok(Some(bytes)),
-        }
+            .map_err(|error| path_error("read", path, error))?;
+        ensure!(
+            bytes.len() <= MAX_FILE_BYTES,
+            "{} is larger than {} MiB",
+            quoted(path),
+            MAX_FILE_BYTES >> 20
+        );
+        Ok(Some(bytes))
     }
 
+    /// Reads a small file as text. Returns None if it is missing or cannot be read.
     pub fn text(&self, path: &str) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.bytes(path).ok()??).into_owned())
+        let bytes = self.bytes(path).ok().flatten()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// Returns true if two resolved paths are hard links to one file.
     pub fn is_same_file(&self, path: &str, other: &str) -> bool {
-        let identity = |path| self.stat(path).ok()?.map(|stat| (stat.st_dev, stat.st_ino));
-        identity(path).is_some_and(|this| Some(this) == identity(other))
-    }
-
-    /// When it was made, where the filesystem knows.
-    pub fn birth(&self, path: &str) -> Option<SystemTime> {
-        let found = self.at(path, |directory, name| {
-            fs::statx(
-                directory,
-                name,
-                AtFlags::SYMLINK_NOFOLLOW,
-                StatxFlags::BTIME,
-            )
-        });
-        let time = found
-            .ok()?
-            .filter(|found| found.stx_mask & StatxFlags::BTIME.bits() != 0)?
-            .stx_btime;
-        SystemTime::UNIX_EPOCH
-            .checked_add(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec))
-    }
-
-    /// Whether the path, or the nearest directory above it, is on a read-only mount or is immutable.
-    pub fn is_read_only(&self, path: &str) -> bool {
-        let is_immutable = |path: &str| {
-            let found = self.at(path, |directory, name| {
-                fs::statx(
-                    directory,
-                    name,
-                    AtFlags::SYMLINK_NOFOLLOW,
-                    StatxFlags::empty(),
-                )
-            });
-            found.is_ok_and(|found| {
-                found.is_some_and(|it| it.stx_attributes.contains(StatxAttributes::IMMUTABLE))
-            })
+        let Ok(Some(first)) = self.stat(path) else {
+            return false;
         };
-        let (above, directory) = self.nearest_directory(split(path).0);
+        let Ok(Some(second)) = self.stat(other) else {
+            return false;
+        };
+        first.st_dev == second.st_dev && first.st_ino == second.st_ino
+    }
+
+    /// Returns when a resolved path was created, if the filesystem records that.
+    pub fn birth_time(&self, path: &str) -> Option<SystemTime> {
+        let statx = self.statx(path, StatxFlags::BTIME)?;
+        if statx.stx_mask & StatxFlags::BTIME.bits() == 0 {
+            return None;
+        }
+        let seconds = u64::try_from(statx.stx_btime.tv_sec).ok()?;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds, statx.stx_btime.tv_nsec))
+    }
+
+    /// Returns true if the path, or the nearest directory above it, is on a read-only mount or is
+    /// immutable.
+    pub fn is_read_only(&self, path: &str) -> bool {
+        let (ancestor, directory) = self.nearest_directory(parent(path));
         let mount = directory.and_then(|directory| fs::fstatvfs(directory).ok());
         mount.is_some_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
-            || is_immutable(above)
-            || is_immutable(path)
+            || self.is_immutable(ancestor)
+            || self.is_immutable(path)
     }
 
+    fn is_immutable(&self, path: &str) -> bool {
+        self.statx(path, StatxFlags::empty())
+            .is_some_and(|statx| statx.stx_attributes.contains(StatxAttributes::IMMUTABLE))
+    }
+
+    /// Finds the deepest directory that exists at or above a path, and opens it if it can.
     pub(super) fn nearest_directory<'a>(&self, path: &'a str) -> (&'a str, Option<OwnedFd>) {
-        match self.directory(path) {
-            Ok(None) if path != "/" => self.nearest_directory(split(path).0),
-            found => (path, found.ok().flatten()),
+        match self.open_directory(path) {
+            Ok(None) if path != "/" => self.nearest_directory(parent(path)),
+            opened => (path, opened.ok().flatten()),
         }
     }
 }
 
-pub(super) fn attribute(file: &File, name: &str) -> Option<Vec<u8>> {
-    let mut value = vec![0; fs::fgetxattr(file, name, &mut [0u8; 0][..]).ok()?];
-    fs::fgetxattr(file, name, &mut value[..])
-        .ok()
-        .map(|_| value)
+/// Reads one extended attribute.
+pub(super) fn read_xattr(file: &File, name: &str) -> Option<Vec<u8>> {
+    let size = fs::fgetxattr(file, name, &mut [0u8; 0][..]).ok()?;
+    let mut value = vec![0; size];
+    fs::fgetxattr(file, name, &mut value[..]).ok()?;
+    Some(value)
 }
 
-fn attributes(file: &File) -> BTreeMap<String, String> {
+/// Reads all extended attributes except the SELinux label, with their values in hex.
+fn read_xattrs(file: &File) -> BTreeMap<String, String> {
     let mut names = [0; 4096];
     let size = fs::flistxattr(file, &mut names[..]).unwrap_or(0);
-    let names = names[..size]
+    names[..size]
         .split(|byte| *byte == 0)
-        .filter_map(|name| str::from_utf8(name).ok());
-    let kept = names.filter(|name| !name.is_empty() && *name != LABEL);
-    kept.filter_map(|name| Some((name.to_owned(), hex::encode(attribute(file, name)?))))
+        .filter_map(|name| str::from_utf8(name).ok())
+        .filter(|name| !name.is_empty() && *name != SELINUX_XATTR)
+        .filter_map(|name| Some((name.to_owned(), hex::encode(read_xattr(file, name)?))))
         .collect()
 }

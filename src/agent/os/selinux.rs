@@ -1,92 +1,92 @@
-//! SELinux labels, set as Ignition sets them: by one run of `setfiles` over all that was written.
+//! Sets SELinux labels as Ignition does: with one run of `setfiles` over all the written paths.
 
-use std::os::unix::ffi::OsStringExt;
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{Root, command};
+use super::{Root, command, join};
 
-const CONFIG: &str = "/etc/selinux/config";
+const CONFIG_FILE: &str = "/etc/selinux/config";
 
-/// The policy's file of labels, where SELinux is on, or will be once an offline root boots.
-fn contexts(root: &Root) -> Option<String> {
-    let is_on = match root.is_running() {
-        true => root.exists("/sys/fs/selinux/enforce"),
-        false => matches!(
-            root.setting(CONFIG, "SELINUX")?.as_str(),
-            "enforcing" | "permissive"
-        ),
-    };
-    let policy = root.setting(CONFIG, "SELINUXTYPE").filter(|_| is_on)?;
-    root.resolve(&format!(
-        "/etc/selinux/{policy}/contexts/files/file_contexts"
-    ))
-    .ok()
-    .filter(|path| root.exists(path))
-}
-
-/// Fails if files could be written, but not labelled.
+/// Fails if the machine uses SELinux and there is no `setfiles` to label its files.
 pub(in crate::agent) fn check(root: &Root) -> Result<()> {
-    contexts(root).map_or(Ok(()), |contexts| setfiles(root, &contexts).map(drop))
-}
-
-fn setfiles(root: &Root, contexts: &str) -> Result<Command> {
-    if root.is_running() {
-        let mut command = command::command(root, "setfiles")?;
-        command.args(["-F0", "-f", "-", contexts]);
-        return Ok(command);
+    if let Some(file_contexts) = find_file_contexts(root) {
+        setfiles_command(root, &file_contexts)?;
     }
-    // It is made for work on another root, so here this machine's own will do.
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let program = std::env::split_paths(&path)
-        .chain(["/usr/sbin".into()])
-        .map(|directory| directory.join("setfiles"))
-        .find(|it| it.exists());
-    let mut command =
-        Command::new(program.context(
-            "the root uses SELinux, and there is no `setfiles` on PATH to label its files",
-        )?);
-    command
-        .args(["-F0", "-f", "-", "-r"])
-        .arg(&root.path)
-        .arg(root.outside(contexts));
-    Ok(command)
+    Ok(())
 }
 
-pub(super) fn relabel<'a>(root: &Root, paths: impl Iterator<Item = &'a str>) -> Result<()> {
-    let Some(contexts) = contexts(root) else {
+/// Gives resolved paths the labels that the policy has for them. Does nothing without SELinux.
+pub(super) fn relabel(root: &Root, paths: &BTreeSet<&str>) -> Result<()> {
+    let Some(file_contexts) = find_file_contexts(root) else {
         return Ok(());
     };
     let mut input = Vec::new();
-    // setfiles descends, and a directory that holds other people's files is not ours to label.
-    let paths: std::collections::BTreeSet<&str> = paths.collect();
-    for path in paths
-        .iter()
-        .filter(|path| root.stat(path).is_ok_and(|stat| stat.is_some()))
-    {
-        if root
+    for path in paths {
+        if !matches!(root.stat(path), Ok(Some(_))) {
+            continue;
+        }
+        // setfiles descends into a directory, and must not relabel other people's files.
+        let has_other_files = root
             .list(path)?
             .iter()
-            .all(|name| paths.contains(super::join(path, name).as_str()))
-        {
-            input.extend(if root.is_running() {
-                path.as_bytes().to_vec()
-            } else {
-                root.outside(path).into_os_string().into_vec()
-            });
-            input.push(0);
+            .any(|name| !paths.contains(join(path, name).as_str()));
+        if has_other_files {
+            continue;
         }
+        if root.is_running() {
+            input.extend_from_slice(path.as_bytes());
+        } else {
+            input.extend_from_slice(root.process_path(path).as_os_str().as_bytes());
+        }
+        input.push(0);
     }
-    if input.is_empty() {
-        Ok(())
-    } else {
-        command::finish(
-            &mut setfiles(root, &contexts)?,
-            &["setfiles"],
-            &input,
-            command::MINUTES,
-        )
-        .map(drop)
+    if !input.is_empty() {
+        let mut setfiles = setfiles_command(root, &file_contexts)?;
+        command::output(&mut setfiles, &["setfiles"], &input, command::MINUTES)?;
     }
+    Ok(())
+}
+
+/// Returns true if SELinux is on, or will be once an offline root boots.
+fn is_enabled(root: &Root) -> bool {
+    if root.is_running() {
+        return root.exists("/sys/fs/selinux/enforce");
+    }
+    let mode = root.setting(CONFIG_FILE, "SELINUX");
+    matches!(mode.as_deref(), Some("enforcing" | "permissive"))
+}
+
+/// Returns the path of the policy's list of labels. Returns None if SELinux is not in use.
+fn find_file_contexts(root: &Root) -> Option<String> {
+    if !is_enabled(root) {
+        return None;
+    }
+    let policy = root.setting(CONFIG_FILE, "SELINUXTYPE")?;
+    let path = format!("/etc/selinux/{policy}/contexts/files/file_contexts");
+    root.resolve(&path).ok().filter(|path| root.exists(path))
+}
+
+/// Builds a `setfiles` command that reads NUL-terminated paths from its standard input.
+fn setfiles_command(root: &Root, file_contexts: &str) -> Result<Command> {
+    if root.is_running() {
+        let mut command = command::build(root, "setfiles")?;
+        command.args(["-F0", "-f", "-", file_contexts]);
+        return Ok(command);
+    }
+    // With `-r`, setfiles labels another root, so the one on this process's PATH will do.
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let program = std::env::split_paths(&search_path)
+        .chain(["/usr/sbin".into()])
+        .map(|directory| directory.join("setfiles"))
+        .find(|program| program.exists())
+        .context("the root uses SELinux, and there is no `setfiles` on PATH to label its files")?;
+    let mut command = Command::new(program);
+    command
+        .args(["-F0", "-f", "-", "-r"])
+        .arg(&root.path)
+        .arg(root.process_path(file_contexts));
+    Ok(command)
 }

@@ -1,16 +1,26 @@
-//! The state directory: its lock, its two documents, and contents by their SHA-256.
+//! The agent's state directory, `/var/lib/pilotlight`.
 //!
-//! While an update is planned, contents are only *offered*. They are copied here before it begins.
+//! | Path | Contents |
+//! |---|---|
+//! | `state.json` | The last update that was committed. |
+//! | `journal.json` | The update that is in progress, if any. |
+//! | `contents/` | The file contents that those two refer to, named by their SHA-256. |
+//! | `displaced/` | Backups of files that someone else wrote and the agent replaced. |
+//!
+//! A lock on the directory allows one writer. While an update is planned, contents are only
+//! *staged*: the store can read them, but has not written them. They are *persisted* to `contents/`
+//! before the update starts.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io::{Cursor, Read, Seek};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
@@ -19,40 +29,48 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::{SpooledData, spooled_tempfile_in};
 
-use super::root::{Root, copy_hashed, failure, join, split};
-use super::write::Filling;
-use crate::agent::state::{FORMAT_VERSION, Journal, Permissions, State};
+use super::path::{join, parent};
+use super::root::{Root, copy_hashed, path_error};
+use super::write::FileContents;
+use crate::agent::state::{FORMAT_VERSION, Journal, State};
 use crate::ignition::sha256;
 use crate::sys::disk::io_error_text;
 
 pub(in crate::agent) const STATE_DIRECTORY: &str = "/var/lib/pilotlight";
-const STATE: &str = "state.json";
-const JOURNAL: &str = "journal.json";
-const IN_MEMORY_BYTES: usize = 1 << 20;
-/// Of each path, the first displaced copy is kept, and this many of the latest.
-const LATEST_DISPLACED_COPIES: usize = 20;
-/// The most of a path that goes into a displaced copy's name.
-const NAME_BYTES: usize = 200;
+const STATE_FILE: &str = "state.json";
+const JOURNAL_FILE: &str = "journal.json";
+const CONTENTS_DIRECTORY: &str = "contents";
+const BACKUP_DIRECTORY: &str = "displaced";
+/// A staged stream that is larger than this goes to a temporary file.
+const MAX_IN_MEMORY_BYTES: usize = 1 << 20;
+/// For each path, the first backup is kept, and this many of the latest.
+const LATEST_BACKUPS: usize = 20;
+/// How much of a path goes into the name of its backup.
+const MAX_BACKUP_NAME_BYTES: usize = 200;
 
+/// Another process has the store's lock.
 #[derive(Debug, thiserror::Error)]
 #[error("another pilotlight is working on {0}; wait for it, or stop it")]
 pub(in crate::agent) struct Busy(String);
 
 pub(in crate::agent) struct Store {
     root: Arc<Root>,
-    /// With its links resolved.
+    /// The resolved path of the state directory.
     pub directory: String,
     lock: Option<OwnedFd>,
-    offers: RefCell<HashMap<String, Offer>>,
+    /// The staged contents, by their SHA-256.
+    staged: RefCell<HashMap<String, Staged>>,
 }
 
-enum Offer {
-    Bytes(Arc<[u8]>),
-    Spooled(std::fs::File),
-    /// It is good until the update begins to write.
-    AtPath(String),
+/// Where staged contents can be read.
+enum Staged {
+    Memory(Arc<[u8]>),
+    TempFile(File),
+    /// A file on the machine, which is valid only until the update starts to write.
+    Path(String),
 }
 
+/// The stored form of the state and of the journal.
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u32,
@@ -60,13 +78,15 @@ struct Versioned<T> {
     document: T,
 }
 
+// The directory and its lock.
 impl Store {
+    /// Creates a handle to the root's state directory, without creating or locking the directory.
     pub fn of(root: Arc<Root>) -> Result<Self> {
         Ok(Self {
             directory: root.resolve(STATE_DIRECTORY)?,
             root,
             lock: None,
-            offers: RefCell::default(),
+            staged: RefCell::default(),
         })
     }
 
@@ -74,86 +94,84 @@ impl Store {
         self.root.exists(&self.directory)
     }
 
-    pub fn has_journal(&self) -> bool {
-        self.root.exists(&self.path(JOURNAL))
+    /// Returns the path of a file in the state directory.
+    pub(super) fn path(&self, name: &str) -> String {
+        join(&self.directory, name)
     }
 
-    /// Held until the store is dropped or the process ends. It makes the directory.
+    /// Creates the directory if needed, and locks it until the store is dropped or the process
+    /// ends. Fails with [`Busy`] if another process has the lock.
     pub fn lock(&mut self) -> Result<()> {
         let directory = self.root.ensure_directory(&self.directory, 0o700)?;
         match flock(&directory, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => self.lock = Some(directory),
             Err(Errno::WOULDBLOCK) => return Err(self.busy()),
-            Err(error) => return Err(failure("lock", &self.directory, error)),
+            Err(error) => return Err(path_error("lock", &self.directory, error)),
         }
         Ok(())
     }
 
-    /// A run on a new machine takes the lock only once it has something to write.
+    /// Takes the lock late: a run on a new machine locks only once it has something to write.
+    /// Fails with [`Busy`] if another run has written a state or a journal meanwhile.
     pub fn ensure_lock(&mut self) -> Result<()> {
-        if self.lock.is_none() {
-            self.lock()?;
-            if [STATE, JOURNAL]
-                .iter()
-                .any(|name| self.root.exists(&self.path(name)))
-            {
-                self.lock = None;
-                return Err(self.busy());
-            }
+        if self.lock.is_some() {
+            return Ok(());
+        }
+        self.lock()?;
+        if self.root.exists(&self.path(STATE_FILE)) || self.has_journal() {
+            self.lock = None;
+            return Err(self.busy());
         }
         Ok(())
     }
 
-    /// Kills the pilotlight that has the lock, and gives its id. The journal is made to outlast that.
+    /// Kills the pilotlight process that has the lock, and returns its PID. The journal is designed
+    /// to survive that.
     pub fn end_holder(&self) -> Option<i32> {
-        // Only there are the root's process ids this process's too.
-        (self.root.path == Path::new("/")).then_some(())?;
+        // Below any other root, the PIDs in `/proc` may not be those that this process sees.
+        if self.root.path != Path::new("/") {
+            return None;
+        }
         let inode = std::fs::metadata(&self.directory).ok()?.ino();
         let locks = self.root.text("/proc/locks")?;
-        locks.lines().find_map(|line| {
-            let [_, "FLOCK", _, _, holder, file, ..] =
-                line.split_whitespace().collect::<Vec<_>>()[..]
-            else {
-                return None;
-            };
-            let is_ours = self
-                .root
-                .text(&format!("/proc/{holder}/comm"))?
-                .starts_with("pilotlight");
-            let holder = holder
-                .parse()
-                .ok()
-                .filter(|_| is_ours && file.ends_with(&format!(":{inode}")))?;
-            kill_process(Pid::from_raw(holder)?, Signal::KILL)
-                .ok()
-                .map(|()| holder)
-        })
+        for pid in locks.lines().filter_map(|line| flock_holder(line, inode)) {
+            let program = self.root.text(&format!("/proc/{pid}/comm"));
+            if program.is_some_and(|program| program.starts_with("pilotlight"))
+                && let Some(process) = Pid::from_raw(pid)
+                && kill_process(process, Signal::KILL).is_ok()
+            {
+                return Some(pid);
+            }
+        }
+        None
     }
 
     fn busy(&self) -> anyhow::Error {
         Busy(self.root.path.display().to_string()).into()
     }
+}
 
-    pub(super) fn path(&self, name: &str) -> String {
-        join(&self.directory, name)
+// The state and the journal.
+impl Store {
+    pub fn has_journal(&self) -> bool {
+        self.root.exists(&self.path(JOURNAL_FILE))
     }
 
-    fn blob(&self, sha256: &str) -> String {
-        self.path(&format!("contents/{sha256}"))
-    }
-
+    /// Reads the state and the journal. This needs no lock.
     pub fn load(&self) -> Result<(Option<State>, Option<Journal>)> {
-        // In this order, a commit between the two leaves a journal that is known to be spent.
-        let journal = self.read(JOURNAL)?;
-        Ok((self.read(STATE)?, journal))
+        // The journal is read first. If another process commits between the two reads, the state
+        // then shows that this journal is finished.
+        let journal = self.read_document(JOURNAL_FILE)?;
+        let state = self.read_document(STATE_FILE)?;
+        Ok((state, journal))
     }
 
-    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    fn read_document<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(bytes) = self.root.bytes(&self.path(name))? else {
             return Ok(None);
         };
-        let file = self.root.outside(&self.path(name));
-        // serde's message would quote the file, which holds password hashes.
+        let file = self.root.process_path(&self.path(name));
+        // serde's message would quote the file, which contains password hashes.
         let damaged = |error: serde_json::Error| {
             let remedy = "restore it, or move it away to have the machine adopted as it now is";
             anyhow!(
@@ -163,206 +181,145 @@ impl Store {
                 error.column()
             )
         };
-        match serde_json::from_slice::<Versioned<()>>(&bytes)
-            .map_err(damaged)?
-            .version
-        {
-            FORMAT_VERSION => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
-            other => {
-                bail!(
-                    "{} has format version {other}; use the release of pilotlight that wrote it",
-                    file.display()
-                )
-            }
-        }
+        let header: Versioned<()> = serde_json::from_slice(&bytes).map_err(damaged)?;
+        ensure!(
+            header.version == FORMAT_VERSION,
+            "{} has format version {}; use the release of pilotlight that wrote it",
+            file.display(),
+            header.version
+        );
+        serde_json::from_slice(&bytes).map(Some).map_err(damaged)
     }
 
     pub fn save_state(&mut self, state: &State) -> Result<()> {
-        self.save(STATE, state)
+        self.save_document(STATE_FILE, state)
     }
 
     pub fn save_journal(&mut self, journal: &Journal) -> Result<()> {
-        self.save(JOURNAL, journal)
+        self.save_document(JOURNAL_FILE, journal)
     }
 
-    /// First keeps the contents that the document names.
-    fn save(&mut self, name: &str, document: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_string(&Versioned {
+    /// Persists the contents that a document refers to, and then writes the document durably.
+    fn save_document(&mut self, name: &str, document: &impl Serialize) -> Result<()> {
+        let versioned = Versioned {
             version: FORMAT_VERSION,
             document,
-        })? + "\n";
-        self.keep(digests(&json))?;
-        self.root
-            .write_bytes(&self.path(name), json.as_bytes(), 0o600)?;
+        };
+        let json = serde_json::to_string(&versioned)? + "\n";
+        self.keep(find_hashes(&json))?;
+        let path = self.path(name);
+        self.root.write_bytes(&path, json.as_bytes(), 0o600)?;
         self.root.sync(&self.directory)
     }
 
+    /// Deletes the journal durably.
     pub fn close_journal(&self) -> Result<()> {
-        self.root.remove(&self.path(JOURNAL))?;
+        self.root.remove(&self.path(JOURNAL_FILE))?;
         self.root.sync(&self.directory)
     }
+}
 
-    pub fn keep_all_of(&mut self, document: &impl Serialize) -> Result<()> {
-        self.keep(digests(&serde_json::to_string(document)?))
+// File contents.
+impl Store {
+    /// Stages bytes, and returns their SHA-256.
+    pub fn stage_bytes(&self, bytes: Vec<u8>) -> String {
+        let sha256 = sha256(&bytes);
+        self.insert_staged(&sha256, Staged::Memory(bytes.into()));
+        sha256
     }
 
-    pub fn keep<'a>(&mut self, digests: impl Iterator<Item = &'a str>) -> Result<()> {
+    /// Stages bytes whose SHA-256 the caller knows already.
+    pub fn offer_known(&self, sha256: &str, bytes: &Arc<[u8]>) {
+        self.insert_staged(sha256, Staged::Memory(bytes.clone()));
+    }
+
+    /// Stages a stream, and returns its SHA-256. A large stream goes to an unnamed temporary file
+    /// on the state directory's filesystem.
+    pub fn stage(&self, reader: &mut dyn Read) -> Result<String> {
+        let (temp_directory, _) = self.root.nearest_directory(parent(&self.directory));
+        let temp_directory = self.root.process_path(temp_directory);
+        let mut spool = spooled_tempfile_in(MAX_IN_MEMORY_BYTES, temp_directory);
+        let sha256 =
+            copy_hashed(reader, &mut spool).map_err(|error| anyhow!(io_error_text(&error)))?;
+        let staged = match spool.into_inner() {
+            SpooledData::InMemory(bytes) => Staged::Memory(bytes.into_inner().into()),
+            SpooledData::OnDisk(file) => Staged::TempFile(file),
+        };
+        self.insert_staged(&sha256, staged);
+        Ok(sha256)
+    }
+
+    /// Stages the file at a resolved path, unless the same contents are staged already.
+    pub fn stage_path(&self, sha256: &str, path: &str) {
+        if !self.is_staged(sha256) {
+            self.insert_staged(sha256, Staged::Path(path.to_owned()));
+        }
+    }
+
+    fn insert_staged(&self, sha256: &str, staged: Staged) {
+        self.staged.borrow_mut().insert(sha256.to_owned(), staged);
+    }
+
+    /// Forgets all staged contents.
+    pub fn withdraw_offers(&self) {
+        self.staged.take();
+    }
+
+    /// Persists the staged contents that a document refers to.
+    pub fn keep_all_of(&mut self, document: &impl Serialize) -> Result<()> {
+        self.keep(find_hashes(&serde_json::to_string(document)?))
+    }
+
+    /// Persists the staged contents with these hashes. A hash that is not staged is ignored.
+    pub fn keep<'a>(&mut self, hashes: impl Iterator<Item = &'a str>) -> Result<()> {
         self.ensure_lock()?;
-        let directory = self.path("contents");
-        let mut stored: HashSet<String> = self.root.list(&directory)?.into_iter().collect();
-        let before = stored.len();
-        for sha256 in digests.filter(|sha256| self.offers.borrow().contains_key(*sha256)) {
-            if stored.insert(sha256.to_owned()) {
+        let directory = self.path(CONTENTS_DIRECTORY);
+        let mut persisted: HashSet<String> = self.root.list(&directory)?.into_iter().collect();
+        let mut has_written = false;
+        for sha256 in hashes {
+            if self.is_staged(sha256) && persisted.insert(sha256.to_owned()) {
                 self.root.ensure_directory(&directory, 0o700)?;
-                self.copy(&self.blob(sha256), sha256)?;
+                self.copy_to(&self.contents_path(sha256), sha256)?;
+                has_written = true;
             }
         }
-        if stored.len() > before {
-            self.root.sync(&directory)
-        } else {
-            Ok(())
+        if has_written {
+            self.root.sync(&directory)?;
         }
+        Ok(())
     }
 
-    fn copy(&self, path: &str, sha256: &str) -> Result<()> {
-        let contents = &mut self.open(sha256)?;
-        let access = Permissions::roots(0o600);
-        let attributes = &BTreeMap::new();
-        self.root.write(
-            path,
-            Filling {
-                contents,
-                sha256: Some(sha256),
-                access,
-                attributes,
-            },
-        )
-    }
-
-    /// Deletes the contents that the state no longer names.
-    pub fn tidy(&self, state: &State) -> Result<()> {
-        let json = serde_json::to_string(state)?;
-        let named: HashSet<&str> = digests(&json).collect();
-        let stored = self.root.list(&self.path("contents"))?;
-        stored
-            .iter()
-            .filter(|name| !named.contains(name.as_str()))
-            .try_for_each(|name| self.root.remove(&self.blob(name)).map(drop))
-    }
-
-    /// Keeps a file that someone else wrote and that is about to be replaced, and says where.
-    pub fn keep_displaced(&mut self, path: &str, sha256: &str) -> Result<String> {
-        self.ensure_lock()?;
-        let directory = self.path("displaced");
-        self.root.ensure_directory(&directory, 0o700)?;
-        let tail = flat_name(path);
-        let name = format!("{}{tail}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"));
-        // If something is still writing to it, it is kept as it is by now.
-        self.copy(&join(&directory, &name), sha256).or_else(|_| {
-            let contents = &mut self.root.file(path)?;
-            let access = Permissions::roots(0o600);
-            let attributes = &BTreeMap::new();
-            self.root.write(
-                &join(&directory, &name),
-                Filling {
-                    contents,
-                    sha256: None,
-                    access,
-                    attributes,
-                },
-            )
-        })?;
-        // A copy makes room only among earlier copies of its own path, so no run can push out what it has just kept.
-        let mut earlier = self.root.list(&directory)?;
-        earlier.retain(|other| {
-            *other != name
-                && other
-                    .split_once('Z')
-                    .is_some_and(|(_, its_tail)| its_tail == tail)
-        });
-        for old in earlier
-            .iter()
-            .skip(1)
-            .rev()
-            .skip(LATEST_DISPLACED_COPIES - 1)
-        {
-            self.root.remove(&join(&directory, old))?;
-        }
-        self.root.sync(&directory)?;
-        Ok(join(&directory, &name))
-    }
-
-    pub fn stage_bytes(&self, bytes: Vec<u8>) -> String {
-        let digest = sha256(&bytes);
-        self.offers
-            .borrow_mut()
-            .insert(digest.clone(), Offer::Bytes(bytes.into()));
-        digest
-    }
-
-    pub fn offer_known(&self, sha256: &str, bytes: &Arc<[u8]>) {
-        self.offers
-            .borrow_mut()
-            .insert(sha256.to_owned(), Offer::Bytes(bytes.clone()));
-    }
-
-    /// Large contents wait in a file with no name, on the disk that they are going to.
-    pub fn stage(&self, contents: &mut dyn Read) -> Result<String> {
-        let nearby = self
-            .root
-            .outside(self.root.nearest_directory(split(&self.directory).0).0);
-        let mut spool = spooled_tempfile_in(IN_MEMORY_BYTES, nearby);
-        let digest =
-            copy_hashed(contents, &mut spool).map_err(|error| anyhow!(io_error_text(&error)))?;
-        let offer = match spool.into_inner() {
-            SpooledData::InMemory(bytes) => Offer::Bytes(bytes.into_inner().into()),
-            SpooledData::OnDisk(file) => Offer::Spooled(file),
-        };
-        self.offers.borrow_mut().insert(digest.clone(), offer);
-        Ok(digest)
-    }
-
-    pub fn stage_path(&self, sha256: &str, path: &str) {
-        self.offers
-            .borrow_mut()
-            .entry(sha256.to_owned())
-            .or_insert_with(|| Offer::AtPath(path.to_owned()));
-    }
-
-    pub fn withdraw_offers(&self) {
-        self.offers.take();
-    }
-
+    /// Returns true if the contents are staged or persisted.
     pub fn has(&self, sha256: &str) -> bool {
-        self.offers.borrow().contains_key(sha256) || self.has_kept(sha256)
+        self.is_staged(sha256) || self.has_kept(sha256)
     }
 
+    fn is_staged(&self, sha256: &str) -> bool {
+        self.staged.borrow().contains_key(sha256)
+    }
+
+    /// Returns true if the contents are persisted.
     pub fn has_kept(&self, sha256: &str) -> bool {
-        self.root.exists(&self.blob(sha256))
+        self.root.exists(&self.contents_path(sha256))
     }
 
+    /// Opens staged or persisted contents.
     pub fn open(&self, sha256: &str) -> Result<Box<dyn Read>> {
-        Ok(match self.offers.borrow().get(sha256) {
-            Some(Offer::Bytes(bytes)) => Box::new(Cursor::new(bytes.clone())),
-            Some(Offer::Spooled(file)) => {
+        let open_persisted = || self.root.open_file(&self.contents_path(sha256));
+        let file = match self.staged.borrow().get(sha256) {
+            Some(Staged::Memory(bytes)) => return Ok(Box::new(Cursor::new(bytes.clone()))),
+            Some(Staged::TempFile(file)) => {
                 let mut file = file.try_clone()?;
                 file.rewind()?;
-                Box::new(file)
+                file
             }
-            Some(Offer::AtPath(path)) => Box::new(
-                self.root
-                    .file(&self.blob(sha256))
-                    .or_else(|_| self.root.file(path))?,
-            ),
-            None => Box::new(
-                self.root
-                    .file(&self.blob(sha256))
-                    .context("there is no copy of its contents")?,
-            ),
-        })
+            Some(Staged::Path(path)) => open_persisted().or_else(|_| self.root.open_file(path))?,
+            None => open_persisted().context("there is no copy of its contents")?,
+        };
+        Ok(Box::new(file))
     }
 
-    /// For small contents.
+    /// Reads small contents into memory.
     pub fn bytes(&self, sha256: &str) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.open(sha256)?
@@ -371,33 +328,100 @@ impl Store {
         Ok(bytes)
     }
 
-    /// A copy that has rotted must not stand in the way of a good one.
+    /// Deletes the persisted contents that the state no longer refers to.
+    pub fn tidy(&self, state: &State) -> Result<()> {
+        let json = serde_json::to_string(state)?;
+        let referenced: HashSet<&str> = find_hashes(&json).collect();
+        for name in self.root.list(&self.path(CONTENTS_DIRECTORY))? {
+            if !referenced.contains(name.as_str()) {
+                self.root.remove(&self.contents_path(&name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes persisted contents that are corrupt, so that a good copy can be persisted again.
     pub(super) fn discard_if_damaged(&self, sha256: &str) {
-        if self
-            .root
-            .node(&self.blob(sha256))
-            .is_ok_and(|copy| copy.sha256().is_some_and(|found| found != sha256))
+        let path = self.contents_path(sha256);
+        if let Ok(entry) = self.root.node(&path)
+            && entry.sha256().is_some_and(|actual| actual != sha256)
         {
-            _ = self.root.remove(&self.blob(sha256));
+            _ = self.root.remove(&path);
         }
     }
+
+    fn contents_path(&self, sha256: &str) -> String {
+        self.path(&format!("{CONTENTS_DIRECTORY}/{sha256}"))
+    }
+
+    fn copy_to(&self, path: &str, sha256: &str) -> Result<()> {
+        let mut reader = self.open(sha256)?;
+        let contents = FileContents::root_owned(&mut reader, Some(sha256), 0o600);
+        self.root.write(path, contents)
+    }
 }
 
-/// A path as part of a file's name. A long one is cut, and told from others by the start of its digest.
-fn flat_name(path: &str) -> String {
+// Backups.
+impl Store {
+    /// Backs up a file that someone else wrote and that the agent is about to replace. Returns the
+    /// path of the backup.
+    pub fn keep_displaced(&mut self, path: &str, sha256: &str) -> Result<String> {
+        self.ensure_lock()?;
+        let directory = self.path(BACKUP_DIRECTORY);
+        self.root.ensure_directory(&directory, 0o700)?;
+        let suffix = backup_suffix(path);
+        let name = format!(
+            "{}{suffix}",
+            Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ")
+        );
+        let backup = join(&directory, &name);
+        if self.copy_to(&backup, sha256).is_err() {
+            // Something may still be writing to the file, so it is backed up as it is now.
+            let mut file = self.root.open_file(path)?;
+            let contents = FileContents::root_owned(&mut file, None, 0o600);
+            self.root.write(&backup, contents)?;
+        }
+
+        // Only older backups of the same path are deleted, so a run never loses one that it made.
+        let mut older = self.root.list(&directory)?;
+        older.retain(|other| {
+            let other_suffix = other.split_once('Z').map(|(_time, suffix)| suffix);
+            *other != name && other_suffix == Some(&suffix)
+        });
+        let all_but_first = older.iter().skip(1);
+        for expired in all_but_first.rev().skip(LATEST_BACKUPS - 1) {
+            self.root.remove(&join(&directory, expired))?;
+        }
+        self.root.sync(&directory)?;
+        Ok(backup)
+    }
+}
+
+/// Returns the PID in a line of `/proc/locks`, if the line is about an `flock` on this inode.
+fn flock_holder(line: &str, inode: u64) -> Option<i32> {
+    let fields: Vec<&str> = line.split_whitespace().collect();
+    match fields[..] {
+        [_, "FLOCK", _, _, pid, file, ..] if file.ends_with(&format!(":{inode}")) => {
+            pid.parse().ok()
+        }
+        _ => None,
+    }
+}
+
+/// Turns a path into the end of a file name. A long path is cut, and the start of its hash keeps
+/// the name unique.
+fn backup_suffix(path: &str) -> String {
     let flat = path.replace('/', "_");
-    if flat.len() <= NAME_BYTES {
+    if flat.len() <= MAX_BACKUP_NAME_BYTES {
         return flat;
     }
-    format!(
-        "_{:.8}_{}",
-        sha256(path.as_bytes()),
-        &flat[flat.ceil_char_boundary(flat.len() - NAME_BYTES)..]
-    )
+    let start = flat.ceil_char_boundary(flat.len() - MAX_BACKUP_NAME_BYTES);
+    format!("_{:.8}_{}", sha256(path.as_bytes()), &flat[start..])
 }
 
-/// Whatever looks like a digest counts, so that no field which holds one can be forgotten.
-fn digests(json: &str) -> impl Iterator<Item = &str> {
+/// Returns every string in a JSON text that looks like a SHA-256. Searching the text means that no
+/// field with a hash can be forgotten.
+fn find_hashes(json: &str) -> impl Iterator<Item = &str> {
     json.split('"')
         .filter(|text| text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }

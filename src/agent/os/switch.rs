@@ -1,29 +1,71 @@
-//! Puts a set of paths and account lines into a given state, from whatever state they are in.
+//! Applies a plan's changes to paths and to the lines of account files, forwards or backwards.
 //!
-//! So the same call does an update, finishes it after a crash, and undoes it.
+//! Each step records the state before and after. A switch reaches one of the two from whatever is
+//! on the disk, so the same call makes an update, finishes it after a crash, and rolls it back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::fs::{self, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::root::{Root, failure, join, split};
-use super::write::{Filling, TEMPORARY};
+use super::path::{file_name, join, parent};
+use super::root::{Root, path_error};
+use super::write::{FileContents, TEMP_NAME};
 use super::{Store, selinux};
 use crate::agent::state::{AccountLine, FsEntry, Permissions, Step};
 use crate::document::quoted;
 
-/// As long as the shadow tools wait for it.
-const ACCOUNTS_LOCK: Duration = Duration::from_secs(15);
+/// How long to wait for the lock on the account files. The shadow tools wait as long.
+const ACCOUNTS_LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The state to switch to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::agent) enum Side {
+    /// The state before the update. Switching to it is a rollback.
     Before,
     After,
 }
 
+impl Side {
+    fn entry(self, step: &Step) -> &FsEntry {
+        match self {
+            Self::Before => &step.before,
+            Self::After => &step.after,
+        }
+    }
+
+    fn line(self, line: &AccountLine) -> Option<&str> {
+        match self {
+            Self::Before => line.before.as_deref(),
+            Self::After => line.after.as_deref(),
+        }
+    }
+}
+
+/// Decides whether a switch continues after an error.
+struct ErrorHandler {
+    side: Side,
+    first_error: Option<anyhow::Error>,
+}
+
+impl ErrorHandler {
+    /// An update stops at its first error. A rollback continues, so that one bad path does not keep
+    /// the others from being restored, and reports its first error at the end.
+    fn handle(&mut self, result: Result<()>) -> Result<()> {
+        if self.side == Side::After {
+            return result;
+        }
+        if self.first_error.is_none() {
+            self.first_error = result.err();
+        }
+        Ok(())
+    }
+}
+
+/// Puts every path in `steps` and every account line into the state of `side`, durably.
 pub(in crate::agent) fn to(
     side: Side,
     root: &Root,
@@ -31,222 +73,219 @@ pub(in crate::agent) fn to(
     steps: &BTreeMap<String, Step>,
     lines: &[AccountLine],
 ) -> Result<()> {
-    let nodes = || {
-        steps.iter().map(|(path, step)| {
-            (
-                path.as_str(),
-                if side == Side::After {
-                    &step.after
-                } else {
-                    &step.before
-                },
-            )
-        })
+    let account_files: BTreeSet<&str> = lines.iter().map(|line| line.file.as_str()).collect();
+    let mut paths: BTreeSet<&str> = steps.keys().map(String::as_str).collect();
+    paths.extend(&account_files);
+    let directories: BTreeSet<&str> = paths.iter().map(|path| parent(path)).collect();
+    let mut errors = ErrorHandler {
+        side,
+        first_error: None,
     };
-    let files = lines
-        .iter()
-        .map(|line| line.file.as_str())
-        .collect::<BTreeSet<_>>();
-    let paths = || {
-        steps
-            .keys()
-            .map(String::as_str)
-            .chain(files.iter().copied())
-    };
-    let directories: BTreeSet<&str> = paths().map(|path| split(path).0).collect();
-    // Going back, one path that cannot be had must not keep the others from being restored.
-    let mut first_fault = Ok(());
-    let mut note = |outcome: Result<()>| match side {
-        Side::After => outcome,
-        Side::Before => {
-            first_fault = std::mem::replace(&mut first_fault, Ok(())).and(outcome);
-            Ok(())
-        }
-    };
+
     for directory in &directories {
-        let leftover = join(directory, TEMPORARY);
-        note(
-            root.stat(&leftover)
-                .and_then(|found| found.map_or(Ok(()), |_| root.remove(&leftover).map(drop))),
-        )?;
+        errors.handle(remove_leftover_temp_file(root, directory))?;
     }
-    for (path, node) in nodes().rev() {
-        note(clear(root, path, node))?;
+    // In reverse, a directory comes after the paths in it.
+    for (path, step) in steps.iter().rev() {
+        errors.handle(clear_path(root, path, side.entry(step)))?;
     }
-    for file in &files {
-        note(edit_lines(root, file, lines, side))?;
+    for file in account_files {
+        errors.handle(edit_account_file(root, file, lines, side))?;
     }
-    let (hard, others): (Vec<_>, Vec<_>) =
-        nodes().partition(|(_, node)| matches!(node, FsEntry::Hard(_)));
-    for (path, node) in others.into_iter().chain(hard) {
-        let Step { before, after } = &steps[path];
-        let is_still_linked = [before, after]
-            .into_iter()
-            .any(|other| matches!(other, FsEntry::Hard(target) if other != node && root.is_same_file(path, target)));
-        note(put(root, store, path, node, is_still_linked))?;
+    // Hard links come last, because their targets must exist.
+    let (hard_links, others): (Vec<_>, Vec<_>) = steps
+        .iter()
+        .partition(|(_, step)| matches!(side.entry(step), FsEntry::Hard(_)));
+    for (path, step) in others.into_iter().chain(hard_links) {
+        errors.handle(write_path(root, store, path, step, side))?;
     }
-    note(selinux::relabel(root, paths()))?;
+    errors.handle(selinux::relabel(root, &paths))?;
     for directory in directories {
-        note(root.sync(directory))?;
+        errors.handle(root.sync(directory))?;
     }
-    first_fault
+    errors.first_error.map_or(Ok(()), Err)
 }
 
-/// Removes what a rename cannot replace.
-fn clear(root: &Root, path: &str, node: &FsEntry) -> Result<()> {
+fn remove_leftover_temp_file(root: &Root, directory: &str) -> Result<()> {
+    let path = join(directory, TEMP_NAME);
+    if root.stat(&path)?.is_some() {
+        root.remove(&path)?;
+    }
+    Ok(())
+}
+
+/// Removes a path that is to be absent, or that a rename cannot replace with `wanted`.
+fn clear_path(root: &Root, path: &str, wanted: &FsEntry) -> Result<()> {
     let Some(stat) = root.stat(path)? else {
         return Ok(());
     };
-    let is_in_the_way = fs::FileType::from_raw_mode(stat.st_mode).is_dir() != node.is_directory();
-    if (*node == FsEntry::Absent || is_in_the_way)
-        && !root.remove(path)?
-        && *node != FsEntry::Absent
-    {
-        // It was empty, or ours, when the update was planned.
+    if *wanted == FsEntry::Absent {
+        root.remove(path)?;
+        return Ok(());
+    }
+    let is_directory = fs::FileType::from_raw_mode(stat.st_mode).is_dir();
+    if is_directory == wanted.is_directory() {
+        return Ok(());
+    }
+    let is_removed = root.remove(path)?;
+    if !is_removed {
+        // Someone has put files into this directory since the update was planned.
         root.move_aside(path)?;
     }
     Ok(())
 }
 
-fn put(
-    root: &Root,
-    store: &Store,
-    path: &str,
-    node: &FsEntry,
-    is_still_linked: bool,
-) -> Result<()> {
-    let found = if matches!(node, FsEntry::File { sha256: None, .. }) {
-        root.outline(path)?
-    } else {
-        root.node(path)?
+/// Creates or replaces a path, unless it is right already.
+fn write_path(root: &Root, store: &Store, path: &str, step: &Step, side: Side) -> Result<()> {
+    let wanted = side.entry(step);
+    // A path that is still the other side's hard link needs a new file, even with equal contents.
+    let is_still_linked = [&step.before, &step.after].into_iter().any(|entry| {
+        matches!(entry, FsEntry::Hard(target) if entry != wanted && root.is_same_file(path, target))
+    });
+    let found = match wanted {
+        FsEntry::File { sha256: None, .. } => root.entry_without_contents(path)?,
+        _ => root.node(path)?,
     };
-    match node {
-        _ if found.satisfies(node) && !is_still_linked => Ok(()),
+    if found.satisfies(wanted) && !is_still_linked {
+        return Ok(());
+    }
+    match wanted {
         FsEntry::Absent | FsEntry::Special => Ok(()),
-        FsEntry::Directory(access) => root
-            .ensure_directory(path, 0o700)
-            .and_then(|_| root.set_access(path, *access)),
-        FsEntry::Link { target, access } => root.link(path, target, *access),
+        FsEntry::Directory(permissions) => {
+            root.ensure_directory(path, 0o700)?;
+            root.set_permissions(path, *permissions)
+        }
+        FsEntry::Link { target, access } => root.symlink(path, target, *access),
         FsEntry::Hard(target) if root.is_same_file(path, target) => Ok(()),
         FsEntry::Hard(target) => root.hard_link(path, target),
         FsEntry::File {
-            sha256: None,
-            access,
-            ..
-        } if matches!(found, FsEntry::File { .. }) => root.set_access(path, *access),
-        FsEntry::File {
-            sha256: None,
-            access,
-            attributes,
-        } => root.write(
-            path,
-            Filling {
-                contents: &mut std::io::empty(),
-                sha256: None,
-                access: *access,
-                attributes,
-            },
-        ),
-        FsEntry::File {
-            sha256: Some(sha256),
+            sha256,
             access,
             attributes,
         } => {
-            let contents = &mut store
-                .open(sha256)
-                .with_context(|| format!("cannot write {}", quoted(path)))?;
-            let written = root.write(
-                path,
-                Filling {
-                    contents,
-                    sha256: Some(sha256),
-                    access: *access,
-                    attributes,
-                },
-            );
-            written.inspect_err(|_| store.discard_if_damaged(sha256))
+            if sha256.is_none() && matches!(found, FsEntry::File { .. }) {
+                return root.set_permissions(path, *access);
+            }
+            write_file(root, store, path, sha256.as_deref(), *access, attributes)
         }
     }
 }
 
-/// Other lines keep their bytes, whoever has written them since the update was planned.
-fn edit_lines(root: &Root, file: &str, lines: &[AccountLine], side: Side) -> Result<()> {
-    let _lock = root.is_running().then(|| lock_accounts(root)).transpose()?;
+/// Writes a file with contents from the store, or an empty file if there is no `sha256`.
+fn write_file(
+    root: &Root,
+    store: &Store,
+    path: &str,
+    sha256: Option<&str>,
+    permissions: Permissions,
+    xattrs: &BTreeMap<String, String>,
+) -> Result<()> {
+    let mut reader = match sha256 {
+        Some(sha256) => store
+            .open(sha256)
+            .with_context(|| format!("cannot write {}", quoted(path)))?,
+        None => Box::new(std::io::empty()),
+    };
+    let contents = FileContents {
+        reader: &mut reader,
+        sha256,
+        permissions,
+        xattrs,
+    };
+    let result = root.write(path, contents);
+    if result.is_err()
+        && let Some(sha256) = sha256
+    {
+        store.discard_if_damaged(sha256);
+    }
+    result
+}
+
+/// Changes the agent's lines in a file such as `/etc/passwd`. All other lines keep their bytes,
+/// even if someone has written them since the update was planned.
+fn edit_account_file(root: &Root, file: &str, lines: &[AccountLine], side: Side) -> Result<()> {
+    let _lock = if root.is_running() {
+        Some(lock_account_files(root)?)
+    } else {
+        None
+    };
     let old = root.bytes(file)?.unwrap_or_default();
-    let mut rows: Vec<&[u8]> = old
+    let edits = lines.iter().filter(|line| line.file == file);
+    let new = apply_edits(&old, edits, side);
+    let found = root.node(file)?;
+    if new == old {
+        return Ok(());
+    }
+    // One of these files can become empty only on a root that did not have it before.
+    if new.is_empty() && matches!(file_name(file), "passwd" | "group" | "shadow") {
+        root.remove(file)?;
+        return Ok(());
+    }
+    let FsEntry::File {
+        access, attributes, ..
+    } = found
+    else {
+        let is_secret = file.ends_with("shadow");
+        return root.write_bytes(file, &new, if is_secret { 0o600 } else { 0o644 });
+    };
+    let contents = FileContents {
+        reader: &mut new.as_slice(),
+        sha256: None,
+        permissions: access,
+        xattrs: &attributes,
+    };
+    root.write(file, contents)
+}
+
+/// Returns the text of an account file with each edited account's line replaced, removed or added.
+fn apply_edits<'a>(
+    text: &'a [u8],
+    edits: impl Iterator<Item = &'a AccountLine>,
+    side: Side,
+) -> Vec<u8> {
+    let mut rows: Vec<&[u8]> = text
         .split_inclusive(|byte| *byte == b'\n')
         .map(|row| row.strip_suffix(b"\n").unwrap_or(row))
         .collect();
-    for AccountLine {
-        name,
-        before,
-        after,
-        ..
-    } in lines.iter().filter(|line| line.file == file)
-    {
-        let place = rows
-            .iter()
-            .position(|row| row.split(|byte| *byte == b':').next() == Some(name.as_bytes()));
-        match (place, if side == Side::After { after } else { before }) {
-            (Some(place), Some(line)) => rows[place] = line.as_bytes(),
-            (Some(place), None) => _ = rows.remove(place),
-            (None, line) => rows.extend(line.as_deref().map(str::as_bytes)),
+    for edit in edits {
+        let index = rows.iter().position(|row| {
+            let name = row.split(|byte| *byte == b':').next();
+            name == Some(edit.name.as_bytes())
+        });
+        match (index, side.line(edit)) {
+            (Some(index), Some(line)) => rows[index] = line.as_bytes(),
+            (Some(index), None) => {
+                rows.remove(index);
+            }
+            (None, Some(line)) => rows.push(line.as_bytes()),
+            (None, None) => {}
         }
     }
-    let new: Vec<u8> = rows
-        .iter()
-        .flat_map(|row| [*row, b"\n"])
-        .flatten()
-        .copied()
-        .collect();
-    let is_optional = ["passwd", "group", "shadow"]
-        .iter()
-        .all(|name| *name != split(file).1);
-    let (access, attributes) = match root.node(file)? {
-        _ if new == old => return Ok(()),
-        // Only a root that had no such file can be left with no account in it.
-        _ if new.is_empty() && !is_optional => return root.remove(file).map(drop),
-        FsEntry::File {
-            access, attributes, ..
-        } => (access, attributes),
-        _ => (
-            Permissions::roots(if file.ends_with("shadow") {
-                0o600
-            } else {
-                0o644
-            }),
-            BTreeMap::new(),
-        ),
-    };
-    root.write(
-        file,
-        Filling {
-            contents: &mut new.as_slice(),
-            sha256: None,
-            access,
-            attributes: &attributes,
-        },
-    )
+    let mut edited = Vec::new();
+    for row in rows {
+        edited.extend_from_slice(row);
+        edited.push(b'\n');
+    }
+    edited
 }
 
-/// The lock of `lckpwdf(3)`, which passwd, useradd and systemd-sysusers take too.
-fn lock_accounts(root: &Root) -> Result<impl Sized> {
+/// Takes the lock of `lckpwdf(3)`, as passwd, useradd and systemd-sysusers do. Closing the returned
+/// file releases the lock.
+fn lock_account_files(root: &Root) -> Result<OwnedFd> {
     let path = root.resolve("/etc/.pwd.lock")?;
-    let deadline = Instant::now() + ACCOUNTS_LOCK;
+    let deadline = Instant::now() + ACCOUNTS_LOCK_TIMEOUT;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let opened = root.at(&path, |directory, name| {
+    let opened = root.call_at_existing(&path, |directory, name| {
         fs::openat(directory, name, flags, Mode::from_raw_mode(0o600))
     });
-    let file = opened
-        .and_then(|file| file.ok_or(Errno::NOENT))
-        .map_err(|error| failure("lock", &path, error))?;
+    let file = opened.map_err(|error| path_error("lock", &path, error))?;
     loop {
         match fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => return Ok(file),
             Err(Errno::AGAIN | Errno::ACCESS) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(50))
+                std::thread::sleep(Duration::from_millis(50));
             }
-            Err(error) => return Err(failure("lock", &path, error)),
+            Err(error) => return Err(path_error("lock", &path, error)),
         }
     }
 }

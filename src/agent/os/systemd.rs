@@ -1,144 +1,149 @@
-//! Jobs for the running systemd, and what came of them.
+//! Starts, stops and inspects the units of the running systemd, through `systemctl`.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Root, command, setting};
+use super::{Root, command, find_setting};
 use crate::model::{UnitJob, UnitOp};
 
-/// systemd calls a simple service started once it has forked. One that dies at once has done so by now.
-const SETTLING: Duration = Duration::from_secs(1);
-/// A unit that is still starting after this has not failed, and may be meant to take long.
-const STARTING: Duration = Duration::from_mins(3);
+/// systemd counts a simple service as started once it has forked. A service that dies at once has
+/// died after this long.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// A unit that is still starting after this long has not failed. It may be meant to take long.
+const START_TIMEOUT: Duration = Duration::from_mins(3);
 
+/// The state of a unit. For a pattern, each field is set if it is true of any matching unit.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::agent) struct Status {
+    /// systemd has found a definition of the unit.
     pub is_known: bool,
     pub is_active: bool,
-    /// How it failed.
+    /// systemd's `Result`, such as `exit-code`, if the unit has failed or is in a restart loop.
     pub failure: Option<String>,
     pub is_starting: bool,
 }
 
-fn systemctl(root: &Root, words: &[&str]) -> Result<String> {
-    let verb = words[0];
-    let rest = &words[1..];
-    let units: Vec<&str> = rest
-        .iter()
-        .copied()
-        .filter(|word| !word.starts_with("--"))
-        .collect();
-    let mut command = command::command(root, "systemctl")?;
-    // The root's own mount is named `-.mount`.
-    command
-        .arg(verb)
-        .args(rest.iter().filter(|word| word.starts_with("--")))
-        .arg("--")
-        .args(&units);
-    command::finish(
-        &mut command,
-        &[&["systemctl", verb], &units[..]].concat(),
-        &[],
-        command::MINUTES,
-    )
-}
-
-/// For a pattern, of the instances taken together.
+/// Returns the state of a unit, or of all the units that match a pattern.
 pub(in crate::agent) fn status(root: &Root, unit: &str) -> Result<Status> {
-    let shown = systemctl(
-        root,
-        &[
-            "show",
-            "--property=LoadState,ActiveState,SubState,Result,Job",
-            unit,
-        ],
-    )?;
-    let mut all = Status::default();
-    for instance in shown.split("\n\n") {
-        let value = |key| setting(instance, key).unwrap_or_default();
-        // One that systemd restarts again and again is never shown as failed.
-        let is_looping =
-            value("SubState").starts_with("auto-restart") && value("Result") != "success";
-        all.is_known |= !matches!(value("LoadState"), "not-found" | "");
-        all.is_active |= matches!(value("ActiveState"), "active" | "reloading" | "activating");
-        all.is_starting |= !is_looping
-            && (value("ActiveState") == "activating" || !matches!(value("Job"), "" | "0"));
-        all.failure = all
-            .failure
-            .or((is_looping || value("ActiveState") == "failed")
-                .then(|| value("Result").to_owned()));
+    let properties = "--property=LoadState,ActiveState,SubState,Result,Job";
+    let output = systemctl_with_options(root, "show", &[properties], &[unit])?;
+    let mut status = Status::default();
+    for instance in output.split("\n\n") {
+        let property = |key| find_setting(instance, key).unwrap_or_default();
+        let state = property("ActiveState");
+        let result = property("Result");
+        let has_job = !matches!(property("Job"), "" | "0");
+        // A unit that systemd restarts again and again is never shown as failed.
+        let is_looping = property("SubState").starts_with("auto-restart") && result != "success";
+        status.is_known |= !matches!(property("LoadState"), "not-found" | "");
+        status.is_active |= matches!(state, "active" | "reloading" | "activating");
+        status.is_starting |= !is_looping && (state == "activating" || has_job);
+        if status.failure.is_none() && (is_looping || state == "failed") {
+            status.failure = Some(result.to_owned());
+        }
     }
-    Ok(all)
+    Ok(status)
 }
 
-/// False if there was nothing to do.
+/// Runs a job. Returns false if the job did not apply, such as stopping a unit that is inactive.
 pub(in crate::agent) fn run(root: &Root, job: &UnitJob) -> Result<bool> {
     let unit = job.name.as_str();
     let verb = match job.verb {
-        UnitOp::DaemonReload => return systemctl(root, &["daemon-reload"]).map(|_| true),
-        UnitOp::Run => return command::run(root, &[unit], command::MINUTES).map(|_| true),
+        UnitOp::DaemonReload => {
+            systemctl(root, "daemon-reload", &[])?;
+            return Ok(true);
+        }
+        UnitOp::Run => {
+            let program = &job.name;
+            command::run(root, &[program], command::MINUTES)?;
+            return Ok(true);
+        }
         UnitOp::Start => "start",
         UnitOp::Stop => "stop",
         UnitOp::Restart | UnitOp::TryRestart => "restart",
         UnitOp::Reload | UnitOp::TryReload => "reload-or-restart",
     };
-    let found = status(root, unit)?;
-    let is_try = matches!(job.verb, UnitOp::TryReload | UnitOp::TryRestart);
-    // Else the limit on starts, reached by a config that has been undone, would refuse this one.
-    if found.failure.is_some() && !is_try {
-        _ = systemctl(root, &["reset-failed", unit]);
+    let status = status(root, unit)?;
+    let only_if_active = matches!(job.verb, UnitOp::TryReload | UnitOp::TryRestart);
+    // A config that has been rolled back may have used up the unit's start limit.
+    if status.failure.is_some() && !only_if_active {
+        _ = systemctl(root, "reset-failed", &[unit]);
     }
-    match job.verb {
-        _ if !found.is_active && (is_try || job.verb == UnitOp::Stop) => Ok(false),
-        // Its file has left the config.
-        _ if is_try && !found.is_known => systemctl(root, &["stop", unit]).map(|_| false),
-        _ => systemctl(root, &[verb, unit]).map(|_| true),
+    if !status.is_active && (only_if_active || job.verb == UnitOp::Stop) {
+        return Ok(false);
     }
+    if only_if_active && !status.is_known {
+        // The unit's file has been removed from the config.
+        systemctl(root, "stop", &[unit])?;
+        return Ok(false);
+    }
+    systemctl(root, verb, &[unit])?;
+    Ok(true)
 }
 
-/// The job that takes a unit back to where it is now, once the files are as they were.
+/// Returns the job that brings a unit back to its present state after a rollback of the files.
 pub(in crate::agent) fn reverse(root: &Root, job: &UnitJob) -> Result<UnitJob> {
-    let verb = match job.verb {
-        UnitOp::DaemonReload | UnitOp::Run => job.verb,
-        verb => match (verb, status(root, &job.name)?.is_active) {
-            (_, false) => UnitOp::Stop,
-            (UnitOp::Reload | UnitOp::TryReload, true) => UnitOp::Reload,
-            (_, true) => UnitOp::Restart,
-        },
+    let op = if matches!(job.verb, UnitOp::DaemonReload | UnitOp::Run) {
+        job.verb
+    } else if !status(root, &job.name)?.is_active {
+        UnitOp::Stop
+    } else if matches!(job.verb, UnitOp::Reload | UnitOp::TryReload) {
+        UnitOp::Reload
+    } else {
+        UnitOp::Restart
     };
-    Ok(UnitJob::new(verb, &job.name))
+    Ok(UnitJob::new(op, &job.name))
 }
 
-/// Waits until these units have started, or one of them has failed.
+/// Waits until all the units have started, or one has failed. Returns a message about the failure.
 pub(in crate::agent) fn first_failure<'a>(
     root: &Root,
-    units: impl Iterator<Item = &'a str> + Clone,
+    units: impl Iterator<Item = &'a str>,
 ) -> Result<Option<String>> {
-    if units.clone().next().is_none() {
+    let units: Vec<&str> = units.collect();
+    if units.is_empty() {
         return Ok(None);
     }
-    let deadline = Instant::now() + STARTING;
-    let mut was_settled = false;
+    let deadline = Instant::now() + START_TIMEOUT;
+    let mut had_started = false;
     loop {
-        let mut is_settled = true;
-        for unit in units.clone() {
-            let found = status(root, unit)?;
-            if let Some(result) = found.failure {
-                return Ok(Some(format!(
-                    "{unit} has failed ({result}); `journalctl -u {unit}` says why"
-                )));
+        let mut have_started = true;
+        for unit in &units {
+            let status = status(root, unit)?;
+            if let Some(result) = status.failure {
+                let message =
+                    format!("{unit} has failed ({result}); `journalctl -u {unit}` says why");
+                return Ok(Some(message));
             }
-            is_settled &= !found.is_starting;
+            have_started &= !status.is_starting;
         }
-        if is_settled && was_settled || Instant::now() > deadline {
+        if (have_started && had_started) || Instant::now() > deadline {
             return Ok(None);
         }
-        was_settled = is_settled;
-        std::thread::sleep(SETTLING);
+        had_started = have_started;
+        std::thread::sleep(SETTLE_TIME);
     }
 }
 
 pub(in crate::agent) fn reboot(root: &Root) -> Result<()> {
-    systemctl(root, &["reboot"]).map(drop)
+    systemctl(root, "reboot", &[])?;
+    Ok(())
+}
+
+fn systemctl(root: &Root, verb: &str, units: &[&str]) -> Result<String> {
+    systemctl_with_options(root, verb, &[], units)
+}
+
+fn systemctl_with_options(
+    root: &Root,
+    verb: &str,
+    options: &[&str],
+    units: &[&str],
+) -> Result<String> {
+    let mut command = command::build(root, "systemctl")?;
+    // A unit's name may start with a dash: the root filesystem is `-.mount`.
+    command.arg(verb).args(options).arg("--").args(units);
+    let description = [&["systemctl", verb], units].concat();
+    command::output(&mut command, &description, &[], command::MINUTES)
 }

@@ -1,129 +1,168 @@
-//! Tells when any of a set of paths may have changed.
+//! Wakes the agent when a path that it manages may have changed, so that it finds drift at once.
+//!
+//! inotify watches the directories that contain the paths. What it misses is found by the agent's
+//! periodic scan.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use notify::event::ModifyKind;
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use super::write::TEMPORARY;
-use super::{Root, split};
+use super::write::TEMP_NAME;
+use super::{Root, parent};
 
-/// Resolved paths that a decision rests on.
+/// The resolved paths that a plan depends on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::agent) struct Interest {
     pub paths: BTreeSet<String>,
-    /// Directories in which any name matters.
-    pub listed: BTreeSet<String>,
-    /// Among the paths, the files whose contents do not matter.
-    pub unread: BTreeSet<String>,
+    /// The directories in which a change to any name matters.
+    pub listed_directories: BTreeSet<String>,
+    /// The files among `paths` whose contents do not matter.
+    pub contents_ignored: BTreeSet<String>,
 }
 
+/// The inotify watches for one set of paths.
 pub(in crate::agent) struct Watch {
+    /// None if inotify is not available.
     watcher: Option<RecommendedWatcher>,
-    /// The three sets of the interest, as this process sees them.
-    wanted: Arc<Mutex<[HashSet<PathBuf>; 3]>>,
-    /// Each with its inode and birth, since a watch does not pass to the directory that replaces it.
-    directories: BTreeSet<(String, u64, Option<std::time::SystemTime>)>,
-    has_warned: bool,
+    filter: Arc<Mutex<EventFilter>>,
+    directories: BTreeSet<WatchedDirectory>,
+    /// The last attempt to add a watch failed. Only the first of a run of failures is logged.
+    is_failing: bool,
+}
+
+/// The paths to watch as this process sees them, which is how events name them.
+#[derive(Default)]
+struct EventFilter {
+    paths: HashSet<PathBuf>,
+    listed_directories: HashSet<PathBuf>,
+    contents_ignored: HashSet<PathBuf>,
+}
+
+/// A directory with its identity, since a watch does not pass to a directory that replaces it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct WatchedDirectory {
+    path: String,
+    inode: u64,
+    birth_time: Option<SystemTime>,
 }
 
 impl Watch {
+    /// Creates a watch with no paths yet. It sends on `wake` after each change that matters.
     pub fn new(wake: SyncSender<()>) -> Self {
-        let wanted = Arc::<Mutex<[HashSet<PathBuf>; 3]>>::default();
-        let filter = wanted.clone();
-        let handle = move |event: notify::Result<Event>| {
-            let (Ok(event), [paths, listed, unread]) = (
-                event,
-                &*filter.lock().unwrap_or_else(PoisonError::into_inner),
-            ) else {
-                return;
-            };
-            let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
-            let is_listed = |path: &PathBuf| {
-                !path.ends_with(TEMPORARY)
-                    && path.parent().is_some_and(|parent| listed.contains(parent))
-            };
-            let matters = |path: &PathBuf| {
-                paths.contains(path) && !(is_write && unread.contains(path)) || is_listed(path)
-            };
-            if event.need_rescan() || event.paths.iter().any(matters) {
+        let filter = Arc::<Mutex<EventFilter>>::default();
+        let shared_filter = filter.clone();
+        let on_event = move |event: notify::Result<Event>| {
+            let filter = shared_filter.lock().unwrap_or_else(PoisonError::into_inner);
+            if event.is_ok_and(|event| filter.matches(&event)) {
                 _ = wake.try_send(());
             }
         };
-        let watcher = RecommendedWatcher::new(
-            handle,
-            Config::default().with_event_kinds(EventKindMask::CORE),
-        );
-        let watcher = watcher
-            .inspect_err(|error| {
-                tracing::warn!("cannot watch files ({error}); only the sweep finds drift")
-            })
-            .ok();
+        let config = Config::default().with_event_kinds(EventKindMask::CORE);
+        let watcher = RecommendedWatcher::new(on_event, config);
+        if let Err(error) = &watcher {
+            tracing::warn!("cannot watch files ({error}); only the sweep finds drift");
+        }
         Self {
-            watcher,
-            wanted,
+            watcher: watcher.ok(),
+            filter,
             directories: BTreeSet::new(),
-            has_warned: false,
+            is_failing: false,
         }
     }
 
-    /// True if a directory is newly watched. It may have changed just before, so it needs one more look.
-    pub fn follow(
-        &mut self,
-        root: &Root,
-        Interest {
-            mut paths,
-            listed,
-            unread,
-        }: Interest,
-    ) -> bool {
-        let above = |path: &String| {
-            path.match_indices('/')
-                .map(|(end, _)| path[..end.max(1)].to_owned())
-                .collect::<Vec<_>>()
-        };
-        paths.extend(
-            paths
-                .iter()
-                .chain(&listed)
-                .flat_map(above)
-                .collect::<BTreeSet<_>>(),
-        );
-        let outside = |all: &BTreeSet<String>| all.iter().map(|path| root.outside(path)).collect();
-        *self.wanted.lock().unwrap_or_else(PoisonError::into_inner) =
-            [outside(&paths), outside(&listed), outside(&unread)];
+    /// Replaces the set of paths to watch.
+    ///
+    /// Returns true if a directory is newly watched. That directory may have changed just before,
+    /// so the caller must scan once more.
+    pub fn follow(&mut self, root: &Root, mut watch_set: Interest) -> bool {
+        watch_set.add_ancestors();
+        let filter = EventFilter::new(root, &watch_set);
+        *self.filter.lock().unwrap_or_else(PoisonError::into_inner) = filter;
 
-        let parents: BTreeSet<&str> = paths
-            .iter()
-            .map(|path| split(path).0)
-            .chain(listed.iter().map(String::as_str))
+        let directories = watch_set
+            .directories()
+            .into_iter()
+            .filter_map(|path| WatchedDirectory::find(root, path))
             .collect();
-        let incarnation = |path: &str| {
-            let inode = rustix::fs::fstat(root.directory(path).ok()??).ok()?.st_ino;
-            Some((path.to_owned(), inode, root.birth(path)))
-        };
-        let before = std::mem::replace(
-            &mut self.directories,
-            parents.into_iter().filter_map(incarnation).collect(),
-        );
+        let previous = std::mem::replace(&mut self.directories, directories);
         let Some(watcher) = &mut self.watcher else {
             return false;
         };
-        for (gone, ..) in before.difference(&self.directories) {
-            _ = watcher.unwatch(&root.outside(gone));
+        for removed in previous.difference(&self.directories) {
+            _ = watcher.unwatch(&root.process_path(&removed.path));
         }
-        for (new, ..) in self.directories.difference(&before) {
-            let outcome = watcher.watch(&root.outside(new), RecursiveMode::NonRecursive);
-            if let Err(error) = &outcome
-                && !self.has_warned
+        for added in self.directories.difference(&previous) {
+            let path = &added.path;
+            let result = watcher.watch(&root.process_path(path), RecursiveMode::NonRecursive);
+            if let Err(error) = &result
+                && !self.is_failing
             {
-                tracing::warn!("cannot watch {new} ({error}); only the sweep finds drift there");
+                tracing::warn!("cannot watch {path} ({error}); only the sweep finds drift there");
             }
-            self.has_warned = outcome.is_err();
+            self.is_failing = result.is_err();
         }
-        !self.directories.is_subset(&before)
+        !self.directories.is_subset(&previous)
+    }
+}
+
+impl Interest {
+    /// Adds every directory above the paths, since a path also changes when one of those is moved.
+    fn add_ancestors(&mut self) {
+        let mut ancestors = BTreeSet::new();
+        for path in self.paths.iter().chain(&self.listed_directories) {
+            for (slash, _) in path.match_indices('/') {
+                ancestors.insert(path[..slash.max(1)].to_owned());
+            }
+        }
+        self.paths.extend(ancestors);
+    }
+
+    /// Returns the directories that need an inotify watch.
+    fn directories(&self) -> BTreeSet<&str> {
+        let parents = self.paths.iter().map(|path| parent(path));
+        let listed = self.listed_directories.iter().map(String::as_str);
+        parents.chain(listed).collect()
+    }
+}
+
+impl EventFilter {
+    fn new(root: &Root, watch_set: &Interest) -> Self {
+        let convert =
+            |paths: &BTreeSet<String>| paths.iter().map(|path| root.process_path(path)).collect();
+        Self {
+            paths: convert(&watch_set.paths),
+            listed_directories: convert(&watch_set.listed_directories),
+            contents_ignored: convert(&watch_set.contents_ignored),
+        }
+    }
+
+    fn matches(&self, event: &Event) -> bool {
+        let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
+        let matters = |path: &PathBuf| {
+            let is_ignored = is_write && self.contents_ignored.contains(path);
+            (self.paths.contains(path) && !is_ignored) || self.is_in_listed_directory(path)
+        };
+        event.need_rescan() || event.paths.iter().any(matters)
+    }
+
+    fn is_in_listed_directory(&self, path: &Path) -> bool {
+        let is_listed = |directory: &Path| self.listed_directories.contains(directory);
+        !path.ends_with(TEMP_NAME) && path.parent().is_some_and(is_listed)
+    }
+}
+
+impl WatchedDirectory {
+    fn find(root: &Root, path: &str) -> Option<Self> {
+        let directory = root.open_directory(path).ok().flatten()?;
+        Some(Self {
+            path: path.to_owned(),
+            inode: rustix::fs::fstat(directory).ok()?.st_ino,
+            birth_time: root.birth_time(path),
+        })
     }
 }

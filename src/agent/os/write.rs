@@ -1,4 +1,7 @@
-//! Single changes below a machine's root. Each is safe to repeat, and a file or link changes in one step.
+//! Makes single changes to files below the machine's root directory. All paths must be resolved.
+//!
+//! Each change is safe to repeat. A file or a link is created under a temporary name and renamed
+//! into place, so it changes atomically.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,187 +12,202 @@ use anyhow::{Result, bail};
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::root::{LABEL, Root, attribute, copy_hashed, failure, split};
+use super::path::split;
+use super::root::{Root, SELINUX_XATTR, copy_hashed, path_error, read_xattr};
 use crate::agent::state::Permissions;
 use crate::document::quoted;
 
-/// The lock allows one writer, so one name will do. Programs that read whole directories skip such a name.
-pub(in crate::agent) const TEMPORARY: &str = ".pilotlight.tmp~";
+/// The name of a file until it is renamed into place. The store's lock allows only one writer, so
+/// one name is enough. Programs that read whole directories skip a name of this form.
+pub(super) const TEMP_NAME: &str = ".pilotlight.tmp~";
 
-/// What goes into a file.
-pub(super) struct Filling<'a> {
-    pub contents: &'a mut dyn Read,
-    /// The file stays as it was unless the contents have this SHA-256.
+static NO_XATTRS: BTreeMap<String, String> = BTreeMap::new();
+
+/// The contents and the metadata of a file that is to be written.
+pub(super) struct FileContents<'a> {
+    pub reader: &'a mut dyn Read,
+    /// If this is set and the contents have another SHA-256, the old file stays.
     pub sha256: Option<&'a str>,
-    pub access: Permissions,
-    pub attributes: &'a BTreeMap<String, String>,
+    pub permissions: Permissions,
+    /// Extended attributes, with their values in hex.
+    pub xattrs: &'a BTreeMap<String, String>,
+}
+
+impl<'a> FileContents<'a> {
+    /// A file that root owns, with no extended attributes.
+    pub fn root_owned(reader: &'a mut dyn Read, sha256: Option<&'a str>, mode: u32) -> Self {
+        Self {
+            reader,
+            sha256,
+            permissions: Permissions::roots(mode),
+            xattrs: &NO_XATTRS,
+        }
+    }
 }
 
 impl Root {
-    pub(super) fn write(&self, path: &str, filling: Filling<'_>) -> Result<()> {
-        // Until the labels are set, the old file's is a better one than its directory's.
-        let label = self.file(path).ok().and_then(|old| attribute(&old, LABEL));
+    /// Creates or replaces a regular file.
+    pub(super) fn write(&self, path: &str, contents: FileContents<'_>) -> Result<()> {
+        // Until the file is relabelled, the old file's label is better than the directory's.
+        let old_label = match self.open_file(path) {
+            Ok(old) => read_xattr(&old, SELINUX_XATTR),
+            Err(_) => None,
+        };
         self.replace(path, |directory| {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(fs::openat(
-                directory,
-                TEMPORARY,
-                flags,
-                Mode::from_raw_mode(0o600),
-            )?);
-            let sha256 = copy_hashed(filling.contents, &mut file)?;
-            if filling.sha256.is_some_and(|expected| expected != sha256) {
+            let mode = Mode::from_raw_mode(0o600);
+            let mut file = File::from(fs::openat(directory, TEMP_NAME, flags, mode)?);
+            let sha256 = copy_hashed(contents.reader, &mut file)?;
+            if contents.sha256.is_some_and(|expected| expected != sha256) {
                 return Err(io::Error::other("its source has changed meanwhile"));
             }
-            self.grant(&file, filling.access)?;
-            let kept = filling
-                .attributes
-                .iter()
-                .filter_map(|(name, value)| Some((name.as_str(), hex::decode(value).ok()?)));
-            for (name, value) in kept.chain(label.map(|label| (LABEL, label))) {
-                // The filesystem, or a user other than root, may not be able to; the contents matter more.
-                _ = fs::fsetxattr(&file, name, &value, XattrFlags::empty());
+            self.chown_and_chmod(&file, contents.permissions)?;
+            // The filesystem may refuse attributes, and so may the kernel for a user other than
+            // root. The contents matter more, so these errors are ignored.
+            for (name, value) in contents.xattrs {
+                if let Ok(value) = hex::decode(value) {
+                    _ = fs::fsetxattr(&file, name.as_str(), &value, XattrFlags::empty());
+                }
+            }
+            if let Some(label) = old_label {
+                _ = fs::fsetxattr(&file, SELINUX_XATTR, &label, XattrFlags::empty());
             }
             file.sync_all()
         })
     }
 
-    pub(super) fn write_bytes(&self, path: &str, mut contents: &[u8], mode: u32) -> Result<()> {
-        let access = Permissions::roots(mode);
-        let attributes = &BTreeMap::new();
-        self.write(
-            path,
-            Filling {
-                contents: &mut contents,
-                sha256: None,
-                access,
-                attributes,
-            },
-        )
+    /// Creates or replaces a regular file that root owns.
+    pub(super) fn write_bytes(&self, path: &str, mut bytes: &[u8], mode: u32) -> Result<()> {
+        self.write(path, FileContents::root_owned(&mut bytes, None, mode))
     }
 
-    pub(super) fn link(&self, path: &str, target: &str, access: Permissions) -> Result<()> {
-        let (uid, gid) = self.real_ids(access);
+    /// Creates or replaces a symbolic link.
+    pub(super) fn symlink(&self, path: &str, target: &str, owner: Permissions) -> Result<()> {
+        let (uid, gid) = self.disk_owner(owner);
         self.replace(path, |directory| {
-            fs::symlinkat(target, directory, TEMPORARY)?;
-            Ok(fs::chownat(
-                directory,
-                TEMPORARY,
-                Some(Uid::from_raw(uid)),
-                Some(Gid::from_raw(gid)),
-                AtFlags::SYMLINK_NOFOLLOW,
-            )?)
+            fs::symlinkat(target, directory, TEMP_NAME)?;
+            let uid = Some(Uid::from_raw(uid));
+            let gid = Some(Gid::from_raw(gid));
+            fs::chownat(directory, TEMP_NAME, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+            Ok(())
         })
     }
 
+    /// Creates or replaces a hard link.
     pub(super) fn hard_link(&self, path: &str, target: &str) -> Result<()> {
         self.replace(path, |directory| {
-            let linked = self.at(target, |from, name| {
-                fs::linkat(from, name, directory, TEMPORARY, AtFlags::empty())
-            });
-            Ok(linked?.ok_or(Errno::NOENT)?)
+            self.call_at_existing(target, |target_directory, name| {
+                fs::linkat(
+                    target_directory,
+                    name,
+                    directory,
+                    TEMP_NAME,
+                    AtFlags::empty(),
+                )
+            })?;
+            Ok(())
         })
     }
 
-    fn replace(&self, path: &str, make: impl FnOnce(&OwnedFd) -> io::Result<()>) -> Result<()> {
+    /// Has `create` make [`TEMP_NAME`] in the path's directory, and renames that to the path.
+    fn replace(&self, path: &str, create: impl FnOnce(&OwnedFd) -> io::Result<()>) -> Result<()> {
         let (parent, name) = split(path);
         let directory = self.ensure_directory(parent, 0o755)?;
-        let mut outcome = Ok(());
-        if fs::statat(&directory, TEMPORARY, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
-            outcome =
-                fs::unlinkat(&directory, TEMPORARY, AtFlags::empty()).map_err(io::Error::from);
-        }
-        let outcome = outcome
-            .and_then(|()| make(&directory))
-            .and_then(|()| Ok(fs::renameat(&directory, TEMPORARY, &directory, name)?));
-        outcome.map_err(|error| {
-            _ = fs::unlinkat(&directory, TEMPORARY, AtFlags::empty());
-            failure("write", path, error)
+        create_and_rename(&directory, name, create).map_err(|error| {
+            _ = fs::unlinkat(&directory, TEMP_NAME, AtFlags::empty());
+            path_error("write", path, error)
         })
     }
 
-    /// Changes the mode and owner of a file or directory, and nothing else.
-    pub(super) fn set_access(&self, path: &str, access: Permissions) -> Result<()> {
+    /// Changes the mode and the owner of a file or a directory, and nothing else.
+    pub(super) fn set_permissions(&self, path: &str, permissions: Permissions) -> Result<()> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let change = |directory: &OwnedFd, name: &str| {
-            let opened = fs::openat(directory, name, flags, Mode::empty())?;
-            self.grant(&opened, access)
-                .and_then(|()| fs::fsync(&opened))
-        };
-        self.at(path, change)
-            .and_then(|done| done.ok_or(Errno::NOENT))
-            .map_err(|error| failure("change", path, error))
+        let changed = self.call_at_existing(path, |directory, name| {
+            let file = fs::openat(directory, name, flags, Mode::empty())?;
+            self.chown_and_chmod(&file, permissions)?;
+            fs::fsync(&file)
+        });
+        changed.map_err(|error| path_error("change", path, error))
     }
 
-    /// The owner first, since changing it clears the setuid and setgid bits.
-    fn grant(&self, file: impl AsFd, access: Permissions) -> rustix::io::Result<()> {
-        let (uid, gid) = self.real_ids(access);
+    fn chown_and_chmod(&self, file: impl AsFd, permissions: Permissions) -> rustix::io::Result<()> {
+        // The owner comes first, because changing it clears the setuid and setgid bits.
+        let (uid, gid) = self.disk_owner(permissions);
         fs::fchown(&file, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
-        fs::fchmod(&file, Mode::from_raw_mode(access.mode))
+        fs::fchmod(&file, Mode::from_raw_mode(permissions.mode))
     }
 
-    /// Makes it with this mode if it is missing, and those above it as root's.
+    /// Opens a directory. If it is missing, creates it with `mode`, and its parents with 0755.
     pub(super) fn ensure_directory(&self, path: &str, mode: u32) -> Result<OwnedFd> {
-        let open = || {
-            self.directory(path)
-                .map_err(|error| failure("open", path, error))
-        };
-        if let Some(directory) = open()? {
+        let cannot_open = |error| path_error("open", path, error);
+        let cannot_make = |error| path_error("make", path, error);
+        if let Some(directory) = self.open_directory(path).map_err(cannot_open)? {
             return Ok(directory);
         }
         let (parent, name) = split(path);
-        let above = self.ensure_directory(parent, 0o755)?;
-        match fs::mkdirat(&above, name, Mode::from_raw_mode(mode)) {
+        let parent = self.ensure_directory(parent, 0o755)?;
+        let mode = Mode::from_raw_mode(mode);
+        match fs::mkdirat(&parent, name, mode) {
             Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(failure("make", path, error)),
+            Err(error) => return Err(cannot_make(error)),
         }
-        let Some(directory) = open()? else {
+        let Some(directory) = self.open_directory(path).map_err(cannot_open)? else {
             bail!("{} is not a directory", quoted(path))
         };
-        // The umask has had its say in the mode.
-        let finished =
-            fs::fchmod(&directory, Mode::from_raw_mode(mode)).and_then(|()| fs::fsync(&above));
-        finished
-            .map(|()| directory)
-            .map_err(|error| failure("make", path, error))
+        // The umask may have cleared bits of the mode.
+        fs::fchmod(&directory, mode).map_err(cannot_make)?;
+        fs::fsync(&parent).map_err(cannot_make)?;
+        Ok(directory)
     }
 
-    /// A directory that holds anything stays, and then this gives false.
+    /// Removes a path if it exists. Returns false for a directory that is not empty, which stays.
     pub fn remove(&self, path: &str) -> Result<bool> {
-        let remove =
-            |directory: &OwnedFd, name: &str| match fs::unlinkat(directory, name, AtFlags::empty())
-            {
+        let removed = self.call_at(path, |directory, name| {
+            match fs::unlinkat(directory, name, AtFlags::empty()) {
                 Err(Errno::ISDIR) => fs::unlinkat(directory, name, AtFlags::REMOVEDIR),
-                outcome => outcome,
-            };
-        match self.at(path, remove) {
+                result => result,
+            }
+        });
+        match removed {
             Ok(_) => Ok(true),
             Err(Errno::NOTEMPTY) => Ok(false),
-            Err(error) => Err(failure("remove", path, error)),
+            Err(error) => Err(path_error("remove", path, error)),
         }
     }
 
-    /// Renames a directory that is in the way and holds someone's files. It may be too large to copy.
+    /// Renames a directory that is in the way and contains someone else's files. Such a directory
+    /// may be too large to back up in the store.
     pub(super) fn move_aside(&self, path: &str) -> Result<()> {
-        let suffix = format!(".displaced-{}", jiff::Timestamp::now().as_microsecond());
-        let moved = self.at(path, |directory, name| {
-            fs::renameat(
-                directory,
-                name,
-                directory,
-                format!("{}{suffix}", &name[..name.floor_char_boundary(200)]),
-            )
+        let now = jiff::Timestamp::now().as_microsecond();
+        let moved = self.call_at(path, |directory, name| {
+            let stem = &name[..name.floor_char_boundary(200)];
+            let new_name = format!("{stem}.displaced-{now}");
+            fs::renameat(directory, name, directory, new_name)
         });
-        moved
-            .map(drop)
-            .map_err(|error| failure("move", path, error))
+        moved.map_err(|error| path_error("move", path, error))?;
+        Ok(())
     }
 
-    /// Makes the changes among a directory's names outlast a power cut.
-    pub(super) fn sync(&self, directory: &str) -> Result<()> {
-        let synced = self
-            .directory(directory)
-            .and_then(|opened| opened.map_or(Ok(()), fs::fsync));
-        synced.map_err(|error| failure("write", directory, error))
+    /// Flushes a directory, so that the changes to its names survive a power cut.
+    pub(super) fn sync(&self, path: &str) -> Result<()> {
+        let cannot_write = |error| path_error("write", path, error);
+        if let Some(directory) = self.open_directory(path).map_err(cannot_write)? {
+            fs::fsync(directory).map_err(cannot_write)?;
+        }
+        Ok(())
     }
+}
+
+fn create_and_rename(
+    directory: &OwnedFd,
+    name: &str,
+    create: impl FnOnce(&OwnedFd) -> io::Result<()>,
+) -> io::Result<()> {
+    // A crash may have left the temporary file behind.
+    if fs::statat(directory, TEMP_NAME, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
+        fs::unlinkat(directory, TEMP_NAME, AtFlags::empty())?;
+    }
+    create(directory)?;
+    fs::renameat(directory, TEMP_NAME, directory, name)?;
+    Ok(())
 }
