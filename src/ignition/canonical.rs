@@ -1,15 +1,15 @@
-//! What a config means to a machine, in one spelling and without its contents.
+//! The canonical form of a config: one spelling for each meaning, with digests for contents.
 //!
-//! Rendered names are hashes of this form and machines store it, so a change to it renames every
+//! Rendered names are hashes of this form and nodes store it, so any change to it renames every
 //! rendered config. `docs/formats.md` defines it, and a golden test pins it.
 
 use aws_lc_rs::digest::SHA256;
 use serde_json::{Value, json};
 
-use super::{Config, Spec, inline, list, write};
+use super::{Config, Spec, inline, list};
 
-/// Lists whose order does not matter to a machine, with the key to sort by.
-const UNORDERED: [(&str, &str); 5] = [
+/// Lists whose order does not matter to a node, with the key to sort by.
+const UNORDERED_LISTS: [(&str, &str); 5] = [
     ("files", "path"),
     ("directories", "path"),
     ("links", "path"),
@@ -17,11 +17,11 @@ const UNORDERED: [(&str, &str); 5] = [
     ("dropins", "name"),
 ];
 
-/// Keys whose text may be long or secret.
-const DIGESTED: [&str; 4] = ["contents", "passwordHash", "sshAuthorizedKeys", "value"];
+/// Keys whose text may be long or secret, and is replaced by a digest.
+const DIGESTED_KEYS: [&str; 4] = ["contents", "passwordHash", "sshAuthorizedKeys", "value"];
 
-/// Flags that Ignition takes for false when they are unset.
-const OFF_UNLESS_SET: [&str; 14] = [
+/// Flags that default to false in Ignition.
+const FALSE_BY_DEFAULT: [&str; 14] = [
     "overwrite",
     "hard",
     "wipeTable",
@@ -39,62 +39,61 @@ const OFF_UNLESS_SET: [&str; 14] = [
 ];
 
 impl Config {
+    /// Returns the canonical form.
     pub(crate) fn canonical(&self) -> Value {
-        let mut value = self.pruned(Spec::NEWEST);
+        let mut value = self.pruned_value(Spec::NEWEST);
         if let Some(ignition) = value["ignition"].as_object_mut() {
             ignition.remove("version");
         }
-        reduce(&mut value);
+        canonicalize(&mut value);
         value
     }
 
-    /// All that a machine writes and that the canonical form has only a digest of.
+    /// Returns the contents, password hashes and SSH keys that a node writes. The canonical form
+    /// has only their digests.
     pub(crate) fn digested(&self) -> impl Iterator<Item = Vec<u8>> {
-        let resources = self
+        let mut texts: Vec<&String> = Vec::new();
+        for unit in self.units() {
+            texts.extend(&unit.contents);
+            for dropin in list(&unit.dropins) {
+                texts.extend(&dropin.contents);
+            }
+        }
+        if let Some(passwd) = &self.schema.passwd {
+            for user in list(&passwd.users) {
+                texts.extend(&user.password_hash);
+                texts.extend(list(&user.ssh_authorized_keys));
+            }
+            for group in list(&passwd.groups) {
+                texts.extend(&group.password_hash);
+            }
+        }
+        let file_contents = self
             .files()
             .iter()
-            .flat_map(|file| file.contents.iter().chain(list(&file.append)));
-        let of_units = self.units().iter().flat_map(|unit| {
-            unit.contents.iter().chain(
-                list(&unit.dropins)
-                    .iter()
-                    .flat_map(|dropin| &dropin.contents),
-            )
-        });
-        let of_accounts = self.schema.passwd.iter().flat_map(|passwd| {
-            let users = list(&passwd.users).iter();
-            let of_users = users.flat_map(|user| {
-                user.password_hash
-                    .iter()
-                    .chain(list(&user.ssh_authorized_keys))
-            });
-            of_users.chain(
-                list(&passwd.groups)
-                    .iter()
-                    .flat_map(|group| &group.password_hash),
-            )
-        });
-        resources.filter_map(inline::contents).chain(
-            of_units
-                .chain(of_accounts)
-                .map(|text| text.clone().into_bytes()),
-        )
+            .flat_map(|file| file.contents.iter().chain(list(&file.append)))
+            .filter_map(inline::contents);
+        file_contents.chain(texts.into_iter().map(|text| text.as_bytes().to_vec()))
     }
 }
 
-/// With no SHA instructions this is the largest cost of a render, and AWS-LC, unlike sha2, then has vector code.
+/// Returns the SHA-256 in hex.
+///
+/// On a CPU with no SHA instructions, hashing is the largest cost of a render. AWS-LC has vector
+/// code for that case, and sha2 does not.
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&SHA256, bytes))
 }
 
-/// Compact JSON with sorted keys, whichever map serde_json was built with.
+/// Returns compact JSON with sorted keys, even if serde_json was built to preserve their order.
 pub(crate) fn canonical_json(mut value: Value) -> String {
     value.sort_all_objects();
-    write::compact(&value)
+    serde_json::to_string(&value).expect("a JSON value can always be serialised")
 }
 
-fn reduce(value: &mut Value) {
-    if let Some(bytes) = take_inline(value) {
+/// Replaces contents by digests, sorts the unordered lists, and removes default values.
+fn canonicalize(value: &mut Value) {
+    if let Some(bytes) = inline_bytes(value) {
         *value = digest(&bytes);
         return;
     }
@@ -102,7 +101,7 @@ fn reduce(value: &mut Value) {
         return;
     };
     for (key, member) in object.iter_mut() {
-        let is_digested = DIGESTED.contains(&key.as_str());
+        let is_digested = DIGESTED_KEYS.contains(&key.as_str());
         let items = match member {
             Value::Array(items) => items.as_mut_slice(),
             single => std::slice::from_mut(single),
@@ -110,19 +109,20 @@ fn reduce(value: &mut Value) {
         for item in items.iter_mut() {
             match item {
                 Value::String(text) if is_digested => *item = digest(text.as_bytes()),
-                _ => reduce(item),
+                _ => canonicalize(item),
             }
         }
-        if let Some((_, by)) = UNORDERED.iter().find(|(list, _)| list == key) {
-            items.sort_by(|a, b| a[by].as_str().cmp(&b[by].as_str()));
+        if let Some((_, sort_key)) = UNORDERED_LISTS.iter().find(|(list, _)| list == key) {
+            items.sort_by(|a, b| a[sort_key].as_str().cmp(&b[sort_key].as_str()));
         }
     }
-    object.retain(|key, member| !says_nothing(key, member));
+    object.retain(|key, member| !is_default(key, member));
 }
 
-fn says_nothing(key: &str, value: &Value) -> bool {
+/// Whether a field means the same as if it were absent.
+fn is_default(key: &str, value: &Value) -> bool {
     match value {
-        Value::Bool(false) => OFF_UNLESS_SET.contains(&key),
+        Value::Bool(false) => FALSE_BY_DEFAULT.contains(&key),
         Value::Bool(true) => key == "shouldExist",
         Value::String(text) => text.is_empty() && key == "name",
         Value::Object(object) => object.is_empty(),
@@ -130,9 +130,9 @@ fn says_nothing(key: &str, value: &Value) -> bool {
     }
 }
 
-/// The bytes of an inline resource: how they are encoded, packed and verified is left out.
-fn take_inline(value: &Value) -> Option<Vec<u8>> {
-    inline::bytes_of(
+/// Returns the bytes of an inline resource, so that its encoding, compression and hash are ignored.
+fn inline_bytes(value: &Value) -> Option<Vec<u8>> {
+    inline::decode_source(
         value.get("source")?.as_str()?,
         value["compression"].as_str(),
     )

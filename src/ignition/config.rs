@@ -1,26 +1,30 @@
-//! A config in the one internal version.
+//! `Config`, a validated Ignition config: how to parse, merge and serialise one, and its lists.
+//!
+//! Whatever spec a config was written in, it is held in the types of the newest spec.
 
 use std::fmt;
 
 use super::schema::{self, Directory, File, Link, Resource, Unit};
-use super::{Invalid, Spec, Stage, TooOld, merge, read, schemas, v2, validate, write};
+use super::{Invalid, Spec, Stage, TooOld, merge, read, schemas, v2, validate};
 use crate::document::{self, Reader, Refuse, Report};
 
 /// A valid Ignition config, whatever spec it was written in.
 #[derive(Clone, PartialEq)]
 pub struct Config {
     pub(crate) schema: schema::Config,
-    /// The spec whose rules it was written to: mode bits above 0777 take effect only from 3.6.
-    pub(super) written: Spec,
+    /// The spec that the config was written in. Mode bits above 0777 take effect only from 3.6.
+    pub(super) source_spec: Spec,
 }
 
 impl Config {
-    /// Reads and validates a config of spec 2.2 or 3.0 to 3.6. Unknown keys are ignored, as Ignition does.
+    /// Reads and validates a config of spec 2.2 or 3.0 to 3.6.
+    ///
+    /// Unknown keys are ignored, as Ignition does.
     pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
-        let text = document::decode(json).map_err(Invalid::syntax)?;
-        let documents = document::parse(&text).map_err(Invalid::syntax)?;
+        let text = document::decode(json).map_err(Invalid::from_syntax_error)?;
+        let documents = document::parse(&text).map_err(Invalid::from_syntax_error)?;
         let [node] = documents.as_slice() else {
-            return Err(Invalid::because(format!(
+            return Err(Invalid::new(format!(
                 "expected one config, found {}",
                 documents.len()
             )));
@@ -31,10 +35,11 @@ impl Config {
             Reader::of(&schemas::CONFIG).refusing(Refuse::Nothing),
             &mut report,
         );
-        Invalid::unless_only_warnings(&report.findings).map(|()| config)
+        Invalid::check_findings(&report.findings)?;
+        Ok(config)
     }
 
-    /// This config with `child` merged over it by Ignition's rules, validated again.
+    /// Returns this config with `child` merged over it by Ignition's rules, validated again.
     ///
     /// Unlike in Ignition, a new `source` does not inherit the old one's hash and compression.
     pub fn merge(&self, child: &Self) -> Result<Self, Invalid> {
@@ -42,50 +47,53 @@ impl Config {
         merged.absorb(child);
         let mut report = Report::default();
         merged.validate(Stage::Merged, &mut report);
-        Invalid::unless_only_warnings(&report.findings).map(|()| merged)
+        Invalid::check_findings(&report.findings)?;
+        Ok(merged)
     }
 
-    /// The config as compact JSON in `spec`, unless that would lose a field.
+    /// Returns the config as compact JSON in `spec`, unless that would lose a field.
     pub fn to_json(&self, spec: Spec) -> Result<String, TooOld> {
-        self.to_value(spec).map(|value| write::compact(&value))
+        let value = self.to_value(spec)?;
+        Ok(serde_json::to_string(&value).expect("a JSON value can always be serialised"))
     }
 
-    /// The oldest spec that holds the whole config.
+    /// Returns the oldest spec that can express the whole config.
     pub fn oldest_spec(&self) -> Spec {
-        self.needs()
+        self.spec_requirements()
             .iter()
-            .map(|need| need.spec)
+            .map(|requirement| requirement.spec)
             .max()
             .unwrap_or(Spec::V2_2)
     }
 
-    /// The spec for a reader that names none: 3.2, which every supported CoreOS takes, or newer if need be.
+    /// Returns the spec for a client that asks for none. That is 3.2, which every supported CoreOS
+    /// accepts, unless the config needs a newer one.
     pub(crate) fn default_spec(&self) -> Spec {
         self.oldest_spec().max(Spec::V3_2)
     }
 
-    /// A config built in code. It is valid only once `validate` says so.
+    /// Wraps a config that was built in code. The caller has to validate it.
     pub(crate) fn from_schema(schema: schema::Config) -> Self {
         Self {
             schema,
-            written: Spec::NEWEST,
+            source_spec: Spec::NEWEST,
         }
     }
 
-    /// The merge alone, for callers that validate once at the end.
+    /// Merges `child` over this config without validating, for callers that validate at the end.
     pub(crate) fn absorb(&mut self, child: &Self) {
-        match child.written {
+        match child.source_spec {
             Spec::V2_2 => {
-                let child = v2::as_child_of(child, self);
-                merge::config(&mut self.schema, &child);
+                let child = v2::adapt_for_merge(child, self);
+                merge::merge_config(&mut self.schema, &child);
             }
-            _ => merge::config(&mut self.schema, &child.schema),
+            _ => merge::merge_config(&mut self.schema, &child.schema),
         }
-        self.written = self.written.max(child.written);
+        self.source_spec = self.source_spec.max(child.source_spec);
     }
 
     pub(crate) fn validate(&self, stage: Stage, report: &mut Report) {
-        validate::config(self, stage, report);
+        validate::check_config(self, stage, report);
     }
 
     pub(crate) fn files(&self) -> &[File] {
@@ -116,14 +124,15 @@ impl Config {
             .map_or(&[], |systemd| list(&systemd.units))
     }
 
-    /// Those that should exist, and those that should not.
+    /// Returns the kernel arguments that should exist, and those that should not.
     pub(crate) fn kernel_arguments(&self) -> (&[String], &[String]) {
-        self.schema
-            .kernel_arguments
-            .as_ref()
-            .map_or((&[], &[]), |it| {
-                (list(&it.should_exist), list(&it.should_not_exist))
-            })
+        match &self.schema.kernel_arguments {
+            Some(arguments) => (
+                list(&arguments.should_exist),
+                list(&arguments.should_not_exist),
+            ),
+            None => (&[], &[]),
+        }
     }
 
     pub(crate) fn files_mut(&mut self) -> &mut Vec<File> {
@@ -137,14 +146,12 @@ impl Config {
     /// Adds a file, in place of any file, directory or link at its path.
     pub(crate) fn put_file(&mut self, file: File) {
         let storage = self.schema.storage.get_or_insert_default();
-        storage
-            .directories
-            .iter_mut()
-            .for_each(|all| all.retain(|directory| directory.path != file.path));
-        storage
-            .links
-            .iter_mut()
-            .for_each(|all| all.retain(|link| link.path != file.path));
+        if let Some(directories) = &mut storage.directories {
+            directories.retain(|directory| directory.path != file.path);
+        }
+        if let Some(links) = &mut storage.links {
+            links.retain(|link| link.path != file.path);
+        }
         self.files_mut().retain(|other| other.path != file.path);
         self.files_mut().push(file);
     }
@@ -157,27 +164,27 @@ impl Config {
             .get_or_insert_default()
     }
 
-    /// Visits everything that has a `source`, with the report at its place.
-    pub(super) fn each_resource(
+    /// Calls `visit` for everything that has a `source` field, with `report` positioned at it.
+    pub(super) fn for_each_resource(
         &self,
         report: &mut Report,
-        mut visit: impl FnMut(&mut Report, &Resource, Role),
+        mut visit: impl FnMut(&mut Report, &Resource, ResourceRole),
     ) {
         let ignition = &self.schema.ignition;
         report.within("ignition", |report| {
             report.field("config", &ignition.config, |report, config| {
                 report.each("merge", &config.merge, |report, child| {
-                    visit(report, child, Role::Merged)
+                    visit(report, child, ResourceRole::MergedConfig)
                 });
                 report.field("replace", &config.replace, |report, other| {
-                    visit(report, other, Role::Replacement)
+                    visit(report, other, ResourceRole::ReplacementConfig)
                 });
             });
             report.field("security", &ignition.security, |report, security| {
                 report.field("tls", &security.tls, |report, tls| {
                     let authorities = &tls.certificate_authorities;
                     report.each("certificateAuthorities", authorities, |report, ca| {
-                        visit(report, ca, Role::Authority)
+                        visit(report, ca, ResourceRole::CaCertificate)
                     });
                 });
             });
@@ -185,38 +192,45 @@ impl Config {
         report.field("storage", &self.schema.storage, |report, storage| {
             report.each("files", &storage.files, |report, file| {
                 report.field("contents", &file.contents, |report, contents| {
-                    visit(report, contents, Role::Contents)
+                    visit(report, contents, ResourceRole::Contents)
                 });
                 report.each("append", &file.append, |report, part| {
-                    visit(report, part, Role::Append)
+                    visit(report, part, ResourceRole::Append)
                 });
             });
             report.each("luks", &storage.luks, |report, luks| {
                 report.field("keyFile", &luks.key_file, |report, key| {
-                    visit(report, key, Role::Key)
+                    visit(report, key, ResourceRole::LuksKey)
                 });
             });
         });
     }
 }
 
-/// What a resource is for, where the rules differ.
+/// What a resource is used for. The validation rules depend on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    Merged,
-    Authority,
-    Replacement,
+pub(super) enum ResourceRole {
+    MergedConfig,
+    ReplacementConfig,
+    CaCertificate,
     Contents,
     Append,
-    Key,
+    LuksKey,
+}
+
+impl ResourceRole {
+    /// Whether the resource is another Ignition config.
+    pub fn is_config(self) -> bool {
+        matches!(self, Self::MergedConfig | Self::ReplacementConfig)
+    }
 }
 
 impl Default for Config {
-    /// The config that asks for nothing.
+    /// Returns the empty config.
     fn default() -> Self {
         Self {
             schema: schema::Config::default(),
-            written: Spec::V3_0,
+            source_spec: Spec::V3_0,
         }
     }
 }
@@ -230,12 +244,17 @@ impl fmt::Debug for Config {
     }
 }
 
-/// Ignition does not tell an absent list from an empty one.
+/// Returns the items of an optional list. Ignition treats an absent list as an empty one.
 pub(crate) fn list<T>(items: &Option<Vec<T>>) -> &[T] {
     items.as_deref().unwrap_or_default()
 }
 
-/// For most text, Ignition does not tell absent from empty either.
-pub(super) fn filled(text: &Option<String>) -> Option<&str> {
+/// Returns a string unless it is absent or empty, which Ignition mostly treats alike.
+pub(super) fn non_empty(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
+}
+
+/// Returns a resource's `verification.hash`.
+pub(super) fn verification_hash(resource: &Resource) -> Option<&str> {
+    resource.verification.as_ref()?.hash.as_deref()
 }

@@ -1,22 +1,24 @@
-//! `data:` URLs by the rules of Ignition's parser, which is stricter than a browser's.
+//! Encodes, checks and decodes `data:` URLs.
+//!
+//! The rules are those of Ignition's parser, which is stricter than a browser's.
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
-/// Go accepts stray bits in the last character.
+/// Ignition's decoder, which is Go's, accepts stray bits in the last character.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+const BYTES_TO_ESCAPE: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_')
     .remove(b'.')
     .remove(b'~')
     .remove(b'/');
-const MEDIA_TYPES: [&str; 9] = [
+const MEDIA_TYPE_PREFIXES: [&str; 9] = [
     "text",
     "image",
     "audio",
@@ -28,9 +30,9 @@ const MEDIA_TYPES: [&str; 9] = [
     "X-",
 ];
 
-/// What is wrong with a URL. Places are given by number, since the text may be secret.
+/// What is wrong with a URL. Errors give a position and no text, since that may be secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum DataUrlError {
     #[error("it does not start with `data:` in lower case")]
     Scheme,
     #[error("it has no comma")]
@@ -47,6 +49,7 @@ pub(crate) enum Fault {
     Placeholder,
 }
 
+/// What follows the comma.
 enum Payload<'a> {
     Escaped(&'a [u8]),
     Base64(&'a [u8]),
@@ -58,33 +61,37 @@ pub(crate) fn is_data_url(source: &str) -> bool {
         .is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"))
 }
 
-/// The shorter of the two encodings.
+/// Returns a data URL that is percent-escaped or base64, whichever is shorter.
 pub(crate) fn encode(bytes: &[u8]) -> String {
-    let escaped = format!("data:,{}", percent_encode(bytes, ESCAPED));
-    if escaped.len() <= "data:;base64,".len() + bytes.len().div_ceil(3) * 4 {
+    let escaped = format!("data:,{}", percent_encode(bytes, BYTES_TO_ESCAPE));
+    let base64_length = "data:;base64,".len() + bytes.len().div_ceil(3) * 4;
+    if escaped.len() <= base64_length {
         return escaped;
     }
     format!("data:;base64,{}", BASE64.encode(bytes))
 }
 
-/// For a URL that `check` has passed.
-pub(crate) fn decode(url: &str) -> Result<Vec<u8>, Fault> {
+/// Decodes a URL that has passed `check`. Percent-escapes are not checked again.
+pub(crate) fn decode(url: &str) -> Result<Vec<u8>, DataUrlError> {
     match parse(url)? {
         Payload::Escaped(text) => Ok(percent_decode(text).collect()),
         Payload::Base64(text) => BASE64
             .decode(text)
-            .map_err(|_| placeholder_or(text, Fault::Base64)),
+            .map_err(|_| placeholder_or(text, DataUrlError::Base64)),
     }
 }
 
-pub(super) fn check(url: &str) -> Result<(), Fault> {
+/// Checks that Ignition can decode the URL.
+pub(super) fn check(url: &str) -> Result<(), DataUrlError> {
     match parse(url)? {
-        Payload::Escaped(text) => check_escapes(text).map_err(|fault| placeholder_or(text, fault)),
+        Payload::Escaped(text) => check_escapes(text).map_err(|error| placeholder_or(text, error)),
         Payload::Base64(_) => decode(url).map(drop),
     }
 }
 
-/// Unfolds and pads base64, as it comes from `base64` without `-w0` or from a folded YAML scalar.
+/// Removes white space from a base64 payload, and fixes its padding.
+///
+/// The white space comes from `base64` without `-w0`, or from a folded YAML scalar.
 pub(super) fn repair_base64(url: &mut String) {
     let Some((head, payload)) = url.split_once(',') else {
         return;
@@ -97,76 +104,80 @@ pub(super) fn repair_base64(url: &mut String) {
     }
     let payload: String = payload.split_ascii_whitespace().collect();
     let digits = payload.trim_end_matches('=');
-    *url = format!(
-        "{head},{digits}{}",
-        "=".repeat(digits.len().next_multiple_of(4) - digits.len())
-    );
+    let padding = "=".repeat(digits.len().next_multiple_of(4) - digits.len());
+    *url = format!("{head},{digits}{padding}");
 }
 
-fn parse(url: &str) -> Result<Payload<'_>, Fault> {
-    let rest = url.strip_prefix("data:").ok_or(Fault::Scheme)?;
+fn parse(url: &str) -> Result<Payload<'_>, DataUrlError> {
+    let rest = url.strip_prefix("data:").ok_or(DataUrlError::Scheme)?;
     if !rest.contains(',') {
-        return Err(Fault::NoComma);
+        return Err(DataUrlError::NoComma);
     }
-    let rest = after_media_type(rest).ok_or(Fault::MediaType)?;
+    let rest = after_media_type(rest).ok_or(DataUrlError::MediaType)?;
     if let Some(payload) = rest.strip_prefix(";base64,") {
         return Ok(Payload::Base64(payload.as_bytes()));
     }
-    Ok(Payload::Escaped(
-        rest.strip_prefix(',').ok_or(Fault::MediaType)?.as_bytes(),
-    ))
+    let payload = rest.strip_prefix(',').ok_or(DataUrlError::MediaType)?;
+    Ok(Payload::Escaped(payload.as_bytes()))
 }
 
 /// Skips `[type/subtype][;name=value]*`.
 fn after_media_type(mut rest: &str) -> Option<&str> {
     if !rest.starts_with([';', ',']) {
-        MEDIA_TYPES.iter().find(|known| rest.starts_with(*known))?;
-        rest = after_token(after_token(rest).strip_prefix('/')?);
+        if !MEDIA_TYPE_PREFIXES
+            .iter()
+            .any(|prefix| rest.starts_with(prefix))
+        {
+            return None;
+        }
+        let subtype = after_token(rest).strip_prefix('/')?;
+        rest = after_token(subtype);
     }
-    while let Some(parameter) = rest
-        .strip_prefix(';')
-        .filter(|parameter| !parameter.starts_with("base64,"))
+    while let Some(parameter) = rest.strip_prefix(';')
+        && !parameter.starts_with("base64,")
     {
-        let value = after_word(parameter)?.strip_prefix('=')?;
+        let value = after_non_empty_token(parameter)?.strip_prefix('=')?;
         rest = match value.strip_prefix('"') {
             Some(quoted) => after_quoted(quoted)?,
-            None => after_word(value)?,
+            None => after_non_empty_token(value)?,
         };
     }
     Some(rest)
 }
 
+/// Skips a MIME token, which may be empty.
 fn after_token(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_ascii_graphic() && !r#"()<>@,;:\"/[]?="#.contains(c))
 }
 
-/// Skips a token that may not be empty.
-fn after_word(text: &str) -> Option<&str> {
-    Some(after_token(text)).filter(|rest| rest.len() < text.len())
+fn after_non_empty_token(text: &str) -> Option<&str> {
+    let rest = after_token(text);
+    (rest.len() < text.len()).then_some(rest)
 }
 
+/// Skips to the end of a quoted string whose opening quote has been read.
 fn after_quoted(text: &str) -> Option<&str> {
     let mut characters = text.chars();
     loop {
-        match characters
-            .next()
-            .filter(|c| c.is_ascii() && !c.is_ascii_control())?
-        {
+        match characters.next()? {
             '"' => return Some(characters.as_str()),
-            '\\' => _ = characters.next()?,
+            '\\' => {
+                characters.next()?;
+            }
+            other if !other.is_ascii() || other.is_ascii_control() => return None,
             _ => {}
         }
     }
 }
 
 /// Finds the first byte that should have been escaped, or the first `%` that starts no escape.
-fn check_escapes(payload: &[u8]) -> Result<(), Fault> {
+fn check_escapes(payload: &[u8]) -> Result<(), DataUrlError> {
     for (index, &byte) in payload.iter().enumerate() {
         if needs_escape(byte) {
-            return Err(Fault::Unescaped(index + 1));
+            return Err(DataUrlError::Unescaped(index + 1));
         }
         if byte == b'%' && !starts_with_two_hex_digits(&payload[index + 1..]) {
-            return Err(Fault::Escape(index + 1));
+            return Err(DataUrlError::Escape(index + 1));
         }
     }
     Ok(())
@@ -183,13 +194,14 @@ fn starts_with_two_hex_digits(text: &[u8]) -> bool {
     matches!(text, [high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }
 
-fn placeholder_or(payload: &[u8], fault: Fault) -> Fault {
+/// Returns `Placeholder` if the payload looks like an unexpanded template, and otherwise `error`.
+fn placeholder_or(payload: &[u8], error: DataUrlError) -> DataUrlError {
     let is_placeholder = [&b"${"[..], b"$(", b"{{", b"<"]
         .iter()
         .any(|start| payload.starts_with(start));
     if is_placeholder && payload.len() < 200 {
-        Fault::Placeholder
+        DataUrlError::Placeholder
     } else {
-        fault
+        error
     }
 }

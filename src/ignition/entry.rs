@@ -1,7 +1,10 @@
-//! The things that a config is made of, by the keys that the merge knows them by.
+//! `Entry` names one thing that a config sets, by the key that the merge matches it on.
+//!
+//! This module also maps between entries and the paths of their fields.
 
 use std::fmt;
 
+use super::merge::Keyed;
 use super::{Config, list};
 use crate::document::{FieldPath, Step, quoted};
 
@@ -13,7 +16,7 @@ pub enum Entry {
     Path(String),
     /// A systemd unit, by its name.
     Unit(String),
-    /// A drop-in, by its unit's name and its own.
+    /// A drop-in, by the unit's name and the drop-in's name.
     Dropin(String, String),
     /// A user, by name.
     User(String),
@@ -37,90 +40,92 @@ pub enum Entry {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self, self.kind_and_key()) {
-            (Self::Dropin(unit, name), _) => {
-                write!(f, "drop-in {} of {}", quoted(name), quoted(unit))
-            }
-            (_, (kind, key)) => write!(f, "{kind} {}", quoted(&key)),
+        if let Self::Dropin(unit, name) = self {
+            return write!(f, "drop-in {} of {}", quoted(name), quoted(unit));
         }
+        let (kind, key) = self.kind_and_key();
+        write!(f, "{kind} {}", quoted(&key))
     }
 }
 
 impl Entry {
+    /// Returns the words for the entry's kind, and a key that is safe to show.
     pub(crate) fn kind_and_key(&self) -> (&'static str, String) {
-        let (kind, key) = match self {
-            Self::Dropin(unit, name) => return ("drop-in", format!("{unit}.d/{name}")),
-            Self::Path(path) => ("path", path),
-            Self::Unit(name) => ("unit", name),
-            Self::User(name) => ("user", name),
-            Self::Group(name) => ("group", name),
-            Self::Disk(device) => ("disk", device),
-            Self::Raid(name) => ("array", name),
-            Self::Filesystem(device) => ("filesystem", device),
-            Self::Luks(name) => ("volume", name),
-            // Its value may be a password.
-            Self::KernelArgument(text) => {
-                return (
-                    "kernel argument",
-                    text.split('=').next().unwrap_or(text).to_owned(),
-                );
+        match self {
+            Self::Path(path) => ("path", path.clone()),
+            Self::Unit(name) => ("unit", name.clone()),
+            Self::Dropin(unit, name) => ("drop-in", format!("{unit}.d/{name}")),
+            Self::User(name) => ("user", name.clone()),
+            Self::Group(name) => ("group", name.clone()),
+            Self::Disk(device) => ("disk", device.clone()),
+            Self::Raid(name) => ("array", name.clone()),
+            Self::Filesystem(device) => ("filesystem", device.clone()),
+            Self::Luks(name) => ("volume", name.clone()),
+            Self::KernelArgument(argument) => {
+                // The argument's value may be a password.
+                let name = argument.split('=').next().unwrap_or(argument);
+                ("kernel argument", name.to_owned())
             }
-            Self::Extension(name) => ("extension", name),
-            Self::Setting(field) => ("setting", field),
-        };
-        (kind, key.clone())
+            Self::Extension(name) => ("extension", name.clone()),
+            Self::Setting(field) => ("setting", field.clone()),
+        }
     }
 }
 
-/// A keyed list: where it is, and its entry at an index.
-type List = (&'static str, fn(&Config, usize) -> Option<Entry>);
+/// A list in a config whose items are entries.
+struct EntryList {
+    /// The path of the list, such as `storage.files`.
+    field: &'static str,
+    /// Returns the entry at an index of the list.
+    get: fn(&Config, usize) -> Option<Entry>,
+}
 
-macro_rules! entries_of {
-    ($field:literal, $section:ident.$list:ident, $it:ident => $entry:ident($key:expr)) => {
-        ($field, |config, index| {
-            let $it = list(&config.schema.$section.as_ref()?.$list).get(index)?;
-            Some(Entry::$entry($key.clone()))
-        })
+/// Makes an `EntryList` from its field, its place in the schema's structs, and the kind of entry.
+macro_rules! entry_list {
+    ($field:literal, $section:ident.$list:ident, $kind:ident) => {
+        EntryList {
+            field: $field,
+            get: |config, index| {
+                let item = list(&config.schema.$section.as_ref()?.$list).get(index)?;
+                Some(Entry::$kind(item.key().into_owned()))
+            },
+        }
     };
 }
 
-const LISTS: [List; 12] = [
-    entries_of!("storage.files", storage.files, file => Path(file.path)),
-    entries_of!(
-        "storage.directories",
-        storage.directories,
-        directory => Path(directory.path)
-    ),
-    entries_of!("storage.links", storage.links, link => Path(link.path)),
-    entries_of!("storage.disks", storage.disks, disk => Disk(disk.device)),
-    entries_of!("storage.raid", storage.raid, raid => Raid(raid.name)),
-    entries_of!("storage.filesystems", storage.filesystems, filesystem => Filesystem(filesystem.device)),
-    entries_of!("storage.luks", storage.luks, luks => Luks(luks.name)),
-    entries_of!("systemd.units", systemd.units, unit => Unit(unit.name)),
-    entries_of!("passwd.users", passwd.users, user => User(user.name)),
-    entries_of!("passwd.groups", passwd.groups, group => Group(group.name)),
-    entries_of!(
+const LISTS: [EntryList; 12] = [
+    entry_list!("storage.files", storage.files, Path),
+    entry_list!("storage.directories", storage.directories, Path),
+    entry_list!("storage.links", storage.links, Path),
+    entry_list!("storage.disks", storage.disks, Disk),
+    entry_list!("storage.raid", storage.raid, Raid),
+    entry_list!("storage.filesystems", storage.filesystems, Filesystem),
+    entry_list!("storage.luks", storage.luks, Luks),
+    entry_list!("systemd.units", systemd.units, Unit),
+    entry_list!("passwd.users", passwd.users, User),
+    entry_list!("passwd.groups", passwd.groups, Group),
+    entry_list!(
         "kernelArguments.shouldExist",
         kernel_arguments.should_exist,
-        text => KernelArgument(text)
+        KernelArgument
     ),
-    entries_of!(
+    entry_list!(
         "kernelArguments.shouldNotExist",
         kernel_arguments.should_not_exist,
-        text => KernelArgument(text)
+        KernelArgument
     ),
 ];
 
 impl Config {
-    /// Every entry, with its field.
+    /// Returns every entry, with the path of its field.
     pub(crate) fn entries(&self) -> Vec<(Entry, FieldPath)> {
         let mut entries = Vec::new();
-        for (field, entry) in LISTS {
-            entries.extend(
-                (0..).map_while(|index| {
-                    Some((entry(self, index)?, FieldPath::of(field).index(index)))
-                }),
-            );
+        for EntryList { field, get } in LISTS {
+            let mut index = 0;
+            while let Some(entry) = get(self, index) {
+                entries.push((entry, FieldPath::of(field).index(index)));
+                index += 1;
+            }
         }
         for (unit_index, unit) in self.units().iter().enumerate() {
             for (index, dropin) in list(&unit.dropins).iter().enumerate() {
@@ -138,20 +143,23 @@ impl Config {
             ("ignition.security", is_set(&ignition.security)),
             ("ignition.proxy", is_set(&ignition.proxy)),
         ];
-        let set = settings.into_iter().filter(|(_, is_set)| *is_set);
-        entries
-            .extend(set.map(|(field, _)| (Entry::Setting(field.to_owned()), FieldPath::of(field))));
+        for (field, is_set) in settings {
+            if is_set {
+                entries.push((Entry::Setting(field.to_owned()), FieldPath::of(field)));
+            }
+        }
         entries
     }
 
-    /// The entry that a field belongs to.
+    /// Returns the entry that a field belongs to, unless that is a `Setting`.
     pub(crate) fn entry_at(&self, field: &[Step]) -> Option<Entry> {
-        self.split_at_entry(field)
-            .map(|(entry, _)| entry)
-            .filter(|entry| !matches!(entry, Entry::Setting(_)))
+        match self.split_at_entry(field)? {
+            (Entry::Setting(_), _) => None,
+            (entry, _) => Some(entry),
+        }
     }
 
-    /// The entry that a field belongs to, and the way on from there.
+    /// Returns the entry that a field belongs to, and the field's path within that entry.
     pub(crate) fn split_at_entry<'a>(&self, field: &'a [Step]) -> Option<(Entry, &'a [Step])> {
         use Step::{Index, Key};
         match field {
@@ -164,22 +172,18 @@ impl Config {
                 rest @ ..,
             ] if section == "systemd" && dropins == "dropins" => {
                 let unit = self.units().get(*unit)?;
-                Some((
-                    Entry::Dropin(
-                        unit.name.clone(),
-                        list(&unit.dropins).get(*index)?.name.clone(),
-                    ),
-                    rest,
-                ))
+                let dropin = list(&unit.dropins).get(*index)?;
+                Some((Entry::Dropin(unit.name.clone(), dropin.name.clone()), rest))
             }
             [Key(section), Key(name), rest @ ..] if section == "ignition" => {
                 Some((Entry::Setting(format!("ignition.{name}")), rest))
             }
             [Key(section), Key(name), Index(index), rest @ ..] => {
-                let (_, entry) = LISTS
+                let list = LISTS
                     .iter()
-                    .find(|(field, _)| field.split_once('.') == Some((section, name)))?;
-                Some((entry(self, *index)?, rest))
+                    .find(|list| list.field.split_once('.') == Some((section, name)))?;
+                let entry = (list.get)(self, *index)?;
+                Some((entry, rest))
             }
             _ => None,
         }

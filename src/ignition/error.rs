@@ -1,54 +1,54 @@
-//! Why a config cannot be read, merged or written.
+//! The errors of parsing, merging and serialising a config.
 
 use std::fmt;
 
 use super::Spec;
 use crate::document::{Finding, Level, SyntaxError};
 
-/// Everything that is wrong with a config, one fault a line. It never quotes file contents.
+/// Everything that is wrong with a config, one error on each line. It never quotes file contents.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{}", .faults.join("\n"))]
+#[error("{}", .errors.join("\n"))]
 pub struct Invalid {
-    faults: Vec<String>,
+    errors: Vec<String>,
 }
 
 impl Invalid {
-    pub(super) fn unless_only_warnings(findings: &[Finding]) -> Result<(), Self> {
-        let errors = findings
+    /// Fails if any finding is more serious than a warning.
+    pub(super) fn check_findings(findings: &[Finding]) -> Result<(), Self> {
+        let errors: Vec<String> = findings
             .iter()
-            .filter(|finding| finding.level != Level::Warning);
-        let faults: Vec<_> = errors
+            .filter(|finding| finding.level != Level::Warning)
             .map(|error| format!("{}: {}; {}", error.path, error.message, error.help))
             .collect();
-        if faults.is_empty() {
+        if errors.is_empty() {
             Ok(())
         } else {
-            Err(Self { faults })
+            Err(Self { errors })
         }
     }
 
-    pub(super) fn because(fault: impl Into<String>) -> Self {
+    pub(super) fn new(message: impl Into<String>) -> Self {
         Self {
-            faults: vec![fault.into()],
+            errors: vec![message.into()],
         }
     }
 
-    pub(super) fn syntax(error: SyntaxError) -> Self {
-        Self::because(format!("{}; {}", error.message, error.help))
+    pub(super) fn from_syntax_error(error: SyntaxError) -> Self {
+        Self::new(format!("{}; {}", error.message, error.help))
     }
 }
 
-/// The spec that was asked for cannot hold the config.
+/// The spec that was requested cannot express the config.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct TooOld {
-    pub(super) asked: Spec,
+    pub(super) requested: Spec,
     pub(super) oldest: Spec,
     /// Each field that would be lost, with the spec that it needs.
     pub(super) fields: Vec<String>,
 }
 
 impl TooOld {
-    /// The oldest spec that holds the whole config.
+    /// The oldest spec that can express the whole config.
     pub fn oldest_spec(&self) -> Spec {
         self.oldest
     }
@@ -56,14 +56,14 @@ impl TooOld {
 
 impl fmt::Display for TooOld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 5;
-        let shown = self.fields[..self.fields.len().min(SHOWN)].join("; ");
+        const MAX_SHOWN: usize = 5;
+        let shown = self.fields[..self.fields.len().min(MAX_SHOWN)].join("; ");
         write!(
             f,
             "the config needs Ignition spec {} or newer, not {}: {shown}",
-            self.oldest, self.asked
+            self.oldest, self.requested
         )?;
-        match self.fields.len().saturating_sub(SHOWN) {
+        match self.fields.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),
             more => write!(f, "; and {more} more"),
         }

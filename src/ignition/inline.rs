@@ -1,4 +1,4 @@
-//! Contents that stand in the config itself, and the limit on what they unpack to.
+//! Reads and builds inline resources, whose contents are a `data:` URL that may be gzipped.
 
 use std::io::{Read, Write};
 
@@ -9,48 +9,54 @@ use flate2::write::GzEncoder;
 use super::data_url;
 use super::schema::{File, Resource};
 
-/// For all the gzipped contents of one config together. `docs/reference.md` states it.
+/// The most that all gzipped contents of one config may unpack to. `docs/reference.md` states it.
 pub(super) const MAX_UNPACKED_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum InlineError {
     #[error("the source is not a valid data URL: {0}")]
-    Url(#[from] data_url::Fault),
+    Url(#[from] data_url::DataUrlError),
     #[error("the contents are labelled gzip, but are not gzip or are cut short")]
     NotGzip,
-    #[error("with this file, gzipped contents unpack to more than the limit of {} MiB for a config or a pool", MAX_UNPACKED_BYTES >> 20)]
+    #[error(
+        "with this file, gzipped contents unpack to more than the limit of {} MiB \
+         for a config or a pool",
+        MAX_UNPACKED_BYTES >> 20
+    )]
     TooLarge,
 }
 
-/// The bytes that a machine gets from an inline resource; nothing for a remote or broken one.
+/// Returns the bytes that a node gets from a resource, or None if it is remote or invalid.
 pub(crate) fn contents(resource: &Resource) -> Option<Vec<u8>> {
-    bytes_of(resource.source.as_deref()?, resource.compression.as_deref())
+    decode_source(resource.source.as_deref()?, resource.compression.as_deref())
 }
 
-pub(super) fn bytes_of(source: &str, compression: Option<&str>) -> Option<Vec<u8>> {
-    unpack(source, compression, &mut MAX_UNPACKED_BYTES.clone()).ok()
+/// Does what `contents` does, given a resource's `source` and `compression`.
+pub(super) fn decode_source(source: &str, compression: Option<&str>) -> Option<Vec<u8>> {
+    let mut remaining = MAX_UNPACKED_BYTES;
+    unpack(source, compression, &mut remaining).ok()
 }
 
-/// Decodes and gunzips, taking the unpacked size from `allowance`.
+/// Decodes a data URL. If it is gzipped, unpacks it and subtracts its size from `remaining`.
 pub(super) fn unpack(
     url: &str,
     compression: Option<&str>,
-    allowance: &mut usize,
-) -> Result<Vec<u8>, Fault> {
+    remaining: &mut usize,
+) -> Result<Vec<u8>, InlineError> {
     let bytes = data_url::decode(url)?;
     if compression != Some("gzip") {
         return Ok(bytes);
     }
     let mut unpacked = Vec::new();
-    let outcome = MultiGzDecoder::new(bytes.as_slice())
-        .take(*allowance as u64 + 1)
+    let result = MultiGzDecoder::new(bytes.as_slice())
+        .take(*remaining as u64 + 1)
         .read_to_end(&mut unpacked);
-    let fits = unpacked.len() <= *allowance;
-    *allowance = allowance.saturating_sub(unpacked.len());
-    match outcome {
-        Err(_) => Err(Fault::NotGzip),
+    let fits = unpacked.len() <= *remaining;
+    *remaining = remaining.saturating_sub(unpacked.len());
+    match result {
+        Err(_) => Err(InlineError::NotGzip),
         Ok(_) if fits => Ok(unpacked),
-        Ok(_) => Err(Fault::TooLarge),
+        Ok(_) => Err(InlineError::TooLarge),
     }
 }
 
@@ -62,6 +68,7 @@ pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
         .expect("writing to memory does not fail")
 }
 
+/// Returns an uncompressed inline resource.
 pub(crate) fn resource(bytes: &[u8]) -> Resource {
     Resource {
         source: Some(data_url::encode(bytes)),
@@ -76,7 +83,7 @@ pub(crate) fn gzipped_resource(bytes: &[u8]) -> Resource {
     }
 }
 
-/// A file that replaces whatever is at its path.
+/// Returns a file entry that replaces whatever is at its path.
 pub(crate) fn file(path: &str, mode: i64, contents: Resource) -> File {
     File {
         mode: Some(mode),

@@ -1,9 +1,10 @@
-//! Ignition's merge of a child config over its parent.
+//! Ignition's merge of a child config child_entry its parent.
 //!
 //! A value that the child sets wins, and objects merge field by field. Lists of options and of
-//! appended contents are joined. Every other list is keyed: the parent's entries keep their places
-//! and the child's new ones follow. Files, directories and links share their keys, as do the two
-//! lists of kernel arguments, so that a child's entry in one list removes the parent's from another.
+//! appended contents are concatenated. Every other list is keyed: the parent's entries keep their
+//! places, and the child's new ones follow. Files, directories and links share their keys, as do
+//! the two lists of kernel arguments. So a child's entry in one list removes the parent's entry
+//! from another.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -11,24 +12,24 @@ use std::collections::{HashMap, HashSet};
 use super::schema::*;
 use super::{list, url};
 
-pub(super) fn config(parent: &mut Config, child: &Config) {
+pub(super) fn merge_config(parent: &mut Config, child: &Config) {
     if let (Some(parent), Some(child)) = (&mut parent.storage, &child.storage) {
-        yield_to(
+        remove_keys(
             &mut parent.files,
             keys(&child.directories).chain(keys(&child.links)),
         );
-        yield_to(
+        remove_keys(
             &mut parent.directories,
             keys(&child.files).chain(keys(&child.links)),
         );
-        yield_to(
+        remove_keys(
             &mut parent.links,
             keys(&child.files).chain(keys(&child.directories)),
         );
     }
     if let (Some(parent), Some(child)) = (&mut parent.kernel_arguments, &child.kernel_arguments) {
-        yield_to(&mut parent.should_exist, keys(&child.should_not_exist));
-        yield_to(&mut parent.should_not_exist, keys(&child.should_exist));
+        remove_keys(&mut parent.should_exist, keys(&child.should_not_exist));
+        remove_keys(&mut parent.should_not_exist, keys(&child.should_exist));
     }
     parent.merge(child);
 }
@@ -46,10 +47,15 @@ pub(super) fn keys<T: Keyed>(entries: &Option<Vec<T>>) -> impl Iterator<Item = C
     list(entries).iter().map(Keyed::key)
 }
 
-fn yield_to<'a, T: Keyed>(entries: &mut Option<Vec<T>>, taken: impl Iterator<Item = Cow<'a, str>>) {
-    let taken: HashSet<_> = taken.collect();
-    if let Some(entries) = entries.as_mut().filter(|_| !taken.is_empty()) {
-        entries.retain(|entry| !taken.contains(&*entry.key()));
+fn remove_keys<'a, T: Keyed>(
+    entries: &mut Option<Vec<T>>,
+    keys: impl Iterator<Item = Cow<'a, str>>,
+) {
+    let keys: HashSet<_> = keys.collect();
+    if let Some(entries) = entries
+        && !keys.is_empty()
+    {
+        entries.retain(|entry| !keys.contains(&*entry.key()));
     }
 }
 
@@ -69,28 +75,27 @@ impl<T: Merge + Keyed> Merge for Vec<T> {
             child.iter().map(|entry| (entry.key(), entry)).collect();
         for entry in self.iter_mut() {
             let key = entry.key();
-            if let Some((key, &over)) = unmatched.get_key_value(&*key) {
+            if let Some((key, &child_entry)) = unmatched.get_key_value(&*key) {
                 let key = key.clone();
-                entry.merge(over);
+                entry.merge(child_entry);
                 unmatched.remove(&key);
             }
         }
-        self.extend(
-            child
-                .iter()
-                .filter(|entry| unmatched.contains_key(&entry.key()))
-                .cloned(),
-        );
+        let added = child
+            .iter()
+            .filter(|entry| unmatched.contains_key(&entry.key()));
+        self.extend(added.cloned());
     }
 }
 
-fn join<T: Clone>(parent: &mut Option<Vec<T>>, child: &Option<Vec<T>>) {
+fn concatenate<T: Clone>(parent: &mut Option<Vec<T>>, child: &Option<Vec<T>>) {
     if let Some(child) = child {
         parent.get_or_insert_default().extend_from_slice(child);
     }
 }
 
-macro_rules! replaced {
+/// Implements `Merge` for scalars: the child's value replaces the parent's.
+macro_rules! merge_by_replacing {
     ($($scalar:ty),*) => {$(
         impl Merge for $scalar {
             fn merge(&mut self, child: &Self) {
@@ -100,34 +105,42 @@ macro_rules! replaced {
     )*};
 }
 
-/// The pattern names every field, so that a new one in the schema cannot be forgotten.
-macro_rules! by_field {
-    ($($object:ident { $($field:ident),* } $(joining { $($joined:ident),* })? $(after $before:ident)?;)*) => {$(
+/// Implements `Merge` for structs, field by field.
+///
+/// The fields after `concatenating` are lists that are concatenated. The function named by `after`
+/// runs first. The expansion destructures the struct, so a field that is not listed is an error.
+macro_rules! merge_by_field {
+    ($(
+        $object:ident { $($field:ident),* }
+        $(concatenating { $($concatenated:ident),* })?
+        $(after $before:ident)?;
+    )*) => {$(
         impl Merge for $object {
             fn merge(&mut self, child: &Self) {
                 $($before(self, child);)?
-                let $object { $($field,)* $($($joined,)*)? } = child;
+                let $object { $($field,)* $($($concatenated,)*)? } = child;
                 $(self.$field.merge($field);)*
-                $($(join(&mut self.$joined, $joined);)*)?
+                $($(concatenate(&mut self.$concatenated, $concatenated);)*)?
             }
         }
     )*};
 }
 
+/// Implements `Keyed` for each type, from an expression for its key.
 macro_rules! keyed {
-    ($($entry:ident: |$it:ident| $key:expr;)*) => {$(
+    ($($entry:ident: |$item:ident| $key:expr;)*) => {$(
         impl Keyed for $entry {
             fn key(&self) -> Cow<'_, str> {
-                let $it = self;
+                let $item = self;
                 Cow::from($key)
             }
         }
     )*};
 }
 
-replaced!(String, bool, i64);
+merge_by_replacing!(String, bool, i64);
 
-by_field! {
+merge_by_field! {
     Config { ignition, storage, systemd, passwd, kernel_arguments };
     Ignition { version, config, timeouts, security, proxy };
     IgnitionConfig { merge, replace };
@@ -138,16 +151,22 @@ by_field! {
     Verification { hash };
     HttpHeadersItem { name, value };
     Storage { files, directories, links, disks, raid, filesystems, luks };
-    File { path, overwrite, user, group, mode, contents } joining { append } after forget_compression;
+    File { path, overwrite, user, group, mode, contents }
+        concatenating { append } after reset_compression;
     Directory { path, overwrite, user, group, mode };
     Link { path, overwrite, user, group, target, hard };
     NodeUser { id, name };
     NodeGroup { id, name };
     Disk { device, wipe_table, partitions };
-    Partition { label, number, size_mib, start_mib, type_guid, guid, wipe_partition_entry, should_exist, resize };
-    Raid { name, level, devices, spares } joining { options };
-    Filesystem { device, format, path, label, uuid, wipe_filesystem } joining { options, mount_options };
-    Luks { name, device, key_file, label, uuid, open_options, wipe_volume, discard, cex, clevis } joining { options };
+    Partition {
+        label, number, size_mib, start_mib, type_guid, guid, wipe_partition_entry, should_exist,
+        resize
+    };
+    Raid { name, level, devices, spares } concatenating { options };
+    Filesystem { device, format, path, label, uuid, wipe_filesystem }
+        concatenating { options, mount_options };
+    Luks { name, device, key_file, label, uuid, open_options, wipe_volume, discard, cex, clevis }
+        concatenating { options };
     Cex { enabled };
     Clevis { tpm2, threshold, tang, custom };
     ClevisCustom { pin, config, needs_network };
@@ -157,8 +176,8 @@ by_field! {
     Dropin { name, contents };
     Passwd { users, groups };
     User {
-        name, password_hash, ssh_authorized_keys, uid, gecos, home_dir, no_create_home, primary_group, groups,
-        no_user_group, no_log_init, shell, system, should_exist
+        name, password_hash, ssh_authorized_keys, uid, gecos, home_dir, no_create_home,
+        primary_group, groups, no_user_group, no_log_init, shell, system, should_exist
     };
     Group { name, gid, password_hash, system, should_exist };
     KernelArguments { should_exist, should_not_exist };
@@ -187,16 +206,14 @@ keyed! {
     };
 }
 
-/// A file that gives its contents also says whether they are packed, even if the source is the same.
-fn forget_compression(parent: &mut File, child: &File) {
-    if let (
-        Some(parent),
-        Some(Resource {
-            source: Some(_), ..
-        }),
-    ) = (&mut parent.contents, &child.contents)
-    {
-        parent.compression = None;
+/// A file that sets a source never inherits `compression`, even if the source is the same.
+fn reset_compression(parent: &mut File, child: &File) {
+    let sets_source = child
+        .contents
+        .as_ref()
+        .is_some_and(|contents| contents.source.is_some());
+    if sets_source && let Some(contents) = &mut parent.contents {
+        contents.compression = None;
     }
 }
 
@@ -208,11 +225,15 @@ impl Merge for Resource {
             verification,
             http_headers,
         } = child;
-        // Ignition keeps these for a new source, and then fails to fetch it.
-        if let Some(new) = source.as_ref().filter(|_| *source != self.source) {
+        // Ignition lets a new source inherit these fields, and then fails to fetch it.
+        if let Some(new_source) = source
+            && *source != self.source
+        {
             self.compression = None;
             self.verification = None;
-            self.http_headers.take_if(|_| !url::is_http(new));
+            if !url::is_http(new_source) {
+                self.http_headers = None;
+            }
         }
         self.source.merge(source);
         self.compression.merge(compression);
@@ -220,15 +241,11 @@ impl Merge for Resource {
 
         // A header with no value deletes the parent's.
         let inherited: HashSet<String> = keys(&self.http_headers).map(Cow::into_owned).collect();
-        let valueless = list(http_headers)
+        let deleted = list(http_headers)
             .iter()
-            .filter(|header| header.value.is_none());
+            .filter(|header| header.value.is_none() && inherited.contains(&header.name))
+            .map(Keyed::key);
         self.http_headers.merge(http_headers);
-        yield_to(
-            &mut self.http_headers,
-            valueless
-                .filter(|header| inherited.contains(&header.name))
-                .map(Keyed::key),
-        );
+        remove_keys(&mut self.http_headers, deleted);
     }
 }

@@ -1,4 +1,4 @@
-//! A document of any spec into a validated config.
+//! Turns a parsed YAML or JSON document, in any supported spec, into a validated `Config`.
 
 use std::collections::HashSet;
 
@@ -8,10 +8,11 @@ use crate::document::{Data, LineMap, Node, Reader, Report, quoted};
 
 /// Reads the config at `node`, which is part of the document that `outer` reads.
 ///
-/// The result is valid only if the report has gained nothing but warnings.
+/// Returns the config and the lines of its fields. The config is valid only if nothing but
+/// warnings has been added to `report`.
 pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Config, LineMap) {
     let unreadable = || (Config::default(), LineMap::at(node.line));
-    let Some(spec) = version(node, report) else {
+    let Some(spec) = read_spec(node, report) else {
         return unreadable();
     };
     let reader = Reader {
@@ -19,29 +20,30 @@ pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Conf
         ..outer
     };
     let conformed = match spec {
-        Spec::V2_2 => v2::up(reader.read(node, &v2::SHAPE, report), report),
+        Spec::V2_2 => v2::upgrade(reader.read(node, &v2::SCHEMA, report), report),
         _ => reader.read(node, &schemas::CONFIG, report),
     };
-    let Some((mut schema, mut outline)) = conformed.typed::<schema::Config>(report) else {
+    let Some((mut schema, mut lines)) = conformed.typed::<schema::Config>(report) else {
         return unreadable();
     };
     schema.ignition.version = Spec::NEWEST.to_string();
     if spec == Spec::V2_2 {
-        v2::fold_repeats(&mut schema, &mut outline, report);
+        v2::merge_duplicates(&mut schema, &mut lines, report);
     }
-    read_as_meant(&mut schema);
+    repair(&mut schema);
     let config = Config {
         schema,
-        written: spec,
+        source_spec: spec,
     };
     report.past_blanks(|report| {
         config.validate(Stage::Written, report);
-        config.refuse_later_values(report);
+        config.check_values_fit_source_spec(report);
     });
-    (config, outline)
+    (config, lines)
 }
 
-fn version(config: &Node<'_>, report: &mut Report) -> Option<Spec> {
+/// Returns the spec in `ignition.version`, or reports why there is none.
+fn read_spec(config: &Node<'_>, report: &mut Report) -> Option<Spec> {
     const FIELD: &str = "ignition.version";
     if !matches!(config.data, Data::Map(_)) {
         let help = "write the config as keys and values, not as a list or a quoted text";
@@ -72,67 +74,51 @@ fn version(config: &Node<'_>, report: &mut Report) -> Option<Spec> {
         Err(unknown) => unknown.to_string(),
     };
     let found = node.text().map_or_else(|| node.kind().to_owned(), quoted);
-    report
-        .error(
-            FIELD,
-            format!("{found} is not an Ignition version that can be read"),
-            help,
-        )
-        .line = Some(node.line);
+    let message = format!("{found} is not an Ignition version that can be read");
+    let finding = report.error(FIELD, message, help);
+    finding.line = Some(node.line);
     None
 }
 
-/// Repairs what Ignition refuses although there is no doubt of its meaning.
-fn read_as_meant(config: &mut schema::Config) {
+/// Fixes two things that Ignition refuses although their meaning is clear: base64 that is folded
+/// or not padded, and repeated SSH keys.
+fn repair(config: &mut schema::Config) {
     for resource in resources_mut(config) {
         if let Some(source) = &mut resource.source {
             data_url::repair_base64(source);
         }
     }
-    let users = config
-        .passwd
-        .iter_mut()
-        .flat_map(|passwd| passwd.users.iter_mut().flatten());
-    for keys in users.filter_map(|user| user.ssh_authorized_keys.as_mut()) {
-        let mut seen = HashSet::new();
-        keys.retain(|key| seen.insert(key.clone()));
+    let Some(passwd) = &mut config.passwd else {
+        return;
+    };
+    for user in passwd.users.iter_mut().flatten() {
+        if let Some(keys) = &mut user.ssh_authorized_keys {
+            let mut seen = HashSet::new();
+            keys.retain(|key| seen.insert(key.clone()));
+        }
     }
 }
 
+/// Returns everything in a config that has a `source` field.
 fn resources_mut(config: &mut schema::Config) -> Vec<&mut Resource> {
-    let mut all = Vec::new();
+    let mut resources = Vec::new();
     if let Some(references) = &mut config.ignition.config {
-        all.extend(
-            references
-                .merge
-                .iter_mut()
-                .flatten()
-                .chain(&mut references.replace),
-        );
+        resources.extend(references.merge.iter_mut().flatten());
+        resources.extend(&mut references.replace);
     }
-    if let Some(tls) = config
-        .ignition
-        .security
-        .as_mut()
-        .and_then(|security| security.tls.as_mut())
+    if let Some(security) = &mut config.ignition.security
+        && let Some(tls) = &mut security.tls
     {
-        all.extend(tls.certificate_authorities.iter_mut().flatten());
+        resources.extend(tls.certificate_authorities.iter_mut().flatten());
     }
     if let Some(storage) = &mut config.storage {
         for file in storage.files.iter_mut().flatten() {
-            all.extend(
-                file.contents
-                    .iter_mut()
-                    .chain(file.append.iter_mut().flatten()),
-            );
+            resources.extend(&mut file.contents);
+            resources.extend(file.append.iter_mut().flatten());
         }
-        all.extend(
-            storage
-                .luks
-                .iter_mut()
-                .flatten()
-                .filter_map(|luks| luks.key_file.as_mut()),
-        );
+        for luks in storage.luks.iter_mut().flatten() {
+            resources.extend(&mut luks.key_file);
+        }
     }
-    all
+    resources
 }

@@ -1,100 +1,108 @@
-//! The fields of spec 3, each with the version that added it.
+//! The schema of spec 3, which documents are checked against. `since` marks the fields that were
+//! added after 3.0.
 
-use crate::document::{Field as F, Schema};
+use crate::document::{Field, Schema};
 
 pub(crate) const CONFIG: Schema = Schema::Object(&[
-    F::object("ignition", IGNITION).required(),
-    F::object("storage", STORAGE),
-    F::object("systemd", &[F::list("units", &UNIT)]),
-    F::object(
+    Field::object("ignition", IGNITION).required(),
+    Field::object("storage", STORAGE),
+    Field::object("systemd", &[Field::list("units", &UNIT)]),
+    Field::object(
         "passwd",
-        &[F::list("users", &USER), F::list("groups", &GROUP)],
+        &[Field::list("users", &USER), Field::list("groups", &GROUP)],
     ),
-    F::object(
+    Field::object(
         "kernelArguments",
-        &[F::texts("shouldExist"), F::texts("shouldNotExist")],
+        &[Field::texts("shouldExist"), Field::texts("shouldNotExist")],
     )
     .since("3.3.0"),
 ]);
 
-const IGNITION: &[F] = &[
-    F::text("version").required(),
-    F::object(
+const IGNITION: &[Field] = &[
+    Field::text("version").required(),
+    Field::object(
         "config",
-        &[F::list("merge", &REFERENCE), F::new("replace", REFERENCE)],
+        &[
+            Field::list("merge", &REFERENCE),
+            Field::new("replace", REFERENCE),
+        ],
     ),
     TIMEOUTS,
-    F::object(
+    Field::object(
         "security",
-        &[F::object(
+        &[Field::object(
             "tls",
-            &[F::list("certificateAuthorities", &REFERENCE)],
+            &[Field::list("certificateAuthorities", &REFERENCE)],
         )],
     ),
-    F::object(
+    Field::object(
         "proxy",
         &[
-            F::text("httpProxy"),
-            F::text("httpsProxy"),
-            F::texts("noProxy"),
+            Field::text("httpProxy"),
+            Field::text("httpsProxy"),
+            Field::texts("noProxy"),
         ],
     )
     .since("3.1.0"),
 ];
 
-pub(super) const TIMEOUTS: F = F::object(
+pub(super) const TIMEOUTS: Field = Field::object(
     "timeouts",
-    &[F::integer("httpResponseHeaders"), F::integer("httpTotal")],
+    &[
+        Field::integer("httpResponseHeaders"),
+        Field::integer("httpTotal"),
+    ],
 );
-pub(super) const VERIFICATION: F = F::object("verification", &[F::text("hash")]);
-const HEADERS: F = F::list(
+pub(super) const VERIFICATION: Field = Field::object("verification", &[Field::text("hash")]);
+const HEADERS: Field = Field::list(
     "httpHeaders",
-    &Schema::Object(&[F::text("name").required(), F::text("value")]),
+    &Schema::Object(&[Field::text("name").required(), Field::text("value")]),
 )
 .since("3.1.0");
 const REFERENCE: Schema = Schema::Object(&[
-    F::text("source"),
-    F::text("compression").since("3.1.0"),
+    Field::text("source"),
+    Field::text("compression").since("3.1.0"),
     HEADERS,
     VERIFICATION,
 ]);
 const CONTENTS: Schema = Schema::Object(&[
-    F::text("source"),
-    F::text("compression"),
+    Field::text("source"),
+    Field::text("compression"),
     HEADERS,
     VERIFICATION,
 ]);
 
-const STORAGE: &[F] = &[
-    F::list("files", &FILE),
-    F::list(
+const STORAGE: &[Field] = &[
+    Field::list("files", &FILE),
+    Field::list(
         "directories",
         &Schema::Object(&[PATH, OVERWRITE, OWNER, OWNING_GROUP, MODE]),
     ),
-    F::list(
+    Field::list(
         "links",
         &Schema::Object(&[
             PATH,
             OVERWRITE,
             OWNER,
             OWNING_GROUP,
-            F::text("target"),
-            F::boolean("hard"),
+            Field::text("target"),
+            Field::boolean("hard"),
         ]),
     ),
-    F::list("disks", &DISK),
-    F::list("raid", &RAID),
-    F::list("filesystems", &FILESYSTEM),
-    F::list("luks", &LUKS).since("3.2.0"),
+    Field::list("disks", &DISK),
+    Field::list("raid", &RAID),
+    Field::list("filesystems", &FILESYSTEM),
+    Field::list("luks", &LUKS).since("3.2.0"),
 ];
 
-pub(super) const NAME: F = F::text("name").required();
-pub(super) const DEVICE: F = F::text("device").required();
-pub(super) const PATH: F = F::text("path").required();
-pub(super) const OVERWRITE: F = F::boolean("overwrite");
-pub(super) const OWNER: F = F::object("user", &[F::integer("id"), F::text("name")]);
-pub(super) const OWNING_GROUP: F = F::object("group", &[F::integer("id"), F::text("name")]);
-pub(super) const MODE: F = F::new("mode", Schema::Mode);
+pub(super) const NAME: Field = Field::text("name").required();
+pub(super) const DEVICE: Field = Field::text("device").required();
+pub(super) const PATH: Field = Field::text("path").required();
+pub(super) const OVERWRITE: Field = Field::boolean("overwrite");
+pub(super) const OWNER: Field = Field::object("user", &[Field::integer("id"), Field::text("name")]);
+pub(super) const OWNING_GROUP: Field =
+    Field::object("group", &[Field::integer("id"), Field::text("name")]);
+pub(super) const MODE: Field = Field::new("mode", Schema::Mode);
 
 const FILE: Schema = Schema::Object(&[
     PATH,
@@ -102,114 +110,115 @@ const FILE: Schema = Schema::Object(&[
     OWNER,
     OWNING_GROUP,
     MODE,
-    F::new("contents", CONTENTS),
-    F::list("append", &CONTENTS),
+    Field::new("contents", CONTENTS),
+    Field::list("append", &CONTENTS),
 ]);
 
 const DISK: Schema = Schema::Object(&[
     DEVICE,
-    F::boolean("wipeTable"),
-    F::list("partitions", &PARTITION),
+    Field::boolean("wipeTable"),
+    Field::list("partitions", &PARTITION),
 ]);
 
 const PARTITION: Schema = Schema::Object(&[
-    F::text("label"),
-    F::integer("number"),
-    F::integer("sizeMiB"),
-    F::integer("startMiB"),
-    F::text("typeGuid"),
-    F::text("guid"),
-    F::boolean("wipePartitionEntry"),
-    F::boolean("shouldExist"),
-    F::boolean("resize").since("3.2.0"),
+    Field::text("label"),
+    Field::integer("number"),
+    Field::integer("sizeMiB"),
+    Field::integer("startMiB"),
+    Field::text("typeGuid"),
+    Field::text("guid"),
+    Field::boolean("wipePartitionEntry"),
+    Field::boolean("shouldExist"),
+    Field::boolean("resize").since("3.2.0"),
 ]);
 
 pub(super) const RAID: Schema = Schema::Object(&[
     NAME,
-    F::text("level"),
-    F::texts("devices"),
-    F::integer("spares"),
-    F::texts("options"),
+    Field::text("level"),
+    Field::texts("devices"),
+    Field::integer("spares"),
+    Field::texts("options"),
 ]);
 
 const FILESYSTEM: Schema = Schema::Object(&[
     DEVICE,
-    F::text("format"),
-    F::text("path"),
-    F::text("label"),
-    F::text("uuid"),
-    F::boolean("wipeFilesystem"),
-    F::texts("options"),
-    F::texts("mountOptions").since("3.1.0"),
+    Field::text("format"),
+    Field::text("path"),
+    Field::text("label"),
+    Field::text("uuid"),
+    Field::boolean("wipeFilesystem"),
+    Field::texts("options"),
+    Field::texts("mountOptions").since("3.1.0"),
 ]);
 
 const LUKS: Schema = Schema::Object(&[
     NAME,
-    F::text("device"),
-    F::new("keyFile", CONTENTS),
-    F::text("label"),
-    F::text("uuid"),
-    F::texts("options"),
-    F::texts("openOptions").since("3.4.0"),
-    F::boolean("wipeVolume"),
-    F::boolean("discard").since("3.4.0"),
-    F::object("cex", &[F::boolean("enabled")]).since("3.5.0"),
-    F::object("clevis", CLEVIS),
+    Field::text("device"),
+    Field::new("keyFile", CONTENTS),
+    Field::text("label"),
+    Field::text("uuid"),
+    Field::texts("options"),
+    Field::texts("openOptions").since("3.4.0"),
+    Field::boolean("wipeVolume"),
+    Field::boolean("discard").since("3.4.0"),
+    Field::object("cex", &[Field::boolean("enabled")]).since("3.5.0"),
+    Field::object("clevis", CLEVIS),
 ]);
 
-const CLEVIS: &[F] = &[
-    F::boolean("tpm2"),
-    F::integer("threshold"),
-    F::list(
+const CLEVIS: &[Field] = &[
+    Field::boolean("tpm2"),
+    Field::integer("threshold"),
+    Field::list(
         "tang",
         &Schema::Object(&[
-            F::text("url"),
-            F::text("thumbprint"),
-            F::text("advertisement").since("3.4.0"),
+            Field::text("url"),
+            Field::text("thumbprint"),
+            Field::text("advertisement").since("3.4.0"),
         ]),
     ),
-    F::object(
+    Field::object(
         "custom",
         &[
-            F::text("pin"),
-            F::text("config"),
-            F::boolean("needsNetwork"),
+            Field::text("pin"),
+            Field::text("config"),
+            Field::boolean("needsNetwork"),
         ],
     ),
 ];
 
-pub(super) const DROPINS: F = F::list("dropins", &Schema::Object(&[NAME, F::text("contents")]));
+pub(super) const DROPINS: Field =
+    Field::list("dropins", &Schema::Object(&[NAME, Field::text("contents")]));
 const UNIT: Schema = Schema::Object(&[
     NAME,
-    F::boolean("enabled"),
-    F::boolean("mask"),
-    F::text("contents"),
+    Field::boolean("enabled"),
+    Field::boolean("mask"),
+    Field::text("contents"),
     DROPINS,
 ]);
 
 /// Spec 2.2 has the same fields but the last.
-pub(super) const USER_FIELDS: [F; 14] = [
+pub(super) const USER_FIELDS: [Field; 14] = [
     NAME,
-    F::text("passwordHash"),
-    F::texts("sshAuthorizedKeys"),
-    F::integer("uid"),
-    F::text("gecos"),
-    F::text("homeDir"),
-    F::boolean("noCreateHome"),
-    F::text("primaryGroup"),
-    F::texts("groups"),
-    F::boolean("noUserGroup"),
-    F::boolean("noLogInit"),
-    F::text("shell"),
-    F::boolean("system"),
-    F::boolean("shouldExist").since("3.2.0"),
+    Field::text("passwordHash"),
+    Field::texts("sshAuthorizedKeys"),
+    Field::integer("uid"),
+    Field::text("gecos"),
+    Field::text("homeDir"),
+    Field::boolean("noCreateHome"),
+    Field::text("primaryGroup"),
+    Field::texts("groups"),
+    Field::boolean("noUserGroup"),
+    Field::boolean("noLogInit"),
+    Field::text("shell"),
+    Field::boolean("system"),
+    Field::boolean("shouldExist").since("3.2.0"),
 ];
 const USER: Schema = Schema::Object(&USER_FIELDS);
 
 pub(super) const GROUP: Schema = Schema::Object(&[
     NAME,
-    F::integer("gid"),
-    F::text("passwordHash"),
-    F::boolean("system"),
-    F::boolean("shouldExist").since("3.2.0"),
+    Field::integer("gid"),
+    Field::text("passwordHash"),
+    Field::boolean("system"),
+    Field::boolean("shouldExist").since("3.2.0"),
 ]);

@@ -54,7 +54,9 @@ impl Spec {
         }
     }
 
-    /// Ignition before 2.3 passes a gzipped `data:` URL in validation and then fails to fetch it.
+    /// Whether every Ignition that reads this spec can unpack a gzipped `data:` URL.
+    ///
+    /// Before 2.3, Ignition passes such a URL in validation and then fails to fetch it.
     pub(crate) fn unpacks_inline_gzip(self) -> bool {
         self >= Self::V3_1
     }
@@ -75,9 +77,9 @@ pub struct UnknownSpec;
 impl FromStr for Spec {
     type Err = UnknownSpec;
 
-    /// Takes `3.2.0` or `3.2`.
+    /// Parses `3.2.0` or `3.2`.
     fn from_str(text: &str) -> Result<Self, UnknownSpec> {
-        let named = |spec: &Self| matches!(spec.as_str().strip_prefix(text), Some("" | ".0"));
-        Self::ALL.iter().copied().find(named).ok_or(UnknownSpec)
+        let is_named = |spec: &Self| matches!(spec.as_str().strip_prefix(text), Some("" | ".0"));
+        Self::ALL.iter().copied().find(is_named).ok_or(UnknownSpec)
     }
 }

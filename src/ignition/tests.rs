@@ -1,3 +1,5 @@
+//! Tests of validation, data URLs, merging, and translation between specs.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -12,7 +14,7 @@ fn parse(version: &str, config: Value) -> Result<Config, Invalid> {
     Config::parse(versioned(version, config).to_string().as_bytes())
 }
 
-fn written(config: &Config, spec: Spec) -> Value {
+fn to_value(config: &Config, spec: Spec) -> Value {
     config.to_value(spec).unwrap()
 }
 
@@ -28,12 +30,17 @@ fn unit(unit: Value) -> Value {
     json!({"systemd": {"units": [unit]}})
 }
 
-fn merged(parent: Value, child: Value) -> Value {
-    let [parent, child] = [parent, child].map(|config| parse("3.6.0", config).unwrap());
-    written(&parent.merge(&child).unwrap(), Spec::V3_6)
+/// Returns a `verification` whose hash is well formed, and matches nothing.
+fn zero_hash() -> Value {
+    json!({"hash": format!("sha256-{}", "0".repeat(64))})
 }
 
-/// The level and field of each finding.
+fn merged(parent: Value, child: Value) -> Value {
+    let [parent, child] = [parent, child].map(|config| parse("3.6.0", config).unwrap());
+    to_value(&parent.merge(&child).unwrap(), Spec::V3_6)
+}
+
+/// Reads a config, and returns the level and field of each finding.
 fn findings(version: &str, config: Value) -> Vec<(Level, String)> {
     let text = versioned(version, config).to_string();
     let mut report = Report::default();
@@ -63,7 +70,7 @@ fn what_ignition_rejects_is_refused_by_its_field() {
 }
 
 #[test]
-fn what_would_fail_only_on_the_machine_is_refused_too() {
+fn what_would_fail_only_on_the_node_is_refused_too() {
     let remote = json!({"source": "s3://bucket/a", "compression": "gzip"});
     for (config, field) in [
         (
@@ -72,9 +79,7 @@ fn what_would_fail_only_on_the_machine_is_refused_too() {
         ),
         (file(remote), "storage.files[0].contents.compression"),
         (
-            file(
-                json!({"source": "data:,x", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}}),
-            ),
+            file(json!({"source": "data:,x", "verification": zero_hash()})),
             "storage.files[0].contents.verification.hash",
         ),
         (
@@ -126,7 +131,10 @@ fn what_would_fail_only_on_the_machine_is_refused_too() {
 #[test]
 fn ignitions_warnings_are_warnings() {
     let disks = json!([{"device": "/dev/a", "wipeTable": true}]);
-    let template = json!([{"name": "a@.service", "contents": "[Unit]\n"}, {"name": "a@b.service", "enabled": true}]);
+    let template = json!([
+        {"name": "a@.service", "contents": "[Unit]\n"},
+        {"name": "a@b.service", "enabled": true},
+    ]);
     for (config, field) in [
         (
             unit(json!({"name": "a.service", "enabled": true, "contents": "[Install]\n"})),
@@ -148,7 +156,9 @@ fn ignitions_warnings_are_warnings() {
             "storage.links[0]",
         ),
         (
-            json!({"storage": {"disks": disks, "filesystems": [{"device": "/dev/a", "format": "xfs"}]}}),
+            json!({
+                "storage": {"disks": disks, "filesystems": [{"device": "/dev/a", "format": "xfs"}]},
+            }),
             "storage.filesystems[0].device",
         ),
     ] {
@@ -161,12 +171,8 @@ fn ignitions_warnings_are_warnings() {
 
 #[test]
 fn gzipped_contents_share_one_limit() {
-    let half = serde_json::to_value(inline::gzipped_resource(&vec![
-        0;
-        inline::MAX_UNPACKED_BYTES
-            / 2
-    ]))
-    .unwrap();
+    let zeros = vec![0; inline::MAX_UNPACKED_BYTES / 2];
+    let half = serde_json::to_value(inline::gzipped_resource(&zeros)).unwrap();
     let files = |count| {
         storage(
             "files",
@@ -219,7 +225,7 @@ fn data_urls_are_read_by_ignitions_rules() {
 }
 
 #[test]
-fn a_fault_in_a_data_url_is_found_at_any_place() {
+fn an_error_in_a_data_url_is_found_at_any_position() {
     for (before, after) in (0..40).flat_map(|before| [0, 1, 20].map(|after| (before, after))) {
         let check = |text| {
             data_url::check(&format!(
@@ -234,14 +240,14 @@ fn a_fault_in_a_data_url_is_found_at_any_place() {
         for escape in ["%", "%4", "%g0", "%0G", "%/0", "%0:", "%@0", "%0`", "%%41"] {
             assert_eq!(
                 check(escape),
-                Err(data_url::Fault::Escape(before + 1)),
+                Err(data_url::DataUrlError::Escape(before + 1)),
                 "{escape}"
             );
         }
         for text in [" ", "é", "\0", "\x7f%"] {
             assert_eq!(
                 check(text),
-                Err(data_url::Fault::Unescaped(before + 1)),
+                Err(data_url::DataUrlError::Unescaped(before + 1)),
                 "{text:?}"
             );
         }
@@ -271,9 +277,15 @@ fn the_escapes_in_canonical_json_never_change() {
 }
 
 #[test]
-fn entries_of_one_namespace_displace_each_other() {
-    let parent = json!({"storage": {"files": [{"path": "/a", "mode": 384}]}, "kernelArguments": {"shouldExist": ["a", "b"]}});
-    let child = json!({"storage": {"links": [{"path": "/a", "target": "b"}]}, "kernelArguments": {"shouldNotExist": ["a"]}});
+fn a_childs_entry_removes_the_parents_from_a_list_that_shares_its_keys() {
+    let parent = json!({
+        "storage": {"files": [{"path": "/a", "mode": 384}]},
+        "kernelArguments": {"shouldExist": ["a", "b"]},
+    });
+    let child = json!({
+        "storage": {"links": [{"path": "/a", "target": "b"}]},
+        "kernelArguments": {"shouldNotExist": ["a"]},
+    });
     let result = merged(parent, child);
     assert_eq!(
         result["storage"],
@@ -287,7 +299,14 @@ fn entries_of_one_namespace_displace_each_other() {
 
 #[test]
 fn partitions_match_by_number_or_else_by_label_and_options_are_joined() {
-    let config = |partitions: Value, option| json!({"storage": {"disks": [{"device": "/d", "partitions": partitions}], "filesystems": [{"device": "/d1", "format": "xfs", "options": [option]}]}});
+    let config = |partitions: Value, option| {
+        json!({
+            "storage": {
+                "disks": [{"device": "/d", "partitions": partitions}],
+                "filesystems": [{"device": "/d1", "format": "xfs", "options": [option]}],
+            },
+        })
+    };
     let result = merged(
         config(json!([{"label": "1"}, {"number": 2, "label": "b"}]), "-f"),
         config(json!([{"number": 1}, {"number": 2, "label": "c"}]), "-f"),
@@ -304,7 +323,7 @@ fn partitions_match_by_number_or_else_by_label_and_options_are_joined() {
 
 #[test]
 fn headers_follow_an_http_source_and_a_header_without_a_value_removes_one() {
-    let hash = json!({"hash": format!("sha256-{}", "0".repeat(64))});
+    let hash = zero_hash();
     let headers = json!([{"name": "A", "value": "1"}, {"name": "B", "value": "2"}]);
     let parent =
         file(json!({"source": "https://one/a", "httpHeaders": headers, "verification": hash}));
@@ -325,7 +344,7 @@ fn headers_follow_an_http_source_and_a_header_without_a_value_removes_one() {
 }
 
 #[test]
-fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
+fn each_newer_field_and_value_reports_the_oldest_spec_that_can_express_it() {
     let luks = |key: &str, value: Value| {
         storage("luks", json!([{"name": "a", "device": "/d", key: value}]))
     };
@@ -350,7 +369,9 @@ fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
             Spec::V3_1,
         ),
         (
-            json!({"ignition": {"config": {"merge": [{"source": "http://a", "compression": "gzip"}]}}}),
+            json!({
+                "ignition": {"config": {"merge": [{"source": "http://a", "compression": "gzip"}]}},
+            }),
             Spec::V3_1,
         ),
         (
@@ -358,9 +379,7 @@ fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
             Spec::V3_1,
         ),
         (
-            file(
-                json!({"source": "http://a", "verification": {"hash": format!("sha256-{}", "0".repeat(64))}}),
-            ),
+            file(json!({"source": "http://a", "verification": zero_hash()})),
             Spec::V3_1,
         ),
         (filesystem("mountOptions", json!(["ro"])), Spec::V3_1),
@@ -395,7 +414,7 @@ fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
             "{config}"
         );
         assert_eq!(
-            findings(oldest.as_str(), written(&read, oldest)),
+            findings(oldest.as_str(), to_value(&read, oldest)),
             [],
             "{config}"
         );
@@ -404,18 +423,32 @@ fn each_later_field_and_value_names_the_oldest_spec_that_holds_it() {
 }
 
 #[test]
-fn going_down_to_2_2_writes_out_what_would_mean_something_else_there() {
+fn a_downgrade_to_2_2_spells_out_the_defaults_that_differ() {
     let gzip = inline::gzipped_resource(b"x");
     let config = json!({
         "storage": {
-            "files": [{"path": "/var/data/a", "contents": gzip, "append": [{"source": "data:,y"}]}, {"path": "/var/database"}],
+            "files": [
+                {"path": "/var/data/a", "contents": gzip, "append": [{"source": "data:,y"}]},
+                {"path": "/var/database"},
+            ],
             "directories": [{"path": "/var/data"}],
-            "filesystems": [{"device": "/d", "format": "xfs", "path": "/var/data"}, {"device": "/e", "format": "swap"}],
+            "filesystems": [
+                {"device": "/d", "format": "xfs", "path": "/var/data"},
+                {"device": "/e", "format": "swap"},
+            ],
         },
-        "systemd": {"units": [{"name": "a.service", "dropins": [{"name": "a.conf", "contents": ""}]}]},
+        "systemd": {
+            "units": [{"name": "a.service", "dropins": [{"name": "a.conf", "contents": ""}]}],
+        },
     });
     let entry = |filesystem, path, source, extra: Value| {
-        let mut entry = json!({"filesystem": filesystem, "path": path, "mode": 420, "overwrite": false, "contents": {"source": source}});
+        let mut entry = json!({
+            "filesystem": filesystem,
+            "path": path,
+            "mode": 420,
+            "overwrite": false,
+            "contents": {"source": source},
+        });
         entry
             .as_object_mut()
             .unwrap()
@@ -427,7 +460,9 @@ fn going_down_to_2_2_writes_out_what_would_mean_something_else_there() {
             entry("/var/data", "/a", "data:,x", json!({})),
             entry("/var/data", "/a", "data:,y", json!({"append": true})),
             entry("root", "/var/database", "data:,", json!({"append": true})),
-            entry("root", "/etc/systemd/system/a.service.d/a.conf", "data:,", json!({"overwrite": true})),
+            entry("root", "/etc/systemd/system/a.service.d/a.conf", "data:,", json!({
+                "overwrite": true,
+            })),
         ],
         "directories": [{"filesystem": "/var/data", "path": "/", "mode": 493}],
         "filesystems": [
@@ -436,18 +471,37 @@ fn going_down_to_2_2_writes_out_what_would_mean_something_else_there() {
         ],
     });
     assert_eq!(
-        written(&parse("3.2.0", config).unwrap(), Spec::V2_2)["storage"],
+        to_value(&parse("3.2.0", config).unwrap(), Spec::V2_2)["storage"],
         expected
     );
 }
 
 #[test]
-fn going_up_from_2_2_folds_repeats_and_refuses_what_would_be_lost() {
-    let entry = |source, append| json!({"filesystem": "root", "path": "/a", "append": append, "contents": {"source": source}});
+fn an_upgrade_from_2_2_merges_duplicates_and_refuses_what_would_be_lost() {
+    let entry = |source, append| {
+        json!({
+            "filesystem": "root",
+            "path": "/a",
+            "append": append,
+            "contents": {"source": source},
+        })
+    };
     let config = json!({
-        "storage": {"files": [entry("data:,old", false), entry("data:,", false), entry("data:,more", true)]},
-        "systemd": {"units": [{"name": "a.service", "dropins": [{"name": "1.conf"}]}, {"name": "a.service", "enable": true, "mask": false}]},
-        "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["a", "b"]}, {"name": "core", "sshAuthorizedKeys": ["b"]}]},
+        "storage": {
+            "files": [entry("data:,old", false), entry("data:,", false), entry("data:,more", true)],
+        },
+        "systemd": {
+            "units": [
+                {"name": "a.service", "dropins": [{"name": "1.conf"}]},
+                {"name": "a.service", "enable": true, "mask": false},
+            ],
+        },
+        "passwd": {
+            "users": [
+                {"name": "core", "sshAuthorizedKeys": ["a", "b"]},
+                {"name": "core", "sshAuthorizedKeys": ["b"]},
+            ],
+        },
     });
     assert_eq!(
         findings("2.2.0", config.clone()),
@@ -455,12 +509,23 @@ fn going_up_from_2_2_folds_repeats_and_refuses_what_would_be_lost() {
     );
     let expected = json!({
         "ignition": {"version": "3.0.0"},
-        "storage": {"files": [{"path": "/a", "overwrite": true, "contents": {"source": "data:,"}, "append": [{"source": "data:,more"}]}]},
-        "systemd": {"units": [{"name": "a.service", "enabled": true, "dropins": [{"name": "1.conf"}]}]},
+        "storage": {
+            "files": [
+                {
+                    "path": "/a",
+                    "overwrite": true,
+                    "contents": {"source": "data:,"},
+                    "append": [{"source": "data:,more"}],
+                },
+            ],
+        },
+        "systemd": {
+            "units": [{"name": "a.service", "enabled": true, "dropins": [{"name": "1.conf"}]}],
+        },
         "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["b", "a"]}]},
     });
     assert_eq!(
-        written(&parse("2.2.0", config).unwrap(), Spec::V3_0),
+        to_value(&parse("2.2.0", config).unwrap(), Spec::V3_0),
         expected
     );
     for (config, field) in [
@@ -497,10 +562,15 @@ fn a_2_2_config_that_appends_leaves_its_parents_overwrite_alone() {
     let parent =
         config(json!({"filesystem": "root", "path": "/a", "contents": {"source": "data:,x"}}))
             .unwrap();
-    let child =
-        config(json!({"filesystem": "root", "path": "/a", "append": true, "contents": {"source": "data:,y"}})).unwrap();
+    let child = config(json!({
+        "filesystem": "root",
+        "path": "/a",
+        "append": true,
+        "contents": {"source": "data:,y"},
+    }))
+    .unwrap();
     assert_eq!(
-        written(&parent.merge(&child).unwrap(), Spec::V3_0)["storage"]["files"][0]["overwrite"],
+        to_value(&parent.merge(&child).unwrap(), Spec::V3_0)["storage"]["files"][0]["overwrite"],
         true
     );
     assert!(

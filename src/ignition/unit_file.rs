@@ -1,10 +1,10 @@
-//! Unit files, as far as Ignition's validator reads them.
+//! Checks the syntax of systemd unit files, as strictly as Ignition's validator does.
 
-/// Ignition refuses a line once this many bytes hold no line end.
+/// Ignition refuses a line of this many bytes or more.
 const LINE_LIMIT: usize = 2048;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum UnitFileError {
     #[error("line {0} of the contents opens a section and has no `]`")]
     UnclosedSection(usize),
     #[error("line {0} of the contents has text after its `]`")]
@@ -15,11 +15,13 @@ pub(super) enum Fault {
     LineTooLong(usize),
 }
 
-impl Fault {
+impl UnitFileError {
+    /// Returns advice on how to fix the error.
     pub fn help(self) -> &'static str {
         match self {
             Self::UnclosedSection(_) | Self::TextAfterSection(_) => {
-                "a section's name stands alone on its line, as [Unit]; in YAML, start the contents with `|`"
+                "a section's name stands alone on its line, as [Unit]; \
+                 in YAML, start the contents with `|`"
             }
             Self::NoEquals(_) => {
                 "write Key=value; a line that goes on from the one above needs a `\\` there"
@@ -31,38 +33,44 @@ impl Fault {
     }
 }
 
-/// Checks the syntax, and tells whether an `[Install]` section has any option.
-pub(super) fn is_installable(contents: &str) -> Result<bool, Fault> {
+/// Checks the syntax, and returns whether an `[Install]` section has any option.
+pub(super) fn is_installable(contents: &str) -> Result<bool, UnitFileError> {
     let mut section = None;
     let mut installable = false;
-    let mut continued = false;
-    for (number, whole) in (1..).zip(contents.split('\n')) {
+    let mut is_continuation = false;
+    for (number, raw_line) in (1..).zip(contents.split('\n')) {
         let line = match section {
-            _ if continued => whole,
-            Some(_) => whole.trim_start(),
-            None => whole.trim_start_matches(|c| !matches!(c, '[' | '#' | ';')),
+            _ if is_continuation => raw_line,
+            Some(_) => raw_line.trim_start(),
+            // Before the first section, Ignition skips anything but a header or a comment.
+            None => raw_line.trim_start_matches(|c| !matches!(c, '[' | '#' | ';')),
         };
         if line.trim_end_matches('\r').len() >= LINE_LIMIT {
-            return Err(Fault::LineTooLong(number));
+            return Err(UnitFileError::LineTooLong(number));
         }
-        if continued {
-            continued = line.ends_with('\\');
+        if is_continuation {
+            is_continuation = line.ends_with('\\');
         } else if line.starts_with(['#', ';']) {
-            continued = line.strip_suffix(' ').unwrap_or(line).ends_with('\\');
+            is_continuation = line.strip_suffix(' ').unwrap_or(line).ends_with('\\');
         } else if let Some(header) = line.strip_prefix('[') {
             let (name, rest) = header
                 .split_once(']')
-                .ok_or(Fault::UnclosedSection(number))?;
+                .ok_or(UnitFileError::UnclosedSection(number))?;
             if !rest.trim().is_empty() {
-                return Err(Fault::TextAfterSection(number));
+                return Err(UnitFileError::TextAfterSection(number));
             }
             section = Some(name);
         } else if !line.is_empty() {
-            line.split_once('=')
-                .filter(|(key, _)| !key.contains('\r'))
-                .ok_or(Fault::NoEquals(number))?;
-            installable |= section == Some("Install");
-            continued = line.ends_with('\\');
+            let has_key = line
+                .split_once('=')
+                .is_some_and(|(key, _)| !key.contains('\r'));
+            if !has_key {
+                return Err(UnitFileError::NoEquals(number));
+            }
+            if section == Some("Install") {
+                installable = true;
+            }
+            is_continuation = line.ends_with('\\');
         }
     }
     Ok(installable)

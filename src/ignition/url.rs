@@ -1,10 +1,10 @@
-//! URLs, as far as Go's parser looks at them. A browser's parser would accept more.
+//! Parses URLs as Go's `net/url` does, since Ignition uses that. A browser would accept more.
 
 pub(super) struct Url<'a> {
-    /// In lower case; empty if there is none.
+    /// The scheme in lower case, or empty if there is none.
     pub scheme: String,
     pub host: &'a str,
-    /// All after the scheme's colon, without query and fragment.
+    /// What follows the scheme's colon, without the query and the fragment.
     pub body: &'a str,
     pub query: &'a str,
 }
@@ -12,7 +12,7 @@ pub(super) struct Url<'a> {
 impl<'a> Url<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let (text, fragment) = text.split_once('#').unwrap_or((text, ""));
-        if text.bytes().any(|byte| byte.is_ascii_control()) || !escapes_are_whole(fragment) {
+        if text.bytes().any(|byte| byte.is_ascii_control()) || !has_valid_escapes(fragment) {
             return None;
         }
         let (scheme, rest) = text
@@ -26,8 +26,9 @@ impl<'a> Url<'a> {
             .unwrap_or_default();
         let (credentials, host) = authority.rsplit_once('@').unwrap_or(("", authority));
         let is_opaque = !scheme.is_empty() && !body.starts_with('/');
-        let is_valid =
-            (is_opaque || escapes_are_whole(body)) && is_host(host) && are_credentials(credentials);
+        let is_valid = (is_opaque || has_valid_escapes(body))
+            && is_valid_host(host)
+            && are_valid_credentials(credentials);
         is_valid.then(|| Self {
             scheme: scheme.to_ascii_lowercase(),
             host,
@@ -45,7 +46,7 @@ pub(super) fn is_http(text: &str) -> bool {
     Url::parse(text).is_some_and(|url| url.is_http())
 }
 
-/// Cheap even for a long `data:` URL.
+/// Whether a URL has this scheme. The URL is not parsed, so a long `data:` URL costs nothing.
 pub(super) fn has_scheme(text: &str, scheme: &str) -> bool {
     text.split_at_checked(scheme.len())
         .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(scheme) && rest.starts_with(':'))
@@ -58,29 +59,32 @@ fn is_scheme(text: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
 }
 
-fn is_host(host: &str) -> bool {
-    let port = match host.strip_prefix('[') {
-        Some(bracketed) => bracketed.rsplit_once(']').map(|(_, port)| port),
-        None => Some(host.rfind(':').map_or("", |colon| &host[colon..])),
+/// Checks a host name or a bracketed IPv6 address, with an optional port.
+fn is_valid_host(host: &str) -> bool {
+    let is_bracketed = host.starts_with('[');
+    let port_suffix = if is_bracketed {
+        let Some((_address, suffix)) = host.rsplit_once(']') else {
+            return false;
+        };
+        suffix
+    } else {
+        host.rfind(':').map_or("", |colon| &host[colon..])
     };
-    let is_port = |port: &str| {
-        port.is_empty()
-            || port
-                .strip_prefix(':')
-                .is_some_and(|n| n.bytes().all(|b| b.is_ascii_digit()))
+    let has_valid_port = match port_suffix.strip_prefix(':') {
+        Some(port) => port.bytes().all(|byte| byte.is_ascii_digit()),
+        None => port_suffix.is_empty(),
     };
-    let has_stray_escape = host.contains('%') && !host.starts_with('[');
-    port.is_some_and(is_port)
-        && !has_stray_escape
-        && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
+    let has_stray_escape = host.contains('%') && !is_bracketed;
+    has_valid_port && !has_stray_escape && !host.contains([' ', '\\', '^', '`', '{', '|', '}'])
 }
 
-fn are_credentials(text: &str) -> bool {
+fn are_valid_credentials(text: &str) -> bool {
     text.chars()
         .all(|c| c.is_ascii_alphanumeric() || "-._:~!$&'()*+,;=%@".contains(c))
 }
 
-fn escapes_are_whole(text: &str) -> bool {
+/// Whether every `%` is followed by two hex digits.
+fn has_valid_escapes(text: &str) -> bool {
     let starts_with_hex = |rest: &str| {
         rest.as_bytes()
             .get(..2)

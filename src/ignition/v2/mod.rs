@@ -1,18 +1,21 @@
-//! Spec 2.2, which has another schema. It is translated at the edge, to and from spec 3.0.
+//! Translates between spec 2.2 and spec 3.0, whose schemas differ.
+//!
+//! A 2.2 config is upgraded when it is read and downgraded when it is written, so that the rest of
+//! the code deals only with spec 3.
 
-mod down;
-mod repeats;
-mod shape;
-mod up;
+mod downgrade;
+mod duplicates;
+mod schemas;
+mod upgrade;
 
-pub(super) use self::down::down;
-pub(super) use self::repeats::fold_repeats;
-pub(super) use self::shape::CONFIG as SHAPE;
-pub(super) use self::up::{as_child_of, up};
+pub(super) use self::downgrade::downgrade;
+pub(super) use self::duplicates::merge_duplicates;
+pub(super) use self::schemas::CONFIG as SCHEMA;
+pub(super) use self::upgrade::{adapt_for_merge, upgrade};
 
 use serde_json::Value;
 
-/// The items of the list at a JSON pointer, if there is one.
+/// Returns the items of the list at a JSON pointer. A missing list has none.
 fn items_mut<'a>(config: &'a mut Value, pointer: &str) -> &'a mut [Value] {
     config
         .pointer_mut(pointer)
@@ -20,11 +23,12 @@ fn items_mut<'a>(config: &'a mut Value, pointer: &str) -> &'a mut [Value] {
         .map_or(&mut [], Vec::as_mut_slice)
 }
 
+/// Removes a field from an object, and returns its value.
 fn take(object: &mut Value, key: &str) -> Option<Value> {
     object.as_object_mut()?.remove(key)
 }
 
-/// Spec 2.2 does not tell `""` and `false` from unset, except for a few fields.
+/// Removes `""` and `false`, which spec 2.2 treats as unset in all but a few fields.
 fn drop_zero_values(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_zero_values),

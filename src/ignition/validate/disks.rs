@@ -1,10 +1,11 @@
-//! Disks, partitions, RAID arrays and filesystems.
+//! Validates disks, partitions, RAID arrays and filesystems.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
-use super::{clean_path, unique};
+use super::{check_unique, clean_path};
 use crate::document::{Report, quoted};
-use crate::ignition::config::filled;
+use crate::ignition::config::non_empty;
 use crate::ignition::list;
 use crate::ignition::schema::{Disk, Filesystem, Partition, Raid, Storage};
 
@@ -13,7 +14,7 @@ const LEVELS_WITH_SPARES: [&str; 11] = [
     "raid1", "1", "mirror", "raid4", "4", "raid5", "5", "raid6", "6", "raid10", "10",
 ];
 
-/// Each format with the bytes that its label may have.
+/// Each filesystem format, with the length of its longest label in bytes.
 const FORMATS: [(&str, usize); 6] = [
     ("ext4", 16),
     ("btrfs", 256),
@@ -24,102 +25,107 @@ const FORMATS: [(&str, usize); 6] = [
 ];
 
 pub(super) fn check(storage: &Storage, report: &mut Report) {
-    unique("disks", &storage.disks, report);
-    unique("raid", &storage.raid, report);
-    unique("filesystems", &storage.filesystems, report);
-    report.each("disks", &storage.disks, |report, each| disk(each, report));
-    report.each("raid", &storage.raid, |report, each| raid(each, report));
+    check_unique("disks", &storage.disks, report);
+    check_unique("raid", &storage.raid, report);
+    check_unique("filesystems", &storage.filesystems, report);
+    report.each("disks", &storage.disks, |report, disk| {
+        check_disk(disk, report)
+    });
+    report.each("raid", &storage.raid, |report, raid| {
+        check_raid(raid, report)
+    });
     let disks: HashMap<&str, &Disk> = list(&storage.disks)
         .iter()
         .map(|disk| (disk.device.as_str(), disk))
         .collect();
-    report.each("filesystems", &storage.filesystems, |report, each| {
-        filesystem(each, report);
-        match disks.get(each.device.as_str()) {
-            Some(disk) if !list(&disk.partitions).is_empty() => {
-                report.warn(
-                    "device",
-                    "the filesystem will overwrite this disk's partitions",
-                    "name one of the partitions",
-                );
-            }
-            Some(disk) if disk.wipe_table == Some(true) && each.wipe_filesystem != Some(true) => {
-                report.warn(
-                    "device",
-                    "the disk's `wipeTable` destroys this filesystem",
-                    "set both or neither to wipe",
-                );
-            }
-            _ => {}
+    report.each("filesystems", &storage.filesystems, |report, filesystem| {
+        check_filesystem(filesystem, report);
+        if let Some(disk) = disks.get(filesystem.device.as_str()) {
+            check_whole_disk_filesystem(filesystem, disk, report);
         }
     });
 }
 
-fn disk(disk: &Disk, report: &mut Report) {
+/// Checks a filesystem whose device is also listed under `disks`.
+fn check_whole_disk_filesystem(filesystem: &Filesystem, disk: &Disk, report: &mut Report) {
+    if !list(&disk.partitions).is_empty() {
+        let message = "the filesystem will overwrite this disk's partitions";
+        report.warn("device", message, "name one of the partitions");
+    } else if disk.wipe_table == Some(true) && filesystem.wipe_filesystem != Some(true) {
+        let message = "the disk's `wipeTable` destroys this filesystem";
+        report.warn("device", message, "set both or neither to wipe");
+    }
+}
+
+fn check_disk(disk: &Disk, report: &mut Report) {
     clean_path("device", &disk.device, report);
-    unique("partitions", &disk.partitions, report);
-    report.each("partitions", &disk.partitions, |report, each| {
-        partition(each, report)
+    check_unique("partitions", &disk.partitions, report);
+    report.each("partitions", &disk.partitions, |report, partition| {
+        check_partition(partition, report)
     });
 
     let partitions = list(&disk.partitions);
-    let mut labels = HashSet::new();
-    if let Some(label) = partitions
+    if let Some(label) = find_duplicate_label(partitions) {
+        let message = format!("two partitions have the label {}", quoted(label));
+        report.error("partitions", message, "rename one");
+    }
+    check_overlaps(partitions, report);
+    let deletes_any = partitions
         .iter()
-        .filter_map(|each| each.label.as_deref())
-        .find(|label| !labels.insert(*label))
-    {
-        report.error(
-            "partitions",
-            format!("two partitions have the label {}", quoted(label)),
-            "rename one",
-        );
+        .any(|partition| partition.should_exist == Some(false));
+    if deletes_any && !partitions.iter().all(has_number) {
+        let message = "a partition is deleted while another has no number";
+        report.error("partitions", message, "number them all");
     }
-    let mut extents: Vec<(i64, i64)> = partitions.iter().filter_map(extent).collect();
-    extents.sort_unstable();
-    if let Some([(first, _), (second, _)]) = extents
+}
+
+fn find_duplicate_label(partitions: &[Partition]) -> Option<&str> {
+    let mut seen = HashSet::new();
+    let mut labels = partitions
+        .iter()
+        .filter_map(|partition| partition.label.as_deref());
+    labels.find(|label| !seen.insert(*label))
+}
+
+/// Reports the first two partitions that overlap.
+fn check_overlaps(partitions: &[Partition], report: &mut Report) {
+    let mut extents: Vec<Range<i64>> = partitions.iter().filter_map(extent).collect();
+    extents.sort_unstable_by_key(|extent| (extent.start, extent.end));
+    let overlap = extents
         .array_windows()
-        .find(|[(_, end), (start, _)]| start < end)
-    {
-        let message = format!("the partitions that start at {first} and {second} MiB overlap");
-        report.error(
-            "partitions",
-            message,
-            "move or shrink one; `startMiB: 0` takes the largest free space",
+        .find(|[first, second]| second.start < first.end);
+    if let Some([first, second]) = overlap {
+        let message = format!(
+            "the partitions that start at {} and {} MiB overlap",
+            first.start, second.start
         );
-    }
-    let is_unnumbered = |each: &Partition| each.number.unwrap_or(0) == 0;
-    if partitions.iter().any(is_unnumbered)
-        && partitions
-            .iter()
-            .any(|each| each.should_exist == Some(false))
-    {
-        report.error(
-            "partitions",
-            "a partition is deleted while another has no number",
-            "number them all",
-        );
+        let help = "move or shrink one; `startMiB: 0` takes the largest free space";
+        report.error("partitions", message, help);
     }
 }
 
-/// From the first MiB to the one after the last, where both are known.
-fn extent(partition: &Partition) -> Option<(i64, i64)> {
+/// Returns the MiB that a partition covers, if its start and size are set.
+fn extent(partition: &Partition) -> Option<Range<i64>> {
     let start = partition.start_mib.filter(|&start| start != 0)?;
-    Some((start, start.saturating_add(partition.size_mib?.max(1))))
+    let size = partition.size_mib?.max(1);
+    Some(start..start.saturating_add(size))
 }
 
-fn partition(partition: &Partition, report: &mut Report) {
-    if partition.number.unwrap_or(0) == 0 && partition.label.is_none() {
+/// The number 0 stands for the next free one.
+fn has_number(partition: &Partition) -> bool {
+    partition.number.is_some_and(|number| number != 0)
+}
+
+fn check_partition(partition: &Partition, report: &mut Report) {
+    if !has_number(partition) && partition.label.is_none() {
         report.error(
             "",
             "the partition has neither a number nor a label",
             "give it one of them",
         );
     }
-    if partition
-        .label
-        .as_ref()
-        .is_some_and(|label| label.len() > 36 || label.contains(':'))
+    if let Some(label) = &partition.label
+        && (label.len() > 36 || label.contains(':'))
     {
         report.error(
             "label",
@@ -131,7 +137,7 @@ fn partition(partition: &Partition, report: &mut Report) {
         ("guid", &partition.guid),
         ("typeGuid", &partition.type_guid),
     ] {
-        if filled(guid).is_some_and(|guid| !is_guid(guid)) {
+        if non_empty(guid).is_some_and(|guid| !is_guid(guid)) {
             report.error(
                 key,
                 "this is not a GUID",
@@ -139,13 +145,13 @@ fn partition(partition: &Partition, report: &mut Report) {
             );
         }
     }
-    let has_guid = filled(&partition.guid)
-        .or(filled(&partition.type_guid))
+    let has_guid = non_empty(&partition.guid)
+        .or(non_empty(&partition.type_guid))
         .is_some();
-    let is_described = has_guid
+    let has_details = has_guid
         || partition.label.is_some()
         || partition.start_mib.or(partition.size_mib).is_some();
-    if partition.should_exist == Some(false) && is_described {
+    if partition.should_exist == Some(false) && has_details {
         report.error(
             "shouldExist",
             "a partition to delete has a label, GUID, start or size",
@@ -161,7 +167,7 @@ fn is_guid(text: &str) -> bool {
             .all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
-fn raid(raid: &Raid, report: &mut Report) {
+fn check_raid(raid: &Raid, report: &mut Report) {
     let level = raid.level.as_deref().unwrap_or_default();
     if LEVELS_WITHOUT_SPARES.contains(&level) {
         if raid.spares.unwrap_or(0) != 0 {
@@ -182,21 +188,21 @@ fn raid(raid: &Raid, report: &mut Report) {
     if list(&raid.devices).is_empty() {
         report.error("devices", "the array has no devices", "list them");
     }
-    unique("devices", &raid.devices, report);
+    check_unique("devices", &raid.devices, report);
     report.each("devices", &raid.devices, |report, device| {
         clean_path("", device, report)
     });
 }
 
-fn filesystem(filesystem: &Filesystem, report: &mut Report) {
+fn check_filesystem(filesystem: &Filesystem, report: &mut Report) {
     clean_path("device", &filesystem.device, report);
-    if let Some(path) = filled(&filesystem.path) {
+    if let Some(path) = non_empty(&filesystem.path) {
         clean_path("path", path, report);
     }
-    let Some(format) = filled(&filesystem.format) else {
+    let Some(format) = non_empty(&filesystem.format) else {
         let has_text = [&filesystem.path, &filesystem.label, &filesystem.uuid]
             .into_iter()
-            .any(|text| filled(text).is_some());
+            .any(|text| non_empty(text).is_some());
         let has_options =
             !list(&filesystem.options).is_empty() || !list(&filesystem.mount_options).is_empty();
         if has_text || has_options || filesystem.wipe_filesystem == Some(true) {
@@ -208,27 +214,18 @@ fn filesystem(filesystem: &Filesystem, report: &mut Report) {
         }
         return;
     };
-    match FORMATS.iter().find(|(known, _)| *known == format) {
-        Some((_, longest))
-            if filled(&filesystem.label).is_some_and(|label| label.len() > *longest) =>
-        {
-            report.error(
-                "label",
-                format!("the label is too long for {format}"),
-                format!("use at most {longest} bytes"),
-            );
-        }
-        Some(_) => {}
-        None => {
-            let help = "use ext4, btrfs, xfs, swap, vfat or none";
-            report.error(
-                "format",
-                format!(
-                    "Ignition cannot make a filesystem of format {}",
-                    quoted(format)
-                ),
-                help,
-            );
-        }
+    let Some((_, longest_label)) = FORMATS.iter().find(|(known, _)| *known == format) else {
+        let message = format!(
+            "Ignition cannot make a filesystem of format {}",
+            quoted(format)
+        );
+        let help = "use ext4, btrfs, xfs, swap, vfat or none";
+        report.error("format", message, help);
+        return;
+    };
+    if non_empty(&filesystem.label).is_some_and(|label| label.len() > *longest_label) {
+        let message = format!("the label is too long for {format}");
+        let help = format!("use at most {longest_label} bytes");
+        report.error("label", message, help);
     }
 }

@@ -1,19 +1,21 @@
-//! Encrypted volumes and the ways to unlock them.
+//! Validates LUKS volumes, and the ways to unlock them: a key file, Clevis or CEX.
 
 use serde::de::IgnoredAny;
 
-use super::{Keys, Seen, clean_path, unique};
+use super::{check_unique, check_unique_secrets, clean_path};
 use crate::document::Report;
-use crate::ignition::config::filled;
-use crate::ignition::schema::{Clevis, Luks, Storage, Tang};
+use crate::ignition::config::non_empty;
+use crate::ignition::schema::{Clevis, ClevisCustom, Luks, Storage, Tang};
 use crate::ignition::{list, url};
 
 pub(super) fn check(storage: &Storage, report: &mut Report) {
-    unique("luks", &storage.luks, report);
-    report.each("luks", &storage.luks, |report, luks| volume(luks, report));
+    check_unique("luks", &storage.luks, report);
+    report.each("luks", &storage.luks, |report, luks| {
+        check_volume(luks, report)
+    });
 }
 
-fn volume(luks: &Luks, report: &mut Report) {
+fn check_volume(luks: &Luks, report: &mut Report) {
     if luks.name.contains('/') {
         report.error(
             "name",
@@ -21,15 +23,19 @@ fn volume(luks: &Luks, report: &mut Report) {
             "give the name that it gets below /dev/mapper",
         );
     }
-    match filled(&luks.device) {
+    match non_empty(&luks.device) {
         Some(device) => clean_path("device", device, report),
-        None => _ = report.error("device", "the volume has no device", "add `device`"),
+        None => {
+            report.error("device", "the volume has no device", "add `device`");
+        }
     }
-    if filled(&luks.label).is_some_and(|label| label.len() > 47) {
+    if non_empty(&luks.label).is_some_and(|label| label.len() > 47) {
         report.error("label", "the label is too long", "use at most 47 bytes");
     }
-    unique("openOptions", &luks.open_options, report);
-    report.field("clevis", &luks.clevis, |report, each| clevis(each, report));
+    check_unique("openOptions", &luks.open_options, report);
+    report.field("clevis", &luks.clevis, |report, clevis| {
+        check_clevis(clevis, report)
+    });
 
     let has_clevis = luks
         .clevis
@@ -38,13 +44,12 @@ fn volume(luks: &Luks, report: &mut Report) {
     let has_key = luks
         .key_file
         .as_ref()
-        .is_some_and(|key| filled(&key.source).is_some());
-    if luks
+        .is_some_and(|key| non_empty(&key.source).is_some());
+    let has_cex = luks
         .cex
         .as_ref()
-        .is_some_and(|cex| cex.enabled == Some(true))
-        && (has_clevis || has_key)
-    {
+        .is_some_and(|cex| cex.enabled == Some(true));
+    if has_cex && (has_clevis || has_key) {
         report.error(
             "cex",
             "CEX cannot be combined with Clevis or a key file",
@@ -60,12 +65,14 @@ fn has_standard_pin(clevis: &Clevis) -> bool {
 }
 
 fn custom_pin(clevis: &Clevis) -> Option<&str> {
-    filled(&clevis.custom.as_ref()?.pin)
+    non_empty(&clevis.custom.as_ref()?.pin)
 }
 
-fn clevis(clevis: &Clevis, report: &mut Report) {
-    Seen::default().add("tang", &clevis.tang, Keys::Secret, report);
-    report.each("tang", &clevis.tang, |report, each| tang(each, report));
+fn check_clevis(clevis: &Clevis, report: &mut Report) {
+    check_unique_secrets("tang", &clevis.tang, report);
+    report.each("tang", &clevis.tang, |report, tang| {
+        check_tang(tang, report)
+    });
     if custom_pin(clevis).is_some() && has_standard_pin(clevis) {
         report.error(
             "custom",
@@ -74,23 +81,26 @@ fn clevis(clevis: &Clevis, report: &mut Report) {
         );
     }
     report.field("custom", &clevis.custom, |report, custom| {
-        let parts = [
-            ("pin", filled(&custom.pin)),
-            ("config", filled(&custom.config)),
-        ];
-        if custom.needs_network == Some(true) || parts.iter().any(|(_, text)| text.is_some()) {
-            for (key, _) in parts.into_iter().filter(|(_, text)| text.is_none()) {
-                report.error(
-                    key,
-                    format!("a custom pin needs `{key}`"),
-                    "give both `pin` and `config`",
-                );
-            }
-        }
+        check_custom_pin(custom, report)
     });
 }
 
-fn tang(tang: &Tang, report: &mut Report) {
+/// A custom pin that sets any field needs both `pin` and `config`.
+fn check_custom_pin(custom: &ClevisCustom, report: &mut Report) {
+    let pin = non_empty(&custom.pin);
+    let config = non_empty(&custom.config);
+    if pin.is_none() && config.is_none() && custom.needs_network != Some(true) {
+        return;
+    }
+    for (key, value) in [("pin", pin), ("config", config)] {
+        if value.is_none() {
+            let message = format!("a custom pin needs `{key}`");
+            report.error(key, message, "give both `pin` and `config`");
+        }
+    }
+}
+
+fn check_tang(tang: &Tang, report: &mut Report) {
     if !tang.url.as_deref().is_some_and(url::is_http) {
         report.error(
             "url",
@@ -98,14 +108,14 @@ fn tang(tang: &Tang, report: &mut Report) {
             "write http://HOST:PORT",
         );
     }
-    if filled(&tang.thumbprint).is_none() {
+    if non_empty(&tang.thumbprint).is_none() {
         report.error(
             "thumbprint",
             "the Tang server has no thumbprint",
             "`tang-show-keys` on the server prints it",
         );
     }
-    if filled(&tang.advertisement)
+    if non_empty(&tang.advertisement)
         .is_some_and(|json| serde_json::from_str::<IgnoredAny>(json).is_err())
     {
         report.error(

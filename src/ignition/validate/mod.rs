@@ -1,21 +1,30 @@
-//! Everything that Ignition's validator checks, and what it passes only to fail on the machine.
+//! Validates a config, and adds every finding to a `Report`.
+//!
+//! `report.error` is for what Ignition's validator rejects. `report.strict` is for what that
+//! validator accepts, but that would fail on the node or not do what was meant.
 
 mod disks;
 mod luks;
-mod nodes;
+mod paths;
 mod resources;
 mod units;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 pub(crate) use self::units::{is_unit_name, template_of};
-use super::config::filled;
+use super::config::non_empty;
 use super::merge::{Keyed, keys};
-use super::schema::{Ignition, Passwd};
+use super::schema::{Ignition, KernelArguments, Passwd, Proxy};
 use super::url::Url;
 use super::{Config, list};
 use crate::document::{Report, quoted};
 
+/// Linux's limits on a path and on one name in it, in bytes.
+const MAX_PATH_LENGTH: usize = 4095;
+const MAX_NAME_LENGTH: usize = 255;
+
+/// What kind of config is being validated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// One config, as it was written.
@@ -24,45 +33,36 @@ pub(crate) enum Stage {
     Merged,
 }
 
-pub(super) fn config(config: &Config, stage: Stage, report: &mut Report) {
+pub(super) fn check_config(config: &Config, stage: Stage, report: &mut Report) {
+    let schema = &config.schema;
     report.within("ignition", |report| {
-        settings(&config.schema.ignition, report)
+        check_settings(&schema.ignition, report)
     });
     resources::check(config, stage, report);
-    nodes::check(config, report);
-    report.field("storage", &config.schema.storage, |report, storage| {
+    paths::check(config, report);
+    report.field("storage", &schema.storage, |report, storage| {
         disks::check(storage, report);
         luks::check(storage, report);
     });
-    report.field("systemd", &config.schema.systemd, |report, systemd| {
+    report.field("systemd", &schema.systemd, |report, systemd| {
         units::check(systemd, report)
     });
-    report.field("passwd", &config.schema.passwd, |report, passwd| {
-        accounts(passwd, report)
+    report.field("passwd", &schema.passwd, |report, passwd| {
+        check_accounts(passwd, report)
     });
     report.field(
         "kernelArguments",
-        &config.schema.kernel_arguments,
-        |report, arguments| {
-            let mut seen = Seen::default();
-            seen.add("shouldExist", &arguments.should_exist, Keys::Secret, report);
-            seen.add(
-                "shouldNotExist",
-                &arguments.should_not_exist,
-                Keys::Secret,
-                report,
-            );
-        },
+        &schema.kernel_arguments,
+        |report, arguments| check_kernel_arguments(arguments, report),
     );
 }
 
-fn settings(ignition: &Ignition, report: &mut Report) {
+/// Checks the `ignition` section.
+fn check_settings(ignition: &Ignition, report: &mut Report) {
     report.field("config", &ignition.config, |report, references| {
-        Seen::default().add("merge", &references.merge, Keys::Secret, report);
-        if references
-            .replace
-            .as_ref()
-            .is_some_and(|other| filled(&other.source).is_some())
+        check_unique_secrets("merge", &references.merge, report);
+        if let Some(replacement) = &references.replace
+            && non_empty(&replacement.source).is_some()
         {
             let message = "Ignition will use the config named here, and drop all else in this one";
             report.warn("replace", message, "to add to the config, use `merge`");
@@ -70,66 +70,53 @@ fn settings(ignition: &Ignition, report: &mut Report) {
     });
     report.field("security", &ignition.security, |report, security| {
         report.field("tls", &security.tls, |report, tls| {
-            Seen::default().add(
-                "certificateAuthorities",
-                &tls.certificate_authorities,
-                Keys::Secret,
-                report,
-            );
+            let certificates = &tls.certificate_authorities;
+            check_unique_secrets("certificateAuthorities", certificates, report);
         });
     });
     report.field("proxy", &ignition.proxy, |report, proxy| {
-        for (key, address) in [
-            ("httpProxy", &proxy.http_proxy),
-            ("httpsProxy", &proxy.https_proxy),
-        ] {
-            match address
-                .as_deref()
-                .map(|address| Url::parse(address).filter(Url::is_http))
-            {
-                Some(None) => {
-                    _ = report.error(
-                        key,
-                        "a proxy must be an http or https URL",
-                        "write http://HOST:PORT",
-                    )
-                }
-                Some(Some(url)) if key == "httpsProxy" && url.scheme == "http" => {
-                    report.warn(
-                        key,
-                        "the proxy for https is reached over plain http",
-                        "use https if the proxy has it",
-                    );
-                }
-                _ => {}
-            }
-        }
-        unique("noProxy", &proxy.no_proxy, report);
+        check_proxy(proxy, report)
     });
 }
 
-fn accounts(passwd: &Passwd, report: &mut Report) {
-    unique("users", &passwd.users, report);
-    unique("groups", &passwd.groups, report);
+fn check_proxy(proxy: &Proxy, report: &mut Report) {
+    for (key, address) in [
+        ("httpProxy", &proxy.http_proxy),
+        ("httpsProxy", &proxy.https_proxy),
+    ] {
+        let Some(address) = address else {
+            continue;
+        };
+        let Some(url) = Url::parse(address).filter(Url::is_http) else {
+            let message = "a proxy must be an http or https URL";
+            report.error(key, message, "write http://HOST:PORT");
+            continue;
+        };
+        if key == "httpsProxy" && url.scheme == "http" {
+            let message = "the proxy for https is reached over plain http";
+            report.warn(key, message, "use https if the proxy has it");
+        }
+    }
+    check_unique("noProxy", &proxy.no_proxy, report);
+}
+
+fn check_accounts(passwd: &Passwd, report: &mut Report) {
+    check_unique("users", &passwd.users, report);
+    check_unique("groups", &passwd.groups, report);
     report.each("users", &passwd.users, |report, user| {
-        account_name(&user.name, report);
-        unique("groups", &user.groups, report);
-        Seen::default().add(
-            "sshAuthorizedKeys",
-            &user.ssh_authorized_keys,
-            Keys::Secret,
-            report,
-        );
+        check_account_name(&user.name, report);
+        check_unique("groups", &user.groups, report);
+        check_unique_secrets("sshAuthorizedKeys", &user.ssh_authorized_keys, report);
     });
     report.each("groups", &passwd.groups, |report, group| {
-        account_name(&group.name, report)
+        check_account_name(&group.name, report)
     });
 }
 
-/// Ignition hands the name to `useradd` or `groupadd` unchecked, and the boot ends there.
-fn account_name(name: &str, report: &mut Report) {
-    let is_unfit = |c: char| c.is_whitespace() || c.is_control() || ":,/".contains(c);
-    if name.is_empty() || name.starts_with('-') || name.contains(is_unfit) {
+/// Ignition passes the name to `useradd` or `groupadd` unchecked. If that fails, so does the boot.
+fn check_account_name(name: &str, report: &mut Report) {
+    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || ":,/".contains(c);
+    if name.is_empty() || name.starts_with('-') || name.contains(is_forbidden) {
         report.strict(
             "name",
             "no account can have this name",
@@ -138,76 +125,90 @@ fn account_name(name: &str, report: &mut Report) {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Keys {
+/// An argument may appear only once in the two lists together.
+fn check_kernel_arguments(arguments: &KernelArguments, report: &mut Report) {
+    let mut duplicates = DuplicateFinder::new(KeyVisibility::Secret);
+    duplicates.check("shouldExist", &arguments.should_exist, report);
+    duplicates.check("shouldNotExist", &arguments.should_not_exist, report);
+}
+
+/// Whether a finding may quote an entry's key.
+#[derive(Clone, Copy)]
+enum KeyVisibility {
     Shown,
     Secret,
 }
 
-/// The keys of one list, or of several that share them, and where each was first met.
-#[derive(Default)]
-struct Seen<'a>(HashMap<std::borrow::Cow<'a, str>, (&'static str, usize)>);
+/// Reports repeated keys in one list, or in several lists that share their keys.
+struct DuplicateFinder<'a> {
+    visibility: KeyVisibility,
+    /// The list and the index where each key first appeared.
+    first_seen: HashMap<Cow<'a, str>, (&'static str, usize)>,
+}
 
-impl<'a> Seen<'a> {
-    fn add<T: Keyed>(
+impl<'a> DuplicateFinder<'a> {
+    fn new(visibility: KeyVisibility) -> Self {
+        Self {
+            visibility,
+            first_seen: HashMap::new(),
+        }
+    }
+
+    fn check<T: Keyed>(
         &mut self,
-        name: &'static str,
+        field: &'static str,
         entries: &'a Option<Vec<T>>,
-        shown: Keys,
         report: &mut Report,
     ) {
-        self.0.reserve(list(entries).len());
+        self.first_seen.reserve(list(entries).len());
         for (index, key) in keys(entries).enumerate() {
-            let Some(&(first_name, first_index)) = self.0.get(&key) else {
-                self.0.insert(key, (name, index));
+            let Some(&(first_field, first_index)) = self.first_seen.get(&key) else {
+                self.first_seen.insert(key, (field, index));
                 continue;
             };
-            let what = if shown == Keys::Shown {
-                quoted(&key)
-            } else {
-                "this entry".to_owned()
+            let subject = match self.visibility {
+                KeyVisibility::Shown => quoted(&key),
+                KeyVisibility::Secret => "this entry".to_owned(),
             };
+            let message = format!("{subject} is given twice");
             let here = report.here.clone();
-            let finding = report.error("", format!("{what} is given twice"), "keep one of the two");
-            finding.path = here.clone().key(name).index(index);
-            finding.other = Some(here.key(first_name).index(first_index));
+            let finding = report.error("", message, "keep one of the two");
+            finding.path = here.clone().key(field).index(index);
+            finding.other = Some(here.key(first_field).index(first_index));
         }
     }
 }
 
-fn unique<T: Keyed>(name: &'static str, entries: &Option<Vec<T>>, report: &mut Report) {
-    Seen::default().add(name, entries, Keys::Shown, report);
+fn check_unique<T: Keyed>(field: &'static str, entries: &Option<Vec<T>>, report: &mut Report) {
+    DuplicateFinder::new(KeyVisibility::Shown).check(field, entries, report);
 }
 
-/// A path or a device: absolute, and as Go's `path.Clean` would leave it.
+/// Does what `check_unique` does, without quoting the keys.
+fn check_unique_secrets<T: Keyed>(
+    field: &'static str,
+    entries: &Option<Vec<T>>,
+    report: &mut Report,
+) {
+    DuplicateFinder::new(KeyVisibility::Secret).check(field, entries, report);
+}
+
+/// Checks that a path or device is absolute, and that Go's `path.Clean` would not change it.
 pub(crate) fn clean_path(key: &'static str, path: &str, report: &mut Report) {
     let Some(relative) = path.strip_prefix('/') else {
-        report.error(
-            key,
-            format!("{} is not an absolute path", quoted(path)),
-            "start it with `/`",
-        );
+        let message = format!("{} is not an absolute path", quoted(path));
+        report.error(key, message, "start it with `/`");
         return;
     };
-    if !relative.is_empty()
-        && relative
-            .split('/')
-            .any(|part| matches!(part, "" | "." | ".."))
-    {
+    let names = || relative.split('/');
+    if !relative.is_empty() && names().any(|name| matches!(name, "" | "." | "..")) {
         let help = "write it without `//`, `.`, `..` or a `/` at the end";
         report.error(key, format!("{} is not a clean path", quoted(path)), help);
     } else if path.contains(char::is_control) {
+        let message = format!("{} holds a line end or control character", quoted(path));
         let help = "remove it; in YAML, `|` and `>` add a line end";
-        report.strict(
-            key,
-            format!("{} holds a line end or control character", quoted(path)),
-            help,
-        );
-    } else if path.len() > 4095 || relative.split('/').any(|part| part.len() > 255) {
-        report.strict(
-            key,
-            "the path is too long for Linux",
-            "keep each name within 255 bytes, and all within 4095",
-        );
+        report.strict(key, message, help);
+    } else if path.len() > MAX_PATH_LENGTH || names().any(|name| name.len() > MAX_NAME_LENGTH) {
+        let help = "keep each name within 255 bytes, and all within 4095";
+        report.strict(key, "the path is too long for Linux", help);
     }
 }

@@ -1,76 +1,93 @@
-//! Sources, their compression, hashes and headers.
+//! Validates resources, which are the things that Ignition fetches: their source, compression,
+//! hash and HTTP headers.
 
 use sha2::{Digest, Sha256, Sha512};
 
-use super::{Stage, unique};
+use super::{Stage, check_unique};
 use crate::document::Report;
-use crate::ignition::config::{Role, filled};
-use crate::ignition::inline::{self, Fault};
+use crate::ignition::config::{ResourceRole, non_empty, verification_hash};
+use crate::ignition::data_url::{self, DataUrlError};
+use crate::ignition::inline::{self, InlineError};
 use crate::ignition::schema::Resource;
 use crate::ignition::url::{self, Url};
-use crate::ignition::{Config, data_url, list};
+use crate::ignition::{Config, list};
+
+const HASH_FIELD: &str = "verification.hash";
+
+/// The hex digits of a well-formed `verification.hash`.
+#[derive(Clone, Copy)]
+enum Hash<'a> {
+    Sha256(&'a str),
+    Sha512(&'a str),
+}
+
+impl Hash<'_> {
+    fn matches(self, bytes: &[u8]) -> bool {
+        match self {
+            Self::Sha256(digits) => hex::encode(Sha256::digest(bytes)).eq_ignore_ascii_case(digits),
+            Self::Sha512(digits) => hex::encode(Sha512::digest(bytes)).eq_ignore_ascii_case(digits),
+        }
+    }
+}
 
 pub(super) fn check(config: &Config, stage: Stage, report: &mut Report) {
-    let mut allowance = inline::MAX_UNPACKED_BYTES;
-    config.each_resource(report, |report, resource, role| {
-        if filled(&resource.compression).is_some_and(|compression| compression != "gzip") {
-            report.error(
-                "compression",
-                "the only compression is gzip",
-                "write `gzip`, or leave the field out",
-            );
+    // All gzipped contents of the config share this limit.
+    let mut bytes_left = inline::MAX_UNPACKED_BYTES;
+    config.for_each_resource(report, |report, resource, role| {
+        let compression = non_empty(&resource.compression);
+        if compression.is_some_and(|compression| compression != "gzip") {
+            let help = "write `gzip`, or leave the field out";
+            report.error("compression", "the only compression is gzip", help);
         }
-        let hash = well_formed_hash(resource, report);
-        match filled(&resource.source) {
+        let hash = parse_hash(resource, report);
+        match non_empty(&resource.source) {
             Some(source) if data_url::is_data_url(source) => {
-                inline_contents(
-                    source,
-                    filled(&resource.compression),
-                    hash,
-                    stage,
-                    &mut allowance,
-                    report,
-                );
-                inline_reference(resource, role, report);
+                check_inline(source, compression, hash, stage, &mut bytes_left, report);
+                if role.is_config() {
+                    check_inline_config(resource, report);
+                } else if role == ResourceRole::CaCertificate {
+                    check_inline_certificate(resource, report);
+                }
             }
-            Some(source) => remote(source, resource, role, report),
-            None => no_source(resource, role, report),
+            Some(source) => check_remote(source, resource, role, report),
+            None => check_missing_source(resource, role, report),
         }
-        headers(resource, stage, report);
+        check_headers(resource, stage, report);
     });
 }
 
-fn no_source(resource: &Resource, role: Role, report: &mut Report) {
+/// Checks a resource whose source is absent (`None`) or an empty string (`Some`).
+fn check_missing_source(resource: &Resource, role: ResourceRole, report: &mut Report) {
     match (role, &resource.source) {
-        (Role::Merged | Role::Authority, _) => {
-            _ = report.error(
+        (ResourceRole::MergedConfig | ResourceRole::CaCertificate, _) => {
+            report.error(
                 "source",
                 "a source is required here",
                 "add one, or remove the entry",
-            )
+            );
         }
-        (Role::Append, None) => {
-            _ = report.strict(
+        (ResourceRole::Append, None) => {
+            report.strict(
                 "source",
                 "there is nothing to append",
                 "add a source, or remove the entry",
-            )
+            );
         }
-        (Role::Contents, None) if *resource == Resource::default() => {
+        (ResourceRole::Contents, None) if *resource == Resource::default() => {
             report.warn(
                 "",
                 "the contents have no source",
                 "give `source`, or remove `contents`",
             );
         }
-        (Role::Replacement, Some(_)) => {
+        (ResourceRole::ReplacementConfig, Some(_)) => {
             report.strict(
                 "source",
                 "an empty source makes Ignition drop the whole config",
                 "remove `replace`",
             );
         }
-        (Role::Contents | Role::Append, Some(_)) => {
+        (ResourceRole::Contents | ResourceRole::Append, Some(_)) => {
             report.strict(
                 "source",
                 "the source is empty, as from a failed template",
@@ -81,8 +98,7 @@ fn no_source(resource: &Resource, role: Role, report: &mut Report) {
     }
 }
 
-fn remote(source: &str, resource: &Resource, role: Role, report: &mut Report) {
-    const SCHEMES: &str = "use data, http, https, tftp, s3, gs or arn";
+fn check_remote(source: &str, resource: &Resource, role: ResourceRole, report: &mut Report) {
     let Some(url) = Url::parse(source) else {
         report.error(
             "source",
@@ -107,189 +123,155 @@ fn remote(source: &str, resource: &Resource, role: Role, report: &mut Report) {
                 "write arn:aws:s3:::BUCKET/KEY, or an access point's object",
             );
         }
-        "s3" | "arn" => {
-            let version = url
-                .query
-                .split('&')
-                .find(|pair| pair.split('=').next() == Some("versionId"));
-            if version.is_some_and(|pair| pair.trim_end_matches('=') == "versionId") {
-                report.error(
-                    "source",
-                    "the URL's versionId is empty",
-                    "give one, or remove it",
-                );
-            }
-            if filled(&resource.compression).is_some() {
-                report.strict(
-                    "compression",
-                    "Ignition cannot unpack what it fetches from S3",
-                    "store the object unpacked",
-                );
-            }
-        }
+        "s3" | "arn" => check_s3(&url, resource, report),
         _ => {
-            _ = report.error(
+            report.error(
                 "source",
                 "Ignition cannot fetch a source of this scheme",
-                SCHEMES,
-            )
+                "use data, http, https, tftp, s3, gs or arn",
+            );
         }
     }
-    let hash = resource
-        .verification
-        .as_ref()
-        .and_then(|verification| verification.hash.as_deref());
-    if matches!(role, Role::Merged | Role::Replacement)
-        && hash.is_some_and(|hash| hash.contains(|c: char| c.is_ascii_uppercase()))
+    if role.is_config()
+        && let Some(hash) = verification_hash(resource)
+        && hash.contains(|c: char| c.is_ascii_uppercase())
     {
-        report.strict(
-            "verification.hash",
-            "Ignition compares this hash in lower case",
-            "write it in lower case",
-        );
+        let message = "Ignition compares this hash in lower case";
+        report.strict(HASH_FIELD, message, "write it in lower case");
     }
 }
 
-fn is_s3_object(arn: &str) -> bool {
-    match arn.splitn(5, ':').collect::<Vec<_>>()[..] {
-        [_, "s3", _, _, resource] => {
-            resource.matches('/').count() > usize::from(resource.starts_with("accesspoint/"))
-        }
-        _ => false,
-    }
-}
-
-/// The function and the digest.
-fn well_formed_hash<'a>(resource: &'a Resource, report: &mut Report) -> Option<(&'a str, &'a str)> {
-    const KEY: &str = "verification.hash";
-    let hash = resource.verification.as_ref()?.hash.as_deref()?;
-    if resource.source.is_none() {
+fn check_s3(url: &Url<'_>, resource: &Resource, report: &mut Report) {
+    let mut parameters = url.query.split('&');
+    let version = parameters.find(|pair| pair.split('=').next() == Some("versionId"));
+    if version.is_some_and(|pair| pair.trim_end_matches('=') == "versionId") {
         report.error(
-            KEY,
-            "there is a hash but no source",
-            "add the source, or remove the hash",
+            "source",
+            "the URL's versionId is empty",
+            "give one, or remove it",
         );
     }
-    let parts = hash.split_once('-').filter(|(function, hex)| {
-        matches!((*function, hex.len()), ("sha512", 128) | ("sha256", 64))
-    });
-    match parts {
-        Some((_, hex)) if hex.bytes().all(|digit| digit.is_ascii_hexdigit()) => return parts,
-        Some(_) => report.strict(
-            KEY,
-            "the hash is not hexadecimal",
-            "copy it from sha512sum or sha256sum",
-        ),
-        None => report.error(
-            KEY,
-            "the hash is malformed",
-            "write `sha512-` and 128 hex digits, or `sha256-` and 64",
-        ),
-    };
-    None
+    if non_empty(&resource.compression).is_some() {
+        let message = "Ignition cannot unpack what it fetches from S3";
+        report.strict("compression", message, "store the object unpacked");
+    }
 }
 
-fn inline_contents(
+/// Whether an ARN, without its `arn:`, ends in `BUCKET/KEY` or in `accesspoint/NAME/KEY`.
+fn is_s3_object(arn: &str) -> bool {
+    let fields: Vec<&str> = arn.splitn(5, ':').collect();
+    let [_partition, "s3", _region, _account, resource] = fields[..] else {
+        return false;
+    };
+    let path = resource.strip_prefix("accesspoint/").unwrap_or(resource);
+    path.contains('/')
+}
+
+/// Returns the resource's hash if it has a well-formed one, and reports any other.
+fn parse_hash<'a>(resource: &'a Resource, report: &mut Report) -> Option<Hash<'a>> {
+    let text = verification_hash(resource)?;
+    if resource.source.is_none() {
+        let help = "add the source, or remove the hash";
+        report.error(HASH_FIELD, "there is a hash but no source", help);
+    }
+    let (function, digits) = text.split_once('-').unwrap_or_default();
+    let hash = match function {
+        "sha256" if digits.len() == 64 => Hash::Sha256(digits),
+        "sha512" if digits.len() == 128 => Hash::Sha512(digits),
+        _ => {
+            let help = "write `sha512-` and 128 hex digits, or `sha256-` and 64";
+            report.error(HASH_FIELD, "the hash is malformed", help);
+            return None;
+        }
+    };
+    if !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        let help = "copy it from sha512sum or sha256sum";
+        report.strict(HASH_FIELD, "the hash is not hexadecimal", help);
+        return None;
+    }
+    Some(hash)
+}
+
+/// Checks that a data URL can be decoded and unpacked, and that it matches its hash.
+fn check_inline(
     source: &str,
     compression: Option<&str>,
-    hash: Option<(&str, &str)>,
+    hash: Option<Hash<'_>>,
     stage: Stage,
-    allowance: &mut usize,
+    bytes_left: &mut usize,
     report: &mut Report,
 ) {
-    let was_spent = *allowance == 0;
-    // A merge takes each URL whole from one config, where its syntax was checked.
-    let syntax = if stage == Stage::Merged {
-        Ok(())
-    } else {
-        data_url::check(source)
-    };
-    let checked = syntax
-        .map_err(Fault::Url)
-        .and_then(|()| match (compression, hash) {
-            (None, None) => Ok(Vec::new()),
-            _ => inline::unpack(source, compression, allowance),
-        });
-    match (checked, hash) {
-        (Ok(bytes), Some((function, expected))) => {
-            let actual = match function {
-                "sha256" => hex::encode(Sha256::digest(&bytes)),
-                _ => hex::encode(Sha512::digest(&bytes)),
-            };
-            if !actual.eq_ignore_ascii_case(expected) {
-                let help =
-                    "hash the contents as the machine gets them, unpacked; or remove the hash";
-                report.strict(
-                    "verification.hash",
-                    "the hash does not match the contents",
-                    help,
-                );
-            }
+    // A merge takes each URL whole from one config, where its syntax has been checked.
+    if stage != Stage::Merged
+        && let Err(error) = data_url::check(source)
+    {
+        report_inline_error(InlineError::Url(error), report);
+        return;
+    }
+    if compression.is_none() && hash.is_none() {
+        return;
+    }
+    let was_at_limit = *bytes_left == 0;
+    match inline::unpack(source, compression, bytes_left) {
+        Ok(bytes) if hash.is_some_and(|hash| !hash.matches(&bytes)) => {
+            let help = "hash the contents as the machine gets them, unpacked; or remove the hash";
+            report.strict(HASH_FIELD, "the hash does not match the contents", help);
         }
-        (Ok(_), None) => {}
-        (Err(fault @ Fault::Url(data_url::Fault::Placeholder)), _) => {
-            report.error("source", fault.to_string(), "expand the template first");
+        Ok(_) => {}
+        // Every later file is beyond the limit too, and one finding is enough.
+        Err(InlineError::TooLarge) if was_at_limit && last_finding_is_too_large(report) => {}
+        Err(error) => report_inline_error(error, report),
+    }
+}
+
+fn report_inline_error(error: InlineError, report: &mut Report) {
+    let message = error.to_string();
+    match error {
+        InlineError::Url(DataUrlError::Placeholder) => {
+            report.error("source", message, "expand the template first");
         }
-        (Err(fault @ Fault::Url(_)), _) => {
-            report.error(
-                "source",
-                fault.to_string(),
-                "write `data:;base64,` and then the output of `base64 FILE`",
-            );
+        InlineError::Url(_) => {
+            let help = "write `data:;base64,` and then the output of `base64 FILE`";
+            report.error("source", message, help);
         }
-        (Err(fault @ Fault::NotGzip), _) => {
-            report.strict(
-                "compression",
-                fault.to_string(),
-                "gzip the contents, or remove `compression`",
-            );
+        InlineError::NotGzip => {
+            let help = "gzip the contents, or remove `compression`";
+            report.strict("compression", message, help);
         }
-        (Err(Fault::TooLarge), _) if was_spent && has_hit_limit(report) => {}
-        (Err(fault @ Fault::TooLarge), _) => {
-            report.error(
-                "source",
-                fault.to_string(),
-                "serve large files from a URL, with their hash",
-            );
+        InlineError::TooLarge => {
+            let help = "serve large files from a URL, with their hash";
+            report.error("source", message, help);
         }
     }
 }
 
-fn inline_reference(resource: &Resource, role: Role, report: &mut Report) {
-    let is_reference = matches!(role, Role::Merged | Role::Replacement | Role::Authority);
-    let Some(bytes) = is_reference.then(|| inline::contents(resource)).flatten() else {
+fn last_finding_is_too_large(report: &Report) -> bool {
+    let last = report.findings.last();
+    last.is_some_and(|last| last.message == InlineError::TooLarge.to_string())
+}
+
+fn check_inline_config(resource: &Resource, report: &mut Report) {
+    if inline::contents(resource).is_some_and(|bytes| bytes.is_empty()) {
+        let message = "an empty config here makes Ignition drop the whole config";
+        report.strict("source", message, "remove the entry");
+    }
+}
+
+fn check_inline_certificate(resource: &Resource, report: &mut Report) {
+    let Some(bytes) = inline::contents(resource) else {
         return;
     };
-    if role != Role::Authority && bytes.is_empty() {
-        report.strict(
-            "source",
-            "an empty config here makes Ignition drop the whole config",
-            "remove the entry",
-        );
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    if role == Role::Authority
-        && !text
-            .rsplit_once("-----END CERTIFICATE-----")
-            .is_some_and(|(_, rest)| matches!(rest, "" | "\n" | "\r\n"))
-    {
-        report.warn(
-            "source",
-            "Ignition fails unless this ends with a PEM certificate",
-            "remove whatever follows it, even a blank line",
-        );
+    let ends_with_certificate = String::from_utf8_lossy(&bytes)
+        .rsplit_once("-----END CERTIFICATE-----")
+        .is_some_and(|(_, rest)| matches!(rest, "" | "\n" | "\r\n"));
+    if !ends_with_certificate {
+        let message = "Ignition fails unless this ends with a PEM certificate";
+        let help = "remove whatever follows it, even a blank line";
+        report.warn("source", message, help);
     }
 }
 
-/// Every later file is past the limit too, and saying so once is enough.
-fn has_hit_limit(report: &Report) -> bool {
-    report
-        .findings
-        .last()
-        .is_some_and(|last| last.message == Fault::TooLarge.to_string())
-}
-
-fn headers(resource: &Resource, stage: Stage, report: &mut Report) {
+fn check_headers(resource: &Resource, stage: Stage, report: &mut Report) {
     if list(&resource.http_headers).is_empty() {
         return;
     }
@@ -300,12 +282,12 @@ fn headers(resource: &Resource, stage: Stage, report: &mut Report) {
             "remove them, or change the source",
         );
     }
-    unique("httpHeaders", &resource.http_headers, report);
+    check_unique("httpHeaders", &resource.http_headers, report);
     report.each("httpHeaders", &resource.http_headers, |report, header| {
         if header.name.is_empty() {
             report.error("name", "the header has no name", "give it one");
         }
-        // Such a header is there to remove an earlier one. If there was none, the fetch fails.
+        // A header with no value removes a parent's header. If there was none, the fetch fails.
         if header.value.is_none() && stage == Stage::Merged {
             report.strict(
                 "",
