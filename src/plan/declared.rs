@@ -190,7 +190,7 @@ impl Revision {
         }
     }
 
-    /// Parses the canonical form. This fails on a value that is out of range, such as a negative UID.
+    /// Parses the canonical form. Fails if a value is out of range, such as a negative UID.
     pub fn declared(&self) -> Result<DesiredState, String> {
         let system = self.parse_system()?;
         let mut state = DesiredState {

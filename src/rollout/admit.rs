@@ -247,7 +247,7 @@ impl Fleet {
         write.is_some_and(|write| write.was_rejected() && write.blocks_writes(now))
     }
 
-    /// Frees the slot of the first node that has had it for `OFFER_TIMEOUT` with no sign of an agent.
+    /// Frees the slot of the first node that has shown no sign of an agent for `OFFER_TIMEOUT`.
     fn withdraw_expired_offer(&self, pool: &IndexedPool, now: Timestamp) -> Option<Change> {
         let has_expired = |member: &&Member| {
             let since = member.node.orders.since;

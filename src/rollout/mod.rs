@@ -42,6 +42,6 @@ pub(crate) use self::node::{
 pub(crate) use self::node_index::Counts;
 pub(crate) use self::pending_write::Outcome;
 pub(crate) use self::pool::{Membership, PoolTarget};
-pub(crate) use self::state::RolloutState;
+pub(crate) use self::state::{HistoryEntry, RolloutState};
 pub(crate) use self::step::{Change, Step};
 pub(crate) use self::summary::Summary;
