@@ -1,10 +1,16 @@
-//! The two dialects, and everything that the rest of the program asks of one.
+//! `Dialect`: the choice between OpenShift's MachineConfig API and MCO Lite's.
+//!
+//! The rest of the program reads and writes configs, pools and rendered objects through these
+//! methods, and never needs to know which dialect it has.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+use super::lenient::{self, Metadata};
 use super::meta::Parsed;
 use super::{Kind, lite, openshift};
 use crate::document::{self, Node};
@@ -21,6 +27,7 @@ pub(crate) enum Dialect {
     Lite,
 }
 
+/// The pools that a directory has without declaring them.
 pub(crate) const BUILT_IN_POOLS: [&str; 2] = ["master", "worker"];
 
 impl Dialect {
@@ -47,6 +54,7 @@ impl Dialect {
         }
     }
 
+    /// Returns every kind that the dialect defines.
     pub fn kinds(self) -> &'static [&'static Kind] {
         match self {
             Self::OpenShift => openshift::KINDS,
@@ -68,6 +76,7 @@ impl Dialect {
         }
     }
 
+    /// Returns the kind that holds a rendered config. In OpenShift that is MachineConfig again.
     pub fn rendered_kind(self) -> &'static Kind {
         match self {
             Self::OpenShift => &openshift::CONFIG,
@@ -75,6 +84,7 @@ impl Dialect {
         }
     }
 
+    /// Returns what rendering and planning need to know of the dialect.
     pub fn rules(self) -> DialectRules {
         match self {
             Self::OpenShift => openshift::RULES,
@@ -82,7 +92,7 @@ impl Dialect {
         }
     }
 
-    /// The label by which the built-in pools select their configs.
+    /// Returns the key of the label by which the built-in pools select their configs.
     pub fn pool_label(self) -> &'static str {
         match self {
             Self::OpenShift => openshift::ROLE,
@@ -90,19 +100,21 @@ impl Dialect {
         }
     }
 
-    /// The pools that a directory has without declaring them.
+    /// Returns the pools that a directory has without declaring them.
     pub(crate) fn built_in_pools(self) -> Vec<Pool> {
-        let read = |name| {
-            let manifest = match self {
-                Self::OpenShift => openshift::built_in_pool(name),
-                Self::Lite => lite::built_in_pool(name),
-            };
-            Some(
-                self.read_pool(document::parse(&manifest.to_string()).ok()?.first()?, None)
-                    .object,
-            )
+        BUILT_IN_POOLS
+            .into_iter()
+            .filter_map(|name| self.built_in_pool(name))
+            .collect()
+    }
+
+    fn built_in_pool(self, name: &str) -> Option<Pool> {
+        let manifest = match self {
+            Self::OpenShift => openshift::built_in_pool(name),
+            Self::Lite => lite::built_in_pool(name),
         };
-        BUILT_IN_POOLS.into_iter().filter_map(read).collect()
+        let node = document::from_value(&manifest).ok()?;
+        Some(self.read_pool(&node, None).object)
     }
 
     pub(crate) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
@@ -119,57 +131,81 @@ impl Dialect {
         }
     }
 
-    /// Whether an object of one of the dialect's kinds is a controller's output.
+    /// Returns true if a manifest of one of the dialect's kinds is a controller's output.
     pub(crate) fn is_rendered(self, kind: &Kind, node: &Node<'_>) -> bool {
         kind.name == self.rendered_kind().name
             && (self == Self::Lite || openshift::is_rendered(node))
     }
 
-    /// The same, for an object from a cluster.
-    pub fn is_rendered_object(self, kind: &Kind, object: &Value) -> bool {
-        let head = serde_json::json!({"metadata": {"name": object["metadata"]["name"], "ownerReferences": object["metadata"]["ownerReferences"]}});
-        document::parse(&head.to_string())
-            .is_ok_and(|nodes| nodes.iter().any(|node| self.is_rendered(kind, node)))
+    /// Like `is_rendered`, for the metadata of an object in a cluster.
+    pub fn has_rendered_metadata(self, kind: &Kind, metadata: &ObjectMeta) -> bool {
+        self.marks_as_rendered(kind, &metadata.into())
     }
 
-    /// A rendered object as the API server sends it. Only what Ignition would reject is refused.
+    /// Like `is_rendered`, for an object that is JSON.
+    pub fn is_rendered_object(self, kind: &Kind, object: &Value) -> bool {
+        self.marks_as_rendered(kind, &lenient::metadata(object))
+    }
+
+    fn marks_as_rendered(self, kind: &Kind, metadata: &Metadata<'_>) -> bool {
+        if kind.name != self.rendered_kind().name {
+            return false;
+        }
+        match self {
+            Self::OpenShift => {
+                let is_owned_by_pool = metadata.owner(self.pool_kind().name).is_some();
+                openshift::is_rendered_name(metadata.name.unwrap_or_default(), is_owned_by_pool)
+            }
+            Self::Lite => true,
+        }
+    }
+
+    /// Reads a pool's rendered object as the API server sends it. Only what Ignition would reject
+    /// is an error.
     pub fn read_rendered(self, json: &str, pool: &str) -> Result<Rendered, Diagnostics> {
-        let refusal = |message, help: &str| Diagnostics::from(Diagnostic::error(message, help));
-        let nodes = document::parse(json).map_err(|error| refusal(error.message, error.help))?;
-        let node = nodes.first().ok_or_else(|| {
-            refusal(
-                "the object is empty".to_owned(),
-                "let the controller render it",
-            )
-        })?;
-        let Parsed {
-            object,
-            diagnostics,
-            ..
-        } = match self {
+        let nodes =
+            document::parse(json).map_err(|error| Diagnostic::error(error.message, error.help))?;
+        let Some(node) = nodes.first() else {
+            let error = Diagnostic::error("the object is empty", "let the controller render it");
+            return Err(error.into());
+        };
+        let mut rendered = self.read_rendered_node(node)?;
+        rendered.pool = pool.to_owned();
+        rendered.stored = Some(Stored(json.to_owned()));
+        Ok(rendered)
+    }
+
+    /// Reads a rendered object's name and content.
+    fn read_rendered_node(self, node: &Node<'_>) -> Result<Rendered, Diagnostics> {
+        let parsed = match self {
             Self::OpenShift => openshift::read_config(node, None, Strictness::Upstream),
             Self::Lite => lite::read_rendered(node),
         };
-        let warnings = Diagnostics::of(diagnostics);
-        if warnings.has_errors() {
-            return Err(warnings);
+        let diagnostics = Diagnostics::of(parsed.diagnostics);
+        if diagnostics.has_errors() {
+            return Err(diagnostics);
         }
-        let Config {
-            origin, content, ..
-        } = object;
         Ok(Rendered {
-            name: origin.name,
-            pool: pool.to_owned(),
-            content,
-            warnings,
-            stored: Some(Stored(json.to_owned())),
+            name: parsed.object.origin.name,
+            content: parsed.object.content,
+            warnings: diagnostics,
             ..Rendered::default()
         })
     }
 
-    /// The same, with the pool that the object says it is for.
+    /// Like `read_rendered`, but takes the pool from the object, and keeps no copy of the JSON.
+    pub fn read_stored_object(self, object: &Value) -> Result<Rendered, String> {
+        let mut rendered = document::from_value(object)
+            .map_err(|error| Diagnostic::error(error.message, error.help).into())
+            .and_then(|node| self.read_rendered_node(&node))
+            .map_err(|errors| errors.summary())?;
+        rendered.pool = self.pool_name(&rendered.name, &lenient::metadata(object));
+        Ok(rendered)
+    }
+
+    /// Like `read_stored_object`, for an object that is text.
     pub fn read_stored(self, json: &str) -> Result<Rendered, String> {
-        #[derive(Default, serde::Deserialize)]
+        #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Head {
             metadata: Value,
@@ -177,27 +213,31 @@ impl Dialect {
         let mut rendered = self
             .read_rendered(json, "")
             .map_err(|errors| errors.summary())?;
-        let Head { metadata } =
-            serde_json::from_str(json.trim_start_matches('\u{feff}')).unwrap_or_default();
-        let owner = metadata["ownerReferences"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find(|it| it["kind"] == self.pool_kind().name);
-        let named = rendered
-            .name
-            .strip_prefix("rendered-")
-            .unwrap_or(&rendered.name)
-            .rsplit_once('-')
-            .map(|(pool, _)| pool);
-        let pool = owner
-            .and_then(|owner| owner["name"].as_str())
-            .or(metadata["labels"][self.pool_label()].as_str());
-        rendered.pool = pool.or(named).unwrap_or_default().to_owned();
+        let without_bom = json.trim_start_matches('\u{feff}');
+        let head: Head = serde_json::from_str(without_bom).unwrap_or_default();
+        rendered.pool = self.pool_name(&rendered.name, &lenient::decode(&head.metadata));
         rendered.stored = None;
         Ok(rendered)
     }
 
+    /// Finds a rendered object's pool from its owner, or else its label, or else its name.
+    fn pool_name(self, rendered_name: &str, metadata: &Metadata<'_>) -> String {
+        let from_owner = metadata
+            .owner(self.pool_kind().name)
+            .and_then(|owner| owner.name);
+        let from_label = metadata.labels.get(self.pool_label()).copied();
+        let pool_and_hash = rendered_name
+            .strip_prefix("rendered-")
+            .unwrap_or(rendered_name);
+        let from_name = pool_and_hash.rsplit_once('-').map(|(pool, _hash)| pool);
+        from_owner
+            .or(from_label)
+            .or(from_name)
+            .unwrap_or_default()
+            .to_owned()
+    }
+
+    /// Returns the object that holds a rendered config.
     pub fn rendered_object(self, rendered: &Rendered) -> Value {
         match self {
             Self::OpenShift => openshift::rendered_object(rendered),
@@ -205,16 +245,19 @@ impl Dialect {
         }
     }
 
-    /// The manifest of a config.
+    /// Returns the MachineConfig manifest for a config.
     pub fn config_object(self, config: &Config) -> Value {
+        let content = &config.content;
         let spec = match self {
-            Self::OpenShift => {
-                openshift::spec_of(&config.content, config.content.ignition.default_spec())
-            }
-            Self::Lite => lite::spec_of(config),
+            Self::OpenShift => openshift::config_spec(content, content.ignition.default_spec()),
+            Self::Lite => lite::config_spec(config),
         };
         let kind = self.config_kind();
-        let metadata = serde_json::json!({"name": config.name(), "labels": config.labels});
-        serde_json::json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "spec": spec})
+        json!({
+            "apiVersion": kind.api_version(),
+            "kind": kind.name,
+            "metadata": {"name": config.name(), "labels": config.labels},
+            "spec": spec,
+        })
     }
 }

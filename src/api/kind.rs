@@ -1,4 +1,6 @@
-//! A kind of object: its names, its fields, and how `kubectl get` shows it.
+//! Describes a custom kind: its names, its schema, and how `kubectl get` shows it.
+//!
+//! One `Kind` serves both to read manifests and to generate the CRD.
 
 use super::POLICY;
 use crate::document::{Field, Reader, Refuse, Schema};
@@ -10,27 +12,30 @@ pub(crate) struct Kind {
     pub name: &'static str,
     pub plural: &'static str,
     pub short_names: &'static [&'static str],
+    /// The description in the CRD.
     pub about: &'static str,
-    /// The whole manifest; see `meta::manifest`.
+    /// The schema of the whole manifest, usually built by `meta::manifest`.
     pub shape: Schema,
-    /// Empty for a kind with no status.
+    /// The fields of `status`. Empty for a kind that has no status.
     pub status: &'static [Field],
     pub columns: &'static [Column],
 }
 
-/// Heading, type and JSON path.
-pub(crate) type Column = (&'static str, &'static str, &'static str);
+/// A column of `kubectl get`: its heading, its type and its JSON path.
+type Column = (&'static str, &'static str, &'static str);
 
 impl Kind {
     pub fn api_version(&self) -> String {
         format!("{}/{}", self.group, self.version)
     }
 
-    /// Pools and our own kinds decide who gets a config and when machines reboot, so they take no unknown key.
-    pub(crate) fn refuses_every_unknown_key(&self) -> bool {
+    /// Returns true for pools and our own kinds. Those decide who gets a config and when machines
+    /// reboot, so every unknown key in them is an error.
+    pub(super) fn refuses_every_unknown_key(&self) -> bool {
         self.group == POLICY.group || self.name == "MachineConfigPool"
     }
 
+    /// Returns the reader that checks a manifest of this kind against its schema.
     pub(crate) fn reader(&'static self) -> Reader {
         let refuse = if self.refuses_every_unknown_key() {
             Refuse::All
@@ -40,7 +45,7 @@ impl Kind {
         Reader::of(&self.shape).refusing(refuse)
     }
 
-    /// The name of its CustomResourceDefinition.
+    /// Returns the name of the kind's CustomResourceDefinition.
     pub fn resource(&self) -> String {
         format!("{}.{}", self.plural, self.group)
     }

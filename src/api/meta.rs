@@ -1,4 +1,8 @@
-//! What every manifest has: its type, its metadata, and the steps of reading one.
+//! The fields that every manifest has, and `ObjectParser`, which starts and ends the reading of
+//! one.
+//!
+//! Each kind's `read_*` function calls `ObjectParser::start`, checks its spec into the parser's
+//! report, and then turns the findings into diagnostics.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,52 +11,55 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Kind;
-use crate::document::{Field as F, Level, Node, Refuse, Report, Schema, Step, quoted};
-use crate::ignition::Entry;
+use crate::document::{
+    Field, FieldPath, Finding, Level, Node, Refuse, Report, Schema, Step, quoted,
+};
+use crate::ignition::{self, Entry};
 use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
 
-pub(crate) const METADATA: F = F::object("metadata", METADATA_FIELDS)
+pub(crate) const METADATA: Field = Field::object("metadata", METADATA_FIELDS)
     .required()
     .refusing(Refuse::Misindented);
 
-const METADATA_FIELDS: &[F] = &[
-    F::text("name").required(),
-    F::new("labels", Schema::TextMap),
-    F::new("annotations", Schema::Ignored),
-    F::new("namespace", Schema::Ignored),
-    F::new("generateName", Schema::Ignored),
-    F::new("uid", Schema::Ignored),
-    F::new("resourceVersion", Schema::Ignored),
-    F::new("generation", Schema::Ignored),
-    F::new("selfLink", Schema::Ignored),
-    F::new("creationTimestamp", Schema::Ignored),
-    F::new("deletionTimestamp", Schema::Ignored),
-    F::new("deletionGracePeriodSeconds", Schema::Ignored),
-    F::new("ownerReferences", Schema::Ignored),
-    F::new("finalizers", Schema::Ignored),
-    F::new("managedFields", Schema::Ignored),
+const METADATA_FIELDS: &[Field] = &[
+    Field::text("name").required(),
+    Field::new("labels", Schema::TextMap),
+    Field::new("annotations", Schema::Ignored),
+    Field::new("namespace", Schema::Ignored),
+    Field::new("generateName", Schema::Ignored),
+    Field::new("uid", Schema::Ignored),
+    Field::new("resourceVersion", Schema::Ignored),
+    Field::new("generation", Schema::Ignored),
+    Field::new("selfLink", Schema::Ignored),
+    Field::new("creationTimestamp", Schema::Ignored),
+    Field::new("deletionTimestamp", Schema::Ignored),
+    Field::new("deletionGracePeriodSeconds", Schema::Ignored),
+    Field::new("ownerReferences", Schema::Ignored),
+    Field::new("finalizers", Schema::Ignored),
+    Field::new("managedFields", Schema::Ignored),
 ];
 
-/// The fields of a manifest with this `spec`.
-pub(crate) const fn manifest(spec: &'static [F]) -> [F; 5] {
+/// Returns the top-level fields of a manifest with this `spec`.
+pub(crate) const fn manifest(spec: &'static [Field]) -> [Field; 5] {
     [
-        F::text("apiVersion"),
-        F::text("kind"),
+        Field::text("apiVersion"),
+        Field::text("kind"),
         METADATA,
-        F::object("spec", spec).default("{}"),
-        F::new("status", Schema::Ignored),
+        Field::object("spec", spec).default("{}"),
+        Field::new("status", Schema::Ignored),
     ]
 }
 
-pub(crate) const CONDITIONS: F = F::list(
+/// The schema of `status.conditions`.
+pub(crate) const CONDITIONS: Field = Field::list(
     "conditions",
     &Schema::Object(&[
-        F::text("type"),
-        F::text("status"),
-        F::text("lastTransitionTime").keywords(r#"{"format": "date-time"}"#),
-        F::text("reason"),
-        F::text("message"),
-        F::integer("observedGeneration"),
+        Field::text("type"),
+        Field::text("status"),
+        Field::text("lastTransitionTime").keywords(r#"{"format": "date-time"}"#),
+        Field::text("reason"),
+        Field::text("message"),
+        Field::integer("observedGeneration"),
     ]),
 );
 
@@ -69,7 +76,7 @@ struct Metadata {
     labels: Labels,
 }
 
-/// An object on its way into the model.
+/// Holds what is known of one manifest while it is being read.
 pub(crate) struct ObjectParser {
     pub origin: Origin,
     pub labels: Labels,
@@ -79,47 +86,34 @@ pub(crate) struct ObjectParser {
 }
 
 impl ObjectParser {
-    /// Holds the node against its kind. The spec is whole even if the report has errors.
+    /// Checks the manifest against its kind's schema, and decodes its spec. A spec is returned even
+    /// if the report has errors; what could not be read is blank in it.
     pub fn start<S>(kind: &'static Kind, node: &Node<'_>, file: Option<&Arc<Path>>) -> (Self, S)
     where
         S: DeserializeOwned + Default,
     {
-        let mut report = Report::default();
-        let conformed = kind.reader().read(node, &kind.shape, &mut report);
-        let is_known_by_name = kind.refuses_every_unknown_key();
-        let origin = Origin {
-            file: file.cloned(),
-            kind: kind.name,
-            ..Origin::default()
-        };
-        let Some((Manifest { metadata, spec }, outline)) = conformed.typed(&mut report) else {
-            return (
-                Self {
-                    origin,
-                    labels: Labels::new(),
-                    report,
-                    is_known_by_name,
-                },
-                S::default(),
-            );
-        };
-        let origin = Origin {
-            name: metadata.name,
-            outline,
-            ..origin
-        };
-        (
-            Self {
-                origin,
-                labels: metadata.labels,
-                report,
-                is_known_by_name,
+        let mut parser = Self {
+            origin: Origin {
+                file: file.cloned(),
+                kind: kind.name,
+                ..Origin::default()
             },
-            spec,
-        )
+            labels: Labels::new(),
+            report: Report::default(),
+            is_known_by_name: kind.refuses_every_unknown_key(),
+        };
+        let checked = kind.reader().read(node, &kind.shape, &mut parser.report);
+        let Some((Manifest { metadata, spec }, line_map)) = checked.typed(&mut parser.report)
+        else {
+            return (parser, S::default());
+        };
+        parser.origin.name = metadata.name;
+        parser.origin.outline = line_map;
+        parser.labels = metadata.labels;
+        (parser, spec)
     }
 
-    /// Reports a name that Kubernetes would not take.
+    /// Reports a name that Kubernetes would not accept. An empty name is always an error.
     pub fn check_name(&mut self, level: Level) {
         let name = &self.origin.name;
         if self.is_identified() && !is_object_name(name) {
@@ -134,36 +128,85 @@ impl ObjectParser {
         }
     }
 
-    /// Whether name and labels were read, so that it is known which pools a fault concerns.
+    /// Returns true if the name and the labels were read, so that it is known which pools an error
+    /// in this object affects.
     pub fn is_identified(&self) -> bool {
-        let mut errors = self
-            .report
-            .findings
-            .iter()
-            .filter(|finding| finding.level != Level::Warning);
-        errors.all(|error| match error.path.0.first() {
-            Some(step) if *step != Step::from("metadata") => true,
-            // An unknown key at the top may be the labels, by which a config is known.
-            _ => error.is_unknown_key && (self.is_known_by_name || !self.labels.is_empty()),
-        })
+        let findings = self.report.findings.iter();
+        let mut errors = findings.filter(|finding| finding.level != Level::Warning);
+        errors.all(|error| self.is_identified_despite(error))
     }
 
+    fn is_identified_despite(&self, error: &Finding) -> bool {
+        match error.path.0.first() {
+            Some(step) if *step != Step::from("metadata") => true,
+            // An unknown key at the top or in the metadata may be a misspelt `labels`, and labels
+            // decide which pools a config is in.
+            _ => error.is_unknown_key && (self.is_known_by_name || !self.labels.is_empty()),
+        }
+    }
+
+    /// Empties the report into diagnostics. `entry_at` gives the file or unit that a field is in.
     pub fn diagnostics(
         &mut self,
         entry_at: impl Fn(&[Step]) -> Option<Entry>,
         strictness: Strictness,
     ) -> Vec<Diagnostic> {
-        let findings = self.report.findings.drain(..);
-        findings
-            .map(|finding| (entry_at(&finding.path.0), finding))
-            .map(|(entry, finding)| self.origin.diagnose(finding, entry, strictness))
-            .collect()
+        let mut diagnostics = Vec::new();
+        for finding in self.report.findings.drain(..) {
+            let entry = entry_at(&finding.path.0);
+            diagnostics.push(self.origin.diagnose(finding, entry, strictness));
+        }
+        diagnostics
+    }
+
+    /// Reads the Ignition config in the manifest's `spec.config`, and then empties the report into
+    /// diagnostics.
+    pub(super) fn finish_with_ignition(
+        &mut self,
+        kind: &'static Kind,
+        manifest: &Node<'_>,
+        strictness: Strictness,
+    ) -> EmbeddedIgnition {
+        const FIELD: &str = "spec.config";
+        let prefix = FieldPath::of(FIELD);
+        let mut config = ignition::Config::default();
+        if let Some(node) = manifest.get("spec").and_then(|spec| spec.get("config"))
+            && !node.is_blank()
+        {
+            self.report.here = prefix.clone();
+            let (parsed, line_map) = ignition::read(node, kind.reader(), &mut self.report);
+            config = parsed;
+            *self.origin.outline.field_mut(FIELD) = line_map;
+        }
+        let entry_at = |field: &[Step]| config.entry_at(field.strip_prefix(prefix.0.as_slice())?);
+        let diagnostics = self.diagnostics(entry_at, strictness);
+        let entries = config
+            .entries()
+            .into_iter()
+            .map(|(entry, field)| (entry, prefix.join(&field.0)))
+            .collect();
+        EmbeddedIgnition {
+            config,
+            entries,
+            diagnostics,
+        }
     }
 }
 
-/// An object of the model, usable only if no diagnostic is an error.
+/// The Ignition config in a manifest. It is empty if the manifest has none.
+pub(super) struct EmbeddedIgnition {
+    pub config: ignition::Config,
+    /// Each entry of the config, with its field in the manifest.
+    pub entries: Vec<(Entry, FieldPath)>,
+    /// The diagnostics of the whole manifest.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// The result of reading a manifest.
 pub(crate) struct Parsed<T> {
+    /// Usable only if no diagnostic is an error.
     pub object: T,
     pub diagnostics: Vec<Diagnostic>,
+    /// The object's name and labels were read, so it is known which pools its errors affect.
     pub is_identified: bool,
 }

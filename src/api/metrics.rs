@@ -1,4 +1,6 @@
-//! What the controller measures. Each dialect publishes it under its own names.
+//! The values behind the controller's metrics, and the metrics that both dialects share.
+//!
+//! Each dialect publishes the rest under its upstream operator's names.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +12,17 @@ use prometheus_client::registry::Registry;
 
 use crate::rollout::{RolloutPhase, Summary};
 
-pub(crate) type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
+/// The names and values of one series' labels.
+pub(super) type MetricLabels = Vec<(&'static str, String)>;
+type Labelled<M> = Family<MetricLabels, M>;
 
-/// A reading at one moment.
+/// The controller's state at the moment of a scrape.
 #[derive(Default)]
 pub(crate) struct Metrics {
     pub pools: BTreeMap<String, PoolMetrics>,
-    /// Nodes that belong to one pool although a custom pool matches them too.
+    /// The nodes that belong to one pool although a custom pool matches them too.
     pub outranked: Vec<String>,
+    /// How many nodes are claimed by several pools.
     pub contested_nodes: usize,
     pub totals: Counters,
 }
@@ -29,14 +34,14 @@ pub(crate) struct PoolMetrics {
     pub has_failed_revision: bool,
 }
 
-/// Kept for as long as the controller leads. A clone shares them.
+/// The counters and histograms, which last as long as the controller leads. Clones share them.
 #[derive(Clone)]
 pub(crate) struct Counters {
-    /// By pool and result.
+    /// Writes to a pool's object, by pool and result.
     pub reconciles: Labelled<Counter>,
     pub reconcile_seconds: Labelled<Histogram>,
     pub stuck_drains: Labelled<Counter>,
-    /// By pool and node.
+    /// The durations of drains, by pool and node.
     pub drain_seconds: Labelled<Histogram>,
 }
 
@@ -56,44 +61,42 @@ impl Default for Counters {
 }
 
 impl Metrics {
-    /// Those that have the same name in both dialects, for alerts.
+    /// Registers the metrics that have the same name in both dialects, for alerts to use.
     pub fn register_common(&self, registry: &mut Registry) {
-        self.by_pool(
+        self.register_by_pool(
             registry,
             "pilotlight_pool_degraded",
             "1 while it does not render, or a node has failed",
             |pool| (pool.is_render_failing || !pool.summary.failures.is_empty()).into(),
         );
-        self.by_pool(
+        self.register_by_pool(
             registry,
             "pilotlight_pool_revision_failed",
             "1 while a revision is not tried again",
             |pool| pool.has_failed_revision.into(),
         );
-        self.by_pool(
+        self.register_by_pool(
             registry,
             "pilotlight_pool_on_canary",
             "1 until the target's soak is over",
             |pool| matches!(pool.summary.pace, RolloutPhase::Canary { .. }).into(),
         );
-        self.by_pool(
+        self.register_by_pool(
             registry,
             "pilotlight_pool_window_opens_timestamp_seconds",
             "0 inside a window, and with none",
-            |pool| {
-                pool.summary
-                    .closed_until
-                    .and_then(|opening| opening.as_second().try_into().ok())
-                    .unwrap_or(0)
+            |pool| match pool.summary.closed_until {
+                Some(opening) => opening.as_second().try_into().unwrap_or(0),
+                None => 0,
             },
         );
-        self.by_pool(
+        self.register_by_pool(
             registry,
             "pilotlight_pool_stuck_drains",
             "Drains past their timeout",
             |pool| pool.summary.stuck.len(),
         );
-        self.by_pool(
+        self.register_by_pool(
             registry,
             "pilotlight_pool_nodes_behind",
             "Nodes that do not run the target",
@@ -101,31 +104,33 @@ impl Metrics {
         );
     }
 
-    pub(super) fn by_pool(
+    /// Registers a gauge that has one series for each pool.
+    pub(super) fn register_by_pool(
         &self,
         registry: &mut Registry,
         name: &str,
         help: &str,
         value: fn(&PoolMetrics) -> usize,
     ) {
-        gauges(
-            registry,
-            name,
-            help,
-            self.pools
-                .iter()
-                .map(|(pool, measures)| (vec![("pool", pool.clone())], value(measures))),
-        );
+        let family = Labelled::<Gauge>::default();
+        for (pool, metrics) in &self.pools {
+            let labels = vec![("pool", pool.clone())];
+            family.get_or_create(&labels).set(value(metrics) as i64);
+        }
+        registry.register(name, help, family);
     }
 }
 
-pub(super) fn gauges(
+/// Registers a gauge whose information is in its labels: every series has the value 1.
+pub(super) fn register_info(
     registry: &mut Registry,
     name: &str,
     help: &str,
-    all: impl Iterator<Item = (Vec<(&'static str, String)>, usize)>,
+    series: impl IntoIterator<Item = MetricLabels>,
 ) {
     let family = Labelled::<Gauge>::default();
-    all.for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value as i64));
+    for labels in series {
+        family.get_or_create(&labels).set(1);
+    }
     registry.register(name, help, family);
 }

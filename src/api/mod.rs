@@ -1,9 +1,14 @@
-//! The wire formats. Each dialect is translated here, at the edge, and nowhere else is it named.
+//! Wire types, and their translation to and from the model.
+//!
+//! `openshift` and `lite` are the two dialects of the MachineConfig API, and the rest of the
+//! program reaches them through [`Dialect`] and [`Protocol`]. `pilotlight` has our own kinds, which
+//! work with either dialect, and `core` has Kubernetes' built-in kinds. Nothing here does I/O.
 
 pub(crate) mod core;
 mod crd;
 pub(crate) mod dialect;
 mod kind;
+mod lenient;
 pub(crate) mod lite;
 pub(crate) mod meta;
 mod metrics;
@@ -12,6 +17,9 @@ pub(crate) mod pilotlight;
 mod protocol;
 mod report;
 mod revisions;
+#[cfg(test)]
+mod schema_check;
+mod sources;
 mod status;
 
 pub(crate) use self::core::node::{JOINED, NodeObject};
@@ -25,8 +33,14 @@ pub(crate) use self::pilotlight::host_part::HOST_PART;
 pub(crate) use self::pilotlight::policy::POLICY;
 pub(crate) use self::protocol::{EventKind, Protocol};
 pub(crate) use self::report::{AgentMetrics, AgentState, Report};
-pub(crate) use self::revisions::{Revisions, Sources, oversize, record_patch};
+pub(crate) use self::revisions::{Revisions, oversize, record_patch};
+pub(crate) use self::sources::Sources;
 pub(crate) use self::status::{PoolReport, Status, StoredStatus};
 
-/// The kinds that go with either dialect.
+/// The kinds that pilotlight defines. They are installed with either dialect.
 pub(crate) const OWN_KINDS: [&Kind; 3] = [&POLICY, &HOST, &HOST_PART];
+
+/// Cuts a text to at most `max_bytes`, between two characters.
+fn truncate(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}

@@ -1,4 +1,7 @@
-//! How a dialect spells and times a rollout. The controller and the agent read these tables.
+//! `Protocol`: the table of how a dialect names and times a rollout.
+//!
+//! The controller and the agent do the same things in both dialects, but with other annotations,
+//! events, conditions, metrics and defaults. Each dialect fills in one `Protocol` with those.
 
 use jiff::Timestamp;
 use prometheus_client::registry::Registry;
@@ -13,53 +16,75 @@ use crate::rollout::Phase;
 use crate::rollout::drain::DrainOptions;
 
 pub(crate) struct Protocol {
-    pub(super) keys: Keys,
+    pub(super) annotations: AnnotationKeys,
+    /// The phase that each value of the `state` annotation stands for.
     pub(super) phases: &'static [(&'static str, Phase)],
-    pub(super) stances: fn(AgentState) -> &'static str,
-    /// The Lease of the dialect's own controller, and the labels of its pods and its agents'.
+    /// Returns the value of the `state` annotation that an agent writes.
+    pub(super) state_value: fn(AgentState) -> &'static str,
+    /// How to find the operator that pilotlight replaces: the name of its controller's Lease, and
+    /// a label selector for its controller's and its agents' pods.
     pub originals: (&'static str, &'static str),
     pub drain: DrainOptions,
-    /// Fills in the dialect's defaults.
+    /// Fills in the dialect's defaults for the timings that a pool does not set.
     pub timings: fn(Timings) -> Timings,
-    /// Each thing that has an event in this dialect, with its reason and whether it is a warning.
-    pub(super) events: &'static [(EventKind, &'static str, bool)],
-    /// The status for a pool's object.
+    /// The events that this dialect has besides `COMMON_EVENTS`.
+    pub(super) events: &'static [EventReason],
+    /// Computes a pool's new status from its stored object.
     pub status: fn(&Value, &PoolReport<'_>, Timestamp) -> Status,
-    /// The merge patch that gives a pool this target and these sources, unless the pool's object has it. It may be one of the status.
+    /// Returns the merge patch that gives a pool this target, rendered from these configs, or None
+    /// if the pool has it already. The patch is of the spec or of the status, by dialect.
     pub target: fn(&Value, &str, Vec<&str>) -> Option<Value>,
-    /// Adds what only a stored rendered object has.
+    /// Adds to a rendered object the fields that it has only when it is stored in a cluster.
     pub annotate: fn(&mut Value, &Rendered),
-    /// The pools to make in a cluster that lacks them.
+    /// Returns the pools to create in a cluster that lacks them.
     pub default_pools: fn() -> Vec<Value>,
+    /// Registers the controller's metrics under the dialect's names.
     pub metrics: fn(&Metrics, &mut Registry),
+    /// Registers the agent's metrics under the dialect's names.
     pub(super) agent_metrics: fn(&AgentMetrics, &mut Registry),
 }
 
-/// The annotations of a Node.
-pub(super) struct Keys {
-    pub current: &'static str,
-    pub phase: &'static str,
+/// The keys of a Node's annotations. A key is None if the dialect has no such annotation.
+pub(super) struct AnnotationKeys {
+    // Written by the agent.
+    /// The rendered config that the node runs.
+    pub current_config: &'static str,
+    pub state: &'static str,
+    /// Why the agent has failed.
     pub reason: &'static str,
-    pub request: &'static str,
-    pub awaits_reboot: Option<&'static str>,
+    /// The agent's request for a drain or an uncordon.
+    pub desired_drain: &'static str,
+    pub reboot_pending: &'static str,
+    /// Set during a reboot. A dialect without it says so in `state`.
     pub rebooting: Option<&'static str>,
-    /// The config that the machine was provisioned with.
-    pub first: Option<&'static str>,
+    /// The rendered config that the node was provisioned with.
+    pub first_config: Option<&'static str>,
+
+    // Written by people.
     pub force_reboot: &'static str,
     pub paused: &'static str,
-    pub desired: &'static str,
-    pub since: &'static str,
-    pub answer: &'static str,
+
+    // Written by the controller.
+    /// The rendered config that the node should run.
+    pub desired_config: &'static str,
+    pub desired_set_at: &'static str,
+    /// The last `desired_drain` that was carried out.
+    pub last_applied_drain: &'static str,
+    /// Set while the node has a cordon that the controller must lift.
     pub cordoned: &'static str,
-    pub drain_since: &'static str,
+    pub drain_started_at: &'static str,
     pub drain_retries: Option<&'static str>,
+    /// The pool that set `desired_config`.
     pub pool: Option<&'static str>,
+    /// Whether the cluster has one node or more.
     pub topology: Option<&'static str>,
 }
 
+/// Something that happened in a rollout. It becomes a Kubernetes Event if the dialect has a reason
+/// for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum EventKind {
-    // To a pool.
+    // About a pool.
     Rendered,
     RenderFailed,
     SelectingAll,
@@ -73,9 +98,9 @@ pub(crate) enum EventKind {
     RevisionFailed,
     SoakBegan,
     SoakEnded,
-    // To a rendered object.
+    // About a rendered object.
     ImageOverridden,
-    // To a node.
+    // About a node, from the controller.
     NoPool,
     Cordoned,
     DrainBegan,
@@ -87,7 +112,7 @@ pub(crate) enum EventKind {
     ApplyEnded,
     ApplyFailed,
     ApplyTimedOut,
-    // On a machine.
+    // About a node, from its agent.
     Adopted,
     DrainAsked,
     UncordonAsked,
@@ -104,41 +129,62 @@ pub(crate) enum EventKind {
     DriftFound,
     DriftRepaired,
     RivalFound,
-    /// For the log alone.
+    /// A message for the log, which never becomes an Event.
     Remark,
 }
 
-/// The events that neither dialect has a word of its own for.
-const COMMON_EVENTS: [(EventKind, &str, bool); 11] = [
-    (EventKind::RevisionFailed, "RevisionFailed", true),
-    (EventKind::SoakBegan, "SoakBegan", false),
-    (EventKind::SoakEnded, "SoakEnded", false),
-    (EventKind::Adopted, "Adopted", false),
-    (EventKind::RebootBegan, "Reboot", false),
-    (EventKind::RebootOwed, "RebootNeeded", true),
-    (EventKind::UpdateUndone, "UpdateUndone", true),
-    (
-        EventKind::VerificationFailed,
-        "OnDiskStateValidationFailed",
-        true,
-    ),
-    (EventKind::DriftFound, "ConfigDriftDetected", true),
-    (EventKind::DriftRepaired, "ConfigDriftRepaired", true),
-    (EventKind::RivalFound, "AnotherOperatorRunning", true),
+/// How one kind of event appears in Kubernetes.
+pub(super) struct EventReason {
+    kind: EventKind,
+    reason: &'static str,
+    is_warning: bool,
+}
+
+/// Declares an Event of the type Normal.
+pub(super) const fn normal(kind: EventKind, reason: &'static str) -> EventReason {
+    EventReason {
+        kind,
+        reason,
+        is_warning: false,
+    }
+}
+
+/// Declares an Event of the type Warning.
+pub(super) const fn warning(kind: EventKind, reason: &'static str) -> EventReason {
+    EventReason {
+        kind,
+        reason,
+        is_warning: true,
+    }
+}
+
+/// The events that have the same reason in both dialects.
+const COMMON_EVENTS: &[EventReason] = &[
+    warning(EventKind::RevisionFailed, "RevisionFailed"),
+    normal(EventKind::SoakBegan, "SoakBegan"),
+    normal(EventKind::SoakEnded, "SoakEnded"),
+    normal(EventKind::Adopted, "Adopted"),
+    normal(EventKind::RebootBegan, "Reboot"),
+    warning(EventKind::RebootOwed, "RebootNeeded"),
+    warning(EventKind::UpdateUndone, "UpdateUndone"),
+    warning(EventKind::VerificationFailed, "OnDiskStateValidationFailed"),
+    warning(EventKind::DriftFound, "ConfigDriftDetected"),
+    warning(EventKind::DriftRepaired, "ConfigDriftRepaired"),
+    warning(EventKind::RivalFound, "AnotherOperatorRunning"),
 ];
 
 impl Protocol {
-    /// The event's reason and whether it is a warning, if the dialect has one for this.
-    pub fn event(&self, happening: EventKind) -> Option<(&'static str, bool)> {
-        self.events
-            .iter()
-            .chain(&COMMON_EVENTS)
-            .find(|(each, ..)| *each == happening)
-            .map(|(_, reason, is_warning)| (*reason, *is_warning))
+    /// Returns the Event's reason and whether it is a warning, or None if the dialect has no Event
+    /// of this kind.
+    pub fn event(&self, kind: EventKind) -> Option<(&'static str, bool)> {
+        let mut events = self.events.iter().chain(COMMON_EVENTS);
+        let event = events.find(|event| event.kind == kind)?;
+        Some((event.reason, event.is_warning))
     }
 
+    /// Returns true if the dialect records on the Node how often its drain was retried.
     pub fn counts_drain_retries(&self) -> bool {
-        self.keys.drain_retries.is_some()
+        self.annotations.drain_retries.is_some()
     }
 }
 

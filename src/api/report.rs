@@ -1,56 +1,65 @@
-//! What an agent says of its node, in annotations and in metrics.
+//! What an agent reports about its node, and how that becomes Node annotations and metrics.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
-use super::core::node::{CURRENT_PART, DESIRED_PART, FAILED, ON_TRIAL, OWED};
-use super::metrics::gauges;
-use super::{NodeObject, Protocol};
+use super::core::node::{
+    CURRENT_OVERLAY, DESIRED_OVERLAY, FAILED_REVISION, ON_TRIAL, OWED_CHANGES,
+};
+use super::metrics::register_info;
+use super::{NodeObject, Protocol, truncate};
 use crate::model::split_revision;
 
-/// As in OpenShift.
+/// The longest reason that is written to a Node. OpenShift has the same limit.
 const MAX_REASON_BYTES: usize = 2000;
 
+/// What an agent is doing. The variants' names are values of a metric's label.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum AgentState {
-    /// It has run no config yet.
+    /// The agent has not applied any config yet.
     #[default]
     Idle,
     Working,
     Rebooting,
     Done,
     Degraded,
-    /// The machine cannot take the config at all.
+    /// The desired config cannot be applied to this node at all.
     Unreconcilable,
 }
 
+/// What an agent tells the controller.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Report {
     pub stance: AgentState,
+    /// The revision that the node runs.
     pub current: Option<String>,
+    /// Why the agent has failed, or empty.
     pub reason: String,
-    /// `drain-<revision>` or `uncordon-<revision>`. Unset, the last one stands.
+    /// `drain-<revision>` or `uncordon-<revision>`. None leaves the last request in place.
     pub request: Option<String>,
-    /// A reboot is needed, and is not the agent's to make yet.
+    /// A reboot is needed, and the agent may not make it yet.
     pub awaits_reboot: bool,
-    /// The revision that is to blame, by its checks or its trial.
+    /// The revision that has failed its checks or its trial.
     pub failed: Option<String>,
     pub is_on_trial: bool,
     /// Why some changes of the current revision have not been made yet.
     pub owed: Option<String>,
-    /// The machine has come with `current`, and no order of the controller's led to it.
+    /// The node came with `current`, and the controller did not ask for it. The agent then writes
+    /// `current` as the desired config too.
     pub is_announcement: bool,
 }
 
+/// The values behind an agent's metrics.
 #[derive(Clone, Default)]
 pub(crate) struct AgentMetrics {
     pub report: Report,
-    /// The `ID` and `VERSION_ID` of the machine's os-release.
+    /// The `ID` and `VERSION_ID` of the node's os-release.
     pub system: (String, String),
     pub drifted_since: Option<Timestamp>,
     pub repairs: u64,
@@ -59,163 +68,188 @@ pub(crate) struct AgentMetrics {
     pub failed_reboots: u64,
 }
 
-impl NodeObject {
-    fn annotations(&self) -> &BTreeMap<String, String> {
-        static NONE: BTreeMap<String, String> = BTreeMap::new();
-        self.metadata.annotations.as_ref().unwrap_or(&NONE)
+/// Collects the annotations of a merge patch, and leaves out those that would change nothing.
+struct AnnotationPatch<'a> {
+    stored: &'a BTreeMap<String, String>,
+    changes: Map<String, Value>,
+}
+
+impl AnnotationPatch<'_> {
+    fn is_stored(&self, key: &str) -> bool {
+        self.stored.contains_key(key)
+    }
+
+    fn set(&mut self, key: &str, value: &str) {
+        self.set_or_remove(key, Some(value));
+    }
+
+    fn set_or_remove(&mut self, key: &str, value: Option<&str>) {
+        if self.stored.get(key).map(String::as_str) != value {
+            self.changes.insert(key.to_owned(), value.into());
+        }
+    }
+
+    /// Sets an annotation to its idle value, but does not create it just for that.
+    fn reset(&mut self, key: &str, idle_value: &str) {
+        if self.is_stored(key) {
+            self.set(key, idle_value);
+        }
     }
 }
 
 impl Protocol {
+    /// Returns true if someone has asked, by annotation, for the node's pending reboot.
     pub fn is_reboot_forced(&self, node: &NodeObject) -> bool {
-        node.annotations()
-            .get(self.keys.force_reboot)
-            .is_some_and(|value| value == "true")
+        let value = node.annotations().get(self.annotations.force_reboot);
+        value.is_some_and(|value| value == "true")
     }
 
-    /// All that `report_patch` may write.
-    pub(crate) fn agents_annotations(&self) -> Vec<&'static str> {
-        let keys = &self.keys;
-        let always = [
-            keys.phase,
-            keys.current,
+    /// Returns the key of every annotation that `report_patch` may write.
+    pub fn agent_annotations(&self) -> Vec<&'static str> {
+        let keys = &self.annotations;
+        let mut all = vec![
+            keys.state,
+            keys.current_config,
             keys.reason,
-            keys.request,
-            keys.desired,
+            keys.desired_drain,
+            keys.desired_config,
             keys.force_reboot,
         ];
-        let others = [
-            keys.first,
-            keys.awaits_reboot,
-            keys.rebooting,
-            Some(CURRENT_PART),
-            Some(DESIRED_PART),
-        ];
-        always
-            .into_iter()
-            .chain(others.into_iter().flatten())
-            .chain([FAILED, ON_TRIAL, OWED])
-            .collect()
+        all.extend(keys.first_config);
+        all.push(keys.reboot_pending);
+        all.extend(keys.rebooting);
+        all.extend([
+            CURRENT_OVERLAY,
+            DESIRED_OVERLAY,
+            FAILED_REVISION,
+            ON_TRIAL,
+            OWED_CHANGES,
+        ]);
+        all
     }
 
-    /// The merge patch that makes this version of the Node say so, unless it does already.
+    /// Returns the merge patch that writes the report to this version of the Node, or None if the
+    /// Node has it already.
     pub fn report_patch(&self, node: &NodeObject, report: &Report) -> Option<Value> {
-        let keys = &self.keys;
-        let present = node.annotations();
-        let is_rebooting = report.stance == AgentState::Rebooting;
-        let reason = &report.reason[..report.reason.floor_char_boundary(MAX_REASON_BYTES)];
-        let (current, part) = report.current.as_deref().map(split_revision).unzip();
-        let announced = current.filter(|_| report.is_announcement);
-        // A key is left out, and not set to nothing, until it has had something to say.
-        let once_set = |key: Option<&'static str>, is_set: bool, [yes, no]: [&'static str; 2]| {
-            (
-                key,
-                if is_set {
-                    Some(yes)
-                } else {
-                    key.filter(|key| present.contains_key(*key)).map(|_| no)
-                },
-            )
+        let keys = &self.annotations;
+        let mut patch = AnnotationPatch {
+            stored: node.annotations(),
+            changes: Map::new(),
         };
-        let wanted = [
-            (Some(keys.phase), Some((self.stances)(report.stance))),
-            (Some(keys.current), current),
-            (
-                Some(keys.reason),
-                Some(reason).filter(|it| !it.is_empty() || present.contains_key(keys.reason)),
-            ),
-            (Some(keys.request), report.request.as_deref()),
-            (Some(keys.desired), announced),
-            (
-                keys.first,
-                announced.filter(|_| !keys.first.is_some_and(|key| present.contains_key(key))),
-            ),
-            once_set(keys.awaits_reboot, report.awaits_reboot, ["true", "false"]),
-            once_set(keys.rebooting, is_rebooting, ["Rebooting", ""]),
-        ];
-        let differing = wanted
-            .into_iter()
-            .filter_map(|(key, value)| key.zip(value))
-            .filter(|(key, value)| present.get(*key).is_none_or(|it| it != value));
-        let mut annotations: Map<_, _> = differing
-            .map(|(key, value)| (key.to_owned(), value.into()))
-            .collect();
-        // These are removed when they have nothing to say.
-        for (key, value) in [
-            (CURRENT_PART, part),
-            (DESIRED_PART, part.filter(|_| report.is_announcement)),
-            (FAILED, Some(report.failed.as_deref())),
-            (ON_TRIAL, Some(report.is_on_trial.then_some("true"))),
-            (
-                OWED,
-                Some(
-                    report
-                        .owed
-                        .as_deref()
-                        .map(|owed| &owed[..owed.floor_char_boundary(MAX_REASON_BYTES)]),
-                ),
-            ),
-        ] {
-            let differing = value.filter(|value| *value != present.get(key).map(String::as_str));
-            annotations.extend(differing.map(|value| (key.to_owned(), value.into())));
+        patch.set(keys.state, (self.state_value)(report.stance));
+        self.write_revision(&mut patch, report);
+        self.write_reboot(&mut patch, report);
+        if report.reason.is_empty() {
+            patch.reset(keys.reason, "");
+        } else {
+            patch.set(keys.reason, truncate(&report.reason, MAX_REASON_BYTES));
         }
-        annotations.extend(
-            (is_rebooting && present.contains_key(keys.force_reboot))
-                .then(|| (keys.force_reboot.to_owned(), Value::Null)),
+        if let Some(request) = &report.request {
+            patch.set(keys.desired_drain, request);
+        }
+        patch.set_or_remove(FAILED_REVISION, report.failed.as_deref());
+        patch.set_or_remove(ON_TRIAL, report.is_on_trial.then_some("true"));
+        let owed = report.owed.as_deref();
+        patch.set_or_remove(
+            OWED_CHANGES,
+            owed.map(|owed| truncate(owed, MAX_REASON_BYTES)),
         );
-        (!annotations.is_empty()).then(
-            || json!({"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": annotations}}),
-        )
+
+        if patch.changes.is_empty() {
+            return None;
+        }
+        Some(json!({"metadata": {
+            "resourceVersion": node.metadata.resource_version,
+            "annotations": patch.changes,
+        }}))
     }
 
-    pub fn agent_registry(&self, measures: &AgentMetrics) -> Registry {
+    fn write_revision(&self, patch: &mut AnnotationPatch<'_>, report: &Report) {
+        let keys = &self.annotations;
+        let Some(revision) = &report.current else {
+            return;
+        };
+        let (config, overlay) = split_revision(revision);
+        patch.set(keys.current_config, config);
+        patch.set_or_remove(CURRENT_OVERLAY, overlay);
+        if !report.is_announcement {
+            return;
+        }
+        patch.set(keys.desired_config, config);
+        patch.set_or_remove(DESIRED_OVERLAY, overlay);
+        if let Some(key) = keys.first_config
+            && !patch.is_stored(key)
+        {
+            patch.set(key, config);
+        }
+    }
+
+    fn write_reboot(&self, patch: &mut AnnotationPatch<'_>, report: &Report) {
+        let keys = &self.annotations;
+        if report.awaits_reboot {
+            patch.set(keys.reboot_pending, "true");
+        } else {
+            patch.reset(keys.reboot_pending, "false");
+        }
+        let is_rebooting = report.stance == AgentState::Rebooting;
+        if let Some(key) = keys.rebooting {
+            if is_rebooting {
+                patch.set(key, "Rebooting");
+            } else {
+                patch.reset(key, "");
+            }
+        }
+        if is_rebooting {
+            patch.set_or_remove(keys.force_reboot, None);
+        }
+    }
+
+    /// Returns the agent's metrics: pilotlight's own, and then the dialect's.
+    pub fn agent_registry(&self, metrics: &AgentMetrics) -> Registry {
         let mut registry = Registry::default();
-        let report = &measures.report;
+        let report = &metrics.report;
         let labels = vec![
             ("state", format!("{:?}", report.stance)),
             ("config", report.current.clone().unwrap_or_default()),
         ];
-        gauges(
+        register_info(
             &mut registry,
             "pilotlight_agent_state",
             "1 for the node's state and config",
-            [(labels, 1)].into_iter(),
+            [labels],
         );
-        for (name, help, is_so) in [
-            (
-                "pilotlight_agent_reboot_pending",
-                "1 while a needed reboot is held back",
-                report.awaits_reboot,
-            ),
-            (
-                "pilotlight_agent_on_trial",
-                "1 while an update waits for the node to be Ready",
-                report.is_on_trial,
-            ),
-            (
-                "pilotlight_agent_changes_owed",
-                "1 while a change could not be made yet",
-                report.owed.is_some(),
-            ),
-            (
-                "pilotlight_agent_drifted",
-                "1 while there is drift that is not put back",
-                measures.drifted_since.is_some(),
-            ),
-        ] {
-            registry.register(name, help, ConstGauge::new(i64::from(is_so)));
-        }
+        let flag = |is_set: bool| ConstGauge::new(i64::from(is_set));
+        registry.register(
+            "pilotlight_agent_reboot_pending",
+            "1 while a needed reboot is held back",
+            flag(report.awaits_reboot),
+        );
+        registry.register(
+            "pilotlight_agent_on_trial",
+            "1 while an update waits for the node to be Ready",
+            flag(report.is_on_trial),
+        );
+        registry.register(
+            "pilotlight_agent_changes_owed",
+            "1 while a change could not be made yet",
+            flag(report.owed.is_some()),
+        );
+        registry.register(
+            "pilotlight_agent_drifted",
+            "1 while there is drift that is not put back",
+            flag(metrics.drifted_since.is_some()),
+        );
         registry.register(
             "pilotlight_agent_drift_repairs",
             "Paths that were put back",
-            ConstCounter::new(measures.repairs),
+            ConstCounter::new(metrics.repairs),
         );
         registry.register(
             "pilotlight_agent_update_failures",
             "Tries that failed or were refused",
-            ConstCounter::new(measures.failed_updates),
+            ConstCounter::new(metrics.failed_updates),
         );
-        (self.agent_metrics)(measures, &mut registry);
+        (self.agent_metrics)(metrics, &mut registry);
         registry
     }
 }

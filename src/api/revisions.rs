@@ -1,215 +1,218 @@
-//! The rendered configs that a pool's object names, and what a rendered object says of its sources.
+//! Reads from a pool's object which rendered configs it points to, and picks the one to serve.
+//! Also checks that a rendered object is small enough for a cluster to store.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
+use kube::api::DynamicObject;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Dialect;
+use super::lenient::{self, Checked, Metadata, or_default};
 use crate::ignition::Entry;
-use crate::model::{Config, Rendered};
-use crate::render::canonical_hash;
+use crate::model::Rendered;
 use crate::rollout::RolloutState;
 
-const RECORD: &str = "pilotlight.dev/rollout";
-/// With this annotation, a pool gets no new target and its Hosts no new part.
+/// The annotation in which the controller stores a pool's rollout state.
+const ROLLOUT_STATE: &str = "pilotlight.dev/rollout";
+/// With this annotation, a pool gets no new target and its Hosts no new overlay.
 const HOLD: &str = "pilotlight.dev/hold";
-const SOURCES: &str = "pilotlight.dev/sources";
-/// An object's annotations may have 256 KiB in all.
-const MAX_SOURCES_BYTES: usize = 100_000;
-/// etcd takes 1.5 MiB in a request, and the API server adds metadata of its own.
+/// etcd accepts 1.5 MiB in a request, and the API server adds metadata of its own.
 const MAX_OBJECT_BYTES: usize = 1_500_000;
 
+/// What a pool's object says about its rendered configs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Revisions {
+    /// The rendered config that the pool's nodes should run.
     pub target: Option<String>,
-    /// The last one that the whole pool ran.
+    /// The last rendered config that the whole pool ran.
     pub proven: Option<String>,
     pub target_runs_on_a_node: bool,
+    /// The pool has the annotation `pilotlight.dev/hold`.
     pub is_held: bool,
     pub record: RolloutState,
-    /// Why the record is empty, although the pool has one.
+    /// Why the stored rollout state could not be read, and is therefore empty here.
     pub record_fault: Option<String>,
 }
 
-/// By config, a digest of its content.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Sources(pub BTreeMap<String, String>);
-
 impl Revisions {
-    /// The one for a new machine, which should not be the first to try a config.
+    /// Returns the rendered config for a new machine, which should not be the first to try one.
     pub fn to_serve(&self) -> Option<&str> {
-        let record = &self.record;
+        let state = &self.record;
+        if let Some(pin) = &state.pin {
+            return Some(&pin.name);
+        }
         let target = self.target.as_deref();
-        // The controller may not have written yet that a new target is on its canary.
-        let is_judged = |target: &str| record.history.last().is_none_or(|last| last.name == target);
-        let is_soaking = record.soak.as_ref().is_some_and(|soak| !soak.is_over);
-        let is_doubted = target.is_some_and(|it| {
-            !record.is_trusted(it) && (is_soaking || record.has_failed(it) || !is_judged(it))
-        });
-        let pinned = record.pin.as_ref().map(|pin| pin.name.as_str());
-        let tried = target.filter(|_| self.target_runs_on_a_node);
-        let proven = if is_doubted {
-            record.last_good()
-        } else {
-            tried
+        let preferred = match target {
+            Some(target) if self.is_in_doubt(target) => state.last_good(),
+            Some(target) if self.target_runs_on_a_node => Some(target),
+            _ => None,
         };
-        pinned
-            .or(proven)
+        preferred
             .or(self.proven.as_deref())
-            .or(record.last_good())
+            .or(state.last_good())
             .or(target)
+    }
+
+    /// Returns true if the target has failed, or has yet to pass its canary.
+    fn is_in_doubt(&self, target: &str) -> bool {
+        let state = &self.record;
+        let is_soaking = state.soak.as_ref().is_some_and(|soak| !soak.is_over);
+        // The controller may not have written yet that a new target is on its canary.
+        let is_unrecorded = state.history.last().is_some_and(|last| last.name != target);
+        !state.is_trusted(target) && (is_soaking || state.has_failed(target) || is_unrecorded)
     }
 }
 
-/// A merge patch for a pool.
-pub(crate) fn record_patch(record: &RolloutState) -> Value {
-    json!({"metadata": {"annotations": {RECORD: record.text()}}})
+/// Returns the merge patch that stores the rollout state on a pool.
+pub(crate) fn record_patch(state: &RolloutState) -> Value {
+    json!({"metadata": {"annotations": {ROLLOUT_STATE: state.text()}}})
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PoolSpec {
+    /// OpenShift's target.
+    #[serde(deserialize_with = "or_default")]
+    configuration: Reference,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PoolStatus {
+    /// OpenShift's last config that the whole pool ran.
+    #[serde(deserialize_with = "or_default")]
+    configuration: Reference,
+    /// Lite's target.
+    target_revision: Checked<String>,
+    /// Lite's last config that the whole pool ran.
+    last_successful_revision: Checked<String>,
+    observed_generation: Checked<i64>,
+    updated_machine_count: Checked<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    name: Checked<String>,
 }
 
 impl Dialect {
-    /// Fails, naming the field, if the pool's object has a value of the wrong type there.
+    /// Reads a pool's revisions. Fails, naming the field, if one has the wrong type.
+    pub fn pool_revisions(self, pool: &DynamicObject) -> Result<Revisions, String> {
+        self.read_revisions(&(&pool.metadata).into(), &pool.data)
+    }
+
+    /// Like `pool_revisions`, for a pool that is still JSON.
     pub fn revisions(self, pool: &Value) -> Result<Revisions, String> {
-        let field = |pointer: &str, fits: fn(&Value) -> bool| match pool
-            .pointer(pointer)
-            .filter(|value| !value.is_null())
-        {
-            Some(value) if !fits(value) => Err(format!(
-                "{} has the wrong type",
-                pointer[1..].replace('/', ".")
-            )),
-            value => Ok(value),
-        };
-        let name = |pointer| {
-            field(pointer, Value::is_string).map(|name| {
-                name?
-                    .as_str()
-                    .filter(|name| !name.is_empty())
-                    .map(str::to_owned)
-            })
-        };
-        let number = |pointer| {
-            field(pointer, Value::is_i64).map(|number| number.and_then(Value::as_i64).unwrap_or(0))
-        };
-        let (target, proven, observed) = match self {
-            Self::OpenShift => (
-                name("/spec/configuration/name")?,
-                name("/status/configuration/name")?,
-                number("/status/observedGeneration")?,
-            ),
-            // Its target is in the status, so the count beside it cannot be about an older one.
-            Self::Lite => (
-                name("/status/targetRevision")?,
-                name("/status/lastSuccessfulRevision")?,
-                0,
-            ),
-        };
-        // Just after a new target is set, the count is still that of the old one.
-        let is_stale = observed != 0 && Some(observed) < pool["metadata"]["generation"].as_i64();
-        let record = pool["metadata"]["annotations"][RECORD]
-            .as_str()
-            .map(RolloutState::read)
-            .transpose();
-        let record_fault = record
-            .as_ref()
-            .err()
-            .map(|why| format!("the pool's annotation {RECORD} cannot be read: {why}"));
-        let mut record = record.ok().flatten().unwrap_or_default();
-        record.proven = record.proven.or(proven.clone());
-        Ok(Revisions {
-            target,
-            proven,
-            target_runs_on_a_node: number("/status/updatedMachineCount")? > 0 && !is_stale,
-            is_held: pool["metadata"]["annotations"][HOLD].is_string(),
-            record_fault,
-            record,
-        })
-    }
-}
-
-impl Sources {
-    pub fn of(configs: &[Arc<Config>]) -> Self {
-        let each = |config: &Arc<Config>| {
-            (
-                config.name().to_owned(),
-                format!("{:.8}", canonical_hash(&config.content)),
-            )
-        };
-        Self(configs.iter().map(each).collect())
+        self.read_revisions(&lenient::metadata(pool), pool)
     }
 
-    /// None for an object that another controller has rendered.
-    pub fn read(metadata: &Value) -> Option<Self> {
-        serde_json::from_str(metadata["annotations"][SOURCES].as_str()?)
-            .ok()
-            .map(Self)
-    }
-
-    pub fn annotate(&self, object: &mut Value) {
-        let text = json!(self.0).to_string();
-        if text.len() <= MAX_SOURCES_BYTES {
-            object["metadata"]["annotations"][SOURCES] = text.into();
+    fn read_revisions(self, metadata: &Metadata<'_>, pool: &Value) -> Result<Revisions, String> {
+        let spec: PoolSpec = lenient::spec(pool);
+        let status: PoolStatus = lenient::status(pool);
+        let mut revisions = Revisions {
+            is_held: metadata.annotations.contains_key(HOLD),
+            ..Revisions::default()
+        };
+        // Just after a new target is set, the count of updated nodes is still that of the old one.
+        let is_count_stale;
+        match self {
+            Self::OpenShift => {
+                revisions.target = name(spec.configuration.name, "spec.configuration.name")?;
+                revisions.proven = name(status.configuration.name, "status.configuration.name")?;
+                let observed = number(status.observed_generation, "status.observedGeneration")?;
+                is_count_stale = observed != 0 && Some(observed) < metadata.generation;
+            }
+            Self::Lite => {
+                revisions.target = name(status.target_revision, "status.targetRevision")?;
+                revisions.proven = name(
+                    status.last_successful_revision,
+                    "status.lastSuccessfulRevision",
+                )?;
+                // Lite's target and count are written together.
+                is_count_stale = false;
+            }
         }
-    }
+        let updated = number(status.updated_machine_count, "status.updatedMachineCount")?;
+        revisions.target_runs_on_a_node = updated > 0 && !is_count_stale;
 
-    /// Each name with `+`, `~` or `-` before it.
-    pub fn changes_since(&self, old: &Self) -> Vec<String> {
-        let present = self
-            .0
-            .iter()
-            .filter_map(|(name, digest)| match old.0.get(name) {
-                Some(same) if same == digest => None,
-                before => Some(format!(
-                    "{}{name}",
-                    if before.is_some() { '~' } else { '+' }
-                )),
-            });
-        present
-            .chain(
-                old.0
-                    .keys()
-                    .filter(|name| !self.0.contains_key(*name))
-                    .map(|name| format!("-{name}")),
-            )
-            .collect()
+        if let Some(text) = metadata.annotations.get(ROLLOUT_STATE) {
+            match RolloutState::read(text) {
+                Ok(state) => revisions.record = state,
+                Err(error) => {
+                    let message =
+                        format!("the pool's annotation {ROLLOUT_STATE} cannot be read: {error}");
+                    revisions.record_fault = Some(message);
+                }
+            }
+        }
+        if revisions.record.proven.is_none() {
+            revisions.record.proven = revisions.proven.clone();
+        }
+        Ok(revisions)
     }
 }
 
-/// Why a cluster cannot store this rendered object.
+/// Reads a field that names a rendered config. An empty name counts as none.
+fn name(field: Checked<String>, path: &str) -> Result<Option<String>, String> {
+    Ok(field.require_type(path)?.filter(|name| !name.is_empty()))
+}
+
+/// Reads a field that is 0 when it is absent.
+fn number(field: Checked<i64>, path: &str) -> Result<i64, String> {
+    Ok(field.require_type(path)?.unwrap_or(0))
+}
+
+/// If a rendered object is too large for a cluster, returns an error that names its largest
+/// entries.
 pub(crate) fn oversize(object: &Value, rendered: &Rendered) -> Option<String> {
     let total = object.to_string().len();
     if total <= MAX_OBJECT_BYTES {
         return None;
     }
-    let size = |json: serde_json::Result<String>| json.map_or(0, |json| json.len());
-    let config = rendered.ignition();
-    let files = config.files().iter().map(|file| {
-        (
-            size(serde_json::to_string(file)),
-            Entry::Path(file.path.clone()),
-        )
-    });
-    let units = config.units().iter().map(|unit| {
-        (
-            size(serde_json::to_string(unit)),
-            Entry::Unit(unit.name.clone()),
-        )
-    });
-    let mut all: Vec<_> = files.chain(units).collect();
-    all.sort_by(|a, b| b.cmp(a));
-    let describe = |(size, entry): &(usize, Entry)| {
-        format!(
-            "{entry} of MachineConfig {} ({size} bytes)",
-            rendered.provenance(entry).map_or("", |set| set.config())
-        )
-    };
-    let largest = all
-        .iter()
-        .take(3)
-        .map(describe)
-        .collect::<Vec<_>>()
-        .join(", ");
+    let mut sizes = Vec::new();
+    for file in rendered.ignition().files() {
+        sizes.push((json_size(file), Entry::Path(file.path.clone())));
+    }
+    for unit in rendered.ignition().units() {
+        sizes.push((json_size(unit), Entry::Unit(unit.name.clone())));
+    }
+    sizes.sort_by(|a, b| b.cmp(a));
+    let mut largest = Vec::new();
+    for (size, entry) in sizes.iter().take(3) {
+        let config = rendered
+            .provenance(entry)
+            .map_or("", |source| source.config());
+        largest.push(format!("{entry} of MachineConfig {config} ({size} bytes)"));
+    }
+    let largest = largest.join(", ");
     Some(format!(
-        "the result has {total} bytes, and etcd takes {MAX_OBJECT_BYTES}; the largest are {largest}; gzip them, or serve them from a URL"
+        "the result has {total} bytes, and etcd takes {MAX_OBJECT_BYTES}; the largest are \
+         {largest}; gzip them, or serve them from a URL"
     ))
+}
+
+fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_string(value).map_or(0, |json| json.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_type_is_an_error_only_in_a_field_that_the_dialect_reads() {
+        let pool = json!({
+            "metadata": {"annotations": {HOLD: ""}},
+            "spec": {"configuration": {"name": 5}},
+            "status": {"targetRevision": "new", "updatedMachineCount": 1, "conditions": 5},
+        });
+        assert_eq!(
+            Dialect::OpenShift.revisions(&pool).unwrap_err(),
+            "spec.configuration.name has the wrong type"
+        );
+        let revisions = Dialect::Lite.revisions(&pool).unwrap();
+        assert_eq!(revisions.to_serve(), Some("new"));
+        assert!(revisions.target_runs_on_a_node);
+        assert!(revisions.is_held);
+    }
 }

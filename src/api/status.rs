@@ -1,150 +1,98 @@
-//! What both dialects need to write a status: conditions that remember when they last changed.
+//! The parts of writing and reading a status that both dialects share: the messages that describe a
+//! pool, and conditions that keep their `lastTransitionTime` while their value stays the same.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::EventKind;
+use super::lenient::{self, or_default, valid_items};
+use super::{EventKind, truncate};
 use crate::rollout::{RolloutPhase, RolloutState, Summary};
 
-/// Kubernetes' limit on a condition's message is 32 KiB.
+/// Well below Kubernetes' limit on a condition's message, which is 32 KiB.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
+/// What the controller knows of a pool. A dialect turns this into the pool's status.
 pub(crate) struct PoolReport<'a> {
     pub summary: &'a Summary,
     /// Why the pool's configs do not become its target.
     pub render_fault: Option<&'a str>,
-    /// A rendered config that waits for the edits to stop.
+    /// A rendered config that becomes the target once the edits stop, or the hold is removed.
     pub upcoming: Option<&'a str>,
+    /// The pool has the annotation `pilotlight.dev/hold`.
     pub is_held: bool,
     pub has_configs: bool,
     pub record: &'a RolloutState,
 }
 
-/// What a controller has written into a pool's status, in either dialect.
-pub(crate) struct StoredStatus<'a> {
-    pub sentence: Option<&'a str>,
-    pub is_degraded: bool,
-    /// Its configs do not become its target.
-    pub is_refused: bool,
-}
-
-impl<'a> StoredStatus<'a> {
-    pub fn by(pool: &'a Value) -> Self {
-        let conditions = Conditions::after(pool, Timestamp::default());
-        let message = |kind| {
-            conditions.stored(kind)?["message"]
-                .as_str()
-                .filter(|text| !text.is_empty())
-        };
-        let sentence = ["Ready", "Updating", "Updated"]
-            .into_iter()
-            .find_map(message);
-        let is_refused = conditions.was("RenderDegraded")
-            || conditions
-                .stored("Degraded")
-                .is_some_and(|it| it["reason"] == "RenderFailed");
-        Self {
-            sentence,
-            is_degraded: conditions.was("Degraded"),
-            is_refused,
-        }
-    }
-
-    /// Only the controller knows what an eviction has met with.
-    pub fn of_the_drain_of(&self, node: &str) -> Option<String> {
-        let rest = self
-            .sentence?
-            .split_once(&format!("the drain of node {node} "))?
-            .1;
-        rest.split("; ")
-            .next()
-            .map(|obstacle| format!("the drain {obstacle}"))
-    }
-}
-
-/// A pool's status, and what has happened if it replaces the stored one.
-pub(crate) struct Status {
-    pub fields: Value,
-    pub news: Vec<(EventKind, String)>,
-}
-
-pub(super) struct Conditions<'a> {
-    stored: &'a Value,
-    now: Timestamp,
-    list: Vec<Value>,
-    pub news: Vec<(EventKind, String)>,
-}
-
 impl PoolReport<'_> {
-    /// Whether the pool has never had a config, like `master` in a new cluster.
+    /// Returns true if the pool has never had a config, like `master` in a new cluster.
     pub(super) fn is_unused(&self) -> bool {
         !self.has_configs && self.summary.target.is_none() && self.render_fault.is_none()
     }
 
-    /// What the pool is waiting for, or else that it is finished.
-    pub(super) fn sentence(&self) -> String {
+    /// Says what the pool is waiting for, or else that it is finished.
+    pub(super) fn progress_message(&self) -> String {
         if self.is_unused() {
             return "the pool selects no MachineConfig, so its nodes are left as they are"
                 .to_owned();
         }
-        let Summary {
-            target, waiting, ..
-        } = self.summary;
-        let until = if self.is_held {
-            "the pool's annotation pilotlight.dev/hold is removed"
+        let summary = self.summary;
+        let mut clauses = Vec::new();
+        if summary.waiting.is_empty() {
+            let target = summary.target.as_deref().unwrap_or_default();
+            clauses.push(format!("all nodes run {target}"));
         } else {
-            "the edits have stopped"
-        };
-        let upcoming = self
-            .upcoming
-            .map(|name| format!("{name} becomes the target once {until}"));
-        let fault = self
-            .render_fault
-            .map(|fault| format!("the configs cannot be rendered: {fault}"));
-        let progress = if waiting.is_empty() {
-            format!("all nodes run {}", target.as_deref().unwrap_or_default())
-        } else {
-            waiting.clone()
-        };
-        let pin = self.record.pin.as_ref().map(|pin| {
-            format!(
-                "the pool is pinned to {} until the configs change",
-                pin.name
-            )
-        });
-        let failure = self
-            .record
-            .failure
-            .as_ref()
-            .map(|failure| format!("{failure}; `pilotlight retry` tries it again"));
-        let mut clauses = vec![
-            progress,
-            self.summary.pending_reboots.clone(),
-            self.summary.owed_changes.clone(),
-        ];
-        clauses.retain(|clause| !clause.is_empty());
-        clauses.extend([failure, pin, upcoming, fault].into_iter().flatten());
+            clauses.push(summary.waiting.clone());
+        }
+        for clause in [&summary.pending_reboots, &summary.owed_changes] {
+            if !clause.is_empty() {
+                clauses.push(clause.clone());
+            }
+        }
+        if let Some(failure) = &self.record.failure {
+            clauses.push(format!("{failure}; `pilotlight retry` tries it again"));
+        }
+        if let Some(pin) = &self.record.pin {
+            let name = &pin.name;
+            clauses.push(format!(
+                "the pool is pinned to {name} until the configs change"
+            ));
+        }
+        if let Some(name) = self.upcoming {
+            let until = if self.is_held {
+                "the pool's annotation pilotlight.dev/hold is removed"
+            } else {
+                "the edits have stopped"
+            };
+            clauses.push(format!("{name} becomes the target once {until}"));
+        }
+        if let Some(error) = self.render_fault {
+            clauses.push(format!("the configs cannot be rendered: {error}"));
+        }
         clauses.join("; ")
     }
 
-    pub(super) fn failure_sentence(&self) -> String {
-        self.record
-            .failure
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default()
+    /// Describes the revision that has failed. Empty if none has.
+    pub(super) fn failed_revision_message(&self) -> String {
+        match &self.record.failure {
+            Some(failure) => failure.to_string(),
+            None => String::new(),
+        }
     }
 
-    /// A pool that has gone back is well, and only the condition `RevisionFailed` says more.
-    pub(super) fn halt_sentence(&self) -> String {
+    /// Describes the failed revision if it has halted the rollout, and is empty otherwise. A pool
+    /// that has rolled back is healthy, and only its condition `RevisionFailed` shows the failure.
+    pub(super) fn halted_message(&self) -> String {
         if self.summary.pace == RolloutPhase::Halted {
-            self.failure_sentence()
+            self.failed_revision_message()
         } else {
             String::new()
         }
     }
 
-    pub(super) fn stuck_sentence(&self) -> String {
+    /// Describes the drains that have passed their timeout. Empty if none has.
+    pub(super) fn stuck_drain_message(&self) -> String {
         match &self.summary.stuck[..] {
             [] => String::new(),
             [first, ..] if self.summary.drains.is_empty() => {
@@ -155,73 +103,168 @@ impl PoolReport<'_> {
     }
 }
 
-impl<'a> Conditions<'a> {
-    pub fn after(object: &'a Value, now: Timestamp) -> Self {
-        Self {
-            stored: &object["status"]["conditions"],
-            now,
-            list: Vec::new(),
-            news: Vec::new(),
-        }
-    }
-
-    /// Whether the stored status has this condition as true.
-    pub fn was(&self, kind: &str) -> bool {
-        self.stored(kind)
-            .is_some_and(|condition| condition["status"] == "True")
-    }
-
-    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) -> &mut Value {
-        let status = if holds { "True" } else { "False" };
-        let unchanged = self
-            .stored(kind)
-            .filter(|stored| stored["status"] == status)
-            .and_then(|stored| stored["lastTransitionTime"].as_str());
-        let since = unchanged.map_or_else(|| format!("{:.0}", self.now), str::to_owned);
-        let message = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)];
-        self.list.push_mut(
-            json!({"type": kind, "status": status, "lastTransitionTime": since, "reason": reason, "message": message}),
-        )
-    }
-
-    /// Notes a happening if the condition has just become true.
-    pub fn on_rise(&mut self, kind: &str, holds: bool, happening: EventKind, message: &str) {
-        self.news
-            .extend((holds && !self.was(kind)).then(|| (happening, message.to_owned())));
-    }
-
-    pub fn into_status(self, mut fields: Value) -> Status {
-        fields["conditions"] = self.list.into();
-        Status {
-            fields,
-            news: self.news,
-        }
-    }
-
-    fn stored(&self, kind: &str) -> Option<&'a Value> {
-        self.stored
-            .as_array()?
-            .iter()
-            .find(|condition| condition["type"] == kind)
-    }
+/// A new status for an object.
+pub(crate) struct Status {
+    /// The fields to write under `status`.
+    pub fields: Value,
+    /// The events to emit, with their messages, if this status replaces the stored one.
+    pub news: Vec<(EventKind, String)>,
 }
 
 impl Status {
-    /// That of a KubeletConfig or a ContainerRuntimeConfig, whose one condition is its outcome.
-    pub fn of_generator(object: &Value, fault: Option<&str>, now: Timestamp) -> Self {
-        let mut conditions = Conditions::after(object, now);
-        match fault {
-            Some(fault) => conditions.set("Failure", true, "", &format!("Error: {fault}")),
-            None => conditions.set("Success", true, "", "Success"),
-        };
-        conditions.into_status(json!({"observedGeneration": object["metadata"]["generation"]}))
+    /// Returns the status of a KubeletConfig or a ContainerRuntimeConfig. Its one condition says
+    /// whether a config could be generated from it.
+    pub fn of_generator(object: &Value, error: Option<&str>, now: Timestamp) -> Self {
+        let mut builder = StatusBuilder::new(object, now);
+        match error {
+            Some(error) => builder.set("Failure", true, "", &format!("Error: {error}")),
+            None => builder.set("Success", true, "", "Success"),
+        }
+        let generation = lenient::metadata(object).generation;
+        builder.finish(json!({"observedGeneration": generation}))
     }
 
+    /// Returns true if the object has all of these fields already, so that no write is needed.
     pub fn is_stored_in(&self, object: &Value) -> bool {
-        self.fields
-            .as_object()
+        let mut fields = self.fields.as_object().into_iter().flatten();
+        fields.all(|(key, value)| lenient::status_field(object, key) == value)
+    }
+}
+
+/// Builds the conditions of a new status, and the events for those that have changed.
+pub(super) struct StatusBuilder<'a> {
+    stored: StoredConditions<'a>,
+    now: Timestamp,
+    conditions: Vec<Value>,
+    events: Vec<(EventKind, String)>,
+}
+
+impl<'a> StatusBuilder<'a> {
+    /// Starts a status that is to replace the one in `object`.
+    pub fn new(object: &'a Value, now: Timestamp) -> Self {
+        Self {
+            stored: lenient::status(object),
+            now,
+            conditions: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Returns true if the condition is true in the stored status.
+    pub fn was_true(&self, kind: &str) -> bool {
+        self.stored.is_true(kind)
+    }
+
+    /// Adds a condition.
+    pub fn set(&mut self, kind: &str, is_true: bool, reason: &str, message: &str) {
+        let status = if is_true { "True" } else { "False" };
+        let unchanged = self
+            .stored
+            .get(kind)
+            .filter(|stored| stored.status == status);
+        let since = match unchanged.and_then(|stored| stored.last_transition_time) {
+            Some(time) => time.to_owned(),
+            None => format!("{:.0}", self.now),
+        };
+        self.conditions.push(json!({
+            "type": kind,
+            "status": status,
+            "lastTransitionTime": since,
+            "reason": reason,
+            "message": truncate(message, MAX_MESSAGE_BYTES),
+        }));
+    }
+
+    /// Sets `observedGeneration` on every condition that has been added.
+    pub fn set_observed_generation(&mut self, generation: Option<i64>) {
+        for condition in &mut self.conditions {
+            condition["observedGeneration"] = generation.into();
+        }
+    }
+
+    pub fn emit(&mut self, event: EventKind, message: &str) {
+        self.events.push((event, message.to_owned()));
+    }
+
+    /// Returns the status: these fields, and the conditions.
+    pub fn finish(self, mut fields: Value) -> Status {
+        fields["conditions"] = self.conditions.into();
+        Status {
+            fields,
+            news: self.events,
+        }
+    }
+}
+
+/// What a controller has written into a pool's status, in either dialect.
+pub(crate) struct StoredStatus<'a> {
+    /// The message that says what the pool is waiting for, or that it is finished.
+    pub sentence: Option<&'a str>,
+    pub is_degraded: bool,
+    /// The pool's configs do not become its target.
+    pub is_refused: bool,
+}
+
+impl<'a> StoredStatus<'a> {
+    /// Reads the status of a pool. A `DynamicObject`'s `data` will do, since it holds the status.
+    pub fn by(pool: &'a Value) -> Self {
+        let conditions: StoredConditions<'a> = lenient::status(pool);
+        let message = ["Ready", "Updating", "Updated"]
             .into_iter()
-            .flatten()
-            .all(|(key, value)| object["status"][key] == *value)
+            .filter_map(|kind| conditions.get(kind))
+            .map(|condition| condition.message)
+            .find(|message| !message.is_empty());
+        let degraded_reason = conditions.get("Degraded").map(|condition| condition.reason);
+        Self {
+            sentence: message,
+            is_degraded: conditions.is_true("Degraded"),
+            is_refused: conditions.is_true("RenderDegraded")
+                || degraded_reason == Some("RenderFailed"),
+        }
+    }
+
+    /// Returns what blocks the node's drain. This is taken from the message, because only the
+    /// controller sees the replies to its evictions.
+    pub fn of_the_drain_of(&self, node: &str) -> Option<String> {
+        let prefix = format!("the drain of node {node} ");
+        let (_, rest) = self.sentence?.split_once(&prefix)?;
+        let blocker = rest.split("; ").next()?;
+        Some(format!("the drain {blocker}"))
+    }
+}
+
+/// The conditions in a stored status.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredConditions<'a> {
+    #[serde(borrow, deserialize_with = "valid_items")]
+    conditions: Vec<StoredCondition<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredCondition<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(deserialize_with = "or_default")]
+    status: &'a str,
+    #[serde(deserialize_with = "or_default")]
+    reason: &'a str,
+    #[serde(deserialize_with = "or_default")]
+    message: &'a str,
+    #[serde(borrow, deserialize_with = "or_default")]
+    last_transition_time: Option<&'a str>,
+}
+
+impl<'a> StoredConditions<'a> {
+    fn get(&self, kind: &str) -> Option<&StoredCondition<'a>> {
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
+    }
+
+    fn is_true(&self, kind: &str) -> bool {
+        self.get(kind)
+            .is_some_and(|condition| condition.status == "True")
     }
 }

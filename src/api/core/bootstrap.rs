@@ -1,28 +1,38 @@
-//! Kubernetes' bootstrap tokens: the groups that say whose a token is, and how tokens reach the server.
+//! Kubernetes' bootstrap tokens, with which a new kubelet asks for its certificate.
+//!
+//! A token's groups say which pool, and which Host, it was made for. The controller creates the
+//! tokens in `kube-system`, and publishes the newest in a Secret of its own for the server to read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::rbac;
 use crate::api::pilotlight::stored::secret_value;
 use crate::document::Node;
 
-/// kubeadm's stock RBAC approves every request of this group, for any node's name. Our tokens stay out of it.
+/// kubeadm's stock RBAC approves every request of this group, for any node's name. Our tokens stay
+/// out of it.
 const KUBEADM_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 /// All our tokens are in this group, which may ask for a certificate and no more.
 const COMMON_GROUP: &str = "system:bootstrappers:pilotlight";
+/// A pool's name follows this prefix.
 const POOL_GROUP: &str = "system:bootstrappers:pilotlight:";
+/// A Host's name follows this prefix.
 const HOST_GROUP: &str = "system:bootstrappers:pilotlight-host:";
 const SECRET_TYPE: &str = "bootstrap.kubernetes.io/token";
 
+/// The signer of kubelets' client certificates.
 pub(crate) const SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// The ClusterRoleBinding that lets our tokens ask for a certificate.
 pub(crate) const BINDING: &str = "pilotlight-bootstrappers";
-/// A Secret in the controller's namespace. It has the newest tokens, so that the server need not read `kube-system`.
+/// A Secret in the controller's namespace. It has the newest tokens, so that the server need not
+/// read `kube-system`.
 pub(crate) const PUBLISHED: &str = "pilotlight-bootstrap-tokens";
 /// A ConfigMap in the same namespace. The server adds a key for each Host that waits for a token.
 pub(crate) const REQUESTS: &str = "pilotlight-bootstrap-requests";
@@ -46,6 +56,7 @@ pub(crate) struct HostToken {
     pub token: Token,
 }
 
+/// The newest token of each pool and of each Host, by name.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Tokens {
     pub pools: BTreeMap<String, Token>,
@@ -53,13 +64,14 @@ pub(crate) struct Tokens {
     pub hosts: BTreeMap<String, HostToken>,
 }
 
-/// Whom a token was made for.
+/// The pool, and perhaps the Host, that a token was made for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Owner {
     pub pool: String,
     pub host: Option<String>,
 }
 
+/// The stored format of the Secret named `PUBLISHED`.
 #[derive(Serialize, Deserialize)]
 struct Published {
     version: u32,
@@ -78,8 +90,9 @@ impl FromIterator<(String, Token)> for Tokens {
 }
 
 impl Owner {
-    /// Returns None unless the groups name exactly one pool, and one Host at most.
-    pub fn of_groups(groups: &[&str]) -> Option<Self> {
+    /// Reads the owner from a token's groups. Returns None unless they name exactly one pool, and
+    /// at most one Host.
+    pub(super) fn from_groups(groups: &[&str]) -> Option<Self> {
         let names_after = |prefix: &str| -> Vec<String> {
             groups
                 .iter()
@@ -98,16 +111,20 @@ impl Owner {
         })
     }
 
+    /// Returns the groups of this owner's token, separated by commas.
     fn groups(&self) -> String {
         // A group's name cannot hold a dot, and an object's cannot hold a colon.
         let group = |prefix: &str, name: &str| format!("{prefix}{}", name.replace('.', ":"));
         let mut groups = vec![COMMON_GROUP.to_owned(), group(POOL_GROUP, &self.pool)];
-        groups.extend(self.host.as_deref().map(|host| group(HOST_GROUP, host)));
+        if let Some(host) = &self.host {
+            groups.push(group(HOST_GROUP, host));
+        }
         groups.join(",")
     }
 }
 
 impl Token {
+    /// Makes a token from random bytes: an id of 6 characters, and a secret of 16.
     pub fn new(random: [u8; 32], expires: Timestamp) -> Self {
         const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
         let letters: String = random
@@ -126,7 +143,7 @@ impl Token {
         self.expires.is_none_or(|end| end > time)
     }
 
-    /// The Secret, for `kube-system`, that makes the token good.
+    /// Returns the Secret that makes the token valid once it is created in `kube-system`.
     pub fn secret(&self, owner: &Owner) -> Value {
         let (id, secret) = self.text.split_once('.').unwrap_or_default();
         let description = match &owner.host {
@@ -144,76 +161,119 @@ impl Token {
             "usage-bootstrap-authentication": "true",
             "auth-extra-groups": owner.groups(),
         });
-        let metadata = json!({"name": format!("bootstrap-token-{id}")});
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": SECRET_TYPE, "stringData": data})
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": format!("bootstrap-token-{id}")},
+            "type": SECRET_TYPE,
+            "stringData": data,
+        })
     }
 
-    /// Reads a pool's token, with the pool's name. A Host's token is not for the whole pool, so it is ignored.
+    /// Reads a pool's token from a Secret's manifest, and returns it with the pool's name. A Host's
+    /// token is not for the whole pool, so it is ignored.
     pub(crate) fn of_secret(secret: &Node<'_>) -> Option<(String, Self)> {
-        secret
-            .get("type")?
-            .text()
-            .filter(|kind| *kind == SECRET_TYPE)?;
-        let value = |key: &str| {
-            let text = |section| secret.get(section)?.get(key)?.text();
-            text("stringData")
-                .map(str::to_owned)
-                .or_else(|| String::from_utf8(STANDARD.decode(text("data")?).ok()?).ok())
-        };
-        let groups = value("auth-extra-groups")?;
+        if secret.get("type")?.text()? != SECRET_TYPE {
+            return None;
+        }
+        let groups = manifest_value(secret, "auth-extra-groups")?;
         let groups: Vec<&str> = groups.split(',').map(str::trim).collect();
-        let owner = Owner::of_groups(&groups).filter(|owner| owner.host.is_none())?;
+        let owner = Owner::from_groups(&groups)?;
+        if owner.host.is_some() {
+            return None;
+        }
+        let id = manifest_value(secret, "token-id")?;
+        let token_secret = manifest_value(secret, "token-secret")?;
+        let expires = match manifest_value(secret, "expiration") {
+            Some(time) => Some(time.parse().ok()?),
+            None => None,
+        };
         let token = Self {
-            text: format!("{}.{}", value("token-id")?, value("token-secret")?),
-            expires: value("expiration")
-                .map(|time| time.parse())
-                .transpose()
-                .ok()?,
+            text: format!("{id}.{token_secret}"),
+            expires,
             is_approved_by_kubeadm: groups.contains(&KUBEADM_GROUP),
         };
         Some((owner.pool, token))
     }
 }
 
-/// The ClusterRoleBinding named `BINDING`. Kubernetes' own role allows creating and reading certificate requests.
+/// Reads a key of a Secret's manifest from `stringData`, or else from `data`.
+fn manifest_value(secret: &Node<'_>, key: &str) -> Option<String> {
+    let text_in = |section| secret.get(section)?.get(key)?.text();
+    if let Some(plain) = text_in("stringData") {
+        return Some(plain.to_owned());
+    }
+    let bytes = STANDARD.decode(text_in("data")?).ok()?;
+    String::from_utf8(bytes).ok()
+}
+
+/// Returns the ClusterRoleBinding named `BINDING`. Its role is one of Kubernetes' own, and allows
+/// creating and reading certificate requests.
 pub(crate) fn binding() -> Value {
-    const RBAC: &str = "rbac.authorization.k8s.io";
     json!({
-        "apiVersion": format!("{RBAC}/v1"),
+        "apiVersion": rbac::API_VERSION,
         "kind": "ClusterRoleBinding",
         "metadata": {"name": BINDING},
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "system:node-bootstrapper"},
-        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": COMMON_GROUP}],
+        "roleRef": {
+            "apiGroup": rbac::GROUP,
+            "kind": "ClusterRole",
+            "name": "system:node-bootstrapper",
+        },
+        "subjects": [{"apiGroup": rbac::GROUP, "kind": "Group", "name": COMMON_GROUP}],
     })
 }
 
-/// The ConfigMap named `REQUESTS` with these Hosts. As a merge patch, it adds them.
+/// Returns the ConfigMap named `REQUESTS` with these Hosts. As a merge patch, it adds them.
 pub(crate) fn requests(hosts: &BTreeSet<String>) -> Value {
     let data: BTreeMap<&String, &str> = hosts.iter().map(|host| (host, "")).collect();
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": REQUESTS}, "data": data})
 }
 
+/// Returns the Secret named `PUBLISHED` with these tokens.
 pub(crate) fn publish(tokens: &Tokens) -> Value {
-    let text = json!(Published {
+    let published = Published {
         version: FORMAT_VERSION,
-        tokens: tokens.clone()
+        tokens: tokens.clone(),
+    };
+    let text = json!(published).to_string();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": PUBLISHED},
+        "data": {PUBLISHED_KEY: STANDARD.encode(text)},
     })
-    .to_string();
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": PUBLISHED}, "data": {PUBLISHED_KEY: STANDARD.encode(text)}})
 }
 
-/// A Secret that cannot be read has no tokens, and the controller replaces it.
+/// Reads the Secret named `PUBLISHED`. One that cannot be read has no tokens, and the controller
+/// replaces it.
+pub(crate) fn published_tokens(secret: &Secret) -> Tokens {
+    match secret
+        .data
+        .as_ref()
+        .and_then(|data| data.get(PUBLISHED_KEY))
+    {
+        Some(bytes) => parse_published(&bytes.0),
+        None => Tokens::default(),
+    }
+}
+
+/// Like `published_tokens`, for a Secret that is still JSON.
 pub(crate) fn published(secret: &Value) -> Tokens {
-    let bytes = secret_value(secret, PUBLISHED_KEY).unwrap_or_default();
-    match serde_json::from_slice(&bytes) {
-        Ok(Published {
-            version: FORMAT_VERSION,
-            tokens,
-        }) => tokens,
-        Ok(Published {
-            version: 1,
-            mut tokens,
-        }) => {
+    parse_published(&secret_value(secret, PUBLISHED_KEY).unwrap_or_default())
+}
+
+fn parse_published(bytes: &[u8]) -> Tokens {
+    let Ok(Published {
+        version,
+        mut tokens,
+    }) = serde_json::from_slice(bytes)
+    else {
+        return Tokens::default();
+    };
+    match version {
+        FORMAT_VERSION => tokens,
+        // The tokens of format 1 were in kubeadm's group.
+        1 => {
             for token in tokens.pools.values_mut() {
                 token.is_approved_by_kubeadm = true;
             }
@@ -227,27 +287,26 @@ pub(crate) fn published(secret: &Value) -> Tokens {
 mod tests {
     use super::*;
 
-    fn secret_with(text: &str) -> Value {
-        json!({"data": {PUBLISHED_KEY: STANDARD.encode(text.trim())}})
+    fn secret_with(text: &str) -> Secret {
+        let secret = json!({"data": {PUBLISHED_KEY: STANDARD.encode(text.trim())}});
+        Secret::deserialize(secret).unwrap()
     }
 
     #[test]
-    fn format_1_of_the_published_tokens_opens_whole() {
+    fn format_1_of_the_published_tokens_is_read_in_full() {
         let stored = include_str!("../../../tests/fixtures/bootstrap-tokens-1.json");
-        let tokens = published(&secret_with(stored));
-        assert_eq!(
-            json!(tokens.pools),
-            serde_json::from_str::<Value>(stored).unwrap()["pools"]
-        );
+        let tokens = published_tokens(&secret_with(stored));
+        let expected: Value = serde_json::from_str(stored).unwrap();
+        assert_eq!(json!(tokens.pools), expected["pools"]);
         assert!(tokens.pools["worker"].is_approved_by_kubeadm);
     }
 
     #[test]
-    fn format_2_of_the_published_tokens_opens_whole() {
-        let stored = secret_with(include_str!(
-            "../../../tests/fixtures/bootstrap-tokens-2.json"
-        ));
-        assert_eq!(publish(&published(&stored))["data"], stored["data"]);
+    fn format_2_of_the_published_tokens_survives_a_round_trip() {
+        let stored = include_str!("../../../tests/fixtures/bootstrap-tokens-2.json");
+        let secret = secret_with(stored);
+        let tokens = published_tokens(&secret);
+        assert_eq!(publish(&tokens)["data"], json!(secret.data));
     }
 
     #[test]
@@ -260,17 +319,13 @@ mod tests {
             let groups = owner.groups();
             assert!(!groups.contains("kubeadm"), "{groups}");
             assert!(!groups.contains('.'), "{groups}");
-            assert_eq!(
-                Owner::of_groups(&Vec::from_iter(groups.split(','))),
-                Some(owner)
-            );
+            let groups: Vec<&str> = groups.split(',').collect();
+            assert_eq!(Owner::from_groups(&groups), Some(owner));
         }
-        assert_eq!(
-            Owner::of_groups(&[
-                "system:bootstrappers:pilotlight:a",
-                "system:bootstrappers:pilotlight:b"
-            ]),
-            None
-        );
+        let two_pools = [
+            "system:bootstrappers:pilotlight:a",
+            "system:bootstrappers:pilotlight:b",
+        ];
+        assert_eq!(Owner::from_groups(&two_pools), None);
     }
 }

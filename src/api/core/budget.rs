@@ -1,6 +1,9 @@
-//! `maxUnavailable`, which is a number or a percentage.
+//! `maxUnavailable` as a pool's manifest has it: a number of nodes, or a percentage.
 
 use serde::Deserialize;
+
+/// The help for a value that cannot be parsed.
+pub(crate) const HELP: &str = "write a number of nodes, or a percentage such as 10%";
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -9,17 +12,19 @@ pub(crate) enum MaxUnavailable {
     Text(String),
 }
 
-pub(crate) const HELP: &str = "write a number of nodes, or a percentage such as 10%";
-
 impl MaxUnavailable {
-    /// The number, if there is one that is not negative, and whether a `%` follows it.
-    pub fn parts(&self) -> Option<(usize, bool)> {
+    /// Returns the number, without any `%`. None if there is no number, or it is negative.
+    pub fn number(&self) -> Option<usize> {
         match self {
-            Self::Number(number) => Some((usize::try_from(*number).ok()?, false)),
-            Self::Text(text) => Some((
-                text.trim().trim_end_matches('%').trim_end().parse().ok()?,
-                text.trim().ends_with('%'),
-            )),
+            Self::Number(number) => usize::try_from(*number).ok(),
+            Self::Text(text) => text.trim().trim_end_matches('%').trim_end().parse().ok(),
+        }
+    }
+
+    pub fn has_percent_sign(&self) -> bool {
+        match self {
+            Self::Number(_) => false,
+            Self::Text(text) => text.trim().ends_with('%'),
         }
     }
 }

@@ -1,18 +1,20 @@
-//! A CertificateSigningRequest that was made with one of our bootstrap tokens.
+//! Reads a CertificateSigningRequest that was made with one of our bootstrap tokens.
 //!
-//! Kubernetes' signer parses the request again, with another parser. So only the exact form that a kubelet
-//! sends is accepted, and nothing is left that the two could read differently.
+//! Kubernetes' signer parses the request again, with another parser. So we accept only the exact
+//! form that a kubelet sends, which leaves nothing that the two could read differently.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use kube::api::DynamicObject;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::prelude::FromDer;
 use x509_parser::x509::X509Name;
 
 use super::bootstrap::{Owner, SIGNER};
+use crate::api::lenient::{self, or_default, valid_items};
 use crate::ignition::sha256;
 use crate::model::is_object_name;
 
@@ -21,15 +23,21 @@ const NODES_GROUP: &str = "system:nodes";
 /// The DER of the object identifiers for a common name and an organization.
 const COMMON_NAME: &[u8] = &[0x06, 0x03, 0x55, 0x04, 0x03];
 const ORGANIZATION: &[u8] = &[0x06, 0x03, 0x55, 0x04, 0x0a];
-/// The DER of an empty list of attributes. Extensions, such as alternative names, would be attributes.
+/// The DER of an empty list of attributes. Extensions, such as alternative names, would be
+/// attributes.
 const NO_ATTRIBUTES: &[u8] = &[0xa0, 0x00];
+/// The DER of the one version that a request can have.
+const REQUEST_VERSION: &[u8] = &[0x02, 0x01, 0x00];
+const SEQUENCE_TAG: u8 = 0x30;
+const SET_TAG: u8 = 0x31;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CertificateRequest {
     pub name: String,
     pub uid: String,
-    version: String,
+    resource_version: String,
     pub created: Timestamp,
+    /// The owner of the token that the request was made with.
     pub owner: Owner,
     pub state: RequestState,
     /// The error says why this is not a kubelet's request for its client certificate.
@@ -44,99 +52,127 @@ pub(crate) enum RequestState {
     Refused,
 }
 
+/// The kubelet that a request is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Kubelet {
     pub node: String,
-    /// The SHA-256 of its public key.
+    /// The SHA-256 of the kubelet's public key.
     pub key: String,
 }
 
-impl CertificateRequest {
-    /// Returns None for a request that was not made with one of our tokens. The API server fills in who made it.
-    pub fn read(object: DynamicObject) -> Option<Self> {
-        let spec = &object.data["spec"];
-        if spec["signerName"] != SIGNER
-            || !spec["username"].as_str()?.starts_with("system:bootstrap:")
-        {
-            return None;
-        }
-        let conditions = object.data["status"]["conditions"]
-            .as_array()
-            .map_or(&[][..], Vec::as_slice);
-        let has = |kind: &str| conditions.iter().any(|condition| condition["type"] == kind);
-        let state = if has("Denied") || has("Failed") {
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RequestSpec<'a> {
+    #[serde(deserialize_with = "or_default")]
+    signer_name: &'a str,
+    /// The API server fills in `username` and `groups`, so the requester cannot forge them.
+    #[serde(deserialize_with = "or_default")]
+    username: &'a str,
+    #[serde(borrow, deserialize_with = "valid_items")]
+    groups: Vec<&'a str>,
+    #[serde(borrow, deserialize_with = "valid_items")]
+    usages: Vec<&'a str>,
+    /// The request in PEM, encoded as base64.
+    #[serde(deserialize_with = "or_default")]
+    request: &'a str,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RequestStatus {
+    #[serde(deserialize_with = "valid_items")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    r#type: String,
+}
+
+impl RequestStatus {
+    fn state(&self) -> RequestState {
+        let has = |kind: &str| {
+            self.conditions
+                .iter()
+                .any(|condition| condition.r#type == kind)
+        };
+        if has("Denied") || has("Failed") {
             RequestState::Refused
         } else if has("Approved") {
             RequestState::Approved
         } else {
             RequestState::Pending
-        };
+        }
+    }
+}
+
+impl CertificateRequest {
+    /// Reads a request. Returns None for one that was not made with one of our tokens.
+    pub fn read(object: DynamicObject) -> Option<Self> {
+        let spec: RequestSpec<'_> = lenient::spec(&object.data);
+        if spec.signer_name != SIGNER || !spec.username.starts_with("system:bootstrap:") {
+            return None;
+        }
+        let status: RequestStatus = lenient::status(&object.data);
         Some(Self {
-            owner: Owner::of_groups(&texts(&spec["groups"]))?,
-            kubelet: read_kubelet(spec),
-            state,
+            owner: Owner::from_groups(&spec.groups)?,
+            kubelet: read_kubelet(&spec),
+            state: status.state(),
             name: object.metadata.name?,
             uid: object.metadata.uid?,
-            version: object.metadata.resource_version?,
+            resource_version: object.metadata.resource_version?,
             created: object.metadata.creation_timestamp?.0,
         })
     }
 
-    /// The merge patch for the `approval` subresource. It applies only to this version of the request.
+    /// Returns the merge patch for the `approval` subresource. It denies the request if there is a
+    /// `denial` message, and approves it otherwise. It applies only to this version of the request.
     pub fn verdict_patch(&self, denial: Option<&str>) -> Value {
-        let (kind, reason, message) = match denial {
-            Some(message) => ("Denied", "PilotlightDenied", message),
-            None => (
-                "Approved",
-                "PilotlightApproved",
-                "the bootstrap token is good for this name",
-            ),
+        let condition = match denial {
+            Some(message) => json!({
+                "type": "Denied",
+                "status": "True",
+                "reason": "PilotlightDenied",
+                "message": message,
+            }),
+            None => json!({
+                "type": "Approved",
+                "status": "True",
+                "reason": "PilotlightApproved",
+                "message": "the bootstrap token is good for this name",
+            }),
         };
-        let condition =
-            json!({"type": kind, "status": "True", "reason": reason, "message": message});
-        json!({"metadata": {"resourceVersion": self.version}, "status": {"conditions": [condition]}})
+        json!({
+            "metadata": {"resourceVersion": self.resource_version},
+            "status": {"conditions": [condition]},
+        })
     }
 }
 
-fn texts(list: &Value) -> Vec<&str> {
-    list.as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
-        .collect()
-}
-
-fn read_kubelet(spec: &Value) -> Result<Kubelet, &'static str> {
-    let mut usages = texts(&spec["usages"]);
+/// Checks that the request is a kubelet's for its client certificate, and says which kubelet's.
+fn read_kubelet(spec: &RequestSpec<'_>) -> Result<Kubelet, &'static str> {
+    let mut usages = spec.usages.clone();
     usages.retain(|usage| *usage != "key encipherment");
     usages.sort_unstable();
     if usages != ["client auth", "digital signature"] {
         return Err("its usages are not those of a kubelet's client certificate");
     }
     let unreadable = "it is not one certificate request in PEM";
-    let bytes = spec["request"]
-        .as_str()
-        .and_then(only_pem_block)
-        .ok_or(unreadable)?;
+    let bytes = decode_single_pem_block(spec.request).ok_or(unreadable)?;
     let Ok(([], request)) = X509CertificationRequest::from_der(&bytes) else {
         return Err(unreadable);
     };
     let info = &request.certification_request_info;
-    let node = node_of(&info.subject)
+    let node = node_name(&info.subject)
         .ok_or("its subject is not exactly O=system:nodes and CN=system:node:NAME")?;
-    const VERSION: &[u8] = &[0x02, 0x01, 0x00];
-    if info.raw
-        != der(
-            0x30,
-            &[
-                VERSION,
-                info.subject.as_raw(),
-                info.subject_pki.raw,
-                NO_ATTRIBUTES,
-            ]
-            .concat(),
-        )
-    {
+    // Encode the request again from its subject and its key, to prove that it holds nothing else.
+    let expected = [
+        REQUEST_VERSION,
+        info.subject.as_raw(),
+        info.subject_pki.raw,
+        NO_ATTRIBUTES,
+    ];
+    if info.raw != der(SEQUENCE_TAG, &expected.concat()) {
         return Err("it asks for alternative names or other extensions");
     }
     Ok(Kubelet {
@@ -145,7 +181,8 @@ fn read_kubelet(spec: &Value) -> Result<Kubelet, &'static str> {
     })
 }
 
-fn only_pem_block(encoded: &str) -> Option<Vec<u8>> {
+/// Returns the DER in a base64-encoded PEM text that is one certificate request and nothing else.
+fn decode_single_pem_block(encoded: &str) -> Option<Vec<u8>> {
     let text = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
     let body = text
         .trim()
@@ -154,19 +191,22 @@ fn only_pem_block(encoded: &str) -> Option<Vec<u8>> {
     STANDARD.decode(body.replace(['\r', '\n'], "")).ok()
 }
 
-fn node_of(subject: &X509Name<'_>) -> Option<String> {
+/// Returns NAME if the subject is exactly `O=system:nodes` and `CN=system:node:NAME`, in either
+/// order.
+fn node_name(subject: &X509Name<'_>) -> Option<String> {
     let common_name = subject.iter_common_name().next()?;
     let organization = subject.iter_organization().next()?;
     let user = common_name.as_str().ok()?;
     let attribute = |identifier: &[u8], tag: u32, text: &str| {
         let value = der(u8::try_from(tag).ok()?, text.as_bytes());
-        Some(der(0x31, &der(0x30, &[identifier, &value].concat())))
+        let pair = der(SEQUENCE_TAG, &[identifier, &value].concat());
+        Some(der(SET_TAG, &pair))
     };
     let name = attribute(COMMON_NAME, common_name.attr_value().tag().0, user)?;
     let group = attribute(ORGANIZATION, organization.attr_value().tag().0, NODES_GROUP)?;
     let is_exact = [[&*group, &*name], [&*name, &*group]]
         .iter()
-        .any(|both| der(0x30, &both.concat()) == subject.as_raw());
+        .any(|both| der(SEQUENCE_TAG, &both.concat()) == subject.as_raw());
     let node = user.strip_prefix(NODE_USER)?;
     (is_exact && is_object_name(node)).then(|| node.to_owned())
 }
@@ -223,8 +263,8 @@ mod tests {
     }
 
     fn node(pem: &str, usages: &[&str]) -> Result<String, &'static str> {
-        read_kubelet(&json!({"request": STANDARD.encode(pem), "usages": usages}))
-            .map(|kubelet| kubelet.node)
+        let spec = json!({"request": STANDARD.encode(pem), "usages": usages});
+        read_kubelet(&lenient::decode(&spec)).map(|kubelet| kubelet.node)
     }
 
     #[test]

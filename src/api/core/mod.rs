@@ -2,7 +2,7 @@
 //! certificate requests and bootstrap tokens, and the labels, selectors and quantities in them.
 
 pub(crate) mod bootstrap;
-pub(crate) mod budget;
+pub(super) mod budget;
 pub(crate) mod certificate_request;
 pub(crate) mod grants;
 pub(crate) mod labels;

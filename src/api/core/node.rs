@@ -1,6 +1,7 @@
-//! A Node to and from what a rollout knows of it.
+//! Translates between a Kubernetes Node and `rollout::Node`, using a dialect's annotations.
 //!
-//! Most of a real Node is its images and its field managers. Those are skipped while it is parsed.
+//! Most of a real Node is its images and its field managers. `NodeObject` skips those while it is
+//! parsed, which is why it is used in place of k8s-openapi's type.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,34 +13,48 @@ use kube::core::ClusterResourceScope;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use crate::api::{AgentState, Protocol};
+use crate::api::{AgentState, Protocol, truncate};
 use crate::model::{revision_name, split_revision};
 use crate::rollout::{Agent, Desired, HostTarget, Node, Phase, ScaleDownLock};
 
-/// The key of the label that a Node gets when it joins the pool. A kubelet cannot set it.
+/// The taint that steers new pods away from a node that has yet to update.
+const TAINT_KEY: &str = "UpdateInProgress";
+const TAINT_EFFECT: &str = "PreferNoSchedule";
+
+// These annotations are the same in both dialects.
+/// Tells the cluster autoscaler not to remove the node.
+const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// Set while the controller has the node in an update. The value is one of `LOCK_VALUES`, and says
+/// whether the controller has also set `SCALE_DOWN_DISABLED`.
+const SCALE_DOWN_LOCK: &str = "pilotlight.dev/held";
+const LOCK_VALUES: [(&str, ScaleDownLock); 2] = [
+    ("scale-down-disabled", ScaleDownLock::WithGuard),
+    ("true", ScaleDownLock::Bare),
+];
+/// A revision that the node was given while it had no agent, and did not apply.
+const IGNORED_REVISION: &str = "pilotlight.dev/unanswered";
+/// Set once the node has been given the labels of the pool that it joined.
+pub(crate) const JOINED: &str = "pilotlight.dev/joined";
+/// The HostPart that the node runs. The dialects' annotations name only a rendered config.
+pub(crate) const CURRENT_OVERLAY: &str = "pilotlight.dev/current-host-part";
+/// The HostPart that the node should run.
+pub(crate) const DESIRED_OVERLAY: &str = "pilotlight.dev/desired-host-part";
+pub(crate) const FAILED_REVISION: &str = "pilotlight.dev/failed-revision";
+pub(crate) const ON_TRIAL: &str = "pilotlight.dev/on-trial";
+pub(crate) const OWED_CHANGES: &str = "pilotlight.dev/owed-changes";
+const CANARY: &str = "pilotlight.dev/canary";
+const MACHINE_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
+const MACHINE_NAME: &str = "cluster.x-k8s.io/machine";
+
+/// How much of an agent's reason the controller keeps.
+const MAX_REASON_BYTES: usize = 500;
+
+/// Returns the key of the label that a Node gets when it joins the pool. A kubelet cannot set it.
 pub(crate) fn role_label(pool: &str) -> String {
     format!("node-role.kubernetes.io/{pool}")
 }
 
-const TAINT: &str = "UpdateInProgress";
-const TAINT_EFFECT: &str = "PreferNoSchedule";
-const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-const HOLD: &str = "pilotlight.dev/held";
-const HOLDS: [(&str, ScaleDownLock); 2] = [
-    ("scale-down-disabled", ScaleDownLock::WithGuard),
-    ("true", ScaleDownLock::Bare),
-];
-const UNANSWERED: &str = "pilotlight.dev/unanswered";
-pub(crate) const JOINED: &str = "pilotlight.dev/joined";
-/// The dialects' own annotations name only a rendered config.
-pub(crate) const CURRENT_PART: &str = "pilotlight.dev/current-host-part";
-pub(crate) const DESIRED_PART: &str = "pilotlight.dev/desired-host-part";
-pub(crate) const FAILED: &str = "pilotlight.dev/failed-revision";
-pub(crate) const ON_TRIAL: &str = "pilotlight.dev/on-trial";
-pub(crate) const OWED: &str = "pilotlight.dev/owed-changes";
-const CANARY: &str = "pilotlight.dev/canary";
-const MAX_REASON_BYTES: usize = 500;
-
+/// The fields of a Node that pilotlight reads.
 #[derive(Debug, Clone, Deserialize)]
 pub(crate) struct NodeObject {
     #[serde(deserialize_with = "lean_metadata")]
@@ -77,6 +92,18 @@ struct Condition {
     status: String,
 }
 
+impl Condition {
+    /// Returns false if this condition means that the node is not ready for workloads.
+    fn is_healthy(&self) -> bool {
+        match self.r#type.as_str() {
+            "Ready" => self.status == "True",
+            "DiskPressure" | "NetworkUnavailable" => self.status == "False",
+            _ => true,
+        }
+    }
+}
+
+/// Decodes only the metadata that is needed, and so skips the large `managedFields`.
 fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -88,85 +115,75 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         labels: Option<BTreeMap<String, String>>,
         annotations: Option<BTreeMap<String, String>>,
     }
-    let Lean {
-        name,
-        uid,
-        resource_version,
-        creation_timestamp,
-        labels,
-        annotations,
-    } = Lean::deserialize(deserializer)?;
+    let lean = Lean::deserialize(deserializer)?;
     Ok(ObjectMeta {
-        name,
-        uid,
-        resource_version,
-        creation_timestamp,
-        labels,
-        annotations,
+        name: lean.name,
+        uid: lean.uid,
+        resource_version: lean.resource_version,
+        creation_timestamp: lean.creation_timestamp,
+        labels: lean.labels,
+        annotations: lean.annotations,
         ..ObjectMeta::default()
     })
 }
 
 impl NodeObject {
-    /// As far as its agent is concerned.
+    /// Returns true if the two versions of a Node differ in nothing that its agent reads.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|node| {
-            (
-                &node.metadata.uid,
-                &node.metadata.annotations,
-                node.spec.unschedulable,
-            )
-        });
-        own == others
+        self.metadata.uid == other.metadata.uid
+            && self.metadata.annotations == other.metadata.annotations
+            && self.spec.unschedulable == other.spec.unschedulable
     }
 }
 
+/// A Node's annotations. An empty value counts as none.
+struct Annotations(BTreeMap<String, String>);
+
+impl Annotations {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0
+            .get(key)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
+    }
+
+    fn text(&self, key: &str) -> Option<String> {
+        self.get(key).map(str::to_owned)
+    }
+
+    fn flag(&self, key: &str) -> bool {
+        self.get(key) == Some("true")
+    }
+
+    fn parse<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key)?.parse().ok()
+    }
+
+    /// Joins the annotation for a rendered config and the one for an overlay into a revision's
+    /// name.
+    fn revision(&self, config_key: &str, overlay_key: &str) -> Option<String> {
+        Some(revision_name(self.get(config_key)?, self.get(overlay_key)))
+    }
+}
+
+/// Returns true for our own taint. Taints stay JSON so that the others are written back unchanged.
+fn is_update_taint(taint: &Value) -> bool {
+    let field = |key| taint.get(key).and_then(Value::as_str);
+    field("key") == Some(TAINT_KEY) && field("effect") == Some(TAINT_EFFECT)
+}
+
 impl Protocol {
-    pub fn read_node(
-        &self,
-        NodeObject {
+    /// Translates a Node to what a rollout knows of it.
+    pub fn read_node(&self, object: NodeObject) -> Node {
+        let NodeObject {
             metadata,
             spec,
             status,
-        }: NodeObject,
-    ) -> Node {
-        let keys = &self.keys;
-        let annotations = metadata.annotations.unwrap_or_default();
-        let text = |key: &str| {
-            annotations
-                .get(key)
-                .filter(|value| !value.is_empty())
-                .cloned()
-        };
-        let flag = |key: &str| annotations.get(key).is_some_and(|value| value == "true");
-        let time = |key: &str| annotations.get(key)?.parse().ok();
-        let revision =
-            |key: &str, part: &str| Some(revision_name(&text(key)?, text(part).as_deref()));
-        let phase = match text(keys.phase) {
-            Some(word) => self
-                .phases
-                .iter()
-                .find(|(known, _)| *known == word)
-                .map_or(Phase::Working, |(_, phase)| *phase),
-            None if text(keys.current).is_some() => Phase::Idle,
-            None => Phase::Silent,
-        };
-        let mut reason =
-            text(keys.reason).unwrap_or_else(|| "a failure, with no reason".to_owned());
-        reason.truncate(if phase == Phase::Failed {
-            reason.floor_char_boundary(MAX_REASON_BYTES)
-        } else {
-            0
-        });
-        let is_well = |Condition { r#type, status }: &Condition| match r#type.as_str() {
-            "Ready" => status == "True",
-            "DiskPressure" | "NetworkUnavailable" => status == "False",
-            _ => true,
-        };
-        let (ours, other_taints): (Vec<_>, _) = spec
-            .taints
-            .into_iter()
-            .partition(|taint| taint["key"] == TAINT && taint["effect"] == TAINT_EFFECT);
+        } = object;
+        let annotations = Annotations(metadata.annotations.unwrap_or_default());
+        let is_tainted = spec.taints.iter().any(is_update_taint);
+        let mut other_taints = spec.taints;
+        other_taints.retain(|taint| !is_update_taint(taint));
         Node {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
@@ -179,130 +196,153 @@ impl Protocol {
                 .map(|time| time.0)
                 .unwrap_or_default(),
             labels: metadata.labels.unwrap_or_default(),
-            is_ready: status.conditions.iter().all(is_well),
+            is_ready: status.conditions.iter().all(Condition::is_healthy),
             is_cordoned: spec.unschedulable,
-            is_paused: flag(keys.paused),
-            is_tainted: !ours.is_empty(),
+            is_paused: annotations.flag(self.annotations.paused),
+            is_tainted,
             other_taints,
-            is_guarded: annotations.contains_key(GUARD),
-            machine: text("cluster.x-k8s.io/cluster-namespace")
-                .zip(text("cluster.x-k8s.io/machine")),
-            has_joined: annotations.contains_key(JOINED),
+            is_guarded: annotations.0.contains_key(SCALE_DOWN_DISABLED),
+            machine: annotations
+                .text(MACHINE_NAMESPACE)
+                .zip(annotations.text(MACHINE_NAME)),
+            has_joined: annotations.0.contains_key(JOINED),
             has_zincati: status.node_info.os_image.starts_with("Fedora CoreOS"),
             wish: HostTarget::default(),
-            agent: Agent {
-                phase,
-                current: revision(keys.current, CURRENT_PART),
-                reason,
-                request: text(keys.request),
-                awaits_reboot: keys.awaits_reboot.is_some_and(flag),
-                failed: text(FAILED),
-                owed: text(OWED)
-                    .map(|owed| owed[..owed.floor_char_boundary(MAX_REASON_BYTES)].to_owned()),
-                is_on_trial: flag(ON_TRIAL),
-                is_rebooting: match keys.rebooting {
-                    Some(key) => text(key).is_some(),
-                    None => text(keys.phase)
-                        .is_some_and(|word| word == (self.stances)(AgentState::Rebooting)),
-                },
-            },
-            orders: Desired {
-                desired: revision(keys.desired, DESIRED_PART),
-                pool: keys.pool.and_then(text),
-                since: time(keys.since),
-                answer: text(keys.answer),
-                cordoned: flag(keys.cordoned),
-                drain_since: time(keys.drain_since),
-                drain_retries: keys
-                    .drain_retries
-                    .and_then(text)
-                    .and_then(|count| count.parse().ok())
-                    .unwrap_or(0),
-                hold: text(HOLD)
-                    .and_then(|word| HOLDS.iter().find(|(known, _)| *known == word))
-                    .map(|(_, hold)| *hold),
-                unanswered: text(UNANSWERED),
-                is_canary: flag(CANARY),
-            },
+            agent: self.read_agent(&annotations),
+            orders: self.read_desired(&annotations),
         }
     }
 
-    /// A merge patch that applies only to the version of the node that `before` is.
-    pub fn node_patch(&self, before: &Node, after: &Node, is_alone: bool) -> Value {
-        let changed = self
-            .annotations(before)
-            .into_iter()
-            .zip(self.annotations(after))
-            .filter(|(old, new)| old != new);
-        let mut annotations: Map<_, _> = changed
-            .filter_map(|(_, (key, value))| Some((key?.to_owned(), value.into())))
-            .collect();
-        if let Some(key) = self.keys.topology.filter(|_| {
-            after.orders.desired.is_some() && before.orders.desired != after.orders.desired
-        }) {
-            annotations.insert(
-                key.to_owned(),
-                if is_alone {
-                    "SingleReplica"
-                } else {
-                    "HighlyAvailable"
-                }
-                .into(),
-            );
+    /// Reads the annotations that the agent writes.
+    fn read_agent(&self, annotations: &Annotations) -> Agent {
+        let keys = &self.annotations;
+        let state = annotations.get(keys.state);
+        let phase = match state {
+            Some(state) => self
+                .phases
+                .iter()
+                .find(|(value, _)| *value == state)
+                .map_or(Phase::Working, |(_, phase)| *phase),
+            None if annotations.get(keys.current_config).is_some() => Phase::Idle,
+            None => Phase::Silent,
+        };
+        let reason = if phase == Phase::Failed {
+            annotations
+                .get(keys.reason)
+                .unwrap_or("a failure, with no reason")
+        } else {
+            ""
+        };
+        let is_rebooting = match keys.rebooting {
+            Some(key) => annotations.get(key).is_some(),
+            None => state == Some((self.state_value)(AgentState::Rebooting)),
+        };
+        let shorten = |text: &str| truncate(text, MAX_REASON_BYTES).to_owned();
+        Agent {
+            phase,
+            current: annotations.revision(keys.current_config, CURRENT_OVERLAY),
+            reason: shorten(reason),
+            request: annotations.text(keys.desired_drain),
+            awaits_reboot: annotations.flag(keys.reboot_pending),
+            failed: annotations.text(FAILED_REVISION),
+            owed: annotations.get(OWED_CHANGES).map(shorten),
+            is_on_trial: annotations.flag(ON_TRIAL),
+            is_rebooting,
         }
-        let mut patch = json!({"metadata": {"resourceVersion": before.version.to_string(), "annotations": annotations}});
+    }
+
+    /// Reads the annotations that the controller writes.
+    fn read_desired(&self, annotations: &Annotations) -> Desired {
+        let keys = &self.annotations;
+        let lock = LOCK_VALUES
+            .iter()
+            .find(|(value, _)| annotations.get(SCALE_DOWN_LOCK) == Some(*value))
+            .map(|(_, lock)| *lock);
+        let drain_retries = keys.drain_retries.and_then(|key| annotations.parse(key));
+        Desired {
+            desired: annotations.revision(keys.desired_config, DESIRED_OVERLAY),
+            pool: keys.pool.and_then(|key| annotations.text(key)),
+            since: annotations.parse(keys.desired_set_at),
+            answer: annotations.text(keys.last_applied_drain),
+            cordoned: annotations.flag(keys.cordoned),
+            drain_since: annotations.parse(keys.drain_started_at),
+            drain_retries: drain_retries.unwrap_or(0),
+            hold: lock,
+            unanswered: annotations.text(IGNORED_REVISION),
+            is_canary: annotations.flag(CANARY),
+        }
+    }
+
+    /// Returns the merge patch that turns `before` into `after`. The API server applies it only to
+    /// the version of the Node that `before` was read from.
+    pub fn node_patch(&self, before: &Node, after: &Node, is_single_node: bool) -> Value {
+        let old = self.controller_annotations(before);
+        let mut annotations = Map::new();
+        for (key, value) in self.controller_annotations(after) {
+            if old.get(key) != Some(&value) {
+                annotations.insert(key.to_owned(), value.into());
+            }
+        }
+        let has_new_config =
+            after.orders.desired.is_some() && before.orders.desired != after.orders.desired;
+        if has_new_config && let Some(key) = self.annotations.topology {
+            let topology = if is_single_node {
+                "SingleReplica"
+            } else {
+                "HighlyAvailable"
+            };
+            annotations.insert(key.to_owned(), topology.into());
+        }
+
+        let mut patch = json!({"metadata": {
+            "resourceVersion": before.version.to_string(),
+            "annotations": annotations,
+        }});
         if before.is_cordoned != after.is_cordoned {
             patch["spec"]["unschedulable"] = after.is_cordoned.into();
         }
         if before.is_tainted != after.is_tainted || before.other_taints != after.other_taints {
-            let ours = after
-                .is_tainted
-                .then(|| json!({"key": TAINT, "effect": TAINT_EFFECT}));
-            patch["spec"]["taints"] = after.other_taints.iter().cloned().chain(ours).collect();
+            let mut taints = after.other_taints.clone();
+            if after.is_tainted {
+                taints.push(json!({"key": TAINT_KEY, "effect": TAINT_EFFECT}));
+            }
+            patch["spec"]["taints"] = taints.into();
         }
         patch
     }
 
-    fn annotations(&self, node: &Node) -> [(Option<&'static str>, Option<String>); 12] {
-        let keys = &self.keys;
-        let Desired {
-            desired,
-            pool,
-            since,
-            answer,
-            cordoned,
-            drain_since,
-            drain_retries,
-            hold,
-            unanswered,
-            is_canary,
-        } = &node.orders;
-        let time = |time: &Option<Timestamp>| time.map(|time| format!("{time:.0}"));
+    /// Returns every annotation that the controller manages, with None for one that is to be
+    /// absent.
+    fn controller_annotations(&self, node: &Node) -> BTreeMap<&'static str, Option<String>> {
+        let keys = &self.annotations;
+        let wanted = &node.orders;
+        let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.0}"));
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
-        let (rendered, part) = desired.as_deref().map(split_revision).unzip();
-        [
-            (Some(keys.desired), rendered.map(str::to_owned)),
-            (Some(DESIRED_PART), part.flatten().map(str::to_owned)),
-            (keys.pool, pool.clone()),
-            (Some(keys.since), time(since)),
-            (Some(keys.answer), answer.clone()),
-            (Some(keys.cordoned), flag(*cordoned)),
-            (Some(keys.drain_since), time(drain_since)),
-            (
-                keys.drain_retries,
-                (*drain_retries > 0).then(|| drain_retries.to_string()),
-            ),
-            (
-                Some(HOLD),
-                HOLDS
-                    .iter()
-                    .find(|(_, each)| Some(*each) == *hold)
-                    .map(|(word, _)| (*word).to_owned()),
-            ),
-            (Some(UNANSWERED), unanswered.clone()),
-            (Some(CANARY), flag(*is_canary)),
-            (Some(GUARD), flag(node.is_guarded)),
-        ]
+        let (config, overlay) = wanted.desired.as_deref().map(split_revision).unzip();
+        let lock = LOCK_VALUES
+            .iter()
+            .find(|(_, lock)| wanted.hold == Some(*lock))
+            .map(|(value, _)| (*value).to_owned());
+        let mut annotations = BTreeMap::from([
+            (keys.desired_config, config.map(str::to_owned)),
+            (DESIRED_OVERLAY, overlay.flatten().map(str::to_owned)),
+            (keys.desired_set_at, time(wanted.since)),
+            (keys.last_applied_drain, wanted.answer.clone()),
+            (keys.cordoned, flag(wanted.cordoned)),
+            (keys.drain_started_at, time(wanted.drain_since)),
+            (SCALE_DOWN_LOCK, lock),
+            (IGNORED_REVISION, wanted.unanswered.clone()),
+            (CANARY, flag(wanted.is_canary)),
+            (SCALE_DOWN_DISABLED, flag(node.is_guarded)),
+        ]);
+        if let Some(key) = keys.pool {
+            annotations.insert(key, wanted.pool.clone());
+        }
+        if let Some(key) = keys.drain_retries {
+            let retries = wanted.drain_retries;
+            annotations.insert(key, (retries > 0).then(|| retries.to_string()));
+        }
+        annotations
     }
 }
 

@@ -1,41 +1,73 @@
-//! Kubernetes quantities, such as `10Gi`, `1.5G` and `1e6`.
+//! Parses Kubernetes quantities, such as `10Gi`, `1.5G` and `1e6`.
 
-/// The value, rounded away from zero as Kubernetes does. None if it is no quantity, or does not fit.
+/// Each suffix with the power of two that it multiplies by.
+const BINARY_SUFFIXES: [(&str, u32); 7] = [
+    ("", 0),
+    ("Ki", 10),
+    ("Mi", 20),
+    ("Gi", 30),
+    ("Ti", 40),
+    ("Pi", 50),
+    ("Ei", 60),
+];
+/// Each suffix with the power of ten that it multiplies by.
+const DECIMAL_SUFFIXES: [(&str, i32); 9] = [
+    ("n", -9),
+    ("u", -6),
+    ("m", -3),
+    ("k", 3),
+    ("M", 6),
+    ("G", 9),
+    ("T", 12),
+    ("P", 15),
+    ("E", 18),
+];
+
+/// A multiplier of `2^binary * 10^decimal`.
+struct Exponents {
+    binary: u32,
+    decimal: i32,
+}
+
+/// Returns the quantity's value, rounded away from zero as Kubernetes does. Returns None if the
+/// text is not a quantity, or the value does not fit.
 pub(crate) fn parse(text: &str) -> Option<i64> {
-    let (sign, text) = text
-        .strip_prefix('-')
-        .map_or((1, text.strip_prefix('+').unwrap_or(text)), |rest| {
-            (-1, rest)
-        });
-    let (number, suffix) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    match text.strip_prefix('-') {
+        Some(unsigned) => Some(-parse_unsigned(unsigned)?),
+        None => parse_unsigned(text.strip_prefix('+').unwrap_or(text)),
+    }
+}
+
+fn parse_unsigned(text: &str) -> Option<i64> {
+    let suffix_start = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, suffix) = text.split_at(suffix_start.unwrap_or(text.len()));
+    let exponents = parse_suffix(suffix)?;
+
+    // Read `1.5` as 15, and make up for that in the power of ten.
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let position = |suffixes: &[&str]| {
-        suffixes
-            .iter()
-            .zip(0u8..)
-            .find(|(each, _)| **each == suffix)
-            .map(|(_, at)| at)
-    };
-    let (twos, tens) = if let Some(step) = position(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
-        (10 * step, 0)
-    } else if let Some(step) = position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
-        (0, 3 * i32::from(step) - 9)
+    let decimal_places = i32::try_from(fraction.len()).ok()?;
+    let decimal = exponents.decimal.checked_sub(decimal_places)?;
+
+    let scaled = digits.checked_mul(1 << exponents.binary)?;
+    let power_of_ten = 10u128.checked_pow(decimal.unsigned_abs())?;
+    let value = if decimal < 0 {
+        scaled.div_ceil(power_of_ten)
     } else {
-        (0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)
+        scaled.checked_mul(power_of_ten)?
     };
-    let tens = tens.checked_sub(i32::try_from(fraction.len()).ok()?)?;
-    let scaled = digits.checked_mul(1 << twos)?;
-    let power = 10u128.checked_pow(tens.unsigned_abs())?;
-    let magnitude = if tens < 0 {
-        scaled.div_ceil(power)
-    } else {
-        scaled.checked_mul(power)?
+    i64::try_from(value).ok()
+}
+
+fn parse_suffix(suffix: &str) -> Option<Exponents> {
+    if let Some(&(_, binary)) = BINARY_SUFFIXES.iter().find(|(name, _)| *name == suffix) {
+        return Some(Exponents { binary, decimal: 0 });
+    }
+    let decimal = match DECIMAL_SUFFIXES.iter().find(|(name, _)| *name == suffix) {
+        Some(&(_, decimal)) => decimal,
+        None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
     };
-    Some(sign * i64::try_from(magnitude).ok()?)
+    Some(Exponents { binary: 0, decimal })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use crate::api::Kind;
 
 /// The API group of roles and bindings.
 pub(crate) const GROUP: &str = "rbac.authorization.k8s.io";
+pub(crate) const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 /// The verbs that read objects.
 pub(crate) const READ: &str = "get list watch";
 

@@ -1,30 +1,33 @@
-//! Kubernetes' LabelSelector, as both dialects spell it.
+//! Kubernetes' LabelSelector: its schema, and its translation to the model's `Selector`.
 
 use serde::Deserialize;
 
-use crate::document::{Field as F, Refuse, Report, Schema};
+use crate::document::{Field, Refuse, Report, Schema};
 use crate::model::{Labels, Requirement, Selector};
 
-/// Atomic, as Kubernetes' own selectors are: an apply replaces the whole, and is not joined with another's keys.
-/// A key that was ignored would widen the selection, and hand machines the configs of other pools.
-pub(crate) const fn field(name: &'static str) -> F {
-    F::object(name, FIELDS)
+/// Returns the schema of a field that holds a selector.
+///
+/// The field is atomic, as Kubernetes' own selectors are: a server-side apply replaces all of it.
+/// Every unknown key is an error, because an ignored key would widen the selection and give
+/// machines the configs of other pools.
+pub(crate) const fn field(name: &'static str) -> Field {
+    Field::object(name, FIELDS)
         .keywords(r#"{"x-kubernetes-map-type": "atomic"}"#)
         .refusing(Refuse::All)
 }
 
-const FIELDS: &[F] = &[
-    F::new("matchLabels", Schema::TextMap),
-    F::list(
+const FIELDS: &[Field] = &[
+    Field::new("matchLabels", Schema::TextMap),
+    Field::list(
         "matchExpressions",
         &Schema::Object(&[
-            F::text("key").required(),
-            F::new(
+            Field::text("key").required(),
+            Field::new(
                 "operator",
                 Schema::Choice(&["Exists", "DoesNotExist", "In", "NotIn"]),
             )
             .required(),
-            F::texts("values"),
+            Field::texts("values"),
         ]),
     ),
 ];
@@ -45,44 +48,48 @@ struct Expression {
 }
 
 impl LabelSelector {
-    /// An empty selector gives one that matches everything.
+    /// Translates the selector, and reports its errors. An empty selector matches everything.
     pub fn to_model(&self, report: &mut Report) -> Selector {
-        let labels = self
-            .match_labels
-            .iter()
-            .map(|(key, value)| (key.clone(), Requirement::In(vec![value.clone()])));
-        let mut requirements: Vec<_> = labels.collect();
+        let mut requirements = Vec::new();
+        for (key, value) in &self.match_labels {
+            requirements.push((key.clone(), Requirement::In(vec![value.clone()])));
+        }
         report.each(
             "matchExpressions",
             &self.match_expressions,
-            |report,
-             Expression {
-                 key,
-                 operator,
-                 values,
-             }| {
-                let requirement = match operator.as_str() {
-                    "In" => Requirement::In(values.clone()),
-                    "NotIn" => Requirement::NotIn(values.clone()),
-                    "Exists" => Requirement::Exists,
-                    _ => Requirement::DoesNotExist,
-                };
-                let is_misread = report
-                    .findings
-                    .iter()
-                    .any(|finding| finding.path.0.starts_with(&report.here.0));
-                let takes_values = operator.ends_with("In");
-                if takes_values == values.is_empty() && !is_misread {
-                    let help = "In and NotIn need values; Exists and DoesNotExist take none";
-                    report.error(
-                        "values",
-                        format!("these values do not fit the operator {operator}"),
-                        help,
-                    );
-                }
-                requirements.push((key.clone(), requirement));
+            |report, expression| {
+                expression.check(report);
+                requirements.push((expression.key.clone(), expression.requirement()));
             },
         );
         Selector::All(requirements)
+    }
+}
+
+impl Expression {
+    fn requirement(&self) -> Requirement {
+        match self.operator.as_str() {
+            "In" => Requirement::In(self.values.clone()),
+            "NotIn" => Requirement::NotIn(self.values.clone()),
+            "Exists" => Requirement::Exists,
+            _ => Requirement::DoesNotExist,
+        }
+    }
+
+    /// Reports values that do not fit the operator, unless this expression has a finding already.
+    fn check(&self, report: &mut Report) {
+        let has_finding = report
+            .findings
+            .iter()
+            .any(|finding| finding.path.0.starts_with(&report.here.0));
+        let needs_values = self.operator.ends_with("In");
+        let has_values = !self.values.is_empty();
+        if needs_values != has_values && !has_finding {
+            report.error(
+                "values",
+                format!("these values do not fit the operator {}", self.operator),
+                "In and NotIn need values; Exists and DoesNotExist take none",
+            );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! MachineConfig.
+//! Lite's MachineConfig: its schema, how it is read, and the paths and units that it may not touch.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::entries::{self, Entries, FileState};
 use super::{GROUP, VERSION};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field as F, Level, Node, Report, Schema, quoted};
+use crate::document::{Field, Level, Node, Report, Schema, quoted};
 use crate::model::{Config, Strictness};
 
 const FORBIDDEN_DIRECTORIES: [&str; 13] = [
@@ -36,7 +36,7 @@ const FORBIDDEN_UNITS: [&str; 6] = [
     "etcd.service",
 ];
 
-pub(crate) const DEFAULT_PRIORITY: i64 = 50;
+pub(super) const DEFAULT_PRIORITY: i64 = 50;
 
 pub(crate) const CONFIG: Kind = Kind {
     group: GROUP,
@@ -46,7 +46,7 @@ pub(crate) const CONFIG: Kind = Kind {
     short_names: &["mc"],
     about: "Files and units for the machines in the pools that select it.",
     shape: Schema::Object(&meta::manifest(&[
-        F::new("priority", Schema::Range(0, 99999))
+        Field::new("priority", Schema::Range(0, 99999))
             .default("50")
             .about("Where configs overlap, the higher one wins."),
         entries::FILES,
@@ -65,19 +65,19 @@ struct ConfigSpec {
 }
 
 pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
-    let (mut reading, spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
-    reading.check_name(Level::Warning);
-    let is_identified = reading.is_identified();
-    let (content, entries) = reading.report.within("spec", |report| {
+    let (mut parser, spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
+    parser.check_name(Level::Warning);
+    let is_identified = parser.is_identified();
+    let (content, entries) = parser.report.within("spec", |report| {
         report.past_blanks(|report| {
-            check_what_users_may_write(&spec.entries, report);
+            check_user_entries(&spec.entries, report);
             spec.entries.to_model(report)
         })
     });
-    let diagnostics = reading.diagnostics(|field| spec.entries.entry_at(field), Strictness::Strict);
+    let diagnostics = parser.diagnostics(|field| spec.entries.entry_at(field), Strictness::Strict);
     let object = Config {
-        origin: reading.origin,
-        labels: reading.labels,
+        origin: parser.origin,
+        labels: parser.labels,
         priority: spec.priority,
         content,
         entries,
@@ -89,13 +89,23 @@ pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<C
     }
 }
 
-pub(crate) fn check_what_users_may_write(entries: &Entries, report: &mut Report) {
-    const HELP: &str = "remove it, or use OpenShift's dialect; Lite's leaves the system's binaries and Kubernetes alone";
+/// Returns the `spec` of a config's manifest.
+pub(crate) fn config_spec(config: &Config) -> serde_json::Value {
+    let mut spec = serde_json::json!(Entries::from_content(&config.content));
+    spec["priority"] = config.priority.into();
+    spec
+}
+
+/// Applies the rules that hold for what users write, and not for generated or rendered configs.
+pub(super) fn check_user_entries(entries: &Entries, report: &mut Report) {
+    const HELP: &str = "remove it, or use OpenShift's dialect; Lite's leaves the system's binaries \
+                        and Kubernetes alone";
     report.each("files", &entries.files, |report, file| {
-        if let Some(directory) = FORBIDDEN_DIRECTORIES
+        let path = Path::new(&file.path);
+        let forbidden = FORBIDDEN_DIRECTORIES
             .iter()
-            .find(|directory| Path::new(&file.path).starts_with(directory))
-        {
+            .find(|directory| path.starts_with(directory));
+        if let Some(directory) = forbidden {
             report.error(
                 "path",
                 format!("a config may not change anything in {directory}"),
@@ -121,4 +131,16 @@ pub(crate) fn check_what_users_may_write(entries: &Entries, report: &mut Report)
             }
         });
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_reads_every_field_of_the_schema() {
+        let unread = unread_fields::<ConfigSpec>(&CONFIG);
+        assert!(unread.is_empty(), "{unread:?}");
+    }
 }

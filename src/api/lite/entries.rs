@@ -1,10 +1,12 @@
-//! Lite's files and units, to and from the model. Nothing that its hash covers is lost on the way.
+//! The files, units and reboot flag that Lite's MachineConfig and RenderedMachineConfig both have.
+//!
+//! The translation to and from the model loses nothing that a rendered name's hash covers.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::document::{Field as F, FieldPath, Report, Schema, quoted};
+use crate::document::{Field, FieldPath, Report, Schema, Step, quoted};
 use crate::ignition::schema::{self, File, NodeGroup, NodeUser, Unit};
 use crate::ignition::{self, Entry, inline, list};
 use crate::model::{Content, UnitState};
@@ -12,48 +14,52 @@ use crate::model::{Content, UnitState};
 const MAX_CONTENT_CHARACTERS: usize = 1 << 20;
 const UNIT_TYPES: [&str; 5] = ["service", "socket", "timer", "mount", "target"];
 
-pub(crate) const FILES: F = F::list(
+pub(crate) const FILES: Field = Field::list(
     "files",
     &Schema::Object(&[
-        F::text("path").required().keywords(r#"{"pattern": "^/"}"#),
-        F::text("content")
+        Field::text("path")
+            .required()
+            .keywords(r#"{"pattern": "^/"}"#),
+        Field::text("content")
             .keywords(r#"{"maxLength": 1048576}"#)
             .about("Required unless the state is absent."),
-        F::new("mode", Schema::Mode)
+        Field::new("mode", Schema::Mode)
             .default("420")
             .about("Permission bits, in decimal: 420 is 0644."),
-        F::text("owner")
+        Field::text("owner")
             .default(r#""root:root""#)
             .keywords(r#"{"pattern": "^[a-zA-Z0-9_-]+:[a-zA-Z0-9_-]+$"}"#),
-        F::new("state", Schema::Choice(&["present", "absent"])).default(r#""present""#),
+        Field::new("state", Schema::Choice(&["present", "absent"])).default(r#""present""#),
     ]),
 );
 
-pub(crate) const SYSTEMD: F = F::object(
+pub(crate) const SYSTEMD: Field = Field::object(
     "systemd",
-    &[F::list(
+    &[Field::list(
         "units",
         &Schema::Object(&[
-            F::text("name").required().keywords(
+            Field::text("name").required().keywords(
                 r#"{"pattern": "^[a-zA-Z0-9@._-]+\\.(service|socket|timer|mount|target)$"}"#,
             ),
-            F::boolean("enabled")
+            Field::boolean("enabled")
                 .about("Whether the unit starts at boot. Unset leaves that as it is."),
-            F::new(
+            Field::new(
                 "state",
                 Schema::Choice(&["started", "stopped", "restarted", "reloaded"]),
             ),
-            F::boolean("mask").default("false"),
+            Field::boolean("mask").default("false"),
         ]),
     )],
 );
 
-pub(crate) const REBOOT: F = F::object(
+pub(crate) const REBOOT: Field = Field::object(
     "reboot",
-    &[F::boolean("required").default("false"), F::text("reason")],
+    &[
+        Field::boolean("required").default("false"),
+        Field::text("reason"),
+    ],
 );
 
-/// Fields are in alphabetical order here and below, because the hash is taken of them as written.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Entries {
@@ -102,82 +108,70 @@ pub(crate) struct UnitSpec {
 }
 
 impl Entries {
-    /// The content, and the field of each entry. Of repeated entries the last counts.
+    /// Translates the entries, and reports their errors. Returns the content, and the field that
+    /// each entry came from. If an entry is repeated, the last one counts.
     pub fn to_model(&self, report: &mut Report) -> (Content, Vec<(Entry, FieldPath)>) {
-        let mut content = Content {
-            ignition: ignition::Config::from_schema(schema::Config::default()),
-            ..Content::default()
-        };
         let mut fields = HashMap::new();
-        let mut note = |entry: Entry, report: &mut Report| {
-            if let Some(earlier) = fields.insert(entry.clone(), report.here.clone()) {
-                report
-                    .warn(
-                        "",
-                        format!("{entry} is given again, and replaces the earlier entry"),
-                        "keep one",
-                    )
-                    .other = Some(earlier);
-            }
-        };
         let mut files = BTreeMap::new();
         report.each("files", &self.files, |report, spec| {
-            note(Entry::Path(spec.path.clone()), report);
+            record_field(&mut fields, Entry::Path(spec.path.clone()), report);
             files.insert(&spec.path, (spec.to_model(report), spec.state));
         });
         let mut units = BTreeMap::new();
         report.within("systemd", |report| {
             report.each("units", &self.systemd.units, |report, spec| {
-                note(Entry::Unit(spec.name.clone()), report);
+                record_field(&mut fields, Entry::Unit(spec.name.clone()), report);
                 units.insert(&spec.name, (spec.to_model(report), spec.state));
             });
         });
+
+        let mut content = Content {
+            ignition: ignition::Config::from_schema(schema::Config::default()),
+            ..Content::default()
+        };
         for (file, state) in files.into_values() {
-            match state {
-                FileState::Present => content.ignition.files_mut().push(file),
-                FileState::Absent => _ = content.absent.insert(file.path.clone(), file),
+            if state == FileState::Present {
+                content.ignition.files_mut().push(file);
+            } else {
+                content.absent.insert(file.path.clone(), file);
             }
         }
         for (unit, state) in units.into_values() {
-            content
-                .unit_states
-                .extend(state.map(|state| (unit.name.clone(), state)));
+            if let Some(state) = state {
+                content.unit_states.insert(unit.name.clone(), state);
+            }
             content.ignition.units_mut().push(unit);
         }
         if self.reboot.required {
             content.reboot.required = true;
-            content
-                .reboot
-                .reasons
-                .extend(Some(self.reboot.reason.clone()).filter(|reason| !reason.is_empty()));
+            if !self.reboot.reason.is_empty() {
+                content.reboot.reasons.push(self.reboot.reason.clone());
+            }
             content.reboot.entries = fields.keys().cloned().collect();
         }
         (content, fields.into_iter().collect())
     }
 
-    /// Sorted by path and by name.
-    pub fn of(content: &Content) -> Self {
-        let present = content
-            .ignition
-            .files()
-            .iter()
-            .map(|file| FileSpec::of(file, FileState::Present));
-        let mut files: Vec<_> = present
-            .chain(
-                content
-                    .absent
-                    .values()
-                    .map(|file| FileSpec::of(file, FileState::Absent)),
-            )
-            .collect();
+    /// Translates content back to entries, with files sorted by path and units by name.
+    pub fn from_content(content: &Content) -> Self {
+        let mut files = Vec::new();
+        for file in content.ignition.files() {
+            files.push(FileSpec::from_model(file, FileState::Present));
+        }
+        for file in content.absent.values() {
+            files.push(FileSpec::from_model(file, FileState::Absent));
+        }
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        let unit = |unit: &Unit| UnitSpec {
-            enabled: unit.enabled,
-            mask: unit.mask == Some(true),
-            name: unit.name.clone(),
-            state: content.unit_states.get(&unit.name).copied(),
-        };
-        let mut units: Vec<_> = content.ignition.units().iter().map(unit).collect();
+
+        let mut units = Vec::new();
+        for unit in content.ignition.units() {
+            units.push(UnitSpec {
+                enabled: unit.enabled,
+                mask: unit.mask == Some(true),
+                name: unit.name.clone(),
+                state: content.unit_states.get(&unit.name).copied(),
+            });
+        }
         units.sort_by(|a, b| a.name.cmp(&b.name));
         let reboot = RebootSpec {
             reason: content.reboot.reasons.join("; "),
@@ -190,18 +184,28 @@ impl Entries {
         }
     }
 
-    /// The entry that a field below `files` or `systemd.units` belongs to.
-    pub fn entry_at(&self, field: &[crate::document::Step]) -> Option<Entry> {
-        use crate::document::Step::{Index, Key};
+    /// Returns the entry that a field below `files` or `systemd.units` belongs to.
+    pub fn entry_at(&self, field: &[Step]) -> Option<Entry> {
         field.array_windows().find_map(|steps| match steps {
-            [Key(key), Index(index)] if key == "files" => {
-                Some(Entry::Path(list(&self.files).get(*index)?.path.clone()))
+            [Step::Key(key), Step::Index(index)] if key == "files" => {
+                let file = list(&self.files).get(*index)?;
+                Some(Entry::Path(file.path.clone()))
             }
-            [_, Index(index)] => Some(Entry::Unit(
-                list(&self.systemd.units).get(*index)?.name.clone(),
-            )),
+            [_, Step::Index(index)] => {
+                let unit = list(&self.systemd.units).get(*index)?;
+                Some(Entry::Unit(unit.name.clone()))
+            }
             _ => None,
         })
+    }
+}
+
+/// Records that the entry is set by the report's current field, and warns if it was set before.
+fn record_field(fields: &mut HashMap<Entry, FieldPath>, entry: Entry, report: &mut Report) {
+    if let Some(earlier) = fields.insert(entry.clone(), report.here.clone()) {
+        let message = format!("{entry} is given again, and replaces the earlier entry");
+        let finding = report.warn("", message, "keep one");
+        finding.other = Some(earlier);
     }
 }
 
@@ -218,29 +222,12 @@ impl FileSpec {
                 "split the file",
             );
         }
-        let is_account = |name: &str| {
-            !name.is_empty()
-                && name
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-        };
-        let (user, group) = self
-            .owner
-            .split_once(':')
-            .filter(|(user, group)| is_account(user) && is_account(group))
-            .unwrap_or_else(|| {
-                report.error(
-                    "owner",
-                    format!("{} is not an owner", quoted(&self.owner)),
-                    "write USER:GROUP, by name or number",
-                );
-                ("root", "root")
-            });
-        let (user_id, user_name) = account(user);
-        let (group_id, group_name) = account(group);
+        let (user, group) = self.user_and_group(report);
+        let (user_id, user_name) = id_or_name(user);
+        let (group_id, group_name) = id_or_name(group);
         File {
             // Lite reads mode 0 as the default.
-            mode: Some(self.mode).filter(|&mode| mode != 0),
+            mode: (self.mode != 0).then_some(self.mode),
             user: Some(NodeUser {
                 id: user_id,
                 name: user_name,
@@ -253,7 +240,23 @@ impl FileSpec {
         }
     }
 
-    fn of(file: &File, state: FileState) -> Self {
+    /// Splits `owner`. If it is not valid, reports that and returns root for both.
+    fn user_and_group(&self, report: &mut Report) -> (&str, &str) {
+        if let Some((user, group)) = self.owner.split_once(':')
+            && is_name(user, "_-")
+            && is_name(group, "_-")
+        {
+            return (user, group);
+        }
+        report.error(
+            "owner",
+            format!("{} is not an owner", quoted(&self.owner)),
+            "write USER:GROUP, by name or number",
+        );
+        ("root", "root")
+    }
+
+    fn from_model(file: &File, state: FileState) -> Self {
         let bytes = file
             .contents
             .as_ref()
@@ -267,20 +270,26 @@ impl FileSpec {
             .group
             .as_ref()
             .and_then(|group| group.name.clone().or(group.id.map(|id| id.to_string())));
+        let user = user.as_deref().unwrap_or("root");
+        let group = group.as_deref().unwrap_or("root");
         Self {
             content: Some(String::from_utf8_lossy(&bytes).into_owned()),
             mode: file.mode.unwrap_or(0),
-            owner: [user, group]
-                .map(|name| name.unwrap_or_else(|| "root".to_owned()))
-                .join(":"),
+            owner: format!("{user}:{group}"),
             path: file.path.clone(),
             state,
         }
     }
 }
 
-/// An id or a name.
-fn account(text: &str) -> (Option<i64>, Option<String>) {
+/// Returns true if the text is not empty, and has only letters, digits and these punctuation marks.
+fn is_name(text: &str, punctuation: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
+    !text.is_empty() && text.chars().all(is_allowed)
+}
+
+/// Reads a user or a group as an id if it is a number, and as a name otherwise.
+fn id_or_name(text: &str) -> (Option<i64>, Option<String>) {
     match text.parse::<u32>() {
         Ok(id) => (Some(id.into()), None),
         Err(_) => (None, Some(text.to_owned())),
@@ -289,17 +298,10 @@ fn account(text: &str) -> (Option<i64>, Option<String>) {
 
 impl UnitSpec {
     fn to_model(&self, report: &mut Report) -> Unit {
-        let is_stem = |stem: &str| {
-            !stem.is_empty()
-                && stem
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c))
-        };
-        if !self
-            .name
-            .rsplit_once('.')
-            .is_some_and(|(stem, suffix)| is_stem(stem) && UNIT_TYPES.contains(&suffix))
-        {
+        let is_valid = self.name.rsplit_once('.').is_some_and(|(stem, unit_type)| {
+            is_name(stem, "@._-") && UNIT_TYPES.contains(&unit_type)
+        });
+        if !is_valid {
             let help = format!(
                 "use letters, digits and `@._-`, and end in .{}",
                 UNIT_TYPES.join(", .")

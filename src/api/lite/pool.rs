@@ -1,4 +1,4 @@
-//! MachineConfigPool.
+//! Lite's MachineConfigPool: its schema, and how it is read into the model's `Pool`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field as F, Level, Node, Schema};
+use crate::document::{Field, Level, Node, Report, Schema};
 use crate::model::{Budget, Pool, RebootSettings, Strictness, Timings};
 
 pub(crate) const POOL: Kind = Kind {
@@ -32,58 +32,60 @@ pub(crate) const POOL: Kind = Kind {
     ],
 };
 
-pub(crate) const COUNT: Schema = Schema::Range(0, i32::MAX as i64);
+/// A count that fits Go's `int32`.
+pub(super) const COUNT: Schema = Schema::Range(0, i32::MAX as i64);
 
-/// The schema fills in no timings: a value that the API server had filled in would pass for the pool's own.
-const SPEC: &[F] = &[
+/// The schema has no defaults for timings. A value that the API server had filled in would look
+/// like the pool's own, and override its PoolPolicy's.
+const SPEC: &[Field] = &[
     selector::field("machineConfigSelector").about("The MachineConfigs to merge. Without it, all."),
     selector::field("nodeSelector").about("The pool's nodes. Without it, all."),
-    F::object("rollout", ROLLOUT),
-    F::object(
+    Field::object("rollout", ROLLOUT),
+    Field::object(
         "reboot",
         &[
             STRATEGY,
-            F::new("minIntervalSeconds", COUNT)
+            Field::new("minIntervalSeconds", COUNT)
                 .about("The least time between reboots. Default 1800."),
         ],
     ),
-    F::object(
+    Field::object(
         "revisionHistory",
-        &[F::new("limit", COUNT).about("How many old rendered configs to keep. Default 5.")],
+        &[Field::new("limit", COUNT).about("How many old rendered configs to keep. Default 5.")],
     ),
-    F::boolean("paused")
+    Field::boolean("paused")
         .default("false")
         .about("While true, no node starts an update."),
 ];
 
-pub(crate) const STRATEGY: F =
-    F::new("strategy", Schema::Choice(&["Never", "IfRequired"])).about("Default Never.");
+pub(crate) const STRATEGY: Field =
+    Field::new("strategy", Schema::Choice(&["Never", "IfRequired"])).about("Default Never.");
 
-const ROLLOUT: &[F] = &[
-    F::new("maxUnavailable", Schema::IntegerOrText)
+const ROLLOUT: &[Field] = &[
+    Field::new("maxUnavailable", Schema::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
-    F::new("debounceSeconds", Schema::Range(0, 3600))
+    Field::new("debounceSeconds", Schema::Range(0, 3600))
         .about("The wait between an edit and its render. Default 30."),
-    F::new("applyTimeoutSeconds", Schema::Range(60, 3600)).about("Default 600."),
-    F::new("drainTimeoutSeconds", Schema::Range(60, 86400)).about("Default 3600."),
-    F::new("drainRetrySeconds", Schema::Range(10, 1800))
+    Field::new("applyTimeoutSeconds", Schema::Range(60, 3600)).about("Default 600."),
+    Field::new("drainTimeoutSeconds", Schema::Range(60, 86400)).about("Default 3600."),
+    Field::new("drainRetrySeconds", Schema::Range(10, 1800))
         .about("Default: a twelfth of the drain timeout, and at least 30."),
 ];
 
-const STATUS: &[F] = &[
-    F::integer("observedGeneration"),
-    F::text("targetRevision"),
-    F::text("currentRevision"),
-    F::text("lastSuccessfulRevision"),
-    F::integer("machineCount"),
-    F::integer("readyMachineCount"),
-    F::integer("updatedMachineCount"),
-    F::integer("updatingMachineCount"),
-    F::integer("degradedMachineCount"),
-    F::integer("unavailableMachineCount"),
-    F::integer("cordonedMachineCount"),
-    F::integer("drainingMachineCount"),
-    F::integer("pendingRebootCount"),
+const STATUS: &[Field] = &[
+    Field::integer("observedGeneration"),
+    Field::text("targetRevision"),
+    Field::text("currentRevision"),
+    Field::text("lastSuccessfulRevision"),
+    Field::integer("machineCount"),
+    Field::integer("readyMachineCount"),
+    Field::integer("updatedMachineCount"),
+    Field::integer("updatingMachineCount"),
+    Field::integer("degradedMachineCount"),
+    Field::integer("unavailableMachineCount"),
+    Field::integer("cordonedMachineCount"),
+    Field::integer("drainingMachineCount"),
+    Field::integer("pendingRebootCount"),
     meta::CONDITIONS,
 ];
 
@@ -112,48 +114,26 @@ struct History {
 }
 
 pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
-    let (mut reading, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
-    reading.check_name(Level::Error);
-    let is_identified = reading.is_identified();
-    let (nodes, configs) = reading.report.within("spec", |report| {
-        let nodes = report.within("nodeSelector", |report| {
-            spec.node_selector.unwrap_or_default().to_model(report)
-        });
-        (
-            nodes,
-            report.within("machineConfigSelector", |report| {
-                spec.machine_config_selector
-                    .unwrap_or_default()
-                    .to_model(report)
-            }),
-        )
-    });
-    let budget = match spec
-        .rollout
-        .max_unavailable
-        .map(|written| (written.parts(), written))
-    {
-        None => Budget::Nodes(1),
-        Some((Some((count, _)), MaxUnavailable::Number(_))) => Budget::Nodes(count),
-        // To Lite, any text is a percentage.
-        Some((Some((percent, _)), MaxUnavailable::Text(_))) => Budget::PercentRoundedUp(percent),
-        Some((None, _)) => {
-            reading.report.warn(
-                "spec.rollout.maxUnavailable",
-                "this is not a budget, and counts as 1",
-                budget::HELP,
-            );
-            Budget::Nodes(1)
-        }
+    let (mut parser, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
+    parser.check_name(Level::Error);
+    let is_identified = parser.is_identified();
+    let mut read_selector = |key: &'static str, selector: Option<LabelSelector>| {
+        let selector = selector.unwrap_or_default();
+        parser.report.within("spec", |report| {
+            report.within(key, |report| selector.to_model(report))
+        })
     };
+    let nodes = read_selector("nodeSelector", spec.node_selector);
+    let configs = read_selector("machineConfigSelector", spec.machine_config_selector);
+    let budget = read_budget(spec.rollout.max_unavailable, &mut parser.report);
     let timings = Timings {
         history_limit: spec.revision_history.limit,
         ..spec.rollout.timings
     };
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
+    let diagnostics = parser.diagnostics(|_| None, Strictness::Strict);
     let object = Pool {
-        origin: reading.origin,
-        labels: reading.labels,
+        origin: parser.origin,
+        labels: parser.labels,
         configs,
         nodes,
         rank: 0,
@@ -169,8 +149,43 @@ pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Poo
     }
 }
 
-/// `master` or `worker`, as a directory has them.
+fn read_budget(max_unavailable: Option<MaxUnavailable>, report: &mut Report) -> Budget {
+    let Some(max_unavailable) = max_unavailable else {
+        return Budget::Nodes(1);
+    };
+    let Some(number) = max_unavailable.number() else {
+        report.warn(
+            "spec.rollout.maxUnavailable",
+            "this is not a budget, and counts as 1",
+            budget::HELP,
+        );
+        return Budget::Nodes(1);
+    };
+    match max_unavailable {
+        MaxUnavailable::Number(_) => Budget::Nodes(number),
+        // In Lite, any text is a percentage, with or without a `%`.
+        MaxUnavailable::Text(_) => Budget::PercentRoundedUp(number),
+    }
+}
+
+/// Returns the manifest of `master` or `worker`, for a directory that does not declare them.
 pub(crate) fn built_in_pool(name: &str) -> Value {
-    let spec = json!({"machineConfigSelector": {"matchLabels": {POOL_LABEL: name}}});
-    json!({"apiVersion": POOL.api_version(), "kind": POOL.name, "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": POOL.api_version(),
+        "kind": POOL.name,
+        "metadata": {"name": name},
+        "spec": {"machineConfigSelector": {"matchLabels": {POOL_LABEL: name}}},
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_reads_every_field_of_the_schema() {
+        let unread = unread_fields::<PoolSpec>(&POOL);
+        assert!(unread.is_empty(), "{unread:?}");
+    }
 }

@@ -1,18 +1,18 @@
-//! RenderedMachineConfig, and the hash that names it.
+//! Lite's RenderedMachineConfig: its schema, and its translation to and from the model.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::entries::{self, Entries, RebootSpec};
 use super::{GROUP, POOL_LABEL, RULES, VERSION, pool};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field as F, Node, Report, Schema};
+use crate::document::{Field, Node, Report, Schema};
 use crate::ignition::{Entry, list};
 use crate::model::{Config, Content, Rendered, Strictness};
+use crate::render;
 
 pub(crate) const RENDERED: Kind = Kind {
     group: GROUP,
@@ -22,7 +22,7 @@ pub(crate) const RENDERED: Kind = Kind {
     short_names: &["rmc"],
     about: "What the configs of a pool add up to. The controller makes it.",
     shape: Schema::Object(&meta::manifest(SPEC)),
-    status: &[F::integer("observedGeneration"), meta::CONDITIONS],
+    status: &[Field::integer("observedGeneration"), meta::CONDITIONS],
     columns: &[
         ("Pool", "string", ".spec.poolName"),
         ("Revision", "string", ".spec.revision"),
@@ -30,29 +30,32 @@ pub(crate) const RENDERED: Kind = Kind {
     ],
 };
 
-const SPEC: &[F] = &[
-    F::text("poolName"),
-    F::text("revision").about("The first ten digits of the hash."),
-    F::text("configHash"),
-    F::list(
+const SPEC: &[Field] = &[
+    Field::text("poolName"),
+    Field::text("revision").about("The first ten digits of the hash."),
+    Field::text("configHash"),
+    Field::list(
         "sources",
-        &Schema::Object(&[F::text("name").required(), F::integer("priority")]),
+        &Schema::Object(&[Field::text("name").required(), Field::integer("priority")]),
     ),
-    F::object(
+    Field::object(
         "config",
         &[entries::FILES, entries::SYSTEMD, entries::REBOOT],
     ),
-    F::object(
+    Field::object(
         "rebootRequirements",
-        &[F::new("files", Schema::Free), F::new("units", Schema::Free)],
+        &[
+            Field::new("files", Schema::Free),
+            Field::new("units", Schema::Free),
+        ],
     )
     .about("For each path and unit, whether a change to it needs a reboot."),
-    F::object(
+    Field::object(
         "reboot",
         &[
-            F::boolean("required"),
+            Field::boolean("required"),
             pool::STRATEGY,
-            F::new("minIntervalSeconds", pool::COUNT),
+            Field::new("minIntervalSeconds", pool::COUNT),
         ],
     )
     .about("Where MCO Lite's Go implementation keeps the reboot flag. Only `required` is read."),
@@ -63,59 +66,56 @@ const SPEC: &[F] = &[
 struct RenderedSpec {
     config: Entries,
     reboot: RebootSpec,
-    reboot_requirements: Option<Requirements>,
+    reboot_requirements: Option<RebootRequirements>,
 }
 
+/// Has `true` for each path and unit that needs a reboot when it changes.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Requirements {
+struct RebootRequirements {
     files: BTreeMap<String, Value>,
     units: BTreeMap<String, Value>,
 }
 
-/// Lite's own hash, so that a cluster which ran its Go implementation keeps its revisions.
-pub(crate) fn hash(content: &Content) -> String {
-    let mut entries = Entries::of(content);
-    entries.reboot.reason.clear();
-    let mut json = serde_json::to_string(&entries).expect("the entries have only text keys");
-    // Go's encoder escapes these, and serde_json does not.
-    for character in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
-        json = json.replace(character, &format!("\\u{:04x}", u32::from(character)));
+impl RebootRequirements {
+    /// Returns the entries that need a reboot.
+    fn into_entries(self) -> impl Iterator<Item = Entry> {
+        let flagged = |flags: BTreeMap<String, Value>| {
+            flags
+                .into_iter()
+                .filter(|(_, flag)| *flag == true)
+                .map(|(name, _)| name)
+        };
+        let files = flagged(self.files).map(Entry::Path);
+        let units = flagged(self.units).map(Entry::Unit);
+        files.chain(units)
     }
-    hex::encode(Sha256::digest(json))
 }
 
-/// Generated content as it comes back from a rendered object. A change to it needs a reboot, for this reason.
-pub(crate) fn as_stored(content: &Content, reason: &str) -> Content {
-    let mut entries = Entries::of(content);
+/// Returns generated content as it would be after being stored in a rendered object and read back.
+/// A change to any of it needs a reboot, for the given reason.
+pub(crate) fn as_stored(content: &Content, reboot_reason: &str) -> Content {
+    let mut entries = Entries::from_content(content);
     entries.reboot = RebootSpec {
         required: true,
-        reason: reason.to_owned(),
+        reason: reboot_reason.to_owned(),
     };
-    entries.to_model(&mut Report::default()).0
+    let (content, _fields) = entries.to_model(&mut Report::default());
+    content
 }
 
 pub(crate) fn rendered_object(rendered: &Rendered) -> Value {
-    let hash = hash(&rendered.content);
-    let entries = Entries::of(&rendered.content);
-    let flag = |key: &String, entry: fn(String) -> Entry| {
-        (
-            key.clone(),
-            rendered
-                .content
-                .reboot
-                .entries
-                .contains(&entry(key.clone())),
-        )
-    };
-    let files: BTreeMap<_, _> = list(&entries.files)
-        .iter()
-        .map(|file| flag(&file.path, Entry::Path))
-        .collect();
-    let units: BTreeMap<_, _> = list(&entries.systemd.units)
-        .iter()
-        .map(|unit| flag(&unit.name, Entry::Unit))
-        .collect();
+    let hash = render::content_hash(&rendered.content, RULES.hash);
+    let entries = Entries::from_content(&rendered.content);
+    let needs_reboot = |entry: Entry| rendered.content.reboot.entries.contains(&entry);
+    let mut files = BTreeMap::new();
+    for file in list(&entries.files) {
+        files.insert(&file.path, needs_reboot(Entry::Path(file.path.clone())));
+    }
+    let mut units = BTreeMap::new();
+    for unit in list(&entries.systemd.units) {
+        units.insert(&unit.name, needs_reboot(Entry::Unit(unit.name.clone())));
+    }
     let sources: Vec<_> = rendered
         .sources
         .iter()
@@ -136,29 +136,31 @@ pub(crate) fn rendered_object(rendered: &Rendered) -> Value {
     })
 }
 
+/// Adds `spec.reboot` to a rendered object. The CRD of Lite's Go implementation requires that
+/// block, and has no other place for the reboot flag. Our agents take the other two fields from the
+/// pool.
+pub(super) fn add_reboot_block(object: &mut Value, rendered: &Rendered) {
+    let (strategy, min_interval_seconds) = RULES.rebooting;
+    object["spec"]["reboot"] = json!({
+        "required": rendered.content.reboot.required,
+        "strategy": strategy,
+        "minIntervalSeconds": min_interval_seconds,
+    });
+}
+
 pub(crate) fn read_rendered(node: &Node<'_>) -> Parsed<Config> {
-    let (mut reading, mut spec) = ObjectParser::start::<RenderedSpec>(&RENDERED, node, None);
+    let (mut parser, mut spec) = ObjectParser::start::<RenderedSpec>(&RENDERED, node, None);
     spec.config.reboot.required |= spec.reboot.required;
-    let report = &mut reading.report;
-    let (mut content, entries) = report.within("spec", |report| {
+    let (mut content, entries) = parser.report.within("spec", |report| {
         report.within("config", |report| spec.config.to_model(report))
     });
-    if let Some(Requirements { files, units }) = spec.reboot_requirements {
-        let flagged = |all: BTreeMap<String, Value>| {
-            all.into_iter()
-                .filter(|(_, flag)| *flag == true)
-                .map(|(key, _)| key)
-        };
-        content.reboot.entries = flagged(files)
-            .map(Entry::Path)
-            .chain(flagged(units).map(Entry::Unit))
-            .collect();
+    if let Some(requirements) = spec.reboot_requirements {
+        content.reboot.entries = requirements.into_entries().collect();
     }
-    let diagnostics =
-        reading.diagnostics(|field| spec.config.entry_at(field), Strictness::Upstream);
+    let diagnostics = parser.diagnostics(|field| spec.config.entry_at(field), Strictness::Upstream);
     let object = Config {
-        origin: reading.origin,
-        labels: reading.labels,
+        origin: parser.origin,
+        labels: parser.labels,
         priority: 0,
         content,
         entries,
@@ -167,5 +169,27 @@ pub(crate) fn read_rendered(node: &Node<'_>) -> Parsed<Config> {
         object,
         diagnostics,
         is_identified: true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_skips_only_these_fields_of_the_schema() {
+        let unread = unread_fields::<RenderedSpec>(&RENDERED);
+        assert_eq!(
+            unread,
+            [
+                "/poolName",
+                "/revision",
+                "/configHash",
+                "/sources",
+                "/reboot/strategy",
+                "/reboot/minIntervalSeconds"
+            ]
+        );
     }
 }

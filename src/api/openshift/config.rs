@@ -1,4 +1,6 @@
-//! MachineConfig, which is both what people write and what a controller renders.
+//! OpenShift's MachineConfig: its schema, and its translation to and from the model.
+//!
+//! The one kind holds both the configs that people write and those that a controller renders.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,15 +8,18 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{GROUP, ROLE, VERSION};
+use super::{GROUP, POOL, ROLE, VERSION};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field as F, FieldPath, Level, Node, Report, Schema, Step, nearest, quoted};
+use crate::document::{Field, FieldPath, Level, Node, Report, Schema, nearest, quoted};
 use crate::ignition::{self, Entry, Spec, list};
 use crate::model::{Config, Content, KernelType, Os, Rendered, Strictness};
 
+/// The annotation on every MachineConfig that a controller has made.
 pub(crate) const GENERATED_BY: &str =
     "machineconfiguration.openshift.io/generated-by-controller-version";
+const IMAGE_OVERRIDDEN: &str = "machineconfiguration.openshift.io/os-image-url-overridden";
+/// The extensions that RHCOS has.
 const EXTENSIONS: [&str; 7] = [
     "usbguard",
     "sysstat",
@@ -38,30 +43,34 @@ pub(crate) const CONFIG: Kind = Kind {
         (
             "GeneratedByController",
             "string",
-            r".metadata.annotations.machineconfiguration\.openshift\.io/generated-by-controller-version",
+            concat!(
+                r".metadata.annotations.machineconfiguration\.openshift\.io/",
+                "generated-by-controller-version"
+            ),
         ),
         ("IgnitionVersion", "string", ".spec.config.ignition.version"),
     ],
 };
 
-const SPEC: &[F] = &[
-    F::new("config", Schema::Embedded(&ignition::SHAPE))
+const SPEC: &[Field] = &[
+    Field::new("config", Schema::Embedded(&ignition::SHAPE))
         .about("An Ignition config of spec 2.2, or 3.0 to 3.6."),
-    F::texts("kernelArguments")
+    Field::texts("kernelArguments")
         .keywords(r#"{"nullable": true}"#)
         .about("Added to the kernel's command line."),
-    F::texts("extensions").about("Optional parts of the operating system to install."),
-    F::boolean("fips").about("FIPS mode, which is on if any config of the pool asks for it."),
-    F::new(
+    Field::texts("extensions").about("Optional parts of the operating system to install."),
+    Field::boolean("fips").about("FIPS mode, which is on if any config of the pool asks for it."),
+    Field::new(
         "kernelType",
         Schema::Choice(&["", "default", "realtime", "64k-pages"]),
     )
     .about("The kernel to run."),
-    F::text("osImageURL").about("The operating system's container image."),
-    F::text("baseOSExtensionsContainerImage")
+    Field::text("osImageURL").about("The operating system's container image."),
+    Field::text("baseOSExtensionsContainerImage")
         .about("The container image that holds the extensions."),
 ];
 
+/// The spec without `config`, which the Ignition reader takes from the manifest itself.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ConfigSpec {
@@ -75,92 +84,83 @@ struct ConfigSpec {
     extensions_image: String,
 }
 
+/// Returns true if the manifest is a rendered config.
 pub(crate) fn is_rendered(node: &Node<'_>) -> bool {
     let metadata = |key| node.get("metadata")?.get(key);
-    let Some(name) = metadata("name")
-        .and_then(Node::text)
-        .and_then(|name| name.strip_prefix("rendered-"))
-    else {
-        return false;
-    };
-    let is_pool =
-        |owner: &Node<'_>| owner.get("kind").and_then(Node::text) == Some(super::POOL.name);
-    let ends_in_hash = name
-        .rsplit_once('-')
-        .is_some_and(|(_, hash)| hash.len() == 32 && hex::decode(hash).is_ok());
-    ends_in_hash
-        || metadata("ownerReferences").is_some_and(|owners| owners.items().iter().any(is_pool))
+    let name = metadata("name").and_then(Node::text).unwrap_or_default();
+    let is_pool = |owner: &Node<'_>| owner.get("kind").and_then(Node::text) == Some(POOL.name);
+    let is_owned_by_pool =
+        metadata("ownerReferences").is_some_and(|owners| owners.items().iter().any(is_pool));
+    is_rendered_name(name, is_owned_by_pool)
 }
 
+/// Returns true if the name starts with `rendered-`, and either ends in a hash or belongs to an
+/// object that a pool owns.
+pub(crate) fn is_rendered_name(name: &str, is_owned_by_pool: bool) -> bool {
+    let Some(pool_and_hash) = name.strip_prefix("rendered-") else {
+        return false;
+    };
+    let ends_in_hash = pool_and_hash
+        .rsplit_once('-')
+        .is_some_and(|(_, hash)| hash.len() == 32 && hex::decode(hash).is_ok());
+    ends_in_hash || is_owned_by_pool
+}
+
+/// Returns true if a controller has generated the manifest, and it is not a rendered config.
+fn is_generated(node: &Node<'_>) -> bool {
+    let annotations = node
+        .get("metadata")
+        .and_then(|metadata| metadata.get("annotations"));
+    annotations.is_some_and(|annotations| annotations.get(GENERATED_BY).is_some())
+        && !is_rendered(node)
+}
+
+/// Reads a MachineConfig. With `Strictness::Upstream`, only what Ignition rejects is an error.
 pub(crate) fn read_config(
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
     strictness: Strictness,
 ) -> Parsed<Config> {
-    let (mut reading, mut spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
-    reading.check_name(Level::Warning);
-    let is_identified = reading.is_identified();
-    reading.report.within("spec", |report| spec.check(report));
-
+    let (mut parser, mut spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
+    parser.check_name(Level::Warning);
+    let is_identified = parser.is_identified();
+    parser.report.within("spec", |report| spec.check(report));
     if strictness == Strictness::Upstream {
-        // All that was found so far is outside the part that Ignition reads.
-        reading
-            .report
-            .findings
-            .iter_mut()
-            .for_each(|finding| finding.level = Level::Warning);
+        // Everything found so far is outside the part that Ignition reads.
+        for finding in &mut parser.report.findings {
+            finding.level = Level::Warning;
+        }
     }
 
-    let place = FieldPath::of("spec.config");
-    let mut ignition = ignition::Config::default();
-    if let Some(config) = node
-        .get("spec")
-        .and_then(|spec| spec.get("config"))
-        .filter(|config| !config.is_blank())
-    {
-        reading.report.here = place.clone();
-        (ignition, *reading.origin.outline.field_mut("spec.config")) =
-            ignition::read(config, CONFIG.reader(), &mut reading.report);
+    let embedded = parser.finish_with_ignition(&CONFIG, node, strictness);
+    // The configs from OpenShift's templates name the release's image, which no user has chosen.
+    if is_generated(node) {
+        spec.image.clear();
+        spec.extensions_image.clear();
     }
-    // What OpenShift's templates generate names the release's image, which is not a user's choice.
-    let annotations = node
-        .get("metadata")
-        .and_then(|metadata| metadata.get("annotations"));
-    if annotations.is_some_and(|annotations| annotations.get(GENERATED_BY).is_some())
-        && !is_rendered(node)
-    {
-        (spec.image, spec.extensions_image) = Default::default();
-    }
-
-    let entry_at = |field: &[Step]| ignition.entry_at(field.strip_prefix(place.0.as_slice())?);
-    let diagnostics = reading.diagnostics(entry_at, strictness);
-    let mut entries: Vec<_> = ignition
-        .entries()
-        .into_iter()
-        .map(|(entry, field)| (entry, place.join(&field.0)))
-        .collect();
+    let mut entries = embedded.entries;
     entries.extend(spec.entries());
     // A custom pool builds on the configs of `worker`, so those come first.
-    let priority = i64::from(reading.labels.get(ROLE).is_none_or(|role| role != "worker"));
-    let content = Content {
-        ignition,
-        os: spec.into_os(),
-        ..Content::default()
-    };
+    let is_for_workers = parser.labels.get(ROLE).is_some_and(|role| role == "worker");
     let object = Config {
-        origin: reading.origin,
-        labels: reading.labels,
-        priority,
-        content,
+        origin: parser.origin,
+        labels: parser.labels,
+        priority: if is_for_workers { 0 } else { 1 },
+        content: Content {
+            ignition: embedded.config,
+            os: spec.into_os(),
+            ..Content::default()
+        },
         entries,
     };
     Parsed {
         object,
-        diagnostics,
+        diagnostics: embedded.diagnostics,
         is_identified,
     }
 }
 
+/// Reports kernel arguments that would corrupt the kernel's command line.
 pub(crate) fn check_kernel_arguments(report: &mut Report, arguments: &Option<Vec<String>>) {
     report.each("kernelArguments", arguments, |report, text| {
         let has_control =
@@ -175,28 +175,33 @@ pub(crate) fn check_kernel_arguments(report: &mut Report, arguments: &Option<Vec
     });
 }
 
+fn check_extension(report: &mut Report, name: &str) {
+    if !is_word(name) {
+        report.strict(
+            "",
+            format!("{} is not an extension's name", quoted(name)),
+            "give one name an item",
+        );
+    } else if !EXTENSIONS.contains(&name) {
+        let help = match nearest(name, EXTENSIONS) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("those of RHCOS are {}", EXTENSIONS.join(", ")),
+        };
+        report.warn(
+            "",
+            format!("{} is not a known extension", quoted(name)),
+            help,
+        );
+    }
+}
+
 impl ConfigSpec {
-    /// These values end up on command lines, where a leading `-` or a stray quote would change the command.
+    /// Checks the values that end up on command lines, where a leading `-` or a stray quote would
+    /// change the command.
     fn check(&self, report: &mut Report) {
         check_kernel_arguments(report, &self.kernel_arguments);
         report.each("extensions", &self.extensions, |report, name| {
-            if !is_word(name) {
-                report.strict(
-                    "",
-                    format!("{} is not an extension's name", quoted(name)),
-                    "give one name an item",
-                );
-            } else if !EXTENSIONS.contains(&name.as_str()) {
-                let help = match nearest(name, EXTENSIONS) {
-                    Some(near) => format!("did you mean `{near}`?"),
-                    None => format!("those of RHCOS are {}", EXTENSIONS.join(", ")),
-                };
-                report.warn(
-                    "",
-                    format!("{} is not a known extension", quoted(name)),
-                    help,
-                );
-            }
+            check_extension(report, name)
         });
         for (key, image) in [
             ("osImageURL", &self.image),
@@ -212,27 +217,20 @@ impl ConfigSpec {
         }
     }
 
+    /// Returns each entry that the spec sets outside its Ignition config, with its field.
     fn entries(&self) -> Vec<(Entry, FieldPath)> {
-        let spec = |key| FieldPath::of("spec").key(key);
-        let arguments =
-            list(&self.kernel_arguments)
-                .iter()
-                .enumerate()
-                .flat_map(|(index, text)| {
-                    Os::split_arguments(text).map(move |one| {
-                        (
-                            Entry::KernelArgument(one.to_owned()),
-                            spec("kernelArguments").index(index),
-                        )
-                    })
-                });
-        let extensions = list(&self.extensions).iter().enumerate();
-        let extensions = extensions.map(|(index, name)| {
-            (
-                Entry::Extension(name.clone()),
-                spec("extensions").index(index),
-            )
-        });
+        let field = |key| FieldPath::of("spec").key(key);
+        let mut entries = Vec::new();
+        for (index, text) in list(&self.kernel_arguments).iter().enumerate() {
+            for argument in Os::split_arguments(text) {
+                let entry = Entry::KernelArgument(argument.to_owned());
+                entries.push((entry, field("kernelArguments").index(index)));
+            }
+        }
+        for (index, name) in list(&self.extensions).iter().enumerate() {
+            let entry = Entry::Extension(name.clone());
+            entries.push((entry, field("extensions").index(index)));
+        }
         let settings = [
             ("fips", self.fips),
             ("kernelType", self.kernel_type != KernelType::Default),
@@ -242,11 +240,12 @@ impl ConfigSpec {
                 !self.extensions_image.is_empty(),
             ),
         ];
-        let settings = settings
-            .into_iter()
-            .filter(|(_, is_set)| *is_set)
-            .map(|(key, _)| (Entry::Setting(key.to_owned()), spec(key)));
-        arguments.chain(extensions).chain(settings).collect()
+        for (key, is_set) in settings {
+            if is_set {
+                entries.push((Entry::Setting(key.to_owned()), field(key)));
+            }
+        }
+        entries
     }
 
     fn into_os(self) -> Os {
@@ -255,24 +254,45 @@ impl ConfigSpec {
             extensions: self.extensions.unwrap_or_default(),
             fips: self.fips,
             kernel_type: self.kernel_type,
-            image: Some(self.image).filter(|image| !image.is_empty()),
-            extensions_image: Some(self.extensions_image).filter(|image| !image.is_empty()),
+            image: non_empty(self.image),
+            extensions_image: non_empty(self.extensions_image),
         }
     }
 }
 
+fn non_empty(text: String) -> Option<String> {
+    if text.is_empty() { None } else { Some(text) }
+}
+
+/// Returns true if the text is safe as one argument of a command.
 fn is_word(text: &str) -> bool {
     !text.is_empty() && !text.starts_with('-') && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 pub(crate) fn rendered_object(rendered: &Rendered) -> Value {
-    let mut object = json!({"apiVersion": CONFIG.api_version(), "kind": CONFIG.name, "metadata": {"name": rendered.name}});
-    // OpenShift's tools read up to 3.5.
-    object["spec"] = spec_of(&rendered.content, Spec::V3_5);
+    let mut object = json!({
+        "apiVersion": CONFIG.api_version(),
+        "kind": CONFIG.name,
+        "metadata": {"name": rendered.name},
+    });
+    // OpenShift's tools read Ignition specs up to 3.5.
+    object["spec"] = config_spec(&rendered.content, Spec::V3_5);
     object
 }
 
-pub(crate) fn spec_of(Content { ignition, os, .. }: &Content, at_least: Spec) -> Value {
+/// Adds the annotations that OpenShift's controller puts on a rendered object.
+pub(super) fn annotate_rendered(object: &mut Value, rendered: &Rendered) {
+    let annotations = &mut object["metadata"]["annotations"];
+    annotations[GENERATED_BY] = concat!("pilotlight-", env!("CARGO_PKG_VERSION")).into();
+    if rendered.content.os.image.is_some() {
+        annotations[IMAGE_OVERRIDDEN] = "true".into();
+    }
+}
+
+/// Returns a MachineConfig's `spec`. Its Ignition config has the spec version `at_least`, or a
+/// newer one if the content needs that.
+pub(crate) fn config_spec(content: &Content, at_least: Spec) -> Value {
+    let Content { ignition, os, .. } = content;
     let mut spec = json!({
         "kernelArguments": os.kernel_arguments,
         "extensions": os.extensions,
@@ -285,4 +305,16 @@ pub(crate) fn spec_of(Content { ignition, os, .. }: &Content, at_least: Spec) ->
         .to_value(ignition.oldest_spec().max(at_least))
         .expect("a config fits its oldest spec");
     spec
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_reads_every_field_of_the_schema() {
+        let unread = unread_fields::<ConfigSpec>(&CONFIG);
+        assert!(unread.is_empty(), "{unread:?}");
+    }
 }

@@ -1,4 +1,4 @@
-//! MachineConfigPool.
+//! OpenShift's MachineConfigPool: its schema, how it is read, and the built-in pools.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field as F, Level, Node, Schema};
-use crate::model::{Budget, Labels, Origin, Pool, Requirement, Selector, Strictness, Timings};
+use crate::document::{Field, Level, Node, Report, Schema};
+use crate::model::{Budget, Pool, RebootSettings, Requirement, Selector, Strictness, Timings};
 
 pub(crate) const POOL: Kind = Kind {
     group: GROUP,
@@ -55,37 +55,41 @@ pub(crate) const POOL: Kind = Kind {
     ],
 };
 
-const SPEC: &[F] = &[
+const SPEC: &[Field] = &[
     selector::field("machineConfigSelector")
         .about("The MachineConfigs to merge. Without it, none."),
     selector::field("nodeSelector").about("The pool's nodes. Without it, or if it is empty, none."),
-    F::boolean("paused").about("While true, no node starts an update."),
-    F::new("maxUnavailable", Schema::IntegerOrText)
+    Field::boolean("paused").about("While true, no node starts an update."),
+    Field::new("maxUnavailable", Schema::IntegerOrText)
         .about("How many nodes may be out at once, or a percentage. Default 1."),
-    F::object("configuration", &CONFIGURATION)
+    Field::object("configuration", &CONFIGURATION)
         .about("The rendered config to reach. The controller sets it."),
-    F::list("pinnedImageSets", &Schema::Object(NAMED))
+    Field::list("pinnedImageSets", &Schema::Object(NAMED))
         .keywords(r#"{"maxItems": 100}"#)
         .about("Accepted, and has no effect."),
-    F::object("osImageStream", NAMED).about("Accepted, and has no effect."),
+    Field::object("osImageStream", NAMED).about("Accepted, and has no effect."),
 ];
 
-pub(crate) const SELECTS_ALL: &str =
+/// The message for a selector that is `{}`.
+pub(super) const SELECTS_ALL: &str =
     "an empty selector would take everything, what belongs to `master` too";
+const SELECTOR_HELP: &str = "give it `matchLabels` or `matchExpressions`";
 
-const NAMED: &[F] = &[F::text("name").required()];
+const NAMED: &[Field] = &[Field::text("name").required()];
 
-const REFERENCE: [F; 7] = [
-    F::text("apiVersion"),
-    F::text("kind"),
-    F::text("name"),
-    F::text("namespace"),
-    F::text("uid"),
-    F::text("resourceVersion"),
-    F::text("fieldPath"),
+/// Kubernetes' ObjectReference.
+const REFERENCE: [Field; 7] = [
+    Field::text("apiVersion"),
+    Field::text("kind"),
+    Field::text("name"),
+    Field::text("namespace"),
+    Field::text("uid"),
+    Field::text("resourceVersion"),
+    Field::text("fieldPath"),
 ];
 
-const CONFIGURATION: [F; 8] = {
+/// A reference to a rendered config, with references to the configs that it was rendered from.
+const CONFIGURATION: [Field; 8] = {
     let [
         api_version,
         kind,
@@ -103,36 +107,40 @@ const CONFIGURATION: [F; 8] = {
         uid,
         resource_version,
         field_path,
-        F::list("source", &Schema::Object(&REFERENCE)),
+        Field::list("source", &Schema::Object(&REFERENCE)),
     ]
 };
 
-const STATUS: &[F] = &[
-    F::integer("observedGeneration"),
-    F::object("configuration", &CONFIGURATION)
+const STATUS: &[Field] = &[
+    Field::integer("observedGeneration"),
+    Field::object("configuration", &CONFIGURATION)
         .about("The last rendered config that the whole pool ran."),
-    F::integer("machineCount"),
-    F::integer("updatedMachineCount"),
-    F::integer("readyMachineCount"),
-    F::integer("unavailableMachineCount"),
-    F::integer("degradedMachineCount"),
+    Field::integer("machineCount"),
+    Field::integer("updatedMachineCount"),
+    Field::integer("readyMachineCount"),
+    Field::integer("unavailableMachineCount"),
+    Field::integer("degradedMachineCount"),
     meta::CONDITIONS,
-    F::list(
+    Field::list(
         "certExpirys",
-        &Schema::Object(&[F::text("bundle"), F::text("subject"), F::text("expiry")]),
+        &Schema::Object(&[
+            Field::text("bundle"),
+            Field::text("subject"),
+            Field::text("expiry"),
+        ]),
     ),
-    F::list("poolSynchronizersStatus", &SYNCHRONIZER),
-    F::object("osImageStream", NAMED),
+    Field::list("poolSynchronizersStatus", &SYNCHRONIZER),
+    Field::object("osImageStream", NAMED),
 ];
 
 const SYNCHRONIZER: Schema = Schema::Object(&[
-    F::text("poolSynchronizerType"),
-    F::integer("machineCount"),
-    F::integer("updatedMachineCount"),
-    F::integer("readyMachineCount"),
-    F::integer("availableMachineCount"),
-    F::integer("unavailableMachineCount"),
-    F::integer("observedGeneration"),
+    Field::text("poolSynchronizerType"),
+    Field::integer("machineCount"),
+    Field::integer("updatedMachineCount"),
+    Field::integer("readyMachineCount"),
+    Field::integer("availableMachineCount"),
+    Field::integer("unavailableMachineCount"),
+    Field::integer("observedGeneration"),
 ]);
 
 #[derive(Default, Deserialize)]
@@ -145,61 +153,24 @@ struct PoolSpec {
 }
 
 pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
-    const CONFIGS: &str = "machineConfigSelector";
-    const HELP: &str = "give it `matchLabels` or `matchExpressions`";
-    let (mut reading, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
-    reading.check_name(Level::Error);
-    let is_identified = reading.is_identified();
-    let mut configs = Selector::Nothing;
-    let mut nodes = Selector::Nothing;
-    let mut budget = Budget::Nodes(1);
-    reading.report.within("spec", |report| {
-        report.field("nodeSelector", &spec.node_selector, |report, selector| {
-            nodes = selector.to_model(report)
-        });
-        if nodes == Selector::All(Vec::new()) {
-            report.warn("nodeSelector", SELECTS_ALL, HELP);
-        }
-        report.field(
-            "maxUnavailable",
-            &spec.max_unavailable,
-            |report, written| match written.parts() {
-                Some((0, _)) => {
-                    _ = report.warn(
-                        "",
-                        "0 is taken as 1",
-                        "to stop a rollout, set `paused: true`",
-                    )
-                }
-                Some((percent, true)) => budget = Budget::PercentRoundedDown(percent),
-                Some((count, false)) => budget = Budget::Nodes(count),
-                None => _ = report.error("", "this is not a budget", budget::HELP),
-            },
-        );
-        report.field(
-            CONFIGS,
-            &spec.machine_config_selector,
-            |report, selector| configs = selector.to_model(report),
-        );
-        match &configs {
-            Selector::Nothing => {
-                _ = report.warn(
-                    CONFIGS,
-                    "with no selector, the pool's config is empty",
-                    HELP,
-                )
-            }
-            Selector::All(requirements) if requirements.is_empty() => {
-                report.error(CONFIGS, SELECTS_ALL, HELP);
-            }
-            Selector::All(_) => {}
-        }
-    });
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
+    let (mut parser, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
+    parser.check_name(Level::Error);
+    let is_identified = parser.is_identified();
+    let report = &mut parser.report;
+    let nodes = report.within("spec", |report| spec.read_node_selector(report));
+    let budget = report.within("spec", |report| spec.read_budget(report));
+    let configs = report.within("spec", |report| spec.read_config_selector(report));
+    let diagnostics = parser.diagnostics(|_| None, Strictness::Strict);
     let object = Pool {
+        rank: rank(&parser.origin.name),
+        origin: parser.origin,
+        labels: parser.labels,
+        configs,
+        nodes,
         is_paused: spec.paused,
         budget,
-        ..pool(reading.origin, reading.labels, configs, nodes)
+        timings: Timings::default(),
+        rebooting: RebootSettings::default(),
     };
     Parsed {
         object,
@@ -208,44 +179,83 @@ pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Poo
     }
 }
 
-fn pool(origin: Origin, labels: Labels, configs: Selector, nodes: Selector) -> Pool {
-    let nodes = match nodes {
-        Selector::All(mut requirements) if !requirements.is_empty() => {
-            requirements.push((
-                "kubernetes.io/os".to_owned(),
-                Requirement::NotIn(vec!["windows".to_owned()]),
-            ));
-            Selector::All(requirements)
-        }
-        _ => Selector::Nothing,
-    };
-    let rank = match origin.name.as_str() {
+/// Ranks the pools that match one node: `master` wins over a custom pool, and that over `worker`.
+fn rank(pool: &str) -> u8 {
+    match pool {
         "worker" => 0,
         "master" => 2,
         _ => 1,
-    };
-    Pool {
-        origin,
-        labels,
-        configs,
-        nodes,
-        rank,
-        is_paused: false,
-        budget: Budget::Nodes(1),
-        timings: Timings::default(),
-        rebooting: Default::default(),
     }
 }
 
-/// `master` or `worker`, as a directory has them and as the controller makes them.
+impl PoolSpec {
+    /// A missing or empty selector matches no node. No selector matches a Windows node.
+    fn read_node_selector(&self, report: &mut Report) -> Selector {
+        let Some(selector) = &self.node_selector else {
+            return Selector::Nothing;
+        };
+        let selector = report.within("nodeSelector", |report| selector.to_model(report));
+        let Selector::All(mut requirements) = selector else {
+            return Selector::Nothing;
+        };
+        if requirements.is_empty() {
+            report.warn("nodeSelector", SELECTS_ALL, SELECTOR_HELP);
+            return Selector::Nothing;
+        }
+        let not_windows = Requirement::NotIn(vec!["windows".to_owned()]);
+        requirements.push(("kubernetes.io/os".to_owned(), not_windows));
+        Selector::All(requirements)
+    }
+
+    fn read_budget(&self, report: &mut Report) -> Budget {
+        let Some(max_unavailable) = &self.max_unavailable else {
+            return Budget::Nodes(1);
+        };
+        report.within("maxUnavailable", |report| match max_unavailable.number() {
+            Some(0) => {
+                let help = "to stop a rollout, set `paused: true`";
+                report.warn("", "0 is taken as 1", help);
+                Budget::Nodes(1)
+            }
+            Some(percent) if max_unavailable.has_percent_sign() => {
+                Budget::PercentRoundedDown(percent)
+            }
+            Some(count) => Budget::Nodes(count),
+            None => {
+                report.error("", "this is not a budget", budget::HELP);
+                Budget::Nodes(1)
+            }
+        })
+    }
+
+    /// A missing selector matches no config. An empty one is an error.
+    fn read_config_selector(&self, report: &mut Report) -> Selector {
+        const KEY: &str = "machineConfigSelector";
+        let Some(selector) = &self.machine_config_selector else {
+            let message = "with no selector, the pool's config is empty";
+            report.warn(KEY, message, SELECTOR_HELP);
+            return Selector::Nothing;
+        };
+        let selector = report.within(KEY, |report| selector.to_model(report));
+        if selector == Selector::All(Vec::new()) {
+            report.error(KEY, SELECTS_ALL, SELECTOR_HELP);
+        }
+        selector
+    }
+}
+
+/// Returns the manifest of `master` or `worker`. A directory has these pools without declaring
+/// them, and the controller creates them in a cluster.
 pub(crate) fn built_in_pool(name: &str) -> Value {
     let role = if name == "master" {
         "control-plane"
     } else {
         name
     };
-    let labels =
-        json!({format!("{GROUP}/mco-built-in"): "", format!("pools.operator.{GROUP}/{name}"): ""});
+    let labels = json!({
+        format!("{GROUP}/mco-built-in"): "",
+        format!("pools.operator.{GROUP}/{name}"): "",
+    });
     json!({
         "apiVersion": POOL.api_version(),
         "kind": POOL.name,
@@ -255,4 +265,19 @@ pub(crate) fn built_in_pool(name: &str) -> Value {
             "nodeSelector": {"matchLabels": {format!("node-role.kubernetes.io/{role}"): ""}},
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_skips_only_these_fields_of_the_schema() {
+        let unread = unread_fields::<PoolSpec>(&POOL);
+        assert_eq!(
+            unread,
+            ["/configuration", "/pinnedImageSets", "/osImageStream"]
+        );
+    }
 }

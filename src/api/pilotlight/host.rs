@@ -1,4 +1,4 @@
-//! Host, of our own `pilotlight.dev/v1alpha1`. It goes with either dialect.
+//! The kind Host, which describes one machine: its schema, and how it is read into the model.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{host_part, provisioning};
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::api::{Kind, POLICY};
-use crate::document::{Field as F, Level, Node, Report, Schema};
+use crate::document::{Field, Level, Node, Report, Schema};
 use crate::ignition;
 use crate::model::{Boot, Host, Identifier, MAX_HOSTNAME_BYTES, Registration, is_object_name};
 
@@ -23,13 +23,15 @@ pub(crate) const HOST: Kind = Kind {
     about: "One machine. Its name is its hostname and its Node's name.",
     shape: Schema::Object(&meta::manifest(SPEC)),
     status: &[
-        F::text("fault").about("Why the controller cannot use the Host."),
-        F::integer("version"),
-        F::text("uid").about("The uid of the Host that `install`, `boot` and `running` are about."),
-        F::new("install", Schema::Free)
+        Field::text("fault").about("Why the controller cannot use the Host."),
+        Field::integer("version"),
+        Field::text("uid")
+            .about("The uid of the Host that `install`, `boot` and `running` are about."),
+        Field::new("install", Schema::Free)
             .about("What `pilotlight hosts install` has asked for, and how far that is."),
-        F::new("boot", Schema::Free).about("What `pilotlight hosts boot` has asked for."),
-        F::new("running", Schema::Free).about("What the machine's `converge` has last reported."),
+        Field::new("boot", Schema::Free).about("What `pilotlight hosts boot` has asked for."),
+        Field::new("running", Schema::Free)
+            .about("What the machine's `converge` has last reported."),
     ],
     columns: &[
         ("Pool", "string", ".spec.pool"),
@@ -37,25 +39,27 @@ pub(crate) const HOST: Kind = Kind {
     ],
 };
 
-const SPEC: &[F] = &[
-    F::text("pool").required(),
-    F::object(
+const SPEC: &[Field] = &[
+    Field::text("pool").required(),
+    Field::object(
         "match",
         &[
-            F::new("mac", Schema::OneOrMore),
-            F::new("uuid", Schema::OneOrMore),
-            F::new("serial", Schema::OneOrMore),
+            Field::new("mac", Schema::OneOrMore),
+            Field::new("uuid", Schema::OneOrMore),
+            Field::new("serial", Schema::OneOrMore),
         ],
     )
     .about("A machine that has any of these is this Host. Each is one text, or a list."),
     provisioning::NODE_LABELS,
     provisioning::NODE_TAINTS,
-    F::object("boot", &provisioning::boot(F::text("kernel")))
+    Field::object("boot", &provisioning::boot(Field::text("kernel")))
         .about("Over the pool's. Its `args` follow the pool's."),
-    F::texts("kernelArguments").about("After those of the pool's configs."),
-    F::new("config", Schema::Embedded(&ignition::SHAPE)).about("An Ignition config, merged last."),
+    Field::texts("kernelArguments").about("After those of the pool's configs."),
+    Field::new("config", Schema::Embedded(&ignition::SHAPE))
+        .about("An Ignition config, merged last."),
 ];
 
+/// The spec without `config`, which the Ignition reader takes from the manifest itself.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct HostSpec {
@@ -68,35 +72,27 @@ struct HostSpec {
 }
 
 pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Host> {
-    let (mut reading, spec) = ObjectParser::start::<HostSpec>(&HOST, node, file);
-    let is_identified = reading.is_identified();
-    reading.check_name(Level::Error);
-    if reading.origin.name.len() > MAX_HOSTNAME_BYTES {
+    let (mut parser, spec) = ObjectParser::start::<HostSpec>(&HOST, node, file);
+    let is_identified = parser.is_identified();
+    parser.check_name(Level::Error);
+    if parser.origin.name.len() > MAX_HOSTNAME_BYTES {
         let message = format!("a hostname has at most {MAX_HOSTNAME_BYTES} characters");
-        reading.report.error("metadata.name", message, "shorten it");
+        parser.report.error("metadata.name", message, "shorten it");
     }
-    let identifiers = reading.report.within("spec", |report| {
-        report.past_blanks(|report| spec.check(report))
+    let identifiers = parser.report.within("spec", |report| {
+        report.past_blanks(|report| {
+            spec.check(report);
+            report.within("match", |report| spec.read_identifiers(report))
+        })
     });
-    let matched = node.get("spec").and_then(|spec| spec.get("match"));
-    if matched.is_some_and(|it| it.is_blank() && !it.members().is_empty()) {
-        reading
-            .report
-            .error(
-                "spec.match",
-                "no identifier has a value",
-                "give one, or remove `match`",
-            )
-            .line = matched.map(|it| it.line);
-    }
-    let config = node.get("spec").and_then(|spec| spec.get("config"));
-    let (part, diagnostics) = host_part::read(reading, config, spec.kernel_arguments);
+    check_match_has_values(node, &mut parser.report);
+    let (overlay, diagnostics) = host_part::from_host(parser, node, spec.kernel_arguments);
     let object = Host {
         pool: spec.pool,
         identifiers,
         boot: spec.boot,
         registration: spec.registration,
-        part,
+        part: overlay,
     };
     Parsed {
         object,
@@ -105,9 +101,20 @@ pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Hos
     }
 }
 
+/// Reports a `match` that has keys, all of them blank.
+fn check_match_has_values(manifest: &Node<'_>, report: &mut Report) {
+    let Some(block) = manifest.get("spec").and_then(|spec| spec.get("match")) else {
+        return;
+    };
+    if block.is_blank() && !block.members().is_empty() {
+        let help = "give one, or remove `match`";
+        let finding = report.error("spec.match", "no identifier has a value", help);
+        finding.line = Some(block.line);
+    }
+}
+
 impl HostSpec {
-    /// Gives the identifiers that could be read.
-    fn check(&self, report: &mut Report) -> Vec<Identifier> {
+    fn check(&self, report: &mut Report) {
         if !is_object_name(&self.pool) {
             report.error(
                 "pool",
@@ -119,30 +126,18 @@ impl HostSpec {
             provisioning::check_boot(report, boot)
         });
         provisioning::check_registration(report, &self.registration);
+    }
+
+    /// Returns the valid identifiers in `match`, sorted and without repeats, and reports the
+    /// others.
+    fn read_identifiers(&self, report: &mut Report) -> Vec<Identifier> {
         let mut identifiers = Vec::new();
         for key in Identifier::KEYS {
             for text in self.r#match.get(key).into_iter().flatten() {
-                if text.contains(['“', '”', '‘', '’', '\u{200b}']) {
-                    let help = "text pasted from a document has them; retype it";
-                    report.within("match", |report| {
-                        _ = report.error(key, "this has curly quotes or a hidden character", help)
-                    });
-                    continue;
-                }
-                let shared = (
-                    "many machines have this very value",
-                    "match the machine by another identifier",
-                );
-                match Identifier::read(key, text).and_then(|it| {
-                    if it.is_placeholder() {
-                        Err(shared)
-                    } else {
-                        Ok(it)
-                    }
-                }) {
+                match read_identifier(key, text) {
                     Ok(identifier) => identifiers.push(identifier),
                     Err((message, help)) => {
-                        report.within("match", |report| _ = report.error(key, message, help))
+                        report.error(key, message, help);
                     }
                 }
             }
@@ -153,20 +148,49 @@ impl HostSpec {
     }
 }
 
-/// A Host for a machine that has been seen.
+/// Parses one value of `match`. The error is a message and its help.
+fn read_identifier(key: &str, text: &str) -> Result<Identifier, (&'static str, &'static str)> {
+    if text.contains(['“', '”', '‘', '’', '\u{200b}']) {
+        return Err((
+            "this has curly quotes or a hidden character",
+            "text pasted from a document has them; retype it",
+        ));
+    }
+    let identifier = Identifier::read(key, text)?;
+    if identifier.is_placeholder() {
+        return Err((
+            "many machines have this very value",
+            "match the machine by another identifier",
+        ));
+    }
+    Ok(identifier)
+}
+
+/// Returns the manifest of a new Host that matches a machine by these identifiers.
 pub(crate) fn manifest(name: &str, pool: &str, identifiers: &[Identifier]) -> Value {
-    let matched: Value = identifiers
-        .iter()
-        .map(|it| {
-            (
-                it.key(),
-                if let Identifier::Mac(mac) = it {
-                    json!([mac])
-                } else {
-                    json!(it.value())
-                },
-            )
-        })
-        .collect();
-    json!({"apiVersion": HOST.api_version(), "kind": HOST.name, "metadata": {"name": name}, "spec": {"pool": pool, "match": matched}})
+    let mut matched = json!({});
+    for identifier in identifiers {
+        matched[identifier.key()] = match identifier {
+            Identifier::Mac(mac) => json!([mac]),
+            _ => json!(identifier.value()),
+        };
+    }
+    json!({
+        "apiVersion": HOST.api_version(),
+        "kind": HOST.name,
+        "metadata": {"name": name},
+        "spec": {"pool": pool, "match": matched},
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_reads_every_field_of_the_schema() {
+        let unread = unread_fields::<HostSpec>(&HOST);
+        assert!(unread.is_empty(), "{unread:?}");
+    }
 }

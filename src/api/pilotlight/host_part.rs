@@ -1,4 +1,7 @@
-//! What a Host changes on its machine, and the HostPart in which the controller stores each version of that.
+//! A Host's overlay, and the kind HostPart, in which the controller stores each version of one.
+//!
+//! The overlay is what a Host adds to its pool's config: its hostname, its kernel arguments and its
+//! own Ignition config. A HostPart is immutable, and its name ends in a hash of its spec.
 
 use std::sync::Arc;
 
@@ -6,15 +9,21 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::meta::{self, ObjectParser};
-use crate::api::{Kind, POLICY, openshift};
-use crate::document::{self, Field as F, FieldPath, Node, Reader, Report, Schema, Step};
+use crate::api::{HOST, Kind, POLICY, lenient, openshift};
+use crate::document::{self, Field, FieldPath, Node, Reader, Report, Schema};
 use crate::ignition::{self, Entry, Spec, canonical_json, inline, sha256};
 use crate::model::{
     Config, Content, Diagnostic, Diagnostics, HOSTNAME_PATH, HostOverlay, Labels, Origin, Os,
     Strictness,
 };
 
+/// How many digits of the hash go into a HostPart's name.
 const NAME_DIGITS: usize = 16;
+const DAMAGED: &str =
+    "the HostPart is not as the controller made it; delete it, and it is made again";
+const IMMUTABLE: &str = r#"{
+    "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "it is immutable"}]
+}"#;
 
 pub(crate) const HOST_PART: Kind = Kind {
     group: POLICY.group,
@@ -24,76 +33,74 @@ pub(crate) const HOST_PART: Kind = Kind {
     short_names: &[],
     about: "One version of what a Host changes on its machine. The controller makes it.",
     shape: Schema::Object(&[
-        F::text("apiVersion"),
-        F::text("kind"),
+        Field::text("apiVersion"),
+        Field::text("kind"),
         meta::METADATA,
-        F::object(
+        Field::object(
             "spec",
-            &[F::text("host"), F::texts("kernelArguments"), F::text("config").about("Ignition, as JSON.")],
+            &[
+                Field::text("host"),
+                Field::texts("kernelArguments"),
+                Field::text("config").about("Ignition, as JSON."),
+            ],
         )
-        .keywords(r#"{"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "it is immutable"}]}"#),
+        .keywords(IMMUTABLE),
     ]),
     status: &[],
     columns: &[("Host", "string", ".spec.host")],
 };
 
-/// Finishes the reading of a Host.
-pub(crate) fn read(
-    mut reading: ObjectParser,
-    config: Option<&Node<'_>>,
-    kernel_arguments: Option<Vec<String>>,
-) -> (HostOverlay, Vec<Diagnostic>) {
-    reading.report.within("spec", |report| {
-        openshift::check_kernel_arguments(report, &kernel_arguments)
-    });
-    let place = FieldPath::of("spec.config");
-    let mut own = ignition::Config::default();
-    if let Some(config) = config.filter(|config| !config.is_blank()) {
-        reading.report.here = place.clone();
-        (own, *reading.origin.outline.field_mut("spec.config")) =
-            ignition::read(config, crate::api::HOST.reader(), &mut reading.report);
-    }
-    let entry_at = |field: &[Step]| own.entry_at(field.strip_prefix(place.0.as_slice())?);
-    let diagnostics = reading.diagnostics(entry_at, Strictness::Strict);
-
-    let mut entries: Vec<_> = own
-        .entries()
-        .into_iter()
-        .map(|(entry, field)| (entry, place.join(&field.0)))
-        .collect();
-    entries.push((
-        Entry::Path(HOSTNAME_PATH.to_owned()),
-        FieldPath::of("metadata.name"),
-    ));
-    let mut ignition = ignition::Config::default();
-    ignition.put_file(inline::text_file(
-        HOSTNAME_PATH,
-        0o644,
-        &format!("{}\n", reading.origin.name),
-    ));
-    ignition.absorb(&own);
-    ignition.files_mut().shrink_to_fit();
-    (
-        part(
-            reading.origin,
-            ignition,
-            kernel_arguments.unwrap_or_default(),
-            entries,
-        ),
-        diagnostics,
-    )
+#[derive(Deserialize)]
+struct HostPartObject {
+    metadata: Value,
+    spec: HostPartSpec,
 }
 
-fn part(
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct HostPartSpec {
+    host: String,
+    kernel_arguments: Vec<String>,
+    /// An Ignition config, as JSON.
+    config: String,
+}
+
+/// Finishes reading a Host's manifest. Returns its overlay, and all of the Host's diagnostics.
+pub(super) fn from_host(
+    mut parser: ObjectParser,
+    manifest: &Node<'_>,
+    kernel_arguments: Option<Vec<String>>,
+) -> (HostOverlay, Vec<Diagnostic>) {
+    parser.report.within("spec", |report| {
+        openshift::check_kernel_arguments(report, &kernel_arguments)
+    });
+    let embedded = parser.finish_with_ignition(&HOST, manifest, Strictness::Strict);
+
+    let mut entries = embedded.entries;
+    let hostname_entry = Entry::Path(HOSTNAME_PATH.to_owned());
+    entries.push((hostname_entry, FieldPath::of("metadata.name")));
+    let hostname = format!("{}\n", parser.origin.name);
+    let mut ignition = ignition::Config::default();
+    ignition.put_file(inline::text_file(HOSTNAME_PATH, 0o644, &hostname));
+    ignition.absorb(&embedded.config);
+    ignition.files_mut().shrink_to_fit();
+
+    let kernel_arguments = kernel_arguments.unwrap_or_default();
+    let overlay = new_overlay(parser.origin, ignition, kernel_arguments, entries);
+    (overlay, embedded.diagnostics)
+}
+
+/// Builds an overlay, and names it after its Host and its hash.
+fn new_overlay(
     origin: Origin,
     ignition: ignition::Config,
-    arguments: Vec<String>,
+    kernel_arguments: Vec<String>,
     entries: Vec<(Entry, FieldPath)>,
 ) -> HostOverlay {
     let content = Content {
         ignition,
         os: Os {
-            kernel_arguments: arguments,
+            kernel_arguments,
             ..Os::default()
         },
         ..Content::default()
@@ -105,18 +112,15 @@ fn part(
         content,
         entries,
     };
-    let name = format!(
-        "{}-{:.NAME_DIGITS$}",
-        config.name(),
-        sha256(canonical_json(spec(&config)).as_bytes())
-    );
+    let hash = sha256(canonical_json(spec(&config)).as_bytes());
     HostOverlay {
-        name,
+        name: format!("{}-{hash:.NAME_DIGITS$}", config.name()),
         config: Arc::new(config),
     }
 }
 
-/// A part's name is a hash of this. Unlike the canonical form, it keeps a `false` that overrides the pool's `true`.
+/// Returns the `spec` of a HostPart, which is also what its name's hash covers. Unlike the
+/// canonical form of a config, this keeps a `false` that overrides the pool's `true`.
 fn spec(config: &Config) -> Value {
     let Content { ignition, os, .. } = &config.content;
     let arguments: Vec<&str> = os
@@ -131,51 +135,65 @@ fn spec(config: &Config) -> Value {
     json!({"host": config.name(), "kernelArguments": arguments, "config": ignition})
 }
 
-pub(crate) fn object(part: &HostOverlay) -> Value {
-    json!({"apiVersion": HOST_PART.api_version(), "kind": HOST_PART.name, "metadata": {"name": part.name}, "spec": spec(&part.config)})
+/// Returns the HostPart that stores the overlay.
+pub(crate) fn object(overlay: &HostOverlay) -> Value {
+    json!({
+        "apiVersion": HOST_PART.api_version(),
+        "kind": HOST_PART.name,
+        "metadata": {"name": overlay.name},
+        "spec": spec(&overlay.config),
+    })
 }
 
-/// Refuses an object whose contents are not those that its name is a hash of.
+/// Reads a HostPart. Fails if its spec does not match the hash in its name.
+pub(crate) fn from_object(object: &Value) -> Result<HostOverlay, String> {
+    HostPartObject::deserialize(object)
+        .map_err(|_| DAMAGED)?
+        .into_overlay()
+}
+
+/// Like `from_object`, for a HostPart that is JSON text.
 pub(crate) fn read_stored(json: &str) -> Result<HostOverlay, String> {
-    #[derive(Deserialize)]
-    struct Stored {
-        metadata: Value,
-        spec: StoredSpec,
+    let object: HostPartObject = serde_json::from_str(json).map_err(|_| DAMAGED)?;
+    object.into_overlay()
+}
+
+impl HostPartObject {
+    fn into_overlay(self) -> Result<HostOverlay, String> {
+        let Self { metadata, spec } = self;
+        let nodes = document::parse(&spec.config).map_err(|_| DAMAGED)?;
+        let node = nodes.first().ok_or(DAMAGED)?;
+        let mut report = Report::default();
+        let (ignition, _) = ignition::read(node, Reader::of(&ignition::SHAPE), &mut report);
+        let origin = Origin {
+            kind: HOST.name,
+            name: spec.host,
+            ..Origin::default()
+        };
+        let diagnose = |finding| origin.diagnose(finding, None, Strictness::Strict);
+        let diagnostics = Diagnostics::of(report.findings.into_iter().map(diagnose));
+        if diagnostics.has_errors() {
+            return Err(diagnostics.summary());
+        }
+
+        let entries = ignition.entries();
+        let overlay = new_overlay(origin, ignition, spec.kernel_arguments, entries);
+        let metadata: lenient::Metadata<'_> = lenient::decode(&metadata);
+        if metadata.name != Some(overlay.name.as_str()) {
+            return Err(DAMAGED.to_owned());
+        }
+        Ok(overlay)
     }
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct StoredSpec {
-        host: String,
-        kernel_arguments: Vec<String>,
-        config: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_reads_every_field_of_the_schema() {
+        let unread = unread_fields::<HostPartSpec>(&HOST_PART);
+        assert!(unread.is_empty(), "{unread:?}");
     }
-    let damaged = || {
-        "the HostPart is not as the controller made it; delete it, and it is made again".to_owned()
-    };
-    let Stored { metadata, spec } = serde_json::from_str(json).map_err(|_| damaged())?;
-    let nodes = document::parse(&spec.config).map_err(|_| damaged())?;
-    let mut report = Report::default();
-    let (ignition, _) = ignition::read(
-        nodes.first().ok_or_else(damaged)?,
-        Reader::of(&ignition::SHAPE),
-        &mut report,
-    );
-    let origin = Origin {
-        kind: crate::api::HOST.name,
-        name: spec.host,
-        ..Origin::default()
-    };
-    let found = Diagnostics::of(
-        report
-            .findings
-            .into_iter()
-            .map(|it| origin.diagnose(it, None, Strictness::Strict)),
-    );
-    if found.has_errors() {
-        return Err(found.summary());
-    }
-    let entries = ignition.entries();
-    Some(part(origin, ignition, spec.kernel_arguments, entries))
-        .filter(|part| metadata["name"] == part.name)
-        .ok_or_else(damaged)
 }

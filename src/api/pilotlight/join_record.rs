@@ -1,4 +1,5 @@
-//! What the controller remembers of a node that joins: one ConfigMap for each, which `docs/formats.md` describes.
+//! What the controller remembers of a node that joins: one ConfigMap for each, which
+//! `docs/formats.md` describes.
 //!
 //! None of it is kept on the Node, because a kubelet can write its own Node's annotations.
 
@@ -42,23 +43,25 @@ pub(crate) struct Approval {
 pub(crate) struct Applied {
     pub node_uid: String,
     pub labels: Labels,
-    /// As a Node has them.
+    /// In the form of a Node's `spec.taints`.
     pub taints: Vec<Value>,
 }
 
-/// A record's ConfigMap.
+/// A record as it was read from its ConfigMap.
 pub(crate) struct StoredRecord {
+    /// The ConfigMap's resource version.
     pub version: String,
     /// None if the record is damaged, or a later release wrote it.
     pub record: Option<JoinRecord>,
 }
 
 impl JoinRecord {
+    /// Returns the label selector that matches the ConfigMaps of all records.
     pub fn label_selector() -> String {
         format!("{COMPONENT_KEY}={LABEL_VALUE}")
     }
 
-    /// The name of the ConfigMap for this node.
+    /// Returns the name of the node's ConfigMap. A node's name that is too long for that is hashed.
     pub fn object_name(node: &str) -> String {
         if PREFIX.len() + node.len() <= MAX_NAME_BYTES {
             format!("{PREFIX}{node}")
@@ -67,18 +70,30 @@ impl JoinRecord {
         }
     }
 
-    /// The ConfigMap. `version` is the resource version that it replaces.
+    /// Returns the ConfigMap that stores the record. `version` is the resource version to replace.
     pub fn object(&self, version: Option<&str>) -> Value {
         let mut record = json!(self);
         record["version"] = FORMAT_VERSION.into();
-        let name = Self::object_name(&self.node);
-        let metadata = json!({"name": name, "labels": {COMPONENT_KEY: LABEL_VALUE}, "resourceVersion": version});
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: record.to_string()}})
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {
+                "name": Self::object_name(&self.node),
+                "labels": {COMPONENT_KEY: LABEL_VALUE},
+                "resourceVersion": version,
+            },
+            "data": {KEY: record.to_string()},
+        })
     }
 
+    /// Returns None if the text is damaged, or has another format version.
     fn parse(text: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
         let value: Value = serde_json::from_str(text).ok()?;
-        if value["version"] != FORMAT_VERSION {
+        if Versioned::deserialize(&value).ok()?.version != FORMAT_VERSION {
             return None;
         }
         Self::deserialize(value).ok()
@@ -86,13 +101,12 @@ impl JoinRecord {
 }
 
 impl StoredRecord {
+    /// Reads a ConfigMap. A record in another node's ConfigMap counts as damaged.
     pub fn read(object: ConfigMap) -> Self {
-        let record = object
-            .data
-            .unwrap_or_default()
+        let data = object.data.unwrap_or_default();
+        let record = data
             .get(KEY)
-            .and_then(|text| JoinRecord::parse(text));
-        let record = record
+            .and_then(|text| JoinRecord::parse(text))
             .filter(|record| object.metadata.name == Some(JoinRecord::object_name(&record.node)));
         Self {
             version: object.metadata.resource_version.unwrap_or_default(),
@@ -106,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_of_a_join_record_opens_whole() {
+    fn format_1_of_a_join_record_survives_a_round_trip() {
         let stored = include_str!("../../../tests/fixtures/join-record-1.json").trim();
         assert_eq!(
             JoinRecord::parse(stored).unwrap().object(None)["data"][KEY],

@@ -1,4 +1,7 @@
-//! TODO-HEADER
+//! The formats that pilotlight defines, which work with either dialect.
+//!
+//! PoolPolicy, Host and HostPart are the kinds of `pilotlight.dev/v1alpha1`. The rest are the reply
+//! of `/converge`, and what pilotlight stores in ConfigMaps and Secrets.
 
 pub(crate) mod converge;
 pub(crate) mod disruption;

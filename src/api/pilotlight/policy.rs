@@ -1,19 +1,19 @@
-//! PoolPolicy, of our own `pilotlight.dev/v1alpha1`. It goes with either dialect.
+//! The kind PoolPolicy, which holds pilotlight's own settings for the pool of the same name: its
+//! schema, and how it is read into the model.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::disruption::{self, WrittenRule};
+use super::disruption::{self, RuleSpec};
 use super::{provisioning, safety};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::boot::hostname;
-use crate::document::{Field as F, Level, Node, Report, Schema};
+use crate::document::{Field, Level, Node, Report, Schema};
 use crate::model::{
-    Access, Drift, Join, Policy, Provisioning, RebootSettings, Registration, RolloutGuards,
-    Strictness, Timings,
+    Access, Drift, Join, Policy, Provisioning, RebootSettings, RolloutGuards, Strictness, Timings,
 };
 
 pub(crate) const POLICY: Kind = Kind {
@@ -30,57 +30,67 @@ pub(crate) const POLICY: Kind = Kind {
 
 const DAY: i64 = 86400;
 
-const SPEC: &[F] = &[
-    F::object("rollout", ROLLOUT),
-    F::new("drift", Schema::Choice(&["Revert", "Degrade", "Report"]))
+const SPEC: &[Field] = &[
+    Field::object("rollout", ROLLOUT),
+    Field::new("drift", Schema::Choice(&["Revert", "Degrade", "Report"]))
         .about("What a machine does when something else changes what it manages. Default Revert."),
-    F::list("disruption", &disruption::RULE)
+    Field::list("disruption", &disruption::RULE)
         .about("What a change costs. The first match wins; the built-in rules come after."),
-    F::object(
+    Field::object(
         "reboot",
         &[
-            F::new("strategy", Schema::Choice(&["IfRequired", "Never"]))
+            Field::new("strategy", Schema::Choice(&["IfRequired", "Never"]))
                 .about("With Never, a needed reboot waits for you."),
-            F::new("minIntervalSeconds", Schema::Range(0, i32::MAX as i64))
+            Field::new("minIntervalSeconds", Schema::Range(0, i32::MAX as i64))
                 .about("The least time between two reboots of a node."),
         ],
     ),
-    F::new("access", Schema::Choice(&["Token", "Identifier", "Open"]))
-        .about("Who gets the config: a request with a token, also a Host's network boot, or anyone. Default Token."),
-    F::new("agent", Schema::Choice(&["None", "Converge", "Cluster"]))
+    Field::new("access", Schema::Choice(&["Token", "Identifier", "Open"])).about(
+        "Who gets the config: a request with a token, also a Host's network boot, or \
+             anyone. Default Token.",
+    ),
+    Field::new("agent", Schema::Choice(&["None", "Converge", "Cluster"]))
         .about("What a new machine is given to keep it on its config. Default None."),
-    F::text("hostname")
-        .about("For machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and `{serial}` are filled in."),
+    Field::text("hostname").about(
+        "For machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and `{serial}` are \
+             filled in.",
+    ),
     provisioning::NODE_LABELS,
     provisioning::NODE_TAINTS,
-    F::object("join", JOIN).about("New machines join this kubeadm cluster."),
-    F::object("boot", &provisioning::boot(F::text("kernel").required()))
-        .about("What the pool's machines boot from the network."),
+    Field::object("join", JOIN).about("New machines join this kubeadm cluster."),
+    Field::object(
+        "boot",
+        &provisioning::boot(Field::text("kernel").required()),
+    )
+    .about("What the pool's machines boot from the network."),
 ];
 
-const JOIN: &[F] = &[
-    F::text("apiServer")
+const JOIN: &[Field] = &[
+    Field::text("apiServer")
         .required()
         .about("Its URL, as the machines reach it."),
-    F::new("runtime", Schema::Choice(&["containerd", "crio", "cri-o"]))
+    Field::new("runtime", Schema::Choice(&["containerd", "crio", "cri-o"]))
         .about("Which the image has. Default containerd."),
-    F::object(
+    Field::object(
         "kubelet",
-        &[F::text("source").required(), F::text("hash").required()],
+        &[
+            Field::text("source").required(),
+            Field::text("hash").required(),
+        ],
     )
     .about("The program's URL and its sha256-HEX or sha512-HEX, unless the image has a kubelet."),
 ];
 
-const ROLLOUT: &[F] = &[
-    F::new("debounceSeconds", Schema::Range(0, 3600))
+const ROLLOUT: &[Field] = &[
+    Field::new("debounceSeconds", Schema::Range(0, 3600))
         .about("The wait between an edit and its render."),
-    F::new("applyTimeoutSeconds", Schema::Range(1, DAY))
+    Field::new("applyTimeoutSeconds", Schema::Range(1, DAY))
         .about("After this, a node that is still applying counts as degraded."),
-    F::new("drainTimeoutSeconds", Schema::Range(1, DAY))
+    Field::new("drainTimeoutSeconds", Schema::Range(1, DAY))
         .about("After this, a drain is reported as stuck. It goes on."),
-    F::new("drainRetrySeconds", Schema::Range(1, 1800))
+    Field::new("drainRetrySeconds", Schema::Range(1, 1800))
         .about("The wait after an eviction was refused."),
-    F::new("historyLimit", Schema::Range(0, 10_000))
+    Field::new("historyLimit", Schema::Range(0, 10_000))
         .about("How many old rendered configs to keep; 0 keeps all."),
     safety::CHECKS,
     safety::TRIAL,
@@ -91,19 +101,19 @@ const ROLLOUT: &[F] = &[
 ];
 
 #[derive(Default, Deserialize)]
-struct Rollout {
+struct RolloutSpec {
     #[serde(flatten)]
     timings: Timings,
     #[serde(flatten)]
-    safety: RolloutGuards,
+    guards: RolloutGuards,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PolicySpec {
-    rollout: Rollout,
+    rollout: RolloutSpec,
     drift: Drift,
-    disruption: Option<Vec<WrittenRule>>,
+    disruption: Option<Vec<RuleSpec>>,
     reboot: RebootSettings,
     access: Option<Access>,
     #[serde(flatten)]
@@ -111,28 +121,26 @@ struct PolicySpec {
 }
 
 pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
-    let (mut reading, spec) = ObjectParser::start::<PolicySpec>(&POLICY, node, file);
-    reading.check_name(Level::Error);
-    let is_identified = reading.is_identified();
-    safety::check(&mut reading.report, node, &spec.rollout.safety);
-    reading.report.within("spec", |report| {
-        report.past_blanks(|report| {
-            check_provisioning(report, &spec.provisioning, &reading.origin.name)
-        });
-    });
+    let (mut parser, spec) = ObjectParser::start::<PolicySpec>(&POLICY, node, file);
+    parser.check_name(Level::Error);
+    let is_identified = parser.is_identified();
+    safety::check(&mut parser.report, node, &spec.rollout.guards);
     let mut rules = Vec::new();
-    reading.report.within("spec", |report| {
+    parser.report.within("spec", |report| {
+        report.past_blanks(|report| {
+            check_provisioning(report, &spec.provisioning, &parser.origin.name)
+        });
         report.past_blanks(|report| {
             report.each("disruption", &spec.disruption, |report, rule| {
                 rules.extend(rule.to_model(report))
             })
         });
     });
-    let diagnostics = reading.diagnostics(|_| None, Strictness::Strict);
+    let diagnostics = parser.diagnostics(|_| None, Strictness::Strict);
     let object = Policy {
-        origin: reading.origin,
+        origin: parser.origin,
         timings: spec.rollout.timings,
-        safety: spec.rollout.safety,
+        safety: spec.rollout.guards,
         drift: spec.drift,
         rules,
         rebooting: spec.reboot,
@@ -158,10 +166,8 @@ fn check_provisioning(report: &mut Report, settings: &Provisioning, pool: &str) 
         provisioning::check_boot(report, boot);
     });
     provisioning::check_registration(report, &settings.registration);
-    if settings
-        .hostname
-        .as_deref()
-        .is_some_and(|pattern| !hostname::is_pattern(pattern, pool))
+    if let Some(pattern) = &settings.hostname
+        && !hostname::is_pattern(pattern, pool)
     {
         let help =
             "use lower-case letters, digits, `-`, `.`, and {pool}, {mac}, {uuid} or {serial}";
@@ -172,31 +178,18 @@ fn check_provisioning(report: &mut Report, settings: &Provisioning, pool: &str) 
         );
     }
     report.field("join", &settings.join, check_join);
-    let Registration {
-        node_labels,
-        node_taints,
-    } = &settings.registration;
-    for (key, is_empty) in [
-        ("nodeLabels", node_labels.is_empty()),
-        ("nodeTaints", node_taints.is_empty()),
-    ] {
-        if !is_empty && settings.join.is_none() {
-            report.warn(
-                key,
-                "this is only for machines that `join` brings into a cluster",
-                "add `join`",
-            );
+    if settings.join.is_none() {
+        let message = "this is only for machines that `join` brings into a cluster";
+        if !settings.registration.node_labels.is_empty() {
+            report.warn("nodeLabels", message, "add `join`");
+        }
+        if !settings.registration.node_taints.is_empty() {
+            report.warn("nodeTaints", message, "add `join`");
         }
     }
 }
 
 fn check_join(report: &mut Report, join: &Join) {
-    let is_url = |text: &str, scheme: &str| {
-        let rest = text.strip_prefix(scheme).unwrap_or_default();
-        !rest.is_empty()
-            && !rest.starts_with('/')
-            && rest.bytes().all(|byte| byte.is_ascii_graphic())
-    };
     if !is_url(&join.api_server, "https://") {
         report.error(
             "apiServer",
@@ -205,21 +198,14 @@ fn check_join(report: &mut Report, join: &Join) {
         );
     }
     report.field("kubelet", &join.kubelet, |report, kubelet| {
-        if !["http://", "https://"]
-            .iter()
-            .any(|scheme| is_url(&kubelet.source, scheme))
-        {
+        if !is_url(&kubelet.source, "http://") && !is_url(&kubelet.source, "https://") {
             report.error(
                 "source",
                 "this is not an http or https URL",
                 "give the URL of the kubelet program",
             );
         }
-        let (function, digits) = kubelet.hash.split_once('-').unwrap_or_default();
-        if !matches!(
-            (function, hex::decode(digits).map(|it| it.len())),
-            ("sha256", Ok(32)) | ("sha512", Ok(64))
-        ) {
+        if !is_hash(&kubelet.hash) {
             report.error(
                 "hash",
                 "this is not a hash",
@@ -227,4 +213,29 @@ fn check_join(report: &mut Report, join: &Join) {
             );
         }
     });
+}
+
+/// Returns true if the text is this scheme, then a host, and has only printable ASCII.
+fn is_url(text: &str, scheme: &str) -> bool {
+    let rest = text.strip_prefix(scheme).unwrap_or_default();
+    !rest.is_empty() && !rest.starts_with('/') && rest.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Returns true for `sha256-HEX` or `sha512-HEX` with the right number of digits.
+fn is_hash(text: &str) -> bool {
+    let (function, digits) = text.split_once('-').unwrap_or_default();
+    let length = hex::decode(digits).map(|bytes| bytes.len());
+    matches!((function, length), ("sha256", Ok(32)) | ("sha512", Ok(64)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schema_check::unread_fields;
+
+    #[test]
+    fn the_spec_struct_reads_every_field_of_the_schema() {
+        let unread = unread_fields::<PolicySpec>(&POLICY);
+        assert!(unread.is_empty(), "{unread:?}");
+    }
 }

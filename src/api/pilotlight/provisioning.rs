@@ -1,27 +1,35 @@
-//! The fields on booting and registering that a PoolPolicy and a Host have in common.
+//! The schemas and checks for the fields that a PoolPolicy and a Host share: `boot`, `nodeLabels`
+//! and `nodeTaints`.
 
-use crate::document::{Field as F, Report, Schema, quoted};
+use crate::document::{Field, Report, Schema, quoted};
 use crate::model::{Boot, Registration, is_object_name};
 
-pub(crate) const fn boot(kernel: F) -> [F; 5] {
+/// Returns the fields of `boot`. The caller gives `kernel`, which only a PoolPolicy requires.
+pub(crate) const fn boot(kernel: Field) -> [Field; 5] {
     [
-        kernel.about("A file in the server's --assets, or a URL. So are the next two. `{arch}` is filled in."),
-        F::texts("initrd"),
-        F::text("rootfs").about("For Fedora CoreOS and RHCOS."),
-        F::texts("args").about("Kernel arguments for the network boot, before the configs' own."),
-        F::text("installDisk")
-            .about("Where `pilotlight hosts install` installs. With it, other machines boot their disks."),
+        kernel.about(
+            "A file in the server's --assets, or a URL. So are the next two. `{arch}` is \
+             filled in.",
+        ),
+        Field::texts("initrd"),
+        Field::text("rootfs").about("For Fedora CoreOS and RHCOS."),
+        Field::texts("args")
+            .about("Kernel arguments for the network boot, before the configs' own."),
+        Field::text("installDisk").about(
+            "Where `pilotlight hosts install` installs. With it, other machines boot their \
+                 disks.",
+        ),
     ]
 }
 
-pub(crate) const NODE_LABELS: F =
-    F::new("nodeLabels", Schema::TextMap).about("Kept on a Node that joins by `join`.");
-pub(crate) const NODE_TAINTS: F = F::list(
+pub(crate) const NODE_LABELS: Field =
+    Field::new("nodeLabels", Schema::TextMap).about("Kept on a Node that joins by `join`.");
+pub(crate) const NODE_TAINTS: Field = Field::list(
     "nodeTaints",
     &Schema::Object(&[
-        F::text("key").required(),
-        F::text("value"),
-        F::new(
+        Field::text("key").required(),
+        Field::text("value"),
+        Field::new(
             "effect",
             Schema::Choice(&["NoSchedule", "PreferNoSchedule", "NoExecute"]),
         )
@@ -30,51 +38,32 @@ pub(crate) const NODE_TAINTS: F = F::list(
 )
 .about("A Node that joins by `join` registers with these, and follows later changes.");
 
-/// These go into a script.
+/// Checks the values of `boot`, which are written into an iPXE script.
 pub(crate) fn check_boot(report: &mut Report, boot: &Boot) {
-    let is_unfit = |text: &String| text.contains("${") || text.contains(char::is_control);
-    let is_no_file = |text: &String| {
-        is_unfit(text)
-            || text.is_empty()
-            || text.contains(' ')
-            || text.split('/').any(|part| part == "..")
-    };
-    let kernel = Some(&boot.kernel)
-        .filter(|kernel| !kernel.is_empty())
-        .map_or(&[][..], std::slice::from_ref);
-    let files = [
-        ("kernel", kernel),
-        ("initrd", &boot.initrd),
-        ("rootfs", boot.rootfs.as_slice()),
-    ];
-    for (key, _) in files
-        .into_iter()
-        .filter(|(_, all)| all.iter().any(is_no_file))
-    {
+    let mut report_bad_asset = |key| {
         report.error(
             key,
             "this is neither an asset's name nor a URL",
             "give a path below --assets, or a URL, with no spaces",
         );
+    };
+    if !boot.kernel.is_empty() && !is_asset_or_url(&boot.kernel) {
+        report_bad_asset("kernel");
     }
-    if boot.args.iter().any(is_unfit) {
+    if !boot.initrd.iter().all(|initrd| is_asset_or_url(initrd)) {
+        report_bad_asset("initrd");
+    }
+    if !boot.rootfs.as_deref().is_none_or(is_asset_or_url) {
+        report_bad_asset("rootfs");
+    }
+    if !boot.args.iter().all(|argument| is_safe_in_script(argument)) {
         report.error(
             "args",
             "an argument holds `${` or a control character",
             "iPXE's variables are not filled in here; remove it",
         );
     }
-    let is_device = |path: &String| {
-        let is_plain = path
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-:+=@,".contains(c));
-        is_plain
-            && path
-                .strip_prefix("/dev/")
-                .is_some_and(|name| !name.is_empty())
-            && !is_no_file(path)
-    };
-    if !boot.install_disk.as_ref().is_none_or(is_device) {
+    if !boot.install_disk.as_deref().is_none_or(is_device_path) {
         report.error(
             "installDisk",
             "this is not a disk's path",
@@ -83,51 +72,41 @@ pub(crate) fn check_boot(report: &mut Report, boot: &Boot) {
     }
 }
 
-/// The kubelet does not start with a taint that Kubernetes would not take.
-pub(crate) fn check_registration(
-    report: &mut Report,
-    Registration {
-        node_labels,
-        node_taints,
-    }: &Registration,
-) {
-    let is_value = |text: &str| {
-        let is_inner = |c: char| "-_.".contains(c);
-        let is_plain = text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || is_inner(c));
-        is_plain && text.len() <= 63 && text.trim_matches(is_inner) == text
-    };
-    let is_key = |key: &str| {
-        let (prefix, name) = key
-            .split_once('/')
-            .map_or((None, key), |(prefix, name)| (Some(prefix), name));
-        prefix.is_none_or(is_object_name) && !name.is_empty() && is_value(name)
-    };
-    let labels = node_labels
-        .iter()
-        .map(|(key, value)| ("nodeLabels", key, value));
-    let all = labels.chain(
-        node_taints
-            .iter()
-            .map(|taint| ("nodeTaints", &taint.key, &taint.value)),
-    );
-    for (field, key, _) in all.filter(|(_, key, value)| !is_key(key) || !is_value(value)) {
-        let message = format!(
-            "Kubernetes does not take the key {}, or its value",
-            quoted(key)
-        );
-        report.error(
-            field,
-            message,
-            "use at most 63 letters, digits and `-_.` in each",
-        );
+/// Returns true if iPXE will neither expand the text nor see the end of a line in it.
+fn is_safe_in_script(text: &str) -> bool {
+    !text.contains("${") && !text.contains(char::is_control)
+}
+
+fn is_asset_or_url(text: &str) -> bool {
+    is_safe_in_script(text)
+        && !text.is_empty()
+        && !text.contains(' ')
+        && !text.split('/').any(|part| part == "..")
+}
+
+fn is_device_path(path: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/._-:+=@,".contains(c);
+    let is_below_dev = path
+        .strip_prefix("/dev/")
+        .is_some_and(|name| !name.is_empty());
+    path.chars().all(is_allowed) && is_below_dev && is_asset_or_url(path)
+}
+
+/// Checks `nodeLabels` and `nodeTaints`. A kubelet does not start with a taint that Kubernetes
+/// would refuse.
+pub(crate) fn check_registration(report: &mut Report, registration: &Registration) {
+    for (key, value) in &registration.node_labels {
+        check_key_and_value(report, "nodeLabels", key, value);
     }
-    for (index, taint) in node_taints.iter().enumerate() {
-        if node_taints[..index]
+    let taints = &registration.node_taints;
+    for taint in taints {
+        check_key_and_value(report, "nodeTaints", &taint.key, &taint.value);
+    }
+    for (index, taint) in taints.iter().enumerate() {
+        let is_repeat = taints[..index]
             .iter()
-            .any(|other| (&other.key, &other.effect) == (&taint.key, &taint.effect))
-        {
+            .any(|earlier| earlier.key == taint.key && earlier.effect == taint.effect);
+        if is_repeat {
             report.error(
                 "nodeTaints",
                 format!("{} is given twice with one effect", quoted(&taint.key)),
@@ -135,4 +114,33 @@ pub(crate) fn check_registration(
             );
         }
     }
+}
+
+fn check_key_and_value(report: &mut Report, field: &'static str, key: &str, value: &str) {
+    if !is_label_key(key) || !is_label_value(value) {
+        report.error(
+            field,
+            format!(
+                "Kubernetes does not take the key {}, or its value",
+                quoted(key)
+            ),
+            "use at most 63 letters, digits and `-_.` in each",
+        );
+    }
+}
+
+fn is_label_key(key: &str) -> bool {
+    let is_name = |name: &str| !name.is_empty() && is_label_value(name);
+    match key.split_once('/') {
+        Some((prefix, name)) => is_object_name(prefix) && is_name(name),
+        None => is_name(key),
+    }
+}
+
+fn is_label_value(text: &str) -> bool {
+    let is_punctuation = |c: char| "-_.".contains(c);
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || is_punctuation(c))
+        && text.len() <= 63
+        && text.trim_matches(is_punctuation) == text
 }
