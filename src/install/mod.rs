@@ -1,20 +1,23 @@
-//! The objects that put pilotlight on a cluster. They follow from the settings alone, and hold no secret.
+//! Builds the Kubernetes objects that `pilotlight install` prints.
+//!
+//! The objects follow from the `Installation` alone, and hold no secret. `roles` has the RBAC,
+//! `admission` the admission policies and the webhook, and `workloads` the pods and their Service.
 
 mod admission;
+mod pod;
 mod roles;
 mod workloads;
 
 use serde_json::{Value, json};
 
-use crate::api::core::grants;
-pub(crate) use crate::api::core::webhook::{WEBHOOK_CONFIGURATION, webhook_host};
+pub(crate) use crate::api::core::webhook::webhook_host;
+use crate::api::core::{grants, labels};
 use crate::api::{Dialect, OWN_KINDS};
 
+/// The namespace to install into, unless another is given.
 pub(crate) const NAMESPACE: &str = "pilotlight-system";
-/// On every object but our own namespace and the CRDs, which outlast an uninstall.
-pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/name", "pilotlight");
-pub(crate) const COMPONENT: &str = "app.kubernetes.io/component";
 
+/// How machines reach the server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Expose {
     /// Port 22623 of the nodes that the server runs on
@@ -26,74 +29,76 @@ pub(crate) enum Expose {
     Lb,
 }
 
+/// The settings of `pilotlight install`.
 pub(crate) struct Installation {
     pub dialect: Dialect,
     pub image: String,
     pub namespace: String,
+    /// The server's URL, as machines reach it.
     pub url: Option<String>,
     pub expose: Expose,
+    /// The server also serves network boots, over plain HTTP.
     pub netboot: bool,
 }
 
 impl Installation {
-    /// In an order in which they can be applied.
+    /// Returns all the objects, in an order in which they can be applied.
     pub fn objects(&self) -> Vec<Value> {
         // The agent is privileged, and the server may be on the host's network.
-        let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace, "labels": labels}});
-        let definitions = self
-            .dialect
-            .kinds()
-            .iter()
-            .chain(&OWN_KINDS)
-            .map(|kind| kind.crd());
-        let metadata = json!({"name": grants::NODES_NAMESPACE, "labels": self::labels("agent")});
-        let for_nodes = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        // The policies limit what the roles allow, so they must be there first.
-        let rest = [
-            self.policies(),
-            self.roles(),
-            self.workloads(),
-            self.webhook(),
+        let privileged = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        let mut objects = vec![
+            namespace(&self.namespace, privileged),
+            namespace(
+                grants::NODES_NAMESPACE,
+                json!(labels::for_component("agent")),
+            ),
         ];
-        [namespace, for_nodes]
-            .into_iter()
-            .chain(definitions)
-            .chain(rest.into_iter().flatten())
-            .collect()
+        for kind in self.dialect.kinds().iter().chain(&OWN_KINDS) {
+            objects.push(kind.crd());
+        }
+        // The policies limit what the roles allow, so they must be there first.
+        objects.extend(self.policies());
+        objects.extend(self.roles());
+        objects.extend(self.workloads());
+        objects.extend(self.webhook());
+        objects
     }
 
-    /// The server alone, beside OpenShift's operator.
+    /// Returns the objects that run only the server, beside OpenShift's operator.
     pub fn drop_in_objects(&self) -> Vec<Value> {
-        [self.drop_in_roles(), self.drop_in_workloads()].concat()
+        [self.mcs_compat_roles(), self.mcs_compat_workloads()].concat()
     }
 
+    /// Like `object`, in the installation's namespace.
     fn namespaced(&self, api_version: &str, kind: &str, component: &str, fields: Value) -> Value {
         let mut object = object(api_version, kind, component, fields);
         object["metadata"]["namespace"] = self.namespace.as_str().into();
         object
     }
 
-    fn user(&self, component: &str) -> String {
-        format!(
-            "system:serviceaccount:{}:{}",
-            self.namespace,
-            name(component)
-        )
+    /// Returns the name by which the API server knows a component's ServiceAccount.
+    fn username(&self, component: &str) -> String {
+        let account = object_name(component);
+        format!("system:serviceaccount:{}:{account}", self.namespace)
     }
 }
 
-fn name(component: &str) -> String {
+fn namespace(name: &str, labels: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
+
+/// Returns the name that a component's objects have.
+fn object_name(component: &str) -> String {
     format!("pilotlight-{component}")
 }
 
-pub(crate) fn labels(component: &str) -> Value {
-    json!({LABEL.0: LABEL.1, COMPONENT: component})
-}
-
+/// Completes `fields` to an object of this kind, with the component's name and labels.
 fn object(api_version: &str, kind: &str, component: &str, mut fields: Value) -> Value {
     fields["apiVersion"] = api_version.into();
     fields["kind"] = kind.into();
-    fields["metadata"] = json!({"name": name(component), "labels": labels(component)});
+    fields["metadata"] = json!({
+        "name": object_name(component),
+        "labels": labels::for_component(component),
+    });
     fields
 }

@@ -1,11 +1,16 @@
-//! What each component may do. `docs/installing.md` gives the reasons.
+//! The ServiceAccounts, roles and bindings of the server, the controller and the agent.
+//!
+//! `docs/installing.md` gives the reason for each permission.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Installation, WEBHOOK_CONFIGURATION, labels, name, object};
-use crate::api::core::bootstrap;
+use super::{Installation, object, object_name};
 use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
-use crate::api::core::rbac::{GROUP as RBAC, READ, kind_rule, only_named, rule};
+use crate::api::core::rbac::{self, READ, kind_rule, only_named, rule};
+use crate::api::core::webhook::WEBHOOK_CONFIGURATION;
+use crate::api::core::{bootstrap, labels};
 use crate::api::mcs_compat::{CA_BUNDLE, CONTROLLER_CONFIG};
 use crate::api::pilotlight::stored::{
     AUTHORITY_SECRET, CLUSTER_LEASE, KEYS_SECRET, LEASE, SIGHTINGS_MAP,
@@ -14,242 +19,257 @@ use crate::api::{HOST, HOST_PART, Kind, MACHINE_CONFIGURATION, POLICY};
 use crate::generate::cluster_info::CONFIG_MAPS;
 
 const COORDINATION: &str = "coordination.k8s.io";
-const GRANT: &str = "list watch create patch delete";
-const KEEP: &str = "get list watch create update patch delete";
+const CERTIFICATES: &str = "certificates.k8s.io";
+/// The verbs with which the controller manages the nodes' grants.
+const MANAGE_GRANTS: &str = "list watch create patch delete";
+const READ_WRITE: &str = "get list watch create update patch delete";
 
-fn status_of(kind: &Kind) -> Value {
-    rule(kind.group, &format!("{}/status", kind.plural), "patch")
+/// Where a role applies.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    Cluster,
+    Namespace(&'a str),
 }
 
 impl Installation {
-    pub(crate) fn roles(&self) -> Vec<Value> {
-        let accounts = ["server", "controller", "agent"].map(|component| self.account(component));
+    pub(super) fn roles(&self) -> Vec<Value> {
+        let mut objects = vec![
+            self.service_account("server"),
+            self.service_account("controller"),
+            self.service_account("agent"),
+        ];
+        objects.extend(self.server_roles());
+        objects.extend(self.controller_roles());
+        objects.extend(self.agent_roles());
         let mut bootstrappers = bootstrap::binding();
-        bootstrappers["metadata"]["labels"] = labels("controller");
-        [
-            accounts.to_vec(),
-            self.server_roles(),
-            self.controller_roles(),
-            self.agent_roles(),
-            vec![bootstrappers],
-        ]
-        .concat()
+        bootstrappers["metadata"]["labels"] = json!(labels::for_component("controller"));
+        objects.push(bootstrappers);
+        objects
     }
 
     fn server_roles(&self) -> Vec<Value> {
-        let read = [
-            self.dialect.pool_kind(),
-            self.dialect.rendered_kind(),
-            &POLICY,
-            &HOST,
-            &MACHINE_CONFIGURATION,
+        let cluster_rules = vec![
+            kind_rule(self.dialect.pool_kind(), READ),
+            kind_rule(self.dialect.rendered_kind(), READ),
+            kind_rule(&POLICY, READ),
+            kind_rule(&HOST, READ),
+            kind_rule(&MACHINE_CONFIGURATION, READ),
+            patch_status_rule(&HOST),
+            rule("", "nodes", "list watch"),
         ];
-        let everywhere = read
-            .map(|kind| kind_rule(kind, READ))
-            .into_iter()
-            .chain([status_of(&HOST), rule("", "nodes", "list watch")])
-            .collect();
-        let at_home = vec![
-            only_named(
-                &[AUTHORITY_SECRET, KEYS_SECRET, bootstrap::PUBLISHED],
-                rule("", "secrets", READ),
-            ),
+        let secrets = [AUTHORITY_SECRET, KEYS_SECRET, bootstrap::PUBLISHED];
+        let namespace_rules = vec![
+            only_named(&secrets, rule("", "secrets", READ)),
             only_named(&[SIGHTINGS_MAP], rule("", "configmaps", "get update")),
             only_named(&[bootstrap::REQUESTS], rule("", "configmaps", "patch")),
             rule("", "configmaps", "create"),
         ];
         [
-            self.grant("server", None, everywhere),
-            self.grant("server", Some(&self.namespace), at_home),
+            self.grant("server", Scope::Cluster, cluster_rules),
+            self.grant("server", Scope::Namespace(&self.namespace), namespace_rules),
         ]
         .concat()
     }
 
     fn controller_roles(&self) -> Vec<Value> {
+        let mut cluster_rules = self.controller_custom_kind_rules();
+        cluster_rules.extend(self.controller_built_in_kind_rules());
+        let mut objects = Vec::from(self.grant("controller", Scope::Cluster, cluster_rules));
+        for (namespace, rules) in self.controller_rules_by_namespace() {
+            objects.extend(self.grant("controller", Scope::Namespace(namespace), rules));
+        }
+        objects
+    }
+
+    /// Returns the controller's cluster-wide rules for the dialect's kinds and for ours.
+    fn controller_custom_kind_rules(&self) -> Vec<Value> {
         let dialect = self.dialect;
-        let read_only = [&POLICY, &HOST, &MACHINE_CONFIGURATION];
-        let mut everywhere: Vec<_> = dialect
+        let mut rules = Vec::new();
+        for kind in dialect
             .kinds()
             .iter()
-            .chain(&read_only)
-            .map(|kind| kind_rule(kind, READ))
-            .collect();
-        let with_status = dialect
-            .kinds()
-            .iter()
-            .filter(|kind| !kind.status.is_empty() && kind.name != dialect.rendered_kind().name);
-        everywhere.extend(with_status.chain(&[&HOST]).map(|kind| status_of(kind)));
-        everywhere.extend([
+            .chain(&[&POLICY, &HOST, &MACHINE_CONFIGURATION])
+        {
+            rules.push(kind_rule(kind, READ));
+        }
+        for kind in dialect.kinds() {
+            if !kind.status.is_empty() && kind.name != dialect.rendered_kind().name {
+                rules.push(patch_status_rule(kind));
+            }
+        }
+        rules.extend([
+            patch_status_rule(&HOST),
             kind_rule(dialect.rendered_kind(), "create update patch delete"),
             kind_rule(dialect.pool_kind(), "create patch"),
             kind_rule(&HOST_PART, "get list watch create delete"),
+        ]);
+        rules
+    }
+
+    /// Returns the controller's cluster-wide rules for the kinds of Kubernetes and Cluster API.
+    fn controller_built_in_kind_rules(&self) -> Vec<Value> {
+        let update_webhooks = rule(
+            "admissionregistration.k8s.io",
+            "validatingwebhookconfigurations",
+            "get update",
+        );
+        vec![
             rule("", "nodes", "get list watch patch"),
             rule("", "pods/eviction", "create"),
             rule("policy", "poddisruptionbudgets", "get"),
-            rule(
-                "certificates.k8s.io",
-                "certificatesigningrequests",
-                "list watch",
-            ),
-            rule(
-                "certificates.k8s.io",
-                "certificatesigningrequests/approval",
-                "patch",
-            ),
+            rule(CERTIFICATES, "certificatesigningrequests", "list watch"),
+            rule(CERTIFICATES, "certificatesigningrequests/approval", "patch"),
             only_named(
                 &[bootstrap::SIGNER],
-                rule("certificates.k8s.io", "signers", "approve"),
+                rule(CERTIFICATES, "signers", "approve"),
             ),
             only_named(
                 &[bootstrap::BINDING],
-                rule(RBAC, "clusterrolebindings", "get"),
+                rule(rbac::GROUP, "clusterrolebindings", "get"),
             ),
-            // Without `escalate` and `bind`, it can grant only what it has. A policy narrows that further.
-            rule(RBAC, "clusterroles clusterrolebindings", GRANT),
+            // Without `escalate` and `bind`, the controller can grant only what it has itself. An
+            // admission policy narrows that further.
+            rule(
+                rbac::GROUP,
+                "clusterroles clusterrolebindings",
+                MANAGE_GRANTS,
+            ),
             only_named(&[NODES_NAMESPACE], rule("", "namespaces", "get")),
-            // For drains, and to find the operator that is replaced.
+            // Pods are read for drains, and to find the operator that pilotlight replaces.
             rule("", "pods", "list watch"),
-            self.rivals_lease(),
+            self.other_operator_lease_rule(),
             rule("cluster.x-k8s.io", "machines", "get patch"),
-            only_named(
-                &[WEBHOOK_CONFIGURATION],
-                rule(
-                    "admissionregistration.k8s.io",
-                    "validatingwebhookconfigurations",
-                    "get update",
-                ),
-            ),
-        ]);
-        let lease = |name| {
-            vec![
-                only_named(&[name], rule(COORDINATION, "leases", "get update")),
-                rule(COORDINATION, "leases", "create"),
-            ]
-        };
-        let at_home = [vec![rule("", "secrets configmaps", KEEP)], lease(LEASE)].concat();
-        let mut elsewhere = CONFIG_MAPS
-            .map(|(namespace, name)| {
-                (
-                    namespace,
-                    vec![only_named(&[name], rule("", "configmaps", READ))],
-                )
-            })
-            .to_vec();
-        elsewhere.extend([
-            ("kube-system", vec![rule("", "secrets", "create")]),
-            (
-                NODES_NAMESPACE,
-                vec![
-                    rule("", "serviceaccounts", GRANT),
-                    only_named(&[RIVAL_MAP], rule("", "configmaps", "get create patch")),
-                ],
-            ),
-            (CLUSTER_LEASE.0, lease(CLUSTER_LEASE.1)),
-            ("default", vec![rule("", "events", "create")]),
-        ]);
-        let mut by_namespace =
-            std::collections::BTreeMap::from([(self.namespace.as_str(), at_home)]);
-        elsewhere.into_iter().for_each(|(namespace, rules)| {
-            by_namespace.entry(namespace).or_default().extend(rules)
-        });
-        let local = by_namespace
-            .into_iter()
-            .flat_map(|(namespace, rules)| self.grant("controller", Some(namespace), rules));
-        self.grant("controller", None, everywhere)
-            .into_iter()
-            .chain(local)
-            .collect()
+            only_named(&[WEBHOOK_CONFIGURATION], update_webhooks),
+        ]
     }
 
-    /// All agents share this account, so it reads no config, policy or pod. `grants` has what each node may read.
-    ///
-    /// The cluster's disruption rules are a role of their own, since an agent with its kubelet's identity needs that.
-    fn agent_roles(&self) -> Vec<Value> {
-        let configs = vec![kind_rule(&MACHINE_CONFIGURATION, "get")];
-        let node = vec![
-            rule("", "nodes", "get list watch patch"),
-            self.rivals_lease(),
-        ];
-        let mut reader = self.grant("agent", None, configs);
-        reader
-            .iter_mut()
-            .for_each(|object| object["metadata"]["name"] = name("config-reader").into());
-        reader[1]["roleRef"]["name"] = name("config-reader").into();
-        let events = self.grant("agent", Some("default"), vec![rule("", "events", "create")]);
-        let heartbeats = self.grant(
-            "agent",
-            Some("kube-node-lease"),
-            vec![rule(COORDINATION, "leases", "get")],
+    /// Returns the controller's rules in each namespace. The installation's may be one of the
+    /// others.
+    fn controller_rules_by_namespace(&self) -> BTreeMap<&str, Vec<Value>> {
+        let mut rules: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+        let mut allow = |namespace, rule| rules.entry(namespace).or_default().push(rule);
+        let renew_lease = |name| only_named(&[name], rule(COORDINATION, "leases", "get update"));
+        let create_lease = || rule(COORDINATION, "leases", "create");
+
+        allow(
+            self.namespace.as_str(),
+            rule("", "secrets configmaps", READ_WRITE),
         );
-        let for_nodes = vec![
+        allow(&self.namespace, renew_lease(LEASE));
+        allow(&self.namespace, create_lease());
+        for (namespace, name) in CONFIG_MAPS {
+            allow(namespace, only_named(&[name], rule("", "configmaps", READ)));
+        }
+        allow("kube-system", rule("", "secrets", "create"));
+        allow(NODES_NAMESPACE, rule("", "serviceaccounts", MANAGE_GRANTS));
+        allow(
+            NODES_NAMESPACE,
+            only_named(&[RIVAL_MAP], rule("", "configmaps", "get create patch")),
+        );
+        let (lease_namespace, lease_name) = CLUSTER_LEASE;
+        allow(lease_namespace, renew_lease(lease_name));
+        allow(lease_namespace, create_lease());
+        allow("default", rule("", "events", "create"));
+        rules
+    }
+
+    /// All agents share one account, so it may read no config, policy or pod. The controller grants
+    /// those to each node; see `api::core::grants`.
+    fn agent_roles(&self) -> Vec<Value> {
+        let node_rules = vec![
+            rule("", "nodes", "get list watch patch"),
+            self.other_operator_lease_rule(),
+        ];
+        let event_rules = vec![rule("", "events", "create")];
+        let heartbeat_rules = vec![rule(COORDINATION, "leases", "get")];
+        let token_rules = vec![
             rule("", "serviceaccounts/token", "create"),
             only_named(&[RIVAL_MAP], rule("", "configmaps", "list watch")),
         ];
-        let tokens = self.grant("agent", Some(NODES_NAMESPACE), for_nodes);
         [
-            reader,
-            self.grant("agent", None, node),
-            events,
-            heartbeats,
-            tokens,
+            self.config_reader_role(),
+            self.grant("agent", Scope::Cluster, node_rules),
+            self.grant("agent", Scope::Namespace("default"), event_rules),
+            self.grant(
+                "agent",
+                Scope::Namespace("kube-node-lease"),
+                heartbeat_rules,
+            ),
+            self.grant("agent", Scope::Namespace(NODES_NAMESPACE), token_rules),
         ]
         .concat()
     }
 
-    /// For the Lease of the operator that is replaced.
-    fn rivals_lease(&self) -> Value {
+    /// Lets agents read the cluster's disruption rules. This is a role of its own, because an agent
+    /// that runs with its kubelet's identity needs it too.
+    fn config_reader_role(&self) -> [Value; 2] {
+        let rules = vec![kind_rule(&MACHINE_CONFIGURATION, "get")];
+        let [mut role, mut binding] = self.grant("agent", Scope::Cluster, rules);
+        let name = json!(object_name("config-reader"));
+        role["metadata"]["name"] = name.clone();
+        binding["metadata"]["name"] = name.clone();
+        binding["roleRef"]["name"] = name;
+        [role, binding]
+    }
+
+    /// Returns the rule for watching the Lease of the operator that pilotlight replaces.
+    fn other_operator_lease_rule(&self) -> Value {
         let (lease, _) = self.dialect.protocol().originals;
         only_named(&[lease], rule(COORDINATION, "leases", "list watch"))
     }
 
-    pub(crate) fn drop_in_roles(&self) -> Vec<Value> {
-        let everywhere = [
-            self.dialect.pool_kind(),
-            self.dialect.rendered_kind(),
-            &CONTROLLER_CONFIG,
-        ]
-        .map(|kind| kind_rule(kind, READ));
-        let at_home = vec![
-            only_named(&[CA_BUNDLE.0], rule("", "configmaps", "get")),
-            only_named(
-                &["hostnetwork-v2"],
-                rule("security.openshift.io", "securitycontextconstraints", "use"),
-            ),
+    /// Returns the account and roles of a server that stands in for OpenShift's.
+    pub(super) fn mcs_compat_roles(&self) -> Vec<Value> {
+        let cluster_rules = vec![
+            kind_rule(self.dialect.pool_kind(), READ),
+            kind_rule(self.dialect.rendered_kind(), READ),
+            kind_rule(&CONTROLLER_CONFIG, READ),
         ];
-        let roles = [
-            self.grant("server", None, everywhere.to_vec()),
-            self.grant("server", Some(&self.namespace), at_home),
+        let (ca_config_map, _key) = CA_BUNDLE;
+        let use_constraints = rule("security.openshift.io", "securitycontextconstraints", "use");
+        let namespace_rules = vec![
+            only_named(&[ca_config_map], rule("", "configmaps", "get")),
+            only_named(&["hostnetwork-v2"], use_constraints),
         ];
-        [self.account("server")]
-            .into_iter()
-            .chain(roles.concat())
-            .collect()
+        let mut objects = vec![self.service_account("server")];
+        objects.extend(self.grant("server", Scope::Cluster, cluster_rules));
+        objects.extend(self.grant("server", Scope::Namespace(&self.namespace), namespace_rules));
+        objects
     }
 
-    fn account(&self, component: &str) -> Value {
+    fn service_account(&self, component: &str) -> Value {
         self.namespaced("v1", "ServiceAccount", component, json!({}))
     }
 
-    /// A role and its binding, in a namespace or else for the whole cluster.
-    fn grant(&self, component: &str, namespace: Option<&str>, rules: Vec<Value>) -> Vec<Value> {
-        let version = format!("{RBAC}/v1");
-        let kind = if namespace.is_some() {
-            "Role"
-        } else {
-            "ClusterRole"
+    /// Returns a role with these rules, and its binding to the component's ServiceAccount.
+    fn grant(&self, component: &str, scope: Scope<'_>, rules: Vec<Value>) -> [Value; 2] {
+        let (role_kind, binding_kind) = match scope {
+            Scope::Cluster => ("ClusterRole", "ClusterRoleBinding"),
+            Scope::Namespace(_) => ("Role", "RoleBinding"),
         };
+        let name = object_name(component);
         let binding = json!({
-            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name(component)},
-            "subjects": [{"kind": "ServiceAccount", "name": name(component), "namespace": self.namespace}],
+            "roleRef": {"apiGroup": rbac::GROUP, "kind": role_kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.namespace}],
         });
-        let mut both = vec![
-            object(&version, kind, component, json!({"rules": rules})),
-            object(&version, &format!("{kind}Binding"), component, binding),
+        let mut objects = [
+            object(
+                rbac::API_VERSION,
+                role_kind,
+                component,
+                json!({"rules": rules}),
+            ),
+            object(rbac::API_VERSION, binding_kind, component, binding),
         ];
-        if let Some(namespace) = namespace {
-            both.iter_mut()
-                .for_each(|object| object["metadata"]["namespace"] = namespace.into());
+        if let Scope::Namespace(namespace) = scope {
+            for object in &mut objects {
+                object["metadata"]["namespace"] = namespace.into();
+            }
         }
-        both
+        objects
     }
+}
+
+fn patch_status_rule(kind: &Kind) -> Value {
+    rule(kind.group, &format!("{}/status", kind.plural), "patch")
 }
