@@ -45,7 +45,7 @@ impl EventRecorder {
         }
     }
 
-    /// Waits until one event has been sent or has failed. Returns None at once if none is in flight.
+    /// Waits for one event's request to end. Returns None at once if none is in flight.
     pub async fn finish_next(&mut self) -> Option<()> {
         match self.in_flight.next().await? {
             Ok(()) => self.warning.clear(),

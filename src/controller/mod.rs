@@ -100,12 +100,13 @@ impl Replica {
         let other_operator = conflict::watch(&client, dialect, None);
         loop {
             let term = election.acquire().await;
+            let publish = nodes::publish_other_operator(&client, other_operator.clone());
             tokio::select! {
                 // After a stall, the Lease must be found lost before anything more is written.
                 biased;
                 () = term.ended() => {}
                 never = self.lead(dialect, other_operator.clone()) => match never {},
-                never = nodes::publish_other_operator(&client, other_operator.clone()) => match never {},
+                never = publish => match never {},
             }
         }
     }

@@ -83,7 +83,7 @@ impl Write {
         Self::to_existing(stored, Request::Replace(Box::new(object)))
     }
 
-    /// Merges `patch` into this version of `stored`. A patch of the status goes to that subresource.
+    /// Merges `patch` into this version of `stored`. A status patch goes to its subresource.
     pub fn patch(stored: &Object, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = stored.version.to_string().into();
         let request = if patch.get("status").is_some() {

@@ -59,7 +59,7 @@ impl LeaseLock {
     /// Reads the Lease, and notes whether it has changed. Returns None if it does not exist.
     pub async fn observe(&mut self) -> Result<Option<Lease>, ApiError> {
         let stored = send_optional(self.api.get(self.name)).await?;
-        // A Lease that was deleted under its holder keeps its last spec, and expires like any other.
+        // A Lease deleted under its holder keeps its last spec, and expires like any other.
         if let Some(lease) = &stored {
             let spec = lease.spec.clone().unwrap_or_default();
             if spec != self.last_spec {

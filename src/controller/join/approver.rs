@@ -145,7 +145,7 @@ async fn approve_or_deny(
     request: &CertificateRequest,
     kubelet: &Kubelet,
 ) -> Result<()> {
-    // The record is read before the Node, because its approval is cleared only once the Node exists.
+    // The record is read before the Node: its approval is cleared only once the Node exists.
     let (version, earlier) = get_record(client, &kubelet.node).await?.unzip();
     let in_use = NameInUse {
         has_node: get_node(client, &kubelet.node).await?.is_some(),

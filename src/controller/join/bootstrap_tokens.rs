@@ -1,5 +1,5 @@
-//! Keeps a short-lived bootstrap token for each pool that has `join`, and issues one for a Host when
-//! the server asks.
+//! Keeps a short-lived bootstrap token for each pool that has `join`, and issues one for a Host
+//! when the server asks.
 //!
 //! Each token is a Secret in `kube-system`. The controller only ever creates those, and reads none;
 //! Kubernetes deletes them when they expire. The tokens are then published in one Secret in the

@@ -68,7 +68,7 @@ pub(super) fn report_change(
             .about_node(node, EventKind::Uncordoned, "back in service");
     }
     match change.step {
-        Step::Order => {
+        Step::SetDesired => {
             if let Some(pool) = pool {
                 let message = format!("node {} is to run {target}", node.name);
                 report_on_pool(pool, EventKind::Ordered, &message, events);

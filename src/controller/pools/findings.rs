@@ -94,7 +94,7 @@ impl Finding {
     /// Returns None if the diagnostic is not about an object in the cache.
     fn new(diagnostic: &Diagnostic, reason: &'static str, objects: &Objects) -> Option<Self> {
         let location = diagnostic.places.first()?;
-        let kind = watched_kind(&location.kind, objects)?;
+        let kind = watched_kind(location.kind, objects)?;
         let object = objects.get(kind, &location.name)?;
         Some(Self {
             kind: kind.name,

@@ -133,7 +133,7 @@ impl Target {
         Some(self.debounce.as_ref()?.end(quiet_period))
     }
 
-    /// Returns true if the pool selects no config and has lost none, like `master` in a new cluster.
+    /// Returns true if the pool has never had a config, like `master` in a new cluster.
     ///
     /// Its nodes get no desired config, because an empty one would undo whatever they were
     /// provisioned with.

@@ -55,7 +55,7 @@ pub(crate) struct Webhook {
 struct Reviewer {
     client: Client,
     objects: Mutex<Objects>,
-    /// A review renders, so only one runs at a time. That leaves CPU for the rest of the controller.
+    /// A review renders, so only one runs at a time. That leaves CPU for the leader.
     permit: Semaphore,
 }
 
@@ -153,7 +153,7 @@ impl Reviewer {
             .any(|spec| spec.join.is_some())
     }
 
-    /// Gets the ConfigMaps from which a join config is generated. One that cannot be read is left out.
+    /// Gets the ConfigMaps from which a join config is generated, leaving out unreadable ones.
     async fn get_cluster_info(&self) -> Vec<ParsedFile> {
         let mut files = Vec::new();
         for (namespace, name) in CONFIG_MAPS {

@@ -212,7 +212,7 @@ impl Findings {
     }
 }
 
-/// Returns true if the request is for an existing object, and changes neither its spec nor its labels.
+/// Returns true if the request changes neither the spec nor the labels of an existing object.
 fn keeps_spec_and_labels(request: &Request) -> bool {
     let Some(old) = &request.old_object else {
         return false;
