@@ -181,7 +181,7 @@ impl MonitorThread {
             Decision::Reboot(approval) => {
                 let reboot_at = self.reboot_at.get_or_insert(now + REBOOT_DELAY);
                 if *reboot_at <= now {
-                    tracing::warn!("rebooting, to leave an update that has lost its trial");
+                    tracing::warn!("rebooting, to roll back an update that has failed its trial");
                     *reboot_at = now + SHUTDOWN_TIMEOUT;
                     result = updater.reboot(approval);
                 }
@@ -234,5 +234,87 @@ impl MonitorThread {
         drop(updater);
         monitor.has_looked.notify_one();
         wait
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use serde_json::json;
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::agent::update::prepare::{Update, prepare};
+    use crate::agent::update::updater::Access;
+    use crate::ignition::sha256;
+    use crate::model::UpdatePolicy;
+
+    fn target_with_remote_file(url: &str) -> Target {
+        let file = json!({"path": "/remote", "contents": {"source": url}});
+        let config = json!({
+            "apiVersion": "machineconfiguration.openshift.io/v1",
+            "kind": "MachineConfig",
+            "metadata": {
+                "name": "50-remote",
+                "labels": {"machineconfiguration.openshift.io/role": "worker"},
+            },
+            "spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": [file]}}},
+        });
+        let directory = TempDir::new().unwrap();
+        std::fs::write(directory.path().join("config.json"), config.to_string()).unwrap();
+        let manifests = crate::read_manifests([directory.path()]).unwrap();
+        let rendered = crate::render::pool(&manifests, "worker").unwrap();
+        Target::new(rendered, UpdatePolicy::default(), false)
+    }
+
+    /// Plans a file whose server answers once with `status`, and asserts that the updater is not
+    /// locked during the request.
+    fn plan_remote_file(status: &'static str) -> Result<Update> {
+        let root = TempDir::new().unwrap();
+        let monitor = Monitor::start(Updater::open(root.path(), Access::Read).unwrap()).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/file", listener.local_addr().unwrap());
+        let mut target = target_with_remote_file(&url);
+
+        let (report_unlocked, was_unlocked) = mpsc::channel();
+        let shared = monitor.clone();
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            for line in BufReader::new(&stream).lines() {
+                if line.unwrap().is_empty() {
+                    break;
+                }
+            }
+            // The monitor's own thread holds the lock for a moment when it starts.
+            let is_unlocked = (0..500).any(|_| {
+                std::thread::sleep(Duration::from_millis(10));
+                shared.updater.try_lock().is_ok()
+            });
+            report_unlocked.send(is_unlocked).unwrap();
+            write!(stream, "HTTP/1.1 {status}\r\ncontent-length: 4\r\n\r\ntext").unwrap();
+        });
+        let result = monitor.with_downloads(&mut target, |updater, target| {
+            prepare(updater, target, false)
+        });
+        assert_eq!(was_unlocked.try_recv(), Ok(true));
+        result
+    }
+
+    #[test]
+    fn a_remote_file_is_downloaded_while_the_updater_is_unlocked() {
+        let update = plan_remote_file("200 OK").unwrap();
+        let planned = &update.journal.steps["/remote"].after;
+        assert_eq!(planned.sha256(), Some(sha256(b"text").as_str()));
+    }
+
+    #[test]
+    fn a_failed_download_is_the_plans_error_for_its_file() {
+        let error = plan_remote_file("404 Not Found").err().unwrap().to_string();
+        let expected = "cannot fetch its contents: the server answered 404 Not Found";
+        assert!(error.contains("/remote"), "{error}");
+        assert!(error.ends_with(expected), "{error}");
+        assert!(!error.contains("no copy"), "{error}");
     }
 }

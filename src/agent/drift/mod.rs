@@ -192,7 +192,7 @@ impl Inspection {
         messages.extend(self.files.faults.iter().cloned());
         for unmet in &self.unmet_settings {
             messages.push(format!(
-                "{unmet}, which the force file or the next config mends"
+                "{unmet}, which the force file or the next config fixes"
             ));
         }
         let degrades = match updater.state.policy.drift {

@@ -263,7 +263,7 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// How long after a run that has not failed the next one is due. None if only a change calls for it.
+/// How long after a successful run the next one is due. None if only a change calls for one.
 fn wait_after(outcome: &Outcome, updater: &Updater) -> Option<Duration> {
     if outcome.reboot.is_some() {
         Some(SHUTDOWN_TIMEOUT)

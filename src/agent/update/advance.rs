@@ -1,4 +1,4 @@
-//! Carries an open update on: observes the machine, asks `progress` for the next step, and takes it.
+//! Carries an open update on: asks `progress` for the next step, and takes it.
 
 use anyhow::{Context, Result};
 

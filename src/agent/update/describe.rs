@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::agent::os::{command, split};
+use crate::agent::os::{command, file_name};
 use crate::agent::state::{AccountLine, FsEntry, ManagedPath, Step};
 use crate::model::UnitJob;
 
@@ -71,11 +71,11 @@ fn describe_path(path: &str, step: &Step, managed: &BTreeMap<String, ManagedPath
 fn describe_accounts(account_lines: &[AccountLine]) -> Vec<String> {
     // The line in `passwd` or `group` tells whether an account is added or removed, so it is first.
     let mut sorted: Vec<&AccountLine> = account_lines.iter().collect();
-    sorted.sort_by_key(|line| !matches!(file_name(line), "passwd" | "group"));
+    sorted.sort_by_key(|line| !matches!(file_name(&line.file), "passwd" | "group"));
     let mut seen = BTreeSet::new();
     let mut lines = Vec::new();
     for line in sorted {
-        let kind = match file_name(line) {
+        let kind = match file_name(&line.file) {
             "group" | "gshadow" => "group",
             _ => "user",
         };
@@ -89,9 +89,4 @@ fn describe_accounts(account_lines: &[AccountLine]) -> Vec<String> {
         }
     }
     lines
-}
-
-fn file_name(line: &AccountLine) -> &str {
-    let (_, name) = split(&line.file);
-    name
 }

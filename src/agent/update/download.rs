@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::target::{Contents, Target};
+use super::target::{FileSources, Target};
 use super::updater::Updater;
 use crate::agent::desired::source_key;
 use crate::agent::os::{Root, Store, fetch};
@@ -72,11 +72,11 @@ impl MissingContents {
 }
 
 impl MissingPart {
-    fn resource<'a>(&self, contents: &'a Contents) -> Option<&'a Resource> {
+    fn resource<'a>(&self, contents: &'a FileSources) -> Option<&'a Resource> {
         contents.remote.get(&self.path)?.get(self.index)?.as_ref()
     }
 
-    fn download(&self, root: &Arc<Root>, contents: &Contents) -> Result<Download> {
+    fn download(&self, root: &Arc<Root>, contents: &FileSources) -> Result<Download> {
         let resource = self.resource(contents).context("it has no source")?;
         let settings = contents.settings.as_ref().context("it has no source")?;
         let scratch = Store::of(root.clone())?;
@@ -91,11 +91,11 @@ impl MissingPart {
 
 impl Download {
     fn move_to(self, store: &Store) -> Result<String> {
-        store.offer(&mut self.scratch.open(&self.sha256)?)
+        store.stage(&mut self.scratch.open(&self.sha256)?)
     }
 }
 
-impl Contents {
+impl FileSources {
     /// Fails with `MissingContents` if `desired` has remote files that can be downloaded, that the
     /// store lacks, and whose download has not just failed.
     pub(super) fn require_downloaded(

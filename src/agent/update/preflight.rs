@@ -100,7 +100,7 @@ pub(super) fn check_programs_and_units(
         ensure!(
             journal.boot.is_some(),
             "the machine's /proc/sys/kernel/random/boot_id cannot be read, \
-             so a reboot could not be told"
+             so a reboot could not be detected"
         );
         command::find(root, "systemctl")?;
         // The boot starts these units in place of any job. One that has failed already is not the

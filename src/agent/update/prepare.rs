@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::describe::summarize;
 use super::system::{self, SystemPlan};
-use super::target::{Contents, Target, Unreconcilable};
+use super::target::{FileSources, Target, Unreconcilable};
 use super::updater::Updater;
 use super::{disruption, grub, jobs, preflight};
 use crate::agent::desired::{Laid, Layout, Supply};
@@ -156,7 +156,7 @@ pub(in crate::agent) fn prepare(
     notes.extend(files.lapses.values().cloned());
     if old.is_none() && !new.references.is_null() {
         let note = "the configs that spec.config.ignition.config names are only for Ignition, \
-                    and are passed over";
+                    and are ignored";
         notes.push(note.to_owned());
     }
 
@@ -221,7 +221,7 @@ pub(in crate::agent) fn plan_files(
     target: Option<&Target>,
 ) -> Result<Laid> {
     let Updater { root, store, .. } = updater;
-    let no_contents = Contents::default();
+    let no_contents = FileSources::default();
     let contents = target.map_or(&no_contents, |target| &target.contents);
     offer_inline_contents(updater, contents);
     let system_files = system::files(root, &desired.system)?;
@@ -236,7 +236,7 @@ pub(in crate::agent) fn plan_files(
     Ok(files)
 }
 
-fn offer_inline_contents(updater: &Updater, contents: &Contents) {
+fn offer_inline_contents(updater: &Updater, contents: &FileSources) {
     for (sha256, bytes) in &contents.inline {
         updater.store.offer_known(sha256, bytes);
     }

@@ -11,8 +11,8 @@ use anyhow::Result;
 use super::progress::{Network, Trigger};
 use super::reboot::{Decision, Requester};
 use super::updater::{Access, Updater, uptime};
-use crate::agent::HttpClient;
 use crate::agent::os::{Busy, command};
+use crate::http::client::HttpClient;
 use crate::sys::systemd;
 use crate::sys::warn_once::WarnOnce;
 

@@ -17,7 +17,7 @@ impl Updater {
         let result = self.keep_open_on_error(journal, |updater, journal| {
             updater.try_roll_back(journal, reason)
         });
-        result.context("the update is not wholly undone yet")
+        result.context("the rollback has not finished yet")
     }
 
     fn try_roll_back(&mut self, journal: &mut Journal, reason: &str) -> Result<()> {
@@ -93,7 +93,7 @@ impl Updater {
         if !error.is::<Gone>() && !self.should_give_up(journal) {
             return Err(error);
         }
-        let message = format!("the system cannot be taken back, and stays as it is: {error:#}");
+        let message = format!("the system cannot be rolled back, and stays as it is: {error:#}");
         self.push_event(EventKind::Remark, message);
         if has_rebooted {
             // The next update has to undo these changes.
@@ -145,7 +145,7 @@ impl Updater {
         }
         for job in jobs::merge_and_sort(journal.reverse_jobs.clone(), &journal.steps) {
             if let Err(error) = self.run_job(&job) {
-                self.push_event(EventKind::Remark, format!("while going back: {error:#}"));
+                self.push_event(EventKind::Remark, format!("while rolling back: {error:#}"));
             }
         }
     }

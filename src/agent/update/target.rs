@@ -18,12 +18,12 @@ pub(in crate::agent) struct Unreconcilable(pub String);
 pub(in crate::agent) struct Target {
     pub revision: Revision,
     pub policy: UpdatePolicy,
-    pub(super) contents: Contents,
+    pub(super) contents: FileSources,
 }
 
-/// The files' contents, of which a revision has only the hashes and URLs.
+/// Where the files' contents come from. A revision has only their hashes and URLs.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(super) struct FileSources {
     /// The contents that are in the config itself, by their SHA-256.
     pub inline: HashMap<String, Arc<[u8]>>,
     /// The parts of each file, by its path: its contents, then what is appended. An inline part
@@ -47,7 +47,7 @@ impl Target {
         Self {
             revision: Revision::of(&rendered),
             policy,
-            contents: Contents::new(&rendered.content),
+            contents: FileSources::new(&rendered.content),
         }
     }
 
@@ -57,7 +57,7 @@ impl Target {
         Self {
             revision,
             policy: UpdatePolicy::default(),
-            contents: Contents::default(),
+            contents: FileSources::default(),
         }
     }
 
@@ -66,7 +66,7 @@ impl Target {
     }
 }
 
-impl Contents {
+impl FileSources {
     fn new(content: &Content) -> Self {
         let mut contents = Self {
             settings: Some(content.ignition.schema.ignition.clone()),

@@ -192,11 +192,11 @@ impl Updater {
     pub(super) fn expire_trial(&mut self, mut journal: Journal) -> Result<()> {
         let name = journal.name().to_owned();
         let Some(trial) = &mut journal.trial else {
-            bail!("the journal has lost its trial")
+            bail!("the journal has no trial")
         };
         let unmet = match self.unmet_condition {
             Some(unmet) => unmet,
-            None if !trial.is_waiting => "its services and checks had not been seen through",
+            None if !trial.is_waiting => "its services and checks had not finished",
             None if trial.condition == Proof::Contact => "the server had not been reached",
             None => "no agent had reached the API server",
         };

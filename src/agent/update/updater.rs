@@ -272,7 +272,7 @@ impl Updater {
             return;
         };
         let message = format!(
-            "{} is still to be verified; this takes for granted that it passes",
+            "{} is still to be verified; this assumes that it passes",
             journal.name()
         );
         self.push_event(EventKind::Remark, message);
