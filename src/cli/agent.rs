@@ -1,17 +1,18 @@
-//! `pilotlight agent`, and the `recover` that a machine runs early in a boot and during a trial.
+//! `pilotlight agent`, and the hidden `recover`, which a machine runs early in a boot and during a trial.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, pointer, runtime};
+use super::{logging, runtime, values};
+use super::output::Format;
 use crate::agent::cluster::{self, Settings};
 use crate::agent::update::recover;
 use crate::api::Dialect;
 use crate::http::address::Address;
 use crate::http::admin;
-use crate::k8s::kubernetes;
+use super::kube_args::KubeArgs;
 
 const ADMIN_PORT: u16 = 22627;
 
@@ -21,11 +22,11 @@ const ADMIN_PORT: u16 = 22627;
 )]
 pub(super) struct Arguments {
     /// The name of this machine's Node
-    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = pointer::object_name)]
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = values::object_name)]
     node: String,
 
     #[command(flatten)]
-    cluster: kubernetes::KubeArgs,
+    cluster: KubeArgs,
 
     /// The machine's root, such as a pod's /host. One with no running systemd is only written to
     #[arg(long, value_name = "DIR", default_value = "/", env = "PILOTLIGHT_ROOT")]
@@ -39,8 +40,8 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_ADMIN_LISTEN")]
     admin_listen: Option<Address>,
 
-    #[arg(long, value_enum, default_value_t = logging::Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
-    log_format: logging::Format,
+    #[arg(long, value_enum, default_value_t = Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
+    log_format: Format,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
@@ -48,20 +49,16 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         node: arguments.node,
         root: arguments.root,
         dialect: arguments.api,
-        access: arguments.cluster,
+        access: arguments.cluster.options(),
     };
-    runtime::run_lightly(arguments.log_format, async {
+    runtime::run_agent(arguments.log_format, async {
         let client = settings.access.client().await?;
-        cluster::run(
-            client,
-            admin::bind(arguments.admin_listen, ADMIN_PORT)?,
-            settings,
-        )
-        .await
+        let admin_port = admin::bind(arguments.admin_listen, ADMIN_PORT)?;
+        cluster::run(client, admin_port, settings).await
     })
 }
 
 pub(super) fn recover(root: &Path) -> Result<()> {
-    let _log = logging::start(logging::Format::Text, LevelFilter::INFO);
+    let _log = logging::start(Format::Text, LevelFilter::INFO);
     recover::run(root)
 }

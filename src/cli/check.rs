@@ -1,15 +1,15 @@
-//! `pilotlight check`.
+//! `pilotlight check`: prints every error and warning in a set of manifests, with its source line.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::logging::Format;
+use super::output::Format;
 use super::output::{self, Style};
 use crate::api::Dialect;
 use crate::inspect::check;
-use crate::inspect::excerpt::SourceSnippets;
+use crate::inspect::snippets::SourceSnippets;
 use crate::manifests::files::read_inventory;
 use crate::model::{Diagnostic, Diagnostics};
 
@@ -36,60 +36,52 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let has_directory = arguments.paths.iter().any(|path| path.is_dir());
-    let inventory = read_inventory(&arguments.paths, arguments.api).check_references(has_directory);
-    let mut found = check::findings(&inventory);
-    if has_directory && inventory.manifests.configs.is_empty() && !found.has_errors() {
-        let no_configs = Diagnostic::warning(
-            "no MachineConfig was found, so no pool would be served",
-            "check the paths",
-        );
-        found = Diagnostics::of(found.iter().cloned().chain([no_configs]));
+    let loaded = read_inventory(&arguments.paths, arguments.api).check_references(has_directory);
+    let mut diagnostics = check::findings(&loaded);
+    if has_directory && loaded.manifests.configs.is_empty() && !diagnostics.has_errors() {
+        let no_configs = Diagnostic::warning("no MachineConfig was found, so no pool would be served", "check the paths");
+        diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain([no_configs]));
     }
-    let mut excerpts = SourceSnippets::default();
-    let errors = found.errors().count();
-    let configs = inventory.manifests.configs().count();
-    let warnings = found.iter().count() - errors;
-    if arguments.output == Format::Json {
-        let each = |it: &Diagnostic| {
-            json!({
-                "severity": if it.is_error() { "error" } else { "warning" },
-                "message": it.message(),
-                "help": it.help(),
-                "file": it.file().map(|file| file.to_string_lossy()),
-                "line": it.line(),
-                "object": it.object(),
-                "field": it.field(),
-                "source": excerpts.line_of(it),
-            })
-        };
-        let all = Vec::from_iter(found.iter().map(each));
-        output::json(&json!({"errors": errors, "warnings": warnings, "diagnostics": all}))?;
-    } else {
-        let style = Style::of_results();
-        let each = |it: &Diagnostic| {
-            let text = style.diagnostic(it);
-            let source = it
-                .line()
-                .zip(excerpts.line_of(it))
-                .map(|(number, line)| format!("{number:>6} | {line}\n"));
-            let help = text.rfind("\n  help: ").map_or(0, |index| index + 1);
-            format!(
-                "{}{}{}\n\n",
-                &text[..help],
-                source.unwrap_or_default(),
-                &text[help..]
-            )
-        };
-        let counts = [
-            (errors, "error"),
-            (warnings, "warning"),
-            (configs, "config"),
-        ];
-        let [errors, warnings, configs] = counts.map(|(count, noun)| output::counted(count, noun));
-        output::result(&format!(
-            "{}{errors} and {warnings} in {configs}",
-            String::from_iter(found.iter().map(each))
-        ))?;
+    let errors = diagnostics.errors().count();
+    let warnings = diagnostics.iter().count() - errors;
+    let mut snippets = SourceSnippets::default();
+    match arguments.output {
+        Format::Json => {
+            let entries: Vec<Value> = diagnostics.iter().map(|diagnostic| as_json(diagnostic, &mut snippets)).collect();
+            output::json(&json!({"errors": errors, "warnings": warnings, "diagnostics": entries}))?;
+        }
+        Format::Text => {
+            let paragraphs: String = diagnostics.iter().map(|diagnostic| as_text(diagnostic, &mut snippets)).collect();
+            let errors = output::counted(errors, "error");
+            let warnings = output::counted(warnings, "warning");
+            let configs = output::counted(loaded.manifests.configs().count(), "config");
+            output::result(&format!("{paragraphs}{errors} and {warnings} in {configs}"))?;
+        }
     }
-    output::fail_if(errors > 0 || arguments.strict && warnings > 0)
+    output::fail_if(errors > 0 || (arguments.strict && warnings > 0))
+}
+
+fn as_json(diagnostic: &Diagnostic, snippets: &mut SourceSnippets) -> Value {
+    json!({
+        "severity": if diagnostic.is_error() { "error" } else { "warning" },
+        "message": diagnostic.message(),
+        "help": diagnostic.help(),
+        "file": diagnostic.file().map(|file| file.to_string_lossy()),
+        "line": diagnostic.line(),
+        "object": diagnostic.object(),
+        "field": diagnostic.field(),
+        "source": snippets.line_of(diagnostic),
+    })
+}
+
+/// Formats a diagnostic, with its source line just above the help.
+fn as_text(diagnostic: &Diagnostic, snippets: &mut SourceSnippets) -> String {
+    let text = Style::for_stdout().diagnostic(diagnostic);
+    let source_line = match (diagnostic.line(), snippets.line_of(diagnostic)) {
+        (Some(number), Some(line)) => format!("{number:>6} | {line}\n"),
+        _ => String::new(),
+    };
+    let help_start = text.rfind("\n  help: ").map_or(0, |index| index + 1);
+    let (message, help) = text.split_at(help_start);
+    format!("{message}{source_line}{help}\n\n")
 }

@@ -1,4 +1,4 @@
-//! `pilotlight controller`.
+//! `pilotlight controller`: its flags, and the set-up of its client, CA and webhook.
 
 use std::path::PathBuf;
 
@@ -6,13 +6,14 @@ use anyhow::Result;
 use axum::http::Uri;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, operation, pointer, runtime};
+use super::{runtime, values};
+use super::output::Format;
 use crate::api::Dialect;
 use crate::controller::{self, Settings, UserData, Webhook};
 use crate::http::address::Address;
 use crate::http::{admin, listener};
-use crate::install::webhook_host;
-use crate::k8s::kubernetes;
+use crate::api::core::webhook::webhook_host;
+use super::kube_args::KubeArgs;
 use crate::store::shared_ca;
 use crate::tls::authority::{CA_CERTIFICATE, CertificateAuthority};
 use crate::tls::pem;
@@ -26,7 +27,7 @@ const ADMIN_PORT: u16 = 22626;
 )]
 pub(super) struct Arguments {
     #[command(flatten)]
-    cluster: kubernetes::KubeArgs,
+    cluster: KubeArgs,
 
     /// The dialect [default: that of the installed CRDs]
     #[arg(long, value_enum, env = "PILOTLIGHT_API")]
@@ -36,8 +37,8 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_ADMIN_LISTEN")]
     admin_listen: Option<Address>,
 
-    #[arg(long, value_enum, default_value_t = logging::Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
-    log_format: logging::Format,
+    #[arg(long, value_enum, default_value_t = Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
+    log_format: Format,
 
     /// The node that this controller runs on, which is then updated last
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
@@ -70,7 +71,7 @@ pub(super) struct Arguments {
     webhook_listen: Option<Address>,
 
     /// Where machines reach the server; with it, each pool gets Secrets with its user data
-    #[arg(long, env = "PILOTLIGHT_URL", value_parser = pointer::server_url, help_heading = "User data")]
+    #[arg(long, env = "PILOTLIGHT_URL", value_parser = values::server_url, help_heading = "User data")]
     url: Option<Uri>,
 
     /// The CA of the server's certificate, unless machines trust it already
@@ -91,69 +92,74 @@ pub(super) struct Arguments {
         env = "PILOTLIGHT_ACCESS",
         help_heading = "User data"
     )]
-    access: Option<operation::Access>,
+    access: Option<Access>,
 
     /// For Machine API's Secrets [default: openshift-machine-api if that exists, else the controller's]
-    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_MACHINE_API_NAMESPACE", value_parser = pointer::object_name, help_heading = "User data")]
+    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_MACHINE_API_NAMESPACE", value_parser = values::object_name, help_heading = "User data")]
     machine_api_namespace: Option<String>,
 
     /// For Cluster API's Secrets [default: the controller's]
-    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CLUSTER_API_NAMESPACE", value_parser = pointer::object_name, help_heading = "User data")]
+    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CLUSTER_API_NAMESPACE", value_parser = values::object_name, help_heading = "User data")]
     cluster_api_namespace: Option<String>,
 
     /// The name of Cluster API's Cluster, for those Secrets' label
-    #[arg(long, value_name = "NAME", default_value = "default", env = "PILOTLIGHT_CLUSTER_NAME", value_parser = pointer::object_name, help_heading = "User data")]
+    #[arg(long, value_name = "NAME", default_value = "default", env = "PILOTLIGHT_CLUSTER_NAME", value_parser = values::object_name, help_heading = "User data")]
     cluster_name: String,
 }
 
+/// The one value of the controller's `--access`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Access {
+    Token,
+}
+
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    arguments.ca.as_deref().map(pem::authorities).transpose()?;
-    let user_data = arguments.url.map(|url| UserData {
-        url: pointer::base(&url),
-        needs_tokens: arguments.access.is_some(),
-        authority: arguments.ca.or(arguments
-            .shared_ca
-            .then(|| arguments.certs_dir.join(CA_CERTIFICATE))),
-        machine_api_namespace: arguments.machine_api_namespace,
-        cluster_api_namespace: arguments.cluster_api_namespace,
-        cluster_name: arguments.cluster_name,
-    });
-    let own_pod = arguments.pod.or_else(|| {
-        rustix::system::uname()
-            .nodename()
-            .to_str()
-            .ok()
-            .map(str::to_owned)
-    });
+    if let Some(ca_file) = &arguments.ca {
+        // A file that holds no CA is refused now, and not when the first pointer is written.
+        pem::authorities(ca_file)?;
+    }
     let settings = Settings {
         dialect: arguments.api,
-        own_node: arguments.node,
-        own_pod,
-        user_data,
+        own_node: arguments.node.clone(),
+        own_pod: arguments.pod.clone().or_else(hostname),
+        user_data: user_data(&arguments),
     };
     // Each request under way has a connection of its own, and drains evict many pods at once.
     listener::raise_descriptor_limit();
-    runtime::run_logged(arguments.log_format, LevelFilter::INFO, async {
-        let client = arguments.cluster.client().await?;
+    runtime::run_service(arguments.log_format, LevelFilter::INFO, async {
+        let client = arguments.cluster.options().client().await?;
         if arguments.shared_ca {
-            shared_ca::copy_into(&arguments.certs_dir, &client, true).await?;
+            shared_ca::create_and_copy(&arguments.certs_dir, &client).await?;
         }
-        let webhook = arguments.webhook_listen.map(|address| {
-            let authority = CertificateAuthority::new(
-                arguments.certs_dir,
-                &[webhook_host(client.default_namespace())],
-            );
-            anyhow::Ok(Webhook {
-                socket: address.bind()?,
-                identity: ServerCert::from_authority(authority)?,
-            })
-        });
-        controller::run(
-            client,
-            admin::bind(arguments.admin_listen, ADMIN_PORT)?,
-            webhook.transpose()?,
-            settings,
-        )
-        .await
+        let webhook = match arguments.webhook_listen {
+            Some(address) => Some(bind_webhook(address, arguments.certs_dir, client.default_namespace())?),
+            None => None,
+        };
+        let admin_port = admin::bind(arguments.admin_listen, ADMIN_PORT)?;
+        controller::run(client, admin_port, webhook, settings).await
     })
+}
+
+/// Returns the settings for the pools' user data Secrets, or None without `--url`.
+fn user_data(arguments: &Arguments) -> Option<UserData> {
+    let url = arguments.url.as_ref()?;
+    let ca_file = if arguments.shared_ca { Some(arguments.certs_dir.join(CA_CERTIFICATE)) } else { arguments.ca.clone() };
+    Some(UserData {
+        url: values::base_url(url),
+        needs_tokens: arguments.access.is_some(),
+        authority: ca_file,
+        machine_api_namespace: arguments.machine_api_namespace.clone(),
+        cluster_api_namespace: arguments.cluster_api_namespace.clone(),
+        cluster_name: arguments.cluster_name.clone(),
+    })
+}
+
+fn hostname() -> Option<String> {
+    let system = rustix::system::uname();
+    system.nodename().to_str().ok().map(str::to_owned)
+}
+
+fn bind_webhook(address: Address, certs_dir: PathBuf, namespace: &str) -> Result<Webhook> {
+    let authority = CertificateAuthority::new(certs_dir, &[webhook_host(namespace)]);
+    Ok(Webhook { socket: address.bind()?, identity: ServerCert::from_authority(authority)? })
 }

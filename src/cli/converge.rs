@@ -1,13 +1,14 @@
-//! `pilotlight converge`.
+//! `pilotlight converge`, which brings a machine with no cluster to its config, and the hidden
+//! `first-boot`.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::error::ErrorKind;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, output, pointer, runtime};
+use super::{logging, output, runtime, values};
+use super::output::Format;
 use crate::agent::standalone::{
     self, Choice, Credential, Origin, Outcome, Server, Settings, Source,
 };
@@ -30,7 +31,7 @@ pub(super) struct Arguments {
     pool: Option<String>,
 
     /// The Host that the machine is [default: the one that it is already]
-    #[arg(long, value_name = "NAME", value_parser = pointer::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     host: Option<String>,
 
     /// Undo the part of the Host that the machine has been
@@ -49,7 +50,7 @@ pub(super) struct Arguments {
     #[arg(long, env = "PILOTLIGHT_TOKEN", hide_env_values = true)]
     token: Option<String>,
 
-    /// A file that holds one, and in which it is renewed. It goes before --token
+    /// A file that holds the token, and in which it is renewed. It overrides --token
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
@@ -69,8 +70,8 @@ pub(super) struct Arguments {
     #[arg(long)]
     reboot: bool,
 
-    #[arg(short, long, value_enum, default_value_t = logging::Format::Text)]
-    output: logging::Format,
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    output: Format,
 
     /// The dialect to read [default: that of the manifests]
     #[arg(long, value_enum)]
@@ -78,80 +79,57 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let wrong = |message: &str| -> ! {
-        clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
-    };
-    let is_url = |text: &&str| {
-        ["http://", "https://"]
-            .iter()
-            .any(|scheme| text.to_lowercase().starts_with(scheme))
-    };
-    let origin = match arguments
-        .sources
-        .iter()
-        .find_map(|source| source.to_str().filter(is_url))
-    {
-        Some(_) if arguments.sources.len() > 1 => wrong("give one URL, or else files and folders"),
-        Some(url) => {
-            let authorities = arguments
-                .ca
-                .as_deref()
-                .map(pem::authorities)
-                .transpose()?
-                .map(|all| all.concat());
-            let token = pointer::checked_token(arguments.token.as_deref())?.map(str::to_owned);
-            let credential = arguments
-                .token_file
-                .map_or(Credential::Token(token), Credential::File);
-            Origin::Server(Server::new(url, authorities.as_deref(), credential).into())
-        }
-        None if arguments.ca.is_some() => wrong("--ca goes with a URL"),
-        None if arguments.watch && arguments.sources.iter().any(|path| path.as_os_str() == "-") => {
-            wrong("standard input cannot be watched")
-        }
-        None => Origin::Manifests {
-            paths: arguments.sources,
-            dialect: arguments.api,
-        },
-    };
-    let host = Some(arguments.host).filter(|host| host.is_some() || arguments.no_host);
-    let needs_no_answer = arguments.yes || arguments.dry_run;
-    let ask = move |action: &str| {
-        if needs_no_answer {
-            Ok(())
-        } else {
-            confirm(action)
-        }
-    };
-    let mut source = Source::new(
-        origin,
-        Choice {
-            pool: arguments.pool,
-            host,
-        },
-        Box::new(ask),
-    );
-    let settings = Settings {
-        root: arguments.root,
-        is_dry_run: arguments.dry_run,
-        may_reboot: arguments.reboot,
-    };
+    let origin = origin(&arguments)?;
+    // The outer None keeps the Host that the machine is. The inner None makes it no Host.
+    let host = if arguments.no_host { Some(None) } else { arguments.host.map(Some) };
+    let choice = Choice { pool: arguments.pool, host };
+    let skips_questions = arguments.yes || arguments.dry_run;
+    let ask = move |action: &str| if skips_questions { Ok(()) } else { confirm(action) };
+    let mut source = Source::new(origin, choice, Box::new(ask));
+    let settings = Settings { root: arguments.root, is_dry_run: arguments.dry_run, may_reboot: arguments.reboot };
     if arguments.watch {
         source.confirm_pool_now(&settings.root)?;
-        return runtime::run_lightly(arguments.output, standalone::watch(source, &settings));
+        return runtime::run_agent(arguments.output, standalone::watch(source, &settings));
     }
     shutdown::ignore_hangups();
-    let remark = |remark: &str| output::note(format_args!("note: {remark}"));
-    standalone::once(
-        &mut source,
-        &settings,
-        |outcome| print(outcome, arguments.output, remark),
-        remark,
-    )?;
+    standalone::once(&mut source, &settings, |outcome| print_outcome(outcome, arguments.output), print_note)?;
     if settings.is_dry_run {
-        remark("this was a dry run, and nothing has been changed");
+        print_note("this was a dry run, and nothing has been changed");
     }
     Ok(())
+}
+
+/// Works out from the arguments whether the config comes from a server or from manifests.
+fn origin(arguments: &Arguments) -> Result<Origin> {
+    let url = arguments.sources.iter().filter_map(|source| source.to_str()).find(|source| is_url(source));
+    let Some(url) = url else {
+        if arguments.ca.is_some() {
+            output::exit_with_usage_error("--ca goes with a URL");
+        }
+        let reads_stdin = arguments.sources.iter().any(|path| path.as_os_str() == "-");
+        if arguments.watch && reads_stdin {
+            output::exit_with_usage_error("standard input cannot be watched");
+        }
+        return Ok(Origin::Manifests { paths: arguments.sources.clone(), dialect: arguments.api });
+    };
+    if arguments.sources.len() > 1 {
+        output::exit_with_usage_error("give one URL, or else files and folders");
+    }
+    let ca_certs = match &arguments.ca {
+        Some(path) => Some(pem::authorities(path)?.concat()),
+        None => None,
+    };
+    let token = values::checked_token(arguments.token.as_deref())?;
+    let credential = match &arguments.token_file {
+        Some(path) => Credential::File(path.clone()),
+        None => Credential::Token(token.map(str::to_owned)),
+    };
+    Ok(Origin::Server(Server::new(url, ca_certs.as_deref(), credential).into()))
+}
+
+fn is_url(text: &str) -> bool {
+    let text = text.to_lowercase();
+    text.starts_with("http://") || text.starts_with("https://")
 }
 
 /// Says what is about to happen, and fails unless the user agrees on a terminal.
@@ -171,7 +149,7 @@ fn confirm(action: &str) -> Result<()> {
 }
 
 pub(super) fn first_boot(root: PathBuf) -> Result<()> {
-    let _log = logging::start(logging::Format::Text, LevelFilter::INFO);
+    let _log = logging::start(Format::Text, LevelFilter::INFO);
     standalone::first_boot(&Settings {
         root,
         is_dry_run: false,
@@ -179,15 +157,19 @@ pub(super) fn first_boot(root: PathBuf) -> Result<()> {
     })
 }
 
-fn print(outcome: &Outcome, format: logging::Format, remark: impl Fn(&str)) -> Result<()> {
-    if format == logging::Format::Json {
-        return output::result(&serde_json::to_string_pretty(outcome)?);
+fn print_outcome(outcome: &Outcome, format: Format) -> Result<()> {
+    if format == Format::Json {
+        return output::json(outcome);
     }
-    output::result(
-        &[outcome.steps.as_slice(), &[outcome.summary()]]
-            .concat()
-            .join("\n"),
-    )?;
-    outcome.notes.iter().for_each(|note| remark(note));
+    let mut lines = outcome.steps.clone();
+    lines.push(outcome.summary());
+    output::result(&lines.join("\n"))?;
+    for note in &outcome.notes {
+        print_note(note);
+    }
     Ok(())
+}
+
+fn print_note(note: &str) {
+    output::note(format_args!("note: {note}"));
 }

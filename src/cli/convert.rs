@@ -1,4 +1,4 @@
-//! `pilotlight convert`.
+//! `pilotlight convert`: prints Butane and Ignition files as MachineConfigs.
 
 use std::path::PathBuf;
 
@@ -24,24 +24,16 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let inventory = read_inventory(&arguments.paths, arguments.api).warn_of_unselected();
-    let manifests = &inventory.manifests;
-    ensure!(
-        !manifests.diagnostics.has_errors(),
-        manifests.diagnostics.clone()
-    );
-    output::diagnostics(&manifests.diagnostics);
-    let bare = Vec::from_iter(
-        manifests
-            .configs()
-            .filter(|config| config.origin.spelling != SourceFormat::Manifest),
-    );
-    ensure!(
-        !bare.is_empty(),
-        "there is no Butane or Ignition file among these"
-    );
-    output::documents(
-        bare.into_iter()
-            .map(|config| inventory.dialect.config_object(config)),
-    )
+    let loaded = read_inventory(&arguments.paths, arguments.api).warn_of_unselected();
+    let diagnostics = &loaded.manifests.diagnostics;
+    ensure!(!diagnostics.has_errors(), diagnostics.clone());
+    output::diagnostics(diagnostics);
+    let mut objects = Vec::new();
+    for config in loaded.manifests.configs() {
+        if config.origin.spelling != SourceFormat::Manifest {
+            objects.push(loaded.dialect.config_object(config));
+        }
+    }
+    ensure!(!objects.is_empty(), "there is no Butane or Ignition file among these");
+    output::documents(objects)
 }

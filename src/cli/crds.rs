@@ -1,4 +1,4 @@
-//! `pilotlight crds`.
+//! `pilotlight crds`: prints the CustomResourceDefinitions of one dialect, and our own.
 
 use anyhow::Result;
 
@@ -14,12 +14,6 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    output::documents(
-        arguments
-            .api
-            .kinds()
-            .iter()
-            .chain(&OWN_KINDS)
-            .map(|kind| kind.crd()),
-    )
+    let kinds = arguments.api.kinds().iter().chain(&OWN_KINDS);
+    output::documents(kinds.map(|kind| kind.crd()))
 }

@@ -1,11 +1,12 @@
-//! `pilotlight dnsmasq`.
+//! `pilotlight dnsmasq`: prints a proxy DHCP configuration that sends machines to the server's iPXE
+//! script.
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
 
-use super::{output, pointer};
+use super::{output, values};
 
 /// dnsmasq's name for each firmware, and iPXE's build for it.
 const LOADERS: [(&str, &str); 4] = [
@@ -21,11 +22,11 @@ const LOADERS: [(&str, &str); 4] = [
 )]
 pub(super) struct Arguments {
     /// Where machines reach the server's --http-listen, as http://HOST:PORT
-    #[arg(long, value_parser = pointer::server_url)]
+    #[arg(long, value_parser = values::server_url)]
     url: Uri,
 
     /// The pool to boot machines as [default: none, so they boot their disks]
-    #[arg(long, value_parser = pointer::object_name)]
+    #[arg(long, value_parser = values::object_name)]
     pool: Option<String>,
 
     /// An address in the machines' network [default: the one in --url]
@@ -38,52 +39,46 @@ pub(super) struct Arguments {
 }
 
 fn plain_path(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.starts_with('/')
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c));
-    is_plain
-        .then(|| text.to_owned())
-        .ok_or("write an absolute path of letters, digits and `._-+`")
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "/._-+".contains(character);
+    if !text.starts_with('/') || !text.chars().all(is_allowed) {
+        return Err("write an absolute path of letters, digits and `._-+`");
+    }
+    Ok(text.to_owned())
 }
 
-pub(super) fn run(
-    Arguments {
-        url,
-        pool,
-        subnet,
-        tftp_root,
-    }: Arguments,
-) -> Result<()> {
-    let subnet = subnet
-        .or_else(|| url.host()?.parse().ok())
-        .context("--url has no IPv4 address, so give --subnet")?;
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let url = &arguments.url;
+    let url_address = url.host().and_then(|host| host.parse().ok());
+    let subnet = arguments.subnet.or(url_address).context("--url has no IPv4 address, so give --subnet")?;
     if url.scheme_str() == Some("https") {
-        output::note(
-            "warning: stock iPXE does not trust the server's CA; give the URL of --http-listen",
-        );
+        output::note("warning: stock iPXE does not trust the server's CA; give the URL of --http-listen");
     }
-    let base = url.to_string();
-    let query = pool.map(|pool| format!("?pool={pool}")).unwrap_or_default();
-    anyhow::ensure!(
-        !base.contains([',', '"', '#']),
-        "--url holds a character that dnsmasq would take for syntax"
-    );
-    let script = format!("{}/boot.ipxe{query}", base.trim_end_matches('/'));
+    let base = values::base_url(url);
+    ensure!(!base.contains([',', '"', '#']), "--url holds a character that dnsmasq would take for syntax");
+    let script = match &arguments.pool {
+        Some(pool) => format!("{base}/boot.ipxe?pool={pool}"),
+        None => format!("{base}/boot.ipxe"),
+    };
+    output::result(&configuration(subnet, &arguments.tftp_root, &script))
+}
+
+fn configuration(subnet: Ipv4Addr, tftp_root: &str, script_url: &str) -> String {
     let mut text = format!(
-        "# Proxy DHCP: the network's own DHCP server goes on giving out addresses.\nport=0\ndhcp-range={subnet},proxy\n\
-         enable-tftp\ntftp-root={tftp_root}\ndhcp-userclass=set:ipxe,iPXE\n\n# Plain PXE loads iPXE.\n"
+        "# Proxy DHCP: the network's own DHCP server goes on giving out addresses.\n\
+         port=0\n\
+         dhcp-range={subnet},proxy\n\
+         enable-tftp\n\
+         tftp-root={tftp_root}\n\
+         dhcp-userclass=set:ipxe,iPXE\n\
+         \n\
+         # Plain PXE loads iPXE.\n"
     );
-    text.extend(
-        LOADERS.map(|(firmware, loader)| {
-            format!("pxe-service=tag:!ipxe,{firmware},\"iPXE\",{loader}\n")
-        }),
-    );
-    text += &format!("\n# iPXE loads the script.\ndhcp-boot=tag:ipxe,{script}\n");
-    text.extend(
-        LOADERS.map(|(firmware, _)| {
-            format!("pxe-service=tag:ipxe,{firmware},\"pilotlight\",{script}\n")
-        }),
-    );
-    output::result(&text)
+    for (firmware, loader) in LOADERS {
+        text += &format!("pxe-service=tag:!ipxe,{firmware},\"iPXE\",{loader}\n");
+    }
+    text += &format!("\n# iPXE loads the script.\ndhcp-boot=tag:ipxe,{script_url}\n");
+    for (firmware, _) in LOADERS {
+        text += &format!("pxe-service=tag:ipxe,{firmware},\"pilotlight\",{script_url}\n");
+    }
+    text
 }

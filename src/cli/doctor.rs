@@ -1,4 +1,4 @@
-//! `pilotlight doctor`.
+//! `pilotlight doctor`: checks a cluster, a directory or a pointer config, and prints each finding.
 
 use std::path::{Path, PathBuf};
 
@@ -7,13 +7,11 @@ use serde_json::json;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::installation::{Installation, StateDir};
-use super::logging::Format;
+use super::output::Format;
 use super::output::{self, Colour, Style};
-use super::runtime::briefly;
-use crate::inspect::check::render_all;
+use super::runtime::run_command;
 use crate::inspect::doctor::{self, Finding, Level};
 use crate::manifests::files::read_inventory;
-use crate::model::Diagnostics;
 use crate::status::hosts::HostTable;
 
 #[derive(clap::Args)]
@@ -35,116 +33,68 @@ pub(super) struct Arguments {
     output: Format,
 }
 
-pub(super) fn run(
-    Arguments {
-        user_data,
-        installation,
-        state,
-        output,
-    }: Arguments,
-) -> Result<()> {
-    let cluster = &installation.cluster;
-    let mut all = match &installation.dir {
-        Some(directory) => {
-            let inventory = read_inventory([directory], cluster.api).refuse_unattached();
-            let has_hosts = !inventory.hosts.all.is_empty();
-            let mut findings = of_directory(inventory);
-            if has_hosts {
-                findings.extend(of_state(&state, directory));
-            }
-            findings
-        }
-        None if !user_data.is_empty() && !cluster.access.names_a_cluster() => Vec::new(),
-        None => briefly(LevelFilter::ERROR, async {
-            doctor::of_cluster(cluster.access.readers_client().await?, cluster.api).await
-        })?,
-    };
-    for path in &user_data {
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let mut findings = check_installation(&arguments)?;
+    for path in &arguments.user_data {
         let pointer = crate::tls::pem::read(path)?;
-        all.extend(doctor::of_pointer(
-            pointer.as_bytes(),
-            &path.display().to_string(),
-        ));
+        findings.extend(doctor::check_pointer(pointer.as_bytes(), &path.display().to_string()));
     }
-    let style = Style::of_results();
-    let count = |level| all.iter().filter(|finding| finding.level == level).count();
-    let line = |Finding {
-                    check,
-                    level,
-                    message,
-                    remedy,
-                }: &Finding| {
-        let level = match level {
-            Level::Ok => style.paint(Colour::Green, "ok     "),
-            Level::Warning => style.paint(Colour::Yellow, "warning"),
-            Level::Error => style.paint(Colour::Red, "error  "),
-        };
-        let remedy = remedy
-            .as_ref()
-            .map(|remedy| format!("\n{:21} remedy: {remedy}", ""))
-            .unwrap_or_default();
-        format!(
-            "{level}  {check:11}  {}{remedy}\n",
-            message.replace(char::is_control, " ")
-        )
-    };
-    match output {
-        Format::Text => output::result(&String::from_iter(all.iter().map(line)))?,
-        Format::Json => output::json(
-            &json!({"errors": count(Level::Error), "warnings": count(Level::Warning), "findings": all}),
-        )?,
+    let count = |level| findings.iter().filter(|finding| finding.level == level).count();
+    let errors = count(Level::Error);
+    let warnings = count(Level::Warning);
+    match arguments.output {
+        Format::Text => output::result(&findings.iter().map(as_text).collect::<String>())?,
+        Format::Json => output::json(&json!({"errors": errors, "warnings": warnings, "findings": findings}))?,
     }
-    output::fail_if(count(Level::Error) > 0)
+    output::fail_if(errors > 0)
 }
 
-/// What the machines run is known only from the names of what they boot.
-fn of_directory(inventory: crate::manifests::loaded::LoadedManifests) -> Vec<Finding> {
-    let (pools, found) = render_all(&inventory);
-    let found = Diagnostics::of(found);
-    let mut all = vec![match found.has_errors() {
-        true => Finding::error(
-            "pools",
-            found.summary(),
-            "`pilotlight check` shows every fault",
-        ),
-        false => Finding::ok("pools", "all render"),
-    }];
-    let boots_fedora = |pool: &str| {
-        let boot = inventory
-            .manifests
-            .policy(pool)
-            .and_then(|policy| policy.provisioning.boot.as_ref());
-        boot.is_some_and(|boot| {
-            boot.install_disk.is_some()
-                && ["fcos", "fedora"].iter().any(|it| boot.kernel.contains(it))
-        })
-    };
-    all.extend(
-        pools
-            .values()
-            .filter(|rendered| boots_fedora(rendered.pool()))
-            .map(|rendered| doctor::of_zincati(rendered)),
-    );
-    all
-}
-
-fn of_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
-    let read = async { HostTable::of_directory(directory, state.records_of(directory)?).await };
-    match briefly(LevelFilter::ERROR, read) {
-        Ok(census) => {
-            let hosts = census.inventory.hosts.all.keys();
-            doctor::of_pending_requests(
-                hosts.filter_map(|name| {
-                    Some((name.as_str(), census.pending_request(name)?.reason()))
-                }),
-            )
+/// Checks the directory or the cluster. With only `--user-data`, there is neither.
+fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
+    let cluster = &arguments.installation.cluster;
+    if let Some(directory) = &arguments.installation.dir {
+        let loaded = read_inventory([directory], cluster.api).refuse_unattached();
+        let mut findings = doctor::check_manifests(&loaded);
+        if !loaded.hosts.all.is_empty() {
+            findings.extend(check_server_state(&arguments.state, directory));
         }
+        return Ok(findings);
+    }
+    if !arguments.user_data.is_empty() && !cluster.access.names_a_cluster() {
+        return Ok(Vec::new());
+    }
+    run_command(LevelFilter::ERROR, async {
+        let client = cluster.access.options().readers_client().await?;
+        doctor::check_cluster(client, cluster.api).await
+    })
+}
+
+/// Reports the Hosts that have a pending install or boot in the state of a directory's server.
+fn check_server_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
+    let read_hosts = async { HostTable::of_directory(directory, state.host_store(directory)?).await };
+    let hosts = match run_command(LevelFilter::ERROR, read_hosts) {
+        Ok(hosts) => hosts,
         Err(error) => {
-            vec![Finding::warning(
-                "installs",
-                format!("not checked: {error:#}"),
-                "run this beside the server",
-            )]
+            let message = format!("not checked: {error:#}");
+            return vec![Finding::warning("installs", message, "run this beside the server")];
         }
+    };
+    let names = hosts.inventory.hosts.all.keys();
+    let requests = names.filter_map(|name| Some((name.as_str(), hosts.pending_request(name)?.reason())));
+    doctor::check_pending_requests(requests)
+}
+
+fn as_text(finding: &Finding) -> String {
+    let style = Style::for_stdout();
+    let level = match finding.level {
+        Level::Ok => style.paint(Colour::Green, "ok     "),
+        Level::Warning => style.paint(Colour::Yellow, "warning"),
+        Level::Error => style.paint(Colour::Red, "error  "),
+    };
+    let message = finding.message.replace(char::is_control, " ");
+    let mut text = format!("{level}  {:11}  {message}\n", finding.check);
+    if let Some(remedy) = &finding.remedy {
+        text += &format!("{:21} remedy: {remedy}\n", "");
     }
+    text
 }

@@ -1,12 +1,12 @@
-//! `pilotlight explain`.
+//! `pilotlight explain`: shows which config set each field of one entry, and what changing it would do.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::installation::{Installation, Opened};
-use super::logging::Format;
+use super::output::Format;
 use super::output;
-use crate::inspect::explain::{Explanation, explain};
+use crate::inspect::explain::{Explanation, Field, explain};
 use crate::manifests::files::read_inventory;
 
 #[derive(clap::Args)]
@@ -33,86 +33,53 @@ pub(super) struct Arguments {
     output: Format,
 }
 
-pub(super) fn run(
-    Arguments {
-        entry,
-        pool,
-        host,
-        installation,
-        output,
-    }: Arguments,
-) -> Result<()> {
-    let inventory = installation.run(async |opened| match opened {
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let installation = &arguments.installation;
+    let loaded = installation.run(async |opened| match opened {
         Opened::Directory(directory) => Ok(read_inventory([directory], installation.cluster.api)),
         Opened::Cluster(reader) => reader.own_inventory().await,
     })?;
-    let faults = &inventory.manifests.diagnostics;
-    ensure!(
-        faults.errors().all(|fault| fault.object().is_some()),
-        faults.clone()
-    );
-    let of_host = host
-        .as_deref()
-        .map(|name| inventory.render_host(&inventory.manifests, name))
-        .transpose()?;
-    let pool = of_host
-        .map(|rendered| rendered.pool)
-        .or(pool)
-        .context("give --pool")?;
-    let all = explain(&inventory, &pool, host.as_deref(), &entry)?;
-    match output {
-        Format::Json => output::json(&json!({"pool": pool, "entries": all})),
-        Format::Text => output::result(&Vec::from_iter(all.iter().map(text)).join("\n")),
+    // An error that names no object is an unreadable file, which may hold configs of any pool.
+    let diagnostics = &loaded.manifests.diagnostics;
+    ensure!(diagnostics.errors().all(|error| error.object().is_some()), diagnostics.clone());
+    let pool = match &arguments.host {
+        Some(host) => loaded.render_host(&loaded.manifests, host)?.pool,
+        None => arguments.pool.context("give --pool")?,
+    };
+    let explanations = explain(&loaded, &pool, arguments.host.as_deref(), &arguments.entry)?;
+    match arguments.output {
+        Format::Json => output::json(&json!({"pool": pool, "entries": explanations})),
+        Format::Text => {
+            let paragraphs: Vec<String> = explanations.iter().map(as_text).collect();
+            output::result(&paragraphs.join("\n"))
+        }
     }
 }
 
-fn text(
-    Explanation {
-        kind,
-        entry,
-        configs,
-        fields,
-        action,
-        reason,
-        jobs,
-    }: &Explanation,
-) -> String {
-    let mut lines = vec![format!("{kind} {}", entry.escape_debug())];
-    lines.extend(configs.iter().map(|config| {
-        let place = config
-            .file
-            .as_ref()
-            .zip(config.line)
-            .map(|(file, line)| format!(" ({file}:{line})"));
-        format!("  in {}{}", config.name, place.unwrap_or_default())
-    }));
-    let rows = fields.iter().map(|field| {
-        let set_by = if field.set_by.is_empty() {
-            "(default)".to_owned()
-        } else {
-            field.set_by.join(" + ")
-        };
-        [
-            field.name.clone(),
-            field.value.clone(),
-            set_by,
-            field.overrode.join(", "),
-        ]
+fn as_text(explanation: &Explanation) -> String {
+    let mut lines = vec![format!("{} {}", explanation.kind, explanation.entry.escape_debug())];
+    for config in &explanation.configs {
+        lines.push(match (&config.file, config.line) {
+            (Some(file), Some(line)) => format!("  in {} ({file}:{line})", config.name),
+            _ => format!("  in {}", config.name),
+        });
+    }
+    if !explanation.fields.is_empty() {
+        let rows = explanation.fields.iter().map(field_row);
+        for line in output::table_lines(["FIELD", "VALUE", "SET BY", "OVERRODE"], rows) {
+            lines.push(format!("  {line}"));
+        }
+    }
+    let reason = &explanation.reason;
+    lines.push(match explanation.action {
+        None => format!("  {reason}"),
+        Some(action) if explanation.jobs.is_empty() => format!("  a change costs {action}: {reason}"),
+        Some(action) => format!("  a change costs {action} ({}): {reason}", explanation.jobs.join(", ")),
     });
-    let table = output::columns(["FIELD", "VALUE", "SET BY", "OVERRODE"], rows);
-    lines.extend(
-        table
-            .iter()
-            .filter(|_| !fields.is_empty())
-            .map(|line| format!("  {line}")),
-    );
-    let jobs = if jobs.is_empty() {
-        String::new()
-    } else {
-        format!(" ({})", jobs.join(", "))
-    };
-    lines.push(action.map_or(format!("  {reason}"), |action| {
-        format!("  a change costs {action}{jobs}: {reason}")
-    }));
     lines.join("\n") + "\n"
+}
+
+fn field_row(field: &Field) -> [String; 4] {
+    let set_by = if field.set_by.is_empty() { "(default)".to_owned() } else { field.set_by.join(" + ") };
+    [field.name.clone(), field.value.clone(), set_by, field.overrode.join(", ")]
 }

@@ -1,4 +1,4 @@
-//! `pilotlight init`.
+//! `pilotlight init`: writes the quickstart manifests into a directory, with the user's SSH key.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -37,26 +37,23 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(Arguments { directory, ssh_key }: Arguments) -> Result<()> {
-    if let Some(taken) = FILES
-        .iter()
-        .map(|(name, _)| directory.join(name))
-        .find(|path| path.symlink_metadata().is_ok())
-    {
-        bail!("{} exists already; nothing was written", taken.display());
-    }
-    let key_file = ssh_key.or_else(own_key_file);
-    let key = key_file.as_deref().map(public_key).transpose()?;
-    let cannot =
-        |path: &Path, error| anyhow!("cannot write {}: {}", path.display(), io_error_text(&error));
-    fs::create_dir_all(&directory).map_err(|error| cannot(&directory, error))?;
-    for (name, text) in FILES {
+    for (name, _) in FILES {
         let path = directory.join(name);
-        let text = key
-            .as_deref()
-            .map_or_else(|| text.to_owned(), |key| with_key(text, key));
-        File::create_new(&path)
-            .and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|error| cannot(&path, error))?;
+        if path.symlink_metadata().is_ok() {
+            bail!("{} exists already; nothing was written", path.display());
+        }
+    }
+    let key_file = ssh_key.or_else(default_key_file);
+    let key = key_file.as_deref().map(read_public_key).transpose()?;
+    fs::create_dir_all(&directory).map_err(|error| write_error(&directory, &error))?;
+    for (name, template) in FILES {
+        let path = directory.join(name);
+        let text = match &key {
+            Some(key) => with_key(template, key),
+            None => template.to_owned(),
+        };
+        let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(|error| write_error(&path, &error))?;
         output::note(format_args!("wrote {}", path.display()));
     }
     match key_file {
@@ -76,7 +73,12 @@ pub(super) fn run(Arguments { directory, ssh_key }: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn own_key_file() -> Option<PathBuf> {
+fn write_error(path: &Path, error: &std::io::Error) -> anyhow::Error {
+    anyhow!("cannot write {}: {}", path.display(), io_error_text(error))
+}
+
+/// Returns the user's public key file, if `~/.ssh` has one under a usual name.
+fn default_key_file() -> Option<PathBuf> {
     let ssh = std::env::home_dir()?.join(".ssh");
     ["id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub"]
         .iter()
@@ -84,7 +86,7 @@ fn own_key_file() -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-fn public_key(path: &Path) -> Result<String> {
+fn read_public_key(path: &Path) -> Result<String> {
     let text = pem::read(path)?;
     let key = text.trim();
     let help = "give a .pub file with one whole line, as `ssh-keygen` writes it";

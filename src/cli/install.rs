@@ -1,14 +1,14 @@
-//! `pilotlight install`.
+//! `pilotlight install`: prints the Kubernetes objects that install pilotlight in a cluster.
 
 use anyhow::Result;
 use axum::http::Uri;
-use clap::error::ErrorKind;
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
-use super::{output, pointer};
+use super::{output, values};
 use crate::api::core::grants::NODES_NAMESPACE;
 use crate::api::{Dialect, mcs_compat};
 use crate::install::{Expose, Installation, NAMESPACE};
-use crate::k8s::kubernetes;
 
 /// No image is published. With this name, no registry is asked for one.
 const IMAGE: &str = concat!("localhost/pilotlight:", env!("CARGO_PKG_VERSION"));
@@ -27,12 +27,12 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "IMAGE", default_value = IMAGE, value_parser = image)]
     image: String,
 
-    /// [default: pilotlight-system]
-    #[arg(short, long, value_name = "NAME", value_parser = own_namespace)]
+    /// The namespace to install in [default: pilotlight-system]
+    #[arg(short, long, value_name = "NAME", value_parser = install_namespace)]
     namespace: Option<String>,
 
     /// Where machines reach the server. Its certificate names that, and each pool gets Secrets with its user data
-    #[arg(long, value_parser = pointer::server_url)]
+    #[arg(long, value_parser = values::server_url)]
     url: Option<Uri>,
 
     /// How machines that are not in the cluster reach the server
@@ -48,68 +48,58 @@ pub(super) struct Arguments {
     drop_in: bool,
 }
 
-fn image(text: &str) -> Result<String, &'static str> {
-    let is_plain = !text.is_empty()
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-:@".contains(c));
-    is_plain
-        .then(|| text.to_owned())
-        .filter(|_| !text.contains("://"))
-        .ok_or("write REGISTRY/NAME:TAG, with no scheme")
+impl ValueEnum for Expose {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Host, Self::NodePort, Self::Lb]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, help) = match self {
+            Self::Host => ("host", "Port 22623 of the nodes that the server runs on"),
+            Self::NodePort => ("nodeport", "Port 32623 of those nodes, by a Service"),
+            Self::Lb => ("lb", "Port 22623 of a Service of the type LoadBalancer"),
+        };
+        Some(PossibleValue::new(name).help(help))
+    }
 }
 
-fn own_namespace(text: &str) -> Result<String, &'static str> {
+fn image(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "/._-:@".contains(character);
+    if text.is_empty() || !text.chars().all(is_allowed) || text.contains("://") {
+        return Err("write REGISTRY/NAME:TAG, with no scheme");
+    }
+    Ok(text.to_owned())
+}
+
+fn install_namespace(text: &str) -> Result<String, &'static str> {
     if text == NODES_NAMESPACE {
         return Err("that namespace holds the nodes' ServiceAccounts; choose another");
     }
-    kubernetes::namespace(text)
+    values::namespace(text)
 }
 
-pub(super) fn run(
-    Arguments {
-        api,
-        image,
-        namespace,
-        url,
-        expose,
-        netboot,
-        drop_in,
-    }: Arguments,
-) -> Result<()> {
-    if netboot && expose == Expose::NodePort && url.is_none() {
-        let message = "--netboot with --expose nodeport needs --url, since the server does not know its node port\n";
-        clap::Error::raw(ErrorKind::MissingRequiredArgument, message).exit();
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    let has_url = arguments.url.is_some();
+    if arguments.netboot && arguments.expose == Expose::NodePort && !has_url {
+        output::exit_with_usage_error("--netboot with --expose nodeport needs --url, since the server does not know its node port");
     }
-    if image == IMAGE {
-        output::note(format_args!(
-            "note: the pods start only where {IMAGE} is loaded; build and push an image, and give --image"
-        ));
+    if arguments.image == IMAGE {
+        output::note(format_args!("note: the pods start only where {IMAGE} is loaded; build and push an image, and give --image"));
     }
-    if expose == Expose::Lb && url.is_none() && !drop_in {
-        output::note(
-            "note: once the load balancer has its address, install again with --url, for the certificate",
-        );
+    if arguments.expose == Expose::Lb && !has_url && !arguments.drop_in {
+        output::note("note: once the load balancer has its address, install again with --url, for the certificate");
     }
-    let namespace = namespace.unwrap_or_else(|| {
-        if drop_in {
-            mcs_compat::NAMESPACE
-        } else {
-            NAMESPACE
-        }
-        .to_owned()
-    });
+    let default_namespace = if arguments.drop_in { mcs_compat::NAMESPACE } else { NAMESPACE };
     let installation = Installation {
-        dialect: api,
-        image,
-        namespace,
-        url: url.as_ref().map(pointer::base),
-        expose,
-        netboot,
+        dialect: arguments.api,
+        image: arguments.image,
+        namespace: arguments.namespace.unwrap_or(default_namespace.to_owned()),
+        url: arguments.url.as_ref().map(values::base_url),
+        expose: arguments.expose,
+        netboot: arguments.netboot,
     };
-    output::documents(if drop_in {
-        installation.drop_in_objects()
-    } else {
-        installation.objects()
-    })
+    if arguments.drop_in {
+        return output::documents(installation.drop_in_objects());
+    }
+    output::documents(installation.objects())
 }

@@ -1,13 +1,13 @@
-//! The flags by which a command that ends is told which installation to ask.
+//! The flags that tell a one-off command which cluster or directory to look at.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::runtime::briefly;
+use super::runtime::run_command;
 use crate::api::Dialect;
-use crate::k8s::kubernetes;
+use super::kube_args::KubeArgs;
 use crate::k8s::reader::ClusterReader;
 use crate::store::hosts::HostStore;
 use crate::store::state_dir;
@@ -15,7 +15,7 @@ use crate::store::state_dir;
 #[derive(clap::Args)]
 pub(super) struct Cluster {
     #[command(flatten)]
-    pub access: kubernetes::KubeArgs,
+    pub access: KubeArgs,
 
     /// The dialect [default: that of the manifests, or of the installed CRDs]
     #[arg(long, value_enum, env = "PILOTLIGHT_API")]
@@ -40,35 +40,37 @@ pub(super) struct StateDir {
 }
 
 impl StateDir {
-    /// The state of the server of these manifests. Fails, and says where it has looked, if that is not there.
-    pub fn records_of(&self, manifests: &Path) -> Result<HostStore> {
-        Ok(HostStore::in_directory(state_dir::find(
-            self.state_dir.as_deref(),
-            manifests,
-        )?))
+    /// Opens the state of the server that serves these manifests. If there is none, the error says
+    /// where it was looked for.
+    pub fn host_store(&self, manifests: &Path) -> Result<HostStore> {
+        let directory = state_dir::find(self.state_dir.as_deref(), manifests)?;
+        Ok(HostStore::in_directory(directory))
     }
 }
 
+/// The directory or the cluster that the flags name.
 pub(super) enum Opened<'a> {
     Directory(&'a Path),
     Cluster(ClusterReader),
 }
 
 impl Cluster {
+    /// Connects to the cluster, and runs `work` with a reader for it.
     pub fn run<T>(&self, work: impl AsyncFnOnce(ClusterReader) -> Result<T>) -> Result<T> {
-        briefly(LevelFilter::ERROR, async {
-            work(ClusterReader::new(self.access.readers_client().await?, self.api).await?).await
+        run_command(LevelFilter::ERROR, async {
+            let client = self.access.options().readers_client().await?;
+            let reader = ClusterReader::new(client, self.api).await?;
+            work(reader).await
         })
     }
 }
 
 impl Installation {
+    /// Runs `work` on the directory if there is one, and else on the cluster.
     pub fn run<T>(&self, work: impl AsyncFnOnce(Opened<'_>) -> Result<T>) -> Result<T> {
         match &self.dir {
-            Some(directory) => briefly(LevelFilter::ERROR, work(Opened::Directory(directory))),
-            None => self
-                .cluster
-                .run(async |reader| work(Opened::Cluster(reader)).await),
+            Some(directory) => run_command(LevelFilter::ERROR, work(Opened::Directory(directory))),
+            None => self.cluster.run(async |reader| work(Opened::Cluster(reader)).await),
         }
     }
 }

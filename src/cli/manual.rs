@@ -1,4 +1,4 @@
-//! `pilotlight completions` and `pilotlight man`.
+//! `pilotlight completions` and `pilotlight man`, which are generated from the commands' flags.
 
 use std::path::PathBuf;
 
@@ -21,7 +21,7 @@ pub(super) struct Completions {
     after_help = "Examples:\n  pilotlight man | man -l -\n  pilotlight man --dir /usr/local/share/man/man1"
 )]
 pub(super) struct Manual {
-    /// Write that page into this directory, and one for each command
+    /// Write the man page into this directory, and one for each command
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }
@@ -56,7 +56,7 @@ pub(super) fn man(Manual { dir }: Manual) -> Result<()> {
     Ok(())
 }
 
-/// With its file's name.
+/// Returns the file name and the text of a command's man page.
 fn page(command: &Command) -> Result<(String, String)> {
     let page = Man::new(command.clone());
     let mut text = Vec::new();

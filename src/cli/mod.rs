@@ -1,4 +1,6 @@
-//! The command line. Results go to stdout and all else to stderr.
+//! The command line: a file for each command, with its flags and its output.
+//!
+//! Results go to stdout, and everything else to stderr. No other module uses clap.
 
 mod agent;
 mod check;
@@ -8,13 +10,14 @@ mod convert;
 mod crds;
 mod dnsmasq;
 mod doctor;
-mod drop_in;
+mod mcs_compat;
 mod explain;
 mod history;
 mod hosts;
 mod init;
 mod install;
 mod installation;
+mod kube_args;
 mod logging;
 mod manual;
 mod operation;
@@ -26,6 +29,8 @@ mod runtime;
 mod serve;
 mod status;
 mod token;
+mod undo;
+mod values;
 
 use std::process::ExitCode;
 
@@ -51,9 +56,9 @@ enum Command {
     /// Hand Ignition configs to booting machines, from a directory of manifests or a cluster
     Serve(Box<serve::Arguments>),
     /// Serve a cluster in place of OpenShift's machine-config-server, with its flags
-    Start(Box<drop_in::Start>),
+    Start(Box<mcs_compat::Start>),
     /// Serve a bootstrap directory in place of OpenShift's machine-config-server, with its flags
-    Bootstrap(Box<drop_in::Bootstrap>),
+    Bootstrap(Box<mcs_compat::Bootstrap>),
     /// Render a cluster's pools, and roll their nodes forward
     Controller(Box<controller::Arguments>),
     /// Keep this machine on the config that its Node is told to run
@@ -72,7 +77,7 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: std::path::PathBuf,
     },
-    /// Report every fault in manifests, and what is valid but surely unmeant
+    /// Report every error in manifests, and what is valid but probably a mistake
     Check(check::Arguments),
     /// Show what a change of manifests would do to each pool, and what that costs
     Plan(plan::Arguments),
@@ -81,11 +86,11 @@ enum Command {
     /// Show how far each pool has come, and what it waits for
     Status(status::Arguments),
     /// List the rendered configs that a pool has had
-    History(history::History),
+    History(history::Arguments),
     /// Pin a pool to an earlier rendered config, until its configs change
-    Undo(history::Undo),
+    Undo(undo::Undo),
     /// Have a pool try its failed revision again
-    Retry(history::Retry),
+    Retry(undo::Retry),
     /// Check a running installation from outside
     Doctor(doctor::Arguments),
     /// List machines and how far each has come, adopt one, or have some installed
@@ -96,13 +101,13 @@ enum Command {
     Convert(convert::Arguments),
     /// Print the small config that tells a machine where the server is
     Pointer(pointer::Arguments),
-    /// Print a token that opens a pool's config for a while
+    /// Print a token that gives access to a pool's config for a limited time
     Token(token::Arguments),
     /// Print the configuration with which dnsmasq sends machines to the server
     Dnsmasq(dnsmasq::Arguments),
     /// Write a first set of manifests into a directory
     Init(init::Arguments),
-    /// Print all that puts pilotlight on a cluster, for `kubectl apply -f -`
+    /// Print the objects that install pilotlight in a cluster, for `kubectl apply -f -`
     Install(install::Arguments),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds(crds::Arguments),
@@ -115,10 +120,10 @@ enum Command {
 /// Runs the `pilotlight` command. It is not part of the library's API.
 pub fn run() -> ExitCode {
     crate::sys::glibc::resolve_without_modules();
-    let outcome = match Arguments::parse().command {
+    let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(*arguments),
-        Command::Start(arguments) => drop_in::start(*arguments),
-        Command::Bootstrap(arguments) => drop_in::bootstrap(*arguments),
+        Command::Start(arguments) => mcs_compat::start(*arguments),
+        Command::Bootstrap(arguments) => mcs_compat::bootstrap(*arguments),
         Command::Controller(arguments) => controller::run(*arguments),
         Command::Agent(arguments) => agent::run(*arguments),
         Command::Converge(arguments) => converge::run(arguments),
@@ -128,9 +133,9 @@ pub fn run() -> ExitCode {
         Command::Plan(arguments) => plan::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
         Command::Status(arguments) => status::run(arguments),
-        Command::History(arguments) => history::history(arguments),
-        Command::Undo(arguments) => history::undo(arguments),
-        Command::Retry(arguments) => history::retry(arguments),
+        Command::History(arguments) => history::run(arguments),
+        Command::Undo(arguments) => undo::undo(arguments),
+        Command::Retry(arguments) => undo::retry(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Completions(arguments) => manual::completions(arguments),
@@ -144,12 +149,12 @@ pub fn run() -> ExitCode {
         Command::Install(arguments) => install::run(arguments),
         Command::Crds(arguments) => crds::run(arguments),
     };
-    let Err(error) = outcome else {
+    let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
     match error.downcast_ref::<Diagnostics>() {
         Some(diagnostics) => output::diagnostics(diagnostics),
-        None if error.is::<output::Said>() => {}
+        None if error.is::<output::AlreadyReported>() => {}
         None => output::note(format_args!("error: {error:#}")),
     }
     ExitCode::FAILURE

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::SignedDuration;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, runtime};
+use super::{runtime, values};
+use super::output::Format;
 use crate::http::address::Address;
 use crate::http::admin;
 use crate::http::listener::{self, Limits};
@@ -18,7 +18,7 @@ use crate::tls::config;
 
 const ADMIN_PORT: u16 = 22625;
 
-/// Kept free of connections: for listeners, watches, manifests and certificates.
+/// File descriptors that connections may not use. They are for listeners, watches, manifests and certificates.
 const SPARE_DESCRIPTORS: usize = 32 + admin::CONNECTIONS;
 
 #[derive(clap::Args)]
@@ -28,11 +28,11 @@ pub(super) struct Operation {
     #[arg(long, value_name = "ADDRESS", env = "PILOTLIGHT_ADMIN_LISTEN")]
     admin_listen: Option<Address>,
 
-    #[arg(long, value_enum, default_value_t = logging::Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
-    log_format: logging::Format,
+    #[arg(long, value_enum, default_value_t = Format::Text, env = "PILOTLIGHT_LOG_FORMAT")]
+    log_format: Format,
 
     /// After SIGTERM, how long to go on serving while readiness fails
-    #[arg(long, value_name = "TIME", default_value = "3s", env = "PILOTLIGHT_SHUTDOWN_DELAY", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s", env = "PILOTLIGHT_SHUTDOWN_DELAY", value_parser = values::duration)]
     shutdown_delay: Duration,
 
     /// Open connections on each boot port; further clients wait
@@ -44,55 +44,33 @@ pub(super) struct Operation {
     )]
     max_connections: std::num::NonZeroUsize,
 
-    /// For a client to start, to shake hands, and to send its headers; each
-    #[arg(long, value_name = "TIME", default_value = "10s", env = "PILOTLIGHT_REQUEST_TIMEOUT", value_parser = timeout)]
+    /// How long a client may take for each of its first byte, the TLS handshake and its headers
+    #[arg(long, value_name = "TIME", default_value = "10s", env = "PILOTLIGHT_REQUEST_TIMEOUT", value_parser = values::timeout)]
     request_timeout: Duration,
 
-    /// For a client to send its next request
-    #[arg(long, value_name = "TIME", default_value = "60s", env = "PILOTLIGHT_IDLE_TIMEOUT", value_parser = timeout)]
+    /// How long a client may take to send its next request
+    #[arg(long, value_name = "TIME", default_value = "60s", env = "PILOTLIGHT_IDLE_TIMEOUT", value_parser = values::timeout)]
     idle_timeout: Duration,
 
-    /// For a client to take more of its response
-    #[arg(long, value_name = "TIME", default_value = "30s", env = "PILOTLIGHT_STALL_TIMEOUT", value_parser = timeout)]
+    /// How long a client may take to read more of its response
+    #[arg(long, value_name = "TIME", default_value = "30s", env = "PILOTLIGHT_STALL_TIMEOUT", value_parser = values::timeout)]
     stall_timeout: Duration,
 }
 
-/// The one value of the controller's `--access`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Access {
-    Token,
-}
-
-pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse::<SignedDuration>()
-        .or_else(|_| format!("{text}s").parse());
-    let at_most_a_day = parsed
-        .ok()
-        .filter(|time| time.as_hours() <= 24)
-        .and_then(|time| time.try_into().ok());
-    at_most_a_day.ok_or("write a time of at most a day, such as 500ms, 10s or 2m")
-}
-
-fn timeout(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?)
-        .filter(|time| !time.is_zero())
-        .ok_or("no client could be that quick")
-}
-
 impl Operation {
+    /// Runs the server with the log that the flags ask for.
     pub fn run(&self, level: LevelFilter, work: impl Future<Output = Result<()>>) -> Result<()> {
-        runtime::run_logged(self.log_format, level, work)
+        runtime::run_service(self.log_format, level, work)
     }
 
-    /// Opens the ports, and gives the settings of `serve`.
+    /// Binds the ports, and returns them with the server's default settings.
     pub fn open(&self, tls: Address, plain: Option<Address>) -> Result<(Ports, Settings)> {
         let descriptors = listener::raise_descriptor_limit();
         let tls = tls.bind()?;
         let plain = plain.map(Address::bind).transpose()?;
-        // Each port has its own share, so that a crowd on one cannot shut the other.
-        let share = descriptors.saturating_sub(SPARE_DESCRIPTORS).max(2)
-            / (1 + usize::from(plain.is_some()));
+        // Each port gets its own share of the descriptors, so that a crowd on one cannot block the other.
+        let boot_ports = if plain.is_some() { 2 } else { 1 };
+        let share = descriptors.saturating_sub(SPARE_DESCRIPTORS).max(2) / boot_ports;
         let limits = Limits {
             connections: self.max_connections.get().min(share),
             request: self.request_timeout,
@@ -114,13 +92,7 @@ impl Operation {
             source: None,
             audience: PageAccess::Off,
         };
-        Ok((
-            Ports {
-                tls,
-                plain,
-                admin: admin::bind(self.admin_listen, ADMIN_PORT)?,
-            },
-            settings,
-        ))
+        let admin = admin::bind(self.admin_listen, ADMIN_PORT)?;
+        Ok((Ports { tls, plain, admin }, settings))
     }
 }

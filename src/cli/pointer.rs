@@ -1,4 +1,5 @@
-//! `pilotlight pointer`.
+//! `pilotlight pointer`: prints the small Ignition config that sends a machine to the server, with the
+//! CA to trust and a token.
 
 use std::path::{Path, PathBuf};
 
@@ -7,13 +8,12 @@ use axum::http::Uri;
 use jiff::{SignedDuration, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{output, runtime};
+use super::{output, runtime, values};
 use crate::api::pilotlight::stored::AUTHORITY_SECRET;
-use crate::boot::token::{self, Claims};
+use crate::boot::token::Claims;
 use crate::boot::{pointer, quote};
 use crate::ignition::Spec;
-use crate::k8s::kubernetes;
-use crate::model::is_object_name;
+use super::kube_args::KubeArgs;
 use crate::store::shared_ca;
 use crate::tls::authority;
 use crate::tls::pem::{self, CertInfo};
@@ -24,11 +24,11 @@ use crate::tls::pem::{self, CertInfo};
 )]
 pub(super) struct Arguments {
     /// The pool that the machine joins
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = values::object_name)]
     pool: String,
 
     /// The Host that the machine is, in that pool
-    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     host: Option<String>,
 
     /// The machine's architecture, for a pool with `agent` [default: the server's]
@@ -36,7 +36,7 @@ pub(super) struct Arguments {
     arch: Option<String>,
 
     /// Where machines reach the server, as https://HOST:PORT
-    #[arg(long, env = "PILOTLIGHT_URL", value_parser = server_url)]
+    #[arg(long, env = "PILOTLIGHT_URL", value_parser = values::server_url)]
     url: Uri,
 
     /// The directory in which `serve` keeps ca.crt and tokens.key, unless --kubeconfig, --context or --namespace names a cluster
@@ -49,7 +49,7 @@ pub(super) struct Arguments {
     certs_dir: PathBuf,
 
     #[command(flatten)]
-    cluster: kubernetes::KubeArgs,
+    cluster: KubeArgs,
 
     /// The CA of a certificate of your own, in place of --certs-dir
     #[arg(long, value_name = "FILE")]
@@ -63,8 +63,8 @@ pub(super) struct Arguments {
     #[arg(long, env = "PILOTLIGHT_TOKEN", hide_env_values = true)]
     token: Option<String>,
 
-    /// How long the new token is good. The machine's first boot must come before its end
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = super::token::life, conflicts_with = "token")]
+    /// How long the new token is valid. The machine's first boot must come within that time
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = values::lifetime, conflicts_with = "token")]
     ttl: SignedDuration,
 
     /// Put in no token, for a pool with `access: Open`
@@ -76,70 +76,32 @@ pub(super) struct Arguments {
     spec: Spec,
 }
 
-pub(super) fn object_name(text: &str) -> Result<String, &'static str> {
-    is_object_name(text)
-        .then(|| text.to_owned())
-        .ok_or("such a name has lower-case letters, digits, `-` and `.`")
-}
-
-pub(super) fn server_url(text: &str) -> Result<Uri, &'static str> {
-    let is_base = |url: &Uri| {
-        let has_host = url.host().is_some_and(|host| !host.is_empty());
-        matches!(url.scheme_str(), Some("http" | "https")) && has_host && url.query().is_none()
-    };
-    text.parse()
-        .ok()
-        .filter(is_base)
-        .ok_or("write https://HOST:PORT")
-}
-
-/// Without the slash that `Uri` adds.
-pub(super) fn base(url: &Uri) -> String {
-    url.to_string().trim_end_matches('/').to_owned()
-}
-
-/// clap's own message would quote it.
-pub(super) fn checked_token(text: Option<&str>) -> Result<Option<&str>> {
-    let token = text.map(str::trim);
-    ensure!(
-        token.is_none_or(token::is_well_formed),
-        "--token is not one that `pilotlight token` makes; is it cut short?"
-    );
-    Ok(token)
-}
-
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let route = format!("/config/{}", arguments.pool);
-    let url = arguments.url.to_string();
-    let base = url.trim_end_matches('/').trim_end_matches(&route);
-    ensure!(
-        !base.contains("/config/"),
-        "--url names the config of another pool; give only https://HOST:PORT"
-    );
-    let is_secure = arguments.url.scheme_str() == Some("https");
-    let authorities = if is_secure && !arguments.no_ca {
-        authorities(&arguments)?
-    } else {
-        Vec::new()
-    };
-    let token = match checked_token(arguments.token.as_deref())? {
+    let url = config_url(&arguments)?;
+    let needs_ca = arguments.url.scheme_str() == Some("https") && !arguments.no_ca;
+    let ca_certs = if needs_ca { ca_certs(&arguments)? } else { Vec::new() };
+    let token = match values::checked_token(arguments.token.as_deref())? {
         _ if arguments.no_token => None,
         Some(given) => Some(given.to_owned()),
-        None => Some(runtime::briefly(LevelFilter::WARN, new_token(&arguments))?),
+        None => Some(runtime::run_command(LevelFilter::WARN, new_token(&arguments))?),
     };
-    let query = [("host", &arguments.host), ("arch", &arguments.arch)];
-    let url = quote::with_query(
-        &format!("{base}{route}"),
-        query
-            .iter()
-            .filter_map(|(key, it)| Some((*key, it.as_deref()?))),
-    );
-    output::result(&pointer::text(
-        &url,
-        &authorities,
-        token.as_deref(),
-        arguments.spec,
-    )?)
+    output::result(&pointer::text(&url, &ca_certs, token.as_deref(), arguments.spec)?)
+}
+
+/// Returns the URL of the machine's config. `--url` may end in the pool's route already.
+fn config_url(arguments: &Arguments) -> Result<String> {
+    let route = format!("/config/{}", arguments.pool);
+    let given = values::base_url(&arguments.url);
+    let base = given.trim_end_matches(&route);
+    ensure!(!base.contains("/config/"), "--url names the config of another pool; give only https://HOST:PORT");
+    let mut query = Vec::new();
+    if let Some(host) = &arguments.host {
+        query.push(("host", host.as_str()));
+    }
+    if let Some(arch) = &arguments.arch {
+        query.push(("arch", arch.as_str()));
+    }
+    Ok(quote::with_query(&format!("{base}{route}"), query.into_iter()))
 }
 
 async fn new_token(arguments: &Arguments) -> Result<String> {
@@ -160,34 +122,29 @@ async fn new_token(arguments: &Arguments) -> Result<String> {
     Ok(token)
 }
 
-fn authorities(arguments: &Arguments) -> Result<Vec<String>> {
-    if arguments.ca.is_none() && arguments.cluster.names_a_cluster() {
-        let read =
-            async { shared_ca::read(&arguments.cluster.installations_client().await?).await };
-        let pair = runtime::briefly(LevelFilter::WARN, read)?;
-        let [certificate, _] =
-            pair.context("the cluster has no CA; has the controller started? Or give --ca")?;
+/// Returns the CA certificates to embed: from `--ca`, else from the cluster, else from `--certs-dir`.
+fn ca_certs(arguments: &Arguments) -> Result<Vec<String>> {
+    if let Some(path) = &arguments.ca {
+        return pem::authorities(path);
+    }
+    if arguments.cluster.names_a_cluster() {
+        let stored = runtime::run_command(LevelFilter::WARN, async {
+            let client = arguments.cluster.options().installations_client().await?;
+            shared_ca::read(&client).await
+        })?;
+        let [certificate, _key] = stored.context("the cluster has no CA; has the controller started? Or give --ca")?;
         return pem::authorities_in(&certificate, Path::new(AUTHORITY_SECRET));
     }
-    let own = arguments.certs_dir.join(authority::CA_CERTIFICATE);
-    if arguments.ca.is_none() {
-        ensure!(
-            own.exists(),
-            "there is no {}; start `pilotlight serve` once to make it, or give --certs-dir or --ca",
-            own.display()
-        );
-        let host = arguments
-            .url
-            .host()
-            .unwrap_or_default()
-            .trim_matches(['[', ']']);
-        if CertInfo::read(&arguments.certs_dir.join(authority::CERTIFICATE))
-            .is_ok_and(|certificate| !certificate.covers(host))
-        {
-            output::note(format_args!(
-                "warning: the server's certificate does not name {host}; start it with --san {host}"
-            ));
-        }
+    let path = arguments.certs_dir.join(authority::CA_CERTIFICATE);
+    ensure!(path.exists(), "there is no {}; start `pilotlight serve` once to make it, or give --certs-dir or --ca", path.display());
+    warn_if_certificate_lacks_host(arguments);
+    pem::authorities(&path)
+}
+
+fn warn_if_certificate_lacks_host(arguments: &Arguments) {
+    let host = arguments.url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let certificate = CertInfo::read(&arguments.certs_dir.join(authority::CERTIFICATE));
+    if certificate.is_ok_and(|certificate| !certificate.covers(host)) {
+        output::note(format_args!("warning: the server's certificate does not name {host}; start it with --san {host}"));
     }
-    pem::authorities(arguments.ca.as_ref().unwrap_or(&own))
 }

@@ -1,9 +1,8 @@
-//! `pilotlight render`.
+//! `pilotlight render`: merges manifests, and prints the result or writes a bootstrap directory.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::error::ErrorKind;
 use serde_json::Value;
 
 use super::output;
@@ -61,108 +60,91 @@ enum Format {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     if arguments.spec.is_some() && arguments.output != Format::Ignition {
-        clap::Error::raw(
-            ErrorKind::ArgumentConflict,
-            "--spec goes with -o ignition; a rendered object has its own spec\n",
-        )
-        .exit();
+        output::exit_with_usage_error("--spec goes with -o ignition; a rendered object has its own spec");
     }
-    let mut inventory = read_inventory(&arguments.paths, arguments.api);
+    let mut loaded = read_inventory(&arguments.paths, arguments.api);
     let has_directory = arguments.paths.iter().any(|path| path.is_dir());
-    if arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some() {
-        inventory = inventory.check_references(has_directory);
+    let renders_pools = arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some();
+    if renders_pools {
+        loaded = loaded.check_references(has_directory);
     } else if has_directory {
         // Every config is rendered, whatever its labels, so none is left out.
-        inventory = inventory.warn_of_unselected();
+        loaded = loaded.warn_of_unselected();
     }
-    let results = render_checked(&inventory, &arguments)?;
+    let results = render_requested(&loaded, &arguments)?;
     if let Some(directory) = &arguments.bootstrap_dir {
-        return write_bootstrap_directory(directory, &inventory, &results);
+        return write_bootstrap_directory(directory, &loaded, &results);
     }
-    results
-        .iter()
-        .try_for_each(|rendered| print(rendered, inventory.dialect, &arguments))
+    for rendered in &results {
+        match arguments.output {
+            Format::Json => output::json(&loaded.dialect.rendered_object(rendered))?,
+            Format::Yaml => output::result(&to_yaml(&loaded.dialect.rendered_object(rendered)))?,
+            Format::Ignition => print_ignition(rendered, arguments.spec)?,
+        }
+    }
+    Ok(())
 }
 
-/// Renders what was asked for, and reports the faults of the manifests and of their merge together.
-fn render_checked(
-    inventory: &LoadedManifests,
-    arguments: &Arguments,
-) -> Result<Vec<Rendered>, Diagnostics> {
-    let manifests = inventory.valid_only();
-    let results = match (&arguments.pool, &arguments.bootstrap_dir) {
-        _ if let Some(name) = &arguments.host => vec![inventory.render_host(&manifests, name)],
-        (Some(pool), _) => vec![render::pool(&manifests, pool)],
-        (None, Some(_)) => manifests
-            .pools()
-            .map(|pool| render::pool(&manifests, pool.name()))
-            .collect(),
-        (None, None) => vec![render::all(&manifests)],
+/// Renders what the flags ask for. The errors of the manifests and of their merge are reported together.
+fn render_requested(loaded: &LoadedManifests, arguments: &Arguments) -> Result<Vec<Rendered>, Diagnostics> {
+    let manifests = loaded.valid_only();
+    let results = if let Some(host) = &arguments.host {
+        vec![loaded.render_host(&manifests, host)]
+    } else if let Some(pool) = &arguments.pool {
+        vec![render::pool(&manifests, pool)]
+    } else if arguments.bootstrap_dir.is_some() {
+        manifests.pools().map(|pool| render::pool(&manifests, pool.name())).collect()
+    } else {
+        vec![render::all(&manifests)]
     };
-    let of_merges = results.iter().flat_map(|result| {
-        result
-            .as_ref()
-            .map_or_else(|errors| errors, |rendered| &rendered.warnings)
-            .iter()
+    let merge_diagnostics = results.iter().flat_map(|result| match result {
+        Ok(rendered) => rendered.warnings.iter(),
+        Err(errors) => errors.iter(),
     });
-    let diagnostics = Diagnostics::of(manifests.diagnostics.iter().chain(of_merges).cloned());
+    let diagnostics = Diagnostics::of(manifests.diagnostics.iter().chain(merge_diagnostics).cloned());
     if diagnostics.has_errors() {
         return Err(diagnostics);
     }
     output::diagnostics(&diagnostics);
     if manifests.configs.is_empty() {
-        output::note(
-            "warning: no MachineConfig was found, so the result is empty; rendered objects and other kinds are passed over",
-        );
+        output::note("warning: no MachineConfig was found, so the result is empty; rendered objects and other kinds are ignored");
     }
     results.into_iter().collect()
 }
 
-fn print(rendered: &Rendered, dialect: Dialect, arguments: &Arguments) -> Result<()> {
-    match arguments.output {
-        Format::Json => output::json(&dialect.rendered_object(rendered)),
-        Format::Yaml => output::result(&to_yaml(&dialect.rendered_object(rendered))),
-        Format::Ignition => {
-            let spec = arguments
-                .spec
-                .unwrap_or_else(|| rendered.ignition().default_spec());
-            let json = rendered
-                .ignition()
-                .to_json(spec)
-                .with_context(|| rendered.name().to_owned())?;
-            let unapplied = rendered.content.beyond_ignition();
-            if !unapplied.is_empty() {
-                output::note(format_args!(
-                    "warning: Ignition does not apply {}; -o yaml shows the whole result",
-                    unapplied.join(", ")
-                ));
-            }
-            output::result(&json)
-        }
+fn print_ignition(rendered: &Rendered, spec: Option<Spec>) -> Result<()> {
+    let config = rendered.ignition();
+    let spec = spec.unwrap_or_else(|| config.default_spec());
+    let json = config.to_json(spec).with_context(|| rendered.name().to_owned())?;
+    let unapplied = rendered.content.beyond_ignition().join(", ");
+    if !unapplied.is_empty() {
+        output::note(format_args!("warning: Ignition does not apply {unapplied}; -o yaml shows the whole result"));
     }
+    output::result(&json)
 }
 
 fn write_bootstrap_directory(
     directory: &Path,
-    inventory: &LoadedManifests,
+    loaded: &LoadedManifests,
     pools: &[Rendered],
 ) -> Result<()> {
     ensure!(
-        inventory.dialect == mcs_compat::DIALECT,
+        loaded.dialect == mcs_compat::DIALECT,
         "`bootstrap` serves OpenShift's dialect only; use `serve --dir` for these manifests"
     );
     let write =
         |path: &Path, object: &Value| write_durably(&directory.join(path), &to_yaml(object), 0o600);
     let path = mcs_compat::controller_config_file();
-    match mcs_compat::controller_config(inventory) {
-        // One that an installer put there has CAs which an empty one lacks.
-        Err(_) if directory.join(&path).exists() => {}
-        Ok(object) | Err(object) => write(&path, &object)?,
+    match &loaded.controller_config {
+        Some(object) => write(&path, object)?,
+        // An empty ControllerConfig must not replace an installer's, which has the CAs.
+        None if directory.join(&path).exists() => {}
+        None => write(&path, &mcs_compat::empty_controller_config())?,
     }
     for rendered in pools {
-        mcs_compat::bootstrap_files(rendered)
-            .iter()
-            .try_for_each(|(path, object)| write(path, object))?;
+        for (path, object) in mcs_compat::bootstrap_files(rendered) {
+            write(&path, &object)?;
+        }
         output::result(rendered.name())?;
     }
     Ok(())

@@ -1,23 +1,24 @@
-//! `pilotlight serve`.
+//! `pilotlight serve`: its flags, and the set-up of the server's source, certificate and token keys.
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use axum::http::Uri;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::operation::Operation;
-use super::pointer;
+use super::values;
 use crate::api::Dialect;
 use crate::boot::quote::for_shell;
 use crate::http::address::Address;
-use crate::k8s::kubernetes;
+use super::kube_args::KubeArgs;
 use crate::server::page::PageAccess;
-use crate::server::{self, AccessFlag};
-use crate::source::{Publisher, cluster, directory};
+use crate::server::{self, AccessFlag, Settings};
+use crate::source::{Publisher, SnapshotReceiver, cluster, directory};
 use crate::store::hosts::HostStore;
 use crate::store::keys::{self, KeyStore};
 use crate::store::{shared_ca, state_dir};
@@ -35,7 +36,7 @@ pub(super) struct Arguments {
     dir: Option<PathBuf>,
 
     #[command(flatten)]
-    cluster: kubernetes::KubeArgs,
+    cluster: KubeArgs,
 
     /// The dialect [default: that of the manifests, or of the installed CRDs]
     #[arg(long, value_enum, env = "PILOTLIGHT_API")]
@@ -86,7 +87,7 @@ pub(super) struct Arguments {
     key: Option<PathBuf>,
 
     /// Where machines reach --listen, for the pointers that are served [default: the name that they used, with its port]
-    #[arg(long, env = "PILOTLIGHT_URL", value_parser = pointer::server_url)]
+    #[arg(long, env = "PILOTLIGHT_URL", value_parser = values::server_url)]
     url: Option<Uri>,
 
     /// Serve this directory's kernels and images under /assets/
@@ -102,8 +103,8 @@ pub(super) struct Arguments {
     access: Option<Access>,
 
     /// Who may see the fleet page, at / on --admin-listen
-    #[arg(long, value_name = "WHO", value_enum, default_value_t = PageAccess::Local, env = "PILOTLIGHT_FLEET_PAGE")]
-    fleet_page: PageAccess,
+    #[arg(long, value_name = "WHO", value_enum, default_value_t = FleetPage::Local, env = "PILOTLIGHT_FLEET_PAGE")]
+    fleet_page: FleetPage,
 
     #[command(flatten)]
     operation: Operation,
@@ -117,86 +118,102 @@ enum Access {
     Open,
 }
 
-pub(super) fn run(arguments: Arguments) -> Result<()> {
-    arguments.operation.run(LevelFilter::INFO, async {
-        if let Some(assets) = &arguments.assets {
-            fs::read_dir(assets).map_err(|error| {
-                anyhow!(
-                    "cannot read the directory {}: {}",
-                    assets.display(),
-                    io_error_text(&error)
-                )
-            })?;
-        }
-        let (ports, mut settings) = arguments
-            .operation
-            .open(arguments.listen, arguments.http_listen)?;
-        settings.access = arguments.access.map(|access| match access {
-            Access::Token => AccessFlag::TokenEverywhere,
-            Access::Open => AccessFlag::OpenByDefault,
-        });
-        settings.assets = arguments.assets;
-        settings.audience = arguments.fleet_page;
-        settings.url = arguments.url.as_ref().map(pointer::base);
-        settings.token_command =
-            token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
-        let given = arguments
-            .cert
-            .zip(arguments.key)
-            .map(|(it, key)| ServerCert::from_files(it, key))
-            .transpose()?;
-        let (feed, source) = match arguments.dir {
-            Some(dir) => {
-                settings.records = HostStore::in_directory(arguments.state_dir.clone());
-                settings.source = Some(server::Source::Directory(dir.clone()));
-                let feed = directory::watch(dir.clone(), arguments.api)?;
-                state_dir::claim(arguments.state_dir, dir);
-                (feed, std::future::pending().boxed())
-            }
-            None => {
-                let (publisher, feed) = Publisher::new();
-                let client = arguments.cluster.client().await?;
-                if arguments.shared_ca {
-                    shared_ca::copy_into(&arguments.certs_dir, &client, false).await?;
-                    settings.token_command =
-                        token_command(arguments.cluster.flags(client.default_namespace()));
-                }
-                settings.records = HostStore::Cluster(client.clone());
-                settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
-                settings.keys.push(keys::watch_cluster(client.clone()));
-                (
-                    feed,
-                    cluster::follow(client, arguments.api, true, publisher).boxed(),
-                )
-            }
-        };
-        let identity = given.map(Ok).unwrap_or_else(|| {
-            let named = arguments
-                .url
-                .as_ref()
-                .and_then(|url| authority::subject_name(url.host()?).ok());
-            let names = [arguments.san, Vec::from_iter(named)].concat();
-            ServerCert::from_authority(CertificateAuthority::new(
-                arguments.certs_dir.clone(),
-                &names,
-            ))
-        })?;
-        // With a shared CA, the controller makes the key for all replicas.
-        if !arguments.shared_ca
-            && let Err(error) = KeyStore::Directory(arguments.certs_dir.clone())
-                .ensure()
-                .await
-        {
-            tracing::warn!("the server has no key for tokens: {error:#}");
-        }
-        settings
-            .keys
-            .insert(0, keys::watch_directory(arguments.certs_dir));
-        server::run(ports, settings, identity, feed, source).await
-    })
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum FleetPage {
+    /// Whoever reaches the admin port
+    All,
+    /// Only from this machine, or through `kubectl port-forward`
+    Local,
+    /// Nobody
+    Off,
 }
 
-/// The start of a command that prints a token which this server accepts. The flags say where the key is.
+/// A source's snapshots, and the future that has to run for them to arrive.
+pub(super) type RunningSource = (SnapshotReceiver, BoxFuture<'static, Result<()>>);
+
+pub(super) fn run(arguments: Arguments) -> Result<()> {
+    arguments.operation.run(LevelFilter::INFO, serve(&arguments))
+}
+
+async fn serve(arguments: &Arguments) -> Result<()> {
+    if let Some(assets) = &arguments.assets
+        && let Err(error) = fs::read_dir(assets)
+    {
+        bail!("cannot read the directory {}: {}", assets.display(), io_error_text(&error));
+    }
+    let (ports, mut settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
+    settings.access = arguments.access.map(|access| match access {
+        Access::Token => AccessFlag::TokenEverywhere,
+        Access::Open => AccessFlag::OpenByDefault,
+    });
+    settings.assets = arguments.assets.clone();
+    settings.audience = match arguments.fleet_page {
+FleetPage::All => PageAccess::All, FleetPage::Local => PageAccess::Local, FleetPage::Off => PageAccess::Off };
+    settings.url = arguments.url.as_ref().map(values::base_url);
+    settings.token_command = token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
+
+    // The user's own certificate is read first, so that a mistake in it fails at once.
+    let given_certificate = match (&arguments.cert, &arguments.key) {
+        (Some(certificate), Some(key)) => Some(ServerCert::from_files(certificate.clone(), key.clone())?),
+        _ => None,
+    };
+    let (snapshots, source_task) = match &arguments.dir {
+        Some(directory) => watch_directory(directory, arguments, &mut settings)?,
+        None => watch_cluster(arguments, &mut settings).await?,
+    };
+    // Ours is issued after the source has started, which fetches a shared CA.
+    let certificate = match given_certificate {
+        Some(certificate) => certificate,
+        None => issue_certificate(arguments)?,
+    };
+
+    // With a shared CA, the controller makes the key for all replicas.
+    let local_keys = KeyStore::Directory(arguments.certs_dir.clone());
+    if !arguments.shared_ca
+        && let Err(error) = local_keys.ensure().await
+    {
+        tracing::warn!("the server has no key for tokens: {error:#}");
+    }
+    settings.keys.insert(0, keys::watch_directory(arguments.certs_dir.clone()));
+    server::run(ports, settings, certificate, snapshots, source_task).await
+}
+
+/// Starts watching a directory of manifests, and points the settings at it and at `--state-dir`.
+fn watch_directory(manifests: &Path, arguments: &Arguments, settings: &mut Settings) -> Result<RunningSource> {
+    settings.records = HostStore::in_directory(arguments.state_dir.clone());
+    settings.source = Some(server::Source::Directory(manifests.to_owned()));
+    let snapshots = directory::watch(manifests.to_owned(), arguments.api)?;
+    state_dir::claim(arguments.state_dir.clone(), manifests.to_owned());
+    Ok((snapshots, std::future::pending().boxed()))
+}
+
+/// Starts watching the cluster, and points the settings at its state and its token keys.
+async fn watch_cluster(arguments: &Arguments, settings: &mut Settings) -> Result<RunningSource> {
+    let (publisher, snapshots) = Publisher::new();
+    let client = arguments.cluster.options().client().await?;
+    if arguments.shared_ca {
+        shared_ca::wait_and_copy(&arguments.certs_dir, &client).await?;
+        settings.token_command = token_command(arguments.cluster.flags(client.default_namespace()));
+    }
+    settings.records = HostStore::Cluster(client.clone());
+    settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
+    settings.keys.push(keys::watch_cluster(client.clone()));
+    let source_task = cluster::watch(client, arguments.api, publisher);
+    Ok((snapshots, source_task.boxed()))
+}
+
+/// Has the CA in `--certs-dir` issue a certificate for the names of `--san` and `--url`.
+fn issue_certificate(arguments: &Arguments) -> Result<ServerCert> {
+    let mut names = arguments.san.clone();
+    if let Some(host) = arguments.url.as_ref().and_then(Uri::host)
+        && let Ok(name) = authority::subject_name(host)
+    {
+        names.push(name);
+    }
+    ServerCert::from_authority(CertificateAuthority::new(arguments.certs_dir.clone(), &names))
+}
+
+/// Returns the start of a shell command that prints a token for this server. `flags` say where the key is.
 fn token_command(flags: impl IntoIterator<Item = OsString>) -> String {
     let program = std::env::args_os().next().unwrap_or("pilotlight".into());
     let words = [program, "token".into()].into_iter().chain(flags);

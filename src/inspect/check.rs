@@ -1,9 +1,10 @@
-//! Every fault of some manifests, and what is valid in them and surely unmeant.
+//! The findings of `pilotlight check`: every error in some manifests, and warnings for what is valid
+//! but probably a mistake.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::keys;
+use super::{field_of, keys};
 use crate::document::FieldPath;
 use crate::ignition::{Entry, inline};
 use crate::manifests::loaded::LoadedManifests;
@@ -12,211 +13,175 @@ use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
 use crate::render;
 use crate::render::host::PathIndex;
 
-/// Each pool that has configs and renders, and all that was found on the way.
-pub(crate) fn render_all(
-    inventory: &LoadedManifests,
-) -> (BTreeMap<String, Arc<Rendered>>, Vec<Diagnostic>) {
-    let manifests = inventory.valid_only();
+type RenderedPools = BTreeMap<String, Arc<Rendered>>;
+type ConfigsByName<'a> = HashMap<&'a str, &'a Config>;
+
+/// Renders each pool that has configs, and checks each Host against its pool. Returns the pools that
+/// render, and all errors and warnings.
+pub(crate) fn render_all(loaded: &LoadedManifests) -> (RenderedPools, Vec<Diagnostic>) {
+    let manifests = loaded.valid_only();
     let mut pools = BTreeMap::new();
-    let mut found = Vec::from_iter(manifests.diagnostics.iter().cloned());
-    for pool in manifests
-        .pools()
-        .filter(|pool| inventory.manifests.has_configs(pool))
-    {
+    let mut diagnostics: Vec<Diagnostic> = manifests.diagnostics.iter().cloned().collect();
+    for pool in manifests.pools() {
+        if !loaded.manifests.has_configs(pool) {
+            continue;
+        }
         match render::pool(&manifests, pool.name()) {
             Ok(rendered) => {
-                found.extend(rendered.warnings().cloned());
+                diagnostics.extend(rendered.warnings().cloned());
                 pools.insert(pool.name().to_owned(), Arc::new(rendered));
             }
-            Err(errors) => found.extend(errors.iter().cloned()),
+            Err(errors) => diagnostics.extend(errors.iter().cloned()),
         }
     }
-    let mut excerpts = HashMap::new();
-    for host in inventory
-        .hosts
-        .all
-        .values()
-        .filter(|host| !inventory.hosts.broken.contains_key(host.name()))
-    {
-        let Some(rendered) = pools.get(&host.pool) else {
+    let mut path_indexes = HashMap::new();
+    for host in loaded.hosts.all.values() {
+        if loaded.hosts.broken.contains_key(host.name()) {
             continue;
-        };
-        let misfit = excerpts
-            .entry(&host.pool)
-            .or_insert_with(|| PathIndex::of(rendered.clone()))
-            .check(&host.part);
-        found.extend(misfit.err().iter().flat_map(Diagnostics::iter).cloned());
+        }
+        let Some(rendered) = pools.get(&host.pool) else { continue };
+        let index = path_indexes.entry(&host.pool).or_insert_with(|| PathIndex::of(rendered.clone()));
+        if let Err(errors) = index.check(&host.part) {
+            diagnostics.extend(errors.iter().cloned());
+        }
     }
-    (pools, found)
+    (pools, diagnostics)
 }
 
-/// A warning for each pool that has a policy or a Host and no config. Its machines would wait for ever.
-fn pools_in_use_without_configs(inventory: &LoadedManifests) -> Vec<Diagnostic> {
-    let mut users = BTreeMap::new();
-    for host in inventory.hosts.all.values() {
-        users.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
-    }
-    for policy in &inventory.manifests.policies {
-        users.insert(
-            &policy.origin.name,
-            policy.origin.place(&FieldPath::of("metadata.name")),
-        );
-    }
-    let warning = |(pool, place): (&String, _)| {
-        let error = inventory.manifests.require_configs(pool).err()?;
-        Some(Diagnostic::warning(error.message, error.help).at(place))
-    };
-    users.into_iter().filter_map(warning).collect()
-}
+/// Returns everything that `check` reports.
+pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
+    let (pools, mut diagnostics) = render_all(loaded);
+    let manifests = loaded.valid_only();
+    let all_configs = manifests.configs.iter().chain(manifests.bases.values());
+    let by_name: ConfigsByName = all_configs.map(|config| (config.name(), &**config)).collect();
 
-pub(crate) fn findings(inventory: &LoadedManifests) -> Diagnostics {
-    let (pools, mut found) = render_all(inventory);
-    let manifests = inventory.valid_only();
-    let of_pools = manifests.configs.iter().chain(manifests.bases.values());
-    let by_name: HashMap<&str, &Config> =
-        of_pools.map(|config| (config.name(), &**config)).collect();
     for config in manifests.configs() {
-        found.extend(
-            keys::unreadable(config)
-                .chain(merged_at_boot(config))
-                .chain(overridden(config, &manifests, &pools, &by_name)),
-        );
+        diagnostics.extend(keys::invalid_ssh_keys(config));
+        diagnostics.extend(merges_remote_configs(config));
+        diagnostics.extend(fully_overridden(config, &manifests, &pools, &by_name));
     }
-    // A file by itself says nothing of the configs beside it.
+    // With no config at all, the user is checking one file, whose pool's configs are elsewhere.
     if !manifests.configs.is_empty() {
-        found.extend(pools_in_use_without_configs(inventory));
+        diagnostics.extend(pools_in_use_without_configs(loaded));
     }
-    // Pools share most of their files.
-    let mut seen = BTreeSet::new();
+    // Pools share most of their files, so each combination of a path and its configs is checked once.
+    let mut checked_files = BTreeSet::new();
     for rendered in pools.values() {
-        found.extend(unread_kubelet_settings(rendered, &by_name));
+        diagnostics.extend(unread_kubelet_settings(rendered, &by_name));
         for file in rendered.ignition().files() {
-            let entry = Entry::Path(file.path.clone());
-            let Some(set) = rendered.provenance(&entry) else {
-                continue;
-            };
-            if seen.insert((&file.path, &set.last, &set.earlier)) {
-                found.extend(
-                    by_name
-                        .get(set.config())
-                        .and_then(|config| keys::exposed(file, config)),
-                );
+            if let Some(provenance) = rendered.provenance(&Entry::Path(file.path.clone()))
+                && checked_files.insert((&file.path, &provenance.last, &provenance.earlier))
+                && let Some(config) = by_name.get(provenance.config())
+            {
+                diagnostics.extend(keys::exposed_private_key(file, config));
             }
         }
     }
-    for config in inventory.hosts.all.values().map(|host| &host.part.config) {
-        let exposed = config
-            .content
-            .ignition
-            .files()
-            .iter()
-            .filter_map(|file| keys::exposed(file, config));
-        found.extend(keys::unreadable(config).chain(exposed));
+    for host in loaded.hosts.all.values() {
+        let config = &host.part.config;
+        diagnostics.extend(keys::invalid_ssh_keys(config));
+        for file in config.content.ignition.files() {
+            diagnostics.extend(keys::exposed_private_key(file, config));
+        }
     }
-    let help = "is it the right folder? Rendered objects and other programs' kinds are passed over";
-    let is_idle = found.is_empty()
-        && manifests.configs.is_empty()
-        && manifests.policies.is_empty()
-        && inventory.hosts.all.is_empty();
-    found
-        .extend(is_idle.then(|| Diagnostic::warning("there is no config among these files", help)));
-    Diagnostics::of(found)
+    let has_no_objects = manifests.configs.is_empty() && manifests.policies.is_empty() && loaded.hosts.all.is_empty();
+    if has_no_objects && diagnostics.is_empty() {
+        diagnostics.push(Diagnostic::warning(
+            "there is no config among these files",
+            "is it the right folder? Rendered objects and other programs' kinds are ignored",
+        ));
+    }
+    Diagnostics::of(diagnostics)
 }
 
-/// Where the image has the kubelet's unit, its flags cannot be known.
-fn unread_kubelet_settings(
-    rendered: &Rendered,
-    by_name: &HashMap<&str, &Config>,
-) -> Option<Diagnostic> {
+/// Warns of each pool that has a policy or a Host but no config. Its machines would wait for ever.
+fn pools_in_use_without_configs(loaded: &LoadedManifests) -> Vec<Diagnostic> {
+    let mut references = BTreeMap::new();
+    for host in loaded.hosts.all.values() {
+        references.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
+    }
+    for policy in &loaded.manifests.policies {
+        references.insert(&policy.origin.name, policy.origin.place(&FieldPath::of("metadata.name")));
+    }
+    let mut warnings = Vec::new();
+    for (pool, location) in references {
+        if let Err(error) = loaded.manifests.require_configs(pool) {
+            warnings.push(Diagnostic::warning(error.message, error.help).at(location));
+        }
+    }
+    warnings
+}
+
+/// Warns if a pool has kubelet settings, and a kubelet unit that lacks the flag to read them.
+///
+/// If the unit comes with the image and not from a config, its flags cannot be known.
+fn unread_kubelet_settings(rendered: &Rendered, by_name: &ConfigsByName) -> Option<Diagnostic> {
     let config = rendered.ignition();
+    let has_settings = config.files().iter().any(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"));
+    if !has_settings {
+        return None;
+    }
+    let unit = config.units().iter().find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
+
+    // The flag may be in the unit, in a drop-in, or in any file, such as one with environment variables.
+    const FLAG: &str = "--config-dir";
+    let dropin_texts = unit.dropins.iter().flatten().flat_map(|dropin| &dropin.contents);
+    let mut unit_texts = dropin_texts.chain(&unit.contents);
+    let mut file_contents = config.files().iter().filter_map(|file| inline::contents(file.contents.as_ref()?));
+    if unit_texts.any(|text| text.contains(FLAG)) || file_contents.any(|bytes| String::from_utf8_lossy(&bytes).contains(FLAG)) {
+        return None;
+    }
+
     let entry = Entry::Unit(KUBELET_UNIT.to_owned());
-    config
-        .files()
-        .iter()
-        .find(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"))?;
-    let unit = config
-        .units()
-        .iter()
-        .find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
-    let dropins = unit.dropins.iter().flatten().map(|dropin| &dropin.contents);
-    let texts = dropins
-        .chain([&unit.contents])
-        .flatten()
-        .map(|text| text.clone().into_bytes());
-    let mut texts = texts.chain(
-        config
-            .files()
-            .iter()
-            .filter_map(|file| inline::contents(file.contents.as_ref()?)),
+    let provenance = rendered.provenance(&entry)?;
+    let first_config = by_name.get(provenance.overrode().next().unwrap_or(provenance.config()))?;
+    let warning = Diagnostic::warning(
+        "this kubelet does not read the settings of a KubeletConfig",
+        "start it with --config-dir=/etc/kubernetes/kubelet.conf.d",
     );
-    let set = rendered
-        .provenance(&entry)
-        .filter(|_| !texts.any(|it| String::from_utf8_lossy(&it).contains("--config-dir")))?;
-    let owner = by_name.get(set.overrode().next().unwrap_or(set.config()))?;
-    let (_, field) = owner.entries.iter().find(|(its, _)| *its == entry)?;
-    let message = "this kubelet does not read the settings of a KubeletConfig";
-    Some(
-        Diagnostic::warning(
-            message,
-            "start it with --config-dir=/etc/kubernetes/kubelet.conf.d",
-        )
-        .at(owner.origin.place(field)),
-    )
+    Some(warning.at(first_config.origin.place(field_of(first_config, &entry)?)))
 }
 
-fn merged_at_boot(config: &Config) -> Option<Diagnostic> {
-    let (_, field) = config
-        .entries
-        .iter()
-        .find(|(entry, _)| *entry == Entry::Setting("ignition.config".to_owned()))?;
-    let message = "only a first boot reads the configs that this names, so no plan shows them and no running machine takes them";
-    Some(
-        Diagnostic::warning(message, "make each a config of its own")
-            .at(config.origin.place(field)),
-    )
+/// Warns of a config that has Ignition merge in other configs, which pilotlight never sees.
+fn merges_remote_configs(config: &Config) -> Option<Diagnostic> {
+    let field = field_of(config, &Entry::Setting("ignition.config".to_owned()))?;
+    let warning = Diagnostic::warning(
+        "only a first boot reads the configs that this names, so no plan shows them and no running \
+         machine takes them",
+        "make each a config of its own",
+    );
+    Some(warning.at(config.origin.place(field)))
 }
 
-/// A config without which each of its pools would be the same.
-fn overridden(
-    config: &Config,
-    manifests: &Manifests,
-    pools: &BTreeMap<String, Arc<Rendered>>,
-    by_name: &HashMap<&str, &Config>,
-) -> Option<Diagnostic> {
-    let mut winners = BTreeSet::new();
+/// Warns of a config without which each of its pools would be the same.
+fn fully_overridden(config: &Config, manifests: &Manifests, pools: &RenderedPools, by_name: &ConfigsByName) -> Option<Diagnostic> {
+    let mut overriding_configs = BTreeSet::new();
     for pool in manifests.pools().filter(|pool| pool.selects(config)) {
         let rendered = pools.get(pool.name())?;
-        let mut setters = BTreeSet::new();
+        let mut involved_names = BTreeSet::new();
         for (entry, _) in &config.entries {
-            let set = rendered
-                .provenance(entry)
-                .filter(|set| set.config() != config.name())?;
-            winners.insert(set.config());
-            setters.extend(set.overrode().chain([set.config()]));
+            let provenance = rendered.provenance(entry)?;
+            if provenance.config() == config.name() {
+                return None;
+            }
+            overriding_configs.insert(provenance.config());
+            involved_names.insert(provenance.config());
+            involved_names.extend(provenance.overrode());
         }
-        let sharing = || {
-            rendered
-                .sources()
-                .filter(|name| setters.contains(name))
-                .filter_map(|name| by_name.get(name).copied())
-        };
-        let with = render::merged(sharing(), &manifests.rules);
-        let without = render::merged(
-            sharing().filter(|other| other.name() != config.name()),
-            &manifests.rules,
-        );
-        if with.canonical() != without.canonical() {
+        // A later config has each of the entries, but this one may still supply single fields.
+        let involved = rendered.sources().filter(|name| involved_names.contains(name));
+        let involved: Vec<&Config> = involved.filter_map(|name| by_name.get(name).copied()).collect();
+        let others = involved.iter().copied().filter(|other| other.name() != config.name());
+        let with_it = render::merged(involved.iter().copied(), &manifests.rules);
+        let without_it = render::merged(others, &manifests.rules);
+        if with_it.canonical() != without_it.canonical() {
             return None;
         }
     }
-    let message = format!(
-        "all that this config sets is overridden by {}",
-        Vec::from_iter(winners.iter().copied()).join(", ")
-    );
-    let warning = Diagnostic::warning(message, "remove it, or have it merge later");
-    (!winners.is_empty()).then(|| {
-        warning.at(config
-            .origin
-            .place(&crate::document::FieldPath::of("metadata.name")))
-    })
+    if overriding_configs.is_empty() {
+        return None;
+    }
+    let names = Vec::from_iter(overriding_configs).join(", ");
+    let warning = Diagnostic::warning(format!("all that this config sets is overridden by {names}"), "remove it, or have it merge later");
+    Some(warning.at(config.origin.place(&FieldPath::of("metadata.name"))))
 }

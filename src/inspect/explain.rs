@@ -1,9 +1,12 @@
-//! Which config set each field of an entry, which it overrode, and what a change to it costs.
+//! The answer of `pilotlight explain`: which config set each field of an entry, which configs it
+//! overrode, and how disruptive a change to the entry would be.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::field_of;
 use crate::document::{nearest, quoted};
 use crate::ignition::{Entry, UNIT_DIRECTORY};
 use crate::manifests::loaded::LoadedManifests;
@@ -17,17 +20,17 @@ use crate::plan::{self, DisruptionRules, Edit};
 pub(crate) struct Explanation {
     pub kind: &'static str,
     pub entry: String,
-    /// In the order in which they merge.
-    pub configs: Vec<Setter>,
+    /// The configs that set the entry, in the order in which they merge.
+    pub configs: Vec<ConfigLocation>,
     pub fields: Vec<Field>,
-    /// None for what running machines cannot take.
+    /// What a change does to a running machine. None if a running machine cannot take one.
     pub action: Option<Action>,
     pub reason: String,
     pub jobs: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Setter {
+pub(crate) struct ConfigLocation {
     pub name: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -38,197 +41,113 @@ pub(crate) struct Setter {
 pub(crate) struct Field {
     pub name: String,
     pub value: String,
-    /// Several for a list that configs add to, and none for a default.
+    /// The configs that give the value: several for a list that they add to, and none for a default.
     pub set_by: Vec<String>,
     pub overrode: Vec<String>,
 }
 
-/// Of every entry that goes by this name; a unit comes with its drop-ins.
-pub(crate) fn explain(
-    inventory: &LoadedManifests,
-    pool: &str,
-    host: Option<&str>,
-    name: &str,
-) -> Result<Vec<Explanation>, Diagnostics> {
-    let manifests = &inventory.manifests;
-    let of_pool = inventory.render_sound(pool)?;
-    let mut configs: Vec<Arc<Config>> = manifests
-        .pools()
-        .filter(|it| it.name() == pool)
-        .flat_map(|pool| manifests.selected_by(pool))
-        .collect();
-    let rendered = host.map_or(Ok(of_pool), |host| inventory.render_host(manifests, host))?;
-    configs.extend(host.and_then(|host| Some(inventory.hosts.all.get(host)?.part.config.clone())));
-    let mut entries: Vec<&Entry> = configs
-        .iter()
-        .flat_map(|config| &config.entries)
-        .map(|(entry, _)| entry)
-        .collect();
-    entries.sort();
-    entries.dedup();
+/// What a change to an entry does to a running machine.
+struct Disruption {
+    action: Option<Action>,
+    reason: String,
+    jobs: Vec<String>,
+}
 
-    let unit = name
-        .strip_prefix(UNIT_DIRECTORY)
-        .map_or(name, |rest| rest.trim_start_matches('/'));
-    let is_named = |entry: &Entry| {
-        let is_of_the_unit = plan::unit_of(entry)
-            .is_some_and(|own| own == unit || own.strip_suffix(".service") == Some(unit));
-        is_of_the_unit
-            || *entry == Entry::KernelArgument(name.to_owned())
-            || [name, name.trim_end_matches('/'), unit].contains(&&*entry.kind_and_key().1)
-    };
+/// Explains every entry that has this name. A unit comes with its drop-ins.
+pub(crate) fn explain(loaded: &LoadedManifests, pool: &str, host: Option<&str>, name: &str) -> Result<Vec<Explanation>, Diagnostics> {
+    let manifests = &loaded.manifests;
+    let mut rendered = loaded.render_sound(pool)?;
+    let mut configs: Vec<Arc<Config>> = Vec::new();
+    for candidate in manifests.pools().filter(|candidate| candidate.name() == pool) {
+        configs.extend(manifests.selected_by(candidate));
+    }
+    if let Some(host) = host {
+        rendered = loaded.render_host(manifests, host)?;
+        configs.extend(loaded.hosts.all.get(host).map(|host| host.part.config.clone()));
+    }
+    let entries: BTreeSet<&Entry> = configs.iter().flat_map(|config| &config.entries).map(|(entry, _)| entry).collect();
+
     let revision = Revision::of(&rendered);
-    let conduct = manifests.conduct(pool);
-    let declared = revision
-        .declared()
-        .map_err(|fault| Diagnostic::error(fault, "correct that value"))?;
-    let pricing = DisruptionRules {
-        old: Some(&declared),
-        new: &declared,
-        conduct: &conduct,
-        contents: &|_| None,
-    };
-    if !entries.iter().any(|entry| is_named(entry)) {
-        return Err(not_set(name, &entries, &rendered, pricing).into());
+    let policy = manifests.conduct(pool);
+    let desired = revision.declared().map_err(|error| Diagnostic::error(error, "correct that value"))?;
+    let rules = DisruptionRules { old: Some(&desired), new: &desired, conduct: &policy, contents: &|_| None };
+
+    let is_wanted = |entry: &Entry| has_name(entry, name);
+    if !entries.iter().any(|entry| is_wanted(entry)) {
+        return Err(not_set_error(name, &entries, &rendered, rules).into());
     }
-    let result = fields::by_entry(&revision.content, is_named);
-    let explanation = |entry: &Entry| {
-        let setters: Vec<_> = configs
-            .iter()
-            .filter_map(|config| setter(config, entry))
-            .collect();
-        let is_joined = manifests.rules.overlap == Overlap::Merged || host.is_some();
-        let each = result
-            .get(entry)
-            .into_iter()
-            .flatten()
-            .map(|(name, value)| {
-                let mut earlier = Vec::from_iter(
-                    setters
-                        .iter()
-                        .filter(|(_, own)| own.contains_key(name))
-                        .map(|(it, _)| it.name.clone()),
-                );
-                let set_by = earlier.split_off(if value.is_array() && is_joined {
-                    0
-                } else {
-                    earlier.len().saturating_sub(1)
-                });
-                Field {
-                    name: name.clone(),
-                    value: fields::shown(name, value),
-                    set_by,
-                    overrode: earlier,
-                }
-            });
-        let fields = each.collect();
+    let final_fields = fields::by_entry(&revision.content, is_wanted);
+    let lists_are_joined = manifests.rules.overlap == Overlap::Merged || host.is_some();
+    let mut explanations = Vec::new();
+    for entry in entries.into_iter().filter(|entry| is_wanted(entry)) {
+        let contributions: Vec<_> = configs.iter().filter_map(|config| contribution(config, entry)).collect();
+        let mut fields = Vec::new();
+        for (field, value) in final_fields.get(entry).into_iter().flatten() {
+            let setters = contributions.iter().filter(|(_, fields)| fields.contains_key(field));
+            let mut overrode: Vec<String> = setters.map(|(config, _)| config.name.clone()).collect();
+            let first_effective = if value.is_array() && lists_are_joined { 0 } else { overrode.len().saturating_sub(1) };
+            let set_by = overrode.split_off(first_effective);
+            fields.push(Field { name: field.clone(), value: fields::shown(field, value), set_by, overrode });
+        }
         let (kind, key) = entry.kind_and_key();
-        let (action, reason, jobs) = cost(entry, pricing);
-        Explanation {
-            kind,
-            entry: key,
-            configs: setters.into_iter().map(|(it, _)| it).collect(),
-            fields,
-            action,
-            reason,
-            jobs,
-        }
-    };
-    Ok(entries
-        .into_iter()
-        .filter(|entry| is_named(entry))
-        .map(explanation)
-        .collect())
-}
-
-fn setter(config: &Config, entry: &Entry) -> Option<(Setter, Fields)> {
-    let place = config
-        .origin
-        .place(&config.entries.iter().find(|(each, _)| each == entry)?.1);
-    let own = fields::by_entry(&config.content.canonical(), |each| each == entry)
-        .remove(entry)
-        .unwrap_or_default();
-    Some((
-        Setter {
-            name: place.name,
-            file: place.file.map(|file| file.display().to_string()),
-            line: place.line,
-        },
-        own,
-    ))
-}
-
-fn cost(entry: &Entry, pricing: DisruptionRules<'_>) -> (Option<Action>, String, Vec<String>) {
-    match entry {
-        _ if pricing
-            .new
-            .foundation
-            .entries()
-            .any(|(each, _)| each == entry) =>
-        {
-            (
-                None,
-                "running machines cannot take a change to it".to_owned(),
-                Vec::new(),
-            )
-        }
-        Entry::Setting(name) if name.starts_with("ignition.") || name.starts_with("baseOS") => (
-            Some(Action::None),
-            "a change to it alone does nothing to a running machine".to_owned(),
-            Vec::new(),
-        ),
-        _ => {
-            let plain = DisruptionRules {
-                contents: &|_| Some(Vec::new()),
-                ..pricing
-            };
-            let change = plain.change(entry.clone(), Edit::Changed);
-            let caveat = if let Entry::Path(path) = entry {
-                plan::caveat(path)
-            } else {
-                None
-            };
-            let caveat = caveat
-                .filter(|_| change.reason.contains("built-in"))
-                .map(|caveat| format!("; {caveat}"));
-            let jobs = change.jobs.iter().map(ToString::to_string).collect();
-            (
-                Some(change.action),
-                change.reason + &caveat.unwrap_or_default(),
-                jobs,
-            )
-        }
+        let Disruption { action, reason, jobs } = disruption(entry, rules);
+        let configs = contributions.into_iter().map(|(config, _)| config).collect();
+        explanations.push(Explanation { kind, entry: key, configs, fields, action, reason, jobs });
     }
+    Ok(explanations)
 }
 
-fn not_set(
-    name: &str,
-    entries: &[&Entry],
-    rendered: &Rendered,
-    pricing: DisruptionRules<'_>,
-) -> Diagnostic {
-    let keys: Vec<String> = entries.iter().map(|entry| entry.kind_and_key().1).collect();
-    let help = match nearest(name, keys.iter().map(String::as_str)) {
-        Some(near) => format!("did you mean {}?", quoted(near)),
-        None => {
-            let entry = if name.starts_with('/') {
-                Entry::Path
-            } else {
-                Entry::Unit
-            };
-            let change = pricing.change(entry(name.to_owned()), Edit::Added);
-            format!(
-                "adding it would cost {}, since {}",
-                change.action, change.reason
-            )
-        }
+/// Returns true if a user could mean this entry by `name`. A unit may be named by its path, or without `.service`.
+fn has_name(entry: &Entry, name: &str) -> bool {
+    let unit_name = match name.strip_prefix(UNIT_DIRECTORY) {
+        Some(file_name) => file_name.trim_start_matches('/'),
+        None => name,
     };
-    Diagnostic::error(
-        format!(
-            "no config of pool {} sets {}",
-            rendered.pool(),
-            quoted(name)
-        ),
-        help,
-    )
+    let belongs_to_unit = plan::unit_of(entry).is_some_and(|unit| unit == unit_name || unit.strip_suffix(".service") == Some(unit_name));
+    let (_, key) = entry.kind_and_key();
+    belongs_to_unit || *entry == Entry::KernelArgument(name.to_owned()) || [name, name.trim_end_matches('/'), unit_name].contains(&key.as_str())
+}
+
+/// Returns where the config sets the entry, and the fields that it gives.
+fn contribution(config: &Config, entry: &Entry) -> Option<(ConfigLocation, Fields)> {
+    let location = config.origin.place(field_of(config, entry)?);
+    let location = ConfigLocation { name: location.name, file: location.file.map(|file| file.display().to_string()), line: location.line };
+    let mut by_entry = fields::by_entry(&config.content.canonical(), |candidate| candidate == entry);
+    Some((location, by_entry.remove(entry).unwrap_or_default()))
+}
+
+fn disruption(entry: &Entry, rules: DisruptionRules<'_>) -> Disruption {
+    if rules.new.foundation.entries().any(|(immutable, _)| immutable == entry) {
+        let reason = "running machines cannot take a change to it".to_owned();
+        return Disruption { action: None, reason, jobs: Vec::new() };
+    }
+    if let Entry::Setting(name) = entry
+        && (name.starts_with("ignition.") || name.starts_with("baseOS"))
+    {
+        let reason = "a change to it alone does nothing to a running machine".to_owned();
+        return Disruption { action: Some(Action::None), reason, jobs: Vec::new() };
+    }
+    // Some built-in rules depend on a file's new contents. We assume harmless ones, and add a caveat.
+    let rules = DisruptionRules { contents: &|_| Some(Vec::new()), ..rules };
+    let change = rules.change(entry.clone(), Edit::Changed);
+    let mut reason = change.reason;
+    if let Entry::Path(path) = entry
+        && let Some(caveat) = plan::caveat(path)
+        && reason.contains("built-in")
+    {
+        reason += &format!("; {caveat}");
+    }
+    Disruption { action: Some(change.action), reason, jobs: change.jobs.iter().map(ToString::to_string).collect() }
+}
+
+/// Returns the error for a name that no config sets. It suggests a similar name, or says what adding the entry would do.
+fn not_set_error(name: &str, entries: &BTreeSet<&Entry>, rendered: &Rendered, rules: DisruptionRules<'_>) -> Diagnostic {
+    let message = format!("no config of pool {} sets {}", rendered.pool(), quoted(name));
+    let keys: Vec<String> = entries.iter().map(|entry| entry.kind_and_key().1).collect();
+    if let Some(similar) = nearest(name, keys.iter().map(String::as_str)) {
+        return Diagnostic::error(message, format!("did you mean {}?", quoted(similar)));
+    }
+    let entry = if name.starts_with('/') { Entry::Path(name.to_owned()) } else { Entry::Unit(name.to_owned()) };
+    let change = rules.change(entry, Edit::Added);
+    Diagnostic::error(message, format!("adding it would cost {}, since {}", change.action, change.reason))
 }

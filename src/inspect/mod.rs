@@ -1,11 +1,41 @@
-//! Answers for an operator, from the library that the controller and the agent use: is this valid, what will it
-//! cost, who set this, and what is wrong.
+//! The logic of `check`, `plan`, `explain` and `doctor`. It uses the same rendering, planning and
+//! rollout code as the controller and the agent, so its answers are what they would do.
+//!
+//! Everything here returns data. `cli` prints it.
 
 pub(crate) mod check;
+pub(crate) mod cluster_preview;
 mod diff;
 pub(crate) mod doctor;
-pub(crate) mod excerpt;
 pub(crate) mod explain;
 pub(crate) mod keys;
 pub(crate) mod preview;
 pub(crate) mod schedule;
+pub(crate) mod snippets;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::api::Revisions;
+use crate::k8s::reader::ClusterReader;
+use crate::document::FieldPath;
+use crate::ignition::Entry;
+use crate::model::Config;
+
+/// Returns the field of the config's manifest that sets this entry.
+fn field_of<'a>(config: &'a Config, entry: &Entry) -> Option<&'a FieldPath> {
+    let (_, field) = config.entries.iter().find(|(candidate, _)| candidate == entry)?;
+    Some(field)
+}
+
+/// Returns the target and the rollout state of each pool object that can be read, by name.
+fn pool_revisions(reader: &ClusterReader, pools: &[Value]) -> BTreeMap<String, Revisions> {
+    let mut by_name = BTreeMap::new();
+    for pool in pools {
+        if let (Some(name), Ok(revisions)) = (pool["metadata"]["name"].as_str(), reader.dialect.revisions(pool)) {
+            by_name.insert(name.to_owned(), revisions);
+        }
+    }
+    by_name
+}

@@ -1,60 +1,73 @@
-//! What a change of manifests does to each pool and Host, by the plan that the agent follows.
+//! What a change of manifests does to each pool and Host. The changes and their disruption come from
+//! the same plan that the agent follows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::diff;
 use super::schedule::Schedule;
 use crate::ignition::Entry;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{
-    Action, HOSTNAME_PATH, HostOverlay, OnFailure, Rendered, RolloutGuards, Strategy, UpdatePolicy,
-};
+use crate::model::{Action, HOSTNAME_PATH, Host, HostOverlay, OnFailure, Rendered, Strategy, UpdatePolicy, host_of_revision};
 use crate::plan::fields::{self, Fields};
 use crate::plan::{Change, Comparison, Edit, Plan};
 use crate::render::host::apply_overlay;
 
-/// An installation with its pools rendered.
+/// The manifests before or after the change, with their pools rendered.
 pub(crate) struct Side {
-    pub inventory: LoadedManifests,
+    pub loaded: LoadedManifests,
     pub pools: BTreeMap<String, Arc<Rendered>>,
+}
+
+/// Whether a preview shows file contents and the values of kernel arguments, which may be secrets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Contents {
+    Hidden,
+    Shown,
 }
 
 #[derive(Default, Serialize)]
 pub(crate) struct Preview {
     pub pools: Vec<Subject>,
-    /// Those whose own part changes.
+    /// The Hosts whose overlay or pool changes.
     pub hosts: Vec<Subject>,
     pub notes: Vec<String>,
 }
 
+/// What happens to one pool or one Host.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Subject {
     pub name: String,
+    /// The name of the rendered config before the change.
     pub from: Option<String>,
+    /// The name of the rendered config after the change.
     pub to: Option<String>,
     pub action: Action,
+    /// The change that makes the action necessary.
     pub cause: Option<String>,
-    /// Why running machines cannot take it.
+    /// Why running machines cannot take the change.
     pub refusal: Option<String>,
-    pub changes: Vec<Item>,
+    pub changes: Vec<EntryChange>,
     pub notes: Vec<String>,
+    /// The order of a pool's nodes. Only a preview against a cluster has one.
     #[serde(flatten)]
     pub schedule: Option<Schedule>,
 }
 
+/// The change of one file, unit, user or other entry.
 #[derive(Serialize)]
-pub(crate) struct Item {
+pub(crate) struct EntryChange {
     pub kind: &'static str,
     pub entry: String,
     pub edit: &'static str,
     pub action: Action,
     pub reason: String,
     pub jobs: Vec<String>,
-    /// Those that set it, or did.
+    /// The configs that set the entry, or that did before it was removed.
     pub configs: Vec<String>,
     pub fields: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,279 +75,232 @@ pub(crate) struct Item {
 }
 
 impl Preview {
-    pub fn between(old: &Side, new: &Side, shows_contents: bool) -> Self {
+    pub fn between(old: &Side, new: &Side, contents: Contents) -> Self {
+        let manifests = &new.loaded.manifests;
         let mut preview = Self::default();
-        let manifests = &new.inventory.manifests;
         for (name, rendered) in &new.pools {
             let before = old.pools.get(name).map(Arc::as_ref);
-            let mut subject = Subject::of(
-                name,
-                before,
-                rendered,
-                &manifests.conduct(name),
-                shows_contents,
-            );
-            subject
-                .notes
-                .extend(before.is_none().then(|| "the pool is new".to_owned()));
+            let mut subject = Subject::new(name, before, rendered, &manifests.conduct(name), contents);
+            if before.is_none() {
+                subject.notes.push("the pool is new".to_owned());
+            }
             preview.pools.push(subject);
         }
-        for (name, gone) in old
-            .pools
-            .iter()
-            .filter(|(name, _)| !new.pools.contains_key(*name))
-        {
-            let note = match manifests.require_configs(name) {
-                Err(error) => format!("{error:#}; it keeps its last good config"),
-                Ok(()) => {
-                    "the pool is removed; its nodes stay as they are, unless another pool selects them".to_owned()
-                }
-            };
-            preview.pools.push(Subject {
-                name: name.clone(),
-                from: Some(gone.name.clone()),
-                notes: vec![note],
-                ..Subject::default()
-            });
+        for (name, rendered) in &old.pools {
+            if !new.pools.contains_key(name) {
+                preview.pools.push(removed_pool(name, rendered, new));
+            }
         }
-        let [before, after] = [old, new].map(|side| &side.inventory.hosts.all);
-        for (name, host) in after
-            .iter()
-            .chain(before.iter().filter(|(name, _)| !after.contains_key(*name)))
-        {
-            let [then, now] =
-                [before, after].map(|all| all.get(name).map(|host| (&host.pool, &host.part)));
-            if then.map(|(pool, part)| (pool, &part.name))
-                == now.map(|(pool, part)| (pool, &part.name))
-            {
-                continue;
-            }
-            let whole = |side: &Side, own: Option<(&String, &HostOverlay)>| {
-                with_any_part(
-                    side.pools.get(own.map_or(&host.pool, |(pool, _)| pool))?,
-                    own.map(|(_, part)| part),
-                )
-            };
-            let Some(wanted) = whole(new, now) else {
-                continue;
-            };
-            let conduct = manifests.conduct(wanted.pool());
-            let mut subject = Subject::of(
-                name,
-                whole(old, then).as_ref(),
-                &wanted,
-                &conduct,
-                shows_contents,
-            );
-            for item in &mut subject.changes {
-                let mut own = then
-                    .iter()
-                    .chain(&now)
-                    .flat_map(|(_, part)| &part.config.entries);
-                item.configs.extend(
-                    own.any(|(entry, _)| entry.kind_and_key().1 == item.entry)
-                        .then(|| format!("Host {name}")),
-                );
-            }
-            subject.notes.extend(
-                then.is_none().then(|| {
-                    "the Host is new; only a machine that runs already pays this".to_owned()
-                }),
-            );
-            preview.hosts.push(subject);
+        let old_hosts = &old.loaded.hosts.all;
+        let new_hosts = &new.loaded.hosts.all;
+        let removed_hosts = old_hosts.keys().filter(|name| !new_hosts.contains_key(*name));
+        for name in new_hosts.keys().chain(removed_hosts) {
+            preview.hosts.extend(changed_host(name, old, new, contents));
         }
         preview
     }
 
     pub fn has_changes(&self) -> bool {
-        self.pools
-            .iter()
-            .chain(&self.hosts)
-            .any(Subject::changes_anything)
+        self.pools.iter().chain(&self.hosts).any(Subject::changes_anything)
     }
 }
 
-pub(super) fn with_any_part(rendered: &Rendered, part: Option<&HostOverlay>) -> Option<Rendered> {
-    part.map_or_else(
-        || Some(rendered.clone()),
-        |part| apply_overlay(rendered, part).ok(),
-    )
+/// Describes a pool that is gone from the new side, or has no config there.
+fn removed_pool(name: &str, rendered: &Rendered, new: &Side) -> Subject {
+    let note = match new.loaded.manifests.require_configs(name) {
+        Err(error) => format!("{error:#}; it keeps its last good config"),
+        Ok(()) => "the pool is removed; its nodes stay as they are, unless another pool selects them".to_owned(),
+    };
+    Subject { name: name.to_owned(), from: Some(rendered.name.clone()), notes: vec![note], ..Subject::default() }
 }
 
-/// A machine is taken to have the name of its Host, and keeps it when that goes.
-pub(super) fn plan_of(comparison: &Comparison<'_>, conduct: &UpdatePolicy) -> Plan {
-    let mut plan = comparison.plan(conduct);
-    let has_host = comparison
-        .revisions
-        .iter()
-        .any(|revision| crate::model::host_of_revision(&revision.name).is_some());
-    let name = Entry::Path(HOSTNAME_PATH.to_owned());
-    plan.changes
-        .retain(|change| !(has_host && change.entry == name && change.edit != Edit::Changed));
+/// Describes a Host that is added, removed, edited or moved to another pool. Returns None for any other.
+fn changed_host(name: &str, old: &Side, new: &Side, contents: Contents) -> Option<Subject> {
+    let before: Option<&Host> = old.loaded.hosts.all.get(name).map(Arc::as_ref);
+    let after: Option<&Host> = new.loaded.hosts.all.get(name).map(Arc::as_ref);
+    if let (Some(before), Some(after)) = (before, after)
+        && before.pool == after.pool
+        && before.part.name == after.part.name
+    {
+        return None;
+    }
+    // On the side that lacks the Host, its machine is taken to run the same pool with no overlay.
+    let default_pool = &after.or(before)?.pool;
+    let machine_config = |side: &Side, host: Option<&Host>| {
+        let pool = host.map_or(default_pool, |host| &host.pool);
+        with_optional_overlay(side.pools.get(pool)?, host.map(|host| &host.part))
+    };
+    let wanted = machine_config(new, after)?;
+    let current = machine_config(old, before);
+    let policy = new.loaded.manifests.conduct(wanted.pool());
+    let mut subject = Subject::new(name, current.as_ref(), &wanted, &policy, contents);
+
+    let overlay_entries = before.iter().chain(&after).flat_map(|host| &host.part.config.entries);
+    let overlay_keys: BTreeSet<String> = overlay_entries.map(|(entry, _)| entry.kind_and_key().1).collect();
+    for change in &mut subject.changes {
+        if overlay_keys.contains(&change.entry) {
+            change.configs.push(format!("Host {name}"));
+        }
+    }
+    if before.is_none() {
+        let note = "the Host is new; only a machine that runs already pays this";
+        subject.notes.push(note.to_owned());
+    }
+    Some(subject)
+}
+
+/// Returns a pool's config with a Host's overlay, if there is one. Returns None if the two conflict.
+pub(super) fn with_optional_overlay(rendered: &Rendered, overlay: Option<&HostOverlay>) -> Option<Rendered> {
+    match overlay {
+        Some(overlay) => apply_overlay(rendered, overlay).ok(),
+        None => Some(rendered.clone()),
+    }
+}
+
+/// Plans the changes of one machine.
+///
+/// Gaining or losing a Host does not count as a change of the hostname. We assume that the machine
+/// has its Host's name already, and it keeps that name when the Host is deleted.
+pub(super) fn plan_for_machine(comparison: &Comparison<'_>, policy: &UpdatePolicy) -> Plan {
+    let mut plan = comparison.plan(policy);
+    let has_host = comparison.revisions.iter().any(|revision| host_of_revision(&revision.name).is_some());
+    if has_host {
+        let hostname = Entry::Path(HOSTNAME_PATH.to_owned());
+        plan.changes.retain(|change| change.entry != hostname || change.edit == Edit::Changed);
+    }
     plan
 }
 
-/// What the nodes pay during the rollout. Under the strategy `Never`, the reboot is no part of that.
-pub(super) fn disruption_of(plan: &Plan, conduct: &UpdatePolicy) -> Action {
-    match conduct.strategy {
+/// Returns what the rollout does to a node. Under the strategy `Never`, that includes no reboot.
+pub(super) fn rollout_action(plan: &Plan, policy: &UpdatePolicy) -> Action {
+    match policy.strategy {
         Strategy::Never => plan.action_without_reboot(),
         Strategy::IfRequired => plan.action(),
     }
 }
 
-fn safeguards(
-    safety: &RolloutGuards,
-    action: Action,
-    could_cut_off: bool,
-) -> impl Iterator<Item = String> {
-    let is_on_default_trial = could_cut_off && !safety.has_checks() && safety.requires_contact();
-    let checks = Vec::from_iter(safety.checks.iter().map(ToString::to_string)).join(", ");
-    let sequel = if safety.on_failure == Some(OnFailure::Revert) {
-        "takes the pool back"
-    } else {
-        "halts the rollout"
-    };
-    let opening = safety
-        .closed_until(jiff::Timestamp::now())
-        .filter(|_| action >= Action::Drain);
-    let all = [
-        safety.canary.map(|it| {
-            format!(
-                "a canary of {} goes first, and soaks for {} s",
-                it.nodes, it.soak_seconds
-            )
-        }),
-        (!checks.is_empty()).then(|| format!("each node must pass its checks: {checks}")),
-        safety
-            .has_checks()
-            .then(|| format!("a node that fails goes back, and {sequel}")),
-        is_on_default_trial.then(|| {
-            format!(
-                "a node that loses contact with its server for {} s rolls back",
-                safety.trial_seconds()
-            )
-        }),
-        opening.map(|opening| {
-            format!("no drain or reboot starts before the next window, at {opening:.0}")
-        }),
-    ];
-    all.into_iter().flatten()
+/// Returns a note for each canary, check, trial or window that applies to this plan.
+fn safeguard_notes(plan: &Plan, policy: &UpdatePolicy) -> Vec<String> {
+    let guards = &policy.safety;
+    let mut notes = Vec::new();
+    if let Some(canary) = guards.canary {
+        notes.push(format!("a canary of {} goes first, and soaks for {} s", canary.nodes, canary.soak_seconds));
+    }
+    if !guards.checks.is_empty() {
+        let checks: Vec<String> = guards.checks.iter().map(ToString::to_string).collect();
+        notes.push(format!("each node must pass its checks: {}", checks.join(", ")));
+    }
+    if guards.has_checks() {
+        let effect = match guards.on_failure {
+            Some(OnFailure::Revert) => "takes the pool back",
+            _ => "halts the rollout",
+        };
+        notes.push(format!("a node that fails goes back, and {effect}"));
+    } else if plan.could_cut_off() && guards.requires_contact() {
+        let seconds = guards.trial_seconds();
+        notes.push(format!("a node that loses contact with its server for {seconds} s rolls back"));
+    }
+    if rollout_action(plan, policy) >= Action::Drain
+        && let Some(opening) = guards.closed_until(Timestamp::now())
+    {
+        notes.push(format!("no drain or reboot starts before the next window, at {opening:.0}"));
+    }
+    notes
 }
 
 impl Subject {
-    pub fn of(
-        name: &str,
-        old: Option<&Rendered>,
-        new: &Rendered,
-        conduct: &UpdatePolicy,
-        shows_contents: bool,
-    ) -> Self {
-        let from = old.map(|old| old.name.clone());
-        let to = Some(new.name.clone());
-        let mut subject = Self {
-            name: name.to_owned(),
-            from,
-            to,
-            ..Self::default()
-        };
+    fn new(name: &str, old: Option<&Rendered>, new: &Rendered, policy: &UpdatePolicy, contents: Contents) -> Self {
+        let mut subject = Self { name: name.to_owned(), from: old.map(|old| old.name.clone()), to: Some(new.name.clone()), ..Self::default() };
         if subject.from == subject.to {
             return subject;
         }
-        let nothing = Rendered::default();
-        let comparison = Comparison::of(old.unwrap_or(&nothing), new);
-        let plan = plan_of(&comparison, conduct);
-        let changed = std::collections::BTreeSet::from_iter(plan.changes().map(Change::entry));
-        let sides = comparison
-            .revisions
-            .each_ref()
-            .map(|it| fields::by_entry(&it.content, |entry| changed.contains(entry)));
-        let item = |change: &Change| {
-            let none = Fields::new();
-            let (kind, entry) = change.entry.kind_and_key();
-            let kind = match (
-                &change.entry,
-                old.filter(|_| change.edit == Edit::Removed).unwrap_or(new),
-            ) {
-                (Entry::KernelArgument(it), side)
-                    if side.ignition().kernel_arguments().1.contains(it) =>
-                {
-                    "ban on kernel argument"
-                }
-                (Entry::Path(path), side) if side.content.absent.contains_key(path) => {
-                    "absence of path"
-                }
-                _ => kind,
-            };
-            let fields = sides
-                .each_ref()
-                .map(|side| side.get(&change.entry).unwrap_or(&none));
-            let set = new
-                .provenance(&change.entry)
-                .or_else(|| old?.provenance(&change.entry));
-            Item {
-                kind,
-                entry: if let (Entry::KernelArgument(whole), true) = (&change.entry, shows_contents)
-                {
-                    whole.clone()
-                } else {
-                    entry
-                },
-                edit: match change.edit {
-                    Edit::Added => "added",
-                    Edit::Changed => "changed",
-                    Edit::Removed => "removed",
-                },
-                action: change.action,
-                reason: change.reason.clone(),
-                jobs: change.jobs.iter().map(ToString::to_string).collect(),
-                configs: set
-                    .iter()
-                    .flat_map(|set| set.overrode().chain([set.config()]))
-                    .map(str::to_owned)
-                    .collect(),
-                fields: if change.edit == Edit::Changed {
-                    diff::in_words(fields)
-                } else {
-                    Vec::new()
-                },
-                diff: shows_contents
-                    .then(|| diff::unified(fields, &comparison))
-                    .filter(|diff| !diff.is_empty()),
-            }
-        };
-        subject.changes = plan.changes().map(item).collect();
+        let empty = Rendered::default();
+        let before = old.unwrap_or(&empty);
+        let comparison = Comparison::of(before, new);
+        let plan = plan_for_machine(&comparison, policy);
+        subject.changes = describe_changes(&plan, &comparison, [before, new], contents);
         subject.action = plan.action();
-        subject.cause = plan
-            .cause()
-            .filter(|it| it.action > Action::None)
-            .map(|it| format!("{}: {}", it.entry, it.reason));
-        let safeguards = safeguards(
-            &conduct.safety,
-            disruption_of(&plan, conduct),
-            plan.could_cut_off(),
-        );
-        subject.refusal = plan.refusal.filter(|_| old.is_some());
-        let is_for_new_machines =
-            subject.changes.is_empty() && subject.refusal.is_none() && old.is_some();
-        subject
-            .notes
-            .extend(is_for_new_machines.then(|| "nothing changes on a running machine".to_owned()));
-        let is_by_hand = subject.action == Action::Reboot && conduct.strategy == Strategy::Never;
-        if is_by_hand {
-            let note = "the pool's strategy is Never, so each reboot waits for you: it stays pending, and no node is drained for it";
+        if let Some(cause) = plan.cause()
+            && cause.action > Action::None
+        {
+            subject.cause = Some(format!("{}: {}", cause.entry, cause.reason));
+        }
+        // A new pool has no running machine that could refuse anything.
+        if old.is_some() {
+            subject.refusal = plan.refusal.clone();
+            if subject.changes.is_empty() && subject.refusal.is_none() {
+                subject.notes.push("nothing changes on a running machine".to_owned());
+            }
+        }
+        if subject.action == Action::Reboot && policy.strategy == Strategy::Never {
+            let note = "the pool's strategy is Never, so each reboot waits for you: it stays \
+                        pending, and no node is drained for it";
             subject.notes.push(note.to_owned());
         }
-        subject
-            .notes
-            .extend(safeguards.filter(|_| !subject.changes.is_empty()));
+        if !subject.changes.is_empty() {
+            subject.notes.extend(safeguard_notes(&plan, policy));
+        }
         subject
     }
 
     pub fn changes_anything(&self) -> bool {
-        self.from != self.to
-            || self
-                .schedule
-                .as_ref()
-                .is_some_and(|schedule| !schedule.nodes.is_empty())
+        let updates_nodes = self.schedule.as_ref().is_some_and(|schedule| !schedule.nodes.is_empty());
+        self.from != self.to || updates_nodes
+    }
+}
+
+fn describe_changes(plan: &Plan, comparison: &Comparison<'_>, [old, new]: [&Rendered; 2], contents: Contents) -> Vec<EntryChange> {
+    let changed: BTreeSet<&Entry> = plan.changes().map(Change::entry).collect();
+    let [old_entries, new_entries] = comparison.revisions.each_ref().map(|revision| fields::by_entry(&revision.content, |entry| changed.contains(entry)));
+    let no_fields = Fields::new();
+    let mut descriptions = Vec::new();
+    for change in plan.changes() {
+        let entry = &change.entry;
+        let old_fields = old_entries.get(entry).unwrap_or(&no_fields);
+        let new_fields = new_entries.get(entry).unwrap_or(&no_fields);
+        let side_with_entry = if change.edit == Edit::Removed { old } else { new };
+        let mut description = EntryChange {
+            kind: kind_in_words(entry, side_with_entry),
+            entry: entry.kind_and_key().1,
+            edit: match change.edit {
+                Edit::Added => "added",
+                Edit::Changed => "changed",
+                Edit::Removed => "removed",
+            },
+            action: change.action,
+            reason: change.reason.clone(),
+            jobs: change.jobs.iter().map(ToString::to_string).collect(),
+            configs: Vec::new(),
+            fields: Vec::new(),
+            diff: None,
+        };
+        if let Some(provenance) = new.provenance(entry).or(old.provenance(entry)) {
+            description.configs = provenance.overrode().map(str::to_owned).collect();
+            description.configs.push(provenance.config().to_owned());
+        }
+        if change.edit == Edit::Changed {
+            description.fields = diff::changed_fields(old_fields, new_fields);
+        }
+        if contents == Contents::Shown {
+            if let Entry::KernelArgument(with_value) = entry {
+                description.entry = with_value.clone();
+            }
+            let diff = diff::unified(old_fields, new_fields, comparison);
+            if !diff.is_empty() {
+                description.diff = Some(diff);
+            }
+        }
+        descriptions.push(description);
+    }
+    descriptions
+}
+
+/// Names the kind of an entry. An entry that says what must not exist gets a word of its own.
+fn kind_in_words(entry: &Entry, rendered: &Rendered) -> &'static str {
+    let (_, banned_arguments) = rendered.ignition().kernel_arguments();
+    match entry {
+        Entry::KernelArgument(argument) if banned_arguments.contains(argument) => "ban on kernel argument",
+        Entry::Path(path) if rendered.content.absent.contains_key(path) => "absence of path",
+        _ => entry.kind_and_key().0,
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::cli::{output, token};
+use crate::cli::{output, token, values};
 use crate::document::nearest;
 use crate::lifecycle::progress::{HostState, PendingRequest};
 use crate::model::Host;
@@ -23,10 +23,10 @@ pub(super) struct Install {
     wipe: bool,
 
     /// How long the request stands, such as 30m, 24h or 7d
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = token::life)]
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = values::lifetime)]
     ttl: SignedDuration,
 
-    /// Take the request back
+    /// Cancel the request
     #[arg(long, conflicts_with_all = ["wipe", "ttl"])]
     cancel: bool,
 }
@@ -37,32 +37,32 @@ pub(super) struct Boot {
     names: Vec<String>,
 
     /// How long the request stands, such as 30m, 24h or 7d
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = token::life)]
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = values::lifetime)]
     ttl: SignedDuration,
 
-    /// Take the request back
+    /// Cancel the request
     #[arg(long, conflicts_with = "ttl")]
     cancel: bool,
 }
 
 impl Install {
-    /// All Hosts are checked before any is armed.
-    pub async fn run(&self, census: &HostTable, certs_dir: &Path) -> Result<()> {
+    /// Requests an install of each Host, or cancels that. Nothing is changed unless all Hosts are fit.
+    pub async fn run(&self, table: &HostTable, certs_dir: &Path) -> Result<()> {
         if self.cancel {
-            return cancel(census, &self.names, "armed", |progress| {
-                progress.cancel(Timestamp::now())
+            return cancel(table, &self.names, "armed", |state| {
+                state.cancel(Timestamp::now())
             })
             .await;
         }
         let mut targets = Vec::new();
         for name in &self.names {
-            let host = bootable_host(census, name)?;
-            let disk = census.boot_of(host).and_then(|boot| boot.install_disk).with_context(|| {
+            let host = bootable_host(table, name)?;
+            let disk = table.boot_of(host).and_then(|boot| boot.install_disk).with_context(|| {
                 format!("the Host {name} needs a `boot` with a kernel and an installDisk, its own or its pool's")
             })?;
             targets.push((host, disk));
         }
-        ensure_key(census, certs_dir).await;
+        ensure_key(table, certs_dir).await;
         let now = Timestamp::now();
         let expires = now + self.ttl;
         let condition = if self.wipe {
@@ -72,10 +72,10 @@ impl Install {
         };
         for (host, disk) in targets {
             let name = host.name();
-            census
+            table
                 .records
-                .change(name, |progress| {
-                    progress.arm(&host.identifiers, &disk, self.wipe, now, expires)
+                .change(name, |state| {
+                    state.arm(&host.identifiers, &disk, self.wipe, now, expires)
                 })
                 .await?;
             output::result(&format!(
@@ -87,11 +87,11 @@ impl Install {
 }
 
 impl Boot {
-    /// All Hosts are checked before a boot is requested for any.
-    pub async fn run(&self, census: &HostTable, certs_dir: &Path) -> Result<()> {
+    /// Requests a boot of each Host, or cancels that. Nothing is changed unless all Hosts are fit.
+    pub async fn run(&self, table: &HostTable, certs_dir: &Path) -> Result<()> {
         if self.cancel {
             return cancel(
-                census,
+                table,
                 &self.names,
                 "allowed a boot in memory",
                 HostState::cancel_boot,
@@ -100,27 +100,27 @@ impl Boot {
         }
         let mut hosts = Vec::new();
         for name in &self.names {
-            let host = bootable_host(census, name)?;
+            let host = bootable_host(table, name)?;
             ensure!(
-                census.boot_of(host).is_some(),
+                table.boot_of(host).is_some(),
                 "the Host {name} needs a `boot` with a kernel, its own or its pool's"
             );
-            if census.pending_request(name) == Some(PendingRequest::Install) {
+            if table.pending_request(name) == Some(PendingRequest::Install) {
                 bail!(
                     "the Host {name} is armed for an install; run `pilotlight hosts install --cancel {name}` first"
                 );
             }
             hosts.push(host);
         }
-        ensure_key(census, certs_dir).await;
+        ensure_key(table, certs_dir).await;
         let now = Timestamp::now();
         let expires = now + self.ttl;
         for host in hosts {
             let name = host.name();
-            census
+            table
                 .records
-                .change(name, |progress| {
-                    progress.request_boot(&host.identifiers, now, expires)
+                .change(name, |state| {
+                    state.request_boot(&host.identifiers, now, expires)
                 })
                 .await?;
             output::result(&format!(
@@ -131,32 +131,32 @@ impl Boot {
     }
 }
 
-/// `state` is what the Hosts are until `undo` has changed their progress.
+/// `state` is what the Hosts are until `undo` has changed their state.
 async fn cancel(
-    census: &HostTable,
+    table: &HostTable,
     names: &[String],
-    state: &str,
-    undo: impl Fn(&mut HostState),
+    description: &str,
+    cancel_request: impl Fn(&mut HostState),
 ) -> Result<()> {
     let hosts = names
         .iter()
-        .map(|name| named(census, name))
+        .map(|name| find_host(table, name))
         .collect::<Result<Vec<_>>>()?;
     for host in hosts {
-        let change = |progress: &mut HostState| {
-            let before = progress.clone();
-            undo(progress);
-            *progress != before
+        let change = |state: &mut HostState| {
+            let before = state.clone();
+            cancel_request(state);
+            *state != before
         };
-        let has_changed = census.records.change(host.name(), change).await?;
+        let has_changed = table.records.change(host.name(), change).await?;
         let ending = if has_changed { " any more" } else { "" };
-        output::result(&format!("{} is not {state}{ending}", host.name()))?;
+        output::result(&format!("{} is not {description}{ending}", host.name()))?;
     }
     Ok(())
 }
 
-fn named<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
-    let all = &census.inventory.hosts.all;
+fn find_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
+    let all = &table.inventory.hosts.all;
     if let Some(host) = all.get(name) {
         return Ok(host);
     }
@@ -169,14 +169,15 @@ fn named<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
     )
 }
 
-/// Fails unless the server would know the Host's machine at its next network boot, and no update is about to cause one.
-fn bootable_host<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
-    let host = named(census, name)?;
-    if let Some(fault) = census.faults.get(name) {
-        bail!("the Host {name} is broken: {fault}");
+/// Returns the Host, if the server would recognise its machine at the next network boot and no
+/// update is about to reboot it.
+fn bootable_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
+    let host = find_host(table, name)?;
+    if let Some(error) = table.faults.get(name) {
+        bail!("the Host {name} is broken: {error}");
     }
     ensure!(
-        !census.inventory.broken_policies.contains(&host.pool),
+        !table.inventory.broken_policies.contains(&host.pool),
         "the PoolPolicy {} is broken",
         host.pool
     );
@@ -184,8 +185,8 @@ fn bootable_host<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
         !host.identifiers.is_empty(),
         "the Host {name} has no `match`, so no machine would be taken for it"
     );
-    if census.is_updating(name) {
-        let remedy = match census.records {
+    if table.is_updating(name) {
+        let remedy = match table.records {
             HostStore::Directory(..) => {
                 format!(", or run `pilotlight hosts release {name}` if it will not")
             }
@@ -198,9 +199,11 @@ fn bootable_host<'a>(census: &'a HostTable, name: &str) -> Result<&'a Host> {
     Ok(host)
 }
 
-/// The server signs the machine's token. Someone who may only arm Hosts need not be able to read its key.
-async fn ensure_key(census: &HostTable, certs_dir: &Path) {
-    let store = match &census.records {
+/// Makes the key with which the server will sign the machine's token, if there is none.
+///
+/// A failure is only a warning, because a user who may arm Hosts need not be able to read the key.
+async fn ensure_key(table: &HostTable, certs_dir: &Path) {
+    let store = match &table.records {
         HostStore::Cluster(client) => KeyStore::Cluster(client.clone()),
         HostStore::Directory(..) if certs_dir.exists() => KeyStore::Directory(certs_dir.to_owned()),
         HostStore::Directory(..) => return,

@@ -1,78 +1,62 @@
-//! A plan for a pull request. Whatever a manifest says stays text there.
+//! Formats a plan as Markdown, for a pull request. Text from a manifest is escaped, so it stays text.
 
-use super::{remarks, sign, subjects, summary};
-use crate::inspect::preview::Preview;
+use super::wording::{changed_subjects, notes, sign, summary};
+use crate::inspect::preview::{EntryChange, Preview};
 
-pub(super) fn of(preview: &Preview) -> String {
+pub(super) fn format(preview: &Preview) -> String {
     let mut blocks = vec![format!("**{}**", summary(preview))];
-    for (kind, subject) in subjects(preview) {
-        blocks.push(format!(
-            "### {kind} {}: {}",
-            plain(&subject.name),
-            subject.action
-        ));
-        let rows = subject.changes.iter().map(|item| {
-            let [entry, fields, configs] = [
-                item.entry.clone(),
-                item.fields.join(", "),
-                item.configs.join(", "),
-            ]
-            .map(|it| plain(&it));
-            format!(
-                "\n| {} | {} {entry} | {fields} | {} | {configs} |",
-                sign(item),
-                item.kind,
-                item.action
-            )
-        });
-        let head = "| | entry | fields | action | set by |\n|---|---|---|---|---|";
-        blocks.extend(
-            (!subject.changes.is_empty()).then(|| head.to_owned() + &String::from_iter(rows)),
-        );
-        blocks.push(
-            Vec::from_iter(
-                remarks(subject)
-                    .iter()
-                    .map(|remark| format!("- {}", plain(remark))),
-            )
-            .join("\n"),
-        );
-        for (item, diff) in subject
-            .changes
-            .iter()
-            .filter_map(|item| Some((item, item.diff.as_ref()?)))
-        {
-            let fence = "`".repeat(
-                diff.split(|c| c != '`')
-                    .map(str::len)
-                    .max()
-                    .unwrap_or(0)
-                    .max(2)
-                    + 1,
-            );
-            blocks.push(format!(
-                "{}\n\n{fence}diff\n{diff}{fence}",
-                plain(&item.entry)
-            ));
+    for (kind, subject) in changed_subjects(preview) {
+        blocks.push(format!("### {kind} {}: {}", escape(&subject.name), subject.action));
+        if !subject.changes.is_empty() {
+            blocks.push(table(&subject.changes));
+        }
+        let bullets: Vec<String> = notes(subject).iter().map(|note| format!("- {}", escape(note))).collect();
+        if !bullets.is_empty() {
+            blocks.push(bullets.join("\n"));
+        }
+        for change in &subject.changes {
+            if let Some(diff) = &change.diff {
+                let fence = fence_around(diff);
+                blocks.push(format!("{}\n\n{fence}diff\n{diff}{fence}", escape(&change.entry)));
+            }
         }
     }
-    blocks.extend(
-        preview
-            .notes
-            .iter()
-            .map(|note| format!("> {}", plain(note))),
-    );
-    blocks.retain(|block| !block.is_empty());
+    for note in &preview.notes {
+        blocks.push(format!("> {}", escape(note)));
+    }
     blocks.join("\n\n")
 }
 
-/// As a code span where it has anything that Markdown or a forge would act on, such as a mention.
-fn plain(text: &str) -> String {
+fn table(changes: &[EntryChange]) -> String {
+    let mut table = "| | entry | fields | action | set by |\n|---|---|---|---|---|".to_owned();
+    for change in changes {
+        let EntryChange { kind, action, .. } = change;
+        let sign = sign(change);
+        let entry = escape(&change.entry);
+        let fields = escape(&change.fields.join(", "));
+        let configs = escape(&change.configs.join(", "));
+        table += &format!("\n| {sign} | {kind} {entry} | {fields} | {action} | {configs} |");
+    }
+    table
+}
+
+/// Returns a code fence that is longer than any run of backticks in the text.
+fn fence_around(text: &str) -> String {
+    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(longest_run.max(2) + 1)
+}
+
+/// Puts each word that Markdown or a forge would act on, such as a mention, into a code span.
+fn escape(text: &str) -> String {
     let text = text.replace(char::is_control, " ").replace('`', "");
-    let is_inert = |c: char| c.is_alphanumeric() || " /.,:;-()=→'".contains(c);
-    let word = |word: &str| match word.chars().all(is_inert) && !word.contains("://") {
-        true => word.to_owned(),
-        false => format!("`{}`", word.replace('\\', "\\\\").replace('|', "\\|")),
-    };
-    Vec::from_iter(text.split(' ').map(word)).join(" ")
+    let words: Vec<String> = text.split(' ').map(escape_word).collect();
+    words.join(" ")
+}
+
+fn escape_word(word: &str) -> String {
+    let is_harmless = |character: char| character.is_alphanumeric() || " /.,:;-()=→'".contains(character);
+    if word.chars().all(is_harmless) && !word.contains("://") {
+        return word.to_owned();
+    }
+    format!("`{}`", word.replace('\\', "\\\\").replace('|', "\\|"))
 }

@@ -1,7 +1,8 @@
-//! `pilotlight plan`.
+//! `pilotlight plan`: shows what a change of manifests would do, against a cluster or older files.
 
 mod markdown;
 mod text;
+mod wording;
 
 use std::path::PathBuf;
 
@@ -10,18 +11,15 @@ use jiff::Timestamp;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::installation::{Cluster, StateDir};
-use super::output::{self, counted};
-use super::runtime::briefly;
+use super::output;
+use super::runtime::run_command;
 use crate::api::Dialect;
 use crate::inspect::check::render_all;
-use crate::inspect::preview::{Item, Preview, Side, Subject};
-use crate::inspect::schedule::{self, Schedule};
+use crate::inspect::preview::{Contents, Preview, Side};
+use crate::inspect::cluster_preview::{self, OtherConfigs};
 use crate::manifests::files::{read_all, read_inventory};
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{Action, Diagnostics};
-
-/// Of nodes, so many are named in one line.
-const NAMED: usize = 12;
+use crate::model::Diagnostics;
 
 #[derive(clap::Args)]
 #[command(
@@ -68,218 +66,87 @@ enum Format {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let (preview, warnings) = match arguments.from.is_empty() {
-        true => arguments.cluster.run(async |reader| {
-            schedule::against(
-                &reader,
-                &read_all(&arguments.paths),
-                arguments.prune,
-                arguments.diff,
-            )
-            .await
-        })?,
-        false => between_files(&arguments)?,
+    let contents = if arguments.diff { Contents::Shown } else { Contents::Hidden };
+    let (preview, warnings) = if arguments.from.is_empty() {
+        against_cluster(&arguments, contents)?
+    } else {
+        against_files(&arguments, contents)?
     };
     output::diagnostics(&warnings);
     match arguments.output {
-        Format::Text => output::result(&text::of(&preview))?,
-        Format::Markdown => output::result(&markdown::of(&preview))?,
+        Format::Text => output::result(&text::format(&preview))?,
+        Format::Markdown => output::result(&markdown::format(&preview))?,
         Format::Json => output::json(&preview)?,
     }
     output::fail_if(arguments.exit_code && preview.has_changes())
 }
 
-fn between_files(arguments: &Arguments) -> Result<(Preview, Diagnostics)> {
-    let side = |inventory: LoadedManifests| {
-        let (pools, found) = render_all(&inventory);
-        (Side { inventory, pools }, Diagnostics::of(found))
-    };
-    let read = |paths: &[PathBuf], api: Option<Dialect>| {
-        let has_directory = paths.iter().any(|path| path.is_dir());
-        side(read_inventory(paths, api).check_references(has_directory))
-    };
-    let (old, (new, found)) = std::thread::scope(|scope| {
-        let old = scope.spawn(|| read(&arguments.from, arguments.cluster.api));
-        let new = read(&arguments.paths, arguments.cluster.api);
-        (old.join(), new)
-    });
-    let (mut old, old_faults) = old.map_err(|_| anyhow!("--from could not be read"))?;
-    ensure!(!found.has_errors(), found);
-    // Of a file that cannot be read at all, nobody knows what the machines have.
-    ensure!(
-        old_faults.errors().all(|fault| fault.object().is_some()),
-        Diagnostics::of(old_faults.errors().cloned())
-    );
-    if old.inventory.dialect != new.inventory.dialect && old.inventory.manifests.configs.is_empty()
-    {
-        old = read(&arguments.from, Some(new.inventory.dialect)).0;
-    }
-    let mut preview = Preview::between(&old, &new, arguments.diff);
-    let note = || {
-        format!(
-            "what is broken in --from is taken as absent: {}",
-            old_faults.summary()
-        )
-    };
-    preview.notes.extend(old_faults.has_errors().then(note));
-    let is_empty = old.inventory.manifests.configs.is_empty();
-    preview.notes.extend(
-        is_empty.then(|| "--from has no config; rendered objects are passed over".to_owned()),
-    );
-    preview
-        .notes
-        .extend(pending_requests(arguments, &new.inventory)?);
-    Ok((preview, found))
+fn against_cluster(arguments: &Arguments, contents: Contents) -> Result<(Preview, Diagnostics)> {
+    let other_configs = if arguments.prune { OtherConfigs::Pruned } else { OtherConfigs::Kept };
+    arguments.cluster.run(async |reader| {
+        let files = read_all(&arguments.paths);
+        cluster_preview::preview(&reader, &files, other_configs, contents).await
+    })
 }
 
-/// A note for each Host whose next boot is a requested install or boot, as far as the server's state is at hand.
-fn pending_requests(arguments: &Arguments, inventory: &LoadedManifests) -> Result<Vec<String>> {
-    let mut directories = arguments.from.iter().chain(&arguments.paths);
-    let records = match arguments.state.state_dir {
-        Some(_) => Some(arguments.state.records_of(&arguments.paths[0])?),
-        None => directories.find_map(|directory| arguments.state.records_of(directory).ok()),
+fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, Diagnostics)> {
+    let dialect = arguments.cluster.api;
+    let (old_result, new_result) = std::thread::scope(|scope| {
+        let old_thread = scope.spawn(|| read_side(&arguments.from, dialect));
+        let new_result = read_side(&arguments.paths, dialect);
+        (old_thread.join(), new_result)
+    });
+    let (mut old, old_diagnostics) = old_result.map_err(|_| anyhow!("--from could not be read"))?;
+    let (new, diagnostics) = new_result;
+    ensure!(!diagnostics.has_errors(), diagnostics);
+    // An error that names no object is an unreadable file, so nobody knows what the machines have.
+    ensure!(
+        old_diagnostics.errors().all(|error| error.object().is_some()),
+        Diagnostics::of(old_diagnostics.errors().cloned())
+    );
+    // With no config, the old side's dialect is only a guess.
+    if old.loaded.dialect != new.loaded.dialect && old.loaded.manifests.configs.is_empty() {
+        (old, _) = read_side(&arguments.from, Some(new.loaded.dialect));
+    }
+
+    let mut preview = Preview::between(&old, &new, contents);
+    if old_diagnostics.has_errors() {
+        let errors = old_diagnostics.summary();
+        preview.notes.push(format!("what is broken in --from is taken as absent: {errors}"));
+    }
+    if old.loaded.manifests.configs.is_empty() {
+        preview.notes.push("--from has no config; rendered objects are ignored".to_owned());
+    }
+    preview.notes.extend(pending_request_notes(arguments, &new.loaded)?);
+    Ok((preview, diagnostics))
+}
+
+/// Reads manifests, and renders their pools.
+fn read_side(paths: &[PathBuf], dialect: Option<Dialect>) -> (Side, Diagnostics) {
+    let has_directory = paths.iter().any(|path| path.is_dir());
+    let loaded = read_inventory(paths, dialect).check_references(has_directory);
+    let (pools, diagnostics) = render_all(&loaded);
+    (Side { loaded, pools }, Diagnostics::of(diagnostics))
+}
+
+/// Returns a note for each Host that has a pending install or boot, if the server's state can be found.
+fn pending_request_notes(arguments: &Arguments, loaded: &LoadedManifests) -> Result<Vec<String>> {
+    let state = &arguments.state;
+    let store = if state.state_dir.is_some() {
+        Some(state.host_store(&arguments.paths[0])?)
+    } else {
+        let mut directories = arguments.from.iter().chain(&arguments.paths);
+        directories.find_map(|directory| state.host_store(directory).ok())
     };
-    let Some(records) = records else {
-        return Ok(Vec::new());
-    };
-    briefly(LevelFilter::ERROR, async {
+    let Some(store) = store else { return Ok(Vec::new()) };
+    run_command(LevelFilter::ERROR, async {
         let mut notes = Vec::new();
-        for name in inventory.hosts.all.keys() {
-            if let Some(pending) = records
-                .progress(name)
-                .await?
-                .pending_request(Timestamp::now())
-            {
-                notes.push(format!("{name} does not go yet: {}", pending.reason()));
+        for name in loaded.hosts.all.keys() {
+            let host_state = store.progress(name).await?;
+            if let Some(request) = host_state.pending_request(Timestamp::now()) {
+                notes.push(format!("{name} does not go yet: {}", request.reason()));
             }
         }
         Ok(notes)
     })
-}
-
-/// The pools and Hosts that there is something to say about, each with its kind.
-fn subjects(preview: &Preview) -> impl Iterator<Item = (&'static str, &Subject)> {
-    let pools = preview.pools.iter().map(|pool| ("pool", pool));
-    pools
-        .chain(preview.hosts.iter().map(|host| ("Host", host)))
-        .filter(|(_, subject)| subject.changes_anything())
-}
-
-fn sign(item: &Item) -> char {
-    match item.edit {
-        "added" => '+',
-        "removed" => '-',
-        _ => '~',
-    }
-}
-
-fn remarks(subject: &Subject) -> Vec<String> {
-    let mut lines = Vec::from_iter(
-        subject
-            .cause
-            .iter()
-            .map(|cause| format!("{} because of {cause}", subject.action)),
-    );
-    lines.extend(
-        subject
-            .refusal
-            .iter()
-            .map(|refusal| format!("refused: {refusal}")),
-    );
-    lines.extend(
-        subject
-            .notes
-            .iter()
-            .cloned()
-            .chain(subject.schedule.iter().flat_map(of_schedule)),
-    );
-    lines
-}
-
-fn of_schedule(
-    Schedule {
-        waves,
-        nodes,
-        left_out,
-    }: &Schedule,
-) -> Vec<String> {
-    let mut lines = Vec::new();
-    let rebooted = nodes
-        .iter()
-        .filter(|node| node.action == Some(Action::Reboot))
-        .count();
-    let unknown = nodes.iter().filter(|node| node.action.is_none()).count();
-    lines.push(format!(
-        "{} in {}, with {}{}",
-        counted(nodes.len(), "node"),
-        counted(*waves, "wave"),
-        if unknown > 0 { "up to " } else { "" },
-        counted(rebooted + unknown, "reboot")
-    ));
-    let of_waves = nodes.chunk_by(|a, b| a.wave == b.wave).map(|wave| {
-        let each = wave.iter().map(|node| {
-            format!(
-                "{} ({})",
-                node.name,
-                node.action.map_or("unknown".into(), |it| it.to_string())
-            )
-        });
-        format!(
-            "wave {}: {}",
-            wave[0].wave,
-            at_most(each, "more").join(", ")
-        )
-    });
-    lines.extend(at_most(of_waves, "more waves; -o json has all"));
-    let blocked = nodes.iter().flat_map(|node| {
-        node.blocked_by
-            .iter()
-            .map(|why| format!("{}: {why}", node.name))
-    });
-    lines.extend(at_most(blocked, "more that are blocked"));
-    let staying = left_out.iter().map(|node| {
-        format!(
-            "{} does not go yet: {}",
-            node.name,
-            node.blocked_by.as_deref().unwrap_or_default()
-        )
-    });
-    lines.extend(at_most(staying, "more that do not go"));
-    lines
-}
-
-fn at_most(mut all: impl Iterator<Item = String>, more: &str) -> Vec<String> {
-    let mut shown = Vec::from_iter(all.by_ref().take(NAMED));
-    shown.extend(
-        Some(all.count())
-            .filter(|rest| *rest > 0)
-            .map(|rest| format!("and {rest} {more}")),
-    );
-    shown
-}
-
-fn summary(preview: &Preview) -> String {
-    let count = |edit| {
-        subjects(preview)
-            .flat_map(|(_, it)| &it.changes)
-            .filter(|item| item.edit == edit)
-            .count()
-    };
-    let refused = subjects(preview)
-        .filter(|(_, subject)| subject.refusal.is_some())
-        .count();
-    match subjects(preview).map(|(_, subject)| subject.action).max() {
-        None => "No changes.".to_owned(),
-        Some(action) => format!(
-            "Plan: {} to add, {} to change, {} to remove. Action: {action}.{}",
-            count("added"),
-            count("changed"),
-            count("removed"),
-            if refused > 0 {
-                " Running machines cannot take all of it."
-            } else {
-                ""
-            }
-        ),
-    }
 }

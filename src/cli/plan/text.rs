@@ -1,60 +1,59 @@
-//! A plan for a terminal.
+//! Formats a plan for a terminal: a heading for each pool or Host, and a line for each change.
 
-use super::{remarks, sign, subjects, summary};
+use super::wording::{changed_subjects, notes, sign, summary};
 use crate::cli::output::{Colour, Style};
-use crate::inspect::preview::{Item, Preview};
+use crate::inspect::preview::{EntryChange, Preview};
 
-pub(super) fn of(preview: &Preview) -> String {
-    let style = Style::of_results();
+pub(super) fn format(preview: &Preview) -> String {
+    let style = Style::for_stdout();
     let mut lines = Vec::new();
-    for (kind, subject) in subjects(preview) {
-        let [from, to] =
-            [&subject.from, &subject.to].map(|name| name.as_deref().unwrap_or("nothing"));
-        lines.push(style.paint(
-            Colour::Bold,
-            &format!("{kind} {}: {}", subject.name, subject.action),
-        ));
+    for (kind, subject) in changed_subjects(preview) {
+        let heading = format!("{kind} {}: {}", subject.name, subject.action);
+        lines.push(style.paint(Colour::Bold, &heading));
+        let from = subject.from.as_deref().unwrap_or("nothing");
+        let to = subject.to.as_deref().unwrap_or("nothing");
         lines.push(format!("  {from} → {to}"));
-        lines.extend(subject.changes.iter().flat_map(|item| of_item(item, style)));
-        lines.extend(
-            remarks(subject)
-                .iter()
-                .map(|remark| format!("  {remark}"))
-                .chain([String::new()]),
-        );
+        for change in &subject.changes {
+            lines.push(change_line(change, style));
+            for line in change.diff.as_deref().unwrap_or_default().lines() {
+                let colour = line.chars().next().map_or(Colour::Plain, colour_of_sign);
+                lines.push(format!("      {}", style.paint(colour, line)));
+            }
+        }
+        for note in notes(subject) {
+            lines.push(format!("  {note}"));
+        }
+        lines.push(String::new());
     }
-    lines.extend(
-        preview
-            .notes
-            .iter()
-            .map(|note| format!("note: {note}"))
-            .chain([summary(preview)]),
-    );
+    for note in &preview.notes {
+        lines.push(format!("note: {note}"));
+    }
+    lines.push(summary(preview));
     lines.join("\n")
 }
 
-fn of_item(item: &Item, style: Style) -> Vec<String> {
-    let colour = |sign| match sign {
-        Some('+') => Colour::Green,
-        Some('-') => Colour::Red,
-        Some('~') => Colour::Yellow,
+fn change_line(change: &EntryChange, style: Style) -> String {
+    let sign = sign(change);
+    let entry = format!("{sign} {} {}", change.kind, change.entry.escape_debug());
+    let mut line = format!("  {}", style.paint(colour_of_sign(sign), &entry));
+    if !change.fields.is_empty() {
+        line += &format!(" ({})", change.fields.join(", "));
+    }
+    line += &format!("  {}", change.action);
+    if !change.jobs.is_empty() {
+        line += &format!(": {}", change.jobs.join(", "));
+    }
+    if !change.configs.is_empty() {
+        line += &format!("  [{}]", change.configs.join(", "));
+    }
+    line
+}
+
+fn colour_of_sign(sign: char) -> Colour {
+    match sign {
+        '+' => Colour::Green,
+        '-' => Colour::Red,
+        '~' => Colour::Yellow,
         _ => Colour::Plain,
-    };
-    let part = |before: &str, items: &[String], after: &str| match items {
-        [] => String::new(),
-        _ => format!("{before}{}{after}", items.join(", ")),
-    };
-    let head = style.paint(
-        colour(Some(sign(item))),
-        &format!("{} {} {}", sign(item), item.kind, item.entry.escape_debug()),
-    );
-    let fields = part(" (", &item.fields, ")");
-    let jobs = part(": ", &item.jobs, "");
-    let configs = part("  [", &item.configs, "]");
-    let diff = item.diff.iter().flat_map(|diff| diff.lines());
-    let diff = diff.map(|line| format!("      {}", style.paint(colour(line.chars().next()), line)));
-    [format!("  {head}{fields}  {}{jobs}{configs}", item.action)]
-        .into_iter()
-        .chain(diff)
-        .collect()
+    }
 }

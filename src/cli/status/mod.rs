@@ -1,7 +1,7 @@
-//! `pilotlight status`.
+//! `pilotlight status`: shows how far each pool has come, once or until the rollout is over.
 
-mod board;
-mod feed;
+mod display;
+mod source;
 
 use std::time::Duration;
 
@@ -9,11 +9,11 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::json;
 
-use self::board::Board;
-use self::feed::Feed;
+use self::display::Display;
+use self::source::PoolSource;
 use super::installation::{Installation, StateDir};
-use super::logging::Format;
-use super::{operation, output};
+use super::output::Format;
+use super::{output, values};
 use crate::render::no_such_pool;
 use crate::status::pools::PoolView;
 
@@ -23,19 +23,19 @@ use crate::status::pools::PoolView;
     kubectl apply -R -f manifests/ && pilotlight status --wait --timeout 2h"
 )]
 pub(super) struct Arguments {
-    /// [default: all]
+    /// The pool to show [default: all]
     pool: Option<String>,
 
     /// Go on showing each change
     #[arg(short, long)]
     watch: bool,
 
-    /// The same, until every node runs what the configs say. Exit with 1 if that cannot be, or takes too long
+    /// Watch until every node runs what the configs say. Exit with 1 if that cannot be, or takes too long
     #[arg(long)]
     wait: bool,
 
-    /// For --wait
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = operation::duration)]
+    /// How long --wait may take
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = values::duration)]
     timeout: Duration,
 
     #[command(flatten)]
@@ -50,63 +50,51 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     arguments.installation.run(async |opened| {
-        let mut feed = Feed::start(opened, &arguments.state).await?;
-        let mut last = Vec::new();
+        let mut source = PoolSource::start(opened, &arguments.state).await?;
+        let mut latest = Vec::new();
+        let showing = show_until_done(&mut source, &arguments, &mut latest);
         if !arguments.wait {
-            return follow(&mut feed, &arguments, &mut last).await;
+            return showing.await;
         }
-        if let Ok(outcome) =
-            tokio::time::timeout(arguments.timeout, follow(&mut feed, &arguments, &mut last)).await
-        {
-            return outcome;
+        if let Ok(result) = tokio::time::timeout(arguments.timeout, showing).await {
+            return result;
         }
-        let unfinished = last
-            .iter()
-            .filter(|pool| !pool.updated || last.iter().all(|pool| pool.updated));
-        let why = String::from_iter(
-            unfinished.map(|pool| format!("\n  {}: {}", pool.name, pool.message)),
-        );
-        bail!(
-            "the rollout has not finished within {:#}{why}",
-            jiff::SignedDuration::try_from(arguments.timeout)?
-        )
+        let timeout = jiff::SignedDuration::try_from(arguments.timeout)?;
+        bail!("the rollout has not finished within {timeout:#}{}", unfinished_pools(&latest))
     })
 }
 
-async fn follow(
-    feed: &mut Feed<'_>,
-    arguments: &Arguments,
-    last: &mut Vec<PoolView>,
-) -> Result<()> {
-    let mut board = Board::new(arguments.watch || arguments.wait);
+/// Returns a line for each pool that is not updated. If all look updated, it lists all.
+fn unfinished_pools(pools: &[PoolView]) -> String {
+    let all_updated = pools.iter().all(|pool| pool.updated);
+    let unfinished = pools.iter().filter(|pool| all_updated || !pool.updated);
+    unfinished.map(|pool| format!("\n  {}: {}", pool.name, pool.message)).collect()
+}
+
+/// Shows the pools once, or again and again as the flags ask. `latest` keeps what was last shown.
+async fn show_until_done(source: &mut PoolSource<'_>, arguments: &Arguments, latest: &mut Vec<PoolView>) -> Result<()> {
+    let is_watching = arguments.watch || arguments.wait;
+    let mut display = Display::new(is_watching);
     loop {
-        let mut pools = feed.pools().await?;
+        let mut pools = source.pools().await?;
         if let Some(name) = &arguments.pool {
-            if pools.iter().all(|pool| pool.name != *name) {
-                bail!(no_such_pool(
-                    name,
-                    &Vec::from_iter(pools.iter().map(|pool| pool.name.as_str()))
-                ));
+            let names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).collect();
+            if !names.contains(&name.as_str()) {
+                bail!(no_such_pool(name, &names));
             }
             pools.retain(|pool| pool.name == *name);
         }
         match arguments.output {
-            Format::Text => board.show(&pools, last, Timestamp::now())?,
-            Format::Json if !arguments.watch && !arguments.wait => {
-                output::json(&json!({"pools": pools}))?
-            }
-            Format::Json if pools != *last => output::result(&json!({"pools": pools}).to_string())?,
+            Format::Text => display.show(&pools, latest, Timestamp::now())?,
+            Format::Json if !is_watching => output::json(&json!({"pools": pools}))?,
+            Format::Json if pools != *latest => output::result(&json!({"pools": pools}).to_string())?,
             Format::Json => {}
         }
-        *last = pools;
-        let is_over = if arguments.wait {
-            feed.has_finished(last).await?
-        } else {
-            !arguments.watch
-        };
-        if is_over || !arguments.wait && output::has_no_reader() {
+        *latest = pools;
+        let is_done = if arguments.wait { source.has_finished(latest).await? } else { !arguments.watch || output::is_stdout_closed() };
+        if is_done {
             return Ok(());
         }
-        feed.pause().await;
+        source.wait_for_refresh().await;
     }
 }

@@ -1,305 +1,206 @@
-//! The checks that need a cluster.
+//! The checks that need a cluster: its CRDs, its leader, its pools and the pools' user data.
+//!
+//! A check that the user may not run becomes a warning, and the others still run.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::Result;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use jiff::{SignedDuration, Timestamp};
-use kube::Client;
-use serde_json::Value;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
 
-use super::{Finding, of_pending_requests, of_pointer, of_zincati};
+use super::{Finding, check_pending_requests, check_pointer, nodes, zincati};
 use crate::api::core::user_data;
-use crate::api::{Dialect, OWN_KINDS, StoredStatus};
+use crate::api::{Dialect, OWN_KINDS, POLICY, StoredStatus};
+use crate::inspect::pool_revisions;
+use crate::k8s;
 use crate::k8s::reader::ClusterReader;
-use crate::rollout::{Fleet, HostTarget, Membership, Node, Phase};
+use crate::manifests::loaded::LoadedManifests;
+use crate::rollout::{Fleet, HostTarget, Membership};
 use crate::status::pools::fleet_of;
 
-const NAMED: usize = 5;
-/// An agent takes up an order within a second or so.
-const ORDER_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
-const APPLY_CRDS: &str =
-    "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
+const APPLY_CRDS: &str = "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
+/// The Lease is read this many times, a quarter of a second apart, while waiting for a renewal.
+const LEASE_POLLS: usize = 24;
 
-pub(crate) async fn of_cluster(client: Client, chosen: Option<Dialect>) -> Result<Vec<Finding>> {
-    if let Err(error) = crate::k8s::send_optional(client.apiserver_version()).await {
+pub(crate) async fn check_cluster(client: Client, dialect: Option<Dialect>) -> Result<Vec<Finding>> {
+    if let Err(error) = k8s::send_optional(client.apiserver_version()).await {
+        let message = format!("the API server cannot be reached: {error}");
         let remedy = "check --kubeconfig and --context with `kubectl version`";
-        return Ok(vec![Finding::error(
-            "cluster",
-            format!("the API server cannot be reached: {error}"),
-            remedy,
-        )]);
+        return Ok(vec![Finding::error("cluster", message, remedy)]);
     }
-    let reader = match ClusterReader::new(client, chosen).await {
+    let reader = match ClusterReader::new(client, dialect).await {
         Ok(reader) => reader,
-        Err(error) => {
-            return Ok(vec![Finding::error(
-                "crds",
-                format!("{error:#}"),
-                APPLY_CRDS,
-            )]);
-        }
+        Err(error) => return Ok(vec![Finding::error("crds", format!("{error:#}"), APPLY_CRDS)]),
     };
-    let mut all = Vec::new();
-    let outcomes = [
-        ("crds", definitions(&reader).await),
-        ("leader", leader(&reader).await),
-        ("pools", pools(&reader).await),
-        ("user-data", pointers(&reader).await),
+    let results = [
+        ("crds", check_crds(&reader).await),
+        ("leader", check_leader(&reader).await),
+        ("pools", check_pools(&reader).await),
+        ("user-data", check_user_data(&reader).await),
     ];
-    for (check, outcome) in outcomes {
-        let unchecked = |error| {
-            Finding::warning(
-                check,
-                format!("not checked: {error:#}"),
-                "run this as one who may read that",
-            )
-        };
-        all.extend(outcome.unwrap_or_else(|error| vec![unchecked(error)]));
+    let mut findings = Vec::new();
+    for (check, result) in results {
+        match result {
+            Ok(found) => findings.extend(found),
+            Err(error) => {
+                let remedy = "run this as one who may read that";
+                findings.push(Finding::warning(check, format!("not checked: {error:#}"), remedy));
+            }
+        }
     }
-    Ok(all)
+    Ok(findings)
 }
 
-async fn definitions(reader: &ClusterReader) -> Result<Vec<Finding>> {
-    let mut all = Vec::new();
+/// Checks that every CRD is installed, and that our own have all the fields of this release.
+async fn check_crds(reader: &ClusterReader) -> Result<Vec<Finding>> {
+    let crds = Api::<CustomResourceDefinition>::all(reader.client.clone());
+    let mut findings = Vec::new();
     for kind in reader.dialect.kinds().iter().chain(&OWN_KINDS) {
-        let url = format!(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
-            kind.resource()
-        );
-        let Some(stored) = reader.get(url).await? else {
-            all.push(Finding::error(
-                "crds",
-                format!("the CRD of {} is not installed", kind.name),
-                APPLY_CRDS,
-            ));
+        let Some(installed) = reader.get_object(&crds, &kind.resource()).await? else {
+            let message = format!("the CRD of {} is not installed", kind.name);
+            findings.push(Finding::error("crds", message, APPLY_CRDS));
             continue;
         };
-        let spec = |crd: &Value| {
-            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].clone()
-        };
-        let lacking = lacking_field(&spec(&kind.crd()), &spec(&stored))
-            .filter(|_| kind.group == OWN_KINDS[0].group);
-        let message = |field| {
-            format!(
-                "the CRD of {} is of an older release, and drops spec.{field}",
-                kind.name
-            )
-        };
-        all.extend(lacking.map(|field| Finding::error("crds", message(field), APPLY_CRDS)));
+        // The other kinds' CRDs may be those of the operator that we replace.
+        if kind.group != POLICY.group {
+            continue;
+        }
+        let current = serde_json::from_value(kind.crd())?;
+        if let Some(field) = missing_field(&spec_schema(current).unwrap_or_default(), &spec_schema(installed).unwrap_or_default()) {
+            let message = format!("the CRD of {} is of an older release, and drops spec.{field}", kind.name);
+            findings.push(Finding::error("crds", message, APPLY_CRDS));
+        }
     }
-    all.extend(
-        all.is_empty()
-            .then(|| Finding::ok("crds", "all are installed")),
-    );
-    Ok(all)
+    if findings.is_empty() {
+        findings.push(Finding::ok("crds", "all are installed"));
+    }
+    Ok(findings)
 }
 
-fn lacking_field(ours: &Value, stored: &Value) -> Option<String> {
-    ours["properties"]
-        .as_object()?
-        .iter()
-        .find_map(|(key, own)| match &stored["properties"][key] {
-            Value::Null => Some(key.clone()),
-            its => lacking_field(own, its).map(|inner| format!("{key}.{inner}")),
-        })
+fn spec_schema(crd: CustomResourceDefinition) -> Option<JSONSchemaProps> {
+    let version = crd.spec.versions.into_iter().next()?;
+    version.schema?.open_api_v3_schema?.properties?.remove("spec")
 }
 
-/// It waits for a renewal, since the controller's clock may differ from this one.
-async fn leader(reader: &ClusterReader) -> Result<Vec<Finding>> {
-    let renewal = async || {
-        let spec = reader.lease().await?.unwrap_or_default()["spec"].take();
-        anyhow::Ok(
-            spec["holderIdentity"]
-                .as_str()
-                .filter(|it| !it.is_empty())
-                .map(|it| (it.to_owned(), spec["renewTime"].clone())),
-        )
-    };
-    let first = renewal().await?;
-    for _ in (0..24).filter(|_| first.is_some()) {
-        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
-        if let Some((holder, _)) = renewal().await?.filter(|now| Some(now) != first.as_ref()) {
-            return Ok(vec![Finding::ok(
-                "leader",
-                format!("the controller {} leads", holder.escape_debug()),
-            )]);
+/// Returns the path of the first field that `wanted` has and `installed` lacks.
+fn missing_field(wanted: &JSONSchemaProps, installed: &JSONSchemaProps) -> Option<String> {
+    for (key, wanted_field) in wanted.properties.as_ref()? {
+        let Some(installed_field) = installed.properties.as_ref().and_then(|fields| fields.get(key)) else {
+            return Some(key.clone());
+        };
+        if let Some(inner) = missing_field(wanted_field, installed_field) {
+            return Some(format!("{key}.{inner}"));
+        }
+    }
+    None
+}
+
+/// Checks that a controller leads. It waits to see a renewal, since the controller's clock may differ from ours.
+async fn check_leader(reader: &ClusterReader) -> Result<Vec<Finding>> {
+    if let Some(first) = last_renewal(reader).await? {
+        for _ in 0..LEASE_POLLS {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            if let Some(latest) = last_renewal(reader).await?
+                && latest != first
+            {
+                let message = format!("the controller {} leads", latest.holder.escape_debug());
+                return Ok(vec![Finding::ok("leader", message)]);
+            }
         }
     }
     let namespace = reader.client.default_namespace();
-    let remedy = format!(
-        "see `kubectl -n {namespace} logs deployment/pilotlight-controller`, or give its --namespace"
-    );
-    Ok(vec![Finding::error(
-        "leader",
-        format!("no controller renews the Lease in {namespace}"),
-        remedy,
-    )])
+    let message = format!("no controller renews the Lease in {namespace}");
+    let remedy = format!("see `kubectl -n {namespace} logs deployment/pilotlight-controller`, or give its --namespace");
+    Ok(vec![Finding::error("leader", message, remedy)])
 }
 
-async fn pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
-    let inventory = reader.own_inventory().await?;
-    let objects = reader.list(reader.dialect.pool_kind()).await?;
-    let name = |pool: &Value| {
-        pool["metadata"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned()
-    };
-    let revisions = |pool: &str| {
-        reader
-            .dialect
-            .revisions(objects.iter().find(|it| name(it) == pool)?)
-            .ok()
-    };
-    let fleet = fleet_of(
-        &inventory,
-        reader.nodes().await?.into_iter(),
-        None,
-        revisions,
-    );
-    let mut all = of_nodes(&fleet, Timestamp::now());
+#[derive(PartialEq)]
+struct Renewal {
+    holder: String,
+    time: Option<MicroTime>,
+}
+
+/// Returns None if nobody holds the Lease.
+async fn last_renewal(reader: &ClusterReader) -> Result<Option<Renewal>> {
+    let spec = reader.leader_lease().await?.and_then(|lease| lease.spec).unwrap_or_default();
+    let holder = spec.holder_identity.filter(|holder| !holder.is_empty());
+    Ok(holder.map(|holder| Renewal { holder, time: spec.renew_time }))
+}
+
+/// Checks the nodes, the manifests and the status of each pool.
+async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
+    let loaded = reader.own_inventory().await?;
+    let pools = reader.list(reader.dialect.pool_kind()).await?;
+    let revisions = pool_revisions(reader, &pools);
+    let nodes = reader.nodes().await?;
+    let fleet = fleet_of(&loaded, nodes.into_iter(), None, |pool| revisions.get(pool).cloned());
+
+    let mut findings = nodes::check(&fleet, Timestamp::now());
     let pending = fleet.nodes().filter_map(|(node, _)| match node.wish {
         HostTarget::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
         _ => None,
     });
-    all.extend(of_pending_requests(pending));
-    for unused in inventory
-        .unattached()
-        .into_iter()
-        .chain(inventory.access_conflicts())
-    {
-        let place = unused
-            .places
-            .first()
-            .map(|place| format!("{} {}: ", place.kind, place.name))
-            .unwrap_or_default();
-        all.push(Finding::warning(
-            "manifests",
-            format!("{place}{}", unused.message()),
-            unused.help(),
-        ));
-    }
-    for (pool, said) in objects
-        .iter()
-        .map(|pool| (name(pool), StoredStatus::by(pool)))
-    {
-        let message = || {
-            format!(
-                "pool {pool} is degraded: {}",
-                said.sentence.unwrap_or_default()
-            )
-        };
-        all.extend(said.is_degraded.then(|| {
-            Finding::error(
-                "pools",
-                message(),
-                format!("see `pilotlight status {pool}`"),
-            )
-        }));
-        let is_here = |place: &Membership| *place == Membership::In(pool.clone());
-        if let Some(target) = revisions(&pool).and_then(|it| it.target).filter(|_| {
-            fleet
-                .nodes()
-                .any(|(node, place)| node.has_zincati && is_here(place))
-        }) {
-            all.extend(
-                reader
-                    .rendered(&target)
-                    .await?
-                    .map(|(rendered, _)| of_zincati(&rendered)),
-            );
+    findings.extend(check_pending_requests(pending));
+    findings.extend(check_references(&loaded));
+    for pool in &pools {
+        let name = pool["metadata"]["name"].as_str().unwrap_or_default();
+        let status = StoredStatus::by(pool);
+        if status.is_degraded {
+            let message = format!("pool {name} is degraded: {}", status.sentence.unwrap_or_default());
+            findings.push(Finding::error("pools", message, format!("see `pilotlight status {name}`")));
+        }
+        if has_node_with_zincati(&fleet, name)
+            && let Some(target) = revisions.get(name).and_then(|pool| pool.target.as_ref())
+            && let Some((rendered, _)) = reader.rendered(target).await?
+        {
+            findings.push(zincati::check(&rendered));
         }
     }
-    Ok(all)
+    Ok(findings)
 }
 
-fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
-    let those = |test: &dyn Fn(&Node, &Membership) -> bool| {
-        let names = BTreeSet::from_iter(
-            fleet
-                .nodes()
-                .filter(|(node, place)| test(node, place))
-                .map(|(node, _)| &*node.name),
-        );
-        let more = if names.len() > NAMED {
-            format!(" and {} more", names.len() - NAMED)
-        } else {
-            String::new()
+/// Warns of objects that belong to no pool, and of policies that are more open than their pool can be.
+fn check_references(loaded: &LoadedManifests) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for diagnostic in loaded.unattached().into_iter().chain(loaded.access_conflicts()) {
+        let message = match diagnostic.places.first() {
+            Some(object) => format!("{} {}: {}", object.kind, object.name, diagnostic.message()),
+            None => diagnostic.message().to_owned(),
         };
-        (!names.is_empty())
-            .then(|| Vec::from_iter(names.into_iter().take(NAMED)).join(", ") + &more)
-    };
-    let is_unheard = |node: &Node, place: &Membership| {
-        let is_old = node
-            .orders
-            .since
-            .is_some_and(|since| now.duration_since(since) > ORDER_PATIENCE);
-        let ignores_order =
-            node.has_order() && is_old && matches!(node.agent.phase, Phase::Done | Phase::Idle);
-        *place != Membership::Nowhere && (node.agent.phase == Phase::Silent || ignores_order)
-    };
-    let agents = those(&is_unheard).map(|names| {
-        let remedy =
-            "see whether the DaemonSet pilotlight-agent has a pod there, and what that logs";
-        Finding::error(
-            "agents",
-            format!("the agent is not reporting on {names}"),
-            remedy,
-        )
-    });
-    let homeless = those(&|_, place| *place == Membership::Nowhere).map(|names| {
-        let remedy = "give them a pool's label, as with `kubectl label node NAME node-role.kubernetes.io/worker=`";
-        Finding::warning("nodes", format!("no pool selects {names}"), remedy)
-    });
-    let contested = those(&|_, place| matches!(place, Membership::Contested(_))).map(|names| {
-        Finding::error(
-            "nodes",
-            format!("two pools select {names}"),
-            "take one pool's label off; `pilotlight status` names both",
-        )
-    });
-    let mut all = Vec::from_iter(homeless.into_iter().chain(contested));
-    all.extend(
-        all.is_empty()
-            .then(|| Finding::ok("nodes", "each is in one pool")),
-    );
-    all.push(agents.unwrap_or_else(|| Finding::ok("agents", "each has reported")));
-    all
+        findings.push(Finding::warning("manifests", message, diagnostic.help()));
+    }
+    findings
 }
 
-async fn pointers(reader: &ClusterReader) -> Result<Vec<Finding>> {
-    let listed = reader
-        .get(format!(
-            "/api/v1/secrets?labelSelector={}",
-            user_data::LABEL
-        ))
-        .await?
-        .unwrap_or_default();
-    let mut all = Vec::new();
-    let mut seen = BTreeSet::new();
-    for secret in listed["items"].as_array().into_iter().flatten() {
-        let text = ["userData", "value"]
-            .into_iter()
-            .find_map(|key| secret["data"][key].as_str())
-            .unwrap_or_default();
-        let [namespace, name] =
-            ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap_or_default());
-        if seen.insert(text) {
-            let pointer = STANDARD.decode(text).unwrap_or_default();
-            all.extend(tokio::task::block_in_place(|| {
-                of_pointer(&pointer, &format!("the Secret {namespace}/{name}"))
-            }));
+fn has_node_with_zincati(fleet: &Fleet, pool: &str) -> bool {
+    let in_pool = Membership::In(pool.to_owned());
+    fleet.nodes().any(|(node, membership)| node.has_zincati && *membership == in_pool)
+}
+
+/// Follows each distinct pointer config in the user data Secrets that the controller writes.
+async fn check_user_data(reader: &ClusterReader) -> Result<Vec<Finding>> {
+    let secrets = Api::<Secret>::all(reader.client.clone());
+    let secrets = k8s::send(secrets.list(&ListParams::default().labels(user_data::LABEL))).await?;
+    let mut findings = Vec::new();
+    let mut checked_pointers = BTreeSet::new();
+    for secret in secrets {
+        let origin = format!("the Secret {}/{}", secret.namespace().unwrap_or_default(), secret.name_any());
+        let mut data = secret.data.unwrap_or_default();
+        // Machine API reads the first key, and Cluster API the second.
+        let pointer = data.remove("userData").or(data.remove("value")).unwrap_or_default().0;
+        if checked_pointers.insert(pointer.clone()) {
+            findings.extend(tokio::task::block_in_place(|| check_pointer(&pointer, &origin)));
         }
     }
-    let remedy = "give the controller --url; or check a pointer of your own with --user-data";
-    all.extend(seen.is_empty().then(|| {
-        Finding::warning(
-            "user-data",
-            "there is none, so the server was not tried",
-            remedy,
-        )
-    }));
-    Ok(all)
+    if checked_pointers.is_empty() {
+        let message = "there is none, so the server was not tried";
+        let remedy = "give the controller --url; or check a pointer of your own with --user-data";
+        findings.push(Finding::warning("user-data", message, remedy));
+    }
+    Ok(findings)
 }

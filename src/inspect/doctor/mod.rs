@@ -1,14 +1,18 @@
-//! Looks at a running installation from outside, and gives a remedy for each finding.
+//! The checks of `pilotlight doctor`. Each looks at a running installation from outside, and gives a
+//! remedy for what it finds.
 
 mod cluster;
+mod nodes;
 mod pointer;
+mod zincati;
 
 use serde::Serialize;
 
-pub(crate) use self::cluster::of_cluster;
-pub(crate) use self::pointer::of_pointer;
-use crate::ignition::inline;
-use crate::model::Rendered;
+pub(crate) use self::cluster::check_cluster;
+pub(crate) use self::pointer::check_pointer;
+use super::check::render_all;
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::Diagnostics;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,66 +65,39 @@ impl Finding {
     }
 }
 
-/// Takes each Host that has a pending install or boot, with the reason why it must not be rebooted.
-pub(crate) fn of_pending_requests<'a>(
-    pending: impl Iterator<Item = (&'a str, &'a str)>,
-) -> Vec<Finding> {
-    let warning = |(name, reason)| {
-        let remedy = format!(
-            "reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`"
-        );
-        Finding::warning(
-            "installs",
-            format!("rollouts wait for {name}, since {reason}"),
-            remedy,
-        )
-    };
-    pending.map(warning).collect()
+/// Checks that the pools of a directory render, and Zincati's settings where it would run.
+pub(crate) fn check_manifests(loaded: &LoadedManifests) -> Vec<Finding> {
+    let (pools, diagnostics) = render_all(loaded);
+    let diagnostics = Diagnostics::of(diagnostics);
+    let mut findings = Vec::new();
+    if diagnostics.has_errors() {
+        findings.push(Finding::error("pools", diagnostics.summary(), "`pilotlight check` shows every error"));
+    } else {
+        findings.push(Finding::ok("pools", "all render"));
+    }
+    for rendered in pools.values() {
+        if installs_fedora(loaded, rendered.pool()) {
+            findings.push(zincati::check(rendered));
+        }
+    }
+    findings
 }
 
-/// For a pool of Fedora CoreOS machines.
-pub(crate) fn of_zincati(rendered: &Rendered) -> Finding {
-    let config = rendered.ignition();
-    let pool = rendered.pool();
-    let is_off = |unit: &crate::ignition::schema::Unit| {
-        unit.mask == Some(true) || unit.enabled == Some(false)
-    };
-    let mut fragments = Vec::from_iter(config.files().iter().filter(|file| {
-        file.path.starts_with("/etc/zincati/config.d/") && file.path.ends_with(".toml")
-    }));
-    fragments.sort_by_key(|file| &file.path);
-    let text = |file: &&crate::ignition::schema::File| {
-        String::from_utf8(inline::contents(file.contents.as_ref()?)?).ok()
-    };
-    let tables: Vec<toml::Table> = fragments
-        .iter()
-        .filter_map(text)
-        .filter_map(|text| text.parse().ok())
-        .collect();
-    let setting = |key| {
-        tables
-            .iter()
-            .rev()
-            .find_map(|table| table.get("updates")?.get(key))
-    };
-    // With an image of the pool's own, the agent turns it off.
-    if rendered.content.os.image.is_some()
-        || config
-            .units()
-            .iter()
-            .any(|unit| unit.name == "zincati.service" && is_off(unit))
-        || setting("enabled").and_then(toml::Value::as_bool) == Some(false)
-    {
-        return Finding::ok("zincati", format!("Zincati is off in pool {pool}"));
+/// With no cluster, only the name of the kernel tells which system a pool's machines run.
+fn installs_fedora(loaded: &LoadedManifests, pool: &str) -> bool {
+    let policy = loaded.manifests.policy(pool);
+    let Some(boot) = policy.and_then(|policy| policy.provisioning.boot.as_ref()) else { return false };
+    boot.install_disk.is_some() && (boot.kernel.contains("fcos") || boot.kernel.contains("fedora"))
+}
+
+/// Warns of Hosts that have a pending install or boot. Each item is a Host's name, and the reason why
+/// it must not be rebooted.
+pub(crate) fn check_pending_requests<'a>(pending: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (name, reason) in pending {
+        let message = format!("rollouts wait for {name}, since {reason}");
+        let remedy = format!("reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`");
+        findings.push(Finding::warning("installs", message, remedy));
     }
-    if setting("strategy").and_then(toml::Value::as_str) == Some("fleet_lock") {
-        return Finding::ok("zincati", format!("Zincati asks for a slot in pool {pool}"));
-    }
-    Finding::warning(
-        "zincati",
-        format!(
-            "Zincati reboots the Fedora CoreOS machines of pool {pool} whenever it likes, outside the pool's budget"
-        ),
-        "give the pool a file in /etc/zincati/config.d that has `enabled = false` under `[updates]`, or the strategy `fleet_lock`",
-    )
+    findings
 }

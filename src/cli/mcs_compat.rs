@@ -5,16 +5,16 @@ use std::path::{Component, PathBuf};
 
 use anyhow::Result;
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::operation::Operation;
 use crate::http::address::Address;
 use crate::ignition::Spec;
-use crate::k8s::kubernetes;
+use super::kube_args::KubeArgs;
 use crate::server::{self, Settings};
 use crate::source::mcs_compat::{bootstrap, start};
-use crate::source::{Publisher, SnapshotReceiver};
+use crate::source::Publisher;
+use super::serve::RunningSource;
 use crate::tls::config;
 use crate::tls::server_cert::ServerCert;
 
@@ -37,7 +37,7 @@ pub(super) struct Start {
     bootstrap_token_dir: PathBuf,
 
     #[command(flatten)]
-    cluster: kubernetes::KubeArgs,
+    cluster: KubeArgs,
 
     #[command(flatten)]
     common: Common,
@@ -146,111 +146,83 @@ struct Common {
     operation: Operation,
 }
 
+/// Parses `KEY=FILE` of `--bootstrap-certs`. Neither part may lead out of its directory.
 fn registry(text: &str) -> Result<(String, PathBuf), &'static str> {
     let (key, file) = text.split_once('=').ok_or("write KEY=FILE")?;
-    let is_clean = key.split('/').all(|part| !matches!(part, "" | "." | ".."))
-        && !key.contains(char::is_control);
-    // Go joins an absolute path onto the directory too.
+    let has_clean_parts = key.split('/').all(|part| !matches!(part, "" | "." | ".."));
+    let is_clean_key = has_clean_parts && !key.contains(char::is_control);
+    // OpenShift's server joins an absolute path onto the directory too.
     let file = PathBuf::from(file.trim_start_matches('/'));
-    let stays_inside =
-        file.components().all(|part| part != Component::ParentDir) && file.file_name().is_some();
-    (is_clean && stays_inside)
-        .then(|| (key.to_owned(), file))
-        .ok_or("KEY is a registry's name, and FILE is below the base directory")
+    let stays_inside = file.components().all(|part| part != Component::ParentDir) && file.file_name().is_some();
+    if !is_clean_key || !stays_inside {
+        return Err("KEY is a registry's name, and FILE is below the base directory");
+    }
+    Ok((key.to_owned(), file))
 }
 
 fn suite(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
-    (name.is_empty() || name.starts_with("TLS_"))
-        .then(|| name.to_owned())
-        .ok_or("IANA's names start with TLS_")
+    if !name.is_empty() && !name.starts_with("TLS_") {
+        return Err("IANA's names start with TLS_");
+    }
+    Ok(name.to_owned())
 }
 
-type Source = (SnapshotReceiver, BoxFuture<'static, Result<()>>);
-
-pub(super) fn start(
-    Start {
-        apiserver_url,
-        bootstrap_token_dir,
-        cluster,
-        common,
-    }: Start,
-) -> Result<()> {
-    common.run(async {
-        let (publisher, feed) = Publisher::new();
-        let settings = start::Settings {
-            api_server: apiserver_url,
-            token_directory: bootstrap_token_dir,
-        };
-        Ok((
-            feed,
-            start::follow(cluster.client().await?, settings, publisher).boxed(),
-        ))
+pub(super) fn start(arguments: Start) -> Result<()> {
+    let settings = start::Settings { api_server: arguments.apiserver_url, token_directory: arguments.bootstrap_token_dir };
+    arguments.common.run(async {
+        let (publisher, snapshots) = Publisher::new();
+        let client = arguments.cluster.options().client().await?;
+        Ok((snapshots, start::follow(client, settings, publisher).boxed()))
     })
 }
 
-pub(super) fn bootstrap(
-    Bootstrap {
-        server_basedir,
-        bootstrap_kubeconfig,
-        bootstrap_certs,
-        common,
-    }: Bootstrap,
-) -> Result<()> {
-    common.run(async {
-        let settings = bootstrap::Settings {
-            directory: server_basedir,
-            kubeconfig: bootstrap_kubeconfig,
-            registries: bootstrap_certs,
-        };
-        Ok((bootstrap::watch(settings)?, std::future::pending().boxed()))
+pub(super) fn bootstrap(arguments: Bootstrap) -> Result<()> {
+    let settings = bootstrap::Settings {
+        directory: arguments.server_basedir,
+        kubeconfig: arguments.bootstrap_kubeconfig,
+        registries: arguments.bootstrap_certs,
+    };
+    arguments.common.run(async {
+        let snapshots = bootstrap::watch(settings)?;
+        Ok((snapshots, std::future::pending().boxed()))
     })
 }
 
 impl Common {
-    fn run(&self, source: impl Future<Output = Result<Source>>) -> Result<()> {
-        self.operation.run(
-            if self.verbosity >= 4 {
-                LevelFilter::DEBUG
-            } else {
-                LevelFilter::INFO
-            },
-            async {
-                let on = |port| {
-                    self.bind_address.map_or(Address::Everywhere(port), |ip| {
-                        Address::One((ip, port).into())
-                    })
-                };
-                let identity = ServerCert::from_files(self.cert.clone(), self.key.clone())?;
-                let (ports, settings) = self
-                    .operation
-                    .open(on(self.secure_port), Some(on(self.insecure_port)))?;
-                let (feed, source) = source.await?;
-                tracing::info!(
-                    release = self.payload_version,
-                    "standing in for OpenShift's machine-config-server"
-                );
-                let suites = self
-                    .tls_cipher_suites
-                    .iter()
-                    .filter(|name| !name.is_empty())
-                    .cloned()
-                    .collect();
-                let tls = config::Profile {
-                    needs_1_3: self.tls_min_version == "VersionTLS13",
-                    suites,
-                };
-                // OpenShift's clients send no token.
-                let access = Some(server::AccessFlag::OpenByDefault);
-                let settings = Settings {
-                    tls,
-                    access,
-                    default_spec: Some(Spec::V2_2),
-                    logs_client: true,
-                    ..settings
-                };
-                server::run(ports, settings, identity, feed, source).await
-            },
-        )
+    fn run(&self, start_source: impl Future<Output = Result<RunningSource>>) -> Result<()> {
+        let level = if self.verbosity >= 4 { LevelFilter::DEBUG } else { LevelFilter::INFO };
+        self.operation.run(level, self.serve(start_source))
+    }
+
+    async fn serve(&self, start_source: impl Future<Output = Result<RunningSource>>) -> Result<()> {
+        let certificate = ServerCert::from_files(self.cert.clone(), self.key.clone())?;
+        let tls_address = self.address(self.secure_port);
+        let plain_address = self.address(self.insecure_port);
+        let (ports, defaults) = self.operation.open(tls_address, Some(plain_address))?;
+        let (snapshots, source_task) = start_source.await?;
+        tracing::info!(release = self.payload_version, "standing in for OpenShift's machine-config-server");
+        let settings = Settings {
+            tls: self.tls_profile(),
+            // OpenShift's clients send no token.
+            access: Some(server::AccessFlag::OpenByDefault),
+            default_spec: Some(Spec::V2_2),
+            logs_client: true,
+            ..defaults
+        };
+        server::run(ports, settings, certificate, snapshots, source_task).await
+    }
+
+    fn address(&self, port: u16) -> Address {
+        match self.bind_address {
+            Some(ip) => Address::One((ip, port).into()),
+            None => Address::Everywhere(port),
+        }
+    }
+
+    fn tls_profile(&self) -> config::Profile {
+        let mut suites = self.tls_cipher_suites.clone();
+        suites.retain(|name| !name.is_empty());
+        config::Profile { needs_1_3: self.tls_min_version == "VersionTLS13", suites }
     }
 }

@@ -1,0 +1,108 @@
+//! The sentences of a plan that its text and Markdown forms share.
+
+use crate::cli::output::counted;
+use crate::inspect::preview::{EntryChange, Preview, Subject};
+use crate::inspect::schedule::{NodeUpdate, Schedule};
+use crate::model::Action;
+
+/// A list of nodes or waves is cut after this many.
+const MAX_LISTED: usize = 12;
+
+/// Returns the pools and Hosts that change, each with the word for its kind.
+pub(super) fn changed_subjects(preview: &Preview) -> impl Iterator<Item = (&'static str, &Subject)> {
+    let pools = preview.pools.iter().map(|pool| ("pool", pool));
+    let hosts = preview.hosts.iter().map(|host| ("Host", host));
+    pools.chain(hosts).filter(|(_, subject)| subject.changes_anything())
+}
+
+pub(super) fn sign(change: &EntryChange) -> char {
+    match change.edit {
+        "added" => '+',
+        "removed" => '-',
+        _ => '~',
+    }
+}
+
+/// Returns the lines that follow the changes of a pool or a Host.
+pub(super) fn notes(subject: &Subject) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(cause) = &subject.cause {
+        lines.push(format!("{} because of {cause}", subject.action));
+    }
+    if let Some(refusal) = &subject.refusal {
+        lines.push(format!("refused: {refusal}"));
+    }
+    lines.extend(subject.notes.iter().cloned());
+    if let Some(schedule) = &subject.schedule {
+        lines.extend(schedule_lines(schedule));
+    }
+    lines
+}
+
+fn schedule_lines(schedule: &Schedule) -> Vec<String> {
+    let mut lines = vec![schedule_totals(schedule)];
+
+    let waves = schedule.nodes.chunk_by(|node, next| node.wave == next.wave);
+    lines.extend(cut_short(waves.map(wave_line), "more waves; -o json has all"));
+
+    let blocked = schedule.nodes.iter().flat_map(|node| node.blocked_by.iter().map(|reason| format!("{}: {reason}", node.name)));
+    lines.extend(cut_short(blocked, "more that are blocked"));
+
+    let left_out = schedule.left_out.iter().map(|node| {
+        let reason = node.blocked_by.as_deref().unwrap_or_default();
+        format!("{} does not go yet: {reason}", node.name)
+    });
+    lines.extend(cut_short(left_out, "more that do not go"));
+    lines
+}
+
+fn schedule_totals(schedule: &Schedule) -> String {
+    let count = |action| schedule.nodes.iter().filter(|node| node.action == action).count();
+    let unknown = count(None);
+    let nodes = counted(schedule.nodes.len(), "node");
+    let waves = counted(schedule.waves, "wave");
+    let reboots = counted(count(Some(Action::Reboot)) + unknown, "reboot");
+    let up_to = if unknown > 0 { "up to " } else { "" };
+    format!("{nodes} in {waves}, with {up_to}{reboots}")
+}
+
+/// Describes one wave, which has at least one node.
+fn wave_line(wave: &[NodeUpdate]) -> String {
+    let nodes = wave.iter().map(|node| match node.action {
+        Some(action) => format!("{} ({action})", node.name),
+        None => format!("{} (unknown)", node.name),
+    });
+    format!("wave {}: {}", wave[0].wave, cut_short(nodes, "more").join(", "))
+}
+
+/// Returns the first items, and then one that counts the rest: "and 3 `what`".
+fn cut_short(mut items: impl Iterator<Item = String>, what: &str) -> Vec<String> {
+    let mut listed: Vec<String> = items.by_ref().take(MAX_LISTED).collect();
+    let rest = items.count();
+    if rest > 0 {
+        listed.push(format!("and {rest} {what}"));
+    }
+    listed
+}
+
+/// Returns the one line that sums a plan up.
+pub(super) fn summary(preview: &Preview) -> String {
+    let subjects: Vec<&Subject> = changed_subjects(preview).map(|(_, subject)| subject).collect();
+    let Some(action) = subjects.iter().map(|subject| subject.action).max() else {
+        return "No changes.".to_owned();
+    };
+    let count = |edit| {
+        let changes = subjects.iter().flat_map(|subject| &subject.changes);
+        changes.filter(|change| change.edit == edit).count()
+    };
+    let mut summary = format!(
+        "Plan: {} to add, {} to change, {} to remove. Action: {action}.",
+        count("added"),
+        count("changed"),
+        count("removed"),
+    );
+    if subjects.iter().any(|subject| subject.refusal.is_some()) {
+        summary += " Running machines cannot take all of it.";
+    }
+    summary
+}

@@ -1,0 +1,178 @@
+//! Shows pools as text. With `--watch`, it redraws them on a terminal, and elsewhere prints a line
+//! for each change.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::cli::output::{self, age};
+use crate::rollout::view::{NodeView, State};
+use crate::status::pools::PoolView;
+
+const HEADINGS: [&str; 10] = [
+    "NAME",
+    "CONFIG",
+    "UPDATED",
+    "UPDATING",
+    "DEGRADED",
+    "MACHINECOUNT",
+    "READYMACHINECOUNT",
+    "UPDATEDMACHINECOUNT",
+    "DEGRADEDMACHINECOUNT",
+    "AGE",
+];
+const BAR_WIDTH: usize = 30;
+
+pub(super) struct Display {
+    redraws: bool,
+    /// How many lines were printed last time. None before the first time.
+    printed_lines: Option<usize>,
+}
+
+impl Display {
+    pub fn new(is_watching: bool) -> Self {
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self { redraws: is_watching && std::io::stdout().is_terminal() && !is_dumb, printed_lines: None }
+    }
+
+    pub fn show(&mut self, pools: &[PoolView], previous: &[PoolView], now: Timestamp) -> Result<()> {
+        let mut lines = if self.redraws || self.printed_lines.is_none() { overview(pools, now) } else { changes(pools, previous, now) };
+        let mut erase = String::new();
+        if self.redraws {
+            fit_to_terminal(&mut lines);
+            if let Some(count) = self.printed_lines {
+                // These codes move the cursor up by that many lines, and clear the rest of the screen.
+                erase = format!("\x1b[{count}F\x1b[J");
+            }
+        }
+        self.printed_lines = Some(lines.len());
+        if lines.is_empty() {
+            return Ok(());
+        }
+        output::result(&(erase + &lines.join("\n")))
+    }
+}
+
+/// Cuts off what would wrap or scroll away, since that could not be erased again.
+fn fit_to_terminal(lines: &mut Vec<String>) {
+    let (rows, columns) = match rustix::termios::tcgetwinsize(std::io::stdout()) {
+        Ok(size) if size.ws_row > 1 && size.ws_col > 0 => (size.ws_row.into(), size.ws_col.into()),
+        _ => (24, 80),
+    };
+    lines.truncate(rows - 1);
+    for line in lines {
+        *line = line.chars().take(columns).collect();
+    }
+}
+
+/// Returns the table of all pools, and then the details of each pool that is not at rest.
+fn overview(pools: &[PoolView], now: Timestamp) -> Vec<String> {
+    let mut lines = output::table_lines(HEADINGS, pools.iter().map(|pool| pool_row(pool, now)));
+    for pool in pools {
+        if !is_at_rest(pool) {
+            lines.push(String::new());
+            lines.extend(pool_details(pool, now));
+        }
+    }
+    lines
+}
+
+fn pool_row(pool: &PoolView, now: Timestamp) -> [String; 10] {
+    let condition = |is_true: bool| if is_true { "True" } else { "False" }.to_owned();
+    [
+        pool.name.clone(),
+        pool.config.as_deref().unwrap_or("-").to_owned(),
+        condition(pool.updated),
+        condition(pool.updating),
+        condition(pool.degraded),
+        pool.machine_count.to_string(),
+        pool.ready_machine_count.to_string(),
+        pool.updated_machine_count.to_string(),
+        pool.degraded_machine_count.to_string(),
+        age(pool.created, now),
+    ]
+}
+
+/// Returns true if the pool's row in the table says all that there is to say.
+fn is_at_rest(pool: &PoolView) -> bool {
+    let has_routine_message = match &pool.target {
+        Some(target) => pool.message == format!("all nodes run {target}") || pool.message == format!("{target} is served"),
+        // A pool that has neither a config nor a node is not in use.
+        None => pool.updated && pool.nodes.is_empty(),
+    };
+    has_routine_message
+        && pool.nodes.iter().all(|node| node.state == State::Done)
+        && pool.record.pin.is_none()
+        && pool.next_window.is_none()
+        && pool.slots.is_empty()
+}
+
+fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
+    let filled = (BAR_WIDTH * pool.updated_machine_count).checked_div(pool.machine_count).unwrap_or(BAR_WIDTH);
+    let bar = "#".repeat(filled) + &".".repeat(BAR_WIDTH - filled);
+    let mut lines = vec![format!("{} [{bar}] {}", pool.name, progress(pool))];
+    if let Some(pin) = &pool.record.pin {
+        lines.push(format!("  pinned to {} for {}", pin.name, age(Some(pin.since), now)));
+    }
+    for clause in pool.message.split("; ") {
+        lines.push(format!("  {}", printable(clause)));
+    }
+    if let Some(opening) = pool.next_window
+        && !pool.message.contains("the next window")
+    {
+        lines.push(format!("  the next window opens at {opening:.0}"));
+    }
+    for holder in &pool.slots {
+        lines.push(format!("  {} has held a slot for {}", holder.name, age(Some(holder.since), now)));
+    }
+    let unfinished = pool.nodes.iter().filter(|node| node.state != State::Done);
+    let rows: Vec<_> = unfinished.map(|node| node_row(node, now)).collect();
+    if !rows.is_empty() {
+        for line in output::table_lines(["NODE", "STEP", "FOR", "BLOCKED BY"], rows.into_iter()) {
+            lines.push(format!("  {line}"));
+        }
+    }
+    lines
+}
+
+fn node_row(node: &NodeView, now: Timestamp) -> [String; 4] {
+    let blocked_by = printable(node.blocked_by.as_deref().unwrap_or("-"));
+    [node.name.clone(), node.state.to_string(), age(node.since, now), blocked_by]
+}
+
+/// Returns a line for each node and each pool that has changed since `previous`.
+fn changes(pools: &[PoolView], previous: &[PoolView], now: Timestamp) -> Vec<String> {
+    let mut lines = Vec::new();
+    for pool in pools {
+        let before = previous.iter().find(|before| before.name == pool.name);
+        let nodes_before = before.iter().flat_map(|before| &before.nodes);
+        let nodes_before: HashMap<&str, &NodeView> = nodes_before.map(|node| (node.name.as_str(), node)).collect();
+        for node in &pool.nodes {
+            let is_unchanged = nodes_before.get(node.name.as_str()).is_some_and(|before| before.state == node.state && before.blocked_by == node.blocked_by);
+            if is_unchanged || node.state == State::Waiting {
+                continue;
+            }
+            let mut line = format!("{now:.0} {}: node {} is {}", pool.name, node.name, node.state);
+            if let Some(reason) = &node.blocked_by {
+                line += &format!(": {}", printable(reason));
+            }
+            lines.push(line);
+        }
+        let is_unchanged = before.is_some_and(|before| progress(before) == progress(pool) && before.message == pool.message);
+        if !is_unchanged {
+            lines.push(format!("{now:.0} {}: {}; {}", pool.name, progress(pool), printable(&pool.message)));
+        }
+    }
+    lines
+}
+
+fn progress(pool: &PoolView) -> String {
+    format!("{} of {} nodes are done", pool.updated_machine_count, pool.machine_count)
+}
+
+/// Removes control characters. A node's reason may be the output of any program on that node.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,222 @@
+//! `pilotlight undo` and `pilotlight retry`.
+//!
+//! Both edit the rollout state that is kept in an annotation of the pool, and leave the rest to the
+//! controller. `undo` pins the pool to an earlier rendered config. `retry` clears a failure.
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use kube::api::Patch;
+
+use super::installation::Cluster;
+use super::output;
+use crate::api::{Revisions, record_patch};
+use crate::k8s::reader::ClusterReader;
+use crate::k8s;
+use crate::manifests::loaded::LoadedManifests;
+use crate::plan;
+use crate::rollout::RolloutState;
+
+/// How often a write is tried while others keep changing the pool.
+const MAX_ATTEMPTS: usize = 10;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  pilotlight undo worker\n  pilotlight undo worker --to 12 --dry-run"
+)]
+pub(super) struct Undo {
+    pool: String,
+
+    /// A rendered config's name, or its number in `history` [default: the one before the target]
+    #[arg(long, value_name = "NAME")]
+    to: Option<String>,
+
+    /// Lift the pin, so that the pool follows its configs again
+    #[arg(long, conflicts_with = "to")]
+    cancel: bool,
+
+    /// Only say what it would cost
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  pilotlight retry worker")]
+pub(super) struct Retry {
+    pool: String,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+pub(super) fn retry(arguments: Retry) -> Result<()> {
+    let pool = &arguments.pool;
+    let clear_failure = async |_: &Revisions, state: &mut RolloutState| {
+        let Some(name) = state.retry() else {
+            bail!("no revision of pool {pool} has failed; with no checks, its nodes go on trying by themselves");
+        };
+        Ok(format!("pool {pool} tries {name} again"))
+    };
+    let message = arguments.cluster.run(async |reader| edit_rollout_state(&reader, pool, clear_failure).await)?;
+    output::result(&message)
+}
+
+pub(super) fn undo(arguments: Undo) -> Result<()> {
+    let pool = &arguments.pool;
+    let message = arguments.cluster.run(async |reader| {
+        let edit = async |revisions: &Revisions, state: &mut RolloutState| {
+            if arguments.cancel {
+                state.pin.take().context("the pool is not pinned")?;
+                return Ok(format!("pool {pool} follows its configs again"));
+            }
+            pin(&reader, &arguments, revisions, state).await
+        };
+        if arguments.dry_run {
+            let revisions = read_revisions(&reader, pool).await?;
+            let message = edit(&revisions, &mut revisions.record.clone()).await?;
+            return Ok(format!("{message} (dry run)"));
+        }
+        edit_rollout_state(&reader, pool, edit).await
+    })?;
+    output::result(&message)
+}
+
+/// Reads a pool's target and rollout state. Fails if the stored state cannot be understood.
+async fn read_revisions(reader: &ClusterReader, pool: &str) -> Result<Revisions> {
+    let (_, revisions) = reader.pool(pool).await?;
+    if let Some(error) = &revisions.record_fault {
+        bail!("{error}");
+    }
+    Ok(revisions)
+}
+
+/// Applies `edit` to the pool's rollout state, stores the result, and returns `edit`'s message.
+///
+/// The controller writes that state too, so `edit` runs again if the state has changed meanwhile.
+async fn edit_rollout_state(
+    reader: &ClusterReader,
+    pool: &str,
+    edit: impl AsyncFn(&Revisions, &mut RolloutState) -> Result<String>,
+) -> Result<String> {
+    loop {
+        let revisions = read_revisions(reader, pool).await?;
+        let mut state = revisions.record.clone();
+        let message = edit(&revisions, &mut state).await?;
+        if store_unless_changed(reader, pool, &revisions, &state).await? {
+            return Ok(message);
+        }
+    }
+}
+
+/// Stores `state`, and returns true. Returns false if the pool's target or state is no longer `expected`.
+///
+/// During a rollout the pool's status changes all the time. A conflict with that only repeats the write.
+async fn store_unless_changed(reader: &ClusterReader, pool: &str, expected: &Revisions, state: &RolloutState) -> Result<bool> {
+    let pools = k8s::custom_api(&reader.client, reader.dialect.pool_kind());
+    let mut attempts = 0;
+    loop {
+        let (object, current) = reader.pool(pool).await?;
+        if current.record != expected.record || current.target != expected.target {
+            return Ok(false);
+        }
+        let mut patch = record_patch(state);
+        patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+        attempts += 1;
+        match k8s::send(pools.patch(pool, &k8s::patch_params(), &Patch::Merge(&patch))).await {
+            Ok(_) => return Ok(true),
+            Err(error) if error.is_stale_write() && attempts < MAX_ATTEMPTS => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot annotate the pool {pool}")),
+        }
+    }
+}
+
+/// Pins the pool in `state`, and returns a message that says what will happen.
+async fn pin(reader: &ClusterReader, arguments: &Undo, revisions: &Revisions, state: &mut RolloutState) -> Result<String> {
+    let pool = &arguments.pool;
+    let current_name = match (&state.pin, &revisions.target) {
+        (Some(pin), _) => pin.name.clone(),
+        (None, Some(target)) => target.clone(),
+        (None, None) => bail!("the pool has no rendered config yet"),
+    };
+    let name = match &arguments.to {
+        Some(name_or_number) => name_in_history(state, name_or_number),
+        None => previous_config(revisions, state, &current_name)
+            .with_context(|| format!("pool {pool} has had no config before {current_name}"))?,
+    };
+    let Some((wanted, wanted_sources)) = reader.rendered(&name).await? else {
+        bail!("there is no rendered config {}; `pilotlight history {pool}` lists those that are kept", name.escape_debug());
+    };
+    ensure!(wanted.pool() == pool, "{name} is a config of the pool {}", wanted.pool());
+
+    let loaded = reader.own_inventory().await?;
+    let mut disruption = String::new();
+    let mut undone_changes = Vec::new();
+    if let Some((current, current_sources)) = reader.rendered(&current_name).await? {
+        let plan = plan::between(&current, &wanted, &loaded.manifests);
+        if let Some(refusal) = plan.refusal() {
+            bail!("the pool cannot go back to {name}: {refusal}");
+        }
+        disruption = format!("; for a node that runs {current_name}, the action is {}", plan.action());
+        if let (Some(current_sources), Some(wanted_sources)) = (current_sources, wanted_sources) {
+            undone_changes = current_sources.changes_since(&wanted_sources);
+        }
+    }
+
+    // The pin lasts while the configs give this name. If they do not render now, fixing them
+    // probably gives the name that they gave before.
+    let replaced_name = match (loaded.render_sound(pool), &state.pin) {
+        (Ok(rendered), _) => rendered.name,
+        (Err(_), Some(pin)) => pin.over.clone(),
+        (Err(_), None) => current_name,
+    };
+    state.pin_to(&name, &replaced_name, Timestamp::now());
+
+    let mut message = match state.pin {
+        Some(_) => format!("pool {pool} is pinned to {name} until its configs change"),
+        None => format!("pool {pool} follows its configs again, which give {name}"),
+    };
+    message += &disruption;
+    if loaded.manifests.pools().any(|each| each.name() == pool && each.is_paused) {
+        message += "; it is paused, so no node starts yet";
+    }
+    message += &notes_on_other_pools(&loaded, pool, &undone_changes);
+    Ok(message)
+}
+
+/// Returns the name that has this number in the history, or else the text itself.
+fn name_in_history(state: &RolloutState, name_or_number: &str) -> String {
+    match state.history.iter().find(|entry| entry.number.to_string() == name_or_number) {
+        Some(entry) => entry.name.clone(),
+        None => name_or_number.to_owned(),
+    }
+}
+
+/// Returns the config before `current` in the history. A pool that is not pinned falls back on its proven one.
+fn previous_config(revisions: &Revisions, state: &RolloutState, current: &str) -> Option<String> {
+    if let Some(previous) = state.before(current) {
+        return Some(previous.clone());
+    }
+    if state.pin.is_some() {
+        return None;
+    }
+    revisions.proven.clone().filter(|proven| proven != current)
+}
+
+/// Returns a line for each other pool that has one of the undone configs too.
+///
+/// Each of `undone_changes` is a sign (`+`, `-` or `~`) and then a config's name.
+fn notes_on_other_pools(loaded: &LoadedManifests, pool: &str, undone_changes: &[String]) -> String {
+    let is_undone = |config: &&str| undone_changes.iter().any(|change| change[1..] == **config);
+    let mut notes = String::new();
+    for other in loaded.manifests.pools().map(|other| other.name()) {
+        if other != pool
+            && let Ok(rendered) = loaded.render_sound(other)
+            && let Some(shared) = rendered.sources().find(is_undone)
+        {
+            notes += &format!("\npool {other} has {shared} too, and keeps it until `pilotlight undo {other}`");
+        }
+    }
+    notes
+}
