@@ -18,10 +18,9 @@ use crate::model::{
     Config, Diagnostic, Diagnostics, DialectRules, Pool, Rendered, Stored, Strictness,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Dialect {
     /// machineconfiguration.openshift.io/v1
-    #[value(name = "openshift")]
     OpenShift,
     /// mco.in-cloud.io/v1alpha1
     Lite,

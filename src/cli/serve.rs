@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use axum::http::Uri;
@@ -203,7 +204,7 @@ async fn watch_cluster(arguments: &Arguments, settings: &mut Settings) -> Result
 }
 
 /// Has the CA in `--certs-dir` issue a certificate for the names of `--san` and `--url`.
-fn issue_certificate(arguments: &Arguments) -> Result<ServerCert> {
+fn issue_certificate(arguments: &Arguments) -> Result<Arc<ServerCert>> {
     let mut names = arguments.san.clone();
     if let Some(host) = arguments.url.as_ref().and_then(Uri::host)
         && let Ok(name) = authority::subject_name(host)

@@ -18,12 +18,11 @@ use crate::api::{Dialect, OWN_KINDS};
 pub(crate) const NAMESPACE: &str = "pilotlight-system";
 
 /// How machines reach the server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Expose {
     /// Port 22623 of the nodes that the server runs on
     Host,
     /// Port 32623 of those nodes, by a Service
-    #[value(name = "nodeport")]
     NodePort,
     /// Port 22623 of a Service of the type LoadBalancer
     Lb,
