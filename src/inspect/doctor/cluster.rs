@@ -188,7 +188,14 @@ async fn check_user_data(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let secrets = k8s::send(secrets.list(&ListParams::default().labels(user_data::LABEL))).await?;
     let mut findings = Vec::new();
     let mut checked_pointers = BTreeSet::new();
+    let loaded = reader.own_inventory().await?;
     for secret in secrets {
+        // A pool with no config, like `master` in a new cluster, is not served. One that has lost
+        // its configs is reported as degraded.
+        let mut pools = secret.owner_references().iter();
+        if pools.any(|pool| loaded.manifests.require_configs(&pool.name).is_err()) {
+            continue;
+        }
         let origin = format!("the Secret {}/{}", secret.namespace().unwrap_or_default(), secret.name_any());
         let mut data = secret.data.unwrap_or_default();
         // Machine API reads the first key, and Cluster API the second.
@@ -199,7 +206,8 @@ async fn check_user_data(reader: &ClusterReader) -> Result<Vec<Finding>> {
     }
     if checked_pointers.is_empty() {
         let message = "there is none, so the server was not tried";
-        let remedy = "give the controller --url; or check a pointer of your own with --user-data";
+        let remedy = "give the controller --url, and a pool a config; or check a \
+                      pointer of your own with --user-data";
         findings.push(Finding::warning("user-data", message, remedy));
     }
     Ok(findings)
