@@ -163,8 +163,13 @@ fn the_roles_are_enough_and_no_more(words: Words) {
 
     let reason = format!("{}=x", words.reason);
     let others = format!("{}=x", words.answer);
-    let refusals: [(&str, &[&str], &str); 14] = [
+    let refusals: [(&str, &[&str], &str); 15] = [
         ("server", &["annotate", "node/other", "a=b"], "Forbidden"),
+        (
+            "server",
+            &["create", "configmap", "pilotlight-join.other"],
+            "only its own ConfigMaps",
+        ),
         ("server", &["get", "secrets"], "Forbidden"),
         ("server", &["annotate", "host/worker-7", "a=b"], "Forbidden"),
         ("server", &["delete", "mcp/worker"], "Forbidden"),
@@ -424,11 +429,13 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
     cluster.wait_for("mcp", "are all rendered", |pools| {
         let has_history =
             |pool: &Value| pool["metadata"]["annotations"]["pilotlight.dev/rollout"].is_string();
+        // `master` selects no config, so it has no target and no history.
+        let is_settled = |pool: &Value| has_history(pool) || pool["metadata"]["name"] == "master";
         pools["items"]
             .as_array()
             .unwrap()
             .iter()
-            .all(|pool| health(pool) == "Healthy" && has_history(pool))
+            .all(|pool| health(pool) == "Healthy" && is_settled(pool))
     });
     let before = everything();
     cluster.apply_installation(&flags, &["diff", "--server-side"]);

@@ -408,7 +408,8 @@ fn from_the_network_boot_to_a_power_cut() {
         scene,
         target,
     };
-    let steps: [(&str, fn(&mut Life)); 8] = [
+    type Step = (&'static str, fn(&mut Life));
+    let steps: [Step; 8] = [
         ("comes up", Life::comes_up_whole),
         ("cheap changes", Life::takes_cheap_changes_where_it_stands),
         (

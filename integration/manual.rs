@@ -13,7 +13,8 @@ use crate::support::server::listening;
 use crate::support::*;
 
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
-const ELSEWHERE: [&str; 7] = [
+const ELSEWHERE: [&str; 8] = [
+    "csr-x7k2p",
     "integration/run",
     "fuzz/run",
     "cargo install",
@@ -190,7 +191,8 @@ fn every_command_in_the_docs_works() {
     scene.roll_out_after("");
     scene
         .cluster
-        .apply(&machine_config("50-motd", "worker", json!({})));
+        .apply(&machine_config("00-empty", "worker", json!({})));
+    scene.cluster.run(&["delete", "mc/50-motd"]);
     let pages = fs::read_dir(project.join("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path());

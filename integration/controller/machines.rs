@@ -31,12 +31,14 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
         STANDARD.encode(
             stdout_of(
                 pilotlight()
-                    .args(["pointer", "worker", "--url", url, "--ca"])
+                    .args(["pointer", "worker", "--no-token", "--url", url, "--ca"])
                     .arg(&authority),
             )
             .trim_end(),
         )
     };
+    // The pointer of an open pool has no token, so it can be compared.
+    cluster.apply(&crate::support::host::policy(json!({"access": "Open"})));
     let pointer = new_pointer();
     let _controller = cluster.controller(&[
         "--url",
@@ -81,6 +83,7 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
         );
     }
 
+    cluster.wait_for("secret/master-bootstrap-data", "exists", Value::is_object);
     cluster.run(&["delete", "secret/worker-bootstrap-data", "mcp/master"]);
     let pointer = new_pointer();
     eventually("the new CA", || has_machine_api_secret(&pointer));

@@ -73,6 +73,22 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
             .unwrap_err()
             .contains("alternative names")
     );
+    // kubeadm encodes a kubelet's request with the same library as the kubelet does.
+    let mut kubeadm = Command::new("kubeadm");
+    kubeadm
+        .args(["certs", "generate-csr", "--config"])
+        .arg(cluster.file("kubeadm.yaml"));
+    stdout_of(
+        kubeadm
+            .arg("--cert-dir")
+            .arg(cluster.file("pki"))
+            .arg("--kubeconfig-dir")
+            .arg(cluster.file("pki")),
+    );
+    let pem = std::fs::read_to_string(cluster.file("pki/kubelet.conf.csr")).unwrap();
+    Request::submit_pem(cluster, &of_pool, &pem, String::new())
+        .outcome(cluster)
+        .unwrap();
     cluster.run(&["delete", "host/n1.example.com"]);
     assert!(denial(&of_n1, "n1.example.com").contains("has no Host n1.example.com"));
     assert_eq!(count_our_tokens(cluster), 2);
@@ -110,6 +126,7 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
 fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_replaced() {
     let (scene, _manager) = kubeadm_scene(Cluster::speaking("openshift"), OPENSHIFT);
     let cluster = &scene.cluster;
+    scene.set_conduct(json!({"join": {"apiServer": cluster.url()}}));
     let old =
         include_str!("../../tests/fixtures/bootstrap-tokens-1.json").replace("worker", "infra");
     let metadata = json!({"name": "pilotlight-bootstrap-tokens"});
@@ -136,13 +153,13 @@ fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_r
         let audit = std::fs::read_to_string(cluster.file("audit")).unwrap();
         (audit.matches("secrets/pilotlight-bootstrap-tokens").count() >= 3).then_some(())
     });
-    assert_eq!(count_our_tokens(cluster), 1);
+    assert_eq!(count_our_tokens(cluster), 2, "each pool has one");
 
     cluster.run(&["delete", "secret/pilotlight-bootstrap-tokens"]);
     let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
     let bootstrap = served_kubeconfig(&server, &format!("token={}", server_token(cluster, &[])));
     obtain_certificate(cluster, &bootstrap, "new").unwrap();
-    assert_eq!(count_our_tokens(cluster), 1);
+    assert_eq!(count_our_tokens(cluster), 2);
 }
 
 /// Runs the commands of "From a directory" in `docs/joining.md`.

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, runtime, values};
+use super::kube_args::KubeArgs;
 use super::output::Format;
+use super::{logging, runtime, values};
 use crate::agent::cluster::{self, Settings};
 use crate::agent::update::recover;
 use crate::api::Dialect;
 use crate::http::address::Address;
 use crate::http::admin;
-use super::kube_args::KubeArgs;
 
 const ADMIN_PORT: u16 = 22627;
 

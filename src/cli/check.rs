@@ -39,7 +39,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let loaded = read_inventory(&arguments.paths, arguments.api).check_references(has_directory);
     let mut diagnostics = check::findings(&loaded);
     if has_directory && loaded.manifests.configs.is_empty() && !diagnostics.has_errors() {
-        let no_configs = Diagnostic::warning("no MachineConfig was found, so no pool would be served", "check the paths");
+        let no_configs = Diagnostic::warning(
+            "no MachineConfig was found, so no pool would be served",
+            "check the paths",
+        );
         diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain([no_configs]));
     }
     let errors = diagnostics.errors().count();
@@ -47,11 +50,17 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let mut snippets = SourceSnippets::default();
     match arguments.output {
         Format::Json => {
-            let entries: Vec<Value> = diagnostics.iter().map(|diagnostic| as_json(diagnostic, &mut snippets)).collect();
+            let entries: Vec<Value> = diagnostics
+                .iter()
+                .map(|diagnostic| as_json(diagnostic, &mut snippets))
+                .collect();
             output::json(&json!({"errors": errors, "warnings": warnings, "diagnostics": entries}))?;
         }
         Format::Text => {
-            let paragraphs: String = diagnostics.iter().map(|diagnostic| as_text(diagnostic, &mut snippets)).collect();
+            let paragraphs: String = diagnostics
+                .iter()
+                .map(|diagnostic| as_text(diagnostic, &mut snippets))
+                .collect();
             let errors = output::counted(errors, "error");
             let warnings = output::counted(warnings, "warning");
             let configs = output::counted(loaded.manifests.configs().count(), "config");

@@ -6,14 +6,14 @@ use anyhow::Result;
 use axum::http::Uri;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{runtime, values};
+use super::kube_args::KubeArgs;
 use super::output::Format;
+use super::{runtime, values};
 use crate::api::Dialect;
+use crate::api::core::webhook::webhook_host;
 use crate::controller::{self, Settings, UserData, Webhook};
 use crate::http::address::Address;
 use crate::http::{admin, listener};
-use crate::api::core::webhook::webhook_host;
-use super::kube_args::KubeArgs;
 use crate::store::shared_ca;
 use crate::tls::authority::{CA_CERTIFICATE, CertificateAuthority};
 use crate::tls::pem;
@@ -132,7 +132,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             shared_ca::create_and_copy(&arguments.certs_dir, &client).await?;
         }
         let webhook = match arguments.webhook_listen {
-            Some(address) => Some(bind_webhook(address, arguments.certs_dir, client.default_namespace())?),
+            Some(address) => Some(bind_webhook(
+                address,
+                arguments.certs_dir,
+                client.default_namespace(),
+            )?),
             None => None,
         };
         let admin_port = admin::bind(arguments.admin_listen, ADMIN_PORT)?;
@@ -143,7 +147,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 /// Returns the settings for the pools' user data Secrets, or None without `--url`.
 fn user_data(arguments: &Arguments) -> Option<UserData> {
     let url = arguments.url.as_ref()?;
-    let ca_file = if arguments.shared_ca { Some(arguments.certs_dir.join(CA_CERTIFICATE)) } else { arguments.ca.clone() };
+    let ca_file = if arguments.shared_ca {
+        Some(arguments.certs_dir.join(CA_CERTIFICATE))
+    } else {
+        arguments.ca.clone()
+    };
     Some(UserData {
         url: values::base_url(url),
         needs_tokens: arguments.access.is_some(),
@@ -161,5 +169,8 @@ fn hostname() -> Option<String> {
 
 fn bind_webhook(address: Address, certs_dir: PathBuf, namespace: &str) -> Result<Webhook> {
     let authority = CertificateAuthority::new(certs_dir, &[webhook_host(namespace)]);
-    Ok(Webhook { socket: address.bind()?, identity: ServerCert::from_authority(authority)? })
+    Ok(Webhook {
+        socket: address.bind()?,
+        identity: ServerCert::from_authority(authority)?,
+    })
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{logging, output, runtime, values};
 use super::output::Format;
+use super::{logging, output, runtime, values};
 use crate::agent::standalone::{
     self, Choice, Credential, Origin, Outcome, Server, Settings, Source,
 };
@@ -81,18 +81,40 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let origin = origin(&arguments)?;
     // The outer None keeps the Host that the machine is. The inner None makes it no Host.
-    let host = if arguments.no_host { Some(None) } else { arguments.host.map(Some) };
-    let choice = Choice { pool: arguments.pool, host };
+    let host = if arguments.no_host {
+        Some(None)
+    } else {
+        arguments.host.map(Some)
+    };
+    let choice = Choice {
+        pool: arguments.pool,
+        host,
+    };
     let skips_questions = arguments.yes || arguments.dry_run;
-    let ask = move |action: &str| if skips_questions { Ok(()) } else { confirm(action) };
+    let ask = move |action: &str| {
+        if skips_questions {
+            Ok(())
+        } else {
+            confirm(action)
+        }
+    };
     let mut source = Source::new(origin, choice, Box::new(ask));
-    let settings = Settings { root: arguments.root, is_dry_run: arguments.dry_run, may_reboot: arguments.reboot };
+    let settings = Settings {
+        root: arguments.root,
+        is_dry_run: arguments.dry_run,
+        may_reboot: arguments.reboot,
+    };
     if arguments.watch {
         source.confirm_pool_now(&settings.root)?;
         return runtime::run_agent(arguments.output, standalone::watch(source, &settings));
     }
     shutdown::ignore_hangups();
-    standalone::once(&mut source, &settings, |outcome| print_outcome(outcome, arguments.output), print_note)?;
+    standalone::once(
+        &mut source,
+        &settings,
+        |outcome| print_outcome(outcome, arguments.output),
+        print_note,
+    )?;
     if settings.is_dry_run {
         print_note("this was a dry run, and nothing has been changed");
     }
@@ -101,7 +123,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 
 /// Works out from the arguments whether the config comes from a server or from manifests.
 fn origin(arguments: &Arguments) -> Result<Origin> {
-    let url = arguments.sources.iter().filter_map(|source| source.to_str()).find(|source| is_url(source));
+    let url = arguments
+        .sources
+        .iter()
+        .filter_map(|source| source.to_str())
+        .find(|source| is_url(source));
     let Some(url) = url else {
         if arguments.ca.is_some() {
             output::exit_with_usage_error("--ca goes with a URL");
@@ -110,7 +136,10 @@ fn origin(arguments: &Arguments) -> Result<Origin> {
         if arguments.watch && reads_stdin {
             output::exit_with_usage_error("standard input cannot be watched");
         }
-        return Ok(Origin::Manifests { paths: arguments.sources.clone(), dialect: arguments.api });
+        return Ok(Origin::Manifests {
+            paths: arguments.sources.clone(),
+            dialect: arguments.api,
+        });
     };
     if arguments.sources.len() > 1 {
         output::exit_with_usage_error("give one URL, or else files and folders");
@@ -124,7 +153,9 @@ fn origin(arguments: &Arguments) -> Result<Origin> {
         Some(path) => Credential::File(path.clone()),
         None => Credential::Token(token.map(str::to_owned)),
     };
-    Ok(Origin::Server(Server::new(url, ca_certs.as_deref(), credential).into()))
+    Ok(Origin::Server(
+        Server::new(url, ca_certs.as_deref(), credential).into(),
+    ))
 }
 
 fn is_url(text: &str) -> bool {

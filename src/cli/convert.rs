@@ -34,6 +34,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             objects.push(loaded.dialect.config_object(config));
         }
     }
-    ensure!(!objects.is_empty(), "there is no Butane or Ignition file among these");
+    ensure!(
+        !objects.is_empty(),
+        "there is no Butane or Ignition file among these"
+    );
     output::documents(objects)
 }

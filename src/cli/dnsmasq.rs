@@ -39,7 +39,8 @@ pub(super) struct Arguments {
 }
 
 fn plain_path(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "/._-+".contains(character);
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "/._-+".contains(character);
     if !text.starts_with('/') || !text.chars().all(is_allowed) {
         return Err("write an absolute path of letters, digits and `._-+`");
     }
@@ -49,12 +50,20 @@ fn plain_path(text: &str) -> Result<String, &'static str> {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let url = &arguments.url;
     let url_address = url.host().and_then(|host| host.parse().ok());
-    let subnet = arguments.subnet.or(url_address).context("--url has no IPv4 address, so give --subnet")?;
+    let subnet = arguments
+        .subnet
+        .or(url_address)
+        .context("--url has no IPv4 address, so give --subnet")?;
     if url.scheme_str() == Some("https") {
-        output::note("warning: stock iPXE does not trust the server's CA; give the URL of --http-listen");
+        output::note(
+            "warning: stock iPXE does not trust the server's CA; give the URL of --http-listen",
+        );
     }
     let base = values::base_url(url);
-    ensure!(!base.contains([',', '"', '#']), "--url holds a character that dnsmasq would take for syntax");
+    ensure!(
+        !base.contains([',', '"', '#']),
+        "--url holds a character that dnsmasq would take for syntax"
+    );
     let script = match &arguments.pool {
         Some(pool) => format!("{base}/boot.ipxe?pool={pool}"),
         None => format!("{base}/boot.ipxe"),

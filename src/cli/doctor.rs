@@ -37,14 +37,24 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let mut findings = check_installation(&arguments)?;
     for path in &arguments.user_data {
         let pointer = crate::tls::pem::read(path)?;
-        findings.extend(doctor::check_pointer(pointer.as_bytes(), &path.display().to_string()));
+        findings.extend(doctor::check_pointer(
+            pointer.as_bytes(),
+            &path.display().to_string(),
+        ));
     }
-    let count = |level| findings.iter().filter(|finding| finding.level == level).count();
+    let count = |level| {
+        findings
+            .iter()
+            .filter(|finding| finding.level == level)
+            .count()
+    };
     let errors = count(Level::Error);
     let warnings = count(Level::Warning);
     match arguments.output {
         Format::Text => output::result(&findings.iter().map(as_text).collect::<String>())?,
-        Format::Json => output::json(&json!({"errors": errors, "warnings": warnings, "findings": findings}))?,
+        Format::Json => {
+            output::json(&json!({"errors": errors, "warnings": warnings, "findings": findings}))?
+        }
     }
     output::fail_if(errors > 0)
 }
@@ -71,16 +81,22 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
 
 /// Reports the Hosts that have a pending install or boot in the state of a directory's server.
 fn check_server_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
-    let read_hosts = async { HostTable::of_directory(directory, state.host_store(directory)?).await };
+    let read_hosts =
+        async { HostTable::of_directory(directory, state.host_store(directory)?).await };
     let hosts = match run_command(LevelFilter::ERROR, read_hosts) {
         Ok(hosts) => hosts,
         Err(error) => {
             let message = format!("not checked: {error:#}");
-            return vec![Finding::warning("installs", message, "run this beside the server")];
+            return vec![Finding::warning(
+                "installs",
+                message,
+                "run this beside the server",
+            )];
         }
     };
     let names = hosts.inventory.hosts.all.keys();
-    let requests = names.filter_map(|name| Some((name.as_str(), hosts.pending_request(name)?.reason())));
+    let requests =
+        names.filter_map(|name| Some((name.as_str(), hosts.pending_request(name)?.reason())));
     doctor::check_pending_requests(requests)
 }
 

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::installation::{Installation, Opened};
-use super::output::Format;
 use super::output;
+use super::output::Format;
 use crate::inspect::explain::{Explanation, Field, explain};
 use crate::manifests::files::read_inventory;
 
@@ -41,7 +41,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     })?;
     // An error that names no object is an unreadable file, which may hold configs of any pool.
     let diagnostics = &loaded.manifests.diagnostics;
-    ensure!(diagnostics.errors().all(|error| error.object().is_some()), diagnostics.clone());
+    ensure!(
+        diagnostics.errors().all(|error| error.object().is_some()),
+        diagnostics.clone()
+    );
     let pool = match &arguments.host {
         Some(host) => loaded.render_host(&loaded.manifests, host)?.pool,
         None => arguments.pool.context("give --pool")?,
@@ -57,7 +60,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn as_text(explanation: &Explanation) -> String {
-    let mut lines = vec![format!("{} {}", explanation.kind, explanation.entry.escape_debug())];
+    let mut lines = vec![format!(
+        "{} {}",
+        explanation.kind,
+        explanation.entry.escape_debug()
+    )];
     for config in &explanation.configs {
         lines.push(match (&config.file, config.line) {
             (Some(file), Some(line)) => format!("  in {} ({file}:{line})", config.name),
@@ -73,13 +80,27 @@ fn as_text(explanation: &Explanation) -> String {
     let reason = &explanation.reason;
     lines.push(match explanation.action {
         None => format!("  {reason}"),
-        Some(action) if explanation.jobs.is_empty() => format!("  a change costs {action}: {reason}"),
-        Some(action) => format!("  a change costs {action} ({}): {reason}", explanation.jobs.join(", ")),
+        Some(action) if explanation.jobs.is_empty() => {
+            format!("  a change costs {action}: {reason}")
+        }
+        Some(action) => format!(
+            "  a change costs {action} ({}): {reason}",
+            explanation.jobs.join(", ")
+        ),
     });
     lines.join("\n") + "\n"
 }
 
 fn field_row(field: &Field) -> [String; 4] {
-    let set_by = if field.set_by.is_empty() { "(default)".to_owned() } else { field.set_by.join(" + ") };
-    [field.name.clone(), field.value.clone(), set_by, field.overrode.join(", ")]
+    let set_by = if field.set_by.is_empty() {
+        "(default)".to_owned()
+    } else {
+        field.set_by.join(" + ")
+    };
+    [
+        field.name.clone(),
+        field.value.clone(),
+        set_by,
+        field.overrode.join(", "),
+    ]
 }

@@ -39,11 +39,20 @@ struct Row {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let pool = &arguments.pool;
-    let rows = arguments.cluster.run(async |reader| read_rows(&reader, pool).await)?;
+    let rows = arguments
+        .cluster
+        .run(async |reader| read_rows(&reader, pool).await)?;
     if arguments.output == Format::Json {
         return output::json(&json!({"pool": pool, "revisions": rows}));
     }
-    let headings = ["REVISION", "NAME", "SINCE", "NODES", "STATE", "CONFIGS THAT CHANGED"];
+    let headings = [
+        "REVISION",
+        "NAME",
+        "SINCE",
+        "NODES",
+        "STATE",
+        "CONFIGS THAT CHANGED",
+    ];
     output::table(headings, rows.iter().map(Row::cells))
 }
 
@@ -63,9 +72,20 @@ async fn read_rows(reader: &ClusterReader, pool: &str) -> Result<Vec<Row>> {
             (Some(sources), Some(previous)) => sources.changes_since(previous),
             _ => Vec::new(),
         };
-        let running = nodes.iter().filter_map(|node| node.agent.current.as_deref());
-        let node_count = running.filter(|revision| split_revision(revision).0 == entry.name).count();
-        rows.push(Row { configs, name: entry.name.clone(), nodes: node_count, number: entry.number, since: entry.since, states });
+        let running = nodes
+            .iter()
+            .filter_map(|node| node.agent.current.as_deref());
+        let node_count = running
+            .filter(|revision| split_revision(revision).0 == entry.name)
+            .count();
+        rows.push(Row {
+            configs,
+            name: entry.name.clone(),
+            nodes: node_count,
+            number: entry.number,
+            since: entry.since,
+            states,
+        });
         previous_sources = sources;
     }
     Ok(rows)
@@ -77,7 +97,11 @@ fn states(entry: &HistoryEntry, revisions: &Revisions) -> Vec<&'static str> {
     if revisions.target.as_ref() == Some(&entry.name) {
         states.push("target");
     }
-    if rollout.pin.as_ref().is_some_and(|pin| pin.name == entry.name) {
+    if rollout
+        .pin
+        .as_ref()
+        .is_some_and(|pin| pin.name == entry.name)
+    {
         states.push("pinned");
     }
     if rollout.proven.as_ref() == Some(&entry.name) {
@@ -93,6 +117,13 @@ fn states(entry: &HistoryEntry, revisions: &Revisions) -> Vec<&'static str> {
 
 impl Row {
     fn cells(&self) -> [String; 6] {
-        [self.number.to_string(), self.name.clone(), self.since.to_string(), self.nodes.to_string(), self.states.join(", "), self.configs.join(", ")]
+        [
+            self.number.to_string(),
+            self.name.clone(),
+            self.since.to_string(),
+            self.nodes.to_string(),
+            self.states.join(", "),
+            self.configs.join(", "),
+        ]
     }
 }

@@ -64,7 +64,8 @@ impl ValueEnum for Expose {
 }
 
 fn image(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "/._-:@".contains(character);
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "/._-:@".contains(character);
     if text.is_empty() || !text.chars().all(is_allowed) || text.contains("://") {
         return Err("write REGISTRY/NAME:TAG, with no scheme");
     }
@@ -81,15 +82,25 @@ fn install_namespace(text: &str) -> Result<String, &'static str> {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let has_url = arguments.url.is_some();
     if arguments.netboot && arguments.expose == Expose::NodePort && !has_url {
-        output::exit_with_usage_error("--netboot with --expose nodeport needs --url, since the server does not know its node port");
+        output::exit_with_usage_error(
+            "--netboot with --expose nodeport needs --url, since the server does not know its node port",
+        );
     }
     if arguments.image == IMAGE {
-        output::note(format_args!("note: the pods start only where {IMAGE} is loaded; build and push an image, and give --image"));
+        output::note(format_args!(
+            "note: the pods start only where {IMAGE} is loaded; build and push an image, and give --image"
+        ));
     }
     if arguments.expose == Expose::Lb && !has_url && !arguments.drop_in {
-        output::note("note: once the load balancer has its address, install again with --url, for the certificate");
+        output::note(
+            "note: once the load balancer has its address, install again with --url, for the certificate",
+        );
     }
-    let default_namespace = if arguments.drop_in { mcs_compat::NAMESPACE } else { NAMESPACE };
+    let default_namespace = if arguments.drop_in {
+        mcs_compat::NAMESPACE
+    } else {
+        NAMESPACE
+    };
     let installation = Installation {
         dialect: arguments.api,
         image: arguments.image,

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
+use super::kube_args::KubeArgs;
 use super::runtime::run_command;
 use crate::api::Dialect;
-use super::kube_args::KubeArgs;
 use crate::k8s::reader::ClusterReader;
 use crate::store::hosts::HostStore;
 use crate::store::state_dir;
@@ -70,7 +70,9 @@ impl Installation {
     pub fn run<T>(&self, work: impl AsyncFnOnce(Opened<'_>) -> Result<T>) -> Result<T> {
         match &self.dir {
             Some(directory) => run_command(LevelFilter::ERROR, work(Opened::Directory(directory))),
-            None => self.cluster.run(async |reader| work(Opened::Cluster(reader)).await),
+            None => self
+                .cluster
+                .run(async |reader| work(Opened::Cluster(reader)).await),
         }
     }
 }

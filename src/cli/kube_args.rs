@@ -9,7 +9,12 @@ use crate::k8s::ClientOptions;
 #[derive(Debug, Clone, clap::Args)]
 pub(super) struct KubeArgs {
     /// The cluster's kubeconfig [default: $KUBECONFIG, else the cluster that this runs in, else ~/.kube/config]
-    #[arg(long, value_name = "FILE", env = "PILOTLIGHT_KUBECONFIG", global = true)]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "PILOTLIGHT_KUBECONFIG",
+        global = true
+    )]
     kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig's context to use
@@ -23,7 +28,11 @@ pub(super) struct KubeArgs {
 
 impl KubeArgs {
     pub fn options(&self) -> ClientOptions {
-        ClientOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), namespace: self.namespace.clone() }
+        ClientOptions {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            namespace: self.namespace.clone(),
+        }
     }
 
     /// Returns true if any of the flags is given.

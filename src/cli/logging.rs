@@ -19,19 +19,33 @@ const MAX_QUEUED_LINES: usize = 16_384;
 /// Starts the log. `RUST_LOG` overrides `level`. Dropping the result writes out the queued lines.
 pub(super) fn start(format: Format, level: LevelFilter) -> WorkerGuard {
     let dropped_lines = Arc::new(OnceLock::new());
-    let sink = Sink { stderr: BufWriter::new(io::stderr()), dropped_lines: dropped_lines.clone(), reported_lines: 0 };
-    let (queue, guard) = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(sink);
+    let sink = Sink {
+        stderr: BufWriter::new(io::stderr()),
+        dropped_lines: dropped_lines.clone(),
+        reported_lines: 0,
+    };
+    let (queue, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(MAX_QUEUED_LINES)
+        .finish(sink);
     dropped_lines.get_or_init(|| queue.error_counter());
 
-    let level_filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let level_filter = EnvFilter::builder()
+        .with_default_directive(level.into())
+        .from_env_lossy();
     // The Kubernetes client logs whole objects, file contents included, at several levels.
-    let only_this_crate = filter_fn(|metadata: &Metadata<'_>| metadata.target().starts_with(env!("CARGO_CRATE_NAME")));
-    let layer = tracing_subscriber::fmt::layer().with_writer(queue).with_target(false);
+    let only_this_crate = filter_fn(|metadata: &Metadata<'_>| {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    });
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(queue)
+        .with_target(false);
     let layer = match format {
         Format::Text => layer.with_ansi(output::stderr_has_colour()).boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(layer.with_filter(only_this_crate.and(level_filter))).init();
+    tracing_subscriber::registry()
+        .with(layer.with_filter(only_this_crate.and(level_filter)))
+        .init();
     guard
 }
 
@@ -52,7 +66,10 @@ impl Write for Sink {
 
     fn flush(&mut self) -> io::Result<()> {
         _ = self.stderr.flush();
-        let total = self.dropped_lines.get().map_or(0, ErrorCounter::dropped_lines);
+        let total = self
+            .dropped_lines
+            .get()
+            .map_or(0, ErrorCounter::dropped_lines);
         if total > self.reported_lines {
             let count = total - self.reported_lines;
             self.reported_lines = total;

@@ -7,14 +7,14 @@ use anyhow::Result;
 use futures::FutureExt;
 use tracing_subscriber::filter::LevelFilter;
 
+use super::kube_args::KubeArgs;
 use super::operation::Operation;
+use super::serve::RunningSource;
 use crate::http::address::Address;
 use crate::ignition::Spec;
-use super::kube_args::KubeArgs;
 use crate::server::{self, Settings};
-use crate::source::mcs_compat::{bootstrap, start};
 use crate::source::Publisher;
-use super::serve::RunningSource;
+use crate::source::mcs_compat::{bootstrap, start};
 use crate::tls::config;
 use crate::tls::server_cert::ServerCert;
 
@@ -153,7 +153,8 @@ fn registry(text: &str) -> Result<(String, PathBuf), &'static str> {
     let is_clean_key = has_clean_parts && !key.contains(char::is_control);
     // OpenShift's server joins an absolute path onto the directory too.
     let file = PathBuf::from(file.trim_start_matches('/'));
-    let stays_inside = file.components().all(|part| part != Component::ParentDir) && file.file_name().is_some();
+    let stays_inside =
+        file.components().all(|part| part != Component::ParentDir) && file.file_name().is_some();
     if !is_clean_key || !stays_inside {
         return Err("KEY is a registry's name, and FILE is below the base directory");
     }
@@ -169,11 +170,17 @@ fn suite(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) fn start(arguments: Start) -> Result<()> {
-    let settings = start::Settings { api_server: arguments.apiserver_url, token_directory: arguments.bootstrap_token_dir };
+    let settings = start::Settings {
+        api_server: arguments.apiserver_url,
+        token_directory: arguments.bootstrap_token_dir,
+    };
     arguments.common.run(async {
         let (publisher, snapshots) = Publisher::new();
         let client = arguments.cluster.options().client().await?;
-        Ok((snapshots, start::follow(client, settings, publisher).boxed()))
+        Ok((
+            snapshots,
+            start::follow(client, settings, publisher).boxed(),
+        ))
     })
 }
 
@@ -191,7 +198,11 @@ pub(super) fn bootstrap(arguments: Bootstrap) -> Result<()> {
 
 impl Common {
     fn run(&self, start_source: impl Future<Output = Result<RunningSource>>) -> Result<()> {
-        let level = if self.verbosity >= 4 { LevelFilter::DEBUG } else { LevelFilter::INFO };
+        let level = if self.verbosity >= 4 {
+            LevelFilter::DEBUG
+        } else {
+            LevelFilter::INFO
+        };
         self.operation.run(level, self.serve(start_source))
     }
 
@@ -201,7 +212,10 @@ impl Common {
         let plain_address = self.address(self.insecure_port);
         let (ports, defaults) = self.operation.open(tls_address, Some(plain_address))?;
         let (snapshots, source_task) = start_source.await?;
-        tracing::info!(release = self.payload_version, "standing in for OpenShift's machine-config-server");
+        tracing::info!(
+            release = self.payload_version,
+            "standing in for OpenShift's machine-config-server"
+        );
         let settings = Settings {
             tls: self.tls_profile(),
             // OpenShift's clients send no token.
@@ -223,6 +237,9 @@ impl Common {
     fn tls_profile(&self) -> config::Profile {
         let mut suites = self.tls_cipher_suites.clone();
         suites.retain(|name| !name.is_empty());
-        config::Profile { needs_1_3: self.tls_min_version == "VersionTLS13", suites }
+        config::Profile {
+            needs_1_3: self.tls_min_version == "VersionTLS13",
+            suites,
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
-use super::{runtime, values};
 use super::output::Format;
+use super::{runtime, values};
 use crate::http::address::Address;
 use crate::http::admin;
 use crate::http::listener::{self, Limits};

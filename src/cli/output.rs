@@ -48,7 +48,9 @@ pub(super) fn result(text: &str) -> Result<()> {
     let written = writeln!(stdout, "{}", text.trim_end_matches('\n')).and_then(|()| stdout.flush());
     match written {
         Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => IS_STDOUT_CLOSED.store(true, Ordering::Relaxed),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            IS_STDOUT_CLOSED.store(true, Ordering::Relaxed)
+        }
         Err(error) => bail!("cannot write the result: {}", io_error_text(&error)),
     }
     Ok(())
@@ -71,7 +73,11 @@ pub(super) fn documents(objects: impl IntoIterator<Item = serde_json::Value>) ->
 
 /// Makes the command exit with 1, and with no further message, if `has_failed` is true.
 pub(super) fn fail_if(has_failed: bool) -> Result<()> {
-    if has_failed { Err(AlreadyReported.into()) } else { Ok(()) }
+    if has_failed {
+        Err(AlreadyReported.into())
+    } else {
+        Ok(())
+    }
 }
 
 /// Prints a line on stderr.
@@ -81,13 +87,22 @@ pub(super) fn note(text: impl Display) {
 
 /// Exits as clap does for flags that cannot be used together.
 pub(super) fn exit_with_usage_error(message: &str) -> ! {
-    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+    clap::Error::raw(
+        clap::error::ErrorKind::ArgumentConflict,
+        format!("{message}\n"),
+    )
+    .exit()
 }
 
 /// Prints errors and warnings on stderr.
 pub(super) fn diagnostics(diagnostics: &Diagnostics) {
-    let style = Style { has_colour: stderr_has_colour() };
-    let paragraphs: Vec<String> = diagnostics.iter().map(|diagnostic| style.diagnostic(diagnostic)).collect();
+    let style = Style {
+        has_colour: stderr_has_colour(),
+    };
+    let paragraphs: Vec<String> = diagnostics
+        .iter()
+        .map(|diagnostic| style.diagnostic(diagnostic))
+        .collect();
     if !paragraphs.is_empty() {
         note(paragraphs.join("\n\n"));
     }
@@ -103,29 +118,45 @@ fn is_colour_wanted() -> bool {
 
 impl Style {
     pub fn for_stdout() -> Self {
-        Self { has_colour: io::stdout().is_terminal() && is_colour_wanted() }
+        Self {
+            has_colour: io::stdout().is_terminal() && is_colour_wanted(),
+        }
     }
 
     pub fn paint(self, colour: Colour, text: &str) -> String {
-        if self.has_colour { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }
+        if self.has_colour {
+            format!("\x1b[{}m{text}\x1b[0m", colour as u8)
+        } else {
+            text.to_owned()
+        }
     }
 
     /// Formats a diagnostic, with its first word in the colour of its severity.
     pub fn diagnostic(self, diagnostic: &Diagnostic) -> String {
         let text = diagnostic.to_string();
-        let colour = if diagnostic.is_error() { Colour::Red } else { Colour::Yellow };
+        let colour = if diagnostic.is_error() {
+            Colour::Red
+        } else {
+            Colour::Yellow
+        };
         let (severity, rest) = text.split_at(text.find(':').unwrap_or(0));
         self.paint(colour, severity) + rest
     }
 }
 
 /// Prints a table on stdout.
-pub(super) fn table<const COLUMNS: usize>(headings: [&str; COLUMNS], rows: impl Iterator<Item = [String; COLUMNS]>) -> Result<()> {
+pub(super) fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> Result<()> {
     result(&table_lines(headings, rows).join("\n"))
 }
 
 /// Returns the lines of a table, with each column as wide as its widest cell.
-pub(super) fn table_lines<const COLUMNS: usize>(headings: [&str; COLUMNS], rows: impl Iterator<Item = [String; COLUMNS]>) -> Vec<String> {
+pub(super) fn table_lines<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> Vec<String> {
     let mut all_rows = vec![headings.map(str::to_owned)];
     all_rows.extend(rows);
     let mut widths = [0; COLUMNS];
@@ -136,7 +167,11 @@ pub(super) fn table_lines<const COLUMNS: usize>(headings: [&str; COLUMNS], rows:
     }
     let mut lines = Vec::new();
     for row in &all_rows {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        let line: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}   "))
+            .collect();
         lines.push(line.trim_end().to_owned());
     }
     lines
@@ -150,7 +185,9 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
 
 /// Formats the time since an instant as kubectl does.
 pub(super) fn age(since: Option<Timestamp>, now: Timestamp) -> String {
-    let Some(since) = since else { return "-".to_owned() };
+    let Some(since) = since else {
+        return "-".to_owned();
+    };
     match now.duration_since(since).as_secs().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),

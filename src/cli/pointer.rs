@@ -8,12 +8,12 @@ use axum::http::Uri;
 use jiff::{SignedDuration, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
+use super::kube_args::KubeArgs;
 use super::{output, runtime, values};
 use crate::api::pilotlight::stored::AUTHORITY_SECRET;
 use crate::boot::token::Claims;
 use crate::boot::{pointer, quote};
 use crate::ignition::Spec;
-use super::kube_args::KubeArgs;
 use crate::store::shared_ca;
 use crate::tls::authority;
 use crate::tls::pem::{self, CertInfo};
@@ -79,13 +79,25 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let url = config_url(&arguments)?;
     let needs_ca = arguments.url.scheme_str() == Some("https") && !arguments.no_ca;
-    let ca_certs = if needs_ca { ca_certs(&arguments)? } else { Vec::new() };
+    let ca_certs = if needs_ca {
+        ca_certs(&arguments)?
+    } else {
+        Vec::new()
+    };
     let token = match values::checked_token(arguments.token.as_deref())? {
         _ if arguments.no_token => None,
         Some(given) => Some(given.to_owned()),
-        None => Some(runtime::run_command(LevelFilter::WARN, new_token(&arguments))?),
+        None => Some(runtime::run_command(
+            LevelFilter::WARN,
+            new_token(&arguments),
+        )?),
     };
-    output::result(&pointer::text(&url, &ca_certs, token.as_deref(), arguments.spec)?)
+    output::result(&pointer::text(
+        &url,
+        &ca_certs,
+        token.as_deref(),
+        arguments.spec,
+    )?)
 }
 
 /// Returns the URL of the machine's config. `--url` may end in the pool's route already.
@@ -93,7 +105,10 @@ fn config_url(arguments: &Arguments) -> Result<String> {
     let route = format!("/config/{}", arguments.pool);
     let given = values::base_url(&arguments.url);
     let base = given.trim_end_matches(&route);
-    ensure!(!base.contains("/config/"), "--url names the config of another pool; give only https://HOST:PORT");
+    ensure!(
+        !base.contains("/config/"),
+        "--url names the config of another pool; give only https://HOST:PORT"
+    );
     let mut query = Vec::new();
     if let Some(host) = &arguments.host {
         query.push(("host", host.as_str()));
@@ -101,7 +116,10 @@ fn config_url(arguments: &Arguments) -> Result<String> {
     if let Some(arch) = &arguments.arch {
         query.push(("arch", arch.as_str()));
     }
-    Ok(quote::with_query(&format!("{base}{route}"), query.into_iter()))
+    Ok(quote::with_query(
+        &format!("{base}{route}"),
+        query.into_iter(),
+    ))
 }
 
 async fn new_token(arguments: &Arguments) -> Result<String> {
@@ -132,19 +150,30 @@ fn ca_certs(arguments: &Arguments) -> Result<Vec<String>> {
             let client = arguments.cluster.options().installations_client().await?;
             shared_ca::read(&client).await
         })?;
-        let [certificate, _key] = stored.context("the cluster has no CA; has the controller started? Or give --ca")?;
+        let [certificate, _key] =
+            stored.context("the cluster has no CA; has the controller started? Or give --ca")?;
         return pem::authorities_in(&certificate, Path::new(AUTHORITY_SECRET));
     }
     let path = arguments.certs_dir.join(authority::CA_CERTIFICATE);
-    ensure!(path.exists(), "there is no {}; start `pilotlight serve` once to make it, or give --certs-dir or --ca", path.display());
+    ensure!(
+        path.exists(),
+        "there is no {}; start `pilotlight serve` once to make it, or give --certs-dir or --ca",
+        path.display()
+    );
     warn_if_certificate_lacks_host(arguments);
     pem::authorities(&path)
 }
 
 fn warn_if_certificate_lacks_host(arguments: &Arguments) {
-    let host = arguments.url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let host = arguments
+        .url
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
     let certificate = CertInfo::read(&arguments.certs_dir.join(authority::CERTIFICATE));
     if certificate.is_ok_and(|certificate| !certificate.covers(host)) {
-        output::note(format_args!("warning: the server's certificate does not name {host}; start it with --san {host}"));
+        output::note(format_args!(
+            "warning: the server's certificate does not name {host}; start it with --san {host}"
+        ));
     }
 }

@@ -60,11 +60,14 @@ enum Format {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     if arguments.spec.is_some() && arguments.output != Format::Ignition {
-        output::exit_with_usage_error("--spec goes with -o ignition; a rendered object has its own spec");
+        output::exit_with_usage_error(
+            "--spec goes with -o ignition; a rendered object has its own spec",
+        );
     }
     let mut loaded = read_inventory(&arguments.paths, arguments.api);
     let has_directory = arguments.paths.iter().any(|path| path.is_dir());
-    let renders_pools = arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some();
+    let renders_pools =
+        arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some();
     if renders_pools {
         loaded = loaded.check_references(has_directory);
     } else if has_directory {
@@ -86,14 +89,20 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 /// Renders what the flags ask for. The errors of the manifests and of their merge are reported together.
-fn render_requested(loaded: &LoadedManifests, arguments: &Arguments) -> Result<Vec<Rendered>, Diagnostics> {
+fn render_requested(
+    loaded: &LoadedManifests,
+    arguments: &Arguments,
+) -> Result<Vec<Rendered>, Diagnostics> {
     let manifests = loaded.valid_only();
     let results = if let Some(host) = &arguments.host {
         vec![loaded.render_host(&manifests, host)]
     } else if let Some(pool) = &arguments.pool {
         vec![render::pool(&manifests, pool)]
     } else if arguments.bootstrap_dir.is_some() {
-        manifests.pools().map(|pool| render::pool(&manifests, pool.name())).collect()
+        manifests
+            .pools()
+            .map(|pool| render::pool(&manifests, pool.name()))
+            .collect()
     } else {
         vec![render::all(&manifests)]
     };
@@ -101,13 +110,21 @@ fn render_requested(loaded: &LoadedManifests, arguments: &Arguments) -> Result<V
         Ok(rendered) => rendered.warnings.iter(),
         Err(errors) => errors.iter(),
     });
-    let diagnostics = Diagnostics::of(manifests.diagnostics.iter().chain(merge_diagnostics).cloned());
+    let diagnostics = Diagnostics::of(
+        manifests
+            .diagnostics
+            .iter()
+            .chain(merge_diagnostics)
+            .cloned(),
+    );
     if diagnostics.has_errors() {
         return Err(diagnostics);
     }
     output::diagnostics(&diagnostics);
     if manifests.configs.is_empty() {
-        output::note("warning: no MachineConfig was found, so the result is empty; rendered objects and other kinds are ignored");
+        output::note(
+            "warning: no MachineConfig was found, so the result is empty; rendered objects and other kinds are ignored",
+        );
     }
     results.into_iter().collect()
 }
@@ -115,10 +132,14 @@ fn render_requested(loaded: &LoadedManifests, arguments: &Arguments) -> Result<V
 fn print_ignition(rendered: &Rendered, spec: Option<Spec>) -> Result<()> {
     let config = rendered.ignition();
     let spec = spec.unwrap_or_else(|| config.default_spec());
-    let json = config.to_json(spec).with_context(|| rendered.name().to_owned())?;
+    let json = config
+        .to_json(spec)
+        .with_context(|| rendered.name().to_owned())?;
     let unapplied = rendered.content.beyond_ignition().join(", ");
     if !unapplied.is_empty() {
-        output::note(format_args!("warning: Ignition does not apply {unapplied}; -o yaml shows the whole result"));
+        output::note(format_args!(
+            "warning: Ignition does not apply {unapplied}; -o yaml shows the whole result"
+        ));
     }
     output::result(&json)
 }

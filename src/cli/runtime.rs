@@ -9,7 +9,11 @@ use super::output::Format;
 use crate::tls;
 
 /// Runs the server or the controller, with a worker thread for each core.
-pub(super) fn run_service<T>(format: Format, level: LevelFilter, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) fn run_service<T>(
+    format: Format,
+    level: LevelFilter,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     run_on(&mut Builder::new_multi_thread(), format, level, work)
 }
 
@@ -21,11 +25,19 @@ pub(super) fn run_agent(format: Format, work: impl Future<Output = Result<()>>) 
 }
 
 /// Runs a command that ends by itself, and logs as text from `level` up.
-pub(super) fn run_command<T>(level: LevelFilter, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) fn run_command<T>(
+    level: LevelFilter,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     run_service(Format::Text, level, work)
 }
 
-fn run_on<T>(builder: &mut Builder, format: Format, level: LevelFilter, work: impl Future<Output = Result<T>>) -> Result<T> {
+fn run_on<T>(
+    builder: &mut Builder,
+    format: Format,
+    level: LevelFilter,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let _log = logging::start(format, level);
     // The Kubernetes client uses the process's default crypto provider.
     _ = tls::config::provider().install_default();

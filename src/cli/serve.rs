@@ -11,12 +11,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tracing_subscriber::filter::LevelFilter;
 
+use super::kube_args::KubeArgs;
 use super::operation::Operation;
 use super::values;
 use crate::api::Dialect;
 use crate::boot::quote::for_shell;
 use crate::http::address::Address;
-use super::kube_args::KubeArgs;
 use crate::server::page::PageAccess;
 use crate::server::{self, AccessFlag, Settings};
 use crate::source::{Publisher, SnapshotReceiver, cluster, directory};
@@ -133,29 +133,43 @@ enum FleetPage {
 pub(super) type RunningSource = (SnapshotReceiver, BoxFuture<'static, Result<()>>);
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    arguments.operation.run(LevelFilter::INFO, serve(&arguments))
+    arguments
+        .operation
+        .run(LevelFilter::INFO, serve(&arguments))
 }
 
 async fn serve(arguments: &Arguments) -> Result<()> {
     if let Some(assets) = &arguments.assets
         && let Err(error) = fs::read_dir(assets)
     {
-        bail!("cannot read the directory {}: {}", assets.display(), io_error_text(&error));
+        bail!(
+            "cannot read the directory {}: {}",
+            assets.display(),
+            io_error_text(&error)
+        );
     }
-    let (ports, mut settings) = arguments.operation.open(arguments.listen, arguments.http_listen)?;
+    let (ports, mut settings) = arguments
+        .operation
+        .open(arguments.listen, arguments.http_listen)?;
     settings.access = arguments.access.map(|access| match access {
         Access::Token => AccessFlag::TokenEverywhere,
         Access::Open => AccessFlag::OpenByDefault,
     });
     settings.assets = arguments.assets.clone();
     settings.audience = match arguments.fleet_page {
-FleetPage::All => PageAccess::All, FleetPage::Local => PageAccess::Local, FleetPage::Off => PageAccess::Off };
+        FleetPage::All => PageAccess::All,
+        FleetPage::Local => PageAccess::Local,
+        FleetPage::Off => PageAccess::Off,
+    };
     settings.url = arguments.url.as_ref().map(values::base_url);
-    settings.token_command = token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
+    settings.token_command =
+        token_command(["--certs-dir".into(), arguments.certs_dir.clone().into()]);
 
     // The user's own certificate is read first, so that a mistake in it fails at once.
     let given_certificate = match (&arguments.cert, &arguments.key) {
-        (Some(certificate), Some(key)) => Some(ServerCert::from_files(certificate.clone(), key.clone())?),
+        (Some(certificate), Some(key)) => {
+            Some(ServerCert::from_files(certificate.clone(), key.clone())?)
+        }
         _ => None,
     };
     let (snapshots, source_task) = match &arguments.dir {
@@ -175,12 +189,18 @@ FleetPage::All => PageAccess::All, FleetPage::Local => PageAccess::Local, FleetP
     {
         tracing::warn!("the server has no key for tokens: {error:#}");
     }
-    settings.keys.insert(0, keys::watch_directory(arguments.certs_dir.clone()));
+    settings
+        .keys
+        .insert(0, keys::watch_directory(arguments.certs_dir.clone()));
     server::run(ports, settings, certificate, snapshots, source_task).await
 }
 
 /// Starts watching a directory of manifests, and points the settings at it and at `--state-dir`.
-fn watch_directory(manifests: &Path, arguments: &Arguments, settings: &mut Settings) -> Result<RunningSource> {
+fn watch_directory(
+    manifests: &Path,
+    arguments: &Arguments,
+    settings: &mut Settings,
+) -> Result<RunningSource> {
     settings.records = HostStore::in_directory(arguments.state_dir.clone());
     settings.source = Some(server::Source::Directory(manifests.to_owned()));
     let snapshots = directory::watch(manifests.to_owned(), arguments.api)?;
@@ -211,7 +231,10 @@ fn issue_certificate(arguments: &Arguments) -> Result<Arc<ServerCert>> {
     {
         names.push(name);
     }
-    ServerCert::from_authority(CertificateAuthority::new(arguments.certs_dir.clone(), &names))
+    ServerCert::from_authority(CertificateAuthority::new(
+        arguments.certs_dir.clone(),
+        &names,
+    ))
 }
 
 /// Returns the start of a shell command that prints a token for this server. `flags` say where the key is.

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
+use super::kube_args::KubeArgs;
 use super::{output, runtime, values};
 use crate::boot::token::{Claims, Keys, TokenOwner};
-use super::kube_args::KubeArgs;
 use crate::store::keys::KeyStore;
 
 #[derive(clap::Args)]
@@ -83,16 +83,17 @@ async fn revoke(store: &KeyStore, pool: &str, host: Option<&str>) -> Result<()> 
         None => (TokenOwner::Pool(pool), format!("pool {pool} and its Hosts")),
     };
     store.revoke(owner).await?;
-    output::result(&format!("the tokens of {description} are revoked in {store}"))
+    output::result(&format!(
+        "the tokens of {description} are revoked in {store}"
+    ))
 }
 
 /// Returns the cluster's key store if the flags name a cluster, and else the one in `certs_dir`.
-pub(super) async fn key_store(
-    certs_dir: &Path,
-    cluster: &KubeArgs,
-) -> Result<KeyStore> {
+pub(super) async fn key_store(certs_dir: &Path, cluster: &KubeArgs) -> Result<KeyStore> {
     if cluster.names_a_cluster() {
-        return Ok(KeyStore::Cluster(cluster.options().installations_client().await?));
+        return Ok(KeyStore::Cluster(
+            cluster.options().installations_client().await?,
+        ));
     }
     Ok(KeyStore::Directory(certs_dir.to_owned()))
 }

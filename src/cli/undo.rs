@@ -10,8 +10,8 @@ use kube::api::Patch;
 use super::installation::Cluster;
 use super::output;
 use crate::api::{Revisions, record_patch};
-use crate::k8s::reader::ClusterReader;
 use crate::k8s;
+use crate::k8s::reader::ClusterReader;
 use crate::manifests::loaded::LoadedManifests;
 use crate::plan;
 use crate::rollout::RolloutState;
@@ -55,11 +55,15 @@ pub(super) fn retry(arguments: Retry) -> Result<()> {
     let pool = &arguments.pool;
     let clear_failure = async |_: &Revisions, state: &mut RolloutState| {
         let Some(name) = state.retry() else {
-            bail!("no revision of pool {pool} has failed; with no checks, its nodes go on trying by themselves");
+            bail!(
+                "no revision of pool {pool} has failed; with no checks, its nodes go on trying by themselves"
+            );
         };
         Ok(format!("pool {pool} tries {name} again"))
     };
-    let message = arguments.cluster.run(async |reader| edit_rollout_state(&reader, pool, clear_failure).await)?;
+    let message = arguments
+        .cluster
+        .run(async |reader| edit_rollout_state(&reader, pool, clear_failure).await)?;
     output::result(&message)
 }
 
@@ -113,7 +117,12 @@ async fn edit_rollout_state(
 /// Stores `state`, and returns true. Returns false if the pool's target or state is no longer `expected`.
 ///
 /// During a rollout the pool's status changes all the time. A conflict with that only repeats the write.
-async fn store_unless_changed(reader: &ClusterReader, pool: &str, expected: &Revisions, state: &RolloutState) -> Result<bool> {
+async fn store_unless_changed(
+    reader: &ClusterReader,
+    pool: &str,
+    expected: &Revisions,
+    state: &RolloutState,
+) -> Result<bool> {
     let pools = k8s::custom_api(&reader.client, reader.dialect.pool_kind());
     let mut attempts = 0;
     loop {
@@ -127,13 +136,20 @@ async fn store_unless_changed(reader: &ClusterReader, pool: &str, expected: &Rev
         match k8s::send(pools.patch(pool, &k8s::patch_params(), &Patch::Merge(&patch))).await {
             Ok(_) => return Ok(true),
             Err(error) if error.is_stale_write() && attempts < MAX_ATTEMPTS => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot annotate the pool {pool}")),
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot annotate the pool {pool}"));
+            }
         }
     }
 }
 
 /// Pins the pool in `state`, and returns a message that says what will happen.
-async fn pin(reader: &ClusterReader, arguments: &Undo, revisions: &Revisions, state: &mut RolloutState) -> Result<String> {
+async fn pin(
+    reader: &ClusterReader,
+    arguments: &Undo,
+    revisions: &Revisions,
+    state: &mut RolloutState,
+) -> Result<String> {
     let pool = &arguments.pool;
     let current_name = match (&state.pin, &revisions.target) {
         (Some(pin), _) => pin.name.clone(),
@@ -146,9 +162,16 @@ async fn pin(reader: &ClusterReader, arguments: &Undo, revisions: &Revisions, st
             .with_context(|| format!("pool {pool} has had no config before {current_name}"))?,
     };
     let Some((wanted, wanted_sources)) = reader.rendered(&name).await? else {
-        bail!("there is no rendered config {}; `pilotlight history {pool}` lists those that are kept", name.escape_debug());
+        bail!(
+            "there is no rendered config {}; `pilotlight history {pool}` lists those that are kept",
+            name.escape_debug()
+        );
     };
-    ensure!(wanted.pool() == pool, "{name} is a config of the pool {}", wanted.pool());
+    ensure!(
+        wanted.pool() == pool,
+        "{name} is a config of the pool {}",
+        wanted.pool()
+    );
 
     let loaded = reader.own_inventory().await?;
     let mut disruption = String::new();
@@ -158,7 +181,10 @@ async fn pin(reader: &ClusterReader, arguments: &Undo, revisions: &Revisions, st
         if let Some(refusal) = plan.refusal() {
             bail!("the pool cannot go back to {name}: {refusal}");
         }
-        disruption = format!("; for a node that runs {current_name}, the action is {}", plan.action());
+        disruption = format!(
+            "; for a node that runs {current_name}, the action is {}",
+            plan.action()
+        );
         if let (Some(current_sources), Some(wanted_sources)) = (current_sources, wanted_sources) {
             undone_changes = current_sources.changes_since(&wanted_sources);
         }
@@ -178,7 +204,11 @@ async fn pin(reader: &ClusterReader, arguments: &Undo, revisions: &Revisions, st
         None => format!("pool {pool} follows its configs again, which give {name}"),
     };
     message += &disruption;
-    if loaded.manifests.pools().any(|each| each.name() == pool && each.is_paused) {
+    if loaded
+        .manifests
+        .pools()
+        .any(|each| each.name() == pool && each.is_paused)
+    {
         message += "; it is paused, so no node starts yet";
     }
     message += &notes_on_other_pools(&loaded, pool, &undone_changes);
@@ -187,7 +217,11 @@ async fn pin(reader: &ClusterReader, arguments: &Undo, revisions: &Revisions, st
 
 /// Returns the name that has this number in the history, or else the text itself.
 fn name_in_history(state: &RolloutState, name_or_number: &str) -> String {
-    match state.history.iter().find(|entry| entry.number.to_string() == name_or_number) {
+    match state
+        .history
+        .iter()
+        .find(|entry| entry.number.to_string() == name_or_number)
+    {
         Some(entry) => entry.name.clone(),
         None => name_or_number.to_owned(),
     }
@@ -215,7 +249,9 @@ fn notes_on_other_pools(loaded: &LoadedManifests, pool: &str, undone_changes: &[
             && let Ok(rendered) = loaded.render_sound(other)
             && let Some(shared) = rendered.sources().find(is_undone)
         {
-            notes += &format!("\npool {other} has {shared} too, and keeps it until `pilotlight undo {other}`");
+            notes += &format!(
+                "\npool {other} has {shared} too, and keeps it until `pilotlight undo {other}`"
+            );
         }
     }
     notes

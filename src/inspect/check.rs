@@ -39,8 +39,12 @@ pub(crate) fn render_all(loaded: &LoadedManifests) -> (RenderedPools, Vec<Diagno
         if loaded.hosts.broken.contains_key(host.name()) {
             continue;
         }
-        let Some(rendered) = pools.get(&host.pool) else { continue };
-        let index = path_indexes.entry(&host.pool).or_insert_with(|| PathIndex::of(rendered.clone()));
+        let Some(rendered) = pools.get(&host.pool) else {
+            continue;
+        };
+        let index = path_indexes
+            .entry(&host.pool)
+            .or_insert_with(|| PathIndex::of(rendered.clone()));
         if let Err(errors) = index.check(&host.part) {
             diagnostics.extend(errors.iter().cloned());
         }
@@ -53,7 +57,9 @@ pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
     let (pools, mut diagnostics) = render_all(loaded);
     let manifests = loaded.valid_only();
     let all_configs = manifests.configs.iter().chain(manifests.bases.values());
-    let by_name: ConfigsByName = all_configs.map(|config| (config.name(), &**config)).collect();
+    let by_name: ConfigsByName = all_configs
+        .map(|config| (config.name(), &**config))
+        .collect();
 
     for config in manifests.configs() {
         diagnostics.extend(keys::invalid_ssh_keys(config));
@@ -84,7 +90,9 @@ pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
             diagnostics.extend(keys::exposed_private_key(file, config));
         }
     }
-    let has_no_objects = manifests.configs.is_empty() && manifests.policies.is_empty() && loaded.hosts.all.is_empty();
+    let has_no_objects = manifests.configs.is_empty()
+        && manifests.policies.is_empty()
+        && loaded.hosts.all.is_empty();
     if has_no_objects && diagnostics.is_empty() {
         diagnostics.push(Diagnostic::warning(
             "there is no config among these files",
@@ -101,7 +109,10 @@ fn pools_in_use_without_configs(loaded: &LoadedManifests) -> Vec<Diagnostic> {
         references.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
     }
     for policy in &loaded.manifests.policies {
-        references.insert(&policy.origin.name, policy.origin.place(&FieldPath::of("metadata.name")));
+        references.insert(
+            &policy.origin.name,
+            policy.origin.place(&FieldPath::of("metadata.name")),
+        );
     }
     let mut warnings = Vec::new();
     for (pool, location) in references {
@@ -117,18 +128,33 @@ fn pools_in_use_without_configs(loaded: &LoadedManifests) -> Vec<Diagnostic> {
 /// If the unit comes with the image and not from a config, its flags cannot be known.
 fn unread_kubelet_settings(rendered: &Rendered, by_name: &ConfigsByName) -> Option<Diagnostic> {
     let config = rendered.ignition();
-    let has_settings = config.files().iter().any(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"));
+    let has_settings = config
+        .files()
+        .iter()
+        .any(|file| file.path.starts_with("/etc/kubernetes/kubelet.conf.d/"));
     if !has_settings {
         return None;
     }
-    let unit = config.units().iter().find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
+    let unit = config
+        .units()
+        .iter()
+        .find(|unit| unit.name == KUBELET_UNIT && unit.contents.is_some())?;
 
     // The flag may be in the unit, in a drop-in, or in any file, such as one with environment variables.
     const FLAG: &str = "--config-dir";
-    let dropin_texts = unit.dropins.iter().flatten().flat_map(|dropin| &dropin.contents);
+    let dropin_texts = unit
+        .dropins
+        .iter()
+        .flatten()
+        .flat_map(|dropin| &dropin.contents);
     let mut unit_texts = dropin_texts.chain(&unit.contents);
-    let mut file_contents = config.files().iter().filter_map(|file| inline::contents(file.contents.as_ref()?));
-    if unit_texts.any(|text| text.contains(FLAG)) || file_contents.any(|bytes| String::from_utf8_lossy(&bytes).contains(FLAG)) {
+    let mut file_contents = config
+        .files()
+        .iter()
+        .filter_map(|file| inline::contents(file.contents.as_ref()?));
+    if unit_texts.any(|text| text.contains(FLAG))
+        || file_contents.any(|bytes| String::from_utf8_lossy(&bytes).contains(FLAG))
+    {
         return None;
     }
 
@@ -154,7 +180,12 @@ fn merges_remote_configs(config: &Config) -> Option<Diagnostic> {
 }
 
 /// Warns of a config without which each of its pools would be the same.
-fn fully_overridden(config: &Config, manifests: &Manifests, pools: &RenderedPools, by_name: &ConfigsByName) -> Option<Diagnostic> {
+fn fully_overridden(
+    config: &Config,
+    manifests: &Manifests,
+    pools: &RenderedPools,
+    by_name: &ConfigsByName,
+) -> Option<Diagnostic> {
     let mut overriding_configs = BTreeSet::new();
     for pool in manifests.pools().filter(|pool| pool.selects(config)) {
         let rendered = pools.get(pool.name())?;
@@ -169,9 +200,16 @@ fn fully_overridden(config: &Config, manifests: &Manifests, pools: &RenderedPool
             involved_names.extend(provenance.overrode());
         }
         // A later config has each of the entries, but this one may still supply single fields.
-        let involved = rendered.sources().filter(|name| involved_names.contains(name));
-        let involved: Vec<&Config> = involved.filter_map(|name| by_name.get(name).copied()).collect();
-        let others = involved.iter().copied().filter(|other| other.name() != config.name());
+        let involved = rendered
+            .sources()
+            .filter(|name| involved_names.contains(name));
+        let involved: Vec<&Config> = involved
+            .filter_map(|name| by_name.get(name).copied())
+            .collect();
+        let others = involved
+            .iter()
+            .copied()
+            .filter(|other| other.name() != config.name());
         let with_it = render::merged(involved.iter().copied(), &manifests.rules);
         let without_it = render::merged(others, &manifests.rules);
         if with_it.canonical() != without_it.canonical() {
@@ -182,6 +220,9 @@ fn fully_overridden(config: &Config, manifests: &Manifests, pools: &RenderedPool
         return None;
     }
     let names = Vec::from_iter(overriding_configs).join(", ");
-    let warning = Diagnostic::warning(format!("all that this config sets is overridden by {names}"), "remove it, or have it merge later");
+    let warning = Diagnostic::warning(
+        format!("all that this config sets is overridden by {names}"),
+        "remove it, or have it merge later",
+    );
     Some(warning.at(config.origin.place(&FieldPath::of("metadata.name"))))
 }

@@ -28,9 +28,15 @@ pub(crate) enum OtherConfigs {
 }
 
 /// Returns the preview, and the warnings about the files. Fails if the result would have an error.
-pub(crate) async fn preview(reader: &ClusterReader, files: &[ParsedFile], other_configs: OtherConfigs, contents: Contents) -> Result<(Preview, Diagnostics)> {
+pub(crate) async fn preview(
+    reader: &ClusterReader,
+    files: &[ParsedFile],
+    other_configs: OtherConfigs,
+    contents: Contents,
+) -> Result<(Preview, Diagnostics)> {
     let stored_objects = reader.inputs().await?;
-    let (mut loaded, kept_configs) = load_as_applied(reader, files, &stored_objects, other_configs).await?;
+    let (mut loaded, kept_configs) =
+        load_as_applied(reader, files, &stored_objects, other_configs).await?;
     let (new_pools, diagnostics) = render_all(&loaded);
     let diagnostics = Diagnostics::of(diagnostics);
     if diagnostics.has_errors() {
@@ -39,9 +45,15 @@ pub(crate) async fn preview(reader: &ClusterReader, files: &[ParsedFile], other_
 
     let nodes = reader.nodes().await?;
     let revisions = super::pool_revisions(reader, &reader.list(reader.dialect.pool_kind()).await?);
-    let targets: Vec<&str> = revisions.values().filter_map(|pool| pool.target.as_deref()).collect();
+    let targets: Vec<&str> = revisions
+        .values()
+        .filter_map(|pool| pool.target.as_deref())
+        .collect();
     let mut scheduler = Scheduler::new(reader, &nodes, &targets).await?;
-    let mut old = Side { loaded: reader.inventory(&Vec::from_iter(&stored_objects)).await?, pools: BTreeMap::new() };
+    let mut old = Side {
+        loaded: reader.inventory(&Vec::from_iter(&stored_objects)).await?,
+        pools: BTreeMap::new(),
+    };
     for (pool, revisions) in &revisions {
         if let Some(target) = &revisions.target
             && let Some(config) = scheduler.stored_config(target)
@@ -50,7 +62,10 @@ pub(crate) async fn preview(reader: &ClusterReader, files: &[ParsedFile], other_
         }
     }
     keep_patched_fields(&mut loaded, &old.loaded);
-    let mut new = Side { loaded, pools: new_pools };
+    let mut new = Side {
+        loaded,
+        pools: new_pools,
+    };
 
     let mut notes = apply_pins(&mut new, &old, &revisions);
     if kept_configs > 0 {
@@ -64,7 +79,10 @@ pub(crate) async fn preview(reader: &ClusterReader, files: &[ParsedFile], other_
                     `pilotlight convert`";
         notes.push(note.to_owned());
     }
-    let mut preview = Preview { notes, ..Preview::between(&old, &new, contents) };
+    let mut preview = Preview {
+        notes,
+        ..Preview::between(&old, &new, contents)
+    };
 
     let planned_revisions = |pool: &str| {
         let mut planned = revisions.get(pool).cloned().unwrap_or_default();
@@ -72,10 +90,17 @@ pub(crate) async fn preview(reader: &ClusterReader, files: &[ParsedFile], other_
         Some(planned)
     };
     let leader_node = reader.leaders_node().await;
-    let fleet = fleet_of(&new.loaded, nodes.into_iter(), leader_node, planned_revisions);
+    let fleet = fleet_of(
+        &new.loaded,
+        nodes.into_iter(),
+        leader_node,
+        planned_revisions,
+    );
     preview.notes.extend(of_strays(&fleet));
     for subject in &mut preview.pools {
-        let Some(wanted) = new.pools.get(&subject.name) else { continue };
+        let Some(wanted) = new.pools.get(&subject.name) else {
+            continue;
+        };
         if !fleet.has_members(&subject.name) {
             subject.refusal = None;
         }
@@ -84,20 +109,39 @@ pub(crate) async fn preview(reader: &ClusterReader, files: &[ParsedFile], other_
         }
         let schedule = match subject.refusal {
             Some(_) => Schedule::default(),
-            None => scheduler.schedule(&fleet, &subject.name, wanted, &new.loaded).await?,
+            None => {
+                scheduler
+                    .schedule(&fleet, &subject.name, wanted, &new.loaded)
+                    .await?
+            }
         };
-        preview.notes.extend(outstanding_work_notes(&fleet, &subject.name));
-        let notes = delay_notes(subject, &schedule, &fleet, wanted, revisions.get(&subject.name));
+        preview
+            .notes
+            .extend(outstanding_work_notes(&fleet, &subject.name));
+        let notes = delay_notes(
+            subject,
+            &schedule,
+            &fleet,
+            wanted,
+            revisions.get(&subject.name),
+        );
         subject.notes.extend(notes);
         subject.schedule = Some(schedule);
     }
-    let about_files = diagnostics.iter().filter(|diagnostic| diagnostic.file().is_some());
+    let about_files = diagnostics
+        .iter()
+        .filter(|diagnostic| diagnostic.file().is_some());
     Ok((preview, Diagnostics::of(about_files.cloned())))
 }
 
 /// Loads the files together with the cluster's objects that they do not replace. Also returns how
 /// many of the user's configs were kept from the cluster.
-async fn load_as_applied(reader: &ClusterReader, files: &[ParsedFile], stored_objects: &[ParsedFile], other_configs: OtherConfigs) -> Result<(LoadedManifests, usize)> {
+async fn load_as_applied(
+    reader: &ClusterReader,
+    files: &[ParsedFile],
+    stored_objects: &[ParsedFile],
+    other_configs: OtherConfigs,
+) -> Result<(LoadedManifests, usize)> {
     let dialect = reader.dialect;
     let file_dialects: Vec<_> = files.iter().flat_map(ParsedFile::dialects).collect();
     ensure!(
@@ -106,8 +150,13 @@ async fn load_as_applied(reader: &ClusterReader, files: &[ParsedFile], stored_ob
          the other --api"
     );
     let names_in_files: BTreeSet<_> = files.iter().flat_map(|file| file.names(dialect)).collect();
-    let not_replaced = stored_objects.iter().filter(|object| !object.names(dialect).any(|name| names_in_files.contains(&name)));
-    let (mut configs, other_objects): (Vec<_>, Vec<_>) = not_replaced.partition(|object| object.holds_a_users_config());
+    let not_replaced = stored_objects.iter().filter(|object| {
+        !object
+            .names(dialect)
+            .any(|name| names_in_files.contains(&name))
+    });
+    let (mut configs, other_objects): (Vec<_>, Vec<_>) =
+        not_replaced.partition(|object| object.holds_a_users_config());
     if other_configs == OtherConfigs::Pruned {
         configs.clear();
     }
@@ -122,12 +171,20 @@ async fn load_as_applied(reader: &ClusterReader, files: &[ParsedFile], stored_ob
 fn keep_patched_fields(applied: &mut LoadedManifests, stored: &LoadedManifests) {
     let has_field = |pool: &Pool, field| pool.origin.outline.has(&FieldPath::of(field).0);
     for pool in &mut applied.manifests.pools {
-        let Some(stored_pool) = stored.manifests.pools().find(|stored| stored.name() == pool.name()) else { continue };
+        let Some(stored_pool) = stored
+            .manifests
+            .pools()
+            .find(|stored| stored.name() == pool.name())
+        else {
+            continue;
+        };
         let pool = Arc::make_mut(pool);
         if !has_field(pool, "spec.paused") {
             pool.is_paused = stored_pool.is_paused;
         }
-        if !has_field(pool, "spec.maxUnavailable") && !has_field(pool, "spec.rollout.maxUnavailable") {
+        if !has_field(pool, "spec.maxUnavailable")
+            && !has_field(pool, "spec.rollout.maxUnavailable")
+        {
             pool.budget = stored_pool.budget;
         }
     }
@@ -137,33 +194,59 @@ fn keep_patched_fields(applied: &mut LoadedManifests, stored: &LoadedManifests) 
 fn apply_pins(new: &mut Side, old: &Side, revisions: &BTreeMap<String, Revisions>) -> Vec<String> {
     let mut notes = Vec::new();
     for (pool, revisions) in revisions {
-        let Some(pin) = &revisions.record.pin else { continue };
-        let stays_pinned = new.pools.get(pool).is_some_and(|rendered| rendered.name == pin.over);
+        let Some(pin) = &revisions.record.pin else {
+            continue;
+        };
+        let stays_pinned = new
+            .pools
+            .get(pool)
+            .is_some_and(|rendered| rendered.name == pin.over);
         if stays_pinned && let Some(pinned) = old.pools.get(pool) {
             new.pools.insert(pool.clone(), pinned.clone());
         }
-        let effect = if stays_pinned { "stays so" } else { "this lifts the pin" };
-        notes.push(format!("pool {pool} is pinned to {}, and {effect}", pin.name));
+        let effect = if stays_pinned {
+            "stays so"
+        } else {
+            "this lifts the pin"
+        };
+        notes.push(format!(
+            "pool {pool} is pinned to {}, and {effect}",
+            pin.name
+        ));
     }
     notes
 }
 
 /// Returns notes on the pool's pending reboots and owed changes, from earlier updates.
 fn outstanding_work_notes(fleet: &Fleet, pool: &str) -> Vec<String> {
-    let Some(summary) = fleet.summary(pool, Timestamp::now()) else { return Vec::new() };
+    let Some(summary) = fleet.summary(pool, Timestamp::now()) else {
+        return Vec::new();
+    };
     let sentences = [summary.pending_reboots, summary.owed_changes];
     let sentences = sentences.iter().filter(|sentence| !sentence.is_empty());
-    sentences.map(|sentence| format!("in pool {pool}, {sentence}")).collect()
+    sentences
+        .map(|sentence| format!("in pool {pool}, {sentence}"))
+        .collect()
 }
 
 /// Returns a note for each reason why the pool's rollout would not start at once.
-fn delay_notes(subject: &Subject, schedule: &Schedule, fleet: &Fleet, wanted: &Rendered, revisions: Option<&Revisions>) -> Vec<String> {
+fn delay_notes(
+    subject: &Subject,
+    schedule: &Schedule,
+    fleet: &Fleet,
+    wanted: &Rendered,
+    revisions: Option<&Revisions>,
+) -> Vec<String> {
     let mut notes = Vec::new();
-    let is_paused = fleet.goals().any(|(pool, target)| *pool == subject.name && target.is_paused);
+    let is_paused = fleet
+        .goals()
+        .any(|(pool, target)| *pool == subject.name && target.is_paused);
     if is_paused && schedule.waves > 0 {
         notes.push("the pool is paused, so no node starts yet".to_owned());
     }
-    let Some(revisions) = revisions else { return notes };
+    let Some(revisions) = revisions else {
+        return notes;
+    };
     if let Some(failure) = &revisions.record.failure
         && failure.name == wanted.name
     {

@@ -23,7 +23,11 @@ struct Difference<'a> {
 
 fn differences<'a>(old: &'a Fields, new: &'a Fields) -> impl Iterator<Item = Difference<'a>> {
     let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
-    let fields = names.into_iter().map(|name| Difference { name, old: old.get(name), new: new.get(name) });
+    let fields = names.into_iter().map(|name| Difference {
+        name,
+        old: old.get(name),
+        new: new.get(name),
+    });
     fields.filter(|field| field.old != field.new)
 }
 
@@ -31,7 +35,8 @@ fn differences<'a>(old: &'a Fields, new: &'a Fields) -> impl Iterator<Item = Dif
 pub(super) fn changed_fields(old: &Fields, new: &Fields) -> Vec<String> {
     let mut descriptions = Vec::new();
     for Difference { name, old, new } in differences(old, new) {
-        let describe = |value: Option<&Value>| value.map_or("unset".to_owned(), |value| shown(name, value));
+        let describe =
+            |value: Option<&Value>| value.map_or("unset".to_owned(), |value| shown(name, value));
         let old_text = describe(old);
         let new_text = describe(new);
         let is_hashed = old.and_then(digest).is_some() || new.and_then(digest).is_some();
@@ -51,12 +56,16 @@ pub(super) fn unified(old: &Fields, new: &Fields, comparison: &Comparison<'_>) -
         if !TEXT_FIELDS.contains(&name) {
             continue;
         }
-        let text_or_empty = |value: Option<&Value>| value.map_or(Some(String::new()), |value| text(value, name, comparison));
+        let text_or_empty = |value: Option<&Value>| {
+            value.map_or(Some(String::new()), |value| text(value, name, comparison))
+        };
         let (Some(old_text), Some(new_text)) = (text_or_empty(old), text_or_empty(new)) else {
             diff += &format!("binary {name} differ\n");
             continue;
         };
-        let lines = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(&old_text, &new_text);
+        let lines = TextDiff::configure()
+            .timeout(Duration::from_secs(2))
+            .diff_lines(&old_text, &new_text);
         diff += &lines.unified_diff().to_string();
     }
     escape_control_characters(&diff)
@@ -78,10 +87,17 @@ fn escape_control_characters(text: &str) -> String {
 /// Returns the text that a field's value stands for, or None if that is binary.
 fn text(value: &Value, field: &str, comparison: &Comparison<'_>) -> Option<String> {
     if let Value::Array(items) = value {
-        return items.iter().map(|item| text(item, field, comparison)).collect();
+        return items
+            .iter()
+            .map(|item| text(item, field, comparison))
+            .collect();
     }
     let Some(sha256) = digest(value) else {
-        let url = value.get("source").unwrap_or(value).as_str().unwrap_or_default();
+        let url = value
+            .get("source")
+            .unwrap_or(value)
+            .as_str()
+            .unwrap_or_default();
         return Some(format!("(fetched from {url})\n"));
     };
     let mut text = String::from_utf8(comparison.contents(sha256)?).ok()?;

@@ -54,23 +54,48 @@ struct Disruption {
 }
 
 /// Explains every entry that has this name. A unit comes with its drop-ins.
-pub(crate) fn explain(loaded: &LoadedManifests, pool: &str, host: Option<&str>, name: &str) -> Result<Vec<Explanation>, Diagnostics> {
+pub(crate) fn explain(
+    loaded: &LoadedManifests,
+    pool: &str,
+    host: Option<&str>,
+    name: &str,
+) -> Result<Vec<Explanation>, Diagnostics> {
     let manifests = &loaded.manifests;
     let mut rendered = loaded.render_sound(pool)?;
     let mut configs: Vec<Arc<Config>> = Vec::new();
-    for candidate in manifests.pools().filter(|candidate| candidate.name() == pool) {
+    for candidate in manifests
+        .pools()
+        .filter(|candidate| candidate.name() == pool)
+    {
         configs.extend(manifests.selected_by(candidate));
     }
     if let Some(host) = host {
         rendered = loaded.render_host(manifests, host)?;
-        configs.extend(loaded.hosts.all.get(host).map(|host| host.part.config.clone()));
+        configs.extend(
+            loaded
+                .hosts
+                .all
+                .get(host)
+                .map(|host| host.part.config.clone()),
+        );
     }
-    let entries: BTreeSet<&Entry> = configs.iter().flat_map(|config| &config.entries).map(|(entry, _)| entry).collect();
+    let entries: BTreeSet<&Entry> = configs
+        .iter()
+        .flat_map(|config| &config.entries)
+        .map(|(entry, _)| entry)
+        .collect();
 
     let revision = Revision::of(&rendered);
     let policy = manifests.conduct(pool);
-    let desired = revision.declared().map_err(|error| Diagnostic::error(error, "correct that value"))?;
-    let rules = DisruptionRules { old: Some(&desired), new: &desired, conduct: &policy, contents: &|_| None };
+    let desired = revision
+        .declared()
+        .map_err(|error| Diagnostic::error(error, "correct that value"))?;
+    let rules = DisruptionRules {
+        old: Some(&desired),
+        new: &desired,
+        conduct: &policy,
+        contents: &|_| None,
+    };
 
     let is_wanted = |entry: &Entry| has_name(entry, name);
     if !entries.iter().any(|entry| is_wanted(entry)) {
@@ -80,19 +105,49 @@ pub(crate) fn explain(loaded: &LoadedManifests, pool: &str, host: Option<&str>, 
     let lists_are_joined = manifests.rules.overlap == Overlap::Merged || host.is_some();
     let mut explanations = Vec::new();
     for entry in entries.into_iter().filter(|entry| is_wanted(entry)) {
-        let contributions: Vec<_> = configs.iter().filter_map(|config| contribution(config, entry)).collect();
+        let contributions: Vec<_> = configs
+            .iter()
+            .filter_map(|config| contribution(config, entry))
+            .collect();
         let mut fields = Vec::new();
         for (field, value) in final_fields.get(entry).into_iter().flatten() {
-            let setters = contributions.iter().filter(|(_, fields)| fields.contains_key(field));
-            let mut overrode: Vec<String> = setters.map(|(config, _)| config.name.clone()).collect();
-            let first_effective = if value.is_array() && lists_are_joined { 0 } else { overrode.len().saturating_sub(1) };
+            let setters = contributions
+                .iter()
+                .filter(|(_, fields)| fields.contains_key(field));
+            let mut overrode: Vec<String> =
+                setters.map(|(config, _)| config.name.clone()).collect();
+            let first_effective = if value.is_array() && lists_are_joined {
+                0
+            } else {
+                overrode.len().saturating_sub(1)
+            };
             let set_by = overrode.split_off(first_effective);
-            fields.push(Field { name: field.clone(), value: fields::shown(field, value), set_by, overrode });
+            fields.push(Field {
+                name: field.clone(),
+                value: fields::shown(field, value),
+                set_by,
+                overrode,
+            });
         }
         let (kind, key) = entry.kind_and_key();
-        let Disruption { action, reason, jobs } = disruption(entry, rules);
-        let configs = contributions.into_iter().map(|(config, _)| config).collect();
-        explanations.push(Explanation { kind, entry: key, configs, fields, action, reason, jobs });
+        let Disruption {
+            action,
+            reason,
+            jobs,
+        } = disruption(entry, rules);
+        let configs = contributions
+            .into_iter()
+            .map(|(config, _)| config)
+            .collect();
+        explanations.push(Explanation {
+            kind,
+            entry: key,
+            configs,
+            fields,
+            action,
+            reason,
+            jobs,
+        });
     }
     Ok(explanations)
 }
@@ -103,32 +158,56 @@ fn has_name(entry: &Entry, name: &str) -> bool {
         Some(file_name) => file_name.trim_start_matches('/'),
         None => name,
     };
-    let belongs_to_unit = plan::unit_of(entry).is_some_and(|unit| unit == unit_name || unit.strip_suffix(".service") == Some(unit_name));
+    let belongs_to_unit = plan::unit_of(entry)
+        .is_some_and(|unit| unit == unit_name || unit.strip_suffix(".service") == Some(unit_name));
     let (_, key) = entry.kind_and_key();
-    belongs_to_unit || *entry == Entry::KernelArgument(name.to_owned()) || [name, name.trim_end_matches('/'), unit_name].contains(&key.as_str())
+    belongs_to_unit
+        || *entry == Entry::KernelArgument(name.to_owned())
+        || [name, name.trim_end_matches('/'), unit_name].contains(&key.as_str())
 }
 
 /// Returns where the config sets the entry, and the fields that it gives.
 fn contribution(config: &Config, entry: &Entry) -> Option<(ConfigLocation, Fields)> {
     let location = config.origin.place(field_of(config, entry)?);
-    let location = ConfigLocation { name: location.name, file: location.file.map(|file| file.display().to_string()), line: location.line };
-    let mut by_entry = fields::by_entry(&config.content.canonical(), |candidate| candidate == entry);
+    let location = ConfigLocation {
+        name: location.name,
+        file: location.file.map(|file| file.display().to_string()),
+        line: location.line,
+    };
+    let mut by_entry =
+        fields::by_entry(&config.content.canonical(), |candidate| candidate == entry);
     Some((location, by_entry.remove(entry).unwrap_or_default()))
 }
 
 fn disruption(entry: &Entry, rules: DisruptionRules<'_>) -> Disruption {
-    if rules.new.foundation.entries().any(|(immutable, _)| immutable == entry) {
+    if rules
+        .new
+        .foundation
+        .entries()
+        .any(|(immutable, _)| immutable == entry)
+    {
         let reason = "running machines cannot take a change to it".to_owned();
-        return Disruption { action: None, reason, jobs: Vec::new() };
+        return Disruption {
+            action: None,
+            reason,
+            jobs: Vec::new(),
+        };
     }
     if let Entry::Setting(name) = entry
         && (name.starts_with("ignition.") || name.starts_with("baseOS"))
     {
         let reason = "a change to it alone does nothing to a running machine".to_owned();
-        return Disruption { action: Some(Action::None), reason, jobs: Vec::new() };
+        return Disruption {
+            action: Some(Action::None),
+            reason,
+            jobs: Vec::new(),
+        };
     }
     // Some built-in rules depend on a file's new contents. We assume harmless ones, and add a caveat.
-    let rules = DisruptionRules { contents: &|_| Some(Vec::new()), ..rules };
+    let rules = DisruptionRules {
+        contents: &|_| Some(Vec::new()),
+        ..rules
+    };
     let change = rules.change(entry.clone(), Edit::Changed);
     let mut reason = change.reason;
     if let Entry::Path(path) = entry
@@ -137,17 +216,40 @@ fn disruption(entry: &Entry, rules: DisruptionRules<'_>) -> Disruption {
     {
         reason += &format!("; {caveat}");
     }
-    Disruption { action: Some(change.action), reason, jobs: change.jobs.iter().map(ToString::to_string).collect() }
+    Disruption {
+        action: Some(change.action),
+        reason,
+        jobs: change.jobs.iter().map(ToString::to_string).collect(),
+    }
 }
 
 /// Returns the error for a name that no config sets. It suggests a similar name, or says what adding the entry would do.
-fn not_set_error(name: &str, entries: &BTreeSet<&Entry>, rendered: &Rendered, rules: DisruptionRules<'_>) -> Diagnostic {
-    let message = format!("no config of pool {} sets {}", rendered.pool(), quoted(name));
+fn not_set_error(
+    name: &str,
+    entries: &BTreeSet<&Entry>,
+    rendered: &Rendered,
+    rules: DisruptionRules<'_>,
+) -> Diagnostic {
+    let message = format!(
+        "no config of pool {} sets {}",
+        rendered.pool(),
+        quoted(name)
+    );
     let keys: Vec<String> = entries.iter().map(|entry| entry.kind_and_key().1).collect();
     if let Some(similar) = nearest(name, keys.iter().map(String::as_str)) {
         return Diagnostic::error(message, format!("did you mean {}?", quoted(similar)));
     }
-    let entry = if name.starts_with('/') { Entry::Path(name.to_owned()) } else { Entry::Unit(name.to_owned()) };
+    let entry = if name.starts_with('/') {
+        Entry::Path(name.to_owned())
+    } else {
+        Entry::Unit(name.to_owned())
+    };
     let change = rules.change(entry, Edit::Added);
-    Diagnostic::error(message, format!("adding it would cost {}, since {}", change.action, change.reason))
+    Diagnostic::error(
+        message,
+        format!(
+            "adding it would cost {}, since {}",
+            change.action, change.reason
+        ),
+    )
 }

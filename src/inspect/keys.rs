@@ -20,7 +20,9 @@ pub(super) fn invalid_ssh_keys(config: &Config) -> Vec<Diagnostic> {
         for (index, text) in list(&user.ssh_authorized_keys).iter().enumerate() {
             if let Some(warning) = check_ssh_key(text) {
                 let entry = Entry::User(user.name.clone());
-                let location = location(config, entry, |user| user.key("sshAuthorizedKeys").index(index));
+                let location = location(config, entry, |user| {
+                    user.key("sshAuthorizedKeys").index(index)
+                });
                 warnings.push(warning.at(location));
             }
         }
@@ -30,20 +32,34 @@ pub(super) fn invalid_ssh_keys(config: &Config) -> Vec<Diagnostic> {
 
 fn check_ssh_key(text: &str) -> Option<Diagnostic> {
     if text.contains(PRIVATE_KEY_MARK) {
-        return Some(Diagnostic::warning("this is a private key", "give the .pub file's line, and replace this key"));
+        return Some(Diagnostic::warning(
+            "this is a private key",
+            "give the .pub file's line, and replace this key",
+        ));
     }
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let mut lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
     if !text.trim().is_empty() && lines.all(is_public_key) {
         return None;
     }
-    Some(Diagnostic::warning("sshd cannot read this SSH key", "give the .pub file's whole line; is it cut short, or broken over lines?"))
+    Some(Diagnostic::warning(
+        "sshd cannot read this SSH key",
+        "give the .pub file's whole line; is it cut short, or broken over lines?",
+    ))
 }
 
 /// Returns true if a line of `authorized_keys` has a key type followed by a whole key of that type.
 /// Options may come before the type.
 pub(crate) fn is_public_key(line: &str) -> bool {
-    let words: Vec<&str> = line.split([' ', '\t']).filter(|word| !word.is_empty()).collect();
-    words.array_windows().any(|[key_type, encoded]| is_key_of_type(key_type, encoded))
+    let words: Vec<&str> = line
+        .split([' ', '\t'])
+        .filter(|word| !word.is_empty())
+        .collect();
+    words
+        .array_windows()
+        .any(|[key_type, encoded]| is_key_of_type(key_type, encoded))
 }
 
 /// An encoded key is a run of strings, each after its length. The first repeats the key's type.
@@ -52,7 +68,8 @@ fn is_key_of_type(key_type: &str, encoded: &str) -> bool {
     let mut rest = &blob[..];
     let mut strings = Vec::new();
     while let Some((length, after_length)) = rest.split_first_chunk()
-        && let Some((string, after_string)) = after_length.split_at_checked(u32::from_be_bytes(*length) as usize)
+        && let Some((string, after_string)) =
+            after_length.split_at_checked(u32::from_be_bytes(*length) as usize)
     {
         strings.push(string);
         rest = after_string;
@@ -65,23 +82,43 @@ fn is_key_of_type(key_type: &str, encoded: &str) -> bool {
 /// one that sets the file.
 pub(super) fn exposed_private_key(file: &File, config: &Config) -> Option<Diagnostic> {
     let is_world_readable = file.mode.unwrap_or(0o644) & 0o004 != 0;
-    let mut parts = file.contents.iter().chain(list(&file.append)).filter_map(inline::contents);
+    let mut parts = file
+        .contents
+        .iter()
+        .chain(list(&file.append))
+        .filter_map(inline::contents);
     if !is_world_readable || !parts.any(|bytes| contains_private_key(&bytes)) {
         return None;
     }
-    let warning = Diagnostic::warning("this file holds a private key, and is readable by all", "give it `mode: 0600`");
+    let warning = Diagnostic::warning(
+        "this file holds a private key, and is readable by all",
+        "give it `mode: 0600`",
+    );
     let entry = Entry::Path(file.path.clone());
     Some(warning.at(location(config, entry, |file| file.key("mode"))))
 }
 
 fn contains_private_key(bytes: &[u8]) -> bool {
-    let Ok(text) = str::from_utf8(bytes) else { return false };
-    let begins_key = |line: &str| line.starts_with("-----BEGIN ") && line.ends_with(PRIVATE_KEY_MARK) && !line.contains("ENCRYPTED");
+    let Ok(text) = str::from_utf8(bytes) else {
+        return false;
+    };
+    let begins_key = |line: &str| {
+        line.starts_with("-----BEGIN ")
+            && line.ends_with(PRIVATE_KEY_MARK)
+            && !line.contains("ENCRYPTED")
+    };
     text.contains(PRIVATE_KEY_MARK) && text.lines().map(str::trim).any(begins_key)
 }
 
 /// Returns the location of a field of an entry. `subfield` extends the entry's path to that field.
-fn location(config: &Config, entry: Entry, subfield: impl FnOnce(FieldPath) -> FieldPath) -> Location {
+fn location(
+    config: &Config,
+    entry: Entry,
+    subfield: impl FnOnce(FieldPath) -> FieldPath,
+) -> Location {
     let field = field_of(config, &entry).cloned().map(subfield);
-    Location { entry: Some(entry.to_string()), ..config.origin.place(&field.unwrap_or_default()) }
+    Location {
+        entry: Some(entry.to_string()),
+        ..config.origin.place(&field.unwrap_or_default())
+    }
 }

@@ -18,14 +18,17 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::api::Revisions;
-use crate::k8s::reader::ClusterReader;
 use crate::document::FieldPath;
 use crate::ignition::Entry;
+use crate::k8s::reader::ClusterReader;
 use crate::model::Config;
 
 /// Returns the field of the config's manifest that sets this entry.
 fn field_of<'a>(config: &'a Config, entry: &Entry) -> Option<&'a FieldPath> {
-    let (_, field) = config.entries.iter().find(|(candidate, _)| candidate == entry)?;
+    let (_, field) = config
+        .entries
+        .iter()
+        .find(|(candidate, _)| candidate == entry)?;
     Some(field)
 }
 
@@ -33,7 +36,10 @@ fn field_of<'a>(config: &'a Config, entry: &Entry) -> Option<&'a FieldPath> {
 fn pool_revisions(reader: &ClusterReader, pools: &[Value]) -> BTreeMap<String, Revisions> {
     let mut by_name = BTreeMap::new();
     for pool in pools {
-        if let (Some(name), Ok(revisions)) = (pool["metadata"]["name"].as_str(), reader.dialect.revisions(pool)) {
+        if let (Some(name), Ok(revisions)) = (
+            pool["metadata"]["name"].as_str(),
+            reader.dialect.revisions(pool),
+        ) {
             by_name.insert(name.to_owned(), revisions);
         }
     }

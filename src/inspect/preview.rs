@@ -11,7 +11,10 @@ use super::diff;
 use super::schedule::Schedule;
 use crate::ignition::Entry;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{Action, HOSTNAME_PATH, Host, HostOverlay, OnFailure, Rendered, Strategy, UpdatePolicy, host_of_revision};
+use crate::model::{
+    Action, HOSTNAME_PATH, Host, HostOverlay, OnFailure, Rendered, Strategy, UpdatePolicy,
+    host_of_revision,
+};
 use crate::plan::fields::{self, Fields};
 use crate::plan::{Change, Comparison, Edit, Plan};
 use crate::render::host::apply_overlay;
@@ -80,7 +83,8 @@ impl Preview {
         let mut preview = Self::default();
         for (name, rendered) in &new.pools {
             let before = old.pools.get(name).map(Arc::as_ref);
-            let mut subject = Subject::new(name, before, rendered, &manifests.conduct(name), contents);
+            let mut subject =
+                Subject::new(name, before, rendered, &manifests.conduct(name), contents);
             if before.is_none() {
                 subject.notes.push("the pool is new".to_owned());
             }
@@ -93,7 +97,9 @@ impl Preview {
         }
         let old_hosts = &old.loaded.hosts.all;
         let new_hosts = &new.loaded.hosts.all;
-        let removed_hosts = old_hosts.keys().filter(|name| !new_hosts.contains_key(*name));
+        let removed_hosts = old_hosts
+            .keys()
+            .filter(|name| !new_hosts.contains_key(*name));
         for name in new_hosts.keys().chain(removed_hosts) {
             preview.hosts.extend(changed_host(name, old, new, contents));
         }
@@ -101,7 +107,10 @@ impl Preview {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.pools.iter().chain(&self.hosts).any(Subject::changes_anything)
+        self.pools
+            .iter()
+            .chain(&self.hosts)
+            .any(Subject::changes_anything)
     }
 }
 
@@ -109,9 +118,17 @@ impl Preview {
 fn removed_pool(name: &str, rendered: &Rendered, new: &Side) -> Subject {
     let note = match new.loaded.manifests.require_configs(name) {
         Err(error) => format!("{error:#}; it keeps its last good config"),
-        Ok(()) => "the pool is removed; its nodes stay as they are, unless another pool selects them".to_owned(),
+        Ok(()) => {
+            "the pool is removed; its nodes stay as they are, unless another pool selects them"
+                .to_owned()
+        }
     };
-    Subject { name: name.to_owned(), from: Some(rendered.name.clone()), notes: vec![note], ..Subject::default() }
+    Subject {
+        name: name.to_owned(),
+        from: Some(rendered.name.clone()),
+        notes: vec![note],
+        ..Subject::default()
+    }
 }
 
 /// Describes a Host that is added, removed, edited or moved to another pool. Returns None for any other.
@@ -135,8 +152,13 @@ fn changed_host(name: &str, old: &Side, new: &Side, contents: Contents) -> Optio
     let policy = new.loaded.manifests.conduct(wanted.pool());
     let mut subject = Subject::new(name, current.as_ref(), &wanted, &policy, contents);
 
-    let overlay_entries = before.iter().chain(&after).flat_map(|host| &host.part.config.entries);
-    let overlay_keys: BTreeSet<String> = overlay_entries.map(|(entry, _)| entry.kind_and_key().1).collect();
+    let overlay_entries = before
+        .iter()
+        .chain(&after)
+        .flat_map(|host| &host.part.config.entries);
+    let overlay_keys: BTreeSet<String> = overlay_entries
+        .map(|(entry, _)| entry.kind_and_key().1)
+        .collect();
     for change in &mut subject.changes {
         if overlay_keys.contains(&change.entry) {
             change.configs.push(format!("Host {name}"));
@@ -150,7 +172,10 @@ fn changed_host(name: &str, old: &Side, new: &Side, contents: Contents) -> Optio
 }
 
 /// Returns a pool's config with a Host's overlay, if there is one. Returns None if the two conflict.
-pub(super) fn with_optional_overlay(rendered: &Rendered, overlay: Option<&HostOverlay>) -> Option<Rendered> {
+pub(super) fn with_optional_overlay(
+    rendered: &Rendered,
+    overlay: Option<&HostOverlay>,
+) -> Option<Rendered> {
     match overlay {
         Some(overlay) => apply_overlay(rendered, overlay).ok(),
         None => Some(rendered.clone()),
@@ -163,10 +188,14 @@ pub(super) fn with_optional_overlay(rendered: &Rendered, overlay: Option<&HostOv
 /// has its Host's name already, and it keeps that name when the Host is deleted.
 pub(super) fn plan_for_machine(comparison: &Comparison<'_>, policy: &UpdatePolicy) -> Plan {
     let mut plan = comparison.plan(policy);
-    let has_host = comparison.revisions.iter().any(|revision| host_of_revision(&revision.name).is_some());
+    let has_host = comparison
+        .revisions
+        .iter()
+        .any(|revision| host_of_revision(&revision.name).is_some());
     if has_host {
         let hostname = Entry::Path(HOSTNAME_PATH.to_owned());
-        plan.changes.retain(|change| change.entry != hostname || change.edit == Edit::Changed);
+        plan.changes
+            .retain(|change| change.entry != hostname || change.edit == Edit::Changed);
     }
     plan
 }
@@ -184,11 +213,17 @@ fn safeguard_notes(plan: &Plan, policy: &UpdatePolicy) -> Vec<String> {
     let guards = &policy.safety;
     let mut notes = Vec::new();
     if let Some(canary) = guards.canary {
-        notes.push(format!("a canary of {} goes first, and soaks for {} s", canary.nodes, canary.soak_seconds));
+        notes.push(format!(
+            "a canary of {} goes first, and soaks for {} s",
+            canary.nodes, canary.soak_seconds
+        ));
     }
     if !guards.checks.is_empty() {
         let checks: Vec<String> = guards.checks.iter().map(ToString::to_string).collect();
-        notes.push(format!("each node must pass its checks: {}", checks.join(", ")));
+        notes.push(format!(
+            "each node must pass its checks: {}",
+            checks.join(", ")
+        ));
     }
     if guards.has_checks() {
         let effect = match guards.on_failure {
@@ -198,19 +233,34 @@ fn safeguard_notes(plan: &Plan, policy: &UpdatePolicy) -> Vec<String> {
         notes.push(format!("a node that fails goes back, and {effect}"));
     } else if plan.could_cut_off() && guards.requires_contact() {
         let seconds = guards.trial_seconds();
-        notes.push(format!("a node that loses contact with its server for {seconds} s rolls back"));
+        notes.push(format!(
+            "a node that loses contact with its server for {seconds} s rolls back"
+        ));
     }
     if rollout_action(plan, policy) >= Action::Drain
         && let Some(opening) = guards.closed_until(Timestamp::now())
     {
-        notes.push(format!("no drain or reboot starts before the next window, at {opening:.0}"));
+        notes.push(format!(
+            "no drain or reboot starts before the next window, at {opening:.0}"
+        ));
     }
     notes
 }
 
 impl Subject {
-    fn new(name: &str, old: Option<&Rendered>, new: &Rendered, policy: &UpdatePolicy, contents: Contents) -> Self {
-        let mut subject = Self { name: name.to_owned(), from: old.map(|old| old.name.clone()), to: Some(new.name.clone()), ..Self::default() };
+    fn new(
+        name: &str,
+        old: Option<&Rendered>,
+        new: &Rendered,
+        policy: &UpdatePolicy,
+        contents: Contents,
+    ) -> Self {
+        let mut subject = Self {
+            name: name.to_owned(),
+            from: old.map(|old| old.name.clone()),
+            to: Some(new.name.clone()),
+            ..Self::default()
+        };
         if subject.from == subject.to {
             return subject;
         }
@@ -229,7 +279,9 @@ impl Subject {
         if old.is_some() {
             subject.refusal = plan.refusal.clone();
             if subject.changes.is_empty() && subject.refusal.is_none() {
-                subject.notes.push("nothing changes on a running machine".to_owned());
+                subject
+                    .notes
+                    .push("nothing changes on a running machine".to_owned());
             }
         }
         if subject.action == Action::Reboot && policy.strategy == Strategy::Never {
@@ -244,21 +296,36 @@ impl Subject {
     }
 
     pub fn changes_anything(&self) -> bool {
-        let updates_nodes = self.schedule.as_ref().is_some_and(|schedule| !schedule.nodes.is_empty());
+        let updates_nodes = self
+            .schedule
+            .as_ref()
+            .is_some_and(|schedule| !schedule.nodes.is_empty());
         self.from != self.to || updates_nodes
     }
 }
 
-fn describe_changes(plan: &Plan, comparison: &Comparison<'_>, [old, new]: [&Rendered; 2], contents: Contents) -> Vec<EntryChange> {
+fn describe_changes(
+    plan: &Plan,
+    comparison: &Comparison<'_>,
+    [old, new]: [&Rendered; 2],
+    contents: Contents,
+) -> Vec<EntryChange> {
     let changed: BTreeSet<&Entry> = plan.changes().map(Change::entry).collect();
-    let [old_entries, new_entries] = comparison.revisions.each_ref().map(|revision| fields::by_entry(&revision.content, |entry| changed.contains(entry)));
+    let [old_entries, new_entries] = comparison
+        .revisions
+        .each_ref()
+        .map(|revision| fields::by_entry(&revision.content, |entry| changed.contains(entry)));
     let no_fields = Fields::new();
     let mut descriptions = Vec::new();
     for change in plan.changes() {
         let entry = &change.entry;
         let old_fields = old_entries.get(entry).unwrap_or(&no_fields);
         let new_fields = new_entries.get(entry).unwrap_or(&no_fields);
-        let side_with_entry = if change.edit == Edit::Removed { old } else { new };
+        let side_with_entry = if change.edit == Edit::Removed {
+            old
+        } else {
+            new
+        };
         let mut description = EntryChange {
             kind: kind_in_words(entry, side_with_entry),
             entry: entry.kind_and_key().1,
@@ -299,7 +366,9 @@ fn describe_changes(plan: &Plan, comparison: &Comparison<'_>, [old, new]: [&Rend
 fn kind_in_words(entry: &Entry, rendered: &Rendered) -> &'static str {
     let (_, banned_arguments) = rendered.ignition().kernel_arguments();
     match entry {
-        Entry::KernelArgument(argument) if banned_arguments.contains(argument) => "ban on kernel argument",
+        Entry::KernelArgument(argument) if banned_arguments.contains(argument) => {
+            "ban on kernel argument"
+        }
         Entry::Path(path) if rendered.content.absent.contains_key(path) => "absence of path",
         _ => entry.kind_and_key().0,
     }

@@ -55,7 +55,8 @@ impl<'a> Scheduler<'a> {
     /// Reads the configs that these nodes run, and those named in `targets`.
     pub async fn new(reader: &'a ClusterReader, nodes: &[Node], targets: &[&str]) -> Result<Self> {
         let running = nodes.iter().filter_map(starting_revision);
-        let mut names: BTreeSet<&str> = running.map(|revision| split_revision(revision).0).collect();
+        let mut names: BTreeSet<&str> =
+            running.map(|revision| split_revision(revision).0).collect();
         names.extend(targets);
         let mut rendered = HashMap::new();
         for name in names {
@@ -69,7 +70,13 @@ impl<'a> Scheduler<'a> {
                 overlays.insert(overlay.name.clone(), overlay);
             }
         }
-        Ok(Self { reader, rendered, overlays, plans: HashMap::new(), drain_blockers: None })
+        Ok(Self {
+            reader,
+            rendered,
+            overlays,
+            plans: HashMap::new(),
+            drain_blockers: None,
+        })
     }
 
     /// Returns a rendered config that `new` has read.
@@ -78,7 +85,13 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Schedules the rollout of `wanted` through its pool.
-    pub async fn schedule(&mut self, fleet: &Fleet, pool: &str, wanted: &Rendered, loaded: &LoadedManifests) -> Result<Schedule> {
+    pub async fn schedule(
+        &mut self,
+        fleet: &Fleet,
+        pool: &str,
+        wanted: &Rendered,
+        loaded: &LoadedManifests,
+    ) -> Result<Schedule> {
         let policy = loaded.manifests.conduct(pool);
         let (waves, left_out) = fleet.waves(pool);
         let mut updates = Vec::new();
@@ -91,10 +104,19 @@ impl<'a> Scheduler<'a> {
                 if may_drain && !fleet.is_single_node() {
                     blocked_by = self.describe_drain_blockers(&node.name).await?;
                 }
-                updates.push(NodeUpdate { name: node.name.clone(), wave: index + 1, action, blocked_by });
+                updates.push(NodeUpdate {
+                    name: node.name.clone(),
+                    wave: index + 1,
+                    action,
+                    blocked_by,
+                });
             }
         }
-        Ok(Schedule { waves: waves.len(), nodes: updates, left_out })
+        Ok(Schedule {
+            waves: waves.len(),
+            nodes: updates,
+            left_out,
+        })
     }
 
     async fn describe_drain_blockers(&mut self, node: &str) -> Result<Vec<String>> {
@@ -103,11 +125,19 @@ impl<'a> Scheduler<'a> {
             unread => unread.insert(self.reader.obstacles().await?),
         };
         let blockers = by_node.get(node).into_iter().flatten();
-        Ok(blockers.map(|blocker| format!("the drain {blocker}")).collect())
+        Ok(blockers
+            .map(|blocker| format!("the drain {blocker}"))
+            .collect())
     }
 
     /// Returns what the update does to this node, or None if what it runs is not stored any more.
-    fn action(&mut self, node: &Node, wanted: &Rendered, wanted_overlay: Option<&HostOverlay>, policy: &UpdatePolicy) -> Option<Action> {
+    fn action(
+        &mut self,
+        node: &Node,
+        wanted: &Rendered,
+        wanted_overlay: Option<&HostOverlay>,
+        policy: &UpdatePolicy,
+    ) -> Option<Action> {
         let (current_name, current_overlay_name) = split_revision(starting_revision(node)?);
         let current = self.rendered.get(current_name)?;
         let pool_plan = self
@@ -116,9 +146,13 @@ impl<'a> Scheduler<'a> {
             .or_insert_with(|| plan_for_machine(&Comparison::of(current, wanted), policy));
 
         // The pool's plan holds for a node whose overlay stays, and sets nothing that the pool changes.
-        let keeps_overlay = current_overlay_name == wanted_overlay.map(|overlay| overlay.name.as_str());
-        let mut overlay_entries = wanted_overlay.iter().flat_map(|overlay| &overlay.config.entries);
-        let overlaps = overlay_entries.any(|(entry, _)| pool_plan.changes().any(|change| change.entry() == entry));
+        let keeps_overlay =
+            current_overlay_name == wanted_overlay.map(|overlay| overlay.name.as_str());
+        let mut overlay_entries = wanted_overlay
+            .iter()
+            .flat_map(|overlay| &overlay.config.entries);
+        let overlaps = overlay_entries
+            .any(|(entry, _)| pool_plan.changes().any(|change| change.entry() == entry));
         if keeps_overlay && !overlaps {
             return Some(rollout_action(pool_plan, policy));
         }

@@ -58,10 +58,18 @@ impl SourceSnippets {
     pub fn line_of(&mut self, diagnostic: &Diagnostic) -> Option<String> {
         let file = diagnostic.file()?;
         let index = usize::try_from(diagnostic.line()?).ok()?.checked_sub(1)?;
-        let lines = self.lines_by_file.entry(file.to_owned()).or_insert_with(|| read_lines(file).unwrap_or_default());
+        let lines = self
+            .lines_by_file
+            .entry(file.to_owned())
+            .or_insert_with(|| read_lines(file).unwrap_or_default());
         // If the file cannot be parsed, or a key is unknown, the indentation of some contents may be wrong.
-        let is_structure = diagnostic.field().is_some() && !diagnostic.message().contains("unknown key");
-        let kind = if is_structure { LineKind::Structure } else { LineKind::Unknown };
+        let is_structure =
+            diagnostic.field().is_some() && !diagnostic.message().contains("unknown key");
+        let kind = if is_structure {
+            LineKind::Structure
+        } else {
+            LineKind::Unknown
+        };
         Some(redact(lines.get(index)?, kind, diagnostic.message()))
     }
 }
@@ -74,7 +82,9 @@ fn read_lines(path: &Path) -> Option<Vec<String>> {
     }
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path).ok()?;
-    file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    file.take(MAX_FILE_BYTES as u64)
+        .read_to_end(&mut bytes)
+        .ok()?;
     let text = document::decode(&bytes).ok()?;
     let cut = |line: &str| line[..line.floor_char_boundary(MAX_LINE_BYTES)].to_owned();
     Some(text.lines().map(cut).collect())
@@ -89,7 +99,8 @@ fn is_harmless(key: &str) -> bool {
 /// Copies the line word by word, for as long as each is known to be no secret.
 fn redact(line: &str, kind: LineKind, message: &str) -> String {
     let is_structure = kind == LineKind::Structure;
-    let is_punctuation = |character: char| character.is_whitespace() || "{}[],-".contains(character);
+    let is_punctuation =
+        |character: char| character.is_whitespace() || "{}[],-".contains(character);
     let mut shown = String::new();
     let mut rest = line;
     let mut follows_harmless_key = false;
@@ -106,7 +117,8 @@ fn redact(line: &str, kind: LineKind, message: &str) -> String {
         let unquoted = word.trim_matches(['"', '\'']);
         if let Some(after_colon) = after_word.trim_start().strip_prefix(':') {
             let is_in_message = message.contains(&format!("`{unquoted}`"));
-            let is_safe_key = (is_structure && is_word(unquoted)) || is_harmless(unquoted) || is_in_message;
+            let is_safe_key =
+                (is_structure && is_word(unquoted)) || is_harmless(unquoted) || is_in_message;
             if !is_safe_key {
                 break;
             }

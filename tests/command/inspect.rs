@@ -207,7 +207,7 @@ fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_
             .join(" ")
     };
     assert_eq!(
-        Vec::from_iter(pools[1]["changes"].as_array().unwrap().iter().map(each)),
+        Vec::from_iter(pools[0]["changes"].as_array().unwrap().iter().map(each)),
         [
             "/etc/chrony.conf added Restart",
             "/etc/motd changed None",
@@ -215,8 +215,13 @@ fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_
         ]
     );
     assert_eq!(
-        [&pools[0]["name"], &pools[0]["action"], &pools[1]["action"]],
-        ["master", "None", "Restart"]
+        [&pools[0]["name"], &pools[0]["action"]],
+        ["worker", "Restart"]
+    );
+    assert_eq!(
+        pools[1],
+        Value::Null,
+        "`master` selects no config, so it has no plan"
     );
     for format in ["text", "markdown", "json"] {
         let (status, plain) = plan(&old, &new, &["-o", format]);

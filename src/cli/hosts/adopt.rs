@@ -51,8 +51,14 @@ impl Arguments {
             k8s::send(k8s::custom_api(client, &HOST).create(&k8s::post_params(), &object)).await?;
             return output::result(&format!("the Host {name} is made"));
         }
-        let path = manifests.context("give --dir")?.join(format!("hosts/{name}.yaml"));
-        ensure!(path.symlink_metadata().is_err(), "{} exists already", path.display());
+        let path = manifests
+            .context("give --dir")?
+            .join(format!("hosts/{name}.yaml"));
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists already",
+            path.display()
+        );
         write_durably(&path, &to_yaml(&manifest), 0o644)?;
         output::result(&format!("the Host {name} is made, in {}", path.display()))
     }
@@ -70,8 +76,14 @@ impl Arguments {
         if let Some(host) = hosts.matching(&identifiers).first() {
             bail!("this machine is the Host {} already", host.name());
         }
-        ensure!(!hosts.all.contains_key(name), "there is a Host {name} already");
-        ensure!(name.len() <= MAX_HOSTNAME_BYTES, "a hostname has at most {MAX_HOSTNAME_BYTES} characters");
+        ensure!(
+            !hosts.all.contains_key(name),
+            "there is a Host {name} already"
+        );
+        ensure!(
+            name.len() <= MAX_HOSTNAME_BYTES,
+            "a hostname has at most {MAX_HOSTNAME_BYTES} characters"
+        );
         let pool = self.pool.as_ref().or(machine.pool.as_ref());
         let pool = pool.context("the machine has asked for no pool, so give --pool")?;
         Ok(host::manifest(name, pool, &identifiers))
@@ -82,8 +94,14 @@ impl Arguments {
 fn find_machine<'a>(table: &'a HostTable, text: &str) -> Option<(&'a LastSeen, Identifier)> {
     for key in Identifier::KEYS {
         let value = text.strip_prefix(&format!("{key}=")).unwrap_or(text);
-        let Ok(identifier) = Identifier::read(key, value) else { continue };
-        if let Some(machine) = table.sightings.iter().find(|machine| machine.identifiers.contains(&identifier)) {
+        let Ok(identifier) = Identifier::read(key, value) else {
+            continue;
+        };
+        if let Some(machine) = table
+            .sightings
+            .iter()
+            .find(|machine| machine.identifiers.contains(&identifier))
+        {
             return Some((machine, identifier));
         }
     }

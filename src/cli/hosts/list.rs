@@ -6,7 +6,15 @@ use serde_json::json;
 use crate::cli::output::{self, Format};
 use crate::status::hosts::{HostRow, HostTable};
 
-const HEADINGS: [&str; 7] = ["NAME", "POOL", "STAGE", "ADDRESS", "SEEN", "REVISION", "IDENTIFIERS"];
+const HEADINGS: [&str; 7] = [
+    "NAME",
+    "POOL",
+    "STAGE",
+    "ADDRESS",
+    "SEEN",
+    "REVISION",
+    "IDENTIFIERS",
+];
 
 pub(super) fn print(table: &HostTable, format: Format) -> Result<()> {
     let rows = table.rows();
@@ -36,17 +44,31 @@ fn cells(row: &HostRow) -> [String; 7] {
         (None, None) => "(unknown)".to_owned(),
     };
     // A machine chooses its own serial number, so that may hold control characters.
-    let identifiers: Vec<String> = row.identifiers.iter().map(|identifier| identifier.to_string().escape_debug().collect()).collect();
+    let identifiers: Vec<String> = row
+        .identifiers
+        .iter()
+        .map(|identifier| identifier.to_string().escape_debug().collect())
+        .collect();
     let cells = [
         name,
         row.pool.clone().unwrap_or_default(),
         row.stage.to_string(),
-        row.address.map(|address| address.to_string()).unwrap_or_default(),
-        row.seen.map(|time| format!("{time:.0}")).unwrap_or_default(),
+        row.address
+            .map(|address| address.to_string())
+            .unwrap_or_default(),
+        row.seen
+            .map(|time| format!("{time:.0}"))
+            .unwrap_or_default(),
         row.revision.clone().unwrap_or_default(),
         identifiers.join(" "),
     ];
-    cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
+    cells.map(|cell| {
+        if cell.is_empty() {
+            "-".to_owned()
+        } else {
+            cell
+        }
+    })
 }
 
 fn print_slots(table: &HostTable) -> Result<()> {
@@ -56,7 +78,12 @@ fn print_slots(table: &HostTable) -> Result<()> {
     let mut rows = Vec::new();
     for (pool, holders) in &table.slots.pools {
         for holder in holders {
-            rows.push([holder.name.clone(), pool.clone(), format!("{:.0}", holder.since), holder.id.clone()]);
+            rows.push([
+                holder.name.clone(),
+                pool.clone(),
+                format!("{:.0}", holder.since),
+                holder.id.clone(),
+            ]);
         }
     }
     let lines = output::table_lines(["SLOT HELD BY", "POOL", "SINCE", "ID"], rows.into_iter());

@@ -11,9 +11,9 @@ use anyhow::{Result, ensure};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::installation::StateDir;
+use super::kube_args::KubeArgs;
 use super::output::{self, Format};
 use super::runtime;
-use super::kube_args::KubeArgs;
 use crate::status::hosts::HostTable;
 
 #[derive(clap::Args)]
@@ -73,7 +73,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     runtime::run_command(LevelFilter::WARN, async {
         let table = match &arguments.dir {
             Some(dir) => HostTable::of_directory(dir, arguments.state.host_store(dir)?).await?,
-            None => HostTable::of_cluster(arguments.cluster.options().installations_client().await?).await?,
+            None => {
+                HostTable::of_cluster(arguments.cluster.options().installations_client().await?)
+                    .await?
+            }
         };
         match &arguments.action {
             None => list::print(&table, arguments.output),
@@ -88,8 +91,14 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 async fn release_slot(table: &HostTable, name_or_id: &str) -> Result<()> {
     let pools = table
         .records
-        .change_slots(|slots| slots.free(|_, holder| holder.id == name_or_id || holder.name == name_or_id))
+        .change_slots(|slots| {
+            slots.free(|_, holder| holder.id == name_or_id || holder.name == name_or_id)
+        })
         .await?;
-    ensure!(!pools.is_empty(), "{} holds no slot; `pilotlight hosts` lists those that do", name_or_id.escape_debug());
+    ensure!(
+        !pools.is_empty(),
+        "{} holds no slot; `pilotlight hosts` lists those that do",
+        name_or_id.escape_debug()
+    );
     output::result(&format!("pool {} has its slot back", pools.join(" and ")))
 }

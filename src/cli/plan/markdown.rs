@@ -6,18 +6,28 @@ use crate::inspect::preview::{EntryChange, Preview};
 pub(super) fn format(preview: &Preview) -> String {
     let mut blocks = vec![format!("**{}**", summary(preview))];
     for (kind, subject) in changed_subjects(preview) {
-        blocks.push(format!("### {kind} {}: {}", escape(&subject.name), subject.action));
+        blocks.push(format!(
+            "### {kind} {}: {}",
+            escape(&subject.name),
+            subject.action
+        ));
         if !subject.changes.is_empty() {
             blocks.push(table(&subject.changes));
         }
-        let bullets: Vec<String> = notes(subject).iter().map(|note| format!("- {}", escape(note))).collect();
+        let bullets: Vec<String> = notes(subject)
+            .iter()
+            .map(|note| format!("- {}", escape(note)))
+            .collect();
         if !bullets.is_empty() {
             blocks.push(bullets.join("\n"));
         }
         for change in &subject.changes {
             if let Some(diff) = &change.diff {
                 let fence = fence_around(diff);
-                blocks.push(format!("{}\n\n{fence}diff\n{diff}{fence}", escape(&change.entry)));
+                blocks.push(format!(
+                    "{}\n\n{fence}diff\n{diff}{fence}",
+                    escape(&change.entry)
+                ));
             }
         }
     }
@@ -42,7 +52,11 @@ fn table(changes: &[EntryChange]) -> String {
 
 /// Returns a code fence that is longer than any run of backticks in the text.
 fn fence_around(text: &str) -> String {
-    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let longest_run = text
+        .split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
     "`".repeat(longest_run.max(2) + 1)
 }
 
@@ -54,7 +68,8 @@ fn escape(text: &str) -> String {
 }
 
 fn escape_word(word: &str) -> String {
-    let is_harmless = |character: char| character.is_alphanumeric() || " /.,:;-()=→'".contains(character);
+    let is_harmless =
+        |character: char| character.is_alphanumeric() || " /.,:;-()=→'".contains(character);
     if word.chars().all(is_harmless) && !word.contains("://") {
         return word.to_owned();
     }

@@ -15,8 +15,8 @@ use super::output;
 use super::runtime::run_command;
 use crate::api::Dialect;
 use crate::inspect::check::render_all;
-use crate::inspect::preview::{Contents, Preview, Side};
 use crate::inspect::cluster_preview::{self, OtherConfigs};
+use crate::inspect::preview::{Contents, Preview, Side};
 use crate::manifests::files::{read_all, read_inventory};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::Diagnostics;
@@ -66,7 +66,11 @@ enum Format {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let contents = if arguments.diff { Contents::Shown } else { Contents::Hidden };
+    let contents = if arguments.diff {
+        Contents::Shown
+    } else {
+        Contents::Hidden
+    };
     let (preview, warnings) = if arguments.from.is_empty() {
         against_cluster(&arguments, contents)?
     } else {
@@ -82,7 +86,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn against_cluster(arguments: &Arguments, contents: Contents) -> Result<(Preview, Diagnostics)> {
-    let other_configs = if arguments.prune { OtherConfigs::Pruned } else { OtherConfigs::Kept };
+    let other_configs = if arguments.prune {
+        OtherConfigs::Pruned
+    } else {
+        OtherConfigs::Kept
+    };
     arguments.cluster.run(async |reader| {
         let files = read_all(&arguments.paths);
         cluster_preview::preview(&reader, &files, other_configs, contents).await
@@ -101,7 +109,9 @@ fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, 
     ensure!(!diagnostics.has_errors(), diagnostics);
     // An error that names no object is an unreadable file, so nobody knows what the machines have.
     ensure!(
-        old_diagnostics.errors().all(|error| error.object().is_some()),
+        old_diagnostics
+            .errors()
+            .all(|error| error.object().is_some()),
         Diagnostics::of(old_diagnostics.errors().cloned())
     );
     // With no config, the old side's dialect is only a guess.
@@ -112,12 +122,18 @@ fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, 
     let mut preview = Preview::between(&old, &new, contents);
     if old_diagnostics.has_errors() {
         let errors = old_diagnostics.summary();
-        preview.notes.push(format!("what is broken in --from is taken as absent: {errors}"));
+        preview.notes.push(format!(
+            "what is broken in --from is taken as absent: {errors}"
+        ));
     }
     if old.loaded.manifests.configs.is_empty() {
-        preview.notes.push("--from has no config; rendered objects are ignored".to_owned());
+        preview
+            .notes
+            .push("--from has no config; rendered objects are ignored".to_owned());
     }
-    preview.notes.extend(pending_request_notes(arguments, &new.loaded)?);
+    preview
+        .notes
+        .extend(pending_request_notes(arguments, &new.loaded)?);
     Ok((preview, diagnostics))
 }
 
@@ -138,7 +154,9 @@ fn pending_request_notes(arguments: &Arguments, loaded: &LoadedManifests) -> Res
         let mut directories = arguments.from.iter().chain(&arguments.paths);
         directories.find_map(|directory| state.host_store(directory).ok())
     };
-    let Some(store) = store else { return Ok(Vec::new()) };
+    let Some(store) = store else {
+        return Ok(Vec::new());
+    };
     run_command(LevelFilter::ERROR, async {
         let mut notes = Vec::new();
         for name in loaded.hosts.all.keys() {

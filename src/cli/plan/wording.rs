@@ -9,10 +9,14 @@ use crate::model::Action;
 const MAX_LISTED: usize = 12;
 
 /// Returns the pools and Hosts that change, each with the word for its kind.
-pub(super) fn changed_subjects(preview: &Preview) -> impl Iterator<Item = (&'static str, &Subject)> {
+pub(super) fn changed_subjects(
+    preview: &Preview,
+) -> impl Iterator<Item = (&'static str, &Subject)> {
     let pools = preview.pools.iter().map(|pool| ("pool", pool));
     let hosts = preview.hosts.iter().map(|host| ("Host", host));
-    pools.chain(hosts).filter(|(_, subject)| subject.changes_anything())
+    pools
+        .chain(hosts)
+        .filter(|(_, subject)| subject.changes_anything())
 }
 
 pub(super) fn sign(change: &EntryChange) -> char {
@@ -43,9 +47,16 @@ fn schedule_lines(schedule: &Schedule) -> Vec<String> {
     let mut lines = vec![schedule_totals(schedule)];
 
     let waves = schedule.nodes.chunk_by(|node, next| node.wave == next.wave);
-    lines.extend(cut_short(waves.map(wave_line), "more waves; -o json has all"));
+    lines.extend(cut_short(
+        waves.map(wave_line),
+        "more waves; -o json has all",
+    ));
 
-    let blocked = schedule.nodes.iter().flat_map(|node| node.blocked_by.iter().map(|reason| format!("{}: {reason}", node.name)));
+    let blocked = schedule.nodes.iter().flat_map(|node| {
+        node.blocked_by
+            .iter()
+            .map(|reason| format!("{}: {reason}", node.name))
+    });
     lines.extend(cut_short(blocked, "more that are blocked"));
 
     let left_out = schedule.left_out.iter().map(|node| {
@@ -57,7 +68,13 @@ fn schedule_lines(schedule: &Schedule) -> Vec<String> {
 }
 
 fn schedule_totals(schedule: &Schedule) -> String {
-    let count = |action| schedule.nodes.iter().filter(|node| node.action == action).count();
+    let count = |action| {
+        schedule
+            .nodes
+            .iter()
+            .filter(|node| node.action == action)
+            .count()
+    };
     let unknown = count(None);
     let nodes = counted(schedule.nodes.len(), "node");
     let waves = counted(schedule.waves, "wave");
@@ -72,7 +89,11 @@ fn wave_line(wave: &[NodeUpdate]) -> String {
         Some(action) => format!("{} ({action})", node.name),
         None => format!("{} (unknown)", node.name),
     });
-    format!("wave {}: {}", wave[0].wave, cut_short(nodes, "more").join(", "))
+    format!(
+        "wave {}: {}",
+        wave[0].wave,
+        cut_short(nodes, "more").join(", ")
+    )
 }
 
 /// Returns the first items, and then one that counts the rest: "and 3 `what`".
@@ -87,7 +108,9 @@ fn cut_short(mut items: impl Iterator<Item = String>, what: &str) -> Vec<String>
 
 /// Returns the one line that sums a plan up.
 pub(super) fn summary(preview: &Preview) -> String {
-    let subjects: Vec<&Subject> = changed_subjects(preview).map(|(_, subject)| subject).collect();
+    let subjects: Vec<&Subject> = changed_subjects(preview)
+        .map(|(_, subject)| subject)
+        .collect();
     let Some(action) = subjects.iter().map(|subject| subject.action).max() else {
         return "No changes.".to_owned();
     };

@@ -34,11 +34,23 @@ pub(super) struct Display {
 impl Display {
     pub fn new(is_watching: bool) -> Self {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        Self { redraws: is_watching && std::io::stdout().is_terminal() && !is_dumb, printed_lines: None }
+        Self {
+            redraws: is_watching && std::io::stdout().is_terminal() && !is_dumb,
+            printed_lines: None,
+        }
     }
 
-    pub fn show(&mut self, pools: &[PoolView], previous: &[PoolView], now: Timestamp) -> Result<()> {
-        let mut lines = if self.redraws || self.printed_lines.is_none() { overview(pools, now) } else { changes(pools, previous, now) };
+    pub fn show(
+        &mut self,
+        pools: &[PoolView],
+        previous: &[PoolView],
+        now: Timestamp,
+    ) -> Result<()> {
+        let mut lines = if self.redraws || self.printed_lines.is_none() {
+            overview(pools, now)
+        } else {
+            changes(pools, previous, now)
+        };
         let mut erase = String::new();
         if self.redraws {
             fit_to_terminal(&mut lines);
@@ -98,7 +110,10 @@ fn pool_row(pool: &PoolView, now: Timestamp) -> [String; 10] {
 /// Returns true if the pool's row in the table says all that there is to say.
 fn is_at_rest(pool: &PoolView) -> bool {
     let has_routine_message = match &pool.target {
-        Some(target) => pool.message == format!("all nodes run {target}") || pool.message == format!("{target} is served"),
+        Some(target) => {
+            pool.message == format!("all nodes run {target}")
+                || pool.message == format!("{target} is served")
+        }
         // A pool that has neither a config nor a node is not in use.
         None => pool.updated && pool.nodes.is_empty(),
     };
@@ -110,11 +125,17 @@ fn is_at_rest(pool: &PoolView) -> bool {
 }
 
 fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
-    let filled = (BAR_WIDTH * pool.updated_machine_count).checked_div(pool.machine_count).unwrap_or(BAR_WIDTH);
+    let filled = (BAR_WIDTH * pool.updated_machine_count)
+        .checked_div(pool.machine_count)
+        .unwrap_or(BAR_WIDTH);
     let bar = "#".repeat(filled) + &".".repeat(BAR_WIDTH - filled);
     let mut lines = vec![format!("{} [{bar}] {}", pool.name, progress(pool))];
     if let Some(pin) = &pool.record.pin {
-        lines.push(format!("  pinned to {} for {}", pin.name, age(Some(pin.since), now)));
+        lines.push(format!(
+            "  pinned to {} for {}",
+            pin.name,
+            age(Some(pin.since), now)
+        ));
     }
     for clause in pool.message.split("; ") {
         lines.push(format!("  {}", printable(clause)));
@@ -125,7 +146,11 @@ fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
         lines.push(format!("  the next window opens at {opening:.0}"));
     }
     for holder in &pool.slots {
-        lines.push(format!("  {} has held a slot for {}", holder.name, age(Some(holder.since), now)));
+        lines.push(format!(
+            "  {} has held a slot for {}",
+            holder.name,
+            age(Some(holder.since), now)
+        ));
     }
     let unfinished = pool.nodes.iter().filter(|node| node.state != State::Done);
     let rows: Vec<_> = unfinished.map(|node| node_row(node, now)).collect();
@@ -139,7 +164,12 @@ fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
 
 fn node_row(node: &NodeView, now: Timestamp) -> [String; 4] {
     let blocked_by = printable(node.blocked_by.as_deref().unwrap_or("-"));
-    [node.name.clone(), node.state.to_string(), age(node.since, now), blocked_by]
+    [
+        node.name.clone(),
+        node.state.to_string(),
+        age(node.since, now),
+        blocked_by,
+    ]
 }
 
 /// Returns a line for each node and each pool that has changed since `previous`.
@@ -148,28 +178,45 @@ fn changes(pools: &[PoolView], previous: &[PoolView], now: Timestamp) -> Vec<Str
     for pool in pools {
         let before = previous.iter().find(|before| before.name == pool.name);
         let nodes_before = before.iter().flat_map(|before| &before.nodes);
-        let nodes_before: HashMap<&str, &NodeView> = nodes_before.map(|node| (node.name.as_str(), node)).collect();
+        let nodes_before: HashMap<&str, &NodeView> = nodes_before
+            .map(|node| (node.name.as_str(), node))
+            .collect();
         for node in &pool.nodes {
-            let is_unchanged = nodes_before.get(node.name.as_str()).is_some_and(|before| before.state == node.state && before.blocked_by == node.blocked_by);
+            let is_unchanged = nodes_before.get(node.name.as_str()).is_some_and(|before| {
+                before.state == node.state && before.blocked_by == node.blocked_by
+            });
             if is_unchanged || node.state == State::Waiting {
                 continue;
             }
-            let mut line = format!("{now:.0} {}: node {} is {}", pool.name, node.name, node.state);
+            let mut line = format!(
+                "{now:.0} {}: node {} is {}",
+                pool.name, node.name, node.state
+            );
             if let Some(reason) = &node.blocked_by {
                 line += &format!(": {}", printable(reason));
             }
             lines.push(line);
         }
-        let is_unchanged = before.is_some_and(|before| progress(before) == progress(pool) && before.message == pool.message);
+        let is_unchanged = before.is_some_and(|before| {
+            progress(before) == progress(pool) && before.message == pool.message
+        });
         if !is_unchanged {
-            lines.push(format!("{now:.0} {}: {}; {}", pool.name, progress(pool), printable(&pool.message)));
+            lines.push(format!(
+                "{now:.0} {}: {}; {}",
+                pool.name,
+                progress(pool),
+                printable(&pool.message)
+            ));
         }
     }
     lines
 }
 
 fn progress(pool: &PoolView) -> String {
-    format!("{} of {} nodes are done", pool.updated_machine_count, pool.machine_count)
+    format!(
+        "{} of {} nodes are done",
+        pool.updated_machine_count, pool.machine_count
+    )
 }
 
 /// Removes control characters. A node's reason may be the output of any program on that node.

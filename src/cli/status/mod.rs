@@ -60,7 +60,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             return result;
         }
         let timeout = jiff::SignedDuration::try_from(arguments.timeout)?;
-        bail!("the rollout has not finished within {timeout:#}{}", unfinished_pools(&latest))
+        bail!(
+            "the rollout has not finished within {timeout:#}{}",
+            unfinished_pools(&latest)
+        )
     })
 }
 
@@ -68,11 +71,17 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 fn unfinished_pools(pools: &[PoolView]) -> String {
     let all_updated = pools.iter().all(|pool| pool.updated);
     let unfinished = pools.iter().filter(|pool| all_updated || !pool.updated);
-    unfinished.map(|pool| format!("\n  {}: {}", pool.name, pool.message)).collect()
+    unfinished
+        .map(|pool| format!("\n  {}: {}", pool.name, pool.message))
+        .collect()
 }
 
 /// Shows the pools once, or again and again as the flags ask. `latest` keeps what was last shown.
-async fn show_until_done(source: &mut PoolSource<'_>, arguments: &Arguments, latest: &mut Vec<PoolView>) -> Result<()> {
+async fn show_until_done(
+    source: &mut PoolSource<'_>,
+    arguments: &Arguments,
+    latest: &mut Vec<PoolView>,
+) -> Result<()> {
     let is_watching = arguments.watch || arguments.wait;
     let mut display = Display::new(is_watching);
     loop {
@@ -87,11 +96,17 @@ async fn show_until_done(source: &mut PoolSource<'_>, arguments: &Arguments, lat
         match arguments.output {
             Format::Text => display.show(&pools, latest, Timestamp::now())?,
             Format::Json if !is_watching => output::json(&json!({"pools": pools}))?,
-            Format::Json if pools != *latest => output::result(&json!({"pools": pools}).to_string())?,
+            Format::Json if pools != *latest => {
+                output::result(&json!({"pools": pools}).to_string())?
+            }
             Format::Json => {}
         }
         *latest = pools;
-        let is_done = if arguments.wait { source.has_finished(latest).await? } else { !arguments.watch || output::is_stdout_closed() };
+        let is_done = if arguments.wait {
+            source.has_finished(latest).await?
+        } else {
+            !arguments.watch || output::is_stdout_closed()
+        };
         if is_done {
             return Ok(());
         }

@@ -14,7 +14,9 @@ use crate::k8s::reader::ClusterReader;
 use crate::manifests::loaded::LoadedManifests;
 use crate::rollout::view::State;
 use crate::status::hosts::HostTable;
-use crate::status::pools::{PoolView, SELECTS_NO_CONFIG, ServedPool, StatusWatcher, directory_pools, fleet_of, of_strays};
+use crate::status::pools::{
+    PoolView, SELECTS_NO_CONFIG, ServedPool, StatusWatcher, directory_pools, fleet_of, of_strays,
+};
 
 const CLUSTER_REFRESH: Duration = Duration::from_millis(500);
 const DIRECTORY_REFRESH: Duration = Duration::from_secs(2);
@@ -22,7 +24,10 @@ const DIRECTORY_REFRESH: Duration = Duration::from_secs(2);
 const LIST_REUSE: Duration = Duration::from_secs(5);
 
 pub(super) enum PoolSource<'a> {
-    Directory { manifests: &'a Path, state: &'a StateDir },
+    Directory {
+        manifests: &'a Path,
+        state: &'a StateDir,
+    },
     Cluster(Box<ClusterSource>),
 }
 
@@ -47,7 +52,9 @@ impl<'a> PoolSource<'a> {
     pub async fn start(opened: Opened<'a>, state: &'a StateDir) -> Result<Self> {
         match opened {
             Opened::Directory(manifests) => Ok(Self::Directory { manifests, state }),
-            Opened::Cluster(reader) => Ok(Self::Cluster(Box::new(ClusterSource::start(reader).await?))),
+            Opened::Cluster(reader) => {
+                Ok(Self::Cluster(Box::new(ClusterSource::start(reader).await?)))
+            }
         }
     }
 
@@ -55,8 +62,13 @@ impl<'a> PoolSource<'a> {
         match self {
             Self::Cluster(cluster) => Ok(cluster.pools().await),
             Self::Directory { manifests, state } => {
-                let table = HostTable::of_directory(manifests, state.host_store(manifests)?).await?;
-                Ok(directory_pools(&table, &table.rows(), &served_pools(&table.inventory)))
+                let table =
+                    HostTable::of_directory(manifests, state.host_store(manifests)?).await?;
+                Ok(directory_pools(
+                    &table,
+                    &table.rows(),
+                    &served_pools(&table.inventory),
+                ))
             }
         }
     }
@@ -65,7 +77,9 @@ impl<'a> PoolSource<'a> {
     pub async fn wait_for_refresh(&mut self) {
         match self {
             Self::Directory { .. } => tokio::time::sleep(DIRECTORY_REFRESH).await,
-            Self::Cluster(cluster) => _ = tokio::time::timeout(CLUSTER_REFRESH, cluster.follow_watches()).await,
+            Self::Cluster(cluster) => {
+                _ = tokio::time::timeout(CLUSTER_REFRESH, cluster.follow_watches()).await
+            }
         }
     }
 
@@ -85,11 +99,20 @@ impl<'a> PoolSource<'a> {
 /// Works out what a server of these manifests serves for each pool.
 fn served_pools(loaded: &LoadedManifests) -> BTreeMap<String, ServedPool> {
     // An unreadable file, or an object that belongs to no pool, holds every pool of a directory.
-    let unreadable_file = loaded.manifests.diagnostics.errors().find(|error| error.object().is_none());
-    let global_error = unreadable_file.cloned().or(loaded.unattached_errors().into_iter().next());
+    let unreadable_file = loaded
+        .manifests
+        .diagnostics
+        .errors()
+        .find(|error| error.object().is_none());
+    let global_error = unreadable_file
+        .cloned()
+        .or(loaded.unattached_errors().into_iter().next());
     let mut served = BTreeMap::new();
     for pool in loaded.manifests.pools() {
-        let mut entry = ServedPool { target: None, error: None };
+        let mut entry = ServedPool {
+            target: None,
+            error: None,
+        };
         match (&global_error, loaded.render_sound(pool.name())) {
             (Some(error), _) => entry.error = Some(format!("{error:#}")),
             (None, Err(errors)) => entry.error = Some(errors.summary()),
@@ -104,14 +127,25 @@ fn served_pools(loaded: &LoadedManifests) -> BTreeMap<String, ServedPool> {
 impl ClusterSource {
     async fn start(reader: ClusterReader) -> Result<Self> {
         let mut watcher = StatusWatcher::start(&reader);
-        watcher.change().await.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
+        watcher
+            .change()
+            .await
+            .map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
         let loaded = watcher.inventory();
         if loaded.manifests.pools().next().is_none() {
-            output::note("note: there is no pool yet; the controller makes `master` and `worker` when it starts");
+            output::note(
+                "note: there is no pool yet; the controller makes `master` and `worker` when it starts",
+            );
         } else if let Some(note) = of_strays(&fleet_of(&loaded, watcher.nodes(), None, |_| None)) {
             output::note(format_args!("note: {note}"));
         }
-        Ok(Self { reader, watcher, is_unreachable: false, drain_blockers: None, last_comparison: None })
+        Ok(Self {
+            reader,
+            watcher,
+            is_unreachable: false,
+            drain_blockers: None,
+            last_comparison: None,
+        })
     }
 
     /// Takes in the events of the watches, until the future is dropped.
@@ -121,14 +155,18 @@ impl ClusterSource {
             if let Err(error) = &result
                 && !self.is_unreachable
             {
-                output::note(format_args!("warning: cannot read the cluster, and goes on trying: {error}"));
+                output::note(format_args!(
+                    "warning: cannot read the cluster, and goes on trying: {error}"
+                ));
             }
             self.is_unreachable = result.is_err();
         }
     }
 
     async fn pools(&mut self) -> Vec<PoolView> {
-        let mut pools = self.watcher.pools(&self.watcher.inventory(), Timestamp::now());
+        let mut pools = self
+            .watcher
+            .pools(&self.watcher.inventory(), Timestamp::now());
         // A pool's status names only the first few blocked drains, so we look up the others.
         for node in pools.iter_mut().flat_map(|pool| &mut pool.nodes) {
             if node.state == State::Draining && node.blocked_by.is_none() {
@@ -139,7 +177,10 @@ impl ClusterSource {
     }
 
     async fn drain_blocker(&mut self, node: &str) -> Option<String> {
-        let is_outdated = self.drain_blockers.as_ref().is_none_or(|(listed_at, _)| listed_at.elapsed() > LIST_REUSE);
+        let is_outdated = self
+            .drain_blockers
+            .as_ref()
+            .is_none_or(|(listed_at, _)| listed_at.elapsed() > LIST_REUSE);
         if is_outdated {
             let mut by_node = BTreeMap::new();
             for (node, blockers) in self.reader.obstacles().await.unwrap_or_default() {
@@ -160,7 +201,9 @@ impl ClusterSource {
         let all_updated = pools.iter().all(|pool| pool.updated);
         if let Some(last) = &self.last_comparison {
             let is_known_stale = last.stale_targets == targets && last.at.elapsed() < LIST_REUSE;
-            let has_failure = pools.iter().any(|pool| pool.record.failure.is_some() || pool.is_refused);
+            let has_failure = pools
+                .iter()
+                .any(|pool| pool.record.failure.is_some() || pool.is_refused);
             let is_rolling_out = !has_failure && !all_updated;
             if is_known_stale || is_rolling_out {
                 return Ok(false);
@@ -179,7 +222,10 @@ impl ClusterSource {
             }
         }
         let stale_targets = if all_current { Vec::new() } else { targets };
-        self.last_comparison = Some(Comparison { at: Instant::now(), stale_targets });
+        self.last_comparison = Some(Comparison {
+            at: Instant::now(),
+            stale_targets,
+        });
         Ok(all_current && all_updated)
     }
 

@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -23,11 +25,15 @@ use crate::manifests::loaded::LoadedManifests;
 use crate::rollout::{Fleet, HostTarget, Membership};
 use crate::status::pools::fleet_of;
 
-const APPLY_CRDS: &str = "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
+const APPLY_CRDS: &str =
+    "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
 /// The Lease is read this many times, a quarter of a second apart, while waiting for a renewal.
 const LEASE_POLLS: usize = 24;
 
-pub(crate) async fn check_cluster(client: Client, dialect: Option<Dialect>) -> Result<Vec<Finding>> {
+pub(crate) async fn check_cluster(
+    client: Client,
+    dialect: Option<Dialect>,
+) -> Result<Vec<Finding>> {
     if let Err(error) = k8s::send_optional(client.apiserver_version()).await {
         let message = format!("the API server cannot be reached: {error}");
         let remedy = "check --kubeconfig and --context with `kubectl version`";
@@ -35,7 +41,13 @@ pub(crate) async fn check_cluster(client: Client, dialect: Option<Dialect>) -> R
     }
     let reader = match ClusterReader::new(client, dialect).await {
         Ok(reader) => reader,
-        Err(error) => return Ok(vec![Finding::error("crds", format!("{error:#}"), APPLY_CRDS)]),
+        Err(error) => {
+            return Ok(vec![Finding::error(
+                "crds",
+                format!("{error:#}"),
+                APPLY_CRDS,
+            )]);
+        }
     };
     let results = [
         ("crds", check_crds(&reader).await),
@@ -49,7 +61,11 @@ pub(crate) async fn check_cluster(client: Client, dialect: Option<Dialect>) -> R
             Ok(found) => findings.extend(found),
             Err(error) => {
                 let remedy = "run this as one who may read that";
-                findings.push(Finding::warning(check, format!("not checked: {error:#}"), remedy));
+                findings.push(Finding::warning(
+                    check,
+                    format!("not checked: {error:#}"),
+                    remedy,
+                ));
             }
         }
     }
@@ -71,8 +87,14 @@ async fn check_crds(reader: &ClusterReader) -> Result<Vec<Finding>> {
             continue;
         }
         let current = serde_json::from_value(kind.crd())?;
-        if let Some(field) = missing_field(&spec_schema(current).unwrap_or_default(), &spec_schema(installed).unwrap_or_default()) {
-            let message = format!("the CRD of {} is of an older release, and drops spec.{field}", kind.name);
+        if let Some(field) = missing_field(
+            &spec_schema(current).unwrap_or_default(),
+            &spec_schema(installed).unwrap_or_default(),
+        ) {
+            let message = format!(
+                "the CRD of {} is of an older release, and drops spec.{field}",
+                kind.name
+            );
             findings.push(Finding::error("crds", message, APPLY_CRDS));
         }
     }
@@ -84,13 +106,21 @@ async fn check_crds(reader: &ClusterReader) -> Result<Vec<Finding>> {
 
 fn spec_schema(crd: CustomResourceDefinition) -> Option<JSONSchemaProps> {
     let version = crd.spec.versions.into_iter().next()?;
-    version.schema?.open_api_v3_schema?.properties?.remove("spec")
+    version
+        .schema?
+        .open_api_v3_schema?
+        .properties?
+        .remove("spec")
 }
 
 /// Returns the path of the first field that `wanted` has and `installed` lacks.
 fn missing_field(wanted: &JSONSchemaProps, installed: &JSONSchemaProps) -> Option<String> {
     for (key, wanted_field) in wanted.properties.as_ref()? {
-        let Some(installed_field) = installed.properties.as_ref().and_then(|fields| fields.get(key)) else {
+        let Some(installed_field) = installed
+            .properties
+            .as_ref()
+            .and_then(|fields| fields.get(key))
+        else {
             return Some(key.clone());
         };
         if let Some(inner) = missing_field(wanted_field, installed_field) {
@@ -115,7 +145,9 @@ async fn check_leader(reader: &ClusterReader) -> Result<Vec<Finding>> {
     }
     let namespace = reader.client.default_namespace();
     let message = format!("no controller renews the Lease in {namespace}");
-    let remedy = format!("see `kubectl -n {namespace} logs deployment/pilotlight-controller`, or give its --namespace");
+    let remedy = format!(
+        "see `kubectl -n {namespace} logs deployment/pilotlight-controller`, or give its --namespace"
+    );
     Ok(vec![Finding::error("leader", message, remedy)])
 }
 
@@ -127,9 +159,16 @@ struct Renewal {
 
 /// Returns None if nobody holds the Lease.
 async fn last_renewal(reader: &ClusterReader) -> Result<Option<Renewal>> {
-    let spec = reader.leader_lease().await?.and_then(|lease| lease.spec).unwrap_or_default();
+    let spec = reader
+        .leader_lease()
+        .await?
+        .and_then(|lease| lease.spec)
+        .unwrap_or_default();
     let holder = spec.holder_identity.filter(|holder| !holder.is_empty());
-    Ok(holder.map(|holder| Renewal { holder, time: spec.renew_time }))
+    Ok(holder.map(|holder| Renewal {
+        holder,
+        time: spec.renew_time,
+    }))
 }
 
 /// Checks the nodes, the manifests and the status of each pool.
@@ -138,7 +177,9 @@ async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let pools = reader.list(reader.dialect.pool_kind()).await?;
     let revisions = pool_revisions(reader, &pools);
     let nodes = reader.nodes().await?;
-    let fleet = fleet_of(&loaded, nodes.into_iter(), None, |pool| revisions.get(pool).cloned());
+    let fleet = fleet_of(&loaded, nodes.into_iter(), None, |pool| {
+        revisions.get(pool).cloned()
+    });
 
     let mut findings = nodes::check(&fleet, Timestamp::now());
     let pending = fleet.nodes().filter_map(|(node, _)| match node.wish {
@@ -151,8 +192,15 @@ async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
         let name = pool["metadata"]["name"].as_str().unwrap_or_default();
         let status = StoredStatus::by(pool);
         if status.is_degraded {
-            let message = format!("pool {name} is degraded: {}", status.sentence.unwrap_or_default());
-            findings.push(Finding::error("pools", message, format!("see `pilotlight status {name}`")));
+            let message = format!(
+                "pool {name} is degraded: {}",
+                status.sentence.unwrap_or_default()
+            );
+            findings.push(Finding::error(
+                "pools",
+                message,
+                format!("see `pilotlight status {name}`"),
+            ));
         }
         if has_node_with_zincati(&fleet, name)
             && let Some(target) = revisions.get(name).and_then(|pool| pool.target.as_ref())
@@ -167,7 +215,11 @@ async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
 /// Warns of objects that belong to no pool, and of policies that are more open than their pool can be.
 fn check_references(loaded: &LoadedManifests) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for diagnostic in loaded.unattached().into_iter().chain(loaded.access_conflicts()) {
+    for diagnostic in loaded
+        .unattached()
+        .into_iter()
+        .chain(loaded.access_conflicts())
+    {
         let message = match diagnostic.places.first() {
             Some(object) => format!("{} {}: {}", object.kind, object.name, diagnostic.message()),
             None => diagnostic.message().to_owned(),
@@ -179,7 +231,9 @@ fn check_references(loaded: &LoadedManifests) -> Vec<Finding> {
 
 fn has_node_with_zincati(fleet: &Fleet, pool: &str) -> bool {
     let in_pool = Membership::In(pool.to_owned());
-    fleet.nodes().any(|(node, membership)| node.has_zincati && *membership == in_pool)
+    fleet
+        .nodes()
+        .any(|(node, membership)| node.has_zincati && *membership == in_pool)
 }
 
 /// Follows each distinct pointer config in the user data Secrets that the controller writes.
@@ -196,12 +250,22 @@ async fn check_user_data(reader: &ClusterReader) -> Result<Vec<Finding>> {
         if pools.any(|pool| loaded.manifests.require_configs(&pool.name).is_err()) {
             continue;
         }
-        let origin = format!("the Secret {}/{}", secret.namespace().unwrap_or_default(), secret.name_any());
+        let origin = format!(
+            "the Secret {}/{}",
+            secret.namespace().unwrap_or_default(),
+            secret.name_any()
+        );
         let mut data = secret.data.unwrap_or_default();
         // Machine API reads the first key, and Cluster API the second.
-        let pointer = data.remove("userData").or(data.remove("value")).unwrap_or_default().0;
+        let pointer = data
+            .remove("userData")
+            .or(data.remove("value"))
+            .unwrap_or_default()
+            .0;
         if checked_pointers.insert(pointer.clone()) {
-            findings.extend(tokio::task::block_in_place(|| check_pointer(&pointer, &origin)));
+            findings.extend(tokio::task::block_in_place(|| {
+                check_pointer(&pointer, &origin)
+            }));
         }
     }
     if checked_pointers.is_empty() {

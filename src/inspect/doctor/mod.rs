@@ -71,7 +71,11 @@ pub(crate) fn check_manifests(loaded: &LoadedManifests) -> Vec<Finding> {
     let diagnostics = Diagnostics::of(diagnostics);
     let mut findings = Vec::new();
     if diagnostics.has_errors() {
-        findings.push(Finding::error("pools", diagnostics.summary(), "`pilotlight check` shows every error"));
+        findings.push(Finding::error(
+            "pools",
+            diagnostics.summary(),
+            "`pilotlight check` shows every error",
+        ));
     } else {
         findings.push(Finding::ok("pools", "all render"));
     }
@@ -86,17 +90,23 @@ pub(crate) fn check_manifests(loaded: &LoadedManifests) -> Vec<Finding> {
 /// With no cluster, only the name of the kernel tells which system a pool's machines run.
 fn installs_fedora(loaded: &LoadedManifests, pool: &str) -> bool {
     let policy = loaded.manifests.policy(pool);
-    let Some(boot) = policy.and_then(|policy| policy.provisioning.boot.as_ref()) else { return false };
+    let Some(boot) = policy.and_then(|policy| policy.provisioning.boot.as_ref()) else {
+        return false;
+    };
     boot.install_disk.is_some() && (boot.kernel.contains("fcos") || boot.kernel.contains("fedora"))
 }
 
 /// Warns of Hosts that have a pending install or boot. Each item is a Host's name, and the reason why
 /// it must not be rebooted.
-pub(crate) fn check_pending_requests<'a>(pending: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Finding> {
+pub(crate) fn check_pending_requests<'a>(
+    pending: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, reason) in pending {
         let message = format!("rollouts wait for {name}, since {reason}");
-        let remedy = format!("reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`");
+        let remedy = format!(
+            "reboot it when you mean to, or run `pilotlight hosts install|boot --cancel {name}`"
+        );
         findings.push(Finding::warning("installs", message, remedy));
     }
     findings

@@ -48,15 +48,22 @@ pub(super) fn check(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
     if not_reporting.is_empty() {
         findings.push(Finding::ok("agents", "each has reported"));
     } else {
-        let message = format!("the agent is not reporting on {}", list_names(&not_reporting));
-        let remedy = "see whether the DaemonSet pilotlight-agent has a pod there, and what that logs";
+        let message = format!(
+            "the agent is not reporting on {}",
+            list_names(&not_reporting)
+        );
+        let remedy =
+            "see whether the DaemonSet pilotlight-agent has a pod there, and what that logs";
         findings.push(Finding::error("agents", message, remedy));
     }
     findings
 }
 
 fn ignores_desired_config(node: &Node, now: Timestamp) -> bool {
-    let is_overdue = node.orders.since.is_some_and(|since| now.duration_since(since) > MAX_START_DELAY);
+    let is_overdue = node
+        .orders
+        .since
+        .is_some_and(|since| now.duration_since(since) > MAX_START_DELAY);
     node.has_order() && is_overdue && matches!(node.agent.phase, Phase::Done | Phase::Idle)
 }
 

@@ -25,7 +25,11 @@ pub(crate) fn check_pointer(pointer: &[u8], origin: &str) -> Vec<Finding> {
     let config = Config::parse(pointer).unwrap_or_default();
     let Some((reference, url)) = remote_config(&config) else {
         let message = format!("{origin} is no pointer config");
-        return vec![Finding::error("user-data", message, "make one with `pilotlight pointer`")];
+        return vec![Finding::error(
+            "user-data",
+            message,
+            "make one with `pilotlight pointer`",
+        )];
     };
     let is_https = url.scheme_str() == Some("https");
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
@@ -53,7 +57,11 @@ pub(crate) fn check_pointer(pointer: &[u8], origin: &str) -> Vec<Finding> {
             let status = response.status().as_u16();
             let mut body = Vec::new();
             // A body that is cut short fails the check as an invalid config.
-            _ = response.into_body().into_reader().take(MAX_FILE_BYTES as u64).read_to_end(&mut body);
+            _ = response
+                .into_body()
+                .into_reader()
+                .take(MAX_FILE_BYTES as u64)
+                .read_to_end(&mut body);
             check_answer(status, &body, origin)
         }
         Err(error) if error.to_string().contains("certificate") => Finding::error(
@@ -79,7 +87,10 @@ fn remote_config(pointer: &Config) -> Option<(&Resource, Uri)> {
 /// Returns the CA certificates that the pointer holds inline, as one PEM text.
 fn embedded_ca_certs(pointer: &Config) -> Option<Vec<u8>> {
     let tls = pointer.schema.ignition.security.as_ref()?.tls.as_ref()?;
-    let certificates: Vec<Vec<u8>> = list(&tls.certificate_authorities).iter().filter_map(inline::contents).collect();
+    let certificates: Vec<Vec<u8>> = list(&tls.certificate_authorities)
+        .iter()
+        .filter_map(inline::contents)
+        .collect();
     if certificates.is_empty() {
         return None;
     }
@@ -99,17 +110,39 @@ fn check_certificate(certificate: &CertInfo, host: &str, server: &str) -> Findin
     let expiry = certificate.not_after;
     let time_left = expiry.duration_since(Timestamp::now());
     if time_left.is_negative() {
-        return Finding::error("certificate", format!("that of {server} expired on {expiry}"), RENEW);
+        return Finding::error(
+            "certificate",
+            format!("that of {server} expired on {expiry}"),
+            RENEW,
+        );
     }
     if !certificate.covers(host) {
-        let names: Vec<String> = certificate.names.iter().map(|name| name.escape_debug().to_string()).collect();
-        let message = format!("that of {server} is not for {host}, but for {}", names.join(", "));
-        return Finding::error("certificate", message, format!("give the server `--san {host}`"));
+        let names: Vec<String> = certificate
+            .names
+            .iter()
+            .map(|name| name.escape_debug().to_string())
+            .collect();
+        let message = format!(
+            "that of {server} is not for {host}, but for {}",
+            names.join(", ")
+        );
+        return Finding::error(
+            "certificate",
+            message,
+            format!("give the server `--san {host}`"),
+        );
     }
     if time_left < EXPIRY_WARNING {
-        return Finding::warning("certificate", format!("that of {server} expires on {expiry}"), RENEW);
+        return Finding::warning(
+            "certificate",
+            format!("that of {server} expires on {expiry}"),
+            RENEW,
+        );
     }
-    Finding::ok("certificate", format!("that of {server} is for {host}, until {expiry}"))
+    Finding::ok(
+        "certificate",
+        format!("that of {server} is for {host}, until {expiry}"),
+    )
 }
 
 fn check_answer(status: u16, body: &[u8], origin: &str) -> Finding {
@@ -117,14 +150,28 @@ fn check_answer(status: u16, body: &[u8], origin: &str) -> Finding {
         if Config::parse(body).is_ok() {
             return Finding::ok("user-data", format!("{origin} fetches a config"));
         }
-        return Finding::error("user-data", format!("{origin} fetches what is no Ignition config"), "check its URL");
+        return Finding::error(
+            "user-data",
+            format!("{origin} fetches what is no Ignition config"),
+            "check its URL",
+        );
     }
     let remedy = match status {
-        401 => "its token is missing or has expired; make the user data again, with `pilotlight token`",
+        401 => {
+            "its token is missing or has expired; make the user data again, with `pilotlight token`"
+        }
         404 => "it names a pool that the server does not have",
         _ => "see the server's log",
     };
     let body = String::from_utf8_lossy(body);
-    let first_line: String = body.chars().take_while(|character| !character.is_control()).take(200).collect();
-    Finding::error("user-data", format!("{origin} gets the answer {status}: {first_line}"), remedy)
+    let first_line: String = body
+        .chars()
+        .take_while(|character| !character.is_control())
+        .take(200)
+        .collect();
+    Finding::error(
+        "user-data",
+        format!("{origin} gets the answer {status}: {first_line}"),
+        remedy,
+    )
 }

@@ -11,7 +11,9 @@ pub(super) fn check(rendered: &Rendered) -> Finding {
     let config = rendered.ignition();
     // The agent turns Zincati off in a pool that has an image of its own.
     let has_image = rendered.content.os.image.is_some();
-    let is_unit_off = config.units().iter().any(|unit| unit.name == "zincati.service" && (unit.mask == Some(true) || unit.enabled == Some(false)));
+    let is_unit_off = config.units().iter().any(|unit| {
+        unit.name == "zincati.service" && (unit.mask == Some(true) || unit.enabled == Some(false))
+    });
     let is_disabled = update_setting(config, "enabled") == Some(false.into());
     if has_image || is_unit_off || is_disabled {
         return Finding::ok("zincati", format!("Zincati is off in pool {pool}"));
@@ -30,7 +32,9 @@ pub(super) fn check(rendered: &Rendered) -> Finding {
 
 /// Returns a setting of `[updates]`. Zincati reads its files in the order of their names, and the last wins.
 fn update_setting(config: &Config, key: &str) -> Option<toml::Value> {
-    let is_zincati_file = |file: &&File| file.path.starts_with("/etc/zincati/config.d/") && file.path.ends_with(".toml");
+    let is_zincati_file = |file: &&File| {
+        file.path.starts_with("/etc/zincati/config.d/") && file.path.ends_with(".toml")
+    };
     let mut files: Vec<&File> = config.files().iter().filter(is_zincati_file).collect();
     files.sort_by_key(|file| &file.path);
     files.into_iter().rev().find_map(|file| {
