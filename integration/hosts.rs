@@ -83,17 +83,16 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
         [&json!(first), &part]
     );
     let name = format!("hostpart/{}", part.as_str().unwrap());
+    let patch = cluster.output(&[
+        "patch",
+        &name,
+        "--type=merge",
+        "-p",
+        r#"{"spec": {"host": "b"}}"#,
+    ]);
     assert!(
-        !cluster
-            .output(&[
-                "patch",
-                &name,
-                "--type=merge",
-                "-p",
-                r#"{"spec": {"host": "b"}}"#
-            ])
-            .status
-            .success()
+        String::from_utf8_lossy(&patch.stderr).contains("is invalid"),
+        "{patch:?}"
     );
 
     cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));

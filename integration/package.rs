@@ -9,7 +9,7 @@ use crate::rig::images::Images;
 use crate::support::server::Server;
 use crate::support::stdout_of;
 
-/// With no checkout in reach.
+/// Checks that the program serves a config with no checkout in reach.
 fn works_by_itself(program: &Path) {
     let home = TempDir::new().unwrap();
     let run = |arguments: &[&str]| {
@@ -40,51 +40,57 @@ fn cargo(arguments: &[&str]) -> Command {
     command
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args(arguments);
-    // ring is built again, with all that uses it, whenever one of these differs from the last build's.
-    for (name, _) in std::env::vars()
-        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name == "CARGO_MANIFEST_DIR")
-    {
-        command.env_remove(name);
-    }
     command
         .arg("--target-dir")
         .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     command
 }
 
-/// Unoptimised, so that it shares the dependencies of the tests.
-fn installs(source: &[&str]) {
-    let root = TempDir::new().unwrap();
-    stdout_of(
-        cargo(&["install", "--locked", "--debug"])
-            .args(source)
-            .arg("--root")
-            .arg(root.path()),
-    );
-    works_by_itself(&root.path().join("bin/pilotlight"));
-}
-
+/// The package is made from the working tree, and committed to a new repository. So one build shows
+/// both that the package is complete and that an install from Git works.
 #[test]
-fn cargo_installs_it_from_git_and_from_its_package() {
-    installs(&["--git", concat!("file://", env!("CARGO_MANIFEST_DIR"))]);
-
+fn cargo_installs_its_package_from_git() {
     stdout_of(&mut cargo(&[
         "package",
         "--locked",
         "--allow-dirty",
         "--no-verify",
     ]));
-    let unpacked = TempDir::new().unwrap();
     let name = concat!("pilotlight-", env!("CARGO_PKG_VERSION"));
     let archive =
         Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(format!("package/{name}.crate"));
+    let unpacked = TempDir::new().unwrap();
     stdout_of(
         Command::new("tar")
             .arg("-xf")
             .arg(archive)
             .current_dir(&unpacked),
     );
-    installs(&["--path", unpacked.path().join(name).to_str().unwrap()]);
+
+    let repository = unpacked.path().join(name);
+    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+    for arguments in [
+        &["init"][..],
+        &["add", "."],
+        &["commit", "--message=package"],
+    ] {
+        stdout_of(
+            Command::new("git")
+                .current_dir(&repository)
+                .args(identity)
+                .args(arguments),
+        );
+    }
+
+    // A debug build shares the dependencies that the tests were built with.
+    let url = format!("file://{}", repository.display());
+    let root = TempDir::new().unwrap();
+    stdout_of(
+        cargo(&["install", "--locked", "--debug", "--git", &url])
+            .arg("--root")
+            .arg(root.path()),
+    );
+    works_by_itself(&root.path().join("bin/pilotlight"));
 }
 
 #[test]

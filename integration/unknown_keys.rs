@@ -114,6 +114,10 @@ fn the_api_server_refuses_an_unknown_key_from_every_kind_of_client() {
         r#"{"spec": {"acess": "Token"}}"#,
     ]);
     assert!(!patch.status.success(), "{patch:?}");
+    assert!(
+        String::from_utf8_lossy(&patch.stderr).contains("unknown field"),
+        "{patch:?}"
+    );
 }
 
 #[test]

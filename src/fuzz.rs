@@ -10,6 +10,7 @@ use crate::ignition::{Config, Spec, data_url};
 use crate::inspect::check;
 use crate::inspect::excerpt::Excerpts;
 use crate::manifests::files::read_inventory;
+use crate::render::content_hash;
 
 /// Each panics on a fault.
 pub const PARSERS: [(&str, fn(&[u8])); 7] = [
@@ -62,7 +63,10 @@ fn file(name: &str, bytes: &[u8]) {
             .read_stored(&inventory.dialect.rendered_object(rendered).to_string());
         let stored = stored.expect("a cluster gives it back");
         let hash = inventory.manifests.rules.hash;
-        assert_eq!(hash(&stored.content), hash(&rendered.content));
+        assert_eq!(
+            content_hash(&stored.content, hash),
+            content_hash(&rendered.content, hash)
+        );
     }
 }
 

@@ -269,12 +269,7 @@ fn generators_give_the_name_that_a_directory_does_and_a_bad_one_takes_nothing_aw
         generated["metadata"]["ownerReferences"][0]["kind"],
         "KubeletConfig"
     );
-    let writes = cluster.controller_writes();
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    assert!(
-        cluster.controller_writes() <= writes + 4,
-        "it keeps writing"
-    );
+    cluster.wait_until_controllers_rest();
 
     cluster.patch(
         &kubelet,

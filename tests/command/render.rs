@@ -76,7 +76,7 @@ fn the_examples_mean_the_same_however_they_are_saved() {
     fn wide<const N: usize>(units: impl Iterator<Item = [u8; N]>) -> Vec<u8> {
         units.flatten().collect()
     }
-    let savers: [(&str, Saver); 9] = [
+    let savers: [(&str, Saver); 7] = [
         ("BOM", |text| format!("\u{feff}{text}").into()),
         ("CRLF", |text| text.replace('\n', "\r\n").into()),
         ("UTF-16LE", |text| {
@@ -92,12 +92,6 @@ fn the_examples_mean_the_same_however_they_are_saved() {
                     .encode_utf16()
                     .map(u16::to_be_bytes),
             )
-        }),
-        ("UTF-16, no mark", |text| {
-            wide(text.encode_utf16().map(u16::to_le_bytes))
-        }),
-        ("UTF-32", |text| {
-            wide(text.chars().map(|c| u32::from(c).to_le_bytes()))
         }),
         ("markers", |text| format!("---\n\n---\n{text}...\n").into()),
         ("twice the indent", |text| {

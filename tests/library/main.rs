@@ -6,6 +6,7 @@
 mod support;
 
 mod generators;
+mod layers;
 mod lite;
 mod names;
 mod plan;

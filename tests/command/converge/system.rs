@@ -21,6 +21,15 @@ fn go_through(host: &Host, spec: Value) {
     assert!(host.converge().ends_with("nothing to do\n"));
 }
 
+/// Runs `converge`, which may print steps before it fails with this message.
+#[track_caller]
+fn assert_fails_with(host: &Host, message: &str) {
+    let output = host.command().output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{stderr}");
+    assert!(stderr.contains(message), "{stderr}");
+}
+
 #[test]
 fn rpm_ostree_takes_every_setting_in_one_reboot_and_gives_each_back() {
     let host = Host::ostree("rpm-ostree");
@@ -189,7 +198,7 @@ fn a_staged_deployment_that_a_power_cut_took_is_staged_again_but_not_for_ever() 
         );
         host.cut_power();
     }
-    assert!(!host.command().output().unwrap().status.success());
+    assert_fails_with(&host, "the staged deployment was lost once more");
     host.reboot();
     assert!(
         host.refusal()
@@ -211,12 +220,7 @@ fn what_fails_after_its_reboot_is_rolled_back_and_waits_for_the_force_file() {
         .converge();
         host.reboot();
         host.write("proc/cmdline", STOCK_ARGUMENTS);
-        let output = host.command().output().unwrap();
-        assert!(
-            String::from_utf8_lossy(&output.stderr)
-                .contains("booted without the kernel argument `a`")
-        );
-        assert!(!output.status.success());
+        assert_fails_with(&host, "booted without the kernel argument `a`");
         host.reboot();
         // The old deployment's /etc is as the update left it.
         assert_eq!(
@@ -259,7 +263,7 @@ fn neither_a_staged_release_nor_a_transaction_without_its_client_outlasts_an_und
             .args(["install", "other"])
             .current_dir(host.path("")),
     );
-    assert!(!host.command().output().unwrap().status.success());
+    assert_fails_with(&host, "booted without the kernel argument `a`");
     host.reboot();
     assert_eq!(host.read("sysroot/booted"), "commit.0\n");
 }
