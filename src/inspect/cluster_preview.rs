@@ -44,7 +44,8 @@ pub(crate) async fn preview(
     }
 
     let nodes = reader.nodes().await?;
-    let revisions = super::pool_revisions(reader, &reader.list(reader.dialect.pool_kind()).await?);
+    let revisions =
+        super::pool_revisions(reader, &reader.objects(reader.dialect.pool_kind()).await?);
     let targets: Vec<&str> = revisions
         .values()
         .filter_map(|pool| pool.target.as_deref())

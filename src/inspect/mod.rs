@@ -15,7 +15,8 @@ pub(crate) mod snippets;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 
 use crate::api::Revisions;
 use crate::document::FieldPath;
@@ -33,14 +34,11 @@ fn field_of<'a>(config: &'a Config, entry: &Entry) -> Option<&'a FieldPath> {
 }
 
 /// Returns the target and the rollout state of each pool object that can be read, by name.
-fn pool_revisions(reader: &ClusterReader, pools: &[Value]) -> BTreeMap<String, Revisions> {
+fn pool_revisions(reader: &ClusterReader, pools: &[DynamicObject]) -> BTreeMap<String, Revisions> {
     let mut by_name = BTreeMap::new();
     for pool in pools {
-        if let (Some(name), Ok(revisions)) = (
-            pool["metadata"]["name"].as_str(),
-            reader.dialect.revisions(pool),
-        ) {
-            by_name.insert(name.to_owned(), revisions);
+        if let Ok(revisions) = reader.dialect.pool_revisions(pool) {
+            by_name.insert(pool.name_any(), revisions);
         }
     }
     by_name

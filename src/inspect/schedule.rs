@@ -65,8 +65,8 @@ impl<'a> Scheduler<'a> {
             }
         }
         let mut overlays = HashMap::new();
-        for object in reader.list(&HOST_PART).await? {
-            if let Ok(overlay) = host_part::read_stored(&object.to_string()) {
+        for object in reader.objects(&HOST_PART).await? {
+            if let Ok(overlay) = host_part::from_object(&serde_json::to_value(object)?) {
                 overlays.insert(overlay.name.clone(), overlay);
             }
         }

@@ -174,7 +174,7 @@ async fn last_renewal(reader: &ClusterReader) -> Result<Option<Renewal>> {
 /// Checks the nodes, the manifests and the status of each pool.
 async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let loaded = reader.own_inventory().await?;
-    let pools = reader.list(reader.dialect.pool_kind()).await?;
+    let pools = reader.objects(reader.dialect.pool_kind()).await?;
     let revisions = pool_revisions(reader, &pools);
     let nodes = reader.nodes().await?;
     let fleet = fleet_of(&loaded, nodes.into_iter(), None, |pool| {
@@ -189,8 +189,8 @@ async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
     findings.extend(check_pending_requests(pending));
     findings.extend(check_references(&loaded));
     for pool in &pools {
-        let name = pool["metadata"]["name"].as_str().unwrap_or_default();
-        let status = StoredStatus::by(pool);
+        let name = &pool.name_any();
+        let status = StoredStatus::by(&pool.data);
         if status.is_degraded {
             let message = format!(
                 "pool {name} is degraded: {}",
