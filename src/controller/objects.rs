@@ -134,7 +134,7 @@ impl Object {
 
     /// The configs that a rendered config was made from, if it records them.
     pub fn sources(&self) -> Option<Sources> {
-        Sources::read(&json!(self.metadata))
+        Sources::from_metadata(&self.metadata)
     }
 
     /// A reference that makes this object the controlling owner of another.
@@ -319,11 +319,11 @@ impl Objects {
         known: Option<&Object>,
     ) -> Body {
         if kind.name == HOST_PART.name {
-            let overlay = host_part::read_stored(&json.to_string()).ok();
+            let overlay = host_part::from_object(json).ok();
             let immutable = overlay.map(|overlay| ImmutableSettings::of(&overlay.config.content));
             return Body::HostPart(immutable);
         }
-        if self.dialect.is_rendered_object(kind, json) {
+        if self.dialect.has_rendered_metadata(kind, metadata) {
             let rendered = self.dialect.read_rendered(&json.to_string(), "").ok();
             return Body::Rendered(rendered.map(|rendered| RenderedContent {
                 hash: (self.dialect.rules().hash)(&rendered.content),

@@ -4,7 +4,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::{Metadata, NamespaceResourceScope, Resource};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::labels::{APP_KEY, APP_NAME, COMPONENT_KEY};
 use super::selector::LabelSelector;
@@ -173,16 +173,4 @@ impl Budget {
             allows_evicting_unready: has_enough_healthy || always_allows,
         })
     }
-
-    pub fn of(budget: &Value) -> Option<Self> {
-        Self::new(&PodDisruptionBudget::deserialize(budget).ok()?)
-    }
-}
-
-pub(crate) fn read(pod: &Value) -> Pod {
-    PodObject::deserialize(pod).unwrap_or_default().to_model()
-}
-
-pub(crate) fn obstacle(pod: &Value, budgets: &[Budget]) -> Option<DrainBlocker> {
-    PodObject::deserialize(pod).ok()?.eviction_blocker(budgets)
 }

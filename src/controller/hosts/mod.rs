@@ -14,6 +14,7 @@ use super::objects::{Body, Objects};
 use super::pools::{Targets, seconds};
 use super::writes::{Write, dynamic};
 use crate::api::pilotlight::host_part;
+use crate::api::pilotlight::stored::pending_request;
 use crate::api::{HOST, HOST_PART};
 use crate::manifests::hosts::Hosts;
 use crate::model::{Host, HostOverlay, split_revision};
@@ -21,7 +22,6 @@ use crate::plan::ImmutableSettings;
 use crate::render::host::PathIndex;
 use crate::rollout::debounce::Wait;
 use crate::rollout::{Fleet, HostTarget, Membership};
-use crate::store::hosts::pending_request_of;
 
 /// The most creations, deletions and status updates in one pass, each. The limit keeps a thousand
 /// new Hosts from crowding out a rollout's requests.
@@ -240,7 +240,8 @@ impl TrackedHost {
     /// Returns the overlay that this Host's node should run, or why the node must wait.
     fn target(&self, name: &str, objects: &Objects, fleet: &Fleet, now: Timestamp) -> HostTarget {
         if let Some(stored) = objects.get(&HOST, name)
-            && let Some(request) = pending_request_of(&stored.json, now)
+            && let Some(request) =
+                pending_request(stored.metadata.uid.as_deref(), &stored.json["status"], now)
         {
             return HostTarget::MustNotReboot(request.reason());
         }

@@ -115,7 +115,7 @@ impl Issuer {
             .retain(|(_, token)| token.is_valid_at(now + MIN_TIME_LEFT));
         let secrets: Api<Secret> = Api::default_namespaced(self.client.clone());
         let published = match send_optional(secrets.get(PUBLISHED)).await? {
-            Some(secret) => bootstrap::published(&json!(secret)),
+            Some(secret) => bootstrap::published_tokens(&secret),
             None => Tokens::default(),
         };
         if !joiners.pools.is_empty() {
