@@ -1,175 +1,180 @@
-//! A predecessor's users and groups: which it made, and what it changed in the others.
+//! Adopts users and groups: works out which ones the predecessor created, and what it changed in
+//! the others.
+//!
+//! A revision has only the SHA-256 of a password hash or an SSH key. So those are read from the
+//! machine and staged in the store, where the planner finds them if they still match.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{BEFORE_FILES, Heir, Predecessor};
-use crate::agent::desired::{BASE_USER, KEYS, Tables, column};
-use crate::agent::os::{join, split};
+use super::{Adopter, DIRECTORY_LEAD_TIME, Predecessor};
+use crate::agent::desired::{BASE_USER, SSH_KEYS_FILE, Tables, column};
+use crate::agent::os::{join, parent};
 use crate::agent::state::{Account, Enforcement};
 use crate::ignition::Entry;
 use crate::plan::declared::{DesiredState, User};
 
-/// Those that CoreOS gives its own user.
+/// The groups that CoreOS's base config gives the user `core`.
 const BASE_GROUPS: [&str; 4] = ["adm", "sudo", "systemd-journal", "wheel"];
+/// The lowest ID that groupadd usually gives to a group that is not a system group.
+const FIRST_REGULAR_GID: u32 = 1000;
 
-impl Heir<'_> {
-    pub(super) fn user(&mut self, user: &User) -> Result<()> {
+impl Adopter<'_> {
+    pub(super) fn adopt_user(&mut self, user: &User) -> Result<()> {
         let tables = Tables::read(self.root)?;
-        let entry = Entry::User(user.name.clone());
         let name = user.name.as_str();
-        let Some(home) = tables.home(name).filter(|_| user.should_exist.is_none()) else {
+        // Only a user that the config deletes has `should_exist`.
+        if user.should_exist.is_some() {
+            return Ok(());
+        }
+        let Some(home) = tables.home(name) else {
             return Ok(());
         };
         let home = self.root.resolve(home)?;
-        tables
-            .table("shadow")
-            .get(name, column::PASSWORD)
-            .map(|hash| self.store.stage_bytes(hash.into()));
-        // An empty hash stands for a lock.
+        if let Some(hash) = tables.table("shadow").get(name, column::PASSWORD) {
+            self.store.stage_bytes(hash.into());
+        }
+        // A config may have an empty hash, which locks the account.
         self.store.stage_bytes(Vec::new());
-        let is_new = match self.view.vendors_table("passwd")? {
-            Some(vendors) => vendors.line(name).is_none(),
-            None => self.is_made(&home, self.with_accounts()),
+
+        let is_new = match self.view.vendor_table("passwd")? {
+            Some(vendor_passwd) => !vendor_passwd.contains(name),
+            None => self.was_created_since(&home, self.accounts_start()),
         };
         let is_ours = is_new
             && self.predecessor == Predecessor::Ignition
             && name != BASE_USER
-            && tables.table("passwd").line(name).is_some();
+            && tables.table("passwd").contains(name);
         let account = Account {
             is_ours,
-            ..self.replaced(user, &tables, is_ours)?
+            replaced: self.earlier_values(user, &tables, is_ours)?,
+            ..Account::default()
         };
-        self.ledger
-            .holdings
-            .accounts
-            .users
-            .insert(name.to_owned(), account);
-        if is_ours
-            && tables.field("passwd", name, column::GID) == tables.field("group", name, column::ID)
-        {
-            self.ledger
-                .holdings
-                .accounts
-                .groups
-                .entry(name.to_owned())
-                .or_default()
-                .is_ours = true;
+        let accounts = &mut self.applied.holdings.accounts;
+        accounts.users.insert(name.to_owned(), account);
+        let has_private_group =
+            tables.field("passwd", name, column::GID) == tables.field("group", name, column::ID);
+        if is_ours && has_private_group {
+            accounts.groups.entry(name.to_owned()).or_default().is_ours = true;
         }
+
+        let entry = Entry::User(user.name.clone());
         if is_ours && !user.no_create_home {
-            self.hold(&home, Enforcement::Loose, Some(&entry), None)?;
-            self.seeds(&self.root.resolve("/etc/skel")?, &home, &entry)?;
+            self.manage(&home, Enforcement::Loose, Some(&entry), None)?;
+            self.adopt_skeleton(&self.root.resolve("/etc/skel")?, &home, &entry)?;
         }
-        if user.ssh_authorized_keys.is_empty() {
-            Ok(())
-        } else {
-            self.keys(user, &home, &entry)
+        if !user.ssh_authorized_keys.is_empty() {
+            self.adopt_ssh_keys(user, &home, &entry)?;
         }
+        Ok(())
     }
 
-    /// The earlier values, as far as they can be told. The others are taken to have been as they are.
-    fn replaced(&self, user: &User, tables: &Tables, is_ours: bool) -> Result<Account> {
-        let mut account = Account::default();
+    /// Returns the values that a user's fields had before the config, as far as they can be known.
+    /// A field that is left out is assumed to have had its present value.
+    fn earlier_values(
+        &self,
+        user: &User,
+        tables: &Tables,
+        is_ours: bool,
+    ) -> Result<BTreeMap<String, String>> {
         let name = user.name.as_str();
-        account.replaced.extend(
-            user.password_hash
-                .as_ref()
-                .map(|_| ("password".to_owned(), "*".to_owned())),
-        );
+        let mut values = BTreeMap::new();
+        if user.password_hash.is_some() {
+            values.insert("password".to_owned(), "*".to_owned());
+        }
         if !user.groups.is_empty() {
-            let is_base = self.view.is_base_user(name)?;
+            let is_base_user = self.view.is_base_user(name)?;
             let mut groups = tables.groups_of(name);
             groups.retain(|group| {
-                !is_ours && !user.groups.contains(group)
-                    || is_base && BASE_GROUPS.contains(&group.as_str())
+                let is_from_config = is_ours || user.groups.contains(group);
+                let is_from_base_config = is_base_user && BASE_GROUPS.contains(&group.as_str());
+                !is_from_config || is_from_base_config
             });
-            groups.extend(
-                self.view
-                    .vendors_table("group")?
-                    .iter()
-                    .flat_map(|vendors| vendors.groups_of(name)),
-            );
-            account
-                .replaced
-                .insert("groups".to_owned(), Vec::from_iter(groups).join(","));
+            if let Some(vendor_groups) = self.view.vendor_table("group")? {
+                groups.extend(vendor_groups.groups_of(name));
+            }
+            values.insert("groups".to_owned(), Vec::from_iter(groups).join(","));
         }
-        let vendors = self.view.vendors_table("passwd")?.unwrap_or_default();
-        for (field, column, is_set) in [
-            ("gecos", column::GECOS, user.gecos.is_some()),
-            ("shell", column::SHELL, user.shell.is_some()),
-        ] {
-            account.replaced.extend(
-                vendors
-                    .get(name, column)
-                    .filter(|_| is_set)
-                    .map(|value| (field.to_owned(), value.to_owned())),
-            );
+        let vendor_passwd = self.view.vendor_table("passwd")?.unwrap_or_default();
+        if user.gecos.is_some()
+            && let Some(gecos) = vendor_passwd.get(name, column::GECOS)
+        {
+            values.insert("gecos".to_owned(), gecos.to_owned());
         }
-        Ok(account)
+        if user.shell.is_some()
+            && let Some(shell) = vendor_passwd.get(name, column::SHELL)
+        {
+            values.insert("shell".to_owned(), shell.to_owned());
+        }
+        Ok(values)
     }
 
-    fn keys(&mut self, user: &User, home: &str, entry: &Entry) -> Result<()> {
-        let keys = self.view.locate(&join(home, KEYS))?;
-        let text = self.root.text(&keys).unwrap_or_default();
-        let mut rest = text.as_str();
-        let mut is_whole = true;
+    fn adopt_ssh_keys(&mut self, user: &User, home: &str, entry: &Entry) -> Result<()> {
+        let path = self.view.resolve_parent(&join(home, SSH_KEYS_FILE))?;
+        let text = self.root.text(&path).unwrap_or_default();
+        // The file is cut into keys by the sizes that the revision records.
+        let mut remaining = text.as_str();
+        let mut matches_config = true;
         for digest in &user.ssh_authorized_keys {
-            let (key, after) = rest
+            let (key, rest) = remaining
                 .split_at_checked(digest.size as usize)
-                .unwrap_or((rest, ""));
-            is_whole &= self.store.stage_bytes(key.into()) == digest.sha256;
-            rest = after.strip_prefix('\n').unwrap_or(after);
+                .unwrap_or((remaining, ""));
+            let sha256 = self.store.stage_bytes(key.into());
+            matches_config &= sha256 == digest.sha256;
+            remaining = rest.strip_prefix('\n').unwrap_or(rest);
         }
-        self.written(&keys, entry, is_whole)?;
-        let since = self
-            .began
-            .and(self.root.birth_time(&keys))
-            .and_then(|birth| birth.checked_sub(BEFORE_FILES));
-        for directory in [split(&keys).0, split(split(&keys).0).0] {
-            if self.is_made(directory, since) {
-                self.hold(directory, Enforcement::Loose, Some(entry), None)?;
+        self.manage_written(&path, entry, matches_config)?;
+
+        // Ignition may have created `.ssh` and `authorized_keys.d` just before the file.
+        if self.ignition_time.is_none() {
+            return Ok(());
+        }
+        let birth = self.root.birth_time(&path);
+        let since = birth.and_then(|birth| birth.checked_sub(DIRECTORY_LEAD_TIME));
+        for directory in [parent(&path), parent(parent(&path))] {
+            if self.was_created_since(directory, since) {
+                self.manage(directory, Enforcement::Loose, Some(entry), None)?;
             }
         }
         Ok(())
     }
 
-    fn seeds(&mut self, from: &str, to: &str, entry: &Entry) -> Result<()> {
-        for name in self.root.list(from)? {
-            let from = join(from, &name);
-            let to = join(to, &name);
-            self.hold(&to, Enforcement::Seed, Some(entry), None)?;
-            self.seeds(&from, &to, entry)?;
+    /// Records the files that useradd has copied from a skeleton directory into a home.
+    fn adopt_skeleton(&mut self, skeleton: &str, home: &str, entry: &Entry) -> Result<()> {
+        for name in self.root.list(skeleton)? {
+            let copy = join(home, &name);
+            self.manage(&copy, Enforcement::Seed, Some(entry), None)?;
+            self.adopt_skeleton(&join(skeleton, &name), &copy, entry)?;
         }
         Ok(())
     }
 
-    pub(super) fn groups(&mut self, declared: &DesiredState) -> Result<()> {
+    pub(super) fn adopt_groups(&mut self, desired: &DesiredState) -> Result<()> {
         let tables = Tables::read(self.root)?;
-        let vendors = self.view.vendors_table("group")?;
-        for group in declared.groups.iter().filter(|group| {
-            group.should_exist.is_none() && self.predecessor == Predecessor::Ignition
-        }) {
-            let Some(gid) = tables
-                .table("group")
-                .get(&group.name, column::ID)
-                .and_then(|gid| gid.parse::<u32>().ok())
-            else {
+        let vendor_groups = self.view.vendor_table("group")?;
+        // No other predecessor creates groups.
+        if self.predecessor != Predecessor::Ignition {
+            return Ok(());
+        }
+        for group in &desired.groups {
+            if group.should_exist.is_some() {
+                continue;
+            }
+            let name = &group.name;
+            let gid = tables.table("group").get(name, column::ID);
+            let Some(gid) = gid.and_then(|gid| gid.parse::<u32>().ok()) else {
                 continue;
             };
-            tables
-                .table("gshadow")
-                .get(&group.name, column::PASSWORD)
-                .map(|hash| self.store.stage_bytes(hash.into()));
-            let looks_new = group.system || group.gid.is_some() || gid >= 1000;
-            let is_ours = vendors
-                .as_ref()
-                .map_or(looks_new, |vendors| vendors.line(&group.name).is_none());
-            self.ledger
-                .holdings
-                .accounts
-                .groups
-                .entry(group.name.clone())
-                .or_default()
-                .is_ours |= is_ours;
+            if let Some(hash) = tables.table("gshadow").get(name, column::PASSWORD) {
+                self.store.stage_bytes(hash.into());
+            }
+            let is_new = match &vendor_groups {
+                Some(vendor_groups) => !vendor_groups.contains(name),
+                None => group.system || group.gid.is_some() || gid >= FIRST_REGULAR_GID,
+            };
+            let groups = &mut self.applied.holdings.accounts.groups;
+            groups.entry(name.clone()).or_default().is_ours |= is_new;
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
-//! Starts the ledger of a machine that has a config already: from Ignition, or from upstream's agents.
+//! Adopts a machine that has a config already, from Ignition or from another operator's agent.
 //!
-//! None of them left a full record of what was there before. The vendor's copies stand in for it, and
-//! after Ignition the files' times of birth tell what it made.
+//! Adoption builds the applied state that the agent would have if it had applied that config: which
+//! paths and accounts are managed, and what was there before. No predecessor leaves a full record
+//! of that. The OS image's copies stand in for the originals, and after Ignition the files' birth
+//! times show what it created. Adoption changes nothing on the machine.
 
 mod accounts;
 mod files;
@@ -13,25 +15,26 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 
-use super::desired::units::DIRECTORY;
 use super::desired::{Layout, Supply};
 use super::os::deployments::Deployment;
 use super::os::{Root, Store, join};
-use super::state::{AppliedState, Arrears, Enforcement, FsEntry, ManagedPath, key};
+use super::state::{AppliedState, Arrears, Enforcement, FsEntry, ManagedPath, SystemChanges, key};
 use super::update::system;
 use crate::api::mcs_compat;
 use crate::boot::installer::INSTALLED_ARGUMENTS;
 use crate::boot::provisioned;
-use crate::ignition::Entry;
+use crate::ignition::{Entry, UNIT_DIRECTORY};
 use crate::model::{HOST_RECORD_PATH, RECORD_PATH};
-use crate::plan::declared::{PathSpec, Revision};
+use crate::plan::declared::{DesiredState, PathSpec, Revision};
 
-const DAEMON: &str = "/etc/machine-config-daemon";
-/// Ignition makes a directory just before the first file in it, and the accounts shortly before all files.
-const BEFORE_FILES: Duration = Duration::from_millis(20);
-const BEFORE_ACCOUNTS: Duration = Duration::from_mins(1);
-/// What an image has even when it is empty, beyond the top level.
-const STANDARD: [&str; 12] = [
+/// Where OpenShift's machine-config-daemon keeps its current config and its backups.
+const DAEMON_DIRECTORY: &str = "/etc/machine-config-daemon";
+/// Ignition creates a directory at most this long before the first file in it.
+const DIRECTORY_LEAD_TIME: Duration = Duration::from_millis(20);
+/// Ignition creates the accounts at most this long before its first file.
+const ACCOUNTS_LEAD_TIME: Duration = Duration::from_mins(1);
+/// The directories below the top level that every image has, even if they are empty.
+const STANDARD_DIRECTORIES: [&str; 12] = [
     "/etc/systemd",
     "/etc/systemd/system",
     "/usr/local",
@@ -46,12 +49,13 @@ const STANDARD: [&str; 12] = [
     "/var/usrlocal/bin",
 ];
 
+/// What applied the config that a machine has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Predecessor {
     Ignition,
-    /// OpenShift's.
+    /// OpenShift's machine-config-daemon.
     Daemon,
-    /// Only the Node says so, as after MCO Lite's Go implementation.
+    /// An agent that left only an annotation on the Node, as MCO Lite's Go implementation does.
     Hearsay,
 }
 
@@ -65,58 +69,52 @@ impl fmt::Display for Predecessor {
     }
 }
 
-/// The revision that the machine's own files say it has. The daemon's word is the later one.
+/// Returns the revision that the machine's files say it has, and what applied that revision.
 pub(super) fn record(root: &Root) -> Result<Option<(Revision, Predecessor)>> {
-    let unreadable = |path: &str, why: String| {
-        anyhow!(
-            "{path} cannot be read: {why}; mend it, or move it away to have the machine adopted as it is"
-        )
-    };
-    for path in [
-        join(DAEMON, "currentconfig"),
-        mcs_compat::WHOLE_CONFIG.to_owned(),
-    ] {
-        if let Some(bytes) = root.bytes(&path)? {
-            let rendered = mcs_compat::DIALECT
-                .read_stored(&String::from_utf8_lossy(&bytes))
-                .map_err(|why| unreadable(&path, why))?;
-            return Ok(Some((
-                Revision::of(&rendered),
-                if path.starts_with(DAEMON) {
-                    Predecessor::Daemon
-                } else {
-                    Predecessor::Ignition
-                },
-            )));
-        }
+    // The daemon runs after Ignition, so its record is the newer one.
+    if let Some(revision) = read_rendered(root, &join(DAEMON_DIRECTORY, "currentconfig"))? {
+        return Ok(Some((revision, Predecessor::Daemon)));
     }
-    let read = |path| {
-        root.bytes(path)?
-            .map(|it| provisioned::read(&it).map_err(|why| unreadable(path, why)))
-            .transpose()
-    };
-    let Some(pools) = read(RECORD_PATH)? else {
+    if let Some(revision) = read_rendered(root, mcs_compat::WHOLE_CONFIG)? {
+        return Ok(Some((revision, Predecessor::Ignition)));
+    }
+    let Some(mut revision) = read_provisioned(root, RECORD_PATH)? else {
         return Ok(None);
     };
-    Ok(Some((
-        read(HOST_RECORD_PATH)?
-            .into_iter()
-            .fold(pools, provisioned::joined),
-        Predecessor::Ignition,
-    )))
+    if let Some(host_overlay) = read_provisioned(root, HOST_RECORD_PATH)? {
+        revision = provisioned::joined(revision, host_overlay);
+    }
+    Ok(Some((revision, Predecessor::Ignition)))
 }
 
-struct Heir<'a> {
-    root: &'a Root,
-    store: &'a Store,
-    /// Of the machine as it is.
-    view: Layout<'a>,
-    predecessor: Predecessor,
-    /// When Ignition wrote its first file.
-    began: Option<SystemTime>,
-    ledger: AppliedState,
+/// Reads a rendered MachineConfig that OpenShift's daemon or server has left on the machine.
+fn read_rendered(root: &Root, path: &str) -> Result<Option<Revision>> {
+    let Some(bytes) = root.bytes(path)? else {
+        return Ok(None);
+    };
+    let rendered = mcs_compat::DIALECT
+        .read_stored(&String::from_utf8_lossy(&bytes))
+        .map_err(|reason| unreadable(path, &reason))?;
+    Ok(Some(Revision::of(&rendered)))
 }
 
+/// Reads a record that pilotlight's server has added to the first boot's config.
+fn read_provisioned(root: &Root, path: &str) -> Result<Option<Revision>> {
+    let Some(bytes) = root.bytes(path)? else {
+        return Ok(None);
+    };
+    let revision = provisioned::read(&bytes).map_err(|reason| unreadable(path, &reason))?;
+    Ok(Some(revision))
+}
+
+fn unreadable(path: &str, reason: &str) -> anyhow::Error {
+    anyhow!(
+        "{path} cannot be read: {reason}; mend it, or move it away to have the machine adopted as \
+         it is"
+    )
+}
+
+/// Builds the applied state of a machine to which `predecessor` has applied `revision`.
 pub(super) fn ledger(
     root: &Root,
     store: &Store,
@@ -124,184 +122,212 @@ pub(super) fn ledger(
     predecessor: Predecessor,
     booted: Option<&Deployment>,
 ) -> Result<AppliedState> {
-    let declared = revision.declared().map_err(|fault| anyhow!(fault))?;
-    let nothing = AppliedState::default();
-    let view = Layout::new(root, store, &nothing, None);
-    let written = declared.paths.iter().filter(|(_, it)| {
-        matches!(
-            it,
-            PathSpec::File {
-                contents: Some(_),
-                ..
-            } | PathSpec::Link { is_hard: false, .. }
-        )
-    });
-    let texts = declared
-        .units
-        .iter()
-        .filter(|(_, unit)| unit.contents.is_some())
-        .map(|(name, _)| name.clone());
-    let texts = texts
-        .chain(
-            declared
-                .dropins
-                .keys()
-                .map(|(unit, name)| format!("{unit}.d/{name}")),
-        )
-        .map(|name| join(DIRECTORY, &name));
-    let paths = written
-        .map(|(path, _)| path.clone())
-        .chain(texts)
-        .chain([RECORD_PATH, mcs_compat::WHOLE_CONFIG].map(str::to_owned));
-    let began = paths
-        .filter(|_| predecessor == Predecessor::Ignition)
-        .filter_map(|path| root.birth_time(&view.locate(&path).ok()?))
-        .min();
-    let mut heir = Heir {
+    let desired = revision.declared().map_err(|error| anyhow!(error))?;
+    let nothing_applied = AppliedState::default();
+    let view = Layout::new(root, store, &nothing_applied, None);
+    let ignition_time = match predecessor {
+        Predecessor::Ignition => first_write_time(root, &view, &desired),
+        Predecessor::Daemon | Predecessor::Hearsay => None,
+    };
+    let adopter = Adopter {
         root,
         store,
         view,
         predecessor,
-        began,
-        ledger: AppliedState::default(),
+        ignition_time,
+        applied: AppliedState::default(),
     };
+    let mut applied = adopter.adopt(&desired);
+    applied.holdings.system = system_changes(root, &desired, predecessor, booted);
 
-    // What cannot be made out here shows as drift later, with its reason.
-    for user in &declared.users {
-        _ = heir.user(user);
+    // The records describe the disk so far. They must describe what the revision wants, so that a
+    // file which differs from the revision counts as drift.
+    let plan = Layout::new(root, store, &applied, None).of(&desired, &Supply::default(), &[]);
+    for (path, managed) in &mut applied.holdings.paths {
+        if let Some(wanted) = plan.paths.get(path) {
+            managed.clone_from(wanted);
+        }
     }
-    _ = heir.groups(&declared);
-    for (path, declaration) in &declared.paths {
-        _ = heir.path(path, declaration);
+    applied.deployment = booted.map(|booted| booted.id.clone());
+    if predecessor == Predecessor::Ignition {
+        applied.arrears = Some(Arrears::FirstBoot);
     }
-    _ = heir.units(&declared);
-    heir.parents();
-    let mut ledger = heir.ledger;
-
-    let changes = &mut ledger.holdings.system;
-    let applied = if predecessor == Predecessor::Ignition {
-        declared.system.ignitions_arguments
-    } else {
-        usize::MAX
-    };
-    changes.added_arguments = declared
-        .system
-        .kernel_arguments
-        .iter()
-        .take(applied)
-        .cloned()
-        .collect();
-    let installed = root
-        .text(INSTALLED_ARGUMENTS)
-        .filter(|_| predecessor == Predecessor::Ignition)
-        .unwrap_or_default();
-    changes
-        .added_arguments
-        .extend(installed.lines().map(str::to_owned));
-    if root.kernel_arguments().is_none() {
-        changes.removed_arguments = declared.system.unwanted_arguments.clone();
-    }
-    if let Some(booted) = booted.filter(|_| predecessor == Predecessor::Daemon) {
-        let kernel = system::kernel_packages(declared.system.kernel_type)
-            .iter()
-            .map(|package| (*package).to_owned());
-        changes.packages = system::extension_packages(&declared.system)
-            .into_iter()
-            .chain(kernel)
-            .filter(|it| booted.packages.contains(it))
-            .collect();
-    }
-    // What is there is taken for what the revision asks, so that the two differ only where something has drifted.
-    let laid = Layout::new(root, store, &ledger, None).of(&declared, &Supply::default(), &[]);
-    for (path, held) in &mut ledger.holdings.paths {
-        laid.paths
-            .get(path)
-            .inspect(|wanted| held.clone_from(wanted));
-    }
-    ledger.deployment = booted.map(|booted| booted.id.clone());
-    ledger.arrears = (predecessor == Predecessor::Ignition).then_some(Arrears::FirstBoot);
-    ledger.revision = Some(revision);
-    Ok(ledger)
+    applied.revision = Some(revision);
+    Ok(applied)
 }
 
-impl Heir<'_> {
-    fn hold(
+/// Returns the earliest birth time among the files and links that Ignition must have created.
+fn first_write_time(root: &Root, view: &Layout<'_>, desired: &DesiredState) -> Option<SystemTime> {
+    let mut paths = Vec::new();
+    for (path, spec) in &desired.paths {
+        let is_created = match spec {
+            PathSpec::File { contents, .. } => contents.is_some(),
+            PathSpec::Link { is_hard, .. } => !is_hard,
+            PathSpec::Directory { .. } | PathSpec::Absent => false,
+        };
+        if is_created {
+            paths.push(path.clone());
+        }
+    }
+    for (name, unit) in &desired.units {
+        if unit.contents.is_some() {
+            paths.push(join(UNIT_DIRECTORY, name));
+        }
+    }
+    for (unit, name) in desired.dropins.keys() {
+        paths.push(join(UNIT_DIRECTORY, &format!("{unit}.d/{name}")));
+    }
+    paths.push(RECORD_PATH.to_owned());
+    paths.push(mcs_compat::WHOLE_CONFIG.to_owned());
+    paths
+        .iter()
+        .filter_map(|path| view.resolve_parent(path).ok())
+        .filter_map(|path| root.birth_time(&path))
+        .min()
+}
+
+/// Returns the changes to kernel arguments and packages that the predecessor has made.
+fn system_changes(
+    root: &Root,
+    desired: &DesiredState,
+    predecessor: Predecessor,
+    booted: Option<&Deployment>,
+) -> SystemChanges {
+    let wanted = &desired.system;
+    let mut changes = SystemChanges {
+        added_arguments: wanted.kernel_arguments.clone(),
+        ..SystemChanges::default()
+    };
+    if predecessor == Predecessor::Ignition {
+        // Ignition applies only the arguments in its own config. The installer may add others.
+        let added = &mut changes.added_arguments;
+        added.truncate(wanted.ignitions_arguments);
+        let installed = root.text(INSTALLED_ARGUMENTS).unwrap_or_default();
+        added.extend(installed.lines().map(str::to_owned));
+    }
+    if root.kernel_arguments().is_none() {
+        changes.removed_arguments = wanted.unwanted_arguments.clone();
+    }
+    if predecessor == Predecessor::Daemon
+        && let Some(booted) = booted
+    {
+        let kernel_packages = system::kernel_packages(wanted.kernel_type)
+            .iter()
+            .map(|package| (*package).to_owned());
+        changes.packages = system::extension_packages(wanted)
+            .into_iter()
+            .chain(kernel_packages)
+            .filter(|package| booted.packages.contains(package))
+            .collect();
+    }
+    changes
+}
+
+/// Collects the records of the paths and accounts that a predecessor has changed.
+struct Adopter<'a> {
+    root: &'a Root,
+    store: &'a Store,
+    /// A planner with no applied state, which therefore sees the machine as it is.
+    view: Layout<'a>,
+    predecessor: Predecessor,
+    /// When Ignition wrote its first file. None after another predecessor, or with no birth times.
+    ignition_time: Option<SystemTime>,
+    applied: AppliedState,
+}
+
+impl Adopter<'_> {
+    fn adopt(mut self, desired: &DesiredState) -> AppliedState {
+        // Errors are ignored. What cannot be adopted shows up later as drift, with its reason.
+        for user in &desired.users {
+            _ = self.adopt_user(user);
+        }
+        _ = self.adopt_groups(desired);
+        for (path, spec) in &desired.paths {
+            _ = self.adopt_path(path, spec);
+        }
+        _ = self.adopt_units(desired);
+        for directory in self.created_parents() {
+            _ = self.manage(&directory, Enforcement::Loose, None, None);
+        }
+        self.applied
+    }
+
+    /// Records a resolved path as managed, with what is there now. With no `original`, the OS
+    /// image's copy is restored when the path leaves the config, or else the path is removed.
+    fn manage(
         &mut self,
         path: &str,
-        care: Enforcement,
+        enforcement: Enforcement,
         entry: Option<&Entry>,
         original: Option<FsEntry>,
     ) -> Result<()> {
-        let held = ManagedPath {
-            node: self.view.disk(path)?,
-            care,
+        let record = ManagedPath {
+            node: self.view.on_disk(path)?,
+            care: enforcement,
             entry: entry.map(key).unwrap_or_default(),
             original,
         };
-        self.ledger.holdings.paths.insert(path.to_owned(), held);
+        self.applied.holdings.paths.insert(path.to_owned(), record);
         Ok(())
     }
 
-    fn is_made(&self, path: &str, since: Option<SystemTime>) -> bool {
-        let is_young = self
-            .root
-            .birth_time(path)
-            .zip(since)
-            .is_some_and(|(birth, since)| birth >= since);
-        is_young
-            && path.matches('/').count() > 1
-            && !STANDARD.contains(&path)
-            && self
-                .view
-                .vendor(path)
-                .is_ok_and(|copy| copy == FsEntry::Absent)
-    }
-
-    fn with_files(&self) -> Option<SystemTime> {
-        self.began?.checked_sub(BEFORE_FILES)
-    }
-
-    /// If the image had no lock file, the first of the shadow tools made it.
-    fn with_accounts(&self) -> Option<SystemTime> {
-        self.began?.checked_sub(BEFORE_ACCOUNTS).max(
-            self.root
-                .birth_time("/etc/.pwd.lock")
-                .filter(|birth| Some(*birth) <= self.began),
-        )
-    }
-
-    /// Holds a file that the predecessor wrote whole. With only the Node's word for it, the contents must bear that out.
-    fn written(&mut self, path: &str, entry: &Entry, is_as_declared: bool) -> Result<()> {
-        let backup = self.view.disk(&format!("{DAEMON}/orig{path}.mcdorig"))?;
-        let has_twin = self.root.is_ostree() && self.view.vendor(path)? != FsEntry::Absent;
-        let original = Some(backup).filter(|backup| {
-            self.predecessor == Predecessor::Daemon && *backup != FsEntry::Absent && !has_twin
-        });
-        if is_as_declared || self.predecessor != Predecessor::Hearsay {
-            self.hold(path, Enforcement::Guarded, Some(entry), original)
-        } else {
-            Ok(())
+    /// Records a file or a link that the predecessor wrote whole. If only the Node's annotation
+    /// says so, the path is adopted only if it matches the config.
+    fn manage_written(&mut self, path: &str, entry: &Entry, matches_config: bool) -> Result<()> {
+        let backup_path = format!("{DAEMON_DIRECTORY}/orig{path}.mcdorig");
+        let backup = self.view.on_disk(&backup_path)?;
+        let is_in_image = self.root.is_ostree() && self.view.vendor_copy(path)? != FsEntry::Absent;
+        if self.predecessor == Predecessor::Hearsay && !matches_config {
+            return Ok(());
         }
+        let uses_backup =
+            self.predecessor == Predecessor::Daemon && backup != FsEntry::Absent && !is_in_image;
+        let original = uses_backup.then_some(backup);
+        self.manage(path, Enforcement::Guarded, Some(entry), original)
     }
 
-    fn parents(&mut self) {
-        let paths = &self.ledger.holdings.paths;
-        let present = paths
-            .iter()
-            .filter(|(_, held)| held.node != FsEntry::Absent)
-            .map(|(path, _)| path);
-        let above: BTreeSet<String> = present
-            .flat_map(|path| {
-                path.match_indices('/')
-                    .skip(1)
-                    .map(|(end, _)| path[..end].to_owned())
-            })
-            .collect();
-        let made: Vec<String> = above
+    /// Returns the unmanaged directories that Ignition created to hold managed paths.
+    fn created_parents(&self) -> Vec<String> {
+        let managed = &self.applied.holdings.paths;
+        let mut ancestors = BTreeSet::new();
+        for (path, record) in managed {
+            if record.node != FsEntry::Absent {
+                let slashes = path.match_indices('/').skip(1);
+                ancestors.extend(slashes.map(|(slash, _)| &path[..slash]));
+            }
+        }
+        ancestors
             .into_iter()
-            .filter(|path| !paths.contains_key(path) && self.is_made(path, self.with_files()))
-            .collect();
-        made.iter()
-            .for_each(|path| _ = self.hold(path, Enforcement::Loose, None, None));
+            .filter(|path| !managed.contains_key(*path))
+            .filter(|path| self.was_created_since(path, self.files_start()))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// Returns true if a path was born at `since` or later, and is not one that the OS provides.
+    fn was_created_since(&self, path: &str, since: Option<SystemTime>) -> bool {
+        let is_recent = match (self.root.birth_time(path), since) {
+            (Some(birth), Some(since)) => birth >= since,
+            _ => false,
+        };
+        let is_top_level = path.matches('/').count() <= 1;
+        is_recent
+            && !is_top_level
+            && !STANDARD_DIRECTORIES.contains(&path)
+            && matches!(self.view.vendor_copy(path), Ok(FsEntry::Absent))
+    }
+
+    /// Returns when Ignition began to create files and directories.
+    fn files_start(&self) -> Option<SystemTime> {
+        self.ignition_time?.checked_sub(DIRECTORY_LEAD_TIME)
+    }
+
+    /// Returns when Ignition began to create accounts.
+    fn accounts_start(&self) -> Option<SystemTime> {
+        let ignition_time = self.ignition_time?;
+        let earliest = ignition_time.checked_sub(ACCOUNTS_LEAD_TIME);
+        // If the image had no lock file, Ignition's first run of a shadow tool created it.
+        let lock_time = self.root.birth_time("/etc/.pwd.lock");
+        earliest.max(lock_time.filter(|birth| *birth <= ignition_time))
     }
 }

@@ -1,112 +1,113 @@
-//! A predecessor's units, and the links that the machine would have without them.
+//! Adopts a config's systemd units: their files, drop-ins and masks, and the links that enable them.
+//!
+//! The original of a link is what the machine's presets would have made of the vendor's units, if
+//! there had been no config.
 
 use anyhow::Result;
 
-use super::{Heir, Predecessor};
+use super::{Adopter, Predecessor};
 use crate::agent::desired::install::preset;
-use crate::agent::desired::{Layout, units};
-use crate::agent::os::join;
+use crate::agent::desired::{Layout, PRESET_FILE, UnitFile};
 use crate::agent::state::{Enforcement, FsEntry};
 use crate::ignition::Entry;
 use crate::plan::declared::DesiredState;
 
-impl Heir<'_> {
-    pub(super) fn units(&mut self, declared: &DesiredState) -> Result<()> {
-        for ((unit, name), digest) in &declared.dropins {
-            let path = self
-                .view
-                .locate(&format!("{}/{unit}.d/{name}", units::DIRECTORY))?;
-            self.written(
-                &path,
-                &Entry::Dropin(unit.clone(), name.clone()),
-                self.view.disk(&path)?.sha256() == Some(&digest.sha256),
-            )?;
+impl Adopter<'_> {
+    pub(super) fn adopt_units(&mut self, desired: &DesiredState) -> Result<()> {
+        for ((unit, name), digest) in &desired.dropins {
+            let path = self.view.unit_path(&format!("{unit}.d/{name}"))?;
+            let entry = Entry::Dropin(unit.clone(), name.clone());
+            let matches_config = self.view.on_disk(&path)?.sha256() == Some(&digest.sha256);
+            self.manage_written(&path, &entry, matches_config)?;
         }
-        for (name, unit) in declared
-            .units
-            .iter()
-            .filter(|(_, unit)| unit.contents.is_some() || unit.mask == Some(true))
-        {
-            let path = self.view.locate(&join(units::DIRECTORY, name))?;
-            let found = self.view.disk(&path)?;
-            let is_as_declared = if unit.mask == Some(true) {
-                found.target().is_some()
-            } else {
-                found.sha256() == unit.contents.as_ref().map(|it| it.sha256.as_str())
-            };
-            self.written(&path, &Entry::Unit(name.clone()), is_as_declared)?;
-        }
-        if self.predecessor != Predecessor::Hearsay
-            && declared.units.values().any(|unit| unit.enabled.is_some())
-        {
-            self.hold(
-                &self.view.locate(units::PRESETS)?,
-                Enforcement::Loose,
-                None,
-                None,
-            )?;
-        }
-        self.links(declared)
-    }
-
-    /// A link's original is what the vendor's units and presets alone would have led to.
-    fn links(&mut self, declared: &DesiredState) -> Result<()> {
-        let files = self.ledger.clone();
-        let bare = Layout::new(self.root, self.store, &files, None);
-        let presets = bare.presets()?;
-        for (name, unit) in declared.units.iter().filter(|(_, it)| {
-            it.enabled.is_some() || it.contents.is_some() || it.mask == Some(true)
-        }) {
-            let entry = Entry::Unit(name.clone());
-            let by_preset = preset(&presets, name);
-            let enabled = match unit.enabled {
-                Some(true) => vec![name.clone()],
-                None if unit.contents.is_some() => by_preset.clone(),
-                _ => Vec::new(),
-            };
-            let is_vendors = bare.find(name)?.is_some();
-            if self.predecessor == Predecessor::Hearsay && is_vendors {
+        for (name, unit) in &desired.units {
+            let is_masked = unit.mask == Some(true);
+            if unit.contents.is_none() && !is_masked {
                 continue;
             }
-            for found in enabled
-                .iter()
-                .map(|name| self.view.family(name))
-                .collect::<Result<Vec<_>>>()?
-                .iter()
-                .flatten()
-            {
-                for link in self.view.links_of(found)? {
-                    let is_older = self
-                        .root
-                        .birth_time(&link)
-                        .zip(self.with_files())
-                        .is_some_and(|(birth, since)| birth < since);
-                    if self.view.disk(&link)?.target().is_some() && !is_older {
-                        self.hold(&link, Enforcement::Guarded, Some(&entry), None)?;
-                    }
-                }
+            let path = self.view.unit_path(name)?;
+            let found = self.view.on_disk(&path)?;
+            let matches_config = match &unit.contents {
+                Some(digest) if !is_masked => found.sha256() == Some(&digest.sha256),
+                _ => found.target().is_some(),
+            };
+            self.manage_written(&path, &Entry::Unit(name.clone()), matches_config)?;
+        }
+        let has_presets = desired.units.values().any(|unit| unit.enabled.is_some());
+        if has_presets && self.predecessor != Predecessor::Hearsay {
+            let path = self.view.resolve_parent(PRESET_FILE)?;
+            self.manage(&path, Enforcement::Loose, None, None)?;
+        }
+        self.adopt_links(desired)
+    }
+
+    fn adopt_links(&mut self, desired: &DesiredState) -> Result<()> {
+        // This planner sees the original of each file that has been adopted so far.
+        let adopted_files = self.applied.clone();
+        let without_config = Layout::new(self.root, self.store, &adopted_files, None);
+        let presets = without_config.presets()?;
+        for (name, unit) in &desired.units {
+            if unit.enabled.is_none() && unit.contents.is_none() && unit.mask != Some(true) {
+                continue;
             }
-            for found in by_preset
-                .iter()
-                .map(|name| bare.family(name))
-                .collect::<Result<Vec<_>>>()?
-                .iter()
-                .flatten()
-            {
-                for link in bare.links_of(found)? {
-                    let on_disk = self.view.disk(&link)?;
-                    let is_held = self.ledger.holdings.paths.contains_key(&link);
-                    if is_held || on_disk == FsEntry::Absent {
-                        let care = if is_held {
-                            Enforcement::Guarded
-                        } else {
-                            Enforcement::Seed
-                        };
-                        self.hold(&link, care, Some(&entry), Some(FsEntry::link(&found.path)))?;
-                    }
+            let is_vendor_unit = without_config.find_unit(name)?.is_some();
+            if is_vendor_unit && self.predecessor == Predecessor::Hearsay {
+                continue;
+            }
+            let entry = Entry::Unit(name.clone());
+            let enabled_by_presets = preset(&presets, name);
+            let enabled_with_config = match unit.enabled {
+                Some(true) => vec![name.clone()],
+                None if unit.contents.is_some() => enabled_by_presets.clone(),
+                _ => Vec::new(),
+            };
+            for unit in find_units(&self.view, &enabled_with_config)? {
+                self.adopt_created_links(&unit, &entry)?;
+            }
+            for unit in find_units(&without_config, &enabled_by_presets)? {
+                for link in without_config.install_links(&unit)? {
+                    self.record_original_link(&link, &unit, &entry)?;
                 }
             }
         }
         Ok(())
     }
+
+    /// Records the links that enable a unit, except those that the image had before Ignition ran.
+    fn adopt_created_links(&mut self, unit: &UnitFile, entry: &Entry) -> Result<()> {
+        for link in self.view.install_links(unit)? {
+            let is_from_image = match (self.root.birth_time(&link), self.files_start()) {
+                (Some(birth), Some(start)) => birth < start,
+                _ => false,
+            };
+            if self.view.on_disk(&link)?.target().is_some() && !is_from_image {
+                self.manage(&link, Enforcement::Guarded, Some(entry), None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records that the presets alone would have created this link, so that it is there once the
+    /// unit leaves the config.
+    fn record_original_link(&mut self, link: &str, unit: &UnitFile, entry: &Entry) -> Result<()> {
+        let found = self.view.on_disk(link)?;
+        let enforcement = if self.applied.holdings.paths.contains_key(link) {
+            Enforcement::Guarded
+        } else if found == FsEntry::Absent {
+            Enforcement::Seed
+        } else {
+            return Ok(());
+        };
+        let original = FsEntry::link(&unit.path);
+        self.manage(link, enforcement, Some(entry), Some(original))
+    }
+}
+
+/// Finds the named units, and those that are enabled with them through `Also=`.
+fn find_units(view: &Layout<'_>, names: &[String]) -> Result<Vec<UnitFile>> {
+    let mut units = Vec::new();
+    for name in names {
+        units.extend(view.find_unit_and_also(name)?);
+    }
+    Ok(units)
 }

@@ -1,369 +1,157 @@
-//! Works out what Ignition would make of this machine, had pilotlight never touched it, and the
-//! steps from the disk to there. It only reads.
+//! Plans the changes to files, units and accounts that bring a machine to a config. It only reads.
 //!
-//! The result depends on the config and on the machine's originals, and not on the configs that
-//! came before. That is why any series of configs ends the same.
+//! The planner works out what Ignition would make of this machine if pilotlight had never touched
+//! it. The result depends on the config and on the machine's original files, but not on earlier
+//! configs. That is why any series of configs ends in the same state.
+//!
+//! `accounts`, `files` and `units` each record what they want at a path (`want`), and see the
+//! machine with those records applied (`view`). Then `steps` compares the records with the disk.
 
 mod accounts;
-pub(crate) mod appended;
+mod contents;
 mod files;
-mod groups;
-mod homes;
-pub(crate) mod install;
+pub(super) mod install;
 mod moves;
 mod steps;
-mod tables;
-pub(crate) mod units;
+mod unit_lookup;
+mod units;
+mod view;
+mod want;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
-pub(super) use self::accounts::BASE_USER;
-pub(super) use self::appended::{appended, by_name};
-pub(super) use self::files::{Supply, source_key};
-pub(super) use self::homes::KEYS;
-pub(super) use self::steps::Laid;
-pub(super) use self::tables::{Tables, column};
-use super::os::{self, Root, STATE_DIRECTORY, Store, join, split};
-use super::state::{AppliedState, Enforcement, FsEntry, Journal, ManagedPath, Permissions, key};
-use crate::document::quoted;
+pub(super) use self::accounts::appended::{appended_table, lines_by_account};
+pub(super) use self::accounts::tables::{Tables, column};
+pub(super) use self::accounts::{BASE_USER, SSH_KEYS_FILE};
+pub(super) use self::contents::{Supply, source_key};
+pub(super) use self::unit_lookup::UnitFile;
+pub(super) use self::units::PRESET_FILE;
+use super::os::watch::Interest;
+use super::os::{Root, Store};
+use super::state::{
+    AccountLine, Accounts, AppliedState, Enforcement, FsEntry, Journal, ManagedPath, Permissions,
+    Step,
+};
 use crate::ignition::Entry;
 use crate::plan::declared::DesiredState;
 
+/// The planner's result.
+///
+/// An *entry* is one item of a config, such as a file, a unit or a user. The state refers to an
+/// entry by a string, its *key*.
+#[derive(Default)]
+pub(super) struct Laid {
+    /// The paths that the agent manages once the plan is applied.
+    pub paths: BTreeMap<String, ManagedPath>,
+    /// The accounts that the agent manages once the plan is applied.
+    pub accounts: Accounts,
+    /// The SHA-256 of each remote source's contents, by [`source_key`].
+    pub fetched: BTreeMap<String, String>,
+    /// The changes to make, by resolved path.
+    pub steps: BTreeMap<String, Step>,
+    /// The changes to make to `/etc/passwd` and the other account files.
+    pub lines: Vec<AccountLine>,
+    /// The keys of the entries that `steps` and `lines` are for.
+    pub touched: BTreeSet<String>,
+    /// The touched entries that are still in the config.
+    pub entries: Vec<Entry>,
+    /// The SHA-256 of each file to back up, by path: contents that no config has and would be lost.
+    pub displaced: BTreeMap<String, String>,
+    /// Remarks for the user, such as why a path stays.
+    pub notes: Vec<String>,
+    /// What cannot be changed in a home yet, by the key of the user's entry. Such a change is tried
+    /// again later, and blocks nothing else.
+    pub lapses: BTreeMap<String, String>,
+    /// If there are errors, `steps` has only the changes that can be made despite them.
+    pub faults: Vec<String>,
+    /// The paths to watch, because a change to one may change the plan.
+    pub interest: Interest,
+}
+
+/// Builds one plan.
 pub(super) struct Layout<'a> {
     root: &'a Root,
     store: &'a Store,
-    ledger: &'a AppliedState,
-    /// An open update, which counts as undone.
-    undone: Option<&'a Journal>,
+    /// What earlier configs have changed, and what was there before them.
+    applied: &'a AppliedState,
+    /// An update that is not committed. The planner sees the machine as if it were rolled back.
+    open_update: Option<&'a Journal>,
     is_ostree: bool,
-    seen: RefCell<BTreeMap<String, FsEntry>>,
-    listed: RefCell<BTreeSet<String>>,
+    /// Each path that has been read from the disk.
+    disk_cache: RefCell<BTreeMap<String, FsEntry>>,
+    /// The directories in which a new name would change the plan.
+    listed_directories: RefCell<BTreeSet<String>>,
+    /// What each resolved path is to be.
     wanted: BTreeMap<String, ManagedPath>,
-    /// By its key, each entry that has asked for something.
+    /// Each entry that wants something, by its key.
     entries: BTreeMap<String, Entry>,
-    laid: Laid,
+    /// The paths whose change has to wait. They keep their old record, and so are planned again.
+    postponed: BTreeSet<String>,
+    plan: Laid,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(
         root: &'a Root,
         store: &'a Store,
-        ledger: &'a AppliedState,
-        undone: Option<&'a Journal>,
+        applied: &'a AppliedState,
+        open_update: Option<&'a Journal>,
     ) -> Self {
-        let (seen, listed, wanted, entries, laid) = Default::default();
         Self {
             root,
             store,
-            ledger,
-            undone,
+            applied,
+            open_update,
             is_ostree: root.is_ostree(),
-            seen,
-            listed,
-            wanted,
-            entries,
-            laid,
+            disk_cache: RefCell::default(),
+            listed_directories: RefCell::default(),
+            wanted: BTreeMap::new(),
+            entries: BTreeMap::new(),
+            postponed: BTreeSet::new(),
+            plan: Laid::default(),
         }
     }
 
-    /// In Ignition's order. `further` are files that follow from the settings which Ignition does not have.
+    /// Plans a config in Ignition's order: accounts, then files, then units.
+    ///
+    /// `extra_files` has the entry, path and text of each file that implements a setting which
+    /// Ignition lacks.
     pub fn of(
         mut self,
-        declared: &DesiredState,
-        supply: &Supply,
-        further: &[(Entry, &str, String)],
+        desired: &DesiredState,
+        downloads: &Supply,
+        extra_files: &[(Entry, &str, String)],
     ) -> Laid {
-        self.lay_accounts(declared, supply);
-        self.lay_files(declared, supply);
-        for (entry, path, text) in further {
-            let node = FsEntry::file(
-                self.store.stage_bytes(text.clone().into_bytes()),
-                Permissions::roots(0o644),
-            );
-            self.attempt(entry, |layout| {
-                layout.want(
-                    &layout.locate(path)?,
-                    node,
-                    Enforcement::Guarded,
-                    Some(entry),
-                )
+        self.plan_accounts(desired, downloads);
+        self.plan_files(desired, downloads);
+        for (entry, path, text) in extra_files {
+            let file = self.stage_text(text.clone(), Permissions::roots(0o644));
+            self.try_entry(entry, |planner| {
+                let path = planner.resolve_parent(path)?;
+                planner.want(&path, file, Enforcement::Guarded, Some(entry))
             });
         }
-        self.lay_units(declared);
+        self.plan_units(desired);
         self.finish()
     }
 
-    /// A fault in one entry does not hide those in the others.
-    fn attempt(&mut self, entry: &Entry, work: impl FnOnce(&mut Self) -> Result<()>) {
-        if let Err(error) = work(self) {
-            self.laid.faults.push(format!("{entry}: {error:#}"));
+    /// Plans one entry. An error is recorded, so that it does not hide the errors of other entries.
+    fn try_entry(&mut self, entry: &Entry, plan: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(error) = plan(self) {
+            self.plan.faults.push(format!("{entry}: {error:#}"));
         }
     }
 
-    pub fn disk(&self, path: &str) -> Result<FsEntry> {
-        match self
-            .undone
-            .and_then(|journal| journal.steps.get(path))
-            .map(|step| &step.before)
-        {
-            // That update has left the contents alone.
-            Some(FsEntry::File {
-                sha256: None,
-                access,
-                ..
-            }) => match self.look(path)? {
-                FsEntry::File {
-                    sha256, attributes, ..
-                } => Ok(FsEntry::File {
-                    sha256,
-                    access: *access,
-                    attributes,
-                }),
-                other => Ok(other),
-            },
-            Some(before) => Ok(before.clone()),
-            None => self.look(path),
-        }
+    /// Returns the applied state's record of a path, if the agent manages that path already.
+    fn managed(&self, path: &str) -> Option<&'a ManagedPath> {
+        self.applied.holdings.paths.get(path)
     }
+}
 
-    fn look(&self, path: &str) -> Result<FsEntry> {
-        if let Some(node) = self.seen.borrow().get(path) {
-            return Ok(node.clone());
-        }
-        let node = if self.laid.interest.contents_ignored.contains(path) {
-            self.root.entry_without_contents(path)?
-        } else {
-            self.root.node(path)?
-        };
-        node.sha256()
-            .inspect(|sha256| self.store.stage_path(sha256, path));
-        self.seen.borrow_mut().insert(path.to_owned(), node.clone());
-        Ok(node)
-    }
-
-    /// The image's own copy of a path.
-    pub fn vendor(&self, path: &str) -> Result<FsEntry> {
-        let of_ostree = Some("/usr").filter(|_| self.is_ostree && path.starts_with("/etc/"));
-        for place in of_ostree.into_iter().chain(["/usr/share/factory"]) {
-            match self.disk(&format!("{place}{path}"))? {
-                FsEntry::Absent => {}
-                copy => return Ok(copy),
-            }
-        }
-        Ok(FsEntry::Absent)
-    }
-
-    /// What would be at a path had no config touched it.
-    fn base(&self, path: &str) -> Result<FsEntry> {
-        match self.ledger.holdings.paths.get(path) {
-            // One whose copy has been lost must not hold the machine on its config for ever.
-            Some(ManagedPath {
-                original: Some(original),
-                ..
-            }) if original.sha256().is_none_or(|it| self.store.has(it)) => Ok(original.clone()),
-            Some(_) => self.vendor(path),
-            None => self.disk(path),
-        }
-    }
-
-    /// The same, with what has been laid out so far.
-    fn now(&self, path: &str) -> Result<FsEntry> {
-        self.wanted
-            .get(path)
-            .map_or_else(|| self.base(path), |held| Ok(held.node.clone()))
-    }
-
-    /// The names in a directory that may have something at them.
-    fn names(&self, directory: &str) -> Result<BTreeSet<String>> {
-        let mut names: BTreeSet<String> = self.root.list(directory)?.into_iter().collect();
-        let prefix = join(directory, "");
-        let below = |paths: &mut dyn Iterator<Item = &String>| {
-            let names = paths.map_while(|path| path.strip_prefix(&prefix));
-            names
-                .filter(|name| !name.contains('/'))
-                .map(str::to_owned)
-                .collect::<Vec<_>>()
-        };
-        for paths in [&self.wanted, &self.ledger.holdings.paths] {
-            names.extend(below(
-                &mut paths.range(prefix.clone()..).map(|(path, _)| path),
-            ));
-        }
-        names.extend(
-            self.undone
-                .iter()
-                .flat_map(|it| below(&mut it.steps.range(prefix.clone()..).map(|(path, _)| path))),
-        );
-        Ok(names)
-    }
-
-    /// The same, for a directory in which a new name would change the result.
-    fn watched_names(&self, directory: &str) -> Result<BTreeSet<String>> {
-        self.listed.borrow_mut().insert(directory.to_owned());
-        self.names(directory)
-    }
-
-    /// A user's link is followed only to where they could write themselves, or they could have it lead to root's own keys.
-    fn follow(&self, path: &str) -> Result<String> {
-        let mut untrusted = Vec::new();
-        let resolved = os::resolve(path, |step| {
-            let node = self.now(step)?;
-            if let FsEntry::Link { access, .. } = node
-                && !self.is_trusted(access.uid)
-                && !self.wanted.contains_key(step)
-            {
-                untrusted.push((step.to_owned(), access.uid));
-            }
-            Ok(node.target().map(str::to_owned))
-        })?;
-        for (link, uid) in untrusted {
-            let mut place = resolved.as_str();
-            while self.disk(place)? == FsEntry::Absent {
-                place = split(place).0;
-            }
-            if !matches!(self.disk(place)?, FsEntry::Directory(access) if access.uid == uid) {
-                bail!(
-                    "the link {} belongs to a user who does not own the directory that it leads to",
-                    quoted(&link)
-                );
-            }
-        }
-        Ok(resolved)
-    }
-
-    /// Whoever owns the root can change all in it anyway.
-    fn is_trusted(&self, uid: u32) -> bool {
-        uid == 0 || matches!(self.disk("/"), Ok(FsEntry::Directory(root)) if root.uid == uid)
-    }
-
-    /// As in Ignition, links are followed in all but the last part.
-    pub fn locate(&self, path: &str) -> Result<String> {
-        match split(path) {
-            (_, "" | "." | "..") => self.follow(path),
-            (parent, name) => Ok(join(&self.follow(parent)?, name)),
-        }
-    }
-
-    fn text(&self, node: &FsEntry) -> Result<Option<String>> {
-        node.sha256()
-            .map(|sha256| Ok(String::from_utf8_lossy(&self.store.bytes(sha256)?).into_owned()))
-            .transpose()
-    }
-
-    /// Says what a located path is to be.
-    fn want(
-        &mut self,
-        path: &str,
-        node: FsEntry,
-        care: Enforcement,
-        entry: Option<&Entry>,
-    ) -> Result<()> {
-        self.want_built_on(false, path, node, care, entry)
-    }
-
-    /// `is_built_on` says that the node was derived from the original, which must then stay what it is.
-    fn want_built_on(
-        &mut self,
-        is_built_on: bool,
-        path: &str,
-        node: FsEntry,
-        care: Enforcement,
-        entry: Option<&Entry>,
-    ) -> Result<()> {
-        let is_within = |directory: &str| {
-            path.strip_prefix(directory)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        let reserved = [
-            STATE_DIRECTORY,
-            &self.store.directory,
-            os::FORCE_FILE,
-            "/proc",
-            "/sys",
-            "/dev",
-        ];
-        if let Some(place) = reserved.into_iter().find(|place| is_within(place)) {
-            bail!("{place} is not for configs to change");
-        }
-        if let FsEntry::File { access, .. }
-        | FsEntry::Directory(access)
-        | FsEntry::Link { access, .. } = node
-            && access.uid.max(access.gid) == u32::MAX
-        {
-            bail!("{} is no user's or group's id", u32::MAX);
-        }
-        if node != FsEntry::Absent {
-            self.want_parents(path)?;
-        }
-        let original = match (self.ledger.holdings.paths.get(path), self.disk(path)?) {
-            // Until now the contents were the machine's own, so they are the ones to come back.
-            (
-                Some(ManagedPath {
-                    original:
-                        Some(FsEntry::File {
-                            sha256: None,
-                            access,
-                            ..
-                        }),
-                    ..
-                }),
-                FsEntry::File {
-                    sha256, attributes, ..
-                },
-            ) => Some(FsEntry::File {
-                sha256,
-                access: *access,
-                attributes,
-            }),
-            (Some(held), _) => held.original.clone(),
-            // On ostree a saved copy would go stale with the next image.
-            (None, found)
-                if self.is_ostree && path.starts_with("/etc/") && !node.is_directory() =>
-            {
-                let copy = self.vendor(path)?;
-                let is_local = found != copy && (is_built_on || copy == FsEntry::Absent);
-                is_local.then_some(found)
-            }
-            (None, found) => Some(found),
-        };
-        let name = entry.map(key).unwrap_or_default();
-        self.entries
-            .extend(entry.map(|entry| (name.clone(), entry.clone())));
-        self.wanted.insert(
-            path.to_owned(),
-            ManagedPath {
-                node,
-                care,
-                entry: name,
-                original,
-            },
-        );
-        Ok(())
-    }
-
-    fn want_parents(&mut self, path: &str) -> Result<()> {
-        let parent = split(path).0;
-        match self.now(parent)? {
-            FsEntry::Directory(_) => Ok(()),
-            FsEntry::Absent if !self.wanted.contains_key(parent) => self.want(
-                parent,
-                FsEntry::Directory(Permissions::roots(0o755)),
-                Enforcement::Loose,
-                None,
-            ),
-            _ if self.wanted.contains_key(parent) => {
-                bail!(
-                    "the config also says what {} is, and not as a directory",
-                    quoted(parent)
-                )
-            }
-            _ => bail!(
-                "the machine has a file at {}, where this needs a directory",
-                quoted(parent)
-            ),
-        }
-    }
+/// Returns true for a file of which only the existence and the permissions are managed.
+fn allows_any_contents(entry: &FsEntry) -> bool {
+    matches!(entry, FsEntry::File { sha256: None, .. })
 }

@@ -1,66 +1,70 @@
-//! People move a directory to another disk, and leave a link in its place. What is held in it has moved too.
+//! Notices managed paths that someone has moved.
+//!
+//! People move a directory to another disk, and leave a link in its place. The managed files in it
+//! have then not drifted. They only have other resolved paths.
 
 use super::Layout;
-use crate::agent::os::split;
-use crate::agent::state::{AppliedState, Enforcement, FsEntry, ManagedPath};
+use crate::agent::os::parent;
+use crate::agent::state::{AppliedState, Enforcement, ManagedPath};
 
 impl Layout<'_> {
-    /// The ledger with each path where it is now, if any has moved. This layout must be of an empty ledger.
-    pub fn after_moves(&self, ledger: &AppliedState) -> Option<AppliedState> {
-        let paths = &ledger.holdings.paths;
-        let mut moved = None::<AppliedState>;
-        // A directory that a config names is put back, with all in it.
-        let is_pinned = |path: &str| {
-            let mut above = path
-                .match_indices('/')
-                .map(|(end, _)| &path[..end])
-                .chain([path]);
-            above.any(|path| {
-                paths.get(path).is_some_and(|held| {
-                    held.care == Enforcement::Guarded
-                        && held.node.is_directory()
-                        && !self.disk(path).is_ok_and(|found| found.is_directory())
-                })
-            })
-        };
-        let mut last_parent = None;
-        for (path, held) in paths {
-            let is_replaced = held.node.is_directory()
-                && self.disk(path).is_ok_and(|found| found.target().is_some());
-            if !is_replaced && last_parent == Some(split(path).0) {
+    /// Returns the applied state with each path where it is now, or None if no path has moved.
+    ///
+    /// This planner must have been created with an empty applied state, so that it sees the disk.
+    pub fn after_moves(&self, applied: &AppliedState) -> Option<AppliedState> {
+        let paths = &applied.holdings.paths;
+        let mut updated: Option<AppliedState> = None;
+        // The last directory that was found in its place. Its other paths need no lookup.
+        let mut unmoved_parent = None;
+        for (path, managed) in paths {
+            let has_become_link = managed.node.is_directory()
+                && self
+                    .on_disk(path)
+                    .is_ok_and(|found| found.target().is_some());
+            let new_path = if has_become_link {
+                self.resolve(path)
+            } else if unmoved_parent == Some(parent(path)) {
                 continue;
-            }
-            let Ok(place) = (if is_replaced {
-                self.follow(path)
             } else {
-                self.locate(path)
-            }) else {
+                self.resolve_parent(path)
+            };
+            let Ok(new_path) = new_path else {
                 continue;
             };
-            if place == *path {
-                last_parent = Some(split(path).0);
-            } else if !is_pinned(path)
-                && !paths.contains_key(&place)
-                && self.has_arrived(held, &place)
-            {
-                let paths = &mut moved.get_or_insert_with(|| ledger.clone()).holdings.paths;
-                // The link is its maker's, and so is the directory that it leads to.
-                paths
-                    .remove(path)
-                    .filter(|_| !is_replaced)
-                    .map(|held| paths.insert(place, held));
+            if new_path == *path {
+                unmoved_parent = Some(parent(path));
+                continue;
+            }
+            let has_moved = !self.will_be_restored(path, applied)
+                && !paths.contains_key(&new_path)
+                && self.is_found_at(&new_path, managed);
+            if has_moved {
+                let updated = updated.get_or_insert_with(|| applied.clone());
+                updated.holdings.paths.remove(path);
+                // The link belongs to whoever made it, and so does the directory that it leads to.
+                if !has_become_link {
+                    updated.holdings.paths.insert(new_path, managed.clone());
+                }
             }
         }
-        moved
+        updated
     }
 
-    fn has_arrived(&self, held: &ManagedPath, place: &str) -> bool {
-        self.disk(place).is_ok_and(|found| {
-            found.satisfies(&held.node)
-                || matches!(
-                    (&found, &held.node),
-                    (FsEntry::Directory(_), FsEntry::Directory(_))
-                )
+    /// Returns true if the path is, or is below, a directory that the config names and that is
+    /// gone. The agent puts such a directory back, with everything in it.
+    fn will_be_restored(&self, path: &str, applied: &AppliedState) -> bool {
+        let ancestors = path.match_indices('/').map(|(slash, _)| &path[..slash]);
+        ancestors.chain([path]).any(|path| {
+            let is_named_directory = applied.holdings.paths.get(path).is_some_and(|managed| {
+                managed.care == Enforcement::Guarded && managed.node.is_directory()
+            });
+            is_named_directory && !self.on_disk(path).is_ok_and(|found| found.is_directory())
+        })
+    }
+
+    fn is_found_at(&self, path: &str, managed: &ManagedPath) -> bool {
+        self.on_disk(path).is_ok_and(|found| {
+            found.satisfies(&managed.node) || (found.is_directory() && managed.node.is_directory())
         })
     }
 }

@@ -1,325 +1,351 @@
-//! From what is wanted and what is on the disk to the steps between them.
+//! The planner's last stage: compares what is wanted with what is on the disk, and lists the steps
+//! between the two.
+//!
+//! A path that has left the config is restored to its original. A change that cannot be made is an
+//! error, except in a user's home, where it is postponed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::mem::discriminant;
 
 use anyhow::{Result, bail};
 
-use super::{KEYS, Layout};
-use crate::agent::os::watch::Interest;
-use crate::agent::os::{join, split};
-use crate::agent::state::{AccountLine, Accounts, Enforcement, FsEntry, ManagedPath, Step};
+use super::{Laid, Layout, SSH_KEYS_FILE, allows_any_contents};
+use crate::agent::os::{join, parent};
+use crate::agent::state::{Enforcement, FsEntry, ManagedPath, Step};
 use crate::document::quoted;
-use crate::ignition::{Entry, sha256};
-
-#[derive(Default)]
-pub(in crate::agent) struct Laid {
-    pub paths: BTreeMap<String, ManagedPath>,
-    pub accounts: Accounts,
-    pub fetched: BTreeMap<String, String>,
-    pub steps: BTreeMap<String, Step>,
-    pub lines: Vec<AccountLine>,
-    /// The keys of the entries that the steps and lines are for.
-    pub touched: BTreeSet<String>,
-    /// Those among them that the config has.
-    pub entries: Vec<Entry>,
-    /// Versions of files that are not the config's and would be lost, with the SHA-256 of each.
-    pub displaced: BTreeMap<String, String>,
-    pub notes: Vec<String>,
-    /// By the key of the user's entry, what cannot be done in a home. It stays owed, and stops nothing else.
-    pub lapses: BTreeMap<String, String>,
-    /// The paths whose change has to wait. The ledger keeps what it had for them, so that the change is planned again.
-    postponed: BTreeSet<String>,
-    /// With any of these, the steps are only those that can be taken all the same.
-    pub faults: Vec<String>,
-    pub interest: Interest,
-}
+use crate::ignition::sha256;
 
 impl Layout<'_> {
+    /// Plans the steps, and returns the finished plan.
     pub(super) fn finish(mut self) -> Laid {
-        let ledger = &self.ledger.holdings.paths;
-        let mut wanted: Vec<_> = self
-            .wanted
-            .iter()
-            .map(|(path, held)| (path.clone(), held.clone()))
-            .collect();
-        // What a faulty entry holds must not be taken for having left the config.
-        let is_whole = self.laid.faults.is_empty();
-        // A directory comes after all that is in it, and a hard link after its target.
-        let dropped = ledger
-            .iter()
-            .rev()
-            .filter(|(path, _)| is_whole && !self.wanted.contains_key(*path));
-        for (path, held) in dropped.collect::<Vec<_>>() {
-            if self.must_undo_later(path, held) {
-                self.laid.postponed.insert(path.clone());
+        // Copied first, because planning a step may change a record.
+        let wanted = self.wanted_in_step_order();
+        // The paths of an entry that has an error must not be taken to have left the config.
+        if self.plan.faults.is_empty() {
+            self.plan_restores();
+        }
+        for (path, record) in &wanted {
+            let after = self.entry_to_write(path, record);
+            self.add_step(path, record, after);
+        }
+        self.into_plan()
+    }
+
+    /// Removals come first, a directory after its contents, and a hard link after its target.
+    fn wanted_in_step_order(&self) -> Vec<(String, ManagedPath)> {
+        let mut wanted: Vec<_> = self.wanted.clone().into_iter().rev().collect();
+        wanted.sort_by_key(|(_, record)| match record.node {
+            FsEntry::Absent => 0,
+            FsEntry::Hard(_) => 2,
+            _ => 1,
+        });
+        wanted
+    }
+
+    /// Plans to restore each managed path that is no longer wanted, a directory after its contents.
+    fn plan_restores(&mut self) {
+        for (path, managed) in self.applied.holdings.paths.iter().rev() {
+            if self.wanted.contains_key(path) {
                 continue;
             }
-            let step = self.undoing(path, held);
-            self.take(path, held, step);
+            if self.must_restore_later(path, managed) {
+                self.postponed.insert(path.clone());
+                continue;
+            }
+            let after = self.entry_to_restore(path, managed);
+            self.add_step(path, managed, after);
         }
-        wanted.reverse();
-        wanted.sort_by_key(|(_, held)| {
-            (
-                matches!(held.node, FsEntry::Hard(_)),
-                held.node != FsEntry::Absent,
-            )
-        });
-        for (path, held) in &wanted {
-            let step = self.doing(path, held);
-            self.take(path, held, step);
-        }
-        let mut laid = self.laid;
-        laid.paths = self.wanted;
-        for path in &laid.postponed {
-            match ledger.get(path) {
-                Some(held) => laid.paths.insert(path.clone(), held.clone()),
-                None => laid.paths.remove(path),
-            };
-        }
-        if !laid.faults.is_empty() {
-            ledger.iter().for_each(|(path, held)| {
-                _ = laid
-                    .paths
-                    .entry(path.clone())
-                    .or_insert_with(|| held.clone())
-            });
-            laid.fetched.extend(self.ledger.fetched.clone());
-        }
-        laid.entries = self
-            .entries
-            .into_iter()
-            .filter(|(key, _)| laid.touched.contains(key))
-            .map(|(_, entry)| entry)
-            .collect();
-        laid.interest
-            .paths
-            .extend(self.seen.into_inner().into_keys());
-        laid.interest.listed_directories = self.listed.into_inner();
-        laid
     }
 
-    /// Whether a path that has left the config cannot be put back yet, and must not be forgotten.
-    fn must_undo_later(&self, path: &str, held: &ManagedPath) -> bool {
-        let below = join(path, "");
-        let holds_postponed = self
-            .laid
+    fn into_plan(self) -> Laid {
+        let managed_before = &self.applied.holdings.paths;
+        let mut plan = self.plan;
+        plan.paths = self.wanted;
+        for path in self.postponed {
+            match managed_before.get(&path) {
+                Some(managed) => plan.paths.insert(path, managed.clone()),
+                None => plan.paths.remove(&path),
+            };
+        }
+        // An incomplete plan forgets nothing.
+        if !plan.faults.is_empty() {
+            for (path, managed) in managed_before {
+                if !plan.paths.contains_key(path) {
+                    plan.paths.insert(path.clone(), managed.clone());
+                }
+            }
+            plan.fetched.extend(self.applied.fetched.clone());
+        }
+        for (key, entry) in self.entries {
+            if plan.touched.contains(&key) {
+                plan.entries.push(entry);
+            }
+        }
+        let read_paths = self.disk_cache.into_inner().into_keys();
+        plan.interest.paths.extend(read_paths);
+        plan.interest.listed_directories = self.listed_directories.into_inner();
+        plan
+    }
+
+    /// Returns true if a path that has left the config cannot be restored yet, and must not be
+    /// forgotten.
+    fn must_restore_later(&self, path: &str, managed: &ManagedPath) -> bool {
+        let prefix = join(path, "");
+        let contains_postponed = self
             .postponed
             .iter()
-            .any(|postponed| postponed.starts_with(&below));
-        // A home that is missing may only be unmounted, and would come back with the revoked keys in it.
-        let home = path
-            .strip_suffix(KEYS)
-            .map(|home| home.trim_end_matches('/'));
-        let is_out_of_sight = held.entry.starts_with("user:")
-            && home.is_some_and(|home| self.disk(home).is_ok_and(|found| found == FsEntry::Absent));
-        holds_postponed || is_out_of_sight
+            .any(|postponed| postponed.starts_with(&prefix));
+        // A missing home may only be unmounted, and would come back with the revoked keys in it.
+        let is_home_missing = match path.strip_suffix(SSH_KEYS_FILE) {
+            Some(home) if is_for_user(managed) => {
+                let found = self.on_disk(home.trim_end_matches('/'));
+                matches!(found, Ok(FsEntry::Absent))
+            }
+            _ => false,
+        };
+        contains_postponed || is_home_missing
     }
 
-    fn take(&mut self, path: &str, held: &ManagedPath, after: Result<Option<FsEntry>>) {
-        match after.and_then(|after| after.map(|after| self.step(path, held, after)).transpose()) {
-            Ok(None) => {}
-            Ok(Some(step)) => {
-                let ours = match self.ledger.holdings.paths.get(path) {
-                    Some(held) => Some(held.node.clone()),
-                    // The vendor's copy stands in for this original, and lacks what was edited here.
-                    None => self.vendor(path).ok().filter(|_| held.original.is_none()),
-                };
-                let is_foreign = |found: &&str| {
-                    ours.as_ref()
-                        .is_some_and(|ours| ours.sha256() != Some(found))
-                        && step.after.sha256() != Some(found)
-                        && *found != sha256(&[])
-                };
-                self.laid.displaced.extend(
-                    step.before
-                        .sha256()
-                        .filter(is_foreign)
-                        .map(|found| (path.to_owned(), found.to_owned())),
-                );
-                self.laid.touched.insert(held.entry.clone());
-                self.laid.steps.insert(path.to_owned(), step);
+    /// Adds the step that makes a path `after`, or records why there can be no such step.
+    /// `Ok(None)` means that the path needs no change.
+    fn add_step(&mut self, path: &str, record: &ManagedPath, after: Result<Option<FsEntry>>) {
+        let step = match after {
+            Ok(None) => return,
+            Ok(Some(after)) => self.checked_step(path, record, after),
+            Err(error) => Err(error),
+        };
+        match step {
+            Ok(step) => {
+                if let Some(sha256) = self.contents_to_back_up(path, record, &step) {
+                    self.plan.displaced.insert(path.to_owned(), sha256);
+                }
+                self.plan.touched.insert(record.entry.clone());
+                self.plan.steps.insert(path.to_owned(), step);
             }
-            Err(error) if held.entry.starts_with("user:") => {
-                let lapse = format!("{} cannot be changed yet: {error:#}", quoted(path));
-                self.laid.lapses.entry(held.entry.clone()).or_insert(lapse);
-                self.laid.postponed.insert(path.to_owned());
+            Err(error) if is_for_user(record) => {
+                let warning = format!("{} cannot be changed yet: {error:#}", quoted(path));
+                let user = record.entry.clone();
+                self.plan.lapses.entry(user).or_insert(warning);
+                self.postponed.insert(path.to_owned());
             }
-            Err(error) => self
-                .laid
-                .faults
-                .push(format!("path {}: {error:#}", quoted(path))),
+            Err(error) => {
+                let message = format!("path {}: {error:#}", quoted(path));
+                self.plan.faults.push(message);
+            }
         }
     }
 
-    fn step(&self, path: &str, held: &ManagedPath, after: FsEntry) -> Result<Step> {
-        let mut before = self.found(path)?;
-        match (&mut before, &after) {
-            (FsEntry::Special, _) => bail!("the machine has a device, a socket or a pipe there"),
-            (FsEntry::Directory(_), after)
-                if !after.is_directory() && !self.will_be_empty(path)? =>
-            {
-                bail!(
-                    "the machine has a directory there that holds other files; move them away first"
-                )
+    /// Returns the SHA-256 of the file that a step overwrites, if someone else has edited that file
+    /// and the edit would be lost.
+    fn contents_to_back_up(&self, path: &str, record: &ManagedPath, step: &Step) -> Option<String> {
+        let expected = match self.managed(path) {
+            Some(managed) => managed.node.clone(),
+            None => {
+                let vendor_copy = self.vendor_copy(path).ok()?;
+                // A saved original includes any local edits. The vendor's copy does not.
+                if record.original.is_some() {
+                    return None;
+                }
+                vendor_copy
             }
-            // Contents that are not ours may change at any time, and may be large.
-            (FsEntry::File { sha256, .. }, FsEntry::File { sha256: None, .. }) => *sha256 = None,
-            _ => {}
+        };
+        let found = step.before.sha256()?;
+        let would_be_lost = expected.sha256() != Some(found)
+            && step.after.sha256() != Some(found)
+            && !is_hash_of_nothing(found);
+        would_be_lost.then(|| found.to_owned())
+    }
+
+    /// Returns the step from what is at a path to `after`. Fails if the step cannot be made.
+    fn checked_step(&self, path: &str, record: &ManagedPath, after: FsEntry) -> Result<Step> {
+        let mut before = self.on_disk_with_hard_links(path)?;
+        if before == FsEntry::Special {
+            bail!("the machine has a device, a socket or a pipe there");
+        }
+        if before.is_directory() && !after.is_directory() && !self.will_be_empty(path)? {
+            bail!("the machine has a directory there that holds other files; move them away first");
+        }
+        // Contents that are not managed may change at any time, and may be large.
+        if allows_any_contents(&after) {
+            forget_contents(&mut before);
         }
         let is_read_only =
-            self.is_ostree && path.starts_with("/usr/") || self.root.is_read_only(path);
-        // An open update may have made this very change while the path could still be written.
-        let is_made = self.undone.is_some() && self.look(path)?.satisfies(&after);
-        if is_read_only && !is_made {
-            let advice = if held.entry.starts_with("user:") {
-                ""
-            } else {
-                "; put it below /etc or /var"
-            };
-            bail!("it is read-only on this machine{advice}");
+            (self.is_ostree && path.starts_with("/usr/")) || self.root.is_read_only(path);
+        // An open update may have made this very change while the path was still writable.
+        let is_done = self.open_update.is_some() && self.read_disk(path)?.satisfies(&after);
+        if is_read_only && !is_done {
+            if is_for_user(record) {
+                bail!("it is read-only on this machine");
+            }
+            bail!("it is read-only on this machine; put it below /etc or /var");
         }
         Ok(Step { before, after })
     }
 
-    /// The disk does not tell a hard link from a file, but the ledger does.
-    fn found(&self, path: &str) -> Result<FsEntry> {
-        let found = self.disk(path)?;
-        let is_open = self
-            .undone
+    /// Returns what is on the disk, but a managed hard link as such. The disk alone cannot tell a
+    /// hard link from a file.
+    fn on_disk_with_hard_links(&self, path: &str) -> Result<FsEntry> {
+        let found = self.on_disk(path)?;
+        let is_in_open_update = self
+            .open_update
             .is_some_and(|journal| journal.steps.contains_key(path));
-        Ok(
-            match self.ledger.holdings.paths.get(path).map(|held| &held.node) {
-                Some(held @ FsEntry::Hard(target))
-                    if !is_open && self.root.is_same_file(path, target) =>
-                {
-                    held.clone()
-                }
-                _ => found,
-            },
-        )
-    }
-
-    fn will_be_empty(&self, directory: &str) -> Result<bool> {
-        let is_gone = |path: String| {
-            Ok(self
-                .laid
-                .steps
-                .get(&path)
-                .map_or_else(|| self.disk(&path), |step| Ok(step.after.clone()))?
-                == FsEntry::Absent)
-        };
-        let mut gone = self
-            .names(directory)?
-            .into_iter()
-            .map(|name| is_gone(join(directory, &name)));
-        gone.find(|is_gone| !matches!(is_gone, Ok(true)))
-            .unwrap_or(Ok(true))
-    }
-
-    fn doing(&mut self, path: &str, wanted: &ManagedPath) -> Result<Option<FsEntry>> {
-        let found = self.found(path)?;
-        let held = self.ledger.holdings.paths.get(path);
-        let mut node = wanted.node.clone();
-        if let FsEntry::File {
-            sha256: sha256 @ None,
-            ..
-        } = &mut node
+        if let Some(managed) = self.managed(path)
+            && let FsEntry::Hard(target) = &managed.node
+            && !is_in_open_update
+            && self.root.is_same_file(path, target)
         {
-            // Contents that a config has given until now go back to the original's, and are then the machine's own.
-            if held.is_some_and(|held| !matches!(held.node, FsEntry::File { sha256: None, .. })) {
-                *sha256 = Some(
-                    self.base(path)?
-                        .sha256()
-                        .map_or_else(|| self.store.stage_bytes(Vec::new()), str::to_owned),
-                );
-            }
-            if let Some(ManagedPath {
-                original: Some(FsEntry::File { sha256, .. }),
-                ..
-            }) = self.wanted.get_mut(path)
-            {
-                *sha256 = None;
+            return Ok(managed.node.clone());
+        }
+        Ok(found)
+    }
+
+    /// Returns true if the steps so far leave nothing in a directory.
+    fn will_be_empty(&self, directory: &str) -> Result<bool> {
+        for name in self.list(directory)? {
+            let path = join(directory, &name);
+            let remains = match self.plan.steps.get(&path) {
+                Some(step) => step.after != FsEntry::Absent,
+                None => self.on_disk(&path)? != FsEntry::Absent,
+            };
+            if remains {
+                return Ok(false);
             }
         }
-        let is_there = match &node {
-            FsEntry::Hard(target) => {
-                let is_rewritten =
-                    self.laid.steps.get(target).is_some_and(|step| {
-                        !matches!(step.after, FsEntry::File { sha256: None, .. })
-                    });
-                !is_rewritten
-                    && (found == node || held.is_none() && self.root.is_same_file(path, target))
+        Ok(true)
+    }
+
+    /// Returns what to write at a wanted path, or None if the path needs no change.
+    fn entry_to_write(&mut self, path: &str, wanted: &ManagedPath) -> Result<Option<FsEntry>> {
+        let found = self.on_disk_with_hard_links(path)?;
+        let applied = self.managed(path).map(|managed| &managed.node);
+        let mut after = wanted.node.clone();
+        if let FsEntry::File { sha256, .. } = &mut after
+            && sha256.is_none()
+        {
+            // If a config has set the contents so far, the original's come back once. From then on
+            // the contents are the machine's, so the record stops tracking them.
+            if applied.is_some_and(|applied| !allows_any_contents(applied)) {
+                *sha256 = Some(self.original_contents(path)?);
             }
-            node => found.satisfies(node),
+            if let Some(record) = self.wanted.get_mut(path)
+                && let Some(original) = &mut record.original
+            {
+                forget_contents(original);
+            }
+        }
+        let is_in_place = match &after {
+            FsEntry::Hard(target) => {
+                let is_linked = || {
+                    found == after || (applied.is_none() && self.root.is_same_file(path, target))
+                };
+                !self.will_be_replaced(target) && is_linked()
+            }
+            _ => found.satisfies(&after),
         };
-        let is_news = held.is_none_or(|held| held.node != wanted.node);
-        let is_needed = match wanted.care {
+        let has_config_changed = applied != Some(&wanted.node);
+        let is_enforced = match wanted.care {
             Enforcement::Guarded => true,
             Enforcement::Loose => {
-                is_news || std::mem::discriminant(&found) != std::mem::discriminant(&node)
+                let has_other_type = discriminant(&found) != discriminant(&after);
+                has_config_changed || has_other_type
             }
             Enforcement::Seed => {
-                is_news && found.satisfies(held.map_or(&FsEntry::Absent, |held| &held.node))
+                let is_untouched = found.satisfies(applied.unwrap_or(&FsEntry::Absent));
+                has_config_changed && is_untouched
             }
         };
-        Ok((is_needed && !is_there).then_some(node))
+        Ok((is_enforced && !is_in_place).then_some(after))
     }
 
-    fn undoing(&mut self, path: &str, held: &ManagedPath) -> Result<Option<FsEntry>> {
-        let found = self.found(path)?;
-        let mut original = self.base(path)?;
-        if let (FsEntry::File { sha256: None, .. }, FsEntry::File { sha256, .. }) =
-            (&held.node, &mut original)
-        {
-            *sha256 = None;
+    /// Returns the SHA-256 of a path's original contents, which are empty if it was not a file.
+    fn original_contents(&self, path: &str) -> Result<String> {
+        match self.original(path)?.sha256() {
+            Some(sha256) => Ok(sha256.to_owned()),
+            None => Ok(self.store.stage_bytes(Vec::new())),
         }
-        // Something above it is no directory any more, so the path names nothing.
-        let mut above = std::iter::successors(Some(split(path).0), |path| {
-            (*path != "/").then(|| split(path).0)
-        });
-        let is_cut_off = above
-            .any(|path| !matches!(self.now(path), Ok(FsEntry::Directory(_) | FsEntry::Absent)));
-        if found.satisfies(&original)
-            || held.care == Enforcement::Seed && !found.satisfies(&held.node)
-        {
+    }
+
+    /// Returns true if a step gives this path a new inode, which breaks the hard links to it.
+    fn will_be_replaced(&self, path: &str) -> bool {
+        let step = self.plan.steps.get(path);
+        step.is_some_and(|step| !allows_any_contents(&step.after))
+    }
+
+    /// Returns what to restore at a path that has left the config, or None to leave it as it is.
+    fn entry_to_restore(&mut self, path: &str, managed: &ManagedPath) -> Result<Option<FsEntry>> {
+        let found = self.on_disk_with_hard_links(path)?;
+        let mut original = self.original(path)?;
+        let had_unmanaged_contents = allows_any_contents(&managed.node);
+        if had_unmanaged_contents {
+            forget_contents(&mut original);
+        }
+        let is_unreachable = self.is_below_non_directory(path);
+        let is_edited_by_user =
+            managed.care == Enforcement::Seed && !found.satisfies(&managed.node);
+        if found.satisfies(&original) || is_edited_by_user {
             return Ok(None);
         }
-        let has_been_filled = matches!(held.node, FsEntry::File { sha256: None, .. })
-            && found.sha256().is_some_and(|found| found != sha256(&[]));
-        let obstacle = match &found {
-            _ if is_cut_off && original != FsEntry::Absent => {
-                Some("is not restored, since its directory is gone")
-            }
-            FsEntry::Special => Some("stays, since it has become a device, a socket or a pipe"),
-            FsEntry::Directory(_) if !original.is_directory() && !self.will_be_empty(path)? => {
-                Some("stays, since it holds other files")
-            }
-            _ if has_been_filled && original == FsEntry::Absent => {
-                Some("stays, since something has written to it")
-            }
-            _ => None,
+
+        let was_absent = original == FsEntry::Absent;
+        let has_data = found.sha256().is_some_and(|hash| !is_hash_of_nothing(hash));
+        let reason_to_skip = if is_unreachable && !was_absent {
+            Some("is not restored, since its directory is gone")
+        } else if found == FsEntry::Special {
+            Some("stays, since it has become a device, a socket or a pipe")
+        } else if found.is_directory() && !original.is_directory() && !self.will_be_empty(path)? {
+            Some("stays, since it holds other files")
+        } else if had_unmanaged_contents && has_data && was_absent {
+            Some("stays, since something has written to it")
+        } else {
+            None
         };
-        if let Some(obstacle) = obstacle {
-            self.laid
-                .notes
-                .extend((!held.entry.is_empty()).then(|| format!("{} {obstacle}", quoted(path))));
-            self.laid.displaced.extend(
-                original
-                    .sha256()
-                    .map(|sha256| (path.to_owned(), sha256.to_owned())),
-            );
+        if let Some(reason) = reason_to_skip {
+            if !managed.entry.is_empty() {
+                self.plan.notes.push(format!("{} {reason}", quoted(path)));
+            }
+            // The agent is about to forget the original, so it goes among the backups.
+            if let Some(sha256) = original.sha256() {
+                let backups = &mut self.plan.displaced;
+                backups.insert(path.to_owned(), sha256.to_owned());
+            }
             return Ok(None);
         }
-        if held.original.is_none()
-            && original == FsEntry::Absent
-            && found.sha256().is_some()
-            && !self.is_ostree
-        {
-            self.laid.notes.push(format!(
+
+        if managed.original.is_none() && was_absent && found.sha256().is_some() && !self.is_ostree {
+            self.plan.notes.push(format!(
                 "{} is removed, since no original of it is known",
                 quoted(path)
             ));
         }
         Ok(Some(original))
     }
+
+    /// Returns true if an ancestor of the path will be something other than a directory.
+    fn is_below_non_directory(&self, mut path: &str) -> bool {
+        loop {
+            path = parent(path);
+            let ancestor = self.planned(path);
+            if !matches!(ancestor, Ok(FsEntry::Directory(_) | FsEntry::Absent)) {
+                return true;
+            }
+            if path == "/" {
+                return false;
+            }
+        }
+    }
+}
+
+/// Returns true if a user's entry asks for the path, which is then in or at that user's home.
+fn is_for_user(record: &ManagedPath) -> bool {
+    record.entry.starts_with("user:")
+}
+
+/// Makes a regular file match any contents. Any other entry is left as it is.
+fn forget_contents(entry: &mut FsEntry) {
+    if let FsEntry::File { sha256, .. } = entry {
+        *sha256 = None;
+    }
+}
+
+fn is_hash_of_nothing(hash: &str) -> bool {
+    hash == sha256(&[])
 }

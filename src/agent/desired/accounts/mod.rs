@@ -1,0 +1,156 @@
+//! Plans a config's users and groups, with the results that Ignition gets from useradd, usermod and
+//! groupadd.
+//!
+//! The agent edits `/etc/passwd` and the other account files itself, so that the edits can be
+//! planned, journalled and rolled back. The integration tests compare the results with those
+//! programs'. The planner changes a copy of the files in memory, and the lines that differ go into
+//! the plan.
+
+pub(super) mod appended;
+mod dropped;
+mod groups;
+mod homes;
+mod new_users;
+mod record;
+pub(super) mod tables;
+mod users;
+
+use anyhow::{Result, bail};
+
+use self::appended::appended_table;
+pub(in crate::agent) use self::homes::SSH_KEYS_FILE;
+use self::tables::{TABLE_NAMES, Table, Tables};
+use super::{Layout, Supply};
+use crate::agent::state::{Account, AccountLine, Accounts, key};
+use crate::ignition::Entry;
+use crate::plan::declared::DesiredState;
+
+/// CoreOS creates this user at first boot, from a base config that the user's config is merged over.
+pub(in crate::agent) const BASE_USER: &str = "core";
+
+impl Layout<'_> {
+    pub(super) fn plan_accounts(&mut self, desired: &DesiredState, downloads: &Supply) {
+        let applied = &self.applied.holdings.accounts;
+        let appends_lines = desired
+            .paths
+            .iter()
+            .any(|(path, spec)| appended_table(path, spec).is_some());
+        let has_accounts = !desired.users.is_empty() || !desired.groups.is_empty() || appends_lines;
+        if !has_accounts && *applied == Accounts::default() {
+            return;
+        }
+        // This stays if there is an error.
+        self.plan.accounts = applied.clone();
+        let entry = Entry::Path("/etc/passwd".to_owned());
+        self.try_entry(&entry, |planner| planner.plan_lines(desired, downloads));
+    }
+
+    /// Plans the lines of the account files. An error in any account leaves all lines unchanged.
+    fn plan_lines(&mut self, desired: &DesiredState, downloads: &Supply) -> Result<()> {
+        let found = self.tables_on_disk()?;
+        let errors_before = self.plan.faults.len();
+        for name in TABLE_NAMES {
+            let path = found.table(name).path.clone();
+            self.plan.interest.paths.insert(path);
+        }
+
+        let mut tables = found.clone();
+        let mut accounts = self.applied.holdings.accounts.clone();
+        dropped::revert_users(desired, &mut tables, &mut accounts);
+        let deleted_groups = dropped::revert_groups(desired, &mut tables, &mut accounts);
+        self.plan_appended_lines(desired, downloads, &mut tables, &mut accounts.appended)?;
+        tables.orphaned_homes = self.find_orphaned_homes(&tables)?;
+        self.plan_groups_and_users(desired, &mut tables, &mut accounts);
+        dropped::restore_groups_in_use(deleted_groups, &mut tables)?;
+
+        let lines = found.diff(&tables);
+        refuse_overwritten_file(desired, &lines)?;
+        if self.plan.faults.len() > errors_before {
+            return Ok(());
+        }
+        let is_not_empty = |_: &String, account: &mut Account| *account != Account::default();
+        accounts.users.retain(is_not_empty);
+        accounts.groups.retain(is_not_empty);
+        for line in &lines {
+            let user = Entry::User(line.name.clone());
+            let group = Entry::Group(line.name.clone());
+            self.plan.touched.extend([key(&user), key(&group)]);
+        }
+        self.plan.lines = lines;
+        self.plan.accounts = accounts;
+        Ok(())
+    }
+
+    fn plan_groups_and_users(
+        &mut self,
+        desired: &DesiredState,
+        tables: &mut Tables,
+        accounts: &mut Accounts,
+    ) {
+        let groups = dropped::groups_to_plan(desired, accounts);
+        let users = dropped::users_to_plan(desired, accounts);
+        for group in &groups {
+            let entry = Entry::Group(group.name.clone());
+            self.try_entry(&entry, |planner| {
+                planner.plan_group(group, tables, accounts)
+            });
+            self.entries.insert(key(&entry), entry);
+        }
+        for user in &users {
+            let entry = Entry::User(user.name.clone());
+            let groups_before = tables.groups_of(&user.name);
+            self.try_entry(&entry, |planner| planner.plan_user(user, tables, accounts));
+            // A change of membership is in the groups' lines, but it is this user's change.
+            if tables.groups_of(&user.name) != groups_before {
+                self.plan.touched.insert(key(&entry));
+            }
+            self.entries.insert(key(&entry), entry);
+        }
+    }
+
+    /// Reads the account files, as if the open update were rolled back.
+    fn tables_on_disk(&self) -> Result<Tables> {
+        let mut tables = Tables::read(self.root)?;
+        if let Some(journal) = self.open_update {
+            tables.apply(&journal.lines, |line| line.before.as_deref());
+        }
+        Ok(tables)
+    }
+
+    /// Returns the account files with the planned lines.
+    pub(super) fn planned_tables(&self) -> Result<Tables> {
+        let mut tables = self.tables_on_disk()?;
+        tables.apply(&self.plan.lines, |line| line.after.as_deref());
+        Ok(tables)
+    }
+
+    /// Returns the OS image's copy of an account file such as `passwd`, if it has one.
+    pub fn vendor_table(&self, name: &str) -> Result<Option<Table>> {
+        let file = self.vendor_copy(&format!("/etc/{name}"))?;
+        Ok(self.read_text(&file)?.map(|text| Table::parse(&text)))
+    }
+
+    /// Returns true for a user that CoreOS's base config creates. A config adds to such a user's
+    /// groups, and does not replace them.
+    pub fn is_base_user(&self, name: &str) -> Result<bool> {
+        if !self.is_ostree || name != BASE_USER {
+            return Ok(false);
+        }
+        let passwd = self.vendor_table("passwd")?;
+        Ok(passwd.is_none_or(|passwd| !passwd.contains(name)))
+    }
+}
+
+/// Fails if the config also writes, as a whole file, an account file in which lines change.
+fn refuse_overwritten_file(desired: &DesiredState, lines: &[AccountLine]) -> Result<()> {
+    for AccountLine { file, .. } in lines {
+        if let Some(spec) = desired.paths.get(file)
+            && appended_table(file, spec).is_none()
+        {
+            bail!(
+                "the config changes accounts and also writes {file} as a file; do one of the two"
+            );
+        }
+    }
+    Ok(())
+}
