@@ -30,6 +30,7 @@ use self::client::Cluster;
 use self::health::Witness;
 use self::work::Worker;
 use super::monitor::Monitor;
+use super::update::progress::{Network, Trigger};
 use super::update::updater::{Access, Updater};
 use crate::api::{AgentMetrics, Dialect, Protocol};
 use crate::http::admin;
@@ -84,7 +85,7 @@ pub(crate) async fn run(
     systemd::notify("READY=1");
     let mut updater = Updater::open(&settings.root, Access::Resident)?;
     // An error here happens again in the loop, which can report it.
-    _ = updater.resume(false);
+    _ = updater.advance(Trigger::Resume(Network::Unavailable));
     let monitor = Monitor::start(updater)?;
     let result = tokio::select! {
         result = reconcile_loop(client, &settings, &monitor, &admin_state) => result,
@@ -161,9 +162,7 @@ async fn monitor_offline(monitor: &Monitor, start: Instant, is_ours: bool) -> In
     monitor.suspend(!is_ours);
     loop {
         monitor.has_looked.notified().await;
-        for (_, message) in monitor.machine().news.drain(..) {
-            tracing::info!("{message}");
-        }
+        monitor.machine().log_events();
     }
 }
 

@@ -1,4 +1,7 @@
-//! Where `converge` gets its target: manifests, or a server.
+//! Where `converge` gets the config to apply: from manifests on the disk, or from a server.
+//!
+//! A single run reads the source once, and `--watch` polls it. Either way the user must confirm a
+//! config that moves the machine to another pool.
 
 mod pool_change;
 mod reading;
@@ -21,9 +24,11 @@ use crate::manifests::files::{DirListing, QUIET, read_inventory};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, HOSTNAME_PATH, Rendered, host_of_revision, is_object_name};
 
-/// The pool of `render` with no `--pool`.
-const ALL: &str = "all";
+/// The pool name of a config that was rendered from all manifests, with no pool.
+const NO_POOL: &str = "all";
+const SERVER_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The two kinds of source.
 pub(crate) enum Origin {
     Manifests {
         paths: Vec<PathBuf>,
@@ -32,240 +37,251 @@ pub(crate) enum Origin {
     Server(Box<Server>),
 }
 
-/// What the user has said of the machine. Where they have not, it stays what it is.
+/// What the command line says that the machine is. A field that is None keeps its present value.
 pub(crate) struct Choice {
     pub pool: Option<String>,
-    /// With None inside, it is no Host.
+    /// `Some(None)` says that the machine is not a Host.
     pub host: Option<Option<String>>,
 }
 
+/// A source of configs, with what it remembers from one poll to the next.
 pub(crate) struct Source {
     origin: Origin,
-    choice: Choice,
+    flags: Choice,
     confirmation: Confirmation,
-    /// The files as they were at the last look, and when they were last read.
-    surveys: [Option<DirListing>; 2],
-    embedded: Vec<PathBuf>,
+    /// The manifest files as they were at the last poll.
+    last_seen: Option<DirListing>,
+    /// The manifest files as they were when a poll last read them.
+    last_read: Option<DirListing>,
+    /// The files that Butane manifests embed. A change to one of them changes the config too.
+    embedded_files: Vec<PathBuf>,
 }
 
-/// What a source needs of the machine, so that the machine is not held while the source is waited for.
+/// What a source needs to know about this machine. It is a copy, so that the updater is not locked
+/// while the source is slow.
 pub(super) struct Own {
     root: Arc<Root>,
+    /// The pool of the committed config.
     pool: Option<String>,
-    /// The pool of the config that is on the disk. It differs from `pool` while a move waits for its reboot.
+    /// The pool of the config on the disk. It differs from `pool` while a move awaits its reboot.
     live_pool: Option<String>,
+    /// The Host of the config on the disk.
     host: Option<String>,
-    takes_base: bool,
+    /// The machine is a cluster's node, which also gets the files for joining that cluster.
+    is_joined_node: bool,
     running: Running,
 }
 
 impl Own {
-    pub fn of(machine: &Updater) -> Self {
-        let live = machine.live_ledger().revision.as_ref();
-        let standing = machine.standing();
+    pub fn of(updater: &Updater) -> Self {
+        let committed = updater.state.ledger.revision.as_ref();
+        let live = updater.live_ledger().revision.as_ref();
+        let host = live.and_then(|revision| host_of_revision(&revision.name));
+        let status = updater.standing();
         Self {
-            root: machine.root.clone(),
-            pool: machine
-                .state
-                .ledger
-                .revision
-                .as_ref()
-                .map(|revision| revision.pool.clone()),
+            root: updater.root.clone(),
+            pool: committed.map(|revision| revision.pool.clone()),
             live_pool: live.map(|revision| revision.pool.clone()),
-            host: live
-                .and_then(|revision| host_of_revision(&revision.name))
-                .map(str::to_owned),
-            takes_base: machine.takes_base(),
+            host: host.map(str::to_owned),
+            is_joined_node: updater.takes_base(),
             running: Running {
-                revision: standing.current.unwrap_or_default(),
-                awaits_reboot: standing.pending.is_some(),
-                has_failed: standing.drift.is_some(),
+                revision: status.current.unwrap_or_default(),
+                awaits_reboot: status.pending.is_some(),
+                has_failed: status.drift.is_some(),
             },
         }
     }
 
-    /// The pool that the machine would leave for `pool`. None if it is in `pool` already, or in none yet.
-    fn pool_left_for(&self, pool: &str) -> Option<&str> {
-        let present = self.pool.as_deref().filter(|present| !present.is_empty())?;
-        let is_there = present == pool || self.live_pool.as_deref() == Some(pool);
-        (!is_there).then_some(present)
+    /// Returns the pool that the machine would leave by joining `new_pool`. Returns None if the
+    /// machine is in that pool already, or in no pool yet.
+    fn pool_to_leave(&self, new_pool: &str) -> Option<&str> {
+        let current = self.pool.as_deref().filter(|pool| !pool.is_empty())?;
+        let is_in_new_pool = current == new_pool || self.live_pool.as_deref() == Some(new_pool);
+        (!is_in_new_pool).then_some(current)
     }
 
+    /// Returns the kernel's or the configured hostname, whichever is first valid as an object name.
     pub fn hostname(&self) -> Option<String> {
-        let names = ["/proc/sys/kernel/hostname", HOSTNAME_PATH]
+        ["/proc/sys/kernel/hostname", HOSTNAME_PATH]
             .into_iter()
-            .filter_map(|path| self.root.text(path));
-        names
+            .filter_map(|path| self.root.text(path))
             .map(|name| name.trim().to_lowercase())
             .find(|name| is_object_name(name))
     }
 }
 
 impl Choice {
-    fn asking<'a>(&'a self, own: &'a Own) -> Asking<'a> {
-        let host = self.host.as_ref().unwrap_or(&own.host).as_deref();
+    fn query<'a>(&'a self, local: &'a Own) -> Asking<'a> {
         Asking {
             pool: self.pool.as_deref(),
-            own_pool: own.pool.as_deref().filter(|pool| *pool != ALL),
-            host,
+            current_pool: local.pool.as_deref().filter(|pool| *pool != NO_POOL),
+            host: self.host.as_ref().unwrap_or(&local.host).as_deref(),
         }
     }
 }
 
 impl Source {
-    /// `ask` is called before the machine moves to another pool.
-    pub fn new(origin: Origin, choice: Choice, ask: Ask) -> Self {
+    /// Creates a source. `ask` is called before the machine moves to another pool.
+    pub fn new(origin: Origin, flags: Choice, ask: Ask) -> Self {
         Self {
             origin,
-            choice,
+            flags,
             confirmation: Confirmation::new(ask),
-            surveys: [None, None],
-            embedded: Vec::new(),
+            last_seen: None,
+            last_read: None,
+            embedded_files: Vec::new(),
         }
     }
 
-    /// For a watch, which cannot ask later: asks now if the command names another pool than the machine's.
+    /// Asks for confirmation now if the command line names another pool than the machine's, and
+    /// never asks again. This is for `--watch`, which has nobody to ask later.
     pub fn confirm_pool_now(&mut self, root: &Path) -> Result<()> {
-        let own = Own::of(&Updater::open(root, Access::Read)?);
-        let named = match &self.origin {
-            _ if self.choice.pool.is_some() => self.choice.pool.clone(),
-            Origin::Server(server) => server
-                .pool(self.choice.asking(&own))
-                .ok()
-                .map(str::to_owned),
-            Origin::Manifests { paths, dialect } => match &self.choice.host {
-                Some(Some(host)) if own.host.as_ref() != Some(host) => {
-                    read_inventory(paths, *dialect)
-                        .hosts
-                        .all
-                        .get(host)
-                        .map(|host| host.pool.clone())
-                }
-                _ => None,
-            },
-        };
-        if let Some(pool) = named
-            && let Some(left) = own.pool_left_for(&pool)
+        let local = Own::of(&Updater::open(root, Access::Read)?);
+        if let Some(new_pool) = self.pool_on_command_line(&local)
+            && let Some(old_pool) = local.pool_to_leave(&new_pool)
         {
-            self.confirmation.require(left, &pool)?;
+            self.confirmation.require(old_pool, &new_pool)?;
         }
         self.confirmation.stop_asking();
         Ok(())
     }
 
+    /// Returns the pool that `--pool`, the server's URL or a newly named Host puts the machine in.
+    fn pool_on_command_line(&self, local: &Own) -> Option<String> {
+        if let Some(pool) = &self.flags.pool {
+            return Some(pool.clone());
+        }
+        match &self.origin {
+            Origin::Server(server) => {
+                let pool = server.pool(self.flags.query(local)).ok()?;
+                Some(pool.to_owned())
+            }
+            Origin::Manifests { paths, dialect } => match &self.flags.host {
+                Some(Some(host)) if local.host.as_ref() != Some(host) => {
+                    let loaded = read_inventory(paths, *dialect);
+                    loaded.hosts.all.get(host).map(|host| host.pool.clone())
+                }
+                _ => None,
+            },
+        }
+    }
+
     /// Fails if this config moves the machine to another pool, and the user does not agree.
-    fn confirm_pool(&mut self, own: &Own, rendered: &Rendered) -> Result<()> {
-        let Some(left) = own.pool_left_for(&rendered.pool) else {
+    fn confirm_pool(&mut self, local: &Own, rendered: &Rendered) -> Result<()> {
+        let Some(old_pool) = local.pool_to_leave(&rendered.pool) else {
             return Ok(());
         };
-        let names_a_pool = self.choice.pool.is_some() || self.server().is_some();
-        // Editing a Host's `pool` is how its machine is moved, and a machine that had every config was in no pool.
-        let follows_its_host =
-            own.host.is_some() && host_of_revision(&rendered.name) == own.host.as_deref();
-        if !names_a_pool && (follows_its_host || left == ALL) {
+        let names_a_pool = self.flags.pool.is_some() || self.server().is_some();
+        // Editing a Host's `pool` is the usual way to move its machine.
+        let follows_host =
+            local.host.is_some() && host_of_revision(&rendered.name) == local.host.as_deref();
+        if !names_a_pool && (follows_host || old_pool == NO_POOL) {
             return Ok(());
         }
-        self.confirmation.require(left, &rendered.pool)
+        self.confirmation.require(old_pool, &rendered.pool)
     }
 
     pub(super) fn server(&self) -> Option<&Server> {
-        if let Origin::Server(server) = &self.origin {
-            Some(server)
-        } else {
-            None
+        match &self.origin {
+            Origin::Server(server) => Some(server),
+            Origin::Manifests { .. } => None,
         }
     }
 
-    pub(super) fn asking<'a>(&'a self, own: &'a Own) -> Asking<'a> {
-        self.choice.asking(own)
+    /// Returns the pool and the Host that the machine asks for.
+    pub(super) fn asking<'a>(&'a self, local: &'a Own) -> Asking<'a> {
+        self.flags.query(local)
     }
 
+    /// Returns how long to wait between polls.
     pub(super) fn interval(&self) -> Duration {
         match self.origin {
             Origin::Manifests { .. } => QUIET,
-            Origin::Server(_) => Duration::from_secs(5),
+            Origin::Server(_) => SERVER_POLL_INTERVAL,
         }
     }
 
-    pub(super) fn read(&mut self, own: &Own, remark: &dyn Fn(&str)) -> Result<Target> {
+    /// Reads the config for a single run. `warn` shows a warning to the user.
+    pub(super) fn read(&mut self, local: &Own, warn: &dyn Fn(&str)) -> Result<Target> {
         let Origin::Manifests { paths, dialect } = &self.origin else {
-            return self.fetch(own)?.context(
+            return self.fetch(local)?.context(
                 "the server says that nothing has changed, although nothing was asked before",
             );
         };
         let paths = paths.clone();
-        let inventory =
-            reading::read_when_complete(&paths, *dialect, reading::LONGEST_WAIT, remark)?;
-        self.target_of(inventory, &paths, own, remark)
+        let loaded = reading::read_when_complete(&paths, *dialect, reading::LONGEST_WAIT, warn)?;
+        self.render(loaded, &paths, local, warn)
     }
 
-    fn target_of(
-        &mut self,
-        inventory: LoadedManifests,
-        paths: &[PathBuf],
-        own: &Own,
-        remark: &dyn Fn(&str),
-    ) -> Result<Target> {
-        self.embedded.clone_from(&inventory.embedded);
-        let (rendered, manifests) = selection::render(inventory, paths, self.choice.asking(own))?;
-        for warning in
-            Diagnostics::of(manifests.warnings().chain(rendered.warnings()).cloned()).iter()
-        {
-            remark(&format!("{warning:#}"));
-        }
-        self.confirm_pool(own, &rendered)?;
-        let conduct = manifests.conduct(rendered.pool());
-        Ok(Target::new(rendered, conduct, own.takes_base))
-    }
-
-    /// None unless there is something new. Files are read only once they have stood still from one look to the next.
-    pub(super) fn poll(&mut self, own: &Own, remark: &dyn Fn(&str)) -> Result<Option<Target>> {
+    /// Returns the config if it may have changed since the last poll. Manifests are read only once
+    /// they have stayed the same from one poll to the next.
+    pub(super) fn poll(&mut self, local: &Own, warn: &dyn Fn(&str)) -> Result<Option<Target>> {
         let Origin::Manifests { paths, dialect } = &self.origin else {
-            return self.fetch(own);
+            return self.fetch(local);
         };
-        let dialect = *dialect;
-        let (paths, now) = (paths.clone(), DirListing::of(paths, &self.embedded));
-        let [seen, read] = &mut self.surveys;
-        let is_still = seen.replace(now.clone()).is_none_or(|seen| seen == now);
-        if !is_still || read.as_ref() == Some(&now) || now.file_being_written().is_some() {
+        let paths = paths.clone();
+        let listing = DirListing::of(&paths, &self.embedded_files);
+        let previous = self.last_seen.replace(listing.clone());
+        let is_changing = previous.is_some_and(|previous| previous != listing);
+        let is_read_already = self.last_read.as_ref() == Some(&listing);
+        if is_changing || is_read_already || listing.file_being_written().is_some() {
             return Ok(None);
         }
-        if read
-            .as_ref()
-            .is_some_and(|read| now.has_lost_a_directory_of(read))
+        if let Some(last_read) = &self.last_read
+            && listing.has_lost_a_directory_of(last_read)
         {
             bail!("the directory was replaced by an empty one; fill it, or mount it again");
         }
-        let target = self.target_of(read_inventory(&paths, dialect), &paths, own, remark);
-        if DirListing::of(&paths, &self.embedded) != now {
+        let loaded = read_inventory(&paths, *dialect);
+        let target = self.render(loaded, &paths, local, warn);
+        // If a file has changed meanwhile, even an error is discarded, and a later poll reads again.
+        if DirListing::of(&paths, &self.embedded_files) != listing {
             return Ok(None);
         }
-        self.surveys[1] = Some(now);
+        self.last_read = Some(listing);
         target.map(Some)
     }
 
-    fn fetch(&mut self, own: &Own) -> Result<Option<Target>> {
+    /// Renders the machine's config from the manifests that were loaded from `paths`.
+    fn render(
+        &mut self,
+        loaded: LoadedManifests,
+        paths: &[PathBuf],
+        local: &Own,
+        warn: &dyn Fn(&str),
+    ) -> Result<Target> {
+        self.embedded_files.clone_from(&loaded.embedded);
+        let (rendered, manifests) = selection::render(loaded, paths, self.flags.query(local))?;
+        let warnings = manifests.warnings().chain(rendered.warnings());
+        for warning in Diagnostics::of(warnings.cloned()).iter() {
+            warn(&format!("{warning:#}"));
+        }
+        self.confirm_pool(local, &rendered)?;
+        let policy = manifests.conduct(rendered.pool());
+        Ok(Target::new(rendered, policy, local.is_joined_node))
+    }
+
+    /// Fetches the config from the server. Returns None if it has not changed.
+    fn fetch(&mut self, local: &Own) -> Result<Option<Target>> {
         let Origin::Server(server) = &mut self.origin else {
             return Ok(None);
         };
-        let Some((rendered, conduct)) = server.fetch(self.choice.asking(own))? else {
+        let Some((rendered, policy)) = server.fetch(self.flags.query(local))? else {
             return Ok(None);
         };
-        self.confirm_pool(own, &rendered)?;
-        Ok(Some(Target::new(rendered, conduct, own.takes_base)))
+        self.confirm_pool(local, &rendered)?;
+        Ok(Some(Target::new(rendered, policy, local.is_joined_node)))
     }
 
-    /// Tells a server how the machine is, unless it knows.
-    pub(super) fn report(&mut self, own: &Own, has_failed: bool) -> Result<()> {
+    /// If the source is a server, tells it what the machine runs and whether it has failed.
+    pub(super) fn report(&mut self, local: &Own, has_failed: bool) -> Result<()> {
         let Origin::Server(server) = &mut self.origin else {
             return Ok(());
         };
-        let running = Running {
-            has_failed: has_failed || own.running.has_failed,
-            ..own.running.clone()
-        };
+        let mut running = local.running.clone();
+        running.has_failed |= has_failed;
         server
-            .report(self.choice.asking(own), running, own.hostname())
+            .report(self.flags.query(local), running, local.hostname())
             .context("cannot report")
     }
 }

@@ -1,10 +1,13 @@
-//! Asks before a machine moves to another pool, which removes everything that only its old pool gives it.
+//! Asks the user before a machine moves to another pool.
+//!
+//! A move removes every file, unit and SSH key that only the old pool has.
 
 use anyhow::{Result, bail};
 
 /// Puts a question to the user. Fails unless the answer is yes.
 pub(crate) type Ask = Box<dyn Fn(&str) -> Result<()>>;
 
+/// Remembers which move the user has agreed to, and whether the user can still be asked.
 pub(super) struct Confirmation {
     /// None once nobody is there to answer.
     ask: Option<Ask>,
@@ -26,12 +29,13 @@ impl Confirmation {
         }
         let Some(ask) = &self.ask else {
             bail!(
-                "the new config is that of pool {to}, and this machine is in pool {from}; to move it, start again with --pool"
+                "the new config is that of pool {to}, and this machine is in pool {from}; \
+                 to move it, start again with --pool"
             );
         };
         ask(&format!(
-            "this moves the machine from pool {from} to pool {to}, and removes the files, units and SSH keys that \
-             only {from} has (--dry-run shows the steps)"
+            "this moves the machine from pool {from} to pool {to}, and removes the files, units \
+             and SSH keys that only {from} has (--dry-run shows the steps)"
         ))?;
         self.confirmed_pool = Some(to.to_owned());
         Ok(())

@@ -1,7 +1,7 @@
-//! Chooses what a machine gets from a set of manifests, and refuses a set that has lost something.
+//! Chooses a machine's pool in a set of manifests, and renders its config.
 //!
-//! Whatever is missing from the result is removed from the machine. So an empty pool, an empty directory and a
-//! config that no pool selects are all errors.
+//! Whatever is missing from the result is removed from the machine. So a set that seems to have
+//! lost something is refused: an empty pool, an empty directory, or a config that no pool selects.
 
 use std::path::PathBuf;
 
@@ -14,52 +14,62 @@ use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostic, Diagnostics, Manifests, Pool, Rendered};
 use crate::render;
 
-/// Renders the machine's config from the manifests that were read from `paths`.
+/// Renders the machine's config from the manifests that were loaded from `paths`.
 pub(super) fn render(
-    inventory: LoadedManifests,
+    mut loaded: LoadedManifests,
     paths: &[PathBuf],
-    asking: Asking<'_>,
+    query: Asking<'_>,
 ) -> Result<(Rendered, Manifests)> {
-    refuse_errors(&inventory.manifests)?;
+    refuse_errors(&loaded.manifests)?;
     let has_directory = paths.iter().any(|path| path.is_dir());
-    let pool = match (asking.host, asking.pool, asking.own_pool) {
-        (Some(host), ..) => inventory.hosts.all.get(host).map(|host| host.pool.clone()),
+    let pool = match (query.host, query.pool, query.current_pool) {
+        (Some(host), ..) => loaded.hosts.all.get(host).map(|host| host.pool.clone()),
         (None, Some(pool), _) => Some(pool.to_owned()),
-        // Even if that pool has lost its configs, which must not move the machine to another.
-        (None, None, Some(own)) if has_directory => Some(own.to_owned()),
-        (None, None, own) => likely_pool(&inventory.manifests, own)?.map(str::to_owned),
+        // The machine stays in its pool even if that pool has lost its configs.
+        (None, None, Some(current)) if has_directory => Some(current.to_owned()),
+        (None, None, current) => infer_pool(&loaded.manifests, current)?.map(str::to_owned),
     };
 
-    // With no pool, the machine gets every config. That loses nothing if the user has named each file,
-    // or if the directory does not use pools at all.
-    let needs_pools = pool.is_some() || has_directory && uses_pools(&inventory);
-    let inventory = if needs_pools {
-        inventory.refuse_unattached()
-    } else {
-        inventory
-    };
-    let manifests = &inventory.manifests;
+    // With no pool, the machine gets every config. That loses nothing if the user has named each
+    // file, or if the directory does not use pools at all.
+    if pool.is_some() || (has_directory && uses_pools(&loaded)) {
+        loaded = loaded.refuse_unattached();
+    }
+    let manifests = &loaded.manifests;
     refuse_errors(manifests)?;
 
-    let rendered = match (asking.host, &pool) {
-        (Some(host), _) => inventory.render_host(manifests, host)?,
+    let rendered = match (query.host, &pool) {
+        (Some(host), _) => loaded.render_host(manifests, host)?,
         (None, Some(pool)) => render::pool(manifests, pool)?,
         (None, None) => render::all(manifests)?,
     };
     ensure!(
-        asking.pool.is_none_or(|pool| pool == rendered.pool),
+        query.pool.is_none_or(|pool| pool == rendered.pool),
         "the Host is in the pool {}",
         rendered.pool
     );
-    manifests
-        .require_configs(&rendered.pool)
-        .map_err(Diagnostics::from)?;
+    refuse_empty(manifests, &rendered.pool, paths)?;
+    Ok((rendered, loaded.manifests))
+}
+
+/// Fails if the manifests have errors, unless all of those are in Hosts. A Host's errors concern
+/// only its machine, and are found when that Host is rendered.
+fn refuse_errors(manifests: &Manifests) -> Result<()> {
+    let is_in_host =
+        |error: &Diagnostic| error.object().is_some() && error.places[0].kind == HOST.name;
+    if !manifests.diagnostics.errors().all(is_in_host) {
+        bail!(manifests.diagnostics.clone());
+    }
+    Ok(())
+}
+
+/// Fails if the pool, the whole set or one of the directories has no config.
+fn refuse_empty(manifests: &Manifests, pool: &str, paths: &[PathBuf]) -> Result<()> {
+    manifests.require_configs(pool).map_err(Diagnostics::from)?;
     if manifests.configs().next().is_none() {
         let help = "restore the configs, or add one with `spec: {}` to undo everything on purpose";
-        bail!(Diagnostics::from(Diagnostic::error(
-            "the manifests hold no MachineConfig",
-            help
-        )));
+        let error = Diagnostic::error("the manifests hold no MachineConfig", help);
+        bail!(Diagnostics::from(error));
     }
     if let Some(directory) = first_empty_directory(paths) {
         bail!(
@@ -67,57 +77,46 @@ pub(super) fn render(
             directory.display()
         );
     }
-    Ok((rendered, inventory.manifests))
-}
-
-/// A Host's errors concern its own machine alone, and are found when that Host is rendered.
-fn refuse_errors(manifests: &Manifests) -> Result<()> {
-    let is_a_hosts =
-        |error: &Diagnostic| error.object().is_some() && error.places[0].kind == HOST.name;
-    if !manifests.diagnostics.errors().all(is_a_hosts) {
-        bail!(manifests.diagnostics.clone());
-    }
     Ok(())
 }
 
-fn uses_pools(inventory: &LoadedManifests) -> bool {
-    let manifests = &inventory.manifests;
-    let has_a_role = manifests
+/// Returns true if any config has a pool's label, or any pool selects a config.
+fn uses_pools(loaded: &LoadedManifests) -> bool {
+    let manifests = &loaded.manifests;
+    let has_pool_label = manifests
         .configs()
-        .any(|config| config.label(inventory.dialect.pool_label()).is_some());
-    has_a_role || manifests.pools().any(|pool| manifests.has_configs(pool))
+        .any(|config| config.label(loaded.dialect.pool_label()).is_some());
+    has_pool_label || manifests.pools().any(|pool| manifests.has_configs(pool))
 }
 
-/// With no `--pool`: the machine's own, else the only one that selects every config, else none, which means all configs.
-fn likely_pool<'a>(manifests: &'a Manifests, own: Option<&str>) -> Result<Option<&'a str>> {
-    let selected = |pool: &Pool| {
-        manifests
-            .configs()
-            .filter(|config| pool.selects(config))
-            .count()
+/// Chooses a pool when there is no `--pool`: the machine's current pool, or else the only pool that
+/// selects every config. None means that the machine gets all configs.
+fn infer_pool<'a>(manifests: &'a Manifests, current: Option<&str>) -> Result<Option<&'a str>> {
+    let count_selected = |pool: &Pool| {
+        let configs = manifests.configs();
+        configs.filter(|config| pool.selects(config)).count()
     };
-    let all = manifests.configs().count();
-    let own = manifests.pools().find(|pool| Some(pool.name()) == own);
-    if let Some(own) = own.filter(|own| selected(own) > 0 || all == 0) {
-        return Ok(Some(own.name()));
+    let total = manifests.configs().count();
+    if let Some(current) = manifests.pools().find(|pool| Some(pool.name()) == current)
+        && (count_selected(current) > 0 || total == 0)
+    {
+        return Ok(Some(current.name()));
     }
-    let (mut whole, partial): (Vec<&Pool>, Vec<&Pool>) = manifests
+    let (mut select_all, select_some): (Vec<&Pool>, Vec<&Pool>) = manifests
         .pools()
-        .filter(|pool| selected(pool) > 0)
-        .partition(|pool| selected(pool) == all);
-    // A pool that the manifests declare is meant more than one that is built in.
-    if whole.iter().any(|pool| pool.origin.file.is_some()) {
-        whole.retain(|pool| pool.origin.file.is_some());
+        .filter(|pool| count_selected(pool) > 0)
+        .partition(|pool| count_selected(pool) == total);
+    // A pool that the manifests declare is preferred to a built-in one.
+    let is_declared = |pool: &&Pool| pool.origin.file.is_some();
+    if select_all.iter().any(is_declared) {
+        select_all.retain(is_declared);
     }
-    match (&whole[..], &partial[..]) {
+    match (&select_all[..], &select_some[..]) {
         ([only], []) => Ok(Some(only.name())),
         ([], [] | [_]) => Ok(None),
         _ => {
-            let names: Vec<&str> = whole
-                .iter()
-                .chain(&partial)
-                .map(|pool| pool.name())
-                .collect();
+            let candidates = select_all.iter().chain(&select_some);
+            let names: Vec<&str> = candidates.map(|pool| pool.name()).collect();
             bail!(
                 "the manifests are for several pools ({}); say which with --pool",
                 names.join(", ")
