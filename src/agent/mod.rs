@@ -21,5 +21,4 @@ pub(crate) mod standalone;
 mod state;
 pub(crate) mod update;
 
-pub(crate) use self::os::fetch::HttpClient;
 use self::update::target::Target;

@@ -109,7 +109,7 @@ fn read_provisioned(root: &Root, path: &str) -> Result<Option<Revision>> {
 
 fn unreadable(path: &str, reason: &str) -> anyhow::Error {
     anyhow!(
-        "{path} cannot be read: {reason}; mend it, or move it away to have the machine adopted as \
+        "{path} cannot be read: {reason}; fix it, or move it away to have the machine adopted as \
          it is"
     )
 }

@@ -1,4 +1,5 @@
-//! Adopts a config's systemd units: their files, drop-ins and masks, and the links that enable them.
+//! Adopts a config's systemd units: their files, drop-ins and masks, and the links that enable
+//! them.
 //!
 //! The original of a link is what the machine's presets would have made of the vendor's units, if
 //! there had been no config.

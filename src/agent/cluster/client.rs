@@ -215,7 +215,7 @@ impl Cluster {
         let (rendered_name, overlay_name) = split_revision(revision);
         let rendered_kind = self.dialect.rendered_kind();
         let rendered = match self.get(rendered_kind, rendered_name, grant_wait).await? {
-            Some(object) => self.dialect.read_stored(&object.to_string()),
+            Some(object) => self.dialect.read_stored_object(&object),
             None => return Ok(None),
         };
         let rendered = rendered.map_err(anyhow::Error::msg)?;
@@ -226,7 +226,7 @@ impl Cluster {
         let Some(object) = self.get(&HOST_PART, overlay_name, grant_wait).await? else {
             return Ok(None);
         };
-        let overlay = host_part::read_stored(&object.to_string()).map_err(anyhow::Error::msg)?;
+        let overlay = host_part::from_object(&object).map_err(anyhow::Error::msg)?;
         match apply_overlay(&rendered, &overlay) {
             Ok(with_overlay) => Ok(Some(with_overlay)),
             Err(errors) => bail!(errors.summary()),

@@ -158,7 +158,8 @@ async fn connect(
 /// the monitor's events.
 async fn monitor_offline(monitor: &Monitor, start: Instant, is_ours: bool) -> Infallible {
     tokio::time::sleep_until(start.into()).await;
-    // A machine that OpenShift's daemon managed is left alone until that daemon is known to be gone.
+    // A machine that OpenShift's daemon managed is left alone until that daemon is known to be
+    // gone.
     monitor.suspend(!is_ours);
     loop {
         monitor.has_looked.notified().await;

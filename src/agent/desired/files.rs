@@ -85,7 +85,8 @@ impl Layout<'_> {
     fn resolve_config_path(&self, config_path: &str, spec: &PathSpec) -> Result<String> {
         let path = self.resolve_parent(config_path)?;
         match spec {
-            // A link to a directory will do as the directory, such as /opt where it leads into /var.
+            // A link to a directory will do as the directory, such as /opt where it leads into
+            // /var.
             PathSpec::Directory { overwrite, .. } if !overwrite => self.resolve(&path),
             _ => Ok(path),
         }

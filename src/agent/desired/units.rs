@@ -81,7 +81,8 @@ impl Layout<'_> {
     fn plan_enablement(&mut self, desired: &DesiredState) -> Result<()> {
         let presets = self.presets()?;
         let links = self.links_by_unit()?;
-        // Disabled units come first, so that an instance can be enabled although its template is not.
+        // Disabled units come first, so that an instance can be enabled although its template is
+        // not.
         let (disabled, others): (Vec<_>, Vec<_>) = desired
             .units
             .iter()

@@ -57,7 +57,8 @@ impl Layout<'_> {
         Ok(found)
     }
 
-    /// Returns the OS image's copy of a path, from ostree's `/usr/etc` or from `/usr/share/factory`.
+    /// Returns the OS image's copy of a path, from ostree's `/usr/etc` or from
+    /// `/usr/share/factory`.
     pub fn vendor_copy(&self, path: &str) -> Result<FsEntry> {
         if self.is_ostree && path.starts_with("/etc/") {
             let copy = self.on_disk(&format!("/usr{path}"))?;
@@ -73,7 +74,8 @@ impl Layout<'_> {
         let Some(managed) = self.managed(path) else {
             return self.on_disk(path);
         };
-        // An original whose saved contents are lost must not tie the machine to its config for ever.
+        // An original whose saved contents are lost must not tie the machine to its config for
+        // ever.
         if let Some(original) = &managed.original
             && original
                 .sha256()

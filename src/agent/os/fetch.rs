@@ -16,8 +16,7 @@ use ureq::tls::Certificate;
 
 use super::{Root, Store};
 use crate::boot::additions::AUTHORITY;
-pub(crate) use crate::http::client::HttpClient;
-use crate::http::client::{parse_certificates, system_ca_certs};
+use crate::http::client::{HttpClient, parse_certificates, system_ca_certs};
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{inline, list};
 use crate::sys::disk::sha512;

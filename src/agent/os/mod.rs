@@ -1,8 +1,8 @@
 //! The operating system of the machine that the agent manages. No other module touches it.
 //!
 //! [`Root`] reads and writes files below the machine's root directory, and [`Store`] is the agent's
-//! state directory. `switch` applies a planned set of file changes, and `command` runs the machine's
-//! programs. This file reads facts about the running system, such as its boot ID.
+//! state directory. `switch` applies a planned set of file changes, and `command` runs the
+//! machine's programs. This file reads facts about the running system, such as its boot ID.
 
 pub(super) mod checks;
 pub(super) mod command;

@@ -25,7 +25,8 @@ use crate::agent::state::{Account, AccountLine, Accounts, key};
 use crate::ignition::Entry;
 use crate::plan::declared::DesiredState;
 
-/// CoreOS creates this user at first boot, from a base config that the user's config is merged over.
+/// CoreOS creates this user at first boot, from a base config that the user's config is merged
+/// over.
 pub(in crate::agent) const BASE_USER: &str = "core";
 
 impl Layout<'_> {

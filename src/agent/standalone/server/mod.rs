@@ -225,8 +225,8 @@ impl Server {
             serde_json::from_reader(body.take(MAX_LOCK_RESPONSE_BYTES)).unwrap_or_default();
         match status {
             200 => Ok(true),
-            // The server is an earlier release, or serves a cluster. But a server that only does not
-            // know the pool may still manage slots.
+            // The server is an earlier release, or serves a cluster. But a server that only does
+            // not know the pool may still manage slots.
             404 | 405 | 501 if body["kind"] != "unknown_group" => Ok(false),
             _ => match body["value"].as_str() {
                 Some(reason) => bail!("{}", reason.escape_debug()),

@@ -234,7 +234,8 @@ impl Source {
         }
         let loaded = read_inventory(&paths, *dialect);
         let target = self.render(loaded, &paths, local, warn);
-        // If a file has changed meanwhile, even an error is discarded, and a later poll reads again.
+        // If a file has changed meanwhile, even an error is discarded, and a later poll reads
+        // again.
         if DirListing::of(&paths, &self.embedded_files) != listing {
             return Ok(None);
         }
