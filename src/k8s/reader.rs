@@ -98,9 +98,8 @@ impl ClusterReader {
                 .collect();
             return Err(no_such_pool(name, &names).into());
         };
-        let pool = json!(pool);
-        let revisions = self.dialect.revisions(&pool).map_err(anyhow::Error::msg)?;
-        Ok((pool, revisions))
+        let revisions = self.dialect.pool_revisions(pool);
+        Ok((json!(pool), revisions.map_err(anyhow::Error::msg)?))
     }
 
     /// Reads every object that the controller renders from, and the disruption rules.
@@ -120,9 +119,8 @@ impl ClusterReader {
                 if object.metadata.deletion_timestamp.is_some() && !is_pool {
                     continue;
                 }
-                let object = json!(object);
-                if !dialect.is_rendered_object(kind, &object) {
-                    inputs.push(ParsedFile::from_object(&object));
+                if !dialect.has_rendered_metadata(kind, &object.metadata) {
+                    inputs.push(ParsedFile::from_object(&json!(object)));
                 }
             }
         }
@@ -165,10 +163,10 @@ impl ClusterReader {
         let Some(object) = self.get_object(&api, name).await? else {
             return Ok(None);
         };
-        let sources = Sources::read(&json!(object.metadata));
+        let sources = Sources::from_metadata(&object.metadata);
         let rendered = self
             .dialect
-            .read_stored(&json!(object).to_string())
+            .read_stored_object(&json!(object))
             .map_err(|reason| anyhow!("{name}: {reason}"))?;
         Ok(Some((rendered, sources)))
     }

@@ -7,11 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::Client;
-use kube::api::{DynamicObject, GetParams, PartialObjectMeta};
+use kube::api::{DynamicObject, GetParams, ObjectMeta, PartialObjectMeta};
 use kube::core::Request;
 use kube::runtime::watcher::Event;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::outage::Outage;
 use crate::api::{Dialect, Sources};
@@ -126,10 +125,10 @@ impl ServedConfig {
 fn config_names(rendered_json: &str) -> BTreeSet<String> {
     #[derive(Default, Deserialize)]
     struct Head {
-        metadata: Value,
+        metadata: ObjectMeta,
     }
 
     let head: Head = serde_json::from_str(rendered_json).unwrap_or_default();
-    let Sources(hashes_by_name) = Sources::read(&head.metadata).unwrap_or_default();
+    let Sources(hashes_by_name) = Sources::from_metadata(&head.metadata).unwrap_or_default();
     hashes_by_name.into_keys().collect()
 }

@@ -7,7 +7,6 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::watcher::Event;
-use serde_json::json;
 
 use super::Scope;
 use super::hosts::HostCache;
@@ -99,7 +98,7 @@ impl ClusterState {
     fn apply_pool(&mut self, event: Event<DynamicObject>) {
         self.pools.apply(event, |pool| {
             Arc::new(PoolObject {
-                revisions: self.dialect.revisions(&json!(pool)),
+                revisions: self.dialect.pool_revisions(&pool),
                 spec: parse_spec(self.dialect.pool_kind(), &pool),
             })
         });
@@ -108,7 +107,7 @@ impl ClusterState {
     fn apply_bootstrap_tokens(&mut self, event: Result<Event<Secret>, ApiError>) {
         match event {
             Ok(event) => {
-                let read_tokens = |secret: Secret| Arc::new(bootstrap::published(&json!(secret)));
+                let read_tokens = |secret: Secret| Arc::new(bootstrap::published_tokens(&secret));
                 self.bootstrap_tokens.apply(event, read_tokens);
             }
             Err(_) if self.bootstrap_tokens.has_synced => {}

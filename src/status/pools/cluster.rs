@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{PoolView, SELECTS_NO_CONFIG, fleet_of};
 use crate::api::{Dialect, HOST, NodeObject, POLICY, Revisions, StoredStatus};
@@ -46,8 +46,8 @@ struct PoolObject {
     created: Option<Timestamp>,
     /// None if they cannot be read.
     revisions: Option<Revisions>,
-    /// The whole object, for the conditions in its status.
-    json: Value,
+    /// The spec and the status as stored, for the conditions in the status.
+    data: Value,
 }
 
 impl StatusWatcher {
@@ -103,7 +103,7 @@ impl StatusWatcher {
         match event {
             WatchEvent::Pool(event) => {
                 self.pools
-                    .apply(event, |pool| PoolObject::new(dialect, &pool));
+                    .apply(event, |pool| PoolObject::new(dialect, pool));
             }
             WatchEvent::Policy(event) => {
                 self.policies
@@ -153,21 +153,20 @@ impl StatusWatcher {
 }
 
 impl PoolObject {
-    fn new(dialect: Dialect, pool: &DynamicObject) -> Self {
-        let json = json!(pool);
+    fn new(dialect: Dialect, pool: DynamicObject) -> Self {
         let created = pool.metadata.creation_timestamp.as_ref();
         Self {
-            spec: parse_spec(dialect.pool_kind(), pool),
+            spec: parse_spec(dialect.pool_kind(), &pool),
             created: created.map(|time| time.0),
-            revisions: dialect.revisions(&json).ok(),
-            json,
+            revisions: dialect.pool_revisions(&pool).ok(),
+            data: pool.data,
         }
     }
 
     fn view(&self, name: &str, fleet: &Fleet, now: Timestamp) -> Option<PoolView> {
         let summary = fleet.summary(name, now)?;
         let revisions = self.revisions.clone()?;
-        let stored = StoredStatus::by(&self.json);
+        let stored = StoredStatus::by(&self.data);
         let mut nodes = fleet.view(name, rollout_start(&revisions.record));
         add_drain_blockers(&mut nodes, &stored);
         let message = stored
