@@ -1,6 +1,5 @@
 //! Builds the client: which cluster to reach, with which credentials, and in which namespace.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -14,43 +13,18 @@ use crate::api::core::labels::component_selector;
 
 const USER_AGENT: &str = concat!("pilotlight/", env!("CARGO_PKG_VERSION"));
 
-#[derive(Debug, Clone, Default, clap::Args)]
+/// The user's choice of cluster and namespace.
+#[derive(Debug, Clone, Default)]
 pub(crate) struct ClientOptions {
-    /// The cluster's kubeconfig [default: $KUBECONFIG, else the cluster that this runs in, else ~/.kube/config]
-    #[arg(
-        long,
-        value_name = "FILE",
-        env = "PILOTLIGHT_KUBECONFIG",
-        global = true
-    )]
+    /// The default is `$KUBECONFIG`, else the pod's service account, else `~/.kube/config`.
     pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME", env = "PILOTLIGHT_CONTEXT", global = true)]
+    /// The kubeconfig's context. The default is its current one.
     pub context: Option<String>,
-
-    /// pilotlight's own namespace [default: the context's; for a command that ends, the one that `install` has set up]
-    #[arg(short, long, value_name = "NAME", env = "PILOTLIGHT_NAMESPACE", global = true, value_parser = super::kubernetes::namespace)]
+    /// The namespace that pilotlight is installed in.
     pub namespace: Option<String>,
 }
 
 impl ClientOptions {
-    pub fn names_a_cluster(&self) -> bool {
-        self.kubeconfig.is_some() || self.context.is_some() || self.namespace.is_some()
-    }
-
-    /// The flags that lead another command to this cluster and namespace.
-    pub fn flags(&self, namespace: &str) -> Vec<OsString> {
-        let mut flags = vec!["--namespace".into(), namespace.into()];
-        if let Some(kubeconfig) = &self.kubeconfig {
-            flags.extend(["--kubeconfig".into(), kubeconfig.into()]);
-        }
-        if let Some(context) = &self.context {
-            flags.extend(["--context".into(), context.into()]);
-        }
-        flags
-    }
-
     /// Returns a client whose default namespace is the given one, or else the context's.
     pub async fn client(&self) -> Result<Client> {
         Client::try_from(self.config().await?).context("cannot use the kubeconfig")

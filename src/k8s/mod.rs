@@ -7,7 +7,6 @@
 pub(crate) mod calls;
 pub(crate) mod conflict;
 pub(crate) mod events;
-pub(crate) mod kubernetes;
 pub(crate) mod lease;
 pub(crate) mod reader;
 

@@ -13,7 +13,6 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::calls::Call;
 use super::{custom_api, detect_dialect, list, send_optional};
 use crate::api::core::pod::{Budget, PodObject};
 use crate::api::pilotlight::stored::{self, LEASE};
@@ -45,24 +44,6 @@ impl ClusterReader {
                 .map_err(|reason| anyhow!("cannot read the cluster: {reason}"))?,
         };
         Ok(Self { client, dialect })
-    }
-
-    pub async fn get(&self, url: String) -> Result<Option<Value>> {
-        match Call::get(url.clone()).send(&self.client).await {
-            Err(failure) if failure.is_not_found() => Ok(None),
-            answer => answer
-                .map(Some)
-                .with_context(|| format!("cannot read {url}")),
-        }
-    }
-
-    pub async fn list(&self, kind: &Kind) -> Result<Vec<Value>> {
-        let objects = self.objects(kind).await?;
-        Ok(objects.iter().map(|object| json!(object)).collect())
-    }
-
-    pub async fn lease(&self) -> Result<Option<Value>> {
-        Ok(self.leader_lease().await?.map(|lease| json!(lease)))
     }
 
     /// Reads one object. Returns None if it does not exist.

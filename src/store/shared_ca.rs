@@ -42,14 +42,6 @@ pub(crate) async fn read(client: &Client) -> Result<Option<[String; 2]>> {
     }
 }
 
-pub(crate) async fn copy_into(directory: &Path, client: &Client, makes: bool) -> Result<()> {
-    if makes {
-        create_and_copy(directory, client).await
-    } else {
-        wait_and_copy(directory, client).await
-    }
-}
-
 /// Creates the CA and the first key for tokens unless they exist, and copies the CA to `directory`.
 pub(crate) async fn create_and_copy(directory: &Path, client: &Client) -> Result<()> {
     copy(directory, client, IfMissing::Create).await

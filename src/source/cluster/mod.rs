@@ -56,15 +56,6 @@ pub(crate) async fn watch(
     run(client, dialect, Scope::Everything, publisher).await
 }
 
-pub(crate) async fn follow(
-    client: Client,
-    dialect: Option<Dialect>,
-    _has_agents: bool,
-    publisher: Publisher,
-) -> Result<()> {
-    watch(client, dialect, publisher).await
-}
-
 /// Like [`watch`], for machines that run OpenShift's agent and so have no policies or Hosts.
 pub(super) async fn watch_configs_only(
     client: Client,

@@ -72,10 +72,6 @@ impl HostStage {
         }
     }
 
-    pub fn to_owned(self) -> String {
-        self.to_string()
-    }
-
     /// Returns the stage that follows from the machine's contact with the server alone.
     pub(super) fn from_contact(last_seen: Option<&LastSeen>, running: Option<&Running>) -> Self {
         match (running, last_seen) {
