@@ -1,4 +1,8 @@
-//! What the server adds for one new machine. None of it is in a rendered config or its name, and no agent manages it.
+//! The files and units that the server adds to one new machine's config.
+//!
+//! None of them is part of a rendered config or of its name, and no agent manages them.
+
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,134 +14,157 @@ use crate::ignition::{Config, inline};
 use crate::model::base::{BOOTSTRAP_KUBECONFIG, REGISTRATION};
 use crate::model::{AGENT_PATH, HOSTNAME_PATH, Registration};
 
+/// Where a machine keeps the CA certificates by which it trusts the server.
 pub(crate) const AUTHORITY: &str = "/etc/pilotlight/ca.crt";
-const TOKEN: &str = "/etc/pilotlight/token";
-const FIRST_BOOT: &str = "pilotlight-first-boot.service";
+const SERVER_URL_PATH: &str = "/etc/pilotlight/server";
+const TOKEN_PATH: &str = "/etc/pilotlight/token";
+const FIRST_BOOT_UNIT: &str = "pilotlight-first-boot.service";
+const CONVERGE_UNIT: &str = "pilotlight-converge.service";
 
-/// How a machine reaches this server by TLS.
-pub(crate) struct Server<'a> {
-    /// With no path.
+/// How a machine reaches this server over TLS.
+pub(crate) struct ServerAddress {
+    /// The URL has no path.
     pub url: String,
-    /// Each in PEM.
-    pub authorities: &'a [String],
+    /// Each certificate is in PEM.
+    pub ca_certs: Arc<Vec<String>>,
 }
 
-pub(super) fn unit(name: &str, contents: String) -> Unit {
-    Unit {
-        enabled: Some(true),
-        contents: Some(contents),
-        ..Unit::new(name.to_owned())
+impl ServerAddress {
+    pub(super) fn add_ca_certs(&self, config: &mut Config) {
+        config.put_file(inline::text_file(AUTHORITY, 0o644, &self.ca_certs.concat()));
+    }
+
+    /// Adds the agent's binary, and a unit that runs it once, before the kubelet starts, to apply
+    /// the settings that Ignition cannot.
+    pub fn add_agent(&self, config: &mut Config, architecture: &str, sha512: &str) {
+        // Ignition stops at a wrong hash. With the start of the hash in the URL, a replica that has
+        // another build can refuse the request.
+        let url = &self.url;
+        let binary = Resource {
+            source: Some(format!("{url}/agent/{architecture}?sha512={sha512:.16}")),
+            verification: Some(Verification {
+                hash: Some(format!("sha512-{sha512}")),
+            }),
+            ..Resource::default()
+        };
+        config.put_file(inline::file(AGENT_PATH, 0o755, binary));
+        config.put_file(inline::text_file(
+            SERVER_URL_PATH,
+            0o644,
+            &format!("{url}\n"),
+        ));
+        self.add_ca_certs(config);
+
+        let relabel = label_as_program(AGENT_PATH);
+        let unit = format!(
+            "[Unit]\n\
+             Description=Apply what Ignition cannot\n\
+             Wants=network-online.target\n\
+             After=network-online.target\n\
+             Before=kubelet.service\n\
+             \n\
+             [Service]\n\
+             Type=oneshot\n\
+             RemainAfterExit=yes\n\
+             {relabel}\
+             ExecStart={AGENT_PATH} first-boot\n\
+             \n\
+             [Install]\n\
+             WantedBy=multi-user.target\n"
+        );
+        add_enabled_unit(config, FIRST_BOOT_UNIT, unit);
+    }
+
+    /// Adds a unit that runs `converge --watch`, and its token if there is one.
+    ///
+    /// `identity_query` has the query parameters with which the machine identifies itself.
+    pub fn add_converge(
+        &self,
+        config: &mut Config,
+        pool: &str,
+        identity_query: &[(&str, &str)],
+        token: Option<&str>,
+    ) {
+        let url = format!("{}/converge/{pool}", self.url);
+        let url = quote::for_unit(&quote::with_query(&url, identity_query.iter().copied()));
+        let relabel = label_as_program(AGENT_PATH);
+        let unit = format!(
+            "[Unit]\n\
+             Description=Keep this machine on its config\n\
+             Wants=network-online.target\n\
+             After=network-online.target {FIRST_BOOT_UNIT}\n\
+             StartLimitIntervalSec=0\n\
+             \n\
+             [Service]\n\
+             Type=notify\n\
+             {relabel}\
+             ExecStart={AGENT_PATH} converge {url} --ca {AUTHORITY} \
+             --token-file {TOKEN_PATH} --watch\n\
+             Restart=always\n\
+             RestartSec=5\n\
+             KillMode=mixed\n\
+             TimeoutStopSec=10min\n\
+             \n\
+             [Install]\n\
+             WantedBy=multi-user.target\n"
+        );
+        add_enabled_unit(config, CONVERGE_UNIT, unit);
+        if let Some(token) = token {
+            let file = inline::text_file(TOKEN_PATH, 0o600, &format!("{token}\n"));
+            config.files_mut().push(file);
+        }
     }
 }
 
-/// A unit's line that lets systemd run a program in /opt. On CoreOS that is below /var, whose SELinux label forbids it.
+pub(super) fn add_enabled_unit(config: &mut Config, name: &str, contents: String) {
+    config.units_mut().push(Unit {
+        enabled: Some(true),
+        contents: Some(contents),
+        ..Unit::new(name.to_owned())
+    });
+}
+
+/// Returns the line of a unit that lets systemd run a program in `/opt`.
+///
+/// On CoreOS `/opt` is below `/var`, whose SELinux label forbids that.
 pub(crate) fn label_as_program(path: &str) -> String {
     format!(
         "ExecStartPre=-/bin/sh -c '[ ! -e /sys/fs/selinux/enforce ] || chcon -t bin_t {path}'\n"
     )
 }
 
-pub(crate) fn hostname(config: &mut Config, name: &str) {
-    config.put_file(inline::text_file(
-        HOSTNAME_PATH,
-        0o644,
-        &format!("{name}\n"),
-    ));
+pub(crate) fn add_hostname(config: &mut Config, name: &str) {
+    let text = format!("{name}\n");
+    config.put_file(inline::text_file(HOSTNAME_PATH, 0o644, &text));
 }
 
-impl Server<'_> {
-    pub(super) fn add_authority(&self, config: &mut Config) {
-        config.put_file(inline::text_file(
-            AUTHORITY,
-            0o644,
-            &self.authorities.concat(),
-        ));
-    }
-
-    /// The program, and the step that applies what Ignition cannot before the kubelet starts.
-    pub fn add_agent(&self, config: &mut Config, architecture: &str, sha512: &str) {
-        // A replica with another build must not answer, since Ignition stops at a wrong hash.
-        let source = Some(format!(
-            "{}/agent/{architecture}?sha512={sha512:.16}",
-            self.url
-        ));
-        let verification = Some(Verification {
-            hash: Some(format!("sha512-{sha512}")),
-        });
-        config.put_file(inline::file(
-            AGENT_PATH,
-            0o755,
-            Resource {
-                source,
-                verification,
-                ..Resource::default()
-            },
-        ));
-        config.put_file(inline::text_file(
-            "/etc/pilotlight/server",
-            0o644,
-            &format!("{}\n", self.url),
-        ));
-        self.add_authority(config);
-        let label = label_as_program(AGENT_PATH);
-        let text = format!(
-            "[Unit]\nDescription=Apply what Ignition cannot\nWants=network-online.target\nAfter=network-online.target\n\
-             Before=kubelet.service\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\n{label}ExecStart={AGENT_PATH} first-boot\n\n\
-             [Install]\nWantedBy=multi-user.target\n"
-        );
-        config.units_mut().push(unit(FIRST_BOOT, text));
-    }
-
-    /// `machine` is the query by which it says who it is.
-    pub fn add_converge(
-        &self,
-        config: &mut Config,
-        pool: &str,
-        machine: &[(&str, &str)],
-        token: Option<&str>,
-    ) {
-        let url = quote::for_unit(&quote::with_query(
-            &format!("{}/converge/{pool}", self.url),
-            machine.iter().copied(),
-        ));
-        let label = label_as_program(AGENT_PATH);
-        let text = format!(
-            "[Unit]\nDescription=Keep this machine on its config\nWants=network-online.target\n\
-             After=network-online.target {FIRST_BOOT}\nStartLimitIntervalSec=0\n\n[Service]\nType=notify\n\
-             {label}ExecStart={AGENT_PATH} converge {url} --ca {AUTHORITY} --token-file {TOKEN} --watch\n\
-             Restart=always\nRestartSec=5\nKillMode=mixed\nTimeoutStopSec=10min\n\n[Install]\nWantedBy=multi-user.target\n"
-        );
-        config
-            .units_mut()
-            .push(unit("pilotlight-converge.service", text));
-        config
-            .files_mut()
-            .extend(token.map(|token| inline::text_file(TOKEN, 0o600, &format!("{token}\n"))));
-    }
-}
-
-/// Taints matter only when a Node is made. In a rendered config, a change to them would reboot the pool.
-pub(crate) fn registration(config: &mut Config, registration: &Registration) {
-    let mut settings =
-        json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
+/// Adds the kubelet settings with the taints that the Node is registered with.
+///
+/// Taints matter only when a Node is created. If they were in the rendered config, a change to them
+/// would reboot the pool.
+pub(crate) fn add_registration(config: &mut Config, registration: &Registration) {
+    let mut settings = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+    });
     if !registration.node_taints.is_empty() {
         settings["registerWithTaints"] = json!(registration.node_taints);
     }
-    config.put_file(inline::text_file(
-        REGISTRATION,
-        0o644,
-        &format!("{settings:#}\n"),
-    ));
+    let text = format!("{settings:#}\n");
+    config.put_file(inline::text_file(REGISTRATION, 0o644, &text));
 }
 
-pub(crate) fn bootstrap_kubeconfig(
+/// Adds the kubeconfig with which the kubelet asks the cluster for its own certificate.
+pub(crate) fn add_bootstrap_kubeconfig(
     config: &mut Config,
     api_server: &str,
-    authority: &[u8],
+    cluster_ca: &[u8],
     token: &str,
 ) {
-    let cluster =
-        json!({"server": api_server, "certificate-authority-data": STANDARD.encode(authority)});
+    let cluster = json!({
+        "server": api_server,
+        "certificate-authority-data": STANDARD.encode(cluster_ca),
+    });
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -146,9 +173,6 @@ pub(crate) fn bootstrap_kubeconfig(
         "clusters": [{"name": "cluster", "cluster": cluster}],
         "users": [{"name": "bootstrap", "user": {"token": token}}],
     });
-    config.put_file(inline::text_file(
-        BOOTSTRAP_KUBECONFIG,
-        0o600,
-        &format!("{kubeconfig:#}\n"),
-    ));
+    let text = format!("{kubeconfig:#}\n");
+    config.put_file(inline::text_file(BOOTSTRAP_KUBECONFIG, 0o600, &text));
 }

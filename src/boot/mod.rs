@@ -1,4 +1,5 @@
-//! What a machine is given besides its rendered config.
+//! What a booting machine is given besides its rendered config: iPXE scripts, pointer configs, the
+//! installer, tokens and first-boot files. All of it is pure; `server` decides who gets what.
 
 pub(crate) mod additions;
 pub(crate) mod fleet_lock;

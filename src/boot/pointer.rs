@@ -1,4 +1,4 @@
-//! The small config that tells a machine where its real one is.
+//! The pointer config: a small Ignition config that tells a machine where its real one is.
 
 use super::quote;
 use crate::ignition::schema::{
@@ -6,52 +6,53 @@ use crate::ignition::schema::{
 };
 use crate::ignition::{self, Spec, TooOld, inline};
 
-/// A config that merges `url`, trusting these certificates, each in PEM.
+/// Returns a config that merges the one at `url`, and trusts `ca_certs`, each of which is in PEM.
 ///
 /// Each certificate is an entry of its own, because Ignition before 2.4 cannot read a bundle.
 pub(crate) fn config(
     url: &str,
-    authorities: &[String],
+    ca_certs: &[String],
     token: Option<&str>,
     spec: Spec,
 ) -> ignition::Config {
     let mut config = schema::Config::default();
-    let mut child = Resource {
+    let mut real_config = Resource {
         source: Some(url.to_owned()),
         ..Resource::default()
     };
     match token {
-        // Ignition logs its URLs, so the header is better where the spec has one.
+        // Ignition logs its URLs, so the token goes into a header if the spec has headers.
         Some(token) if spec >= Spec::V3_1 => {
-            child.http_headers = Some(vec![HttpHeadersItem {
+            real_config.http_headers = Some(vec![HttpHeadersItem {
                 name: "Authorization".to_owned(),
                 value: Some(format!("Bearer {token}")),
             }]);
         }
-        Some(token) => child.source = Some(quote::with_query(url, [("token", token)])),
+        Some(token) => real_config.source = Some(quote::with_query(url, [("token", token)])),
         None => {}
     }
     config.ignition.config = Some(IgnitionConfig {
-        merge: Some(vec![child]),
+        merge: Some(vec![real_config]),
         replace: None,
     });
-    let authorities = authorities
+    let trusted = ca_certs
         .iter()
         .map(|pem| inline::resource(pem.as_bytes()))
         .collect();
     config.ignition.security = Some(Security {
         tls: Some(SecurityTls {
-            certificate_authorities: Some(authorities),
+            certificate_authorities: Some(trusted),
         }),
     });
     ignition::Config::from_schema(config)
 }
 
+/// Returns the JSON of [`config`].
 pub(crate) fn text(
     url: &str,
-    authorities: &[String],
+    ca_certs: &[String],
     token: Option<&str>,
     spec: Spec,
 ) -> Result<String, TooOld> {
-    config(url, authorities, token, spec).to_json(spec)
+    config(url, ca_certs, token, spec).to_json(spec)
 }

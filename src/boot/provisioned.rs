@@ -1,6 +1,8 @@
-//! The record that tells the node agent what Ignition wrote at first boot.
+//! The records that tell the node agent what Ignition wrote at first boot.
 //!
-//! Machines keep it, so its format is versioned. `docs/formats.md` describes it.
+//! Every machine gets its pool's record, `provisioned.json`. A machine that has a Host gets a second
+//! record with what the overlay changed. Machines keep both, so their format is versioned.
+//! `docs/formats.md` describes it.
 
 use serde_json::{Value, json};
 
@@ -11,85 +13,95 @@ use crate::plan::declared::Revision;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// For root alone: it holds digests of secrets, and URLs.
+/// Only root may read a record, since it has URLs and digests of secrets.
 const MODE: i64 = 0o600;
 
+/// A pool's record as an Ignition file, compressed and not.
 pub(crate) struct ProvisionedRecord {
     plain: File,
     gzipped: File,
 }
 
 impl ProvisionedRecord {
-    pub fn of(rendered: &Rendered) -> Self {
-        let mut record =
-            json!({"version": FORMAT_VERSION, "name": rendered.name, "pool": rendered.pool});
-        record["content"] = rendered.content.canonical();
-        let text = canonical_json(record) + "\n";
+    pub fn new(rendered: &Rendered) -> Self {
+        let text = record_text(&rendered.name, &rendered.pool, &rendered.content);
         Self {
             plain: inline::file(RECORD_PATH, MODE, inline::resource(text.as_bytes())),
             gzipped: inline::file(RECORD_PATH, MODE, inline::gzipped_resource(text.as_bytes())),
         }
     }
 
+    /// Returns a copy of `config` with the record in it, compressed if `spec` allows that.
     pub fn added_to(&self, config: &Config, spec: Spec) -> Config {
+        let file = if spec.unpacks_inline_gzip() {
+            &self.gzipped
+        } else {
+            &self.plain
+        };
         let mut config = config.clone();
-        config.put_file(
-            if spec.unpacks_inline_gzip() {
-                &self.gzipped
-            } else {
-                &self.plain
-            }
-            .clone(),
-        );
+        config.put_file(file.clone());
         config
     }
 }
 
-/// The record of a Host's part. `excerpt` is the merged config, less the files and units that the part leaves alone.
-pub(crate) fn of_host(rendered: &Rendered, part: &HostOverlay, excerpt: &Content) -> File {
-    let name = revision_name(&rendered.name, Some(&part.name));
-    let mut record = json!({"version": FORMAT_VERSION, "name": name, "pool": rendered.pool});
-    record["content"] = excerpt.canonical();
-    inline::text_file(HOST_RECORD_PATH, MODE, &(canonical_json(record) + "\n"))
+/// Returns a Host's record as an Ignition file.
+///
+/// `excerpt` is the Host's merged config, less the files and units that the overlay leaves alone.
+pub(crate) fn host_record(rendered: &Rendered, overlay: &HostOverlay, excerpt: &Content) -> File {
+    let name = revision_name(&rendered.name, Some(&overlay.name));
+    let text = record_text(&name, &rendered.pool, excerpt);
+    inline::text_file(HOST_RECORD_PATH, MODE, &text)
 }
 
-/// What a machine has that was given both records.
-pub(crate) fn joined(mut pools: Revision, mut hosts: Revision) -> Revision {
-    let items = |revision: &mut Revision, section: &str, list: &str| {
-        let items = revision
-            .content
-            .pointer_mut(&format!("/config/{section}/{list}"))
-            .and_then(Value::as_array_mut);
-        items.map(std::mem::take).unwrap_or_default()
-    };
-    let own = LONG_LISTS.map(|(section, list, _)| items(&mut hosts, section, list));
-    let taken = LONG_LISTS
-        .iter()
-        .zip(&own)
-        .flat_map(|((.., key), items)| items.iter().map(move |item| item[key].clone()));
-    let taken: Vec<Value> = taken.collect();
-    for ((section, list, key), mut all) in LONG_LISTS.into_iter().zip(own) {
-        all.extend(
-            items(&mut pools, section, list)
-                .into_iter()
-                .filter(|item| !taken.contains(&item[key])),
-        );
-        all.sort_by(|a, b| a[key].as_str().cmp(&b[key].as_str()));
-        let config = hosts
-            .content
-            .get_mut("config")
-            .filter(|config| config.is_object() && !all.is_empty());
-        if let Some(config) =
-            config.filter(|config| config[section].is_null() || config[section].is_object())
-        {
-            config[section][list] = all.into();
+fn record_text(revision: &str, pool: &str, content: &Content) -> String {
+    let mut record = json!({"version": FORMAT_VERSION, "name": revision, "pool": pool});
+    record["content"] = content.canonical();
+    canonical_json(record) + "\n"
+}
+
+/// Combines a pool's record and a Host's into the revision that the machine was provisioned with.
+///
+/// The result is the Host's record, plus each of the pool's entries that it does not override.
+pub(crate) fn joined(mut pool_record: Revision, mut host_record: Revision) -> Revision {
+    let host_lists =
+        LONG_LISTS.map(|(section, list, _)| take_entries(&mut host_record, section, list));
+    // The keys of all lists count, since a Host's link overrides a pool's file at the same path.
+    let mut overridden = Vec::new();
+    for ((_, _, key), entries) in LONG_LISTS.iter().zip(&host_lists) {
+        overridden.extend(entries.iter().map(|entry| entry[key].clone()));
+    }
+    for ((section, list, key), mut entries) in LONG_LISTS.into_iter().zip(host_lists) {
+        let mut pool_entries = take_entries(&mut pool_record, section, list);
+        pool_entries.retain(|entry| !overridden.contains(&entry[key]));
+        entries.extend(pool_entries);
+        entries.sort_by(|a, b| a[key].as_str().cmp(&b[key].as_str()));
+        if !entries.is_empty() {
+            put_entries(&mut host_record, section, list, entries);
         }
     }
-    hosts
+    host_record
 }
 
+fn take_entries(record: &mut Revision, section: &str, list: &str) -> Vec<Value> {
+    let pointer = format!("/config/{section}/{list}");
+    match record.content.pointer_mut(&pointer) {
+        Some(Value::Array(entries)) => std::mem::take(entries),
+        _ => Vec::new(),
+    }
+}
+
+/// Does nothing if the record is so damaged that it has no place for the list.
+fn put_entries(record: &mut Revision, section: &str, list: &str, entries: Vec<Value>) {
+    if let Some(config) = record.content.get_mut("config")
+        && config.is_object()
+        && (config[section].is_null() || config[section].is_object())
+    {
+        config[section][list] = entries.into();
+    }
+}
+
+/// Parses a record of either kind. An error never quotes the file, as serde's own message would.
 pub(crate) fn read(bytes: &[u8]) -> Result<Revision, String> {
-    // serde's message would quote the file.
     let damaged = |error: serde_json::Error| {
         format!(
             "it is damaged at line {}, column {}",

@@ -1,6 +1,8 @@
-//! Signed tokens that expire, and the keys that sign them. Replicas need share only the keys.
+//! Signed tokens that expire, and the keys that sign them.
 //!
-//! Machines and Secrets hold both, so their formats are versioned. `docs/formats.md` describes them.
+//! A token is `pl1.CLAIMS.MAC`: its claims as JSON and their HMAC, both in base64. No token is
+//! stored, so replicas share only the keys. Machines keep tokens and Secrets keep keys, so both
+//! formats are versioned. `docs/formats.md` describes them.
 
 use std::collections::BTreeMap;
 
@@ -13,15 +15,18 @@ use sha2::Sha256;
 
 const PREFIX: &str = "pl1";
 const FORMAT_VERSION: u32 = 1;
-/// Keys are written in this version once they hold a revocation. A release that would ignore that refuses them.
+/// Keys are written in this version once they have a revocation, so that an older release, which
+/// would ignore the revocation, refuses them.
 const FORMAT_VERSION_WITH_REVOCATIONS: u32 = 2;
 const MAX_TOKEN_BYTES: usize = 1024;
 const KEY_BYTES: usize = 32;
-/// A key is kept this long after it has been replaced, so no token outlives its key.
+/// The longest lifetime of a token. A key is kept this long after it has been replaced, so that no
+/// token outlives its key.
 pub(crate) const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(366 * 24);
-/// So long a machine can be switched off, and still get its config afterwards.
-const RENEWED_LIFE: SignedDuration = SignedDuration::from_hours(180 * 24);
+/// The lifetime of a renewable token: how long a machine can be off and still get its config.
+const RENEWABLE_LIFETIME: SignedDuration = SignedDuration::from_hours(180 * 24);
 
+/// The keys that sign and verify tokens, and the revocations.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Keys {
     /// The first key signs, and any key verifies.
@@ -30,9 +35,11 @@ pub(crate) struct Keys {
     revoked: Revocations,
 }
 
-/// For each pool and Host whose tokens have been revoked, the lowest generation of token that is still accepted.
+/// For each pool and Host whose tokens have been revoked, the lowest generation of token that is
+/// still accepted.
 ///
-/// Generations count revocations. Unlike a time, they do not depend on the clocks of those who sign and verify.
+/// Generations count revocations. Unlike a time, they do not depend on the clocks of those who sign
+/// and verify.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Revocations {
@@ -53,39 +60,44 @@ impl Revocations {
         self.pools.is_empty() && self.hosts.is_empty()
     }
 
-    fn generation_needed_by(&self, claims: &Claims) -> u64 {
-        let of_pool = self.pools.get(&claims.pool);
-        let of_host = claims.host.as_ref().and_then(|host| self.hosts.get(host));
-        of_pool.max(of_host).copied().unwrap_or(0)
+    fn required_generation(&self, claims: &Claims) -> u64 {
+        let for_pool = self.pools.get(&claims.pool);
+        let for_host = claims.host.as_ref().and_then(|host| self.hosts.get(host));
+        for_pool.max(for_host).copied().unwrap_or(0)
     }
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Key {
-    /// In hex.
+    /// Random bytes, in hex.
     secret: String,
-    made: Timestamp,
+    #[serde(rename = "made")]
+    created: Timestamp,
 }
 
+/// The keys as a file or a Secret has them.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredKeys {
     version: u32,
     #[serde(flatten)]
     keys: Keys,
 }
 
-/// A claim that this release does not know might narrow the token, so it must not be passed over.
+/// What a token allows.
+///
+/// A claim that this release does not know might narrow the token, so it makes the token invalid.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Claims {
     pub pool: String,
-    /// In milliseconds. An install's token in format 1 has none, and ends by its Host's state alone.
+    /// In milliseconds since 1970. An install's token in format 1 has no expiry, and ends by its
+    /// Host's state alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<i64>,
-    /// It opens the config of this Host alone.
+    /// If set, the token is valid only for this Host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// It is good until the first boot after the install with this id.
+    /// If set, the token is valid only until the first boot after the install with this id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub install: Option<i64>,
     /// The id of the request for one boot in memory that the token was handed out for.
@@ -94,7 +106,7 @@ pub(crate) struct Claims {
     /// Set by `Keys::sign`, once the tokens of the pool or the Host have been revoked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<u64>,
-    /// It is a running machine's: it can be exchanged for a newer one, and provisions nothing.
+    /// Marks a running machine's token. It can be exchanged for a newer one, and cannot provision.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub renews: bool,
 }
@@ -108,25 +120,29 @@ impl Claims {
         }
     }
 
+    /// The claims of a running machine's renewable token.
     pub fn for_converge(pool: &str, host: Option<&str>, now: Timestamp) -> Self {
         Self {
             host: host.map(str::to_owned),
             renews: true,
-            ..Self::for_pool(pool, now + RENEWED_LIFE)
+            ..Self::for_pool(pool, now + RENEWABLE_LIFETIME)
         }
     }
 
-    /// None for one that does not renew, or has been renewed today.
+    /// The claims of this token's successor. None if it is not renewable, or less than a day old.
     pub fn renewed(&self, now: Timestamp) -> Option<Self> {
-        let is_due =
-            self.expires? < (now + RENEWED_LIFE - SignedDuration::from_hours(24)).as_millisecond();
-        (self.renews && is_due).then(|| Self::for_converge(&self.pool, self.host.as_deref(), now))
+        let expiry_if_a_day_old = now + RENEWABLE_LIFETIME - SignedDuration::from_hours(24);
+        let is_due = self.expires? < expiry_if_a_day_old.as_millisecond();
+        if !self.renews || !is_due {
+            return None;
+        }
+        Some(Self::for_converge(&self.pool, self.host.as_deref(), now))
     }
 }
 
-/// Why a token opens nothing. It is told to whoever sent it.
+/// Why a token is not accepted. The client that sent it is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Invalid {
+pub(crate) enum TokenError {
     #[error("the pool needs a token")]
     Missing,
     #[error("the token is not valid")]
@@ -140,7 +156,7 @@ pub(crate) enum Invalid {
     #[error("the token is for another Host")]
     OtherHost,
     #[error("the token is for an install or a boot that is over")]
-    Spent,
+    Consumed,
     #[error("the token is a running machine's, and provisions no other")]
     OnlyConverges,
 }
@@ -154,10 +170,10 @@ impl Key {
 }
 
 impl Keys {
-    /// The error never quotes the text.
+    /// Parses stored keys. An error never quotes the text.
     pub fn read(text: &str) -> Result<Self, &'static str> {
         const DAMAGED: &str = "it is damaged; restore it, or remove it, which ends every token";
-        let Stored { version, keys } = serde_json::from_str(text).map_err(|_| DAMAGED)?;
+        let StoredKeys { version, keys } = serde_json::from_str(text).map_err(|_| DAMAGED)?;
         if ![FORMAT_VERSION, FORMAT_VERSION_WITH_REVOCATIONS].contains(&version) {
             return Err("it has a format version that this release does not know");
         }
@@ -169,13 +185,14 @@ impl Keys {
         Ok(keys)
     }
 
+    /// Serialises the keys for storage.
     pub fn to_text(&self) -> String {
         let version = if self.revoked.is_empty() {
             FORMAT_VERSION
         } else {
             FORMAT_VERSION_WITH_REVOCATIONS
         };
-        let stored = Stored {
+        let stored = StoredKeys {
             version,
             keys: self.clone(),
         };
@@ -186,18 +203,18 @@ impl Keys {
         self.keys.is_empty()
     }
 
-    /// With a new key to sign. The others stay for as long as a token of theirs can be good.
+    /// Returns keys that sign with `secret`. An old key stays while a token of it can be valid.
     pub fn rotated(&self, secret: [u8; KEY_BYTES], now: Timestamp) -> Self {
         let mut keys = vec![Key {
             secret: hex::encode(secret),
-            made: now,
+            created: now,
         }];
-        let mut replaced = now;
+        let mut replaced_at = now;
         for key in &self.keys {
-            if now.duration_since(replaced) <= LONGEST_LIFE {
+            if now.duration_since(replaced_at) <= LONGEST_LIFE {
                 keys.push(key.clone());
             }
-            replaced = key.made;
+            replaced_at = key.created;
         }
         Self {
             keys,
@@ -205,7 +222,7 @@ impl Keys {
         }
     }
 
-    /// Returns keys that refuse every token signed for this owner so far, and accept those signed afterwards.
+    /// Returns keys that refuse every token signed for this owner so far, and accept later ones.
     pub fn with_revoked(&self, owner: TokenOwner<'_>) -> Self {
         let mut revoked = self.revoked.clone();
         let latest = revoked.pools.values().chain(revoked.hosts.values()).max();
@@ -220,59 +237,58 @@ impl Keys {
         }
     }
 
-    /// None with no key.
+    /// Returns a token with these claims, or None if there is no key.
     pub fn sign(&self, claims: &Claims) -> Option<String> {
-        let generation = self.revoked.generation_needed_by(claims);
+        let generation = self.revoked.required_generation(claims);
         let claims = Claims {
             generation: (generation > 0).then_some(generation),
             ..claims.clone()
         };
-        let message = format!(
-            "{PREFIX}.{}",
-            BASE64.encode(serde_json::to_vec(&claims).ok()?)
-        );
+        let encoded = BASE64.encode(serde_json::to_vec(&claims).ok()?);
+        let message = format!("{PREFIX}.{encoded}");
         let tag = self.keys.first()?.mac(&message).finalize().into_bytes();
         Some(format!("{message}.{}", BASE64.encode(tag)))
     }
 
-    pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<Claims, Invalid> {
-        let claims = self.verified_claims(token).ok_or(Invalid::Forged)?;
-        if claims
-            .expires
-            .is_some_and(|end| end <= now.as_millisecond())
+    /// Checks a token's signature, expiry, pool and generation, and returns its claims.
+    pub fn check(&self, token: &str, pool: &str, now: Timestamp) -> Result<Claims, TokenError> {
+        let claims = self.verified_claims(token).ok_or(TokenError::Forged)?;
+        if let Some(expires) = claims.expires
+            && expires <= now.as_millisecond()
         {
-            return Err(Invalid::Expired);
+            return Err(TokenError::Expired);
         }
         if claims.pool != pool {
-            return Err(Invalid::OtherPool);
+            return Err(TokenError::OtherPool);
         }
-        if claims.generation.unwrap_or(0) < self.revoked.generation_needed_by(&claims) {
-            return Err(Invalid::Revoked);
+        if claims.generation.unwrap_or(0) < self.revoked.required_generation(&claims) {
+            return Err(TokenError::Revoked);
         }
         Ok(claims)
     }
 
-    /// Nothing in a token is read before its signature has been checked.
+    /// Returns a token's claims if one of the keys signed it. Nothing is parsed before that check.
     fn verified_claims(&self, token: &str) -> Option<Claims> {
         if token.len() > MAX_TOKEN_BYTES {
             return None;
         }
         let (message, tag) = token.rsplit_once('.')?;
         let tag = BASE64.decode(tag).ok()?;
-        self.keys
-            .iter()
-            .find(|key| key.mac(message).verify_slice(&tag).is_ok())?;
+        let is_signer = |key: &Key| key.mac(message).verify_slice(&tag).is_ok();
+        if !self.keys.iter().any(is_signer) {
+            return None;
+        }
         let encoded = message.strip_prefix(PREFIX)?.strip_prefix('.')?;
         serde_json::from_slice(&BASE64.decode(encoded).ok()?).ok()
     }
 }
 
-/// Whether the text can go into a header, a URL and a script as it is.
+/// Whether the text looks like a token, and so can go into a header, a URL or a script unquoted.
 pub(crate) fn is_well_formed(text: &str) -> bool {
-    let is_plain = text
+    let has_safe_characters = text
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    is_plain
+    has_safe_characters
         && text.starts_with(PREFIX)
         && text.split('.').count() == 3
         && text.len() <= MAX_TOKEN_BYTES
@@ -287,7 +303,7 @@ mod tests {
     }
 
     #[test]
-    fn a_token_opens_its_own_pool_until_it_expires_and_not_with_any_character_changed() {
+    fn a_token_is_valid_only_unaltered_for_its_pool_and_before_it_expires() {
         let keys = Keys::default().rotated([1; KEY_BYTES], day(0));
         let token = keys.sign(&Claims::for_pool("worker", day(2))).unwrap();
         assert_eq!(
@@ -297,12 +313,15 @@ mod tests {
         );
         assert_eq!(
             keys.check(&token, "master", day(1)),
-            Err(Invalid::OtherPool)
+            Err(TokenError::OtherPool)
         );
-        assert_eq!(keys.check(&token, "worker", day(2)), Err(Invalid::Expired));
+        assert_eq!(
+            keys.check(&token, "worker", day(2)),
+            Err(TokenError::Expired)
+        );
         assert_eq!(
             Keys::default().check(&token, "worker", day(1)),
-            Err(Invalid::Forged)
+            Err(TokenError::Forged)
         );
         for (place, other) in
             (0..token.len()).flat_map(|place| ["A", "B", "", "."].map(|other| (place, other)))
@@ -321,23 +340,11 @@ mod tests {
         let first = Keys::default().rotated([1; KEY_BYTES], day(0));
         let token = first.sign(&Claims::for_pool("worker", day(9999))).unwrap();
         let second = first.rotated([2; KEY_BYTES], day(1000));
-        assert!(
-            first
-                .check(
-                    &second.sign(&Claims::for_pool("worker", day(9999))).unwrap(),
-                    "worker",
-                    day(1)
-                )
-                .is_err()
-        );
+        let newer_token = second.sign(&Claims::for_pool("worker", day(9999))).unwrap();
+        assert!(first.check(&newer_token, "worker", day(1)).is_err());
         for (later, is_kept) in [(1366, true), (1367, false)] {
-            assert_eq!(
-                second
-                    .rotated([3; KEY_BYTES], day(later))
-                    .check(&token, "worker", day(later))
-                    .is_ok(),
-                is_kept
-            );
+            let third = second.rotated([3; KEY_BYTES], day(later));
+            assert_eq!(third.check(&token, "worker", day(later)).is_ok(), is_kept);
         }
     }
 
@@ -376,11 +383,14 @@ mod tests {
     fn format_2_of_the_keys_still_revokes() {
         let keys = Keys::read(include_str!("../../tests/fixtures/token-keys-2.json")).unwrap();
         let token = include_str!("../../tests/fixtures/token-1.txt");
-        assert_eq!(keys.check(token, "worker", day(1)), Err(Invalid::Revoked));
+        assert_eq!(
+            keys.check(token, "worker", day(1)),
+            Err(TokenError::Revoked)
+        );
     }
 
     #[test]
-    fn format_1_of_keys_and_tokens_stays_good() {
+    fn format_1_of_keys_and_tokens_stays_valid() {
         let keys = Keys::read(include_str!("../../tests/fixtures/token-keys-1.json"));
         let token = include_str!("../../tests/fixtures/token-1.txt");
         assert_eq!(

@@ -1,4 +1,4 @@
-//! Addresses to listen on, as people type them.
+//! Parses an address to listen on, such as `:22623` or `localhost:8080`, and binds a socket to it.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -11,16 +11,18 @@ use tokio::net::TcpListener;
 
 use crate::sys::disk::io_error_text;
 
-/// The kernel lowers it to `net.core.somaxconn`.
+/// How many connections may wait to be accepted. The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 
-/// Bounds what the kernel queues for a slow reader, so that the reader's progress shows in our writes.
+/// The most that the kernel queues for a slow reader. With this bound, the reader's progress shows
+/// in our writes, so we can tell a slow client from a stalled one.
 const UNSENT_BYTES: u32 = 256 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Address {
     /// A port on every address, IPv6 and IPv4.
     Everywhere(u16),
+    /// A port on one address.
     One(SocketAddr),
 }
 
@@ -31,13 +33,12 @@ impl FromStr for Address {
         if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
             return Ok(Self::Everywhere(port));
         }
-        let address = text
-            .to_socket_addrs()
-            .ok()
-            .and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-        address
-            .map(Self::One)
-            .ok_or("write :PORT, HOST:PORT or [IPV6]:PORT")
+        // If a name has addresses of both kinds, IPv4 is preferred.
+        let resolved = text.to_socket_addrs().into_iter().flatten();
+        match resolved.min_by_key(SocketAddr::is_ipv6) {
+            Some(address) => Ok(Self::One(address)),
+            None => Err("write :PORT, HOST:PORT or [IPV6]:PORT"),
+        }
     }
 }
 
@@ -54,19 +55,21 @@ impl Address {
     pub fn bind(self) -> Result<TcpListener> {
         let bound = match self {
             Self::One(address) => bind(address),
-            Self::Everywhere(port) => {
-                bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match error.kind() {
-                    ErrorKind::AddrInUse | ErrorKind::PermissionDenied => Err(error),
-                    // The host has no IPv6.
-                    _ => bind((Ipv4Addr::UNSPECIFIED, port).into()),
-                })
-            }
+            Self::Everywhere(port) => bind_everywhere(port),
         };
         bound.map_err(|error| anyhow!("cannot listen on {self}: {}", io_error_text(&error)))
     }
 }
 
-/// Accepted sockets inherit the options, which saves system calls on every connection.
+fn bind_everywhere(port: u16) -> io::Result<TcpListener> {
+    bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match error.kind() {
+        ErrorKind::AddrInUse | ErrorKind::PermissionDenied => Err(error),
+        // The machine has no IPv6.
+        _ => bind((Ipv4Addr::UNSPECIFIED, port).into()),
+    })
+}
+
+/// Binds a socket. Accepted sockets inherit its options, which saves system calls on each of them.
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(
         Domain::for_address(address),

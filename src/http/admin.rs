@@ -1,4 +1,5 @@
-//! The admin port, which operators and Prometheus reach and machines do not.
+//! The admin port, which serves metrics and health probes. Operators and Prometheus reach it, and
+//! machines do not.
 
 use std::time::Duration;
 
@@ -16,47 +17,50 @@ use super::address::Address;
 use super::listener::{Counters, Limits, Listener};
 use crate::sys::shutdown::Shutdown;
 
+/// The most connections that the admin port has open at once.
 pub(crate) const CONNECTIONS: usize = 16;
 
-/// A port that was asked for must be had. Without the default one, the work itself can still be done.
-pub(crate) fn bind(asked: Option<Address>, default_port: u16) -> Result<Option<TcpListener>> {
-    match asked {
-        Some(address) => address.bind().map(Some),
-        None => {
-            let bound = Address::One(([127, 0, 0, 1], default_port).into()).bind();
-            Ok(bound
-                .inspect_err(|error| {
-                    tracing::warn!("{error}; there are no metrics unless --admin-listen is given")
-                })
-                .ok())
+const LIMITS: Limits = Limits {
+    connections: CONNECTIONS,
+    request: Duration::from_secs(10),
+    idle: Duration::from_secs(120),
+    stall: Duration::from_secs(10),
+};
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Binds the `requested` address, or else `default_port` on loopback.
+///
+/// Only a failure with the requested address is an error. The process can do its work without an
+/// admin port, so if the default port is taken this warns and returns None.
+pub(crate) fn bind(requested: Option<Address>, default_port: u16) -> Result<Option<TcpListener>> {
+    if let Some(address) = requested {
+        return address.bind().map(Some);
+    }
+    match Address::One(([127, 0, 0, 1], default_port).into()).bind() {
+        Ok(socket) => Ok(Some(socket)),
+        Err(error) => {
+            tracing::warn!("{error}; there are no metrics unless --admin-listen is given");
+            Ok(None)
         }
     }
 }
 
-/// Serves until the process ends.
+/// Serves `routes` in the background until the process ends.
 pub(crate) fn spawn(socket: TcpListener, routes: Router) -> Result<()> {
     tracing::info!("listening on admin port {}", socket.local_addr()?);
-    let patience = Duration::from_secs(10);
-    let limits = Limits {
-        connections: CONNECTIONS,
-        request: patience,
-        idle: 12 * patience,
-        stall: patience,
+    let listener = Listener {
+        socket,
+        tls: None,
+        routes,
+        limits: LIMITS,
+        counters: Counters::default(),
     };
-    tokio::spawn(
-        Listener {
-            socket,
-            tls: None,
-            routes,
-            limits,
-            counters: Counters::default(),
-        }
-        .run(Shutdown::default()),
-    );
+    tokio::spawn(listener.run(Shutdown::default()));
     Ok(())
 }
 
-/// For a process that is alive for as long as it answers.
+/// The admin routes of a process that counts as healthy for as long as it answers.
 pub(crate) fn probes<S: Clone + Send + Sync + 'static>(
     readiness: MethodRouter<S>,
     metrics: MethodRouter<S>,
@@ -69,15 +73,9 @@ pub(crate) fn probes<S: Clone + Send + Sync + 'static>(
         .route("/metrics", metrics)
 }
 
+/// The response to a scrape of `/metrics`.
 pub(crate) fn metrics(registry: &Registry) -> Response {
     let mut page = String::new();
     text::encode(&mut page, registry).expect("writing to a string does not fail");
-    (
-        [(
-            CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        page,
-    )
-        .into_response()
+    ([(CONTENT_TYPE, OPENMETRICS)], page).into_response()
 }

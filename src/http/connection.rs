@@ -1,13 +1,12 @@
-//! What a connection is waiting for, and since when.
+//! Tracks what a connection is waiting for, and since when.
 //!
-//! Connections carry no timers of their own. They note each step here, and the listener closes those
-//! that have waited too long; so it can also be less patient when it runs short of room.
+//! Connections have no timers of their own. Each records its steps in a `Tracker`, and the listener
+//! closes those that have waited too long. That lets the listener shorten every timeout at once
+//! when it runs out of room.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -15,119 +14,129 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+/// What a connection is waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wait {
+pub(super) enum Wait {
+    /// For the client to send anything at all.
     FirstByte,
+    /// For the TLS handshake to finish.
     Handshake,
+    /// For the client to send the rest of a request's headers.
     RequestHead,
     /// For the client to send more of a body that the handler is reading.
     RequestBody,
-    /// For this server to make the response. The client is not at fault.
+    /// For this server to make the response. The client is not to blame.
     Handler,
-    /// For the client to take more of a response.
+    /// For the client to read more of a response.
     Reader,
+    /// For the client to start another request.
     NextRequest,
 }
 
-const WAITS: [Wait; 7] = [
-    Wait::FirstByte,
-    Wait::Handshake,
-    Wait::RequestHead,
-    Wait::RequestBody,
-    Wait::Handler,
-    Wait::Reader,
-    Wait::NextRequest,
-];
-
-/// The value of `Progress::handling` while no handler runs.
-const NOT_HANDLING: u64 = u64::MAX;
-
-pub(crate) struct Progress {
-    accepted: Instant,
-    /// Milliseconds after `accepted`, and below them one byte for the wait.
-    state: AtomicU64,
-    /// In the same form. It goes before `state`, which reads and writes such as `100 Continue` change meanwhile.
-    handling: AtomicU64,
-    is_streaming: AtomicBool,
+/// A wait, and when it began.
+#[derive(Clone, Copy)]
+struct Phase {
+    wait: Wait,
+    since: Instant,
 }
 
-/// While it lives a response has more to come, though all of it so far may have been written.
-pub(crate) struct Streaming(Arc<Progress>);
-
-impl Drop for Streaming {
-    fn drop(&mut self) {
-        self.0.is_streaming.store(false, Relaxed);
-    }
-}
-
-impl Progress {
-    pub fn new() -> Self {
+impl Phase {
+    fn begin(wait: Wait) -> Self {
         Self {
-            accepted: Instant::now(),
-            state: AtomicU64::new(Wait::FirstByte as u64),
-            handling: NOT_HANDLING.into(),
-            is_streaming: false.into(),
+            wait,
+            since: Instant::now(),
         }
     }
+}
 
-    pub fn streaming(self: &Arc<Self>) -> Streaming {
-        self.is_streaming.store(true, Relaxed);
-        Streaming(self.clone())
+/// One connection's present wait. The connection's task writes it, and the listener reads it.
+pub(super) struct Tracker(Mutex<TrackerState>);
+
+struct TrackerState {
+    /// What the reads and writes on the socket suggest.
+    socket: Phase,
+    /// Set while a handler runs. It overrides `socket`, which a `100 Continue` changes meanwhile.
+    handler: Option<Phase>,
+    /// Whether a response has more to come, although all of it so far may have been written.
+    is_streaming: bool,
+}
+
+/// Marks a response as still streaming, until it is dropped.
+pub(super) struct StreamingGuard(Arc<Tracker>);
+
+impl Drop for StreamingGuard {
+    fn drop(&mut self) {
+        self.0.lock().is_streaming = false;
+    }
+}
+
+impl Tracker {
+    pub fn new() -> Self {
+        Self(Mutex::new(TrackerState {
+            socket: Phase::begin(Wait::FirstByte),
+            handler: None,
+            is_streaming: false,
+        }))
     }
 
-    pub fn begin(&self, wait: Wait) {
-        self.state.store(self.starting_now(wait), Relaxed);
-    }
-
-    /// Notes that the head of a request has come, and its handler runs.
-    pub fn begin_handling(&self) {
-        self.handling
-            .store(self.starting_now(Wait::Handler), Relaxed);
-    }
-
-    /// Notes that the handler has made its response, which is written next.
-    pub fn end_handling(&self) {
-        self.begin(Wait::Reader);
-        self.handling.store(NOT_HANDLING, Release);
-    }
-
-    /// Starts the wait `next`, if a handler runs and the present wait is `present`.
-    fn switch_handling(&self, present: Wait, next: Wait) {
-        if self.handling.load(Relaxed) & 0xff == present as u64 {
-            self.handling.store(self.starting_now(next), Relaxed);
-        }
-    }
-
-    fn starting_now(&self, wait: Wait) -> u64 {
-        (self.accepted.elapsed().as_millis() as u64) << 8 | wait as u64
-    }
-
-    pub fn waiting(&self, now: Instant) -> (Wait, Duration) {
-        let state = match self.handling.load(Acquire) {
-            NOT_HANDLING => self.state.load(Relaxed),
-            handling => handling,
-        };
-        let since = self.accepted + Duration::from_millis(state >> 8);
-        let wait = if self.is_streaming.load(Relaxed) {
+    /// Returns what the connection is waiting for, and how long it has waited by `now`.
+    pub fn current_wait(&self, now: Instant) -> (Wait, Duration) {
+        let state = self.lock();
+        let phase = state.handler.unwrap_or(state.socket);
+        let wait = if state.is_streaming {
             Wait::Reader
         } else {
-            WAITS[(state & 0xff) as usize]
+            phase.wait
         };
-        (wait, now.saturating_duration_since(since))
+        (wait, now.saturating_duration_since(phase.since))
     }
 
-    fn is(&self, wait: Wait) -> bool {
-        self.state.load(Relaxed) & 0xff == wait as u64
+    /// Starts a wait on the socket, and restarts the clock.
+    pub fn begin(&self, wait: Wait) {
+        self.lock().socket = Phase::begin(wait);
+    }
+
+    /// Records that a request's headers have arrived, and its handler runs.
+    pub fn begin_handler(&self) {
+        self.lock().handler = Some(Phase::begin(Wait::Handler));
+    }
+
+    /// Records that the handler has made its response, which is written next.
+    pub fn end_handler(&self) {
+        let mut state = self.lock();
+        state.socket = Phase::begin(Wait::Reader);
+        state.handler = None;
+    }
+
+    pub fn begin_streaming(self: &Arc<Self>) -> StreamingGuard {
+        self.lock().is_streaming = true;
+        StreamingGuard(self.clone())
+    }
+
+    /// Starts the wait `to`, if a handler runs and its present wait is `from`.
+    fn switch_handler(&self, from: Wait, to: Wait) {
+        let mut state = self.lock();
+        if state.handler.is_some_and(|phase| phase.wait == from) {
+            state.handler = Some(Phase::begin(to));
+        }
+    }
+
+    fn socket_wait(&self) -> Wait {
+        self.lock().socket.wait
+    }
+
+    fn lock(&self) -> MutexGuard<'_, TrackerState> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A request's body, which notes when the handler has to wait for the client.
-pub(crate) struct WatchedBody {
+/// A request's body, which records when the handler has to wait for the client.
+pub(super) struct TrackedBody {
     pub body: Incoming,
-    pub progress: Arc<Progress>,
+    pub tracker: Arc<Tracker>,
 }
 
-impl Body for WatchedBody {
+impl Body for TrackedBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -138,8 +147,8 @@ impl Body for WatchedBody {
         let frame = Pin::new(&mut self.body).poll_frame(cx);
         // Only the first wait starts the clock, so dripping the body gains nothing.
         if frame.is_pending() {
-            self.progress
-                .switch_handling(Wait::Handler, Wait::RequestBody);
+            self.tracker
+                .switch_handler(Wait::Handler, Wait::RequestBody);
         }
         frame
     }
@@ -153,35 +162,36 @@ impl Body for WatchedBody {
     }
 }
 
-impl Drop for WatchedBody {
+impl Drop for TrackedBody {
     /// A handler drops the body when it has read all that it wants.
     fn drop(&mut self) {
-        self.progress
-            .switch_handling(Wait::RequestBody, Wait::Handler);
+        self.tracker
+            .switch_handler(Wait::RequestBody, Wait::Handler);
     }
 }
 
-/// A stream that tells from HTTP's reads and writes what the connection waits for.
-pub(crate) struct Watched<S> {
+/// A connection's stream, which infers from HTTP's reads and writes what the connection waits for.
+pub(super) struct TrackedStream<S> {
     stream: S,
-    progress: Arc<Progress>,
+    tracker: Arc<Tracker>,
 }
 
-impl<S> Watched<S> {
-    pub fn new(stream: S, progress: Arc<Progress>) -> Self {
-        progress.begin(Wait::RequestHead);
-        Self { stream, progress }
+impl<S> TrackedStream<S> {
+    pub fn new(stream: S, tracker: Arc<Tracker>) -> Self {
+        tracker.begin(Wait::RequestHead);
+        Self { stream, tracker }
     }
 
-    fn note_write(&self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if outcome.is_ready() || !self.progress.is(Wait::Reader) {
-            self.progress.begin(Wait::Reader);
+    /// A write that makes progress restarts the clock. Of the writes that block, only the first does.
+    fn record_write(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if result.is_ready() || self.tracker.socket_wait() != Wait::Reader {
+            self.tracker.begin(Wait::Reader);
         }
-        outcome
+        result
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TrackedStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -189,21 +199,21 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     ) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         // Only the first bytes of a request start its clock, so dripping the rest gains nothing.
-        if self.progress.is(Wait::NextRequest) {
-            self.progress.begin(Wait::RequestHead);
+        if self.tracker.socket_wait() == Wait::NextRequest {
+            self.tracker.begin(Wait::RequestHead);
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TrackedStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let outcome = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.note_write(outcome)
+        let result = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.record_write(result)
     }
 
     fn poll_write_vectored(
@@ -211,8 +221,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
-        self.note_write(outcome)
+        let result = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        self.record_write(result)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -221,8 +231,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-        if self.progress.is(Wait::Reader) {
-            self.progress.begin(Wait::NextRequest);
+        if self.tracker.socket_wait() == Wait::Reader {
+            self.tracker.begin(Wait::NextRequest);
         }
         Poll::Ready(Ok(()))
     }

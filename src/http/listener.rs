@@ -1,15 +1,16 @@
 //! Accepts connections and serves HTTP/1.1 on them, within limits.
 //!
-//! A listener that is full refuses nobody. New clients wait in the kernel's queue, while
-//! connections that are waiting for their client are closed sooner, to make room.
+//! A listener that is full refuses nobody. New clients wait in the kernel's queue, and connections
+//! that are waiting for their client get shorter timeouts, to make room.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::{Body, HttpBody};
+use axum::response::Response;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
@@ -23,41 +24,48 @@ use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
-use tokio::time::sleep;
+use tokio::time::{MissedTickBehavior, sleep};
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
-use super::connection::{Progress, Wait, Watched, WatchedBody};
+use super::connection::{TrackedBody, TrackedStream, Tracker, Wait};
 use crate::sys::disk::io_error_text;
 use crate::sys::shutdown::Shutdown;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
-/// A usual config goes out in one system call. In a crowd, the memory that a slow reader holds matters more.
+/// A usual config goes out in one system call. In a crowd, the memory that a slow reader holds
+/// matters more.
 const LARGE_WRITE_BYTES: usize = 256 << 10;
 const SMALL_WRITE_BYTES: usize = 48 << 10;
 const FEW_CONNECTIONS: i64 = 128;
 
-/// A handler is not stopped when its client leaves, so one that hangs would hold its connection for ever.
-const LONGEST_HANDLER: Duration = Duration::from_secs(60);
+/// A handler is not stopped when its client leaves, so without this limit one that hangs would
+/// hold its connection for ever.
+const HANDLER_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// How often the connections are checked for timeouts.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
-const CROWDED_SWEEP_INTERVAL: Duration = Duration::from_millis(10);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL_AT_CAPACITY: Duration = Duration::from_millis(10);
+/// The least time between two warnings from one listener.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The address of a request's client, among its extensions.
+/// The address of a request's client. It is among the request's extensions.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Peer(pub SocketAddr);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limits {
+    /// The most connections that are open at once.
     pub connections: usize,
-    /// For the first byte, for the handshake, for the head of a request, and for its body; each.
+    /// The timeout for each of: the first byte, the handshake, a request's headers, and its body.
     pub request: Duration,
+    /// The timeout between two requests on one connection.
     pub idle: Duration,
-    /// For a client that takes no more of its response.
+    /// The timeout for a client that reads no more of its response.
     pub stall: Duration,
 }
 
+/// A listener's metrics.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Counters {
     pub open: Gauge,
@@ -68,272 +76,309 @@ pub(crate) struct Counters {
 
 pub(crate) struct Listener {
     pub socket: TcpListener,
+    /// None for plain HTTP.
     pub tls: Option<Arc<ServerConfig>>,
     pub routes: Router,
     pub limits: Limits,
     pub counters: Counters,
 }
 
-/// Raises the soft limit on descriptors to the hard one, and returns it.
+/// Raises the soft limit on file descriptors to the hard one, and returns the limit in force.
 pub(crate) fn raise_descriptor_limit() -> usize {
     let hard = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: hard,
-            maximum: hard,
-        },
-    );
-    getrlimit(Resource::Nofile)
-        .current
-        .map_or(usize::MAX, |soft| soft as usize)
+    let raised = Rlimit {
+        current: hard,
+        maximum: hard,
+    };
+    _ = setrlimit(Resource::Nofile, raised);
+    let soft = getrlimit(Resource::Nofile).current;
+    soft.map_or(usize::MAX, |soft| soft as usize)
+}
+
+/// Which timeouts apply.
+#[derive(Clone, Copy)]
+enum Timeouts {
+    Normal,
+    /// For a listener that is full or is shutting down.
+    Short,
 }
 
 impl Limits {
-    fn patience(&self, wait: Wait, is_crowded: bool) -> Duration {
-        let (usual, crowded) = match wait {
+    fn timeout(&self, wait: Wait, timeouts: Timeouts) -> Duration {
+        let (normal, short) = match wait {
             Wait::FirstByte => (self.request, Duration::from_millis(250)),
             Wait::Handshake | Wait::RequestHead | Wait::RequestBody => {
                 (self.request, Duration::from_secs(1))
             }
-            Wait::Handler => (LONGEST_HANDLER, LONGEST_HANDLER),
+            Wait::Handler => (HANDLER_TIMEOUT, HANDLER_TIMEOUT),
             Wait::NextRequest => (self.idle, Duration::from_millis(250)),
-            // Ignition retries after every other close, but a cut body ends its boot.
+            // Ignition retries after any other close, but a body that is cut short fails its boot.
             Wait::Reader => (self.stall, Duration::from_secs(10)),
         };
-        if is_crowded {
-            crowded.min(usual)
-        } else {
-            usual
+        match timeouts {
+            Timeouts::Normal => normal,
+            Timeouts::Short => short.min(normal),
         }
     }
 }
 
 impl Listener {
-    /// Serves until the shutdown's last stage, and then until the responses in flight are sent.
+    /// Serves until `shutdown` closes the ports, and then until the responses in flight are sent.
     pub async fn run(self, shutdown: Shutdown) {
-        let Self {
-            socket,
-            tls,
-            routes,
-            limits,
-            counters,
-        } = self;
-        let shared = Arc::new(Shared {
-            tls: tls.map(TlsAcceptor::from),
-            routes,
-            counters,
-            shutdown: shutdown.clone(),
-            last_complaint: None.into(),
-        });
-        let mut open = Connections {
-            shared,
-            limits,
-            all: Vec::new(),
-            live: 0,
+        let socket = self.socket;
+        let mut connections = Connections {
+            shared: Arc::new(Shared {
+                tls: self.tls.map(TlsAcceptor::from),
+                routes: self.routes,
+                counters: self.counters,
+                shutdown: shutdown.clone(),
+                last_warning: Mutex::new(None),
+            }),
+            limits: self.limits,
+            tasks: Vec::new(),
+            count_after_cleanup: 0,
         };
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
-        sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut stopped = std::pin::pin!(shutdown.closing());
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut closing = std::pin::pin!(shutdown.closing());
         loop {
             tokio::select! {
                 biased;
-                () = &mut stopped => break,
-                _ = sweeps.tick(), if !open.all.is_empty() => open.sweep(false),
+                () = &mut closing => break,
+                _ = sweeps.tick(), if !connections.tasks.is_empty() => {
+                    connections.close_timed_out(Timeouts::Normal);
+                }
                 accepted = socket.accept() => match accepted {
-                    Ok((stream, peer)) => open.add(stream, peer),
-                    Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::CONNABORTED | Errno::PROTO)) => {}
-                    Err(error) => open.make_room(&io_error_text(&error)).await,
+                    Ok((stream, peer)) => connections.add(stream, peer),
+                    Err(error) if is_client_error(&error) => {}
+                    Err(error) => connections.shed_idle(&io_error_text(&error)).await,
                 },
             }
-            while open.is_full() && !shutdown.is_closing() {
-                open.make_room("the limit on connections is reached").await;
+            while connections.at_capacity() && !shutdown.is_closing() {
+                let reason = "the limit on connections is reached";
+                connections.shed_idle(reason).await;
             }
         }
-        // Closing the socket would reset the clients in its queue, who believe that they are connected.
-        while let Some(Ok((stream, peer))) =
-            tokio::task::unconstrained(socket.accept()).now_or_never()
-        {
-            open.add(stream, peer);
-        }
-        drop(socket);
-        while !open.all.is_empty() {
-            sleep(CROWDED_SWEEP_INTERVAL).await;
-            open.sweep(true);
-        }
+        connections.drain(socket).await;
     }
 }
 
+/// Whether `accept` failed because of one client, and not for lack of descriptors or memory.
+fn is_client_error(error: &io::Error) -> bool {
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::CONNABORTED | Errno::PROTO))
+}
+
+/// The connections of one listener.
 struct Connections {
     shared: Arc<Shared>,
     limits: Limits,
-    /// Finished ones too, until they are cleared out.
-    all: Vec<(Arc<Progress>, AbortHandle)>,
-    /// How many were left when that was last done.
-    live: usize,
+    /// This includes finished tasks, until `remove_finished` runs.
+    tasks: Vec<ConnectionTask>,
+    /// How many tasks `remove_finished` last left.
+    count_after_cleanup: usize,
+}
+
+struct ConnectionTask {
+    tracker: Arc<Tracker>,
+    handle: AbortHandle,
 }
 
 impl Connections {
     fn add(&mut self, stream: TcpStream, peer: SocketAddr) {
-        let progress = Arc::new(Progress::new());
+        let tracker = Arc::new(Tracker::new());
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let task =
-            tokio::spawn(Connection::open(&self.shared).serve(stream, peer, progress.clone()));
-        self.all.push((progress, task.abort_handle()));
-        if self.all.len() > 2 * self.live + 32 {
-            self.clear_finished();
+        let connection = Connection::new(self.shared.clone(), peer, tracker.clone());
+        let handle = tokio::spawn(connection.serve(stream)).abort_handle();
+        self.tasks.push(ConnectionTask { tracker, handle });
+        // Cleaning up only when the list has doubled keeps the cost of a connection constant.
+        if self.tasks.len() > 2 * self.count_after_cleanup + 32 {
+            self.remove_finished();
         }
     }
 
-    fn clear_finished(&mut self) {
-        self.all.retain(|(_, task)| !task.is_finished());
-        self.live = self.all.len();
+    fn remove_finished(&mut self) {
+        self.tasks.retain(|task| !task.handle.is_finished());
+        self.count_after_cleanup = self.tasks.len();
     }
 
-    fn is_full(&mut self) -> bool {
-        if self.all.len() >= self.limits.connections {
-            self.clear_finished();
+    fn at_capacity(&mut self) -> bool {
+        if self.tasks.len() >= self.limits.connections {
+            self.remove_finished();
         }
-        self.all.len() >= self.limits.connections
+        self.tasks.len() >= self.limits.connections
     }
 
-    async fn make_room(&mut self, reason: &str) {
+    /// Makes room for new connections by closing those whose clients are idle or slow.
+    async fn shed_idle(&mut self, reason: &str) {
         self.shared
-            .complain(format_args!("new connections have to wait: {reason}"));
-        self.sweep(true);
-        sleep(CROWDED_SWEEP_INTERVAL).await;
+            .warn(format_args!("new connections have to wait: {reason}"));
+        self.close_timed_out(Timeouts::Short);
+        sleep(SWEEP_INTERVAL_AT_CAPACITY).await;
     }
 
-    fn sweep(&mut self, is_crowded: bool) {
-        self.clear_finished();
+    fn close_timed_out(&mut self, timeouts: Timeouts) {
+        self.remove_finished();
         let now = Instant::now();
-        self.all.retain(|(progress, task)| {
-            let (wait, waited) = progress.waiting(now);
-            let is_overdue = waited > self.limits.patience(wait, is_crowded);
-            if is_overdue {
-                task.abort();
-                match wait {
-                    Wait::NextRequest => {}
-                    Wait::Handler => self.shared.complain(format_args!(
-                        "a request got no answer in {LONGEST_HANDLER:?}"
-                    )),
-                    _ => _ = self.shared.counters.timed_out.inc(),
-                }
+        self.tasks.retain(|task| {
+            let (wait, waited) = task.tracker.current_wait(now);
+            let has_timed_out = waited > self.limits.timeout(wait, timeouts);
+            if has_timed_out {
+                task.handle.abort();
+                self.shared.report_timeout(wait);
             }
-            !is_overdue
+            !has_timed_out
         });
+    }
+
+    /// Closes the listening socket, and waits for the open connections to finish or time out.
+    async fn drain(mut self, socket: TcpListener) {
+        // Closing the socket would reset the clients in its queue, who believe they are connected.
+        while let Some(Ok((stream, peer))) =
+            tokio::task::unconstrained(socket.accept()).now_or_never()
+        {
+            self.add(stream, peer);
+        }
+        drop(socket);
+        while !self.tasks.is_empty() {
+            sleep(SWEEP_INTERVAL_AT_CAPACITY).await;
+            self.close_timed_out(Timeouts::Short);
+        }
     }
 }
 
+/// What all connections of one listener share.
 struct Shared {
     tls: Option<TlsAcceptor>,
     routes: Router,
     counters: Counters,
     shutdown: Shutdown,
-    last_complaint: std::sync::Mutex<Option<Instant>>,
+    last_warning: Mutex<Option<Instant>>,
 }
 
 impl Shared {
-    /// Clients can cause these at will, so most go to the debug level.
-    fn complain(&self, text: std::fmt::Arguments<'_>) {
-        if let Ok(mut last) = self.last_complaint.try_lock()
-            && last.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL)
+    /// Logs at most one warning in each `WARNING_INTERVAL`, and the rest at the debug level.
+    ///
+    /// Clients can cause these at will, each with another text, so `WarnOnce` would not hold them.
+    fn warn(&self, message: std::fmt::Arguments<'_>) {
+        if let Ok(mut last) = self.last_warning.try_lock()
+            && last.is_none_or(|last| last.elapsed() > WARNING_INTERVAL)
         {
             *last = Some(Instant::now());
-            tracing::warn!("{text}");
+            tracing::warn!("{message}");
         } else {
-            tracing::debug!("{text}");
+            tracing::debug!("{message}");
+        }
+    }
+
+    fn report_timeout(&self, wait: Wait) {
+        match wait {
+            // Closing an idle connection is routine.
+            Wait::NextRequest => {}
+            Wait::Handler => self.warn(format_args!(
+                "a request got no answer in {HANDLER_TIMEOUT:?}"
+            )),
+            _ => {
+                self.counters.timed_out.inc();
+            }
         }
     }
 }
 
-/// Counts as open until it is dropped.
-struct Connection(Arc<Shared>);
+/// One accepted connection. It counts as open until it is dropped.
+struct Connection {
+    shared: Arc<Shared>,
+    peer: SocketAddr,
+    tracker: Arc<Tracker>,
+}
 
 impl Connection {
-    fn open(shared: &Arc<Shared>) -> Self {
+    fn new(shared: Arc<Shared>, peer: SocketAddr, tracker: Arc<Tracker>) -> Self {
         shared.counters.accepted.inc();
         shared.counters.open.inc();
-        Self(shared.clone())
+        Self {
+            shared,
+            peer,
+            tracker,
+        }
     }
 
-    async fn serve(self, stream: TcpStream, peer: SocketAddr, progress: Arc<Progress>) {
+    async fn serve(self, stream: TcpStream) {
         if stream.readable().await.is_err() {
             return;
         }
-        let Some(tls) = &self.0.tls else {
-            return self.http(stream, peer, &progress).await;
+        let Some(tls) = &self.shared.tls else {
+            return self.serve_http(stream).await;
         };
-        progress.begin(Wait::Handshake);
-        let buffer = if self.0.counters.open.get() <= FEW_CONNECTIONS {
+        self.tracker.begin(Wait::Handshake);
+        let buffer = if self.shared.counters.open.get() <= FEW_CONNECTIONS {
             LARGE_WRITE_BYTES
         } else {
             SMALL_WRITE_BYTES
         };
-        match tls
-            .accept_with(stream, |connection| {
-                connection.set_buffer_limit(Some(buffer))
-            })
-            .await
-        {
-            Ok(stream) => self.http(stream, peer, &progress).await,
-            // Anything else is a client that just left, as a load balancer's probe does.
+        let handshake = tls.accept_with(stream, |session| session.set_buffer_limit(Some(buffer)));
+        match handshake.await {
+            Ok(stream) => self.serve_http(stream).await,
             Err(error) if error.kind() == ErrorKind::InvalidData => {
-                self.0.counters.tls_failures.inc();
-                self.0.complain(format_args!(
+                let peer = self.peer;
+                self.shared.counters.tls_failures.inc();
+                self.shared.warn(format_args!(
                     "the TLS handshake with {peer} failed: {error}"
                 ));
             }
+            // The client just left, as a load balancer's probe does.
             Err(_) => {}
         }
     }
 
-    async fn http(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        peer: SocketAddr,
-        progress: &Arc<Progress>,
-    ) {
-        let stream = Watched::new(stream, progress.clone());
+    async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let stream = TrackedStream::new(stream, self.tracker.clone());
         let service = service_fn(|mut request: hyper::Request<_>| {
-            request.extensions_mut().insert(Peer(peer));
-            progress.begin_handling();
-            let request = request.map(|body| WatchedBody {
+            request.extensions_mut().insert(Peer(self.peer));
+            self.tracker.begin_handler();
+            let request = request.map(|body| TrackedBody {
                 body,
-                progress: progress.clone(),
+                tracker: self.tracker.clone(),
             });
-            self.0.routes.clone().call(request).map_ok(|mut response| {
-                progress.end_handling();
-                // Clients that keep their connection must move on before it is closed under them.
-                if self.0.shutdown.has_begun() {
-                    response
-                        .headers_mut()
-                        .insert(CONNECTION, HeaderValue::from_static("close"));
-                }
-                if response.body().size_hint().exact().is_some() {
-                    return response;
-                }
-                let streaming = progress.streaming();
-                response.map(|body| {
-                    Body::from_stream(body.into_data_stream().inspect(move |_| _ = &streaming))
-                })
-            })
+            let response = self.shared.routes.clone().call(request);
+            response.map_ok(|response| self.finish_response(response))
         });
         let mut http = http1::Builder::new();
-        // A client may shut its sending side after the request, and still want the answer.
+        // A client may shut its sending side after the request, and still want the response.
         http.half_close(true)
             .title_case_headers(true)
             .max_header_size(MAX_HEAD_BYTES)
             .header_read_timeout(None);
         if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
-            tracing::debug!("the connection with {peer} ended: {error}");
+            tracing::debug!("the connection with {} ended: {error}", self.peer);
         }
+    }
+
+    /// Prepares a handler's response for sending.
+    fn finish_response(&self, mut response: Response) -> Response {
+        self.tracker.end_handler();
+        // Clients that keep their connection must move on before it is closed under them.
+        if self.shared.shutdown.has_begun() {
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
+        }
+        let is_streamed = response.body().size_hint().exact().is_none();
+        if !is_streamed {
+            return response;
+        }
+        // A pause between two chunks must not count as idleness, so the stream owns a guard.
+        let guard = self.tracker.begin_streaming();
+        let hold_guard = move |chunk| {
+            let _guard = &guard;
+            chunk
+        };
+        response.map(|body| Body::from_stream(body.into_data_stream().map(hold_guard)))
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.0.counters.open.dec();
+        self.shared.counters.open.dec();
     }
 }
 
@@ -346,7 +391,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_pause_in_a_streamed_response_is_not_idleness_but_the_time_after_it_is() {
+    async fn the_idle_timeout_starts_only_after_a_streamed_response_ends() {
         let part = async |text| {
             sleep(3 * SWEEP_INTERVAL).await;
             Ok::<_, std::io::Error>(text)
@@ -367,16 +412,14 @@ mod tests {
             stall: long,
         };
         let routes = Router::new().fallback(slow);
-        tokio::spawn(
-            Listener {
-                socket,
-                tls: None,
-                routes,
-                limits,
-                counters: Counters::default(),
-            }
-            .run(Shutdown::default()),
-        );
+        let listener = Listener {
+            socket,
+            tls: None,
+            routes,
+            limits,
+            counters: Counters::default(),
+        };
+        tokio::spawn(listener.run(Shutdown::default()));
 
         client
             .set_read_timeout(Some(Duration::from_mins(1)))
@@ -397,7 +440,7 @@ mod tests {
 
     /// The handler is held until the listener has closed a later connection whose client is slow.
     #[tokio::test]
-    async fn a_shutdown_waits_for_a_handler_but_not_for_a_client_that_is_slow_with_its_body() {
+    async fn a_shutdown_waits_for_handlers_but_not_for_slow_request_bodies() {
         let (started, mut has_started) = tokio::sync::mpsc::unbounded_channel();
         let release = tokio_util::sync::CancellationToken::new();
         let released = release.clone();
@@ -418,16 +461,14 @@ mod tests {
         let counters = Counters::default();
         let shutdown = Shutdown::default();
         let routes = Router::new().fallback(held);
-        tokio::spawn(
-            Listener {
-                socket,
-                tls: None,
-                routes,
-                limits,
-                counters: counters.clone(),
-            }
-            .run(shutdown.clone()),
-        );
+        let listener = Listener {
+            socket,
+            tls: None,
+            routes,
+            limits,
+            counters: counters.clone(),
+        };
+        tokio::spawn(listener.run(shutdown.clone()));
 
         let send = async |request: &str| {
             let mut client = TcpStream::connect(address).await.unwrap();

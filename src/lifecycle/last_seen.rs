@@ -1,4 +1,6 @@
-//! The machines that have been seen lately. Anyone on the network can make one up, so the list is bounded.
+//! The list of machines that the server has seen lately.
+//!
+//! Anyone on the network can make up a machine, so the list is bounded.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -9,16 +11,17 @@ use serde::{Deserialize, Serialize};
 use super::progress::Running;
 use crate::model::Identifier;
 
-/// Of Hosts, and of machines that have none; each. `docs/reference.md` states it.
-const KEPT: usize = 1000;
-/// A ConfigMap takes 1 MiB.
+/// The list keeps this many Hosts, and as many other machines. `docs/reference.md` states this.
+const MAX_MACHINES: usize = 1000;
+/// The list is stored in a ConfigMap, which takes at most 1 MiB.
 const MAX_BYTES: usize = 900_000;
 
+/// A machine's latest request to the server.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LastSeen {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// This and the next three are only for a machine that has no Host.
+    /// `identifiers`, `hostname`, `pool` and `running` are set only for a machine that has no Host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub identifiers: Vec<Identifier>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,48 +35,55 @@ pub(crate) struct LastSeen {
     pub at: Timestamp,
 }
 
+/// What the machine asked for or sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Step {
+    /// It fetched its iPXE script.
     Script,
+    /// It fetched its Ignition config.
     Config,
+    /// It sent a report.
     Report,
 }
 
 impl LastSeen {
-    fn machine(&self) -> String {
-        let identifier = || self.identifiers.first().map(Identifier::to_string);
-        let nameless = || {
-            format!(
-                "{} {}",
-                self.address,
-                self.hostname.as_deref().unwrap_or_default()
-            )
-        };
-        self.host
-            .clone()
-            .or_else(identifier)
-            .unwrap_or_else(nameless)
+    /// A text that is the same for all records of one machine.
+    fn machine_key(&self) -> String {
+        if let Some(host) = &self.host {
+            return host.clone();
+        }
+        if let Some(identifier) = self.identifiers.first() {
+            return identifier.to_string();
+        }
+        let hostname = self.hostname.as_deref().unwrap_or_default();
+        format!("{} {hostname}", self.address)
     }
 }
 
-/// Each machine once, the latest first. `newer` is in the order of its arrival.
+/// Adds records to the list. `newer` is in the order of arrival.
+///
+/// The result has each machine once, the latest first, and is cut to the limits.
 pub(crate) fn merged(older: Vec<LastSeen>, newer: &[LastSeen]) -> Vec<LastSeen> {
-    let mut all: Vec<LastSeen> = newer.iter().rev().cloned().chain(older).collect();
-    all.sort_by_key(|sighting| std::cmp::Reverse(sighting.at));
-    let mut seen = HashSet::new();
-    let mut counts = [0, 0];
+    let mut records: Vec<LastSeen> = newer.iter().rev().cloned().chain(older).collect();
+    records.sort_by_key(|record| std::cmp::Reverse(record.at));
+    let mut machines = HashSet::new();
+    let mut host_count = 0;
+    let mut unknown_count = 0;
     let mut bytes = 0;
-    all.retain(|sighting| {
-        let count = &mut counts[usize::from(sighting.host.is_some())];
-        if *count == KEPT || !seen.insert(sighting.machine()) {
+    records.retain(|record| {
+        let count = match record.host {
+            Some(_) => &mut host_count,
+            None => &mut unknown_count,
+        };
+        if *count == MAX_MACHINES || !machines.insert(record.machine_key()) {
             return false;
         }
         *count += 1;
-        bytes += serde_json::to_string(sighting).map_or(0, |json| json.len() + 1);
+        bytes += serde_json::to_string(record).map_or(0, |json| json.len() + 1);
         bytes <= MAX_BYTES
     });
-    all
+    records
 }
 
 #[cfg(test)]
@@ -81,7 +91,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_strangers_is_cut_to_the_latest_and_pushes_no_host_out() {
+    fn a_flood_of_unknown_machines_is_cut_to_the_latest_and_evicts_no_host() {
         let seen = |number: i64| LastSeen {
             host: (number == 0).then(|| "worker-7".to_owned()),
             identifiers: vec![Identifier::Serial((number % 1500).to_string())],
@@ -93,9 +103,9 @@ mod tests {
             at: Timestamp::from_second(number).unwrap(),
         };
         let kept = merged(vec![seen(0)], &(1..4000).map(seen).collect::<Vec<_>>());
-        assert_eq!(
-            (kept.len(), &kept[0], &kept[KEPT - 1], &kept[KEPT]),
-            (KEPT + 1, &seen(3999), &seen(3000), &seen(0))
-        );
+        assert_eq!(kept.len(), MAX_MACHINES + 1);
+        assert_eq!(kept[0], seen(3999));
+        assert_eq!(kept[MAX_MACHINES - 1], seen(3000));
+        assert_eq!(kept[MAX_MACHINES], seen(0));
     }
 }

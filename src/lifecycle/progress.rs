@@ -1,14 +1,16 @@
-//! How far a Host has come. It is stored, in `--state-dir` or the Host's status; `docs/formats.md` describes it.
+//! A Host's state: its install request, its boot request, and the revision that it runs.
 //!
-//! A disk is written only while an install request stands, and only on the machine and the disk that it names.
+//! The state is stored in `--state-dir` or in the Host's status, as `docs/formats.md` describes.
+//! A disk is written only while an install request is pending, and only on the machine and the disk
+//! that the request names.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Identifier;
 
-/// An install request in format 1 has no end of its own, and lasts this long.
-const UNSTATED_INSTALL_TTL: SignedDuration = SignedDuration::from_hours(24);
+/// An install request in format 1 has no expiry of its own, and lasts this long.
+const FORMAT_1_INSTALL_TTL: SignedDuration = SignedDuration::from_hours(24);
 /// After its request has expired, an installed machine still has this long for its first boot.
 const FIRST_BOOT_GRACE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -18,7 +20,7 @@ pub(crate) struct HostState {
     pub install: Option<Install>,
     pub boot: Option<BootRequest>,
     pub running: Option<Running>,
-    /// A request has been cancelled while this was read, because its file is a restored copy.
+    /// Whether a request was cancelled on reading this state, because its file is a restored copy.
     #[serde(skip)]
     pub was_restored: bool,
 }
@@ -26,10 +28,11 @@ pub(crate) struct HostState {
 /// A request for one network boot in memory.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct BootRequest {
-    /// Rises with each request.
+    /// Each request has a higher id than the one before.
     pub id: i64,
     pub stage: BootStage,
     pub expires: Timestamp,
+    /// The Host's identifiers when the request was made.
     pub machine: Vec<Identifier>,
 }
 
@@ -59,42 +62,51 @@ impl PendingRequest {
     }
 }
 
+/// A request to install a Host on its disk, and how far that has come.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Install {
-    /// Rises with each time that the Host is armed.
+    /// Each request has a higher id than the one before.
     pub id: i64,
     pub stage: Stage,
+    /// When the stage began.
     pub since: Timestamp,
+    /// None in format 1.
     #[serde(default)]
     expires: Option<Timestamp>,
+    /// The Host's identifiers when the request was made.
     pub machine: Vec<Identifier>,
     pub disk: String,
+    /// Whether a disk that is not empty may be overwritten.
     pub wipe: bool,
-    /// What told the disk from others when the installer began on it. A second try may overwrite what the first left.
+    /// The id of the disk on which the installer began. A second try may overwrite what the first
+    /// left on that disk.
     #[serde(default)]
     pub begun_on: String,
 }
 
+/// The stage of an install.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Stage {
+    /// The install has been requested, and the next network boot starts it.
     Armed,
-    /// The disk holds something, and nobody has said `--wipe`.
+    /// The installer found data on the disk, and the request has no `--wipe`.
     Refused,
     Installing,
+    /// The disk is written, and the installed system has not reported its first boot yet.
     Installed,
     Booted,
     Cancelled,
 }
 
-/// What `converge` says of its machine.
+/// What `converge` reports about the revision that its machine runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Running {
     pub revision: String,
     pub awaits_reboot: bool,
-    /// Why is in the machine's own journal, since anyone may read this.
+    /// The cause stays in the machine's journal, since anyone may read this state.
     pub has_failed: bool,
 }
 
@@ -108,28 +120,28 @@ pub(crate) struct Report {
     pub hostname: Option<String>,
 }
 
+/// What the installer, or the installed system's first boot, reports.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct InstallReport {
+    /// The id of the install request.
     pub id: i64,
     pub stage: Stage,
+    /// The id of the disk that is being written.
     #[serde(default)]
     pub disk: String,
 }
 
 impl Install {
+    /// When the request expires.
     pub fn expires(&self) -> Timestamp {
-        self.expires.unwrap_or(
-            self.since
-                .saturating_add(UNSTATED_INSTALL_TTL)
-                .unwrap_or(self.since),
-        )
+        let in_format_1 = self.since.saturating_add(FORMAT_1_INSTALL_TTL);
+        self.expires.unwrap_or(in_format_1.unwrap_or(self.since))
     }
 
-    /// The end of the token that the machine is installed with.
+    /// When the token that the machine is installed with expires.
     pub fn token_expires(&self) -> Timestamp {
-        self.expires()
-            .saturating_add(FIRST_BOOT_GRACE)
-            .unwrap_or(self.expires())
+        let with_grace = self.expires().saturating_add(FIRST_BOOT_GRACE);
+        with_grace.unwrap_or(self.expires())
     }
 
     /// Whether the disk has not been written yet, and nobody has cancelled the request.
@@ -140,18 +152,21 @@ impl Install {
         )
     }
 
+    /// Whether the request is open and has not expired.
     pub fn is_pending(&self, now: Timestamp) -> bool {
         self.is_open() && now < self.expires()
     }
 
-    /// Whether the installer is due, for a Host that now has these identifiers and this disk.
-    pub fn is_due(&self, machine: &[Identifier], disk: &str, now: Timestamp) -> bool {
-        self.is_pending(now) && self.machine == machine && self.disk == disk
+    /// Whether the installer should run: the request is pending, and the Host still has the
+    /// identifiers and the disk that it had when the request was made.
+    pub fn is_due(&self, identifiers: &[Identifier], disk: &str, now: Timestamp) -> bool {
+        self.is_pending(now) && self.machine == identifiers && self.disk == disk
     }
 
-    /// Whether the install's token still gets a config: for the installer, or for the installed system's first boot.
-    pub fn accepts_its_token(&self, now: Timestamp) -> bool {
-        self.is_pending(now) || self.stage == Stage::Installed && now < self.token_expires()
+    /// Whether the install's token still gets a config: for the installer, or for the installed
+    /// system's first boot.
+    pub fn accepts_token(&self, now: Timestamp) -> bool {
+        self.is_pending(now) || (self.stage == Stage::Installed && now < self.token_expires())
     }
 }
 
@@ -160,25 +175,26 @@ impl BootRequest {
         self.stage == BootStage::Requested && now < self.expires
     }
 
-    /// Whether the boot is due, for a Host that now has these identifiers.
-    pub fn is_due(&self, machine: &[Identifier], now: Timestamp) -> bool {
-        self.is_pending(now) && self.machine == machine
+    /// Whether the request is pending, and the Host still has the identifiers that it names.
+    pub fn is_due(&self, identifiers: &[Identifier], now: Timestamp) -> bool {
+        self.is_pending(now) && self.machine == identifiers
     }
 }
 
-/// A request's id is its time in milliseconds, unless the clock is behind the last one's.
+/// The id of a new request: the time in milliseconds, unless the clock is behind the last id.
 fn next_id(last_id: Option<i64>, now: Timestamp) -> i64 {
-    now.as_millisecond()
-        .max(last_id.map_or(0, |id| id.saturating_add(1)))
+    let lowest = last_id.map_or(0, |id| id.saturating_add(1));
+    now.as_millisecond().max(lowest)
 }
 
 impl HostState {
-    /// A request counts even if the Host has been edited since, because undoing the edit makes it due again.
+    /// The request that the Host's next network boot would carry out.
+    ///
+    /// A request counts even if the Host has been edited since, because undoing the edit makes the
+    /// request due again.
     pub fn pending_request(&self, now: Timestamp) -> Option<PendingRequest> {
-        if self
-            .install
-            .as_ref()
-            .is_some_and(|install| install.is_pending(now))
+        if let Some(install) = &self.install
+            && install.is_pending(now)
         {
             return Some(PendingRequest::Install);
         }
@@ -188,26 +204,27 @@ impl HostState {
         None
     }
 
-    /// An install that is due already stays the same one, since its machine may be at it and must be able to end it.
+    /// Requests an install, and cancels any boot request.
+    ///
+    /// If the same install is due already it keeps its id, since its machine may be installing and
+    /// must be able to report the end.
     pub fn arm(
         &mut self,
-        machine: &[Identifier],
+        identifiers: &[Identifier],
         disk: &str,
         wipe: bool,
         now: Timestamp,
         expires: Timestamp,
     ) {
         self.cancel_boot();
-        if let Some(same) = self
-            .install
-            .as_mut()
-            .filter(|last| last.is_due(machine, disk, now))
+        if let Some(existing) = &mut self.install
+            && existing.is_due(identifiers, disk, now)
         {
-            same.wipe = wipe;
-            same.expires = Some(expires);
-            if same.stage == Stage::Refused {
-                same.stage = Stage::Armed;
-                same.since = now;
+            existing.wipe = wipe;
+            existing.expires = Some(expires);
+            if existing.stage == Stage::Refused {
+                existing.stage = Stage::Armed;
+                existing.since = now;
             }
             return;
         }
@@ -216,40 +233,38 @@ impl HostState {
             stage: Stage::Armed,
             since: now,
             expires: Some(expires),
-            machine: machine.to_vec(),
+            machine: identifiers.to_vec(),
             disk: disk.to_owned(),
             wipe,
             begun_on: String::new(),
         });
     }
 
-    pub fn request_boot(&mut self, machine: &[Identifier], now: Timestamp, expires: Timestamp) {
+    /// Requests one network boot in memory.
+    pub fn request_boot(&mut self, identifiers: &[Identifier], now: Timestamp, expires: Timestamp) {
         let id = next_id(self.boot.as_ref().map(|last| last.id), now);
         self.boot = Some(BootRequest {
             id,
             stage: BootStage::Requested,
             expires,
-            machine: machine.to_vec(),
+            machine: identifiers.to_vec(),
         });
     }
 
-    /// Uses up the boot request with this id.
+    /// Consumes the boot request with this id.
     pub fn start_boot(&mut self, id: i64) {
-        if let Some(boot) = self
-            .boot
-            .as_mut()
-            .filter(|boot| boot.id == id && boot.stage == BootStage::Requested)
+        if let Some(boot) = &mut self.boot
+            && boot.id == id
+            && boot.stage == BootStage::Requested
         {
             boot.stage = BootStage::Started;
         }
     }
 
-    /// Cancels the install. This also ends the token of a machine that is installed and has not booted yet.
+    /// Cancels the install. This also ends the token of an installed machine that has not booted.
     pub fn cancel(&mut self, now: Timestamp) {
-        if let Some(install) = self
-            .install
-            .as_mut()
-            .filter(|it| it.is_open() || it.stage == Stage::Installed)
+        if let Some(install) = &mut self.install
+            && (install.is_open() || install.stage == Stage::Installed)
         {
             install.stage = Stage::Cancelled;
             install.since = now;
@@ -264,51 +279,51 @@ impl HostState {
     }
 
     /// Cancels the requests that have not been carried out, for a Host that has been deleted.
-    pub fn disarm(&mut self, now: Timestamp) {
+    pub fn cancel_open_requests(&mut self, now: Timestamp) {
         self.cancel_boot();
         if self.install.as_ref().is_some_and(Install::is_open) {
             self.cancel(now);
         }
     }
 
-    /// Cancels what a restored copy of the state asks for, since that may have been carried out after the copy was made.
+    /// Cancels the requests in a restored copy of the state, since they may have been carried out
+    /// after the copy was made.
     pub fn distrust_restored(&mut self, now: Timestamp) {
         let has_live_install = self
             .install
             .as_ref()
-            .is_some_and(|install| install.accepts_its_token(now));
+            .is_some_and(|install| install.accepts_token(now));
         self.was_restored = has_live_install || self.pending_request(now).is_some();
         self.cancel(now);
         self.cancel_boot();
     }
 
-    /// False if the machine must stop: it is not to be installed, or not any more. A report may come twice.
-    pub fn advance(
+    /// Moves the install to the reported stage. The same report may arrive twice.
+    ///
+    /// Returns false if the machine must stop, because it is not to be installed, or not any more.
+    pub fn apply_report(
         &mut self,
         report: &InstallReport,
         is_due: impl Fn(&Install) -> bool,
         now: Timestamp,
     ) -> bool {
-        // The disk is written by now. With the state lost, the machine boots it anyway.
-        let is_past = matches!(report.stage, Stage::Installed | Stage::Booted);
-        let Some(install) = self
-            .install
-            .as_mut()
-            .filter(|install| install.id == report.id)
-        else {
-            return is_past;
+        let disk_is_written = matches!(report.stage, Stage::Installed | Stage::Booted);
+        let install = match &mut self.install {
+            Some(install) if install.id == report.id => install,
+            // The request is lost or replaced. A machine whose disk is written boots it anyway.
+            _ => return disk_is_written,
         };
         let stage = match (install.stage, report.stage) {
             (_, Stage::Refused | Stage::Installing) if is_due(install) => report.stage,
-            (Stage::Booted | Stage::Cancelled, _) if is_past => install.stage,
-            _ if is_past => report.stage,
+            (Stage::Booted | Stage::Cancelled, _) if disk_is_written => install.stage,
+            _ if disk_is_written => report.stage,
             _ => return false,
         };
         if report.stage == Stage::Installing {
             install.begun_on.clone_from(&report.disk);
         }
         if install.stage != stage {
-            // A request in format 1 expires by `since`, and no report may move its end.
+            // A request in format 1 expires by `since`, and no report may move its expiry.
             install.expires = Some(install.expires());
             install.stage = stage;
             install.since = now;
@@ -327,53 +342,47 @@ mod tests {
     const HOUR: SignedDuration = SignedDuration::from_hours(1);
 
     #[test]
-    fn an_install_request_and_its_token_end_in_time() {
+    fn an_install_request_and_its_token_expire() {
         let start = Timestamp::UNIX_EPOCH;
-        let mut progress = HostState::default();
-        progress.arm(&[], "/dev/sda", true, start, start + HOUR);
-        let armed = progress.install.clone().unwrap();
-        assert_eq!(
-            [start, start + HOUR].map(|now| armed.is_due(&[], "/dev/sda", now)),
-            [true, false]
-        );
-        assert_eq!(
-            [start, start + HOUR].map(|now| armed.accepts_its_token(now)),
-            [true, false]
-        );
+        let mut state = HostState::default();
+        state.arm(&[], "/dev/sda", true, start, start + HOUR);
+        let requested = state.install.clone().unwrap();
+        assert!(requested.is_due(&[], "/dev/sda", start));
+        assert!(!requested.is_due(&[], "/dev/sda", start + HOUR));
+        assert!(requested.accepts_token(start));
+        assert!(!requested.accepts_token(start + HOUR));
 
         let report = InstallReport {
-            id: armed.id,
+            id: requested.id,
             stage: Stage::Installed,
             disk: String::new(),
         };
-        assert!(progress.advance(&report, |_| false, start + HOUR * 2));
-        let installed = progress.install.unwrap();
-        assert_eq!(
-            [7 * 24, 7 * 24 + 1].map(|hours| installed.accepts_its_token(start + HOUR * hours)),
-            [true, false]
-        );
+        assert!(state.apply_report(&report, |_| false, start + HOUR * 2));
+        let installed = state.install.unwrap();
+        assert!(installed.accepts_token(start + HOUR * (7 * 24)));
+        assert!(!installed.accepts_token(start + HOUR * (7 * 24 + 1)));
     }
 
     #[test]
     fn reports_do_not_extend_a_request_in_format_1() {
-        let mut progress: HostState =
+        let mut state: HostState =
             serde_json::from_str(include_str!("../../tests/fixtures/host-state-1.json")).unwrap();
-        let Install { id, since, .. } = progress.install.clone().unwrap();
+        let Install { id, since, .. } = state.install.clone().unwrap();
         let report = InstallReport {
             id,
             stage: Stage::Installing,
             disk: String::new(),
         };
-        assert!(progress.advance(&report, |_| true, since + HOUR * 23));
+        assert!(state.apply_report(&report, |_| true, since + HOUR * 23));
         assert_eq!(
-            progress.pending_request(since + HOUR * 23),
+            state.pending_request(since + HOUR * 23),
             Some(PendingRequest::Install)
         );
-        assert_eq!(progress.pending_request(since + HOUR * 24), None);
+        assert_eq!(state.pending_request(since + HOUR * 24), None);
     }
 
     #[test]
-    fn only_an_open_install_of_the_same_id_may_begin_and_no_report_opens_one_again() {
+    fn only_an_open_install_with_the_reported_id_begins_and_no_report_reopens_one() {
         const STAGES: [Stage; 6] = [
             Stage::Armed,
             Stage::Refused,
@@ -388,21 +397,21 @@ mod tests {
             .flat_map(|stored| STAGES.map(|reported| (stored, reported)))
         {
             for id in [0, 1] {
-                let mut progress = HostState::default();
-                progress.arm(&[], "/dev/sda", false, now, now + HOUR);
-                progress.install.as_mut().unwrap().stage = stored;
-                let was_open = progress.install.as_ref().unwrap().is_open();
+                let mut state = HostState::default();
+                state.arm(&[], "/dev/sda", false, now, now + HOUR);
+                state.install.as_mut().unwrap().stage = stored;
+                let was_open = state.install.as_ref().unwrap().is_open();
                 let report = InstallReport {
                     id,
                     stage: reported,
                     disk: String::new(),
                 };
-                let goes_on = progress.advance(&report, Install::is_open, now);
-                let after = progress.install.unwrap();
+                let may_continue = state.apply_report(&report, Install::is_open, now);
+                let after = state.install.unwrap();
                 assert!(was_open || !after.is_open(), "{stored:?} {reported:?}");
                 assert!(id == 0 || after.stage == stored, "{stored:?} {reported:?}");
                 assert!(
-                    reported != Stage::Installing || goes_on == (was_open && id == 0),
+                    reported != Stage::Installing || may_continue == (was_open && id == 0),
                     "{stored:?} {id}"
                 );
             }

@@ -1,99 +1,107 @@
-//! What a request's headers ask for: the spec by `Accept`, and gzip by `Accept-Encoding`.
+//! Content negotiation: the Ignition spec that `Accept` asks for, and whether `Accept-Encoding`
+//! allows gzip.
+//!
+//! Both headers are lists of ranges, such as `type;version=3.2.0;q=0.5`, where `q` is the quality:
+//! how much the client prefers that range, from 0 to 1.
 
 use crate::ignition::Spec;
 
 const MEDIA_TYPE: &str = "application/vnd.coreos.ignition+json";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Asked {
+pub(super) enum RequestedSpec {
     NoVersion,
     Spec(Spec),
-    /// A version that none of our specs can stand in for.
-    Unserved,
+    /// The client can read none of the specs that we serve.
+    Unsupported,
 }
 
-/// Takes the range of the highest quality that is Ignition's type and has a version; of equals, the first.
-pub(super) fn spec<'a>(headers: impl Iterator<Item = &'a str>) -> Asked {
-    let mut best = (0.0, Asked::NoVersion);
-    for range in headers
-        .flat_map(|header| split(header, ','))
-        .filter(|range| token(range).eq_ignore_ascii_case(MEDIA_TYPE))
-    {
-        if let Some(asked) = parameter(range, "version").and_then(served_for)
-            && quality(range) > best.0
+/// Reads the `Accept` headers. Of the ranges that have Ignition's type and a version, the one with
+/// the highest quality wins, and of equals the first.
+pub(super) fn requested_spec<'a>(headers: impl Iterator<Item = &'a str>) -> RequestedSpec {
+    let mut best = RequestedSpec::NoVersion;
+    let mut best_quality = 0.0;
+    for range in headers.flat_map(|header| split_unquoted(header, ',')) {
+        if without_parameters(range).eq_ignore_ascii_case(MEDIA_TYPE)
+            && let Some(spec) = parameter(range, "version").and_then(newest_readable_spec)
+            && quality(range) > best_quality
         {
-            best = (quality(range), asked);
+            best = spec;
+            best_quality = quality(range);
         }
     }
-    best.1
+    best
 }
 
-pub(super) fn takes_gzip<'a>(headers: impl Iterator<Item = &'a str>) -> bool {
-    let [mut gzip, mut any, mut identity] = [None; 3];
-    for range in headers.flat_map(|header| split(header, ',')) {
-        match token(range) {
-            "*" => any = Some(quality(range)),
+/// Reads the `Accept-Encoding` headers. Returns true if gzip is at least as welcome as plain text.
+pub(super) fn accepts_gzip<'a>(headers: impl Iterator<Item = &'a str>) -> bool {
+    let mut gzip = None;
+    let mut wildcard = None;
+    let mut identity = 0.0;
+    for range in headers.flat_map(|header| split_unquoted(header, ',')) {
+        match without_parameters(range) {
+            "*" => wildcard = Some(quality(range)),
             coding if coding.eq_ignore_ascii_case("gzip") => gzip = Some(quality(range)),
-            coding if coding.eq_ignore_ascii_case("identity") => identity = Some(quality(range)),
+            coding if coding.eq_ignore_ascii_case("identity") => identity = quality(range),
             _ => {}
         }
     }
-    gzip.or(any)
-        .is_some_and(|gzip| gzip > 0.0 && gzip >= identity.unwrap_or(0.0))
+    let gzip = gzip.or(wildcard).unwrap_or(0.0);
+    gzip > 0.0 && gzip >= identity
 }
 
-/// Ignition names the newest spec that it reads, and reads every older one of the same major version.
-fn served_for(version: &str) -> Option<Asked> {
+/// Picks the spec for a client that names `version`. Returns None if the version is malformed.
+///
+/// Ignition names the newest spec that it reads, and reads every older one of that major version.
+fn newest_readable_spec(version: &str) -> Option<RequestedSpec> {
     let version = version.split('+').next()?;
-    let (numbers, is_stable) = version
-        .split_once('-')
-        .map_or((version, true), |(numbers, _)| (numbers, false));
-    let asked = triple(numbers)?;
+    let is_stable = !version.contains('-');
+    let requested = parse_version(version.split('-').next()?)?;
     let is_readable = |spec: &&Spec| {
-        triple(spec.as_str()).is_some_and(|ours| {
-            ours[0] == asked[0] && (ours < asked || (ours == asked && is_stable))
+        parse_version(spec.as_str()).is_some_and(|served| {
+            let has_same_major = served[0] == requested[0];
+            has_same_major && (served < requested || (served == requested && is_stable))
         })
     };
-    Some(
-        Spec::ALL
-            .iter()
-            .rfind(is_readable)
-            .map_or(Asked::Unserved, |spec| Asked::Spec(*spec)),
-    )
+    match Spec::ALL.iter().rfind(is_readable) {
+        Some(spec) => Some(RequestedSpec::Spec(*spec)),
+        None => Some(RequestedSpec::Unsupported),
+    }
 }
 
-fn triple(numbers: &str) -> Option<[u64; 3]> {
-    let mut parts = numbers.split('.').map(|part| part.parse().ok());
-    let triple = [parts.next()??, parts.next()??, parts.next()??];
-    parts.next().is_none().then_some(triple)
+/// Parses `MAJOR.MINOR.PATCH`.
+fn parse_version(text: &str) -> Option<[u64; 3]> {
+    let mut numbers = text.split('.').map(|number| number.parse().ok());
+    let version = [numbers.next()??, numbers.next()??, numbers.next()??];
+    numbers.next().is_none().then_some(version)
 }
 
-fn token(range: &str) -> &str {
+fn without_parameters(range: &str) -> &str {
     range.split(';').next().unwrap_or_default().trim()
 }
 
 fn parameter<'a>(range: &'a str, name: &str) -> Option<&'a str> {
-    let mut pairs = split(range, ';').filter_map(|pair| pair.split_once('='));
-    pairs
-        .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))
-        .map(|(_, value)| value.trim().trim_matches('"'))
+    let mut pairs = split_unquoted(range, ';').filter_map(|pair| pair.split_once('='));
+    let (_, value) = pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?;
+    Some(value.trim().trim_matches('"'))
 }
 
-/// A malformed quality makes its range count for nothing.
+/// A range's quality. A malformed one is 0, so the range is ignored.
 fn quality(range: &str) -> f32 {
-    parameter(range, "q").map_or(1.0, |text| {
-        text.parse()
-            .ok()
-            .filter(|q| (0.0..=1.0).contains(q))
-            .unwrap_or(0.0)
-    })
+    match parameter(range, "q").map(str::parse) {
+        None => 1.0,
+        Some(Ok(quality)) if (0.0..=1.0).contains(&quality) => quality,
+        Some(_) => 0.0,
+    }
 }
 
-/// Splits outside quotes.
-fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
+/// Splits at each separator that is not between double quotes.
+fn split_unquoted(text: &str, separator: char) -> impl Iterator<Item = &str> {
     let mut in_quotes = false;
     text.split(move |c| {
-        in_quotes ^= c == '"';
+        if c == '"' {
+            in_quotes = !in_quotes;
+        }
         c == separator && !in_quotes
     })
 }
@@ -102,20 +110,20 @@ fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
 mod tests {
     use super::*;
 
-    fn asked(header: &str) -> Asked {
-        spec([header.replace("IGN", MEDIA_TYPE).as_str()].into_iter())
+    fn requested(header: &str) -> RequestedSpec {
+        requested_spec([header.replace("IGN", MEDIA_TYPE).as_str()].into_iter())
     }
 
     #[test]
     fn each_release_of_ignition_gets_the_newest_spec_that_it_reads() {
         assert_eq!(
-            asked("IGN; version=2.2.0, IGN; version=1; q=0.5, */*; q=0.1"),
-            Asked::Spec(Spec::V2_2)
+            requested("IGN; version=2.2.0, IGN; version=1; q=0.5, */*; q=0.1"),
+            RequestedSpec::Spec(Spec::V2_2)
         );
         for spec in &Spec::ALL[1..] {
             assert_eq!(
-                asked(&format!("IGN;version={spec}, */*;q=0.1")),
-                Asked::Spec(*spec)
+                requested(&format!("IGN;version={spec}, */*;q=0.1")),
+                RequestedSpec::Spec(*spec)
             );
         }
         for (version, spec) in [
@@ -128,19 +136,19 @@ mod tests {
             ("\"3.4.0\"", Spec::V3_4),
         ] {
             assert_eq!(
-                asked(&format!("IGN;version={version}")),
-                Asked::Spec(spec),
+                requested(&format!("IGN;version={version}")),
+                RequestedSpec::Spec(spec),
                 "{version}"
             );
         }
     }
 
     #[test]
-    fn versions_that_nobody_serves_are_told_from_malformed_ones() {
+    fn an_unsupported_version_differs_from_a_malformed_one() {
         for version in ["1.0.0", "2.0.0", "2.1.0", "4.0.0", "3.0.0-experimental"] {
             assert_eq!(
-                asked(&format!("IGN;version={version}")),
-                Asked::Unserved,
+                requested(&format!("IGN;version={version}")),
+                RequestedSpec::Unsupported,
                 "{version}"
             );
         }
@@ -154,37 +162,37 @@ mod tests {
             "text/html;version=3.2.0",
             ";;,\"",
         ] {
-            assert_eq!(asked(header), Asked::NoVersion, "{header}");
+            assert_eq!(requested(header), RequestedSpec::NoVersion, "{header}");
         }
     }
 
     #[test]
     fn the_highest_quality_wins_and_then_the_first() {
         assert_eq!(
-            asked("IGN;version=3.1.0;q=0.5, IGN;version=3.4.0;q=0.9"),
-            Asked::Spec(Spec::V3_4)
+            requested("IGN;version=3.1.0;q=0.5, IGN;version=3.4.0;q=0.9"),
+            RequestedSpec::Spec(Spec::V3_4)
         );
         assert_eq!(
-            asked("IGN;version=3.1.0, IGN;version=3.4.0"),
-            Asked::Spec(Spec::V3_1)
+            requested("IGN;version=3.1.0, IGN;version=3.4.0"),
+            RequestedSpec::Spec(Spec::V3_1)
         );
         assert_eq!(
-            asked("*/*, IGN, IGN;q=0.1;VERSION=3.3.0"),
-            Asked::Spec(Spec::V3_3)
+            requested("*/*, IGN, IGN;q=0.1;VERSION=3.3.0"),
+            RequestedSpec::Spec(Spec::V3_3)
         );
         assert_eq!(
-            asked("IGN;version=3.4.0;q=0, IGN;version=3.3.0;q=NaN"),
-            Asked::NoVersion
+            requested("IGN;version=3.4.0;q=0, IGN;version=3.3.0;q=NaN"),
+            RequestedSpec::NoVersion
         );
         assert_eq!(
-            asked("IGN;note=\"a,b;q=0\";version=3.3.0"),
-            Asked::Spec(Spec::V3_3)
+            requested("IGN;note=\"a,b;q=0\";version=3.3.0"),
+            RequestedSpec::Spec(Spec::V3_3)
         );
     }
 
     #[test]
-    fn gzip_goes_only_to_those_who_take_it() {
-        for (header, takes) in [
+    fn gzip_is_sent_only_to_clients_that_accept_it() {
+        for (header, accepts) in [
             ("identity", false),
             ("", false),
             ("gzip;q=0", false),
@@ -194,7 +202,7 @@ mod tests {
             ("deflate, GZIP", true),
             ("*", true),
         ] {
-            assert_eq!(takes_gzip([header].into_iter()), takes, "{header}");
+            assert_eq!(accepts_gzip([header].into_iter()), accepts, "{header}");
         }
     }
 }

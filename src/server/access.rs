@@ -1,10 +1,13 @@
-//! Works out who may have each pool's config, from its policy, the pools that it inherits from and `--access`.
+//! Works out who may fetch each pool's config.
+//!
+//! Three things decide: the pool's policy, `--access`, and the pools that it inherits configs from.
+//! A pool hands out their configs too, so it is never more open than any of them.
 
 use crate::manifests::references::access_conflict;
 use crate::model::Access;
 use crate::source::{AccessMode, PoolState, Snapshot};
 
-/// `serve --access`.
+/// The value of `serve --access`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum AccessFlag {
     /// Every pool needs a token, whatever its policy says.
@@ -35,30 +38,31 @@ impl PoolAccess {
                 conflict: None,
             };
         }
-        let level_of = |gate| match gate {
+        let level_for = |mode| match mode {
             AccessMode::Set(access) => Some(access),
             AccessMode::Unset if flag == Some(AccessFlag::OpenByDefault) => Some(Access::Open),
             AccessMode::Unset => Some(Access::Token),
             AccessMode::Unknown => None,
         };
-        let mut levels = vec![level_of(pool.gate)];
+        let mut levels = vec![level_for(pool.gate)];
         let mut conflict = None;
         for parent in &pool.inherits_from {
-            let parents_level = snapshot
+            let parent_level = snapshot
                 .pools
                 .get(parent)
-                .and_then(|parent| level_of(parent.gate));
-            if let AccessMode::Set(own) = pool.gate
-                && Some(own) < parents_level
+                .and_then(|parent| level_for(parent.gate));
+            if let AccessMode::Set(requested) = pool.gate
+                && Some(requested) < parent_level
             {
-                conflict = Some(format!("{:#}", access_conflict(name, own, parent)));
+                conflict = Some(format!("{:#}", access_conflict(name, requested, parent)));
             }
-            levels.push(parents_level);
+            levels.push(parent_level);
         }
         let strictest = levels.iter().flatten().copied().max();
-        let is_in_doubt = levels.contains(&None) && strictest != Some(Access::Token);
+        // A policy that cannot be read does not matter if another one already asks for a token.
+        let is_unknown = levels.contains(&None) && strictest != Some(Access::Token);
         Self {
-            level: if is_in_doubt { None } else { strictest },
+            level: if is_unknown { None } else { strictest },
             conflict,
         }
     }

@@ -1,12 +1,11 @@
-//! Ready bytes of one config in one spec.
+//! Response bodies that are ready to send.
 //!
-//! A pool's specs differ in a few places only. So each body is a few pieces, and the pieces that
-//! the specs have in common are kept once.
+//! A body is a list of `Bytes`. Bodies share the pieces that they have in common, and sending one
+//! copies none of them.
 
 use std::convert::Infallible;
-use std::ops::Range;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -17,77 +16,25 @@ use tokio::sync::OnceCell;
 
 use crate::ignition::inline;
 
-pub(super) struct Body {
-    pub plain: Encoded,
-    /// Made when first asked for, since Ignition never does.
-    gzipped: OnceCell<Encoded>,
+/// A body that many clients get, in both content encodings.
+pub(super) struct CachedBody {
+    pub plain: Payload,
+    /// Made when a client first accepts gzip, since Ignition never does.
+    gzipped: OnceCell<Payload>,
 }
 
-/// A body in one content encoding.
-pub(super) struct Encoded {
-    pieces: Arc<[Bytes]>,
-    pub tag: HeaderValue,
-}
-
-impl Body {
-    /// Bodies for texts that are alike from their version on, such as the specs of one major version.
-    pub fn sharing(texts: &[String]) -> Vec<Self> {
-        let parts: Vec<(&[u8], &[u8])> = texts
-            .iter()
-            .map(|text| text.as_bytes().split_at(after_version(text)))
-            .collect();
-        let Some(&(_, first)) = parts.first() else {
-            return Vec::new();
-        };
-        let start = parts
-            .iter()
-            .map(|(_, rest)| common_start(first, rest))
-            .min()
-            .unwrap_or(0);
-        let end = parts
-            .iter()
-            .map(|(_, rest)| common_end(&first[start..], &rest[start..]))
-            .min()
-            .unwrap_or(0);
-        let mut kept: Vec<(Bytes, [u8; 32])> = Vec::new();
-        let mut keep = |piece: &[u8]| match kept.iter().find(|(other, _)| **other == *piece) {
-            Some(same) => same.clone(),
-            None => kept
-                .push_mut((Bytes::copy_from_slice(piece), Sha256::digest(piece).into()))
-                .clone(),
-        };
-        let body = |(head, rest): (&[u8], &[u8])| {
-            let pieces = [
-                head,
-                &rest[..start],
-                &rest[start..rest.len() - end],
-                &rest[rest.len() - end..],
-            ];
-            let (pieces, digests): (Vec<_>, Vec<_>) = pieces
-                .into_iter()
-                .filter(|piece| !piece.is_empty())
-                .map(&mut keep)
-                .unzip();
-            Self {
-                plain: Encoded {
-                    pieces: pieces.into(),
-                    tag: tag(digests.as_flattened()),
-                },
-                gzipped: OnceCell::new(),
-            }
-        };
-        parts.into_iter().map(body).collect()
+impl CachedBody {
+    pub fn new(pieces: Vec<Bytes>) -> Self {
+        Self {
+            plain: Payload::new(pieces),
+            gzipped: OnceCell::new(),
+        }
     }
 
-    pub async fn gzipped(&self) -> Option<&Encoded> {
+    /// Returns None if the task that compresses the body could not run.
+    pub async fn gzipped(&self) -> Option<&Payload> {
         let pieces = self.plain.pieces.clone();
-        let compress = move || {
-            let packed = inline::gzip(&pieces.concat());
-            Encoded {
-                tag: tag(&packed),
-                pieces: [packed.into()].into(),
-            }
-        };
+        let compress = move || Payload::new(vec![inline::gzip(&pieces.concat()).into()]);
         self.gzipped
             .get_or_try_init(|| tokio::task::spawn_blocking(compress))
             .await
@@ -95,95 +42,88 @@ impl Body {
     }
 }
 
-impl Encoded {
-    pub fn whole(&self) -> Vec<u8> {
-        self.pieces.concat()
-    }
+/// The bytes of a body in one content encoding, and their ETag.
+pub(super) struct Payload {
+    pieces: Arc<[Bytes]>,
+    /// Computed on first use, since most of a pool's specs are never asked for.
+    etag: OnceLock<HeaderValue>,
+}
 
-    pub fn len(&self) -> usize {
-        self.pieces.iter().map(Bytes::len).sum()
-    }
-
-    /// These bytes of it, without a copy.
-    pub fn slice(&self, range: Range<usize>) -> impl Iterator<Item = Bytes> {
-        let placed = self.pieces.iter().scan(0, |end, piece| {
-            Some((std::mem::replace(end, *end + piece.len()), piece))
-        });
-        placed.filter_map(move |(start, piece)| {
-            let within =
-                range.start.saturating_sub(start)..range.end.saturating_sub(start).min(piece.len());
-            (!within.is_empty()).then(|| piece.slice(within))
-        })
-    }
-
-    /// A body that follows from this one and from `own` alone, so that a tag of the two is its tag.
-    pub fn derived(&self, own: Bytes, pieces: impl FnOnce(Bytes) -> Vec<Bytes>) -> Self {
+impl Payload {
+    fn new(pieces: Vec<Bytes>) -> Self {
         Self {
-            tag: tag(&[self.tag.as_bytes(), &own].concat()),
-            pieces: pieces(own).into(),
+            pieces: pieces.into(),
+            etag: OnceLock::new(),
         }
     }
 
-    /// `witness` is dropped when the last byte has been written, or the client has gone.
-    pub fn stream<W>(&self, witness: W) -> Stream<W> {
-        Stream {
+    /// The ETag depends on the content alone, so that replicas agree on it.
+    pub fn etag(&self) -> &HeaderValue {
+        self.etag.get_or_init(|| etag(&self.pieces))
+    }
+
+    /// Makes a payload of `pieces`, which must depend on nothing but this payload and `difference`.
+    ///
+    /// The new ETag comes from this payload's ETag and `difference`, so a request for one machine's
+    /// config does not hash the whole config again.
+    pub fn derive(&self, pieces: Vec<Bytes>, difference: &[u8]) -> Self {
+        Self {
+            pieces: pieces.into(),
+            etag: etag(&[self.etag().as_bytes(), difference]).into(),
+        }
+    }
+
+    /// Makes a payload that has `ending` in place of this payload's last byte.
+    pub fn with_ending(&self, ending: Bytes) -> Self {
+        let mut pieces = self.pieces.to_vec();
+        if let Some(last) = pieces.last_mut() {
+            last.truncate(last.len().saturating_sub(1));
+        }
+        pieces.push(ending.clone());
+        self.derive(pieces, &ending)
+    }
+
+    /// Returns a body for hyper. It drops `guard` once the last byte is written or the client left.
+    pub fn stream<G>(&self, guard: G) -> PayloadStream<G> {
+        PayloadStream {
             pieces: self.pieces.clone(),
             next: 0,
-            witness: Some(witness),
+            guard: Some(guard),
         }
     }
 }
 
-/// From the bytes alone, so that replicas agree on it.
-fn tag(bytes: &[u8]) -> HeaderValue {
-    HeaderValue::try_from(format!("\"{}\"", hex::encode(&Sha256::digest(bytes)[..16])))
-        .expect("hex digits are fit for a header")
+fn etag(pieces: &[impl AsRef<[u8]>]) -> HeaderValue {
+    let mut hash = Sha256::new();
+    for piece in pieces {
+        hash.update(piece);
+    }
+    let digits = hex::encode(&hash.finalize()[..16]);
+    HeaderValue::try_from(format!("\"{digits}\"")).expect("hex digits are valid in a header")
 }
 
-fn after_version(text: &str) -> usize {
-    const KEY: &str = r#""version":""#;
-    text.find(KEY)
-        .map_or(0, |start| text.len().min(start + KEY.len() + "3.0.0".len()))
-}
-
-/// Whole blocks are compared, which is many times faster; the few bytes left over are not shared.
-const BLOCK: usize = 256;
-
-fn common_start(a: &[u8], b: &[u8]) -> usize {
-    a.chunks(BLOCK)
-        .zip(b.chunks(BLOCK))
-        .take_while(|(a, b)| a == b)
-        .map(|(block, _)| block.len())
-        .sum()
-}
-
-fn common_end(a: &[u8], b: &[u8]) -> usize {
-    a.rchunks(BLOCK)
-        .zip(b.rchunks(BLOCK))
-        .take_while(|(a, b)| a == b)
-        .map(|(block, _)| block.len())
-        .sum()
-}
-
-pub(super) struct Stream<W> {
+/// Hands a payload to hyper, one piece for each frame.
+pub(super) struct PayloadStream<G> {
     pieces: Arc<[Bytes]>,
     next: usize,
-    witness: Option<W>,
+    guard: Option<G>,
 }
 
+/// A body's last piece, which carries the guard.
+///
 /// hyper drops a body once it has queued the frames, but keeps each frame until it is written.
-struct Witnessed<W> {
+struct GuardedBytes<G> {
     piece: Bytes,
-    _witness: W,
+    _guard: G,
 }
 
-impl<W> AsRef<[u8]> for Witnessed<W> {
+impl<G> AsRef<[u8]> for GuardedBytes<G> {
     fn as_ref(&self) -> &[u8] {
         &self.piece
     }
 }
 
-impl<W: Send + Unpin + 'static> hyper::body::Body for Stream<W> {
+impl<G: Send + Unpin + 'static> hyper::body::Body for PayloadStream<G> {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -196,9 +136,9 @@ impl<W: Send + Unpin + 'static> hyper::body::Body for Stream<W> {
         };
         self.next += 1;
         if self.is_end_stream() {
-            piece = Bytes::from_owner(Witnessed {
+            piece = Bytes::from_owner(GuardedBytes {
                 piece,
-                _witness: self.witness.take(),
+                _guard: self.guard.take(),
             });
         }
         Poll::Ready(Some(Ok(Frame::data(piece))))
@@ -209,11 +149,7 @@ impl<W: Send + Unpin + 'static> hyper::body::Body for Stream<W> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(
-            self.pieces[self.next..]
-                .iter()
-                .map(|piece| piece.len() as u64)
-                .sum(),
-        )
+        let remaining: usize = self.pieces[self.next..].iter().map(Bytes::len).sum();
+        SizeHint::with_exact(remaining as u64)
     }
 }

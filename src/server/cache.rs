@@ -1,341 +1,285 @@
-//! Every answer that the server can give about a pool, made before anyone asks.
+//! The response cache: one snapshot of the source, with the responses for each pool made ready.
+//!
+//! A cache never changes. Each new snapshot gets a new cache, which reuses the responses of the
+//! pools that did not change.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, OnceLock};
-
-use tokio::sync::OnceCell;
+use std::sync::Arc;
 
 use super::access::{AccessFlag, PoolAccess};
-use super::body::Body;
-use super::host_config::Joinery;
-use super::routes::{Refusal, unavailable};
+use super::error::HttpError;
+use super::pool_responses::{ConvergeResponse, PoolConfigs};
 use crate::api::core::bootstrap::Tokens;
-use crate::api::pilotlight::converge;
-use crate::api::{Dialect, McsCompat};
-use crate::boot::provisioned::ProvisionedRecord;
-use crate::ignition::Spec;
 use crate::lifecycle::progress::HostState;
-use crate::model::{AgentMode, Boot, Host, Pool, Provisioning, Rendered, UpdatePolicy};
+use crate::model::{AgentMode, Boot, Host, Provisioning};
 use crate::source::{HostIndex, PoolState, Snapshot};
 
-pub(super) const UNREAD_POLICY: &str =
+pub(super) const POLICY_NOT_READ: &str =
     "the pool's policy has not been read yet; the server's log says why";
 
 #[derive(Default)]
-pub(super) struct Catalog {
-    pub pools: BTreeMap<String, Entry>,
+pub(super) struct ResponseCache {
+    pub pools: BTreeMap<String, PoolEntry>,
+    /// Why a machine should wait for a pool that is not listed. If None, it gets a 404.
     pub wait_for_unlisted: Option<&'static str>,
-    pub roll: Arc<HostIndex>,
-    /// By Host, why its part does not go with its pool's config.
-    misfits: BTreeMap<String, String>,
-    pub installs: Option<Arc<HashMap<String, HostState>>>,
+    pub host_index: Arc<HostIndex>,
+    /// By Host, why its overlay cannot be merged into its pool's config.
+    overlay_errors: BTreeMap<String, String>,
+    /// Each Host's state as a cluster's watch shows it. None if the source is a directory.
+    pub watched_host_states: Option<Arc<HashMap<String, HostState>>>,
     pub bootstrap_tokens: Arc<Tokens>,
 }
 
-pub(super) struct Entry {
-    pub answers: Option<Arc<Answers>>,
-    pub fault: Option<String>,
-    pub is_absent: bool,
-    pub converge: Option<Arc<Converge>>,
-    pub pool: Option<Arc<Pool>>,
+/// One pool as the source reports it, with what the server derives from that.
+pub(super) struct PoolEntry {
+    pub state: PoolState,
     pub access: PoolAccess,
-    provisioning: Option<Arc<Provisioning>>,
+    /// None until the pool has a valid rendered config.
+    pub configs: Option<Arc<PoolConfigs>>,
+    /// None until the pool has both a valid rendered config and an update policy.
+    pub converge: Option<Arc<ConvergeResponse>>,
 }
 
-/// The answer for `converge`. It is written out when first asked for, since many servers never are.
-pub(super) struct Converge {
-    pub rendered: Arc<Rendered>,
-    pub conduct: (Dialect, UpdatePolicy),
-    body: OnceCell<Body>,
-}
-
-impl Converge {
-    pub async fn body(self: &Arc<Self>) -> Option<&Body> {
-        let own = self.clone();
-        let write = move || {
-            Body::sharing(&[converge::write(
-                own.conduct.0,
-                &own.rendered,
-                &own.conduct.1,
-            )])
-            .remove(0)
-        };
-        self.body
-            .get_or_try_init(|| tokio::task::spawn_blocking(write))
-            .await
-            .ok()
-    }
-}
-
-pub(super) struct Answers {
-    pub rendered: Arc<Rendered>,
-    pub drop_in: Option<McsCompat>,
-    pub default_spec: Spec,
-    /// In the order of `Spec::ALL`; where the spec cannot hold the config, the reason.
-    by_spec: Vec<Result<Body, String>>,
-    /// Only for a pool whose machines do not all get the same.
-    joinery: OnceLock<Joinery>,
-}
-
-impl Catalog {
-    /// The catalog for a new snapshot. Pools that did not change keep their bytes.
-    pub fn next(&self, snapshot: &Snapshot, access_flag: Option<AccessFlag>) -> Self {
-        let entry = |(name, state): (&String, &PoolState)| {
-            let answers = state.rendered.as_ref().map(|rendered| {
-                let is_current = |old: &Arc<Answers>| {
-                    Arc::ptr_eq(&old.rendered, rendered) && old.drop_in == state.drop_in
-                };
-                let kept = self
-                    .pools
-                    .get(name)
-                    .and_then(|entry| entry.answers.clone())
-                    .filter(is_current);
-                kept.unwrap_or_else(|| {
-                    Arc::new(Answers::of(rendered.clone(), state.drop_in.clone()))
-                })
-            });
-            let converge =
-                state
-                    .rendered
-                    .clone()
-                    .zip(state.conduct.clone())
-                    .map(|(rendered, conduct)| {
-                        let is_current = |old: &Arc<Converge>| {
-                            Arc::ptr_eq(&old.rendered, &rendered) && old.conduct == conduct
-                        };
-                        let kept = self
-                            .pools
-                            .get(name)
-                            .and_then(|entry| entry.converge.clone())
-                            .filter(is_current);
-                        kept.unwrap_or_else(|| {
-                            Arc::new(Converge {
-                                rendered,
-                                conduct,
-                                body: OnceCell::new(),
-                            })
-                        })
-                    });
-            (
-                name.clone(),
-                Entry {
-                    answers,
-                    fault: state.fault.clone(),
-                    is_absent: state.is_absent,
-                    converge,
-                    pool: state.pool.clone(),
-                    access: PoolAccess::new(name, state, snapshot, access_flag),
-                    provisioning: state.provisioning.clone(),
-                },
-            )
-        };
-        let mut next = Self {
-            pools: snapshot.pools.iter().map(entry).collect(),
+impl ResponseCache {
+    /// Builds the cache for a new snapshot, and reuses what it can of the `previous` one.
+    pub fn build(snapshot: &Snapshot, previous: &Self, access_flag: Option<AccessFlag>) -> Self {
+        let mut pools = BTreeMap::new();
+        for (name, state) in &snapshot.pools {
+            let access = PoolAccess::new(name, state, snapshot, access_flag);
+            let entry = PoolEntry::new(state.clone(), access, previous.pools.get(name));
+            pools.insert(name.clone(), entry);
+        }
+        let mut cache = Self {
+            pools,
             wait_for_unlisted: snapshot.wait_for_unlisted,
-            roll: snapshot.roll.clone(),
-            misfits: BTreeMap::new(),
-            installs: snapshot.installs.clone(),
+            host_index: snapshot.roll.clone(),
+            overlay_errors: BTreeMap::new(),
+            watched_host_states: snapshot.installs.clone(),
             bootstrap_tokens: snapshot.bootstrap_tokens.clone(),
         };
-        let tailored = next
-            .pools
-            .values()
-            .filter(|entry| entry.provisioning().is_ok_and(Provisioning::adds_anything));
-        tailored
-            .flat_map(|entry| &entry.answers)
-            .for_each(|answers| _ = answers.joinery());
-        next.misfits = next.misfits_since(self);
-        next
+        cache.overlay_errors = cache.check_overlays(previous);
+        cache
     }
 
-    /// Only the Hosts that have changed, or whose pool has, are checked again.
-    fn misfits_since(&self, before: &Self) -> BTreeMap<String, String> {
-        let answers = |catalog: &Self, pool: &str| {
-            catalog
-                .pools
-                .get(pool)
-                .and_then(|entry| entry.answers.clone())
-        };
-        let now = &self.roll.hosts;
-        let then = &before.roll.hosts;
-        let misfit = |(name, host): (&String, &Arc<Host>)| {
-            let of_pool = answers(self, &host.pool).filter(|_| !now.broken.contains_key(name))?;
-            let is_same = then
-                .all
-                .get(name)
-                .is_some_and(|old| Arc::ptr_eq(old, host) && !then.broken.contains_key(name))
-                && answers(before, &host.pool).is_some_and(|old| Arc::ptr_eq(&old, &of_pool));
-            let fault = match is_same {
-                true => before.misfits.get(name).cloned(),
-                false => of_pool
-                    .joinery()
-                    .excerpts
-                    .check(&host.part)
-                    .err()
-                    .map(|errors| errors.summary()),
+    /// Returns the errors by Host. A Host is checked again only if it or its pool has changed.
+    fn check_overlays(&self, previous: &Self) -> BTreeMap<String, String> {
+        let mut errors = BTreeMap::new();
+        for name in self.host_index.hosts.all.keys() {
+            let Some((host, configs)) = self.valid_host_with_configs(name) else {
+                continue;
             };
-            Some((name.clone(), fault?))
-        };
-        now.all.iter().filter_map(misfit).collect()
+            let error = match previous.valid_host_with_configs(name) {
+                Some((old_host, old_configs))
+                    if Arc::ptr_eq(old_host, host) && Arc::ptr_eq(old_configs, configs) =>
+                {
+                    previous.overlay_errors.get(name).cloned()
+                }
+                _ => {
+                    let checked = configs.host_configs().check(&host.part);
+                    checked.err().map(|errors| errors.summary())
+                }
+            };
+            if let Some(error) = error {
+                errors.insert(name.clone(), error);
+            }
+        }
+        errors
     }
 
+    /// A Host and its pool's configs, if the Host's manifest is valid and the pool is served.
+    fn valid_host_with_configs(&self, name: &str) -> Option<(&Arc<Host>, &Arc<PoolConfigs>)> {
+        let hosts = &self.host_index.hosts;
+        if hosts.broken.contains_key(name) {
+            return None;
+        }
+        let host = hosts.all.get(name)?;
+        let configs = self.pools.get(&host.pool)?.configs.as_ref()?;
+        Some((host, configs))
+    }
+
+    pub fn has_host(&self, name: &str) -> bool {
+        self.host_index.hosts.all.contains_key(name)
+    }
+
+    /// Whether the Host's manifest is invalid, or its overlay conflicts with its pool's config.
     pub fn is_broken(&self, host: &Host) -> bool {
-        self.roll.hosts.broken.contains_key(host.name()) || self.misfits.contains_key(host.name())
+        self.host_index.hosts.broken.contains_key(host.name())
+            || self.overlay_errors.contains_key(host.name())
     }
 
-    /// By name, each with its fault.
+    /// The error of each broken Host, by name.
     pub fn broken_hosts(&self) -> BTreeMap<&str, String> {
-        let own = self
-            .roll
-            .hosts
-            .broken
-            .iter()
-            .map(|(name, fault)| (name.as_str(), format!("{fault:#}")));
-        own.chain(
-            self.misfits
-                .iter()
-                .map(|(name, fault)| (name.as_str(), fault.clone())),
-        )
-        .collect()
+        let mut errors = BTreeMap::new();
+        for (name, error) in &self.host_index.hosts.broken {
+            errors.insert(name.as_str(), format!("{error:#}"));
+        }
+        for (name, error) in &self.overlay_errors {
+            errors.insert(name.as_str(), error.clone());
+        }
+        errors
     }
 
-    /// None also while its pool's policy is not known.
-    pub fn boot_of(&self, host: &Host) -> Option<Boot> {
-        host.boot_over(
-            self.pools
-                .get(&host.pool)?
-                .provisioning
-                .as_ref()?
-                .boot
-                .as_ref(),
-        )
+    /// What a pool's policy says about new machines. None if that is not known.
+    pub fn provisioning(&self, pool: &str) -> Option<&Provisioning> {
+        self.pools.get(pool)?.state.provisioning.as_deref()
     }
 
-    pub fn log_changes_since(&self, before: &Self) {
+    /// A Host's network boot settings. None if it has none, or its pool's policy is not known.
+    pub fn boot_settings(&self, host: &Host) -> Option<Boot> {
+        host.boot_over(self.provisioning(&host.pool)?.boot.as_ref())
+    }
+
+    /// The disk to install a Host on. None if the Host runs in memory or has no boot settings.
+    pub fn install_disk(&self, host: &Host) -> Option<String> {
+        self.boot_settings(host)?.install_disk
+    }
+
+    pub fn log_changes_since(&self, previous: &Self) {
         for (pool, entry) in &self.pools {
-            entry.log_changes_since(before.pools.get(pool), pool);
+            entry.log_changes_since(previous.pools.get(pool), pool);
         }
-        for pool in before
-            .pools
-            .keys()
-            .filter(|pool| !self.pools.contains_key(*pool))
-        {
-            tracing::info!("pool {pool} is gone");
+        for pool in previous.pools.keys() {
+            if !self.pools.contains_key(pool) {
+                tracing::info!("pool {pool} is gone");
+            }
         }
-        let known = before.broken_hosts();
-        for (host, fault) in self
-            .broken_hosts()
-            .into_iter()
-            .filter(|(host, fault)| known.get(host) != Some(fault))
-        {
-            tracing::warn!("Host {host} is not served: {fault}");
+        let logged = previous.broken_hosts();
+        for (host, error) in self.broken_hosts() {
+            if logged.get(host) != Some(&error) {
+                tracing::warn!("Host {host} is not served: {error}");
+            }
         }
     }
 }
 
-impl Entry {
-    /// Without it, a machine would come up with no agent and join nothing.
-    pub fn provisioning(&self) -> Result<&Provisioning, Refusal> {
-        self.provisioning
-            .as_deref()
-            .ok_or_else(|| unavailable(UNREAD_POLICY))
+impl PoolEntry {
+    fn new(state: PoolState, access: PoolAccess, previous: Option<&Self>) -> Self {
+        let entry = Self {
+            configs: reuse_or_build_configs(&state, previous),
+            converge: reuse_or_build_converge(&state, previous),
+            state,
+            access,
+        };
+        // Every request to such a pool needs the builder, so the first one should not wait for it.
+        if let Some(configs) = &entry.configs
+            && entry.provisioning().is_ok_and(Provisioning::adds_anything)
+        {
+            configs.host_configs();
+        }
+        entry
     }
 
-    pub fn name(&self) -> Option<&str> {
-        self.answers.as_ref().map(|answers| answers.rendered.name())
+    /// What the pool's policy says about new machines.
+    ///
+    /// It is an error not to know, since a machine would come up with no agent and join nothing.
+    pub fn provisioning(&self) -> Result<&Provisioning, HttpError> {
+        let provisioning = self.state.provisioning.as_deref();
+        provisioning.ok_or_else(|| HttpError::unavailable(POLICY_NOT_READ))
     }
 
-    fn log_changes_since(&self, before: Option<&Self>, pool: &str) {
-        // OpenShift's server, which takes no tokens, has no policies.
-        let has_policy = self.provisioning.is_some() || self.access.level.is_none();
-        let is_new =
-            before.is_none_or(|before| before.access != self.access || before.answers.is_none());
-        if has_policy && self.answers.is_some() && is_new {
+    /// The name of the rendered config that is served.
+    pub fn rendered_name(&self) -> Option<&str> {
+        self.state.rendered.as_ref().map(|rendered| rendered.name())
+    }
+
+    /// Why the pool is not up to date.
+    pub fn error(&self) -> Option<&str> {
+        self.state.fault.as_deref()
+    }
+
+    /// Whether an error keeps the pool at its last valid config, or without one.
+    pub fn is_stale(&self) -> bool {
+        self.error().is_some() && !self.state.is_absent
+    }
+
+    fn log_changes_since(&self, previous: Option<&Self>, pool: &str) {
+        // When it stands in for OpenShift's, the server has no policies and takes no tokens.
+        let has_policy = self.state.provisioning.is_some() || self.access.level.is_none();
+        let access_is_new =
+            previous.is_none_or(|old| old.access != self.access || old.configs.is_none());
+        if has_policy && self.configs.is_some() && access_is_new {
             self.access.log(pool);
         }
-        if before.is_some_and(|before| (before.name(), &before.fault) == (self.name(), &self.fault))
-        {
-            return;
+
+        let config_changed = previous.and_then(Self::rendered_name) != self.rendered_name();
+        let error_changed = previous.is_none_or(|old| old.error() != self.error());
+        if config_changed || error_changed {
+            self.log_status(pool);
         }
-        match (self.name(), &self.fault) {
+        if config_changed {
+            self.warn_of_unapplied_settings(pool);
+        }
+    }
+
+    fn log_status(&self, pool: &str) {
+        match (self.rendered_name(), self.error()) {
             (Some(name), None) => tracing::info!("pool {pool} is served as {name}"),
-            (Some(name), Some(fault)) => tracing::warn!("pool {pool} stays on {name}: {fault}"),
-            (None, Some(fault)) if self.is_absent => {
-                tracing::info!("pool {pool} is not served: {fault}")
+            (Some(name), Some(error)) => tracing::warn!("pool {pool} stays on {name}: {error}"),
+            (None, Some(error)) if self.state.is_absent => {
+                tracing::info!("pool {pool} is not served: {error}")
             }
-            (None, Some(fault)) => tracing::warn!("pool {pool} cannot be served yet: {fault}"),
+            (None, Some(error)) => tracing::warn!("pool {pool} cannot be served yet: {error}"),
             (None, None) => {
                 tracing::info!("pool {pool} is not served: it selects no MachineConfig")
             }
         }
-        // OpenShift's machines have its daemon for these.
-        let settings = self.provisioning.as_ref();
-        let has_agent = settings.is_some_and(|it| it.agent != AgentMode::None);
-        let is_new = before.and_then(Self::name) != self.name();
-        let is_live = settings.is_some_and(|it| {
-            it.boot
-                .as_ref()
-                .is_some_and(|boot| boot.install_disk.is_none())
-        });
-        let unapplied = self
-            .answers
-            .iter()
-            .filter(|answers| answers.drop_in.is_none())
-            .flat_map(|answers| answers.rendered.content.beyond_ignition())
-            .filter(|setting| !(is_live && *setting == "kernelArguments"))
-            .collect::<Vec<_>>();
-        if is_new && !has_agent && !unapplied.is_empty() {
+    }
+
+    /// Warns if the config has settings that need an agent, and the pool's machines get none.
+    fn warn_of_unapplied_settings(&self, pool: &str) {
+        let Some(rendered) = &self.state.rendered else {
+            return;
+        };
+        let provisioning = self.state.provisioning.as_deref();
+        let gets_our_agent = provisioning.is_some_and(|settings| settings.agent != AgentMode::None);
+        let has_openshifts_daemon = self.state.drop_in.is_some();
+        if gets_our_agent || has_openshifts_daemon {
+            return;
+        }
+        let mut unapplied = Vec::from_iter(rendered.content.beyond_ignition());
+        let boot = provisioning.and_then(|settings| settings.boot.as_ref());
+        if boot.is_some_and(|boot| boot.install_disk.is_none()) {
+            // A machine that runs in memory gets its kernel arguments from the iPXE script.
+            unapplied.retain(|setting| *setting != "kernelArguments");
+        }
+        if !unapplied.is_empty() {
             tracing::warn!(
-                "pool {pool} sets {}, which Ignition alone does not apply: that needs `pilotlight agent` or `converge` on the machines",
+                "pool {pool} sets {}, which Ignition alone does not apply: \
+                 that needs `pilotlight agent` or `converge` on the machines",
                 unapplied.join(", ")
             );
         }
     }
 }
 
-impl Answers {
-    fn of(rendered: Arc<Rendered>, drop_in: Option<McsCompat>) -> Self {
-        let record = LazyCell::new(|| ProvisionedRecord::of(&rendered));
-        let text = |spec: &Spec| {
-            let config = match &drop_in {
-                Some(drop_in) => drop_in.config(&rendered, *spec),
-                None => record.added_to(rendered.ignition(), *spec),
-            };
-            config.to_json(*spec).map_err(|refusal| refusal.to_string())
-        };
-        let majors = Spec::ALL.chunk_by(|a, b| a.as_str()[..1] == b.as_str()[..1]);
-        let by_spec = majors
-            .flat_map(|specs| bodies(specs.iter().map(text).collect()))
-            .collect();
-        let default_spec = rendered.ignition().default_spec();
-        Self {
-            default_spec,
-            by_spec,
-            rendered: rendered.clone(),
-            drop_in,
-            joinery: OnceLock::new(),
-        }
+fn reuse_or_build_configs(
+    state: &PoolState,
+    previous: Option<&PoolEntry>,
+) -> Option<Arc<PoolConfigs>> {
+    let rendered = state.rendered.as_ref()?;
+    if let Some(old) = previous.and_then(|entry| entry.configs.as_ref())
+        && Arc::ptr_eq(&old.rendered, rendered)
+        && old.mcs_compat == state.drop_in
+    {
+        return Some(old.clone());
     }
-
-    pub fn joinery(&self) -> &Joinery {
-        self.joinery
-            .get_or_init(|| Joinery::of(self.rendered.clone(), &self.by_spec))
-    }
-
-    pub fn in_spec(&self, spec: Spec) -> Result<&Body, &str> {
-        self.by_spec[spec as usize].as_ref().map_err(String::as_str)
-    }
+    let configs = PoolConfigs::new(rendered.clone(), state.drop_in.clone());
+    Some(Arc::new(configs))
 }
 
-fn bodies(texts: Vec<Result<String, String>>) -> Vec<Result<Body, String>> {
-    let refusals: Vec<Option<String>> = texts
-        .iter()
-        .map(|text| text.as_ref().err().cloned())
-        .collect();
-    let mut bodies = Body::sharing(&texts.into_iter().flatten().collect::<Vec<_>>()).into_iter();
-    refusals
-        .into_iter()
-        .filter_map(|refusal| refusal.map(Err).or_else(|| bodies.next().map(Ok)))
-        .collect()
+fn reuse_or_build_converge(
+    state: &PoolState,
+    previous: Option<&PoolEntry>,
+) -> Option<Arc<ConvergeResponse>> {
+    let rendered = state.rendered.as_ref()?;
+    let (dialect, policy) = state.conduct.as_ref()?;
+    if let Some(old) = previous.and_then(|entry| entry.converge.as_ref())
+        && Arc::ptr_eq(&old.rendered, rendered)
+        && old.dialect == *dialect
+        && old.policy == *policy
+    {
+        return Some(old.clone());
+    }
+    let response = ConvergeResponse::new(rendered.clone(), *dialect, policy.clone());
+    Some(Arc::new(response))
 }

@@ -1,136 +1,126 @@
-//! Decides what one new machine gets besides its pool's config and its Host's part.
+//! Decides what the server adds to one new machine's config, besides its pool's config and its
+//! Host's overlay: a hostname, the agent, credentials to join a cluster, and a report of the boot.
 
-use axum::http::header;
 use axum::http::request::Parts;
-use axum::http::uri::Authority;
 use jiff::Timestamp;
 
 use super::State;
-use super::auth::caller::Caller;
+use super::auth::{Caller, VerifiedToken};
+use super::error::HttpError;
 use super::join::JoinRequest;
-use super::routes::{Refusal, Scheme, bad, unavailable};
-use crate::boot::additions::{self, Server};
+use super::request::{authority, is_tls};
+use crate::boot::additions::{self, ServerAddress};
 use crate::boot::hostname;
-use crate::boot::installer::Reporting;
+use crate::boot::installer::InstallReporter;
 use crate::boot::token::Claims;
 use crate::ignition::Config;
 use crate::model::AgentMode;
 
-/// The name by which the machine has reached us. It goes into scripts.
-fn authority(request: &Parts) -> Result<Authority, Refusal> {
-    let is_plain = |text: &&str| {
-        text.chars()
-            .all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c))
-    };
-    let host = request
-        .headers
-        .get(header::HOST)
-        .and_then(|host| host.to_str().ok())
-        .filter(is_plain);
-    host.and_then(|host| host.parse().ok())
-        .ok_or_else(|| bad("the Host header is missing, or is no host's name"))
-}
-
-fn is_secure(request: &Parts) -> bool {
-    matches!(request.extensions.get(), Some(Scheme("https")))
-}
-
-/// The URL of the port that the request came by.
-pub(super) fn base_url(request: &Parts) -> Result<String, Refusal> {
-    Ok(format!(
-        "{}://{}",
-        if is_secure(request) { "https" } else { "http" },
-        authority(request)?
-    ))
-}
-
-pub(super) fn server<'a>(
-    state: &State,
-    request: &Parts,
-    authorities: &'a [String],
-) -> Result<Server<'a>, Refusal> {
-    if authorities.is_empty() {
-        return Err(unavailable("the server's CA cannot be read"));
+/// Returns the URL and the CA certificates with which the machine reaches the TLS port.
+pub(super) fn server_address(state: &State, request: &Parts) -> Result<ServerAddress, HttpError> {
+    let ca_certs = state.certificate.authorities();
+    if ca_certs.is_empty() {
+        return Err(HttpError::unavailable("the server's CA cannot be read"));
     }
-    let url = match (&state.settings.url, authority(request)) {
-        (Some(url), _) => url.clone(),
-        (None, reached) => {
-            let reached = reached?;
-            let port = reached
-                .port_u16()
-                .filter(|_| is_secure(request))
-                .unwrap_or(state.secure_port);
-            format!("https://{}:{port}", reached.host())
+    let url = match &state.settings.url {
+        Some(url) => url.clone(),
+        None => {
+            let authority = authority(request)?;
+            let port = match authority.port_u16() {
+                Some(port) if is_tls(request) => port,
+                _ => state.tls_port,
+            };
+            format!("https://{}:{port}", authority.host())
         }
     };
-    Ok(Server { url, authorities })
+    Ok(ServerAddress { url, ca_certs })
 }
 
-/// None if the machine gets nothing more.
-pub(super) async fn additions(asker: &Caller, request: &Parts) -> Result<Option<Config>, Refusal> {
-    let state = &*asker.state;
-    let pool = asker.pool.as_str();
-    let settings = asker.entry()?.provisioning()?;
-    if !settings.adds_anything() && asker.install.is_none() {
+/// Returns the additions for the calling machine, or None if it gets none.
+pub(super) async fn additions(
+    caller: &Caller,
+    request: &Parts,
+) -> Result<Option<Config>, HttpError> {
+    let state = &*caller.state;
+    let pool = caller.pool.as_str();
+    let provisioning = caller.pool_entry()?.provisioning()?;
+    if !provisioning.adds_anything() && caller.install_id.is_none() {
         return Ok(None);
     }
-    let mut config = Config::default();
-    let authorities = state.identity.authorities();
-    // No credential crosses the network in the clear, and none goes to a machine that has shown none.
-    let ticket = if is_secure(request) {
-        asker.ticket.as_ref()
+    // Credentials go only to a machine that has shown a token, and never over plain HTTP.
+    let token = if is_tls(request) {
+        caller.token.as_ref()
     } else {
         None
     };
-    if asker.host.is_none()
-        && let Some(pattern) = &settings.hostname
-        && let Some(name) = hostname::of(pattern, pool, &asker.identifiers)
+
+    let mut config = Config::default();
+    if caller.host.is_none()
+        && let Some(pattern) = &provisioning.hostname
+        && let Some(name) = hostname::expand(pattern, pool, &caller.identifiers)
     {
-        additions::hostname(&mut config, &name);
+        additions::add_hostname(&mut config, &name);
     }
-    if settings.agent != AgentMode::None {
-        let architecture = asker.architecture.unwrap_or(std::env::consts::ARCH);
-        let server = server(state, request, &authorities)?;
-        let lack = || {
-            unavailable(&format!(
-                "the server has no agent for {architecture}; put one into --assets"
-            ))
-        };
-        let program = state.programs.open(architecture).await.ok_or_else(lack)?;
-        server.add_agent(&mut config, architecture, &program.sha512);
-        if settings.agent == AgentMode::Converge {
-            let claims = Claims::for_converge(
-                pool,
-                asker.host.as_ref().map(|host| host.name()),
-                Timestamp::now(),
-            );
-            let token = ticket.and_then(|ticket| ticket.sign(&claims));
-            server.add_converge(&mut config, pool, &asker.identity(), token.as_deref());
+    if provisioning.agent != AgentMode::None {
+        let server = server_address(state, request)?;
+        add_agent(&mut config, caller, &server).await?;
+        if provisioning.agent == AgentMode::Converge {
+            add_converge(&mut config, caller, &server, token);
         }
     }
-    if let Some(join) = &settings.join {
-        let request = JoinRequest {
+    if let Some(join) = &provisioning.join {
+        let join_request = JoinRequest {
             pool,
-            host: asker.host.as_deref(),
+            host: caller.host.as_deref(),
             join,
-            registration: &settings.registration,
-            rendered: &asker.answers()?.rendered,
-            bootstrap_tokens: &asker.catalog.bootstrap_tokens,
-            claims: ticket.map(|ticket| &ticket.claims),
+            registration: &provisioning.registration,
+            rendered: &caller.pool_configs()?.rendered,
+            bootstrap_tokens: &caller.cache.bootstrap_tokens,
+            claims: token.map(|token| &token.claims),
             token_requests: state.token_requests.as_ref(),
         };
-        request.add_to(&mut config)?;
+        join_request.add_to(&mut config)?;
     }
-    if let (Some(id), Some(host)) = (asker.install, &asker.host) {
-        let server = &server(state, request, &authorities)?;
-        Reporting {
-            server,
+    if let Some(install_id) = caller.install_id
+        && let Some(host) = caller.host_name()
+    {
+        let reporter = InstallReporter {
+            server: &server_address(state, request)?,
             pool,
-            host: host.name(),
-            id,
-            token: asker.token(),
-        }
-        .add_first_boot(&mut config);
+            host,
+            install_id,
+            token: caller.token_text(),
+        };
+        reporter.add_first_boot_report(&mut config);
     }
     Ok(Some(config))
+}
+
+/// Adds the agent's binary for the machine's architecture, or for ours if the machine gave none.
+async fn add_agent(
+    config: &mut Config,
+    caller: &Caller,
+    server: &ServerAddress,
+) -> Result<(), HttpError> {
+    let architecture = caller.architecture.unwrap_or(std::env::consts::ARCH);
+    let Some(binary) = caller.state.agent_binaries.open(architecture).await else {
+        return Err(HttpError::unavailable(format!(
+            "the server has no agent for {architecture}; put one into --assets"
+        )));
+    };
+    server.add_agent(config, architecture, &binary.sha512);
+    Ok(())
+}
+
+/// Adds the unit that runs `converge --watch`. It gets a renewable token in exchange for `token`.
+fn add_converge(
+    config: &mut Config,
+    caller: &Caller,
+    server: &ServerAddress,
+    token: Option<&VerifiedToken>,
+) {
+    let claims = Claims::for_converge(&caller.pool, caller.host_name(), Timestamp::now());
+    let renewable_token = token.and_then(|token| token.exchange_for(&claims));
+    let identity = caller.identity_query();
+    server.add_converge(config, &caller.pool, &identity, renewable_token.as_deref());
 }

@@ -1,30 +1,31 @@
 //! What a new machine gets so that it can join a cluster: its taints, and a bootstrap kubeconfig.
 //!
-//! A Host's bootstrap token is made only when its machine asks for a config. The first request gets a 503,
-//! which Ignition retries, and a background task passes the Host's name on to the controller.
+//! A Host's bootstrap token is made only when its machine asks for a config. The first request gets
+//! a 503, which Ignition retries. Meanwhile a background task writes the Host's name to a
+//! ConfigMap, where the controller finds it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Once;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
-use serde::de::IgnoredAny;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ObjectMeta, Patch};
+use kube::{Api, Client};
 use tokio::sync::mpsc;
 
 use super::Source;
-use super::routes::{Refusal, unavailable};
+use super::error::HttpError;
 use crate::api::core::bootstrap::{self, Token, Tokens};
 use crate::boot::additions;
 use crate::boot::token::Claims;
 use crate::ignition::{Config, inline};
-use crate::k8s::ApiError;
-use crate::k8s::calls::Call;
+use crate::k8s::{ApiError, patch_params, post_params, send, send_optional};
 use crate::model::{Host, Join, Registration, Rendered, base};
 use crate::sys::warn_once::WarnOnce;
 
-/// Past this many waiting names, more are dropped. Their machines ask again.
-const QUEUE: usize = 4096;
+/// If more Hosts than this are queued, the rest are dropped. Their machines ask again.
+const QUEUE_SIZE: usize = 4096;
 const PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(500);
 
 /// A request for the config of a pool that has `join`.
@@ -46,51 +47,62 @@ pub(super) struct JoinRequest<'a> {
 pub(super) struct TokenRequests(mpsc::Sender<String>);
 
 impl JoinRequest<'_> {
-    pub fn add_to(&self, config: &mut Config) -> Result<(), Refusal> {
-        let cluster_ca = self
-            .cluster_ca()
-            .ok_or_else(|| unavailable("the pool's config does not have the base of `join` yet"))?;
-        let hosts_registration = self.host.map(|host| &host.registration);
-        additions::registration(config, &self.registration.under(hosts_registration));
+    /// Adds the taints, and a bootstrap kubeconfig if the request has a token.
+    pub fn add_to(&self, config: &mut Config) -> Result<(), HttpError> {
+        let cluster_ca = self.cluster_ca().ok_or_else(|| {
+            HttpError::unavailable("the pool's config does not have the base of `join` yet")
+        })?;
+        let host_registration = self.host.map(|host| &host.registration);
+        additions::add_registration(config, &self.registration.under(host_registration));
         let Some(claims) = self.claims else {
             return Ok(());
         };
-        // Anyone can name a Host in a request, so only a token that was signed for the Host leads to its name.
+        // Anyone can name a Host in a request. So a Host's bootstrap token goes only to a request
+        // whose token was signed for that Host.
         let token = match (&claims.host, self.token_requests) {
-            (Some(host), Some(requests)) => self.hosts_token(host, requests)?,
-            _ => self.pools_token()?,
+            (Some(host), Some(requests)) => self.host_token(host, requests)?,
+            _ => self.pool_token()?,
         };
-        additions::bootstrap_kubeconfig(config, &self.join.api_server, &cluster_ca, &token.text);
+        additions::add_bootstrap_kubeconfig(
+            config,
+            &self.join.api_server,
+            &cluster_ca,
+            &token.text,
+        );
         Ok(())
     }
 
-    fn hosts_token(&self, host: &str, requests: &TokenRequests) -> Result<&Token, Refusal> {
-        if let Some(own) = self.bootstrap_tokens.hosts.get(host)
-            && own.pool == self.pool
-            && own.token.is_valid_at(Timestamp::now())
+    /// Returns the Host's bootstrap token. If it has none, asks the controller for one and fails.
+    fn host_token(&self, host: &str, requests: &TokenRequests) -> Result<&Token, HttpError> {
+        if let Some(issued) = self.bootstrap_tokens.hosts.get(host)
+            && issued.pool == self.pool
+            && issued.token.is_valid_at(Timestamp::now())
         {
-            return Ok(&own.token);
+            return Ok(&issued.token);
         }
         _ = requests.0.try_send(host.to_owned());
-        Err(unavailable(
+        Err(HttpError::unavailable(
             "the controller has not made the Host's bootstrap token yet",
         ))
     }
 
-    fn pools_token(&self) -> Result<&Token, Refusal> {
+    /// Returns the bootstrap token that all of the pool's machines share.
+    fn pool_token(&self) -> Result<&Token, HttpError> {
         let token = self
             .bootstrap_tokens
             .pools
             .get(self.pool)
             .filter(|token| token.is_valid_at(Timestamp::now()));
-        let token = token
-            .ok_or_else(|| unavailable("the pool has no bootstrap token that is still good"))?;
+        let token = token.ok_or_else(|| {
+            HttpError::unavailable("the pool has no bootstrap token that is still good")
+        })?;
         if token.is_approved_by_kubeadm {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
                 tracing::warn!(
-                    "the bootstrap token of pool {} is in kubeadm's group for nodes, so it gets a certificate for \
-                     any node's name; replace it as docs/joining.md describes",
+                    "the bootstrap token of pool {} is in kubeadm's group for nodes, \
+                     so it gets a certificate for any node's name; \
+                     replace it as docs/joining.md describes",
                     self.pool
                 );
             });
@@ -100,64 +112,60 @@ impl JoinRequest<'_> {
 
     /// The cluster's CA, which the base of `join` has put into the rendered config.
     fn cluster_ca(&self) -> Option<Vec<u8>> {
-        let file = |path| {
-            self.rendered
-                .ignition()
-                .files()
-                .iter()
-                .find(|file| file.path == path)
-        };
+        let files = self.rendered.ignition().files();
+        let file = |path| files.iter().find(|file| file.path == path);
+        // Only the base writes this file, so without it any CA in the config is someone else's.
         file(base::MODULES)?;
         inline::contents(file(base::AUTHORITY)?.contents.as_ref()?)
     }
 }
 
 impl TokenRequests {
-    /// Starts the task that writes the requests to the cluster. Returns None if the source is no cluster.
+    /// Starts the task that writes requests to the cluster. Returns None if there is no cluster.
     pub fn start(source: Option<&Source>) -> Option<Self> {
         let Some(Source::Cluster(client, _)) = source else {
             return None;
         };
-        let (sender, queue) = mpsc::channel(QUEUE);
+        let (sender, queue) = mpsc::channel(QUEUE_SIZE);
         tokio::spawn(forward_requests(client.clone(), queue));
         Some(Self(sender))
     }
 }
 
+/// Writes the queued Hosts' names to the cluster, a batch at a time.
 async fn forward_requests(client: Client, mut queue: mpsc::Receiver<String>) {
-    let mut complaint = WarnOnce::default();
+    let config_maps = Api::default_namespaced(client);
+    let mut warning = WarnOnce::default();
     let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, QUEUE).await > 0 {
+    while queue.recv_many(&mut batch, QUEUE_SIZE).await > 0 {
         let hosts: BTreeSet<String> = batch.drain(..).collect();
-        let failure = write_requests(&client, &hosts)
-            .await
-            .err()
-            .filter(|failure| !failure.is_stale_write());
-        complaint.about(
-            failure.map(|failure| {
-                format!("cannot ask the controller for bootstrap tokens: {failure}")
-            }),
-        );
+        match write_requests(&config_maps, hosts).await {
+            Err(error) if !error.is_stale_write() => {
+                warning.warn(format!(
+                    "cannot ask the controller for bootstrap tokens: {error}"
+                ));
+            }
+            _ => warning.clear(),
+        }
         tokio::time::sleep(PAUSE_BETWEEN_WRITES).await;
     }
 }
 
-async fn write_requests(client: &Client, hosts: &BTreeSet<String>) -> Result<IgnoredAny, ApiError> {
-    let collection = format!(
-        "/api/v1/namespaces/{}/configmaps",
-        client.default_namespace()
-    );
-    let requests = bootstrap::requests(hosts);
-    match Call::patch(
-        format!("{collection}/{}", bootstrap::REQUESTS),
-        requests.clone(),
-    )
-    .send(client)
-    .await
-    {
-        Err(failure) if failure.is_not_found() => {
-            Call::create(collection, requests).send(client).await
-        }
-        outcome => outcome,
+/// Adds a key for each Host to the ConfigMap of requests, which is created if it is missing.
+async fn write_requests(api: &Api<ConfigMap>, hosts: BTreeSet<String>) -> Result<(), ApiError> {
+    let keys = hosts.into_iter().map(|host| (host, String::new()));
+    let requests = ConfigMap {
+        metadata: ObjectMeta {
+            name: Some(bootstrap::REQUESTS.to_owned()),
+            ..ObjectMeta::default()
+        },
+        data: Some(BTreeMap::from_iter(keys)),
+        ..ConfigMap::default()
+    };
+    let patch = Patch::Merge(&requests);
+    let patched = send_optional(api.patch(bootstrap::REQUESTS, &patch_params(), &patch)).await?;
+    if patched.is_none() {
+        send(api.create(&post_params(), &requests)).await?;
     }
+    Ok(())
 }

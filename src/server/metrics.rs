@@ -1,4 +1,7 @@
 //! The server's metrics. Every label comes from the source or a fixed set, never from a client.
+//!
+//! Counters live in `Metrics`. Gauges are computed from the state at each scrape, so that none can
+//! outlive what it describes.
 
 use std::sync::atomic::AtomicU64;
 
@@ -10,7 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::State;
-use super::cache::Catalog;
+use super::cache::ResponseCache;
 use crate::http::listener::Counters;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -22,13 +25,17 @@ pub(super) struct RequestLabels {
     pub status: u16,
 }
 
-type ByPool<M> = Family<Vec<(&'static str, String)>, M>;
+type Labels = Vec<(&'static str, String)>;
+
+fn pool_label(pool: &str) -> Labels {
+    vec![("pool", pool.to_owned())]
+}
 
 pub(super) struct Metrics {
     pub requests: Family<RequestLabels, Counter>,
     pub latency: Histogram,
     pub connections: Counters,
-    render_failures: ByPool<Counter>,
+    render_failures: Family<Labels, Counter>,
 }
 
 impl Metrics {
@@ -41,133 +48,124 @@ impl Metrics {
         }
     }
 
-    pub fn note_catalog(&self, catalog: &Catalog, before: &Catalog) {
-        for (name, entry) in &catalog.pools {
-            let is_news = entry.fault.is_some()
-                && before
-                    .pools
-                    .get(name)
-                    .is_none_or(|old| old.fault != entry.fault);
-            self.render_failures
-                .get_or_create(&vec![("pool", name.clone())])
-                .inc_by((is_news && !entry.is_absent).into());
+    /// Counts each pool's error if it is new, and drops the counters of pools that are gone.
+    pub fn count_render_failures(&self, cache: &ResponseCache, previous: &ResponseCache) {
+        for (pool, entry) in &cache.pools {
+            // A pool that has never failed is exported too, with a count of 0.
+            let failures = self.render_failures.get_or_create(&pool_label(pool));
+            let previous_error = previous.pools.get(pool).and_then(|old| old.error());
+            if entry.is_stale() && entry.error() != previous_error {
+                failures.inc();
+            }
         }
-        for gone in before
-            .pools
-            .keys()
-            .filter(|name| !catalog.pools.contains_key(*name))
-        {
-            self.render_failures.remove(&vec![("pool", gone.clone())]);
+        for pool in previous.pools.keys() {
+            if !cache.pools.contains_key(pool) {
+                self.render_failures.remove(&pool_label(pool));
+            }
         }
     }
 }
 
-/// Gauges are read off the state at each scrape, so none can outlive what it describes.
+/// Gathers all metrics for one scrape.
 pub(super) fn registry(state: &State) -> Registry {
-    let Metrics {
-        requests,
-        latency,
-        connections,
-        render_failures,
-    } = &state.metrics;
-    let served = ByPool::<Gauge>::default();
-    let stale = ByPool::<Gauge>::default();
-    for (pool, entry) in state
-        .catalog
-        .load()
-        .iter()
-        .flat_map(|catalog| &catalog.pools)
-    {
-        stale
-            .get_or_create(&vec![("pool", pool.clone())])
-            .set((entry.fault.is_some() && !entry.is_absent).into());
-        if let Some(name) = entry.name() {
-            served
-                .get_or_create(&vec![("pool", pool.clone()), ("name", name.to_owned())])
-                .set(1);
-        }
-    }
-    let age = Gauge::<f64, AtomicU64>::default();
-    let expiry = Gauge::<i64>::default();
-    age.set(state.feed.age().as_secs_f64());
-    expiry.set(state.identity.expires().as_second());
+    let mut registry = Registry::with_prefix("pilotlight");
+    register_traffic(&mut registry, &state.metrics);
+    register_pools(&mut registry, &state.cache.load_full().unwrap_or_default());
+    register_slots(&mut registry, state);
+    registry.register(
+        "render_failures",
+        "Times that a change left a pool without a new config",
+        state.metrics.render_failures.clone(),
+    );
 
-    let mut all = Registry::with_prefix("pilotlight");
-    all.register("requests", "Requests for a config", requests.clone());
-    all.register(
+    let source_age = Gauge::<f64, AtomicU64>::default();
+    source_age.set(state.snapshots.age().as_secs_f64());
+    registry.register(
+        "source_age_seconds",
+        "Time since the directory or cluster could last be read",
+        source_age,
+    );
+    registry.register(
+        "certificate_expiry_timestamp_seconds",
+        "When the certificate in use ends",
+        ConstGauge::new(state.certificate.expires().as_second()),
+    );
+    registry
+}
+
+fn register_traffic(registry: &mut Registry, metrics: &Metrics) {
+    let connections = &metrics.connections;
+    registry.register(
+        "requests",
+        "Requests for a config",
+        metrics.requests.clone(),
+    );
+    registry.register(
         "request_duration_seconds",
         "From a request to the last of its config being written",
-        latency.clone(),
+        metrics.latency.clone(),
     );
-    all.register(
+    registry.register(
         "connections",
         "Connections accepted on the boot ports",
         connections.accepted.clone(),
     );
-    all.register(
+    registry.register(
         "open_connections",
         "Connections open on the boot ports",
         connections.open.clone(),
     );
-    all.register(
+    registry.register(
         "connection_timeouts",
         "Connections closed for a silent, slow or stalled client",
         connections.timed_out.clone(),
     );
-    all.register(
+    registry.register(
         "tls_failures",
         "TLS handshakes that failed, not counting clients that just left",
         connections.tls_failures.clone(),
     );
-    all.register(
+}
+
+fn register_pools(registry: &mut Registry, cache: &ResponseCache) {
+    let served = Family::<Labels, Gauge>::default();
+    let stale = Family::<Labels, Gauge>::default();
+    for (pool, entry) in &cache.pools {
+        let mut labels = pool_label(pool);
+        stale.get_or_create(&labels).set(entry.is_stale().into());
+        if let Some(name) = entry.rendered_name() {
+            labels.push(("name", name.to_owned()));
+            served.get_or_create(&labels).set(1);
+        }
+    }
+    registry.register(
         "rendered_config_info",
         "The rendered config that a pool is served",
         served,
     );
-    all.register(
+    registry.register(
         "pool_stale",
         "1 while a pool is held at its last good config, or has none",
         stale,
     );
-    let broken_hosts = state
-        .catalog
-        .load()
-        .as_ref()
-        .map_or(0, |catalog| catalog.broken_hosts().len());
-    all.register(
+    registry.register(
         "broken_hosts",
         "Hosts whose machines are kept waiting",
-        ConstGauge::new(broken_hosts as i64),
+        ConstGauge::new(cache.broken_hosts().len() as i64),
     );
-    let held = ByPool::<Gauge>::default();
-    for (pool, holders) in state.settings.records.slots().unwrap_or_default().pools {
-        held.get_or_create(&vec![("pool", pool)]).set(
-            holders
-                .iter()
-                .map(|it| it.since.as_second())
-                .min()
-                .unwrap_or(0),
-        );
+}
+
+fn register_slots(registry: &mut Registry, state: &State) {
+    let taken_at = Family::<Labels, Gauge>::default();
+    let slots = state.settings.records.slots().unwrap_or_default();
+    for (pool, holders) in slots.pools {
+        let oldest = holders.iter().map(|holder| holder.since.as_second()).min();
+        let gauge = taken_at.get_or_create(&pool_label(&pool));
+        gauge.set(oldest.unwrap_or(0));
     }
-    all.register(
+    registry.register(
         "slot_taken_timestamp_seconds",
         "When the oldest slot that is held was taken",
-        held,
+        taken_at,
     );
-    all.register(
-        "render_failures",
-        "Times that a change left a pool without a new config",
-        render_failures.clone(),
-    );
-    all.register(
-        "source_age_seconds",
-        "Time since the directory or cluster could last be read",
-        age,
-    );
-    all.register(
-        "certificate_expiry_timestamp_seconds",
-        "When the certificate in use ends",
-        expiry,
-    );
-    all
 }

@@ -1,18 +1,25 @@
 //! The server that hands Ignition configs to booting machines.
 //!
-//! A request is a lookup and a write: whenever the source changes, a whole new catalog of ready
-//! bytes replaces the old one.
+//! A request for a config is a lookup and a write. Whenever the source changes, `run` builds a new
+//! `ResponseCache` of ready bytes and swaps it in. `routes` has the endpoints, and `auth` decides
+//! who may call them. This file has the settings and the state that all requests share.
 
 mod accept;
 mod access;
 mod auth;
 mod body;
 mod cache;
+mod config_json;
+mod error;
 mod first_boot;
 mod host_config;
+mod host_state;
 mod join;
+mod last_seen;
 mod metrics;
 pub(crate) mod page;
+mod pool_responses;
+mod request;
 mod routes;
 mod run;
 mod startup_hint;
@@ -23,12 +30,14 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
 pub(crate) use self::access::AccessFlag;
-use self::cache::Catalog;
+use self::cache::ResponseCache;
+use self::join::TokenRequests;
+use self::last_seen::LastSeenWriter;
 use self::metrics::Metrics;
-use self::routes::agent_binary::Programs;
+use self::routes::agent_binary::AgentBinaries;
 pub(crate) use self::run::run;
 use crate::boot::token::Keys;
 use crate::http::listener::Limits;
@@ -39,62 +48,74 @@ use crate::sys::shutdown::Shutdown;
 use crate::tls::config;
 use crate::tls::server_cert::ServerCert;
 
+/// The server's listening sockets. Machines use the first two, which are called the boot ports.
 pub(crate) struct Ports {
     pub tls: TcpListener,
     pub plain: Option<TcpListener>,
     pub admin: Option<TcpListener>,
 }
 
+/// What the command line decides about a server.
 pub(crate) struct Settings {
     pub tls: config::Profile,
-    /// For each boot port.
+    /// The limits of each boot port.
     pub limits: Limits,
     /// How long requests are still taken after readiness has failed.
     pub shutdown_delay: Duration,
-    /// For a client that asks for no version; unset, the oldest from 3.2 up that holds the config.
+    /// The spec for a client that asks for no version. If unset, it is the oldest spec from 3.2 up
+    /// that can express the config.
     pub default_spec: Option<Spec>,
-    /// Log each request's `User-Agent` and `Accept`.
+    /// Whether to log each request's `User-Agent` and `Accept`.
     pub logs_client: bool,
     pub access: Option<AccessFlag>,
-    /// A token is good by any of these. Each is None until it has been read.
+    /// The sets of keys, any of which can verify a token. Each is None until it has been read.
     pub keys: Vec<watch::Receiver<Option<Keys>>>,
-    /// For the start-up hint: a shell command that prints a token for the pool whose name follows it.
+    /// For the start-up hint: a shell command that prints a token for the pool named after it.
     pub token_command: String,
-    /// Where machines reach the TLS port, with no path; unset, by the name under which they reached us.
+    /// The URL of the TLS port, with no path. If unset, it is made from a request's `Host` header.
     pub url: Option<String>,
+    /// The directory that is served at `/assets/`.
     pub assets: Option<PathBuf>,
+    /// Stores the Hosts' state, the slots, and which machines have been seen.
     pub records: HostStore,
-    /// None in the place of OpenShift's server.
+    /// None when the server stands in for OpenShift's machine-config-server.
     pub source: Option<Source>,
+    /// Who may see the fleet page.
     pub audience: page::PageAccess,
 }
 
+/// Where the manifests come from.
 #[derive(Clone)]
 pub(crate) enum Source {
     Directory(PathBuf),
     Cluster(kube::Client, Option<crate::api::Dialect>),
 }
 
-/// What requests read.
+impl Settings {
+    fn serves_directory(&self) -> bool {
+        matches!(self.source, Some(Source::Directory(_)))
+    }
+}
+
+/// The state that all requests share.
 struct State {
     /// None until the source has been read.
-    catalog: ArcSwapOption<Catalog>,
-    feed: SnapshotReceiver,
-    identity: Arc<ServerCert>,
+    cache: ArcSwapOption<ResponseCache>,
+    snapshots: SnapshotReceiver,
+    certificate: Arc<ServerCert>,
     metrics: Metrics,
-    notes: mpsc::Sender<routes::report::Note>,
+    last_seen: LastSeenWriter,
     page: page::Page,
-    programs: Programs,
+    agent_binaries: AgentBinaries,
     settings: Settings,
-    secure_port: u16,
+    tls_port: u16,
     shutdown: Shutdown,
-    token_requests: Option<join::TokenRequests>,
+    /// None unless the source is a cluster.
+    token_requests: Option<TokenRequests>,
 }
 
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(header: &str) {
-    _ = (
-        accept::spec(header.lines()),
-        accept::takes_gzip(header.lines()),
-    );
+    _ = accept::requested_spec(header.lines());
+    _ = accept::accepts_gzip(header.lines());
 }

@@ -1,17 +1,25 @@
-//! Starts the listeners, keeps the catalog in step with the source, and stops in good order.
+//! Runs the server: starts the listeners, keeps the response cache in step with the source, and
+//! shuts down gracefully.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
+use rustls::ServerConfig;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
+use super::cache::ResponseCache;
+use super::join::TokenRequests;
+use super::last_seen::{self, LastSeenWriter};
 use super::metrics::Metrics;
-use super::routes::agent_binary::Programs;
-use super::routes::{self, report};
-use super::{Ports, Settings, Source, State, page, startup_hint};
+use super::page::{Page, PageAccess};
+use super::request::Scheme;
+use super::routes::agent_binary::AgentBinaries;
+use super::{Ports, Settings, State, routes, startup_hint};
 use crate::http::admin;
 use crate::http::listener::Listener;
 use crate::source::SnapshotReceiver;
@@ -20,82 +28,83 @@ use crate::sys::systemd;
 use crate::tls::config;
 use crate::tls::server_cert::ServerCert;
 
-/// For responses in flight. With the default delay, it is within the 30 s that Kubernetes gives a pod.
-const LAST_RESPONSES: Duration = Duration::from_secs(25);
+/// How long a shutdown waits for responses in flight. With the default delay before it, this is
+/// within the 30 s that Kubernetes gives a pod.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// Serves until a signal comes, or `source` ends with an error.
+/// Serves until a signal comes, or until `source`, which publishes the `snapshots`, fails.
 pub(crate) async fn run(
     ports: Ports,
     settings: Settings,
-    identity: Arc<ServerCert>,
-    feed: SnapshotReceiver,
+    certificate: Arc<ServerCert>,
+    snapshots: SnapshotReceiver,
     source: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let address = ports.tls.local_addr()?;
-    let secure = (
-        ports.tls,
-        Some(config::server_config(identity.clone(), &settings.tls)?),
-    );
-    let (notes, queue) = tokio::sync::mpsc::channel(report::QUEUE);
-    let state = State {
-        catalog: None.into(),
-        feed,
-        identity,
+    let tls_address = ports.tls.local_addr()?;
+    let tls = config::server_config(certificate.clone(), &settings.tls)?;
+    let (last_seen, last_seen_queue) = LastSeenWriter::new();
+    let state = Arc::new(State {
+        cache: None.into(),
+        snapshots,
+        certificate,
         metrics: Metrics::new(),
-        notes,
-        page: page::Page::default(),
-        programs: Programs::new(settings.assets.clone()),
-        token_requests: super::join::TokenRequests::start(settings.source.as_ref()),
+        last_seen,
+        page: Page::default(),
+        agent_binaries: AgentBinaries::new(settings.assets.clone()),
+        token_requests: TokenRequests::start(settings.source.as_ref()),
         settings,
-        secure_port: address.port(),
+        tls_port: tls_address.port(),
         shutdown: Shutdown::default(),
-    };
-    let state = Arc::new(state);
-    let mut listeners = Vec::new();
-    for (socket, tls) in [secure]
-        .into_iter()
-        .chain(ports.plain.map(|socket| (socket, None)))
-    {
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        tracing::info!("listening on {scheme}://{}", socket.local_addr()?);
-        let routes = routes::boot(state.clone(), scheme);
-        let limits = state.settings.limits;
-        let counters = state.metrics.connections.clone();
-        listeners.push(tokio::spawn(
-            Listener {
-                socket,
-                tls,
-                routes,
-                limits,
-                counters,
-            }
-            .run(state.shutdown.clone()),
-        ));
+    });
+
+    let mut listeners = vec![spawn_boot_port(&state, ports.tls, Some(tls))?];
+    if let Some(socket) = ports.plain {
+        listeners.push(spawn_boot_port(&state, socket, None)?);
     }
     if let Some(socket) = ports.admin {
-        admin::spawn(socket, routes::admin(state.clone()))?;
+        admin::spawn(socket, routes::admin_routes(state.clone()))?;
     }
-    tokio::spawn(report::keep_notes(state.clone(), queue));
-    tokio::spawn(state.identity.clone().keep_up());
+    tokio::spawn(last_seen::flush_loop(state.clone(), last_seen_queue));
+    tokio::spawn(state.certificate.clone().keep_up());
 
-    let outcome = tokio::select! {
-        outcome = source => outcome,
-        outcome = follow(&state, address) => outcome,
-        () = until_told_to_stop(&state, &mut signals) => Ok(()),
+    let result = tokio::select! {
+        result = source => result,
+        result = update_cache_loop(&state, tls_address) => result,
+        () = wait_for_shutdown(&state, &mut signals) => Ok(()),
     };
     state.shutdown.close();
-    if timeout(LAST_RESPONSES, join_all(listeners)).await.is_err() {
-        tracing::warn!(
-            "stopping with {} connections still open",
-            state.metrics.connections.open.get()
-        );
+    if timeout(DRAIN_TIMEOUT, join_all(listeners)).await.is_err() {
+        let open = state.metrics.connections.open.get();
+        tracing::warn!("stopping with {open} connections still open");
     }
-    outcome
+    result
 }
 
-/// Readiness fails at once, and requests are served for the delay. A second signal cuts that short.
-async fn until_told_to_stop(state: &State, signals: &mut Signals) {
+fn spawn_boot_port(
+    state: &Arc<State>,
+    socket: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+) -> Result<JoinHandle<()>> {
+    let scheme = match tls {
+        Some(_) => Scheme::Https,
+        None => Scheme::Http,
+    };
+    let address = socket.local_addr()?;
+    tracing::info!("listening on {}://{address}", scheme.as_str());
+    let listener = Listener {
+        socket,
+        tls,
+        routes: routes::boot_routes(state.clone(), scheme),
+        limits: state.settings.limits,
+        counters: state.metrics.connections.clone(),
+    };
+    Ok(tokio::spawn(listener.run(state.shutdown.clone())))
+}
+
+/// Waits for a signal, fails readiness at once, and returns after the shutdown delay.
+/// A second signal cuts the delay short.
+async fn wait_for_shutdown(state: &State, signals: &mut Signals) {
     let delay = signals.next(state.settings.shutdown_delay).await;
     state.shutdown.begin();
     systemd::notify("STOPPING=1");
@@ -106,60 +115,53 @@ async fn until_told_to_stop(state: &State, signals: &mut Signals) {
     }
 }
 
-async fn follow(state: &Arc<State>, address: SocketAddr) -> Result<()> {
-    let mut snapshots = state.feed.snapshots.clone();
+/// Replaces the response cache each time that the source publishes a snapshot.
+async fn update_cache_loop(state: &Arc<State>, tls_address: SocketAddr) -> Result<()> {
+    let mut snapshots = state.snapshots.snapshots.clone();
     loop {
-        snapshots
-            .changed()
-            .await
-            .context("the source is no longer followed")?;
+        let changed = snapshots.changed().await;
+        changed.context("the source is no longer followed")?;
         let snapshot = snapshots.borrow_and_update().clone();
-        let last = state.catalog.load_full();
-        let is_first = last.is_none();
-        let last = last.unwrap_or_default();
-        let before = last.clone();
-        let access_flag = state.settings.access;
-        let catalog = Arc::new(
-            tokio::task::spawn_blocking(move || before.next(&snapshot, access_flag)).await?,
-        );
-        state.metrics.note_catalog(&catalog, &last);
-        if catalog.installs.is_none() {
-            let deleted = last
-                .roll
-                .hosts
-                .all
-                .keys()
-                .filter(|name| !catalog.roll.hosts.all.contains_key(*name));
-            report::disarm(state, deleted).await;
-        }
-        state.catalog.store(Some(catalog.clone()));
-        catalog.log_changes_since(&last);
-        let own = state.clone();
-        let new = catalog.clone();
-        let tidied = tokio::task::spawn_blocking(move || {
-            if own.settings.audience != page::PageAccess::Off
-                && matches!(own.settings.source, Some(Source::Directory(_)))
-            {
-                own.page
-                    .revisions
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .note(&new, &last);
-            }
-            drop(last);
-        });
+        let previous = state.cache.load_full();
+        let is_first = previous.is_none();
+        let previous = previous.unwrap_or_default();
+
+        let build = {
+            let previous = previous.clone();
+            let access_flag = state.settings.access;
+            move || ResponseCache::build(&snapshot, &previous, access_flag)
+        };
+        let cache = Arc::new(spawn_blocking(build).await?);
+        state.metrics.count_render_failures(&cache, &previous);
+        state
+            .cancel_requests_of_deleted_hosts(&cache, &previous)
+            .await;
+        state.cache.store(Some(cache.clone()));
+        cache.log_changes_since(&previous);
+
+        let retired = retire_cache(state.clone(), cache.clone(), previous);
         if is_first {
-            tracing::info!(
-                "try: {}",
-                startup_hint::curl_line(
-                    &catalog,
-                    &state.identity,
-                    address,
-                    &state.settings.token_command
-                )
-            );
+            let token_command = &state.settings.token_command;
+            let command =
+                startup_hint::curl_command(&cache, &state.certificate, tls_address, token_command);
+            tracing::info!("try: {command}");
             systemd::notify("READY=1");
         }
-        tidied.await?;
+        retired.await?;
     }
+}
+
+/// Records for the fleet page what has changed since `previous`, and then frees that cache.
+/// Both can be slow, so they run on a blocking thread.
+fn retire_cache(
+    state: Arc<State>,
+    cache: Arc<ResponseCache>,
+    previous: Arc<ResponseCache>,
+) -> JoinHandle<()> {
+    spawn_blocking(move || {
+        if state.settings.audience != PageAccess::Off && state.settings.serves_directory() {
+            state.page.revisions().record(&cache, &previous);
+        }
+        drop(previous);
+    })
 }

@@ -1,71 +1,75 @@
-//! What the server says once it is ready: a command that works.
+//! The hint that the server logs once it is ready: a `curl` command that fetches a config.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
-use super::cache::Catalog;
+use super::cache::ResponseCache;
 use crate::boot::quote::for_shell;
 use crate::model::Access;
+use crate::tls::pem::CertInfo;
 use crate::tls::server_cert::ServerCert;
 
-/// A command that fetches a config from this host, by a name that the certificate has.
+/// Returns a command that works when it is run on the server's own machine.
 ///
 /// `token_command` prints a token for the pool whose name follows it.
-pub(super) fn curl_line(
-    catalog: &Catalog,
-    identity: &ServerCert,
+pub(super) fn curl_command(
+    cache: &ResponseCache,
+    certificate: &ServerCert,
     address: SocketAddr,
     token_command: &str,
 ) -> String {
-    let served = catalog
-        .pools
-        .iter()
-        .filter(|(_, entry)| entry.answers.is_some())
-        .map(|(pool, _)| pool.as_str());
-    let pool = served
-        .min_by_key(|pool| *pool != "worker")
-        .unwrap_or("worker");
-    let bracketed = |host: &str| {
-        if host.contains(':') {
-            format!("[{host}]")
-        } else {
-            host.to_owned()
-        }
-    };
-    let facts = identity.facts();
-    let port = address.port();
-    let ip = address.ip();
-    let is_localhost = ip.is_unspecified() || ip == std::net::Ipv4Addr::LOCALHOST;
-    let local = if ip.is_unspecified() {
-        "127.0.0.1".to_owned()
-    } else {
-        ip.to_string()
-    };
-    let reach = match ["localhost", &local]
-        .into_iter()
-        .skip(usize::from(!is_localhost))
-        .find(|host| facts.covers(host))
-    {
-        Some(host) => format!("https://{}:{port}", bracketed(host)),
-        None => {
-            let name = facts.names.first().map_or("localhost".to_owned(), |name| {
-                bracketed(&name.replace('*', "any"))
-            });
-            format!(
-                "--connect-to {} https://{name}:{port}",
-                for_shell(&format!("::{}:", bracketed(&local)))
-            )
-        }
-    };
-    let ca = for_shell(&identity.trust_anchor().display().to_string());
-    let needs_token = catalog
-        .pools
-        .get(pool)
-        .is_some_and(|entry| entry.access.level != Some(Access::Open));
+    let pool = example_pool(cache);
+    let target = curl_target(&certificate.info(), address);
+    let ca = for_shell(&certificate.trust_anchor().display().to_string());
+    let entry = cache.pools.get(pool);
+    let needs_token = entry.is_some_and(|entry| entry.access.level != Some(Access::Open));
     if needs_token {
         let pool = for_shell(pool);
-        return format!(
-            "curl --cacert {ca} --oauth2-bearer \"$({token_command} {pool})\" {reach}/config/{pool}"
-        );
+        let token = format!("\"$({token_command} {pool})\"");
+        return format!("curl --cacert {ca} --oauth2-bearer {token} {target}/config/{pool}");
     }
-    format!("curl --cacert {ca} {reach}/config/{pool}")
+    format!("curl --cacert {ca} {target}/config/{pool}")
+}
+
+/// `worker`, unless that pool is not served and another one is.
+fn example_pool(cache: &ResponseCache) -> &str {
+    let served = cache
+        .pools
+        .iter()
+        .filter(|(_, entry)| entry.configs.is_some())
+        .map(|(pool, _)| pool.as_str());
+    served
+        .min_by_key(|pool| *pool != "worker")
+        .unwrap_or("worker")
+}
+
+/// The arguments with which curl reaches `address` under a name that the certificate covers.
+fn curl_target(certificate: &CertInfo, address: SocketAddr) -> String {
+    let port = address.port();
+    let ip = if address.ip().is_unspecified() {
+        Ipv4Addr::LOCALHOST.into()
+    } else {
+        address.ip()
+    };
+    if ip == Ipv4Addr::LOCALHOST && certificate.covers("localhost") {
+        return format!("https://localhost:{port}");
+    }
+    let ip = ip.to_string();
+    if certificate.covers(&ip) {
+        return format!("https://{}:{port}", url_host(&ip));
+    }
+    let name = match certificate.names.first() {
+        Some(name) => url_host(&name.replace('*', "any")),
+        None => "localhost".to_owned(),
+    };
+    let connect_to = for_shell(&format!("::{}:", url_host(&ip)));
+    format!("--connect-to {connect_to} https://{name}:{port}")
+}
+
+/// Puts an IPv6 address in brackets.
+fn url_host(host: &str) -> String {
+    if host.contains(':') {
+        format!("[{host}]")
+    } else {
+        host.to_owned()
+    }
 }

@@ -1,4 +1,4 @@
-//! Small file operations that several parts need, with errors that name the file.
+//! Atomic writes, directory locks and file hashes, with errors that name the file.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
@@ -22,58 +22,62 @@ pub(crate) fn io_error_text(error: &io::Error) -> String {
     text
 }
 
-/// Replaces a file in one step, so that neither a reader nor a power cut finds half of it.
+/// Replaces a file atomically, so that neither a reader nor a power cut finds half of it.
 pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {
     write_durably_with(path, mode, |_| text.to_owned())
 }
 
-/// The same, for a text that depends on the metadata of the new file.
+/// Like [`write_durably`], for a text that depends on the metadata of the new file.
 pub(crate) fn write_durably_with(
     path: &Path,
     mode: u32,
-    text: impl Fn(&Metadata) -> String,
+    make_text: impl Fn(&Metadata) -> String,
 ) -> Result<()> {
-    let directory = path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let write = || {
-        fs::create_dir_all(directory)?;
-        // With the same suffix, a leftover is ignored by Git if the file itself is.
-        let suffix = path
-            .extension()
-            .map(|suffix| format!(".{}", suffix.display()))
-            .unwrap_or_default();
-        let mut file = tempfile::Builder::new()
-            .suffix(&suffix)
-            .tempfile_in(directory)
-            .map_err(|error| io::Error::from(error.kind()))?;
-        let text = text(&file.as_file().metadata()?);
-        file.write_all(text.as_bytes())?;
-        file.as_file()
-            .set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        File::open(directory)?.sync_all()
-    };
-    write().map_err(|error| anyhow!("cannot write {}: {}", path.display(), io_error_text(&error)))
+    replace_file(path, mode, make_text)
+        .map_err(|error| anyhow!("cannot write {}: {}", path.display(), io_error_text(&error)))
 }
 
-/// Makes the directory if need be, and keeps other processes that do the same waiting until the result is dropped.
+fn replace_file(path: &Path, mode: u32, make_text: impl Fn(&Metadata) -> String) -> io::Result<()> {
+    let directory = match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    };
+    fs::create_dir_all(directory)?;
+    // The temporary file has the same extension, so if Git ignores the file it ignores a leftover.
+    let suffix = match path.extension() {
+        Some(extension) => format!(".{}", extension.display()),
+        None => String::new(),
+    };
+    // tempfile's own error would name the temporary file.
+    let mut file = tempfile::Builder::new()
+        .suffix(&suffix)
+        .tempfile_in(directory)
+        .map_err(|error| io::Error::from(error.kind()))?;
+    let text = make_text(&file.as_file().metadata()?);
+    file.write_all(text.as_bytes())?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(mode))?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(directory)?.sync_all()
+}
+
+/// Creates a directory if it is missing, and locks it until the returned file is dropped.
+/// Another process that asks for the lock waits.
 pub(crate) fn locked(directory: &Path) -> Result<File> {
-    let lock = fs::create_dir_all(directory)
-        .and_then(|()| File::open(directory))
-        .and_then(|it| it.lock().map(|()| it));
-    lock.map_err(|error| {
-        anyhow!(
-            "cannot write to {}: {}",
-            directory.display(),
-            io_error_text(&error)
-        )
+    let lock = || {
+        fs::create_dir_all(directory)?;
+        let handle = File::open(directory)?;
+        handle.lock()?;
+        Ok(handle)
+    };
+    lock().map_err(|error: io::Error| {
+        let cause = io_error_text(&error);
+        anyhow!("cannot write to {}: {cause}", directory.display())
     })
 }
 
-/// In hex, and in constant memory.
+/// Returns the SHA-512 of a file in hex. It takes constant memory.
 pub(crate) fn sha512(mut file: impl Read) -> io::Result<String> {
     let mut hash = Sha512::new();
     let mut chunk = vec![0; 64 << 10];

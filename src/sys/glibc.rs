@@ -1,15 +1,19 @@
-//! The few things that the C library has to be told.
+//! Support for a statically linked glibc, which the agent has so that it runs on any machine.
 
-/// Whether this program brings its own C library.
+/// Whether this program is statically linked.
 pub(crate) fn is_static() -> bool {
-    // SAFETY: it only reads what the kernel has passed to the process. With no loader, that is 0.
+    // `AT_BASE` is the address of the dynamic loader, or 0 if there is none.
+    // SAFETY: `getauxval` only reads what the kernel has passed to the process.
     #[allow(unsafe_code, reason = "no crate wraps this call")]
     unsafe {
         libc::getauxval(libc::AT_BASE) == 0
     }
 }
 
-/// For a name, a static glibc would load the modules in the machine's `nsswitch.conf`, which are for another glibc.
+/// Makes a static build resolve host names with `/etc/hosts` and DNS alone.
+///
+/// It would otherwise load the modules in the machine's `nsswitch.conf`, which are built for
+/// another glibc. Call this before any thread is started.
 pub(crate) fn resolve_without_modules() {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code, reason = "no crate wraps this call")]
@@ -20,7 +24,8 @@ pub(crate) fn resolve_without_modules() {
                 services: *const libc::c_char,
             ) -> libc::c_int;
         }
-        // SAFETY: it is declared so in <nss.h>, both texts end in a zero, and no other thread runs yet.
+        // SAFETY: the declaration matches <nss.h>, both strings end in a zero, and no other thread
+        // runs yet.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
 }

@@ -1,4 +1,4 @@
-//! TODO-HEADER
+//! Small helpers for the process and the operating system: files, signals, systemd and the log.
 
 pub(crate) mod disk;
 pub(crate) mod glibc;

@@ -1,4 +1,4 @@
-//! TODO-HEADER
+//! TLS: pilotlight's own CA, the server's certificate and its reloading, and PEM files.
 
 pub(crate) mod authority;
 pub(crate) mod config;

@@ -1,5 +1,6 @@
-//! The certificate that a server shows, whether or not it is any good.
+//! Fetches the certificate that a server presents, whether or not it is valid, for `doctor`.
 
+use std::io::ErrorKind;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,43 +14,45 @@ use super::config;
 use super::pem::CertInfo;
 use crate::sys::disk::io_error_text;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// It ends every handshake, so nothing is ever sent to a server that has not been verified.
-#[derive(Debug, Default)]
-struct Onlooker(OnceLock<Option<CertInfo>>);
-
+/// Starts a TLS handshake with a server, and returns its certificate.
 pub(crate) fn certificate(host: &str, port: u16) -> Result<CertInfo> {
-    let mut stream = Err(std::io::ErrorKind::NotFound.into());
-    for address in (host, port)
-        .to_socket_addrs()
-        .ok()
-        .context("the name does not resolve")?
-    {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
-    }
-    let mut stream = stream.map_err(|error| anyhow!(io_error_text(&error)))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    let onlooker = Arc::new(Onlooker::default());
-    let builder = ClientConfig::builder_with_provider(config::provider().into());
-    let config = builder
+    let mut stream = connect(host, port)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    let verifier = Arc::new(CapturingVerifier::default());
+    let config = ClientConfig::builder_with_provider(config::provider().into())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(onlooker.clone());
-    let mut connection = ClientConnection::new(
-        config.with_no_client_auth().into(),
-        ServerName::try_from(host.to_owned())?,
-    )?;
+        .with_custom_certificate_verifier(verifier.clone())
+        .with_no_client_auth();
+    let server_name = ServerName::try_from(host.to_owned())?;
+    let mut connection = ClientConnection::new(config.into(), server_name)?;
+    // The verifier makes the handshake fail.
     _ = connection.complete_io(&mut stream);
-    onlooker
-        .0
-        .get()
-        .cloned()
-        .flatten()
-        .context("it shows no certificate; is that its TLS port?")
+    let captured = verifier.0.get().cloned().flatten();
+    captured.context("it shows no certificate; is that its TLS port?")
 }
 
-impl ServerCertVerifier for Onlooker {
+/// Connects to the first of the host's addresses that answers.
+fn connect(host: &str, port: u16) -> Result<TcpStream> {
+    let addresses = (host, port).to_socket_addrs().ok();
+    let mut last_error = ErrorKind::NotFound.into();
+    for address in addresses.context("the name does not resolve")? {
+        match TcpStream::connect_timeout(&address, TIMEOUT) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(anyhow!(io_error_text(&last_error)))
+}
+
+/// Keeps the server's certificate and then fails the handshake, so that nothing is ever sent to a
+/// server that has not been verified.
+#[derive(Debug, Default)]
+struct CapturingVerifier(OnceLock<Option<CertInfo>>);
+
+impl ServerCertVerifier for CapturingVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -58,7 +61,7 @@ impl ServerCertVerifier for Onlooker {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.0.get_or_init(|| CertInfo::of(certificate));
+        self.0.get_or_init(|| CertInfo::parse(certificate));
         Err(Error::HandshakeNotComplete)
     }
 

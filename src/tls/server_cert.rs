@@ -1,5 +1,9 @@
-//! The certificate that the server presents. It follows its files, and knows when it runs out.
+//! The certificate that a server presents.
+//!
+//! It is reloaded whenever its files change. If our own CA issued it, it is renewed before it
+//! expires. Otherwise the log warns of the expiry.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,243 +16,239 @@ use rustls::sign::CertifiedKey;
 
 use super::authority::{self, CertificateAuthority, RENEWAL_MARGIN};
 use super::config;
-use super::pem::{self, CertInfo};
+use super::pem::{self, CertInfo, PemFile};
+use crate::sys::warn_once::WarnOnce;
 
-/// A handshake looks at the files itself, so that the next connection gets a new pair; but not more often than this.
-const LOOK_INTERVAL: Duration = Duration::from_millis(20);
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A handshake checks the files itself, so that the very next connection gets a new certificate.
+/// This is the least time between two such checks.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a warning about the expiry is repeated.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(crate) struct ServerCert {
-    certificate: PathBuf,
-    key: PathBuf,
+    certificate_path: PathBuf,
+    key_path: PathBuf,
+    /// None if the user has named the files.
     authority: Option<CertificateAuthority>,
-    current: ArcSwap<Pair>,
-    authorities: ArcSwap<Vec<String>>,
-    last_look: Mutex<Look>,
+    current: ArcSwap<LoadedCert>,
+    ca_certs: ArcSwap<Vec<String>>,
+    last_check: Mutex<LastCheck>,
 }
 
 #[derive(Debug)]
-struct Pair {
-    certified: Arc<CertifiedKey>,
-    facts: CertInfo,
+struct LoadedCert {
+    certified_key: Arc<CertifiedKey>,
+    info: CertInfo,
 }
 
+#[derive(Hash)]
+struct CertFiles {
+    certificate: PemFile,
+    key: PemFile,
+}
+
+/// The last time that the files were read.
 #[derive(Debug)]
-struct Look {
+struct LastCheck {
     at: Instant,
-    /// A digest of what was read, or of why nothing was.
-    saw: u64,
+    /// A hash of the files, or of the error in reading them.
+    hash: u64,
 }
 
 impl ServerCert {
     pub fn from_files(certificate: PathBuf, key: PathBuf) -> Result<Arc<Self>> {
-        Self::open(certificate, key, None)
+        Self::load(certificate, key, None)
     }
 
+    /// Uses the certificate in the CA's directory, and first has it issued if that is needed.
     pub fn from_authority(authority: CertificateAuthority) -> Result<Arc<Self>> {
-        authority.provide(Timestamp::now())?;
-        let [certificate, key] =
-            [authority::CERTIFICATE, authority::KEY].map(|name| authority.directory.join(name));
-        Self::open(certificate, key, Some(authority))
+        authority.ensure_issued(Timestamp::now())?;
+        let certificate = authority.directory.join(authority::CERTIFICATE);
+        let key = authority.directory.join(authority::KEY);
+        Self::load(certificate, key, Some(authority))
     }
 
-    fn open(
-        certificate: PathBuf,
-        key: PathBuf,
+    fn load(
+        certificate_path: PathBuf,
+        key_path: PathBuf,
         authority: Option<CertificateAuthority>,
     ) -> Result<Arc<Self>> {
-        let texts = read(&certificate, &key);
-        let last_look = Mutex::new(Look {
-            at: Instant::now(),
-            saw: digest(&texts),
-        });
-        let current =
-            ArcSwap::from_pointee(Pair::of(&texts?, &certificate, &key, authority.as_ref())?);
-        let identity = Self {
-            certificate,
-            key,
+        let files = CertFiles::read(&certificate_path, &key_path);
+        let last_check = LastCheck::new(&files);
+        let loaded = files?.parse(authority.as_ref())?;
+        let server_cert = Self {
+            certificate_path,
+            key_path,
             authority,
-            current,
-            authorities: ArcSwap::default(),
-            last_look,
+            current: ArcSwap::from_pointee(loaded),
+            ca_certs: ArcSwap::default(),
+            last_check: Mutex::new(last_check),
         };
-        identity.read_authorities();
-        Ok(Arc::new(identity))
+        server_cert.reload_ca_certs();
+        Ok(Arc::new(server_cert))
     }
 
-    pub fn facts(&self) -> CertInfo {
-        self.current.load().facts.clone()
+    pub fn info(&self) -> CertInfo {
+        self.current.load().info.clone()
     }
 
     pub fn expires(&self) -> Timestamp {
-        self.current.load().facts.not_after
+        self.current.load().info.not_after
     }
 
-    /// A file that a client can trust this server by.
+    /// The file by which a client can trust this server: `ca.crt` beside the certificate, if that
+    /// is its issuer, and otherwise the certificate itself.
     pub fn trust_anchor(&self) -> PathBuf {
-        let authority = self.certificate.with_file_name(authority::CA_CERTIFICATE);
-        let is_issuer = CertInfo::read(&authority)
-            .is_ok_and(|authority| authority.subject == self.facts().issuer);
-        if is_issuer {
-            authority
-        } else {
-            self.certificate.clone()
+        let ca_path = self
+            .certificate_path
+            .with_file_name(authority::CA_CERTIFICATE);
+        match CertInfo::read(&ca_path) {
+            Ok(ca) if ca.subject == self.info().issuer => ca_path,
+            _ => self.certificate_path.clone(),
         }
     }
 
-    /// Those of `trust_anchor`, each in PEM, as they were a second ago at most.
+    /// The certificates in `trust_anchor`, each in PEM, as they were at most a second ago.
     pub fn authorities(&self) -> Arc<Vec<String>> {
-        self.authorities.load_full()
+        self.ca_certs.load_full()
     }
 
-    fn read_authorities(&self) {
-        _ = pem::authorities(&self.trust_anchor()).map(|all| self.authorities.store(Arc::new(all)));
-    }
-
-    /// Reloads, renews and warns, for as long as the server runs.
+    /// Reloads and renews the certificate, and warns of its expiry, for as long as the server runs.
     pub async fn keep_up(self: Arc<Self>) {
-        let mut last_reminder: Option<(String, Instant)> = None;
+        let mut warning = WarnOnce::default();
+        let mut last_logged = Instant::now();
         loop {
-            let identity = self.clone();
-            let concern = tokio::task::spawn_blocking(move || identity.upkeep(Timestamp::now()))
-                .await
-                .ok()
-                .flatten();
-            let is_due = |text: &String| {
-                last_reminder
-                    .as_ref()
-                    .is_none_or(|(said, at)| said != text || at.elapsed() > REMINDER_INTERVAL)
+            let server_cert = self.clone();
+            let check = move || {
+                let now = Timestamp::now();
+                server_cert.reload_if_due();
+                server_cert.reload_ca_certs();
+                server_cert.renew_if_due(now)
             };
-            if let Some(text) = concern.filter(is_due) {
+            if let Ok(Some(message)) = tokio::task::spawn_blocking(check).await
+                && (warning.record(&message) || last_logged.elapsed() > REMINDER_INTERVAL)
+            {
                 if self.expires() < Timestamp::now() {
-                    tracing::error!("{text}")
+                    tracing::error!("{message}");
                 } else {
-                    tracing::warn!("{text}")
+                    tracing::warn!("{message}");
                 }
-                last_reminder = Some((text, Instant::now()));
+                last_logged = Instant::now();
             }
-            tokio::time::sleep(UPKEEP_INTERVAL).await;
+            tokio::time::sleep(RENEWAL_CHECK_INTERVAL).await;
         }
     }
 
-    /// Returns what an operator has to do about the certificate, if anything.
-    fn upkeep(&self, now: Timestamp) -> Option<String> {
-        self.look();
-        self.read_authorities();
-        let is_running_out = || self.expires().duration_since(now) < RENEWAL_MARGIN;
+    /// Renews the certificate if it expires soon and is ours. Returns a message for the operator
+    /// if it still expires soon after that.
+    fn renew_if_due(&self, now: Timestamp) -> Option<String> {
+        let expires_soon = || self.expires().duration_since(now) < RENEWAL_MARGIN;
         let mut remedy = "replace it".to_owned();
-        if let Some(authority) = self
-            .authority
-            .as_ref()
-            .filter(|authority| is_running_out() && authority.renews(&self.facts()))
+        if let Some(authority) = &self.authority
+            && expires_soon()
+            && authority.can_renew(&self.info())
         {
-            remedy = match authority.provide(now) {
+            remedy = match authority.ensure_issued(now) {
                 Ok(()) => "that is when its CA ends, so replace the CA".to_owned(),
                 Err(error) => format!("it cannot be renewed: {error:#}"),
             };
-            self.reload(
-                &mut self
-                    .last_look
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner),
-            );
+            let last_check = self.last_check.lock();
+            self.reload(&mut last_check.unwrap_or_else(PoisonError::into_inner));
         }
-        let verb = if self.expires() < now {
-            "expired"
-        } else {
-            "expires"
-        };
-        is_running_out().then(|| {
-            format!(
-                "the certificate {} {verb} on {}; {remedy}",
-                self.certificate.display(),
-                self.expires()
-            )
-        })
+        if !expires_soon() {
+            return None;
+        }
+        let path = self.certificate_path.display();
+        let expiry = self.expires();
+        let verb = if expiry < now { "expired" } else { "expires" };
+        Some(format!(
+            "the certificate {path} {verb} on {expiry}; {remedy}"
+        ))
     }
 
-    fn look(&self) {
-        if let Ok(mut last) = self.last_look.try_lock()
-            && last.at.elapsed() >= LOOK_INTERVAL
+    /// Reloads the files, unless another thread is doing that or has just done it.
+    fn reload_if_due(&self) {
+        if let Ok(mut last_check) = self.last_check.try_lock()
+            && last_check.at.elapsed() >= MIN_CHECK_INTERVAL
         {
-            self.reload(&mut last);
+            self.reload(&mut last_check);
         }
     }
 
-    fn reload(&self, last: &mut Look) {
-        let texts = read(&self.certificate, &self.key);
-        let before = std::mem::replace(
-            last,
-            Look {
-                at: Instant::now(),
-                saw: digest(&texts),
-            },
-        );
-        if before.saw == last.saw {
+    /// Reads the files, and switches to them if they have changed and are valid.
+    fn reload(&self, last_check: &mut LastCheck) {
+        let files = CertFiles::read(&self.certificate_path, &self.key_path);
+        let previous_hash = last_check.hash;
+        *last_check = LastCheck::new(&files);
+        if last_check.hash == previous_hash {
             return;
         }
-        match texts.and_then(|texts| {
-            Pair::of(
-                &texts,
-                &self.certificate,
-                &self.key,
-                self.authority.as_ref(),
-            )
-        }) {
-            Ok(pair) => {
+        match files.and_then(|files| files.parse(self.authority.as_ref())) {
+            Ok(loaded) => {
                 tracing::info!(
                     "loaded the certificate {}, valid until {}",
-                    self.certificate.display(),
-                    pair.facts.not_after
+                    self.certificate_path.display(),
+                    loaded.info.not_after
                 );
-                self.current.store(Arc::new(pair));
+                self.current.store(Arc::new(loaded));
             }
             Err(error) => tracing::warn!("keeping the certificate in use: {error:#}"),
+        }
+    }
+
+    /// Keeps the last CA certificates if the file cannot be read.
+    fn reload_ca_certs(&self) {
+        if let Ok(ca_certs) = pem::authorities(&self.trust_anchor()) {
+            self.ca_certs.store(Arc::new(ca_certs));
         }
     }
 }
 
 impl ResolvesServerCert for ServerCert {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.look();
-        Some(self.current.load().certified.clone())
+        self.reload_if_due();
+        Some(self.current.load().certified_key.clone())
     }
 }
 
-impl Pair {
-    fn of(
-        texts: &[String; 2],
-        certificate: &Path,
-        key: &Path,
-        authority: Option<&CertificateAuthority>,
-    ) -> Result<Self> {
-        let certified = config::certified_key((&texts[0], certificate), (&texts[1], key))?;
-        let mut facts = certified
-            .cert
-            .first()
-            .and_then(CertInfo::of)
-            .context("the certificate cannot be read")?;
-        // A certificate is of no use once the CA that machines trust it by has ended.
-        let issuer = authority.and_then(|authority| {
-            CertInfo::read(&authority.directory.join(authority::CA_CERTIFICATE)).ok()
-        });
-        if let Some(issuer) = issuer.filter(|issuer| issuer.subject == facts.issuer) {
-            facts.not_after = facts.not_after.min(issuer.not_after);
-        }
+impl CertFiles {
+    fn read(certificate: &Path, key: &Path) -> Result<Self> {
         Ok(Self {
-            certified: Arc::new(certified),
-            facts,
+            certificate: PemFile::read(certificate)?,
+            key: PemFile::read(key)?,
+        })
+    }
+
+    fn parse(&self, authority: Option<&CertificateAuthority>) -> Result<LoadedCert> {
+        let certified_key = config::certified_key(&self.certificate, &self.key)?;
+        let first = certified_key.cert.first().and_then(CertInfo::parse);
+        let mut info = first.context("the certificate cannot be read")?;
+        // A certificate is of no use once the CA by which machines trust it has expired.
+        if let Some(authority) = authority
+            && let Ok(ca) = CertInfo::read(&authority.directory.join(authority::CA_CERTIFICATE))
+            && ca.subject == info.issuer
+        {
+            info.not_after = info.not_after.min(ca.not_after);
+        }
+        Ok(LoadedCert {
+            certified_key: Arc::new(certified_key),
+            info,
         })
     }
 }
 
-fn read(certificate: &Path, key: &Path) -> Result<[String; 2]> {
-    Ok([pem::read(certificate)?, pem::read(key)?])
-}
-
-fn digest(texts: &Result<[String; 2]>) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(texts.as_ref().map_err(ToString::to_string))
+impl LastCheck {
+    fn new(files: &Result<CertFiles>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        match files {
+            Ok(files) => files.hash(&mut hasher),
+            Err(error) => error.to_string().hash(&mut hasher),
+        }
+        Self {
+            at: Instant::now(),
+            hash: hasher.finish(),
+        }
+    }
 }

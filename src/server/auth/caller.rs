@@ -1,245 +1,255 @@
-//! Who is asking: the machine's own word on itself, its token, and the Host that these lead to.
+//! The machine behind an admitted request: what it says about itself in the query, its token, and
+//! the Host that these lead to.
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use jiff::Timestamp;
 
-use super::{Purpose, Ticket, unauthorized};
+use super::{Purpose, VerifiedToken};
 use crate::boot::ipxe;
-use crate::boot::token::Invalid;
-use crate::http::listener::Peer;
+use crate::boot::token::TokenError;
 use crate::lifecycle::last_seen::{LastSeen, Step};
 use crate::lifecycle::progress::BootStage;
 use crate::model::{Host, Identifier, is_object_name};
 use crate::server::State;
-use crate::server::cache::{Answers, Catalog, Entry};
-use crate::server::routes::config::shortened;
-use crate::server::routes::report::cannot_keep;
-use crate::server::routes::{Refusal, bad, parameter, parameters, unavailable};
+use crate::server::cache::{PoolEntry, ResponseCache};
+use crate::server::error::HttpError;
+use crate::server::host_state::storage_error;
+use crate::server::pool_responses::PoolConfigs;
+use crate::server::request::{peer, query_value, query_values, truncate};
 
-/// Of each kind, as for a machine with several cards.
+/// The most identifiers of one kind in a request. A machine has a MAC address for each card.
 const MAX_IDENTIFIERS: usize = 16;
 
 /// A request that the `Gatekeeper` has admitted to a pool.
-pub(crate) struct Caller {
+pub(in crate::server) struct Caller {
     pub state: Arc<State>,
-    /// The catalog by which the request was admitted. A later one may have other access rules.
-    pub catalog: Arc<Catalog>,
+    /// The cache by which the request was admitted. A later one may have other access rules.
+    pub cache: Arc<ResponseCache>,
     pub pool: String,
+    /// The MAC addresses, UUIDs and serial numbers in the query.
     pub identifiers: Vec<Identifier>,
+    /// None if no Host describes the machine.
     pub host: Option<Arc<Host>>,
-    pub ticket: Option<Ticket>,
-    /// Unset, it has not said.
+    pub token: Option<VerifiedToken>,
+    /// None if the machine has not said.
     pub architecture: Option<&'static str>,
-    /// The id of the install that this boot follows.
-    pub install: Option<i64>,
+    /// The id of the install request that this boot belongs to.
+    pub install_id: Option<i64>,
 }
 
-/// Each that the query gives, or why it is none. Those that many machines share are left out.
-pub(crate) fn identifiers(
-    request: &Parts,
-) -> impl Iterator<Item = Result<Identifier, &'static str>> {
-    let of_kind = |key| {
-        let texts = parameters(request, key)
-            .filter(|text| !text.trim().is_empty())
-            .take(MAX_IDENTIFIERS + 1);
-        texts.enumerate().map(move |(index, text)| match index {
-            MAX_IDENTIFIERS => Err("the request has more than 16 identifiers of one kind"),
-            _ => Identifier::read(key, &text).map_err(|(message, _)| message),
-        })
-    };
-    Identifier::KEYS
-        .into_iter()
-        .flat_map(of_kind)
-        .filter(|read| !read.as_ref().is_ok_and(Identifier::is_placeholder))
+/// Parses each identifier in the query. Placeholders, which many machines share, are left out.
+pub(super) fn parse_identifiers(request: &Parts) -> Vec<Result<Identifier, &'static str>> {
+    let mut identifiers = Vec::new();
+    for key in Identifier::KEYS {
+        let mut values = query_values(request, key).filter(|value| !value.trim().is_empty());
+        for value in values.by_ref().take(MAX_IDENTIFIERS) {
+            match Identifier::read(key, &value) {
+                Ok(identifier) if identifier.is_placeholder() => {}
+                Ok(identifier) => identifiers.push(Ok(identifier)),
+                Err((message, _)) => identifiers.push(Err(message)),
+            }
+        }
+        if values.next().is_some() {
+            identifiers.push(Err("the request has more than 16 identifiers of one kind"));
+        }
+    }
+    identifiers
 }
 
-pub(crate) fn architecture(request: &Parts) -> Result<Option<&'static str>, Refusal> {
-    let read = |name: String| {
-        ipxe::architecture(&name).ok_or_else(|| bad("only x86-64 and arm64 are served"))
+/// Parses the query's `arch`.
+pub(super) fn parse_architecture(request: &Parts) -> Result<Option<&'static str>, HttpError> {
+    let Some(name) = query_value(request, "arch") else {
+        return Ok(None);
     };
-    parameter(request, "arch").map(read).transpose()
+    match ipxe::architecture(&name) {
+        Some(architecture) => Ok(Some(architecture)),
+        None => Err(HttpError::bad_request("only x86-64 and arm64 are served")),
+    }
 }
 
 impl Caller {
-    pub fn new(
+    pub(super) fn new(
         state: Arc<State>,
-        catalog: Arc<Catalog>,
+        cache: Arc<ResponseCache>,
         pool: &str,
-        ticket: Option<Ticket>,
+        token: Option<VerifiedToken>,
     ) -> Self {
-        let pool = pool.to_owned();
         Self {
             state,
-            catalog,
-            pool,
-            ticket,
+            cache,
+            pool: pool.to_owned(),
+            token,
             identifiers: Vec::new(),
             host: None,
             architecture: None,
-            install: None,
+            install_id: None,
         }
     }
 
-    /// Finds the machine's Host, by what the request says and by its token.
-    pub fn identify(&mut self, request: &Parts, purpose: Purpose) -> Result<(), Refusal> {
-        let is_drop_in = self
-            .answers()
-            .is_ok_and(|answers| answers.drop_in.is_some());
-        if is_drop_in || self.ticket.is_none() && request.uri.query().is_none() {
+    /// Fills in who the machine is, from the request's query and its token.
+    pub(super) fn identify(&mut self, request: &Parts, purpose: Purpose) -> Result<(), HttpError> {
+        let configs = self.pool_configs();
+        let is_mcs_compat = configs.is_ok_and(|configs| configs.mcs_compat.is_some());
+        let is_anonymous = self.token.is_none() && request.uri.query().is_none();
+        if is_mcs_compat || is_anonymous {
             return Ok(());
         }
-        // A slip in a pointer must not get the machine its pool's bare config.
-        self.identifiers = identifiers(request)
-            .collect::<Result<_, _>>()
-            .map_err(bad)?;
-        let named = parameter(request, "host");
-        if named.as_deref().is_some_and(|name| !is_object_name(name)) {
-            return Err(bad("that is no Host's name"));
+        // A typo in a pointer config must fail, and not get the machine its pool's bare config.
+        let identifiers: Result<_, _> = parse_identifiers(request).into_iter().collect();
+        self.identifiers = identifiers.map_err(HttpError::bad_request)?;
+        self.host = self.find_host(request)?;
+        if let Some(host) = &self.host {
+            self.check_host(host, purpose)?;
         }
-        let roll = &self.catalog.roll;
-        let mut host = roll
-            .find(named.as_deref(), &self.identifiers)
-            .map_err(unavailable)?;
-        if let Some(tokens_host) = self
-            .ticket
-            .as_ref()
-            .and_then(|ticket| ticket.claims.host.as_deref())
-        {
-            if host.is_some_and(|host| host.name() != tokens_host) {
-                return Err(unauthorized(Invalid::OtherHost, &self.pool));
-            }
-            host = roll.find(Some(tokens_host), &[]).map_err(unavailable)?;
-        }
-        if let Some(host) = host {
-            // What a machine has done is worth knowing, and its slot worth having back, even if its Host is broken.
-            let needs_a_config = matches!(purpose, Purpose::Provisioning | Purpose::Converging);
-            if needs_a_config && self.catalog.is_broken(host) {
-                return Err(unavailable(
-                    "this machine's Host is broken; the server's log says how",
-                ));
-            }
-            if host.pool != self.pool {
-                // `converge` takes a 404 for a server that has no slots, and would go on without one.
-                let status = if purpose == Purpose::Slot {
-                    StatusCode::CONFLICT
-                } else {
-                    StatusCode::NOT_FOUND
-                };
-                return Err((status, "this machine's Host is in another pool".to_owned()));
-            }
-        }
-        self.host = host.cloned();
-        self.architecture = architecture(request)?;
-        self.install = parameter(request, "install").and_then(|id| id.parse().ok());
+        self.architecture = parse_architecture(request)?;
+        self.install_id = query_value(request, "install").and_then(|id| id.parse().ok());
         Ok(())
     }
 
-    pub fn entry(&self) -> Result<&Entry, Refusal> {
-        let missing = || {
-            self.catalog
-                .wait_for_unlisted
-                .map_or_else(|| self.no_such_pool(), unavailable)
-        };
-        self.catalog.pools.get(&self.pool).ok_or_else(missing)
+    /// Finds the Host that the query or the token names. They must not name different Hosts.
+    fn find_host(&self, request: &Parts) -> Result<Option<Arc<Host>>, HttpError> {
+        let name = query_value(request, "host");
+        if name.as_deref().is_some_and(|name| !is_object_name(name)) {
+            return Err(HttpError::bad_request("that is no Host's name"));
+        }
+        let index = &self.cache.host_index;
+        let mut host = index
+            .find(name.as_deref(), &self.identifiers)
+            .map_err(HttpError::unavailable)?;
+        if let Some(token) = &self.token
+            && let Some(token_host) = token.claims.host.as_deref()
+        {
+            if host.is_some_and(|host| host.name() != token_host) {
+                return Err(HttpError::unauthorized(TokenError::OtherHost, &self.pool));
+            }
+            host = index
+                .find(Some(token_host), &[])
+                .map_err(HttpError::unavailable)?;
+        }
+        Ok(host.cloned())
     }
 
-    /// The pool's config. Why there is none stays in the log, because that names the server's files.
-    pub fn answers(&self) -> Result<&Answers, Refusal> {
-        let entry = self.entry()?;
-        match &entry.answers {
-            Some(answers) => Ok(answers),
-            None if entry.is_absent => Err(self.no_such_pool()),
-            None if entry.fault.is_none() => {
-                Err(unavailable("the pool selects no MachineConfig yet"))
-            }
-            None => Err(unavailable(
+    /// Checks that the Host is in the requested pool, and can be served for this purpose.
+    fn check_host(&self, host: &Host, purpose: Purpose) -> Result<(), HttpError> {
+        const OTHER_POOL: &str = "this machine's Host is in another pool";
+        // A machine may still report, and release its slot, while its Host is broken.
+        let needs_config = matches!(purpose, Purpose::Provisioning | Purpose::Converging);
+        if needs_config && self.cache.is_broken(host) {
+            return Err(HttpError::unavailable(
+                "this machine's Host is broken; the server's log says how",
+            ));
+        }
+        if host.pool == self.pool {
+            return Ok(());
+        }
+        match purpose {
+            // `converge` takes a 404 for a server that has no slots, and would go on without one.
+            Purpose::Slot => Err(HttpError::conflict(OTHER_POOL)),
+            _ => Err(HttpError::not_found(OTHER_POOL)),
+        }
+    }
+
+    /// The requested pool's entry in the response cache.
+    pub fn pool_entry(&self) -> Result<&PoolEntry, HttpError> {
+        if let Some(entry) = self.cache.pools.get(&self.pool) {
+            return Ok(entry);
+        }
+        match self.cache.wait_for_unlisted {
+            Some(reason) => Err(HttpError::unavailable(reason)),
+            None => Err(self.no_such_pool()),
+        }
+    }
+
+    /// The requested pool's config. An error leaves the cause out, as it names the server's files.
+    pub fn pool_configs(&self) -> Result<&PoolConfigs, HttpError> {
+        let entry = self.pool_entry()?;
+        match &entry.configs {
+            Some(configs) => Ok(configs),
+            None if entry.state.is_absent => Err(self.no_such_pool()),
+            None if entry.error().is_none() => Err(HttpError::unavailable(
+                "the pool selects no MachineConfig yet",
+            )),
+            None => Err(HttpError::unavailable(
                 "the pool has no good config yet; the server's log says why",
             )),
         }
     }
 
-    fn no_such_pool(&self) -> Refusal {
-        (
-            StatusCode::NOT_FOUND,
-            format!("there is no pool {}", shortened(&self.pool)),
-        )
+    fn no_such_pool(&self) -> HttpError {
+        HttpError::not_found(format!("there is no pool {}", truncate(&self.pool)))
     }
 
-    /// Uses up the boot request that the token was handed out for, so that it allows no second boot.
+    pub fn host_name(&self) -> Option<&str> {
+        self.host.as_deref().map(Host::name)
+    }
+
+    pub fn token_text(&self) -> Option<&str> {
+        self.token.as_ref().map(|token| token.text.as_str())
+    }
+
+    /// The query parameters with which the machine identifies itself in its next request.
+    pub fn identity_query(&self) -> Vec<(&'static str, &str)> {
+        if let Some(name) = self.host_name() {
+            return vec![("host", name)];
+        }
+        let identifiers = self.identifiers.iter();
+        identifiers
+            .map(|identifier| (identifier.key(), identifier.value()))
+            .collect()
+    }
+
+    /// Consumes the boot request that the token was issued for, so that it allows no second boot.
     ///
-    /// A network boot gets here with its pointer, so its request for the config has nothing left to write.
-    pub async fn use_up_boot_request(&self) -> Result<(), Refusal> {
-        let id = self.ticket.as_ref().and_then(|ticket| ticket.claims.boot);
-        let (Some(id), Some(host)) = (id, &self.host) else {
+    /// A network boot does this when it fetches its pointer config, so its request for the config
+    /// itself has nothing left to write.
+    pub async fn consume_boot_request(&self) -> Result<(), HttpError> {
+        let Some(id) = self.token.as_ref().and_then(|token| token.claims.boot) else {
             return Ok(());
         };
-        let known = self
-            .state
-            .known_progress(&self.catalog, host.name())
-            .await?;
-        if known
-            .boot
-            .is_some_and(|boot| boot.stage == BootStage::Requested)
+        let Some(host) = self.host_name() else {
+            return Ok(());
+        };
+        let cached = self.state.cached_host_state(&self.cache, host).await?;
+        if let Some(boot) = cached.boot
+            && boot.stage == BootStage::Requested
         {
-            let records = &self.state.settings.records;
-            records
-                .change(host.name(), |progress| progress.start_boot(id))
-                .await
-                .map_err(cannot_keep)?;
+            let store = &self.state.settings.records;
+            let stored = store.change(host, |state| state.start_boot(id)).await;
+            stored.map_err(storage_error)?;
         }
         Ok(())
     }
 
-    /// The query by which the machine says who it is in its next request.
-    pub fn identity(&self) -> Vec<(&'static str, &str)> {
-        match &self.host {
-            Some(host) => vec![("host", host.name())],
-            None => self
-                .identifiers
-                .iter()
-                .map(|it| (it.key(), it.value()))
-                .collect(),
+    /// Records that the machine was seen, if it has said who it is. Does not wait for the write.
+    pub fn record_seen(&self, request: &Parts, step: Step) {
+        let is_identified = self.host.is_some() || !self.identifiers.is_empty();
+        if is_identified && let Some(record) = self.last_seen(request, step) {
+            self.state.last_seen.enqueue(record);
         }
     }
 
-    pub fn token(&self) -> Option<&str> {
-        self.ticket.as_ref().map(|ticket| ticket.token.as_str())
-    }
-
-    /// Records that the machine has been seen, if it has said who it is. Nothing waits for that to be stored.
-    pub fn note(&self, request: &Parts, step: Step) {
-        let is_nameless = self.host.is_none() && self.identifiers.is_empty();
-        if !is_nameless && let Some(sighting) = self.sighting(request, step) {
-            _ = self.state.notes.try_send((sighting, None));
-        }
-    }
-
-    pub fn sighting(&self, request: &Parts, step: Step) -> Option<LastSeen> {
-        let Peer(peer) = request.extensions.get()?;
-        let mut sighting = LastSeen {
-            host: self.host.as_ref().map(|host| host.name().to_owned()),
+    /// The record of this request. None if the client's address is not known.
+    pub fn last_seen(&self, request: &Parts, step: Step) -> Option<LastSeen> {
+        let mut record = LastSeen {
+            host: self.host_name().map(str::to_owned),
             identifiers: Vec::new(),
             hostname: None,
             pool: None,
             running: None,
             step,
-            address: peer.ip().to_canonical(),
+            address: peer(request)?.ip().to_canonical(),
             at: Timestamp::now(),
         };
         if self.host.is_none() {
-            sighting.identifiers.clone_from(&self.identifiers);
-            sighting
-                .identifiers
-                .dedup_by_key(|identifier| identifier.key());
-            sighting.pool = self
-                .catalog
-                .pools
-                .contains_key(&self.pool)
-                .then(|| self.pool.clone());
+            let mut first_of_each_kind = self.identifiers.clone();
+            first_of_each_kind.dedup_by_key(|identifier| identifier.key());
+            record.identifiers = first_of_each_kind;
+            if self.cache.pools.contains_key(&self.pool) {
+                record.pool = Some(self.pool.clone());
+            }
         }
-        Some(sighting)
+        Some(record)
     }
 }

@@ -1,206 +1,225 @@
-//! Decides what a machine may boot from the network, and whether it is given a token.
+//! Decides what a machine may boot from the network, and whether it is issued a token.
 //!
-//! A MAC address, a UUID and a serial number are no secrets. They get a token only while someone's request
-//! for an install or a boot of that Host stands, or in a pool with `access: Identifier`.
-
-use std::sync::Arc;
+//! A MAC address, a UUID and a serial number are not secret. They get a token only while an install
+//! or a boot of their Host has been requested, or in a pool with `access: Identifier`.
 
 use axum::http::request::Parts;
 use jiff::{SignedDuration, Timestamp};
 
-use super::caller::{self, Caller};
-use super::{Gatekeeper, Purpose, Ticket};
+use super::caller::{Caller, parse_architecture, parse_identifiers};
+use super::{Gatekeeper, KEYS_NOT_READ, Purpose, VerifiedToken};
 use crate::boot::token::Claims;
 use crate::lifecycle::last_seen::Step;
 use crate::model::{Access, AgentMode, Host};
-use crate::server::cache::Catalog;
-use crate::server::routes::{Refusal, unavailable};
+use crate::server::cache::ResponseCache;
+use crate::server::error::HttpError;
 
-/// From the script until Ignition has the config, with the download of the system between.
-const LIVE_BOOT: SignedDuration = SignedDuration::from_hours(1);
+/// The lifetime of a token for a boot in memory. It must last from the iPXE script, through the
+/// download of the system, until Ignition has the config.
+const BOOT_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::server) enum BootMode {
+    /// Run the system in memory.
     InMemory,
-    /// With the id of the install request.
+    /// Run the installer, for the install request with this id.
     Install(i64),
 }
 
+/// Permission to boot from the network.
+struct Grant {
+    mode: BootMode,
+    token: Option<VerifiedToken>,
+}
+
+impl Grant {
+    fn in_memory(token: Option<VerifiedToken>) -> Self {
+        Self {
+            mode: BootMode::InMemory,
+            token,
+        }
+    }
+}
+
 impl Gatekeeper {
-    /// `pool` is the one for a machine that has no Host.
+    /// Admits a request for an iPXE script. `default_pool` is for a machine that has no Host.
     ///
-    /// Returns None for the local disk. Booting that harms nothing and gives nothing away, so it is the answer in any doubt.
+    /// Returns None if the machine is to boot its local disk. That harms nothing and gives nothing
+    /// away, so it is the answer in any doubt.
     pub async fn admit_network_boot(
         &self,
-        pool: Option<&str>,
+        default_pool: Option<&str>,
         request: &Parts,
-    ) -> Result<Option<(Caller, BootMode)>, Refusal> {
-        let catalog = self.catalog()?;
-        let identifiers: Vec<_> = caller::identifiers(request).flatten().collect();
-        let architecture = caller::architecture(request)?;
-        let host = match catalog.roll.find(None, &identifiers) {
+    ) -> Result<Option<(Caller, BootMode)>, HttpError> {
+        let cache = self.cache()?;
+        let identifiers: Vec<_> = parse_identifiers(request).into_iter().flatten().collect();
+        let architecture = parse_architecture(request)?;
+        let host = match cache.host_index.find(None, &identifiers) {
             Ok(host) => host.cloned(),
             Err(reason) => {
                 tracing::warn!("a machine boots its disk, since {reason}");
                 return Ok(None);
             }
         };
-        let pool = host
-            .as_ref()
-            .map(|host| host.pool.as_str())
-            .or(pool)
-            .unwrap_or_default();
-        let mut asker = Caller::new(self.0.clone(), catalog.clone(), pool, None);
-        asker.identifiers = identifiers;
-        asker.architecture = architecture;
-        asker.host = host.clone();
-        asker.note(request, Step::Script);
+        let pool = match &host {
+            Some(host) => host.pool.as_str(),
+            None => default_pool.unwrap_or_default(),
+        };
+        let mut caller = Caller::new(self.state.clone(), cache.clone(), pool, None);
+        caller.identifiers = identifiers;
+        caller.architecture = architecture;
+        caller.host = host.clone();
+        caller.record_seen(request, Step::Script);
 
-        let granted = match &host {
-            Some(host) => self.boot_of_host(&catalog, host, request).await?,
+        let grant = match &host {
+            Some(host) => self.grant_for_host(&cache, host, request).await?,
             None if pool.is_empty() => None,
-            None => {
-                self.boot_of_unknown_machine(&catalog, pool, request)
-                    .await?
-            }
+            None => self.grant_for_unknown(&cache, pool, request).await?,
         };
-        let mac = asker
-            .identifiers
-            .iter()
-            .find(|identifier| identifier.key() == "mac");
-        let from = if granted.is_some() {
-            "from the network"
-        } else {
-            "its disk"
-        };
-        tracing::info!(
-            host = host.as_deref().map(Host::name),
-            mac = mac.map(|mac| mac.value()),
-            "a machine boots {from}"
-        );
-        let Some((ticket, mode)) = granted else {
+        log_decision(&caller, grant.as_ref());
+        let Some(grant) = grant else {
             return Ok(None);
         };
-        asker.ticket = ticket;
-        if let BootMode::Install(id) = mode {
-            asker.install = Some(id);
+        caller.token = grant.token;
+        if let BootMode::Install(id) = grant.mode {
+            caller.install_id = Some(id);
         }
-        Ok(Some((asker, mode)))
+        Ok(Some((caller, grant.mode)))
     }
 
-    async fn boot_of_unknown_machine(
+    /// A machine that has no Host is never installed. It may only boot in memory.
+    async fn grant_for_unknown(
         &self,
-        catalog: &Catalog,
+        cache: &ResponseCache,
         pool: &str,
         request: &Parts,
-    ) -> Result<Option<(Option<Ticket>, BootMode)>, Refusal> {
-        let boot = catalog
-            .pools
-            .get(pool)
-            .and_then(|entry| entry.provisioning().ok()?.boot.as_ref());
-        if boot.is_some_and(|boot| boot.install_disk.is_some()) {
+    ) -> Result<Option<Grant>, HttpError> {
+        if let Some(provisioning) = cache.provisioning(pool)
+            && let Some(boot) = &provisioning.boot
+            && boot.install_disk.is_some()
+        {
             return Ok(None);
         }
-        let ticket = self
-            .authorize(catalog, pool, request, Purpose::Provisioning)
+        let token = self
+            .authorize(cache, pool, request, Purpose::Provisioning)
             .await?;
-        Ok(Some((ticket, BootMode::InMemory)))
+        Ok(Some(Grant::in_memory(token)))
     }
 
-    async fn boot_of_host(
+    /// A requested install goes first, and then a requested boot. With neither, only a Host that
+    /// has no disk to install on boots from the network.
+    async fn grant_for_host(
         &self,
-        catalog: &Catalog,
-        host: &Arc<Host>,
+        cache: &ResponseCache,
+        host: &Host,
         request: &Parts,
-    ) -> Result<Option<(Option<Ticket>, BootMode)>, Refusal> {
-        let Some(boot) = catalog.boot_of(host) else {
+    ) -> Result<Option<Grant>, HttpError> {
+        let Some(boot) = cache.boot_settings(host) else {
             return Ok(None);
         };
-        if catalog.is_broken(host) {
+        if cache.is_broken(host) {
             return Ok(None);
         }
         let now = Timestamp::now();
-        let access = self.access(catalog, &host.pool);
-        let mut claims = Claims::for_pool(&host.pool, now + LIVE_BOOT);
+        let mut claims = Claims::for_pool(&host.pool, now + BOOT_TOKEN_LIFETIME);
         claims.host = Some(host.name().to_owned());
-        // The state is read afresh, because another replica may have heard the machine report.
-        let progress = self.0.progress(host.name()).await.unwrap_or_default();
+        // The state is read afresh, because the machine may have reported to another replica.
+        let state = self.state.current_host_state(host.name()).await;
+        let state = state.unwrap_or_default();
 
         if let Some(disk) = &boot.install_disk
-            && let Some(install) = progress
-                .install
-                .filter(|install| install.is_due(&host.identifiers, disk, now))
+            && let Some(install) = state.install
+            && install.is_due(&host.identifiers, disk, now)
         {
             claims.install = Some(install.id);
             claims.expires = Some(install.token_expires().as_millisecond());
-            let needs_token =
-                access != Some(Access::Open) || hands_out_credentials(catalog, &host.pool);
-            let ticket = if needs_token {
-                Some(self.issue(claims)?)
+            let is_open = self.access(cache, &host.pool) == Some(Access::Open);
+            let token = if !is_open || hands_out_credentials(cache, &host.pool) {
+                Some(self.issue_token(claims)?)
             } else {
                 None
             };
-            return Ok(Some((ticket, BootMode::Install(install.id))));
+            let mode = BootMode::Install(install.id);
+            return Ok(Some(Grant { mode, token }));
         }
-        if let Some(boot_request) = progress
-            .boot
-            .filter(|boot| boot.is_due(&host.identifiers, now))
+        if let Some(boot_request) = state.boot
+            && boot_request.is_due(&host.identifiers, now)
         {
             claims.boot = Some(boot_request.id);
-            return Ok(Some((Some(self.issue(claims)?), BootMode::InMemory)));
+            return Ok(Some(Grant::in_memory(Some(self.issue_token(claims)?))));
         }
         if boot.install_disk.is_some() {
             return Ok(None);
         }
-        let ticket = match (
-            self.authenticate(catalog, &host.pool, request, Purpose::Provisioning)
-                .await?,
-            access,
-        ) {
-            (Ok(shown), _) => Some(shown),
-            (Err(_), Some(Access::Identifier)) => Some(self.issue(claims)?),
-            (Err(_), Some(Access::Open)) => None,
-            (Err(_), Some(Access::Token) | None) => {
-                let name = host.name();
-                tracing::warn!(
-                    "nobody has asked for a boot of Host {name}; `pilotlight hosts boot {name}` allows one"
-                );
-                return Ok(None);
-            }
-        };
-        Ok(Some((ticket, BootMode::InMemory)))
+        self.grant_for_diskless(cache, host, request, claims).await
     }
 
-    /// Signs with the cluster's key if there is one, since the other replicas have that too.
-    fn issue(&self, claims: Claims) -> Result<Ticket, Refusal> {
-        for source in self.0.settings.keys.iter().rev() {
-            let keys = source
-                .borrow()
-                .clone()
-                .ok_or_else(|| unavailable("the keys for tokens have not been read yet"))?;
-            if let Some(token) = keys.sign(&claims) {
-                return Ok(Ticket {
-                    token,
-                    claims,
-                    keys,
-                });
+    /// Decides for a diskless Host whose boot nobody has requested: by its token, or else by its
+    /// pool's access. `claims` are for a new token, if one is issued.
+    async fn grant_for_diskless(
+        &self,
+        cache: &ResponseCache,
+        host: &Host,
+        request: &Parts,
+        claims: Claims,
+    ) -> Result<Option<Grant>, HttpError> {
+        let presented = self
+            .authenticate(cache, &host.pool, request, Purpose::Provisioning)
+            .await?;
+        if let Ok(token) = presented {
+            return Ok(Some(Grant::in_memory(Some(token))));
+        }
+        match self.access(cache, &host.pool) {
+            Some(Access::Identifier) => Ok(Some(Grant::in_memory(Some(self.issue_token(claims)?)))),
+            Some(Access::Open) => Ok(Some(Grant::in_memory(None))),
+            Some(Access::Token) | None => {
+                let name = host.name();
+                tracing::warn!(
+                    "nobody has asked for a boot of Host {name}; \
+                     `pilotlight hosts boot {name}` allows one"
+                );
+                Ok(None)
+            }
+        }
+    }
+
+    /// Signs a token. The cluster's keys come last in the list and are tried first, since the other
+    /// replicas have them too.
+    fn issue_token(&self, claims: Claims) -> Result<VerifiedToken, HttpError> {
+        for key_source in self.state.settings.keys.iter().rev() {
+            let Some(keys) = key_source.borrow().clone() else {
+                return Err(HttpError::unavailable(KEYS_NOT_READ));
+            };
+            if let Some(text) = keys.sign(&claims) {
+                return Ok(VerifiedToken { text, claims, keys });
             }
         }
         tracing::warn!(
             "a Host needs a token, and there is no key; `pilotlight token --rotate` makes one"
         );
-        Err(unavailable(
+        Err(HttpError::unavailable(
             "there is no key to sign this machine's token with",
         ))
     }
 }
 
 /// Whether a machine with a token gets more from the pool than one without.
-fn hands_out_credentials(catalog: &Catalog, pool: &str) -> bool {
-    let settings = catalog
-        .pools
-        .get(pool)
-        .and_then(|entry| entry.provisioning().ok());
-    settings
-        .is_some_and(|settings| settings.join.is_some() || settings.agent == AgentMode::Converge)
+fn hands_out_credentials(cache: &ResponseCache, pool: &str) -> bool {
+    cache.provisioning(pool).is_some_and(|provisioning| {
+        provisioning.join.is_some() || provisioning.agent == AgentMode::Converge
+    })
+}
+
+fn log_decision(caller: &Caller, grant: Option<&Grant>) {
+    let mut identifiers = caller.identifiers.iter();
+    let mac = identifiers.find(|identifier| identifier.key() == "mac");
+    let source = match grant {
+        Some(_) => "from the network",
+        None => "its disk",
+    };
+    tracing::info!(
+        host = caller.host_name(),
+        mac = mac.map(|mac| mac.value()),
+        "a machine boots {source}"
+    );
 }

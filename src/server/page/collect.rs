@@ -1,189 +1,204 @@
-//! What the page shows, as JSON.
+//! Collects what the fleet page shows, as JSON: pools, their revisions, Hosts and recent boots.
+//!
+//! For a directory, each round reads the files and the server's state. For a cluster, the collector
+//! starts watches of its own, and ends them when it stops.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::revisions::{self, Revision, SHOWN};
+use super::revisions::{MAX_REVISIONS, Revision, RevisionHistory, describe_changes};
 use crate::api::Dialect;
 use crate::k8s::reader::ClusterReader;
-use crate::lifecycle::last_seen::Step;
+use crate::lifecycle::last_seen::{LastSeen, Step};
 use crate::server::{Source, State};
 use crate::status::hosts::{HostRow, HostTable};
-use crate::status::pools::{PoolView, StatusWatcher, pools_of_machines};
+use crate::status::pools::{PoolView, ServedPool, StatusWatcher, directory_pools};
 use crate::store::hosts::HostStore;
 
-const INTERVAL: Duration = Duration::from_secs(1);
-const BOOTS: usize = 20;
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
+/// The most boots that the page lists.
+const MAX_BOOTS: usize = 20;
 
-struct Watched {
-    reader: ClusterReader,
-    observer: StatusWatcher,
-    /// By the names of two revisions. A rendered object never changes.
-    changes: HashMap<[String; 2], Option<Vec<String>>>,
-}
-
-pub(super) async fn while_wanted(state: &State, source: Source) {
-    let mut watched = None::<Watched>;
-    let mut last = json!({});
-    while state.page.is_wanted() {
+/// Collects and publishes the page's data, again and again, until nobody looks at the page.
+pub(super) async fn run(state: &State, source: Source) {
+    let mut cluster = None::<ClusterWatch>;
+    let mut fleet = json!({});
+    while state.page.should_collect() {
         let started = Instant::now();
-        let gathered = match &source {
-            Source::Directory(directory) => of_directory(state, directory).await,
-            Source::Cluster(client, dialect) => of_cluster(&mut watched, client, *dialect).await,
+        let collected = match &source {
+            Source::Directory(directory) => collect_directory(state, directory).await,
+            Source::Cluster(client, dialect) => {
+                collect_cluster(&mut cluster, client, *dialect).await
+            }
         };
         // A large fleet gets no more than a tenth of a core.
-        let pause = INTERVAL.max(started.elapsed() * 10).min(INTERVAL * 15);
-        match gathered {
-            Ok(fleet) => last = fleet,
-            Err(error) => last["fault"] = format!("{error:#}").into(),
+        let pause = (started.elapsed() * 10).clamp(MIN_PAUSE, MAX_PAUSE);
+        match collected {
+            Ok(collected) => fleet = collected,
+            // The page goes on showing the last data, with the error above it.
+            Err(error) => fleet["fault"] = format!("{error:#}").into(),
         }
-        state
-            .page
-            .latest
-            .send_replace(Some(last.to_string().into()));
-        match &mut watched {
-            Some(watched) => watched.follow_for(pause).await,
+        state.page.json.send_replace(Some(fleet.to_string().into()));
+        match &mut cluster {
+            Some(cluster) => cluster.watch_for(pause).await,
             None => tokio::time::sleep(pause).await,
         }
     }
-    drop((watched, last));
 }
 
-fn whole(
+fn fleet_json(
     source: &str,
-    pools: Vec<PoolView>,
-    revisions: &BTreeMap<String, Vec<Revision>>,
-    census: &HostTable,
+    pools: &[PoolView],
+    revisions: &RevisionHistory,
+    hosts: &HostTable,
     rows: &[HostRow],
 ) -> Value {
-    let boots = census
+    let boots: Vec<Value> = hosts
         .sightings
         .iter()
-        .filter(|sighting| sighting.step != Step::Report)
-        .take(BOOTS)
-        .map(|it| {
-            let name = it
-                .host
-                .clone()
-                .or(it.hostname.clone())
-                .or(it.identifiers.first().map(ToString::to_string));
-            json!({"name": name, "step": it.step, "address": it.address, "at": it.at})
-        });
-    json!({"source": source, "pools": pools, "revisions": revisions, "hosts": rows, "boots": Vec::from_iter(boots)})
+        .filter(|seen| seen.step != Step::Report)
+        .take(MAX_BOOTS)
+        .map(boot_json)
+        .collect();
+    json!({
+        "source": source,
+        "pools": pools,
+        "revisions": revisions,
+        "hosts": rows,
+        "boots": boots,
+    })
 }
 
-async fn of_directory(state: &State, directory: &Path) -> Result<Value> {
-    let HostStore::Directory(kept, _) = &state.settings.records else {
-        anyhow::bail!("the server has no state directory")
+fn boot_json(seen: &LastSeen) -> Value {
+    let identifier = seen.identifiers.first().map(ToString::to_string);
+    let name = seen.host.clone().or(seen.hostname.clone()).or(identifier);
+    json!({"name": name, "step": seen.step, "address": seen.address, "at": seen.at})
+}
+
+async fn collect_directory(state: &State, directory: &Path) -> Result<Value> {
+    let HostStore::Directory(state_directory, _) = &state.settings.records else {
+        bail!("the server has no state directory")
     };
-    let census = HostTable::of_directory(directory, HostStore::in_directory(kept.clone())).await?;
-    let catalog = state.catalog.load_full().unwrap_or_default();
-    let rows = census.rows();
-    let served = catalog.pools.iter().map(|(name, entry)| {
-        (
-            name.clone(),
-            (entry.name().map(str::to_owned), entry.fault.clone()),
-        )
+    let store = HostStore::in_directory(state_directory.clone());
+    let hosts = HostTable::of_directory(directory, store).await?;
+    let cache = state.cache.load_full().unwrap_or_default();
+    let rows = hosts.rows();
+    let served = cache.pools.iter().map(|(pool, entry)| {
+        let served = ServedPool {
+            target: entry.rendered_name().map(str::to_owned),
+            error: entry.error().map(str::to_owned),
+        };
+        (pool.clone(), served)
     });
-    let pools = pools_of_machines(&census, &rows, served.collect());
-    let revisions = state
-        .page
-        .revisions
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .0
-        .clone();
-    Ok(whole("directory", pools, &revisions, &census, &rows))
+    let pools = directory_pools(&hosts, &rows, &served.collect());
+    let revisions = state.page.revisions().clone();
+    Ok(fleet_json("directory", &pools, &revisions, &hosts, &rows))
 }
 
-async fn of_cluster(
-    watched: &mut Option<Watched>,
+/// Starts the watches first, unless they run already.
+async fn collect_cluster(
+    watch: &mut Option<ClusterWatch>,
     client: &Client,
     dialect: Option<Dialect>,
 ) -> Result<Value> {
-    match watched {
-        Some(watched) => watched.gather().await,
-        None => {
-            watched
-                .insert(Watched::start(ClusterReader::new(client.clone(), dialect).await?).await?)
-                .gather()
-                .await
-        }
-    }
+    let watch = match watch {
+        Some(watch) => watch,
+        None => watch.insert(ClusterWatch::start(client, dialect).await?),
+    };
+    watch.collect().await
 }
 
-impl Watched {
-    async fn start(reader: ClusterReader) -> Result<Self> {
-        let mut observer = StatusWatcher::start(&reader);
-        observer
-            .change()
-            .await
-            .map_err(|error| anyhow::anyhow!("cannot read the cluster: {error}"))?;
+/// The changes between two revisions, by their names. None if either revision has been deleted.
+type ChangeCache = HashMap<[String; 2], Option<Vec<String>>>;
+
+/// The collector's view of a cluster.
+struct ClusterWatch {
+    reader: ClusterReader,
+    watcher: StatusWatcher,
+    /// A rendered object never changes, so each pair is fetched and compared only once.
+    changes: ChangeCache,
+}
+
+impl ClusterWatch {
+    /// Starts the watches, and waits until they have listed the cluster.
+    async fn start(client: &Client, dialect: Option<Dialect>) -> Result<Self> {
+        let reader = ClusterReader::new(client.clone(), dialect).await?;
+        let mut watcher = StatusWatcher::start(&reader);
+        let listed = watcher.change().await;
+        listed.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
         Ok(Self {
             reader,
-            observer,
-            changes: HashMap::new(),
+            watcher,
+            changes: ChangeCache::new(),
         })
     }
 
-    /// If the API server is away, the next gathering says so.
-    async fn follow_for(&mut self, time: Duration) {
-        let follow = async {
+    /// Takes in the cluster's changes for a while. Errors are left for `collect` to find.
+    async fn watch_for(&mut self, duration: Duration) {
+        let watch = async {
             loop {
-                _ = self.observer.change().await;
+                _ = self.watcher.change().await;
             }
         };
-        let _: Result<(), _> = tokio::time::timeout(time, follow).await;
+        let _: Result<(), _> = tokio::time::timeout(duration, watch).await;
     }
 
-    async fn gather(&mut self) -> Result<Value> {
-        let inventory = self.observer.inventory();
-        let pools = self.observer.pools(&inventory, Timestamp::now());
-        let mut revisions = BTreeMap::<String, Vec<Revision>>::new();
-        let mut known = std::mem::take(&mut self.changes);
-        for pool in &pools {
-            let eras = &pool.record.history;
-            for (index, era) in eras
-                .iter()
-                .enumerate()
-                .skip(eras.len().saturating_sub(SHOWN))
-            {
-                let names = [eras[index.saturating_sub(1)].name.clone(), era.name.clone()];
-                let changes = match known.remove(&names) {
-                    Some(changes) => changes,
-                    None if index == 0 => None,
-                    None => {
-                        let old = self.reader.rendered(&names[0]).await?;
-                        let new = self.reader.rendered(&names[1]).await?;
-                        old.zip(new)
-                            .map(|((old, _), (new, _))| revisions::changes(&old, &new))
-                    }
-                };
-                self.changes.insert(names, changes.clone());
-                revisions
-                    .entry(pool.name.clone())
-                    .or_default()
-                    .push(Revision {
-                        name: era.name.clone(),
-                        since: era.since,
-                        changes,
-                    });
-            }
-        }
-        let census = HostTable::of_objects(
+    async fn collect(&mut self) -> Result<Value> {
+        let manifests = self.watcher.inventory();
+        let pools = self.watcher.pools(&manifests, Timestamp::now());
+        let revisions = self.revisions(&pools).await?;
+        let hosts = HostTable::of_objects(
             self.reader.client.clone(),
-            inventory,
-            self.observer.hosts(),
-            self.observer.nodes(),
+            manifests,
+            self.watcher.hosts(),
+            self.watcher.nodes(),
         )
         .await?;
-        Ok(whole("cluster", pools, &revisions, &census, &census.rows()))
+        let rows = hosts.rows();
+        Ok(fleet_json("cluster", &pools, &revisions, &hosts, &rows))
+    }
+
+    /// Lists the latest revisions in each pool's rollout history.
+    async fn revisions(&mut self, pools: &[PoolView]) -> Result<RevisionHistory> {
+        let mut revisions = RevisionHistory::default();
+        // Only the pairs that are still shown go back into the cache.
+        let mut cached = std::mem::take(&mut self.changes);
+        for pool in pools {
+            let history = &pool.record.history;
+            let first_shown = history.len().saturating_sub(MAX_REVISIONS);
+            for (index, entry) in history.iter().enumerate().skip(first_shown) {
+                let predecessor = &history[index.saturating_sub(1)];
+                let names = [predecessor.name.clone(), entry.name.clone()];
+                let changes = match cached.remove(&names) {
+                    Some(changes) => changes,
+                    None if index == 0 => None,
+                    None => self.fetch_changes(&predecessor.name, &entry.name).await?,
+                };
+                self.changes.insert(names, changes.clone());
+                let shown = revisions.by_pool.entry(pool.name.clone()).or_default();
+                shown.push(Revision {
+                    name: entry.name.clone(),
+                    since: entry.since,
+                    changes,
+                });
+            }
+        }
+        Ok(revisions)
+    }
+
+    async fn fetch_changes(&self, old_name: &str, new_name: &str) -> Result<Option<Vec<String>>> {
+        let old = self.reader.rendered(old_name).await?;
+        let new = self.reader.rendered(new_name).await?;
+        match (old, new) {
+            (Some((old, _)), Some((new, _))) => Ok(Some(describe_changes(&old, &new))),
+            _ => Ok(None),
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! `/agent/<arch>`: this program, for the machines. One in `--assets` goes before the server's own file.
+//! `GET /agent/ARCH`: the pilotlight binary, which new machines run as their agent.
+//!
+//! The file `agent/ARCH` in `--assets` is served if it exists. Otherwise the server sends its own
+//! executable, if that is for the same architecture.
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
@@ -6,32 +9,58 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::extract::{self, Request};
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::extract;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use tokio::sync::Mutex;
 
-use super::{assets, logged, parameter, refusal};
+use super::assets::{self, OpenFile};
+use super::log_request;
 use crate::boot::ipxe;
 use crate::server::State;
-use crate::sys::disk;
+use crate::server::error::HttpError;
+use crate::server::request::query_value;
+use crate::sys::{disk, glibc};
 
-/// Inode, size and time of change.
-type Stamp = (u64, u64, i64, i64);
-
-pub(crate) struct Programs {
+/// Finds the agent's binary for each architecture, and remembers its hash.
+pub(in crate::server) struct AgentBinaries {
     assets: Option<PathBuf>,
     /// By architecture.
-    hashes: Mutex<HashMap<&'static str, (Stamp, Arc<str>)>>,
+    hashes: Mutex<HashMap<&'static str, CachedHash>>,
 }
 
-pub(crate) struct Program {
-    file: File,
-    metadata: Metadata,
+pub(in crate::server) struct AgentBinary {
+    file: OpenFile,
+    /// In hex.
     pub sha512: Arc<str>,
 }
 
-impl Programs {
+struct CachedHash {
+    version: FileVersion,
+    sha512: Arc<str>,
+}
+
+/// The metadata that changes when a file is edited or replaced.
+#[derive(PartialEq, Eq)]
+struct FileVersion {
+    inode: u64,
+    size: u64,
+    ctime: i64,
+    ctime_nanoseconds: i64,
+}
+
+impl FileVersion {
+    fn new(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            size: metadata.len(),
+            ctime: metadata.ctime(),
+            ctime_nanoseconds: metadata.ctime_nsec(),
+        }
+    }
+}
+
+impl AgentBinaries {
     pub fn new(assets: Option<PathBuf>) -> Self {
         Self {
             assets,
@@ -39,79 +68,76 @@ impl Programs {
         }
     }
 
-    pub async fn open(&self, architecture: &'static str) -> Option<Program> {
-        let given = self
-            .assets
-            .as_ref()
-            .and_then(|assets| assets::open(assets, &format!("agent/{architecture}")));
-        let is_own = given.is_none();
-        let (file, metadata) = given.or_else(|| {
-            let own = File::open("/proc/self/exe")
-                .ok()
-                .filter(|_| architecture == std::env::consts::ARCH)?;
-            own.metadata().ok().map(|metadata| (own, metadata))
-        })?;
-        let stamp = (
-            metadata.ino(),
-            metadata.len(),
-            metadata.ctime(),
-            metadata.ctime_nsec(),
-        );
+    /// Opens the binary for `architecture`, and hashes it if it has changed. None if there is none.
+    pub async fn open(&self, architecture: &'static str) -> Option<AgentBinary> {
+        let asset = match &self.assets {
+            Some(directory) => assets::open(directory, &format!("agent/{architecture}")),
+            None => None,
+        };
+        let is_server_executable = asset.is_none();
+        let file = asset.or_else(|| open_server_executable(architecture))?;
+        let version = FileVersion::new(&file.metadata);
+
         let mut hashes = self.hashes.lock().await;
-        if hashes
-            .get(architecture)
-            .is_none_or(|(known, _)| *known != stamp)
+        if let Some(cached) = hashes.get(architecture)
+            && cached.version == version
         {
-            if is_own && !crate::sys::glibc::is_static() {
-                tracing::warn!(
-                    "this build is not static, so as an agent it needs a glibc as new as the one it was built on; \
-                     put one from `cargo static` at agent/{architecture} in --assets"
-                );
-            }
-            hashes.insert(
-                architecture,
-                (
-                    stamp,
-                    tokio::task::block_in_place(|| disk::sha512(&file))
-                        .ok()?
-                        .into(),
-                ),
+            let sha512 = cached.sha512.clone();
+            return Some(AgentBinary { file, sha512 });
+        }
+        if is_server_executable && !glibc::is_static() {
+            tracing::warn!(
+                "this build is not static, so as an agent it needs a glibc as new as the one it \
+                 was built on; put one from `cargo static` at agent/{architecture} in --assets"
             );
         }
-        Some(Program {
-            sha512: hashes.get(architecture)?.1.clone(),
-            file,
-            metadata,
-        })
+        let sha512 = tokio::task::block_in_place(|| disk::sha512(&file.file)).ok()?;
+        let sha512 = Arc::<str>::from(sha512);
+        let cached = CachedHash {
+            version,
+            sha512: sha512.clone(),
+        };
+        hashes.insert(architecture, cached);
+        Some(AgentBinary { file, sha512 })
     }
 }
 
-pub(crate) async fn answer(
+fn open_server_executable(architecture: &str) -> Option<OpenFile> {
+    if architecture != std::env::consts::ARCH {
+        return None;
+    }
+    let file = File::open("/proc/self/exe").ok()?;
+    let metadata = file.metadata().ok()?;
+    Some(OpenFile { file, metadata })
+}
+
+pub(super) async fn get_agent(
     extract::State(state): extract::State<Arc<State>>,
-    request: Request,
+    request: Parts,
 ) -> Response {
-    let (request, _) = request.into_parts();
-    let architecture = ipxe::architecture(&request.uri.path()["/agent/".len()..]);
-    let program =
-        futures::future::OptionFuture::from(architecture.map(|it| state.programs.open(it)))
-            .await
-            .flatten();
-    let response = match (program, parameter(&request, "sha512")) {
-        (Some(program), wanted)
-            if wanted
-                .as_ref()
-                .is_none_or(|wanted| program.sha512.starts_with(wanted)) =>
-        {
-            assets::send(program.file, &program.metadata, &request.headers)
-        }
-        (_, Some(_)) => refusal(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "this server has another build than the config names",
-        ),
-        _ => refusal(
-            StatusCode::NOT_FOUND,
-            "there is no agent for this architecture",
-        ),
+    let response = match find_binary(&state, &request).await {
+        Ok(binary) => assets::send(&binary.file, &request).await.into_response(),
+        Err(error) => error.into_response(),
     };
-    logged(&request, None, response)
+    log_request(&request, None, &response);
+    response
+}
+
+/// Opens the binary for the architecture in the path. The query may give the start of its hash.
+async fn find_binary(state: &State, request: &Parts) -> Result<AgentBinary, HttpError> {
+    let binary = match ipxe::architecture(&request.uri.path()["/agent/".len()..]) {
+        Some(architecture) => state.agent_binaries.open(architecture).await,
+        None => None,
+    };
+    let Some(hash_prefix) = query_value(request, "sha512") else {
+        return binary
+            .ok_or_else(|| HttpError::not_found("there is no agent for this architecture"));
+    };
+    match binary {
+        Some(binary) if binary.sha512.starts_with(&hash_prefix) => Ok(binary),
+        // Ignition retries a 503, and may then reach the replica that made its config.
+        _ => Err(HttpError::unavailable(
+            "this server has another build than the config names",
+        )),
+    }
 }

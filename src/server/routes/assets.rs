@@ -1,145 +1,141 @@
-//! `/assets/…`: kernels and images, streamed from one directory.
+//! `GET /assets/NAME`: kernels and images for network boots, from the directory `--assets`.
+//!
+//! `open` decides which files may be served. tower-http's `ServeFile` streams the file or a range
+//! of it, and reads on blocking threads, so a slow disk holds up no config.
 
-use std::fs::File;
-use std::io;
+use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{self, Request};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
+use percent_encoding::percent_decode_str;
+use tower_http::services::ServeFile;
 
-use super::{logged, refusal};
+use super::log_request;
 use crate::server::State;
+use crate::server::error::HttpError;
+use crate::sys::disk::io_error_text;
 
-/// Each is read on a thread of its own, so a slow disk holds up no config.
-const CHUNK_BYTES: u64 = 128 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 
-pub(crate) async fn answer(
-    extract::State(state): extract::State<Arc<State>>,
-    request: Request,
-) -> Response {
-    let (request, _) = request.into_parts();
-    let name = percent_encoding::percent_decode_str(&request.uri.path()["/assets/".len()..])
-        .decode_utf8_lossy()
-        .into_owned();
-    let absence = if state.settings.assets.is_some() {
-        "there is no such asset"
-    } else {
-        "the server has no --assets"
-    };
-    let found =
-        tokio::task::spawn_blocking(move || open(state.settings.assets.as_deref()?, &name)).await;
-    let response = match found.ok().flatten() {
-        Some((file, metadata)) => send(file, &metadata, &request.headers),
-        None => {
-            tracing::warn!("{absence}, so the network boot that asks for it stops");
-            refusal(StatusCode::NOT_FOUND, absence)
-        }
-    };
-    logged(&request, None, response)
+/// The years 1970 to 9999, in seconds. `ServeFile` panics on a file modified at any other time.
+const HTTP_DATES: Range<i64> = 0..253_402_300_800;
+
+/// A regular file that may be served.
+pub(super) struct OpenFile {
+    pub file: File,
+    pub metadata: Metadata,
 }
 
-/// Only a regular file that is in the directory once all links are followed, and that is not hidden.
-pub(crate) fn open(directory: &Path, name: &str) -> Option<(File, std::fs::Metadata)> {
-    if name
-        .split('/')
-        .any(|part| part.is_empty() || part.starts_with('.'))
-    {
+pub(super) async fn get_asset(
+    extract::State(state): extract::State<Arc<State>>,
+    request: Parts,
+) -> Response {
+    let response = match find_asset(&state, &request).await {
+        Ok(file) => send(&file, &request).await.into_response(),
+        Err(reason) => {
+            tracing::warn!("{reason}, so the network boot that asks for it stops");
+            HttpError::not_found(reason).into_response()
+        }
+    };
+    log_request(&request, None, &response);
+    response
+}
+
+/// Opens the asset that the request's path names, or says why there is none.
+async fn find_asset(state: &State, request: &Parts) -> Result<OpenFile, &'static str> {
+    let Some(directory) = state.settings.assets.clone() else {
+        return Err("the server has no --assets");
+    };
+    let encoded_name = &request.uri.path()["/assets/".len()..];
+    let name = percent_decode_str(encoded_name).decode_utf8_lossy();
+    let name = name.into_owned();
+    let opened = tokio::task::spawn_blocking(move || open(&directory, &name)).await;
+    opened.ok().flatten().ok_or("there is no such asset")
+}
+
+/// Opens `name` if it is a regular file, is not hidden, and is inside `directory` once all links
+/// have been followed.
+pub(super) fn open(directory: &Path, name: &str) -> Option<OpenFile> {
+    let is_forbidden = |component: &str| component.is_empty() || component.starts_with('.');
+    if name.split('/').any(is_forbidden) {
         return None;
     }
     let directory = directory.canonicalize().ok()?;
-    let path = directory
-        .join(name)
-        .canonicalize()
-        .ok()
-        .filter(|path| path.starts_with(&directory))?;
-    // Opening a pipe would wait for a writer.
+    let path = directory.join(name).canonicalize().ok()?;
+    if !path.starts_with(&directory) {
+        return None;
+    }
+    // Without O_NONBLOCK, opening a pipe would wait for a writer.
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
         .open(path)
         .ok()?;
-    file.metadata()
-        .ok()
-        .filter(|metadata| metadata.is_file())
-        .map(|metadata| (file, metadata))
+    let metadata = file.metadata().ok()?;
+    metadata.is_file().then_some(OpenFile { file, metadata })
 }
 
-pub(crate) fn send(file: File, metadata: &std::fs::Metadata, headers: &HeaderMap) -> Response {
-    let size = metadata.len();
-    let tag = format!(
-        "\"{:x}-{:x}.{:x}\"",
-        metadata.len(),
-        metadata.mtime(),
-        metadata.mtime_nsec()
-    );
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    // A download that is resumed must not be finished with the bytes of a newer file.
-    let asked = text(header::RANGE)
-        .filter(|_| text(header::IF_RANGE).is_none_or(|held| held == tag))
-        .and_then(|text| range(text, size));
-    let (status, part) = match asked {
-        Some(part) if part.is_empty() => {
-            let refused = refusal(
-                StatusCode::RANGE_NOT_SATISFIABLE,
-                "the range is past the end",
-            );
-            return (
-                [(header::CONTENT_RANGE, format!("bytes */{size}"))],
-                refused,
-            )
-                .into_response();
+/// Sends the range of the file that the request asks for, or else the whole file.
+pub(super) async fn send(file: &OpenFile, request: &Parts) -> Result<Response, HttpError> {
+    if let Some(range) = request.headers.get(header::RANGE) {
+        let response = serve_file(file, &request.method, Some(range)).await?;
+        // `ServeFile` ignores `If-Range`, but a download must not resume with a newer file's bytes.
+        let if_range = request.headers.get(header::IF_RANGE);
+        let has_changed = if_range.is_some() && if_range != response.headers().get(header::ETAG);
+        // `ServeFile` also refuses a malformed range, which we ignore.
+        let is_malformed = response.status() == StatusCode::RANGE_NOT_SATISFIABLE
+            && !starts_past_end(range, file.metadata.len());
+        if !has_changed && !is_malformed {
+            return Ok(response);
         }
-        Some(part) => (StatusCode::PARTIAL_CONTENT, part),
-        None => (StatusCode::OK, 0..size),
-    };
-    let position = (status != StatusCode::OK).then(|| {
-        [(
-            header::CONTENT_RANGE,
-            format!("bytes {}-{}/{size}", part.start, part.end - 1),
-        )]
-    });
-    let about = [
-        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (header::CONTENT_LENGTH, (part.end - part.start).to_string()),
-        (header::ACCEPT_RANGES, "bytes".to_owned()),
-        (header::ETAG, tag),
-    ];
-    let next = async |(file, left): (Arc<File>, Range<u64>)| {
-        if left.is_empty() {
-            return Ok(None);
-        }
-        let end = left.end.min(left.start + CHUNK_BYTES);
-        let read = move || {
-            let mut chunk = vec![0; (end - left.start) as usize];
-            file.read_exact_at(&mut chunk, left.start)
-                .map(|()| Some((Bytes::from(chunk), (file, end..left.end))))
-        };
-        tokio::task::spawn_blocking(read)
-            .await
-            .map_err(io::Error::other)?
-    };
-    (
-        status,
-        position,
-        about,
-        Body::from_stream(futures::stream::try_unfold((Arc::new(file), part), next)),
-    )
-        .into_response()
+    }
+    serve_file(file, &request.method, None).await
 }
 
-/// One range of bytes. Anything else may be answered with the whole, and is. An empty one cannot be satisfied.
-fn range(text: &str, size: u64) -> Option<Range<u64>> {
-    let (first, last) = text.strip_prefix("bytes=")?.trim().split_once('-')?;
-    Some(match (first.parse::<u64>(), last.parse::<u64>()) {
-        (Ok(first), Ok(last)) if first <= last => first..size.min(last.saturating_add(1)),
-        (Ok(first), Err(_)) if last.is_empty() => first..size,
-        (Err(_), Ok(count)) if first.is_empty() => size.saturating_sub(count)..size,
-        _ => return None,
-    })
+async fn serve_file(
+    file: &OpenFile,
+    method: &Method,
+    range: Option<&HeaderValue>,
+) -> Result<Response, HttpError> {
+    if !HTTP_DATES.contains(&file.metadata.mtime()) {
+        return Err(read_error(
+            "its time of modification is before 1970 or after 9999",
+        ));
+    }
+    let mut request = Request::new(Body::empty());
+    *request.method_mut() = method.clone();
+    if let Some(range) = range {
+        request.headers_mut().insert(header::RANGE, range.clone());
+    }
+    // This path leads to the very file that was checked, even if its name has been given to another.
+    let response = ServeFile::new(format!("/proc/self/fd/{}", file.file.as_raw_fd()))
+        .with_buf_chunk_size(CHUNK_BYTES)
+        .ignore_multi_range_requests(true)
+        .try_call(request)
+        .await
+        .map_err(|error| read_error(&io_error_text(&error)))?;
+    Ok(response.map(Body::new))
+}
+
+fn read_error(cause: &str) -> HttpError {
+    tracing::warn!("cannot send a file: {cause}");
+    HttpError::unavailable("the file cannot be read; the server's log says why")
+}
+
+/// Whether a `Range` header asks only for bytes after the end of a file of this size.
+fn starts_past_end(range: &HeaderValue, size: u64) -> bool {
+    let bounds = range.to_str().unwrap_or_default().strip_prefix("bytes=");
+    match bounds.and_then(|bounds| bounds.split_once('-')) {
+        Some(("", suffix_length)) => suffix_length == "0",
+        Some((first, _)) => first.parse().is_ok_and(|first: u64| first >= size),
+        None => false,
+    }
 }

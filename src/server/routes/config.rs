@@ -1,60 +1,152 @@
-//! `GET /config/<pool>` and `GET /converge/<pool>`.
+//! The two routes that serve a pool's config.
+//!
+//! `GET /config/POOL` gives a new machine its Ignition config. `GET /converge/POOL` gives a running
+//! machine the rendered object and the update policy. Both send ready bytes from the response
+//! cache, unless the machine has a Host or the pool's policy adds something for each machine.
 
 use std::time::Instant;
 
-use axum::extract::{self, Request};
+use axum::body::Body;
+use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
-use axum::response::Response;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::{Refusal, refusal, unavailable};
-use crate::api;
-use crate::http::listener::Peer;
+use super::{JSON, pool_in_path};
+use crate::api::pilotlight::converge;
 use crate::ignition::Spec;
 use crate::lifecycle::last_seen::Step;
-use crate::server::accept::{self, Asked};
-use crate::server::auth::caller::Caller;
-use crate::server::auth::{Gatekeeper, Purpose};
-use crate::server::body::{Body, Encoded};
-use crate::server::cache::UNREAD_POLICY;
+use crate::server::accept::{self, RequestedSpec};
+use crate::server::auth::{Caller, Gatekeeper, Purpose};
+use crate::server::body::{CachedBody, Payload};
+use crate::server::cache::POLICY_NOT_READ;
+use crate::server::error::HttpError;
 use crate::server::first_boot;
-use crate::server::host_config::Misfit;
+use crate::server::host_config::BuildError;
 use crate::server::metrics::RequestLabels;
+use crate::server::request::{header_values, peer, truncate};
 
 /// Records a request's latency when it is dropped.
-struct Timer(Histogram, Instant);
+struct Timer {
+    histogram: Histogram,
+    started: Instant,
+}
 
 impl Timer {
     fn start(gatekeeper: &Gatekeeper) -> Self {
-        Self(gatekeeper.metrics().latency.clone(), Instant::now())
+        Self {
+            histogram: gatekeeper.metrics().latency.clone(),
+            started: Instant::now(),
+        }
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.0.observe(self.1.elapsed().as_secs_f64());
+        self.histogram.observe(self.started.elapsed().as_secs_f64());
     }
 }
 
-pub(crate) async fn answer(
-    extract::State(gatekeeper): extract::State<Gatekeeper>,
-    request: Request,
-) -> Response {
+/// `GET /config/POOL`.
+pub(super) async fn get_config(State(gatekeeper): State<Gatekeeper>, request: Request) -> Response {
     let timer = Timer::start(&gatekeeper);
     let (request, _) = request.into_parts();
-    let pool = request.uri.path()["/config/".len()..].trim_end_matches('/');
-    let asker = gatekeeper
+    let pool = pool_in_path(&request);
+    let admitted = gatekeeper
         .admit(pool, &request, Purpose::Provisioning)
         .await;
-    let mut spec = None;
-    let outcome = match &asker {
-        Ok(asker) => configure(asker, &request, timer, &mut spec).await,
-        Err(refused) => Err(refused.clone()),
+    let mut chosen_spec = None;
+    let result = match &admitted {
+        Ok(caller) => match choose_spec(caller, &request) {
+            Ok(spec) => {
+                chosen_spec = Some(spec);
+                config_response(caller, &request, spec, timer).await
+            }
+            Err(error) => Err(error),
+        },
+        Err(error) => Err(error.clone()),
     };
-    let response = outcome.unwrap_or_else(|(status, reason)| refusal(status, &reason));
+    let response = result.into_response();
+    let caller = admitted.as_ref().ok();
+    count_and_log(&gatekeeper, &request, caller, chosen_spec, &response);
+    response
+}
 
-    let asker = asker.as_ref().ok();
+/// Chooses the spec that `Accept` asks for, or else one that can express the machine's config.
+fn choose_spec(caller: &Caller, request: &Parts) -> Result<Spec, HttpError> {
+    let mut needed = caller.pool_configs()?.default_spec;
+    if let Some(host) = &caller.host {
+        needed = needed.max(host.part.config.content.ignition.oldest_spec());
+    }
+    let default = caller.state.settings.default_spec.unwrap_or(needed);
+    negotiate_spec(&request.headers, default)
+}
+
+/// Returns the spec that `Accept` asks for, or `default` if it names no version.
+pub(super) fn negotiate_spec(headers: &HeaderMap, default: Spec) -> Result<Spec, HttpError> {
+    match accept::requested_spec(header_values(headers, header::ACCEPT)) {
+        RequestedSpec::NoVersion => Ok(default),
+        RequestedSpec::Spec(spec) => Ok(spec),
+        RequestedSpec::Unsupported => Err(HttpError::bad_request(format!(
+            "the Ignition spec in Accept is not served; ask for 2.2.0, or 3.0.0 to {}",
+            Spec::NEWEST
+        ))),
+    }
+}
+
+async fn config_response(
+    caller: &Caller,
+    request: &Parts,
+    spec: Spec,
+    timer: Timer,
+) -> Result<Response, HttpError> {
+    let configs = caller.pool_configs()?;
+    let pool_config = configs.in_spec(spec).map_err(not_acceptable)?;
+    if request.method == Method::GET {
+        caller.record_seen(request, Step::Config);
+        caller.consume_boot_request().await?;
+    }
+    let overlay = caller.host.as_ref().map(|host| &host.part);
+    let additions = match configs.mcs_compat {
+        Some(_) => None,
+        None => first_boot::additions(caller, request).await?,
+    };
+    if overlay.is_none() && additions.is_none() {
+        return Ok(send_cached(&pool_config.body, &request.headers, timer).await);
+    }
+    let additions = additions.unwrap_or_default();
+    match configs
+        .host_configs()
+        .build(pool_config, overlay, additions)
+    {
+        Ok(payload) => Ok(send(&payload, Encoding::Plain, &request.headers, timer)),
+        Err(BuildError::SpecTooOld(error)) => Err(not_acceptable(&error.to_string())),
+        Err(BuildError::Conflict(message)) => {
+            tracing::warn!(
+                "pool {} has a config that is in the way of what its policy adds: {message}",
+                caller.pool
+            );
+            Err(HttpError::unavailable(
+                "the pool's config and its policy clash; the server's log says how",
+            ))
+        }
+    }
+}
+
+fn not_acceptable(reason: &str) -> HttpError {
+    HttpError::new(StatusCode::NOT_ACCEPTABLE, reason)
+}
+
+/// Counts and logs a request for `/config`. `caller` is None if the request was not admitted.
+fn count_and_log(
+    gatekeeper: &Gatekeeper,
+    request: &Parts,
+    caller: Option<&Caller>,
+    spec: Option<Spec>,
+    response: &Response,
+) {
+    let pool = pool_in_path(request);
     let spec = spec.map(Spec::as_str);
     let status = response.status().as_u16();
     let known_pool = if gatekeeper.has_pool(pool) { pool } else { "" };
@@ -64,102 +156,51 @@ pub(crate) async fn answer(
         status,
     };
     gatekeeper.metrics().requests.get_or_create(&labels).inc();
-    let client = |name| {
-        gatekeeper
-            .logs_client()
-            .then(|| values(&request.headers, name).next().map_or("", shortened))
+
+    let client_header = |name| {
+        if !gatekeeper.logs_client() {
+            return None;
+        }
+        let value = header_values(&request.headers, name).next();
+        Some(truncate(value.unwrap_or_default()))
     };
     tracing::info!(
-        peer = request.extensions.get().map(|Peer(peer)| display(peer)),
-        pool = display(shortened(pool)),
-        host = asker
-            .and_then(|asker| asker.host.as_ref())
-            .map(|host| display(host.name())),
-        rendered = asker.and_then(rendered_name).map(display),
+        peer = peer(request).map(display),
+        pool = display(truncate(pool)),
+        host = caller.and_then(Caller::host_name).map(display),
+        rendered = caller.and_then(rendered_name).map(display),
         spec = spec.map(display),
         status,
-        user_agent = client(header::USER_AGENT),
-        accept = client(header::ACCEPT),
+        user_agent = client_header(header::USER_AGENT),
+        accept = client_header(header::ACCEPT),
         "request"
     );
-    response
 }
 
-fn rendered_name(asker: &Caller) -> Option<&str> {
-    asker.entry().ok()?.name()
+fn rendered_name(caller: &Caller) -> Option<&str> {
+    caller.pool_entry().ok()?.rendered_name()
 }
 
-/// `chosen_spec` is set, for the log, as soon as it is known.
-async fn configure(
-    asker: &Caller,
-    request: &Parts,
-    timer: Timer,
-    chosen_spec: &mut Option<Spec>,
-) -> Result<Response, Refusal> {
-    let answers = asker.answers()?;
-    let part = asker.host.as_ref().map(|host| &host.part);
-    let oldest = part.map_or(Spec::V2_2, |part| {
-        part.config.content.ignition.oldest_spec()
-    });
-    let default_spec = asker
-        .state
-        .settings
-        .default_spec
-        .unwrap_or(answers.default_spec.max(oldest));
-    let spec = negotiate(&request.headers, default_spec)?;
-    *chosen_spec = Some(spec);
-    let body = answers
-        .in_spec(spec)
-        .map_err(|reason| (StatusCode::NOT_ACCEPTABLE, reason.to_owned()))?;
-    if request.method == Method::GET {
-        asker.note(request, Step::Config);
-        asker.use_up_boot_request().await?;
-    }
-    let additions = if answers.drop_in.is_none() {
-        first_boot::additions(asker, request).await?
-    } else {
-        None
-    };
-    if part.is_none() && additions.is_none() {
-        return Ok(send_ready(body, &request.headers, timer).await);
-    }
-    match answers
-        .joinery()
-        .join((spec, &body.plain), part, additions.unwrap_or_default())
-    {
-        Ok(joined) => Ok(send(&joined, false, &request.headers, timer)),
-        Err(Misfit::TooOld(refusal)) => Err((StatusCode::NOT_ACCEPTABLE, refusal.to_string())),
-        Err(Misfit::Clash(message)) => {
-            tracing::warn!(
-                "pool {} has a config that is in the way of what its policy adds: {message}",
-                asker.pool
-            );
-            Err(unavailable(
-                "the pool's config and its policy clash; the server's log says how",
-            ))
-        }
-    }
-}
-
-/// Machines ask every few seconds, so only a refusal or a new answer is worth a line in the log.
-pub(crate) async fn converge(
-    extract::State(gatekeeper): extract::State<Gatekeeper>,
+/// `GET /converge/POOL`.
+pub(super) async fn get_converge(
+    State(gatekeeper): State<Gatekeeper>,
     request: Request,
 ) -> Response {
     let timer = Timer::start(&gatekeeper);
     let (request, _) = request.into_parts();
-    let pool = request.uri.path()["/converge/".len()..].trim_end_matches('/');
-    let asker = gatekeeper.admit(pool, &request, Purpose::Converging).await;
-    let outcome = match &asker {
-        Ok(asker) => converge_response(asker, &request, timer).await,
-        Err(refused) => Err(refused.clone()),
+    let pool = pool_in_path(&request);
+    let admitted = gatekeeper.admit(pool, &request, Purpose::Converging).await;
+    let result = match &admitted {
+        Ok(caller) => converge_response(caller, &request, timer).await,
+        Err(error) => Err(error.clone()),
     };
-    let response = outcome.unwrap_or_else(|(status, reason)| refusal(status, &reason));
+    let response = result.into_response();
+    // Machines ask every few seconds, so only an error or a new config is worth a line in the log.
     if response.status() != StatusCode::NOT_MODIFIED {
         tracing::info!(
-            peer = request.extensions.get().map(|Peer(peer)| display(peer)),
-            pool = display(shortened(pool)),
-            rendered = asker.as_ref().ok().and_then(rendered_name).map(display),
+            peer = peer(&request).map(display),
+            pool = display(truncate(pool)),
+            rendered = admitted.as_ref().ok().and_then(rendered_name).map(display),
             status = response.status().as_u16(),
             "converge"
         );
@@ -168,90 +209,69 @@ pub(crate) async fn converge(
 }
 
 async fn converge_response(
-    asker: &Caller,
+    caller: &Caller,
     request: &Parts,
     timer: Timer,
-) -> Result<Response, Refusal> {
-    if asker.answers()?.drop_in.is_some() {
-        return Err((
-            StatusCode::NOT_FOUND,
-            "only `pilotlight serve` has this route".to_owned(),
+) -> Result<Response, HttpError> {
+    if caller.pool_configs()?.mcs_compat.is_some() {
+        return Err(HttpError::not_found(
+            "only `pilotlight serve` has this route",
         ));
     }
-    let not_yet = || unavailable(UNREAD_POLICY);
-    let body = asker
-        .entry()?
-        .converge
-        .as_ref()
-        .ok_or_else(not_yet)?
-        .body()
-        .await
-        .ok_or_else(not_yet)?;
-    let Some(host) = &asker.host else {
-        return Ok(send_ready(body, &request.headers, timer).await);
+    let not_ready = || HttpError::unavailable(POLICY_NOT_READ);
+    let cached = caller.pool_entry()?.converge.as_ref();
+    let cached = cached.ok_or_else(not_ready)?;
+    let body = cached.body().await.ok_or_else(not_ready)?;
+    let Some(host) = &caller.host else {
+        return Ok(send_cached(body, &request.headers, timer).await);
     };
-    let of_pool = &body.plain;
-    let ending = api::pilotlight::converge::ending_with(&host.part);
-    let joined = of_pool.derived(ending.into(), |own| {
-        of_pool.slice(0..of_pool.len() - 1).chain([own]).collect()
-    });
-    Ok(send(&joined, false, &request.headers, timer))
+    // The Host's overlay goes in as the last member of the JSON object. The agent merges it.
+    let ending = converge::ending_with(&host.part);
+    let payload = body.plain.with_ending(ending.into());
+    Ok(send(&payload, Encoding::Plain, &request.headers, timer))
 }
 
-pub(crate) fn negotiate(headers: &HeaderMap, default: Spec) -> Result<Spec, Refusal> {
-    match accept::spec(values(headers, header::ACCEPT)) {
-        Asked::NoVersion => Ok(default),
-        Asked::Spec(spec) => Ok(spec),
-        Asked::Unserved => Err((
-            StatusCode::BAD_REQUEST,
-            format!(
-                "the Ignition spec in Accept is not served; ask for 2.2.0, or 3.0.0 to {}",
-                Spec::NEWEST
-            ),
-        )),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Plain,
+    Gzip,
+}
+
+/// Sends a body from the cache, compressed if the client accepts that.
+async fn send_cached(body: &CachedBody, request_headers: &HeaderMap, timer: Timer) -> Response {
+    if accept::accepts_gzip(header_values(request_headers, header::ACCEPT_ENCODING))
+        && let Some(gzipped) = body.gzipped().await
+    {
+        return send(gzipped, Encoding::Gzip, request_headers, timer);
     }
+    send(&body.plain, Encoding::Plain, request_headers, timer)
 }
 
-async fn send_ready(body: &Body, headers: &HeaderMap, timer: Timer) -> Response {
-    let gzipped = if accept::takes_gzip(values(headers, header::ACCEPT_ENCODING)) {
-        body.gzipped().await
-    } else {
-        None
-    };
-    send(
-        gzipped.unwrap_or(&body.plain),
-        gzipped.is_some(),
-        headers,
-        timer,
-    )
-}
-
-fn send(encoded: &Encoded, is_gzipped: bool, headers: &HeaderMap, timer: Timer) -> Response {
-    let mut held = values(headers, header::IF_NONE_MATCH)
-        .flat_map(|tags| tags.split(','))
-        .map(str::trim);
-    let is_held = held.any(|tag| tag == "*" || tag.trim_start_matches("W/") == encoded.tag);
-
+/// Sends a payload, or a 304 if the client has it already.
+fn send(
+    payload: &Payload,
+    encoding: Encoding,
+    request_headers: &HeaderMap,
+    timer: Timer,
+) -> Response {
     let mut response = Response::default();
-    if is_held {
+    if is_not_modified(request_headers, payload.etag()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
     } else {
-        *response.body_mut() = axum::body::Body::new(encoded.stream(timer));
-        response.headers_mut().insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("application/json"),
-        );
-        response.headers_mut().extend(
-            is_gzipped.then(|| (header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))),
-        );
+        *response.body_mut() = Body::new(payload.stream(timer));
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+        if encoding == Encoding::Gzip {
+            headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
     }
     let headers = response.headers_mut();
-    headers.insert(header::ETAG, encoded.tag.clone());
+    headers.insert(header::ETAG, payload.etag().clone());
     headers.insert(
         header::VARY,
         HeaderValue::from_static("Accept, Accept-Encoding"),
     );
-    // A proxy must ask again each time, and must not keep a config's secrets for others.
+    // A proxy must ask again each time, and must not keep a config's secrets for other clients.
     headers.insert(
         header::CACHE_CONTROL,
         HeaderValue::from_static("private, no-cache"),
@@ -259,14 +279,10 @@ fn send(encoded: &Encoded, is_gzipped: bool, headers: &HeaderMap, timer: Timer) 
     response
 }
 
-fn values(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    headers
-        .get_all(name)
-        .into_iter()
-        .filter_map(|value| value.to_str().ok())
-}
-
-/// A client's text, cut to a length that is fit for the log.
-pub(crate) fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(253)]
+/// Whether `If-None-Match` lists `etag`.
+fn is_not_modified(request_headers: &HeaderMap, etag: &HeaderValue) -> bool {
+    header_values(request_headers, header::IF_NONE_MATCH)
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .any(|listed| listed == "*" || listed.trim_start_matches("W/") == *etag)
 }

@@ -1,159 +1,201 @@
-//! FleetLock, by which Zincati and `converge --watch` ask before they disturb a machine. A group is a pool.
+//! The FleetLock protocol, by which Zincati and `converge --watch` ask before they disrupt a machine.
+//!
+//! `POST /v1/pre-reboot` takes one of a pool's slots, and `POST /v1/steady-state` releases it. The
+//! protocol's "group" is a pool. Only a server of a directory has slots: in a cluster, the
+//! controller decides which node updates.
 
-use axum::extract::{self, Request};
+use axum::body::Body;
+use axum::extract::State;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::report::{body_of, cannot_keep};
-use super::{Refusal, bad, unavailable};
-use crate::boot::fleet_lock::{self, LockRequest, Params};
-use crate::http::listener::Peer;
+use super::JSON;
+use crate::boot::fleet_lock::{HEADER, LockRequest};
 use crate::model::is_object_name;
 use crate::rollout::slots::{Holder, SlotLimits};
-use crate::server::auth::caller::Caller;
-use crate::server::auth::{Gatekeeper, Purpose};
-use crate::server::cache::Catalog;
+use crate::server::auth::{Caller, Gatekeeper, Purpose};
+use crate::server::error::HttpError;
+use crate::server::host_state::storage_error;
+use crate::server::request::{peer, read_body};
 
-pub(crate) async fn answer(
-    extract::State(gatekeeper): extract::State<Gatekeeper>,
-    request: Request,
-) -> Response {
-    let (request, body) = request.into_parts();
-    let outcome = async { decide(&gatekeeper, &request, &body_of(&gatekeeper, body).await?).await };
-    let Err((status, value)) = outcome.await else {
-        return StatusCode::OK.into_response();
-    };
-    let kind = match status {
-        StatusCode::LOCKED => "failed_lock",
-        StatusCode::NOT_IMPLEMENTED => "no_slots",
-        StatusCode::NOT_FOUND => "unknown_group",
-        StatusCode::UNAUTHORIZED => "unauthorized",
-        StatusCode::SERVICE_UNAVAILABLE => "unavailable",
-        _ => "bad_request",
-    };
-    (
-        status,
-        [(header::CONTENT_TYPE, "application/json")],
-        json!({"kind": kind, "value": value}).to_string(),
-    )
-        .into_response()
+/// An error in the protocol's own format.
+pub(super) struct LockError(HttpError);
+
+impl From<HttpError> for LockError {
+    fn from(error: HttpError) -> Self {
+        Self(error)
+    }
 }
 
-async fn decide(gatekeeper: &Gatekeeper, request: &Parts, body: &[u8]) -> Result<(), Refusal> {
-    if request
-        .headers
-        .get(fleet_lock::HEADER.0)
-        .is_none_or(|value| value != fleet_lock::HEADER.1)
-    {
-        return Err(bad("the header `fleet-lock-protocol: true` is missing"));
+impl IntoResponse for LockError {
+    fn into_response(self) -> Response {
+        let HttpError { status, reason } = self.0;
+        let kind = match status {
+            StatusCode::LOCKED => "failed_lock",
+            StatusCode::NOT_IMPLEMENTED => "no_slots",
+            StatusCode::NOT_FOUND => "unknown_group",
+            StatusCode::UNAUTHORIZED => "unauthorized",
+            StatusCode::SERVICE_UNAVAILABLE => "unavailable",
+            _ => "bad_request",
+        };
+        let body = json!({"kind": kind, "value": reason}).to_string();
+        (status, [(header::CONTENT_TYPE, JSON)], body).into_response()
     }
-    let asking = serde_json::from_slice(body)
-        .ok()
-        .filter(|it: &LockRequest| it.client_params.is_plain());
-    let LockRequest {
-        client_params: Params { id, group },
-        name,
-        does_not_reboot,
-    } = asking.ok_or_else(|| bad("give client_params, with an id and a group"))?;
-    // That is Zincati's group until it is given another.
-    let is_unset = group == "default" && !gatekeeper.has_pool(&group);
-    let pool = if is_unset { "worker" } else { &group };
-    let asker = gatekeeper.admit(pool, request, Purpose::Slot).await?;
-    let name = asker
-        .host
-        .as_ref()
-        .map(|host| host.name().to_owned())
-        .or(name.filter(|name| is_object_name(name)));
-    let gives_back = request.uri.path() == fleet_lock::GIVE_BACK;
-    if !gives_back && let Some(name) = &name {
-        refuse_if_a_request_is_pending(&asker, name).await?;
+}
+
+/// `POST /v1/pre-reboot`: takes a slot.
+pub(super) async fn post_pre_reboot(
+    State(gatekeeper): State<Gatekeeper>,
+    request: Parts,
+    body: Body,
+) -> Result<(), LockError> {
+    let (caller, lock_request) = admit(&gatekeeper, &request, body).await?;
+    let machine_name = match caller.host_name() {
+        Some(host) => Some(host),
+        None => lock_request
+            .name
+            .as_deref()
+            .filter(|name| is_object_name(name)),
+    };
+    if let Some(name) = machine_name {
+        check_no_pending_request(&caller, name).await?;
     }
-    if !matches!(
-        asker.state.settings.source,
-        Some(crate::server::Source::Directory(_))
-    ) {
-        return Err((
-            StatusCode::NOT_IMPLEMENTED,
-            "only a server of a directory has slots".to_owned(),
-        ));
-    }
-    // A machine that has changed pools has only the new pool's token, so its id frees its slot in any pool.
-    let records = &asker.state.settings.records;
-    let is_given_up =
-        |its_pool: &str, holder: &Holder| holder.id == id && (gives_back || its_pool != pool);
-    for freed in records
-        .change_slots(|slots| slots.free(is_given_up))
-        .await
-        .map_err(cannot_keep)?
-    {
-        tracing::info!("pool {freed} has the slot of {id} back");
-    }
-    if gives_back {
-        return Ok(());
-    }
-    asker.answers()?;
-    let terms = terms(&asker.catalog, pool, does_not_reboot);
-    let terms = terms.ok_or_else(|| unavailable("the pool's budget has not been read yet"))?;
-    let address = request
-        .extensions
-        .get()
-        .map(|Peer(peer)| peer.ip().to_canonical().to_string());
+    check_server_has_slots(&caller)?;
+    // A machine that has changed pools may still hold a slot of its old pool.
+    let id = &lock_request.client_params.id;
+    release_slots(&caller, id, Some(&caller.pool)).await?;
+
+    // Only a pool that is served gives out slots.
+    caller.pool_configs()?;
+    let limits = slot_limits(&caller, &lock_request)
+        .ok_or_else(|| HttpError::unavailable("the pool's budget has not been read yet"))?;
+    let address = peer(&request).map(|peer| peer.ip().to_canonical().to_string());
+    let name = machine_name.map(str::to_owned).or(address);
     let holder = Holder {
-        id,
-        name: name.or(address).unwrap_or_default(),
+        id: id.clone(),
+        name: name.unwrap_or_default(),
         since: Timestamp::now(),
     };
-    let taken = records
-        .change_slots(|slots| slots.take(pool, &holder, terms))
-        .await
-        .map_err(cannot_keep)?;
-    taken.map_err(|denial| (StatusCode::LOCKED, denial.to_string()))?;
-    tracing::info!(
-        "{} ({}) holds a slot of pool {pool}",
-        holder.name,
-        holder.id
-    );
+    take_slot(&caller, &holder, limits).await?;
     Ok(())
 }
 
-/// Any update that needs a slot can end in a reboot, if only to roll back. That would start the install.
-async fn refuse_if_a_request_is_pending(asker: &Caller, machine: &str) -> Result<(), Refusal> {
-    if !asker.catalog.roll.hosts.all.contains_key(machine) {
+/// `POST /v1/steady-state`: releases a slot.
+pub(super) async fn post_steady_state(
+    State(gatekeeper): State<Gatekeeper>,
+    request: Parts,
+    body: Body,
+) -> Result<(), LockError> {
+    let (caller, lock_request) = admit(&gatekeeper, &request, body).await?;
+    check_server_has_slots(&caller)?;
+    release_slots(&caller, &lock_request.client_params.id, None).await?;
+    Ok(())
+}
+
+/// Parses a request, and admits it to the pool that its group stands for.
+async fn admit(
+    gatekeeper: &Gatekeeper,
+    request: &Parts,
+    body: Body,
+) -> Result<(Caller, LockRequest), HttpError> {
+    let body = read_body(body, gatekeeper.request_timeout()).await?;
+    let (header_name, expected_value) = HEADER;
+    let header_value = request.headers.get(header_name);
+    if header_value.is_none_or(|value| value != expected_value) {
+        return Err(HttpError::bad_request(
+            "the header `fleet-lock-protocol: true` is missing",
+        ));
+    }
+    let lock_request = serde_json::from_slice::<LockRequest>(&body)
+        .ok()
+        .filter(|parsed| parsed.client_params.is_printable())
+        .ok_or_else(|| HttpError::bad_request("give client_params, with an id and a group"))?;
+    let pool = match lock_request.client_params.group.as_str() {
+        // This is Zincati's group until it is given another.
+        "default" if !gatekeeper.has_pool("default") => "worker",
+        group => group,
+    };
+    let caller = gatekeeper.admit(pool, request, Purpose::Slot).await?;
+    Ok((caller, lock_request))
+}
+
+fn check_server_has_slots(caller: &Caller) -> Result<(), HttpError> {
+    if caller.state.settings.serves_directory() {
         return Ok(());
     }
-    match asker
-        .state
-        .known_progress(&asker.catalog, machine)
-        .await?
-        .pending_request(Timestamp::now())
-    {
-        Some(pending) => Err((
+    Err(HttpError::new(
+        StatusCode::NOT_IMPLEMENTED,
+        "only a server of a directory has slots",
+    ))
+}
+
+/// Fails if `name` is a Host for which an install or a network boot has been requested.
+///
+/// Any update that needs a slot can end in a reboot, if only to roll back. That reboot would start
+/// the install.
+async fn check_no_pending_request(caller: &Caller, name: &str) -> Result<(), HttpError> {
+    if !caller.cache.has_host(name) {
+        return Ok(());
+    }
+    let state = caller.state.cached_host_state(&caller.cache, name).await?;
+    match state.pending_request(Timestamp::now()) {
+        Some(pending) => Err(HttpError::new(
             StatusCode::LOCKED,
-            format!("{machine} gets no slot, since {}", pending.reason()),
+            format!("{name} gets no slot, since {}", pending.reason()),
         )),
         None => Ok(()),
     }
 }
 
-/// A percentage is of the pool's Hosts, since anyone can make up other machines.
-fn terms(catalog: &Catalog, pool: &str, does_not_reboot: bool) -> Option<SlotLimits> {
-    let entry = catalog.pools.get(pool)?;
-    let own = entry.pool.as_ref()?;
-    let safety = &entry.converge.as_ref()?.conduct.1.safety;
+/// Releases the slots that the client `id` holds in every pool but `except_pool`.
+///
+/// A machine that has changed pools has only its new pool's token, so any pool's token will do.
+async fn release_slots(
+    caller: &Caller,
+    id: &str,
+    except_pool: Option<&str>,
+) -> Result<(), HttpError> {
+    let is_released = |pool: &str, holder: &Holder| holder.id == id && Some(pool) != except_pool;
+    let store = &caller.state.settings.records;
+    let released = store.change_slots(|slots| slots.free(is_released)).await;
+    for pool in released.map_err(storage_error)? {
+        tracing::info!("pool {pool} has the slot of {id} back");
+    }
+    Ok(())
+}
+
+async fn take_slot(caller: &Caller, holder: &Holder, limits: SlotLimits) -> Result<(), HttpError> {
+    let pool = &caller.pool;
+    let store = &caller.state.settings.records;
+    let taken = store
+        .change_slots(|slots| slots.take(pool, holder, limits))
+        .await
+        .map_err(storage_error)?;
+    taken.map_err(|error| HttpError::new(StatusCode::LOCKED, error.to_string()))?;
+    let Holder { id, name, .. } = holder;
+    tracing::info!("{name} ({id}) holds a slot of pool {pool}");
+    Ok(())
+}
+
+/// The limits on the slots of the caller's pool. None if the pool or its policy is not known yet.
+fn slot_limits(caller: &Caller, lock_request: &LockRequest) -> Option<SlotLimits> {
+    let entry = caller.cache.pools.get(&caller.pool)?;
+    let pool = entry.state.pool.as_ref()?;
+    let guards = &entry.converge.as_ref()?.policy.safety;
+    // A budget in percent counts only Hosts, since anyone can make up other machines.
+    let hosts = caller.cache.host_index.hosts.all.values();
+    let host_count = hosts.filter(|host| host.pool == caller.pool).count();
+    let closed_until = if lock_request.does_not_reboot {
+        None
+    } else {
+        guards.closed_until(Timestamp::now())
+    };
     Some(SlotLimits {
-        budget: own.budget.of(catalog
-            .roll
-            .hosts
-            .all
-            .values()
-            .filter(|host| host.pool == pool)
-            .count()),
-        is_paused: own.is_paused,
-        closed_until: safety
-            .closed_until(Timestamp::now())
-            .filter(|_| !does_not_reboot),
+        budget: pool.budget.of(host_count),
+        is_paused: pool.is_paused,
+        closed_until,
     })
 }

@@ -1,201 +1,108 @@
-//! Every route, of the boot ports and of the admin port.
+//! Lists every route of the boot ports and of the admin port, and answers unknown paths.
 //!
-//! Ignition retries a 5xx for ever and gives up on a 4xx. It takes an empty 200 for "no config" and
-//! boots bare, and it loses its headers on a redirect; so neither is ever an answer to it.
+//! Ignition takes an empty 200 for "no config" and boots unconfigured, and it loses its headers on
+//! a redirect. So no route ever sends it either.
 
-pub(crate) mod agent_binary;
+pub(super) mod agent_binary;
 mod assets;
-pub(crate) mod config;
+mod config;
 mod fleet_lock;
 mod netboot;
-pub(crate) mod report;
+mod report;
 
 use std::sync::Arc;
 
-use axum::extract::{self, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Router};
+use axum::{Extension, Router, extract};
 use jiff::Timestamp;
+use tracing::field::display;
 
 use super::auth::Gatekeeper;
+use super::error::HttpError;
+use super::request::{Scheme, peer, truncate};
 use super::{State, metrics, page};
 use crate::boot::fleet_lock::{GIVE_BACK, TAKE};
 use crate::http::admin;
-use crate::http::listener::Peer;
 
-/// A status, and the line that says why.
-pub(super) type Refusal = (StatusCode, String);
+const JSON: &str = "application/json";
+const TEXT: &str = "text/plain";
 
-/// Among a request's extensions: the scheme of the port that it came by.
-#[derive(Clone, Copy)]
-pub(super) struct Scheme(pub &'static str);
-
-pub(super) fn boot(state: Arc<State>, scheme: &'static str) -> Router {
-    let public = probes()
-        .route("/boot.ipxe", get(netboot::entry))
-        .route("/assets/{*name}", get(assets::answer))
-        .route("/agent/{*architecture}", get(agent_binary::answer))
+/// The routes that machines use, on the TLS port and on the plain one.
+pub(super) fn boot_routes(state: Arc<State>, scheme: Scheme) -> Router {
+    let public = probe_routes()
+        .route("/boot.ipxe", get(netboot::get_boot_ipxe))
+        .route("/assets/{*name}", get(assets::get_asset))
+        .route("/agent/{*architecture}", get(agent_binary::get_agent))
         .with_state(state.clone());
     let guarded = Router::new()
-        .route("/config/{*pool}", get(config::answer))
-        .route("/converge/{*pool}", get(config::converge))
-        .route("/ipxe", get(netboot::script))
-        .route("/installer/{*pool}", get(netboot::first_config))
-        .route("/pointer/{*pool}", get(netboot::first_config))
-        .route("/report", post(report::answer))
-        .route(TAKE, post(fleet_lock::answer))
-        .route(GIVE_BACK, post(fleet_lock::answer))
+        .route("/config/{*pool}", get(config::get_config))
+        .route("/converge/{*pool}", get(config::get_converge))
+        .route("/ipxe", get(netboot::get_ipxe))
+        .route("/installer/{*pool}", get(netboot::get_installer))
+        .route("/pointer/{*pool}", get(netboot::get_pointer))
+        .route("/report", post(report::post_report))
+        .route(TAKE, post(fleet_lock::post_pre_reboot))
+        .route(GIVE_BACK, post(fleet_lock::post_steady_state))
         .with_state(Gatekeeper::new(state));
-    let routes = public.merge(guarded);
-    routes
+    public
+        .merge(guarded)
         .method_not_allowed_fallback(no_route)
         .fallback(no_route)
-        .layer(Extension(Scheme(scheme)))
+        .layer(Extension(scheme))
 }
 
-pub(super) fn admin(state: Arc<State>) -> Router {
-    let scrape = async |extract::State(state): extract::State<Arc<State>>| {
-        admin::metrics(&metrics::registry(&state))
-    };
-    probes()
-        .route("/metrics", get(scrape))
-        .route("/", get(page::answer))
-        .route("/fleet.json", get(page::answer))
+/// The routes that operators and Prometheus use.
+pub(super) fn admin_routes(state: Arc<State>) -> Router {
+    let fleet_page = Router::new()
+        .route("/", get(page::get_page))
+        .route("/fleet.json", get(page::get_fleet_json));
+    probe_routes()
+        .route("/metrics", get(get_metrics))
+        .merge(page::with_security_headers(fleet_page))
         .with_state(state)
 }
 
-fn probes() -> Router<Arc<State>> {
+fn probe_routes() -> Router<Arc<State>> {
     Router::new()
-        .route("/healthz", get(readiness))
-        .route("/readyz", get(readiness))
+        .route("/healthz", get(get_readyz))
+        .route("/readyz", get(get_readyz))
         .route("/livez", get(async || StatusCode::OK))
 }
 
-/// A status with one line that says why.
-pub(super) fn refusal(status: StatusCode, reason: &str) -> Response {
-    let mut response = (status, format!("{reason}\n")).into_response();
-    let headers = response.headers_mut();
-    headers.insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
-    if status == StatusCode::SERVICE_UNAVAILABLE {
-        headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+async fn get_metrics(extract::State(state): extract::State<Arc<State>>) -> Response {
+    admin::metrics(&metrics::registry(&state))
+}
+
+async fn get_readyz(extract::State(state): extract::State<Arc<State>>) -> Result<(), HttpError> {
+    if state.shutdown.has_begun() {
+        return Err(HttpError::unavailable("the server is shutting down"));
     }
-    if status == StatusCode::UNAUTHORIZED {
-        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    let expires = state.certificate.expires();
+    if expires < Timestamp::now() {
+        let reason = format!("the certificate expired on {expires}");
+        return Err(HttpError::unavailable(reason));
     }
-    response
+    if state.cache.load().is_none() {
+        return Err(HttpError::unavailable("the source has not been read yet"));
+    }
+    Ok(())
 }
 
-pub(super) fn bad(reason: &str) -> Refusal {
-    (StatusCode::BAD_REQUEST, reason.to_owned())
-}
-
-pub(super) fn unavailable(reason: &str) -> Refusal {
-    (StatusCode::SERVICE_UNAVAILABLE, reason.to_owned())
-}
-
-/// For a text that is made for one request, and may hold a token.
-pub(super) fn reply(
-    request: &Parts,
-    pool: Option<&str>,
-    kind: &'static str,
-    text: Result<String, Refusal>,
-) -> Response {
-    let response = match text {
-        Ok(text) => (
-            [
-                (header::CONTENT_TYPE, kind),
-                (header::CACHE_CONTROL, "no-store"),
-            ],
-            text,
-        )
-            .into_response(),
-        Err((status, reason)) => refusal(status, &reason),
-    };
-    logged(request, pool, response)
-}
-
-/// Without the query, which may hold a token.
-pub(super) fn logged(request: &Parts, pool: Option<&str>, response: Response) -> Response {
-    let peer = request
-        .extensions
-        .get()
-        .map(|Peer(peer)| tracing::field::display(peer));
-    let path = config::shortened(request.uri.path());
-    let status = response.status().as_u16();
-    tracing::info!(
-        peer,
-        path,
-        pool = pool.map(config::shortened),
-        status,
-        "request"
-    );
-    response
-}
-
-/// The values of this name in the query.
-pub(super) fn parameters<'a>(request: &'a Parts, name: &'a str) -> impl Iterator<Item = String> {
-    let pairs = request.uri.query().unwrap_or_default().split('&');
-    let values = pairs.filter_map(move |pair| pair.strip_prefix(name)?.strip_prefix('='));
-    values.map(|value| {
-        percent_encoding::percent_decode_str(value)
-            .decode_utf8_lossy()
-            .into_owned()
-    })
-}
-
-/// The first of them, unless it is empty.
-pub(super) fn parameter(request: &Parts, name: &str) -> Option<String> {
-    parameters(request, name)
-        .next()
-        .filter(|value| !value.is_empty())
-}
-
-async fn readiness(extract::State(state): extract::State<Arc<State>>) -> Response {
-    let expires = state.identity.expires();
-    let reason = if state.shutdown.has_begun() {
-        "the server is shutting down".to_owned()
-    } else if expires < Timestamp::now() {
-        format!("the certificate expired on {expires}")
-    } else if state.catalog.load().is_none() {
-        "the source has not been read yet".to_owned()
+/// Answers a request whose path or method has no route.
+async fn no_route(request: Parts) -> Response {
+    let method = &request.method;
+    let response = if ["/report", TAKE, GIVE_BACK].contains(&request.uri.path()) {
+        method_not_allowed("POST", "this path takes only POST")
+    } else if method == Method::GET || method == Method::HEAD {
+        HttpError::not_found("no such path; configs are at /config/POOL").into_response()
     } else {
-        return StatusCode::OK.into_response();
+        method_not_allowed("GET, HEAD", "only GET and HEAD are served")
     };
-    refusal(StatusCode::SERVICE_UNAVAILABLE, &reason)
-}
-
-async fn no_route(request: Request) -> Response {
-    let response = match *request.method() {
-        _ if ["/report", TAKE, GIVE_BACK].contains(&request.uri().path()) => (
-            [(header::ALLOW, "POST")],
-            refusal(StatusCode::METHOD_NOT_ALLOWED, "this path takes only POST"),
-        )
-            .into_response(),
-        Method::GET | Method::HEAD => refusal(
-            StatusCode::NOT_FOUND,
-            "no such path; configs are at /config/POOL",
-        ),
-        _ => (
-            [(header::ALLOW, "GET, HEAD")],
-            refusal(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "only GET and HEAD are served",
-            ),
-        )
-            .into_response(),
-    };
-    let peer = request
-        .extensions()
-        .get()
-        .map(|Peer(peer)| tracing::field::display(peer));
-    let method = request.method();
-    let path = config::shortened(request.uri().path());
+    let peer = peer(&request).map(display);
+    let path = truncate(request.uri.path());
     let status = response.status().as_u16();
     // Some load balancers probe the root.
     if path == "/" {
@@ -204,4 +111,35 @@ async fn no_route(request: Request) -> Response {
         tracing::info!(peer, %method, path, status, "request");
     }
     response
+}
+
+fn method_not_allowed(allowed: &'static str, reason: &str) -> Response {
+    let error = HttpError::new(StatusCode::METHOD_NOT_ALLOWED, reason);
+    ([(header::ALLOW, allowed)], error).into_response()
+}
+
+/// The pool in a path of the form `/ROUTE/POOL`.
+fn pool_in_path(request: &Parts) -> &str {
+    let pool = request.uri.path().splitn(3, '/').nth(2);
+    pool.unwrap_or_default().trim_end_matches('/')
+}
+
+/// A response that no cache may keep, since its text is for one request and may contain a token.
+fn uncached(content_type: &'static str, text: Result<String, HttpError>) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    text.map(|text| (headers, text)).into_response()
+}
+
+/// Logs a request and its status. The query is left out, since it may contain a token.
+fn log_request(request: &Parts, pool: Option<&str>, response: &Response) {
+    tracing::info!(
+        peer = peer(request).map(display),
+        path = truncate(request.uri.path()),
+        pool = pool.map(truncate),
+        status = response.status().as_u16(),
+        "request"
+    );
 }

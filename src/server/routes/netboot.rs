@@ -1,211 +1,231 @@
-//! `/boot.ipxe`, `/ipxe`, `/installer/<pool>` and `/pointer/<pool>`.
+//! The routes of a network boot, in the order in which a machine calls them.
 //!
-//! Stock iPXE and Ignition's first fetch do not know our CA. So they come by plain HTTP, and the
-//! pointer gives Ignition the CA with which it fetches the config itself.
+//! 1. `/boot.ipxe` is a fixed script that calls `/ipxe` with the machine's identifiers.
+//! 2. `/ipxe` is the machine's own script: boot the local disk, a system in memory, or an installer.
+//! 3. `/installer/POOL` is the Ignition config of the installer, if there is one.
+//! 4. `/pointer/POOL` is the pointer config, which sends Ignition on to `/config/POOL`.
+//!
+//! Stock iPXE and Ignition's first fetch do not know our CA, so these come over plain HTTP. The
+//! pointer config gives Ignition the CA with which it fetches the real config over TLS.
 
-use axum::extract::{self, Request};
-use axum::http::StatusCode;
+use axum::extract::State;
 use axum::http::request::Parts;
 use axum::response::Response;
 use jiff::Timestamp;
 
-use super::config::negotiate;
-use super::{Refusal, bad, parameter, reply, unavailable};
-use crate::boot::installer::{self, INSTALLED_ARGUMENTS, Reporting};
-use crate::boot::{ipxe, pointer, quote, token};
-use crate::ignition::{Spec, inline};
+use super::config::negotiate_spec;
+use super::{JSON, TEXT, log_request, pool_in_path, uncached};
+use crate::boot::installer::{self, INSTALLED_ARGUMENTS, InstallReporter};
+use crate::boot::token::{self, TokenError};
+use crate::boot::{ipxe, pointer, quote};
+use crate::ignition::{Config, Spec, inline};
 use crate::lifecycle::progress::Install;
 use crate::model::{Host, is_object_name};
-use crate::server::auth::caller::Caller;
-use crate::server::auth::{BootMode, Gatekeeper, Purpose, unauthorized};
-use crate::server::first_boot::{base_url, server};
+use crate::server::auth::{BootMode, Caller, Gatekeeper, Purpose};
+use crate::server::error::HttpError;
+use crate::server::first_boot::server_address;
+use crate::server::request::{base_url, query_value};
 
-/// The values go into a script, so they must be nothing but what they claim to be.
-fn pool_and_token(request: &Parts) -> Result<(Option<String>, Option<String>), Refusal> {
-    match (parameter(request, "pool"), parameter(request, "token")) {
-        (Some(pool), _) if !is_object_name(&pool) => Err(bad("that is no pool's name")),
-        (pool, Some(token)) if !token::is_well_formed(&token) => Err(unauthorized(
-            token::Invalid::Forged,
-            pool.as_deref().unwrap_or("POOL"),
-        )),
-        both => Ok(both),
+/// The `pool` and `token` in the query of an iPXE route.
+struct ScriptQuery {
+    pool: Option<String>,
+    token: Option<String>,
+}
+
+impl ScriptQuery {
+    /// Both values go into a script, so each must have only the characters of its kind.
+    fn parse(request: &Parts) -> Result<Self, HttpError> {
+        let pool = query_value(request, "pool");
+        let token = query_value(request, "token");
+        if pool.as_deref().is_some_and(|pool| !is_object_name(pool)) {
+            return Err(HttpError::bad_request("that is no pool's name"));
+        }
+        if let Some(text) = &token
+            && !token::is_well_formed(text)
+        {
+            let pool = pool.as_deref().unwrap_or("POOL");
+            return Err(HttpError::unauthorized(TokenError::Forged, pool));
+        }
+        Ok(Self { pool, token })
     }
 }
 
-pub(crate) async fn entry(request: Request) -> Response {
-    let (request, _) = request.into_parts();
-    let script = pool_and_token(&request).and_then(|(pool, token)| {
-        let passed_on = [("pool", pool), ("token", token)]
-            .into_iter()
-            .filter_map(|(key, value)| Some(format!("{key}={}&", value?)));
-        Ok(ipxe::entry(
-            &base_url(&request)?,
-            &passed_on.collect::<String>(),
-        ))
-    });
-    reply(&request, None, "text/plain", script)
+/// `GET /boot.ipxe`.
+pub(super) async fn get_boot_ipxe(request: Parts) -> Response {
+    let response = uncached(TEXT, chain_script(&request));
+    log_request(&request, None, &response);
+    response
 }
 
-pub(crate) async fn script(
-    extract::State(gatekeeper): extract::State<Gatekeeper>,
-    request: Request,
+fn chain_script(request: &Parts) -> Result<String, HttpError> {
+    let query = ScriptQuery::parse(request)?;
+    let mut passed_on = String::new();
+    if let Some(pool) = query.pool {
+        passed_on += &format!("pool={pool}&");
+    }
+    if let Some(token) = query.token {
+        passed_on += &format!("token={token}&");
+    }
+    Ok(ipxe::chain_script(&base_url(request)?, &passed_on))
+}
+
+/// `GET /ipxe`.
+pub(super) async fn get_ipxe(State(gatekeeper): State<Gatekeeper>, request: Parts) -> Response {
+    let response = uncached(TEXT, boot_script(&gatekeeper, &request).await);
+    let pool = query_value(&request, "pool");
+    log_request(&request, pool.as_deref(), &response);
+    response
+}
+
+async fn boot_script(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String, HttpError> {
+    let query = ScriptQuery::parse(request)?;
+    let admitted = gatekeeper
+        .admit_network_boot(query.pool.as_deref(), request)
+        .await?;
+    let Some((caller, mode)) = admitted else {
+        return Ok(ipxe::LOCAL_DISK_SCRIPT.to_owned());
+    };
+    let pool = &caller.pool;
+    let configs = caller.pool_configs()?;
+    let content = match &caller.host {
+        Some(host) => &configs.host_configs().without_pool_entries(&host.part),
+        None => &configs.rendered.content,
+    };
+    let boot = match &caller.host {
+        Some(host) => caller.cache.boot_settings(host),
+        None => caller.pool_entry()?.provisioning()?.boot.clone(),
+    };
+    let Some(boot) = boot else {
+        let reason = format!("the PoolPolicy {pool} has no `boot`");
+        return Err(HttpError::not_found(reason));
+    };
+
+    let base_url = base_url(request)?;
+    let route_url = |route| {
+        let url = format!("{base_url}/{route}/{pool}");
+        next_url(&url, &caller, caller.token_text())
+    };
+    let script = ipxe::BootScript {
+        boot: &boot,
+        content,
+        base_url: &base_url,
+        architecture: caller.architecture.unwrap_or("x86_64"),
+        pointer_url: &route_url("pointer"),
+    };
+    let text = match (mode, &boot.install_disk) {
+        (BootMode::Install(_), Some(disk)) => script.installer(disk, &route_url("installer")),
+        _ => script.in_memory(),
+    };
+    text.map_err(HttpError::unavailable)
+}
+
+/// `GET /installer/POOL`.
+pub(super) async fn get_installer(
+    State(gatekeeper): State<Gatekeeper>,
+    request: Parts,
 ) -> Response {
-    let (request, _) = request.into_parts();
-    let script = script_for(&gatekeeper, &request).await;
-    reply(
-        &request,
-        parameter(&request, "pool").as_deref(),
-        "text/plain",
-        script,
-    )
+    let response = uncached(JSON, installer_config(&gatekeeper, &request).await);
+    log_request(&request, Some(pool_in_path(&request)), &response);
+    response
 }
 
-async fn script_for(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String, Refusal> {
-    let (pool, _) = pool_and_token(request)?;
-    let Some((asker, mode)) = gatekeeper
-        .admit_network_boot(pool.as_deref(), request)
-        .await?
-    else {
-        return Ok(ipxe::LOCAL_DISK.to_owned());
-    };
-    let pool = &asker.pool;
-    let answers = asker.answers()?;
-    let hosts_content = asker
-        .host
-        .as_ref()
-        .map(|host| answers.joinery().outline(Some(&host.part)));
-    let content = hosts_content.as_ref().unwrap_or(&answers.rendered.content);
-    let boot = match &asker.host {
-        Some(host) => asker.catalog.boot_of(host),
-        None => asker.entry()?.provisioning()?.boot.clone(),
-    };
-    let boot = boot.ok_or((
-        StatusCode::NOT_FOUND,
-        format!("the PoolPolicy {pool} has no `boot`"),
-    ))?;
+async fn installer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String, HttpError> {
+    let pool = pool_in_path(request);
+    let caller = gatekeeper
+        .admit(pool, request, Purpose::Provisioning)
+        .await?;
+    let configs = caller.pool_configs()?;
+    let spec = choose_spec(request)?;
+    let server = server_address(&caller.state, request)?;
 
-    let base = &base_url(request)?;
-    let url_of = |route| onward(&format!("{base}/{route}/{pool}"), &asker, asker.token());
-    let architecture = asker.architecture.unwrap_or("x86_64");
-    let script_request = ipxe::Request {
-        base,
-        architecture,
-        pointer: &url_of("pointer"),
+    let not_requested = || HttpError::conflict("this machine is not to be installed");
+    let host = host_being_installed(&caller).ok_or_else(not_requested)?;
+    let install = due_install(&caller, host).await?;
+    let install = install.ok_or_else(not_requested)?;
+    let pointer_url = format!("{}/pointer/{pool}", base_url(request)?);
+    let pointer_url = next_url(&pointer_url, &caller, caller.token_text());
+    let reporter = InstallReporter {
+        server: &server,
+        pool,
+        host: host.name(),
+        install_id: install.id,
+        token: caller.token_text(),
     };
-    let script = match (mode, &boot.install_disk) {
-        (BootMode::Install(_), Some(disk)) => {
-            ipxe::installer(&boot, content, &script_request, disk, &url_of("installer"))
-        }
-        _ => ipxe::live(&boot, content, &script_request),
-    };
-    script.map_err(|reason| unavailable(&reason))
+    let content = configs.host_configs().without_pool_entries(&host.part);
+    let config = reporter.installer_config(&install, &pointer_url, &content);
+    to_json(&config, spec)
 }
 
-/// The install that the machine has named, if it is due. The state is read afresh, because another
-/// replica may have heard the machine report.
-async fn due_install(asker: &Caller, host: &Host) -> Result<Option<Install>, Refusal> {
-    let Some(disk) = asker
-        .catalog
-        .boot_of(host)
-        .and_then(|boot| boot.install_disk)
-    else {
+/// Returns the install request that the machine has named, if it is due.
+async fn due_install(caller: &Caller, host: &Host) -> Result<Option<Install>, HttpError> {
+    let Some(disk) = caller.cache.install_disk(host) else {
         return Ok(None);
     };
-    let is_due = |install: &Install| {
-        Some(install.id) == asker.install
+    // The state is read afresh, because the machine may have reported to another replica.
+    let state = caller.state.current_host_state(host.name()).await?;
+    Ok(state.install.filter(|install| {
+        Some(install.id) == caller.install_id
             && install.is_due(&host.identifiers, &disk, Timestamp::now())
-    };
-    Ok(asker
-        .state
-        .progress(host.name())
-        .await?
-        .install
-        .filter(is_due))
+    }))
 }
 
-/// With all that the next request needs to know of the machine.
-fn onward(url: &str, asker: &Caller, token: Option<&str>) -> String {
-    let install = asker.install.map(|id| id.to_string());
-    let more = [
-        ("arch", asker.architecture),
-        ("install", install.as_deref()),
-        ("token", token),
-    ];
-    quote::with_query(
-        url,
-        asker
-            .identity()
-            .into_iter()
-            .chain(more.into_iter().filter_map(|(key, it)| Some((key, it?)))),
-    )
+/// `GET /pointer/POOL`.
+pub(super) async fn get_pointer(State(gatekeeper): State<Gatekeeper>, request: Parts) -> Response {
+    let response = uncached(JSON, pointer_config(&gatekeeper, &request).await);
+    log_request(&request, Some(pool_in_path(&request)), &response);
+    response
 }
 
-/// Both give Ignition its first config.
-pub(crate) async fn first_config(
-    extract::State(gatekeeper): extract::State<Gatekeeper>,
-    request: Request,
-) -> Response {
-    let (request, _) = request.into_parts();
-    let (route, pool) = request.uri.path()[1..]
-        .trim_end_matches('/')
-        .split_once('/')
-        .unwrap_or_default();
-    let config = match gatekeeper
-        .admit(pool, &request, Purpose::Provisioning)
-        .await
-    {
-        Ok(asker) => first_config_for(&asker, route == "installer", &request).await,
-        Err(refused) => Err(refused),
-    };
-    reply(&request, Some(pool), "application/json", config)
-}
+async fn pointer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String, HttpError> {
+    let pool = pool_in_path(request);
+    let caller = gatekeeper
+        .admit(pool, request, Purpose::Provisioning)
+        .await?;
+    let configs = caller.pool_configs()?;
+    let spec = choose_spec(request)?;
+    let server = server_address(&caller.state, request)?;
 
-async fn first_config_for(
-    asker: &Caller,
-    installs: bool,
-    request: &Parts,
-) -> Result<String, Refusal> {
-    let pool = &asker.pool;
-    let answers = asker.answers()?;
-    let spec = negotiate(&request.headers, Spec::V3_2)?.min(Spec::V3_2);
-    let authorities = asker.state.identity.authorities();
-    let server = server(&asker.state, request, &authorities)?;
-    let installed_host = asker.install.and(asker.host.as_deref());
-    let content_of = |host: &Host| answers.joinery().outline(Some(&host.part));
-    let config = if installs {
-        let not_armed = || {
-            (
-                StatusCode::CONFLICT,
-                "this machine is not to be installed".to_owned(),
-            )
-        };
-        let host = installed_host.ok_or_else(not_armed)?;
-        let install = due_install(asker, host).await?.ok_or_else(not_armed)?;
-        let pointer = onward(
-            &format!("{}/pointer/{pool}", base_url(request)?),
-            asker,
-            asker.token(),
-        );
-        let reporting = Reporting {
-            server: &server,
-            pool,
-            host: host.name(),
-            id: install.id,
-            token: asker.token(),
-        };
-        reporting.live_config(&install, &pointer, &content_of(host))
-    } else {
-        asker.use_up_boot_request().await?;
-        let url = onward(&format!("{}/config/{pool}", server.url), asker, None);
-        let mut config = pointer::config(&url, &authorities, asker.token(), spec);
-        let arguments =
-            installed_host.map(|host| installer::arguments(&content_of(host)).join("\n"));
-        if let Some(arguments) = arguments.filter(|arguments| !arguments.is_empty()) {
+    caller.consume_boot_request().await?;
+    let config_url = next_url(&format!("{}/config/{pool}", server.url), &caller, None);
+    let mut config = pointer::config(&config_url, &server.ca_certs, caller.token_text(), spec);
+    if let Some(host) = host_being_installed(&caller) {
+        let content = configs.host_configs().without_pool_entries(&host.part);
+        let arguments = installer::kernel_arguments(&content).join("\n");
+        if !arguments.is_empty() {
             config.put_file(inline::text_file(INSTALLED_ARGUMENTS, 0o600, &arguments));
         }
-        config
-    };
-    config
-        .to_json(spec)
-        .map_err(|error| unavailable(&error.to_string()))
+    }
+    to_json(&config, spec)
+}
+
+/// The caller's Host, if the request says that it belongs to an install.
+fn host_being_installed(caller: &Caller) -> Option<&Host> {
+    caller.install_id.and(caller.host.as_deref())
+}
+
+/// The installer's config and the pointer config need no spec newer than 3.2.
+fn choose_spec(request: &Parts) -> Result<Spec, HttpError> {
+    let requested = negotiate_spec(&request.headers, Spec::V3_2)?;
+    Ok(requested.min(Spec::V3_2))
+}
+
+fn to_json(config: &Config, spec: Spec) -> Result<String, HttpError> {
+    let json = config.to_json(spec);
+    json.map_err(|error| HttpError::unavailable(error.to_string()))
+}
+
+/// Adds to `url` all that the machine's next request must say about the machine.
+fn next_url(url: &str, caller: &Caller, token: Option<&str>) -> String {
+    let install_id = caller.install_id.map(|id| id.to_string());
+    let mut query = caller.identity_query();
+    if let Some(architecture) = caller.architecture {
+        query.push(("arch", architecture));
+    }
+    if let Some(id) = &install_id {
+        query.push(("install", id));
+    }
+    if let Some(token) = token {
+        query.push(("token", token));
+    }
+    quote::with_query(url, query)
 }

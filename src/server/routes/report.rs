@@ -1,246 +1,167 @@
-//! `POST /report`, and the note that the server takes of each machine that it sees.
+//! `POST /report`, where a machine says how far its install has come or which revision it runs.
+//!
+//! A Host's report goes into the Host's state. A machine that has no Host is only recorded as seen.
+//! The response has a new token if the machine's renewable token is due for renewal.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use axum::body::{Body, Bytes};
-use axum::extract::{self, Request};
+use axum::body::Body;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::Response;
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
 
-use super::{Refusal, bad, parameter, reply, unavailable};
+use super::{JSON, log_request, uncached};
 use crate::boot::token::Claims;
-use crate::lifecycle::last_seen::{LastSeen, Step};
+use crate::lifecycle::last_seen::Step;
 use crate::lifecycle::progress::{HostState, Install, Report};
 use crate::model::{Host, is_object_name, split_revision};
-use crate::server::State;
-use crate::server::auth::{Gatekeeper, Purpose};
-use crate::server::cache::Catalog;
-use crate::sys::warn_once::WarnOnce;
+use crate::server::auth::{Caller, Gatekeeper, Purpose, VerifiedToken};
+use crate::server::error::HttpError;
+use crate::server::host_state::storage_error;
+use crate::server::request::{query_value, read_body};
 
-/// `docs/reference.md` states it.
-const MAX_BYTES: usize = 4096;
-/// Sightings past this many between two writes are dropped.
-pub(crate) const QUEUE: usize = 4096;
-const BETWEEN_WRITES: Duration = Duration::from_secs(1);
+const MAX_DISK_ID_BYTES: usize = 64;
 
-/// With whoever waits to hear that it is stored.
-pub(crate) type Note = (LastSeen, Option<oneshot::Sender<()>>);
-
-/// All that came meanwhile goes into one write, so no request waits for the disk or the cluster unless it has to.
-pub(crate) async fn keep_notes(state: Arc<State>, mut queue: mpsc::Receiver<Note>) {
-    let mut complaint = WarnOnce::default();
-    loop {
-        let mut notes = Vec::new();
-        queue.recv_many(&mut notes, QUEUE).await;
-        let (sightings, waiting): (Vec<_>, Vec<_>) = notes.into_iter().unzip();
-        let stored = state.settings.records.add_sightings(&sightings).await;
-        waiting
-            .into_iter()
-            .flatten()
-            .filter(|_| stored.is_ok())
-            .for_each(|waiter| _ = waiter.send(()));
-        complaint.about(
-            stored
-                .err()
-                .map(|error| format!("machines are not recorded: {error:#}")),
-        );
-        drop(sightings);
-        tokio::time::sleep(BETWEEN_WRITES).await;
-    }
-}
-
-/// A Host that is deleted and made again may be another machine. In a cluster, its status has gone with it.
-pub(crate) async fn disarm(state: &State, deleted: impl Iterator<Item = &String>) {
-    for host in deleted {
-        if let Err(error) = state
-            .settings
-            .records
-            .change(host, |progress| progress.disarm(Timestamp::now()))
-            .await
-        {
-            tracing::error!("the deleted Host {host} may still be armed: {error:#}");
-        }
-    }
-}
-
-pub(crate) fn cannot_keep(error: anyhow::Error) -> Refusal {
-    tracing::warn!("{error:#}");
-    unavailable("the machines' state cannot be reached; the server's log says why")
-}
-
-impl State {
-    /// The Host's state as a cluster's watch last showed it, which takes no call to the API server.
-    pub(crate) async fn known_progress(
-        &self,
-        catalog: &Catalog,
-        host: &str,
-    ) -> Result<HostState, Refusal> {
-        match &catalog.installs {
-            Some(watched) => Ok(watched.get(host).cloned().unwrap_or_default()),
-            None => self.progress(host).await,
-        }
-    }
-
-    /// The Host's state as it is now.
-    pub(crate) async fn progress(&self, host: &str) -> Result<HostState, Refusal> {
-        self.settings
-            .records
-            .progress(host)
-            .await
-            .map_err(cannot_keep)
-    }
-}
-
-pub(crate) async fn answer(
-    extract::State(gatekeeper): extract::State<Gatekeeper>,
-    request: Request,
+pub(super) async fn post_report(
+    State(gatekeeper): State<Gatekeeper>,
+    request: Parts,
+    body: Body,
 ) -> Response {
-    let (request, body) = request.into_parts();
-    let pool = parameter(&request, "pool").unwrap_or_default();
-    let outcome = async {
-        take(
-            &gatekeeper,
-            &pool,
-            &request,
-            &body_of(&gatekeeper, body).await?,
-        )
-        .await
-    }
-    .await;
-    reply(&request, Some(&pool), "application/json", outcome)
+    let pool = query_value(&request, "pool").unwrap_or_default();
+    let result = accept_report(&gatekeeper, &pool, &request, body).await;
+    let response = uncached(JSON, result);
+    log_request(&request, Some(&pool), &response);
+    response
 }
 
-pub(crate) async fn body_of(gatekeeper: &Gatekeeper, body: Body) -> Result<Bytes, Refusal> {
-    let read = tokio::time::timeout(
-        gatekeeper.request_timeout(),
-        axum::body::to_bytes(body, MAX_BYTES),
-    )
-    .await;
-    let whole = read.map_err(|_| unavailable("the body did not come in time"))?;
-    whole.map_err(|_| {
-        (
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a body has at most {MAX_BYTES} bytes"),
-        )
-    })
-}
-
-async fn take(
+/// Checks and stores a report, and returns the response's JSON.
+async fn accept_report(
     gatekeeper: &Gatekeeper,
     pool: &str,
     request: &Parts,
-    body: &[u8],
-) -> Result<String, Refusal> {
-    let asker = gatekeeper.admit(pool, request, Purpose::Report).await?;
-    asker.answers()?;
-    let report: Report = serde_json::from_slice(body)
-        .ok()
-        .filter(is_plain)
-        .ok_or_else(|| bad("this is not a report"))?;
-    let is_its_own = |Claims {
-                          install, renews, ..
-                      }: &Claims| match &report.install {
-        Some(reported) => {
-            !renews && install.is_none_or(|id| id == reported.id && report.running.is_none())
-        }
-        None => install.is_none(),
+    body: Body,
+) -> Result<String, HttpError> {
+    let body = read_body(body, gatekeeper.request_timeout()).await?;
+    let caller = gatekeeper.admit(pool, request, Purpose::Report).await?;
+    // Only a pool that is served takes reports.
+    caller.pool_configs()?;
+    let report = match serde_json::from_slice(&body) {
+        Ok(report) if is_well_formed(&report) => report,
+        _ => return Err(HttpError::bad_request("this is not a report")),
     };
-    if !asker.ticket.iter().all(|ticket| is_its_own(&ticket.claims)) {
-        return Err((
+    if let Some(token) = &caller.token
+        && !may_send(&token.claims, &report)
+    {
+        return Err(HttpError::new(
             StatusCode::UNAUTHORIZED,
-            "the token is not for this report".to_owned(),
+            "the token is not for this report",
         ));
     }
-    match &asker.host {
+    match &caller.host {
         Some(host) => {
-            of_host(&asker.state, &asker.catalog, host, &report).await?;
-            asker.note(request, Step::Report);
+            store_for_host(&caller, host, &report).await?;
+            caller.record_seen(request, Step::Report);
         }
-        None if report.install.is_some() => {
-            return Err((StatusCode::CONFLICT, "only a Host is installed".to_owned()));
-        }
-        None => {
-            let (stored, heard) = oneshot::channel();
-            let sighting = asker
-                .sighting(request, Step::Report)
-                .ok_or_else(|| bad("the request has no address"))?;
-            let sighting = LastSeen {
-                hostname: report.hostname,
-                running: report.running,
-                ..sighting
-            };
-            _ = asker.state.notes.try_send((sighting, Some(stored)));
-            heard
-                .await
-                .map_err(|_| unavailable("the report could not be stored"))?;
-        }
+        None => store_for_unknown_machine(&caller, request, report).await?,
     }
-    let renewed = asker
-        .ticket
-        .and_then(|ticket| ticket.sign(&ticket.claims.renewed(Timestamp::now())?));
+    let renewed = caller.token.as_ref().and_then(renew);
     Ok(json!({"token": renewed}).to_string())
 }
 
-/// It ends up on an operator's terminal.
-fn is_plain(
-    Report {
+/// Whether a report says anything, and all of its text is safe to show on an operator's terminal.
+fn is_well_formed(report: &Report) -> bool {
+    let Report {
         install,
         running,
         hostname,
-    }: &Report,
-) -> bool {
-    let is_revision = |text: &str| {
-        let (rendered, part) = split_revision(text);
-        text.is_empty() || is_object_name(rendered) && part.is_none_or(is_object_name)
-    };
+    } = report;
     (install.is_some() || running.is_some())
-        && install
-            .iter()
-            .all(|it| it.disk.len() <= 64 && it.disk.chars().all(|c| c.is_ascii_alphanumeric()))
-        && running.iter().all(|it| is_revision(&it.revision))
+        && install.iter().all(|install| is_disk_id(&install.disk))
+        && running.iter().all(|running| is_revision(&running.revision))
         && hostname.as_deref().is_none_or(is_object_name)
 }
 
-async fn of_host(
-    state: &State,
-    catalog: &Catalog,
-    host: &Host,
-    report: &Report,
-) -> Result<(), Refusal> {
-    let disk = catalog
-        .boot_of(host)
-        .and_then(|boot| boot.install_disk)
-        .filter(|_| !catalog.is_broken(host));
-    let is_due = |install: &Install| {
-        disk.as_ref()
-            .is_some_and(|disk| install.is_due(&host.identifiers, disk, Timestamp::now()))
+fn is_disk_id(text: &str) -> bool {
+    text.len() <= MAX_DISK_ID_BYTES && text.chars().all(|c| c.is_ascii_alphanumeric())
+}
+
+fn is_revision(text: &str) -> bool {
+    let (rendered, overlay) = split_revision(text);
+    text.is_empty() || (is_object_name(rendered) && overlay.is_none_or(is_object_name))
+}
+
+/// An install's token may report only on that install. A running machine's token may report on none.
+fn may_send(claims: &Claims, report: &Report) -> bool {
+    let Some(install) = &report.install else {
+        return claims.install.is_none();
     };
-    let change = |progress: &mut HostState| {
-        progress.running = report.running.clone().or(progress.running.take());
-        report
-            .install
-            .as_ref()
-            .is_none_or(|install| progress.advance(install, is_due, Timestamp::now()))
+    if claims.renews {
+        return false;
+    }
+    match claims.install {
+        Some(id) => id == install.id && report.running.is_none(),
+        None => true,
+    }
+}
+
+/// Updates the Host's state. Fails with a 409 if the installer must stop.
+async fn store_for_host(caller: &Caller, host: &Host, report: &Report) -> Result<(), HttpError> {
+    let disk = if caller.cache.is_broken(host) {
+        None
+    } else {
+        caller.cache.install_disk(host)
     };
-    if !state
-        .settings
-        .records
-        .change(host.name(), change)
-        .await
-        .map_err(cannot_keep)?
-    {
-        return Err((
-            StatusCode::CONFLICT,
-            "this install is not asked for, or not any more".to_owned(),
+    let is_due = |install: &Install| match &disk {
+        Some(disk) => install.is_due(&host.identifiers, disk, Timestamp::now()),
+        None => false,
+    };
+    let apply = |state: &mut HostState| {
+        if report.running.is_some() {
+            state.running.clone_from(&report.running);
+        }
+        match &report.install {
+            Some(install) => state.apply_report(install, is_due, Timestamp::now()),
+            None => true,
+        }
+    };
+    let store = &caller.state.settings.records;
+    let stored = store.change(host.name(), apply).await;
+    let may_continue = stored.map_err(storage_error)?;
+    if !may_continue {
+        return Err(HttpError::conflict(
+            "this install is not asked for, or not any more",
         ));
     }
-    report.install.iter().for_each(|install| {
-        tracing::info!("the install of Host {}: {:?}", host.name(), install.stage)
-    });
+    if let Some(install) = &report.install {
+        tracing::info!("the install of Host {}: {:?}", host.name(), install.stage);
+    }
     Ok(())
+}
+
+/// Stores the report in the list of machines that have been seen, and waits for the write.
+async fn store_for_unknown_machine(
+    caller: &Caller,
+    request: &Parts,
+    report: Report,
+) -> Result<(), HttpError> {
+    if report.install.is_some() {
+        return Err(HttpError::conflict("only a Host is installed"));
+    }
+    let Some(mut record) = caller.last_seen(request, Step::Report) else {
+        return Err(HttpError::bad_request("the request has no address"));
+    };
+    record.hostname = report.hostname;
+    record.running = report.running;
+    let is_stored = caller.state.last_seen.store(record).await;
+    if !is_stored {
+        return Err(HttpError::unavailable("the report could not be stored"));
+    }
+    Ok(())
+}
+
+/// Returns a new token, if this one is renewable and due.
+fn renew(token: &VerifiedToken) -> Option<String> {
+    let claims = token.claims.renewed(Timestamp::now())?;
+    token.exchange_for(&claims)
 }
