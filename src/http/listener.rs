@@ -33,11 +33,9 @@ use crate::sys::disk::io_error_text;
 use crate::sys::shutdown::Shutdown;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
-/// A usual config goes out in one system call. In a crowd, the memory that a slow reader holds
-/// matters more.
-const LARGE_WRITE_BYTES: usize = 256 << 10;
-const SMALL_WRITE_BYTES: usize = 48 << 10;
-const FEW_CONNECTIONS: i64 = 128;
+/// The most encrypted bytes that a connection queues. A usual config fits, and so goes out in one
+/// system call. This also bounds the memory that a slow reader of a larger config holds.
+const TLS_BUFFER_BYTES: usize = 256 << 10;
 
 /// A handler is not stopped when its client leaves, so without this limit one that hangs would
 /// hold its connection for ever.
@@ -311,12 +309,9 @@ impl Connection {
             return self.serve_http(stream).await;
         };
         self.tracker.begin(Wait::Handshake);
-        let buffer = if self.shared.counters.open.get() <= FEW_CONNECTIONS {
-            LARGE_WRITE_BYTES
-        } else {
-            SMALL_WRITE_BYTES
-        };
-        let handshake = tls.accept_with(stream, |session| session.set_buffer_limit(Some(buffer)));
+        let handshake = tls.accept_with(stream, |session| {
+            session.set_buffer_limit(Some(TLS_BUFFER_BYTES))
+        });
         match handshake.await {
             Ok(stream) => self.serve_http(stream).await,
             Err(error) if error.kind() == ErrorKind::InvalidData => {
