@@ -20,7 +20,7 @@ mod built_in;
 pub(crate) mod declared;
 mod difference;
 pub(crate) mod fields;
-mod foundation;
+mod immutable;
 pub(crate) mod reboot;
 mod registries;
 mod risk;
@@ -31,7 +31,7 @@ use std::collections::HashMap;
 
 pub(crate) use self::built_in::caveat;
 use self::declared::Revision;
-pub(crate) use self::foundation::ImmutableSettings;
+pub(crate) use self::immutable::ImmutableSettings;
 pub(crate) use self::rules::{DisruptionRules, unit_of};
 use crate::ignition::Entry;
 pub use crate::model::Action;
