@@ -191,10 +191,6 @@ fn was_uncordoned_too_soon(node: &Node) -> bool {
 }
 
 impl Step {
-    /// The old name of `SetDesired`.
-    #[allow(non_upper_case_globals)]
-    pub const Order: Self = Self::SetDesired;
-
     /// Returns the change that this step makes to a node. `pool` is the node's pool.
     pub(super) fn to_change(
         self,
