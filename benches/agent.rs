@@ -5,8 +5,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../integration/rig/mod.rs"]
-mod rig;
+#[path = "../integration/fixtures/mod.rs"]
+mod fixtures;
 #[path = "../tests/support/mod.rs"]
 mod support;
 #[allow(dead_code, reason = "the other benchmarks use the rest")]
@@ -19,10 +19,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rig::agents::{MANUAL, OPENSHIFT};
-use rig::kubernetes::Cluster;
+use fixtures::agents::{MANUAL, OPENSHIFT};
+use fixtures::kubernetes::Cluster;
 use serde_json::json;
-use support::host::{Host, STATE};
+use support::fake_root::{FakeRoot, STATE};
 use support::server::Process;
 use support::{eventually, file_config, pilotlight};
 
@@ -30,8 +30,8 @@ const ROUNDS: usize = 15;
 /// Longer than the time between two sweeps, so that one is counted.
 const IDLE: Duration = Duration::from_secs(310);
 
-fn with_workload(directory: &Path) -> Host {
-    let host = Host::new();
+fn with_workload(directory: &Path) -> FakeRoot {
+    let host = FakeRoot::new();
     for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), host.manifests().join(entry.file_name())).unwrap();
     }
@@ -114,8 +114,8 @@ fn nanoseconds_on_a_cpu(id: u32) -> u64 {
 }
 
 fn idle(directory: &Path) {
-    let cluster = Cluster::speaking("openshift");
-    let host = Host::new();
+    let cluster = Cluster::with_crds("openshift");
+    let host = FakeRoot::new();
     cluster.run(&["apply", "--server-side", "-f", directory.to_str().unwrap()]);
     let mut node = OPENSHIFT.node("a", "worker");
     node["metadata"]["annotations"] = json!({});

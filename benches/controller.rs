@@ -5,8 +5,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../integration/rig/mod.rs"]
-mod rig;
+#[path = "../integration/fixtures/mod.rs"]
+mod fixtures;
 #[path = "../tests/support/mod.rs"]
 mod support;
 #[path = "support/usage.rs"]
@@ -14,9 +14,9 @@ mod usage;
 
 use std::time::{Duration, Instant};
 
+use fixtures::agents::{Agents, OPENSHIFT};
+use fixtures::kubernetes::Cluster;
 use kube::api::{Patch, PatchParams};
-use rig::agents::{Agents, OPENSHIFT};
-use rig::kubernetes::Cluster;
 use serde_json::{Value, json};
 use support::{ROLE, eventually, file_config};
 
@@ -59,7 +59,7 @@ fn conditions(second: usize) -> Value {
 
 /// Prints a row, and returns writes and CPU time for each node.
 fn roll_out(count: usize) -> [f64; 2] {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let agents = Agents::start(&cluster, OPENSHIFT);
     agents.add((0..count).map(node));
     let nodes = json!({"matchLabels": {"node-role.kubernetes.io/worker": ""}});

@@ -5,13 +5,13 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::converge::provisioned;
-use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
-use crate::rig::scene::Scene;
-use crate::support::host::*;
+use crate::fixtures::agents::{Dialect, LITE, MANUAL, OPENSHIFT};
+use crate::fixtures::cluster_fixture::ClusterFixture;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server, serve};
 use crate::support::{eventually, machine_config, pilotlight, stdout_of};
 
-impl Scene {
+impl ClusterFixture {
     /// A Node that no agent has written to yet. The scene's stand-ins only watch it.
     pub fn add_node(&self, name: &str, annotations: Value) {
         let mut node = self.words.node(name, "worker");
@@ -20,7 +20,7 @@ impl Scene {
         self.agents.add([node]);
     }
 
-    pub fn agent(&self, name: &str, host: &Host) -> Process {
+    pub fn agent(&self, name: &str, host: &FakeRoot) -> Process {
         let mut command = pilotlight();
         command
             .args([
@@ -34,7 +34,7 @@ impl Scene {
         Process::start(command.arg("--root").arg(host.path("")))
     }
 
-    pub fn join(&self, name: &str, host: Host) -> (Host, Process) {
+    pub fn join(&self, name: &str, host: FakeRoot) -> (FakeRoot, Process) {
         self.add_node(name, json!({}));
         let agent = self.agent(name, &host);
         (host, agent)
@@ -85,44 +85,44 @@ impl Scene {
     }
 }
 
-fn a_whole_life(words: Words) {
-    let scene = Scene::new(words, &[]);
-    scene.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
+fn a_whole_life(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &[]);
+    fixture.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
     let names = ["a", "b", "c"];
-    let nodes = names.map(|name| scene.join(name, Host::new()));
-    let _controller = scene.cluster.controller(&[]);
-    let first = scene.roll_out_after("");
-    scene.set_motd("second");
-    let second = scene.roll_out_after(&first);
+    let nodes = names.map(|name| fixture.join(name, FakeRoot::new()));
+    let _controller = fixture.cluster.controller(&[]);
+    let first = fixture.roll_out_after("");
+    fixture.set_motd("second");
+    let second = fixture.roll_out_after(&first);
     assert!(
         nodes
             .iter()
             .all(|(host, _)| host.read("etc/motd") == "second")
     );
-    assert!(!names.iter().any(|name| scene.was_ever_drained(name)));
+    assert!(!names.iter().any(|name| fixture.was_ever_drained(name)));
 
     // The machines have a file where this wants a directory.
-    scene.set_disruptive("/etc/login.defs/inner", "x");
-    scene.wait_until_it_says("worker", "the machine has a file at `/etc/login.defs`");
-    assert!(!names.iter().any(|name| scene.was_ever_drained(name)));
-    scene.cluster.run(&["delete", "mc/60-more"]);
-    scene.wait_until_finished(&second);
+    fixture.set_disruptive("/etc/login.defs/inner", "x");
+    fixture.wait_until_it_says("worker", "the machine has a file at `/etc/login.defs`");
+    assert!(!names.iter().any(|name| fixture.was_ever_drained(name)));
+    fixture.cluster.run(&["delete", "mc/60-more"]);
+    fixture.wait_until_finished(&second);
 
-    scene.set_disruptive("/etc/app", "x");
-    let third = scene.roll_out_after(&second);
+    fixture.set_disruptive("/etc/app", "x");
+    let third = fixture.roll_out_after(&second);
     for (name, (host, _)) in names.iter().zip(&nodes) {
-        let node = scene.wait_for_annotation(name, words.answer, &format!("uncordon-{third}"));
+        let node = fixture.wait_for_annotation(name, words.answer, &format!("uncordon-{third}"));
         assert!(host.read("etc/app") == "x");
         assert!(node["spec"]["unschedulable"] != true);
     }
-    assert!(scene.event("a", "RebootNeeded").contains("/etc/app"));
-    assert_eq!(scene.agents.seen().most_out, 1);
+    assert!(fixture.event("a", "RebootNeeded").contains("/etc/app"));
+    assert_eq!(fixture.agents.seen().most_out, 1);
 
     let (host, agent) = &nodes[0];
     host.write("etc/app", "by hand");
     host.wait_for("etc/app", "x");
     assert!(
-        scene
+        fixture
             .event("a", "ConfigDriftRepaired")
             .contains("`/etc/app` has been changed; it is put back; what was there is kept as")
     );
@@ -132,7 +132,7 @@ fn a_whole_life(words: Words) {
     );
     assert_eq!(
         agent.metric(r#"mcd_state{state="Done",reason=""}"#),
-        (!scene.is_lite()).then_some(1.0)
+        (!fixture.is_lite()).then_some(1.0)
     );
 }
 
@@ -147,23 +147,23 @@ fn a_pool_takes_cheap_bad_and_disruptive_changes_in_lites_dialect() {
 }
 
 #[test]
-fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
+fn lites_reboots_wait_for_the_operator_the_interval_or_the_force_annotation() {
     const PENDING: &str = "mco.in-cloud.io/reboot-pending";
-    let scene = Scene::new(LITE, &[]);
-    let (host, mut agent) = scene.join("a", Host::new());
+    let fixture = ClusterFixture::new(LITE, &[]);
+    let (host, mut agent) = fixture.join("a", FakeRoot::new());
     host.boot();
-    let _controller = scene.cluster.controller(&[]);
-    let first = scene.roll_out_after("");
+    let _controller = fixture.cluster.controller(&[]);
+    let first = fixture.roll_out_after("");
     let mut reboot = || {
         agent.signal(rustix::process::Signal::KILL);
         agent.wait();
         host.boot();
-        agent = scene.agent("a", &host);
+        agent = fixture.agent("a", &host);
     };
 
-    scene.set_disruptive("/etc/app", "1");
-    let node = scene.wait_for_annotation("a", PENDING, "true");
-    let written = scene.target_other_than(&first);
+    fixture.set_disruptive("/etc/app", "1");
+    let node = fixture.wait_for_annotation("a", PENDING, "true");
+    let written = fixture.target_other_than(&first);
     assert_eq!(
         [
             &node["metadata"]["annotations"][LITE.state],
@@ -172,7 +172,7 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
         ["done", &written]
     );
     // A newer revision is applied while the reboot is pending, and one reboot by hand does for both.
-    scene.set_disruptive("/etc/app", "2");
+    fixture.set_disruptive("/etc/app", "2");
     host.wait_for("etc/app", "2");
     eventually("the switch is over", || {
         host.read(&format!("{STATE}/journal.json"))
@@ -180,13 +180,13 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
             .then_some(())
     });
     reboot();
-    let second = scene.roll_out_after(&written);
+    let second = fixture.roll_out_after(&written);
 
-    scene
+    fixture
         .cluster
-        .apply(&scene.pool("worker", json!({"reboot": {"strategy": "IfRequired"}})));
-    scene.set_disruptive("/etc/app", "3");
-    scene.wait_for_annotation("a", LITE.state, "rebooting");
+        .apply(&fixture.pool("worker", json!({"reboot": {"strategy": "IfRequired"}})));
+    fixture.set_disruptive("/etc/app", "3");
+    fixture.wait_for_annotation("a", LITE.state, "rebooting");
     eventually("the reboot is on record", || {
         (!host
             .read(&format!("{STATE}/state.json"))
@@ -194,50 +194,50 @@ fn lites_reboots_wait_for_a_hand_the_interval_or_the_force_annotation() {
         .then_some(())
     });
     reboot();
-    let third = scene.roll_out_after(&second);
+    let third = fixture.roll_out_after(&second);
 
-    scene.set_disruptive("/etc/app", "4");
-    scene.wait_for_annotation("a", PENDING, "true");
-    scene.annotate("a", json!({"mco.in-cloud.io/force-reboot": "true"}));
-    let node = scene.wait_for_annotation("a", LITE.state, "rebooting");
+    fixture.set_disruptive("/etc/app", "4");
+    fixture.wait_for_annotation("a", PENDING, "true");
+    fixture.annotate("a", json!({"mco.in-cloud.io/force-reboot": "true"}));
+    let node = fixture.wait_for_annotation("a", LITE.state, "rebooting");
     assert!(node["metadata"]["annotations"]["mco.in-cloud.io/force-reboot"].is_null());
     assert!(node["metadata"]["annotations"][PENDING] == "false");
     reboot();
-    scene.roll_out_after(&third);
+    fixture.roll_out_after(&third);
 }
 
 #[test]
 fn a_new_machine_announces_itself_and_reboots_once_without_a_slot_and_an_old_one_is_drained_first()
 {
-    let scene = Scene::new(OPENSHIFT, &[]);
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
     let config = with(
         files([file("/etc/motd", "first")]),
         json!({"kernelArguments": ["nosmt"]}),
     );
-    scene
+    fixture
         .cluster
         .apply(&machine_config("50-motd", "worker", config.clone()));
     let pod = json!({"nodeName": "busy", "containers": [{"name": "a", "image": "a"}]});
-    scene.cluster.apply(
+    fixture.cluster.apply(
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}),
     );
     let [(host, _agent), (busy, _other)] = ["new", "busy"]
-        .map(|name| scene.join(name, provisioned(Host::ostree("rpm-ostree"), &config)));
+        .map(|name| fixture.join(name, provisioned(FakeRoot::ostree("rpm-ostree"), &config)));
 
     // There is no controller yet, and so no rendered object.
-    scene.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
-    let node = scene.wait_for_annotation(
+    fixture.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
+    let node = fixture.wait_for_annotation(
         "new",
         "machineconfiguration.openshift.io/post-config-action",
         "Rebooting",
     );
     assert!(host.is_staged());
     assert!(!busy.is_staged());
-    assert!(!scene.was_ever_drained("new"));
+    assert!(!fixture.was_ever_drained("new"));
     host.reboot();
-    scene.wait_for_annotation("new", OPENSHIFT.state, "Done");
-    let _controller = scene.cluster.controller(&[]);
-    let target = scene.target_other_than("");
+    fixture.wait_for_annotation("new", OPENSHIFT.state, "Done");
+    let _controller = fixture.cluster.controller(&[]);
+    let target = fixture.target_other_than("");
     assert_eq!(
         [OPENSHIFT.current, OPENSHIFT.desired].map(|key| &node["metadata"]["annotations"][key]),
         [&target; 2]
@@ -247,83 +247,87 @@ fn a_new_machine_announces_itself_and_reboots_once_without_a_slot_and_an_old_one
 }
 
 #[test]
-fn drift_degrades_until_it_is_mended_or_forced_and_is_guarded_against_with_the_api_server_away() {
-    let mut scene = Scene::new(OPENSHIFT, &[]);
-    scene.set_conduct(json!({"drift": "Degrade"}));
-    let (host, agent) = scene.join("a", Host::new());
-    let _controller = scene.cluster.controller(&[]);
-    let first = scene.roll_out_after("");
+fn drift_degrades_until_it_is_fixed_or_forced_and_is_guarded_against_with_the_api_server_away() {
+    let mut fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    fixture.set_conduct(json!({"drift": "Degrade"}));
+    let (host, agent) = fixture.join("a", FakeRoot::new());
+    let _controller = fixture.cluster.controller(&[]);
+    let first = fixture.roll_out_after("");
     for mend in [&(|| host.write("etc/motd", "first")) as &dyn Fn(), &|| {
         host.write("run/machine-config-daemon-force", "")
     }] {
         host.write("etc/motd", "by hand");
-        scene.wait_for_annotation("a", OPENSHIFT.reason, "`/etc/motd` has been changed");
+        fixture.wait_for_annotation("a", OPENSHIFT.reason, "`/etc/motd` has been changed");
         assert!(agent.metric("mcd_config_drift") > Some(0.0));
         assert!(host.read("etc/motd") == "by hand");
         mend();
-        scene.wait_for_annotation("a", OPENSHIFT.state, "Done");
+        fixture.wait_for_annotation("a", OPENSHIFT.state, "Done");
         assert_eq!(host.read("etc/motd"), "first");
     }
-    assert!(scene.was_ever_drained("a"));
+    assert!(fixture.was_ever_drained("a"));
     assert!(
-        scene
+        fixture
             .event("a", "ConfigDriftDetected")
             .contains("/etc/motd")
     );
 
     host.write("etc/motd", "by hand");
-    scene.set_conduct(json!({"drift": "Revert"}));
+    fixture.set_conduct(json!({"drift": "Revert"}));
     host.wait_for("etc/motd", "first");
-    scene.wait_until_finished(&first);
-    scene.cluster.kill_api_server();
+    fixture.wait_until_finished(&first);
+    fixture.cluster.kill_api_server();
     drop(agent);
-    let _agent = scene.agent("a", &host);
+    let _agent = fixture.agent("a", &host);
     for _ in 0..2 {
         fs::remove_file(host.path("etc/motd")).unwrap();
         host.wait_for("etc/motd", "first");
     }
-    scene.cluster.start_api_server();
-    scene.set_motd("second");
+    fixture.cluster.start_api_server();
+    fixture.set_motd("second");
     host.wait_for("etc/motd", "second");
 }
 
 #[test]
 fn a_node_reaches_the_next_config_from_its_own_records_and_follows_the_clusters_disruption_policy()
 {
-    let scene = Scene::new(OPENSHIFT, &[]);
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let names = json!({"kind": "MachineConfiguration", "plural": "machineconfigurations"});
     let crd = json!({"group": "operator.openshift.io", "scope": "Cluster", "names": names, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]});
     let metadata = json!({"name": "machineconfigurations.operator.openshift.io"});
-    scene.cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": crd}));
-    let (host, _agent) = scene.join("a", Host::new());
-    let controller = scene.cluster.controller(&[]);
-    let first = scene.roll_out_after("");
+    fixture.cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": crd}));
+    let (host, _agent) = fixture.join("a", FakeRoot::new());
+    let controller = fixture.cluster.controller(&[]);
+    let first = fixture.roll_out_after("");
     let rules = json!({"nodeDisruptionPolicy": {"files": [{"path": "/etc/app", "actions": [{"type": "None"}]}]}});
-    scene.cluster.apply(&json!({"apiVersion": "operator.openshift.io/v1", "kind": "MachineConfiguration", "metadata": {"name": "cluster"}, "spec": rules}));
+    fixture.cluster.apply(&json!({"apiVersion": "operator.openshift.io/v1", "kind": "MachineConfiguration", "metadata": {"name": "cluster"}, "spec": rules}));
 
     drop(controller);
-    scene
+    fixture
         .cluster
         .run(&["delete", "lease/pilotlight-controller"]);
-    scene.cluster.patch(
+    fixture.cluster.patch(
         &format!("mc/{first}"),
         &json!({"metadata": {"finalizers": null}}),
     );
-    scene
+    fixture
         .cluster
         .run(&["delete", &format!("mc/{first}"), "mc/50-motd"]);
-    scene.set_disruptive("/etc/app", "x");
-    let _controller = scene.cluster.controller(&[]);
-    scene.roll_out_after(&first);
+    fixture.set_disruptive("/etc/app", "x");
+    let _controller = fixture.cluster.controller(&[]);
+    fixture.roll_out_after(&first);
     assert!(host.read("etc/motd") == "the image's own\n");
     assert!(host.has("etc/app"));
-    assert!(!scene.was_ever_drained("a"));
+    assert!(!fixture.was_ever_drained("a"));
 
-    let server = Server::start(serve().arg("--kubeconfig").arg(scene.cluster.kubeconfig()));
+    let server = Server::start(
+        serve()
+            .arg("--kubeconfig")
+            .arg(fixture.cluster.kubeconfig()),
+    );
     server.wait_for_status("/converge/worker", 200);
     let mut converge = pilotlight();
-    let other = Host::new();
+    let other = FakeRoot::new();
     converge
         .args([
             "converge",
@@ -341,7 +345,7 @@ fn a_node_reaches_the_next_config_from_its_own_records_and_follows_the_clusters_
 
 #[test]
 fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_stopped() {
-    let scene = Scene::new(LITE, &[]);
+    let fixture = ClusterFixture::new(LITE, &[]);
     // Its CRDs differ from ours in these.
     let schema = "/spec/versions/0/schema/openAPIV3Schema/properties";
     let counts = [
@@ -363,7 +367,7 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
         ),
     ] {
         let patch = json!([{"op": "remove", "path": format!("{schema}/{removed}")}, {"op": "add", "path": format!("{schema}/{place}/required"), "value": required}]);
-        scene.cluster.run(&[
+        fixture.cluster.run(&[
             "patch",
             &format!("crd/{crd}.mco.in-cloud.io"),
             "--type=json",
@@ -371,10 +375,10 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
             &patch.to_string(),
         ]);
     }
-    let host = Host::new();
+    let host = FakeRoot::new();
     let spec = json!({"files": [{"path": "/etc/app", "content": "x"}], "systemd": {"units": [{"name": "on.service", "state": "restarted"}]}, "reboot": {"required": true}});
-    for config in [scene.motd("first"), lite_config("60-more", spec)] {
-        scene.cluster.apply(&config);
+    for config in [fixture.motd("first"), lite_config("60-more", spec)] {
+        fixture.cluster.apply(&config);
         host.add(&config);
     }
     let mut theirs: Value = serde_json::from_str(&stdout_of(
@@ -394,36 +398,38 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
     theirs["metadata"]["name"] = name.clone().into();
     theirs["spec"]["reboot"] =
         json!({"required": true, "strategy": "Never", "minIntervalSeconds": 1800});
-    scene.cluster.apply(&theirs);
+    fixture.cluster.apply(&theirs);
     [("etc/motd", "first"), ("etc/app", "x")]
         .iter()
         .for_each(|(path, text)| host.write(path, text));
-    scene.add_node(
+    fixture.add_node(
         "a",
         json!({LITE.current: name, LITE.desired: name, LITE.state: "idle"}),
     );
     let metadata =
         json!({"name": "mco-agent-1", "labels": {"app.kubernetes.io/name": "mco-agent"}});
-    scene.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": "a", "containers": [{"name": "a", "image": "a"}]}}));
+    fixture.cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": "a", "containers": [{"name": "a", "image": "a"}]}}));
 
     let stamps = host.stamps();
-    let agent = scene.agent("a", &host);
-    let controller = scene.cluster.controller(&[]);
+    let agent = fixture.agent("a", &host);
+    let controller = fixture.cluster.controller(&[]);
     controller.wait_for_log("is still running (the pod default/mco-agent-1)");
     assert!(
-        scene
+        fixture
             .event("a", "AnotherOperatorRunning")
             .contains("mco-agent-1")
     );
-    assert!(scene.cluster.controller_writes() == 0);
+    assert!(fixture.cluster.controller_writes() == 0);
     assert!(!host.has(&format!("{STATE}/state.json")));
-    scene.cluster.run(&["delete", "pod/mco-agent-1", "--force"]);
-    let target = scene.roll_out_after("");
+    fixture
+        .cluster
+        .run(&["delete", "pod/mco-agent-1", "--force"]);
+    let target = fixture.roll_out_after("");
     assert_eq!(
         (target, host.written_since(&stamps)),
         (format!("rendered-{name}"), Vec::new())
     );
-    assert!(!scene.was_ever_drained("a"), "{}", agent.log());
+    assert!(!fixture.was_ever_drained("a"), "{}", agent.log());
     assert!(
         agent
             .log()
@@ -432,18 +438,18 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
         agent.log()
     );
     eventually("the controller comes to rest", || {
-        let before = scene.cluster.controller_writes();
+        let before = fixture.cluster.controller_writes();
         std::thread::sleep(std::time::Duration::from_secs(1));
-        (scene.cluster.controller_writes() == before).then_some(())
+        (fixture.cluster.controller_writes() == before).then_some(())
     });
 
     let renewed = format!("{:.6}", jiff::Timestamp::now());
     let lease =
         json!({"holderIdentity": "theirs", "leaseDurationSeconds": 1, "renewTime": renewed});
-    scene.cluster.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "mco-controller.in-cloud.io"}, "spec": lease}));
+    fixture.cluster.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "mco-controller.in-cloud.io"}, "spec": lease}));
     for process in [&agent, &controller] {
         process.wait_for_log("the holder of the Lease mco-controller.in-cloud.io");
     }
-    scene.set_motd("second");
+    fixture.set_motd("second");
     host.wait_for("etc/motd", "second");
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::kubernetes::Cluster;
-use crate::support::host::{policy, with};
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::{policy, with};
 use crate::support::server::{Server, serve, serve_with_defaults};
 use crate::support::*;
 
@@ -103,7 +103,7 @@ fn new_machines_get_the_target_only_once_a_node_runs_it() {
 #[test]
 fn a_lite_cluster_serves_the_bytes_that_its_directory_does() {
     const LITE: &str = "mco.in-cloud.io/v1alpha1";
-    let cluster = Cluster::speaking("lite");
+    let cluster = Cluster::with_crds("lite");
     cluster.run(&["apply", "-f", example("lite").to_str().unwrap()]);
     let first = store_rendered(&cluster, &example("lite"));
     cluster.patch("mcp/worker", &json!({"status": {"targetRevision": first}}));
@@ -150,7 +150,7 @@ fn a_lite_cluster_serves_the_bytes_that_its_directory_does() {
 
 #[test]
 fn bad_objects_lost_objects_and_an_outage_leave_the_last_good_config_in_service() {
-    let mut cluster = Cluster::speaking("openshift");
+    let mut cluster = Cluster::with_crds("openshift");
     // A schema that lets anything through, as an older or foreign CRD may.
     let anything = json!([{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema", "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}]);
     cluster.run(&[
@@ -227,7 +227,7 @@ fn files_below(directory: &Path) -> Vec<PathBuf> {
 /// `PILOTLIGHT_PUBLISHED_MANIFESTS` may name a folder of further manifests, such as a fleet's own.
 #[test]
 fn the_crds_accept_every_manifest_that_we_read_without_complaint() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     cluster.install("lite");
     let published = std::env::var_os("PILOTLIGHT_PUBLISHED_MANIFESTS")
         .map(|folder| files_below(Path::new(&folder)));
@@ -286,7 +286,7 @@ fn the_crds_accept_every_manifest_that_we_read_without_complaint() {
 
 #[test]
 fn a_server_that_may_not_read_policies_opens_nothing_and_the_documented_role_is_enough() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let allow = |name: &str, what: &[&str]| {
         let kind = if name == "keys" {
             "role"
@@ -335,7 +335,7 @@ fn a_server_that_may_not_read_policies_opens_nothing_and_the_documented_role_is_
 
 #[test]
 fn a_pool_needs_a_token_without_its_policy_and_when_it_inherits_from_one_that_does() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let rendered = store_motd(&cluster, "hidden");
     for (name, roles) in [("worker", &["worker"][..]), ("infra", &["worker", "infra"])] {
         let selector =
@@ -377,7 +377,7 @@ fn a_pool_needs_a_token_without_its_policy_and_when_it_inherits_from_one_that_do
 
 #[test]
 fn token_makes_no_key_when_it_cannot_tell_which_namespace_is_the_installations() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let token = |user: &str| {
         let mut command = pilotlight();
         command

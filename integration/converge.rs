@@ -4,13 +4,13 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::series::{Dice, comparable};
 use crate::support::server::Server;
 use crate::support::{client::accept, stdout_of};
 
 /// A machine that Ignition has provisioned with what our server hands out for this spec.
-pub fn provisioned(host: Host, spec: &Value) -> Host {
+pub fn provisioned(host: FakeRoot, spec: &Value) -> FakeRoot {
     let server = Server::of_directory(&host.set(spec.clone()).manifests());
     // The image is older than what Ignition writes, if only by a little here.
     std::thread::sleep(std::time::Duration::from_millis(50));
@@ -35,7 +35,7 @@ fn random_spec(dice: &mut Dice) -> Value {
 }
 
 /// Without the records and backups that Ignition and the shadow tools leave, and with `/lib` spelt one way.
-fn essence(host: &Host) -> Tree {
+fn essence(host: &FakeRoot) -> Tree {
     let is_by_product = |path: &str| {
         path.ends_with('-')
             || [
@@ -69,14 +69,14 @@ fn essence(host: &Host) -> Tree {
 fn any_series_of_configs_ends_as_ignition_provisions_the_last() {
     for seed in 100..125 {
         let mut dice = Dice::seeded(seed);
-        let host = Host::new();
+        let host = FakeRoot::new();
         let specs = [(); 3].map(|()| random_spec(&mut dice));
         specs
             .iter()
             .for_each(|spec| drop(host.set(spec.clone()).converge()));
         assert_same(
             &essence(&host),
-            &essence(&provisioned(Host::new(), &specs[2])),
+            &essence(&provisioned(FakeRoot::new(), &specs[2])),
             &format!("seed {seed}\n{}", specs[2]),
         );
     }
@@ -88,7 +88,7 @@ fn a_first_boot_rewrites_nothing_and_what_ignition_wrote_is_undone_like_the_rest
         let mut dice = Dice::seeded(seed);
         let first = random_spec(&mut dice);
         let last = random_spec(&mut dice);
-        let host = provisioned(Host::ostree("rpm-ostree"), &first);
+        let host = provisioned(FakeRoot::ostree("rpm-ostree"), &first);
         let stamps = host.stamps();
         let story = format!("seed {seed}\n{first}\n{last}");
         assert_eq!(
@@ -99,7 +99,7 @@ fn a_first_boot_rewrites_nothing_and_what_ignition_wrote_is_undone_like_the_rest
         host.set(last.clone()).converge();
         assert_same(
             &essence(&host),
-            &essence(&provisioned(Host::ostree("rpm-ostree"), &last)),
+            &essence(&provisioned(FakeRoot::ostree("rpm-ostree"), &last)),
             &story,
         );
     }
@@ -108,7 +108,7 @@ fn a_first_boot_rewrites_nothing_and_what_ignition_wrote_is_undone_like_the_rest
 #[test]
 fn with_no_copy_of_the_vendors_etc_what_ignition_made_goes_and_what_the_image_had_stays() {
     let image = || {
-        let host = Host::new();
+        let host = FakeRoot::new();
         host.directory("etc/sysctl.d");
         host.write("etc/hosts", "127.0.0.1 localhost\n");
         host
@@ -143,7 +143,7 @@ fn with_no_copy_of_the_vendors_etc_what_ignition_made_goes_and_what_the_image_ha
 fn a_first_boot_keeps_copies_and_needs_one_reboot_for_all_that_ignition_could_not_do() {
     let settings = json!({"kernelArguments": ["nosmt"], "osImageURL": "example.com/os:2", "kernelType": "realtime"});
     let host = provisioned(
-        Host::ostree("rpm-ostree"),
+        FakeRoot::ostree("rpm-ostree"),
         &with(files([file("/etc/a", "ours")]), settings),
     );
     let stamps = host.stamps();
@@ -179,7 +179,7 @@ fn units_are_enabled_and_disabled_as_systemctl_does_it() {
         ("t@one.service", "WantedBy=u@%i.target\nAlias=v@.service"),
         ("a.service", ""),
     ] {
-        let [ours, theirs] = [Host::new(), Host::new()].map(|host| {
+        let [ours, theirs] = [FakeRoot::new(), FakeRoot::new()].map(|host| {
             let file = name.replace("@one", "@");
             host.write(
                 &format!("usr/lib/systemd/system/{file}"),
@@ -195,14 +195,14 @@ fn units_are_enabled_and_disabled_as_systemctl_does_it() {
             );
             host
         });
-        let links = |host: &Host| {
+        let links = |host: &FakeRoot| {
             Tree::from_iter(
                 essence(host)
                     .into_iter()
                     .filter(|(_, found)| found.contains("link to")),
             )
         };
-        let state = |host: &Host| {
+        let state = |host: &FakeRoot| {
             String::from_utf8(
                 host.systemctl()
                     .args(["is-enabled", name])
@@ -231,7 +231,7 @@ fn units_are_enabled_and_disabled_as_systemctl_does_it() {
 
 #[test]
 fn a_users_link_is_followed_within_their_own_files_and_their_id_is_not_given_away() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let other = is_root().then_some(core());
     let users = |users: Value| spec(json!({"passwd": {"users": users}}));
     let own = |path: &str| std::os::unix::fs::lchown(host.path(path), other, other).unwrap();

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::rig::kubernetes::Cluster;
+use crate::fixtures::kubernetes::Cluster;
 use crate::support::client::accept;
 use crate::support::server::{Server, listening};
 use crate::support::*;
@@ -15,7 +15,7 @@ const NAME: &str = "rendered-worker-0123456789abcdef0123456789abcdef";
 
 /// A cluster whose pool `worker` runs a config that only Ignition's own rules let through.
 fn cluster() -> Cluster {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let files = json!([
         {"path": "/etc/decimal", "mode": 644, "contents": {"source": "data:,x"}},
         {"path": "/etc/kubernetes/kubelet-ca.crt", "mode": 384, "overwrite": true, "contents": {"source": "data:,stale"}},

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::ostree::STOCK_ARGUMENTS;
 use crate::support::{pilotlight, stdout_of};
 
@@ -50,8 +50,8 @@ fn config(is_new: bool) -> Value {
     )
 }
 
-fn on_the_old_config() -> Host {
-    let host = Host::ostree("rpm-ostree");
+fn on_the_old_config() -> FakeRoot {
+    let host = FakeRoot::ostree("rpm-ostree");
     host.set(config(false)).converge();
     host.reboot();
     host.converge();
@@ -59,8 +59,8 @@ fn on_the_old_config() -> Host {
     host
 }
 
-fn copy_of(host: &Host) -> Host {
-    let copy = Host {
+fn copy_of(host: &FakeRoot) -> FakeRoot {
+    let copy = FakeRoot {
         scratch: tempfile::TempDir::new().unwrap(),
     };
     stdout_of(
@@ -73,7 +73,7 @@ fn copy_of(host: &Host) -> Host {
 }
 
 /// False if the command did not make so many calls.
-fn with_fault(host: &Host, command: &Command, call: &str, fault: &str) -> bool {
+fn with_fault(host: &FakeRoot, command: &Command, call: &str, fault: &str) -> bool {
     let log = host.scratch.path().join("trace");
     let mut strace = Command::new("strace");
     strace.arg("-o").arg(&log).args([
@@ -95,7 +95,7 @@ fn with_fault(host: &Host, command: &Command, call: &str, fault: &str) -> bool {
     trace.contains("(INJECTED)") || trace.contains("killed by SIGKILL")
 }
 
-fn recover(host: &Host) -> Command {
+fn recover(host: &FakeRoot) -> Command {
     let mut command = pilotlight();
     command.args(["recover", "--root"]).arg(host.path(""));
     command
@@ -188,7 +188,7 @@ fn killed_at_any_step_of_the_recovery_or_of_the_commit_after_a_reboot() {
 }
 
 /// Runs a script with a tmpfs of this size over `$1`, in a mount namespace of its own.
-fn with_tmpfs(host: &Host, over: &str, options: &str, script: &str) -> (bool, String) {
+fn with_tmpfs(host: &FakeRoot, over: &str, options: &str, script: &str) -> (bool, String) {
     let converge = host.command();
     let mount = format!(
         "set -e; at=$1; shift; cp -a \"$at\" \"$at.disk\"; mount -t tmpfs -o mode=755,{options} none \"$at\"; cp -a \"$at.disk/.\" \"$at\"; {script}"
@@ -212,7 +212,7 @@ fn with_tmpfs(host: &Host, over: &str, options: &str, script: &str) -> (bool, St
 
 #[test]
 fn a_disk_that_is_really_full_leaves_the_old_state_at_once() {
-    let start = Host::new();
+    let start = FakeRoot::new();
     let large = |text: &str| {
         files(Vec::from_iter((0..4).map(|index| {
             file(
@@ -256,7 +256,7 @@ fn a_disk_that_is_really_full_leaves_the_old_state_at_once() {
 
 #[test]
 fn a_read_only_target_is_refused_before_anything_is_written() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(files([file("/etc/a", "a"), file("/opt/app/b", "b")]));
     let (has_succeeded, message) = with_tmpfs(
         &host,
@@ -285,7 +285,7 @@ fn a_key_that_is_revoked_or_replaced_while_home_is_read_only_stays_owed_until_it
         ("Report", &["new"]),
         ("Revert", &["new"]),
     ] {
-        let host = Host::new();
+        let host = FakeRoot::new();
         host.add(&policy(json!({"drift": drift})))
             .set(keys(&["old"]))
             .converge();

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::free_port;
+use crate::fixtures::free_port;
 use crate::support::server::{Process, Server, serve};
 use crate::support::*;
 
@@ -130,7 +130,7 @@ fn no_request_fails_and_no_body_is_torn_while_replicas_restart_and_the_config_ch
 }
 
 #[test]
-fn systemd_finds_no_fault_in_the_unit_and_its_command_line_serves() {
+fn systemd_finds_no_error_in_the_unit_and_its_command_line_serves() {
     let scratch = TempDir::new().unwrap();
     let unit = fs::read_to_string(example("behind-a-vip/pilotlight.service")).unwrap();
     let unit = unit.replace(

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
-use crate::rig::scene::Scene;
+use crate::fixtures::agents::{Dialect, LITE, MANUAL, OPENSHIFT};
+use crate::fixtures::cluster_fixture::ClusterFixture;
 use crate::support::client::accept;
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Server, serve};
 use crate::support::site::{MAC, host, kernel_argument, worker_7};
 use crate::support::{eventually, machine_config, pilotlight, save, stdout_of};
@@ -19,7 +19,7 @@ fn with_file(name: &str, path: &str, text: &str) -> Value {
     host(name, spec)
 }
 
-impl Scene {
+impl ClusterFixture {
     fn server(&self) -> Server {
         Server::start(
             serve()
@@ -44,19 +44,19 @@ impl Scene {
     }
 }
 
-fn an_edit_goes_to_its_node_alone(words: Words) {
-    let scene = Scene::new(words, &[]);
-    let cluster = &scene.cluster;
-    scene.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
+fn an_edit_goes_to_its_node_alone(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &[]);
+    let cluster = &fixture.cluster;
+    fixture.set_conduct(json!({"reboot": {"strategy": "IfRequired"}}));
     ["a", "b"]
         .iter()
         .for_each(|name| cluster.apply(&with_file(name, "/etc/own", "first")));
     let _controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
-    let server = scene.server();
+    let first = fixture.target_other_than("");
+    let server = fixture.server();
 
     // One comes as its Host from the server, one is adopted, and one has no Host.
-    let provisioned = Host::new();
+    let provisioned = FakeRoot::new();
     server.wait_for_status("/config/worker?host=a", 200);
     provisioned.provision(
         server
@@ -65,20 +65,20 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
     );
     let stamps = provisioned.stamps();
     let [(a, _), (b, _), (c, _)] = &[
-        scene.join("a", provisioned),
-        scene.join("b", Host::new()),
-        scene.join("c", Host::new()),
+        fixture.join("a", provisioned),
+        fixture.join("b", FakeRoot::new()),
+        fixture.join("c", FakeRoot::new()),
     ];
     b.wait_for("etc/hostname", "b\n");
-    scene.wait_until_finished(&first);
+    fixture.wait_until_finished(&first);
     assert!(a.written_since(&stamps).is_empty());
-    assert!(!scene.was_ever_drained("a"));
+    assert!(!fixture.was_ever_drained("a"));
     assert!(!c.has("etc/own"));
-    let part = scene.annotation("a", CURRENT);
+    let part = fixture.annotation("a", CURRENT);
     assert_eq!(
         [
-            &scene.annotation("a", words.current),
-            &scene.annotation("a", DESIRED)
+            &fixture.annotation("a", words.current),
+            &fixture.annotation("a", DESIRED)
         ],
         [&json!(first), &part]
     );
@@ -99,37 +99,37 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
     ["a", "b"]
         .iter()
         .for_each(|name| cluster.apply(&with_file(name, "/etc/own", "second")));
-    scene.wait_until_it_says("worker", "2 of 3 nodes wait");
+    fixture.wait_until_it_says("worker", "2 of 3 nodes wait");
     assert_eq!([a.read("etc/own"), b.read("etc/own")], ["first"; 2]);
     let others = c.stamps();
-    let orders = scene.agents.seen().order.len();
+    let orders = fixture.agents.seen().order.len();
     cluster.patch("mcp/worker", &json!({"spec": {"paused": false}}));
     [a, b]
         .iter()
         .for_each(|host| host.wait_for("etc/own", "second"));
-    scene.wait_until_finished(&first);
+    fixture.wait_until_finished(&first);
     cluster.wait_for(&name, "is pruned", Value::is_null);
     assert!(c.written_since(&others).is_empty());
-    assert!(scene.agents.seen().order[orders..] == ["a", "b"]);
+    assert!(fixture.agents.seen().order[orders..] == ["a", "b"]);
 
     // One that the machine cannot take is mended by taking the edit back.
     cluster.apply(&with_file("a", "/etc/login.defs/inner", "x"));
-    scene.wait_until_it_says("worker", "the machine has a file at `/etc/login.defs`");
+    fixture.wait_until_it_says("worker", "the machine has a file at `/etc/login.defs`");
     cluster.apply(&with_file("a", "/etc/own", "second"));
-    scene.wait_until_finished(&first);
+    fixture.wait_until_finished(&first);
 
     // Other disks are for its next install. Until then it gets no order, and keeps no slot.
     cluster.apply(&host(
         "b",
         spec(json!({"storage": {"filesystems": [{"device": "/dev/sdb", "format": "xfs"}]}})),
     ));
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "worker",
         "node b is left as it is, since it was provisioned with other disks",
     );
     assert_eq!(
-        scene.annotation("b", DESIRED),
-        scene.annotation("b", CURRENT)
+        fixture.annotation("b", DESIRED),
+        fixture.annotation("b", CURRENT)
     );
     cluster.apply(&with_file("b", "/etc/own", "second"));
 
@@ -140,33 +140,33 @@ fn an_edit_goes_to_its_node_alone(words: Words) {
             .to_string()
             .contains("below the file")
     });
-    scene.set_motd("second");
+    fixture.set_motd("second");
     [b, c]
         .iter()
         .for_each(|host| host.wait_for("etc/motd", "second"));
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "worker",
         "node a is left as it is, since its Host is broken",
     );
     assert_eq!([a.read("etc/motd"), a.read("etc/own")], ["first", "second"]);
     server.wait_for_status("/config/worker?host=a", 503);
-    if !scene.is_lite() {
+    if !fixture.is_lite() {
         cluster.apply(&crate::support::file_config(
             "60-bad", "worker", "relative", "x",
         ));
-        scene.wait_until_it_says("worker", "not an absolute path");
+        fixture.wait_until_it_says("worker", "not an absolute path");
         assert!(cluster.get("host/a")["status"]["fault"].is_string());
         cluster.run(&["delete", "mc/60-bad"]);
     }
 
     cluster.run(&["delete", "host/a"]);
-    scene.roll_out_after(&first);
+    fixture.roll_out_after(&first);
     assert!(!a.has("etc/own"));
     assert!(a.has("etc/hostname"));
-    assert!(scene.annotation("a", CURRENT).is_null());
-    assert!(scene.agents.seen().most_out == 1);
+    assert!(fixture.annotation("a", CURRENT).is_null());
+    assert!(fixture.agents.seen().most_out == 1);
     assert!(
-        scene
+        fixture
             .hosts(&[])
             .lines()
             .any(|line| line.starts_with("b ") && line.contains(" ready "))
@@ -185,13 +185,13 @@ fn an_edit_goes_to_its_node_alone_in_lites_dialect() {
 
 #[test]
 fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
-    let mut scene = Scene::new(OPENSHIFT, &[]);
-    scene.set_conduct(
+    let mut fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    fixture.set_conduct(
         json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/sda"}}),
     );
-    let _controller = scene.cluster.controller(&[]);
-    let first = scene.server();
-    let second = scene.server();
+    let _controller = fixture.cluster.controller(&[]);
+    let first = fixture.server();
+    let second = fixture.server();
     let offer = |server: &Server| {
         eventually("the installer", || {
             Some(server.script(MAC)).filter(|it| it.contains("coreos.inst"))
@@ -201,16 +201,16 @@ fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
 
     assert!(boots_its_disk(&first));
     eventually("the machine is listed", || {
-        scene.hosts(&[]).contains(MAC).then_some(())
+        fixture.hosts(&[]).contains(MAC).then_some(())
     });
-    scene.hosts(&["adopt", MAC, "worker-7", "--pool", "worker"]);
-    scene.hosts(&["install", "worker-7"]);
+    fixture.hosts(&["adopt", MAC, "worker-7", "--pool", "worker"]);
+    fixture.hosts(&["install", "worker-7"]);
     let script = offer(&first);
     let _ = offer(&second);
     let pointer = first
         .plain(kernel_argument(&script, "coreos.inst.ignition_url").unwrap())
         .json();
-    let armed = scene.cluster.get("host/worker-7")["status"].take();
+    let armed = fixture.cluster.get("host/worker-7")["status"].take();
     let query = kernel_argument(&script, "ignition.config.url")
         .unwrap()
         .split_once('?')
@@ -231,42 +231,42 @@ fn the_status_arms_a_host_for_every_replica_and_does_not_outlive_it() {
     });
 
     // A backup brings the status back with the Host.
-    scene.hosts(&["install", "worker-7", "--wipe"]);
+    fixture.hosts(&["install", "worker-7", "--wipe"]);
     offer(&second);
-    scene.cluster.run(&["delete", "host/worker-7"]);
-    scene.cluster.apply(&worker_7(json!({})));
+    fixture.cluster.run(&["delete", "host/worker-7"]);
+    fixture.cluster.apply(&worker_7(json!({})));
     assert!(boots_its_disk(&first));
-    scene
+    fixture
         .cluster
         .patch("host/worker-7", &json!({"status": armed}));
     assert!(boots_its_disk(&first));
     assert!(boots_its_disk(&second));
 
-    scene.hosts(&["install", "worker-7"]);
+    fixture.hosts(&["install", "worker-7"]);
     offer(&second);
-    scene.cluster.kill_api_server();
+    fixture.cluster.kill_api_server();
     assert!(boots_its_disk(&second));
 }
 
 #[test]
 fn a_node_with_a_pending_install_is_left_out_of_a_rollout_and_plan_status_and_doctor_say_so() {
-    let scene = Scene::new(OPENSHIFT, &["worker-7", "other"]);
-    let cluster = &scene.cluster;
-    scene.set_conduct(json!({"boot": {"kernel": "k", "installDisk": "/dev/sda"}}));
+    let fixture = ClusterFixture::new(OPENSHIFT, &["worker-7", "other"]);
+    let cluster = &fixture.cluster;
+    fixture.set_conduct(json!({"boot": {"kernel": "k", "installDisk": "/dev/sda"}}));
     cluster.apply(&worker_7(json!({})));
     // The test's agents know nothing of a Host's part.
     cluster.run(&["label", "node/worker-7", &format!("{MANUAL}=")]);
-    scene.hosts(&["install", "worker-7", "--wipe"]);
+    fixture.hosts(&["install", "worker-7", "--wipe"]);
     let _controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
+    let first = fixture.target_other_than("");
     cluster.wait_for("node/other", "is done", |node| {
         node["metadata"]["annotations"][OPENSHIFT.current] == *first
     });
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "worker",
         "node worker-7 is left as it is, since its Host has a pending install",
     );
-    assert_eq!(scene.annotation("worker-7", OPENSHIFT.desired), "older");
+    assert_eq!(fixture.annotation("worker-7", OPENSHIFT.desired), "older");
 
     let edit = save(
         &cluster.file("git"),
@@ -291,7 +291,7 @@ fn a_node_with_a_pending_install_is_left_out_of_a_rollout_and_plan_status_and_do
         );
     }
 
-    scene.hosts(&["install", "worker-7", "--cancel"]);
+    fixture.hosts(&["install", "worker-7", "--cancel"]);
     cluster.wait_for("node/worker-7", "gets its order", |node| {
         node["metadata"]["annotations"][OPENSHIFT.desired] == *first
     });
@@ -299,17 +299,17 @@ fn a_node_with_a_pending_install_is_left_out_of_a_rollout_and_plan_status_and_do
 
 #[test]
 fn a_boot_request_is_good_once_on_any_replica_and_a_revocation_reaches_them_all() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    scene.set_conduct(json!({"access": "Token", "boot": {"kernel": "k"}}));
-    scene.cluster.apply(&worker_7(json!({})));
-    let _controller = scene.cluster.controller(&[]);
-    let [first, second] = [scene.server(), scene.server()];
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    fixture.set_conduct(json!({"access": "Token", "boot": {"kernel": "k"}}));
+    fixture.cluster.apply(&worker_7(json!({})));
+    let _controller = fixture.cluster.controller(&[]);
+    let [first, second] = [fixture.server(), fixture.server()];
     for server in [&first, &second] {
         server.process.wait_for_log("pool worker is served as");
         assert!(server.script(MAC).contains("sanboot"));
     }
 
-    scene.hosts(&["boot", "worker-7"]);
+    fixture.hosts(&["boot", "worker-7"]);
     let pointer = eventually("the second replica takes the first one's token", || {
         let reply = second.plain(kernel_argument(&first.script(MAC), "ignition.config.url")?);
         (reply.status == 200).then(|| reply.json())
@@ -327,7 +327,7 @@ fn a_boot_request_is_good_once_on_any_replica_and_a_revocation_reaches_them_all(
         "--revoke",
         "--kubeconfig",
     ];
-    stdout_of(pilotlight().args(revoke).arg(scene.cluster.kubeconfig()));
+    stdout_of(pilotlight().args(revoke).arg(fixture.cluster.kubeconfig()));
     for server in [&first, &second] {
         eventually("the token is revoked", || {
             server
@@ -341,21 +341,21 @@ fn a_boot_request_is_good_once_on_any_replica_and_a_revocation_reaches_them_all(
 
 #[test]
 fn deleting_the_hosts_with_all_the_configs_takes_no_part_away() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
     cluster.apply(&with_file("a", "/etc/own", "first"));
     let controller = cluster.controller(&[]);
-    let (machine, _agent) = scene.join("a", Host::new());
+    let (machine, _agent) = fixture.join("a", FakeRoot::new());
     machine.wait_for("etc/own", "first");
-    scene.wait_until_finished(&scene.target_other_than(""));
+    fixture.wait_until_finished(&fixture.target_other_than(""));
 
     drop(controller);
     cluster.run(&["delete", "mc/50-motd", "host/a"]);
     let _controller = cluster.controller(&[]);
-    scene.wait_until_it_says("worker", "its Host is gone, and its pool selects no config");
+    fixture.wait_until_it_says("worker", "its Host is gone, and its pool selects no config");
     assert_eq!(
-        scene.annotation("a", DESIRED),
-        scene.annotation("a", CURRENT)
+        fixture.annotation("a", DESIRED),
+        fixture.annotation("a", CURRENT)
     );
     assert_eq!(machine.read("etc/own"), "first");
 }

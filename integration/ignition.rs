@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::client::accept;
-use crate::support::host::Host;
+use crate::support::fake_root::FakeRoot;
 use crate::support::server::{Process, Server};
 use crate::support::*;
 
@@ -41,7 +41,7 @@ fn validate(config: &[u8]) -> Result<String, String> {
 #[test]
 fn a_machine_follows_the_pointer_over_tls_and_gets_the_quickstart() {
     let server = Server::of_directory(&example("quickstart"));
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     replace(&machine.path("etc/motd"), "the image's own\n");
     machine.provision(&pointer(&server, "worker"));
 
@@ -77,7 +77,7 @@ fn a_machine_follows_the_pointer_over_tls_and_gets_the_quickstart() {
 #[test]
 fn a_lite_pool_provisions_a_machine_too() {
     let server = Server::of_directory(&example("lite"));
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     machine.provision(&pointer(&server, "worker"));
     assert_eq!(
         machine.read("etc/chrony.conf"),
@@ -90,7 +90,7 @@ fn a_machine_waits_out_a_broken_directory_and_stops_at_an_unknown_pool() {
     let directory = TempDir::new().unwrap();
     replace(&directory.path().join("50-a.json"), "{");
     let server = Server::of_directory(directory.path());
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     let config = pointer(&server, "worker");
     let mut fetch = Process::start(&mut machine.stage(&config, "fetch"));
     server.process.wait_for_log("pool=worker status=503");
@@ -102,7 +102,7 @@ fn a_machine_waits_out_a_broken_directory_and_stops_at_an_unknown_pool() {
     machine.provision(&config);
     assert_eq!(machine.read("etc/a"), "at last");
 
-    let lost = Host::new();
+    let lost = FakeRoot::new();
     assert_eq!(
         lost.stage(&pointer(&server, "nowhere"), "fetch")
             .output()
@@ -144,7 +144,7 @@ fn what_we_read_as_meant_lands_on_disk_as_meant() {
         json!([{"filesystem": "root", "path": "/etc/c", "append": true, "contents": {"source": "data:,bet"}}]),
     );
     let server = Server::of_directory(directory.path());
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     replace(&machine.path("etc/c"), "the image's own");
     machine.provision(&pointer(&server, "worker"));
     let found = ["etc/a", "etc/b", "etc/c"].map(|path| (machine.read(path), machine.mode(path)));

@@ -5,11 +5,11 @@ use std::process::Command;
 use base64::Engine;
 use serde_json::{Value, json};
 
-use crate::rig::agents::{LITE, OPENSHIFT, Words};
-use crate::rig::free_port;
-use crate::rig::kubernetes::Cluster;
-use crate::rig::scene::{Scene, target};
-use crate::support::host::*;
+use crate::fixtures::agents::{Dialect, LITE, OPENSHIFT};
+use crate::fixtures::cluster_fixture::{ClusterFixture, target};
+use crate::fixtures::free_port;
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server, serve};
 use crate::support::site::host;
 use crate::support::*;
@@ -52,15 +52,15 @@ impl Cluster {
     }
 }
 
-fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
-    let scene = Scene::new(words, &[]);
+fn the_plan_of_each_change_is_what_the_agents_then_do(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &[]);
     let rules = json!([{"path": "/etc/drained", "action": "Drain"}, {"path": "/etc/app", "action": "Reload", "service": "app.service"}]);
-    scene.set_conduct(
+    fixture.set_conduct(
         json!({"reboot": {"strategy": "IfRequired", "minIntervalSeconds": 0}, "disruption": rules}),
     );
-    let cluster = &scene.cluster;
+    let cluster = &fixture.cluster;
     let names = ["a", "b", "c"];
-    let nodes = names.map(|name| scene.join(name, Host::new()));
+    let nodes = names.map(|name| fixture.join(name, FakeRoot::new()));
     // Its own file hides its pool's.
     cluster.apply(&host(
         "c",
@@ -70,7 +70,7 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
     let _controller = cluster.controller(&[]);
     cluster.operate(&["status", "worker", "--wait"]);
 
-    let config = |name: &str, path: &str, text: &str| match scene.is_lite() {
+    let config = |name: &str, path: &str, text: &str| match fixture.is_lite() {
         true => lite_config(
             name,
             json!({"files": [{"path": path, "content": text}], "reboot": {"required": path == "/etc/other"}}),
@@ -79,7 +79,7 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
     };
     let mut seen = Vec::new();
     for manifest in [
-        scene.motd("second"),
+        fixture.motd("second"),
         config("60-app", "/etc/app", "1"),
         config("61-time", "/etc/chrony.conf", "1"),
         config("62-drained", "/etc/drained", "1"),
@@ -92,14 +92,14 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
     ] {
         nodes[1].0.write("proc/sys/kernel/hostname", "b");
         let plan = cluster.plan(&manifest, &[]);
-        let started = scene.agents.seen().order.len();
+        let started = fixture.agents.seen().order.len();
         let logged = nodes.each_ref().map(|(_, agent)| agent.log().len());
         cluster.apply(&manifest);
         cluster.operate(&["status", "worker", "--wait"]);
         assert_eq!(target(&cluster.get("mcp/worker")), plan["to"].as_str());
         let planned = plan["nodes"].as_array().unwrap();
         assert_eq!(
-            json!(scene.agents.seen().order[started..]),
+            json!(fixture.agents.seen().order[started..]),
             json!(Vec::from_iter(planned.iter().map(|it| &it["name"])))
         );
         assert_eq!(plan["waves"], planned.len());
@@ -132,10 +132,10 @@ fn the_plan_of_each_change_is_what_the_agents_then_do(words: Words) {
             .iter()
             .all(|action| seen.iter().any(|it| it == action))
     );
-    let pruned = cluster.plan(&scene.motd("second"), &["--prune"]);
+    let pruned = cluster.plan(&fixture.motd("second"), &["--prune"]);
     assert_eq!(
         (
-            cluster.plan(&scene.motd("second"), &[])["changes"].take(),
+            cluster.plan(&fixture.motd("second"), &[])["changes"].take(),
             &pruned["changes"][0]["edit"]
         ),
         (json!([]), &json!("removed"))
@@ -154,18 +154,18 @@ fn the_plan_of_each_change_is_what_the_agents_then_do_in_lites_dialect() {
 
 #[test]
 fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
-    let scene = Scene::new(OPENSHIFT, &["a", "b", "c", "d"]);
-    let cluster = &scene.cluster;
-    let _controller = scene.cluster.controller(&[]);
-    cluster.apply(&scene.pool("worker", json!({"maxUnavailable": 2})));
-    scene.roll_out_after("");
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a", "b", "c", "d"]);
+    let cluster = &fixture.cluster;
+    let _controller = fixture.cluster.controller(&[]);
+    cluster.apply(&fixture.pool("worker", json!({"maxUnavailable": 2})));
+    fixture.roll_out_after("");
     let _disruption = cluster.disruption_controller();
-    scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
-    scene.set_budget(1);
+    fixture.add_pod("db-0", json!({"labels": {"app": "db"}}));
+    fixture.set_budget(1);
     cluster.wait_for("pdb/db", "is worked out", |budget| {
         budget["status"]["currentHealthy"] == 1
     });
-    scene.annotate("d", json!({"pilotlight.dev/paused": "true"}));
+    fixture.annotate("d", json!({"pilotlight.dev/paused": "true"}));
 
     let change = machine_config("60-kernel", "worker", json!({"kernelArguments": ["quiet"]}));
     let plan = cluster.plan(&change, &[]);
@@ -238,8 +238,8 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
 
 #[test]
 fn neither_an_empty_cluster_nor_the_wrong_dialect_passes_for_success() {
-    let scene = Scene::new(OPENSHIFT, &["a"]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a"]);
+    let cluster = &fixture.cluster;
     cluster.run(&["label", "node", "a", "node-role.kubernetes.io/worker-"]);
     assert!(
         cluster
@@ -262,22 +262,22 @@ fn neither_an_empty_cluster_nor_the_wrong_dialect_passes_for_success() {
     assert!(text.contains("there is no pool yet"), "{text}");
 }
 
-fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
-    let scene = Scene::new(words, &["a", "b"]);
-    let cluster = &scene.cluster;
-    let controller = scene.cluster.controller(&[]);
+fn undo_holds_an_earlier_config_until_the_configs_change(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &["a", "b"]);
+    let cluster = &fixture.cluster;
+    let controller = fixture.cluster.controller(&[]);
     let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
-    let first = scene.roll_out_after("");
+    let first = fixture.roll_out_after("");
     assert!(
         cluster
             .try_to(&["undo", "worker"])
             .1
             .contains("has had no config before")
     );
-    scene.set_motd("second");
-    let second = scene.roll_out_after(&first);
-    scene.set_motd("third");
-    let third = scene.roll_out_after(&second);
+    fixture.set_motd("second");
+    let second = fixture.roll_out_after(&first);
+    fixture.set_motd("third");
+    let third = fixture.roll_out_after(&second);
     let configs = || cluster.get("mc/50-motd")["metadata"]["resourceVersion"].take();
     let before = configs();
     let settles_on = |name: &str| {
@@ -288,9 +288,9 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
         );
     };
 
-    let mut heir = scene.pool("heir", json!({}));
+    let mut heir = fixture.pool("heir", json!({}));
     heir["spec"]["machineConfigSelector"] =
-        scene.pool("worker", json!({}))["spec"]["machineConfigSelector"].take();
+        fixture.pool("worker", json!({}))["spec"]["machineConfigSelector"].take();
     cluster.apply(&heir);
     let said = cluster.operate(&["undo", "worker", "--dry-run"]);
     assert!(said.contains(&format!("is pinned to {second}")), "{said}");
@@ -312,7 +312,7 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
     );
     assert!(configs() == before);
     assert_eq!(
-        cluster.plan(&scene.motd("third"), &[])["changes"],
+        cluster.plan(&fixture.motd("third"), &[])["changes"],
         json!([])
     );
     let history = cluster.operate(&["history", "worker"]);
@@ -331,8 +331,8 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Words) {
 
     cluster.operate(&["undo", "worker", "--to", &first]);
     settles_on(&first);
-    let fourth = cluster.plan(&scene.motd("fourth"), &[])["to"].take();
-    scene.set_motd("fourth");
+    let fourth = cluster.plan(&fixture.motd("fourth"), &[])["to"].take();
+    fixture.set_motd("fourth");
     settles_on(fourth.as_str().unwrap());
     assert!(!cluster.operate(&["status"]).contains("pinned"));
     assert!(
@@ -360,7 +360,7 @@ fn undo_holds_an_earlier_config_until_the_configs_change_in_lites_dialect() {
 }
 
 #[test]
-fn doctor_finds_each_fault_and_none_once_they_are_mended() {
+fn doctor_finds_each_error_and_none_once_they_are_fixed() {
     let cluster = Cluster::start();
     assert!(
         cluster
@@ -369,13 +369,13 @@ fn doctor_finds_each_fault_and_none_once_they_are_mended() {
             .contains("remedy: run `pilotlight crds")
     );
     cluster.install("openshift");
-    let scene = Scene::on(cluster, OPENSHIFT, &["a", "both"]);
-    let cluster = &scene.cluster;
-    scene.agents.add([OPENSHIFT.node("stray", "none")]);
-    scene.add_node("mute", json!({}));
+    let fixture = ClusterFixture::on(cluster, OPENSHIFT, &["a", "both"]);
+    let cluster = &fixture.cluster;
+    fixture.agents.add([OPENSHIFT.node("stray", "none")]);
+    fixture.add_node("mute", json!({}));
     ["x", "y"]
         .iter()
-        .for_each(|name| cluster.apply(&scene.pool(name, json!({}))));
+        .for_each(|name| cluster.apply(&fixture.pool(name, json!({}))));
     cluster.run(&[
         "label",
         "node",
@@ -446,11 +446,11 @@ fn spellings(secret: &str) -> Vec<String> {
 #[test]
 fn no_secret_is_in_any_output_at_any_log_level() {
     const MARKER: &str = "Marker7f3aSecretOfTheTest";
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let machine = Host::new();
-    let site = Host::new();
-    let cluster = &scene.cluster;
-    scene.set_conduct(json!({"access": "Token"}));
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let machine = FakeRoot::new();
+    let site = FakeRoot::new();
+    let cluster = &fixture.cluster;
+    fixture.set_conduct(json!({"access": "Token"}));
     let config = |name: &str, more: Value| {
         let encoded = base64::engine::general_purpose::STANDARD.encode(format!("{MARKER}{name}"));
         let all = [
@@ -482,7 +482,7 @@ fn no_secret_is_in_any_output_at_any_log_level() {
         .join("certs/ca.crt")
         .display()
         .to_string();
-    scene.add_node("a", json!({}));
+    fixture.add_node("a", json!({}));
     let agent = traced(cluster.operator(&[
         "agent",
         "--node",
@@ -491,12 +491,12 @@ fn no_secret_is_in_any_output_at_any_log_level() {
         machine.path("").to_str().unwrap(),
     ]));
     let controller = traced(cluster.operator(&["controller", "--url", &url, "--ca", &authority]));
-    let first = scene.roll_out_after("");
+    let first = fixture.roll_out_after("");
     let token = cluster.operate(&["token", "worker"]).trim().to_owned();
     machine.write("etc/secret", &format!("{MARKER} by hand"));
     machine.wait_for("etc/secret", MARKER);
     cluster.apply(&config("61-secret", json!({})));
-    scene.roll_out_after(&first);
+    fixture.roll_out_after(&first);
 
     let mut outputs = Vec::new();
     let mut run = |mut command: Command| {
@@ -508,8 +508,8 @@ fn no_secret_is_in_any_output_at_any_log_level() {
         output.status.code()
     };
     let manifests = site.manifests();
-    let root = Host::new();
-    let empty = Host::new();
+    let root = FakeRoot::new();
+    let empty = FakeRoot::new();
     let [manifests, root_path, nothing] =
         [manifests, root.path(""), empty.manifests()].map(|it| it.display().to_string());
     let by_query = format!("{url}/converge/worker?token={token}");
@@ -554,7 +554,7 @@ fn no_secret_is_in_any_output_at_any_log_level() {
             }
         }
     }
-    scene.wait_until_it_says("worker", "cannot be rendered");
+    fixture.wait_until_it_says("worker", "cannot be rendered");
     for command in [&["doctor"][..], &["undo", "worker"], &["hosts"]] {
         run(cluster.operator(command));
     }

@@ -7,24 +7,24 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::{LITE, OPENSHIFT, Words};
-use crate::rig::installed::NAMESPACE;
-use crate::rig::kubernetes::Cluster;
-use crate::rig::scene::{Scene, target};
-use crate::support::host::*;
+use crate::fixtures::agents::{Dialect, LITE, OPENSHIFT};
+use crate::fixtures::cluster_fixture::{ClusterFixture, target};
+use crate::fixtures::installed::NAMESPACE;
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server};
 use crate::support::site::{MAC, host, worker_7};
 use crate::support::*;
 
 const URL: &str = "https://localhost:22623";
 
-fn installed(words: Words, nodes: &[&str], flags: &[&str]) -> Scene {
+fn installed(words: Dialect, nodes: &[&str], flags: &[&str]) -> ClusterFixture {
     let cluster = Cluster::start();
     cluster.apply_installation(
         &[&["--api", words.api], flags].concat(),
         &["apply", "--server-side"],
     );
-    Scene::on(cluster, words, nodes)
+    ClusterFixture::on(cluster, words, nodes)
 }
 
 impl Cluster {
@@ -56,25 +56,25 @@ impl Cluster {
     }
 }
 
-fn the_roles_are_enough_and_no_more(words: Words) {
-    let scene = installed(words, &["other"], &["--url", URL, "--netboot"]);
-    let cluster = &scene.cluster;
-    let machine = Host::new();
+fn the_roles_are_enough_and_no_more(words: Dialect) {
+    let fixture = installed(words, &["other"], &["--url", URL, "--netboot"]);
+    let cluster = &fixture.cluster;
+    let machine = FakeRoot::new();
     let _manager = cluster.as_kubeadm_leaves_it();
     let settings = json!({"access": "Token", "reboot": {"strategy": "IfRequired"}, "join": {"apiServer": cluster.url()}, "boot": {"kernel": "k", "installDisk": "/dev/sda"}});
-    scene.set_conduct(settings);
+    fixture.set_conduct(settings);
     cluster.apply(&worker_7(json!({})));
-    scene.add_node("worker-7", json!({}));
+    fixture.add_node("worker-7", json!({}));
     let mut agent = cluster.command_of(NAMESPACE, "daemonset/pilotlight-agent", "worker-7");
     let controller = cluster.installed_controller();
     let agent = Process::start(agent.arg("--root").arg(machine.path("")));
-    let first = scene.roll_out_after("");
+    let first = fixture.roll_out_after("");
     let pod = json!({"nodeName": "worker-7", "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]});
     cluster.apply(
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}),
     );
-    scene.set_disruptive("/etc/app", "x");
-    scene.roll_out_after(&first);
+    fixture.set_disruptive("/etc/app", "x");
+    fixture.roll_out_after(&first);
     assert!(machine.has("etc/app"));
     assert!(cluster.get("pod/work").is_null());
 
@@ -139,7 +139,7 @@ fn the_roles_are_enough_and_no_more(words: Words) {
     }
 
     // Only a server of a directory has slots.
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.add(&file_config("50-motd", "worker", "/etc/motd", "x"));
     let authorization = format!(
         "authorization: Bearer {}",
@@ -231,13 +231,13 @@ fn the_roles_are_enough_and_no_more_in_lites_dialect() {
 #[test]
 fn the_webhook_refuses_with_our_diagnostic_warns_of_reboots_and_blocks_nothing_when_it_is_away() {
     let names: Vec<String> = (0..12).map(|number| format!("n{number}")).collect();
-    let scene = installed(
+    let fixture = installed(
         OPENSHIFT,
         &names.iter().map(String::as_str).collect::<Vec<_>>(),
         &[],
     );
-    let cluster = &scene.cluster;
-    let controller = scene.cluster.installed_controller();
+    let cluster = &fixture.cluster;
+    let controller = fixture.cluster.installed_controller();
     cluster.apply(&worker_7(json!({})));
     cluster.wait_for("mcp/worker", "counts its nodes", |pool| {
         pool["status"]["machineCount"] == 12
@@ -257,7 +257,7 @@ fn the_webhook_refuses_with_our_diagnostic_warns_of_reboots_and_blocks_nothing_w
             "is below the file `/etc/motd`",
         ),
         (
-            with(scene.pool("odd", json!({})), json!({"spec": selector})),
+            with(fixture.pool("odd", json!({})), json!({"spec": selector})),
             "spec.nodeSelector.matchExpressions[0]",
         ),
         (
@@ -294,7 +294,7 @@ fn the_webhook_refuses_with_our_diagnostic_warns_of_reboots_and_blocks_nothing_w
             worker_7(json!({"kernelArguments": ["nosmt"]})),
             Some("this reboots the node worker-7"),
         ),
-        (scene.motd("second"), None),
+        (fixture.motd("second"), None),
     ] {
         let (is_taken, said) = cluster.submit(&object, &[]);
         assert!(is_taken, "{said}");
@@ -356,9 +356,9 @@ fn health(pool: &Value) -> String {
     )
 }
 
-fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
-    let scene = installed(words, &["a", "b"], &[]);
-    let cluster = &scene.cluster;
+fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Dialect) {
+    let fixture = installed(words, &["a", "b"], &[]);
+    let cluster = &fixture.cluster;
     let flags = ["--api", words.api];
     let is = |word: &str| {
         cluster.wait_for("mcp/worker", &format!("is {word}"), |pool| {
@@ -367,7 +367,7 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
     };
     is("Progressing");
     let _controller = cluster.installed_controller();
-    let first = scene.roll_out_after("");
+    let first = fixture.roll_out_after("");
     is("Healthy");
 
     stdout_of(
@@ -391,22 +391,22 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
         assert!(has_succeeded, "{said}");
     };
     hook("job/pilotlight-hold");
-    let orders = scene.agents.seen().order.len();
+    let orders = fixture.agents.seen().order.len();
     for wave in ["second", "third"] {
         let before = cluster.get("mcp/worker")["status"].take();
-        scene.set_motd(wave);
+        fixture.set_motd(wave);
         cluster.wait_for("mcp/worker", "has seen the wave", |pool| {
             pool["status"] != before
         });
         assert_eq!(
-            target(&scene.wait_until_it_says("worker", "pilotlight.dev/hold is removed")),
+            target(&fixture.wait_until_it_says("worker", "pilotlight.dev/hold is removed")),
             Some(&*first)
         );
     }
     is("Healthy");
     hook("job/pilotlight-release");
-    let second = scene.roll_out_after(&first);
-    assert_eq!(scene.agents.seen().order[orders..], ["a", "b"]);
+    let second = fixture.roll_out_after(&first);
+    assert_eq!(fixture.agents.seen().order[orders..], ["a", "b"]);
 
     let everything = || {
         let kinds = "crd,mc,mcp,poolpolicies,secrets,deployments,daemonsets,pdb,roles,clusterroles,validatingwebhookconfigurations,validatingadmissionpolicies";
@@ -440,18 +440,18 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
     let before = everything();
     cluster.apply_installation(&flags, &["diff", "--server-side"]);
     cluster.apply_installation(&flags, &["apply", "--server-side"]);
-    scene.set_policy("worker", json!({"debounceSeconds": 0}));
-    cluster.apply(&scene.pool("worker", json!({})));
-    scene.set_motd("third");
+    fixture.set_policy("worker", json!({"debounceSeconds": 0}));
+    cluster.apply(&fixture.pool("worker", json!({})));
+    fixture.set_motd("third");
     assert_eq!(
         (everything(), target(&is("Healthy"))),
         (before, Some(&*second))
     );
 
     cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
-    scene.set_motd("fourth");
+    fixture.set_motd("fourth");
     is("Suspended");
-    scene.agents.seen().refuses_all = true;
+    fixture.agents.seen().refuses_all = true;
     cluster.patch("mcp/worker", &json!({"spec": {"paused": false}}));
     is("Degraded");
 
@@ -465,8 +465,8 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
         script
     };
     assert!(refusal_of(&mut uninstall(&[])).contains("in the middle of an update"));
-    scene.agents.seen().refuses_all = false;
-    scene.set_motd("fifth");
+    fixture.agents.seen().refuses_all = false;
+    fixture.set_motd("fifth");
     cluster.wait_for("nodes", "are let go", |nodes| {
         !nodes.to_string().contains("pilotlight.dev/held\":\"")
             && health(&cluster.get("mcp/worker")) == "Healthy"
@@ -499,7 +499,7 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing_in_lites_dialect() {
 }
 
 #[test]
-fn every_way_to_install_is_taken_and_the_ca_and_the_key_outlast_them_all() {
+fn every_way_to_install_is_taken_and_the_ca_and_the_key_survive_them_all() {
     let cluster = Cluster::start();
     cluster.apply_installation(&[], &["apply"]);
     let secrets = || {
@@ -595,10 +595,10 @@ fn every_way_to_install_is_taken_and_the_ca_and_the_key_outlast_them_all() {
 #[test]
 fn the_drop_in_serves_under_its_own_account_with_the_operators_secrets() {
     const THEIRS: &str = "openshift-machine-config-operator";
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
-    let secrets = Host::new();
-    drop((cluster.controller(&[]), scene.target_other_than("")));
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
+    let secrets = FakeRoot::new();
+    drop((cluster.controller(&[]), fixture.target_other_than("")));
     cluster.run(&["create", "namespace", THEIRS]);
     let objects = cluster.installation(&["--drop-in"]);
     assert!(

@@ -5,13 +5,13 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Server, listening};
 use crate::support::site::*;
 use crate::support::*;
 
 /// A machine that Ignition has provisioned from this URL of a script.
-fn booted_from(machine: Host, server: &Server, url: &str) -> Host {
+fn booted_from(machine: FakeRoot, server: &Server, url: &str) -> FakeRoot {
     let source = url.replace(
         "http://localhost",
         &format!(
@@ -27,7 +27,7 @@ fn booted_from(machine: Host, server: &Server, url: &str) -> Host {
 }
 
 /// Runs a step of the machine's own script. `/dev/vdz` is the site's file `disk`, whose serial is in `serial`.
-fn step(machine: &Host, site: &Host, name: &str) -> bool {
+fn step(machine: &FakeRoot, site: &FakeRoot, name: &str) -> bool {
     let disk = site.path("disk").display().to_string();
     let real = std::env::var("PATH").unwrap();
     for (program, text) in [
@@ -62,8 +62,8 @@ fn step(machine: &Host, site: &Host, name: &str) -> bool {
         .success()
 }
 
-fn site(more: serde_json::Value) -> (Host, Server) {
-    let site = Host::new();
+fn site(more: serde_json::Value) -> (FakeRoot, Server) {
+    let site = FakeRoot::new();
     site.set(json!({})).add(&policy(with(
         json!({"access": "Token", "boot": {"kernel": "k", "installDisk": "/dev/vdz"}}),
         more,
@@ -79,9 +79,9 @@ fn site(more: serde_json::Value) -> (Host, Server) {
     (site, server)
 }
 
-fn live_system(server: &Server) -> Host {
+fn live_system(server: &Server) -> FakeRoot {
     booted_from(
-        Host::new(),
+        FakeRoot::new(),
         server,
         kernel_argument(&server.script(MAC), "ignition.config.url").unwrap(),
     )
@@ -129,7 +129,7 @@ fn flatcars_installer_gets_the_pointer_and_the_installed_system_ends_its_token()
     site.operate(&["hosts", "install", "worker-7"]);
     assert!(step(&live_system(&server), &site, "flatcar"));
     site.wait_for_row("stage", "installed");
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     let pointer = site.read("disk");
     machine.provision(&pointer);
     assert!(step(&machine, &site, "booted"));
@@ -159,7 +159,7 @@ fn the_agent_that_ignition_installs_does_the_first_boot_and_later_takes_the_inst
             .contains("hello")
             .then_some(())
     });
-    let machine = Host::ostree("rpm-ostree");
+    let machine = FakeRoot::ostree("rpm-ostree");
     machine.write(
         "sysroot/commit.0/kargs",
         &(machine.read("sysroot/commit.0/kargs") + "own=1\n"),

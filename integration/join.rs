@@ -11,10 +11,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
-use crate::rig::kubernetes::Cluster;
-use crate::rig::scene::{Scene, condition, target};
-use crate::support::host::{policy, with};
+use crate::fixtures::agents::{Dialect, LITE, MANUAL, OPENSHIFT};
+use crate::fixtures::cluster_fixture::{ClusterFixture, condition, target};
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::{policy, with};
 use crate::support::server::{Server, serve};
 use crate::support::site::host;
 use crate::support::*;
@@ -46,7 +46,7 @@ fn create(kubeconfig: &Path, object: &Value) {
     );
 }
 
-impl Scene {
+impl ClusterFixture {
     /// The config `50-POOL`, which puts the pool's name into `/etc/motd`.
     pub fn config_of(&self, pool: &str) -> Value {
         let labels =
@@ -173,22 +173,22 @@ fn set_infra_policy(cluster: &Cluster, settings: Value) {
     ));
 }
 
-fn a_machine_joins_as_its_pool(words: Words) {
-    let scene = Scene::new(words, &["old"]);
-    let cluster = &scene.cluster;
+fn a_machine_joins_as_its_pool(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &["old"]);
+    let cluster = &fixture.cluster;
     set_infra_policy(
         cluster,
         json!({"access": "Open", "nodeLabels": {"role": "infra", "rack": "none"}}),
     );
-    cluster.apply(&scene.pool("infra", json!({})));
-    cluster.apply(&scene.config_of("infra"));
+    cluster.apply(&fixture.pool("infra", json!({})));
+    cluster.apply(&fixture.config_of("infra"));
     cluster.apply(&host(
         "own",
         json!({"pool": "infra", "nodeLabels": {"rack": "7"}}),
     ));
     cluster.apply(&host("foreign", json!({"nodeLabels": {"rack": "8"}})));
     let _controller = cluster.controller(&[]);
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "infra",
         "`join` needs the ConfigMap kube-public/cluster-info",
     );
@@ -216,12 +216,12 @@ fn a_machine_joins_as_its_pool(words: Words) {
             node,
             json!({"role": "its-own-word", MANUAL: ""}),
         );
-        let labelled = scene.wait_for_annotation(node, "pilotlight.dev/joined", "infra");
+        let labelled = fixture.wait_for_annotation(node, "pilotlight.dev/joined", "infra");
         let expected =
             json!({"node-role.kubernetes.io/infra": "", "role": "infra", "rack": rack, MANUAL: ""});
         assert_eq!(labelled["metadata"]["labels"], expected);
     }
-    scene.wait_for_annotation("own", words.desired, &name);
+    fixture.wait_for_annotation("own", words.desired, &name);
 
     assert!(
         obtain_certificate(cluster, &bootstrap, "old")

@@ -5,7 +5,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-mod rig;
+mod fixtures;
 
 mod agent;
 mod cluster;
@@ -20,11 +20,11 @@ mod inspect;
 mod install;
 mod installer;
 mod join;
-mod life;
 mod manual;
 mod netboot;
 mod package;
 mod page;
+mod qemu_lifecycle;
 mod safety;
 mod soak;
 mod standalone;

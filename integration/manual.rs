@@ -6,9 +6,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::rig::agents::OPENSHIFT;
-use crate::rig::scene::Scene;
-use crate::support::host::*;
+use crate::fixtures::agents::OPENSHIFT;
+use crate::fixtures::cluster_fixture::ClusterFixture;
+use crate::support::fake_root::*;
 use crate::support::server::listening;
 use crate::support::*;
 
@@ -139,7 +139,7 @@ fn assert_own_network() {
 
 #[test]
 fn the_start_up_hint_fetches_a_config_with_the_real_curl() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let server = site
         .set(files([file("/etc/hinted", "x")]))
         .serve_with_defaults();
@@ -155,7 +155,7 @@ fn the_start_up_hint_fetches_a_config_with_the_real_curl() {
 fn an_admin_port_that_is_open_for_probes_does_not_publish_the_fleet_page() {
     const OUTSIDE: &str = "192.0.2.1";
     assert_own_network();
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.set(json!({}));
     // `integration/run` has given the namespace's loopback device this address too.
     for (flags, status) in [(&[][..], "403"), (&["--fleet-page", "all"], "200")] {
@@ -184,15 +184,15 @@ fn an_admin_port_that_is_open_for_probes_does_not_publish_the_fleet_page() {
 fn every_command_in_the_docs_works() {
     assert_own_network();
     let project = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let _node = scene.join("worker-1", Host::new());
-    let _controller = scene.cluster.controller(&[]);
-    let _manager = scene.cluster.as_kubeadm_leaves_it();
-    scene.roll_out_after("");
-    scene
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let _node = fixture.join("worker-1", FakeRoot::new());
+    let _controller = fixture.cluster.controller(&[]);
+    let _manager = fixture.cluster.as_kubeadm_leaves_it();
+    fixture.roll_out_after("");
+    fixture
         .cluster
         .apply(&machine_config("00-empty", "worker", json!({})));
-    scene.cluster.run(&["delete", "mc/50-motd"]);
+    fixture.cluster.run(&["delete", "mc/50-motd"]);
     let pages = fs::read_dir(project.join("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -202,12 +202,12 @@ fn every_command_in_the_docs_works() {
     pages.sort();
     for page in [project.join("README.md")].iter().chain(&pages) {
         let name = page.file_name().unwrap().to_str().unwrap();
-        let machine = Host::new();
+        let machine = FakeRoot::new();
         let home = machine.scratch.path().join("home");
         for copy in ["kubeconfig", ".kube/config"] {
             replace(
                 &home.join(copy),
-                fs::read(scene.cluster.kubeconfig()).unwrap(),
+                fs::read(fixture.cluster.kubeconfig()).unwrap(),
             );
         }
         replace(

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::rig::guest::{EMULATED, HOST, UEFI, image};
-use crate::support::host::{Host, policy};
+use crate::fixtures::guest::{EMULATED, HOST, UEFI, image};
+use crate::support::fake_root::{FakeRoot, policy};
 use crate::support::server::{Process, Server, listening, serve};
 use crate::support::site::{host, kernel_argument, unit_in};
 use crate::support::*;
@@ -17,7 +17,7 @@ use crate::support::*;
 const AWKWARD: &str = r#"quoted="a b" ; && || #hash back\slash $dollar"#;
 
 /// The server, the port of its plain HTTP, and a token for `worker`.
-fn server_of(host: &Host, boot: Value) -> (Server, u16, String) {
+fn server_of(host: &FakeRoot, boot: Value) -> (Server, u16, String) {
     host.add(&policy(json!({"access": "Token", "boot": boot})));
     let mut command = serve();
     let server = Server::start(
@@ -74,7 +74,7 @@ fn power_on(script: &str, more: &[&str], last: &str) -> String {
 }
 
 fn boots_live(firmware: &[&str]) {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(json!({"kernelArguments": ["nosmt", AWKWARD]}));
     let boot = json!({"kernel": "kernel", "initrd": ["initrd"], "rootfs": "rootfs", "args": ["console=ttyS0 mitigations=off"]});
     let (_server, port, token) = server_of(&host, boot);
@@ -117,7 +117,7 @@ fn uefi_does_the_same_from_the_same_script() {
 
 #[test]
 fn a_host_is_known_by_the_card_that_boots_and_gets_its_installer_and_its_own_token() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let boot = json!({"kernel": "kernel", "initrd": ["initrd"], "rootfs": "rootfs", "args": ["console=ttyS0"], "installDisk": "/dev/vda"});
     site.set(json!({}))
         .add(&policy(json!({"access": "Token", "boot": boot})));
@@ -198,7 +198,7 @@ fn disk_that_says(path: &Path, text: &str) {
 
 #[test]
 fn a_machine_of_a_pool_with_disks_boots_its_own() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let (server, port, _) = server_of(
         host.set(json!({})),
         json!({"kernel": "kernel", "installDisk": "/dev/vda"}),
@@ -217,7 +217,7 @@ fn a_machine_of_a_pool_with_disks_boots_its_own() {
 
 #[test]
 fn ignition_gets_the_pointer_in_the_clear_and_the_config_over_tls_by_its_token() {
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     machine.add(&file_config("50-a", "worker", "/etc/secret", "hidden"));
     let (server, port, token) = server_of(&machine, json!({"kernel": "kernel"}));
     let first = |query: &str| {
@@ -226,7 +226,7 @@ fn ignition_gets_the_pointer_in_the_clear_and_the_config_over_tls_by_its_token()
             .to_string()
     };
     assert_eq!(
-        Host::new()
+        FakeRoot::new()
             .stage(&first(""), "fetch")
             .output()
             .unwrap()
@@ -234,7 +234,8 @@ fn ignition_gets_the_pointer_in_the_clear_and_the_config_over_tls_by_its_token()
             .code(),
         Some(1)
     );
-    let fetched = stdout_of(&mut Host::new().stage(&first(&format!("?token={token}")), "fetch"));
+    let fetched =
+        stdout_of(&mut FakeRoot::new().stage(&first(&format!("?token={token}")), "fetch"));
     assert!(
         fetched.contains(&format!(
             "GET https://localhost:{}/config/worker: ",

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::rig::images::Images;
+use crate::fixtures::images::Images;
 use crate::support::server::Server;
 use crate::support::stdout_of;
 

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::{MANUAL, OPENSHIFT};
-use crate::rig::browser::Browser;
-use crate::rig::scene::Scene;
-use crate::support::host::*;
+use crate::fixtures::agents::{MANUAL, OPENSHIFT};
+use crate::fixtures::browser::Browser;
+use crate::fixtures::cluster_fixture::ClusterFixture;
+use crate::support::fake_root::*;
 use crate::support::server::{Server, listening, serve};
 use crate::support::site::{MAC, host, worker_7};
 use crate::support::*;
@@ -31,7 +31,7 @@ fn assert_unharmed(browser: &Browser) {
     assert_eq!(browser.complaints(), json!([]));
 }
 
-impl Scene {
+impl ClusterFixture {
     /// The test speaks for their agents.
     fn add_fleet(&self, count: usize, revision: &str) {
         self.agents.add((1..=count).map(|number| {
@@ -60,18 +60,18 @@ impl Scene {
 
 #[test]
 fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
-    let scene = Scene::new(OPENSHIFT, &[]);
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
     let words = OPENSHIFT;
-    let _controller = scene.cluster.controller(&[]);
-    let server = scene.served();
-    scene
+    let _controller = fixture.cluster.controller(&[]);
+    let server = fixture.served();
+    fixture
         .cluster
-        .apply(&scene.pool("worker", json!({"maxUnavailable": 3})));
-    let first = scene.roll_out_after("");
-    scene.cluster.operate(&["status", "--wait"]);
-    scene.add_fleet(90, &first);
-    scene.cluster.run(&["delete", "node", "worker-7"]);
-    scene
+        .apply(&fixture.pool("worker", json!({"maxUnavailable": 3})));
+    let first = fixture.roll_out_after("");
+    fixture.cluster.operate(&["status", "--wait"]);
+    fixture.add_fleet(90, &first);
+    fixture.cluster.run(&["delete", "node", "worker-7"]);
+    fixture
         .cluster
         .apply(&host("worker-7", json!({"match": {"mac": [MAC]}})));
     [MAC, "52:54:00:aa:bb:91"]
@@ -80,25 +80,25 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
     let browser = page_of(&server);
     browser.wait_for_text("89 of 89 done");
 
-    scene
+    fixture
         .cluster
         .apply(&file_config("60-chrony", "worker", "/etc/chrony.conf", "x"));
-    let second = scene.target_other_than(&first);
+    let second = fixture.target_other_than(&first);
     let ordered = |count: usize| {
         eventually("nodes are ordered", || {
-            Some(scene.agents.seen().order.clone()).filter(|all| all.len() >= count)
+            Some(fixture.agents.seen().order.clone()).filter(|all| all.len() >= count)
         })
     };
     for index in 0..36 {
-        scene.annotate(&ordered(index + 1)[index], json!({words.current: second}));
+        fixture.annotate(&ordered(index + 1)[index], json!({words.current: second}));
     }
     let out = ordered(39).split_off(36);
-    scene.annotate(&out[0], json!({words.state: "Working"}));
-    scene.annotate(
+    fixture.annotate(&out[0], json!({words.state: "Working"}));
+    fixture.annotate(
         &out[1],
         json!({words.state: "Working", "machineconfiguration.openshift.io/post-config-action": "Rebooting"}),
     );
-    scene.annotate(
+    fixture.annotate(
         &out[2],
         json!({words.state: "Degraded", words.reason: "chronyd.service has failed (exit-code)"}),
     );
@@ -125,8 +125,8 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
     });
     assert_ne!(backgrounds[0], backgrounds[1]);
 
-    scene.annotate(&out[2], json!({words.reason: MARKUP}));
-    scene.cluster.apply(&machine_config(
+    fixture.annotate(&out[2], json!({words.reason: MARKUP}));
+    fixture.cluster.apply(&machine_config(
         "70-markup",
         "worker",
         files([file(&format!("/etc/{MARKUP}"), "x")]),
@@ -142,19 +142,19 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
 
 #[test]
 fn five_thousand_nodes_are_shown_and_one_that_changes_touches_one_cell() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let controller = scene.cluster.controller(&[]);
-    let first = scene.roll_out_after("");
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let controller = fixture.cluster.controller(&[]);
+    let first = fixture.roll_out_after("");
     drop(controller);
-    scene.add_fleet(5000, &first);
-    let server = scene.served();
+    fixture.add_fleet(5000, &first);
+    let server = fixture.served();
     let browser = page_of(&server);
     browser.wait_for_text("5000 of 5000 done");
     browser.evaluate(
         "(window.touched = new Set(), new MutationObserver((all) => all.forEach((it) => touched.add(it.target)))
             .observe(document.querySelectorAll('.zones')[1], {subtree: true, attributes: true, childList: true}))",
     );
-    scene.annotate("worker-2500", json!({OPENSHIFT.state: "Degraded"}));
+    fixture.annotate("worker-2500", json!({OPENSHIFT.state: "Degraded"}));
     browser.wait_for_text("4999 of 5000 done");
     assert_eq!(
         browser.evaluate("[document.querySelectorAll('[role=option]').length, touched.size]"),
@@ -170,7 +170,7 @@ fn five_thousand_nodes_are_shown_and_one_that_changes_touches_one_cell() {
 
 #[test]
 fn a_directory_has_the_page_too() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.set(files([file("/etc/motd", "x")]))
         .add(&worker_7(json!({})));
     let server = site.serve(&[]);

@@ -12,10 +12,10 @@ use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
 use serde_json::{Value, json};
 
-use crate::rig::agents::{MANUAL, OPENSHIFT};
-use crate::rig::free_port;
-use crate::rig::scene::Scene;
-use crate::support::host::*;
+use crate::fixtures::agents::{MANUAL, OPENSHIFT};
+use crate::fixtures::cluster_fixture::ClusterFixture;
+use crate::fixtures::free_port;
+use crate::support::fake_root::*;
 use crate::support::series::Dice;
 use crate::support::server::{Process, serve};
 use crate::support::*;
@@ -41,45 +41,45 @@ fn is_whole(read: impl Fn(&str) -> Option<String>) -> bool {
 }
 
 struct Night {
-    nodes: Vec<(String, Host, Process)>,
+    nodes: Vec<(String, FakeRoot, Process)>,
     controllers: [Process; 2],
     /// The first is never killed, and neither is the first agent.
     servers: Vec<(SocketAddr, Process)>,
     /// The last edit of each pool's folder.
     edits: BTreeMap<(&'static str, &'static str), usize>,
     counts: BTreeMap<&'static str, usize>,
-    scene: Scene,
+    fixture: ClusterFixture,
 }
 
 impl Night {
     fn begin() -> Self {
-        let scene = Scene::new(OPENSHIFT, &[]);
+        let fixture = ClusterFixture::new(OPENSHIFT, &[]);
         let guard =
             json!({"debounceSeconds": 1, "checks": [healthy()], "canary": {"soakSeconds": 2}});
-        scene.set_policy("infra", guard);
+        fixture.set_policy("infra", guard);
         let mut nodes = Vec::new();
         for (pool, size, budget) in POOLS {
-            scene
+            fixture
                 .cluster
-                .apply(&scene.pool(pool, json!({"maxUnavailable": budget})));
+                .apply(&fixture.pool(pool, json!({"maxUnavailable": budget})));
             for name in (0..size).map(|number| format!("{pool}-{number}")) {
                 let mut node = OPENSHIFT.node(&name, pool);
-                let host = Host::new().with_a_check();
+                let host = FakeRoot::new().with_a_check();
                 node["metadata"]["annotations"] = json!({});
                 node["metadata"]["labels"][MANUAL] = "".into();
-                scene.agents.add([node]);
-                let agent = scene.agent(&name, &host);
+                fixture.agents.add([node]);
+                let agent = fixture.agent(&name, &host);
                 nodes.push((name, host, agent));
             }
         }
-        let controllers = [(); 2].map(|()| scene.cluster.controller(&[]));
+        let controllers = [(); 2].map(|()| fixture.cluster.controller(&[]));
         let mut night = Self {
             nodes,
             controllers,
             servers: Vec::new(),
             edits: [].into(),
             counts: [].into(),
-            scene,
+            fixture,
         };
         night.issue_certificate();
         let addresses = [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
@@ -102,7 +102,7 @@ impl Night {
     }
 
     fn server(&self, address: SocketAddr) -> Process {
-        let cluster = &self.scene.cluster;
+        let cluster = &self.fixture.cluster;
         let mut command = serve();
         command
             .args(["--listen", &address.to_string(), "--kubeconfig"])
@@ -117,7 +117,7 @@ impl Night {
     }
 
     fn issue_certificate(&mut self) {
-        let read = |name| fs::read_to_string(self.scene.cluster.file(name)).unwrap();
+        let read = |name| fs::read_to_string(self.fixture.cluster.file(name)).unwrap();
         let issuer = rcgen::Issuer::from_ca_cert_pem(
             &read("ca.crt"),
             rcgen::KeyPair::from_pem(&read("ca.key")).unwrap(),
@@ -125,21 +125,21 @@ impl Night {
         let key = rcgen::KeyPair::generate().unwrap();
         let names = rcgen::CertificateParams::new(["localhost".into()]);
         replace(
-            &self.scene.cluster.file("own.crt"),
+            &self.fixture.cluster.file("own.crt"),
             names
                 .unwrap()
                 .signed_by(&key, &issuer.unwrap())
                 .unwrap()
                 .pem(),
         );
-        replace(&self.scene.cluster.file("own.key"), key.serialize_pem());
+        replace(&self.fixture.cluster.file("own.key"), key.serialize_pem());
         self.count("certificates");
     }
 
     fn edit(&mut self, pool: &'static str, folder: &'static str) {
         let number = self.count("edits");
         let all = Vec::from_iter(paths(folder).map(|path| file(&path, &number.to_string())));
-        self.scene.cluster.apply(&machine_config(
+        self.fixture.cluster.apply(&machine_config(
             &format!("60-{pool}-{}", folder.len()),
             pool,
             files(all),
@@ -151,16 +151,16 @@ impl Night {
     fn strike(&mut self, dice: &mut Dice, is_first_half: bool) {
         let what = match dice.below(60) {
             0 => {
-                self.scene.cluster.kill_api_server();
-                self.scene.cluster.start_api_server();
+                self.fixture.cluster.kill_api_server();
+                self.fixture.cluster.start_api_server();
                 "API server restarts"
             }
             1 => {
-                self.scene.cluster.restart_etcd();
+                self.fixture.cluster.restart_etcd();
                 "etcd restarts"
             }
             2..=5 if is_first_half => {
-                self.controllers[dice.below(2)] = self.scene.cluster.controller(&[]);
+                self.controllers[dice.below(2)] = self.fixture.cluster.controller(&[]);
                 "controllers killed"
             }
             6..=9 => {
@@ -181,7 +181,7 @@ impl Night {
                 let busy = looks.find_map(|()| (1..self.nodes.len()).find(is_busy));
                 let index = busy.unwrap_or(1 + dice.below(self.nodes.len() - 1));
                 let (name, host, _) = self.nodes.remove(index);
-                let agent = self.scene.agent(&name, &host);
+                let agent = self.fixture.agent(&name, &host);
                 self.nodes.insert(index, (name, host, agent));
                 if busy.is_some() {
                     "agents killed with a journal open"
@@ -247,7 +247,7 @@ impl Night {
     }
 
     fn converge(&self) {
-        self.scene
+        self.fixture
             .cluster
             .operate(&["status", "--wait", "--timeout", "5m"]);
         for ((pool, folder), number) in &self.edits {
@@ -264,7 +264,7 @@ impl Night {
         }
         assert!(
             !self
-                .scene
+                .fixture
                 .cluster
                 .get("nodes")
                 .to_string()
@@ -275,9 +275,9 @@ impl Night {
     /// The most nodes of each pool that are out at once, from every version of every Node.
     fn watch_budgets(&self) -> Arc<Mutex<[usize; 2]>> {
         let most = Arc::<Mutex<[usize; 2]>>::default();
-        let nodes = self.scene.agents.nodes.clone();
+        let nodes = self.fixture.agents.nodes.clone();
         let shared = most.clone();
-        self.scene.agents.runtime.spawn(async move {
+        self.fixture.agents.runtime.spawn(async move {
             let mut events = watcher::watcher(nodes, Default::default()).boxed();
             let mut out = BTreeSet::new();
             while let Some(event) = events.next().await {
@@ -367,7 +367,7 @@ fn nothing_tears_leaks_or_goes_over_its_budget() {
     let is_over = AtomicBool::new(false);
     let mut samples = Vec::new();
     let most_out = night.watch_budgets();
-    let authority = night.scene.cluster.file("ca.crt");
+    let authority = night.fixture.cluster.file("ca.crt");
     let addresses = Vec::from_iter(night.servers.iter().map(|(address, _)| *address));
     let [configs, certificates] = std::thread::scope(|scope| {
         let boots = scope.spawn(|| boot_machines(&addresses, &authority, &is_over));
@@ -387,7 +387,7 @@ fn nothing_tears_leaks_or_goes_over_its_budget() {
     println!(
         "{:#?}\n{} node updates; at most {most_out:?} out",
         night.counts,
-        night.scene.agents.seen().finished
+        night.fixture.agents.seen().finished
     );
     println!("{configs} whole configs, under {certificates} certificates");
     assert_eq!(most_out, POOLS.map(|(.., budget)| budget));

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::rig::guest::{Boot, Guest, HOST, MAC, SHELL_UNITS, STATIC, image, patiently};
-use crate::rig::images::static_program;
-use crate::support::host::*;
+use crate::fixtures::guest::{Boot, Guest, HOST, MAC, SHELL_UNITS, STATIC, image, patiently};
+use crate::fixtures::images::static_program;
+use crate::support::fake_root::*;
 use crate::support::server::listening;
 use crate::support::*;
 
 /// `system` has the files `kernel`, `initramfs.img` and `rootfs.img`, or those of the Debian guest.
 fn live(system: &Path, is_uefi: bool) {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let is_debian = system == image();
     site.directory("assets/fcos/x86_64");
     site.directory("assets/agent");
@@ -142,7 +142,7 @@ fn live(system: &Path, is_uefi: bool) {
     }
 }
 
-fn comes_back_alone_from_a_boot_without_a_network(site: &Host, guest: &Guest) {
+fn comes_back_alone_from_a_boot_without_a_network(site: &FakeRoot, guest: &Guest) {
     let policy = site.manifests().join("policy.yaml");
     replace(
         &policy,

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::guest::{Boot, Guest};
-use crate::support::host::*;
+use crate::fixtures::guest::{Boot, Guest};
+use crate::support::fake_root::*;
 use crate::support::machine_config;
 
 const CONVERGE: &str = "pilotlight converge /manifests";
@@ -34,7 +34,7 @@ impl Guest {
 }
 
 #[test]
-fn converge_restarts_services_goes_back_from_failures_and_outlasts_a_power_cut() {
+fn converge_restarts_services_rolls_back_from_failures_and_survives_a_power_cut() {
     let mut guest = Guest::start();
     guest.write("/manifests/policy.json", &policy(rules()).to_string());
     let sysctl = [file("/etc/sysctl.d/a.conf", "vm.swappiness=7\n")];

@@ -4,9 +4,9 @@ use std::process::Output;
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::OPENSHIFT;
-use crate::rig::kubernetes::Cluster;
-use crate::rig::scene::{Scene, target};
+use crate::fixtures::agents::OPENSHIFT;
+use crate::fixtures::cluster_fixture::{ClusterFixture, target};
+use crate::fixtures::kubernetes::Cluster;
 use crate::support::{machine_config, save};
 
 const MCO: &str = "machineconfiguration.openshift.io/v1";
@@ -28,7 +28,7 @@ fn send(cluster: &Cluster, command: &[&str], object: &Value) -> Output {
 
 #[test]
 fn the_api_server_refuses_an_unknown_key_from_every_kind_of_client() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     cluster.install("lite");
     let mut misspelt_spec = object(MCO, "MachineConfig", json!({}));
     misspelt_spec["sepc"] = json!({"fips": true});
@@ -122,7 +122,7 @@ fn the_api_server_refuses_an_unknown_key_from_every_kind_of_client() {
 
 #[test]
 fn the_api_server_takes_null_fields_and_what_kubectl_get_prints() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let configuration =
         json!({"name": "a", "namespace": "b", "source": [{"name": "c", "namespace": "d"}]});
     for (resource, object) in [
@@ -163,10 +163,10 @@ fn the_api_server_takes_null_fields_and_what_kubectl_get_prints() {
 /// No rule of the schema looks at a MachineConfig's `spec`, so the API server stores these whole.
 #[test]
 fn a_stored_misspelt_or_misplaced_key_is_named_and_changes_no_target() {
-    let scene = Scene::new(OPENSHIFT, &["a"]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a"]);
+    let cluster = &fixture.cluster;
     let _controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
+    let first = fixture.target_other_than("");
 
     let ignition = json!({"version": "3.2.0"});
     let passwd = |key: &str| json!({"users": [{"name": "core", key: ["ssh-ed25519 AAAA"]}]});
@@ -186,7 +186,7 @@ fn a_stored_misspelt_or_misplaced_key_is_named_and_changes_no_target() {
             &machine_config("50-motd", "worker", spec),
         );
         assert!(output.status.success(), "{output:?}");
-        let pool = scene.wait_until_it_says("worker", words);
+        let pool = fixture.wait_until_it_says("worker", words);
         assert_eq!(target(&pool), Some(first.as_str()));
     }
 }

@@ -8,10 +8,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::agents::{Agents, MANUAL, OPENSHIFT};
-use crate::rig::kubernetes::Cluster;
-use crate::rig::scene::{Scene, condition};
-use crate::support::host::*;
+use crate::fixtures::agents::{Agents, MANUAL, OPENSHIFT};
+use crate::fixtures::cluster_fixture::{ClusterFixture, condition};
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::*;
 use crate::support::*;
 
 const RENDERED: &str = "rendered-worker-486033b1ade83ed8b3556998206fdca7";
@@ -27,8 +27,8 @@ fn copy(name: &str, to: &Path) {
 }
 
 /// A machine as that release's agent left it.
-fn released_machine() -> Host {
-    let machine = Host::new();
+fn released_machine() -> FakeRoot {
+    let machine = FakeRoot::new();
     copy("agent", &machine.path(STATE));
     machine.write("etc/motd", "first");
     machine.write("etc/hostname", "worker-7\n");
@@ -128,17 +128,17 @@ fn a_directorys_state_keys_and_tokens_still_work() {
 
 #[test]
 fn a_clusters_objects_and_its_agents_state_still_work() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     restore(&cluster);
     let mut status = cluster.get("host/worker-7")["status"].take();
     status["install"]["since"] = "2020-01-01T00:00:00Z".into();
     cluster.patch("host/worker-7", &json!({"status": status}));
-    let scene = Scene {
+    let fixture = ClusterFixture {
         agents: Agents::start(&cluster, OPENSHIFT),
         words: OPENSHIFT,
         cluster,
     };
-    let cluster = &scene.cluster;
+    let cluster = &fixture.cluster;
     cluster.run(&["label", "node/worker-7", &format!("{MANUAL}=")]);
     let machine = released_machine();
     let stamps = machine.stamps();
@@ -147,15 +147,15 @@ fn a_clusters_objects_and_its_agents_state_still_work() {
     let history_before = history();
 
     let _controller = cluster.controller(&[]);
-    let _agent = scene.agent("worker-7", &machine);
-    let master = scene.wait_until_it_says("master", "the pool selects no MachineConfig");
+    let _agent = fixture.agent("worker-7", &machine);
+    let master = fixture.wait_until_it_says("master", "the pool selects no MachineConfig");
     assert_eq!(condition(&master, "Degraded")["status"], "False");
     // Only this release writes that condition.
-    scene.wait_until_it_says("worker", "RebootPending");
-    scene.wait_until_finished(RENDERED);
+    fixture.wait_until_it_says("worker", "RebootPending");
+    fixture.wait_until_finished(RENDERED);
     assert_eq!(history(), history_before);
     assert_eq!(machine.written_since(&stamps), [""; 0]);
-    assert_eq!(scene.agents.seen().most_out, 0);
+    assert_eq!(fixture.agents.seen().most_out, 0);
     let hosts = stdout_of(
         pilotlight()
             .arg("hosts")

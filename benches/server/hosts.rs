@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::rates::median;
 use crate::support::client::{self, accept};
-use crate::support::host::{Host, file, files, with};
+use crate::support::fake_root::{FakeRoot, file, files, with};
 use crate::support::server::Server;
 use crate::support::{replace, site};
 use crate::usage::{cpu_seconds, megabytes};
@@ -18,8 +18,8 @@ const HOSTS: usize = 10_000;
 const ROUNDS: usize = 5;
 const REQUESTS: usize = HOSTS / ROUNDS;
 
-fn copy_of(manifests: &Path) -> Host {
-    let site = Host::new();
+fn copy_of(manifests: &Path) -> FakeRoot {
+    let site = FakeRoot::new();
     for file in std::fs::read_dir(manifests).unwrap().map(Result::unwrap) {
         std::fs::copy(file.path(), site.manifests().join(file.file_name())).unwrap();
     }

@@ -11,11 +11,11 @@ mod usage;
 #[path = "../support/workload.rs"]
 mod workload;
 
+mod baselines;
 mod crowd;
 mod growth;
 mod hosts;
 mod rates;
-mod rivals;
 
 use std::path::{Path, PathBuf};
 
@@ -30,9 +30,9 @@ fn main() {
         .collect();
     if arguments
         .first()
-        .is_some_and(|first| first == rivals::BARE_LOOP)
+        .is_some_and(|first| first == baselines::BARE_LOOP)
     {
-        return rivals::bare_loop(Path::new(&arguments[1]));
+        return baselines::bare_loop(Path::new(&arguments[1]));
     }
     let (directories, parts): (Vec<_>, Vec<_>) = arguments
         .iter()

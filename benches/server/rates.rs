@@ -26,8 +26,8 @@ pub fn compare(manifests: &Path) {
     let files = ours.process.scratch.path();
     let body = ours.request("GET /config/worker", &[&accept(SPEC)]).body;
     replace(&files.join("config/worker"), &body);
-    let (mut nginx, nginx_address) = rivals::start_nginx(files);
-    let (bare, bare_address) = rivals::start_bare_loop(files);
+    let (mut nginx, nginx_address) = baselines::start_nginx(files);
+    let (bare, bare_address) = baselines::start_bare_loop(files);
     let servers = [
         (ours.process.id(), ours.address),
         (nginx.id(), nginx_address),

@@ -3,10 +3,10 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Scene, condition};
-use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
+use super::{ClusterFixture, condition};
+use crate::fixtures::agents::{Dialect, LITE, MANUAL, OPENSHIFT};
 
-impl Scene {
+impl ClusterFixture {
     /// A pod that is Running and Ready on the node `a`.
     pub fn add_pod(&self, name: &str, mut metadata: Value) {
         metadata["name"] = name.into();
@@ -39,44 +39,46 @@ impl Scene {
     }
 }
 
-fn a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(words: Words) {
-    let mut scene = Scene::new(words, &["a", "b"]);
-    scene
+fn a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(words: Dialect) {
+    let mut fixture = ClusterFixture::new(words, &["a", "b"]);
+    fixture
         .cluster
         .run(&["label", "node", "a", "topology.kubernetes.io/zone=first"]);
-    scene.set_policy(
+    fixture.set_policy(
         "worker",
         json!({"debounceSeconds": 0, "drainTimeoutSeconds": 2, "drainRetrySeconds": 600}),
     );
-    let disruption = scene.cluster.disruption_controller();
-    scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
+    let disruption = fixture.cluster.disruption_controller();
+    fixture.add_pod("db-0", json!({"labels": {"app": "db"}}));
     let owned_by = |kind| json!({"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": "d", "uid": kind, "controller": true}]});
-    scene.add_pod("web", owned_by("ReplicaSet"));
-    scene.add_pod(
+    fixture.add_pod("web", owned_by("ReplicaSet"));
+    fixture.add_pod(
         "mirror",
         json!({"annotations": {"kubernetes.io/config.mirror": "x"}}),
     );
-    scene.add_pod("daemon", owned_by("DaemonSet"));
-    scene.add_pod("controller-0", json!({}));
-    scene.set_budget(1);
-    scene.cluster.wait_for("pdb/db", "is worked out", |budget| {
-        budget["status"]["currentHealthy"] == 1
-    });
+    fixture.add_pod("daemon", owned_by("DaemonSet"));
+    fixture.add_pod("controller-0", json!({}));
+    fixture.set_budget(1);
+    fixture
+        .cluster
+        .wait_for("pdb/db", "is worked out", |budget| {
+            budget["status"]["currentHealthy"] == 1
+        });
     drop(disruption);
 
-    let leader = scene.cluster.controller(&["--pod=controller-0"]);
+    let leader = fixture.cluster.controller(&["--pod=controller-0"]);
     leader.wait_for_log("leading as");
-    let mut standby = scene.cluster.controller(&["--pod=controller-0"]);
+    let mut standby = fixture.cluster.controller(&["--pod=controller-0"]);
     standby.wait_for_log("standing by");
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "worker",
         "the disruption budget default/db allows no eviction of pod default/db-0",
     );
-    scene.cluster.wait_for("mcp/worker", "is stuck", |pool| {
+    fixture.cluster.wait_for("mcp/worker", "is stuck", |pool| {
         condition(pool, "DrainStuck")["status"] == "True"
     });
-    assert!(scene.event("a", "DrainFailed").contains("default/db-0"));
-    let stuck = if scene.is_lite() {
+    assert!(fixture.event("a", "DrainFailed").contains("default/db-0"));
+    let stuck = if fixture.is_lite() {
         r#"mco_drain_stuck_total{pool="worker"}"#
     } else {
         r#"mcc_drain_err{node="a"}"#
@@ -90,39 +92,39 @@ fn a_budget_blocks_a_drain_that_outlives_its_leader_and_its_api_server(words: Wo
         (Some(1.0), Some(0.0), 200)
     );
     assert_eq!(
-        scene.cluster.get("lease/pilotlight-controller")["spec"]["leaseDurationSeconds"],
+        fixture.cluster.get("lease/pilotlight-controller")["spec"]["leaseDurationSeconds"],
         15
     );
 
     leader.signal(Signal::KILL);
     standby.wait_for_log("leading as");
-    scene.cluster.kill_api_server();
+    fixture.cluster.kill_api_server();
     standby.wait_for_log("no longer acting");
-    scene.cluster.start_api_server();
+    fixture.cluster.start_api_server();
     assert_eq!(
-        ["db-0", "web"].map(|pod| scene.is_terminating(pod)),
+        ["db-0", "web"].map(|pod| fixture.is_terminating(pod)),
         [false, true]
     );
 
-    let _disruption = scene.cluster.disruption_controller();
-    scene.set_budget(0);
-    scene.end_pod("db-0");
-    scene.wait_until_it_says("worker", "waits for pod default/web to terminate");
+    let _disruption = fixture.cluster.disruption_controller();
+    fixture.set_budget(0);
+    fixture.end_pod("db-0");
+    fixture.wait_until_it_says("worker", "waits for pod default/web to terminate");
     // Its owner tolerates the cordon.
-    scene.add_pod("web-again", owned_by("ReplicaSet"));
-    assert!(scene.cluster.get("node/a")["metadata"]["annotations"][words.answer].is_null());
-    scene.end_pod("web");
-    scene.wait_until_finished(&scene.target_other_than(""));
+    fixture.add_pod("web-again", owned_by("ReplicaSet"));
+    assert!(fixture.cluster.get("node/a")["metadata"]["annotations"][words.answer].is_null());
+    fixture.end_pod("web");
+    fixture.wait_until_finished(&fixture.target_other_than(""));
     assert_eq!(
-        ["mirror", "daemon", "controller-0", "web-again"].map(|pod| scene.is_terminating(pod)),
+        ["mirror", "daemon", "controller-0", "web-again"].map(|pod| fixture.is_terminating(pod)),
         [false; 4]
     );
-    assert_eq!(scene.agents.seen().most_out, 1);
+    assert_eq!(fixture.agents.seen().most_out, 1);
 
     standby.signal(Signal::TERM);
     assert!(standby.wait().success());
     assert_eq!(
-        scene.cluster.get("lease/pilotlight-controller")["spec"]["holderIdentity"],
+        fixture.cluster.get("lease/pilotlight-controller")["spec"]["holderIdentity"],
         ""
     );
 }
@@ -139,54 +141,56 @@ fn lite_drain() {
 
 #[test]
 fn a_lone_node_is_not_drained_and_one_that_is_uncordoned_too_soon_is_drained_again() {
-    let scene = Scene::new(OPENSHIFT, &["a"]);
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a"]);
     let words = OPENSHIFT;
-    scene.add_pod("first", json!({}));
-    let _controller = scene.cluster.controller(&[]);
-    let first = scene.target_other_than("");
-    scene.wait_until_finished(&first);
-    assert!(!scene.is_terminating("first"));
+    fixture.add_pod("first", json!({}));
+    let _controller = fixture.cluster.controller(&[]);
+    let first = fixture.target_other_than("");
+    fixture.wait_until_finished(&first);
+    assert!(!fixture.is_terminating("first"));
 
-    scene
+    fixture
         .cluster
         .run(&["label", "node", "a", &format!("{MANUAL}=")]);
-    scene.agents.add([words.node("other", "control-plane")]);
-    scene.set_motd("second");
-    let second = scene.target_other_than(&first);
+    fixture.agents.add([words.node("other", "control-plane")]);
+    fixture.set_motd("second");
+    let second = fixture.target_other_than(&first);
     let request = format!("drain-{second}");
-    scene.cluster.wait_for("node/a", "has its order", |node| {
+    fixture.cluster.wait_for("node/a", "has its order", |node| {
         node["metadata"]["annotations"][words.desired] == *second
     });
-    scene.annotate(
+    fixture.annotate(
         "a",
         json!({words.state: words.working, words.request: request}),
     );
-    scene.end_pod("first");
+    fixture.end_pod("first");
     let is_answered = |node: &Value| node["metadata"]["annotations"][words.answer] == *request;
-    scene.cluster.wait_for("node/a", "is drained", is_answered);
+    fixture
+        .cluster
+        .wait_for("node/a", "is drained", is_answered);
 
-    scene.add_pod("newcomer", json!({}));
-    scene.cluster.run(&["uncordon", "a"]);
-    scene
+    fixture.add_pod("newcomer", json!({}));
+    fixture.cluster.run(&["uncordon", "a"]);
+    fixture
         .cluster
         .wait_for("node/a", "is cordoned, and not drained", |node| {
             node["spec"]["unschedulable"] == true && !is_answered(node)
         });
-    scene.end_pod("newcomer");
-    scene
+    fixture.end_pod("newcomer");
+    fixture
         .cluster
         .wait_for("node/a", "is drained again", is_answered);
 }
 
 #[test]
 fn a_pod_under_two_budgets_is_tried_again_only_after_the_pools_retry_time() {
-    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
-    let cluster = &scene.cluster;
-    scene.set_policy(
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &fixture.cluster;
+    fixture.set_policy(
         "worker",
         json!({"debounceSeconds": 0, "drainRetrySeconds": 600}),
     );
-    scene.add_pod("db-0", json!({"labels": {"app": "db"}}));
+    fixture.add_pod("db-0", json!({"labels": {"app": "db"}}));
     for name in ["one", "two"] {
         cluster.run(&[
             "create",
@@ -197,7 +201,7 @@ fn a_pod_under_two_budgets_is_tried_again_only_after_the_pools_retry_time() {
         ]);
     }
     let _controller = cluster.controller(&[]);
-    scene.wait_until_it_says("worker", "more than one PodDisruptionBudget");
+    fixture.wait_until_it_says("worker", "more than one PodDisruptionBudget");
     // A fault of the API server's own would be tried again after five seconds.
     std::thread::sleep(std::time::Duration::from_secs(9));
     let writes = std::fs::read_to_string(cluster.file("audit")).unwrap();

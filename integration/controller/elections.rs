@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::agents::OPENSHIFT;
-use crate::rig::scene::Scene;
+use crate::fixtures::agents::OPENSHIFT;
+use crate::fixtures::cluster_fixture::ClusterFixture;
 use crate::support::eventually;
 
 fn lease(namespace: &str, name: &str, holder: &str, renewed: jiff::Timestamp) -> Value {
@@ -14,8 +14,8 @@ fn lease(namespace: &str, name: &str, holder: &str, renewed: jiff::Timestamp) ->
 
 #[test]
 fn of_controllers_in_different_namespaces_only_one_leads() {
-    let scene = Scene::new(OPENSHIFT, &["a"]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a"]);
+    let cluster = &fixture.cluster;
     cluster.run(&["create", "namespace", "other"]);
     // This one can never lead, and must not keep the others from it.
     let misspelt = cluster.controller(&["--namespace=nowhere"]);
@@ -24,21 +24,21 @@ fn of_controllers_in_different_namespaces_only_one_leads() {
     first.wait_for_log("leading as");
     let second = cluster.controller(&["--namespace=other"]);
     second.wait_for_log("standing by: default/");
-    let target = scene.roll_out_after("");
+    let target = fixture.roll_out_after("");
     assert!(!second.log().contains("leading as"));
     assert_eq!(second.metric("pilotlight_leader"), Some(0.0));
 
     first.signal(Signal::TERM);
     first.wait();
     second.wait_for_log("leading as");
-    scene.set_motd("second");
-    scene.roll_out_after(&target);
+    fixture.set_motd("second");
+    fixture.roll_out_after(&target);
 }
 
 #[test]
 fn a_controller_waits_for_an_older_one_which_holds_only_the_namespaces_lease() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
     cluster.apply(&lease(
         "default",
         "pilotlight-controller",
@@ -62,8 +62,8 @@ fn a_controller_waits_for_an_older_one_which_holds_only_the_namespaces_lease() {
 
 #[test]
 fn an_expired_lease_of_the_other_operator_does_not_hide_a_live_one_in_another_namespace() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
     cluster.apply(&lease(
         "default",
         "machine-config-controller",

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Scene, target};
-use crate::rig::agents::OPENSHIFT;
+use super::{ClusterFixture, target};
+use crate::fixtures::agents::OPENSHIFT;
 use crate::support::file_config;
 
 const LEASE: &str = "lease/pilotlight-controller";
@@ -11,10 +11,10 @@ const LEASE: &str = "lease/pilotlight-controller";
 #[test]
 fn a_burst_of_configs_does_not_cost_the_leader_its_lease() {
     const COUNT: usize = 1000;
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
     let controller = cluster.controller(&[]);
-    scene.target_other_than("");
+    fixture.target_other_than("");
 
     // With no debounce, the pool is rendered again for every config that arrives.
     let config = |number: usize| {
@@ -37,19 +37,19 @@ fn a_burst_of_configs_does_not_cost_the_leader_its_lease() {
 
 #[test]
 fn a_leader_whose_lease_is_taken_stops_acting_until_it_has_the_lease_again() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
     let controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
+    let first = fixture.target_other_than("");
 
     let taken = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
     cluster.patch(LEASE, &json!({"spec": taken}));
     controller.wait_for_log("the lease is lost: another has it");
-    scene.set_motd("second");
+    fixture.set_motd("second");
     cluster.wait_until_controllers_rest();
     assert_eq!(controller.metric("pilotlight_leader"), Some(0.0));
     assert_eq!(target(&cluster.get("mcp/worker")), Some(first.as_str()));
 
     cluster.patch(LEASE, &json!({"spec": {"holderIdentity": ""}}));
-    scene.target_other_than(&first);
+    fixture.target_other_than(&first);
 }

@@ -4,10 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::Scene;
-use crate::rig::agents::{MANUAL, OPENSHIFT};
-use crate::rig::kubernetes::Cluster;
-use crate::support::host::policy;
+use super::ClusterFixture;
+use crate::fixtures::agents::{MANUAL, OPENSHIFT};
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::policy;
 use crate::support::server::{Server, serve};
 use crate::support::*;
 
@@ -16,7 +16,7 @@ const GUARD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 #[test]
 fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     cluster.run(&["create", "namespace", "openshift-machine-api"]);
     let authority = cluster.file("ca.crt");
     let url = "https://boot.example.com:22623";
@@ -38,7 +38,9 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
         )
     };
     // The pointer of an open pool has no token, so it can be compared.
-    cluster.apply(&crate::support::host::policy(json!({"access": "Open"})));
+    cluster.apply(&crate::support::fake_root::policy(
+        json!({"access": "Open"}),
+    ));
     let pointer = new_pointer();
     let _controller = cluster.controller(&[
         "--url",
@@ -97,7 +99,7 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
     );
 }
 
-fn define_machines(Scene { cluster, .. }: &Scene) {
+fn define_machines(ClusterFixture { cluster, .. }: &ClusterFixture) {
     let version = json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let spec = json!({"group": "cluster.x-k8s.io", "scope": "Namespaced", "names": {"kind": "Machine", "plural": "machines"}, "versions": [version]});
     cluster.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "machines.cluster.x-k8s.io"}, "spec": spec}));
@@ -110,12 +112,12 @@ fn define_machines(Scene { cluster, .. }: &Scene) {
 
 #[test]
 fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_let_go() {
-    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
-    let cluster = &scene.cluster;
-    define_machines(&scene);
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &fixture.cluster;
+    define_machines(&fixture);
     for (name, annotations) in [("a", json!({})), ("b", json!({SKIP: "theirs"}))] {
         cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": name, "annotations": annotations}}));
-        scene.annotate(name, json!({"cluster.x-k8s.io/machine": name, "cluster.x-k8s.io/cluster-namespace": "default", GUARD: (name == "b").then_some("true")}));
+        fixture.annotate(name, json!({"cluster.x-k8s.io/machine": name, "cluster.x-k8s.io/cluster-namespace": "default", GUARD: (name == "b").then_some("true")}));
     }
     cluster.run(&[
         "label",
@@ -136,7 +138,7 @@ fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_le
     });
 
     cluster.run(&["label", "node", "a", &format!("{MANUAL}-")]);
-    scene.wait_until_finished(&scene.target_other_than(""));
+    fixture.wait_until_finished(&fixture.target_other_than(""));
     cluster.wait_for("node/b", "is released", |node| {
         node["metadata"]["annotations"]["pilotlight.dev/held"].is_null()
     });
@@ -151,12 +153,12 @@ fn an_updating_node_is_kept_from_the_autoscaler_and_the_health_check_and_then_le
 }
 
 #[test]
-fn a_drain_waits_for_a_machine_that_cannot_be_shielded_and_says_so() {
-    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
-    let cluster = &scene.cluster;
-    define_machines(&scene);
+fn a_drain_waits_for_a_machine_that_cannot_be_exempted_from_remediation_and_says_so() {
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &fixture.cluster;
+    define_machines(&fixture);
     cluster.apply(&json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "a"}}));
-    scene.annotate(
+    fixture.annotate(
         "a",
         json!({"cluster.x-k8s.io/machine": "a", "cluster.x-k8s.io/cluster-namespace": "default"}),
     );
@@ -184,18 +186,18 @@ fn a_drain_waits_for_a_machine_that_cannot_be_shielded_and_says_so() {
     });
 
     let _controller = cluster.controller(&[]);
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "worker",
         "the drain of node a cannot keep its Machine from remediation: the API server",
     );
     cluster.run(&["delete", "validatingadmissionpolicybinding", "frozen"]);
-    scene.wait_until_finished(&scene.target_other_than(""));
+    fixture.wait_until_finished(&fixture.target_other_than(""));
 }
 
 #[test]
 fn user_data_carries_a_token_that_every_replica_takes_through_a_rotation() {
-    let scene = Scene::new(OPENSHIFT, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
     let _controller = cluster.controller(&["--url", "https://boot.example.com:22623"]);
     let start = || Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
     let first = start();

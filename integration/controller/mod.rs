@@ -8,4 +8,4 @@ mod outages;
 mod rendering;
 mod rollouts;
 
-use crate::rig::scene::{Scene, condition, target};
+use crate::fixtures::cluster_fixture::{ClusterFixture, condition, target};

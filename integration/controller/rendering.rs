@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Scene, condition, target};
-use crate::rig::agents::{LITE, MANUAL, OPENSHIFT};
-use crate::rig::kubernetes::Cluster;
-use crate::support::host::{lite_config, with};
+use super::{ClusterFixture, condition, target};
+use crate::fixtures::agents::{LITE, MANUAL, OPENSHIFT};
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::{lite_config, with};
 use crate::support::server::{Server, serve};
 use crate::support::*;
 
@@ -21,7 +21,7 @@ fn rendered_names(cluster: &Cluster, kind: &str) -> Vec<String> {
 
 #[test]
 fn the_default_pools_are_taken_over_by_either_kind_of_apply() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     cluster.run(&["delete", "crd", "poolpolicies.pilotlight.dev"]);
     let _controller = cluster.controller(&[]);
     for role in ["master", "worker"] {
@@ -66,11 +66,11 @@ fn the_default_pools_are_taken_over_by_either_kind_of_apply() {
 
 #[test]
 fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
-    let scene = Scene::new(OPENSHIFT, &["a", "b"]);
-    let cluster = &scene.cluster;
-    scene.set_policy("master", json!({"debounceSeconds": 0}));
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a", "b"]);
+    let cluster = &fixture.cluster;
+    fixture.set_policy("master", json!({"debounceSeconds": 0}));
     let _controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
+    let first = fixture.target_other_than("");
     let disks = json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"disks": [{"device": "/dev/sdb", "wipeTable": true}]}}});
     cluster.apply(&file_config(
         "40-big",
@@ -93,7 +93,7 @@ fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
         ),
     ] {
         cluster.apply(&bad);
-        let pool = scene.wait_until_it_says("worker", words);
+        let pool = fixture.wait_until_it_says("worker", words);
         assert_eq!(
             (target(&pool), &condition(&pool, "RenderDegraded")["status"]),
             (Some(first.as_str()), &json!("True"))
@@ -113,7 +113,7 @@ fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
         "/etc/huge",
         &"x".repeat(900_000),
     ));
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "master",
         "the largest are path `/etc/huge` of MachineConfig 41-big",
     );
@@ -127,12 +127,12 @@ fn a_config_that_cannot_be_used_keeps_the_old_target_and_is_named() {
 #[test]
 fn history_is_pruned_but_for_what_is_needed_and_that_survives_a_deletion() {
     for (words, kind) in [(OPENSHIFT, "mc"), (LITE, "rmc")] {
-        let scene = Scene::new(words, &["a", "b"]);
-        let cluster = &scene.cluster;
-        scene.set_policy("worker", json!({"debounceSeconds": 0, "historyLimit": 2}));
+        let fixture = ClusterFixture::new(words, &["a", "b"]);
+        let cluster = &fixture.cluster;
+        fixture.set_policy("worker", json!({"debounceSeconds": 0, "historyLimit": 2}));
         let _controller = cluster.controller(&[]);
-        let first = scene.target_other_than("");
-        scene.wait_until_finished(&first);
+        let first = fixture.target_other_than("");
+        fixture.wait_until_finished(&first);
         assert_eq!(
             cluster.get(&format!("{kind}/{first}"))["metadata"]["ownerReferences"][0]["uid"],
             cluster.get("mcp/worker")["metadata"]["uid"]
@@ -141,8 +141,8 @@ fn history_is_pruned_but_for_what_is_needed_and_that_survives_a_deletion() {
         cluster.run(&["label", "nodes", "--all", &format!("{MANUAL}=")]);
         let mut names = vec![first.clone()];
         for text in ["2", "3", "4", "5"] {
-            scene.set_motd(text);
-            names.push(scene.target_other_than(names.last().unwrap()));
+            fixture.set_motd(text);
+            names.push(fixture.target_other_than(names.last().unwrap()));
         }
         let mut kept = [&names[0], &names[3], &names[4]].map(String::clone);
         kept.sort();
@@ -164,17 +164,17 @@ fn history_is_pruned_but_for_what_is_needed_and_that_survives_a_deletion() {
             object["metadata"]["finalizers"].is_array()
         });
         cluster.run(&["label", "nodes", "--all", &format!("{MANUAL}-")]);
-        scene.wait_until_finished(&names[4]);
+        fixture.wait_until_finished(&names[4]);
         cluster.wait_for(&format!("{kind}/{first}"), "goes at last", Value::is_null);
     }
 }
 
 #[test]
 fn a_reused_lite_object_gets_its_new_sources_and_a_taken_name_a_suffix() {
-    let scene = Scene::new(LITE, &[]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(LITE, &[]);
+    let cluster = &fixture.cluster;
     let _controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
+    let first = fixture.target_other_than("");
     cluster.patch("mc/50-motd", &json!({"spec": {"priority": 7}}));
     cluster.wait_for(&format!("rmc/{first}"), "has new sources", |object| {
         object["spec"]["sources"] == json!([{"name": "50-motd", "priority": 7}])
@@ -184,7 +184,7 @@ fn a_reused_lite_object_gets_its_new_sources_and_a_taken_name_a_suffix() {
     cluster.apply(&json!({"apiVersion": "mco.in-cloud.io/v1alpha1", "kind": "RenderedMachineConfig", "metadata": metadata, "spec": {"configHash": "another"}}));
     cluster.apply(&lite_config("50-motd", json!({})));
     assert_eq!(
-        scene.target_other_than(&first),
+        fixture.target_other_than(&first),
         "rendered-worker-a703d3294b-1"
     );
 }
@@ -192,15 +192,15 @@ fn a_reused_lite_object_gets_its_new_sources_and_a_taken_name_a_suffix() {
 #[test]
 fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any_gets_none() {
     for words in [OPENSHIFT, LITE] {
-        let scene = Scene::new(words, &["a"]);
-        let cluster = &scene.cluster;
-        cluster.apply(&scene.pool("spare", json!({})));
-        scene.set_policy("spare", json!({"debounceSeconds": 0}));
-        scene.agents.add([words.node("b", "spare")]);
+        let fixture = ClusterFixture::new(words, &["a"]);
+        let cluster = &fixture.cluster;
+        cluster.apply(&fixture.pool("spare", json!({})));
+        fixture.set_policy("spare", json!({"debounceSeconds": 0}));
+        fixture.agents.add([words.node("b", "spare")]);
         let _controller = cluster.controller(&[]);
         let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
-        let first = scene.target_other_than("");
-        scene.wait_until_finished(&first);
+        let first = fixture.target_other_than("");
+        fixture.wait_until_finished(&first);
         let wait = || {
             let mut command = pilotlight();
             command
@@ -209,7 +209,7 @@ fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any
             command.output().unwrap()
         };
 
-        let spare = scene.wait_until_it_says("spare", "the pool selects no MachineConfig");
+        let spare = fixture.wait_until_it_says("spare", "the pool selects no MachineConfig");
         assert_eq!(target(&spare), None);
         assert_eq!(condition(&spare, "Degraded")["status"], "False");
         assert_eq!(
@@ -220,7 +220,7 @@ fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any
         assert!(wait().status.success());
 
         cluster.run(&["delete", "mc/50-motd"]);
-        let emptied = scene.wait_until_it_says("worker", "pool worker selects no MachineConfig");
+        let emptied = fixture.wait_until_it_says("worker", "pool worker selects no MachineConfig");
         assert_eq!(target(&emptied), Some(first.as_str()));
         assert_eq!(condition(&emptied, "Degraded")["status"], "True");
         assert_eq!(
@@ -232,15 +232,15 @@ fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any
                 .contains("pool worker selects no MachineConfig")
         );
 
-        cluster.apply(&with(scene.motd(""), json!({"spec": {}})));
-        scene.wait_until_finished(&scene.target_other_than(&first));
+        cluster.apply(&with(fixture.motd(""), json!({"spec": {}})));
+        fixture.wait_until_finished(&fixture.target_other_than(&first));
         server.wait_for_file("worker", "/etc/motd", None);
     }
 }
 
 #[test]
 fn generators_give_the_name_that_a_directory_does_and_a_bad_one_takes_nothing_away() {
-    let cluster = Cluster::speaking("openshift");
+    let cluster = Cluster::with_crds("openshift");
     let manifests = example("kubelet-and-crio");
     cluster.run(&["apply", "-f", manifests.to_str().unwrap()]);
     let _controller = cluster.controller(&[]);

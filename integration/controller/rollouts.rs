@@ -5,23 +5,23 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Scene, condition};
-use crate::rig::agents::{LITE, MANUAL, OPENSHIFT, Words};
+use super::{ClusterFixture, condition};
+use crate::fixtures::agents::{Dialect, LITE, MANUAL, OPENSHIFT};
 use crate::support::server::{Server, serve};
 use crate::support::{eventually, save};
 
 fn a_change_rolls_through_the_pool_within_its_budget(
-    words: Words,
+    words: Dialect,
     table: &str,
     events: &[(&str, &str)],
     metrics: &[(&str, f64)],
 ) {
-    let scene = Scene::new(words, &["a", "b", "c", "d", "e"]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::new(words, &["a", "b", "c", "d", "e"]);
+    let cluster = &fixture.cluster;
     let budget = json!({"maxUnavailable": "40%"});
-    cluster.apply(&scene.pool(
+    cluster.apply(&fixture.pool(
         "worker",
-        if scene.is_lite() {
+        if fixture.is_lite() {
             json!({"rollout": budget})
         } else {
             budget
@@ -37,8 +37,8 @@ fn a_change_rolls_through_the_pool_within_its_budget(
     }
     cluster.run(&["taint", "node", "a", "theirs=1:NoSchedule"]);
     let controller = cluster.controller(&[]);
-    let first = scene.target_other_than("");
-    let pool = scene.wait_until_finished(&first);
+    let first = fixture.target_other_than("");
+    let pool = fixture.wait_until_finished(&first);
     assert_eq!(
         pool["status"]["observedGeneration"],
         pool["metadata"]["generation"]
@@ -49,8 +49,8 @@ fn a_change_rolls_through_the_pool_within_its_budget(
         .collect::<Vec<_>>()
         .join(" ");
     assert!(row.starts_with(&table.replace("NAME", &first)), "{row}");
-    let most_out = scene.agents.seen().most_out;
-    let mut order = scene.agents.seen().order.clone();
+    let most_out = fixture.agents.seen().most_out;
+    let mut order = fixture.agents.seen().order.clone();
     order[..2].sort();
     assert_eq!((most_out, order[..2].concat()), (2, "de".to_owned()));
 
@@ -65,7 +65,7 @@ fn a_change_rolls_through_the_pool_within_its_budget(
     );
     events
         .iter()
-        .for_each(|(object, reason)| _ = scene.event(object, reason));
+        .for_each(|(object, reason)| _ = fixture.event(object, reason));
     for (metric, value) in metrics.iter().chain(&[("pilotlight_leader", 1.0)]) {
         eventually(metric, || {
             (controller.metric(metric) == Some(*value)).then_some(())
@@ -77,7 +77,7 @@ fn a_change_rolls_through_the_pool_within_its_budget(
     );
 
     let directory = TempDir::new().unwrap();
-    save(directory.path(), &scene.motd("first"));
+    save(directory.path(), &fixture.motd("first"));
     let of_directory = Server::of_directory(directory.path());
     let of_cluster = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
     assert_eq!(
@@ -157,15 +157,15 @@ fn lite_rollout() {
     );
 }
 
-fn a_bad_config_stops_at_one_node_and_a_paused_pool_takes_only_the_latest(words: Words) {
-    let scene = Scene::new(words, &["a", "b"]);
-    let _controller = scene.cluster.controller(&[]);
-    let first = scene.target_other_than("");
-    scene.wait_until_finished(&first);
+fn a_bad_config_stops_at_one_node_and_a_paused_pool_takes_only_the_latest(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &["a", "b"]);
+    let _controller = fixture.cluster.controller(&[]);
+    let first = fixture.target_other_than("");
+    fixture.wait_until_finished(&first);
 
-    scene.agents.seen().refuses_all = true;
-    scene.set_motd("bad");
-    let pool = scene.wait_until_it_says("worker", "reports: no space left");
+    fixture.agents.seen().refuses_all = true;
+    fixture.set_motd("bad");
+    let pool = fixture.wait_until_it_says("worker", "reports: no space left");
     assert_eq!(
         (
             &condition(&pool, "Degraded")["status"],
@@ -173,34 +173,34 @@ fn a_bad_config_stops_at_one_node_and_a_paused_pool_takes_only_the_latest(words:
         ),
         (&json!("True"), &json!(1))
     );
-    scene.set_motd("first");
-    scene
+    fixture.set_motd("first");
+    fixture
         .cluster
         .wait_for("mcp/worker", "has recovered", |pool| {
             condition(pool, "Degraded")["status"] == "False"
         });
-    scene.wait_until_finished(&first);
-    scene.agents.seen().refuses_all = false;
+    fixture.wait_until_finished(&first);
+    fixture.agents.seen().refuses_all = false;
 
-    scene
+    fixture
         .cluster
         .patch("mcp/worker", &json!({"spec": {"paused": true}}));
-    let started = scene.agents.seen().order.len();
+    let started = fixture.agents.seen().order.len();
     let latest = ["key-1", "key-2"].iter().fold(first, |earlier, text| {
-        scene.set_motd(text);
-        scene.target_other_than(&earlier)
+        fixture.set_motd(text);
+        fixture.target_other_than(&earlier)
     });
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "worker",
         &format!("the pool is paused, and 2 of 2 nodes wait for {latest}"),
     );
-    assert_eq!((scene.agents.seen().order.len(), started), (3, 3));
-    scene
+    assert_eq!((fixture.agents.seen().order.len(), started), (3, 3));
+    fixture
         .cluster
         .patch("mcp/worker", &json!({"spec": {"paused": false}}));
-    scene.wait_until_finished(&latest);
-    assert_eq!(scene.agents.seen().order.len(), 5);
-    assert_eq!(scene.agents.seen().most_out, 1);
+    fixture.wait_until_finished(&latest);
+    assert_eq!(fixture.agents.seen().order.len(), 5);
+    assert_eq!(fixture.agents.seen().most_out, 1);
 }
 
 #[test]
@@ -213,29 +213,31 @@ fn lite_failure_and_pause() {
     a_bad_config_stops_at_one_node_and_a_paused_pool_takes_only_the_latest(LITE);
 }
 
-fn nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(words: Words) {
-    let scene = Scene::new(words, &["a"]);
+fn nodes_in_two_pools_in_none_or_with_no_agent_are_reported_and_stall_nothing(words: Dialect) {
+    let fixture = ClusterFixture::new(words, &["a"]);
     let mut bare = words.node("0-bare", "worker");
     let mut torn = words.node("torn", "gpu");
     bare["metadata"]["annotations"] = json!({});
     bare["metadata"]["labels"][MANUAL] = "".into();
     torn["metadata"]["labels"]["node-role.kubernetes.io/infra"] = "".into();
-    scene.agents.add([bare, torn, words.node("lost", "other")]);
+    fixture
+        .agents
+        .add([bare, torn, words.node("lost", "other")]);
     for pool in ["gpu", "infra"] {
-        scene.set_policy(pool, json!({"debounceSeconds": 0}));
-        scene.cluster.apply(&scene.pool(pool, json!({})));
-        let mut config = scene.motd(pool);
+        fixture.set_policy(pool, json!({"debounceSeconds": 0}));
+        fixture.cluster.apply(&fixture.pool(pool, json!({})));
+        let mut config = fixture.motd(pool);
         config["metadata"] = json!({"name": pool, "labels": {crate::support::ROLE: pool, "mco.in-cloud.io/pool": pool}});
-        scene.cluster.apply(&config);
+        fixture.cluster.apply(&config);
     }
-    let _controller = scene.cluster.controller(&[]);
+    let _controller = fixture.cluster.controller(&[]);
     assert!(
-        scene
+        fixture
             .event("lost", "NoPool")
             .ends_with("it lacks the label node-role.kubernetes.io/worker=")
     );
     for pool in ["gpu", "infra"] {
-        let object = scene.wait_until_it_says(pool, "node torn matches the pools gpu and infra");
+        let object = fixture.wait_until_it_says(pool, "node torn matches the pools gpu and infra");
         assert_eq!(condition(&object, "PoolOverlap")["status"], "True");
     }
     let runs = |node: &str, prefix: &str| {
@@ -244,18 +246,18 @@ fn nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(wor
                 .as_str()
                 .is_some_and(|name| name.starts_with(prefix))
         };
-        scene
+        fixture
             .cluster
             .wait_for(&format!("node/{node}"), prefix, has_it);
     };
     runs("torn", "older");
-    scene.wait_until_it_says("worker", "the agent has not reported on node 0-bare");
-    let first = scene.target_other_than("");
+    fixture.wait_until_it_says("worker", "the agent has not reported on node 0-bare");
+    let first = fixture.target_other_than("");
     runs("a", &first);
-    scene.set_motd("second");
-    runs("a", &scene.target_other_than(&first));
+    fixture.set_motd("second");
+    runs("a", &fixture.target_other_than(&first));
 
-    scene
+    fixture
         .cluster
         .run(&["label", "node", "torn", "node-role.kubernetes.io/gpu-"]);
     runs("torn", "rendered-infra-");
@@ -263,10 +265,10 @@ fn nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(wor
 
 #[test]
 fn openshift_membership() {
-    nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(OPENSHIFT);
+    nodes_in_two_pools_in_none_or_with_no_agent_are_reported_and_stall_nothing(OPENSHIFT);
 }
 
 #[test]
 fn lite_membership() {
-    nodes_in_two_pools_in_none_or_with_no_agent_are_told_of_and_stall_nothing(LITE);
+    nodes_in_two_pools_in_none_or_with_no_agent_are_reported_and_stall_nothing(LITE);
 }

@@ -42,30 +42,30 @@ fn wait_until_readable(cluster: &Cluster, kubeconfig: &Path, object: &str, is_re
     });
 }
 
-fn pod_agent(cluster: &Cluster, node: &str, machine: &Host) -> Process {
+fn pod_agent(cluster: &Cluster, node: &str, machine: &FakeRoot) -> Process {
     let mut command = cluster.command_of(NAMESPACE, "daemonset/pilotlight-agent", node);
     Process::start(command.arg("--root").arg(machine.path("")))
 }
 
 /// Adds a pool with one config, and gives its rendered object.
-fn add_pool(scene: &Scene, name: &str, selects: Value) -> String {
-    let mut pool = scene.pool(name, json!({}));
+fn add_pool(fixture: &ClusterFixture, name: &str, selects: Value) -> String {
+    let mut pool = fixture.pool(name, json!({}));
     pool["spec"]["nodeSelector"] = json!({"matchLabels": selects});
-    scene.set_policy(name, json!({"debounceSeconds": 0}));
-    scene.cluster.apply(&scene.config_of(name));
-    scene.cluster.apply(&pool);
-    let pool = scene
+    fixture.set_policy(name, json!({"debounceSeconds": 0}));
+    fixture.cluster.apply(&fixture.config_of(name));
+    fixture.cluster.apply(&pool);
+    let pool = fixture
         .cluster
         .wait_for(&format!("mcp/{name}"), "is rendered", |pool| {
             target(pool).is_some()
         });
-    rendered_object(scene, target(&pool).unwrap())
+    rendered_object(fixture, target(&pool).unwrap())
 }
 
-fn rendered_object(scene: &Scene, name: &str) -> String {
+fn rendered_object(fixture: &ClusterFixture, name: &str) -> String {
     format!(
         "{}/{name}",
-        if scene.is_lite() {
+        if fixture.is_lite() {
             "renderedmachineconfigs"
         } else {
             "machineconfigs"
@@ -73,9 +73,9 @@ fn rendered_object(scene: &Scene, name: &str) -> String {
     )
 }
 
-fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
-    let scene = installed(words, &[], &[]);
-    let cluster = &scene.cluster;
+fn an_agent_reads_only_its_own_nodes_configs(words: Dialect) {
+    let fixture = installed(words, &[], &[]);
+    let cluster = &fixture.cluster;
     stdout_of(
         cluster
             .kubectl(&["apply", "-f"])
@@ -83,11 +83,11 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
     );
     for name in ["a", "b"] {
         cluster.apply(&host(name, json!({})));
-        scene.add_node(name, json!({}));
+        fixture.add_node(name, json!({}));
     }
-    scene.set_conduct(json!({"disruption": [{"path": "/etc/hostname", "action": "None"}]}));
+    fixture.set_conduct(json!({"disruption": [{"path": "/etc/hostname", "action": "None"}]}));
     // One agent is the DaemonSet's, and the other has its kubelet's identity. Both start before any grant exists.
-    let machines = [Host::new(), Host::new()];
+    let machines = [FakeRoot::new(), FakeRoot::new()];
     let mut unit = pilotlight();
     unit.args(["agent", "--admin-listen=127.0.0.1:0", "--node=b", "--root"])
         .arg(machines[1].path(""));
@@ -98,14 +98,14 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
         Process::start(&mut unit),
     ];
     let _controller = cluster.installed_controller();
-    let first = scene.roll_out_after("");
+    let first = fixture.roll_out_after("");
     assert!(
         machines
             .iter()
             .all(|machine| machine.read("etc/motd") == "first")
     );
 
-    let secret = add_pool(&scene, "secret", json!({"tier": "secret"}));
+    let secret = add_pool(&fixture, "secret", json!({"tier": "secret"}));
     let part_of = |node: &str| {
         let annotations = cluster.get(&format!("node/{node}"))["metadata"]["annotations"].take();
         annotations["pilotlight.dev/current-host-part"]
@@ -114,7 +114,7 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
             .to_owned()
     };
     let [own_part, others_part] = ["a", "b"].map(|node| format!("hostpart/{}", part_of(node)));
-    let own = rendered_object(&scene, &first);
+    let own = rendered_object(&fixture, &first);
     let of_a = identities(cluster, "a");
     for kubeconfig in &of_a[1..] {
         for object in [&own, &own_part, "mcp/worker", "poolpolicy/worker"] {
@@ -171,11 +171,11 @@ fn an_agent_reads_only_its_own_nodes_configs(words: Words) {
             .attempt(kubelet, &["label", "node/a", "tier=secret"])
             .0
     );
-    if scene.is_lite() {
+    if fixture.is_lite() {
         // Lite's pools have no ranks, so the node must leave `worker` to be in `secret`.
         cluster.run(&["label", "node/a", "node-role.kubernetes.io/worker-"]);
     }
-    scene.wait_until_it_says(
+    fixture.wait_until_it_says(
         "secret",
         "node a is left as it is, since it could have given itself the labels",
     );
@@ -226,13 +226,13 @@ fn an_agent_reads_only_its_own_nodes_configs_in_lites_dialect() {
 
 #[test]
 fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_operator() {
-    let scene = installed(OPENSHIFT, &[], &[]);
-    let cluster = &scene.cluster;
-    let machine = Host::new();
-    scene.add_node("a", json!({}));
+    let fixture = installed(OPENSHIFT, &[], &[]);
+    let cluster = &fixture.cluster;
+    let machine = FakeRoot::new();
+    fixture.add_node("a", json!({}));
     let controller = cluster.installed_controller();
     let agent = pod_agent(cluster, "a", &machine);
-    let first = scene.roll_out_after("");
+    let first = fixture.roll_out_after("");
 
     // The controller may give its order, but may not write the grant.
     let role = "clusterrole/pilotlight-controller";
@@ -247,11 +247,11 @@ fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_
         rule["verbs"] = json!(["list", "watch"]);
     }
     cluster.patch(role, &json!({"rules": fewer}));
-    scene.set_motd("second");
+    fixture.set_motd("second");
     controller.wait_for_log("cannot let nodes read their configs");
     agent.wait_for_log("waiting for the controller to grant MachineConfig");
     cluster.patch(role, &json!({"rules": rules}));
-    scene.roll_out_after(&first);
+    fixture.roll_out_after(&first);
     assert_eq!(
         agent.metric("pilotlight_agent_update_failures_total"),
         Some(0.0)
@@ -259,21 +259,21 @@ fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_
 
     // A token ends with its ServiceAccount, and a policy is still followed with the next.
     cluster.run(&["-n", NODES, "delete", "serviceaccount/a"]);
-    scene.set_conduct(json!({"drift": "Report"}));
+    fixture.set_conduct(json!({"drift": "Report"}));
     eventually("the agent has the policy", || {
         machine
             .read(&format!("{STATE}/state.json"))
             .contains("Report")
             .then_some(())
     });
-    scene.set_motd("third");
+    fixture.set_motd("third");
     machine.wait_for("etc/motd", "third");
 
     let metadata = json!({"name": "daemon", "labels": {"k8s-app": "machine-config-daemon"}});
     let spec = json!({"nodeName": "a", "containers": [{"name": "a", "image": "a"}]});
     cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
     assert!(
-        scene
+        fixture
             .event("a", "AnotherOperatorRunning")
             .contains("default/daemon")
     );
@@ -281,8 +281,8 @@ fn an_update_waits_for_its_grant_and_the_agent_follows_its_policy_and_the_other_
 
 #[test]
 fn a_new_machine_finds_with_its_kubelets_certificate_that_it_needs_no_drain() {
-    let scene = installed(OPENSHIFT, &[], &[]);
-    let cluster = &scene.cluster;
+    let fixture = installed(OPENSHIFT, &[], &[]);
+    let cluster = &fixture.cluster;
     let config = with(
         files([file("/etc/motd", "first")]),
         json!({"kernelArguments": ["nosmt"]}),
@@ -295,7 +295,7 @@ fn a_new_machine_finds_with_its_kubelets_certificate_that_it_needs_no_drain() {
     );
     let _controller = cluster.installed_controller();
     let _machines = ["new", "busy"].map(|node| {
-        let machine = crate::converge::provisioned(Host::ostree("rpm-ostree"), &config);
+        let machine = crate::converge::provisioned(FakeRoot::ostree("rpm-ostree"), &config);
         machine.write(
             "var/lib/kubelet/pki/kubelet-client-1.pem",
             &cluster.kubelet_credentials(node).1,
@@ -304,22 +304,22 @@ fn a_new_machine_finds_with_its_kubelets_certificate_that_it_needs_no_drain() {
             "var/lib/kubelet/pki/kubelet-client-current.pem",
             "/var/lib/kubelet/pki/kubelet-client-1.pem",
         );
-        scene.add_node(node, json!({}));
+        fixture.add_node(node, json!({}));
         (pod_agent(cluster, node, &machine), machine)
     });
-    scene.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
-    scene.wait_for_annotation(
+    fixture.wait_for_annotation("busy", OPENSHIFT.request, "drain-");
+    fixture.wait_for_annotation(
         "new",
         "machineconfiguration.openshift.io/post-config-action",
         "Rebooting",
     );
-    assert!(!scene.was_ever_drained("new"));
+    assert!(!fixture.was_ever_drained("new"));
 }
 
 #[test]
 fn the_controller_can_grant_nothing_but_configs_to_nodes() {
-    let scene = installed(OPENSHIFT, &["a"], &[]);
-    let cluster = &scene.cluster;
+    let fixture = installed(OPENSHIFT, &["a"], &[]);
+    let cluster = &fixture.cluster;
     let _controller = cluster.installed_controller();
     cluster.wait_for(
         "clusterrole/pilotlight:pool:worker",
@@ -365,10 +365,10 @@ fn the_controller_can_grant_nothing_but_configs_to_nodes() {
 
 #[test]
 fn grants_to_many_nodes_are_written_once() {
-    let scene = installed(OPENSHIFT, &[], &[]);
-    let cluster = &scene.cluster;
+    let fixture = installed(OPENSHIFT, &[], &[]);
+    let cluster = &fixture.cluster;
     cluster.patch("mcp/worker", &json!({"spec": {"paused": true}}));
-    scene
+    fixture
         .agents
         .add((0..600).map(|number| OPENSHIFT.node(&format!("n{number}"), "worker")));
     let mut controller = cluster.installed_controller();
@@ -415,8 +415,8 @@ fn applying_install_again_takes_away_what_the_older_roles_let_every_node_read() 
     cluster.run(&["create", "namespace", NAMESPACE]);
     cluster.install("openshift");
     stdout_of(cluster.kubectl(&["apply", "-f"]).arg(old));
-    let scene = Scene::on(cluster, OPENSHIFT, &["a"]);
-    let cluster = &scene.cluster;
+    let fixture = ClusterFixture::on(cluster, OPENSHIFT, &["a"]);
+    let cluster = &fixture.cluster;
     let credentials = [
         cluster.kubeconfig_of(NAMESPACE, "agent", "a"),
         cluster.kubelet_credentials("a").0,

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::tokens::kubeadm_scene;
+use super::tokens::kubeadm_fixture;
 use super::*;
 
 const ROLE: &str = "node-role.kubernetes.io/infra";
@@ -32,8 +32,8 @@ fn wait_until_it_has(cluster: &Cluster, node: &str, labels: Value, taints: &[&Va
 
 #[test]
 fn a_node_is_labelled_after_its_request_is_gone_and_then_follows_every_change() {
-    let (scene, _manager) = kubeadm_scene(Cluster::speaking("lite"), LITE);
-    let cluster = &scene.cluster;
+    let (fixture, _manager) = kubeadm_fixture(Cluster::with_crds("lite"), LITE);
+    let cluster = &fixture.cluster;
     let [first, second, foreign] =
         [("a", "1"), ("a", "2"), ("foreign", "x")].map(|(k, v)| taint(k, v, "NoSchedule"));
     let at_start_up = taint("network", "not-ready", "NoExecute");
@@ -123,8 +123,8 @@ fn a_node_is_labelled_after_its_request_is_gone_and_then_follows_every_change() 
 #[test]
 fn a_node_that_joined_under_an_older_controller_follows_changes_and_one_that_only_says_so_does_not()
 {
-    let (scene, _manager) = kubeadm_scene(Cluster::speaking("openshift"), OPENSHIFT);
-    let cluster = &scene.cluster;
+    let (fixture, _manager) = kubeadm_fixture(Cluster::with_crds("openshift"), OPENSHIFT);
+    let cluster = &fixture.cluster;
     let [kept, added] = ["kept", "added"].map(|key| taint(key, "x", "NoSchedule"));
     let lifted = taint("network", "not-ready", "NoExecute");
     set_infra_policy(
@@ -135,7 +135,7 @@ fn a_node_that_joined_under_an_older_controller_follows_changes_and_one_that_onl
     let labels = json!({ROLE: "", MANUAL: "", "tier": "1", "gone": "x"});
     let metadata = json!({"name": "old", "labels": labels, "annotations": annotations});
     cluster.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"taints": [kept]}}));
-    scene.annotate("cp", annotations);
+    fixture.annotate("cp", annotations);
 
     let _controller = cluster.controller(&[]);
     cluster.wait_for(

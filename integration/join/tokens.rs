@@ -1,17 +1,17 @@
 //! Which names a bootstrap token is good for, and how many tokens there are.
 
 use super::*;
-use crate::rig::installed::NAMESPACE;
+use crate::fixtures::installed::NAMESPACE;
 use crate::support::server::Process;
 
 /// A kubeadm cluster with the pool `infra` and the Node `cp`. Also gives the controller manager.
-pub(super) fn kubeadm_scene(cluster: Cluster, words: Words) -> (Scene, Process) {
-    let scene = Scene::on(cluster, words, &["cp"]);
-    let manager = scene.cluster.as_kubeadm_leaves_it();
-    set_infra_policy(&scene.cluster, json!({}));
-    scene.cluster.apply(&scene.pool("infra", json!({})));
-    scene.cluster.apply(&scene.config_of("infra"));
-    (scene, manager)
+pub(super) fn kubeadm_fixture(cluster: Cluster, words: Dialect) -> (ClusterFixture, Process) {
+    let fixture = ClusterFixture::on(cluster, words, &["cp"]);
+    let manager = fixture.cluster.as_kubeadm_leaves_it();
+    set_infra_policy(&fixture.cluster, json!({}));
+    fixture.cluster.apply(&fixture.pool("infra", json!({})));
+    fixture.cluster.apply(&fixture.config_of("infra"));
+    (fixture, manager)
 }
 
 fn count_our_tokens(cluster: &Cluster) -> usize {
@@ -27,8 +27,8 @@ fn count_our_tokens(cluster: &Cluster) -> usize {
 fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
     let cluster = Cluster::start();
     cluster.apply_installation(&[], &["apply", "--server-side"]);
-    let (scene, _manager) = kubeadm_scene(cluster, OPENSHIFT);
-    let cluster = &scene.cluster;
+    let (fixture, _manager) = kubeadm_fixture(cluster, OPENSHIFT);
+    let cluster = &fixture.cluster;
     for name in ["n1.example.com", "n2", "idle"] {
         cluster.apply(&host(name, json!({"pool": "infra"})));
     }
@@ -57,7 +57,7 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
         "n1.example.com",
         json!({}),
     );
-    scene.wait_for_annotation("n1.example.com", "pilotlight.dev/joined", "infra");
+    fixture.wait_for_annotation("n1.example.com", "pilotlight.dev/joined", "infra");
     // The machine is installed again, and its Node is still there.
     obtain_certificate(cluster, &of_n1, "n1.example.com").unwrap();
 
@@ -124,9 +124,9 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
 
 #[test]
 fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_replaced() {
-    let (scene, _manager) = kubeadm_scene(Cluster::speaking("openshift"), OPENSHIFT);
-    let cluster = &scene.cluster;
-    scene.set_conduct(json!({"join": {"apiServer": cluster.url()}}));
+    let (fixture, _manager) = kubeadm_fixture(Cluster::with_crds("openshift"), OPENSHIFT);
+    let cluster = &fixture.cluster;
+    fixture.set_conduct(json!({"join": {"apiServer": cluster.url()}}));
     let old =
         include_str!("../../tests/fixtures/bootstrap-tokens-1.json").replace("worker", "infra");
     let metadata = json!({"name": "pilotlight-bootstrap-tokens"});

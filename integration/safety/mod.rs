@@ -5,50 +5,50 @@ mod no_policy;
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
 
-use crate::rig::agents::{LITE, OPENSHIFT, Words};
-use crate::rig::scene::{Scene, condition, target};
+use crate::fixtures::agents::{Dialect, LITE, OPENSHIFT};
+use crate::fixtures::cluster_fixture::{ClusterFixture, condition, target};
 use crate::support::eventually;
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server, serve};
 
 /// The pool has proved its first config, and is guarded from then on.
 struct Pool {
-    nodes: Vec<(Host, Process)>,
+    nodes: Vec<(FakeRoot, Process)>,
     controller: Process,
     good: String,
-    scene: Scene,
+    fixture: ClusterFixture,
 }
 
 impl Pool {
-    fn new(words: Words, size: usize, budget: usize, rollout: Value) -> Self {
-        let scene = Scene::new(words, &[]);
+    fn new(words: Dialect, size: usize, budget: usize, rollout: Value) -> Self {
+        let fixture = ClusterFixture::new(words, &[]);
         let budget = json!({"maxUnavailable": budget});
-        scene.cluster.apply(&scene.pool(
+        fixture.cluster.apply(&fixture.pool(
             "worker",
-            if scene.is_lite() {
+            if fixture.is_lite() {
                 json!({"rollout": budget})
             } else {
                 budget
             },
         ));
         let nodes = (0..size)
-            .map(|number| scene.join(&format!("n{number}"), Host::new().with_a_check()))
+            .map(|number| fixture.join(&format!("n{number}"), FakeRoot::new().with_a_check()))
             .collect();
-        let controller = scene.cluster.controller(&[]);
+        let controller = fixture.cluster.controller(&[]);
         let pool = Self {
             nodes,
             controller,
-            good: scene.roll_out_after(""),
-            scene,
+            good: fixture.roll_out_after(""),
+            fixture,
         };
         pool.guard(rollout);
-        pool.scene.agents.seen().order.clear();
+        pool.fixture.agents.seen().order.clear();
         pool
     }
 
     fn guard(&self, rollout: Value) {
         let spec = json!({"reboot": {"strategy": "IfRequired"}, "rollout": with(rollout, json!({"debounceSeconds": 1}))});
-        self.scene.cluster.apply(&policy(spec));
+        self.fixture.cluster.apply(&policy(spec));
     }
 
     fn having(&self, text: &str) -> usize {
@@ -59,7 +59,7 @@ impl Pool {
     }
 
     fn record(&self) -> Value {
-        let pool = self.scene.cluster.get("mcp/worker");
+        let pool = self.fixture.cluster.get("mcp/worker");
         serde_json::from_str(
             pool["metadata"]["annotations"]["pilotlight.dev/rollout"]
                 .as_str()
@@ -74,16 +74,16 @@ impl Pool {
             condition(pool, "RevisionFailed")["status"] == "True"
                 && target(pool) == Some(&self.good)
         };
-        self.scene
+        self.fixture
             .cluster
             .wait_for("mcp/worker", "has gone back", is_back);
-        self.scene.wait_until_finished(&self.good);
+        self.fixture.wait_until_finished(&self.good);
         eventually("every node is back", || {
             (self.having("first") == self.nodes.len()).then_some(())
         });
         assert!(
             !self
-                .scene
+                .fixture
                 .cluster
                 .get("nodes")
                 .to_string()
@@ -94,30 +94,30 @@ impl Pool {
     fn set_ready(&self, node: &str, status: &str) {
         let patch =
             json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}).to_string();
-        self.scene
+        self.fixture
             .cluster
             .run(&["patch", "node", node, "--subresource=status", "-p", &patch]);
     }
 }
 
-fn one_of_ten(words: Words) {
+fn one_of_ten(words: Dialect) {
     let rollout = json!({"checks": [healthy()], "canary": {"nodes": 1, "soakSeconds": 1}, "onFailure": "Revert"});
     let pool = Pool::new(words, 10, 10, rollout);
-    let scene = &pool.scene;
+    let fixture = &pool.fixture;
     // It drains, and so has a cordon to get rid of.
-    scene.set_disruptive("/etc/app", "bad");
+    fixture.set_disruptive("/etc/app", "bad");
     pool.wait_until_it_is_back();
-    let touched = scene.agents.seen().order.clone();
+    let touched = fixture.agents.seen().order.clone();
     assert!(touched.len() == 1, "{touched:?}");
-    assert!(scene.was_ever_drained(&touched[0]), "{touched:?}");
+    assert!(fixture.was_ever_drained(&touched[0]), "{touched:?}");
     assert!(pool.nodes.iter().all(|(host, _)| !host.has("etc/app")));
     let failed = pool.record()["failure"]["name"]
         .as_str()
         .unwrap()
         .to_owned();
     for said in [
-        scene.event("worker", "RevisionFailed"),
-        scene.cluster.operate(&["status"]),
+        fixture.event("worker", "RevisionFailed"),
+        fixture.cluster.operate(&["status"]),
     ] {
         let parts = [
             &*failed,
@@ -133,14 +133,14 @@ fn one_of_ten(words: Words) {
         Some(1.0)
     );
     assert!(
-        matches!(scene.cluster.try_to(&["status", "--wait"]), (1, said) if said.contains("has failed on node"))
+        matches!(fixture.cluster.try_to(&["status", "--wait"]), (1, said) if said.contains("has failed on node"))
     );
 
     pool.nodes
         .iter()
         .for_each(|(host, _)| host.script("usr/local/bin/healthy", "true"));
-    scene.cluster.operate(&["retry", "worker"]);
-    scene.wait_until_finished(&failed);
+    fixture.cluster.operate(&["retry", "worker"]);
+    fixture.wait_until_finished(&failed);
     assert!(
         pool.nodes
             .iter()
@@ -159,30 +159,30 @@ fn a_config_that_fails_its_check_touches_one_node_of_ten_in_lites_dialect() {
 }
 
 #[test]
-fn a_soak_outlasts_a_restart_keeps_new_machines_on_the_proven_config_and_ends_at_a_failing_check() {
+fn a_soak_survives_a_restart_keeps_new_machines_on_the_proven_config_and_ends_at_a_failing_check() {
     let guard = |seconds: u32| json!({"checks": [healthy()], "canary": {"soakSeconds": seconds}, "onFailure": "Revert"});
     let mut pool = Pool::new(OPENSHIFT, 3, 3, guard(3600));
     let server = Server::start(
         serve()
             .arg("--kubeconfig")
-            .arg(pool.scene.cluster.kubeconfig())
+            .arg(pool.fixture.cluster.kubeconfig())
             .args(["--certs-dir", "certs"]),
     )
     .ready();
-    pool.scene.set_motd("second");
+    pool.fixture.set_motd("second");
     let since = eventually("the soak begins", || {
         pool.record()["soak"]["since"].as_str().map(str::to_owned)
     });
     pool.controller.signal(rustix::process::Signal::TERM);
     pool.controller.wait();
-    pool.controller = pool.scene.cluster.controller(&[]);
+    pool.controller = pool.fixture.cluster.controller(&[]);
     eventually("it leads", || {
         pool.controller
             .metric(r#"pilotlight_pool_on_canary{pool="worker"}"#)
             .filter(|it| *it == 1.0)
     });
     assert!(
-        pool.scene
+        pool.fixture
             .cluster
             .operate(&["status"])
             .contains("the canary soaks until")
@@ -207,38 +207,38 @@ fn a_soak_outlasts_a_restart_keeps_new_machines_on_the_proven_config_and_ends_at
 
     canary.script("usr/local/bin/healthy", "true");
     pool.guard(guard(2));
-    pool.scene.set_motd("third");
-    pool.scene.roll_out_after(&pool.good);
+    pool.fixture.set_motd("third");
+    pool.fixture.roll_out_after(&pool.good);
     server.wait_for_file("worker", "/etc/motd", Some("third"));
 }
 
 #[test]
-fn a_node_that_is_not_ready_after_its_update_goes_back_and_halts_the_pool() {
+fn a_node_that_is_not_ready_after_its_update_rolls_back_and_halts_the_pool() {
     let pool = Pool::new(LITE, 2, 1, json!({"trialSeconds": 20}));
     // A kubelet that has died leaves its Node Ready, and its Lease as it was.
     let lease = |name| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name, "namespace": "kube-node-lease"}, "spec": {"renewTime": "2026-01-01T00:00:00.000000Z"}});
     ["n0", "n1"]
         .iter()
-        .for_each(|name| pool.scene.cluster.apply(&lease(name)));
-    pool.scene.set_motd("second");
-    pool.scene
+        .for_each(|name| pool.fixture.cluster.apply(&lease(name)));
+    pool.fixture.set_motd("second");
+    pool.fixture
         .wait_until_it_says("worker", "the kubelet had not renewed its Lease");
     assert_eq!(pool.having("first"), 2);
 
-    pool.scene.set_motd("third");
-    pool.scene
+    pool.fixture.set_motd("third");
+    pool.fixture
         .wait_for_annotation("n0", "pilotlight.dev/on-trial", "true");
     pool.set_ready("n0", "False");
-    pool.scene.wait_until_it_says(
+    pool.fixture.wait_until_it_says(
         "worker",
         "at the end of its trial of 20 s, the node was not Ready",
     );
     pool.set_ready("n0", "True");
-    pool.scene
+    pool.fixture
         .wait_until_it_says("worker", "the rollout is halted");
     assert!(pool.having("first") == 2);
     assert!(
-        pool.scene
+        pool.fixture
             .agents
             .seen()
             .order
@@ -256,10 +256,10 @@ fn a_drain_waits_for_the_window_and_a_cheap_change_does_not() {
         json!({"windows": [{"start": start, "minutes": 120}]})
     };
     let pool = Pool::new(OPENSHIFT, 2, 1, window(3));
-    pool.scene.set_motd("second");
-    let second = pool.scene.roll_out_after(&pool.good);
-    pool.scene.set_disruptive("/etc/app", "x");
-    pool.scene
+    pool.fixture.set_motd("second");
+    let second = pool.fixture.roll_out_after(&pool.good);
+    pool.fixture.set_disruptive("/etc/app", "x");
+    pool.fixture
         .wait_until_it_says("worker", "the next window opens at ");
     assert!(
         pool.controller
@@ -269,7 +269,7 @@ fn a_drain_waits_for_the_window_and_a_cheap_change_does_not() {
     );
     assert!(
         !pool
-            .scene
+            .fixture
             .cluster
             .get("nodes")
             .to_string()
@@ -277,9 +277,9 @@ fn a_drain_waits_for_the_window_and_a_cheap_change_does_not() {
     );
 
     // A cheap change that takes its place does not wait behind it.
-    pool.scene.cluster.run(&["delete", "mc/60-more"]);
-    pool.scene.wait_until_finished(&second);
-    pool.scene.set_disruptive("/etc/app", "x");
+    pool.fixture.cluster.run(&["delete", "mc/60-more"]);
+    pool.fixture.wait_until_finished(&second);
+    pool.fixture.set_disruptive("/etc/app", "x");
     pool.guard(window(-1));
-    pool.scene.roll_out_after(&second);
+    pool.fixture.roll_out_after(&second);
 }

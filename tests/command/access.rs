@@ -6,13 +6,13 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::client;
-use crate::support::host::{Host, policy, with};
+use crate::support::fake_root::{FakeRoot, policy, with};
 use crate::support::server::{Server, listening, serve_with_defaults};
 use crate::support::site::*;
 use crate::support::*;
 
-fn site_with_a_secret() -> Host {
-    let site = Host::new();
+fn site_with_a_secret() -> FakeRoot {
+    let site = FakeRoot::new();
     site.add(&file_config("50-secret", "worker", "/etc/secret", "hidden"));
     site
 }
@@ -145,7 +145,7 @@ fn the_start_up_hint_works_as_it_is_printed() {
 
 #[test]
 fn the_quickstart_is_open_and_what_init_writes_is_not() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     stdout_of(pilotlight().arg("init").arg(site.manifests()));
     for (directory, status) in [(example("quickstart"), 200), (site.manifests(), 401)] {
         let server = Server::start(serve_with_defaults().arg("--dir").arg(directory)).ready();
@@ -244,7 +244,7 @@ fn a_pool_that_inherits_from_one_that_needs_a_token_needs_one_too() {
 
 #[test]
 fn a_config_that_two_pools_select_by_other_labels_is_as_protected_as_the_stricter_pool() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let labelled = |name: &str, labels: Value| {
         with(
             file_config(name, "", &format!("/etc/{name}"), "x"),
@@ -440,7 +440,7 @@ fn revoking_ends_one_hosts_or_one_pools_tokens_and_a_credential_cannot_renew_pas
 
 #[test]
 fn token_says_when_it_has_made_a_key() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let note =
         || String::from_utf8(site.operator(&["token", "worker"]).output().unwrap().stderr).unwrap();
     assert!(note().contains("made a new key in"));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 use crate::support::client::accept;
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::Process;
 use crate::support::site::*;
 use crate::support::*;
@@ -17,7 +17,7 @@ const CA: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n
 
 #[test]
 fn the_agent_comes_by_its_hash_for_the_machines_architecture_and_is_in_no_rendered_name() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.write("assets/agent/aarch64", "a program");
     site.write("assets/agent/x86_64", "another");
     let server = site
@@ -80,7 +80,7 @@ fn the_agent_comes_by_its_hash_for_the_machines_architecture_and_is_in_no_render
 
 #[test]
 fn converge_gets_a_credential_only_for_a_token_over_tls_and_renews_it() {
-    let machine = Host::new();
+    let machine = FakeRoot::new();
     machine.write("assets/agent/x86_64", "a program");
     machine
         .set(json!({}))
@@ -155,8 +155,8 @@ fn bootstrap_token(secret: &str, expiration: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "bootstrap.kubernetes.io/token", "stringData": data})
 }
 
-fn cluster_site() -> Host {
-    let site = Host::new();
+fn cluster_site() -> FakeRoot {
+    let site = FakeRoot::new();
     kubeadm_config_maps(CA)
         .iter()
         .for_each(|object| _ = site.add(object));
@@ -298,7 +298,7 @@ fn a_node_that_kubeadm_set_up_keeps_its_kubelet() {
 }
 
 #[test]
-fn a_node_that_has_joined_never_loses_its_kubelet_by_a_slip() {
+fn a_node_that_has_joined_never_loses_its_kubelet_by_a_mistake() {
     let machine = cluster_site();
     let marker = "etc/kubernetes/kubelet.conf.d/10-pilotlight-registration.conf";
     machine.set(json!({})).write(marker, "{}");

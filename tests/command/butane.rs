@@ -4,13 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::Server;
 use crate::support::*;
 
 const HEAD: &str = "variant: fcos\nversion: 1.5.0\n";
 
-impl Host {
+impl FakeRoot {
     pub fn put(&self, name: &str, text: &str) -> &Self {
         replace(&self.manifests().join(name), text);
         self
@@ -43,7 +43,7 @@ fn motd(text: &str) -> String {
 
 #[test]
 fn a_file_goes_to_the_pool_of_its_folder_and_is_otherwise_reported() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let ignition = files([file("/etc/plain", "x")])["config"].to_string();
     site.put("worker/10.bu", &motd("a"))
         .put("master/10.bu", &motd("b"))
@@ -77,8 +77,8 @@ fn a_file_goes_to_the_pool_of_its_folder_and_is_otherwise_reported() {
 #[test]
 fn the_converted_config_has_the_same_name_and_butanes_own_output_counts_over_its_source() {
     for api in ["openshift", "lite"] {
-        let site = Host::new();
-        let converted = Host::new();
+        let site = FakeRoot::new();
+        let converted = FakeRoot::new();
         site.put(
             "worker/10_a.bu",
             &(motd("a") + "systemd: {units: [{name: a.service, contents: \"[Service]\\n\"}]}"),
@@ -96,7 +96,7 @@ fn the_converted_config_has_the_same_name_and_butanes_own_output_counts_over_its
         assert!(own == others, "{own}\n{others}");
         assert!(own.contains("a.service"), "{own}\n{others}");
     }
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.put("worker/10.bu", &motd("source")).put(
         "worker/10.ign",
         &files([file("/etc/motd", "output")])["config"].to_string(),
@@ -115,7 +115,7 @@ fn the_converted_config_has_the_same_name_and_butanes_own_output_counts_over_its
 
 #[test]
 fn a_tree_gives_files_links_and_directories_and_none_of_it_is_a_manifest() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let large = "the same line\n".repeat(1000);
     site.put("worker/t/run", "#!")
         .put("worker/t/d/pod.yaml", "{{ no YAML")
@@ -154,7 +154,7 @@ fn mount_units_have_butanes_text() {
     let storage = "storage:\n  luks: [{name: a-b, device: /dev/sdb, clevis: {tang: [{url: 'http://t', thumbprint: x}]}}]\n  filesystems:\n  \
         - {device: /dev/mapper/a-b, path: /var/a, format: xfs, mount_options: [ro], with_mount_unit: true}\n  \
         - {device: /dev/sdc, format: swap, with_mount_unit: true}\nsystemd: {units: [{name: dev-sdc.swap, enabled: false}]}";
-    let config = Host::new()
+    let config = FakeRoot::new()
         .put("worker/a.bu", &format!("{HEAD}{storage}"))
         .rendered("worker");
     let check = r"systemd-fsck@dev-mapper-a\x2db.service";
@@ -171,7 +171,7 @@ fn mount_units_have_butanes_text() {
 
 #[test]
 fn what_cannot_be_read_is_refused_by_name_and_line() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.put("outside", "secret");
     std::fs::create_dir(site.manifests().join("worker")).unwrap();
     std::os::unix::fs::symlink("../outside", site.manifests().join("worker/link")).unwrap();
@@ -211,7 +211,7 @@ assert!(!message.contains("secret"), "{text}\n{message}");
 
 #[test]
 fn a_server_and_a_watching_agent_follow_the_files_that_are_embedded() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.put(
         "worker/a.bu",
         &format!("{HEAD}storage: {{trees: [{{local: t, path: /etc}}]}}"),
@@ -228,7 +228,7 @@ fn a_server_and_a_watching_agent_follow_the_files_that_are_embedded() {
 
 #[test]
 fn two_pools_share_a_file_by_a_link() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.put("worker/10.bu", &motd("a"))
         .link("../manifests/master/10.bu", "../worker/10.bu");
     assert_eq!(
@@ -238,7 +238,7 @@ fn two_pools_share_a_file_by_a_link() {
 }
 
 #[test]
-fn what_is_surely_a_slip_is_named_without_its_text() {
+fn what_is_surely_a_mistake_is_named_without_its_text() {
     for (sections, words) in [
         (
             "storage: {trees: [{local: .}]}",
@@ -257,7 +257,7 @@ fn what_is_surely_a_slip_is_named_without_its_text() {
             "that file is empty",
         ),
     ] {
-        let said = Host::new()
+        let said = FakeRoot::new()
             .put("worker/empty", "")
             .put("worker/10.bu", &format!("{HEAD}{sections}\n"))
             .warnings();

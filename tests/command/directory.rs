@@ -7,13 +7,13 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::host::{Host, policy};
+use crate::support::fake_root::{FakeRoot, policy};
 use crate::support::server::Server;
 use crate::support::site::{MAC, worker_7};
 use crate::support::*;
 
 #[test]
-fn a_broken_edit_holds_its_pool_alone_until_it_is_mended() {
+fn a_broken_edit_holds_its_pool_alone_until_it_is_fixed() {
     let directory = TempDir::new().unwrap();
     let path = save(
         directory.path(),
@@ -179,7 +179,7 @@ fn a_file_that_never_rests_does_not_keep_other_edits_from_being_served() {
 #[test]
 fn removing_every_manifest_changes_nothing_that_is_served() {
     for (access, anonymous) in [("Open", 200), ("Token", 401)] {
-        let site = Host::new();
+        let site = FakeRoot::new();
         site.add(&file_config("w", "worker", "/etc/w", "1"))
             .add(&policy(json!({"access": access})));
         let server = site.add(&worker_7(json!({}))).serve(&[]);

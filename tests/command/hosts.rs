@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::client::accept;
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::series::Dice;
 use crate::support::server::Server;
 use crate::support::site::*;
@@ -26,7 +26,7 @@ fn hostname(server: &Server, query: &str) -> Option<String> {
 
 #[test]
 fn a_host_is_matched_by_any_identifier_in_any_spelling_and_others_get_the_pattern() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let matched = json!({"mac": ["52-54-00-AA-BB-07", "5254.00aa.bb08"], "uuid": UUID.to_uppercase(), "serial": "CZ 123"});
     site.set(json!({}))
         .add(&host("worker-7", json!({"match": matched})))
@@ -92,8 +92,8 @@ fn essence(mut config: Value) -> Value {
 }
 
 #[test]
-fn what_is_joined_for_a_request_is_what_a_whole_merge_gives_or_else_both_refuse() {
-    let site = Host::new();
+fn a_hosts_config_built_for_a_request_is_what_a_whole_merge_gives_or_else_both_refuse() {
+    let site = FakeRoot::new();
     for seed in 0..40 {
         let mut dice = Dice::seeded(seed);
         let name = format!("p{seed}");
@@ -151,7 +151,7 @@ fn what_is_joined_for_a_request_is_what_a_whole_merge_gives_or_else_both_refuse(
 
 #[test]
 fn a_host_that_needs_a_newer_spec_than_its_pool_is_not_cut_down() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let server = site
         .set(json!({}))
         .add(&worker_7(spec(
@@ -173,7 +173,7 @@ fn a_host_that_needs_a_newer_spec_than_its_pool_is_not_cut_down() {
 
 #[test]
 fn two_hosts_that_claim_one_identifier_are_both_named_and_both_kept_waiting() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.add(&worker_7(json!({}))).add(&host(
         "twin",
         json!({"match": {"mac": ["525400AABB07"], "serial": "s1"}}),
@@ -229,7 +229,7 @@ fn however_a_host_breaks_its_machine_alone_waits_also_after_a_restart() {
         ),
         (good.replace("pilotlight.dev/", ""), true),
     ] {
-        let site = Host::new();
+        let site = FakeRoot::new();
         site.set(files([file("/etc/pools", "x")]))
             .add(&host("sound", json!({"match": {"serial": "s2"}})));
         let path = site.manifests().join("host.json");
@@ -261,7 +261,7 @@ fn however_a_host_breaks_its_machine_alone_waits_also_after_a_restart() {
 
 #[test]
 fn a_hosts_token_opens_that_host_alone_and_its_pools_access_holds() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.set(json!({}))
         .add(&worker_7(own_file("secret")))
         .add(&host("other", json!({})))
@@ -311,7 +311,7 @@ fn a_hosts_token_opens_that_host_alone_and_its_pools_access_holds() {
 
 #[test]
 fn an_unknown_machine_is_listed_and_can_be_adopted() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let server = site.set(json!({})).serve(&[]);
     assert!(
         server
@@ -361,7 +361,7 @@ fn an_unknown_machine_is_listed_and_can_be_adopted() {
 #[test]
 fn converge_applies_a_hosts_part_and_stays_that_host() {
     for is_served in [false, true] {
-        let machine = Host::new();
+        let machine = FakeRoot::new();
         machine
             .set(files([
                 file("/etc/motd", "pool's"),
@@ -415,9 +415,9 @@ fn converge_applies_a_hosts_part_and_stays_that_host() {
 }
 
 #[test]
-fn a_host_that_puts_down_a_machines_own_name_costs_no_reboot() {
+fn a_host_that_keeps_the_machines_hostname_costs_no_reboot() {
     for (name, action) in [("worker-7\n", "None"), ("localhost\n", "Reboot")] {
-        let machine = Host::new();
+        let machine = FakeRoot::new();
         machine.write("proc/sys/kernel/hostname", name);
         assert_eq!(
             machine
@@ -431,7 +431,7 @@ fn a_host_that_puts_down_a_machines_own_name_costs_no_reboot() {
 
 #[test]
 fn a_hosts_record_is_written_in_format_1() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let issue = files([file("/etc/issue", "own")]);
     let server = site
         .set(files([file("/etc/motd", "first")]))

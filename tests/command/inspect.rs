@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::site::worker_7;
 use crate::support::*;
 
@@ -20,11 +20,11 @@ fn outcome(command: &mut Command) -> (i32, String) {
     )
 }
 
-fn check(site: &Host, flags: &[&str]) -> (i32, String) {
+fn check(site: &FakeRoot, flags: &[&str]) -> (i32, String) {
     outcome(pilotlight().arg("check").arg(site.manifests()).args(flags))
 }
 
-fn plan(old: &Host, new: &Host, flags: &[&str]) -> (i32, String) {
+fn plan(old: &FakeRoot, new: &FakeRoot, flags: &[&str]) -> (i32, String) {
     outcome(
         pilotlight()
             .arg("plan")
@@ -58,8 +58,8 @@ fn the_examples_pass_a_strict_check() {
 }
 
 #[test]
-fn check_finds_what_is_valid_and_surely_unmeant() {
-    let site = Host::new();
+fn check_finds_what_is_valid_and_probably_a_mistake() {
+    let site = FakeRoot::new();
     let private = file("/etc/key", "-----BEGIN OPENSSH PRIVATE KEY-----\nx");
     let unit = json!({"name": "a.service", "enabled": true, "contents": "[Service]\n"});
     let sound = [
@@ -139,7 +139,7 @@ fn a_config_or_a_policy_of_no_pool_is_an_error_in_a_directory_and_a_warning_in_o
             "did you mean `worker`?",
         ),
     ] {
-        let site = Host::new();
+        let site = FakeRoot::new();
         let path = save(&site.set(json!({})).manifests(), &slip);
         let (status, text) = check(&site, &[]);
         assert_eq!(status, 1, "{text}");
@@ -157,8 +157,8 @@ fn a_config_or_a_policy_of_no_pool_is_an_error_in_a_directory_and_a_warning_in_o
 }
 
 #[test]
-fn check_gives_every_fault_with_its_line() {
-    let site = Host::new();
+fn check_gives_every_error_with_its_line() {
+    let site = FakeRoot::new();
     site.set(files([
         with(file("/etc/a", "secret"), json!({"mode": 644})),
         file("relative", "secret"),
@@ -187,8 +187,8 @@ fn check_gives_every_fault_with_its_line() {
 
 #[test]
 fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_asked() {
-    let old = Host::new();
-    let new = Host::new();
+    let old = FakeRoot::new();
+    let new = FakeRoot::new();
     old.set(files([
         file("/etc/motd", "secret 1\n"),
         file("/etc/motd.d/gone", "x"),
@@ -265,8 +265,8 @@ fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_
 
 #[test]
 fn a_plan_covers_hosts_and_a_name_cannot_break_out_of_markdown() {
-    let old = Host::new();
-    let new = Host::new();
+    let old = FakeRoot::new();
+    let new = FakeRoot::new();
     old.add(&worker_7(json!({})));
     new.add(&worker_7(json!({"kernelArguments": ["quiet"]})))
         .set(files([file("/etc/motd.d/<b>|@all", "x")]));
@@ -284,7 +284,7 @@ fn a_plan_covers_hosts_and_a_name_cannot_break_out_of_markdown() {
 
 #[test]
 fn explain_gives_each_field_its_config() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let source = json!({"path": "/etc/chrony.conf", "contents": {"source": "https://a:secret@example.com/secret"}});
     site.add(&file_config("10-base", "worker", "/etc/chrony.conf", "x"))
         .add(&machine_config("20-own", "worker", files([source])));
@@ -321,8 +321,8 @@ fn explain_gives_each_field_its_config() {
 
 #[test]
 fn status_and_the_fleet_page_follow_the_machines_of_a_directory() {
-    let site = Host::new();
-    let machine = Host::new();
+    let site = FakeRoot::new();
+    let machine = FakeRoot::new();
     site.set(files([file("/etc/motd", "first")]))
         .add(&worker_7(json!({})));
     let server = site.serve(&[]);
@@ -378,8 +378,8 @@ fn status_and_the_fleet_page_follow_the_machines_of_a_directory() {
 
 #[test]
 fn doctor_follows_a_pointer_and_says_what_is_wrong_with_it() {
-    let site = Host::new();
-    let other = Host::new();
+    let site = FakeRoot::new();
+    let other = FakeRoot::new();
     site.set(json!({})).add(&policy(
         json!({"access": "Token", "boot": {"kernel": "fcos/kernel", "installDisk": "/dev/sda"}}),
     ));
@@ -465,8 +465,8 @@ fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist(
 
 #[test]
 fn plan_tells_a_ban_from_an_argument_and_names_the_safeguards() {
-    let old = Host::new();
-    let new = Host::new();
+    let old = FakeRoot::new();
+    let new = FakeRoot::new();
     old.set(spec(json!({})));
     let rollout = json!({"checks": [{"exec": ["probe", "secret"]}], "canary": {"soakSeconds": 9}, "onFailure": "Revert"});
     new.set(spec(
@@ -485,7 +485,7 @@ fn plan_tells_a_ban_from_an_argument_and_names_the_safeguards() {
 }
 
 #[test]
-fn a_slip_that_would_drop_a_safeguard_or_leave_a_host_unmatched_is_an_error() {
+fn a_mistake_that_would_drop_a_safeguard_or_leave_a_host_unmatched_is_an_error() {
     let window = |key: &str, value: Value| json!({"rollout": {"windows": [{"start": "22:00", "minutes": 60, key: value}]}});
     for (manifest, words) in [
         (
@@ -514,7 +514,7 @@ fn a_slip_that_would_drop_a_safeguard_or_leave_a_host_unmatched_is_an_error() {
             "curly quotes",
         ),
     ] {
-        let (status, text) = check(Host::new().set(spec(json!({}))).add(&manifest), &[]);
+        let (status, text) = check(FakeRoot::new().set(spec(json!({}))).add(&manifest), &[]);
         assert!(status == 1, "{text}");
         assert!(text.contains(words), "{text}");
     }
@@ -522,7 +522,7 @@ fn a_slip_that_would_drop_a_safeguard_or_leave_a_host_unmatched_is_an_error() {
 
 #[test]
 fn check_warns_of_a_config_that_only_a_first_boot_merges() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let ignition =
         json!({"version": "3.4.0", "config": {"merge": [{"source": "https://example.com/a"}]}});
     let (status, text) = check(
@@ -535,7 +535,7 @@ fn check_warns_of_a_config_that_only_a_first_boot_merges() {
 
 #[test]
 fn check_warns_of_what_would_be_lost_in_a_move_from_openshift() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.put(
         "other.yaml",
         "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
@@ -578,8 +578,8 @@ fn check_warns_of_what_would_be_lost_in_a_move_from_openshift() {
 
 #[test]
 fn plan_does_not_show_a_deletion_as_a_new_file() {
-    let old = Host::new();
-    let new = Host::new();
+    let old = FakeRoot::new();
+    let new = FakeRoot::new();
     new.add(&lite_config(
         "a",
         json!({"files": [{"path": "/etc/old", "state": "absent"}]}),

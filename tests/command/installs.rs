@@ -5,13 +5,13 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::host::{Host, policy};
+use crate::support::fake_root::{FakeRoot, policy};
 use crate::support::server::{Server, serve};
 use crate::support::site::*;
 use crate::support::*;
 
-fn site(access: &str) -> Host {
-    let site = Host::new();
+fn site(access: &str) -> FakeRoot {
+    let site = FakeRoot::new();
     let boot = json!({"kernel": "k", "rootfs": "r", "args": ["quiet"], "installDisk": "/dev/sda"});
     site.set(json!({"kernelArguments": ["nosmt"]}))
         .add(&policy(json!({"access": access, "boot": boot})));
@@ -189,7 +189,7 @@ fn the_installed_systems_token_holds_through_a_rotation_and_ends_with_its_first_
 }
 
 #[test]
-fn in_any_doubt_the_machine_boots_its_disk() {
+fn if_the_state_is_unclear_the_machine_boots_its_disk() {
     let site = site("Open");
     let state = "../state/hosts/worker-7.json";
     let server = site.serve(&[]);
@@ -271,7 +271,7 @@ fn no_host_is_armed_unless_all_that_are_named_can_be() {
 
 #[test]
 fn a_pool_with_access_by_identifier_hands_a_token_to_a_known_machine_only() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     site.set(json!({"kernelArguments": ["nosmt"]})).add(&policy(
         json!({"access": "Identifier", "boot": {"kernel": "k"}}),
     ));

@@ -6,11 +6,11 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use crate::support::client;
-use crate::support::host::{Host, policy};
+use crate::support::fake_root::{FakeRoot, policy};
 use crate::support::server::{Server, serve};
 use crate::support::*;
 
-fn server_of(host: &Host) -> Server {
+fn server_of(host: &FakeRoot) -> Server {
     host.directory("assets");
     Server::start(
         serve()
@@ -22,8 +22,8 @@ fn server_of(host: &Host) -> Server {
     .ready()
 }
 
-fn booting(boot: Value, kernel_arguments: &[&str]) -> (Host, Server) {
-    let host = Host::new();
+fn booting(boot: Value, kernel_arguments: &[&str]) -> (FakeRoot, Server) {
+    let host = FakeRoot::new();
     host.set(json!({"kernelArguments": kernel_arguments}))
         .add(&policy(json!({"boot": boot})));
     let server = server_of(&host);
@@ -144,7 +144,7 @@ fn nothing_that_is_asked_or_configured_adds_a_line_or_a_command() {
 
 #[test]
 fn an_asset_comes_whole_or_by_range() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let server = server_of(&host);
     let bytes: Vec<u8> = (0..300_000_u32)
         .map(|number| (number % 251) as u8)
@@ -181,7 +181,7 @@ fn an_asset_comes_whole_or_by_range() {
 
 #[test]
 fn configs_are_answered_while_huge_downloads_stand_still() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let server = server_of(host.set(json!({})));
     File::create(host.path("assets/huge"))
         .unwrap()
@@ -210,7 +210,7 @@ fn configs_are_answered_while_huge_downloads_stand_still() {
 
 #[test]
 fn nothing_outside_the_assets_is_served() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let server = server_of(&host);
     ["assets/os/kernel", "assets/.hidden", "assets-more/file"]
         .iter()

@@ -20,7 +20,7 @@ fn quickstart(flags: &[&str]) -> Server {
 }
 
 #[test]
-fn metrics_tell_what_is_served_and_take_no_label_from_a_client() {
+fn metrics_show_what_is_served_and_take_no_label_from_a_client() {
     let directory = TempDir::new().unwrap();
     let path = save(
         directory.path(),

@@ -200,7 +200,7 @@ fn folders_lists_streams_and_config_maps_give_one_result() {
 }
 
 #[test]
-fn one_run_reports_every_fault_with_its_place_and_no_contents() {
+fn one_run_reports_every_error_with_its_place_and_no_contents() {
     let scratch = TempDir::new().unwrap();
     let manifest = "apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig
@@ -276,7 +276,7 @@ fn a_name_used_twice_is_refused_with_both_files() {
 }
 
 #[test]
-fn a_slip_in_the_type_is_not_taken_for_a_foreign_kind() {
+fn a_mistake_in_the_type_is_not_taken_for_a_foreign_kind() {
     let scratch = TempDir::new().unwrap();
     for (key, value, remedy) in [
         ("kind", json!("MachineConfg"), "`MachineConfig`"),
@@ -344,7 +344,7 @@ fn the_yaml_output_reads_back_as_the_same_config() {
 }
 
 #[test]
-fn mistakes_on_the_command_line_are_told_from_faults_in_the_input() {
+fn mistakes_on_the_command_line_differ_from_errors_in_the_input() {
     let run = |flags: &[&str]| {
         pilotlight()
             .arg("render")

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::support::client::Reply;
-use crate::support::host::{Host, policy};
+use crate::support::fake_root::{FakeRoot, policy};
 use crate::support::server::{Server, serve};
 use crate::support::*;
 
@@ -19,8 +19,8 @@ const ROUTES: [&str; 4] = [
     "/ipxe?pool=worker&",
 ];
 
-fn shut_pool() -> Host {
-    let host = Host::new();
+fn shut_pool() -> FakeRoot {
+    let host = FakeRoot::new();
     host.add(&file_config("50-a", "worker", "/etc/secret", "hidden"))
         .add(&file_config("50-b", "master", "/etc/b", "open"))
         .add(&policy(
@@ -128,7 +128,7 @@ fn only_a_good_token_opens_any_route_of_the_pool_and_none_is_logged() {
 }
 
 #[test]
-fn tokens_outlast_a_rotation_but_not_their_key() {
+fn tokens_survive_a_rotation_but_not_their_key() {
     let host = shut_pool();
     let server = Server::of_directory(&host.manifests());
     let old = good_token(&server, &[]);
@@ -175,7 +175,7 @@ fn a_policy_that_cannot_be_read_opens_nothing_before_or_after_a_restart() {
         (good, ""),
     ];
     for (number, (right, wrong)) in slips.into_iter().enumerate() {
-        let host = Host::new();
+        let host = FakeRoot::new();
         let path = host.manifests().join("policy.yaml");
         replace(&path, good);
         let running = Server::of_directory(
@@ -199,8 +199,8 @@ fn a_policy_that_cannot_be_read_opens_nothing_before_or_after_a_restart() {
 }
 
 #[test]
-fn a_pool_is_shut_even_while_its_configs_are_broken() {
-    let host = Host::new();
+fn a_pool_needs_a_token_even_while_its_configs_are_broken() {
+    let host = FakeRoot::new();
     let server = Server::of_directory(
         &host
             .add(&file_config("50-a", "worker", "/etc/a", "a"))
@@ -212,7 +212,7 @@ fn a_pool_is_shut_even_while_its_configs_are_broken() {
 }
 
 #[test]
-fn the_flag_shuts_every_pool_and_does_not_say_which_exist() {
+fn the_flag_makes_every_pool_need_a_token_and_does_not_say_which_exist() {
     let host = shut_pool();
     host.add(&policy(json!({"access": "Open"})));
     let server = Server::start(
@@ -265,7 +265,7 @@ fn converge_and_the_pointer_carry_a_token() {
 }
 
 #[test]
-fn a_life_needs_its_unit_and_has_a_limit() {
+fn a_lifetime_needs_its_unit_and_has_a_limit() {
     let scratch = tempfile::TempDir::new().unwrap();
     for (life, status) in [
         ("10m", 0),

@@ -162,7 +162,7 @@ fn what_lite_forbids_is_refused_by_its_field() {
 }
 
 #[test]
-fn a_slip_in_a_selector_does_not_select_everything() {
+fn a_mistake_in_a_selector_does_not_select_everything() {
     for spec in [
         json!({"machineConfigSelector": {"pool": "edge"}}),
         json!({"machineConfigSelecter": {"matchLabels": {"pool": "edge"}}}),

@@ -272,7 +272,7 @@ fn in_lite_only_an_entry_of_a_config_that_asks_reboots() {
 }
 
 #[test]
-fn disks_and_faulty_rules_are_refused_by_name() {
+fn disks_and_invalid_rules_are_refused_by_name() {
     let plan = between(
         &[config(json!({}))],
         &[ignition(

@@ -166,7 +166,7 @@ fn an_empty_source_is_refused_and_an_empty_file_is_not() {
 }
 
 #[test]
-fn a_fault_that_only_the_merge_has_names_every_config_in_it() {
+fn a_error_that_only_the_merge_has_names_every_config_in_it() {
     let owned = |name, user: Value| with_files(name, json!([{"path": "/etc/a", "user": user}]));
     let kernel = |name, spec| machine_config(name, "worker", spec);
     for configs in [

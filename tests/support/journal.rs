@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::host::{Host, STATE};
+use super::fake_root::{FakeRoot, STATE};
 use super::{eventually, pilotlight, stdout_of};
 
-impl Host {
+impl FakeRoot {
     /// Null if no update is open.
     pub fn journal(&self) -> Value {
         let text = std::fs::read_to_string(self.path(&format!("{STATE}/journal.json")));

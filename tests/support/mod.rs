@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each test target uses a part")]
 
 pub mod client;
-pub mod host;
+pub mod fake_root;
 pub mod journal;
 pub mod ostree;
 pub mod series;

@@ -3,12 +3,12 @@
 use std::fs;
 use std::process::Command;
 
-use super::host::Host;
+use super::fake_root::FakeRoot;
 use super::stdout_of;
 
 pub const STOCK_ARGUMENTS: &str = "root=UUID=1 console=ttyS0 quiet";
 
-impl Host {
+impl FakeRoot {
     /// `manager` is `rpm-ostree` or `bootc`.
     pub fn ostree(manager: &str) -> Self {
         let host = Self::new();

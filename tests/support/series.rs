@@ -1,8 +1,8 @@
-//! Random configs for the machine of `Host::new`. They draw on few names, so that one config's entries meet the next one's.
+//! Random configs for the machine of `FakeRoot::new`. They draw on few names, so that one config's entries meet the next one's.
 
 use serde_json::{Value, json};
 
-use super::host::{core, file, is_root, unit_text, with};
+use super::fake_root::{core, file, is_root, unit_text, with};
 
 /// A xorshift generator, so that a seed always gives the same series.
 pub struct Dice(u64);
@@ -170,7 +170,7 @@ impl Dice {
 }
 
 /// Leaves out what depends on when, or in which order, the same things were done.
-pub fn comparable(mut tree: super::host::Tree) -> super::host::Tree {
+pub fn comparable(mut tree: super::fake_root::Tree) -> super::fake_root::Tree {
     for (table, unordered, timed) in [
         ("passwd", None, None),
         ("group", Some(3), None),

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::client::{self, Reply};
-use super::host::{Host, with};
+use super::fake_root::{FakeRoot, with};
 use super::server::{Server, listening, serve, serve_with_defaults};
 use super::{eventually, pilotlight, stdout_of};
 
@@ -54,7 +54,7 @@ pub fn unit_in<'a>(config: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 /// The manifests, state and keys are in the scratch directory of the `Host`.
-impl Host {
+impl FakeRoot {
     pub fn beside(&self, mut command: Command) -> Command {
         let at = |name| self.scratch.path().join(name);
         command.env("PILOTLIGHT_DIR", self.manifests());

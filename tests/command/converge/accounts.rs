@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 
 fn users(users: Value) -> Value {
     spec(json!({"passwd": {"users": users}}))
 }
 
-fn password(host: &Host, user: &str) -> String {
+fn password(host: &FakeRoot, user: &str) -> String {
     host.account("shadow", user)
         .unwrap()
         .split(':')
@@ -19,7 +19,7 @@ fn password(host: &Host, user: &str) -> String {
 fn a_dropped_password_is_locked_whatever_was_there_before() {
     for (before, after) in [("*", "*"), ("!", "!"), ("", "*"), ("$6$old$hash", "*")] {
         for then in [users(json!([{"name": "core"}])), json!({})] {
-            let host = Host::new();
+            let host = FakeRoot::new();
             host.write(
                 "etc/shadow",
                 &format!("root:*:1::::::\ncore:{before}:1::::::\n"),
@@ -40,7 +40,7 @@ fn a_dropped_password_is_locked_whatever_was_there_before() {
 
 #[test]
 fn what_others_add_to_the_tables_stays() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(users(
         json!([{"name": "svc", "system": true, "noCreateHome": true, "groups": ["wheel"]}]),
     ))
@@ -71,7 +71,7 @@ fn what_others_add_to_the_tables_stays() {
 
 #[test]
 fn a_user_that_should_not_exist_loses_its_account_but_not_its_home_and_comes_back() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("home/core/notes", "mine");
     let before = crate::support::series::comparable(host.tree());
     host.set(users(json!([{"name": "core", "shouldExist": false}])))
@@ -100,7 +100,7 @@ fn a_user_that_should_not_exist_loses_its_account_but_not_its_home_and_comes_bac
 
 #[test]
 fn what_would_break_the_tables_or_strand_a_home_is_refused() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     for (user, reason) in [
         (
             json!({"name": "core", "gecos": "x\nevil:x:0:0::/:/bin/sh"}),
@@ -136,7 +136,7 @@ fn what_would_break_the_tables_or_strand_a_home_is_refused() {
 
 #[test]
 fn names_resolve_among_the_images_accounts_too() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("usr/lib/group", "docker:x:980:\n");
     host.set(users(
         json!([{"name": "core", "groups": ["docker", "adm"]}]),
@@ -150,7 +150,7 @@ fn names_resolve_among_the_images_accounts_too() {
 
 #[test]
 fn a_line_that_is_appended_to_a_table_comes_and_goes_alone() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let appended =
         json!({"path": "/etc/group", "append": [file("", "docker:x:900:\n")["contents"]]});
     host.set(spec(
@@ -175,7 +175,7 @@ fn a_line_that_is_appended_to_a_table_comes_and_goes_alone() {
 
 #[test]
 fn what_a_user_puts_in_the_way_of_their_keys_holds_up_nobody_else() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("home/core/.ssh", "a file");
     let config = spec(
         json!({"storage": {"files": [file("/etc/motd", "x")]}, "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["k"]}]}}),

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::trials::{ask, from, guarded};
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server};
 use crate::support::*;
 
@@ -33,15 +33,15 @@ fn lite(all: &[(&str, &str)]) -> Value {
 
 /// A machine that runs its server's first config.
 struct Served {
-    site: Host,
+    site: FakeRoot,
     server: Server,
-    machine: Host,
+    machine: FakeRoot,
     config: Config,
 }
 
 impl Served {
     fn new(config: Config, policy: Option<Value>) -> Self {
-        let site = Host::new();
+        let site = FakeRoot::new();
         site.add(&config(&[("/etc/motd", "first")]));
         if let Some(policy) = policy {
             site.add(&policy);
@@ -49,7 +49,7 @@ impl Served {
         let served = Self {
             server: site.serve(&[]),
             site,
-            machine: Host::new(),
+            machine: FakeRoot::new(),
             config,
         };
         stdout_of(&mut served.converge());
@@ -168,8 +168,8 @@ fn checks_still_run_with_a_trial_of_no_seconds_and_nothing_waits_for_the_server(
 
 #[test]
 fn the_default_trial_never_gives_up_on_a_download() {
-    let site = Host::new();
-    let machine = Host::ostree("rpm-ostree");
+    let site = FakeRoot::new();
+    let machine = FakeRoot::ostree("rpm-ostree");
     let server = site
         .set(json!({"osImageURL": "example.com/os:2"}))
         .serve(&[]);

@@ -2,11 +2,11 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::{eventually, refusal_of};
 
-fn guarded(drift: &str) -> Host {
-    let host = Host::new();
+fn guarded(drift: &str) -> FakeRoot {
+    let host = FakeRoot::new();
     let units =
         json!([{"name": "off.service", "enabled": true}, {"name": "on.service", "enabled": false}]);
     let users = json!([{"name": "core", "passwordHash": "$6$a$b", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"]}]);
@@ -152,7 +152,7 @@ fn a_watch_follows_edits_holds_on_a_broken_one_and_keeps_a_second_run_off() {
 
 #[test]
 fn a_run_keeps_every_edited_file_that_it_replaces_however_many_there_are() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let long_name = "n".repeat(220);
     let paths = Vec::from_iter(
         (0..75).flat_map(|n| [format!("etc/many/{n}"), format!("etc/long/{n}/{long_name}")]),
@@ -176,7 +176,7 @@ fn a_run_keeps_every_edited_file_that_it_replaces_however_many_there_are() {
 
 #[test]
 fn a_path_that_keeps_changing_keeps_its_first_copy_and_its_latest() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(files([file("/etc/app", "ours")])).converge();
     for number in 0..24 {
         host.write("etc/app", &format!("edit {number}."));
@@ -190,7 +190,7 @@ fn a_path_that_keeps_changing_keeps_its_first_copy_and_its_latest() {
 
 #[test]
 fn a_second_failure_to_look_for_drift_is_logged_like_the_first() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     host.set(with(
         files([file("/etc/motd", "ours")]),
         json!({"kernelArguments": ["a=b\\c"]}),

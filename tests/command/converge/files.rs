@@ -8,12 +8,12 @@ use base64::Engine;
 use serde_json::json;
 use sha2::{Digest, Sha256, Sha512};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::{refusal_of, stdout_of};
 
 #[test]
 fn a_clash_with_the_machines_own_file_is_found_before_any_write_and_needs_no_help() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("etc/demo", "the machine's");
     host.set(files([file("/etc/a", "a")])).converge();
     let stamps = host.stamps();
@@ -34,7 +34,7 @@ fn a_clash_with_the_machines_own_file_is_found_before_any_write_and_needs_no_hel
 
 #[test]
 fn what_would_destroy_data_or_cannot_be_written_is_refused_by_name_and_all_at_once() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("srv/data/precious", "x");
     rustix::fs::mknodat(
         rustix::fs::CWD,
@@ -73,7 +73,7 @@ fn what_would_destroy_data_or_cannot_be_written_is_refused_by_name_and_all_at_on
 
 #[test]
 fn special_bits_survive_an_owner_and_a_mode_or_an_owner_alone_is_a_change() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let entry = |mode: u32, user: &str| {
         files([with(
             file("/etc/tool", "x"),
@@ -105,7 +105,7 @@ fn special_bits_survive_an_owner_and_a_mode_or_an_owner_alone_is_a_change() {
 
 #[test]
 fn an_append_happens_once_and_is_taken_back() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let appended =
         |text: &str| json!({"path": "/etc/motd", "append": [file("", text)["contents"]]});
     host.set(files([appended("more\n")])).converge();
@@ -118,7 +118,7 @@ fn an_append_happens_once_and_is_taken_back() {
 
 #[test]
 fn a_file_with_no_contents_stays_the_machines_own() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(files([json!({"path": "/etc/motd", "mode": 0o600})]))
         .converge();
     fs::write(host.path("etc/motd"), "a log goes on").unwrap();
@@ -132,7 +132,7 @@ fn a_file_with_no_contents_stays_the_machines_own() {
 
 #[test]
 fn a_directory_that_leaves_the_config_stays_while_it_holds_someones_files() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(spec(json!({"storage": {"directories": [{"path": "/srv/data"}], "files": [file("/srv/data/ours", "")]}})))
         .converge();
     host.write("srv/data/theirs", "x");
@@ -148,7 +148,7 @@ fn a_directory_that_leaves_the_config_stays_while_it_holds_someones_files() {
 
 #[test]
 fn no_link_leads_out_of_the_root() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("../outside/secret", "outside");
     let outside = host.scratch.path().join("outside");
     host.link("etc/absolute", &outside);
@@ -185,7 +185,7 @@ fn no_link_leads_out_of_the_root() {
 
 #[test]
 fn a_one_file_change_writes_that_file_alone() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let config = |text| {
         let units = json!([{"name": "a.service", "enabled": true, "contents": unit_text("multi-user.target")}]);
         spec(
@@ -201,7 +201,7 @@ fn a_one_file_change_writes_that_file_alone() {
 
 #[test]
 fn lites_absent_removes_a_file_until_it_leaves_the_config() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.add(&lite_config(
         "a",
         json!({"files": [{"path": "/etc/motd", "state": "absent"}, {"path": "/etc/no/such", "state": "absent"}]}),
@@ -212,7 +212,7 @@ fn lites_absent_removes_a_file_until_it_leaves_the_config() {
 }
 
 #[test]
-fn a_remote_file_is_fetched_once_with_its_headers_and_held_against_its_hash() {
+fn a_remote_file_is_fetched_once_with_its_headers_and_checked_against_its_hash() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (asked, requests) = mpsc::channel();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -249,7 +249,7 @@ fn a_remote_file_is_fetched_once_with_its_headers_and_held_against_its_hash() {
         let headers = json!([{"name": "Authorization", "value": "open-sesame"}]);
         json!({"source": format!("{url}{path}?token=hush"), "compression": "gzip", "httpHeaders": headers, "verification": {"hash": hash}})
     };
-    let host = Host::new();
+    let host = FakeRoot::new();
     let sha512 = format!("sha512-{}", hex::encode(Sha512::digest(&large)));
     for (contents, reason) in [
         (
@@ -287,7 +287,7 @@ fn a_remote_file_is_fetched_once_with_its_headers_and_held_against_its_hash() {
 
 #[test]
 fn where_selinux_is_on_all_that_is_written_is_labelled_or_nothing_is_written() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write(
         "etc/selinux/config",
         "SELINUX=enforcing\nSELINUXTYPE=targeted\n",
@@ -328,7 +328,7 @@ fn where_selinux_is_on_all_that_is_written_is_labelled_or_nothing_is_written() {
 
 #[test]
 fn a_directory_that_was_moved_and_linked_to_takes_its_files_and_their_originals_along() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("etc/app/conf", "the machine's");
     host.set(files([
         file("/etc/app/conf", "ours"),
@@ -354,7 +354,7 @@ fn a_directory_that_was_moved_and_linked_to_takes_its_files_and_their_originals_
 
 #[test]
 fn what_cannot_be_undone_without_loss_stays_and_no_original_is_thrown_away() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let storage = json!({"files": [{"path": "/var/app.log"}], "directories": [{"path": "/etc/motd", "overwrite": true}]});
     host.set(spec(json!({"storage": storage}))).converge();
     ["var/app.log", "etc/motd/theirs"]
@@ -368,7 +368,7 @@ fn what_cannot_be_undone_without_loss_stays_and_no_original_is_thrown_away() {
 
 #[test]
 fn nothing_is_lost_when_an_update_that_waits_for_its_reboot_gives_way() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.boot();
     ["etc/data", "etc/demo"]
         .iter()
@@ -400,7 +400,7 @@ fn nothing_is_lost_when_an_update_that_waits_for_its_reboot_gives_way() {
 
 #[test]
 fn a_hard_link_that_becomes_an_equal_file_is_parted_and_an_id_that_cannot_exist_is_refused() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(spec(json!({"storage": {"files": [file("/etc/a", "x")], "links": [{"path": "/etc/z", "hard": true, "target": "/etc/a"}]}}))).converge();
     host.set(files([file("/etc/a", "x"), file("/etc/z", "x")]))
         .converge();
@@ -417,7 +417,7 @@ fn a_hard_link_that_becomes_an_equal_file_is_parted_and_an_id_that_cannot_exist_
 
 #[test]
 fn a_directory_and_its_file_can_be_absent_together() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("etc/app/x", "");
     host.add(&lite_config(
         "a",

@@ -14,15 +14,15 @@ mod units;
 
 use serde_json::json;
 
-use crate::support::host::{Host, assert_same};
+use crate::support::fake_root::{FakeRoot, assert_same};
 use crate::support::series::{Dice, comparable};
 
 #[test]
 fn any_series_of_configs_ends_as_its_last_alone_does_and_no_config_at_all_leaves_no_trace() {
     for seed in 0..40 {
         let mut dice = Dice::seeded(seed);
-        let host = Host::new();
-        let fresh = Host::new();
+        let host = FakeRoot::new();
+        let fresh = FakeRoot::new();
         let untouched = host.tree();
         let mut story = format!("seed {seed}");
         for _ in 0..4 {

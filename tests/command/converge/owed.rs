@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::trials::from;
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::Process;
 
 const KEYS: &str = "home/core/.ssh/authorized_keys.d/ignition";
@@ -17,8 +17,8 @@ fn keys(keys: &[&str]) -> Value {
 #[test]
 fn an_owed_change_shows_in_status_and_is_made_when_it_can_be_whatever_the_drift_policy() {
     for drift in ["Revert", "Report", "Degrade"] {
-        let site = Host::new();
-        let machine = Host::new();
+        let site = FakeRoot::new();
+        let machine = FakeRoot::new();
         machine.write("etc/hostname", "m");
         machine.write("home/core/.ssh", "a file");
         let server = site
@@ -37,7 +37,7 @@ fn an_owed_change_shows_in_status_and_is_made_when_it_can_be_whatever_the_drift_
 
 #[test]
 fn a_key_that_is_revoked_while_its_home_is_not_mounted_is_removed_when_the_home_is_back() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(keys(&["k"])).converge();
     fs::rename(host.path("home/core"), host.path("../unmounted")).unwrap();
     host.set(keys(&[])).converge();

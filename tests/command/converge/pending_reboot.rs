@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::trials::{from, holders, window};
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::Process;
 use crate::support::*;
 
@@ -23,7 +23,7 @@ fn one_file(name: &str, text: &str) -> Value {
 
 #[test]
 fn a_later_edit_restarts_its_own_service_and_no_other_while_a_reboot_is_pending() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.boot();
     let rule = |name: &str| json!({"path": format!("/etc/{name}"), "action": "Restart", "service": format!("{name}.service")});
     host.add(&policy(json!({"disruption": [rule("web"), rule("db")]})))
@@ -46,8 +46,8 @@ fn a_later_edit_restarts_its_own_service_and_no_other_while_a_reboot_is_pending(
 }
 
 #[test]
-fn a_later_edit_that_fails_goes_back_to_the_pending_update_and_no_further() {
-    let host = Host::new().with_a_check();
+fn a_later_edit_that_fails_rolls_back_to_the_pending_update_and_no_further() {
+    let host = FakeRoot::new().with_a_check();
     host.boot();
     host.add(&policy(json!({"rollout": {"checks": [healthy()]}})))
         .add(&one_file("motd", "first"))
@@ -72,8 +72,8 @@ fn a_later_edit_that_fails_goes_back_to_the_pending_update_and_no_further() {
 }
 
 #[test]
-fn a_staged_deployment_outlasts_a_later_edit_that_fails() {
-    let host = Host::ostree("rpm-ostree").with_a_check();
+fn a_staged_deployment_survives_a_later_edit_that_fails() {
+    let host = FakeRoot::ostree("rpm-ostree").with_a_check();
     let config = |motd: &str| {
         with(
             files([file("/etc/motd", motd)]),
@@ -97,8 +97,8 @@ fn a_staged_deployment_outlasts_a_later_edit_that_fails() {
 
 #[test]
 fn a_watch_needs_no_slot_or_window_for_a_reboot_that_it_will_not_make() {
-    let site = Host::new();
-    let machine = Host::new();
+    let site = FakeRoot::new();
+    let machine = FakeRoot::new();
     machine.boot();
     machine.write("etc/hostname", "m");
     let rule = json!({"path": "/etc/web", "action": "Restart", "service": "web.service"});
@@ -126,7 +126,7 @@ fn a_watch_needs_no_slot_or_window_for_a_reboot_that_it_will_not_make() {
 #[test]
 fn an_update_that_the_first_release_left_pending_takes_a_later_edit_and_is_committed_after_its_reboot()
  {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let stored = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/tests/fixtures/pending-reboot-1"

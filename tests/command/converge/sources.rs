@@ -5,11 +5,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server};
 use crate::support::{file_config, pilotlight, refusal_of, stdout_of};
 
-fn from(server: &Server, host: &Host, route: &str) -> Command {
+fn from(server: &Server, host: &FakeRoot, route: &str) -> Command {
     let mut command = pilotlight();
     command
         .args([
@@ -31,8 +31,8 @@ fn a_server_hands_over_the_config_with_its_policy_in_either_dialect() {
     };
     let openshift = |text: &str| file_config("a", "worker", "/etc/app", text);
     for config in [&lite as &dyn Fn(&str) -> Value, &openshift] {
-        let host = Host::new();
-        let twin = Host::new();
+        let host = FakeRoot::new();
+        let twin = FakeRoot::new();
         host.add(&config("one"))
             .add(&policy(json!({"disruption": [{"path": "/etc/app", "action": "Restart", "service": "app.service"}]})));
         let server = Server::of_directory(&host.manifests());
@@ -69,7 +69,7 @@ fn a_server_hands_over_the_config_with_its_policy_in_either_dialect() {
 
 #[test]
 fn a_watch_takes_what_the_server_has_next() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let server = Server::of_directory(&host.set(files([file("/etc/motd", "one")])).manifests());
     let _watch = Process::start(
         from(&server, &host, "/config/worker")
@@ -83,8 +83,8 @@ fn a_watch_takes_what_the_server_has_next() {
 }
 
 #[test]
-fn a_machine_never_takes_the_configs_of_two_pools_unasked() {
-    let host = Host::new();
+fn a_machine_never_takes_the_configs_of_two_pools_without_asking() {
+    let host = FakeRoot::new();
     host.add(&file_config("a", "worker", "/etc/worker", ""))
         .add(&file_config("b", "master", "/etc/master", ""));
     assert!(

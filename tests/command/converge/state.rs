@@ -4,12 +4,12 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::{pilotlight, stdout_of};
 
 #[test]
 fn the_state_is_roots_alone_and_keeps_no_contents_that_it_does_not_need() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     for text in ["first", "second"] {
         host.set(files([file("/etc/motd", text)])).converge();
     }
@@ -25,7 +25,7 @@ fn the_state_is_roots_alone_and_keeps_no_contents_that_it_does_not_need() {
 
 #[test]
 fn a_state_that_is_damaged_or_from_a_later_release_stops_the_run_and_is_named() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.set(files([file("/etc/motd", "x")])).converge();
     let path = format!("{STATE}/state.json");
     let text = host.read(&format!("{STATE}/state.json"));
@@ -44,8 +44,8 @@ fn a_state_that_is_damaged_or_from_a_later_release_stops_the_run_and_is_named() 
 }
 
 #[test]
-fn a_copy_that_has_rotted_is_never_written_out() {
-    let host = Host::new();
+fn a_copy_that_is_corrupt_is_never_written_out() {
+    let host = FakeRoot::new();
     host.set(files([file("/etc/motd", "ours")])).converge();
     let (copy, _) = host
         .tree_of(&format!("{STATE}/contents"))
@@ -61,7 +61,7 @@ fn a_copy_that_has_rotted_is_never_written_out() {
 
 #[test]
 fn a_machine_of_openshifts_daemon_is_taken_over_with_its_backups_and_without_a_write() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let config = |paths: &[&str]| {
         files(Vec::from_iter(
             paths.iter().map(|path| file(path, "managed")),
@@ -111,7 +111,7 @@ fn a_machine_of_openshifts_daemon_is_taken_over_with_its_backups_and_without_a_w
 
 #[test]
 fn a_machine_that_has_its_files_already_is_adopted_without_a_reboot() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("etc/app", "so");
     assert_eq!(
         host.set(files([file("/etc/app", "so")])).outcome(&[])["action"],
@@ -123,7 +123,7 @@ fn a_machine_that_has_its_files_already_is_adopted_without_a_reboot() {
 
 #[test]
 fn format_1_opens_with_an_update_that_waits_for_its_reboot_and_gives_back_every_original() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state-1");
     let untouched = host.tree();
     stdout_of(

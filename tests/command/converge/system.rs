@@ -3,7 +3,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::ostree::STOCK_ARGUMENTS;
 use crate::support::{refusal_of, stdout_of};
 
@@ -15,7 +15,7 @@ fn with_file(settings: Value, text: &str) -> Value {
 
 /// Takes a config that needs a reboot, through it.
 #[track_caller]
-fn go_through(host: &Host, spec: Value) {
+fn go_through(host: &FakeRoot, spec: Value) {
     assert_eq!(host.set(spec).outcome(&[])["rebootNeeded"], true);
     host.reboot();
     assert!(host.converge().ends_with("nothing to do\n"));
@@ -23,7 +23,7 @@ fn go_through(host: &Host, spec: Value) {
 
 /// Runs `converge`, which may print steps before it fails with this message.
 #[track_caller]
-fn assert_fails_with(host: &Host, message: &str) {
+fn assert_fails_with(host: &FakeRoot, message: &str) {
     let output = host.command().output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(1), "{stderr}");
@@ -32,7 +32,7 @@ fn assert_fails_with(host: &Host, message: &str) {
 
 #[test]
 fn rpm_ostree_takes_every_setting_in_one_reboot_and_gives_each_back() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     let arguments = [
         "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4",
         "quiet",
@@ -73,7 +73,7 @@ fn rpm_ostree_takes_every_setting_in_one_reboot_and_gives_each_back() {
 
 #[test]
 fn bootc_takes_an_image_and_arguments_and_refuses_the_rest_by_name() {
-    let host = Host::ostree("bootc");
+    let host = FakeRoot::ostree("bootc");
     for (setting, value) in [
         ("extensions", json!(["usbguard"])),
         ("kernelType", json!("realtime")),
@@ -111,7 +111,7 @@ fn bootc_takes_an_image_and_arguments_and_refuses_the_rest_by_name() {
 #[test]
 fn a_reboot_is_asked_for_until_the_boot_id_changes_and_a_newer_config_takes_the_place_of_one_that_waits()
  {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     host.set(with_file(json!({}), "a")).converge();
     host.set(with_file(json!({"kernelArguments": ["b"]}), "b"))
         .converge();
@@ -151,7 +151,7 @@ fn whichever_command_fails_the_old_state_is_back_and_the_next_run_gets_through()
             "new",
         );
         let failures = (1..).map_while(|call| {
-            let host = Host::ostree(manager);
+            let host = FakeRoot::ostree(manager);
             let before = host.set(wanted.clone()).tree();
             host.write("sysroot/fail-at", &call.to_string());
             let output = host.command().output().unwrap();
@@ -184,7 +184,7 @@ fn whichever_command_fails_the_old_state_is_back_and_the_next_run_gets_through()
 
 #[test]
 fn a_staged_deployment_that_a_power_cut_took_is_staged_again_but_not_for_ever() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     host.set(json!({"kernelArguments": ["a"]})).converge();
     host.cut_power();
     go_through(&host, json!({"kernelArguments": ["a"]}));
@@ -210,7 +210,7 @@ fn a_staged_deployment_that_a_power_cut_took_is_staged_again_but_not_for_ever() 
 #[test]
 fn what_fails_after_its_reboot_is_rolled_back_and_waits_for_the_force_file() {
     for manager in ["rpm-ostree", "bootc"] {
-        let host = Host::ostree(manager);
+        let host = FakeRoot::ostree(manager);
         host.set(with_file(json!({}), "good")).converge();
         let good = host.tree();
         host.set(with(
@@ -248,8 +248,8 @@ fn what_fails_after_its_reboot_is_rolled_back_and_waits_for_the_force_file() {
 }
 
 #[test]
-fn neither_a_staged_release_nor_a_transaction_without_its_client_outlasts_an_undo() {
-    let host = Host::ostree("rpm-ostree");
+fn neither_a_staged_release_nor_a_transaction_without_its_client_survives_an_undo() {
+    let host = FakeRoot::ostree("rpm-ostree");
     host.set(json!({"osImageURL": "example.com/slow:1"}))
         .refusal();
     assert!(host.calls().contains(&"rpm-ostree cancel".to_owned()));
@@ -270,7 +270,7 @@ fn neither_a_staged_release_nor_a_transaction_without_its_client_outlasts_an_und
 
 #[test]
 fn a_private_image_is_pulled_with_the_kubelets_secret() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     let image = json!({"osImageURL": "example.com/private:1"});
     host.directory("run/ostree");
     assert!(host.set(image.clone()).refusal().contains("unauthorized"));
@@ -288,7 +288,7 @@ fn a_private_image_is_pulled_with_the_kubelets_secret() {
 
 #[test]
 fn an_argument_that_the_installer_has_doubled_for_one_boot_stays() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     go_through(&host, json!({"kernelArguments": ["net.ifnames=0"]}));
     host.write(
         "proc/cmdline",
@@ -304,7 +304,7 @@ fn an_argument_that_the_installer_has_doubled_for_one_boot_stays() {
 
 #[test]
 fn a_rollback_brings_an_older_etc_which_is_reconciled_without_a_reboot() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     host.add(&policy(
         json!({"drift": "Report", "disruption": [{"path": "/**", "action": "None"}]}),
     ));
@@ -338,7 +338,7 @@ fn a_rollback_brings_an_older_etc_which_is_reconciled_without_a_reboot() {
 
 #[test]
 fn on_ostree_the_original_is_that_of_the_image_which_is_booted_and_usr_is_read_only() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     host.write("etc/hostname", "local");
     host.write("etc/motd", "edited here");
     host.link("usr/local", "../var/usrlocal");
@@ -367,7 +367,7 @@ fn on_ostree_the_original_is_that_of_the_image_which_is_booted_and_usr_is_read_o
 
 #[test]
 fn a_live_system_takes_files_and_never_arguments_or_an_image() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     host.write("run/ostree-live", "");
     let outcome = host
         .set(with_file(
@@ -393,7 +393,7 @@ fn a_live_system_takes_files_and_never_arguments_or_an_image() {
 
 #[test]
 fn what_a_machine_cannot_do_is_refused_by_name_before_anything_changes() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let disk = json!({"config": {"ignition": {"version": "3.2.0"}, "storage": {"disks": [{"device": "/dev/vdb"}]}}});
     let refusals = || {
         for (settings, name) in [
@@ -412,8 +412,8 @@ fn what_a_machine_cannot_do_is_refused_by_name_before_anything_changes() {
     host.set(with_file(json!({}), "a")).converge();
     refusals();
 
-    let fips = Host::new();
-    let bare = Host::ostree("rpm-ostree");
+    let fips = FakeRoot::new();
+    let bare = FakeRoot::ostree("rpm-ostree");
     fips.write("proc/sys/crypto/fips_enabled", "1\n");
     fips.set(json!({"fips": true})).converge();
     fs::remove_file(bare.path("usr/bin/rpm-ostree")).unwrap();
@@ -425,7 +425,7 @@ fn what_a_machine_cannot_do_is_refused_by_name_before_anything_changes() {
 
 #[test]
 fn on_debian_arguments_go_through_a_drop_in_and_stay_text() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.write("etc/debian_version", "12");
     let mut settings = json!({"kernelArguments": ["a=1", "b=\"c d\"", "x=$(false);`y`"]});
     settings["config"] =
@@ -455,7 +455,7 @@ fn on_debian_arguments_go_through_a_drop_in_and_stay_text() {
 
 #[test]
 fn the_last_console_is_the_configs_and_a_contradiction_costs_no_reboot() {
-    let host = Host::ostree("rpm-ostree");
+    let host = FakeRoot::ostree("rpm-ostree");
     go_through(
         &host,
         json!({"kernelArguments": ["console=tty0", "console=ttyS0"]}),
@@ -477,8 +477,8 @@ fn the_last_console_is_the_configs_and_a_contradiction_costs_no_reboot() {
 
 #[test]
 fn a_manager_that_the_update_broke_or_a_deployment_that_is_gone_does_not_hold_the_machine() {
-    let broken = Host::ostree("rpm-ostree");
-    let gone = Host::ostree("rpm-ostree");
+    let broken = FakeRoot::ostree("rpm-ostree");
+    let gone = FakeRoot::ostree("rpm-ostree");
     let script = broken.read("sysroot/common.sh");
     broken.write(
         "sysroot/common.sh",

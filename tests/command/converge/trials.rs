@@ -6,7 +6,7 @@ use jiff::{Timestamp, ToSpan};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server};
 use crate::support::*;
 
@@ -23,7 +23,7 @@ pub fn window(hours: i64, minutes: u32) -> Value {
     json!([{"start": (Timestamp::now() + hours.hours()).strftime("%H:%M").to_string(), "minutes": minutes}])
 }
 
-pub fn from(server: &Server, machine: &Host) -> Command {
+pub fn from(server: &Server, machine: &FakeRoot) -> Command {
     let mut command = pilotlight();
     command
         .args(["converge", &server.url(), "--pool", "worker", "--ca"])
@@ -32,7 +32,7 @@ pub fn from(server: &Server, machine: &Host) -> Command {
     command
 }
 
-pub fn holders(site: &Host) -> Vec<String> {
+pub fn holders(site: &FakeRoot) -> Vec<String> {
     let listed: Value = serde_json::from_str(&site.operate(&["hosts", "-o", "json"])).unwrap();
     listed["slots"]["worker"]
         .as_array()
@@ -43,8 +43,8 @@ pub fn holders(site: &Host) -> Vec<String> {
 }
 
 #[test]
-fn a_failed_check_takes_the_update_back_and_is_named_without_its_arguments_or_output() {
-    let host = Host::new().with_a_check();
+fn a_failed_check_rolls_the_update_back_and_is_named_without_its_arguments_or_output() {
+    let host = FakeRoot::new().with_a_check();
     let checks = |last: &str| json!({"checks": [{"unit": "on.service"}, {"exec": [last, "secret"], "timeoutSeconds": 1}]});
     host.add(&guarded(checks("/usr/local/bin/healthy")))
         .set(motd("good"))
@@ -79,7 +79,7 @@ fn a_failed_check_takes_the_update_back_and_is_named_without_its_arguments_or_ou
 
 #[test]
 fn a_check_that_fails_after_the_reboot_takes_the_image_and_the_arguments_back() {
-    let host = Host::ostree("rpm-ostree").with_a_check();
+    let host = FakeRoot::ostree("rpm-ostree").with_a_check();
     host.add(&guarded(json!({"checks": [healthy()]})))
         .set(motd("good"))
         .converge();
@@ -107,9 +107,9 @@ fn a_check_that_fails_after_the_reboot_takes_the_image_and_the_arguments_back() 
 }
 
 /// A machine whose update to "second" waits for a server that has been stopped in the middle of it.
-fn cut_off(seconds: u32) -> (Host, Server, Host, Process) {
-    let site = Host::new();
-    let machine = Host::new();
+fn cut_off(seconds: u32) -> (FakeRoot, Server, FakeRoot, Process) {
+    let site = FakeRoot::new();
+    let machine = FakeRoot::new();
     machine.boot();
     machine.script(
         "usr/bin/gate",
@@ -137,7 +137,7 @@ fn cut_off(seconds: u32) -> (Host, Server, Host, Process) {
 }
 
 #[test]
-fn a_revision_is_blamed_for_a_silence_that_ends_when_the_machine_goes_back() {
+fn a_revision_fails_if_contact_is_lost_and_returns_after_the_rollback() {
     let (site, server, machine, watch) = cut_off(8);
     machine.wait_for("etc/motd", "first");
     server.process.signal(Signal::CONT);
@@ -146,7 +146,7 @@ fn a_revision_is_blamed_for_a_silence_that_ends_when_the_machine_goes_back() {
 }
 
 #[test]
-fn a_revision_is_not_blamed_for_a_silence_that_goes_on_until_that_happens_twice() {
+fn a_revision_is_retried_after_an_outage_and_fails_if_contact_is_lost_twice() {
     let (_site, server, machine, watch) = cut_off(5);
     let outlast_the_doubt = || {
         machine.wait_for("etc/motd", "first");
@@ -165,7 +165,7 @@ fn a_revision_is_not_blamed_for_a_silence_that_goes_on_until_that_happens_twice(
 }
 
 #[test]
-fn the_deadline_outlasts_the_agent_and_a_reboot() {
+fn the_deadline_survives_the_agent_and_a_reboot() {
     let (_site, _server, machine, watch) = cut_off(5);
     drop(watch);
     machine.boot();
@@ -179,7 +179,7 @@ fn the_deadline_outlasts_the_agent_and_a_reboot() {
 }
 
 #[test]
-fn a_machine_that_boots_again_and_again_on_trial_goes_back_at_once() {
+fn a_machine_that_boots_again_and_again_on_trial_rolls_back_at_once() {
     let (_site, _server, machine, watch) = cut_off(3600);
     drop(watch);
     for boots in 1..=4 {
@@ -204,7 +204,7 @@ fn a_machine_that_boots_again_and_again_on_trial_goes_back_at_once() {
 
 #[test]
 fn a_watch_waits_for_a_window_with_a_reboot_and_not_with_a_cheap_change() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let watch = host
         .add(&guarded(json!({"windows": window(2, 60)})))
         .set(motd("first"))
@@ -218,14 +218,14 @@ fn a_watch_waits_for_a_window_with_a_reboot_and_not_with_a_cheap_change() {
 }
 
 #[test]
-fn a_bad_edit_stops_at_the_first_machine_and_its_mending_goes_through_the_pool() {
-    let site = Host::new();
+fn a_bad_edit_stops_at_the_first_machine_and_its_fix_goes_through_the_pool() {
+    let site = FakeRoot::new();
     let server = site
         .add(&guarded(json!({"checks": [healthy()]})))
         .set(motd("good"))
         .serve(&[]);
     let machines = ["a", "b"].map(|name| {
-        let machine = Host::new().with_a_check();
+        let machine = FakeRoot::new().with_a_check();
         machine.write("etc/hostname", name);
         stdout_of(&mut from(&server, &machine));
         (
@@ -282,7 +282,7 @@ pub fn ask(server: &Server, route: &str, id: &str, group: &str) -> (u16, String)
 
 #[test]
 fn fleetlock_keeps_a_pools_budget_and_windows_across_a_restart() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     let granted = (200, String::new());
     let denied = (423, "failed_lock".to_owned());
     let spec = json!({"maxUnavailable": 2, "machineConfigSelector": {"matchLabels": {ROLE: "worker"}}, "nodeSelector": {"matchLabels": {"a": ""}}});
@@ -375,7 +375,7 @@ fn fleetlock_keeps_a_pools_budget_and_windows_across_a_restart() {
 }
 
 #[test]
-fn a_slip_in_a_safeguard_is_an_error() {
+fn a_mistake_in_a_safeguard_is_an_error() {
     for (rollout, words) in [
         (json!({"check": [{"unit": "a.service"}]}), "`checks`"),
         (
@@ -409,7 +409,10 @@ fn a_slip_in_a_safeguard_is_an_error() {
             "is not a time zone",
         ),
     ] {
-        let message = Host::new().add(&guarded(rollout)).set(motd("x")).refusal();
+        let message = FakeRoot::new()
+            .add(&guarded(rollout))
+            .set(motd("x"))
+            .refusal();
         assert!(message.contains(words), "{message}");
         assert!(message.contains("worker.json"), "{message}");
     }
@@ -417,7 +420,7 @@ fn a_slip_in_a_safeguard_is_an_error() {
 
 #[test]
 fn format_1_of_the_slots_opens() {
-    let site = Host::new();
+    let site = FakeRoot::new();
     replace(
         &site.path("../state/slots.json"),
         include_str!("../../fixtures/slots-1.json"),
@@ -426,9 +429,9 @@ fn format_1_of_the_slots_opens() {
 }
 
 #[test]
-fn after_the_reboot_of_a_single_run_the_early_unit_reaches_the_server_or_goes_back() {
-    let site = Host::new();
-    let machine = Host::new();
+fn after_the_reboot_of_a_single_run_the_early_unit_reaches_the_server_or_rolls_back() {
+    let site = FakeRoot::new();
+    let machine = FakeRoot::new();
     let server = site
         .add(&guarded(json!({"trialSeconds": 5})))
         .set(files([file("/etc/app", "first")]))
@@ -468,8 +471,8 @@ fn after_the_reboot_of_a_single_run_the_early_unit_reaches_the_server_or_goes_ba
 }
 
 #[test]
-fn a_download_that_fails_is_tried_again_before_its_revision_is_blamed() {
-    let host = Host::ostree("rpm-ostree");
+fn a_download_that_fails_is_tried_again_before_its_revision_is_marked_as_failed() {
+    let host = FakeRoot::ostree("rpm-ostree");
     host.add(&guarded(json!({"onFailure": "Halt"})))
         .set(motd("a"))
         .converge();
@@ -486,8 +489,8 @@ fn a_download_that_fails_is_tried_again_before_its_revision_is_blamed() {
 
 #[test]
 fn a_machine_that_moves_to_another_pool_takes_a_slot_of_that_one() {
-    let site = Host::new();
-    let machine = Host::new();
+    let site = FakeRoot::new();
+    let machine = FakeRoot::new();
     let server = site
         .set(motd("x"))
         .add(&file_config("a", "master", "/etc/app", "x"))
@@ -522,8 +525,8 @@ fn a_machine_that_moves_to_another_pool_takes_a_slot_of_that_one() {
 #[test]
 fn a_slot_of_the_old_pool_is_remembered_until_it_is_given_back_with_the_new_pools_token() {
     const ID: &str = "f44040412a46d8a20cdc82ba681a41ee";
-    let site = Host::new();
-    let machine = Host::new();
+    let site = FakeRoot::new();
+    let machine = FakeRoot::new();
     site.set(motd("x"))
         .add(&file_config("a", "master", "/etc/motd", "moved"));
     machine.write(

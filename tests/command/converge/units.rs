@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 
 const WANTS: &str = "etc/systemd/system/multi-user.target.wants";
 
@@ -10,7 +10,7 @@ fn units(units: Value) -> Value {
 
 #[test]
 fn when_wanted_by_changes_only_the_new_link_remains() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     // The second is the image's own, and was enabled before any config came.
     for (name, first) in [
         ("a.service", Some("multi-user.target")),
@@ -28,7 +28,7 @@ fn when_wanted_by_changes_only_the_new_link_remains() {
 
 #[test]
 fn a_lite_unit_is_a_file_that_is_enabled_only_when_asked_and_whose_state_waits_for_a_systemd() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let config = |unit: Value| {
         let file = json!({"path": "/etc/systemd/system/b.service", "content": unit_text("multi-user.target")});
         lite_config("a", json!({"files": [file], "systemd": {"units": [unit]}}))
@@ -51,7 +51,7 @@ fn a_lite_unit_is_a_file_that_is_enabled_only_when_asked_and_whose_state_waits_f
 
 #[test]
 fn a_mask_of_the_machines_own_is_lifted_and_comes_back() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.link("etc/systemd/system/off.service", "/dev/null");
     let before = host.tree();
     host.set(units(
@@ -66,7 +66,7 @@ fn a_mask_of_the_machines_own_is_lifted_and_comes_back() {
 
 #[test]
 fn a_unit_that_the_machine_lacks_is_noted_and_a_hostile_install_section_stays_in_its_directory() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let hostile = unit_text("../../../tmp/x good.target") + "Alias=../../evil.service\n";
     let outcome = host.set(units(json!([{"name": "no.service", "enabled": true}, {"name": "a.service", "enabled": true, "contents": hostile}]))).outcome(&[]);
     assert!(
@@ -89,7 +89,7 @@ fn a_unit_that_the_machine_lacks_is_noted_and_a_hostile_install_section_stays_in
 
 #[test]
 fn a_node_does_not_give_up_its_only_kubelet() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let kubelet = |fields| {
         spec(json!({"systemd": {"units": [with(json!({"name": "kubelet.service"}), fields)]}}))
     };

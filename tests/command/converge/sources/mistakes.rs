@@ -8,7 +8,7 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use serde_json::{Value, json};
 
 use super::from;
-use crate::support::host::*;
+use crate::support::fake_root::*;
 use crate::support::server::{Process, Server};
 use crate::support::{file_config, machine_config, pilotlight, refusal_of, save, stdout_of};
 
@@ -17,21 +17,21 @@ fn host_object(pool: &str) -> Value {
 }
 
 /// A machine in the pool `worker`, whose manifests have a config for `master` too.
-fn worker() -> Host {
-    let host = Host::new();
+fn worker() -> FakeRoot {
+    let host = FakeRoot::new();
     host.add(&file_config("a", "worker", "/etc/worker", "w"))
         .add(&file_config("b", "master", "/etc/master", "m"));
     stdout_of(host.command().args(["--pool", "worker"]));
     host
 }
 
-fn remove(host: &Host, name: &str) {
+fn remove(host: &FakeRoot, name: &str) {
     fs::remove_file(host.manifests().join(format!("{name}.json"))).unwrap();
 }
 
 /// Runs a command that must fail and leave the machine as it is, and returns its message.
 #[track_caller]
-fn refusal(host: &Host, command: &mut Command) -> String {
+fn refusal(host: &FakeRoot, command: &mut Command) -> String {
     let before = host.tree();
     let message = refusal_of(command);
     assert_same(&host.tree(), &before, &message);
@@ -66,7 +66,7 @@ fn a_pool_that_has_lost_its_configs_changes_nothing_until_it_gets_an_empty_one()
 
 #[test]
 fn an_empty_spec_empties_a_pool_in_lites_dialect_too() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     host.add(&lite_config(
         "a",
         json!({"files": [{"path": "/etc/app", "content": "a"}]}),
@@ -108,7 +108,7 @@ fn a_directory_that_is_not_mounted_yet_is_an_error_even_beside_a_full_one() {
     fs::create_dir(&mount_point).unwrap();
     assert!(refusal(&host, host.command().arg(&mount_point)).contains("site holds no manifest"));
     assert!(
-        Host::new()
+        FakeRoot::new()
             .refusal()
             .contains("the manifests hold no MachineConfig")
     );
@@ -133,7 +133,7 @@ fn a_config_or_a_policy_that_belongs_to_no_pool_changes_nothing() {
     ));
     assert!(host.refusal().contains("no pool has this policy's name"));
 
-    let new = Host::new();
+    let new = FakeRoot::new();
     assert!(
         new.add(&file_config("a", "workers", "/etc/a", ""))
             .refusal()
@@ -143,7 +143,7 @@ fn a_config_or_a_policy_that_belongs_to_no_pool_changes_nothing() {
 
 #[test]
 fn manifests_that_use_no_pools_are_applied_whole() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let unlabelled = with(
         file_config("a", "", "/etc/a", "one"),
         json!({"metadata": {"name": "a"}}),
@@ -257,7 +257,7 @@ fn on_a_terminal_the_answer_decides_the_move() {
 }
 
 #[test]
-fn a_machine_follows_its_host_into_another_pool_unasked() {
+fn a_machine_follows_its_host_into_another_pool_without_asking() {
     let host = worker();
     stdout_of(
         host.add(&host_object("worker"))
@@ -275,7 +275,7 @@ fn one_run_waits_for_a_manifest_or_an_embedded_file_that_is_still_being_written(
     let embedding = "  - {path: /etc/a, contents: {local: text}}\n";
     let whole = format!("{start}{embedding}");
     for (name, first, second) in [("a.bu", start, embedding), ("text", "one, ", "two")] {
-        let host = Host::new();
+        let host = FakeRoot::new();
         let folder = host.manifests().join("worker");
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("a.bu"), &whole).unwrap();
@@ -295,7 +295,7 @@ fn one_run_waits_for_a_manifest_or_an_embedded_file_that_is_still_being_written(
 
 #[test]
 fn standard_input_is_read_once() {
-    let host = Host::new();
+    let host = FakeRoot::new();
     let manifest = File::open(save(
         host.scratch.path(),
         &file_config("a", "worker", "/etc/a", "piped"),

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::support::host::*;
+use crate::support::fake_root::*;
 
 /// Redirects the first request to `location`. Answers the second with its own head, in lower case.
 fn redirect_once(listener: &TcpListener, location: &str) {
@@ -50,7 +50,7 @@ fn every_form_of_redirect_is_followed_without_the_configs_headers() {
                 redirect_once(&listener, &location.replace("ADDRESS", &address))
             });
 
-            let host = Host::new();
+            let host = FakeRoot::new();
             host.set(files([
                 json!({"path": "/etc/remote", "contents": contents}),
             ]))

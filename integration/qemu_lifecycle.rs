@@ -6,14 +6,14 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::agents::{MANUAL, OPENSHIFT};
-use crate::rig::free_port;
-use crate::rig::guest::{Boot, Guest, HOST, MAC, image, patiently};
-use crate::rig::images::{Images, static_program};
-use crate::rig::installed::NAMESPACE;
-use crate::rig::kubernetes::Cluster;
-use crate::rig::scene::Scene;
-use crate::support::host::*;
+use crate::fixtures::agents::{MANUAL, OPENSHIFT};
+use crate::fixtures::cluster_fixture::ClusterFixture;
+use crate::fixtures::free_port;
+use crate::fixtures::guest::{Boot, Guest, HOST, MAC, image, patiently};
+use crate::fixtures::images::{Images, static_program};
+use crate::fixtures::installed::NAMESPACE;
+use crate::fixtures::kubernetes::Cluster;
+use crate::support::fake_root::*;
 use crate::support::site::host;
 use crate::support::*;
 use crate::systemd::{app, rules};
@@ -74,13 +74,13 @@ fn key(name: &str) -> Value {
 
 struct Life {
     guest: Guest,
-    scene: Scene,
+    fixture: ClusterFixture,
     target: String,
 }
 
 impl Life {
     fn node(&self) -> Value {
-        self.scene.cluster.get("node/guest")
+        self.fixture.cluster.get("node/guest")
     }
 
     #[track_caller]
@@ -89,15 +89,16 @@ impl Life {
             let node = self.node();
             let [state, current] = [OPENSHIFT.state, OPENSHIFT.current]
                 .map(|key| &node["metadata"]["annotations"][key]);
-            let is_ready = crate::rig::scene::condition(&node, "Ready")["status"] == "True";
+            let is_ready =
+                crate::fixtures::cluster_fixture::condition(&node, "Ready")["status"] == "True";
             (state == "Done" && *current == self.target && is_ready).then_some(())
         });
-        self.scene.wait_until_finished(&self.target);
+        self.fixture.wait_until_finished(&self.target);
     }
 
     fn change(&mut self, config: &Value) {
-        self.scene.cluster.apply(config);
-        self.target = self.scene.target_other_than(&self.target);
+        self.fixture.cluster.apply(config);
+        self.target = self.fixture.target_other_than(&self.target);
     }
 
     #[track_caller]
@@ -148,7 +149,7 @@ impl Life {
 
     fn takes_cheap_changes_where_it_stands(&mut self) {
         let before = self.invocations();
-        self.roll_out(&self.scene.motd("second"));
+        self.roll_out(&self.fixture.motd("second"));
         self.roll_out(&key("second"));
         assert_eq!(
             self.guest
@@ -160,17 +161,17 @@ impl Life {
         let after = self.invocations();
         assert!(after[0] != before[0]);
         assert!(after[1..] == before[1..]);
-        assert!(!self.scene.was_ever_drained("guest"));
+        assert!(!self.fixture.was_ever_drained("guest"));
     }
 
     fn takes_a_kernel_argument_with_a_drain_and_one_reboot(&mut self) {
         let container = json!({"name": "a", "image": IDLE, "imagePullPolicy": "Never"});
         let pod = json!({"nodeName": "guest", "hostNetwork": true, "terminationGracePeriodSeconds": 1, "tolerations": [{"operator": "Exists"}], "containers": [container]});
-        self.scene.cluster.apply(
+        self.fixture.cluster.apply(
             &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "work"}, "spec": pod}),
         );
         patiently("the pod runs", || {
-            (self.scene.cluster.get("pod/work")["status"]["phase"] == "Running").then_some(())
+            (self.fixture.cluster.get("pod/work")["status"]["phase"] == "Running").then_some(())
         });
         let boots = self.guest.boots();
         self.change(&machine_config(
@@ -185,7 +186,7 @@ impl Life {
                 .then_some(())
         });
         assert!(self.node()["spec"]["unschedulable"] == true);
-        assert!(self.scene.cluster.get("pod/work").is_null());
+        assert!(self.fixture.cluster.get("pod/work").is_null());
         self.wait_until_done();
         assert!(
             self.guest
@@ -200,7 +201,7 @@ impl Life {
         self.guest.run("echo by hand >/etc/motd");
         self.guest.until("grep -qx second /etc/motd");
         assert!(
-            self.scene
+            self.fixture
                 .event("guest", "ConfigDriftRepaired")
                 .contains("/etc/motd")
         );
@@ -216,7 +217,7 @@ impl Life {
             spec(json!({"systemd": {"units": [unit]}})),
         ));
         patiently("the pool says why", || {
-            self.scene
+            self.fixture
                 .cluster
                 .get("mcp/worker")
                 .to_string()
@@ -225,7 +226,7 @@ impl Life {
         });
         self.guest
             .until("! test -e /etc/systemd/system/broken.service");
-        self.scene.cluster.run(&["delete", "mc/80-broken"]);
+        self.fixture.cluster.run(&["delete", "mc/80-broken"]);
         self.target = good;
         self.wait_until_done();
         self.guest
@@ -256,13 +257,13 @@ impl Life {
     fn comes_back_alone_from_a_config_that_takes_its_network_down(&mut self) {
         let rule = json!({"path": "/etc/systemd/network", "action": "Restart", "service": "systemd-networkd.service"});
         let rollout = json!({"trialSeconds": 45, "checks": [{"unit": "kubelet.service"}], "onFailure": "Revert"});
-        let mut policy = self.scene.cluster.get("poolpolicy/worker")["spec"].take();
+        let mut policy = self.fixture.cluster.get("poolpolicy/worker")["spec"].take();
         policy["disruption"].as_array_mut().unwrap().push(rule);
-        self.scene.cluster.patch(
+        self.fixture.cluster.patch(
             "poolpolicy/worker",
             &json!({"spec": with(policy, json!({"rollout": rollout}))}),
         );
-        self.roll_out(&self.scene.motd("tried"));
+        self.roll_out(&self.fixture.motd("tried"));
 
         let good = self.target.clone();
         let boots = self.guest.boots();
@@ -272,8 +273,8 @@ impl Life {
         );
         self.change(&machine_config("80-network", "worker", files([network])));
         let failure = patiently("the pool says why", || {
-            let pool = self.scene.cluster.get("mcp/worker");
-            crate::rig::scene::condition(&pool, "RevisionFailed")["message"]
+            let pool = self.fixture.cluster.get("mcp/worker");
+            crate::fixtures::cluster_fixture::condition(&pool, "RevisionFailed")["message"]
                 .as_str()
                 .filter(|it| !it.is_empty())
                 .map(str::to_owned)
@@ -288,8 +289,8 @@ impl Life {
         self.guest
             .run("! test -e /etc/systemd/network/00-static.network");
         assert_eq!(self.guest.boots(), boots);
-        self.scene.cluster.run(&["delete", "mc/80-network"]);
-        self.scene
+        self.fixture.cluster.run(&["delete", "mc/80-network"]);
+        self.fixture
             .cluster
             .wait_for("mcp/worker", "is not pinned", |pool| {
                 !pool.to_string().contains("pinned")
@@ -298,12 +299,12 @@ impl Life {
 
     fn goes_on_under_a_plain_unit(&mut self) {
         stdout_of(
-            self.scene
+            self.fixture
                 .cluster
                 .kubectl(&["apply", "-f"])
                 .arg(example("agent-unit/rbac.yaml")),
         );
-        self.scene.cluster.run(&[
+        self.fixture.cluster.run(&[
             "-n",
             NAMESPACE,
             "patch",
@@ -317,7 +318,7 @@ impl Life {
             include_str!("../examples/agent-unit/pilotlight-agent.service"),
         );
         self.guest.run("systemctl start pilotlight-agent");
-        self.roll_out(&self.scene.motd("third"));
+        self.roll_out(&self.fixture.motd("third"));
         assert_eq!(self.guest.run("cat /etc/motd"), "third");
     }
 }
@@ -355,7 +356,7 @@ fn from_the_network_boot_to_a_power_cut() {
     let _manager = cluster.as_kubeadm_leaves_it();
     let _scheduler = cluster.scheduler();
 
-    let scene = Scene::on(cluster, OPENSHIFT, &["other"]);
+    let fixture = ClusterFixture::on(cluster, OPENSHIFT, &["other"]);
     let mut settings = with(
         rules(),
         json!({
@@ -372,7 +373,7 @@ fn from_the_network_boot_to_a_power_cut() {
         .as_array_mut()
         .unwrap()
         .push(json!({"unit": "broken.service", "action": "Restart"}));
-    scene.set_conduct(settings);
+    fixture.set_conduct(settings);
     let configs = [
         machine_config("10-rig", "worker", without_a_registry(&base)),
         key("first"),
@@ -384,14 +385,14 @@ fn from_the_network_boot_to_a_power_cut() {
             "guest",
             json!({"match": {"mac": [MAC]}, "nodeLabels": {"rack": "7"}}),
         )])
-        .for_each(|it| scene.cluster.apply(it));
-    let _controller = scene.cluster.installed_controller();
-    let target = scene.roll_out_after("");
+        .for_each(|it| fixture.cluster.apply(it));
+    let _controller = fixture.cluster.installed_controller();
+    let target = fixture.roll_out_after("");
     let (listen, http) = (
         format!("--listen=127.0.0.1:{secure}"),
         format!("--http-listen=127.0.0.1:{plain}"),
     );
-    let server = scene.cluster.installed_server(&[
+    let server = fixture.cluster.installed_server(&[
         &listen,
         &http,
         "--assets",
@@ -405,7 +406,7 @@ fn from_the_network_boot_to_a_power_cut() {
     };
     let mut life = Life {
         guest: Guest::with_a_system(&boot),
-        scene,
+        fixture,
         target,
     };
     type Step = (&'static str, fn(&mut Life));

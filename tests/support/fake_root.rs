@@ -18,7 +18,7 @@ pub const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
 /// By path: the kind, mode, owner and contents of all that is there.
 pub type Tree = BTreeMap<String, String>;
 
-pub struct Host {
+pub struct FakeRoot {
     pub scratch: TempDir,
 }
 
@@ -61,7 +61,7 @@ pub fn policy(spec: Value) -> Value {
     json!({"apiVersion": "pilotlight.dev/v1alpha1", "kind": "PoolPolicy", "metadata": {"name": "worker"}, "spec": spec})
 }
 
-/// The check that `Host::with_a_check` has.
+/// The check that `FakeRoot::with_a_check` has.
 pub fn healthy() -> Value {
     json!({"exec": ["healthy"], "timeoutSeconds": 1})
 }
@@ -89,7 +89,7 @@ pub fn assert_same(found: &Tree, expected: &Tree, context: &str) {
     assert!(lines.is_empty(), "{}\n{context}", lines.join("\n"));
 }
 
-impl Host {
+impl FakeRoot {
     /// A small system with one user, two services, and `/opt` as a link into `/var`.
     pub fn new() -> Self {
         let host = Self {
