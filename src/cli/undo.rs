@@ -131,7 +131,7 @@ async fn store_unless_changed(
             return Ok(false);
         }
         let mut patch = record_patch(state);
-        patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+        patch["metadata"]["resourceVersion"] = object.metadata.resource_version.into();
         attempts += 1;
         match k8s::send(pools.patch(pool, &k8s::patch_params(), &Patch::Merge(&patch))).await {
             Ok(_) => return Ok(true),

@@ -4,7 +4,6 @@
 //! `discovery` finds out which CRDs are installed. Their items are exported from here. The public
 //! submodules build on them.
 
-pub(crate) mod calls;
 pub(crate) mod conflict;
 pub(crate) mod events;
 pub(crate) mod lease;

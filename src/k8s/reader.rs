@@ -70,7 +70,7 @@ impl ClusterReader {
     }
 
     /// Reads a pool and its revisions. If there is no such pool, the error suggests a similar name.
-    pub async fn pool(&self, name: &str) -> Result<(Value, Revisions)> {
+    pub async fn pool(&self, name: &str) -> Result<(DynamicObject, Revisions)> {
         let pools = self.objects(self.dialect.pool_kind()).await?;
         let Some(pool) = pools.iter().find(|pool| pool.name_any() == name) else {
             let names: Vec<&str> = pools
@@ -80,7 +80,7 @@ impl ClusterReader {
             return Err(no_such_pool(name, &names).into());
         };
         let revisions = self.dialect.pool_revisions(pool);
-        Ok((json!(pool), revisions.map_err(anyhow::Error::msg)?))
+        Ok((pool.clone(), revisions.map_err(anyhow::Error::msg)?))
     }
 
     /// Reads every object that the controller renders from, and the disruption rules.

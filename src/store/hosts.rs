@@ -7,7 +7,6 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use kube::Client;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
@@ -15,10 +14,9 @@ use super::host_objects::{HostStatus, LastSeenMap};
 use super::state_dir::{HOSTS_DIRECTORY, LAST_SEEN_FILE, SLOTS_FILE};
 use super::state_file::{self, StateFile};
 use super::update::{StoredObject, update_with_retry};
-use crate::api::pilotlight::stored;
 use crate::document::quoted;
 use crate::lifecycle::last_seen::{self, LastSeen};
-use crate::lifecycle::progress::{HostState, PendingRequest};
+use crate::lifecycle::progress::HostState;
 use crate::model::is_object_name;
 use crate::rollout::slots::Slots;
 
@@ -45,10 +43,6 @@ impl StateFile for HostState {
     fn on_restore(&mut self) {
         self.distrust_restored(Timestamp::now());
     }
-}
-
-pub(crate) fn pending_request_of(host: &Value, now: Timestamp) -> Option<PendingRequest> {
-    stored::pending_request(host["metadata"]["uid"].as_str(), &host["status"], now)
 }
 
 impl HostStore {

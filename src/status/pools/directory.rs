@@ -22,17 +22,6 @@ pub(crate) struct ServedPool {
     pub error: Option<String>,
 }
 
-pub(crate) fn pools_of_machines(
-    table: &HostTable,
-    rows: &[HostRow],
-    served: BTreeMap<String, (Option<String>, Option<String>)>,
-) -> Vec<PoolView> {
-    let served = served
-        .into_iter()
-        .map(|(name, (target, error))| (name, ServedPool { target, error }));
-    directory_pools(table, rows, &served.collect())
-}
-
 /// Returns the status of each pool in `served`. `rows` are the rows of `table`.
 pub(crate) fn directory_pools(
     table: &HostTable,

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::cluster::StatusWatcher;
-pub(crate) use self::directory::{ServedPool, directory_pools, pools_of_machines};
+pub(crate) use self::directory::{ServedPool, directory_pools};
 pub(crate) use self::fleet::{fleet_of, of_strays};
 use crate::rollout::RolloutState;
 use crate::rollout::slots::Holder;
