@@ -10,7 +10,6 @@ mod workloads;
 
 use serde_json::{Value, json};
 
-pub(crate) use crate::api::core::webhook::webhook_host;
 use crate::api::core::{grants, labels};
 use crate::api::{Dialect, OWN_KINDS};
 

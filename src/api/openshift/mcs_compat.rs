@@ -16,7 +16,6 @@ use crate::api::lenient::{self, or_default};
 use crate::api::{Dialect, Kind};
 use crate::document::{Schema, to_yaml};
 use crate::ignition::{self, Spec, inline, list};
-use crate::manifests::loaded::LoadedManifests;
 use crate::model::Rendered;
 
 /// The only dialect that the MCS has.
@@ -247,14 +246,6 @@ pub(crate) fn empty_controller_config() -> Value {
         "metadata": {"name": CONTROLLER_CONFIG_NAME},
         "spec": {},
     })
-}
-
-/// The ControllerConfig among the manifests, or else one that adds nothing.
-pub(crate) fn controller_config(inventory: &LoadedManifests) -> Result<Value, Value> {
-    inventory
-        .controller_config
-        .clone()
-        .ok_or_else(empty_controller_config)
 }
 
 /// Returns a pool's files in a bootstrap directory, in the order in which to write them. The pool
