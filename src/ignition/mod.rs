@@ -48,5 +48,4 @@ pub(crate) use self::read::read;
 pub(crate) use self::schemas::CONFIG as SHAPE;
 pub use self::spec::{Spec, UnknownSpec};
 pub(crate) use self::validate::{Stage, clean_path, is_unit_name, template_of};
-pub(crate) use self::write::compact;
 pub(crate) use ignition_config::v3_6 as schema;

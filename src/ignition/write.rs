@@ -88,11 +88,6 @@ fn unpack_if_inline_gzip(resource: &mut Resource) {
     }
 }
 
-/// Serialises a value as JSON without white space.
-pub(crate) fn compact(value: &Value) -> String {
-    serde_json::to_string(value).expect("a JSON value can always be serialised")
-}
-
 /// Removes fields that are unset, empty or newer than `version`. Returns whether anything is left.
 fn prune(value: &mut Value, schema: &Schema, version: &str) -> bool {
     match (value, schema) {
