@@ -70,11 +70,6 @@ impl Updater {
         }
     }
 
-    /// For cluster/mod.rs, until it calls `advance`.
-    pub fn resume(&mut self, _may_stage: bool) -> Result<()> {
-        self.advance(Trigger::Resume(super::progress::Network::Unavailable))
-    }
-
     fn take_journal(&mut self) -> Result<Journal> {
         self.journal.take().context("no update is open")
     }

@@ -227,8 +227,9 @@ pub(in crate::agent) fn plan_files(
     let system_files = system::files(root, &desired.system)?;
     contents.require_downloaded(desired, applied, store)?;
 
-    let mut supply = Supply::default();
-    supply.fetched.clone_from(&contents.downloaded);
+    let supply = Supply {
+        fetched: contents.downloaded.clone(),
+    };
     let moved = Layout::new(root, store, &AppliedState::default(), open).after_moves(applied);
     let applied = moved.as_ref().unwrap_or(applied);
     let mut files = Layout::new(root, store, applied, open).of(desired, &supply, &system_files);

@@ -54,7 +54,7 @@ pub(in crate::agent) struct Updater {
     /// What the trial still lacked when the server last answered.
     pub(super) unmet_condition: Option<&'static str>,
     /// The events that have not been logged or sent yet.
-    pub news: Vec<(EventKind, String)>,
+    events: Vec<(EventKind, String)>,
     cached_deployments: RefCell<Option<CachedDeployments>>,
 }
 
@@ -125,7 +125,7 @@ impl Updater {
             drift: DriftTracker::default(),
             journal,
             unmet_condition: None,
-            news: Vec::new(),
+            events: Vec::new(),
             cached_deployments: RefCell::default(),
         };
         if is_new {
@@ -170,15 +170,15 @@ impl Updater {
 
     /// Queues an event, for the driver to log or send.
     pub fn push_event(&mut self, kind: EventKind, message: String) {
-        self.news.push((kind, message));
+        self.events.push((kind, message));
     }
 
     pub fn event_count(&self) -> usize {
-        self.news.len()
+        self.events.len()
     }
 
     pub fn take_events(&mut self) -> Vec<(EventKind, String)> {
-        std::mem::take(&mut self.news)
+        std::mem::take(&mut self.events)
     }
 
     /// Writes the queued events to the log, and forgets them.
