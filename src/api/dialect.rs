@@ -138,20 +138,12 @@ impl Dialect {
 
     /// Like `is_rendered`, for the metadata of an object in a cluster.
     pub fn has_rendered_metadata(self, kind: &Kind, metadata: &ObjectMeta) -> bool {
-        self.marks_as_rendered(kind, &metadata.into())
-    }
-
-    /// Like `is_rendered`, for an object that is JSON.
-    pub fn is_rendered_object(self, kind: &Kind, object: &Value) -> bool {
-        self.marks_as_rendered(kind, &lenient::metadata(object))
-    }
-
-    fn marks_as_rendered(self, kind: &Kind, metadata: &Metadata<'_>) -> bool {
         if kind.name != self.rendered_kind().name {
             return false;
         }
         match self {
             Self::OpenShift => {
+                let metadata = Metadata::from(metadata);
                 let is_owned_by_pool = metadata.owner(self.pool_kind().name).is_some();
                 openshift::is_rendered_name(metadata.name.unwrap_or_default(), is_owned_by_pool)
             }

@@ -101,7 +101,7 @@ impl Dialect {
         self.read_revisions(&(&pool.metadata).into(), &pool.data)
     }
 
-    /// Like `pool_revisions`, for a pool that is still JSON.
+    /// Like `pool_revisions`, for a pool that is JSON.
     pub fn revisions(self, pool: &Value) -> Result<Revisions, String> {
         self.read_revisions(&lenient::metadata(pool), pool)
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::lenient::{self, Metadata};
 use crate::model::Config;
 use crate::render::canonical_hash;
 
@@ -30,16 +29,7 @@ impl Sources {
 
     /// Reads the annotation. Returns None for an object that another controller has rendered.
     pub fn from_metadata(metadata: &ObjectMeta) -> Option<Self> {
-        Self::parse(&metadata.into())
-    }
-
-    /// Like `from_metadata`, for metadata that is still JSON.
-    pub fn read(metadata: &Value) -> Option<Self> {
-        Self::parse(&lenient::decode(metadata))
-    }
-
-    fn parse(metadata: &Metadata<'_>) -> Option<Self> {
-        let text = metadata.annotations.get(ANNOTATION)?;
+        let text = metadata.annotations.as_ref()?.get(ANNOTATION)?;
         serde_json::from_str(text).ok().map(Self)
     }
 

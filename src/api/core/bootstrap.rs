@@ -3,7 +3,7 @@
 //! A token's groups say which pool, and which Host, it was made for. The controller creates the
 //! tokens in `kube-system`, and publishes the newest in a Secret of its own for the server to read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::rbac;
-use crate::api::pilotlight::stored::secret_value;
 use crate::document::Node;
 
 /// kubeadm's stock RBAC approves every request of this group, for any node's name. Our tokens stay
@@ -223,12 +222,6 @@ pub(crate) fn binding() -> Value {
     })
 }
 
-/// Returns the ConfigMap named `REQUESTS` with these Hosts. As a merge patch, it adds them.
-pub(crate) fn requests(hosts: &BTreeSet<String>) -> Value {
-    let data: BTreeMap<&String, &str> = hosts.iter().map(|host| (host, "")).collect();
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": REQUESTS}, "data": data})
-}
-
 /// Returns the Secret named `PUBLISHED` with these tokens.
 pub(crate) fn publish(tokens: &Tokens) -> Value {
     let published = Published {
@@ -255,11 +248,6 @@ pub(crate) fn published_tokens(secret: &Secret) -> Tokens {
         Some(bytes) => parse_published(&bytes.0),
         None => Tokens::default(),
     }
-}
-
-/// Like `published_tokens`, for a Secret that is still JSON.
-pub(crate) fn published(secret: &Value) -> Tokens {
-    parse_published(&secret_value(secret, PUBLISHED_KEY).unwrap_or_default())
 }
 
 fn parse_published(bytes: &[u8]) -> Tokens {

@@ -47,13 +47,13 @@ const SPEC: &[Field] = &[
     ),
     Field::new("access", Schema::Choice(&["Token", "Identifier", "Open"])).about(
         "Who gets the config: a request with a token, also a Host's network boot, or \
-             anyone. Default Token.",
+         anyone. Default Token.",
     ),
     Field::new("agent", Schema::Choice(&["None", "Converge", "Cluster"]))
         .about("What a new machine is given to keep it on its config. Default None."),
     Field::text("hostname").about(
         "For machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and `{serial}` are \
-             filled in.",
+         filled in.",
     ),
     provisioning::NODE_LABELS,
     provisioning::NODE_TAINTS,

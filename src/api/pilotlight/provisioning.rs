@@ -17,7 +17,7 @@ pub(crate) const fn boot(kernel: Field) -> [Field; 5] {
             .about("Kernel arguments for the network boot, before the configs' own."),
         Field::text("installDisk").about(
             "Where `pilotlight hosts install` installs. With it, other machines boot their \
-                 disks.",
+             disks.",
         ),
     ]
 }
