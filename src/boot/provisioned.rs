@@ -1,6 +1,6 @@
 //! The records that tell the node agent what Ignition wrote at first boot.
 //!
-//! Every machine gets its pool's record, `provisioned.json`. A machine that has a Host gets a second
+//! Every machine gets its pool's record, `provisioned.json`. One that has a Host gets a second
 //! record with what the overlay changed. Machines keep both, so their format is versioned.
 //! `docs/formats.md` describes it.
 

@@ -182,7 +182,7 @@ impl<S> TrackedStream<S> {
         Self { stream, tracker }
     }
 
-    /// A write that makes progress restarts the clock. Of the writes that block, only the first does.
+    /// A write that makes progress restarts the clock. Of those that block, only the first does.
     fn record_write(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if result.is_ready() || self.tracker.socket_wait() != Wait::Reader {
             self.tracker.begin(Wait::Reader);

@@ -21,7 +21,7 @@ pub(crate) enum AccessFlag {
 pub(super) struct PoolAccess {
     /// None while a policy that decides it cannot be read.
     pub level: Option<Access>,
-    /// The error, if the pool's policy asks for weaker access than a pool that it inherits from has.
+    /// An error, if the pool's policy is more open than that of a pool that it inherits from.
     pub conflict: Option<String>,
 }
 

@@ -8,19 +8,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use sha2::{Digest, Sha512};
 
-/// An I/O error as the end of a sentence, without its number.
-pub(crate) fn io_error_text(error: &io::Error) -> String {
-    let text = error.to_string();
-    let mut text = text
-        .split(" (os error")
-        .next()
-        .unwrap_or_default()
-        .to_owned();
-    if let Some(first) = text.get_mut(..1) {
-        first.make_ascii_lowercase();
-    }
-    text
-}
+pub(crate) use crate::manifests::io_error_text;
 
 /// Replaces a file atomically, so that neither a reader nor a power cut finds half of it.
 pub(crate) fn write_durably(path: &Path, text: &str, mode: u32) -> Result<()> {

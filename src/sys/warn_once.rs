@@ -44,14 +44,6 @@ impl WarnOnce {
         }
         is_new
     }
-
-    /// Calls `warn` if there is a message, and `clear` if there is none.
-    pub fn about(&mut self, message: Option<String>) {
-        match message {
-            Some(message) => self.warn(message),
-            None => self.clear(),
-        }
-    }
 }
 
 /// Remembers the last warning about each of many subjects.

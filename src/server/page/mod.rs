@@ -37,12 +37,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_RESULT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Who may see the fleet page.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PageAccess {
-    /// Whoever reaches the admin port
+    /// Whoever reaches the admin port.
     All,
-    /// Only from this machine, or through `kubectl port-forward`
+    /// Only clients on loopback, which includes `kubectl port-forward`.
     Local,
+    /// Nobody.
     Off,
 }
 

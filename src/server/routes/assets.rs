@@ -115,7 +115,7 @@ async fn serve_file(
     if let Some(range) = range {
         request.headers_mut().insert(header::RANGE, range.clone());
     }
-    // This path leads to the very file that was checked, even if its name has been given to another.
+    // This path leads to the very file that was checked, even if it has been replaced since.
     let response = ServeFile::new(format!("/proc/self/fd/{}", file.file.as_raw_fd()))
         .with_buf_chunk_size(CHUNK_BYTES)
         .ignore_multi_range_requests(true)

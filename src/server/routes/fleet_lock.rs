@@ -1,4 +1,4 @@
-//! The FleetLock protocol, by which Zincati and `converge --watch` ask before they disrupt a machine.
+//! FleetLock, by which Zincati and `converge --watch` ask before they disrupt a machine.
 //!
 //! `POST /v1/pre-reboot` takes one of a pool's slots, and `POST /v1/steady-state` releases it. The
 //! protocol's "group" is a pool. Only a server of a directory has slots: in a cluster, the

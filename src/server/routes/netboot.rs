@@ -1,7 +1,7 @@
 //! The routes of a network boot, in the order in which a machine calls them.
 //!
 //! 1. `/boot.ipxe` is a fixed script that calls `/ipxe` with the machine's identifiers.
-//! 2. `/ipxe` is the machine's own script: boot the local disk, a system in memory, or an installer.
+//! 2. `/ipxe` is the machine's own script. It boots the disk, a system in memory, or an installer.
 //! 3. `/installer/POOL` is the Ignition config of the installer, if there is one.
 //! 4. `/pointer/POOL` is the pointer config, which sends Ignition on to `/config/POOL`.
 //!

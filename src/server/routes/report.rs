@@ -91,7 +91,7 @@ fn is_revision(text: &str) -> bool {
     text.is_empty() || (is_object_name(rendered) && overlay.is_none_or(is_object_name))
 }
 
-/// An install's token may report only on that install. A running machine's token may report on none.
+/// An install's token may report only on that install, and a running machine's on no install.
 fn may_send(claims: &Claims, report: &Report) -> bool {
     let Some(install) = &report.install else {
         return claims.install.is_none();
