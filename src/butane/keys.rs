@@ -1,169 +1,212 @@
-//! Butane's keys are Ignition's in snake case, with some sugar among them.
+//! Translates Butane's keys to Ignition's, by walking the document along Ignition's schema.
+//!
+//! A key is either an Ignition field in snake case, or sugar, or reported. Values are not checked
+//! here. Ignition's reader does that afterwards.
 
 use std::borrow::Cow;
 
-use super::{LACKING, OPENSHIFT_KEYS, SPECS, Translator};
-use crate::api::openshift::CONFIG;
+use super::Translator;
+use super::version::SPECS;
 use crate::document::{Data, Field, Node, Refuse, Report, Schema, UnknownKey, snake_case};
-use crate::model::SourceFormat;
 
-/// The field by which its object is known, the key, and the level that added it.
-const SUGAR: [(&str, &str, usize); 6] = [
-    ("source", "inline", 0),
-    ("source", "local", 1),
-    ("files", "trees", 1),
-    ("wipeFilesystem", "with_mount_unit", 1),
-    ("name", "contents_local", 5),
-    ("sshAuthorizedKeys", "ssh_authorized_keys_local", 5),
-];
-
-fn sugar_of(fields: &[Field]) -> impl Iterator<Item = (&'static str, usize)> {
-    let has = |name| fields.iter().any(|field| field.name == name);
-    let here = SUGAR.into_iter().filter(move |(marker, key, _)| {
-        has(*marker) && (*key != "contents_local" || has("contents"))
-    });
-    here.map(|(_, key, level)| (key, level))
+/// A key that Butane has and Ignition does not.
+struct SugarKey {
+    key: &'static str,
+    /// The key is allowed in the Ignition objects that have all of these fields.
+    beside: &'static [&'static str],
+    /// The minor version of `fcos` that added the key.
+    since: usize,
 }
 
-impl Translator {
-    /// With Ignition's keys. The sugar that needs no other object is resolved. Values are left to Ignition's reader.
-    pub(super) fn respell<'a>(
+const SUGAR_KEYS: [SugarKey; 6] = [
+    SugarKey {
+        key: "inline",
+        beside: &["source"],
+        since: 0,
+    },
+    SugarKey {
+        key: "local",
+        beside: &["source"],
+        since: 1,
+    },
+    SugarKey {
+        key: "trees",
+        beside: &["files"],
+        since: 1,
+    },
+    SugarKey {
+        key: "with_mount_unit",
+        beside: &["wipeFilesystem"],
+        since: 1,
+    },
+    SugarKey {
+        key: "contents_local",
+        beside: &["name", "contents"],
+        since: 5,
+    },
+    SugarKey {
+        key: "ssh_authorized_keys_local",
+        beside: &["sshAuthorizedKeys"],
+        since: 5,
+    },
+];
+
+/// Sugar that the real Butane has and we do not.
+const UNSUPPORTED_KEYS: [&str; 3] = ["boot_device", "grub", "quadlets"];
+
+/// The keys of the `openshift` section, each with its field in a MachineConfig's `spec`.
+const OPENSHIFT_KEYS: [(&str, &str); 4] = [
+    ("kernel_arguments", "kernelArguments"),
+    ("extensions", "extensions"),
+    ("fips", "fips"),
+    ("kernel_type", "kernelType"),
+];
+
+impl Translator<'_> {
+    /// Returns the node with Ignition's keys. Sugar that concerns a single object is resolved, while
+    /// `trees` and `with_mount_unit` stay for later steps.
+    pub(super) fn translate_node<'a>(
         &mut self,
         node: Node<'a>,
-        shape: &Schema,
+        schema: &Schema,
         report: &mut Report,
     ) -> Node<'a> {
-        let data = match (shape, node.data) {
-            (Schema::List(shape), Data::List(items)) => {
-                let each = |(index, item)| {
-                    report.within(index, |report| self.respell(item, shape, report))
-                };
-                Data::List(items.into_iter().enumerate().map(each).collect())
+        let line = node.line;
+        match (schema, node.data) {
+            (Schema::List(item_schema), Data::List(items)) => {
+                let mut translated = Vec::new();
+                for (index, item) in items.into_iter().enumerate() {
+                    let item = report.within(index, |report| {
+                        self.translate_node(item, item_schema, report)
+                    });
+                    translated.push(item);
+                }
+                Node::new(line, Data::List(translated))
             }
             (Schema::Object(fields), Data::Map(members)) => {
-                let known = members
-                    .into_iter()
-                    .filter_map(|(key, value)| self.member(key, value, fields, report));
-                let mut object = Node {
-                    line: node.line,
-                    data: Data::Map(known.collect()),
-                };
+                let mut translated = Vec::new();
+                for (key, value) in members {
+                    if let Some(member) = self.translate_member(key, value, fields, report) {
+                        translated.push(member);
+                    }
+                }
+                let mut object = Node::new(line, Data::Map(translated));
                 self.resolve_sugar(&mut object, report);
-                object.data
+                object
             }
-            (_, other) => other,
-        };
-        Node {
-            line: node.line,
-            data,
+            (_, data) => Node::new(line, data),
         }
     }
 
-    fn member<'a>(
+    /// Translates one key and its value. Reports the key and returns `None` if it cannot be used.
+    fn translate_member<'a>(
         &mut self,
         key: Cow<'a, str>,
         value: Node<'a>,
         fields: &[Field],
         report: &mut Report,
     ) -> Option<(Cow<'a, str>, Node<'a>)> {
-        let version = self.version;
-        let line = value.line;
-        let own = || fields.iter().filter(|field| field.name != "version");
-        let sugar = sugar_of(fields).find(|(name, _)| *name == key);
-        let finding = match (own().find(|field| snake_case(field.name) == key), sugar) {
-            (Some(field), _) if field.is_in(version.spec().as_str()) => {
+        if let Some(field) = settable_fields(fields).find(|field| snake_case(field.name) == key) {
+            if field.is_in(self.version.spec().as_str()) {
                 let value = report.within(field.name, |report| {
-                    self.respell(value, &field.shape, report)
+                    self.translate_node(value, &field.shape, report)
                 });
                 return Some((field.name.into(), value));
             }
-            (Some(field), _) => {
-                let level = SPECS
-                    .iter()
-                    .position(|spec| field.is_in(spec.as_str()))
-                    .unwrap_or_default();
-                report.warn(
-                    field.name,
-                    format!("`{key}` is ignored in this version"),
-                    version.raise_to(level),
-                )
+            let since = SPECS.iter().position(|spec| field.is_in(spec.as_str()));
+            let message = format!("`{key}` is ignored in this version");
+            let help = self.version.upgrade_help(since.unwrap_or_default());
+            report.warn(field.name, message, help).on_line(value.line);
+        } else if let Some(sugar) = sugar_keys(fields).find(|sugar| sugar.key == key) {
+            if sugar.since <= self.version.fcos_minor {
+                return Some((key, value));
             }
-            (_, Some((_, level))) if level <= version.level => return Some((key, value)),
-            (_, Some((name, level))) => report.error(
-                name,
-                format!("this version has no `{key}`"),
-                version.raise_to(level),
-            ),
-            _ if let Some(name) = LACKING.into_iter().find(|name| *name == key) => report.error(
-                name,
-                format!("Butane's `{key}` is not supported"),
-                "run Butane, and keep its output beside this file",
-            ),
-            _ if key == "version" && fields.iter().any(|field| field.name == "version") => report
-                .warn(
-                    "version",
-                    "Butane sets Ignition's version itself",
-                    "remove the key",
-                ),
-            _ => {
-                let names = own().map(|field| snake_case(field.name));
-                unknown(
-                    &key,
-                    &value,
-                    names
-                        .chain(sugar_of(fields).map(|(name, _)| name.to_owned()))
-                        .collect(),
-                    report,
-                );
-                return None;
+            let message = format!("this version has no `{key}`");
+            let help = self.version.upgrade_help(sugar.since);
+            report.error(sugar.key, message, help).on_line(value.line);
+        } else if let Some(name) = UNSUPPORTED_KEYS.into_iter().find(|name| *name == key) {
+            let message = format!("Butane's `{key}` is not supported");
+            let help = "run Butane, and keep its output beside this file";
+            report.error(name, message, help).on_line(value.line);
+        } else if key == "version" && has_field(fields, "version") {
+            let message = "Butane sets Ignition's version itself";
+            report
+                .warn("version", message, "remove the key")
+                .on_line(value.line);
+        } else {
+            let field_keys: Vec<String> = settable_fields(fields)
+                .map(|field| snake_case(field.name))
+                .collect();
+            let mut known: Vec<&str> = field_keys.iter().map(String::as_str).collect();
+            for sugar in sugar_keys(fields) {
+                known.push(sugar.key);
             }
-        };
-        finding.line = Some(line);
+            self.report_unknown_key(&key, &value, &known, report);
+        }
         None
+    }
+
+    /// Returns the `openshift` section as the fields of a MachineConfig's `spec`.
+    pub(super) fn translate_openshift_section<'a>(
+        &self,
+        section: Node<'a>,
+        report: &mut Report,
+    ) -> Node<'a> {
+        let Data::Map(members) = section.data else {
+            let help = "write `key: value` lines there";
+            report
+                .error("", "`openshift` is not a mapping", help)
+                .on_line(section.line);
+            return Node::map(section.line, []);
+        };
+        let known = OPENSHIFT_KEYS.map(|(butane_key, _)| butane_key);
+        let mut fields = Vec::new();
+        for (key, value) in members {
+            match OPENSHIFT_KEYS
+                .iter()
+                .find(|(butane_key, _)| *butane_key == key)
+            {
+                Some((_, field)) => fields.push((*field, value)),
+                None => self.report_unknown_key(&key, &value, &known, report),
+            }
+        }
+        Node::map(section.line, fields)
+    }
+
+    /// Reports a key that is not among `known`. As in Butane, a key in camel case is unknown too.
+    pub(super) fn report_unknown_key(
+        &self,
+        key: &str,
+        value: &Node<'_>,
+        known: &[&str],
+        report: &mut Report,
+    ) {
+        // Beside a file's text, the key may be a badly indented line of that text, and so a secret.
+        let is_beside_text = known.contains(&"inline") || known.contains(&"contents");
+        let unknown = UnknownKey {
+            key,
+            value,
+            known,
+            root: self.target.schema,
+            spell_path: self.target.butane_path,
+            may_show_any_word: !is_beside_text,
+        };
+        unknown.report(Refuse::Mistakes, report);
     }
 }
 
-/// The section `openshift`, as fields of a MachineConfig's spec.
-pub(super) fn of_openshift<'a>(section: Node<'a>, report: &mut Report) -> Node<'a> {
-    let Data::Map(members) = section.data else {
-        report
-            .error(
-                "",
-                "`openshift` is not a mapping",
-                "write `key: value` lines there",
-            )
-            .line = Some(section.line);
-        return Node::map(section.line, []);
-    };
-    let known = members.into_iter().filter_map(|(key, value)| {
-        let name = OPENSHIFT_KEYS
-            .iter()
-            .find(|(name, _)| *name == key)
-            .map(|(_, name)| *name);
-        if name.is_none() {
-            unknown(
-                &key,
-                &value,
-                OPENSHIFT_KEYS.map(|(name, _)| name.to_owned()).into(),
-                report,
-            );
-        }
-        Some((name?, value))
-    });
-    Node::map(section.line, known)
+/// Returns the fields that a Butane file may set, which are all but Ignition's `version`.
+fn settable_fields(fields: &[Field]) -> impl Iterator<Item = &Field> {
+    fields.iter().filter(|field| field.name != "version")
 }
 
-/// As in Butane, a key in camel case is unknown too.
-pub(super) fn unknown(key: &str, value: &Node<'_>, known: Vec<String>, report: &mut Report) {
-    let known: Vec<&str> = known.iter().map(String::as_str).collect();
-    let is_beside_a_text = known.contains(&"inline") || known.contains(&"contents");
-    let unknown = UnknownKey {
-        key,
-        value,
-        known: &known,
-        root: &CONFIG.shape,
-        spell_path: |path| SourceFormat::Butane.of(path),
-        may_show_any_word: !is_beside_a_text,
-    };
-    unknown.report(Refuse::Mistakes, report);
+/// Returns the sugar that is allowed in an object with these fields.
+fn sugar_keys(fields: &[Field]) -> impl Iterator<Item = &'static SugarKey> {
+    SUGAR_KEYS
+        .iter()
+        .filter(|sugar| sugar.beside.iter().all(|name| has_field(fields, name)))
+}
+
+fn has_field(fields: &[Field], name: &str) -> bool {
+    fields.iter().any(|field| field.name == name)
 }

@@ -1,145 +1,179 @@
-//! The sugar that concerns one object: contents from the document or from a file, and a cipher for FIPS.
+//! Resolves the Butane sugar that concerns a single object.
+//!
+//! That is contents from the document (`inline`) or from a local file (`local`, `contents_local`,
+//! `ssh_authorized_keys_local`), and the LUKS cipher that FIPS needs.
 
-use super::{Translator, items};
-use crate::document::{Data, Node, Report};
+use super::{Translator, items_mut};
+use crate::document::{Node, Report};
 use crate::ignition::{data_url, inline};
 
-/// Below this, packing saves too little to be worth the time.
-const PACKED_FROM: usize = 4096;
+/// Compressing fewer bytes than this saves too little to be worth the time.
+const MIN_BYTES_TO_COMPRESS: usize = 4096;
 
-impl Translator {
+impl Translator<'_> {
+    /// Replaces the object's sugar with the Ignition fields that it stands for.
     pub(super) fn resolve_sugar(&mut self, object: &mut Node<'_>, report: &mut Report) {
-        let inline = object.take("inline");
-        let local = object.take("local");
-        let given = [object.get("source"), inline.as_ref(), local.as_ref()];
-        if let Some(second) = given.into_iter().flatten().nth(1) {
+        self.resolve_source(object, report);
+        self.resolve_unit_contents(object, report);
+        self.resolve_ssh_keys(object, report);
+    }
+
+    /// Turns `inline` or `local` into `source`.
+    fn resolve_source(&mut self, resource: &mut Node<'_>, report: &mut Report) {
+        let inline = resource.take("inline");
+        let local = resource.take("local");
+        let alternatives = [resource.get("source"), inline.as_ref(), local.as_ref()];
+        if let Some(second) = alternatives.into_iter().flatten().nth(1) {
+            let message = "`source`, `inline` and `local` exclude one another";
+            report.error("", message, "keep one").on_line(second.line);
+            return;
+        }
+        if let Some(inline) = inline
+            && let Some(text) = expect_text("inline", &inline, report)
+        {
+            self.set_source(resource, text.as_bytes(), inline.line);
+        }
+        if let Some(local) = local
+            && let Some(bytes) = self.read_file("local", &local, report)
+        {
+            self.set_source(resource, &bytes, local.line);
+        }
+    }
+
+    /// Turns the `contents_local` of a unit or a drop-in into `contents`.
+    fn resolve_unit_contents(&mut self, unit: &mut Node<'_>, report: &mut Report) {
+        let Some(file_name) = unit.take("contents_local") else {
+            return;
+        };
+        if unit.has("contents") {
+            let message = "`contents` and `contents_local` exclude each other";
             report
-                .error(
-                    "",
-                    "`source`, `inline` and `local` exclude one another",
-                    "keep one",
-                )
-                .line = Some(second.line);
-        } else if let Some(inline) = inline {
-            text("inline", &inline, report)
-                .inspect(|text| self.fill(object, text.as_bytes(), inline.line));
-        } else if let Some(local) = local {
-            self.file("local", &local, report)
-                .inspect(|bytes| self.fill(object, bytes, local.line));
+                .error("", message, "keep one")
+                .on_line(file_name.line);
+            return;
         }
-        match object.take("contents_local") {
-            Some(name) if object.get("contents").is_some() => {
-                report
-                    .error(
-                        "",
-                        "`contents` and `contents_local` exclude each other",
-                        "keep one",
-                    )
-                    .line = Some(name.line);
-            }
-            Some(name) => {
-                let text = self
-                    .text_file("contents_local", &name, report)
-                    .unwrap_or_default();
-                object.set("contents", Node::of_text(name.line, text));
-            }
-            None => {}
-        }
-        if let Some(names) = object.take("ssh_authorized_keys_local") {
-            let list = if matches!(names.data, Data::List(_)) {
-                names.items()
-            } else {
-                std::slice::from_ref(&names)
-            };
-            for name in list {
-                let text = self
-                    .text_file("ssh_authorized_keys_local", name, report)
-                    .unwrap_or_default();
-                let keys = text.lines().filter(|line| !line.is_empty());
-                keys.for_each(|key| {
-                    object.push("sshAuthorizedKeys", Node::of_text(name.line, key))
-                });
-            }
-        }
-    }
-
-    /// A resource that says `compression: gzip` has such bytes already.
-    pub(super) fn fill(&self, resource: &mut Node<'_>, bytes: &[u8], line: u32) {
-        let may_pack = resource.get("compression").is_none()
-            && self.version.level > 0
-            && bytes.len() >= PACKED_FROM;
-        let packed = may_pack
-            .then(|| inline::gzip(bytes))
-            .filter(|packed| packed.len() < bytes.len() * 3 / 4);
-        resource.set(
-            "source",
-            Node::of_text(line, data_url::encode(packed.as_deref().unwrap_or(bytes))),
+        let text = self.read_text_file("contents_local", &file_name, report);
+        unit.set(
+            "contents",
+            Node::of_text(file_name.line, text.unwrap_or_default()),
         );
-        if packed.is_some() {
-            resource.set("compression", Node::of_text(line, "gzip"));
+    }
+
+    /// Adds each line of the files in `ssh_authorized_keys_local` to the user's keys.
+    fn resolve_ssh_keys(&mut self, user: &mut Node<'_>, report: &mut Report) {
+        const KEY: &str = "ssh_authorized_keys_local";
+        let Some(value) = user.take(KEY) else {
+            return;
+        };
+        let file_names = if value.is_list() {
+            value.items()
+        } else {
+            std::slice::from_ref(&value)
+        };
+        for file_name in file_names {
+            let text = self
+                .read_text_file(KEY, file_name, report)
+                .unwrap_or_default();
+            for ssh_key in text.lines().filter(|line| !line.is_empty()) {
+                user.push("sshAuthorizedKeys", Node::of_text(file_name.line, ssh_key));
+            }
         }
     }
 
-    fn file(&mut self, key: &'static str, name: &Node<'_>, report: &mut Report) -> Option<Vec<u8>> {
-        let read = self
-            .local
-            .find(text(key, name, report)?)
-            .and_then(|path| self.local.read(&path));
-        read.map_err(|(message, help)| report.error(key, message, help).line = Some(name.line))
-            .ok()
+    /// Sets the resource's `source` to a data URL of the bytes, compressed if that saves a quarter.
+    pub(super) fn set_source(&self, resource: &mut Node<'_>, bytes: &[u8], line: u32) {
+        // If the resource sets `compression` itself, the bytes are in that form already.
+        let may_compress = !resource.has("compression")
+            && self.version.fcos_minor > 0
+            && bytes.len() >= MIN_BYTES_TO_COMPRESS;
+        if may_compress {
+            let compressed = inline::gzip(bytes);
+            if compressed.len() < bytes.len() * 3 / 4 {
+                resource.set("source", Node::of_text(line, data_url::encode(&compressed)));
+                resource.set("compression", Node::of_text(line, "gzip"));
+                return;
+            }
+        }
+        resource.set("source", Node::of_text(line, data_url::encode(bytes)));
     }
 
-    /// A byte order mark would become part of a unit's first line, or of a key.
-    fn text_file(
+    /// Reads the local file that `file_name` names. Errors are reported at `key`.
+    fn read_file(
         &mut self,
         key: &'static str,
-        name: &Node<'_>,
+        file_name: &Node<'_>,
+        report: &mut Report,
+    ) -> Option<Vec<u8>> {
+        let name = expect_text(key, file_name, report)?;
+        match self
+            .files
+            .resolve(name)
+            .and_then(|path| self.files.read(&path))
+        {
+            Ok(bytes) => Some(bytes),
+            Err(error) => {
+                report
+                    .error(key, error.message, error.help)
+                    .on_line(file_name.line);
+                None
+            }
+        }
+    }
+
+    /// Reads a local file that must be UTF-8 text.
+    fn read_text_file(
+        &mut self,
+        key: &'static str,
+        file_name: &Node<'_>,
         report: &mut Report,
     ) -> Option<String> {
-        let text = String::from_utf8(self.file(key, name, report)?).ok();
-        if text.is_none() {
+        let bytes = self.read_file(key, file_name, report)?;
+        let Ok(text) = String::from_utf8(bytes) else {
+            let message = "that file is not UTF-8 text";
             report
-                .error(key, "that file is not UTF-8 text", "save it as UTF-8")
-                .line = Some(name.line);
-        }
-        if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+                .error(key, message, "save it as UTF-8")
+                .on_line(file_name.line);
+            return None;
+        };
+        if text.trim().is_empty() {
             report
                 .warn(key, "that file is empty", "is it cut short?")
-                .line = Some(name.line);
+                .on_line(file_name.line);
         }
-        Some(text?.trim_start_matches('\u{feff}').to_owned())
+        // A byte order mark would become part of a unit's first line, or of an SSH key.
+        Some(text.trim_start_matches('\u{feff}').to_owned())
     }
 }
 
-pub(super) fn text<'n>(
+/// Returns the node's text. If the node is not text, reports an error at `key`.
+pub(super) fn expect_text<'n>(
     key: &'static str,
     node: &'n Node<'_>,
     report: &mut Report,
 ) -> Option<&'n str> {
-    if node.text().is_none() {
+    let text = node.text();
+    if text.is_none() {
+        let message = format!("expected text, found {}", node.kind());
         let help = "put the value in quotes, or start a text of several lines with `|`";
-        report
-            .error(key, format!("expected text, found {}", node.kind()), help)
-            .line = Some(node.line);
+        report.error(key, message, help).on_line(node.line);
     }
-    node.text()
+    text
 }
 
-/// Up to OpenShift 4.19, the default cipher is not one that FIPS allows.
-pub(super) fn choose_fips_ciphers(config: &mut Node<'_>) {
-    for volume in items(config, "storage", "luks") {
-        let mut options = volume
-            .get("options")
-            .map_or(&[][..], Node::items)
+/// Gives a cipher that FIPS allows to each LUKS volume that does not choose one.
+pub(super) fn add_fips_ciphers(config: &mut Node<'_>) {
+    for volume in items_mut(config, "storage", "luks") {
+        let has_cipher = volume
+            .items_at("options")
             .iter()
-            .filter_map(Node::text);
-        if !options
-            .any(|option| ["--cipher", "-c"].contains(&option) || option.starts_with("--cipher="))
-        {
+            .filter_map(Node::text)
+            .any(|option| {
+                option == "--cipher" || option == "-c" || option.starts_with("--cipher=")
+            });
+        if !has_cipher {
             let line = volume.line;
-            ["--cipher", "aes-cbc-essiv:sha256"]
-                .iter()
-                .for_each(|&word| volume.push("options", Node::of_text(line, word)));
+            volume.push("options", Node::of_text(line, "--cipher"));
+            volume.push("options", Node::of_text(line, "aes-cbc-essiv:sha256"));
         }
     }
 }

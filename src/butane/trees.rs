@@ -1,16 +1,17 @@
-//! `storage.trees`: a local folder as files, links and directories.
+//! Expands `storage.trees`: each local folder becomes Ignition files, links and directories.
+//!
+//! The config may list a file or link of a tree itself, to set its mode or owner. The tree then
+//! completes that entry. Any other path that is given twice is an error.
 
 use std::collections::HashMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Translator, items, keys, sugar};
-use crate::document::{Data, Node, Report, quoted};
-use crate::manifests::embedded::{Fault, unreadable};
+use super::sugar::expect_text;
+use super::{FileError, FileType, Symlinks, Translator, items_mut};
+use crate::document::{Node, Report, quoted};
 
-/// Each with the level that added it.
-const KEYS: [(&str, usize); 6] = [
+/// The keys of a tree, each with the minor version of `fcos` that added it.
+const TREE_KEYS: [(&str, usize); 6] = [
     ("local", 1),
     ("path", 1),
     ("user", 7),
@@ -18,206 +19,260 @@ const KEYS: [(&str, usize); 6] = [
     ("file_mode", 7),
     ("dir_mode", 7),
 ];
-const LISTS: [&str; 3] = ["files", "links", "directories"];
 
-/// By path, the list that has it and its place there.
-type Taken = HashMap<String, (&'static str, usize)>;
+/// A local file or folder, and the path that it gets on the machine.
+struct TreeItem {
+    local: PathBuf,
+    destination: String,
+}
 
-impl Translator {
-    pub(super) fn plant_trees<'a>(&mut self, config: &mut Node<'a>, report: &mut Report) {
+/// The files, links and directories of a config, to which trees add.
+struct Storage<'c, 'a> {
+    config: &'c mut Node<'a>,
+    /// For each path, the list under `storage` that has its entry, and the entry's index there.
+    positions: HashMap<String, (&'static str, usize)>,
+}
+
+impl Translator<'_> {
+    /// Removes `storage.trees` from the config, and adds the entries that it stands for.
+    pub(super) fn expand_trees(&mut self, config: &mut Node<'_>, report: &mut Report) {
         let Some(trees) = config
             .get_mut("storage")
             .and_then(|storage| storage.take("trees"))
         else {
             return;
         };
-        if !matches!(trees.data, Data::List(_)) {
+        if !trees.is_list() {
+            let help = "start each item with `- `";
             report
-                .error(
-                    "storage.trees",
-                    "expected a list",
-                    "start each item with `- `",
-                )
-                .line = Some(trees.line);
+                .error("storage.trees", "expected a list", help)
+                .on_line(trees.line);
         }
-        let mut taken = Taken::new();
-        for list in LISTS {
-            let paths = items(config, "storage", list)
-                .iter()
-                .map(|item| item.get("path").and_then(Node::text));
-            taken.extend(
-                paths
-                    .enumerate()
-                    .filter_map(|(index, path)| Some((path?.to_owned(), (list, index)))),
-            );
-        }
-        let here = report.here.clone();
+        let mut storage = Storage::new(config);
+        let config_path = report.here.clone();
         for (index, tree) in trees.items().iter().enumerate() {
-            report.here = here.clone().key("storage.trees").index(index);
-            let Some((local, path)) = self.ends_of(tree, report) else {
-                continue;
-            };
-            if Path::new(local)
-                .components()
-                .all(|part| !matches!(part, Component::Normal(_)))
-            {
-                report
-                    .error(
-                        "local",
-                        "this tree would hold the Butane file itself",
-                        "give it a folder of its own",
-                    )
-                    .line = Some(tree.line);
-                continue;
-            }
-            let planted = self
-                .local
-                .find(local)
-                .and_then(|top| self.plant(config, tree, (top, path), &mut taken));
-            if let Err((message, help)) = planted {
-                report.error("local", message, help).line = Some(tree.line);
-            }
+            report.here = config_path.clone().key("storage.trees").index(index);
+            self.expand_tree(tree, &mut storage, report);
         }
-        report.here = here;
+        report.here = config_path;
     }
 
-    /// Where it is, and where it goes.
-    fn ends_of<'n>(&self, tree: &'n Node<'_>, report: &mut Report) -> Option<(&'n str, &'n str)> {
-        for (key, value) in tree.members() {
-            match KEYS.into_iter().find(|(name, _)| name == key) {
-                Some((name, level)) if level > self.version.level => {
-                    let help = self.version.raise_to(level);
-                    report
-                        .error(name, format!("a tree has no `{key}` in this version"), help)
-                        .line = Some(value.line);
-                }
-                Some(_) => {}
-                None => keys::unknown(
-                    key,
-                    value,
-                    KEYS.map(|(name, _)| name.to_owned()).into(),
-                    report,
-                ),
-            }
-        }
-        let Some(local) = tree.get("local") else {
+    fn expand_tree<'a>(
+        &mut self,
+        tree: &Node<'a>,
+        storage: &mut Storage<'_, 'a>,
+        report: &mut Report,
+    ) {
+        self.check_tree_keys(tree, report);
+        let Some(folder) = tree.get("local") else {
             report
                 .error("local", "`local` is missing", "name the folder")
-                .line = Some(tree.line);
-            return None;
+                .on_line(tree.line);
+            return;
         };
-        let path = tree
-            .get("path")
-            .map_or(Some("/"), |path| sugar::text("path", path, report));
-        sugar::text("local", local, report).zip(path)
+        let destination = match tree.get("path") {
+            Some(path) => expect_text("path", path, report),
+            None => Some("/"),
+        };
+        let folder = expect_text("local", folder, report);
+        let (Some(folder), Some(destination)) = (folder, destination) else {
+            return;
+        };
+        if let Err(error) = self.add_tree(tree, folder, destination, storage) {
+            report
+                .error("local", error.message, error.help)
+                .on_line(tree.line);
+        }
     }
 
-    fn plant<'a>(
+    fn check_tree_keys(&self, tree: &Node<'_>, report: &mut Report) {
+        let known = TREE_KEYS.map(|(name, _)| name);
+        for (key, value) in tree.members() {
+            let Some((name, since)) = TREE_KEYS.into_iter().find(|(name, _)| name == key) else {
+                self.report_unknown_key(key, value, &known, report);
+                continue;
+            };
+            if since > self.version.fcos_minor {
+                let message = format!("a tree has no `{key}` in this version");
+                let help = self.version.upgrade_help(since);
+                report.error(name, message, help).on_line(value.line);
+            }
+        }
+    }
+
+    /// Adds everything below the local folder, depth first and in the order of names.
+    fn add_tree<'a>(
         &mut self,
-        config: &mut Node<'a>,
         tree: &Node<'a>,
-        (top, path): (PathBuf, &str),
-        taken: &mut Taken,
-    ) -> Result<(), Fault> {
-        let mut branches = vec![(top, path.trim_end_matches('/').to_owned(), true)];
-        while let Some((local, path, is_top)) = branches.pop() {
-            let whole = Path::new(".").join(&local);
-            let found = if is_top {
-                fs::metadata(&whole)
-            } else {
-                fs::symlink_metadata(&whole)
-            };
-            let found = found.map_err(|error| unreadable(&local, &error))?;
-            let named = |fault: &str| format!("{} {fault}", quoted(&local.to_string_lossy()));
-            let mode = |key, usual: &str| {
-                tree.get(key)
-                    .cloned()
-                    .unwrap_or_else(|| Node::of_text(tree.line, usual))
-            };
-            if found.is_dir() {
-                if ["dir_mode", "user", "group"]
-                    .iter()
-                    .any(|key| tree.get(key).is_some())
-                    && !path.is_empty()
-                {
-                    entry(config, tree, ("directories", &path), taken)?
-                        .set("mode", mode("dir_mode", "0755"));
+        folder: &str,
+        destination: &str,
+        storage: &mut Storage<'_, 'a>,
+    ) -> Result<(), FileError> {
+        let mut components = Path::new(folder).components();
+        let names_a_subfolder = components.any(|part| matches!(part, Component::Normal(_)));
+        if !names_a_subfolder {
+            return Err(FileError::new(
+                "this tree would hold the Butane file itself",
+                "give it a folder of its own",
+            ));
+        }
+        let root = TreeItem {
+            local: self.files.resolve(folder)?,
+            destination: destination.trim_end_matches('/').to_owned(),
+        };
+        if self.files.file_type(&root.local, Symlinks::Follow)? != FileType::Directory {
+            let help = "one file goes in `files`, with `contents.local`";
+            return Err(root.error("is not a folder", help));
+        }
+        let mut stack = self.add_directory(tree, &root, storage)?;
+        while let Some(item) = stack.pop() {
+            match self.files.file_type(&item.local, Symlinks::Keep)? {
+                FileType::Directory => {
+                    let children = self.add_directory(tree, &item, storage)?;
+                    stack.extend(children);
                 }
-                let names = fs::read_dir(&whole)
-                    .and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
-                let mut names: Vec<std::ffi::OsString> =
-                    names.map_err(|error| unreadable(&local, &error))?;
-                names.sort();
-                for name in names.iter().rev() {
-                    let text = name
-                        .to_str()
-                        .ok_or_else(|| (named("holds a name that is not UTF-8"), "rename it"))?;
-                    self.local.note(&local.join(name))?;
-                    branches.push((local.join(name), format!("{path}/{text}"), false));
+                FileType::Symlink => self.add_link(tree, &item, storage)?,
+                FileType::File { is_executable } => {
+                    let default_mode = if is_executable { "0755" } else { "0644" };
+                    self.add_file(tree, &item, default_mode, storage)?;
                 }
-            } else if is_top {
-                return Err((
-                    named("is not a folder"),
-                    "one file goes in `files`, with `contents.local`",
-                ));
-            } else if found.is_symlink() {
-                let target = fs::read_link(&local).map_err(|error| unreadable(&local, &error))?;
-                let target = target
-                    .to_str()
-                    .ok_or_else(|| (named("leads to a name that is not UTF-8"), "rename it"))?;
-                entry(config, tree, ("links", &path), taken)?
-                    .set("target", Node::of_text(tree.line, target));
-            } else {
-                let bytes = self.local.read(&local)?;
-                let file = entry(config, tree, ("files", &path), taken)?;
-                self.fill(file.member("contents"), &bytes, tree.line);
-                let usual = if found.permissions().mode() & 0o111 == 0 {
-                    "0644"
-                } else {
-                    "0755"
-                };
-                file.set_if_absent("mode", mode("file_mode", usual));
             }
         }
         Ok(())
     }
+
+    /// Adds an entry for the directory, if the tree sets a mode or an owner for it.
+    ///
+    /// Returns the directory's children in reverse order of names, ready to be popped off a stack.
+    fn add_directory<'a>(
+        &mut self,
+        tree: &Node<'a>,
+        directory: &TreeItem,
+        storage: &mut Storage<'_, 'a>,
+    ) -> Result<Vec<TreeItem>, FileError> {
+        let needs_entry = tree.has("dir_mode") || tree.has("user") || tree.has("group");
+        let is_filesystem_root = directory.destination.is_empty();
+        if needs_entry && !is_filesystem_root {
+            let entry = storage.entry("directories", &directory.destination, tree)?;
+            entry.set("mode", mode(tree, "dir_mode", "0755"));
+        }
+        let mut names = self.files.list_directory(&directory.local)?;
+        names.sort();
+        let mut children = Vec::new();
+        for name in names.iter().rev() {
+            let Some(name) = name.to_str() else {
+                return Err(directory.error("holds a name that is not UTF-8", "rename it"));
+            };
+            let local = directory.local.join(name);
+            self.files.add_dependency(&local)?;
+            let destination = format!("{}/{name}", directory.destination);
+            children.push(TreeItem { local, destination });
+        }
+        Ok(children)
+    }
+
+    fn add_link<'a>(
+        &self,
+        tree: &Node<'a>,
+        link: &TreeItem,
+        storage: &mut Storage<'_, 'a>,
+    ) -> Result<(), FileError> {
+        let target = self.files.link_target(&link.local)?;
+        let Some(target) = target.to_str() else {
+            return Err(link.error("leads to a name that is not UTF-8", "rename it"));
+        };
+        let entry = storage.entry("links", &link.destination, tree)?;
+        entry.set("target", Node::of_text(tree.line, target));
+        Ok(())
+    }
+
+    fn add_file<'a>(
+        &mut self,
+        tree: &Node<'a>,
+        file: &TreeItem,
+        default_mode: &str,
+        storage: &mut Storage<'_, 'a>,
+    ) -> Result<(), FileError> {
+        let bytes = self.files.read(&file.local)?;
+        let entry = storage.entry("files", &file.destination, tree)?;
+        self.set_source(entry.member("contents"), &bytes, tree.line);
+        entry.set_if_absent("mode", mode(tree, "file_mode", default_mode));
+        Ok(())
+    }
 }
 
-/// A new entry, or one that the file has begun and left for the tree to complete.
-fn entry<'n, 'a>(
-    config: &'n mut Node<'a>,
-    tree: &Node<'a>,
-    (list, path): (&'static str, &str),
-    taken: &mut Taken,
-) -> Result<&'n mut Node<'a>, Fault> {
-    let clash = || {
-        (
-            format!("the tree's {} is given already", quoted(path)),
-            "keep one of the two",
-        )
-    };
-    let is_new = !taken.contains_key(path);
-    let count = items(config, "storage", list).len();
-    if is_new {
-        config.member("storage").push(
-            list,
-            Node::map(tree.line, [("path", Node::of_text(tree.line, path))]),
-        );
+impl TreeItem {
+    /// Returns an error whose message is the local path followed by `problem`.
+    fn error(&self, problem: &str, help: &'static str) -> FileError {
+        let path = quoted(&self.local.to_string_lossy());
+        FileError::new(format!("{path} {problem}"), help)
     }
-    let (its_list, index) = *taken.entry(path.to_owned()).or_insert((list, count));
-    let is_open = |entry: &&mut Node<'_>| {
-        let filling = entry
-            .get("target")
-            .or_else(|| entry.get("contents")?.get("source"));
-        is_new || its_list == list && list != "directories" && filling.is_none_or(Node::is_blank)
-    };
-    let entry = items(config, "storage", list)
-        .get_mut(index)
-        .filter(is_open)
-        .ok_or_else(clash)?;
-    for key in ["user", "group"] {
-        tree.get(key)
-            .inspect(|owner| entry.set_if_absent(key, (*owner).clone()));
+}
+
+impl<'c, 'a> Storage<'c, 'a> {
+    fn new(config: &'c mut Node<'a>) -> Self {
+        let mut positions = HashMap::new();
+        for list in ["files", "links", "directories"] {
+            for (index, entry) in items_mut(config, "storage", list).iter().enumerate() {
+                if let Some(path) = entry.text_at("path") {
+                    positions.insert(path.to_owned(), (list, index));
+                }
+            }
+        }
+        Self { config, positions }
     }
-    Ok(entry)
+
+    /// Returns the entry for `path` in `list`, with the tree's owner unless it has its own.
+    ///
+    /// The entry is new, or is one that the config has left for a tree to complete.
+    fn entry(
+        &mut self,
+        list: &'static str,
+        path: &str,
+        tree: &Node<'a>,
+    ) -> Result<&mut Node<'a>, FileError> {
+        let entry = match self.positions.get(path).copied() {
+            None => self.push_entry(list, path, tree.line),
+            Some((existing_list, index)) if existing_list == list && list != "directories" => {
+                let existing = items_mut(self.config, "storage", list).get_mut(index);
+                existing.filter(|entry| lacks_contents(entry))
+            }
+            Some(_) => None,
+        };
+        let Some(entry) = entry else {
+            let message = format!("the tree's {} is given already", quoted(path));
+            return Err(FileError::new(message, "keep one of the two"));
+        };
+        for key in ["user", "group"] {
+            if let Some(owner) = tree.get(key) {
+                entry.set_if_absent(key, owner.clone());
+            }
+        }
+        Ok(entry)
+    }
+
+    /// Appends an entry that has only a path. Returns `None` if the config's `list` is not a list.
+    fn push_entry(&mut self, list: &'static str, path: &str, line: u32) -> Option<&mut Node<'a>> {
+        let index = items_mut(self.config, "storage", list).len();
+        let entry = Node::map(line, [("path", Node::of_text(line, path))]);
+        self.config.member("storage").push(list, entry);
+        self.positions.insert(path.to_owned(), (list, index));
+        items_mut(self.config, "storage", list).get_mut(index)
+    }
+}
+
+/// Whether the entry is a link with no target, or a file with no source.
+fn lacks_contents(entry: &Node<'_>) -> bool {
+    let source = entry
+        .get("contents")
+        .and_then(|contents| contents.get("source"));
+    entry.get("target").or(source).is_none_or(Node::is_blank)
+}
+
+/// Returns the mode that the tree sets under `key`, or else the default.
+fn mode<'a>(tree: &Node<'a>, key: &str, default: &str) -> Node<'a> {
+    match tree.get(key) {
+        Some(mode) => mode.clone(),
+        None => Node::of_text(tree.line, default),
+    }
 }

@@ -1,4 +1,6 @@
-//! JSON into nodes. serde_json is several times faster than a YAML parser on the same text.
+//! Builds document trees from JSON text.
+//!
+//! JSON is valid YAML too, but serde_json is several times faster than a YAML parser on it.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,22 +9,23 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::{Data, Node, SyntaxError, limits};
 
-/// Every value in the text: `jq` writes several, one after another.
+/// Returns every top-level value in the text. `jq` writes several, one after another.
 pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
-    let mut state = State {
+    let mut builder = TreeBuilder {
         text,
         offset: 0,
         line: 1,
         depth: 0,
-        values: 0,
-        past_limit: None,
+        value_count: 0,
+        limit_error: None,
     };
     let mut parser = serde_json::Deserializer::from_str(text);
     let mut documents = Vec::new();
+    // `end` fails as long as anything but white space is left.
     while parser.end().is_err() {
-        match (&mut state).deserialize(&mut parser) {
+        match (&mut builder).deserialize(&mut parser) {
             Ok(node) => documents.push(node),
-            Err(error) => return Err(state.past_limit.unwrap_or_else(|| syntax_error(&error))),
+            Err(error) => return Err(builder.limit_error.unwrap_or_else(|| syntax_error(&error))),
         }
     }
     Ok(documents)
@@ -41,48 +44,48 @@ fn syntax_error(error: &serde_json::Error) -> SyntaxError {
     )
 }
 
-struct State<'a> {
+/// A serde visitor that builds nodes, counts lines, and enforces the limits.
+struct TreeBuilder<'a> {
     text: &'a str,
-    /// How far lines have been counted.
+    /// The byte offset up to which lines have been counted.
     offset: usize,
+    /// The line at `offset`.
     line: u32,
     depth: usize,
-    values: usize,
-    past_limit: Option<SyntaxError>,
+    value_count: usize,
+    /// The limit that stopped the parser. serde's error type cannot carry it.
+    limit_error: Option<SyntaxError>,
 }
 
-impl State<'_> {
-    /// serde_json tells no positions, but a string that it borrows shows where it stands.
+impl TreeBuilder<'_> {
+    /// Counts the lines up to a string that serde_json has borrowed from the text. serde_json
+    /// reports no positions, but the address of such a string shows where it is.
     fn advance_to(&mut self, borrowed: &str) {
-        let offset = borrowed
-            .as_ptr()
-            .addr()
-            .wrapping_sub(self.text.as_ptr().addr());
-        if let Some(passed) = self.text.get(self.offset..offset) {
-            self.line += passed
-                .bytes()
-                .map(|byte| u32::from(byte == b'\n'))
-                .sum::<u32>();
+        let text_start = self.text.as_ptr().addr();
+        let offset = borrowed.as_ptr().addr().wrapping_sub(text_start);
+        if let Some(skipped) = self.text.get(self.offset..offset) {
+            self.line += skipped.bytes().filter(|byte| *byte == b'\n').count() as u32;
             self.offset = offset;
         }
     }
 
-    fn refuse<E: de::Error>(&mut self, error: SyntaxError) -> E {
-        self.past_limit = Some(error);
+    /// Keeps the error about a limit, and returns a serde error that stops the parser.
+    fn stop_at_limit<E: de::Error>(&mut self, error: SyntaxError) -> E {
+        self.limit_error = Some(error);
         E::custom("past a limit")
     }
 }
 
-impl<'a> DeserializeSeed<'a> for &mut State<'a> {
+impl<'a> DeserializeSeed<'a> for &mut TreeBuilder<'a> {
     type Value = Node<'a>;
 
     fn deserialize<D: de::Deserializer<'a>>(self, parser: D) -> Result<Node<'a>, D::Error> {
-        self.values += 1;
-        if self.values > limits::MAX_VALUES {
-            return Err(self.refuse(limits::too_many_values(self.line)));
+        self.value_count += 1;
+        if self.value_count > limits::MAX_VALUES {
+            return Err(self.stop_at_limit(limits::too_many_values(self.line)));
         }
         if self.depth > limits::MAX_DEPTH {
-            return Err(self.refuse(limits::too_deep(self.line)));
+            return Err(self.stop_at_limit(limits::too_deep(self.line)));
         }
         self.depth += 1;
         let data = parser.deserialize_any(&mut *self)?;
@@ -92,14 +95,13 @@ impl<'a> DeserializeSeed<'a> for &mut State<'a> {
             Data::List(items) => items.first(),
             _ => None,
         };
-        Ok(Node {
-            line: first_child.map_or(self.line, |child| child.line),
-            data,
-        })
+        // A collection is on the line of its first child. `self.line` is at its end by now.
+        let line = first_child.map_or(self.line, |child| child.line);
+        Ok(Node::new(line, data))
     }
 }
 
-impl<'a> Visitor<'a> for &mut State<'a> {
+impl<'a> Visitor<'a> for &mut TreeBuilder<'a> {
     type Value = Data<'a>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -152,13 +154,8 @@ impl<'a> Visitor<'a> for &mut State<'a> {
             data: Data::Text(key),
         }) = map.next_key_seed(&mut *self)?
         {
-            members.push((
-                key,
-                Node {
-                    line,
-                    ..map.next_value_seed(&mut *self)?
-                },
-            ));
+            let value = map.next_value_seed(&mut *self)?;
+            members.push((key, Node::new(line, value.data)));
         }
         Ok(Data::Map(members))
     }

@@ -1,13 +1,16 @@
-//! What one file may hold. `docs/reference.md` states these limits to users.
+//! The limits on one file, and the errors for exceeding them. `docs/reference.md` states them.
 
 use super::SyntaxError;
 
 pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
+/// How deeply lists and mappings may be nested.
 pub(super) const MAX_DEPTH: usize = 64;
+/// How many keys and values a file may have in all.
 pub(super) const MAX_VALUES: usize = 2_000_000;
+/// How much memory the copies for YAML anchors and aliases may take.
 pub(super) const MAX_ALIAS_BYTES: usize = 32 << 20;
 
-const HELP: &str = "split the file, or serve large contents from a URL";
+const SIZE_HELP: &str = "split the file, or serve large contents from a URL";
 
 pub(crate) fn too_large() -> SyntaxError {
     let message = format!(
@@ -17,7 +20,7 @@ pub(crate) fn too_large() -> SyntaxError {
     SyntaxError {
         line: None,
         message,
-        help: HELP,
+        help: SIZE_HELP,
     }
 }
 
@@ -34,7 +37,7 @@ pub(super) fn too_many_values(line: u32) -> SyntaxError {
     SyntaxError::at(
         line,
         format!("the file holds more than the limit of {MAX_VALUES} values"),
-        HELP,
+        SIZE_HELP,
     )
 }
 

@@ -1,15 +1,18 @@
-//! The lines of a document's fields, kept after its text is gone.
+//! The line of each field of a document, kept for diagnostics after the text is gone.
 
 use super::Step;
 
+/// The line of one value, and the lines of the fields or items inside it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct LineMap {
     pub line: u32,
+    /// In the order written. If a key is repeated, the last one counts.
     pub(super) fields: Vec<(&'static str, LineMap)>,
     pub(super) items: Vec<LineMap>,
 }
 
 impl LineMap {
+    /// Returns the map of a value on this line that has nothing inside it.
     pub fn at(line: u32) -> Self {
         Self {
             line,
@@ -17,21 +20,21 @@ impl LineMap {
         }
     }
 
-    /// The line of a field, or of the nearest thing around it that was written.
+    /// Returns the line of a field. If the field was not written, its nearest parent's line.
     pub fn line_of(&self, path: &[Step]) -> u32 {
-        let child = match path.first() {
-            Some(Step::Key(key)) => self
-                .fields
-                .iter()
-                .rfind(|(name, _)| name == key)
-                .map(|(_, child)| child),
-            Some(Step::Index(index)) => self.items.get(*index),
-            None => None,
+        let Some((step, rest)) = path.split_first() else {
+            return self.line;
         };
-        child.map_or(self.line, |child| child.line_of(&path[1..]))
+        let child = match step {
+            Step::Key(key) => self
+                .position_of(key)
+                .map(|position| &self.fields[position].1),
+            Step::Index(index) => self.items.get(*index),
+        };
+        child.map_or(self.line, |child| child.line_of(rest))
     }
 
-    /// Whether a field was written.
+    /// Whether the field was written. A path through a list is never found.
     pub fn has(&self, path: &[Step]) -> bool {
         let Some((Step::Key(key), rest)) = path.split_first() else {
             return path.is_empty();
@@ -41,24 +44,26 @@ impl LineMap {
             .any(|(name, child)| name == key && child.has(rest))
     }
 
-    /// The outline below keys with dots between them, made if it is missing.
-    pub fn field_mut(&mut self, keys: &'static str) -> &mut Self {
-        keys.split('.').fold(self, |outline, key| {
-            let position = outline
-                .fields
-                .iter()
-                .rposition(|(name, _)| *name == key)
-                .unwrap_or_else(|| {
-                    outline.fields.push((key, Self::at(outline.line)));
-                    outline.fields.len() - 1
-                });
-            &mut outline.fields[position].1
-        })
+    /// Returns the map at a dotted path such as `storage.files`, and adds it if it is missing.
+    pub fn field_mut(&mut self, dotted_keys: &'static str) -> &mut Self {
+        let mut current = self;
+        for key in dotted_keys.split('.') {
+            let position = current.position_of(key).unwrap_or(current.fields.len());
+            if position == current.fields.len() {
+                current.fields.push((key, Self::at(current.line)));
+            }
+            current = &mut current.fields[position].1;
+        }
+        current
     }
 
-    /// Follows a list that was rebuilt from the items at these positions.
+    /// Rearranges the items to match a list that was rebuilt from the items at these positions.
     pub fn keep_items(&mut self, positions: impl Iterator<Item = usize>) {
         let kept = positions.map(|position| self.items.get(position).cloned().unwrap_or_default());
         self.items = kept.collect();
+    }
+
+    fn position_of(&self, key: &str) -> Option<usize> {
+        self.fields.iter().rposition(|(name, _)| *name == key)
     }
 }

@@ -1,10 +1,11 @@
-//! YAML and JSON as people save them, read into trees that remember their lines.
+//! Parses YAML and JSON into trees that remember their lines, and validates those trees.
 //!
-//! serde stops at the first fault, forgets positions and quotes values in its errors. So a
-//! document is first held against a [`Schema`], which reports every fault without showing a
-//! value, and only the cleaned result goes to serde.
+//! serde stops at the first error, forgets positions, and quotes values in its messages. So a
+//! document is first validated against a [`Schema`], which reports every error without showing a
+//! value. Only the cleaned result goes to serde.
+//!
+//! The steps are [`decode`] (bytes to text), [`parse`] (text to trees) and [`Reader::read`].
 
-mod conform;
 mod json;
 mod limits;
 mod line_map;
@@ -12,16 +13,17 @@ mod mode;
 mod node;
 mod path;
 mod report;
+mod scalar;
 mod schema;
 mod suggest;
 #[cfg(test)]
 mod tests;
 mod text;
 mod unknown_key;
+mod validate;
 mod value;
 mod yaml;
 
-pub(crate) use self::conform::{Conformed, Reader};
 pub(crate) use self::limits::{MAX_FILE_BYTES, too_large};
 pub(crate) use self::line_map::LineMap;
 pub(crate) use self::node::{Data, Node};
@@ -31,6 +33,7 @@ pub(crate) use self::schema::{Field, Schema};
 pub(crate) use self::suggest::{is_word, nearest};
 pub(crate) use self::text::decode;
 pub(crate) use self::unknown_key::{Refuse, UnknownKey};
+pub(crate) use self::validate::{Conformed, Reader};
 pub(crate) use self::value::{check_value_size, from_value};
 
 /// Why a whole file cannot be read. It never quotes the file.
@@ -51,32 +54,35 @@ impl SyntaxError {
     }
 }
 
-/// The documents of a file, without the empty ones.
+/// Parses YAML or JSON, and returns its documents without the empty ones.
 pub(crate) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
     if !text.trim_start().starts_with('{') {
         return yaml::parse(text);
     }
-    // YAML in flow style starts with a brace too, and so does JSON with a trailing comma.
-    json::parse(text).or_else(|error| yaml::parse(text).map_err(|_| error))
+    match json::parse(text) {
+        Ok(documents) => Ok(documents),
+        // YAML in flow style starts with a brace too, and so does JSON with a trailing comma.
+        Err(json_error) => yaml::parse(text).map_err(|_| json_error),
+    }
 }
 
-/// The first document of a file, for formats that have no shape here.
+/// Parses a file's first document, which must be a mapping. This is for formats with no schema here.
 pub(crate) fn to_value(bytes: &[u8]) -> Result<serde_json::Value, String> {
-    let first = decode(bytes).and_then(|text| Ok(parse(&text)?.first().map(Node::to_value)));
-    let line = |error: &SyntaxError| {
-        error
-            .line
-            .map_or(String::new(), |line| format!("line {line}: "))
+    let describe = |error: SyntaxError| match error.line {
+        Some(line) => format!("line {line}: {}", error.message),
+        None => error.message,
     };
-    first
-        .map_err(|error| line(&error) + &error.message)?
-        .filter(|value| value.is_object())
-        .ok_or_else(|| "it holds no object".to_owned())
+    let text = decode(bytes).map_err(describe)?;
+    let documents = parse(&text).map_err(describe)?;
+    match documents.first().map(Node::to_value) {
+        Some(value) if value.is_object() => Ok(value),
+        _ => Err("it holds no object".to_owned()),
+    }
 }
 
-/// YAML that kubectl reads back as the same value.
+/// Writes YAML that kubectl reads back as the same value.
 pub(crate) fn to_yaml(value: &serde_json::Value) -> String {
-    // A block scalar at the very end would lose or gain line ends when the output is trimmed or joined.
+    // A block scalar at the very end would lose or gain newlines if the output is trimmed or joined.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(value, options)
         .expect("any JSON value can be written as YAML")

@@ -1,86 +1,93 @@
-//! Permission bits. JSON has only decimal numbers, so `644` is the commonest mistake in a config.
+//! Reads a file's permission bits.
+//!
+//! JSON has only decimal numbers, so `644` for `0644` is the commonest mistake in a config. A
+//! decimal number is reported if it is an odd mode as it stands and a usual one when read as octal.
 
-use super::{Data, Node, Report};
+use std::ops::RangeInclusive;
 
-/// Reads `420`, YAML's `0644` and the text `"0644"` alike.
+use super::{Data, Level, Node, Report};
+
+const VALID_MODES: RangeInclusive<i64> = 0..=0o7777;
+
+/// Reads `420`, YAML's `0644` and the text `"0644"` alike. Returns `None` for an invalid mode.
 pub(super) fn read(node: &Node<'_>, report: &mut Report) -> Option<i64> {
     if let Data::Text(text) = &node.data {
         return read_quoted(text, report);
     }
     let Some(mode) = node.integer() else {
-        report.error(
-            "",
-            format!("expected a mode, found {}", node.kind()),
-            "write it in octal, as 0644",
-        );
+        let message = format!("expected a mode, found {}", node.kind());
+        report.error("", message, "write it in octal, as 0644");
         return None;
     };
-    let in_range = (0..=0o7777).contains(&mode);
-    let meant = i64::from_str_radix(&mode.to_string(), 8)
-        .ok()
-        .filter(|&meant| is_usual(meant) || (512..=777).contains(&mode));
-    let written_in_octal = node.text().is_some_and(|text| text.starts_with('0'));
-    match meant {
-        Some(meant) if !is_usual(mode) && !written_in_octal => {
-            let message = format!("mode {mode} is a decimal number, and means 0{mode:o}");
-            let help = format!(
-                "write 0{meant:o} or {meant}; if you do mean it, write \"0{mode:o}\" in quotes"
-            );
-            if in_range {
-                report.strict("", message, help)
-            } else {
-                report.error("", message, help)
-            };
-        }
-        // The one number that is a usual mode in both readings and is not in common use as it stands.
-        Some(_) if mode == 500 && !written_in_octal => {
-            report.warn(
-                "",
-                "mode 500 is a decimal number, and means 0764",
-                "write 0500, or 0764 if you mean that",
-            );
-        }
-        _ if !in_range => out_of_range(report),
-        _ => {}
+    let is_valid = VALID_MODES.contains(&mode);
+    let is_decimal = !node.text().is_some_and(|text| text.starts_with('0'));
+    if is_decimal
+        && !is_usual(mode)
+        && let Some(intended) = intended_octal(mode)
+    {
+        let level = if is_valid {
+            Level::Strict
+        } else {
+            Level::Error
+        };
+        let message = format!("mode {mode} is a decimal number, and means 0{mode:o}");
+        let help = format!(
+            "write 0{intended:o} or {intended}; if you do mean it, write \"0{mode:o}\" in quotes"
+        );
+        report.add(level, "", message, help);
+    } else if is_decimal && mode == 500 {
+        // This is the one number that is a usual mode both ways, and is rarely meant as decimal.
+        let message = "mode 500 is a decimal number, and means 0764";
+        report.warn("", message, "write 0500, or 0764 if you mean that");
+    } else if !is_valid {
+        report_out_of_range(report);
     }
-    in_range.then_some(mode)
+    is_valid.then_some(mode)
+}
+
+/// Reads the number's decimal digits as octal, if that is what its author is likely to have meant.
+fn intended_octal(mode: i64) -> Option<i64> {
+    let octal = i64::from_str_radix(&mode.to_string(), 8).ok()?;
+    // As they stand, these numbers set the sticky bit, which is hardly ever wanted.
+    let is_accidentally_sticky = (512..=777).contains(&mode);
+    (is_usual(octal) || is_accidentally_sticky).then_some(octal)
 }
 
 fn read_quoted(text: &str, report: &mut Report) -> Option<i64> {
     let digits = text.strip_prefix("0o").unwrap_or(text);
-    // Without the leading zero, "420" may be decimal; "644" can only be octal.
-    match i64::from_str_radix(digits, 8)
-        .ok()
-        .filter(|&mode| text.starts_with('0') || is_usual(mode))
-    {
-        Some(mode @ 0..=0o7777) => return Some(mode),
-        Some(_) => out_of_range(report),
-        None => {
-            _ = report.error(
-                "",
-                "this text is not an octal mode",
-                "write 0644, \"0644\" or 420",
-            )
+    let mode = match i64::from_str_radix(digits, 8) {
+        // Without a leading zero, "420" may be decimal, while "644" can only be octal.
+        Ok(mode) if text.starts_with('0') || is_usual(mode) => mode,
+        _ => {
+            let help = "write 0644, \"0644\" or 420";
+            report.error("", "this text is not an octal mode", help);
+            return None;
         }
+    };
+    if !VALID_MODES.contains(&mode) {
+        report_out_of_range(report);
+        return None;
     }
-    None
+    Some(mode)
 }
 
-fn out_of_range(report: &mut Report) {
-    report.error(
-        "",
-        "the mode is outside 0 to 07777",
-        "give the permission bits alone, as 0644",
-    );
+fn report_out_of_range(report: &mut Report) {
+    let help = "give the permission bits alone, as 0644";
+    report.error("", "the mode is outside 0 to 07777", help);
 }
 
-/// The owner can read, nobody writes what they cannot read, and no class has more than the one before.
+/// Whether people use such a mode: the owner can read, nobody can write without reading, the group
+/// has no more than the owner, and others have no more than the group.
 fn is_usual(mode: i64) -> bool {
-    let [user, group, other] = [6, 3, 0].map(|shift| mode >> shift & 7);
-    let writes_blind = [user, group, other].iter().any(|class| class & 6 == 2);
-    (0..=0o7777).contains(&mode)
-        && user & 4 != 0
-        && !writes_blind
+    const READ: i64 = 4;
+    const WRITE: i64 = 2;
+    let user = (mode >> 6) & 7;
+    let group = (mode >> 3) & 7;
+    let other = mode & 7;
+    let is_write_only = |bits: i64| bits & (READ | WRITE) == WRITE;
+    VALID_MODES.contains(&mode)
+        && user & READ != 0
+        && ![user, group, other].into_iter().any(is_write_only)
         && group & !user == 0
         && other & !group == 0
 }

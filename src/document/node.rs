@@ -1,4 +1,7 @@
-//! A parsed document, before anything is known of what it should hold.
+//! The tree of a parsed YAML or JSON document, before it is validated against a schema.
+//!
+//! Methods that read a key ignore its case, as Go does. `get_mut`, `take` and `set` match the exact
+//! key. A change to a node that is not a mapping does nothing, and validation reports that node.
 
 use std::borrow::Cow;
 
@@ -11,29 +14,64 @@ pub(crate) struct Node<'a> {
     pub data: Data<'a>,
 }
 
+/// The value of a node.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Data<'a> {
     Null,
     Boolean(bool),
     Number(serde_json::Number),
+    /// A JSON string, or a YAML scalar that can only be text because it is quoted or a block.
     Text(Cow<'a, str>),
-    /// An unquoted YAML scalar. The field decides whether `no` or `0644` is text.
+    /// An unquoted YAML scalar. The schema decides whether `no` or `0644` is text.
     Plain(Cow<'a, str>),
     List(Vec<Node<'a>>),
-    /// In the order written, repeated keys included.
+    /// The members in the order written, including repeated keys.
     Map(Vec<(Cow<'a, str>, Node<'a>)>),
 }
 
 impl<'a> Node<'a> {
-    /// The value of a key in any case, unless it is null. Of repeated keys the last counts.
-    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
-        let (_, node) = self
-            .members()
-            .iter()
-            .rfind(|(name, _)| name.eq_ignore_ascii_case(key))?;
-        Some(node).filter(|node| node.data != Data::Null)
+    pub fn new(line: u32, data: Data<'a>) -> Self {
+        Self { line, data }
     }
 
+    /// Returns a node of text, as if it had been written in quotes.
+    pub fn of_text(line: u32, text: impl Into<String>) -> Self {
+        Self::new(line, Data::Text(Cow::Owned(text.into())))
+    }
+
+    /// Returns a mapping with these members.
+    pub fn map(line: u32, members: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
+        let members = members.into_iter().map(|(key, value)| (key.into(), value));
+        Self::new(line, Data::Map(members.collect()))
+    }
+
+    /// Returns the value of a key, unless it is null. If the key is repeated, the last one counts.
+    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+        let (_, node) = &self.members()[self.position_of(key)?];
+        (!node.is_null()).then_some(node)
+    }
+
+    /// Whether the key has a value other than null.
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Returns the value of a key, if it is text.
+    pub fn text_at(&self, key: &str) -> Option<&str> {
+        self.get(key)?.text()
+    }
+
+    /// Returns the items of the list at a key, or none if there is no such list.
+    pub fn items_at(&self, key: &str) -> &[Node<'a>] {
+        self.get(key).map(Self::items).unwrap_or_default()
+    }
+
+    /// Returns the line of a key, or this node's line if the key has no value.
+    pub fn line_of(&self, key: &str) -> u32 {
+        self.get(key).unwrap_or(self).line
+    }
+
+    /// Returns a mapping's keys and values, or none if this is not a mapping.
     pub fn members(&self) -> &[(Cow<'a, str>, Node<'a>)] {
         match &self.data {
             Data::Map(members) => members,
@@ -41,6 +79,7 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Returns a list's items, or none if this is not a list.
     pub fn items(&self) -> &[Node<'a>] {
         match &self.data {
             Data::List(items) => items,
@@ -48,6 +87,7 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Returns the text of a string, or of any unquoted YAML scalar.
     pub fn text(&self) -> Option<&str> {
         match &self.data {
             Data::Text(text) | Data::Plain(text) => Some(text),
@@ -55,48 +95,33 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub fn of_text(line: u32, text: impl Into<String>) -> Self {
-        Self {
-            line,
-            data: Data::Text(text.into().into()),
-        }
+    pub fn is_null(&self) -> bool {
+        matches!(self.data, Data::Null)
     }
 
-    pub fn map(line: u32, members: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
-        Self {
-            line,
-            data: Data::Map(
-                members
-                    .into_iter()
-                    .map(|(key, value)| (key.into(), value))
-                    .collect(),
-            ),
-        }
+    pub fn is_list(&self) -> bool {
+        matches!(self.data, Data::List(_))
     }
 
-    /// Unlike `get`, this and the other changes mind a key's case. They leave alone what is no mapping, for its reader to refuse.
+    /// Returns the value of exactly this key, unless it is null.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
         let Data::Map(members) = &mut self.data else {
             return None;
         };
-        members
-            .iter_mut()
-            .rfind(|(name, _)| name == key)
-            .map(|(_, node)| node)
-            .filter(|node| node.data != Data::Null)
+        let (_, node) = members.iter_mut().rfind(|(name, _)| name == key)?;
+        (!node.is_null()).then_some(node)
     }
 
+    /// Removes every member with exactly this key. Returns the last one's value, unless it is null.
     pub fn take(&mut self, key: &str) -> Option<Self> {
         let Data::Map(members) = &mut self.data else {
             return None;
         };
-        members
-            .extract_if(.., |(name, _)| name == key)
-            .last()
-            .map(|(_, node)| node)
-            .filter(|node| node.data != Data::Null)
+        let (_, node) = members.extract_if(.., |(name, _)| name == key).last()?;
+        (!node.is_null()).then_some(node)
     }
 
+    /// Sets a key, in place of any value that it had.
     pub fn set(&mut self, key: &'static str, value: Self) {
         self.take(key);
         if let Data::Map(members) = &mut self.data {
@@ -104,50 +129,40 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Sets a key that is missing or null.
     pub fn set_if_absent(&mut self, key: &'static str, value: Self) {
-        if self.get(key).is_none() {
+        if !self.has(key) {
             self.set(key, value);
         }
     }
 
-    /// The mapping at this key, made if it is missing.
+    /// Returns the value of a key, after adding an empty mapping if the key is missing.
+    /// If this node is not a mapping, returns the node itself.
     pub fn member(&mut self, key: &'static str) -> &mut Self {
         self.set_if_absent(key, Self::map(self.line, []));
-        let position = self
-            .members()
-            .iter()
-            .rposition(|(name, _)| name.eq_ignore_ascii_case(key));
-        match (position, self) {
-            (
-                Some(position),
-                Self {
-                    data: Data::Map(members),
-                    ..
-                },
-            ) => &mut members[position].1,
-            (_, other) => other,
+        let Some(position) = self.position_of(key) else {
+            return self;
+        };
+        match self {
+            Self {
+                data: Data::Map(members),
+                ..
+            } => &mut members[position].1,
+            not_a_mapping => not_a_mapping,
         }
     }
 
-    /// Adds to the list at this key, made if it is missing.
+    /// Appends to the list at a key, after adding an empty list if the key is missing.
     pub fn push(&mut self, key: &'static str, item: Self) {
-        self.set_if_absent(
-            key,
-            Self {
-                line: item.line,
-                data: Data::List(Vec::new()),
-            },
-        );
-        if let Some(Self {
-            data: Data::List(items),
-            ..
-        }) = self.get_mut(key)
+        self.set_if_absent(key, Self::new(item.line, Data::List(Vec::new())));
+        if let Some(list) = self.get_mut(key)
+            && let Data::List(items) = &mut list.data
         {
             items.push(item);
         }
     }
 
-    /// Booleans are those of YAML 1.1, which kubectl reads.
+    /// Returns the value as a boolean. The words are those of YAML 1.1, which kubectl reads.
     pub fn boolean(&self) -> Option<bool> {
         match &self.data {
             Data::Boolean(value) => Some(*value),
@@ -162,7 +177,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Integers are those of YAML 1.1 too: a leading zero means octal.
+    /// Returns the value as an integer. As in YAML 1.1, a leading zero means octal.
     pub fn integer(&self) -> Option<i64> {
         match &self.data {
             Data::Number(number) => number.as_i64(),
@@ -182,28 +197,19 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The node as kubectl would send it, with no shape to say what its scalars are.
+    /// Returns the JSON that kubectl would send for this node, with no schema to give it types.
     pub fn to_value(&self) -> Value {
         match &self.data {
             Data::Null => Value::Null,
             Data::Boolean(value) => Value::from(*value),
             Data::Number(number) => Value::Number(number.clone()),
             Data::Text(text) => Value::from(&**text),
-            Data::Plain(text) => {
-                let fraction = || {
-                    text.parse::<f64>()
-                        .ok()
-                        .filter(|number| number.is_finite())
-                        .map(Value::from)
-                };
-                let typed = self
-                    .boolean()
-                    .map(Value::from)
-                    .or_else(|| self.integer().map(Value::from));
-                typed
-                    .or_else(fraction)
-                    .unwrap_or_else(|| Value::from(&**text))
-            }
+            Data::Plain(_) if let Some(flag) = self.boolean() => Value::from(flag),
+            Data::Plain(_) if let Some(number) = self.integer() => Value::from(number),
+            Data::Plain(text) => match text.parse::<f64>() {
+                Ok(number) if number.is_finite() => Value::from(number),
+                _ => Value::from(&**text),
+            },
             Data::List(items) => items.iter().map(Self::to_value).collect(),
             Data::Map(members) => members
                 .iter()
@@ -212,7 +218,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// What this is, for an error that must not show the value.
+    /// Describes the type of the value, for an error that must not show the value itself.
     pub fn kind(&self) -> &'static str {
         match &self.data {
             Data::Null => "nothing",
@@ -225,8 +231,16 @@ impl<'a> Node<'a> {
             _ => "a number that is not a 64-bit integer",
         }
     }
+
+    /// Returns the index of the last member that has this key in any case.
+    fn position_of(&self, key: &str) -> Option<usize> {
+        self.members()
+            .iter()
+            .rposition(|(name, _)| name.eq_ignore_ascii_case(key))
+    }
 }
 
+/// Parses an integer of YAML 1.1, in base 2, 8, 10 or 16, with optional underscores.
 fn yaml_integer(text: &str) -> Option<i64> {
     let (sign, unsigned) = match text.strip_prefix('-') {
         Some(rest) => (-1, rest),

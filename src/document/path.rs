@@ -1,8 +1,9 @@
-//! The way from the top of a document to one field, as in `storage.files[2].mode`.
+//! The path from the top of a document to one field, as in `storage.files[2].mode`.
 
 use std::borrow::Cow;
 use std::fmt;
 
+/// One step of a path: into a mapping by a key, or into a list by an index.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Step {
     Key(Cow<'static, str>),
@@ -27,29 +28,31 @@ impl From<usize> for Step {
     }
 }
 
+/// The path of a field. The empty path stands for the whole document.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FieldPath(pub Vec<Step>);
 
 impl FieldPath {
-    /// From keys with dots between them.
-    pub fn of(keys: &'static str) -> Self {
-        Self::default().key(keys)
+    /// Makes a path from dotted keys, such as `metadata.name`.
+    pub fn of(dotted_keys: &'static str) -> Self {
+        Self::default().key(dotted_keys)
     }
 
-    pub fn key(mut self, keys: &'static str) -> Self {
-        self.0.extend(
-            keys.split('.')
-                .filter(|key| !key.is_empty())
-                .map(Step::from),
-        );
+    /// Appends one key, or several dotted ones. An empty key appends nothing.
+    pub fn key(mut self, dotted_keys: &'static str) -> Self {
+        for key in dotted_keys.split('.').filter(|key| !key.is_empty()) {
+            self.0.push(Step::from(key));
+        }
         self
     }
 
+    /// Appends a list index.
     pub fn index(mut self, index: usize) -> Self {
         self.0.push(Step::Index(index));
         self
     }
 
+    /// Returns this path followed by `rest`.
     pub fn join(&self, rest: &[Step]) -> Self {
         Self([&self.0, rest].concat())
     }
@@ -68,13 +71,14 @@ impl fmt::Display for FieldPath {
     }
 }
 
-/// Keys as Butane spells them.
+/// Converts keys from camel case to Butane's spelling, so that `sizeMiB` becomes `size_mib`.
 pub(crate) fn snake_case(keys: &str) -> String {
-    let each = |c: char| {
-        c.is_ascii_uppercase()
-            .then_some('_')
-            .into_iter()
-            .chain([c.to_ascii_lowercase()])
-    };
-    keys.replace("MiB", "Mib").chars().flat_map(each).collect()
+    let mut converted = String::new();
+    for character in keys.replace("MiB", "Mib").chars() {
+        if character.is_ascii_uppercase() {
+            converted.push('_');
+        }
+        converted.push(character.to_ascii_lowercase());
+    }
+    converted
 }

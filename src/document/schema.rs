@@ -1,7 +1,10 @@
-//! What a document should hold. One description serves the reader and the CRD's schema.
+//! Describes the fields and types that a document may have.
+//!
+//! The same description is used to validate documents and to write the schemas of our CRDs.
 
 use super::Refuse;
 
+/// The type of a value.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Schema {
     Text,
@@ -9,26 +12,29 @@ pub(crate) enum Schema {
     Choice(&'static [&'static str]),
     Boolean,
     Integer,
-    /// An integer from the first to the second.
+    /// An integer from the first number to the second, inclusive.
     Range(i64, i64),
     /// Permission bits, which people write in three ways and often get wrong.
     Mode,
     /// A count or a percentage.
     IntegerOrText,
     List(&'static Schema),
-    /// A list of texts, or one text for a list of one.
+    /// A list of texts. A single text stands for a list of one.
     OneOrMore,
     /// Any keys, each with text: labels and annotations.
     TextMap,
+    /// A mapping with these fields.
     Object(&'static [Field]),
     /// A mapping that is kept as it is.
     Free,
-    /// A document of another format, read separately. Its shape serves to place stray keys.
+    /// A document of another format, which is read separately. Its schema is here only to tell
+    /// where a misplaced key belongs.
     Embedded(&'static Schema),
-    /// Accepted and not read.
+    /// Any value. It is not read.
     Ignored,
 }
 
+/// One field of an object.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Field {
     pub name: &'static str,
@@ -36,18 +42,20 @@ pub(crate) struct Field {
     pub required: bool,
     /// The version of the format that added the field; empty if it was always there.
     pub since: &'static str,
-    /// As JSON.
+    /// The default value, as JSON.
     pub default: Option<&'static str>,
+    /// The field's description in a CRD.
     pub about: &'static str,
-    /// Further keywords for a CRD's schema, as JSON. The reader does not enforce them.
+    /// Further keywords for a CRD's schema, as JSON. Validation here does not enforce them.
     pub keywords: Option<&'static str>,
     /// Which unknown keys are errors inside this field, if that differs from the object around it.
     pub refuse: Option<Refuse>,
-    /// Lists the keys of a free mapping, so that one which has slipped out of it is recognised.
+    /// Lists the keys of a free mapping, so that one that is indented too little is recognised.
     pub inner_keys: Option<fn() -> Vec<&'static str>>,
 }
 
 impl Field {
+    /// Returns an optional field with no default.
     pub const fn new(name: &'static str, shape: Schema) -> Self {
         Self {
             name,
@@ -62,15 +70,16 @@ impl Field {
         }
     }
 
-    /// `<=` on the texts calls memcmp, which is slow for an empty one: it has no address that can be read.
+    /// Whether this version of the format has the field. Versions are compared as text.
     pub fn is_in(&self, version: &str) -> bool {
-        self.since.bytes().le(version.bytes())
+        self.since <= version
     }
 
     pub const fn text(name: &'static str) -> Self {
         Self::new(name, Schema::Text)
     }
 
+    /// Returns a field that is a list of texts.
     pub const fn texts(name: &'static str) -> Self {
         Self::new(name, Schema::List(&Schema::Text))
     }

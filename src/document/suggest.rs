@@ -1,56 +1,65 @@
-//! Compares words, to find the one that was meant.
+//! Compares words, to find the one that an author meant to write.
 
 use super::snake_case;
 
-/// The word in lower case, without the marks that separate its parts.
-pub(super) fn simplified(word: &str) -> String {
+/// Returns the word in lower case, without `_` and `-`.
+pub(super) fn normalize(word: &str) -> String {
     word.to_lowercase().replace(['_', '-'], "")
 }
 
-/// The known word that `word` is most likely a misspelling of.
+/// Returns the known word that `word` is most likely a misspelling of, if any is close enough.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = simplified(word);
-    let tolerance = (word.len() / 3).clamp(1, 4);
-    let near = known.into_iter().filter_map(|candidate| {
-        let simple = simplified(candidate);
-        let distance = (simple.len().abs_diff(word.len()) <= tolerance)
-            .then(|| strsim::osa_distance(&word, &simple))?;
-        (distance <= tolerance).then_some((distance, candidate))
-    });
-    near.min_by_key(|&(distance, _)| distance)
-        .map(|(_, candidate)| candidate)
+    let word = normalize(word);
+    let max_distance = (word.len() / 3).clamp(1, 4);
+    let mut best = None;
+    let mut best_distance = max_distance + 1;
+    for candidate in known {
+        let normalized = normalize(candidate);
+        if normalized.len().abs_diff(word.len()) > max_distance {
+            continue;
+        }
+        let distance = strsim::osa_distance(&word, &normalized);
+        if distance < best_distance {
+            best = Some(candidate);
+            best_distance = distance;
+        }
+    }
+    best
 }
 
-/// Whether an unknown key may be shown. A line of contents with the wrong indentation turns into one, and may be a secret.
+/// Whether an unknown key looks like a word, and so may be shown. A badly indented line of a file's
+/// contents turns into a key, and may be a secret.
 pub(crate) fn is_word(key: &str) -> bool {
     key.len() <= 48 && key.chars().all(|c| c.is_alphabetic() || "_-./".contains(c))
 }
 
-/// Whether one key is the other with parts left out or shortened, as `sshKeys` is `sshAuthorizedKeys`.
+/// Whether either key is the other with words left out or shortened, as with `sshKeys` and
+/// `sshAuthorizedKeys`.
 pub(super) fn is_similar(key: &str, other: &str) -> bool {
-    let key = parts(key);
-    let other = parts(other);
-    is_within(&key, &other) || is_within(&other, &key)
+    let key = singular_words(key);
+    let other = singular_words(other);
+    abbreviates(&key, &other) || abbreviates(&other, &key)
 }
 
-/// The words that a key is made of, each in the singular.
-fn parts(key: &str) -> Vec<String> {
-    let words = snake_case(key);
-    let words = words
+/// Returns the words that a key is made of, each in the singular.
+fn singular_words(key: &str) -> Vec<String> {
+    snake_case(key)
         .split(['_', '-', '.'])
-        .map(|word| word.trim_end_matches('s'));
-    words
+        .map(|word| word.trim_end_matches('s'))
         .filter(|word| word.len() > 1)
         .map(str::to_owned)
         .collect()
 }
 
-fn is_within(fewer: &[String], more: &[String]) -> bool {
-    let mut remaining = more.iter();
+/// Whether each of `short_words`, in order, is one of `long_words` or the start of one.
+fn abbreviates(short_words: &[String], long_words: &[String]) -> bool {
     let is_short_for =
-        |short: &str, long: &str| short == long || short.len() >= 3 && long.starts_with(short);
-    !fewer.is_empty()
-        && fewer
-            .iter()
-            .all(|short| remaining.any(|long| is_short_for(short, long)))
+        |short: &str, long: &str| short == long || (short.len() >= 3 && long.starts_with(short));
+    let mut remaining = long_words.iter();
+    for short in short_words {
+        if !remaining.any(|long| is_short_for(short, long)) {
+            return false;
+        }
+    }
+    !short_words.is_empty()
 }

@@ -1,83 +1,55 @@
-//! Bytes to text: UTF-8, UTF-16 and UTF-32, with or without a byte order mark.
+//! Turns the bytes of a file into text. A file is UTF-8, unless a byte order mark says UTF-16.
 
 use std::borrow::Cow;
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::{SyntaxError, limits};
 
-const BOM: char = '\u{feff}';
-const SAVE_AS_UTF8: &str = "save the file as UTF-8";
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// The text of a file. The encoding is told from the first bytes, as YAML specifies.
+/// Returns the file's text. Fails if the file is too large, has invalid bytes, or contains a NUL.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
     if bytes.len() > limits::MAX_FILE_BYTES {
         return Err(limits::too_large());
     }
-    let text = match bytes {
-        [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, _, ..] => Cow::Owned(utf32(bytes, u32::from_be_bytes)?),
-        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => Cow::Owned(utf32(bytes, u32::from_le_bytes)?),
-        [0xfe, 0xff, ..] | [0, _, ..] => Cow::Owned(utf16(bytes, u16::from_be_bytes)?),
-        [0xff, 0xfe, ..] | [_, 0, ..] => Cow::Owned(utf16(bytes, u16::from_le_bytes)?),
-        _ => Cow::Borrowed(utf8(bytes)?),
-    };
-    // A YAML parser takes NUL for the end of its input, and would lose the rest in silence.
-    if let Some(offset) = text.find('\0') {
-        let line = line_at(text.as_bytes(), offset);
-        return Err(SyntaxError::at(
-            line,
-            "the file holds a NUL byte",
-            "it is damaged, or not a text file",
-        ));
+    let (text, encoding, had_invalid_bytes) = UTF_8.decode(bytes);
+    if had_invalid_bytes {
+        return Err(invalid_bytes(&text, encoding));
     }
-    Ok(without_marks(text))
+    // A YAML parser takes NUL for the end of its input, and would silently lose the rest.
+    if let Some(line) = first_line_with('\0', &text) {
+        let help = "it is damaged, or not a text file; if it is UTF-16 or UTF-32, save it as UTF-8";
+        return Err(SyntaxError::at(line, "the file holds a NUL byte", help));
+    }
+    Ok(without_inner_marks(text))
 }
 
-/// Files joined by `cat` carry a mark at the start of a line, not only at the top.
-fn without_marks(text: Cow<'_, str>) -> Cow<'_, str> {
-    if text.is_ascii() || !text.contains(BOM) {
+/// Returns the error for text in which the decoder has replaced invalid bytes.
+fn invalid_bytes(text: &str, encoding: &'static Encoding) -> SyntaxError {
+    let message = if encoding == UTF_8 {
+        "the text is not UTF-8; it may be Latin-1 or Windows-1252"
+    } else {
+        "the file starts as UTF-16 but is not valid UTF-16"
+    };
+    SyntaxError {
+        line: first_line_with(char::REPLACEMENT_CHARACTER, text),
+        message: message.to_owned(),
+        help: "save the file as UTF-8",
+    }
+}
+
+/// Removes the byte order marks at the starts of lines, which files joined by `cat` have.
+fn without_inner_marks(text: Cow<'_, str>) -> Cow<'_, str> {
+    if !text.contains(BYTE_ORDER_MARK) {
         return text;
     }
-    Cow::Owned(text.trim_start_matches(BOM).replace("\n\u{feff}", "\n"))
+    let trimmed = text.trim_start_matches(BYTE_ORDER_MARK);
+    Cow::Owned(trimmed.replace("\n\u{feff}", "\n"))
 }
 
-fn line_at(bytes: &[u8], offset: usize) -> u32 {
-    1 + bytes[..offset]
-        .iter()
-        .filter(|&&byte| byte == b'\n')
-        .count() as u32
-}
-
-fn utf8(bytes: &[u8]) -> Result<&str, SyntaxError> {
-    str::from_utf8(bytes).map_err(|error| {
-        let message = "the text is not UTF-8; it may be Latin-1 or Windows-1252";
-        SyntaxError::at(line_at(bytes, error.valid_up_to()), message, SAVE_AS_UTF8)
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, SyntaxError> {
-    let (units, rest) = bytes.as_chunks::<2>();
-    let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
-    text.ok()
-        .filter(|_| rest.is_empty())
-        .ok_or_else(|| broken("UTF-16"))
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Result<String, SyntaxError> {
-    let (units, rest) = bytes.as_chunks::<4>();
-    let text: Option<String> = units
-        .iter()
-        .copied()
-        .map(unit)
-        .map(char::from_u32)
-        .collect();
-    text.filter(|_| rest.is_empty())
-        .ok_or_else(|| broken("UTF-32"))
-}
-
-fn broken(encoding: &str) -> SyntaxError {
-    let message = format!("the file starts as {encoding} but is not valid {encoding}");
-    SyntaxError {
-        line: None,
-        message,
-        help: SAVE_AS_UTF8,
-    }
+/// Returns the number of the first line that has this character, counted from 1.
+fn first_line_with(character: char, text: &str) -> Option<u32> {
+    let (before, _) = text.split_once(character)?;
+    Some(1 + before.matches('\n').count() as u32)
 }

@@ -1,4 +1,7 @@
-//! YAML events into nodes: anchors, aliases and merge keys are resolved, within limits.
+//! Builds document trees from the events of a YAML parser.
+//!
+//! Anchors, aliases and `<<` merge keys are resolved here. Every copy that an alias makes counts
+//! against a limit, so that a small file cannot expand without bound.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -7,11 +10,15 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
 use super::{Data, Node, SyntaxError, limits};
 
+/// The anchor id that the parser gives a node without an anchor.
+const NO_ANCHOR: usize = 0;
+
+/// Returns the documents in the text, without the empty ones.
 pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
-    let mut builder = Builder::default();
+    let mut builder = TreeBuilder::default();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
-        builder.take(event, span.start.line() as u32)?;
+        builder.handle_event(event, span.start.line() as u32)?;
     }
     Ok(builder.documents)
 }
@@ -21,240 +28,226 @@ fn syntax_error(error: &ScanError, text: &str) -> SyntaxError {
     if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
         return limits::too_deep(line as u32);
     }
-    let nearby: Vec<&str> = text.lines().skip(line.saturating_sub(2)).take(3).collect();
-    let help = if nearby
-        .iter()
-        .any(|line| line.trim_start_matches(' ').starts_with('\t'))
-    {
+    let message = format!("not valid YAML: {}", error.info());
+    SyntaxError::at(line as u32, message, syntax_help(text, line))
+}
+
+/// Guesses from the text what caused a syntax error on this line, and returns advice.
+fn syntax_help(text: &str, error_line: usize) -> &'static str {
+    let nearby_lines = || text.lines().skip(error_line.saturating_sub(2)).take(3);
+    if nearby_lines().any(|line| line.trim_start_matches(' ').starts_with('\t')) {
         "YAML is indented with spaces, never tabs"
-    } else if nearby.iter().any(|line| line.contains('\u{a0}')) {
+    } else if nearby_lines().any(|line| line.contains('\u{a0}')) {
         "a line here has no-break spaces, as text pasted from a web page does; retype them"
     } else if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
         "the file holds a merge conflict; resolve it"
     } else if text.lines().any(|line| line.starts_with("```")) {
         "remove the Markdown fence around the manifest"
-    } else if nearby
-        .iter()
-        .any(|line| line.trim_start().starts_with("//"))
-    {
+    } else if nearby_lines().any(|line| line.trim_start().starts_with("//")) {
         "JSON has no comments, and YAML's start with `#`"
-    } else if nearby.iter().any(|line| line.contains("{{")) {
+    } else if nearby_lines().any(|line| line.contains("{{")) {
         "this looks like a template; expand it first"
     } else {
         "check the indentation and quoting at this line and the one above"
-    };
-    SyntaxError::at(
-        line as u32,
-        format!("not valid YAML: {}", error.info()),
-        help,
-    )
-}
-
-/// A list or mapping whose end has not come yet.
-struct Open<'a> {
-    node: Node<'a>,
-    anchor: usize,
-    key: Option<Node<'a>>,
-    /// Members from `<<` keys, which yield to the mapping's own.
-    inherited: Vec<(Cow<'a, str>, Node<'a>)>,
+    }
 }
 
 #[derive(Default)]
-struct Builder<'a> {
+struct TreeBuilder<'a> {
     documents: Vec<Node<'a>>,
-    open: Vec<Open<'a>>,
+    /// The collections around the current event, with the innermost last.
+    stack: Vec<OpenCollection<'a>>,
     anchors: HashMap<usize, Node<'a>>,
-    values: usize,
-    alias_bytes: usize,
+    value_count: usize,
+    /// The memory that copies for anchors and aliases have taken so far.
+    copied_bytes: usize,
 }
 
-impl<'a> Builder<'a> {
-    fn take(&mut self, event: Event<'a>, line: u32) -> Result<(), SyntaxError> {
+/// A list or mapping whose end has not come yet.
+struct OpenCollection<'a> {
+    node: Node<'a>,
+    anchor: usize,
+    /// In a mapping, the key whose value comes next.
+    pending_key: Option<Node<'a>>,
+    /// The members from `<<` keys, which the mapping's own members override.
+    merged_members: Vec<(Cow<'a, str>, Node<'a>)>,
+}
+
+impl<'a> TreeBuilder<'a> {
+    fn handle_event(&mut self, event: Event<'a>, line: u32) -> Result<(), SyntaxError> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let data = scalar(text, style, tag.as_deref(), line)?;
-                self.finish(Node { line, data }, anchor)
+                self.add_node(Node::new(line, data), anchor)
             }
-            Event::SequenceStart(_, anchor, _) => self.start(
-                Node {
-                    line,
-                    data: Data::List(Vec::new()),
-                },
-                anchor,
-            ),
-            Event::MappingStart(_, anchor, _) => self.start(
-                Node {
-                    line,
-                    data: Data::Map(Vec::new()),
-                },
-                anchor,
-            ),
-            Event::SequenceEnd | Event::MappingEnd => self.end(),
-            Event::Alias(anchor) => {
-                let unfinished = || {
-                    SyntaxError::at(
-                        line,
-                        "an alias stands inside its own anchor",
-                        "remove the alias",
-                    )
-                };
-                let node = self.anchors.get(&anchor).ok_or_else(unfinished)?;
-                charge(&mut self.alias_bytes, node, self.open.len(), line)?;
-                self.finish(
-                    Node {
-                        line,
-                        data: node.data.clone(),
-                    },
-                    0,
-                )
+            Event::SequenceStart(_, anchor, _) => {
+                self.open_collection(Node::new(line, Data::List(Vec::new())), anchor)
             }
+            Event::MappingStart(_, anchor, _) => self.open_collection(Node::map(line, []), anchor),
+            Event::SequenceEnd | Event::MappingEnd => self.close_collection(),
+            Event::Alias(anchor) => self.add_alias(anchor, line),
             _ => Ok(()),
         }
     }
 
-    fn start(&mut self, node: Node<'a>, anchor: usize) -> Result<(), SyntaxError> {
-        if self.open.len() >= limits::MAX_DEPTH {
+    fn open_collection(&mut self, node: Node<'a>, anchor: usize) -> Result<(), SyntaxError> {
+        if self.stack.len() >= limits::MAX_DEPTH {
             return Err(limits::too_deep(node.line));
         }
-        self.open.push(Open {
+        self.stack.push(OpenCollection {
             node,
             anchor,
-            key: None,
-            inherited: Vec::new(),
+            pending_key: None,
+            merged_members: Vec::new(),
         });
         Ok(())
     }
 
-    fn end(&mut self) -> Result<(), SyntaxError> {
-        let Some(Open {
-            mut node,
-            anchor,
-            mut inherited,
-            ..
-        }) = self.open.pop()
-        else {
+    fn close_collection(&mut self) -> Result<(), SyntaxError> {
+        let Some(collection) = self.stack.pop() else {
             return Ok(());
         };
-        if let Data::Map(members) = &mut node.data
-            && !inherited.is_empty()
-        {
-            let mut taken: HashSet<_> = members.iter().map(|(key, _)| key.clone()).collect();
-            inherited.retain(|(key, _)| taken.insert(key.clone()));
-            members.append(&mut inherited);
-        }
-        self.finish(node, anchor)
+        let anchor = collection.anchor;
+        self.add_node(collection.into_node(), anchor)
     }
 
-    fn finish(&mut self, node: Node<'a>, anchor: usize) -> Result<(), SyntaxError> {
-        self.values += 1;
-        if self.values > limits::MAX_VALUES {
+    fn add_alias(&mut self, anchor: usize, line: u32) -> Result<(), SyntaxError> {
+        let Some(original) = self.anchors.get(&anchor) else {
+            let message = "an alias stands inside its own anchor";
+            return Err(SyntaxError::at(line, message, "remove the alias"));
+        };
+        count_copy(&mut self.copied_bytes, original, self.stack.len(), line)?;
+        let copy = Node::new(line, original.data.clone());
+        self.add_node(copy, NO_ANCHOR)
+    }
+
+    /// Adds a finished node to the innermost open collection, or else as a document.
+    fn add_node(&mut self, node: Node<'a>, anchor: usize) -> Result<(), SyntaxError> {
+        self.value_count += 1;
+        if self.value_count > limits::MAX_VALUES {
             return Err(limits::too_many_values(node.line));
         }
-        if anchor != 0 {
-            charge(&mut self.alias_bytes, &node, 0, node.line)?;
+        if anchor != NO_ANCHOR {
+            count_copy(&mut self.copied_bytes, &node, 0, node.line)?;
             self.anchors.insert(anchor, node.clone());
         }
-        match self.open.last_mut() {
-            Some(parent) => parent.add(node)?,
-            None if node.data == Data::Null => {}
+        match self.stack.last_mut() {
+            Some(parent) => parent.add_child(node)?,
+            None if node.is_null() => {}
             None => self.documents.push(node),
         }
         Ok(())
     }
 }
 
-impl<'a> Open<'a> {
-    fn add(&mut self, child: Node<'a>) -> Result<(), SyntaxError> {
-        match (&mut self.node.data, self.key.take()) {
-            (Data::List(items), _) => items.push(child),
-            (
-                _,
-                Some(Node {
-                    data: Data::Plain(key),
-                    line,
-                }),
-            ) if key == "<<" => self.inherit(child.data, line)?,
-            (
-                Data::Map(members),
-                Some(Node {
-                    data: Data::Plain(key) | Data::Text(key),
-                    line,
-                }),
-            ) => {
-                members.push((
-                    key,
-                    Node {
-                        line,
-                        data: child.data,
-                    },
-                ));
+impl<'a> OpenCollection<'a> {
+    /// Adds an item to a list. In a mapping, the children are keys and values in turn.
+    fn add_child(&mut self, child: Node<'a>) -> Result<(), SyntaxError> {
+        if let Data::List(items) = &mut self.node.data {
+            items.push(child);
+            return Ok(());
+        }
+        let Some(key) = self.pending_key.take() else {
+            self.pending_key = Some(child);
+            return Ok(());
+        };
+        match key.data {
+            Data::Plain(name) if name == "<<" => self.merge(child.data, key.line),
+            Data::Plain(name) | Data::Text(name) => {
+                if let Data::Map(members) = &mut self.node.data {
+                    members.push((name, Node::new(key.line, child.data)));
+                }
+                Ok(())
             }
-            (_, Some(key)) => {
+            _ => {
+                let message = format!("a key must be text, found {}", key.kind());
                 let help = "if this is a template with {{ }}, expand it first";
-                return Err(SyntaxError::at(
-                    key.line,
-                    format!("a key must be text, found {}", key.kind()),
-                    help,
-                ));
+                Err(SyntaxError::at(key.line, message, help))
             }
-            (_, None) => self.key = Some(child),
+        }
+    }
+
+    /// Takes the value of a `<<` key, which is a mapping or a list of mappings.
+    fn merge(&mut self, data: Data<'a>, line: u32) -> Result<(), SyntaxError> {
+        match data {
+            Data::Map(members) => self.merged_members.extend(members),
+            Data::List(items) => {
+                for item in items {
+                    self.merge(item.data, line)?;
+                }
+            }
+            _ => {
+                let help = "give it an alias of a mapping";
+                return Err(SyntaxError::at(line, "`<<` takes a mapping", help));
+            }
         }
         Ok(())
     }
 
-    fn inherit(&mut self, data: Data<'a>, line: u32) -> Result<(), SyntaxError> {
-        match data {
-            Data::Map(members) => self.inherited.extend(members),
-            Data::List(items) => items
-                .into_iter()
-                .try_for_each(|item| self.inherit(item.data, line))?,
-            _ => {
-                return Err(SyntaxError::at(
-                    line,
-                    "`<<` takes a mapping",
-                    "give it an alias of a mapping",
-                ));
+    /// Returns the finished node, with each merged member whose key it does not have yet.
+    fn into_node(mut self) -> Node<'a> {
+        if let Data::Map(members) = &mut self.node.data
+            && !self.merged_members.is_empty()
+        {
+            let mut keys: HashSet<_> = members.iter().map(|(key, _)| key.clone()).collect();
+            for (key, value) in self.merged_members {
+                let is_new = keys.insert(key.clone());
+                if is_new {
+                    members.push((key, value));
+                }
             }
         }
-        Ok(())
+        self.node
     }
 }
 
+/// Returns a scalar's data. Only YAML's core tags are accepted.
 fn scalar<'a>(
     text: Cow<'a, str>,
     style: ScalarStyle,
     tag: Option<&Tag>,
     line: u32,
 ) -> Result<Data<'a>, SyntaxError> {
-    let plain = match tag.map(Tag::core_suffix) {
+    let is_plain = match tag.map(Tag::core_suffix) {
         None => style == ScalarStyle::Plain,
         Some(Some("str")) => false,
         Some(Some("int" | "bool" | "float" | "null")) => true,
         Some(_) => {
-            let help = "quote a value that starts with `!`; tags such as !include and !!binary are not read";
+            let help = "quote a value that starts with `!`; \
+                        tags such as !include and !!binary are not read";
             return Err(SyntaxError::at(line, "a value has a YAML tag", help));
         }
     };
-    Ok(match &*text {
-        "" | "~" | "null" | "Null" | "NULL" if plain => Data::Null,
-        _ if plain => Data::Plain(text),
-        _ => Data::Text(text),
-    })
+    if !is_plain {
+        return Ok(Data::Text(text));
+    }
+    match &*text {
+        "" | "~" | "null" | "Null" | "NULL" => Ok(Data::Null),
+        _ => Ok(Data::Plain(text)),
+    }
 }
 
-/// Counts a copy of `node`, placed at `depth`, against the limits before it is made.
-fn charge(spent: &mut usize, node: &Node<'_>, depth: usize, line: u32) -> Result<(), SyntaxError> {
-    let keys: usize = node.members().iter().map(|(key, _)| key.len()).sum();
-    *spent += size_of::<Node<'_>>() + keys + node.text().map_or(0, str::len);
-    if *spent > limits::MAX_ALIAS_BYTES {
+/// Counts a copy of `node`, placed at `depth`, against the limits before that copy is made.
+fn count_copy(
+    copied_bytes: &mut usize,
+    node: &Node<'_>,
+    depth: usize,
+    line: u32,
+) -> Result<(), SyntaxError> {
+    let key_bytes: usize = node.members().iter().map(|(key, _)| key.len()).sum();
+    let text_bytes = node.text().map_or(0, str::len);
+    *copied_bytes += size_of::<Node<'_>>() + key_bytes + text_bytes;
+    if *copied_bytes > limits::MAX_ALIAS_BYTES {
         return Err(limits::too_many_aliases(line));
     }
     if depth > limits::MAX_DEPTH {
         return Err(limits::too_deep(line));
     }
-    let mut children = node
-        .items()
-        .iter()
-        .chain(node.members().iter().map(|(_, child)| child));
-    children.try_for_each(|child| charge(spent, child, depth + 1, line))
+    for item in node.items() {
+        count_copy(copied_bytes, item, depth + 1, line)?;
+    }
+    for (_, member) in node.members() {
+        count_copy(copied_bytes, member, depth + 1, line)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,6 @@
-//! The objects of a kubeadm cluster that `join` reads. A directory holds copies of them.
+//! Reads what `join` needs from the ConfigMaps and Secrets of a kubeadm cluster.
+//!
+//! In a cluster these objects are watched. A directory of manifests contains copies of them.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -7,63 +9,61 @@ use serde_json::Value;
 use crate::api::core::bootstrap::Token;
 use crate::document::{self, Node};
 
-const CLUSTER_INFO: (&str, &str) = ("kube-public", "cluster-info");
-const KUBELET_CONFIG: (&str, &str) = ("kube-system", "kubelet-config");
+/// The namespace and name of the ConfigMap that has the cluster's CA.
+pub(super) const CLUSTER_INFO_MAP: (&str, &str) = ("kube-public", "cluster-info");
+/// The namespace and name of the ConfigMap that has the kubelet's configuration.
+pub(super) const KUBELET_CONFIG_MAP: (&str, &str) = ("kube-system", "kubelet-config");
 
-/// Each with its namespace first.
-pub(crate) const CONFIG_MAPS: [(&str, &str); 2] = [CLUSTER_INFO, KUBELET_CONFIG];
+/// The namespace and name of each ConfigMap that `join` reads.
+pub(crate) const CONFIG_MAPS: [(&str, &str); 2] = [CLUSTER_INFO_MAP, KUBELET_CONFIG_MAP];
 
-/// The first two are None if the object does not hold what it should.
+/// What one of kubeadm's objects says about the cluster.
 #[derive(Clone, PartialEq)]
 pub(crate) enum ClusterInfo {
-    /// In PEM.
-    Authority(Option<String>),
+    /// The cluster's CA in PEM, or `None` if its ConfigMap has none.
+    CaCertificate(Option<String>),
+    /// The cluster's KubeletConfiguration, or `None` if its ConfigMap has none.
     Kubelet(Option<Value>),
-    /// With its pool.
+    /// A pool's name, and a bootstrap token for that pool.
     Token(String, Token),
 }
 
 impl ClusterInfo {
-    pub fn of(kind: &str, node: &Node<'_>) -> Option<Self> {
-        let name = node.get("metadata")?.get("name")?.text()?;
-        let document =
-            |key| document::to_value(node.get("data")?.get(key)?.text()?.as_bytes()).ok();
+    /// Reads an object of the core API group. Returns `None` if `join` has no use for it.
+    pub fn from_object(kind: &str, node: &Node<'_>) -> Option<Self> {
+        let name = node.get("metadata")?.text_at("name")?;
+        let (_, cluster_info_name) = CLUSTER_INFO_MAP;
+        let (_, kubelet_config_name) = KUBELET_CONFIG_MAP;
         match kind {
-            "ConfigMap" if name == CLUSTER_INFO.1 => {
-                Some(Self::Authority(document("kubeconfig").and_then(authority)))
+            "ConfigMap" if name == cluster_info_name => {
+                Some(Self::CaCertificate(ca_certificate(node)))
             }
-            "ConfigMap" if name == KUBELET_CONFIG.1 => Some(Self::Kubelet(
-                document("kubelet").filter(|it| it["kind"] == "KubeletConfiguration"),
-            )),
-            "Secret" => Token::of_secret(node).map(|(pool, token)| Self::Token(pool, token)),
+            "ConfigMap" if name == kubelet_config_name => {
+                Some(Self::Kubelet(kubelet_configuration(node)))
+            }
+            "Secret" => {
+                let (pool, token) = Token::of_secret(node)?;
+                Some(Self::Token(pool, token))
+            }
             _ => None,
         }
     }
-
-    /// What to do when there is no usable one.
-    pub(crate) fn remedy(is_authority: bool, is_in_cluster: bool) -> (String, String) {
-        let (namespace, name) = if is_authority {
-            CLUSTER_INFO
-        } else {
-            KUBELET_CONFIG
-        };
-        let help = match is_in_cluster {
-            true => "kubeadm makes it; does the cluster have it, and may the controller watch it?"
-                .to_owned(),
-            false => format!(
-                "put one copy among the manifests: kubectl -n {namespace} get configmap {name} -o yaml"
-            ),
-        };
-        (
-            format!("`join` needs the ConfigMap {namespace}/{name}, as kubeadm writes it"),
-            help,
-        )
-    }
 }
 
-fn authority(kubeconfig: Value) -> Option<String> {
+fn ca_certificate(config_map: &Node<'_>) -> Option<String> {
+    let kubeconfig = parse_data(config_map, "kubeconfig")?;
     let encoded = kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?;
-    String::from_utf8(STANDARD.decode(encoded).ok()?)
-        .ok()
-        .filter(|pem| pem.contains("-----END CERTIFICATE-----"))
+    let bytes = STANDARD.decode(encoded).ok()?;
+    let pem = String::from_utf8(bytes).ok()?;
+    pem.contains("-----END CERTIFICATE-----").then_some(pem)
+}
+
+fn kubelet_configuration(config_map: &Node<'_>) -> Option<Value> {
+    parse_data(config_map, "kubelet").filter(|config| config["kind"] == "KubeletConfiguration")
+}
+
+/// Parses the YAML that a ConfigMap has under this key of its `data`.
+fn parse_data(config_map: &Node<'_>, key: &str) -> Option<Value> {
+    let text = config_map.get("data")?.text_at(key)?;
+    document::to_value(text.as_bytes()).ok()
 }

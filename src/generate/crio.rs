@@ -1,161 +1,167 @@
-//! A ContainerRuntimeConfig, as a drop-in for CRI-O.
+//! Checks a ContainerRuntimeConfig, and writes its settings as a drop-in for CRI-O.
 
 use serde_json::{Value, json};
 
-use super::files::{drop_in, file, literal};
-use super::object::{Settings, overlay};
+use super::files::{drop_in_path, file_entry, literal};
+use super::object::{Settings, merge_settings};
 use crate::api::core::quantity;
 use crate::document::Report;
 
-/// Each with what follows its value. They share one list, so they are kept apart until objects have combined.
+/// The settings that become items of CRI-O's `storage_option`, each with the suffix of its values.
+/// They stay separate until objects have combined, since one list would replace another.
 const STORAGE_OPTIONS: [(&str, &str); 3] = [
     ("overlay.size", ""),
     ("overlay.imagestore", ""),
     ("overlay.additionallayerstore", ":ref"),
 ];
 
+/// The fields that list stores, each with its setting and the most stores that it may have.
+const STORE_LISTS: [(&str, &str, usize); 3] = [
+    ("additionalArtifactStores", "additional_artifact_stores", 10),
+    ("additionalImageStores", "overlay.imagestore", 10),
+    ("additionalLayerStores", "overlay.additionallayerstore", 5),
+];
+
+/// Checks an object's `spec`, and returns its settings under CRI-O's names.
 pub(super) fn settings(spec: &Value, report: &mut Report) -> Settings {
-    let written = &spec["containerRuntimeConfig"];
     report.within("containerRuntimeConfig", |report| {
-        let word = |key: &str| {
-            written[key]
-                .as_str()
-                .filter(|word| !word.is_empty())
-                .map(Value::from)
-        };
-        let pids = written["pidsLimit"].as_i64();
-        if pids.is_some_and(|pids| pids != 0 && pids < 20) {
-            report.error(
-                "pidsLimit",
-                "the limit is too low",
-                "give at least 20, or remove the field for no limit",
-            );
-        } else if pids == Some(0) {
-            report.warn(
-                "pidsLimit",
-                "runc 1.4 takes 0 for a limit of one process",
-                "remove the field for no limit",
-            );
-        }
-        let log_size = size(written, "logSizeMax", report);
-        if log_size.is_some_and(|bytes| (1..=8192).contains(&bytes)) {
-            report.error(
-                "logSizeMax",
-                "the size is too small",
-                "give more than 8192 bytes, or -1 for no limit",
-            );
-        }
-        let layer_size = size(written, "overlaySize", report);
-        if layer_size.is_some_and(i64::is_negative) {
-            report.error(
-                "overlaySize",
-                "the size is negative",
-                "give one such as `10Gi`, or remove the field",
-            );
-        } else if layer_size.is_some_and(|bytes| bytes < 1 << 20) {
-            report.warn(
-                "overlaySize",
-                "this is less than a megabyte",
-                "give a unit, as in `10Gi`; `m` is a thousandth",
-            );
-        }
-        let settings = [
-            ("log_level", word("logLevel")),
-            ("default_runtime", word("defaultRuntime")),
-            ("pids_limit", pids.map(Value::from)),
-            ("log_size_max", log_size.map(Value::from)),
-            (
-                "additional_artifact_stores",
-                stores(written, "additionalArtifactStores", 10, report),
-            ),
-            (
-                "overlay.size",
-                layer_size.map(|bytes| json!([bytes.to_string()])),
-            ),
-            (
-                "overlay.imagestore",
-                stores(written, "additionalImageStores", 10, report),
-            ),
-            (
-                "overlay.additionallayerstore",
-                stores(written, "additionalLayerStores", 5, report),
-            ),
-        ];
-        settings
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-            .collect()
+        read_runtime_config(&spec["containerRuntimeConfig"], report)
     })
 }
 
-/// In bytes. Go writes an unset quantity as 0.
-fn size(written: &Value, key: &'static str, report: &mut Report) -> Option<i64> {
-    let value = written.get(key)?;
-    let bytes = value.as_i64().or_else(|| quantity::parse(value.as_str()?));
+fn read_runtime_config(config: &Value, report: &mut Report) -> Settings {
+    let mut settings = Settings::new();
+    for (field, setting) in [
+        ("logLevel", "log_level"),
+        ("defaultRuntime", "default_runtime"),
+    ] {
+        if let Some(text) = config[field].as_str()
+            && !text.is_empty()
+        {
+            settings.insert(setting.to_owned(), text.into());
+        }
+    }
+    if let Some(limit) = config["pidsLimit"].as_i64() {
+        check_pids_limit(limit, report);
+        settings.insert("pids_limit".to_owned(), limit.into());
+    }
+    if let Some(bytes) = read_size(config, "logSizeMax", report) {
+        if (1..=8192).contains(&bytes) {
+            let help = "give more than 8192 bytes, or -1 for no limit";
+            report.error("logSizeMax", "the size is too small", help);
+        }
+        settings.insert("log_size_max".to_owned(), bytes.into());
+    }
+    if let Some(bytes) = read_size(config, "overlaySize", report) {
+        check_overlay_size(bytes, report);
+        settings.insert("overlay.size".to_owned(), json!([bytes.to_string()]));
+    }
+    for (field, setting, max_count) in STORE_LISTS {
+        if let Some(paths) = read_store_paths(config, field, max_count, report) {
+            settings.insert(setting.to_owned(), paths.into());
+        }
+    }
+    settings
+}
+
+fn check_pids_limit(limit: i64, report: &mut Report) {
+    if limit == 0 {
+        let message = "runc 1.4 takes 0 for a limit of one process";
+        report.warn("pidsLimit", message, "remove the field for no limit");
+    } else if limit < 20 {
+        let help = "give at least 20, or remove the field for no limit";
+        report.error("pidsLimit", "the limit is too low", help);
+    }
+}
+
+fn check_overlay_size(bytes: i64, report: &mut Report) {
+    if bytes < 0 {
+        let help = "give one such as `10Gi`, or remove the field";
+        report.error("overlaySize", "the size is negative", help);
+    } else if bytes < 1 << 20 {
+        let help = "give a unit, as in `10Gi`; `m` is a thousandth";
+        report.warn("overlaySize", "this is less than a megabyte", help);
+    }
+}
+
+/// Reads a quantity as bytes. 0 counts as unset, because Go writes an unset quantity that way.
+fn read_size(config: &Value, field: &'static str, report: &mut Report) -> Option<i64> {
+    let value = config.get(field)?;
+    let bytes = match value.as_str() {
+        Some(text) => quantity::parse(text),
+        None => value.as_i64(),
+    };
     if bytes.is_none() {
-        report.error(
-            key,
-            "this is not a quantity",
-            "write a number of bytes, or one such as `50Mi` or `10G`",
-        );
+        let help = "write a number of bytes, or one such as `50Mi` or `10G`";
+        report.error(field, "this is not a quantity", help);
     }
     bytes.filter(|bytes| *bytes != 0)
 }
 
-fn stores(written: &Value, key: &'static str, most: usize, report: &mut Report) -> Option<Value> {
-    let items = written[key].as_array()?;
-    let paths: Vec<&str> = items
+fn read_store_paths<'a>(
+    config: &'a Value,
+    field: &'static str,
+    max_count: usize,
+    report: &mut Report,
+) -> Option<Vec<&'a str>> {
+    let stores = config[field].as_array()?;
+    let paths: Vec<&str> = stores
         .iter()
-        .filter_map(|item| item["path"].as_str())
+        .filter_map(|store| store["path"].as_str())
         .collect();
-    if !(1..=most).contains(&paths.len()) {
-        report.error(
-            key,
-            "the list is empty or too long",
-            format!("give from 1 to {most} stores"),
-        );
+    if !(1..=max_count).contains(&paths.len()) {
+        let help = format!("give from 1 to {max_count} stores");
+        report.error(field, "the list is empty or too long", help);
     }
-    report.each(key, &Some(paths.clone()), |report, path| {
+    report.each(field, &Some(paths.clone()), |report, path| {
         // The storage library splits its options at commas and colons.
         if !path.starts_with('/') || path.contains([',', ':']) || path.contains(char::is_control) {
-            report.error(
-                "path",
-                "CRI-O cannot use this path",
-                "give an absolute one, with no `,` or `:`",
-            );
+            let help = "give an absolute one, with no `,` or `:`";
+            report.error("path", "CRI-O cannot use this path", help);
         }
     });
-    Some(paths.into())
+    Some(paths)
 }
 
+/// Combines the settings of a pool's objects, and returns Ignition's `storage` with the drop-in.
 pub(super) fn storage<'a>(pool: &str, objects: impl Iterator<Item = &'a Settings>) -> Value {
-    let mut runtime = Settings::new();
-    objects.for_each(|later| overlay(&mut runtime, later));
-    let mut options = Vec::new();
-    for (key, ending) in STORAGE_OPTIONS {
-        let values = runtime.remove(key).unwrap_or_default();
-        let values = values
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
-        options.extend(values.map(|value| format!("{key}={value}{ending}")));
+    let mut settings = Settings::new();
+    for later in objects {
+        merge_settings(&mut settings, later);
     }
-    runtime.sort_keys();
-    let mut text = String::new();
-    if !options.is_empty() {
-        text += &format!("[crio]\nstorage_option = {}", literal(options.into()));
-    }
-    if !runtime.is_empty() {
-        text += "[crio.runtime]\n";
-        text.extend(
-            runtime
-                .into_iter()
-                .map(|(key, value)| format!("{key} = {}", literal(value))),
+    let storage_options = take_storage_options(&mut settings);
+    settings.sort_keys();
+
+    let mut toml = String::new();
+    if !storage_options.is_empty() {
+        toml += &format!(
+            "[crio]\nstorage_option = {}",
+            literal(storage_options.into())
         );
     }
-    if text.is_empty() {
+    if !settings.is_empty() {
+        toml += "[crio.runtime]\n";
+        for (key, value) in settings {
+            toml += &format!("{key} = {}", literal(value));
+        }
+    }
+    if toml.is_empty() {
         return json!({});
     }
-    json!({"files": [file(&drop_in("/etc/crio/crio.conf.d", pool), 0o644, &text)]})
+    let path = drop_in_path("/etc/crio/crio.conf.d", pool);
+    json!({"files": [file_entry(&path, 0o644, &toml)]})
+}
+
+/// Removes the [`STORAGE_OPTIONS`] from the settings, and returns them as `key=value` items.
+fn take_storage_options(settings: &mut Settings) -> Vec<String> {
+    let mut options = Vec::new();
+    for (key, suffix) in STORAGE_OPTIONS {
+        let Some(Value::Array(values)) = settings.remove(key) else {
+            continue;
+        };
+        for value in values.iter().filter_map(Value::as_str) {
+            options.push(format!("{key}={value}{suffix}"));
+        }
+    }
+    options
 }

@@ -1,117 +1,80 @@
-//! A pool's base: the kubelet, the container runtime and what they need, as one ordinary config.
+//! Generates a pool's join config: the kubelet, the container runtime, and what they need in order
+//! to join a kubeadm cluster. It is an ordinary config, which merges before all others of the pool.
 //!
-//! Every byte here is in a rendered name, so a change to one reboots every node that has joined.
+//! Every byte here is part of a rendered name, so changing one reboots every node that has joined.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cluster_info::ClusterInfo;
+use super::cluster_info::{CLUSTER_INFO_MAP, ClusterInfo, KUBELET_CONFIG_MAP};
 use super::literal;
+use crate::api::lite::as_stored;
 use crate::boot::additions::label_as_program;
 use crate::document::FieldPath;
 use crate::ignition::schema::{File, Resource, Unit, Verification};
 use crate::ignition::{self, inline};
-use crate::model::base::*;
+use crate::model::base::{
+    AUTHORITY, BOOTSTRAP_KUBECONFIG, CONTAINERD, CONTAINERD_DROP_IN, CRIO, KUBELET, KUBELET_CONFIG,
+    KUBELET_FETCH, KUBELET_SOURCE, KUBELET_UNIT, KUBELET_UNIT_FILE, MODULES, SYSCTLS, ZINCATI,
+};
 use crate::model::{
     Config, Content, Diagnostic, DialectRules, Join, Labels, Origin, Policy, Runtime,
 };
 
-const KERNEL_SETTINGS: &str = "net.ipv4.ip_forward = 1\nnet.bridge.bridge-nf-call-iptables = 1\nnet.bridge.bridge-nf-call-ip6tables = 1\n";
-/// A link to systemd-resolved's own list where that runs, since pods cannot reach the stub in `/etc/resolv.conf`.
-const RESOLVERS: &str = "/run/pilotlight-resolv.conf";
+/// The field of a PoolPolicy that diagnostics about the join config point to.
+const JOIN_FIELD: &str = "spec.join";
 
+const KERNEL_SETTINGS: &str = "net.ipv4.ip_forward = 1\n\
+                               net.bridge.bridge-nf-call-iptables = 1\n\
+                               net.bridge.bridge-nf-call-ip6tables = 1\n";
+
+/// The `resolv.conf` for pods. Where systemd-resolved runs, this links to its list of upstream
+/// servers, since pods cannot reach the stub resolver that `/etc/resolv.conf` names.
+const POD_RESOLV_CONF: &str = "/run/pilotlight-resolv.conf";
+
+/// The path and the text of a generated file.
+type TextFile = (&'static str, String);
+
+/// Generates the join config of the policy's pool. Fails if one of kubeadm's ConfigMaps is missing
+/// from `cluster_info`, is unusable, or has copies that differ.
 pub(crate) fn generate(
     policy: &Policy,
     join: &Join,
-    facts: &[&ClusterInfo],
+    cluster_info: &[&ClusterInfo],
     rules: &DialectRules,
 ) -> Result<Arc<Config>, Diagnostic> {
-    let place = FieldPath::of("spec.join");
-    let lacks = |is_authority| {
-        let (message, help) = ClusterInfo::remedy(is_authority, policy.origin.file.is_none());
-        Diagnostic::error(message, help).at(policy.origin.place(&place))
-    };
-    let authorities = facts.iter().filter_map(|fact| {
-        if let ClusterInfo::Authority(it) = fact {
-            Some(it)
-        } else {
-            None
+    let mut ca_copies = Vec::new();
+    let mut kubelet_copies = Vec::new();
+    for info in cluster_info {
+        match info {
+            ClusterInfo::CaCertificate(pem) => ca_copies.push(pem.as_ref()),
+            ClusterInfo::Kubelet(config) => kubelet_copies.push(config.as_ref()),
+            ClusterInfo::Token(..) => {}
         }
-    });
-    let kubelets = facts.iter().filter_map(|fact| {
-        if let ClusterInfo::Kubelet(it) = fact {
-            Some(it)
-        } else {
-            None
-        }
-    });
-    let authority = only(authorities).ok_or_else(|| lacks(true))?;
-    let kubelet = only(kubelets).ok_or_else(|| lacks(false))?;
-
-    let mut texts = vec![
-        (AUTHORITY, authority.clone()),
-        (
-            KUBELET_CONFIG,
-            kubelet_config(kubelet.clone(), join.runtime),
-        ),
-        (MODULES, "overlay\nbr_netfilter\n".to_owned()),
-        (SYSCTLS, KERNEL_SETTINGS.to_owned()),
-        (ZINCATI, "[updates]\nenabled = false\n".to_owned()),
-    ];
-    texts.extend(runtime_files(
-        join.runtime,
-        kubelet["cgroupDriver"] == "systemd",
-    ));
-    let mut ignition = ignition::Config::default();
-    let mut unit = Unit::new(KUBELET_UNIT.to_owned());
-    unit.enabled = Some(true);
-    if rules.holds_ignition {
-        unit.contents = Some(kubelet_unit(join, false));
-        ignition.files_mut().extend(
-            join.kubelet
-                .as_ref()
-                .map(|it| remote_kubelet(&it.source, &it.hash)),
-        );
-    } else {
-        texts.push((
-            KUBELET_UNIT_FILE,
-            kubelet_unit(join, join.kubelet.is_some()),
-        ));
-        texts.extend(join.kubelet.iter().flat_map(|it| {
-            let script = include_str!("fetch-kubelet.sh").to_owned();
-            [
-                (KUBELET_SOURCE, format!("{}\n{}\n", it.hash, it.source)),
-                (KUBELET_FETCH, script),
-            ]
-        }));
     }
-    ignition.files_mut().extend(
-        texts
-            .iter()
-            .map(|(path, text)| inline::text_file(path, 0o644, text)),
-    );
-    ignition.units_mut().push(unit);
+    let ca =
+        agreed_value(&ca_copies).ok_or_else(|| missing_config_map(policy, CLUSTER_INFO_MAP))?;
+    let kubelet = agreed_value(&kubelet_copies)
+        .ok_or_else(|| missing_config_map(policy, KUBELET_CONFIG_MAP))?;
 
-    let entries = ignition
-        .entries()
-        .into_iter()
-        .map(|(entry, _)| (entry, place.clone()))
-        .collect();
-    let origin = Origin {
-        name: format!("00-{}-join", policy.origin.name),
-        ..policy.origin.clone()
-    };
+    let ignition = build_ignition(join, ca, kubelet, rules);
+    let mut entries = Vec::new();
+    for (entry, _) in ignition.entries() {
+        entries.push((entry, FieldPath::of(JOIN_FIELD)));
+    }
     let mut content = Content {
         ignition,
         ..Content::default()
     };
     if !rules.holds_ignition {
-        content = crate::api::lite::as_stored(
-            &content,
-            "the kubelet and its runtime read these at their start",
-        );
+        let reboot_reason = "the kubelet and its runtime read these at their start";
+        content = as_stored(&content, reboot_reason);
     }
+    let origin = Origin {
+        name: format!("00-{}-join", policy.origin.name),
+        ..policy.origin.clone()
+    };
     Ok(Arc::new(Config {
         origin,
         labels: Labels::new(),
@@ -121,103 +84,176 @@ pub(crate) fn generate(
     }))
 }
 
-/// Copies must agree.
-fn only<'a, T: PartialEq>(mut all: impl Iterator<Item = &'a Option<T>>) -> Option<&'a T> {
-    let first = all.next()?;
-    first.as_ref().filter(|_| all.all(|other| other == first))
+/// Returns the value of the copies, if there are any and all have the same one.
+fn agreed_value<'a, T: PartialEq>(copies: &[Option<&'a T>]) -> Option<&'a T> {
+    let (first, others) = copies.split_first()?;
+    if others.iter().any(|other| other != first) {
+        return None;
+    }
+    *first
 }
 
-/// The cluster's own, in one spelling, so that a new comment or order there is no change.
+fn missing_config_map(policy: &Policy, (namespace, name): (&str, &str)) -> Diagnostic {
+    let message = format!("`join` needs the ConfigMap {namespace}/{name}, as kubeadm writes it");
+    let is_in_cluster = policy.origin.file.is_none();
+    let help = if is_in_cluster {
+        "kubeadm makes it; does the cluster have it, and may the controller watch it?".to_owned()
+    } else {
+        let command = format!("kubectl -n {namespace} get configmap {name} -o yaml");
+        format!("put one copy among the manifests: {command}")
+    };
+    Diagnostic::error(message, help).at(policy.origin.place(&FieldPath::of(JOIN_FIELD)))
+}
+
+fn build_ignition(
+    join: &Join,
+    ca_pem: &str,
+    kubelet: &Value,
+    rules: &DialectRules,
+) -> ignition::Config {
+    let mut text_files: Vec<TextFile> = vec![
+        (AUTHORITY, ca_pem.to_owned()),
+        (
+            KUBELET_CONFIG,
+            kubelet_config(kubelet.clone(), join.runtime),
+        ),
+        (MODULES, "overlay\nbr_netfilter\n".to_owned()),
+        (SYSCTLS, KERNEL_SETTINGS.to_owned()),
+        (ZINCATI, "[updates]\nenabled = false\n".to_owned()),
+    ];
+    let uses_systemd_cgroups = kubelet["cgroupDriver"] == "systemd";
+    text_files.extend(match join.runtime {
+        Runtime::Crio => crio_files(uses_systemd_cgroups),
+        Runtime::Containerd => containerd_files(uses_systemd_cgroups),
+    });
+
+    let mut ignition = ignition::Config::default();
+    let mut unit = Unit::new(KUBELET_UNIT.to_owned());
+    unit.enabled = Some(true);
+    if rules.holds_ignition {
+        unit.contents = Some(kubelet_unit(join, rules));
+        if let Some(download) = &join.kubelet {
+            ignition
+                .files_mut()
+                .push(remote_kubelet(&download.source, &download.hash));
+        }
+    } else {
+        // This dialect has only text files. So the unit is a file, and a script does the download.
+        text_files.push((KUBELET_UNIT_FILE, kubelet_unit(join, rules)));
+        if let Some(download) = &join.kubelet {
+            let hash_and_url = format!("{}\n{}\n", download.hash, download.source);
+            text_files.push((KUBELET_SOURCE, hash_and_url));
+            text_files.push((KUBELET_FETCH, include_str!("fetch-kubelet.sh").to_owned()));
+        }
+    }
+    for (path, text) in &text_files {
+        ignition
+            .files_mut()
+            .push(inline::text_file(path, 0o644, text));
+    }
+    ignition.units_mut().push(unit);
+    ignition
+}
+
+/// Adapts the cluster's KubeletConfiguration to our machines. It is written in one fixed form, so
+/// that a new comment or order of keys in the ConfigMap changes nothing.
 fn kubelet_config(mut config: Value, runtime: Runtime) -> String {
     config["containerRuntimeEndpoint"] = json!(match runtime {
         Runtime::Containerd => "unix:///run/containerd/containerd.sock",
         Runtime::Crio => "unix:///run/crio/crio.sock",
     });
-    // kubeadm writes the place that the CA has on the control plane.
-    let authentication = config["authentication"]
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
-    config["authentication"] = authentication.into();
+    if !config["authentication"].is_object() {
+        config["authentication"] = json!({});
+    }
+    // kubeadm writes the path that the CA has on the control plane.
     config["authentication"]["x509"] = json!({"clientCAFile": AUTHORITY});
-    // The default is below /usr, which cannot be written.
+    // The default directory is below /usr, which is read-only.
     if config["volumePluginDir"].as_str().is_none_or(str::is_empty) {
         config["volumePluginDir"] = json!("/var/lib/kubelet/volumeplugins");
     }
     if config["resolvConf"].is_null() {
-        config["resolvConf"] = json!(RESOLVERS);
+        config["resolvConf"] = json!(POD_RESOLV_CONF);
     }
     literal(config)
 }
 
-fn runtime_files(runtime: Runtime, uses_systemd: bool) -> Vec<(&'static str, String)> {
-    if runtime == Runtime::Crio {
-        let (manager, conmon) = if uses_systemd {
-            ("systemd", "system.slice")
-        } else {
-            ("cgroupfs", "pod")
-        };
-        return vec![(
-            CRIO,
-            format!(
-                "[crio.runtime]\ncgroup_manager = \"{manager}\"\nconmon_cgroup = \"{conmon}\"\n"
-            ),
-        )];
-    }
-    // containerd 2 still reads version 2. A table for runc replaces its defaults, so the type is given too.
+fn crio_files(uses_systemd_cgroups: bool) -> Vec<TextFile> {
+    let cgroup_settings = if uses_systemd_cgroups {
+        "cgroup_manager = \"systemd\"\nconmon_cgroup = \"system.slice\"\n"
+    } else {
+        "cgroup_manager = \"cgroupfs\"\nconmon_cgroup = \"pod\"\n"
+    };
+    vec![(CRIO, format!("[crio.runtime]\n{cgroup_settings}"))]
+}
+
+fn containerd_files(uses_systemd_cgroups: bool) -> Vec<TextFile> {
+    // containerd 2 still reads version 2. A table for runc replaces its defaults, so the runtime's
+    // type is given too.
     let runc = r#"plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc"#;
     let config = format!(
-        "version = 2\n\n[{runc}]\nruntime_type = \"io.containerd.runc.v2\"\n\n[{runc}.options]\nSystemdCgroup = {uses_systemd}\n"
+        "version = 2\n\
+         \n\
+         [{runc}]\n\
+         runtime_type = \"io.containerd.runc.v2\"\n\
+         \n\
+         [{runc}.options]\n\
+         SystemdCgroup = {uses_systemd_cgroups}\n"
     );
-    // Each system has its own config in another place, and some turn the CRI off there.
+    // Each OS keeps containerd's config at another path, and some turn the CRI off there.
     let drop_in = format!("[Service]\nExecStart=\nExecStart=containerd --config {CONTAINERD}\n");
     vec![(CONTAINERD, config), (CONTAINERD_DROP_IN, drop_in)]
 }
 
-fn kubelet_unit(join: &Join, fetches: bool) -> String {
-    let runtime = if join.runtime == Runtime::Crio {
-        "crio.service"
-    } else {
-        "containerd.service"
+/// Returns the text of `kubelet.service`.
+fn kubelet_unit(join: &Join, rules: &DialectRules) -> String {
+    let runtime = match join.runtime {
+        Runtime::Crio => "crio.service",
+        Runtime::Containerd => "containerd.service",
     };
-    let program = if join.kubelet.is_some() {
-        KUBELET
-    } else {
-        "kubelet"
-    };
-    let label = if join.kubelet.is_some() {
-        label_as_program(KUBELET)
-    } else {
-        String::new()
-    };
-    let fetch = match fetches {
-        true => format!(
-            "ExecStartPre=/bin/sh {KUBELET_FETCH} {KUBELET_SOURCE} {KUBELET}\nTimeoutStartSec=15min\n"
-        ),
-        false => String::new(),
-    };
+    let mut program = "kubelet";
+    let mut prepare_program = String::new();
+    if join.kubelet.is_some() {
+        program = KUBELET;
+        if !rules.holds_ignition {
+            prepare_program += &format!(
+                "ExecStartPre=/bin/sh {KUBELET_FETCH} {KUBELET_SOURCE} {KUBELET}\n\
+                 TimeoutStartSec=15min\n"
+            );
+        }
+        prepare_program += &label_as_program(KUBELET);
+    }
     format!(
-        "[Unit]\nDescription=Kubernetes node agent\nWants=network-online.target {runtime}\n\
-         After=network-online.target nss-lookup.target {runtime}\nStartLimitIntervalSec=0\n\n[Service]\n\
+        "[Unit]\n\
+         Description=Kubernetes node agent\n\
+         Wants=network-online.target {runtime}\n\
+         After=network-online.target nss-lookup.target {runtime}\n\
+         StartLimitIntervalSec=0\n\
+         \n\
+         [Service]\n\
          ExecStartPre=/bin/mkdir -p /etc/kubernetes/kubelet.conf.d /etc/kubernetes/manifests\n\
-         ExecStartPre=/bin/sh -c 'f=/run/systemd/resolve/resolv.conf; [ -e $$f ] || f=/etc/resolv.conf; ln -sf $$f {RESOLVERS}'\n{fetch}{label}\
-         ExecStart={program} --config={KUBELET_CONFIG} --config-dir=/etc/kubernetes/kubelet.conf.d \
-         --bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG} --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_EXTRA_ARGS\n\
-         Restart=always\nRestartSec=10\n\n[Install]\nWantedBy=multi-user.target\n"
+         ExecStartPre=/bin/sh -c 'f=/run/systemd/resolve/resolv.conf; \
+             [ -e $$f ] || f=/etc/resolv.conf; ln -sf $$f {POD_RESOLV_CONF}'\n\
+         {prepare_program}\
+         ExecStart={program} --config={KUBELET_CONFIG} \
+             --config-dir=/etc/kubernetes/kubelet.conf.d \
+             --bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG} \
+             --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_EXTRA_ARGS\n\
+         Restart=always\n\
+         RestartSec=10\n\
+         \n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
     )
 }
 
-fn remote_kubelet(source: &str, hash: &str) -> File {
-    let verification = Some(Verification {
-        hash: Some(hash.to_owned()),
-    });
-    inline::file(
-        KUBELET,
-        0o755,
-        Resource {
-            source: Some(source.to_owned()),
-            verification,
-            ..Resource::default()
-        },
-    )
+/// Returns the entry by which Ignition downloads the kubelet.
+fn remote_kubelet(url: &str, hash: &str) -> File {
+    let contents = Resource {
+        source: Some(url.to_owned()),
+        verification: Some(Verification {
+            hash: Some(hash.to_owned()),
+        }),
+        ..Resource::default()
+    };
+    inline::file(KUBELET, 0o755, contents)
 }

@@ -1,26 +1,22 @@
-//! A KubeletConfig, as drop-ins for the kubelet and its unit.
+//! Checks a KubeletConfig, and turns it into settings for the kubelet.
+//!
+//! A bad setting keeps the kubelet from starting on every node of a pool. So each field that we
+//! know is checked here for its type, and against the fields that it must agree with.
 
 use serde_json::{Value, json};
 
-use super::files::{drop_in, file, literal};
-use super::object::{Settings, overlay};
+use super::object::{Settings, merge_settings};
 use super::{kubelet_keys, tls};
-use crate::api::dialect::BUILT_IN_POOLS;
 use crate::api::openshift::kubelet_fields;
 use crate::document::{Node, Report};
 
-pub(super) const STATIC_PODS: &str = "staticPodPath";
-const RESERVED: &str = "systemReserved";
-/// Kept among the settings until objects have combined. The kubelet has no such field.
-const AUTO_SIZING: &str = "autoSizingReserved";
+pub(super) const STATIC_POD_PATH: &str = "staticPodPath";
+pub(super) const SYSTEM_RESERVED: &str = "systemReserved";
+/// A field of the `spec`, not of the kubelet. It stays among the settings until objects combine.
+pub(super) const AUTO_SIZING: &str = "autoSizingReserved";
 
-const DIRECTORY: &str = "/etc/kubernetes/kubelet.conf.d";
-const SCRIPT: &str = "/etc/kubernetes/pilotlight-auto-size.sh";
-/// Reached through a link, so that no stale sizes stay in force when the link's config is removed.
-const SIZES: &str = "/run/pilotlight-auto-size.conf";
-
-/// A node that differs from its cluster in these does not work.
-const REFUSED: [&str; 5] = [
+/// Fields that may not be set, because a node that differs from its cluster in them does not work.
+const CLUSTER_WIDE_FIELDS: [&str; 5] = [
     "cgroupDriver",
     "clusterDNS",
     "clusterDomain",
@@ -28,251 +24,194 @@ const REFUSED: [&str; 5] = [
     "failSwapOn",
 ];
 
-pub(super) fn settings(spec: &Value, node: &Node<'_>, report: &mut Report) -> Settings {
-    let node = node.get("kubeletConfig").unwrap_or(node);
+/// Checks an object's `spec`, and returns its settings. `spec_node` supplies the line numbers.
+pub(super) fn settings(spec: &Value, spec_node: &Node<'_>, report: &mut Report) -> Settings {
+    let config_node = spec_node.get("kubeletConfig").unwrap_or(spec_node);
     let mut settings = report.within("kubeletConfig", |report| {
-        configuration(&spec["kubeletConfig"], node, report)
+        read_kubelet_config(&spec["kubeletConfig"], config_node, report)
     });
     if let Some(level) = spec.get("logLevel") {
-        overlay(
-            &mut settings,
-            &Settings::from_iter([("logging".to_owned(), json!({"verbosity": level}))]),
-        );
+        let logging = Settings::from_iter([("logging".to_owned(), json!({"verbosity": level}))]);
+        merge_settings(&mut settings, &logging);
     }
-    report.field(
-        "tlsSecurityProfile",
-        &spec.get("tlsSecurityProfile"),
-        |report, profile| {
-            settings.extend(tls::settings(profile, report));
-        },
-    );
-    let is_automatic = spec[AUTO_SIZING].as_bool();
-    let is_fixed = settings.contains_key(RESERVED);
-    if is_automatic == Some(true) && is_fixed {
-        report.error(
-            AUTO_SIZING,
-            "`systemReserved` gives fixed sizes as well",
-            "remove one of the two",
-        );
+    if let Some(profile) = spec.get("tlsSecurityProfile") {
+        let tls = report.within("tlsSecurityProfile", |report| {
+            tls::settings(profile, report)
+        });
+        settings.extend(tls);
     }
-    settings.extend(
-        is_automatic
-            .or(is_fixed.then_some(false))
-            .map(|is_on| (AUTO_SIZING.to_owned(), is_on.into())),
-    );
+
+    let has_fixed_sizes = settings.contains_key(SYSTEM_RESERVED);
+    if let Some(is_automatic) = spec[AUTO_SIZING].as_bool() {
+        if is_automatic && has_fixed_sizes {
+            let message = "`systemReserved` gives fixed sizes as well";
+            report.error(AUTO_SIZING, message, "remove one of the two");
+        }
+        settings.insert(AUTO_SIZING.to_owned(), is_automatic.into());
+    } else if has_fixed_sizes {
+        settings.insert(AUTO_SIZING.to_owned(), false.into());
+    }
     settings
 }
 
-fn configuration(written: &Value, node: &Node<'_>, report: &mut Report) -> Settings {
+fn read_kubelet_config(config: &Value, node: &Node<'_>, report: &mut Report) -> Settings {
+    let line_of = |key: &str| node.get(key).map(|member| member.line);
     let mut settings = Settings::new();
-    for (key, value) in written.as_object().into_iter().flatten() {
-        let first = report.findings.len();
-        settings.extend(field(key, value, report));
-        let line = node.get(key).map(|member| member.line);
-        report.findings[first..]
-            .iter_mut()
-            .for_each(|finding| finding.line = line);
+    for (key, value) in config.as_object().into_iter().flatten() {
+        let first_new_finding = report.findings.len();
+        if let Some((name, value)) = read_field(key, value, report) {
+            settings.insert(name, value);
+        }
+        for finding in &mut report.findings[first_new_finding..] {
+            finding.line = line_of(key);
+        }
     }
-    let cgroups = settings
-        .get("systemReservedCgroup")
-        .zip(settings.get("systemCgroups"));
-    if cgroups.is_some_and(|(reserved, system)| reserved != system) {
-        report
-            .error(
-                "systemReservedCgroup",
-                "this differs from `systemCgroups`",
-                "give both the same cgroup",
-            )
-            .line = node.get("systemReservedCgroup").map(|member| member.line);
+    if let Some(reserved_cgroup) = settings.get("systemReservedCgroup")
+        && let Some(system_cgroup) = settings.get("systemCgroups")
+        && reserved_cgroup != system_cgroup
+    {
+        let finding = report.error(
+            "systemReservedCgroup",
+            "this differs from `systemCgroups`",
+            "give both the same cgroup",
+        );
+        finding.line = line_of("systemReservedCgroup");
     }
-    for (field, other) in unmatched(&settings) {
+    for (field, other) in conflicting_fields(&settings) {
         let message = format!("the kubelet does not start unless its `{other}` goes with this");
-        report
-            .warn(
-                field,
-                message,
-                format!("set `{other}` here too, so that the two agree"),
-            )
-            .line = node.get(field).map(|member| member.line);
+        let help = format!("set `{other}` here too, so that the two agree");
+        let finding = report.warn(field, message, help);
+        finding.line = line_of(field);
     }
     settings
 }
 
-/// Fields that clash with another, as that is given here or by default. The node's own file may have set it.
-fn unmatched(settings: &Settings) -> impl Iterator<Item = (&'static str, &'static str)> {
+/// Returns each field that conflicts with another field's value or default, and that other field.
+/// These are only warnings, because the node's main configuration may set the other field.
+fn conflicting_fields(settings: &Settings) -> Vec<(&'static str, &'static str)> {
+    const GC_LOW: &str = "imageGCLowThresholdPercent";
+    const GC_HIGH: &str = "imageGCHighThresholdPercent";
     let number = |key: &str| settings.get(key).and_then(Value::as_i64);
-    let low = "imageGCLowThresholdPercent";
-    let high = "imageGCHighThresholdPercent";
-    let mut soft = settings
-        .get("evictionSoft")
-        .and_then(Value::as_object)
-        .into_iter()
-        .flatten();
-    let has_grace = |signal: &str| {
-        settings
+    let mut conflicts = Vec::new();
+
+    // The kubelet fixes this default before it reads drop-ins. So the default does not follow the
+    // number of parallel pulls, as it would in a single file.
+    let pulls_serially = settings.get("serializeImagePulls") != Some(&Value::Bool(false));
+    if pulls_serially && number("maxParallelImagePulls").is_some_and(|pulls| pulls > 1) {
+        conflicts.push(("maxParallelImagePulls", "serializeImagePulls"));
+    }
+    // The thresholds are 80 and 85 by default.
+    match (number(GC_LOW), number(GC_HIGH)) {
+        (low, Some(high)) if high <= low.unwrap_or(80) => conflicts.push((GC_HIGH, GC_LOW)),
+        (Some(low), None) if low >= 85 => conflicts.push((GC_LOW, GC_HIGH)),
+        _ => {}
+    }
+    if let Some(Value::Object(signals)) = settings.get("evictionSoft") {
+        let grace_periods = settings
             .get("evictionSoftGracePeriod")
-            .is_some_and(|all| all.get(signal).is_some())
-    };
-    // The default is fixed before drop-ins are read, so it does not follow the number as it would in one file.
-    let is_serial = settings.get("serializeImagePulls") != Some(&Value::Bool(false));
-    let rules = [
-        (
-            "maxParallelImagePulls",
-            "serializeImagePulls",
-            is_serial && number("maxParallelImagePulls") > Some(1),
-        ),
-        (
-            high,
-            low,
-            number(high).is_some_and(|high| high <= number(low).unwrap_or(80)),
-        ),
-        (low, high, number(high).is_none() && number(low) >= Some(85)),
-        (
-            "evictionSoft",
-            "evictionSoftGracePeriod",
-            soft.any(|(signal, _)| !has_grace(signal)),
-        ),
-        (
-            "shutdownGracePeriodCriticalPods",
-            "shutdownGracePeriod",
-            !settings.contains_key("shutdownGracePeriod"),
-        ),
-    ];
-    rules
-        .into_iter()
-        .filter(|(field, _, clashes)| *clashes && settings.contains_key(*field))
-        .map(|(field, other, _)| (field, other))
+            .unwrap_or(&Value::Null);
+        if signals
+            .keys()
+            .any(|signal| grace_periods.get(signal).is_none())
+        {
+            conflicts.push(("evictionSoft", "evictionSoftGracePeriod"));
+        }
+    }
+    if settings.contains_key("shutdownGracePeriodCriticalPods")
+        && !settings.contains_key("shutdownGracePeriod")
+    {
+        conflicts.push(("shutdownGracePeriodCriticalPods", "shutdownGracePeriod"));
+    }
+    conflicts
 }
 
-fn field(key: &str, written: &Value, report: &mut Report) -> Option<(String, Value)> {
-    // The kubelet may read a key in any case, so another case is no way around the checks.
-    let Some((name, its_type)) =
-        kubelet_fields::all().find(|(name, _)| name.eq_ignore_ascii_case(key))
-    else {
+/// Checks one key of `kubeletConfig`. Returns the setting's name and value, unless it is left out.
+fn read_field(key: &str, written: &Value, report: &mut Report) -> Option<(String, Value)> {
+    // The kubelet may read a key in any case, so another case must not get around the checks.
+    let known = kubelet_fields::all().find(|(name, _)| name.eq_ignore_ascii_case(key));
+    let Some((name, field_type)) = known else {
         kubelet_keys::report_unknown(key, report);
         if key == AUTO_SIZING {
             return None;
         }
-        return Some((key.to_owned(), meant(key, written)?));
+        return Some((key.to_owned(), without_unset_values(key, written)?));
     };
     kubelet_keys::check_mapping(name, written, report);
-    let value = meant(name, written).filter(|_| !["apiVersion", "kind"].contains(&name))?;
-    let refused = match name {
-        _ if REFUSED.contains(&name) && value != json!([]) => Some(name),
-        _ if REFUSED.contains(&name) => return None,
-        STATIC_PODS if value != "" => Some(name),
-        "memorySwap" if value.get("swapBehavior").is_some() => Some("memorySwap.swapBehavior"),
-        _ => None,
-    };
-    if let Some(field) = refused {
-        report.error(
-            field,
-            "a KubeletConfig may not set this field",
-            "set it in the kubelet's main configuration",
-        );
+    if name == "apiVersion" || name == "kind" {
         return None;
     }
-    let typed = its_type.read(&value);
-    if let Some(expected) = typed.as_ref().map_or(Some(its_type.description()), |it| {
-        kubelet_fields::expected(name, it)
-    }) {
-        report.error(
-            name,
-            format!("expected {expected}"),
-            "correct it; the kubelet would not start",
-        );
+    let value = without_unset_values(name, written)?;
+    if CLUSTER_WIDE_FIELDS.contains(&name) && value == json!([]) {
+        return None;
+    }
+    if let Some(field) = forbidden_field(name, &value) {
+        let help = "set it in the kubelet's main configuration";
+        report.error(field, "a KubeletConfig may not set this field", help);
+        return None;
+    }
+    let typed = field_type.read(&value);
+    let unmet_expectation = match &typed {
+        Some(typed) => kubelet_fields::expected(name, typed),
+        None => Some(field_type.description()),
+    };
+    if let Some(expected) = unmet_expectation {
+        let help = "correct it; the kubelet would not start";
+        report.error(name, format!("expected {expected}"), help);
     }
     Some((name.to_owned(), typed?))
 }
 
-/// Without what Go writes for fields that nobody set, which would undo the node's own settings.
-/// It leaves out an unset `false`, `0` or `[]` almost everywhere, so those are meant.
-fn meant(key: &str, value: &Value) -> Option<Value> {
-    let is_zero = *value == 0 || *value == "0";
-    match value {
-        Value::Null => None,
-        _ if is_zero && ["flushFrequency", "verbosity", "infoBufferSize"].contains(&key) => None,
-        Value::String(text) if text.is_empty() => [STATIC_PODS, "resolvConf"]
-            .contains(&key)
-            .then(|| value.clone()),
-        // The keys with dots are eviction signals, where a grace period of none is a choice.
-        Value::String(text) if text == "0s" && !key.contains('.') => None,
-        Value::Array(items) => Some(items.iter().filter_map(|item| meant("", item)).collect()),
-        Value::Object(members) => {
-            let kept: Settings = members
-                .iter()
-                .filter_map(|(key, it)| Some((key.clone(), meant(key, it)?)))
-                .collect();
-            (!kept.is_empty()).then_some(kept.into())
-        }
-        // An API server returns 1.0 as 1.
-        Value::Number(number) if number.is_f64() => {
-            let whole = number
-                .as_f64()
-                .and_then(|number| number.to_string().parse::<i64>().ok());
-            Some(whole.map_or_else(|| value.clone(), Value::from))
-        }
-        _ => Some(value.clone()),
+/// Returns the path of the field, in or below `name`, that a KubeletConfig may not set.
+fn forbidden_field(name: &'static str, value: &Value) -> Option<&'static str> {
+    match name {
+        _ if CLUSTER_WIDE_FIELDS.contains(&name) => Some(name),
+        STATIC_POD_PATH if value != "" => Some(name),
+        "memorySwap" if value.get("swapBehavior").is_some() => Some("memorySwap.swapBehavior"),
+        _ => None,
     }
 }
 
-pub(super) fn storage<'a>(pool: &str, objects: impl Iterator<Item = &'a Settings>) -> Value {
-    let mut settings = Settings::new();
-    for later in objects {
-        if later.get(AUTO_SIZING) == Some(&Value::Bool(true)) {
-            settings.remove(RESERVED);
+/// Removes the values that Go writes for fields that nobody set, which would undo a node's own
+/// settings. Returns `None` if nothing is left.
+///
+/// Go omits an unset `false`, `0` or `[]` almost everywhere, so those are taken as intended.
+fn without_unset_values(key: &str, value: &Value) -> Option<Value> {
+    let is_zero = *value == 0 || *value == "0";
+    if is_zero && ["flushFrequency", "verbosity", "infoBufferSize"].contains(&key) {
+        return None;
+    }
+    match value {
+        Value::Null => None,
+        Value::String(text)
+            if text.is_empty() && ![STATIC_POD_PATH, "resolvConf"].contains(&key) =>
+        {
+            None
         }
-        overlay(&mut settings, later);
-    }
-    let mut files = Vec::new();
-    let mut links = Vec::new();
-    let mut unit = String::new();
-    // A `--v` flag beats the configuration, and OpenShift's unit makes one from this variable.
-    if let Some(level) = settings
-        .get("logging")
-        .and_then(|logging| logging["verbosity"].as_u64())
-    {
-        unit += &format!("Environment=KUBELET_LOG_LEVEL={level}\n");
-    }
-    match settings
-        .remove(AUTO_SIZING)
-        .and_then(|is_on| is_on.as_bool())
-    {
-        Some(true) => {
-            unit += &format!("ExecStartPre=/bin/sh {SCRIPT} {SIZES}\n");
-            files.push(file(SCRIPT, 0o644, include_str!("auto-size.sh")));
-            // After the fixed sizes of `worker`, and before those of a pool that builds on it.
-            let path = format!("{DIRECTORY}/55-pilotlight-auto-size.conf");
-            links.push(json!({"path": path, "target": SIZES, "overwrite": true}));
+        // Keys with dots are eviction signals, for which a grace period of 0s is a real choice.
+        Value::String(text) if text == "0s" && !key.contains('.') => None,
+        Value::Array(items) => {
+            let kept = items
+                .iter()
+                .filter_map(|item| without_unset_values("", item));
+            Some(kept.collect())
         }
-        // The pool may have the script from `worker`, and a config cannot take a file away.
-        Some(false) if !BUILT_IN_POOLS.contains(&pool) => {
-            unit += "Environment=PILOTLIGHT_AUTO_SIZE=false\n"
+        Value::Object(members) => {
+            let mut kept = Settings::new();
+            for (key, member) in members {
+                if let Some(member) = without_unset_values(key, member) {
+                    kept.insert(key.clone(), member);
+                }
+            }
+            (!kept.is_empty()).then_some(kept.into())
         }
-        _ => {}
+        // An API server returns 1.0 as 1, and a directory must give the same bytes.
+        Value::Number(number)
+            if number.is_f64()
+                && let Some(float) = number.as_f64()
+                && let Ok(whole) = float.to_string().parse::<i64>() =>
+        {
+            Some(whole.into())
+        }
+        _ => Some(value.clone()),
     }
-    if !unit.is_empty() {
-        files.push(file(
-            &drop_in("/etc/systemd/system/kubelet.service.d", pool),
-            0o644,
-            &format!("[Service]\n{unit}"),
-        ));
-    }
-    if !settings.is_empty() {
-        settings.insert(
-            "apiVersion".to_owned(),
-            "kubelet.config.k8s.io/v1beta1".into(),
-        );
-        settings.insert("kind".to_owned(), "KubeletConfiguration".into());
-        files.push(file(
-            &drop_in(DIRECTORY, pool),
-            0o600,
-            &literal(settings.into()),
-        ));
-    }
-    let lists = [("files", files), ("links", links)];
-    lists
-        .into_iter()
-        .filter(|(_, entries)| !entries.is_empty())
-        .collect()
 }

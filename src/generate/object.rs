@@ -1,4 +1,4 @@
-//! One KubeletConfig or ContainerRuntimeConfig, read and checked.
+//! Reads and checks one KubeletConfig or ContainerRuntimeConfig.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,66 +11,77 @@ use crate::api::Kind;
 use crate::api::core::selector::LabelSelector;
 use crate::api::meta::{ObjectParser, Parsed};
 use crate::api::openshift::generator_kinds::KUBELET;
-use crate::document::{Level, Node};
-use crate::model::{Origin, Selector, Strictness};
+use crate::document::{Level, Node, Report};
+use crate::model::{Origin, Pool, Selector, Strictness};
 
-pub(super) const SELECTOR: &str = "machineConfigPoolSelector";
+/// The field of the `spec` that selects pools.
+pub(super) const POOL_SELECTOR: &str = "machineConfigPoolSelector";
 
-/// What an object asks for, in the words of the program that it configures.
+/// What an object asks for, under the names that the kubelet or CRI-O uses.
 pub(super) type Settings = Map<String, Value>;
 
+/// A KubeletConfig or a ContainerRuntimeConfig.
 #[derive(Debug, Clone)]
 pub(crate) struct Generator {
     pub origin: Origin,
     pub(super) kind: &'static Kind,
-    pub(super) pools: Selector,
+    pub(super) pool_selector: Selector,
+    /// The `spec` with sorted keys, as a generated config records it.
     pub(super) spec: Value,
     pub(super) settings: Settings,
 }
 
+impl Generator {
+    pub(super) fn selects(&self, pool: &Pool) -> bool {
+        self.pool_selector.matches(&pool.labels)
+    }
+}
+
+/// Reads an object of either kind as a user wrote it.
 pub(crate) fn read_generator(
     kind: &'static Kind,
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
 ) -> Parsed<Generator> {
-    read_with(kind, node, file, Strictness::Strict)
+    read(kind, node, file, Strictness::Strict)
 }
 
-/// Reads a spec that is in force already. An unknown key in it must not take its settings off the machines.
+/// Reads a spec that is in force already. An unknown key in it is only a warning, so that its
+/// settings stay on the machines.
 pub(super) fn read_recorded(kind: &'static Kind, node: &Node<'_>) -> Parsed<Generator> {
-    read_with(kind, node, None, Strictness::Upstream)
+    read(kind, node, None, Strictness::Upstream)
 }
 
-fn read_with(
+fn read(
     kind: &'static Kind,
     node: &Node<'_>,
     file: Option<&Arc<Path>>,
     strictness: Strictness,
 ) -> Parsed<Generator> {
-    let (mut reading, mut spec) = ObjectParser::start::<Value>(kind, node, file);
-    reading.check_name(Level::Warning);
-    let is_identified = reading.is_identified();
+    let (mut parser, mut spec) = ObjectParser::start::<Value>(kind, node, file);
+    parser.check_name(Level::Warning);
+    let is_identified = parser.is_identified();
     spec.sort_all_objects();
-    let mut pools = Selector::Nothing;
-    let settings = reading.report.within("spec", |report| {
-        let selector = LabelSelector::deserialize(&spec[SELECTOR]).ok();
-        report.field(SELECTOR, &selector, |report, selector| {
-            pools = selector.to_model(report)
-        });
-        report.past_blanks(|report| match kind.name == KUBELET.name {
-            true => kubelet::settings(&spec, node.get("spec").unwrap_or(node), report),
-            false => crio::settings(&spec, report),
+
+    let spec_node = node.get("spec").unwrap_or(node);
+    let pool_selector = parser
+        .report
+        .within("spec", |report| read_pool_selector(&spec, report));
+    let settings = parser.report.within("spec", |report| {
+        report.past_blanks(|report| {
+            if kind.name == KUBELET.name {
+                kubelet::settings(&spec, spec_node, report)
+            } else {
+                crio::settings(&spec, report)
+            }
         })
     });
-    if pools == Selector::All(Vec::new()) {
-        pools = Selector::Nothing;
-    }
-    let diagnostics = reading.diagnostics(|_| None, strictness);
+    let diagnostics = parser.diagnostics(|_| None, strictness);
     Parsed {
         object: Generator {
-            origin: reading.origin,
+            origin: parser.origin,
             kind,
-            pools,
+            pool_selector,
             spec,
             settings,
         },
@@ -79,12 +90,26 @@ fn read_with(
     }
 }
 
-/// Mappings join key by key, and any other value replaces the earlier one, as in the kubelet's drop-ins.
-pub(super) fn overlay(earlier: &mut Settings, later: &Settings) {
+/// Reads the selector. One that is missing or empty selects no pool.
+fn read_pool_selector(spec: &Value, report: &mut Report) -> Selector {
+    let Ok(written) = LabelSelector::deserialize(&spec[POOL_SELECTOR]) else {
+        return Selector::Nothing;
+    };
+    match report.within(POOL_SELECTOR, |report| written.to_model(report)) {
+        Selector::All(requirements) if requirements.is_empty() => Selector::Nothing,
+        selector => selector,
+    }
+}
+
+/// Merges `later` over `settings` as the kubelet merges its drop-ins: mappings are merged key by
+/// key, and any other value replaces the earlier one.
+pub(super) fn merge_settings(settings: &mut Settings, later: &Settings) {
     for (key, value) in later {
-        match (earlier.get_mut(key), value) {
-            (Some(Value::Object(earlier)), Value::Object(later)) => overlay(earlier, later),
-            _ => _ = earlier.insert(key.clone(), value.clone()),
+        match (settings.get_mut(key), value) {
+            (Some(Value::Object(earlier)), Value::Object(later)) => merge_settings(earlier, later),
+            _ => {
+                settings.insert(key.clone(), value.clone());
+            }
         }
     }
 }

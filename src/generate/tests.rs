@@ -1,3 +1,5 @@
+//! Tests generation from the objects of a cluster, where generated configs are stored.
+
 use serde_json::{Value, json};
 
 use super::GENERATED_FROM;
@@ -6,47 +8,47 @@ use crate::api::openshift::generator_kinds::KUBELET;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 
-fn kubelet(name: &str, max_pods: Value) -> Value {
+fn kubelet_config(name: &str, max_pods: Value) -> Value {
     let pools = json!({"matchLabels": {"machineconfiguration.openshift.io/mco-built-in": ""}});
     let spec = json!({"machineConfigPoolSelector": pools, "kubeletConfig": {"maxPods": max_pods}});
-    json!({"apiVersion": KUBELET.api_version(), "kind": KUBELET.name, "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": KUBELET.api_version(),
+        "kind": KUBELET.name,
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }
 
-fn cluster(objects: &[Value]) -> LoadedManifests {
-    let files: Vec<_> = objects
-        .iter()
-        .map(|object| ParsedFile::from_object(&object))
-        .collect();
+fn load_cluster(objects: &[Value]) -> LoadedManifests {
+    let files: Vec<_> = objects.iter().map(ParsedFile::from_object).collect();
     LoadedManifests::from_cluster(files.iter(), None)
 }
 
 #[test]
 fn a_cluster_generates_only_for_its_stored_pools() {
-    let inventory = cluster(&[kubelet("a", 1.into())]);
-    assert!(inventory.generated.is_empty());
+    let loaded = load_cluster(&[kubelet_config("a", 1.into())]);
+    assert!(loaded.generated.is_empty());
     assert!(
-        inventory.generators[0]
+        loaded.generators[0]
             .fault
             .as_ref()
             .unwrap()
             .contains("matches no pool")
     );
 
-    let inventory = cluster(&[
-        kubelet("b", 1.into()),
-        kubelet("a", 2.into()),
+    let loaded = load_cluster(&[
+        kubelet_config("b", 1.into()),
+        kubelet_config("a", 2.into()),
         built_in_pool("master"),
     ]);
-    let [generated] = &inventory.generated[..] else {
-        panic!("{:?}", inventory.generated)
+    let [generated] = &loaded.generated[..] else {
+        panic!("{:?}", loaded.generated)
     };
-    assert_eq!(
-        (generated.name.as_str(), generated.kind.name),
-        ("99-master-generated-kubelet", KUBELET.name)
-    );
+    assert_eq!(generated.name, "99-master-generated-kubelet");
+    assert_eq!(generated.kind.name, KUBELET.name);
     assert_eq!(generated.sources, ["a", "b"]);
     assert!(
-        inventory
+        loaded
             .generators
             .iter()
             .all(|outcome| outcome.fault.is_none())
@@ -54,47 +56,46 @@ fn a_cluster_generates_only_for_its_stored_pools() {
 }
 
 #[test]
-fn a_stored_config_stands_in_for_an_invalid_object_and_not_for_one_that_is_gone() {
+fn an_invalid_object_keeps_its_recorded_spec_and_a_deleted_one_does_not() {
     let pool = built_in_pool("worker");
-    let invalid = kubelet("a", "hunter2".into());
-    let mut stored = cluster(&[pool.clone(), kubelet("a", 1.into())])
+    let invalid = kubelet_config("a", "hunter2".into());
+    let mut stored = load_cluster(&[pool.clone(), kubelet_config("a", 1.into())])
         .generated
         .remove(0)
         .manifest;
-    let inventory = cluster(&[pool.clone(), invalid.clone(), stored.clone()]);
-    assert_eq!(inventory.generated[0].manifest, stored);
-    assert!(inventory.broken_configs.is_empty());
-    assert!(inventory.broken_pools.is_empty());
-    let outcome = &inventory.generators[0];
-    assert_eq!(
-        (outcome.kind.name, outcome.name.as_str()),
-        (KUBELET.name, "a")
-    );
-    let fault = outcome.fault.as_ref().unwrap();
-    assert!(fault.contains("spec.kubeletConfig.maxPods"), "{fault}");
-    assert!(!fault.contains("hunter2"), "{fault}");
+    let loaded = load_cluster(&[pool.clone(), invalid.clone(), stored.clone()]);
+    assert_eq!(loaded.generated[0].manifest, stored);
+    assert!(loaded.broken_configs.is_empty());
+    assert!(loaded.broken_pools.is_empty());
+    let outcome = &loaded.generators[0];
+    assert_eq!(outcome.kind.name, KUBELET.name);
+    assert_eq!(outcome.name, "a");
+    let error = outcome.fault.as_ref().unwrap();
+    assert!(error.contains("spec.kubeletConfig.maxPods"), "{error}");
+    assert!(!error.contains("hunter2"), "{error}");
 
-    let remembered = include_str!("../../tests/fixtures/generated-from-1.json").trim();
+    let stored_format = include_str!("../../tests/fixtures/generated-from-1.json").trim();
     assert_eq!(
-        stored["metadata"]["annotations"][GENERATED_FROM], remembered,
+        stored["metadata"]["annotations"][GENERATED_FROM], stored_format,
         "clusters store this format"
     );
 
     assert!(
-        cluster(&[pool.clone(), stored.clone()])
+        load_cluster(&[pool.clone(), stored.clone()])
             .manifests
             .configs
             .is_empty()
     );
     stored["metadata"]["annotations"][GENERATED_FROM] = "{".into();
-    assert!(cluster(&[pool, invalid, stored]).generated.is_empty());
+    assert!(load_cluster(&[pool, invalid, stored]).generated.is_empty());
 }
 
-/// Earlier releases passed such a key on, so a cluster may have it both in the object and in the stored record.
+/// Earlier releases accepted a misspelt key, so a cluster may have one both in the object and in
+/// the stored record.
 #[test]
 fn settings_that_were_recorded_with_a_misspelt_key_stay_in_force() {
     let pool = built_in_pool("worker");
-    let mut stored = cluster(&[pool.clone(), kubelet("a", 1.into())])
+    let mut stored = load_cluster(&[pool.clone(), kubelet_config("a", 1.into())])
         .generated
         .remove(0)
         .manifest;
@@ -103,20 +104,17 @@ fn settings_that_were_recorded_with_a_misspelt_key_stay_in_force() {
         .unwrap()
         .replace("maxPods", "maxPod");
     stored["metadata"]["annotations"][GENERATED_FROM] = record.into();
-    let mut misspelt = kubelet("a", 1.into());
+    let mut misspelt = kubelet_config("a", 1.into());
     misspelt["spec"]["kubeletConfig"] = json!({"maxPod": 1});
 
-    let inventory = cluster(&[pool, misspelt, stored.clone()]);
+    let loaded = load_cluster(&[pool, misspelt, stored.clone()]);
 
     assert!(
-        inventory.generators[0]
+        loaded.generators[0]
             .fault
             .as_ref()
             .unwrap()
             .contains("did you mean `maxPods`?")
     );
-    assert_eq!(
-        inventory.generated[0].manifest["metadata"],
-        stored["metadata"]
-    );
+    assert_eq!(loaded.generated[0].manifest["metadata"], stored["metadata"]);
 }

@@ -1,4 +1,4 @@
-//! A TLS security profile, as the kubelet's `tlsMinVersion` and `tlsCipherSuites`.
+//! Turns a TLS security profile into the kubelet's `tlsMinVersion` and `tlsCipherSuites`.
 
 use serde_json::Value;
 
@@ -12,7 +12,8 @@ const VERSIONS: [&str; 4] = [
     "VersionTLS13",
 ];
 
-/// The ciphers that Go has, by OpenSSL's name and IANA's. Each profile is a run from the start.
+/// The ciphers that Go supports, each by OpenSSL's name and by IANA's. Every predefined profile
+/// uses a prefix of this list.
 const CIPHERS: [(&str, &str); 21] = [
     ("TLS_AES_128_GCM_SHA256", "TLS_AES_128_GCM_SHA256"),
     ("TLS_AES_256_GCM_SHA384", "TLS_AES_256_GCM_SHA384"),
@@ -69,73 +70,85 @@ const CIPHERS: [(&str, &str); 21] = [
     ("AES256-SHA", "TLS_RSA_WITH_AES_256_CBC_SHA"),
     ("DES-CBC3-SHA", "TLS_RSA_WITH_3DES_EDE_CBC_SHA"),
 ];
-const MODERN: usize = 3;
-const INTERMEDIATE: usize = 9;
+const MODERN_CIPHER_COUNT: usize = 3;
+const INTERMEDIATE_CIPHER_COUNT: usize = 9;
 
+/// Go's HTTP/2 server does not start without one of these, unless it uses TLS 1.3.
+const HTTP2_CIPHERS: [&str; 2] = [
+    "ECDHE-ECDSA-AES128-GCM-SHA256",
+    "ECDHE-RSA-AES128-GCM-SHA256",
+];
+
+/// Checks a `tlsSecurityProfile`, and returns the two settings.
 pub(super) fn settings(profile: &Value, report: &mut Report) -> Settings {
-    let first = |count: usize| CIPHERS[..count].iter().map(|(_, iana)| *iana).collect();
-    let implied = || {
-        ["Custom", "Modern", "Old"]
-            .into_iter()
-            .find(|name| profile.get(name.to_lowercase()).is_some())
-    };
-    let (version, ciphers) = match profile["type"].as_str().or_else(implied) {
-        Some("Old") => ("VersionTLS10", first(CIPHERS.len())),
-        Some("Modern") => ("VersionTLS13", first(MODERN)),
-        Some("Custom") => report.within("custom", |report| custom(&profile["custom"], report)),
-        _ => ("VersionTLS12", first(INTERMEDIATE)),
-    };
-    Settings::from_iter([
-        ("tlsMinVersion".to_owned(), version.into()),
-        ("tlsCipherSuites".to_owned(), ciphers.into()),
-    ])
+    match profile_type(profile) {
+        Some("Old") => predefined_settings("VersionTLS10", CIPHERS.len()),
+        Some("Modern") => predefined_settings("VersionTLS13", MODERN_CIPHER_COUNT),
+        Some("Custom") => report.within("custom", |report| {
+            custom_settings(&profile["custom"], report)
+        }),
+        _ => predefined_settings("VersionTLS12", INTERMEDIATE_CIPHER_COUNT),
+    }
 }
 
-fn custom<'a>(custom: &'a Value, report: &mut Report) -> (&'a str, Vec<&'static str>) {
-    let version = custom["minTLSVersion"].as_str().unwrap_or_default();
-    if !VERSIONS.contains(&version) {
-        report.error(
-            "minTLSVersion",
-            "the version is missing or unknown",
-            format!("use one of {}", VERSIONS.join(", ")),
-        );
+/// Returns the profile's `type`, or else the type that its other keys imply.
+fn profile_type(profile: &Value) -> Option<&str> {
+    if let Some(name) = profile["type"].as_str() {
+        return Some(name);
     }
+    ["Custom", "Modern", "Old"]
+        .into_iter()
+        .find(|name| profile.get(name.to_lowercase()).is_some())
+}
+
+fn predefined_settings(min_version: &str, cipher_count: usize) -> Settings {
+    let ciphers = CIPHERS[..cipher_count].iter().map(|(_, iana)| *iana);
+    to_settings(min_version, ciphers.collect())
+}
+
+fn custom_settings(custom: &Value, report: &mut Report) -> Settings {
+    let min_version = custom["minTLSVersion"].as_str().unwrap_or_default();
+    if !VERSIONS.contains(&min_version) {
+        let help = format!("use one of {}", VERSIONS.join(", "));
+        report.error("minTLSVersion", "the version is missing or unknown", help);
+    }
+    let names = custom["ciphers"].as_array().cloned();
     let mut ciphers = Vec::new();
-    report.each(
-        "ciphers",
-        &custom["ciphers"].as_array().cloned(),
-        |report, name| {
-            let name = name.as_str().unwrap_or_default();
-            match CIPHERS
-                .iter()
-                .find(|(openssl, iana)| name == *openssl || name == *iana)
-            {
-                Some((_, iana)) => ciphers.push(*iana),
-                None => {
-                    _ = report.warn(
-                        "",
-                        format!("the cipher {} is left out", quoted(name)),
-                        "the kubelet lacks it",
-                    )
-                }
-            }
-        },
-    );
-    // Go's HTTP/2 server does not start without one of these.
-    let required = &CIPHERS[MODERN..MODERN + 2];
-    let is_listed = custom["ciphers"]
-        .as_array()
-        .is_some_and(|names| !names.is_empty());
-    if is_listed
-        && version != "VersionTLS13"
-        && !required.iter().any(|(_, iana)| ciphers.contains(iana))
-    {
-        let help = format!("add {} or {}", required[0].0, required[1].0);
+    report.each("ciphers", &names, |report, name| {
+        let name = name.as_str().unwrap_or_default();
+        if let Some(cipher) = iana_name(name) {
+            ciphers.push(cipher);
+        } else {
+            let message = format!("the cipher {} is left out", quoted(name));
+            report.warn("", message, "the kubelet lacks it");
+        }
+    });
+
+    let lists_ciphers = names.is_some_and(|names| !names.is_empty());
+    let mut http2_ciphers = HTTP2_CIPHERS.into_iter().filter_map(iana_name);
+    let has_http2_cipher = http2_ciphers.any(|cipher| ciphers.contains(&cipher));
+    if lists_ciphers && min_version != "VersionTLS13" && !has_http2_cipher {
+        let message = "the kubelet cannot serve HTTP/2 with these ciphers";
         report.error(
             "ciphers",
-            "the kubelet cannot serve HTTP/2 with these ciphers",
-            help,
+            message,
+            format!("add {}", HTTP2_CIPHERS.join(" or ")),
         );
     }
-    (version, ciphers)
+    to_settings(min_version, ciphers)
+}
+
+/// Looks up a cipher by either of its names.
+fn iana_name(name: &str) -> Option<&'static str> {
+    let (_, iana) = CIPHERS
+        .iter()
+        .find(|(openssl, iana)| name == *openssl || name == *iana)?;
+    Some(iana)
+}
+
+fn to_settings(min_version: &str, ciphers: Vec<&str>) -> Settings {
+    Settings::from_iter([
+        ("tlsMinVersion".to_owned(), min_version.into()),
+        ("tlsCipherSuites".to_owned(), ciphers.into()),
+    ])
 }

@@ -1,116 +1,152 @@
-//! The files that a Butane file embeds. None is outside its folder, by name or by a link, since whoever
-//! may propose a manifest must not be able to read the server's keys with it.
+//! Reads the local files that a Butane file embeds.
+//!
+//! No file outside the Butane file's folder is read, whether a name or a link leads to it.
+//! Otherwise anyone who may propose a manifest could read the server's keys with it.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::io_error_text;
+use crate::butane::{FileError, FileReader, FileType, Symlinks};
 use crate::document::{MAX_FILE_BYTES, quoted};
 
-/// `docs/reference.md` states it.
+/// How many files and folders one Butane file may embed. `docs/reference.md` states this limit.
 const MAX_ENTRIES: usize = 10_000;
 
-/// What is wrong, and what to do.
-pub(crate) type Fault = (String, &'static str);
-
-pub(crate) struct Local {
+/// Reads files below one folder, within limits on their number and their total size.
+pub(super) struct FolderReader {
     folder: PathBuf,
     bytes_left: usize,
-    pub touched: Vec<PathBuf>,
+    dependencies: Vec<PathBuf>,
 }
 
-pub(crate) fn unreadable(path: &Path, error: &std::io::Error) -> Fault {
-    let name = quoted(&path.to_string_lossy());
-    (
-        format!("{name} cannot be read: {}", io_error_text(error)),
-        "a local path starts at this file's folder",
-    )
-}
-
-impl Local {
-    pub fn within(folder: &Path) -> Self {
+impl FolderReader {
+    pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
             bytes_left: MAX_FILE_BYTES,
-            touched: Vec::new(),
+            dependencies: Vec::new(),
         }
     }
 
-    /// As in Butane, a leading `/` is the folder too.
-    pub fn find(&mut self, name: &str) -> Result<PathBuf, Fault> {
+    /// Returns every file and folder that was asked for, whether it exists or not.
+    pub fn into_dependencies(self) -> Vec<PathBuf> {
+        self.dependencies
+    }
+}
+
+impl FileReader for FolderReader {
+    fn resolve(&mut self, name: &str) -> Result<PathBuf, FileError> {
         if name.contains(char::is_control) {
-            return Err((
-                "this is a text, and no file's name".to_owned(),
+            return Err(FileError::new(
+                "this is a text, and no file's name",
                 "a text goes in `inline` or `contents`",
             ));
         }
-        let outside = || {
-            (
-                format!("{} leads out of this file's folder", quoted(name)),
-                "move it into the folder",
-            )
-        };
         let mut relative = PathBuf::new();
         for component in Path::new(name).components() {
             match component {
                 Component::Normal(part) => relative.push(part),
-                Component::ParentDir if !relative.pop() => return Err(outside()),
-                _ => {}
+                Component::ParentDir => {
+                    let had_parent = relative.pop();
+                    if !had_parent {
+                        return Err(outside_folder(name));
+                    }
+                }
+                // As in Butane, a leading `/` stands for the folder too.
+                Component::RootDir | Component::CurDir | Component::Prefix(_) => {}
             }
         }
         let path = self.folder.join(relative);
-        self.note(&path)?;
-        let real = |path: &Path| {
-            fs::canonicalize(Path::new(".").join(path)).map_err(|error| unreadable(path, &error))
-        };
-        if real(&path)?.starts_with(real(&self.folder)?) {
-            Ok(path)
-        } else {
-            Err(outside())
+        self.add_dependency(&path)?;
+        if !real_path(&path)?.starts_with(real_path(&self.folder)?) {
+            return Err(outside_folder(name));
         }
+        Ok(path)
     }
 
-    pub fn note(&mut self, path: &Path) -> Result<(), Fault> {
-        if self.touched.len() == MAX_ENTRIES {
-            return Err((
-                format!("this embeds more than the limit of {MAX_ENTRIES} files"),
-                "put them in an image",
-            ));
+    fn add_dependency(&mut self, path: &Path) -> Result<(), FileError> {
+        if self.dependencies.len() == MAX_ENTRIES {
+            let message = format!("this embeds more than the limit of {MAX_ENTRIES} files");
+            return Err(FileError::new(message, "put them in an image"));
         }
-        self.touched.push(path.to_owned());
+        self.dependencies.push(path.to_owned());
         Ok(())
     }
 
-    pub fn read(&mut self, path: &Path) -> Result<Vec<u8>, Fault> {
-        // Opening a pipe would wait for ever.
-        if !fs::metadata(path)
-            .map_err(|error| unreadable(path, &error))?
-            .is_file()
-        {
-            return Err((
-                format!("{} is not a regular file", quoted(&path.to_string_lossy())),
-                "a folder goes in `trees`",
-            ));
+    fn read(&mut self, path: &Path) -> Result<Vec<u8>, FileError> {
+        let metadata = fs::metadata(path).map_err(|error| unreadable(path, &error))?;
+        // Opening a pipe would block for ever.
+        if !metadata.is_file() {
+            let message = format!("{} is not a regular file", quoted(&path.to_string_lossy()));
+            return Err(FileError::new(message, "a folder goes in `trees`"));
         }
+        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
         let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| {
-            file.take(self.bytes_left as u64 + 1)
-                .read_to_end(&mut bytes)
-        });
-        let size = read.map_err(|error| unreadable(path, &error))?;
-        let fits = size <= self.bytes_left;
-        self.bytes_left = self.bytes_left.saturating_sub(size);
-        let too_large = || {
-            format!(
-                "the local files are larger than the limit of {} MiB",
-                MAX_FILE_BYTES >> 20
-            )
-        };
-        if fits {
-            Ok(bytes)
-        } else {
-            Err((too_large(), "serve large contents from a URL"))
+        file.take(self.bytes_left as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|error| unreadable(path, &error))?;
+        if bytes.len() > self.bytes_left {
+            self.bytes_left = 0;
+            let mebibytes = MAX_FILE_BYTES >> 20;
+            let message = format!("the local files are larger than the limit of {mebibytes} MiB");
+            return Err(FileError::new(message, "serve large contents from a URL"));
         }
+        self.bytes_left -= bytes.len();
+        Ok(bytes)
     }
+
+    fn file_type(&self, path: &Path, symlinks: Symlinks) -> Result<FileType, FileError> {
+        let metadata = match symlinks {
+            Symlinks::Follow => fs::metadata(non_empty(path)),
+            Symlinks::Keep => fs::symlink_metadata(non_empty(path)),
+        };
+        let metadata = metadata.map_err(|error| unreadable(path, &error))?;
+        if metadata.is_dir() {
+            return Ok(FileType::Directory);
+        }
+        if metadata.is_symlink() {
+            return Ok(FileType::Symlink);
+        }
+        let is_executable = metadata.permissions().mode() & 0o111 != 0;
+        Ok(FileType::File { is_executable })
+    }
+
+    fn list_directory(&self, path: &Path) -> Result<Vec<OsString>, FileError> {
+        let entries = fs::read_dir(non_empty(path)).map_err(|error| unreadable(path, &error))?;
+        let mut names = Vec::new();
+        for entry in entries {
+            let entry = entry.map_err(|error| unreadable(path, &error))?;
+            names.push(entry.file_name());
+        }
+        Ok(names)
+    }
+
+    fn link_target(&self, path: &Path) -> Result<PathBuf, FileError> {
+        fs::read_link(path).map_err(|error| unreadable(path, &error))
+    }
+}
+
+/// The folder of a bare file name is the empty path, which the kernel does not take for `.`.
+fn non_empty(path: &Path) -> PathBuf {
+    Path::new(".").join(path)
+}
+
+/// Returns the absolute path with every link resolved.
+fn real_path(path: &Path) -> Result<PathBuf, FileError> {
+    fs::canonicalize(non_empty(path)).map_err(|error| unreadable(path, &error))
+}
+
+fn outside_folder(name: &str) -> FileError {
+    let message = format!("{} leads out of this file's folder", quoted(name));
+    FileError::new(message, "move it into the folder")
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> FileError {
+    let name = quoted(&path.to_string_lossy());
+    let message = format!("{name} cannot be read: {}", io_error_text(error));
+    FileError::new(message, "a local path starts at this file's folder")
 }

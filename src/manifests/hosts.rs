@@ -1,6 +1,7 @@
-//! The Hosts of an installation, taken together: which machine is which, and which Hosts cannot be used.
+//! The Hosts of an installation: which one a machine's identifiers match, and which are invalid.
 //!
-//! A fault in a Host breaks no pool and no other Host, but for one that claims the same name or identifier.
+//! An error in a Host breaks no pool. It breaks another Host only if the two claim the same name or
+//! identifier.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -8,99 +9,107 @@ use std::sync::Arc;
 use crate::document::{FieldPath, quoted};
 use crate::model::{Diagnostic, Host, Identifier};
 
+/// Every Host, indexed by name and by identifier.
 #[derive(Clone, Default)]
 pub(crate) struct Hosts {
-    /// By name, the broken ones too.
+    /// Every Host by name, including the broken ones.
     pub all: BTreeMap<String, Arc<Host>>,
-    /// By name, each with its first error.
+    /// The first error of each broken Host, by name.
     pub broken: BTreeMap<String, Diagnostic>,
     by_identifier: HashMap<Identifier, Arc<Host>>,
 }
 
 impl Hosts {
-    /// `fault` is the Host's own. Returns an error for each name and identifier that another has claimed.
-    pub(crate) fn add(&mut self, host: &Arc<Host>, fault: Option<&Diagnostic>) -> Vec<Diagnostic> {
-        let mut clashes = Vec::new();
-        let mut clash = |message: String, help, field: FieldPath, other: &Host| {
-            let error = Diagnostic::error(message, help)
-                .at(host.origin().place(&field))
-                .at(other.origin().place(&field));
-            clashes.push((other.name().to_owned(), error));
-        };
+    /// Adds a Host, with the first error from parsing it.
+    ///
+    /// Returns an error for each name or identifier that another Host has too. Such an error
+    /// breaks both Hosts.
+    pub fn add(&mut self, host: &Arc<Host>, parse_error: Option<&Diagnostic>) -> Vec<Diagnostic> {
+        if let Some(error) = parse_error {
+            self.mark_broken(host, error);
+        }
+        let mut conflicts = Vec::new();
         if let Some(other) = self.all.insert(host.name().to_owned(), host.clone()) {
             let message = format!("more than one Host is named {}", quoted(host.name()));
-            clash(
-                message,
-                "rename or remove one",
-                FieldPath::of("metadata.name"),
-                &other,
-            );
+            let error = Diagnostic::error(message, "rename or remove one");
+            let field = FieldPath::of("metadata.name");
+            conflicts.push(self.break_both(host, &other, &field, error));
         }
         for identifier in &host.identifiers {
-            if let Some(other) = self.by_identifier.insert(identifier.clone(), host.clone()) {
-                let key = identifier.key();
-                let value = quoted(identifier.value());
-                let message = format!(
-                    "the Hosts {} and {} both match the {key} {value}",
-                    other.name(),
-                    host.name()
-                );
-                clash(
-                    message,
-                    "remove it from one of them",
-                    FieldPath::of("spec.match").key(key),
-                    &other,
-                );
-            }
+            let Some(other) = self.by_identifier.insert(identifier.clone(), host.clone()) else {
+                continue;
+            };
+            let message = format!(
+                "the Hosts {} and {} both match the {} {}",
+                other.name(),
+                host.name(),
+                identifier.key(),
+                quoted(identifier.value())
+            );
+            let error = Diagnostic::error(message, "remove it from one of them");
+            let field = FieldPath::of("spec.match").key(identifier.key());
+            conflicts.push(self.break_both(host, &other, &field, error));
         }
-        let own = fault
-            .into_iter()
-            .chain(clashes.iter().map(|(_, error)| error))
-            .map(|error| (host.name(), error));
-        for (name, error) in own.chain(clashes.iter().map(|(other, error)| (other.as_str(), error)))
-        {
-            self.broken
-                .entry(name.to_owned())
-                .or_insert_with(|| error.clone());
-        }
-        clashes.into_iter().map(|(_, error)| error).collect()
+        conflicts
     }
 
-    /// A Host that has broken keeps its earlier identifiers too, since the fault may be in those. So does one that
-    /// is gone, if `hidden` gives a reason to think that it is only unreadable.
+    /// Carries over from the previous load what an error may be hiding.
+    ///
+    /// A Host that is gone is kept as a broken Host if `hiding_error` returns an error, which means
+    /// that it may only be unreadable. Each broken Host keeps its previous identifiers as well,
+    /// since its error may be in the new ones.
     pub fn remember<'a>(
         &mut self,
-        before: &Self,
-        hidden: impl Fn(&Host) -> Option<&'a Diagnostic>,
+        previous: &Self,
+        hiding_error: impl Fn(&Host) -> Option<&'a Diagnostic>,
     ) {
-        for (name, earlier) in &before.all {
-            if let Some(reason) = Some(&**earlier)
-                .filter(|_| !self.all.contains_key(name))
-                .and_then(&hidden)
+        for (name, host) in &previous.all {
+            if !self.all.contains_key(name)
+                && let Some(error) = hiding_error(host)
             {
-                self.all.insert(name.clone(), earlier.clone());
-                self.broken.insert(name.clone(), reason.clone());
+                self.all.insert(name.clone(), host.clone());
+                self.broken.insert(name.clone(), error.clone());
             }
         }
-        for (identifier, earlier) in before
-            .by_identifier
-            .iter()
-            .filter(|(_, it)| self.broken.contains_key(it.name()))
-        {
-            self.by_identifier
-                .entry(identifier.clone())
-                .or_insert_with(|| earlier.clone());
+        for (identifier, host) in &previous.by_identifier {
+            if self.broken.contains_key(host.name()) {
+                self.by_identifier
+                    .entry(identifier.clone())
+                    .or_insert_with(|| host.clone());
+            }
         }
     }
 
-    /// Each Host that has one of these, once.
+    /// Returns the Hosts that have any of the identifiers, each once, sorted by name.
     pub fn matching(&self, identifiers: &[Identifier]) -> Vec<&Arc<Host>> {
-        let mut found: Vec<_> = identifiers
+        let mut hosts: Vec<_> = identifiers
             .iter()
-            .filter_map(|it| self.by_identifier.get(it))
+            .filter_map(|identifier| self.by_identifier.get(identifier))
             .collect();
-        found.sort_by_key(|host| host.name());
-        found.dedup_by_key(|host| host.name());
-        found
+        hosts.sort_by_key(|host| host.name());
+        hosts.dedup_by_key(|host| host.name());
+        hosts
+    }
+
+    /// Marks two conflicting Hosts as broken. Returns the error, located at `field` in both.
+    fn break_both(
+        &mut self,
+        host: &Host,
+        other: &Host,
+        field: &FieldPath,
+        error: Diagnostic,
+    ) -> Diagnostic {
+        let error = error
+            .at(host.origin().place(field))
+            .at(other.origin().place(field));
+        self.mark_broken(host, &error);
+        self.mark_broken(other, &error);
+        error
+    }
+
+    fn mark_broken(&mut self, host: &Host, error: &Diagnostic) {
+        self.broken
+            .entry(host.name().to_owned())
+            .or_insert_with(|| error.clone());
     }
 }

@@ -1,205 +1,219 @@
-//! A Butane or Ignition file as a config. It is named for its file, and its folder names its pool.
+//! Reads a Butane or Ignition file as a MachineConfig.
+//!
+//! The config is named after the file, and the file's folder names its pool. So `worker/motd.bu`
+//! is the config `motd.worker` of the pool `worker`. Only Butane's variant `openshift` can set its
+//! own name and labels.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::embedded::FolderReader;
+use crate::api::Dialect;
 use crate::api::meta::Parsed;
-use crate::api::openshift::{self, ROLE};
-use crate::api::{Dialect, lite};
 use crate::butane;
 use crate::document::{FieldPath, Node, Report};
 use crate::ignition::Entry;
 use crate::model::{Config, Diagnostic, Pool, SourceFormat, Strictness};
 use crate::plan::fields;
 
+/// Every file is first read in this dialect, whose MachineConfig can contain all of Ignition.
+const PARSING_DIALECT: Dialect = Dialect::OPENSHIFT_BUTANE;
+
+/// A parsed Butane or Ignition file.
 #[derive(Debug)]
 pub(crate) struct RawConfigFile {
-    /// As a MachineConfig of OpenShift's dialect.
-    pub config: Arc<Config>,
-    /// Set if its role is only that of its folder.
-    folder: Option<String>,
+    /// The file as a MachineConfig of [`PARSING_DIALECT`].
+    pub(super) config: Arc<Config>,
+    /// The pool that the file's folder names. `None` if the file sets its role label itself.
+    folder_pool: Option<String>,
 }
 
-/// None for a document that is neither.
-pub(crate) fn spelling_of(node: &Node<'_>, file: &Path) -> Option<SourceFormat> {
-    let has_suffix = |suffix| {
-        file.extension()
-            .is_some_and(|own| own.eq_ignore_ascii_case(suffix))
-    };
-    match () {
-        () if butane::is_one(node) || has_suffix("bu") => Some(SourceFormat::Butane),
-        () if node
-            .get("ignition")
-            .is_some_and(|it| it.get("version").is_some())
-            || has_suffix("ign") =>
-        {
-            Some(SourceFormat::Ignition)
-        }
-        () => None,
+/// Tells Butane and Ignition by their keys or the file's suffix. Returns `None` for anything else.
+pub(super) fn detect_format(node: &Node<'_>, file: &Path) -> Option<SourceFormat> {
+    let suffix = file.extension().unwrap_or_default();
+    if butane::is_butane(node) || suffix.eq_ignore_ascii_case("bu") {
+        return Some(SourceFormat::Butane);
     }
+    let has_version = node
+        .get("ignition")
+        .is_some_and(|section| section.has("version"));
+    if has_version || suffix.eq_ignore_ascii_case("ign") {
+        return Some(SourceFormat::Ignition);
+    }
+    None
 }
 
-/// With the files that it embeds.
-pub(crate) fn read(
+/// Parses a Butane or Ignition document. Also returns the local files and folders that it embeds.
+pub(super) fn parse(
     node: &Node<'_>,
     file: &Arc<Path>,
-    spelling: SourceFormat,
+    format: SourceFormat,
 ) -> (Parsed<RawConfigFile>, Vec<PathBuf>) {
     let mut report = Report::default();
-    let line = node.line;
-    let (spec, embedded) = match spelling {
-        SourceFormat::Butane => {
-            let translation = butane::translate(node, file.parent().unwrap_or(file), &mut report);
-            (translation.spec, translation.embedded)
+    let mut reader = FolderReader::new(file.parent().unwrap_or(file));
+    let spec = if format == SourceFormat::Butane {
+        let target = butane::TargetManifest {
+            schema: &PARSING_DIALECT.config_kind().shape,
+            butane_path: |path| SourceFormat::Butane.of(path),
+        };
+        butane::translate(node, target, &mut reader, &mut report)
+    } else {
+        if node.is_blank() {
+            report.error("", "the config is empty", "finish it, or delete it");
         }
-        _ => {
-            if node.is_blank() {
-                report.error("", "the config is empty", "finish it, or delete it");
-            }
-            (Node::map(line, [("config", node.clone())]), Vec::new())
-        }
+        Node::map(node.line, [("config", node.clone())])
     };
-    let written = node
-        .get("metadata")
-        .filter(|_| butane::is_for_openshift(node));
-    let mut metadata = written.cloned().unwrap_or(Node::map(line, []));
-    let (folder, name) = names(file);
-    metadata.set_if_absent("name", Node::of_text(line, name));
-    let folder = metadata
-        .member("labels")
-        .get(ROLE)
-        .is_none()
-        .then_some(folder);
-    folder.iter().for_each(|role| {
-        metadata
-            .member("labels")
-            .set(ROLE, Node::of_text(line, role.clone()))
-    });
+    let (metadata, folder_pool) = metadata(node, file);
+    let manifest = Node::map(node.line, [("metadata", metadata), ("spec", spec)]);
 
-    let manifest = Node::map(line, [("metadata", metadata), ("spec", spec)]);
-    let Parsed {
-        mut object,
-        mut diagnostics,
-        is_identified,
-    } = openshift::read_config(&manifest, Some(file), Strictness::Strict);
-    for place in diagnostics
-        .iter_mut()
-        .flat_map(|diagnostic| &mut diagnostic.places)
-    {
-        place.field = spelling.of(&place.field);
-    }
-    // The file has no `spec.config` around its sections.
+    let parsed = PARSING_DIALECT.read_config(&manifest, Some(file));
+    let mut config = parsed.object;
+    config.origin.spelling = format;
+    let mut diagnostics = parsed.diagnostics;
     for diagnostic in &mut diagnostics {
-        diagnostic.help = diagnostic
-            .help
-            .replace("under `spec.config`", "at the top level")
-            .replace("`spec.config.", "`");
+        use_paths_of_the_file(diagnostic, format);
     }
-    object.origin.spelling = spelling;
-    diagnostics.extend(
-        report
-            .findings
-            .into_iter()
-            .map(|it| object.origin.diagnose(it, None, Strictness::Strict)),
-    );
-    (
-        Parsed {
-            object: RawConfigFile {
-                config: Arc::new(object),
-                folder,
-            },
-            diagnostics,
-            is_identified,
+    for finding in report.findings {
+        diagnostics.push(config.origin.diagnose(finding, None, Strictness::Strict));
+    }
+    let parsed = Parsed {
+        object: RawConfigFile {
+            config: Arc::new(config),
+            folder_pool,
         },
-        embedded,
-    )
+        diagnostics,
+        is_identified: parsed.is_identified,
+    };
+    (parsed, reader.into_dependencies())
 }
 
-/// The folder's name and the config's. The dot between them keeps the order that the files' names have.
-fn names(file: &Path) -> (String, String) {
-    let folder = Path::new(".").join(file.parent().unwrap_or(file));
-    // A link keeps its own name, and `..` has none.
-    let folder = std::path::absolute(&folder)
-        .ok()
-        .filter(|it| it.file_name().is_some())
-        .or(folder.canonicalize().ok());
-    let fit = |name: Option<&std::ffi::OsStr>| {
-        let name = name
-            .unwrap_or_default()
-            .to_string_lossy()
-            .to_ascii_lowercase();
-        let label = |label: &str| {
-            label
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "-")
-                .trim_matches('-')
-                .to_owned()
-        };
-        name.split('.')
-            .map(label)
-            .filter(|label| !label.is_empty())
-            .collect::<Vec<_>>()
-            .join(".")
+/// Returns the config's `metadata`, and the folder's name if the role label was taken from it.
+fn metadata<'a>(node: &Node<'a>, file: &Path) -> (Node<'a>, Option<String>) {
+    let line = node.line;
+    let mut metadata = match node.get("metadata") {
+        Some(written) if butane::is_for_openshift(node) => written.clone(),
+        _ => Node::map(line, []),
     };
-    let folder = fit(folder.as_deref().and_then(Path::file_name));
-    let name = format!("{}.{folder}", fit(file.file_stem()));
-    (folder, name.trim_matches('.').to_owned())
+    let folder = folder_name(file);
+    metadata.set_if_absent("name", Node::of_text(line, config_name(file, &folder)));
+
+    let role_label = PARSING_DIALECT.pool_label();
+    let labels = metadata.member("labels");
+    if labels.has(role_label) {
+        return (metadata, None);
+    }
+    labels.set(role_label, Node::of_text(line, folder.clone()));
+    (metadata, Some(folder))
+}
+
+/// Rewrites a manifest's field paths as the file has them, with no `spec.config` around its sections.
+fn use_paths_of_the_file(diagnostic: &mut Diagnostic, format: SourceFormat) {
+    for location in &mut diagnostic.places {
+        location.field = format.of(&location.field);
+    }
+    diagnostic.help = diagnostic
+        .help
+        .replace("under `spec.config`", "at the top level")
+        .replace("`spec.config.", "`");
+}
+
+/// Returns the name of the file's folder, made valid as an object's name.
+fn folder_name(file: &Path) -> String {
+    let folder = Path::new(".").join(file.parent().unwrap_or(file));
+    // A link keeps its own name, so the path is resolved only if it has no name, as with `..`.
+    let folder = match std::path::absolute(&folder) {
+        Ok(absolute) if absolute.file_name().is_some() => absolute,
+        _ => folder.canonicalize().unwrap_or_default(),
+    };
+    to_object_name(folder.file_name().unwrap_or_default())
+}
+
+/// Returns `<file>.<folder>`. With a dot between the two, configs sort as their files' names do.
+fn config_name(file: &Path, folder_name: &str) -> String {
+    let stem = to_object_name(file.file_stem().unwrap_or_default());
+    format!("{stem}.{folder_name}").trim_matches('.').to_owned()
+}
+
+/// Puts a file name in lower case, and replaces the characters that Kubernetes does not allow.
+fn to_object_name(file_name: &OsStr) -> String {
+    let lower_case = file_name.to_string_lossy().to_ascii_lowercase();
+    let mut parts = Vec::new();
+    for part in lower_case.split('.') {
+        let part = part.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let part = part.trim_matches('-');
+        if !part.is_empty() {
+            parts.push(part.to_owned());
+        }
+    }
+    parts.join(".")
 }
 
 impl RawConfigFile {
-    /// As a config of the installation, with what its dialect cannot hold.
-    pub fn among(&self, pools: &[Arc<Pool>], dialect: Dialect) -> (Arc<Config>, Vec<Diagnostic>) {
-        let (mut config, faults) = match dialect {
-            Dialect::OpenShift => (self.config.clone(), Vec::new()),
-            Dialect::Lite => lite::from_ignition(&self.config),
+    pub(super) fn is_butane(&self) -> bool {
+        self.config.origin.spelling == SourceFormat::Butane
+    }
+
+    /// Returns the config in the installation's dialect, labelled so that its folder's pool selects
+    /// it. The diagnostics name what the dialect cannot express.
+    pub(super) fn to_config(
+        &self,
+        pools: &[Arc<Pool>],
+        dialect: Dialect,
+    ) -> (Arc<Config>, Vec<Diagnostic>) {
+        let (mut config, diagnostics) = dialect.adapt_raw_config(&self.config);
+        let Some(pool_name) = &self.folder_pool else {
+            return (config, diagnostics);
         };
-        let Some(folder) = &self.folder else {
-            return (config, faults);
-        };
-        match pools.iter().find(|pool| pool.name() == folder) {
+        match pools.iter().find(|pool| pool.name() == pool_name) {
             Some(pool) if pool.selects(&config) => {}
             Some(pool) => {
-                let lacking = pool.configs.lacking(&config.labels).unwrap_or_default();
-                let labels = lacking.iter().filter_map(|label| label.split_once('='));
-                Arc::make_mut(&mut config)
-                    .labels
-                    .extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+                let missing = pool.configs.lacking(&config.labels).unwrap_or_default();
+                let labels = &mut Arc::make_mut(&mut config).labels;
+                for (key, value) in missing.iter().filter_map(|label| label.split_once('=')) {
+                    labels.insert(key.to_owned(), value.to_owned());
+                }
             }
             None => {
-                _ = Arc::make_mut(&mut config)
-                    .labels
-                    .remove(dialect.pool_label())
+                let labels = &mut Arc::make_mut(&mut config).labels;
+                labels.remove(dialect.pool_label());
             }
         }
-        (config, faults)
+        (config, diagnostics)
     }
 
-    pub fn is_the_same_as(&self, other: &Config) -> bool {
+    /// Whether `other` comes from a Butane or Ignition file too, with the same labels and content.
+    pub(super) fn is_duplicate_of(&self, other: &Config) -> bool {
         other.origin.spelling != SourceFormat::Manifest
-            && (&other.labels, &other.content) == (&self.config.labels, &self.config.content)
+            && other.labels == self.config.labels
+            && other.content == self.config.content
     }
 
-    /// For a Butane file whose output is there too, and is read in its place. Sugar that is lacking only adds entries.
-    pub fn staleness(&self, output: &Config, is_whole: bool) -> Option<Diagnostic> {
-        let top = FieldPath::default();
-        let [own, others] = [&*self.config, output].map(|it| it.content.canonical());
-        let [own_fields, others_fields] = [&own, &others]
-            .map(|it| fields::by_entry(it, |entry| !matches!(entry, Entry::Disk(_))));
-        let differs_in_part = own_fields
+    /// Whether `other` means the same to a machine as this file does.
+    pub(super) fn has_same_content(&self, other: &Config) -> bool {
+        self.config.content.canonical() == other.content.canonical()
+    }
+
+    /// Whether `other` has each of this file's entries with the same fields. Disks are not compared.
+    pub(super) fn has_subset_of_entries(&self, other: &Config) -> bool {
+        let is_compared = |entry: &Entry| !matches!(entry, Entry::Disk(_));
+        let content = self.config.content.canonical();
+        let other_content = other.content.canonical();
+        let entries = fields::by_entry(&content, is_compared);
+        let other_entries = fields::by_entry(&other_content, is_compared);
+        entries
             .iter()
-            .any(|(entry, fields)| others_fields.get(entry) != Some(fields));
-        (if is_whole {
-            own != others
-        } else {
-            differs_in_part
-        })
-        .then(|| {
-            let help = "run Butane again, or delete its output";
-            Diagnostic::warning(
-                "this file gives way to the config of the same name, which differs from it",
-                help,
-            )
-            .at(self.config.origin.place(&top))
-            .at(output.origin.place(&top))
-        })
+            .all(|(entry, fields)| other_entries.get(entry) == Some(fields))
+    }
+
+    /// Returns the warning that this Butane file differs from `output`, which is read in its place.
+    pub(super) fn stale_output_warning(&self, output: &Config) -> Diagnostic {
+        let whole_file = FieldPath::default();
+        Diagnostic::warning(
+            "this file is ignored in favour of the config of the same name, which differs from it",
+            "run Butane again, or delete its output",
+        )
+        .at(self.config.origin.place(&whole_file))
+        .at(output.origin.place(&whole_file))
     }
 }

@@ -1,5 +1,7 @@
-//! Checks of the objects against one another: configs that no pool selects, policies and Hosts
-//! whose pool does not exist, and policies that would open another pool's configs.
+//! Checks loaded objects against one another.
+//!
+//! The checks find configs that no pool selects, policies and Hosts whose pool does not exist, and
+//! policies that would serve another pool's configs without the token that it requires.
 
 use std::collections::BTreeSet;
 
@@ -10,67 +12,8 @@ use crate::model::{
 };
 
 impl LoadedManifests {
-    /// Adds the findings as warnings. This is for a cluster, where objects arrive in any order, and for
-    /// manifests that may be only a part of an installation.
-    pub fn warn_of_unselected(self) -> Self {
-        let findings = [
-            self.unattached(),
-            self.hosts_without_a_pool(),
-            self.access_conflicts(),
-        ]
-        .concat();
-        self.with_diagnostics(findings)
-    }
-
-    /// Adds the findings as errors. This is for a directory, which holds the whole installation.
-    pub fn refuse_unattached(mut self) -> Self {
-        let mut errors = self.unattached_errors();
-        errors.extend(
-            self.access_conflicts()
-                .into_iter()
-                .map(Diagnostic::into_error),
-        );
-        let is_replaced = |warning: &Diagnostic| errors.contains(&warning.clone().into_error());
-        let others = self
-            .manifests
-            .diagnostics
-            .iter()
-            .filter(|diagnostic| !is_replaced(diagnostic));
-        self.manifests.diagnostics = Diagnostics::of(others.cloned());
-        errors.extend(self.hosts_without_a_pool());
-        self.with_diagnostics(errors)
-    }
-
-    /// Returns an error for each object that was meant for some pool and reaches none. In a directory, these hold
-    /// every pool, since nobody can tell which one is now missing something.
-    pub fn unattached_errors(&self) -> Vec<Diagnostic> {
-        let unmatched_generators = self
-            .generator_faults()
-            .filter(|fault| !fault.is_error())
-            .cloned();
-        self.unattached()
-            .into_iter()
-            .chain(unmatched_generators)
-            .map(Diagnostic::into_error)
-            .collect()
-    }
-
-    /// Why each KubeletConfig or ContainerRuntimeConfig does not apply as it is written: an error if it is
-    /// invalid, and a warning if its selector matches no pool.
-    pub fn generator_faults(&self) -> impl Iterator<Item = &Diagnostic> {
-        let faults: BTreeSet<&String> = self
-            .generators
-            .iter()
-            .filter_map(|outcome| outcome.fault.as_ref())
-            .collect();
-        self.manifests
-            .diagnostics
-            .iter()
-            .filter(move |diagnostic| faults.contains(&format!("{diagnostic:#}")))
-    }
-
-    /// Adds the findings for the manifests that a command was given. A directory is taken to hold the whole
-    /// installation. Single files may be a part of one, whose pools are declared elsewhere.
+    /// Runs the checks for the paths that a command was given. A directory is taken to contain the
+    /// whole installation. Single files may be only a part, whose pools are declared elsewhere.
     pub fn check_references(self, has_directory: bool) -> Self {
         if has_directory {
             self.refuse_unattached()
@@ -79,7 +22,63 @@ impl LoadedManifests {
         }
     }
 
-    /// Returns a warning for each config that no pool selects, and each policy whose pool does not exist.
+    /// Runs the checks, and adds what they find as warnings. This is for a cluster, where objects
+    /// arrive in any order, and for manifests that may be only a part of an installation.
+    pub fn warn_of_unselected(mut self) -> Self {
+        let mut warnings = self.unattached();
+        warnings.extend(self.hosts_without_a_pool());
+        warnings.extend(self.access_conflicts());
+        self.manifests.diagnostics.add_all(warnings);
+        self
+    }
+
+    /// Runs the checks, and adds what they find as errors. This is for a directory, which contains
+    /// the whole installation. A Host whose pool does not exist is still only a warning.
+    pub fn refuse_unattached(mut self) -> Self {
+        let mut errors = self.unattached_errors();
+        for conflict in self.access_conflicts() {
+            errors.push(conflict.into_error());
+        }
+        let mut diagnostics = Vec::new();
+        for diagnostic in self.manifests.diagnostics.iter() {
+            let is_replaced = errors.contains(&diagnostic.clone().into_error());
+            if !is_replaced {
+                diagnostics.push(diagnostic.clone());
+            }
+        }
+        diagnostics.extend(errors);
+        diagnostics.extend(self.hosts_without_a_pool());
+        self.manifests.diagnostics = Diagnostics::of(diagnostics);
+        self
+    }
+
+    /// Returns an error for each object that was meant for some pool and reaches none. In a
+    /// directory these block every pool, since nobody can tell which one is now missing something.
+    pub fn unattached_errors(&self) -> Vec<Diagnostic> {
+        let mut warnings = self.unattached();
+        let unmatched_generators = self
+            .generator_faults()
+            .filter(|problem| !problem.is_error());
+        warnings.extend(unmatched_generators.cloned());
+        warnings.into_iter().map(Diagnostic::into_error).collect()
+    }
+
+    /// Returns why each KubeletConfig or ContainerRuntimeConfig does not apply as it is written: an
+    /// error if it is invalid, and a warning if its selector matches no pool.
+    pub fn generator_faults(&self) -> impl Iterator<Item = &Diagnostic> {
+        let problems: BTreeSet<&String> = self
+            .generators
+            .iter()
+            .filter_map(|outcome| outcome.fault.as_ref())
+            .collect();
+        self.manifests
+            .diagnostics
+            .iter()
+            .filter(move |diagnostic| problems.contains(&format!("{diagnostic:#}")))
+    }
+
+    /// Returns a warning for each config that no pool selects, and for each policy whose pool does
+    /// not exist.
     pub fn unattached(&self) -> Vec<Diagnostic> {
         let names = self.pool_names();
         let mut warnings = Vec::new();
@@ -105,7 +104,7 @@ impl LoadedManifests {
         warnings
     }
 
-    /// Returns a warning for each Host whose pool does not exist. Only that Host's machine is affected.
+    /// Returns a warning for each Host whose pool does not exist. Only that Host is affected.
     pub fn hosts_without_a_pool(&self) -> Vec<Diagnostic> {
         let names = self.pool_names();
         let mut warnings = Vec::new();
@@ -119,7 +118,8 @@ impl LoadedManifests {
         warnings
     }
 
-    /// Returns a warning for each policy whose `access` is weaker than that of a pool whose configs it inherits.
+    /// Returns a warning for each policy whose `access` is weaker than that of a pool whose configs
+    /// it inherits.
     pub fn access_conflicts(&self) -> Vec<Diagnostic> {
         let manifests = &self.manifests;
         let mut contents = Vec::new();
@@ -152,26 +152,21 @@ impl LoadedManifests {
         warnings
     }
 
-    fn with_diagnostics(mut self, more: Vec<Diagnostic>) -> Self {
-        self.manifests.diagnostics =
-            Diagnostics::of(self.manifests.diagnostics.iter().cloned().chain(more));
-        self
-    }
-
     fn pool_names(&self) -> BTreeSet<&str> {
         self.manifests.pools().map(|pool| pool.name()).collect()
     }
 
+    /// Returns advice on how to get a pool to select this config.
     fn help_to_select(&self, config: &Config, pool_names: &BTreeSet<&str>) -> String {
         let label = self.dialect.pool_label();
         match config.label(label) {
-            // `worker-rt` is a pool of its own, whose configs must not go to all workers.
+            // `worker-rt` is not a typo of `worker`: its configs must not go to all workers.
             Some(role)
-                if let Some(near) = nearest(role, pool_names.iter().copied())
-                    && near != role
-                    && !role.starts_with(&format!("{near}-")) =>
+                if let Some(similar) = nearest(role, pool_names.iter().copied())
+                    && similar != role
+                    && !role.starts_with(&format!("{similar}-")) =>
             {
-                format!("did you mean the role `{near}`?")
+                format!("did you mean the role `{similar}`?")
             }
             Some(role) if !pool_names.contains(role) => {
                 format!("declare a MachineConfigPool that selects {}", quoted(role))
@@ -180,27 +175,28 @@ impl LoadedManifests {
                 "move the file into a folder that is named for its pool, such as worker/".to_owned()
             }
             _ => format!(
-                "give it a label that a pool's machineConfigSelector matches, such as `{label}: worker`"
+                "give it a label that a pool's machineConfigSelector matches, \
+                 such as `{label}: worker`"
             ),
         }
     }
 }
 
-/// The warning that `pool` says `access`, although it hands out the configs of the stricter pool `parent`.
+/// Returns the warning that `pool` has `access`, yet serves the configs of the stricter `parent`.
 pub(crate) fn access_conflict(pool: &str, access: Access, parent: &str) -> Diagnostic {
-    Diagnostic::warning(
-        format!(
-            "pool {pool} has `access: {access}`, but inherits the configs of pool {parent}, which needs a token"
-        ),
-        format!(
-            "remove `access` from the PoolPolicy {pool}, or give the PoolPolicy {parent} the same"
-        ),
-    )
+    let message = format!(
+        "pool {pool} has `access: {access}`, but inherits the configs of pool {parent}, \
+         which needs a token"
+    );
+    let help = format!(
+        "remove `access` from the PoolPolicy {pool}, or give the PoolPolicy {parent} the same"
+    );
+    Diagnostic::warning(message, help)
 }
 
 fn did_you_mean(pool: &str, pools: &BTreeSet<&str>) -> String {
     match nearest(pool, pools.iter().copied()) {
-        Some(near) => format!("did you mean `{near}`?"),
+        Some(similar) => format!("did you mean `{similar}`?"),
         None => "declare the pool, or name another".to_owned(),
     }
 }

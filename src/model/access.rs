@@ -1,4 +1,6 @@
-//! Who may have a pool's config, and which pools pass their need for a token on to others.
+//! Who may fetch a pool's config, and which pools inherit the configs of others.
+//!
+//! A pool that inherits configs must not serve them more openly than the pool that they belong to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -25,13 +27,13 @@ impl fmt::Display for Access {
     }
 }
 
-/// A pool that has a config to hand out, and the names of the MachineConfigs in it, as far as they are known.
+/// A pool that has a config to serve, and the names of its MachineConfigs as far as they are known.
 pub(crate) struct PoolContents<'a> {
     pub pool: &'a Pool,
     pub config_names: BTreeSet<&'a str>,
 }
 
-/// Returns, for each pool, the other pools whose configs it hands out too.
+/// Returns, for each pool, the other pools whose configs it serves too.
 ///
 /// `role_label` is the label by which a config names its pool.
 pub(crate) fn inherited_pools(
@@ -41,10 +43,10 @@ pub(crate) fn inherited_pools(
     let mut inherited = BTreeMap::new();
     for child in pools {
         let mut parents = BTreeSet::new();
-        for other in pools
-            .iter()
-            .filter(|other| other.pool.name() != child.pool.name())
-        {
+        for other in pools {
+            if other.pool.name() == child.pool.name() {
+                continue;
+            }
             // A config that both have belongs to `other`, unless `other` has itself inherited it.
             let mut shared = child.config_names.intersection(&other.config_names);
             let has_a_config_of_other =
@@ -59,7 +61,8 @@ pub(crate) fn inherited_pools(
 }
 
 impl PoolContents<'_> {
-    /// Whether this pool selects the configs that are labelled for `other`, as `infra` does those of `worker`.
+    /// Whether this pool selects the configs that are labelled for `other`, as `infra` selects
+    /// those of `worker`.
     fn selects_role_of(&self, other: &Self, role_label: &str) -> bool {
         let labels = Labels::from([(role_label.to_owned(), other.pool.name().to_owned())]);
         self.pool.configs.matches(&labels) && other.pool.configs.matches(&labels)
@@ -67,13 +70,13 @@ impl PoolContents<'_> {
 
     /// Whether the config comes from another pool that this one builds on.
     fn has_inherited(&self, config_name: &str, pools: &[Self], role_label: &str) -> bool {
-        let builds_on = |base: &Self| {
-            if base.selects_role_of(self, role_label) {
+        let builds_on = |parent: &Self| {
+            if parent.selects_role_of(self, role_label) {
                 return false;
             }
-            let has_more = self.config_names.len() > base.config_names.len();
-            self.selects_role_of(base, role_label)
-                || has_more && self.config_names.is_superset(&base.config_names)
+            let has_more = self.config_names.len() > parent.config_names.len();
+            self.selects_role_of(parent, role_label)
+                || (has_more && self.config_names.is_superset(&parent.config_names))
         };
         let mut others = pools
             .iter()

@@ -1,4 +1,4 @@
-//! One MachineConfig.
+//! One MachineConfig, in the form that both dialects are translated to.
 
 use super::{Content, Labels, Origin};
 use crate::document::FieldPath;
@@ -12,17 +12,17 @@ pub struct Config {
     /// Configs merge by priority and then by name, and the last one wins.
     pub(crate) priority: i64,
     pub(crate) content: Content,
-    /// What the config sets, and the field of the manifest that does so.
+    /// Each entry that the config sets, with the field of the manifest that sets it.
     pub(crate) entries: Vec<(Entry, FieldPath)>,
 }
 
 impl Config {
-    /// Its `metadata.name`.
+    /// Returns the config's `metadata.name`.
     pub fn name(&self) -> &str {
         &self.origin.name
     }
 
-    /// The value of one of its labels.
+    /// Returns the value of one of the config's labels.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }

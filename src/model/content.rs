@@ -1,4 +1,6 @@
-//! What a config asks of a machine. A rendered config asks the same kinds of things.
+//! What a config asks of a machine: Ignition, and the settings that Ignition does not have.
+//!
+//! A single config and a rendered config have the same kind of content.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -8,12 +10,15 @@ use serde_json::{Value, json};
 
 use crate::ignition::{self, Entry, schema};
 
+/// Everything that a config sets on a machine.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Content {
     pub ignition: ignition::Config,
     pub os: Os,
-    /// Files to delete, by path. They keep their other fields, which Lite's hash covers.
+    /// The files to delete, by path. They keep their other fields, because MCO Lite's hash covers
+    /// those.
     pub absent: BTreeMap<String, schema::File>,
+    /// The state that each unit should be in, by unit name.
     pub unit_states: BTreeMap<String, UnitState>,
     pub reboot: Reboot,
 }
@@ -21,7 +26,7 @@ pub(crate) struct Content {
 /// The parts of the operating system that Ignition does not set.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Os {
-    /// As written: one item may hold several arguments.
+    /// The arguments as they were written. One item may contain several.
     pub kernel_arguments: Vec<String>,
     pub extensions: Vec<String>,
     pub fips: bool,
@@ -30,6 +35,7 @@ pub(crate) struct Os {
     pub extensions_image: Option<String>,
 }
 
+/// Which build of the kernel a machine runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum KernelType {
     #[default]
@@ -41,6 +47,7 @@ pub(crate) enum KernelType {
     LargePages,
 }
 
+/// What the agent does with a unit after it has applied a config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum UnitState {
@@ -50,17 +57,17 @@ pub(crate) enum UnitState {
     Reloaded,
 }
 
-/// A config's own word that changing it needs a reboot.
+/// A config's declaration that changing it needs a reboot.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Reboot {
     pub required: bool,
     pub reasons: Vec<String>,
-    /// The entries that came from such a config.
+    /// The entries that came from a config with that declaration.
     pub entries: BTreeSet<Entry>,
 }
 
 impl Os {
-    /// The arguments one by one: split at white space outside double quotes.
+    /// Splits text into kernel arguments, at white space outside double quotes.
     pub fn split_arguments(text: &str) -> impl Iterator<Item = &str> {
         let mut in_quotes = false;
         let pieces = text.split(move |c: char| {
@@ -72,9 +79,11 @@ impl Os {
 }
 
 impl Content {
-    /// What this means to a machine, in one spelling and with digests for contents.
+    /// Returns what the content means to a machine, in one fixed form and with digests in place of
+    /// file contents.
     ///
-    /// Names are hashes of it, so a new field must stay out of it while it has its default.
+    /// Rendered names are hashes of this form, so a new field must be left out of it while that
+    /// field has its default.
     pub fn canonical(&self) -> Value {
         let Self {
             ignition,
@@ -95,21 +104,18 @@ impl Content {
             .iter()
             .flat_map(|text| Os::split_arguments(text))
             .collect();
+        let extensions: BTreeSet<&String> = extensions.iter().collect();
+        let custom_kernel = (*kernel_type != KernelType::Default).then_some(kernel_type);
+        let absent_paths: Vec<&String> = absent.keys().collect();
         let fields = [
             ("config", ignition.canonical()),
             ("kernelArguments", json!(arguments)),
-            (
-                "extensions",
-                json!(extensions.iter().collect::<BTreeSet<_>>()),
-            ),
+            ("extensions", json!(extensions)),
             ("fips", json!(fips)),
-            (
-                "kernelType",
-                json!(Some(kernel_type).filter(|kernel| **kernel != KernelType::Default)),
-            ),
+            ("kernelType", json!(custom_kernel)),
             ("osImageURL", json!(image)),
             ("baseOSExtensionsContainerImage", json!(extensions_image)),
-            ("absent", json!(absent.keys().collect::<Vec<_>>())),
+            ("absent", json!(absent_paths)),
             ("unitStates", json!(unit_states)),
             ("rebootRequired", json!(reboot.required)),
         ];
@@ -120,7 +126,7 @@ impl Content {
             .collect()
     }
 
-    /// The texts and files that the canonical form has digests for, by their SHA-256.
+    /// Returns the contents that the canonical form has digests for, by their SHA-256.
     pub fn inline_contents(&self) -> HashMap<String, Vec<u8>> {
         self.ignition
             .digested()
@@ -128,7 +134,7 @@ impl Content {
             .collect()
     }
 
-    /// The settings that take effect only through the node agent, by their names in a manifest.
+    /// Returns the settings in use that only the node agent can apply, named as in a manifest.
     pub fn beyond_ignition(&self) -> Vec<&'static str> {
         let is_enabled = |name: &str| {
             self.ignition
@@ -136,9 +142,11 @@ impl Content {
                 .iter()
                 .any(|unit| unit.name == name && unit.enabled == Some(true))
         };
-        let boot_gives = |(name, state): (&String, &UnitState)| {
-            (*state != UnitState::Stopped) == is_enabled(name)
-        };
+        // At boot, an enabled unit runs and any other does not. Only the agent can change that.
+        let has_state_unlike_boot = self.unit_states.iter().any(|(name, state)| {
+            let should_run = *state != UnitState::Stopped;
+            should_run != is_enabled(name)
+        });
         let settings = [
             ("kernelArguments", !self.os.kernel_arguments.is_empty()),
             ("osImageURL", self.os.image.is_some()),
@@ -146,7 +154,7 @@ impl Content {
             ("extensions", !self.os.extensions.is_empty()),
             ("fips", self.os.fips),
             ("files with `state: absent`", !self.absent.is_empty()),
-            ("a unit's `state`", !self.unit_states.iter().all(boot_gives)),
+            ("a unit's `state`", has_state_unlike_boot),
         ];
         settings
             .into_iter()

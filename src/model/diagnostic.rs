@@ -1,4 +1,5 @@
-//! Errors and warnings about manifests. They name places and never quote contents.
+//! Errors and warnings about manifests. They say where the problem is, and never quote file
+//! contents.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -13,15 +14,18 @@ pub struct Diagnostic {
     pub(crate) is_error: bool,
     pub(crate) message: String,
     pub(crate) help: String,
-    /// The first is where the fault is; the others take part in it.
+    /// The first location is where the problem is. Any others are involved in it.
     pub(crate) places: Vec<Location>,
 }
 
+/// A place in a manifest. The parts that are not known are `None` or empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Location {
     pub file: Option<Arc<Path>>,
     pub line: Option<u32>,
+    /// The kind of the object.
     pub kind: &'static str,
+    /// The name of the object.
     pub name: String,
     pub field: String,
     /// The file, unit or other entry that the field belongs to.
@@ -45,6 +49,7 @@ impl Diagnostic {
         }
     }
 
+    /// Turns a warning into an error.
     pub(crate) fn into_error(self) -> Self {
         Self {
             is_error: true,
@@ -52,12 +57,13 @@ impl Diagnostic {
         }
     }
 
-    pub(crate) fn at(mut self, place: Location) -> Self {
-        self.places.push(place);
+    /// Adds a location.
+    pub(crate) fn at(mut self, location: Location) -> Self {
+        self.places.push(location);
         self
     }
 
-    /// An error stops a render; a warning does not.
+    /// Whether this is an error, which stops a render, rather than a warning, which does not.
     pub fn is_error(&self) -> bool {
         self.is_error
     }
@@ -72,7 +78,7 @@ impl Diagnostic {
         &self.help
     }
 
-    /// The file that holds the fault.
+    /// The file that has the problem.
     pub fn file(&self) -> Option<&Path> {
         self.places.first()?.file.as_deref()
     }
@@ -84,16 +90,19 @@ impl Diagnostic {
 
     /// The name of the config or pool.
     pub fn object(&self) -> Option<&str> {
-        Some(self.places.first()?.name.as_str()).filter(|name| !name.is_empty())
+        let name = self.places.first()?.name.as_str();
+        (!name.is_empty()).then_some(name)
     }
 
     /// The path of the field, such as `spec.config.storage.files[0].mode`.
     pub fn field(&self) -> Option<&str> {
-        Some(self.places.first()?.field.as_str()).filter(|field| !field.is_empty())
+        let field = self.places.first()?.field.as_str();
+        (!field.is_empty()).then_some(field)
     }
 }
 
 impl Location {
+    /// Returns a location in a file, outside any object.
     pub fn in_file(file: &Arc<Path>, line: Option<u32>) -> Self {
         Self {
             file: Some(file.clone()),
@@ -103,67 +112,57 @@ impl Location {
     }
 }
 
+/// Prints `file:line: Kind name: field (entry)`, without the parts that are not known.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = self
-            .file
-            .as_ref()
-            .map(|file| file.display().to_string().replace(char::is_control, "?"));
-        let position = file.map(|file| {
-            self.line
-                .map_or_else(|| file.clone(), |line| format!("{file}:{line}"))
-        });
-        let object = (!self.kind.is_empty()).then(|| {
-            format!("{} {}", self.kind, self.name.escape_debug())
-                .trim_end()
-                .to_owned()
-        });
-        let field = (!self.field.is_empty()).then(|| self.field.clone());
-        f.write_str(
-            &[position, object, field]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(": "),
-        )?;
-        self.entry
-            .iter()
-            .try_for_each(|entry| write!(f, " ({entry})"))
+        let mut parts = Vec::new();
+        if let Some(file) = &self.file {
+            let file = file.display().to_string().replace(char::is_control, "?");
+            match self.line {
+                Some(line) => parts.push(format!("{file}:{line}")),
+                None => parts.push(file),
+            }
+        }
+        if !self.kind.is_empty() {
+            let object = format!("{} {}", self.kind, self.name.escape_debug());
+            parts.push(object.trim_end().to_owned());
+        }
+        if !self.field.is_empty() {
+            parts.push(self.field.clone());
+        }
+        f.write_str(&parts.join(": "))?;
+        if let Some(entry) = &self.entry {
+            write!(f, " ({entry})")?;
+        }
+        Ok(())
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let locations: Vec<String> = self.places.iter().map(Location::to_string).collect();
         if f.alternate() {
-            let places: Vec<String> = self.places.iter().map(Location::to_string).collect();
-            let colon = if places.is_empty() { "" } else { ": " };
-            return write!(
-                f,
-                "{}{colon}{}; {}",
-                places.join(" and "),
-                self.message,
-                self.help
-            );
+            if !locations.is_empty() {
+                write!(f, "{}: ", locations.join(" and "))?;
+            }
+            return write!(f, "{}; {}", self.message, self.help);
         }
-        writeln!(
-            f,
-            "{}: {}",
-            if self.is_error { "error" } else { "warning" },
-            self.message
-        )?;
-        self.places
-            .iter()
-            .try_for_each(|place| writeln!(f, "  --> {place}"))?;
+        let severity = if self.is_error { "error" } else { "warning" };
+        writeln!(f, "{severity}: {}", self.message)?;
+        for location in locations {
+            writeln!(f, "  --> {location}")?;
+        }
         write!(f, "  help: {}", self.help)
     }
 }
 
-/// All that one run found. As an error, it holds at least one [`Diagnostic`] that is an error.
+/// All the diagnostics of one run. When returned as an error, at least one [`Diagnostic`] is an
+/// error.
 #[derive(Debug, Clone, Default, PartialEq, Eq, thiserror::Error)]
 pub struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {
-    /// Each diagnostic, in the order of files and lines.
+    /// Returns each diagnostic, sorted by file and line.
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         self.0.iter()
     }
@@ -176,23 +175,35 @@ impl Diagnostics {
         self.errors().next().is_some()
     }
 
-    /// Sorted, and without repeats.
-    pub(crate) fn of(all: impl IntoIterator<Item = Diagnostic>) -> Self {
+    /// Collects diagnostics, sorted by file and line, and without repeats.
+    pub(crate) fn of(diagnostics: impl IntoIterator<Item = Diagnostic>) -> Self {
         let mut seen = HashSet::new();
-        let mut all: Vec<_> = all
-            .into_iter()
-            .filter(|diagnostic| seen.insert(diagnostic.clone()))
-            .collect();
-        all.sort_by(|a, b| (a.file(), a.line()).cmp(&(b.file(), b.line())));
-        Self(all)
+        let mut unique = Vec::new();
+        for diagnostic in diagnostics {
+            let is_new = seen.insert(diagnostic.clone());
+            if is_new {
+                unique.push(diagnostic);
+            }
+        }
+        unique.sort_by(|a, b| (a.file(), a.line()).cmp(&(b.file(), b.line())));
+        Self(unique)
     }
 
-    /// One line: the first error, and how many more there are.
+    /// Adds more diagnostics. The whole stays sorted and without repeats.
+    pub(crate) fn add_all(&mut self, more: impl IntoIterator<Item = Diagnostic>) {
+        let existing = std::mem::take(&mut self.0);
+        *self = Self::of(existing.into_iter().chain(more));
+    }
+
+    /// Returns one line with the first error, and how many more there are.
     pub(crate) fn summary(&self) -> String {
-        match (self.errors().next(), self.errors().count()) {
-            (None, _) => String::new(),
-            (Some(first), 1) => format!("{first:#}"),
-            (Some(first), count) => format!("{first:#} (and {} more)", count - 1),
+        let mut errors = self.errors();
+        let Some(first) = errors.next() else {
+            return String::new();
+        };
+        match errors.count() {
+            0 => format!("{first:#}"),
+            more => format!("{first:#} (and {more} more)"),
         }
     }
 }
@@ -205,12 +216,7 @@ impl From<Diagnostic> for Diagnostics {
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .iter()
-                .map(Diagnostic::to_string)
-                .collect::<Vec<_>>()
-                .join("\n\n"),
-        )
+        let texts: Vec<String> = self.iter().map(Diagnostic::to_string).collect();
+        f.write_str(&texts.join("\n\n"))
     }
 }

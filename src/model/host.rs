@@ -1,4 +1,7 @@
-//! One machine with settings of its own, and the names of revisions that include them.
+//! A Host: one machine with settings of its own, which are laid over those of its pool.
+//!
+//! A revision names what one machine runs. It is the name of the pool's rendered config, followed
+//! by `+` and the name of the Host's overlay if there is one.
 
 use std::sync::Arc;
 
@@ -6,20 +9,22 @@ use serde::{Deserialize, Serialize};
 
 use super::{Boot, Config, Identifier, Labels, Origin};
 
-/// Where a machine keeps the record of the Host's part that it was provisioned with.
+/// The file in which a machine records the Host overlay that it was provisioned with.
 pub(crate) const HOST_RECORD_PATH: &str = "/etc/pilotlight/host.json";
 pub(crate) const HOSTNAME_PATH: &str = "/etc/hostname";
-/// Linux takes no longer one.
+/// Linux's limit on the length of a hostname.
 pub(crate) const MAX_HOSTNAME_BYTES: usize = 64;
 
-/// No object's name holds it.
-const JOINT: char = '+';
+/// Separates the two names in a revision. No object's name can contain it.
+const REVISION_SEPARATOR: char = '+';
 
+/// A Host resource.
 #[derive(Debug, Clone)]
 pub(crate) struct Host {
     pub pool: String,
+    /// The MAC addresses, UUIDs and serial numbers by which its machine is recognised.
     pub identifiers: Vec<Identifier>,
-    /// Over its pool's.
+    /// Network boot settings that override the pool's.
     pub boot: Option<Box<Boot>>,
     pub registration: Registration,
     pub part: HostOverlay,
@@ -28,12 +33,12 @@ pub(crate) struct Host {
 /// What a Host changes on its machine: the hostname, kernel arguments and config.
 #[derive(Debug, Clone)]
 pub(crate) struct HostOverlay {
-    /// `<host>-<hash>`.
+    /// The name of this version of the overlay: `<host>-<hash>`.
     pub name: String,
     pub config: Arc<Config>,
 }
 
-/// What a new Node starts with.
+/// The labels and taints that a new Node registers with.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Registration {
@@ -41,6 +46,7 @@ pub(crate) struct Registration {
     pub node_taints: Vec<Taint>,
 }
 
+/// A Kubernetes taint.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Taint {
     pub key: String,
@@ -58,60 +64,62 @@ impl Host {
         &self.origin().name
     }
 
-    /// None if neither it nor its pool names a kernel.
-    pub fn boot_over(&self, pools: Option<&Boot>) -> Option<Boot> {
-        let own = self.boot.as_deref().cloned().unwrap_or_default();
-        let pools = pools.cloned().unwrap_or_default();
-        let boot = Boot {
-            kernel: if own.kernel.is_empty() {
-                pools.kernel
-            } else {
-                own.kernel
-            },
-            initrd: if own.initrd.is_empty() {
-                pools.initrd
-            } else {
-                own.initrd
-            },
-            rootfs: own.rootfs.or(pools.rootfs),
-            args: [pools.args, own.args].concat(),
-            install_disk: own.install_disk.or(pools.install_disk),
-        };
-        Some(boot).filter(|boot| !boot.kernel.is_empty())
+    /// Merges the Host's boot settings over its pool's. Returns `None` if neither names a kernel.
+    pub fn boot_over(&self, pool_boot: Option<&Boot>) -> Option<Boot> {
+        let host_boot = self.boot.as_deref().cloned().unwrap_or_default();
+        let mut boot = pool_boot.cloned().unwrap_or_default();
+        if !host_boot.kernel.is_empty() {
+            boot.kernel = host_boot.kernel;
+        }
+        if !host_boot.initrd.is_empty() {
+            boot.initrd = host_boot.initrd;
+        }
+        boot.rootfs = host_boot.rootfs.or(boot.rootfs);
+        boot.args.extend(host_boot.args);
+        boot.install_disk = host_boot.install_disk.or(boot.install_disk);
+        (!boot.kernel.is_empty()).then_some(boot)
     }
 }
 
 impl Registration {
-    /// A label, or a taint of the same key and effect, is replaced.
-    pub fn under(&self, own: Option<&Self>) -> Self {
-        let mut all = self.clone();
-        let own = own.cloned().unwrap_or_default();
-        all.node_labels.extend(own.node_labels);
-        let is_replaced = |it: &Taint| {
-            own.node_taints
-                .iter()
-                .any(|own| (&own.key, &own.effect) == (&it.key, &it.effect))
+    /// Returns this pool's registration with a Host's merged over it. The Host's label replaces one
+    /// with the same key, and its taint replaces one with the same key and effect.
+    pub fn under(&self, host: Option<&Self>) -> Self {
+        let mut merged = self.clone();
+        let Some(host) = host else {
+            return merged;
         };
-        all.node_taints.retain(|taint| !is_replaced(taint));
-        all.node_taints.extend(own.node_taints);
-        all
+        merged.node_labels.extend(host.node_labels.clone());
+        let is_replaced = |taint: &Taint| {
+            host.node_taints
+                .iter()
+                .any(|other| other.key == taint.key && other.effect == taint.effect)
+        };
+        merged.node_taints.retain(|taint| !is_replaced(taint));
+        merged.node_taints.extend_from_slice(&host.node_taints);
+        merged
     }
 }
 
-/// What one machine runs: its pool's rendered config, and its Host's part if it has one.
-pub(crate) fn revision_name(rendered: &str, part: Option<&str>) -> String {
-    part.map_or_else(
-        || rendered.to_owned(),
-        |part| format!("{rendered}{JOINT}{part}"),
-    )
+/// Returns the revision for a rendered config's name and, if there is one, an overlay's name.
+pub(crate) fn revision_name(rendered: &str, overlay: Option<&str>) -> String {
+    match overlay {
+        Some(overlay) => format!("{rendered}{REVISION_SEPARATOR}{overlay}"),
+        None => rendered.to_owned(),
+    }
 }
 
-pub(crate) fn split_revision(name: &str) -> (&str, Option<&str>) {
-    name.split_once(JOINT)
-        .map_or((name, None), |(rendered, part)| (rendered, Some(part)))
+/// Splits a revision into the rendered config's name and, if it has one, the overlay's name.
+pub(crate) fn split_revision(revision: &str) -> (&str, Option<&str>) {
+    match revision.split_once(REVISION_SEPARATOR) {
+        Some((rendered, overlay)) => (rendered, Some(overlay)),
+        None => (revision, None),
+    }
 }
 
-/// The name of the Host whose part a revision has.
-pub(crate) fn host_of_revision(name: &str) -> Option<&str> {
-    Some(split_revision(name).1?.rsplit_once('-')?.0)
+/// Returns the name of the Host whose overlay is part of the revision.
+pub(crate) fn host_of_revision(revision: &str) -> Option<&str> {
+    let (_, overlay) = split_revision(revision);
+    let (host, _hash) = overlay?.rsplit_once('-')?;
+    Some(host)
 }

@@ -1,4 +1,6 @@
-//! What a machine is known by: a MAC address, its UUID or its serial number, each in one spelling.
+//! What a machine is recognised by: a MAC address, its UUID or its serial number.
+//!
+//! Tools write these in many ways, so each is normalised when it is parsed.
 
 use std::fmt;
 
@@ -6,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_SERIAL_BYTES: usize = 128;
 
-/// What boards say when their maker has filled in nothing. Many machines share each.
+/// The values that boards report when their maker has filled in nothing. Many machines share each.
 const PLACEHOLDERS: [&str; 13] = [
     "00:00:00:00:00:00",
     "ff:ff:ff:ff:ff:ff",
@@ -23,6 +25,7 @@ const PLACEHOLDERS: [&str; 13] = [
     "0",
 ];
 
+/// A normalised identifier, in lower case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Identifier {
@@ -32,26 +35,28 @@ pub(crate) enum Identifier {
 }
 
 impl Identifier {
-    /// As a Host's `match` and a request's query spell them.
+    /// The keys for identifiers in a Host's `match` and in a request's query.
     pub const KEYS: [&str; 3] = ["mac", "uuid", "serial"];
 
-    /// Fails with what is wrong, and what to do.
+    /// Parses the identifier that is given under one of [`Self::KEYS`]. The error is a message and
+    /// its help.
     pub fn read(key: &str, text: &str) -> Result<Self, (&'static str, &'static str)> {
         let text = text.trim().to_lowercase();
         match key {
-            "mac" => mac(&text)
+            "mac" => normalize_mac(&text)
                 .map(Self::Mac)
                 .ok_or(("this is not a MAC address", "write it as 52:54:00:aa:bb:07")),
-            "uuid" => uuid(&text)
+            "uuid" => normalize_uuid(&text)
                 .map(Self::Uuid)
                 .ok_or(("this is not a UUID", "write all of its 32 hex digits")),
-            _ => serial(&text).map(Self::Serial).ok_or((
+            _ => normalize_serial(&text).map(Self::Serial).ok_or((
                 "this is not a serial number",
                 "write one line of at most 128 bytes",
             )),
         }
     }
 
+    /// Whether this is a default value that identifies no machine.
     pub fn is_placeholder(&self) -> bool {
         PLACEHOLDERS.contains(&self.value())
     }
@@ -76,40 +81,43 @@ impl fmt::Display for Identifier {
     }
 }
 
-fn mac(text: &str) -> Option<String> {
+/// Returns a MAC address as six pairs of hex digits, with colons between them.
+fn normalize_mac(text: &str) -> Option<String> {
     let groups: Vec<&str> = text.split([':', '-', '.', ' ']).collect();
-    let digits = match groups[..] {
+    let is_one_byte_per_group =
+        groups.len() == 6 && groups.iter().all(|group| matches!(group.len(), 1 | 2));
+    let digits = if is_one_byte_per_group {
         // Some tools leave out leading zeros.
-        [_, _, _, _, _, _] if groups.iter().all(|group| matches!(group.len(), 1 | 2)) => {
-            groups.iter().map(|group| format!("{group:0>2}")).collect()
-        }
-        _ => groups.concat(),
+        groups.iter().map(|group| format!("{group:0>2}")).collect()
+    } else {
+        groups.concat()
     };
-    let bytes = hex::decode(digits).ok().filter(|bytes| bytes.len() == 6)?;
-    Some(
-        bytes
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<Vec<_>>()
-            .join(":"),
-    )
+    let bytes = hex::decode(digits).ok()?;
+    if bytes.len() != 6 {
+        return None;
+    }
+    let pairs: Vec<String> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(pairs.join(":"))
 }
 
-fn uuid(text: &str) -> Option<String> {
+/// Returns a UUID in its usual five groups.
+fn normalize_uuid(text: &str) -> Option<String> {
     let digits = text.replace(['-', '{', '}', ' '], "");
-    hex::decode(&digits)
-        .ok()
-        .filter(|bytes| bytes.len() == 16)?;
-    Some(
-        [0..8, 8..12, 12..16, 16..20, 20..32]
-            .map(|group| &digits[group])
-            .join("-"),
-    )
+    let bytes = hex::decode(&digits).ok()?;
+    if bytes.len() != 16 {
+        return None;
+    }
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| &digits[range]);
+    Some(groups.join("-"))
 }
 
-fn serial(text: &str) -> Option<String> {
-    let is_fit = (1..=MAX_SERIAL_BYTES).contains(&text.len()) && !text.contains(char::is_control);
-    is_fit.then(|| text.split_whitespace().collect::<Vec<_>>().join(" "))
+/// Returns a serial number with one space between its words.
+fn normalize_serial(text: &str) -> Option<String> {
+    if text.is_empty() || text.len() > MAX_SERIAL_BYTES || text.contains(char::is_control) {
+        return None;
+    }
+    let words: Vec<&str> = text.split_whitespace().collect();
+    Some(words.join(" "))
 }
 
 #[cfg(test)]
@@ -117,12 +125,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_is_one_identifier() {
+    fn identifiers_are_normalised_and_invalid_ones_are_refused() {
         let read = |key, text| {
             Identifier::read(key, text)
                 .ok()
-                .filter(|it| !it.is_placeholder())
-                .map(|it| it.to_string())
+                .filter(|identifier| !identifier.is_placeholder())
+                .map(|identifier| identifier.to_string())
         };
         for text in [
             "52:54:00:AA:BB:07",

@@ -14,27 +14,28 @@ pub struct Manifests {
     pub(crate) configs: Vec<Arc<Config>>,
     pub(crate) pools: Vec<Arc<Pool>>,
     pub(crate) policies: Vec<Arc<Policy>>,
-    /// By pool, the config that its policy's `join` generates.
+    /// The join config of each pool whose policy has `join`, by pool name.
     pub(crate) bases: BTreeMap<String, Arc<Config>>,
-    /// On what a change costs, for every pool.
+    /// The disruption rules that apply to every pool.
     pub(crate) cluster_rules: Vec<Rule>,
     pub(crate) rules: DialectRules,
     pub(crate) diagnostics: Diagnostics,
 }
 
-/// What rendering and planning need to know of a dialect.
+/// What rendering and planning need to know about a dialect.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct DialectRules {
     pub overlap: Overlap,
-    /// A SHA-256 of the content, in hex.
+    /// How the hash in a rendered name is computed.
     pub hash: fn(&Content) -> String,
-    /// How many of its digits go into a rendered name.
+    /// How many hex digits of the hash go into a rendered name.
     pub name_digits: usize,
-    /// Its rendered object takes all of Ignition, and not only texts and the states of units.
+    /// Whether the dialect's rendered object can contain all of Ignition. Otherwise it has only
+    /// text files and the states of units.
     pub holds_ignition: bool,
-    /// The cost of a change that no rule covers.
+    /// The action for a change that no disruption rule covers.
     pub otherwise: Action,
-    /// The default strategy, and the least seconds between reboots.
+    /// The default reboot strategy, and the default minimum number of seconds between reboots.
     pub rebooting: (Strategy, u32),
 }
 
@@ -47,10 +48,12 @@ impl HashScheme {
     pub const FilesAndUnits: fn(&Content) -> String = crate::render::files_and_units_hash;
 }
 
-/// What becomes of an entry that a later config sets too.
+/// What happens to a file or unit that a later config sets too.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overlap {
+    /// The two are merged field by field, by Ignition's rules.
     Merged,
+    /// The later one replaces the earlier one.
     Replaced,
 }
 
@@ -60,7 +63,8 @@ impl Manifests {
         self.configs.iter().map(Arc::as_ref)
     }
 
-    /// Every pool by name. `master` and `worker` are there even if no manifest declares them.
+    /// Every pool, sorted by name. `master` and `worker` are there even if no manifest declares
+    /// them.
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         self.pools.iter().map(Arc::as_ref)
     }
@@ -72,44 +76,46 @@ impl Manifests {
             .filter(|diagnostic| !diagnostic.is_error())
     }
 
-    /// The pool's own timings, and its policy's where it has none.
+    /// Returns the pool's timings, with its policy's for those that the pool does not set.
     pub(crate) fn timings(&self, pool: &Pool) -> Timings {
-        self.policy(pool.name())
-            .map_or(pool.timings, |policy| pool.timings.or(policy.timings))
+        match self.policy(pool.name()) {
+            Some(policy) => pool.timings.or(policy.timings),
+            None => pool.timings,
+        }
     }
 
+    /// Returns the rollout guards from the pool's policy. A pool without a policy has the defaults.
     pub(crate) fn safety(&self, pool: &str) -> RolloutGuards {
         self.policy(pool)
             .map(|policy| policy.safety.clone())
             .unwrap_or_default()
     }
 
-    /// Neither the pool nor its policy has to exist.
-    pub(crate) fn conduct(&self, pool: &str) -> UpdatePolicy {
-        let policy = self.policy(pool).cloned().unwrap_or_default();
-        let own = self
-            .pools()
-            .find(|each| each.name() == pool)
-            .map(|pool| pool.rebooting)
-            .unwrap_or_default();
-        let (strategy, interval) = self.rules.rebooting;
+    /// Returns how the pool's machines are updated. Neither the pool nor its policy has to exist.
+    ///
+    /// A reboot setting comes from the pool, else from its policy, else from the dialect.
+    pub(crate) fn conduct(&self, pool_name: &str) -> UpdatePolicy {
+        let policy = self.policy(pool_name).cloned().unwrap_or_default();
+        let pool = self.pools().find(|pool| pool.name() == pool_name);
+        let from_pool = pool.map(|pool| pool.rebooting).unwrap_or_default();
+        let from_policy = policy.rebooting;
+        let strategy = from_pool.strategy.or(from_policy.strategy);
+        let interval = from_pool
+            .min_interval_seconds
+            .or(from_policy.min_interval_seconds);
+        let (default_strategy, default_interval) = self.rules.rebooting;
         UpdatePolicy {
             safety: policy.safety,
             drift: policy.drift,
             rules: policy.rules,
             cluster_rules: self.cluster_rules.clone(),
             otherwise: self.rules.otherwise,
-            strategy: own
-                .strategy
-                .or(policy.rebooting.strategy)
-                .unwrap_or(strategy),
-            min_interval_seconds: own
-                .min_interval_seconds
-                .or(policy.rebooting.min_interval_seconds)
-                .unwrap_or(interval),
+            strategy: strategy.unwrap_or(default_strategy),
+            min_interval_seconds: interval.unwrap_or(default_interval),
         }
     }
 
+    /// Returns the PoolPolicy of the pool of this name.
     pub(crate) fn policy(&self, pool: &str) -> Option<&Policy> {
         self.policies
             .iter()
@@ -117,18 +123,18 @@ impl Manifests {
             .find(|policy| policy.origin.name == pool)
     }
 
-    /// Whether the pool selects any config. The base that `join` generates does not count.
+    /// Whether the pool selects any config. The join config does not count.
     pub(crate) fn has_configs(&self, pool: &Pool) -> bool {
         self.configs().any(|config| pool.selects(config))
     }
 
-    /// Fails if the pool exists and selects no config. That is far more often a deleted file or a missing
-    /// volume than a wish to undo everything on the pool's machines.
+    /// Fails if the pool exists and selects no config. The cause is far more often a deleted file
+    /// or a missing volume than an intent to undo everything on the pool's machines.
     pub(crate) fn require_configs(&self, pool: &str) -> Result<(), Diagnostic> {
-        if self
+        let is_empty = self
             .pools()
-            .any(|each| each.name() == pool && !self.has_configs(each))
-        {
+            .any(|candidate| candidate.name() == pool && !self.has_configs(candidate));
+        if is_empty {
             return Err(Diagnostic::error(
                 format!("pool {pool} selects no MachineConfig"),
                 "restore its configs, or give it one with `spec: {}` to empty it on purpose",
@@ -137,13 +143,10 @@ impl Manifests {
         Ok(())
     }
 
+    /// Returns the pool's configs in merge order, starting with its join config if it has one.
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {
         let selected = self.configs.iter().filter(|config| pool.selects(config));
-        self.bases
-            .get(pool.name())
-            .into_iter()
-            .chain(selected)
-            .cloned()
-            .collect()
+        let join_config = self.bases.get(pool.name());
+        join_config.into_iter().chain(selected).cloned().collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Where an object was written, so that a finding about a field can name its file and line.
+//! Where an object was written, so that a finding about one of its fields can name a file and a
+//! line.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,9 +8,10 @@ use super::{Diagnostic, Location};
 use crate::document::{FieldPath, Finding, Level, LineMap, snake_case};
 use crate::ignition::Entry;
 
+/// An object's kind and name, and where it was written.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Origin {
-    /// None for an object from a cluster.
+    /// `None` for an object from a cluster.
     pub file: Option<Arc<Path>>,
     pub kind: &'static str,
     pub name: String,
@@ -17,7 +19,7 @@ pub(crate) struct Origin {
     pub spelling: SourceFormat,
 }
 
-/// What a config was written as. Its fields are kept as those of a manifest.
+/// The format that a config was written in. Its field paths are always stored as a manifest's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum SourceFormat {
     #[default]
@@ -27,14 +29,14 @@ pub(crate) enum SourceFormat {
 }
 
 impl SourceFormat {
-    /// A manifest's field as the file has it.
+    /// Translates a manifest's field path to the path that a file of this format has for it.
     pub fn of(self, field: &str) -> String {
-        let inner = field
+        let in_config = field
             .strip_prefix("spec.config")
             .map(|rest| rest.trim_start_matches('.'));
-        match (self, inner) {
-            (Self::Ignition, Some(inner)) => inner.to_owned(),
-            (Self::Butane, Some(inner)) => snake_case(inner),
+        match (self, in_config) {
+            (Self::Ignition, Some(in_config)) => in_config.to_owned(),
+            (Self::Butane, Some(in_config)) => snake_case(in_config),
             (Self::Butane, None) if field.starts_with("spec") => {
                 snake_case(&field.replacen("spec", "openshift", 1))
             }
@@ -43,19 +45,23 @@ impl SourceFormat {
     }
 }
 
-/// Whose rules decide that a config is refused.
+/// Whose rules decide whether a config is refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Strictness {
+    /// Our stricter rules apply too. This is for configs that users write.
     Strict,
-    /// Ours only warn. This is for configs that a controller has already rendered.
+    /// Only Ignition's rules refuse a config, and ours warn. This is for configs that a controller
+    /// has rendered already.
     Upstream,
 }
 
 impl Origin {
+    /// Returns the location of one of the object's fields.
     pub fn place(&self, field: &FieldPath) -> Location {
+        let line = self.file.is_some().then(|| self.outline.line_of(&field.0));
         Location {
             file: self.file.clone(),
-            line: self.file.as_ref().map(|_| self.outline.line_of(&field.0)),
+            line,
             kind: self.kind,
             name: self.name.clone(),
             field: self.spelling.of(&field.to_string()),
@@ -63,26 +69,31 @@ impl Origin {
         }
     }
 
+    /// Turns a finding about the object into a diagnostic. `entry` is the file, unit or other entry
+    /// that the finding concerns.
     pub fn diagnose(
         &self,
         finding: Finding,
         entry: Option<Entry>,
         strictness: Strictness,
     ) -> Diagnostic {
-        let mut place = self.place(&finding.path);
-        place.line = finding.line.or(place.line);
-        place.entry = entry.map(|entry| entry.to_string());
-        let is_error = finding.level == Level::Error
-            || (finding.level, strictness) == (Level::Strict, Strictness::Strict);
-        let places = [place]
-            .into_iter()
-            .chain(finding.other.map(|other| self.place(&other)))
-            .collect();
+        let mut location = self.place(&finding.path);
+        location.line = finding.line.or(location.line);
+        location.entry = entry.map(|entry| entry.to_string());
+        let mut locations = vec![location];
+        if let Some(other) = &finding.other {
+            locations.push(self.place(other));
+        }
+        let is_error = match finding.level {
+            Level::Error => true,
+            Level::Strict => strictness == Strictness::Strict,
+            Level::Warning => false,
+        };
         Diagnostic {
             is_error,
             message: finding.message,
             help: finding.help,
-            places,
+            places: locations,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A pool's settings beyond those of its dialect.
+//! A PoolPolicy: the settings of a pool that its dialect's MachineConfigPool has no fields for.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::{Access, Drift, Origin, RebootSettings, Registration, RolloutGuards, Rule};
 
-/// Where `agent` puts this program. Every CoreOS can write there, and SELinux lets systemd run it.
+/// Where a policy's `agent` installs this program. The path is writable on every CoreOS, and
+/// SELinux lets systemd run programs there.
 pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
 
 /// A PoolPolicy. It has the name of its pool.
@@ -16,20 +17,21 @@ pub(crate) struct Policy {
     pub timings: Timings,
     pub safety: RolloutGuards,
     pub drift: Drift,
+    /// The disruption rules. The first that matches a change wins.
     pub rules: Vec<Rule>,
     pub rebooting: RebootSettings,
-    /// None if the policy does not say.
+    /// `None` if the policy does not say.
     pub access: Option<Access>,
     pub provisioning: Arc<Provisioning>,
 }
 
-/// What concerns only new machines.
+/// The settings that affect only new machines.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Provisioning {
     pub boot: Option<Boot>,
     pub agent: AgentMode,
-    /// A pattern, for machines that have no Host.
+    /// A pattern for the hostnames of machines that have no Host.
     pub hostname: Option<String>,
     pub join: Option<Join>,
     #[serde(flatten)]
@@ -43,23 +45,28 @@ impl Provisioning {
     }
 }
 
+/// Which agent is installed on a new machine.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 pub(crate) enum AgentMode {
     #[default]
     None,
+    /// The agent runs `converge` against the server, without Kubernetes.
     Converge,
+    /// The agent takes its desired config from the cluster.
     Cluster,
 }
 
+/// How new machines join a kubeadm cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Join {
     pub api_server: String,
     pub runtime: Runtime,
-    /// Unset, the image has one.
+    /// Where to download the kubelet. `None` if the OS image has one.
     pub kubelet: Option<Download>,
 }
 
+/// The container runtime that the kubelet uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Runtime {
@@ -69,6 +76,7 @@ pub(crate) enum Runtime {
     Crio,
 }
 
+/// The URL of a file, and the hash that the file must have.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub(crate) struct Download {
     pub source: String,
@@ -86,7 +94,8 @@ pub(crate) struct Boot {
     pub install_disk: Option<String>,
 }
 
-/// Each is taken from the pool, else from its policy, else from the dialect.
+/// The timings and limits of a pool's rollouts. Each comes from the pool, else from its policy,
+/// else from the dialect.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Timings {
@@ -94,11 +103,12 @@ pub(crate) struct Timings {
     pub apply_timeout_seconds: Option<u32>,
     pub drain_timeout_seconds: Option<u32>,
     pub drain_retry_seconds: Option<u32>,
-    /// 0 keeps all.
+    /// How many old rendered configs to keep. 0 keeps all.
     pub history_limit: Option<u32>,
 }
 
 impl Timings {
+    /// Returns these timings, with each unset one taken from `other`.
     pub fn or(self, other: Self) -> Self {
         Self {
             debounce_seconds: self.debounce_seconds.or(other.debounce_seconds),

@@ -1,4 +1,4 @@
-//! One MachineConfigPool.
+//! One MachineConfigPool, in the form that both dialects are translated to.
 
 use super::{Config, Labels, Origin, RebootSettings, Selector, Timings};
 
@@ -7,18 +7,21 @@ use super::{Config, Labels, Origin, RebootSettings, Selector, Timings};
 pub struct Pool {
     pub(crate) origin: Origin,
     pub(crate) labels: Labels,
+    /// Selects the pool's MachineConfigs.
     pub(crate) configs: Selector,
+    /// Selects the pool's Nodes.
     pub(crate) nodes: Selector,
-    /// A node that several pools match belongs to the one of the highest rank; if two share a rank, to none.
+    /// A node that several pools match belongs to the one with the highest rank. If two share that
+    /// rank, it belongs to neither.
     pub(crate) rank: u8,
     pub(crate) is_paused: bool,
     pub(crate) budget: Budget,
-    /// Those that the pool itself sets.
+    /// The timings that the pool itself sets, without its policy's.
     pub(crate) timings: Timings,
     pub(crate) rebooting: RebootSettings,
 }
 
-/// How many of a pool's nodes may be out at once.
+/// How many of a pool's nodes may be unavailable at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Budget {
     Nodes(usize),
@@ -27,7 +30,7 @@ pub(crate) enum Budget {
 }
 
 impl Pool {
-    /// Its `metadata.name`.
+    /// Returns the pool's `metadata.name`.
     pub fn name(&self) -> &str {
         &self.origin.name
     }
@@ -39,12 +42,13 @@ impl Pool {
 }
 
 impl Budget {
-    /// Never 0, since nothing would ever move; a pool is stopped by pausing it.
-    pub fn of(self, members: usize) -> usize {
+    /// Returns the budget as a number of nodes, for a pool of this size. It is at least 1, since
+    /// with 0 no node would ever be updated. To stop a rollout, pause the pool.
+    pub fn of(self, pool_size: usize) -> usize {
         let nodes = match self {
             Self::Nodes(nodes) => nodes,
-            Self::PercentRoundedDown(percent) => members * percent.min(100) / 100,
-            Self::PercentRoundedUp(percent) => (members * percent.min(100)).div_ceil(100),
+            Self::PercentRoundedDown(percent) => pool_size * percent.min(100) / 100,
+            Self::PercentRoundedUp(percent) => (pool_size * percent.min(100)).div_ceil(100),
         };
         nodes.max(1)
     }

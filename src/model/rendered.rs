@@ -1,4 +1,4 @@
-//! The one config that a pool's configs add up to.
+//! A rendered config: the result of merging a pool's configs, named by a hash of its content.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Content, Diagnostic, Diagnostics};
 use crate::ignition::{self, Entry};
 
-/// Where a machine keeps the record of the rendered config that it was provisioned with.
+/// The file in which a machine records the rendered config that it was provisioned with.
 pub(crate) const RECORD_PATH: &str = "/etc/pilotlight/provisioned.json";
 
 /// The result of merging a pool's configs.
@@ -18,11 +18,11 @@ pub struct Rendered {
     pub(crate) sources: Vec<Source>,
     pub(crate) provenance: BTreeMap<Entry, Provenance>,
     pub(crate) warnings: Diagnostics,
-    /// The object that it was read from, if it was not rendered here.
+    /// The cluster object that this was read from. `None` if it was rendered in this process.
     pub(crate) stored: Option<Stored>,
 }
 
-/// The text of an object, contents included.
+/// The JSON of a rendered object. It includes file contents, so `Debug` prints only its size.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Stored(pub String);
 
@@ -32,6 +32,7 @@ impl std::fmt::Debug for Stored {
     }
 }
 
+/// One of the configs that were merged into a rendered config.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Source {
     pub name: String,
@@ -83,12 +84,12 @@ impl Rendered {
 }
 
 impl Provenance {
-    /// The config that had the last word.
+    /// The last config that set the entry.
     pub fn config(&self) -> &str {
         &self.last
     }
 
-    /// The configs that set the entry before it, in merge order.
+    /// The configs that set the entry before the last one did, in merge order.
     pub fn overrode(&self) -> impl Iterator<Item = &str> {
         self.earlier.iter().map(Arc::as_ref)
     }

@@ -1,17 +1,21 @@
-//! Kubernetes label selectors.
+//! Kubernetes label selectors, by which pools choose their configs and nodes.
 
 use std::collections::BTreeMap;
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
-/// Each dialect has its own reading of a missing or empty selector, and settles it when it makes one.
+/// A label selector. What a missing or empty one means differs by dialect, and is settled when it
+/// is parsed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Selector {
+    /// Matches no labels.
     Nothing,
-    /// Labels that meet every requirement; with none, any labels.
+    /// Matches the labels that meet the requirement for each key. With no requirements, it matches
+    /// any labels.
     All(Vec<(String, Requirement)>),
 }
 
+/// What a selector requires of one label.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Requirement {
     In(Vec<String>),
@@ -21,20 +25,24 @@ pub(crate) enum Requirement {
 }
 
 impl Selector {
-    /// The labels, as `key=value`, that would have to be added for a match. None if adding cannot help.
+    /// Returns the labels, as `key=value`, that must be added for a match. Returns `None` if adding
+    /// labels cannot give one.
     pub fn lacking(&self, labels: &Labels) -> Option<Vec<String>> {
         let Self::All(requirements) = self else {
             return None;
         };
-        let unmet = requirements
-            .iter()
-            .filter(|requirement| !Self::All(vec![(*requirement).clone()]).matches(labels));
-        let remedy = |(key, requirement): &(String, Requirement)| match requirement {
-            Requirement::In(values) => Some(format!("{key}={}", values.first()?)),
-            Requirement::Exists => Some(format!("{key}=")),
-            Requirement::NotIn(_) | Requirement::DoesNotExist => None,
-        };
-        unmet.map(remedy).collect()
+        let mut missing = Vec::new();
+        for (key, requirement) in requirements {
+            if requirement.is_met_by(labels.get(key)) {
+                continue;
+            }
+            match requirement {
+                Requirement::In(values) => missing.push(format!("{key}={}", values.first()?)),
+                Requirement::Exists => missing.push(format!("{key}=")),
+                Requirement::NotIn(_) | Requirement::DoesNotExist => return None,
+            }
+        }
+        Some(missing)
     }
 
     #[cfg(test)]
@@ -51,15 +59,18 @@ impl Selector {
         };
         requirements
             .iter()
-            .all(|(key, requirement)| match (requirement, labels.get(key)) {
-                (Requirement::In(values), value) => {
-                    value.is_some_and(|value| values.contains(value))
-                }
-                (Requirement::NotIn(values), value) => {
-                    value.is_none_or(|value| !values.contains(value))
-                }
-                (Requirement::Exists, value) => value.is_some(),
-                (Requirement::DoesNotExist, value) => value.is_none(),
-            })
+            .all(|(key, requirement)| requirement.is_met_by(labels.get(key)))
+    }
+}
+
+impl Requirement {
+    /// `value` is the label's value, or `None` if there is no such label.
+    fn is_met_by(&self, value: Option<&String>) -> bool {
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+        }
     }
 }

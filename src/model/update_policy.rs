@@ -1,6 +1,7 @@
-//! How a pool's machines take a change: what it costs, when they may reboot, and what drift means.
+//! How a pool's machines apply a change: how disruptive it is, when they may reboot, and what they
+//! do about drift.
 //!
-//! Machines store this and `/converge` serves it, so its JSON is a stored format.
+//! Machines store the policy and `/converge` serves it, so its JSON is a stored format.
 
 use std::fmt;
 
@@ -8,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::RolloutGuards;
 
-/// What it takes for a change to have its effect, from the cheapest up.
+/// What it takes for a change to have its effect, from the least disruptive to the most.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
-    /// Writing it is enough.
+    /// Writing the change is enough.
     #[default]
     None,
     /// A service reads its configuration again.
@@ -30,30 +31,36 @@ impl fmt::Display for Action {
     }
 }
 
-/// The pool's own settings, its policy's and its dialect's, taken together.
+/// The settings of a pool, its PoolPolicy and its dialect, taken together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct UpdatePolicy {
     pub drift: Drift,
-    /// The policy's, where the first match wins.
+    /// The PoolPolicy's disruption rules. The first that matches wins.
     pub rules: Vec<Rule>,
-    /// The cluster's. Among them and the built-in ones, the longest match wins.
+    /// The cluster's disruption rules. Among these and the built-in ones, the longest match wins.
     pub cluster_rules: Vec<Rule>,
-    /// For a change that no rule covers.
+    /// The action for a change that no rule covers.
     pub otherwise: Action,
     pub strategy: Strategy,
+    /// The minimum time between two reboots of a machine.
     pub min_interval_seconds: u32,
     pub safety: RolloutGuards,
 }
 
+/// What the agent does when something else changes what it manages.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Drift {
+    /// It undoes the change.
     #[default]
     Revert,
+    /// It marks the node as degraded.
     Degrade,
+    /// It only reports the change.
     Report,
 }
 
+/// Whether the agent reboots a machine when a change needs that.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Strategy {
     #[default]
@@ -61,7 +68,8 @@ pub(crate) enum Strategy {
     Never,
 }
 
-/// Each is taken from the pool, else from its policy, else from the dialect.
+/// The reboot settings that a pool or a PoolPolicy sets. The pool overrides its policy, which
+/// overrides the dialect.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct RebootSettings {
@@ -69,6 +77,7 @@ pub(crate) struct RebootSettings {
     pub min_interval_seconds: Option<u32>,
 }
 
+/// A disruption rule: what to do when something that it matches changes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rule {
     pub subject: RuleTarget,
@@ -76,6 +85,7 @@ pub(crate) struct Rule {
     pub jobs: Vec<UnitJob>,
 }
 
+/// What a disruption rule matches.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum RuleTarget {
@@ -83,16 +93,19 @@ pub(crate) enum RuleTarget {
     Path(String),
     /// A pattern for a unit's name.
     Unit(String),
+    /// Any change to users or groups.
     Accounts,
 }
 
+/// Something to do after a change is written: an operation on a systemd unit, or a program to run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct UnitJob {
     pub verb: UnitOp,
-    /// A unit, or the program to run. In a rule it is empty for the unit that changed.
+    /// The unit, or the program to run. In a rule, an empty name stands for the unit that changed.
     pub name: String,
 }
 
+/// The operation of a [`UnitJob`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum UnitOp {
@@ -101,16 +114,18 @@ pub(crate) enum UnitOp {
     Stop,
     Reload,
     Restart,
-    /// These two pass over a unit that is not running, or that the host does not have.
+    /// Reloads the unit, unless it is not running or the machine does not have it.
     TryReload,
+    /// Restarts the unit, unless it is not running or the machine does not have it.
     TryRestart,
+    /// Runs a program.
     Run,
 }
 
 impl UnitJob {
-    pub fn new(verb: UnitOp, name: &str) -> Self {
+    pub fn new(op: UnitOp, name: &str) -> Self {
         Self {
-            verb,
+            verb: op,
             name: name.to_owned(),
         }
     }

@@ -1,85 +1,51 @@
-//! Folds the contents of configs into one, each over those before it.
+//! Merges the contents of configs into one. Each config overrides those before it.
 
 use std::collections::HashSet;
 
 use crate::ignition::Entry;
 use crate::model::{Config, Content, KernelType, Os, Overlap};
 
-pub(super) fn contents<'a>(configs: impl Iterator<Item = &'a Config>, overlap: Overlap) -> Content {
-    let mut all = Content::default();
+/// Merges the configs in order. `overlap` says what happens to an entry that two of them set.
+pub(super) fn merge_all<'a>(
+    configs: impl Iterator<Item = &'a Config>,
+    overlap: Overlap,
+) -> Content {
+    let mut merged = Content::default();
     for config in configs {
         if overlap == Overlap::Replaced {
-            withdraw(&mut all, config);
+            remove_replaced_entries(&mut merged, config);
         }
-        absorb(&mut all, config);
+        merge_into(&mut merged, config);
     }
-    finished(all)
+    default_to_overwrite(&mut merged);
+    merged
 }
 
-/// One more config over a result, by Ignition's rules in either dialect.
-pub(super) fn last(mut all: Content, config: &Config) -> Content {
-    absorb(&mut all, config);
-    finished(all)
+/// Merges one more config over a finished result. This follows Ignition's rules in either dialect.
+pub(super) fn last(mut merged: Content, config: &Config) -> Content {
+    merge_into(&mut merged, config);
+    default_to_overwrite(&mut merged);
+    merged
 }
 
-fn absorb(all: &mut Content, config: &Config) {
+fn merge_into(merged: &mut Content, config: &Config) {
     let Content {
         ignition,
-        os: child,
+        os,
         absent,
         unit_states,
         reboot,
     } = &config.content;
-    all.ignition.absorb(ignition);
-    os(&mut all.os, child);
-    all.absent.extend(absent.clone());
-    all.unit_states.extend(unit_states.clone());
-    all.reboot.required |= reboot.required;
-    all.reboot.reasons.extend_from_slice(&reboot.reasons);
-    all.reboot.entries.extend(reboot.entries.iter().cloned());
+    merged.ignition.absorb(ignition);
+    merge_os(&mut merged.os, os);
+    merged.absent.extend(absent.clone());
+    merged.unit_states.extend(unit_states.clone());
+    merged.reboot.required |= reboot.required;
+    merged.reboot.reasons.extend_from_slice(&reboot.reasons);
+    merged.reboot.entries.extend(reboot.entries.iter().cloned());
 }
 
-fn finished(mut all: Content) -> Content {
-    // People expect a managed file to replace the image's; Ignition would stop the boot instead.
-    for file in all.ignition.files_mut() {
-        if file
-            .contents
-            .as_ref()
-            .is_some_and(|contents| contents.source.is_some())
-        {
-            file.overwrite.get_or_insert(true);
-        }
-    }
-    all
-}
-
-/// Removes every trace of the files and units that `config` is about to set.
-fn withdraw(all: &mut Content, config: &Config) {
-    let mut paths = HashSet::new();
-    let mut units = HashSet::new();
-    for (entry, _) in &config.entries {
-        all.reboot.entries.remove(entry);
-        match entry {
-            Entry::Path(path) => {
-                all.absent.remove(path);
-                paths.insert(path);
-            }
-            Entry::Unit(name) => {
-                all.unit_states.remove(name);
-                units.insert(name);
-            }
-            _ => {}
-        }
-    }
-    all.ignition
-        .files_mut()
-        .retain(|file| !paths.contains(&file.path));
-    all.ignition
-        .units_mut()
-        .retain(|unit| !units.contains(&unit.name));
-}
-
-fn os(all: &mut Os, child: &Os) {
+fn merge_os(merged: &mut Os, later: &Os) {
     let Os {
         kernel_arguments,
         extensions,
@@ -87,14 +53,60 @@ fn os(all: &mut Os, child: &Os) {
         kernel_type,
         image,
         extensions_image,
-    } = child;
-    all.kernel_arguments.extend_from_slice(kernel_arguments);
-    all.extensions.extend_from_slice(extensions);
-    all.fips |= fips;
-    // Tools write `default` where they mean "no opinion", so it does not undo a choice.
+    } = later;
+    merged.kernel_arguments.extend_from_slice(kernel_arguments);
+    merged.extensions.extend_from_slice(extensions);
+    merged.fips |= fips;
+    // Tools write `default` where they mean "no opinion", so it does not undo an earlier choice.
     if *kernel_type != KernelType::Default {
-        all.kernel_type = *kernel_type;
+        merged.kernel_type = *kernel_type;
     }
-    all.image = image.clone().or(all.image.take());
-    all.extensions_image = extensions_image.clone().or(all.extensions_image.take());
+    if image.is_some() {
+        merged.image = image.clone();
+    }
+    if extensions_image.is_some() {
+        merged.extensions_image = extensions_image.clone();
+    }
+}
+
+/// Sets `overwrite` on each file that has contents and does not say. People expect a managed file
+/// to replace the image's, where Ignition would stop the boot instead.
+fn default_to_overwrite(merged: &mut Content) {
+    for file in merged.ignition.files_mut() {
+        let has_source = file
+            .contents
+            .as_ref()
+            .is_some_and(|contents| contents.source.is_some());
+        if has_source && file.overwrite.is_none() {
+            file.overwrite = Some(true);
+        }
+    }
+}
+
+/// Removes every trace of the files and units that `config` is about to set.
+fn remove_replaced_entries(merged: &mut Content, config: &Config) {
+    let mut paths = HashSet::new();
+    let mut units = HashSet::new();
+    for (entry, _) in &config.entries {
+        merged.reboot.entries.remove(entry);
+        match entry {
+            Entry::Path(path) => {
+                merged.absent.remove(path);
+                paths.insert(path);
+            }
+            Entry::Unit(name) => {
+                merged.unit_states.remove(name);
+                units.insert(name);
+            }
+            _ => {}
+        }
+    }
+    merged
+        .ignition
+        .files_mut()
+        .retain(|file| !paths.contains(&file.path));
+    merged
+        .ignition
+        .units_mut()
+        .retain(|unit| !units.contains(&unit.name));
 }

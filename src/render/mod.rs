@@ -1,4 +1,4 @@
-//! A pool's configs into one [`Rendered`], with where each entry came from.
+//! Merges a pool's configs into one [`Rendered`], which records where each entry came from.
 //!
 //! The result depends on the configs alone: not on the order in which they were read, how their
 //! contents are encoded, or whether they came from a directory or a cluster.
@@ -21,11 +21,10 @@ use crate::model::{
 
 /// Renders the configs that the pool of this name selects. If it selects none, the result is empty.
 pub fn pool(manifests: &Manifests, name: &str) -> Result<Rendered, Diagnostics> {
-    let unknown = || no_such_pool(name, &Vec::from_iter(manifests.pools().map(Pool::name)));
-    let pool = manifests
-        .pools()
-        .find(|pool| pool.name() == name)
-        .ok_or_else(unknown)?;
+    let Some(pool) = manifests.pools().find(|pool| pool.name() == name) else {
+        let pool_names: Vec<&str> = manifests.pools().map(Pool::name).collect();
+        return Err(no_such_pool(name, &pool_names));
+    };
     configs(name, &manifests.selected_by(pool), &manifests.rules)
 }
 
@@ -34,85 +33,92 @@ pub fn all(manifests: &Manifests) -> Result<Rendered, Diagnostics> {
     configs("all", &manifests.configs, &manifests.rules)
 }
 
-/// Renders configs that are in merge order already.
+/// Renders configs that are in merge order already. Fails if they add up to an invalid config.
 pub(crate) fn configs(
     pool: &str,
     configs: &[Arc<Config>],
     rules: &DialectRules,
 ) -> Result<Rendered, Diagnostics> {
-    let content = combine::contents(configs.iter().map(Arc::as_ref), rules.overlap);
-    let setters = Setters::of(configs);
-    let diagnostics = setters.check(&content);
+    let content = merged(configs.iter().map(Arc::as_ref), rules);
+    let owners = Setters::of(configs);
+    let diagnostics = owners.check(&content);
     if diagnostics.has_errors() {
         return Err(diagnostics);
     }
-    let source = |config: &Arc<Config>| Source {
+    let mut hash = content_hash(&content, rules.hash);
+    hash.truncate(rules.name_digits);
+    let sources = configs.iter().map(|config| Source {
         name: config.name().to_owned(),
         priority: config.priority,
-    };
+    });
     Ok(Rendered {
-        name: format!(
-            "rendered-{pool}-{:.*}",
-            rules.name_digits,
-            content_hash(&content, rules.hash)
-        ),
+        name: format!("rendered-{pool}-{hash}"),
         pool: pool.to_owned(),
         content,
-        sources: configs.iter().map(source).collect(),
-        provenance: setters.provenance(),
+        sources: sources.collect(),
+        provenance: owners.provenance(),
         warnings: diagnostics,
         stored: None,
     })
 }
 
-/// Takes the base of `join` out again, for a machine whose kubelet someone else has set up. The name stays.
-pub(crate) fn remove_base(rendered: &mut Rendered) {
-    let Content {
-        ignition, reboot, ..
-    } = &mut rendered.content;
-    if ignition
-        .files()
-        .iter()
-        .all(|file| file.path != base::MODULES)
-    {
-        return;
-    }
-    ignition
-        .files_mut()
-        .retain(|file| !base::PATHS.contains(&file.path.as_str()));
-    for unit in ignition
-        .units_mut()
-        .iter_mut()
-        .filter(|unit| unit.name == base::KUBELET_UNIT)
-    {
-        unit.contents = None;
-        unit.enabled = None;
-        unit.mask.take_if(|is_masked| !*is_masked);
-    }
-    ignition
-        .units_mut()
-        .retain(|unit| *unit != Unit::new(base::KUBELET_UNIT.to_owned()));
-    reboot.entries.retain(|entry| match entry {
-        Entry::Path(path) => !base::PATHS.contains(&path.as_str()),
-        entry => *entry != Entry::Unit(base::KUBELET_UNIT.to_owned()),
-    });
-    reboot.required &= !reboot.entries.is_empty();
-}
-
-/// What configs add up to, unchecked.
+/// Merges configs that are in merge order already, without checking the result.
 pub(crate) fn merged<'a>(
     configs: impl Iterator<Item = &'a Config>,
     rules: &DialectRules,
 ) -> Content {
-    combine::contents(configs, rules.overlap)
+    combine::merge_all(configs, rules.overlap)
 }
 
-pub(crate) fn no_such_pool(name: &str, names: &[&str]) -> Diagnostics {
-    let help = match nearest(name, names.iter().copied()) {
-        Some(near) => format!("did you mean `{near}`?"),
+/// Takes the join config out of a rendered config, for a machine whose kubelet was set up by
+/// something else. The rendered name stays the same.
+pub(crate) fn remove_base(rendered: &mut Rendered) {
+    let ignition = &mut rendered.content.ignition;
+    let has_join_config = ignition
+        .files()
+        .iter()
+        .any(|file| file.path == base::MODULES);
+    if !has_join_config {
+        return;
+    }
+    let is_join_path = |path: &str| base::PATHS.contains(&path);
+    ignition
+        .files_mut()
+        .retain(|file| !is_join_path(&file.path));
+
+    // Other configs may have added drop-ins to the kubelet's unit, or masked it. That much stays.
+    for unit in ignition.units_mut() {
+        if unit.name == base::KUBELET_UNIT {
+            unit.contents = None;
+            unit.enabled = None;
+            if unit.mask == Some(false) {
+                unit.mask = None;
+            }
+        }
+    }
+    let empty_kubelet_unit = Unit::new(base::KUBELET_UNIT.to_owned());
+    ignition
+        .units_mut()
+        .retain(|unit| *unit != empty_kubelet_unit);
+
+    let reboot = &mut rendered.content.reboot;
+    reboot.entries.retain(|entry| match entry {
+        Entry::Path(path) => !is_join_path(path),
+        Entry::Unit(name) => name != base::KUBELET_UNIT,
+        _ => true,
+    });
+    if reboot.entries.is_empty() {
+        reboot.required = false;
+    }
+}
+
+/// Returns the error that no pool has this name, with a suggestion from `pool_names`.
+pub(crate) fn no_such_pool(name: &str, pool_names: &[&str]) -> Diagnostics {
+    let help = match nearest(name, pool_names.iter().copied()) {
+        Some(similar) => format!("did you mean `{similar}`?"),
         None => format!(
             "declare it as a MachineConfigPool, or use one of {}",
-            names.join(", ")
+            pool_names.join(", ")
         ),
     };
     Diagnostic::error(format!("there is no pool {}", quoted(name)), help).into()

@@ -1,4 +1,7 @@
-//! Traces entries of the merged result, and its faults, back to the configs that set them.
+//! Records which configs set each entry of a merged result, and checks that result.
+//!
+//! Valid configs can add up to an invalid one. An error in the result is traced back to the
+//! configs that set the entry, so that it names their files and lines.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,135 +14,152 @@ use crate::model::{
     RECORD_PATH,
 };
 
-/// How many setters of one entry a diagnostic names.
-const MAX_PLACES: usize = 5;
+/// How many of the configs that set one entry a diagnostic names.
+const MAX_LOCATIONS: usize = 5;
 
-/// For each entry, the configs that set it and their fields, in merge order.
-pub(super) struct Setters<'a>(BTreeMap<&'a Entry, Vec<(&'a Config, &'a FieldPath)>>);
+/// For each entry, the configs that set it, in merge order.
+pub(super) struct Setters<'a> {
+    by_entry: BTreeMap<&'a Entry, Vec<Owner<'a>>>,
+}
+
+/// A config that sets an entry, and the field of its manifest that does so.
+struct Owner<'a> {
+    config: &'a Config,
+    field: &'a FieldPath,
+}
 
 impl<'a> Setters<'a> {
+    /// Indexes the entries of configs that are in merge order.
     pub fn of(configs: &'a [Arc<Config>]) -> Self {
-        let mut setters: BTreeMap<_, Vec<(&Config, _)>> = BTreeMap::new();
+        let mut by_entry: BTreeMap<_, Vec<Owner<'_>>> = BTreeMap::new();
         for config in configs {
             for (entry, field) in &config.entries {
-                let list = setters.entry(entry).or_default();
-                if list
+                let owners = by_entry.entry(entry).or_default();
+                let is_listed = owners
                     .last()
-                    .is_none_or(|(last, _)| last.name() != config.name())
-                {
-                    list.push((config, field));
+                    .is_some_and(|last| last.config.name() == config.name());
+                if !is_listed {
+                    owners.push(Owner { config, field });
                 }
             }
         }
-        Self(setters)
+        Self { by_entry }
     }
 
+    /// Returns the names of the configs that set each entry.
     pub fn provenance(&self) -> BTreeMap<Entry, Provenance> {
-        let of_entry = |(entry, setters): (&&Entry, &Vec<(&Config, _)>)| {
-            let mut earlier: Vec<Arc<str>> = setters
+        let mut provenance = BTreeMap::new();
+        for (&entry, owners) in &self.by_entry {
+            let mut earlier: Vec<Arc<str>> = owners
                 .iter()
-                .map(|(config, _)| config.name().into())
+                .map(|owner| owner.config.name().into())
                 .collect();
-            Some((
-                (*entry).clone(),
-                Provenance {
-                    last: earlier.pop()?,
-                    earlier,
-                },
-            ))
-        };
-        self.0.iter().filter_map(of_entry).collect()
+            if let Some(last) = earlier.pop() {
+                provenance.insert(entry.clone(), Provenance { last, earlier });
+            }
+        }
+        provenance
     }
 
-    /// Valid configs can add up to an invalid one, so the result is validated again.
+    /// Validates the merged content. The diagnostics point to the configs that are responsible.
     pub fn check(&self, content: &Content) -> Diagnostics {
         let mut report = Report::default();
         content.ignition.validate(Stage::Merged, &mut report);
-        let found = report
-            .findings
+        let mut diagnostics = Vec::new();
+        for finding in report.findings {
+            diagnostics.extend(self.to_diagnostic(finding, &content.ignition));
+        }
+        diagnostics.extend(self.check_kernel(content));
+        let reserved_path_error = [RECORD_PATH, HOST_RECORD_PATH]
             .into_iter()
-            .filter_map(|finding| self.blame(finding, &content.ignition));
-        let in_the_way = [RECORD_PATH, HOST_RECORD_PATH]
-            .into_iter()
-            .find_map(|path| self.check_record(content, path));
-        Diagnostics::of(found.chain(self.check_kernel(content)).chain(in_the_way))
+            .find_map(|path| self.check_reserved_path(&content.ignition, path));
+        diagnostics.extend(reserved_path_error);
+        Diagnostics::of(diagnostics)
     }
 
-    fn blame(&self, finding: Finding, merged: &ignition::Config) -> Option<Diagnostic> {
-        let fields = [Some(&finding.path), finding.other.as_ref()]
-            .into_iter()
-            .flatten();
-        let entries = fields.filter_map(|field| merged.split_at_entry(&field.0));
-        let places: Vec<Location> = entries
-            .flat_map(|(entry, rest)| self.places(&entry, rest))
-            .collect();
+    /// Locates a finding about the merged config. Returns `None` for a warning that concerns only
+    /// one config, since that was given when the config was read.
+    fn to_diagnostic(&self, finding: Finding, merged: &ignition::Config) -> Option<Diagnostic> {
+        let mut locations = Vec::new();
+        for field in std::iter::once(&finding.path).chain(&finding.other) {
+            if let Some((entry, path_in_entry)) = merged.split_at_entry(&field.0) {
+                locations.extend(self.locations(&entry, path_in_entry));
+            }
+        }
         let is_error = finding.level != Level::Warning;
-        // A warning about one config alone was given when that config was read.
-        let is_news = is_error || places.iter().any(|place| place.name != places[0].name);
-        is_news.then_some(Diagnostic {
+        let spans_configs = locations
+            .iter()
+            .any(|location| location.name != locations[0].name);
+        if !is_error && !spans_configs {
+            return None;
+        }
+        Some(Diagnostic {
             is_error,
             message: finding.message,
             help: finding.help,
-            places,
+            places: locations,
         })
     }
 
     fn check_kernel(&self, content: &Content) -> Option<Diagnostic> {
         let headers = Entry::Extension("kernel-devel".to_owned());
-        if content.os.kernel_type == KernelType::Default || !self.0.contains_key(&headers) {
+        if content.os.kernel_type == KernelType::Default || !self.by_entry.contains_key(&headers) {
             return None;
         }
-        let mut clash = Diagnostic::error(
+        let kernel_type = Entry::Setting("kernelType".to_owned());
+        let mut error = Diagnostic::error(
             "the extension kernel-devel fits the default kernel only",
             "remove one of the two",
         );
-        clash.places = [
-            self.places(&headers, &[]),
-            self.places(&Entry::Setting("kernelType".to_owned()), &[]),
-        ]
-        .concat();
-        Some(clash)
+        error.places.extend(self.locations(&headers, &[]));
+        error.places.extend(self.locations(&kernel_type, &[]));
+        Some(error)
     }
 
-    /// The server adds its records after all checks, so nothing may stand in their way.
-    fn check_record(&self, content: &Content, own: &str) -> Option<Diagnostic> {
-        let config = &content.ignition;
-        let record = Path::new(own);
-        let others = config
-            .files()
-            .iter()
-            .map(|file| &file.path)
-            .chain(config.links().iter().map(|link| &link.path));
-        let above = others.clone().filter(|path| record.starts_with(path));
-        let all = others.chain(config.directories().iter().map(|directory| &directory.path));
-        let path = above
-            .chain(all.filter(|path| path.starts_with(own) && Path::new(path).starts_with(record)))
-            .next()?;
-        let mut clash = Diagnostic::error(
-            format!("this is in the way of pilotlight's own {own}"),
-            "use another path",
-        );
-        clash.places = self.places(&Entry::Path(path.clone()), &[]);
-        Some(clash)
+    /// The server adds a file at `reserved` after all checks, so no entry may be in its way.
+    fn check_reserved_path(&self, config: &ignition::Config, reserved: &str) -> Option<Diagnostic> {
+        let path = obstructing_path(config, reserved)?;
+        let message = format!("this is in the way of pilotlight's own {reserved}");
+        let mut error = Diagnostic::error(message, "use another path");
+        error.places = self.locations(&Entry::Path(path.clone()), &[]);
+        Some(error)
     }
 
-    /// The last setter first. Positions in an inner list may differ from the result's, so the path stops before them.
-    fn places(&self, entry: &Entry, rest: &[Step]) -> Vec<Location> {
-        let keys = rest
+    /// Returns where each config sets this part of the entry, with the last config first.
+    ///
+    /// A config's positions in an inner list may differ from the merged result's, so the field path
+    /// stops before its first index.
+    fn locations(&self, entry: &Entry, path_in_entry: &[Step]) -> Vec<Location> {
+        let Some(owners) = self.by_entry.get(entry) else {
+            return Vec::new();
+        };
+        let key_count = path_in_entry
             .iter()
             .take_while(|step| matches!(step, Step::Key(_)))
             .count();
-        let setters = self
-            .0
-            .get(entry)
-            .into_iter()
-            .flatten()
-            .rev()
-            .take(MAX_PLACES);
-        let place = |(config, field): &(&Config, &FieldPath)| Location {
-            entry: Some(entry.to_string()),
-            ..config.origin.place(&field.join(&rest[..keys]))
-        };
-        setters.map(place).collect()
+        let mut locations = Vec::new();
+        for owner in owners.iter().rev().take(MAX_LOCATIONS) {
+            let field = owner.field.join(&path_in_entry[..key_count]);
+            locations.push(Location {
+                entry: Some(entry.to_string()),
+                ..owner.config.origin.place(&field)
+            });
+        }
+        locations
     }
+}
+
+/// Returns a path in the config that keeps a file from being written at `reserved`: a file or link
+/// at or above that path, or any entry at or below it.
+fn obstructing_path<'c>(config: &'c ignition::Config, reserved: &str) -> Option<&'c String> {
+    let files = config.files().iter().map(|file| &file.path);
+    let links = config.links().iter().map(|link| &link.path);
+    let directories = config.directories().iter().map(|directory| &directory.path);
+    let files_and_links = files.chain(links);
+
+    let is_at_or_above = |path: &&String| Path::new(reserved).starts_with(path);
+    let is_at_or_below =
+        |path: &&String| path.starts_with(reserved) && Path::new(path).starts_with(reserved);
+    let above = files_and_links.clone().find(is_at_or_above);
+    above.or_else(|| files_and_links.chain(directories).find(is_at_or_below))
 }
