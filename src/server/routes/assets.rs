@@ -85,16 +85,17 @@ pub(super) fn open(directory: &Path, name: &str) -> Option<OpenFile> {
 
 /// Sends the range of the file that the request asks for, or else the whole file.
 pub(super) async fn send(file: &OpenFile, request: &Parts) -> Result<Response, HttpError> {
-    if let Some(range) = request.headers.get(header::RANGE) {
-        let response = serve_file(file, &request.method, Some(range)).await?;
+    let size = file.metadata.len();
+    if let Some(range) = requested_range(request, size) {
+        let response = serve_file(file, &request.method, Some(&range)).await?;
         // `ServeFile` ignores `If-Range`, but a download must not resume with a newer file's bytes.
         let if_range = request.headers.get(header::IF_RANGE);
-        let has_changed = if_range.is_some() && if_range != response.headers().get(header::ETAG);
-        // `ServeFile` also refuses a malformed range, which we ignore.
-        let is_malformed = response.status() == StatusCode::RANGE_NOT_SATISFIABLE
-            && !starts_past_end(range, file.metadata.len());
-        if !has_changed && !is_malformed {
-            return Ok(response);
+        if if_range.is_none() || if_range == response.headers().get(header::ETAG) {
+            return Ok(if range.is_empty() {
+                past_the_end(size)
+            } else {
+                response
+            });
         }
     }
     serve_file(file, &request.method, None).await
@@ -103,7 +104,7 @@ pub(super) async fn send(file: &OpenFile, request: &Parts) -> Result<Response, H
 async fn serve_file(
     file: &OpenFile,
     method: &Method,
-    range: Option<&HeaderValue>,
+    range: Option<&Range<u64>>,
 ) -> Result<Response, HttpError> {
     if !HTTP_DATES.contains(&file.metadata.mtime()) {
         return Err(read_error(
@@ -113,12 +114,13 @@ async fn serve_file(
     let mut request = Request::new(Body::empty());
     *request.method_mut() = method.clone();
     if let Some(range) = range {
-        request.headers_mut().insert(header::RANGE, range.clone());
+        let bounds = format!("bytes={}-{}", range.start, range.end.saturating_sub(1));
+        let bounds = HeaderValue::try_from(bounds).expect("digits are valid in a header");
+        request.headers_mut().insert(header::RANGE, bounds);
     }
     // This path leads to the very file that was checked, even if it has been replaced since.
     let response = ServeFile::new(format!("/proc/self/fd/{}", file.file.as_raw_fd()))
         .with_buf_chunk_size(CHUNK_BYTES)
-        .ignore_multi_range_requests(true)
         .try_call(request)
         .await
         .map_err(|error| read_error(&io_error_text(&error)))?;
@@ -130,12 +132,23 @@ fn read_error(cause: &str) -> HttpError {
     HttpError::unavailable("the file cannot be read; the server's log says why")
 }
 
-/// Whether a `Range` header asks only for bytes after the end of a file of this size.
-fn starts_past_end(range: &HeaderValue, size: u64) -> bool {
-    let bounds = range.to_str().unwrap_or_default().strip_prefix("bytes=");
-    match bounds.and_then(|bounds| bounds.split_once('-')) {
-        Some(("", suffix_length)) => suffix_length == "0",
-        Some((first, _)) => first.parse().is_ok_and(|first: u64| first >= size),
-        None => false,
+fn past_the_end(size: u64) -> Response {
+    let error = HttpError::new(
+        StatusCode::RANGE_NOT_SATISFIABLE,
+        "the range is past the end",
+    );
+    ([(header::CONTENT_RANGE, format!("bytes */{size}"))], error).into_response()
+}
+
+/// The one range that the request asks for, cut to the file's size. It is empty if it starts past
+/// the end. Any other `Range` header is ignored, where `ServeFile` would refuse it.
+fn requested_range(request: &Parts, size: u64) -> Option<Range<u64>> {
+    let text = request.headers.get(header::RANGE)?.to_str().ok()?;
+    let (first, last) = text.strip_prefix("bytes=")?.trim().split_once('-')?;
+    match (first.parse::<u64>(), last.parse::<u64>()) {
+        (Ok(first), Ok(last)) if first <= last => Some(first..size.min(last.saturating_add(1))),
+        (Ok(first), Err(_)) if last.is_empty() => Some(first..size),
+        (Err(_), Ok(count)) if first.is_empty() => Some(size.saturating_sub(count)..size),
+        _ => None,
     }
 }
