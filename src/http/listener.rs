@@ -34,8 +34,13 @@ use crate::sys::shutdown::Shutdown;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
 /// The most encrypted bytes that a connection queues. A usual config fits, and so goes out in one
-/// system call. This also bounds the memory that a slow reader of a larger config holds.
+/// system call.
 const TLS_BUFFER_BYTES: usize = 256 << 10;
+/// The same limit on a busy server. Each slow reader keeps its buffer full, so with the larger one
+/// 5,000 of them would take a gigabyte more.
+const BUSY_TLS_BUFFER_BYTES: usize = 48 << 10;
+/// A server counts as busy when it has more open connections than this.
+const BUSY_ABOVE_CONNECTIONS: i64 = 128;
 
 /// A handler is not stopped when its client leaves, so without this limit one that hangs would
 /// hold its connection for ever.
@@ -269,6 +274,15 @@ impl Shared {
         }
     }
 
+    /// The size of a new connection's TLS buffer.
+    fn tls_buffer_bytes(&self) -> usize {
+        if self.counters.open.get() > BUSY_ABOVE_CONNECTIONS {
+            BUSY_TLS_BUFFER_BYTES
+        } else {
+            TLS_BUFFER_BYTES
+        }
+    }
+
     fn report_timeout(&self, wait: Wait) {
         match wait {
             // Closing an idle connection is routine.
@@ -309,9 +323,8 @@ impl Connection {
             return self.serve_http(stream).await;
         };
         self.tracker.begin(Wait::Handshake);
-        let handshake = tls.accept_with(stream, |session| {
-            session.set_buffer_limit(Some(TLS_BUFFER_BYTES))
-        });
+        let limit = self.shared.tls_buffer_bytes();
+        let handshake = tls.accept_with(stream, |session| session.set_buffer_limit(Some(limit)));
         match handshake.await {
             Ok(stream) => self.serve_http(stream).await,
             Err(error) if error.kind() == ErrorKind::InvalidData => {
