@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -24,6 +24,7 @@ pub(super) struct CachedBody {
 }
 
 impl CachedBody {
+    /// This hashes the whole body, so call it on a blocking thread.
     pub fn new(pieces: Vec<Bytes>) -> Self {
         Self {
             plain: Payload::new(pieces),
@@ -45,21 +46,20 @@ impl CachedBody {
 /// The bytes of a body in one content encoding, and their ETag.
 pub(super) struct Payload {
     pieces: Arc<[Bytes]>,
-    /// Computed on first use, since most of a pool's specs are never asked for.
-    etag: OnceLock<HeaderValue>,
+    etag: HeaderValue,
 }
 
 impl Payload {
     fn new(pieces: Vec<Bytes>) -> Self {
         Self {
+            etag: etag(&pieces),
             pieces: pieces.into(),
-            etag: OnceLock::new(),
         }
     }
 
     /// The ETag depends on the content alone, so that replicas agree on it.
     pub fn etag(&self) -> &HeaderValue {
-        self.etag.get_or_init(|| etag(&self.pieces))
+        &self.etag
     }
 
     /// Makes a payload of `pieces`, which must depend on nothing but this payload and `difference`.
@@ -69,7 +69,7 @@ impl Payload {
     pub fn derive(&self, pieces: Vec<Bytes>, difference: &[u8]) -> Self {
         Self {
             pieces: pieces.into(),
-            etag: etag(&[self.etag().as_bytes(), difference]).into(),
+            etag: etag(&[self.etag().as_bytes(), difference]),
         }
     }
 
