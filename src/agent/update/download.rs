@@ -41,7 +41,8 @@ pub(in crate::agent) struct Downloads {
 }
 
 struct Download {
-    path: String,
+    /// The files that have these contents.
+    paths: Vec<String>,
     sha256: String,
     /// Holds the contents in memory or in a nameless file. It writes nothing to the state.
     scratch: Store,
@@ -52,9 +53,11 @@ impl MissingContents {
     pub fn download(&self, root: &Arc<Root>, target: &Target) -> Downloads {
         let mut downloads = Downloads::default();
         for part in &self.0 {
-            if downloads.finished.contains_key(&part.source_key)
-                || downloads.failed.contains_key(&part.path)
-            {
+            if let Some(download) = downloads.finished.get_mut(&part.source_key) {
+                download.paths.push(part.path.clone());
+                continue;
+            }
+            if downloads.failed.contains_key(&part.path) {
                 continue;
             }
             match part.download(root, &target.contents) {
@@ -82,7 +85,7 @@ impl MissingPart {
         let scratch = Store::of(root.clone())?;
         let sha256 = fetch::resource(root, &scratch, settings, resource)?;
         Ok(Download {
-            path: self.path.clone(),
+            paths: vec![self.path.clone()],
             sha256,
             scratch,
         })
@@ -90,7 +93,7 @@ impl MissingPart {
 }
 
 impl Download {
-    fn move_to(self, store: &Store) -> Result<String> {
+    fn copy_to(&self, store: &Store) -> Result<String> {
         store.stage(&mut self.scratch.open(&self.sha256)?)
     }
 }
@@ -125,13 +128,16 @@ impl FileSources {
         }
     }
 
-    /// Adds the failed downloads to a plan's errors. Each replaces the plan's own error for that
-    /// file, which says only that its contents are missing.
+    /// Adds the failed downloads to a plan's errors. Each replaces the plan's own error that
+    /// the file's contents are missing. Any other error about the file stays.
     pub(super) fn explain_failures(&self, errors: &mut Vec<String>) {
         for (path, reason) in &self.failed {
             let prefix = format!("{}: ", Entry::Path(path.clone()));
             let message = format!("{prefix}cannot fetch its contents: {reason}");
-            match errors.iter_mut().find(|error| error.starts_with(&prefix)) {
+            let is_about_contents = |error: &String| {
+                error.starts_with(&prefix) && error.ends_with("there is no copy of its contents")
+            };
+            match errors.iter_mut().find(|error| is_about_contents(error)) {
                 Some(error) => *error = message,
                 None => errors.push(message),
             }
@@ -193,11 +199,16 @@ impl Updater {
         let downloaded_before = contents.downloaded.clone();
         contents.failed = downloads.failed;
         for (source_key, download) in downloads.finished {
-            let path = download.path.clone();
-            match download.move_to(&self.store) {
-                Ok(sha256) => contents.downloaded.insert(source_key, sha256),
-                Err(error) => contents.failed.insert(path, format!("{error:#}")),
-            };
+            match download.copy_to(&self.store) {
+                Ok(sha256) => {
+                    contents.downloaded.insert(source_key, sha256);
+                }
+                Err(error) => {
+                    for path in download.paths {
+                        contents.failed.insert(path, format!("{error:#}"));
+                    }
+                }
+            }
         }
         let result = work(self, target);
         target.contents.downloaded = downloaded_before;
