@@ -433,7 +433,7 @@ fn a_cluster_of_lites_go_implementation_is_taken_over_untouched_once_that_has_st
     assert!(
         agent
             .log()
-            .contains(": None (the machine has it all already)"),
+            .contains(": None (the machine already matches the config)"),
         "{}",
         agent.log()
     );

@@ -399,6 +399,11 @@ fn from_the_network_boot_to_a_power_cut() {
         assets.path().to_str().unwrap(),
     ]);
     server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
+    stdout_of(
+        pilotlight()
+            .args(["hosts", "boot", "guest", "--kubeconfig"])
+            .arg(fixture.cluster.kubeconfig()),
+    );
 
     let boot = Boot {
         script: Some(format!("{base}/boot.ipxe")),

@@ -272,7 +272,7 @@ impl Night {
         );
     }
 
-    /// The most nodes of each pool that are out at once, from every version of every Node.
+    /// The most nodes of each pool that are unavailable at once, from every version of every Node.
     fn watch_budgets(&self) -> Arc<Mutex<[usize; 2]>> {
         let most = Arc::<Mutex<[usize; 2]>>::default();
         let nodes = self.fixture.agents.nodes.clone();

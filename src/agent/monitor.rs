@@ -39,7 +39,7 @@ pub(super) struct Monitor {
     is_suspended: AtomicBool,
     is_stopped: AtomicBool,
     /// Notified after each scan, and when a trial's deadline has queued events.
-    pub has_looked: Notify,
+    pub scan_done: Notify,
 }
 
 impl Monitor {
@@ -51,7 +51,7 @@ impl Monitor {
             wake,
             is_suspended: AtomicBool::new(true),
             is_stopped: AtomicBool::new(false),
-            has_looked: Notify::new(),
+            scan_done: Notify::new(),
         });
         let shared = monitor.clone();
         std::thread::Builder::new()
@@ -62,7 +62,7 @@ impl Monitor {
     }
 
     /// Locks the updater. The thread does nothing until the guard is dropped.
-    pub fn machine(&self) -> MutexGuard<'_, Updater> {
+    pub fn lock(&self) -> MutexGuard<'_, Updater> {
         self.updater.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -73,7 +73,7 @@ impl Monitor {
         target: &mut Target,
         mut work: impl FnMut(&mut Updater, &Target) -> Result<T>,
     ) -> Result<T> {
-        let mut updater = self.machine();
+        let mut updater = self.lock();
         let missing = match work(&mut updater, target) {
             Ok(value) => return Ok(value),
             Err(error) => error.downcast::<MissingContents>()?,
@@ -81,7 +81,7 @@ impl Monitor {
         let root = updater.root.clone();
         drop(updater);
         let downloads = missing.download(&root, target);
-        self.machine().retry_with(downloads, target, work)
+        self.lock().retry_with(downloads, target, work)
     }
 
     /// Asks for a scan soon.
@@ -90,7 +90,7 @@ impl Monitor {
     }
 
     /// Suspends the scans for drift, or resumes them. Deadlines are enforced either way.
-    pub fn suspend(&self, is_suspended: bool) {
+    pub fn set_suspended(&self, is_suspended: bool) {
         let was_suspended = self.is_suspended.swap(is_suspended, Relaxed);
         if was_suspended != is_suspended {
             self.rescan();
@@ -100,7 +100,7 @@ impl Monitor {
     /// Waits for a repair that is under way, and starts no other.
     pub fn stop(&self) {
         self.is_stopped.store(true, Relaxed);
-        drop(self.machine());
+        drop(self.lock());
     }
 }
 
@@ -149,7 +149,7 @@ impl MonitorThread {
             let interval = match self.check_trial() {
                 TrialCheck::CheckAgainAfter(interval) => interval,
                 TrialCheck::QueuedEvents => {
-                    self.monitor.has_looked.notify_one();
+                    self.monitor.scan_done.notify_one();
                     return;
                 }
             };
@@ -167,7 +167,7 @@ impl MonitorThread {
 
     /// Rolls back an update whose deadline has passed, and reboots if the rollback needs that.
     fn check_trial(&mut self) -> TrialCheck {
-        let mut updater = self.monitor.machine();
+        let mut updater = self.monitor.lock();
         let now = Instant::now();
         if !updater.update_state().needs_watchdog() || self.monitor.is_stopped.load(Relaxed) {
             self.reboot_at = None;
@@ -203,7 +203,7 @@ impl MonitorThread {
     /// Looks for drift, and follows the policy. Returns how long to wait before the next scan.
     fn scan(&mut self) -> Duration {
         let monitor = &self.monitor;
-        let mut updater = monitor.machine();
+        let mut updater = monitor.lock();
         if monitor.is_suspended.load(Relaxed) || monitor.is_stopped.load(Relaxed) {
             return SCAN_INTERVAL;
         }
@@ -224,7 +224,7 @@ impl MonitorThread {
             watched.paths.extend([force_file]);
         }
         // A change may have come before its path was watched.
-        let has_new_watches = self.watch.follow(&updater.root, watched);
+        let has_new_watches = self.watch.set_paths(&updater.root, watched);
         let wait = match pause {
             _ if has_new_watches => Duration::ZERO,
             Some(pause) => pause,
@@ -232,7 +232,7 @@ impl MonitorThread {
             None => SCAN_INTERVAL,
         };
         drop(updater);
-        monitor.has_looked.notify_one();
+        monitor.scan_done.notify_one();
         wait
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ignition::Entry;
 use crate::model::{Check, UnitJob, UpdatePolicy};
-use crate::plan::declared::Revision;
+use crate::plan::desired_state::Revision;
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 
@@ -21,7 +21,8 @@ pub(super) struct State {
     /// Rises with each commit, and so tells whether a journal has been committed.
     pub serial: u64,
     /// The committed revision, and what it has changed.
-    pub ledger: AppliedState,
+    #[serde(rename = "ledger")]
+    pub applied: AppliedState,
     /// The pool's policy as it was last seen, so that it applies without a network.
     #[serde(rename = "conduct")]
     pub policy: UpdatePolicy,
@@ -82,9 +83,10 @@ pub(super) struct Slot {
 #[serde(rename_all = "camelCase")]
 pub(super) struct AppliedState {
     pub revision: Option<Revision>,
-    pub arrears: Option<Arrears>,
+    #[serde(rename = "arrears")]
+    pub catch_up: Option<CatchUp>,
     #[serde(flatten)]
-    pub holdings: Managed,
+    pub managed: Managed,
     /// The SHA-256 of each remote file's contents, by the SHA-256 of its declaration.
     pub fetched: BTreeMap<String, String>,
     /// On ostree, the deployment whose `/etc` this describes.
@@ -100,7 +102,7 @@ pub(super) struct AppliedState {
 /// Why the machine has to catch up with its revision, although nothing has drifted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Arrears {
+pub(super) enum CatchUp {
     /// Ignition has applied only the part of the revision that it supports.
     FirstBoot,
     /// Another ostree deployment has booted, with an `/etc` of its own.
@@ -119,8 +121,10 @@ pub(super) struct Managed {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct ManagedPath {
     /// What should be at the path.
-    pub node: FsEntry,
-    pub care: Enforcement,
+    #[serde(rename = "node")]
+    pub wanted: FsEntry,
+    #[serde(rename = "care")]
+    pub enforcement: Enforcement,
     /// The key of the config entry that asks for the path. Empty if the path is only implied, as
     /// a parent directory is.
     pub entry: String,
@@ -133,11 +137,14 @@ pub(super) struct ManagedPath {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Enforcement {
     /// Any difference is drift.
-    Guarded,
+    #[serde(rename = "guarded")]
+    Exact,
     /// The path only has to exist. It is written again when the config changes it.
-    Loose,
+    #[serde(rename = "loose")]
+    Exists,
     /// The path belongs to a user, and is changed only until that user has changed it.
-    Seed,
+    #[serde(rename = "seed")]
+    InitialOnly,
 }
 
 /// What is at a path.
@@ -159,7 +166,8 @@ pub(super) enum FsEntry {
         access: Permissions,
     },
     /// A hard link to this path.
-    Hard(String),
+    #[serde(rename = "hard")]
+    HardLink(String),
     /// A device, a socket or a pipe, which is never opened or replaced.
     Special,
 }
@@ -185,7 +193,8 @@ pub(super) struct Accounts {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Account {
     /// Whether a config created the account.
-    pub is_ours: bool,
+    #[serde(rename = "isOurs")]
+    pub is_created_by_config: bool,
     /// The earlier value of each field that a config sets.
     pub replaced: BTreeMap<String, String>,
     /// If a config removes the account, the line that it had in each file.
@@ -247,7 +256,7 @@ pub(super) struct Trial {
     /// How long the trial waits for its condition.
     pub seconds: u32,
     #[serde(rename = "proof")]
-    pub condition: Proof,
+    pub condition: CommitCondition,
     /// How `pilotlight-recover.service` reaches the server, if no agent stays running to do so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
@@ -291,7 +300,7 @@ pub(super) struct Probe {
 /// What a trial needs before its update is committed. Each includes those before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Proof {
+pub(super) enum CommitCondition {
     /// The pool's checks pass.
     #[default]
     Checks,
@@ -349,7 +358,7 @@ pub(super) struct Staging {
 }
 
 /// Returns the key by which the state refers to a config entry.
-pub(super) fn key(entry: &Entry) -> String {
+pub(super) fn entry_key(entry: &Entry) -> String {
     match entry {
         Entry::Path(name) | Entry::Unit(name) | Entry::Setting(name) => name.clone(),
         Entry::Dropin(unit, name) => format!("{unit}.d/{name}"),
@@ -360,7 +369,7 @@ pub(super) fn key(entry: &Entry) -> String {
 }
 
 impl Permissions {
-    pub const fn roots(mode: u32) -> Self {
+    pub const fn root_owned(mode: u32) -> Self {
         Self {
             mode,
             uid: 0,
@@ -381,7 +390,7 @@ impl FsEntry {
     pub fn link(target: &str) -> Self {
         Self::Link {
             target: target.to_owned(),
-            access: Permissions::roots(0o777),
+            access: Permissions::root_owned(0o777),
         }
     }
 
@@ -440,16 +449,16 @@ impl AppliedState {
         if let Some(previous) = self.deployment.replace(booted.to_owned()) {
             let mut managed = Managed {
                 system: previous_system,
-                ..self.holdings.clone()
+                ..self.managed.clone()
             };
             managed.paths.retain(|path, _| is_in_etc(path));
             self.other_deployments.insert(previous, managed);
         }
         if let Some(mut remembered) = self.other_deployments.remove(booted) {
-            let mut shared_paths = std::mem::take(&mut self.holdings.paths);
+            let mut shared_paths = std::mem::take(&mut self.managed.paths);
             shared_paths.retain(|path, _| !is_in_etc(path));
             remembered.paths.extend(shared_paths);
-            self.holdings = remembered;
+            self.managed = remembered;
         }
         self.other_deployments
             .retain(|deployment, _| bootable.contains(deployment));

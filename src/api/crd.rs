@@ -28,7 +28,7 @@ impl Kind {
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": self.resource()},
+            "metadata": {"name": self.crd_name()},
             "spec": {
                 "group": self.group,
                 "scope": "Cluster",
@@ -78,8 +78,8 @@ impl Kind {
         } else {
             UnknownKeys::Pruned
         };
-        let mut root = openapi_schema(&self.shape, unknown_keys);
-        root["description"] = self.about.into();
+        let mut root = openapi_schema(&self.schema, unknown_keys);
+        root["description"] = self.description.into();
         // The API server owns the schema of metadata, and refuses a CRD that says more.
         root["properties"]["metadata"] = json!({"type": "object"});
         if let Some(root) = root.as_object_mut() {
@@ -128,7 +128,7 @@ fn openapi_schema(schema: &Schema, unknown_keys: UnknownKeys) -> Value {
 fn object_schema(fields: &[Field], unknown_keys: UnknownKeys) -> Value {
     let properties: Map<_, _> = fields
         .iter()
-        .filter(|field| !matches!(field.shape, Schema::Ignored))
+        .filter(|field| !matches!(field.schema, Schema::Ignored))
         .map(|field| (field.name.to_owned(), field_schema(field, unknown_keys)))
         .collect();
     let has_a_nullable_field = properties
@@ -156,7 +156,7 @@ fn object_schema(fields: &[Field], unknown_keys: UnknownKeys) -> Value {
 
 fn field_schema(field: &Field, unknown_keys: UnknownKeys) -> Value {
     let parse = |json| serde_json::from_str::<Value>(json).expect("schemas hold valid JSON");
-    let mut schema = openapi_schema(&field.shape, unknown_keys);
+    let mut schema = openapi_schema(&field.schema, unknown_keys);
     if !field.about.is_empty() {
         schema["description"] = field.about.into();
     }

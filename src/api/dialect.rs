@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::lenient::{self, Metadata};
 use super::meta::Parsed;
 use super::{Kind, lite, openshift};
-use crate::document::{self, Node};
+use crate::document::{self, DocNode};
 use crate::model::{
     Config, Diagnostic, Diagnostics, DialectRules, Pool, Rendered, Stored, Strictness,
 };
@@ -116,14 +116,18 @@ impl Dialect {
         Some(self.read_pool(&node, None).object)
     }
 
-    pub(crate) fn read_config(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
+    pub(crate) fn read_config(
+        self,
+        node: &DocNode<'_>,
+        file: Option<&Arc<Path>>,
+    ) -> Parsed<Config> {
         match self {
             Self::OpenShift => openshift::read_config(node, file, Strictness::Strict),
             Self::Lite => lite::read_config(node, file),
         }
     }
 
-    pub(crate) fn read_pool(self, node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
+    pub(crate) fn read_pool(self, node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
         match self {
             Self::OpenShift => openshift::read_pool(node, file),
             Self::Lite => lite::read_pool(node, file),
@@ -131,7 +135,7 @@ impl Dialect {
     }
 
     /// Returns true if a manifest of one of the dialect's kinds is a controller's output.
-    pub(crate) fn is_rendered(self, kind: &Kind, node: &Node<'_>) -> bool {
+    pub(crate) fn is_rendered(self, kind: &Kind, node: &DocNode<'_>) -> bool {
         kind.name == self.rendered_kind().name
             && (self == Self::Lite || openshift::is_rendered(node))
     }
@@ -167,12 +171,12 @@ impl Dialect {
     }
 
     /// Reads a rendered object's name and content.
-    fn read_rendered_node(self, node: &Node<'_>) -> Result<Rendered, Diagnostics> {
+    fn read_rendered_node(self, node: &DocNode<'_>) -> Result<Rendered, Diagnostics> {
         let parsed = match self {
             Self::OpenShift => openshift::read_config(node, None, Strictness::Upstream),
             Self::Lite => lite::read_rendered(node),
         };
-        let diagnostics = Diagnostics::of(parsed.diagnostics);
+        let diagnostics = Diagnostics::new(parsed.diagnostics);
         if diagnostics.has_errors() {
             return Err(diagnostics);
         }

@@ -3,7 +3,7 @@
 //! One `Kind` serves both to read manifests and to generate the CRD.
 
 use super::POLICY;
-use crate::document::{Field, Reader, Refuse, Schema};
+use crate::document::{Field, Refuse, Schema, Validator};
 
 #[derive(Debug)]
 pub(crate) struct Kind {
@@ -13,9 +13,9 @@ pub(crate) struct Kind {
     pub plural: &'static str,
     pub short_names: &'static [&'static str],
     /// The description in the CRD.
-    pub about: &'static str,
+    pub description: &'static str,
     /// The schema of the whole manifest, usually built by `meta::manifest`.
-    pub shape: Schema,
+    pub schema: Schema,
     /// The fields of `status`. Empty for a kind that has no status.
     pub status: &'static [Field],
     pub columns: &'static [Column],
@@ -36,17 +36,17 @@ impl Kind {
     }
 
     /// Returns the reader that checks a manifest of this kind against its schema.
-    pub(crate) fn reader(&'static self) -> Reader {
+    pub(crate) fn reader(&'static self) -> Validator {
         let refuse = if self.refuses_every_unknown_key() {
             Refuse::All
         } else {
             Refuse::Mistakes
         };
-        Reader::of(&self.shape).refusing(refuse)
+        Validator::new(&self.schema).refusing(refuse)
     }
 
     /// Returns the name of the kind's CustomResourceDefinition.
-    pub fn resource(&self) -> String {
+    pub fn crd_name(&self) -> String {
         format!("{}.{}", self.plural, self.group)
     }
 }

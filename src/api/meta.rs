@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::Kind;
 use crate::document::{
-    Field, FieldPath, Finding, Level, Node, Refuse, Report, Schema, Step, quoted,
+    DocNode, Field, FieldPath, Finding, Level, Refuse, Report, Schema, Step, quoted,
 };
 use crate::ignition::{self, Entry};
 use crate::model::{Diagnostic, Labels, Origin, Strictness, is_object_name};
@@ -88,7 +88,7 @@ pub(crate) struct ObjectParser {
 impl ObjectParser {
     /// Checks the manifest against its kind's schema, and decodes its spec. A spec is returned even
     /// if the report has errors; what could not be read is blank in it.
-    pub fn start<S>(kind: &'static Kind, node: &Node<'_>, file: Option<&Arc<Path>>) -> (Self, S)
+    pub fn start<S>(kind: &'static Kind, node: &DocNode<'_>, file: Option<&Arc<Path>>) -> (Self, S)
     where
         S: DeserializeOwned + Default,
     {
@@ -102,13 +102,15 @@ impl ObjectParser {
             report: Report::default(),
             is_known_by_name: kind.refuses_every_unknown_key(),
         };
-        let checked = kind.reader().read(node, &kind.shape, &mut parser.report);
-        let Some((Manifest { metadata, spec }, line_map)) = checked.typed(&mut parser.report)
+        let checked = kind
+            .reader()
+            .validate(node, &kind.schema, &mut parser.report);
+        let Some((Manifest { metadata, spec }, line_map)) = checked.deserialize(&mut parser.report)
         else {
             return (parser, S::default());
         };
         parser.origin.name = metadata.name;
-        parser.origin.outline = line_map;
+        parser.origin.lines = line_map;
         parser.labels = metadata.labels;
         (parser, spec)
     }
@@ -164,11 +166,11 @@ impl ObjectParser {
     pub(super) fn finish_with_ignition(
         &mut self,
         kind: &'static Kind,
-        manifest: &Node<'_>,
+        manifest: &DocNode<'_>,
         strictness: Strictness,
     ) -> EmbeddedIgnition {
         const FIELD: &str = "spec.config";
-        let prefix = FieldPath::of(FIELD);
+        let prefix = FieldPath::new(FIELD);
         let mut config = ignition::Config::default();
         if let Some(node) = manifest.get("spec").and_then(|spec| spec.get("config"))
             && !node.is_blank()
@@ -176,7 +178,7 @@ impl ObjectParser {
             self.report.here = prefix.clone();
             let (parsed, line_map) = ignition::read(node, kind.reader(), &mut self.report);
             config = parsed;
-            *self.origin.outline.field_mut(FIELD) = line_map;
+            *self.origin.lines.field_mut(FIELD) = line_map;
         }
         let entry_at = |field: &[Step]| config.entry_at(field.strip_prefix(prefix.0.as_slice())?);
         let diagnostics = self.diagnostics(entry_at, strictness);

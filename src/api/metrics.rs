@@ -24,7 +24,7 @@ pub(crate) struct Metrics {
     pub outranked: Vec<String>,
     /// How many nodes are claimed by several pools.
     pub contested_nodes: usize,
-    pub totals: Counters,
+    pub counters: Counters,
 }
 
 pub(crate) struct PoolMetrics {
@@ -79,7 +79,7 @@ impl Metrics {
             registry,
             "pilotlight_pool_on_canary",
             "1 until the target's soak is over",
-            |pool| matches!(pool.summary.pace, RolloutPhase::Canary { .. }).into(),
+            |pool| matches!(pool.summary.phase, RolloutPhase::Canary { .. }).into(),
         );
         self.register_by_pool(
             registry,
@@ -94,7 +94,7 @@ impl Metrics {
             registry,
             "pilotlight_pool_stuck_drains",
             "Drains past their timeout",
-            |pool| pool.summary.stuck.len(),
+            |pool| pool.summary.stuck_drains.len(),
         );
         self.register_by_pool(
             registry,

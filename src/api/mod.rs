@@ -32,8 +32,8 @@ pub(crate) use self::pilotlight::host::HOST;
 pub(crate) use self::pilotlight::host_part::HOST_PART;
 pub(crate) use self::pilotlight::policy::POLICY;
 pub(crate) use self::protocol::{EventKind, Protocol};
-pub(crate) use self::report::{AgentMetrics, AgentState, Report};
-pub(crate) use self::revisions::{Revisions, oversize, record_patch};
+pub(crate) use self::report::{AgentMetrics, AgentReport, AgentState};
+pub(crate) use self::revisions::{Revisions, rollout_state_patch, too_large_error};
 pub(crate) use self::sources::Sources;
 pub(crate) use self::status::{PoolReport, Status, StoredStatus};
 

@@ -23,23 +23,23 @@ pub(crate) struct Protocol {
     pub(super) state_value: fn(AgentState) -> &'static str,
     /// How to find the operator that pilotlight replaces: the name of its controller's Lease, and
     /// a label selector for its controller's and its agents' pods.
-    pub originals: (&'static str, &'static str),
+    pub upstream_operator: (&'static str, &'static str),
     pub drain: DrainOptions,
     /// Fills in the dialect's defaults for the timings that a pool does not set.
-    pub timings: fn(Timings) -> Timings,
+    pub with_default_timings: fn(Timings) -> Timings,
     /// The events that this dialect has besides `COMMON_EVENTS`.
     pub(super) events: &'static [EventReason],
     /// Computes a pool's new status from its stored object.
-    pub status: fn(&Value, &PoolReport<'_>, Timestamp) -> Status,
+    pub pool_status: fn(&Value, &PoolReport<'_>, Timestamp) -> Status,
     /// Returns the merge patch that gives a pool this target, rendered from these configs, or None
     /// if the pool has it already. The patch is of the spec or of the status, by dialect.
-    pub target: fn(&Value, &str, Vec<&str>) -> Option<Value>,
+    pub target_patch: fn(&Value, &str, Vec<&str>) -> Option<Value>,
     /// Adds to a rendered object the fields that it has only when it is stored in a cluster.
     pub annotate: fn(&mut Value, &Rendered),
     /// Returns the pools to create in a cluster that lacks them.
     pub default_pools: fn() -> Vec<Value>,
     /// Registers the controller's metrics under the dialect's names.
-    pub metrics: fn(&Metrics, &mut Registry),
+    pub register_metrics: fn(&Metrics, &mut Registry),
     /// Registers the agent's metrics under the dialect's names.
     pub(super) agent_metrics: fn(&AgentMetrics, &mut Registry),
 }
@@ -90,7 +90,7 @@ pub(crate) enum EventKind {
     SelectingAll,
     RolloutBegan,
     RolloutEnded,
-    Ordered,
+    DesiredConfigSet,
     AgentReported,
     OwnNodeDeferred,
     Overlap,
@@ -114,23 +114,23 @@ pub(crate) enum EventKind {
     ApplyTimedOut,
     // About a node, from its agent.
     Adopted,
-    DrainAsked,
-    UncordonAsked,
+    DrainRequested,
+    UncordonRequested,
     SystemStaged,
     ServiceReloaded,
     ServiceRestarted,
     RebootBegan,
     RebootSkipped,
-    RebootOwed,
+    RebootPending,
     NodeDone,
     UpdateFailed,
-    UpdateUndone,
+    UpdateRolledBack,
     VerificationFailed,
     DriftFound,
     DriftRepaired,
-    RivalFound,
+    OtherOperatorFound,
     /// A message for the log, which never becomes an Event.
-    Remark,
+    Info,
 }
 
 /// How one kind of event appears in Kubernetes.
@@ -165,18 +165,18 @@ const COMMON_EVENTS: &[EventReason] = &[
     normal(EventKind::SoakEnded, "SoakEnded"),
     normal(EventKind::Adopted, "Adopted"),
     normal(EventKind::RebootBegan, "Reboot"),
-    warning(EventKind::RebootOwed, "RebootNeeded"),
-    warning(EventKind::UpdateUndone, "UpdateUndone"),
+    warning(EventKind::RebootPending, "RebootNeeded"),
+    warning(EventKind::UpdateRolledBack, "UpdateUndone"),
     warning(EventKind::VerificationFailed, "OnDiskStateValidationFailed"),
     warning(EventKind::DriftFound, "ConfigDriftDetected"),
     warning(EventKind::DriftRepaired, "ConfigDriftRepaired"),
-    warning(EventKind::RivalFound, "AnotherOperatorRunning"),
+    warning(EventKind::OtherOperatorFound, "AnotherOperatorRunning"),
 ];
 
 impl Protocol {
     /// Returns the Event's reason and whether it is a warning, or None if the dialect has no Event
     /// of this kind.
-    pub fn event(&self, kind: EventKind) -> Option<(&'static str, bool)> {
+    pub fn event_reason(&self, kind: EventKind) -> Option<(&'static str, bool)> {
         let mut events = self.events.iter().chain(COMMON_EVENTS);
         let event = events.find(|event| event.kind == kind)?;
         Some((event.reason, event.is_warning))

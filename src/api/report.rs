@@ -35,32 +35,32 @@ pub(crate) enum AgentState {
 
 /// What an agent tells the controller.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Report {
-    pub stance: AgentState,
+pub(crate) struct AgentReport {
+    pub state: AgentState,
     /// The revision that the node runs.
     pub current: Option<String>,
     /// Why the agent has failed, or empty.
     pub reason: String,
     /// `drain-<revision>` or `uncordon-<revision>`. None leaves the last request in place.
-    pub request: Option<String>,
+    pub drain_request: Option<String>,
     /// A reboot is needed, and the agent may not make it yet.
     pub awaits_reboot: bool,
     /// The revision that has failed its checks or its trial.
-    pub failed: Option<String>,
+    pub failed_revision: Option<String>,
     pub is_on_trial: bool,
     /// Why some changes of the current revision have not been made yet.
-    pub owed: Option<String>,
+    pub owed_changes: Option<String>,
     /// The node came with `current`, and the controller did not ask for it. The agent then writes
     /// `current` as the desired config too.
-    pub is_announcement: bool,
+    pub is_initial_config: bool,
 }
 
 /// The values behind an agent's metrics.
 #[derive(Clone, Default)]
 pub(crate) struct AgentMetrics {
-    pub report: Report,
+    pub report: AgentReport,
     /// The `ID` and `VERSION_ID` of the node's os-release.
-    pub system: (String, String),
+    pub os_release: (String, String),
     pub drifted_since: Option<Timestamp>,
     pub repairs: u64,
     pub failed_updates: u64,
@@ -130,13 +130,13 @@ impl Protocol {
 
     /// Returns the merge patch that writes the report to this version of the Node, or None if the
     /// Node has it already.
-    pub fn report_patch(&self, node: &NodeObject, report: &Report) -> Option<Value> {
+    pub fn report_patch(&self, node: &NodeObject, report: &AgentReport) -> Option<Value> {
         let keys = &self.annotations;
         let mut patch = AnnotationPatch {
             stored: node.annotations(),
             changes: Map::new(),
         };
-        patch.set(keys.state, (self.state_value)(report.stance));
+        patch.set(keys.state, (self.state_value)(report.state));
         self.write_revision(&mut patch, report);
         self.write_reboot(&mut patch, report);
         if report.reason.is_empty() {
@@ -144,12 +144,12 @@ impl Protocol {
         } else {
             patch.set(keys.reason, truncate(&report.reason, MAX_REASON_BYTES));
         }
-        if let Some(request) = &report.request {
+        if let Some(request) = &report.drain_request {
             patch.set(keys.desired_drain, request);
         }
-        patch.set_or_remove(FAILED_REVISION, report.failed.as_deref());
+        patch.set_or_remove(FAILED_REVISION, report.failed_revision.as_deref());
         patch.set_or_remove(ON_TRIAL, report.is_on_trial.then_some("true"));
-        let owed = report.owed.as_deref();
+        let owed = report.owed_changes.as_deref();
         patch.set_or_remove(
             OWED_CHANGES,
             owed.map(|owed| truncate(owed, MAX_REASON_BYTES)),
@@ -164,7 +164,7 @@ impl Protocol {
         }}))
     }
 
-    fn write_revision(&self, patch: &mut AnnotationPatch<'_>, report: &Report) {
+    fn write_revision(&self, patch: &mut AnnotationPatch<'_>, report: &AgentReport) {
         let keys = &self.annotations;
         let Some(revision) = &report.current else {
             return;
@@ -172,7 +172,7 @@ impl Protocol {
         let (config, overlay) = split_revision(revision);
         patch.set(keys.current_config, config);
         patch.set_or_remove(CURRENT_OVERLAY, overlay);
-        if !report.is_announcement {
+        if !report.is_initial_config {
             return;
         }
         patch.set(keys.desired_config, config);
@@ -184,14 +184,14 @@ impl Protocol {
         }
     }
 
-    fn write_reboot(&self, patch: &mut AnnotationPatch<'_>, report: &Report) {
+    fn write_reboot(&self, patch: &mut AnnotationPatch<'_>, report: &AgentReport) {
         let keys = &self.annotations;
         if report.awaits_reboot {
             patch.set(keys.reboot_pending, "true");
         } else {
             patch.reset(keys.reboot_pending, "false");
         }
-        let is_rebooting = report.stance == AgentState::Rebooting;
+        let is_rebooting = report.state == AgentState::Rebooting;
         if let Some(key) = keys.rebooting {
             if is_rebooting {
                 patch.set(key, "Rebooting");
@@ -209,7 +209,7 @@ impl Protocol {
         let mut registry = Registry::default();
         let report = &metrics.report;
         let labels = vec![
-            ("state", format!("{:?}", report.stance)),
+            ("state", format!("{:?}", report.state)),
             ("config", report.current.clone().unwrap_or_default()),
         ];
         register_info(
@@ -232,7 +232,7 @@ impl Protocol {
         registry.register(
             "pilotlight_agent_changes_owed",
             "1 while a change could not be made yet",
-            flag(report.owed.is_some()),
+            flag(report.owed_changes.is_some()),
         );
         registry.register(
             "pilotlight_agent_drifted",

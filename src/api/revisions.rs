@@ -24,19 +24,19 @@ pub(crate) struct Revisions {
     /// The rendered config that the pool's nodes should run.
     pub target: Option<String>,
     /// The last rendered config that the whole pool ran.
-    pub proven: Option<String>,
+    pub last_completed: Option<String>,
     pub target_runs_on_a_node: bool,
     /// The pool has the annotation `pilotlight.dev/hold`.
     pub is_held: bool,
-    pub record: RolloutState,
+    pub rollout_state: RolloutState,
     /// Why the stored rollout state could not be read, and is therefore empty here.
-    pub record_fault: Option<String>,
+    pub rollout_state_error: Option<String>,
 }
 
 impl Revisions {
     /// Returns the rendered config for a new machine, which should not be the first to try one.
     pub fn to_serve(&self) -> Option<&str> {
-        let state = &self.record;
+        let state = &self.rollout_state;
         if let Some(pin) = &state.pin {
             return Some(&pin.name);
         }
@@ -47,14 +47,14 @@ impl Revisions {
             _ => None,
         };
         preferred
-            .or(self.proven.as_deref())
+            .or(self.last_completed.as_deref())
             .or(state.last_good())
             .or(target)
     }
 
     /// Returns true if the target has failed, or has yet to pass its canary.
     fn is_in_doubt(&self, target: &str) -> bool {
-        let state = &self.record;
+        let state = &self.rollout_state;
         let is_soaking = state.soak.as_ref().is_some_and(|soak| !soak.is_over);
         // The controller may not have written yet that a new target is on its canary.
         let is_unrecorded = state.history.last().is_some_and(|last| last.name != target);
@@ -63,8 +63,8 @@ impl Revisions {
 }
 
 /// Returns the merge patch that stores the rollout state on a pool.
-pub(crate) fn record_patch(state: &RolloutState) -> Value {
-    json!({"metadata": {"annotations": {ROLLOUT_STATE: state.text()}}})
+pub(crate) fn rollout_state_patch(state: &RolloutState) -> Value {
+    json!({"metadata": {"annotations": {ROLLOUT_STATE: state.to_json()}}})
 }
 
 #[derive(Default, Deserialize)]
@@ -118,13 +118,14 @@ impl Dialect {
         match self {
             Self::OpenShift => {
                 revisions.target = name(spec.configuration.name, "spec.configuration.name")?;
-                revisions.proven = name(status.configuration.name, "status.configuration.name")?;
+                revisions.last_completed =
+                    name(status.configuration.name, "status.configuration.name")?;
                 let observed = number(status.observed_generation, "status.observedGeneration")?;
                 is_count_stale = observed != 0 && Some(observed) < metadata.generation;
             }
             Self::Lite => {
                 revisions.target = name(status.target_revision, "status.targetRevision")?;
-                revisions.proven = name(
+                revisions.last_completed = name(
                     status.last_successful_revision,
                     "status.lastSuccessfulRevision",
                 )?;
@@ -136,17 +137,17 @@ impl Dialect {
         revisions.target_runs_on_a_node = updated > 0 && !is_count_stale;
 
         if let Some(text) = metadata.annotations.get(ROLLOUT_STATE) {
-            match RolloutState::read(text) {
-                Ok(state) => revisions.record = state,
+            match RolloutState::from_json(text) {
+                Ok(state) => revisions.rollout_state = state,
                 Err(error) => {
                     let message =
                         format!("the pool's annotation {ROLLOUT_STATE} cannot be read: {error}");
-                    revisions.record_fault = Some(message);
+                    revisions.rollout_state_error = Some(message);
                 }
             }
         }
-        if revisions.record.proven.is_none() {
-            revisions.record.proven = revisions.proven.clone();
+        if revisions.rollout_state.proven.is_none() {
+            revisions.rollout_state.proven = revisions.last_completed.clone();
         }
         Ok(revisions)
     }
@@ -164,7 +165,7 @@ fn number(field: Checked<i64>, path: &str) -> Result<i64, String> {
 
 /// If a rendered object is too large for a cluster, returns an error that names its largest
 /// entries.
-pub(crate) fn oversize(object: &Value, rendered: &Rendered) -> Option<String> {
+pub(crate) fn too_large_error(object: &Value, rendered: &Rendered) -> Option<String> {
     let total = object.to_string().len();
     if total <= MAX_OBJECT_BYTES {
         return None;

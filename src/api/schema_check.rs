@@ -14,18 +14,18 @@ use crate::document::Schema;
 /// A field counts as read if a value of the wrong type there stops `T` from being decoded. Panics
 /// if `T` does not accept the types and the choices that the schema allows.
 pub(super) fn unread_fields<T: DeserializeOwned>(kind: &Kind) -> Vec<String> {
-    let Schema::Object(fields) = kind.shape else {
+    let Schema::Object(fields) = kind.schema else {
         panic!("a manifest is an object");
     };
     let spec = fields.iter().find(|field| field.name == "spec").unwrap();
-    let sample = sample(&spec.shape);
+    let sample = sample(&spec.schema);
     let accepts = |pointer: &str, value: Value| {
         let mut changed = sample.clone();
         *changed.pointer_mut(pointer).unwrap() = value;
         T::deserialize(changed).is_ok()
     };
     assert!(accepts("", sample.clone()), "{sample}");
-    find_unread(&spec.shape, "", &accepts)
+    find_unread(&spec.schema, "", &accepts)
 }
 
 fn find_unread(
@@ -44,7 +44,7 @@ fn find_unread(
         Schema::Object(fields) => fields
             .iter()
             .flat_map(|field| {
-                find_unread(&field.shape, &format!("{pointer}/{}", field.name), accepts)
+                find_unread(&field.schema, &format!("{pointer}/{}", field.name), accepts)
             })
             .collect(),
         Schema::List(item) => find_unread(item, &format!("{pointer}/0"), accepts),
@@ -71,7 +71,7 @@ fn sample(schema: &Schema) -> Value {
         Schema::TextMap | Schema::Free | Schema::Embedded(_) | Schema::Ignored => json!({}),
         Schema::Object(fields) => fields
             .iter()
-            .map(|field| (field.name, sample(&field.shape)))
+            .map(|field| (field.name, sample(&field.schema)))
             .collect(),
     }
 }

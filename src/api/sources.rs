@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 100_000;
 pub(crate) struct Sources(pub BTreeMap<String, String>);
 
 impl Sources {
-    pub fn of(configs: &[Arc<Config>]) -> Self {
+    pub fn from_configs(configs: &[Arc<Config>]) -> Self {
         let mut hashes = BTreeMap::new();
         for config in configs {
             let hash = format!("{:.8}", canonical_hash(&config.content));

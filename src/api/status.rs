@@ -16,19 +16,19 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 pub(crate) struct PoolReport<'a> {
     pub summary: &'a Summary,
     /// Why the pool's configs do not become its target.
-    pub render_fault: Option<&'a str>,
+    pub render_error: Option<&'a str>,
     /// A rendered config that becomes the target once the edits stop, or the hold is removed.
     pub upcoming: Option<&'a str>,
     /// The pool has the annotation `pilotlight.dev/hold`.
     pub is_held: bool,
     pub has_configs: bool,
-    pub record: &'a RolloutState,
+    pub rollout_state: &'a RolloutState,
 }
 
 impl PoolReport<'_> {
     /// Returns true if the pool has never had a config, like `master` in a new cluster.
     pub(super) fn is_unused(&self) -> bool {
-        !self.has_configs && self.summary.target.is_none() && self.render_fault.is_none()
+        !self.has_configs && self.summary.target.is_none() && self.render_error.is_none()
     }
 
     /// Says what the pool is waiting for, or else that it is finished.
@@ -50,10 +50,10 @@ impl PoolReport<'_> {
                 clauses.push(clause.clone());
             }
         }
-        if let Some(failure) = &self.record.failure {
+        if let Some(failure) = &self.rollout_state.failure {
             clauses.push(format!("{failure}; `pilotlight retry` tries it again"));
         }
-        if let Some(pin) = &self.record.pin {
+        if let Some(pin) = &self.rollout_state.pin {
             let name = &pin.name;
             clauses.push(format!(
                 "the pool is pinned to {name} until the configs change"
@@ -67,7 +67,7 @@ impl PoolReport<'_> {
             };
             clauses.push(format!("{name} becomes the target once {until}"));
         }
-        if let Some(error) = self.render_fault {
+        if let Some(error) = self.render_error {
             clauses.push(format!("the configs cannot be rendered: {error}"));
         }
         clauses.join("; ")
@@ -75,7 +75,7 @@ impl PoolReport<'_> {
 
     /// Describes the revision that has failed. Empty if none has.
     pub(super) fn failed_revision_message(&self) -> String {
-        match &self.record.failure {
+        match &self.rollout_state.failure {
             Some(failure) => failure.to_string(),
             None => String::new(),
         }
@@ -84,7 +84,7 @@ impl PoolReport<'_> {
     /// Describes the failed revision if it has halted the rollout, and is empty otherwise. A pool
     /// that has rolled back is healthy, and only its condition `RevisionFailed` shows the failure.
     pub(super) fn halted_message(&self) -> String {
-        if self.summary.pace == RolloutPhase::Halted {
+        if self.summary.phase == RolloutPhase::Halted {
             self.failed_revision_message()
         } else {
             String::new()
@@ -93,12 +93,12 @@ impl PoolReport<'_> {
 
     /// Describes the drains that have passed their timeout. Empty if none has.
     pub(super) fn stuck_drain_message(&self) -> String {
-        match &self.summary.stuck[..] {
+        match &self.summary.stuck_drains[..] {
             [] => String::new(),
-            [first, ..] if self.summary.drains.is_empty() => {
+            [first, ..] if self.summary.drain_blockers.is_empty() => {
                 format!("the drain of node {first} has passed its timeout")
             }
-            _ => self.summary.drains.clone(),
+            _ => self.summary.drain_blockers.clone(),
         }
     }
 }
@@ -108,13 +108,13 @@ pub(crate) struct Status {
     /// The fields to write under `status`.
     pub fields: Value,
     /// The events to emit, with their messages, if this status replaces the stored one.
-    pub news: Vec<(EventKind, String)>,
+    pub events: Vec<(EventKind, String)>,
 }
 
 impl Status {
     /// Returns the status of a KubeletConfig or a ContainerRuntimeConfig. Its one condition says
     /// whether a config could be generated from it.
-    pub fn of_generator(object: &Value, error: Option<&str>, now: Timestamp) -> Self {
+    pub fn for_generator(object: &Value, error: Option<&str>, now: Timestamp) -> Self {
         let mut builder = StatusBuilder::new(object, now);
         match error {
             Some(error) => builder.set("Failure", true, "", &format!("Error: {error}")),
@@ -191,7 +191,7 @@ impl<'a> StatusBuilder<'a> {
         fields["conditions"] = self.conditions.into();
         Status {
             fields,
-            news: self.events,
+            events: self.events,
         }
     }
 }
@@ -199,15 +199,15 @@ impl<'a> StatusBuilder<'a> {
 /// What a controller has written into a pool's status, in either dialect.
 pub(crate) struct StoredStatus<'a> {
     /// The message that says what the pool is waiting for, or that it is finished.
-    pub sentence: Option<&'a str>,
+    pub message: Option<&'a str>,
     pub is_degraded: bool,
     /// The pool's configs do not become its target.
-    pub is_refused: bool,
+    pub is_render_failing: bool,
 }
 
 impl<'a> StoredStatus<'a> {
     /// Reads the status of a pool. A `DynamicObject`'s `data` will do, since it holds the status.
-    pub fn by(pool: &'a Value) -> Self {
+    pub fn from_pool(pool: &'a Value) -> Self {
         let conditions: StoredConditions<'a> = lenient::status(pool);
         let message = ["Ready", "Updating", "Updated"]
             .into_iter()
@@ -216,18 +216,18 @@ impl<'a> StoredStatus<'a> {
             .find(|message| !message.is_empty());
         let degraded_reason = conditions.get("Degraded").map(|condition| condition.reason);
         Self {
-            sentence: message,
+            message,
             is_degraded: conditions.is_true("Degraded"),
-            is_refused: conditions.is_true("RenderDegraded")
+            is_render_failing: conditions.is_true("RenderDegraded")
                 || degraded_reason == Some("RenderFailed"),
         }
     }
 
     /// Returns what blocks the node's drain. This is taken from the message, because only the
     /// controller sees the replies to its evictions.
-    pub fn of_the_drain_of(&self, node: &str) -> Option<String> {
+    pub fn drain_blocker(&self, node: &str) -> Option<String> {
         let prefix = format!("the drain of node {node} ");
-        let (_, rest) = self.sentence?.split_once(&prefix)?;
+        let (_, rest) = self.message?.split_once(&prefix)?;
         let blocker = rest.split("; ").next()?;
         Some(format!("the drain {blocker}"))
     }

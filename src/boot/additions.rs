@@ -15,7 +15,7 @@ use crate::model::base::{BOOTSTRAP_KUBECONFIG, REGISTRATION};
 use crate::model::{AGENT_PATH, HOSTNAME_PATH, Registration};
 
 /// Where a machine keeps the CA certificates by which it trusts the server.
-pub(crate) const AUTHORITY: &str = "/etc/pilotlight/ca.crt";
+pub(crate) const CA_PATH: &str = "/etc/pilotlight/ca.crt";
 const SERVER_URL_PATH: &str = "/etc/pilotlight/server";
 const TOKEN_PATH: &str = "/etc/pilotlight/token";
 const FIRST_BOOT_UNIT: &str = "pilotlight-first-boot.service";
@@ -31,7 +31,7 @@ pub(crate) struct ServerAddress {
 
 impl ServerAddress {
     pub(super) fn add_ca_certs(&self, config: &mut Config) {
-        config.put_file(inline::text_file(AUTHORITY, 0o644, &self.ca_certs.concat()));
+        config.put_file(inline::text_file(CA_PATH, 0o644, &self.ca_certs.concat()));
     }
 
     /// Adds the agent's binary, and a unit that runs it once, before the kubelet starts, to apply
@@ -55,7 +55,7 @@ impl ServerAddress {
         ));
         self.add_ca_certs(config);
 
-        let relabel = label_as_program(AGENT_PATH);
+        let relabel = selinux_relabel_line(AGENT_PATH);
         let unit = format!(
             "[Unit]\n\
              Description=Apply what Ignition cannot\n\
@@ -87,7 +87,7 @@ impl ServerAddress {
     ) {
         let url = format!("{}/converge/{pool}", self.url);
         let url = quote::for_unit(&quote::with_query(&url, identity_query.iter().copied()));
-        let relabel = label_as_program(AGENT_PATH);
+        let relabel = selinux_relabel_line(AGENT_PATH);
         let unit = format!(
             "[Unit]\n\
              Description=Keep this machine on its config\n\
@@ -98,7 +98,7 @@ impl ServerAddress {
              [Service]\n\
              Type=notify\n\
              {relabel}\
-             ExecStart={AGENT_PATH} converge {url} --ca {AUTHORITY} \
+             ExecStart={AGENT_PATH} converge {url} --ca {CA_PATH} \
              --token-file {TOKEN_PATH} --watch\n\
              Restart=always\n\
              RestartSec=5\n\
@@ -127,7 +127,7 @@ pub(super) fn add_enabled_unit(config: &mut Config, name: &str, contents: String
 /// Returns the line of a unit that lets systemd run a program in `/opt`.
 ///
 /// On CoreOS `/opt` is below `/var`, whose SELinux label forbids that.
-pub(crate) fn label_as_program(path: &str) -> String {
+pub(crate) fn selinux_relabel_line(path: &str) -> String {
     format!(
         "ExecStartPre=-/bin/sh -c '[ ! -e /sys/fs/selinux/enforce ] || chcon -t bin_t {path}'\n"
     )

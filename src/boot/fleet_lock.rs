@@ -4,9 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 /// The path at which a machine takes a slot.
-pub(crate) const TAKE: &str = "/v1/pre-reboot";
+pub(crate) const LOCK_PATH: &str = "/v1/pre-reboot";
 /// The path at which a machine releases its slot.
-pub(crate) const GIVE_BACK: &str = "/v1/steady-state";
+pub(crate) const UNLOCK_PATH: &str = "/v1/steady-state";
 /// The name and value of the header that every request must have.
 pub(crate) const HEADER: (&str, &str) = ("fleet-lock-protocol", "true");
 

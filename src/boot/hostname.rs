@@ -24,7 +24,7 @@ fn hyphenate(text: &str) -> String {
 }
 
 /// Whether the pattern gives a valid hostname for a machine that has every kind of identifier.
-pub(crate) fn is_pattern(pattern: &str, pool: &str) -> bool {
+pub(crate) fn is_valid_pattern(pattern: &str, pool: &str) -> bool {
     let example = [
         Identifier::Mac("0".repeat(17)),
         Identifier::Uuid("0".repeat(36)),

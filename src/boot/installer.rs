@@ -19,7 +19,7 @@ const COREOS_INSTALLER_CONFIG_PATH: &str = "/etc/coreos/installer.d/50-pilotligh
 
 /// The file that lists the kernel arguments that the installer was given, one on each line, so that
 /// an agent can remove them again.
-pub(crate) const INSTALLED_ARGUMENTS: &str = "/etc/pilotlight/installed-arguments";
+pub(crate) const INSTALLED_ARGUMENTS_PATH: &str = "/etc/pilotlight/installed-arguments";
 
 const ONESHOT_SERVICE: &str = "[Service]\n\
     Type=oneshot\n\

@@ -48,7 +48,7 @@ pub(crate) fn config(
 }
 
 /// Returns the JSON of [`config`].
-pub(crate) fn text(
+pub(crate) fn config_json(
     url: &str,
     ca_certs: &[String],
     token: Option<&str>,

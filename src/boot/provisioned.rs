@@ -7,9 +7,9 @@
 use serde_json::{Value, json};
 
 use crate::ignition::schema::File;
-use crate::ignition::{Config, LONG_LISTS, Spec, canonical_json, inline};
+use crate::ignition::{Config, ENTRY_LISTS, Spec, canonical_json, inline};
 use crate::model::{Content, HOST_RECORD_PATH, HostOverlay, RECORD_PATH, Rendered, revision_name};
-use crate::plan::declared::Revision;
+use crate::plan::desired_state::Revision;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -62,15 +62,15 @@ fn record_text(revision: &str, pool: &str, content: &Content) -> String {
 /// Combines a pool's record and a Host's into the revision that the machine was provisioned with.
 ///
 /// The result is the Host's record, plus each of the pool's entries that it does not override.
-pub(crate) fn joined(mut pool_record: Revision, mut host_record: Revision) -> Revision {
+pub(crate) fn combine_records(mut pool_record: Revision, mut host_record: Revision) -> Revision {
     let host_lists =
-        LONG_LISTS.map(|(section, list, _)| take_entries(&mut host_record, section, list));
+        ENTRY_LISTS.map(|(section, list, _)| take_entries(&mut host_record, section, list));
     // The keys of all lists count, since a Host's link overrides a pool's file at the same path.
     let mut overridden = Vec::new();
-    for ((_, _, key), entries) in LONG_LISTS.iter().zip(&host_lists) {
+    for ((_, _, key), entries) in ENTRY_LISTS.iter().zip(&host_lists) {
         overridden.extend(entries.iter().map(|entry| entry[key].clone()));
     }
-    for ((section, list, key), mut entries) in LONG_LISTS.into_iter().zip(host_lists) {
+    for ((section, list, key), mut entries) in ENTRY_LISTS.into_iter().zip(host_lists) {
         let mut pool_entries = take_entries(&mut pool_record, section, list);
         pool_entries.retain(|entry| !overridden.contains(&entry[key]));
         entries.extend(pool_entries);

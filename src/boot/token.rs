@@ -22,7 +22,7 @@ const MAX_TOKEN_BYTES: usize = 1024;
 const KEY_BYTES: usize = 32;
 /// The longest lifetime of a token. A key is kept this long after it has been replaced, so that no
 /// token outlives its key.
-pub(crate) const LONGEST_LIFE: SignedDuration = SignedDuration::from_hours(366 * 24);
+pub(crate) const MAX_LIFETIME: SignedDuration = SignedDuration::from_hours(366 * 24);
 /// The lifetime of a renewable token: how long a machine can be off and still get its config.
 const RENEWABLE_LIFETIME: SignedDuration = SignedDuration::from_hours(180 * 24);
 
@@ -108,7 +108,8 @@ pub(crate) struct Claims {
     pub generation: Option<u64>,
     /// Marks a running machine's token. It can be exchanged for a newer one, and cannot provision.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub renews: bool,
+    #[serde(rename = "renews")]
+    pub renewable: bool,
 }
 
 impl Claims {
@@ -124,7 +125,7 @@ impl Claims {
     pub fn for_converge(pool: &str, host: Option<&str>, now: Timestamp) -> Self {
         Self {
             host: host.map(str::to_owned),
-            renews: true,
+            renewable: true,
             ..Self::for_pool(pool, now + RENEWABLE_LIFETIME)
         }
     }
@@ -133,7 +134,7 @@ impl Claims {
     pub fn renewed(&self, now: Timestamp) -> Option<Self> {
         let expiry_if_a_day_old = now + RENEWABLE_LIFETIME - SignedDuration::from_hours(24);
         let is_due = self.expires? < expiry_if_a_day_old.as_millisecond();
-        if !self.renews || !is_due {
+        if !self.renewable || !is_due {
             return None;
         }
         Some(Self::for_converge(&self.pool, self.host.as_deref(), now))
@@ -211,7 +212,7 @@ impl Keys {
         }];
         let mut replaced_at = now;
         for key in &self.keys {
-            if now.duration_since(replaced_at) <= LONGEST_LIFE {
+            if now.duration_since(replaced_at) <= MAX_LIFETIME {
                 keys.push(key.clone());
             }
             replaced_at = key.created;

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use super::Translator;
 use super::version::SPECS;
-use crate::document::{Data, Field, Node, Refuse, Report, Schema, UnknownKey, snake_case};
+use crate::document::{Data, DocNode, Field, Refuse, Report, Schema, UnknownKey, snake_case};
 
 /// A key that Butane has and Ignition does not.
 struct SugarKey {
@@ -67,10 +67,10 @@ impl Translator<'_> {
     /// `trees` and `with_mount_unit` stay for later steps.
     pub(super) fn translate_node<'a>(
         &mut self,
-        node: Node<'a>,
+        node: DocNode<'a>,
         schema: &Schema,
         report: &mut Report,
-    ) -> Node<'a> {
+    ) -> DocNode<'a> {
         let line = node.line;
         match (schema, node.data) {
             (Schema::List(item_schema), Data::List(items)) => {
@@ -81,7 +81,7 @@ impl Translator<'_> {
                     });
                     translated.push(item);
                 }
-                Node::new(line, Data::List(translated))
+                DocNode::new(line, Data::List(translated))
             }
             (Schema::Object(fields), Data::Map(members)) => {
                 let mut translated = Vec::new();
@@ -90,11 +90,11 @@ impl Translator<'_> {
                         translated.push(member);
                     }
                 }
-                let mut object = Node::new(line, Data::Map(translated));
+                let mut object = DocNode::new(line, Data::Map(translated));
                 self.resolve_sugar(&mut object, report);
                 object
             }
-            (_, data) => Node::new(line, data),
+            (_, data) => DocNode::new(line, data),
         }
     }
 
@@ -102,18 +102,18 @@ impl Translator<'_> {
     fn translate_member<'a>(
         &mut self,
         key: Cow<'a, str>,
-        value: Node<'a>,
+        value: DocNode<'a>,
         fields: &[Field],
         report: &mut Report,
-    ) -> Option<(Cow<'a, str>, Node<'a>)> {
+    ) -> Option<(Cow<'a, str>, DocNode<'a>)> {
         if let Some(field) = settable_fields(fields).find(|field| snake_case(field.name) == key) {
-            if field.is_in(self.version.spec().as_str()) {
+            if field.exists_in(self.version.spec().as_str()) {
                 let value = report.within(field.name, |report| {
-                    self.translate_node(value, &field.shape, report)
+                    self.translate_node(value, &field.schema, report)
                 });
                 return Some((field.name.into(), value));
             }
-            let since = SPECS.iter().position(|spec| field.is_in(spec.as_str()));
+            let since = SPECS.iter().position(|spec| field.exists_in(spec.as_str()));
             let message = format!("`{key}` is ignored in this version");
             let help = self.version.upgrade_help(since.unwrap_or_default());
             report.warn(field.name, message, help).on_line(value.line);
@@ -149,15 +149,15 @@ impl Translator<'_> {
     /// Returns the `openshift` section as the fields of a MachineConfig's `spec`.
     pub(super) fn translate_openshift_section<'a>(
         &self,
-        section: Node<'a>,
+        section: DocNode<'a>,
         report: &mut Report,
-    ) -> Node<'a> {
+    ) -> DocNode<'a> {
         let Data::Map(members) = section.data else {
             let help = "write `key: value` lines there";
             report
                 .error("", "`openshift` is not a mapping", help)
                 .on_line(section.line);
-            return Node::map(section.line, []);
+            return DocNode::map(section.line, []);
         };
         let known = OPENSHIFT_KEYS.map(|(butane_key, _)| butane_key);
         let mut fields = Vec::new();
@@ -170,14 +170,14 @@ impl Translator<'_> {
                 None => self.report_unknown_key(&key, &value, &known, report),
             }
         }
-        Node::map(section.line, fields)
+        DocNode::map(section.line, fields)
     }
 
     /// Reports a key that is not among `known`. As in Butane, a key in camel case is unknown too.
     pub(super) fn report_unknown_key(
         &self,
         key: &str,
-        value: &Node<'_>,
+        value: &DocNode<'_>,
         known: &[&str],
         report: &mut Report,
     ) {
@@ -188,7 +188,7 @@ impl Translator<'_> {
             value,
             known,
             root: self.target.schema,
-            spell_path: self.target.butane_path,
+            path_as_written: self.target.butane_path,
             may_show_any_word: !is_beside_text,
         };
         unknown.report(Refuse::Mistakes, report);

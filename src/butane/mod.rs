@@ -15,7 +15,7 @@ mod version;
 
 pub(crate) use self::file_reader::{FileError, FileReader, FileType, Symlinks};
 use self::version::Version;
-use crate::document::{Data, FieldPath, Node, Report, Schema, nearest};
+use crate::document::{Data, DocNode, FieldPath, Report, Schema, nearest};
 use crate::ignition;
 
 /// All of Butane's variants. Only the first two are translated.
@@ -38,13 +38,13 @@ struct Translator<'r> {
 
 /// Whether the document names one of Butane's variants, or nearly. Other programs' files have a
 /// `variant` key too.
-pub(crate) fn is_butane(node: &Node<'_>) -> bool {
+pub(crate) fn is_butane(node: &DocNode<'_>) -> bool {
     node.text_at("variant")
         .is_some_and(|variant| nearest(variant, VARIANTS).is_some())
 }
 
 /// Whether the document has the variant `openshift`.
-pub(crate) fn is_for_openshift(node: &Node<'_>) -> bool {
+pub(crate) fn is_for_openshift(node: &DocNode<'_>) -> bool {
     node.text_at("variant") == Some("openshift")
 }
 
@@ -52,12 +52,12 @@ pub(crate) fn is_for_openshift(node: &Node<'_>) -> bool {
 ///
 /// The findings in `report` have the field paths of that MachineConfig.
 pub(crate) fn translate<'a>(
-    node: &Node<'a>,
+    node: &DocNode<'a>,
     target: TargetManifest,
     files: &mut dyn FileReader,
     report: &mut Report,
-) -> Node<'a> {
-    let mut spec = Node::map(node.line, []);
+) -> DocNode<'a> {
+    let mut spec = DocNode::map(node.line, []);
     let Some(version) = Version::parse(node, report) else {
         return spec;
     };
@@ -79,13 +79,15 @@ pub(crate) fn translate<'a>(
         }
     }
 
-    report.here = FieldPath::of("spec.config");
+    report.here = FieldPath::new("spec.config");
     let mut config = translator.translate_node(sections, &ignition::SHAPE, report);
-    let ignition_version = Node::of_text(node.line, version.spec().as_str());
-    config.member("ignition").set("version", ignition_version);
+    let ignition_version = DocNode::from_text(node.line, version.spec().as_str());
+    config
+        .get_or_insert_map("ignition")
+        .set("version", ignition_version);
     translator.expand_trees(&mut config, report);
     mounts::add_mount_units(&mut config, version, report);
-    let uses_fips = spec.get("fips").and_then(Node::boolean) == Some(true);
+    let uses_fips = spec.get("fips").and_then(DocNode::boolean) == Some(true);
     if uses_fips && version.needs_fips_cipher() {
         sugar::add_fips_ciphers(&mut config);
     }
@@ -94,7 +96,11 @@ pub(crate) fn translate<'a>(
 }
 
 /// Returns the items of the list `section.key`, or none if there is no such list.
-fn items_mut<'n, 'a>(config: &'n mut Node<'a>, section: &str, key: &str) -> &'n mut [Node<'a>] {
+fn items_mut<'n, 'a>(
+    config: &'n mut DocNode<'a>,
+    section: &str,
+    key: &str,
+) -> &'n mut [DocNode<'a>] {
     let list = config
         .get_mut(section)
         .and_then(|section| section.get_mut(key));

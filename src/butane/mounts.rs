@@ -5,7 +5,7 @@
 
 use super::items_mut;
 use super::version::Version;
-use crate::document::{Data, Node, Report};
+use crate::document::{Data, DocNode, Report};
 
 /// A systemd unit that was generated for a filesystem.
 struct GeneratedUnit {
@@ -14,7 +14,7 @@ struct GeneratedUnit {
 }
 
 /// Removes each `with_mount_unit` from the config, and adds the units that were asked for.
-pub(super) fn add_mount_units(config: &mut Node<'_>, version: Version, report: &mut Report) {
+pub(super) fn add_mount_units(config: &mut DocNode<'_>, version: Version, report: &mut Report) {
     let network_devices = network_devices(config);
     let mut units = Vec::new();
     let filesystems = items_mut(config, "storage", "filesystems");
@@ -43,7 +43,7 @@ pub(super) fn add_mount_units(config: &mut Node<'_>, version: Version, report: &
 }
 
 /// Returns the device paths of the LUKS volumes that are unlocked over the network, with Tang.
-fn network_devices(config: &mut Node<'_>) -> Vec<String> {
+fn network_devices(config: &mut DocNode<'_>) -> Vec<String> {
     let mut devices = Vec::new();
     for volume in items_mut(config, "storage", "luks") {
         let tang = volume.get("clevis").and_then(|clevis| clevis.get("tang"));
@@ -58,19 +58,19 @@ fn network_devices(config: &mut Node<'_>) -> Vec<String> {
 }
 
 /// Adds an enabled unit. If the config has a unit of that name, only its unset fields are filled in.
-fn add_unit(config: &mut Node<'_>, generated: GeneratedUnit, line: u32) {
+fn add_unit(config: &mut DocNode<'_>, generated: GeneratedUnit, line: u32) {
     let GeneratedUnit { name, contents } = generated;
     if find_unit(config, &name).is_none() {
-        let unit = Node::map(line, [("name", Node::of_text(line, name.clone()))]);
-        config.member("systemd").push("units", unit);
+        let unit = DocNode::map(line, [("name", DocNode::from_text(line, name.clone()))]);
+        config.get_or_insert_map("systemd").push("units", unit);
     }
     if let Some(unit) = find_unit(config, &name) {
-        unit.set_if_absent("enabled", Node::new(line, Data::Boolean(true)));
-        unit.set_if_absent("contents", Node::of_text(line, contents));
+        unit.set_if_absent("enabled", DocNode::new(line, Data::Boolean(true)));
+        unit.set_if_absent("contents", DocNode::from_text(line, contents));
     }
 }
 
-fn find_unit<'n, 'a>(config: &'n mut Node<'a>, name: &str) -> Option<&'n mut Node<'a>> {
+fn find_unit<'n, 'a>(config: &'n mut DocNode<'a>, name: &str) -> Option<&'n mut DocNode<'a>> {
     items_mut(config, "systemd", "units")
         .iter_mut()
         .find(|unit| unit.text_at("name") == Some(name))
@@ -78,7 +78,7 @@ fn find_unit<'n, 'a>(config: &'n mut Node<'a>, name: &str) -> Option<&'n mut Nod
 
 /// Returns the filesystem's unit, or the message that says why it cannot have one.
 fn generate_unit(
-    filesystem: &Node<'_>,
+    filesystem: &DocNode<'_>,
     network_devices: &[String],
     version: Version,
 ) -> Result<GeneratedUnit, &'static str> {
@@ -87,7 +87,7 @@ fn generate_unit(
     let format = filesystem.text_at("format").unwrap_or_default();
     let needs_network = format != "swap" && network_devices.iter().any(|known| known == device);
     let written_options = filesystem.items_at("mountOptions");
-    let mut options: Vec<&str> = written_options.iter().filter_map(Node::text).collect();
+    let mut options: Vec<&str> = written_options.iter().filter_map(DocNode::text).collect();
     if needs_network {
         options.push("_netdev");
     }

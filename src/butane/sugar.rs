@@ -4,7 +4,7 @@
 //! `ssh_authorized_keys_local`), and the LUKS cipher that FIPS needs.
 
 use super::{Translator, items_mut};
-use crate::document::{Node, Report};
+use crate::document::{DocNode, Report};
 use crate::ignition::{data_url, inline};
 
 /// Compressing fewer bytes than this saves too little to be worth the time.
@@ -12,14 +12,14 @@ const MIN_BYTES_TO_COMPRESS: usize = 4096;
 
 impl Translator<'_> {
     /// Replaces the object's sugar with the Ignition fields that it stands for.
-    pub(super) fn resolve_sugar(&mut self, object: &mut Node<'_>, report: &mut Report) {
+    pub(super) fn resolve_sugar(&mut self, object: &mut DocNode<'_>, report: &mut Report) {
         self.resolve_source(object, report);
         self.resolve_unit_contents(object, report);
         self.resolve_ssh_keys(object, report);
     }
 
     /// Turns `inline` or `local` into `source`.
-    fn resolve_source(&mut self, resource: &mut Node<'_>, report: &mut Report) {
+    fn resolve_source(&mut self, resource: &mut DocNode<'_>, report: &mut Report) {
         let inline = resource.take("inline");
         let local = resource.take("local");
         let alternatives = [resource.get("source"), inline.as_ref(), local.as_ref()];
@@ -41,7 +41,7 @@ impl Translator<'_> {
     }
 
     /// Turns the `contents_local` of a unit or a drop-in into `contents`.
-    fn resolve_unit_contents(&mut self, unit: &mut Node<'_>, report: &mut Report) {
+    fn resolve_unit_contents(&mut self, unit: &mut DocNode<'_>, report: &mut Report) {
         let Some(file_name) = unit.take("contents_local") else {
             return;
         };
@@ -55,12 +55,12 @@ impl Translator<'_> {
         let text = self.read_text_file("contents_local", &file_name, report);
         unit.set(
             "contents",
-            Node::of_text(file_name.line, text.unwrap_or_default()),
+            DocNode::from_text(file_name.line, text.unwrap_or_default()),
         );
     }
 
     /// Adds each line of the files in `ssh_authorized_keys_local` to the user's keys.
-    fn resolve_ssh_keys(&mut self, user: &mut Node<'_>, report: &mut Report) {
+    fn resolve_ssh_keys(&mut self, user: &mut DocNode<'_>, report: &mut Report) {
         const KEY: &str = "ssh_authorized_keys_local";
         let Some(value) = user.take(KEY) else {
             return;
@@ -75,13 +75,16 @@ impl Translator<'_> {
                 .read_text_file(KEY, file_name, report)
                 .unwrap_or_default();
             for ssh_key in text.lines().filter(|line| !line.is_empty()) {
-                user.push("sshAuthorizedKeys", Node::of_text(file_name.line, ssh_key));
+                user.push(
+                    "sshAuthorizedKeys",
+                    DocNode::from_text(file_name.line, ssh_key),
+                );
             }
         }
     }
 
     /// Sets the resource's `source` to a data URL of the bytes, compressed if that saves a quarter.
-    pub(super) fn set_source(&self, resource: &mut Node<'_>, bytes: &[u8], line: u32) {
+    pub(super) fn set_source(&self, resource: &mut DocNode<'_>, bytes: &[u8], line: u32) {
         // If the resource sets `compression` itself, the bytes are in that form already.
         let may_compress = !resource.has("compression")
             && self.version.fcos_minor > 0
@@ -89,19 +92,22 @@ impl Translator<'_> {
         if may_compress {
             let compressed = inline::gzip(bytes);
             if compressed.len() < bytes.len() * 3 / 4 {
-                resource.set("source", Node::of_text(line, data_url::encode(&compressed)));
-                resource.set("compression", Node::of_text(line, "gzip"));
+                resource.set(
+                    "source",
+                    DocNode::from_text(line, data_url::encode(&compressed)),
+                );
+                resource.set("compression", DocNode::from_text(line, "gzip"));
                 return;
             }
         }
-        resource.set("source", Node::of_text(line, data_url::encode(bytes)));
+        resource.set("source", DocNode::from_text(line, data_url::encode(bytes)));
     }
 
     /// Reads the local file that `file_name` names. Errors are reported at `key`.
     fn read_file(
         &mut self,
         key: &'static str,
-        file_name: &Node<'_>,
+        file_name: &DocNode<'_>,
         report: &mut Report,
     ) -> Option<Vec<u8>> {
         let name = expect_text(key, file_name, report)?;
@@ -124,7 +130,7 @@ impl Translator<'_> {
     fn read_text_file(
         &mut self,
         key: &'static str,
-        file_name: &Node<'_>,
+        file_name: &DocNode<'_>,
         report: &mut Report,
     ) -> Option<String> {
         let bytes = self.read_file(key, file_name, report)?;
@@ -148,12 +154,12 @@ impl Translator<'_> {
 /// Returns the node's text. If the node is not text, reports an error at `key`.
 pub(super) fn expect_text<'n>(
     key: &'static str,
-    node: &'n Node<'_>,
+    node: &'n DocNode<'_>,
     report: &mut Report,
 ) -> Option<&'n str> {
     let text = node.text();
     if text.is_none() {
-        let message = format!("expected text, found {}", node.kind());
+        let message = format!("expected text, found {}", node.type_name());
         let help = "put the value in quotes, or start a text of several lines with `|`";
         report.error(key, message, help).on_line(node.line);
     }
@@ -161,19 +167,19 @@ pub(super) fn expect_text<'n>(
 }
 
 /// Gives a cipher that FIPS allows to each LUKS volume that does not choose one.
-pub(super) fn add_fips_ciphers(config: &mut Node<'_>) {
+pub(super) fn add_fips_ciphers(config: &mut DocNode<'_>) {
     for volume in items_mut(config, "storage", "luks") {
         let has_cipher = volume
             .items_at("options")
             .iter()
-            .filter_map(Node::text)
+            .filter_map(DocNode::text)
             .any(|option| {
                 option == "--cipher" || option == "-c" || option.starts_with("--cipher=")
             });
         if !has_cipher {
             let line = volume.line;
-            volume.push("options", Node::of_text(line, "--cipher"));
-            volume.push("options", Node::of_text(line, "aes-cbc-essiv:sha256"));
+            volume.push("options", DocNode::from_text(line, "--cipher"));
+            volume.push("options", DocNode::from_text(line, "aes-cbc-essiv:sha256"));
         }
     }
 }

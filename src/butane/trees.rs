@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::sugar::expect_text;
 use super::{FileError, FileType, Symlinks, Translator, items_mut};
-use crate::document::{Node, Report, quoted};
+use crate::document::{DocNode, Report, quoted};
 
 /// The keys of a tree, each with the minor version of `fcos` that added it.
 const TREE_KEYS: [(&str, usize); 6] = [
@@ -28,14 +28,14 @@ struct TreeItem {
 
 /// The files, links and directories of a config, to which trees add.
 struct Storage<'c, 'a> {
-    config: &'c mut Node<'a>,
+    config: &'c mut DocNode<'a>,
     /// For each path, the list under `storage` that has its entry, and the entry's index there.
     positions: HashMap<String, (&'static str, usize)>,
 }
 
 impl Translator<'_> {
     /// Removes `storage.trees` from the config, and adds the entries that it stands for.
-    pub(super) fn expand_trees(&mut self, config: &mut Node<'_>, report: &mut Report) {
+    pub(super) fn expand_trees(&mut self, config: &mut DocNode<'_>, report: &mut Report) {
         let Some(trees) = config
             .get_mut("storage")
             .and_then(|storage| storage.take("trees"))
@@ -59,7 +59,7 @@ impl Translator<'_> {
 
     fn expand_tree<'a>(
         &mut self,
-        tree: &Node<'a>,
+        tree: &DocNode<'a>,
         storage: &mut Storage<'_, 'a>,
         report: &mut Report,
     ) {
@@ -85,7 +85,7 @@ impl Translator<'_> {
         }
     }
 
-    fn check_tree_keys(&self, tree: &Node<'_>, report: &mut Report) {
+    fn check_tree_keys(&self, tree: &DocNode<'_>, report: &mut Report) {
         let known = TREE_KEYS.map(|(name, _)| name);
         for (key, value) in tree.members() {
             let Some((name, since)) = TREE_KEYS.into_iter().find(|(name, _)| name == key) else {
@@ -103,7 +103,7 @@ impl Translator<'_> {
     /// Adds everything below the local folder, depth first and in the order of names.
     fn add_tree<'a>(
         &mut self,
-        tree: &Node<'a>,
+        tree: &DocNode<'a>,
         folder: &str,
         destination: &str,
         storage: &mut Storage<'_, 'a>,
@@ -146,7 +146,7 @@ impl Translator<'_> {
     /// Returns the directory's children in reverse order of names, ready to be popped off a stack.
     fn add_directory<'a>(
         &mut self,
-        tree: &Node<'a>,
+        tree: &DocNode<'a>,
         directory: &TreeItem,
         storage: &mut Storage<'_, 'a>,
     ) -> Result<Vec<TreeItem>, FileError> {
@@ -173,7 +173,7 @@ impl Translator<'_> {
 
     fn add_link<'a>(
         &self,
-        tree: &Node<'a>,
+        tree: &DocNode<'a>,
         link: &TreeItem,
         storage: &mut Storage<'_, 'a>,
     ) -> Result<(), FileError> {
@@ -182,20 +182,20 @@ impl Translator<'_> {
             return Err(link.error("leads to a name that is not UTF-8", "rename it"));
         };
         let entry = storage.entry("links", &link.destination, tree)?;
-        entry.set("target", Node::of_text(tree.line, target));
+        entry.set("target", DocNode::from_text(tree.line, target));
         Ok(())
     }
 
     fn add_file<'a>(
         &mut self,
-        tree: &Node<'a>,
+        tree: &DocNode<'a>,
         file: &TreeItem,
         default_mode: &str,
         storage: &mut Storage<'_, 'a>,
     ) -> Result<(), FileError> {
         let bytes = self.files.read(&file.local)?;
         let entry = storage.entry("files", &file.destination, tree)?;
-        self.set_source(entry.member("contents"), &bytes, tree.line);
+        self.set_source(entry.get_or_insert_map("contents"), &bytes, tree.line);
         entry.set_if_absent("mode", mode(tree, "file_mode", default_mode));
         Ok(())
     }
@@ -210,7 +210,7 @@ impl TreeItem {
 }
 
 impl<'c, 'a> Storage<'c, 'a> {
-    fn new(config: &'c mut Node<'a>) -> Self {
+    fn new(config: &'c mut DocNode<'a>) -> Self {
         let mut positions = HashMap::new();
         for list in ["files", "links", "directories"] {
             for (index, entry) in items_mut(config, "storage", list).iter().enumerate() {
@@ -229,8 +229,8 @@ impl<'c, 'a> Storage<'c, 'a> {
         &mut self,
         list: &'static str,
         path: &str,
-        tree: &Node<'a>,
-    ) -> Result<&mut Node<'a>, FileError> {
+        tree: &DocNode<'a>,
+    ) -> Result<&mut DocNode<'a>, FileError> {
         let entry = match self.positions.get(path).copied() {
             None => self.push_entry(list, path, tree.line),
             Some((existing_list, index)) if existing_list == list && list != "directories" => {
@@ -252,27 +252,32 @@ impl<'c, 'a> Storage<'c, 'a> {
     }
 
     /// Appends an entry that has only a path. Returns `None` if the config's `list` is not a list.
-    fn push_entry(&mut self, list: &'static str, path: &str, line: u32) -> Option<&mut Node<'a>> {
+    fn push_entry(
+        &mut self,
+        list: &'static str,
+        path: &str,
+        line: u32,
+    ) -> Option<&mut DocNode<'a>> {
         let index = items_mut(self.config, "storage", list).len();
-        let entry = Node::map(line, [("path", Node::of_text(line, path))]);
-        self.config.member("storage").push(list, entry);
+        let entry = DocNode::map(line, [("path", DocNode::from_text(line, path))]);
+        self.config.get_or_insert_map("storage").push(list, entry);
         self.positions.insert(path.to_owned(), (list, index));
         items_mut(self.config, "storage", list).get_mut(index)
     }
 }
 
 /// Whether the entry is a link with no target, or a file with no source.
-fn lacks_contents(entry: &Node<'_>) -> bool {
+fn lacks_contents(entry: &DocNode<'_>) -> bool {
     let source = entry
         .get("contents")
         .and_then(|contents| contents.get("source"));
-    entry.get("target").or(source).is_none_or(Node::is_blank)
+    entry.get("target").or(source).is_none_or(DocNode::is_blank)
 }
 
 /// Returns the mode that the tree sets under `key`, or else the default.
-fn mode<'a>(tree: &Node<'a>, key: &str, default: &str) -> Node<'a> {
+fn mode<'a>(tree: &DocNode<'a>, key: &str, default: &str) -> DocNode<'a> {
     match tree.get(key) {
         Some(mode) => mode.clone(),
-        None => Node::of_text(tree.line, default),
+        None => DocNode::from_text(tree.line, default),
     }
 }

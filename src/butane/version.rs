@@ -1,6 +1,6 @@
 //! Reads a Butane document's `variant` and `version`, which decide the keys that it may have.
 
-use crate::document::{Node, Report, quoted};
+use crate::document::{DocNode, Report, quoted};
 use crate::ignition::Spec;
 
 /// The Ignition spec of each `fcos` version, from 1.0 to 1.7.
@@ -26,7 +26,7 @@ pub(super) struct Version {
 
 impl Version {
     /// Reads the document's version. Reports an error and returns `None` if it is not supported.
-    pub fn parse(node: &Node<'_>, report: &mut Report) -> Option<Self> {
+    pub fn parse(node: &DocNode<'_>, report: &mut Report) -> Option<Self> {
         let text = node.text_at("version").unwrap_or_default();
         let (version, help) = match node.text_at("variant").unwrap_or_default() {
             "fcos" => (Self::parse_fcos(text), "use one from 1.0.0 to 1.7.0"),

@@ -49,10 +49,10 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         node: arguments.node,
         root: arguments.root,
         dialect: arguments.api,
-        access: arguments.cluster.options(),
+        client_options: arguments.cluster.options(),
     };
     runtime::run_agent(arguments.log_format, async {
-        let client = settings.access.client().await?;
+        let client = settings.client_options.client().await?;
         let admin_port = admin::bind(arguments.admin_listen, ADMIN_PORT)?;
         cluster::run(client, admin_port, settings).await
     })

@@ -10,7 +10,7 @@ use super::output::{self, Style};
 use crate::api::Dialect;
 use crate::inspect::check;
 use crate::inspect::snippets::SourceSnippets;
-use crate::manifests::files::read_inventory;
+use crate::manifests::files::load_paths;
 use crate::model::{Diagnostic, Diagnostics};
 
 #[derive(clap::Args)]
@@ -36,14 +36,14 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let has_directory = arguments.paths.iter().any(|path| path.is_dir());
-    let loaded = read_inventory(&arguments.paths, arguments.api).check_references(has_directory);
+    let loaded = load_paths(&arguments.paths, arguments.api).check_references(has_directory);
     let mut diagnostics = check::findings(&loaded);
     if has_directory && loaded.manifests.configs.is_empty() && !diagnostics.has_errors() {
         let no_configs = Diagnostic::warning(
             "no MachineConfig was found, so no pool would be served",
             "check the paths",
         );
-        diagnostics = Diagnostics::of(diagnostics.iter().cloned().chain([no_configs]));
+        diagnostics = Diagnostics::new(diagnostics.iter().cloned().chain([no_configs]));
     }
     let errors = diagnostics.errors().count();
     let warnings = diagnostics.iter().count() - errors;

@@ -116,12 +116,12 @@ enum Access {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     if let Some(ca_file) = &arguments.ca {
         // A file that holds no CA is refused now, and not when the first pointer is written.
-        pem::authorities(ca_file)?;
+        pem::read_ca_certs(ca_file)?;
     }
     let settings = Settings {
         dialect: arguments.api,
-        own_node: arguments.node.clone(),
-        own_pod: arguments.pod.clone().or_else(hostname),
+        node_name: arguments.node.clone(),
+        pod_name: arguments.pod.clone().or_else(hostname),
         user_data: user_data(&arguments),
     };
     // Each request under way has a connection of its own, and drains evict many pods at once.
@@ -155,7 +155,7 @@ fn user_data(arguments: &Arguments) -> Option<UserData> {
     Some(UserData {
         url: values::base_url(url),
         needs_tokens: arguments.access.is_some(),
-        authority: ca_file,
+        ca_file,
         machine_api_namespace: arguments.machine_api_namespace.clone(),
         cluster_api_namespace: arguments.cluster_api_namespace.clone(),
         cluster_name: arguments.cluster_name.clone(),
@@ -171,6 +171,6 @@ fn bind_webhook(address: Address, certs_dir: PathBuf, namespace: &str) -> Result
     let authority = CertificateAuthority::new(certs_dir, &[webhook_host(namespace)]);
     Ok(Webhook {
         socket: address.bind()?,
-        identity: ServerCert::from_authority(authority)?,
+        certificate: ServerCert::from_authority(authority)?,
     })
 }

@@ -10,7 +10,7 @@ use tracing_subscriber::filter::LevelFilter;
 use super::output::Format;
 use super::{logging, output, runtime, values};
 use crate::agent::standalone::{
-    self, Choice, Credential, Origin, Outcome, Server, Settings, Source,
+    self, Credential, IdentityFlags, Origin, Outcome, Server, Settings, Source,
 };
 use crate::api::Dialect;
 use crate::sys::shutdown;
@@ -86,7 +86,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     } else {
         arguments.host.map(Some)
     };
-    let choice = Choice {
+    let choice = IdentityFlags {
         pool: arguments.pool,
         host,
     };
@@ -145,7 +145,7 @@ fn origin(arguments: &Arguments) -> Result<Origin> {
         output::exit_with_usage_error("give one URL, or else files and folders");
     }
     let ca_certs = match &arguments.ca {
-        Some(path) => Some(pem::authorities(path)?.concat()),
+        Some(path) => Some(pem::read_ca_certs(path)?.concat()),
         None => None,
     };
     let token = values::checked_token(arguments.token.as_deref())?;

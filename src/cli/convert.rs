@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::output;
 use crate::api::Dialect;
-use crate::manifests::files::read_inventory;
+use crate::manifests::files::load_paths;
 use crate::model::SourceFormat;
 
 #[derive(clap::Args)]
@@ -24,13 +24,13 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let loaded = read_inventory(&arguments.paths, arguments.api).warn_of_unselected();
+    let loaded = load_paths(&arguments.paths, arguments.api).with_reference_warnings();
     let diagnostics = &loaded.manifests.diagnostics;
     ensure!(!diagnostics.has_errors(), diagnostics.clone());
     output::diagnostics(diagnostics);
     let mut objects = Vec::new();
     for config in loaded.manifests.configs() {
-        if config.origin.spelling != SourceFormat::Manifest {
+        if config.origin.format != SourceFormat::Manifest {
             objects.push(loaded.dialect.config_object(config));
         }
     }

@@ -11,7 +11,7 @@ use super::output::Format;
 use super::output::{self, Colour, Style};
 use super::runtime::run_command;
 use crate::inspect::doctor::{self, Finding, Level};
-use crate::manifests::files::read_inventory;
+use crate::manifests::files::load_paths;
 use crate::status::hosts::HostTable;
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
     let cluster = &arguments.installation.cluster;
     if let Some(directory) = &arguments.installation.dir {
-        let loaded = read_inventory([directory], cluster.api).refuse_unattached();
+        let loaded = load_paths([directory], cluster.api).with_reference_errors();
         let mut findings = doctor::check_manifests(&loaded);
         if !loaded.hosts.all.is_empty() {
             findings.extend(check_server_state(&arguments.state, directory));
@@ -74,7 +74,7 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
         return Ok(Vec::new());
     }
     run_command(LevelFilter::ERROR, async {
-        let client = cluster.access.options().readers_client().await?;
+        let client = cluster.access.options().read_only_client().await?;
         doctor::check_cluster(client, cluster.api).await
     })
 }
@@ -82,7 +82,7 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
 /// Reports the Hosts that have a pending install or boot in the state of a directory's server.
 fn check_server_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
     let read_hosts =
-        async { HostTable::of_directory(directory, state.host_store(directory)?).await };
+        async { HostTable::from_directory(directory, state.host_store(directory)?).await };
     let hosts = match run_command(LevelFilter::ERROR, read_hosts) {
         Ok(hosts) => hosts,
         Err(error) => {
@@ -94,7 +94,7 @@ fn check_server_state(state: &StateDir, directory: &Path) -> Vec<Finding> {
             )];
         }
     };
-    let names = hosts.inventory.hosts.all.keys();
+    let names = hosts.loaded.hosts.all.keys();
     let requests =
         names.filter_map(|name| Some((name.as_str(), hosts.pending_request(name)?.reason())));
     doctor::check_pending_requests(requests)

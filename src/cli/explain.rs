@@ -7,7 +7,7 @@ use super::installation::{Installation, Opened};
 use super::output;
 use super::output::Format;
 use crate::inspect::explain::{Explanation, Field, explain};
-use crate::manifests::files::read_inventory;
+use crate::manifests::files::load_paths;
 
 #[derive(clap::Args)]
 #[command(
@@ -36,8 +36,8 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let installation = &arguments.installation;
     let loaded = installation.run(async |opened| match opened {
-        Opened::Directory(directory) => Ok(read_inventory([directory], installation.cluster.api)),
-        Opened::Cluster(reader) => reader.own_inventory().await,
+        Opened::Directory(directory) => Ok(load_paths([directory], installation.cluster.api)),
+        Opened::Cluster(reader) => reader.stored_manifests().await,
     })?;
     // An error that names no object is an unreadable file, which may hold configs of any pool.
     let diagnostics = &loaded.manifests.diagnostics;

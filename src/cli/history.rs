@@ -61,7 +61,7 @@ async fn read_rows(reader: &ClusterReader, pool: &str) -> Result<Vec<Row>> {
     let nodes = reader.nodes().await?;
     let mut rows = Vec::new();
     let mut previous_sources: Option<Sources> = None;
-    for entry in &revisions.record.history {
+    for entry in &revisions.rollout_state.history {
         let stored = reader.rendered(&entry.name).await?;
         let mut states = states(entry, &revisions);
         if stored.is_none() {
@@ -92,7 +92,7 @@ async fn read_rows(reader: &ClusterReader, pool: &str) -> Result<Vec<Row>> {
 }
 
 fn states(entry: &HistoryEntry, revisions: &Revisions) -> Vec<&'static str> {
-    let rollout = &revisions.record;
+    let rollout = &revisions.rollout_state;
     let mut states = Vec::new();
     if revisions.target.as_ref() == Some(&entry.name) {
         states.push("target");

@@ -110,7 +110,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         netboot: arguments.netboot,
     };
     if arguments.drop_in {
-        return output::documents(installation.drop_in_objects());
+        return output::documents(installation.mcs_compat_objects());
     }
     output::documents(installation.objects())
 }

@@ -58,7 +58,7 @@ impl Cluster {
     /// Connects to the cluster, and runs `work` with a reader for it.
     pub fn run<T>(&self, work: impl AsyncFnOnce(ClusterReader) -> Result<T>) -> Result<T> {
         run_command(LevelFilter::ERROR, async {
-            let client = self.access.options().readers_client().await?;
+            let client = self.access.options().read_only_client().await?;
             let reader = ClusterReader::new(client, self.api).await?;
             work(reader).await
         })

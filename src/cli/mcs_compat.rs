@@ -179,7 +179,7 @@ pub(super) fn start(arguments: Start) -> Result<()> {
         let client = arguments.cluster.options().client().await?;
         Ok((
             snapshots,
-            start::follow(client, settings, publisher).boxed(),
+            start::watch_cluster(client, settings, publisher).boxed(),
         ))
     })
 }
@@ -221,7 +221,7 @@ impl Common {
             // OpenShift's clients send no token.
             access: Some(server::AccessFlag::OpenByDefault),
             default_spec: Some(Spec::V2_2),
-            logs_client: true,
+            logs_client_headers: true,
             ..defaults
         };
         server::run(ports, settings, certificate, snapshots, source_task).await
@@ -238,7 +238,7 @@ impl Common {
         let mut suites = self.tls_cipher_suites.clone();
         suites.retain(|name| !name.is_empty());
         config::Profile {
-            needs_1_3: self.tls_min_version == "VersionTLS13",
+            requires_tls13: self.tls_min_version == "VersionTLS13",
             suites,
         }
     }

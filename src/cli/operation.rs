@@ -82,15 +82,15 @@ impl Operation {
             limits,
             shutdown_delay: self.shutdown_delay,
             default_spec: None,
-            logs_client: false,
+            logs_client_headers: false,
             access: None,
             keys: Vec::new(),
             token_command: String::new(),
             url: None,
             assets: None,
-            records: HostStore::in_directory(state_dir::DEFAULT.into()),
+            host_store: HostStore::in_directory(state_dir::DEFAULT.into()),
             source: None,
-            audience: PageAccess::Off,
+            page_access: PageAccess::Off,
         };
         let admin = admin::bind(self.admin_listen, ADMIN_PORT)?;
         Ok((Ports { tls, plain, admin }, settings))

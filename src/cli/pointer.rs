@@ -10,7 +10,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::kube_args::KubeArgs;
 use super::{output, runtime, values};
-use crate::api::pilotlight::stored::AUTHORITY_SECRET;
+use crate::api::pilotlight::stored::CA_SECRET;
 use crate::boot::token::Claims;
 use crate::boot::{pointer, quote};
 use crate::ignition::Spec;
@@ -92,7 +92,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             new_token(&arguments),
         )?),
     };
-    output::result(&pointer::text(
+    output::result(&pointer::config_json(
         &url,
         &ca_certs,
         token.as_deref(),
@@ -116,10 +116,7 @@ fn config_url(arguments: &Arguments) -> Result<String> {
     if let Some(arch) = &arguments.arch {
         query.push(("arch", arch.as_str()));
     }
-    Ok(quote::with_query(
-        &format!("{base}{route}"),
-        query.into_iter(),
-    ))
+    Ok(quote::with_query(&format!("{base}{route}"), query))
 }
 
 async fn new_token(arguments: &Arguments) -> Result<String> {
@@ -143,16 +140,16 @@ async fn new_token(arguments: &Arguments) -> Result<String> {
 /// Returns the CA certificates to embed: from `--ca`, else from the cluster, else from `--certs-dir`.
 fn ca_certs(arguments: &Arguments) -> Result<Vec<String>> {
     if let Some(path) = &arguments.ca {
-        return pem::authorities(path);
+        return pem::read_ca_certs(path);
     }
     if arguments.cluster.names_a_cluster() {
         let stored = runtime::run_command(LevelFilter::WARN, async {
-            let client = arguments.cluster.options().installations_client().await?;
+            let client = arguments.cluster.options().installation_client().await?;
             shared_ca::read(&client).await
         })?;
         let [certificate, _key] =
             stored.context("the cluster has no CA; has the controller started? Or give --ca")?;
-        return pem::authorities_in(&certificate, Path::new(AUTHORITY_SECRET));
+        return pem::parse_ca_certs(&certificate, Path::new(CA_SECRET));
     }
     let path = arguments.certs_dir.join(authority::CA_CERTIFICATE);
     ensure!(
@@ -161,7 +158,7 @@ fn ca_certs(arguments: &Arguments) -> Result<Vec<String>> {
         path.display()
     );
     warn_if_certificate_lacks_host(arguments);
-    pem::authorities(&path)
+    pem::read_ca_certs(&path)
 }
 
 fn warn_if_certificate_lacks_host(arguments: &Arguments) {

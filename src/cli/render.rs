@@ -9,7 +9,7 @@ use super::output;
 use crate::api::{Dialect, mcs_compat};
 use crate::document::to_yaml;
 use crate::ignition::Spec;
-use crate::manifests::files::read_inventory;
+use crate::manifests::files::load_paths;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, Rendered};
 use crate::render;
@@ -64,7 +64,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             "--spec goes with -o ignition; a rendered object has its own spec",
         );
     }
-    let mut loaded = read_inventory(&arguments.paths, arguments.api);
+    let mut loaded = load_paths(&arguments.paths, arguments.api);
     let has_directory = arguments.paths.iter().any(|path| path.is_dir());
     let renders_pools =
         arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some();
@@ -72,7 +72,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         loaded = loaded.check_references(has_directory);
     } else if has_directory {
         // Every config is rendered, whatever its labels, so none is left out.
-        loaded = loaded.warn_of_unselected();
+        loaded = loaded.with_reference_warnings();
     }
     let results = render_requested(&loaded, &arguments)?;
     if let Some(directory) = &arguments.bootstrap_dir {
@@ -110,7 +110,7 @@ fn render_requested(
         Ok(rendered) => rendered.warnings.iter(),
         Err(errors) => errors.iter(),
     });
-    let diagnostics = Diagnostics::of(
+    let diagnostics = Diagnostics::new(
         manifests
             .diagnostics
             .iter()
@@ -135,7 +135,7 @@ fn print_ignition(rendered: &Rendered, spec: Option<Spec>) -> Result<()> {
     let json = config
         .to_json(spec)
         .with_context(|| rendered.name().to_owned())?;
-    let unapplied = rendered.content.beyond_ignition().join(", ");
+    let unapplied = rendered.content.agent_only_settings().join(", ");
     if !unapplied.is_empty() {
         output::note(format_args!(
             "warning: Ignition does not apply {unapplied}; -o yaml shows the whole result"

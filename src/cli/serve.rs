@@ -156,7 +156,7 @@ async fn serve(arguments: &Arguments) -> Result<()> {
         Access::Open => AccessFlag::OpenByDefault,
     });
     settings.assets = arguments.assets.clone();
-    settings.audience = match arguments.fleet_page {
+    settings.page_access = match arguments.fleet_page {
         FleetPage::All => PageAccess::All,
         FleetPage::Local => PageAccess::Local,
         FleetPage::Off => PageAccess::Off,
@@ -201,7 +201,7 @@ fn watch_directory(
     arguments: &Arguments,
     settings: &mut Settings,
 ) -> Result<RunningSource> {
-    settings.records = HostStore::in_directory(arguments.state_dir.clone());
+    settings.host_store = HostStore::in_directory(arguments.state_dir.clone());
     settings.source = Some(server::Source::Directory(manifests.to_owned()));
     let snapshots = directory::watch(manifests.to_owned(), arguments.api)?;
     state_dir::claim(arguments.state_dir.clone(), manifests.to_owned());
@@ -216,7 +216,7 @@ async fn watch_cluster(arguments: &Arguments, settings: &mut Settings) -> Result
         shared_ca::wait_and_copy(&arguments.certs_dir, &client).await?;
         settings.token_command = token_command(arguments.cluster.flags(client.default_namespace()));
     }
-    settings.records = HostStore::Cluster(client.clone());
+    settings.host_store = HostStore::Cluster(client.clone());
     settings.source = Some(server::Source::Cluster(client.clone(), arguments.api));
     settings.keys.push(keys::watch_cluster(client.clone()));
     let source_task = cluster::watch(client, arguments.api, publisher);

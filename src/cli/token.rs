@@ -70,7 +70,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         }
         let mut claims = Claims::for_pool(pool, Timestamp::now() + arguments.ttl);
         claims.host = arguments.host.clone();
-        claims.renews = arguments.renews;
+        claims.renewable = arguments.renews;
         let keys = signing_keys(&store).await?;
         let token = keys.sign(&claims).context("there is no key")?;
         output::result(&token)
@@ -92,7 +92,7 @@ async fn revoke(store: &KeyStore, pool: &str, host: Option<&str>) -> Result<()> 
 pub(super) async fn key_store(certs_dir: &Path, cluster: &KubeArgs) -> Result<KeyStore> {
     if cluster.names_a_cluster() {
         return Ok(KeyStore::Cluster(
-            cluster.options().installations_client().await?,
+            cluster.options().installation_client().await?,
         ));
     }
     Ok(KeyStore::Directory(certs_dir.to_owned()))

@@ -9,7 +9,7 @@ use kube::api::Patch;
 
 use super::installation::Cluster;
 use super::output;
-use crate::api::{Revisions, record_patch};
+use crate::api::{Revisions, rollout_state_patch};
 use crate::k8s;
 use crate::k8s::reader::ClusterReader;
 use crate::manifests::loaded::LoadedManifests;
@@ -79,7 +79,7 @@ pub(super) fn undo(arguments: Undo) -> Result<()> {
         };
         if arguments.dry_run {
             let revisions = read_revisions(&reader, pool).await?;
-            let message = edit(&revisions, &mut revisions.record.clone()).await?;
+            let message = edit(&revisions, &mut revisions.rollout_state.clone()).await?;
             return Ok(format!("{message} (dry run)"));
         }
         edit_rollout_state(&reader, pool, edit).await
@@ -90,7 +90,7 @@ pub(super) fn undo(arguments: Undo) -> Result<()> {
 /// Reads a pool's target and rollout state. Fails if the stored state cannot be understood.
 async fn read_revisions(reader: &ClusterReader, pool: &str) -> Result<Revisions> {
     let (_, revisions) = reader.pool(pool).await?;
-    if let Some(error) = &revisions.record_fault {
+    if let Some(error) = &revisions.rollout_state_error {
         bail!("{error}");
     }
     Ok(revisions)
@@ -106,7 +106,7 @@ async fn edit_rollout_state(
 ) -> Result<String> {
     loop {
         let revisions = read_revisions(reader, pool).await?;
-        let mut state = revisions.record.clone();
+        let mut state = revisions.rollout_state.clone();
         let message = edit(&revisions, &mut state).await?;
         if store_unless_changed(reader, pool, &revisions, &state).await? {
             return Ok(message);
@@ -127,10 +127,10 @@ async fn store_unless_changed(
     let mut attempts = 0;
     loop {
         let (object, current) = reader.pool(pool).await?;
-        if current.record != expected.record || current.target != expected.target {
+        if current.rollout_state != expected.rollout_state || current.target != expected.target {
             return Ok(false);
         }
-        let mut patch = record_patch(state);
+        let mut patch = rollout_state_patch(state);
         patch["metadata"]["resourceVersion"] = object.metadata.resource_version.into();
         attempts += 1;
         match k8s::send(pools.patch(pool, &k8s::patch_params(), &Patch::Merge(&patch))).await {
@@ -173,7 +173,7 @@ async fn pin(
         wanted.pool()
     );
 
-    let loaded = reader.own_inventory().await?;
+    let loaded = reader.stored_manifests().await?;
     let mut disruption = String::new();
     let mut undone_changes = Vec::new();
     if let Some((current, current_sources)) = reader.rendered(&current_name).await? {
@@ -192,9 +192,9 @@ async fn pin(
 
     // The pin lasts while the configs give this name. If they do not render now, fixing them
     // probably gives the name that they gave before.
-    let replaced_name = match (loaded.render_sound(pool), &state.pin) {
+    let replaced_name = match (loaded.render_if_valid(pool), &state.pin) {
         (Ok(rendered), _) => rendered.name,
-        (Err(_), Some(pin)) => pin.over.clone(),
+        (Err(_), Some(pin)) => pin.replaces.clone(),
         (Err(_), None) => current_name,
     };
     state.pin_to(&name, &replaced_name, Timestamp::now());
@@ -229,13 +229,16 @@ fn name_in_history(state: &RolloutState, name_or_number: &str) -> String {
 
 /// Returns the config before `current` in the history. A pool that is not pinned falls back on its proven one.
 fn previous_config(revisions: &Revisions, state: &RolloutState, current: &str) -> Option<String> {
-    if let Some(previous) = state.before(current) {
+    if let Some(previous) = state.previous_revision(current) {
         return Some(previous.clone());
     }
     if state.pin.is_some() {
         return None;
     }
-    revisions.proven.clone().filter(|proven| proven != current)
+    revisions
+        .last_completed
+        .clone()
+        .filter(|proven| proven != current)
 }
 
 /// Returns a line for each other pool that has one of the undone configs too.
@@ -246,7 +249,7 @@ fn notes_on_other_pools(loaded: &LoadedManifests, pool: &str, undone_changes: &[
     let mut notes = String::new();
     for other in loaded.manifests.pools().map(|other| other.name()) {
         if other != pool
-            && let Ok(rendered) = loaded.render_sound(other)
+            && let Ok(rendered) = loaded.render_if_valid(other)
             && let Some(shared) = rendered.sources().find(is_undone)
         {
             notes += &format!(

@@ -69,7 +69,7 @@ pub(super) fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
     const HELP: &str = "write a time of at most 366 days, such as 1s, 10m, 24h or 7d";
     let span: Span = text.parse().map_err(|_| HELP)?;
     match span.to_duration(SpanRelativeTo::days_are_24_hours()) {
-        Ok(lifetime) if lifetime.is_positive() && lifetime <= token::LONGEST_LIFE => Ok(lifetime),
+        Ok(lifetime) if lifetime.is_positive() && lifetime <= token::MAX_LIFETIME => Ok(lifetime),
         _ => Err(HELP),
     }
 }

@@ -261,7 +261,7 @@ impl Leader {
     fn load_manifests(&mut self) {
         let files = self.objects.inputs().map(|(_, file)| file.as_ref());
         let manifests = LoadedManifests::from_cluster(files, Some(self.objects.dialect))
-            .with_bases(self.joins.cluster_info());
+            .with_join_configs(self.joins.cluster_info());
         self.pools.load(&manifests, &self.objects);
         self.hosts.load(&manifests.hosts, self.pools.targets());
         self.joins.load(&manifests, self.pools.targets());

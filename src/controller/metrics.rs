@@ -13,13 +13,13 @@ pub(super) fn collect(
     counters: &Counters,
 ) -> Registry {
     let mut metrics = Metrics {
-        totals: counters.clone(),
+        counters: counters.clone(),
         pools: pools.metrics().collect(),
         ..Metrics::default()
     };
     for (node, membership) in fleet.nodes() {
         match membership {
-            Membership::Contested(_) => metrics.contested_nodes += 1,
+            Membership::Multiple(_) => metrics.contested_nodes += 1,
             Membership::In(_) if count_ranked_pools(node, fleet) > 1 => {
                 metrics.outranked.push(node.name.clone());
             }
@@ -27,7 +27,7 @@ pub(super) fn collect(
         }
     }
     let mut registry = Registry::default();
-    (dialect.protocol().metrics)(&metrics, &mut registry);
+    (dialect.protocol().register_metrics)(&metrics, &mut registry);
     metrics.register_common(&mut registry);
     registry
 }
@@ -36,7 +36,7 @@ pub(super) fn collect(
 /// override that one.
 fn count_ranked_pools(node: &Node, fleet: &Fleet) -> usize {
     fleet
-        .goals()
-        .filter(|(_, pool)| pool.rank > 0 && pool.nodes.matches(&node.labels))
+        .pool_targets()
+        .filter(|(_, pool)| pool.rank > 0 && pool.selector.matches(&node.labels))
         .count()
 }

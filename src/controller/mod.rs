@@ -44,9 +44,9 @@ pub(crate) struct Settings {
     /// None means the dialect whose CRDs are installed.
     pub dialect: Option<Dialect>,
     /// The node that this process runs on, which is updated last.
-    pub own_node: Option<String>,
+    pub node_name: Option<String>,
     /// The pod that this process runs in, which is never evicted.
-    pub own_pod: Option<String>,
+    pub pod_name: Option<String>,
     pub user_data: Option<UserData>,
 }
 

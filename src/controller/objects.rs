@@ -320,14 +320,15 @@ impl Objects {
     ) -> Body {
         if kind.name == HOST_PART.name {
             let overlay = host_part::from_object(json).ok();
-            let immutable = overlay.map(|overlay| ImmutableSettings::of(&overlay.config.content));
+            let immutable =
+                overlay.map(|overlay| ImmutableSettings::from_content(&overlay.config.content));
             return Body::HostPart(immutable);
         }
         if self.dialect.has_rendered_metadata(kind, metadata) {
             let rendered = self.dialect.read_rendered(&json.to_string(), "").ok();
             return Body::Rendered(rendered.map(|rendered| RenderedContent {
                 hash: (self.dialect.rules().hash)(&rendered.content),
-                immutable: ImmutableSettings::of(&rendered.content),
+                immutable: ImmutableSettings::from_content(&rendered.content),
             }));
         }
         let digest = input_digest(metadata);

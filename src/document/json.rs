@@ -7,10 +7,10 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use super::{Data, Node, SyntaxError, limits};
+use super::{Data, DocNode, SyntaxError, limits};
 
 /// Returns every top-level value in the text. `jq` writes several, one after another.
-pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
+pub(super) fn parse(text: &str) -> Result<Vec<DocNode<'_>>, SyntaxError> {
     let mut builder = TreeBuilder {
         text,
         offset: 0,
@@ -77,9 +77,9 @@ impl TreeBuilder<'_> {
 }
 
 impl<'a> DeserializeSeed<'a> for &mut TreeBuilder<'a> {
-    type Value = Node<'a>;
+    type Value = DocNode<'a>;
 
-    fn deserialize<D: de::Deserializer<'a>>(self, parser: D) -> Result<Node<'a>, D::Error> {
+    fn deserialize<D: de::Deserializer<'a>>(self, parser: D) -> Result<DocNode<'a>, D::Error> {
         self.value_count += 1;
         if self.value_count > limits::MAX_VALUES {
             return Err(self.stop_at_limit(limits::too_many_values(self.line)));
@@ -97,7 +97,7 @@ impl<'a> DeserializeSeed<'a> for &mut TreeBuilder<'a> {
         };
         // A collection is on the line of its first child. `self.line` is at its end by now.
         let line = first_child.map_or(self.line, |child| child.line);
-        Ok(Node::new(line, data))
+        Ok(DocNode::new(line, data))
     }
 }
 
@@ -149,13 +149,13 @@ impl<'a> Visitor<'a> for &mut TreeBuilder<'a> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Data<'a>, A::Error> {
         let mut members = Vec::new();
-        while let Some(Node {
+        while let Some(DocNode {
             line,
             data: Data::Text(key),
         }) = map.next_key_seed(&mut *self)?
         {
             let value = map.next_value_seed(&mut *self)?;
-            members.push((key, Node::new(line, value.data)));
+            members.push((key, DocNode::new(line, value.data)));
         }
         Ok(Data::Map(members))
     }

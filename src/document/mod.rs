@@ -4,7 +4,7 @@
 //! document is first validated against a [`Schema`], which reports every error without showing a
 //! value. Only the cleaned result goes to serde.
 //!
-//! The steps are [`decode`] (bytes to text), [`parse`] (text to trees) and [`Reader::read`].
+//! The steps are [`decode`] (bytes to text), [`parse`] (text to trees) and [`Validator::read`].
 
 mod json;
 mod limits;
@@ -26,14 +26,14 @@ mod yaml;
 
 pub(crate) use self::limits::{MAX_FILE_BYTES, too_large};
 pub(crate) use self::line_map::LineMap;
-pub(crate) use self::node::{Data, Node};
+pub(crate) use self::node::{Data, DocNode};
 pub(crate) use self::path::{FieldPath, Step, snake_case};
 pub(crate) use self::report::{Finding, Level, Report, quoted};
 pub(crate) use self::schema::{Field, Schema};
 pub(crate) use self::suggest::{is_word, nearest};
 pub(crate) use self::text::decode;
 pub(crate) use self::unknown_key::{Refuse, UnknownKey};
-pub(crate) use self::validate::{Conformed, Reader};
+pub(crate) use self::validate::{Validated, Validator};
 pub(crate) use self::value::{check_value_size, from_value};
 
 /// Why a whole file cannot be read. It never quotes the file.
@@ -55,7 +55,7 @@ impl SyntaxError {
 }
 
 /// Parses YAML or JSON, and returns its documents without the empty ones.
-pub(crate) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
+pub(crate) fn parse(text: &str) -> Result<Vec<DocNode<'_>>, SyntaxError> {
     if !text.trim_start().starts_with('{') {
         return yaml::parse(text);
     }
@@ -74,7 +74,7 @@ pub(crate) fn to_value(bytes: &[u8]) -> Result<serde_json::Value, String> {
     };
     let text = decode(bytes).map_err(describe)?;
     let documents = parse(&text).map_err(describe)?;
-    match documents.first().map(Node::to_value) {
+    match documents.first().map(DocNode::to_value) {
         Some(value) if value.is_object() => Ok(value),
         _ => Err("it holds no object".to_owned()),
     }

@@ -5,17 +5,17 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Data, Level, Node, Report};
+use super::{Data, DocNode, Level, Report};
 
 const VALID_MODES: RangeInclusive<i64> = 0..=0o7777;
 
 /// Reads `420`, YAML's `0644` and the text `"0644"` alike. Returns `None` for an invalid mode.
-pub(super) fn read(node: &Node<'_>, report: &mut Report) -> Option<i64> {
+pub(super) fn read(node: &DocNode<'_>, report: &mut Report) -> Option<i64> {
     if let Data::Text(text) = &node.data {
         return read_quoted(text, report);
     }
     let Some(mode) = node.integer() else {
-        let message = format!("expected a mode, found {}", node.kind());
+        let message = format!("expected a mode, found {}", node.type_name());
         report.error("", message, "write it in octal, as 0644");
         return None;
     };

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 /// A value and its line. For the value of a key, that is the key's line.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Node<'a> {
+pub(crate) struct DocNode<'a> {
     pub line: u32,
     pub data: Data<'a>,
 }
@@ -24,18 +24,18 @@ pub(crate) enum Data<'a> {
     Text(Cow<'a, str>),
     /// An unquoted YAML scalar. The schema decides whether `no` or `0644` is text.
     Plain(Cow<'a, str>),
-    List(Vec<Node<'a>>),
+    List(Vec<DocNode<'a>>),
     /// The members in the order written, including repeated keys.
-    Map(Vec<(Cow<'a, str>, Node<'a>)>),
+    Map(Vec<(Cow<'a, str>, DocNode<'a>)>),
 }
 
-impl<'a> Node<'a> {
+impl<'a> DocNode<'a> {
     pub fn new(line: u32, data: Data<'a>) -> Self {
         Self { line, data }
     }
 
     /// Returns a node of text, as if it had been written in quotes.
-    pub fn of_text(line: u32, text: impl Into<String>) -> Self {
+    pub fn from_text(line: u32, text: impl Into<String>) -> Self {
         Self::new(line, Data::Text(Cow::Owned(text.into())))
     }
 
@@ -46,7 +46,7 @@ impl<'a> Node<'a> {
     }
 
     /// Returns the value of a key, unless it is null. If the key is repeated, the last one counts.
-    pub fn get(&self, key: &str) -> Option<&Node<'a>> {
+    pub fn get(&self, key: &str) -> Option<&DocNode<'a>> {
         let (_, node) = &self.members()[self.position_of(key)?];
         (!node.is_null()).then_some(node)
     }
@@ -62,7 +62,7 @@ impl<'a> Node<'a> {
     }
 
     /// Returns the items of the list at a key, or none if there is no such list.
-    pub fn items_at(&self, key: &str) -> &[Node<'a>] {
+    pub fn items_at(&self, key: &str) -> &[DocNode<'a>] {
         self.get(key).map(Self::items).unwrap_or_default()
     }
 
@@ -72,7 +72,7 @@ impl<'a> Node<'a> {
     }
 
     /// Returns a mapping's keys and values, or none if this is not a mapping.
-    pub fn members(&self) -> &[(Cow<'a, str>, Node<'a>)] {
+    pub fn members(&self) -> &[(Cow<'a, str>, DocNode<'a>)] {
         match &self.data {
             Data::Map(members) => members,
             _ => &[],
@@ -80,7 +80,7 @@ impl<'a> Node<'a> {
     }
 
     /// Returns a list's items, or none if this is not a list.
-    pub fn items(&self) -> &[Node<'a>] {
+    pub fn items(&self) -> &[DocNode<'a>] {
         match &self.data {
             Data::List(items) => items,
             _ => &[],
@@ -138,7 +138,7 @@ impl<'a> Node<'a> {
 
     /// Returns the value of a key, after adding an empty mapping if the key is missing.
     /// If this node is not a mapping, returns the node itself.
-    pub fn member(&mut self, key: &'static str) -> &mut Self {
+    pub fn get_or_insert_map(&mut self, key: &'static str) -> &mut Self {
         self.set_if_absent(key, Self::map(self.line, []));
         let Some(position) = self.position_of(key) else {
             return self;
@@ -219,7 +219,7 @@ impl<'a> Node<'a> {
     }
 
     /// Describes the type of the value, for an error that must not show the value itself.
-    pub fn kind(&self) -> &'static str {
+    pub fn type_name(&self) -> &'static str {
         match &self.data {
             Data::Null => "nothing",
             Data::List(_) => "a list",

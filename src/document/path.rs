@@ -34,7 +34,7 @@ pub(crate) struct FieldPath(pub Vec<Step>);
 
 impl FieldPath {
     /// Makes a path from dotted keys, such as `metadata.name`.
-    pub fn of(dotted_keys: &'static str) -> Self {
+    pub fn new(dotted_keys: &'static str) -> Self {
         Self::default().key(dotted_keys)
     }
 

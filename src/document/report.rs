@@ -68,7 +68,7 @@ impl Report {
     ///
     /// Validation puts a placeholder where it cannot read a value. A finding about that placeholder
     /// would only repeat the error.
-    pub fn past_blanks<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn skip_invalid_fields<T>(&mut self, check: impl FnOnce(&mut Self) -> T) -> T {
         let mut new_report = Self::at(self.here.clone());
         let result = check(&mut new_report);
         if new_report.findings.is_empty() {

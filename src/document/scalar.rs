@@ -4,11 +4,15 @@
 
 use serde_json::{Map, Value};
 
-use super::{Data, Node, Report, Schema, nearest, quoted};
+use super::{Data, DocNode, Report, Schema, nearest, quoted};
 
 /// Returns the node's value. Reports an error and returns `None` if it does not fit the schema,
 /// which is always so when the schema asks for a list or a mapping.
-pub(super) fn read_scalar(node: &Node<'_>, schema: &Schema, report: &mut Report) -> Option<Value> {
+pub(super) fn read_scalar(
+    node: &DocNode<'_>,
+    schema: &Schema,
+    report: &mut Report,
+) -> Option<Value> {
     let value = match schema {
         Schema::Choice(choices) if let Some(word) = node.text() => {
             return read_choice(word, choices, report);
@@ -31,14 +35,18 @@ pub(super) fn read_scalar(node: &Node<'_>, schema: &Schema, report: &mut Report)
         _ => None,
     };
     if value.is_none() {
-        let message = format!("expected {}, found {}", expected_type(schema), node.kind());
+        let message = format!(
+            "expected {}, found {}",
+            expected_type(schema),
+            node.type_name()
+        );
         report.error("", message, wrong_type_help(node, schema));
     }
     value
 }
 
 /// Reads labels or annotations. A value that is not text is reported and left out.
-pub(super) fn read_text_map(node: &Node<'_>, report: &mut Report) -> Value {
+pub(super) fn read_text_map(node: &DocNode<'_>, report: &mut Report) -> Value {
     let mut map = Map::new();
     for (key, member) in node.members() {
         // `node-role.kubernetes.io/worker:` with nothing after it means the empty label.
@@ -91,7 +99,7 @@ fn expected_type(schema: &Schema) -> &'static str {
     }
 }
 
-fn wrong_type_help(node: &Node<'_>, schema: &Schema) -> &'static str {
+fn wrong_type_help(node: &DocNode<'_>, schema: &Schema) -> &'static str {
     match (schema, &node.data) {
         (_, Data::Null) => "fill in this item, or remove it",
         (Schema::List(_), _) => "start each item with `- `, or put the items in [ ]",

@@ -38,7 +38,7 @@ pub(crate) enum Schema {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Field {
     pub name: &'static str,
-    pub shape: Schema,
+    pub schema: Schema,
     pub required: bool,
     /// The version of the format that added the field; empty if it was always there.
     pub since: &'static str,
@@ -59,7 +59,7 @@ impl Field {
     pub const fn new(name: &'static str, shape: Schema) -> Self {
         Self {
             name,
-            shape,
+            schema: shape,
             required: false,
             since: "",
             default: None,
@@ -71,7 +71,7 @@ impl Field {
     }
 
     /// Whether this version of the format has the field. Versions are compared as text.
-    pub fn is_in(&self, version: &str) -> bool {
+    pub fn exists_in(&self, version: &str) -> bool {
         self.since <= version
     }
 

@@ -20,7 +20,8 @@ const SCHEMA: Schema = Schema::Object(&[
 
 fn read(text: &str) -> (Value, Vec<Finding>) {
     let mut report = Report::default();
-    let validated = Reader::of(&SCHEMA).read(&parse(text).unwrap()[0], &SCHEMA, &mut report);
+    let validated =
+        Validator::new(&SCHEMA).validate(&parse(text).unwrap()[0], &SCHEMA, &mut report);
     (validated.value, report.findings)
 }
 

@@ -5,7 +5,7 @@
 //! field's default instead.
 
 use super::suggest::{is_similar, is_word, nearest, normalize};
-use super::{Field, FieldPath, Level, Node, Report, Schema, Step};
+use super::{DocNode, Field, FieldPath, Level, Report, Schema, Step};
 
 /// Which unknown keys an object refuses. Every other unknown key is a warning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,13 +64,13 @@ const INDENT_FURTHER: &str = "if this line is part of a text, indent it further"
 /// A key that its object does not have.
 pub(crate) struct UnknownKey<'a> {
     pub key: &'a str,
-    pub value: &'a Node<'a>,
+    pub value: &'a DocNode<'a>,
     /// The keys that the object does have.
     pub known: &'a [&'a str],
     /// The schema of the whole document.
     pub root: &'a Schema,
     /// Turns a path in `root` into the path that the author would write.
-    pub spell_path: fn(&str) -> String,
+    pub path_as_written: fn(&str) -> String,
     /// Whether any key that looks like a word may be printed. This is false where the key may well
     /// be a line of a file's contents.
     pub may_show_any_word: bool,
@@ -234,7 +234,7 @@ impl UnknownKey<'_> {
         if closest.distance_from(&object_keys) == 0 {
             return Some(format!("this version of the format has no `{key}`"));
         }
-        let path = (self.spell_path)(&closest.parents.join("."));
+        let path = (self.path_as_written)(&closest.parents.join("."));
         if path.is_empty() {
             return Some(format!(
                 "`{key}` belongs at the top level; check its indentation"
@@ -246,7 +246,7 @@ impl UnknownKey<'_> {
     }
 
     /// Returns the first key below `node` that is a real field somewhere outside `metadata`.
-    fn real_key_within<'n>(&self, node: &'n Node<'_>) -> Option<&'n str> {
+    fn real_key_within<'n>(&self, node: &'n DocNode<'_>) -> Option<&'n str> {
         for (key, value) in node.members() {
             let fields = find_fields(self.root, key);
             if fields
@@ -332,7 +332,7 @@ fn collect_fields(
             });
         }
         parents.push(field.name);
-        collect_fields(&field.shape, key, parents, found);
+        collect_fields(&field.schema, key, parents, found);
         let inner_keys = field.inner_keys.map(|list_keys| list_keys());
         for name in inner_keys.unwrap_or_default() {
             if matches_key(name) {

@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::scalar::{read_scalar, read_text_map};
-use super::{Data, Field, Level, LineMap, Node, Refuse, Report, Schema, UnknownKey, mode};
+use super::{Data, DocNode, Field, Level, LineMap, Refuse, Report, Schema, UnknownKey, mode};
 
 /// The settings with which a document is validated.
 #[derive(Clone, Copy)]
-pub(crate) struct Reader {
+pub(crate) struct Validator {
     /// The schema of the whole document, in which a misplaced key's proper place is looked up.
     pub root: &'static Schema,
     /// The version of the format. Fields that were added later count as unknown keys.
@@ -21,14 +21,14 @@ pub(crate) struct Reader {
 }
 
 /// A value that fits its schema, and the lines on which its fields were written.
-pub(crate) struct Conformed {
+pub(crate) struct Validated {
     pub value: Value,
-    pub outline: LineMap,
+    pub lines: LineMap,
 }
 
-impl Conformed {
+impl Validated {
     /// Deserializes the value as the type that its schema describes. A failure is reported.
-    pub fn typed<T: DeserializeOwned>(self, report: &mut Report) -> Option<(T, LineMap)> {
+    pub fn deserialize<T: DeserializeOwned>(self, report: &mut Report) -> Option<(T, LineMap)> {
         // serde's error is dropped, because it may quote a secret.
         let Ok(typed) = serde_json::from_value(self.value) else {
             report.error(
@@ -38,13 +38,13 @@ impl Conformed {
             );
             return None;
         };
-        Some((typed, self.outline))
+        Some((typed, self.lines))
     }
 }
 
-impl Reader {
+impl Validator {
     /// Returns a reader that refuses the unknown keys that look like mistakes.
-    pub fn of(root: &'static Schema) -> Self {
+    pub fn new(root: &'static Schema) -> Self {
         Self {
             root,
             version: "",
@@ -58,19 +58,19 @@ impl Reader {
     }
 
     /// Validates the node against `schema`, and adds every finding to `report`.
-    pub fn read(&self, node: &Node<'_>, schema: &Schema, report: &mut Report) -> Conformed {
+    pub fn validate(&self, node: &DocNode<'_>, schema: &Schema, report: &mut Report) -> Validated {
         let mut lines = LineMap::at(node.line);
         let value = self.read_value(node, schema, &mut lines, report);
-        Conformed {
+        Validated {
             value: value.unwrap_or_else(|| placeholder(schema)),
-            outline: lines,
+            lines,
         }
     }
 
     /// Returns the node's value, or `None` if it is invalid or the schema says not to read it.
     fn read_value(
         &self,
-        node: &Node<'_>,
+        node: &DocNode<'_>,
         schema: &Schema,
         lines: &mut LineMap,
         report: &mut Report,
@@ -103,15 +103,15 @@ impl Reader {
 
     fn read_list(
         &self,
-        items: &[Node<'_>],
+        items: &[DocNode<'_>],
         item_schema: &Schema,
         lines: &mut LineMap,
         report: &mut Report,
     ) -> Value {
         let mut values = Vec::with_capacity(items.len());
         for (index, item) in items.iter().enumerate() {
-            let item = report.within(index, |report| self.read(item, item_schema, report));
-            lines.items.push(item.outline);
+            let item = report.within(index, |report| self.validate(item, item_schema, report));
+            lines.items.push(item.lines);
             values.push(item.value);
         }
         Value::Array(values)
@@ -119,14 +119,14 @@ impl Reader {
 
     fn read_object(
         &self,
-        node: &Node<'_>,
+        node: &DocNode<'_>,
         fields: &[Field],
         lines: &mut LineMap,
         report: &mut Report,
     ) -> Value {
         let mut object = Map::new();
         // The last node that was written for each field.
-        let mut written: Vec<(&str, &Node<'_>)> = Vec::with_capacity(fields.len());
+        let mut written: Vec<(&str, &DocNode<'_>)> = Vec::with_capacity(fields.len());
         for (key, member) in node.members() {
             let Some(field) = self.find_field(key, member, fields, report) else {
                 continue;
@@ -144,7 +144,7 @@ impl Reader {
             let field_reader = self.refusing(field.refuse.unwrap_or(self.refuse));
             let mut field_lines = LineMap::at(member.line);
             let value = report.within(field.name, |report| {
-                field_reader.read_value(member, &field.shape, &mut field_lines, report)
+                field_reader.read_value(member, &field.schema, &mut field_lines, report)
             });
             if let Some(value) = value {
                 object.insert(field.name.to_owned(), value);
@@ -167,7 +167,7 @@ impl Reader {
     fn find_field<'f>(
         &self,
         key: &str,
-        value: &Node<'_>,
+        value: &DocNode<'_>,
         fields: &'f [Field],
         report: &mut Report,
     ) -> Option<&'f Field> {
@@ -178,7 +178,7 @@ impl Reader {
             self.report_unknown_key(key, value, fields, report);
             return None;
         };
-        if !field.is_in(self.version) {
+        if !field.exists_in(self.version) {
             if !value.is_blank() {
                 self.report_newer_field(key, field, value.line, report);
             }
@@ -198,7 +198,7 @@ impl Reader {
     fn check_null_value(&self, key: &str, field: &Field, line: u32, report: &mut Report) {
         if self.refuse == Refuse::All
             && !field.required
-            && let Schema::Choice(choices) = field.shape
+            && let Schema::Choice(choices) = field.schema
         {
             let help = format!("write one of {}, or remove the key", choices.join(", "));
             report
@@ -224,7 +224,7 @@ impl Reader {
     fn report_unknown_key(
         &self,
         key: &str,
-        value: &Node<'_>,
+        value: &DocNode<'_>,
         fields: &[Field],
         report: &mut Report,
     ) {
@@ -234,7 +234,7 @@ impl Reader {
             value,
             known: &known,
             root: self.root,
-            spell_path: str::to_owned,
+            path_as_written: str::to_owned,
             may_show_any_word: true,
         };
         unknown.report(self.refuse, report);
@@ -243,8 +243,8 @@ impl Reader {
     fn report_repeated_key(
         &self,
         field: &Field,
-        earlier: &Node<'_>,
-        later: &Node<'_>,
+        earlier: &DocNode<'_>,
+        later: &DocNode<'_>,
         report: &mut Report,
     ) {
         let is_collection = matches!(earlier.data, Data::List(_) | Data::Map(_));
@@ -283,7 +283,7 @@ fn with_defaults(mut object: Map<String, Value>, fields: &[Field]) -> Value {
             .and_then(|json| serde_json::from_str(json).ok());
         let value = match default {
             // An object's default is made of the defaults of its fields.
-            Some(Value::Object(_)) | None => placeholder(&field.shape),
+            Some(Value::Object(_)) | None => placeholder(&field.schema),
             Some(default) => default,
         };
         object.insert(field.name.to_owned(), value);

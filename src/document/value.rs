@@ -7,13 +7,13 @@ use std::io;
 
 use serde_json::Value;
 
-use super::{Data, Node, SyntaxError, limits};
+use super::{Data, DocNode, SyntaxError, limits};
 
 /// A value has no lines, so every node is on the first.
 const LINE: u32 = 1;
 
 /// Returns the value's tree. Fails if the value is nested too deeply or has too many parts.
-pub(crate) fn from_value(value: &Value) -> Result<Node<'_>, SyntaxError> {
+pub(crate) fn from_value(value: &Value) -> Result<DocNode<'_>, SyntaxError> {
     TreeBuilder::default().build(value, 0)
 }
 
@@ -34,7 +34,7 @@ struct TreeBuilder {
 }
 
 impl TreeBuilder {
-    fn build<'a>(&mut self, value: &'a Value, depth: usize) -> Result<Node<'a>, SyntaxError> {
+    fn build<'a>(&mut self, value: &'a Value, depth: usize) -> Result<DocNode<'a>, SyntaxError> {
         self.count_value(depth)?;
         let data = match value {
             Value::Null => Data::Null,
@@ -58,7 +58,7 @@ impl TreeBuilder {
                 Data::Map(members)
             }
         };
-        Ok(Node { line: LINE, data })
+        Ok(DocNode { line: LINE, data })
     }
 
     fn count_value(&mut self, depth: usize) -> Result<(), SyntaxError> {

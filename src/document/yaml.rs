@@ -8,13 +8,13 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
-use super::{Data, Node, SyntaxError, limits};
+use super::{Data, DocNode, SyntaxError, limits};
 
 /// The anchor id that the parser gives a node without an anchor.
 const NO_ANCHOR: usize = 0;
 
 /// Returns the documents in the text, without the empty ones.
-pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, SyntaxError> {
+pub(super) fn parse(text: &str) -> Result<Vec<DocNode<'_>>, SyntaxError> {
     let mut builder = TreeBuilder::default();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
@@ -54,10 +54,10 @@ fn syntax_help(text: &str, error_line: usize) -> &'static str {
 
 #[derive(Default)]
 struct TreeBuilder<'a> {
-    documents: Vec<Node<'a>>,
+    documents: Vec<DocNode<'a>>,
     /// The collections around the current event, with the innermost last.
     stack: Vec<OpenCollection<'a>>,
-    anchors: HashMap<usize, Node<'a>>,
+    anchors: HashMap<usize, DocNode<'a>>,
     value_count: usize,
     /// The memory that copies for anchors and aliases have taken so far.
     copied_bytes: usize,
@@ -65,12 +65,12 @@ struct TreeBuilder<'a> {
 
 /// A list or mapping whose end has not come yet.
 struct OpenCollection<'a> {
-    node: Node<'a>,
+    node: DocNode<'a>,
     anchor: usize,
     /// In a mapping, the key whose value comes next.
-    pending_key: Option<Node<'a>>,
+    pending_key: Option<DocNode<'a>>,
     /// The members from `<<` keys, which the mapping's own members override.
-    merged_members: Vec<(Cow<'a, str>, Node<'a>)>,
+    merged_members: Vec<(Cow<'a, str>, DocNode<'a>)>,
 }
 
 impl<'a> TreeBuilder<'a> {
@@ -78,19 +78,21 @@ impl<'a> TreeBuilder<'a> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let data = scalar(text, style, tag.as_deref(), line)?;
-                self.add_node(Node::new(line, data), anchor)
+                self.add_node(DocNode::new(line, data), anchor)
             }
             Event::SequenceStart(_, anchor, _) => {
-                self.open_collection(Node::new(line, Data::List(Vec::new())), anchor)
+                self.open_collection(DocNode::new(line, Data::List(Vec::new())), anchor)
             }
-            Event::MappingStart(_, anchor, _) => self.open_collection(Node::map(line, []), anchor),
+            Event::MappingStart(_, anchor, _) => {
+                self.open_collection(DocNode::map(line, []), anchor)
+            }
             Event::SequenceEnd | Event::MappingEnd => self.close_collection(),
             Event::Alias(anchor) => self.add_alias(anchor, line),
             _ => Ok(()),
         }
     }
 
-    fn open_collection(&mut self, node: Node<'a>, anchor: usize) -> Result<(), SyntaxError> {
+    fn open_collection(&mut self, node: DocNode<'a>, anchor: usize) -> Result<(), SyntaxError> {
         if self.stack.len() >= limits::MAX_DEPTH {
             return Err(limits::too_deep(node.line));
         }
@@ -117,12 +119,12 @@ impl<'a> TreeBuilder<'a> {
             return Err(SyntaxError::at(line, message, "remove the alias"));
         };
         count_copy(&mut self.copied_bytes, original, self.stack.len(), line)?;
-        let copy = Node::new(line, original.data.clone());
+        let copy = DocNode::new(line, original.data.clone());
         self.add_node(copy, NO_ANCHOR)
     }
 
     /// Adds a finished node to the innermost open collection, or else as a document.
-    fn add_node(&mut self, node: Node<'a>, anchor: usize) -> Result<(), SyntaxError> {
+    fn add_node(&mut self, node: DocNode<'a>, anchor: usize) -> Result<(), SyntaxError> {
         self.value_count += 1;
         if self.value_count > limits::MAX_VALUES {
             return Err(limits::too_many_values(node.line));
@@ -142,7 +144,7 @@ impl<'a> TreeBuilder<'a> {
 
 impl<'a> OpenCollection<'a> {
     /// Adds an item to a list. In a mapping, the children are keys and values in turn.
-    fn add_child(&mut self, child: Node<'a>) -> Result<(), SyntaxError> {
+    fn add_child(&mut self, child: DocNode<'a>) -> Result<(), SyntaxError> {
         if let Data::List(items) = &mut self.node.data {
             items.push(child);
             return Ok(());
@@ -155,12 +157,12 @@ impl<'a> OpenCollection<'a> {
             Data::Plain(name) if name == "<<" => self.merge(child.data, key.line),
             Data::Plain(name) | Data::Text(name) => {
                 if let Data::Map(members) = &mut self.node.data {
-                    members.push((name, Node::new(key.line, child.data)));
+                    members.push((name, DocNode::new(key.line, child.data)));
                 }
                 Ok(())
             }
             _ => {
-                let message = format!("a key must be text, found {}", key.kind());
+                let message = format!("a key must be text, found {}", key.type_name());
                 let help = "if this is a template with {{ }}, expand it first";
                 Err(SyntaxError::at(key.line, message, help))
             }
@@ -185,7 +187,7 @@ impl<'a> OpenCollection<'a> {
     }
 
     /// Returns the finished node, with each merged member whose key it does not have yet.
-    fn into_node(mut self) -> Node<'a> {
+    fn into_node(mut self) -> DocNode<'a> {
         if let Data::Map(members) = &mut self.node.data
             && !self.merged_members.is_empty()
         {
@@ -230,13 +232,13 @@ fn scalar<'a>(
 /// Counts a copy of `node`, placed at `depth`, against the limits before that copy is made.
 fn count_copy(
     copied_bytes: &mut usize,
-    node: &Node<'_>,
+    node: &DocNode<'_>,
     depth: usize,
     line: u32,
 ) -> Result<(), SyntaxError> {
     let key_bytes: usize = node.members().iter().map(|(key, _)| key.len()).sum();
     let text_bytes = node.text().map_or(0, str::len);
-    *copied_bytes += size_of::<Node<'_>>() + key_bytes + text_bytes;
+    *copied_bytes += size_of::<DocNode<'_>>() + key_bytes + text_bytes;
     if *copied_bytes > limits::MAX_ALIAS_BYTES {
         return Err(limits::too_many_aliases(line));
     }

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use crate::api::core::bootstrap::Token;
-use crate::document::{self, Node};
+use crate::document::{self, DocNode};
 
 /// The namespace and name of the ConfigMap that has the cluster's CA.
 pub(super) const CLUSTER_INFO_MAP: (&str, &str) = ("kube-public", "cluster-info");
@@ -30,7 +30,7 @@ pub(crate) enum ClusterInfo {
 
 impl ClusterInfo {
     /// Reads an object of the core API group. Returns `None` if `join` has no use for it.
-    pub fn from_object(kind: &str, node: &Node<'_>) -> Option<Self> {
+    pub fn from_object(kind: &str, node: &DocNode<'_>) -> Option<Self> {
         let name = node.get("metadata")?.text_at("name")?;
         let (_, cluster_info_name) = CLUSTER_INFO_MAP;
         let (_, kubelet_config_name) = KUBELET_CONFIG_MAP;
@@ -42,7 +42,7 @@ impl ClusterInfo {
                 Some(Self::Kubelet(kubelet_configuration(node)))
             }
             "Secret" => {
-                let (pool, token) = Token::of_secret(node)?;
+                let (pool, token) = Token::from_secret_manifest(node)?;
                 Some(Self::Token(pool, token))
             }
             _ => None,
@@ -50,7 +50,7 @@ impl ClusterInfo {
     }
 }
 
-fn ca_certificate(config_map: &Node<'_>) -> Option<String> {
+fn ca_certificate(config_map: &DocNode<'_>) -> Option<String> {
     let kubeconfig = parse_data(config_map, "kubeconfig")?;
     let encoded = kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?;
     let bytes = STANDARD.decode(encoded).ok()?;
@@ -58,12 +58,12 @@ fn ca_certificate(config_map: &Node<'_>) -> Option<String> {
     pem.contains("-----END CERTIFICATE-----").then_some(pem)
 }
 
-fn kubelet_configuration(config_map: &Node<'_>) -> Option<Value> {
+fn kubelet_configuration(config_map: &DocNode<'_>) -> Option<Value> {
     parse_data(config_map, "kubelet").filter(|config| config["kind"] == "KubeletConfiguration")
 }
 
 /// Parses the YAML that a ConfigMap has under this key of its `data`.
-fn parse_data(config_map: &Node<'_>, key: &str) -> Option<Value> {
+fn parse_data(config_map: &DocNode<'_>, key: &str) -> Option<Value> {
     let text = config_map.get("data")?.text_at(key)?;
     document::to_value(text.as_bytes()).ok()
 }

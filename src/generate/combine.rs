@@ -19,7 +19,7 @@ use crate::model::{Config, Diagnostic, Origin, Pool, Strictness};
 
 /// A generated MachineConfig, for a controller to store.
 #[derive(Debug, Clone)]
-pub(crate) struct Generated {
+pub(crate) struct GeneratedManifest {
     pub name: String,
     pub manifest: Value,
     /// The kind of the objects that it was generated from.
@@ -45,13 +45,13 @@ pub(crate) struct GeneratorOutcome {
     pub kind: &'static Kind,
     pub name: String,
     /// Why the object does not apply as it is written, in one line.
-    pub fault: Option<String>,
+    pub problem: Option<String>,
 }
 
 /// The result of [`generate`].
 #[derive(Default)]
 pub(crate) struct Generation {
-    pub manifests: Vec<Generated>,
+    pub manifests: Vec<GeneratedManifest>,
     pub configs: Vec<GeneratedConfig>,
     pub outcomes: Vec<GeneratorOutcome>,
     pub diagnostics: Vec<Diagnostic>,
@@ -130,7 +130,7 @@ impl Generation {
             self.outcomes.push(GeneratorOutcome {
                 kind,
                 name: name.to_owned(),
-                fault: problem.map(|problem| format!("{problem:#}")),
+                problem: problem.map(|problem| format!("{problem:#}")),
             });
         }
     }
@@ -192,7 +192,7 @@ impl Generation {
                 "the generated config is too large",
                 "set less in the pool's objects",
             );
-            let location = pool.origin.place(&FieldPath::default());
+            let location = pool.origin.location(&FieldPath::default());
             self.diagnostics.push(error.at(location));
             return;
         };
@@ -208,7 +208,7 @@ impl Generation {
             generated_from,
         });
         let source_names = sources.iter().map(|source| source.origin.name.clone());
-        self.manifests.push(Generated {
+        self.manifests.push(GeneratedManifest {
             name,
             manifest,
             kind,
@@ -240,20 +240,20 @@ fn check_against_pools(generator: &Generator, pools: &BTreeMap<&str, &Pool>) -> 
     if !pools.values().any(|pool| generator.selects(pool)) {
         let help = "give the pool this label; only `master` and `worker` have \
                     `pools.operator.machineconfiguration.openshift.io/NAME` by themselves";
-        let field = FieldPath::of("spec").key(POOL_SELECTOR);
+        let field = FieldPath::new("spec").key(POOL_SELECTOR);
         let warning = Diagnostic::warning("the selector matches no pool", help);
-        return Some(warning.at(generator.origin.place(&field)));
+        return Some(warning.at(generator.origin.location(&field)));
     }
     let selects_master = pools
         .get("master")
         .is_some_and(|pool| generator.selects(pool));
     if selects_master && generator.settings.contains_key(kubelet::STATIC_POD_PATH) {
-        let field = FieldPath::of("spec.kubeletConfig").key(kubelet::STATIC_POD_PATH);
+        let field = FieldPath::new("spec.kubeletConfig").key(kubelet::STATIC_POD_PATH);
         let error = Diagnostic::error(
             "the control plane needs its static pods",
             "remove the field, or do not select `master`",
         );
-        return Some(error.at(generator.origin.place(&field)));
+        return Some(error.at(generator.origin.location(&field)));
     }
     None
 }
@@ -263,6 +263,6 @@ fn name_is_taken(source: &Generator, name: &str) -> Diagnostic {
         "a MachineConfig that was not generated has the name {}",
         quoted(name)
     );
-    let location = source.origin.place(&FieldPath::of("spec"));
+    let location = source.origin.location(&FieldPath::new("spec"));
     Diagnostic::error(message, "rename or remove that config").at(location)
 }

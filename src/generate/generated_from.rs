@@ -9,7 +9,7 @@ use super::Generator;
 use super::object::read_recorded;
 use crate::api::Kind;
 use crate::api::openshift::config::GENERATED_BY;
-use crate::document::{self, Node};
+use crate::document::{self, DocNode};
 use crate::model::Diagnostic;
 
 /// The annotation's key. It marks a MachineConfig as our output, which is never merged when it
@@ -41,7 +41,7 @@ impl GeneratedFrom {
     }
 
     /// Reads the record of a MachineConfig. Returns `None` if we did not generate that config.
-    pub fn from_config(config: &Node<'_>) -> Option<Self> {
+    pub fn from_config(config: &DocNode<'_>) -> Option<Self> {
         let text = annotation(config, GENERATED_FROM)?
             .text()
             .unwrap_or_default();
@@ -77,10 +77,10 @@ impl GeneratedFrom {
 }
 
 /// Whether a MachineConfig has the annotation that says that some controller generated it.
-pub(crate) fn is_from_a_controller(config: &Node<'_>) -> bool {
+pub(crate) fn is_from_a_controller(config: &DocNode<'_>) -> bool {
     annotation(config, GENERATED_BY).is_some()
 }
 
-fn annotation<'n, 'a>(object: &'n Node<'a>, key: &str) -> Option<&'n Node<'a>> {
+fn annotation<'n, 'a>(object: &'n DocNode<'a>, key: &str) -> Option<&'n DocNode<'a>> {
     object.get("metadata")?.get("annotations")?.get(key)
 }

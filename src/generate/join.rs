@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use super::cluster_info::{CLUSTER_INFO_MAP, ClusterInfo, KUBELET_CONFIG_MAP};
 use super::literal;
 use crate::api::lite::as_stored;
-use crate::boot::additions::label_as_program;
+use crate::boot::additions::selinux_relabel_line;
 use crate::document::FieldPath;
 use crate::ignition::schema::{File, Resource, Unit, Verification};
 use crate::ignition::{self, inline};
 use crate::model::base::{
-    AUTHORITY, BOOTSTRAP_KUBECONFIG, CONTAINERD, CONTAINERD_DROP_IN, CRIO, KUBELET, KUBELET_CONFIG,
-    KUBELET_FETCH, KUBELET_SOURCE, KUBELET_UNIT, KUBELET_UNIT_FILE, MODULES, SYSCTLS, ZINCATI,
+    BOOTSTRAP_KUBECONFIG, CA_CERTIFICATE, CONTAINERD, CONTAINERD_DROP_IN, CRIO, KUBELET,
+    KUBELET_CONFIG, KUBELET_FETCH, KUBELET_SOURCE, KUBELET_UNIT, KUBELET_UNIT_FILE, MODULES,
+    SYSCTLS, ZINCATI,
 };
 use crate::model::{
     Config, Content, Diagnostic, DialectRules, Join, Labels, Origin, Policy, Runtime,
@@ -61,13 +62,13 @@ pub(crate) fn generate(
     let ignition = build_ignition(join, ca, kubelet, rules);
     let mut entries = Vec::new();
     for (entry, _) in ignition.entries() {
-        entries.push((entry, FieldPath::of(JOIN_FIELD)));
+        entries.push((entry, FieldPath::new(JOIN_FIELD)));
     }
     let mut content = Content {
         ignition,
         ..Content::default()
     };
-    if !rules.holds_ignition {
+    if !rules.supports_ignition {
         let reboot_reason = "the kubelet and its runtime read these at their start";
         content = as_stored(&content, reboot_reason);
     }
@@ -102,7 +103,7 @@ fn missing_config_map(policy: &Policy, (namespace, name): (&str, &str)) -> Diagn
         let command = format!("kubectl -n {namespace} get configmap {name} -o yaml");
         format!("put one copy among the manifests: {command}")
     };
-    Diagnostic::error(message, help).at(policy.origin.place(&FieldPath::of(JOIN_FIELD)))
+    Diagnostic::error(message, help).at(policy.origin.location(&FieldPath::new(JOIN_FIELD)))
 }
 
 fn build_ignition(
@@ -112,7 +113,7 @@ fn build_ignition(
     rules: &DialectRules,
 ) -> ignition::Config {
     let mut text_files: Vec<TextFile> = vec![
-        (AUTHORITY, ca_pem.to_owned()),
+        (CA_CERTIFICATE, ca_pem.to_owned()),
         (
             KUBELET_CONFIG,
             kubelet_config(kubelet.clone(), join.runtime),
@@ -130,7 +131,7 @@ fn build_ignition(
     let mut ignition = ignition::Config::default();
     let mut unit = Unit::new(KUBELET_UNIT.to_owned());
     unit.enabled = Some(true);
-    if rules.holds_ignition {
+    if rules.supports_ignition {
         unit.contents = Some(kubelet_unit(join, rules));
         if let Some(download) = &join.kubelet {
             ignition
@@ -166,7 +167,7 @@ fn kubelet_config(mut config: Value, runtime: Runtime) -> String {
         config["authentication"] = json!({});
     }
     // kubeadm writes the path that the CA has on the control plane.
-    config["authentication"]["x509"] = json!({"clientCAFile": AUTHORITY});
+    config["authentication"]["x509"] = json!({"clientCAFile": CA_CERTIFICATE});
     // The default directory is below /usr, which is read-only.
     if config["volumePluginDir"].as_str().is_none_or(str::is_empty) {
         config["volumePluginDir"] = json!("/var/lib/kubelet/volumeplugins");
@@ -214,13 +215,13 @@ fn kubelet_unit(join: &Join, rules: &DialectRules) -> String {
     let mut prepare_program = String::new();
     if join.kubelet.is_some() {
         program = KUBELET;
-        if !rules.holds_ignition {
+        if !rules.supports_ignition {
             prepare_program += &format!(
                 "ExecStartPre=/bin/sh {KUBELET_FETCH} {KUBELET_SOURCE} {KUBELET}\n\
                  TimeoutStartSec=15min\n"
             );
         }
-        prepare_program += &label_as_program(KUBELET);
+        prepare_program += &selinux_relabel_line(KUBELET);
     }
     format!(
         "[Unit]\n\

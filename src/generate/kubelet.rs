@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::object::{Settings, merge_settings};
 use super::{kubelet_keys, tls};
 use crate::api::openshift::kubelet_fields;
-use crate::document::{Node, Report};
+use crate::document::{DocNode, Report};
 
 pub(super) const STATIC_POD_PATH: &str = "staticPodPath";
 pub(super) const SYSTEM_RESERVED: &str = "systemReserved";
@@ -25,7 +25,7 @@ const CLUSTER_WIDE_FIELDS: [&str; 5] = [
 ];
 
 /// Checks an object's `spec`, and returns its settings. `spec_node` supplies the line numbers.
-pub(super) fn settings(spec: &Value, spec_node: &Node<'_>, report: &mut Report) -> Settings {
+pub(super) fn settings(spec: &Value, spec_node: &DocNode<'_>, report: &mut Report) -> Settings {
     let config_node = spec_node.get("kubeletConfig").unwrap_or(spec_node);
     let mut settings = report.within("kubeletConfig", |report| {
         read_kubelet_config(&spec["kubeletConfig"], config_node, report)
@@ -54,7 +54,7 @@ pub(super) fn settings(spec: &Value, spec_node: &Node<'_>, report: &mut Report) 
     settings
 }
 
-fn read_kubelet_config(config: &Value, node: &Node<'_>, report: &mut Report) -> Settings {
+fn read_kubelet_config(config: &Value, node: &DocNode<'_>, report: &mut Report) -> Settings {
     let line_of = |key: &str| node.get(key).map(|member| member.line);
     let mut settings = Settings::new();
     for (key, value) in config.as_object().into_iter().flatten() {

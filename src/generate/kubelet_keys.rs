@@ -41,7 +41,7 @@ pub(super) fn report_unknown(key: &str, report: &mut Report) {
 
 /// Reports the misspelt and misplaced keys inside a field, such as `authentication.webhook`.
 pub(super) fn check_mapping(path: &str, value: &Value, report: &mut Report) {
-    let known = kubelet_fields::keys_of(path);
+    let known = kubelet_fields::allowed_keys(path);
     if known.is_empty() {
         return;
     }
@@ -71,7 +71,7 @@ fn correction(key: &str) -> Option<String> {
     }
     let parent = kubelet_fields::names()
         .into_iter()
-        .find(|field| kubelet_fields::keys_of(field).contains(&key))?;
+        .find(|field| kubelet_fields::allowed_keys(field).contains(&key))?;
     Some(format!(
         "it belongs under `{parent}`; check its indentation"
     ))

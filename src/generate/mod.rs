@@ -20,7 +20,7 @@ mod tests;
 mod tls;
 
 pub(crate) use self::combine::{
-    Candidate, Generated, GeneratedConfig, Generation, GeneratorOutcome, generate,
+    Candidate, GeneratedConfig, GeneratedManifest, Generation, GeneratorOutcome, generate,
 };
 pub(crate) use self::files::literal;
 pub(crate) use self::generated_from::{GENERATED_FROM, GeneratedFrom, is_from_a_controller};

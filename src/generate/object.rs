@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::api::core::selector::LabelSelector;
 use crate::api::meta::{ObjectParser, Parsed};
 use crate::api::openshift::generator_kinds::KUBELET;
-use crate::document::{Level, Node, Report};
+use crate::document::{DocNode, Level, Report};
 use crate::model::{Origin, Pool, Selector, Strictness};
 
 /// The field of the `spec` that selects pools.
@@ -40,7 +40,7 @@ impl Generator {
 /// Reads an object of either kind as a user wrote it.
 pub(crate) fn read_generator(
     kind: &'static Kind,
-    node: &Node<'_>,
+    node: &DocNode<'_>,
     file: Option<&Arc<Path>>,
 ) -> Parsed<Generator> {
     read(kind, node, file, Strictness::Strict)
@@ -48,13 +48,13 @@ pub(crate) fn read_generator(
 
 /// Reads a spec that is in force already. An unknown key in it is only a warning, so that its
 /// settings stay on the machines.
-pub(super) fn read_recorded(kind: &'static Kind, node: &Node<'_>) -> Parsed<Generator> {
+pub(super) fn read_recorded(kind: &'static Kind, node: &DocNode<'_>) -> Parsed<Generator> {
     read(kind, node, None, Strictness::Upstream)
 }
 
 fn read(
     kind: &'static Kind,
-    node: &Node<'_>,
+    node: &DocNode<'_>,
     file: Option<&Arc<Path>>,
     strictness: Strictness,
 ) -> Parsed<Generator> {
@@ -68,7 +68,7 @@ fn read(
         .report
         .within("spec", |report| read_pool_selector(&spec, report));
     let settings = parser.report.within("spec", |report| {
-        report.past_blanks(|report| {
+        report.skip_invalid_fields(|report| {
             if kind.name == KUBELET.name {
                 kubelet::settings(&spec, spec_node, report)
             } else {

@@ -27,10 +27,10 @@ fn load_cluster(objects: &[Value]) -> LoadedManifests {
 #[test]
 fn a_cluster_generates_only_for_its_stored_pools() {
     let loaded = load_cluster(&[kubelet_config("a", 1.into())]);
-    assert!(loaded.generated.is_empty());
+    assert!(loaded.generated_manifests.is_empty());
     assert!(
         loaded.generators[0]
-            .fault
+            .problem
             .as_ref()
             .unwrap()
             .contains("matches no pool")
@@ -41,8 +41,8 @@ fn a_cluster_generates_only_for_its_stored_pools() {
         kubelet_config("a", 2.into()),
         built_in_pool("master"),
     ]);
-    let [generated] = &loaded.generated[..] else {
-        panic!("{:?}", loaded.generated)
+    let [generated] = &loaded.generated_manifests[..] else {
+        panic!("{:?}", loaded.generated_manifests)
     };
     assert_eq!(generated.name, "99-master-generated-kubelet");
     assert_eq!(generated.kind.name, KUBELET.name);
@@ -51,7 +51,7 @@ fn a_cluster_generates_only_for_its_stored_pools() {
         loaded
             .generators
             .iter()
-            .all(|outcome| outcome.fault.is_none())
+            .all(|outcome| outcome.problem.is_none())
     );
 }
 
@@ -60,17 +60,17 @@ fn an_invalid_object_keeps_its_recorded_spec_and_a_deleted_one_does_not() {
     let pool = built_in_pool("worker");
     let invalid = kubelet_config("a", "hunter2".into());
     let mut stored = load_cluster(&[pool.clone(), kubelet_config("a", 1.into())])
-        .generated
+        .generated_manifests
         .remove(0)
         .manifest;
     let loaded = load_cluster(&[pool.clone(), invalid.clone(), stored.clone()]);
-    assert_eq!(loaded.generated[0].manifest, stored);
+    assert_eq!(loaded.generated_manifests[0].manifest, stored);
     assert!(loaded.broken_configs.is_empty());
     assert!(loaded.broken_pools.is_empty());
     let outcome = &loaded.generators[0];
     assert_eq!(outcome.kind.name, KUBELET.name);
     assert_eq!(outcome.name, "a");
-    let error = outcome.fault.as_ref().unwrap();
+    let error = outcome.problem.as_ref().unwrap();
     assert!(error.contains("spec.kubeletConfig.maxPods"), "{error}");
     assert!(!error.contains("hunter2"), "{error}");
 
@@ -87,7 +87,11 @@ fn an_invalid_object_keeps_its_recorded_spec_and_a_deleted_one_does_not() {
             .is_empty()
     );
     stored["metadata"]["annotations"][GENERATED_FROM] = "{".into();
-    assert!(load_cluster(&[pool, invalid, stored]).generated.is_empty());
+    assert!(
+        load_cluster(&[pool, invalid, stored])
+            .generated_manifests
+            .is_empty()
+    );
 }
 
 /// Earlier releases accepted a misspelt key, so a cluster may have one both in the object and in
@@ -96,7 +100,7 @@ fn an_invalid_object_keeps_its_recorded_spec_and_a_deleted_one_does_not() {
 fn settings_that_were_recorded_with_a_misspelt_key_stay_in_force() {
     let pool = built_in_pool("worker");
     let mut stored = load_cluster(&[pool.clone(), kubelet_config("a", 1.into())])
-        .generated
+        .generated_manifests
         .remove(0)
         .manifest;
     let record = stored["metadata"]["annotations"][GENERATED_FROM]
@@ -111,10 +115,13 @@ fn settings_that_were_recorded_with_a_misspelt_key_stay_in_force() {
 
     assert!(
         loaded.generators[0]
-            .fault
+            .problem
             .as_ref()
             .unwrap()
             .contains("did you mean `maxPods`?")
     );
-    assert_eq!(loaded.generated[0].manifest["metadata"], stored["metadata"]);
+    assert_eq!(
+        loaded.generated_manifests[0].manifest["metadata"],
+        stored["metadata"]
+    );
 }

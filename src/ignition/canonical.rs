@@ -51,7 +51,7 @@ impl Config {
 
     /// Returns the contents, password hashes and SSH keys that a node writes. The canonical form
     /// has only their digests.
-    pub(crate) fn digested(&self) -> impl Iterator<Item = Vec<u8>> {
+    pub(crate) fn digested_contents(&self) -> impl Iterator<Item = Vec<u8>> {
         let mut texts: Vec<&String> = Vec::new();
         for unit in self.units() {
             texts.extend(&unit.contents);

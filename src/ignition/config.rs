@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::schema::{self, Directory, File, Link, Resource, Unit};
 use super::{Invalid, Spec, Stage, TooOld, merge, read, schemas, v2, validate};
-use crate::document::{self, Reader, Refuse, Report};
+use crate::document::{self, Refuse, Report, Validator};
 
 /// A valid Ignition config, whatever spec it was written in.
 #[derive(Clone, PartialEq)]
@@ -32,7 +32,7 @@ impl Config {
         let mut report = Report::default();
         let (config, _) = read(
             node,
-            Reader::of(&schemas::CONFIG).refusing(Refuse::Nothing),
+            Validator::new(&schemas::CONFIG).refusing(Refuse::Nothing),
             &mut report,
         );
         Invalid::check_findings(&report.findings)?;
@@ -44,7 +44,7 @@ impl Config {
     /// Unlike in Ignition, a new `source` does not inherit the old one's hash and compression.
     pub fn merge(&self, child: &Self) -> Result<Self, Invalid> {
         let mut merged = self.clone();
-        merged.absorb(child);
+        merged.merge_unchecked(child);
         let mut report = Report::default();
         merged.validate(Stage::Merged, &mut report);
         Invalid::check_findings(&report.findings)?;
@@ -81,7 +81,7 @@ impl Config {
     }
 
     /// Merges `child` over this config without validating, for callers that validate at the end.
-    pub(crate) fn absorb(&mut self, child: &Self) {
+    pub(crate) fn merge_unchecked(&mut self, child: &Self) {
         match child.source_spec {
             Spec::V2_2 => {
                 let child = v2::adapt_for_merge(child, self);

@@ -123,13 +123,13 @@ impl Config {
         for EntryList { field, get } in LISTS {
             let mut index = 0;
             while let Some(entry) = get(self, index) {
-                entries.push((entry, FieldPath::of(field).index(index)));
+                entries.push((entry, FieldPath::new(field).index(index)));
                 index += 1;
             }
         }
         for (unit_index, unit) in self.units().iter().enumerate() {
             for (index, dropin) in list(&unit.dropins).iter().enumerate() {
-                let field = FieldPath::of("systemd.units")
+                let field = FieldPath::new("systemd.units")
                     .index(unit_index)
                     .key("dropins")
                     .index(index);
@@ -145,7 +145,7 @@ impl Config {
         ];
         for (field, is_set) in settings {
             if is_set {
-                entries.push((Entry::Setting(field.to_owned()), FieldPath::of(field)));
+                entries.push((Entry::Setting(field.to_owned()), FieldPath::new(field)));
             }
         }
         entries

@@ -10,7 +10,7 @@ use super::{Config, list};
 pub(crate) const UNIT_DIRECTORY: &str = "/etc/systemd/system";
 
 /// For each list: its section, its name, and the field that identifies its items.
-pub(crate) const LONG_LISTS: [(&str, &str, &str); 4] = [
+pub(crate) const ENTRY_LISTS: [(&str, &str, &str); 4] = [
     ("storage", "files", "path"),
     ("storage", "directories", "path"),
     ("storage", "links", "path"),
@@ -25,13 +25,13 @@ const UNITS: usize = 3;
 
 /// The position of a file, directory, link or unit in a config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Slot {
-    /// The position of the entry's list in `LONG_LISTS`.
+pub(crate) struct EntryIndex {
+    /// The position of the entry's list in `ENTRY_LISTS`.
     pub list: usize,
     pub index: usize,
 }
 
-impl Slot {
+impl EntryIndex {
     pub fn is_directory(self) -> bool {
         self.list == DIRECTORIES
     }
@@ -41,23 +41,23 @@ impl Config {
     /// Returns the path of each entry in these lists.
     ///
     /// A unit has the paths of its drop-ins and of its file, whether or not they have contents.
-    pub(crate) fn occupied(&self) -> impl Iterator<Item = (Cow<'_, str>, Slot)> {
+    pub(crate) fn entry_paths(&self) -> impl Iterator<Item = (Cow<'_, str>, EntryIndex)> {
         let mut paths = Vec::new();
         for (index, file) in self.files().iter().enumerate() {
-            paths.push((Cow::from(&file.path), Slot { list: FILES, index }));
+            paths.push((Cow::from(&file.path), EntryIndex { list: FILES, index }));
         }
         for (index, directory) in self.directories().iter().enumerate() {
-            let position = Slot {
+            let position = EntryIndex {
                 list: DIRECTORIES,
                 index,
             };
             paths.push((Cow::from(&directory.path), position));
         }
         for (index, link) in self.links().iter().enumerate() {
-            paths.push((Cow::from(&link.path), Slot { list: LINKS, index }));
+            paths.push((Cow::from(&link.path), EntryIndex { list: LINKS, index }));
         }
         for (index, unit) in self.units().iter().enumerate() {
-            let position = Slot { list: UNITS, index };
+            let position = EntryIndex { list: UNITS, index };
             let unit_path = format!("{UNIT_DIRECTORY}/{}", unit.name);
             for dropin in list(&unit.dropins) {
                 let dropin_path = format!("{unit_path}.d/{}", dropin.name);
@@ -69,7 +69,7 @@ impl Config {
     }
 
     /// Removes all files, directories, links and units.
-    pub(crate) fn clear_slots(&mut self) {
+    pub(crate) fn clear_entry_lists(&mut self) {
         if let Some(storage) = &mut self.schema.storage {
             storage.files = None;
             storage.directories = None;
@@ -79,7 +79,7 @@ impl Config {
     }
 
     /// Appends a copy of the entry that `from` has at this position.
-    pub(crate) fn copy_slot(&mut self, from: &Self, Slot { list, index }: Slot) {
+    pub(crate) fn copy_entry(&mut self, from: &Self, EntryIndex { list, index }: EntryIndex) {
         let storage = self.schema.storage.get_or_insert_default();
         match list {
             FILES => storage

@@ -80,13 +80,13 @@ impl Config {
         let mut fields = Vec::new();
         for (index, file) in self.files().iter().enumerate() {
             if is_special(file.mode) {
-                fields.push(FieldPath::of("storage.files").index(index).key("mode"));
+                fields.push(FieldPath::new("storage.files").index(index).key("mode"));
             }
         }
         for (index, directory) in self.directories().iter().enumerate() {
             if is_special(directory.mode) {
                 fields.push(
-                    FieldPath::of("storage.directories")
+                    FieldPath::new("storage.directories")
                         .index(index)
                         .key("mode"),
                 );

@@ -4,26 +4,26 @@ use std::collections::HashSet;
 
 use super::schema::{self, Resource};
 use super::{Config, Spec, Stage, data_url, schemas, v2};
-use crate::document::{Data, LineMap, Node, Reader, Report, quoted};
+use crate::document::{Data, DocNode, LineMap, Report, Validator, quoted};
 
 /// Reads the config at `node`, which is part of the document that `outer` reads.
 ///
 /// Returns the config and the lines of its fields. The config is valid only if nothing but
 /// warnings has been added to `report`.
-pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Config, LineMap) {
+pub(crate) fn read(node: &DocNode<'_>, outer: Validator, report: &mut Report) -> (Config, LineMap) {
     let unreadable = || (Config::default(), LineMap::at(node.line));
     let Some(spec) = read_spec(node, report) else {
         return unreadable();
     };
-    let reader = Reader {
+    let reader = Validator {
         version: spec.as_str(),
         ..outer
     };
     let conformed = match spec {
-        Spec::V2_2 => v2::upgrade(reader.read(node, &v2::SCHEMA, report), report),
-        _ => reader.read(node, &schemas::CONFIG, report),
+        Spec::V2_2 => v2::upgrade(reader.validate(node, &v2::SCHEMA, report), report),
+        _ => reader.validate(node, &schemas::CONFIG, report),
     };
-    let Some((mut schema, mut lines)) = conformed.typed::<schema::Config>(report) else {
+    let Some((mut schema, mut lines)) = conformed.deserialize::<schema::Config>(report) else {
         return unreadable();
     };
     schema.ignition.version = Spec::NEWEST.to_string();
@@ -35,7 +35,7 @@ pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Conf
         schema,
         source_spec: spec,
     };
-    report.past_blanks(|report| {
+    report.skip_invalid_fields(|report| {
         config.validate(Stage::Written, report);
         config.check_values_fit_source_spec(report);
     });
@@ -43,13 +43,13 @@ pub(crate) fn read(node: &Node<'_>, outer: Reader, report: &mut Report) -> (Conf
 }
 
 /// Returns the spec in `ignition.version`, or reports why there is none.
-fn read_spec(config: &Node<'_>, report: &mut Report) -> Option<Spec> {
+fn read_spec(config: &DocNode<'_>, report: &mut Report) -> Option<Spec> {
     const FIELD: &str = "ignition.version";
     if !matches!(config.data, Data::Map(_)) {
         let help = "write the config as keys and values, not as a list or a quoted text";
         report.error(
             "",
-            format!("expected an Ignition config, found {}", config.kind()),
+            format!("expected an Ignition config, found {}", config.type_name()),
             help,
         );
         return None;
@@ -73,7 +73,9 @@ fn read_spec(config: &Node<'_>, report: &mut Report) -> Option<Spec> {
         Err(_) if ["2.0.0", "2.1.0"].contains(&text) => return Some(Spec::V2_2),
         Err(unknown) => unknown.to_string(),
     };
-    let found = node.text().map_or_else(|| node.kind().to_owned(), quoted);
+    let found = node
+        .text()
+        .map_or_else(|| node.type_name().to_owned(), quoted);
     let message = format!("{found} is not an Ignition version that can be read");
     let finding = report.error(FIELD, message, help);
     finding.line = Some(node.line);

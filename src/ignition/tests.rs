@@ -46,7 +46,7 @@ fn findings(version: &str, config: Value) -> Vec<(Level, String)> {
     let mut report = Report::default();
     read(
         &document::parse(&text).unwrap()[0],
-        document::Reader::of(&SHAPE),
+        document::Validator::new(&SHAPE),
         &mut report,
     );
     report

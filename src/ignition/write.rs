@@ -95,9 +95,9 @@ fn prune(value: &mut Value, schema: &Schema, version: &str) -> bool {
             object.retain(|key, member| {
                 let field = fields
                     .iter()
-                    .find(|field| field.name == key && field.is_in(version));
+                    .find(|field| field.name == key && field.exists_in(version));
                 let means_unset = key == "compression" && member == "";
-                !means_unset && field.is_some_and(|field| prune(member, &field.shape, version))
+                !means_unset && field.is_some_and(|field| prune(member, &field.schema, version))
             });
             !object.is_empty()
         }

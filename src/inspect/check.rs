@@ -44,8 +44,8 @@ pub(crate) fn render_all(loaded: &LoadedManifests) -> (RenderedPools, Vec<Diagno
         };
         let index = path_indexes
             .entry(&host.pool)
-            .or_insert_with(|| PathIndex::of(rendered.clone()));
-        if let Err(errors) = index.check(&host.part) {
+            .or_insert_with(|| PathIndex::new(rendered.clone()));
+        if let Err(errors) = index.check(&host.overlay) {
             diagnostics.extend(errors.iter().cloned());
         }
     }
@@ -56,7 +56,10 @@ pub(crate) fn render_all(loaded: &LoadedManifests) -> (RenderedPools, Vec<Diagno
 pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
     let (pools, mut diagnostics) = render_all(loaded);
     let manifests = loaded.valid_only();
-    let all_configs = manifests.configs.iter().chain(manifests.bases.values());
+    let all_configs = manifests
+        .configs
+        .iter()
+        .chain(manifests.join_configs.values());
     let by_name: ConfigsByName = all_configs
         .map(|config| (config.name(), &**config))
         .collect();
@@ -84,7 +87,7 @@ pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
         }
     }
     for host in loaded.hosts.all.values() {
-        let config = &host.part.config;
+        let config = &host.overlay.config;
         diagnostics.extend(keys::invalid_ssh_keys(config));
         for file in config.content.ignition.files() {
             diagnostics.extend(keys::exposed_private_key(file, config));
@@ -99,19 +102,22 @@ pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
             "is it the right folder? Rendered objects and other programs' kinds are ignored",
         ));
     }
-    Diagnostics::of(diagnostics)
+    Diagnostics::new(diagnostics)
 }
 
 /// Warns of each pool that has a policy or a Host but no config. Its machines would wait for ever.
 fn pools_in_use_without_configs(loaded: &LoadedManifests) -> Vec<Diagnostic> {
     let mut references = BTreeMap::new();
     for host in loaded.hosts.all.values() {
-        references.insert(&host.pool, host.origin().place(&FieldPath::of("spec.pool")));
+        references.insert(
+            &host.pool,
+            host.origin().location(&FieldPath::new("spec.pool")),
+        );
     }
     for policy in &loaded.manifests.policies {
         references.insert(
             &policy.origin.name,
-            policy.origin.place(&FieldPath::of("metadata.name")),
+            policy.origin.location(&FieldPath::new("metadata.name")),
         );
     }
     let mut warnings = Vec::new();
@@ -165,7 +171,11 @@ fn unread_kubelet_settings(rendered: &Rendered, by_name: &ConfigsByName) -> Opti
         "this kubelet does not read the settings of a KubeletConfig",
         "start it with --config-dir=/etc/kubernetes/kubelet.conf.d",
     );
-    Some(warning.at(first_config.origin.place(field_of(first_config, &entry)?)))
+    Some(
+        warning.at(first_config
+            .origin
+            .location(field_of(first_config, &entry)?)),
+    )
 }
 
 /// Warns of a config that has Ignition merge in other configs, which pilotlight never sees.
@@ -176,7 +186,7 @@ fn merges_remote_configs(config: &Config) -> Option<Diagnostic> {
          machine takes them",
         "make each a config of its own",
     );
-    Some(warning.at(config.origin.place(field)))
+    Some(warning.at(config.origin.location(field)))
 }
 
 /// Warns of a config without which each of its pools would be the same.
@@ -224,5 +234,5 @@ fn fully_overridden(
         format!("all that this config sets is overridden by {names}"),
         "remove it, or have it merge later",
     );
-    Some(warning.at(config.origin.place(&FieldPath::of("metadata.name"))))
+    Some(warning.at(config.origin.location(&FieldPath::new("metadata.name"))))
 }

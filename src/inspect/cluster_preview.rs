@@ -11,14 +11,14 @@ use jiff::Timestamp;
 use super::check::render_all;
 use super::preview::{Contents, Preview, Side, Subject};
 use super::schedule::{Schedule, Scheduler};
-use crate::api::{Revisions, oversize};
+use crate::api::{Revisions, too_large_error};
 use crate::document::FieldPath;
 use crate::k8s::reader::ClusterReader;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, Pool, Rendered};
 use crate::rollout::Fleet;
-use crate::status::pools::{fleet_of, of_strays};
+use crate::status::pools::{build_fleet, unassigned_nodes_note};
 
 /// What happens to the cluster's configs that are not among the files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(crate) async fn preview(
     let (mut loaded, kept_configs) =
         load_as_applied(reader, files, &stored_objects, other_configs).await?;
     let (new_pools, diagnostics) = render_all(&loaded);
-    let diagnostics = Diagnostics::of(diagnostics);
+    let diagnostics = Diagnostics::new(diagnostics);
     if diagnostics.has_errors() {
         return Err(diagnostics.into());
     }
@@ -52,7 +52,9 @@ pub(crate) async fn preview(
         .collect();
     let mut scheduler = Scheduler::new(reader, &nodes, &targets).await?;
     let mut old = Side {
-        loaded: reader.inventory(&Vec::from_iter(&stored_objects)).await?,
+        loaded: reader
+            .load_manifests(&Vec::from_iter(&stored_objects))
+            .await?,
         pools: BTreeMap::new(),
     };
     for (pool, revisions) in &revisions {
@@ -90,14 +92,14 @@ pub(crate) async fn preview(
         planned.target = Some(new.pools.get(pool)?.name.clone());
         Some(planned)
     };
-    let leader_node = reader.leaders_node().await;
-    let fleet = fleet_of(
+    let leader_node = reader.leader_node().await;
+    let fleet = build_fleet(
         &new.loaded,
         nodes.into_iter(),
         leader_node,
         planned_revisions,
     );
-    preview.notes.extend(of_strays(&fleet));
+    preview.notes.extend(unassigned_nodes_note(&fleet));
     for subject in &mut preview.pools {
         let Some(wanted) = new.pools.get(&subject.name) else {
             continue;
@@ -106,7 +108,7 @@ pub(crate) async fn preview(
             subject.refusal = None;
         }
         if subject.refusal.is_none() {
-            subject.refusal = oversize(&reader.dialect.rendered_object(wanted), wanted);
+            subject.refusal = too_large_error(&reader.dialect.rendered_object(wanted), wanted);
         }
         let schedule = match subject.refusal {
             Some(_) => Schedule::default(),
@@ -132,7 +134,7 @@ pub(crate) async fn preview(
     let about_files = diagnostics
         .iter()
         .filter(|diagnostic| diagnostic.file().is_some());
-    Ok((preview, Diagnostics::of(about_files.cloned())))
+    Ok((preview, Diagnostics::new(about_files.cloned())))
 }
 
 /// Loads the files together with the cluster's objects that they do not replace. Also returns how
@@ -157,20 +159,23 @@ async fn load_as_applied(
             .any(|name| names_in_files.contains(&name))
     });
     let (mut configs, other_objects): (Vec<_>, Vec<_>) =
-        not_replaced.partition(|object| object.holds_a_users_config());
+        not_replaced.partition(|object| object.has_user_config());
     if other_configs == OtherConfigs::Pruned {
         configs.clear();
     }
     let kept_configs = configs.len();
     let inputs: Vec<&ParsedFile> = files.iter().chain(other_objects).chain(configs).collect();
-    let loaded = reader.inventory(&inputs).await?.warn_of_unselected();
+    let loaded = reader
+        .load_manifests(&inputs)
+        .await?
+        .with_reference_warnings();
     Ok((loaded, kept_configs))
 }
 
 /// Copies `paused` and `maxUnavailable` from the cluster's pools where the files lack them, because
 /// an apply does not touch fields that its file does not have.
 fn keep_patched_fields(applied: &mut LoadedManifests, stored: &LoadedManifests) {
-    let has_field = |pool: &Pool, field| pool.origin.outline.has(&FieldPath::of(field).0);
+    let has_field = |pool: &Pool, field| pool.origin.lines.has(&FieldPath::new(field).0);
     for pool in &mut applied.manifests.pools {
         let Some(stored_pool) = stored
             .manifests
@@ -195,13 +200,13 @@ fn keep_patched_fields(applied: &mut LoadedManifests, stored: &LoadedManifests) 
 fn apply_pins(new: &mut Side, old: &Side, revisions: &BTreeMap<String, Revisions>) -> Vec<String> {
     let mut notes = Vec::new();
     for (pool, revisions) in revisions {
-        let Some(pin) = &revisions.record.pin else {
+        let Some(pin) = &revisions.rollout_state.pin else {
             continue;
         };
         let stays_pinned = new
             .pools
             .get(pool)
-            .is_some_and(|rendered| rendered.name == pin.over);
+            .is_some_and(|rendered| rendered.name == pin.replaces);
         if stays_pinned && let Some(pinned) = old.pools.get(pool) {
             new.pools.insert(pool.clone(), pinned.clone());
         }
@@ -240,7 +245,7 @@ fn delay_notes(
 ) -> Vec<String> {
     let mut notes = Vec::new();
     let is_paused = fleet
-        .goals()
+        .pool_targets()
         .any(|(pool, target)| *pool == subject.name && target.is_paused);
     if is_paused && schedule.waves > 0 {
         notes.push("the pool is paused, so no node starts yet".to_owned());
@@ -248,7 +253,7 @@ fn delay_notes(
     let Some(revisions) = revisions else {
         return notes;
     };
-    if let Some(failure) = &revisions.record.failure
+    if let Some(failure) = &revisions.rollout_state.failure
         && failure.name == wanted.name
     {
         notes.push(format!("{failure}; `pilotlight retry` tries it again"));

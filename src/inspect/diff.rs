@@ -9,7 +9,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use crate::plan::Comparison;
-use crate::plan::fields::{Fields, digest, shown};
+use crate::plan::fields::{Fields, digest, display_value};
 
 /// The fields whose text a unified diff shows. A password's hash is never shown.
 const TEXT_FIELDS: [&str; 3] = ["contents", "append", "sshAuthorizedKeys"];
@@ -35,8 +35,9 @@ fn differences<'a>(old: &'a Fields, new: &'a Fields) -> impl Iterator<Item = Dif
 pub(super) fn changed_fields(old: &Fields, new: &Fields) -> Vec<String> {
     let mut descriptions = Vec::new();
     for Difference { name, old, new } in differences(old, new) {
-        let describe =
-            |value: Option<&Value>| value.map_or("unset".to_owned(), |value| shown(name, value));
+        let describe = |value: Option<&Value>| {
+            value.map_or("unset".to_owned(), |value| display_value(name, value))
+        };
         let old_text = describe(old);
         let new_text = describe(new);
         let is_hashed = old.and_then(digest).is_some() || new.and_then(digest).is_some();

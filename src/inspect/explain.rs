@@ -11,7 +11,7 @@ use crate::document::{nearest, quoted};
 use crate::ignition::{Entry, UNIT_DIRECTORY};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Action, Config, Diagnostic, Diagnostics, Overlap, Rendered};
-use crate::plan::declared::Revision;
+use crate::plan::desired_state::Revision;
 use crate::plan::fields::{self, Fields};
 use crate::plan::{self, DisruptionRules, Edit};
 
@@ -61,7 +61,7 @@ pub(crate) fn explain(
     name: &str,
 ) -> Result<Vec<Explanation>, Diagnostics> {
     let manifests = &loaded.manifests;
-    let mut rendered = loaded.render_sound(pool)?;
+    let mut rendered = loaded.render_if_valid(pool)?;
     let mut configs: Vec<Arc<Config>> = Vec::new();
     for candidate in manifests
         .pools()
@@ -76,7 +76,7 @@ pub(crate) fn explain(
                 .hosts
                 .all
                 .get(host)
-                .map(|host| host.part.config.clone()),
+                .map(|host| host.overlay.config.clone()),
         );
     }
     let entries: BTreeSet<&Entry> = configs
@@ -85,15 +85,15 @@ pub(crate) fn explain(
         .map(|(entry, _)| entry)
         .collect();
 
-    let revision = Revision::of(&rendered);
-    let policy = manifests.conduct(pool);
+    let revision = Revision::from_rendered(&rendered);
+    let policy = manifests.update_policy(pool);
     let desired = revision
-        .declared()
+        .desired_state()
         .map_err(|error| Diagnostic::error(error, "correct that value"))?;
     let rules = DisruptionRules {
         old: Some(&desired),
         new: &desired,
-        conduct: &policy,
+        policy: &policy,
         contents: &|_| None,
     };
 
@@ -124,7 +124,7 @@ pub(crate) fn explain(
             let set_by = overrode.split_off(first_effective);
             fields.push(Field {
                 name: field.clone(),
-                value: fields::shown(field, value),
+                value: fields::display_value(field, value),
                 set_by,
                 overrode,
             });
@@ -158,7 +158,7 @@ fn has_name(entry: &Entry, name: &str) -> bool {
         Some(file_name) => file_name.trim_start_matches('/'),
         None => name,
     };
-    let belongs_to_unit = plan::unit_of(entry)
+    let belongs_to_unit = plan::owning_unit(entry)
         .is_some_and(|unit| unit == unit_name || unit.strip_suffix(".service") == Some(unit_name));
     let (_, key) = entry.kind_and_key();
     belongs_to_unit
@@ -168,7 +168,7 @@ fn has_name(entry: &Entry, name: &str) -> bool {
 
 /// Returns where the config sets the entry, and the fields that it gives.
 fn contribution(config: &Config, entry: &Entry) -> Option<(ConfigLocation, Fields)> {
-    let location = config.origin.place(field_of(config, entry)?);
+    let location = config.origin.location(field_of(config, entry)?);
     let location = ConfigLocation {
         name: location.name,
         file: location.file.map(|file| file.display().to_string()),
@@ -182,7 +182,7 @@ fn contribution(config: &Config, entry: &Entry) -> Option<(ConfigLocation, Field
 fn disruption(entry: &Entry, rules: DisruptionRules<'_>) -> Disruption {
     if rules
         .new
-        .foundation
+        .immutable
         .entries()
         .any(|(immutable, _)| immutable == entry)
     {
@@ -208,7 +208,7 @@ fn disruption(entry: &Entry, rules: DisruptionRules<'_>) -> Disruption {
         contents: &|_| Some(Vec::new()),
         ..rules
     };
-    let change = rules.change(entry.clone(), Edit::Changed);
+    let change = rules.classify(entry.clone(), Edit::Changed);
     let mut reason = change.reason;
     if let Entry::Path(path) = entry
         && let Some(caveat) = plan::caveat(path)
@@ -244,7 +244,7 @@ fn not_set_error(
     } else {
         Entry::Unit(name.to_owned())
     };
-    let change = rules.change(entry, Edit::Added);
+    let change = rules.classify(entry, Edit::Added);
     Diagnostic::error(
         message,
         format!(

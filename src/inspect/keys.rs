@@ -119,6 +119,6 @@ fn location(
     let field = field_of(config, &entry).cloned().map(subfield);
     Location {
         entry: Some(entry.to_string()),
-        ..config.origin.place(&field.unwrap_or_default())
+        ..config.origin.location(&field.unwrap_or_default())
     }
 }

@@ -83,8 +83,13 @@ impl Preview {
         let mut preview = Self::default();
         for (name, rendered) in &new.pools {
             let before = old.pools.get(name).map(Arc::as_ref);
-            let mut subject =
-                Subject::new(name, before, rendered, &manifests.conduct(name), contents);
+            let mut subject = Subject::new(
+                name,
+                before,
+                rendered,
+                &manifests.update_policy(name),
+                contents,
+            );
             if before.is_none() {
                 subject.notes.push("the pool is new".to_owned());
             }
@@ -137,7 +142,7 @@ fn changed_host(name: &str, old: &Side, new: &Side, contents: Contents) -> Optio
     let after: Option<&Host> = new.loaded.hosts.all.get(name).map(Arc::as_ref);
     if let (Some(before), Some(after)) = (before, after)
         && before.pool == after.pool
-        && before.part.name == after.part.name
+        && before.overlay.name == after.overlay.name
     {
         return None;
     }
@@ -145,17 +150,17 @@ fn changed_host(name: &str, old: &Side, new: &Side, contents: Contents) -> Optio
     let default_pool = &after.or(before)?.pool;
     let machine_config = |side: &Side, host: Option<&Host>| {
         let pool = host.map_or(default_pool, |host| &host.pool);
-        with_optional_overlay(side.pools.get(pool)?, host.map(|host| &host.part))
+        with_optional_overlay(side.pools.get(pool)?, host.map(|host| &host.overlay))
     };
     let wanted = machine_config(new, after)?;
     let current = machine_config(old, before);
-    let policy = new.loaded.manifests.conduct(wanted.pool());
+    let policy = new.loaded.manifests.update_policy(wanted.pool());
     let mut subject = Subject::new(name, current.as_ref(), &wanted, &policy, contents);
 
     let overlay_entries = before
         .iter()
         .chain(&after)
-        .flat_map(|host| &host.part.config.entries);
+        .flat_map(|host| &host.overlay.config.entries);
     let overlay_keys: BTreeSet<String> = overlay_entries
         .map(|(entry, _)| entry.kind_and_key().1)
         .collect();
@@ -210,7 +215,7 @@ pub(super) fn rollout_action(plan: &Plan, policy: &UpdatePolicy) -> Action {
 
 /// Returns a note for each canary, check, trial or window that applies to this plan.
 fn safeguard_notes(plan: &Plan, policy: &UpdatePolicy) -> Vec<String> {
-    let guards = &policy.safety;
+    let guards = &policy.guards;
     let mut notes = Vec::new();
     if let Some(canary) = guards.canary {
         notes.push(format!(
@@ -266,7 +271,7 @@ impl Subject {
         }
         let empty = Rendered::default();
         let before = old.unwrap_or(&empty);
-        let comparison = Comparison::of(before, new);
+        let comparison = Comparison::new(before, new);
         let plan = plan_for_machine(&comparison, policy);
         subject.changes = describe_changes(&plan, &comparison, [before, new], contents);
         subject.action = plan.action();

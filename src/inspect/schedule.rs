@@ -92,12 +92,12 @@ impl<'a> Scheduler<'a> {
         wanted: &Rendered,
         loaded: &LoadedManifests,
     ) -> Result<Schedule> {
-        let policy = loaded.manifests.conduct(pool);
+        let policy = loaded.manifests.update_policy(pool);
         let (waves, left_out) = fleet.waves(pool);
         let mut updates = Vec::new();
         for (index, wave) in waves.iter().enumerate() {
             for node in wave {
-                let overlay = loaded.hosts.all.get(&node.name).map(|host| &host.part);
+                let overlay = loaded.hosts.all.get(&node.name).map(|host| &host.overlay);
                 let action = self.action(node, wanted, overlay, &policy);
                 let may_drain = action.is_none_or(|action| action >= Action::Drain);
                 let mut blocked_by = Vec::new();
@@ -122,7 +122,7 @@ impl<'a> Scheduler<'a> {
     async fn describe_drain_blockers(&mut self, node: &str) -> Result<Vec<String>> {
         let by_node = match &mut self.drain_blockers {
             Some(by_node) => by_node,
-            unread => unread.insert(self.reader.obstacles().await?),
+            unread => unread.insert(self.reader.drain_blockers().await?),
         };
         let blockers = by_node.get(node).into_iter().flatten();
         Ok(blockers
@@ -143,7 +143,7 @@ impl<'a> Scheduler<'a> {
         let pool_plan = self
             .plans
             .entry((current_name.to_owned(), wanted.name.clone()))
-            .or_insert_with(|| plan_for_machine(&Comparison::of(current, wanted), policy));
+            .or_insert_with(|| plan_for_machine(&Comparison::new(current, wanted), policy));
 
         // The pool's plan holds for a node whose overlay stays, and sets nothing that the pool changes.
         let keeps_overlay =
@@ -163,7 +163,7 @@ impl<'a> Scheduler<'a> {
         };
         let old = with_optional_overlay(current, current_overlay)?;
         let new = with_optional_overlay(wanted, wanted_overlay)?;
-        let plan = plan_for_machine(&Comparison::of(&old, &new), policy);
+        let plan = plan_for_machine(&Comparison::new(&old, &new), policy);
         Some(rollout_action(&plan, policy))
     }
 }
@@ -172,6 +172,6 @@ impl<'a> Scheduler<'a> {
 fn starting_revision(node: &Node) -> Option<&str> {
     match &node.agent.current {
         Some(current) if node.agent.phase == Phase::Failed => Some(current),
-        _ => node.heading(),
+        _ => node.target_revision(),
     }
 }

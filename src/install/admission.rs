@@ -8,7 +8,7 @@ use super::{Installation, object, object_name};
 use crate::api::core::grants::{NODES_NAMESPACE, PREFIX, TOKEN_SECONDS};
 use crate::api::core::webhook::WEBHOOK_CONFIGURATION;
 use crate::api::core::{bootstrap, labels, rbac};
-use crate::api::pilotlight::stored::SIGHTINGS_MAP;
+use crate::api::pilotlight::stored::LAST_SEEN_MAP;
 use crate::api::{HOST, HOST_PART, POLICY};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -270,7 +270,7 @@ fn node_token_policy() -> Policy {
 /// Limits the server to creating its own ConfigMaps. RBAC cannot limit a creation to a name, and
 /// the controller labels Nodes by ConfigMaps in the same namespace.
 fn server_policy() -> Policy {
-    let names = json!([SIGHTINGS_MAP, bootstrap::REQUESTS]);
+    let names = json!([LAST_SEEN_MAP, bootstrap::REQUESTS]);
     Policy {
         name: "server",
         component: "server",

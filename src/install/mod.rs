@@ -63,7 +63,7 @@ impl Installation {
     }
 
     /// Returns the objects that run only the server, beside OpenShift's operator.
-    pub fn drop_in_objects(&self) -> Vec<Value> {
+    pub fn mcs_compat_objects(&self) -> Vec<Value> {
         [self.mcs_compat_roles(), self.mcs_compat_workloads()].concat()
     }
 

@@ -7,14 +7,12 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Installation, object, object_name};
-use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
+use crate::api::core::grants::{NODES_NAMESPACE, OTHER_OPERATOR_MAP};
 use crate::api::core::rbac::{self, READ, kind_rule, only_named, rule};
 use crate::api::core::webhook::WEBHOOK_CONFIGURATION;
 use crate::api::core::{bootstrap, labels};
 use crate::api::mcs_compat::{CA_BUNDLE, CONTROLLER_CONFIG};
-use crate::api::pilotlight::stored::{
-    AUTHORITY_SECRET, CLUSTER_LEASE, KEYS_SECRET, LEASE, SIGHTINGS_MAP,
-};
+use crate::api::pilotlight::stored::{CA_SECRET, CLUSTER_LEASE, KEYS_SECRET, LAST_SEEN_MAP, LEASE};
 use crate::api::{HOST, HOST_PART, Kind, MACHINE_CONFIGURATION, POLICY};
 use crate::generate::cluster_info::CONFIG_MAPS;
 
@@ -57,10 +55,10 @@ impl Installation {
             patch_status_rule(&HOST),
             rule("", "nodes", "list watch"),
         ];
-        let secrets = [AUTHORITY_SECRET, KEYS_SECRET, bootstrap::PUBLISHED];
+        let secrets = [CA_SECRET, KEYS_SECRET, bootstrap::PUBLISHED];
         let namespace_rules = vec![
             only_named(&secrets, rule("", "secrets", READ)),
-            only_named(&[SIGHTINGS_MAP], rule("", "configmaps", "get update")),
+            only_named(&[LAST_SEEN_MAP], rule("", "configmaps", "get update")),
             only_named(&[bootstrap::REQUESTS], rule("", "configmaps", "patch")),
             rule("", "configmaps", "create"),
         ];
@@ -164,7 +162,10 @@ impl Installation {
         allow(NODES_NAMESPACE, rule("", "serviceaccounts", MANAGE_GRANTS));
         allow(
             NODES_NAMESPACE,
-            only_named(&[RIVAL_MAP], rule("", "configmaps", "get create patch")),
+            only_named(
+                &[OTHER_OPERATOR_MAP],
+                rule("", "configmaps", "get create patch"),
+            ),
         );
         let (lease_namespace, lease_name) = CLUSTER_LEASE;
         allow(lease_namespace, renew_lease(lease_name));
@@ -184,7 +185,7 @@ impl Installation {
         let heartbeat_rules = vec![rule(COORDINATION, "leases", "get")];
         let token_rules = vec![
             rule("", "serviceaccounts/token", "create"),
-            only_named(&[RIVAL_MAP], rule("", "configmaps", "list watch")),
+            only_named(&[OTHER_OPERATOR_MAP], rule("", "configmaps", "list watch")),
         ];
         [
             self.config_reader_role(),
@@ -214,7 +215,7 @@ impl Installation {
 
     /// Returns the rule for watching the Lease of the operator that pilotlight replaces.
     fn other_operator_lease_rule(&self) -> Value {
-        let (lease, _) = self.dialect.protocol().originals;
+        let (lease, _) = self.dialect.protocol().upstream_operator;
         only_named(&[lease], rule(COORDINATION, "leases", "list watch"))
     }
 

@@ -35,7 +35,7 @@ impl ClientOptions {
     ///
     /// Fails if that namespace cannot be determined: a token key or a CA from another namespace
     /// would be useless to every machine.
-    pub async fn installations_client(&self) -> Result<Client> {
+    pub async fn installation_client(&self) -> Result<Client> {
         let client = self.client().await?;
         if self.namespace.is_some() {
             return Ok(client);
@@ -59,8 +59,8 @@ impl ClientOptions {
 
     /// Returns a client for a read-only command, which prefers pilotlight's namespace but also
     /// works without the objects in it.
-    pub async fn readers_client(&self) -> Result<Client> {
-        match self.installations_client().await {
+    pub async fn read_only_client(&self) -> Result<Client> {
+        match self.installation_client().await {
             Ok(client) => Ok(client),
             Err(_) => self.client().await,
         }

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::{ApiError, Cache, select_name, watch_with_retry};
 use crate::api::Dialect;
-use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
+use crate::api::core::grants::{NODES_NAMESPACE, OTHER_OPERATOR_MAP};
 
 /// How far the other operator's clock may lag behind this one.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -66,7 +66,7 @@ pub(crate) fn watch(
     node: Option<&str>,
 ) -> watch::Receiver<OtherOperator> {
     let (sender, receiver) = watch::channel(OtherOperator::NotKnownYet);
-    let (lease_name, pod_labels) = dialect.protocol().originals;
+    let (lease_name, pod_labels) = dialect.protocol().upstream_operator;
     let leases = watch_with_retry(Api::all(client.clone()), select_name(lease_name), RETRY)
         .map(|event| WatchEvent::Lease(Box::new(event)));
     let mut events = stream::select(watch_pods(client, pod_labels, node), leases.boxed());
@@ -110,7 +110,7 @@ fn watch_pods(client: &Client, labels: &str, node: Option<&str>) -> BoxStream<'s
         .take_while(|event| future::ready(!event.as_ref().is_err_and(ApiError::is_forbidden)))
         .map(|event| WatchEvent::Pod(Box::new(event)));
     let config_maps = Api::namespaced(client.clone(), NODES_NAMESPACE);
-    let published = watch_with_retry(config_maps, select_name(RIVAL_MAP), RETRY)
+    let published = watch_with_retry(config_maps, select_name(OTHER_OPERATOR_MAP), RETRY)
         .map(|event| WatchEvent::Published(Box::new(event)));
     until_forbidden.chain(published).boxed()
 }

@@ -82,7 +82,7 @@ impl EventQueue {
     }
 
     fn record(&mut self, object: ObjectReference, event_kind: EventKind, message: &str) {
-        let Some((reason, is_warning)) = self.protocol.event(event_kind) else {
+        let Some((reason, is_warning)) = self.protocol.event_reason(event_kind) else {
             return;
         };
         let severity = if is_warning {

@@ -112,7 +112,7 @@ impl ClusterReader {
     ///
     /// If a pool's machines join the cluster, this also reads the two ConfigMaps that the pool's
     /// join config is generated from.
-    pub async fn inventory(&self, inputs: &[&ParsedFile]) -> Result<LoadedManifests> {
+    pub async fn load_manifests(&self, inputs: &[&ParsedFile]) -> Result<LoadedManifests> {
         let loaded = LoadedManifests::from_cluster(inputs.iter().copied(), Some(self.dialect));
         let mut policies = loaded.manifests.policies.iter();
         let needs_cluster_info = policies.any(|policy| policy.provisioning.join.is_some());
@@ -125,13 +125,13 @@ impl ClusterReader {
                 }
             }
         }
-        Ok(loaded.with_bases(cluster_info.iter()))
+        Ok(loaded.with_join_configs(cluster_info.iter()))
     }
 
     /// Loads the manifests that are stored in the cluster.
-    pub async fn own_inventory(&self) -> Result<LoadedManifests> {
+    pub async fn stored_manifests(&self) -> Result<LoadedManifests> {
         let inputs = self.inputs().await?;
-        self.inventory(&Vec::from_iter(&inputs)).await
+        self.load_manifests(&Vec::from_iter(&inputs)).await
     }
 
     /// Reads a rendered config, and the list of its sources if pilotlight rendered it. Returns None
@@ -179,7 +179,7 @@ impl ClusterReader {
     }
 
     /// Returns the node that the controller's leader runs on, if the leader runs in a pod.
-    pub async fn leaders_node(&self) -> Option<String> {
+    pub async fn leader_node(&self) -> Option<String> {
         let lease = self.leader_lease().await.ok()??;
         let holder = lease.spec?.holder_identity?;
         // The holder's identity is its host name, `_` and a suffix.
@@ -193,13 +193,13 @@ impl ClusterReader {
     }
 
     /// Returns, for each node, the PodDisruptionBudgets that would refuse an eviction now.
-    pub async fn obstacles(&self) -> Result<BTreeMap<String, Vec<DrainBlocker>>> {
+    pub async fn drain_blockers(&self) -> Result<BTreeMap<String, Vec<DrainBlocker>>> {
         let drain_options = self.dialect.protocol().drain;
         let mut blockers: BTreeMap<String, Vec<DrainBlocker>> = BTreeMap::new();
         for (namespace, budgets) in self.budgets_that_may_block().await? {
             let pods = Api::<PodObject>::namespaced(self.client.clone(), &namespace);
             for pod in list_or_empty(pods, "pods").await? {
-                if pod.to_model().treatment(drain_options) == PodAction::Evict
+                if pod.to_model().drain_action(drain_options) == PodAction::Evict
                     && let Some(node) = pod.node_name()
                     && let Some(blocker) = pod.eviction_blocker(&budgets)
                 {
@@ -231,7 +231,7 @@ impl ClusterReader {
 /// would start.
 pub(crate) fn mark_pending_request(node: &mut Node, host_uid: Option<&str>, host_status: &Value) {
     if let Some(request) = stored::pending_request(host_uid, host_status, Timestamp::now()) {
-        node.wish = HostTarget::MustNotReboot(request.reason());
+        node.host_target = HostTarget::MustNotReboot(request.reason());
     }
 }
 

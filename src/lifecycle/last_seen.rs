@@ -64,7 +64,7 @@ impl LastSeen {
 /// Adds records to the list. `newer` is in the order of arrival.
 ///
 /// The result has each machine once, the latest first, and is cut to the limits.
-pub(crate) fn merged(older: Vec<LastSeen>, newer: &[LastSeen]) -> Vec<LastSeen> {
+pub(crate) fn merge(older: Vec<LastSeen>, newer: &[LastSeen]) -> Vec<LastSeen> {
     let mut records: Vec<LastSeen> = newer.iter().rev().cloned().chain(older).collect();
     records.sort_by_key(|record| std::cmp::Reverse(record.at));
     let mut machines = HashSet::new();
@@ -102,7 +102,7 @@ mod tests {
             address: [192, 0, 2, 1].into(),
             at: Timestamp::from_second(number).unwrap(),
         };
-        let kept = merged(vec![seen(0)], &(1..4000).map(seen).collect::<Vec<_>>());
+        let kept = merge(vec![seen(0)], &(1..4000).map(seen).collect::<Vec<_>>());
         assert_eq!(kept.len(), MAX_MACHINES + 1);
         assert_eq!(kept[0], seen(3999));
         assert_eq!(kept[MAX_MACHINES - 1], seen(3000));

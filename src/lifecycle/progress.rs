@@ -33,7 +33,8 @@ pub(crate) struct BootRequest {
     pub stage: BootStage,
     pub expires: Timestamp,
     /// The Host's identifiers when the request was made.
-    pub machine: Vec<Identifier>,
+    #[serde(rename = "machine")]
+    pub identifiers: Vec<Identifier>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,14 +69,15 @@ impl PendingRequest {
 pub(crate) struct Install {
     /// Each request has a higher id than the one before.
     pub id: i64,
-    pub stage: Stage,
+    pub stage: InstallStage,
     /// When the stage began.
     pub since: Timestamp,
     /// None in format 1.
     #[serde(default)]
     expires: Option<Timestamp>,
     /// The Host's identifiers when the request was made.
-    pub machine: Vec<Identifier>,
+    #[serde(rename = "machine")]
+    pub identifiers: Vec<Identifier>,
     pub disk: String,
     /// Whether a disk that is not empty may be overwritten.
     pub wipe: bool,
@@ -88,9 +90,10 @@ pub(crate) struct Install {
 /// The stage of an install.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Stage {
+pub(crate) enum InstallStage {
     /// The install has been requested, and the next network boot starts it.
-    Armed,
+    #[serde(rename = "armed")]
+    Requested,
     /// The installer found data on the disk, and the request has no `--wipe`.
     Refused,
     Installing,
@@ -125,7 +128,7 @@ pub(crate) struct Report {
 pub(crate) struct InstallReport {
     /// The id of the install request.
     pub id: i64,
-    pub stage: Stage,
+    pub stage: InstallStage,
     /// The id of the disk that is being written.
     #[serde(default)]
     pub disk: String,
@@ -148,7 +151,7 @@ impl Install {
     pub fn is_open(&self) -> bool {
         matches!(
             self.stage,
-            Stage::Armed | Stage::Refused | Stage::Installing
+            InstallStage::Requested | InstallStage::Refused | InstallStage::Installing
         )
     }
 
@@ -160,13 +163,14 @@ impl Install {
     /// Whether the installer should run: the request is pending, and the Host still has the
     /// identifiers and the disk that it had when the request was made.
     pub fn is_due(&self, identifiers: &[Identifier], disk: &str, now: Timestamp) -> bool {
-        self.is_pending(now) && self.machine == identifiers && self.disk == disk
+        self.is_pending(now) && self.identifiers == identifiers && self.disk == disk
     }
 
     /// Whether the install's token still gets a config: for the installer, or for the installed
     /// system's first boot.
     pub fn accepts_token(&self, now: Timestamp) -> bool {
-        self.is_pending(now) || (self.stage == Stage::Installed && now < self.token_expires())
+        self.is_pending(now)
+            || (self.stage == InstallStage::Installed && now < self.token_expires())
     }
 }
 
@@ -177,7 +181,7 @@ impl BootRequest {
 
     /// Whether the request is pending, and the Host still has the identifiers that it names.
     pub fn is_due(&self, identifiers: &[Identifier], now: Timestamp) -> bool {
-        self.is_pending(now) && self.machine == identifiers
+        self.is_pending(now) && self.identifiers == identifiers
     }
 }
 
@@ -208,7 +212,7 @@ impl HostState {
     ///
     /// If the same install is due already it keeps its id, since its machine may be installing and
     /// must be able to report the end.
-    pub fn arm(
+    pub fn request_install(
         &mut self,
         identifiers: &[Identifier],
         disk: &str,
@@ -222,18 +226,18 @@ impl HostState {
         {
             existing.wipe = wipe;
             existing.expires = Some(expires);
-            if existing.stage == Stage::Refused {
-                existing.stage = Stage::Armed;
+            if existing.stage == InstallStage::Refused {
+                existing.stage = InstallStage::Requested;
                 existing.since = now;
             }
             return;
         }
         self.install = Some(Install {
             id: next_id(self.install.as_ref().map(|last| last.id), now),
-            stage: Stage::Armed,
+            stage: InstallStage::Requested,
             since: now,
             expires: Some(expires),
-            machine: identifiers.to_vec(),
+            identifiers: identifiers.to_vec(),
             disk: disk.to_owned(),
             wipe,
             begun_on: String::new(),
@@ -247,7 +251,7 @@ impl HostState {
             id,
             stage: BootStage::Requested,
             expires,
-            machine: identifiers.to_vec(),
+            identifiers: identifiers.to_vec(),
         });
     }
 
@@ -262,11 +266,11 @@ impl HostState {
     }
 
     /// Cancels the install. This also ends the token of an installed machine that has not booted.
-    pub fn cancel(&mut self, now: Timestamp) {
+    pub fn cancel_install(&mut self, now: Timestamp) {
         if let Some(install) = &mut self.install
-            && (install.is_open() || install.stage == Stage::Installed)
+            && (install.is_open() || install.stage == InstallStage::Installed)
         {
-            install.stage = Stage::Cancelled;
+            install.stage = InstallStage::Cancelled;
             install.since = now;
         }
     }
@@ -282,19 +286,19 @@ impl HostState {
     pub fn cancel_open_requests(&mut self, now: Timestamp) {
         self.cancel_boot();
         if self.install.as_ref().is_some_and(Install::is_open) {
-            self.cancel(now);
+            self.cancel_install(now);
         }
     }
 
     /// Cancels the requests in a restored copy of the state, since they may have been carried out
     /// after the copy was made.
-    pub fn distrust_restored(&mut self, now: Timestamp) {
+    pub fn cancel_restored_requests(&mut self, now: Timestamp) {
         let has_live_install = self
             .install
             .as_ref()
             .is_some_and(|install| install.accepts_token(now));
         self.was_restored = has_live_install || self.pending_request(now).is_some();
-        self.cancel(now);
+        self.cancel_install(now);
         self.cancel_boot();
     }
 
@@ -307,19 +311,22 @@ impl HostState {
         is_due: impl Fn(&Install) -> bool,
         now: Timestamp,
     ) -> bool {
-        let disk_is_written = matches!(report.stage, Stage::Installed | Stage::Booted);
+        let disk_is_written =
+            matches!(report.stage, InstallStage::Installed | InstallStage::Booted);
         let install = match &mut self.install {
             Some(install) if install.id == report.id => install,
             // The request is lost or replaced. A machine whose disk is written boots it anyway.
             _ => return disk_is_written,
         };
         let stage = match (install.stage, report.stage) {
-            (_, Stage::Refused | Stage::Installing) if is_due(install) => report.stage,
-            (Stage::Booted | Stage::Cancelled, _) if disk_is_written => install.stage,
+            (_, InstallStage::Refused | InstallStage::Installing) if is_due(install) => {
+                report.stage
+            }
+            (InstallStage::Booted | InstallStage::Cancelled, _) if disk_is_written => install.stage,
             _ if disk_is_written => report.stage,
             _ => return false,
         };
-        if report.stage == Stage::Installing {
+        if report.stage == InstallStage::Installing {
             install.begun_on.clone_from(&report.disk);
         }
         if install.stage != stage {
@@ -327,7 +334,7 @@ impl HostState {
             install.expires = Some(install.expires());
             install.stage = stage;
             install.since = now;
-            if stage == Stage::Installed {
+            if stage == InstallStage::Installed {
                 self.running = None;
             }
         }
@@ -345,7 +352,7 @@ mod tests {
     fn an_install_request_and_its_token_expire() {
         let start = Timestamp::UNIX_EPOCH;
         let mut state = HostState::default();
-        state.arm(&[], "/dev/sda", true, start, start + HOUR);
+        state.request_install(&[], "/dev/sda", true, start, start + HOUR);
         let requested = state.install.clone().unwrap();
         assert!(requested.is_due(&[], "/dev/sda", start));
         assert!(!requested.is_due(&[], "/dev/sda", start + HOUR));
@@ -354,7 +361,7 @@ mod tests {
 
         let report = InstallReport {
             id: requested.id,
-            stage: Stage::Installed,
+            stage: InstallStage::Installed,
             disk: String::new(),
         };
         assert!(state.apply_report(&report, |_| false, start + HOUR * 2));
@@ -370,7 +377,7 @@ mod tests {
         let Install { id, since, .. } = state.install.clone().unwrap();
         let report = InstallReport {
             id,
-            stage: Stage::Installing,
+            stage: InstallStage::Installing,
             disk: String::new(),
         };
         assert!(state.apply_report(&report, |_| true, since + HOUR * 23));
@@ -383,13 +390,13 @@ mod tests {
 
     #[test]
     fn only_an_open_install_with_the_reported_id_begins_and_no_report_reopens_one() {
-        const STAGES: [Stage; 6] = [
-            Stage::Armed,
-            Stage::Refused,
-            Stage::Installing,
-            Stage::Installed,
-            Stage::Booted,
-            Stage::Cancelled,
+        const STAGES: [InstallStage; 6] = [
+            InstallStage::Requested,
+            InstallStage::Refused,
+            InstallStage::Installing,
+            InstallStage::Installed,
+            InstallStage::Booted,
+            InstallStage::Cancelled,
         ];
         let now = Timestamp::UNIX_EPOCH;
         for (stored, reported) in STAGES
@@ -398,7 +405,7 @@ mod tests {
         {
             for id in [0, 1] {
                 let mut state = HostState::default();
-                state.arm(&[], "/dev/sda", false, now, now + HOUR);
+                state.request_install(&[], "/dev/sda", false, now, now + HOUR);
                 state.install.as_mut().unwrap().stage = stored;
                 let was_open = state.install.as_ref().unwrap().is_open();
                 let report = InstallReport {
@@ -411,7 +418,7 @@ mod tests {
                 assert!(was_open || !after.is_open(), "{stored:?} {reported:?}");
                 assert!(id == 0 || after.stage == stored, "{stored:?} {reported:?}");
                 assert!(
-                    reported != Stage::Installing || may_continue == (was_open && id == 0),
+                    reported != InstallStage::Installing || may_continue == (was_open && id == 0),
                     "{stored:?} {id}"
                 );
             }

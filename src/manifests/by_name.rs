@@ -52,13 +52,13 @@ impl<'a, T> ByName<'a, T> {
 }
 
 fn name_conflict(origin: &Origin, first: &Origin) -> Diagnostic {
-    let field = FieldPath::of("metadata.name");
+    let field = FieldPath::new("metadata.name");
     let message = format!(
         "more than one {} is named {}",
         origin.kind,
         quoted(&origin.name)
     );
     Diagnostic::error(message, "rename or remove one")
-        .at(origin.place(&field))
-        .at(first.place(&field))
+        .at(origin.location(&field))
+        .at(first.location(&field))
 }

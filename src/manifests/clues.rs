@@ -16,17 +16,17 @@ impl ParsedFile {
     }
 
     /// Whether the file has an error and may contain a PoolPolicy, even with a misspelt kind or group.
-    pub fn may_hold_a_policy(&self) -> bool {
+    pub fn may_contain_policy(&self) -> bool {
         let text = self.invalid_text.to_lowercase();
         if text.contains("poolpolic") {
             return true;
         }
-        text.contains("pilotlight.dev/v1") && !self.is_about_hosts_alone()
+        text.contains("pilotlight.dev/v1") && !self.has_only_hosts()
     }
 
     /// Whether the file has an error and every manifest in it seems to be a Host. No pool needs to
     /// wait for such a file.
-    pub fn is_about_hosts_alone(&self) -> bool {
+    pub fn has_only_hosts(&self) -> bool {
         let text = self.invalid_text.replace([' ', '"', '\''], "");
         let host_count = text
             .split("kind:Host")

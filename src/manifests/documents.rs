@@ -13,7 +13,7 @@ use crate::api::pilotlight::disruption::{self, MACHINE_CONFIGURATION};
 use crate::api::pilotlight::{host, policy};
 use crate::api::{Dialect, HOST, Kind, OWN_KINDS, POLICY, mcs_compat};
 use crate::butane;
-use crate::document::{Data, Node};
+use crate::document::{Data, DocNode};
 use crate::generate::cluster_info::ClusterInfo;
 use crate::generate::{GeneratedFrom, is_from_a_controller, read_generator};
 use crate::model::SourceFormat;
@@ -34,7 +34,11 @@ impl ObjectType<'_> {
 impl ParsedFile {
     /// Adds what one document contains. `default_type` is the type that a list such as a
     /// MachineConfigList gives its items.
-    pub(super) fn add_document(&mut self, node: &Node<'_>, default_type: Option<ObjectType<'_>>) {
+    pub(super) fn add_document(
+        &mut self,
+        node: &DocNode<'_>,
+        default_type: Option<ObjectType<'_>>,
+    ) {
         let mut kind_keys = node.members().iter().filter(|(key, _)| key == "kind");
         if let Some((_, second_kind)) = kind_keys.nth(1) {
             let help = "between two objects, put a line with `---`";
@@ -51,14 +55,14 @@ impl ParsedFile {
                 }
             }
             _ => {
-                let message = format!("expected a manifest, found {}", node.kind());
+                let message = format!("expected a manifest, found {}", node.type_name());
                 let help = "start with `apiVersion:`; or is the file cut short?";
                 self.add_error(Some(node.line), message, help);
             }
         }
     }
 
-    fn add_mapping(&mut self, node: &Node<'_>, default_type: Option<ObjectType<'_>>) {
+    fn add_mapping(&mut self, node: &DocNode<'_>, default_type: Option<ObjectType<'_>>) {
         let api_version = node.text_at("apiVersion").map(str::trim);
         let api_version = api_version.or(default_type.map(|default| default.api_version));
         let kind = node.text_at("kind").map(str::trim);
@@ -90,7 +94,7 @@ impl ParsedFile {
     }
 
     /// Adds a mapping that has neither `apiVersion` nor `kind`.
-    fn add_untyped(&mut self, node: &Node<'_>) {
+    fn add_untyped(&mut self, node: &DocNode<'_>) {
         // An object from the network has no path. It is never read as Butane, which reads files.
         if let Some(path) = self.path_on_disk()
             && let Some(format) = raw_config::detect_format(node, path)
@@ -107,7 +111,7 @@ impl ParsedFile {
         }
     }
 
-    fn report_missing_key(&mut self, node: &Node<'_>, key: &str) {
+    fn report_missing_key(&mut self, node: &DocNode<'_>, key: &str) {
         let message = format!("the manifest has no `{key}`");
         self.add_error(
             Some(node.line),
@@ -116,7 +120,7 @@ impl ParsedFile {
         );
     }
 
-    fn add_raw_config(&mut self, node: &Node<'_>, format: SourceFormat) {
+    fn add_raw_config(&mut self, node: &DocNode<'_>, format: SourceFormat) {
         self.has_manifests = true;
         let (parsed, embedded) = raw_config::parse(node, &self.path, format);
         self.embedded.extend(embedded);
@@ -124,7 +128,7 @@ impl ParsedFile {
         self.add_object(dialect, parsed, Body::RawConfig);
     }
 
-    fn add_list(&mut self, list: &Node<'_>, item_type: Option<ObjectType<'_>>) {
+    fn add_list(&mut self, list: &DocNode<'_>, item_type: Option<ObjectType<'_>>) {
         self.has_manifests = true;
         let Some(items) = list.get("items") else {
             let has_null_items = list.members().iter().any(|(key, _)| key == "items");
@@ -144,7 +148,7 @@ impl ParsedFile {
         }
     }
 
-    fn add_manifest(&mut self, node: &Node<'_>, object_type: ObjectType<'_>) {
+    fn add_manifest(&mut self, node: &DocNode<'_>, object_type: ObjectType<'_>) {
         self.has_manifests = true;
         for dialect in Dialect::ALL {
             if let Some(kind) = dialect.kinds().iter().find(|kind| object_type.is(kind)) {
@@ -167,7 +171,7 @@ impl ParsedFile {
         }
     }
 
-    fn add_dialect_object(&mut self, node: &Node<'_>, dialect: Dialect, kind: &'static Kind) {
+    fn add_dialect_object(&mut self, node: &DocNode<'_>, dialect: Dialect, kind: &'static Kind) {
         if dialect.is_rendered(kind, node) {
             return;
         }
@@ -185,7 +189,7 @@ impl ParsedFile {
         }
     }
 
-    fn add_config(&mut self, node: &Node<'_>, dialect: Dialect) {
+    fn add_config(&mut self, node: &DocNode<'_>, dialect: Dialect) {
         if let Some(record) = GeneratedFrom::from_config(node) {
             self.generated_from.push(record);
             return;
@@ -198,7 +202,7 @@ impl ParsedFile {
         }
     }
 
-    fn add_host(&mut self, node: &Node<'_>) {
+    fn add_host(&mut self, node: &DocNode<'_>) {
         let parsed = host::read_host(node, self.path_on_disk());
         if first_error(&parsed.diagnostics).is_some() {
             append_text_values(node, &mut self.invalid_hosts_text);
@@ -207,7 +211,7 @@ impl ParsedFile {
     }
 
     /// Keeps what we need from an object of another program, and reports a type that seems wrong.
-    fn add_foreign_object(&mut self, node: &Node<'_>, object_type: ObjectType<'_>) {
+    fn add_foreign_object(&mut self, node: &DocNode<'_>, object_type: ObjectType<'_>) {
         let ObjectType { api_version, kind } = object_type;
         if mcs_compat::is_controller_config(api_version, kind) {
             self.controller_config = Some(node.to_value());
@@ -250,7 +254,7 @@ impl ParsedFile {
     }
 }
 
-fn has_ignition_sections(node: &Node<'_>) -> bool {
+fn has_ignition_sections(node: &DocNode<'_>) -> bool {
     node.has("ignition")
         || node.has("passwd")
         || node.has("systemd")
@@ -260,7 +264,7 @@ fn has_ignition_sections(node: &Node<'_>) -> bool {
 }
 
 /// Appends each text value below `node` and a space, except for the values under a `config` key.
-fn append_text_values(node: &Node<'_>, output: &mut String) {
+fn append_text_values(node: &DocNode<'_>, output: &mut String) {
     if let Some(text) = node.text() {
         output.push_str(text);
         output.push(' ');

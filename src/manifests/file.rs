@@ -67,12 +67,12 @@ pub(crate) enum Body {
 
 impl ParsedFile {
     /// Parses the contents of the file at `path`.
-    pub fn of(path: Arc<Path>, bytes: &[u8]) -> Self {
+    pub fn parse(path: Arc<Path>, bytes: &[u8]) -> Self {
         let mut file = Self::empty(path);
         if let Err(error) = file.add_bytes(bytes) {
             file.add_error(error.line, error.message, error.help);
         }
-        if file.fault().is_some() {
+        if file.error().is_some() {
             file.invalid_text = String::from_utf8_lossy(bytes).replace('\0', "");
         }
         file
@@ -84,7 +84,7 @@ impl ParsedFile {
         if let Err(error) = file.add_value(object) {
             file.add_error(error.line, error.message, error.help);
         }
-        if file.fault().is_some() {
+        if file.error().is_some() {
             file.invalid_text = object.to_string();
         }
         file
@@ -112,7 +112,7 @@ impl ParsedFile {
 
     /// Returns the first error about the file as a whole. If there is one, part of the file could
     /// not be read, and that part may contain configs of any pool.
-    pub fn fault(&self) -> Option<&Diagnostic> {
+    pub fn error(&self) -> Option<&Diagnostic> {
         first_error(&self.diagnostics)
     }
 
@@ -139,7 +139,7 @@ impl ParsedFile {
     pub fn needs_converting(&self) -> bool {
         self.objects
             .iter()
-            .any(|object| object.origin().spelling != SourceFormat::Manifest)
+            .any(|object| object.origin().format != SourceFormat::Manifest)
     }
 
     /// Returns the kind and name of each object that is read in this dialect.
@@ -151,7 +151,7 @@ impl ParsedFile {
     }
 
     /// Whether the file has a MachineConfig that a user wrote, or an object that generates one.
-    pub fn holds_a_users_config(&self) -> bool {
+    pub fn has_user_config(&self) -> bool {
         self.objects
             .iter()
             .any(|object| matches!(object.body, Body::Config(_) | Body::Generator(_)))
@@ -272,7 +272,7 @@ mod tests {
         ];
         for object in objects {
             let direct = ParsedFile::from_object(&object);
-            let from_text = ParsedFile::of(Path::new("").into(), object.to_string().as_bytes());
+            let from_text = ParsedFile::parse(Path::new("").into(), object.to_string().as_bytes());
             assert!(
                 direct.all_diagnostics().eq(from_text.all_diagnostics()),
                 "{object}"

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use super::file::ParsedFile;
 pub(crate) use super::listing::{
-    DirId, DirListing, FileVersion, Identity, QUIET, any_has_writer, identity, incarnation,
-    stamp_of_all,
+    DEBOUNCE, DirId, DirListing, FileId, FileVersion, any_has_writer, dir_id, hash_versions,
+    identity,
 };
 use super::loaded::LoadedManifests;
 use super::search::Search;
@@ -29,7 +29,7 @@ use crate::model::{Diagnostics, Manifests};
 pub fn read_manifests<P: AsRef<Path>>(
     paths: impl IntoIterator<Item = P>,
 ) -> Result<Manifests, Diagnostics> {
-    let manifests = read_inventory(paths, None).warn_of_unselected().manifests;
+    let manifests = load_paths(paths, None).with_reference_warnings().manifests;
     if manifests.diagnostics.has_errors() {
         return Err(manifests.diagnostics);
     }
@@ -37,11 +37,11 @@ pub fn read_manifests<P: AsRef<Path>>(
 }
 
 /// Loads the files below the paths as one installation. Errors are in the result's diagnostics.
-pub(crate) fn read_inventory<P: AsRef<Path>>(
+pub(crate) fn load_paths<P: AsRef<Path>>(
     paths: impl IntoIterator<Item = P>,
     dialect: Option<Dialect>,
 ) -> LoadedManifests {
-    LoadedManifests::of(read_all(paths).iter(), dialect)
+    LoadedManifests::from_files(read_all(paths).iter(), dialect)
 }
 
 /// Parses each manifest file below the paths.
@@ -78,10 +78,10 @@ impl ListedFile {
             }
             State::StandardInput => read_to_limit(io::stdin().lock(), 0),
             State::Unreadable(message, help) => return ParsedFile::failed(path, message, help),
-            State::PassedOver(message, help) => return ParsedFile::ignored(path, message, help),
+            State::Ignored(message, help) => return ParsedFile::ignored(path, message, help),
         };
         match bytes {
-            Ok(bytes) => ParsedFile::of(path, &bytes),
+            Ok(bytes) => ParsedFile::parse(path, &bytes),
             Err(error) => {
                 let state = State::from_io_error(&error);
                 Self { path, state }.read()

@@ -32,7 +32,7 @@ impl Hosts {
         if let Some(other) = self.all.insert(host.name().to_owned(), host.clone()) {
             let message = format!("more than one Host is named {}", quoted(host.name()));
             let error = Diagnostic::error(message, "rename or remove one");
-            let field = FieldPath::of("metadata.name");
+            let field = FieldPath::new("metadata.name");
             conflicts.push(self.break_both(host, &other, &field, error));
         }
         for identifier in &host.identifiers {
@@ -47,7 +47,7 @@ impl Hosts {
                 quoted(identifier.value())
             );
             let error = Diagnostic::error(message, "remove it from one of them");
-            let field = FieldPath::of("spec.match").key(identifier.key());
+            let field = FieldPath::new("spec.match").key(identifier.key());
             conflicts.push(self.break_both(host, &other, &field, error));
         }
         conflicts
@@ -58,7 +58,7 @@ impl Hosts {
     /// A Host that is gone is kept as a broken Host if `hiding_error` returns an error, which means
     /// that it may only be unreadable. Each broken Host keeps its previous identifiers as well,
     /// since its error may be in the new ones.
-    pub fn remember<'a>(
+    pub fn carry_over<'a>(
         &mut self,
         previous: &Self,
         hiding_error: impl Fn(&Host) -> Option<&'a Diagnostic>,
@@ -100,8 +100,8 @@ impl Hosts {
         error: Diagnostic,
     ) -> Diagnostic {
         let error = error
-            .at(host.origin().place(field))
-            .at(other.origin().place(field));
+            .at(host.origin().location(field))
+            .at(other.origin().location(field));
         self.mark_broken(host, &error);
         self.mark_broken(other, &error);
         error

@@ -10,18 +10,18 @@ use super::open_writers::has_writer;
 use super::search::{ListedFile, Search};
 
 /// A file counts as finished once it has not changed for this long and no writer has it open.
-pub(crate) const QUIET: Duration = Duration::from_millis(400);
+pub(crate) const DEBOUNCE: Duration = Duration::from_millis(400);
 
 /// A file's device and inode, which are the same by whatever name or link it is reached.
-pub(crate) type Identity = (u64, u64);
+pub(crate) type FileId = (u64, u64);
 
 /// A directory's inode and creation time. A directory that replaces another often gets its inode.
-pub(crate) type DirId = (Identity, Option<SystemTime>);
+pub(crate) type DirId = (FileId, Option<SystemTime>);
 
 /// The metadata that changes whenever a file's contents may have changed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct FileVersion {
-    pub identity: Identity,
+    pub id: FileId,
     pub(super) size: u64,
     /// The modification time, in seconds and nanoseconds.
     modified: (i64, i64),
@@ -34,7 +34,7 @@ pub(crate) struct FileVersion {
 impl FileVersion {
     pub(super) fn from_metadata(metadata: &Metadata) -> Self {
         Self {
-            identity: identity(metadata),
+            id: identity(metadata),
             size: metadata.len(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
@@ -62,15 +62,15 @@ struct Root {
 
 impl DirListing {
     /// Lists the paths. `embedded` has the files that their Butane embedded when it was last read.
-    pub fn of(paths: &[PathBuf], embedded: &[PathBuf]) -> Self {
-        let embedded_versions = stamp_of_all(embedded);
+    pub fn new(paths: &[PathBuf], embedded: &[PathBuf]) -> Self {
+        let embedded_versions = hash_versions(embedded);
         let mut search = Search::default();
         let mut roots = Vec::new();
         for path in paths {
             let count_before = search.files.len();
             search.add_named_path(path);
             roots.push(Root {
-                id: incarnation(path),
+                id: dir_id(path),
                 has_files: search.files.len() > count_before,
             });
         }
@@ -94,14 +94,14 @@ impl DirListing {
 
     /// Whether a directory that had files has been replaced by an empty one, as when a volume is
     /// unmounted. That must not be taken for the removal of every config.
-    pub fn has_lost_a_directory_of(&self, earlier: &Self) -> bool {
+    pub fn lost_a_directory_since(&self, earlier: &Self) -> bool {
         let mut pairs = self.roots.iter().zip(&earlier.roots);
         pairs.any(|(now, before)| before.has_files && !now.has_files && now.id != before.id)
     }
 }
 
 /// Returns a hash that changes whenever one of the files may have changed. It is 0 for no files.
-pub(crate) fn stamp_of_all(paths: &[PathBuf]) -> u64 {
+pub(crate) fn hash_versions(paths: &[PathBuf]) -> u64 {
     if paths.is_empty() {
         return 0;
     }
@@ -121,13 +121,13 @@ pub(crate) fn any_has_writer(paths: &[PathBuf]) -> bool {
 }
 
 /// Returns the id of the directory that is at this path now.
-pub(crate) fn incarnation(path: &Path) -> Option<DirId> {
+pub(crate) fn dir_id(path: &Path) -> Option<DirId> {
     let metadata = fs::metadata(path).ok()?;
     Some((identity(&metadata), metadata.created().ok()))
 }
 
 /// Returns the file's device and inode.
-pub(crate) fn identity(metadata: &Metadata) -> Identity {
+pub(crate) fn identity(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
 }
 
@@ -141,14 +141,15 @@ fn is_being_written(path: &Path) -> bool {
     let Ok(modified) = metadata.modified() else {
         return false;
     };
-    let is_recent = modified.elapsed().is_ok_and(|age| age < QUIET);
+    let is_recent = modified.elapsed().is_ok_and(|age| age < DEBOUNCE);
     match has_writer(path) {
         Some(true) => true,
         Some(false) => {
             // A script that appends with `>>` closes the file after each part, so more may come.
             // A file that was last written just as it was created was written in one part.
             let created = metadata.created();
-            let was_written_at_once = created.is_ok_and(|created| modified < created + QUIET / 8);
+            let was_written_at_once =
+                created.is_ok_and(|created| modified < created + DEBOUNCE / 8);
             is_recent && !was_written_at_once
         }
         None => is_recent,

@@ -13,7 +13,7 @@ use crate::api::Dialect;
 use crate::api::core::bootstrap::Tokens;
 use crate::document::{nearest, quoted};
 use crate::generate::cluster_info::ClusterInfo;
-use crate::generate::{Generated, GeneratedConfig, GeneratorOutcome, join};
+use crate::generate::{GeneratedConfig, GeneratedManifest, GeneratorOutcome, join};
 use crate::model::{Diagnostic, Diagnostics, Manifests, Origin, Rendered, UpdatePolicy};
 use crate::render;
 
@@ -29,11 +29,11 @@ pub(crate) struct LoadedManifests {
     /// The names of the PoolPolicies that have an error.
     pub broken_policies: BTreeSet<String>,
     /// An error that affects every pool.
-    pub broken_whole: Option<Diagnostic>,
+    pub global_error: Option<Diagnostic>,
     /// The generated configs, as manifests for a controller to store.
-    pub generated: Vec<Generated>,
+    pub generated_manifests: Vec<GeneratedManifest>,
     /// The generated configs, with what each depends on. They are in `manifests.configs` too.
-    pub products: Vec<GeneratedConfig>,
+    pub generated_configs: Vec<GeneratedConfig>,
     /// The outcome of each KubeletConfig and ContainerRuntimeConfig. Their errors break no pool.
     pub generators: Vec<GeneratorOutcome>,
     pub hosts: Hosts,
@@ -49,7 +49,7 @@ pub(crate) struct LoadedManifests {
 
 impl LoadedManifests {
     /// Loads the files of a directory. If no dialect is given, the files must agree on one.
-    pub fn of<'a>(
+    pub fn from_files<'a>(
         files: impl Iterator<Item = &'a ParsedFile> + Clone,
         dialect: Option<Dialect>,
     ) -> Self {
@@ -65,7 +65,7 @@ impl LoadedManifests {
         dialect: Option<Dialect>,
         previous: &[&GeneratedConfig],
     ) -> Self {
-        load(files.clone(), dialect, BuiltInPools::Implied, previous).with_bases(files)
+        load(files.clone(), dialect, BuiltInPools::Implied, previous).with_join_configs(files)
     }
 
     /// Loads the objects of a cluster, which has only the pools that are stored in it.
@@ -81,7 +81,7 @@ impl LoadedManifests {
     /// Adds the config that each policy's `join` generates from the kubeadm objects in `files`.
     ///
     /// If that config cannot be generated, the pool is broken. It is never rendered without it.
-    pub fn with_bases<'a>(mut self, files: impl Iterator<Item = &'a ParsedFile>) -> Self {
+    pub fn with_join_configs<'a>(mut self, files: impl Iterator<Item = &'a ParsedFile>) -> Self {
         let cluster_info: Vec<&ClusterInfo> = files.flat_map(|file| &file.cluster_info).collect();
         let manifests = &mut self.manifests;
         for policy in &manifests.policies {
@@ -94,7 +94,7 @@ impl LoadedManifests {
             };
             match join::generate(policy, settings, &cluster_info, &manifests.rules) {
                 Ok(config) => {
-                    manifests.bases.insert(pool.clone(), config);
+                    manifests.join_configs.insert(pool.clone(), config);
                 }
                 Err(error) => {
                     manifests.diagnostics.add_all([error.clone()]);
@@ -121,7 +121,7 @@ impl LoadedManifests {
     /// Works out a pool's update policy from a cluster's pool and policy objects.
     ///
     /// Fails if one of those is broken, or an unreadable object mentions the pool.
-    pub fn conduct_in_cluster<'a>(
+    pub fn update_policy_in_cluster<'a>(
         dialect: Dialect,
         pool: &str,
         objects: impl Iterator<Item = &'a ParsedFile> + Clone,
@@ -130,16 +130,16 @@ impl LoadedManifests {
         let error = loaded.pool_error(pool).or_else(|| {
             objects
                 .filter(|object| object.mentions(pool))
-                .find_map(ParsedFile::fault)
+                .find_map(ParsedFile::error)
         });
         match error {
             Some(error) => Err(format!("{error:#}")),
-            None => Ok(loaded.manifests.conduct(pool)),
+            None => Ok(loaded.manifests.update_policy(pool)),
         }
     }
 
     /// Renders a pool. Fails if the pool is broken, or any config that it selects.
-    pub fn render_sound(&self, pool: &str) -> Result<Rendered, Diagnostics> {
+    pub fn render_if_valid(&self, pool: &str) -> Result<Rendered, Diagnostics> {
         let config_error = self
             .manifests
             .pools()
@@ -161,7 +161,7 @@ impl LoadedManifests {
             return Err(error.clone().into());
         }
         let pool = render::pool(manifests, &host.pool)?;
-        render::host::apply_overlay(&pool, &host.part)
+        render::host::apply_overlay(&pool, &host.overlay)
     }
 
     /// Returns the manifests without the broken configs, so that rendering can find further errors.
@@ -175,7 +175,7 @@ impl LoadedManifests {
 
     /// Returns the error in the pool or its policy, or else one that affects every pool.
     fn pool_error(&self, pool: &str) -> Option<&Diagnostic> {
-        self.broken_pools.get(pool).or(self.broken_whole.as_ref())
+        self.broken_pools.get(pool).or(self.global_error.as_ref())
     }
 
     fn no_such_host(&self, name: &str) -> Diagnostic {

@@ -90,23 +90,23 @@ impl<'a> Loader<'a> {
             "this object and all others of its dialect are ignored",
             "--api, or the cluster, has the other dialect",
         );
-        let location = ignored.origin().place(&FieldPath::of("apiVersion"));
+        let location = ignored.origin().location(&FieldPath::new("apiVersion"));
         self.diagnostics.push(warning.at(location));
     }
 
     /// Adds an error that names `other` and the first object of `dialect`.
     fn reject_mixed_dialects(&mut self, other: &Object, objects: &[&Object], dialect: Dialect) {
-        let field = FieldPath::of("apiVersion");
+        let field = FieldPath::new("apiVersion");
         let mut error = Diagnostic::error(
             "the manifests are in two dialects",
             "keep one, or choose with --api openshift|lite",
         )
-        .at(other.origin().place(&field));
+        .at(other.origin().location(&field));
         if let Some(first) = objects
             .iter()
             .find(|object| object.dialect == Some(dialect))
         {
-            error = error.at(first.origin().place(&field));
+            error = error.at(first.origin().location(&field));
         }
         self.diagnostics.push(error.clone());
         self.mixed_dialects_error = Some(error);
@@ -168,7 +168,7 @@ impl<'a> Loader<'a> {
 
         // Butane's output is often kept beside its source. The output is then the one that counts.
         let first = self.configs.first_origin(name);
-        if raw.is_butane() && first.is_some_and(|first| first.spelling != SourceFormat::Butane) {
+        if raw.is_butane() && first.is_some_and(|first| first.format != SourceFormat::Butane) {
             if let Some(output) = same_name.next() {
                 // A Butane file with errors was translated only in part, as when it uses sugar that
                 // we lack. Such sugar only adds entries, so the output may have more.
@@ -248,7 +248,7 @@ impl<'a> Loader<'a> {
                 "another controller's config is replaced by the one generated here",
                 "the kubelet and CRI-O must read their drop-ins; this config can be removed",
             );
-            let location = replaced.place(&FieldPath::of("metadata.name"));
+            let location = replaced.location(&FieldPath::new("metadata.name"));
             self.diagnostics.push(warning.at(location));
         }
     }
@@ -281,17 +281,17 @@ impl<'a> Loader<'a> {
                 configs,
                 pools: self.pools.all,
                 policies: self.policies.all,
-                bases: BTreeMap::new(),
+                join_configs: BTreeMap::new(),
                 cluster_rules,
                 rules: dialect.rules(),
-                diagnostics: Diagnostics::of(self.diagnostics),
+                diagnostics: Diagnostics::new(self.diagnostics),
             },
             broken_configs: self.configs.broken,
             broken_pools,
             broken_policies,
-            broken_whole: self.mixed_dialects_error.or(cluster_rules_error),
-            generated: generation.manifests,
-            products: generation.configs,
+            global_error: self.mixed_dialects_error.or(cluster_rules_error),
+            generated_manifests: generation.manifests,
+            generated_configs: generation.configs,
             generators: generation.outcomes,
             hosts: self.hosts,
             bootstrap_tokens: Tokens::default(),

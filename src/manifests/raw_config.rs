@@ -12,7 +12,7 @@ use super::embedded::FolderReader;
 use crate::api::Dialect;
 use crate::api::meta::Parsed;
 use crate::butane;
-use crate::document::{FieldPath, Node, Report};
+use crate::document::{DocNode, FieldPath, Report};
 use crate::ignition::Entry;
 use crate::model::{Config, Diagnostic, Pool, SourceFormat, Strictness};
 use crate::plan::fields;
@@ -30,7 +30,7 @@ pub(crate) struct RawConfigFile {
 }
 
 /// Tells Butane and Ignition by their keys or the file's suffix. Returns `None` for anything else.
-pub(super) fn detect_format(node: &Node<'_>, file: &Path) -> Option<SourceFormat> {
+pub(super) fn detect_format(node: &DocNode<'_>, file: &Path) -> Option<SourceFormat> {
     let suffix = file.extension().unwrap_or_default();
     if butane::is_butane(node) || suffix.eq_ignore_ascii_case("bu") {
         return Some(SourceFormat::Butane);
@@ -46,7 +46,7 @@ pub(super) fn detect_format(node: &Node<'_>, file: &Path) -> Option<SourceFormat
 
 /// Parses a Butane or Ignition document. Also returns the local files and folders that it embeds.
 pub(super) fn parse(
-    node: &Node<'_>,
+    node: &DocNode<'_>,
     file: &Arc<Path>,
     format: SourceFormat,
 ) -> (Parsed<RawConfigFile>, Vec<PathBuf>) {
@@ -54,22 +54,22 @@ pub(super) fn parse(
     let mut reader = FolderReader::new(file.parent().unwrap_or(file));
     let spec = if format == SourceFormat::Butane {
         let target = butane::TargetManifest {
-            schema: &PARSING_DIALECT.config_kind().shape,
-            butane_path: |path| SourceFormat::Butane.of(path),
+            schema: &PARSING_DIALECT.config_kind().schema,
+            butane_path: |path| SourceFormat::Butane.path_as_written(path),
         };
         butane::translate(node, target, &mut reader, &mut report)
     } else {
         if node.is_blank() {
             report.error("", "the config is empty", "finish it, or delete it");
         }
-        Node::map(node.line, [("config", node.clone())])
+        DocNode::map(node.line, [("config", node.clone())])
     };
     let (metadata, folder_pool) = metadata(node, file);
-    let manifest = Node::map(node.line, [("metadata", metadata), ("spec", spec)]);
+    let manifest = DocNode::map(node.line, [("metadata", metadata), ("spec", spec)]);
 
     let parsed = PARSING_DIALECT.read_config(&manifest, Some(file));
     let mut config = parsed.object;
-    config.origin.spelling = format;
+    config.origin.format = format;
     let mut diagnostics = parsed.diagnostics;
     for diagnostic in &mut diagnostics {
         use_paths_of_the_file(diagnostic, format);
@@ -89,28 +89,28 @@ pub(super) fn parse(
 }
 
 /// Returns the config's `metadata`, and the folder's name if the role label was taken from it.
-fn metadata<'a>(node: &Node<'a>, file: &Path) -> (Node<'a>, Option<String>) {
+fn metadata<'a>(node: &DocNode<'a>, file: &Path) -> (DocNode<'a>, Option<String>) {
     let line = node.line;
     let mut metadata = match node.get("metadata") {
         Some(written) if butane::is_for_openshift(node) => written.clone(),
-        _ => Node::map(line, []),
+        _ => DocNode::map(line, []),
     };
     let folder = folder_name(file);
-    metadata.set_if_absent("name", Node::of_text(line, config_name(file, &folder)));
+    metadata.set_if_absent("name", DocNode::from_text(line, config_name(file, &folder)));
 
     let role_label = PARSING_DIALECT.pool_label();
-    let labels = metadata.member("labels");
+    let labels = metadata.get_or_insert_map("labels");
     if labels.has(role_label) {
         return (metadata, None);
     }
-    labels.set(role_label, Node::of_text(line, folder.clone()));
+    labels.set(role_label, DocNode::from_text(line, folder.clone()));
     (metadata, Some(folder))
 }
 
 /// Rewrites a manifest's field paths as the file has them, with no `spec.config` around its sections.
 fn use_paths_of_the_file(diagnostic: &mut Diagnostic, format: SourceFormat) {
-    for location in &mut diagnostic.places {
-        location.field = format.of(&location.field);
+    for location in &mut diagnostic.locations {
+        location.field = format.path_as_written(&location.field);
     }
     diagnostic.help = diagnostic
         .help
@@ -151,7 +151,7 @@ fn to_object_name(file_name: &OsStr) -> String {
 
 impl RawConfigFile {
     pub(super) fn is_butane(&self) -> bool {
-        self.config.origin.spelling == SourceFormat::Butane
+        self.config.origin.format == SourceFormat::Butane
     }
 
     /// Returns the config in the installation's dialect, labelled so that its folder's pool selects
@@ -168,7 +168,10 @@ impl RawConfigFile {
         match pools.iter().find(|pool| pool.name() == pool_name) {
             Some(pool) if pool.selects(&config) => {}
             Some(pool) => {
-                let missing = pool.configs.lacking(&config.labels).unwrap_or_default();
+                let missing = pool
+                    .configs
+                    .missing_labels(&config.labels)
+                    .unwrap_or_default();
                 let labels = &mut Arc::make_mut(&mut config).labels;
                 for (key, value) in missing.iter().filter_map(|label| label.split_once('=')) {
                     labels.insert(key.to_owned(), value.to_owned());
@@ -184,7 +187,7 @@ impl RawConfigFile {
 
     /// Whether `other` comes from a Butane or Ignition file too, with the same labels and content.
     pub(super) fn is_duplicate_of(&self, other: &Config) -> bool {
-        other.origin.spelling != SourceFormat::Manifest
+        other.origin.format != SourceFormat::Manifest
             && other.labels == self.config.labels
             && other.content == self.config.content
     }
@@ -213,7 +216,7 @@ impl RawConfigFile {
             "this file is ignored in favour of the config of the same name, which differs from it",
             "run Butane again, or delete its output",
         )
-        .at(self.config.origin.place(&whole_file))
-        .at(output.origin.place(&whole_file))
+        .at(self.config.origin.location(&whole_file))
+        .at(output.origin.location(&whole_file))
     }
 }

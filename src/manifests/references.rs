@@ -16,15 +16,15 @@ impl LoadedManifests {
     /// whole installation. Single files may be only a part, whose pools are declared elsewhere.
     pub fn check_references(self, has_directory: bool) -> Self {
         if has_directory {
-            self.refuse_unattached()
+            self.with_reference_errors()
         } else {
-            self.warn_of_unselected()
+            self.with_reference_warnings()
         }
     }
 
     /// Runs the checks, and adds what they find as warnings. This is for a cluster, where objects
     /// arrive in any order, and for manifests that may be only a part of an installation.
-    pub fn warn_of_unselected(mut self) -> Self {
+    pub fn with_reference_warnings(mut self) -> Self {
         let mut warnings = self.unattached();
         warnings.extend(self.hosts_without_a_pool());
         warnings.extend(self.access_conflicts());
@@ -34,7 +34,7 @@ impl LoadedManifests {
 
     /// Runs the checks, and adds what they find as errors. This is for a directory, which contains
     /// the whole installation. A Host whose pool does not exist is still only a warning.
-    pub fn refuse_unattached(mut self) -> Self {
+    pub fn with_reference_errors(mut self) -> Self {
         let mut errors = self.unattached_errors();
         for conflict in self.access_conflicts() {
             errors.push(conflict.into_error());
@@ -48,7 +48,7 @@ impl LoadedManifests {
         }
         diagnostics.extend(errors);
         diagnostics.extend(self.hosts_without_a_pool());
-        self.manifests.diagnostics = Diagnostics::of(diagnostics);
+        self.manifests.diagnostics = Diagnostics::new(diagnostics);
         self
     }
 
@@ -57,7 +57,7 @@ impl LoadedManifests {
     pub fn unattached_errors(&self) -> Vec<Diagnostic> {
         let mut warnings = self.unattached();
         let unmatched_generators = self
-            .generator_faults()
+            .generator_problems()
             .filter(|problem| !problem.is_error());
         warnings.extend(unmatched_generators.cloned());
         warnings.into_iter().map(Diagnostic::into_error).collect()
@@ -65,11 +65,11 @@ impl LoadedManifests {
 
     /// Returns why each KubeletConfig or ContainerRuntimeConfig does not apply as it is written: an
     /// error if it is invalid, and a warning if its selector matches no pool.
-    pub fn generator_faults(&self) -> impl Iterator<Item = &Diagnostic> {
+    pub fn generator_problems(&self) -> impl Iterator<Item = &Diagnostic> {
         let problems: BTreeSet<&String> = self
             .generators
             .iter()
-            .filter_map(|outcome| outcome.fault.as_ref())
+            .filter_map(|outcome| outcome.problem.as_ref())
             .collect();
         self.manifests
             .diagnostics
@@ -88,7 +88,8 @@ impl LoadedManifests {
                     "no pool selects this config",
                     self.help_to_select(config, &names),
                 );
-                warnings.push(warning.at(config.origin.place(&FieldPath::of("metadata.labels"))));
+                warnings
+                    .push(warning.at(config.origin.location(&FieldPath::new("metadata.labels"))));
             }
         }
         for policy in &self.manifests.policies {
@@ -98,7 +99,7 @@ impl LoadedManifests {
                     "no pool has this policy's name",
                     did_you_mean(name, &names),
                 );
-                warnings.push(warning.at(policy.origin.place(&FieldPath::of("metadata.name"))));
+                warnings.push(warning.at(policy.origin.location(&FieldPath::new("metadata.name"))));
             }
         }
         warnings
@@ -112,7 +113,7 @@ impl LoadedManifests {
             if !host.pool.is_empty() && !names.contains(host.pool.as_str()) {
                 let message = format!("there is no pool {}", quoted(&host.pool));
                 let warning = Diagnostic::warning(message, did_you_mean(&host.pool, &names));
-                warnings.push(warning.at(host.origin().place(&FieldPath::of("spec.pool"))));
+                warnings.push(warning.at(host.origin().location(&FieldPath::new("spec.pool"))));
             }
         }
         warnings
@@ -145,7 +146,8 @@ impl LoadedManifests {
                     .unwrap_or_default();
                 if access < parents_access {
                     let warning = access_conflict(&pool, access, &parent);
-                    warnings.push(warning.at(policy.origin.place(&FieldPath::of("spec.access"))));
+                    warnings
+                        .push(warning.at(policy.origin.location(&FieldPath::new("spec.access"))));
                 }
             }
         }
@@ -171,7 +173,7 @@ impl LoadedManifests {
             Some(role) if !pool_names.contains(role) => {
                 format!("declare a MachineConfigPool that selects {}", quoted(role))
             }
-            None if config.origin.spelling != SourceFormat::Manifest => {
+            None if config.origin.format != SourceFormat::Manifest => {
                 "move the file into a folder that is named for its pool, such as worker/".to_owned()
             }
             _ => format!(

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::io_error_text;
-use super::listing::{FileVersion, Identity, identity};
+use super::listing::{FileId, FileVersion, identity};
 
 /// How many files and folders one search may visit. `docs/reference.md` states this limit.
 const MAX_ENTRIES: usize = 100_000;
@@ -33,7 +33,7 @@ pub(crate) enum State {
     /// The path gets an error with this message and help.
     Unreadable(String, &'static str),
     /// The path is ignored, and gets a warning with this message and help.
-    PassedOver(&'static str, &'static str),
+    Ignored(&'static str, &'static str),
 }
 
 impl State {
@@ -75,7 +75,7 @@ pub(super) struct Search {
     pub files: Vec<ListedFile>,
     /// What has been visited, since links may lead to one file twice, or in a circle. A folder's
     /// name is part of the key wherever that name can choose a pool.
-    visited: HashSet<(Identity, Option<OsString>)>,
+    visited: HashSet<(FileId, Option<OsString>)>,
     entry_count: usize,
 }
 
@@ -148,7 +148,7 @@ impl Search {
                 let state = if is_manifest || may_be_folder {
                     State::from_io_error(&error)
                 } else {
-                    State::PassedOver("this link leads nowhere", "fix it, or remove it")
+                    State::Ignored("this link leads nowhere", "fix it, or remove it")
                 };
                 self.push(path, state);
                 return;
@@ -163,7 +163,7 @@ impl Search {
             self.push(path, State::Unreadable(message, "remove it"));
         } else if name.strip_suffix(".txt").is_some_and(has_manifest_suffix) {
             let help = "if it is a manifest, take `.txt` off its name";
-            self.push(path, State::PassedOver("a .txt file is ignored", help));
+            self.push(path, State::Ignored("a .txt file is ignored", help));
         }
     }
 
@@ -176,7 +176,7 @@ impl Search {
         } else {
             None
         };
-        let is_first_visit = self.visited.insert((version.identity, folder_name));
+        let is_first_visit = self.visited.insert((version.id, folder_name));
         if is_first_visit {
             self.push(path, State::Readable(version));
         }

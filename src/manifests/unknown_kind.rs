@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::documents::ObjectType;
 use crate::api::{Dialect, HOST, Kind, OWN_KINDS, POLICY};
-use crate::document::{Node, nearest, quoted};
+use crate::document::{DocNode, nearest, quoted};
 use crate::model::{Diagnostic, Location};
 
 /// Real kinds of OpenShift's group whose names are close to ours. They are not typos.
@@ -26,7 +26,7 @@ const UNSUPPORTED_KINDS: [&str; 5] = [
 
 /// Returns an error or a warning about the manifest, or `None` if it is just another program's.
 pub(super) fn diagnose(
-    node: &Node<'_>,
+    node: &DocNode<'_>,
     object_type: ObjectType<'_>,
     file: &Arc<Path>,
 ) -> Option<Diagnostic> {
@@ -104,7 +104,7 @@ fn similar_kind(group: &str, name: &str) -> Option<&'static Kind> {
 }
 
 /// Whether the manifest has objects of our kinds under `objects`, as an OpenShift Template does.
-fn is_template_of_known_kinds(node: &Node<'_>) -> bool {
+fn is_template_of_known_kinds(node: &DocNode<'_>) -> bool {
     node.items_at("objects")
         .iter()
         .filter_map(|object| object.text_at("kind"))

@@ -13,7 +13,7 @@ pub(crate) const KUBELET_SOURCE: &str = "/etc/kubernetes/pilotlight-kubelet.sour
 pub(crate) const KUBELET_FETCH: &str = "/etc/kubernetes/pilotlight-fetch-kubelet.sh";
 pub(crate) const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 /// The cluster's CA certificate.
-pub(crate) const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
+pub(crate) const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
 pub(crate) const CONTAINERD: &str = "/etc/containerd/pilotlight.toml";
 pub(crate) const CONTAINERD_DROP_IN: &str =
     "/etc/systemd/system/containerd.service.d/50-pilotlight-join.conf";
@@ -31,7 +31,7 @@ pub(crate) const PATHS: [&str; 12] = [
     KUBELET_SOURCE,
     KUBELET_FETCH,
     KUBELET_CONFIG,
-    AUTHORITY,
+    CA_CERTIFICATE,
     CONTAINERD,
     CONTAINERD_DROP_IN,
     CRIO,

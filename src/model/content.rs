@@ -129,13 +129,13 @@ impl Content {
     /// Returns the contents that the canonical form has digests for, by their SHA-256.
     pub fn inline_contents(&self) -> HashMap<String, Vec<u8>> {
         self.ignition
-            .digested()
+            .digested_contents()
             .map(|bytes| (ignition::sha256(&bytes), bytes))
             .collect()
     }
 
     /// Returns the settings in use that only the node agent can apply, named as in a manifest.
-    pub fn beyond_ignition(&self) -> Vec<&'static str> {
+    pub fn agent_only_settings(&self) -> Vec<&'static str> {
         let is_enabled = |name: &str| {
             self.ignition
                 .units()

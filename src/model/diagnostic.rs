@@ -15,7 +15,7 @@ pub struct Diagnostic {
     pub(crate) message: String,
     pub(crate) help: String,
     /// The first location is where the problem is. Any others are involved in it.
-    pub(crate) places: Vec<Location>,
+    pub(crate) locations: Vec<Location>,
 }
 
 /// A place in a manifest. The parts that are not known are `None` or empty.
@@ -38,7 +38,7 @@ impl Diagnostic {
             is_error: true,
             message: message.into(),
             help: help.into(),
-            places: Vec::new(),
+            locations: Vec::new(),
         }
     }
 
@@ -59,7 +59,7 @@ impl Diagnostic {
 
     /// Adds a location.
     pub(crate) fn at(mut self, location: Location) -> Self {
-        self.places.push(location);
+        self.locations.push(location);
         self
     }
 
@@ -80,23 +80,23 @@ impl Diagnostic {
 
     /// The file that has the problem.
     pub fn file(&self) -> Option<&Path> {
-        self.places.first()?.file.as_deref()
+        self.locations.first()?.file.as_deref()
     }
 
     /// The line in that file, counted from 1.
     pub fn line(&self) -> Option<u32> {
-        self.places.first()?.line
+        self.locations.first()?.line
     }
 
     /// The name of the config or pool.
     pub fn object(&self) -> Option<&str> {
-        let name = self.places.first()?.name.as_str();
+        let name = self.locations.first()?.name.as_str();
         (!name.is_empty()).then_some(name)
     }
 
     /// The path of the field, such as `spec.config.storage.files[0].mode`.
     pub fn field(&self) -> Option<&str> {
-        let field = self.places.first()?.field.as_str();
+        let field = self.locations.first()?.field.as_str();
         (!field.is_empty()).then_some(field)
     }
 }
@@ -140,7 +140,7 @@ impl fmt::Display for Location {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let locations: Vec<String> = self.places.iter().map(Location::to_string).collect();
+        let locations: Vec<String> = self.locations.iter().map(Location::to_string).collect();
         if f.alternate() {
             if !locations.is_empty() {
                 write!(f, "{}: ", locations.join(" and "))?;
@@ -176,7 +176,7 @@ impl Diagnostics {
     }
 
     /// Collects diagnostics, sorted by file and line, and without repeats.
-    pub(crate) fn of(diagnostics: impl IntoIterator<Item = Diagnostic>) -> Self {
+    pub(crate) fn new(diagnostics: impl IntoIterator<Item = Diagnostic>) -> Self {
         let mut seen = HashSet::new();
         let mut unique = Vec::new();
         for diagnostic in diagnostics {
@@ -192,7 +192,7 @@ impl Diagnostics {
     /// Adds more diagnostics. The whole stays sorted and without repeats.
     pub(crate) fn add_all(&mut self, more: impl IntoIterator<Item = Diagnostic>) {
         let existing = std::mem::take(&mut self.0);
-        *self = Self::of(existing.into_iter().chain(more));
+        *self = Self::new(existing.into_iter().chain(more));
     }
 
     /// Returns one line with the first error, and how many more there are.

@@ -27,7 +27,7 @@ pub(crate) struct Host {
     /// Network boot settings that override the pool's.
     pub boot: Option<Box<Boot>>,
     pub registration: Registration,
-    pub part: HostOverlay,
+    pub overlay: HostOverlay,
 }
 
 /// What a Host changes on its machine: the hostname, kernel arguments and config.
@@ -57,7 +57,7 @@ pub(crate) struct Taint {
 
 impl Host {
     pub fn origin(&self) -> &Origin {
-        &self.part.config.origin
+        &self.overlay.config.origin
     }
 
     pub fn name(&self) -> &str {
@@ -65,7 +65,7 @@ impl Host {
     }
 
     /// Merges the Host's boot settings over its pool's. Returns `None` if neither names a kernel.
-    pub fn boot_over(&self, pool_boot: Option<&Boot>) -> Option<Boot> {
+    pub fn merged_boot(&self, pool_boot: Option<&Boot>) -> Option<Boot> {
         let host_boot = self.boot.as_deref().cloned().unwrap_or_default();
         let mut boot = pool_boot.cloned().unwrap_or_default();
         if !host_boot.kernel.is_empty() {
@@ -84,7 +84,7 @@ impl Host {
 impl Registration {
     /// Returns this pool's registration with a Host's merged over it. The Host's label replaces one
     /// with the same key, and its taint replaces one with the same key and effect.
-    pub fn under(&self, host: Option<&Self>) -> Self {
+    pub fn merged_with(&self, host: Option<&Self>) -> Self {
         let mut merged = self.clone();
         let Some(host) = host else {
             return merged;

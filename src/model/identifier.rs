@@ -40,7 +40,7 @@ impl Identifier {
 
     /// Parses the identifier that is given under one of [`Self::KEYS`]. The error is a message and
     /// its help.
-    pub fn read(key: &str, text: &str) -> Result<Self, (&'static str, &'static str)> {
+    pub fn parse(key: &str, text: &str) -> Result<Self, (&'static str, &'static str)> {
         let text = text.trim().to_lowercase();
         match key {
             "mac" => normalize_mac(&text)
@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn identifiers_are_normalised_and_invalid_ones_are_refused() {
         let read = |key, text| {
-            Identifier::read(key, text)
+            Identifier::parse(key, text)
                 .ok()
                 .filter(|identifier| !identifier.is_placeholder())
                 .map(|identifier| identifier.to_string())

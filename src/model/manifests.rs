@@ -15,7 +15,7 @@ pub struct Manifests {
     pub(crate) pools: Vec<Arc<Pool>>,
     pub(crate) policies: Vec<Arc<Policy>>,
     /// The join config of each pool whose policy has `join`, by pool name.
-    pub(crate) bases: BTreeMap<String, Arc<Config>>,
+    pub(crate) join_configs: BTreeMap<String, Arc<Config>>,
     /// The disruption rules that apply to every pool.
     pub(crate) cluster_rules: Vec<Rule>,
     pub(crate) rules: DialectRules,
@@ -32,11 +32,11 @@ pub(crate) struct DialectRules {
     pub name_digits: usize,
     /// Whether the dialect's rendered object can contain all of Ignition. Otherwise it has only
     /// text files and the states of units.
-    pub holds_ignition: bool,
+    pub supports_ignition: bool,
     /// The action for a change that no disruption rule covers.
-    pub otherwise: Action,
+    pub default_action: Action,
     /// The default reboot strategy, and the default minimum number of seconds between reboots.
-    pub rebooting: (Strategy, u32),
+    pub reboot_defaults: (Strategy, u32),
 }
 
 /// How the hash in a rendered name is computed.
@@ -85,31 +85,31 @@ impl Manifests {
     }
 
     /// Returns the rollout guards from the pool's policy. A pool without a policy has the defaults.
-    pub(crate) fn safety(&self, pool: &str) -> RolloutGuards {
+    pub(crate) fn guards(&self, pool: &str) -> RolloutGuards {
         self.policy(pool)
-            .map(|policy| policy.safety.clone())
+            .map(|policy| policy.guards.clone())
             .unwrap_or_default()
     }
 
     /// Returns how the pool's machines are updated. Neither the pool nor its policy has to exist.
     ///
     /// A reboot setting comes from the pool, else from its policy, else from the dialect.
-    pub(crate) fn conduct(&self, pool_name: &str) -> UpdatePolicy {
+    pub(crate) fn update_policy(&self, pool_name: &str) -> UpdatePolicy {
         let policy = self.policy(pool_name).cloned().unwrap_or_default();
         let pool = self.pools().find(|pool| pool.name() == pool_name);
-        let from_pool = pool.map(|pool| pool.rebooting).unwrap_or_default();
-        let from_policy = policy.rebooting;
+        let from_pool = pool.map(|pool| pool.reboot).unwrap_or_default();
+        let from_policy = policy.reboot;
         let strategy = from_pool.strategy.or(from_policy.strategy);
         let interval = from_pool
             .min_interval_seconds
             .or(from_policy.min_interval_seconds);
-        let (default_strategy, default_interval) = self.rules.rebooting;
+        let (default_strategy, default_interval) = self.rules.reboot_defaults;
         UpdatePolicy {
-            safety: policy.safety,
+            guards: policy.guards,
             drift: policy.drift,
             rules: policy.rules,
             cluster_rules: self.cluster_rules.clone(),
-            otherwise: self.rules.otherwise,
+            default_action: self.rules.default_action,
             strategy: strategy.unwrap_or(default_strategy),
             min_interval_seconds: interval.unwrap_or(default_interval),
         }
@@ -146,7 +146,7 @@ impl Manifests {
     /// Returns the pool's configs in merge order, starting with its join config if it has one.
     pub(crate) fn selected_by(&self, pool: &Pool) -> Vec<Arc<Config>> {
         let selected = self.configs.iter().filter(|config| pool.selects(config));
-        let join_config = self.bases.get(pool.name());
+        let join_config = self.join_configs.get(pool.name());
         join_config.into_iter().chain(selected).cloned().collect()
     }
 }

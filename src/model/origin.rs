@@ -15,8 +15,8 @@ pub(crate) struct Origin {
     pub file: Option<Arc<Path>>,
     pub kind: &'static str,
     pub name: String,
-    pub outline: LineMap,
-    pub spelling: SourceFormat,
+    pub lines: LineMap,
+    pub format: SourceFormat,
 }
 
 /// The format that a config was written in. Its field paths are always stored as a manifest's.
@@ -30,7 +30,7 @@ pub(crate) enum SourceFormat {
 
 impl SourceFormat {
     /// Translates a manifest's field path to the path that a file of this format has for it.
-    pub fn of(self, field: &str) -> String {
+    pub fn path_as_written(self, field: &str) -> String {
         let in_config = field
             .strip_prefix("spec.config")
             .map(|rest| rest.trim_start_matches('.'));
@@ -57,14 +57,14 @@ pub(crate) enum Strictness {
 
 impl Origin {
     /// Returns the location of one of the object's fields.
-    pub fn place(&self, field: &FieldPath) -> Location {
-        let line = self.file.is_some().then(|| self.outline.line_of(&field.0));
+    pub fn location(&self, field: &FieldPath) -> Location {
+        let line = self.file.is_some().then(|| self.lines.line_of(&field.0));
         Location {
             file: self.file.clone(),
             line,
             kind: self.kind,
             name: self.name.clone(),
-            field: self.spelling.of(&field.to_string()),
+            field: self.format.path_as_written(&field.to_string()),
             entry: None,
         }
     }
@@ -77,12 +77,12 @@ impl Origin {
         entry: Option<Entry>,
         strictness: Strictness,
     ) -> Diagnostic {
-        let mut location = self.place(&finding.path);
+        let mut location = self.location(&finding.path);
         location.line = finding.line.or(location.line);
         location.entry = entry.map(|entry| entry.to_string());
         let mut locations = vec![location];
         if let Some(other) = &finding.other {
-            locations.push(self.place(other));
+            locations.push(self.location(other));
         }
         let is_error = match finding.level {
             Level::Error => true,
@@ -93,7 +93,7 @@ impl Origin {
             is_error,
             message: finding.message,
             help: finding.help,
-            places: locations,
+            locations,
         }
     }
 }

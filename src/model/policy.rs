@@ -15,11 +15,11 @@ pub(crate) const AGENT_PATH: &str = "/opt/pilotlight/bin/pilotlight";
 pub(crate) struct Policy {
     pub origin: Origin,
     pub timings: Timings,
-    pub safety: RolloutGuards,
+    pub guards: RolloutGuards,
     pub drift: Drift,
     /// The disruption rules. The first that matches a change wins.
     pub rules: Vec<Rule>,
-    pub rebooting: RebootSettings,
+    pub reboot: RebootSettings,
     /// `None` if the policy does not say.
     pub access: Option<Access>,
     pub provisioning: Arc<Provisioning>,

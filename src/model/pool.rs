@@ -18,7 +18,7 @@ pub struct Pool {
     pub(crate) budget: Budget,
     /// The timings that the pool itself sets, without its policy's.
     pub(crate) timings: Timings,
-    pub(crate) rebooting: RebootSettings,
+    pub(crate) reboot: RebootSettings,
 }
 
 /// How many of a pool's nodes may be unavailable at once.
@@ -44,7 +44,7 @@ impl Pool {
 impl Budget {
     /// Returns the budget as a number of nodes, for a pool of this size. It is at least 1, since
     /// with 0 no node would ever be updated. To stop a rollout, pause the pool.
-    pub fn of(self, pool_size: usize) -> usize {
+    pub fn node_count(self, pool_size: usize) -> usize {
         let nodes = match self {
             Self::Nodes(nodes) => nodes,
             Self::PercentRoundedDown(percent) => pool_size * percent.min(100) / 100,

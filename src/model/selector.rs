@@ -27,7 +27,7 @@ pub(crate) enum Requirement {
 impl Selector {
     /// Returns the labels, as `key=value`, that must be added for a match. Returns `None` if adding
     /// labels cannot give one.
-    pub fn lacking(&self, labels: &Labels) -> Option<Vec<String>> {
+    pub fn missing_labels(&self, labels: &Labels) -> Option<Vec<String>> {
         let Self::All(requirements) = self else {
             return None;
         };

@@ -41,11 +41,13 @@ pub(crate) struct UpdatePolicy {
     /// The cluster's disruption rules. Among these and the built-in ones, the longest match wins.
     pub cluster_rules: Vec<Rule>,
     /// The action for a change that no rule covers.
-    pub otherwise: Action,
+    #[serde(rename = "otherwise")]
+    pub default_action: Action,
     pub strategy: Strategy,
     /// The minimum time between two reboots of a machine.
     pub min_interval_seconds: u32,
-    pub safety: RolloutGuards,
+    #[serde(rename = "safety")]
+    pub guards: RolloutGuards,
 }
 
 /// What the agent does when something else changes what it manages.
@@ -80,7 +82,8 @@ pub(crate) struct RebootSettings {
 /// A disruption rule: what to do when something that it matches changes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rule {
-    pub subject: RuleTarget,
+    #[serde(rename = "subject")]
+    pub target: RuleTarget,
     pub action: Action,
     pub jobs: Vec<UnitJob>,
 }
@@ -100,7 +103,8 @@ pub(crate) enum RuleTarget {
 /// Something to do after a change is written: an operation on a systemd unit, or a program to run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct UnitJob {
-    pub verb: UnitOp,
+    #[serde(rename = "verb")]
+    pub op: UnitOp,
     /// The unit, or the program to run. In a rule, an empty name stands for the unit that changed.
     pub name: String,
 }
@@ -125,7 +129,7 @@ pub(crate) enum UnitOp {
 impl UnitJob {
     pub fn new(op: UnitOp, name: &str) -> Self {
         Self {
-            verb: op,
+            op,
             name: name.to_owned(),
         }
     }
@@ -134,7 +138,7 @@ impl UnitJob {
 impl fmt::Display for UnitJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
-        match self.verb {
+        match self.op {
             UnitOp::DaemonReload => write!(f, "reload systemd's units"),
             UnitOp::Start => write!(f, "start {name}"),
             UnitOp::Stop => write!(f, "stop {name}"),

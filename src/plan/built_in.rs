@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use toml::Table;
 
-use super::declared::DesiredState;
+use super::desired_state::DesiredState;
 use super::difference::text_at;
 use super::{DisruptionRules, registries};
 use crate::model::{AGENT_PATH, Action, Rule, RuleTarget, UnitJob, UnitOp};
@@ -142,14 +142,14 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         for path in rule.paths {
             let jobs = rule.jobs.iter().map(|(op, name)| UnitJob::new(*op, name));
             rules.push(Rule {
-                subject: RuleTarget::Path((*path).to_owned()),
+                target: RuleTarget::Path((*path).to_owned()),
                 action: rule.action,
                 jobs: jobs.collect(),
             });
         }
     }
     rules.push(Rule {
-        subject: RuleTarget::Accounts,
+        target: RuleTarget::Accounts,
         action: Action::None,
         jobs: Vec::new(),
     });
@@ -172,7 +172,7 @@ pub(super) fn exception(path: &str, rules: DisruptionRules<'_>) -> Option<Except
     }
     if is_sysctl(path) && drops_sysctl_key(path, rules) {
         return Some(Exception {
-            action: rules.conduct.otherwise,
+            action: rules.policy.default_action,
             reason: "a sysctl that is no longer set keeps its value until a reboot",
         });
     }
@@ -184,7 +184,7 @@ pub(crate) fn caveat(path: &str) -> Option<&'static str> {
     if path == REGISTRIES_CONF {
         Some("an edit that may change what an image's name means drains the node")
     } else if is_sysctl(path) {
-        Some("dropping a key costs what a path with no rule does")
+        Some("removing a key needs the same action as a path with no rule")
     } else {
         None
     }

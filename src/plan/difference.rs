@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Edit;
-use super::declared::{DesiredState, Part, PathSpec, System};
+use super::desired_state::{ContentPart, DesiredState, PathSpec, System};
 use crate::ignition::Entry;
 
 /// Returns the contents that have the given SHA-256, if they are available.
@@ -103,8 +103,8 @@ pub(super) fn text_at(
     let mut bytes = Vec::new();
     for part in contents.iter().chain(append) {
         match part {
-            Part::Inline(digest) => bytes.extend(lookup(&digest.sha256)?),
-            Part::Remote(_) => return None,
+            ContentPart::Inline(digest) => bytes.extend(lookup(&digest.sha256)?),
+            ContentPart::Remote(_) => return None,
         }
     }
     String::from_utf8(bytes).ok()

@@ -131,7 +131,7 @@ pub(crate) fn digest(value: &Value) -> Option<&str> {
 }
 
 /// Formats a field's value for display. Whatever may be secret is reduced to a size or to "set".
-pub(crate) fn shown(name: &str, value: &Value) -> String {
+pub(crate) fn display_value(name: &str, value: &Value) -> String {
     if name == "passwordHash" || name.ends_with("Proxy") || name.ends_with("config") {
         return "set".to_owned();
     }
@@ -142,11 +142,16 @@ pub(crate) fn shown(name: &str, value: &Value) -> String {
         Value::String(url) if name.ends_with("source") => redact_url(url),
         Value::String(text) => text.escape_debug().to_string(),
         Value::Array(groups) if name == "groups" => {
-            let names: Vec<String> = groups.iter().map(|group| shown("", group)).collect();
+            let names: Vec<String> = groups
+                .iter()
+                .map(|group| display_value("", group))
+                .collect();
             names.join(", ")
         }
         Value::Array(items) => pluralize(items.len() as u64, "item"),
-        Value::Object(remote) if let Some(url) = remote.get("source") => shown("source", url),
+        Value::Object(remote) if let Some(url) = remote.get("source") => {
+            display_value("source", url)
+        }
         Value::Object(digest) => {
             let size = digest.get("size").and_then(Value::as_u64);
             pluralize(size.unwrap_or_default(), "byte")

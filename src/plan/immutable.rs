@@ -21,7 +21,7 @@ struct Setting {
 }
 
 impl ImmutableSettings {
-    pub fn of(content: &Content) -> Self {
+    pub fn from_content(content: &Content) -> Self {
         Self::from_canonical(&content.canonical())
     }
 
@@ -56,8 +56,8 @@ impl ImmutableSettings {
     /// Returns why nodes that were provisioned with these settings cannot apply `new`.
     ///
     /// The message names each MachineConfig and field that is the cause.
-    pub fn refusal_of(&self, new: &Rendered) -> Option<String> {
-        self.describe_changes(&Self::of(&new.content), |entry| {
+    pub fn reason_to_refuse(&self, new: &Rendered) -> Option<String> {
+        self.describe_changes(&Self::from_content(&new.content), |entry| {
             let mut configs = Vec::new();
             if let Some(provenance) = new.provenance(entry) {
                 configs.extend(provenance.overrode());

@@ -17,7 +17,7 @@
 //! ```
 
 mod built_in;
-pub(crate) mod declared;
+pub(crate) mod desired_state;
 mod difference;
 pub(crate) mod fields;
 mod immutable;
@@ -30,9 +30,9 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 
 pub(crate) use self::built_in::caveat;
-use self::declared::Revision;
+use self::desired_state::Revision;
 pub(crate) use self::immutable::ImmutableSettings;
-pub(crate) use self::rules::{DisruptionRules, unit_of};
+pub(crate) use self::rules::{DisruptionRules, owning_unit};
 use crate::ignition::Entry;
 pub use crate::model::Action;
 use crate::model::{Manifests, Rendered, UnitJob, UpdatePolicy};
@@ -67,7 +67,7 @@ pub enum Edit {
 
 /// Returns the plan from `old` to `new`, under the update policy of the pool of `new`.
 pub fn between(old: &Rendered, new: &Rendered, manifests: &Manifests) -> Plan {
-    Comparison::of(old, new).plan(&manifests.conduct(new.pool()))
+    Comparison::new(old, new).plan(&manifests.update_policy(new.pool()))
 }
 
 /// Two rendered configs that are being compared.
@@ -81,11 +81,11 @@ pub(crate) struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn of(old: &'a Rendered, new: &'a Rendered) -> Self {
+    pub fn new(old: &'a Rendered, new: &'a Rendered) -> Self {
         Self {
             old,
             new,
-            revisions: [Revision::of(old), Revision::of(new)],
+            revisions: [Revision::from_rendered(old), Revision::from_rendered(new)],
             contents: OnceCell::new(),
         }
     }
@@ -111,18 +111,18 @@ impl<'a> Comparison<'a> {
 
     fn try_plan(&self, policy: &UpdatePolicy) -> Result<Plan, String> {
         let [old_revision, new_revision] = &self.revisions;
-        let old = old_revision.declared()?;
-        let new = new_revision.declared()?;
+        let old = old_revision.desired_state()?;
+        let new = new_revision.desired_state()?;
         let rules = DisruptionRules {
             old: Some(&old),
             new: &new,
-            conduct: policy,
+            policy,
             contents: &|sha256| self.contents(sha256),
         };
         Ok(Plan {
             changes: rules.plan().changes,
             // Unlike the refusal that the rules give, this one names the MachineConfigs.
-            refusal: old.foundation.refusal_of(self.new),
+            refusal: old.immutable.reason_to_refuse(self.new),
         })
     }
 }

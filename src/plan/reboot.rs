@@ -5,23 +5,23 @@ use jiff::{SignedDuration, Timestamp};
 use crate::model::{Strategy, UpdatePolicy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum RebootDecision {
     Now,
     /// The minimum interval since the last reboot ends at this time.
     NotBefore(Timestamp),
     /// The strategy is `Never`, so an administrator has to reboot the node.
-    ByHand,
+    Manual,
 }
 
 /// Returns when the node may reboot. `last_reboot` is the last one that its agent started.
-pub(crate) fn verdict(
+pub(crate) fn check_strategy(
     policy: &UpdatePolicy,
     last_reboot: Option<Timestamp>,
     is_forced: bool,
     now: Timestamp,
-) -> Verdict {
+) -> RebootDecision {
     if is_forced {
-        return Verdict::Now;
+        return RebootDecision::Now;
     }
     let interval = SignedDuration::from_secs(policy.min_interval_seconds.into());
     // A time in the future was recorded by a wrong clock, and must not block reboots for years.
@@ -29,9 +29,11 @@ pub(crate) fn verdict(
         .filter(|last_reboot| *last_reboot <= now)
         .and_then(|last_reboot| last_reboot.checked_add(interval).ok());
     match (policy.strategy, earliest) {
-        (Strategy::Never, _) => Verdict::ByHand,
-        (Strategy::IfRequired, Some(earliest)) if now < earliest => Verdict::NotBefore(earliest),
-        (Strategy::IfRequired, _) => Verdict::Now,
+        (Strategy::Never, _) => RebootDecision::Manual,
+        (Strategy::IfRequired, Some(earliest)) if now < earliest => {
+            RebootDecision::NotBefore(earliest)
+        }
+        (Strategy::IfRequired, _) => RebootDecision::Now,
     }
 }
 
@@ -51,15 +53,23 @@ mod tests {
             ..UpdatePolicy::default()
         };
         for (policy, last, is_forced, expected) in [
-            (&spaced, None, false, Verdict::Now),
-            (&spaced, Some(950), false, Verdict::NotBefore(at(1050))),
-            (&spaced, Some(950), true, Verdict::Now),
-            (&spaced, Some(900), false, Verdict::Now),
-            (&spaced, Some(99_999), false, Verdict::Now),
-            (&never, None, false, Verdict::ByHand),
-            (&never, None, true, Verdict::Now),
+            (&spaced, None, false, RebootDecision::Now),
+            (
+                &spaced,
+                Some(950),
+                false,
+                RebootDecision::NotBefore(at(1050)),
+            ),
+            (&spaced, Some(950), true, RebootDecision::Now),
+            (&spaced, Some(900), false, RebootDecision::Now),
+            (&spaced, Some(99_999), false, RebootDecision::Now),
+            (&never, None, false, RebootDecision::Manual),
+            (&never, None, true, RebootDecision::Now),
         ] {
-            assert_eq!(verdict(policy, last.map(at), is_forced, at(1000)), expected);
+            assert_eq!(
+                check_strategy(policy, last.map(at), is_forced, at(1000)),
+                expected
+            );
         }
     }
 }

@@ -10,7 +10,7 @@
 
 use glob::{MatchOptions, Pattern};
 
-use super::declared::{DesiredState, Unit};
+use super::desired_state::{DesiredState, Unit};
 use super::difference::{self, ContentLookup};
 use super::{Change, Edit, Plan, built_in};
 use crate::ignition::{Entry, UNIT_DIRECTORY, is_unit_name};
@@ -22,7 +22,7 @@ pub(crate) struct DisruptionRules<'a> {
     /// None for a node that has never applied a config.
     pub old: Option<&'a DesiredState>,
     pub new: &'a DesiredState,
-    pub conduct: &'a UpdatePolicy,
+    pub policy: &'a UpdatePolicy,
     pub contents: ContentLookup<'a>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> DisruptionRules<'a> {
         let empty = DesiredState::default();
         let mut changes: Vec<Change> = difference::edits(self.old.unwrap_or(&empty), self.new)
             .into_iter()
-            .map(|(entry, edit)| self.change(entry, edit))
+            .map(|(entry, edit)| self.classify(entry, edit))
             .collect();
         if !changes.is_empty() {
             self.add_unit_states(&mut changes);
@@ -69,7 +69,7 @@ impl<'a> DisruptionRules<'a> {
     }
 
     /// Classifies one change.
-    pub fn change(self, entry: Entry, edit: Edit) -> Change {
+    pub fn classify(self, entry: Entry, edit: Edit) -> Change {
         let reboot = |reason: &str| (Action::Reboot, Vec::new(), reason.to_owned());
         let (action, jobs, reason) = match entry {
             Entry::KernelArgument(_) | Entry::Extension(_) | Entry::Setting(_) => {
@@ -78,7 +78,7 @@ impl<'a> DisruptionRules<'a> {
             _ if self.config_asks_for_reboot(&entry, edit) => {
                 reboot("its config asks for a reboot")
             }
-            _ => self.by_rule(&entry, edit),
+            _ => self.classify_by_rule(&entry, edit),
         };
         Change {
             entry,
@@ -99,12 +99,12 @@ impl<'a> DisruptionRules<'a> {
 
     /// Returns the action, the jobs and the reason that the rules give for a change, whether or
     /// not its config asks for a reboot.
-    pub fn by_rule(self, entry: &Entry, edit: Edit) -> (Action, Vec<UnitJob>, String) {
+    pub fn classify_by_rule(self, entry: &Entry, edit: Edit) -> (Action, Vec<UnitJob>, String) {
         let Some((rule, origin)) = self.find_rule(entry) else {
-            let action = self.conduct.otherwise;
+            let action = self.policy.default_action;
             let reason = match action {
                 Action::None => "no config asks for more",
-                _ => "no rule says that less will do",
+                _ => "no rule allows a smaller action",
             };
             return (action, Vec::new(), reason.to_owned());
         };
@@ -130,8 +130,8 @@ impl<'a> DisruptionRules<'a> {
 
     fn find_rule(self, entry: &Entry) -> Option<(&'a Rule, RuleOrigin)> {
         let path = entry_path(entry);
-        let unit = unit_of(entry);
-        let applies = |rule: &Rule| match &rule.subject {
+        let unit = owning_unit(entry);
+        let applies = |rule: &Rule| match &rule.target {
             RuleTarget::Path(pattern) => path
                 .as_deref()
                 .is_some_and(|path| covers_path(pattern, path)),
@@ -140,7 +140,7 @@ impl<'a> DisruptionRules<'a> {
             }
             RuleTarget::Accounts => matches!(entry, Entry::User(_) | Entry::Group(_)),
         };
-        if let Some(rule) = self.conduct.rules.iter().find(|rule| applies(rule)) {
+        if let Some(rule) = self.policy.rules.iter().find(|rule| applies(rule)) {
             return Some((rule, RuleOrigin::PoolPolicy));
         }
         // `max_by_key` returns the last of equals, so the cluster's rule wins a tie.
@@ -148,7 +148,7 @@ impl<'a> DisruptionRules<'a> {
             .iter()
             .map(|rule| (rule, RuleOrigin::BuiltIn));
         let cluster = self
-            .conduct
+            .policy
             .cluster_rules
             .iter()
             .map(|rule| (rule, RuleOrigin::Cluster));
@@ -162,11 +162,11 @@ impl<'a> DisruptionRules<'a> {
     ///
     /// A unit that would not run after a reboot is never started.
     fn adapt_job(self, job: &UnitJob, entry: &Entry, edit: Edit) -> Option<UnitJob> {
-        if matches!(job.verb, UnitOp::DaemonReload | UnitOp::Run) {
+        if matches!(job.op, UnitOp::DaemonReload | UnitOp::Run) {
             return Some(job.clone());
         }
         let name = if job.name.is_empty() {
-            unit_of(entry)?
+            owning_unit(entry)?
         } else {
             job.name.as_str()
         };
@@ -181,11 +181,11 @@ impl<'a> DisruptionRules<'a> {
         let becomes_disabled = is_disabled && old.enabled != Some(false);
         let must_stop =
             new.mask == Some(true) || becomes_disabled || new.state == Some(UnitState::Stopped);
-        let loses_entry = edit == Edit::Removed && unit_of(entry) == Some(name);
+        let loses_entry = edit == Edit::Removed && owning_unit(entry) == Some(name);
         let loses_file =
             self.old.is_some_and(|old| has_unit_file(old, name)) && !has_unit_file(self.new, name);
         let must_not_start = loses_entry || loses_file || is_disabled;
-        let op = match job.verb {
+        let op = match job.op {
             _ if must_stop => UnitOp::Stop,
             UnitOp::Restart if must_not_start => UnitOp::TryRestart,
             UnitOp::Reload if must_not_start => UnitOp::TryReload,
@@ -216,10 +216,7 @@ impl<'a> DisruptionRules<'a> {
     fn refusal(self) -> Option<String> {
         let old = self.old?;
         let author = |_: &Entry| "the config".to_owned();
-        if let Some(refusal) = old
-            .foundation
-            .describe_changes(&self.new.foundation, author)
-        {
+        if let Some(refusal) = old.immutable.describe_changes(&self.new.immutable, author) {
             return Some(refusal);
         }
         if old.references == self.new.references {
@@ -257,7 +254,7 @@ fn has_unit_file(config: &DesiredState, name: &str) -> bool {
 }
 
 fn target_name(rule: &Rule) -> &str {
-    match &rule.subject {
+    match &rule.target {
         RuleTarget::Path(pattern) | RuleTarget::Unit(pattern) => pattern,
         RuleTarget::Accounts => "users and groups",
     }
@@ -274,7 +271,7 @@ fn entry_path(entry: &Entry) -> Option<String> {
 }
 
 /// Returns the unit that an entry is part of. Paths count, since Lite writes units as plain files.
-pub(crate) fn unit_of(entry: &Entry) -> Option<&str> {
+pub(crate) fn owning_unit(entry: &Entry) -> Option<&str> {
     match entry {
         Entry::Unit(name) | Entry::Dropin(name, _) => Some(name),
         Entry::Path(path) => {

@@ -22,7 +22,7 @@ pub(super) fn merge_all<'a>(
 }
 
 /// Merges one more config over a finished result. This follows Ignition's rules in either dialect.
-pub(super) fn last(mut merged: Content, config: &Config) -> Content {
+pub(super) fn merge_one_more(mut merged: Content, config: &Config) -> Content {
     merge_into(&mut merged, config);
     default_to_overwrite(&mut merged);
     merged
@@ -36,7 +36,7 @@ fn merge_into(merged: &mut Content, config: &Config) {
         unit_states,
         reboot,
     } = &config.content;
-    merged.ignition.absorb(ignition);
+    merged.ignition.merge_unchecked(ignition);
     merge_os(&mut merged.os, os);
     merged.absent.extend(absent.clone());
     merged.unit_states.extend(unit_states.clone());

@@ -9,17 +9,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::combine;
-use super::provenance::Setters;
+use super::provenance::FieldOwners;
 use crate::document::FieldPath;
-use crate::ignition::{self, Slot};
+use crate::ignition::{self, EntryIndex};
 use crate::model::{Content, Diagnostics, HostOverlay, Rendered, revision_name};
 
 /// Merges `overlay` into a pool's content, or into an excerpt of it. The result is not validated.
 pub(crate) fn merge_overlay(mut content: Content, overlay: &HostOverlay) -> Content {
-    for (path, _) in overlay.config.content.ignition.occupied() {
+    for (path, _) in overlay.config.content.ignition.entry_paths() {
         content.absent.remove(&*path);
     }
-    combine::last(content, &overlay.config)
+    combine::merge_one_more(content, &overlay.config)
 }
 
 /// Returns the whole config of one Host, validated and with its revision's name.
@@ -40,15 +40,18 @@ pub(crate) fn apply_overlay(
 
 /// Validates merged content. An error with no location of its own is put at the overlay's config.
 fn validate(merged: &Content, overlay: &HostOverlay) -> Result<(), Diagnostics> {
-    let findings = Setters::of(std::slice::from_ref(&overlay.config)).check(merged);
+    let findings = FieldOwners::new(std::slice::from_ref(&overlay.config)).check(merged);
     let located = findings.errors().cloned().map(|error| {
-        if error.places.is_empty() {
-            error.at(overlay.config.origin.place(&FieldPath::of("spec.config")))
+        if error.locations.is_empty() {
+            error.at(overlay
+                .config
+                .origin
+                .location(&FieldPath::new("spec.config")))
         } else {
             error
         }
     });
-    let errors = Diagnostics::of(located);
+    let errors = Diagnostics::new(located);
     if errors.has_errors() {
         return Err(errors);
     }
@@ -58,19 +61,19 @@ fn validate(merged: &Content, overlay: &HostOverlay) -> Result<(), Diagnostics> 
 /// Finds a rendered config's files, directories, links and units by path, and makes excerpts of it.
 pub(crate) struct PathIndex {
     rendered: Arc<Rendered>,
-    by_path: BTreeMap<String, Vec<Slot>>,
+    by_path: BTreeMap<String, Vec<EntryIndex>>,
     /// The rendered config without any of the indexed entries.
     without_entries: Content,
 }
 
 impl PathIndex {
-    pub fn of(rendered: Arc<Rendered>) -> Self {
-        let mut by_path: BTreeMap<String, Vec<Slot>> = BTreeMap::new();
-        for (path, entry) in rendered.ignition().occupied() {
+    pub fn new(rendered: Arc<Rendered>) -> Self {
+        let mut by_path: BTreeMap<String, Vec<EntryIndex>> = BTreeMap::new();
+        for (path, entry) in rendered.ignition().entry_paths() {
             by_path.entry(path.into_owned()).or_default().push(entry);
         }
         let mut without_entries = rendered.content.clone();
-        without_entries.ignition.clear_slots();
+        without_entries.ignition.clear_entry_lists();
         Self {
             rendered,
             by_path,
@@ -86,9 +89,9 @@ impl PathIndex {
     }
 
     /// The pool's entries that `config` overrides or could conflict with.
-    pub fn overlapping(&self, config: &ignition::Config) -> BTreeSet<Slot> {
+    pub fn overlapping(&self, config: &ignition::Config) -> BTreeSet<EntryIndex> {
         let mut overlapping = BTreeSet::new();
-        for (path, entry) in config.occupied() {
+        for (path, entry) in config.entry_paths() {
             overlapping.extend(self.at(&path));
             for (slash, _) in path.match_indices('/') {
                 let ancestors = self.at(&path[..slash]);
@@ -107,19 +110,21 @@ impl PathIndex {
     }
 
     /// The pool's content with only these of its files, directories, links and units.
-    pub fn excerpt(&self, entries: &BTreeSet<Slot>) -> Content {
+    pub fn excerpt(&self, entries: &BTreeSet<EntryIndex>) -> Content {
         let mut excerpt = self.without_entries.clone();
         for entry in entries {
-            excerpt.ignition.copy_slot(self.rendered.ignition(), *entry);
+            excerpt
+                .ignition
+                .copy_entry(self.rendered.ignition(), *entry);
         }
         excerpt
     }
 
-    fn at(&self, path: &str) -> impl Iterator<Item = Slot> {
+    fn at(&self, path: &str) -> impl Iterator<Item = EntryIndex> {
         self.by_path.get(path).into_iter().flatten().copied()
     }
 
-    fn below(&self, path: &str) -> impl Iterator<Item = Slot> {
+    fn below(&self, path: &str) -> impl Iterator<Item = EntryIndex> {
         // `0` is the character after `/`, so the range has every path that starts with `PATH/`.
         let descendants = self.by_path.range(format!("{path}/")..format!("{path}0"));
         descendants.flat_map(|(_, entries)| entries).copied()

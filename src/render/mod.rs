@@ -11,7 +11,7 @@ mod provenance;
 use std::sync::Arc;
 
 pub(crate) use self::hash::{canonical_hash, content_hash, files_and_units_hash};
-use self::provenance::Setters;
+use self::provenance::FieldOwners;
 use crate::document::{nearest, quoted};
 use crate::ignition::Entry;
 use crate::ignition::schema::Unit;
@@ -40,7 +40,7 @@ pub(crate) fn configs(
     rules: &DialectRules,
 ) -> Result<Rendered, Diagnostics> {
     let content = merged(configs.iter().map(Arc::as_ref), rules);
-    let owners = Setters::of(configs);
+    let owners = FieldOwners::new(configs);
     let diagnostics = owners.check(&content);
     if diagnostics.has_errors() {
         return Err(diagnostics);
@@ -72,7 +72,7 @@ pub(crate) fn merged<'a>(
 
 /// Takes the join config out of a rendered config, for a machine whose kubelet was set up by
 /// something else. The rendered name stays the same.
-pub(crate) fn remove_base(rendered: &mut Rendered) {
+pub(crate) fn remove_join_config(rendered: &mut Rendered) {
     let ignition = &mut rendered.content.ignition;
     let has_join_config = ignition
         .files()

@@ -18,7 +18,7 @@ use crate::model::{
 const MAX_LOCATIONS: usize = 5;
 
 /// For each entry, the configs that set it, in merge order.
-pub(super) struct Setters<'a> {
+pub(super) struct FieldOwners<'a> {
     by_entry: BTreeMap<&'a Entry, Vec<Owner<'a>>>,
 }
 
@@ -28,9 +28,9 @@ struct Owner<'a> {
     field: &'a FieldPath,
 }
 
-impl<'a> Setters<'a> {
+impl<'a> FieldOwners<'a> {
     /// Indexes the entries of configs that are in merge order.
-    pub fn of(configs: &'a [Arc<Config>]) -> Self {
+    pub fn new(configs: &'a [Arc<Config>]) -> Self {
         let mut by_entry: BTreeMap<_, Vec<Owner<'_>>> = BTreeMap::new();
         for config in configs {
             for (entry, field) in &config.entries {
@@ -74,7 +74,7 @@ impl<'a> Setters<'a> {
             .into_iter()
             .find_map(|path| self.check_reserved_path(&content.ignition, path));
         diagnostics.extend(reserved_path_error);
-        Diagnostics::of(diagnostics)
+        Diagnostics::new(diagnostics)
     }
 
     /// Locates a finding about the merged config. Returns `None` for a warning that concerns only
@@ -97,7 +97,7 @@ impl<'a> Setters<'a> {
             is_error,
             message: finding.message,
             help: finding.help,
-            places: locations,
+            locations,
         })
     }
 
@@ -111,8 +111,8 @@ impl<'a> Setters<'a> {
             "the extension kernel-devel fits the default kernel only",
             "remove one of the two",
         );
-        error.places.extend(self.locations(&headers, &[]));
-        error.places.extend(self.locations(&kernel_type, &[]));
+        error.locations.extend(self.locations(&headers, &[]));
+        error.locations.extend(self.locations(&kernel_type, &[]));
         Some(error)
     }
 
@@ -121,7 +121,7 @@ impl<'a> Setters<'a> {
         let path = obstructing_path(config, reserved)?;
         let message = format!("this is in the way of pilotlight's own {reserved}");
         let mut error = Diagnostic::error(message, "use another path");
-        error.places = self.locations(&Entry::Path(path.clone()), &[]);
+        error.locations = self.locations(&Entry::Path(path.clone()), &[]);
         Some(error)
     }
 
@@ -142,7 +142,7 @@ impl<'a> Setters<'a> {
             let field = owner.field.join(&path_in_entry[..key_count]);
             locations.push(Location {
                 entry: Some(entry.to_string()),
-                ..owner.config.origin.place(&field)
+                ..owner.config.origin.location(&field)
             });
         }
         locations

@@ -67,7 +67,7 @@ impl Fleet {
         let mut changes = Vec::new();
         for pool in self.pools.values() {
             let spec = &pool.spec;
-            if spec.target.is_some() && !spec.is_paused && spec.pace != RolloutPhase::Halted {
+            if spec.target.is_some() && !spec.is_paused && spec.phase != RolloutPhase::Halted {
                 self.admit(pool, now, limit, &mut changes);
             }
         }
@@ -159,7 +159,7 @@ impl Fleet {
     ) -> impl Iterator<Item = (NodeClass, &'a Node)> {
         let mut classes = Vec::new();
         // With no canary, `next_step` moves a node that holds a slot to a newer target.
-        if pool.spec.pace != RolloutPhase::Open {
+        if pool.spec.phase != RolloutPhase::Open {
             classes.push(NodeClass::Updating);
         }
         if pool.spec.closed_until.is_none() {
@@ -185,7 +185,7 @@ impl Fleet {
             .names(NodeClass::Drifted)
             .filter(|name| reserved.contains(name))
             .count();
-        let canary_slots = match pool.spec.pace {
+        let canary_slots = match pool.spec.phase {
             RolloutPhase::Canary { nodes, .. } => {
                 nodes.saturating_sub(members.counts.assigned + reserved.len())
             }
@@ -200,7 +200,9 @@ impl Fleet {
         };
         Allowance {
             max_unavailable: pool.max_unavailable(),
-            disrupted: members.counts.out - drifted + pool.overlapping.counts.out + reserved.len(),
+            disrupted: members.counts.unavailable - drifted
+                + pool.overlapping.counts.unavailable
+                + reserved.len(),
             drifted: drifted - reserved_drifted,
             canary_slots,
             busy_zones,
@@ -225,7 +227,7 @@ impl Fleet {
                 continue;
             };
             let is_member = self
-                .place(name)
+                .membership(name)
                 .is_some_and(|membership| membership.is_in(pool));
             if (slot.pool == pool || is_member) && now < slot.until {
                 names.insert(name.as_str());
@@ -250,7 +252,7 @@ impl Fleet {
     /// Frees the slot of the first node that has shown no sign of an agent for `OFFER_TIMEOUT`.
     fn withdraw_expired_offer(&self, pool: &IndexedPool, now: Timestamp) -> Option<Change> {
         let has_expired = |member: &&Member| {
-            let since = member.node.orders.since;
+            let since = member.node.desired.since;
             since.is_none_or(|since| now.duration_since(since) >= OFFER_TIMEOUT)
         };
         let expired = pool

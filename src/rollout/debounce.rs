@@ -7,15 +7,15 @@ const MAX_QUIET_PERIODS: i32 = 3;
 
 /// A rendered config that is waiting to become the target.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Wait {
+pub(crate) struct Debounce {
     rendered: String,
     first_edit: Timestamp,
     last_edit: Timestamp,
 }
 
-impl Wait {
+impl Debounce {
     /// Returns the state now that the configs render to `rendered`, or None if that is the target.
-    pub fn next(
+    pub fn update(
         previous: Option<Self>,
         rendered: &str,
         target: Option<&str>,
@@ -37,7 +37,7 @@ impl Wait {
     }
 
     /// Returns when the rendered config becomes the target, if there are no more edits.
-    pub fn end(&self, quiet_period: SignedDuration) -> Timestamp {
+    pub fn deadline(&self, quiet_period: SignedDuration) -> Timestamp {
         let latest = self.first_edit + quiet_period * MAX_QUIET_PERIODS;
         (self.last_edit + quiet_period).min(latest)
     }

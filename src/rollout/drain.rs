@@ -10,9 +10,9 @@ pub(crate) struct Pod {
     pub name: String,
     pub uid: String,
     /// The UID of the owner that would replace the pod, or else the pod's name.
-    pub family: String,
+    pub owner: String,
     pub is_mirror: bool,
-    pub is_of_daemon_set: bool,
+    pub is_daemon_set_pod: bool,
     pub has_finished: bool,
     pub is_terminating: bool,
     /// The pod is this controller, and restarts with its node. If it were evicted and could run
@@ -25,13 +25,13 @@ pub(crate) struct Pod {
 pub(crate) struct DrainOptions {
     pub evicts_finished: bool,
     /// A namespace whose pods are never evicted.
-    pub spared_namespace: Option<&'static str>,
+    pub exempt_namespace: Option<&'static str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PodAction {
     /// The pod stays on the node.
-    Leave,
+    Skip,
     Evict,
     /// The pod is shutting down. The drain waits, since a reboot would cut that short.
     Await,
@@ -39,17 +39,17 @@ pub(crate) enum PodAction {
 
 impl Pod {
     /// Returns what a drain does with the pod.
-    pub fn treatment(&self, options: DrainOptions) -> PodAction {
+    pub fn drain_action(&self, options: DrainOptions) -> PodAction {
         let is_exempt = self.is_mirror
             || self.is_controller
-            || options.spared_namespace == Some(&self.namespace);
+            || options.exempt_namespace == Some(&self.namespace);
         let stays = if self.has_finished {
             !options.evicts_finished
         } else {
-            self.is_of_daemon_set
+            self.is_daemon_set_pod
         };
         if is_exempt || stays {
-            PodAction::Leave
+            PodAction::Skip
         } else if self.is_terminating {
             PodAction::Await
         } else {
@@ -78,23 +78,23 @@ impl InitialPods {
     pub fn without_replacements(&mut self, mut pods: Vec<Pod>) -> Vec<Pod> {
         let with_new_owner: Vec<&Pod> = pods
             .iter()
-            .filter(|pod| !self.uids_by_owner.contains_key(&pod.family))
+            .filter(|pod| !self.uids_by_owner.contains_key(&pod.owner))
             .collect();
         for pod in with_new_owner {
-            let uids = self.uids_by_owner.entry(pod.family.clone()).or_default();
+            let uids = self.uids_by_owner.entry(pod.owner.clone()).or_default();
             uids.push(pod.uid.clone());
         }
-        pods.retain(|pod| self.uids_by_owner[&pod.family].contains(&pod.uid));
+        pods.retain(|pod| self.uids_by_owner[&pod.owner].contains(&pod.uid));
         pods
     }
 }
 
 /// How far a drain has come.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Progress {
+pub(crate) struct DrainProgress {
     pub is_done: bool,
     pub failed_attempts: u32,
-    pub obstacle: Option<DrainBlocker>,
+    pub blocker: Option<DrainBlocker>,
 }
 
 /// Why a drain has not finished. The most serious cause sorts first.
@@ -107,11 +107,11 @@ pub(crate) enum DrainBlocker {
         budget: String,
     },
     /// The eviction failed for another reason.
-    Refusal { pod: String, reason: String },
+    EvictionFailed { pod: String, reason: String },
     /// The node's pods cannot be listed.
-    Unlisted { reason: String },
+    ListFailed { reason: String },
     /// Cluster API cannot be told to skip remediation of the node's Machine.
-    Unshielded { reason: String },
+    SkipRemediationFailed { reason: String },
     /// The pod is still shutting down.
     Terminating { pod: String },
 }
@@ -129,9 +129,9 @@ impl fmt::Display for DrainBlocker {
                 "is blocked: the disruption budget {namespace}/{budget} \
                  allows no eviction of pod {pod}"
             ),
-            Self::Refusal { pod, reason } => write!(f, "cannot evict pod {pod}: {reason}"),
-            Self::Unlisted { reason } => write!(f, "cannot list its pods: {reason}"),
-            Self::Unshielded { reason } => {
+            Self::EvictionFailed { pod, reason } => write!(f, "cannot evict pod {pod}: {reason}"),
+            Self::ListFailed { reason } => write!(f, "cannot list its pods: {reason}"),
+            Self::SkipRemediationFailed { reason } => {
                 write!(f, "cannot keep its Machine from remediation: {reason}")
             }
             Self::Terminating { pod } => write!(f, "waits for pod {pod} to terminate"),

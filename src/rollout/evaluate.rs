@@ -55,7 +55,7 @@ impl RolloutState {
     }
 
     /// Whether an update leaves an abandoned revision for a trusted one.
-    pub fn is_way_back(&self, from: &str, to: &str) -> bool {
+    pub fn is_rollback(&self, from: &str, to: &str) -> bool {
         self.is_trusted(to) && self.is_abandoned(from)
     }
 
@@ -63,7 +63,7 @@ impl RolloutState {
     ///
     /// A target that the state does not mention is in its canary phase. So nodes cannot get ahead
     /// of the canary while the state is still being written.
-    pub fn pace(&self, target: &str, guards: &RolloutGuards) -> RolloutPhase {
+    pub fn phase(&self, target: &str, guards: &RolloutGuards) -> RolloutPhase {
         if self.has_failed(target) {
             return RolloutPhase::Halted;
         }
@@ -85,12 +85,18 @@ impl RolloutState {
     /// Updates the state from what the nodes report about `target`.
     ///
     /// A new failure is recorded with no `configs`. The caller fills those in.
-    pub fn judge(&mut self, target: &str, health: &Health, guards: &RolloutGuards, now: Timestamp) {
+    pub fn evaluate(
+        &mut self,
+        target: &str,
+        health: &Health,
+        guards: &RolloutGuards,
+        now: Timestamp,
+    ) {
         // An earlier target's failure is kept for as long as the pool is pinned.
         if self.pin.is_none() && !self.has_failed(target) {
             self.failure = None;
         }
-        let phase = self.pace(target, guards);
+        let phase = self.phase(target, guards);
         let can_fail = guards.has_checks() && phase != RolloutPhase::Halted && self.pin.is_none();
         if can_fail && let Some(node) = find_failed_node(health, phase) {
             let failure = Failure {
@@ -116,7 +122,7 @@ impl RolloutState {
     /// Clears the failure, and any pin that replaces the failed revision. Returns that revision.
     pub fn retry(&mut self) -> Option<String> {
         let name = self.failure.take()?.name;
-        self.pin.take_if(|pin| pin.over == name);
+        self.pin.take_if(|pin| pin.replaces == name);
         Some(name)
     }
 

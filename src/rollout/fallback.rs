@@ -24,7 +24,7 @@ impl RolloutState {
     /// Remembers what the nodes run, before the target has replaced it on all of them.
     ///
     /// `running` must contain only rendered configs of this pool that still exist.
-    pub fn note_fallback<'a>(
+    pub fn update_fallback<'a>(
         &mut self,
         target: &str,
         running: impl Iterator<Item = (&'a str, usize)>,
@@ -76,8 +76,8 @@ mod tests {
     fn state_after(steps: &[(&str, &[(&str, usize)])]) -> RolloutState {
         let mut state = RolloutState::default();
         for (target, running) in steps {
-            state.note_target(target, at(0));
-            state.note_fallback(target, running.iter().copied());
+            state.record_target(target, at(0));
+            state.update_fallback(target, running.iter().copied());
         }
         state
     }
@@ -114,9 +114,9 @@ mod tests {
             failed_node: Some(FailedNode::default()),
             ..Health::default()
         };
-        state.judge("b", &failing, &guards, at(1));
+        state.evaluate("b", &failing, &guards, at(1));
         assert_eq!(state.pin.as_ref().map(|pin| pin.name.as_str()), Some("a"));
-        state.note_fallback("a", [("a", 1), ("b", 2)].into_iter());
+        state.update_fallback("a", [("a", 1), ("b", 2)].into_iter());
         assert_eq!(state.last_good(), Some("a"));
     }
 }

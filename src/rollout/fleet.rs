@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::drain::Progress;
+use super::drain::DrainProgress;
 use super::node::{HostTarget, Node};
 use super::node_index::{NameCounts, NodeIndex, QueueKey};
 use super::pending_write::PendingWrite;
@@ -17,7 +17,7 @@ use crate::model::split_revision;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
     /// The node that the controller runs on.
-    pub own_node: Option<String>,
+    pub controller_node: Option<String>,
     /// Whether the dialect stores the count of a drain's failed attempts on the Node.
     pub counts_drain_retries: bool,
 }
@@ -39,15 +39,15 @@ pub(super) struct Drain {
     id: u64,
     /// The count of failed attempts that was stored on the Node when the drain began.
     earlier_retries: u32,
-    pub progress: Progress,
+    pub progress: DrainProgress,
 }
 
 impl Drain {
     fn start(node: &Node) -> Self {
         Self {
             id: node.version,
-            earlier_retries: node.orders.drain_retries,
-            progress: Progress::default(),
+            earlier_retries: node.desired.drain_retries,
+            progress: DrainProgress::default(),
         }
     }
 
@@ -87,8 +87,8 @@ impl Fleet {
     }
 
     /// Replaces all pools.
-    pub fn set_goals(&mut self, targets: BTreeMap<String, PoolTarget>) {
-        if self.goals().eq(&targets) {
+    pub fn set_pool_targets(&mut self, targets: BTreeMap<String, PoolTarget>) {
+        if self.pool_targets().eq(&targets) {
             return;
         }
         self.pools = targets
@@ -99,7 +99,7 @@ impl Fleet {
     }
 
     /// Replaces all host targets. The keys are node names.
-    pub fn set_wishes(&mut self, host_targets: HashMap<String, HostTarget>) {
+    pub fn set_host_targets(&mut self, host_targets: HashMap<String, HostTarget>) {
         let previous = std::mem::replace(&mut self.host_targets, host_targets);
         let changed: BTreeSet<String> = previous
             .keys()
@@ -155,7 +155,7 @@ impl Fleet {
     }
 
     /// Removes a node that has been deleted.
-    pub fn forget(&mut self, name: &str) {
+    pub fn remove_node(&mut self, name: &str) {
         self.pending_writes.remove(name);
         self.awaiting_relist.remove(name);
         let removed = self.remove_member(name);
@@ -165,7 +165,7 @@ impl Fleet {
     }
 
     /// Stores the progress of a drain, unless that drain has ended.
-    pub fn report_drain(&mut self, name: &str, drain_id: u64, progress: Progress) {
+    pub fn report_drain(&mut self, name: &str, drain_id: u64, progress: DrainProgress) {
         if self.drain_ids.get(name) != Some(&drain_id) {
             return;
         }
@@ -189,7 +189,7 @@ impl Fleet {
     }
 
     /// Returns which pool the named node belongs to.
-    pub fn place(&self, name: &str) -> Option<&Membership> {
+    pub fn membership(&self, name: &str) -> Option<&Membership> {
         self.members.get(name).map(|member| &member.membership)
     }
 
@@ -210,7 +210,7 @@ impl Fleet {
     }
 
     /// Returns each pool's name and target.
-    pub fn goals(&self) -> impl Iterator<Item = (&String, &PoolTarget)> {
+    pub fn pool_targets(&self) -> impl Iterator<Item = (&String, &PoolTarget)> {
         self.pools.iter().map(|(name, pool)| (name, &pool.spec))
     }
 
@@ -221,7 +221,7 @@ impl Fleet {
     }
 
     /// Whether any node runs the named rendered config or overlay, or has been told to.
-    pub fn uses(&self, name: &str) -> bool {
+    pub fn is_config_in_use(&self, name: &str) -> bool {
         self.in_use.contains(name)
     }
 
@@ -229,7 +229,7 @@ impl Fleet {
     pub(super) fn pool_for(&self, membership: &Membership) -> Option<&IndexedPool> {
         match membership {
             Membership::In(pool) => self.pools.get(pool),
-            Membership::Contested(_) | Membership::Nowhere => None,
+            Membership::Multiple(_) | Membership::None => None,
         }
     }
 
@@ -269,30 +269,30 @@ impl Fleet {
 
     fn build_member(&self, mut node: Node, drain: Option<Drain>, is_only_node: bool) -> Member {
         let membership = Membership::resolve(&node, &self.pools);
-        node.wish = self.host_target_for(&node.name, &membership);
+        node.host_target = self.host_target_for(&node.name, &membership);
 
         let is_draining =
-            node.requests_drain() && node.is_cordoned && node.orders.drain_since.is_some();
+            node.requests_drain() && node.is_cordoned && node.desired.drain_since.is_some();
         let drain = if is_draining && !is_only_node && !membership.is_overlapping() {
             Some(drain.unwrap_or_else(|| Drain::start(&node)))
         } else {
             None
         };
 
-        let last_pool = node.orders.pool.as_ref();
+        let last_pool = node.desired.pool.as_ref();
         let inputs = StepInputs {
             node: &node,
             pool: self.pool_for(&membership).map(|pool| &pool.spec),
             drain: drain.as_ref(),
             is_overlapping: membership.is_overlapping(),
-            has_left_pool: membership == Membership::Nowhere
+            has_left_pool: membership == Membership::None
                 && last_pool.is_some_and(|pool| self.pools.contains_key(pool)),
             is_only_node,
             counts_drain_retries: self.settings.counts_drain_retries,
         };
         let next_step = inputs.next_step();
 
-        let runs_controller = self.settings.own_node.as_ref() == Some(&node.name);
+        let runs_controller = self.settings.controller_node.as_ref() == Some(&node.name);
         Member {
             queue_key: Arc::new(QueueKey::new(&node, runs_controller)),
             node,
@@ -308,7 +308,7 @@ impl Fleet {
                 HostTarget::Blocked("its Host is in another pool")
             }
             Some(host_target) => host_target.clone(),
-            None => HostTarget::Nothing,
+            None => HostTarget::PoolOnly,
         }
     }
 
@@ -353,8 +353,8 @@ impl Fleet {
     ) {
         let pool_names = match &member.membership {
             Membership::In(pool) => std::slice::from_ref(pool),
-            Membership::Contested(pools) => pools.as_slice(),
-            Membership::Nowhere => return,
+            Membership::Multiple(pools) => pools.as_slice(),
+            Membership::None => return,
         };
         for name in pool_names {
             let Some(pool) = self.pools.get_mut(name) else {
@@ -377,7 +377,7 @@ impl Fleet {
 
 /// Returns the rendered configs and overlays in a node's current and desired revisions.
 fn configs_in_use(node: &Node) -> impl Iterator<Item = &str> {
-    let revisions = node.agent.current.iter().chain(&node.orders.desired);
+    let revisions = node.agent.current.iter().chain(&node.desired.revision);
     revisions.flat_map(|revision| {
         let (rendered, overlay) = split_revision(revision);
         std::iter::once(rendered).chain(overlay)

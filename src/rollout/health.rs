@@ -30,7 +30,7 @@ pub(crate) struct FailedNode {
 
 impl Fleet {
     /// Returns the health of `target` in a pool, or None if the pool has another target.
-    pub fn evidence(&self, pool: &str, target: &str) -> Option<Health> {
+    pub fn health(&self, pool: &str, target: &str) -> Option<Health> {
         let pool = self.pools.get(pool)?;
         if pool.target() != Some(target) {
             return None;
@@ -64,19 +64,19 @@ impl Fleet {
 
 /// Whether the node's agent reports a failure that this rendered config is the cause of.
 fn reports_failure_of(node: &Node, rendered: &str) -> bool {
-    let Some(failed) = node.agent.failed.as_deref() else {
+    let Some(failed) = node.agent.failed_revision.as_deref() else {
         return false;
     };
     if node.agent.phase != Phase::Failed
         || rendered_name(failed) != rendered
-        || node.heading() != Some(failed)
+        || node.target_revision() != Some(failed)
     {
         return false;
     }
-    if node.has_order() {
+    if node.has_pending_update() {
         // If the node ran the rendered config already, then its Host's overlay is what failed.
         !node.runs(rendered)
     } else {
-        node.orders.is_canary
+        node.desired.is_canary
     }
 }

@@ -2,7 +2,7 @@
 
 /// A rendered config other than its pool's target. These sort oldest first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Old<'a, Age> {
+pub(crate) struct OldConfig<'a, Age> {
     /// A sort key, which is lower for an older config.
     pub age: Age,
     pub name: &'a str,
@@ -11,7 +11,10 @@ pub(crate) struct Old<'a, Age> {
 }
 
 /// Returns the oldest configs that are not needed, enough to leave `limit`. A limit of 0 keeps all.
-pub(crate) fn surplus<Age: Ord>(mut configs: Vec<Old<'_, Age>>, limit: usize) -> Vec<&str> {
+pub(crate) fn configs_to_prune<Age: Ord>(
+    mut configs: Vec<OldConfig<'_, Age>>,
+    limit: usize,
+) -> Vec<&str> {
     if limit == 0 {
         return Vec::new();
     }

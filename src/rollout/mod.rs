@@ -40,7 +40,7 @@ pub(crate) use self::node::{
     Agent, DRAIN, Desired, HostTarget, Node, Phase, ScaleDownLock, UNCORDON, ZONE,
 };
 pub(crate) use self::node_index::Counts;
-pub(crate) use self::pending_write::Outcome;
+pub(crate) use self::pending_write::WriteOutcome;
 pub(crate) use self::pool::{Membership, PoolTarget};
 pub(crate) use self::state::{HistoryEntry, RolloutState};
 pub(crate) use self::step::{Change, Step};

@@ -31,7 +31,7 @@ pub(crate) struct Node {
     pub is_tainted: bool,
     pub other_taints: Vec<serde_json::Value>,
     /// The cluster autoscaler has been told, by us or anyone else, not to remove the node.
-    pub is_guarded: bool,
+    pub scale_down_disabled: bool,
     /// The namespace and name of the node's Cluster API Machine.
     pub machine: Option<(String, String)>,
     /// The node has been given the labels of the pool that it joined.
@@ -39,9 +39,9 @@ pub(crate) struct Node {
     /// The operating system ships Zincati, an updater that reboots by itself.
     pub has_zincati: bool,
     /// What the node's Host adds. This is not stored on the Node: `Fleet` fills it in.
-    pub wish: HostTarget,
+    pub host_target: HostTarget,
     pub agent: Agent,
-    pub orders: Desired,
+    pub desired: Desired,
 }
 
 /// How a node's Host affects the revision that the node should run.
@@ -49,7 +49,7 @@ pub(crate) struct Node {
 pub(crate) enum HostTarget {
     /// The node runs just its pool's rendered config.
     #[default]
-    Nothing,
+    PoolOnly,
     /// The node also runs the overlay `name`, which was rendered for `pool`.
     Overlay { pool: String, name: String },
     /// The overlay is unknown, for this reason. The node gets no new revision, since that might
@@ -74,7 +74,7 @@ pub(crate) struct Agent {
     pub is_rebooting: bool,
     pub is_on_trial: bool,
     /// The revision that the agent has marked as failed.
-    pub failed: Option<String>,
+    pub failed_revision: Option<String>,
     /// Why some changes of the current revision have not been made yet.
     pub owed: Option<String>,
 }
@@ -95,20 +95,20 @@ pub(crate) enum Phase {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Desired {
     /// The revision that the node should run.
-    pub desired: Option<String>,
+    pub revision: Option<String>,
     /// The pool that set the revision, in dialects that record it.
     pub pool: Option<String>,
     /// When the apply timeout started: when the revision was set, or when the drain ended.
     pub since: Option<Timestamp>,
     /// The agent's request, for a drain or an uncordon, that the controller last carried out.
-    pub answer: Option<String>,
+    pub last_applied_request: Option<String>,
     /// The controller cordoned the node, and so may uncordon it.
-    pub cordoned: bool,
+    pub cordoned_by_us: bool,
     pub drain_since: Option<Timestamp>,
     pub drain_retries: u32,
-    pub hold: Option<ScaleDownLock>,
+    pub scale_down_lock: Option<ScaleDownLock>,
     /// A revision that was set and withdrawn again, because no agent reported on the node.
-    pub unanswered: Option<String>,
+    pub ignored_revision: Option<String>,
     /// Tells the agent to keep running the pool's checks.
     pub is_canary: bool,
 }
@@ -117,9 +117,9 @@ pub(crate) struct Desired {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ScaleDownLock {
     /// The controller disabled scale-down, and enables it again after the update.
-    WithGuard,
+    Ours,
     /// Someone else had disabled scale-down, so it stays disabled.
-    Bare,
+    Theirs,
 }
 
 /// What an agent asks the controller to do.
@@ -139,14 +139,14 @@ pub(super) fn rendered_name(revision: &str) -> &str {
 // Revisions.
 impl Node {
     /// Returns the revision that the node is updating to, or else the one that it runs.
-    pub fn heading(&self) -> Option<&str> {
-        let desired = self.orders.desired.as_deref();
+    pub fn target_revision(&self) -> Option<&str> {
+        let desired = self.desired.revision.as_deref();
         desired.or(self.agent.current.as_deref())
     }
 
     /// Whether the node has been told to run a revision other than its current one.
-    pub fn has_order(&self) -> bool {
-        self.heading() != self.agent.current.as_deref()
+    pub fn has_pending_update(&self) -> bool {
+        self.target_revision() != self.agent.current.as_deref()
     }
 
     /// Returns the rendered config that the node runs.
@@ -161,7 +161,7 @@ impl Node {
 
     /// Whether the node runs this rendered config, or has been told to.
     pub(super) fn is_assigned(&self, rendered: &str) -> bool {
-        self.runs(rendered) || self.heading().map(rendered_name) == Some(rendered)
+        self.runs(rendered) || self.target_revision().map(rendered_name) == Some(rendered)
     }
 
     /// Returns the revision that the node should run in a pool with this target.
@@ -182,7 +182,7 @@ impl Node {
 
     /// Whether the pool has a target that the node neither runs nor has been told to run.
     pub(super) fn is_outdated(&self, target: Option<&str>) -> bool {
-        target.is_some() && !self.should_run(self.heading(), target)
+        target.is_some() && !self.should_run(self.target_revision(), target)
     }
 
     /// Whether the node is outdated, and neither paused nor blocked.
@@ -194,7 +194,7 @@ impl Node {
 // The node's Host.
 impl Node {
     fn overlay(&self) -> Option<&str> {
-        match &self.wish {
+        match &self.host_target {
             HostTarget::Overlay { name, .. } => Some(name),
             _ => None,
         }
@@ -206,14 +206,14 @@ impl Node {
 
     /// Returns why the node's Host keeps it from getting a new revision.
     pub(super) fn blocked_reason(&self) -> Option<&'static str> {
-        match self.wish {
+        match self.host_target {
             HostTarget::Blocked(reason) | HostTarget::MustNotReboot(reason) => Some(reason),
-            HostTarget::Nothing | HostTarget::Overlay { .. } => None,
+            HostTarget::PoolOnly | HostTarget::Overlay { .. } => None,
         }
     }
 
     pub(super) fn must_not_reboot(&self) -> bool {
-        matches!(self.wish, HostTarget::MustNotReboot(_))
+        matches!(self.host_target, HostTarget::MustNotReboot(_))
     }
 }
 
@@ -231,7 +231,7 @@ impl Node {
 
     /// Returns the agent's request, unless the controller has carried it out.
     pub(super) fn pending_request(&self) -> Option<Request> {
-        if self.agent.request == self.orders.answer {
+        if self.agent.request == self.desired.last_applied_request {
             return None;
         }
         self.request()
@@ -244,21 +244,24 @@ impl Node {
 
     /// Whether the last request that the controller carried out was a drain.
     pub(super) fn is_drained(&self) -> bool {
-        let last_applied = self.orders.answer.as_deref();
+        let last_applied = self.desired.last_applied_request.as_deref();
         last_applied.is_some_and(|request| request.starts_with(DRAIN))
     }
 
     /// Whether the agent has asked for a drain, and the controller has not begun it.
     pub(super) fn awaits_drain_start(&self) -> bool {
         let has_begun =
-            self.orders.cordoned || self.orders.drain_since.is_some() || self.is_drained();
+            self.desired.cordoned_by_us || self.desired.drain_since.is_some() || self.is_drained();
         self.requests_drain() && !has_begun
     }
 
     /// Whether the agent asks for a drain although it has no new revision, as it does after drift
     /// or a forced update.
     pub(super) fn requests_drain_unprompted(&self) -> bool {
-        self.requests_drain() && !self.has_order() && self.is_in_service() && !self.orders.cordoned
+        self.requests_drain()
+            && !self.has_pending_update()
+            && self.is_in_service()
+            && !self.desired.cordoned_by_us
     }
 }
 
@@ -275,8 +278,8 @@ impl Node {
 
     /// Whether an update of the node takes up a slot of its pool's budget.
     pub(super) fn holds_slot(&self) -> bool {
-        self.has_order()
-            || self.orders.cordoned
+        self.has_pending_update()
+            || self.desired.cordoned_by_us
             || (self.agent.phase == Phase::Working && !self.requests_drain_unprompted())
     }
 
@@ -284,7 +287,7 @@ impl Node {
     pub(super) fn has_finished(&self) -> bool {
         let is_idle = matches!(self.agent.phase, Phase::Silent | Phase::Idle | Phase::Done);
         is_idle
-            && !self.has_order()
+            && !self.has_pending_update()
             && matches!(self.pending_request(), None | Some(Request::Unknown))
     }
 

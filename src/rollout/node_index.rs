@@ -47,9 +47,9 @@ impl NodeClass {
         let is_outdated = node.is_outdated(target);
         let has_no_agent = node.agent.phase == Phase::Silent;
         let has_failed = node.agent.phase == Phase::Failed;
-        let ignored_revision = node.orders.unanswered.as_deref();
+        let ignored_revision = node.desired.ignored_revision.as_deref();
 
-        if has_no_agent && node.has_order() {
+        if has_no_agent && node.has_pending_update() {
             Self::Offered
         } else if node.holds_slot() {
             Self::Updating
@@ -122,9 +122,9 @@ pub(crate) struct Counts {
     /// since it has proved nothing yet.
     pub healthy: usize,
     /// Nodes that count against `maxUnavailable`.
-    pub out: usize,
+    pub unavailable: usize,
     /// Nodes where no agent has reported, other than those that count against `maxUnavailable`.
-    pub silent: usize,
+    pub no_agent: usize,
     pub working: usize,
     pub failed: usize,
     pub cordoned: usize,
@@ -141,7 +141,7 @@ impl Counts {
         let phase = node.agent.phase;
         let is_unavailable = NodeClass::UNAVAILABLE.contains(&class);
         let is_on_target = node.should_run(node.agent.current.as_deref(), target);
-        let is_idle = !node.has_order() && phase == Phase::Done;
+        let is_idle = !node.has_pending_update() && phase == Phase::Done;
         let is_done = is_on_target && is_idle;
         let is_healthy = target.is_some_and(|target| node.runs(target))
             && is_idle
@@ -154,12 +154,12 @@ impl Counts {
             ready: (is_done && node.is_in_service()).into(),
             assigned: target.is_some_and(|target| node.is_assigned(target)).into(),
             healthy: is_healthy.into(),
-            out: is_unavailable.into(),
-            silent: (phase == Phase::Silent && !is_unavailable).into(),
+            unavailable: is_unavailable.into(),
+            no_agent: (phase == Phase::Silent && !is_unavailable).into(),
             working: (phase == Phase::Working).into(),
             failed: (phase == Phase::Failed).into(),
-            cordoned: (node.is_cordoned || node.orders.cordoned).into(),
-            draining: node.orders.drain_since.is_some().into(),
+            cordoned: (node.is_cordoned || node.desired.cordoned_by_us).into(),
+            draining: node.desired.drain_since.is_some().into(),
             awaiting_reboot: node.agent.awaits_reboot.into(),
             on_trial: node.agent.is_on_trial.into(),
             with_unapplied_change: node.agent.owed.is_some().into(),
@@ -167,7 +167,7 @@ impl Counts {
     }
 
     /// Combines two sets of counts, field by field.
-    pub fn with(self, other: Self, operation: fn(usize, usize) -> usize) -> Self {
+    pub fn combine(self, other: Self, operation: fn(usize, usize) -> usize) -> Self {
         Self {
             all: operation(self.all, other.all),
             on_target: operation(self.on_target, other.on_target),
@@ -175,8 +175,8 @@ impl Counts {
             ready: operation(self.ready, other.ready),
             assigned: operation(self.assigned, other.assigned),
             healthy: operation(self.healthy, other.healthy),
-            out: operation(self.out, other.out),
-            silent: operation(self.silent, other.silent),
+            unavailable: operation(self.unavailable, other.unavailable),
+            no_agent: operation(self.no_agent, other.no_agent),
             working: operation(self.working, other.working),
             failed: operation(self.failed, other.failed),
             cordoned: operation(self.cordoned, other.cordoned),
@@ -204,7 +204,7 @@ impl NodeIndex {
         let class = NodeClass::classify(node, target);
         self.by_class.entry(class).or_default().insert(key.clone());
         let added = Counts::for_node(node, class, target);
-        self.counts = self.counts.with(added, |total, added| total + added);
+        self.counts = self.counts.combine(added, |total, added| total + added);
         if let Some(rendered) = node.current_rendered() {
             self.running.add(rendered);
         }
@@ -215,7 +215,9 @@ impl NodeIndex {
         let class = NodeClass::classify(node, target);
         self.by_class.entry(class).or_default().remove(key);
         let removed = Counts::for_node(node, class, target);
-        self.counts = self.counts.with(removed, |total, removed| total - removed);
+        self.counts = self
+            .counts
+            .combine(removed, |total, removed| total - removed);
         if let Some(rendered) = node.current_rendered() {
             self.running.remove(rendered);
         }

@@ -35,13 +35,13 @@ pub(super) struct ReservedSlot {
 
 /// How a write ended, if it did not return a newer node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum WriteOutcome {
     /// The node has changed, by this write or before it. The watch will show how.
     Superseded,
     /// The API server rejected the write.
-    Refused,
+    Rejected,
     /// There was no answer, so the write may or may not be applied.
-    Unknown,
+    Indeterminate,
 }
 
 impl PendingWrite {
@@ -59,7 +59,7 @@ impl PendingWrite {
 
 impl Fleet {
     /// Records that a change is about to be sent to the API server.
-    pub fn begin(&mut self, change: &Change, now: Timestamp) {
+    pub fn begin_write(&mut self, change: &Change, now: Timestamp) {
         let name = &change.before.name;
         let earlier = self.pending_writes.remove(name);
         let unanswered = earlier.filter(|earlier| earlier.went_unanswered);
@@ -82,7 +82,7 @@ impl Fleet {
     }
 
     /// Records the end of a write that did not return a newer node. A newer node goes to `observe`.
-    pub fn end(&mut self, change: &Change, outcome: Outcome, now: Timestamp) {
+    pub fn end_write(&mut self, change: &Change, outcome: WriteOutcome, now: Timestamp) {
         let Some(write) = self.pending_writes.get_mut(&change.before.name) else {
             return;
         };
@@ -91,14 +91,14 @@ impl Fleet {
         }
         write.retry_at = Some(now + RETRY_DELAY);
         match outcome {
-            Outcome::Unknown => write.went_unanswered = true,
-            Outcome::Refused if !write.went_unanswered => write.slot = None,
-            Outcome::Refused | Outcome::Superseded => {}
+            WriteOutcome::Indeterminate => write.went_unanswered = true,
+            WriteOutcome::Rejected if !write.went_unanswered => write.slot = None,
+            WriteOutcome::Rejected | WriteOutcome::Superseded => {}
         }
     }
 
     /// Whether a write to the node is in flight, or has ended with no newer version seen since.
-    pub fn is_pending(&self, name: &str) -> bool {
+    pub fn has_pending_write(&self, name: &str) -> bool {
         self.pending_writes.contains_key(name)
     }
 }

@@ -13,7 +13,7 @@ use crate::model::{Budget, Pool, RolloutGuards, Selector, Timings};
 /// What a pool's nodes should run, and the limits on updating them.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PoolTarget {
-    pub nodes: Selector,
+    pub selector: Selector,
     /// A node that matches several pools belongs to the one with the highest rank.
     pub rank: u8,
     /// The name of the rendered config to roll out.
@@ -23,7 +23,7 @@ pub(crate) struct PoolTarget {
     pub budget: Budget,
     pub apply_timeout: Option<SignedDuration>,
     pub drain_timeout: SignedDuration,
-    pub pace: RolloutPhase,
+    pub phase: RolloutPhase,
     /// When the next maintenance window opens. No drain starts before then.
     pub closed_until: Option<Timestamp>,
     pub one_zone_at_a_time: bool,
@@ -34,26 +34,31 @@ impl PoolTarget {
     ///
     /// `timings` must include the dialect's defaults. `is_stopped` pauses the rollout, and is for
     /// a pool whose budget or selector may have been misread.
-    pub fn of(pool: &Pool, timings: Timings, target: Option<String>, is_stopped: bool) -> Self {
+    pub fn new(pool: &Pool, timings: Timings, target: Option<String>, is_stopped: bool) -> Self {
         let duration = |seconds: u32| SignedDuration::from_secs(seconds.into());
         Self {
-            nodes: pool.nodes.clone(),
+            selector: pool.nodes.clone(),
             rank: pool.rank,
             target,
             is_paused: pool.is_paused || is_stopped,
             budget: pool.budget,
             apply_timeout: timings.apply_timeout_seconds.map(duration),
             drain_timeout: duration(timings.drain_timeout_seconds.unwrap_or_default()),
-            pace: RolloutPhase::Open,
+            phase: RolloutPhase::Open,
             closed_until: None,
             one_zone_at_a_time: false,
         }
     }
 
     /// Adds the pool's canary, maintenance windows and zone limit, as they stand at `now`.
-    pub fn under(mut self, guards: &RolloutGuards, state: &RolloutState, now: Timestamp) -> Self {
-        self.pace = match &self.target {
-            Some(target) => state.pace(target, guards),
+    pub fn with_guards(
+        mut self,
+        guards: &RolloutGuards,
+        state: &RolloutState,
+        now: Timestamp,
+    ) -> Self {
+        self.phase = match &self.target {
+            Some(target) => state.phase(target, guards),
             None => RolloutPhase::Open,
         };
         self.closed_until = guards.closed_until(now);
@@ -89,7 +94,7 @@ impl IndexedPool {
 
     /// Returns the budget as a number of nodes.
     pub fn max_unavailable(&self) -> usize {
-        self.spec.budget.of(self.members.counts.all)
+        self.spec.budget.node_count(self.members.counts.all)
     }
 }
 
@@ -98,9 +103,9 @@ impl IndexedPool {
 pub(crate) enum Membership {
     In(String),
     /// These pools match the node and tie in rank, so the node is not updated.
-    Contested(Vec<String>),
+    Multiple(Vec<String>),
     /// No pool matches the node.
-    Nowhere,
+    None,
 }
 
 impl Membership {
@@ -108,7 +113,7 @@ impl Membership {
     pub(super) fn resolve(node: &Node, pools: &BTreeMap<String, IndexedPool>) -> Self {
         let matching: Vec<&IndexedPool> = pools
             .values()
-            .filter(|pool| pool.spec.nodes.matches(&node.labels))
+            .filter(|pool| pool.spec.selector.matches(&node.labels))
             .collect();
         let count_with_rank = |rank| {
             matching
@@ -122,9 +127,9 @@ impl Membership {
             .map(|pool| pool.name.clone())
             .collect();
         match matching.iter().max_by_key(|pool| pool.spec.rank) {
-            None => Self::Nowhere,
+            None => Self::None,
             Some(highest) if tied.is_empty() => Self::In(highest.name.clone()),
-            Some(_) => Self::Contested(tied),
+            Some(_) => Self::Multiple(tied),
         }
     }
 
@@ -133,6 +138,6 @@ impl Membership {
     }
 
     pub(super) fn is_overlapping(&self) -> bool {
-        matches!(self, Self::Contested(_))
+        matches!(self, Self::Multiple(_))
     }
 }

@@ -9,7 +9,7 @@ use super::step::{Change, Step};
 
 /// The reason shown for a node that waits because of the quorum.
 pub(super) const QUORUM_MESSAGE: &str =
-    "another node of the control plane is out, and etcd needs its majority";
+    "another control plane node is unavailable, and etcd needs its majority";
 
 const CONTROL_PLANE_LABELS: [&str; 3] = [
     "node-role.kubernetes.io/control-plane",

@@ -45,7 +45,7 @@ pub(crate) enum SlotError {
 
 impl Slots {
     /// Gives `holder` a slot. If it has one already, it keeps it whatever the limits are now.
-    pub fn take(
+    pub fn acquire(
         &mut self,
         pool: &str,
         holder: &Holder,
@@ -70,7 +70,7 @@ impl Slots {
     }
 
     /// Releases each slot for which `matches(pool, holder)` is true. Returns the pool of each.
-    pub fn free(&mut self, matches: impl Fn(&str, &Holder) -> bool) -> Vec<String> {
+    pub fn release(&mut self, matches: impl Fn(&str, &Holder) -> bool) -> Vec<String> {
         let mut released = Vec::new();
         for (pool, holders) in &mut self.pools {
             for _holder in holders.extract_if(.., |holder| matches(pool, holder)) {

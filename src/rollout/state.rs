@@ -80,12 +80,13 @@ pub(crate) struct Pin {
     pub name: String,
     pub since: Timestamp,
     /// What the configs rendered to when the pin was set. The pin ends when that changes.
-    pub over: String,
+    #[serde(rename = "over")]
+    pub replaces: String,
 }
 
 impl RolloutState {
     /// Parses the stored JSON. The error is a clause that says why it cannot be used.
-    pub fn read(json: &str) -> Result<Self, String> {
+    pub fn from_json(json: &str) -> Result<Self, String> {
         let damaged = || "it is damaged".to_owned();
         let value: Value = serde_json::from_str(json).map_err(|_| damaged())?;
         let version = value["version"].as_u64().ok_or_else(damaged)?;
@@ -98,14 +99,14 @@ impl RolloutState {
     }
 
     /// Returns the JSON to store.
-    pub fn text(&self) -> String {
+    pub fn to_json(&self) -> String {
         let mut value = json!(self);
         value["version"] = FORMAT_VERSION.into();
         value.to_string()
     }
 
     /// Makes the pool's target the newest entry of the history. Does nothing while it is pinned.
-    pub fn note_target(&mut self, name: &str, now: Timestamp) {
+    pub fn record_target(&mut self, name: &str, now: Timestamp) {
         if self.pin.is_some() {
             return;
         }
@@ -133,7 +134,7 @@ impl RolloutState {
     }
 
     /// Returns the latest revision before `name` that has not been abandoned.
-    pub fn before(&self, name: &str) -> Option<&String> {
+    pub fn previous_revision(&self, name: &str) -> Option<&String> {
         let earlier = &self.history[..self.position_or_end(name)];
         let entry = earlier.iter().rfind(|entry| !entry.is_abandoned)?;
         Some(&entry.name)
@@ -153,7 +154,7 @@ impl RolloutState {
             Some(Pin {
                 name: name.to_owned(),
                 since: whole_seconds(now),
-                over: configured.to_owned(),
+                replaces: configured.to_owned(),
             })
         };
     }
@@ -184,12 +185,12 @@ mod tests {
         let mut state = RolloutState::default();
         let now = Timestamp::UNIX_EPOCH;
         for name in ["a", "b", "b", "c", "a"] {
-            state.note_target(name, now);
+            state.record_target(name, now);
         }
         state.pin_to("c", "a", now);
-        state.note_target("c", now);
+        state.record_target("c", now);
         state.pin = None;
-        state.note_target("d", now);
+        state.record_target("d", now);
 
         let history: Vec<_> = state
             .history
@@ -197,15 +198,15 @@ mod tests {
             .map(|entry| (entry.number, entry.name.as_str()))
             .collect();
         assert_eq!(history, [(2, "b"), (3, "c"), (4, "a"), (5, "d")]);
-        assert_eq!(state.before("d").unwrap(), "c");
-        assert_eq!(state.before("c").unwrap(), "b");
-        assert_eq!(RolloutState::read(&state.text()), Ok(state));
+        assert_eq!(state.previous_revision("d").unwrap(), "c");
+        assert_eq!(state.previous_revision("c").unwrap(), "b");
+        assert_eq!(RolloutState::from_json(&state.to_json()), Ok(state));
     }
 
     #[test]
     fn format_1_round_trips() {
         let stored = include_str!("../../tests/fixtures/rollout-1.json").trim();
-        assert_eq!(RolloutState::read(stored).unwrap().text(), stored);
+        assert_eq!(RolloutState::from_json(stored).unwrap().to_json(), stored);
     }
 
     #[test]
@@ -217,7 +218,7 @@ mod tests {
             r#"{"version": 2}"#,
             r#"{"version": 1, "pin": "a"}"#,
         ] {
-            assert!(RolloutState::read(json).is_err(), "{json}");
+            assert!(RolloutState::from_json(json).is_err(), "{json}");
         }
     }
 }

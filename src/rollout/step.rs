@@ -86,14 +86,14 @@ impl StepInputs<'_> {
         if self.has_left_pool && node.has_finished() {
             return Some(Step::ClearPool);
         }
-        if node.orders.is_canary != self.should_be_canary() {
+        if node.desired.is_canary != self.should_be_canary() {
             return Some(Step::SetCanary);
         }
         self.next_taint_step()
     }
 
     fn phase(&self) -> RolloutPhase {
-        self.pool.map_or(RolloutPhase::Open, |pool| pool.pace)
+        self.pool.map_or(RolloutPhase::Open, |pool| pool.phase)
     }
 
     fn target(&self) -> Option<&str> {
@@ -110,7 +110,7 @@ impl StepInputs<'_> {
 
     fn should_withdraw(&self) -> bool {
         let node = self.node;
-        if !node.has_order() {
+        if !node.has_pending_update() {
             return false;
         }
         let is_working = node.agent.phase == Phase::Working;
@@ -143,7 +143,7 @@ impl StepInputs<'_> {
         };
         if drain.progress.is_done {
             Some(Step::ConfirmDrain)
-        } else if self.counts_drain_retries && drain.retries() > self.node.orders.drain_retries {
+        } else if self.counts_drain_retries && drain.retries() > self.node.desired.drain_retries {
             Some(Step::CountDrainRetry)
         } else {
             None
@@ -172,7 +172,9 @@ impl StepInputs<'_> {
 
 /// Whether the node has anything that `Step::Release` removes.
 fn has_update_marks(node: &Node) -> bool {
-    node.orders.cordoned || node.orders.hold.is_some() || node.orders.drain_since.is_some()
+    node.desired.cordoned_by_us
+        || node.desired.scale_down_lock.is_some()
+        || node.desired.drain_since.is_some()
 }
 
 /// Whether someone has uncordoned a node whose agent believes that it is drained. New pods may be
@@ -180,10 +182,10 @@ fn has_update_marks(node: &Node) -> bool {
 fn was_uncordoned_too_soon(node: &Node) -> bool {
     let request = node.agent.request.as_deref();
     let drained_for = request.and_then(|request| request.strip_prefix(DRAIN));
-    let is_for_this_update = node.has_order() && drained_for == node.heading();
+    let is_for_this_update = node.has_pending_update() && drained_for == node.target_revision();
     // After a failure, an administrator who uncordons the node wants it back in service.
     let is_in_progress =
-        node.agent.phase != Phase::Failed && (node.orders.cordoned || is_for_this_update);
+        node.agent.phase != Phase::Failed && (node.desired.cordoned_by_us || is_for_this_update);
     node.request() == Some(Request::Drain)
         && node.pending_request().is_none()
         && !node.is_cordoned
@@ -203,10 +205,10 @@ impl Step {
         let revision = target.map(|target| node.revision_for(target));
         match self {
             Self::SetDesired => {
-                node.orders.desired = revision;
-                node.orders.pool = pool.map(|pool| pool.name.clone());
-                node.orders.since = Some(now);
-                node.orders.unanswered = None;
+                node.desired.revision = revision;
+                node.desired.pool = pool.map(|pool| pool.name.clone());
+                node.desired.since = Some(now);
+                node.desired.ignored_revision = None;
                 node.is_tainted = false;
                 lock_scale_down(&mut node);
             }
@@ -215,13 +217,13 @@ impl Step {
                 lock_scale_down(&mut node);
             }
             Self::ConfirmDrain => {
-                node.orders.answer = node.agent.request.clone();
-                node.orders.since = Some(now);
-                node.orders.drain_since = None;
-                node.orders.drain_retries = 0;
+                node.desired.last_applied_request = node.agent.request.clone();
+                node.desired.since = Some(now);
+                node.desired.drain_since = None;
+                node.desired.drain_retries = 0;
             }
             Self::Uncordon => {
-                node.orders.answer = node.agent.request.clone();
+                node.desired.last_applied_request = node.agent.request.clone();
                 uncordon(&mut node);
             }
             Self::Release => {
@@ -229,20 +231,20 @@ impl Step {
                 unlock_scale_down(&mut node);
             }
             Self::Withdraw => {
-                node.orders.desired = node.agent.current.clone();
-                node.orders.unanswered = match node.agent.phase {
+                node.desired.revision = node.agent.current.clone();
+                node.desired.ignored_revision = match node.agent.phase {
                     Phase::Silent => revision,
                     _ => None,
                 };
             }
             Self::CountDrainRetry => {
-                node.orders.drain_retries = member.drain.as_ref().map_or(0, Drain::retries);
+                node.desired.drain_retries = member.drain.as_ref().map_or(0, Drain::retries);
             }
-            Self::SetCanary => node.orders.is_canary = !node.orders.is_canary,
+            Self::SetCanary => node.desired.is_canary = !node.desired.is_canary,
             Self::ClearPool => {
-                node.orders.pool = None;
-                node.orders.desired = None;
-                node.orders.since = None;
+                node.desired.pool = None;
+                node.desired.revision = None;
+                node.desired.since = None;
             }
             Self::Untaint => node.is_tainted = false,
             Self::Taint => node.is_tainted = true,
@@ -259,40 +261,40 @@ impl Step {
 fn cordon(node: &mut Node, now: Timestamp) {
     if !node.is_cordoned {
         node.is_cordoned = true;
-        node.orders.cordoned = true;
+        node.desired.cordoned_by_us = true;
     }
     // If the drain was confirmed before, it has to be done and confirmed again.
-    if node.orders.answer == node.agent.request {
-        node.orders.answer = None;
+    if node.desired.last_applied_request == node.agent.request {
+        node.desired.last_applied_request = None;
     }
-    node.orders.drain_since.get_or_insert(now);
+    node.desired.drain_since.get_or_insert(now);
 }
 
 /// Ends the drain. Someone else's cordon stays.
 fn uncordon(node: &mut Node) {
-    if node.orders.cordoned {
+    if node.desired.cordoned_by_us {
         node.is_cordoned = false;
-        node.orders.cordoned = false;
+        node.desired.cordoned_by_us = false;
     }
-    node.orders.drain_since = None;
-    node.orders.drain_retries = 0;
+    node.desired.drain_since = None;
+    node.desired.drain_retries = 0;
 }
 
 fn lock_scale_down(node: &mut Node) {
-    let lock = match node.orders.hold {
+    let lock = match node.desired.scale_down_lock {
         Some(lock) => lock,
-        None if node.is_guarded => ScaleDownLock::Bare,
-        None => ScaleDownLock::WithGuard,
+        None if node.scale_down_disabled => ScaleDownLock::Theirs,
+        None => ScaleDownLock::Ours,
     };
-    node.orders.hold = Some(lock);
-    if lock == ScaleDownLock::WithGuard {
-        node.is_guarded = true;
+    node.desired.scale_down_lock = Some(lock);
+    if lock == ScaleDownLock::Ours {
+        node.scale_down_disabled = true;
     }
 }
 
 fn unlock_scale_down(node: &mut Node) {
-    if node.orders.hold == Some(ScaleDownLock::WithGuard) {
-        node.is_guarded = false;
+    if node.desired.scale_down_lock == Some(ScaleDownLock::Ours) {
+        node.scale_down_disabled = false;
     }
-    node.orders.hold = None;
+    node.desired.scale_down_lock = None;
 }

@@ -19,22 +19,22 @@ const MAX_LISTED: usize = 3;
 pub(crate) struct Summary {
     pub target: Option<String>,
     pub is_paused: bool,
-    pub pace: RolloutPhase,
+    pub phase: RolloutPhase,
     /// When the next maintenance window opens, if none is open now.
     pub closed_until: Option<Timestamp>,
     pub members: Counts,
     /// The nodes that also match another pool of the same rank.
-    pub contested: Counts,
+    pub overlapping: Counts,
     /// The rendered config that most nodes run. A tie goes to the target, then to the first name.
-    pub commonest: Option<String>,
+    pub most_common_config: Option<String>,
     /// The name of each node whose agent failed or timed out, with the reason.
     pub failures: Vec<(String, String)>,
     /// The nodes whose agent has passed the apply timeout.
     pub timed_out: Vec<String>,
     /// The nodes whose drain has passed the drain timeout.
-    pub stuck: Vec<String>,
+    pub stuck_drains: Vec<String>,
     /// What blocks the drains in progress.
-    pub drains: String,
+    pub drain_blockers: String,
     /// Which nodes match several pools.
     pub overlap: String,
     /// Everything that the rollout waits for.
@@ -50,12 +50,12 @@ impl Summary {
     pub fn is_finished(&self) -> bool {
         self.target.is_some()
             && self.members.ready == self.members.all
-            && self.members.out == 0
-            && self.pace == RolloutPhase::Open
+            && self.members.unavailable == 0
+            && self.phase == RolloutPhase::Open
     }
 
     /// Returns `failures` as a message.
-    pub fn failures_sentence(&self) -> String {
+    pub fn describe_failures(&self) -> String {
         let clauses = self
             .failures
             .iter()
@@ -72,15 +72,15 @@ impl Fleet {
         let mut summary = Summary {
             target: pool.spec.target.clone(),
             is_paused: pool.spec.is_paused,
-            pace: pool.spec.pace,
+            phase: pool.spec.phase,
             closed_until: pool.spec.closed_until,
             members: pool.members.counts,
-            contested: pool.overlapping.counts,
-            commonest: most_common_config(pool).map(str::to_owned),
+            overlapping: pool.overlapping.counts,
+            most_common_config: most_common_config(pool).map(str::to_owned),
             failures: self.failures(&pool.members, &timed_out),
             timed_out,
-            stuck: self.nodes_with_stuck_drain(pool, now),
-            drains: self.describe_drain_blockers(pool),
+            stuck_drains: self.nodes_with_stuck_drain(pool, now),
+            drain_blockers: self.describe_drain_blockers(pool),
             overlap: self.describe_overlaps(&pool.overlapping),
             waiting: String::new(),
             pending_reboots: self.describe_pending_reboots(&pool.members),
@@ -100,8 +100,8 @@ impl Fleet {
                 && !node.agent.awaits_reboot
                 && node.pending_request().is_none();
             is_applying
-                && node.orders.hold.is_some()
-                && has_expired(node.orders.since, timeout, now)
+                && node.desired.scale_down_lock.is_some()
+                && has_expired(node.desired.since, timeout, now)
         };
         self.nodes_named(pool.members.names(NodeClass::Updating))
             .filter(has_timed_out)
@@ -145,14 +145,14 @@ impl Fleet {
     fn nodes_with_stuck_drain(&self, pool: &IndexedPool, now: Timestamp) -> Vec<String> {
         self.draining_members(pool)
             .map(|member| &member.node)
-            .filter(|node| has_expired(node.orders.drain_since, pool.spec.drain_timeout, now))
+            .filter(|node| has_expired(node.desired.drain_since, pool.spec.drain_timeout, now))
             .map(|node| node.name.clone())
             .collect()
     }
 
     fn describe_drain_blockers(&self, pool: &IndexedPool) -> String {
         let describe = |member: &Member| {
-            let blocker = member.drain.as_ref()?.progress.obstacle.as_ref()?;
+            let blocker = member.drain.as_ref()?.progress.blocker.as_ref()?;
             Some(format!("the drain of node {} {blocker}", member.node.name))
         };
         let clauses: Vec<String> = self.draining_members(pool).filter_map(describe).collect();
@@ -169,7 +169,7 @@ impl Fleet {
 
     /// Says which pools the named node matches, if it matches several of equal rank.
     pub(super) fn describe_overlap(&self, name: &str) -> Option<String> {
-        let Membership::Contested(pools) = self.place(name)? else {
+        let Membership::Multiple(pools) = self.membership(name)? else {
             return None;
         };
         let pools = pools.join(" and ");

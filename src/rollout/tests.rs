@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::debounce::Wait;
-use super::drain::{DrainBlocker, DrainOptions, Pod, PodAction, Progress};
+use super::debounce::Debounce;
+use super::drain::{DrainBlocker, DrainOptions, DrainProgress, Pod, PodAction};
 use super::health::{FailedNode, Health};
-use super::history::{Old, surplus};
+use super::history::{OldConfig, configs_to_prune};
 use super::*;
 use crate::model::{Budget, Selector};
 
@@ -21,14 +21,14 @@ pub(super) fn pool_target(role: &str, target: &str, budget: Budget) -> PoolTarge
     let drain_timeout = SignedDuration::from_secs(3600);
     let rank = u8::from(role != "worker");
     PoolTarget {
-        nodes: Selector::label(role, ""),
+        selector: Selector::label(role, ""),
         rank,
         target: Some(target.into()),
         is_paused: false,
         budget,
         apply_timeout,
         drain_timeout,
-        pace: RolloutPhase::Open,
+        phase: RolloutPhase::Open,
         closed_until: None,
         one_zone_at_a_time: false,
     }
@@ -61,7 +61,7 @@ struct TestPool {
 impl TestPool {
     fn new(names: &str, budget: Budget) -> Self {
         let mut fleet = Fleet::new(Settings {
-            own_node: Some("controller".into()),
+            controller_node: Some("controller".into()),
             counts_drain_retries: true,
         });
         for name in names.split(' ') {
@@ -115,7 +115,7 @@ impl TestPool {
         self.targets.get_mut("worker").unwrap()
     }
 
-    fn drain(&mut self, name: &str, progress: Progress) -> &mut Self {
+    fn drain(&mut self, name: &str, progress: DrainProgress) -> &mut Self {
         self.fleet
             .report_drain(name, self.fleet.draining()[name], progress);
         self
@@ -123,7 +123,7 @@ impl TestPool {
 
     /// Applies decisions until there are none, and lists them without the taints.
     fn settle(&mut self) -> String {
-        self.fleet.set_goals(self.targets.clone());
+        self.fleet.set_pool_targets(self.targets.clone());
         let mut steps = Vec::new();
         loop {
             let changes = self.fleet.decide(at(self.now), 100, 0);
@@ -145,18 +145,18 @@ impl TestPool {
     }
 }
 
-const DRAINED: Progress = Progress {
+const DRAINED: DrainProgress = DrainProgress {
     is_done: true,
     failed_attempts: 0,
-    obstacle: None,
+    blocker: None,
 };
 
 #[test]
 fn a_percentage_budget_rounds_as_the_dialect_says_and_is_at_least_one() {
-    assert_eq!(Budget::PercentRoundedDown(25).of(10), 2);
-    assert_eq!(Budget::PercentRoundedUp(25).of(10), 3);
-    assert_eq!(Budget::PercentRoundedDown(5).of(10), 1);
-    assert_eq!(Budget::Nodes(0).of(10), 1);
+    assert_eq!(Budget::PercentRoundedDown(25).node_count(10), 2);
+    assert_eq!(Budget::PercentRoundedUp(25).node_count(10), 3);
+    assert_eq!(Budget::PercentRoundedDown(5).node_count(10), 1);
+    assert_eq!(Budget::Nodes(0).node_count(10), 1);
 }
 
 #[test]
@@ -183,12 +183,12 @@ fn nodes_update_by_zone_and_age_and_the_controllers_node_goes_last() {
 fn an_update_leaves_nothing_behind_but_its_revision() {
     let mut pool = TestPool::new("a b", Budget::Nodes(1));
     assert_eq!(pool.settle(), "SetDesired a");
-    assert!(pool.node("a").is_guarded);
+    assert!(pool.node("a").scale_down_disabled);
     assert!(!pool.node("a").is_tainted);
     assert!(pool.node("b").is_tainted);
     assert_eq!(
         pool.summary().waiting,
-        "waiting for node a to reach new; 1 more to go, with at most 1 out at once"
+        "waiting for node a to reach new; 1 more to go, with at most 1 unavailable at once"
     );
     assert_eq!(pool.request_drain("a").settle(), "Cordon a");
     assert_eq!(pool.drain("a", DRAINED).settle(), "ConfirmDrain a");
@@ -203,7 +203,7 @@ fn an_update_leaves_nothing_behind_but_its_revision() {
         "SetDesired b, Release a"
     );
     assert!(!pool.node("a").is_cordoned);
-    assert!(!pool.node("a").is_guarded);
+    assert!(!pool.node("a").scale_down_disabled);
     assert!(!pool.node("b").is_tainted);
     assert_eq!(
         pool.report("b", Phase::Done, "new", None).settle(),
@@ -216,7 +216,8 @@ fn an_update_leaves_nothing_behind_but_its_revision() {
 #[test]
 fn someone_elses_cordon_and_scale_down_lock_are_kept() {
     let mut pool = TestPool::new("a b", Budget::Nodes(1));
-    pool.edit("a", |node| node.is_guarded = true).settle();
+    pool.edit("a", |node| node.scale_down_disabled = true)
+        .settle();
     pool.edit("a", |node| node.is_cordoned = true)
         .request_drain("a")
         .settle();
@@ -227,7 +228,7 @@ fn someone_elses_cordon_and_scale_down_lock_are_kept() {
         "Uncordon a, Release a"
     );
     assert!(pool.node("a").is_cordoned);
-    assert!(pool.node("a").is_guarded);
+    assert!(pool.node("a").scale_down_disabled);
 }
 
 #[test]
@@ -257,7 +258,7 @@ fn a_node_that_is_uncordoned_before_its_reboot_is_drained_again() {
         pool.edit("a", |node| node.is_cordoned = false).settle(),
         "Cordon a"
     );
-    assert_eq!(pool.node("a").orders.answer, None);
+    assert_eq!(pool.node("a").desired.last_applied_request, None);
     assert_eq!(pool.drain("a", DRAINED).settle(), "ConfirmDrain a");
 }
 
@@ -266,10 +267,10 @@ fn a_blocked_drain_names_pod_and_budget_and_is_stuck_after_its_timeout() {
     let mut pool = TestPool::new("a b", Budget::Nodes(1));
     pool.settle();
     pool.request_drain("a").settle();
-    let blocked = Progress {
+    let blocked = DrainProgress {
         is_done: false,
         failed_attempts: 1,
-        obstacle: Some(DrainBlocker::Budget {
+        blocker: Some(DrainBlocker::Budget {
             pod: "shop/db-0".into(),
             namespace: "shop".into(),
             budget: "db".into(),
@@ -281,9 +282,9 @@ fn a_blocked_drain_names_pod_and_budget_and_is_stuck_after_its_timeout() {
             .waiting
             .contains("budget shop/db allows no eviction of pod shop/db-0")
     );
-    assert!(pool.summary().stuck.is_empty());
+    assert!(pool.summary().stuck_drains.is_empty());
     pool.now = 3601;
-    assert_eq!(pool.summary().stuck, ["a"]);
+    assert_eq!(pool.summary().stuck_drains, ["a"]);
     assert!(pool.summary().timed_out.is_empty());
     pool.drain("a", DRAINED).settle();
     pool.now += 601;
@@ -313,7 +314,7 @@ fn a_failed_node_keeps_its_slot_and_gets_the_next_target_at_once() {
     );
     pool.worker().target = Some("old".into());
     assert_eq!(pool.settle(), "SetDesired a");
-    assert_eq!(pool.node("a").heading(), Some("old"));
+    assert_eq!(pool.node("a").target_revision(), Some("old"));
     assert!(!pool.node("b").is_tainted);
 }
 
@@ -331,7 +332,7 @@ fn a_paused_pool_updates_nothing_and_resumes_with_the_latest_target() {
     );
     pool.worker().is_paused = false;
     assert_eq!(pool.settle(), "SetDesired a");
-    assert_eq!(pool.node("a").heading(), Some("key-2"));
+    assert_eq!(pool.node("a").target_revision(), Some("key-2"));
 }
 
 #[test]
@@ -411,7 +412,7 @@ fn a_custom_pool_outranks_worker_and_a_node_in_two_custom_pools_is_not_updated()
         node.labels.remove("gpu");
     });
     assert_eq!(pool.settle(), "SetDesired a");
-    assert_eq!(pool.node("a").heading(), Some("infra"));
+    assert_eq!(pool.node("a").target_revision(), Some("infra"));
     assert_eq!(
         pool.report("a", Phase::Done, "infra", None)
             .edit("a", |node| node.labels.clear())
@@ -423,17 +424,17 @@ fn a_custom_pool_outranks_worker_and_a_node_in_two_custom_pools_is_not_updated()
 #[test]
 fn an_unanswered_write_keeps_its_slot_and_a_rejected_one_does_not() {
     for (outcome, next) in [
-        (Outcome::Unknown, vec![]),
-        (Outcome::Superseded, vec![]),
-        (Outcome::Refused, vec!["b"]),
+        (WriteOutcome::Indeterminate, vec![]),
+        (WriteOutcome::Superseded, vec![]),
+        (WriteOutcome::Rejected, vec!["b"]),
     ] {
         let TestPool {
             mut fleet, targets, ..
         } = TestPool::new("a b", Budget::Nodes(1));
-        fleet.set_goals(targets);
+        fleet.set_pool_targets(targets);
         let change = fleet.decide(at(0), 1, 0).remove(0);
-        fleet.begin(&change, at(0));
-        fleet.end(&change, outcome, at(0));
+        fleet.begin_write(&change, at(0));
+        fleet.end_write(&change, outcome, at(0));
         let updates = fleet
             .decide(at(1), 9, 0)
             .into_iter()
@@ -448,18 +449,21 @@ fn an_unanswered_write_keeps_its_slot_and_a_rejected_one_does_not() {
 #[test]
 fn continuous_edits_delay_a_target_by_three_quiet_periods_at_most() {
     let quiet = SignedDuration::from_secs(5);
-    let first = Wait::next(None, "a", Some("old"), at(0));
+    let first = Debounce::update(None, "a", Some("old"), at(0));
     assert_eq!(
-        Wait::next(first.clone(), "a", Some("old"), at(4))
+        Debounce::update(first.clone(), "a", Some("old"), at(4))
             .unwrap()
-            .end(quiet),
+            .deadline(quiet),
         at(5)
     );
-    assert_eq!(Wait::next(first.clone(), "old", Some("old"), at(4)), None);
+    assert_eq!(
+        Debounce::update(first.clone(), "old", Some("old"), at(4)),
+        None
+    );
     let busy = (1..14).fold(first, |wait, second| {
-        Wait::next(wait, &second.to_string(), Some("old"), at(second))
+        Debounce::update(wait, &second.to_string(), Some("old"), at(second))
     });
-    assert_eq!(busy.unwrap().end(quiet), at(15));
+    assert_eq!(busy.unwrap().deadline(quiet), at(15));
 }
 
 #[test]
@@ -467,37 +471,37 @@ fn pruning_deletes_the_oldest_configs_that_are_not_needed() {
     let all = || {
         vec![("d", 4), ("needed", 1), ("b", 2), ("c", 3)]
             .into_iter()
-            .map(|(name, age)| Old {
+            .map(|(name, age)| OldConfig {
                 age,
                 name,
                 is_needed: name == "needed",
             })
             .collect()
     };
-    assert_eq!(surplus(all(), 2), ["b", "c"]);
-    assert!(surplus(all(), 4).is_empty());
-    assert!(surplus(all(), 0).is_empty());
+    assert_eq!(configs_to_prune(all(), 2), ["b", "c"]);
+    assert!(configs_to_prune(all(), 4).is_empty());
+    assert!(configs_to_prune(all(), 0).is_empty());
 }
 
 #[test]
 fn a_drain_skips_pods_that_are_tied_to_the_node_and_waits_for_terminating_ones() {
     let options = DrainOptions {
         evicts_finished: true,
-        spared_namespace: Some("spared"),
+        exempt_namespace: Some("spared"),
     };
     let action = |edit: fn(&mut Pod)| {
         let mut pod = Pod::default();
         edit(&mut pod);
-        pod.treatment(options)
+        pod.drain_action(options)
     };
-    assert_eq!(Pod::default().treatment(options), PodAction::Evict);
+    assert_eq!(Pod::default().drain_action(options), PodAction::Evict);
     assert_eq!(action(|pod| pod.is_terminating = true), PodAction::Await);
-    assert_eq!(action(|pod| pod.is_mirror = true), PodAction::Leave);
-    assert_eq!(action(|pod| pod.is_controller = true), PodAction::Leave);
-    assert_eq!(action(|pod| pod.is_of_daemon_set = true), PodAction::Leave);
+    assert_eq!(action(|pod| pod.is_mirror = true), PodAction::Skip);
+    assert_eq!(action(|pod| pod.is_controller = true), PodAction::Skip);
+    assert_eq!(action(|pod| pod.is_daemon_set_pod = true), PodAction::Skip);
     assert_eq!(
         action(|pod| pod.namespace = "spared".into()),
-        PodAction::Leave
+        PodAction::Skip
     );
 
     let finished = Pod {
@@ -505,15 +509,15 @@ fn a_drain_skips_pods_that_are_tied_to_the_node_and_waits_for_terminating_ones()
         ..Pod::default()
     };
     let finished_daemon = Pod {
-        is_of_daemon_set: true,
+        is_daemon_set_pod: true,
         ..finished.clone()
     };
     let keep_finished = DrainOptions {
         evicts_finished: false,
         ..options
     };
-    assert_eq!(finished_daemon.treatment(options), PodAction::Evict);
-    assert_eq!(finished.treatment(keep_finished), PodAction::Leave);
+    assert_eq!(finished_daemon.drain_action(options), PodAction::Evict);
+    assert_eq!(finished.drain_action(keep_finished), PodAction::Skip);
 }
 
 #[test]
@@ -567,7 +571,7 @@ fn a_halt_withdraws_an_update_that_waits_for_its_reboot() {
     pool.report("a", Phase::Working, "old", None)
         .edit("a", |node| node.agent.awaits_reboot = true);
     pool.report("b", Phase::Working, "old", None);
-    pool.worker().pace = RolloutPhase::Halted;
+    pool.worker().phase = RolloutPhase::Halted;
     assert_eq!(pool.settle(), "Withdraw a");
 }
 
@@ -590,8 +594,8 @@ fn a_soak_lasts_while_a_node_is_on_trial_and_a_late_node_can_fail_a_proven_revis
             on_trial,
             ..healthy.clone()
         };
-        state.judge("new", &health, &guards, at(second));
-        let is_open = state.pace("new", &guards) == RolloutPhase::Open;
+        state.evaluate("new", &health, &guards, at(second));
+        let is_open = state.phase("new", &guards) == RolloutPhase::Open;
         assert_eq!(is_open, is_over, "{second}");
     }
 
@@ -599,13 +603,13 @@ fn a_soak_lasts_while_a_node_is_on_trial_and_a_late_node_can_fail_a_proven_revis
         waiting: 0,
         ..healthy.clone()
     };
-    state.judge("new", &finished, &guards, at(22));
+    state.evaluate("new", &finished, &guards, at(22));
     let failing = Health {
         failed_node: Some(FailedNode::default()),
         ..healthy
     };
-    state.judge("new", &failing, &guards, at(23));
-    assert_eq!(state.pace("new", &guards), RolloutPhase::Halted);
+    state.evaluate("new", &failing, &guards, at(23));
+    assert_eq!(state.phase("new", &guards), RolloutPhase::Halted);
     assert_eq!(state.proven.as_deref(), Some("new"));
     assert_eq!(state.pin, None);
     assert_eq!(state.retry().as_deref(), Some("new"));
@@ -616,7 +620,7 @@ fn a_node_that_must_not_reboot_is_neither_updated_nor_drained() {
     const REASON: &str = "its Host has a pending install";
     let forbid_reboot = |pool: &mut TestPool| {
         pool.fleet
-            .set_wishes([("a".to_owned(), HostTarget::MustNotReboot(REASON))].into())
+            .set_host_targets([("a".to_owned(), HostTarget::MustNotReboot(REASON))].into())
     };
 
     let mut waiting = TestPool::new("a b", Budget::Nodes(1));
@@ -675,7 +679,7 @@ fn a_pending_reboot_or_an_unapplied_change_is_shown_and_holds_no_slot() {
     pool.report("a", Phase::Done, "new", None)
         .edit("a", |node| node.agent.awaits_reboot = true);
     assert!(pool.settle().contains("SetDesired b"));
-    assert_eq!(pool.fleet.evidence("worker", "new").unwrap().healthy, 0);
+    assert_eq!(pool.fleet.health("worker", "new").unwrap().healthy, 0);
     pool.report("b", Phase::Done, "new", None)
         .edit("b", |node| node.agent.owed = Some("a key stays".into()));
     assert!(pool.settle().contains("SetDesired c"));
@@ -687,7 +691,7 @@ fn a_pending_reboot_or_an_unapplied_change_is_shown_and_holds_no_slot() {
         pool.summary().owed_changes,
         "node b still owes a change: a key stays"
     );
-    let views = pool.fleet.view("worker", None);
+    let views = pool.fleet.node_views("worker", None);
     let states: Vec<_> = views.iter().map(|view| view.state).collect();
     assert_eq!(
         states,

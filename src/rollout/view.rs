@@ -78,7 +78,7 @@ impl Fleet {
     /// Returns the pool's nodes sorted by state, and within a state in queue order.
     ///
     /// `target_since` is when the pool got its target.
-    pub fn view(&self, pool: &str, target_since: Option<Timestamp>) -> Vec<NodeView> {
+    pub fn node_views(&self, pool: &str, target_since: Option<Timestamp>) -> Vec<NodeView> {
         let Some(pool) = self.pools.get(pool) else {
             return Vec::new();
         };
@@ -129,15 +129,17 @@ impl Fleet {
         busy_zones: &BTreeSet<&str>,
     ) -> Option<String> {
         let budget = pool.max_unavailable();
-        let unavailable = pool.members.counts.out + pool.overlapping.counts.out;
+        let unavailable = pool.members.counts.unavailable + pool.overlapping.counts.unavailable;
         if pool.spec.is_paused {
             Some("the pool is paused".to_owned())
-        } else if pool.spec.pace != RolloutPhase::Open {
-            pool.spec.pace.describe()
+        } else if pool.spec.phase != RolloutPhase::Open {
+            pool.spec.phase.describe()
         } else if unavailable >= budget {
-            Some(format!("its turn, with at most {budget} out at once"))
+            Some(format!(
+                "a free slot, with at most {budget} unavailable at once"
+            ))
         } else if busy_zones.iter().any(|zone| *zone != node.zone()) {
-            Some("a node of another zone is out".to_owned())
+            Some("a node in another zone is unavailable".to_owned())
         } else if !self.quorum_allows_slot(&node.name, &[]) {
             Some(QUORUM_MESSAGE.to_owned())
         } else {
@@ -152,10 +154,10 @@ fn node_view(node: &Node, activity: Activity, target_since: Option<Timestamp>) -
         _ => node.agent.current.clone(),
     };
     let since = match activity.state {
-        State::Draining => node.orders.drain_since.or(node.orders.since),
+        State::Draining => node.desired.drain_since.or(node.desired.since),
         State::Waiting => target_since,
         State::Done | State::Pending | State::Unavailable | State::Held => None,
-        _ if node.holds_slot() => node.orders.since,
+        _ if node.holds_slot() => node.desired.since,
         _ => None,
     };
     NodeView {
@@ -201,8 +203,8 @@ fn updating_activity(node: &Node) -> Activity {
         Activity::blocked(State::Proving, "it is on trial until it is Ready")
     } else if node.agent.is_rebooting {
         Activity::new(State::Rebooting, None)
-    } else if node.has_order() && node.agent.phase != Phase::Working {
-        Activity::blocked(State::Applying, "its agent has not taken up the order")
+    } else if node.has_pending_update() && node.agent.phase != Phase::Working {
+        Activity::blocked(State::Applying, "its agent has not started the update")
     } else {
         Activity::new(State::Applying, None)
     }
@@ -212,8 +214,8 @@ fn up_to_date_activity(node: &Node, pool: &IndexedPool) -> Activity {
     if pool.target().is_none() {
         return Activity::blocked(State::Waiting, "the pool has no rendered config");
     }
-    if matches!(pool.spec.pace, RolloutPhase::Canary { .. }) {
-        return Activity::new(State::Proving, pool.spec.pace.describe());
+    if matches!(pool.spec.phase, RolloutPhase::Canary { .. }) {
+        return Activity::new(State::Proving, pool.spec.phase.describe());
     }
     let mut pending = Vec::new();
     if let Some(reason) = &node.agent.owed {

@@ -19,11 +19,11 @@ impl Fleet {
             return "the pool has no rendered config yet".to_owned();
         };
         let mut clauses = self.pool_clauses(pool, target);
-        if !summary.drains.is_empty() {
-            clauses.push(summary.drains.clone());
+        if !summary.drain_blockers.is_empty() {
+            clauses.push(summary.drain_blockers.clone());
         }
         if !summary.failures.is_empty() {
-            clauses.push(summary.failures_sentence());
+            clauses.push(summary.describe_failures());
         }
         clauses.extend(self.node_clauses(&pool.members, target));
         clauses.extend(queue_clause(pool));
@@ -43,7 +43,7 @@ impl Fleet {
                 "the pool is paused, and {outdated} of {all} nodes wait for {target}"
             ));
         }
-        clauses.extend(pool.spec.pace.describe());
+        clauses.extend(pool.spec.phase.describe());
         if let Some(opening) = pool.spec.closed_until {
             let names = pool
                 .members
@@ -73,7 +73,7 @@ impl Fleet {
         }
         match NodeClass::classify(&member.node, pool.target()) {
             NodeClass::Waiting => {
-                let has_free_slot = pool.members.counts.out < pool.max_unavailable();
+                let has_free_slot = pool.members.counts.unavailable < pool.max_unavailable();
                 has_free_slot && !self.quorum_allows_slot(name, &[])
             }
             NodeClass::Updating => {
@@ -129,11 +129,11 @@ impl Fleet {
 fn queue_clause(pool: &IndexedPool) -> Option<String> {
     let members = &pool.members;
     let queued = members.count(NodeClass::Waiting) + members.count(NodeClass::DrainRequested);
-    if queued == 0 || pool.spec.is_paused || pool.spec.pace == RolloutPhase::Halted {
+    if queued == 0 || pool.spec.is_paused || pool.spec.phase == RolloutPhase::Halted {
         return None;
     }
     let budget = pool.max_unavailable();
-    let mut clause = format!("{queued} more to go, with at most {budget} out at once");
+    let mut clause = format!("{queued} more to go, with at most {budget} unavailable at once");
     if pool.spec.one_zone_at_a_time {
         clause.push_str(", all of one zone");
     }

@@ -28,10 +28,11 @@ impl Fleet {
             return (Vec::new(), Vec::new());
         };
         // A node that is unavailable for another reason makes each wave smaller.
-        let unavailable = pool.members.count(NodeClass::OutOfService) + pool.overlapping.counts.out;
+        let unavailable =
+            pool.members.count(NodeClass::OutOfService) + pool.overlapping.counts.unavailable;
         let wave_size = pool.max_unavailable().saturating_sub(unavailable);
 
-        let updating: Vec<&Node> = if pool.spec.pace == RolloutPhase::Halted {
+        let updating: Vec<&Node> = if pool.spec.phase == RolloutPhase::Halted {
             Vec::new()
         } else {
             self.nodes_named(pool.members.names_in(&UPDATE_ORDER))
@@ -42,7 +43,7 @@ impl Fleet {
 
         let updating_names: HashSet<&str> =
             updating.iter().map(|node| node.name.as_str()).collect();
-        let mut left_behind = self.view(&pool.name, None);
+        let mut left_behind = self.node_views(&pool.name, None);
         left_behind.retain(|view| {
             let node = self.node(&view.name);
             let is_outdated = node.is_some_and(|node| node.is_outdated(pool.target()));
@@ -60,7 +61,7 @@ impl Fleet {
         pool: &IndexedPool,
         wave_size: usize,
     ) -> Vec<Vec<&'a Node>> {
-        let canary_slots = match pool.spec.pace {
+        let canary_slots = match pool.spec.phase {
             RolloutPhase::Canary { nodes, .. } => {
                 nodes.saturating_sub(pool.members.counts.assigned)
             }

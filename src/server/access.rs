@@ -44,14 +44,14 @@ impl PoolAccess {
             AccessMode::Unset => Some(Access::Token),
             AccessMode::Unknown => None,
         };
-        let mut levels = vec![level_for(pool.gate)];
+        let mut levels = vec![level_for(pool.access)];
         let mut conflict = None;
         for parent in &pool.inherits_from {
             let parent_level = snapshot
                 .pools
                 .get(parent)
-                .and_then(|parent| level_for(parent.gate));
-            if let AccessMode::Set(requested) = pool.gate
+                .and_then(|parent| level_for(parent.access));
+            if let AccessMode::Set(requested) = pool.access
                 && Some(requested) < parent_level
             {
                 conflict = Some(format!("{:#}", access_conflict(name, requested, parent)));

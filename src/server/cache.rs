@@ -52,9 +52,9 @@ impl ResponseCache {
         let mut cache = Self {
             pools,
             wait_for_unlisted: snapshot.wait_for_unlisted,
-            host_index: snapshot.roll.clone(),
+            host_index: snapshot.hosts.clone(),
             overlay_errors: BTreeMap::new(),
-            watched_host_states: snapshot.installs.clone(),
+            watched_host_states: snapshot.host_states.clone(),
             bootstrap_tokens: snapshot.bootstrap_tokens.clone(),
         };
         cache.overlay_errors = cache.check_overlays(previous);
@@ -75,7 +75,7 @@ impl ResponseCache {
                     previous.overlay_errors.get(name).cloned()
                 }
                 _ => {
-                    let checked = configs.host_configs().check(&host.part);
+                    let checked = configs.host_configs().check(&host.overlay);
                     checked.err().map(|errors| errors.summary())
                 }
             };
@@ -126,7 +126,7 @@ impl ResponseCache {
 
     /// A Host's network boot settings. None if it has none, or its pool's policy is not known.
     pub fn boot_settings(&self, host: &Host) -> Option<Boot> {
-        host.boot_over(self.provisioning(&host.pool)?.boot.as_ref())
+        host.merged_boot(self.provisioning(&host.pool)?.boot.as_ref())
     }
 
     /// The disk to install a Host on. None if the Host runs in memory or has no boot settings.
@@ -184,7 +184,7 @@ impl PoolEntry {
 
     /// Why the pool is not up to date.
     pub fn error(&self) -> Option<&str> {
-        self.state.fault.as_deref()
+        self.state.error.as_deref()
     }
 
     /// Whether an error keeps the pool at its last valid config, or without one.
@@ -232,11 +232,11 @@ impl PoolEntry {
         };
         let provisioning = self.state.provisioning.as_deref();
         let gets_our_agent = provisioning.is_some_and(|settings| settings.agent != AgentMode::None);
-        let has_openshifts_daemon = self.state.drop_in.is_some();
+        let has_openshifts_daemon = self.state.mcs_compat.is_some();
         if gets_our_agent || has_openshifts_daemon {
             return;
         }
-        let mut unapplied = Vec::from_iter(rendered.content.beyond_ignition());
+        let mut unapplied = Vec::from_iter(rendered.content.agent_only_settings());
         let boot = provisioning.and_then(|settings| settings.boot.as_ref());
         if boot.is_some_and(|boot| boot.install_disk.is_none()) {
             // A machine that runs in memory gets its kernel arguments from the iPXE script.
@@ -259,11 +259,11 @@ fn reuse_or_build_configs(
     let rendered = state.rendered.as_ref()?;
     if let Some(old) = previous.and_then(|entry| entry.configs.as_ref())
         && Arc::ptr_eq(&old.rendered, rendered)
-        && old.mcs_compat == state.drop_in
+        && old.mcs_compat == state.mcs_compat
     {
         return Some(old.clone());
     }
-    let configs = PoolConfigs::new(rendered.clone(), state.drop_in.clone());
+    let configs = PoolConfigs::new(rendered.clone(), state.mcs_compat.clone());
     Some(Arc::new(configs))
 }
 
@@ -272,7 +272,7 @@ fn reuse_or_build_converge(
     previous: Option<&PoolEntry>,
 ) -> Option<Arc<ConvergeResponse>> {
     let rendered = state.rendered.as_ref()?;
-    let (dialect, policy) = state.conduct.as_ref()?;
+    let (dialect, policy) = state.update_policy.as_ref()?;
     if let Some(old) = previous.and_then(|entry| entry.converge.as_ref())
         && Arc::ptr_eq(&old.rendered, rendered)
         && old.dialect == *dialect

@@ -11,10 +11,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use crate::ignition::{LONG_LISTS, Slot};
+use crate::ignition::{ENTRY_LISTS, EntryIndex};
 
-/// For each of the `LONG_LISTS`, where its entries are in the buffer. A range starts with a comma.
-pub(super) type EntryRanges = [Vec<Range<usize>>; LONG_LISTS.len()];
+/// For each of the `ENTRY_LISTS`, where its entries are in the buffer. A range starts with a comma.
+pub(super) type EntryRanges = [Vec<Range<usize>>; ENTRY_LISTS.len()];
 
 /// Collects the entries of all of a pool's specs.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub(super) struct EntryBuffer {
 impl EntryBuffer {
     /// Moves the entries out of `config`, and returns where they are in the buffer.
     pub fn take_entries(&mut self, config: &mut Value) -> EntryRanges {
-        LONG_LISTS.map(|(section, list, _)| {
+        ENTRY_LISTS.map(|(section, list, _)| {
             let items = config
                 .get_mut(section)
                 .and_then(|section| section.get_mut(list))
@@ -61,15 +61,15 @@ pub(super) struct Entries {
 
 impl Entries {
     /// The number of entries in each list.
-    pub fn counts(&self) -> [usize; LONG_LISTS.len()] {
+    pub fn counts(&self) -> [usize; ENTRY_LISTS.len()] {
         self.ranges.each_ref().map(Vec::len)
     }
 
     /// Writes `config` as JSON. Each of its lists starts with these entries, less the `omitted`
     /// ones, and goes on with the entries that `config` has itself.
-    pub fn write_config(&self, mut config: Value, omitted: &BTreeSet<Slot>) -> Vec<Bytes> {
+    pub fn write_config(&self, mut config: Value, omitted: &BTreeSet<EntryIndex>) -> Vec<Bytes> {
         let mut shared = Vec::new();
-        for (number, (section, list, _)) in LONG_LISTS.into_iter().enumerate() {
+        for (number, (section, list, _)) in ENTRY_LISTS.into_iter().enumerate() {
             let slices = self.slices(number, omitted);
             if slices.is_empty() {
                 continue;
@@ -88,10 +88,10 @@ impl Entries {
     }
 
     /// The entries of one list, separated by commas, in as few slices as possible.
-    fn slices(&self, list: usize, omitted: &BTreeSet<Slot>) -> Vec<Bytes> {
+    fn slices(&self, list: usize, omitted: &BTreeSet<EntryIndex>) -> Vec<Bytes> {
         let mut runs: Vec<Range<usize>> = Vec::new();
         for (index, range) in self.ranges[list].iter().enumerate() {
-            if omitted.contains(&Slot { list, index }) {
+            if omitted.contains(&EntryIndex { list, index }) {
                 continue;
             }
             match runs.last_mut() {
@@ -215,7 +215,7 @@ mod tests {
         let entries = Entries { buffer, ranges };
 
         for omitted in [&[][..], &[0], &[1], &[2], &[0, 2], &[0, 1, 2]] {
-            let slots = omitted.iter().map(|&index| Slot { list: 0, index });
+            let slots = omitted.iter().map(|&index| EntryIndex { list: 0, index });
             let mut further = config(&["/z"]);
             further.as_object_mut().unwrap().remove("systemd");
             let written = entries.write_config(further, &slots.collect());

@@ -18,7 +18,7 @@ use crate::model::AgentMode;
 
 /// Returns the URL and the CA certificates with which the machine reaches the TLS port.
 pub(super) fn server_address(state: &State, request: &Parts) -> Result<ServerAddress, HttpError> {
-    let ca_certs = state.certificate.authorities();
+    let ca_certs = state.certificate.ca_certs();
     if ca_certs.is_empty() {
         return Err(HttpError::unavailable("the server's CA cannot be read"));
     }

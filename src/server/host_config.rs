@@ -34,7 +34,7 @@ pub(super) enum BuildError {
 impl HostConfigBuilder {
     pub fn new(rendered: Arc<Rendered>) -> Self {
         Self {
-            index: PathIndex::of(rendered.clone()),
+            index: PathIndex::new(rendered.clone()),
             rendered,
         }
     }
@@ -72,11 +72,11 @@ impl HostConfigBuilder {
         let reuses_entries = self.can_reuse_entries(pool_config);
         let mut config = additions;
         if reuses_entries {
-            config.absorb(&excerpt.ignition);
+            config.merge_unchecked(&excerpt.ignition);
         } else {
             let whole = with_overlay(self.rendered.content.clone());
             let pool_record = ProvisionedRecord::new(&self.rendered);
-            config.absorb(&pool_record.added_to(&whole.ignition, spec));
+            config.merge_unchecked(&pool_record.added_to(&whole.ignition, spec));
         }
         if let Some(overlay) = overlay {
             let host_record = provisioned::host_record(&self.rendered, overlay, &excerpt);

@@ -10,8 +10,8 @@ use crate::lifecycle::progress::HostState;
 impl State {
     /// Reads a Host's state from the store, so it shows what other replicas have just written.
     pub(super) async fn current_host_state(&self, host: &str) -> Result<HostState, HttpError> {
-        let store = &self.settings.records;
-        store.progress(host).await.map_err(storage_error)
+        let store = &self.settings.host_store;
+        store.state(host).await.map_err(storage_error)
     }
 
     /// Returns a Host's state without a call to the API server. In a cluster, it may lag a little.
@@ -43,7 +43,7 @@ impl State {
                 continue;
             }
             let cancel = |state: &mut HostState| state.cancel_open_requests(Timestamp::now());
-            if let Err(error) = self.settings.records.change(host, cancel).await {
+            if let Err(error) = self.settings.host_store.update_state(host, cancel).await {
                 tracing::error!("the deleted Host {host} may still be armed: {error:#}");
             }
         }

@@ -53,7 +53,7 @@ impl JoinRequest<'_> {
             HttpError::unavailable("the pool's config does not have the base of `join` yet")
         })?;
         let host_registration = self.host.map(|host| &host.registration);
-        additions::add_registration(config, &self.registration.under(host_registration));
+        additions::add_registration(config, &self.registration.merged_with(host_registration));
         let Some(claims) = self.claims else {
             return Ok(());
         };
@@ -116,7 +116,7 @@ impl JoinRequest<'_> {
         let file = |path| files.iter().find(|file| file.path == path);
         // Only the base writes this file, so without it any CA in the config is someone else's.
         file(base::MODULES)?;
-        inline::contents(file(base::AUTHORITY)?.contents.as_ref()?)
+        inline::contents(file(base::CA_CERTIFICATE)?.contents.as_ref()?)
     }
 }
 

@@ -72,7 +72,7 @@ async fn flush(state: &State, batch: Vec<PendingWrite>) -> anyhow::Result<()> {
         records.push(write.record);
         waiters.extend(write.on_stored);
     }
-    state.settings.records.add_sightings(&records).await?;
+    state.settings.host_store.record_last_seen(&records).await?;
     for waiter in waiters {
         _ = waiter.send(());
     }

@@ -157,7 +157,7 @@ fn register_pools(registry: &mut Registry, cache: &ResponseCache) {
 
 fn register_slots(registry: &mut Registry, state: &State) {
     let taken_at = Family::<Labels, Gauge>::default();
-    let slots = state.settings.records.slots().unwrap_or_default();
+    let slots = state.settings.host_store.slots().unwrap_or_default();
     for (pool, holders) in slots.pools {
         let oldest = holders.iter().map(|holder| holder.since.as_second()).min();
         let gauge = taken_at.get_or_create(&pool_label(&pool));

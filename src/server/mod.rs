@@ -66,7 +66,7 @@ pub(crate) struct Settings {
     /// that can express the config.
     pub default_spec: Option<Spec>,
     /// Whether to log each request's `User-Agent` and `Accept`.
-    pub logs_client: bool,
+    pub logs_client_headers: bool,
     pub access: Option<AccessFlag>,
     /// The sets of keys, any of which can verify a token. Each is None until it has been read.
     pub keys: Vec<watch::Receiver<Option<Keys>>>,
@@ -77,11 +77,11 @@ pub(crate) struct Settings {
     /// The directory that is served at `/assets/`.
     pub assets: Option<PathBuf>,
     /// Stores the Hosts' state, the slots, and which machines have been seen.
-    pub records: HostStore,
+    pub host_store: HostStore,
     /// None when the server stands in for OpenShift's machine-config-server.
     pub source: Option<Source>,
     /// Who may see the fleet page.
-    pub audience: page::PageAccess,
+    pub page_access: page::PageAccess,
 }
 
 /// Where the manifests come from.

@@ -66,7 +66,7 @@ pub(crate) async fn run(
         admin::spawn(socket, routes::admin_routes(state.clone()))?;
     }
     tokio::spawn(last_seen::flush_loop(state.clone(), last_seen_queue));
-    tokio::spawn(state.certificate.clone().keep_up());
+    tokio::spawn(state.certificate.clone().renew_loop());
 
     let result = tokio::select! {
         result = source => result,
@@ -159,7 +159,7 @@ fn retire_cache(
     previous: Arc<ResponseCache>,
 ) -> JoinHandle<()> {
     spawn_blocking(move || {
-        if state.settings.audience != PageAccess::Off && state.settings.serves_directory() {
+        if state.settings.page_access != PageAccess::Off && state.settings.serves_directory() {
             state.page.revisions().record(&cache, &previous);
         }
         drop(previous);

@@ -24,7 +24,7 @@ impl HostIndex {
         let mut unparsed_words = HashSet::new();
         for word in words {
             for key in ["mac", "uuid"] {
-                if let Ok(identifier) = Identifier::read(key, &word) {
+                if let Ok(identifier) = Identifier::parse(key, &word) {
                     unparsed_words.insert(identifier.value().to_owned());
                 }
             }

@@ -21,17 +21,17 @@ pub(crate) struct Snapshot {
     /// Why a machine should wait if its pool is not in `pools`. None if such a pool does not exist.
     pub wait_for_unlisted: Option<&'static str>,
     /// The Hosts. The allocation stays the same until a Host changes.
-    pub roll: Arc<HostIndex>,
+    pub hosts: Arc<HostIndex>,
     /// The state of each Host that has an install or boot request. None for a directory, whose
     /// Hosts have their state in `--state-dir`.
-    pub installs: Option<Arc<HashMap<String, HostState>>>,
+    pub host_states: Option<Arc<HashMap<String, HostState>>>,
     /// The tokens with which new machines join the cluster.
     pub bootstrap_tokens: Arc<Tokens>,
 }
 
 impl Snapshot {
     /// Sets each pool's `inherits_from`, according to the configs that the pools are served now.
-    pub fn note_inheritance(&mut self, dialect: Dialect) {
+    pub fn compute_inheritance(&mut self, dialect: Dialect) {
         let mut contents = Vec::new();
         for state in self.pools.values().filter(|state| state.rendered.is_some()) {
             if let Some(pool) = &state.pool {
@@ -54,21 +54,21 @@ pub(crate) struct PoolState {
     /// The last good config. The allocation stays the same until the config changes.
     pub rendered: Option<Arc<Rendered>>,
     /// Why `rendered` is missing or out of date, in one line.
-    pub fault: Option<String>,
+    pub error: Option<String>,
     /// True if the error is only that the pool has no config and is not waiting for one.
     pub is_absent: bool,
     /// The files to add when the server stands in for OpenShift's machine-config-server, which
     /// adds other files than pilotlight does.
-    pub drop_in: Option<McsCompat>,
+    pub mcs_compat: Option<McsCompat>,
     /// How the pool's machines apply a change. None until that is known.
-    pub conduct: Option<(Dialect, UpdatePolicy)>,
+    pub update_policy: Option<(Dialect, UpdatePolicy)>,
     pub pool: Option<Arc<Pool>>,
     /// The names of the configs that `rendered` was merged from. Empty if they are unknown.
     pub config_names: Arc<BTreeSet<String>>,
     /// The other pools whose configs are part of this pool's.
     pub inherits_from: BTreeSet<String>,
     /// Who may fetch the pool's config.
-    pub gate: AccessMode,
+    pub access: AccessMode,
     /// The last readable settings for new machines. None if the policy has never been readable.
     pub provisioning: Option<Arc<Provisioning>>,
 }

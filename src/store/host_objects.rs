@@ -14,7 +14,7 @@ use super::hosts::LastSeenList;
 use super::state_dir::LAST_SEEN_FILE;
 use super::update::{Put, StoredObject};
 use crate::api::HOST;
-use crate::api::pilotlight::stored::{self, SIGHTINGS_MAP};
+use crate::api::pilotlight::stored::{self, LAST_SEEN_MAP};
 use crate::k8s::{custom_api, patch_params, post_params, send, send_optional};
 use crate::lifecycle::progress::HostState;
 
@@ -110,7 +110,7 @@ impl LastSeenMap {
 
 impl fmt::Display for LastSeenMap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the ConfigMap {SIGHTINGS_MAP}")
+        write!(f, "the ConfigMap {LAST_SEEN_MAP}")
     }
 }
 
@@ -120,7 +120,7 @@ impl StoredObject for LastSeenMap {
     type Original = Option<String>;
 
     async fn get(&self) -> Result<(Option<String>, LastSeenList)> {
-        let config_map = send_optional(self.config_maps.get(SIGHTINGS_MAP))
+        let config_map = send_optional(self.config_maps.get(LAST_SEEN_MAP))
             .await
             .with_context(|| format!("cannot read {self}"))?;
         let Some(config_map) = config_map else {
@@ -138,7 +138,7 @@ impl StoredObject for LastSeenMap {
         let text = stored::to_versioned(&list).to_string();
         let config_map = ConfigMap {
             metadata: ObjectMeta {
-                name: Some(SIGHTINGS_MAP.to_owned()),
+                name: Some(LAST_SEEN_MAP.to_owned()),
                 resource_version,
                 ..ObjectMeta::default()
             },
@@ -149,7 +149,7 @@ impl StoredObject for LastSeenMap {
         let written = if exists {
             send(
                 self.config_maps
-                    .replace(SIGHTINGS_MAP, &params, &config_map),
+                    .replace(LAST_SEEN_MAP, &params, &config_map),
             )
             .await
         } else {

@@ -41,7 +41,7 @@ impl StateFile for Slots {}
 
 impl StateFile for HostState {
     fn on_restore(&mut self) {
-        self.distrust_restored(Timestamp::now());
+        self.cancel_restored_requests(Timestamp::now());
     }
 }
 
@@ -51,7 +51,7 @@ impl HostStore {
     }
 
     /// Reads a Host's current state, bypassing any watch. An unknown Host has the empty state.
-    pub async fn progress(&self, host: &str) -> Result<HostState> {
+    pub async fn state(&self, host: &str) -> Result<HostState> {
         match self {
             Self::Directory(directory, _) => state_file::read(&host_file(directory, host)?),
             Self::Cluster(client) => match HostStatus::new(client, host).read().await? {
@@ -62,7 +62,7 @@ impl HostStore {
     }
 
     /// Changes a Host's state. `change` may run several times, and its last result is returned.
-    pub async fn change<R>(
+    pub async fn update_state<R>(
         &self,
         host: &str,
         change: impl FnMut(&mut HostState) -> R,
@@ -88,7 +88,7 @@ impl HostStore {
     }
 
     /// Changes the rollout slots. `change` may run several times, and its last result is returned.
-    pub async fn change_slots<R>(&self, change: impl FnMut(&mut Slots) -> R) -> Result<R> {
+    pub async fn update_slots<R>(&self, change: impl FnMut(&mut Slots) -> R) -> Result<R> {
         let Self::Directory(directory, writers) = self else {
             bail!("only a server of a directory has slots; give --dir")
         };
@@ -98,7 +98,7 @@ impl HostStore {
     }
 
     /// Reads when each machine was last seen.
-    pub async fn sightings(&self) -> Result<Vec<LastSeen>> {
+    pub async fn last_seen(&self) -> Result<Vec<LastSeen>> {
         let list: LastSeenList = match self {
             Self::Directory(directory, _) => state_file::read(&directory.join(LAST_SEEN_FILE))?,
             Self::Cluster(client) => {
@@ -110,9 +110,9 @@ impl HostStore {
     }
 
     /// Records that machines have been seen.
-    pub async fn add_sightings(&self, new: &[LastSeen]) -> Result<()> {
+    pub async fn record_last_seen(&self, new: &[LastSeen]) -> Result<()> {
         let merge = |list: &mut LastSeenList| {
-            list.machines = last_seen::merged(std::mem::take(&mut list.machines), new);
+            list.machines = last_seen::merge(std::mem::take(&mut list.machines), new);
         };
         match self {
             Self::Directory(directory, writers) => {

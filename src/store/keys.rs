@@ -18,7 +18,7 @@ use super::update::{Put, StoredObject, update_with_retry};
 use crate::api::pilotlight::stored::KEYS_SECRET;
 use crate::boot::token::{Keys, TokenOwner};
 use crate::k8s::{self, Cache, post_params, send, send_optional};
-use crate::sys::disk::{locked, write_durably};
+use crate::sys::disk::{lock_directory, write_durably};
 use crate::sys::warn_once::WarnOnce;
 use crate::tls::{authority, config, pem};
 
@@ -103,7 +103,7 @@ impl KeyStore {
     async fn update(&self, change: impl Fn(&Keys) -> Keys) -> Result<Keys> {
         match self {
             Self::Directory(directory) => {
-                let _lock = locked(directory)?;
+                let _lock = lock_directory(directory)?;
                 let path = directory.join(FILE_NAME);
                 let keys = change(&read_file(&path)?);
                 authority::keep_keys_out_of_git(directory)?;

@@ -14,7 +14,7 @@ use kube::api::ObjectMeta;
 use kube::{Api, Client};
 
 use super::keys::KeyStore;
-use crate::api::pilotlight::stored::AUTHORITY_SECRET;
+use crate::api::pilotlight::stored::CA_SECRET;
 use crate::k8s::{RETRY, post_params, send, send_optional};
 use crate::sys::disk::write_durably;
 use crate::sys::warn_once::WarnOnce;
@@ -28,9 +28,9 @@ const TLS_KEY: &str = "tls.key";
 /// Returns the CA's certificate and private key in PEM, or None if the Secret does not exist.
 pub(crate) async fn read(client: &Client) -> Result<Option<[String; 2]>> {
     let secrets = Api::<Secret>::default_namespaced(client.clone());
-    let secret = send_optional(secrets.get(AUTHORITY_SECRET))
+    let secret = send_optional(secrets.get(CA_SECRET))
         .await
-        .with_context(|| format!("cannot read the Secret {AUTHORITY_SECRET}"))?;
+        .with_context(|| format!("cannot read the Secret {CA_SECRET}"))?;
     let Some(secret) = secret else {
         return Ok(None);
     };
@@ -38,7 +38,7 @@ pub(crate) async fn read(client: &Client) -> Result<Option<[String; 2]>> {
     let mut take_text = |name| String::from_utf8(data.remove(name)?.0).ok();
     match (take_text(TLS_CRT), take_text(TLS_KEY)) {
         (Some(certificate), Some(key)) => Ok(Some([certificate, key])),
-        _ => bail!("the Secret {AUTHORITY_SECRET} lacks {TLS_CRT} or {TLS_KEY}"),
+        _ => bail!("the Secret {CA_SECRET} lacks {TLS_CRT} or {TLS_KEY}"),
     }
 }
 
@@ -92,10 +92,10 @@ async fn obtain(client: &Client, if_missing: IfMissing) -> Result<[String; 2]> {
 
 /// Generates a CA and stores it, unless another controller stores one first.
 async fn create(client: &Client) -> Result<()> {
-    let [certificate, key] = authority::new_pair(Timestamp::now())?;
+    let [certificate, key] = authority::new_ca_pem(Timestamp::now())?;
     let secret = Secret {
         metadata: ObjectMeta {
-            name: Some(AUTHORITY_SECRET.to_owned()),
+            name: Some(CA_SECRET.to_owned()),
             ..ObjectMeta::default()
         },
         type_: Some("kubernetes.io/tls".to_owned()),

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::pilotlight::stored::{from_versioned, to_versioned};
-use crate::sys::disk::{io_error_text, locked, write_durably_with};
+use crate::sys::disk::{io_error_text, lock_directory, write_durably_with};
 
 /// The key under which a file records its [`FileIdentity`].
 const WRITTEN_TO: &str = "writtenTo";
@@ -66,7 +66,7 @@ pub(super) fn update<T: StateFile, R>(
     if unlocked.new_document.is_none() {
         return Ok(unlocked.result);
     }
-    let _lock = locked(directory)?;
+    let _lock = lock_directory(directory)?;
     let outcome = change_in_memory(path, &mut change)?;
     if let Some(document) = outcome.new_document {
         write_durably_with(path, 0o644, |metadata| {

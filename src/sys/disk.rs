@@ -52,7 +52,7 @@ fn replace_file(path: &Path, mode: u32, make_text: impl Fn(&Metadata) -> String)
 
 /// Creates a directory if it is missing, and locks it until the returned file is dropped.
 /// Another process that asks for the lock waits.
-pub(crate) fn locked(directory: &Path) -> Result<File> {
+pub(crate) fn lock_directory(directory: &Path) -> Result<File> {
     let lock = || {
         fs::create_dir_all(directory)?;
         let handle = File::open(directory)?;

@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 
 use super::config;
 use super::pem::{CertInfo, PemFile};
-use crate::sys::disk::{locked, write_durably};
+use crate::sys::disk::{lock_directory, write_durably};
 
 // The names of the files in the directory.
 pub(crate) const CA_CERTIFICATE: &str = "ca.crt";
@@ -101,7 +101,7 @@ impl CertificateAuthority {
             return Ok(());
         }
         // Two servers that start together must not each make a CA.
-        let _lock = locked(&self.directory)?;
+        let _lock = lock_directory(&self.directory)?;
         let Some(reason) = self.reason_to_issue(now)? else {
             return Ok(());
         };
@@ -204,7 +204,7 @@ impl CertificateAuthority {
 }
 
 /// Creates a CA, and returns its certificate and its key in PEM.
-pub(crate) fn new_pair(now: Timestamp) -> Result<[String; 2]> {
+pub(crate) fn new_ca_pem(now: Timestamp) -> Result<[String; 2]> {
     let key = new_key()?;
     Ok([self_signed(&key, now)?, key.serialize_pem()])
 }

@@ -33,7 +33,7 @@ pub(crate) fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Profile {
     /// Whether TLS 1.2 is refused.
-    pub needs_1_3: bool,
+    pub requires_tls13: bool,
     /// The IANA names of the TLS 1.2 suites to allow. If it is empty, all are allowed. As in Go,
     /// the suites of TLS 1.3 are always allowed.
     pub suites: Vec<String>,
@@ -45,7 +45,7 @@ impl Profile {
             return true;
         }
         let is_listed = self.suites.iter().any(|name| has_name(suite, name));
-        !self.needs_1_3 && (self.suites.is_empty() || is_listed)
+        !self.requires_tls13 && (self.suites.is_empty() || is_listed)
     }
 
     fn warn_of_unsupported_suites(&self, supported: &[SupportedCipherSuite]) {

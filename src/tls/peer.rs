@@ -17,7 +17,7 @@ use crate::sys::disk::io_error_text;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Starts a TLS handshake with a server, and returns its certificate.
-pub(crate) fn certificate(host: &str, port: u16) -> Result<CertInfo> {
+pub(crate) fn fetch_certificate(host: &str, port: u16) -> Result<CertInfo> {
     let mut stream = connect(host, port)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     let verifier = Arc::new(CapturingVerifier::default());

@@ -89,12 +89,12 @@ fn parse_certificates(text: &str, path: &Path) -> Result<Vec<CertificateDer<'sta
 
 /// Reads a file of CA certificates, and returns them as a pointer config needs them: each as a PEM
 /// text of its own, and none twice, which Ignition would refuse.
-pub(crate) fn authorities(path: &Path) -> Result<Vec<String>> {
-    authorities_in(&read(path)?, path)
+pub(crate) fn read_ca_certs(path: &Path) -> Result<Vec<String>> {
+    parse_ca_certs(&read(path)?, path)
 }
 
 /// Returns each distinct certificate in `text` as a PEM text of its own. `path` is for errors.
-pub(crate) fn authorities_in(text: &str, path: &Path) -> Result<Vec<String>> {
+pub(crate) fn parse_ca_certs(text: &str, path: &Path) -> Result<Vec<String>> {
     let mut seen = BTreeSet::new();
     let mut certificates: Vec<String> =
         parse_certificates(text, path)?.iter().map(encode).collect();

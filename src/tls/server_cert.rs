@@ -111,12 +111,12 @@ impl ServerCert {
     }
 
     /// The certificates in `trust_anchor`, each in PEM, as they were at most a second ago.
-    pub fn authorities(&self) -> Arc<Vec<String>> {
+    pub fn ca_certs(&self) -> Arc<Vec<String>> {
         self.ca_certs.load_full()
     }
 
     /// Reloads and renews the certificate, and warns of its expiry, for as long as the server runs.
-    pub async fn keep_up(self: Arc<Self>) {
+    pub async fn renew_loop(self: Arc<Self>) {
         let mut warning = WarnOnce::default();
         let mut last_logged = Instant::now();
         loop {
@@ -200,7 +200,7 @@ impl ServerCert {
 
     /// Keeps the last CA certificates if the file cannot be read.
     fn reload_ca_certs(&self) {
-        if let Ok(ca_certs) = pem::authorities(&self.trust_anchor()) {
+        if let Ok(ca_certs) = pem::read_ca_certs(&self.trust_anchor()) {
             self.ca_certs.store(Arc::new(ca_certs));
         }
     }

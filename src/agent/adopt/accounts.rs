@@ -13,7 +13,7 @@ use crate::agent::desired::{BASE_USER, SSH_KEYS_FILE, Tables, column};
 use crate::agent::os::{join, parent};
 use crate::agent::state::{Account, Enforcement};
 use crate::ignition::Entry;
-use crate::plan::declared::{DesiredState, User};
+use crate::plan::desired_state::{DesiredState, User};
 
 /// The groups that CoreOS's base config gives the user `core`.
 const BASE_GROUPS: [&str; 4] = ["adm", "sudo", "systemd-journal", "wheel"];
@@ -47,21 +47,25 @@ impl Adopter<'_> {
             && name != BASE_USER
             && tables.table("passwd").contains(name);
         let account = Account {
-            is_ours,
+            is_created_by_config: is_ours,
             replaced: self.earlier_values(user, &tables, is_ours)?,
             ..Account::default()
         };
-        let accounts = &mut self.applied.holdings.accounts;
+        let accounts = &mut self.applied.managed.accounts;
         accounts.users.insert(name.to_owned(), account);
         let has_private_group =
             tables.field("passwd", name, column::GID) == tables.field("group", name, column::ID);
         if is_ours && has_private_group {
-            accounts.groups.entry(name.to_owned()).or_default().is_ours = true;
+            accounts
+                .groups
+                .entry(name.to_owned())
+                .or_default()
+                .is_created_by_config = true;
         }
 
         let entry = Entry::User(user.name.clone());
         if is_ours && !user.no_create_home {
-            self.manage(&home, Enforcement::Loose, Some(&entry), None)?;
+            self.manage(&home, Enforcement::Exists, Some(&entry), None)?;
             self.adopt_skeleton(&self.root.resolve("/etc/skel")?, &home, &entry)?;
         }
         if !user.ssh_authorized_keys.is_empty() {
@@ -134,7 +138,7 @@ impl Adopter<'_> {
         let since = birth.and_then(|birth| birth.checked_sub(DIRECTORY_LEAD_TIME));
         for directory in [parent(&path), parent(parent(&path))] {
             if self.was_created_since(directory, since) {
-                self.manage(directory, Enforcement::Loose, Some(entry), None)?;
+                self.manage(directory, Enforcement::Exists, Some(entry), None)?;
             }
         }
         Ok(())
@@ -144,7 +148,7 @@ impl Adopter<'_> {
     fn adopt_skeleton(&mut self, skeleton: &str, home: &str, entry: &Entry) -> Result<()> {
         for name in self.root.list(skeleton)? {
             let copy = join(home, &name);
-            self.manage(&copy, Enforcement::Seed, Some(entry), None)?;
+            self.manage(&copy, Enforcement::InitialOnly, Some(entry), None)?;
             self.adopt_skeleton(&join(skeleton, &name), &copy, entry)?;
         }
         Ok(())
@@ -173,8 +177,8 @@ impl Adopter<'_> {
                 Some(vendor_groups) => !vendor_groups.contains(name),
                 None => group.system || group.gid.is_some() || gid >= FIRST_REGULAR_GID,
             };
-            let groups = &mut self.applied.holdings.accounts.groups;
-            groups.entry(name.clone()).or_default().is_ours |= is_new;
+            let groups = &mut self.applied.managed.accounts.groups;
+            groups.entry(name.clone()).or_default().is_created_by_config |= is_new;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::agent::desired::{appended_table, lines_by_account, source_key};
 use crate::agent::os::fetch;
 use crate::agent::state::{Enforcement, FsEntry};
 use crate::ignition::{Entry, sha256};
-use crate::plan::declared::{Part, PathSpec};
+use crate::plan::desired_state::{ContentPart, PathSpec};
 
 /// How many lines from the end of a file an appended part is searched for.
 const MAX_SEARCHED_LINES: usize = 1000;
@@ -41,7 +41,7 @@ impl Adopter<'_> {
                 let is_created = self.was_created_since(&path, self.files_start());
                 let is_local = !is_created && !vendor_copy.is_directory();
                 let original = is_local.then_some(found);
-                self.manage(&path, Enforcement::Guarded, Some(&entry), original)
+                self.manage(&path, Enforcement::Exact, Some(&entry), original)
             }
             PathSpec::Directory { .. } => Ok(()),
             PathSpec::File {
@@ -59,19 +59,24 @@ impl Adopter<'_> {
     }
 
     /// Records the lines that the config has appended to an account file, such as `/etc/group`.
-    fn adopt_account_lines(&mut self, path: &str, table: &str, parts: &[Part]) -> Result<()> {
+    fn adopt_account_lines(
+        &mut self,
+        path: &str,
+        table: &str,
+        parts: &[ContentPart],
+    ) -> Result<()> {
         let bytes = self.root.bytes(path)?.unwrap_or_default();
         // This stages the parts that it finds. What remains is not needed.
         self.remove_appended(bytes, parts);
         for part in parts {
             let sha256 = match part {
-                Part::Inline(digest) => Some(&digest.sha256),
-                Part::Remote(resource) => self.applied.fetched.get(&source_key(resource)),
+                ContentPart::Inline(digest) => Some(&digest.sha256),
+                ContentPart::Remote(resource) => self.applied.fetched.get(&source_key(resource)),
             };
             if let Some(sha256) = sha256
                 && let Ok(text) = self.store.bytes(sha256)
             {
-                let appended = &mut self.applied.holdings.accounts.appended;
+                let appended = &mut self.applied.managed.accounts.appended;
                 appended.extend(lines_by_account(table, &text));
             }
         }
@@ -79,7 +84,12 @@ impl Adopter<'_> {
     }
 
     /// Returns true if `found` is a file that consists of `contents` and the appended parts.
-    fn file_matches(&mut self, found: &FsEntry, contents: &Part, append: &[Part]) -> Result<bool> {
+    fn file_matches(
+        &mut self,
+        found: &FsEntry,
+        contents: &ContentPart,
+        append: &[ContentPart],
+    ) -> Result<bool> {
         let Some(sha256) = found.sha256() else {
             return Ok(false);
         };
@@ -98,7 +108,7 @@ impl Adopter<'_> {
         &mut self,
         path: &str,
         entry: &Entry,
-        append: &[Part],
+        append: &[ContentPart],
         found: &FsEntry,
         vendor_copy: &FsEntry,
     ) -> Result<()> {
@@ -135,12 +145,12 @@ impl Adopter<'_> {
             access: original_permissions,
             attributes: [].into(),
         });
-        self.manage(path, Enforcement::Guarded, Some(entry), original)?;
+        self.manage(path, Enforcement::Exact, Some(entry), original)?;
 
         // If nothing is appended, the contents are not managed.
         if append.is_empty()
-            && let Some(record) = self.applied.holdings.paths.get_mut(path)
-            && let FsEntry::File { sha256, .. } = &mut record.node
+            && let Some(record) = self.applied.managed.paths.get_mut(path)
+            && let FsEntry::File { sha256, .. } = &mut record.wanted
         {
             *sha256 = None;
         }
@@ -149,10 +159,10 @@ impl Adopter<'_> {
 
     /// Returns true if the staged contents are this part's. A remote part that matches is recorded
     /// as downloaded.
-    fn identify_part(&mut self, part: &Part, sha256: &str, unverified: Unverified) -> bool {
+    fn identify_part(&mut self, part: &ContentPart, sha256: &str, unverified: Unverified) -> bool {
         let resource = match part {
-            Part::Inline(digest) => return digest.sha256 == sha256,
-            Part::Remote(resource) => resource,
+            ContentPart::Inline(digest) => return digest.sha256 == sha256,
+            ContentPart::Remote(resource) => resource,
         };
         let is_match = match resource["verification"]["hash"].as_str() {
             Some(hash) => fetch::matches_hash(self.store, sha256, Some(hash)).unwrap_or(false),
@@ -167,7 +177,7 @@ impl Adopter<'_> {
 
     /// Returns a file's bytes without the appended parts, and stages each part. Returns None if a
     /// part is not found.
-    fn remove_appended(&mut self, mut bytes: Vec<u8>, parts: &[Part]) -> Option<Vec<u8>> {
+    fn remove_appended(&mut self, mut bytes: Vec<u8>, parts: &[ContentPart]) -> Option<Vec<u8>> {
         for part in parts.iter().rev() {
             let range = self.find_part(&bytes, part)?;
             bytes.drain(range);
@@ -177,10 +187,10 @@ impl Adopter<'_> {
 
     /// Looks for a part at the end of a file. Lines may have been added since, so it also looks at
     /// the start of each of the last lines. A remote part has no known size, and must end the file.
-    fn find_part(&mut self, bytes: &[u8], part: &Part) -> Option<std::ops::Range<usize>> {
+    fn find_part(&mut self, bytes: &[u8], part: &ContentPart) -> Option<std::ops::Range<usize>> {
         let size = match part {
-            Part::Inline(digest) => usize::try_from(digest.size).ok(),
-            Part::Remote(_) => None,
+            ContentPart::Inline(digest) => usize::try_from(digest.size).ok(),
+            ContentPart::Remote(_) => None,
         };
         let start_if_last = size.and_then(|size| bytes.len().checked_sub(size));
         let line_starts = (0..bytes.len())

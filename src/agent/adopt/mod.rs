@@ -15,17 +15,19 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 
-use super::desired::{Layout, Supply};
+use super::desired::{Downloaded, Planner};
 use super::os::deployments::Deployment;
 use super::os::{Root, Store, join};
-use super::state::{AppliedState, Arrears, Enforcement, FsEntry, ManagedPath, SystemChanges, key};
+use super::state::{
+    AppliedState, CatchUp, Enforcement, FsEntry, ManagedPath, SystemChanges, entry_key,
+};
 use super::update::system;
 use crate::api::mcs_compat;
-use crate::boot::installer::INSTALLED_ARGUMENTS;
+use crate::boot::installer::INSTALLED_ARGUMENTS_PATH;
 use crate::boot::provisioned;
 use crate::ignition::{Entry, UNIT_DIRECTORY};
 use crate::model::{HOST_RECORD_PATH, RECORD_PATH};
-use crate::plan::declared::{DesiredState, PathSpec, Revision};
+use crate::plan::desired_state::{DesiredState, PathSpec, Revision};
 
 /// Where OpenShift's machine-config-daemon keeps its current config and its backups.
 const DAEMON_DIRECTORY: &str = "/etc/machine-config-daemon";
@@ -56,7 +58,7 @@ pub(super) enum Predecessor {
     /// OpenShift's machine-config-daemon.
     Daemon,
     /// An agent that left only an annotation on the Node, as MCO Lite's Go implementation does.
-    Hearsay,
+    NodeAnnotation,
 }
 
 impl fmt::Display for Predecessor {
@@ -64,13 +66,13 @@ impl fmt::Display for Predecessor {
         f.write_str(match self {
             Self::Ignition => "Ignition",
             Self::Daemon => "OpenShift's machine-config-daemon",
-            Self::Hearsay => "an earlier agent",
+            Self::NodeAnnotation => "an earlier agent",
         })
     }
 }
 
 /// Returns the revision that the machine's files say it has, and what applied that revision.
-pub(super) fn record(root: &Root) -> Result<Option<(Revision, Predecessor)>> {
+pub(super) fn recorded_revision(root: &Root) -> Result<Option<(Revision, Predecessor)>> {
     // The daemon runs after Ignition, so its record is the newer one.
     if let Some(revision) = read_rendered(root, &join(DAEMON_DIRECTORY, "currentconfig"))? {
         return Ok(Some((revision, Predecessor::Daemon)));
@@ -82,7 +84,7 @@ pub(super) fn record(root: &Root) -> Result<Option<(Revision, Predecessor)>> {
         return Ok(None);
     };
     if let Some(host_overlay) = read_provisioned(root, HOST_RECORD_PATH)? {
-        revision = provisioned::joined(revision, host_overlay);
+        revision = provisioned::combine_records(revision, host_overlay);
     }
     Ok(Some((revision, Predecessor::Ignition)))
 }
@@ -95,7 +97,7 @@ fn read_rendered(root: &Root, path: &str) -> Result<Option<Revision>> {
     let rendered = mcs_compat::DIALECT
         .read_stored(&String::from_utf8_lossy(&bytes))
         .map_err(|reason| unreadable(path, &reason))?;
-    Ok(Some(Revision::of(&rendered)))
+    Ok(Some(Revision::from_rendered(&rendered)))
 }
 
 /// Reads a record that pilotlight's server has added to the first boot's config.
@@ -115,19 +117,19 @@ fn unreadable(path: &str, reason: &str) -> anyhow::Error {
 }
 
 /// Builds the applied state of a machine to which `predecessor` has applied `revision`.
-pub(super) fn ledger(
+pub(super) fn applied_state(
     root: &Root,
     store: &Store,
     revision: Revision,
     predecessor: Predecessor,
     booted: Option<&Deployment>,
 ) -> Result<AppliedState> {
-    let desired = revision.declared().map_err(|error| anyhow!(error))?;
+    let desired = revision.desired_state().map_err(|error| anyhow!(error))?;
     let nothing_applied = AppliedState::default();
-    let view = Layout::new(root, store, &nothing_applied, None);
+    let view = Planner::new(root, store, &nothing_applied, None);
     let ignition_time = match predecessor {
         Predecessor::Ignition => first_write_time(root, &view, &desired),
-        Predecessor::Daemon | Predecessor::Hearsay => None,
+        Predecessor::Daemon | Predecessor::NodeAnnotation => None,
     };
     let adopter = Adopter {
         root,
@@ -138,26 +140,27 @@ pub(super) fn ledger(
         applied: AppliedState::default(),
     };
     let mut applied = adopter.adopt(&desired);
-    applied.holdings.system = system_changes(root, &desired, predecessor, booted);
+    applied.managed.system = system_changes(root, &desired, predecessor, booted);
 
     // The records describe the disk so far. They must describe what the revision wants, so that a
     // file which differs from the revision counts as drift.
-    let plan = Layout::new(root, store, &applied, None).of(&desired, &Supply::default(), &[]);
-    for (path, managed) in &mut applied.holdings.paths {
+    let plan =
+        Planner::new(root, store, &applied, None).plan(&desired, &Downloaded::default(), &[]);
+    for (path, managed) in &mut applied.managed.paths {
         if let Some(wanted) = plan.paths.get(path) {
             managed.clone_from(wanted);
         }
     }
     applied.deployment = booted.map(|booted| booted.id.clone());
     if predecessor == Predecessor::Ignition {
-        applied.arrears = Some(Arrears::FirstBoot);
+        applied.catch_up = Some(CatchUp::FirstBoot);
     }
     applied.revision = Some(revision);
     Ok(applied)
 }
 
 /// Returns the earliest birth time among the files and links that Ignition must have created.
-fn first_write_time(root: &Root, view: &Layout<'_>, desired: &DesiredState) -> Option<SystemTime> {
+fn first_write_time(root: &Root, view: &Planner<'_>, desired: &DesiredState) -> Option<SystemTime> {
     let mut paths = Vec::new();
     for (path, spec) in &desired.paths {
         let is_created = match spec {
@@ -201,8 +204,8 @@ fn system_changes(
     if predecessor == Predecessor::Ignition {
         // Ignition applies only the arguments in its own config. The installer may add others.
         let added = &mut changes.added_arguments;
-        added.truncate(wanted.ignitions_arguments);
-        let installed = root.text(INSTALLED_ARGUMENTS).unwrap_or_default();
+        added.truncate(wanted.ignition_argument_count);
+        let installed = root.text(INSTALLED_ARGUMENTS_PATH).unwrap_or_default();
         added.extend(installed.lines().map(str::to_owned));
     }
     if root.kernel_arguments().is_none() {
@@ -228,7 +231,7 @@ struct Adopter<'a> {
     root: &'a Root,
     store: &'a Store,
     /// A planner with no applied state, which therefore sees the machine as it is.
-    view: Layout<'a>,
+    view: Planner<'a>,
     predecessor: Predecessor,
     /// When Ignition wrote its first file. None after another predecessor, or with no birth times.
     ignition_time: Option<SystemTime>,
@@ -247,7 +250,7 @@ impl Adopter<'_> {
         }
         _ = self.adopt_units(desired);
         for directory in self.created_parents() {
-            _ = self.manage(&directory, Enforcement::Loose, None, None);
+            _ = self.manage(&directory, Enforcement::Exists, None, None);
         }
         self.applied
     }
@@ -262,12 +265,12 @@ impl Adopter<'_> {
         original: Option<FsEntry>,
     ) -> Result<()> {
         let record = ManagedPath {
-            node: self.view.on_disk(path)?,
-            care: enforcement,
-            entry: entry.map(key).unwrap_or_default(),
+            wanted: self.view.on_disk(path)?,
+            enforcement,
+            entry: entry.map(entry_key).unwrap_or_default(),
             original,
         };
-        self.applied.holdings.paths.insert(path.to_owned(), record);
+        self.applied.managed.paths.insert(path.to_owned(), record);
         Ok(())
     }
 
@@ -277,21 +280,21 @@ impl Adopter<'_> {
         let backup_path = format!("{DAEMON_DIRECTORY}/orig{path}.mcdorig");
         let backup = self.view.on_disk(&backup_path)?;
         let is_in_image = self.root.is_ostree() && self.view.vendor_copy(path)? != FsEntry::Absent;
-        if self.predecessor == Predecessor::Hearsay && !matches_config {
+        if self.predecessor == Predecessor::NodeAnnotation && !matches_config {
             return Ok(());
         }
         let uses_backup =
             self.predecessor == Predecessor::Daemon && backup != FsEntry::Absent && !is_in_image;
         let original = uses_backup.then_some(backup);
-        self.manage(path, Enforcement::Guarded, Some(entry), original)
+        self.manage(path, Enforcement::Exact, Some(entry), original)
     }
 
     /// Returns the unmanaged directories that Ignition created to hold managed paths.
     fn created_parents(&self) -> Vec<String> {
-        let managed = &self.applied.holdings.paths;
+        let managed = &self.applied.managed.paths;
         let mut ancestors = BTreeSet::new();
         for (path, record) in managed {
-            if record.node != FsEntry::Absent {
+            if record.wanted != FsEntry::Absent {
                 let slashes = path.match_indices('/').skip(1);
                 ancestors.extend(slashes.map(|(slash, _)| &path[..slash]));
             }

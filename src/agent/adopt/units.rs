@@ -8,10 +8,10 @@ use anyhow::Result;
 
 use super::{Adopter, Predecessor};
 use crate::agent::desired::install::preset;
-use crate::agent::desired::{Layout, PRESET_FILE, UnitFile};
+use crate::agent::desired::{PRESET_FILE, Planner, UnitFile};
 use crate::agent::state::{Enforcement, FsEntry};
 use crate::ignition::Entry;
-use crate::plan::declared::DesiredState;
+use crate::plan::desired_state::DesiredState;
 
 impl Adopter<'_> {
     pub(super) fn adopt_units(&mut self, desired: &DesiredState) -> Result<()> {
@@ -35,9 +35,9 @@ impl Adopter<'_> {
             self.manage_written(&path, &Entry::Unit(name.clone()), matches_config)?;
         }
         let has_presets = desired.units.values().any(|unit| unit.enabled.is_some());
-        if has_presets && self.predecessor != Predecessor::Hearsay {
+        if has_presets && self.predecessor != Predecessor::NodeAnnotation {
             let path = self.view.resolve_parent(PRESET_FILE)?;
-            self.manage(&path, Enforcement::Loose, None, None)?;
+            self.manage(&path, Enforcement::Exists, None, None)?;
         }
         self.adopt_links(desired)
     }
@@ -45,14 +45,14 @@ impl Adopter<'_> {
     fn adopt_links(&mut self, desired: &DesiredState) -> Result<()> {
         // This planner sees the original of each file that has been adopted so far.
         let adopted_files = self.applied.clone();
-        let without_config = Layout::new(self.root, self.store, &adopted_files, None);
+        let without_config = Planner::new(self.root, self.store, &adopted_files, None);
         let presets = without_config.presets()?;
         for (name, unit) in &desired.units {
             if unit.enabled.is_none() && unit.contents.is_none() && unit.mask != Some(true) {
                 continue;
             }
             let is_vendor_unit = without_config.find_unit(name)?.is_some();
-            if is_vendor_unit && self.predecessor == Predecessor::Hearsay {
+            if is_vendor_unit && self.predecessor == Predecessor::NodeAnnotation {
                 continue;
             }
             let entry = Entry::Unit(name.clone());
@@ -82,7 +82,7 @@ impl Adopter<'_> {
                 _ => false,
             };
             if self.view.on_disk(&link)?.target().is_some() && !is_from_image {
-                self.manage(&link, Enforcement::Guarded, Some(entry), None)?;
+                self.manage(&link, Enforcement::Exact, Some(entry), None)?;
             }
         }
         Ok(())
@@ -92,10 +92,10 @@ impl Adopter<'_> {
     /// unit leaves the config.
     fn record_original_link(&mut self, link: &str, unit: &UnitFile, entry: &Entry) -> Result<()> {
         let found = self.view.on_disk(link)?;
-        let enforcement = if self.applied.holdings.paths.contains_key(link) {
-            Enforcement::Guarded
+        let enforcement = if self.applied.managed.paths.contains_key(link) {
+            Enforcement::Exact
         } else if found == FsEntry::Absent {
-            Enforcement::Seed
+            Enforcement::InitialOnly
         } else {
             return Ok(());
         };
@@ -105,7 +105,7 @@ impl Adopter<'_> {
 }
 
 /// Finds the named units, and those that are enabled with them through `Also=`.
-fn find_units(view: &Layout<'_>, names: &[String]) -> Result<Vec<UnitFile>> {
+fn find_units(view: &Planner<'_>, names: &[String]) -> Result<Vec<UnitFile>> {
     let mut units = Vec::new();
     for name in names {
         units.extend(view.find_unit_and_also(name)?);

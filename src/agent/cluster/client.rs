@@ -22,7 +22,9 @@ use super::node_watch::{self, NodeSender};
 use super::policies::PolicyWatches;
 use crate::agent::os::Root;
 use crate::api::pilotlight::host_part;
-use crate::api::{Dialect, HOST_PART, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Report};
+use crate::api::{
+    AgentReport, Dialect, HOST_PART, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY,
+};
 use crate::k8s::{ApiError, custom_api, patch_params, send};
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
@@ -38,7 +40,7 @@ const DESIRED_GRANT_WAIT: Duration = Duration::from_mins(10);
 /// The API server cannot answer now. Neither the machine nor the config is the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Away(pub String);
+pub(super) struct ApiUnavailable(pub String);
 
 /// The agent may not read an object, and has waited long enough for a grant.
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +75,7 @@ impl Cluster {
             node_name.clone(),
             node_sender.clone(),
         ));
-        let identity = Identity::new(client.clone(), settings.access.clone(), &node_name);
+        let identity = Identity::new(client.clone(), settings.client_options.clone(), &node_name);
         let identity = Arc::new(identity);
         Self {
             client,
@@ -92,7 +94,7 @@ impl Cluster {
     /// Writes the report to the Node's annotations.
     ///
     /// Returns false if the Node has changed since `node` was read. The watch will show the change.
-    pub async fn say(&self, node: &NodeObject, report: &Report) -> Result<bool> {
+    pub async fn report_status(&self, node: &NodeObject, report: &AgentReport) -> Result<bool> {
         let Some(patch) = self.dialect.protocol().report_patch(node, report) else {
             return Ok(true);
         };
@@ -104,7 +106,7 @@ impl Cluster {
                 Ok(true)
             }
             Err(error) if error.is_stale_write() => Ok(false),
-            Err(error) => bail!(Away(format!("cannot annotate the node: {error}"))),
+            Err(error) => bail!(ApiUnavailable(format!("cannot annotate the node: {error}"))),
         }
     }
 
@@ -113,8 +115,8 @@ impl Cluster {
     pub async fn is_current(&self, node: &NodeObject) -> Result<bool> {
         let fresh = send(self.nodes().get(&self.node_name))
             .await
-            .map_err(|error| Away(format!("cannot read the node: {error}")))?;
-        let is_same = fresh.says_the_same_as(node);
+            .map_err(|error| ApiUnavailable(format!("cannot read the node: {error}")))?;
+        let is_same = fresh.is_same_for_agent(node);
         node_watch::publish_if_newer(&self.node_sender, fresh);
         Ok(is_same)
     }
@@ -122,9 +124,9 @@ impl Cluster {
     /// Reads a revision's config: the pool's rendered config, with the Host's overlay if the
     /// revision has one. Returns None if either object is missing.
     pub async fn rendered(&self, revision: &str) -> Result<Option<Rendered>> {
-        let is_desired = self
-            .latest_node()
-            .is_some_and(|node| node.has_order() && node.heading() == Some(revision));
+        let is_desired = self.latest_node().is_some_and(|node| {
+            node.has_pending_update() && node.target_revision() == Some(revision)
+        });
         if is_desired {
             return self.read_revision(revision, DESIRED_GRANT_WAIT).await;
         }
@@ -136,14 +138,14 @@ impl Cluster {
     }
 
     /// Reads a pool's update policy, and starts to watch its PoolPolicy.
-    pub async fn conduct(&self, pool: &str) -> Result<UpdatePolicy> {
+    pub async fn update_policy(&self, pool: &str) -> Result<UpdatePolicy> {
         if is_object_name(pool) {
             self.policy_watches.include(pool);
         }
         // A new node that is in no pool yet has nothing to report, so it waits until it is in one.
         let is_new = self
             .latest_node()
-            .is_some_and(|node| node.heading().is_none());
+            .is_some_and(|node| node.target_revision().is_none());
         let grant_wait = if is_new { Duration::MAX } else { GRANT_WAIT };
         let mut objects = Vec::new();
         for (kind, name) in [
@@ -155,21 +157,21 @@ impl Cluster {
                 objects.push(ParsedFile::from_object(&object));
             }
         }
-        LoadedManifests::conduct_in_cluster(self.dialect, pool, objects.iter())
+        LoadedManifests::update_policy_in_cluster(self.dialect, pool, objects.iter())
             .map_err(anyhow::Error::msg)
             .context("the pool's policy cannot be read")
     }
 
     /// Returns true if the pool is rolling back between these revisions, after a failure or an
     /// `undo`.
-    pub async fn is_way_back(&self, pool: &str, from: &str, to: &str) -> Result<bool> {
+    pub async fn is_rollback(&self, pool: &str, from: &str, to: &str) -> Result<bool> {
         let (from, from_overlay) = split_revision(from);
         let (to, to_overlay) = split_revision(to);
         let Some(pool) = self.get(self.dialect.pool_kind(), pool, GRANT_WAIT).await? else {
             return Ok(false);
         };
         let revisions = self.dialect.revisions(&pool).unwrap_or_default();
-        Ok(from_overlay == to_overlay && revisions.record.is_way_back(from, to))
+        Ok(from_overlay == to_overlay && revisions.rollout_state.is_rollback(from, to))
     }
 
     /// Returns true if the node runs a pod that a drain would evict, or if the agent may not look.
@@ -185,7 +187,9 @@ impl Cluster {
         match pods {
             Ok(pods) => Ok(!pods.iter().all(stays_during_drain)),
             Err(error) if error.is_rejected() => Ok(true),
-            Err(error) => bail!(Away(format!("cannot list the node's pods: {error}"))),
+            Err(error) => bail!(ApiUnavailable(format!(
+                "cannot list the node's pods: {error}"
+            ))),
         }
     }
 
@@ -268,14 +272,16 @@ impl Cluster {
                 .entry(title.clone())
                 .or_insert_with(Instant::now);
             if since.elapsed() < grant_wait {
-                bail!(Away(format!("waiting for the controller to grant {title}")));
+                bail!(ApiUnavailable(format!(
+                    "waiting for the controller to grant {title}"
+                )));
             }
             bail!(NotGranted(message));
         }
         if error.is_rejected() && !error.is_throttled() {
             bail!(message);
         }
-        bail!(Away(message))
+        bail!(ApiUnavailable(message))
     }
 }
 

@@ -7,13 +7,13 @@ use crate::agent::os::FORCE_FILE;
 use crate::agent::state::Rejection;
 use crate::agent::update::retry::Backoff;
 use crate::agent::update::updater::{LocalStatus, PendingReboot};
-use crate::api::{AgentState, Report};
+use crate::api::{AgentReport, AgentState};
 use crate::rollout::{DRAIN, Node, Phase, UNCORDON};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum NodeStep {
     /// There is nothing to do but to write this report to the Node.
-    Report(Report),
+    Report(AgentReport),
     /// Update the machine to the revision with this name.
     Update(String),
     Reboot(PendingReboot),
@@ -73,7 +73,7 @@ pub(super) fn next_step(
 /// The revision that the machine should run. The Node's desired revision counts only until the Node
 /// shows that it was reached; after that, the machine's own revision does.
 pub(super) fn target_revision<'a>(node: &'a Node, status: &'a LocalStatus) -> Option<&'a str> {
-    if let Some(desired) = node.orders.desired.as_deref() {
+    if let Some(desired) = node.desired.revision.as_deref() {
         let is_under_way =
             matches!(node.agent.phase, Phase::Working | Phase::Failed) && !status.is_at_first_boot;
         // The Node may show a revision as done whose reboot came later, and failed.
@@ -105,11 +105,11 @@ pub(super) fn has_requested_drain(node: &Node) -> bool {
 pub(super) fn drain_progress(node: &Node, request: &str) -> Drain {
     if node.agent.request.as_deref() != Some(request) {
         Drain::NotRequested
-    } else if node.orders.answer.as_deref() != Some(request) {
+    } else if node.desired.last_applied_request.as_deref() != Some(request) {
         Drain::Requested
     } else if node.is_cordoned {
         Drain::Done
-    } else if node.orders.cordoned {
+    } else if node.desired.cordoned_by_us {
         // The controller's own cordon has been lifted, so it will drain again.
         Drain::Requested
     } else {
@@ -118,12 +118,12 @@ pub(super) fn drain_progress(node: &Node, request: &str) -> Drain {
 }
 
 /// The fields that every report has.
-pub(super) fn base_report(node: &Node, status: &LocalStatus) -> Report {
+pub(super) fn base_report(node: &Node, status: &LocalStatus) -> AgentReport {
     let target = target_revision(node, status);
     let current = current_revision(node, status);
     // The machine has come to a revision that nobody asked for, as when it is provisioned anew.
     let is_announcement = target == current
-        && node.orders.desired.as_deref() != current
+        && node.desired.revision.as_deref() != current
         && node.agent.current.as_deref() != current;
     let mut failed = None;
     if let Some(rejection) = &status.rejected
@@ -133,57 +133,66 @@ pub(super) fn base_report(node: &Node, status: &LocalStatus) -> Report {
     {
         failed = Some(rejection.name.clone());
     }
-    Report {
-        is_announcement,
+    AgentReport {
+        is_initial_config: is_announcement,
         current: current.map(str::to_owned),
-        failed,
-        owed: status.owed.clone(),
-        ..Report::default()
+        failed_revision: failed,
+        owed_changes: status.owed.clone(),
+        ..AgentReport::default()
     }
 }
 
 /// The report of a node that is working on an update.
-pub(super) fn working_report(node: &Node, status: &LocalStatus) -> Report {
-    Report {
-        stance: AgentState::Working,
+pub(super) fn working_report(node: &Node, status: &LocalStatus) -> AgentReport {
+    AgentReport {
+        state: AgentState::Working,
         ..base_report(node, status)
     }
 }
 
 /// The report of a node that has written `revision`, and goes on serving until someone asks for its
 /// reboot.
-pub(super) fn reboot_pending_report(node: &Node, status: &LocalStatus, revision: &str) -> Report {
+pub(super) fn reboot_pending_report(
+    node: &Node,
+    status: &LocalStatus,
+    revision: &str,
+) -> AgentReport {
     let status = LocalStatus {
         current: Some(revision.to_owned()),
         uncommitted: Vec::new(),
         ..status.clone()
     };
-    Report {
+    AgentReport {
         awaits_reboot: true,
         ..settled_report(node, &status, revision)
     }
 }
 
 /// The report of a node that has nothing to do. If it was drained, it asks to be uncordoned.
-fn settled_report(node: &Node, status: &LocalStatus, target: &str) -> Report {
+fn settled_report(node: &Node, status: &LocalStatus, target: &str) -> AgentReport {
     let mut report = base_report(node, status);
     match &status.drift {
         Some(drift) => {
-            report.stance = AgentState::Degraded;
+            report.state = AgentState::Degraded;
             report.reason = drift.clone();
         }
-        None => report.stance = idle_state(status.current.as_deref()),
+        None => report.state = idle_state(status.current.as_deref()),
     }
     if has_requested_drain(node) {
-        report.request = Some(format!("{UNCORDON}{target}"));
+        report.drain_request = Some(format!("{UNCORDON}{target}"));
     }
     report
 }
 
 /// The report of a node that can do nothing for now. A reboot that was pending stays so.
-fn waiting_report(node: &Node, status: &LocalStatus, state: AgentState, reason: String) -> Report {
-    Report {
-        stance: state,
+fn waiting_report(
+    node: &Node,
+    status: &LocalStatus,
+    state: AgentState,
+    reason: String,
+) -> AgentReport {
+    AgentReport {
+        state,
         reason,
         awaits_reboot: node.agent.awaits_reboot && !status.uncommitted.is_empty(),
         ..base_report(node, status)
@@ -191,18 +200,18 @@ fn waiting_report(node: &Node, status: &LocalStatus, state: AgentState, reason: 
 }
 
 /// The report of a node whose target has been rolled back, and is not tried again.
-fn rejection_report(node: &Node, status: &LocalStatus, rejection: &Rejection) -> Report {
+fn rejection_report(node: &Node, status: &LocalStatus, rejection: &Rejection) -> AgentReport {
     let Rejection { name, reason, .. } = rejection;
     let has_failed_trial = rejection.failed_trial.is_some();
     let reason = if has_failed_trial && status.is_guarded {
-        format!("{reason}; the update has been undone")
+        format!("{reason}; the update has been rolled back")
     } else {
         format!("{name}: {reason}; it was undone, and waits for another config or for {FORCE_FILE}")
     };
     let mut report = waiting_report(node, status, AgentState::Degraded, reason);
     // The machine is as it was before the update, so it can serve while it waits.
     if has_failed_trial && has_requested_drain(node) {
-        report.request = Some(format!("{UNCORDON}{name}"));
+        report.drain_request = Some(format!("{UNCORDON}{name}"));
     }
     report
 }
@@ -223,7 +232,7 @@ mod tests {
         let name = |name: &str| (!name.is_empty()).then(|| name.to_owned());
         let mut node = Node::default();
         node.agent.current = name(current);
-        node.orders.desired = name(desired);
+        node.desired.revision = name(desired);
         node.agent.phase = phase;
         node
     }
@@ -260,7 +269,7 @@ mod tests {
         NodeStep::Update(revision.to_owned())
     }
 
-    fn reported(node: &Node, status: &LocalStatus) -> Report {
+    fn reported(node: &Node, status: &LocalStatus) -> AgentReport {
         match step(node, status) {
             NodeStep::Report(report) => report,
             other => panic!("{other:?}"),
@@ -270,12 +279,12 @@ mod tests {
     #[test]
     fn a_reprovisioned_machine_announces_its_config_and_ignores_its_old_node() {
         let report = reported(&node("a", "a", Phase::Done), &running("b"));
-        assert_eq!(report.stance, AgentState::Done);
+        assert_eq!(report.state, AgentState::Done);
         assert_eq!(report.current.as_deref(), Some("b"));
-        assert!(report.is_announcement);
+        assert!(report.is_initial_config);
 
         let report = reported(&node("a", "b", Phase::Working), &running("b"));
-        assert!(!report.is_announcement);
+        assert!(!report.is_initial_config);
     }
 
     #[test]
@@ -294,9 +303,9 @@ mod tests {
     fn a_rejected_revision_waits_for_another_target_or_the_force_file() {
         let failed = running_a_after_b_failed();
         let report = reported(&node("a", "b", Phase::Working), &failed);
-        assert_eq!(report.stance, AgentState::Degraded);
+        assert_eq!(report.state, AgentState::Degraded);
         let report = reported(&node("a", "a", Phase::Failed), &failed);
-        assert_eq!(report.stance, AgentState::Done);
+        assert_eq!(report.state, AgentState::Done);
         assert_eq!(
             step(&node("a", "c", Phase::Failed), &failed),
             update_to("c")
@@ -320,15 +329,15 @@ mod tests {
             ..running("a")
         };
         let report = reboot_pending_report(&node("a", "b", Phase::Working), &written, "b");
-        assert_eq!(report.stance, AgentState::Done);
+        assert_eq!(report.state, AgentState::Done);
         assert_eq!(report.current.as_deref(), Some("b"));
         assert!(report.awaits_reboot);
-        assert!(!report.is_announcement);
+        assert!(!report.is_initial_config);
 
         let mut drained = node("a", "b", Phase::Working);
         drained.agent.request = Some("drain-b".to_owned());
         let report = reboot_pending_report(&drained, &written, "b");
-        assert_eq!(report.request.as_deref(), Some("uncordon-b"));
+        assert_eq!(report.drain_request.as_deref(), Some("uncordon-b"));
 
         for desired in ["b", ""] {
             let step = step(&node("b", desired, Phase::Done), &written);
@@ -336,9 +345,9 @@ mod tests {
         }
 
         let report = reported(&node("b", "b", Phase::Done), &running_a_after_b_failed());
-        assert_eq!(report.stance, AgentState::Degraded);
+        assert_eq!(report.state, AgentState::Degraded);
         assert_eq!(report.current.as_deref(), Some("a"));
-        assert!(!report.is_announcement);
+        assert!(!report.is_initial_config);
     }
 
     #[test]
@@ -347,8 +356,8 @@ mod tests {
         assert_eq!(drain_progress(&node, "drain-b"), Drain::NotRequested);
         node.agent.request = Some("drain-b".to_owned());
         assert_eq!(drain_progress(&node, "drain-b"), Drain::Requested);
-        node.orders.answer = node.agent.request.clone();
-        node.orders.cordoned = true;
+        node.desired.last_applied_request = node.agent.request.clone();
+        node.desired.cordoned_by_us = true;
         node.is_cordoned = true;
         assert_eq!(drain_progress(&node, "drain-b"), Drain::Done);
         node.is_cordoned = false;

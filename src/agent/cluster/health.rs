@@ -10,9 +10,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Api, Client};
 
-use super::client::Away;
+use super::client::ApiUnavailable;
 use crate::agent::os::{Root, checks};
-use crate::agent::state::Proof;
+use crate::agent::state::CommitCondition;
 use crate::api::{NodeObject, Protocol};
 use crate::k8s::{ApiError, ClientOptions, send};
 use crate::model::RolloutGuards;
@@ -21,7 +21,7 @@ use crate::model::RolloutGuards;
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 /// Probes the node's health, and remembers what it needs from one probe to the next.
-pub(super) struct Witness {
+pub(super) struct HealthProbe {
     client_options: ClientOptions,
     node_name: String,
     /// The kubelet's Lease as it was first seen during the current trial.
@@ -49,7 +49,7 @@ pub(super) enum Health {
     Failed(String),
 }
 
-impl Witness {
+impl HealthProbe {
     pub fn new(client_options: ClientOptions, node_name: &str) -> Self {
         Self {
             client_options,
@@ -65,19 +65,19 @@ impl Witness {
     }
 
     /// Returns why the update cannot be committed yet, or None if it can.
-    pub async fn obstacle(
+    pub async fn unmet_condition(
         &mut self,
         protocol: &Protocol,
-        condition: Proof,
+        condition: CommitCondition,
     ) -> Result<Option<&'static str>> {
         // The client is new, because an open connection survives many kinds of broken network.
         let client = self
             .client_options
             .client()
             .await
-            .map_err(|error| Away(format!("{error:#}")))?;
+            .map_err(|error| ApiUnavailable(format!("{error:#}")))?;
         let nodes: Api<NodeObject> = Api::all(client.clone());
-        if condition != Proof::Readiness {
+        if condition != CommitCondition::Readiness {
             send(nodes.get(&self.node_name))
                 .await
                 .map_err(unavailable)?;
@@ -98,7 +98,7 @@ impl Witness {
     }
 
     /// Returns true if the Lease was renewed during this trial, or if the agent cannot have it.
-    async fn has_kubelet_renewed_lease(&mut self, client: Client) -> Result<bool, Away> {
+    async fn has_kubelet_renewed_lease(&mut self, client: Client) -> Result<bool, ApiUnavailable> {
         let leases: Api<Lease> = Api::namespaced(client, LEASE_NAMESPACE);
         let lease = match send(leases.get(&self.node_name)).await {
             Ok(lease) => lease,
@@ -151,6 +151,6 @@ impl Soak {
     }
 }
 
-fn unavailable(error: ApiError) -> Away {
-    Away(format!("cannot reach the API server anew: {error}"))
+fn unavailable(error: ApiError) -> ApiUnavailable {
+    ApiUnavailable(format!("cannot reach the API server anew: {error}"))
 }

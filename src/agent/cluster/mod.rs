@@ -27,7 +27,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::client::Cluster;
-use self::health::Witness;
+use self::health::HealthProbe;
 use self::work::Worker;
 use super::monitor::Monitor;
 use super::update::progress::{Network, Trigger};
@@ -51,7 +51,7 @@ pub(crate) struct Settings {
     pub root: PathBuf,
     /// None to use the dialect whose CRDs are installed.
     pub dialect: Option<Dialect>,
-    pub access: ClientOptions,
+    pub client_options: ClientOptions,
 }
 
 /// What the admin port reports. It is empty until the cluster has been reached.
@@ -103,35 +103,35 @@ async fn reconcile_loop(
     admin_state: &AdminState,
 ) -> Result<()> {
     let offline_from = Instant::now() + CONNECT_WAIT;
-    let is_ours = monitor.machine().is_surely_ours();
+    let is_ours = monitor.lock().is_known_to_be_managed();
     let (cluster, mut other_operator) = tokio::select! {
         connected = connect(client, settings) => connected?,
         never = monitor_offline(monitor, offline_from, is_ours) => match never {},
     };
-    let probe = Witness::new(settings.access.clone(), &settings.node);
+    let probe = HealthProbe::new(settings.client_options.clone(), &settings.node);
     let mut worker = Worker::new(cluster, monitor, probe);
     loop {
         let operator = other_operator.borrow_and_update().clone();
         let next_pass = match operator {
             OtherOperator::Present(message) => {
-                worker.stand_back(message);
+                worker.yield_to_other_operator(message);
                 None
             }
             _ => worker.pass().await,
         };
-        let next_event_retry = worker.tell().await;
+        let next_event_retry = worker.send_events().await;
         let metrics = LatestMetrics {
             protocol: worker.cluster.dialect.protocol(),
-            values: worker.measures(Timestamp::now()),
+            values: worker.collect_metrics(Timestamp::now()),
         };
         *admin_state.lock() = Some(metrics);
 
         let wake_at = [next_pass, next_event_retry].into_iter().flatten().min();
         tokio::select! {
             _ = worker.cluster.node.changed() => {}
-            _ = worker.cluster.policies.changed() => worker.doubt_conduct(),
+            _ = worker.cluster.policies.changed() => worker.invalidate_policy(),
             _ = other_operator.changed() => {}
-            () = monitor.has_looked.notified() => {}
+            () = monitor.scan_done.notified() => {}
             () = sleep_until(wake_at) => {}
         }
     }
@@ -160,10 +160,10 @@ async fn monitor_offline(monitor: &Monitor, start: Instant, is_ours: bool) -> In
     tokio::time::sleep_until(start.into()).await;
     // A machine that OpenShift's daemon managed is left alone until that daemon is known to be
     // gone.
-    monitor.suspend(!is_ours);
+    monitor.set_suspended(!is_ours);
     loop {
-        monitor.has_looked.notified().await;
-        monitor.machine().log_events();
+        monitor.scan_done.notified().await;
+        monitor.lock().log_events();
     }
 }
 

@@ -66,7 +66,7 @@ pub(super) fn publish_if_newer(sender: &NodeSender, node: NodeObject) {
     sender.send_if_modified(|latest| {
         let has_changed = match latest {
             Some(known) if is_older(&node, known) => return false,
-            Some(known) => !known.says_the_same_as(&node),
+            Some(known) => !known.is_same_for_agent(&node),
             None => true,
         };
         *latest = Some(node);

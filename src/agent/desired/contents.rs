@@ -9,15 +9,15 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Layout;
+use super::Planner;
 use crate::agent::os::Store;
 use crate::agent::state::{FsEntry, Permissions};
 use crate::ignition::{canonical_json, sha256};
-use crate::plan::declared::{Digest, Part};
+use crate::plan::desired_state::{ContentPart, Digest};
 
 /// The remote sources that the caller has downloaded into the store. The planner downloads nothing.
 #[derive(Default)]
-pub(in crate::agent) struct Supply {
+pub(in crate::agent) struct Downloaded {
     /// The SHA-256 of each source's contents, by [`source_key`].
     pub fetched: BTreeMap<String, String>,
 }
@@ -27,7 +27,7 @@ pub(in crate::agent) fn source_key(resource: &Value) -> String {
     sha256(canonical_json(resource.clone()).as_bytes())
 }
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Stages a text, and returns a file with that text.
     pub(super) fn stage_text(&self, text: String, permissions: Permissions) -> FsEntry {
         FsEntry::file(self.store.stage_bytes(text.into_bytes()), permissions)
@@ -58,10 +58,14 @@ impl Layout<'_> {
     }
 
     /// Returns the SHA-256 of one part of a file. Fails if the store does not have its contents.
-    pub(super) fn part_sha256(&mut self, part: &Part, downloads: &Supply) -> Result<String> {
+    pub(super) fn part_sha256(
+        &mut self,
+        part: &ContentPart,
+        downloads: &Downloaded,
+    ) -> Result<String> {
         let resource = match part {
-            Part::Inline(digest) => return self.inline_sha256(digest),
-            Part::Remote(resource) => resource,
+            ContentPart::Inline(digest) => return self.inline_sha256(digest),
+            ContentPart::Remote(resource) => resource,
         };
         if resource["source"].as_str().is_none_or(str::is_empty) {
             return Ok(self.store.stage_bytes(Vec::new()));

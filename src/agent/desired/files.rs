@@ -5,22 +5,26 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::want::Change;
-use super::{Layout, Supply, Tables, allows_any_contents, appended_table};
+use super::{Downloaded, Planner, Tables, allows_any_contents, appended_table};
 use crate::agent::state::{Enforcement, FsEntry, Permissions};
 use crate::document::quoted;
 use crate::ignition::Entry;
-use crate::plan::declared::{self, DesiredState, PathSpec};
+use crate::plan::desired_state::{self, DesiredState, PathSpec};
 
 /// What all the paths of a config are planned with.
 struct Inputs<'a> {
-    downloads: &'a Supply,
+    downloads: &'a Downloaded,
     /// The planned accounts. An error here concerns only the entries that give an owner by name.
     tables: Result<Tables>,
 }
 
 impl Inputs<'_> {
     /// Returns `base` with the mode, user and group that an entry sets, where it sets them.
-    fn permissions(&self, base: Permissions, declared: &declared::Access) -> Result<Permissions> {
+    fn permissions(
+        &self,
+        base: Permissions,
+        declared: &desired_state::PathAttributes,
+    ) -> Result<Permissions> {
         let uid = match &declared.user.name {
             Some(name) => self.tables()?.uid(name)?,
             None => declared.user.id.unwrap_or(base.uid),
@@ -38,8 +42,8 @@ impl Inputs<'_> {
     }
 }
 
-impl Layout<'_> {
-    pub(super) fn plan_files(&mut self, desired: &DesiredState, downloads: &Supply) {
+impl Planner<'_> {
+    pub(super) fn plan_files(&mut self, desired: &DesiredState, downloads: &Downloaded) {
         // Lines that are appended to an account file are planned with the accounts.
         let mut specs: Vec<_> = desired
             .paths
@@ -68,14 +72,14 @@ impl Layout<'_> {
                 );
                 // A file with no managed contents may be a log: large, and written all the time.
                 if planner.can_ignore_contents(&path, spec) {
-                    planner.plan.interest.contents_ignored.insert(path.clone());
+                    planner.plan.watch_set.contents_ignored.insert(path.clone());
                 }
                 let (wanted, change) = planner.wanted_entry(&path, spec, &inputs)?;
                 // useradd and passwd write the account files too, and that is not drift.
                 let enforcement = if Tables::is_account_file(&path) {
-                    Enforcement::Loose
+                    Enforcement::Exists
                 } else {
-                    Enforcement::Guarded
+                    Enforcement::Exact
                 };
                 planner.want_change(change, &path, wanted, enforcement, Some(&entry))
             });
@@ -98,7 +102,7 @@ impl Layout<'_> {
             matches!(spec, PathSpec::File { contents: None, append, .. } if append.is_empty());
         let had_no_contents = self
             .managed(path)
-            .is_none_or(|managed| allows_any_contents(&managed.node));
+            .is_none_or(|managed| allows_any_contents(&managed.wanted));
         sets_no_contents && had_no_contents && !self.wanted.contains_key(path)
     }
 
@@ -118,7 +122,7 @@ impl Layout<'_> {
             } => {
                 let link = FsEntry::Link {
                     target: target.clone(),
-                    access: inputs.permissions(Permissions::roots(0o777), access)?,
+                    access: inputs.permissions(Permissions::root_owned(0o777), access)?,
                 };
                 Ok((link, Change::Replace))
             }
@@ -127,7 +131,7 @@ impl Layout<'_> {
                 let (base, change) = match self.planned(path)? {
                     FsEntry::Directory(existing) => (existing, Change::Modify),
                     existing if existing == FsEntry::Absent || *overwrite => {
-                        (Permissions::roots(0o755), Change::Replace)
+                        (Permissions::root_owned(0o755), Change::Replace)
                     }
                     _ => bail!("the machine has a file there; set `overwrite` to replace it"),
                 };
@@ -168,7 +172,7 @@ impl Layout<'_> {
     fn hard_link_to(&self, target: &str) -> Result<FsEntry> {
         let target = self.resolve_parent(target)?;
         match self.planned(&target)? {
-            FsEntry::File { .. } | FsEntry::Hard(_) => Ok(FsEntry::Hard(target)),
+            FsEntry::File { .. } | FsEntry::HardLink(_) => Ok(FsEntry::HardLink(target)),
             _ => bail!("its target {} is not a file", quoted(&target)),
         }
     }
@@ -178,7 +182,7 @@ impl Layout<'_> {
         if change == Change::Replace || existing == FsEntry::Absent {
             return Ok(BaseFile {
                 sha256: None,
-                permissions: Permissions::roots(0o644),
+                permissions: Permissions::root_owned(0o644),
             });
         }
         let FsEntry::File { sha256, access, .. } = existing else {

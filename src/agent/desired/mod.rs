@@ -26,24 +26,24 @@ use anyhow::Result;
 pub(super) use self::accounts::appended::{appended_table, lines_by_account};
 pub(super) use self::accounts::tables::{Tables, column};
 pub(super) use self::accounts::{BASE_USER, SSH_KEYS_FILE};
-pub(super) use self::contents::{Supply, source_key};
+pub(super) use self::contents::{Downloaded, source_key};
 pub(super) use self::unit_lookup::UnitFile;
 pub(super) use self::units::PRESET_FILE;
-use super::os::watch::Interest;
+use super::os::watch::WatchSet;
 use super::os::{Root, Store};
 use super::state::{
     AccountLine, Accounts, AppliedState, Enforcement, FsEntry, Journal, ManagedPath, Permissions,
     Step,
 };
 use crate::ignition::Entry;
-use crate::plan::declared::DesiredState;
+use crate::plan::desired_state::DesiredState;
 
 /// The planner's result.
 ///
 /// An *entry* is one item of a config, such as a file, a unit or a user. The state refers to an
 /// entry by a string, its *key*.
 #[derive(Default)]
-pub(super) struct Laid {
+pub(super) struct FilePlan {
     /// The paths that the agent manages once the plan is applied.
     pub paths: BTreeMap<String, ManagedPath>,
     /// The accounts that the agent manages once the plan is applied.
@@ -64,15 +64,15 @@ pub(super) struct Laid {
     pub notes: Vec<String>,
     /// What cannot be changed in a home yet, by the key of the user's entry. Such a change is tried
     /// again later, and blocks nothing else.
-    pub lapses: BTreeMap<String, String>,
+    pub warnings: BTreeMap<String, String>,
     /// If there are errors, `steps` has only the changes that can be made despite them.
-    pub faults: Vec<String>,
+    pub errors: Vec<String>,
     /// The paths to watch, because a change to one may change the plan.
-    pub interest: Interest,
+    pub watch_set: WatchSet,
 }
 
 /// Builds one plan.
-pub(super) struct Layout<'a> {
+pub(super) struct Planner<'a> {
     root: &'a Root,
     store: &'a Store,
     /// What earlier configs have changed, and what was there before them.
@@ -90,10 +90,10 @@ pub(super) struct Layout<'a> {
     entries: BTreeMap<String, Entry>,
     /// The paths whose change has to wait. They keep their old record, and so are planned again.
     postponed: BTreeSet<String>,
-    plan: Laid,
+    plan: FilePlan,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Planner<'a> {
     pub fn new(
         root: &'a Root,
         store: &'a Store,
@@ -111,7 +111,7 @@ impl<'a> Layout<'a> {
             wanted: BTreeMap::new(),
             entries: BTreeMap::new(),
             postponed: BTreeSet::new(),
-            plan: Laid::default(),
+            plan: FilePlan::default(),
         }
     }
 
@@ -119,19 +119,19 @@ impl<'a> Layout<'a> {
     ///
     /// `extra_files` has the entry, path and text of each file that implements a setting which
     /// Ignition lacks.
-    pub fn of(
+    pub fn plan(
         mut self,
         desired: &DesiredState,
-        downloads: &Supply,
+        downloads: &Downloaded,
         extra_files: &[(Entry, &str, String)],
-    ) -> Laid {
+    ) -> FilePlan {
         self.plan_accounts(desired, downloads);
         self.plan_files(desired, downloads);
         for (entry, path, text) in extra_files {
-            let file = self.stage_text(text.clone(), Permissions::roots(0o644));
+            let file = self.stage_text(text.clone(), Permissions::root_owned(0o644));
             self.try_entry(entry, |planner| {
                 let path = planner.resolve_parent(path)?;
-                planner.want(&path, file, Enforcement::Guarded, Some(entry))
+                planner.want(&path, file, Enforcement::Exact, Some(entry))
             });
         }
         self.plan_units(desired);
@@ -141,13 +141,13 @@ impl<'a> Layout<'a> {
     /// Plans one entry. An error is recorded, so that it does not hide the errors of other entries.
     fn try_entry(&mut self, entry: &Entry, plan: impl FnOnce(&mut Self) -> Result<()>) {
         if let Err(error) = plan(self) {
-            self.plan.faults.push(format!("{entry}: {error:#}"));
+            self.plan.errors.push(format!("{entry}: {error:#}"));
         }
     }
 
     /// Returns the applied state's record of a path, if the agent manages that path already.
     fn managed(&self, path: &str) -> Option<&'a ManagedPath> {
-        self.applied.holdings.paths.get(path)
+        self.applied.managed.paths.get(path)
     }
 }
 

@@ -8,19 +8,19 @@ use std::mem::discriminant;
 
 use anyhow::{Result, bail};
 
-use super::{Laid, Layout, SSH_KEYS_FILE, allows_any_contents};
+use super::{FilePlan, Planner, SSH_KEYS_FILE, allows_any_contents};
 use crate::agent::os::{join, parent};
 use crate::agent::state::{Enforcement, FsEntry, ManagedPath, Step};
 use crate::document::quoted;
 use crate::ignition::sha256;
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Plans the steps, and returns the finished plan.
-    pub(super) fn finish(mut self) -> Laid {
+    pub(super) fn finish(mut self) -> FilePlan {
         // Copied first, because planning a step may change a record.
         let wanted = self.wanted_in_step_order();
         // The paths of an entry that has an error must not be taken to have left the config.
-        if self.plan.faults.is_empty() {
+        if self.plan.errors.is_empty() {
             self.plan_restores();
         }
         for (path, record) in &wanted {
@@ -33,9 +33,9 @@ impl Layout<'_> {
     /// Removals come first, a directory after its contents, and a hard link after its target.
     fn wanted_in_step_order(&self) -> Vec<(String, ManagedPath)> {
         let mut wanted: Vec<_> = self.wanted.clone().into_iter().rev().collect();
-        wanted.sort_by_key(|(_, record)| match record.node {
+        wanted.sort_by_key(|(_, record)| match record.wanted {
             FsEntry::Absent => 0,
-            FsEntry::Hard(_) => 2,
+            FsEntry::HardLink(_) => 2,
             _ => 1,
         });
         wanted
@@ -43,7 +43,7 @@ impl Layout<'_> {
 
     /// Plans to restore each managed path that is no longer wanted, a directory after its contents.
     fn plan_restores(&mut self) {
-        for (path, managed) in self.applied.holdings.paths.iter().rev() {
+        for (path, managed) in self.applied.managed.paths.iter().rev() {
             if self.wanted.contains_key(path) {
                 continue;
             }
@@ -56,8 +56,8 @@ impl Layout<'_> {
         }
     }
 
-    fn into_plan(self) -> Laid {
-        let managed_before = &self.applied.holdings.paths;
+    fn into_plan(self) -> FilePlan {
+        let managed_before = &self.applied.managed.paths;
         let mut plan = self.plan;
         plan.paths = self.wanted;
         for path in self.postponed {
@@ -67,7 +67,7 @@ impl Layout<'_> {
             };
         }
         // An incomplete plan forgets nothing.
-        if !plan.faults.is_empty() {
+        if !plan.errors.is_empty() {
             for (path, managed) in managed_before {
                 if !plan.paths.contains_key(path) {
                     plan.paths.insert(path.clone(), managed.clone());
@@ -81,8 +81,8 @@ impl Layout<'_> {
             }
         }
         let read_paths = self.disk_cache.into_inner().into_keys();
-        plan.interest.paths.extend(read_paths);
-        plan.interest.listed_directories = self.listed_directories.into_inner();
+        plan.watch_set.paths.extend(read_paths);
+        plan.watch_set.listed_directories = self.listed_directories.into_inner();
         plan
     }
 
@@ -124,12 +124,12 @@ impl Layout<'_> {
             Err(error) if is_for_user(record) => {
                 let warning = format!("{} cannot be changed yet: {error:#}", quoted(path));
                 let user = record.entry.clone();
-                self.plan.lapses.entry(user).or_insert(warning);
+                self.plan.warnings.entry(user).or_insert(warning);
                 self.postponed.insert(path.to_owned());
             }
             Err(error) => {
                 let message = format!("path {}: {error:#}", quoted(path));
-                self.plan.faults.push(message);
+                self.plan.errors.push(message);
             }
         }
     }
@@ -138,7 +138,7 @@ impl Layout<'_> {
     /// and the edit would be lost.
     fn contents_to_back_up(&self, path: &str, record: &ManagedPath, step: &Step) -> Option<String> {
         let expected = match self.managed(path) {
-            Some(managed) => managed.node.clone(),
+            Some(managed) => managed.wanted.clone(),
             None => {
                 let vendor_copy = self.vendor_copy(path).ok()?;
                 // A saved original includes any local edits. The vendor's copy does not.
@@ -189,11 +189,11 @@ impl Layout<'_> {
             .open_update
             .is_some_and(|journal| journal.steps.contains_key(path));
         if let Some(managed) = self.managed(path)
-            && let FsEntry::Hard(target) = &managed.node
+            && let FsEntry::HardLink(target) = &managed.wanted
             && !is_in_open_update
             && self.root.is_same_file(path, target)
         {
-            return Ok(managed.node.clone());
+            return Ok(managed.wanted.clone());
         }
         Ok(found)
     }
@@ -216,8 +216,8 @@ impl Layout<'_> {
     /// Returns what to write at a wanted path, or None if the path needs no change.
     fn entry_to_write(&mut self, path: &str, wanted: &ManagedPath) -> Result<Option<FsEntry>> {
         let found = self.on_disk_with_hard_links(path)?;
-        let applied = self.managed(path).map(|managed| &managed.node);
-        let mut after = wanted.node.clone();
+        let applied = self.managed(path).map(|managed| &managed.wanted);
+        let mut after = wanted.wanted.clone();
         if let FsEntry::File { sha256, .. } = &mut after
             && sha256.is_none()
         {
@@ -233,7 +233,7 @@ impl Layout<'_> {
             }
         }
         let is_in_place = match &after {
-            FsEntry::Hard(target) => {
+            FsEntry::HardLink(target) => {
                 let is_linked = || {
                     found == after || (applied.is_none() && self.root.is_same_file(path, target))
                 };
@@ -241,14 +241,14 @@ impl Layout<'_> {
             }
             _ => found.satisfies(&after),
         };
-        let has_config_changed = applied != Some(&wanted.node);
-        let is_enforced = match wanted.care {
-            Enforcement::Guarded => true,
-            Enforcement::Loose => {
+        let has_config_changed = applied != Some(&wanted.wanted);
+        let is_enforced = match wanted.enforcement {
+            Enforcement::Exact => true,
+            Enforcement::Exists => {
                 let has_other_type = discriminant(&found) != discriminant(&after);
                 has_config_changed || has_other_type
             }
-            Enforcement::Seed => {
+            Enforcement::InitialOnly => {
                 let is_untouched = found.satisfies(applied.unwrap_or(&FsEntry::Absent));
                 has_config_changed && is_untouched
             }
@@ -274,13 +274,13 @@ impl Layout<'_> {
     fn entry_to_restore(&mut self, path: &str, managed: &ManagedPath) -> Result<Option<FsEntry>> {
         let found = self.on_disk_with_hard_links(path)?;
         let mut original = self.original(path)?;
-        let had_unmanaged_contents = allows_any_contents(&managed.node);
+        let had_unmanaged_contents = allows_any_contents(&managed.wanted);
         if had_unmanaged_contents {
             forget_contents(&mut original);
         }
         let is_unreachable = self.is_below_non_directory(path);
         let is_edited_by_user =
-            managed.care == Enforcement::Seed && !found.satisfies(&managed.node);
+            managed.enforcement == Enforcement::InitialOnly && !found.satisfies(&managed.wanted);
         if found.satisfies(&original) || is_edited_by_user {
             return Ok(None);
         }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 
-use super::Layout;
+use super::Planner;
 use super::install::{Install, UnitName};
 use crate::agent::os::{file_name, join};
 use crate::agent::state::FsEntry;
-use crate::ignition::{UNIT_DIRECTORY, template_of};
+use crate::ignition::{UNIT_DIRECTORY, template_name};
 
 /// The parents of systemd's `system` and `system-preset` directories, highest priority first.
 const SEARCH_PATH: [&str; 4] = [
@@ -41,7 +41,7 @@ enum View {
     Original,
 }
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Resolves a path that is relative to `/etc/systemd/system`.
     pub fn unit_path(&self, relative: &str) -> Result<String> {
         self.resolve_parent(&join(UNIT_DIRECTORY, relative))
@@ -129,7 +129,7 @@ impl Layout<'_> {
     fn find_unit_in(&self, view: View, name: &str) -> Result<Option<UnitFile>> {
         // An instance with no file of its own uses its template's.
         let mut file_names = vec![name.to_owned()];
-        if let Some(template) = template_of(name)
+        if let Some(template) = template_name(name)
             && template != name
         {
             file_names.push(template);

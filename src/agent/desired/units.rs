@@ -7,19 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::Layout;
+use super::Planner;
 use super::install::{UnitName, preset};
 use super::unit_lookup::{LinksByUnit, MASK_TARGET, UnitFile};
 use super::want::Change;
 use crate::agent::os::{file_name, join, parent};
 use crate::agent::state::{Enforcement, FsEntry, Permissions};
-use crate::ignition::{Entry, UNIT_DIRECTORY, template_of};
-use crate::plan::declared::{DesiredState, Digest, Unit};
+use crate::ignition::{Entry, UNIT_DIRECTORY, template_name};
+use crate::plan::desired_state::{DesiredState, Digest, Unit};
 
 /// The file in which Ignition lists the units to enable and to disable.
 pub(in crate::agent) const PRESET_FILE: &str = "/etc/systemd/system-preset/20-ignition.preset";
 
-impl Layout<'_> {
+impl Planner<'_> {
     pub(super) fn plan_units(&mut self, desired: &DesiredState) {
         for ((unit, name), digest) in &desired.dropins {
             let entry = Entry::Dropin(unit.clone(), name.clone());
@@ -42,16 +42,16 @@ impl Layout<'_> {
         if unit.mask == Some(true) {
             // Adoption records the links that the first boot left out because of this mask. They
             // stay absent for as long as the mask is there, and are made when it goes.
-            for (path, managed) in &self.applied.holdings.paths {
-                if managed.care == Enforcement::Seed && managed.entry == name {
-                    self.want(path, FsEntry::Absent, Enforcement::Seed, Some(entry))?;
+            for (path, managed) in &self.applied.managed.paths {
+                if managed.enforcement == Enforcement::InitialOnly && managed.entry == name {
+                    self.want(path, FsEntry::Absent, Enforcement::InitialOnly, Some(entry))?;
                 }
             }
         }
         let path = self.unit_path(name)?;
         if unit.mask == Some(true) {
             let mask = FsEntry::link(MASK_TARGET);
-            return self.want(&path, mask, Enforcement::Guarded, Some(entry));
+            return self.want(&path, mask, Enforcement::Exact, Some(entry));
         }
         if let Some(digest) = &unit.contents {
             return self.want_unit_file(name, digest, entry);
@@ -64,13 +64,13 @@ impl Layout<'_> {
 
     /// Plans a file whose path is relative to the unit directory.
     fn want_unit_file(&mut self, relative: &str, digest: &Digest, entry: &Entry) -> Result<()> {
-        let file = FsEntry::file(self.inline_sha256(digest)?, Permissions::roots(0o644));
+        let file = FsEntry::file(self.inline_sha256(digest)?, Permissions::root_owned(0o644));
         let path = self.unit_path(relative)?;
-        self.want(&path, file, Enforcement::Guarded, Some(entry))
+        self.want(&path, file, Enforcement::Exact, Some(entry))
     }
 
     fn want_removed(&mut self, path: &str, entry: &Entry) -> Result<()> {
-        self.want(path, FsEntry::Absent, Enforcement::Guarded, Some(entry))
+        self.want(path, FsEntry::Absent, Enforcement::Exact, Some(entry))
     }
 
     fn is_mask(&self, path: &str) -> Result<bool> {
@@ -124,7 +124,7 @@ impl Layout<'_> {
             self.remove_stale_links(&unit, &links, entry)?;
             for path in links {
                 if let Some(link) = self.link_to_unit(&unit, &path)? {
-                    self.want(&path, link, Enforcement::Guarded, Some(entry))?;
+                    self.want(&path, link, Enforcement::Exact, Some(entry))?;
                 }
             }
         }
@@ -208,8 +208,8 @@ impl Layout<'_> {
             text.push_str(line);
             text.push('\n');
         }
-        let file = self.stage_text(text, Permissions::roots(0o644));
-        self.want_change(Change::Modify, &path, file, Enforcement::Loose, None)
+        let file = self.stage_text(text, Permissions::root_owned(0o644));
+        self.want_change(Change::Modify, &path, file, Enforcement::Exists, None)
     }
 }
 
@@ -223,7 +223,7 @@ fn preset_lines(desired: &DesiredState) -> Vec<String> {
             Some(false) => "disable",
             None => continue,
         };
-        let template = template_of(name).unwrap_or(name.clone());
+        let template = template_name(name).unwrap_or(name.clone());
         let line = lines
             .entry(format!("{template}-{verb}d"))
             .or_insert_with(|| format!("{verb} {template}"));

@@ -11,12 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
-use super::Layout;
+use super::Planner;
 use crate::agent::os::{self, join, parent, split};
 use crate::agent::state::FsEntry;
 use crate::document::quoted;
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Returns what is at a path, as if the open update were rolled back.
     pub fn on_disk(&self, path: &str) -> Result<FsEntry> {
         let Some(step) = self.open_update.and_then(|journal| journal.steps.get(path)) else {
@@ -44,10 +44,10 @@ impl Layout<'_> {
         if let Some(found) = self.disk_cache.borrow().get(path) {
             return Ok(found.clone());
         }
-        let found = if self.plan.interest.contents_ignored.contains(path) {
+        let found = if self.plan.watch_set.contents_ignored.contains(path) {
             self.root.entry_without_contents(path)?
         } else {
-            self.root.node(path)?
+            self.root.entry(path)?
         };
         if let Some(sha256) = found.sha256() {
             self.store.stage_path(sha256, path);
@@ -89,7 +89,7 @@ impl Layout<'_> {
     /// Returns what will be at a path, according to the plan so far.
     pub(super) fn planned(&self, path: &str) -> Result<FsEntry> {
         match self.wanted.get(path) {
-            Some(wanted) => Ok(wanted.node.clone()),
+            Some(wanted) => Ok(wanted.wanted.clone()),
             None => self.original(path),
         }
     }
@@ -98,7 +98,7 @@ impl Layout<'_> {
     pub(super) fn list(&self, directory: &str) -> Result<BTreeSet<String>> {
         let mut names: BTreeSet<String> = self.root.list(directory)?.into_iter().collect();
         names.extend(names_in(directory, &self.wanted));
-        names.extend(names_in(directory, &self.applied.holdings.paths));
+        names.extend(names_in(directory, &self.applied.managed.paths));
         if let Some(journal) = self.open_update {
             names.extend(names_in(directory, &journal.steps));
         }

@@ -5,9 +5,9 @@
 
 use anyhow::{Result, bail};
 
-use super::Layout;
+use super::Planner;
 use crate::agent::os::{FORCE_FILE, STATE_DIRECTORY, parent};
-use crate::agent::state::{Enforcement, FsEntry, ManagedPath, Permissions, key};
+use crate::agent::state::{Enforcement, FsEntry, ManagedPath, Permissions, entry_key};
 use crate::document::quoted;
 use crate::ignition::Entry;
 
@@ -20,7 +20,7 @@ pub(super) enum Change {
     Modify,
 }
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Records that a resolved path is to be replaced with `wanted`.
     pub(super) fn want(
         &mut self,
@@ -49,12 +49,12 @@ impl Layout<'_> {
         }
         let original = self.original_to_save(change, path, &wanted)?;
         if let Some(entry) = entry {
-            self.entries.insert(key(entry), entry.clone());
+            self.entries.insert(entry_key(entry), entry.clone());
         }
         let record = ManagedPath {
-            node: wanted,
-            care: enforcement,
-            entry: entry.map(key).unwrap_or_default(),
+            wanted,
+            enforcement,
+            entry: entry.map(entry_key).unwrap_or_default(),
             original,
         };
         self.wanted.insert(path.to_owned(), record);
@@ -87,8 +87,8 @@ impl Layout<'_> {
                 quoted(parent)
             ),
             FsEntry::Absent => {
-                let directory = FsEntry::Directory(Permissions::roots(0o755));
-                self.want(parent, directory, Enforcement::Loose, None)
+                let directory = FsEntry::Directory(Permissions::root_owned(0o755));
+                self.want(parent, directory, Enforcement::Exists, None)
             }
             _ => bail!(
                 "the machine has a file at {}, where this needs a directory",

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::desired::Laid;
+use super::desired::FilePlan;
 use super::os::switch::{self, Side};
-use super::os::watch::Interest;
-use super::state::{AppliedState, Arrears, FsEntry, Step};
+use super::os::watch::WatchSet;
+use super::state::{AppliedState, CatchUp, FsEntry, Step};
 use super::update::describe::summarize;
 use super::update::disruption::drift_repair;
 use super::update::drift_tracker::{DriftTracker, Finding};
@@ -24,13 +24,13 @@ use crate::api::EventKind;
 use crate::document::quoted;
 use crate::model::{Drift, UnitJob, UnitOp};
 use crate::plan::DisruptionRules;
-use crate::plan::declared::{DesiredState, PathSpec, Revision};
+use crate::plan::desired_state::{DesiredState, PathSpec, Revision};
 
 /// How the machine differs from its revision.
 pub(super) struct Inspection {
     revision: Revision,
     /// The steps that would repair the files, accounts and units.
-    pub files: Laid,
+    pub files: FilePlan,
     /// The jobs that would follow those steps.
     pub jobs: Vec<UnitJob>,
     /// What only an update with a reboot would repair.
@@ -43,7 +43,7 @@ pub(super) struct Inspection {
 #[derive(Default)]
 pub(super) struct NextScan {
     /// The paths whose change calls for a scan.
-    pub watched: Interest,
+    pub watched: WatchSet,
     /// The time until the first paused repair may be made.
     pub pause: Option<Duration>,
 }
@@ -56,14 +56,14 @@ pub(super) fn inspect(updater: &Updater, target: Option<&Target>) -> Result<Opti
     if !updater.update_state().is_disk_settled() {
         return Ok(None);
     }
-    let live = updater.live_ledger();
+    let live = updater.live_state();
     let target_revision = target.map(|target| &target.revision);
     let Some(revision) = target_revision.or(live.revision.as_ref()) else {
         return Ok(None);
     };
-    let mut desired = revision.declared().map_err(anyhow::Error::msg)?;
+    let mut desired = revision.desired_state().map_err(anyhow::Error::msg)?;
     // What Ignition could not do is not drift, and waits for the first update.
-    if live.arrears == Some(Arrears::FirstBoot) {
+    if live.catch_up == Some(CatchUp::FirstBoot) {
         desired.system = Default::default();
         desired.paths.retain(|_, spec| *spec != PathSpec::Absent);
     }
@@ -83,12 +83,12 @@ pub(super) fn inspect(updater: &Updater, target: Option<&Target>) -> Result<Opti
     }))
 }
 
-fn repair_jobs(updater: &Updater, desired: &DesiredState, files: &Laid) -> Vec<UnitJob> {
+fn repair_jobs(updater: &Updater, desired: &DesiredState, files: &FilePlan) -> Vec<UnitJob> {
     let read_contents = |sha256: &str| updater.store.bytes(sha256).ok();
     let rules = DisruptionRules {
         old: Some(desired),
         new: desired,
-        conduct: &updater.state.policy,
+        policy: &updater.state.policy,
         contents: &read_contents,
     };
     let mut unit_jobs = Vec::new();
@@ -107,12 +107,12 @@ fn repair_jobs(updater: &Updater, desired: &DesiredState, files: &Laid) -> Vec<U
 /// those differences.
 pub(super) fn is_reverted(updater: &Updater) -> bool {
     updater.state.policy.drift == Drift::Revert
-        || updater.live_ledger().arrears == Some(Arrears::Deployment)
+        || updater.live_state().catch_up == Some(CatchUp::Deployment)
 }
 
 /// Makes the owed changes, repairs the drift if the policy says so, and records what is left.
 pub(super) fn enforce(updater: &mut Updater, mut inspection: Inspection, now: Instant) -> NextScan {
-    let watched = std::mem::take(&mut inspection.files.interest);
+    let watched = std::mem::take(&mut inspection.files.watch_set);
     let mut result = owed::make_changes(updater, &mut inspection.files);
     let mut pause = None;
     if is_reverted(updater) {
@@ -189,7 +189,7 @@ impl Inspection {
         if let Some(error) = repair_error {
             messages.push(format!("{error:#}"));
         }
-        messages.extend(self.files.faults.iter().cloned());
+        messages.extend(self.files.errors.iter().cloned());
         for unmet in &self.unmet_settings {
             messages.push(format!(
                 "{unmet}, which the force file or the next config fixes"
@@ -199,7 +199,7 @@ impl Inspection {
             Drift::Revert => !messages.is_empty(),
             policy => policy == Drift::Degrade,
         };
-        messages.extend(self.files.lapses.values().cloned());
+        messages.extend(self.files.warnings.values().cloned());
         if is_reverted(updater) {
             messages.extend(self.flapping.iter().cloned());
         } else {
@@ -238,10 +238,10 @@ fn repair(updater: &mut Updater, inspection: &mut Inspection) -> Result<()> {
     let mut applied = AppliedState {
         revision: Some(inspection.revision.clone()),
         fetched: files.fetched.clone(),
-        ..updater.live_ledger().clone()
+        ..updater.live_state().clone()
     };
     if differences.is_empty() || !is_reverted(updater) {
-        if differences.is_empty() && files.faults.is_empty() {
+        if differences.is_empty() && files.errors.is_empty() {
             mark_in_sync(&mut applied, files);
         }
         return updater.save_live_state(applied);
@@ -253,11 +253,11 @@ fn repair(updater: &mut Updater, inspection: &mut Inspection) -> Result<()> {
     let mut message = format!("{}; it is put back", summarize(&differences));
     for (path, sha256) in &files.displaced {
         // A full disk, or a file that is still being written, must not stop the repair.
-        if let Ok(copy) = store.keep_displaced(path, sha256) {
+        if let Ok(copy) = store.back_up(path, sha256) {
             message += &format!("; what was there is kept as {copy}");
         }
     }
-    store.keep(files.steps.values().filter_map(|step| step.after.sha256()))?;
+    store.persist(files.steps.values().filter_map(|step| step.after.sha256()))?;
     switch::to(
         Side::After,
         &updater.root,
@@ -277,8 +277,8 @@ fn repair(updater: &mut Updater, inspection: &mut Inspection) -> Result<()> {
 
 /// Adds what the repair is about to replace to the records. An original must be on record before
 /// it is replaced, and until it is restored.
-fn record_originals(applied: &mut AppliedState, files: &Laid) {
-    let managed = &mut applied.holdings;
+fn record_originals(applied: &mut AppliedState, files: &FilePlan) {
+    let managed = &mut applied.managed;
     for (path, planned) in &files.paths {
         if !managed.paths.contains_key(path) {
             managed.paths.insert(path.clone(), planned.clone());
@@ -290,11 +290,11 @@ fn record_originals(applied: &mut AppliedState, files: &Laid) {
 }
 
 /// Records that the disk is as `files` has planned it.
-fn mark_in_sync(applied: &mut AppliedState, files: &mut Laid) {
-    applied.holdings.paths = std::mem::take(&mut files.paths);
-    applied.holdings.accounts = files.accounts.clone();
-    if applied.arrears == Some(Arrears::Deployment) {
-        applied.arrears = None;
+fn mark_in_sync(applied: &mut AppliedState, files: &mut FilePlan) {
+    applied.managed.paths = std::mem::take(&mut files.paths);
+    applied.managed.accounts = files.accounts.clone();
+    if applied.catch_up == Some(CatchUp::Deployment) {
+        applied.catch_up = None;
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::is_reverted;
-use crate::agent::desired::Laid;
+use crate::agent::desired::FilePlan;
 use crate::agent::os::switch::{self, Side};
 use crate::agent::state::Step;
 use crate::agent::update::describe::summarize;
@@ -18,11 +18,14 @@ use crate::api::EventKind;
 use crate::document::quoted;
 
 /// Returns the steps of `files` that were owed, and can be taken now.
-pub(in crate::agent) fn possible_steps(updater: &Updater, files: &Laid) -> BTreeMap<String, Step> {
-    let live = updater.live_ledger();
+pub(in crate::agent) fn possible_steps(
+    updater: &Updater,
+    files: &FilePlan,
+) -> BTreeMap<String, Step> {
+    let live = updater.live_state();
     let mut steps = files.steps.clone();
     steps.retain(|path, _| {
-        let managed = files.paths.get(path).or(live.holdings.paths.get(path));
+        let managed = files.paths.get(path).or(live.managed.paths.get(path));
         managed.is_some_and(|managed| live.owed.contains_key(&managed.entry))
     });
     steps
@@ -30,23 +33,23 @@ pub(in crate::agent) fn possible_steps(updater: &Updater, files: &Laid) -> BTree
 
 /// Returns what is still owed after the possible steps: the reason, by the entry's key. Drift that
 /// cannot be repaired becomes owed too, if the policy is to repair it.
-pub(in crate::agent) fn remaining(updater: &Updater, files: &Laid) -> BTreeMap<String, String> {
-    let mut owed = files.lapses.clone();
+pub(in crate::agent) fn remaining(updater: &Updater, files: &FilePlan) -> BTreeMap<String, String> {
+    let mut owed = files.warnings.clone();
     if !is_reverted(updater) {
-        owed.retain(|entry, _| updater.live_ledger().owed.contains_key(entry));
+        owed.retain(|entry, _| updater.live_state().owed.contains_key(entry));
     }
     owed
 }
 
 /// Takes the owed steps, removes them from `files`, and records what is still owed.
-pub(super) fn make_changes(updater: &mut Updater, files: &mut Laid) -> Result<()> {
+pub(super) fn make_changes(updater: &mut Updater, files: &mut FilePlan) -> Result<()> {
     // A plan with errors leaves out what has left the config, so it cannot show that nothing is
     // owed.
-    if !files.faults.is_empty() {
+    if !files.errors.is_empty() {
         return Ok(());
     }
     let still_owed = remaining(updater, files);
-    let mut applied = updater.live_ledger().clone();
+    let mut applied = updater.live_state().clone();
     if applied.owed.is_empty() && still_owed.is_empty() {
         return Ok(());
     }
@@ -56,7 +59,7 @@ pub(super) fn make_changes(updater: &mut Updater, files: &mut Laid) -> Result<()
     // An original must be on record before it is replaced.
     for path in steps.keys() {
         if let Some(planned) = files.paths.get(path) {
-            let recorded = applied.holdings.paths.entry(path.clone());
+            let recorded = applied.managed.paths.entry(path.clone());
             recorded.or_insert_with(|| planned.clone());
         }
     }
@@ -67,17 +70,17 @@ pub(super) fn make_changes(updater: &mut Updater, files: &mut Laid) -> Result<()
         }
     }
     let contents = steps.values().filter_map(|step| step.after.sha256());
-    updater.store.keep(contents)?;
+    updater.store.persist(contents)?;
     if !steps.is_empty() {
         switch::to(Side::After, &updater.root, &updater.store, &steps, &[])?;
         let paths: Vec<String> = steps.keys().map(|path| quoted(path).to_string()).collect();
         let message = format!("the owed changes are made: {}", summarize(&paths));
-        updater.push_event(EventKind::Remark, message);
+        updater.push_event(EventKind::Info, message);
     }
 
     // The paths of the entries that were owed are now as `files` has them.
     let was_owed = std::mem::replace(&mut applied.owed, still_owed);
-    let paths = &mut applied.holdings.paths;
+    let paths = &mut applied.managed.paths;
     paths.retain(|_, managed| !was_owed.contains_key(&managed.entry));
     for (path, planned) in &files.paths {
         if was_owed.contains_key(&planned.entry) {

@@ -22,9 +22,9 @@ const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 /// How much of a program's standard error goes into an error message.
 const MAX_MESSAGE_BYTES: usize = 400;
 /// The time limit of an ordinary command.
-pub(in crate::agent) const MINUTES: Duration = Duration::from_mins(10);
+pub(in crate::agent) const COMMAND_TIMEOUT: Duration = Duration::from_mins(10);
 /// The time limit of a command that may download an OS image.
-pub(in crate::agent) const AN_HOUR: Duration = Duration::from_hours(1);
+pub(in crate::agent) const IMAGE_PULL_TIMEOUT: Duration = Duration::from_hours(1);
 
 /// Returns the path of a program below the root.
 pub(in crate::agent) fn find(root: &Root, program: &str) -> Result<String> {

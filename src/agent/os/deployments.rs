@@ -55,7 +55,7 @@ struct Listed {
 /// The deployment to roll back to no longer exists.
 #[derive(Debug, thiserror::Error)]
 #[error("the deployment that ran before is gone")]
-pub(in crate::agent) struct Gone;
+pub(in crate::agent) struct DeploymentGone;
 
 impl Manager {
     /// Finds the machine's manager. rpm-ostree is preferred, since it can do all that bootc can.
@@ -176,7 +176,7 @@ fn items(json: &Value) -> impl Iterator<Item = &Value> {
 ///
 /// The daemon continues a transaction whose client has died. It would stage the deployment after
 /// the update has been rolled back.
-pub(in crate::agent) fn read_at_rest(root: &Root) -> Result<Deployments> {
+pub(in crate::agent) fn cancel_and_read(root: &Root) -> Result<Deployments> {
     let deployments = read(root)?;
     if !deployments.is_busy {
         return Ok(deployments);
@@ -187,7 +187,7 @@ pub(in crate::agent) fn read_at_rest(root: &Root) -> Result<Deployments> {
 
 /// Lets ostree pull images with the kubelet's credentials, as OpenShift's daemon does. Does nothing
 /// if ostree has credentials already.
-pub(in crate::agent) fn lend_pull_secret(root: &Root) -> Result<()> {
+pub(in crate::agent) fn link_pull_secret(root: &Root) -> Result<()> {
     let has_credentials = ["/run", "/etc", "/usr/lib"]
         .iter()
         .any(|directory| root.exists(&format!("{directory}/ostree/auth.json")));
@@ -195,7 +195,7 @@ pub(in crate::agent) fn lend_pull_secret(root: &Root) -> Result<()> {
         return Ok(());
     }
     let link = root.resolve("/run/ostree/auth.json")?;
-    root.symlink(&link, PULL_SECRET, Permissions::roots(0o777))
+    root.symlink(&link, PULL_SECRET, Permissions::root_owned(0o777))
 }
 
 /// Returns true if the machine's bootc is recent enough to set kernel arguments.
@@ -203,7 +203,7 @@ pub(in crate::agent) fn bootc_sets_arguments(root: &Root) -> bool {
     run(root, &["bootc", "loader-entries", "--help"]).is_ok()
 }
 
-/// Makes the next boot start the earlier deployment `id`. Fails with [`Gone`] if that is deleted.
+/// Makes the next boot start the earlier deployment `id`. Fails with [`DeploymentGone`] if that is deleted.
 pub(in crate::agent) fn roll_back(root: &Root, id: &str) -> Result<()> {
     let mut deployments = read(root)?;
     // rpm-ostree refuses to roll back while anything is staged, such as Zincati's next release.
@@ -212,7 +212,7 @@ pub(in crate::agent) fn roll_back(root: &Root, id: &str) -> Result<()> {
         deployments = read(root)?;
     }
     if !deployments.all.iter().any(|known| known == id) {
-        bail!(Gone);
+        bail!(DeploymentGone);
     }
     if deployments.next != id {
         run(root, &[deployments.manager.program(), "rollback"])?;
@@ -221,5 +221,5 @@ pub(in crate::agent) fn roll_back(root: &Root, id: &str) -> Result<()> {
 }
 
 fn run(root: &Root, args: &[&str]) -> Result<String> {
-    command::run(root, args, command::MINUTES)
+    command::run(root, args, command::COMMAND_TIMEOUT)
 }

@@ -15,7 +15,7 @@ use ureq::http::Uri;
 use ureq::tls::Certificate;
 
 use super::{Root, Store};
-use crate::boot::additions::AUTHORITY;
+use crate::boot::additions::CA_PATH;
 use crate::http::client::{HttpClient, parse_certificates, system_ca_certs};
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{inline, list};
@@ -28,7 +28,7 @@ const MAX_BYTES: u64 = 4 << 30;
 const CA_BUNDLES: [&str; 3] = [
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/certs/ca-certificates.crt",
-    AUTHORITY,
+    CA_PATH,
 ];
 
 /// Downloads, unpacks and verifies a resource, and stages it in the store. Returns its SHA-256.

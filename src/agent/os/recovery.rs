@@ -42,7 +42,7 @@ fn install_program(root: &Root, path: &str) -> Result<()> {
     };
     let open_program = || File::open("/proc/self/exe").map_err(unreadable);
     let sha256 = copy_hashed(&mut open_program()?, &mut std::io::sink()).map_err(unreadable)?;
-    if root.node(path)?.sha256() != Some(&sha256) {
+    if root.entry(path)?.sha256() != Some(&sha256) {
         let mut program = open_program()?;
         let contents = FileContents::root_owned(&mut program, Some(&sha256), 0o755);
         root.write(path, contents)?;
@@ -63,12 +63,16 @@ fn install_unit(root: &Root) -> Result<()> {
     let wants_directory = root.resolve(&join(&unit_directory, "sysinit.target.wants"))?;
     let unit = join(&unit_directory, UNIT_NAME);
     let link = join(&wants_directory, UNIT_NAME);
-    let is_current = root.node(&unit)?.sha256() == Some(&sha256(UNIT_TEXT.as_bytes()));
-    if is_current && root.node(&link)? != FsEntry::Absent {
+    let is_current = root.entry(&unit)?.sha256() == Some(&sha256(UNIT_TEXT.as_bytes()));
+    if is_current && root.entry(&link)? != FsEntry::Absent {
         return Ok(());
     }
     root.write_bytes(&unit, UNIT_TEXT.as_bytes(), 0o644)?;
-    root.symlink(&link, &format!("../{UNIT_NAME}"), Permissions::roots(0o777))?;
+    root.symlink(
+        &link,
+        &format!("../{UNIT_NAME}"),
+        Permissions::root_owned(0o777),
+    )?;
     selinux::relabel(root, &BTreeSet::from([unit.as_str(), link.as_str()]))?;
     root.sync(&unit_directory)?;
     root.sync(&wants_directory)

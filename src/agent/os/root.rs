@@ -220,7 +220,7 @@ impl Root {
     }
 
     /// Describes what is at a resolved path. A regular file is read and hashed.
-    pub fn node(&self, path: &str) -> Result<FsEntry> {
+    pub fn entry(&self, path: &str) -> Result<FsEntry> {
         let Some(stat) = self.stat(path)? else {
             return Ok(FsEntry::Absent);
         };

@@ -45,7 +45,12 @@ pub(super) fn relabel(root: &Root, paths: &BTreeSet<&str>) -> Result<()> {
     }
     if !input.is_empty() {
         let mut setfiles = setfiles_command(root, &file_contexts)?;
-        command::output(&mut setfiles, &["setfiles"], &input, command::MINUTES)?;
+        command::output(
+            &mut setfiles,
+            &["setfiles"],
+            &input,
+            command::COMMAND_TIMEOUT,
+        )?;
     }
     Ok(())
 }

@@ -81,7 +81,7 @@ struct Versioned<T> {
 // The directory and its lock.
 impl Store {
     /// Creates a handle to the root's state directory, without creating or locking the directory.
-    pub fn of(root: Arc<Root>) -> Result<Self> {
+    pub fn new(root: Arc<Root>) -> Result<Self> {
         Ok(Self {
             directory: root.resolve(STATE_DIRECTORY)?,
             root,
@@ -127,7 +127,7 @@ impl Store {
 
     /// Kills the pilotlight process that has the lock, and returns its PID. The journal is designed
     /// to survive that.
-    pub fn end_holder(&self) -> Option<i32> {
+    pub fn kill_lock_holder(&self) -> Option<i32> {
         // Below any other root, the PIDs in `/proc` may not be those that this process sees.
         if self.root.path != Path::new("/") {
             return None;
@@ -206,14 +206,14 @@ impl Store {
             document,
         };
         let json = serde_json::to_string(&versioned)? + "\n";
-        self.keep(find_hashes(&json))?;
+        self.persist(find_hashes(&json))?;
         let path = self.path(name);
         self.root.write_bytes(&path, json.as_bytes(), 0o600)?;
         self.root.sync(&self.directory)
     }
 
     /// Deletes the journal durably.
-    pub fn close_journal(&self) -> Result<()> {
+    pub fn delete_journal(&self) -> Result<()> {
         self.root.remove(&self.path(JOURNAL_FILE))?;
         self.root.sync(&self.directory)
     }
@@ -229,7 +229,7 @@ impl Store {
     }
 
     /// Stages bytes whose SHA-256 the caller knows already.
-    pub fn offer_known(&self, sha256: &str, bytes: &Arc<[u8]>) {
+    pub fn stage_hashed(&self, sha256: &str, bytes: &Arc<[u8]>) {
         self.insert_staged(sha256, Staged::Memory(bytes.clone()));
     }
 
@@ -261,17 +261,17 @@ impl Store {
     }
 
     /// Forgets all staged contents.
-    pub fn withdraw_offers(&self) {
+    pub fn clear_staged(&self) {
         self.staged.take();
     }
 
     /// Persists the staged contents that a document refers to.
-    pub fn keep_all_of(&mut self, document: &impl Serialize) -> Result<()> {
-        self.keep(find_hashes(&serde_json::to_string(document)?))
+    pub fn persist_referenced(&mut self, document: &impl Serialize) -> Result<()> {
+        self.persist(find_hashes(&serde_json::to_string(document)?))
     }
 
     /// Persists the staged contents with these hashes. A hash that is not staged is ignored.
-    pub fn keep<'a>(&mut self, hashes: impl Iterator<Item = &'a str>) -> Result<()> {
+    pub fn persist<'a>(&mut self, hashes: impl Iterator<Item = &'a str>) -> Result<()> {
         self.ensure_lock()?;
         let directory = self.path(CONTENTS_DIRECTORY);
         let mut persisted: HashSet<String> = self.root.list(&directory)?.into_iter().collect();
@@ -291,7 +291,7 @@ impl Store {
 
     /// Returns true if the contents are staged or persisted.
     pub fn has(&self, sha256: &str) -> bool {
-        self.is_staged(sha256) || self.has_kept(sha256)
+        self.is_staged(sha256) || self.is_persisted(sha256)
     }
 
     fn is_staged(&self, sha256: &str) -> bool {
@@ -299,7 +299,7 @@ impl Store {
     }
 
     /// Returns true if the contents are persisted.
-    pub fn has_kept(&self, sha256: &str) -> bool {
+    pub fn is_persisted(&self, sha256: &str) -> bool {
         self.root.exists(&self.contents_path(sha256))
     }
 
@@ -329,7 +329,7 @@ impl Store {
     }
 
     /// Deletes the persisted contents that the state no longer refers to.
-    pub fn tidy(&self, state: &State) -> Result<()> {
+    pub fn gc(&self, state: &State) -> Result<()> {
         let json = serde_json::to_string(state)?;
         let referenced: HashSet<&str> = find_hashes(&json).collect();
         for name in self.root.list(&self.path(CONTENTS_DIRECTORY))? {
@@ -343,7 +343,7 @@ impl Store {
     /// Deletes persisted contents that are corrupt, so that a good copy can be persisted again.
     pub(super) fn discard_if_damaged(&self, sha256: &str) {
         let path = self.contents_path(sha256);
-        if let Ok(entry) = self.root.node(&path)
+        if let Ok(entry) = self.root.entry(&path)
             && entry.sha256().is_some_and(|actual| actual != sha256)
         {
             _ = self.root.remove(&path);
@@ -365,7 +365,7 @@ impl Store {
 impl Store {
     /// Backs up a file that someone else wrote and that the agent is about to replace. Returns the
     /// path of the backup.
-    pub fn keep_displaced(&mut self, path: &str, sha256: &str) -> Result<String> {
+    pub fn back_up(&mut self, path: &str, sha256: &str) -> Result<String> {
         self.ensure_lock()?;
         let directory = self.path(BACKUP_DIRECTORY);
         self.root.ensure_directory(&directory, 0o700)?;

@@ -95,7 +95,7 @@ pub(in crate::agent) fn to(
     // Hard links come last, because their targets must exist.
     let (hard_links, others): (Vec<_>, Vec<_>) = steps
         .iter()
-        .partition(|(_, step)| matches!(side.entry(step), FsEntry::Hard(_)));
+        .partition(|(_, step)| matches!(side.entry(step), FsEntry::HardLink(_)));
     for (path, step) in others.into_iter().chain(hard_links) {
         errors.handle(write_path(root, store, path, step, side))?;
     }
@@ -140,11 +140,11 @@ fn write_path(root: &Root, store: &Store, path: &str, step: &Step, side: Side) -
     let wanted = side.entry(step);
     // A path that is still the other side's hard link needs a new file, even with equal contents.
     let is_still_linked = [&step.before, &step.after].into_iter().any(|entry| {
-        matches!(entry, FsEntry::Hard(target) if entry != wanted && root.is_same_file(path, target))
+        matches!(entry, FsEntry::HardLink(target) if entry != wanted && root.is_same_file(path, target))
     });
     let found = match wanted {
         FsEntry::File { sha256: None, .. } => root.entry_without_contents(path)?,
-        _ => root.node(path)?,
+        _ => root.entry(path)?,
     };
     if found.satisfies(wanted) && !is_still_linked {
         return Ok(());
@@ -156,8 +156,8 @@ fn write_path(root: &Root, store: &Store, path: &str, step: &Step, side: Side) -
             root.set_permissions(path, *permissions)
         }
         FsEntry::Link { target, access } => root.symlink(path, target, *access),
-        FsEntry::Hard(target) if root.is_same_file(path, target) => Ok(()),
-        FsEntry::Hard(target) => root.hard_link(path, target),
+        FsEntry::HardLink(target) if root.is_same_file(path, target) => Ok(()),
+        FsEntry::HardLink(target) => root.hard_link(path, target),
         FsEntry::File {
             sha256,
             access,
@@ -212,7 +212,7 @@ fn edit_account_file(root: &Root, file: &str, lines: &[AccountLine], side: Side)
     let old = root.bytes(file)?.unwrap_or_default();
     let edits = lines.iter().filter(|line| line.file == file);
     let new = apply_edits(&old, edits, side);
-    let found = root.node(file)?;
+    let found = root.entry(file)?;
     if new == old {
         return Ok(());
     }

@@ -49,14 +49,14 @@ pub(in crate::agent) fn status(root: &Root, unit: &str) -> Result<Status> {
 /// Runs a job. Returns false if the job did not apply, such as stopping a unit that is inactive.
 pub(in crate::agent) fn run(root: &Root, job: &UnitJob) -> Result<bool> {
     let unit = job.name.as_str();
-    let verb = match job.verb {
+    let verb = match job.op {
         UnitOp::DaemonReload => {
             systemctl(root, "daemon-reload", &[])?;
             return Ok(true);
         }
         UnitOp::Run => {
             let program = &job.name;
-            command::run(root, &[program], command::MINUTES)?;
+            command::run(root, &[program], command::COMMAND_TIMEOUT)?;
             return Ok(true);
         }
         UnitOp::Start => "start",
@@ -65,12 +65,12 @@ pub(in crate::agent) fn run(root: &Root, job: &UnitJob) -> Result<bool> {
         UnitOp::Reload | UnitOp::TryReload => "reload-or-restart",
     };
     let status = status(root, unit)?;
-    let only_if_active = matches!(job.verb, UnitOp::TryReload | UnitOp::TryRestart);
+    let only_if_active = matches!(job.op, UnitOp::TryReload | UnitOp::TryRestart);
     // A config that has been rolled back may have used up the unit's start limit.
     if status.failure.is_some() && !only_if_active {
         _ = systemctl(root, "reset-failed", &[unit]);
     }
-    if !status.is_active && (only_if_active || job.verb == UnitOp::Stop) {
+    if !status.is_active && (only_if_active || job.op == UnitOp::Stop) {
         return Ok(false);
     }
     if only_if_active && !status.is_known {
@@ -83,12 +83,12 @@ pub(in crate::agent) fn run(root: &Root, job: &UnitJob) -> Result<bool> {
 }
 
 /// Returns the job that brings a unit back to its present state after a rollback of the files.
-pub(in crate::agent) fn reverse(root: &Root, job: &UnitJob) -> Result<UnitJob> {
-    let op = if matches!(job.verb, UnitOp::DaemonReload | UnitOp::Run) {
-        job.verb
+pub(in crate::agent) fn rollback_job(root: &Root, job: &UnitJob) -> Result<UnitJob> {
+    let op = if matches!(job.op, UnitOp::DaemonReload | UnitOp::Run) {
+        job.op
     } else if !status(root, &job.name)?.is_active {
         UnitOp::Stop
-    } else if matches!(job.verb, UnitOp::Reload | UnitOp::TryReload) {
+    } else if matches!(job.op, UnitOp::Reload | UnitOp::TryReload) {
         UnitOp::Reload
     } else {
         UnitOp::Restart
@@ -145,5 +145,5 @@ fn systemctl_with_options(
     // A unit's name may start with a dash: the root filesystem is `-.mount`.
     command.arg(verb).args(options).arg("--").args(units);
     let description = [&["systemctl", verb], units].concat();
-    command::output(&mut command, &description, &[], command::MINUTES)
+    command::output(&mut command, &description, &[], command::COMMAND_TIMEOUT)
 }

@@ -17,7 +17,7 @@ use super::{Root, parent};
 
 /// The resolved paths that a plan depends on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(in crate::agent) struct Interest {
+pub(in crate::agent) struct WatchSet {
     pub paths: BTreeSet<String>,
     /// The directories in which a change to any name matters.
     pub listed_directories: BTreeSet<String>,
@@ -79,7 +79,7 @@ impl Watch {
     ///
     /// Returns true if a directory is newly watched. That directory may have changed just before,
     /// so the caller must scan once more.
-    pub fn follow(&mut self, root: &Root, mut watch_set: Interest) -> bool {
+    pub fn set_paths(&mut self, root: &Root, mut watch_set: WatchSet) -> bool {
         watch_set.add_ancestors();
         let filter = EventFilter::new(root, &watch_set);
         *self.filter.lock().unwrap_or_else(PoisonError::into_inner) = filter;
@@ -110,7 +110,7 @@ impl Watch {
     }
 }
 
-impl Interest {
+impl WatchSet {
     /// Adds every directory above the paths, since a path also changes when one of those is moved.
     fn add_ancestors(&mut self) {
         let mut ancestors = BTreeSet::new();
@@ -131,7 +131,7 @@ impl Interest {
 }
 
 impl EventFilter {
-    fn new(root: &Root, watch_set: &Interest) -> Self {
+    fn new(root: &Root, watch_set: &WatchSet) -> Self {
         let convert =
             |paths: &BTreeSet<String>| paths.iter().map(|path| root.process_path(path)).collect();
         Self {

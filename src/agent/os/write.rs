@@ -39,7 +39,7 @@ impl<'a> FileContents<'a> {
         Self {
             reader,
             sha256,
-            permissions: Permissions::roots(mode),
+            permissions: Permissions::root_owned(mode),
             xattrs: &NO_XATTRS,
         }
     }

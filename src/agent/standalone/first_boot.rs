@@ -37,7 +37,7 @@ pub(crate) fn first_boot(settings: &Settings) -> Result<()> {
 
 /// Whether the provisioned revision is incomplete, has not failed, and is not being replaced.
 fn needs_completing(updater: &Updater) -> bool {
-    let status = updater.standing();
+    let status = updater.status();
     let is_being_replaced = updater
         .journal()
         .is_some_and(|open| Some(open.name()) != status.current.as_deref());
@@ -52,7 +52,7 @@ fn complete(updater: &mut Updater, settings: &Settings) -> Result<Option<Outcome
     if !needs_completing(updater) && !awaits_rollback_reboot {
         return Ok(None);
     }
-    let Some(revision) = updater.state.ledger.revision.clone() else {
+    let Some(revision) = updater.state.applied.revision.clone() else {
         return Ok(None);
     };
     let target = Target::from_provisioned(revision);

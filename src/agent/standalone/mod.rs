@@ -20,8 +20,8 @@ pub(crate) use self::first_boot::first_boot;
 pub(crate) use self::outcome::Outcome;
 use self::run::RunOptions;
 pub(crate) use self::server::{Credential, Server};
-use self::source::Own;
-pub(crate) use self::source::{Choice, Origin, Source};
+use self::source::LocalIdentity;
+pub(crate) use self::source::{IdentityFlags, Origin, Source};
 pub(crate) use self::watch::watch;
 use super::update::progress::Trigger;
 use super::update::retry::TRIAL_POLL;
@@ -64,7 +64,7 @@ pub(crate) fn once(
 fn is_in_outcome(kind: EventKind) -> bool {
     matches!(
         kind,
-        EventKind::RebootOwed
+        EventKind::RebootPending
             | EventKind::DriftFound
             | EventKind::ServiceReloaded
             | EventKind::ServiceRestarted
@@ -80,7 +80,7 @@ fn converge(
     // This comes first, so that a broken manifest or an unreachable server cannot leave an update
     // half done.
     run::resume(updater, settings)?;
-    let mut target = source.read(&Own::of(updater), remark)?;
+    let mut target = source.read(&LocalIdentity::new(updater), remark)?;
     let options = RunOptions::manual(source.server());
     if !settings.is_dry_run {
         wait_for_commit(updater, source)?;
@@ -97,7 +97,7 @@ fn converge(
         result = Err(error);
     }
     let has_failed = result.is_err() || updater.owed_changes().is_some();
-    if let Err(error) = source.report(&Own::of(updater), has_failed) {
+    if let Err(error) = source.report(&LocalIdentity::new(updater), has_failed) {
         remark(&format!("{error:#}"));
     }
     result
@@ -108,7 +108,7 @@ fn converge(
 fn wait_for_commit(updater: &mut Updater, source: &mut Source) -> Result<()> {
     let mut failure = None;
     while let Some(pending) = updater.pending_commit() {
-        if pending.is_due && source.poll(&Own::of(updater), &|_| {}).is_ok() {
+        if pending.is_due && source.poll(&LocalIdentity::new(updater), &|_| {}).is_ok() {
             updater.advance(Trigger::Confirmed(pending))?;
         } else if pending.is_on_trial || updater.is_within_blame_deadline() {
             std::thread::sleep(TRIAL_POLL);
@@ -124,7 +124,7 @@ fn wait_for_commit(updater: &mut Updater, source: &mut Source) -> Result<()> {
         }
     }
     match failure {
-        Some(reason) => bail!("{reason}; the update has been undone"),
+        Some(reason) => bail!("{reason}; the update has been rolled back"),
         None => Ok(()),
     }
 }

@@ -4,7 +4,7 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 
-use super::{Own, Source};
+use super::{LocalIdentity, Source};
 use crate::agent::monitor::Monitor;
 use crate::agent::state::Slot;
 use crate::agent::update::target::Target;
@@ -59,15 +59,15 @@ pub(super) fn request(
     required: RequiredPermit,
 ) -> Result<Permit> {
     let needs_window = required == RequiredPermit::Window;
-    if needs_window && let Some(opening) = target.policy.safety.closed_until(Timestamp::now()) {
+    if needs_window && let Some(opening) = target.policy.guards.closed_until(Timestamp::now()) {
         bail!("the next window opens at {opening:.0}");
     }
     let mut has_slot = false;
     if let Some(server) = source.server() {
-        let identity = Own::of(&monitor.machine());
-        let slot = record_slot(&mut monitor.machine(), &target.revision.pool)?;
+        let identity = LocalIdentity::new(&monitor.lock());
+        let slot = record_slot(&mut monitor.lock(), &target.revision.pool)?;
         let hostname = identity.hostname();
-        has_slot = server.take_slot(source.asking(&identity), &slot, hostname, needs_window)?;
+        has_slot = server.take_slot(source.query(&identity), &slot, hostname, needs_window)?;
     }
     Ok(Permit {
         covers: required,
@@ -98,19 +98,19 @@ pub(super) fn release_slot(source: &Source, monitor: &Monitor, target: &Target) 
     let Some(server) = source.server() else {
         return Ok(());
     };
-    let updater = monitor.machine();
+    let updater = monitor.lock();
     let Some(mut slot) = updater.state.slot.clone() else {
         return Ok(());
     };
     if !is_done(&updater, target) {
         return Ok(());
     }
-    let identity = Own::of(&updater);
+    let identity = LocalIdentity::new(&updater);
     drop(updater);
     // The machine's token is valid only for its present pool.
     slot.pool = target.revision.pool.clone();
-    server.give_back(source.asking(&identity), &slot)?;
-    monitor.machine().save_slot(None)
+    server.release_slot(source.query(&identity), &slot)?;
+    monitor.lock().save_slot(None)
 }
 
 /// Whether the machine has the target, and the agent has nothing more to do about it.

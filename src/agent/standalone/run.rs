@@ -12,7 +12,7 @@ use super::permit::{Permit, RequiredPermit};
 use super::{Outcome, Server, Settings};
 use crate::agent::drift::{self, owed};
 use crate::agent::os::FORCE_FILE;
-use crate::agent::state::{Journal, Probe, Proof, Step, Trial};
+use crate::agent::state::{CommitCondition, Journal, Probe, Step, Trial};
 use crate::agent::update::describe::describe_steps;
 use crate::agent::update::prepare::{Update, prepare};
 use crate::agent::update::progress::{Network, Trigger};
@@ -30,7 +30,7 @@ pub(super) struct RunOptions {
     /// There is a server that the process will ask for a slot.
     can_get_slot: bool,
     /// The strongest condition of a trial that the process can confirm.
-    condition: Proof,
+    condition: CommitCondition,
     /// The command was run by hand, so the process will not be there after a reboot.
     is_manual: bool,
     probe: Option<Probe>,
@@ -47,8 +47,8 @@ impl RunOptions {
 
     pub fn watching(server: Option<&Server>, permit: Permit) -> Self {
         let condition = match server {
-            Some(_) => Proof::Contact,
-            None => Proof::Checks,
+            Some(_) => CommitCondition::Contact,
+            None => CommitCondition::Checks,
         };
         Self {
             permit,
@@ -126,7 +126,7 @@ impl Run<'_> {
         if self.updater.is_on_trial() && !self.settings.is_dry_run {
             return Ok(());
         }
-        let status = self.updater.standing();
+        let status = self.updater.status();
         let awaits_rollback_reboot = status.pending.is_some_and(|pending| pending.is_rollback);
         if !awaits_rollback_reboot {
             if let Some(rejection) = &status.rejected
@@ -177,7 +177,7 @@ impl Run<'_> {
         let reboots = update.journal.reboot.is_some() && self.updater.can_detect_reboot();
         // After the reboot, neither this process nor a probe would be there to reach the server.
         let condition = if reboots && options.is_manual && options.probe.is_none() {
-            Proof::Checks
+            CommitCondition::Checks
         } else {
             options.condition
         };
@@ -211,7 +211,7 @@ impl Run<'_> {
         let jobs = self.runnable_jobs(&journal.jobs);
         self.outcome.steps = describe_steps(
             &self.visible_steps(journal),
-            &journal.next.holdings.paths,
+            &journal.next.managed.paths,
             &journal.lines,
             commands,
             jobs,
@@ -233,7 +233,7 @@ impl Run<'_> {
         } else if self.updater.journal().is_some() {
             // An update that waits for its reboot is on the disk already.
             steps.retain(|path, step| {
-                let on_disk = self.updater.root.node(path);
+                let on_disk = self.updater.root.entry(path);
                 !on_disk.is_ok_and(|on_disk| on_disk.satisfies(&step.after))
             });
         }
@@ -277,7 +277,7 @@ impl Run<'_> {
             let desired = self
                 .target
                 .revision
-                .declared()
+                .desired_state()
                 .map_err(anyhow::Error::msg)?;
             let unmet = system::unmet_settings(&self.updater.root, &desired.system, None);
             self.outcome.reboot_needed = !unmet.is_empty();

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::permit::{self, Permit, RequiredPermit};
 use super::run::{self, RunOptions};
-use super::{Outcome, Own, Settings, Source};
+use super::{LocalIdentity, Outcome, Settings, Source};
 use crate::agent::monitor::Monitor;
 use crate::agent::update::progress::Trigger;
 use crate::agent::update::retry::{
@@ -33,21 +33,21 @@ pub(crate) async fn watch(source: Source, settings: &Settings) -> Result<()> {
         watcher.pass();
         // A job could not restart this unit: systemd would wait for the update, which waits for
         // the job.
-        if is_installed_binary && is_binary_replaced() && monitor.machine().journal().is_none() {
+        if is_installed_binary && is_binary_replaced() && monitor.lock().journal().is_none() {
             tracing::info!(
                 "{AGENT_PATH} has been replaced, so this process ends, \
                  for systemd to start the new one"
             );
             break;
         }
-        let interval = if monitor.machine().is_on_trial() {
+        let interval = if monitor.lock().is_on_trial() {
             TRIAL_POLL
         } else {
             watcher.source.interval()
         };
         tokio::select! {
             () = tokio::time::sleep(interval) => {}
-            () = monitor.has_looked.notified() => {}
+            () = monitor.scan_done.notified() => {}
             _ = signals.next(Duration::ZERO) => break,
         }
     }
@@ -110,7 +110,7 @@ impl<'a> Watcher<'a> {
         }
         let has_answered = self.poll_source();
         self.run_if_due();
-        self.monitor.machine().log_events();
+        self.monitor.lock().log_events();
         if has_answered {
             let result = self.report();
             self.report_warning.warn_or_clear(&result);
@@ -132,18 +132,18 @@ impl<'a> Watcher<'a> {
     fn resume_without_target(&mut self) {
         if self.is_run_due() {
             self.next_run = None;
-            if let Err(error) = run::resume(&mut self.monitor.machine(), self.settings) {
+            if let Err(error) = run::resume(&mut self.monitor.lock(), self.settings) {
                 tracing::warn!("{error:#}");
                 self.next_run = Some(Instant::now() + PENDING_REBOOT_POLL);
             }
         }
-        self.monitor.suspend(false);
+        self.monitor.set_suspended(false);
     }
 
     /// Asks the source for a new target. Returns true if it answers, which also ends a trial.
     fn poll_source(&mut self) -> bool {
-        let updater = self.monitor.machine();
-        let identity = Own::of(&updater);
+        let updater = self.monitor.lock();
+        let identity = LocalIdentity::new(&updater);
         let pending_commit = updater.pending_commit();
         drop(updater);
 
@@ -168,7 +168,7 @@ impl<'a> Watcher<'a> {
         }
         if let Some(pending) = pending_commit
             && pending.is_due
-            && let Err(error) = self.monitor.machine().advance(Trigger::Confirmed(pending))
+            && let Err(error) = self.monitor.lock().advance(Trigger::Confirmed(pending))
         {
             tracing::warn!("{error:#}");
         }
@@ -177,12 +177,12 @@ impl<'a> Watcher<'a> {
 
     /// Runs with no permit if a run is due, and again if the permit that it stops for is granted.
     fn run_if_due(&mut self) {
-        let is_forced = self.monitor.machine().is_forced();
+        let is_forced = self.monitor.lock().is_forced();
         let was_forced = std::mem::replace(&mut self.was_forced, is_forced);
         if is_forced != was_forced && (is_forced || self.waits_for != RequiredPermit::Nothing) {
             self.schedule_run();
         }
-        if self.monitor.machine().pending_commit().is_some() {
+        if self.monitor.lock().pending_commit().is_some() {
             // The run follows as soon as the source has answered.
             self.schedule_run();
             return;
@@ -247,14 +247,14 @@ impl<'a> Watcher<'a> {
                 self.backoff = Some(backoff);
             }
         }
-        self.monitor.machine().release_memory();
+        self.monitor.lock().release_memory();
         self.monitor.rescan();
     }
 
     /// Tells the server how the machine stands, and releases its slot if the update is done.
     fn report(&mut self) -> Result<()> {
-        let identity = Own::of(&self.monitor.machine());
-        let has_failed = self.backoff.is_some() || self.monitor.machine().owed_changes().is_some();
+        let identity = LocalIdentity::new(&self.monitor.lock());
+        let has_failed = self.backoff.is_some() || self.monitor.lock().owed_changes().is_some();
         let reported = self.source.report(&identity, has_failed);
         if let Some(target) = &self.target {
             permit::release_slot(&self.source, &self.monitor, target)?;

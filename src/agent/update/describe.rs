@@ -60,7 +60,7 @@ fn describe_path(path: &str, step: &Step, managed: &BTreeMap<String, ManagedPath
             format!("set the mode and owner of {path}")
         }
         (_, FsEntry::Directory(_)) => format!("make the directory {path}"),
-        (_, FsEntry::Link { target, .. } | FsEntry::Hard(target)) => {
+        (_, FsEntry::Link { target, .. } | FsEntry::HardLink(target)) => {
             format!("link {path} to {}", target.escape_debug())
         }
         _ => format!("write {path}"),

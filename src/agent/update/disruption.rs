@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::agent::desired::Laid;
+use crate::agent::desired::FilePlan;
 use crate::agent::os::Root;
-use crate::agent::state::key;
+use crate::agent::state::entry_key;
 use crate::ignition::Entry;
 use crate::model::{Action, HOSTNAME_PATH, UnitJob, UnitState};
 use crate::plan::{Change, DisruptionRules, Edit, Plan};
@@ -19,7 +19,7 @@ use crate::plan::{Change, DisruptionRules, Edit, Plan};
 pub(super) fn fit_to_machine(
     plan: &mut Plan,
     rules: DisruptionRules<'_>,
-    files: &Laid,
+    files: &FilePlan,
     state_jobs: &[UnitJob],
     boot_settings: &[&str],
 ) {
@@ -35,7 +35,7 @@ pub(super) fn fit_to_machine(
         Entry::KernelArgument(_) | Entry::Extension(_) | Entry::Setting(_) => false,
         Entry::Unit(name) if state_jobs.iter().any(|job| job.name == *name) => true,
         Entry::Unit(name) if restarts_with_any_change(name) => changes_anything,
-        entry => files.touched.contains(&key(entry)),
+        entry => files.touched.contains(&entry_key(entry)),
     });
     for entry in &files.entries {
         if !planned.contains(entry)
@@ -46,7 +46,7 @@ pub(super) fn fit_to_machine(
     }
     for name in boot_settings {
         let entry = Entry::Setting((*name).to_owned());
-        plan.changes.push(rules.change(entry, Edit::Changed));
+        plan.changes.push(rules.classify(entry, Edit::Changed));
     }
 }
 
@@ -56,7 +56,7 @@ pub(in crate::agent) fn drift_repair(rules: DisruptionRules<'_>, entry: &Entry) 
     if matches!(entry, Entry::Setting(_)) {
         return None;
     }
-    let (mut action, mut jobs, _) = rules.by_rule(entry, Edit::Changed);
+    let (mut action, mut jobs, _) = rules.classify_by_rule(entry, Edit::Changed);
     if action >= Action::Drain {
         action = Action::None;
         jobs.clear();

@@ -16,7 +16,7 @@ use crate::agent::os::{Root, Store, fetch};
 use crate::agent::state::AppliedState;
 use crate::ignition::Entry;
 use crate::ignition::schema::Resource;
-use crate::plan::declared::{DesiredState, Part, PathSpec};
+use crate::plan::desired_state::{ContentPart, DesiredState, PathSpec};
 
 /// The error of a plan that needs downloads first.
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +82,7 @@ impl MissingPart {
     fn download(&self, root: &Arc<Root>, contents: &FileSources) -> Result<Download> {
         let resource = self.resource(contents).context("it has no source")?;
         let settings = contents.settings.as_ref().context("it has no source")?;
-        let scratch = Store::of(root.clone())?;
+        let scratch = Store::new(root.clone())?;
         let sha256 = fetch::resource(root, &scratch, settings, resource)?;
         Ok(Download {
             paths: vec![self.path.clone()],
@@ -156,7 +156,7 @@ fn remote_parts(desired: &DesiredState) -> Vec<MissingPart> {
             continue;
         };
         for (index, part) in contents.iter().chain(append).enumerate() {
-            if let Part::Remote(declaration) = part
+            if let ContentPart::Remote(declaration) = part
                 && let Some(url) = declaration["source"].as_str()
                 && !url.is_empty()
             {
@@ -219,7 +219,7 @@ impl Updater {
     /// Stores the downloads of a plan on disk, so that later plans for `target` need no network.
     /// `fetched` has their SHA-256, by the key of their source.
     pub fn keep_downloads(&mut self, fetched: &BTreeMap<String, String>) -> Result<()> {
-        self.store.keep(fetched.values().map(String::as_str))
+        self.store.persist(fetched.values().map(String::as_str))
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::agent::os::Root;
 use crate::agent::state::Step;
 use crate::ignition::Entry;
-use crate::plan::declared::System;
+use crate::plan::desired_state::System;
 
 pub(super) const DROP_IN: &str = "/etc/default/grub.d/99-pilotlight.cfg";
 pub(in crate::agent) const PROGRAM: &str = "update-grub";

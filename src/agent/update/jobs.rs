@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::agent::os::{Root, systemd};
 use crate::agent::state::Step;
 use crate::model::{UnitJob, UnitOp, UnitState};
-use crate::plan::declared::DesiredState;
+use crate::plan::desired_state::DesiredState;
 
 /// Of two jobs for one unit, the one that comes later here is kept.
 const WEAKEST_FIRST: [UnitOp; 6] = [
@@ -57,11 +57,11 @@ pub(in crate::agent) fn merge_and_sort(
     let mut merged: Vec<UnitJob> = Vec::new();
     for job in jobs.into_iter().chain(daemon_reload_for(steps)) {
         match merged.iter_mut().find(|earlier| earlier.name == job.name) {
-            Some(earlier) => earlier.verb = merge_ops(earlier.verb, job.verb),
+            Some(earlier) => earlier.op = merge_ops(earlier.op, job.op),
             None => merged.push(job),
         }
     }
-    merged.sort_by_key(|job| match job.verb {
+    merged.sort_by_key(|job| match job.op {
         UnitOp::Stop => 0,
         UnitOp::DaemonReload => 1,
         UnitOp::Run => 2,

@@ -36,7 +36,7 @@ impl Updater {
         let Some(revision) = open.and_then(|journal| journal.next.revision.as_ref()) else {
             return Ok(None);
         };
-        let written = revision.declared().map_err(Unreconcilable)?;
+        let written = revision.desired_state().map_err(Unreconcilable)?;
         let rules = DisruptionRules {
             old: Some(&written),
             ..rules

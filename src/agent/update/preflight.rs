@@ -9,13 +9,13 @@ use crate::agent::state::{AppliedState, FsEntry, Journal};
 use crate::ignition::Entry;
 use crate::model::UnitOp;
 use crate::model::base::{self, KUBELET_UNIT};
-use crate::plan::declared::DesiredState;
-use crate::plan::{Plan, unit_of};
+use crate::plan::desired_state::DesiredState;
+use crate::plan::{Plan, owning_unit};
 
 /// For a machine with no known revision, which may have been provisioned with the very disks that
 /// the config has. Fails if one of them is not there.
 pub(super) fn check_devices(root: &Root, desired: &DesiredState) -> Result<(), Unreconcilable> {
-    for (entry, field) in desired.foundation.entries() {
+    for (entry, field) in desired.immutable.entries() {
         let device = match &entry {
             Entry::Disk(device) | Entry::Filesystem(device) => device.clone(),
             Entry::Raid(name) => format!("/dev/md/{name}"),
@@ -40,8 +40,7 @@ pub(super) fn check_kubelet_stays(
     new: &DesiredState,
     pool: &str,
 ) -> Result<(), Unreconcilable> {
-    if applied.holdings.paths.contains_key(base::MODULES) && !new.paths.contains_key(base::MODULES)
-    {
+    if applied.managed.paths.contains_key(base::MODULES) && !new.paths.contains_key(base::MODULES) {
         return Err(Unreconcilable(format!(
             "this would remove the machine's kubelet; give the PoolPolicy {pool} a `join`"
         )));
@@ -63,7 +62,7 @@ fn removes_only_kubelet_unit(
     new: &DesiredState,
 ) -> bool {
     let path = format!("/etc/systemd/system/{KUBELET_UNIT}");
-    let Some(managed) = applied.holdings.paths.get(&path) else {
+    let Some(managed) = applied.managed.paths.get(&path) else {
         return false;
     };
     let has_original = managed
@@ -71,7 +70,7 @@ fn removes_only_kubelet_unit(
         .as_ref()
         .and_then(FsEntry::sha256)
         .is_some();
-    let is_only_copy = managed.node.sha256().is_some()
+    let is_only_copy = managed.wanted.sha256().is_some()
         && !has_original
         && !root.exists(&format!("/usr/lib/systemd/system/{KUBELET_UNIT}"));
     let has_unit = |config: &DesiredState| {
@@ -112,9 +111,9 @@ pub(super) fn check_programs_and_units(
         }
     }
     for job in &journal.jobs {
-        let reverse = systemd::reverse(root, job)?;
-        let is_stopped = reverse.verb == UnitOp::Stop;
-        match job.verb {
+        let reverse = systemd::rollback_job(root, job)?;
+        let is_stopped = reverse.op == UnitOp::Stop;
+        match job.op {
             UnitOp::Run => {
                 command::find(root, &job.name)?;
             }
@@ -136,9 +135,9 @@ pub(super) fn check_programs_and_units(
 fn changed_units(plan: &Plan) -> Vec<&str> {
     let mut units = Vec::new();
     for change in plan.changes() {
-        units.extend(unit_of(&change.entry));
+        units.extend(owning_unit(&change.entry));
         for job in &change.jobs {
-            if !matches!(job.verb, UnitOp::Run | UnitOp::DaemonReload) {
+            if !matches!(job.op, UnitOp::Run | UnitOp::DaemonReload) {
                 units.push(job.name.as_str());
             }
         }

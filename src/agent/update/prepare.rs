@@ -12,11 +12,11 @@ use super::system::{self, SystemPlan};
 use super::target::{FileSources, Target, Unreconcilable};
 use super::updater::Updater;
 use super::{disruption, grub, jobs, preflight};
-use crate::agent::desired::{Laid, Layout, Supply};
+use crate::agent::desired::{Downloaded, FilePlan, Planner};
 use crate::agent::os::Root;
 use crate::agent::state::{AppliedState, Journal, Managed, Phase};
 use crate::model::{Action, HOSTNAME_PATH, UnitJob, UnitOp, host_of_revision};
-use crate::plan::declared::{DesiredState, Revision};
+use crate::plan::desired_state::{DesiredState, Revision};
 use crate::plan::{Change, DisruptionRules, Plan};
 
 /// An update that is planned, and has not begun.
@@ -79,7 +79,7 @@ impl Update {
         }
         match self.plan.cause() {
             Some(cause) => describe_cause(cause),
-            None => "the machine has it all already".to_owned(),
+            None => "the machine already matches the config".to_owned(),
         }
     }
 }
@@ -92,10 +92,10 @@ pub(in crate::agent) fn prepare(
     is_forced: bool,
 ) -> Result<Update> {
     let root = &updater.root;
-    let applied = &updater.state.ledger;
+    let applied = &updater.state.applied;
     let open = updater.journal();
-    let new = target.revision.declared().map_err(Unreconcilable)?;
-    let old = applied.revision.as_ref().map(Revision::declared);
+    let new = target.revision.desired_state().map_err(Unreconcilable)?;
+    let old = applied.revision.as_ref().map(Revision::desired_state);
     let old = old.transpose().map_err(Unreconcilable)?;
 
     offer_inline_contents(updater, &target.contents);
@@ -103,7 +103,7 @@ pub(in crate::agent) fn prepare(
     let rules = DisruptionRules {
         old: old.as_ref(),
         new: &new,
-        conduct: &target.policy,
+        policy: &target.policy,
         contents: &read_contents,
     };
     let mut plan = rules.plan();
@@ -119,7 +119,7 @@ pub(in crate::agent) fn prepare(
         Some(Ok(deployments)) => Some(deployments.booted.id.clone()),
         _ => applied.deployment.clone(),
     };
-    let mut system = system::plan(root, &new.system, &applied.holdings.system, deployments)?;
+    let mut system = system::plan(root, &new.system, &applied.managed.system, deployments)?;
     if !is_forced {
         let pool = &target.revision.pool;
         preflight::check_kubelet_stays(root, applied, old.as_ref(), &new, pool)?;
@@ -131,7 +131,7 @@ pub(in crate::agent) fn prepare(
         &new,
         Some(target),
     )?;
-    ensure!(files.faults.is_empty(), summarize(&files.faults));
+    ensure!(files.errors.is_empty(), summarize(&files.errors));
 
     let state_jobs = jobs::for_unit_states(root, &new)?;
     disruption::fit_to_machine(&mut plan, rules, &files, &state_jobs, &system.settings);
@@ -153,7 +153,7 @@ pub(in crate::agent) fn prepare(
 
     let mut notes = system.notes;
     notes.extend(files.notes);
-    notes.extend(files.lapses.values().cloned());
+    notes.extend(files.warnings.values().cloned());
     if old.is_none() && !new.references.is_null() {
         let note = "the configs that spec.config.ignition.config names are only for Ignition, \
                     and are ignored";
@@ -166,8 +166,8 @@ pub(in crate::agent) fn prepare(
         boot: root.boot_id(),
         next: AppliedState {
             revision: Some(target.revision.clone()),
-            arrears: None,
-            holdings: Managed {
+            catch_up: None,
+            managed: Managed {
                 paths: files.paths,
                 accounts: files.accounts,
                 system: system.changes,
@@ -175,7 +175,7 @@ pub(in crate::agent) fn prepare(
             fetched: files.fetched,
             deployment,
             other_deployments: applied.other_deployments.clone(),
-            owed: files.lapses,
+            owed: files.warnings,
         },
         steps: files.steps,
         lines: files.lines,
@@ -219,7 +219,7 @@ pub(in crate::agent) fn plan_files(
     open: Option<&Journal>,
     desired: &DesiredState,
     target: Option<&Target>,
-) -> Result<Laid> {
+) -> Result<FilePlan> {
     let Updater { root, store, .. } = updater;
     let no_contents = FileSources::default();
     let contents = target.map_or(&no_contents, |target| &target.contents);
@@ -227,19 +227,19 @@ pub(in crate::agent) fn plan_files(
     let system_files = system::files(root, &desired.system)?;
     contents.require_downloaded(desired, applied, store)?;
 
-    let supply = Supply {
+    let supply = Downloaded {
         fetched: contents.downloaded.clone(),
     };
-    let moved = Layout::new(root, store, &AppliedState::default(), open).after_moves(applied);
+    let moved = Planner::new(root, store, &AppliedState::default(), open).after_moves(applied);
     let applied = moved.as_ref().unwrap_or(applied);
-    let mut files = Layout::new(root, store, applied, open).of(desired, &supply, &system_files);
-    contents.explain_failures(&mut files.faults);
+    let mut files = Planner::new(root, store, applied, open).plan(desired, &supply, &system_files);
+    contents.explain_failures(&mut files.errors);
     Ok(files)
 }
 
 fn offer_inline_contents(updater: &Updater, contents: &FileSources) {
     for (sha256, bytes) in &contents.inline {
-        updater.store.offer_known(sha256, bytes);
+        updater.store.stage_hashed(sha256, bytes);
     }
 }
 
@@ -249,13 +249,13 @@ fn keep_hostname<'a>(applied: &'a AppliedState, new: &DesiredState) -> Cow<'a, A
     let was_host = applied.name().and_then(host_of_revision).is_some();
     let mut applied = Cow::Borrowed(applied);
     if was_host && !new.paths.contains_key(HOSTNAME_PATH) {
-        applied.to_mut().holdings.paths.remove(HOSTNAME_PATH);
+        applied.to_mut().managed.paths.remove(HOSTNAME_PATH);
     }
     applied
 }
 
 /// Adds a run of `update-grub` if the kernel arguments or their drop-in change.
-fn plan_update_grub(root: &Root, files: &Laid, system: &mut SystemPlan) -> Result<()> {
+fn plan_update_grub(root: &Root, files: &FilePlan, system: &mut SystemPlan) -> Result<()> {
     let changes_arguments = !root.is_ostree() && !system.settings.is_empty();
     if !changes_arguments && !grub::changes_drop_in(&files.steps) {
         return Ok(());

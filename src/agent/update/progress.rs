@@ -14,7 +14,7 @@
 //!
 //! An update with no trial skips `OnTrial`. All times are seconds since the boot.
 
-use crate::agent::state::{Journal, Phase, Proof};
+use crate::agent::state::{CommitCondition, Journal, Phase};
 
 /// A network that is being taken down may answer for a moment yet.
 const SETTLING_SECONDS: u64 = 2;
@@ -75,13 +75,13 @@ struct Deadline {
     /// The length of the trial.
     seconds: u32,
     /// What the trial waits for, once the jobs and checks have passed.
-    awaited: Option<Proof>,
+    awaited: Option<CommitCondition>,
 }
 
 /// An answer from the server that the machine waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::agent) struct PendingCommit {
-    pub condition: Proof,
+    pub condition: CommitCondition,
     /// The network has had time to settle, so an answer that is asked for from now on counts.
     pub is_due: bool,
     /// If false, the update has been rolled back, and the answer tells whether it was to blame.
@@ -293,7 +293,7 @@ impl UpdateState {
     ) -> Option<PendingCommit> {
         if matches!(self, Self::Idle | Self::AwaitingReboot(_)) {
             return has_blame_deadline.then_some(PendingCommit {
-                condition: Proof::Contact,
+                condition: CommitCondition::Contact,
                 is_due: true,
                 is_on_trial: false,
             });
@@ -352,7 +352,7 @@ impl TrialClock {
         };
         // Until the changes are in effect, only contact can be asked of them.
         let condition = if journal.needs_its_reboot() {
-            Proof::Contact
+            CommitCondition::Contact
         } else {
             trial.condition
         };
@@ -433,7 +433,7 @@ mod tests {
     fn trial(journal: &mut Journal) {
         journal.trial = Some(Trial {
             seconds: 60,
-            condition: Proof::Readiness,
+            condition: CommitCondition::Readiness,
             is_waiting: true,
             boot: Some(BOOT.to_owned()),
             until: Some(DEADLINE),
@@ -498,7 +498,7 @@ mod tests {
         }
     }
 
-    fn answer(condition: Proof) -> PendingCommit {
+    fn answer(condition: CommitCondition) -> PendingCommit {
         PendingCommit {
             condition,
             is_due: true,
@@ -508,7 +508,7 @@ mod tests {
 
     #[test]
     fn nothing_happens_without_an_open_update() {
-        let confirmed = Trigger::Confirmed(answer(Proof::Contact));
+        let confirmed = Trigger::Confirmed(answer(CommitCondition::Contact));
         for trigger in [Trigger::EarlyBoot, ONLINE, Trigger::Tick, confirmed] {
             let step = next_step(&UpdateState::Idle, observed(trigger), 0);
             assert_eq!(step, Nothing, "{trigger:?}");
@@ -598,17 +598,32 @@ mod tests {
     #[test]
     fn an_answer_counts_only_if_it_is_the_one_that_is_awaited() {
         let due = TRIAL_START + SETTLING_SECONDS;
-        let table: [(&[Edit], Proof, u64, NextStep); 8] = [
-            (&[trial], Proof::Readiness, due, Commit),
-            (&[trial], Proof::Readiness, due - 1, Nothing),
-            (&[trial], Proof::Contact, due, Nothing),
-            (&[trial, checks_running], Proof::Readiness, due, Nothing),
-            (&[trial, rolling_back], Proof::Readiness, due, Nothing),
-            (&[trial, reboot], Proof::Contact, due, AwaitReboot),
-            (&[trial, reboot, in_effect], Proof::Contact, due, Nothing),
+        let table: [(&[Edit], CommitCondition, u64, NextStep); 8] = [
+            (&[trial], CommitCondition::Readiness, due, Commit),
+            (&[trial], CommitCondition::Readiness, due - 1, Nothing),
+            (&[trial], CommitCondition::Contact, due, Nothing),
+            (
+                &[trial, checks_running],
+                CommitCondition::Readiness,
+                due,
+                Nothing,
+            ),
+            (
+                &[trial, rolling_back],
+                CommitCondition::Readiness,
+                due,
+                Nothing,
+            ),
+            (&[trial, reboot], CommitCondition::Contact, due, AwaitReboot),
             (
                 &[trial, reboot, in_effect],
-                Proof::Readiness,
+                CommitCondition::Contact,
+                due,
+                Nothing,
+            ),
+            (
+                &[trial, reboot, in_effect],
+                CommitCondition::Readiness,
                 due,
                 AwaitReboot,
             ),
@@ -625,7 +640,7 @@ mod tests {
     fn contact_settles_the_blame_once_the_rollback_has_ended() {
         let contact = PendingCommit {
             is_on_trial: false,
-            ..answer(Proof::Contact)
+            ..answer(CommitCondition::Contact)
         };
         let observed = Observed {
             has_blame_deadline: true,

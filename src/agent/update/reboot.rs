@@ -10,7 +10,7 @@ use super::transaction::UndetectableReboot;
 use super::updater::Updater;
 use crate::agent::os::systemd;
 use crate::model::UpdatePolicy;
-use crate::plan::reboot::{Verdict, verdict};
+use crate::plan::reboot::{RebootDecision, check_strategy};
 
 /// Who asks whether to reboot, with what only they know.
 #[derive(Debug, Clone, Copy)]
@@ -61,7 +61,7 @@ pub(in crate::agent) enum Blocker {
     Offline,
     #[error("a live system is never rebooted")]
     LiveSystem,
-    #[error("only --reboot, or a slot from the server, makes one")]
+    #[error("it needs --reboot, or a slot from the server")]
     NotPermitted,
     #[error("the pool's strategy is Never")]
     StrategyNever,
@@ -105,10 +105,10 @@ fn decide(situation: &Situation<'_>, requester: Requester, now: Timestamp) -> De
 
 /// Applies the pool's strategy and minimum interval. A forced reboot ignores both.
 fn check_policy(situation: &Situation<'_>, is_forced: bool, now: Timestamp) -> Result<(), Blocker> {
-    match verdict(situation.policy, situation.last_reboot, is_forced, now) {
-        Verdict::Now => Ok(()),
-        Verdict::NotBefore(time) => Err(Blocker::MinimumInterval(time)),
-        Verdict::ByHand => Err(Blocker::StrategyNever),
+    match check_strategy(situation.policy, situation.last_reboot, is_forced, now) {
+        RebootDecision::Now => Ok(()),
+        RebootDecision::NotBefore(time) => Err(Blocker::MinimumInterval(time)),
+        RebootDecision::Manual => Err(Blocker::StrategyNever),
     }
 }
 
@@ -123,7 +123,7 @@ fn check_cluster(
     // the next window.
     if was_held
         && !is_forced
-        && let Some(opening) = situation.policy.safety.closed_until(now)
+        && let Some(opening) = situation.policy.guards.closed_until(now)
     {
         return Err(Blocker::WindowClosed(opening));
     }

@@ -68,7 +68,7 @@ fn wait_for_boot(updater: &Updater) {
     if !updater.root.is_running() {
         return;
     }
-    let mut timeout = command::MINUTES;
+    let mut timeout = command::COMMAND_TIMEOUT;
     if let Some(seconds) = updater.update_state().seconds_left(uptime()) {
         let half = Duration::from_secs(seconds.max(0).unsigned_abs() / 2);
         timeout = timeout.min(half);
@@ -138,7 +138,7 @@ fn server_answers(updater: &Updater) -> bool {
 }
 
 fn kill_hung_agent(updater: &Updater) {
-    if let Some(pid) = updater.store.end_holder() {
+    if let Some(pid) = updater.store.kill_lock_holder() {
         tracing::warn!(
             "process {pid} has held the machine past the end of a trial, and has been killed"
         );

@@ -25,7 +25,7 @@ impl Updater {
     /// Takes the pool's current policy. If its checks have changed, or it has no trial any more, a
     /// revision that failed its trial may be tried again: the check may have been wrong.
     pub fn set_policy(&mut self, pool: &str, policy: &UpdatePolicy) {
-        let guards = &policy.safety;
+        let guards = &policy.guards;
         let has_no_trial = !guards.has_checks() && !guards.requires_contact();
         if let Some(rejection) = &self.state.rejected
             && let Some(failed) = &rejection.failed_trial
@@ -35,7 +35,7 @@ impl Updater {
             self.state.edit().rejected = None;
         }
         // A policy alone does not give a machine its first stored state.
-        if self.state.policy != *policy && self.state.ledger.revision.is_some() {
+        if self.state.policy != *policy && self.state.applied.revision.is_some() {
             self.state.require_save();
         }
         self.state.edit_in_memory().policy = policy.clone();
@@ -152,10 +152,10 @@ impl Updater {
             self.set_blame_deadline(None);
         } else if let Some(rejection) = self.state.edit().rejected.take() {
             let message = format!(
-                "{} is not blamed, since going back did not end the silence",
+                "{} is not marked as failed, since the rollback did not restore contact",
                 rejection.name
             );
-            self.push_event(EventKind::Remark, message);
+            self.push_event(EventKind::Info, message);
         }
         self.save()
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::updater::Updater;
 use super::{jobs, system};
-use crate::agent::os::deployments::{self, Gone};
+use crate::agent::os::deployments::{self, DeploymentGone};
 use crate::agent::os::switch::Side;
 use crate::agent::os::systemd;
 use crate::agent::state::{Journal, Phase, Staging};
@@ -37,7 +37,7 @@ impl Updater {
         self.run_reverse_jobs(journal);
         self.restart_blame_deadline(journal)?;
         let message = format!("{} was undone: {reason}", journal.name());
-        self.push_event(EventKind::UpdateUndone, message);
+        self.push_event(EventKind::UpdateRolledBack, message);
 
         if let Some(reinstated) = reinstated {
             self.store.save_journal(&reinstated)?;
@@ -90,14 +90,14 @@ impl Updater {
             Ok(runs_another_system) => return Ok(has_rebooted || runs_another_system),
             Err(error) => error,
         };
-        if !error.is::<Gone>() && !self.should_give_up(journal) {
+        if !error.is::<DeploymentGone>() && !self.should_give_up(journal) {
             return Err(error);
         }
         let message = format!("the system cannot be rolled back, and stays as it is: {error:#}");
-        self.push_event(EventKind::Remark, message);
+        self.push_event(EventKind::Info, message);
         if has_rebooted {
             // The next update has to undo these changes.
-            self.state.edit().ledger.holdings.system = journal.next.holdings.system.clone();
+            self.state.edit().applied.managed.system = journal.next.managed.system.clone();
         }
         Ok(false)
     }
@@ -114,7 +114,7 @@ impl Updater {
     }
 
     fn unstage_deployment(&self, staging: &Staging, old: &str) -> Result<bool> {
-        let deployments = deployments::read_at_rest(&self.root)?;
+        let deployments = deployments::cancel_and_read(&self.root)?;
         let runs_old = deployments.booted.id == old;
         if runs_old && deployments.next == old {
             return Ok(false);
@@ -145,7 +145,7 @@ impl Updater {
         }
         for job in jobs::merge_and_sort(journal.reverse_jobs.clone(), &journal.steps) {
             if let Err(error) = self.run_job(&job) {
-                self.push_event(EventKind::Remark, format!("while rolling back: {error:#}"));
+                self.push_event(EventKind::Info, format!("while rolling back: {error:#}"));
             }
         }
     }

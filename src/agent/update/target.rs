@@ -7,7 +7,7 @@ use crate::ignition::data_url::is_data_url;
 use crate::ignition::list;
 use crate::ignition::schema::{self, Resource};
 use crate::model::{Content, Rendered, UpdatePolicy};
-use crate::plan::declared::Revision;
+use crate::plan::desired_state::Revision;
 use crate::render;
 
 /// The config asks for what this machine cannot do at all.
@@ -42,10 +42,10 @@ impl Target {
     /// not provisioned to join a cluster keeps the kubelet that it has.
     pub fn new(mut rendered: Rendered, policy: UpdatePolicy, takes_base: bool) -> Self {
         if !takes_base {
-            render::remove_base(&mut rendered);
+            render::remove_join_config(&mut rendered);
         }
         Self {
-            revision: Revision::of(&rendered),
+            revision: Revision::from_rendered(&rendered),
             policy,
             contents: FileSources::new(&rendered.content),
         }

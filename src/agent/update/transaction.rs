@@ -40,7 +40,7 @@ impl Updater {
             ..
         } = update;
         self.store.ensure_lock()?;
-        if journal.trial.is_some() && self.state.ledger.revision.is_none() {
+        if journal.trial.is_some() && self.state.applied.revision.is_none() {
             // A machine with no stored state would otherwise forget that its pool is guarded.
             self.state.require_save();
         }
@@ -91,7 +91,7 @@ impl Updater {
         self.roll_back_on_error(journal, |updater, journal| {
             updater.switch_files(Side::After, journal)?;
             if restage {
-                updater.restart_trial_clock(journal, command::AN_HOUR)?;
+                updater.restart_trial_clock(journal, command::IMAGE_PULL_TIMEOUT)?;
                 updater.stage_system(journal)?;
             }
             if skip_jobs {
@@ -108,7 +108,7 @@ impl Updater {
     pub(super) fn waive_reboot(&mut self, journal: &mut Journal) {
         if let Some(reason) = journal.reboot.take() {
             let message = format!("a reboot is needed ({reason})");
-            self.push_event(EventKind::RebootOwed, message);
+            self.push_event(EventKind::RebootPending, message);
         }
     }
 
@@ -130,7 +130,7 @@ impl Updater {
         };
         let reason = format!("{error:#}");
         match self.roll_back(journal, &reason) {
-            Ok(()) => bail!("{reason}; the update has been undone"),
+            Ok(()) => bail!("{reason}; the update has been rolled back"),
             Err(rollback_error) => bail!("{reason}; {rollback_error:#}"),
         }
     }
@@ -162,9 +162,9 @@ impl Updater {
 
     /// Keeps a copy of a file that someone else wrote, and that is about to be replaced.
     pub fn back_up(&mut self, path: &str, sha256: &str) -> Result<()> {
-        let copy = self.store.keep_displaced(path, sha256)?;
+        let copy = self.store.back_up(path, sha256)?;
         let message = format!("a version of {path} that is not the config's is kept as {copy}");
-        self.push_event(EventKind::Remark, message);
+        self.push_event(EventKind::Info, message);
         Ok(())
     }
 
@@ -196,9 +196,9 @@ impl Updater {
         if keeps_contents {
             return None;
         }
-        let on_disk = self.root.node(path).ok()?;
+        let on_disk = self.root.entry(path).ok()?;
         let found = on_disk.sha256()?;
-        let is_known = self.store.has_kept(found)
+        let is_known = self.store.is_persisted(found)
             || found == sha256(&[])
             || Some(found) == step.after.sha256();
         (!is_known).then(|| found.to_owned())
@@ -216,7 +216,7 @@ impl Updater {
             return Ok(());
         };
         if makes_deployment {
-            deployments::lend_pull_secret(&self.root)?;
+            deployments::link_pull_secret(&self.root)?;
         }
         self.run_staging_commands(&staging.commands)?;
         if makes_deployment {
@@ -233,7 +233,7 @@ impl Updater {
 
     pub(super) fn run_staging_commands(&self, commands: &[Vec<String>]) -> Result<()> {
         for args in commands {
-            command::run(&self.root, args, command::AN_HOUR)?;
+            command::run(&self.root, args, command::IMAGE_PULL_TIMEOUT)?;
         }
         Ok(())
     }
@@ -284,7 +284,7 @@ impl Updater {
             return Ok(());
         }
         let unit = &job.name;
-        match job.verb {
+        match job.op {
             UnitOp::Reload | UnitOp::TryReload => {
                 self.push_event(EventKind::ServiceReloaded, format!("{unit} was reloaded"));
             }
@@ -317,7 +317,7 @@ impl Updater {
     pub(super) fn commit(&mut self, journal: &Journal) -> Result<()> {
         let mut state = State::clone(&self.state);
         state.serial = journal.serial;
-        state.ledger = journal.next.clone();
+        state.applied = journal.next.clone();
         state.rejected = None;
         state.failure_score = None;
         // If only the last sync fails, the disk has the new state, and a rollback would
@@ -331,7 +331,7 @@ impl Updater {
         self.drift.reset();
         if let Err(error) = self.close_journal() {
             let message = format!("the next run will tidy up: {error:#}");
-            self.push_event(EventKind::Remark, message);
+            self.push_event(EventKind::Info, message);
         }
         Ok(())
     }
@@ -343,7 +343,7 @@ impl Updater {
 
     /// Deletes the journal, and the stored contents that the state does not name.
     pub(super) fn close_journal(&mut self) -> Result<()> {
-        self.store.close_journal()?;
-        self.store.tidy(&self.state)
+        self.store.delete_journal()?;
+        self.store.gc(&self.state)
     }
 }

@@ -13,7 +13,7 @@ use super::rejection::TIMEOUT_SCORE;
 use super::target::Target;
 use super::updater::{Updater, uptime};
 use crate::agent::os::{checks, recovery};
-use crate::agent::state::{Journal, Phase, Proof, Trial};
+use crate::agent::state::{CommitCondition, Journal, Phase, Trial};
 use crate::api::EventKind;
 
 /// The boots that a trial allows: the update's own, and two that may be chance.
@@ -39,7 +39,7 @@ impl Trial {
 
     /// Starts the wait for the trial's condition, or stops the clock if the checks were all.
     pub(super) fn await_condition(&mut self) {
-        self.is_waiting = self.condition != Proof::Checks;
+        self.is_waiting = self.condition != CommitCondition::Checks;
         self.until = self.is_waiting.then(|| uptime() + u64::from(self.seconds));
     }
 }
@@ -54,29 +54,29 @@ impl Updater {
         &self,
         update: &Update,
         target: &Target,
-        strongest: Proof,
+        strongest: CommitCondition,
         direction: Direction,
     ) -> Option<Trial> {
-        let guards = &target.policy.safety;
+        let guards = &target.policy.guards;
         let journal = &update.journal;
         let changes_nothing =
             journal.writes_nothing() && journal.jobs.is_empty() && journal.reboot.is_none();
-        if changes_nothing || self.state.ledger.name() == Some(target.name()) {
+        if changes_nothing || self.state.applied.name() == Some(target.name()) {
             return None;
         }
         let is_contact_only = !guards.has_checks();
         let condition = if !guards.requires_contact() {
-            Proof::Checks
-        } else if is_contact_only && strongest == Proof::Readiness {
-            Proof::Contact
+            CommitCondition::Checks
+        } else if is_contact_only && strongest == CommitCondition::Readiness {
+            CommitCondition::Contact
         } else {
             strongest
         };
-        if is_contact_only && (condition == Proof::Checks || !update.could_cut_off()) {
+        if is_contact_only && (condition == CommitCondition::Checks || !update.could_cut_off()) {
             return None;
         }
         let mut seconds = guards.trial_seconds();
-        if condition == Proof::Readiness {
+        if condition == CommitCondition::Readiness {
             seconds = seconds.max(MIN_READINESS_SECONDS);
         }
         let checks = match direction {
@@ -110,7 +110,7 @@ impl Updater {
             // the deadline too.
             Err(error) if trial.is_contact_only => {
                 let message = format!("{error:#}; only this process can roll the update back");
-                self.push_event(EventKind::Remark, message);
+                self.push_event(EventKind::Info, message);
                 Ok(())
             }
             result => result,
@@ -177,7 +177,7 @@ impl Updater {
         for check in checks {
             if check.unit.is_some() && !self.root.is_running() {
                 let message = format!("the root is offline, so {check} is not checked");
-                self.push_event(EventKind::Remark, message);
+                self.push_event(EventKind::Info, message);
             }
         }
         checks::first_failure(&self.root, checks, true)
@@ -197,12 +197,14 @@ impl Updater {
         let unmet = match self.unmet_condition {
             Some(unmet) => unmet,
             None if !trial.is_waiting => "its services and checks had not finished",
-            None if trial.condition == Proof::Contact => "the server had not been reached",
+            None if trial.condition == CommitCondition::Contact => {
+                "the server had not been reached"
+            }
             None => "no agent had reached the API server",
         };
         let reason = format!("at the end of its trial of {} s, {unmet}", trial.seconds);
         let mut has_lost_contact = false;
-        if trial.condition != Proof::Checks {
+        if trial.condition != CommitCondition::Checks {
             has_lost_contact = self.unmet_condition.take().is_none();
         }
         trial.has_expired = true;

@@ -21,10 +21,10 @@ use super::tracked_state::TrackedState;
 use crate::agent::adopt::{self, Predecessor};
 use crate::agent::os::deployments::{self, Deployment, Deployments};
 use crate::agent::os::{Busy, FORCE_FILE, Root, Store};
-use crate::agent::state::{AppliedState, Arrears, BlameDeadline, Journal, Rejection, Slot};
+use crate::agent::state::{AppliedState, BlameDeadline, CatchUp, Journal, Rejection, Slot};
 use crate::api::EventKind;
 use crate::model::base;
-use crate::plan::declared::Revision;
+use crate::plan::desired_state::Revision;
 
 /// Where MCO Lite's Go implementation keeps the time of its last reboot.
 const MCO_LITE_LAST_REBOOT: &str = "/var/lib/mco/last-reboot";
@@ -109,14 +109,14 @@ impl Updater {
     /// records that Ignition or another operator has left.
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         let root = Arc::new(Root::open(path)?);
-        let mut store = Store::of(root.clone())?;
+        let mut store = Store::new(root.clone())?;
         lock_store(&root, &mut store, access)?;
         let (stored_state, mut journal) = store.load()?;
         let is_new = stored_state.is_none() && journal.is_none();
         let state = stored_state.unwrap_or_default();
         let committed_journal = journal.take_if(|journal| journal.serial <= state.serial);
         if committed_journal.is_some() && access != Access::Read {
-            store.close_journal()?;
+            store.delete_journal()?;
         }
         let mut updater = Self {
             root,
@@ -130,7 +130,7 @@ impl Updater {
         };
         if is_new {
             updater.state.edit_in_memory().last_reboot = mco_lite_last_reboot(&updater.root);
-            if let Some((revision, predecessor)) = adopt::record(&updater.root)? {
+            if let Some((revision, predecessor)) = adopt::recorded_revision(&updater.root)? {
                 updater.adopt(revision, predecessor)?;
             }
         }
@@ -142,29 +142,29 @@ impl Updater {
         let booted = self.booted_deployment();
         let message = format!("the machine has {} from {predecessor}", revision.name);
         self.push_event(EventKind::Adopted, message);
-        let applied = adopt::ledger(
+        let applied = adopt::applied_state(
             &self.root,
             &self.store,
             revision,
             predecessor,
             booted.as_ref(),
         )?;
-        self.state.edit().ledger = applied;
+        self.state.edit().applied = applied;
         Ok(())
     }
 
     /// False only for a machine that has just been adopted from another operator, whose daemon
     /// may still be running.
-    pub fn is_surely_ours(&self) -> bool {
+    pub fn is_known_to_be_managed(&self) -> bool {
         self.state.serial > 0
             || self.state.is_saved()
-            || self.state.ledger.arrears == Some(Arrears::FirstBoot)
+            || self.state.applied.catch_up == Some(CatchUp::FirstBoot)
     }
 
     /// Whether the machine was provisioned to join a cluster, and so takes the base config that
     /// runs the kubelet.
     pub fn takes_base(&self) -> bool {
-        self.state.ledger.holdings.paths.contains_key(base::MODULES)
+        self.state.applied.managed.paths.contains_key(base::MODULES)
             || self.root.exists(base::REGISTRATION)
     }
 
@@ -196,7 +196,7 @@ impl Updater {
     /// Frees the contents that were read for a plan, unless an unsaved state still names them.
     pub fn release_memory(&self) {
         if self.state.is_saved() {
-            self.store.withdraw_offers();
+            self.store.clear_staged();
         }
     }
 
@@ -239,25 +239,25 @@ impl Updater {
 
     /// What is on the disk now: the open update's revision if it is written, or else the
     /// committed one.
-    pub fn live_ledger(&self) -> &AppliedState {
+    pub fn live_state(&self) -> &AppliedState {
         match &self.journal {
             Some(journal) if journal.is_switched() => &journal.next,
-            _ => &self.state.ledger,
+            _ => &self.state.applied,
         }
     }
 
     /// Replaces the record of what is on the disk now. Writes only if the record differs, or if
     /// contents that it lacked are at hand now.
     pub fn save_live_state(&mut self, applied: AppliedState) -> Result<()> {
-        let has_changed = applied != *self.live_ledger();
-        self.store.keep_all_of(&applied)?;
+        let has_changed = applied != *self.live_state();
+        self.store.persist_referenced(&applied)?;
         if has_changed {
             match &mut self.journal {
                 Some(journal) if journal.is_switched() => {
                     journal.next = applied;
                     self.store.save_journal(journal)?;
                 }
-                _ => self.state.edit().ledger = applied,
+                _ => self.state.edit().applied = applied,
             }
         }
         self.save()
@@ -275,19 +275,19 @@ impl Updater {
             "{} is still to be verified; this assumes that it passes",
             journal.name()
         );
-        self.push_event(EventKind::Remark, message);
-        self.state.edit_in_memory().ledger = journal.next;
+        self.push_event(EventKind::Info, message);
+        self.state.edit_in_memory().applied = journal.next;
     }
 
     /// Whether the target is on the disk, so that any difference is drift.
     pub fn has_applied(&self, target: &Target) -> bool {
-        let live = self.live_ledger();
+        let live = self.live_state();
         let Some(revision) = &live.revision else {
             return false;
         };
         revision.name == target.revision.name
             && revision.content == target.revision.content
-            && live.arrears != Some(Arrears::FirstBoot)
+            && live.catch_up != Some(CatchUp::FirstBoot)
     }
 
     /// Whether the force file exists, which asks to forget failures, write everything and reboot.
@@ -296,15 +296,15 @@ impl Updater {
     }
 
     /// Summarises the machine's records.
-    pub fn standing(&self) -> LocalStatus {
+    pub fn status(&self) -> LocalStatus {
         let degrading_drift = self.drift.finding().filter(|finding| finding.degrades);
         LocalStatus {
-            current: self.state.ledger.name().map(str::to_owned),
-            is_at_first_boot: self.state.ledger.arrears == Some(Arrears::FirstBoot),
+            current: self.state.applied.name().map(str::to_owned),
+            is_at_first_boot: self.state.applied.catch_up == Some(CatchUp::FirstBoot),
             pending: self.pending_reboot(),
             rejected: self.state.rejected.clone(),
             is_forced: self.is_forced(),
-            is_guarded: self.state.policy.safety.has_checks(),
+            is_guarded: self.state.policy.guards.has_checks(),
             drift: degrading_drift.map(|finding| finding.message.clone()),
             uncommitted: self.uncommitted_revisions(),
             owed: self.owed_changes(),
@@ -334,7 +334,7 @@ impl Updater {
 
     /// Why some changes of the live revision have not been made yet, if there are any.
     pub fn owed_changes(&self) -> Option<String> {
-        let reasons: Vec<String> = self.live_ledger().owed.values().cloned().collect();
+        let reasons: Vec<String> = self.live_state().owed.values().cloned().collect();
         if reasons.is_empty() {
             None
         } else {
@@ -389,20 +389,20 @@ impl Updater {
         let Some(Ok(Deployments { booted, all, .. })) = self.deployments() else {
             return;
         };
-        let applied = &self.state.ledger;
+        let applied = &self.state.applied;
         if self.journal.is_some()
             || applied.revision.is_none()
             || applied.deployment.as_ref() == Some(&booted.id)
         {
             return;
         }
-        let applied = &mut self.state.edit().ledger;
+        let applied = &mut self.state.edit().applied;
         let has_moved = applied.deployment.is_some();
-        applied.move_to(&booted.id, applied.holdings.system.clone(), &all);
+        applied.move_to(&booted.id, applied.managed.system.clone(), &all);
         if has_moved {
-            applied.arrears.get_or_insert(Arrears::Deployment);
+            applied.catch_up.get_or_insert(CatchUp::Deployment);
             let message = format!("the machine has booted another deployment, {}", booted.id);
-            self.push_event(EventKind::Remark, message);
+            self.push_event(EventKind::Info, message);
         }
     }
 

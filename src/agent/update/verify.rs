@@ -9,7 +9,7 @@ use crate::agent::os::switch::Side;
 use crate::agent::os::systemd;
 use crate::agent::state::{Journal, Staging};
 use crate::api::EventKind;
-use crate::plan::declared::DesiredState;
+use crate::plan::desired_state::DesiredState;
 
 /// A staged deployment that is lost more often than this is not lost by chance.
 const MAX_LOST_DEPLOYMENTS: u32 = 2;
@@ -43,7 +43,7 @@ impl Updater {
 
         let revision = journal.next.revision.as_ref();
         let revision = revision.context("the journal has no revision")?;
-        let desired = revision.declared().map_err(anyhow::Error::msg)?;
+        let desired = revision.desired_state().map_err(anyhow::Error::msg)?;
         let booted = deployments.as_ref().map(|deployments| &deployments.booted);
         let unmet = system::unmet_settings(&self.root, &desired.system, booted);
         if journal.system.is_some() && !unmet.is_empty() {
@@ -62,7 +62,7 @@ impl Updater {
         if let Some(Deployments { booted, all, .. }) = deployments
             && journal.next.deployment.as_ref() != Some(&booted.id)
         {
-            let previous_system = self.state.ledger.holdings.system.clone();
+            let previous_system = self.state.applied.managed.system.clone();
             journal.next.move_to(&booted.id, previous_system, &all);
         }
         Ok(Verification::Passed)
@@ -70,7 +70,7 @@ impl Updater {
 
     fn await_reboot_again(&mut self, journal: &mut Journal) -> Result<Verification> {
         let message = "the staged deployment was lost, as in a power cut, and is staged again";
-        self.push_event(EventKind::Remark, message.to_owned());
+        self.push_event(EventKind::Info, message.to_owned());
         journal.boot = self.root.boot_id();
         journal.has_asked_for_reboot = false;
         self.store.save_journal(journal)?;

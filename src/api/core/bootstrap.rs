@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::rbac;
-use crate::document::Node;
+use crate::document::DocNode;
 
 /// kubeadm's stock RBAC approves every request of this group, for any node's name. Our tokens stay
 /// out of it.
@@ -152,14 +152,16 @@ impl Token {
                 owner.pool
             ),
         };
-        let data = json!({
+        let mut data = json!({
             "description": description,
             "token-id": id,
             "token-secret": secret,
-            "expiration": self.expires.map(|time| format!("{time:.0}")),
             "usage-bootstrap-authentication": "true",
             "auth-extra-groups": owner.groups(),
         });
+        if let Some(time) = self.expires {
+            data["expiration"] = format!("{time:.0}").into();
+        }
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -171,7 +173,7 @@ impl Token {
 
     /// Reads a pool's token from a Secret's manifest, and returns it with the pool's name. A Host's
     /// token is not for the whole pool, so it is ignored.
-    pub(crate) fn of_secret(secret: &Node<'_>) -> Option<(String, Self)> {
+    pub(crate) fn from_secret_manifest(secret: &DocNode<'_>) -> Option<(String, Self)> {
         if secret.get("type")?.text()? != SECRET_TYPE {
             return None;
         }
@@ -197,7 +199,7 @@ impl Token {
 }
 
 /// Reads a key of a Secret's manifest from `stringData`, or else from `data`.
-fn manifest_value(secret: &Node<'_>, key: &str) -> Option<String> {
+fn manifest_value(secret: &DocNode<'_>, key: &str) -> Option<String> {
     let text_in = |section| secret.get(section)?.get(key)?.text();
     if let Some(plain) = text_in("stringData") {
         return Some(plain.to_owned());

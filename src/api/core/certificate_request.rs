@@ -127,7 +127,7 @@ impl CertificateRequest {
 
     /// Returns the merge patch for the `approval` subresource. It denies the request if there is a
     /// `denial` message, and approves it otherwise. It applies only to this version of the request.
-    pub fn verdict_patch(&self, denial: Option<&str>) -> Value {
+    pub fn approval_patch(&self, denial: Option<&str>) -> Value {
         let condition = match denial {
             Some(message) => json!({
                 "type": "Denied",

@@ -18,7 +18,7 @@ use crate::ignition::sha256;
 pub(crate) const NODES_NAMESPACE: &str = "pilotlight-nodes";
 /// A ConfigMap in that namespace. It tells the agents, which may not read pods, whether the
 /// operator that pilotlight replaces is running.
-pub(crate) const RIVAL_MAP: &str = "pilotlight-other-operator";
+pub(crate) const OTHER_OPERATOR_MAP: &str = "pilotlight-other-operator";
 /// The value of the component label on every grant.
 pub(crate) const COMPONENT: &str = "node-grant";
 /// The start of the name of every ClusterRole and ClusterRoleBinding that the controller may write.

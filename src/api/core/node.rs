@@ -28,8 +28,8 @@ const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-d
 /// whether the controller has also set `SCALE_DOWN_DISABLED`.
 const SCALE_DOWN_LOCK: &str = "pilotlight.dev/held";
 const LOCK_VALUES: [(&str, ScaleDownLock); 2] = [
-    ("scale-down-disabled", ScaleDownLock::WithGuard),
-    ("true", ScaleDownLock::Bare),
+    ("scale-down-disabled", ScaleDownLock::Ours),
+    ("true", ScaleDownLock::Theirs),
 ];
 /// A revision that the node was given while it had no agent, and did not apply.
 const IGNORED_REVISION: &str = "pilotlight.dev/unanswered";
@@ -129,7 +129,7 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
 
 impl NodeObject {
     /// Returns true if the two versions of a Node differ in nothing that its agent reads.
-    pub fn says_the_same_as(&self, other: &Self) -> bool {
+    pub fn is_same_for_agent(&self, other: &Self) -> bool {
         self.metadata.uid == other.metadata.uid
             && self.metadata.annotations == other.metadata.annotations
             && self.spec.unschedulable == other.spec.unschedulable
@@ -201,15 +201,15 @@ impl Protocol {
             is_paused: annotations.flag(self.annotations.paused),
             is_tainted,
             other_taints,
-            is_guarded: annotations.0.contains_key(SCALE_DOWN_DISABLED),
+            scale_down_disabled: annotations.0.contains_key(SCALE_DOWN_DISABLED),
             machine: annotations
                 .text(MACHINE_NAMESPACE)
                 .zip(annotations.text(MACHINE_NAME)),
             has_joined: annotations.0.contains_key(JOINED),
             has_zincati: status.node_info.os_image.starts_with("Fedora CoreOS"),
-            wish: HostTarget::default(),
+            host_target: HostTarget::default(),
             agent: self.read_agent(&annotations),
-            orders: self.read_desired(&annotations),
+            desired: self.read_desired(&annotations),
         }
     }
 
@@ -244,7 +244,7 @@ impl Protocol {
             reason: shorten(reason),
             request: annotations.text(keys.desired_drain),
             awaits_reboot: annotations.flag(keys.reboot_pending),
-            failed: annotations.text(FAILED_REVISION),
+            failed_revision: annotations.text(FAILED_REVISION),
             owed: annotations.get(OWED_CHANGES).map(shorten),
             is_on_trial: annotations.flag(ON_TRIAL),
             is_rebooting,
@@ -260,15 +260,15 @@ impl Protocol {
             .map(|(_, lock)| *lock);
         let drain_retries = keys.drain_retries.and_then(|key| annotations.parse(key));
         Desired {
-            desired: annotations.revision(keys.desired_config, DESIRED_OVERLAY),
+            revision: annotations.revision(keys.desired_config, DESIRED_OVERLAY),
             pool: keys.pool.and_then(|key| annotations.text(key)),
             since: annotations.parse(keys.desired_set_at),
-            answer: annotations.text(keys.last_applied_drain),
-            cordoned: annotations.flag(keys.cordoned),
+            last_applied_request: annotations.text(keys.last_applied_drain),
+            cordoned_by_us: annotations.flag(keys.cordoned),
             drain_since: annotations.parse(keys.drain_started_at),
             drain_retries: drain_retries.unwrap_or(0),
-            hold: lock,
-            unanswered: annotations.text(IGNORED_REVISION),
+            scale_down_lock: lock,
+            ignored_revision: annotations.text(IGNORED_REVISION),
             is_canary: annotations.flag(CANARY),
         }
     }
@@ -284,7 +284,7 @@ impl Protocol {
             }
         }
         let has_new_config =
-            after.orders.desired.is_some() && before.orders.desired != after.orders.desired;
+            after.desired.revision.is_some() && before.desired.revision != after.desired.revision;
         if has_new_config && let Some(key) = self.annotations.topology {
             let topology = if is_single_node {
                 "SingleReplica"
@@ -315,25 +315,25 @@ impl Protocol {
     /// absent.
     fn controller_annotations(&self, node: &Node) -> BTreeMap<&'static str, Option<String>> {
         let keys = &self.annotations;
-        let wanted = &node.orders;
+        let wanted = &node.desired;
         let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.0}"));
         let flag = |is_set: bool| is_set.then(|| "true".to_owned());
-        let (config, overlay) = wanted.desired.as_deref().map(split_revision).unzip();
+        let (config, overlay) = wanted.revision.as_deref().map(split_revision).unzip();
         let lock = LOCK_VALUES
             .iter()
-            .find(|(_, lock)| wanted.hold == Some(*lock))
+            .find(|(_, lock)| wanted.scale_down_lock == Some(*lock))
             .map(|(value, _)| (*value).to_owned());
         let mut annotations = BTreeMap::from([
             (keys.desired_config, config.map(str::to_owned)),
             (DESIRED_OVERLAY, overlay.flatten().map(str::to_owned)),
             (keys.desired_set_at, time(wanted.since)),
-            (keys.last_applied_drain, wanted.answer.clone()),
-            (keys.cordoned, flag(wanted.cordoned)),
+            (keys.last_applied_drain, wanted.last_applied_request.clone()),
+            (keys.cordoned, flag(wanted.cordoned_by_us)),
             (keys.drain_started_at, time(wanted.drain_since)),
             (SCALE_DOWN_LOCK, lock),
-            (IGNORED_REVISION, wanted.unanswered.clone()),
+            (IGNORED_REVISION, wanted.ignored_revision.clone()),
             (CANARY, flag(wanted.is_canary)),
-            (SCALE_DOWN_DISABLED, flag(node.is_guarded)),
+            (SCALE_DOWN_DISABLED, flag(node.scale_down_disabled)),
         ]);
         if let Some(key) = keys.pool {
             annotations.insert(key, wanted.pool.clone());

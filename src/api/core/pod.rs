@@ -79,12 +79,12 @@ impl PodObject {
         let owner = owners.find(|owner| owner.controller == Some(true));
         let annotations = metadata.annotations.as_ref();
         Pod {
-            family: match owner {
+            owner: match owner {
                 Some(owner) => owner.uid.clone(),
                 None => format!("{namespace}/{name}"),
             },
             is_mirror: annotations.is_some_and(|annotations| annotations.contains_key(MIRROR)),
-            is_of_daemon_set: owner.is_some_and(|owner| owner.kind == "DaemonSet"),
+            is_daemon_set_pod: owner.is_some_and(|owner| owner.kind == "DaemonSet"),
             has_finished: self.has_finished(),
             is_terminating: metadata.deletion_timestamp.is_some(),
             is_controller: self.runs_a_controller(),
@@ -104,7 +104,7 @@ impl PodObject {
         let mut matching = budgets.iter().filter(|budget| budget.pods.matches(&labels));
         let budget = matching.next()?;
         if let Some(second) = matching.next() {
-            return Some(DrainBlocker::Refusal {
+            return Some(DrainBlocker::EvictionFailed {
                 pod: pod.to_string(),
                 reason: format!(
                     "it is under two disruption budgets, {} and {}",

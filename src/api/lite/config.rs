@@ -9,7 +9,7 @@ use super::entries::{self, Entries, FileState};
 use super::{GROUP, VERSION};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field, Level, Node, Report, Schema, quoted};
+use crate::document::{DocNode, Field, Level, Report, Schema, quoted};
 use crate::model::{Config, Strictness};
 
 const FORBIDDEN_DIRECTORIES: [&str; 13] = [
@@ -44,8 +44,8 @@ pub(crate) const CONFIG: Kind = Kind {
     name: "MachineConfig",
     plural: "machineconfigs",
     short_names: &["mc"],
-    about: "Files and units for the machines in the pools that select it.",
-    shape: Schema::Object(&meta::manifest(&[
+    description: "Files and units for the machines in the pools that select it.",
+    schema: Schema::Object(&meta::manifest(&[
         Field::new("priority", Schema::Range(0, 99999))
             .default("50")
             .about("Where configs overlap, the higher one wins."),
@@ -64,12 +64,12 @@ struct ConfigSpec {
     entries: Entries,
 }
 
-pub(crate) fn read_config(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
+pub(crate) fn read_config(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<Config> {
     let (mut parser, spec) = ObjectParser::start::<ConfigSpec>(&CONFIG, node, file);
     parser.check_name(Level::Warning);
     let is_identified = parser.is_identified();
     let (content, entries) = parser.report.within("spec", |report| {
-        report.past_blanks(|report| {
+        report.skip_invalid_fields(|report| {
             check_user_entries(&spec.entries, report);
             spec.entries.to_model(report)
         })

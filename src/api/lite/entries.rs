@@ -211,7 +211,7 @@ fn record_field(fields: &mut HashMap<Entry, FieldPath>, entry: Entry, report: &m
 
 impl FileSpec {
     fn to_model(&self, report: &mut Report) -> File {
-        ignition::clean_path("path", &self.path, report);
+        ignition::check_clean_path("path", &self.path, report);
         let content = self.content.as_deref().unwrap_or_default();
         if content.len() > MAX_CONTENT_CHARACTERS
             && content.chars().count() > MAX_CONTENT_CHARACTERS

@@ -63,7 +63,7 @@ fn convert_entries(original: &Config, config: &mut Config) -> Vec<Diagnostic> {
                     format!("MCO Lite's dialect cannot hold the {entry}"),
                     "it has only files with a text of their own, and units",
                 );
-                errors.push(error.at(original.origin.place(field)));
+                errors.push(error.at(original.origin.location(field)));
             }
         }
     }

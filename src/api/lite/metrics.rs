@@ -20,14 +20,14 @@ pub(super) fn register_controller(metrics: &Metrics, registry: &mut Registry) {
         registry,
         "mco_pool_overlap_nodes_total",
         "Nodes that another pool claims too",
-        |pool| pool.summary.contested.all,
+        |pool| pool.summary.overlapping.all,
     );
     registry.register(
         "mco_pool_overlap_conflicts_total",
         "Nodes that several pools claim",
         ConstGauge::new(metrics.contested_nodes as i64),
     );
-    let counters = metrics.totals.clone();
+    let counters = metrics.counters.clone();
     registry.register(
         "mco_pool_reconcile",
         "Writes to a pool's object, by their result",

@@ -31,7 +31,7 @@ pub(crate) const RULES: DialectRules = DialectRules {
     overlap: Overlap::Replaced,
     hash: HashScheme::FilesAndUnits,
     name_digits: 10,
-    holds_ignition: false,
-    otherwise: Action::None,
-    rebooting: (Strategy::Never, 1800),
+    supports_ignition: false,
+    default_action: Action::None,
+    reboot_defaults: (Strategy::Never, 1800),
 };

@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field, Level, Node, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema};
 use crate::model::{Budget, Pool, RebootSettings, Strictness, Timings};
 
 pub(crate) const POOL: Kind = Kind {
@@ -20,8 +20,8 @@ pub(crate) const POOL: Kind = Kind {
     name: "MachineConfigPool",
     plural: "machineconfigpools",
     short_names: &["mcp"],
-    about: "Machines that share one rendered config.",
-    shape: Schema::Object(&meta::manifest(SPEC)),
+    description: "Machines that share one rendered config.",
+    schema: Schema::Object(&meta::manifest(SPEC)),
     status: STATUS,
     columns: &[
         ("Target", "string", ".status.targetRevision"),
@@ -113,7 +113,7 @@ struct History {
     limit: Option<u32>,
 }
 
-pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
+pub(crate) fn read_pool(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<Pool> {
     let (mut parser, spec) = ObjectParser::start::<PoolSpec>(&POOL, node, file);
     parser.check_name(Level::Error);
     let is_identified = parser.is_identified();
@@ -140,7 +140,7 @@ pub(crate) fn read_pool(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Poo
         is_paused: spec.paused,
         budget,
         timings,
-        rebooting: spec.reboot,
+        reboot: spec.reboot,
     };
     Parsed {
         object,

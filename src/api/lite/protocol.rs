@@ -35,15 +35,15 @@ pub(crate) const PROTOCOL: Protocol = Protocol {
         ("error", Phase::Failed),
     ],
     state_value,
-    originals: (
+    upstream_operator: (
         "mco-controller.in-cloud.io",
         "app.kubernetes.io/name in (mco-agent,machine-config)",
     ),
     drain: DrainOptions {
         evicts_finished: false,
-        spared_namespace: Some("machine-config-system"),
+        exempt_namespace: Some("machine-config-system"),
     },
-    timings: with_default_timings,
+    with_default_timings,
     events: &[
         warning(EventKind::RenderFailed, "RenderFailed"),
         normal(EventKind::RolloutBegan, "RollingUpdate"),
@@ -60,11 +60,11 @@ pub(crate) const PROTOCOL: Protocol = Protocol {
         warning(EventKind::ApplyFailed, "ApplyFailed"),
         warning(EventKind::ApplyTimedOut, "ApplyTimeout"),
     ],
-    status: status::pool_status,
-    target: status::target_patch,
+    pool_status: status::pool_status,
+    target_patch: status::target_patch,
     annotate: rendered::add_reboot_block,
     default_pools: Vec::new,
-    metrics: metrics::register_controller,
+    register_metrics: metrics::register_controller,
     // MCO Lite's agent has no metrics of its own.
     agent_metrics: |_, _| {},
 };

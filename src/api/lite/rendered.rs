@@ -9,7 +9,7 @@ use super::entries::{self, Entries, RebootSpec};
 use super::{GROUP, POOL_LABEL, RULES, VERSION, pool};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field, Node, Report, Schema};
+use crate::document::{DocNode, Field, Report, Schema};
 use crate::ignition::{Entry, list};
 use crate::model::{Config, Content, Rendered, Strictness};
 use crate::render;
@@ -20,8 +20,8 @@ pub(crate) const RENDERED: Kind = Kind {
     name: "RenderedMachineConfig",
     plural: "renderedmachineconfigs",
     short_names: &["rmc"],
-    about: "What the configs of a pool add up to. The controller makes it.",
-    shape: Schema::Object(&meta::manifest(SPEC)),
+    description: "What the configs of a pool add up to. The controller makes it.",
+    schema: Schema::Object(&meta::manifest(SPEC)),
     status: &[Field::integer("observedGeneration"), meta::CONDITIONS],
     columns: &[
         ("Pool", "string", ".spec.poolName"),
@@ -140,7 +140,7 @@ pub(crate) fn rendered_object(rendered: &Rendered) -> Value {
 /// block, and has no other place for the reboot flag. Our agents take the other two fields from the
 /// pool.
 pub(super) fn add_reboot_block(object: &mut Value, rendered: &Rendered) {
-    let (strategy, min_interval_seconds) = RULES.rebooting;
+    let (strategy, min_interval_seconds) = RULES.reboot_defaults;
     object["spec"]["reboot"] = json!({
         "required": rendered.content.reboot.required,
         "strategy": strategy,
@@ -148,7 +148,7 @@ pub(super) fn add_reboot_block(object: &mut Value, rendered: &Rendered) {
     });
 }
 
-pub(crate) fn read_rendered(node: &Node<'_>) -> Parsed<Config> {
+pub(crate) fn read_rendered(node: &DocNode<'_>) -> Parsed<Config> {
     let (mut parser, mut spec) = ObjectParser::start::<RenderedSpec>(&RENDERED, node, None);
     spec.config.reboot.required |= spec.reboot.required;
     let (mut content, entries) = parser.report.within("spec", |report| {

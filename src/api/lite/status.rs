@@ -46,7 +46,9 @@ pub(super) fn target_patch(pool: &Value, target: &str, _configs: Vec<&str>) -> O
 pub(super) fn node_counts(summary: &Summary) -> Counts {
     summary
         .members
-        .with(summary.contested, |members, contested| members + contested)
+        .combine(summary.overlapping, |members, contested| {
+            members + contested
+        })
 }
 
 /// Computes the pool's new status.
@@ -61,13 +63,13 @@ pub(super) fn pool_status(pool: &Value, report: &PoolReport<'_>, now: Timestamp)
     let nodes = node_counts(summary);
     let timed_out = summary.timed_out.len();
     let mut fields = json!({
-        "currentRevision": summary.commonest,
+        "currentRevision": summary.most_common_config,
         "machineCount": nodes.all,
         "readyMachineCount": nodes.done,
         "updatedMachineCount": nodes.on_target,
         "updatingMachineCount": nodes.working - timed_out,
         "degradedMachineCount": nodes.failed + timed_out,
-        "unavailableMachineCount": nodes.working + nodes.failed + nodes.silent,
+        "unavailableMachineCount": nodes.working + nodes.failed + nodes.no_agent,
         "cordonedMachineCount": nodes.cordoned,
         "drainingMachineCount": nodes.draining,
         "pendingRebootCount": nodes.awaiting_reboot,
@@ -100,15 +102,15 @@ fn is_complete(summary: &Summary) -> bool {
         && !is_updating(summary)
         && summary.failures.is_empty()
         && node_counts(summary).working == 0
-        && summary.pace == RolloutPhase::Open
+        && summary.phase == RolloutPhase::Open
 }
 
 /// Returns the first reason why the pool is degraded, with its message.
 fn degradation(report: &PoolReport<'_>) -> Option<(&'static str, String)> {
-    let render_error = report.render_fault.unwrap_or_default();
+    let render_error = report.render_error.unwrap_or_default();
     let causes = [
         ("RenderFailed", render_error.to_owned()),
-        ("NodeErrors", report.summary.failures_sentence()),
+        ("NodeErrors", report.summary.describe_failures()),
         ("RevisionFailed", report.halted_message()),
         ("PoolOverlapDetected", report.summary.overlap.clone()),
         ("DrainStuck", report.stuck_drain_message()),
@@ -136,9 +138,9 @@ fn add_conditions(builder: &mut StatusBuilder<'_>, report: &PoolReport<'_>) {
         builder.set("Updating", false, "RolloutComplete", "");
     }
     if node_counts(summary).draining > 0 {
-        builder.set("Draining", true, "DrainInProgress", &summary.drains);
+        builder.set("Draining", true, "DrainInProgress", &summary.drain_blockers);
     } else {
-        builder.set("Draining", false, "NoDrainsActive", &summary.drains);
+        builder.set("Draining", false, "NoDrainsActive", &summary.drain_blockers);
     }
     match &degradation {
         Some((reason, message)) => builder.set("Degraded", true, reason, message),
@@ -152,7 +154,7 @@ fn add_conditions(builder: &mut StatusBuilder<'_>, report: &PoolReport<'_>) {
         "" => builder.set("DrainStuck", false, "DrainComplete", ""),
         message => builder.set("DrainStuck", true, "DrainTimeout", message),
     }
-    match &report.record.failure {
+    match &report.rollout_state.failure {
         None => builder.set("RevisionFailed", false, "NoFailure", ""),
         Some(failure) => builder.set("RevisionFailed", true, "NodeFailed", &failure.to_string()),
     }
@@ -184,7 +186,7 @@ fn add_events(builder: &mut StatusBuilder<'_>, report: &PoolReport<'_>) {
     if !stuck.is_empty() && !builder.was_true("DrainStuck") {
         builder.emit(EventKind::DrainStuck, &stuck);
     }
-    if let Some(error) = report.render_fault
+    if let Some(error) = report.render_error
         && !builder.was_true("Degraded")
     {
         builder.emit(EventKind::RenderFailed, error);

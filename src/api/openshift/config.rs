@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{GROUP, POOL, ROLE, VERSION};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field, FieldPath, Level, Node, Report, Schema, nearest, quoted};
+use crate::document::{DocNode, Field, FieldPath, Level, Report, Schema, nearest, quoted};
 use crate::ignition::{self, Entry, Spec, list};
 use crate::model::{Config, Content, KernelType, Os, Rendered, Strictness};
 
@@ -36,8 +36,8 @@ pub(crate) const CONFIG: Kind = Kind {
     name: "MachineConfig",
     plural: "machineconfigs",
     short_names: &["mc"],
-    about: "Part of the configuration of the machines in the pools that select it.",
-    shape: Schema::Object(&meta::manifest(SPEC)),
+    description: "Part of the configuration of the machines in the pools that select it.",
+    schema: Schema::Object(&meta::manifest(SPEC)),
     status: &[],
     columns: &[
         (
@@ -85,10 +85,11 @@ struct ConfigSpec {
 }
 
 /// Returns true if the manifest is a rendered config.
-pub(crate) fn is_rendered(node: &Node<'_>) -> bool {
+pub(crate) fn is_rendered(node: &DocNode<'_>) -> bool {
     let metadata = |key| node.get("metadata")?.get(key);
-    let name = metadata("name").and_then(Node::text).unwrap_or_default();
-    let is_pool = |owner: &Node<'_>| owner.get("kind").and_then(Node::text) == Some(POOL.name);
+    let name = metadata("name").and_then(DocNode::text).unwrap_or_default();
+    let is_pool =
+        |owner: &DocNode<'_>| owner.get("kind").and_then(DocNode::text) == Some(POOL.name);
     let is_owned_by_pool =
         metadata("ownerReferences").is_some_and(|owners| owners.items().iter().any(is_pool));
     is_rendered_name(name, is_owned_by_pool)
@@ -107,7 +108,7 @@ pub(crate) fn is_rendered_name(name: &str, is_owned_by_pool: bool) -> bool {
 }
 
 /// Returns true if a controller has generated the manifest, and it is not a rendered config.
-fn is_generated(node: &Node<'_>) -> bool {
+fn is_generated(node: &DocNode<'_>) -> bool {
     let annotations = node
         .get("metadata")
         .and_then(|metadata| metadata.get("annotations"));
@@ -117,7 +118,7 @@ fn is_generated(node: &Node<'_>) -> bool {
 
 /// Reads a MachineConfig. With `Strictness::Upstream`, only what Ignition rejects is an error.
 pub(crate) fn read_config(
-    node: &Node<'_>,
+    node: &DocNode<'_>,
     file: Option<&Arc<Path>>,
     strictness: Strictness,
 ) -> Parsed<Config> {
@@ -219,7 +220,7 @@ impl ConfigSpec {
 
     /// Returns each entry that the spec sets outside its Ignition config, with its field.
     fn entries(&self) -> Vec<(Entry, FieldPath)> {
-        let field = |key| FieldPath::of("spec").key(key);
+        let field = |key| FieldPath::new("spec").key(key);
         let mut entries = Vec::new();
         for (index, text) in list(&self.kernel_arguments).iter().enumerate() {
             for argument in Os::split_arguments(text) {

@@ -17,8 +17,8 @@ pub(crate) const KUBELET: Kind = Kind {
     name: "KubeletConfig",
     plural: "kubeletconfigs",
     short_names: &[],
-    about: "Settings of the kubelet, for the pools that it selects.",
-    shape: Schema::Object(&meta::manifest(&[
+    description: "Settings of the kubelet, for the pools that it selects.",
+    schema: Schema::Object(&meta::manifest(&[
         POOLS,
         Field::new("kubeletConfig", Schema::Free)
             .inner_keys(kubelet_fields::names)
@@ -53,8 +53,8 @@ pub(crate) const CONTAINER_RUNTIME: Kind = Kind {
     name: "ContainerRuntimeConfig",
     plural: "containerruntimeconfigs",
     short_names: &["ctrcfg"],
-    about: "Settings of CRI-O, for the pools that it selects.",
-    shape: Schema::Object(&meta::manifest(&[
+    description: "Settings of CRI-O, for the pools that it selects.",
+    schema: Schema::Object(&meta::manifest(&[
         POOLS,
         Field::object("containerRuntimeConfig", RUNTIME).required(),
     ])),

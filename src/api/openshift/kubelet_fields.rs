@@ -97,7 +97,7 @@ pub(crate) fn names() -> Vec<&'static str> {
 
 /// Returns the keys that the mapping at this dotted path may have, or none if it takes any key.
 /// With another key, the kubelet ignores it or does not start.
-pub(crate) fn keys_of(mapping: &str) -> Vec<&'static str> {
+pub(crate) fn allowed_keys(mapping: &str) -> Vec<&'static str> {
     let keys = match mapping {
         "authentication" => "anonymous webhook x509",
         "authentication.anonymous" => "enabled",

@@ -43,8 +43,8 @@ pub(crate) const CONTROLLER_CONFIG: Kind = Kind {
     name: "ControllerConfig",
     plural: "controllerconfigs",
     short_names: &[],
-    about: "",
-    shape: Schema::Free,
+    description: "",
+    schema: Schema::Free,
     columns: &[],
     ..CONFIG
 };

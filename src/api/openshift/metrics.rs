@@ -13,7 +13,7 @@ pub(super) fn register_controller(metrics: &Metrics, registry: &mut Registry) {
     register_pool_counts(metrics, registry);
     let node_labels = |name: &String| labels([("node", name)]);
     let pools = &metrics.pools;
-    let stuck_nodes = pools.values().flat_map(|pool| &pool.summary.stuck);
+    let stuck_nodes = pools.values().flat_map(|pool| &pool.summary.stuck_drains);
     register_info(
         registry,
         "mcc_drain_err",
@@ -62,7 +62,7 @@ fn register_pool_counts(metrics: &Metrics, registry: &mut Registry) {
         registry,
         "mco_unavailable_machine_count",
         "Nodes that are out, or have no agent",
-        |pool| pool.summary.members.out + pool.summary.members.silent,
+        |pool| pool.summary.members.unavailable + pool.summary.members.no_agent,
     );
     metrics.register_by_pool(
         registry,
@@ -103,19 +103,19 @@ fn subcontroller_states(name: &str, pool: &PoolMetrics) -> [MetricLabels; 3] {
     [
         series("render", pool.is_render_failing),
         series("node", !pool.summary.failures.is_empty()),
-        series("drain", !pool.summary.stuck.is_empty()),
+        series("drain", !pool.summary.stuck_drains.is_empty()),
     ]
 }
 
 pub(super) fn register_agent(metrics: &AgentMetrics, registry: &mut Registry) {
     let report = &metrics.report;
     // The full reason is on the Node. As a label it would have no bound, so only its kind is here.
-    let reason = match report.stance {
+    let reason = match report.state {
         AgentState::Degraded if metrics.drifted_since.is_some() => "ConfigDrift",
         AgentState::Degraded | AgentState::Unreconcilable => "UpdateFailed",
         _ => "",
     };
-    let state = state_value(report.stance);
+    let state = state_value(report.state);
     register_info(
         registry,
         "mcd_state",
@@ -129,7 +129,7 @@ pub(super) fn register_agent(metrics: &AgentMetrics, registry: &mut Registry) {
         "1 for the node's config",
         [labels([("config", config), ("err", reason)])],
     );
-    let (os, version) = &metrics.system;
+    let (os, version) = &metrics.os_release;
     register_info(
         registry,
         "mcd_host_os_and_version",

@@ -37,7 +37,7 @@ pub(crate) const RULES: DialectRules = DialectRules {
     overlap: Overlap::Merged,
     hash: HashScheme::Canonical,
     name_digits: 32,
-    holds_ignition: true,
-    otherwise: Action::Reboot,
-    rebooting: (Strategy::IfRequired, 0),
+    supports_ignition: true,
+    default_action: Action::Reboot,
+    reboot_defaults: (Strategy::IfRequired, 0),
 };

@@ -79,7 +79,7 @@ pub(super) fn pool_status(pool: &Value, report: &PoolReport<'_>, now: Timestamp)
         "machineCount": nodes.all,
         "updatedMachineCount": nodes.done,
         "readyMachineCount": nodes.ready,
-        "unavailableMachineCount": nodes.out + nodes.silent,
+        "unavailableMachineCount": nodes.unavailable + nodes.no_agent,
         "degradedMachineCount": summary.failures.len(),
     });
     if summary.is_finished() {
@@ -116,8 +116,8 @@ fn add_progress(builder: &mut StatusBuilder<'_>, report: &PoolReport<'_>) {
 /// Adds the conditions that are true when something is wrong or left to do, and their events.
 fn add_problems(builder: &mut StatusBuilder<'_>, report: &PoolReport<'_>) {
     let summary = report.summary;
-    let node_errors = summary.failures_sentence();
-    let render_error = report.render_fault.unwrap_or_default();
+    let node_errors = summary.describe_failures();
+    let render_error = report.render_error.unwrap_or_default();
     let halted = report.halted_message();
     let mut all_errors = vec![node_errors.as_str(), render_error, halted.as_str()];
     all_errors.retain(|message| !message.is_empty());
@@ -136,7 +136,7 @@ fn add_problems(builder: &mut StatusBuilder<'_>, report: &PoolReport<'_>) {
     set_from_message(builder, "Degraded", &all_errors.join("; "));
     set_from_message(builder, "PoolOverlap", &summary.overlap);
     set_from_message(builder, "DrainStuck", &report.stuck_drain_message());
-    let has_failed = report.record.failure.is_some();
+    let has_failed = report.rollout_state.failure.is_some();
     builder.set(
         "RevisionFailed",
         has_failed,

@@ -32,7 +32,7 @@ pub(crate) fn write(dialect: Dialect, rendered: &Rendered, policy: &UpdatePolicy
 }
 
 /// Returns the text that replaces the closing `}` of a pool's reply, to add a Host's overlay to it.
-pub(crate) fn ending_with(overlay: &HostOverlay) -> String {
+pub(crate) fn overlay_suffix(overlay: &HostOverlay) -> String {
     format!(r#","host":{}}}"#, host_part::object(overlay))
 }
 

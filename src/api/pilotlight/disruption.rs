@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{Field, Node, Report, Schema, quoted};
+use crate::document::{DocNode, Field, Report, Schema, quoted};
 use crate::ignition::is_unit_name;
 use crate::model::{Action, Policy, Rule, RuleTarget, Strictness, UnitJob, UnitOp};
 
@@ -65,7 +65,7 @@ impl RuleSpec {
             jobs.push(UnitJob::new(operation, service));
         }
         Some(Rule {
-            subject: target,
+            target,
             action: self.action,
             jobs,
         })
@@ -145,8 +145,8 @@ pub(crate) const MACHINE_CONFIGURATION: Kind = Kind {
     name: "MachineConfiguration",
     plural: "machineconfigurations",
     short_names: &[],
-    about: "",
-    shape: Schema::Object(&meta::manifest(&[
+    description: "",
+    schema: Schema::Object(&meta::manifest(&[
         Field::object(
             "nodeDisruptionPolicy",
             &[
@@ -238,13 +238,13 @@ struct Service {
 }
 
 /// Reads a MachineConfiguration as a `Policy` that has rules and nothing else.
-pub(crate) fn read_configuration(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
+pub(crate) fn read_configuration(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
     let (mut parser, spec) =
         ObjectParser::start::<ConfigurationSpec>(&MACHINE_CONFIGURATION, node, file);
     let is_identified = parser.is_identified();
     let mut rules = parser.report.within("spec", |report| {
         report.within("nodeDisruptionPolicy", |report| {
-            report.past_blanks(|report| spec.node_disruption_policy.to_model(report))
+            report.skip_invalid_fields(|report| spec.node_disruption_policy.to_model(report))
         })
     });
     if is_identified && parser.origin.name != "cluster" {
@@ -298,7 +298,7 @@ impl PolicyItem {
             jobs.extend(spec.job(report));
         });
         Some(Rule {
-            subject: target,
+            target,
             action: action?,
             jobs,
         })

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{host_part, provisioning};
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::api::{Kind, POLICY};
-use crate::document::{Field, Level, Node, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema};
 use crate::ignition;
 use crate::model::{Boot, Host, Identifier, MAX_HOSTNAME_BYTES, Registration, is_object_name};
 
@@ -20,8 +20,8 @@ pub(crate) const HOST: Kind = Kind {
     name: "Host",
     plural: "hosts",
     short_names: &[],
-    about: "One machine. Its name is its hostname and its Node's name.",
-    shape: Schema::Object(&meta::manifest(SPEC)),
+    description: "One machine. Its name is its hostname and its Node's name.",
+    schema: Schema::Object(&meta::manifest(SPEC)),
     status: &[
         Field::text("fault").about("Why the controller cannot use the Host."),
         Field::integer("version"),
@@ -71,7 +71,7 @@ struct HostSpec {
     registration: Registration,
 }
 
-pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Host> {
+pub(crate) fn read_host(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<Host> {
     let (mut parser, spec) = ObjectParser::start::<HostSpec>(&HOST, node, file);
     let is_identified = parser.is_identified();
     parser.check_name(Level::Error);
@@ -80,7 +80,7 @@ pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Hos
         parser.report.error("metadata.name", message, "shorten it");
     }
     let identifiers = parser.report.within("spec", |report| {
-        report.past_blanks(|report| {
+        report.skip_invalid_fields(|report| {
             spec.check(report);
             report.within("match", |report| spec.read_identifiers(report))
         })
@@ -92,7 +92,7 @@ pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Hos
         identifiers,
         boot: spec.boot,
         registration: spec.registration,
-        part: overlay,
+        overlay,
     };
     Parsed {
         object,
@@ -102,7 +102,7 @@ pub(crate) fn read_host(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Hos
 }
 
 /// Reports a `match` that has keys, all of them blank.
-fn check_match_has_values(manifest: &Node<'_>, report: &mut Report) {
+fn check_match_has_values(manifest: &DocNode<'_>, report: &mut Report) {
     let Some(block) = manifest.get("spec").and_then(|spec| spec.get("match")) else {
         return;
     };
@@ -156,7 +156,7 @@ fn read_identifier(key: &str, text: &str) -> Result<Identifier, (&'static str, &
             "text pasted from a document has them; retype it",
         ));
     }
-    let identifier = Identifier::read(key, text)?;
+    let identifier = Identifier::parse(key, text)?;
     if identifier.is_placeholder() {
         return Err((
             "many machines have this very value",

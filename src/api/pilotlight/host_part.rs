@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::api::meta::{self, ObjectParser};
 use crate::api::{HOST, Kind, POLICY, lenient, openshift};
-use crate::document::{self, Field, FieldPath, Node, Reader, Report, Schema};
+use crate::document::{self, DocNode, Field, FieldPath, Report, Schema, Validator};
 use crate::ignition::{self, Entry, Spec, canonical_json, inline, sha256};
 use crate::model::{
     Config, Content, Diagnostic, Diagnostics, HOSTNAME_PATH, HostOverlay, Labels, Origin, Os,
@@ -31,8 +31,8 @@ pub(crate) const HOST_PART: Kind = Kind {
     name: "HostPart",
     plural: "hostparts",
     short_names: &[],
-    about: "One version of what a Host changes on its machine. The controller makes it.",
-    shape: Schema::Object(&[
+    description: "One version of what a Host changes on its machine. The controller makes it.",
+    schema: Schema::Object(&[
         Field::text("apiVersion"),
         Field::text("kind"),
         meta::METADATA,
@@ -68,7 +68,7 @@ struct HostPartSpec {
 /// Finishes reading a Host's manifest. Returns its overlay, and all of the Host's diagnostics.
 pub(super) fn from_host(
     mut parser: ObjectParser,
-    manifest: &Node<'_>,
+    manifest: &DocNode<'_>,
     kernel_arguments: Option<Vec<String>>,
 ) -> (HostOverlay, Vec<Diagnostic>) {
     parser.report.within("spec", |report| {
@@ -78,11 +78,11 @@ pub(super) fn from_host(
 
     let mut entries = embedded.entries;
     let hostname_entry = Entry::Path(HOSTNAME_PATH.to_owned());
-    entries.push((hostname_entry, FieldPath::of("metadata.name")));
+    entries.push((hostname_entry, FieldPath::new("metadata.name")));
     let hostname = format!("{}\n", parser.origin.name);
     let mut ignition = ignition::Config::default();
     ignition.put_file(inline::text_file(HOSTNAME_PATH, 0o644, &hostname));
-    ignition.absorb(&embedded.config);
+    ignition.merge_unchecked(&embedded.config);
     ignition.files_mut().shrink_to_fit();
 
     let kernel_arguments = kernel_arguments.unwrap_or_default();
@@ -164,14 +164,14 @@ impl HostPartObject {
         let nodes = document::parse(&spec.config).map_err(|_| DAMAGED)?;
         let node = nodes.first().ok_or(DAMAGED)?;
         let mut report = Report::default();
-        let (ignition, _) = ignition::read(node, Reader::of(&ignition::SHAPE), &mut report);
+        let (ignition, _) = ignition::read(node, Validator::new(&ignition::SHAPE), &mut report);
         let origin = Origin {
             kind: HOST.name,
             name: spec.host,
             ..Origin::default()
         };
         let diagnose = |finding| origin.diagnose(finding, None, Strictness::Strict);
-        let diagnostics = Diagnostics::of(report.findings.into_iter().map(diagnose));
+        let diagnostics = Diagnostics::new(report.findings.into_iter().map(diagnose));
         if diagnostics.has_errors() {
             return Err(diagnostics.summary());
         }

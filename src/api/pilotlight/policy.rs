@@ -11,7 +11,7 @@ use super::{provisioning, safety};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::boot::hostname;
-use crate::document::{Field, Level, Node, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema};
 use crate::model::{
     Access, Drift, Join, Policy, Provisioning, RebootSettings, RolloutGuards, Strictness, Timings,
 };
@@ -22,8 +22,8 @@ pub(crate) const POLICY: Kind = Kind {
     name: "PoolPolicy",
     plural: "poolpolicies",
     short_names: &[],
-    about: "Settings for the pool of the same name. A field that the pool itself sets wins.",
-    shape: Schema::Object(&meta::manifest(SPEC)),
+    description: "Settings for the pool of the same name. A field that the pool itself sets wins.",
+    schema: Schema::Object(&meta::manifest(SPEC)),
     status: &[],
     columns: &[],
 };
@@ -120,17 +120,17 @@ struct PolicySpec {
     provisioning: Provisioning,
 }
 
-pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
+pub(crate) fn read_policy(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<Policy> {
     let (mut parser, spec) = ObjectParser::start::<PolicySpec>(&POLICY, node, file);
     parser.check_name(Level::Error);
     let is_identified = parser.is_identified();
     safety::check(&mut parser.report, node, &spec.rollout.guards);
     let mut rules = Vec::new();
     parser.report.within("spec", |report| {
-        report.past_blanks(|report| {
+        report.skip_invalid_fields(|report| {
             check_provisioning(report, &spec.provisioning, &parser.origin.name)
         });
-        report.past_blanks(|report| {
+        report.skip_invalid_fields(|report| {
             report.each("disruption", &spec.disruption, |report, rule| {
                 rules.extend(rule.to_model(report))
             })
@@ -140,10 +140,10 @@ pub(crate) fn read_policy(node: &Node<'_>, file: Option<&Arc<Path>>) -> Parsed<P
     let object = Policy {
         origin: parser.origin,
         timings: spec.rollout.timings,
-        safety: spec.rollout.guards,
+        guards: spec.rollout.guards,
         drift: spec.drift,
         rules,
-        rebooting: spec.reboot,
+        reboot: spec.reboot,
         access: spec.access,
         provisioning: Arc::new(spec.provisioning),
     };
@@ -167,7 +167,7 @@ fn check_provisioning(report: &mut Report, settings: &Provisioning, pool: &str) 
     });
     provisioning::check_registration(report, &settings.registration);
     if let Some(pattern) = &settings.hostname
-        && !hostname::is_pattern(pattern, pool)
+        && !hostname::is_valid_pattern(pattern, pool)
     {
         let help =
             "use lower-case letters, digits, `-`, `.`, and {pool}, {mac}, {uuid} or {serial}";

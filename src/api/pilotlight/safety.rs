@@ -4,7 +4,7 @@
 //! Any mistake in a guard is an error, since its author would otherwise believe that it protects
 //! them.
 
-use crate::document::{Data, Field, Node, Report, Schema, is_word, quoted};
+use crate::document::{Data, DocNode, Field, Report, Schema, is_word, quoted};
 use crate::ignition::is_unit_name;
 use crate::model::{Check, RolloutGuards, Window};
 
@@ -60,12 +60,12 @@ pub(crate) const ZONES: Field =
 const ALL: [Field; 6] = [CHECKS, TRIAL, CANARY, ON_FAILURE, WINDOWS, ZONES];
 
 /// Checks the guards of a PoolPolicy. `report` must be at the top of the manifest.
-pub(crate) fn check(report: &mut Report, manifest: &Node<'_>, guards: &RolloutGuards) {
+pub(crate) fn check(report: &mut Report, manifest: &DocNode<'_>, guards: &RolloutGuards) {
     let rollout = manifest.get("spec").and_then(|spec| spec.get("rollout"));
-    let members = rollout.map(Node::members).unwrap_or_default();
+    let members = rollout.map(DocNode::members).unwrap_or_default();
     report.within("spec", |report| {
         report.within("rollout", |report| {
-            report.past_blanks(|report| {
+            report.skip_invalid_fields(|report| {
                 for (key, value) in members {
                     if ALL.iter().any(|field| field.name == key) {
                         refuse_blanks(report, key, value);
@@ -79,7 +79,7 @@ pub(crate) fn check(report: &mut Report, manifest: &Node<'_>, guards: &RolloutGu
 
 /// Reports every key that has no value, at any depth. A template that has failed leaves such keys,
 /// and their defaults would guard less than was meant.
-fn refuse_blanks(report: &mut Report, key: &str, value: &Node<'_>) {
+fn refuse_blanks(report: &mut Report, key: &str, value: &DocNode<'_>) {
     let is_null = value.data == Data::Null && is_word(key);
     let has_no_days = key == "days" && value.is_blank();
     if is_null || has_no_days {

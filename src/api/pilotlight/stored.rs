@@ -2,31 +2,25 @@
 //! its JSON documents, and the state in a Host's status. `docs/formats.md` describes the formats.
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::lifecycle::progress::{BootStage, HostState, PendingRequest, Stage};
+use crate::lifecycle::progress::{BootStage, HostState, InstallStage, PendingRequest};
 
 /// The Secret with the CA that an installation's replicas share.
-pub(crate) const AUTHORITY_SECRET: &str = "pilotlight-ca";
+pub(crate) const CA_SECRET: &str = "pilotlight-ca";
 /// The Secret with the keys that sign tokens.
 pub(crate) const KEYS_SECRET: &str = "pilotlight-token-keys";
 /// The ConfigMap that records when each machine last contacted a server.
-pub(crate) const SIGHTINGS_MAP: &str = "pilotlight-sightings";
+pub(crate) const LAST_SEEN_MAP: &str = "pilotlight-sightings";
 /// The Lease that the controllers of one installation compete for.
 pub(crate) const LEASE: &str = "pilotlight-controller";
 /// The namespace and name of the Lease that all controllers of a cluster share.
 pub(crate) const CLUSTER_LEASE: (&str, &str) = ("kube-system", "pilotlight-leader");
 
 const FORMAT_VERSION: u32 = 1;
-
-pub(crate) fn secret_value(secret: &Value, key: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(secret["data"][key].as_str()?).ok()
-}
 
 /// Returns a document as JSON, with the format version added.
 pub(crate) fn to_versioned(document: &impl Serialize) -> Value {
@@ -108,7 +102,7 @@ pub(crate) fn pending_request(
 /// The stages of the requests in a Host's status.
 #[derive(Deserialize)]
 struct RequestStages {
-    install: Option<Request<Stage>>,
+    install: Option<Request<InstallStage>>,
     boot: Option<Request<BootStage>>,
 }
 
@@ -121,7 +115,7 @@ impl RequestStages {
     fn are_over(self) -> bool {
         let install = self.install.map(|request| request.stage);
         let boot = self.boot.map(|request| request.stage);
-        matches!(install, None | Some(Stage::Booted)) && boot != Some(BootStage::Requested)
+        matches!(install, None | Some(InstallStage::Booted)) && boot != Some(BootStage::Requested)
     }
 }
 

@@ -46,7 +46,7 @@ impl Arguments {
         if self.dry_run {
             return output::result(&to_yaml(&manifest));
         }
-        if let HostStore::Cluster(client) = &table.records {
+        if let HostStore::Cluster(client) = &table.store {
             let object: DynamicObject = serde_json::from_value(manifest)?;
             k8s::send(k8s::custom_api(client, &HOST).create(&k8s::post_params(), &object)).await?;
             return output::result(&format!("the Host {name} is made"));
@@ -72,7 +72,7 @@ impl Arguments {
             );
         };
         let identifiers = [identifier];
-        let hosts = &table.inventory.hosts;
+        let hosts = &table.loaded.hosts;
         if let Some(host) = hosts.matching(&identifiers).first() {
             bail!("this machine is the Host {} already", host.name());
         }
@@ -94,11 +94,11 @@ impl Arguments {
 fn find_machine<'a>(table: &'a HostTable, text: &str) -> Option<(&'a LastSeen, Identifier)> {
     for key in Identifier::KEYS {
         let value = text.strip_prefix(&format!("{key}=")).unwrap_or(text);
-        let Ok(identifier) = Identifier::read(key, value) else {
+        let Ok(identifier) = Identifier::parse(key, value) else {
             continue;
         };
         if let Some(machine) = table
-            .sightings
+            .last_seen
             .iter()
             .find(|machine| machine.identifiers.contains(&identifier))
         {

@@ -18,7 +18,7 @@ const HEADINGS: [&str; 7] = [
 
 pub(super) fn print(table: &HostTable, format: Format) -> Result<()> {
     let rows = table.rows();
-    for error in table.inventory.manifests.diagnostics.errors() {
+    for error in table.loaded.manifests.diagnostics.errors() {
         // An error that names no object is an unreadable file, whose Hosts are missing from the table.
         if error.object().is_none() {
             output::note(format_args!("warning: {error:#}"));

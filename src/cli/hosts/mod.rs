@@ -72,9 +72,9 @@ enum Action {
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     runtime::run_command(LevelFilter::WARN, async {
         let table = match &arguments.dir {
-            Some(dir) => HostTable::of_directory(dir, arguments.state.host_store(dir)?).await?,
+            Some(dir) => HostTable::from_directory(dir, arguments.state.host_store(dir)?).await?,
             None => {
-                HostTable::of_cluster(arguments.cluster.options().installations_client().await?)
+                HostTable::from_cluster(arguments.cluster.options().installation_client().await?)
                     .await?
             }
         };
@@ -90,9 +90,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 
 async fn release_slot(table: &HostTable, name_or_id: &str) -> Result<()> {
     let pools = table
-        .records
-        .change_slots(|slots| {
-            slots.free(|_, holder| holder.id == name_or_id || holder.name == name_or_id)
+        .store
+        .update_slots(|slots| {
+            slots.release(|_, holder| holder.id == name_or_id || holder.name == name_or_id)
         })
         .await?;
     ensure!(

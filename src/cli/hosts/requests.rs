@@ -50,14 +50,14 @@ impl Install {
     pub async fn run(&self, table: &HostTable, certs_dir: &Path) -> Result<()> {
         if self.cancel {
             return cancel(table, &self.names, "armed", |state| {
-                state.cancel(Timestamp::now())
+                state.cancel_install(Timestamp::now())
             })
             .await;
         }
         let mut targets = Vec::new();
         for name in &self.names {
             let host = bootable_host(table, name)?;
-            let disk = table.boot_of(host).and_then(|boot| boot.install_disk).with_context(|| {
+            let disk = table.boot_settings(host).and_then(|boot| boot.install_disk).with_context(|| {
                 format!("the Host {name} needs a `boot` with a kernel and an installDisk, its own or its pool's")
             })?;
             targets.push((host, disk));
@@ -73,9 +73,9 @@ impl Install {
         for (host, disk) in targets {
             let name = host.name();
             table
-                .records
-                .change(name, |state| {
-                    state.arm(&host.identifiers, &disk, self.wipe, now, expires)
+                .store
+                .update_state(name, |state| {
+                    state.request_install(&host.identifiers, &disk, self.wipe, now, expires)
                 })
                 .await?;
             output::result(&format!(
@@ -102,7 +102,7 @@ impl Boot {
         for name in &self.names {
             let host = bootable_host(table, name)?;
             ensure!(
-                table.boot_of(host).is_some(),
+                table.boot_settings(host).is_some(),
                 "the Host {name} needs a `boot` with a kernel, its own or its pool's"
             );
             if table.pending_request(name) == Some(PendingRequest::Install) {
@@ -118,8 +118,8 @@ impl Boot {
         for host in hosts {
             let name = host.name();
             table
-                .records
-                .change(name, |state| {
+                .store
+                .update_state(name, |state| {
                     state.request_boot(&host.identifiers, now, expires)
                 })
                 .await?;
@@ -148,7 +148,7 @@ async fn cancel(
             cancel_request(state);
             *state != before
         };
-        let has_changed = table.records.change(host.name(), change).await?;
+        let has_changed = table.store.update_state(host.name(), change).await?;
         let ending = if has_changed { " any more" } else { "" };
         output::result(&format!("{} is not {description}{ending}", host.name()))?;
     }
@@ -156,7 +156,7 @@ async fn cancel(
 }
 
 fn find_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
-    let all = &table.inventory.hosts.all;
+    let all = &table.loaded.hosts.all;
     if let Some(host) = all.get(name) {
         return Ok(host);
     }
@@ -173,11 +173,11 @@ fn find_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
 /// update is about to reboot it.
 fn bootable_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
     let host = find_host(table, name)?;
-    if let Some(error) = table.faults.get(name) {
+    if let Some(error) = table.errors.get(name) {
         bail!("the Host {name} is broken: {error}");
     }
     ensure!(
-        !table.inventory.broken_policies.contains(&host.pool),
+        !table.loaded.broken_policies.contains(&host.pool),
         "the PoolPolicy {} is broken",
         host.pool
     );
@@ -186,7 +186,7 @@ fn bootable_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
         "the Host {name} has no `match`, so no machine would be taken for it"
     );
     if table.is_updating(name) {
-        let remedy = match table.records {
+        let remedy = match table.store {
             HostStore::Directory(..) => {
                 format!(", or run `pilotlight hosts release {name}` if it will not")
             }
@@ -203,7 +203,7 @@ fn bootable_host<'a>(table: &'a HostTable, name: &str) -> Result<&'a Host> {
 ///
 /// A failure is only a warning, because a user who may arm Hosts need not be able to read the key.
 async fn ensure_key(table: &HostTable, certs_dir: &Path) {
-    let store = match &table.records {
+    let store = match &table.store {
         HostStore::Cluster(client) => KeyStore::Cluster(client.clone()),
         HostStore::Directory(..) if certs_dir.exists() => KeyStore::Directory(certs_dir.to_owned()),
         HostStore::Directory(..) => return,

@@ -17,7 +17,7 @@ use crate::api::Dialect;
 use crate::inspect::check::render_all;
 use crate::inspect::cluster_preview::{self, OtherConfigs};
 use crate::inspect::preview::{Contents, Preview, Side};
-use crate::manifests::files::{read_all, read_inventory};
+use crate::manifests::files::{load_paths, read_all};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::Diagnostics;
 
@@ -112,7 +112,7 @@ fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, 
         old_diagnostics
             .errors()
             .all(|error| error.object().is_some()),
-        Diagnostics::of(old_diagnostics.errors().cloned())
+        Diagnostics::new(old_diagnostics.errors().cloned())
     );
     // With no config, the old side's dialect is only a guess.
     if old.loaded.dialect != new.loaded.dialect && old.loaded.manifests.configs.is_empty() {
@@ -140,9 +140,9 @@ fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, 
 /// Reads manifests, and renders their pools.
 fn read_side(paths: &[PathBuf], dialect: Option<Dialect>) -> (Side, Diagnostics) {
     let has_directory = paths.iter().any(|path| path.is_dir());
-    let loaded = read_inventory(paths, dialect).check_references(has_directory);
+    let loaded = load_paths(paths, dialect).check_references(has_directory);
     let (pools, diagnostics) = render_all(&loaded);
-    (Side { loaded, pools }, Diagnostics::of(diagnostics))
+    (Side { loaded, pools }, Diagnostics::new(diagnostics))
 }
 
 /// Returns a note for each Host that has a pending install or boot, if the server's state can be found.
@@ -160,7 +160,7 @@ fn pending_request_notes(arguments: &Arguments, loaded: &LoadedManifests) -> Res
     run_command(LevelFilter::ERROR, async {
         let mut notes = Vec::new();
         for name in loaded.hosts.all.keys() {
-            let host_state = store.progress(name).await?;
+            let host_state = store.state(name).await?;
             if let Some(request) = host_state.pending_request(Timestamp::now()) {
                 notes.push(format!("{name} does not go yet: {}", request.reason()));
             }

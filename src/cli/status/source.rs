@@ -15,7 +15,8 @@ use crate::manifests::loaded::LoadedManifests;
 use crate::rollout::view::State;
 use crate::status::hosts::HostTable;
 use crate::status::pools::{
-    PoolView, SELECTS_NO_CONFIG, ServedPool, StatusWatcher, directory_pools, fleet_of, of_strays,
+    PoolView, SELECTS_NO_CONFIG, ServedPool, StatusWatcher, build_fleet, directory_pools,
+    unassigned_nodes_note,
 };
 
 const CLUSTER_REFRESH: Duration = Duration::from_millis(500);
@@ -63,11 +64,11 @@ impl<'a> PoolSource<'a> {
             Self::Cluster(cluster) => Ok(cluster.pools().await),
             Self::Directory { manifests, state } => {
                 let table =
-                    HostTable::of_directory(manifests, state.host_store(manifests)?).await?;
+                    HostTable::from_directory(manifests, state.host_store(manifests)?).await?;
                 Ok(directory_pools(
                     &table,
                     &table.rows(),
-                    &served_pools(&table.inventory),
+                    &served_pools(&table.loaded),
                 ))
             }
         }
@@ -113,7 +114,7 @@ fn served_pools(loaded: &LoadedManifests) -> BTreeMap<String, ServedPool> {
             target: None,
             error: None,
         };
-        match (&global_error, loaded.render_sound(pool.name())) {
+        match (&global_error, loaded.render_if_valid(pool.name())) {
             (Some(error), _) => entry.error = Some(format!("{error:#}")),
             (None, Err(errors)) => entry.error = Some(errors.summary()),
             (None, Ok(_)) if !loaded.manifests.has_configs(pool) => {}
@@ -128,15 +129,17 @@ impl ClusterSource {
     async fn start(reader: ClusterReader) -> Result<Self> {
         let mut watcher = StatusWatcher::start(&reader);
         watcher
-            .change()
+            .wait_for_change()
             .await
             .map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
-        let loaded = watcher.inventory();
+        let loaded = watcher.manifests();
         if loaded.manifests.pools().next().is_none() {
             output::note(
                 "note: there is no pool yet; the controller makes `master` and `worker` when it starts",
             );
-        } else if let Some(note) = of_strays(&fleet_of(&loaded, watcher.nodes(), None, |_| None)) {
+        } else if let Some(note) =
+            unassigned_nodes_note(&build_fleet(&loaded, watcher.nodes(), None, |_| None))
+        {
             output::note(format_args!("note: {note}"));
         }
         Ok(Self {
@@ -151,7 +154,7 @@ impl ClusterSource {
     /// Takes in the events of the watches, until the future is dropped.
     async fn follow_watches(&mut self) {
         loop {
-            let result = self.watcher.change().await;
+            let result = self.watcher.wait_for_change().await;
             if let Err(error) = &result
                 && !self.is_unreachable
             {
@@ -166,7 +169,7 @@ impl ClusterSource {
     async fn pools(&mut self) -> Vec<PoolView> {
         let mut pools = self
             .watcher
-            .pools(&self.watcher.inventory(), Timestamp::now());
+            .pools(&self.watcher.manifests(), Timestamp::now());
         // A pool's status names only the first few blocked drains, so we look up the others.
         for node in pools.iter_mut().flat_map(|pool| &mut pool.nodes) {
             if node.state == State::Draining && node.blocked_by.is_none() {
@@ -183,7 +186,7 @@ impl ClusterSource {
             .is_none_or(|(listed_at, _)| listed_at.elapsed() > LIST_REUSE);
         if is_outdated {
             let mut by_node = BTreeMap::new();
-            for (node, blockers) in self.reader.obstacles().await.unwrap_or_default() {
+            for (node, blockers) in self.reader.drain_blockers().await.unwrap_or_default() {
                 if let Some(blocker) = blockers.first() {
                     by_node.insert(node, format!("the drain {blocker}"));
                 }
@@ -210,7 +213,7 @@ impl ClusterSource {
             }
         }
         let mut all_current = true;
-        match self.reader.own_inventory().await {
+        match self.reader.stored_manifests().await {
             Ok(loaded) => {
                 for pool in pools {
                     all_current &= self.has_current_target(pool, &loaded)?;
@@ -237,7 +240,7 @@ impl ClusterSource {
             ensure!(!pool.is_refused, "pool {}: {}", pool.name, pool.message);
             return Ok(pool.message.starts_with(SELECTS_NO_CONFIG));
         }
-        let rendered = loaded.render_sound(&pool.name)?;
+        let rendered = loaded.render_if_valid(&pool.name)?;
         if let Some(failure) = &pool.record.failure
             && failure.name == rendered.name
         {
@@ -252,7 +255,7 @@ impl ClusterSource {
         }
         let target = pool.target.as_deref().unwrap_or_default();
         Ok(match &pool.record.pin {
-            Some(pin) => target == pin.name && pin.over == rendered.name,
+            Some(pin) => target == pin.name && pin.replaces == rendered.name,
             // The controller adds a suffix to a name that another config has taken.
             None => target.starts_with(rendered.name()),
         })

@@ -20,7 +20,7 @@ use crate::manifests::hosts::Hosts;
 use crate::model::{Host, HostOverlay, split_revision};
 use crate::plan::ImmutableSettings;
 use crate::render::host::PathIndex;
-use crate::rollout::debounce::Wait;
+use crate::rollout::debounce::Debounce;
 use crate::rollout::{Fleet, HostTarget, Membership};
 
 /// The most creations, deletions and status updates in one pass, each. The limit keeps a thousand
@@ -47,7 +47,7 @@ struct TrackedHost {
     error: Option<String>,
     /// The name of the rendered config that the overlay was last checked against.
     checked_against: Option<String>,
-    debounce: Option<Wait>,
+    debounce: Option<Debounce>,
     /// The name of the last overlay whose edits had stopped.
     settled_overlay: Option<String>,
 }
@@ -81,8 +81,11 @@ impl HostReconciler {
             {
                 let index = indexes
                     .entry(&host.pool)
-                    .or_insert_with(|| PathIndex::of(Arc::new(rendered.clone())));
-                tracked.error = index.check(&host.part).err().map(|errors| errors.summary());
+                    .or_insert_with(|| PathIndex::new(Arc::new(rendered.clone())));
+                tracked.error = index
+                    .check(&host.overlay)
+                    .err()
+                    .map(|errors| errors.summary());
                 tracked.checked_against = Some(rendered.name().to_owned());
             }
 
@@ -133,7 +136,7 @@ impl HostReconciler {
         fleet: &Fleet,
     ) -> Option<HostTarget> {
         // A Host that vanished with all its pool's configs was most likely deleted by mistake.
-        if let Some(Membership::In(pool)) = fleet.place(node)
+        if let Some(Membership::In(pool)) = fleet.membership(node)
             && self.pools_without_configs.contains(pool)
         {
             return Some(HostTarget::Blocked(
@@ -161,7 +164,9 @@ impl HostReconciler {
             wanted.iter().map(|overlay| overlay.name.as_str()).collect();
         let deletions = objects
             .list(&HOST_PART)
-            .filter(|stored| !wanted_names.contains(stored.name()) && !fleet.uses(stored.name()))
+            .filter(|stored| {
+                !wanted_names.contains(stored.name()) && !fleet.is_config_in_use(stored.name())
+            })
             .filter(|stored| !stored.is_being_deleted())
             .map(Write::delete);
 
@@ -182,7 +187,7 @@ impl HostReconciler {
         let mut overlays: Vec<&HostOverlay> = Vec::new();
         for (name, tracked) in &self.hosts {
             if tracked.is_settled() && tracked.error.is_none() && fleet.node(name).is_some() {
-                overlays.push(&tracked.host.part);
+                overlays.push(&tracked.host.overlay);
             }
         }
         overlays
@@ -200,7 +205,7 @@ impl TrackedHost {
         Self {
             host: host.clone(),
             is_deleted: false,
-            immutable: ImmutableSettings::of(&host.part.config.content),
+            immutable: ImmutableSettings::from_content(&host.overlay.config.content),
             error: None,
             checked_against: None,
             debounce,
@@ -210,7 +215,7 @@ impl TrackedHost {
 
     /// Returns true if the Host exists, and the edits to its present overlay have stopped.
     fn is_settled(&self) -> bool {
-        !self.is_deleted && self.settled_overlay.as_ref() == Some(&self.host.part.name)
+        !self.is_deleted && self.settled_overlay.as_ref() == Some(&self.host.overlay.name)
     }
 
     fn update_debounce(&mut self, targets: &Targets, now: Timestamp) {
@@ -218,17 +223,17 @@ impl TrackedHost {
         let overlay = if self.is_deleted {
             ""
         } else {
-            &self.host.part.name
+            &self.host.overlay.name
         };
         let settled = self.settled_overlay.as_deref();
-        self.debounce = Wait::next(self.debounce.take(), overlay, settled, now);
+        self.debounce = Debounce::update(self.debounce.take(), overlay, settled, now);
 
         let pool = targets.get(&self.host.pool);
         let quiet_period = seconds(pool.and_then(|pool| pool.timings.debounce_seconds));
         let host_is_quiet = self
             .debounce
             .as_ref()
-            .is_some_and(|wait| wait.end(quiet_period) <= now);
+            .is_some_and(|wait| wait.deadline(quiet_period) <= now);
         // The Host waits for its pool too, so that editing both costs the node only one update.
         let pool_is_quiet = pool.is_none_or(|pool| pool.debounce_end().is_none() && !pool.is_held);
         if host_is_quiet && pool_is_quiet {
@@ -257,7 +262,7 @@ impl TrackedHost {
         if !was_provisioned_with(name, &self.immutable, objects, fleet) {
             return OTHER_DISKS;
         }
-        let overlay = &self.host.part.name;
+        let overlay = &self.host.overlay.name;
         if objects.get(&HOST_PART, overlay).is_none() {
             return HostTarget::Blocked("its HostPart is not stored yet");
         }

@@ -252,8 +252,8 @@ async fn answer(
     decision: Decision<'_>,
 ) -> Result<()> {
     let patch = Patch::Merge(match decision {
-        Decision::Approve => request.verdict_patch(None),
-        Decision::Deny { reason } => request.verdict_patch(Some(reason)),
+        Decision::Approve => request.approval_patch(None),
+        Decision::Deny { reason } => request.approval_patch(Some(reason)),
     });
     // The requester chose the name. kube escapes it in the URL, and it is escaped here for the log.
     let api = requests_api(client);

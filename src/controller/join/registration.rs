@@ -125,7 +125,7 @@ fn wanted_labels_and_taints(node: &Node, pool: &str, loaded: &LoadedManifests) -
         None => &Registration::default(),
     };
     let from_host = find_host(&node.name, pool, loaded).map(|host| &host.registration);
-    let combined = from_pool.under(from_host);
+    let combined = from_pool.merged_with(from_host);
     let mut labels = combined.node_labels;
     labels.entry(role_label(pool)).or_default();
     Some(Applied {

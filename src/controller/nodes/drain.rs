@@ -16,7 +16,9 @@ use tokio::time::{Instant, sleep};
 use super::cluster_api::{self, Remediation};
 use crate::api::core::pod::PodObject;
 use crate::k8s::{ApiError, delete_if_uid, post_params, send};
-use crate::rollout::drain::{DrainBlocker, DrainOptions, InitialPods, Pod, PodAction, Progress};
+use crate::rollout::drain::{
+    DrainBlocker, DrainOptions, DrainProgress, InitialPods, Pod, PodAction,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 const BLOCKED_POLL: Duration = Duration::from_secs(2);
@@ -38,7 +40,7 @@ pub(super) struct Drain {
 /// What a drain has learnt so far.
 #[derive(Default)]
 struct DrainState {
-    progress: Progress,
+    progress: DrainProgress,
     remediation_is_skipped: bool,
     initial_pods: InitialPods,
     /// By the pod's UID.
@@ -60,17 +62,17 @@ enum Eviction {
 
 impl Drain {
     /// Drains the node, and calls `report` whenever the progress changes.
-    pub async fn run(self, report: impl Fn(Progress)) {
+    pub async fn run(self, report: impl Fn(DrainProgress)) {
         let mut state = DrainState::default();
         while !state.progress.is_done {
             let before = state.progress.clone();
             if let Err(blocker) = self.step(&mut state).await {
-                state.progress.obstacle = Some(blocker);
+                state.progress.blocker = Some(blocker);
             }
             if state.progress != before {
                 report(state.progress.clone());
             }
-            let pause = match state.progress.obstacle {
+            let pause = match state.progress.blocker {
                 None | Some(DrainBlocker::Terminating { .. }) => POLL,
                 Some(_) => BLOCKED_POLL,
             };
@@ -83,7 +85,7 @@ impl Drain {
         if !state.remediation_is_skipped {
             cluster_api::set_remediation(&self.client, self.machine.as_ref(), Remediation::Skip)
                 .await
-                .map_err(|error| DrainBlocker::Unshielded {
+                .map_err(|error| DrainBlocker::SkipRemediationFailed {
                     reason: error.to_string(),
                 })?;
             state.remediation_is_skipped = true;
@@ -91,11 +93,11 @@ impl Drain {
         let pods = self
             .list_pods()
             .await
-            .map_err(|error| DrainBlocker::Unlisted {
+            .map_err(|error| DrainBlocker::ListFailed {
                 reason: error.to_string(),
             })?;
         let mut pods = state.initial_pods.without_replacements(pods);
-        pods.retain(|pod| pod.treatment(self.options) != PodAction::Leave);
+        pods.retain(|pod| pod.drain_action(self.options) != PodAction::Skip);
         self.evict_all(&pods, state).await;
 
         let failures = state.failed_evictions.values();
@@ -104,7 +106,7 @@ impl Drain {
         let awaited = terminating.map(|pod| DrainBlocker::Terminating {
             pod: pod.to_string(),
         });
-        state.progress.obstacle = refused.chain(awaited).min();
+        state.progress.blocker = refused.chain(awaited).min();
         state.progress.is_done = pods.is_empty();
         Ok(())
     }
@@ -195,7 +197,7 @@ impl Drain {
             self.retry
         };
         FailedEviction {
-            blocker: DrainBlocker::Refusal {
+            blocker: DrainBlocker::EvictionFailed {
                 pod: pod.to_string(),
                 reason: error.to_string(),
             },

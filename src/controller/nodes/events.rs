@@ -25,7 +25,7 @@ pub(super) fn report_agent(
         return;
     }
     let current = agent.current.as_deref().unwrap_or("nothing");
-    let target = node.heading().unwrap_or_default();
+    let target = node.target_revision().unwrap_or_default();
     if let Some(pool) = find_pool(node, fleet, objects) {
         let message = format!(
             "node {} is {:?}, and runs {current}",
@@ -56,7 +56,7 @@ pub(super) fn report_change(
     let before = &change.before;
     let node = &change.after;
     let pool = find_pool(node, fleet, objects);
-    let target = node.heading().unwrap_or_default();
+    let target = node.target_revision().unwrap_or_default();
     tracing::debug!("node {}: {:?}", node.name, change.step);
 
     if node.is_cordoned && !before.is_cordoned {
@@ -71,7 +71,7 @@ pub(super) fn report_change(
         Step::SetDesired => {
             if let Some(pool) = pool {
                 let message = format!("node {} is to run {target}", node.name);
-                report_on_pool(pool, EventKind::Ordered, &message, events);
+                report_on_pool(pool, EventKind::DesiredConfigSet, &message, events);
             }
         }
         Step::Cordon => {
@@ -82,7 +82,7 @@ pub(super) fn report_change(
         }
         Step::ConfirmDrain => {
             if let Some(pool) = pool
-                && let Some(since) = before.orders.drain_since
+                && let Some(since) = before.desired.drain_since
             {
                 let labels = vec![
                     ("pool", pool.name().to_owned()),
@@ -98,7 +98,7 @@ pub(super) fn report_change(
 }
 
 fn find_pool<'a>(node: &Node, fleet: &Fleet, objects: &'a Objects) -> Option<&'a Object> {
-    match fleet.place(&node.name)? {
+    match fleet.membership(&node.name)? {
         Membership::In(pool) => objects.pool(pool),
         _ => None,
     }
@@ -162,11 +162,11 @@ impl NodeEvents {
         self.unassigned_are_current = true;
         let already_reported = std::mem::take(&mut self.unassigned);
         for (node, membership) in fleet.nodes() {
-            if *membership != Membership::Nowhere {
+            if *membership != Membership::None {
                 continue;
             }
-            let options = fleet.goals().filter_map(|(pool, target)| {
-                let missing_labels = target.nodes.lacking(&node.labels)?;
+            let options = fleet.pool_targets().filter_map(|(pool, target)| {
+                let missing_labels = target.selector.missing_labels(&node.labels)?;
                 Some((pool, target.rank, missing_labels))
             });
             let best = options.min_by_key(|(pool, rank, _)| (*pool != "worker", *rank));
@@ -191,7 +191,7 @@ fn find_delays<'a>(
 ) -> Vec<Delay<'a>> {
     let mut delays = Vec::new();
     for node in fleet.draining().keys() {
-        let since = fleet.node(node).and_then(|node| node.orders.drain_since);
+        let since = fleet.node(node).and_then(|node| node.desired.drain_since);
         if since.is_some_and(|since| now.duration_since(since) > SLOW_DRAIN) {
             delays.push(Delay {
                 node,
@@ -202,11 +202,14 @@ fn find_delays<'a>(
         }
     }
     for (pool, summary) in summaries {
-        for node in &summary.stuck {
+        for node in &summary.stuck_drains {
             delays.push(Delay {
                 node,
                 kind: EventKind::DrainTimedOut,
-                message: format!("the drain goes on past its timeout; {}", summary.drains),
+                message: format!(
+                    "the drain goes on past its timeout; {}",
+                    summary.drain_blockers
+                ),
                 stuck_in: Some(pool),
             });
         }

@@ -34,9 +34,9 @@ use super::writes::real_error;
 use crate::api::{Dialect, EventKind, JOINED, NodeObject, Protocol};
 use crate::k8s::{ApiError, patch_params, send};
 use crate::model::Timings;
-use crate::rollout::drain::Progress;
+use crate::rollout::drain::DrainProgress;
 use crate::rollout::{
-    self, Change, Fleet, HostTarget, Membership, Node, Outcome, PoolTarget, Summary,
+    self, Change, Fleet, HostTarget, Membership, Node, PoolTarget, Summary, WriteOutcome,
 };
 use crate::sys::warn_once::WarnOnce;
 
@@ -83,7 +83,7 @@ pub(super) enum Report {
     DrainProgress {
         node: String,
         run: u64,
-        progress: Progress,
+        progress: DrainProgress,
     },
     DrainEnded,
 }
@@ -101,9 +101,9 @@ impl NodeReconciler {
         Self {
             client: client.clone(),
             protocol,
-            controller_pod: settings.own_pod.clone(),
+            controller_pod: settings.pod_name.clone(),
             fleet: Fleet::new(rollout::Settings {
-                own_node: settings.own_node.clone(),
+                controller_node: settings.node_name.clone(),
                 counts_drain_retries: protocol.counts_drain_retries(),
             }),
             listing: None,
@@ -140,11 +140,11 @@ impl NodeReconciler {
     }
 
     pub fn set_pool_targets(&mut self, targets: BTreeMap<String, PoolTarget>) {
-        self.fleet.set_goals(targets);
+        self.fleet.set_pool_targets(targets);
     }
 
     pub fn set_host_targets(&mut self, targets: HashMap<String, HostTarget>) {
-        self.fleet.set_wishes(targets);
+        self.fleet.set_host_targets(targets);
     }
 
     /// Applies an event from the watch of Nodes. Returns true if anything that matters has changed.
@@ -186,7 +186,7 @@ impl NodeReconciler {
     }
 
     fn forget(&mut self, name: &str) {
-        self.fleet.forget(name);
+        self.fleet.remove_node(name);
         self.joined_pools.remove(name);
         self.changes.membership = true;
     }
@@ -201,7 +201,7 @@ impl NodeReconciler {
         self.observe_joined_pool(&object);
         let node = self.protocol.read_node(object);
         let name = node.name.clone();
-        let had_pending_write = self.fleet.is_pending(&name);
+        let had_pending_write = self.fleet.has_pending_write(&name);
         let is_new = self.fleet.node(&name).is_none();
         let Some(before) = self.fleet.observe(node) else {
             // The node is new, or the fleet already has a later version of it.
@@ -245,7 +245,7 @@ impl NodeReconciler {
     }
 
     fn start_write(&mut self, change: Change, now: Timestamp) {
-        self.fleet.begin(&change, now);
+        self.fleet.begin_write(&change, now);
         let is_single_node = self.fleet.is_single_node();
         let patch = self
             .protocol
@@ -306,12 +306,12 @@ impl NodeReconciler {
 
     /// The timings of a node's pool, or the dialect's defaults if the node is in no single pool.
     fn timings(&self, node: &str, targets: &Targets) -> Timings {
-        let target = match self.fleet.place(node) {
+        let target = match self.fleet.membership(node) {
             Some(Membership::In(pool)) => targets.get(pool),
             _ => None,
         };
         let timings = target.map(|target| target.timings).unwrap_or_default();
-        (self.protocol.timings)(timings)
+        (self.protocol.with_default_timings)(timings)
     }
 
     /// Drives the writes and drains until one of them has something to report.
@@ -360,26 +360,26 @@ impl NodeReconciler {
                 if self.fleet.node(&change.before.name).is_some() {
                     self.observe(object, objects, events);
                 }
-                Outcome::Superseded
+                WriteOutcome::Superseded
             }
-            Err(error) if error.is_stale_write() => Outcome::Superseded,
-            Err(error) if error.is_rejected() => Outcome::Refused,
-            Err(_) => Outcome::Unknown,
+            Err(error) if error.is_stale_write() => WriteOutcome::Superseded,
+            Err(error) if error.is_rejected() => WriteOutcome::Rejected,
+            Err(_) => WriteOutcome::Indeterminate,
         };
-        self.fleet.end(change, outcome, now);
+        self.fleet.end_write(change, outcome, now);
     }
 
     fn record_drain_progress(
         &mut self,
         name: &str,
         run: u64,
-        progress: Progress,
+        progress: DrainProgress,
         events: &mut EventRecorder,
     ) {
         let has_failed_again = progress.failed_attempts > self.fleet.failed_drain_attempts(name);
         if has_failed_again
             && let Some(node) = self.fleet.node(name)
-            && let Some(blocker) = &progress.obstacle
+            && let Some(blocker) = &progress.blocker
         {
             let message = format!("the drain {blocker}");
             events
@@ -421,8 +421,8 @@ async fn write_node(
     patch: Value,
 ) -> Result<NodeObject, ApiError> {
     let Change { before, after, .. } = change;
-    let was_held = before.orders.hold.is_some();
-    let is_held = after.orders.hold.is_some();
+    let was_held = before.desired.scale_down_lock.is_some();
+    let is_held = after.desired.scale_down_lock.is_some();
     if was_held && !is_held {
         cluster_api::set_remediation(client, before.machine.as_ref(), Remediation::Allow).await?;
     }

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::grants::has_nodes_namespace;
-use crate::api::core::grants::{NODES_NAMESPACE, RIVAL_MAP};
+use crate::api::core::grants::{NODES_NAMESPACE, OTHER_OPERATOR_MAP};
 use crate::k8s::conflict::OtherOperator;
 use crate::k8s::{ApiError, DISCOVERY_INTERVAL, apply_params, send, send_optional};
 use crate::sys::warn_once::WarnOnce;
@@ -29,9 +29,9 @@ pub(in crate::controller) async fn publish_other_operator(
         if let Some(message) = state.published() {
             match write_config_map(client, message).await {
                 Ok(()) => warning.clear(),
-                Err(error) => {
-                    warning.warn(format!("cannot write the ConfigMap {RIVAL_MAP}: {error}"))
-                }
+                Err(error) => warning.warn(format!(
+                    "cannot write the ConfigMap {OTHER_OPERATOR_MAP}: {error}"
+                )),
             }
         }
         tokio::select! {
@@ -47,13 +47,13 @@ async fn write_config_map(client: &Client, message: &str) -> Result<(), ApiError
     }
     let data = BTreeMap::from([(OtherOperator::KEY.to_owned(), message.to_owned())]);
     let mut wanted = ConfigMap::default();
-    wanted.metadata.name = Some(RIVAL_MAP.to_owned());
+    wanted.metadata.name = Some(OTHER_OPERATOR_MAP.to_owned());
     wanted.data = Some(data);
 
     let api: Api<ConfigMap> = Api::namespaced(client.clone(), NODES_NAMESPACE);
-    let stored = send_optional(api.get(RIVAL_MAP)).await?;
+    let stored = send_optional(api.get(OTHER_OPERATOR_MAP)).await?;
     if stored.is_none_or(|stored| stored.data != wanted.data) {
-        send(api.patch(RIVAL_MAP, &apply_params(), &Patch::Apply(wanted))).await?;
+        send(api.patch(OTHER_OPERATOR_MAP, &apply_params(), &Patch::Apply(wanted))).await?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::retention::FINALIZER;
-use crate::api::{Dialect, EventKind, Sources, oversize};
+use crate::api::{Dialect, EventKind, Sources, too_large_error};
 use crate::controller::objects::{Body, Object, Objects};
 use crate::controller::writes::{Write, dynamic};
 use crate::manifests::loaded::LoadedManifests;
@@ -72,7 +72,7 @@ impl Candidate {
         let rendered =
             render::configs(pool.name(), configs, rules).map_err(|errors| errors.summary())?;
         let object = loaded.dialect.rendered_object(&rendered);
-        if let Some(error) = oversize(&object, &rendered) {
+        if let Some(error) = too_large_error(&object, &rendered) {
             return Err(error);
         }
         Ok(Self {
@@ -151,7 +151,7 @@ impl Candidate {
     ) -> DynamicObject {
         let mut manifest = dialect.rendered_object(&self.rendered);
         (dialect.protocol().annotate)(&mut manifest, &self.rendered);
-        Sources::of(configs).annotate(&mut manifest);
+        Sources::from_configs(configs).annotate(&mut manifest);
         let mut object = dynamic(manifest);
         object.metadata.name = Some(name.to_owned());
         object.metadata.owner_references = Some(vec![pool.controller_reference()]);

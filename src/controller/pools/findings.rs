@@ -75,7 +75,7 @@ impl Findings {
 fn diagnostics_with_reasons(manifests: &LoadedManifests) -> Vec<(&'static str, Diagnostic)> {
     let mut all = Vec::new();
     for diagnostic in manifests.unattached() {
-        let reason = match diagnostic.places.first() {
+        let reason = match diagnostic.locations.first() {
             Some(location) if location.kind == POLICY.name => "NoSuchPool",
             _ => "NotSelected",
         };
@@ -93,7 +93,7 @@ fn diagnostics_with_reasons(manifests: &LoadedManifests) -> Vec<(&'static str, D
 impl Finding {
     /// Returns None if the diagnostic is not about an object in the cache.
     fn new(diagnostic: &Diagnostic, reason: &'static str, objects: &Objects) -> Option<Self> {
-        let location = diagnostic.places.first()?;
+        let location = diagnostic.locations.first()?;
         let kind = watched_kind(location.kind, objects)?;
         let object = objects.get(kind, &location.name)?;
         Some(Self {

@@ -22,7 +22,7 @@ pub(super) fn writes(manifests: &LoadedManifests, objects: &Objects, now: Timest
 fn store_configs(manifests: &LoadedManifests, objects: &Objects) -> Vec<Write> {
     let kind = objects.dialect.config_kind();
     let mut writes = Vec::new();
-    for generated in &manifests.generated {
+    for generated in &manifests.generated_manifests {
         let names = generated.sources.iter();
         let sources = names.filter_map(|name| objects.get(generated.kind, name));
         let mut wanted = dynamic(generated.manifest.clone());
@@ -59,7 +59,7 @@ fn delete_unwanted_configs(manifests: &LoadedManifests, objects: &Objects) -> Ve
         if config.annotation(GENERATED_FROM).is_none() || config.is_being_deleted() {
             continue;
         }
-        let mut wanted = manifests.generated.iter();
+        let mut wanted = manifests.generated_manifests.iter();
         if !wanted.any(|generated| generated.name == config.name()) {
             writes.push(Write::delete(config));
         }
@@ -73,7 +73,7 @@ fn update_statuses(manifests: &LoadedManifests, objects: &Objects, now: Timestam
         let Some(object) = objects.get(generator.kind, &generator.name) else {
             continue;
         };
-        let status = Status::of_generator(&object.json, generator.fault.as_deref(), now);
+        let status = Status::for_generator(&object.json, generator.problem.as_deref(), now);
         if !status.is_stored_in(&object.json) {
             writes.push(Write::patch_status(object, status.fields));
         }

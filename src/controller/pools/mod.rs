@@ -54,7 +54,7 @@ pub(super) struct PoolReconciler {
 impl PoolReconciler {
     pub fn new(dialect: Dialect, settings: &Settings) -> Self {
         Self {
-            controller_node: settings.own_node.clone(),
+            controller_node: settings.node_name.clone(),
             targets: Targets::new(),
             summaries: BTreeMap::new(),
             default_pools: DefaultPools::new(dialect),
@@ -161,25 +161,25 @@ impl PoolReconciler {
         let summary = self.summaries.get(pool.name())?;
         let report = PoolReport {
             summary,
-            render_fault: target.error.as_deref().or(write_error.as_deref()),
+            render_error: target.error.as_deref().or(write_error.as_deref()),
             upcoming: target.upcoming.as_deref(),
             is_held: target.is_held,
             has_configs: target.has_configs(),
-            record: &target.rollout_state,
+            rollout_state: &target.rollout_state,
         };
-        let status = (dialect.protocol().status)(&pool.json, &report, now);
+        let status = (dialect.protocol().pool_status)(&pool.json, &report, now);
         if status.is_stored_in(&pool.json) {
             return None;
         }
 
-        let mut events = status.news;
+        let mut events = status.events;
         let begins_rollout = events
             .iter()
             .any(|(kind, _)| *kind == EventKind::RolloutBegan);
         if begins_rollout
             && summary.members.all > 1
             && let Some(node) = &self.controller_node
-            && fleet.place(node) == Some(&Membership::In(pool.name().to_owned()))
+            && fleet.membership(node) == Some(&Membership::In(pool.name().to_owned()))
         {
             let message = format!("node {node} runs the controller, and goes last");
             events.push((EventKind::OwnNodeDeferred, message));

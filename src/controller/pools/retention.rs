@@ -11,7 +11,7 @@ use crate::api::{Dialect, Revisions};
 use crate::controller::objects::{Object, Objects};
 use crate::controller::writes::Write;
 use crate::rollout::Fleet;
-use crate::rollout::history::{Old, surplus};
+use crate::rollout::history::{OldConfig, configs_to_prune};
 
 pub(super) const FINALIZER: &str = "pilotlight.dev/in-use";
 
@@ -38,7 +38,7 @@ pub(super) fn writes(objects: &Objects, targets: &Targets, fleet: &Fleet) -> Vec
     let mut old_by_pool: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for object in objects.rendered_configs() {
         let name = object.name();
-        let is_needed = referenced.contains(name) || fleet.uses(name);
+        let is_needed = referenced.contains(name) || fleet.is_config_in_use(name);
         if is_needed {
             writes.extend(add_finalizer(object));
         } else {
@@ -53,7 +53,7 @@ pub(super) fn writes(objects: &Objects, targets: &Targets, fleet: &Fleet) -> Vec
             continue;
         }
         let history_entry = revisions
-            .record
+            .rollout_state
             .history
             .iter()
             .find(|entry| entry.name == name);
@@ -66,7 +66,7 @@ pub(super) fn writes(objects: &Objects, targets: &Targets, fleet: &Fleet) -> Vec
                 .map(|time| time.0),
             resource_version: object.version,
         };
-        old_by_pool.entry(pool).or_default().push(Old {
+        old_by_pool.entry(pool).or_default().push(OldConfig {
             age,
             name,
             is_needed,
@@ -77,7 +77,7 @@ pub(super) fn writes(objects: &Objects, targets: &Targets, fleet: &Fleet) -> Vec
         let limit = targets
             .get(pool)
             .and_then(|target| target.timings.history_limit);
-        for name in surplus(old, limit.unwrap_or(0) as usize) {
+        for name in configs_to_prune(old, limit.unwrap_or(0) as usize) {
             writes.extend(objects.rendered(name).map(Write::delete));
         }
     }
@@ -91,9 +91,9 @@ fn referenced_names<'a>(
 ) -> BTreeSet<&'a str> {
     let mut names = BTreeSet::new();
     for revisions in revisions_by_pool.values() {
-        let state = &revisions.record;
+        let state = &revisions.rollout_state;
         names.extend(revisions.target.as_deref());
-        names.extend(revisions.proven.as_deref());
+        names.extend(revisions.last_completed.as_deref());
         names.extend(state.proven.as_deref());
         names.extend(state.fallback.as_deref());
         names.extend(state.pin.as_ref().map(|pin| pin.name.as_str()));

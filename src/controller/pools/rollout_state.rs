@@ -1,7 +1,7 @@
 //! Stores a pool's rollout state in its annotation, with events for a failed revision and for the
 //! start and end of a canary's soak.
 
-use crate::api::{EventKind, record_patch};
+use crate::api::{EventKind, rollout_state_patch};
 use crate::controller::objects::{Object, Objects};
 use crate::controller::writes::Write;
 use crate::rollout::RolloutState;
@@ -45,7 +45,7 @@ pub(super) fn write(
         }
     }
 
-    let mut write = Write::patch(pool, record_patch(&after));
+    let mut write = Write::patch(pool, rollout_state_patch(&after));
     for (kind, message) in events {
         write.add_event(pool.kind, pool.name(), kind, message);
     }

@@ -16,7 +16,7 @@ use crate::controller::writes::Write;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Config, Pool, Rendered, RolloutGuards, Timings};
 use crate::render;
-use crate::rollout::debounce::Wait;
+use crate::rollout::debounce::Debounce;
 use crate::rollout::{Fleet, PoolTarget, RolloutState};
 
 /// One pool's render result, and how far that is from being the pool's target.
@@ -41,7 +41,7 @@ pub(in crate::controller) struct Target {
     /// What the configs render to, or why they do not render.
     candidate: Result<Arc<Candidate>, String>,
     immutable_check: Option<ImmutableCheck>,
-    debounce: Option<Wait>,
+    debounce: Option<Debounce>,
 }
 
 /// The cached answer to whether the candidate changes settings that a running node cannot change.
@@ -91,12 +91,12 @@ impl Target {
         };
         Self {
             pool: pool.clone(),
-            timings: (objects.dialect.protocol().timings)(manifests.timings(pool)),
+            timings: (objects.dialect.protocol().with_default_timings)(manifests.timings(pool)),
             rollout_state: RolloutState::default(),
             error: None,
             upcoming: None,
             is_held: false,
-            guards: manifests.safety(pool.name()),
+            guards: manifests.guards(pool.name()),
             is_broken: loaded.broken_pools.contains_key(pool.name()),
             configs,
             empty_name,
@@ -130,7 +130,7 @@ impl Target {
     /// When the pool stops waiting for more edits. None if it is not waiting.
     pub fn debounce_end(&self) -> Option<Timestamp> {
         let quiet_period = seconds(self.timings.debounce_seconds);
-        Some(self.debounce.as_ref()?.end(quiet_period))
+        Some(self.debounce.as_ref()?.deadline(quiet_period))
     }
 
     /// Returns true if the pool has never had a config, like `master` in a new cluster.
@@ -147,14 +147,15 @@ impl Target {
     /// Reads the stored pool's target and rollout state, and returns what the rollout should do.
     pub fn for_rollout(&mut self, pool: &Object, objects: &Objects, now: Timestamp) -> PoolTarget {
         let stored = objects.dialect.revisions(&pool.json).unwrap_or_default();
-        let is_stopped = self.is_broken || pool.is_being_deleted() || stored.record_fault.is_some();
-        self.rollout_state = stored.record;
+        let is_stopped =
+            self.is_broken || pool.is_being_deleted() || stored.rollout_state_error.is_some();
+        self.rollout_state = stored.rollout_state;
         let mut target = stored.target;
         if self.is_unused(target.as_deref()) {
             target = None;
         }
-        let pool_target = PoolTarget::of(&self.pool, self.timings, target, is_stopped);
-        pool_target.under(&self.guards, &self.rollout_state, now)
+        let pool_target = PoolTarget::new(&self.pool, self.timings, target, is_stopped);
+        pool_target.with_guards(&self.guards, &self.rollout_state, now)
     }
 
     /// Returns the next write towards the right target, if one is due. It also updates the fields
@@ -177,8 +178,8 @@ impl Target {
 
         let accepted = self.accept_candidate(stored.target.as_deref(), objects, fleet);
         let candidate_error = accepted.as_ref().err().cloned();
-        self.error = stored.record_fault.clone().or(candidate_error);
-        if pool.is_being_deleted() || stored.record_fault.is_some() {
+        self.error = stored.rollout_state_error.clone().or(candidate_error);
+        if pool.is_being_deleted() || stored.rollout_state_error.is_some() {
             self.debounce = None;
             return None;
         }
@@ -189,7 +190,7 @@ impl Target {
         let is_waiting = self
             .debounce_end()
             .is_some_and(|end| now < end || self.is_held);
-        let mut state = stored.record.clone();
+        let mut state = stored.rollout_state.clone();
         if is_waiting {
             self.upcoming = accepted_name.map(str::to_owned);
         } else if self.debounce.is_some() {
@@ -199,13 +200,18 @@ impl Target {
         if let Some(target) = &stored.target {
             // Just after a pin is lifted, the target is not yet what the configs render to.
             if accepted_name == Some(target) || state.history.is_empty() {
-                state.note_target(target, now);
+                state.record_target(target, now);
             }
             self.evaluate_rollout(&mut state, target, objects, fleet, now);
         }
 
-        if state != stored.record {
-            return Some(rollout_state::write(pool, &stored.record, state, objects));
+        if state != stored.rollout_state {
+            return Some(rollout_state::write(
+                pool,
+                &stored.rollout_state,
+                state,
+                objects,
+            ));
         }
         if let Some(pin) = &state.pin {
             return self.point_at_pinned(&pin.name, pool, objects);
@@ -254,7 +260,7 @@ impl Target {
         let Body::Rendered(Some(content)) = &objects.rendered(target)?.body else {
             return None;
         };
-        let error = content.immutable.refusal_of(&candidate.rendered);
+        let error = content.immutable.reason_to_refuse(&candidate.rendered);
         self.immutable_check = Some(ImmutableCheck {
             target: target.to_owned(),
             error: error.clone(),
@@ -265,12 +271,12 @@ impl Target {
     /// Starts, extends or ends the wait for edits to stop, now that the configs render to `name`.
     fn update_debounce(&mut self, name: Option<&str>, stored: &Revisions, now: Timestamp) {
         // While a pin is in place, the configs are compared with the target that it replaced.
-        let unchanged_name = match &stored.record.pin {
-            Some(pin) => Some(pin.over.as_str()),
+        let unchanged_name = match &stored.rollout_state.pin {
+            Some(pin) => Some(pin.replaces.as_str()),
             None => stored.target.as_deref(),
         };
         let previous = self.debounce.take();
-        self.debounce = name.and_then(|name| Wait::next(previous, name, unchanged_name, now));
+        self.debounce = name.and_then(|name| Debounce::update(previous, name, unchanged_name, now));
     }
 
     /// Updates `state` with how the pool's nodes are doing on `target`.
@@ -286,11 +292,11 @@ impl Target {
         // Until a revision is proven, the pool falls back on one of its own that its nodes run.
         let running = fleet.running_configs(pool);
         let fallbacks = running.filter(|(name, _)| was_rendered_for(name, pool, objects));
-        state.note_fallback(target, fallbacks);
+        state.update_fallback(target, fallbacks);
         if !self.is_broken
-            && let Some(health) = fleet.evidence(pool, target)
+            && let Some(health) = fleet.health(pool, target)
         {
-            state.judge(target, &health, &self.guards, now);
+            state.evaluate(target, &health, &self.guards, now);
         }
     }
 
@@ -307,7 +313,7 @@ impl Target {
 
 /// Returns the write that makes `name` the pool's target, unless it is the target already.
 fn point_at(name: &str, sources: Vec<&str>, pool: &Object, objects: &Objects) -> Option<Write> {
-    let patch = (objects.dialect.protocol().target)(&pool.json, name, sources)?;
+    let patch = (objects.dialect.protocol().target_patch)(&pool.json, name, sources)?;
     Some(Write::patch(pool, patch))
 }
 
@@ -341,7 +347,7 @@ fn input_error(
     let config_kind = objects.dialect.config_kind().name;
     for (object, file) in objects.inputs() {
         if object.kind.name == config_kind
-            && let Some(error) = file.fault()
+            && let Some(error) = file.error()
         {
             let labels = object.metadata.labels.clone().unwrap_or_default();
             if pool.configs.matches(&labels) {

@@ -37,7 +37,7 @@ pub(crate) struct UserData {
     /// The server's URL, without a route.
     pub url: String,
     /// The file with the CA of the server's certificate.
-    pub authority: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
     /// Every pool gets a token, whatever its policy says.
     pub needs_tokens: bool,
     pub machine_api_namespace: Option<String>,
@@ -100,8 +100,8 @@ pub(super) async fn run(
 
 impl UserData {
     async fn reconcile(&self, client: &Client, pools: &Pools) -> Result<()> {
-        let ca_certs = match &self.authority {
-            Some(file) => pem::authorities(file)?,
+        let ca_certs = match &self.ca_file {
+            Some(file) => pem::read_ca_certs(file)?,
             None => Vec::new(),
         };
         let machine_api = self.find_machine_api_namespace(client).await?;
@@ -122,7 +122,7 @@ impl UserData {
                 None
             };
             let url = format!("{}/config/{name}", self.url);
-            let pointer = pointer::text(&url, &ca_certs, token.as_deref(), Spec::V3_2)?;
+            let pointer = pointer::config_json(&url, &ca_certs, token.as_deref(), Spec::V3_2)?;
             let mut add = |namespace, mut secret: Secret| {
                 secret.metadata.owner_references = Some(vec![pool.owner.clone()]);
                 wanted.entry(namespace).or_default().push(secret);

@@ -38,7 +38,7 @@ async fn inject(
     certificate: &ServerCert,
 ) -> Result<(), ApiError> {
     let stored = send(api.get(WEBHOOK_CONFIGURATION)).await?;
-    let bundle = ByteString(certificate.authorities().concat().into_bytes());
+    let bundle = ByteString(certificate.ca_certs().concat().into_bytes());
     let mut wanted = stored.clone();
     for webhook in wanted.webhooks.iter_mut().flatten() {
         webhook.client_config.ca_bundle = Some(bundle.clone());

@@ -49,7 +49,7 @@ type Request = AdmissionRequest<DynamicObject>;
 
 pub(crate) struct Webhook {
     pub socket: TcpListener,
-    pub identity: Arc<ServerCert>,
+    pub certificate: Arc<ServerCert>,
 }
 
 struct Reviewer {
@@ -72,7 +72,7 @@ impl Webhook {
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .with_state(reviewer.clone());
         tracing::info!("listening on webhook port {}", self.socket.local_addr()?);
-        let tls = config::server_config(self.identity.clone(), &config::Profile::default())?;
+        let tls = config::server_config(self.certificate.clone(), &config::Profile::default())?;
         let listener = Listener {
             socket: self.socket,
             tls: Some(tls),
@@ -81,8 +81,8 @@ impl Webhook {
             counters: Counters::default(),
         };
         tokio::spawn(listener.run(Shutdown::default()));
-        tokio::spawn(ca_bundle::run(client, self.identity.clone()));
-        tokio::spawn(self.identity.keep_up());
+        tokio::spawn(ca_bundle::run(client, self.certificate.clone()));
+        tokio::spawn(self.certificate.renew_loop());
         tokio::spawn(reviewer.fill_cache(dialect));
         Ok(())
     }

@@ -100,10 +100,10 @@ impl ReviewContext {
             self.check_with_others(old.as_ref(), new.as_ref(), others, &mut findings);
         }
 
-        let diagnostics = Diagnostics::of(findings.diagnostics);
+        let diagnostics = Diagnostics::new(findings.diagnostics);
         let is_deletion = new.is_none();
         if diagnostics.has_errors() && !is_deletion {
-            let errors = Diagnostics::of(diagnostics.errors().cloned());
+            let errors = Diagnostics::new(diagnostics.errors().cloned());
             let message = format!("\n{errors}");
             return ReviewResult::Deny { message };
         }
@@ -148,8 +148,8 @@ impl ReviewContext {
 
     fn load<'a>(&self, files: impl Iterator<Item = &'a ParsedFile>) -> LoadedManifests {
         LoadedManifests::from_cluster(files, Some(self.dialect))
-            .with_bases(self.cluster_info.iter())
-            .warn_of_unselected()
+            .with_join_configs(self.cluster_info.iter())
+            .with_reference_warnings()
     }
 
     fn compare_pools(&self, before: &LoadedManifests, after: &LoadedManifests) -> Vec<Comparison> {
@@ -251,7 +251,7 @@ fn render_pool(name: &str, loaded: &LoadedManifests) -> RenderResult {
 fn render_host(host: &Host, loaded: &LoadedManifests) -> RenderResult {
     let rendered = render_pool(&host.pool, loaded)?.ok()?;
     match loaded.hosts.all.get(host.name()) {
-        Some(version) => Some(render::host::apply_overlay(&rendered, &version.part)),
+        Some(version) => Some(render::host::apply_overlay(&rendered, &version.overlay)),
         None => Some(Ok(rendered)),
     }
 }

@@ -7,12 +7,12 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::{drop_zero_values, items_mut, take};
-use crate::document::{Conformed, FieldPath, Report};
+use crate::document::{FieldPath, Report, Validated};
 use crate::ignition::{Config, schema};
 
 const REWRITE_HELP: &str = "rewrite this config in spec 3";
 
-pub(in crate::ignition) fn upgrade(mut document: Conformed, report: &mut Report) -> Conformed {
+pub(in crate::ignition) fn upgrade(mut document: Validated, report: &mut Report) -> Validated {
     let config = &mut document.value;
     // This comes first, since `drop_zero_values` removes empty sources.
     report_empty_sources(config, report);
@@ -24,7 +24,7 @@ pub(in crate::ignition) fn upgrade(mut document: Conformed, report: &mut Report)
         references["merge"] = children;
     }
     if !items_mut(config, "/networkd/units").is_empty() {
-        let field = FieldPath::of("networkd.units");
+        let field = FieldPath::new("networkd.units");
         let help = "write them as files below /etc/systemd/network";
         refuse(report, field, "spec 3 has no networkd units", help);
     }
@@ -59,7 +59,7 @@ fn refuse_filesystems_and_partitions(config: &mut Value, report: &mut Report) {
         && let Some(filesystems) = take(storage, "filesystems")
         && filesystems != json!([])
     {
-        let field = FieldPath::of("storage.filesystems");
+        let field = FieldPath::new("storage.filesystems");
         let message = "spec 2 does not say where a filesystem is mounted";
         refuse(report, field, message, REWRITE_HELP);
     }
@@ -67,7 +67,7 @@ fn refuse_filesystems_and_partitions(config: &mut Value, report: &mut Report) {
         if let Some(partitions) = take(disk, "partitions")
             && partitions != json!([])
         {
-            let field = FieldPath::of("storage.disks")
+            let field = FieldPath::new("storage.disks")
                 .index(index)
                 .key("partitions");
             let message = "spec 2 measures partitions in sectors, which spec 3 cannot";
@@ -81,7 +81,7 @@ fn upgrade_paths(config: &mut Value, report: &mut Report) {
     for list in ["files", "directories", "links"] {
         let entries = items_mut(config, &format!("/storage/{list}"));
         for (index, entry) in entries.iter_mut().enumerate() {
-            let field = |key| FieldPath::of("storage").key(list).index(index).key(key);
+            let field = |key| FieldPath::new("storage").key(list).index(index).key(key);
             let filesystem = take(entry, "filesystem");
             if filesystem.is_none_or(|filesystem| filesystem != "root") {
                 let message = "in spec 2, an entry needs `filesystem: root`";
@@ -135,7 +135,7 @@ fn upgrade_users(config: &mut Value, report: &mut Report) {
         if let Some(options) = take(user, "create")
             && options != json!({})
         {
-            let field = FieldPath::of("passwd.users").index(index).key("create");
+            let field = FieldPath::new("passwd.users").index(index).key("create");
             let help = "move its fields up, beside `name`";
             refuse(report, field, "spec 3 has no `create`", help);
         }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{check_unique, clean_path};
+use super::{check_clean_path, check_unique};
 use crate::document::{Report, quoted};
 use crate::ignition::config::non_empty;
 use crate::ignition::list;
@@ -58,7 +58,7 @@ fn check_whole_disk_filesystem(filesystem: &Filesystem, disk: &Disk, report: &mu
 }
 
 fn check_disk(disk: &Disk, report: &mut Report) {
-    clean_path("device", &disk.device, report);
+    check_clean_path("device", &disk.device, report);
     check_unique("partitions", &disk.partitions, report);
     report.each("partitions", &disk.partitions, |report, partition| {
         check_partition(partition, report)
@@ -190,14 +190,14 @@ fn check_raid(raid: &Raid, report: &mut Report) {
     }
     check_unique("devices", &raid.devices, report);
     report.each("devices", &raid.devices, |report, device| {
-        clean_path("", device, report)
+        check_clean_path("", device, report)
     });
 }
 
 fn check_filesystem(filesystem: &Filesystem, report: &mut Report) {
-    clean_path("device", &filesystem.device, report);
+    check_clean_path("device", &filesystem.device, report);
     if let Some(path) = non_empty(&filesystem.path) {
-        clean_path("path", path, report);
+        check_clean_path("path", path, report);
     }
     let Some(format) = non_empty(&filesystem.format) else {
         let has_text = [&filesystem.path, &filesystem.label, &filesystem.uuid]

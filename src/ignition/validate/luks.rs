@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::{check_unique, check_unique_secrets, clean_path};
+use super::{check_clean_path, check_unique, check_unique_secrets};
 use crate::document::Report;
 use crate::ignition::config::non_empty;
 use crate::ignition::schema::{Clevis, ClevisCustom, Luks, Storage, Tang};
@@ -24,7 +24,7 @@ fn check_volume(luks: &Luks, report: &mut Report) {
         );
     }
     match non_empty(&luks.device) {
-        Some(device) => clean_path("device", device, report),
+        Some(device) => check_clean_path("device", device, report),
         None => {
             report.error("device", "the volume has no device", "add `device`");
         }

@@ -12,7 +12,7 @@ mod units;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-pub(crate) use self::units::{is_unit_name, template_of};
+pub(crate) use self::units::{is_unit_name, template_name};
 use super::config::non_empty;
 use super::merge::{Keyed, keys};
 use super::schema::{Ignition, KernelArguments, Passwd, Proxy};
@@ -193,7 +193,7 @@ fn check_unique_secrets<T: Keyed>(
 }
 
 /// Checks that a path or device is absolute, and that Go's `path.Clean` would not change it.
-pub(crate) fn clean_path(key: &'static str, path: &str, report: &mut Report) {
+pub(crate) fn check_clean_path(key: &'static str, path: &str, report: &mut Report) {
     let Some(relative) = path.strip_prefix('/') else {
         let message = format!("{} is not an absolute path", quoted(path));
         report.error(key, message, "start it with `/`");

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::{DuplicateFinder, KeyVisibility, MAX_PATH_LENGTH, clean_path};
+use super::{DuplicateFinder, KeyVisibility, MAX_PATH_LENGTH, check_clean_path};
 use crate::document::{FieldPath, Level, Report, quoted};
 use crate::ignition::config::non_empty;
 use crate::ignition::schema::{File, Link, NodeGroup, NodeUser, Storage};
@@ -26,7 +26,7 @@ fn check_entries(storage: &Storage, report: &mut Report) {
         check_file(file, report)
     });
     report.each("directories", &storage.directories, |report, directory| {
-        clean_path("path", &directory.path, report);
+        check_clean_path("path", &directory.path, report);
         check_owners(&directory.user, &directory.group, report);
     });
     report.each("links", &storage.links, |report, link| {
@@ -35,7 +35,7 @@ fn check_entries(storage: &Storage, report: &mut Report) {
 }
 
 fn check_file(file: &File, report: &mut Report) {
-    clean_path("path", &file.path, report);
+    check_clean_path("path", &file.path, report);
     check_owners(&file.user, &file.group, report);
     check_not_root(&file.path, report);
     let has_source = file
@@ -50,7 +50,7 @@ fn check_file(file: &File, report: &mut Report) {
 }
 
 fn check_link(link: &Link, report: &mut Report) {
-    clean_path("path", &link.path, report);
+    check_clean_path("path", &link.path, report);
     check_owners(&link.user, &link.group, report);
     check_not_root(&link.path, report);
     if non_empty(&link.target).is_none() {
@@ -111,13 +111,13 @@ enum PathEntry {
 impl PathEntry {
     fn field(self) -> FieldPath {
         match self {
-            Self::File(index) => FieldPath::of("storage.files").index(index).key("path"),
-            Self::Directory(index) => FieldPath::of("storage.directories")
+            Self::File(index) => FieldPath::new("storage.files").index(index).key("path"),
+            Self::Directory(index) => FieldPath::new("storage.directories")
                 .index(index)
                 .key("path"),
-            Self::Link(index) => FieldPath::of("storage.links").index(index).key("path"),
-            Self::Unit(index) => FieldPath::of("systemd.units").index(index),
-            Self::Dropin(unit, index) => FieldPath::of("systemd.units")
+            Self::Link(index) => FieldPath::new("storage.links").index(index).key("path"),
+            Self::Unit(index) => FieldPath::new("systemd.units").index(index),
+            Self::Dropin(unit, index) => FieldPath::new("systemd.units")
                 .index(unit)
                 .key("dropins")
                 .index(index),

@@ -45,7 +45,7 @@ fn check_unit(unit: &Unit, templates: &HashMap<&str, &str>, report: &mut Report)
     check_file_name(&unit.name, report);
     let is_installable = match non_empty(&unit.contents) {
         Some(contents) => check_syntax(contents, report),
-        None => template_of(&unit.name)
+        None => template_name(&unit.name)
             .and_then(|template| templates.get(template.as_str()))
             .and_then(|contents| unit_file::is_installable(contents).ok()),
     };
@@ -98,7 +98,7 @@ pub(crate) fn is_unit_name(name: &str) -> bool {
 }
 
 /// Returns the template of an instance, such as `a@.service` for `a@b.service`.
-pub(crate) fn template_of(name: &str) -> Option<String> {
+pub(crate) fn template_name(name: &str) -> Option<String> {
     let (prefix, instance) = name.split_once('@')?;
     let suffix = &instance[instance.rfind('.')?..];
     Some(format!("{prefix}@{suffix}"))

@@ -23,7 +23,7 @@ use crate::k8s;
 use crate::k8s::reader::ClusterReader;
 use crate::manifests::loaded::LoadedManifests;
 use crate::rollout::{Fleet, HostTarget, Membership};
-use crate::status::pools::fleet_of;
+use crate::status::pools::build_fleet;
 
 const APPLY_CRDS: &str =
     "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
@@ -77,7 +77,7 @@ async fn check_crds(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let crds = Api::<CustomResourceDefinition>::all(reader.client.clone());
     let mut findings = Vec::new();
     for kind in reader.dialect.kinds().iter().chain(&OWN_KINDS) {
-        let Some(installed) = reader.get_object(&crds, &kind.resource()).await? else {
+        let Some(installed) = reader.get_object(&crds, &kind.crd_name()).await? else {
             let message = format!("the CRD of {} is not installed", kind.name);
             findings.push(Finding::error("crds", message, APPLY_CRDS));
             continue;
@@ -173,28 +173,30 @@ async fn last_renewal(reader: &ClusterReader) -> Result<Option<Renewal>> {
 
 /// Checks the nodes, the manifests and the status of each pool.
 async fn check_pools(reader: &ClusterReader) -> Result<Vec<Finding>> {
-    let loaded = reader.own_inventory().await?;
+    let loaded = reader.stored_manifests().await?;
     let pools = reader.objects(reader.dialect.pool_kind()).await?;
     let revisions = pool_revisions(reader, &pools);
     let nodes = reader.nodes().await?;
-    let fleet = fleet_of(&loaded, nodes.into_iter(), None, |pool| {
+    let fleet = build_fleet(&loaded, nodes.into_iter(), None, |pool| {
         revisions.get(pool).cloned()
     });
 
     let mut findings = nodes::check(&fleet, Timestamp::now());
-    let pending = fleet.nodes().filter_map(|(node, _)| match node.wish {
-        HostTarget::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
-        _ => None,
-    });
+    let pending = fleet
+        .nodes()
+        .filter_map(|(node, _)| match node.host_target {
+            HostTarget::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
+            _ => None,
+        });
     findings.extend(check_pending_requests(pending));
     findings.extend(check_references(&loaded));
     for pool in &pools {
         let name = &pool.name_any();
-        let status = StoredStatus::by(&pool.data);
+        let status = StoredStatus::from_pool(&pool.data);
         if status.is_degraded {
             let message = format!(
                 "pool {name} is degraded: {}",
-                status.sentence.unwrap_or_default()
+                status.message.unwrap_or_default()
             );
             findings.push(Finding::error(
                 "pools",
@@ -220,7 +222,7 @@ fn check_references(loaded: &LoadedManifests) -> Vec<Finding> {
         .into_iter()
         .chain(loaded.access_conflicts())
     {
-        let message = match diagnostic.places.first() {
+        let message = match diagnostic.locations.first() {
             Some(object) => format!("{} {}: {}", object.kind, object.name, diagnostic.message()),
             None => diagnostic.message().to_owned(),
         };
@@ -242,7 +244,7 @@ async fn check_user_data(reader: &ClusterReader) -> Result<Vec<Finding>> {
     let secrets = k8s::send(secrets.list(&ListParams::default().labels(user_data::LABEL))).await?;
     let mut findings = Vec::new();
     let mut checked_pointers = BTreeSet::new();
-    let loaded = reader.own_inventory().await?;
+    let loaded = reader.stored_manifests().await?;
     for secret in secrets {
         // A pool with no config, like `master` in a new cluster, is not served. One that has lost
         // its configs is reported as degraded.

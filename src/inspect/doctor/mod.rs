@@ -68,7 +68,7 @@ impl Finding {
 /// Checks that the pools of a directory render, and Zincati's settings where it would run.
 pub(crate) fn check_manifests(loaded: &LoadedManifests) -> Vec<Finding> {
     let (pools, diagnostics) = render_all(loaded);
-    let diagnostics = Diagnostics::of(diagnostics);
+    let diagnostics = Diagnostics::new(diagnostics);
     let mut findings = Vec::new();
     if diagnostics.has_errors() {
         findings.push(Finding::error(

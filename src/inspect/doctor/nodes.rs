@@ -18,11 +18,11 @@ pub(super) fn check(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
     let mut not_reporting = BTreeSet::new();
     for (node, membership) in fleet.nodes() {
         let name = node.name.as_str();
-        if *membership == Membership::Nowhere {
+        if *membership == Membership::None {
             in_no_pool.insert(name);
             continue;
         }
-        if matches!(membership, Membership::Contested(_)) {
+        if matches!(membership, Membership::Multiple(_)) {
             in_two_pools.insert(name);
         }
         if node.agent.phase == Phase::Silent || ignores_desired_config(node, now) {
@@ -61,10 +61,10 @@ pub(super) fn check(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
 
 fn ignores_desired_config(node: &Node, now: Timestamp) -> bool {
     let is_overdue = node
-        .orders
+        .desired
         .since
         .is_some_and(|since| now.duration_since(since) > MAX_START_DELAY);
-    node.has_order() && is_overdue && matches!(node.agent.phase, Phase::Done | Phase::Idle)
+    node.has_pending_update() && is_overdue && matches!(node.agent.phase, Phase::Done | Phase::Idle)
 }
 
 fn list_names(names: &BTreeSet<&str>) -> String {

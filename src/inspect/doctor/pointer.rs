@@ -38,7 +38,7 @@ pub(crate) fn check_pointer(pointer: &[u8], origin: &str) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     if is_https {
-        match peer::certificate(host, port) {
+        match peer::fetch_certificate(host, port) {
             Ok(certificate) => findings.push(check_certificate(&certificate, host, &server)),
             Err(error) => return vec![unreachable(&server, origin, format_args!("{error:#}"))],
         }

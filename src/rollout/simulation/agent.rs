@@ -11,7 +11,7 @@ impl World {
         if self.without_agent.contains(&node.name) {
             return;
         }
-        let Some(revision) = node.heading().map(str::to_owned) else {
+        let Some(revision) = node.target_revision().map(str::to_owned) else {
             return;
         };
         let before = node.agent.clone();
@@ -21,7 +21,7 @@ impl World {
             start_update_if_needed(&mut node, &revision);
         }
         if node.agent.phase != Phase::Failed {
-            node.agent.failed = None;
+            node.agent.failed_revision = None;
         }
         if node.agent != before {
             self.store(node);
@@ -30,13 +30,13 @@ impl World {
 }
 
 fn continue_update(node: &mut Node, revision: String) {
-    let awaits_controller = node.agent.request != node.orders.answer;
+    let awaits_controller = node.agent.request != node.desired.last_applied_request;
     if awaits_controller {
         return;
     }
     let drain = Some(format!("drain-{revision}"));
     let uncordon = Some(format!("uncordon-{revision}"));
-    let needs_drain = node.has_order() && revision.ends_with(['1', '3', 'd']);
+    let needs_drain = node.has_pending_update() && revision.ends_with(['1', '3', 'd']);
     if node.agent.request == uncordon {
         node.agent.phase = Phase::Done;
         node.agent.current = Some(revision);
@@ -44,7 +44,7 @@ fn continue_update(node: &mut Node, revision: String) {
         node.agent.request = drain;
     } else if revision.ends_with("bad") {
         node.agent.phase = Phase::Failed;
-        node.agent.failed = Some(revision);
+        node.agent.failed_revision = Some(revision);
     } else {
         node.agent.request = uncordon;
     }
@@ -52,13 +52,13 @@ fn continue_update(node: &mut Node, revision: String) {
 
 fn start_update_if_needed(node: &mut Node, revision: &str) {
     let has_failed = node.agent.phase == Phase::Failed;
-    if has_failed && node.agent.failed.as_deref() == Some(revision) {
+    if has_failed && node.agent.failed_revision.as_deref() == Some(revision) {
         return;
     }
     let requested_uncordon = node.agent.request == Some(format!("uncordon-{revision}"));
-    if has_failed && !node.has_order() && requested_uncordon {
+    if has_failed && !node.has_pending_update() && requested_uncordon {
         node.agent.phase = Phase::Done;
-    } else if !node.is_paused && (node.has_order() || has_failed) {
+    } else if !node.is_paused && (node.has_pending_update() || has_failed) {
         node.agent.phase = Phase::Working;
     }
 }

@@ -61,7 +61,7 @@ impl CanaryPool {
         });
         let configured = REVISIONS[world.random_below(REVISIONS.len())];
         let mut state = RolloutState::default();
-        state.note_target(PROVEN, at(0));
+        state.record_target(PROVEN, at(0));
         state.proven = Some(PROVEN.into());
         let mut pool = Self {
             world,
@@ -90,10 +90,12 @@ impl CanaryPool {
     fn set_target(&mut self, target: &str) {
         let mut spec = self.world.targets["worker"].clone();
         spec.target = Some(target.into());
-        let mut spec = spec.under(&self.guards, &self.state, at(self.world.now));
+        let mut spec = spec.with_guards(&self.guards, &self.state, at(self.world.now));
         spec.closed_until = self.is_window_closed.then(|| at(i64::from(u32::MAX)));
         *self.world.target_mut("worker") = spec;
-        self.world.fleet.set_goals(self.world.targets.clone());
+        self.world
+            .fleet
+            .set_pool_targets(self.world.targets.clone());
     }
 
     /// Takes one step of the controller's work on the pool. The state is written before the
@@ -107,10 +109,10 @@ impl CanaryPool {
             return;
         }
         let now = at(self.world.now);
-        let health = self.world.fleet.evidence("worker", &target).unwrap();
+        let health = self.world.fleet.health("worker", &target).unwrap();
         let mut state = self.state.clone();
-        state.note_target(&target, now);
-        state.judge(&target, &health, &self.guards, now);
+        state.record_target(&target, now);
+        state.evaluate(&target, &health, &self.guards, now);
         if state != self.state {
             self.unwritten = Some(state);
         } else if let Some(pin) = state.pin {
@@ -123,16 +125,16 @@ impl CanaryPool {
     fn run_checks(&mut self) {
         let last = self.world.nodes.keys().next_back().unwrap().clone();
         for mut node in self.world.nodes.clone().into_values() {
-            let fails_in_soak = node.orders.is_canary
-                && node.heading() == Some(FAILS_IN_SOAK)
+            let fails_in_soak = node.desired.is_canary
+                && node.target_revision() == Some(FAILS_IN_SOAK)
                 && node.agent.phase == Phase::Done
-                && !node.has_order();
+                && !node.has_pending_update();
             let fails_as_last_node = node.name == last
-                && node.heading() == Some(FAILS_ON_LAST_NODE)
+                && node.target_revision() == Some(FAILS_ON_LAST_NODE)
                 && node.is_drained();
             if (fails_in_soak || fails_as_last_node) && node.agent.phase != Phase::Failed {
                 node.agent.phase = Phase::Failed;
-                node.agent.failed = node.heading().map(Into::into);
+                node.agent.failed_revision = node.target_revision().map(Into::into);
                 self.world.store(node);
             }
         }
@@ -222,7 +224,7 @@ impl CanaryPool {
         assert_eq!(self.state.proven.as_deref(), Some(proven));
         for node in self.world.nodes.values() {
             assert!(!node.is_cordoned, "{node:#?}");
-            assert!(!node.has_order(), "{node:#?}");
+            assert!(!node.has_pending_update(), "{node:#?}");
         }
         if works || self.guards.on_failure == Some(OnFailure::Revert) {
             assert_eq!(self.target(), proven);

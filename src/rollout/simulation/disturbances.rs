@@ -3,7 +3,7 @@
 use super::{POOLS, Response, WatchEvent, World, expected_pool, is_in_update};
 use crate::model::Budget;
 use crate::rollout::tests::at;
-use crate::rollout::{Outcome, Phase, PoolTarget};
+use crate::rollout::{Phase, PoolTarget, WriteOutcome};
 
 impl World {
     pub(super) fn random_step(&mut self) {
@@ -34,11 +34,12 @@ impl World {
             18 => {
                 self.writes[write].is_awaited = false;
                 self.fleet
-                    .end(&self.writes[write].change, Outcome::Unknown, now);
+                    .end_write(&self.writes[write].change, WriteOutcome::Indeterminate, now);
             }
             19 if self.writes[write].is_awaited => {
                 let rejected = self.writes.swap_remove(write);
-                self.fleet.end(&rejected.change, Outcome::Refused, now);
+                self.fleet
+                    .end_write(&rejected.change, WriteOutcome::Rejected, now);
             }
             20 => self.apply_write(write, Response::Lost),
             _ => self.apply_write(write, Response::Delivered),
@@ -86,7 +87,7 @@ impl World {
             _ => {}
         }
         self.store(node);
-        self.fleet.set_goals(self.targets.clone());
+        self.fleet.set_pool_targets(self.targets.clone());
     }
 
     /// Undoes all that could keep a pool from converging.
@@ -95,7 +96,7 @@ impl World {
         for mut node in self.nodes.clone().into_values() {
             node.is_ready = true;
             node.is_paused = false;
-            node.is_cordoned = node.is_cordoned && node.orders.cordoned;
+            node.is_cordoned = node.is_cordoned && node.desired.cordoned_by_us;
             if expected_pool(&node).is_none() {
                 node.labels = [("worker".into(), String::new())].into();
             }
@@ -111,7 +112,7 @@ impl World {
                 spec.target = Some(format!("{pool}-1"));
             }
         }
-        self.fleet.set_goals(self.targets.clone());
+        self.fleet.set_pool_targets(self.targets.clone());
     }
 
     pub(super) fn target_mut(&mut self, pool: &str) -> &mut PoolTarget {

@@ -10,9 +10,9 @@ mod disturbances;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::drain::Progress;
+use super::drain::DrainProgress;
 use super::tests::{at, node, pool_target};
-use super::{Agent, Change, Fleet, Node, Outcome, Phase, PoolTarget, Settings, Step};
+use super::{Agent, Change, Fleet, Node, Phase, PoolTarget, Settings, Step, WriteOutcome};
 use crate::model::Budget;
 
 const SEEDS: u64 = 3000;
@@ -128,7 +128,9 @@ impl World {
     }
 
     fn budget(&self, pool: &str) -> usize {
-        self.targets[pool].budget.of(self.count(pool, |_| true))
+        self.targets[pool]
+            .budget
+            .node_count(self.count(pool, |_| true))
     }
 }
 
@@ -143,7 +145,7 @@ fn expected_pool(node: &Node) -> Option<&'static str> {
 }
 
 fn is_in_update(node: &Node) -> bool {
-    node.has_order() || node.orders.cordoned
+    node.has_pending_update() || node.desired.cordoned_by_us
 }
 
 // The controller.
@@ -154,10 +156,10 @@ impl World {
         self.watch.clear();
         self.writes.clear();
         self.fleet = Fleet::new(Settings {
-            own_node: self.nodes.keys().next().cloned(),
+            controller_node: self.nodes.keys().next().cloned(),
             counts_drain_retries: true,
         });
-        self.fleet.set_goals(self.targets.clone());
+        self.fleet.set_pool_targets(self.targets.clone());
         for node in self.nodes.values() {
             self.fleet.observe(node.clone());
         }
@@ -168,7 +170,7 @@ impl World {
             Some(WatchEvent::Changed(node)) => {
                 self.fleet.observe(*node);
             }
-            Some(WatchEvent::Deleted(name)) => self.fleet.forget(&name),
+            Some(WatchEvent::Deleted(name)) => self.fleet.remove_node(&name),
             None => {}
         }
     }
@@ -188,12 +190,12 @@ impl World {
         }
         for change in changes {
             if change.step == Step::SetDesired {
-                let membership = self.fleet.place(&change.before.name).unwrap();
+                let membership = self.fleet.membership(&change.before.name).unwrap();
                 let pool = self.fleet.pool_for(membership);
                 assert!(pool.is_some_and(|pool| !pool.spec.is_paused), "{change:?}");
                 assert!(!change.before.is_paused, "{change:?}");
             }
-            self.fleet.begin(&change, at(self.now));
+            self.fleet.begin_write(&change, at(self.now));
             self.writes.push(Write {
                 change,
                 is_awaited: true,
@@ -222,21 +224,22 @@ impl World {
     fn respond(&mut self, change: &Change, stored: Option<Node>, response: Response) {
         let now = at(self.now);
         if response == Response::Lost {
-            self.fleet.end(change, Outcome::Unknown, now);
+            self.fleet
+                .end_write(change, WriteOutcome::Indeterminate, now);
         } else if let Some(node) = stored
             && self.fleet.node(&node.name).is_some()
         {
             self.fleet.observe(node);
         } else {
-            self.fleet.end(change, Outcome::Superseded, now);
+            self.fleet.end_write(change, WriteOutcome::Superseded, now);
         }
     }
 
     fn finish_drains(&mut self) {
         for (name, drain_id) in self.fleet.draining().clone() {
-            let done = Progress {
+            let done = DrainProgress {
                 is_done: true,
-                ..Progress::default()
+                ..DrainProgress::default()
             };
             self.fleet.report_drain(&name, drain_id, done);
         }
@@ -278,7 +281,8 @@ impl World {
 // The invariants.
 impl World {
     fn assert_changes_fit_budgets(&self, changes: &[Change]) {
-        let is_unavailable = |node: &Node| !node.is_ready || node.is_cordoned || node.has_order();
+        let is_unavailable =
+            |node: &Node| !node.is_ready || node.is_cordoned || node.has_pending_update();
         for pool in POOLS {
             let added = changes
                 .iter()
@@ -327,8 +331,8 @@ impl World {
             assert_eq!(node.agent.phase, Phase::Done, "{node:#?}");
             assert!(!node.is_cordoned, "{node:#?}");
             assert!(!node.is_tainted, "{node:#?}");
-            assert!(!node.is_guarded, "{node:#?}");
-            assert_eq!(node.orders.hold, None, "{node:#?}");
+            assert!(!node.scale_down_disabled, "{node:#?}");
+            assert_eq!(node.desired.scale_down_lock, None, "{node:#?}");
         }
         for pool in POOLS {
             let summary = self.fleet.summary(pool, at(self.now)).unwrap();

@@ -45,7 +45,7 @@ pub(super) fn parse_identifiers(request: &Parts) -> Vec<Result<Identifier, &'sta
     for key in Identifier::KEYS {
         let mut values = query_values(request, key).filter(|value| !value.trim().is_empty());
         for value in values.by_ref().take(MAX_IDENTIFIERS) {
-            match Identifier::read(key, &value) {
+            match Identifier::parse(key, &value) {
                 Ok(identifier) if identifier.is_placeholder() => {}
                 Ok(identifier) => identifiers.push(Ok(identifier)),
                 Err((message, _)) => identifiers.push(Err(message)),
@@ -215,8 +215,8 @@ impl Caller {
         if let Some(boot) = cached.boot
             && boot.stage == BootStage::Requested
         {
-            let store = &self.state.settings.records;
-            let stored = store.change(host, |state| state.start_boot(id)).await;
+            let store = &self.state.settings.host_store;
+            let stored = store.update_state(host, |state| state.start_boot(id)).await;
             stored.map_err(storage_error)?;
         }
         Ok(())

@@ -80,7 +80,7 @@ impl Gatekeeper {
 
     /// Whether each request's `User-Agent` and `Accept` are to be logged.
     pub fn logs_client(&self) -> bool {
-        self.state.settings.logs_client
+        self.state.settings.logs_client_headers
     }
 
     pub fn request_timeout(&self) -> Duration {
@@ -194,7 +194,7 @@ impl Gatekeeper {
         claims: &Claims,
         purpose: Purpose,
     ) -> Result<Result<(), TokenError>, HttpError> {
-        if claims.renews && purpose == Purpose::Provisioning {
+        if claims.renewable && purpose == Purpose::Provisioning {
             return Ok(Err(TokenError::OnlyConverges));
         }
         let Some(name) = claims.host.as_deref() else {

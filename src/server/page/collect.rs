@@ -61,7 +61,7 @@ fn fleet_json(
     rows: &[HostRow],
 ) -> Value {
     let boots: Vec<Value> = hosts
-        .sightings
+        .last_seen
         .iter()
         .filter(|seen| seen.step != Step::Report)
         .take(MAX_BOOTS)
@@ -83,11 +83,11 @@ fn boot_json(seen: &LastSeen) -> Value {
 }
 
 async fn collect_directory(state: &State, directory: &Path) -> Result<Value> {
-    let HostStore::Directory(state_directory, _) = &state.settings.records else {
+    let HostStore::Directory(state_directory, _) = &state.settings.host_store else {
         bail!("the server has no state directory")
     };
     let store = HostStore::in_directory(state_directory.clone());
-    let hosts = HostTable::of_directory(directory, store).await?;
+    let hosts = HostTable::from_directory(directory, store).await?;
     let cache = state.cache.load_full().unwrap_or_default();
     let rows = hosts.rows();
     let served = cache.pools.iter().map(|(pool, entry)| {
@@ -131,7 +131,7 @@ impl ClusterWatch {
     async fn start(client: &Client, dialect: Option<Dialect>) -> Result<Self> {
         let reader = ClusterReader::new(client.clone(), dialect).await?;
         let mut watcher = StatusWatcher::start(&reader);
-        let listed = watcher.change().await;
+        let listed = watcher.wait_for_change().await;
         listed.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
         Ok(Self {
             reader,
@@ -144,17 +144,17 @@ impl ClusterWatch {
     async fn watch_for(&mut self, duration: Duration) {
         let watch = async {
             loop {
-                _ = self.watcher.change().await;
+                _ = self.watcher.wait_for_change().await;
             }
         };
         let _: Result<(), _> = tokio::time::timeout(duration, watch).await;
     }
 
     async fn collect(&mut self) -> Result<Value> {
-        let manifests = self.watcher.inventory();
+        let manifests = self.watcher.manifests();
         let pools = self.watcher.pools(&manifests, Timestamp::now());
         let revisions = self.revisions(&pools).await?;
-        let hosts = HostTable::of_objects(
+        let hosts = HostTable::from_objects(
             self.reader.client.clone(),
             manifests,
             self.watcher.hosts(),

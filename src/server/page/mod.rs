@@ -130,7 +130,7 @@ pub(super) async fn get_fleet_json(
 /// Checks that the client may see the page, and returns the source that the page is about.
 fn authorize(state: &State, request: &Parts) -> Result<Source, HttpError> {
     let is_local = peer(request).is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let source = match (state.settings.audience, &state.settings.source) {
+    let source = match (state.settings.page_access, &state.settings.source) {
         (PageAccess::Local, _) if !is_local => {
             let reason = "the fleet page is local; \
                 reach it with `kubectl port-forward`, or serve with --fleet-page all";

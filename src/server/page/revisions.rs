@@ -56,7 +56,7 @@ impl RevisionHistory {
 
 /// Returns a line for each entry that differs, such as `+ /etc/motd`.
 pub(super) fn describe_changes(old: &Rendered, new: &Rendered) -> Vec<String> {
-    let plan = Comparison::of(old, new).plan(&UpdatePolicy::default());
+    let plan = Comparison::new(old, new).plan(&UpdatePolicy::default());
     let mut lines = Vec::new();
     for change in plan.changes().take(MAX_CHANGES) {
         let sign = match change.edit {

@@ -77,7 +77,7 @@ pub(super) async fn get_config(State(gatekeeper): State<Gatekeeper>, request: Re
 fn choose_spec(caller: &Caller, request: &Parts) -> Result<Spec, HttpError> {
     let mut needed = caller.pool_configs()?.default_spec;
     if let Some(host) = &caller.host {
-        needed = needed.max(host.part.config.content.ignition.oldest_spec());
+        needed = needed.max(host.overlay.config.content.ignition.oldest_spec());
     }
     let default = caller.state.settings.default_spec.unwrap_or(needed);
     negotiate_spec(&request.headers, default)
@@ -107,7 +107,7 @@ async fn config_response(
         caller.record_seen(request, Step::Config);
         caller.consume_boot_request().await?;
     }
-    let overlay = caller.host.as_ref().map(|host| &host.part);
+    let overlay = caller.host.as_ref().map(|host| &host.overlay);
     let additions = match configs.mcs_compat {
         Some(_) => None,
         None => first_boot::additions(caller, request).await?,
@@ -226,7 +226,7 @@ async fn converge_response(
         return Ok(send_cached(body, &request.headers, timer).await);
     };
     // The Host's overlay goes in as the last member of the JSON object. The agent merges it.
-    let ending = converge::ending_with(&host.part);
+    let ending = converge::overlay_suffix(&host.overlay);
     let payload = body.plain.with_ending(ending.into());
     Ok(send(&payload, Encoding::Plain, &request.headers, timer))
 }

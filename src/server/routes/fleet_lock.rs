@@ -159,8 +159,8 @@ async fn release_slots(
     except_pool: Option<&str>,
 ) -> Result<(), HttpError> {
     let is_released = |pool: &str, holder: &Holder| holder.id == id && Some(pool) != except_pool;
-    let store = &caller.state.settings.records;
-    let released = store.change_slots(|slots| slots.free(is_released)).await;
+    let store = &caller.state.settings.host_store;
+    let released = store.update_slots(|slots| slots.release(is_released)).await;
     for pool in released.map_err(storage_error)? {
         tracing::info!("pool {pool} has the slot of {id} back");
     }
@@ -169,9 +169,9 @@ async fn release_slots(
 
 async fn take_slot(caller: &Caller, holder: &Holder, limits: SlotLimits) -> Result<(), HttpError> {
     let pool = &caller.pool;
-    let store = &caller.state.settings.records;
+    let store = &caller.state.settings.host_store;
     let taken = store
-        .change_slots(|slots| slots.take(pool, holder, limits))
+        .update_slots(|slots| slots.acquire(pool, holder, limits))
         .await
         .map_err(storage_error)?;
     taken.map_err(|error| HttpError::new(StatusCode::LOCKED, error.to_string()))?;
@@ -184,7 +184,7 @@ async fn take_slot(caller: &Caller, holder: &Holder, limits: SlotLimits) -> Resu
 fn slot_limits(caller: &Caller, lock_request: &LockRequest) -> Option<SlotLimits> {
     let entry = caller.cache.pools.get(&caller.pool)?;
     let pool = entry.state.pool.as_ref()?;
-    let guards = &entry.converge.as_ref()?.policy.safety;
+    let guards = &entry.converge.as_ref()?.policy.guards;
     // A budget in percent counts only Hosts, since anyone can make up other machines.
     let hosts = caller.cache.host_index.hosts.all.values();
     let host_count = hosts.filter(|host| host.pool == caller.pool).count();
@@ -194,7 +194,7 @@ fn slot_limits(caller: &Caller, lock_request: &LockRequest) -> Option<SlotLimits
         guards.closed_until(Timestamp::now())
     };
     Some(SlotLimits {
-        budget: pool.budget.of(host_count),
+        budget: pool.budget.node_count(host_count),
         is_paused: pool.is_paused,
         closed_until,
     })

@@ -24,7 +24,7 @@ use super::auth::Gatekeeper;
 use super::error::HttpError;
 use super::request::{Scheme, peer, truncate};
 use super::{State, metrics, page};
-use crate::boot::fleet_lock::{GIVE_BACK, TAKE};
+use crate::boot::fleet_lock::{LOCK_PATH, UNLOCK_PATH};
 use crate::http::admin;
 
 const JSON: &str = "application/json";
@@ -44,8 +44,8 @@ pub(super) fn boot_routes(state: Arc<State>, scheme: Scheme) -> Router {
         .route("/installer/{*pool}", get(netboot::get_installer))
         .route("/pointer/{*pool}", get(netboot::get_pointer))
         .route("/report", post(report::post_report))
-        .route(TAKE, post(fleet_lock::post_pre_reboot))
-        .route(GIVE_BACK, post(fleet_lock::post_steady_state))
+        .route(LOCK_PATH, post(fleet_lock::post_pre_reboot))
+        .route(UNLOCK_PATH, post(fleet_lock::post_steady_state))
         .with_state(Gatekeeper::new(state));
     public
         .merge(guarded)
@@ -94,7 +94,7 @@ async fn get_readyz(extract::State(state): extract::State<Arc<State>>) -> Result
 /// Answers a request whose path or method has no route.
 async fn no_route(request: Parts) -> Response {
     let method = &request.method;
-    let response = if ["/report", TAKE, GIVE_BACK].contains(&request.uri.path()) {
+    let response = if ["/report", LOCK_PATH, UNLOCK_PATH].contains(&request.uri.path()) {
         method_not_allowed("POST", "this path takes only POST")
     } else if method == Method::GET || method == Method::HEAD {
         HttpError::not_found("no such path; configs are at /config/POOL").into_response()

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use super::config::negotiate_spec;
 use super::{JSON, TEXT, log_request, pool_in_path, uncached};
-use crate::boot::installer::{self, INSTALLED_ARGUMENTS, InstallReporter};
+use crate::boot::installer::{self, INSTALLED_ARGUMENTS_PATH, InstallReporter};
 use crate::boot::token::{self, TokenError};
 use crate::boot::{ipxe, pointer, quote};
 use crate::ignition::{Config, Spec, inline};
@@ -88,7 +88,7 @@ async fn boot_script(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String,
     let pool = &caller.pool;
     let configs = caller.pool_configs()?;
     let content = match &caller.host {
-        Some(host) => &configs.host_configs().without_pool_entries(&host.part),
+        Some(host) => &configs.host_configs().without_pool_entries(&host.overlay),
         None => &configs.rendered.content,
     };
     let boot = match &caller.host {
@@ -151,7 +151,7 @@ async fn installer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<St
         install_id: install.id,
         token: caller.token_text(),
     };
-    let content = configs.host_configs().without_pool_entries(&host.part);
+    let content = configs.host_configs().without_pool_entries(&host.overlay);
     let config = reporter.installer_config(&install, &pointer_url, &content);
     to_json(&config, spec)
 }
@@ -189,10 +189,14 @@ async fn pointer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<Stri
     let config_url = next_url(&format!("{}/config/{pool}", server.url), &caller, None);
     let mut config = pointer::config(&config_url, &server.ca_certs, caller.token_text(), spec);
     if let Some(host) = host_being_installed(&caller) {
-        let content = configs.host_configs().without_pool_entries(&host.part);
+        let content = configs.host_configs().without_pool_entries(&host.overlay);
         let arguments = installer::kernel_arguments(&content).join("\n");
         if !arguments.is_empty() {
-            config.put_file(inline::text_file(INSTALLED_ARGUMENTS, 0o600, &arguments));
+            config.put_file(inline::text_file(
+                INSTALLED_ARGUMENTS_PATH,
+                0o600,
+                &arguments,
+            ));
         }
     }
     to_json(&config, spec)

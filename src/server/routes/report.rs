@@ -96,7 +96,7 @@ fn may_send(claims: &Claims, report: &Report) -> bool {
     let Some(install) = &report.install else {
         return claims.install.is_none();
     };
-    if claims.renews {
+    if claims.renewable {
         return false;
     }
     match claims.install {
@@ -125,8 +125,8 @@ async fn store_for_host(caller: &Caller, host: &Host, report: &Report) -> Result
             None => true,
         }
     };
-    let store = &caller.state.settings.records;
-    let stored = store.change(host.name(), apply).await;
+    let store = &caller.state.settings.host_store;
+    let stored = store.update_state(host.name(), apply).await;
     let may_continue = stored.map_err(storage_error)?;
     if !may_continue {
         return Err(HttpError::conflict(

@@ -97,7 +97,7 @@ impl HostCache {
             let specs = self.cache.objects.values().map(|host| &*host.spec);
             let mut hosts = LoadedManifests::from_cluster(specs.clone(), None).hosts;
             // In a cluster nothing can hide a Host: one that is not listed has been deleted.
-            hosts.remember(&self.index.hosts, |_| None);
+            hosts.carry_over(&self.index.hosts, |_| None);
             let unparsed_words = specs.flat_map(ParsedFile::words_about_hosts);
             self.index = Arc::new(HostIndex::new(hosts, unparsed_words));
             self.is_index_current = true;

@@ -40,7 +40,7 @@ impl Policies {
             .values()
             .chain(configurations.objects.values())
             .chain([pool]);
-        LoadedManifests::conduct_in_cluster(self.dialect, name, objects).ok()
+        LoadedManifests::update_policy_in_cluster(self.dialect, name, objects).ok()
     }
 
     /// Returns a pool's access mode and its settings for new machines. None if its policy is

@@ -126,8 +126,8 @@ impl ClusterState {
         }
         let bootstrap_tokens = self.bootstrap_tokens.objects.values().next();
         let mut snapshot = Snapshot {
-            roll: self.hosts.index(),
-            installs: Some(self.hosts.requests()),
+            hosts: self.hosts.index(),
+            host_states: Some(self.hosts.requests()),
             bootstrap_tokens: bootstrap_tokens.cloned().unwrap_or_default(),
             ..Snapshot::default()
         };
@@ -138,7 +138,7 @@ impl ClusterState {
             snapshot.pools.insert(name.clone(), state);
             self.served.insert(name, served);
         }
-        snapshot.note_inheritance(self.dialect);
+        snapshot.compute_inheritance(self.dialect);
         Some(snapshot)
     }
 
@@ -174,10 +174,10 @@ impl ClusterState {
         PoolState {
             rendered: served.config.last_good.clone(),
             config_names: served.config.config_names.clone(),
-            fault: refreshed.err(),
-            conduct: update_policy.map(|policy| (self.dialect, policy)),
+            error: refreshed.err(),
+            update_policy: update_policy.map(|policy| (self.dialect, policy)),
             pool: loaded.manifests.pools.pop(),
-            gate: settings.access,
+            access: settings.access,
             provisioning: settings.provisioning,
             ..PoolState::default()
         }

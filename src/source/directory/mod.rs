@@ -20,7 +20,7 @@ use super::dir_watcher::{self, WatchedDirectory};
 use super::{Snapshot, SnapshotReceiver};
 use crate::api::Dialect;
 use crate::manifests::file::ParsedFile;
-use crate::manifests::files::{self, DirId, FileVersion, Identity, ListedFile, State};
+use crate::manifests::files::{self, DirId, FileId, FileVersion, ListedFile, State};
 use crate::manifests::open_writers::has_writer;
 use crate::sys::disk::io_error_text;
 
@@ -131,11 +131,7 @@ impl WatchedDirectory for ManifestDirectory {
 impl ManifestDirectory {
     /// Adds to each file's version that of the files it embeds. Then marks each changed file as
     /// unreadable if it keeps changing, or if it or a file that it embeds is open for writing.
-    fn mark_unfinished_files(
-        &mut self,
-        listing: &mut [ListedFile],
-        open_files: &HashSet<Identity>,
-    ) {
+    fn mark_unfinished_files(&mut self, listing: &mut [ListedFile], open_files: &HashSet<FileId>) {
         let mut earlier_bursts = std::mem::take(&mut self.changing);
         let now = Instant::now();
         for file in listing {
@@ -143,7 +139,7 @@ impl ManifestDirectory {
                 continue;
             };
             let embedded = self.embedded.get(&file.path).map_or(&[][..], Vec::as_slice);
-            version.embedded = files::stamp_of_all(embedded);
+            version.embedded = files::hash_versions(embedded);
             let version = *version;
             if self.already_parsed(file).is_some() {
                 continue;
@@ -151,7 +147,7 @@ impl ManifestDirectory {
             let burst = ChangeBurst::observe(earlier_bursts.remove(&file.path), version, now);
             // The kernel's answer is exact, but not every filesystem gives one.
             let is_open =
-                || has_writer(&file.path).unwrap_or_else(|| open_files.contains(&version.identity));
+                || has_writer(&file.path).unwrap_or_else(|| open_files.contains(&version.id));
             if burst.duration() > MAX_DEBOUNCE || is_open() || files::any_has_writer(embedded) {
                 file.state = State::Unreadable(
                     "the file is still being written".into(),

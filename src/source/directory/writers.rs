@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::manifests::files::{DirId, Identity, identity, incarnation};
+use crate::manifests::files::{DirId, FileId, dir_id, identity};
 
 /// A file counts as closed this long after its last write, because `truncate(2)` modifies a file
 /// that nobody will close.
@@ -60,7 +60,7 @@ impl Writers {
     }
 
     /// Returns the files that have been written to and not closed since.
-    pub fn open_files(&self) -> HashSet<Identity> {
+    pub fn open_files(&self) -> HashSet<FileId> {
         let mut last_writes = self.open_files.lock();
         last_writes.retain(|_, last_write| last_write.elapsed() < MAX_WRITE_PAUSE);
         last_writes.keys().copied().collect()
@@ -68,7 +68,7 @@ impl Writers {
 
     /// Moves the watch to the directory that is at the path now, and returns which one that is.
     pub fn refresh_watch(&mut self) -> Option<DirId> {
-        let Some(directory_id) = incarnation(&self.directory) else {
+        let Some(directory_id) = dir_id(&self.directory) else {
             self.watch = None;
             return None;
         };
@@ -112,10 +112,10 @@ impl Writers {
 
 /// The time of the last write to each file that is still open. inotify's thread updates it.
 #[derive(Clone, Default)]
-struct OpenFiles(Arc<Mutex<HashMap<Identity, Instant>>>);
+struct OpenFiles(Arc<Mutex<HashMap<FileId, Instant>>>);
 
 impl OpenFiles {
-    fn lock(&self) -> MutexGuard<'_, HashMap<Identity, Instant>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<FileId, Instant>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -146,7 +146,7 @@ impl OpenFiles {
     }
 }
 
-fn affected_file(event: &Event) -> Option<Identity> {
+fn affected_file(event: &Event) -> Option<FileId> {
     let metadata = fs::metadata(event.paths.last()?).ok()?;
     Some(identity(&metadata))
 }

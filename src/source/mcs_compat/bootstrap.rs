@@ -89,7 +89,7 @@ impl WatchedDirectory for BootstrapDirectory {
         for (pool, files) in BOOTSTRAP_POOLS.into_iter().zip(scan) {
             let state = self.snapshot.pools.entry(pool.to_owned()).or_default();
             state.is_absent = matches!(files, Err(ReadError::Absent(_)));
-            state.fault = match files {
+            state.error = match files {
                 Ok(files) => update_pool(&self.settings, pool, files, state).err(),
                 Err(ReadError::Absent(reason) | ReadError::Other(reason)) => Some(reason.clone()),
             };
@@ -128,7 +128,7 @@ fn read_rendered_name(path: &Path) -> Result<String, ReadError> {
     let revisions = DIALECT
         .revisions(&pool)
         .map_err(|reason| in_file(path, &reason))?;
-    match revisions.proven {
+    match revisions.last_completed {
         Some(name) if is_object_name(&name) => Ok(name),
         _ => Err(ReadError::Absent(in_file(
             path,
@@ -149,7 +149,7 @@ fn update_pool(
     state: &mut PoolState,
 ) -> Result<(), String> {
     let rendered = parse_rendered(pool, files)?;
-    state.drop_in = Some(parse_additions(settings, files)?);
+    state.mcs_compat = Some(parse_additions(settings, files)?);
     if state.rendered.as_deref() != Some(&rendered) {
         for warning in rendered.warnings() {
             tracing::warn!("{warning:#}");

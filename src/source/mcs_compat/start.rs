@@ -44,7 +44,11 @@ struct Additions {
 }
 
 /// Publishes the cluster's snapshots until the future is dropped.
-pub(crate) async fn follow(client: Client, settings: Settings, publisher: Publisher) -> Result<()> {
+pub(crate) async fn watch_cluster(
+    client: Client,
+    settings: Settings,
+    publisher: Publisher,
+) -> Result<()> {
     let (relay, snapshots) = publisher.relay();
     let (additions_sender, additions) = watch::channel(Additions::default());
     tokio::select! {
@@ -88,8 +92,8 @@ impl Additions {
         };
         PoolState {
             rendered,
-            fault: self.error.clone().or(pool.fault),
-            drop_in: self.last_good.clone(),
+            error: self.error.clone().or(pool.error),
+            mcs_compat: self.last_good.clone(),
             ..PoolState::default()
         }
     }

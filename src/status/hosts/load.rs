@@ -45,7 +45,7 @@ impl HostObject {
 
 impl HostTable {
     /// Reads the Hosts in a directory of manifests, and their state from `store`.
-    pub async fn of_directory(directory: &Path, store: HostStore) -> Result<Self> {
+    pub async fn from_directory(directory: &Path, store: HostStore) -> Result<Self> {
         if let Err(error) = std::fs::read_dir(directory) {
             bail!(
                 "cannot read the directory {}: {}",
@@ -53,13 +53,13 @@ impl HostTable {
                 io_error_text(&error)
             );
         }
-        let mut table = Self::new(files::read_inventory([directory], None), store).await?;
+        let mut table = Self::new(files::load_paths([directory], None), store).await?;
         table.check_overlays();
-        for name in table.inventory.hosts.all.keys() {
-            let state = match table.records.progress(name).await {
+        for name in table.loaded.hosts.all.keys() {
+            let state = match table.store.state(name).await {
                 Ok(state) => state,
                 Err(error) => {
-                    let first_error = table.faults.entry(name.clone());
+                    let first_error = table.errors.entry(name.clone());
                     first_error.or_insert(format!("{error:#}"));
                     HostState::default()
                 }
@@ -72,24 +72,24 @@ impl HostTable {
     /// Records an error for each Host whose overlay does not merge with its pool's config. In a
     /// cluster the controller does this, and writes the error to the Host's status.
     fn check_overlays(&mut self) {
-        let manifests = self.inventory.valid_only();
+        let manifests = self.loaded.valid_only();
         // None for a pool that does not render.
         let mut pools: HashMap<&str, Option<PathIndex>> = HashMap::new();
-        for (name, host) in &self.inventory.hosts.all {
+        for (name, host) in &self.loaded.hosts.all {
             let pool = pools.entry(&host.pool).or_insert_with(|| {
                 let rendered = render::pool(&manifests, &host.pool).ok()?;
-                Some(PathIndex::of(Arc::new(rendered)))
+                Some(PathIndex::new(Arc::new(rendered)))
             });
             if let Some(pool) = pool
-                && let Err(errors) = pool.check(&host.part)
+                && let Err(errors) = pool.check(&host.overlay)
             {
-                self.faults.entry(name.clone()).or_insert(errors.summary());
+                self.errors.entry(name.clone()).or_insert(errors.summary());
             }
         }
     }
 
     /// Reads a cluster's Hosts, policies and nodes once.
-    pub async fn of_cluster(client: Client) -> Result<Self> {
+    pub async fn from_cluster(client: Client) -> Result<Self> {
         let hosts = list_required(&client, &HOST).await?;
         let hosts: Vec<HostObject> = hosts.into_iter().map(HostObject::new).collect();
         let policies = list_required(&client, &POLICY).await?;
@@ -100,11 +100,11 @@ impl HostTable {
         let nodes = list_nodes_if_allowed(&client).await;
         let specs = hosts.iter().map(|host| &host.spec).chain(&policies);
         let loaded = LoadedManifests::from_cluster(specs, None);
-        Self::of_objects(client, loaded, hosts.iter(), nodes.into_iter()).await
+        Self::from_objects(client, loaded, hosts.iter(), nodes.into_iter()).await
     }
 
     /// Builds the table from a cluster's objects that the caller has read already.
-    pub async fn of_objects(
+    pub async fn from_objects(
         client: Client,
         loaded: LoadedManifests,
         hosts: impl Iterator<Item = &HostObject>,
@@ -113,7 +113,7 @@ impl HostTable {
         let mut table = Self::new(loaded, HostStore::Cluster(client)).await?;
         for host in hosts {
             if let Some(error) = stored::host_error(&host.status) {
-                table.faults.insert(host.name.clone(), error);
+                table.errors.insert(host.name.clone(), error);
             }
             let state = stored::host_state(host.uid.as_deref(), &host.status).unwrap_or_default();
             table.states.insert(host.name.clone(), state);
@@ -127,11 +127,11 @@ impl HostTable {
         let invalid_hosts = loaded.hosts.broken.iter();
         let errors = invalid_hosts.map(|(name, error)| (name.clone(), format!("{error:#}")));
         Ok(Self {
-            faults: errors.collect(),
-            sightings: store.sightings().await?,
+            errors: errors.collect(),
+            last_seen: store.last_seen().await?,
             slots: store.slots()?,
-            inventory: loaded,
-            records: store,
+            loaded,
+            store,
             states: HashMap::new(),
             nodes: HashMap::new(),
         })

@@ -24,14 +24,14 @@ use crate::store::hosts::HostStore;
 
 /// What is known about an installation's machines at one moment.
 pub(crate) struct HostTable {
-    pub inventory: LoadedManifests,
+    pub loaded: LoadedManifests,
     /// The store that the machines' state was read from.
-    pub records: HostStore,
+    pub store: HostStore,
     /// When each machine last contacted the server, the most recent first.
-    pub sightings: Vec<LastSeen>,
+    pub last_seen: Vec<LastSeen>,
     pub slots: Slots,
     /// Why a Host cannot be used, by the Host's name.
-    pub faults: BTreeMap<String, String>,
+    pub errors: BTreeMap<String, String>,
     /// Each Host's stored state, by the Host's name.
     states: HashMap<String, HostState>,
     /// The cluster's nodes, by name. A Host's node has the Host's name.
@@ -61,10 +61,10 @@ pub(crate) struct HostRow {
 
 impl HostTable {
     /// Returns a Host's boot settings, merged over those of its pool's policy.
-    pub fn boot_of(&self, host: &Host) -> Option<Boot> {
-        let policy = self.inventory.manifests.policy(&host.pool);
+    pub fn boot_settings(&self, host: &Host) -> Option<Boot> {
+        let policy = self.loaded.manifests.policy(&host.pool);
         let pool_settings = policy.and_then(|policy| policy.provisioning.boot.as_ref());
-        host.boot_over(pool_settings)
+        host.merged_boot(pool_settings)
     }
 
     /// Returns the install or boot that the Host's next network boot would start.
@@ -92,7 +92,7 @@ impl HostTable {
     pub fn rows(&self) -> Vec<HostRow> {
         let mut last_seen_by_host: HashMap<&str, &LastSeen> = HashMap::new();
         let mut unknown_machines = Vec::new();
-        for last_seen in &self.sightings {
+        for last_seen in &self.last_seen {
             match self.host_name(last_seen) {
                 Some(host) => {
                     last_seen_by_host.entry(host).or_insert(last_seen);
@@ -100,7 +100,7 @@ impl HostTable {
                 None => unknown_machines.push(unknown_machine_row(last_seen)),
             }
         }
-        let hosts = self.inventory.hosts.all.values();
+        let hosts = self.loaded.hosts.all.values();
         hosts
             .map(|host| self.host_row(host, last_seen_by_host.get(host.name()).copied()))
             .chain(unknown_machines)
@@ -112,7 +112,7 @@ impl HostTable {
         if let Some(host) = &last_seen.host {
             return Some(host);
         }
-        let matching = self.inventory.hosts.matching(&last_seen.identifiers);
+        let matching = self.loaded.hosts.matching(&last_seen.identifiers);
         Some(matching.into_iter().next()?.name())
     }
 
@@ -120,11 +120,11 @@ impl HostTable {
         let name = host.name();
         let state = self.states.get(name).cloned().unwrap_or_default();
         let node = self.nodes.get(name);
-        let disk = self.boot_of(host).and_then(|boot| boot.install_disk);
+        let disk = self.boot_settings(host).and_then(|boot| boot.install_disk);
         let facts = HostFacts {
             identifiers: &host.identifiers,
             disk: disk.as_deref().unwrap_or_default(),
-            error: self.faults.get(name).map(String::as_str),
+            error: self.errors.get(name).map(String::as_str),
             state: &state,
             node,
             last_seen,

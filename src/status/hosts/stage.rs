@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::lifecycle::last_seen::{LastSeen, Step};
-use crate::lifecycle::progress::{HostState, Install, Running, Stage};
+use crate::lifecycle::progress::{HostState, Install, InstallStage, Running};
 use crate::model::Identifier;
 use crate::rollout::Node;
 
@@ -169,7 +169,7 @@ impl HostFacts<'_> {
             return Some(HostStage::Disarmed.with_detail(detail));
         }
         match install.stage {
-            Stage::Armed => {
+            InstallStage::Requested => {
                 let effect = if install.wipe {
                     "will be wiped"
                 } else {
@@ -178,12 +178,12 @@ impl HostFacts<'_> {
                 let detail = format!("{disk} {effect}; the request stands until {expires:.0}");
                 Some(HostStage::Armed.with_detail(detail))
             }
-            Stage::Refused => Some(HostStage::Refused.with_detail(format!(
+            InstallStage::Refused => Some(HostStage::Refused.with_detail(format!(
                 "{disk} holds a system or other data; `hosts install --wipe` overwrites it"
             ))),
-            Stage::Installing => Some(HostStage::Installing.without_detail()),
-            Stage::Installed => Some(HostStage::Installed.without_detail()),
-            Stage::Booted | Stage::Cancelled => None,
+            InstallStage::Installing => Some(HostStage::Installing.without_detail()),
+            InstallStage::Installed => Some(HostStage::Installed.without_detail()),
+            InstallStage::Booted | InstallStage::Cancelled => None,
         }
     }
 
@@ -193,7 +193,9 @@ impl HostFacts<'_> {
         match self.node {
             Some(node) if node.is_ready => HostStage::Ready,
             Some(_) => HostStage::Joined,
-            None if install_stage == Some(Stage::Booted) && running.is_none() => HostStage::Booted,
+            None if install_stage == Some(InstallStage::Booted) && running.is_none() => {
+                HostStage::Booted
+            }
             None => HostStage::from_contact(self.last_seen, running),
         }
     }

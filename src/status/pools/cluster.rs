@@ -11,7 +11,7 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
 use serde_json::Value;
 
-use super::{PoolView, SELECTS_NO_CONFIG, fleet_of};
+use super::{PoolView, SELECTS_NO_CONFIG, build_fleet};
 use crate::api::{Dialect, HOST, NodeObject, POLICY, Revisions, StoredStatus};
 use crate::k8s::reader::{ClusterReader, mark_pending_request};
 use crate::k8s::{self, ApiError, Cache, Crd, DISCOVERY_INTERVAL, parse_spec};
@@ -78,7 +78,7 @@ impl StatusWatcher {
 
     /// Waits until every kind has been listed and something has changed. It may be called again
     /// after an error.
-    pub async fn change(&mut self) -> Result<(), ApiError> {
+    pub async fn wait_for_change(&mut self) -> Result<(), ApiError> {
         loop {
             let mut next = self.events.next().await;
             while let Some(event) = next {
@@ -118,7 +118,7 @@ impl StatusWatcher {
     }
 
     /// Loads the pools, policies and Hosts as manifests. Configs are not watched.
-    pub fn inventory(&self) -> LoadedManifests {
+    pub fn manifests(&self) -> LoadedManifests {
         let pools = self.pools.objects.values().map(|pool| &pool.spec);
         let policies = self.policies.objects.values();
         let hosts = self.hosts().map(|host| &host.spec);
@@ -144,7 +144,7 @@ impl StatusWatcher {
     pub fn pools(&self, loaded: &LoadedManifests, now: Timestamp) -> Vec<PoolView> {
         let pools = &self.pools.objects;
         let revisions = |name: &str| pools.get(name)?.revisions.clone();
-        let fleet = fleet_of(loaded, self.nodes(), None, revisions);
+        let fleet = build_fleet(loaded, self.nodes(), None, revisions);
         pools
             .iter()
             .filter_map(|(name, pool)| pool.view(name, &fleet, now))
@@ -166,19 +166,19 @@ impl PoolObject {
     fn view(&self, name: &str, fleet: &Fleet, now: Timestamp) -> Option<PoolView> {
         let summary = fleet.summary(name, now)?;
         let revisions = self.revisions.clone()?;
-        let stored = StoredStatus::by(&self.data);
-        let mut nodes = fleet.view(name, rollout_start(&revisions.record));
+        let stored = StoredStatus::from_pool(&self.data);
+        let mut nodes = fleet.node_views(name, rollout_start(&revisions.rollout_state));
         add_drain_blockers(&mut nodes, &stored);
         let message = stored
-            .sentence
+            .message
             .unwrap_or("no controller has reported on this pool");
         let updated = summary.is_finished() || message.starts_with(SELECTS_NO_CONFIG);
         Some(PoolView {
             name: name.to_owned(),
-            config: revisions.proven,
+            config: revisions.last_completed,
             target: revisions.target,
             updated,
-            updating: !updated && !summary.is_paused && summary.pace != RolloutPhase::Halted,
+            updating: !updated && !summary.is_paused && summary.phase != RolloutPhase::Halted,
             degraded: stored.is_degraded || !summary.failures.is_empty(),
             paused: summary.is_paused,
             machine_count: summary.members.all,
@@ -186,11 +186,11 @@ impl PoolObject {
             updated_machine_count: summary.members.done,
             degraded_machine_count: summary.failures.len(),
             created: self.created,
-            is_refused: stored.is_refused,
+            is_refused: stored.is_render_failing,
             next_window: summary.closed_until,
             slots: Vec::new(),
             message: message.to_owned(),
-            record: revisions.record,
+            record: revisions.rollout_state,
             nodes,
         })
     }
@@ -208,7 +208,7 @@ fn rollout_start(state: &RolloutState) -> Option<Timestamp> {
 fn add_drain_blockers(nodes: &mut [NodeView], stored: &StoredStatus<'_>) {
     for node in nodes {
         if node.state == State::Draining && node.blocked_by.is_none() {
-            node.blocked_by = stored.of_the_drain_of(&node.name);
+            node.blocked_by = stored.drain_blocker(&node.name);
         }
     }
 }

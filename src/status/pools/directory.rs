@@ -50,9 +50,9 @@ pub(crate) fn directory_pools(
 }
 
 fn node_view(table: &HostTable, row: &HostRow, pool: &str, target: Option<&str>) -> NodeView {
-    let hosts = &table.inventory.hosts.all;
+    let hosts = &table.loaded.hosts.all;
     let host = row.name.as_ref().and_then(|name| hosts.get(name));
-    let overlay = host.map(|host| host.part.name.as_str());
+    let overlay = host.map(|host| host.overlay.name.as_str());
     let desired_revision = target.map(|target| revision_name(target, overlay));
     let name = machine_name(row);
     let mut holders = table.slots.pools.get(pool).into_iter().flatten();
@@ -116,7 +116,7 @@ fn pool_view(
     served: &ServedPool,
     mut nodes: Vec<NodeView>,
 ) -> PoolView {
-    let manifests = &table.inventory.manifests;
+    let manifests = &table.loaded.manifests;
     nodes.sort_by_key(|node| node.state);
     let count = |state| nodes.iter().filter(|node| node.state == state).count();
     let done = count(State::Done);
@@ -148,7 +148,7 @@ fn pool_view(
         updated_machine_count: done,
         degraded_machine_count: failed,
         is_refused: served.error.is_some() || (is_unused && !nodes.is_empty()),
-        next_window: manifests.safety(name).closed_until(Timestamp::now()),
+        next_window: manifests.guards(name).closed_until(Timestamp::now()),
         slots: table.slots.pools.get(name).cloned().unwrap_or_default(),
         message,
         nodes,

@@ -10,14 +10,14 @@ use crate::rollout::{Fleet, HostTarget, Membership, Node, PoolTarget, Settings};
 
 /// Returns the pools and nodes as a controller that runs on `controller_node` would see them.
 /// `revisions` gives the target and the rollout state of a pool.
-pub(crate) fn fleet_of(
+pub(crate) fn build_fleet(
     loaded: &LoadedManifests,
     nodes: impl Iterator<Item = Node>,
     controller_node: Option<String>,
     revisions: impl Fn(&str) -> Option<Revisions>,
 ) -> Fleet {
     let mut fleet = Fleet::new(Settings {
-        own_node: controller_node,
+        controller_node,
         ..Settings::default()
     });
 
@@ -25,7 +25,7 @@ pub(crate) fn fleet_of(
         let revisions = revisions(pool.name()).unwrap_or_default();
         (pool.name().to_owned(), pool_target(loaded, pool, revisions))
     });
-    fleet.set_goals(pool_targets.collect());
+    fleet.set_pool_targets(pool_targets.collect());
 
     let nodes: Vec<Node> = nodes.collect();
     let hosts = loaded.hosts.all.iter();
@@ -33,9 +33,9 @@ pub(crate) fn fleet_of(
     // A pending install or boot comes last, so that it replaces the Host's overlay.
     let from_requests = nodes
         .iter()
-        .filter(|node| matches!(node.wish, HostTarget::MustNotReboot(_)))
-        .map(|node| (node.name.clone(), node.wish.clone()));
-    fleet.set_wishes(from_hosts.chain(from_requests).collect());
+        .filter(|node| matches!(node.host_target, HostTarget::MustNotReboot(_)))
+        .map(|node| (node.name.clone(), node.host_target.clone()));
+    fleet.set_host_targets(from_hosts.chain(from_requests).collect());
 
     for node in nodes {
         fleet.observe(node);
@@ -44,12 +44,12 @@ pub(crate) fn fleet_of(
 }
 
 fn pool_target(loaded: &LoadedManifests, pool: &Pool, revisions: Revisions) -> PoolTarget {
-    let with_dialect_defaults = loaded.dialect.protocol().timings;
+    let with_dialect_defaults = loaded.dialect.protocol().with_default_timings;
     let timings = with_dialect_defaults(loaded.manifests.timings(pool));
     let is_broken = loaded.broken_pools.contains_key(pool.name());
-    let guards = loaded.manifests.safety(pool.name());
-    let target = PoolTarget::of(pool, timings, revisions.target, is_broken);
-    target.under(&guards, &revisions.record, Timestamp::now())
+    let guards = loaded.manifests.guards(pool.name());
+    let target = PoolTarget::new(pool, timings, revisions.target, is_broken);
+    target.with_guards(&guards, &revisions.rollout_state, Timestamp::now())
 }
 
 fn host_target(loaded: &LoadedManifests, name: &str, host: &Host) -> HostTarget {
@@ -58,13 +58,13 @@ fn host_target(loaded: &LoadedManifests, name: &str, host: &Host) -> HostTarget 
     }
     HostTarget::Overlay {
         pool: host.pool.clone(),
-        name: host.part.name.clone(),
+        name: host.overlay.name.clone(),
     }
 }
 
 /// Returns a note on the nodes that are in no pool, if there are any. No pool's counts show such
 /// nodes, and kubeadm leaves its workers that way.
-pub(crate) fn of_strays(fleet: &Fleet) -> Option<String> {
+pub(crate) fn unassigned_nodes_note(fleet: &Fleet) -> Option<String> {
     let unassigned = fleet
         .nodes()
         .filter(|(_, membership)| !matches!(membership, Membership::In(_)));

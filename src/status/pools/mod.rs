@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub(crate) use self::cluster::StatusWatcher;
 pub(crate) use self::directory::{ServedPool, directory_pools};
-pub(crate) use self::fleet::{fleet_of, of_strays};
+pub(crate) use self::fleet::{build_fleet, unassigned_nodes_note};
 use crate::rollout::RolloutState;
 use crate::rollout::slots::Holder;
 use crate::rollout::view::NodeView;

@@ -178,7 +178,9 @@ fn the_default_trial_never_gives_up_on_a_download() {
         "[ $1 != rebase ] && exec usr/bin/rpm-ostree \"$@\"",
     );
     for _ in 0..10 {
-        assert!(refusal_of(&mut from(&server, &machine)).contains("the update has been undone"));
+        assert!(
+            refusal_of(&mut from(&server, &machine)).contains("the update has been rolled back")
+        );
     }
     std::fs::remove_file(machine.path("usr/local/bin/rpm-ostree")).unwrap();
     stdout_of(&mut from(&server, &machine));

@@ -51,7 +51,7 @@ fn a_failed_check_rolls_the_update_back_and_is_named_without_its_arguments_or_ou
         .converge();
     let message = host.set(motd("bad")).refusal();
     assert!(message.contains(
-        "check 2 (/usr/local/bin/healthy) has failed: exit status: 1; the update has been undone"
+        "check 2 (/usr/local/bin/healthy) has failed: exit status: 1; the update has been rolled back"
     ));
     assert!(message.contains("on.service is not checked"), "{message}");
     assert!(!message.contains("secret"), "{message}");

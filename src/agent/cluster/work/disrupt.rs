@@ -13,7 +13,7 @@ use crate::agent::cluster::decide::{self, Drain};
 use crate::agent::update::reboot::{Approval, Blocker, Decision, Requester};
 use crate::agent::update::retry::{PENDING_REBOOT_POLL, SHUTDOWN_TIMEOUT};
 use crate::agent::update::updater::{LocalStatus, PendingReboot};
-use crate::api::{AgentState, EventKind, Report};
+use crate::api::{AgentReport, AgentState, EventKind};
 use crate::rollout::DRAIN;
 
 /// How long the controller gets to cordon a drained node again. It does not if that is the
@@ -40,7 +40,7 @@ impl Worker<'_> {
         view: &NodeView,
         status: &LocalStatus,
         drain: Drain,
-        draining: Report,
+        draining: AgentReport,
         reason: &str,
     ) -> Result<DrainStep> {
         let uncordoned_since = self.uncordoned_since.take().unwrap_or_else(Instant::now);
@@ -61,7 +61,7 @@ impl Worker<'_> {
         }
         if drain == Drain::NotRequested {
             let message = format!("a drain is needed for {reason}");
-            self.push_event(EventKind::DrainAsked, message);
+            self.push_event(EventKind::DrainRequested, message);
         }
         let wake = self.uncordoned_since.map(|since| since + CORDON_TIMEOUT);
         Ok(DrainStep::Wait(wake))
@@ -94,7 +94,7 @@ impl Worker<'_> {
         self.refresh_policy().await;
         let node = &view.node;
         let is_forced = self.is_reboot_forced(view) || pending.has_asked_for_reboot;
-        let decision = self.monitor.machine().decide_reboot(Requester::Cluster {
+        let decision = self.monitor.lock().decide_reboot(Requester::Cluster {
             is_forced,
             was_held: self.metrics.report.awaits_reboot || node.agent.awaits_reboot,
         });
@@ -114,8 +114,8 @@ impl Worker<'_> {
         let revision = decide::target_revision(node, status).unwrap_or(&pending.name);
         let request = format!("{DRAIN}{revision}");
         let drain = decide::drain_progress(node, &request);
-        let draining = Report {
-            request: Some(request),
+        let draining = AgentReport {
+            drain_request: Some(request),
             // A forced reboot may wait long for its turn, and is pending until then.
             awaits_reboot: is_forced && node.agent.awaits_reboot,
             ..working.clone()
@@ -125,8 +125,8 @@ impl Worker<'_> {
             return Ok(wake);
         }
 
-        let rebooting = Report {
-            stance: AgentState::Rebooting,
+        let rebooting = AgentReport {
+            state: AgentState::Rebooting,
             ..working
         };
         if !self.cluster.is_current(&view.object).await? || !self.report(view, rebooting).await? {
@@ -138,12 +138,12 @@ impl Worker<'_> {
 
     /// Reads the policy of the live revision's pool again. If that fails, the last one stays.
     async fn refresh_policy(&self) {
-        let pool = match &self.monitor.machine().live_ledger().revision {
+        let pool = match &self.monitor.lock().live_state().revision {
             Some(revision) => revision.pool.clone(),
             None => return,
         };
-        if let Ok(policy) = self.cluster.conduct(&pool).await {
-            self.monitor.machine().set_policy(&pool, &policy);
+        if let Ok(policy) = self.cluster.update_policy(&pool).await {
+            self.monitor.lock().set_policy(&pool, &policy);
         }
     }
 
@@ -153,7 +153,7 @@ impl Worker<'_> {
         status: &LocalStatus,
         pending: &PendingReboot,
         blocker: Blocker,
-        working: Report,
+        working: AgentReport,
     ) -> Result<Wake> {
         let PendingReboot { name, reason, .. } = pending;
         if !self.metrics.report.awaits_reboot {
@@ -164,7 +164,7 @@ impl Worker<'_> {
                 _ => "for you".to_owned(),
             };
             let message = format!("the reboot for {name} waits {until} ({reason})");
-            self.push_event(EventKind::RebootOwed, message);
+            self.push_event(EventKind::RebootPending, message);
         }
 
         // Only a node that has been drained for a reboot that will come keeps its slot meanwhile.
@@ -172,7 +172,7 @@ impl Worker<'_> {
         let is_serving =
             node.agent.current.as_ref() == Some(name) && !decide::has_requested_drain(node);
         let frees_slot = !pending.is_rollback && (blocker == Blocker::StrategyNever || is_serving);
-        let mut report = Report {
+        let mut report = AgentReport {
             awaits_reboot: true,
             ..working
         };
@@ -193,18 +193,21 @@ impl Worker<'_> {
         pending: &PendingReboot,
         approval: Approval,
     ) -> Result<()> {
-        if self.monitor.machine().can_detect_reboot() {
+        if self.monitor.lock().can_detect_reboot() {
             let cause = format!("for {} ({})", pending.name, pending.reason);
-            let is_running = self.monitor.machine().root.is_running();
+            let is_running = self.monitor.lock().root.is_running();
             if is_running {
                 self.push_event(EventKind::RebootBegan, format!("rebooting {cause}"));
             } else {
-                self.push_event(EventKind::RebootOwed, format!("a reboot is needed {cause}"));
+                self.push_event(
+                    EventKind::RebootPending,
+                    format!("a reboot is needed {cause}"),
+                );
             }
-            self.tell().await;
+            self.send_events().await;
             self.reboot_requested_at = Some(Instant::now());
         }
-        if let Err(error) = self.monitor.machine().reboot(approval) {
+        if let Err(error) = self.monitor.lock().reboot(approval) {
             self.reboot_requested_at = None;
             self.metrics.failed_reboots += 1;
             return Err(error);

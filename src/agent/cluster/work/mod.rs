@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::client::{Away, Cluster};
+use super::client::{ApiUnavailable, Cluster};
 use super::decide::{self, NodeStep};
-use super::health::Witness;
+use super::health::HealthProbe;
 use crate::agent::adopt::Predecessor;
 use crate::agent::drift;
 use crate::agent::monitor::Monitor;
@@ -21,7 +21,7 @@ use crate::agent::update::progress::{Network, PendingCommit, Trigger};
 use crate::agent::update::retry::{Attempt, Backoff, TRIAL_POLL};
 use crate::agent::update::target::Target;
 use crate::agent::update::updater::Updater;
-use crate::api::{AgentMetrics, EventKind, NodeObject, Report};
+use crate::api::{AgentMetrics, AgentReport, EventKind, NodeObject};
 use crate::k8s::events::EventQueue;
 use crate::model::UpdatePolicy;
 use crate::rollout::Node;
@@ -36,7 +36,7 @@ const CONFLICT_RETRY: Duration = Duration::from_millis(300);
 pub(super) struct Worker<'a> {
     pub cluster: Cluster,
     monitor: &'a Monitor,
-    health: Witness,
+    health: HealthProbe,
     events: EventQueue,
     metrics: AgentMetrics,
     backoff: Option<Backoff>,
@@ -75,8 +75,8 @@ fn wake_now() -> Wake {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(cluster: Cluster, monitor: &'a Monitor, health: Witness) -> Self {
-        let root = monitor.machine().root.clone();
+    pub fn new(cluster: Cluster, monitor: &'a Monitor, health: HealthProbe) -> Self {
+        let root = monitor.lock().root.clone();
         let os_id = root.os_release("ID").unwrap_or_default();
         let os_version = root.os_release("VERSION_ID").unwrap_or_default();
         Self {
@@ -85,7 +85,7 @@ impl<'a> Worker<'a> {
             monitor,
             health,
             metrics: AgentMetrics {
-                system: (os_id, os_version),
+                os_release: (os_id, os_version),
                 ..AgentMetrics::default()
             },
             backoff: None,
@@ -100,16 +100,16 @@ impl<'a> Worker<'a> {
     }
 
     /// Makes the next pass read the pool's policy again.
-    pub fn doubt_conduct(&mut self) {
+    pub fn invalidate_policy(&mut self) {
         self.is_policy_current = false;
     }
 
     /// Takes the place of a pass while another operator manages the machine: leaves drift alone,
     /// and sends `message` as an event once.
-    pub fn stand_back(&mut self, message: String) {
-        self.monitor.suspend(true);
+    pub fn yield_to_other_operator(&mut self, message: String) {
+        self.monitor.set_suspended(true);
         if self.warning.record(&message) {
-            self.push_event(EventKind::RivalFound, message);
+            self.push_event(EventKind::OtherOperatorFound, message);
         }
     }
 
@@ -122,20 +122,20 @@ impl<'a> Worker<'a> {
             result = self.step_or_back_off(&NodeView { object, node }).await;
         }
         // The scans start only now, so that drift is first judged by today's policy.
-        self.monitor.suspend(false);
-        self.monitor.machine().release_memory();
+        self.monitor.set_suspended(false);
+        self.monitor.lock().release_memory();
         self.warning.warn_or_clear(&result);
         result.unwrap_or_else(|_| wake_after(API_RETRY))
     }
 
     fn push_event(&self, kind: EventKind, message: String) {
-        self.monitor.machine().push_event(kind, message);
+        self.monitor.lock().push_event(kind, message);
     }
 
     /// Fails only if the API server is unavailable. Any other error starts a backoff, which the
     /// next pass reports on the Node.
     async fn step_or_back_off(&mut self, view: &NodeView) -> Result<Wake> {
-        let is_forced = self.monitor.machine().is_forced();
+        let is_forced = self.monitor.lock().is_forced();
         if is_forced && !self.was_forced {
             self.backoff = None;
         }
@@ -143,7 +143,7 @@ impl<'a> Worker<'a> {
 
         let mut attempt = Attempt::Planning;
         let error = match self.step(view, &mut attempt).await {
-            Err(error) if !error.is::<Away>() => error,
+            Err(error) if !error.is::<ApiUnavailable>() => error,
             result => return result,
         };
         let revision = self.target_revision(&view.node);
@@ -163,7 +163,7 @@ impl<'a> Worker<'a> {
 
     /// The name of the revision that the machine should run. Empty if there is none.
     fn target_revision(&self, node: &Node) -> String {
-        let status = self.monitor.machine().standing();
+        let status = self.monitor.lock().status();
         let revision = decide::target_revision(node, &status);
         revision.unwrap_or_default().to_owned()
     }
@@ -178,7 +178,7 @@ impl<'a> Worker<'a> {
         if !is_backing_off {
             self.resume()?;
         }
-        let pending_commit = self.monitor.machine().pending_commit();
+        let pending_commit = self.monitor.lock().pending_commit();
         if let Some(pending) = pending_commit {
             return self.try_to_commit(view, pending).await;
         }
@@ -187,9 +187,9 @@ impl<'a> Worker<'a> {
             self.load_revision_and_policy(node).await?;
         }
 
-        let status = self.monitor.machine().standing();
+        let status = self.monitor.lock().status();
         if let Some(revision) = decide::target_revision(node, &status) {
-            self.monitor.machine().set_target(revision);
+            self.monitor.lock().set_target(revision);
         }
         match decide::next_step(node, &status, self.backoff.as_ref(), Instant::now()) {
             NodeStep::Report(report) => {
@@ -205,7 +205,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Writes the report of a node that has nothing to do until a retry or a canary's next check.
-    async fn report_and_wait(&mut self, view: &NodeView, mut report: Report) -> Result<Wake> {
+    async fn report_and_wait(&mut self, view: &NodeView, mut report: AgentReport) -> Result<Wake> {
         let next_check = self.check_canary(&view.node, &mut report);
         if !self.report(view, report).await? {
             return Ok(wake_after(CONFLICT_RETRY));
@@ -220,8 +220,11 @@ impl<'a> Worker<'a> {
     async fn try_to_commit(&mut self, view: &NodeView, pending: PendingCommit) -> Result<Wake> {
         if pending.is_due {
             let protocol = self.cluster.dialect.protocol();
-            let answer = self.health.obstacle(protocol, pending.condition).await;
-            let mut updater = self.monitor.machine();
+            let answer = self
+                .health
+                .unmet_condition(protocol, pending.condition)
+                .await;
+            let mut updater = self.monitor.lock();
             // With no answer, an earlier unmet condition is forgotten: contact has been lost.
             updater.set_unmet_condition(None);
             match answer? {
@@ -233,8 +236,8 @@ impl<'a> Worker<'a> {
                 }
             }
         }
-        let status = self.monitor.machine().standing();
-        let report = Report {
+        let status = self.monitor.lock().status();
+        let report = AgentReport {
             is_on_trial: true,
             ..decide::working_report(&view.node, &status)
         };
@@ -244,7 +247,7 @@ impl<'a> Worker<'a> {
 
     /// Finishes or rolls back what an earlier process or boot has left.
     fn resume(&mut self) -> Result<()> {
-        let mut updater = self.monitor.machine();
+        let mut updater = self.monitor.lock();
         let journal_boot = |updater: &Updater| updater.journal().map(|open| open.boot.clone());
         let serial_before = updater.state.serial;
         let boot_before = journal_boot(&updater);
@@ -263,7 +266,7 @@ impl<'a> Worker<'a> {
     async fn load_revision_and_policy(&mut self, node: &Node) -> Result<()> {
         let mut live_name = None;
         let mut pool = None;
-        if let Some(revision) = &self.monitor.machine().live_ledger().revision {
+        if let Some(revision) = &self.monitor.lock().live_state().revision {
             live_name = Some(revision.name.clone());
             pool = Some(revision.pool.clone());
         }
@@ -274,7 +277,7 @@ impl<'a> Worker<'a> {
         let mut target = None;
         if !self.has_looked_up_revision {
             target = match self.fetch_target(name).await {
-                Err(error) if error.is::<Away>() => return Err(error),
+                Err(error) if error.is::<ApiUnavailable>() => return Err(error),
                 // A revision that cannot be read must not keep the node from the next.
                 result => result.unwrap_or(None),
             };
@@ -285,8 +288,8 @@ impl<'a> Worker<'a> {
             let revision = target.revision.clone();
             pool = Some(revision.pool.clone());
             self.monitor
-                .machine()
-                .adopt(revision, Predecessor::Hearsay)?;
+                .lock()
+                .adopt(revision, Predecessor::NodeAnnotation)?;
         }
         if !self.is_policy_current
             && let Some(pool) = pool
@@ -299,13 +302,13 @@ impl<'a> Worker<'a> {
         if let Some(target) = &mut target {
             self.monitor.with_downloads(target, scan_with_contents)?;
         }
-        self.monitor.machine().save()
+        self.monitor.lock().save()
     }
 
     async fn load_policy(&self, pool: &str) -> Result<()> {
-        match self.cluster.conduct(pool).await {
-            Ok(policy) => self.monitor.machine().set_policy(pool, &policy),
-            Err(error) if error.is::<Away>() => return Err(error),
+        match self.cluster.update_policy(pool).await {
+            Ok(policy) => self.monitor.lock().set_policy(pool, &policy),
+            Err(error) if error.is::<ApiUnavailable>() => return Err(error),
             Err(error) => tracing::warn!("{error:#}; the last one stays in force"),
         }
         self.monitor.rescan();
@@ -317,7 +320,7 @@ impl<'a> Worker<'a> {
         let Some(rendered) = self.cluster.rendered(revision).await? else {
             return Ok(None);
         };
-        let takes_base = self.monitor.machine().takes_base();
+        let takes_base = self.monitor.lock().takes_base();
         let policy = UpdatePolicy::default();
         Ok(Some(Target::new(rendered, policy, takes_base)))
     }

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 
 use super::{API_RETRY, NodeView, Wake, Worker, wake_after};
 use crate::agent::cluster::health::Health;
-use crate::api::{AgentMetrics, AgentState, EventKind, Report};
+use crate::api::{AgentMetrics, AgentReport, AgentState, EventKind};
 use crate::k8s::events::send_event;
 use crate::rollout::{Node, UNCORDON};
 
 impl Worker<'_> {
     /// Writes the report to the Node. Returns false if the Node has changed since this pass began.
-    pub(super) async fn report(&mut self, view: &NodeView, report: Report) -> Result<bool> {
-        let is_written = self.cluster.say(&view.object, &report).await?;
+    pub(super) async fn report(&mut self, view: &NodeView, report: AgentReport) -> Result<bool> {
+        let is_written = self.cluster.report_status(&view.object, &report).await?;
         if is_written {
             self.push_events_for(&report, &view.node);
         }
@@ -20,43 +20,43 @@ impl Worker<'_> {
         Ok(is_written)
     }
 
-    fn push_events_for(&self, report: &Report, node_before: &Node) {
-        if report.stance == AgentState::Done && node_before.agent.current != report.current {
+    fn push_events_for(&self, report: &AgentReport, node_before: &Node) {
+        if report.state == AgentState::Done && node_before.agent.current != report.current {
             let revision = report.current.as_deref().unwrap_or_default();
             self.push_event(EventKind::NodeDone, format!("the node runs {revision}"));
         }
-        if let Some(request) = &report.request
+        if let Some(request) = &report.drain_request
             && request.starts_with(UNCORDON)
         {
             let message = "the node can go back into service";
-            self.push_event(EventKind::UncordonAsked, message.to_owned());
+            self.push_event(EventKind::UncordonRequested, message.to_owned());
         }
     }
 
     /// On a canary that is done, goes on running the pool's checks, and marks its revision as
     /// failed in `report` if one fails. Returns when the checks run next.
-    pub(super) fn check_canary(&mut self, node: &Node, report: &mut Report) -> Wake {
-        let updater = self.monitor.machine();
+    pub(super) fn check_canary(&mut self, node: &Node, report: &mut AgentReport) -> Wake {
+        let updater = self.monitor.lock();
         let root = updater.root.clone();
-        let guards = updater.state.policy.safety.clone();
+        let guards = updater.state.policy.guards.clone();
         drop(updater);
-        if !node.orders.is_canary || report.stance != AgentState::Done || guards.checks.is_empty() {
+        if !node.desired.is_canary || report.state != AgentState::Done || guards.checks.is_empty() {
             return None;
         }
         let revision = report.current.as_deref()?;
         let (health, next_check) = self.health.soak(&root, &guards, revision);
         report.is_on_trial = health == Health::Unsure;
         if let Health::Failed(reason) = health {
-            report.stance = AgentState::Degraded;
+            report.state = AgentState::Degraded;
             report.reason = reason;
-            report.failed = report.current.clone();
+            report.failed_revision = report.current.clone();
         }
         Some(next_check)
     }
 
     /// Logs the updater's events and sends them to the cluster. Returns when to try again with
     /// those that could not be sent.
-    pub async fn tell(&mut self) -> Wake {
+    pub async fn send_events(&mut self) -> Wake {
         self.queue_events();
         while let Some(event) = self.events.pop() {
             let Err(error) = send_event(&self.cluster.client, &event).await else {
@@ -76,13 +76,13 @@ impl Worker<'_> {
     /// Moves the updater's events to the queue, which logs them. One is only logged if there is no
     /// Node, or the dialect has no reason for it.
     fn queue_events(&mut self) {
-        let events = self.monitor.machine().take_events();
+        let events = self.monitor.lock().take_events();
         let protocol = self.cluster.dialect.protocol();
         let object = self.cluster.node.borrow().clone();
         let node = object.map(|object| protocol.read_node(object));
         for (kind, message) in events {
             match &node {
-                Some(node) if protocol.event(kind).is_some() => {
+                Some(node) if protocol.event_reason(kind).is_some() => {
                     self.events.about_node(node, kind, &message);
                 }
                 _ => tracing::info!("{message}"),
@@ -91,8 +91,8 @@ impl Worker<'_> {
     }
 
     /// Returns the metrics as they stand.
-    pub fn measures(&mut self, now: Timestamp) -> AgentMetrics {
-        let updater = self.monitor.machine();
+    pub fn collect_metrics(&mut self, now: Timestamp) -> AgentMetrics {
+        let updater = self.monitor.lock();
         if updater.drift.finding().is_some() {
             self.metrics.drifted_since.get_or_insert(now);
         } else {

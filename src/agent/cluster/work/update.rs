@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use super::disrupt::DrainStep;
 use super::{CONFLICT_RETRY, NodeView, Wake, Worker, wake_after, wake_now};
 use crate::agent::cluster::decide::{self, Drain};
-use crate::agent::state::Proof;
+use crate::agent::state::CommitCondition;
 use crate::agent::update::prepare::{Update, prepare};
 use crate::agent::update::retry::Attempt;
 use crate::agent::update::target::Target;
 use crate::agent::update::trial::Direction;
 use crate::agent::update::updater::{LocalStatus, Updater};
-use crate::api::{EventKind, Report};
+use crate::api::{AgentReport, EventKind};
 use crate::model::{Action, Strategy};
 use crate::rollout::DRAIN;
 
@@ -28,8 +28,8 @@ impl Worker<'_> {
         let working = decide::working_report(&view.node, status);
         let request = format!("{DRAIN}{revision}");
         let drain = decide::drain_progress(&view.node, &request);
-        let draining = Report {
-            request: Some(request),
+        let draining = AgentReport {
+            drain_request: Some(request),
             ..working.clone()
         };
 
@@ -45,7 +45,7 @@ impl Worker<'_> {
             Some(target) => target,
             None => self.find_target(revision).await?,
         };
-        target.policy = self.cluster.conduct(&target.revision.pool).await?;
+        target.policy = self.cluster.update_policy(&target.revision.pool).await?;
 
         let update = self.plan_and_download(&mut target, status)?;
         let action = self.disruption(view, &target, &update);
@@ -87,7 +87,7 @@ impl Worker<'_> {
         if let Some(target) = self.fetch_target(revision).await? {
             return Ok(target);
         }
-        let committed = self.monitor.machine().state.ledger.revision.clone();
+        let committed = self.monitor.lock().state.applied.revision.clone();
         let committed = committed.filter(|committed| committed.name == revision);
         committed.map(Target::from_provisioned).with_context(|| {
             let name = revision.escape_debug();
@@ -125,9 +125,9 @@ impl Worker<'_> {
         revision: &str,
     ) -> Result<Direction> {
         let pool = &target.revision.pool;
-        if target.policy.safety.has_checks()
+        if target.policy.guards.has_checks()
             && let Some(current) = &status.current
-            && self.cluster.is_way_back(pool, current, revision).await?
+            && self.cluster.is_rollback(pool, current, revision).await?
         {
             return Ok(Direction::Rollback);
         }
@@ -139,7 +139,7 @@ impl Worker<'_> {
         &mut self,
         view: &NodeView,
         revision: &str,
-        working: Report,
+        working: AgentReport,
     ) -> Result<bool> {
         if !self.cluster.is_current(&view.object).await? {
             return Ok(false);
@@ -159,7 +159,7 @@ impl Worker<'_> {
         mut update: Update,
     ) -> Result<()> {
         for note in std::mem::take(&mut update.notes) {
-            updater.push_event(EventKind::Remark, note);
+            updater.push_event(EventKind::Info, note);
         }
         let name = target.name();
         let action = update.action();
@@ -187,11 +187,15 @@ impl Worker<'_> {
 
 /// The most that a trial can ask of the node. One that is not Ready may need a rollback, or the
 /// rest of its first config, and more besides, to become so.
-fn commit_condition(view: &NodeView, status: &LocalStatus, direction: Direction) -> Proof {
+fn commit_condition(
+    view: &NodeView,
+    status: &LocalStatus,
+    direction: Direction,
+) -> CommitCondition {
     let may_stay_unready = direction == Direction::Rollback || status.is_at_first_boot;
     if !view.node.is_ready && may_stay_unready {
-        Proof::Contact
+        CommitCondition::Contact
     } else {
-        Proof::Readiness
+        CommitCondition::Readiness
     }
 }

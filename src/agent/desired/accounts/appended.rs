@@ -8,14 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::tables::{TABLE_NAMES, Tables};
-use crate::agent::desired::{Layout, Supply};
-use crate::plan::declared::{DesiredState, Part, PathSpec};
+use crate::agent::desired::{Downloaded, Planner};
+use crate::plan::desired_state::{ContentPart, DesiredState, PathSpec};
 
 /// If a file entry only appends to an account file, returns that file's name and the parts.
 pub(in crate::agent) fn appended_table<'a>(
     path: &str,
     spec: &'a PathSpec,
-) -> Option<(&'static str, &'a [Part])> {
+) -> Option<(&'static str, &'a [ContentPart])> {
     let table = known_table(path.strip_prefix("/etc/")?)?;
     match spec {
         PathSpec::File {
@@ -43,13 +43,13 @@ fn known_table(name: &str) -> Option<&'static str> {
     TABLE_NAMES.into_iter().find(|table| *table == name)
 }
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Updates the tables. `appended` has the lines that earlier configs added, and afterwards has
     /// those that this config adds.
     pub(super) fn plan_appended_lines(
         &mut self,
         desired: &DesiredState,
-        downloads: &Supply,
+        downloads: &Downloaded,
         tables: &mut Tables,
         appended: &mut BTreeMap<String, String>,
     ) -> Result<()> {
@@ -85,7 +85,7 @@ impl Layout<'_> {
     fn wanted_lines(
         &mut self,
         desired: &DesiredState,
-        downloads: &Supply,
+        downloads: &Downloaded,
     ) -> Result<BTreeMap<String, String>> {
         let mut lines = BTreeMap::new();
         for (path, spec) in &desired.paths {

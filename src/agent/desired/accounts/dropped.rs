@@ -10,7 +10,7 @@ use super::record::{GROUP_TABLES, GROUPS_FIELD};
 use super::tables::{Tables, column};
 use super::users::delete_user;
 use crate::agent::state::{Account, Accounts};
-use crate::plan::declared::{DesiredState, Group, User};
+use crate::plan::desired_state::{DesiredState, Group, User};
 
 /// What the new config says about an account.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub(super) fn revert_users(desired: &DesiredState, tables: &mut Tables, accounts
             Some(user) => Presence::from_should_exist(user.should_exist),
             None => Presence::NotMentioned,
         };
-        if account.is_ours && presence != Presence::Present {
+        if account.is_created_by_config && presence != Presence::Present {
             // This fails only for root, who stays.
             _ = delete_user(name, tables, account);
             return false;
@@ -74,7 +74,7 @@ pub(super) fn revert_groups(
         let is_private_group = find_user(desired, name).is_some_and(|user| {
             user.should_exist != Some(false) && has_private_group(user, tables)
         });
-        if account.is_ours && presence != Presence::Present && !is_private_group {
+        if account.is_created_by_config && presence != Presence::Present && !is_private_group {
             let gid = tables.field("group", name, column::ID).map(str::to_owned);
             account.delete_lines(name, &GROUP_TABLES, tables);
             if let Some(gid) = gid {

@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::record::{GROUP_TABLES, LOCKED};
 use super::tables::{Tables, column, validate_name};
-use crate::agent::desired::Layout;
+use crate::agent::desired::Planner;
 use crate::agent::state::{Account, Accounts};
-use crate::plan::declared::Group;
+use crate::plan::desired_state::Group;
 
-impl Layout<'_> {
+impl Planner<'_> {
     pub(super) fn plan_group(
         &self,
         group: &Group,
@@ -33,7 +33,7 @@ impl Layout<'_> {
                 None => tables.allocate_id("group", name, group.system, None)?,
             };
             add_group(name, gid, LOCKED, tables)?;
-            account.is_ours = true;
+            account.is_created_by_config = true;
         }
         let password = match &group.password_hash {
             Some(digest) => Some(self.inline_text(digest)?),
@@ -72,7 +72,7 @@ fn set_gid(
     let current = tables.field("group", name, column::ID).unwrap_or_default();
     let wanted = wanted.map(|gid| gid.to_string());
     // A group that a config created has no earlier ID. Files have its ID by now, so that ID stays.
-    let gid = if account.is_ours {
+    let gid = if account.is_created_by_config {
         wanted
     } else {
         account.track_field("gid", wanted.as_deref(), current)?

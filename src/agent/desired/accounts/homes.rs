@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 
 use super::tables::Tables;
-use crate::agent::desired::Layout;
+use crate::agent::desired::Planner;
 use crate::agent::os::join;
-use crate::agent::state::{Enforcement, FsEntry, Permissions, key};
+use crate::agent::state::{Enforcement, FsEntry, Permissions, entry_key};
 use crate::ignition::Entry;
-use crate::plan::declared::User;
+use crate::plan::desired_state::User;
 
 /// The file to which Ignition writes a user's keys, relative to the home.
 pub(in crate::agent) const SSH_KEYS_FILE: &str = ".ssh/authorized_keys.d/ignition";
 /// The directories above that file, from the home itself down.
 const SSH_KEYS_DIRECTORIES: [&str; 3] = ["", ".ssh", ".ssh/authorized_keys.d"];
 
-impl Layout<'_> {
+impl Planner<'_> {
     /// Plans the user's keys, and with `creates_home` a new home. `owner.mode` is not used.
     pub(super) fn plan_home(
         &mut self,
@@ -36,7 +36,7 @@ impl Layout<'_> {
         if creates_home && self.planned(&home)? == FsEntry::Absent {
             let mode = tables.number("HOME_MODE", 0o777 & !tables.number("UMASK", 0o022));
             let directory = FsEntry::Directory(Permissions { mode, ..owner });
-            self.want(&home, directory, Enforcement::Loose, Some(&entry))?;
+            self.want(&home, directory, Enforcement::Exists, Some(&entry))?;
             let skeleton = self.resolve(tables.setting("SKEL").unwrap_or("/etc/skel"))?;
             self.copy_skeleton(&skeleton, &home, owner, &entry)?;
         }
@@ -47,7 +47,7 @@ impl Layout<'_> {
         // What a user does in their home must not block the update of the whole machine.
         if let Err(error) = self.want_ssh_keys(text, &home, owner, &entry) {
             let warning = format!("the keys of {entry} are not written: {error:#}");
-            self.plan.lapses.insert(key(&entry), warning);
+            self.plan.warnings.insert(entry_key(&entry), warning);
         }
         Ok(())
     }
@@ -57,7 +57,7 @@ impl Layout<'_> {
         let found = self.on_disk(path)?;
         let is_as_applied = self
             .managed(path)
-            .is_some_and(|managed| found.satisfies(&managed.node));
+            .is_some_and(|managed| found.satisfies(&managed.wanted));
         if found != FsEntry::Absent && !is_as_applied {
             return Ok(false);
         }
@@ -112,7 +112,7 @@ impl Layout<'_> {
                 _ => continue,
             }
             let is_directory = copy.is_directory();
-            self.want(&destination, copy, Enforcement::Seed, Some(entry))?;
+            self.want(&destination, copy, Enforcement::InitialOnly, Some(entry))?;
             if is_directory {
                 self.copy_skeleton(&source, &destination, owner, entry)?;
             }
@@ -144,11 +144,11 @@ impl Layout<'_> {
             let path = self.resolve(&join(home, relative))?;
             if self.planned(&path)? == FsEntry::Absent {
                 let directory = FsEntry::Directory(with_mode(0o700));
-                self.want(&path, directory, Enforcement::Loose, Some(entry))?;
+                self.want(&path, directory, Enforcement::Exists, Some(entry))?;
             }
         }
         let file = self.stage_text(text, with_mode(0o600));
         let path = self.resolve_parent(&join(home, SSH_KEYS_FILE))?;
-        self.want(&path, file, Enforcement::Guarded, Some(entry))
+        self.want(&path, file, Enforcement::Exact, Some(entry))
     }
 }

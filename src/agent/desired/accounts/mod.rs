@@ -20,18 +20,18 @@ use anyhow::{Result, bail};
 use self::appended::appended_table;
 pub(in crate::agent) use self::homes::SSH_KEYS_FILE;
 use self::tables::{TABLE_NAMES, Table, Tables};
-use super::{Layout, Supply};
-use crate::agent::state::{Account, AccountLine, Accounts, key};
+use super::{Downloaded, Planner};
+use crate::agent::state::{Account, AccountLine, Accounts, entry_key};
 use crate::ignition::Entry;
-use crate::plan::declared::DesiredState;
+use crate::plan::desired_state::DesiredState;
 
 /// CoreOS creates this user at first boot, from a base config that the user's config is merged
 /// over.
 pub(in crate::agent) const BASE_USER: &str = "core";
 
-impl Layout<'_> {
-    pub(super) fn plan_accounts(&mut self, desired: &DesiredState, downloads: &Supply) {
-        let applied = &self.applied.holdings.accounts;
+impl Planner<'_> {
+    pub(super) fn plan_accounts(&mut self, desired: &DesiredState, downloads: &Downloaded) {
+        let applied = &self.applied.managed.accounts;
         let appends_lines = desired
             .paths
             .iter()
@@ -47,16 +47,16 @@ impl Layout<'_> {
     }
 
     /// Plans the lines of the account files. An error in any account leaves all lines unchanged.
-    fn plan_lines(&mut self, desired: &DesiredState, downloads: &Supply) -> Result<()> {
+    fn plan_lines(&mut self, desired: &DesiredState, downloads: &Downloaded) -> Result<()> {
         let found = self.tables_on_disk()?;
-        let errors_before = self.plan.faults.len();
+        let errors_before = self.plan.errors.len();
         for name in TABLE_NAMES {
             let path = found.table(name).path.clone();
-            self.plan.interest.paths.insert(path);
+            self.plan.watch_set.paths.insert(path);
         }
 
         let mut tables = found.clone();
-        let mut accounts = self.applied.holdings.accounts.clone();
+        let mut accounts = self.applied.managed.accounts.clone();
         dropped::revert_users(desired, &mut tables, &mut accounts);
         let deleted_groups = dropped::revert_groups(desired, &mut tables, &mut accounts);
         self.plan_appended_lines(desired, downloads, &mut tables, &mut accounts.appended)?;
@@ -66,7 +66,7 @@ impl Layout<'_> {
 
         let lines = found.diff(&tables);
         refuse_overwritten_file(desired, &lines)?;
-        if self.plan.faults.len() > errors_before {
+        if self.plan.errors.len() > errors_before {
             return Ok(());
         }
         let is_not_empty = |_: &String, account: &mut Account| *account != Account::default();
@@ -75,7 +75,9 @@ impl Layout<'_> {
         for line in &lines {
             let user = Entry::User(line.name.clone());
             let group = Entry::Group(line.name.clone());
-            self.plan.touched.extend([key(&user), key(&group)]);
+            self.plan
+                .touched
+                .extend([entry_key(&user), entry_key(&group)]);
         }
         self.plan.lines = lines;
         self.plan.accounts = accounts;
@@ -95,7 +97,7 @@ impl Layout<'_> {
             self.try_entry(&entry, |planner| {
                 planner.plan_group(group, tables, accounts)
             });
-            self.entries.insert(key(&entry), entry);
+            self.entries.insert(entry_key(&entry), entry);
         }
         for user in &users {
             let entry = Entry::User(user.name.clone());
@@ -103,9 +105,9 @@ impl Layout<'_> {
             self.try_entry(&entry, |planner| planner.plan_user(user, tables, accounts));
             // A change of membership is in the groups' lines, but it is this user's change.
             if tables.groups_of(&user.name) != groups_before {
-                self.plan.touched.insert(key(&entry));
+                self.plan.touched.insert(entry_key(&entry));
             }
-            self.entries.insert(key(&entry), entry);
+            self.entries.insert(entry_key(&entry), entry);
         }
     }
 

@@ -10,7 +10,7 @@ use super::record::LOCKED;
 use super::tables::{Table, Tables, validate_name};
 use crate::agent::os::join;
 use crate::agent::state::Accounts;
-use crate::plan::declared::User;
+use crate::plan::desired_state::User;
 
 const SECONDS_PER_DAY: i64 = 86400;
 
@@ -93,7 +93,11 @@ pub(super) fn default_gid(
     if tables.gid(name).is_err() {
         let gid = tables.allocate_id("group", name, user.system, Some(uid))?;
         add_group(name, gid, "!", tables)?;
-        accounts.groups.entry(name.clone()).or_default().is_ours = true;
+        accounts
+            .groups
+            .entry(name.clone())
+            .or_default()
+            .is_created_by_config = true;
     }
     tables.gid(name)
 }

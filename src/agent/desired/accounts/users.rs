@@ -12,10 +12,10 @@ use super::dropped::PLACEHOLDER;
 use super::new_users::{add_user, default_gid, default_home, default_shell, today};
 use super::record::{GROUP_TABLES, GROUPS_FIELD, LOCKED, USER_TABLES};
 use super::tables::{Tables, column};
-use crate::agent::desired::Layout;
+use crate::agent::desired::Planner;
 use crate::agent::state::{Account, Accounts, Permissions};
 use crate::document::quoted;
-use crate::plan::declared::User;
+use crate::plan::desired_state::User;
 
 /// The two fields of a user that the files in the home depend on.
 #[derive(PartialEq)]
@@ -34,7 +34,7 @@ struct PasswdField {
     default: Option<String>,
 }
 
-impl Layout<'_> {
+impl Planner<'_> {
     pub(super) fn plan_user(
         &mut self,
         user: &User,
@@ -56,7 +56,7 @@ impl Layout<'_> {
             }
             add_user(user, tables)?;
             account = Account {
-                is_ours: true,
+                is_created_by_config: true,
                 ..Account::default()
             };
         }
@@ -95,7 +95,7 @@ impl Layout<'_> {
             );
         }
 
-        let creates_home = account.is_ours && !user.no_create_home;
+        let creates_home = account.is_created_by_config && !user.no_create_home;
         accounts.users.insert(user.name.clone(), account);
         self.plan_home(
             user,
@@ -116,7 +116,7 @@ impl Layout<'_> {
             // Fails if the group does not exist.
             tables.gid(group)?;
         }
-        let original = if account.is_ours {
+        let original = if account.is_created_by_config {
             String::new()
         } else {
             group_list(name, tables)
@@ -159,7 +159,7 @@ fn set_passwd_fields(
     if let Some(uid) = user.uid {
         tables.ensure_id_is_free("passwd", uid, name)?;
     }
-    if account.is_ours {
+    if account.is_created_by_config {
         let uid = match user.uid {
             Some(uid) => uid,
             None => tables.uid(name)?,
@@ -173,12 +173,13 @@ fn set_passwd_fields(
     for field in passwd_fields(user, gid, tables) {
         let current = tables.field("passwd", name, field.column);
         let original = match &field.default {
-            Some(default) if account.is_ours => default,
+            Some(default) if account.is_created_by_config => default,
             _ => current.unwrap_or_default(),
         };
         let value = account.track_field(field.name, field.wanted.as_deref(), original)?;
         // Files have the UID by now, so a user that a config created keeps it.
-        let keeps_uid = field.column == column::ID && field.wanted.is_none() && account.is_ours;
+        let keeps_uid =
+            field.column == column::ID && field.wanted.is_none() && account.is_created_by_config;
         if let Some(value) = value
             && !keeps_uid
         {
@@ -270,7 +271,7 @@ pub(super) fn delete_user(name: &str, tables: &mut Tables, account: &mut Account
     let has_unused_private_group = groups.get(name, column::ID) == Some(&gid)
         && groups.get(name, column::MEMBERS) == Some("")
         && !tables.is_primary_group(&gid);
-    if has_unused_private_group && !account.is_ours {
+    if has_unused_private_group && !account.is_created_by_config {
         account.delete_lines(name, &GROUP_TABLES, tables);
     }
     Ok(())

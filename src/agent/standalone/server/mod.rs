@@ -59,7 +59,7 @@ struct SentReport {
 
 /// Says which config a machine asks for.
 #[derive(Clone, Copy)]
-pub(super) struct Asking<'a> {
+pub(super) struct ConfigQuery<'a> {
     /// The pool of `--pool`.
     pub pool: Option<&'a str>,
     /// The pool of the config that the machine has.
@@ -82,7 +82,7 @@ impl Server {
     }
 
     /// Returns the pool whose config would be fetched.
-    pub(super) fn pool<'a>(&'a self, query: Asking<'a>) -> Result<&'a str> {
+    pub(super) fn pool<'a>(&'a self, query: ConfigQuery<'a>) -> Result<&'a str> {
         Ok(ServerUrl::parse(&self.url, query)?.pool)
     }
 
@@ -100,7 +100,10 @@ impl Server {
 
     /// Fetches the config and its pool's policy. Returns None if they have not changed since the
     /// last fetch.
-    pub(super) fn fetch(&mut self, query: Asking<'_>) -> Result<Option<(Rendered, UpdatePolicy)>> {
+    pub(super) fn fetch(
+        &mut self,
+        query: ConfigQuery<'_>,
+    ) -> Result<Option<(Rendered, UpdatePolicy)>> {
         let url = ServerUrl::parse(&self.url, query)?;
         let authorization = self.authorization()?;
         let mut headers = Vec::new();
@@ -132,7 +135,7 @@ impl Server {
     /// does not identify itself, and was not provisioned with a token file, sends no reports.
     pub(super) fn report(
         &mut self,
-        query: Asking<'_>,
+        query: ConfigQuery<'_>,
         running: Running,
         hostname: Option<String>,
     ) -> Result<()> {
@@ -181,7 +184,7 @@ impl Server {
     /// has to wait for one. `hostname` names a machine that has no Host.
     pub(super) fn take_slot(
         &self,
-        query: Asking<'_>,
+        query: ConfigQuery<'_>,
         slot: &Slot,
         hostname: Option<String>,
         reboots: bool,
@@ -191,17 +194,17 @@ impl Server {
             name: query.host.map(str::to_owned).or(hostname),
             does_not_reboot: !reboots,
         };
-        self.send_lock_request(fleet_lock::TAKE, query, &request)
+        self.send_lock_request(fleet_lock::LOCK_PATH, query, &request)
     }
 
     /// Releases a slot.
-    pub(super) fn give_back(&self, query: Asking<'_>, slot: &Slot) -> Result<()> {
+    pub(super) fn release_slot(&self, query: ConfigQuery<'_>, slot: &Slot) -> Result<()> {
         let request = fleet_lock::LockRequest {
             client_params: lock_params(slot),
             name: None,
             does_not_reboot: true,
         };
-        self.send_lock_request(fleet_lock::GIVE_BACK, query, &request)
+        self.send_lock_request(fleet_lock::UNLOCK_PATH, query, &request)
             .context("cannot give the slot back")?;
         Ok(())
     }
@@ -210,10 +213,10 @@ impl Server {
     fn send_lock_request(
         &self,
         route: &str,
-        query: Asking<'_>,
+        query: ConfigQuery<'_>,
         request: &fleet_lock::LockRequest,
     ) -> Result<bool> {
-        let query = Asking {
+        let query = ConfigQuery {
             current_pool: Some(&request.client_params.group),
             ..query
         };

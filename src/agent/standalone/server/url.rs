@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Asking;
+use super::ConfigQuery;
 use crate::boot::quote;
 use crate::model::is_object_name;
 
@@ -20,7 +20,7 @@ pub(super) struct ServerUrl<'a> {
 }
 
 impl<'a> ServerUrl<'a> {
-    pub fn parse(url: &'a str, machine: Asking<'a>) -> Result<Self> {
+    pub fn parse(url: &'a str, machine: ConfigQuery<'a>) -> Result<Self> {
         let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         let (base, url_pool) = split_off_route(path.trim_end_matches('/'));
         let pool = machine

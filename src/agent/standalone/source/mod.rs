@@ -14,13 +14,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use self::pool_change::{Ask, Confirmation};
-use super::server::{Asking, Server};
+use super::server::{ConfigQuery, Server};
 use crate::agent::Target;
 use crate::agent::os::Root;
 use crate::agent::update::updater::{Access, Updater};
 use crate::api::Dialect;
 use crate::lifecycle::progress::Running;
-use crate::manifests::files::{DirListing, QUIET, read_inventory};
+use crate::manifests::files::{DEBOUNCE, DirListing, load_paths};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, HOSTNAME_PATH, Rendered, host_of_revision, is_object_name};
 
@@ -38,7 +38,7 @@ pub(crate) enum Origin {
 }
 
 /// What the command line says that the machine is. A field that is None keeps its present value.
-pub(crate) struct Choice {
+pub(crate) struct IdentityFlags {
     pub pool: Option<String>,
     /// `Some(None)` says that the machine is not a Host.
     pub host: Option<Option<String>>,
@@ -47,7 +47,7 @@ pub(crate) struct Choice {
 /// A source of configs, with what it remembers from one poll to the next.
 pub(crate) struct Source {
     origin: Origin,
-    flags: Choice,
+    flags: IdentityFlags,
     confirmation: Confirmation,
     /// The manifest files as they were at the last poll.
     last_seen: Option<DirListing>,
@@ -59,7 +59,7 @@ pub(crate) struct Source {
 
 /// What a source needs to know about this machine. It is a copy, so that the updater is not locked
 /// while the source is slow.
-pub(super) struct Own {
+pub(super) struct LocalIdentity {
     root: Arc<Root>,
     /// The pool of the committed config.
     pool: Option<String>,
@@ -72,12 +72,12 @@ pub(super) struct Own {
     running: Running,
 }
 
-impl Own {
-    pub fn of(updater: &Updater) -> Self {
-        let committed = updater.state.ledger.revision.as_ref();
-        let live = updater.live_ledger().revision.as_ref();
+impl LocalIdentity {
+    pub fn new(updater: &Updater) -> Self {
+        let committed = updater.state.applied.revision.as_ref();
+        let live = updater.live_state().revision.as_ref();
         let host = live.and_then(|revision| host_of_revision(&revision.name));
-        let status = updater.standing();
+        let status = updater.status();
         Self {
             root: updater.root.clone(),
             pool: committed.map(|revision| revision.pool.clone()),
@@ -110,9 +110,9 @@ impl Own {
     }
 }
 
-impl Choice {
-    fn query<'a>(&'a self, local: &'a Own) -> Asking<'a> {
-        Asking {
+impl IdentityFlags {
+    fn query<'a>(&'a self, local: &'a LocalIdentity) -> ConfigQuery<'a> {
+        ConfigQuery {
             pool: self.pool.as_deref(),
             current_pool: local.pool.as_deref().filter(|pool| *pool != NO_POOL),
             host: self.host.as_ref().unwrap_or(&local.host).as_deref(),
@@ -122,7 +122,7 @@ impl Choice {
 
 impl Source {
     /// Creates a source. `ask` is called before the machine moves to another pool.
-    pub fn new(origin: Origin, flags: Choice, ask: Ask) -> Self {
+    pub fn new(origin: Origin, flags: IdentityFlags, ask: Ask) -> Self {
         Self {
             origin,
             flags,
@@ -136,7 +136,7 @@ impl Source {
     /// Asks for confirmation now if the command line names another pool than the machine's, and
     /// never asks again. This is for `--watch`, which has nobody to ask later.
     pub fn confirm_pool_now(&mut self, root: &Path) -> Result<()> {
-        let local = Own::of(&Updater::open(root, Access::Read)?);
+        let local = LocalIdentity::new(&Updater::open(root, Access::Read)?);
         if let Some(new_pool) = self.pool_on_command_line(&local)
             && let Some(old_pool) = local.pool_to_leave(&new_pool)
         {
@@ -147,7 +147,7 @@ impl Source {
     }
 
     /// Returns the pool that `--pool`, the server's URL or a newly named Host puts the machine in.
-    fn pool_on_command_line(&self, local: &Own) -> Option<String> {
+    fn pool_on_command_line(&self, local: &LocalIdentity) -> Option<String> {
         if let Some(pool) = &self.flags.pool {
             return Some(pool.clone());
         }
@@ -158,7 +158,7 @@ impl Source {
             }
             Origin::Manifests { paths, dialect } => match &self.flags.host {
                 Some(Some(host)) if local.host.as_ref() != Some(host) => {
-                    let loaded = read_inventory(paths, *dialect);
+                    let loaded = load_paths(paths, *dialect);
                     loaded.hosts.all.get(host).map(|host| host.pool.clone())
                 }
                 _ => None,
@@ -167,7 +167,7 @@ impl Source {
     }
 
     /// Fails if this config moves the machine to another pool, and the user does not agree.
-    fn confirm_pool(&mut self, local: &Own, rendered: &Rendered) -> Result<()> {
+    fn confirm_pool(&mut self, local: &LocalIdentity, rendered: &Rendered) -> Result<()> {
         let Some(old_pool) = local.pool_to_leave(&rendered.pool) else {
             return Ok(());
         };
@@ -189,20 +189,20 @@ impl Source {
     }
 
     /// Returns the pool and the Host that the machine asks for.
-    pub(super) fn asking<'a>(&'a self, local: &'a Own) -> Asking<'a> {
+    pub(super) fn query<'a>(&'a self, local: &'a LocalIdentity) -> ConfigQuery<'a> {
         self.flags.query(local)
     }
 
     /// Returns how long to wait between polls.
     pub(super) fn interval(&self) -> Duration {
         match self.origin {
-            Origin::Manifests { .. } => QUIET,
+            Origin::Manifests { .. } => DEBOUNCE,
             Origin::Server(_) => SERVER_POLL_INTERVAL,
         }
     }
 
     /// Reads the config for a single run. `warn` shows a warning to the user.
-    pub(super) fn read(&mut self, local: &Own, warn: &dyn Fn(&str)) -> Result<Target> {
+    pub(super) fn read(&mut self, local: &LocalIdentity, warn: &dyn Fn(&str)) -> Result<Target> {
         let Origin::Manifests { paths, dialect } = &self.origin else {
             return self.fetch(local)?.context(
                 "the server says that nothing has changed, although nothing was asked before",
@@ -215,12 +215,16 @@ impl Source {
 
     /// Returns the config if it may have changed since the last poll. Manifests are read only once
     /// they have stayed the same from one poll to the next.
-    pub(super) fn poll(&mut self, local: &Own, warn: &dyn Fn(&str)) -> Result<Option<Target>> {
+    pub(super) fn poll(
+        &mut self,
+        local: &LocalIdentity,
+        warn: &dyn Fn(&str),
+    ) -> Result<Option<Target>> {
         let Origin::Manifests { paths, dialect } = &self.origin else {
             return self.fetch(local);
         };
         let paths = paths.clone();
-        let listing = DirListing::of(&paths, &self.embedded_files);
+        let listing = DirListing::new(&paths, &self.embedded_files);
         let previous = self.last_seen.replace(listing.clone());
         let is_changing = previous.is_some_and(|previous| previous != listing);
         let is_read_already = self.last_read.as_ref() == Some(&listing);
@@ -228,15 +232,15 @@ impl Source {
             return Ok(None);
         }
         if let Some(last_read) = &self.last_read
-            && listing.has_lost_a_directory_of(last_read)
+            && listing.lost_a_directory_since(last_read)
         {
             bail!("the directory was replaced by an empty one; fill it, or mount it again");
         }
-        let loaded = read_inventory(&paths, *dialect);
+        let loaded = load_paths(&paths, *dialect);
         let target = self.render(loaded, &paths, local, warn);
         // If a file has changed meanwhile, even an error is discarded, and a later poll reads
         // again.
-        if DirListing::of(&paths, &self.embedded_files) != listing {
+        if DirListing::new(&paths, &self.embedded_files) != listing {
             return Ok(None);
         }
         self.last_read = Some(listing);
@@ -248,22 +252,22 @@ impl Source {
         &mut self,
         loaded: LoadedManifests,
         paths: &[PathBuf],
-        local: &Own,
+        local: &LocalIdentity,
         warn: &dyn Fn(&str),
     ) -> Result<Target> {
         self.embedded_files.clone_from(&loaded.embedded);
         let (rendered, manifests) = selection::render(loaded, paths, self.flags.query(local))?;
         let warnings = manifests.warnings().chain(rendered.warnings());
-        for warning in Diagnostics::of(warnings.cloned()).iter() {
+        for warning in Diagnostics::new(warnings.cloned()).iter() {
             warn(&format!("{warning:#}"));
         }
         self.confirm_pool(local, &rendered)?;
-        let policy = manifests.conduct(rendered.pool());
+        let policy = manifests.update_policy(rendered.pool());
         Ok(Target::new(rendered, policy, local.is_joined_node))
     }
 
     /// Fetches the config from the server. Returns None if it has not changed.
-    fn fetch(&mut self, local: &Own) -> Result<Option<Target>> {
+    fn fetch(&mut self, local: &LocalIdentity) -> Result<Option<Target>> {
         let Origin::Server(server) = &mut self.origin else {
             return Ok(None);
         };
@@ -275,7 +279,7 @@ impl Source {
     }
 
     /// If the source is a server, tells it what the machine runs and whether it has failed.
-    pub(super) fn report(&mut self, local: &Own, has_failed: bool) -> Result<()> {
+    pub(super) fn report(&mut self, local: &LocalIdentity, has_failed: bool) -> Result<()> {
         let Origin::Server(server) = &mut self.origin else {
             return Ok(());
         };

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::api::Dialect;
-use crate::manifests::files::{DirListing, QUIET, read_inventory};
+use crate::manifests::files::{DEBOUNCE, DirListing, load_paths};
 use crate::manifests::loaded::LoadedManifests;
 
 /// How long a run waits for a writer to finish. `docs/reference.md` states this limit.
@@ -35,14 +35,14 @@ pub(super) fn read_when_complete(
     let mut embedded_files = Vec::new();
     let mut has_warned = false;
     loop {
-        let before = DirListing::of(&disk_paths, &embedded_files);
+        let before = DirListing::new(&disk_paths, &embedded_files);
         let unfinished = if let Some(file) = before.file_being_written() {
             file.display().to_string()
         } else {
-            let loaded = read_inventory(paths, dialect);
-            let is_unchanged = DirListing::of(&disk_paths, &embedded_files) == before;
+            let loaded = load_paths(paths, dialect);
+            let is_unchanged = DirListing::new(&disk_paths, &embedded_files) == before;
             if has_stream {
-                let with_embedded = DirListing::of(&disk_paths, &loaded.embedded);
+                let with_embedded = DirListing::new(&disk_paths, &loaded.embedded);
                 ensure!(
                     is_unchanged && with_embedded.file_being_written().is_none(),
                     "a file was being written while the manifests were read, so nothing has been \
@@ -84,8 +84,8 @@ fn wait_until_unchanged(
     deadline: Instant,
 ) {
     while Instant::now() < deadline {
-        std::thread::sleep(QUIET);
-        let listing = DirListing::of(paths, embedded_files);
+        std::thread::sleep(DEBOUNCE);
+        let listing = DirListing::new(paths, embedded_files);
         if listing == previous {
             return;
         }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::Asking;
+use super::ConfigQuery;
 use crate::api::HOST;
 use crate::manifests::files::first_empty_directory;
 use crate::manifests::loaded::LoadedManifests;
@@ -18,7 +18,7 @@ use crate::render;
 pub(super) fn render(
     mut loaded: LoadedManifests,
     paths: &[PathBuf],
-    query: Asking<'_>,
+    query: ConfigQuery<'_>,
 ) -> Result<(Rendered, Manifests)> {
     refuse_errors(&loaded.manifests)?;
     let has_directory = paths.iter().any(|path| path.is_dir());
@@ -33,7 +33,7 @@ pub(super) fn render(
     // With no pool, the machine gets every config. That loses nothing if the user has named each
     // file, or if the directory does not use pools at all.
     if pool.is_some() || (has_directory && uses_pools(&loaded)) {
-        loaded = loaded.refuse_unattached();
+        loaded = loaded.with_reference_errors();
     }
     let manifests = &loaded.manifests;
     refuse_errors(manifests)?;
@@ -56,7 +56,7 @@ pub(super) fn render(
 /// only its machine, and are found when that Host is rendered.
 fn refuse_errors(manifests: &Manifests) -> Result<()> {
     let is_in_host =
-        |error: &Diagnostic| error.object().is_some() && error.places[0].kind == HOST.name;
+        |error: &Diagnostic| error.object().is_some() && error.locations[0].kind == HOST.name;
     if !manifests.diagnostics.errors().all(is_in_host) {
         bail!(manifests.diagnostics.clone());
     }

@@ -5,7 +5,7 @@
 
 use crate::agent::os::Root;
 use crate::agent::state::SystemChanges;
-use crate::plan::declared::System;
+use crate::plan::desired_state::System;
 
 #[derive(Default)]
 pub(super) struct ArgumentEdits {

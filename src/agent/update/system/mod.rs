@@ -17,7 +17,7 @@ use crate::agent::os::{Root, command};
 use crate::agent::state::{Staging, SystemChanges};
 use crate::ignition::{Entry, sha256};
 use crate::model::KernelType;
-use crate::plan::declared::System;
+use crate::plan::desired_state::System;
 
 /// The file that turns Zincati's automatic OS updates off.
 pub(super) const ZINCATI_CONFIG: &str = "/etc/zincati/config.d/90-pilotlight.toml";

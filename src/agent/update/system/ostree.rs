@@ -14,7 +14,7 @@ use crate::agent::os::deployments::{self, Deployment};
 use crate::agent::state::{Staging, SystemChanges};
 use crate::agent::update::target::Unreconcilable;
 use crate::model::KernelType;
-use crate::plan::declared::System;
+use crate::plan::desired_state::System;
 
 /// Builds a command from the words of `start`, followed by `args`.
 fn command(start: &str, args: impl IntoIterator<Item = String>) -> Vec<String> {

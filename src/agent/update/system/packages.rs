@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::KernelType;
-use crate::plan::declared::System;
+use crate::plan::desired_state::System;
 
 pub(super) const STOCK_KERNEL: [&str; 5] = [
     "kernel",

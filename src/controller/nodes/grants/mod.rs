@@ -86,8 +86,8 @@ impl GrantReconciler {
         if *self.availability.borrow() == Availability::Unavailable {
             return false;
         }
-        let mut pools = fleet.goals();
-        pools.any(|(_, pool)| !label_keys(&pool.nodes).all(is_protected_key))
+        let mut pools = fleet.pool_targets();
+        pools.any(|(_, pool)| !label_keys(&pool.selector).all(is_protected_key))
     }
 
     /// The nodes that are in a pool only by labels that they could have set themselves.
@@ -156,7 +156,7 @@ fn decide(
     for (node, membership) in fleet.nodes() {
         let mut overlays = BTreeSet::new();
         if let Some(host) = manifests.hosts.all.get(&node.name) {
-            overlays.insert(host.part.name.clone());
+            overlays.insert(host.overlay.name.clone());
         }
         grants.nodes.insert(node.name.clone(), overlays);
         if let Membership::In(pool) = membership

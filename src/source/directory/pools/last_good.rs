@@ -76,7 +76,7 @@ impl<'a> Candidate<'a> {
         let mut generator_inputs = Vec::new();
         if let Some(pool) = pool {
             configs = load.loaded.manifests.selected_by(pool);
-            for generated in &load.loaded.products {
+            for generated in &load.loaded.generated_configs {
                 if pool.selects(&generated.config) {
                     generator_inputs.extend_from_slice(&generated.inputs);
                 }
@@ -110,7 +110,7 @@ impl<'a> Candidate<'a> {
     /// Finds an error in the manifests as a whole, in the pool, or in one of its configs.
     fn invalid_object(&self) -> Option<&'a Diagnostic> {
         let loaded = &self.load.loaded;
-        if let Some(error) = &loaded.broken_whole {
+        if let Some(error) = &loaded.global_error {
             return Some(error);
         }
         if let Some(error) = loaded.broken_pools.get(self.name) {
@@ -170,7 +170,7 @@ impl<'a> Candidate<'a> {
     fn invalid_generator_without_fallback(&self) -> Option<&'a Diagnostic> {
         match self.last {
             Some(_) => None,
-            None => self.load.loaded.generator_faults().next(),
+            None => self.load.loaded.generator_problems().next(),
         }
     }
 
@@ -186,7 +186,7 @@ impl<'a> Candidate<'a> {
             pool: pool.clone(),
             configs: self.configs,
             dialect: loaded.dialect,
-            update_policy: loaded.manifests.conduct(self.name),
+            update_policy: loaded.manifests.update_policy(self.name),
             is_unused: !loaded.manifests.has_configs(pool),
             generator_inputs: self.generator_inputs,
             policy_origins: loaded.policy_origins(self.name),

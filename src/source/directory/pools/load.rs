@@ -68,7 +68,7 @@ impl Loader {
             Some(error) => Some(error),
             None => unreadable.find_source(host.origin()),
         };
-        hosts.remember(&self.host_index.hosts, why_hidden);
+        hosts.carry_over(&self.host_index.hosts, why_hidden);
         let unparsed_words = files.iter().flat_map(|file| file.words_about_hosts());
         self.host_index = Arc::new(HostIndex::new(hosts, unparsed_words));
 
@@ -86,13 +86,13 @@ impl Loader {
     /// successor, or in spite of having none, if the successor's inputs may be incomplete.
     fn remember_generated(&mut self, loaded: &LoadedManifests, unreadable: &UnreadableFiles) {
         let older = std::mem::take(&mut self.generated);
-        for new in &loaded.products {
+        for new in &loaded.generated_configs {
             self.generated
                 .insert(new.config.name().to_owned(), new.clone());
         }
         for (name, old) in older {
             let new_inputs = self.generated.get(&name).map_or(&[][..], |new| &new.inputs);
-            let may_be_incomplete = loaded.broken_whole.is_some()
+            let may_be_incomplete = loaded.global_error.is_some()
                 || unreadable
                     .find_hidden_input(&old.inputs, new_inputs)
                     .is_some();
@@ -114,7 +114,7 @@ impl Load {
     pub fn may_hide_a_pool(&self) -> bool {
         let pool_kind = self.loaded.dialect.pool_kind().name;
         self.unreadable.find_mention(pool_kind).is_some()
-            || self.loaded.broken_whole.is_some()
+            || self.loaded.global_error.is_some()
             || self.directory_error().is_some()
     }
 

@@ -52,7 +52,7 @@ impl Pools {
         let mut diagnostics = load.diagnostics();
         let mut snapshot = Snapshot {
             wait_for_unlisted: load.may_hide_a_pool().then_some(POOL_MAY_BE_HIDDEN),
-            roll: load.host_index.clone(),
+            hosts: load.host_index.clone(),
             bootstrap_tokens: Arc::new(load.loaded.bootstrap_tokens.clone()),
             ..Snapshot::default()
         };
@@ -71,12 +71,12 @@ impl Pools {
                 snapshot.pools.insert(name, state);
             }
         }
-        snapshot.note_inheritance(load.loaded.dialect);
+        snapshot.compute_inheritance(load.loaded.dialect);
 
         for policy in &manifests.policies {
             diagnostics.extend(policy::warn_of_cluster_only_settings(policy));
         }
-        self.log_new(&Diagnostics::of(diagnostics));
+        self.log_new(&Diagnostics::new(diagnostics));
         snapshot
     }
 
@@ -100,7 +100,7 @@ impl Pools {
                 return None;
             }
             Err(errors) => {
-                state.fault = Some(errors.summary());
+                state.error = Some(errors.summary());
                 diagnostics.extend(errors.iter().cloned());
             }
         }
@@ -111,13 +111,13 @@ impl Pools {
             state.pool = Some(good.pool.clone());
             if !good.is_unused {
                 state.rendered = Some(good.rendered.clone());
-                state.conduct = Some((good.dialect, good.update_policy.clone()));
+                state.update_policy = Some((good.dialect, good.update_policy.clone()));
             }
         }
 
         let last_policy = self.last_policies.entry(name.to_owned()).or_default();
         let settings = last_policy.update(name, load);
-        state.gate = settings.access;
+        state.access = settings.access;
         state.provisioning = settings.provisioning;
         Some(state)
     }

@@ -55,7 +55,7 @@ fn has_policy_without_a_pool(manifests: &Manifests) -> bool {
 
 /// Returns a warning if the policy has rollout settings that only a cluster's controller enforces.
 pub(super) fn warn_of_cluster_only_settings(policy: &Policy) -> Option<Diagnostic> {
-    let guards = &policy.safety;
+    let guards = &policy.guards;
     let needs_a_controller = guards.canary.is_some()
         || guards.one_zone_at_a_time
         || guards.on_failure == Some(OnFailure::Revert);
@@ -66,5 +66,5 @@ pub(super) fn warn_of_cluster_only_settings(policy: &Policy) -> Option<Diagnosti
         "`canary`, `oneZoneAtATime` and `Revert` need a cluster's controller",
         "from a directory, a machine that fails goes back and keeps its slot",
     );
-    Some(warning.at(policy.origin.place(&FieldPath::of("spec.rollout"))))
+    Some(warning.at(policy.origin.location(&FieldPath::new("spec.rollout"))))
 }

@@ -89,7 +89,7 @@ impl Directory {
     }
 
     fn write(&mut self, name: &'static str, text: &str) {
-        let parsed = ParsedFile::of(Path::new(name).into(), text.as_bytes());
+        let parsed = ParsedFile::parse(Path::new(name).into(), text.as_bytes());
         self.files.insert(name, Arc::new(parsed));
     }
 
@@ -117,7 +117,7 @@ fn summary(pool: &str, state: &PoolState) -> String {
         return format!("{pool}=?");
     };
     let configs: String = rendered.sources().collect();
-    let held = if state.fault.is_some() { "!" } else { "" };
+    let held = if state.error.is_some() { "!" } else { "" };
     format!("{pool}={configs}{held}")
 }
 

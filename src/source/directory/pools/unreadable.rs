@@ -25,7 +25,7 @@ impl FileHistory {
         for file in files {
             let had_objects = history.get(&file.path).copied();
             let was_emptied = had_objects == Some(true) && !file.has_manifests;
-            let error = match file.fault() {
+            let error = match file.error() {
                 Some(error) => error.clone(),
                 None if was_emptied => emptied_error(file),
                 None => {
@@ -36,7 +36,7 @@ impl FileHistory {
             };
             if let Some(had_objects) = had_objects {
                 self.had_objects.insert(file.path.clone(), had_objects);
-            } else if !file.is_about_hosts_alone() && unreadable.never_read.is_none() {
+            } else if !file.has_only_hosts() && unreadable.never_read.is_none() {
                 unreadable.never_read = Some(error.clone());
             }
             unreadable.errors.insert(file.path.clone(), error);
@@ -89,10 +89,7 @@ impl UnreadableFiles {
 
     /// Finds the first file, by path, that may hold anything but Hosts.
     pub fn find_not_only_hosts(&self) -> Option<&Diagnostic> {
-        let files = self
-            .files
-            .iter()
-            .filter(|file| !file.is_about_hosts_alone());
+        let files = self.files.iter().filter(|file| !file.has_only_hosts());
         let first_path = files.map(|file| &file.path).min()?;
         self.errors.get(first_path)
     }
@@ -116,6 +113,6 @@ impl UnreadableFiles {
     }
 
     pub fn may_hold_a_policy(&self) -> bool {
-        self.files.iter().any(|file| file.may_hold_a_policy())
+        self.files.iter().any(|file| file.may_contain_policy())
     }
 }

@@ -21,7 +21,8 @@ pub(crate) struct Revision {
     pub content: Value,
     /// The paths and units whose configs ask for a reboot. None if that is not known.
     #[serde(default)]
-    pub flagged: Option<BTreeSet<String>>,
+    #[serde(rename = "flagged")]
+    pub reboot_entries: Option<BTreeSet<String>>,
 }
 
 /// A revision's canonical form, parsed.
@@ -35,7 +36,7 @@ pub(crate) struct DesiredState {
     pub users: Vec<User>,
     pub groups: Vec<Group>,
     pub system: System,
-    pub foundation: ImmutableSettings,
+    pub immutable: ImmutableSettings,
     /// The other configs that Ignition fetches and merges.
     pub references: Value,
     /// Whether any of the merged configs asks for a reboot.
@@ -49,18 +50,18 @@ pub(crate) struct DesiredState {
 pub(crate) enum PathSpec {
     /// If `contents` is None, an existing file keeps its contents.
     File {
-        contents: Option<Part>,
-        append: Vec<Part>,
-        access: Access,
+        contents: Option<ContentPart>,
+        append: Vec<ContentPart>,
+        access: PathAttributes,
     },
     Directory {
-        access: Access,
+        access: PathAttributes,
         overwrite: bool,
     },
     Link {
         target: String,
         is_hard: bool,
-        access: Access,
+        access: PathAttributes,
     },
     Absent,
 }
@@ -68,7 +69,7 @@ pub(crate) enum PathSpec {
 /// A file's contents, or something appended to them.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(untagged)]
-pub(crate) enum Part {
+pub(crate) enum ContentPart {
     Inline(Digest),
     /// An Ignition resource: the source, hash, compression and headers.
     Remote(Value),
@@ -84,7 +85,7 @@ pub(crate) struct Digest {
 /// The mode and owners of a path.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub(crate) struct Access {
+pub(crate) struct PathAttributes {
     pub mode: Option<u32>,
     pub user: Owner,
     pub group: Owner,
@@ -141,7 +142,7 @@ pub(crate) struct System {
     pub kernel_arguments: Vec<String>,
     /// How many of `kernel_arguments` come from the Ignition config.
     #[serde(skip)]
-    pub ignitions_arguments: usize,
+    pub ignition_argument_count: usize,
     /// The Ignition config's `shouldNotExist`.
     #[serde(skip)]
     pub unwanted_arguments: Vec<String>,
@@ -159,13 +160,13 @@ pub(crate) struct System {
 #[serde(default)]
 struct PathItem {
     path: String,
-    contents: Option<Part>,
-    append: Vec<Part>,
+    contents: Option<ContentPart>,
+    append: Vec<ContentPart>,
     target: String,
     hard: bool,
     overwrite: bool,
     #[serde(flatten)]
-    access: Access,
+    access: PathAttributes,
 }
 
 /// A unit or a drop-in, as the canonical form has it.
@@ -179,19 +180,19 @@ struct UnitItem {
 }
 
 impl Revision {
-    pub fn of(rendered: &Rendered) -> Self {
+    pub fn from_rendered(rendered: &Rendered) -> Self {
         let reboot_entries = rendered.content.reboot.entries.iter();
         let reboot_keys = reboot_entries.filter_map(reboot_key).map(str::to_owned);
         Self {
             name: rendered.name.clone(),
             pool: rendered.pool.clone(),
             content: rendered.content.canonical(),
-            flagged: Some(reboot_keys.collect()),
+            reboot_entries: Some(reboot_keys.collect()),
         }
     }
 
     /// Parses the canonical form. Fails if a value is out of range, such as a negative UID.
-    pub fn declared(&self) -> Result<DesiredState, String> {
+    pub fn desired_state(&self) -> Result<DesiredState, String> {
         let system = self.parse_system()?;
         let mut state = DesiredState {
             paths: self.parse_paths()?,
@@ -200,10 +201,10 @@ impl Revision {
             users: self.parse_at("/config/passwd/users")?,
             groups: self.parse_at("/config/passwd/groups")?,
             system,
-            foundation: ImmutableSettings::from_canonical(&self.content),
+            immutable: ImmutableSettings::from_canonical(&self.content),
             references: self.parse_at("/config/ignition/config")?,
             asks_for_reboot: self.parse_at("/rebootRequired")?,
-            reboot_entries: self.flagged.clone(),
+            reboot_entries: self.reboot_entries.clone(),
         };
         self.add_units(&mut state)?;
         Ok(state)
@@ -212,7 +213,7 @@ impl Revision {
     fn parse_system(&self) -> Result<System, String> {
         let mut system: System = self.parse_at("")?;
         let from_ignition: Vec<String> = self.parse_at("/config/kernelArguments/shouldExist")?;
-        system.ignitions_arguments = from_ignition.len();
+        system.ignition_argument_count = from_ignition.len();
         system.kernel_arguments.splice(..0, from_ignition);
         system.unwanted_arguments = self.parse_at("/config/kernelArguments/shouldNotExist")?;
         Ok(system)
@@ -273,7 +274,7 @@ impl Revision {
 impl PathItem {
     fn into_file(self) -> PathSpec {
         let contents = match self.contents {
-            Some(Part::Remote(resource)) if resource["source"].is_null() => None,
+            Some(ContentPart::Remote(resource)) if resource["source"].is_null() => None,
             contents => contents,
         };
         let access = if contents.is_some() {
@@ -309,7 +310,7 @@ impl PathItem {
     }
 }
 
-impl Access {
+impl PathAttributes {
     /// Fills in Ignition's defaults, so that writing a default in a config is not a change.
     fn with_defaults(self, default_mode: u32) -> Self {
         Self {
