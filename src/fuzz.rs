@@ -1,4 +1,4 @@
-//! What `fuzz/run` holds each of our parsers to. No other build has it.
+//! The fuzz targets that `fuzz/run` runs, one for each parser. Only a fuzzing build has this module.
 
 use std::fs;
 
@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use crate::boot::token::{Claims, Keys};
 use crate::ignition::{Config, Spec, data_url};
 use crate::inspect::check;
-use crate::inspect::excerpt::Excerpts;
-use crate::manifests::files::read_inventory;
+use crate::inspect::snippets::SourceSnippets;
+use crate::manifests::files::load_paths;
 use crate::render::content_hash;
 
-/// Each panics on a fault.
+/// The targets by name. Each panics if its parser breaks a rule.
 pub const PARSERS: [(&str, fn(&[u8])); 7] = [
     ("manifest", |bytes| file("a.yaml", bytes)),
     ("butane", |bytes| file("a.bu", bytes)),
@@ -25,29 +25,30 @@ pub const PARSERS: [(&str, fn(&[u8])); 7] = [
     ("journal", crate::agent::fuzz::journal),
 ];
 
-/// From a file to its diagnostics. What renders is valid in each spec that it can be written in.
+/// Checks a file. Its diagnostics must be safe to print, and whatever renders must be valid in every
+/// spec and survive being stored.
 fn file(name: &str, bytes: &[u8]) {
     let scratch = tempfile::tempdir().expect("there is a temporary directory");
     let path = scratch.path().join("worker").join(name);
     fs::create_dir(scratch.path().join("worker"))
         .and_then(|()| fs::write(&path, bytes))
         .expect("it can be written");
-    let inventory = read_inventory([path], None);
-    let mut excerpts = Excerpts::default();
-    for finding in check::findings(&inventory).iter() {
+    let loaded = load_paths([path], None);
+    let mut snippets = SourceSnippets::default();
+    for finding in check::findings(&loaded).iter() {
         assert!(
             !format!("{finding:#}").contains('\u{1b}'),
             "a terminal would obey {finding:?}"
         );
         assert!(
-            !excerpts
+            !snippets
                 .line_of(finding)
                 .unwrap_or_default()
                 .contains('\u{1b}'),
             "and the line of {finding:?}"
         );
     }
-    for rendered in check::render_all(&inventory)
+    for rendered in check::render_all(&loaded)
         .0
         .values()
         .filter(|rendered| rendered.sources().next().is_some())
@@ -56,13 +57,13 @@ fn file(name: &str, bytes: &[u8]) {
             .iter()
             .filter_map(|spec| rendered.ignition().to_json(*spec).ok())
         {
-            Config::parse(json.as_bytes()).unwrap_or_else(|fault| panic!("{json}: {fault}"));
+            Config::parse(json.as_bytes()).unwrap_or_else(|error| panic!("{json}: {error}"));
         }
-        let stored = inventory
+        let stored = loaded
             .dialect
-            .read_stored(&inventory.dialect.rendered_object(rendered).to_string());
+            .read_stored(&loaded.dialect.rendered_object(rendered).to_string());
         let stored = stored.expect("a cluster gives it back");
-        let hash = inventory.manifests.rules.hash;
+        let hash = loaded.manifests.rules.hash;
         assert_eq!(
             content_hash(&stored.content, hash),
             content_hash(&rendered.content, hash)

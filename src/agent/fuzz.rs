@@ -19,10 +19,10 @@ pub(crate) fn unit(text: &str) {
 /// Reads `bytes` as a state and as a journal. A journal that parses must survive a round trip.
 pub(crate) fn journal(bytes: &[u8]) {
     if let Ok(state) = serde_json::from_slice::<State>(bytes) {
-        if let Some(revision) = &state.ledger.revision {
-            _ = revision.declared();
+        if let Some(revision) = &state.applied.revision {
+            _ = revision.desired_state();
         }
-        _ = state.policy.safety.closed_until(jiff::Timestamp::now());
+        _ = state.policy.guards.closed_until(jiff::Timestamp::now());
     }
     let Ok(journal) = serde_json::from_slice::<Journal>(bytes) else {
         return;
@@ -32,13 +32,13 @@ pub(crate) fn journal(bytes: &[u8]) {
     assert_eq!(reread.steps, journal.steps);
     assert_eq!(reread.trial, journal.trial);
     if let Some(revision) = &journal.next.revision {
-        _ = revision.declared();
+        _ = revision.desired_state();
     }
     let commands = journal.system.unwrap_or_default().commands;
     let jobs = jobs::merge_and_sort(journal.jobs, &journal.steps);
     describe_steps(
         &journal.steps,
-        &journal.next.holdings.paths,
+        &journal.next.managed.paths,
         &journal.lines,
         &commands,
         &jobs,
