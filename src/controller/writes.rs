@@ -213,7 +213,7 @@ impl ObjectWriter {
         objects: &mut Objects,
         events: &mut EventRecorder,
     ) {
-        let error = real_error(&write.result);
+        let error = error_unless_stale(&write.result);
         if objects.is_pool_kind(write.kind) {
             let result = if error.is_some() { "error" } else { "success" };
             events.count_pool_write(&write.name, result, write.duration);
@@ -277,7 +277,7 @@ fn error_subject(kind: &Kind, name: &str) -> String {
 }
 
 /// Returns a write's error, unless the write only lost a race with another writer.
-pub(super) fn real_error<T>(result: &Result<T, ApiError>) -> Option<&ApiError> {
+pub(super) fn error_unless_stale<T>(result: &Result<T, ApiError>) -> Option<&ApiError> {
     let error = result.as_ref().err()?;
     (!error.is_stale_write()).then_some(error)
 }

@@ -10,7 +10,7 @@ use crate::tls::server_cert::ServerCert;
 
 /// Returns a command that works when it is run on the server's own machine.
 ///
-/// `token_command` prints a token for the pool whose name follows it.
+/// `token_command` is a shell command that prints a token when a pool's name is appended.
 pub(super) fn curl_command(
     cache: &ResponseCache,
     certificate: &ServerCert,
@@ -21,6 +21,7 @@ pub(super) fn curl_command(
     let target = curl_target(&certificate.info(), address);
     let ca = for_shell(&certificate.trust_anchor().display().to_string());
     let entry = cache.pools.get(pool);
+    // A pool whose access is not known, because its policy is broken, counts as needing a token.
     let needs_token = entry.is_some_and(|entry| entry.access.level != Some(Access::Open));
     if needs_token {
         let pool = for_shell(pool);
@@ -32,17 +33,20 @@ pub(super) fn curl_command(
 
 /// `worker`, unless that pool is not served and another one is.
 fn example_pool(cache: &ResponseCache) -> &str {
-    let served = cache
+    let served: Vec<&str> = cache
         .pools
         .iter()
         .filter(|(_, entry)| entry.configs.is_some())
-        .map(|(pool, _)| pool.as_str());
-    served
-        .min_by_key(|pool| *pool != "worker")
-        .unwrap_or("worker")
+        .map(|(pool, _)| pool.as_str())
+        .collect();
+    match served.first() {
+        Some(first) if !served.contains(&"worker") => first,
+        _ => "worker",
+    }
 }
 
 /// The arguments with which curl reaches `address` under a name that the certificate covers.
+/// They end in the origin of the URL, so the caller can append a path.
 fn curl_target(certificate: &CertInfo, address: SocketAddr) -> String {
     let port = address.port();
     let ip = if address.ip().is_unspecified() {
@@ -57,10 +61,12 @@ fn curl_target(certificate: &CertInfo, address: SocketAddr) -> String {
     if certificate.covers(&ip) {
         return format!("https://{}:{port}", url_host(&ip));
     }
+    // A wildcard name is made into one that it covers.
     let name = match certificate.names.first() {
         Some(name) => url_host(&name.replace('*', "any")),
         None => "localhost".to_owned(),
     };
+    // curl's syntax is FROM_HOST:FROM_PORT:TO_HOST:TO_PORT, where an empty part matches or keeps any.
     let connect_to = for_shell(&format!("::{}:", url_host(&ip)));
     format!("--connect-to {connect_to} https://{name}:{port}")
 }

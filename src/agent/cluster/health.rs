@@ -137,7 +137,7 @@ impl HealthProbe {
 impl Soak {
     fn run_checks(&mut self, root: &Root, guards: &RolloutGuards) {
         let retry_until_timeout = self.health == Health::Unsure;
-        self.health = match checks::first_failure(root, &guards.checks, retry_until_timeout) {
+        self.health = match checks::run_until_failure(root, &guards.checks, retry_until_timeout) {
             None => Health::Good,
             Some(_) if self.health == Health::Good => Health::Unsure,
             Some(reason) => Health::Failed(reason),

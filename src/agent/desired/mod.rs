@@ -64,7 +64,7 @@ pub(super) struct FilePlan {
     pub notes: Vec<String>,
     /// What cannot be changed in a home yet, by the key of the user's entry. Such a change is tried
     /// again later, and blocks nothing else.
-    pub warnings: BTreeMap<String, String>,
+    pub blocked: BTreeMap<String, String>,
     /// If there are errors, `steps` has only the changes that can be made despite them.
     pub errors: Vec<String>,
     /// The paths to watch, because a change to one may change the plan.

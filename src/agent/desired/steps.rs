@@ -124,7 +124,7 @@ impl Planner<'_> {
             Err(error) if is_for_user(record) => {
                 let warning = format!("{} cannot be changed yet: {error:#}", quoted(path));
                 let user = record.entry.clone();
-                self.plan.warnings.entry(user).or_insert(warning);
+                self.plan.blocked.entry(user).or_insert(warning);
                 self.postponed.insert(path.to_owned());
             }
             Err(error) => {

@@ -1,7 +1,9 @@
 //! Finds what someone else has changed on the machine, and repairs or reports it.
 //!
 //! `inspect` plans the live revision again from the machine's own records, so it needs no network.
-//! Any step in that plan is drift. `enforce` then follows the pool's drift policy.
+//! Any step in that plan is drift, unless it is an owed change (see `owed`). `enforce` then follows
+//! the pool's drift policy: `Revert` repairs, `Degrade` marks the machine as failed, and `Report`
+//! only tells.
 
 pub(super) mod owed;
 
@@ -33,9 +35,10 @@ pub(super) struct Inspection {
     pub files: FilePlan,
     /// The jobs that would follow those steps.
     pub jobs: Vec<UnitJob>,
-    /// What only an update with a reboot would repair.
+    /// What only an update with a reboot would repair, such as a missing kernel argument.
     unmet_settings: Vec<String>,
     /// A message for each path whose repair is paused, because something keeps changing it.
+    /// `enforce` fills this in.
     flapping: Vec<String>,
 }
 
@@ -48,7 +51,8 @@ pub(super) struct NextScan {
     pub pause: Option<Duration>,
 }
 
-/// Compares the machine with its live revision. Returns None if it has none, or is between two.
+/// Compares the machine with its live revision. Returns None if it has no revision, or if
+/// an update is being written.
 ///
 /// A `target` must be that same revision. It supplies contents that the store lacks, and makes
 /// this fail with `MissingContents` if some have to be downloaded.
@@ -62,7 +66,8 @@ pub(super) fn inspect(updater: &Updater, target: Option<&Target>) -> Result<Opti
         return Ok(None);
     };
     let mut desired = revision.desired_state().map_err(anyhow::Error::msg)?;
-    // What Ignition could not do is not drift, and waits for the first update.
+    // At a first boot, Ignition changes no boot settings and removes no paths. Those are not drift,
+    // and wait for the agent's first update.
     if live.catch_up == Some(CatchUp::FirstBoot) {
         desired.system = Default::default();
         desired.paths.retain(|_, spec| *spec != PathSpec::Absent);
@@ -71,6 +76,7 @@ pub(super) fn inspect(updater: &Updater, target: Option<&Target>) -> Result<Opti
     let jobs = repair_jobs(updater, &desired, &files);
     let booted = updater.booted_deployment();
     let mut unmet_settings = Vec::new();
+    // Boot settings can be compared only on a booted system, and not while an update changes them.
     if updater.journal().is_none() && updater.can_detect_reboot() {
         unmet_settings = system::unmet_settings(&updater.root, &desired.system, booted.as_ref());
     }
@@ -85,6 +91,7 @@ pub(super) fn inspect(updater: &Updater, target: Option<&Target>) -> Result<Opti
 
 fn repair_jobs(updater: &Updater, desired: &DesiredState, files: &FilePlan) -> Vec<UnitJob> {
     let read_contents = |sha256: &str| updater.store.bytes(sha256).ok();
+    // A repair changes the disk and not the config, so both sides are the same.
     let rules = DisruptionRules {
         old: Some(desired),
         new: desired,
@@ -103,9 +110,9 @@ fn repair_jobs(updater: &Updater, desired: &DesiredState, files: &FilePlan) -> V
     jobs::merge_and_sort(unit_jobs, &files.steps)
 }
 
-/// Whether drift is repaired. After another deployment has booted it always is, since nobody meant
-/// those differences.
-pub(super) fn is_reverted(updater: &Updater) -> bool {
+/// Returns true if drift is to be repaired. That is so under the policy `Revert`, and also after
+/// another ostree deployment has booted: its `/etc` differs without anyone having edited it.
+pub(super) fn should_repair_drift(updater: &Updater) -> bool {
     updater.state.policy.drift == Drift::Revert
         || updater.live_state().catch_up == Some(CatchUp::Deployment)
 }
@@ -115,11 +122,11 @@ pub(super) fn enforce(updater: &mut Updater, mut inspection: Inspection, now: In
     let watched = std::mem::take(&mut inspection.files.watch_set);
     let mut result = owed::make_changes(updater, &mut inspection.files);
     let mut pause = None;
-    if is_reverted(updater) {
+    if should_repair_drift(updater) {
         pause = inspection.skip_flapping_paths(&mut updater.drift, now);
     }
     let mut finding = inspection.finding(updater, None);
-    // After a failure, a repair would record the owed changes as made.
+    // If making the owed changes has failed, a repair would wrongly record them as made.
     if result.is_ok() {
         result = repair(updater, &mut inspection).and_then(|()| run_queued_jobs(updater));
     }
@@ -159,6 +166,8 @@ impl Inspection {
         let files = &mut self.files;
         let mut paths: Vec<String> = files.steps.keys().cloned().collect();
         paths.extend(files.lines.iter().map(|line| line.file.clone()));
+        // The lines of one file are neighbours only by chance.
+        paths.sort();
         paths.dedup();
         let mut pauses = Vec::new();
         for path in paths {
@@ -199,8 +208,8 @@ impl Inspection {
             Drift::Revert => !messages.is_empty(),
             policy => policy == Drift::Degrade,
         };
-        messages.extend(self.files.warnings.values().cloned());
-        if is_reverted(updater) {
+        messages.extend(self.files.blocked.values().cloned());
+        if should_repair_drift(updater) {
             messages.extend(self.flapping.iter().cloned());
         } else {
             messages.extend(self.differences());
@@ -240,7 +249,7 @@ fn repair(updater: &mut Updater, inspection: &mut Inspection) -> Result<()> {
         fetched: files.fetched.clone(),
         ..updater.live_state().clone()
     };
-    if differences.is_empty() || !is_reverted(updater) {
+    if differences.is_empty() || !should_repair_drift(updater) {
         if differences.is_empty() && files.errors.is_empty() {
             mark_in_sync(&mut applied, files);
         }
@@ -289,7 +298,7 @@ fn record_originals(applied: &mut AppliedState, files: &FilePlan) {
     accounts.groups.extend(files.accounts.groups.clone());
 }
 
-/// Records that the disk is as `files` has planned it.
+/// Records that the disk is as `files` has planned it. This takes the paths out of `files`.
 fn mark_in_sync(applied: &mut AppliedState, files: &mut FilePlan) {
     applied.managed.paths = std::mem::take(&mut files.paths);
     applied.managed.accounts = files.accounts.clone();

@@ -1,14 +1,17 @@
-//! Owed changes: those that a revision asks for and that could not be made, such as the removal of
-//! a key from a home that is read-only.
+//! Retries owed changes: those that a revision asks for and that could not be made, such as the
+//! removal of an SSH key from a home directory that is read-only.
 //!
-//! They are not drift, since the machine never had them. So each scan tries them again, whatever
+//! The planner lists what it cannot do in `FilePlan::blocked`, and plans no step for it. Changes are owed
+//! by entry, which is one item of a config, such as a user. One entry may have several paths.
+//!
+//! An owed change is not drift, since the machine never had it. So each scan tries it again, whatever
 //! the pool's drift policy.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::is_reverted;
+use super::should_repair_drift;
 use crate::agent::desired::FilePlan;
 use crate::agent::os::switch::{self, Side};
 use crate::agent::state::Step;
@@ -17,7 +20,8 @@ use crate::agent::update::updater::Updater;
 use crate::api::EventKind;
 use crate::document::quoted;
 
-/// Returns the steps of `files` that were owed, and can be taken now.
+/// Returns the steps of `files` that belong to an owed entry. That they were planned shows that
+/// nothing blocks them any more.
 pub(in crate::agent) fn possible_steps(
     updater: &Updater,
     files: &FilePlan,
@@ -31,11 +35,11 @@ pub(in crate::agent) fn possible_steps(
     steps
 }
 
-/// Returns what is still owed after the possible steps: the reason, by the entry's key. Drift that
-/// cannot be repaired becomes owed too, if the policy is to repair it.
+/// Returns what is still owed after the possible steps: the reason, by entry. If the policy is to
+/// repair drift, a repair that is blocked is owed from now on too.
 pub(in crate::agent) fn remaining(updater: &Updater, files: &FilePlan) -> BTreeMap<String, String> {
-    let mut owed = files.warnings.clone();
-    if !is_reverted(updater) {
+    let mut owed = files.blocked.clone();
+    if !should_repair_drift(updater) {
         owed.retain(|entry, _| updater.live_state().owed.contains_key(entry));
     }
     owed
@@ -43,8 +47,7 @@ pub(in crate::agent) fn remaining(updater: &Updater, files: &FilePlan) -> BTreeM
 
 /// Takes the owed steps, removes them from `files`, and records what is still owed.
 pub(super) fn make_changes(updater: &mut Updater, files: &mut FilePlan) -> Result<()> {
-    // A plan with errors leaves out what has left the config, so it cannot show that nothing is
-    // owed.
+    // A plan with errors omits removals, so an owed removal would look done.
     if !files.errors.is_empty() {
         return Ok(());
     }
@@ -56,7 +59,7 @@ pub(super) fn make_changes(updater: &mut Updater, files: &mut FilePlan) -> Resul
     let steps = possible_steps(updater, files);
     files.steps.retain(|path, _| !steps.contains_key(path));
 
-    // An original must be on record before it is replaced.
+    // The planned record of a path holds its original, which must be saved before it is replaced.
     for path in steps.keys() {
         if let Some(planned) = files.paths.get(path) {
             let recorded = applied.managed.paths.entry(path.clone());
@@ -78,7 +81,7 @@ pub(super) fn make_changes(updater: &mut Updater, files: &mut FilePlan) -> Resul
         updater.push_event(EventKind::Info, message);
     }
 
-    // The paths of the entries that were owed are now as `files` has them.
+    // Replace the records of every entry that was owed with those of the new plan.
     let was_owed = std::mem::replace(&mut applied.owed, still_owed);
     let paths = &mut applied.managed.paths;
     paths.retain(|_, managed| !was_owed.contains_key(&managed.entry));

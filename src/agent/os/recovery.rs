@@ -12,7 +12,7 @@ use rustix::fs::{XattrFlags, fsetxattr};
 
 use super::path::{join, parent};
 use super::root::{Root, SELINUX_XATTR, copy_hashed, path_error};
-use super::write::FileContents;
+use super::write::NewFile;
 use super::{Store, selinux, systemd};
 use crate::agent::state::{FsEntry, Permissions};
 use crate::ignition::sha256;
@@ -44,7 +44,7 @@ fn install_program(root: &Root, path: &str) -> Result<()> {
     let sha256 = copy_hashed(&mut open_program()?, &mut std::io::sink()).map_err(unreadable)?;
     if root.entry(path)?.sha256() != Some(&sha256) {
         let mut program = open_program()?;
-        let contents = FileContents::root_owned(&mut program, Some(&sha256), 0o755);
+        let contents = NewFile::root_owned(&mut program, Some(&sha256), 0o755);
         root.write(path, contents)?;
         root.sync(parent(path))?;
     }

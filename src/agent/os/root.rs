@@ -165,7 +165,7 @@ impl Root {
 
     /// Makes a system call with a path's parent directory and its name. Returns None if the path
     /// does not exist.
-    pub(super) fn call_at<T>(
+    pub(super) fn with_parent_dir<T>(
         &self,
         path: &str,
         call: impl FnOnce(&OwnedFd, &str) -> rustix::io::Result<T>,
@@ -183,23 +183,23 @@ impl Root {
     }
 
     /// Like [`Self::call_at`], but a path that does not exist is an error.
-    pub(super) fn call_at_existing<T>(
+    pub(super) fn with_existing_parent_dir<T>(
         &self,
         path: &str,
         call: impl FnOnce(&OwnedFd, &str) -> rustix::io::Result<T>,
     ) -> rustix::io::Result<T> {
-        self.call_at(path, call)?.ok_or(Errno::NOENT)
+        self.with_parent_dir(path, call)?.ok_or(Errno::NOENT)
     }
 
     pub(super) fn stat(&self, path: &str) -> Result<Option<Stat>> {
-        let stat = self.call_at(path, |directory, name| {
+        let stat = self.with_parent_dir(path, |directory, name| {
             fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
         });
         stat.map_err(|error| path_error("read", path, error))
     }
 
     fn statx(&self, path: &str, fields: StatxFlags) -> Option<Statx> {
-        let statx = self.call_at_existing(path, |directory, name| {
+        let statx = self.with_existing_parent_dir(path, |directory, name| {
             fs::statx(directory, name, AtFlags::SYMLINK_NOFOLLOW, fields)
         });
         statx.ok()
@@ -209,7 +209,7 @@ impl Root {
     pub fn open_file(&self, path: &str) -> Result<File> {
         // Without NONBLOCK, opening a pipe would wait for a writer.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let opened = self.call_at_existing(path, |directory, name| {
+        let opened = self.with_existing_parent_dir(path, |directory, name| {
             fs::openat(directory, name, flags, Mode::empty())
         });
         let file = File::from(opened.map_err(|error| path_error("read", path, error))?);
@@ -287,7 +287,7 @@ impl Root {
 
     /// Returns None if the path is not a link, or if its target is not UTF-8.
     fn read_link(&self, path: &str) -> Result<Option<String>> {
-        let target = self.call_at(path, |directory, name| {
+        let target = self.with_parent_dir(path, |directory, name| {
             fs::readlinkat(directory, name, Vec::new())
         });
         match target {

@@ -31,7 +31,7 @@ use tempfile::{SpooledData, spooled_tempfile_in};
 
 use super::path::{join, parent};
 use super::root::{Root, copy_hashed, path_error};
-use super::write::FileContents;
+use super::write::NewFile;
 use crate::agent::state::{FORMAT_VERSION, Journal, State};
 use crate::ignition::sha256;
 use crate::sys::disk::io_error_text;
@@ -356,7 +356,7 @@ impl Store {
 
     fn copy_to(&self, path: &str, sha256: &str) -> Result<()> {
         let mut reader = self.open(sha256)?;
-        let contents = FileContents::root_owned(&mut reader, Some(sha256), 0o600);
+        let contents = NewFile::root_owned(&mut reader, Some(sha256), 0o600);
         self.root.write(path, contents)
     }
 }
@@ -378,7 +378,7 @@ impl Store {
         if self.copy_to(&backup, sha256).is_err() {
             // Something may still be writing to the file, so it is backed up as it is now.
             let mut file = self.root.open_file(path)?;
-            let contents = FileContents::root_owned(&mut file, None, 0o600);
+            let contents = NewFile::root_owned(&mut file, None, 0o600);
             self.root.write(&backup, contents)?;
         }
 

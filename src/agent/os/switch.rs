@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::path::{file_name, join, parent};
 use super::root::{Root, path_error};
-use super::write::{FileContents, TEMP_NAME};
+use super::write::{NewFile, TEMP_NAME};
 use super::{Store, selinux};
 use crate::agent::state::{AccountLine, FsEntry, Permissions, Step};
 use crate::document::quoted;
@@ -186,9 +186,9 @@ fn write_file(
             .with_context(|| format!("cannot write {}", quoted(path)))?,
         None => Box::new(std::io::empty()),
     };
-    let contents = FileContents {
+    let contents = NewFile {
         reader: &mut reader,
-        sha256,
+        expected_sha256: sha256,
         permissions,
         xattrs,
     };
@@ -228,9 +228,9 @@ fn edit_account_file(root: &Root, file: &str, lines: &[AccountLine], side: Side)
         let is_secret = file.ends_with("shadow");
         return root.write_bytes(file, &new, if is_secret { 0o600 } else { 0o644 });
     };
-    let contents = FileContents {
+    let contents = NewFile {
         reader: &mut new.as_slice(),
-        sha256: None,
+        expected_sha256: None,
         permissions: access,
         xattrs: &attributes,
     };
@@ -275,7 +275,7 @@ fn lock_account_files(root: &Root) -> Result<OwnedFd> {
     let path = root.resolve("/etc/.pwd.lock")?;
     let deadline = Instant::now() + ACCOUNTS_LOCK_TIMEOUT;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let opened = root.call_at_existing(&path, |directory, name| {
+    let opened = root.with_existing_parent_dir(&path, |directory, name| {
         fs::openat(directory, name, flags, Mode::from_raw_mode(0o600))
     });
     let file = opened.map_err(|error| path_error("lock", &path, error))?;

@@ -1,7 +1,8 @@
-//! Makes single changes to files below the machine's root directory. All paths must be resolved.
+//! Makes single changes to files below the machine's root directory. A path must be absolute and free
+//! of symbolic links, as `Root::resolve` returns it.
 //!
 //! Each change is safe to repeat. A file or a link is created under a temporary name and renamed
-//! into place, so it changes atomically.
+//! into place, so it changes atomically. The rename is durable only after the caller has called `sync`.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,28 +18,29 @@ use super::root::{Root, SELINUX_XATTR, copy_hashed, path_error, read_xattr};
 use crate::agent::state::Permissions;
 use crate::document::quoted;
 
-/// The name of a file until it is renamed into place. The store's lock allows only one writer, so
-/// one name is enough. Programs that read whole directories skip a name of this form.
+/// The name of a file until it is renamed into place. Only one agent at a time can lock the
+/// state directory, so one name is enough. Programs that read whole directories, such as systemd and
+/// cron, skip a name that starts with a dot or ends with a tilde.
 pub(super) const TEMP_NAME: &str = ".pilotlight.tmp~";
 
 static NO_XATTRS: BTreeMap<String, String> = BTreeMap::new();
 
 /// The contents and the metadata of a file that is to be written.
-pub(super) struct FileContents<'a> {
+pub(super) struct NewFile<'a> {
     pub reader: &'a mut dyn Read,
     /// If this is set and the contents have another SHA-256, the old file stays.
-    pub sha256: Option<&'a str>,
+    pub expected_sha256: Option<&'a str>,
     pub permissions: Permissions,
     /// Extended attributes, with their values in hex.
     pub xattrs: &'a BTreeMap<String, String>,
 }
 
-impl<'a> FileContents<'a> {
+impl<'a> NewFile<'a> {
     /// A file that root owns, with no extended attributes.
     pub fn root_owned(reader: &'a mut dyn Read, sha256: Option<&'a str>, mode: u32) -> Self {
         Self {
             reader,
-            sha256,
+            expected_sha256: sha256,
             permissions: Permissions::root_owned(mode),
             xattrs: &NO_XATTRS,
         }
@@ -47,8 +49,9 @@ impl<'a> FileContents<'a> {
 
 impl Root {
     /// Creates or replaces a regular file.
-    pub(super) fn write(&self, path: &str, contents: FileContents<'_>) -> Result<()> {
-        // Until the file is relabelled, the old file's label is better than the directory's.
+    pub(super) fn write(&self, path: &str, contents: NewFile<'_>) -> Result<()> {
+        // The update sets SELinux labels at its end. Until then, the old file's label is better
+        // than the one that the new file would inherit from its directory.
         let old_label = match self.open_file(path) {
             Ok(old) => read_xattr(&old, SELINUX_XATTR),
             Err(_) => None,
@@ -58,7 +61,10 @@ impl Root {
             let mode = Mode::from_raw_mode(0o600);
             let mut file = File::from(fs::openat(directory, TEMP_NAME, flags, mode)?);
             let sha256 = copy_hashed(contents.reader, &mut file)?;
-            if contents.sha256.is_some_and(|expected| expected != sha256) {
+            if contents
+                .expected_sha256
+                .is_some_and(|expected| expected != sha256)
+            {
                 return Err(io::Error::other("its source has changed meanwhile"));
             }
             self.chown_and_chmod(&file, contents.permissions)?;
@@ -78,7 +84,7 @@ impl Root {
 
     /// Creates or replaces a regular file that root owns.
     pub(super) fn write_bytes(&self, path: &str, mut bytes: &[u8], mode: u32) -> Result<()> {
-        self.write(path, FileContents::root_owned(&mut bytes, None, mode))
+        self.write(path, NewFile::root_owned(&mut bytes, None, mode))
     }
 
     /// Creates or replaces a symbolic link.
@@ -96,7 +102,7 @@ impl Root {
     /// Creates or replaces a hard link.
     pub(super) fn hard_link(&self, path: &str, target: &str) -> Result<()> {
         self.replace(path, |directory| {
-            self.call_at_existing(target, |target_directory, name| {
+            self.with_existing_parent_dir(target, |target_directory, name| {
                 fs::linkat(
                     target_directory,
                     name,
@@ -122,7 +128,7 @@ impl Root {
     /// Changes the mode and the owner of a file or a directory, and nothing else.
     pub(super) fn set_permissions(&self, path: &str, permissions: Permissions) -> Result<()> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let changed = self.call_at_existing(path, |directory, name| {
+        let changed = self.with_existing_parent_dir(path, |directory, name| {
             let file = fs::openat(directory, name, flags, Mode::empty())?;
             self.chown_and_chmod(&file, permissions)?;
             fs::fsync(&file)
@@ -162,7 +168,7 @@ impl Root {
 
     /// Removes a path if it exists. Returns false for a directory that is not empty, which stays.
     pub fn remove(&self, path: &str) -> Result<bool> {
-        let removed = self.call_at(path, |directory, name| {
+        let removed = self.with_parent_dir(path, |directory, name| {
             match fs::unlinkat(directory, name, AtFlags::empty()) {
                 Err(Errno::ISDIR) => fs::unlinkat(directory, name, AtFlags::REMOVEDIR),
                 result => result,
@@ -175,11 +181,12 @@ impl Root {
         }
     }
 
-    /// Renames a directory that is in the way and contains someone else's files. Such a directory
-    /// may be too large to back up in the store.
+    /// Renames a path to `NAME.displaced-TIME`. This is for a directory that is in the way and
+    /// holds someone else's files, which may be too large to back up.
     pub(super) fn move_aside(&self, path: &str) -> Result<()> {
         let now = jiff::Timestamp::now().as_microsecond();
-        let moved = self.call_at(path, |directory, name| {
+        let moved = self.with_parent_dir(path, |directory, name| {
+            // A file name has at most 255 bytes, and the suffix needs room.
             let stem = &name[..name.floor_char_boundary(200)];
             let new_name = format!("{stem}.displaced-{now}");
             fs::renameat(directory, name, directory, new_name)

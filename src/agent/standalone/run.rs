@@ -122,7 +122,7 @@ impl Run<'_> {
         let target = self.target;
         self.updater
             .set_policy(&target.revision.pool, &target.policy);
-        self.updater.set_target(target.name());
+        self.updater.clear_rejection_unless_for(target.name());
         if self.updater.is_on_trial() && !self.settings.is_dry_run {
             return Ok(());
         }
@@ -264,7 +264,7 @@ impl Run<'_> {
             return Ok(());
         };
         let files = &inspection.files;
-        self.outcome.steps = if drift::is_reverted(self.updater) {
+        self.outcome.steps = if drift::should_repair_drift(self.updater) {
             let jobs = self.runnable_jobs(&inspection.jobs);
             describe_steps(&files.steps, &files.paths, &files.lines, &[], jobs)
         } else {

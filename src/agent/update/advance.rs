@@ -66,7 +66,7 @@ impl Updater {
                 let journal = self.take_journal()?;
                 self.close_rollback(journal)
             }
-            NextStep::SettleBlame => self.settle_blame(),
+            NextStep::SettleBlame => self.confirm_or_lift_rejection(),
         }
     }
 

@@ -1,10 +1,11 @@
-//! An update that comes while another is still open.
+//! Handles an update that arrives while an earlier one is still open: written, but not yet committed.
 //!
-//! The new update is planned from the committed state, and also undoes what the open one did.
+//! The new update is planned from the last committed state, as if the open one had never begun. So it
+//! must also undo whatever the open one changed and it does not want.
 //!
-//! Under the strategy `Never`, an update that needs a reboot stays open until someone reboots the
-//! machine, so that it is verified, and can be rolled back, then. That may be weeks later.
-//! Meanwhile each new update replaces it in the journal, and takes effect at once as far as it can.
+//! This is routine under the reboot strategy `Never`. There, an update that needs a reboot stays open
+//! until the operator reboots, which may be weeks later. Only after that reboot can it be verified or
+//! rolled back. Meanwhile each new update replaces it in the journal, and its files take effect at once.
 
 use anyhow::Result;
 
@@ -25,8 +26,8 @@ impl Updater {
         (is_manual && is_awaiting_reboot).then_some(journal)
     }
 
-    /// The changes from the update that awaits a manual reboot to the target, if there is such an
-    /// update. `rules` compares the committed state with the target.
+    /// Returns the changes from the open update's revision to the target, if the open update awaits
+    /// a manual reboot. It uses `rules` with that revision as their old side.
     pub(super) fn plan_from_pending(
         &self,
         target: &Target,
@@ -44,10 +45,11 @@ impl Updater {
         Ok(Some(rules.plan()))
     }
 
-    /// Writes again the update that a failed one had replaced, and returns its journal. Otherwise
-    /// one bad edit would also roll back every edit since the last boot.
+    /// If update B replaced the open update A and then failed, writes A again and returns A's
+    /// journal. Without this, one bad edit would also roll back every edit since the last boot.
     ///
-    /// The failed update's files must have been restored.
+    /// Returns None if B replaced nothing, or if the machine has rebooted since A was written.
+    /// B's files must have been restored already.
     pub(super) fn reinstate_replaced(&mut self, failed: &Journal) -> Result<Option<Journal>> {
         let Some(replaced) = &failed.replaced else {
             return Ok(None);
@@ -57,10 +59,11 @@ impl Updater {
         }
         let mut journal = Journal::clone(replaced);
         self.switch_files(Side::After, &journal)?;
+        // B's rollback has discarded the ostree deployment that A had staged, so forget it.
         if let Some(staging) = &mut journal.system {
             staging.to = None;
         }
-        // A deployment needs the network, so it is staged when a driver next resumes the update.
+        // Staging an ostree deployment needs the network, so it waits until the update next resumes.
         if !self.needs_deployment(&journal) {
             self.stage_system(&mut journal)?;
         }
@@ -69,8 +72,10 @@ impl Updater {
 }
 
 impl Journal {
-    /// Adds the steps and commands that undo what `open` did and this update does not do.
+    /// Adds steps and commands that undo those changes of `open` which this update does not share.
     pub(super) fn undo_changes_from(&mut self, open: &Self) {
+        // A step's `before` is the committed state, and not what is on the disk now. So a step with
+        // equal sides restores the committed state, whether this update is applied or rolled back.
         for (path, Step { before, .. }) in &open.steps {
             self.steps.entry(path.clone()).or_insert_with(|| Step {
                 before: before.clone(),
@@ -92,13 +97,15 @@ impl Journal {
 
         if let Some(open_staging) = &open.system {
             let staging = self.system.get_or_insert_default();
+            // As with the steps, the open update is undone in both directions.
             let undo = &open_staging.reverse_commands;
             prepend_missing(&mut staging.commands, undo);
             prepend_missing(&mut staging.reverse_commands, undo);
         }
     }
 
-    /// Adds the jobs that restore the services which `open` touched and this update does not.
+    /// Adds the jobs that restore the services which `open` touched and this update does not. Also
+    /// starts this update's reverse jobs from those of `open`.
     pub(super) fn undo_jobs_from(&mut self, open: &Self) {
         let mut restoring = open.reverse_jobs.clone();
         restoring.retain(|reverse| self.jobs.iter().all(|job| job.name != reverse.name));
@@ -107,7 +114,7 @@ impl Journal {
     }
 }
 
-/// Puts those of `first` that `commands` lacks at its start.
+/// Inserts `first` before `commands`, leaving out any command that is there already.
 fn prepend_missing(commands: &mut Vec<Vec<String>>, first: &[Vec<String>]) {
     let mut missing = first.to_vec();
     missing.retain(|command| !commands.contains(command));

@@ -153,7 +153,7 @@ pub(in crate::agent) fn prepare(
 
     let mut notes = system.notes;
     notes.extend(files.notes);
-    notes.extend(files.warnings.values().cloned());
+    notes.extend(files.blocked.values().cloned());
     if old.is_none() && !new.references.is_null() {
         let note = "the configs that spec.config.ignition.config names are only for Ignition, \
                     and are ignored";
@@ -175,7 +175,7 @@ pub(in crate::agent) fn prepare(
             fetched: files.fetched,
             deployment,
             other_deployments: applied.other_deployments.clone(),
-            owed: files.warnings,
+            owed: files.blocked,
         },
         steps: files.steps,
         lines: files.lines,

@@ -1,8 +1,12 @@
 //! Decides whether a revision that was rolled back is rejected, or may be tried again.
 //!
-//! A revision is rejected if it failed after its reboot, or failed its trial. Lost contact may
-//! also be an outage, so it counts only if the rollback brings contact back in time, or if it
-//! happens twice. A rejection ends when the pool's checks or the target change.
+//! A revision is rejected if it fails after its reboot, or fails its trial. The trial is the time after
+//! an update in which the machine must reach its server or API server ("contact"), and pass the pool's
+//! checks if there are any.
+//!
+//! Lost contact may also be an outage, so that rejection is provisional and has a `BlameDeadline`. If the
+//! rollback restores contact before the deadline, the update was the cause and the rejection stands.
+//! Otherwise the rejection is lifted. Any rejection ends when the pool's checks or the target change.
 
 use anyhow::Result;
 
@@ -11,14 +15,15 @@ use crate::agent::state::{BlameDeadline, FailedTrial, Journal, Phase, Rejection}
 use crate::api::EventKind;
 use crate::model::UpdatePolicy;
 
-// A network outage can fail a good update, so one failure does not reject a revision. Each failure
-// adds to a score. Two timeouts reject it, or eight failures (four minutes) to write or download.
+// A network outage can fail a good update, so failures that an outage could explain add to a score.
+// A revision is rejected for good when its trial has run out twice with no contact (`trial.rs` adds
+// that score), or after eight failures to write or download it.
 pub(super) const TIMEOUT_SCORE: u32 = 4;
 const WRITE_FAILURE_SCORE: u32 = 1;
 const REJECT_AT: u32 = 8;
 
-/// In a pool that is not guarded, contact that returns later than this after a rollback is the
-/// end of an outage.
+/// The longest blame deadline of a trial that needs only contact. If contact returns later than
+/// this after the rollback, we assume that an outage has ended.
 const MAX_BLAME_SECONDS: u32 = 300;
 
 impl Updater {
@@ -34,15 +39,15 @@ impl Updater {
         {
             self.state.edit().rejected = None;
         }
-        // A policy alone does not give a machine its first stored state.
+        // The policy is saved only once the machine has a revision. Until then there is no state file.
         if self.state.policy != *policy && self.state.applied.revision.is_some() {
             self.state.require_save();
         }
         self.state.edit_in_memory().policy = policy.clone();
     }
 
-    /// Notes the revision that is asked for. Any other that was rejected may be tried again later.
-    pub fn set_target(&mut self, revision: &str) {
+    /// Lifts the rejection of any revision but this one, which is now the target.
+    pub fn clear_rejection_unless_for(&mut self, revision: &str) {
         if let Some(rejection) = &self.state.rejected
             && rejection.name != revision
         {
@@ -50,7 +55,8 @@ impl Updater {
         }
     }
 
-    /// Adds a failure to the revision's score. Returns true if that is enough to reject it.
+    /// Adds a failure to the revision's score. Returns true, and resets the score, if that is
+    /// enough to reject it.
     pub(super) fn add_failure(&mut self, revision: &str, score: u32) -> bool {
         let previous = match &self.state.failure_score {
             Some((name, previous)) if name == revision => *previous,
@@ -75,8 +81,11 @@ impl Updater {
     ) {
         let has_failed_trial = match &journal.trial {
             None => false,
+            // The pool has no checks, so only running out of time fails the trial.
             Some(trial) if trial.is_contact_only => trial.has_expired,
+            // The pool is returning to its last good revision, which only lost contact can fail.
             Some(trial) if trial.is_rollback => trial.may_be_outage,
+            // The update failed while it was being written, perhaps for want of a download.
             Some(_) if journal.phase == Phase::Switching => {
                 self.add_failure(journal.name(), WRITE_FAILURE_SCORE)
             }
@@ -85,6 +94,8 @@ impl Updater {
         if !has_failed_trial && !has_rebooted {
             return;
         }
+        // `failed_trial` lets a later change of the pool's checks lift the rejection. It is left out
+        // where the trial had no part in the failure.
         let mut failed_trial = None;
         if let Some(trial) = &journal.trial
             && let Some(revision) = &journal.next.revision
@@ -138,7 +149,7 @@ impl Updater {
         }
     }
 
-    /// Whether the revision that was rolled back would stay rejected if contact returned now.
+    /// Returns true if there is a provisional rejection, and its deadline has not passed.
     pub fn is_within_blame_deadline(&self) -> bool {
         self.blame_deadline().is_some_and(|deadline| {
             deadline.boot == self.root.boot_id() && uptime() <= deadline.until
@@ -146,13 +157,13 @@ impl Updater {
     }
 
     /// Contact has returned after a rollback: keeps the rejection if that was in time, or else
-    /// lifts it.
-    pub(super) fn settle_blame(&mut self) -> Result<()> {
+    /// lifts it. The state machine asks for this step only while there is a blame deadline.
+    pub(super) fn confirm_or_lift_rejection(&mut self) -> Result<()> {
         if self.is_within_blame_deadline() {
             self.set_blame_deadline(None);
         } else if let Some(rejection) = self.state.edit().rejected.take() {
             let message = format!(
-                "{} is not marked as failed, since the rollback did not restore contact",
+                "{} is not marked as failed, since the rollback did not restore contact in time",
                 rejection.name
             );
             self.push_event(EventKind::Info, message);

@@ -180,7 +180,7 @@ impl Updater {
                 self.push_event(EventKind::Info, message);
             }
         }
-        checks::first_failure(&self.root, checks, true)
+        checks::run_until_failure(&self.root, checks, true)
     }
 
     /// Records what the trial still lacks although the server answers. None if nothing is known.

@@ -33,7 +33,7 @@ use super::objects::Objects;
 use super::pools::Targets;
 use super::watch_health::WatchHealth;
 use super::watches::{self, Watch, WatchResult};
-use super::writes::{Backoff, real_error};
+use super::writes::{Backoff, error_unless_stale};
 use crate::api::pilotlight::join_record::{JoinRecord, StoredRecord};
 use crate::api::{NodeObject, POLICY};
 use crate::generate::cluster_info::CONFIG_MAPS;
@@ -288,7 +288,7 @@ impl JoinReconciler {
     /// Waits for one node's writes to end. Returns None at once if none are in flight.
     pub async fn finish_next(&mut self) -> Option<()> {
         let (node, result) = self.writes.next().await?;
-        match real_error(&result) {
+        match error_unless_stale(&result) {
             Some(error) => {
                 let message = format!("cannot give a joined node its labels and taints: {error}");
                 self.warning.warn(message);

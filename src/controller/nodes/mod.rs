@@ -30,7 +30,7 @@ use super::Settings;
 use super::events::EventRecorder;
 use super::objects::Objects;
 use super::pools::{Targets, seconds};
-use super::writes::real_error;
+use super::writes::error_unless_stale;
 use crate::api::{Dialect, EventKind, JOINED, NodeObject, Protocol};
 use crate::k8s::{ApiError, patch_params, send};
 use crate::model::Timings;
@@ -347,7 +347,7 @@ impl NodeReconciler {
         events: &mut EventRecorder,
     ) {
         let now = Timestamp::now();
-        match real_error(&result) {
+        match error_unless_stale(&result) {
             Some(error) => self
                 .write_warning
                 .warn(format!("cannot write to a node: {error}")),

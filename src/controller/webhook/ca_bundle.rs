@@ -10,12 +10,12 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::{Api, Client};
 
 use crate::api::core::webhook::WEBHOOK_CONFIGURATION;
-use crate::controller::writes::real_error;
+use crate::controller::writes::error_unless_stale;
 use crate::k8s::{ApiError, post_params, send};
 use crate::sys::warn_once::WarnOnce;
 use crate::tls::server_cert::ServerCert;
 
-const POLL: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Keeps the configuration's CA bundle equal to the CAs of `certificate`, for ever.
 pub(super) async fn run(client: Client, certificate: Arc<ServerCert>) {
@@ -23,13 +23,13 @@ pub(super) async fn run(client: Client, certificate: Arc<ServerCert>) {
     let mut warning = WarnOnce::default();
     loop {
         let result = inject(&api, &certificate).await;
-        match real_error(&result) {
+        match error_unless_stale(&result) {
             Some(error) => warning.warn(format!(
                 "cannot give the webhook's CA to the API server: {error}"
             )),
             None => warning.clear(),
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

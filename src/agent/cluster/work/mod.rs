@@ -189,7 +189,7 @@ impl<'a> Worker<'a> {
 
         let status = self.monitor.lock().status();
         if let Some(revision) = decide::target_revision(node, &status) {
-            self.monitor.lock().set_target(revision);
+            self.monitor.lock().clear_rejection_unless_for(revision);
         }
         match decide::next_step(node, &status, self.backoff.as_ref(), Instant::now()) {
             NodeStep::Report(report) => {

@@ -47,7 +47,7 @@ impl Planner<'_> {
         // What a user does in their home must not block the update of the whole machine.
         if let Err(error) = self.want_ssh_keys(text, &home, owner, &entry) {
             let warning = format!("the keys of {entry} are not written: {error:#}");
-            self.plan.warnings.insert(entry_key(&entry), warning);
+            self.plan.blocked.insert(entry_key(&entry), warning);
         }
         Ok(())
     }

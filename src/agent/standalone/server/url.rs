@@ -1,7 +1,7 @@
 //! Builds the URLs of a pilotlight server's routes from the one URL that the user gave `converge`.
 //!
-//! People give the server's address, the `/converge` route itself, or the `/config` URL from their
-//! pointer config. All of them work, and the query is passed on.
+//! All of these forms work, and a query is passed on: `https://boot:22623`, `…/converge`,
+//! `…/converge/worker` and `…/config/worker`.
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,8 +14,9 @@ pub(super) struct ServerUrl<'a> {
     /// Everything before the route.
     base: &'a str,
     /// The pool of `--pool`, else the one in the URL, else the one that the machine is in.
+    /// It is an error if the first two differ.
     pub pool: &'a str,
-    /// Empty, or starting with `?`. It names the machine's Host, if there is one.
+    /// Empty, or starting with `?`. It has `host=NAME` if the machine has a Host object.
     query: String,
 }
 
@@ -68,11 +69,36 @@ fn split_off_route(url: &str) -> (&str, Option<&str>) {
             return (base, Some(pool));
         }
     }
-    (url.trim_end_matches("/converge"), None)
+    match url.strip_suffix("/converge") {
+        Some(base) if !base.ends_with('/') => (base, None),
+        _ => (url, None),
+    }
 }
 
 fn has_parameter(query: &str, key: &str) -> bool {
     query
         .split(['?', '&'])
         .any(|pair| pair.split('=').next() == Some(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_off_route;
+
+    #[test]
+    fn a_server_may_be_named_like_a_route() {
+        for (url, base, pool) in [
+            ("https://boot/converge", "https://boot", None),
+            ("https://boot/config/worker", "https://boot", Some("worker")),
+            ("https://converge", "https://converge", None),
+            ("https://converge/converge", "https://converge", None),
+            (
+                "https://config/converge/infra",
+                "https://config",
+                Some("infra"),
+            ),
+        ] {
+            assert_eq!(split_off_route(url), (base, pool), "{url}");
+        }
+    }
 }

@@ -25,7 +25,7 @@ use crate::api::core::grants::{self, Grants, NODES_NAMESPACE};
 use crate::api::core::labels::component_selector;
 use crate::controller::watch_health::WatchHealth;
 use crate::controller::watches::WatchResult;
-use crate::controller::writes::{dynamic, real_error};
+use crate::controller::writes::{dynamic, error_unless_stale};
 use crate::k8s::{self, ApiError, Cache, apply_params, delete_if_uid, send, send_optional};
 use crate::sys::warn_once::WarnOnce;
 
@@ -144,7 +144,7 @@ pub(super) async fn run(
 
         let result = send_all(&client, writes, &mut caches).await;
         has_more_work = is_full_batch || result.is_err();
-        match real_error(&result) {
+        match error_unless_stale(&result) {
             Some(error) => warning.warn(format!("cannot let nodes read their configs: {error}")),
             None => warning.clear(),
         }
