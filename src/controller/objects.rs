@@ -327,7 +327,7 @@ impl Objects {
         if self.dialect.has_rendered_metadata(kind, metadata) {
             let rendered = self.dialect.read_rendered(&json.to_string(), "").ok();
             return Body::Rendered(rendered.map(|rendered| RenderedContent {
-                hash: (self.dialect.rules().hash)(&rendered.content),
+                hash: crate::render::content_hash(&rendered.content, self.dialect.rules().hash),
                 immutable: ImmutableSettings::from_content(&rendered.content),
             }));
         }

@@ -76,7 +76,7 @@ impl Candidate {
             return Err(error);
         }
         Ok(Self {
-            hash: (rules.hash)(&rendered.content),
+            hash: crate::render::content_hash(&rendered.content, rules.hash),
             unhashed: UnhashedFields::read(&object),
             rendered,
         })
