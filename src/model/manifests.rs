@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Action, Config, Content, Diagnostic, Diagnostics, Policy, Pool, RolloutGuards, Rule, Strategy,
-    Timings, UpdatePolicy,
+    Action, Config, Diagnostic, Diagnostics, Policy, Pool, RolloutGuards, Rule, Strategy, Timings,
+    UpdatePolicy,
 };
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
@@ -27,7 +27,7 @@ pub struct Manifests {
 pub(crate) struct DialectRules {
     pub overlap: Overlap,
     /// How the hash in a rendered name is computed.
-    pub hash: fn(&Content) -> String,
+    pub hash: HashScheme,
     /// How many hex digits of the hash go into a rendered name.
     pub name_digits: usize,
     /// Whether the dialect's rendered object can contain all of Ignition. Otherwise it has only
@@ -40,12 +40,12 @@ pub(crate) struct DialectRules {
 }
 
 /// How the hash in a rendered name is computed.
-pub(crate) struct HashScheme;
-
-#[allow(non_upper_case_globals, reason = "these become an enum's variants")]
-impl HashScheme {
-    pub const Canonical: fn(&Content) -> String = crate::render::canonical_hash;
-    pub const FilesAndUnits: fn(&Content) -> String = crate::render::files_and_units_hash;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HashScheme {
+    /// A hash of the content's canonical form.
+    Canonical,
+    /// A hash of the text files, the units' states and the reboot flag, as MCO Lite computes it.
+    FilesAndUnits,
 }
 
 /// What happens to a file or unit that a later config sets too.

@@ -6,11 +6,14 @@ use serde::Serialize;
 
 use crate::ignition::schema::{File, Unit};
 use crate::ignition::{canonical_json, inline, sha256};
-use crate::model::{Content, UnitState};
+use crate::model::{Content, HashScheme, UnitState};
 
 /// Returns the SHA-256 of the content in hex, computed as the dialect's scheme says.
-pub(crate) fn content_hash(content: &Content, scheme: fn(&Content) -> String) -> String {
-    scheme(content)
+pub(crate) fn content_hash(content: &Content, scheme: HashScheme) -> String {
+    match scheme {
+        HashScheme::Canonical => canonical_hash(content),
+        HashScheme::FilesAndUnits => files_and_units_hash(content),
+    }
 }
 
 /// Hashes the content's canonical form, which does not depend on how the content was written.
@@ -20,7 +23,7 @@ pub(crate) fn canonical_hash(content: &Content) -> String {
 
 /// Hashes the same JSON as MCO Lite's Go implementation, so that a cluster which ran it keeps its
 /// revisions.
-pub(crate) fn files_and_units_hash(content: &Content) -> String {
+fn files_and_units_hash(content: &Content) -> String {
     let mut files = Vec::new();
     for file in content.ignition.files() {
         files.push(HashedFile::new(file, "present"));

@@ -10,7 +10,7 @@ mod provenance;
 
 use std::sync::Arc;
 
-pub(crate) use self::hash::{canonical_hash, content_hash, files_and_units_hash};
+pub(crate) use self::hash::{canonical_hash, content_hash};
 use self::provenance::FieldOwners;
 use crate::document::{nearest, quoted};
 use crate::ignition::Entry;
