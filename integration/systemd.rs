@@ -50,7 +50,7 @@ fn converge_restarts_services_rolls_back_from_failures_and_survives_a_power_cut(
         message.contains("app.service has failed (exit-code)"),
         "{message}"
     );
-    assert!(message.contains("has been undone"), "{message}");
+    assert!(message.contains("has been rolled back"), "{message}");
     assert_eq!(
         guest.until("systemctl is-active app && cat /run/starts"),
         "active\ngood 1\nbad\ngood 1"

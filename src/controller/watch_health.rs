@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use super::watches::WatchResult;
 use crate::sys::warn_once::WarnOnce;
 
-/// With permission to list but not to watch, a watch fails right after each list. So a list ends
-/// an outage only if no error follows for this long.
+/// With permission to list but not to watch, a watch fails right after each list. So a failure
+/// within this time of a list is part of the same outage, and is not logged again.
 const RECOVERY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -61,7 +61,8 @@ impl WatchHealth {
         });
     }
 
+    /// Returns true if some watch has not listed since its last failure.
     pub fn has_outage(&self) -> bool {
-        !self.outages.is_empty()
+        self.outages.values().any(|outage| outage.listed.is_none())
     }
 }

@@ -159,7 +159,7 @@ fn a_revision_is_retried_after_an_outage_and_fails_if_contact_is_lost_twice() {
     machine.wait_for("etc/motd", "second");
     server.process.signal(Signal::STOP);
     machine.write("etc/open", "");
-    watch.wait_for_log("is not blamed");
+    watch.wait_for_log("is not marked as failed");
     outlast_the_doubt();
     watch.wait_for_log("is not tried again, because at the end of its trial");
 }
