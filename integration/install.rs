@@ -101,8 +101,9 @@ fn the_roles_are_enough_and_no_more(words: Words) {
         .for_each(|name| assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}"));
 
     let (reason, others) = (format!("{}=x", words.reason), format!("{}=x", words.answer));
-    let refusals: [(&str, &[&str], &str); 14] = [
+    let refusals: [(&str, &[&str], &str); 15] = [
         ("server", &["annotate", "node/other", "a=b"], "Forbidden"),
+        ("server", &["create", "configmap", "pilotlight-join.other"], "only its own ConfigMaps"),
         ("server", &["get", "secrets"], "Forbidden"),
         ("server", &["annotate", "host/worker-7", "a=b"], "Forbidden"),
         ("server", &["delete", "mcp/worker"], "Forbidden"),

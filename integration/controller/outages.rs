@@ -36,6 +36,10 @@ fn every_outage_of_a_watch_is_logged_and_makes_the_leader_unready() {
         assert_eq!(complaints, outage, "{}", controller.log());
         scene.cluster.patch(role, &json!({"rules": rules}));
         wait_for_readiness(200, "");
+        eventually("the outage is over", || {
+            let log = controller.log();
+            (log.rfind("Host can be watched again") > log.rfind("cannot watch Host")).then_some(())
+        });
     }
     scene.cluster.restart_etcd();
     wait_for_readiness(200, "");

@@ -78,6 +78,7 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
 fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_replaced() {
     let (scene, _manager) = kubeadm_scene(Cluster::speaking("openshift"), OPENSHIFT);
     let cluster = &scene.cluster;
+    scene.set_conduct(json!({"join": {"apiServer": cluster.url()}}));
     let old = include_str!("../../tests/fixtures/bootstrap-tokens-1.json").replace("worker", "infra");
     let metadata = json!({"name": "pilotlight-bootstrap-tokens"});
     let data = json!({"tokens": old.replace("2026", "2999")});
@@ -91,13 +92,13 @@ fn tokens_that_cannot_be_published_do_not_pile_up_and_one_in_kubeadms_group_is_r
         let audit = std::fs::read_to_string(cluster.file("audit")).unwrap();
         (audit.matches("secrets/pilotlight-bootstrap-tokens").count() >= 3).then_some(())
     });
-    assert_eq!(count_our_tokens(cluster), 1);
+    assert_eq!(count_our_tokens(cluster), 2, "each pool has one");
 
     cluster.run(&["delete", "secret/pilotlight-bootstrap-tokens"]);
     let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
     let bootstrap = served_kubeconfig(&server, &format!("token={}", server_token(cluster, &[])));
     obtain_certificate(cluster, &bootstrap, "new").unwrap();
-    assert_eq!(count_our_tokens(cluster), 1);
+    assert_eq!(count_our_tokens(cluster), 2);
 }
 
 /// Runs the commands of "From a directory" in `docs/joining.md`.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use kube::runtime::watcher::Event;
 use tokio::time::Instant;
 
-/// A watch that may list but not watch fails right after each list. So a list ends an outage only after this long.
+/// A watch that may list but not watch fails right after each list. So a failure within this time of a list
+/// is part of the same outage, and is not logged again.
 const SETTLING: Duration = Duration::from_secs(2);
 
 /// The outages, by what is watched.
@@ -39,7 +40,7 @@ impl WatchHealth {
         }
     }
 
-    /// Ends the outages that are over, and says whether none is left.
+    /// Ends the outages that are over, and says whether every watch has listed since its last failure.
     pub fn is_healthy(&mut self) -> bool {
         self.0.retain(|subject, outage| {
             let is_over = outage.listed.is_some_and(|listed| listed.elapsed() >= SETTLING);
@@ -48,6 +49,6 @@ impl WatchHealth {
             }
             !is_over
         });
-        self.0.is_empty()
+        self.0.values().all(|outage| outage.listed.is_some())
     }
 }

@@ -1,4 +1,4 @@
-//! The policies that limit the agent and the controller where RBAC cannot, and the webhook that checks manifests.
+//! The policies that limit each component where RBAC cannot, and the webhook that checks manifests.
 
 use serde_json::{Value, json};
 
@@ -6,6 +6,8 @@ use super::grants::{NODES_NAMESPACE, PREFIX, TOKEN_SECONDS};
 use super::roles::RBAC;
 use super::workloads::WEBHOOK_PORT;
 use super::{Installation, labels, name, object};
+use crate::api::join::bootstrap;
+use crate::api::stored::SIGHTINGS_MAP;
 use crate::api::{HOST, HOST_PART, POLICY};
 
 const VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -20,7 +22,7 @@ pub(crate) fn webhook_host(namespace: &str) -> String {
 
 impl Installation {
     pub(super) fn policies(&self) -> Vec<Value> {
-        [self.agent_policy(), self.node_token_policy(), self.grant_policy()].concat()
+        [self.agent_policy(), self.node_token_policy(), self.grant_policy(), self.server_policy()].concat()
     }
 
     /// Keeps an agent to its own Node's annotations.
@@ -102,6 +104,13 @@ impl Installation {
             ),
         ];
         self.policy("grants", "controller", rule, &[], &validations)
+    }
+
+    /// RBAC cannot limit a creation to a name, and the controller labels Nodes by ConfigMaps in the same namespace.
+    fn server_policy(&self) -> Vec<Value> {
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"], "scope": "*"});
+        let is_its_own = format!("object.metadata.name in {}", json!([SIGHTINGS_MAP, bootstrap::REQUESTS]));
+        self.policy("server", "server", rule, &[], &[(is_its_own, "the server may create only its own ConfigMaps")])
     }
 
     /// A policy and its binding, for the requests of one component. Each validation is an expression and its message.
