@@ -49,7 +49,8 @@ impl Scene {
 struct Request {
     name: String,
     kubeconfig: PathBuf,
-    key: rcgen::KeyPair,
+    /// In PEM.
+    key: String,
 }
 
 impl Request {
@@ -58,15 +59,20 @@ impl Request {
     }
 
     fn submit_with(cluster: &Cluster, bootstrap: &str, node: &str, mut subject: rcgen::CertificateParams) -> Self {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("{node}-{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        let kubeconfig = cluster.file(&format!("{name}/kubeconfig"));
-        replace(&kubeconfig, bootstrap);
         let key = rcgen::KeyPair::generate().unwrap();
         subject.distinguished_name.push(rcgen::DnType::CommonName, format!("system:node:{node}"));
         subject.distinguished_name.push(rcgen::DnType::OrganizationName, "system:nodes");
+        let pem = subject.serialize_request(&key).unwrap().pem().unwrap();
+        Self::submit_pem(cluster, bootstrap, &pem, key.serialize_pem())
+    }
+
+    fn submit_pem(cluster: &Cluster, bootstrap: &str, pem: &str, key: String) -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("request-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let kubeconfig = cluster.file(&format!("{name}/kubeconfig"));
+        replace(&kubeconfig, bootstrap);
         let spec = json!({
-            "request": STANDARD.encode(subject.serialize_request(&key).unwrap().pem().unwrap()),
+            "request": STANDARD.encode(pem),
             "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
             "usages": ["digital signature", "client auth"],
         });
@@ -86,7 +92,7 @@ impl Request {
             return Err(message.to_owned());
         }
         let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&self.kubeconfig).unwrap()).unwrap();
-        kubeconfig["users"][0]["user"] = json!({"client-certificate-data": answered["status"]["certificate"], "client-key-data": STANDARD.encode(self.key.serialize_pem())});
+        kubeconfig["users"][0]["user"] = json!({"client-certificate-data": answered["status"]["certificate"], "client-key-data": STANDARD.encode(&self.key)});
         replace(&self.kubeconfig, kubeconfig.to_string());
         Ok(self.kubeconfig.clone())
     }

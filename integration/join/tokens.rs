@@ -51,6 +51,12 @@ fn a_token_gets_a_certificate_only_for_a_name_that_is_its_own_or_free() {
     let with_a_name = rcgen::CertificateParams::new(["example.com".to_owned()]).unwrap();
     let request = Request::submit_with(cluster, &of_pool, "free", with_a_name);
     assert!(request.outcome(cluster).unwrap_err().contains("alternative names"));
+    // kubeadm encodes a kubelet's request with the same library as the kubelet does.
+    let mut kubeadm = Command::new("kubeadm");
+    kubeadm.args(["certs", "generate-csr", "--config"]).arg(cluster.file("kubeadm.yaml"));
+    stdout_of(kubeadm.arg("--cert-dir").arg(cluster.file("pki")).arg("--kubeconfig-dir").arg(cluster.file("pki")));
+    let pem = std::fs::read_to_string(cluster.file("pki/kubelet.conf.csr")).unwrap();
+    Request::submit_pem(cluster, &of_pool, &pem, String::new()).outcome(cluster).unwrap();
     cluster.run(&["delete", "host/n1.example.com"]);
     assert!(denial(&of_n1, "n1.example.com").contains("has no Host n1.example.com"));
     assert_eq!(count_our_tokens(cluster), 2);
