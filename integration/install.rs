@@ -235,7 +235,9 @@ fn a_sync_is_one_rollout_and_a_second_one_changes_nothing(words: Words) {
     cluster.wait_for("nodes", "are let go", |nodes| !nodes.to_string().contains("pilotlight.dev/held\":\""));
     cluster.wait_for("mcp", "are all rendered", |pools| {
         let has_history = |pool: &Value| pool["metadata"]["annotations"]["pilotlight.dev/rollout"].is_string();
-        pools["items"].as_array().unwrap().iter().all(|pool| health(pool) == "Healthy" && has_history(pool))
+        // `master` selects no config, so it has no target and no history.
+        let is_settled = |pool: &Value| has_history(pool) || pool["metadata"]["name"] == "master";
+        pools["items"].as_array().unwrap().iter().all(|pool| health(pool) == "Healthy" && is_settled(pool))
     });
     let before = everything();
     cluster.apply_installation(&flags, &["diff", "--server-side"]);

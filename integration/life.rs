@@ -299,7 +299,8 @@ fn from_the_network_boot_to_a_power_cut() {
 
     let boot = Boot { script: Some(format!("{base}/boot.ipxe")), ..Boot::default() };
     let mut life = Life { guest: Guest::with_a_system(&boot), scene, target };
-    let steps: [(&str, fn(&mut Life)); 8] = [
+    type Step = (&'static str, fn(&mut Life));
+    let steps: [Step; 8] = [
         ("comes up", Life::comes_up_whole),
         ("cheap changes", Life::takes_cheap_changes_where_it_stands),
         ("a kernel argument", Life::takes_a_kernel_argument_with_a_drain_and_one_reboot),

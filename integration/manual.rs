@@ -131,7 +131,8 @@ fn every_command_in_the_docs_works() {
     let (_node, _controller) = (scene.join("worker-1", Host::new()), scene.cluster.controller(&[]));
     let _manager = scene.cluster.as_kubeadm_leaves_it();
     scene.roll_out_after("");
-    scene.cluster.apply(&machine_config("50-motd", "worker", json!({})));
+    scene.cluster.apply(&machine_config("00-empty", "worker", json!({})));
+    scene.cluster.run(&["delete", "mc/50-motd"]);
     let pages = fs::read_dir(project.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let (mut pages, mut count) = (Vec::from_iter(pages.filter(|page| page.extension().unwrap() == "md")), 0);
     let mut faults = Vec::new();

@@ -22,9 +22,12 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
     let new_pointer = || {
         replace(&authority, rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem());
         STANDARD.encode(
-            stdout_of(pilotlight().args(["pointer", "worker", "--url", url, "--ca"]).arg(&authority)).trim_end(),
+            stdout_of(pilotlight().args(["pointer", "worker", "--no-token", "--url", url, "--ca"]).arg(&authority))
+                .trim_end(),
         )
     };
+    // The pointer of an open pool has no token, so it can be compared.
+    cluster.apply(&crate::support::host::policy(json!({"access": "Open"})));
     let pointer = new_pointer();
     let _controller = cluster.controller(&["--url", url, "--ca", authority.to_str().unwrap(), "--cluster-name=prod"]);
     let has_machine_api_secret = |pointer: &str| {

@@ -150,7 +150,7 @@ fn a_pool_that_loses_all_its_configs_keeps_its_target_and_one_that_never_had_any
         let cluster = &scene.cluster;
         cluster.apply(&scene.pool("spare", json!({})));
         scene.set_policy("spare", json!({"debounceSeconds": 0}));
-        scene.agents.add([words.node("b", "spare")].into_iter());
+        scene.agents.add([words.node("b", "spare")]);
         let _controller = cluster.controller(&[]);
         let server = Server::start(serve().arg("--kubeconfig").arg(cluster.kubeconfig())).ready();
         let first = scene.target_other_than("");

@@ -110,10 +110,11 @@ fn a_plan_names_each_change_its_cost_and_its_cause_and_shows_contents_only_when_
     let pools = parsed(plan(&old, &new, &["-o", "json"]))["pools"].take();
     let each = |it: &Value| ["entry", "edit", "action"].map(|key| it[key].as_str().unwrap().to_owned()).join(" ");
     assert_eq!(
-        Vec::from_iter(pools[1]["changes"].as_array().unwrap().iter().map(each)),
+        Vec::from_iter(pools[0]["changes"].as_array().unwrap().iter().map(each)),
         ["/etc/chrony.conf added Restart", "/etc/motd changed None", "/etc/motd.d/gone removed None"]
     );
-    assert_eq!([&pools[0]["name"], &pools[0]["action"], &pools[1]["action"]], ["master", "None", "Restart"]);
+    assert_eq!([&pools[0]["name"], &pools[0]["action"]], ["worker", "Restart"]);
+    assert_eq!(pools[1], Value::Null, "`master` selects no config, so it has no plan");
     for format in ["text", "markdown", "json"] {
         let ((status, plain), (_, diff)) =
             (plan(&old, &new, &["-o", format]), plan(&old, &new, &["-o", format, "--diff"]));
