@@ -1491,6 +1491,49 @@ spec:
   validationActions:
   - Deny
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:pilotlight-system:pilotlight-server'
+    name: is-the-server
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - configmaps
+      scope: "*"
+  validations:
+  - expression: object.metadata.name in ["pilotlight-sightings","pilotlight-bootstrap-requests"]
+    message: the server may create only its own ConfigMaps
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: server
+    app.kubernetes.io/name: pilotlight
+  name: pilotlight-server
+spec:
+  policyName: pilotlight-server
+  validationActions:
+  - Deny
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

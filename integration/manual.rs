@@ -13,8 +13,16 @@ use crate::support::server::listening;
 use crate::support::*;
 
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
-const ELSEWHERE: [&str; 7] =
-    ["integration/run", "fuzz/run", "cargo install", "docker buildx", "deploy/uninstall", "port-forward", "journalctl"];
+const ELSEWHERE: [&str; 8] = [
+    "csr-x7k2p",
+    "integration/run",
+    "fuzz/run",
+    "cargo install",
+    "docker buildx",
+    "deploy/uninstall",
+    "port-forward",
+    "journalctl",
+];
 const SUBSTITUTES: [(&str, &str); 8] = [
     ("cargo run --release --", "pilotlight"),
     ("boot.example.com", "localhost"),

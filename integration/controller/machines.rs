@@ -57,6 +57,7 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
         assert!(std::fs::read_to_string(example("machine-apis").join(file)).unwrap().contains(name));
     }
 
+    cluster.wait_for("secret/master-bootstrap-data", "exists", Value::is_object);
     cluster.run(&["delete", "secret/worker-bootstrap-data", "mcp/master"]);
     let pointer = new_pointer();
     eventually("the new CA", || has_machine_api_secret(&pointer));

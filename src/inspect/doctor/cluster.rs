@@ -159,7 +159,14 @@ fn of_nodes(fleet: &Fleet, now: Timestamp) -> Vec<Finding> {
 async fn pointers(reader: &Reader) -> Result<Vec<Finding>> {
     let listed = reader.get(format!("/api/v1/secrets?labelSelector={}", user_data::LABEL)).await?.unwrap_or_default();
     let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+    let inventory = reader.own_inventory().await?;
     for secret in listed["items"].as_array().into_iter().flatten() {
+        // A pool with no config, like `master` in a new cluster, is not served. One that has lost its configs
+        // is reported as degraded.
+        let pool = secret["metadata"]["ownerReferences"][0]["name"].as_str().unwrap_or_default();
+        if inventory.manifests.require_configs(pool).is_err() {
+            continue;
+        }
         let text = ["userData", "value"].into_iter().find_map(|key| secret["data"][key].as_str()).unwrap_or_default();
         let [namespace, name] = ["namespace", "name"].map(|key| secret["metadata"][key].as_str().unwrap_or_default());
         if seen.insert(text) {
@@ -167,7 +174,7 @@ async fn pointers(reader: &Reader) -> Result<Vec<Finding>> {
             all.extend(tokio::task::block_in_place(|| of_pointer(&pointer, &format!("the Secret {namespace}/{name}"))));
         }
     }
-    let remedy = "give the controller --url; or check a pointer of your own with --user-data";
+    let remedy = "give the controller --url, and a pool a config; or check a pointer of your own with --user-data";
     all.extend(
         seen.is_empty().then(|| Finding::warning("user-data", "there is none, so the server was not tried", remedy)),
     );
