@@ -296,6 +296,7 @@ fn from_the_network_boot_to_a_power_cut() {
     let (listen, http) = (format!("--listen=127.0.0.1:{secure}"), format!("--http-listen=127.0.0.1:{plain}"));
     let server = scene.cluster.installed_server(&[&listen, &http, "--assets", assets.path().to_str().unwrap()]);
     server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
+    stdout_of(pilotlight().args(["hosts", "boot", "guest", "--kubeconfig"]).arg(scene.cluster.kubeconfig()));
 
     let boot = Boot { script: Some(format!("{base}/boot.ipxe")), ..Boot::default() };
     let mut life = Life { guest: Guest::with_a_system(&boot), scene, target };
