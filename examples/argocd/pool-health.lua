@@ -10,7 +10,7 @@ local function health(word, kind)
   return { status = word, message = (conditions[kind] or {}).message or "" }
 end
 
--- The hook that lifts the hold runs only once all is healthy, and a sync may be what mends the pool.
+-- The hook that lifts the hold runs only once all is healthy, and a sync may be what fixes the pool.
 if (obj.metadata.annotations or {})["pilotlight.dev/hold"] ~= nil then
   return { status = "Healthy", message = "held until the sync is whole" }
 elseif status.conditions == nil or (status.observedGeneration or obj.metadata.generation) < obj.metadata.generation then
