@@ -14,7 +14,7 @@ use rustls::{ClientConfig, HandshakeKind, ProtocolVersion};
 use crate::support::client::{self, accept};
 use crate::support::server::Server;
 use crate::support::{replace, stdout_of};
-use crate::{rivals, usage};
+use crate::{baselines, usage};
 
 const ROUNDS: usize = 7;
 const ROUND: Duration = Duration::from_secs(2);
@@ -36,7 +36,9 @@ pub fn compare(manifests: &Path) {
 
     let config = machine_client(&ours.authority);
     let fresh = |address| new_connections(address, &config, &body);
-    let loads: [(&str, &dyn Fn(SocketAddr) -> usize, f64); 2] = [
+    // A load has a name, a function that applies it and counts the requests, and a target over nginx.
+    type Load<'a> = (&'a str, &'a dyn Fn(SocketAddr) -> usize, f64);
+    let loads: [Load; 2] = [
         ("new connections", &fresh, 3.0),
         ("keep-alive", &keep_alive, 2.0),
     ];
