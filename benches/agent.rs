@@ -153,7 +153,7 @@ fn idle(directory: &Path) {
         "SOMETHING"
     };
     println!(
-        "\nthe idle agent holds {resident:.1} MB (target: 20; at its peak {peak:.1}), uses {share:.4}% of a core (target: 0.1), and writes {written}"
+        "\nthe idle agent holds {resident:.1} MB (target: 30; at its peak {peak:.1}), uses {share:.4}% of a core (target: 0.1), and writes {written}"
     );
 
     let path = host

@@ -85,7 +85,7 @@ fn size(manifests: &Path) {
         );
     }
     println!(
-        "\nidle memory: {:.1} MB resident (target: at most 20)",
+        "\nidle memory: {:.1} MB resident (target: at most 30)",
         usage::megabytes(server.process.id(), "VmRSS")
     );
 }
