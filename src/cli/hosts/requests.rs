@@ -131,7 +131,8 @@ impl Boot {
     }
 }
 
-/// `state` is what the Hosts are until `undo` has changed their state.
+/// Cancels a request of each Host with `cancel_request`. `description` says what a Host with such
+/// a request is, for the message.
 async fn cancel(
     table: &HostTable,
     names: &[String],
