@@ -7,11 +7,12 @@
 use serde_json::json;
 
 use super::additions::{ServerAddress, add_enabled_unit};
-use super::{arguments, grub, ipxe, quote};
+use super::inputs::BootInputs;
+use super::{arguments, grub, quote};
 use crate::ignition::schema::{Dropin, Unit};
 use crate::ignition::{Config, inline};
 use crate::lifecycle::progress::Install;
-use crate::model::{Boot, Content, InstallDisk};
+use crate::model::InstallDisk;
 
 const SCRIPT_PATH: &str = "/etc/pilotlight/install.sh";
 /// The shell variables that the script reads.
@@ -39,32 +40,16 @@ pub(crate) struct InstallReporter<'a> {
     pub token: Option<&'a str>,
 }
 
-/// What one machine is installed with.
-pub(crate) struct InstallInputs<'a> {
-    pub install: &'a Install,
-    pub boot: &'a Boot,
-    /// The machine's config, for its kernel arguments.
-    pub content: &'a Content,
-    /// The URL at which the live system reaches this server, with no path.
-    pub base_url: &'a str,
-    pub architecture: &'a str,
-    /// The URL of the pointer config that the installed system starts from.
-    pub pointer_url: &'a str,
-}
-
-impl InstallInputs<'_> {
+impl BootInputs<'_> {
     /// The URL of an optional asset. It is empty if there is none.
-    fn asset_url(&self, asset: Option<&str>) -> String {
-        match asset {
-            Some(asset) => ipxe::asset_url(asset, self.base_url, self.architecture),
-            None => String::new(),
-        }
+    fn optional_asset_url(&self, asset: Option<&str>) -> String {
+        asset.map(|asset| self.asset_url(asset)).unwrap_or_default()
     }
 
     /// The script's variables for the disk: its path, or each condition of its selector.
-    fn disk_settings(&self) -> Vec<(String, String)> {
+    fn disk_settings(&self, install: &Install) -> Vec<(String, String)> {
         let Some(InstallDisk::Selector(selector)) = &self.boot.install_disk else {
-            return vec![("disk".to_owned(), self.install.disk.clone())];
+            return vec![("disk".to_owned(), install.disk.clone())];
         };
         let mut settings = Vec::new();
         let mut want = |name: &str, value: String| settings.push((format!("want_{name}"), value));
@@ -110,18 +95,17 @@ impl InstallInputs<'_> {
 
 impl InstallReporter<'_> {
     /// Returns the live system's config.
-    pub fn installer_config(&self, inputs: &InstallInputs<'_>) -> Config {
+    pub fn installer_config(&self, install: &Install, inputs: &BootInputs<'_>) -> Config {
         let mut config = Config::default();
-        let install = inputs.install;
         let wipe = install.wipe.to_string();
-        let mirror = inputs.asset_url(inputs.boot.install_mirror.as_deref());
-        let image = inputs.asset_url(inputs.boot.install_image.as_deref());
+        let mirror = inputs.optional_asset_url(inputs.boot.install_mirror.as_deref());
+        let image = inputs.optional_asset_url(inputs.boot.install_image.as_deref());
         // Only the machine knows whether it runs Flatcar, so the error is the script's to raise.
         let (grub_variable, grub_text) = match inputs.flatcar_grub_lines() {
             Ok(lines) => ("grub_lines", lines),
             Err(reason) => ("grub_error", reason),
         };
-        let disk_settings = inputs.disk_settings();
+        let disk_settings = inputs.disk_settings(install);
         let mut settings = vec![
             ("wipe", wipe.as_str()),
             ("begun_on", &install.begun_on),

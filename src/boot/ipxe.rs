@@ -5,9 +5,10 @@
 //! split the line.
 
 use super::arguments;
+use super::inputs::BootInputs;
 use super::installer::SELECTED_DISK_LINK;
 use crate::ignition::Entry;
-use crate::model::{Boot, Content, InstallDisk};
+use crate::model::InstallDisk;
 
 /// The script for a machine that has nothing to boot from the network. UEFI goes on to its next
 /// boot entry when iPXE fails.
@@ -36,30 +37,16 @@ pub(crate) fn architecture(name: &str) -> Option<&'static str> {
     }
 }
 
-/// The inputs of a script that boots one machine from the network.
-///
-/// Writing the script fails, with the reason, if iPXE cannot pass an argument on unchanged.
-pub(crate) struct BootScript<'a> {
-    /// The kernel, the initrds and the policy's kernel arguments.
-    pub boot: &'a Boot,
-    /// The machine's config, for its kernel arguments.
-    pub content: &'a Content,
-    /// The URL at which the machine reaches this server, with no path.
-    pub base_url: &'a str,
-    pub architecture: &'a str,
-    /// The URL of the pointer config that the machine's own system starts from.
-    pub pointer_url: &'a str,
-}
-
-impl BootScript<'_> {
+/// Writing a script fails, with the reason, if iPXE cannot pass an argument on unchanged.
+impl BootInputs<'_> {
     /// Writes the script that runs the system in memory.
-    pub fn in_memory(&self) -> Result<String, String> {
+    pub fn in_memory_script(&self) -> Result<String, String> {
         let arguments = arguments::in_memory(self.boot, self.content);
-        self.write(self.pointer_url, &arguments)
+        self.write_script(self.pointer_url, &arguments)
     }
 
     /// Writes the script that boots the installer, whose own Ignition config is at `config_url`.
-    pub fn installer(&self, disk: &InstallDisk, config_url: &str) -> Result<String, String> {
+    pub fn installer_script(&self, disk: &InstallDisk, config_url: &str) -> Result<String, String> {
         let disk = match disk {
             InstallDisk::Path(path) => path,
             InstallDisk::Selector(_) => SELECTED_DISK_LINK,
@@ -68,10 +55,10 @@ impl BootScript<'_> {
         let pointer = format!("coreos.inst.ignition_url={}", self.pointer_url);
         let mut arguments = vec![device.as_str(), pointer.as_str()];
         arguments.extend(arguments::of_installer(self.boot, self.content));
-        self.write(config_url, &arguments)
+        self.write_script(config_url, &arguments)
     }
 
-    fn write(&self, config_url: &str, extra_arguments: &[&str]) -> Result<String, String> {
+    fn write_script(&self, config_url: &str, extra_arguments: &[&str]) -> Result<String, String> {
         let mut kernel_line = vec![self.asset_url(&self.boot.kernel)];
         // UEFI loads only the initrds that the kernel's command line names.
         for number in 0..self.boot.initrd.len() {
@@ -101,27 +88,6 @@ impl BootScript<'_> {
         }
         Ok(script + "boot\n")
     }
-
-    fn asset_url(&self, asset: &str) -> String {
-        asset_url(asset, self.base_url, self.architecture)
-    }
-}
-
-/// Returns the URL of an asset, which is itself a URL or else a name in `--assets`.
-///
-/// Either may contain `{arch}`, and `{board}`, which is Flatcar's name for the architecture.
-pub(super) fn asset_url(asset: &str, base_url: &str, architecture: &str) -> String {
-    let board = match architecture {
-        "aarch64" => "arm64-usr",
-        _ => "amd64-usr",
-    };
-    let asset = asset
-        .replace("{arch}", architecture)
-        .replace("{board}", board);
-    if asset.contains("://") {
-        return asset;
-    }
-    format!("{base_url}/assets/{}", asset.trim_start_matches('/'))
 }
 
 /// Returns `text` as one word of a command. If it has special characters, this adds a line to

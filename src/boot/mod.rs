@@ -7,6 +7,7 @@ pub(crate) mod fips;
 pub(crate) mod fleet_lock;
 pub(crate) mod grub;
 pub(crate) mod hostname;
+pub(crate) mod inputs;
 pub(crate) mod installer;
 pub(crate) mod ipxe;
 pub(crate) mod network;

@@ -16,7 +16,8 @@ use jiff::Timestamp;
 use super::config::negotiate_spec;
 use super::{JSON, TEXT, log_request, pool_in_path, uncached};
 use crate::boot::additions::ServerAddress;
-use crate::boot::installer::{INSTALLED_ARGUMENTS_PATH, InstallInputs, InstallReporter};
+use crate::boot::inputs::BootInputs;
+use crate::boot::installer::{INSTALLED_ARGUMENTS_PATH, InstallReporter};
 use crate::boot::token::{self, TokenError};
 use crate::boot::{arguments, ipxe, network, pointer, quote};
 use crate::ignition::{Config, Spec, inline};
@@ -133,7 +134,7 @@ async fn boot_script(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String,
         let url = format!("{base_url}/{route}/{pool}");
         next_url(&url, &caller, caller.token_text())
     };
-    let script = ipxe::BootScript {
+    let inputs = BootInputs {
         boot: &boot,
         content: &content,
         base_url: &base_url,
@@ -141,8 +142,10 @@ async fn boot_script(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String,
         pointer_url: &route_url("pointer"),
     };
     let text = match (mode, &boot.install_disk) {
-        (BootMode::Install(_), Some(disk)) => script.installer(disk, &route_url("installer")),
-        _ => script.in_memory(),
+        (BootMode::Install(_), Some(disk)) => {
+            inputs.installer_script(disk, &route_url("installer"))
+        }
+        _ => inputs.in_memory_script(),
     };
     text.map_err(HttpError::unavailable)
 }
@@ -193,14 +196,14 @@ async fn installer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<St
         install_id: install.id,
         token: caller.token_text(),
     };
-    let mut config = reporter.installer_config(&InstallInputs {
-        install: &install,
+    let inputs = BootInputs {
         boot: &boot,
         content: &content,
         base_url: &base_url,
         architecture: caller.architecture.unwrap_or(DEFAULT_ARCHITECTURE),
         pointer_url: &pointer_url,
-    });
+    };
+    let mut config = reporter.installer_config(&install, &inputs);
     if let Some(network) = &network
         && network.renderer == Renderer::Networkd
     {
