@@ -50,6 +50,13 @@ fn config(site: &FakeRoot, edition: u8, key: &str) -> Value {
 const EDITION: &str =
     "cat /proc/sys/vm/swappiness /run/app; sed -n 's/^user\\([0-9]\\):.*/\\1/p' /etc/passwd";
 
+/// Prints the id that systemd has given to the present run of Zincati.
+const ZINCATI_INVOCATION: &str = "systemctl show --value -p InvocationID zincati";
+
+/// Runs the command of the agent's unit once, without `--watch`.
+const CONVERGE_ONCE: &str = "systemctl cat pilotlight-converge \
+    | sed -n 's/%%/%/g; s/^ExecStart=\\(.*\\) --watch$/\\1/p' | xargs env";
+
 /// Makes the manifests of `examples/pxe-fcos` with one Host, the assets, and two SSH keys.
 fn prepare_site(system: &System) -> FakeRoot {
     let site = new_site(&system.boot_files);
@@ -213,6 +220,34 @@ impl Life {
         replace(&self.site.path("assets/v1/graph"), graph.to_string());
     }
 
+    /// Waits until the Zincati that is running now has staged `image`, and has been refused a slot.
+    fn wait_until_zincati_is_refused(&self, image: &str) {
+        self.guest.until(&format!(
+            "journalctl _SYSTEMD_INVOCATION_ID=$({ZINCATI_INVOCATION}) | grep 'no free slot'"
+        ));
+        let staged = &self.guest.deployments()[0];
+        assert_eq!(staged["finalization-locked"], true);
+        assert_eq!(staged["container-image-reference-digest"], digest_of(image));
+    }
+
+    fn zincati_stages_again_after_a_rollback_has_discarded_its_deployment(&self, image: &str) {
+        let guest = &self.guest;
+        let first_invocation = guest.run(ZINCATI_INVOCATION);
+        // The pool's only slot is taken, and a `converge` that is run by hand needs none.
+        guest.run("systemctl stop pilotlight-converge");
+        guest.wrap("rpm-ostree", "kargs", "echo no space left >&2; exit 1");
+        self.set(2, None, &["refused=1"]);
+        guest.until(&format!(
+            "{CONVERGE_ONCE} 2>&1 | grep 'no space left.*has been rolled back'"
+        ));
+        assert_ne!(guest.run(ZINCATI_INVOCATION), first_invocation);
+        self.wait_until_zincati_is_refused(image);
+
+        self.set(2, None, &[]);
+        guest.until(&format!("{CONVERGE_ONCE} | grep 'nothing to do'"));
+        guest.run("rm /usr/local/bin/rpm-ostree && systemctl start pilotlight-converge");
+    }
+
     fn zincati_waits_for_a_slot_and_gives_it_back(&self) {
         let guest = &self.guest;
         let image = &self.system.images[0];
@@ -245,10 +280,8 @@ impl Life {
             "[Service]\nEnvironment=SSL_CERT_FILE=/etc/pilotlight/ca.crt",
         );
         guest.run("systemctl daemon-reload && systemctl restart zincati");
-        guest.until("journalctl -b -u zincati | grep 'no free slot'");
-        let staged = &guest.deployments()[0];
-        assert_eq!(staged["finalization-locked"], true);
-        assert_eq!(staged["container-image-reference-digest"], digest_of(image));
+        self.wait_until_zincati_is_refused(image);
+        self.zincati_stages_again_after_a_rollback_has_discarded_its_deployment(image);
         assert_eq!(guest.boots(), 2);
 
         as_another_machine("/v1/steady-state");
