@@ -143,3 +143,42 @@ fn each_node_gets_its_own_secrets_and_a_new_value_rolls_out() {
         assert_eq!(failures, Some(0.0), "{}", agent.log());
     }
 }
+
+#[test]
+fn no_config_gets_a_secret_that_opens_the_cluster_or_a_bmc() {
+    let fixture = installed(OPENSHIFT, &[], &[]);
+    let cluster = &fixture.cluster;
+    for name in ["rack-bmc", "ordinary"] {
+        set_secret(cluster, name, name);
+    }
+    for (name, kind) in [
+        ("account", "kubernetes.io/service-account-token"),
+        ("joining", "bootstrap.kubernetes.io/token"),
+    ] {
+        let annotations = json!({"kubernetes.io/service-account.name": "default"});
+        let metadata = json!({"name": name, "namespace": NAMESPACE, "annotations": annotations});
+        cluster.apply(&json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": metadata,
+            "type": kind, "stringData": {"key": MARKED},
+        }));
+    }
+    let bmc = json!({"address": "redfish://127.0.0.1:1", "credentialsName": "rack-bmc"});
+    cluster.apply(&host("with-a-bmc", json!({"bmc": bmc})));
+    let refused = ["rack-bmc", "account", "joining"];
+    for name in refused.into_iter().chain(["ordinary"]) {
+        let file = secret_file("/etc/key", &format!("{name}/key"));
+        cluster.apply(&host(name, files([file])));
+    }
+    let _controller = cluster.installed_controller();
+    let server = cluster.installed_server(&[]);
+    let path_for = |host: &str| {
+        let token = cluster.operate(&["token", "worker", "--host", host]);
+        format!("/config/worker?token={}", token.trim())
+    };
+
+    server.wait_for_status(&path_for("ordinary"), 200);
+    for name in refused {
+        assert_eq!(server.get(&path_for(name)).status, 503, "{name}");
+        assert_eq!(copies_of(cluster, &format!("{name}/key")), [""; 0]);
+    }
+}
