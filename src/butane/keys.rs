@@ -111,7 +111,7 @@ impl Translator<'_> {
                 self.resolve_sugar(&mut object, report);
                 object
             }
-            (_, data) => DocNode::new(line, data),
+            (_, data) => DocNode { data, ..node },
         }
     }
 

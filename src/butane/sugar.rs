@@ -38,6 +38,9 @@ impl Translator<'_> {
                     check_inline_config(bytes, inline.line, report);
                 }
                 self.set_source(resource, bytes, inline.line);
+                if let Some(source) = resource.get_mut("source") {
+                    source.is_block = inline.is_block && inline.text().is_some();
+                }
             }
         }
         if let Some(local) = local

@@ -152,6 +152,7 @@ impl<'a> Visitor<'a> for &mut TreeBuilder<'a> {
         while let Some(DocNode {
             line,
             data: Data::Text(key),
+            ..
         }) = map.next_key_seed(&mut *self)?
         {
             let value = map.next_value_seed(&mut *self)?;

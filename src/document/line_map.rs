@@ -1,11 +1,13 @@
 //! The line of each field of a document, kept for diagnostics after the text is gone.
 
-use super::Step;
+use super::{DocNode, Step};
 
 /// The line of one value, and the lines of the fields or items inside it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct LineMap {
     pub line: u32,
+    /// The value is a `|` block, whose text starts on the next line.
+    is_block: bool,
     /// In the order written. If a key is repeated, the last one counts.
     pub(super) fields: Vec<(&'static str, LineMap)>,
     pub(super) items: Vec<LineMap>,
@@ -20,28 +22,44 @@ impl LineMap {
         }
     }
 
-    /// Returns the line of a field. If the field was not written, its nearest parent's line.
-    pub fn line_of(&self, path: &[Step]) -> u32 {
-        let Some((step, rest)) = path.split_first() else {
-            return self.line;
-        };
-        let child = match step {
-            Step::Key(key) => self
-                .position_of(key)
-                .map(|position| &self.fields[position].1),
-            Step::Index(index) => self.items.get(*index),
-        };
-        child.map_or(self.line, |child| child.line_of(rest))
+    /// Returns the map of a node, without what is inside it.
+    pub(super) fn of(node: &DocNode<'_>) -> Self {
+        Self {
+            is_block: node.is_block,
+            ..Self::at(node.line)
+        }
     }
 
-    /// Whether the field was written. A path through a list is never found.
+    /// Returns the line of a field. If the field was not written, its nearest parent's line.
+    pub fn line_of(&self, path: &[Step]) -> u32 {
+        self.nearest(path).line
+    }
+
+    /// Whether the field is a `|` block, whose text starts on the line after the field's.
+    pub fn is_block(&self, path: &[Step]) -> bool {
+        self.nearest(path).is_block
+    }
+
+    /// Whether the field was written.
     pub fn has(&self, path: &[Step]) -> bool {
-        let Some((Step::Key(key), rest)) = path.split_first() else {
-            return path.is_empty();
+        let Some((step, rest)) = path.split_first() else {
+            return true;
         };
-        self.fields
-            .iter()
-            .any(|(name, child)| name == key && child.has(rest))
+        self.child(step).is_some_and(|child| child.has(rest))
+    }
+
+    fn nearest(&self, path: &[Step]) -> &Self {
+        let Some((step, rest)) = path.split_first() else {
+            return self;
+        };
+        self.child(step).map_or(self, |child| child.nearest(rest))
+    }
+
+    fn child(&self, step: &Step) -> Option<&Self> {
+        match step {
+            Step::Key(key) => Some(&self.fields[self.position_of(key)?].1),
+            Step::Index(index) => self.items.get(*index),
+        }
     }
 
     /// Returns the map at a dotted path such as `storage.files`, and adds it if it is missing.

@@ -12,6 +12,8 @@ use serde_json::Value;
 pub(crate) struct DocNode<'a> {
     pub line: u32,
     pub data: Data<'a>,
+    /// The value is a `|` block, so the lines of its text are the lines of the file that follow.
+    pub is_block: bool,
 }
 
 /// The value of a node.
@@ -33,7 +35,11 @@ pub(crate) enum Data<'a> {
 
 impl<'a> DocNode<'a> {
     pub fn new(line: u32, data: Data<'a>) -> Self {
-        Self { line, data }
+        Self {
+            line,
+            data,
+            is_block: false,
+        }
     }
 
     /// Returns a node of text, as if it had been written in quotes.

@@ -59,7 +59,7 @@ impl Validator {
 
     /// Validates the node against `schema`, and adds every finding to `report`.
     pub fn validate(&self, node: &DocNode<'_>, schema: &Schema, report: &mut Report) -> Validated {
-        let mut lines = LineMap::at(node.line);
+        let mut lines = LineMap::of(node);
         let value = self.read_value(node, schema, &mut lines, report);
         Validated {
             value: value.unwrap_or_else(|| placeholder(schema)),
@@ -146,7 +146,7 @@ impl Validator {
                 continue;
             }
             let field_reader = self.refusing(field.refuse.unwrap_or(self.refuse));
-            let mut field_lines = LineMap::at(member.line);
+            let mut field_lines = LineMap::of(member);
             let value = report.within(field.name, |report| {
                 field_reader.read_value(member, &field.schema, &mut field_lines, report)
             });

@@ -58,7 +58,7 @@ impl TreeBuilder {
                 Data::Map(members)
             }
         };
-        Ok(DocNode { line: LINE, data })
+        Ok(DocNode::new(LINE, data))
     }
 
     fn count_value(&mut self, depth: usize) -> Result<(), SyntaxError> {

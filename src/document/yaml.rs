@@ -127,7 +127,9 @@ impl<'a> TreeBuilder<'a> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let data = scalar(text, style, tag.as_deref(), line)?;
-                self.add_node(DocNode::new(line, data), anchor)
+                let mut node = DocNode::new(line, data);
+                node.is_block = style == ScalarStyle::Literal;
+                self.add_node(node, anchor)
             }
             Event::SequenceStart(_, anchor, _) => {
                 self.open_collection(DocNode::new(line, Data::List(Vec::new())), anchor)
@@ -206,7 +208,13 @@ impl<'a> OpenCollection<'a> {
             Data::Plain(name) if name == "<<" => self.merge(child.data, key.line),
             Data::Plain(name) | Data::Text(name) => {
                 if let Data::Map(members) = &mut self.node.data {
-                    members.push((name, DocNode::new(key.line, child.data)));
+                    members.push((
+                        name,
+                        DocNode {
+                            line: key.line,
+                            ..child
+                        },
+                    ));
                 }
                 Ok(())
             }

@@ -76,8 +76,8 @@ pub(crate) fn render_all(loaded: &LoadedManifests) -> (RenderedPools, Vec<Diagno
 /// `host` get only warnings, since the Hosts may be kept elsewhere.
 fn templates_without_hosts(rendered: &Rendered) -> Vec<Diagnostic> {
     let builder = OverlayBuilder::for_rendered(rendered);
-    let (mut errors, reads_host) = builder.errors_without_host(rendered.pool());
-    if reads_host {
+    let mut errors = builder.errors_without_host(rendered.pool());
+    if builder.reads_host() {
         for error in &mut errors {
             error.is_error = false;
             error.help = format!(

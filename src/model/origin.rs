@@ -74,20 +74,41 @@ impl Origin {
         field.first() == Some(&Step::from(OWN_FILE)) || (is_in_config && !self.lines.has(section))
     }
 
+    /// Returns the origin that has a field, which may be the Host's own file, and the field's path there.
+    fn resolve(&self, field: &FieldPath) -> (&Self, FieldPath) {
+        match &self.own_file {
+            Some(own_file) if self.is_in_own_file(&field.0) => {
+                (own_file, FieldPath::new("spec").join(&field.0[1..]))
+            }
+            _ => (self, field.clone()),
+        }
+    }
+
+    /// Whether the field was written.
+    pub fn has(&self, field: &FieldPath) -> bool {
+        let (origin, field) = self.resolve(field);
+        origin.lines.has(&field.0)
+    }
+
+    /// Whether the field is a `|` block, whose text starts on the line after the field's.
+    pub fn is_block(&self, field: &FieldPath) -> bool {
+        let (origin, field) = self.resolve(field);
+        origin.lines.is_block(&field.0)
+    }
+
     /// Returns the location of one of the object's fields.
     pub fn location(&self, field: &FieldPath) -> Location {
-        if let Some(own_file) = &self.own_file
-            && self.is_in_own_file(&field.0)
-        {
-            return own_file.location(&FieldPath::new("spec").join(&field.0[1..]));
-        }
-        let line = self.file.is_some().then(|| self.lines.line_of(&field.0));
+        let (origin, field) = self.resolve(field);
+        let line = origin
+            .file
+            .is_some()
+            .then(|| origin.lines.line_of(&field.0));
         Location {
-            file: self.file.clone(),
+            file: origin.file.clone(),
             line,
-            kind: self.kind,
-            name: self.name.clone(),
-            field: self.format.path_as_written(&field.to_string()),
+            kind: origin.kind,
+            name: origin.name.clone(),
+            field: origin.format.path_as_written(&field.to_string()),
             entry: None,
         }
     }

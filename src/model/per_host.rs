@@ -66,6 +66,9 @@ pub(crate) struct Template {
     /// Where it was written. A stored template does not know.
     #[serde(skip)]
     pub location: Option<Location>,
+    /// It was written as a `|` block, which starts on the line after `location`.
+    #[serde(skip)]
+    pub is_block: bool,
 }
 
 /// Where the expansion of a template goes.

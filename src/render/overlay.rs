@@ -87,15 +87,18 @@ impl OverlayBuilder {
         &self.secrets.shared
     }
 
-    /// Returns why a machine that has no Host cannot get the pool's config. The errors are about a
-    /// missing Host, and not about a mistake, if the second value is true.
-    pub fn errors_without_host(&self, pool: &str) -> (Vec<Diagnostic>, bool) {
+    /// Returns why a machine that has no Host cannot get the pool's config.
+    pub fn errors_without_host(&self, pool: &str) -> Vec<Diagnostic> {
         let Some(Ok(expander)) = &self.expander else {
-            return (Vec::new(), false);
+            return Vec::new();
         };
         let context = Context::without_host(pool, &self.inputs.vars);
-        let errors = expander.expand(&context).err().unwrap_or_default();
-        (errors, expander.reads_host())
+        expander.expand(&context).err().unwrap_or_default()
+    }
+
+    /// Whether any of the pool's templates reads `host`.
+    pub fn reads_host(&self) -> bool {
+        matches!(&self.expander, Some(Ok(expander)) if expander.reads_host())
     }
 }
 

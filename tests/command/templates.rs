@@ -165,6 +165,23 @@ fn check_names_the_file_the_line_and_the_host_of_an_undefined_name() {
 }
 
 #[test]
+fn an_undefined_name_in_a_block_is_reported_at_its_own_line() {
+    let butane = "variant: fcos\nversion: 1.5.0\nstorage:\n  files:\n    - path: /etc/motd\n      \
+        contents:\n        inline: |\n          welcome\n          {{ vars.first }}\n      \
+        append:\n        - inline: plain\n        - inline: |\n            {{ vars.second }}\n\
+        systemd:\n  units:\n    - name: a.service\n      dropins:\n        - name: a.conf\n          \
+        contents: |\n            [Service]\n\n            Environment=A={{ vars.third }}\n";
+    for name in ["worker/60-a.tmpl.bu", "hosts/a.tmpl.bu"] {
+        let site = site_with(motd("plain"));
+        replace(&site.manifests().join(name), butane);
+        let (_, said) = findings(&site);
+        for line in [9, 13, 22] {
+            assert!(said.contains(&format!("{name}:{line}")), "{line}: {said}");
+        }
+    }
+}
+
+#[test]
 fn a_template_reads_no_file_and_has_limits() {
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
     let large = "x".repeat(130 << 10) + "{{ 1 }}";

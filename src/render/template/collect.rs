@@ -33,11 +33,16 @@ pub(in crate::render) fn take_templates(
         if let Some(config) = last_config.get(&key)
             && config.is_template
         {
-            let location = Some(locate(config, &place, &text));
+            let field = field_of(config, &place, &text);
+            let location = Location {
+                entry: place.entry().map(|entry| entry.to_string()),
+                ..config.origin.location(&field)
+            };
             texts.push(Template {
                 place,
                 text,
-                location,
+                location: Some(location),
+                is_block: config.origin.is_block(&field),
             });
         }
     }
@@ -97,23 +102,29 @@ fn texts_with_syntax(content: &Content) -> BTreeSet<(Place, String)> {
     texts
 }
 
-/// Returns where the config has a template.
-fn locate(config: &Config, place: &Place, text: &str) -> Location {
+/// Returns the field in which the config has a template.
+fn field_of(config: &Config, place: &Place, text: &str) -> FieldPath {
     let Some(entry) = place.entry() else {
-        return config.origin.location(&kernel_argument_field(config, text));
+        return kernel_argument_field(config, text);
     };
     let found = config.entries.iter().find(|(other, _)| *other == entry);
     let entry_field = found.map_or(FieldPath::new("spec"), |(_, field)| field.clone());
-    let inner_keys = match place {
-        Place::Append(..) => ["append"].as_slice(),
-        _ => &["contents.source", "contents", "content"],
-    };
-    let mut fields = inner_keys.iter().map(|keys| entry_field.clone().key(keys));
-    let field = fields.find(|field| config.origin.lines.has(&field.0));
-    Location {
-        entry: Some(entry.to_string()),
-        ..config.origin.location(&field.unwrap_or(entry_field))
+    if let Place::Append(path, _) = place {
+        let index = append_index(config, path, text).unwrap_or_default();
+        return entry_field.key("append").index(index).key("source");
     }
+    let candidates = ["contents.source", "contents", "content"];
+    let mut fields = candidates.iter().map(|keys| entry_field.clone().key(keys));
+    let field = fields.find(|field| config.origin.has(field));
+    field.unwrap_or(entry_field)
+}
+
+/// Returns which of the items that the config itself appends to a file has this text.
+fn append_index(config: &Config, path: &str, text: &str) -> Option<usize> {
+    let files = config.content.ignition.files();
+    let file = files.iter().find(|file| file.path == path)?;
+    let has_text = |part| inline::contents(part).is_some_and(|bytes| bytes == text.as_bytes());
+    list(&file.append).iter().position(has_text)
 }
 
 fn kernel_argument_field(config: &Config, text: &str) -> FieldPath {

@@ -188,9 +188,12 @@ fn diagnose(template: &Template, error: &Error) -> Diagnostic {
         _ => (detail, "correct the template or the value"),
     };
     let line = error.line().unwrap_or(1);
-    let location = template.location.clone().unwrap_or_else(|| Location {
+    let mut location = template.location.clone().unwrap_or_else(|| Location {
         entry: template.place.entry().map(|entry| entry.to_string()),
         ..Location::default()
     });
+    if template.is_block {
+        location.line = location.line.map(|start| start + line as u32);
+    }
     Diagnostic::error(format!("{problem}, in line {line} of the template"), help).at(location)
 }
