@@ -200,6 +200,10 @@ impl Lifecycle {
     fn changes_the_cpu_manager_policy_and_back(&mut self) {
         let before = self.target.clone();
         let label = "pools.operator.machineconfiguration.openshift.io/worker";
+        // The test has made the pool itself, so it lacks the labels of a built-in one.
+        self.fixture
+            .cluster
+            .run(&["label", "mcp/worker", &format!("{label}=")]);
         let settings = json!({"cpuManagerPolicy": "static", "systemReserved": {"cpu": "100m"}});
         self.roll_out(&json!({
             "apiVersion": "machineconfiguration.openshift.io/v1",
