@@ -1070,6 +1070,13 @@ spec:
                     rule: "size(dyn(self)) <= (has(dyn(self).effect) ? 1 : 0) + (has(dyn(self).key) ? 1 : 0) + (has(dyn(self).value) ? 1 : 0)"
                 maxItems: 100000
                 type: array
+              osUpdates:
+                description: With Coordinated, the OS's own updater downloads, and the agent reboots within the pool's limits. With Off, it does nothing. If unset, it is left as it is.
+                enum:
+                - Coordinated
+                - "Off"
+                - false
+                x-kubernetes-preserve-unknown-fields: true
               reboot:
                 properties:
                   minIntervalSeconds:
@@ -1205,6 +1212,11 @@ spec:
                 x-kubernetes-validations:
                 - message: unknown field; the fields here are applyTimeoutSeconds, canary, checks, debounceSeconds, drainRetrySeconds, drainTimeoutSeconds, historyLimit, onFailure, oneZoneAtATime, trialSeconds, windows
                   rule: "size(dyn(self)) <= (has(dyn(self).applyTimeoutSeconds) ? 1 : 0) + (has(dyn(self).canary) ? 1 : 0) + (has(dyn(self).checks) ? 1 : 0) + (has(dyn(self).debounceSeconds) ? 1 : 0) + (has(dyn(self).drainRetrySeconds) ? 1 : 0) + (has(dyn(self).drainTimeoutSeconds) ? 1 : 0) + (has(dyn(self).historyLimit) ? 1 : 0) + (has(dyn(self).onFailure) ? 1 : 0) + (has(dyn(self).oneZoneAtATime) ? 1 : 0) + (has(dyn(self).trialSeconds) ? 1 : 0) + (has(dyn(self).windows) ? 1 : 0)"
+              stageTimeoutSeconds:
+                description: How long each stage of an install may take before its Host shows as stuck. Writing the disk gets three times as long. Default 1200.
+                maximum: 86400
+                minimum: 1
+                type: integer
               vars:
                 description: Variables for templates. A Host's variable replaces its pool's of the same name.
                 type: object
@@ -1212,8 +1224,8 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
-            - message: unknown field; the fields here are access, agent, boot, disruption, drift, hostname, join, network, nodeLabels, nodeTaints, reboot, rollout, vars
-              rule: "size(dyn(self)) <= (has(dyn(self).access) ? 1 : 0) + (has(dyn(self).agent) ? 1 : 0) + (has(dyn(self).boot) ? 1 : 0) + (has(dyn(self).disruption) ? 1 : 0) + (has(dyn(self).drift) ? 1 : 0) + (has(dyn(self).hostname) ? 1 : 0) + (has(dyn(self).join) ? 1 : 0) + (has(dyn(self).network) ? 1 : 0) + (has(dyn(self).nodeLabels) ? 1 : 0) + (has(dyn(self).nodeTaints) ? 1 : 0) + (has(dyn(self).reboot) ? 1 : 0) + (has(dyn(self).rollout) ? 1 : 0) + (has(dyn(self).vars) ? 1 : 0)"
+            - message: unknown field; the fields here are access, agent, boot, disruption, drift, hostname, join, network, nodeLabels, nodeTaints, osUpdates, reboot, rollout, stageTimeoutSeconds, vars
+              rule: "size(dyn(self)) <= (has(dyn(self).access) ? 1 : 0) + (has(dyn(self).agent) ? 1 : 0) + (has(dyn(self).boot) ? 1 : 0) + (has(dyn(self).disruption) ? 1 : 0) + (has(dyn(self).drift) ? 1 : 0) + (has(dyn(self).hostname) ? 1 : 0) + (has(dyn(self).join) ? 1 : 0) + (has(dyn(self).network) ? 1 : 0) + (has(dyn(self).nodeLabels) ? 1 : 0) + (has(dyn(self).nodeTaints) ? 1 : 0) + (has(dyn(self).osUpdates) ? 1 : 0) + (has(dyn(self).reboot) ? 1 : 0) + (has(dyn(self).rollout) ? 1 : 0) + (has(dyn(self).stageTimeoutSeconds) ? 1 : 0) + (has(dyn(self).vars) ? 1 : 0)"
         type: object
         x-kubernetes-preserve-unknown-fields: true
         x-kubernetes-validations:
@@ -1242,6 +1254,21 @@ spec:
     - jsonPath: .status.install.stage
       name: Install
       type: string
+    - jsonPath: .status.stage
+      name: Stage
+      type: string
+    - jsonPath: .status.power.state
+      name: Power
+      type: string
+    - jsonPath: .status.os
+      name: OS
+      type: string
+    - jsonPath: .status.kubelet
+      name: Kubelet
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1262,6 +1289,7 @@ spec:
                 description: The machine's management controller.
                 properties:
                   address:
+                    description: redfish://HOST, with the system's path if the BMC has several.
                     type: string
                   credentialsName:
                     description: The secret with its `username` and `password`. No config can refer to it.
@@ -1449,11 +1477,36 @@ spec:
                 description: The request from `pilotlight hosts boot`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              drainedFor:
+                description: The `since` of the outage that the node is drained for.
+                type: string
               fault:
                 description: Why the controller cannot use the Host.
                 type: string
+              hardware:
+                description: What the installer has found.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               install:
                 description: The request from `pilotlight hosts install`, and its progress.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              installedOn:
+                type: string
+              isDiskReleased:
+                type: boolean
+              kubelet:
+                type: string
+              message:
+                description: What the stage means, or what holds the machine up.
+                type: string
+              os:
+                type: string
+              outage:
+                description: The request to take the machine out of service.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              parked:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               part:
@@ -1464,12 +1517,36 @@ spec:
                   name:
                     type: string
                 type: object
+              power:
+                description: What the BMC said when it was last asked.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              refusedLogin:
+                description: Identifies credentials that the BMC has refused.
+                type: string
+              retired:
+                type: string
               running:
                 description: The last report from `converge` on the machine.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              stage:
+                description: How far the machine has come.
+                type: string
+              starts:
+                format: int64
+                type: integer
+              timeline:
+                items:
+                  properties:
+                    at:
+                      type: string
+                    text:
+                      type: string
+                  type: object
+                type: array
               uid:
-                description: The UID of the Host that `install`, `boot` and `running` refer to.
+                description: The UID of the Host that the fields below refer to.
                 type: string
               version:
                 format: int64
@@ -1592,7 +1669,7 @@ spec:
     message: an agent may change only its own annotations
     reason: Forbidden
   variables:
-  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\",\"pilotlight.dev/owed-changes\",\"pilotlight.dev/takes-base\"]"
+  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\",\"pilotlight.dev/owed-changes\",\"pilotlight.dev/takes-base\",\"pilotlight.dev/wanted-reboot\",\"pilotlight.dev/rebooted-for\",\"pilotlight.dev/failed-os-update\"]"
     name: own
   - expression: oldObject.metadata.?annotations.orValue({})
     name: before

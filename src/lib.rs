@@ -57,6 +57,8 @@ mod store;
 
 mod secrets;
 
+mod bmc;
+
 mod source;
 
 mod status;

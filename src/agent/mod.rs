@@ -20,5 +20,6 @@ mod os;
 pub(crate) mod standalone;
 mod state;
 pub(crate) mod update;
+mod zincati;
 
 use self::update::target::Target;

@@ -37,6 +37,25 @@ pub(super) struct State {
     /// The update slot that the machine has asked the server for, and has not released.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<Slot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot_request: Option<RebootRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_os_update: Option<FailedOsUpdate>,
+}
+
+/// The last reboot that someone has requested.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct RebootRequest {
+    pub id: String,
+    /// The boot in which the agent first saw the request.
+    pub boot: Option<String>,
+}
+
+/// An update by the OS's own updater that has failed after its reboot.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct FailedOsUpdate {
+    pub id: String,
+    pub reason: String,
 }
 
 /// A revision that failed after its reboot, or failed its trial. It is not tried again, since
@@ -261,6 +280,9 @@ pub(super) struct Journal {
     /// rolls back to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced: Option<Box<Journal>>,
+    /// The id of the update by the OS's own updater that the journal is for. It changes no config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub os_update: Option<String>,
 }
 
 /// The time in which an update must show that the machine still works, or be rolled back.
@@ -502,6 +524,14 @@ impl Journal {
 
     pub fn writes_nothing(&self) -> bool {
         self.steps.is_empty() && self.lines.is_empty() && self.system.is_none()
+    }
+
+    /// What messages call the update.
+    pub fn subject(&self) -> String {
+        match &self.os_update {
+            Some(id) => format!("the OS update {id}"),
+            None => self.name().to_owned(),
+        }
     }
 
     /// Whether all changes are written, and no rollback has begun.

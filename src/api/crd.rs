@@ -104,6 +104,10 @@ fn openapi_schema(schema: &Schema, unknown_keys: UnknownKeys) -> Value {
     match schema {
         Schema::Text => json!({"type": "string"}),
         Schema::Choice(words) => json!({"type": "string", "enum": words}),
+        Schema::ChoiceOrOff(words) => {
+            let values = words.iter().map(|word| json!(word)).chain([json!(false)]);
+            json!({PRESERVE_UNKNOWN_FIELDS: true, "enum": Vec::from_iter(values)})
+        }
         Schema::Boolean => json!({"type": "boolean"}),
         Schema::Integer => json!({"type": "integer", "format": "int64"}),
         Schema::Range(min, max) => json!({"type": "integer", "minimum": min, "maximum": max}),

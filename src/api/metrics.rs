@@ -10,6 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::lifecycle::stage::HostStage;
 use crate::rollout::{RolloutPhase, Summary};
 
 /// The names and values of one series' labels.
@@ -92,6 +93,18 @@ impl Metrics {
         );
         self.register_by_pool(
             registry,
+            "pilotlight_pool_nodes_set_aside",
+            "Nodes that are drained for maintenance or retirement",
+            |pool| pool.summary.members.set_aside,
+        );
+        self.register_by_pool(
+            registry,
+            "pilotlight_pool_nodes_awaiting_outage",
+            "Nodes that wait for their turn to reboot or to leave service",
+            |pool| pool.summary.members.awaiting_outage,
+        );
+        self.register_by_pool(
+            registry,
             "pilotlight_pool_stuck_drains",
             "Drains past their timeout",
             |pool| pool.summary.stuck_drains.len(),
@@ -119,6 +132,20 @@ impl Metrics {
         }
         registry.register(name, help, family);
     }
+}
+
+/// Registers the number of Hosts in each pool and stage. `hosts` has each Host's pool and stage.
+pub(crate) fn register_host_stages<'a>(
+    registry: &mut Registry,
+    name: &str,
+    hosts: impl Iterator<Item = (&'a str, HostStage)>,
+) {
+    let family = Labelled::<Gauge>::default();
+    for (pool, stage) in hosts {
+        let labels = vec![("pool", pool.to_owned()), ("stage", stage.to_string())];
+        family.get_or_create(&labels).inc();
+    }
+    registry.register(name, "Hosts at each stage", family);
 }
 
 /// Registers a gauge whose information is in its labels: every series has the value 1.

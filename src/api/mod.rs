@@ -26,7 +26,7 @@ mod status;
 pub(crate) use self::core::node::{JOINED, NodeObject};
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::kind::Kind;
-pub(crate) use self::metrics::{Counters, Metrics, PoolMetrics};
+pub(crate) use self::metrics::{Counters, Metrics, PoolMetrics, register_host_stages};
 pub(crate) use self::openshift::mcs_compat::{self, McsCompat};
 pub(crate) use self::pilotlight::disruption::MACHINE_CONFIGURATION;
 pub(crate) use self::pilotlight::host::HOST;

@@ -100,6 +100,9 @@ pub(crate) enum EventKind {
     SoakEnded,
     // About a rendered object.
     ImageOverridden,
+    // About a Host.
+    HostProgressed,
+    HostNeedsAttention,
     // About a node, from the controller.
     NoPool,
     Cordoned,
@@ -163,6 +166,8 @@ const COMMON_EVENTS: &[EventReason] = &[
     warning(EventKind::RevisionFailed, "RevisionFailed"),
     normal(EventKind::SoakBegan, "SoakBegan"),
     normal(EventKind::SoakEnded, "SoakEnded"),
+    normal(EventKind::HostProgressed, "HostProgressed"),
+    warning(EventKind::HostNeedsAttention, "HostNeedsAttention"),
     normal(EventKind::Adopted, "Adopted"),
     normal(EventKind::RebootBegan, "Reboot"),
     warning(EventKind::RebootPending, "RebootNeeded"),

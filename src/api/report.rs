@@ -10,11 +10,13 @@ use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
 use super::core::node::{
-    CURRENT_OVERLAY, DESIRED_OVERLAY, FAILED_REVISION, ON_TRIAL, OWED_CHANGES, TAKES_BASE,
+    CURRENT_OVERLAY, DESIRED_OVERLAY, FAILED_OS_UPDATE, FAILED_REVISION, ON_TRIAL, OWED_CHANGES,
+    REBOOTED_FOR, TAKES_BASE, WANTED_REBOOT,
 };
 use super::metrics::register_info;
 use super::{NodeObject, Protocol, truncate};
 use crate::model::split_revision;
+use crate::rollout::WantedReboot;
 
 /// The longest reason that is written to a Node. OpenShift has the same limit.
 const MAX_REASON_BYTES: usize = 2000;
@@ -55,6 +57,11 @@ pub(crate) struct AgentReport {
     pub is_initial_config: bool,
     /// The node was provisioned with `join`. Nothing else in the cluster knows that of every node.
     pub takes_base: bool,
+    pub wanted_reboot: Option<WantedReboot>,
+    /// The id of the reboot request that has been carried out. None leaves the last one in place.
+    pub rebooted_for: Option<String>,
+    /// Why the last OS update has failed.
+    pub failed_os_update: Option<String>,
 }
 
 /// The values behind an agent's metrics.
@@ -127,6 +134,9 @@ impl Protocol {
             ON_TRIAL,
             OWED_CHANGES,
             TAKES_BASE,
+            WANTED_REBOOT,
+            REBOOTED_FOR,
+            FAILED_OS_UPDATE,
         ]);
         all
     }
@@ -206,6 +216,14 @@ impl Protocol {
         if is_rebooting {
             patch.set_or_remove(keys.force_reboot, None);
         }
+        let wanted = report.wanted_reboot.as_ref().map(WantedReboot::to_string);
+        patch.set_or_remove(WANTED_REBOOT, wanted.as_deref());
+        if let Some(request) = &report.rebooted_for {
+            patch.set(REBOOTED_FOR, request);
+        }
+        let failure = report.failed_os_update.as_deref();
+        let failure = failure.map(|reason| truncate(reason, MAX_REASON_BYTES));
+        patch.set_or_remove(FAILED_OS_UPDATE, failure);
     }
 
     /// Returns the agent's metrics: pilotlight's own, and then the dialect's.

@@ -48,7 +48,7 @@ fn find_unread(
             })
             .collect(),
         Schema::List(item) => find_unread(item, &format!("{pointer}/0"), accepts),
-        Schema::Choice(choices) => {
+        Schema::Choice(choices) | Schema::ChoiceOrOff(choices) => {
             for choice in *choices {
                 assert!(accepts(pointer, json!(choice)), "{pointer}: {choice}");
             }
@@ -62,7 +62,7 @@ fn find_unread(
 fn sample(schema: &Schema) -> Value {
     match schema {
         Schema::Text => json!("text"),
-        Schema::Choice(choices) => json!(choices[0]),
+        Schema::Choice(choices) | Schema::ChoiceOrOff(choices) => json!(choices[0]),
         Schema::Boolean => json!(true),
         Schema::Integer | Schema::Mode | Schema::IntegerOrText => json!(1),
         Schema::Range(_, max) => json!(max),

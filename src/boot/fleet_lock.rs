@@ -10,7 +10,7 @@ pub(crate) const UNLOCK_PATH: &str = "/v1/steady-state";
 /// The name and value of the header that every request must have.
 pub(crate) const HEADER: (&str, &str) = ("fleet-lock-protocol", "true");
 
-/// The body of both requests. `name` and `does_not_reboot` are our additions to the protocol.
+/// The body of both requests. All but `client_params` is our addition to the protocol.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LockRequest {
     pub client_params: Params,
@@ -20,6 +20,9 @@ pub(crate) struct LockRequest {
     /// Whether the update needs no reboot, and so need not wait for a maintenance window.
     #[serde(default)]
     pub does_not_reboot: bool,
+    /// Whether the slot is for something else than an OS update. Zincati's never is.
+    #[serde(default)]
+    pub is_not_os_update: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::inputs::BootInputs;
 use super::{arguments, grub, quote};
 use crate::ignition::schema::{Dropin, Unit};
 use crate::ignition::{Config, inline};
-use crate::lifecycle::progress::Install;
+use crate::lifecycle::progress::{HostState, Install};
 use crate::model::InstallDisk;
 
 const SCRIPT_PATH: &str = "/etc/pilotlight/install.sh";
@@ -95,7 +95,21 @@ impl BootInputs<'_> {
 
 impl InstallReporter<'_> {
     /// Returns the live system's config.
-    pub fn installer_config(&self, install: &Install, inputs: &BootInputs<'_>) -> Config {
+    pub fn installer_config(
+        &self,
+        install: &Install,
+        state: &HostState,
+        inputs: &BootInputs<'_>,
+    ) -> Config {
+        let installed_on = state.installed_on.as_deref().unwrap_or_default();
+        let disk_settings = inputs.disk_settings(install);
+        let disk_settings = disk_settings
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        if install.erases {
+            let settings = [("installed_on", installed_on)];
+            return self.eraser_config(&Vec::from_iter(disk_settings.chain(settings)));
+        }
         let mut config = Config::default();
         let wipe = install.wipe.to_string();
         let mirror = inputs.optional_asset_url(inputs.boot.install_mirror.as_deref());
@@ -105,7 +119,6 @@ impl InstallReporter<'_> {
             Ok(lines) => ("grub_lines", lines),
             Err(reason) => ("grub_error", reason),
         };
-        let disk_settings = inputs.disk_settings(install);
         let mut settings = vec![
             ("wipe", wipe.as_str()),
             ("begun_on", &install.begun_on),
@@ -114,9 +127,10 @@ impl InstallReporter<'_> {
             ("image", &image),
             (grub_variable, &grub_text),
         ];
-        for (name, value) in &disk_settings {
-            settings.push((name, value));
+        if state.is_disk_released {
+            settings.push(("released", installed_on));
         }
+        settings.extend(disk_settings);
         self.add_script(&mut config, &settings);
         let arguments = inputs.coreos_arguments();
         if !arguments.is_empty() {
@@ -131,6 +145,28 @@ impl InstallReporter<'_> {
         add_check_disk_unit(&mut config);
         add_report_install_unit(&mut config);
         add_install_flatcar_unit(&mut config);
+        config
+    }
+
+    /// Returns the config of a live system that only erases the install disk.
+    fn eraser_config(&self, settings: &[(&str, &str)]) -> Config {
+        let mut config = Config::default();
+        self.add_script(&mut config, settings);
+        let report_failure = report_failure_line();
+        let unit = format!(
+            "[Unit]\n\
+             Description=Erase the install disk\n\
+             Wants=network-online.target\n\
+             After=network-online.target\n\
+             \n\
+             {ONESHOT_SERVICE}\n\
+             ExecStart=/bin/sh {SCRIPT_PATH} erase\n\
+             {report_failure}\n\
+             \n\
+             [Install]\n\
+             WantedBy=multi-user.target\n"
+        );
+        add_enabled_unit(&mut config, "pilotlight-erase.service", unit);
         config
     }
 
@@ -178,7 +214,7 @@ impl InstallReporter<'_> {
 ///
 /// systemd runs it before `OnFailure`, which on CoreOS takes the network down.
 fn report_failure_line() -> String {
-    format!("ExecStopPost=-/bin/sh {SCRIPT_PATH} stopped")
+    format!("ExecStopPost=-/bin/sh {SCRIPT_PATH} stopped %n")
 }
 
 /// On CoreOS, reports a failure of `coreos-installer`.

@@ -58,6 +58,14 @@ impl BootInputs<'_> {
         self.write_script(config_url, &arguments)
     }
 
+    /// Writes the script that boots the installer's system with no installer, to erase a disk.
+    pub fn eraser_script(&self, config_url: &str) -> Result<String, String> {
+        self.write_script(
+            config_url,
+            &arguments::of_installer(self.boot, self.content),
+        )
+    }
+
     fn write_script(&self, config_url: &str, extra_arguments: &[&str]) -> Result<String, String> {
         let mut kernel_line = vec![self.asset_url(&self.boot.kernel)];
         // UEFI loads only the initrds that the kernel's command line names.

@@ -3,6 +3,7 @@
 
 pub(crate) mod additions;
 pub(crate) mod arguments;
+pub(crate) mod directives;
 pub(crate) mod fips;
 pub(crate) mod fleet_lock;
 pub(crate) mod grub;
@@ -11,6 +12,7 @@ pub(crate) mod inputs;
 pub(crate) mod installer;
 pub(crate) mod ipxe;
 pub(crate) mod network;
+pub(crate) mod os_updates;
 pub(crate) mod pointer;
 pub(crate) mod provisioned;
 pub(crate) mod quote;

@@ -1,12 +1,12 @@
 //! `pilotlight converge`, which brings a machine with no cluster to its config, and the hidden
 //! `first-boot`.
 
-use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tracing_subscriber::filter::LevelFilter;
 
+use super::confirm::confirm;
 use super::files_dir::FilesDir;
 use super::output::Format;
 use super::{logging, output, runtime, values};
@@ -175,22 +175,6 @@ fn origin(arguments: &Arguments) -> Result<Origin> {
 fn is_url(text: &str) -> bool {
     let text = text.to_lowercase();
     text.starts_with("http://") || text.starts_with("https://")
-}
-
-/// Says what is about to happen, and fails unless the user agrees on a terminal.
-fn confirm(action: &str) -> Result<()> {
-    ensure!(
-        io::stdin().is_terminal(),
-        "{action}; there is no terminal to ask on, so add --yes to go ahead"
-    );
-    write!(io::stderr(), "warning: {action}\nGo ahead? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    ensure!(
-        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
-        "cancelled; the machine was not changed"
-    );
-    Ok(())
 }
 
 pub(super) fn first_boot(root: PathBuf) -> Result<()> {

@@ -81,7 +81,7 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
     })
 }
 
-/// Reports the Hosts that have a pending install or boot in the state of a directory's server.
+/// Reports the Hosts that have a pending request or need attention, from a directory's state.
 fn check_server_state(
     state: &StateDir,
     directory: &Path,
@@ -104,7 +104,13 @@ fn check_server_state(
     let names = hosts.loaded.hosts.all.keys();
     let requests =
         names.filter_map(|name| Some((name.as_str(), hosts.pending_request(name)?.reason())));
-    doctor::check_pending_requests(requests)
+    let mut findings = doctor::check_pending_requests(requests);
+    for row in hosts.rows() {
+        if let Some(name) = &row.name {
+            findings.extend(doctor::check_host(name, row.stage, row.detail.as_deref()));
+        }
+    }
+    findings
 }
 
 fn as_text(finding: &Finding) -> String {

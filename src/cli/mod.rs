@@ -4,6 +4,7 @@
 
 mod agent;
 mod check;
+mod confirm;
 mod controller;
 mod converge;
 mod convert;
@@ -23,8 +24,10 @@ mod manual;
 mod mcs_compat;
 mod operation;
 mod output;
+mod pause;
 mod plan;
 mod pointer;
+mod reboot;
 mod render;
 mod runtime;
 mod serve;
@@ -92,10 +95,18 @@ enum Command {
     Undo(undo::Undo),
     /// Retry a pool's failed revision
     Retry(undo::Retry),
+    /// Drain and reboot nodes, within their pool's budget and windows
+    Reboot(reboot::Arguments),
+    /// Stop a pool from beginning any update, reboot or drain
+    #[command(after_help = "Example:\n  pilotlight pause worker")]
+    Pause(pause::Arguments),
+    /// Let a paused pool go on
+    #[command(after_help = "Example:\n  pilotlight resume worker")]
+    Resume(pause::Arguments),
     /// Diagnose problems in a running installation
     Doctor(doctor::Arguments),
-    /// List machines and their provisioning stage, adopt them, or request installs
-    Hosts(hosts::Arguments),
+    /// List machines, and switch, install, repair or retire them
+    Hosts(Box<hosts::Arguments>),
     /// Merge MachineConfigs and print the result
     Render(render::Arguments),
     /// Print Butane and Ignition files as MachineConfigs, for `kubectl apply -f -`
@@ -137,11 +148,14 @@ pub fn run() -> ExitCode {
         Command::History(arguments) => history::run(arguments),
         Command::Undo(arguments) => undo::undo(arguments),
         Command::Retry(arguments) => undo::retry(arguments),
+        Command::Reboot(arguments) => reboot::run(&arguments),
+        Command::Pause(arguments) => pause::pause(&arguments),
+        Command::Resume(arguments) => pause::resume(&arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Convert(arguments) => convert::run(arguments),
         Command::Completions(arguments) => manual::completions(arguments),
         Command::Man(arguments) => manual::man(arguments),
-        Command::Hosts(arguments) => hosts::run(arguments),
+        Command::Hosts(arguments) => hosts::run(*arguments),
         Command::Render(arguments) => render::run(arguments),
         Command::Pointer(arguments) => pointer::run(arguments),
         Command::Token(arguments) => token::run(arguments),

@@ -195,3 +195,8 @@ pub(super) fn age(since: Option<Timestamp>, now: Timestamp) -> String {
         seconds => format!("{}d", seconds / 86400),
     }
 }
+
+/// Removes control characters. A node's reason may be the output of any program on that node.
+pub(super) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -105,7 +105,7 @@ async fn read_revisions(reader: &ClusterReader, pool: &str) -> Result<Revisions>
 /// Applies `edit` to the pool's rollout state, stores the result, and returns `edit`'s message.
 ///
 /// The controller writes that state too, so `edit` runs again if the state has changed meanwhile.
-async fn edit_rollout_state(
+pub(super) async fn edit_rollout_state(
     reader: &ClusterReader,
     pool: &str,
     edit: impl AsyncFn(&Revisions, &mut RolloutState) -> Result<String>,

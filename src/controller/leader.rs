@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::admin::{Admin, Scrapes};
 use super::events::EventRecorder;
-use super::hosts::HostReconciler;
+use super::hosts::{self, HostReconciler};
 use super::join::JoinReconciler;
 use super::nodes::{GrantReconciler, NodeReconciler};
 use super::objects::Objects;
@@ -66,6 +66,8 @@ struct Leader {
 
     /// Pool membership may have changed since `update_host_targets` last ran.
     host_targets_are_stale: bool,
+    /// The API server has answered, or failed to answer, a request for its version.
+    has_asked_for_version: bool,
     last_full_pass: Instant,
     next_full_pass: Instant,
 }
@@ -141,6 +143,7 @@ impl Leader {
             grants: GrantReconciler::new(),
             joins: JoinReconciler::new(client),
             host_targets_are_stale: true,
+            has_asked_for_version: false,
             last_full_pass: Instant::now(),
             next_full_pass: Instant::now(),
         }
@@ -165,6 +168,7 @@ impl Leader {
     fn has_synced(&self) -> bool {
         let mut kinds = watches::kinds(self.objects.dialect);
         self.nodes.has_synced()
+            && self.has_asked_for_version
             && self.joins.has_synced()
             && !self.secrets.is_waiting()
             && kinds.all(|kind| self.objects.has_synced(kind))
@@ -209,6 +213,10 @@ impl Leader {
             WatchEvent::ClusterInfo(index, result) => {
                 let has_changed = self.joins.handle_cluster_info(index, *result, health);
                 self.objects.inputs_changed |= has_changed;
+            }
+            WatchEvent::ApiServerVersion(version) => {
+                self.has_asked_for_version = true;
+                self.objects.api_server_version = version.or(self.objects.api_server_version);
             }
             WatchEvent::JoinRecord(result) => self.joins.handle_record(*result, health),
         }
@@ -310,6 +318,7 @@ impl Leader {
             targets.insert(node, UNLABELLED);
         }
         self.nodes.set_host_targets(targets);
+        self.nodes.set_host_outages(hosts::outages(&self.objects));
         self.host_targets_are_stale = false;
     }
 
@@ -332,6 +341,13 @@ impl Leader {
         self.update_host_targets();
         let fleet = self.nodes.fleet();
         writes.extend(self.hosts.writes(&self.objects, fleet));
+        if let Some(loaded) = &self.manifests {
+            let manifests = &loaded.manifests;
+            writes.extend(
+                self.hosts
+                    .status_writes(manifests, &self.objects, fleet, now),
+            );
+        }
         writes.extend(self.pools.prune(&self.objects, fleet));
         self.writer.start(writes);
 
@@ -354,6 +370,7 @@ impl Leader {
         metrics::collect(
             self.objects.dialect,
             &self.pools,
+            &self.hosts,
             self.nodes.fleet(),
             counters,
         )

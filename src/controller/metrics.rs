@@ -2,13 +2,15 @@
 
 use prometheus_client::registry::Registry;
 
+use super::hosts::HostReconciler;
 use super::pools::PoolReconciler;
-use crate::api::{Counters, Dialect, Metrics};
+use crate::api::{Counters, Dialect, Metrics, register_host_stages};
 use crate::rollout::{Fleet, Membership, Node};
 
 pub(super) fn collect(
     dialect: Dialect,
     pools: &PoolReconciler,
+    hosts: &HostReconciler,
     fleet: &Fleet,
     counters: &Counters,
 ) -> Registry {
@@ -29,6 +31,7 @@ pub(super) fn collect(
     let mut registry = Registry::default();
     (dialect.protocol().register_metrics)(&metrics, &mut registry);
     metrics.register_common(&mut registry);
+    register_host_stages(&mut registry, "pilotlight_hosts", hosts.stages());
     registry
 }
 

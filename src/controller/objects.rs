@@ -16,13 +16,15 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::api::pilotlight::host_part::{self, MarkedSecret};
-use crate::api::pilotlight::stored::BuiltOverlay;
-use crate::api::{Dialect, HOST_PART, Kind, Sources};
+use crate::api::pilotlight::stored::{self, BuiltOverlay, ShownStatus};
+use crate::api::{Dialect, HOST, HOST_PART, Kind, Sources};
 use crate::generate::GENERATED_FROM;
 use crate::k8s::input_digest;
+use crate::lifecycle::progress::HostState;
 use crate::manifests::file::ParsedFile;
 use crate::model::PerHost;
 use crate::plan::ImmutableSettings;
+use crate::plan::kubelet::KubernetesVersion;
 
 /// The annotation in which kubectl keeps a copy of the whole object.
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -37,6 +39,8 @@ pub(super) struct Objects {
     synced: BTreeSet<&'static str>,
     /// Something that rendering reads has changed since this was last reset.
     pub inputs_changed: bool,
+    /// None until the API server has said.
+    pub api_server_version: Option<KubernetesVersion>,
 }
 
 pub(super) struct Object {
@@ -72,6 +76,7 @@ pub(super) struct RenderedContent {
     pub hash: String,
     pub immutable: ImmutableSettings,
     pub per_host: Option<Arc<PerHost>>,
+    pub kubelet: Option<KubernetesVersion>,
 }
 
 /// The fields of a spec that the controller reads directly. Each belongs to one kind.
@@ -102,6 +107,27 @@ pub(super) struct StatusFields {
     /// How many nodes a pool has.
     #[serde(rename = "machineCount")]
     pub node_count: Option<u64>,
+    /// None for another kind than Host.
+    #[serde(skip)]
+    pub host: Option<Box<HostStatus>>,
+}
+
+pub(super) struct HostStatus {
+    pub state: HostState,
+    pub shown: ShownStatus,
+}
+
+impl HostStatus {
+    fn read(uid: Option<&str>, status: &Value) -> Self {
+        let mut state = stored::host_state(uid, status).unwrap_or_default();
+        // No decision reads these, and they are most of a Host's size.
+        state.timeline = Default::default();
+        state.hardware = None;
+        Self {
+            state,
+            shown: ShownStatus::deserialize(status).unwrap_or_default(),
+        }
+    }
 }
 
 impl SpecFields {
@@ -176,6 +202,7 @@ impl Objects {
     pub fn new(dialect: Dialect) -> Self {
         Self {
             dialect,
+            api_server_version: None,
             all: BTreeMap::new(),
             listing: BTreeMap::new(),
             synced: BTreeSet::new(),
@@ -311,12 +338,17 @@ impl Objects {
         } else if !is_generated {
             drop_file_contents(&mut json);
         }
+        let mut status = StatusFields::read(&json);
+        if kind.name == HOST.name {
+            let stored = json["status"].take();
+            status.host = Some(Box::new(HostStatus::read(metadata.uid.as_deref(), &stored)));
+        }
         let object = Object {
             kind,
             metadata,
             version,
             spec: SpecFields::read(&json),
-            status: StatusFields::read(&json),
+            status,
             json,
             body,
         };
@@ -342,6 +374,7 @@ impl Objects {
             return Body::Rendered(rendered.map(|rendered| RenderedContent {
                 hash: crate::render::rendered_hash(&rendered, self.dialect.rules().hash),
                 immutable: ImmutableSettings::from_content(&rendered.content),
+                kubelet: KubernetesVersion::of_kubelet(&rendered.content),
                 per_host: rendered.per_host,
             }));
         }

@@ -1,5 +1,7 @@
 //! Merges the controller's watches into one stream of events.
 
+use std::time::Duration;
+
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::DynamicObject;
@@ -10,8 +12,10 @@ use crate::api::pilotlight::join_record::JoinRecord;
 use crate::api::{Dialect, Kind, NodeObject, OWN_KINDS};
 use crate::generate::cluster_info::CONFIG_MAPS;
 use crate::k8s::{self, ApiError, Crd};
+use crate::plan::kubelet::KubernetesVersion;
 
 const NODES_PER_PAGE: u32 = 250;
+const VERSION_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One watch's event, or why that watch has failed.
 pub(super) type WatchResult<K> = Result<Event<K>, ApiError>;
@@ -25,6 +29,8 @@ pub(super) enum WatchEvent {
     /// The ConfigMap at this index of `CONFIG_MAPS`, which tells a node how to join the cluster.
     ClusterInfo(usize, Box<WatchResult<ConfigMap>>),
     JoinRecord(Box<WatchResult<ConfigMap>>),
+    /// None if the API server has not answered.
+    ApiServerVersion(Option<KubernetesVersion>),
 }
 
 /// The custom kinds that the leader watches.
@@ -32,13 +38,32 @@ pub(super) fn kinds(dialect: Dialect) -> impl Iterator<Item = &'static Kind> {
     dialect.kinds().iter().copied().chain(OWN_KINDS)
 }
 
-/// Watches the Nodes and all of [`kinds`].
+/// Watches the Nodes, all of [`kinds`], and the API server's version.
 pub(super) fn for_leader(client: &Client, dialect: Dialect) -> SelectAll<Watch> {
     let config = Config::default().page_size(NODES_PER_PAGE);
     let nodes = k8s::watch(Api::all(client.clone()), config);
     let mut watches = for_kinds(client, dialect, kinds(dialect));
     watches.push(nodes.map(|event| WatchEvent::Node(event.into())).boxed());
+    watches.push(poll_version(client.clone()));
     watches
+}
+
+/// Asks for the API server's version at once, and again after each pause.
+fn poll_version(client: Client) -> Watch {
+    let versions = stream::unfold(Duration::ZERO, move |pause| {
+        let client = client.clone();
+        async move {
+            tokio::time::sleep(pause).await;
+            let version = k8s::api_server_version(&client).await;
+            let pause = if version.is_some() {
+                VERSION_INTERVAL
+            } else {
+                k8s::RETRY
+            };
+            Some((WatchEvent::ApiServerVersion(version), pause))
+        }
+    });
+    versions.boxed()
 }
 
 /// Watches the given custom kinds. Only configs, pools and rendered configs must be installed.

@@ -14,7 +14,8 @@ pub(super) fn read_scalar(
     report: &mut Report,
 ) -> Option<Value> {
     let value = match schema {
-        Schema::Choice(choices) if let Some(word) = node.text() => {
+        Schema::ChoiceOrOff(_) if node.boolean() == Some(false) => Some(Value::from("Off")),
+        Schema::Choice(choices) | Schema::ChoiceOrOff(choices) if let Some(word) = node.text() => {
             return read_choice(word, choices, report);
         }
         Schema::Range(min, max) if let Some(number) = node.integer() => {
@@ -93,7 +94,7 @@ fn read_choice(word: &str, choices: &[&'static str], report: &mut Report) -> Opt
 
 fn expected_type(schema: &Schema) -> &'static str {
     match schema {
-        Schema::Text | Schema::Choice(_) => "text",
+        Schema::Text | Schema::Choice(_) | Schema::ChoiceOrOff(_) => "text",
         Schema::Boolean => "true or false",
         Schema::Integer | Schema::Range(..) => "a whole number",
         Schema::IntegerOrText => "a number or a percentage",

@@ -10,6 +10,8 @@ pub(crate) enum Schema {
     Text,
     /// One of these words.
     Choice(&'static [&'static str]),
+    /// A choice that has the word `Off`. kubectl reads that as `false`, which therefore means the same.
+    ChoiceOrOff(&'static [&'static str]),
     Boolean,
     Integer,
     /// An integer from the first number to the second, inclusive.

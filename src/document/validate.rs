@@ -202,7 +202,7 @@ impl Validator {
     fn check_null_value(&self, key: &str, field: &Field, line: u32, report: &mut Report) {
         if self.refuse == Refuse::All
             && !field.required
-            && let Schema::Choice(choices) = field.schema
+            && let Schema::Choice(choices) | Schema::ChoiceOrOff(choices) = field.schema
         {
             let help = format!("write one of {}, or remove the key", choices.join(", "));
             report
@@ -319,7 +319,9 @@ fn placeholder(schema: &Schema) -> Value {
         }
         Schema::List(_) | Schema::OneOrMore => Value::Array(Vec::new()),
         Schema::Text | Schema::TextOrObject(_) => Value::from(""),
-        Schema::Choice(choices) => Value::from(choices.first().copied()),
+        Schema::Choice(choices) | Schema::ChoiceOrOff(choices) => {
+            Value::from(choices.first().copied())
+        }
         Schema::Boolean => Value::from(false),
         Schema::Integer | Schema::Mode | Schema::IntegerOrText => Value::from(0),
         Schema::Range(min, _) => Value::from(*min),

@@ -13,10 +13,12 @@ use super::preview::{Contents, Preview, Side, Subject};
 use super::schedule::{Schedule, Scheduler};
 use crate::api::{Revisions, too_large_error};
 use crate::document::FieldPath;
+use crate::k8s;
 use crate::k8s::reader::ClusterReader;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, Pool, Rendered};
+use crate::plan::kubelet::KubernetesVersion;
 use crate::render::overlay::OverlayBuilders;
 use crate::render::secrets::mark_overlay;
 use crate::rollout::Fleet;
@@ -114,6 +116,14 @@ pub(crate) async fn preview(
         }
         if subject.refusal.is_none() {
             subject.refusal = too_large_error(&reader.dialect.rendered_object(wanted), wanted);
+        }
+        let old_config = old.pools.get(&subject.name);
+        let old_kubelet = old_config.and_then(|old| KubernetesVersion::of_kubelet(&old.content));
+        if subject.refusal.is_none()
+            && let Some(kubelet) = KubernetesVersion::of_kubelet(&wanted.content)
+            && Some(kubelet) != old_kubelet
+        {
+            subject.refusal = kubelet.skew_error(k8s::api_server_version(&reader.client).await);
         }
         let schedule = match subject.refusal {
             Some(_) => Schedule::default(),

@@ -16,6 +16,7 @@ use crate::model::{
     host_of_revision,
 };
 use crate::plan::fields::{self, Fields};
+use crate::plan::kubelet::KubernetesVersion;
 use crate::plan::{Change, Comparison, Edit, Machines, Plan};
 use crate::render::has_join_config;
 use crate::render::host::apply_overlay;
@@ -334,6 +335,16 @@ fn safeguard_notes(plan: &Plan, policy: &UpdatePolicy) -> Vec<String> {
     notes
 }
 
+/// Names both versions of a kubelet that changes.
+fn kubelet_note(old: &Rendered, new: &Rendered) -> Option<String> {
+    let new = KubernetesVersion::of_kubelet(&new.content)?;
+    match KubernetesVersion::of_kubelet(&old.content) {
+        Some(old) if old == new => None,
+        Some(old) => Some(format!("kubelet {old} → {new}")),
+        None => Some(format!("kubelet {new}")),
+    }
+}
+
 impl Subject {
     /// `machines` is None if no machine is known.
     fn new(
@@ -369,6 +380,9 @@ impl Subject {
         subject
             .notes
             .extend(base_note(before, new, machines, policy));
+        subject
+            .notes
+            .extend(kubelet_note(&applied_old, &applied_new));
         subject.action = plan.action();
         if let Some(cause) = plan.cause()
             && cause.action > Action::None

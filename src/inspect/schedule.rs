@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::preview::{plan_for_machine, rollout_action, with_optional_overlay};
@@ -112,17 +113,33 @@ impl<'a> Scheduler<'a> {
         loaded: &LoadedManifests,
     ) -> Result<Schedule> {
         let policy = loaded.manifests.update_policy(pool);
-        let (waves, left_out) = fleet.waves(pool);
         let builder = OverlayBuilder::for_rendered(wanted);
+        let outcome_for = |scheduler: &mut Self, node: &Node| {
+            let host = loaded.hosts.all.get(&node.name);
+            let overlay = host.and_then(|host| builder.build(host).ok());
+            let marks = &loaded.manifests.secret_marks;
+            let overlay = overlay.map(|overlay| mark_overlay(overlay, marks));
+            scheduler.outcome(node, wanted, overlay.as_ref(), &policy)
+        };
+        // Nodes that are out of service hold up only drains.
+        let now = Timestamp::now();
+        let (mut waves, mut left_out) = fleet.waves(pool, false, now);
+        let needs_drain = waves
+            .iter()
+            .flatten()
+            .any(|node| match outcome_for(self, node) {
+                Some(Outcome::Applies(action)) => action >= Action::Drain,
+                Some(Outcome::Refuses(_)) => false,
+                None => true,
+            });
+        if needs_drain {
+            (waves, left_out) = fleet.waves(pool, true, now);
+        }
         let mut updates = Vec::new();
         for (index, wave) in waves.iter().enumerate() {
             for node in wave {
-                let host = loaded.hosts.all.get(&node.name);
-                let overlay = host.and_then(|host| builder.build(host).ok());
-                let marks = &loaded.manifests.secret_marks;
-                let overlay = overlay.map(|overlay| mark_overlay(overlay, marks));
                 let mut blocked_by = Vec::new();
-                let action = match self.outcome(node, wanted, overlay.as_ref(), &policy) {
+                let action = match outcome_for(self, node) {
                     None => None,
                     Some(Outcome::Applies(action)) => Some(action),
                     Some(Outcome::Refuses(reason)) => {

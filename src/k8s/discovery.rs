@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use kube::Client;
 
-use super::{ApiError, RETRY, send_optional};
+use super::{ApiError, RETRY, send, send_optional};
 use crate::api::{Dialect, Kind};
+use crate::plan::kubelet::KubernetesVersion;
 use crate::sys::warn_once::WarnOnce;
 
 /// How often to look for a CRD that is not installed.
@@ -55,4 +56,10 @@ pub(crate) async fn wait_for_dialect(client: &Client) -> Result<Dialect> {
         }
         tokio::time::sleep(RETRY).await;
     }
+}
+
+/// Returns the API server's release of Kubernetes, or None if it does not say.
+pub(crate) async fn api_server_version(client: &Client) -> Option<KubernetesVersion> {
+    let version = send(client.apiserver_version()).await.ok()?;
+    KubernetesVersion::find(&version.git_version)
 }

@@ -18,7 +18,7 @@ mod watch;
 
 pub(crate) use self::client::ClientOptions;
 pub(crate) use self::discovery::{
-    DISCOVERY_INTERVAL, detect_dialect, is_installed, wait_for_dialect,
+    DISCOVERY_INTERVAL, api_server_version, detect_dialect, is_installed, wait_for_dialect,
 };
 pub(crate) use self::error::{ApiError, root_cause};
 pub(crate) use self::request::{

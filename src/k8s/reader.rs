@@ -12,7 +12,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{DynamicObject, TypeMeta};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{custom_api, detect_dialect, list, send_optional};
 use crate::api::core::grants::NODES_NAMESPACE;
@@ -23,6 +23,7 @@ use crate::api::{
     Dialect, HOST, Kind, MACHINE_CONFIGURATION, NodeObject, POLICY, Revisions, Sources,
 };
 use crate::generate::cluster_info::CONFIG_MAPS;
+use crate::lifecycle::progress::HostState;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Rendered, is_object_name};
@@ -160,7 +161,7 @@ impl ClusterReader {
         Ok(Some((rendered, sources)))
     }
 
-    /// Reads all nodes, and marks those whose Host has a pending install or boot.
+    /// Reads all nodes, and marks each with what its Host asks for.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         let objects = list_or_empty(Api::<NodeObject>::all(self.client.clone()), "nodes").await?;
         let hosts: BTreeMap<String, DynamicObject> = self
@@ -173,7 +174,8 @@ impl ClusterReader {
         for object in objects {
             let mut node = self.dialect.protocol().read_node(object);
             if let Some(host) = hosts.get(&node.name) {
-                mark_pending_request(&mut node, host.uid().as_deref(), &host.data["status"]);
+                let state = stored::host_state(host.uid().as_deref(), &host.data["status"]);
+                mark_host_requests(&mut node, &state.unwrap_or_default());
             }
             nodes.push(node);
         }
@@ -235,10 +237,10 @@ impl ClusterReader {
     }
 }
 
-/// Keeps a node out of rollouts if its Host's status has a pending install or boot, which a reboot
-/// would start.
-pub(crate) fn mark_pending_request(node: &mut Node, host_uid: Option<&str>, host_status: &Value) {
-    if let Some(request) = stored::pending_request(host_uid, host_status, Timestamp::now()) {
+/// Marks a node with what its Host's state asks for, as the controller does.
+pub(crate) fn mark_host_requests(node: &mut Node, state: &HostState) {
+    node.host_outage = state.outage_cause();
+    if let Some(request) = state.pending_request(Timestamp::now()) {
         node.host_target = HostTarget::MustNotReboot(request.reason());
     }
 }

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::progress::Running;
+use super::report::Running;
 use crate::model::Identifier;
 
 /// The list keeps this many Hosts, and as many other machines. `docs/reference.md` states this.

@@ -1,5 +1,11 @@
-//! What is stored about machines: each Host's install and boot requests, and who was seen when.
+//! A machine's life: what is stored about each Host, and what follows from that.
 //! The rules here are pure; `store` reads and writes the data.
 
 pub(crate) mod last_seen;
+pub(crate) mod power;
 pub(crate) mod progress;
+pub(crate) mod report;
+pub(crate) mod service;
+pub(crate) mod stage;
+pub(crate) mod stuck;
+pub(crate) mod timeline;

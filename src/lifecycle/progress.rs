@@ -1,4 +1,4 @@
-//! A Host's state: its install request, its boot request, and the revision that it runs.
+//! A Host's state, and its requests for an install or a network boot.
 //!
 //! The state is stored in `--state-dir` or in the Host's status, as `docs/formats.md` describes.
 //! A disk is written only while an install request is pending, and only on the machine and the disk
@@ -7,7 +7,12 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::power::PowerRecord;
+use super::report::{Hardware, InstallFailure, InstallReport, Running};
+use super::service::{OutageRequest, Parked};
+use super::timeline::Timeline;
 use crate::model::Identifier;
+use crate::rollout::HostOutage;
 
 /// An install request in format 1 has no expiry of its own, and lasts this long.
 const FORMAT_1_INSTALL_TTL: SignedDuration = SignedDuration::from_hours(24);
@@ -15,11 +20,31 @@ const FORMAT_1_INSTALL_TTL: SignedDuration = SignedDuration::from_hours(24);
 const FIRST_BOOT_GRACE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct HostState {
     pub install: Option<Install>,
     pub boot: Option<BootRequest>,
     pub running: Option<Running>,
+    pub outage: Option<OutageRequest>,
+    /// The `since` of the outage that the node is drained for. Only the controller writes this.
+    #[serde(skip_serializing)]
+    pub drained_for: Option<Timestamp>,
+    /// The id of a reboot that has been requested. In a cluster, the Node has that instead.
+    pub reboot: Option<String>,
+    pub parked: Option<Parked>,
+    /// When the Host was retired.
+    pub retired: Option<Timestamp>,
+    pub power: Option<PowerRecord>,
+    /// Identifies the credentials and the address of a login that the BMC has refused.
+    pub refused_login: Option<String>,
+    /// How often the machine has been switched on for an install, since the last that succeeded.
+    pub starts: u32,
+    pub hardware: Option<Box<Hardware>>,
+    /// The id of the disk that the last install has written.
+    pub installed_on: Option<String>,
+    /// The install on that disk has been given up, so a new one may overwrite it.
+    pub is_disk_released: bool,
+    pub timeline: Timeline,
     /// Whether a request was cancelled on reading this state, because its file is a restored copy.
     #[serde(skip)]
     pub was_restored: bool,
@@ -90,6 +115,17 @@ pub(crate) struct Install {
     /// exactly one of them.
     #[serde(default)]
     pub found_disks: Option<Vec<String>>,
+    /// The disk is to be erased, and nothing is installed on it.
+    #[serde(default)]
+    pub erases: bool,
+    /// When the machine was last switched on for the request, through its BMC.
+    #[serde(default)]
+    pub started: Option<Timestamp>,
+    /// When the machine first got its boot script, since that start.
+    #[serde(default)]
+    pub fetched_script: Option<Timestamp>,
+    #[serde(default)]
+    pub failure: Option<InstallFailure>,
 }
 
 /// The stage of an install.
@@ -108,41 +144,8 @@ pub(crate) enum InstallStage {
     /// The disk is written, and the installed system has not reported its first boot yet.
     Installed,
     Booted,
+    Erased,
     Cancelled,
-}
-
-/// What `converge` reports about the revision that its machine runs.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Running {
-    pub revision: String,
-    pub awaits_reboot: bool,
-    /// The cause stays in the machine's journal, since anyone may read this state.
-    pub has_failed: bool,
-}
-
-/// The body of `POST /report`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Report {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub install: Option<InstallReport>,
-    pub running: Option<Running>,
-    pub hostname: Option<String>,
-}
-
-/// What the installer, or the installed system's first boot, reports.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct InstallReport {
-    /// The id of the install request.
-    pub id: i64,
-    pub stage: InstallStage,
-    /// The id of the disk that is being written.
-    #[serde(default)]
-    pub disk: String,
-    /// See [`Install::found_disks`].
-    #[serde(default, rename = "foundDisks")]
-    pub found_disks: Option<Vec<String>>,
 }
 
 impl Install {
@@ -150,6 +153,39 @@ impl Install {
     pub fn expires(&self) -> Timestamp {
         let in_format_1 = self.since.saturating_add(FORMAT_1_INSTALL_TTL);
         self.expires.unwrap_or(in_format_1.unwrap_or(self.since))
+    }
+
+    pub(super) fn expire(&mut self, now: Timestamp) {
+        self.expires = Some(now);
+    }
+
+    /// Says why the installer has refused or failed, if it has.
+    pub fn describe_failure(&self) -> Option<String> {
+        let disk = &self.disk;
+        let reason = match (self.stage, &self.found_disks, &self.failure) {
+            (InstallStage::Refused, Some(found), _) => {
+                let found = if found.is_empty() {
+                    "no disk".to_owned()
+                } else {
+                    found.join("; ")
+                };
+                format!(
+                    "nothing was written, since its installDisk {disk} does not fit exactly one \
+                     usable disk. The machine has {found}"
+                )
+            }
+            (InstallStage::Refused, None, _) => {
+                format!("{disk} holds a system or other data; `hosts install --wipe` overwrites it")
+            }
+            (InstallStage::Failed, _, Some(failure)) => {
+                format!("the installer has failed: {}", failure.reason)
+            }
+            (InstallStage::Failed, _, None) => {
+                format!("the install to {disk} failed, and the machine's console says why")
+            }
+            _ => return None,
+        };
+        Some(reason)
     }
 
     /// When the token that the machine is installed with expires.
@@ -237,6 +273,7 @@ impl HostState {
         self.cancel_boot();
         if let Some(existing) = &mut self.install
             && existing.is_due(identifiers, disk, now)
+            && !existing.erases
         {
             existing.wipe = wipe;
             existing.expires = Some(expires);
@@ -244,20 +281,69 @@ impl HostState {
                 existing.stage = InstallStage::Requested;
                 existing.since = now;
                 existing.found_disks = None;
+                existing.failure = None;
+                existing.started = None;
+                existing.fetched_script = None;
             }
             return;
         }
         self.install = Some(Install {
+            wipe,
+            ..self.new_install(identifiers, disk, now, expires)
+        });
+        let text = format!("an install to {disk} was requested");
+        self.timeline.record(now, text);
+    }
+
+    /// Requests a network boot that erases the install disk.
+    pub fn request_erasure(
+        &mut self,
+        identifiers: &[Identifier],
+        disk: &str,
+        now: Timestamp,
+        expires: Timestamp,
+    ) {
+        self.install = Some(Install {
+            erases: true,
+            ..self.new_install(identifiers, disk, now, expires)
+        });
+        let text = format!("the erasure of {disk} was requested");
+        self.timeline.record(now, text);
+    }
+
+    fn new_install(
+        &self,
+        identifiers: &[Identifier],
+        disk: &str,
+        now: Timestamp,
+        expires: Timestamp,
+    ) -> Install {
+        Install {
             id: next_id(self.install.as_ref().map(|last| last.id), now),
             stage: InstallStage::Requested,
             since: now,
             expires: Some(expires),
             identifiers: identifiers.to_vec(),
             disk: disk.to_owned(),
-            wipe,
+            wipe: false,
             begun_on: String::new(),
             found_disks: None,
-        });
+            erases: false,
+            started: None,
+            fetched_script: None,
+            failure: None,
+        }
+    }
+
+    /// Records that the machine has got the boot script of the install with this id.
+    pub fn record_script(&mut self, id: i64, now: Timestamp) {
+        if let Some(install) = &mut self.install
+            && install.id == id
+            && install.fetched_script.is_none()
+        {
+            install.fetched_script = Some(now);
+            self.timeline.record(now, "it has fetched its boot script");
+        }
     }
 
     /// Requests one network boot in memory.
@@ -288,6 +374,7 @@ impl HostState {
         {
             install.stage = InstallStage::Cancelled;
             install.since = now;
+            self.timeline.record(now, "the install was cancelled");
         }
     }
 
@@ -301,6 +388,7 @@ impl HostState {
     /// Cancels the requests that have not been carried out, for a Host that has been deleted.
     pub fn cancel_open_requests(&mut self, now: Timestamp) {
         self.cancel_boot();
+        self.reboot = None;
         if self.install.as_ref().is_some_and(Install::is_open) {
             self.cancel_install(now);
         }
@@ -316,6 +404,26 @@ impl HostState {
         self.was_restored = has_live_install || self.pending_request(now).is_some();
         self.cancel_install(now);
         self.cancel_boot();
+        self.reboot = None;
+    }
+
+    /// Stores what `converge` has reported.
+    pub fn apply_running(&mut self, running: &Running, now: Timestamp) {
+        let before = self.running.replace(running.clone()).unwrap_or_default();
+        if self.reboot.is_some() && self.reboot == running.rebooted_for {
+            self.reboot = None;
+            self.timeline.record(now, "it has rebooted as requested");
+        }
+        if running.revision != before.revision {
+            let text = format!("it runs {}", running.revision);
+            self.timeline.record(now, text);
+        }
+        if let Some(reason) = running.failure()
+            && before.failure().is_none()
+        {
+            self.timeline
+                .record(now, format!("it has failed: {reason}"));
+        }
     }
 
     /// Moves the install to the reported stage. The same report may arrive twice.
@@ -342,6 +450,8 @@ impl HostState {
             {
                 report.stage
             }
+            (_, InstallStage::Erased) if install.erases => InstallStage::Erased,
+            _ if install.erases => return false,
             (InstallStage::Booted | InstallStage::Cancelled, _) if disk_is_written => install.stage,
             _ if disk_is_written => report.stage,
             _ => return false,
@@ -354,16 +464,55 @@ impl HostState {
         } else if stage != InstallStage::Refused {
             install.found_disks = None;
         }
+        install.failure = match stage {
+            InstallStage::Failed => report.failure.clone().or(install.failure.take()),
+            _ => None,
+        };
+        if let Some(hardware) = &report.hardware {
+            self.hardware = Some(Box::new(hardware.clone()));
+        }
         if install.stage != stage {
             // A request in format 1 expires by `since`, and no report may move its expiry.
             install.expires = Some(install.expires());
             install.stage = stage;
             install.since = now;
-            if stage == InstallStage::Installed {
-                self.running = None;
-            }
+            let install = install.clone();
+            self.follow_new_stage(&install, now);
         }
         true
+    }
+
+    /// Records all that follows from the stage that an install has just reached.
+    fn follow_new_stage(&mut self, install: &Install, now: Timestamp) {
+        if let Some(reason) = install.describe_failure() {
+            self.timeline.record(now, reason.as_str());
+            self.park_after_last_start(&reason, now);
+            return;
+        }
+        let text = match install.stage {
+            InstallStage::Installing if install.erases => "its disk is being erased",
+            InstallStage::Installing => "the installer has begun",
+            InstallStage::Installed => {
+                self.running = None;
+                self.installed_on = Some(install.begun_on.clone()).filter(|id| !id.is_empty());
+                self.is_disk_released = false;
+                "its disk is written"
+            }
+            InstallStage::Booted => {
+                self.starts = 0;
+                self.parked = None;
+                self.outage
+                    .take_if(|request| request.cause == HostOutage::Reinstall);
+                "the installed system has booted"
+            }
+            InstallStage::Erased => {
+                self.starts = 0;
+                self.running = None;
+                "its disk is erased"
+            }
+            _ => return,
+        };
+        self.timeline.record(now, text);
     }
 }
 
@@ -389,6 +538,8 @@ mod tests {
             stage: InstallStage::Installed,
             disk: String::new(),
             found_disks: None,
+            hardware: None,
+            failure: None,
         };
         assert!(state.apply_report(&report, |_| false, start + HOUR * 2));
         let installed = state.install.unwrap();
@@ -406,6 +557,8 @@ mod tests {
             stage: InstallStage::Installing,
             disk: String::new(),
             found_disks: None,
+            hardware: None,
+            failure: None,
         };
         assert!(state.apply_report(&report, |_| true, since + HOUR * 23));
         assert_eq!(
@@ -417,13 +570,14 @@ mod tests {
 
     #[test]
     fn only_an_open_install_with_the_reported_id_begins_and_no_report_reopens_one() {
-        const STAGES: [InstallStage; 7] = [
+        const STAGES: [InstallStage; 8] = [
             InstallStage::Requested,
             InstallStage::Refused,
             InstallStage::Installing,
             InstallStage::Failed,
             InstallStage::Installed,
             InstallStage::Booted,
+            InstallStage::Erased,
             InstallStage::Cancelled,
         ];
         let now = Timestamp::UNIX_EPOCH;
@@ -441,6 +595,8 @@ mod tests {
                     stage: reported,
                     disk: String::new(),
                     found_disks: None,
+                    hardware: None,
+                    failure: None,
                 };
                 let may_continue = state.apply_report(&report, Install::is_open, now);
                 let after = state.install.unwrap();

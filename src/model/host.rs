@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::network::Network;
-use super::{Boot, Config, Content, Identifier, Labels, Origin, SecretUses, Vars};
+use super::{Bmc, Boot, Config, Content, Identifier, Labels, Origin, SecretUses, Vars};
 
 /// The file in which a machine records the Host overlay that it was provisioned with.
 pub(crate) const HOST_RECORD_PATH: &str = "/etc/pilotlight/host.json";
@@ -36,17 +36,6 @@ pub(crate) struct Host {
     pub bmc: Option<Box<Bmc>>,
     /// What the Host itself sets. `render::overlay` adds what it gets from its pool's templates.
     pub own_overlay: HostOverlay,
-}
-
-/// A machine's management controller.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Bmc {
-    pub address: String,
-    /// The name of the secret with its `username` and `password`.
-    pub credentials_name: Option<String>,
-    /// The hash of its certificate.
-    pub fingerprint: Option<String>,
 }
 
 /// What a Host changes on its machine: the hostname, kernel arguments and config.

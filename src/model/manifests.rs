@@ -109,6 +109,7 @@ impl Manifests {
             .or(from_policy.min_interval_seconds);
         let (default_strategy, default_interval) = self.rules.reboot_defaults;
         UpdatePolicy {
+            os_updates: policy.provisioning.os_updates,
             guards: policy.guards,
             drift: policy.drift,
             rules: policy.rules,
@@ -117,6 +118,11 @@ impl Manifests {
             strategy: strategy.unwrap_or(default_strategy),
             min_interval_seconds: interval.unwrap_or(default_interval),
         }
+    }
+
+    /// Returns the settings for the pool's new machines, if it has a PoolPolicy.
+    pub(crate) fn provisioning(&self, pool: &str) -> Option<&super::Provisioning> {
+        Some(&self.policy(pool)?.provisioning)
     }
 
     /// Returns the PoolPolicy of the pool of this name.

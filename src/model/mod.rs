@@ -2,6 +2,7 @@
 
 mod access;
 pub(crate) mod base;
+mod bmc;
 mod config;
 mod content;
 mod diagnostic;
@@ -22,14 +23,15 @@ mod selector;
 mod update_policy;
 
 pub(crate) use self::access::{Access, PoolContents, inherited_pools};
+pub(crate) use self::bmc::{Bmc, RedfishAddress};
 pub use self::config::Config;
 pub(crate) use self::content::{Content, KernelType, Os, UnitState};
 pub(crate) use self::diagnostic::Location;
 pub use self::diagnostic::{Diagnostic, Diagnostics};
 pub(crate) use self::family::Family;
 pub(crate) use self::host::{
-    Bmc, HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration,
-    Replaced, host_of_revision, revision_name, split_revision,
+    HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration, Replaced,
+    host_of_revision, revision_name, split_revision,
 };
 pub(crate) use self::identifier::Identifier;
 pub(crate) use self::install_disk::{DiskSelector, InstallDisk};
@@ -52,5 +54,5 @@ pub(crate) use self::selector::{Labels, Requirement, Selector};
 #[doc(hidden)]
 pub use self::update_policy::Action;
 pub(crate) use self::update_policy::{
-    Drift, RebootSettings, Rule, RuleTarget, Strategy, UnitJob, UnitOp, UpdatePolicy,
+    Drift, OsUpdates, RebootSettings, Rule, RuleTarget, Strategy, UnitJob, UnitOp, UpdatePolicy,
 };

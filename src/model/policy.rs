@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::network::Network;
 use super::{
-    Access, Drift, InstallDisk, Origin, RebootSettings, Registration, RolloutGuards, Rule, Vars,
+    Access, Drift, InstallDisk, Origin, OsUpdates, RebootSettings, Registration, RolloutGuards,
+    Rule, Vars,
 };
 
 /// Where a policy's `agent` installs this program. The path is writable on every CoreOS, and
@@ -32,13 +33,17 @@ pub(crate) struct Policy {
 
 /// The settings that affect only new machines.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Provisioning {
     pub boot: Option<Boot>,
     pub agent: AgentMode,
     /// A pattern for the hostnames of machines that have no Host.
     pub hostname: Option<String>,
     pub join: Option<Join>,
+    /// A new machine is set up for this, and a running one gets it through its `UpdatePolicy`.
+    pub os_updates: Option<OsUpdates>,
+    /// How long each stage of an install may take before its Host counts as stuck.
+    pub stage_timeout_seconds: Option<u32>,
     #[serde(flatten)]
     pub registration: Registration,
 }
@@ -46,7 +51,10 @@ pub(crate) struct Provisioning {
 impl Provisioning {
     /// Whether a new machine gets more than its rendered config.
     pub fn adds_anything(&self) -> bool {
-        self.agent != AgentMode::None || self.hostname.is_some() || self.join.is_some()
+        self.agent != AgentMode::None
+            || self.hostname.is_some()
+            || self.join.is_some()
+            || self.os_updates.is_some()
     }
 }
 

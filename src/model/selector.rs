@@ -31,6 +31,21 @@ pub(crate) enum Requirement {
 }
 
 impl Selector {
+    /// Parses a selector as kubectl's `-l` takes it. An empty one is refused, since it would select all.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        const HELP: &str = "write KEY=VALUE, KEY!=VALUE, KEY, !KEY, `KEY in (A,B)` or \
+                            `KEY notin (A,B)`, with commas between several";
+        let mut is_in_list = false;
+        let terms = text.split(|c| {
+            if c == '(' || c == ')' {
+                is_in_list = c == '(';
+            }
+            c == ',' && !is_in_list
+        });
+        let requirements: Option<Vec<_>> = terms.map(parse_requirement).collect();
+        requirements.map(Self::All).ok_or(HELP)
+    }
+
     /// Returns the labels, as `key=value`, that must be added for a match. Returns `None` if adding
     /// labels cannot give one.
     pub fn missing_labels(&self, labels: &Labels) -> Option<Vec<String>> {
@@ -94,6 +109,34 @@ fn is_windows(labels: &Labels) -> bool {
     labels.get(OS_LABEL).is_some_and(|os| os == "windows")
 }
 
+/// Parses one term of a selector into its key and its requirement.
+fn parse_requirement(term: &str) -> Option<(String, Requirement)> {
+    let word = |text: &str| {
+        let text = text.trim();
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        text.chars().all(is_allowed).then(|| text.to_owned())
+    };
+    let list = |text: &str| -> Option<Vec<String>> {
+        let items = text.trim().strip_prefix('(')?.strip_suffix(')')?;
+        items.split(',').map(word).collect()
+    };
+    let (key, requirement) = if let Some((key, value)) = term.split_once("!=") {
+        (key, Requirement::NotIn(vec![word(value)?]))
+    } else if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
+        (key, Requirement::In(vec![word(value)?]))
+    } else if let Some((key, values)) = term.split_once(" notin") {
+        (key, Requirement::NotIn(list(values)?))
+    } else if let Some((key, values)) = term.split_once(" in") {
+        (key, Requirement::In(list(values)?))
+    } else if let Some(key) = term.trim().strip_prefix('!') {
+        (key, Requirement::DoesNotExist)
+    } else {
+        (term, Requirement::Exists)
+    };
+    let key = word(key).filter(|key| !key.is_empty())?;
+    Some((key, requirement))
+}
+
 impl Requirement {
     /// `value` is the label's value, or `None` if there is no such label.
     fn is_met_by(&self, value: Option<&String>) -> bool {
@@ -102,6 +145,42 @@ impl Requirement {
             Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
             Self::Exists => value.is_some(),
             Self::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_is_read_as_kubectl_reads_it() {
+        let labels = Labels::from([("rack".to_owned(), "r1".to_owned())]);
+        for (text, matches) in [
+            ("rack=r1", true),
+            ("rack == r1, !gpu", true),
+            ("rack in (r1, r2),rack", true),
+            ("gpu notin (a)", true),
+            ("rack!=r1", false),
+            ("rack=r1,gpu", false),
+            ("rack=", false),
+        ] {
+            assert_eq!(
+                Selector::parse(text).unwrap().matches(&labels),
+                matches,
+                "{text}"
+            );
+        }
+        for text in [
+            "",
+            " ",
+            "rack=r1,",
+            "=r1",
+            "rack in r1",
+            "rack r1",
+            "rack=r*",
+        ] {
+            assert!(Selector::parse(text).is_err(), "{text}");
         }
     }
 }

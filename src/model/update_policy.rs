@@ -48,6 +48,18 @@ pub(crate) struct UpdatePolicy {
     pub min_interval_seconds: u32,
     #[serde(rename = "safety")]
     pub guards: RolloutGuards,
+    /// None leaves the OS's own updater as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os_updates: Option<OsUpdates>,
+}
+
+/// What becomes of the updater that comes with a machine's OS.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum OsUpdates {
+    /// It downloads, and the agent reboots within the pool's limits.
+    Coordinated,
+    /// It neither downloads nor reboots.
+    Off,
 }
 
 /// What the agent does when something else changes what it manages.

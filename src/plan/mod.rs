@@ -21,6 +21,7 @@ pub(crate) mod desired_state;
 mod difference;
 pub(crate) mod fields;
 mod immutable;
+pub(crate) mod kubelet;
 mod machines;
 pub(crate) mod reboot;
 mod registries;

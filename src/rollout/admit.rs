@@ -1,7 +1,8 @@
 //! Decides what the controller writes next.
 //!
-//! This is the only code that gives a node a slot. It does so within the pool's `maxUnavailable`,
-//! the size of its canary, its zone limit, and etcd's quorum. Steps that need no new slot follow.
+//! A node gets a slot for an update here, and one for an outage in `admit_outage`. That is within
+//! the pool's `maxUnavailable`, the size of its canary, its zone limit, and etcd's quorum. Steps
+//! that need no new slot follow.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -24,6 +25,10 @@ struct Allowance<'a> {
     disrupted: usize,
     /// The drifted nodes that have no slot. They count as unavailable, but still serve.
     drifted: usize,
+    /// The nodes in `disrupted` that hold up only drains.
+    bystanders: usize,
+    /// The bystanders that are NotReady with the target. It goes no further while they may be its victims.
+    unready_on_target: usize,
     /// How many more nodes may be given the target. There is no limit outside the canary phase.
     canary_slots: usize,
     /// The zones with a disrupted node, if the pool updates one zone at a time.
@@ -32,12 +37,17 @@ struct Allowance<'a> {
 
 impl<'a> Allowance<'a> {
     /// Whether the budget has a slot for a node of this class.
-    fn has_slot_for(&self, class: NodeClass) -> bool {
+    fn has_slot_for(&self, class: NodeClass, is_assigned_target: bool) -> bool {
+        let mut updating = self.disrupted - self.bystanders;
+        if !is_assigned_target {
+            updating += self.unready_on_target;
+        }
         // Drifted nodes hold up the waiting ones. They do not hold up each other until they get a
         // slot, so they can be repaired, and yet are not all drained at once.
         let unavailable = match class {
-            NodeClass::Waiting => self.disrupted + self.drifted,
-            _ => self.disrupted,
+            NodeClass::Waiting => updating + self.drifted,
+            NodeClass::DrainRequested => self.disrupted,
+            _ => updating,
         };
         unavailable < self.max_unavailable
     }
@@ -70,6 +80,7 @@ impl Fleet {
             if spec.target.is_some() && !spec.is_paused && spec.phase != RolloutPhase::Halted {
                 self.admit(pool, now, limit, &mut changes);
             }
+            self.admit_outages(pool, now, limit, &mut changes);
         }
         let admitted: HashSet<String> = changes
             .iter()
@@ -87,15 +98,40 @@ impl Fleet {
             if admitted.contains(&key.name) {
                 continue;
             }
-            if *step == Step::ConfirmDrain && !self.quorum_allows_reboot(&key.name, &changes) {
-                continue;
-            }
-            if let Some(member) = self.writable_member(&key.name, now) {
-                let pool = self.pool_for(&member.membership);
-                changes.push(step.to_change(member, pool, now));
+            if let Some(member) = self.writable_member(&key.name, now)
+                && let Some(change) = self.change_if_allowed(*step, member, &changes, now)
+            {
+                changes.push(change);
             }
         }
         changes
+    }
+
+    /// Returns the change of a step, unless the step takes its node down and must wait for that.
+    fn change_if_allowed(
+        &self,
+        step: Step,
+        member: &Member,
+        earlier: &[Change],
+        now: Timestamp,
+    ) -> Option<Change> {
+        let node = &member.node;
+        let is_down_already = step == Step::ConfirmOutage && !node.is_ready;
+        if step.confirms() && !is_down_already && !self.quorum_allows_reboot(&node.name, earlier) {
+            return None;
+        }
+        let pool = self.pool_for(&member.membership);
+        let mut change = step.to_change(member, pool, now);
+        if step == Step::Cordon
+            && node.serves_until_its_drain()
+            && let Some(pool) = pool
+        {
+            if self.slot_wait(pool, node, earlier, now).is_some() {
+                return None;
+            }
+            change.takes_slot_of = Some(pool.name.clone());
+        }
+        Some(change)
     }
 
     /// Gives slots to a pool's nodes in queue order, and appends the writes to `changes`.
@@ -111,11 +147,12 @@ impl Fleet {
             let name = node.name.as_str();
             let is_reserved = reserved.contains(name);
             let is_assigned = pool.target().is_some_and(|target| node.is_assigned(target));
-            let needs_slot = !is_reserved && class != NodeClass::Updating;
+            let has_slot = matches!(class, NodeClass::Updating | NodeClass::InOutage);
+            let needs_slot = !is_reserved && !has_slot;
             let needs_canary_slot =
                 !is_reserved && class != NodeClass::DrainRequested && !is_assigned;
 
-            let is_budget_full = needs_slot && !allowance.has_slot_for(class);
+            let is_budget_full = needs_slot && !allowance.has_slot_for(class, is_assigned);
             let is_canary_full = needs_canary_slot && allowance.canary_slots == 0;
             if is_budget_full || (is_canary_full && has_open_offers) {
                 changes.extend(self.withdraw_expired_offer(pool, now));
@@ -126,6 +163,11 @@ impl Fleet {
             }
             if needs_slot
                 && (allowance.is_another_zone_busy(node) || !self.quorum_allows_slot(name, changes))
+            {
+                continue;
+            }
+            if class == NodeClass::DrainRequested
+                && self.slot_wait(pool, node, changes, now).is_some()
             {
                 continue;
             }
@@ -160,7 +202,7 @@ impl Fleet {
         let mut classes = Vec::new();
         // With no canary, `next_step` moves a node that holds a slot to a newer target.
         if pool.spec.phase != RolloutPhase::Open {
-            classes.push(NodeClass::Updating);
+            classes.extend([NodeClass::Updating, NodeClass::InOutage]);
         }
         if pool.spec.closed_until.is_none() {
             classes.push(NodeClass::DrainRequested);
@@ -172,8 +214,10 @@ impl Fleet {
             let nodes = self.nodes_named(pool.members.names(class));
             nodes.map(move |node| (class, node))
         });
-        queue.filter(|(class, node)| {
-            *class == NodeClass::DrainRequested || node.can_update_to(pool.target())
+        queue.filter(|(class, node)| match class {
+            NodeClass::DrainRequested => true,
+            NodeClass::InOutage if !node.is_catching_up() => false,
+            _ => node.can_update_to(pool.target()),
         })
     }
 
@@ -204,23 +248,33 @@ impl Fleet {
                 + pool.overlapping.counts.unavailable
                 + reserved.len(),
             drifted: drifted - reserved_drifted,
+            bystanders: members.counts.bystanders + pool.overlapping.counts.bystanders,
+            unready_on_target: members.counts.unready_on_target,
             canary_slots,
             busy_zones,
         }
     }
 
-    /// Returns the zones where a node of the pool is updating or out of service.
+    /// Returns the zones that the pool's updates keep to: those where a node is updating. With none,
+    /// that is a zone where a node is out of service, since a drain anywhere else would have to wait.
     pub(super) fn busy_zones(&self, pool: &IndexedPool) -> BTreeSet<&str> {
-        let names = pool
-            .members
-            .names_in(&[NodeClass::Updating, NodeClass::OutOfService]);
-        self.nodes_named(names).map(Node::zone).collect()
+        let updating = self.nodes_named(pool.members.names(NodeClass::Updating));
+        let zones: BTreeSet<&str> = updating.map(Node::zone).collect();
+        let out_of_service = self.zones_out_of_service(pool);
+        if !zones.is_empty() || out_of_service.is_empty() {
+            return zones;
+        }
+        let waiting = self.nodes_named(pool.members.names(NodeClass::Waiting));
+        let first = waiting
+            .map(Node::zone)
+            .find(|zone| out_of_service.contains(zone));
+        first.into_iter().collect()
     }
 
     /// Returns the nodes whose pending writes may have taken one of the pool's slots.
     ///
     /// A node that has changed pools since the write counts in both.
-    fn nodes_with_reserved_slot(&self, pool: &str, now: Timestamp) -> HashSet<&str> {
+    pub(super) fn nodes_with_reserved_slot(&self, pool: &str, now: Timestamp) -> HashSet<&str> {
         let mut names = HashSet::new();
         for (name, write) in &self.pending_writes {
             let Some(slot) = &write.slot else {
@@ -237,7 +291,7 @@ impl Fleet {
     }
 
     /// Returns the named node, unless a pending write keeps it from being written now.
-    fn writable_member(&self, name: &str, now: Timestamp) -> Option<&Member> {
+    pub(super) fn writable_member(&self, name: &str, now: Timestamp) -> Option<&Member> {
         match self.pending_writes.get(name) {
             Some(write) if write.blocks_writes(now) => None,
             _ => self.members.get(name),
@@ -250,7 +304,11 @@ impl Fleet {
     }
 
     /// Frees the slot of the first node that has shown no sign of an agent for `OFFER_TIMEOUT`.
-    fn withdraw_expired_offer(&self, pool: &IndexedPool, now: Timestamp) -> Option<Change> {
+    pub(super) fn withdraw_expired_offer(
+        &self,
+        pool: &IndexedPool,
+        now: Timestamp,
+    ) -> Option<Change> {
         let has_expired = |member: &&Member| {
             let since = member.node.desired.since;
             since.is_none_or(|since| now.duration_since(since) >= OFFER_TIMEOUT)

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::drain::DrainProgress;
 use super::node::{HostTarget, Node};
 use super::node_index::{NameCounts, NodeIndex, QueueKey};
+use super::outage::HostOutage;
 use super::pending_write::PendingWrite;
 use super::pool::{IndexedPool, Membership, PoolTarget};
 use super::step::{Step, StepInputs};
@@ -73,6 +74,8 @@ pub(crate) struct Fleet {
     in_use: NameCounts,
     /// This may have entries for nodes that do not exist.
     host_targets: HashMap<String, HostTarget>,
+    /// This may have entries for nodes that do not exist, too.
+    host_outages: HashMap<String, HostOutage>,
     /// The nodes not seen since a relist began. Any version of these is accepted.
     awaiting_relist: HashSet<String>,
 }
@@ -101,12 +104,16 @@ impl Fleet {
     /// Replaces all host targets. The keys are node names.
     pub fn set_host_targets(&mut self, host_targets: HashMap<String, HostTarget>) {
         let previous = std::mem::replace(&mut self.host_targets, host_targets);
-        let changed: BTreeSet<String> = previous
-            .keys()
-            .chain(self.host_targets.keys())
-            .filter(|name| previous.get(*name) != self.host_targets.get(*name))
-            .cloned()
-            .collect();
+        self.rebuild_members(changed_keys(&previous, &self.host_targets));
+    }
+
+    /// Replaces all the outages that Hosts ask for. The keys are node names.
+    pub fn set_host_outages(&mut self, host_outages: HashMap<String, HostOutage>) {
+        let previous = std::mem::replace(&mut self.host_outages, host_outages);
+        self.rebuild_members(changed_keys(&previous, &self.host_outages));
+    }
+
+    fn rebuild_members(&mut self, changed: BTreeSet<String>) {
         for name in changed {
             if let Some(member) = self.remove_member(&name) {
                 self.insert_member(member.node, member.drain);
@@ -143,8 +150,9 @@ impl Fleet {
             }
             return None;
         };
-        let is_same_request =
-            previous.node.agent.request == node.agent.request && previous.node.uid == node.uid;
+        let is_same_request = previous.node.agent.request == node.agent.request
+            && previous.node.uid == node.uid
+            && previous.node.desired.outage == node.desired.outage;
         let drain = if is_same_request {
             previous.drain
         } else {
@@ -225,7 +233,7 @@ impl Fleet {
     pub fn has_members(&self, pool: &str) -> bool {
         self.pools
             .get(pool)
-            .is_some_and(|pool| pool.members.counts.all > 0)
+            .is_some_and(|pool| pool.members.counts.all + pool.members.counts.set_aside > 0)
     }
 
     /// Whether any node runs the named rendered config or overlay, or has been told to.
@@ -278,9 +286,13 @@ impl Fleet {
     fn build_member(&self, mut node: Node, drain: Option<Drain>, is_only_node: bool) -> Member {
         let membership = Membership::resolve(&node, &self.pools);
         node.host_target = self.host_target_for(&node.name, &membership);
+        node.host_outage = self.host_outages.get(&node.name).copied();
+        if let Some(outage) = node.active_host_outage() {
+            node.host_target = HostTarget::MustNotReboot(outage.describe());
+        }
 
-        let is_draining =
-            node.requests_drain() && node.is_cordoned && node.desired.drain_since.is_some();
+        let wants_drain = node.requests_drain() || node.drains_for_outage();
+        let is_draining = wants_drain && node.is_cordoned && node.desired.drain_since.is_some();
         let drain = if is_draining && !is_only_node && !membership.is_overlapping() {
             Some(drain.unwrap_or_else(|| Drain::start(&node)))
         } else {
@@ -381,6 +393,16 @@ impl Fleet {
             );
         }
     }
+}
+
+/// Returns the keys whose values differ between two maps.
+fn changed_keys<V: PartialEq>(
+    old: &HashMap<String, V>,
+    new: &HashMap<String, V>,
+) -> BTreeSet<String> {
+    let keys = old.keys().chain(new.keys());
+    let changed = keys.filter(|key| old.get(*key) != new.get(*key));
+    changed.cloned().collect()
 }
 
 /// Returns the rendered configs and overlays in a node's current and desired revisions.

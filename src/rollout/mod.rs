@@ -5,11 +5,12 @@
 //! carries on.
 //!
 //! The controller feeds nodes and pool targets into a [`Fleet`], calls `Fleet::decide`, and writes
-//! the resulting [`Change`]s. `step` picks the next step for one node, and `admit` hands out the
-//! slots of a pool's `maxUnavailable` budget. `evaluate` updates the pool's stored
+//! the resulting [`Change`]s. `step` picks the next step for one node, and `admit` and
+//! `admit_outage` hand out the slots of a pool's `maxUnavailable` budget. `evaluate` updates the pool's stored
 //! [`RolloutState`] as a canary passes or fails. `summary`, `view` and `waves` report progress.
 
 mod admit;
+mod admit_outage;
 pub(crate) mod debounce;
 pub(crate) mod drain;
 mod evaluate;
@@ -19,6 +20,7 @@ mod health;
 pub(crate) mod history;
 mod node;
 mod node_index;
+mod outage;
 mod pending_write;
 mod pool;
 mod quorum;
@@ -40,6 +42,7 @@ pub(crate) use self::node::{
     Agent, DRAIN, Desired, HostTarget, Node, OsUpdater, Phase, ScaleDownLock, UNCORDON, ZONE,
 };
 pub(crate) use self::node_index::Counts;
+pub(crate) use self::outage::{HostOutage, Outage, OutageCause, WantedReboot};
 pub(crate) use self::pending_write::WriteOutcome;
 pub(crate) use self::pool::{Membership, PoolTarget};
 pub(crate) use self::state::{HistoryEntry, RolloutState};

@@ -6,6 +6,7 @@
 
 use jiff::Timestamp;
 
+use super::outage::{HostOutage, Outage, WantedReboot};
 use crate::model::{Labels, revision_name, split_revision};
 
 /// The prefix of an agent's request for a drain. The revision follows.
@@ -38,9 +39,16 @@ pub(crate) struct Node {
     pub has_joined: bool,
     /// The node was provisioned with `join`, and so applies the config that `join` generates.
     pub takes_base: bool,
+    /// The name and version of the OS, as the kubelet reports them.
+    pub os: String,
+    pub kubelet_version: String,
     pub os_updater: Option<OsUpdater>,
+    /// The id of the last reboot that someone has requested.
+    pub reboot_request: Option<String>,
     /// What the node's Host adds. This is not stored on the Node: `Fleet` fills it in.
     pub host_target: HostTarget,
+    /// The outage that the node's Host asks for. `Fleet` fills this in too.
+    pub host_outage: Option<HostOutage>,
     pub agent: Agent,
     pub desired: Desired,
 }
@@ -90,6 +98,11 @@ pub(crate) struct Agent {
     pub failed_revision: Option<String>,
     /// Why some changes of the current revision have not been made yet.
     pub owed: Option<String>,
+    pub wanted_reboot: Option<WantedReboot>,
+    /// The id of the last reboot request that the node has carried out.
+    pub rebooted_for: Option<String>,
+    /// Why the last OS update has failed.
+    pub failed_os_update: Option<String>,
 }
 
 /// The state that a node's agent reports.
@@ -124,6 +137,7 @@ pub(crate) struct Desired {
     pub ignored_revision: Option<String>,
     /// Tells the agent to keep running the pool's checks.
     pub is_canary: bool,
+    pub outage: Option<Outage>,
 }
 
 /// Records who disabled scale-down, which keeps the autoscaler from removing an updating node.
@@ -264,9 +278,17 @@ impl Node {
 
     /// Whether the agent has asked for a drain, and the controller has not begun it.
     pub(super) fn awaits_drain_start(&self) -> bool {
-        let has_begun =
-            self.desired.cordoned_by_us || self.desired.drain_since.is_some() || self.is_drained();
+        // A drain under someone else's cordon has taken no slot, so it ends with that cordon.
+        let has_drain = self.desired.drain_since.is_some() || self.is_drained();
+        let has_begun = self.desired.cordoned_by_us
+            || self.desired.outage.is_some()
+            || (has_drain && self.is_cordoned);
         self.requests_drain() && !has_begun
+    }
+
+    /// Whether the node's update has come as far as its drain, and the node still takes work.
+    pub(super) fn serves_until_its_drain(&self) -> bool {
+        self.holds_slot() && self.awaits_drain_start() && self.is_in_service()
     }
 
     /// Whether the agent asks for a drain although it has no new revision, as it does after drift
@@ -276,6 +298,7 @@ impl Node {
             && !self.has_pending_update()
             && self.is_in_service()
             && !self.desired.cordoned_by_us
+            && self.desired.outage.is_none()
     }
 }
 
@@ -290,10 +313,11 @@ impl Node {
         self.is_ready && !self.is_cordoned
     }
 
-    /// Whether an update of the node takes up a slot of its pool's budget.
+    /// Whether an update or an outage of the node takes up a slot of its pool's budget.
     pub(super) fn holds_slot(&self) -> bool {
         self.has_pending_update()
             || self.desired.cordoned_by_us
+            || self.desired.outage.is_some()
             || (self.agent.phase == Phase::Working && !self.requests_drain_unprompted())
     }
 

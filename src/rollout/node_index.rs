@@ -9,6 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::node::{Node, Phase, ZONE};
+use super::outage::OutageQueue;
 
 /// Where a node stands in its pool's rollout. Each node is in exactly one class.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +18,10 @@ pub(super) enum NodeClass {
     Updating,
     /// Holds a slot: it has been given a revision, but no agent has ever reported.
     Offered,
+    /// Holds a slot: it is out of service for another reason than its config, or is coming back.
+    InOutage,
+    /// Is drained for maintenance or retirement. The pool's counts leave it out.
+    SetAside,
     /// Is NotReady, or has been cordoned by someone else.
     OutOfService,
     /// Its agent reports a failure, with no update in progress.
@@ -35,9 +40,10 @@ pub(super) enum NodeClass {
 
 impl NodeClass {
     /// The classes that count against `maxUnavailable`.
-    pub const UNAVAILABLE: [Self; 4] = [
+    pub const UNAVAILABLE: [Self; 5] = [
         Self::Updating,
         Self::Offered,
+        Self::InOutage,
         Self::OutOfService,
         Self::Drifted,
     ];
@@ -49,7 +55,11 @@ impl NodeClass {
         let has_failed = node.agent.phase == Phase::Failed;
         let ignored_revision = node.desired.ignored_revision.as_deref();
 
-        if has_no_agent && node.has_pending_update() {
+        if node.is_set_aside() {
+            Self::SetAside
+        } else if node.desired.outage.is_some() {
+            Self::InOutage
+        } else if has_no_agent && node.has_pending_update() {
             Self::Offered
         } else if node.holds_slot() {
             Self::Updating
@@ -133,20 +143,39 @@ pub(crate) struct Counts {
     pub on_trial: usize,
     /// Nodes whose agent could not make some change, and keeps trying.
     pub with_unapplied_change: usize,
+    /// Nodes that are drained for maintenance or retirement. No other field counts them.
+    pub set_aside: usize,
+    /// Nodes in `unavailable` that still serve, since their drain has not begun.
+    pub awaiting_drain: usize,
+    /// Nodes in `unavailable` that have no part in the rollout, and so hold up only drains.
+    pub bystanders: usize,
+    /// Nodes in `bystanders` that are NotReady with the target, which may be the cause.
+    pub unready_on_target: usize,
+    /// Nodes whose outage is wanted and has not begun.
+    pub awaiting_outage: usize,
+    /// Nodes whose last OS update has failed.
+    pub failed_os_updates: usize,
 }
 
 impl Counts {
     /// Returns the counts of a single node, each of which is 0 or 1.
     fn for_node(node: &Node, class: NodeClass, target: Option<&str>) -> Self {
+        if class == NodeClass::SetAside {
+            return Self {
+                set_aside: 1,
+                ..Self::default()
+            };
+        }
         let phase = node.agent.phase;
+        let is_bystander = matches!(class, NodeClass::OutOfService | NodeClass::InOutage)
+            && phase != Phase::Failed
+            && !node.has_pending_update();
+        let runs_target = target.is_some_and(|target| node.runs(target));
         let is_unavailable = NodeClass::UNAVAILABLE.contains(&class);
         let is_on_target = node.should_run(node.agent.current.as_deref(), target);
         let is_idle = !node.has_pending_update() && phase == Phase::Done;
         let is_done = is_on_target && is_idle;
-        let is_healthy = target.is_some_and(|target| node.runs(target))
-            && is_idle
-            && node.is_ready
-            && !node.agent.awaits_reboot;
+        let is_healthy = runs_target && is_idle && node.is_ready && !node.agent.awaits_reboot;
         Self {
             all: 1,
             on_target: is_on_target.into(),
@@ -163,6 +192,17 @@ impl Counts {
             awaiting_reboot: node.agent.awaits_reboot.into(),
             on_trial: node.agent.is_on_trial.into(),
             with_unapplied_change: node.agent.owed.is_some().into(),
+            set_aside: 0,
+            awaiting_drain: (class == NodeClass::Updating && node.serves_until_its_drain()).into(),
+            bystanders: is_bystander.into(),
+            unready_on_target: (is_bystander
+                && runs_target
+                && !node.is_ready
+                && !node.holds_slot())
+            .into(),
+            awaiting_outage: (node.desired.outage.is_none() && node.wanted_outage().is_some())
+                .into(),
+            failed_os_updates: node.agent.failed_os_update.is_some().into(),
         }
     }
 
@@ -187,6 +227,12 @@ impl Counts {
                 self.with_unapplied_change,
                 other.with_unapplied_change,
             ),
+            set_aside: operation(self.set_aside, other.set_aside),
+            awaiting_drain: operation(self.awaiting_drain, other.awaiting_drain),
+            bystanders: operation(self.bystanders, other.bystanders),
+            unready_on_target: operation(self.unready_on_target, other.unready_on_target),
+            awaiting_outage: operation(self.awaiting_outage, other.awaiting_outage),
+            failed_os_updates: operation(self.failed_os_updates, other.failed_os_updates),
         }
     }
 }
@@ -194,6 +240,8 @@ impl Counts {
 #[derive(Debug, Default)]
 pub(super) struct NodeIndex {
     by_class: BTreeMap<NodeClass, BTreeSet<Arc<QueueKey>>>,
+    /// The nodes whose outage could begin, by their queue and by whether they need a slot.
+    by_outage: BTreeMap<(OutageQueue, bool), BTreeSet<Arc<QueueKey>>>,
     pub counts: Counts,
     /// How many nodes run each rendered config.
     pub running: NameCounts,
@@ -203,6 +251,10 @@ impl NodeIndex {
     pub fn insert(&mut self, node: &Node, key: &Arc<QueueKey>, target: Option<&str>) {
         let class = NodeClass::classify(node, target);
         self.by_class.entry(class).or_default().insert(key.clone());
+        if let Some(queue) = node.outage_queue() {
+            let queue = (queue, node.is_in_service());
+            self.by_outage.entry(queue).or_default().insert(key.clone());
+        }
         let added = Counts::for_node(node, class, target);
         self.counts = self.counts.combine(added, |total, added| total + added);
         if let Some(rendered) = node.current_rendered() {
@@ -214,6 +266,9 @@ impl NodeIndex {
     pub fn remove(&mut self, node: &Node, key: &Arc<QueueKey>, target: Option<&str>) {
         let class = NodeClass::classify(node, target);
         self.by_class.entry(class).or_default().remove(key);
+        for keys in self.by_outage.values_mut() {
+            keys.remove(key);
+        }
         let removed = Counts::for_node(node, class, target);
         self.counts = self
             .counts
@@ -232,6 +287,15 @@ impl NodeIndex {
     /// Returns the names of the nodes in several classes, one class after another.
     pub fn names_in(&self, classes: &[NodeClass]) -> impl Iterator<Item = &str> {
         classes.iter().flat_map(|class| self.names(*class))
+    }
+
+    /// Returns each queue for an outage, whether its nodes need a slot, and their names in order.
+    pub fn outage_queues(
+        &self,
+    ) -> impl Iterator<Item = (OutageQueue, bool, impl Iterator<Item = &str>)> {
+        self.by_outage.iter().map(|(&(queue, needs_slot), keys)| {
+            (queue, needs_slot, keys.iter().map(|key| key.name.as_str()))
+        })
     }
 
     pub fn all_names(&self) -> impl Iterator<Item = &str> {

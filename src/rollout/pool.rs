@@ -50,7 +50,7 @@ impl PoolTarget {
         }
     }
 
-    /// Adds the pool's canary, maintenance windows and zone limit, as they stand at `now`.
+    /// Adds the pool's pause, canary, maintenance windows and zone limit, as they stand at `now`.
     pub fn with_guards(
         mut self,
         guards: &RolloutGuards,
@@ -61,6 +61,7 @@ impl PoolTarget {
             Some(target) => state.phase(target, guards),
             None => RolloutPhase::Open,
         };
+        self.is_paused |= state.is_paused;
         self.closed_until = guards.closed_until(now);
         self.one_zone_at_a_time = guards.one_zone_at_a_time;
         self

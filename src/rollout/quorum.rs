@@ -5,7 +5,7 @@
 
 use super::fleet::Fleet;
 use super::node::Node;
-use super::step::{Change, Step};
+use super::step::Change;
 
 /// The reason shown for a node that waits because of the quorum.
 pub(super) const QUORUM_MESSAGE: &str =
@@ -51,12 +51,14 @@ impl Fleet {
     /// Another member may have failed since the node got its slot.
     pub(super) fn quorum_allows_reboot(&self, name: &str, changes: &[Change]) -> bool {
         self.quorum_survives_without(name, |other| {
-            let was_confirmed = other.holds_slot() && other.is_drained();
-            let gets_confirmed = changes.iter().any(|change| {
-                change.step == Step::ConfirmDrain && change.before.name == other.name
-            });
+            let outage = other.desired.outage.as_ref();
+            let was_confirmed = (other.holds_slot() && other.is_drained())
+                || outage.is_some_and(|outage| outage.is_drained);
+            let gets_confirmed = changes
+                .iter()
+                .any(|change| change.step.confirms() && change.before.name == other.name);
             let write = self.pending_writes.get(&other.name);
-            let may_be_confirmed = write.is_some_and(|write| write.step == Step::ConfirmDrain);
+            let may_be_confirmed = write.is_some_and(|write| write.step.confirms());
             !other.is_ready || was_confirmed || gets_confirmed || may_be_confirmed
         })
     }

@@ -29,6 +29,9 @@ pub(crate) struct RolloutState {
     pub soak: Option<Soak>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+    /// `pilotlight pause` has been run. The pool's own `paused` is apart from this, since Git may own it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_paused: bool,
 }
 
 /// The progress of the revision `name` on its canary nodes.

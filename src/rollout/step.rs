@@ -2,12 +2,15 @@
 //!
 //! A usual update is `SetDesired`, `Cordon`, `ConfirmDrain`, `Uncordon` and `Release`. The steps
 //! chosen here take a node out of service only if it already holds a slot. `admit` gives slots.
+//! An outage is `BeginOutage`, `ConfirmOutage` and `EndOutage`.
 
 use jiff::Timestamp;
 
+use super::drain::DrainBlocker;
 use super::evaluate::RolloutPhase;
 use super::fleet::{Drain, Member};
-use super::node::{DRAIN, Node, Phase, Request, ScaleDownLock};
+use super::node::{DRAIN, HostTarget, Node, Phase, Request, ScaleDownLock};
+use super::outage::Outage;
 use super::pool::{IndexedPool, PoolTarget};
 
 /// One write to a node. The variants are in order of urgency.
@@ -23,6 +26,12 @@ pub(crate) enum Step {
     Uncordon,
     /// Removes the controller's cordon and scale-down lock from a node that has finished.
     Release,
+    /// Cordons the node for an outage, which starts its drain.
+    BeginOutage,
+    /// Tells whoever wants the outage that the machine may go down.
+    ConfirmOutage,
+    /// Gives the node back to its pool after an outage.
+    EndOutage,
     /// Takes back a desired revision that the node has not started to apply.
     Withdraw,
     /// Stores the count of the drain's failed attempts.
@@ -64,17 +73,25 @@ impl StepInputs<'_> {
     /// Returns the step that the node needs next. The first rule that applies wins.
     pub fn next_step(&self) -> Option<Step> {
         let node = self.node;
+        if let Some(step) = self.next_outage_step() {
+            return Some(step);
+        }
+        if node.drains_for_outage() {
+            return None;
+        }
         if node.pending_request() == Some(Request::Uncordon) {
             return Some(Step::Uncordon);
         }
-        if node.has_finished() && has_update_marks(node) {
+        let is_in_outage = node.desired.outage.is_some();
+        if node.has_finished() && has_update_marks(node) && !is_in_outage {
             return Some(Step::Release);
         }
         if self.should_withdraw() {
             return Some(Step::Withdraw);
         }
         // A newer target replaces an older one. This is how a failed node gets a corrected config.
-        if self.needs_update() && node.holds_slot() && self.phase() == RolloutPhase::Open {
+        let may_update = node.holds_slot() && (!is_in_outage || node.is_catching_up());
+        if self.needs_update() && may_update && self.phase() == RolloutPhase::Open {
             return Some(Step::SetDesired);
         }
         if node.requests_drain() && !node.requests_drain_unprompted() && self.may_drain() {
@@ -90,6 +107,51 @@ impl StepInputs<'_> {
             return Some(Step::SetCanary);
         }
         self.next_taint_step()
+    }
+
+    fn next_outage_step(&self) -> Option<Step> {
+        let node = self.node;
+        let first_step = Step::first_of_outage(self.is_only_node);
+        if node.desired.outage.is_none() {
+            // A node in no pool has no budget to wait for.
+            let has_no_pool = self.pool.is_none() && !self.is_overlapping;
+            return (has_no_pool && node.outage_queue().is_some()).then_some(first_step);
+        }
+        if node.changes_outage() {
+            return Some(first_step);
+        }
+        let Some(outage) = node.active_outage() else {
+            return self.is_fit_for_work().then_some(Step::EndOutage);
+        };
+        if self.is_only_node {
+            return (!outage.is_drained).then_some(Step::ConfirmOutage);
+        }
+        if !node.is_cordoned || (!outage.is_drained && node.desired.drain_since.is_none()) {
+            return Some(Step::BeginOutage);
+        }
+        let progress = &self.drain?.progress;
+        // The pods of a node that is down never finish terminating.
+        let is_down_and_evicted =
+            !node.is_ready && matches!(progress.blocker, Some(DrainBlocker::Terminating { .. }));
+        let is_drained = progress.is_done || is_down_and_evicted;
+        (is_drained && !outage.is_drained).then_some(Step::ConfirmOutage)
+    }
+
+    /// Whether a node whose outage is no longer wanted can be given back to its pool.
+    fn is_fit_for_work(&self) -> bool {
+        let node = self.node;
+        let was_uncordoned_by_hand = !node.is_cordoned && !self.is_only_node;
+        if was_uncordoned_by_hand {
+            return true;
+        }
+        if !node.is_ready || node.agent.phase == Phase::Working {
+            return false;
+        }
+        if !node.is_catching_up() {
+            return true;
+        }
+        let knows_revision = !node.is_blocked() && node.host_target != HostTarget::Preparing;
+        knows_revision && node.has_finished() && !node.is_outdated(self.target())
     }
 
     fn phase(&self) -> RolloutPhase {
@@ -126,10 +188,11 @@ impl StepInputs<'_> {
         can_stop && (is_halted || node.must_not_reboot())
     }
 
-    /// A drain that began inside a maintenance window may finish outside it.
+    /// A drain that began inside a maintenance window, or before a pause, is finished.
     fn may_drain(&self) -> bool {
         let is_window_closed = self.pool.is_some_and(|pool| pool.closed_until.is_some());
-        let must_wait = is_window_closed && self.node.awaits_drain_start();
+        let must_wait =
+            (is_window_closed || self.is_pool_paused()) && self.node.awaits_drain_start();
         !self.is_overlapping && !must_wait && !self.node.must_not_reboot()
     }
 
@@ -193,6 +256,20 @@ fn was_uncordoned_too_soon(node: &Node) -> bool {
 }
 
 impl Step {
+    /// A cluster's only node is neither cordoned nor drained, since its pods have nowhere to go.
+    pub(super) fn first_of_outage(is_only_node: bool) -> Self {
+        if is_only_node {
+            Self::ConfirmOutage
+        } else {
+            Self::BeginOutage
+        }
+    }
+
+    /// Whether the step lets the node's machine go down.
+    pub(super) fn confirms(self) -> bool {
+        matches!(self, Self::ConfirmDrain | Self::ConfirmOutage)
+    }
+
     /// Returns the change that this step makes to a node. `pool` is the node's pool.
     pub(super) fn to_change(
         self,
@@ -213,6 +290,10 @@ impl Step {
                 lock_scale_down(&mut node);
             }
             Self::Cordon => {
+                // If the drain was confirmed before, it has to be done and confirmed again.
+                if node.desired.last_applied_request == node.agent.request {
+                    node.desired.last_applied_request = None;
+                }
                 cordon(&mut node, now);
                 lock_scale_down(&mut node);
             }
@@ -224,7 +305,30 @@ impl Step {
             }
             Self::Uncordon => {
                 node.desired.last_applied_request = node.agent.request.clone();
-                uncordon(&mut node);
+                if node.desired.outage.is_none() {
+                    uncordon(&mut node);
+                }
+            }
+            Self::BeginOutage => {
+                set_outage(&mut node, false);
+                cordon(&mut node, now);
+                lock_scale_down(&mut node);
+            }
+            Self::ConfirmOutage => {
+                set_outage(&mut node, true);
+                node.desired.since = Some(now);
+                node.desired.drain_since = None;
+                node.desired.drain_retries = 0;
+            }
+            Self::EndOutage => {
+                node.desired.outage = None;
+                // A drain that the agent has asked for is for the agent to end.
+                if node.request() != Some(Request::Drain) {
+                    uncordon(&mut node);
+                }
+                if !node.holds_slot() {
+                    unlock_scale_down(&mut node);
+                }
             }
             Self::Release => {
                 uncordon(&mut node);
@@ -263,11 +367,12 @@ fn cordon(node: &mut Node, now: Timestamp) {
         node.is_cordoned = true;
         node.desired.cordoned_by_us = true;
     }
-    // If the drain was confirmed before, it has to be done and confirmed again.
-    if node.desired.last_applied_request == node.agent.request {
-        node.desired.last_applied_request = None;
-    }
     node.desired.drain_since.get_or_insert(now);
+}
+
+fn set_outage(node: &mut Node, is_drained: bool) {
+    let cause = node.wanted_outage();
+    node.desired.outage = cause.map(|cause| Outage { cause, is_drained });
 }
 
 /// Ends the drain. Someone else's cordon stays.

@@ -111,8 +111,9 @@ impl Fleet {
 
     fn failures(&self, members: &NodeIndex, timed_out: &[String]) -> Vec<(String, String)> {
         /// The classes that a node with a failed agent can be in.
-        const CLASSES: [NodeClass; 6] = [
+        const CLASSES: [NodeClass; 7] = [
             NodeClass::Updating,
+            NodeClass::InOutage,
             NodeClass::OutOfService,
             NodeClass::Drifted,
             NodeClass::DrainRequested,
@@ -123,6 +124,15 @@ impl Fleet {
         for name in timed_out {
             let reason = "it has not finished applying in time".to_owned();
             failures.push((name.clone(), reason));
+        }
+        if members.counts.failed_os_updates > 0 {
+            for node in self.nodes_named(members.all_names()) {
+                if let Some(reason) = &node.agent.failed_os_update
+                    && !node.is_set_aside()
+                {
+                    failures.push((node.name.clone(), reason.clone()));
+                }
+            }
         }
         if members.counts.failed == 0 {
             return failures;

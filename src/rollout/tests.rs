@@ -225,26 +225,27 @@ fn someone_elses_cordon_and_scale_down_lock_are_kept() {
     assert_eq!(
         pool.report("a", Phase::Done, "new", Some("uncordon-new"))
             .settle(),
-        "Uncordon a, Release a"
+        "SetDesired b, Uncordon a, Release a"
     );
     assert!(pool.node("a").is_cordoned);
     assert!(pool.node("a").scale_down_disabled);
 }
 
 #[test]
-fn out_of_service_nodes_count_against_the_budget_and_are_not_updated() {
+fn out_of_service_nodes_hold_up_drains_and_no_other_change() {
     let mut pool = TestPool::new("a b c d", Budget::Nodes(2));
     pool.edit("a", |node| node.is_cordoned = true)
         .edit("b", |node| node.is_ready = false);
-    assert_eq!(pool.settle(), "");
+    assert_eq!(pool.settle(), "SetDesired c, SetDesired d");
+    assert_eq!(pool.request_drain("c").request_drain("d").settle(), "");
+    let waiting = pool.summary().waiting;
     assert!(
-        pool.summary()
-            .waiting
-            .starts_with("waiting for nodes a, b to be Ready and uncordoned")
+        waiting.contains("nodes a, b to be Ready and uncordoned"),
+        "{waiting}"
     );
     assert_eq!(
         pool.edit("b", |node| node.is_ready = true).settle(),
-        "SetDesired b"
+        "Cordon c"
     );
 }
 
@@ -691,7 +692,7 @@ fn a_pending_reboot_or_an_unapplied_change_is_shown_and_holds_no_slot() {
         pool.summary().owed_changes,
         "node b still owes a change: a key stays"
     );
-    let views = pool.fleet.node_views("worker", None);
+    let views = pool.fleet.node_views("worker", None, at(0));
     let states: Vec<_> = views.iter().map(|view| view.state).collect();
     assert_eq!(
         states,

@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::admit_outage::OutageWait;
 use super::evaluate::RolloutPhase;
 use super::fleet::Fleet;
 use super::node::{Node, Phase, ZONE};
 use super::node_index::NodeClass;
+use super::outage::{HostOutage, Outage, OutageCause};
 use super::pool::IndexedPool;
 use super::quorum::QUORUM_MESSAGE;
 use super::waiting::window_clause;
@@ -26,6 +28,8 @@ pub(crate) enum State {
     /// The node's update is on trial, or the node is a canary.
     Proving,
     Unavailable,
+    /// The node is drained for maintenance or retirement, and its pool goes on without it.
+    Maintenance,
     /// The node is paused, is blocked by its Host, or matches several pools.
     Held,
     /// No agent has reported.
@@ -56,6 +60,28 @@ pub(crate) struct NodeView {
     pub since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked_by: Option<String>,
+    #[serde(flatten)]
+    pub versions: Versions,
+}
+
+/// What a machine runs besides its config, as far as that is known.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Versions {
+    /// The name and version of the OS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet: Option<String>,
+}
+
+impl Node {
+    pub fn versions(&self) -> Versions {
+        let known = |text: &String| (!text.is_empty()).then(|| text.clone());
+        Versions {
+            os: known(&self.os),
+            kubelet: known(&self.kubelet_version),
+        }
+    }
 }
 
 /// A node's state, and what keeps it there.
@@ -78,7 +104,12 @@ impl Fleet {
     /// Returns the pool's nodes sorted by state, and within a state in queue order.
     ///
     /// `target_since` is when the pool got its target.
-    pub fn node_views(&self, pool: &str, target_since: Option<Timestamp>) -> Vec<NodeView> {
+    pub fn node_views(
+        &self,
+        pool: &str,
+        target_since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Vec<NodeView> {
         let Some(pool) = self.pools.get(pool) else {
             return Vec::new();
         };
@@ -89,7 +120,7 @@ impl Fleet {
         };
         let mut views = Vec::new();
         for node in self.nodes_named(pool.members.all_names()) {
-            let activity = self.activity_in_pool(node, pool, &busy_zones);
+            let activity = self.activity_in_pool(node, pool, &busy_zones, now);
             views.push(node_view(node, activity, target_since));
         }
         for node in self.nodes_named(pool.overlapping.all_names()) {
@@ -106,11 +137,29 @@ impl Fleet {
         node: &Node,
         pool: &IndexedPool,
         busy_zones: &BTreeSet<&str>,
+        now: Timestamp,
     ) -> Activity {
+        if node.desired.outage.is_none()
+            && let Some(cause) = node.wanted_outage()
+            && (node.outage_queue().is_some() || !node.holds_slot())
+            && node.agent.phase != Phase::Failed
+        {
+            let mut reason = format!("it is due for {}", cause.noun());
+            if let Some(wait) = self.describe_outage_wait(pool, node, now) {
+                reason += &format!(": {wait}");
+            }
+            return Activity::new(State::Waiting, Some(reason));
+        }
         if let Some(opening) = pool.spec.closed_until
             && node.awaits_drain_start()
         {
             return Activity::new(State::Waiting, Some(window_clause(opening)));
+        }
+        if node.serves_until_its_drain() {
+            let paused = pool.spec.is_paused.then_some(OutageWait::Paused);
+            if let Some(wait) = paused.or_else(|| self.slot_wait(pool, node, &[], now)) {
+                return Activity::new(State::Waiting, Some(wait.describe()));
+            }
         }
         let mut activity = node_activity(node, pool);
         if activity.state == State::Waiting && activity.blocked_by.is_none() {
@@ -130,21 +179,20 @@ impl Fleet {
     ) -> Option<String> {
         let budget = pool.max_unavailable();
         let unavailable = pool.members.counts.unavailable + pool.overlapping.counts.unavailable;
-        if pool.spec.is_paused {
-            Some("the pool is paused".to_owned())
+        let wait = if pool.spec.is_paused {
+            OutageWait::Paused
         } else if pool.spec.phase != RolloutPhase::Open {
-            pool.spec.phase.describe()
+            return pool.spec.phase.describe();
         } else if unavailable >= budget {
-            Some(format!(
-                "a free slot, with at most {budget} unavailable at once"
-            ))
+            OutageWait::Budget(budget)
         } else if busy_zones.iter().any(|zone| *zone != node.zone()) {
-            Some("a node in another zone is unavailable".to_owned())
+            OutageWait::Zone
         } else if !self.quorum_allows_slot(&node.name, &[]) {
-            Some(QUORUM_MESSAGE.to_owned())
+            OutageWait::Quorum
         } else {
-            None
-        }
+            return None;
+        };
+        Some(wait.describe())
     }
 }
 
@@ -167,16 +215,24 @@ fn node_view(node: &Node, activity: Activity, target_since: Option<Timestamp>) -
         revision,
         since,
         blocked_by: activity.blocked_by,
+        versions: node.versions(),
     }
 }
 
 /// Returns a node's activity, as far as it can be told without looking at other nodes.
 fn node_activity(node: &Node, pool: &IndexedPool) -> Activity {
+    if let Some(outage) = node.active_outage() {
+        return outage_activity(outage);
+    }
     if node.agent.phase == Phase::Failed {
         return Activity::blocked(State::Failed, &node.agent.reason);
     }
+    if let Some(reason) = &node.agent.failed_os_update {
+        return Activity::blocked(State::Failed, reason);
+    }
     match NodeClass::classify(node, pool.target()) {
         NodeClass::Updating => updating_activity(node),
+        NodeClass::InOutage | NodeClass::SetAside => returning_activity(node, pool),
         NodeClass::Offered | NodeClass::NoAgent => {
             Activity::blocked(State::Silent, "its agent has not reported")
         }
@@ -191,6 +247,36 @@ fn node_activity(node: &Node, pool: &IndexedPool) -> Activity {
         }
         NodeClass::UpToDate => up_to_date_activity(node, pool),
     }
+}
+
+fn outage_activity(outage: &Outage) -> Activity {
+    match outage.cause {
+        _ if !outage.is_drained => Activity::new(State::Draining, None),
+        OutageCause::Reboot(_) | OutageCause::Host(HostOutage::OsUpdate) => {
+            Activity::new(State::Rebooting, None)
+        }
+        OutageCause::Host(cause) if cause.frees_slot() => {
+            Activity::blocked(State::Maintenance, cause.describe())
+        }
+        OutageCause::Host(cause) => Activity::blocked(State::Unavailable, cause.describe()),
+    }
+}
+
+/// Returns the activity of a node whose outage is no longer wanted, and has not ended.
+fn returning_activity(node: &Node, pool: &IndexedPool) -> Activity {
+    if !node.is_ready {
+        return Activity::blocked(State::Unavailable, "it is not Ready");
+    }
+    if node.has_pending_update() || node.agent.phase == Phase::Working {
+        return updating_activity(node);
+    }
+    let mut reason = "it stays cordoned until it has the pool's target".to_owned();
+    let paused = pool.spec.is_paused.then(|| OutageWait::Paused.describe());
+    let blocked = node.blocked_reason().map(str::to_owned);
+    if let Some(cause) = blocked.or(paused).or(pool.spec.phase.describe()) {
+        reason += &format!(": {cause}");
+    }
+    Activity::new(State::Waiting, Some(reason))
 }
 
 fn updating_activity(node: &Node) -> Activity {

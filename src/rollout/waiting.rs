@@ -104,6 +104,9 @@ impl Fleet {
         if let Some(nodes) = list_classes(&[NodeClass::Updating]) {
             clauses.push(format!("waiting for {nodes} to reach {target}"));
         }
+        if let Some(nodes) = list_classes(&[NodeClass::InOutage]) {
+            clauses.push(format!("waiting for {nodes} to be back in service"));
+        }
         if let Some(nodes) = list_classes(&[NodeClass::OutOfService]) {
             clauses.push(format!("waiting for {nodes} to be Ready and uncordoned"));
         }

@@ -5,6 +5,8 @@
 
 use std::collections::HashSet;
 
+use jiff::Timestamp;
+
 use super::evaluate::RolloutPhase;
 use super::fleet::Fleet;
 use super::node::Node;
@@ -23,13 +25,23 @@ const UPDATE_ORDER: [NodeClass; 5] = [
 
 impl Fleet {
     /// Returns the waves of outdated nodes, and then the outdated nodes that would not update.
-    pub fn waves(&self, pool: &str) -> (Vec<Vec<&Node>>, Vec<NodeView>) {
+    pub fn waves(
+        &self,
+        pool: &str,
+        needs_drain: bool,
+        now: Timestamp,
+    ) -> (Vec<Vec<&Node>>, Vec<NodeView>) {
         let Some(pool) = self.pools.get(pool) else {
             return (Vec::new(), Vec::new());
         };
-        // A node that is unavailable for another reason makes each wave smaller.
-        let unavailable =
-            pool.members.count(NodeClass::OutOfService) + pool.overlapping.counts.unavailable;
+        // A node that is unavailable for another reason makes each wave of drains smaller.
+        let unavailable = if needs_drain {
+            pool.members.count(NodeClass::OutOfService)
+                + pool.members.count(NodeClass::InOutage)
+                + pool.overlapping.counts.unavailable
+        } else {
+            pool.members.counts.unready_on_target
+        };
         let wave_size = pool.max_unavailable().saturating_sub(unavailable);
 
         let updating: Vec<&Node> = if pool.spec.phase == RolloutPhase::Halted {
@@ -43,7 +55,7 @@ impl Fleet {
 
         let updating_names: HashSet<&str> =
             updating.iter().map(|node| node.name.as_str()).collect();
-        let mut left_behind = self.node_views(&pool.name, None);
+        let mut left_behind = self.node_views(&pool.name, None, now);
         left_behind.retain(|view| {
             let node = self.node(&view.name);
             let is_outdated = node.is_some_and(|node| node.is_outdated(pool.target()));

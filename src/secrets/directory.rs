@@ -133,7 +133,7 @@ fn file_names(directory: &Path) -> std::io::Result<BTreeSet<String>> {
 }
 
 /// Reads one value. The error says why the file is not used.
-fn read(root: &Path, reference: &str, own_keys: &[PathBuf]) -> Result<Vec<u8>, String> {
+pub(super) fn read(root: &Path, reference: &str, own_keys: &[PathBuf]) -> Result<Vec<u8>, String> {
     let unreadable = |error| io_error_text(&error).to_string();
     let path = root.join(reference).canonicalize().map_err(unreadable)?;
     let metadata = fs::metadata(&path).map_err(unreadable)?;

@@ -3,6 +3,7 @@
 //! Each value is known by its mark, which `key` computes. No type here has `Debug` or `Display`,
 //! so that a value cannot slip into a message.
 
+pub(crate) mod bmc;
 pub(crate) mod cluster;
 pub(crate) mod directory;
 mod key;

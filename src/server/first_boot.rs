@@ -10,9 +10,9 @@ use super::error::HttpError;
 use super::join::JoinRequest;
 use super::request::{authority, is_tls};
 use crate::boot::additions::{self, ServerAddress};
-use crate::boot::hostname;
 use crate::boot::installer::InstallReporter;
 use crate::boot::token::Claims;
+use crate::boot::{hostname, os_updates};
 use crate::ignition::Config;
 use crate::model::AgentMode;
 
@@ -61,6 +61,7 @@ pub(super) async fn additions(
     {
         additions::add_hostname(&mut config, &name);
     }
+    os_updates::add_files(&mut config, provisioning.os_updates);
     if provisioning.agent != AgentMode::None {
         let server = server_address(state, request)?;
         add_agent(&mut config, caller, &server).await?;

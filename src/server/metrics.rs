@@ -5,6 +5,7 @@
 
 use std::sync::atomic::AtomicU64;
 
+use jiff::Timestamp;
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -14,7 +15,9 @@ use prometheus_client::registry::Registry;
 
 use super::State;
 use super::cache::ResponseCache;
+use crate::api::register_host_stages;
 use crate::http::listener::Counters;
+use crate::lifecycle::stage::HostFacts;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
 pub(super) struct RequestLabels {
@@ -168,4 +171,29 @@ fn register_slots(registry: &mut Registry, state: &State) {
         "When the oldest slot that is held was taken",
         taken_at,
     );
+}
+
+/// Registers the stages of a directory's Hosts. In a cluster, the controller has that metric.
+pub(super) async fn register_hosts(registry: &mut Registry, state: &State) {
+    let cache = state.cache.load_full();
+    let Some(cache) = cache.filter(|_| state.settings.serves_directory()) else {
+        return;
+    };
+    let now = Timestamp::now();
+    let mut stages = Vec::new();
+    for (name, host) in &cache.host_index.hosts.all {
+        let stored = state.settings.host_store.state(name).await;
+        let is_broken = stored.is_err() || cache.is_broken(host);
+        let facts = HostFacts {
+            host,
+            provisioning: cache.provisioning(&host.pool),
+            is_in_cluster: false,
+            error: is_broken.then_some(""),
+            state: &stored.unwrap_or_default(),
+            node: None,
+            last_seen: None,
+        };
+        stages.push((host.pool.as_str(), facts.stage(now).stage));
+    }
+    register_host_stages(registry, "hosts", stages.into_iter());
 }

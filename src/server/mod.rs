@@ -6,6 +6,7 @@
 
 mod accept;
 mod access;
+mod asset_list;
 mod auth;
 mod body;
 mod cache;

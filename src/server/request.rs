@@ -13,7 +13,7 @@ use super::error::HttpError;
 use crate::http::listener::Peer;
 
 /// `docs/reference.md` states this limit.
-const MAX_BODY_BYTES: usize = 4096;
+const MAX_BODY_BYTES: usize = 32 << 10;
 /// The most of a client's text that is repeated in the log or in an error.
 const MAX_QUOTED_BYTES: usize = 253;
 

@@ -20,7 +20,7 @@ use super::metrics::Metrics;
 use super::page::{Page, PageAccess};
 use super::request::Scheme;
 use super::routes::agent_binary::AgentBinaries;
-use super::{Ports, Settings, Source, State, routes, startup_hint};
+use super::{Ports, Settings, Source, State, asset_list, routes, startup_hint};
 use crate::http::admin;
 use crate::http::listener::Listener;
 use crate::secrets::{Secrets, cluster};
@@ -68,6 +68,7 @@ pub(crate) async fn run(
         admin::spawn(socket, routes::admin_routes(state.clone()))?;
     }
     tokio::spawn(last_seen::flush_loop(state.clone(), last_seen_queue));
+    tokio::spawn(asset_list::publish_loop(state.clone()));
     tokio::spawn(state.certificate.clone().renew_loop());
 
     let result = tokio::select! {

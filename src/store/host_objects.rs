@@ -28,6 +28,8 @@ pub(super) struct HostStatus<'a> {
 pub(super) struct StoredHost {
     metadata: ObjectMeta,
     pub state: HostState,
+    /// What the controller says about the Host.
+    pub message: Option<String>,
 }
 
 impl<'a> HostStatus<'a> {
@@ -47,7 +49,12 @@ impl<'a> HostStatus<'a> {
             return Ok(None);
         };
         let state = stored::host_state(metadata.uid.as_deref(), &data["status"])?;
-        Ok(Some(StoredHost { metadata, state }))
+        let message = data["status"]["message"].as_str().map(str::to_owned);
+        Ok(Some(StoredHost {
+            metadata,
+            state,
+            message,
+        }))
     }
 }
 
@@ -73,9 +80,10 @@ impl StoredObject for HostStatus<'_> {
         if state == original.state {
             return Ok(Put::Done);
         }
+        let status = stored::host_status(original.metadata.uid.as_deref(), &state);
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": original.metadata.resource_version},
-            "status": stored::host_status(original.metadata.uid.as_deref(), &state),
+            "status": status,
         }));
         let written = match send(self.hosts.patch_status(self.name, &patch_params(), &patch)).await
         {
@@ -84,7 +92,7 @@ impl StoredObject for HostStatus<'_> {
             Err(error) => bail!("cannot write to {self}: {error}"),
         };
         // The API server silently drops a field that the CRD does not declare.
-        if state.boot.is_some() && !stored::has_boot_request(&written.data["status"]) {
+        if stored::has_lost_fields(&status, &written.data["status"]) {
             bail!(
                 "the CRD of Host is of an older release; \
                  run `pilotlight crds | kubectl apply -f -`"

@@ -1,6 +1,7 @@
 //! What the server and the `hosts` command remember about machines: each Host's state, when each
 //! machine was last seen, and which machines hold a rollout slot.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
@@ -30,10 +31,13 @@ pub(crate) enum HostStore {
     Cluster(Client),
 }
 
-/// The stored document that says when each machine was last seen.
+/// The stored document that says when each machine was last seen, and what there is to boot.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct LastSeenList {
     machines: Vec<LastSeen>,
+    /// The names of the files in a server's `--assets`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    assets: BTreeSet<String>,
 }
 
 impl StateFile for LastSeenList {}
@@ -62,6 +66,15 @@ impl HostStore {
                 None => Ok(HostState::default()),
             },
         }
+    }
+
+    /// Reads what a cluster's controller says about a Host, such as what its drain waits for.
+    pub async fn controller_message(&self, host: &str) -> Result<Option<String>> {
+        let Self::Cluster(client) = self else {
+            return Ok(None);
+        };
+        let stored = HostStatus::new(client, host).read().await?;
+        Ok(stored.and_then(|stored| stored.message))
     }
 
     /// Changes a Host's state. `change` may run several times, and its last result is returned.
@@ -122,28 +135,45 @@ impl HostStore {
 
     /// Reads when each machine was last seen.
     pub async fn last_seen(&self) -> Result<Vec<LastSeen>> {
-        let list: LastSeenList = match self {
-            Self::Directory(directory, _) => state_file::read(&directory.join(LAST_SEEN_FILE))?,
-            Self::Cluster(client) => {
-                let (_, list) = LastSeenMap::new(client).get().await?;
-                list
-            }
-        };
-        Ok(list.machines)
+        Ok(self.last_seen_list().await?.machines)
     }
 
     /// Records that machines have been seen.
     pub async fn record_last_seen(&self, new: &[LastSeen]) -> Result<()> {
-        let merge = |list: &mut LastSeenList| {
+        self.update_last_seen_list(|list| {
             list.machines = last_seen::merge(std::mem::take(&mut list.machines), new);
-        };
+        })
+        .await
+    }
+
+    /// Reads the names of the files that the server has for network boots.
+    pub async fn assets(&self) -> Result<BTreeSet<String>> {
+        Ok(self.last_seen_list().await?.assets)
+    }
+
+    pub async fn record_assets(&self, names: &BTreeSet<String>) -> Result<()> {
+        self.update_last_seen_list(|list| list.assets.clone_from(names))
+            .await
+    }
+
+    async fn last_seen_list(&self) -> Result<LastSeenList> {
+        match self {
+            Self::Directory(directory, _) => state_file::read(&directory.join(LAST_SEEN_FILE)),
+            Self::Cluster(client) => {
+                let (_, list) = LastSeenMap::new(client).get().await?;
+                Ok(list)
+            }
+        }
+    }
+
+    async fn update_last_seen_list(&self, change: impl FnMut(&mut LastSeenList)) -> Result<()> {
         match self {
             Self::Directory(directory, writers) => {
                 let _guard = writers.lock().await;
                 let path = directory.join(LAST_SEEN_FILE);
-                block_in_place(|| state_file::update(directory, &path, merge))
+                block_in_place(|| state_file::update(directory, &path, change))
             }
-            Self::Cluster(client) => update_with_retry(&LastSeenMap::new(client), merge).await,
+            Self::Cluster(client) => update_with_retry(&LastSeenMap::new(client), change).await,
         }
     }
 }

@@ -374,7 +374,7 @@ fn a_report_needs_the_pools_token_and_is_small_and_plain() {
     let statuses = [
         running("\u{1b}[2J"),
         json!([]),
-        running(&"a".repeat(5000)),
+        running(&"a".repeat(33_000)),
         running("a"),
     ]
     .map(|body| server.post(&path, &body).status);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
 const LAYERS: &str = "document ignition butane model render plan rollout lifecycle boot \
-                      api generate manifests sys tls http k8s store secrets source status \
+                      api generate manifests sys tls http k8s store secrets bmc source status \
                       server controller agent install inspect cli";
 const LAST_PURE: &str = "boot";
 const LAST_WITHOUT_ASYNC: &str = "manifests";

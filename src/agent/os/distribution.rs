@@ -21,6 +21,7 @@ pub(in crate::agent) struct Distribution {
     pub core_user: CoreUser,
     /// The programs that update the OS and reboot by themselves.
     pub updaters: &'static [OsUpdater],
+    pub update_method: UpdateMethod,
     /// The system has the packages that a `kernelType` swaps.
     pub has_kernel_types: bool,
 }
@@ -60,6 +61,17 @@ pub(in crate::agent) enum CoreUser {
     PossiblyFromBaseConfig,
     /// The user is like any other.
     Ordinary,
+}
+
+/// Where the OS's own updater puts an update, until the next boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::agent) enum UpdateMethod {
+    /// Into a staged ostree deployment.
+    Deployment,
+    /// Into the other of two partitions, by Flatcar's update-engine.
+    UpdateEngine,
+    /// Into the running system.
+    InPlace,
 }
 
 /// A program of the OS that reboots the machine into a new release.
@@ -112,6 +124,7 @@ const OSTREE: Distribution = Distribution {
     ],
     core_user: CoreUser::PossiblyFromBaseConfig,
     updaters: &[ZINCATI, BOOTC_TIMER],
+    update_method: UpdateMethod::Deployment,
     has_kernel_types: true,
 };
 
@@ -149,6 +162,7 @@ const FLATCAR: Distribution = Distribution {
     base_configs: &["/oem/base/base.ign", "/usr/share/oem/base/base.ign"],
     core_user: CoreUser::Ordinary,
     updaters: &[LOCKSMITH],
+    update_method: UpdateMethod::UpdateEngine,
     has_kernel_types: false,
 };
 
@@ -162,6 +176,7 @@ const OTHER: Distribution = Distribution {
     vendor_etc: None,
     kernel_arguments: KernelArguments::Unsupported,
     updaters: &[],
+    update_method: UpdateMethod::InPlace,
     ..OSTREE
 };
 
@@ -169,6 +184,7 @@ const OTHER: Distribution = Distribution {
 const OFFLINE_COREOS: Distribution = Distribution {
     kernel_arguments: KernelArguments::Unsupported,
     updaters: &[],
+    update_method: UpdateMethod::InPlace,
     ..FEDORA_COREOS
 };
 

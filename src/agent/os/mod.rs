@@ -19,6 +19,7 @@ pub(super) mod selinux;
 mod store;
 pub(super) mod switch;
 pub(super) mod systemd;
+pub(super) mod updaters;
 pub(super) mod watch;
 mod write;
 

@@ -7,6 +7,7 @@
 mod first_boot;
 mod outcome;
 mod permit;
+mod reboots;
 mod run;
 mod server;
 mod source;
@@ -96,8 +97,8 @@ fn converge(
     {
         result = Err(error);
     }
-    let has_failed = result.is_err() || updater.owed_changes().is_some();
-    if let Err(error) = source.report(&LocalIdentity::new(updater), has_failed) {
+    let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+    if let Err(error) = source.report(&LocalIdentity::new(updater), failure) {
         remark(&format!("{error:#}"));
     }
     result

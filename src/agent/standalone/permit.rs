@@ -22,6 +22,13 @@ pub(super) enum RequiredPermit {
     Window,
 }
 
+/// A pool gives no slot for an OS update while one has failed on another machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SlotUse {
+    OsUpdate,
+    Other,
+}
+
 /// What one run has been granted.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Permit {
@@ -57,6 +64,7 @@ pub(super) fn request(
     monitor: &Monitor,
     target: &Target,
     required: RequiredPermit,
+    slot_use: SlotUse,
 ) -> Result<Permit> {
     let needs_window = required == RequiredPermit::Window;
     if needs_window && let Some(opening) = target.policy.guards.closed_until(Timestamp::now()) {
@@ -67,7 +75,13 @@ pub(super) fn request(
         let identity = LocalIdentity::new(&monitor.lock());
         let slot = record_slot(&mut monitor.lock(), &target.revision.pool)?;
         let hostname = identity.hostname();
-        has_slot = server.take_slot(source.query(&identity), &slot, hostname, needs_window)?;
+        has_slot = server.take_slot(
+            source.query(&identity),
+            &slot,
+            hostname,
+            needs_window,
+            slot_use,
+        )?;
     }
     Ok(Permit {
         covers: required,

@@ -97,7 +97,9 @@ pub(super) fn run(
 /// Reboots if the outcome says so. Fails if a rollback still needs that reboot.
 pub(super) fn finish(updater: &mut Updater, outcome: &Outcome) -> Result<()> {
     let pending = updater.pending_reboot();
-    if let Some(approval) = outcome.reboot {
+    if let Some(approval) = outcome.reboot
+        && updater.journal().is_some()
+    {
         updater.reboot(approval)?;
     }
     match pending {
@@ -123,8 +125,11 @@ impl Run<'_> {
         self.updater
             .set_policy(&target.revision.pool, &target.policy);
         self.updater.clear_rejection_unless_for(target.name());
-        if self.updater.is_on_trial() && !self.settings.is_dry_run {
-            return Ok(());
+        if !self.settings.is_dry_run {
+            self.updater.set_up_os_updaters()?;
+            if self.updater.is_on_trial() {
+                return Ok(());
+            }
         }
         let status = self.updater.status();
         let awaits_rollback_reboot = status.pending.is_some_and(|pending| pending.is_rollback);

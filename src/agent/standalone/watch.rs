@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::permit::{self, Permit, RequiredPermit};
+use super::permit::{self, Permit, RequiredPermit, SlotUse};
+use super::reboots::Reboots;
 use super::run::{self, RunOptions};
 use super::{LocalIdentity, Outcome, Settings, Source};
 use crate::agent::monitor::Monitor;
@@ -16,6 +17,7 @@ use crate::agent::update::retry::{
 };
 use crate::agent::update::target::Target;
 use crate::agent::update::updater::{Access, Updater};
+use crate::agent::zincati::ZincatiListener;
 use crate::model::{AGENT_PATH, Diagnostics};
 use crate::sys::shutdown::Signals;
 use crate::sys::systemd;
@@ -80,6 +82,10 @@ struct Watcher<'a> {
     waits_for: RequiredPermit,
     /// Whether the force file existed in the last pass.
     was_forced: bool,
+    reboots: Reboots,
+    zincati: ZincatiListener,
+    hold_warning: WarnOnce,
+    reboot_warning: WarnOnce,
     source_warning: WarnOnce,
     permit_warning: WarnOnce,
     report_warning: WarnOnce,
@@ -97,6 +103,10 @@ impl<'a> Watcher<'a> {
             next_run: Some(Instant::now()),
             waits_for: RequiredPermit::Nothing,
             was_forced: false,
+            reboots: Reboots::default(),
+            zincati: ZincatiListener::default(),
+            hold_warning: WarnOnce::default(),
+            reboot_warning: WarnOnce::default(),
             source_warning: WarnOnce::default(),
             permit_warning: WarnOnce::default(),
             report_warning: WarnOnce::default(),
@@ -104,16 +114,60 @@ impl<'a> Watcher<'a> {
     }
 
     fn pass(&mut self) {
+        if self.reboots.is_under_way(&self.monitor.lock()) {
+            return;
+        }
+        if self.monitor.lock().must_answer_zincati() {
+            self.zincati.start();
+        }
         if self.target.is_none() {
             self.resume_without_target();
         }
         let has_answered = self.poll_source();
-        self.run_if_due();
+        if !self.is_held() {
+            self.run_if_due();
+        }
+        if has_answered {
+            let result = self.reboot_if_wanted();
+            self.reboot_warning.warn_or_clear(&result);
+        }
         self.monitor.lock().log_events();
         if has_answered {
             let result = self.report();
             self.report_warning.warn_or_clear(&result);
         }
+    }
+
+    /// Whether the server wants no update begun. One that is open is still brought to its end.
+    fn is_held(&mut self) -> bool {
+        let Some(reason) = self.source.directives().hold else {
+            self.hold_warning.clear();
+            return false;
+        };
+        self.hold_warning
+            .warn(format!("no update begins, since {reason}"));
+        let updater = self.monitor.lock();
+        let manual_reboot = updater.awaiting_manual_reboot(updater.state.policy.strategy);
+        updater.journal().is_none() || manual_reboot.is_some()
+    }
+
+    /// Makes a reboot that has been requested, or that an OS update needs. A config's update goes first.
+    fn reboot_if_wanted(&mut self) -> Result<()> {
+        let directives = self.source.directives();
+        let request = directives.reboot.as_deref();
+        self.monitor.lock().follow_reboot_request(request)?;
+        let may_begin = directives.hold.is_none() && self.waits_for == RequiredPermit::Nothing;
+        // A machine whose update is rebooting it must not be told so again.
+        let is_rebooting =
+            self.last_outcome.reboot.is_some() && self.monitor.lock().pending_reboot().is_some();
+        let Some(target) = self.target.as_ref().filter(|_| may_begin && !is_rebooting) else {
+            return Ok(());
+        };
+        let reboots = &mut self.reboots;
+        if reboots.make_if_wanted(&self.source, self.settings, &self.monitor, target)? {
+            self.schedule_run();
+        }
+        Ok(())
     }
 
     fn is_run_due(&self) -> bool {
@@ -195,7 +249,13 @@ impl<'a> Watcher<'a> {
         let Some(target) = &self.target else {
             return;
         };
-        match permit::request(&self.source, &self.monitor, target, self.waits_for) {
+        match permit::request(
+            &self.source,
+            &self.monitor,
+            target,
+            self.waits_for,
+            SlotUse::Other,
+        ) {
             Ok(permit) => {
                 self.permit_warning.clear();
                 self.run(permit);
@@ -253,9 +313,16 @@ impl<'a> Watcher<'a> {
     /// Tells the server how the machine stands, and releases its slot if the update is done.
     fn report(&mut self) -> Result<()> {
         let identity = LocalIdentity::new(&self.monitor.lock());
-        let has_failed = self.backoff.is_some() || self.monitor.lock().owed_changes().is_some();
-        let reported = self.source.report(&identity, has_failed);
-        if let Some(target) = &self.target {
+        let failure = self.backoff.as_ref().map(|backoff| backoff.reason.clone());
+        let reported = self.source.report(&identity, failure);
+        // The server must know of a failed OS update before the next machine can have the slot.
+        let must_report_first =
+            reported.is_err() && self.monitor.lock().failed_os_update().is_some();
+        let is_rebooting = self.reboots.is_under_way(&self.monitor.lock());
+        if let Some(target) = &self.target
+            && !is_rebooting
+            && !must_report_first
+        {
             permit::release_slot(&self.source, &self.monitor, target)?;
         }
         reported

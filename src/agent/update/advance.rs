@@ -88,6 +88,11 @@ impl Updater {
                 self.journal = Some(journal);
                 return self.advance(trigger);
             }
+            Ok(Verification::OsUpdateLost) => {
+                let message = format!("{} was lost before it booted", journal.subject());
+                self.push_event(EventKind::Info, message);
+                return self.close_journal();
+            }
             Ok(Verification::Failed(failure)) => failure,
             Err(error) => {
                 if !self.should_give_up(&mut journal) {
@@ -99,7 +104,7 @@ impl Updater {
             }
         };
         let reason = format!("after the reboot, {failure}");
-        let message = format!("{}: {reason}", journal.name());
+        let message = format!("{}: {reason}", journal.subject());
         self.push_event(EventKind::VerificationFailed, message);
         journal.stuck_since = None;
         self.roll_back(journal, &reason)

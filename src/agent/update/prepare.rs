@@ -190,6 +190,7 @@ pub(in crate::agent) fn prepare(
         stuck_since: None,
         trial: None,
         replaced: None,
+        os_update: None,
     };
     if let Some(open) = open {
         journal.undo_changes_from(open);

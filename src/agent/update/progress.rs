@@ -472,6 +472,7 @@ mod tests {
             jobs: Vec::new(),
             reverse_jobs: Vec::new(),
             reboot: None,
+            os_update: None,
             has_asked_for_reboot: false,
             has_restarted_boot: false,
             units: Default::default(),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::progress::UpdateState;
 use super::transaction::UndetectableReboot;
 use super::updater::Updater;
-use crate::agent::os::systemd;
+use crate::agent::os::{systemd, updaters};
 use crate::model::UpdatePolicy;
 use crate::plan::reboot::{RebootDecision, check_strategy};
 
@@ -24,6 +24,10 @@ pub(in crate::agent) enum Requester {
     },
     /// `converge`, for a reboot that its run has found to be needed.
     Converge(ConvergeRights),
+    /// Either driver, for a reboot that someone has requested. The driver waits for its turn.
+    Request,
+    /// Either driver, for an update that the OS's own updater has made ready.
+    OsUpdate,
     /// The monitor thread, which reboots only to finish the rollback of a failed trial, when
     /// nobody may be there to allow it.
     Monitor,
@@ -104,6 +108,11 @@ fn decide(situation: &Situation<'_>, requester: Requester, now: Timestamp) -> De
             was_held,
         } => check_cluster(situation, is_forced, was_held, now),
         Requester::Converge(rights) => check_converge(situation, rights, now),
+        Requester::Request | Requester::OsUpdate if !situation.can_detect_reboot => {
+            Err(Blocker::LiveSystem)
+        }
+        Requester::Request => Ok(()),
+        Requester::OsUpdate => check_policy(situation, false, now),
         Requester::Monitor => check_monitor(situation),
         Requester::Recovery => check_recovery(situation),
         Requester::EarlyBoot {
@@ -240,23 +249,28 @@ impl Updater {
         }
     }
 
-    /// Reboots for the open update. On an offline root the reboot is only recorded, and where it
-    /// could not be detected the update goes on without it.
+    /// Reboots, for the open update if there is one. On an offline root the reboot is only recorded,
+    /// and where it could not be detected the update goes on without it.
     pub fn reboot(&mut self, _approval: Approval) -> Result<()> {
-        let Some(mut journal) = self.journal.clone() else {
+        if let Some(mut journal) = self.journal.clone() {
+            journal.stop_trial_clock();
+            if !self.can_detect_reboot() {
+                self.journal = None;
+                self.waive_reboot(&mut journal);
+                return self.roll_back_on_error(journal, Self::finish);
+            }
+            journal.has_asked_for_reboot = true;
+            self.store.save_journal(&journal)?;
+            let is_os_update = journal.os_update.is_some() && journal.is_switched();
+            self.journal = Some(journal);
+            if is_os_update {
+                updaters::unlock_staged_deployment(&self.root)?;
+            }
+        } else if !self.can_detect_reboot() {
             return Ok(());
-        };
-        journal.stop_trial_clock();
-        if !self.can_detect_reboot() {
-            self.journal = None;
-            self.waive_reboot(&mut journal);
-            return self.roll_back_on_error(journal, Self::finish);
         }
-        journal.has_asked_for_reboot = true;
-        self.store.save_journal(&journal)?;
         self.state.edit().last_reboot = Some(Timestamp::now());
         self.save()?;
-        self.journal = Some(journal);
         if self.root.is_running() {
             systemd::reboot(&self.root)?;
         }

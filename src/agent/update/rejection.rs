@@ -79,6 +79,9 @@ impl Updater {
         reason: &str,
         has_rebooted: bool,
     ) {
+        if let Some(id) = &journal.os_update {
+            return self.reject_os_update(id, reason);
+        }
         let has_failed_trial = match &journal.trial {
             None => false,
             // The pool has no checks, so only running out of time fails the trial.
@@ -130,7 +133,7 @@ impl Updater {
     /// A deadline that starts now, if an outage may have failed the journal's trial.
     fn new_blame_deadline(&self, journal: &Journal) -> Option<BlameDeadline> {
         let trial = journal.trial.as_ref()?;
-        if !trial.may_be_outage {
+        if !trial.may_be_outage || journal.os_update.is_some() {
             return None;
         }
         let seconds = if trial.is_contact_only {

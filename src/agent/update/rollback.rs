@@ -73,7 +73,7 @@ impl Updater {
         self.run_reverse_jobs(journal);
         self.restart_blame_deadline(journal)?;
 
-        let name = journal.name().to_owned();
+        let name = journal.subject();
         let awaits_reboot = needs_reboot && reinstated.is_none() && self.can_detect_reboot();
         let message = if !leftovers.is_empty() {
             format!(
@@ -140,9 +140,15 @@ impl Updater {
         journal: &mut Journal,
         has_rebooted: bool,
     ) -> Result<SystemRollback> {
+        let is_os_update = journal.os_update.is_some();
+        if is_os_update && journal.system.is_none() {
+            let leftover = "this OS keeps no earlier version to go back to".to_owned();
+            return Ok(SystemRollback::Impossible(vec![leftover]));
+        }
         let error = match self.unstage_system(journal) {
             Ok(runs_another_system) => {
-                let needs_reboot = has_rebooted || runs_another_system;
+                // An OS update has written no file that the running services could have read.
+                let needs_reboot = runs_another_system || (has_rebooted && !is_os_update);
                 return Ok(SystemRollback::Done { needs_reboot });
             }
             Err(error) => error,
@@ -243,7 +249,7 @@ impl Updater {
             let leftovers = updater.leftovers_after_reboot(journal);
             updater.record_leftovers(journal, &leftovers);
             updater.restart_blame_deadline(journal)?;
-            let name = journal.name();
+            let name = journal.subject();
             if leftovers.is_empty() {
                 updater.push_event(EventKind::Info, format!("{name} was rolled back"));
             } else {

@@ -354,8 +354,12 @@ impl Updater {
         let mut state = State::clone(&self.state);
         state.serial = journal.serial;
         state.applied = journal.next.clone();
-        state.rejected = None;
-        state.failure_score = None;
+        if journal.os_update.is_some() {
+            state.failed_os_update = None;
+        } else {
+            state.rejected = None;
+            state.failure_score = None;
+        }
         // If only the last sync fails, the disk has the new state, and a rollback would
         // contradict it.
         if let Err(error) = self.store.save_state(&state)

@@ -15,6 +15,7 @@ use super::updater::{Updater, uptime};
 use crate::agent::os::{checks, recovery};
 use crate::agent::state::{CommitCondition, Journal, Phase, Trial};
 use crate::api::EventKind;
+use crate::model::RolloutGuards;
 
 /// The boots that a trial allows: the update's own, and two that may be chance.
 const MAX_BOOTS: u32 = 3;
@@ -44,12 +45,38 @@ impl Trial {
     }
 }
 
+/// Returns the trial that a pool gives an update, or None if it would test nothing.
+///
+/// `strongest` is the strongest condition that the caller can confirm. A pool that is not guarded
+/// asks only for contact.
+pub(super) fn new_trial(guards: &RolloutGuards, strongest: CommitCondition) -> Option<Trial> {
+    let is_contact_only = !guards.has_checks();
+    let condition = if !guards.requires_contact() {
+        CommitCondition::Checks
+    } else if is_contact_only && strongest == CommitCondition::Readiness {
+        CommitCondition::Contact
+    } else {
+        strongest
+    };
+    if is_contact_only && condition == CommitCondition::Checks {
+        return None;
+    }
+    let mut seconds = guards.trial_seconds();
+    if condition == CommitCondition::Readiness {
+        seconds = seconds.max(MIN_READINESS_SECONDS);
+    }
+    Some(Trial {
+        checks: guards.checks.clone(),
+        seconds,
+        condition,
+        is_contact_only,
+        ..Trial::default()
+    })
+}
+
 impl Updater {
     /// Returns the trial that an update gets. An update that changes nothing gets none, nor does
     /// one to the revision that a rollback would return to.
-    ///
-    /// `strongest` is the strongest condition that the caller can confirm. A pool that is not
-    /// guarded asks only for contact.
     pub fn plan_trial(
         &self,
         update: &Update,
@@ -57,43 +84,24 @@ impl Updater {
         strongest: CommitCondition,
         direction: Direction,
     ) -> Option<Trial> {
-        let guards = &target.policy.guards;
         let journal = &update.journal;
         let changes_nothing =
             journal.writes_nothing() && journal.jobs.is_empty() && journal.reboot.is_none();
         if changes_nothing || self.state.applied.name() == Some(target.name()) {
             return None;
         }
-        let is_contact_only = !guards.has_checks();
-        let condition = if !guards.requires_contact() {
-            CommitCondition::Checks
-        } else if is_contact_only && strongest == CommitCondition::Readiness {
-            CommitCondition::Contact
-        } else {
-            strongest
-        };
-        if is_contact_only && (condition == CommitCondition::Checks || !update.could_cut_off()) {
+        let mut trial = new_trial(&target.policy.guards, strongest)?;
+        if trial.is_contact_only && !update.could_cut_off() {
             return None;
         }
-        let mut seconds = guards.trial_seconds();
-        if condition == CommitCondition::Readiness {
-            seconds = seconds.max(MIN_READINESS_SECONDS);
-        }
-        let checks = match direction {
-            Direction::Forward => guards.checks.clone(),
+        if direction == Direction::Rollback {
+            trial.is_rollback = true;
             // The checks may be about the very thing that the rollback removes.
-            Direction::Rollback => Vec::new(),
-        };
-        Some(Trial {
-            checks,
-            seconds,
-            condition,
-            is_rollback: direction == Direction::Rollback,
-            is_contact_only,
-            is_in_effect: update.is_in_effect_before_reboot(),
-            boot: self.root.boot_id(),
-            ..Trial::default()
-        })
+            trial.checks.clear();
+        }
+        trial.is_in_effect = update.is_in_effect_before_reboot();
+        trial.boot = self.root.boot_id();
+        Some(trial)
     }
 
     /// Starts `pilotlight-recover.service`, which enforces the deadline if this process dies.
@@ -190,7 +198,7 @@ impl Updater {
 
     /// Rolls back an update whose deadline has passed.
     pub(super) fn expire_trial(&mut self, mut journal: Journal) -> Result<()> {
-        let name = journal.name().to_owned();
+        let name = journal.subject();
         let Some(trial) = &mut journal.trial else {
             bail!("the journal has no trial")
         };

@@ -15,6 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::describe::summarize;
 use super::drift_tracker::DriftTracker;
+use super::os_update::Lookup;
 use super::progress::{PendingCommit, UpdateState};
 use super::pull::Pull;
 use super::target::Target;
@@ -56,6 +57,7 @@ pub(in crate::agent) struct Updater {
     pub(super) unmet_condition: Option<&'static str>,
     /// The OS image that was last pulled for an update that has not begun.
     pub(super) last_pull: Option<Pull>,
+    pub(super) os_update_lookup: Option<Lookup>,
     /// The events that have not been logged or sent yet.
     events: Vec<(EventKind, String)>,
     cached_deployments: RefCell<Option<CachedDeployments>>,
@@ -129,6 +131,7 @@ impl Updater {
             journal,
             unmet_condition: None,
             last_pull: None,
+            os_update_lookup: None,
             events: Vec::new(),
             cached_deployments: RefCell::default(),
         };

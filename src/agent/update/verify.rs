@@ -18,6 +18,8 @@ pub(super) enum Verification {
     Passed,
     /// The staged deployment is gone, so the journal waits for its reboot again.
     DeploymentLost,
+    /// The deployment that the OS's own updater staged is gone. It will stage another.
+    OsUpdateLost,
     /// The update has to be rolled back, for this reason.
     Failed(String),
 }
@@ -37,8 +39,17 @@ impl Updater {
         {
             return match check_old_deployment(staging, deployments) {
                 Some(failure) => Ok(Verification::Failed(failure.to_owned())),
+                None if journal.os_update.is_some() => Ok(Verification::OsUpdateLost),
                 None => self.await_reboot_again(journal),
             };
+        }
+        if journal.os_update.is_some()
+            && let Some(staging) = &journal.system
+            && deployments.is_none()
+            && staging.from == system::command_line_hash(&self.root)
+        {
+            let failure = "the machine runs its old release, so the new one did not boot";
+            return Ok(Verification::Failed(failure.to_owned()));
         }
 
         let revision = journal.next.revision.as_ref();
@@ -59,7 +70,9 @@ impl Updater {
             return Ok(Verification::Failed(failure));
         }
 
+        // After an OS update, `follow_deployment` does this, and has the new /etc checked too.
         if let Some(Deployments { booted, all, .. }) = deployments
+            && journal.os_update.is_none()
             && journal.next.deployment.as_ref() != Some(&booted.id)
         {
             let previous_system = self.state.applied.managed.system.clone();

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use crate::api::{AgentState, Protocol, truncate};
 use crate::model::{revision_name, split_revision};
-use crate::rollout::{Agent, Desired, HostTarget, Node, OsUpdater, Phase, ScaleDownLock};
+use crate::rollout::{Agent, Desired, HostTarget, Node, OsUpdater, Outage, Phase, ScaleDownLock};
 
 /// The taint that steers new pods away from a node that has yet to update.
 const TAINT_KEY: &str = "UpdateInProgress";
@@ -44,6 +44,15 @@ pub(crate) const ON_TRIAL: &str = "pilotlight.dev/on-trial";
 pub(crate) const OWED_CHANGES: &str = "pilotlight.dev/owed-changes";
 /// The agent's word that the node was provisioned with `join`.
 pub(crate) const TAKES_BASE: &str = "pilotlight.dev/takes-base";
+/// The id of a reboot that someone requests. Any new value asks for one more.
+pub(crate) const REBOOT_REQUEST: &str = "pilotlight.dev/reboot-request";
+/// The id of the last such request that the agent has carried out.
+pub(crate) const REBOOTED_FOR: &str = "pilotlight.dev/rebooted-for";
+pub(crate) const WANTED_REBOOT: &str = "pilotlight.dev/wanted-reboot";
+pub(crate) const FAILED_OS_UPDATE: &str = "pilotlight.dev/failed-os-update";
+/// Why the controller has taken the node out of service, if not for its config.
+const OUTAGE: &str = "pilotlight.dev/outage";
+const OUTAGE_DRAINED: &str = "pilotlight.dev/outage-drained";
 const CANARY: &str = "pilotlight.dev/canary";
 const MACHINE_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 const MACHINE_NAME: &str = "cluster.x-k8s.io/machine";
@@ -54,6 +63,11 @@ const MAX_REASON_BYTES: usize = 500;
 /// Returns the key of the label that a Node gets when it joins the pool. A kubelet cannot set it.
 pub(crate) fn role_label(pool: &str) -> String {
     format!("node-role.kubernetes.io/{pool}")
+}
+
+/// Returns the merge patch that requests a reboot with this id, or with None cancels the request.
+pub(crate) fn reboot_request_patch(id: Option<&str>) -> Value {
+    json!({"metadata": {"annotations": {REBOOT_REQUEST: id}}})
 }
 
 /// The fields of a Node that pilotlight reads.
@@ -85,6 +99,7 @@ struct NodeStatus {
 #[serde(default, rename_all = "camelCase")]
 struct NodeInfo {
     os_image: String,
+    kubelet_version: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -221,7 +236,11 @@ impl Protocol {
             has_joined: annotations.0.contains_key(JOINED),
             takes_base: annotations.flag(TAKES_BASE) || annotations.0.contains_key(JOINED),
             os_updater: os_updater(&status.node_info.os_image),
+            os: status.node_info.os_image,
+            kubelet_version: status.node_info.kubelet_version,
+            reboot_request: annotations.text(REBOOT_REQUEST),
             host_target: HostTarget::default(),
+            host_outage: None,
             agent: self.read_agent(&annotations),
             desired: self.read_desired(&annotations),
         }
@@ -262,6 +281,9 @@ impl Protocol {
             owed: annotations.get(OWED_CHANGES).map(shorten),
             is_on_trial: annotations.flag(ON_TRIAL),
             is_rebooting,
+            wanted_reboot: annotations.parse(WANTED_REBOOT),
+            rebooted_for: annotations.text(REBOOTED_FOR),
+            failed_os_update: annotations.get(FAILED_OS_UPDATE).map(shorten),
         }
     }
 
@@ -284,6 +306,10 @@ impl Protocol {
             scale_down_lock: lock,
             ignored_revision: annotations.text(IGNORED_REVISION),
             is_canary: annotations.flag(CANARY),
+            outage: annotations.parse(OUTAGE).map(|cause| Outage {
+                cause,
+                is_drained: annotations.flag(OUTAGE_DRAINED),
+            }),
         }
     }
 
@@ -337,6 +363,8 @@ impl Protocol {
             .iter()
             .find(|(_, lock)| wanted.scale_down_lock == Some(*lock))
             .map(|(value, _)| (*value).to_owned());
+        let outage = wanted.outage.as_ref();
+        let is_drained = outage.is_some_and(|outage| outage.is_drained);
         let mut annotations = BTreeMap::from([
             (keys.desired_config, config.map(str::to_owned)),
             (DESIRED_OVERLAY, overlay.flatten().map(str::to_owned)),
@@ -347,6 +375,8 @@ impl Protocol {
             (SCALE_DOWN_LOCK, lock),
             (IGNORED_REVISION, wanted.ignored_revision.clone()),
             (CANARY, flag(wanted.is_canary)),
+            (OUTAGE, outage.map(|outage| outage.cause.to_string())),
+            (OUTAGE_DRAINED, flag(is_drained)),
             (SCALE_DOWN_DISABLED, flag(node.scale_down_disabled)),
         ]);
         if let Some(key) = keys.pool {

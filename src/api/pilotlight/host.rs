@@ -32,17 +32,39 @@ pub(crate) const HOST: Kind = Kind {
              hash of what it took from the Host.",
         ),
         Field::integer("version"),
-        Field::text("uid")
-            .about("The UID of the Host that `install`, `boot` and `running` refer to."),
+        Field::text("stage").about("How far the machine has come."),
+        Field::text("message").about("What the stage means, or what holds the machine up."),
+        Field::text("os"),
+        Field::text("kubelet"),
+        Field::text("drainedFor").about("The `since` of the outage that the node is drained for."),
+        Field::text("uid").about("The UID of the Host that the fields below refer to."),
         Field::new("install", Schema::Free)
             .about("The request from `pilotlight hosts install`, and its progress."),
         Field::new("boot", Schema::Free).about("The request from `pilotlight hosts boot`."),
         Field::new("running", Schema::Free)
             .about("The last report from `converge` on the machine."),
+        Field::new("outage", Schema::Free).about("The request to take the machine out of service."),
+        Field::new("parked", Schema::Free),
+        Field::text("retired"),
+        Field::new("power", Schema::Free).about("What the BMC said when it was last asked."),
+        Field::text("refusedLogin").about("Identifies credentials that the BMC has refused."),
+        Field::integer("starts"),
+        Field::new("hardware", Schema::Free).about("What the installer has found."),
+        Field::text("installedOn"),
+        Field::boolean("isDiskReleased"),
+        Field::list(
+            "timeline",
+            &Schema::Object(&[Field::text("at"), Field::text("text")]),
+        ),
     ],
     columns: &[
         ("Pool", "string", ".spec.pool"),
         ("Install", "string", ".status.install.stage"),
+        ("Stage", "string", ".status.stage"),
+        ("Power", "string", ".status.power.state"),
+        ("OS", "string", ".status.os"),
+        ("Kubelet", "string", ".status.kubelet"),
+        ("Message", "string", ".status.message"),
     ],
 };
 
@@ -66,7 +88,9 @@ const SPEC: &[Field] = &[
     Field::object(
         "bmc",
         &[
-            Field::text("address").required(),
+            Field::text("address")
+                .required()
+                .about("redfish://HOST, with the system's path if the BMC has several."),
             Field::text("credentialsName")
                 .about("The secret with its `username` and `password`. No config can refer to it."),
             Field::text("fingerprint").about("The hash of its certificate, as sha256-HEX."),
@@ -110,6 +134,11 @@ pub(crate) fn read_host(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<
     });
     check_match_has_values(node, &mut parser.report);
     vars::check(&mut parser.report, node, &mut spec.vars);
+    if let Some(bmc) = &mut spec.bmc
+        && let Some(name) = &mut bmc.credentials_name
+    {
+        *name = ignition::secret::for_host(name, Some(&parser.origin.name));
+    }
     let macs = spec.macs();
     let network = network::of_host(&mut parser.report, spec.network);
     let labels = std::mem::take(&mut parser.labels);
@@ -130,6 +159,22 @@ pub(crate) fn read_host(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<
         object,
         diagnostics,
         is_identified,
+    }
+}
+
+/// Warns of what would stop a power command. The machine gets its config all the same.
+fn check_bmc(report: &mut Report, bmc: &Bmc) {
+    let help = "correct it; until then, no power command can be sent";
+    match bmc.redfish_address() {
+        Err(message) => _ = report.warn("address", message, help),
+        Ok(address) if address.url.scheme() == "http" => {
+            let message = "the BMC's password is sent with no encryption";
+            report.warn("address", message, "remove `+http`, and give a fingerprint");
+        }
+        Ok(_) => {}
+    }
+    if let Err(message) = bmc.pinned_hash() {
+        report.warn("fingerprint", message, help);
     }
 }
 
@@ -158,6 +203,7 @@ impl HostSpec {
             provisioning::check_boot(report, boot)
         });
         provisioning::check_registration(report, &self.registration);
+        report.field("bmc", &self.bmc, |report, bmc| check_bmc(report, bmc));
     }
 
     /// Returns the valid MAC addresses in `match`, in their order and without repeats.

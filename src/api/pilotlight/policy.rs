@@ -56,6 +56,14 @@ const SPEC: &[Field] = &[
     ),
     Field::new("agent", Schema::Choice(&["None", "Converge", "Cluster"]))
         .about("The agent that a new machine gets, to keep it on its config. Default None."),
+    Field::new("osUpdates", Schema::ChoiceOrOff(&["Coordinated", "Off"])).about(
+        "With Coordinated, the OS's own updater downloads, and the agent reboots within the \
+         pool's limits. With Off, it does nothing. If unset, it is left as it is.",
+    ),
+    Field::new("stageTimeoutSeconds", Schema::Range(1, DAY)).about(
+        "How long each stage of an install may take before its Host shows as stuck. Writing \
+         the disk gets three times as long. Default 1200.",
+    ),
     Field::text("hostname").about(
         "The hostname template for machines that have no Host. `{pool}`, `{mac}`, `{uuid}` and \
          `{serial}` are filled in.",

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::lifecycle::progress::{BootStage, HostState, InstallStage, PendingRequest};
+use crate::lifecycle::progress::HostState;
 use crate::model::SecretMarks;
 
 /// The Secret with the CA that an installation's replicas share.
@@ -98,48 +98,23 @@ pub(crate) fn built_overlay(status: &Value) -> Option<BuiltOverlay> {
     BuiltOverlay::deserialize(status.get("part")?).ok()
 }
 
-/// Returns true if a Host's status holds a boot request, at any stage.
-pub(crate) fn has_boot_request(status: &Value) -> bool {
-    #[derive(Deserialize)]
-    struct Status {
-        boot: Option<IgnoredAny>,
-    }
-
-    Status::deserialize(status).is_ok_and(|status| status.boot.is_some())
+/// What the controller shows in a Host's status, for kubectl and for whoever waits for a drain.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ShownStatus {
+    pub stage: Option<String>,
+    pub message: Option<String>,
+    pub os: Option<String>,
+    pub kubelet: Option<String>,
+    pub drained_for: Option<Timestamp>,
 }
 
-/// Returns the install or boot request that is pending in the status of the Host with this UID.
-pub(crate) fn pending_request(
-    uid: Option<&str>,
-    status: &Value,
-    now: Timestamp,
-) -> Option<PendingRequest> {
-    // The controller asks about thousands of Hosts each second, and most were installed long ago.
-    // Their stages show that without decoding the whole state.
-    if status.is_null() || RequestStages::deserialize(status).is_ok_and(RequestStages::are_over) {
-        return None;
-    }
-    host_state(uid, status).ok()?.pending_request(now)
-}
-
-/// The stages of the requests in a Host's status.
-#[derive(Deserialize)]
-struct RequestStages {
-    install: Option<Request<InstallStage>>,
-    boot: Option<Request<BootStage>>,
-}
-
-#[derive(Deserialize)]
-struct Request<S> {
-    stage: S,
-}
-
-impl RequestStages {
-    fn are_over(self) -> bool {
-        let install = self.install.map(|request| request.stage);
-        let boot = self.boot.map(|request| request.stage);
-        matches!(install, None | Some(InstallStage::Booted)) && boot != Some(BootStage::Requested)
-    }
+/// Returns true if the status that the API server has stored lacks a field of the one that was sent.
+pub(crate) fn has_lost_fields(sent: &Value, stored: &Value) -> bool {
+    // An installation with the CRD of the first release still works until it needs a newer field.
+    let essential = ["boot", "outage", "parked", "retired", "refusedLogin"];
+    let is_lost = |key: &&str| !sent[key].is_null() && stored[key].is_null();
+    essential.iter().any(is_lost)
 }
 
 #[cfg(test)]
@@ -147,8 +122,6 @@ mod tests {
     use super::*;
 
     const UID: Option<&str> = Some("the-uid");
-    const BEFORE_EXPIRY: Timestamp = Timestamp::constant(1, 0);
-    const AFTER_EXPIRY: Timestamp = Timestamp::constant(100, 0);
 
     fn status_with_install(stage: &str) -> Value {
         json!({
@@ -181,27 +154,5 @@ mod tests {
     #[test]
     fn a_status_of_a_later_format_is_an_error() {
         assert!(host_state(UID, &json!({"version": 2, "uid": UID})).is_err());
-    }
-
-    #[test]
-    fn a_request_is_pending_until_it_expires_or_is_carried_out() {
-        let armed = status_with_install("armed");
-        let pending = pending_request(UID, &armed, BEFORE_EXPIRY);
-        assert_eq!(pending, Some(PendingRequest::Install));
-        assert_eq!(pending_request(UID, &armed, AFTER_EXPIRY), None);
-
-        let mut booted = status_with_install("booted");
-        assert_eq!(pending_request(UID, &booted, BEFORE_EXPIRY), None);
-        assert!(!has_boot_request(&booted));
-
-        booted["boot"] = json!({
-            "id": 1,
-            "stage": "requested",
-            "expires": "1970-01-01T00:01:00Z",
-            "machine": [],
-        });
-        let pending = pending_request(UID, &booted, BEFORE_EXPIRY);
-        assert_eq!(pending, Some(PendingRequest::Boot));
-        assert!(has_boot_request(&booted));
     }
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::cli::output::{self, Format};
 use crate::status::hosts::{HostRow, HostTable};
 
-const HEADINGS: [&str; 7] = [
+const HEADINGS: [&str; 9] = [
     "NAME",
     "POOL",
     "STAGE",
@@ -14,6 +14,8 @@ const HEADINGS: [&str; 7] = [
     "SEEN",
     "REVISION",
     "IDENTIFIERS",
+    "KUBELET",
+    "OS",
 ];
 
 pub(super) fn print(table: &HostTable, format: Format) -> Result<()> {
@@ -31,13 +33,13 @@ pub(super) fn print(table: &HostTable, format: Format) -> Result<()> {
     print_slots(table)?;
     for row in &rows {
         if let (Some(name), Some(detail)) = (&row.name, &row.detail) {
-            output::note(format_args!("{name}: {detail}"));
+            output::note(format_args!("{name}: {}", output::printable(detail)));
         }
     }
     Ok(())
 }
 
-fn cells(row: &HostRow) -> [String; 7] {
+fn cells(row: &HostRow) -> [String; 9] {
     let name = match (&row.name, &row.hostname) {
         (Some(name), _) => name.clone(),
         (None, Some(hostname)) => format!("(unknown: {hostname})"),
@@ -61,6 +63,8 @@ fn cells(row: &HostRow) -> [String; 7] {
             .unwrap_or_default(),
         row.revision.clone().unwrap_or_default(),
         identifiers.join(" "),
+        output::printable(row.versions.kubelet.as_deref().unwrap_or_default()),
+        output::printable(row.versions.os.as_deref().unwrap_or_default()),
     ];
     cells.map(|cell| {
         if cell.is_empty() {

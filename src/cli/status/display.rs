@@ -1,14 +1,14 @@
 //! Shows pools as text. With `--watch`, it redraws them on a terminal, and elsewhere prints a line
 //! for each change.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::cli::output::{self, age};
-use crate::rollout::view::{NodeView, State};
+use crate::cli::output::{self, age, printable};
+use crate::rollout::view::{NodeView, State, Versions};
 use crate::status::pools::PoolView;
 
 const HEADINGS: [&str; 10] = [
@@ -24,6 +24,7 @@ const HEADINGS: [&str; 10] = [
     "AGE",
 ];
 const BAR_WIDTH: usize = 30;
+const MAX_NAMED: usize = 3;
 
 pub(super) struct Display {
     redraws: bool,
@@ -88,7 +89,38 @@ fn overview(pools: &[PoolView], now: Timestamp) -> Vec<String> {
             lines.extend(pool_details(pool, now));
         }
     }
+    lines.extend(version_table(pools));
     lines
+}
+
+/// Returns a row for each OS and kubelet that machines run. A pool that is shown alone has all its
+/// machines named.
+fn version_table(pools: &[PoolView]) -> Vec<String> {
+    let mut groups: BTreeMap<[&str; 3], Vec<&str>> = BTreeMap::new();
+    for pool in pools {
+        for node in &pool.nodes {
+            let Versions { os, kubelet } = &node.versions;
+            if os.is_some() || kubelet.is_some() {
+                let [os, kubelet] = [os, kubelet].map(|text| text.as_deref().unwrap_or("-"));
+                let group = groups.entry([&pool.name, os, kubelet]).or_default();
+                group.push(&node.name);
+            }
+        }
+    }
+    if groups.is_empty() {
+        return Vec::new();
+    }
+    let rows = groups.into_iter().map(|([pool, os, kubelet], mut names)| {
+        names.sort_unstable();
+        let mut machines = names.join(", ");
+        if pools.len() > 1 && names.len() > MAX_NAMED {
+            let rest = names.len() - MAX_NAMED;
+            machines = format!("{}, and {rest} more", names[..MAX_NAMED].join(", "));
+        }
+        [pool.to_owned(), printable(os), printable(kubelet), machines]
+    });
+    let table = output::table_lines(["POOL", "OS", "KUBELET", "MACHINES"], rows);
+    [vec![String::new()], table].concat()
 }
 
 fn pool_row(pool: &PoolView, now: Timestamp) -> [String; 10] {
@@ -217,9 +249,4 @@ fn progress(pool: &PoolView) -> String {
         "{} of {} nodes are done",
         pool.updated_machine_count, pool.machine_count
     )
-}
-
-/// Removes control characters. A node's reason may be the output of any program on that node.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

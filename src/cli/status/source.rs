@@ -100,6 +100,14 @@ impl<'a> PoolSource<'a> {
 
     /// Returns true if every node runs what the configs say. Fails if that will not happen by itself.
     pub async fn has_finished(&mut self, pools: &[PoolView]) -> Result<bool> {
+        for pool in pools {
+            let mut nodes = pool.nodes.iter();
+            let stopped = nodes.find(|node| pool.hosts_needing_attention.contains(&node.name));
+            if let Some(node) = stopped {
+                let reason = node.blocked_by.as_deref().unwrap_or_default();
+                bail!("pool {}: the Host {}: {reason}", pool.name, node.name);
+            }
+        }
         match self {
             Self::Cluster(_) if pools.is_empty() => Ok(false),
             Self::Cluster(cluster) => cluster.has_finished(pools).await,

@@ -5,28 +5,31 @@
 //! config, wait for the edits to stop, and store the overlay as a HostPart, which the node's agent reads.
 
 mod builders;
+mod shown;
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::json;
 
 use self::builders::Builders;
+use self::status::StatusWrites;
 use super::objects::{Body, Objects};
 use super::pools::{Targets, seconds};
 use super::writes::{Write, dynamic};
 use crate::api::pilotlight::host_part;
-use crate::api::pilotlight::stored::{BuiltOverlay, pending_request};
+use crate::api::pilotlight::stored::BuiltOverlay;
 use crate::api::{HOST, HOST_PART};
 use crate::manifests::hosts::Hosts;
 use crate::model::{Diagnostics, Host, HostOverlay, Rendered, SecretMarks, split_revision};
 use crate::plan::ImmutableSettings;
+use crate::plan::kubelet::KubernetesVersion;
 use crate::render::host::PathIndex;
 use crate::render::overlay::{OverlayBuilder, hash_of_inputs};
 use crate::render::secrets::mark_overlay;
 use crate::rollout::debounce::Debounce;
-use crate::rollout::{Fleet, HostTarget, Membership, PoolTarget};
+use crate::rollout::{Fleet, HostOutage, HostTarget, Membership, PoolTarget};
 
 /// The most creations, deletions and status updates in one pass, each. The limit keeps a thousand
 /// new Hosts from crowding out a rollout's requests.
@@ -70,6 +73,19 @@ struct TrackedHost {
     debounce: Option<Debounce>,
     /// The name of the last overlay whose edits had stopped.
     settled_overlay: Option<String>,
+    /// The kubelet that the overlay downloads.
+    kubelet: Option<KubernetesVersion>,
+    status_writes: StatusWrites,
+}
+
+/// Returns the outage that each Host's state asks for, by the Host's name.
+pub(super) fn outages(objects: &Objects) -> HashMap<String, HostOutage> {
+    let hosts = objects.list(&HOST);
+    let outages = hosts.filter_map(|host| {
+        let cause = host.status.host.as_ref()?.state.outage_cause()?;
+        Some((host.name().to_owned(), cause))
+    });
+    outages.collect()
 }
 
 impl HostReconciler {
@@ -214,7 +230,7 @@ impl HostReconciler {
         None
     }
 
-    /// Returns the writes to HostParts and to the status of Hosts.
+    /// Returns the writes to HostParts.
     ///
     /// A HostPart is stored only for a Host that has a Node. It is kept while that node runs it or
     /// is updating to it.
@@ -235,15 +251,9 @@ impl HostReconciler {
             .filter(|stored| !stored.is_being_deleted())
             .map(Write::delete);
 
-        let statuses = self
-            .hosts
-            .iter()
-            .filter_map(|(name, tracked)| tracked.status_write(name, objects, fleet));
-
         let mut writes = Vec::new();
         writes.extend(creations.take(MAX_WRITES_PER_PASS));
         writes.extend(deletions.take(MAX_WRITES_PER_PASS));
-        writes.extend(statuses.take(MAX_WRITES_PER_PASS));
         writes
     }
 
@@ -279,6 +289,8 @@ impl TrackedHost {
             checked_against: None,
             debounce,
             settled_overlay,
+            kubelet: None,
+            status_writes: StatusWrites::default(),
         }
     }
 
@@ -300,6 +312,7 @@ impl TrackedHost {
             (None, None) => return Ok(()),
         };
         self.overlay = mark_overlay(overlay, marks);
+        self.kubelet = KubernetesVersion::of_kubelet(&self.overlay.config.content);
         if was_settled {
             self.settled_overlay = Some(self.overlay.name.clone());
         }
@@ -350,8 +363,8 @@ impl TrackedHost {
         now: Timestamp,
     ) -> HostTarget {
         if let Some(stored) = objects.get(&HOST, name)
-            && let Some(request) =
-                pending_request(stored.metadata.uid.as_deref(), &stored.json["status"], now)
+            && let Some(status) = &stored.status.host
+            && let Some(request) = status.state.pending_request(now)
         {
             return HostTarget::MustNotReboot(request.reason());
         }
@@ -360,6 +373,9 @@ impl TrackedHost {
         }
         if self.error.is_some() && !self.is_deleted {
             return HostTarget::Blocked("its Host is broken");
+        }
+        if self.skew_error(objects).is_some() && !self.is_deleted {
+            return HostTarget::Blocked("the version skew policy forbids its Host's kubelet");
         }
         if !self.is_settled() {
             return HostTarget::Blocked("its Host has just changed");
@@ -388,23 +404,8 @@ impl TrackedHost {
         }
     }
 
-    /// Returns the write that puts the Host's error and its node's overlay into its status, if the
-    /// status differs.
-    fn status_write(&self, name: &str, objects: &Objects, fleet: &Fleet) -> Option<Write> {
-        if self.is_deleted {
-            return None;
-        }
-        let stored = objects.get(&HOST, name)?;
-        let overlay = fleet.node(name).and(self.status.as_ref());
-        let mut error = self.error.as_ref();
-        if fleet.node(name).is_none() {
-            error = error.or(self.missing_disk_key.as_ref());
-        }
-        if stored.status.error.as_ref() == error && stored.status.overlay.as_ref() == overlay {
-            return None;
-        }
-        let status = json!({"fault": error, "part": overlay});
-        Some(Write::patch_status(stored, status))
+    fn skew_error(&self, objects: &Objects) -> Option<String> {
+        self.kubelet?.skew_error(objects.api_server_version)
     }
 }
 

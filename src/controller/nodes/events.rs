@@ -56,7 +56,10 @@ pub(super) fn report_change(
     let before = &change.before;
     let node = &change.after;
     let pool = find_pool(node, fleet, objects);
-    let target = node.target_revision().unwrap_or_default();
+    let target = match &node.desired.outage {
+        Some(outage) if !matches!(change.step, Step::SetDesired) => outage.cause.noun(),
+        _ => node.target_revision().unwrap_or_default(),
+    };
     tracing::debug!("node {}: {:?}", node.name, change.step);
 
     if node.is_cordoned && !before.is_cordoned {
@@ -74,13 +77,13 @@ pub(super) fn report_change(
                 report_on_pool(pool, EventKind::DesiredConfigSet, &message, events);
             }
         }
-        Step::Cordon => {
+        Step::Cordon | Step::BeginOutage => {
             let message = format!("evicting its pods for {target}");
             events
                 .queue
                 .about_node(node, EventKind::DrainBegan, &message);
         }
-        Step::ConfirmDrain => {
+        Step::ConfirmDrain | Step::ConfirmOutage => {
             if let Some(pool) = pool
                 && let Some(since) = before.desired.drain_since
             {

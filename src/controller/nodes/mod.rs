@@ -36,7 +36,8 @@ use crate::k8s::{ApiError, patch_params, send};
 use crate::model::Timings;
 use crate::rollout::drain::DrainProgress;
 use crate::rollout::{
-    self, Change, Fleet, HostTarget, Membership, Node, PoolTarget, Summary, WriteOutcome,
+    self, Change, Fleet, HostOutage, HostTarget, Membership, Node, PoolTarget, Summary,
+    WriteOutcome,
 };
 use crate::sys::warn_once::WarnOnce;
 
@@ -145,6 +146,10 @@ impl NodeReconciler {
 
     pub fn set_host_targets(&mut self, targets: HashMap<String, HostTarget>) {
         self.fleet.set_host_targets(targets);
+    }
+
+    pub fn set_host_outages(&mut self, outages: HashMap<String, HostOutage>) {
+        self.fleet.set_host_outages(outages);
     }
 
     /// Applies an event from the watch of Nodes. Returns true if anything that matters has changed.

@@ -12,6 +12,7 @@ use crate::controller::objects::{Body, Object, Objects};
 use crate::controller::writes::{Write, dynamic};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Config, Pool, Rendered};
+use crate::plan::kubelet::KubernetesVersion;
 use crate::render;
 
 /// How many numbered suffixes are tried when a different config has the name. The ten hex digits
@@ -21,6 +22,7 @@ const SUFFIXES: usize = 10;
 /// A rendered config that may become a pool's target.
 pub(super) struct Candidate {
     pub rendered: Rendered,
+    pub kubelet: Option<KubernetesVersion>,
     hash: String,
     unhashed: UnhashedFields,
 }
@@ -79,6 +81,7 @@ impl Candidate {
         }
         Ok(Self {
             hash: render::rendered_hash(&rendered, rules.hash),
+            kubelet: KubernetesVersion::of_kubelet(&rendered.content),
             unhashed: UnhashedFields::read(&object),
             rendered,
         })

@@ -63,6 +63,20 @@ pub(in crate::controller) fn seconds(seconds: Option<u32>) -> SignedDuration {
     SignedDuration::from_secs(seconds.unwrap_or_default().into())
 }
 
+/// Says why the candidate's kubelet must not be rolled out. The kubelet that the pool has already
+/// passes, so that an upgrade of the API server never blocks the pool's other changes.
+fn skew_error(candidate: &Candidate, target: Option<&str>, objects: &Objects) -> Option<String> {
+    let kubelet = candidate.kubelet?;
+    let target = target.and_then(|target| objects.rendered(target));
+    if let Some(target) = target
+        && let Body::Rendered(Some(content)) = &target.body
+        && content.kubelet == Some(kubelet)
+    {
+        return None;
+    }
+    kubelet.skew_error(objects.api_server_version)
+}
+
 impl Target {
     /// Renders a pool, or reuses the result in `previous` if the pool's configs have not changed.
     pub fn render(
@@ -250,6 +264,9 @@ impl Target {
             && fleet.has_members(self.pool.name())
             && let Some(error) = self.immutable_settings_error(&candidate, target, objects)
         {
+            return Err(error);
+        }
+        if let Some(error) = skew_error(&candidate, stored_target, objects) {
             return Err(error);
         }
         Ok(Accepted { candidate, name })

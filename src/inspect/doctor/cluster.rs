@@ -15,16 +15,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use super::{Finding, check_pending_requests, check_pointer, check_updater, nodes};
+use super::{Finding, check_host, check_pending_requests, check_pointer, check_updater, nodes};
 use crate::api::core::user_data;
-use crate::api::{Dialect, OWN_KINDS, POLICY, StoredStatus};
+use crate::api::{Dialect, HOST, OWN_KINDS, POLICY, StoredStatus};
 use crate::inspect::pool_revisions;
 use crate::k8s;
 use crate::k8s::reader::ClusterReader;
+use crate::lifecycle::stage::HostFacts;
 use crate::manifests::loaded::LoadedManifests;
 use crate::plan::Machines;
 use crate::render;
 use crate::rollout::{Fleet, HostTarget, OsUpdater};
+use crate::status::hosts::HostObject;
 use crate::status::pools::build_fleet;
 
 const APPLY_CRDS: &str =
@@ -202,10 +204,13 @@ async fn check_pools(reader: &ClusterReader, loaded: &LoadedManifests) -> Result
     let pending = fleet
         .nodes()
         .filter_map(|(node, _)| match node.host_target {
-            HostTarget::MustNotReboot(reason) => Some((node.name.as_str(), reason)),
+            HostTarget::MustNotReboot(reason) if node.host_outage.is_none() => {
+                Some((node.name.as_str(), reason))
+            }
             _ => None,
         });
     findings.extend(check_pending_requests(pending));
+    findings.extend(check_hosts(reader, loaded, &fleet).await?);
     findings.extend(check_references(loaded));
     for pool in &pools {
         let name = &pool.name_any();
@@ -222,8 +227,27 @@ async fn check_pools(reader: &ClusterReader, loaded: &LoadedManifests) -> Result
             ));
         }
         if let Some(target) = revisions.get(name).and_then(|pool| pool.target.as_ref()) {
-            findings.extend(check_updaters(reader, &fleet, name, target).await?);
+            findings.extend(check_updaters(reader, loaded, &fleet, name, target).await?);
         }
+    }
+    Ok(findings)
+}
+
+async fn check_hosts(
+    reader: &ClusterReader,
+    loaded: &LoadedManifests,
+    fleet: &Fleet,
+) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for object in reader.objects(&HOST).await? {
+        let name = object.name_any();
+        let Some(host) = loaded.hosts.all.get(&name) else {
+            continue;
+        };
+        let state = HostObject::new(object).state;
+        let facts = HostFacts::in_cluster(host, &loaded.manifests, &state, fleet.node(&name));
+        let report = facts.stage(Timestamp::now());
+        findings.extend(check_host(&name, report.stage, report.detail.as_deref()));
     }
     Ok(findings)
 }
@@ -248,6 +272,7 @@ fn check_references(loaded: &LoadedManifests) -> Vec<Finding> {
 /// Checks each OS updater that a node of the pool has, against the config that such nodes apply.
 async fn check_updaters(
     reader: &ClusterReader,
+    loaded: &LoadedManifests,
     fleet: &Fleet,
     pool: &str,
     target: &str,
@@ -267,7 +292,7 @@ async fn check_updaters(
         if machines.has_others {
             render::remove_join_config(&mut rendered);
         }
-        findings.push(check_updater(updater, &rendered));
+        findings.push(check_updater(updater, &rendered, loaded));
     }
     Ok(findings)
 }

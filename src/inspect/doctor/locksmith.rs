@@ -28,7 +28,8 @@ pub(super) fn check(rendered: &Rendered) -> Finding {
          outside the pool's budget"
     );
     let remedy = format!(
-        "give the pool the unit {UNIT} with `mask: true`, or `REBOOT_STRATEGY=off` in {UPDATE_CONFIG}"
+        "set `osUpdates: Coordinated` or `Off` in the pool's PoolPolicy, or give the pool the unit \
+         {UNIT} with `mask: true`"
     );
     Finding::warning("locksmithd", message, remedy)
 }

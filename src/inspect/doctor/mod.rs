@@ -12,6 +12,7 @@ use serde::Serialize;
 pub(crate) use self::cluster::check_cluster;
 pub(crate) use self::pointer::check_pointer;
 use super::check::render_all;
+use crate::lifecycle::stage::HostStage;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, Rendered};
 use crate::rollout::OsUpdater;
@@ -83,14 +84,21 @@ pub(crate) fn check_manifests(loaded: &LoadedManifests) -> Vec<Finding> {
     }
     for rendered in pools.values() {
         if let Some(updater) = installed_updater(loaded, rendered.pool()) {
-            findings.push(check_updater(updater, rendered));
+            findings.push(check_updater(updater, rendered, loaded));
         }
     }
     findings
 }
 
 /// Checks whether an OS's own updater would reboot the machines that apply this config.
-fn check_updater(updater: OsUpdater, rendered: &Rendered) -> Finding {
+fn check_updater(updater: OsUpdater, rendered: &Rendered, loaded: &LoadedManifests) -> Finding {
+    let pool = rendered.pool();
+    if let Some(setting) = loaded.manifests.update_policy(pool).os_updates {
+        return Finding::ok(
+            "os-updates",
+            format!("`osUpdates` is {setting:?} in pool {pool}"),
+        );
+    }
     match updater {
         OsUpdater::Zincati => zincati::check(rendered),
         OsUpdater::Locksmith => locksmith::check(rendered),
@@ -125,4 +133,14 @@ pub(crate) fn check_pending_requests<'a>(
         findings.push(Finding::warning("installs", message, remedy));
     }
     findings
+}
+
+/// Reports a Host that goes no further until someone has looked at it.
+pub(crate) fn check_host(name: &str, stage: HostStage, detail: Option<&str>) -> Option<Finding> {
+    if !stage.needs_attention() {
+        return None;
+    }
+    let message = format!("{name} is {stage}: {}", detail.unwrap_or_default());
+    let remedy = format!("see `pilotlight hosts describe {name}`");
+    Some(Finding::error("hosts", message, remedy))
 }

@@ -25,8 +25,8 @@ pub(super) fn check(rendered: &Rendered) -> Finding {
         "Zincati reboots the Fedora CoreOS machines of pool {pool} at any time, outside the \
          pool's budget"
     );
-    let remedy = "give the pool a file in /etc/zincati/config.d that has `enabled = false` under \
-                  `[updates]`, or the strategy `fleet_lock`";
+    let remedy = "set `osUpdates: Coordinated` or `Off` in the pool's PoolPolicy, or give Zincati the \
+                  strategy `fleet_lock`";
     Finding::warning("zincati", message, remedy)
 }
 

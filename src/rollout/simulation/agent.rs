@@ -8,7 +8,7 @@ use crate::rollout::{Node, Phase};
 impl World {
     /// Takes one step of the agent's side of the protocol.
     pub(super) fn run_agent(&mut self, mut node: Node) {
-        if self.without_agent.contains(&node.name) {
+        if self.without_agent.contains(&node.name) || self.run_outage(node.clone()) {
             return;
         }
         let Some(revision) = node.target_revision().map(str::to_owned) else {

@@ -1,6 +1,8 @@
 //! The random events of a simulation: who acts next, and what administrators and outages do.
 
-use super::{POOLS, Response, WatchEvent, World, expected_pool, is_in_update};
+use super::{
+    POOLS, Response, WatchEvent, World, expected_pool, is_held_by_controller, is_in_update,
+};
 use crate::model::Budget;
 use crate::rollout::tests::at;
 use crate::rollout::{Phase, PoolTarget, WriteOutcome};
@@ -9,6 +11,8 @@ impl World {
     pub(super) fn random_step(&mut self) {
         if self.random_below(24) == 0 {
             self.disturb();
+        } else if self.has_outages && self.random_below(24) == 0 {
+            self.request_outage();
         } else {
             self.run_random_actor();
         }
@@ -51,7 +55,9 @@ impl World {
         let pool = POOLS[self.random_below(3)];
         let mut node = self.random_node();
         let version = self.version;
-        let is_idle = !is_in_update(&node) && node.agent.phase != Phase::Working;
+        let is_idle = !is_in_update(&node)
+            && !is_held_by_controller(&node)
+            && node.agent.phase != Phase::Working;
         // The cases from 9 on can move slots between pools, or shrink a budget.
         let cases = if self.has_fixed_budgets { 9 } else { 15 };
         match self.random_below(cases) {
@@ -59,7 +65,7 @@ impl World {
             3 => self.target_mut(pool).target = Some(format!("{pool}-bad")),
             4 => self.target_mut(pool).is_paused ^= true,
             5 => self.restart_controller(),
-            6 => node.is_ready = !node.is_ready,
+            6 => node.is_ready = !node.is_ready && !self.machines.is_down(&node.name),
             7 if !node.is_cordoned && is_idle => {
                 node.is_cordoned = self.cordoned_by_others.insert(node.name.clone());
             }
@@ -93,6 +99,7 @@ impl World {
     /// Undoes all that could keep a pool from converging.
     pub(super) fn end_disturbances(&mut self) {
         self.cordoned_by_others.clear();
+        self.end_maintenance();
         for mut node in self.nodes.clone().into_values() {
             node.is_ready = true;
             node.is_paused = false;

@@ -7,12 +7,16 @@
 mod agent;
 mod canary;
 mod disturbances;
+mod outages;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use self::outages::{Machines, is_drained_for_maintenance};
 use super::drain::DrainProgress;
 use super::tests::{at, node, pool_target};
-use super::{Agent, Change, Fleet, Node, Phase, PoolTarget, Settings, Step, WriteOutcome};
+use super::{
+    Agent, Change, Fleet, HostOutage, Node, Phase, PoolTarget, Settings, Step, WriteOutcome,
+};
 use crate::model::Budget;
 
 const SEEDS: u64 = 3000;
@@ -27,6 +31,7 @@ const BUDGETS: [Budget; 4] = [
 enum WatchEvent {
     Changed(Box<Node>),
     Deleted(String),
+    HostOutages(HashMap<String, HostOutage>),
 }
 
 /// A write that the controller has sent, and that the API server has not applied yet.
@@ -53,6 +58,10 @@ struct World {
     targets: BTreeMap<String, PoolTarget>,
     without_agent: BTreeSet<String>,
     cordoned_by_others: BTreeSet<String>,
+    machines: Machines,
+    /// The nodes that were serving until the controller cordoned them, and that it has neither given
+    /// back nor drained for maintenance.
+    taken_out: BTreeSet<String>,
     /// The events that the controller has yet to see.
     watch: VecDeque<WatchEvent>,
     writes: Vec<Write>,
@@ -60,6 +69,8 @@ struct World {
     fleet: Fleet,
     /// No disturbance in this run moves slots between pools, or shrinks a budget.
     has_fixed_budgets: bool,
+    /// This run has outages too. A node that comes back from one is updated without a new slot.
+    has_outages: bool,
     slots_given: usize,
 }
 
@@ -145,7 +156,19 @@ fn expected_pool(node: &Node) -> Option<&'static str> {
 }
 
 fn is_in_update(node: &Node) -> bool {
-    node.has_pending_update() || node.desired.cordoned_by_us
+    let is_updating = node.has_pending_update() || node.desired.cordoned_by_us;
+    is_updating && node.desired.outage.is_none()
+}
+
+fn is_held_by_controller(node: &Node) -> bool {
+    node.desired.cordoned_by_us || node.desired.outage.is_some()
+}
+
+/// Whether the change cordons a node that serves, other than again after someone's uncordon.
+fn takes_out_of_service(change: &Change) -> bool {
+    let before = &change.before;
+    let is_serving = before.is_ready && !before.is_cordoned && !is_held_by_controller(before);
+    is_serving && change.after.is_cordoned
 }
 
 // The controller.
@@ -160,6 +183,8 @@ impl World {
             counts_drain_retries: true,
         });
         self.fleet.set_pool_targets(self.targets.clone());
+        self.fleet
+            .set_host_outages(self.machines.host_outages.clone());
         for node in self.nodes.values() {
             self.fleet.observe(node.clone());
         }
@@ -171,6 +196,7 @@ impl World {
                 self.fleet.observe(*node);
             }
             Some(WatchEvent::Deleted(name)) => self.fleet.remove_node(&name),
+            Some(WatchEvent::HostOutages(outages)) => self.fleet.set_host_outages(outages),
             None => {}
         }
     }
@@ -211,13 +237,24 @@ impl World {
         if current.is_some_and(|node| node.version == change.before.version) {
             self.assert_write_is_safe(&change);
             self.slots_given += usize::from(change.takes_slot_of.is_some());
+            self.track_service(&change);
             stored = Some(self.store(change.after.clone()));
         }
         if is_awaited {
             self.respond(&change, stored, response);
         }
         if self.has_fixed_budgets {
-            self.assert_updates_fit_budgets();
+            self.assert_history_fits_budgets();
+        }
+    }
+
+    fn track_service(&mut self, change: &Change) {
+        let node = &change.after;
+        if takes_out_of_service(change) {
+            self.taken_out.insert(node.name.clone());
+        }
+        if !is_held_by_controller(node) || is_drained_for_maintenance(node) {
+            self.taken_out.remove(&node.name);
         }
     }
 
@@ -281,20 +318,23 @@ impl World {
 // The invariants.
 impl World {
     fn assert_changes_fit_budgets(&self, changes: &[Change]) {
-        let is_unavailable =
-            |node: &Node| !node.is_ready || node.is_cordoned || node.has_pending_update();
+        let is_unavailable = |node: &Node| {
+            let is_in_maintenance = is_drained_for_maintenance(node)
+                && self.machines.host_outages.get(&node.name) == Some(&HostOutage::Maintenance);
+            (!node.is_ready || node.is_cordoned) && !is_in_maintenance
+        };
         for pool in POOLS {
             let added = changes
                 .iter()
-                .filter(|change| !is_unavailable(&change.before) && !change.before.holds_slot())
-                .filter(|change| is_unavailable(&change.after))
+                .filter(|change| takes_out_of_service(change))
                 .filter(|change| expected_pool(&change.before) == Some(pool))
                 .count();
             let unavailable = self.count(pool, is_unavailable);
             let budget = self.budget(pool);
             assert!(
                 added == 0 || unavailable + added <= budget,
-                "{pool}: {unavailable} unavailable, and {added} more, with a budget of {budget}"
+                "{pool}: {unavailable} unavailable, and {added} more, with a budget of {budget}: {changes:?}\n{}",
+                self.describe_nodes()
             );
         }
     }
@@ -305,20 +345,31 @@ impl World {
             assert!(node.is_cordoned, "someone else's cordon was lifted");
         }
         let is_only_node = self.fleet.nodes().count() == 1;
-        if change.step == Step::ConfirmDrain && self.has_fixed_budgets && !is_only_node {
+        if change.step.confirms() && self.has_fixed_budgets && !is_only_node {
             assert!(node.is_cordoned, "a drain was confirmed with no cordon");
         }
     }
 
-    fn assert_updates_fit_budgets(&self) {
+    fn assert_history_fits_budgets(&self) {
         for pool in POOLS {
-            let updating = self.count(pool, is_in_update);
             let budget = self.budget(pool);
+            let taken_out = self.count(pool, |node| self.taken_out.contains(&node.name));
             assert!(
-                updating <= budget,
+                taken_out <= budget,
+                "{pool} has {taken_out} nodes taken out of service, with a budget of {budget}"
+            );
+            let updating = self.count(pool, is_in_update);
+            assert!(
+                self.has_outages || updating <= budget,
                 "{pool} has {updating} nodes in an update, with a budget of {budget}"
             );
         }
+    }
+
+    /// Describes every node in one line, for the message of a failure.
+    fn describe_nodes(&self) -> String {
+        let lines = self.nodes.values().map(|node| format!("{node:?}\n"));
+        lines.collect()
     }
 
     fn assert_converged(&self) {
@@ -327,12 +378,13 @@ impl World {
                 continue;
             }
             let target = &self.targets[expected_pool(node).unwrap()].target;
-            assert_eq!(node.agent.current, *target, "{node:#?}");
+            assert_eq!(node.agent.current, *target, "{}", self.describe_nodes());
             assert_eq!(node.agent.phase, Phase::Done, "{node:#?}");
-            assert!(!node.is_cordoned, "{node:#?}");
+            assert!(!node.is_cordoned, "{}", self.describe_nodes());
             assert!(!node.is_tainted, "{node:#?}");
             assert!(!node.scale_down_disabled, "{node:#?}");
             assert_eq!(node.desired.scale_down_lock, None, "{node:#?}");
+            self.assert_no_outage_is_left(node);
         }
         for pool in POOLS {
             let summary = self.fleet.summary(pool, at(self.now)).unwrap();
@@ -348,23 +400,42 @@ impl World {
     }
 }
 
+/// Runs one history to its end. Returns how many slots it gave out while it was disturbed, and its machines.
+fn run_history(seed: u64, has_outages: bool) -> (usize, Machines) {
+    let outcome = std::panic::catch_unwind(|| {
+        let mut world = World::new(seed);
+        world.has_outages = has_outages;
+        for _ in 0..400 {
+            world.random_step();
+        }
+        let given_while_disturbed = world.slots_given;
+        world.end_disturbances();
+        world.run_until_quiet();
+        world.assert_converged();
+        (given_while_disturbed, world.machines)
+    });
+    outcome.unwrap_or_else(|_| panic!("with seed {seed}"))
+}
+
+#[test]
+fn reboots_os_updates_maintenance_and_reinstalls_share_the_budget_with_updates() {
+    let mut tally: BTreeMap<&str, usize> = BTreeMap::new();
+    for seed in 0..SEEDS {
+        let (_, machines) = run_history(seed, true);
+        for (kind, count) in machines.tally {
+            *tally.entry(kind).or_default() += count;
+        }
+    }
+    let is_tested = |count: &usize| *count > SEEDS as usize / 10;
+    assert!(
+        tally.len() == 4 && tally.values().all(is_tested),
+        "{tally:?}"
+    );
+}
+
 #[test]
 fn the_budget_holds_through_random_events_and_every_pool_converges_afterwards() {
-    let mut slots_given = 0;
-    for seed in 0..SEEDS {
-        let outcome = std::panic::catch_unwind(|| {
-            let mut world = World::new(seed);
-            for _ in 0..400 {
-                world.random_step();
-            }
-            let given_while_disturbed = world.slots_given;
-            world.end_disturbances();
-            world.run_until_quiet();
-            world.assert_converged();
-            given_while_disturbed
-        });
-        slots_given += outcome.unwrap_or_else(|_| panic!("with seed {seed}"));
-    }
+    let slots_given: usize = (0..SEEDS).map(|seed| run_history(seed, false).0).sum();
     assert!(
         slots_given > 2 * SEEDS as usize,
         "the runs gave out too few slots to test anything: {slots_given}"

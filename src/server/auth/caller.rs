@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use jiff::Timestamp;
 
 use super::{Purpose, VerifiedToken};
+use crate::boot::directives::Directives;
 use crate::boot::ipxe;
 use crate::boot::token::TokenError;
 use crate::lifecycle::last_seen::{LastSeen, Step};
@@ -251,6 +252,23 @@ impl Caller {
             stored.map_err(storage_error)?;
         }
         Ok(())
+    }
+
+    /// Returns what `converge --watch` on this machine is to do besides following its config.
+    pub async fn directives(&self) -> Result<Directives, HttpError> {
+        let mut directives = Directives::default();
+        let slots = self.state.settings.host_store.slots();
+        if slots.map_err(storage_error)?.paused.contains(&self.pool) {
+            directives.hold = Some("the pool is paused".to_owned());
+        }
+        if let Some(host) = self.host_name() {
+            let state = self.state.cached_host_state(&self.cache, host).await?;
+            if let Some(cause) = state.outage_cause() {
+                directives.hold = Some(cause.describe().to_owned());
+            }
+            directives.reboot = state.reboot;
+        }
+        Ok(directives)
     }
 
     /// Records that the machine was seen, if it has said who it is. Does not wait for the write.

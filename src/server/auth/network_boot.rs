@@ -10,6 +10,7 @@ use super::caller::{Caller, parse_architecture, parse_identifiers};
 use super::{Gatekeeper, KEYS_NOT_READ, Purpose, VerifiedToken};
 use crate::boot::token::Claims;
 use crate::lifecycle::last_seen::Step;
+use crate::lifecycle::progress::HostState;
 use crate::model::{Access, AgentMode, Host};
 use crate::server::cache::ResponseCache;
 use crate::server::error::HttpError;
@@ -24,6 +25,8 @@ pub(in crate::server) enum BootMode {
     InMemory,
     /// Run the installer, for the install request with this id.
     Install(i64),
+    /// Run a system that erases the install disk, for the request with this id.
+    Erase(i64),
 }
 
 /// Permission to boot from the network.
@@ -81,7 +84,7 @@ impl Gatekeeper {
             return Ok(None);
         };
         caller.token = grant.token;
-        if let BootMode::Install(id) = grant.mode {
+        if let BootMode::Install(id) | BootMode::Erase(id) = grant.mode {
             caller.install_id = Some(id);
         }
         Ok(Some((caller, grant.mode)))
@@ -128,7 +131,7 @@ impl Gatekeeper {
         let state = state.unwrap_or_default();
 
         if let Some(disk) = &boot.install_disk
-            && let Some(install) = state.install
+            && let Some(install) = &state.install
             && install.is_due(&host.identifiers, &disk.to_string(), now)
         {
             claims.install = Some(install.id);
@@ -142,8 +145,18 @@ impl Gatekeeper {
             } else {
                 None
             };
-            let mode = BootMode::Install(install.id);
+            let mode = if install.erases {
+                BootMode::Erase(install.id)
+            } else {
+                BootMode::Install(install.id)
+            };
+            if install.fetched_script.is_none() {
+                self.record_script(host, install.id).await;
+            }
             return Ok(Some(Grant { mode, token }));
+        }
+        if state.reason_to_stay_off().is_some() {
+            return Ok(None);
         }
         if let Some(boot_request) = state.boot
             && boot_request.is_due(&host.identifiers, now)
@@ -155,6 +168,15 @@ impl Gatekeeper {
             return Ok(None);
         }
         self.grant_for_diskless(cache, host, request, claims).await
+    }
+
+    /// The record only helps to tell why a machine is stuck, so a failed write stops no boot.
+    async fn record_script(&self, host: &Host, install_id: i64) {
+        let record = |state: &mut HostState| state.record_script(install_id, Timestamp::now());
+        let store = &self.state.settings.host_store;
+        if let Err(error) = store.update_state(host.name(), record).await {
+            tracing::warn!("{error:#}");
+        }
     }
 
     /// Decides for a diskless Host whose boot nobody has requested: by its token, or else by its

@@ -3,7 +3,7 @@
 
 const POLL_MS = 2000;
 const MAX_ROWS = 50;
-const STATES = ["done", "draining", "applying", "rebooting", "proving", "pending", "failed", "unavailable", "held", "silent", "waiting"];
+const STATES = ["done", "draining", "applying", "rebooting", "proving", "pending", "failed", "unavailable", "maintenance", "held", "silent", "waiting"];
 const byId = (id) => document.getElementById(id);
 const views = new Map();
 let fleet = JSON.parse(byId("data").textContent);

@@ -90,6 +90,11 @@ pub(super) fn open(directory: &Path, name: &str) -> Result<Option<OpenFile>, Htt
     )))
 }
 
+/// Whether `name` can be served, and is not empty. Nothing is logged.
+pub(in crate::server) fn has_contents(directory: &Path, name: &str) -> bool {
+    matches!(open_inside(directory, name), Ok(Some(file)) if file.metadata.len() > 0)
+}
+
 fn names_no_file(error: &io::Error) -> bool {
     let is_missing = matches!(
         error.kind(),

@@ -220,7 +220,7 @@ pub(super) async fn get_converge(
     let pool = pool_in_path(&request);
     let admitted = gatekeeper.admit(pool, &request, Purpose::Converging).await;
     let result = match &admitted {
-        Ok(caller) => converge_response(caller, &request, timer).await,
+        Ok(caller) => directed_response(caller, &request, timer).await,
         Err(error) => Err(error.clone()),
     };
     let response = result.into_response();
@@ -235,6 +235,22 @@ pub(super) async fn get_converge(
         );
     }
     response
+}
+
+/// Returns the reply to `/converge`, with the machine's directives in its headers.
+async fn directed_response(
+    caller: &Caller,
+    request: &Parts,
+    timer: Timer,
+) -> Result<Response, HttpError> {
+    let directives = caller.directives().await?;
+    let mut response = converge_response(caller, request, timer).await?;
+    for (name, value) in directives.into_headers() {
+        if let Ok(value) = value.try_into() {
+            response.headers_mut().insert(name, value);
+        }
+    }
+    Ok(response)
 }
 
 async fn converge_response(

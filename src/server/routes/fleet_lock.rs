@@ -1,8 +1,8 @@
 //! FleetLock, by which Zincati and `converge --watch` ask before they disrupt a machine.
 //!
 //! `POST /v1/pre-reboot` takes one of a pool's slots, and `POST /v1/steady-state` releases it. The
-//! protocol's "group" is a pool. Only a server of a directory has slots: in a cluster, the
-//! controller decides which node updates.
+//! protocol's "group" is a pool. A server of a directory has the slots itself. In a cluster, it
+//! passes an OS updater's request on to the controller, and grants it once the node is drained.
 
 use axum::body::Body;
 use axum::extract::State;
@@ -14,7 +14,10 @@ use serde_json::json;
 
 use super::JSON;
 use crate::boot::fleet_lock::{HEADER, LockRequest};
-use crate::model::is_object_name;
+use crate::boot::token::Claims;
+use crate::lifecycle::progress::{HostState, PendingRequest};
+use crate::model::{OsUpdates, is_object_name};
+use crate::rollout::HostOutage;
 use crate::rollout::slots::{Holder, SlotLimits};
 use crate::server::auth::{Caller, Gatekeeper, Purpose};
 use crate::server::error::HttpError;
@@ -63,7 +66,14 @@ pub(super) async fn post_pre_reboot(
     if let Some(name) = machine_name {
         check_no_pending_request(&caller, name).await?;
     }
-    check_server_has_slots(&caller)?;
+    let policy = caller.pool_entry()?.converge.as_ref();
+    let os_updates = policy.and_then(|converge| converge.policy.os_updates);
+    if os_updates == Some(OsUpdates::Off) && !lock_request.is_not_os_update {
+        return Err(locked("the pool's `osUpdates` is Off").into());
+    }
+    if !caller.state.settings.serves_directory() {
+        return Ok(request_drain(&caller, &lock_request).await?);
+    }
     // A machine that has changed pools may still hold a slot of its old pool.
     let id = &lock_request.client_params.id;
     release_slots(&caller, id, Some(&caller.pool)).await?;
@@ -90,7 +100,13 @@ pub(super) async fn post_steady_state(
     body: Body,
 ) -> Result<(), LockError> {
     let (caller, lock_request) = admit(&gatekeeper, &request, body).await?;
-    check_server_has_slots(&caller)?;
+    if !caller.state.settings.serves_directory() {
+        let end = |state: &mut HostState| state.end_outage(HostOutage::OsUpdate, Timestamp::now());
+        let host = host_of_updater(&caller, &lock_request)?;
+        let store = &caller.state.settings.host_store;
+        store.update_state(host, end).await.map_err(storage_error)?;
+        return Ok(());
+    }
     release_slots(&caller, &lock_request.client_params.id, None).await?;
     Ok(())
 }
@@ -122,17 +138,42 @@ async fn admit(
     Ok((caller, lock_request))
 }
 
-fn check_server_has_slots(caller: &Caller) -> Result<(), HttpError> {
-    if caller.state.settings.serves_directory() {
-        return Ok(());
-    }
-    Err(HttpError::new(
-        StatusCode::NOT_IMPLEMENTED,
-        "reboot slots are available only when the server reads a directory",
-    ))
+fn locked(reason: impl Into<String>) -> HttpError {
+    HttpError::new(StatusCode::LOCKED, reason.into())
 }
 
-/// Fails if `name` is a Host for which an install or a network boot has been requested.
+/// In a cluster, returns the Host whose OS updater has sent the request.
+fn host_of_updater<'a>(caller: &'a Caller, request: &LockRequest) -> Result<&'a str, HttpError> {
+    // `converge` names its machine, and does without slots if the server has none.
+    let is_from_converge =
+        request.is_not_os_update || request.name.is_some() || request.does_not_reboot;
+    let claims = caller.token.as_ref().map(|token| &token.claims);
+    match caller.host_name() {
+        Some(host) if !is_from_converge && claims.is_some_and(Claims::proves_host) => Ok(host),
+        _ => Err(HttpError::new(
+            StatusCode::NOT_IMPLEMENTED,
+            "in a cluster, only an OS updater that has its Host's own token gets a slot",
+        )),
+    }
+}
+
+/// Asks the controller to drain the caller's node. Fails until it has.
+async fn request_drain(caller: &Caller, request: &LockRequest) -> Result<(), HttpError> {
+    let host = host_of_updater(caller, request)?;
+    let ask = |state: &mut HostState| {
+        if state.outage.is_none() {
+            state.request_outage(HostOutage::OsUpdate, Timestamp::now());
+        }
+        state.outage_cause() == Some(HostOutage::OsUpdate) && state.is_drained()
+    };
+    let store = &caller.state.settings.host_store;
+    if store.update_state(host, ask).await.map_err(storage_error)? {
+        return Ok(());
+    }
+    Err(locked("the node has not been drained yet"))
+}
+
+/// Fails if `name` is a Host that is out of service, or has a pending install or network boot.
 ///
 /// Any update that needs a slot can end in a reboot, if only to roll back. That reboot would start
 /// the install.
@@ -141,11 +182,12 @@ async fn check_no_pending_request(caller: &Caller, name: &str) -> Result<(), Htt
         return Ok(());
     }
     let state = caller.state.cached_host_state(&caller.cache, name).await?;
-    match state.pending_request(Timestamp::now()) {
-        Some(pending) => Err(HttpError::new(
-            StatusCode::LOCKED,
-            format!("{name} gets no slot, since {}", pending.reason()),
-        )),
+    let pending = state.pending_request(Timestamp::now());
+    let outage = state.outage_cause();
+    let outage = outage.filter(|cause| *cause != HostOutage::OsUpdate);
+    let reason = pending.map(PendingRequest::reason);
+    match reason.or(outage.map(HostOutage::describe)) {
+        Some(reason) => Err(locked(format!("{name} gets no slot, since {reason}"))),
         None => Ok(()),
     }
 }
@@ -197,5 +239,6 @@ fn slot_limits(caller: &Caller, lock_request: &LockRequest) -> Option<SlotLimits
         budget: pool.budget.node_count(host_count),
         is_paused: pool.is_paused,
         closed_until,
+        is_for_os_update: !lock_request.is_not_os_update,
     })
 }

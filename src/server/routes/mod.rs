@@ -73,7 +73,9 @@ fn probe_routes() -> Router<Arc<State>> {
 }
 
 async fn get_metrics(extract::State(state): extract::State<Arc<State>>) -> Response {
-    admin::metrics(&metrics::registry(&state))
+    let mut registry = metrics::registry(&state);
+    metrics::register_hosts(&mut registry, &state).await;
+    admin::metrics(&registry)
 }
 
 async fn get_readyz(extract::State(state): extract::State<Arc<State>>) -> Result<(), HttpError> {

@@ -21,7 +21,7 @@ use crate::boot::installer::{INSTALLED_ARGUMENTS_PATH, InstallReporter};
 use crate::boot::token::{self, TokenError};
 use crate::boot::{arguments, ipxe, network, pointer, quote};
 use crate::ignition::{Config, Spec, inline};
-use crate::lifecycle::progress::Install;
+use crate::lifecycle::progress::{HostState, Install};
 use crate::model::network::{HostNetwork, Renderer};
 use crate::model::{Boot, Content, Host, is_object_name};
 use crate::render;
@@ -116,7 +116,7 @@ async fn boot_script(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String,
     let Some((mut caller, mode)) = admitted else {
         return Ok(ipxe::LOCAL_DISK_SCRIPT.to_owned());
     };
-    caller.is_live = !matches!(mode, BootMode::Install(_));
+    caller.is_live = mode == BootMode::InMemory;
     let pool = &caller.pool;
     let content = caller.settings()?;
     let boot = match &caller.host {
@@ -145,6 +145,7 @@ async fn boot_script(gatekeeper: &Gatekeeper, request: &Parts) -> Result<String,
         (BootMode::Install(_), Some(disk)) => {
             inputs.installer_script(disk, &route_url("installer"))
         }
+        (BootMode::Erase(_), _) => inputs.eraser_script(&route_url("installer")),
         _ => inputs.in_memory_script(),
     };
     text.map_err(HttpError::unavailable)
@@ -182,8 +183,9 @@ async fn installer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<St
 
     let not_requested = || HttpError::conflict("no install is pending for this machine");
     let host = host_being_installed(&caller).ok_or_else(not_requested)?;
-    let install = due_install(&caller, host).await?;
-    let install = install.ok_or_else(not_requested)?;
+    // The state is read afresh, because the machine may have reported to another replica.
+    let state = caller.state.current_host_state(host.name()).await?;
+    let install = due_install(&caller, host, &state).ok_or_else(not_requested)?;
     let mut boot = caller.cache.boot_settings(host).ok_or_else(not_requested)?;
     let network = add_network(&caller, &mut boot, &content);
     let base_url = base_url(request)?;
@@ -203,7 +205,7 @@ async fn installer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<St
         architecture: caller.architecture.unwrap_or(DEFAULT_ARCHITECTURE),
         pointer_url: &pointer_url,
     };
-    let mut config = reporter.installer_config(&install, &inputs);
+    let mut config = reporter.installer_config(install, &state, &inputs);
     if let Some(network) = &network
         && network.renderer == Renderer::Networkd
     {
@@ -214,16 +216,12 @@ async fn installer_config(gatekeeper: &Gatekeeper, request: &Parts) -> Result<St
 }
 
 /// Returns the install request that the machine has named, if it is due.
-async fn due_install(caller: &Caller, host: &Host) -> Result<Option<Install>, HttpError> {
-    let Some(disk) = caller.cache.install_disk(host) else {
-        return Ok(None);
-    };
-    // The state is read afresh, because the machine may have reported to another replica.
-    let state = caller.state.current_host_state(host.name()).await?;
-    Ok(state.install.filter(|install| {
+fn due_install<'a>(caller: &Caller, host: &Host, state: &'a HostState) -> Option<&'a Install> {
+    let disk = caller.cache.install_disk(host)?;
+    state.install.as_ref().filter(|install| {
         Some(install.id) == caller.install_id
             && install.is_due(&host.identifiers, &disk, Timestamp::now())
-    }))
+    })
 }
 
 /// `GET /pointer/POOL`.

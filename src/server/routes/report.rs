@@ -14,8 +14,10 @@ use serde_json::json;
 use super::{JSON, log_request, uncached};
 use crate::boot::token::Claims;
 use crate::lifecycle::last_seen::Step;
-use crate::lifecycle::progress::{HostState, Install, InstallReport, Report};
+use crate::lifecycle::progress::{HostState, Install, InstallStage};
+use crate::lifecycle::report::{InstallReport, Report};
 use crate::model::{Host, is_object_name, split_revision};
+use crate::rollout::slots::Holder;
 use crate::server::auth::{Caller, Gatekeeper, Purpose, VerifiedToken};
 use crate::server::error::HttpError;
 use crate::server::host_state::storage_error;
@@ -46,7 +48,7 @@ async fn accept_report(
     let caller = gatekeeper.admit(pool, request, Purpose::Report).await?;
     // Only a pool that is served takes reports.
     caller.pool_configs()?;
-    let report = match serde_json::from_slice(&body) {
+    let mut report: Report = match serde_json::from_slice(&body) {
         Ok(report) if is_well_formed(&report) => report,
         _ => return Err(HttpError::bad_request("this is not a report")),
     };
@@ -58,6 +60,8 @@ async fn accept_report(
             "the token is not for this report",
         ));
     }
+    report.clean();
+    update_slots(&caller, &report).await?;
     match &caller.host {
         Some(host) => {
             store_for_host(&caller, host, &report).await?;
@@ -122,8 +126,8 @@ async fn store_for_host(caller: &Caller, host: &Host, report: &Report) -> Result
         None => false,
     };
     let apply = |state: &mut HostState| {
-        if report.running.is_some() {
-            state.running.clone_from(&report.running);
+        if let Some(running) = &report.running {
+            state.apply_running(running, Timestamp::now());
         }
         match &report.install {
             Some(install) => state.apply_report(install, is_due, Timestamp::now()),
@@ -142,6 +146,34 @@ async fn store_for_host(caller: &Caller, host: &Host, report: &Report) -> Result
         tracing::info!("the install of Host {}: {:?}", host.name(), install.stage);
     }
     Ok(())
+}
+
+/// In a directory, ends the slot of a reinstall that has booted, and records a failed OS update.
+async fn update_slots(caller: &Caller, report: &Report) -> Result<(), HttpError> {
+    let name = caller.host_name().or(report.hostname.as_deref());
+    let Some(name) = name.filter(|_| caller.state.settings.serves_directory()) else {
+        return Ok(());
+    };
+    let mut has_booted = false;
+    if let Some(reported) = &report.install
+        && reported.stage == InstallStage::Booted
+        && caller.host.is_some()
+    {
+        let state = caller.state.current_host_state(name).await?;
+        has_booted = state
+            .install
+            .is_some_and(|install| install.id == reported.id);
+    }
+    let store = &caller.state.settings.host_store;
+    let updated = store.update_slots(|slots| {
+        if has_booted {
+            slots.release(|_, holder| holder.id == Holder::id_for_host(name));
+        }
+        if let Some(running) = &report.running {
+            slots.set_failed_os_update(&caller.pool, name, running.failed_os_update.is_some());
+        }
+    });
+    updated.await.map_err(storage_error)
 }
 
 /// Stores the report in the list of machines that have been seen, and waits for the write.

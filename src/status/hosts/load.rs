@@ -27,19 +27,20 @@ use crate::sys::disk::io_error_text;
 /// What is kept of a Host in a cluster.
 pub(crate) struct HostObject {
     name: String,
-    pub uid: Option<String>,
     pub spec: ParsedFile,
     /// As stored. `api::pilotlight::stored` reads it.
     pub status: Value,
+    pub state: HostState,
 }
 
 impl HostObject {
     pub fn new(host: DynamicObject) -> Self {
+        let status = host.data["status"].clone();
         Self {
             spec: parse_spec(&HOST, &host),
-            status: host.data["status"].clone(),
+            state: stored::host_state(host.metadata.uid.as_deref(), &status).unwrap_or_default(),
+            status,
             name: host.metadata.name.unwrap_or_default(),
-            uid: host.metadata.uid,
         }
     }
 }
@@ -144,8 +145,7 @@ impl HostTable {
             if let Some(error) = stored::host_error(&host.status) {
                 table.errors.insert(host.name.clone(), error);
             }
-            let state = stored::host_state(host.uid.as_deref(), &host.status).unwrap_or_default();
-            table.states.insert(host.name.clone(), state);
+            table.states.insert(host.name.clone(), host.state.clone());
         }
         table.nodes = nodes.map(|node| (node.name.clone(), node)).collect();
         Ok(table)
@@ -189,7 +189,7 @@ async fn list_nodes_if_allowed(client: &Client) -> Vec<Node> {
 }
 
 /// Reads a node in the dialect in which its agent has reported a revision, if there is one.
-fn read_in_any_dialect(object: &NodeObject) -> Option<Node> {
+pub(crate) fn read_in_any_dialect(object: &NodeObject) -> Option<Node> {
     Dialect::ALL
         .into_iter()
         .map(|dialect| dialect.protocol().read_node(object.clone()))

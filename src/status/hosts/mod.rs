@@ -1,9 +1,8 @@
 //! A table of every machine that has a Host or has contacted the server.
 //!
-//! `load` fills the table, this file turns it into rows, and `stage` chooses each row's stage.
+//! `load` fills the table, and this file turns it into rows.
 
 mod load;
-mod stage;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -11,14 +10,15 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub(crate) use self::load::HostObject;
-use self::stage::HostFacts;
-pub(crate) use self::stage::HostStage;
+pub(crate) use self::load::{HostObject, read_in_any_dialect};
 use crate::lifecycle::last_seen::LastSeen;
-use crate::lifecycle::progress::{HostState, PendingRequest, Running};
+use crate::lifecycle::progress::{HostState, PendingRequest};
+use crate::lifecycle::report::Running;
+use crate::lifecycle::stage::{HostFacts, HostStage};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Boot, Host, Identifier};
-use crate::rollout::slots::Slots;
+use crate::rollout::slots::{Holder, Slots};
+use crate::rollout::view::Versions;
 use crate::rollout::{Node, Phase};
 use crate::store::hosts::HostStore;
 
@@ -35,9 +35,9 @@ pub(crate) struct HostTable {
     /// The name of each Host's overlay, by the Host's name. Only a directory's table has these.
     pub overlay_names: HashMap<String, String>,
     /// Each Host's stored state, by the Host's name.
-    states: HashMap<String, HostState>,
+    pub states: HashMap<String, HostState>,
     /// The cluster's nodes, by name. A Host's node has the Host's name.
-    nodes: HashMap<String, Node>,
+    pub nodes: HashMap<String, Node>,
 }
 
 /// One machine. It is also the JSON that `hosts` prints and that the fleet page reads.
@@ -59,6 +59,8 @@ pub(crate) struct HostRow {
     pub address: Option<IpAddr>,
     /// When the machine last contacted the server.
     pub seen: Option<Timestamp>,
+    #[serde(flatten)]
+    pub versions: Versions,
 }
 
 impl HostTable {
@@ -67,6 +69,10 @@ impl HostTable {
         let policy = self.loaded.manifests.policy(&host.pool);
         let pool_settings = policy.and_then(|policy| policy.provisioning.boot.as_ref());
         host.merged_boot(pool_settings)
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        matches!(self.store, HostStore::Cluster(_))
     }
 
     /// Returns the install or boot that the Host's next network boot would start.
@@ -87,7 +93,7 @@ impl HostTable {
             return false;
         }
         let mut slot_holders = self.slots.pools.values().flatten();
-        slot_holders.any(|holder| holder.name == host)
+        slot_holders.any(|holder| holder.name == host && holder.id != Holder::id_for_host(host))
     }
 
     /// Returns a row for each Host, by name, and then for each other machine, the latest first.
@@ -122,14 +128,11 @@ impl HostTable {
         let name = host.name();
         let state = self.states.get(name).cloned().unwrap_or_default();
         let node = self.nodes.get(name);
-        let disk = self.boot_settings(host).and_then(|boot| boot.install_disk);
         let facts = HostFacts {
-            identifiers: &host.identifiers,
-            disk: &disk.as_ref().map(ToString::to_string).unwrap_or_default(),
+            is_in_cluster: self.is_in_cluster(),
             error: self.errors.get(name).map(String::as_str),
-            state: &state,
-            node,
             last_seen,
+            ..HostFacts::in_cluster(host, &self.loaded.manifests, &state, node)
         };
         let report = facts.stage(Timestamp::now());
         let node_revision = node.and_then(|node| node.agent.current.clone());
@@ -143,6 +146,7 @@ impl HostTable {
             revision: node_revision.or(reported_revision(state.running.as_ref())),
             address: last_seen.map(|last_seen| last_seen.address),
             seen: last_seen.map(|last_seen| last_seen.at),
+            versions: facts.versions(),
         }
     }
 }
@@ -155,10 +159,14 @@ fn unknown_machine_row(last_seen: &LastSeen) -> HostRow {
         identifiers: last_seen.identifiers.clone(),
         hostname: last_seen.hostname.clone(),
         stage: HostStage::from_contact(Some(last_seen), running),
-        detail: None,
+        detail: running.and_then(Running::failure).map(str::to_owned),
         revision: reported_revision(running),
         address: Some(last_seen.address),
         seen: Some(last_seen.at),
+        versions: Versions {
+            os: running.and_then(|running| running.os.clone()),
+            kubelet: None,
+        },
     }
 }
 

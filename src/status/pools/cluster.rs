@@ -14,8 +14,9 @@ use serde_json::Value;
 use super::{PoolView, SELECTS_NO_CONFIG, build_fleet};
 use crate::api::pilotlight::stored;
 use crate::api::{Dialect, HOST, NodeObject, POLICY, Revisions, StoredStatus};
-use crate::k8s::reader::{ClusterReader, mark_pending_request};
+use crate::k8s::reader::{ClusterReader, mark_host_requests};
 use crate::k8s::{self, ApiError, Cache, Crd, DISCOVERY_INTERVAL, parse_spec};
+use crate::lifecycle::stage::HostFacts;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::Host;
@@ -132,12 +133,12 @@ impl StatusWatcher {
         self.hosts.objects.values()
     }
 
-    /// Returns the nodes, with those marked whose Host has a pending install or boot.
+    /// Returns the nodes, each marked with what its Host asks for.
     pub fn nodes(&self) -> impl Iterator<Item = Node> {
         self.nodes.objects.iter().map(|(name, node)| {
             let mut node = node.clone();
             if let Some(host) = self.hosts.objects.get(name) {
-                mark_pending_request(&mut node, host.uid.as_deref(), &host.status);
+                mark_host_requests(&mut node, &host.state);
             }
             node
         })
@@ -170,7 +171,48 @@ impl StatusWatcher {
                 node.blocked_by = stored::host_error(&host.status);
             }
         }
+        for pool in &mut views {
+            self.add_new_machines(pool, loaded, now);
+        }
         views
+    }
+
+    /// Adds the pool's Hosts that are being installed, or whose install has come to nothing. The
+    /// pool is not updated while it has any.
+    fn add_new_machines(&self, pool: &mut PoolView, loaded: &LoadedManifests, now: Timestamp) {
+        for (name, object) in &self.hosts.objects {
+            let host = loaded.hosts.all.get(name);
+            let Some(host) = host.filter(|host| host.pool == pool.name) else {
+                continue;
+            };
+            let node = self.nodes.objects.get(name);
+            let facts = HostFacts::in_cluster(host, &loaded.manifests, &object.state, node);
+            let report = facts.stage(now);
+            let state = if report.stage.needs_attention() && object.state.install.is_some() {
+                pool.hosts_needing_attention.push(name.clone());
+                pool.degraded = true;
+                State::Failed
+            } else if report.stage.is_on_its_way() && node.is_none() {
+                State::Silent
+            } else {
+                continue;
+            };
+            pool.updated = false;
+            pool.nodes.retain(|node| node.name != *name);
+            let stage = report.stage;
+            pool.nodes.push(NodeView {
+                name: name.clone(),
+                state,
+                zone: None,
+                revision: None,
+                since: object.state.install.as_ref().map(|install| install.since),
+                blocked_by: report
+                    .detail
+                    .or_else(|| Some(format!("it is {stage}, and has no Node yet"))),
+                versions: facts.versions(),
+            });
+        }
+        pool.nodes.sort_by_key(|node| node.state);
     }
 }
 
@@ -189,7 +231,7 @@ impl PoolObject {
         let summary = fleet.summary(name, now)?;
         let revisions = self.revisions.clone()?;
         let stored = StoredStatus::from_pool(&self.data);
-        let mut nodes = fleet.node_views(name, rollout_start(&revisions.rollout_state));
+        let mut nodes = fleet.node_views(name, rollout_start(&revisions.rollout_state), now);
         add_drain_blockers(&mut nodes, &stored);
         let message = stored
             .message
@@ -211,6 +253,7 @@ impl PoolObject {
             is_refused: stored.is_render_failing,
             next_window: summary.closed_until,
             slots: Vec::new(),
+            hosts_needing_attention: Vec::new(),
             message: message.to_owned(),
             record: revisions.rollout_state,
             nodes,

@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 
 use super::{PoolView, SELECTS_NO_CONFIG};
+use crate::lifecycle::stage::HostStage;
 use crate::model::{AgentMode, revision_name};
 use crate::rollout::ZONE;
 use crate::rollout::slots::Holder;
 use crate::rollout::view::{NodeView, State};
-use crate::status::hosts::{HostRow, HostStage, HostTable};
+use crate::status::hosts::{HostRow, HostTable};
 
 /// What the server has for one pool.
 pub(crate) struct ServedPool {
@@ -34,6 +35,9 @@ pub(crate) fn directory_pools(
         if row.name.is_none() && row.revision.is_none() {
             continue;
         }
+        if row.stage == HostStage::Retired {
+            continue;
+        }
         if let Some(pool) = &row.pool
             && let Some(served_pool) = served.get(pool)
         {
@@ -44,7 +48,15 @@ pub(crate) fn directory_pools(
     let mut pools = Vec::new();
     for (name, served_pool) in served {
         let nodes = nodes_by_pool.remove(name.as_str()).unwrap_or_default();
-        pools.push(pool_view(table, name, served_pool, nodes));
+        let mut pool = pool_view(table, name, served_pool, nodes);
+        // An agent keeps trying a config that has failed, so that may pass by itself.
+        let stopped = rows.iter().filter(|row| {
+            row.pool.as_ref() == Some(name)
+                && row.stage.needs_attention()
+                && row.stage != HostStage::Failing
+        });
+        pool.hosts_needing_attention = stopped.map(machine_name).collect();
+        pools.push(pool);
     }
     pools
 }
@@ -68,6 +80,7 @@ fn node_view(table: &HostTable, row: &HostRow, pool: &str, target: Option<&str>)
         revision: None,
         since: None,
         blocked_by,
+        versions: row.versions.clone(),
     };
     if state != State::Done {
         node.revision = row.revision.clone();
@@ -96,11 +109,11 @@ fn node_state(
     let host = row.name.as_ref();
     let pending_request = host.and_then(|host| table.pending_request(host));
     match row.stage {
-        HostStage::Broken | HostStage::Refused | HostStage::Failed | HostStage::Disarmed => {
-            (State::Held, row.detail.clone())
-        }
+        HostStage::Broken | HostStage::Disarmed => (State::Held, row.detail.clone()),
+        stage if stage.needs_attention() => (State::Failed, row.detail.clone()),
         _ if let Some(request) = pending_request => blocked(State::Held, request.reason()),
-        HostStage::Failing => blocked(State::Failed, "the machine's journal says why"),
+        HostStage::Maintenance => blocked(State::Maintenance, "it is in maintenance"),
+        HostStage::Drained => (State::Unavailable, row.detail.clone()),
         HostStage::AwaitsReboot => blocked(State::Rebooting, "it has not been rebooted"),
         _ if slot.is_some() => blocked(State::Applying, "it holds a slot"),
         HostStage::Running if row.revision == desired_revision => (State::Done, None),
@@ -128,13 +141,19 @@ fn pool_view(
     let policy = manifests.policy(name);
     let has_agents = policy.is_some_and(|policy| policy.provisioning.agent == AgentMode::Converge);
     let not_awaited = if has_agents { 0 } else { count(State::Silent) };
+    let machine_count = nodes.len() - count(State::Maintenance);
     let is_unused = served.target.is_none() && served.error.is_none();
     let updated = match served.target {
-        Some(_) => done + not_awaited == nodes.len(),
+        Some(_) => done + not_awaited == machine_count,
         None => is_unused && nodes.is_empty(),
     };
+    let is_paused_in_manifest = manifests
+        .pools()
+        .any(|pool| pool.name() == name && pool.is_paused);
+    let paused = is_paused_in_manifest || table.slots.paused.contains(name);
     let message = match (&served.error, &served.target) {
         (Some(error), _) => format!("the configs cannot be rendered: {error}"),
+        (None, Some(target)) if paused => format!("{target} is served; the pool is paused"),
         (None, Some(target)) => format!("{target} is served"),
         (None, None) => format!("{SELECTS_NO_CONFIG}, and is not served"),
     };
@@ -143,9 +162,10 @@ fn pool_view(
         config: if updated { served.target.clone() } else { None },
         target: served.target.clone(),
         updated,
-        updating: !updated,
+        updating: !updated && !paused,
+        paused,
         degraded: served.error.is_some() || failed > 0,
-        machine_count: nodes.len(),
+        machine_count,
         ready_machine_count: done,
         updated_machine_count: done,
         degraded_machine_count: failed,

@@ -39,6 +39,10 @@ pub(crate) fn build_fleet(
         .filter(|node| matches!(node.host_target, HostTarget::MustNotReboot(_)))
         .map(|node| (node.name.clone(), node.host_target.clone()));
     fleet.set_host_targets(from_hosts.chain(from_requests).collect());
+    let outages = nodes
+        .iter()
+        .filter_map(|node| Some((node.name.clone(), node.host_outage?)));
+    fleet.set_host_outages(outages.collect());
 
     for node in nodes {
         fleet.observe(node);

@@ -46,6 +46,9 @@ pub(crate) struct PoolView {
     /// The machines that hold a rollout slot. Only a directory's pools have slots.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<Holder>,
+    /// The Hosts whose install has failed or is stuck. `nodes` says why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts_needing_attention: Vec<String>,
     /// What the pool is waiting for, in one sentence.
     pub message: String,
     #[serde(flatten)]

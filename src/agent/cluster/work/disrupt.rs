@@ -78,6 +78,13 @@ impl Worker<'_> {
         protocol.is_reboot_forced(&view.object)
     }
 
+    /// Returns when to look again, if the machine has lately been told to reboot.
+    pub(super) fn wait_for_shutdown(&self) -> Option<Wake> {
+        let timeout = self.reboot_requested_at? + SHUTDOWN_TIMEOUT;
+        let now = Instant::now();
+        (now < timeout).then(|| Some(timeout.min(now + SHUTDOWN_POLL)))
+    }
+
     /// Drains and reboots the node if it may be rebooted now, or else reports that it waits.
     pub(super) async fn reboot(
         &mut self,
@@ -85,15 +92,13 @@ impl Worker<'_> {
         status: &LocalStatus,
         pending: PendingReboot,
     ) -> Result<Wake> {
-        if let Some(requested_at) = self.reboot_requested_at
-            && requested_at.elapsed() < SHUTDOWN_TIMEOUT
-        {
-            let timeout = requested_at + SHUTDOWN_TIMEOUT;
-            return Ok(Some(timeout.min(Instant::now() + SHUTDOWN_POLL)));
+        if let Some(wake) = self.wait_for_shutdown() {
+            return Ok(wake);
         }
         self.refresh_policy().await;
         let node = &view.node;
-        let is_forced = self.is_reboot_forced(view) || pending.has_asked_for_reboot;
+        let is_granted = self.granted_reboot(node).is_some();
+        let is_forced = is_granted || self.is_reboot_forced(view) || pending.has_asked_for_reboot;
         let decision = self.monitor.lock().decide_reboot(Requester::Cluster {
             is_forced,
             was_held: self.metrics.report.awaits_reboot || node.agent.awaits_reboot,
@@ -113,7 +118,11 @@ impl Worker<'_> {
 
         let revision = decide::target_revision(node, status).unwrap_or(&pending.name);
         let request = format!("{DRAIN}{revision}");
-        let drain = decide::drain_progress(node, &request);
+        let drain = if is_granted {
+            Drain::Done
+        } else {
+            decide::drain_progress(node, &request)
+        };
         let draining = AgentReport {
             drain_request: Some(request),
             // A forced reboot may wait long for its turn, and is pending until then.

@@ -1,9 +1,10 @@
 //! One pass of the agent in a cluster: read the Node, decide, and take one step.
 //!
 //! This file has the pass itself and the trial. `update` applies a revision, `disrupt` drains and
-//! reboots, and `report` writes to the Node, sends events and collects metrics.
+//! reboots for it, `outage` makes other reboots, and `report` writes to the Node, sends events and collects metrics.
 
 mod disrupt;
+mod outage;
 mod report;
 mod update;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use self::outage::OS_UPDATE_POLL;
 use super::client::{ApiUnavailable, Cluster};
 use super::decide::{self, NodeStep};
 use super::health::HealthProbe;
@@ -21,6 +23,7 @@ use crate::agent::update::progress::{Network, PendingCommit, Trigger};
 use crate::agent::update::retry::{Attempt, Backoff, TRIAL_POLL};
 use crate::agent::update::target::Target;
 use crate::agent::update::updater::Updater;
+use crate::agent::zincati::ZincatiListener;
 use crate::api::{AgentMetrics, AgentReport, EventKind, NodeObject};
 use crate::k8s::events::EventQueue;
 use crate::model::UpdatePolicy;
@@ -50,6 +53,9 @@ pub(super) struct Worker<'a> {
     uncordoned_since: Option<Instant>,
     /// When the machine was told to reboot.
     reboot_requested_at: Option<Instant>,
+    /// The machine's boot in the last pass.
+    boot: Option<String>,
+    zincati: ZincatiListener,
     /// Whether the force file existed in the last pass.
     was_forced: bool,
     warning: WarnOnce,
@@ -94,6 +100,8 @@ impl<'a> Worker<'a> {
             is_policy_current: false,
             uncordoned_since: None,
             reboot_requested_at: None,
+            boot: root.boot_id(),
+            zincati: ZincatiListener::default(),
             was_forced: false,
             warning: WarnOnce::default(),
         }
@@ -178,6 +186,7 @@ impl<'a> Worker<'a> {
         if !is_backing_off {
             self.resume()?;
         }
+        self.follow_requests(node)?;
         let pending_commit = self.monitor.lock().pending_commit();
         if let Some(pending) = pending_commit {
             return self.try_to_commit(view, pending).await;
@@ -192,6 +201,12 @@ impl<'a> Worker<'a> {
             self.monitor.lock().clear_rejection_unless_for(revision);
         }
         match decide::next_step(node, &status, self.backoff.as_ref(), Instant::now()) {
+            NodeStep::Report(_) if let Some(wake) = self.wait_for_shutdown() => Ok(wake),
+            NodeStep::Report(_)
+                if !is_backing_off && let Some(wanted) = self.granted_reboot(node) =>
+            {
+                self.make_granted_reboot(view, &status, &wanted).await
+            }
             NodeStep::Report(report) => {
                 if !is_backing_off {
                     self.backoff = None;
@@ -210,10 +225,12 @@ impl<'a> Worker<'a> {
         if !self.report(view, report).await? {
             return Ok(wake_after(CONFLICT_RETRY));
         }
-        match &self.backoff {
-            Some(backoff) => Ok(Some(backoff.retry_at)),
-            None => Ok(next_check),
+        if let Some(backoff) = &self.backoff {
+            return Ok(Some(backoff.retry_at));
         }
+        let looks_for_updates = self.monitor.lock().coordinates_os_updates();
+        let next_look = looks_for_updates.then(|| Instant::now() + OS_UPDATE_POLL);
+        Ok(next_check.into_iter().chain(next_look).min())
     }
 
     /// Confirms the pending commit if its condition is met, or else reports the node as on trial.
@@ -254,7 +271,11 @@ impl<'a> Worker<'a> {
         updater.advance(Trigger::Resume(Network::Available))?;
         updater.follow_deployment();
         updater.save()?;
-        if updater.state.serial != serial_before || journal_boot(&updater) != boot_before {
+        let boot = updater.root.boot_id();
+        let has_booted = std::mem::replace(&mut self.boot, boot) != self.boot;
+        let has_moved_on =
+            updater.state.serial != serial_before || journal_boot(&updater) != boot_before;
+        if has_booted || has_moved_on {
             self.reboot_requested_at = None;
             self.monitor.rescan();
         }
@@ -312,7 +333,7 @@ impl<'a> Worker<'a> {
             Err(error) => tracing::warn!("{error:#}; the previous policy stays in force"),
         }
         self.monitor.rescan();
-        Ok(())
+        self.monitor.lock().set_up_os_updaters()
     }
 
     /// Reads a revision from the cluster, if it is there. The target has the default policy.

@@ -5,9 +5,18 @@ use jiff::Timestamp;
 
 use super::{API_RETRY, NodeView, Wake, Worker, wake_after};
 use crate::agent::cluster::health::Health;
+use crate::agent::update::updater::Updater;
 use crate::api::{AgentMetrics, AgentReport, AgentState, EventKind};
 use crate::k8s::events::send_event;
 use crate::rollout::{Node, UNCORDON};
+
+/// Fills in what every report says, whatever step it comes from.
+fn add_machine_facts(report: &mut AgentReport, updater: &mut Updater) {
+    report.takes_base = updater.takes_base();
+    report.wanted_reboot = updater.wanted_reboot();
+    report.rebooted_for = updater.fulfilled_reboot_request();
+    report.failed_os_update = updater.failed_os_update();
+}
 
 impl Worker<'_> {
     /// Writes the report to the Node. Returns false if the Node has changed since this pass began.
@@ -16,7 +25,7 @@ impl Worker<'_> {
         view: &NodeView,
         mut report: AgentReport,
     ) -> Result<bool> {
-        report.takes_base = self.monitor.lock().takes_base();
+        add_machine_facts(&mut report, &mut self.monitor.lock());
         let is_written = self.cluster.report_status(&view.object, &report).await?;
         if is_written {
             self.push_events_for(&report, &view.node);

@@ -16,12 +16,14 @@ use ureq::Body;
 use ureq::http::Response;
 
 use self::url::{ServerUrl, liveness_url};
+use super::permit::SlotUse;
 use crate::agent::state::{Probe, Slot};
 use crate::api;
+use crate::boot::directives::Directives;
 use crate::boot::{fleet_lock, quote, token};
 use crate::document::MAX_FILE_BYTES;
 use crate::http::client::HttpClient;
-use crate::lifecycle::progress::{Report, Running};
+use crate::lifecycle::report::{Report, Running};
 use crate::model::{Identifier, Rendered, UpdatePolicy};
 use crate::sys::disk::{io_error_text, write_durably};
 use crate::tls::pem;
@@ -50,6 +52,8 @@ pub(crate) struct Server {
     /// The ETag of the last config that was fetched.
     etag: Option<String>,
     last_report: Option<SentReport>,
+    /// Those of the last answer to a request for the config.
+    pub(super) directives: Directives,
 }
 
 struct SentReport {
@@ -78,6 +82,7 @@ impl Server {
             credential,
             etag: None,
             last_report: None,
+            directives: Directives::default(),
         }
     }
 
@@ -121,9 +126,12 @@ impl Server {
         {
             bail!("the pool needs a token, and there is no {}", path.display());
         }
-        let etag = response.headers().get("etag");
-        let etag = etag.and_then(|etag| etag.to_str().ok()).map(str::to_owned);
-        let Some(body) = read_body(response)? else {
+        let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+        let etag = header("etag");
+        let directives = Directives::from_headers(header);
+        let body = read_body(response)?;
+        self.directives = directives;
+        let Some(body) = body else {
             return Ok(None);
         };
         let config = api::pilotlight::converge::read(&body).map_err(anyhow::Error::msg)?;
@@ -188,11 +196,13 @@ impl Server {
         slot: &Slot,
         hostname: Option<String>,
         reboots: bool,
+        slot_use: SlotUse,
     ) -> Result<bool> {
         let request = fleet_lock::LockRequest {
             client_params: lock_params(slot),
             name: query.host.map(str::to_owned).or(hostname),
             does_not_reboot: !reboots,
+            is_not_os_update: slot_use != SlotUse::OsUpdate,
         };
         self.send_lock_request(fleet_lock::LOCK_PATH, query, &request)
     }
@@ -203,6 +213,7 @@ impl Server {
             client_params: lock_params(slot),
             name: None,
             does_not_reboot: true,
+            is_not_os_update: true,
         };
         self.send_lock_request(fleet_lock::UNLOCK_PATH, query, &request)
             .context("cannot release the update slot")?;

@@ -22,7 +22,8 @@ use crate::agent::Target;
 use crate::agent::os::Root;
 use crate::agent::update::updater::{Access, Updater};
 use crate::api::Dialect;
-use crate::lifecycle::progress::Running;
+use crate::boot::directives::Directives;
+use crate::lifecycle::report::Running;
 use crate::manifests::files::{DEBOUNCE, DirListing, load_paths};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostics, HOSTNAME_PATH, Rendered, host_of_revision, is_object_name};
@@ -84,6 +85,7 @@ impl LocalIdentity {
         let live = updater.live_state().revision.as_ref();
         let host = live.and_then(|revision| host_of_revision(&revision.name));
         let status = updater.status();
+        let reason = status.drift.or(status.owed);
         Self {
             root: updater.root.clone(),
             pool: committed.map(|revision| revision.pool.clone()),
@@ -93,7 +95,11 @@ impl LocalIdentity {
             running: Running {
                 revision: status.current.unwrap_or_default(),
                 awaits_reboot: status.pending.is_some(),
-                has_failed: status.drift.is_some(),
+                has_failed: reason.is_some(),
+                reason,
+                os: updater.root.os_release("PRETTY_NAME"),
+                rebooted_for: updater.fulfilled_reboot_request(),
+                failed_os_update: updater.failed_os_update(),
             },
         }
     }
@@ -197,6 +203,12 @@ impl Source {
             Origin::Server(server) => Some(server),
             Origin::Manifests { .. } => None,
         }
+    }
+
+    /// Returns what the server has last told this machine to do. Manifests tell it nothing.
+    pub(super) fn directives(&self) -> Directives {
+        let directives = self.server().map(|server| server.directives.clone());
+        directives.unwrap_or_default()
     }
 
     /// Returns the pool and the Host that the machine asks for.
@@ -309,13 +321,15 @@ impl Source {
         Ok(Some(Target::new(rendered, policy, local.is_joined_node)))
     }
 
-    /// If the source is a server, tells it what the machine runs and whether it has failed.
-    pub(super) fn report(&mut self, local: &LocalIdentity, has_failed: bool) -> Result<()> {
+    /// If the source is a server, tells it what the machine runs and why its last run has failed.
+    pub(super) fn report(&mut self, local: &LocalIdentity, failure: Option<String>) -> Result<()> {
         let Origin::Server(server) = &mut self.origin else {
             return Ok(());
         };
         let mut running = local.running.clone();
-        running.has_failed |= has_failed;
+        running.has_failed |= failure.is_some();
+        running.reason = failure.or(running.reason);
+        running.clean();
         server
             .report(self.flags.query(local), running, local.hostname())
             .context("cannot report to the server")
