@@ -25,6 +25,7 @@ mod join;
 mod manual;
 mod netboot;
 mod networks;
+mod operations;
 mod ostree;
 mod package;
 mod page;

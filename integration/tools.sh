@@ -4,6 +4,7 @@
 tools=${PILOTLIGHT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/pilotlight/tools}
 kubernetes_version=1.34
 etcd_version=3.6.4
+sushy_version=2.2.0
 export PATH="$PATH:/usr/sbin:/sbin:$tools/bin"
 
 fail() {
@@ -76,6 +77,16 @@ download_kubernetes() {
   etcd="etcd-v$etcd_version-linux-$machine"
   curl -fsSL -o "$tools/download" "https://github.com/etcd-io/etcd/releases/download/v$etcd_version/$etcd.tar.gz" &&
     tar -xzf "$tools/download" -C "$tools/bin" --strip-components 1 "$etcd/etcd"
+}
+
+need_sushy() {
+  export PILOTLIGHT_SUSHY=$tools/sushy-$sushy_version
+  [ ! -x "$PILOTLIGHT_SUSHY/bin/sushy-emulator" ] || return 0
+  echo "installing sushy-emulator into $PILOTLIGHT_SUSHY" >&2
+  need /usr/share/doc/python3-venv/copyright python3-venv
+  if ! /usr/bin/python3 -m venv "$PILOTLIGHT_SUSHY" || ! "$PILOTLIGHT_SUSHY/bin/pip" install --quiet "sushy-tools==$sushy_version" >&2; then
+    fail "sushy-tools $sushy_version is needed, and could not be installed"
+  fi
 }
 
 need_qemu() {

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::site::{BOOT_ARGUMENTS, NAME, new_site, offer_install, set_host, wait_for_stage};
+use super::site::{
+    BOOT_ARGUMENTS, NAME, new_site, offer_install, offer_to_zincati, set_host, wait_for_stage,
+};
 use super::{digest_of, release};
 use crate::fixtures::guest::{Boot, Guest, HOST, MAC, eventually_in_guest, ostree_image};
 use crate::support::fake_root::{FakeRoot, file, spec};
@@ -203,23 +205,6 @@ impl Life {
         assert_eq!(guest.boots(), 2);
     }
 
-    /// Publishes an update graph with one edge, from the booted release to `image`.
-    fn offer_to_zincati(&self, image: &str) {
-        let booted = &self.guest.deployments()[0];
-        let repository = image.split_once('@').unwrap().0;
-        let digest = booted["container-image-reference-digest"].as_str().unwrap();
-        let node = |age: u8, payload: &str| {
-            let metadata = json!({
-                "org.fedoraproject.coreos.scheme": "oci",
-                "org.fedoraproject.coreos.releases.age_index": age.to_string(),
-            });
-            json!({"version": age.to_string(), "payload": payload, "metadata": metadata})
-        };
-        let nodes = [node(1, &format!("{repository}@{digest}")), node(2, image)];
-        let graph = json!({"nodes": nodes, "edges": [[0, 1]]});
-        replace(&self.site.path("assets/v1/graph"), graph.to_string());
-    }
-
     /// Waits until the Zincati that is running now has staged `image`, and has been refused a slot.
     fn wait_until_zincati_is_refused(&self, image: &str) {
         self.guest.until(&format!(
@@ -251,7 +236,7 @@ impl Life {
     fn zincati_waits_for_a_slot_and_gives_it_back(&self) {
         let guest = &self.guest;
         let image = &self.system.images[0];
-        self.offer_to_zincati(image);
+        offer_to_zincati(&self.site, guest, image);
         eventually_in_guest("the agent has given its slot back", || {
             (self.slot_holders() == 0).then_some(())
         });
@@ -275,11 +260,7 @@ impl Life {
              [updates.fleet_lock]\nbase_url = \"https://zincati:{token}@{HOST}:{port}/\""
         );
         guest.write("/etc/zincati/config.d/55-slots.toml", &settings);
-        guest.write(
-            "/etc/systemd/system/zincati.service.d/50-ca.conf",
-            "[Service]\nEnvironment=SSL_CERT_FILE=/etc/pilotlight/ca.crt",
-        );
-        guest.run("systemctl daemon-reload && systemctl restart zincati");
+        guest.restart_zincati_with_our_ca();
         self.wait_until_zincati_is_refused(image);
         self.zincati_stages_again_after_a_rollback_has_discarded_its_deployment(image);
         assert_eq!(guest.boots(), 2);

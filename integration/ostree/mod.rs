@@ -2,6 +2,7 @@
 //! ostree and Ignition, and with SELinux enforcing.
 
 mod life;
+mod power;
 mod rack;
 mod reboot;
 mod site;
@@ -60,6 +61,15 @@ impl Guest {
             lines[0].starts_with("Would relabel /etc/decoy "),
             "{report}"
         );
+    }
+
+    /// Lets Zincati trust the server, and starts it anew.
+    fn restart_zincati_with_our_ca(&self) {
+        self.write(
+            "/etc/systemd/system/zincati.service.d/50-ca.conf",
+            "[Service]\nEnvironment=SSL_CERT_FILE=/etc/pilotlight/ca.crt",
+        );
+        self.run("systemctl daemon-reload && systemctl restart zincati");
     }
 
     /// Makes `program` run `line` after each call of the real one whose first argument is `verb`.

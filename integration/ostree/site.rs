@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::fixtures::guest::{HOST, MAC, eventually_in_guest, shell_units};
+use crate::fixtures::guest::{Guest, HOST, MAC, eventually_in_guest, shell_units};
 use crate::fixtures::images::static_program;
-use crate::support::example;
 use crate::support::fake_root::{FakeRoot, spec, with};
 use crate::support::server::{Server, listening};
 use crate::support::site::host;
+use crate::support::{example, replace};
 
 pub const NAME: &str = "worker-2";
 pub const BOOT_ARGUMENTS: &str = "console=ttyS0 mitigations=off";
@@ -40,14 +40,20 @@ pub fn set_host(site: &FakeRoot, settings: Value) {
     site.add(&host(NAME, with(settings, shell)));
 }
 
-/// Starts the server, and asks for the install. Returns the server and the URL of its boot script.
-pub fn offer_install(site: &FakeRoot) -> (Server, String) {
+/// Starts the server. Returns it and the URL of its boot script.
+pub fn serve(site: &FakeRoot) -> (Server, String) {
     let assets = site.path("assets");
     let server = site.serve(&["--assets", assets.to_str().unwrap(), "--san", HOST]);
-    site.operate(&["hosts", "install", NAME]);
-    server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
     let port = listening(&server.process, "http://").port();
     (server, format!("http://{HOST}:{port}/boot.ipxe"))
+}
+
+/// Like `serve`, and asks for the install.
+pub fn offer_install(site: &FakeRoot) -> (Server, String) {
+    let (server, script) = serve(site);
+    site.operate(&["hosts", "install", NAME]);
+    server.wait_for_status(&format!("/ipxe?mac={MAC}"), 200);
+    (server, script)
 }
 
 pub fn wait_for_stage(site: &FakeRoot, stage: &str) {
@@ -56,4 +62,21 @@ pub fn wait_for_stage(site: &FakeRoot, stage: &str) {
         let listing: Value = serde_json::from_str(&listing).unwrap();
         (listing["hosts"][0]["stage"] == stage).then_some(())
     });
+}
+
+/// Publishes an update graph with one edge, from the booted release to `image`.
+pub fn offer_to_zincati(site: &FakeRoot, guest: &Guest, image: &str) {
+    let booted = &guest.deployments()[0];
+    let repository = image.split_once('@').unwrap().0;
+    let digest = booted["container-image-reference-digest"].as_str().unwrap();
+    let node = |age: u8, payload: &str| {
+        let metadata = json!({
+            "org.fedoraproject.coreos.scheme": "oci",
+            "org.fedoraproject.coreos.releases.age_index": age.to_string(),
+        });
+        json!({"version": age.to_string(), "payload": payload, "metadata": metadata})
+    };
+    let nodes = [node(1, &format!("{repository}@{digest}")), node(2, image)];
+    let graph = json!({"nodes": nodes, "edges": [[0, 1]]});
+    replace(&site.path("assets/v1/graph"), graph.to_string());
 }

@@ -37,29 +37,9 @@ fn is_offered(server: &Server) -> bool {
     !script.contains("sanboot")
 }
 
-fn query_of(script: &str) -> &str {
-    kernel_argument(script, "ignition.config.url")
-        .unwrap()
-        .split_once('?')
-        .unwrap()
-        .1
-}
-
-fn install_id(script: &str) -> i64 {
-    query_of(script)
-        .split('&')
-        .find_map(|pair| pair.strip_prefix("install="))
-        .unwrap()
-        .parse()
-        .unwrap()
-}
-
 /// The status of a report, sent as the live system of this script would send it.
 fn report(server: &Server, script: &str, stage: &str) -> u16 {
-    let body = json!({"install": {"id": install_id(script), "stage": stage}});
-    server
-        .post(&format!("/report?pool=worker&{}", query_of(script)), &body)
-        .status
+    server.report_install(script, stage, json!({}))
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod inspect;
 mod installs;
 mod join_base;
 mod kernel_arguments;
+mod life;
 mod limits;
 mod lints;
 mod netboot;

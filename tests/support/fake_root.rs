@@ -450,7 +450,14 @@ impl FakeRoot {
             self.write("proc/cmdline", &(self.flatcar_command_line() + "\n"));
         }
         let earlier = fs::read_to_string(self.path(BOOT_ID)).unwrap_or_default();
-        _ = fs::remove_file(self.path("run/machine-config-daemon-force"));
+        for name in [
+            "machine-config-daemon-force",
+            "reboot-required",
+            "ostree/staged-deployment",
+            "ostree/staged-deployment-locked",
+        ] {
+            _ = fs::remove_file(self.path(&format!("run/{name}")));
+        }
         self.write(BOOT_ID, &format!("boot{earlier}"));
     }
 

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test target uses a part")]
 
+pub mod bmc;
 pub mod client;
 pub mod fake_root;
 pub mod flatcar;

@@ -88,7 +88,8 @@ impl FakeRoot {
 
     /// Simulates a clean reboot: a staged deployment gets a copy of `/etc`, and becomes the default.
     pub fn reboot(&self) {
-        if let Ok(staged) = fs::read_to_string(self.path("sysroot/staged")) {
+        let is_locked = self.has("run/ostree/staged-deployment-locked");
+        if !is_locked && let Ok(staged) = fs::read_to_string(self.path("sysroot/staged")) {
             self.copy("etc", &format!("sysroot/{}/etc", staged.trim()));
             self.write("sysroot/order", &(staged + &self.read("sysroot/booted")));
         }

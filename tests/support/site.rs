@@ -50,6 +50,18 @@ pub fn kernel_argument<'a>(script: &'a str, name: &str) -> Option<&'a str> {
         .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }
 
+/// The query with which the live system of this script speaks to the server.
+pub fn query_of(script: &str) -> &str {
+    let url = kernel_argument(script, "ignition.config.url").unwrap();
+    url.split_once('?').unwrap().1
+}
+
+pub fn install_id(script: &str) -> i64 {
+    let mut pairs = query_of(script).split('&');
+    let id = pairs.find_map(|pair| pair.strip_prefix("install="));
+    id.unwrap().parse().unwrap()
+}
+
 pub fn unit_in<'a>(config: &'a Value, name: &str) -> Option<&'a str> {
     config["systemd"]["units"]
         .as_array()?
@@ -146,6 +158,13 @@ impl Server {
         .unwrap();
         std::io::Write::write_all(&mut stream, body.as_bytes()).unwrap();
         client::receive(&mut stream, true).unwrap()
+    }
+
+    /// Sends a report as the live system of this script would, and returns the status of the answer.
+    pub fn report_install(&self, script: &str, stage: &str, fields: Value) -> u16 {
+        let install = with(json!({"id": install_id(script), "stage": stage}), fields);
+        let path = format!("/report?pool=worker&{}", query_of(script));
+        self.post(&path, &json!({"install": install})).status
     }
 
     /// Fetches the config that a pointer refers to, as Ignition does.

@@ -27,6 +27,7 @@ use crate::agent::state::{AppliedState, BlameDeadline, CatchUp, Journal, Rejecti
 use crate::api::EventKind;
 use crate::model::base;
 use crate::plan::desired_state::Revision;
+use crate::sys::warn_once::WarnOnce;
 
 /// Where MCO Lite's Go implementation keeps the time of its last reboot.
 const MCO_LITE_LAST_REBOOT: &str = "/var/lib/mco/last-reboot";
@@ -58,6 +59,8 @@ pub(in crate::agent) struct Updater {
     /// The OS image that was last pulled for an update that has not begun.
     pub(super) last_pull: Option<Pull>,
     pub(super) os_update_lookup: Option<Lookup>,
+    /// Why the OS update that is ready was last said not to be applied.
+    pub(super) os_update_warning: WarnOnce,
     /// The events that have not been logged or sent yet.
     events: Vec<(EventKind, String)>,
     cached_deployments: RefCell<Option<CachedDeployments>>,
@@ -132,6 +135,7 @@ impl Updater {
             unmet_condition: None,
             last_pull: None,
             os_update_lookup: None,
+            os_update_warning: WarnOnce::default(),
             events: Vec::new(),
             cached_deployments: RefCell::default(),
         };

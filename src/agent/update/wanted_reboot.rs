@@ -58,7 +58,11 @@ impl Updater {
             if is_os_update && !self.has_untried_os_update() {
                 return None;
             }
-            if let Decision::Wait(_) = self.decide_reboot(requester(is_os_update)) {
+            if let Decision::Wait(blocker) = self.decide_reboot(requester(is_os_update)) {
+                let message = format!("an OS update is ready, and is not booted: {blocker}");
+                if is_os_update && self.os_update_warning.record(&message) {
+                    self.push_event(EventKind::RebootPending, message);
+                }
                 return None;
             }
         }

@@ -34,6 +34,8 @@ pub(super) fn report_agent(
         report_on_pool(pool, EventKind::AgentReported, &message, events);
     }
     let (kind, message) = match agent.phase {
+        // The agent is making a reboot that no config needs.
+        Phase::Working if node.desired.outage.is_some() && !node.has_pending_update() => return,
         Phase::Working => (EventKind::ApplyBegan, format!("applying {target}")),
         Phase::Failed => (
             EventKind::ApplyFailed,

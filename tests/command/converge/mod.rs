@@ -15,5 +15,5 @@ mod series;
 mod sources;
 mod state;
 mod system;
-mod trials;
+pub mod trials;
 mod units;
