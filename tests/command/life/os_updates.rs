@@ -35,7 +35,7 @@ fn coordinate_with_a_check(rack: &Rack, machines: &[Machine]) {
     for machine in machines {
         machine.root.script("usr/bin/well", "! test -e broken");
     }
-    let rollout = json!({"checks": [{"exec": ["well"]}], "trialSeconds": 5});
+    let rollout = json!({"checks": [{"exec": ["well"], "timeoutSeconds": 2}], "trialSeconds": 5});
     rack.set_policy(json!({"osUpdates": "Coordinated", "rollout": rollout}));
     for machine in machines {
         eventually("the agent has the policy", || {
@@ -152,9 +152,10 @@ fn a_flatcar_release_that_fails_its_trial_gives_way_to_the_old_partition() {
     machine.root.wait_for("cgpt-call", "prioritize /dev/sda3\n");
     machine.root.write("oem/grub.cfg", &grub);
     let _machine = machine.roll_back(&server);
-    let row = rack.site.wait_for_row("stage", "failing");
-    assert_has(
-        &row["detail"].to_string(),
-        "the OS update 4459.1.0 has failed",
-    );
+    eventually("the Host says why", || {
+        let detail = rack.describe(0)["detail"].to_string();
+        detail
+            .contains("the OS update 4459.1.0 has failed")
+            .then_some(())
+    });
 }
