@@ -55,6 +55,10 @@ fn step_command(machine: &FakeRoot, site: &FakeRoot, name: &str) -> Command {
                 esac"
             ),
         ),
+        (
+            "journalctl",
+            format!("cat {}", site.path("journal").display()),
+        ),
         ("udevadm", "[ \"$*\" = settle ]".to_owned()),
         (
             "wipefs",
@@ -90,6 +94,14 @@ fn step_command(machine: &FakeRoot, site: &FakeRoot, name: &str) -> Command {
         .env("TMPDIR", site.scratch.path())
         .env("PATH", format!("{}:{real}", site.path("fakes").display()));
     shell
+}
+
+/// Runs the step that systemd runs when a unit of the install has ended with this result.
+fn stop_unit(machine: &FakeRoot, site: &FakeRoot, result: &str) {
+    let log = "GET /pointer?token=pl1.c2Vj.cmV0\nError: \"vdz\" is \\full\n\x1b[0mdone\n";
+    site.write("journal", log);
+    let mut command = step_command(machine, site, "stopped");
+    stdout_of(command.arg("some.service").env("SERVICE_RESULT", result));
 }
 
 fn site(more: serde_json::Value) -> (FakeRoot, Server) {
@@ -227,12 +239,19 @@ fn an_argument_that_flatcars_grub_would_alter_fails_the_install_before_the_disk_
         "coreos-installer.service.d/50-pilotlight.conf",
     ] {
         let text = live.read(&format!("etc/systemd/system/{unit}"));
-        assert!(text.contains("\nExecStopPost=-/bin/sh /etc/pilotlight/install.sh stopped\n"));
+        assert!(text.contains("\nExecStopPost=-/bin/sh /etc/pilotlight/install.sh stopped %n\n"));
     }
-    for (result, stage) in [("success", "armed"), ("exit-code", "failed")] {
-        stdout_of(step_command(&live, &site, "stopped").env("SERVICE_RESULT", result));
+    for (result, stage) in [("success", "starting"), ("exit-code", "failed")] {
+        stop_unit(&live, &site, result);
         site.wait_for_row("stage", stage);
     }
+    let described = site.operate(&["hosts", "describe", "worker-7"]);
+    let reason = "the installer has failed: Error: 'vdz' is ?full;";
+    assert!(described.contains(reason), "{described}");
+    assert!(
+        described.contains("GET /pointer?token=TOKEN\n"),
+        "{described}"
+    );
 }
 
 #[test]

@@ -13,7 +13,13 @@ use crate::support::server::listening;
 use crate::support::*;
 
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
-const ELSEWHERE: [&str; 8] = [
+const ELSEWHERE: [&str; 14] = [
+    "hosts power",
+    "--now",
+    "hosts describe",
+    "hosts maintain",
+    "hosts retire",
+    "pilotlight reboot",
     "csr-x7k2p",
     "integration/run",
     "fuzz/run",

@@ -3,6 +3,9 @@
 use serde_json::Value;
 
 use super::*;
+use crate::support::bmc::redfish::Vendor;
+use crate::support::bmc::{FakeBmc, PASSWORD};
+use crate::support::server::Process;
 
 /// A server as `lsblk --raw` prints it. Only `/dev/vdz` can be written in these tests.
 const DEVICES: &str = concat!(
@@ -37,7 +40,7 @@ fn armed_with(disk: Value) -> (FakeRoot, Server, FakeRoot) {
 fn refusal(site: &FakeRoot, live: &FakeRoot) -> String {
     let console = refusal_of(&mut step_command(live, site, "flatcar"));
     assert!(console.contains("nothing is written"), "{console}");
-    stdout_of(step_command(live, site, "stopped").env("SERVICE_RESULT", "exit-code"));
+    stop_unit(live, site, "exit-code");
     assert!(!site.has("options"));
     assert!(fs::read_link(live.path("etc/pilotlight/install-disk")).is_err());
     let row = site.wait_for_row("stage", "refused");
@@ -158,4 +161,27 @@ fn the_real_lsblk_is_read_field_by_field() {
     let console = refusal_of(&mut check);
     let line = "\n/dev/sda (480 GB, not rotational, model Two Words, serial S ?1?)\n";
     assert!(console.contains(line), "{console}");
+}
+
+#[test]
+fn an_erasure_writes_nothing_unless_exactly_one_disk_is_the_one_that_was_installed_to() {
+    let (site, server, live) = armed_with(json!("/dev/vdz"));
+    assert!(step(&live, &site, "flatcar"));
+    let bmc = FakeBmc::start(Vendor::Standard, MAC);
+    site.add(&worker_7(json!({"bmc": bmc.spec()})));
+    site.write_bmc_secret(PASSWORD);
+    site.write("assets/k", "kernel");
+    let mut retire = site.operator(&["hosts", "retire", "worker-7", "--erase", "--yes"]);
+    retire.arg("--secrets-dir").arg(site.path("../secrets"));
+
+    // The fake lsblk gives every disk the same serial.
+    for (serial, reason) in [("another", "is gone"), ("first", "several disks look like")] {
+        let mut command = Process::start(&mut retire);
+        bmc.wait_for_start();
+        site.write("serial", serial);
+        let console = refusal_of(&mut step_command(&live_system(&server), &site, "erase"));
+        assert!(console.contains(reason), "{console}");
+        assert!(console.contains("so nothing is written"), "{console}");
+        assert_eq!(command.wait().code(), Some(1));
+    }
 }

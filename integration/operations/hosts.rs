@@ -10,7 +10,7 @@ use crate::support::client::accept;
 use crate::support::fake_root::{FakeRoot, file, files};
 use crate::support::server::{Server, serve};
 use crate::support::site::{MAC, host};
-use crate::support::{eventually, machine_config, refusal_of};
+use crate::support::{eventually, machine_config, refusal_of, save};
 
 impl Pool {
     /// Gives the Host `name` a BMC, and starts a server that can install it.
@@ -158,7 +158,15 @@ fn a_host_that_has_booted_and_has_no_node_is_stuck_and_a_kubelet_out_of_skew_is_
     let url = "https://127.0.0.1:1/release/v1.99.0/bin/linux/amd64/kubelet";
     let hash = format!("sha512-{}", "0".repeat(128));
     kubelet["contents"] = json!({"source": url, "verification": {"hash": hash}});
-    cluster.apply(&machine_config("70-kubelet", "worker", files([kubelet])));
+    let config = machine_config("70-kubelet", "worker", files([kubelet]));
+    let mut plan = pool.command("plan");
+    let output = plan
+        .arg(save(&assets.manifests(), &config))
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(text.contains("version skew policy forbids"), "{text}");
+    cluster.apply(&config);
     fixture.wait_for_pool_text(
         "worker",
         "the kubelet v1.99.0 is newer than the API server's",

@@ -609,4 +609,13 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn every_stored_field_of_a_machines_life_is_read_and_written_back() {
+        let text = include_str!("../../tests/fixtures/host-life-1.json");
+        let mut stored: serde_json::Value = serde_json::from_str(text).unwrap();
+        stored.as_object_mut().unwrap().remove("version");
+        let state = HostState::deserialize(&stored).unwrap();
+        assert_eq!(serde_json::to_value(state).unwrap(), stored);
+    }
 }

@@ -250,6 +250,53 @@ fn out_of_service_nodes_hold_up_drains_and_no_other_change() {
 }
 
 #[test]
+fn a_node_in_maintenance_frees_its_slot_and_is_still_missing_from_etcd() {
+    let mut pool = TestPool::new("a b c d", Budget::Nodes(1));
+    pool.worker().target = Some("old".into());
+    for name in ["a", "b", "c"] {
+        pool.edit(name, |node| {
+            let role = "node-role.kubernetes.io/control-plane";
+            node.labels.insert(role.into(), String::new());
+        });
+    }
+    let maintain = |names: &[&str]| {
+        let outage = |name: &&str| (name.to_string(), HostOutage::Maintenance);
+        names.iter().map(outage).collect()
+    };
+    pool.fleet.set_host_outages(maintain(&["a"]));
+    assert_eq!(pool.settle(), "BeginOutage a");
+    pool.fleet.set_host_outages(maintain(&["a", "b", "d"]));
+    assert_eq!(pool.settle(), "");
+    assert_eq!(
+        pool.drain("a", DRAINED).settle(),
+        "ConfirmOutage a, BeginOutage d"
+    );
+    assert_eq!(pool.drain("d", DRAINED).settle(), "ConfirmOutage d");
+    let wait = pool.fleet.describe_outage_progress("b", at(0)).unwrap();
+    assert!(wait.contains("etcd"), "{wait}");
+}
+
+#[test]
+fn a_requested_reboot_waits_for_a_window_and_a_failed_os_update_stops_the_other_nodes() {
+    let mut pool = TestPool::new("a b c", Budget::Nodes(3));
+    pool.worker().target = Some("old".into());
+    pool.worker().closed_until = Some(at(100));
+    for (name, is_os_update) in [("a", false), ("b", true)] {
+        pool.edit(name, |node| {
+            let boot = "1".to_owned();
+            node.reboot_request = (!is_os_update).then(|| "request".to_owned());
+            node.agent.wanted_reboot = Some(WantedReboot { boot, is_os_update });
+        });
+    }
+    pool.edit("c", |node| node.agent.failed_os_update = Some("bad".into()));
+    assert_eq!(pool.settle(), "");
+    pool.worker().closed_until = None;
+    assert_eq!(pool.settle(), "BeginOutage a");
+    pool.edit("c", |node| node.agent.failed_os_update = None);
+    assert_eq!(pool.settle(), "BeginOutage b");
+}
+
+#[test]
 fn a_node_that_is_uncordoned_before_its_reboot_is_drained_again() {
     let mut pool = TestPool::new("a b", Budget::Nodes(1));
     pool.settle();

@@ -615,3 +615,19 @@ fn plan_does_not_show_a_deletion_as_a_new_file() {
     assert!(text.contains("+ absence of path /etc/old"), "{text}");
     assert!(text.contains("--from has no config"), "{text}");
 }
+
+#[test]
+fn a_plan_shows_a_change_of_the_kubelet_as_versions() {
+    let [old, new] = ["1.33.4", "1.34.1"].map(|version| {
+        let url = format!("https://example.com/release/v{version}/bin/linux/amd64/kubelet");
+        let hash = format!("sha512-{}", version[3..4].repeat(128));
+        let contents = json!({"source": url, "verification": {"hash": hash}});
+        let site = FakeRoot::new();
+        site.set(files([
+            json!({"path": "/opt/bin/kubelet", "contents": contents}),
+        ]));
+        site
+    });
+    let (_, text) = plan(&old, &new, &[]);
+    assert!(text.contains("kubelet v1.33.4 → v1.34.1"), "{text}");
+}
