@@ -60,10 +60,13 @@ impl BootInputs<'_> {
 
     /// Writes the script that boots the installer's system with no installer, to erase a disk.
     pub fn eraser_script(&self, config_url: &str) -> Result<String, String> {
-        self.write_script(
-            config_url,
-            &arguments::of_installer(self.boot, self.content),
-        )
+        let mut arguments = arguments::of_installer(self.boot, self.content);
+        // A live image that has installer settings of its own would boot into its installer.
+        arguments.extend([
+            "systemd.unit=multi-user.target",
+            "systemd.mask=coreos-installer.service",
+        ]);
+        self.write_script(config_url, &arguments)
     }
 
     fn write_script(&self, config_url: &str, extra_arguments: &[&str]) -> Result<String, String> {

@@ -58,6 +58,8 @@ fn an_erasure_that_is_interrupted_carries_on_without_a_second_start() {
     assert_eq!(bmc.wait_for_start(), ["shutdown", "boot by PXE"]);
     let live = LiveSystem::boot(&server, 0);
     assert!(!live.script.contains("coreos.inst"), "{}", live.script);
+    let masked = kernel_argument(&live.script, "systemd.mask");
+    assert_eq!(masked, Some("coreos-installer.service"));
     live.report("installing", json!({}));
     command.wait_for_log("worker-0: erasing");
     drop(command);
