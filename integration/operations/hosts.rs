@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::Pool;
+use super::{Pool, start_agent};
 use crate::fixtures::agents::OPENSHIFT;
+use crate::fixtures::installed::NAMESPACE;
 use crate::support::bmc::redfish::Vendor;
 use crate::support::bmc::{FakeBmc, PASSWORD, SECRET, USERNAME};
 use crate::support::client::accept;
 use crate::support::fake_root::{FakeRoot, file, files};
-use crate::support::server::{Server, serve};
+use crate::support::server::Server;
 use crate::support::site::{MAC, host};
 use crate::support::{eventually, machine_config, refusal_of, save};
 
@@ -18,7 +19,7 @@ impl Pool {
         let cluster = &self.fixture.cluster;
         let bmc = FakeBmc::start(Vendor::Idrac9, MAC);
         let login = json!({"username": USERNAME, "password": PASSWORD});
-        let metadata = json!({"name": SECRET});
+        let metadata = json!({"name": SECRET, "namespace": NAMESPACE});
         cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": login}));
         cluster.apply(&host(
             name,
@@ -30,11 +31,9 @@ impl Pool {
             "boot": {"kernel": "kernel", "installDisk": "/dev/sda"},
             "stageTimeoutSeconds": stage_seconds,
         }));
-        let mut command = serve();
-        command.args(["--http-listen=127.0.0.1:0", "--assets"]);
-        command.arg(assets.path("assets"));
-        command.arg("--kubeconfig").arg(cluster.kubeconfig());
-        (bmc, Server::start(&mut command).ready())
+        let assets = format!("--assets={}", assets.path("assets").display());
+        let flags = ["--access=open", "--http-listen=127.0.0.1:0", &assets];
+        (bmc, cluster.installed_server(&flags))
     }
 }
 
@@ -89,7 +88,7 @@ fn a_node_is_drained_for_its_os_updater_and_its_reinstall_rejoins_and_is_retired
     let config = server.request("GET /config/worker?host=a", &[&accept("3.3.0")]);
     new_system.provision(config.text());
     let stamps = new_system.stamps();
-    let _agent = pool.fixture.agent("a", &new_system);
+    let _agent = start_agent(&pool.fixture.cluster, "a", &new_system);
     pool.set_ready("a", "True");
     pool.wait_for_cordon("a", false);
     pool.fixture.roll_out_after(&pool.target);

@@ -1,4 +1,5 @@
-//! A machine's life in a cluster, with real agents on scratch roots and with fake BMCs.
+//! A machine's life in a cluster, with fake BMCs and with real agents on scratch roots. Each
+//! component runs under its installed account.
 
 mod hosts;
 mod reboots;
@@ -9,6 +10,8 @@ use serde_json::{Value, json};
 
 use crate::fixtures::agents::Dialect;
 use crate::fixtures::cluster_fixture::ClusterFixture;
+use crate::fixtures::installed::NAMESPACE;
+use crate::fixtures::kubernetes::Cluster;
 use crate::support::fake_root::FakeRoot;
 use crate::support::server::Process;
 use crate::support::site::host;
@@ -24,17 +27,27 @@ struct Pool {
     fixture: ClusterFixture,
 }
 
+fn start_agent(cluster: &Cluster, node: &str, root: &FakeRoot) -> Process {
+    let mut command = cluster.command_of(NAMESPACE, "daemonset/pilotlight-agent", node);
+    Process::start(command.arg("--root").arg(root.path("")))
+}
+
 impl Pool {
     fn new(words: Dialect) -> Self {
-        let fixture = ClusterFixture::new(words, &[]);
+        let cluster = Cluster::start();
+        cluster.apply_installation(&["--api", words.api], &["apply", "--server-side"]);
+        let fixture = ClusterFixture::on(cluster, words, &[]);
         fixture.set_update_policy(json!({"reboot": {"strategy": "IfRequired"}}));
         let join = |name| {
             fixture.cluster.apply(&host(name, json!({})));
-            fixture.join(name, FakeRoot::new())
+            fixture.add_node(name, json!({}));
+            let root = FakeRoot::new();
+            let agent = start_agent(&fixture.cluster, name, &root);
+            (root, agent)
         };
         let pool = Self {
             nodes: NAMES.map(join).into(),
-            controller: fixture.cluster.controller(&[]),
+            controller: fixture.cluster.installed_controller(),
             target: fixture.roll_out_after(""),
             fixture,
         };
@@ -89,6 +102,6 @@ impl Pool {
     fn restart_controller(&mut self) {
         self.controller.signal(rustix::process::Signal::TERM);
         self.controller.wait();
-        self.controller = self.fixture.cluster.controller(&[]);
+        self.controller = self.fixture.cluster.installed_controller();
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{NAMES, Pool};
+use super::{NAMES, Pool, start_agent};
 use crate::fixtures::agents::{Dialect, LITE, OPENSHIFT};
 use crate::support::{eventually, refusal_of};
 
@@ -19,7 +19,7 @@ impl Pool {
         let (root, agent) = self.nodes.remove(index);
         drop(agent);
         root.boot();
-        let agent = self.fixture.agent(NAMES[index], &root);
+        let agent = start_agent(&self.fixture.cluster, NAMES[index], &root);
         self.nodes.insert(index, (root, agent));
         index
     }
