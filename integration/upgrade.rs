@@ -93,13 +93,14 @@ fn a_directorys_state_keys_and_tokens_still_work() {
     )
     .unwrap();
     assert!(record.contains(RENDERED), "{record}");
+    // An install that has waited longer for its first boot shows as stuck.
+    set_install_time(&jiff::Timestamp::now().to_string());
     let listed: Value = serde_json::from_str(&site.operate(&["hosts", "-o", "json"])).unwrap();
     assert_eq!(listed["hosts"][0]["stage"], "installed");
     assert_eq!(listed["hosts"][0]["address"], "127.0.0.1");
     assert_eq!(listed["slots"]["worker"][0]["name"], "worker-7");
 
     // That release's install tokens have no end of their own.
-    set_install_time(&jiff::Timestamp::now().to_string());
     assert_eq!(config_with("install").status, 200);
     set_install_time("2020-01-01T00:00:00Z");
     assert_eq!(config_with("install").status, 401);
