@@ -19,7 +19,7 @@ use crate::support::*;
 
 const URL: &str = "https://localhost:22623";
 
-fn installed(words: Dialect, nodes: &[&str], flags: &[&str]) -> ClusterFixture {
+pub fn installed(words: Dialect, nodes: &[&str], flags: &[&str]) -> ClusterFixture {
     let cluster = Cluster::start();
     cluster.apply_installation(
         &[&["--api", words.api], flags].concat(),

@@ -78,7 +78,7 @@ fn a_node_is_drained_for_its_os_updater_and_its_reinstall_rejoins_and_is_retired
     assert_eq!(bmc.wait_for_start(), ["shutdown", "boot by PXE"]);
     assert!(pool.is_cordoned("a"));
     pool.nodes.remove(0);
-    pool.set_ready("a", "Unknown");
+    pool.fixture.set_ready("a", "Unknown");
     // The new system gets a newer config than the one that the Node still names.
     pool.fixture.set_motd("second");
     server.wait_for_file("worker", "/etc/motd", Some("second"));
@@ -89,7 +89,7 @@ fn a_node_is_drained_for_its_os_updater_and_its_reinstall_rejoins_and_is_retired
     new_system.provision(config.text());
     let stamps = new_system.stamps();
     let _agent = start_agent(&pool.fixture.cluster, "a", &new_system);
-    pool.set_ready("a", "True");
+    pool.fixture.set_ready("a", "True");
     pool.wait_for_cordon("a", false);
     pool.fixture.roll_out_after(&pool.target);
     assert_eq!(new_system.written_since(&stamps), [""; 0]);

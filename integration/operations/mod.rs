@@ -12,6 +12,7 @@ use crate::fixtures::agents::Dialect;
 use crate::fixtures::cluster_fixture::ClusterFixture;
 use crate::fixtures::installed::NAMESPACE;
 use crate::fixtures::kubernetes::Cluster;
+use crate::install::installed;
 use crate::support::fake_root::FakeRoot;
 use crate::support::server::Process;
 use crate::support::site::host;
@@ -34,9 +35,7 @@ fn start_agent(cluster: &Cluster, node: &str, root: &FakeRoot) -> Process {
 
 impl Pool {
     fn new(words: Dialect) -> Self {
-        let cluster = Cluster::start();
-        cluster.apply_installation(&["--api", words.api], &["apply", "--server-side"]);
-        let fixture = ClusterFixture::on(cluster, words, &[]);
+        let fixture = installed(words, &[], &[]);
         fixture.set_update_policy(json!({"reboot": {"strategy": "IfRequired"}}));
         let join = |name| {
             fixture.cluster.apply(&host(name, json!({})));
@@ -90,13 +89,6 @@ impl Pool {
         let fits = |node: &Value| (node["spec"]["unschedulable"] == true) == is_cordoned;
         let cluster = &self.fixture.cluster;
         cluster.wait_for(&format!("node/{name}"), &what, fits)
-    }
-
-    fn set_ready(&self, name: &str, status: &str) {
-        let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
-        let arguments = ["patch", "node", name, "--subresource=status", "-p"];
-        let cluster = &self.fixture.cluster;
-        cluster.run(&[&arguments[..], &[&patch.to_string()]].concat());
     }
 
     fn restart_controller(&mut self) {

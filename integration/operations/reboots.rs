@@ -99,7 +99,7 @@ fn the_pool_goes_on_without_a_node_in_maintenance_which_catches_up_before_it_tak
     assert!(command.wait().success());
     assert!(cluster.run(&["get", "hosts"]).contains("maintenance"));
     assert!(refusal_of(&mut pool.command("reboot a")).contains("in maintenance"));
-    pool.set_ready("a", "False");
+    pool.fixture.set_ready("a", "False");
 
     pool.fixture.set_motd("third");
     pool.run("status --wait --timeout 1m");
@@ -109,7 +109,7 @@ fn the_pool_goes_on_without_a_node_in_maintenance_which_catches_up_before_it_tak
     assert_eq!(pool.nodes[0].0.read("etc/motd"), "second");
 
     pool.run("hosts maintain a --done");
-    pool.set_ready("a", "True");
+    pool.fixture.set_ready("a", "True");
     pool.wait_for_cordon("a", false);
     assert_eq!(pool.nodes[0].0.read("etc/motd"), "third");
 }

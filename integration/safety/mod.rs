@@ -91,14 +91,6 @@ impl Pool {
                 .contains("\"unschedulable\":true")
         );
     }
-
-    fn set_ready(&self, node: &str, status: &str) {
-        let patch =
-            json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}).to_string();
-        self.fixture
-            .cluster
-            .run(&["patch", "node", node, "--subresource=status", "-p", &patch]);
-    }
 }
 
 fn one_of_ten(words: Dialect) {
@@ -229,12 +221,12 @@ fn a_node_that_is_not_ready_after_its_update_rolls_back_and_halts_the_pool() {
     pool.fixture.set_motd("third");
     pool.fixture
         .wait_for_annotation("n0", "pilotlight.dev/on-trial", "true");
-    pool.set_ready("n0", "False");
+    pool.fixture.set_ready("n0", "False");
     pool.fixture.wait_for_pool_text(
         "worker",
         "at the end of its trial of 20 s, the node was not Ready",
     );
-    pool.set_ready("n0", "True");
+    pool.fixture.set_ready("n0", "True");
     pool.fixture
         .wait_for_pool_text("worker", "the rollout is halted");
     assert!(pool.count_nodes_with("first") == 2);

@@ -216,7 +216,7 @@ async fn take_slot(caller: &Caller, holder: &Holder, limits: SlotLimits) -> Resu
         .update_slots(|slots| slots.acquire(pool, holder, limits))
         .await
         .map_err(storage_error)?;
-    taken.map_err(|error| HttpError::new(StatusCode::LOCKED, error.to_string()))?;
+    taken.map_err(|error| locked(error.to_string()))?;
     let Holder { id, name, .. } = holder;
     tracing::info!("{name} ({id}) holds a slot of pool {pool}");
     Ok(())
