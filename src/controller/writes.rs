@@ -34,6 +34,9 @@ const WATCH_DELAY: Duration = Duration::from_millis(200);
 pub(super) struct Write {
     kind: &'static Kind,
     name: String,
+    /// Of the writes of one kind that have the same group, only one is in flight at a time. It is
+    /// the object's name, unless `in_group` has replaced it.
+    group: String,
     request: Request,
     /// The events to record once the write has succeeded.
     events: Vec<PendingEvent>,
@@ -58,6 +61,7 @@ struct PendingEvent {
 pub(super) struct FinishedWrite {
     kind: &'static Kind,
     name: String,
+    group: String,
     events: Vec<PendingEvent>,
     /// The object as the API server has it now, or None if it is gone.
     result: Result<Option<DynamicObject>, ApiError>,
@@ -73,6 +77,7 @@ impl Write {
         Self {
             kind,
             name: object.name_any(),
+            group: object.name_any(),
             request: Request::Create(Box::new(object), params),
             events: Vec::new(),
         }
@@ -110,9 +115,15 @@ impl Write {
         Self {
             kind: stored.kind,
             name: stored.name().to_owned(),
+            group: stored.name().to_owned(),
             request,
             events: Vec::new(),
         }
+    }
+
+    /// Makes this write wait for any other write of the same kind and group to end.
+    pub fn in_group(self, group: String) -> Self {
+        Self { group, ..self }
     }
 
     /// Adds an event about the named object, to be recorded once the write has succeeded.
@@ -138,6 +149,7 @@ impl Write {
         FinishedWrite {
             kind: self.kind,
             name: self.name,
+            group: self.group,
             events: self.events,
             result,
             duration: started.elapsed(),
@@ -175,7 +187,7 @@ impl Request {
 pub(super) struct ObjectWriter {
     client: Client,
     in_flight: FuturesUnordered<BoxFuture<'static, FinishedWrite>>,
-    /// By the kind's name and the object's name.
+    /// By the kind's name and the write's group.
     backoff: Backoff<(&'static str, String)>,
     warnings: KeyedWarnOnce,
 }
@@ -194,7 +206,7 @@ impl ObjectWriter {
     pub fn start(&mut self, writes: Vec<Write>) {
         self.backoff.clear_expired();
         for write in writes {
-            let key = (write.kind.name, write.name.clone());
+            let key = (write.kind.name, write.group.clone());
             if !self.backoff.blocks(&key) {
                 self.backoff.begin_write(key);
                 self.in_flight.push(write.send(self.client.clone()).boxed());
@@ -244,7 +256,8 @@ impl ObjectWriter {
             Err(error) if error.is_stale_write() => WATCH_DELAY,
             Err(_) => RETRY,
         };
-        self.backoff.end_write((write.kind.name, write.name), delay);
+        self.backoff
+            .end_write((write.kind.name, write.group), delay);
     }
 
     /// Says why the last write to the same object as `write` failed, if it did.

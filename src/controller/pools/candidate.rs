@@ -124,7 +124,9 @@ impl Candidate {
 
         object.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
         let kind = objects.dialect.rendered_kind();
-        let mut write = Write::create(kind, object);
+        // During a burst of edits each pass has another candidate. Storing them all at once would
+        // swamp the API server with large objects that no node will run.
+        let mut write = Write::create(kind, object).in_group(format!("pool/{}", pool.name()));
         let sources: Vec<&str> = self.rendered.sources().collect();
         let message = format!("{name} was rendered from [{}]", sources.join(", "));
         write.add_event(pool.kind, pool.name(), EventKind::Rendered, message);
