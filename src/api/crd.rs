@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::machine::openshift::MACHINE;
 use super::{Dialect, HOST_PART, Kind};
 use crate::document::{Field, Schema};
 
@@ -73,7 +74,7 @@ impl Kind {
     }
 
     fn root_schema(&self) -> Value {
-        let unknown_keys = if self.is_written_by_people() {
+        let unknown_keys = if self.crd_refuses_unknown_keys() {
             UnknownKeys::Refused
         } else {
             UnknownKeys::Pruned
@@ -95,8 +96,10 @@ impl Kind {
         root
     }
 
-    fn is_written_by_people(&self) -> bool {
-        ![HOST_PART.name, Dialect::Lite.rendered_kind().name].contains(&self.name)
+    /// The Machine API's kinds prune, as their published CRDs do, since later releases add fields.
+    fn crd_refuses_unknown_keys(&self) -> bool {
+        let is_generated = [HOST_PART.name, Dialect::Lite.rendered_kind().name].contains(&self.name);
+        !is_generated && self.group != MACHINE.group
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! `openshift` and `lite` are the two dialects of the MachineConfig API, and the rest of the
 //! program reaches them through [`Dialect`] and [`Protocol`]. `pilotlight` has our own kinds, which
-//! work with either dialect, and `core` has Kubernetes' built-in kinds. Nothing here does I/O.
+//! work with either dialect. `machine` has the two machine APIs, and `core` has Kubernetes' built-in kinds. Nothing here does I/O.
 
 pub(crate) mod core;
 mod crd;
@@ -10,6 +10,7 @@ pub(crate) mod dialect;
 mod kind;
 mod lenient;
 pub(crate) mod lite;
+pub(crate) mod machine;
 pub(crate) mod meta;
 mod metrics;
 pub(crate) mod openshift;

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
@@ -42,7 +43,11 @@ pub(crate) struct Machine<'a> {
     /// Changes with the BMC's address and with the credentials, and reveals nothing of them.
     login_id: String,
     change_timeout: Duration,
+    guard: Option<Guard<'a>>,
 }
+
+/// Is asked before each command, and stops it by failing.
+type Guard<'a> = &'a dyn Fn() -> LocalBoxFuture<'a, Result<()>>;
 
 impl<'a> Machine<'a> {
     /// Reads the Host's settings and credentials, and sends nothing yet. `timeout` is for each request.
@@ -81,7 +86,13 @@ impl<'a> Machine<'a> {
             redfish: Redfish::new(connection, address),
             login_id,
             change_timeout: timeout.saturating_mul(TIMEOUTS_FOR_A_CHANGE),
+            guard: None,
         })
+    }
+
+    pub fn guarded_by(self, guard: Guard<'a>) -> Self {
+        let guard = Some(guard);
+        Self { guard, ..self }
     }
 
     /// Returns the power state. Fails if the BMC is another machine's.
@@ -123,14 +134,19 @@ impl<'a> Machine<'a> {
     /// The machine is switched off first, since a BMC takes no boot setting while the firmware starts.
     pub async fn start_from_network(&mut self, shutdown: Shutdown) -> Result<()> {
         self.switch_off(shutdown).await?;
+        self.set_network_boot().await?;
+        self.record(|state| state.record_start(Timestamp::now()))
+            .await?;
+        self.switch_on().await
+    }
+
+    /// Makes the next start, and no later one, a start from the network.
+    pub async fn set_network_boot(&mut self) -> Result<()> {
         let system = self.verified_system().await?;
         self.record_command("a one-time network boot").await?;
         let result = self.redfish.boot_from_network_once(&system).await;
         let result = self.checked(result).await;
-        result.context("cannot set a network boot")?;
-        self.record(|state| state.record_start(Timestamp::now()))
-            .await?;
-        self.switch_on().await
+        result.context("cannot set a network boot")
     }
 
     /// Sends a power command, unless the machine has come to the `wanted` state by itself.
@@ -206,6 +222,9 @@ impl<'a> Machine<'a> {
     }
 
     async fn record_command(&self, command: &str) -> Result<()> {
+        if let Some(guard) = self.guard {
+            guard().await?;
+        }
         let text = format!("its BMC is sent {command}");
         self.record(|state| state.timeline.record(Timestamp::now(), text.as_str()))
             .await

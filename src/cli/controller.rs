@@ -1,6 +1,7 @@
 //! `pilotlight controller`: its flags, and the set-up of its client, CA and webhook.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::http::Uri;
@@ -48,6 +49,10 @@ pub(super) struct Arguments {
     /// The pod that this controller runs in, which is never evicted [default: the hostname]
     #[arg(long, value_name = "NAME", env = "POD_NAME")]
     pod: Option<String>,
+
+    /// How long a BMC gets to answer one request
+    #[arg(long, value_name = "TIME", default_value = "30s", env = "PILOTLIGHT_BMC_TIMEOUT", value_parser = values::duration)]
+    bmc_timeout: Duration,
 
     /// Use the CA in the Secret pilotlight-ca. The CA and the token signing key are created if they are missing
     #[arg(long, env = "PILOTLIGHT_SHARED_CA", conflicts_with = "ca")]
@@ -124,6 +129,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         node_name: arguments.node.clone(),
         pod_name: arguments.pod.clone().or_else(hostname),
         user_data: user_data(&arguments),
+        bmc_timeout: arguments.bmc_timeout,
     };
     // Each request under way has a connection of its own, and drains evict many pods at once.
     listener::raise_descriptor_limit();

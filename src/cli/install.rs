@@ -8,7 +8,7 @@ use clap::builder::PossibleValue;
 use super::{output, values};
 use crate::api::core::grants::NODES_NAMESPACE;
 use crate::api::{Dialect, mcs_compat};
-use crate::install::{Expose, Installation, NAMESPACE};
+use crate::install::{Expose, Installation, NAMESPACE, ReleaseFile};
 
 /// No image is published. With this name, no registry is asked for one.
 const IMAGE: &str = concat!("localhost/pilotlight:", env!("CARGO_PKG_VERSION"));
@@ -43,8 +43,16 @@ pub(super) struct Arguments {
     #[arg(long)]
     netboot: bool,
 
+    /// Also install Machine, MachineSet and MachineHealthCheck, and the kinds for Cluster API, so that the controller scales and heals bare metal
+    #[arg(long)]
+    machines: bool,
+
+    /// Print one of the release files with which clusterctl adds the kinds for Cluster API to an installation
+    #[arg(long, value_name = "FILE", value_enum, conflicts_with_all = ["api", "image", "url", "expose", "netboot", "machines", "drop_in"])]
+    clusterctl: Option<ReleaseFile>,
+
     /// Install only the server, on port 22633, alongside OpenShift's operator and using that operator's Secrets
-    #[arg(long, conflicts_with_all = ["api", "namespace", "url", "netboot"])]
+    #[arg(long, conflicts_with_all = ["api", "namespace", "url", "netboot", "machines"])]
     drop_in: bool,
 }
 
@@ -63,6 +71,20 @@ impl ValueEnum for Expose {
             Self::Lb => ("lb", "Port 22623 of a Service of the type LoadBalancer"),
         };
         Some(PossibleValue::new(name).help(help))
+    }
+}
+
+impl ValueEnum for ReleaseFile {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Components, Self::Metadata, Self::ClusterTemplate]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Components => "infrastructure-components",
+            Self::Metadata => "metadata",
+            Self::ClusterTemplate => "cluster-template",
+        }))
     }
 }
 
@@ -89,7 +111,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             "--netboot with --expose nodeport needs --url, since the server does not know its node port",
         );
     }
-    if arguments.image == IMAGE {
+    if arguments.image == IMAGE && arguments.clusterctl.is_none() {
         output::note(format_args!(
             "note: the pods start only where {IMAGE} is loaded; build and push an image, and give --image"
         ));
@@ -111,7 +133,15 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         url: arguments.url.as_ref().map(values::base_url),
         expose: arguments.expose,
         netboot: arguments.netboot,
+        machines: arguments.machines,
     };
+    if let Some(file) = arguments.clusterctl {
+        return match file {
+            ReleaseFile::Components => output::documents(installation.clusterctl_components()),
+            ReleaseFile::Metadata => output::documents([ReleaseFile::metadata()]),
+            ReleaseFile::ClusterTemplate => output::result(ReleaseFile::CLUSTER_TEMPLATE.trim_end()),
+        };
+    }
     if arguments.drop_in {
         return output::documents(installation.mcs_compat_objects());
     }

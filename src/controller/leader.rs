@@ -20,6 +20,7 @@ use super::admin::{Admin, Scrapes};
 use super::events::EventRecorder;
 use super::hosts::{self, HostReconciler};
 use super::join::JoinReconciler;
+use super::machines::MachineReconciler;
 use super::nodes::{GrantReconciler, NodeReconciler};
 use super::objects::Objects;
 use super::pools::PoolReconciler;
@@ -63,6 +64,7 @@ struct Leader {
     nodes: NodeReconciler,
     grants: GrantReconciler,
     joins: JoinReconciler,
+    machines: MachineReconciler,
 
     /// Pool membership may have changed since `update_host_targets` last ran.
     host_targets_are_stale: bool,
@@ -142,6 +144,7 @@ impl Leader {
             nodes: NodeReconciler::new(client, dialect, settings),
             grants: GrantReconciler::new(),
             joins: JoinReconciler::new(client),
+            machines: MachineReconciler::default(),
             host_targets_are_stale: true,
             has_asked_for_version: false,
             last_full_pass: Instant::now(),
@@ -161,6 +164,8 @@ impl Leader {
         loops.extend(self.grants.loops(&self.client, self.objects.dialect));
         loops.push(self.secrets.copier_loop(&self.client));
         loops.extend(self.joins.loops());
+        let dialect = self.objects.dialect;
+        loops.push(self.machines.run(&self.client, dialect, settings));
         loops
     }
 
@@ -330,6 +335,7 @@ impl Leader {
         let fleet = self.nodes.fleet();
         let objects = &self.objects;
         self.secrets.reconcile(manifests, objects);
+        self.machines.publish_pools(&manifests.manifests, fleet);
         self.grants
             .reconcile(fleet, self.pools.targets(), manifests, objects);
         let mut writes = self

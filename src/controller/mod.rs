@@ -1,7 +1,8 @@
 //! The controller: renders pools, and rolls their nodes forward within a budget.
 //!
 //! Every replica serves probes and the webhook. The replica that holds the Leases also runs the
-//! loop in `leader`, which drives the reconcilers in `secrets`, `pools`, `hosts`, `nodes` and `join`.
+//! loop in `leader`, which drives the reconcilers in `secrets`, `pools`, `hosts`, `nodes`, `join` and
+//! `machines`.
 //!
 //! Reconcilers never spawn a task. Each of their requests is a future inside the leader's loop, so
 //! when a Lease is lost and the loop is dropped, all acting stops at once.
@@ -12,6 +13,7 @@ mod events;
 mod hosts;
 mod join;
 mod leader;
+mod machines;
 mod metrics;
 mod nodes;
 mod objects;
@@ -49,6 +51,8 @@ pub(crate) struct Settings {
     /// The pod that this process runs in, which is never evicted.
     pub pod_name: Option<String>,
     pub user_data: Option<UserData>,
+    /// The time limit of each request to a BMC.
+    pub bmc_timeout: Duration,
 }
 
 /// Runs the controller until a signal comes, and then releases its Leases.

@@ -353,7 +353,7 @@ impl<K: Eq + Hash> Backoff<K> {
         });
     }
 
-    fn shortest_wait(&self) -> Option<Duration> {
+    pub fn shortest_wait(&self) -> Option<Duration> {
         let ends = self.blocked.values().filter_map(|blocked| match blocked {
             Blocked::InFlight => None,
             Blocked::Until(until) => Some(*until),

@@ -2,8 +2,10 @@
 //!
 //! The objects follow from the `Installation` alone, and hold no secret. `roles` has the RBAC,
 //! `admission` the admission policies and the webhook, and `workloads` the pods and their Service.
+//! `machines` has what `--machines` adds, and the release files for `clusterctl`.
 
 mod admission;
+mod machines;
 mod pod;
 mod roles;
 mod workloads;
@@ -11,8 +13,9 @@ mod workloads;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
+pub(crate) use self::machines::ReleaseFile;
 use crate::api::core::{grants, labels};
-use crate::api::{Dialect, OWN_KINDS};
+use crate::api::{Dialect, OWN_KINDS, machine};
 
 /// The namespace to install into, unless another is given.
 pub(crate) const NAMESPACE: &str = "pilotlight-system";
@@ -38,6 +41,8 @@ pub(crate) struct Installation {
     pub expose: Expose,
     /// The server also serves network boots, over plain HTTP.
     pub netboot: bool,
+    /// The controller also acts on the kinds of the two machine APIs.
+    pub machines: bool,
 }
 
 impl Installation {
@@ -55,9 +60,15 @@ impl Installation {
         for kind in self.dialect.kinds().iter().chain(&OWN_KINDS) {
             objects.push(kind.crd());
         }
+        if self.machines {
+            objects.extend(machine::all_crds());
+        }
         // The policies limit what the roles allow, so they must be there first.
         objects.extend(self.policies());
         objects.extend(self.roles());
+        if self.machines {
+            objects.extend(self.machine_roles());
+        }
         objects.extend(self.workloads());
         objects.extend(self.webhook());
         objects

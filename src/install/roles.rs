@@ -18,7 +18,7 @@ use crate::api::pilotlight::stored::{CA_SECRET, CLUSTER_LEASE, KEYS_SECRET, LAST
 use crate::api::{HOST, HOST_PART, Kind, MACHINE_CONFIGURATION, POLICY};
 use crate::generate::cluster_info::CONFIG_MAPS;
 
-const COORDINATION: &str = "coordination.k8s.io";
+pub(super) const COORDINATION: &str = "coordination.k8s.io";
 const CERTIFICATES: &str = "certificates.k8s.io";
 /// The verbs with which the controller manages the nodes' grants.
 const MANAGE_GRANTS: &str = "list watch create patch delete";
@@ -28,7 +28,7 @@ const RESTRICTED: &str = "restricted-v2";
 
 /// Where a role applies.
 #[derive(Clone, Copy)]
-enum Scope<'a> {
+pub(super) enum Scope<'a> {
     Cluster,
     Namespace(&'a str),
 }
@@ -288,7 +288,7 @@ impl Installation {
     }
 
     /// Like `grant`, but the role and the binding are called `name`.
-    fn named_grant(
+    pub(super) fn named_grant(
         &self,
         name: &str,
         component: &str,
@@ -326,6 +326,6 @@ fn use_constraints_rule(name: &str) -> Value {
     only_named(&[name], any)
 }
 
-fn patch_status_rule(kind: &Kind) -> Value {
+pub(super) fn patch_status_rule(kind: &Kind) -> Value {
     rule(kind.group, &format!("{}/status", kind.plural), "patch")
 }

@@ -65,8 +65,16 @@ pub(crate) fn watch(
     dialect: Dialect,
     node: Option<&str>,
 ) -> watch::Receiver<OtherOperator> {
+    watch_for(client, dialect.protocol().upstream_operator, node)
+}
+
+/// Like [`watch()`], for the program that holds this Lease, and whose pods have these labels.
+pub(crate) fn watch_for(
+    client: &Client,
+    (lease_name, pod_labels): (&'static str, &str),
+    node: Option<&str>,
+) -> watch::Receiver<OtherOperator> {
     let (sender, receiver) = watch::channel(OtherOperator::NotKnownYet);
-    let (lease_name, pod_labels) = dialect.protocol().upstream_operator;
     let leases = watch_with_retry(Api::all(client.clone()), select_name(lease_name), RETRY)
         .map(|event| WatchEvent::Lease(Box::new(event)));
     let mut events = stream::select(watch_pods(client, pod_labels, node), leases.boxed());
@@ -193,7 +201,7 @@ impl<T> Watched<T> {
         reduce: impl FnOnce(K) -> T,
     ) {
         match event {
-            Ok(event) => self.cache.apply(event.modify(qualify_name), reduce),
+            Ok(event) => self.cache.apply_namespaced(event, reduce),
             Err(error) if error.is_forbidden() && !self.is_forbidden => {
                 self.is_forbidden = true;
                 tracing::warn!("cannot tell whether another operator is running: {error}");
@@ -206,15 +214,6 @@ impl<T> Watched<T> {
     fn has_answered(&self) -> bool {
         self.cache.has_synced || self.is_forbidden
     }
-}
-
-/// Renames an object to `NAMESPACE/NAME`. A cache's key is the name, and objects in different
-/// namespaces can share one.
-fn qualify_name<K: Resource>(object: &mut K) {
-    let metadata = object.meta_mut();
-    let namespace = metadata.namespace.as_deref().unwrap_or_default();
-    let name = metadata.name.as_deref().unwrap_or_default();
-    metadata.name = Some(format!("{namespace}/{name}"));
 }
 
 /// Returns when a Lease expires, or None if nobody holds it.

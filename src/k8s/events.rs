@@ -12,6 +12,8 @@ use kube::{Api, Client};
 
 use super::{ApiError, FIELD_MANAGER, post_params, send};
 use crate::api::{EventKind, Kind, Protocol};
+use crate::lifecycle::machines::task;
+use crate::lifecycle::machines::world::ObjectVersion;
 use crate::rollout::Node;
 
 /// Events are best effort. Beyond this many unsent events, the oldest are dropped.
@@ -71,6 +73,16 @@ impl EventQueue {
         self.log_and_queue(object, Severity::Warning, reason, message);
     }
 
+    /// Records an event about a Machine, a set or a check, in that object's namespace.
+    pub fn about_namespaced(&mut self, kind: &Kind, object: &ObjectVersion, event: &task::Event) {
+        let reference = ObjectReference {
+            namespace: Some(object.namespace.clone()),
+            ..reference(kind.api_version(), kind.name, &object.name, &object.uid)
+        };
+        let severity = Severity::of(event.is_warning);
+        self.log_and_queue(reference, severity, event.reason, &event.message);
+    }
+
     /// Removes the oldest unsent event, for [`send_event`].
     pub fn pop(&mut self) -> Option<Event> {
         self.unsent.pop_front()
@@ -85,11 +97,7 @@ impl EventQueue {
         let Some((reason, is_warning)) = self.protocol.event_reason(event_kind) else {
             return;
         };
-        let severity = if is_warning {
-            Severity::Warning
-        } else {
-            Severity::Normal
-        };
+        let severity = Severity::of(is_warning);
         self.log_and_queue(object, severity, reason, message);
     }
 
@@ -142,6 +150,10 @@ impl EventQueue {
 }
 
 impl Severity {
+    fn of(is_warning: bool) -> Self {
+        if is_warning { Self::Warning } else { Self::Normal }
+    }
+
     fn as_str(self) -> &'static str {
         match self {
             Self::Normal => "Normal",
@@ -152,7 +164,8 @@ impl Severity {
 
 /// Creates an event in the cluster.
 pub(crate) async fn send_event(client: &Client, event: &Event) -> Result<(), ApiError> {
-    let events = Api::<Event>::namespaced(client.clone(), NAMESPACE);
+    let namespace = event.involved_object.namespace.as_deref();
+    let events = Api::<Event>::namespaced(client.clone(), namespace.unwrap_or(NAMESPACE));
     send(events.create(&post_params(), event)).await?;
     Ok(())
 }

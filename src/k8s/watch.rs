@@ -188,6 +188,20 @@ impl<T> Cache<T> {
     /// Applies one event of the watch. Of each object, the cache keeps what `reduce` returns.
     pub fn apply<K: Resource>(&mut self, event: Event<K>, reduce: impl FnOnce(K) -> T) {
         let name = |object: &K| object.meta().name.clone().unwrap_or_default();
+        self.apply_by(name, event, reduce);
+    }
+
+    /// Like `apply`, for a watch of all namespaces. Each key is then NAMESPACE/NAME.
+    pub fn apply_namespaced<K: Resource>(&mut self, event: Event<K>, reduce: impl FnOnce(K) -> T) {
+        let name = |object: &K| {
+            let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+            let name = object.meta().name.as_deref().unwrap_or_default();
+            format!("{namespace}/{name}")
+        };
+        self.apply_by(name, event, reduce);
+    }
+
+    fn apply_by<K>(&mut self, name: fn(&K) -> String, event: Event<K>, reduce: impl FnOnce(K) -> T) {
         match event {
             Event::Apply(object) => {
                 self.objects.insert(name(&object), reduce(object));

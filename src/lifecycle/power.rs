@@ -11,7 +11,7 @@ use super::stuck::{self, TimeLimits};
 use crate::model::Identifier;
 
 /// A Host is parked when this many starts in a row have failed.
-const MAX_STARTS: u32 = 2;
+pub(super) const MAX_STARTS: u32 = 2;
 
 /// What a BMC says of its machine. Only `Off` means that the machine has stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +87,7 @@ pub(crate) enum Start {
 
 impl Install {
     /// Whether the machine has been switched on for this request, or has come by itself.
-    fn has_begun(&self) -> bool {
+    pub(super) fn has_begun(&self) -> bool {
         self.started.is_some()
             || self.fetched_script.is_some()
             || self.stage != InstallStage::Requested
@@ -146,6 +146,7 @@ impl HostState {
         self.parked = Some(Parked {
             reason: reason.to_owned(),
             since: now,
+            failed_start: None,
         });
         if let Some(install) = &mut self.install {
             install.expire(now);

@@ -7,6 +7,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::claim::Claim;
 use super::power::PowerRecord;
 use super::report::{Hardware, InstallFailure, InstallReport, Running};
 use super::service::{OutageRequest, Parked};
@@ -32,6 +33,7 @@ pub(crate) struct HostState {
     /// The id of a reboot that has been requested. In a cluster, the Node has that instead.
     pub reboot: Option<String>,
     pub parked: Option<Parked>,
+    pub claim: Option<Box<Claim>>,
     /// When the Host was retired.
     pub retired: Option<Timestamp>,
     pub power: Option<PowerRecord>,
@@ -348,6 +350,7 @@ impl HostState {
 
     /// Requests one network boot in memory.
     pub fn request_boot(&mut self, identifiers: &[Identifier], now: Timestamp, expires: Timestamp) {
+        self.end_release();
         let id = next_id(self.boot.as_ref().map(|last| last.id), now);
         self.boot = Some(BootRequest {
             id,
@@ -496,6 +499,7 @@ impl HostState {
                 self.running = None;
                 self.installed_on = Some(install.begun_on.clone()).filter(|id| !id.is_empty());
                 self.is_disk_released = false;
+                self.end_release();
                 "its disk is written"
             }
             InstallStage::Booted => {

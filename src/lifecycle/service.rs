@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::claim::FailedStart;
 use super::progress::{HostState, InstallStage};
 use crate::rollout::HostOutage;
 
@@ -16,9 +17,12 @@ pub(crate) struct OutageRequest {
 
 /// A parked Host keeps its disk, and is not started again until someone unparks it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Parked {
     pub reason: String,
     pub since: Timestamp,
+    #[serde(default)]
+    pub failed_start: Option<FailedStart>,
 }
 
 impl HostState {
@@ -97,6 +101,7 @@ impl HostState {
         self.cancel_install(now);
         self.running = None;
         self.parked = None;
+        self.claim = None;
         if self.retired.is_none() {
             self.retired = Some(now);
             self.timeline.record(now, "retired");

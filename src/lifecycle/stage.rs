@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::last_seen::{LastSeen, Step};
+use super::power::MAX_STARTS;
 use super::progress::{HostState, Install, InstallStage};
 use super::report::Running;
 use super::stuck::{self, SignOfLife, TimeLimits};
@@ -22,7 +23,7 @@ pub(crate) enum HostStage {
     /// The Host is invalid, does not merge with its pool's config, or has unreadable state.
     Broken,
     Retired,
-    /// Two starts have failed, and no other is tried.
+    /// Its starts have failed, or a health check has replaced it. It is not started again.
     Parked,
     /// A stage has run past its time limit.
     Stuck,
@@ -31,6 +32,8 @@ pub(crate) enum HostStage {
     Maintenance,
     /// The machine is out of service for a reinstall, a retirement or an OS update.
     Drained,
+    /// A health check is having the machine switched off and on again.
+    Repairing,
     /// The machine is on its way to the installer.
     Starting,
     Erasing,
@@ -62,6 +65,8 @@ pub(crate) enum HostStage {
     Running,
     /// The machine has fetched its config.
     Configured,
+    /// A Machine may claim the Host.
+    Spare,
     /// The machine has asked the server for something other than its config.
     Seen,
     Unseen,
@@ -77,6 +82,7 @@ impl HostStage {
             Self::Draining => "draining",
             Self::Maintenance => "maintenance",
             Self::Drained => "drained",
+            Self::Repairing => "repairing",
             Self::Starting => "starting",
             Self::Erasing => "erasing",
             Self::Disarmed => "disarmed",
@@ -94,6 +100,7 @@ impl HostStage {
             Self::AwaitsReboot => "awaits-reboot",
             Self::Running => "running",
             Self::Configured => "configured",
+            Self::Spare => "spare",
             Self::Seen => "seen",
             Self::Unseen => "unseen",
         }
@@ -201,10 +208,17 @@ impl<'a> HostFacts<'a> {
             return HostStage::Retired.with_detail(format!("it was retired at {since:.0}"));
         }
         if let Some(parked) = &self.state.parked {
-            return HostStage::Parked.with_detail(format!(
-                "it waits for `hosts unpark`, since two starts have failed; last, {}",
-                parked.reason
-            ));
+            let reason = &parked.reason;
+            return HostStage::Parked.with_detail(if self.state.starts >= MAX_STARTS {
+                format!("it waits for `hosts unpark`, since two starts have failed; last, {reason}")
+            } else {
+                format!("it waits for `hosts unpark`: {reason}")
+            });
+        }
+        if let Some(claim) = &self.state.claim
+            && claim.is_being_repaired()
+        {
+            return HostStage::Repairing.without_detail();
         }
         if self.state.was_restored {
             return HostStage::Disarmed.with_detail(
@@ -224,10 +238,23 @@ impl<'a> HostFacts<'a> {
         {
             return report;
         }
+        if self.is_spare(now) {
+            return HostStage::Spare.without_detail();
+        }
         match self.state.outage_cause() {
             Some(cause) => self.outage_stage(cause),
             None => self.stage_without_request(now),
         }
+    }
+
+    /// Whether a Machine may claim the Host, once its BMC says that it is off.
+    pub fn is_spare(&self, now: Timestamp) -> bool {
+        self.is_in_cluster
+            && self.host.is_claimable
+            && self.error.is_none()
+            && self.node.is_none()
+            && self.state.claim.is_none()
+            && self.state.reason_not_to_start(now).is_none()
     }
 
     /// Returns the machine's OS and kubelet, from its Node or else from its agent's report.
@@ -306,6 +333,17 @@ impl<'a> HostFacts<'a> {
                 "it is out of service for a reinstall; `hosts install --now` goes on with that, \
                  and `--cancel` ends it",
             ),
+            HostOutage::Release | HostOutage::UndrainedRelease => {
+                let detail = match (&self.state.claim, self.node) {
+                    (Some(_), _) => "it is out of service, and is about to be switched off",
+                    (None, Some(_)) => {
+                        "its Machine is gone, and its old system has a Node; `hosts retire` and \
+                         `hosts unpark` make it a spare"
+                    }
+                    (None, None) => "its Machine is gone",
+                };
+                HostStage::Drained.with_detail(detail)
+            }
             HostOutage::Retirement => HostStage::Drained
                 .with_detail("it is out of service; `hosts retire` finishes its retirement"),
         }

@@ -34,6 +34,8 @@ pub(crate) struct Host {
     pub labels: Labels,
     pub vars: Vars,
     pub bmc: Option<Box<Bmc>>,
+    /// A Machine may take it.
+    pub is_claimable: bool,
     /// What the Host itself sets. `render::overlay` adds what it gets from its pool's templates.
     pub own_overlay: HostOverlay,
 }

@@ -30,7 +30,7 @@ pub(crate) use self::diagnostic::Location;
 pub use self::diagnostic::{Diagnostic, Diagnostics};
 pub(crate) use self::family::Family;
 pub(crate) use self::host::{
-    HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration, Replaced,
+    HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration, Taint, Replaced,
     host_of_revision, revision_name, split_revision,
 };
 pub(crate) use self::identifier::Identifier;

@@ -94,6 +94,21 @@ impl Selector {
         }
     }
 
+    /// Returns the selector as `parse` takes it, or None if no such text can say it.
+    pub fn to_query(&self) -> Option<String> {
+        let Self::All(requirements) = self else {
+            return None;
+        };
+        let terms = requirements.iter().map(|(key, requirement)| match requirement {
+            Requirement::In(values) if values.len() == 1 => format!("{key}={}", values[0]),
+            Requirement::In(values) => format!("{key} in ({})", values.join(",")),
+            Requirement::NotIn(values) => format!("{key} notin ({})", values.join(",")),
+            Requirement::Exists => key.clone(),
+            Requirement::DoesNotExist => format!("!{key}"),
+        });
+        Some(Vec::from_iter(terms).join(",")).filter(|query| !query.is_empty())
+    }
+
     /// Returns the keys of the labels by which the selector picks. Leaving out Windows picks nothing.
     pub fn label_keys(&self) -> Vec<&str> {
         match self {

@@ -321,6 +321,12 @@ impl Node {
             || (self.agent.phase == Phase::Working && !self.requests_drain_unprompted())
     }
 
+    /// Whether an update or an outage is under way, and so may explain why the node is down.
+    pub fn is_busy(&self) -> bool {
+        let has_agent = self.agent.phase != Phase::Silent;
+        self.desired.outage.is_some() || (has_agent && self.holds_slot())
+    }
+
     /// Whether the agent has nothing left to do, and wants nothing from the controller.
     pub(super) fn has_finished(&self) -> bool {
         let is_idle = matches!(self.agent.phase, Phase::Silent | Phase::Idle | Phase::Done);

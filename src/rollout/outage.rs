@@ -20,14 +20,21 @@ pub(crate) enum HostOutage {
     Retirement,
     /// The OS's own updater has asked the server for a slot, by FleetLock.
     OsUpdate,
+    /// The Host's Machine gives it up. This outage stays until the next install, so a Node that the
+    /// old disk registers again is cordoned.
+    Release,
+    /// The same, for a Machine that asks for no drain. It still waits for its turn.
+    UndrainedRelease,
 }
 
 impl HostOutage {
-    const ALL: [Self; 4] = [
+    const ALL: [Self; 6] = [
         Self::Maintenance,
         Self::Reinstall,
         Self::Retirement,
         Self::OsUpdate,
+        Self::Release,
+        Self::UndrainedRelease,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -36,6 +43,8 @@ impl HostOutage {
             Self::Reinstall => "reinstall",
             Self::Retirement => "retirement",
             Self::OsUpdate => "os-update",
+            Self::Release => "release",
+            Self::UndrainedRelease => "undrained-release",
         }
     }
 
@@ -46,6 +55,7 @@ impl HostOutage {
             Self::Reinstall => "a reinstall",
             Self::Retirement => "retirement",
             Self::OsUpdate => "an OS update",
+            Self::Release | Self::UndrainedRelease => "its release",
         }
     }
 
@@ -56,12 +66,17 @@ impl HostOutage {
             Self::Reinstall => "it is being reinstalled",
             Self::Retirement => "it is being retired",
             Self::OsUpdate => "its OS is updating itself",
+            Self::Release | Self::UndrainedRelease => "its Machine has given it up",
         }
     }
 
     /// Whether the node stops counting against its pool's budget once it is drained.
     pub fn frees_slot(self) -> bool {
-        matches!(self, Self::Maintenance | Self::Retirement)
+        matches!(self, Self::Maintenance | Self::Retirement) || self.is_release()
+    }
+
+    pub fn is_release(self) -> bool {
+        matches!(self, Self::Release | Self::UndrainedRelease)
     }
 }
 
@@ -138,7 +153,7 @@ impl FromStr for WantedReboot {
 /// The queues in which nodes wait for an outage, in the order in which they are served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum OutageQueue {
-    /// Maintenance, a reinstall or a retirement. A person waits for it, so it needs no window.
+    /// Maintenance, a reinstall, a retirement or a release. Someone waits for it, so it needs no window.
     Removal,
     RequestedReboot,
     /// An OS update on a node where an earlier one has failed. It may be the fix.
@@ -182,6 +197,18 @@ impl Node {
     pub fn is_drained_for(&self, cause: &OutageCause) -> bool {
         let outage = self.desired.outage.as_ref();
         outage.is_some_and(|outage| outage.cause == *cause && outage.is_drained)
+    }
+
+    /// Whether the node has had its turn for the release of its Host, so that it may go down.
+    pub fn is_drained_for_release(&self) -> bool {
+        let causes = [HostOutage::Release, HostOutage::UndrainedRelease];
+        let mut causes = causes.into_iter().map(OutageCause::Host);
+        causes.any(|cause| self.is_drained_for(&cause))
+    }
+
+    /// Whether the node's outage only waits for its turn, and evicts no pod.
+    pub(super) fn skips_drain(&self) -> bool {
+        self.active_host_outage() == Some(HostOutage::UndrainedRelease)
     }
 
     /// Whether someone has requested a reboot that the node has not made yet.

@@ -18,7 +18,7 @@ const CONTROL_PLANE_LABELS: [&str; 3] = [
 ];
 
 impl Node {
-    pub(super) fn is_etcd_member(&self) -> bool {
+    pub fn is_etcd_member(&self) -> bool {
         CONTROL_PLANE_LABELS
             .iter()
             .any(|label| self.labels.contains_key(*label))

@@ -129,6 +129,9 @@ impl StepInputs<'_> {
         if !node.is_cordoned || (!outage.is_drained && node.desired.drain_since.is_none()) {
             return Some(Step::BeginOutage);
         }
+        if node.skips_drain() {
+            return (!outage.is_drained).then_some(Step::ConfirmOutage);
+        }
         let progress = &self.drain?.progress;
         // The pods of a node that is down never finish terminating.
         let is_down_and_evicted =

@@ -70,13 +70,16 @@ impl Copies {
     }
 
     fn secrets(&self) -> Secrets {
-        let copies = self.values.objects.iter();
-        let values = copies.filter_map(|(name, value)| {
-            Some((secret_copies::mark(name)?.to_owned(), value.clone()))
-        });
+        let by_key = |key_of: fn(&str) -> Option<&str>| {
+            let copies = self.values.objects.iter();
+            let values =
+                copies.filter_map(|(name, value)| Some((key_of(name)?.to_owned(), value.clone())));
+            Arc::new(values.collect())
+        };
         Secrets {
             marks: self.marks(),
-            values: Arc::new(values.collect()),
+            values: by_key(secret_copies::mark),
+            bootstrap_data: by_key(secret_copies::bootstrapped_machine),
         }
     }
 }

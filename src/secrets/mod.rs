@@ -22,6 +22,8 @@ pub(crate) struct Secrets {
     pub marks: Arc<SecretMarks>,
     /// By mark. A cluster also keeps the earlier values that some revision still needs.
     values: Arc<HashMap<String, Arc<[u8]>>>,
+    /// The bootstrap data of the Machines whose Hosts are being installed, by each Machine's UID.
+    bootstrap_data: Arc<HashMap<String, Arc<[u8]>>>,
 }
 
 impl Secrets {
@@ -37,7 +39,12 @@ impl Secrets {
         Self {
             marks: Arc::new(marks),
             values: Arc::new(values),
+            bootstrap_data: Arc::default(),
         }
+    }
+
+    pub fn bootstrap_data(&self, machine_uid: &str) -> Option<&[u8]> {
+        self.bootstrap_data.get(machine_uid).map(Arc::as_ref)
     }
 
     /// Returns the value that a mark stands for.

@@ -83,7 +83,8 @@ impl HostConfigBuilder {
         }
     }
 
-    /// Builds one machine's config. Entries of the pool and the overlay win over the `additions`.
+    /// Builds one machine's config. Entries of the pool and the overlay win over the `additions`,
+    /// and those of a Machine's `bootstrap` data over all others.
     ///
     /// `is_live` says that the machine runs in memory.
     pub fn build(
@@ -91,6 +92,7 @@ impl HostConfigBuilder {
         pool_config: &SpecConfig,
         overlay: Option<&HostOverlay>,
         additions: Config,
+        bootstrap: Option<&Config>,
         secrets: &SecretValues<'_>,
         is_live: bool,
     ) -> Result<Payload, BuildError> {
@@ -104,7 +106,10 @@ impl HostConfigBuilder {
         };
 
         let mut touched = self.hosts.index.overlapping(&additions);
-        let additions_may_conflict = !touched.is_empty();
+        let additions_may_conflict = !touched.is_empty() || bootstrap.is_some();
+        if let Some(bootstrap) = bootstrap {
+            touched.extend(self.hosts.index.overlapping(bootstrap));
+        }
         if let Some(overlay) = overlay {
             touched.extend(
                 self.hosts
@@ -132,6 +137,9 @@ impl HostConfigBuilder {
         config
             .put_in_disk_keys(secrets)
             .map_err(BuildError::Secret)?;
+        if let Some(bootstrap) = bootstrap {
+            config.merge_unchecked(bootstrap);
+        }
         if is_live {
             // The boot script has passed these. Flatcar's Ignition would look for a disk to write
             // them to, and stop the boot or edit the system that is installed there.

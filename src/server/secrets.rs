@@ -10,6 +10,7 @@ use super::auth::{Caller, Purpose};
 use super::error::HttpError;
 use super::request::is_tls;
 use crate::boot::token::TokenError;
+use crate::ignition::Config;
 use crate::ignition::secret::{self, SecretError, SecretValues};
 
 /// Returns the values that the machine needs. Fails unless it may have them all, and all are there.
@@ -64,6 +65,31 @@ pub(super) fn values_for<'a>(
         values.by_reference.insert(reference, value);
     }
     Ok(values)
+}
+
+/// Returns the bootstrap data of the Machine that the calling Host is being installed for, if that
+/// has any. It goes only to the token of that very install.
+pub(super) fn bootstrap_data(caller: &Caller, request: &Parts) -> Result<Option<Config>, HttpError> {
+    let states = caller.cache.watched_host_states.as_ref();
+    let state = states.zip(caller.host_name()).and_then(|(states, host)| states.get(host));
+    let Some(claim) = state.and_then(|state| state.claim.as_ref()) else {
+        return Ok(None);
+    };
+    if !claim.has_bootstrap_data || caller.install_id != claim.install {
+        return Ok(None);
+    }
+    authorize(caller, request, false)?;
+    if caller.token.as_ref().and_then(|token| token.claims.install) != claim.install {
+        let reason = "the Machine's bootstrap data goes only to the token of its install";
+        return Err(HttpError::new(StatusCode::FORBIDDEN, reason));
+    }
+    let data = caller.cache.secrets.bootstrap_data(&claim.machine.uid);
+    match data.map(Config::parse) {
+        Some(Ok(config)) => Ok(Some(config)),
+        _ => Err(HttpError::unavailable(
+            "the Machine's bootstrap data has not reached this server yet",
+        )),
+    }
 }
 
 fn authorize(caller: &Caller, request: &Parts, are_all_shared: bool) -> Result<(), HttpError> {

@@ -32,6 +32,12 @@ pub(super) struct StoredHost {
     pub message: Option<String>,
 }
 
+impl StoredHost {
+    pub fn has_version(&self, version: u64) -> bool {
+        self.metadata.resource_version == Some(version.to_string())
+    }
+}
+
 impl<'a> HostStatus<'a> {
     pub fn new(client: &Client, name: &'a str) -> Self {
         Self {

@@ -14,7 +14,7 @@ use tokio::task::block_in_place;
 use super::host_objects::{HostStatus, LastSeenMap};
 use super::state_dir::{HOSTS_DIRECTORY, LAST_SEEN_FILE, MARKS_FILE, SLOTS_FILE};
 use super::state_file::{self, StateFile};
-use super::update::{StoredObject, update_with_retry};
+use super::update::{Put, StoredObject, update_with_retry};
 use crate::api::pilotlight::stored::StoredMarks;
 use crate::document::quoted;
 use crate::lifecycle::last_seen::{self, LastSeen};
@@ -176,6 +176,23 @@ impl HostStore {
             Self::Cluster(client) => update_with_retry(&LastSeenMap::new(client), change).await,
         }
     }
+}
+
+/// Changes the state of a cluster's Host, if that has this resource version. Returns false if not.
+pub(crate) async fn change_host_version(
+    client: &Client,
+    host: &str,
+    version: u64,
+    change: impl FnOnce(&mut HostState),
+) -> Result<bool> {
+    let status = HostStatus::new(client, host);
+    let stored = status.read().await?;
+    let Some(stored) = stored.filter(|stored| stored.has_version(version)) else {
+        return Ok(false);
+    };
+    let mut state = stored.state.clone();
+    change(&mut state);
+    Ok(matches!(status.put(stored, state).await?, Put::Done))
 }
 
 /// Returns the path of a Host's state. The name is checked, since an invalid Host can have any.

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeAddress;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Resource;
 use kube::core::ClusterResourceScope;
@@ -76,22 +77,25 @@ pub(crate) struct NodeObject {
     #[serde(deserialize_with = "lean_metadata")]
     pub metadata: ObjectMeta,
     #[serde(default)]
-    spec: NodeSpec,
+    pub(in crate::api) spec: NodeSpec,
     #[serde(default)]
-    status: NodeStatus,
+    pub(in crate::api) status: NodeStatus,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-struct NodeSpec {
-    unschedulable: bool,
-    taints: Vec<Value>,
+pub(in crate::api) struct NodeSpec {
+    pub unschedulable: bool,
+    pub taints: Vec<Value>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeStatus {
-    conditions: Vec<Condition>,
+pub(in crate::api) struct NodeStatus {
+    pub conditions: Vec<Condition>,
+    pub addresses: Vec<NodeAddress>,
     node_info: NodeInfo,
 }
 
@@ -103,10 +107,11 @@ struct NodeInfo {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
+#[serde(default, rename_all = "camelCase")]
+pub(in crate::api) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub last_transition_time: Option<Timestamp>,
 }
 
 impl Condition {

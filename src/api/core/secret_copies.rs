@@ -6,10 +6,11 @@
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::grants::NODES_NAMESPACE;
 use super::{labels, user_data};
+use crate::api::HOST;
 use crate::api::pilotlight::stored::{StoredMarks, from_versioned, to_versioned};
 use crate::model::SecretMarks;
 
@@ -18,6 +19,8 @@ pub(crate) const MARKS_MAP: &str = "pilotlight-secret-marks";
 /// The value of the component label on every copy.
 pub(crate) const COMPONENT: &str = "secret-copy";
 const PREFIX: &str = "secret-";
+/// Starts the name of a copy of bootstrap data. The UID of its Machine follows.
+const BOOTSTRAP_PREFIX: &str = "bootstrap-";
 const VALUE_KEY: &str = "value";
 const MARKS_KEY: &str = "marks";
 /// The annotation that tells people which NAME/KEY a copy is of.
@@ -47,11 +50,41 @@ pub(crate) fn mark(name: &str) -> Option<&str> {
 }
 
 pub(crate) fn copy(reference: &str, mark: &str, value: &[u8]) -> Secret {
+    let metadata = ObjectMeta {
+        annotations: Some([(COPY_OF.to_owned(), reference.to_owned())].into()),
+        ..metadata(name(mark))
+    };
+    with_value(metadata, value)
+}
+
+pub(crate) fn bootstrap_name(machine_uid: &str) -> String {
+    format!("{BOOTSTRAP_PREFIX}{machine_uid}")
+}
+
+/// Returns the UID of the Machine whose bootstrap data a copy of this name has.
+pub(crate) fn bootstrapped_machine(name: &str) -> Option<&str> {
+    name.strip_prefix(BOOTSTRAP_PREFIX)
+}
+
+/// Returns the copy of a Machine's bootstrap data. It goes with its Host at the latest.
+pub(crate) fn bootstrap_copy(machine_uid: &str, host: &ObjectMeta, data: &[u8]) -> Secret {
+    let owner = OwnerReference {
+        api_version: HOST.api_version(),
+        kind: HOST.name.to_owned(),
+        name: host.name.clone().unwrap_or_default(),
+        uid: host.uid.clone().unwrap_or_default(),
+        ..OwnerReference::default()
+    };
+    let metadata = ObjectMeta {
+        owner_references: Some(vec![owner]),
+        ..metadata(bootstrap_name(machine_uid))
+    };
+    with_value(metadata, data)
+}
+
+fn with_value(metadata: ObjectMeta, value: &[u8]) -> Secret {
     Secret {
-        metadata: ObjectMeta {
-            annotations: Some([(COPY_OF.to_owned(), reference.to_owned())].into()),
-            ..metadata(name(mark))
-        },
+        metadata,
         immutable: Some(true),
         data: Some([(VALUE_KEY.to_owned(), ByteString(value.to_vec()))].into()),
         ..Secret::default()

@@ -24,11 +24,15 @@ pub(crate) fn for_machine_api(pool: &str, pointer: &str) -> Secret {
 /// The Secret that a MachineDeployment names in `dataSecretName`.
 pub(crate) fn for_cluster_api(pool: &str, pointer: &str, cluster: &str) -> Secret {
     secret(
-        format!("{pool}-bootstrap-data"),
+        cluster_api_name(pool),
         "cluster.x-k8s.io/secret",
         &[(LABEL, "cluster-api"), (CLUSTER_NAME_LABEL, cluster)],
         &[("value", pointer), ("format", "ignition")],
     )
+}
+
+pub(crate) fn cluster_api_name(pool: &str) -> String {
+    format!("{pool}-bootstrap-data")
 }
 
 fn secret(

@@ -45,6 +45,7 @@ pub(crate) const HOST: Kind = Kind {
             .about("The last report from `converge` on the machine."),
         Field::new("outage", Schema::Free).about("The request to take the machine out of service."),
         Field::new("parked", Schema::Free),
+        Field::new("claim", Schema::Free).about("The Machine that has the Host."),
         Field::text("retired"),
         Field::new("power", Schema::Free).about("What the BMC said when it was last asked."),
         Field::text("refusedLogin").about("Identifies credentials that the BMC has refused."),
@@ -62,6 +63,7 @@ pub(crate) const HOST: Kind = Kind {
         ("Install", "string", ".status.install.stage"),
         ("Stage", "string", ".status.stage"),
         ("Power", "string", ".status.power.state"),
+        ("Machine", "string", ".status.claim.machine.name"),
         ("OS", "string", ".status.os"),
         ("Kubelet", "string", ".status.kubelet"),
         ("Message", "string", ".status.message"),
@@ -97,6 +99,8 @@ const SPEC: &[Field] = &[
         ],
     )
     .about("The machine's management controller."),
+    Field::boolean("claimable")
+        .about("A Machine may take the Host, and install it. The default is false."),
     Field::texts("kernelArguments")
         .about("Kernel arguments, appended to those of the pool's configs."),
     Field::new("config", Schema::Embedded(&ignition::SHAPE))
@@ -113,6 +117,7 @@ struct HostSpec {
     vars: Vars,
     network: Option<NetworkSpec>,
     bmc: Option<Box<Bmc>>,
+    claimable: bool,
     kernel_arguments: Option<Vec<String>>,
     #[serde(flatten)]
     registration: Registration,
@@ -153,6 +158,7 @@ pub(crate) fn read_host(node: &DocNode<'_>, file: Option<&Arc<Path>>) -> Parsed<
         labels,
         vars: spec.vars,
         bmc: spec.bmc,
+        is_claimable: spec.claimable,
         own_overlay,
     };
     Parsed {

@@ -86,6 +86,8 @@ impl Description {
                 .into_iter()
                 .chain(row.detail.as_deref()),
         );
+        self.add("Claimed by", &row.machine);
+        self.add("Set", &row.machine_set);
         self.add("Config", &row.revision);
         self.add("OS", &row.versions.os);
         self.add("Kubelet", &row.versions.kubelet);

@@ -90,7 +90,56 @@ fn overview(pools: &[PoolView], now: Timestamp) -> Vec<String> {
         }
     }
     lines.extend(version_table(pools));
+    lines.extend(supply_tables(pools));
     lines
+}
+
+/// Returns the sets of Machines, and then each pool's spare and parked Hosts.
+fn supply_tables(pools: &[PoolView]) -> Vec<String> {
+    let mut sets = Vec::new();
+    let mut hosts = Vec::new();
+    let mut notes = Vec::new();
+    for PoolView { name, supply, .. } in pools {
+        for set in &supply.machine_sets {
+            sets.push([
+                set.name.clone(),
+                name.clone(),
+                set.desired.map_or("-".to_owned(), |count| count.to_string()),
+                set.hosts.to_string(),
+                set.ready.to_string(),
+            ]);
+            let message = set.message.as_deref();
+            notes.extend(message.map(|message| format!("{}: {}", set.name, printable(message))));
+        }
+        if !supply.is_empty() {
+            let parked = Vec::from_iter(supply.parked.iter().map(|host| host.name.as_str()));
+            let spares = Vec::from_iter(supply.spares.iter().map(String::as_str));
+            hosts.push([name.clone(), count_and_name(&spares), count_and_name(&parked)]);
+        }
+        for host in &supply.parked {
+            notes.push(format!("{} is parked: {}", host.name, printable(&host.reason)));
+        }
+    }
+    let mut lines = Vec::new();
+    if !sets.is_empty() {
+        let headings = ["MACHINESET", "POOL", "DESIRED", "HOSTS", "READY"];
+        lines.push(String::new());
+        lines.extend(output::table_lines(headings, sets.into_iter()));
+    }
+    if !hosts.is_empty() {
+        lines.push(String::new());
+        lines.extend(output::table_lines(["POOL", "SPARES", "PARKED"], hosts.into_iter()));
+    }
+    lines.extend(notes);
+    lines
+}
+
+fn count_and_name(names: &[&str]) -> String {
+    match names.len() {
+        0 => "0".to_owned(),
+        count if count > MAX_NAMED => format!("{count} ({}, …)", names[..MAX_NAMED].join(", ")),
+        count => format!("{count} ({})", names.join(", ")),
+    }
 }
 
 /// Returns a row for each OS and kubelet that machines run. A pool that is shown alone has all its

@@ -140,6 +140,7 @@ impl Gatekeeper {
             let token = if !is_open
                 || hands_out_credentials(cache, &host.pool)
                 || cache.needs_secrets(host)
+                || state.claim.is_some()
             {
                 Some(self.issue_token(claims)?)
             } else {

@@ -77,7 +77,17 @@ class PoolView {
     const isListed = (node) => (byId("filter").value ? matches(node.name, node.zone, node.state) : !["done", "waiting"].includes(node.state));
     const cells = (node) => [node.name, node.zone, node.state, time(node.since), node.blockedBy];
     table(this.part(".blocking"), ["Node", "Zone", "Step", "For", "Blocked by"], pool.nodes.filter(isListed), cells, "", 12);
+    this.showSupply(pool);
     this.showRevisions(pool, revisions);
+  }
+
+  showSupply({ machineSets = [], spares = [], parked = [] }) {
+    const cells = (set) => [set.name, set.desired, set.hosts, set.ready, set.message];
+    table(this.part(".sets"), ["Machine set", "Desired", "Hosts", "Ready", "Problem"], machineSets, cells, "");
+    const parkedNames = parked.length ? `: ${parked.map((host) => host.name).join(", ")}` : "";
+    const text = `${spares.length} spare, ${parked.length} parked${parkedNames}`;
+    const line = Object.assign(this.part(".supply"), { hidden: machineSets.length + spares.length + parked.length === 0 });
+    fill(line, text, () => [text]);
   }
 
   showCounts({ nodes, updatedMachineCount }) {
@@ -158,8 +168,8 @@ function show() {
   for (const pool of pools) views.get(pool.name).show(pool, Object.hasOwn(revisions, pool.name) ? revisions[pool.name] : []);
 
   const identifiers = (host) => host.identifiers.join(" ");
-  const listed = hosts.filter((host) => matches(host.name, host.hostname, host.pool, host.stage, host.address, identifiers(host)));
-  const ofHost = (host) => [host.name ?? "(unknown)", host.pool, host.stage, host.address, time(host.seen), host.detail ?? identifiers(host)];
+  const listed = hosts.filter((host) => matches(host.name, host.hostname, host.pool, host.stage, host.address, host.machine, identifiers(host)));
+  const ofHost = (host) => [host.name ?? "(unknown)", host.pool, host.stage, host.address, time(host.seen), host.detail ?? host.machine ?? identifiers(host)];
   table(byId("hosts"), ["Name", "Pool", "Stage", "Address", "Seen", "Details"], listed, ofHost, "None.");
   const ofBoot = (boot) => [time(boot.at), boot.step, boot.name ?? boot.address];
   table(byId("boots"), ["When", "Fetched", "Machine"], boots, ofBoot, "None yet.");

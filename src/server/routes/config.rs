@@ -117,6 +117,7 @@ async fn config_response(
         Some(_) => None,
         None => additions(caller, request, spec).await?,
     };
+    let bootstrap = secrets::bootstrap_data(caller, request)?;
     let ignition = configs.rendered.ignition();
     let has_arguments_to_drop = caller.is_live && ignition.schema.kernel_arguments.is_some();
     if overlay.is_none() && additions.is_none() && !has_arguments_to_drop && !configs.has_secrets {
@@ -125,11 +126,15 @@ async fn config_response(
     let additions = additions.unwrap_or_default();
     match configs
         .host_configs()
-        .build(pool_config, overlay, additions, &secrets, caller.is_live)
+        .build(pool_config, overlay, additions, bootstrap.as_ref(), &secrets, caller.is_live)
     {
         Ok(payload) => Ok(send(&payload, Encoding::Plain, &request.headers, timer)),
         Err(BuildError::SpecTooOld(error)) => Err(not_acceptable(&error.to_string())),
         Err(BuildError::Secret(error)) => Err(error.into()),
+        Err(BuildError::Conflict(_)) if bootstrap.is_some() => Err(HttpError::unavailable(
+            "the Machine's bootstrap data conflicts with the pool's config, as a file does with a \
+             link or a directory at the same path",
+        )),
         Err(BuildError::Conflict(message)) => {
             tracing::warn!(
                 "pool {} has a config that conflicts with what its policy adds: {message}",

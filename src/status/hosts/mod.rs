@@ -53,6 +53,12 @@ pub(crate) struct HostRow {
     pub stage: HostStage,
     /// A sentence that explains the stage, or says what to do.
     pub detail: Option<String>,
+    /// The Machine that has claimed the Host, as NAMESPACE/NAME.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    /// That Machine's set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_set: Option<String>,
     /// The revision that the machine runs.
     pub revision: Option<String>,
     /// The address from which the machine last contacted the server.
@@ -135,6 +141,7 @@ impl HostTable {
             ..HostFacts::in_cluster(host, &self.loaded.manifests, &state, node)
         };
         let report = facts.stage(Timestamp::now());
+        let claim = state.claim.as_ref();
         let node_revision = node.and_then(|node| node.agent.current.clone());
         HostRow {
             name: Some(name.to_owned()),
@@ -143,6 +150,8 @@ impl HostTable {
             hostname: None,
             stage: report.stage,
             detail: report.detail,
+            machine: claim.map(|claim| format!("{}/{}", claim.machine.namespace, claim.machine.name)),
+            machine_set: claim.and_then(|claim| claim.set.clone()),
             revision: node_revision.or(reported_revision(state.running.as_ref())),
             address: last_seen.map(|last_seen| last_seen.address),
             seen: last_seen.map(|last_seen| last_seen.at),
@@ -160,6 +169,8 @@ fn unknown_machine_row(last_seen: &LastSeen) -> HostRow {
         hostname: last_seen.hostname.clone(),
         stage: HostStage::from_contact(Some(last_seen), running),
         detail: running.and_then(Running::failure).map(str::to_owned),
+        machine: None,
+        machine_set: None,
         revision: reported_revision(running),
         address: Some(last_seen.address),
         seen: Some(last_seen.at),

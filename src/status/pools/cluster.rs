@@ -11,12 +11,14 @@ use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
 use serde_json::Value;
 
-use super::{PoolView, SELECTS_NO_CONFIG, build_fleet};
+use super::machines::StoredSet;
+use super::{MachineSupply, PoolView, SELECTS_NO_CONFIG, build_fleet};
+use crate::api::machine::openshift::MACHINE_SET;
 use crate::api::pilotlight::stored;
 use crate::api::{Dialect, HOST, NodeObject, POLICY, Revisions, StoredStatus};
 use crate::k8s::reader::{ClusterReader, mark_host_requests};
 use crate::k8s::{self, ApiError, Cache, Crd, DISCOVERY_INTERVAL, parse_spec};
-use crate::lifecycle::stage::HostFacts;
+use crate::lifecycle::stage::{HostFacts, HostStage};
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::Host;
@@ -35,6 +37,8 @@ pub(crate) struct StatusWatcher {
     policies: Cache<ParsedFile>,
     hosts: Cache<HostObject>,
     nodes: Cache<Node>,
+    /// None for a set of another provider.
+    sets: Cache<Option<StoredSet>>,
 }
 
 enum WatchEvent {
@@ -42,6 +46,8 @@ enum WatchEvent {
     Policy(Event<DynamicObject>),
     Host(Event<DynamicObject>),
     Node(Box<Event<NodeObject>>),
+    /// None if the sets cannot be read. Not every user may, and all else is shown without them.
+    Set(Option<Event<DynamicObject>>),
 }
 
 /// What is kept of a MachineConfigPool.
@@ -65,6 +71,8 @@ impl StatusWatcher {
         let node_config = Config::default().page_size(NODES_PER_PAGE);
         let nodes = k8s::watch(Api::all(client.clone()), node_config)
             .map(|event| Ok(WatchEvent::Node(Box::new(event?))));
+        let sets = k8s::watch_custom(client.clone(), &MACHINE_SET, Crd::Optional, DISCOVERY_INTERVAL)
+            .map(|event| Ok(WatchEvent::Set(event.ok())));
         Self {
             dialect: *dialect,
             events: stream::select_all([
@@ -72,11 +80,13 @@ impl StatusWatcher {
                 watch(&POLICY, Crd::Optional, WatchEvent::Policy),
                 watch(&HOST, Crd::Optional, WatchEvent::Host),
                 nodes.boxed(),
+                sets.boxed(),
             ]),
             pools: Cache::default(),
             policies: Cache::default(),
             hosts: Cache::default(),
             nodes: Cache::default(),
+            sets: Cache::default(),
         }
     }
 
@@ -100,6 +110,7 @@ impl StatusWatcher {
             && self.pools.has_synced
             && self.policies.has_synced
             && self.hosts.has_synced
+            && self.sets.has_synced
     }
 
     fn apply(&mut self, event: WatchEvent) {
@@ -114,6 +125,8 @@ impl StatusWatcher {
                     .apply(event, |policy| parse_spec(&POLICY, &policy));
             }
             WatchEvent::Host(event) => self.hosts.apply(event, HostObject::new),
+            WatchEvent::Set(Some(event)) => self.sets.apply_namespaced(event, StoredSet::read),
+            WatchEvent::Set(None) => self.sets.has_synced = true,
             WatchEvent::Node(event) => {
                 self.nodes
                     .apply(*event, |node| dialect.protocol().read_node(node));
@@ -172,14 +185,15 @@ impl StatusWatcher {
             }
         }
         for pool in &mut views {
-            self.add_new_machines(pool, loaded, now);
+            pool.supply.add_sets(&pool.name, self.sets.objects.values().flatten());
+            self.add_hosts(pool, loaded, now);
         }
         views
     }
 
     /// Adds the pool's Hosts that are being installed, or whose install has come to nothing. The
-    /// pool is not updated while it has any.
-    fn add_new_machines(&self, pool: &mut PoolView, loaded: &LoadedManifests, now: Timestamp) {
+    /// pool is not updated while it has any. Its spares and its parked Hosts are only listed.
+    fn add_hosts(&self, pool: &mut PoolView, loaded: &LoadedManifests, now: Timestamp) {
         for (name, object) in &self.hosts.objects {
             let host = loaded.hosts.all.get(name);
             let Some(host) = host.filter(|host| host.pool == pool.name) else {
@@ -188,6 +202,10 @@ impl StatusWatcher {
             let node = self.nodes.objects.get(name);
             let facts = HostFacts::in_cluster(host, &loaded.manifests, &object.state, node);
             let report = facts.stage(now);
+            pool.supply.add_host(&facts, &report);
+            if host.is_claimable && report.stage == HostStage::Parked {
+                continue;
+            }
             let state = if report.stage.needs_attention() && object.state.install.is_some() {
                 pool.hosts_needing_attention.push(name.clone());
                 pool.degraded = true;
@@ -254,6 +272,7 @@ impl PoolObject {
             next_window: summary.closed_until,
             slots: Vec::new(),
             hosts_needing_attention: Vec::new(),
+            supply: MachineSupply::default(),
             message: message.to_owned(),
             record: revisions.rollout_state,
             nodes,

@@ -6,6 +6,7 @@
 mod cluster;
 mod directory;
 mod fleet;
+mod machines;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -13,6 +14,7 @@ use serde::Serialize;
 pub(crate) use self::cluster::StatusWatcher;
 pub(crate) use self::directory::{ServedPool, directory_pools};
 pub(crate) use self::fleet::{build_fleet, unassigned_nodes_note};
+pub(crate) use self::machines::MachineSupply;
 use crate::rollout::RolloutState;
 use crate::rollout::slots::Holder;
 use crate::rollout::view::NodeView;
@@ -49,6 +51,8 @@ pub(crate) struct PoolView {
     /// The Hosts whose install has failed or is stuck. `nodes` says why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosts_needing_attention: Vec<String>,
+    #[serde(flatten)]
+    pub supply: MachineSupply,
     /// What the pool is waiting for, in one sentence.
     pub message: String,
     #[serde(flatten)]
