@@ -75,8 +75,8 @@ fn each_pool_has_its_pointer_in_both_formats_and_they_stay_current() {
     assert!(secret["type"] == "cluster.x-k8s.io/secret");
     assert!(secret["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == "prod");
     for (file, name) in [
-        ("machine-set.yaml", "worker-user-data-managed"),
-        ("machine-deployment.yaml", "worker-bootstrap-data"),
+        ("machine-api.yaml", "worker-user-data-managed"),
+        ("cluster-api.yaml", "worker-bootstrap-data"),
     ] {
         assert!(
             std::fs::read_to_string(example("machine-apis").join(file))

@@ -6,7 +6,7 @@ use super::{Pool, start_agent};
 use crate::fixtures::agents::OPENSHIFT;
 use crate::fixtures::installed::NAMESPACE;
 use crate::support::bmc::redfish::Vendor;
-use crate::support::bmc::{FakeBmc, PASSWORD, SECRET, USERNAME};
+use crate::support::bmc::{FakeBmc, login_secret};
 use crate::support::client::accept;
 use crate::support::fake_root::{FakeRoot, file, files};
 use crate::support::server::Server;
@@ -18,9 +18,7 @@ impl Pool {
     fn add_bmc(&self, name: &str, assets: &FakeRoot, stage_seconds: u32) -> (FakeBmc, Server) {
         let cluster = &self.fixture.cluster;
         let bmc = FakeBmc::start(Vendor::Idrac9, MAC);
-        let login = json!({"username": USERNAME, "password": PASSWORD});
-        let metadata = json!({"name": SECRET, "namespace": NAMESPACE});
-        cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": login}));
+        cluster.apply(&login_secret(NAMESPACE));
         cluster.apply(&host(
             name,
             json!({"match": {"mac": [MAC]}, "bmc": bmc.spec()}),

@@ -10,73 +10,14 @@ use super::release;
 use super::site::{
     BOOT_ARGUMENTS, NAME, new_site, offer_to_zincati, serve, set_host, wait_for_stage,
 };
-use crate::fixtures::free_port;
 use crate::fixtures::guest::{
     Boot, DISK_SERIAL, Guest, HOST, MAC, eventually_in_guest, ostree_image,
 };
-use crate::support::bmc::{PASSWORD, SECRET, USERNAME};
+use crate::fixtures::sushy::{Emulator, POLL};
+use crate::support::bmc::{PASSWORD, SECRET};
 use crate::support::fake_root::{FakeRoot, with};
 use crate::support::server::{Process, Server};
-use crate::support::{eventually, refusal_of, replace, stdout_of};
-
-const UUID: &str = "27946b59-9e44-4fa7-8e91-f3527a1ef094";
-/// The emulator takes at least a second for a change of power, so none is missed.
-const POLL: Duration = Duration::from_millis(300);
-
-struct Emulator {
-    port: u16,
-    _process: Process,
-}
-
-impl Emulator {
-    fn start(site: &FakeRoot) -> Self {
-        let pair = rcgen::generate_simple_self_signed(["bmc".to_owned()]).unwrap();
-        site.write("bmc/tls.crt", &pair.cert.pem());
-        site.write("bmc/tls.key", &pair.signing_key.serialize_pem());
-        let hash_password = "import bcrypt, sys; print(bcrypt.hashpw(sys.argv[1].encode(), bcrypt.gensalt(4)).decode())";
-        let mut python = Command::new(program("python"));
-        let hash = stdout_of(python.args(["-c", hash_password, PASSWORD]));
-        site.write("bmc/users", &format!("{USERNAME}:{hash}"));
-        let system =
-            json!({"uuid": UUID, "name": NAME, "power_state": "Off", "nics": [{"mac": MAC}]});
-        let settings = format!(
-            "SUSHY_EMULATOR_STATE_DIR = {:?}\nSUSHY_EMULATOR_AUTH_FILE = {:?}\n\
-             SUSHY_EMULATOR_FAKE_SYSTEMS = [{system}]\n",
-            site.path("bmc"),
-            site.path("bmc/users"),
-        );
-        site.write("bmc/settings", &settings);
-
-        let port = free_port();
-        let mut command = Command::new(program("sushy-emulator"));
-        command.args(["--fake", "--interface=127.0.0.1", &format!("--port={port}")]);
-        for (flag, file) in [
-            ("--config", "settings"),
-            ("--ssl-certificate", "tls.crt"),
-            ("--ssl-key", "tls.key"),
-        ] {
-            command.arg(flag).arg(site.path("bmc").join(file));
-        }
-        let emulator = Self {
-            port,
-            _process: Process::start(&mut command),
-        };
-        eventually("the emulator answers", || emulator.system());
-        emulator
-    }
-
-    fn system(&self) -> Option<Value> {
-        let url = format!("https://127.0.0.1:{}/redfish/v1/Systems/{UUID}", self.port);
-        let login = format!("{USERNAME}:{PASSWORD}");
-        let mut curl = Command::new("curl");
-        curl.args(["--fail", "--silent", "--insecure", "--user", &login, &url]);
-        serde_json::from_slice(&curl.output().unwrap().stdout).ok()
-    }
-}
-
-fn program(name: &str) -> String {
-    format!("{}/bin/{name}", std::env::var("PILOTLIGHT_SUSHY").unwrap())
-}
+use crate::support::{refusal_of, replace};
 
 struct Rig {
     guest: Guest,

@@ -98,7 +98,8 @@ impl Kind {
 
     /// The Machine API's kinds prune, as their published CRDs do, since later releases add fields.
     fn crd_refuses_unknown_keys(&self) -> bool {
-        let is_generated = [HOST_PART.name, Dialect::Lite.rendered_kind().name].contains(&self.name);
+        let is_generated =
+            [HOST_PART.name, Dialect::Lite.rendered_kind().name].contains(&self.name);
         !is_generated && self.group != MACHINE.group
     }
 }

@@ -139,7 +139,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         return match file {
             ReleaseFile::Components => output::documents(installation.clusterctl_components()),
             ReleaseFile::Metadata => output::documents([ReleaseFile::metadata()]),
-            ReleaseFile::ClusterTemplate => output::result(ReleaseFile::CLUSTER_TEMPLATE.trim_end()),
+            ReleaseFile::ClusterTemplate => {
+                output::result(ReleaseFile::CLUSTER_TEMPLATE.trim_end())
+            }
         };
     }
     if arguments.drop_in {

@@ -62,7 +62,10 @@ impl Installation {
             patch_status_rule(&openshift::HEALTH_CHECK),
             // OpenShift asks for this before an object may block the deletion of its owner.
             rule(openshift::MACHINE.group, "machinesets/finalizers", "update"),
-            only_named(&[upstream_lease], rule(COORDINATION, "leases", "list watch")),
+            only_named(
+                &[upstream_lease],
+                rule(COORDINATION, "leases", "list watch"),
+            ),
         ];
         self.machine_role("machine-api", rules)
     }

@@ -151,7 +151,11 @@ impl EventQueue {
 
 impl Severity {
     fn of(is_warning: bool) -> Self {
-        if is_warning { Self::Warning } else { Self::Normal }
+        if is_warning {
+            Self::Warning
+        } else {
+            Self::Normal
+        }
     }
 
     fn as_str(self) -> &'static str {

@@ -201,7 +201,12 @@ impl<T> Cache<T> {
         self.apply_by(name, event, reduce);
     }
 
-    fn apply_by<K>(&mut self, name: fn(&K) -> String, event: Event<K>, reduce: impl FnOnce(K) -> T) {
+    fn apply_by<K>(
+        &mut self,
+        name: fn(&K) -> String,
+        event: Event<K>,
+        reduce: impl FnOnce(K) -> T,
+    ) {
         match event {
             Event::Apply(object) => {
                 self.objects.insert(name(&object), reduce(object));

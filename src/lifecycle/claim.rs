@@ -122,7 +122,9 @@ pub(crate) enum HostChange {
     /// Ends the claim of a machine that is off, and gives its disk up.
     Release,
     /// Ends the claim, and leaves the machine as it is.
-    Abandon { park_reason: Option<String> },
+    Abandon {
+        park_reason: Option<String>,
+    },
     /// Takes the mark of a failed start off a parked Host.
     ForgetFailedStart,
     Unpark,
@@ -257,7 +259,8 @@ impl HostState {
             } => {
                 self.claim = Some(Box::new(Claim::new(machine, set.clone(), *is_adopted, now)));
                 self.starts = 0;
-                self.timeline.record(now, format!("claimed by the {machine}"));
+                self.timeline
+                    .record(now, format!("claimed by the {machine}"));
             }
             HostChange::RecordStart(order) => self.start_for_claim(order, now),
             HostChange::RecordCommand => self.change_claim(|claim| {

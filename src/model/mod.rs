@@ -30,8 +30,8 @@ pub(crate) use self::diagnostic::Location;
 pub use self::diagnostic::{Diagnostic, Diagnostics};
 pub(crate) use self::family::Family;
 pub(crate) use self::host::{
-    HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration, Taint, Replaced,
-    host_of_revision, revision_name, split_revision,
+    HOST_RECORD_PATH, HOSTNAME_PATH, Host, HostOverlay, MAX_HOSTNAME_BYTES, Registration, Replaced,
+    Taint, host_of_revision, revision_name, split_revision,
 };
 pub(crate) use self::identifier::Identifier;
 pub(crate) use self::install_disk::{DiskSelector, InstallDisk};

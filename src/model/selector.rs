@@ -99,13 +99,15 @@ impl Selector {
         let Self::All(requirements) = self else {
             return None;
         };
-        let terms = requirements.iter().map(|(key, requirement)| match requirement {
-            Requirement::In(values) if values.len() == 1 => format!("{key}={}", values[0]),
-            Requirement::In(values) => format!("{key} in ({})", values.join(",")),
-            Requirement::NotIn(values) => format!("{key} notin ({})", values.join(",")),
-            Requirement::Exists => key.clone(),
-            Requirement::DoesNotExist => format!("!{key}"),
-        });
+        let terms = requirements
+            .iter()
+            .map(|(key, requirement)| match requirement {
+                Requirement::In(values) if values.len() == 1 => format!("{key}={}", values[0]),
+                Requirement::In(values) => format!("{key} in ({})", values.join(",")),
+                Requirement::NotIn(values) => format!("{key} notin ({})", values.join(",")),
+                Requirement::Exists => key.clone(),
+                Requirement::DoesNotExist => format!("!{key}"),
+            });
         Some(Vec::from_iter(terms).join(",")).filter(|query| !query.is_empty())
     }
 

@@ -291,7 +291,8 @@ impl Fleet {
             node.host_target = HostTarget::MustNotReboot(outage.describe());
         }
 
-        let wants_drain = (node.requests_drain() || node.drains_for_outage()) && !node.skips_drain();
+        let wants_drain =
+            (node.requests_drain() || node.drains_for_outage()) && !node.skips_drain();
         let is_draining = wants_drain && node.is_cordoned && node.desired.drain_since.is_some();
         let drain = if is_draining && !is_only_node && !membership.is_overlapping() {
             Some(drain.unwrap_or_else(|| Drain::start(&node)))

@@ -25,6 +25,8 @@ mod pending_write;
 mod pool;
 mod quorum;
 #[cfg(test)]
+pub(crate) mod random;
+#[cfg(test)]
 mod simulation;
 pub(crate) mod slots;
 mod state;

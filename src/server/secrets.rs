@@ -69,9 +69,14 @@ pub(super) fn values_for<'a>(
 
 /// Returns the bootstrap data of the Machine that the calling Host is being installed for, if that
 /// has any. It goes only to the token of that very install.
-pub(super) fn bootstrap_data(caller: &Caller, request: &Parts) -> Result<Option<Config>, HttpError> {
+pub(super) fn bootstrap_data(
+    caller: &Caller,
+    request: &Parts,
+) -> Result<Option<Config>, HttpError> {
     let states = caller.cache.watched_host_states.as_ref();
-    let state = states.zip(caller.host_name()).and_then(|(states, host)| states.get(host));
+    let state = states
+        .zip(caller.host_name())
+        .and_then(|(states, host)| states.get(host));
     let Some(claim) = state.and_then(|state| state.claim.as_ref()) else {
         return Ok(None);
     };

@@ -102,7 +102,10 @@ fn read_common(
         labels: object.labels().clone(),
         owner: controller_of(object).map(|owner| owner.uid.clone()),
         is_foreign: provider_id.is_some() && provisioned_host.is_none(),
-        has_finalizer: object.finalizers().iter().any(|name| name == finalizer(kind)),
+        has_finalizer: object
+            .finalizers()
+            .iter()
+            .any(|name| name == finalizer(kind)),
         named_host: object.annotations().get(HOST_ANNOTATION).cloned(),
         provisioned_host: provisioned_host.map(str::to_owned),
         ..Machine::new(id, request)

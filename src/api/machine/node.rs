@@ -39,7 +39,9 @@ pub(crate) fn read(object: NodeObject, protocol: &Protocol) -> Node {
         annotations: metadata.annotations.unwrap_or_default(),
         taints: taints.flat_map(serde_json::from_value).collect(),
         conditions: conditions.collect(),
-        addresses: addresses.map(|entry| (entry.type_, entry.address)).collect(),
+        addresses: addresses
+            .map(|entry| (entry.type_, entry.address))
+            .collect(),
         is_cordoned: spec.unschedulable,
         is_etcd_member: in_rollout.is_etcd_member(),
         is_busy: in_rollout.is_busy(),

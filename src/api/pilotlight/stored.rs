@@ -112,7 +112,14 @@ pub(crate) struct ShownStatus {
 /// Returns true if the status that the API server has stored lacks a field of the one that was sent.
 pub(crate) fn has_lost_fields(sent: &Value, stored: &Value) -> bool {
     // An installation with the CRD of the first release still works until it needs a newer field.
-    let essential = ["boot", "outage", "parked", "claim", "retired", "refusedLogin"];
+    let essential = [
+        "boot",
+        "outage",
+        "parked",
+        "claim",
+        "retired",
+        "refusedLogin",
+    ];
     let is_lost = |key: &&str| !sent[key].is_null() && stored[key].is_null();
     essential.iter().any(is_lost)
 }

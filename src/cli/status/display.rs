@@ -104,7 +104,8 @@ fn supply_tables(pools: &[PoolView]) -> Vec<String> {
             sets.push([
                 set.name.clone(),
                 name.clone(),
-                set.desired.map_or("-".to_owned(), |count| count.to_string()),
+                set.desired
+                    .map_or("-".to_owned(), |count| count.to_string()),
                 set.hosts.to_string(),
                 set.ready.to_string(),
             ]);
@@ -114,10 +115,18 @@ fn supply_tables(pools: &[PoolView]) -> Vec<String> {
         if !supply.is_empty() {
             let parked = Vec::from_iter(supply.parked.iter().map(|host| host.name.as_str()));
             let spares = Vec::from_iter(supply.spares.iter().map(String::as_str));
-            hosts.push([name.clone(), count_and_name(&spares), count_and_name(&parked)]);
+            hosts.push([
+                name.clone(),
+                count_and_name(&spares),
+                count_and_name(&parked),
+            ]);
         }
         for host in &supply.parked {
-            notes.push(format!("{} is parked: {}", host.name, printable(&host.reason)));
+            notes.push(format!(
+                "{} is parked: {}",
+                host.name,
+                printable(&host.reason)
+            ));
         }
     }
     let mut lines = Vec::new();
@@ -128,7 +137,10 @@ fn supply_tables(pools: &[PoolView]) -> Vec<String> {
     }
     if !hosts.is_empty() {
         lines.push(String::new());
-        lines.extend(output::table_lines(["POOL", "SPARES", "PARKED"], hosts.into_iter()));
+        lines.extend(output::table_lines(
+            ["POOL", "SPARES", "PARKED"],
+            hosts.into_iter(),
+        ));
     }
     lines.extend(notes);
     lines

@@ -67,5 +67,7 @@ fn read_data(secret: Secret) -> Result<Vec<u8>> {
 pub(super) async fn remove_copy(client: &Client, id: &MachineId) -> Result<()> {
     let name = secret_copies::bootstrap_name(&id.uid);
     let deleted = send_optional(copies(client).delete(&name, &DeleteParams::default())).await;
-    deleted.map(drop).context("cannot delete the copy of its bootstrap data")
+    deleted
+        .map(drop)
+        .context("cannot delete the copy of its bootstrap data")
 }

@@ -110,9 +110,15 @@ impl Objects {
                 let read = read_machine(MachineKind::PilotlightMachine);
                 self.pilotlight_machines.apply_namespaced(event, read);
             }
-            Watched::Sets => self.sets.apply_namespaced(event, entry(openshift::read_set)),
-            Watched::Checks => self.checks.apply_namespaced(event, entry(openshift::read_check)),
-            Watched::PilotlightClusters => self.pilotlight_clusters.apply_namespaced(event, |all| all),
+            Watched::Sets => self
+                .sets
+                .apply_namespaced(event, entry(openshift::read_set)),
+            Watched::Checks => self
+                .checks
+                .apply_namespaced(event, entry(openshift::read_check)),
+            Watched::PilotlightClusters => {
+                self.pilotlight_clusters.apply_namespaced(event, |all| all)
+            }
             Watched::Templates => self.templates.apply_namespaced(event, |all| all),
             Watched::CoreMachines => {
                 let read = |object| Owner::read(&object);
@@ -134,7 +140,10 @@ impl Objects {
             if let Some(name) = cluster_api::owner_name(&entry.stored, &CORE_MACHINES[0])
                 && let Some(owner) = self.core_machines.objects.get(&key(namespace, name))
             {
-                let cluster = self.core_clusters.objects.get(&key(namespace, &owner.cluster));
+                let cluster = self
+                    .core_clusters
+                    .objects
+                    .get(&key(namespace, &owner.cluster));
                 owner.complete(&mut machine, cluster);
             }
             machine
@@ -177,7 +186,12 @@ impl Objects {
             MachineKind::Machine => &self.machines,
             MachineKind::PilotlightMachine => &self.pilotlight_machines,
         };
-        Some(&cache.objects.get(&key(Some(&id.namespace), &id.name))?.stored)
+        Some(
+            &cache
+                .objects
+                .get(&key(Some(&id.namespace), &id.name))?
+                .stored,
+        )
     }
 
     pub fn stored_set(&self, set: &ObjectVersion) -> Option<&DynamicObject> {
@@ -196,11 +210,14 @@ impl Objects {
 
     /// Returns each PilotlightCluster that a Cluster owns, with that Cluster.
     pub fn owned_clusters(&self) -> impl Iterator<Item = (&DynamicObject, &CoreCluster)> {
-        self.pilotlight_clusters.objects.values().filter_map(|stored| {
-            let name = cluster_api::owner_name(stored, &CORE_CLUSTERS[0])?;
-            let key = key(stored.metadata.namespace.as_deref(), name);
-            Some((stored, self.core_clusters.objects.get(&key)?))
-        })
+        self.pilotlight_clusters
+            .objects
+            .values()
+            .filter_map(|stored| {
+                let name = cluster_api::owner_name(stored, &CORE_CLUSTERS[0])?;
+                let key = key(stored.metadata.namespace.as_deref(), name);
+                Some((stored, self.core_clusters.objects.get(&key)?))
+            })
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &DynamicObject> {

@@ -65,7 +65,10 @@ impl Fresh {
         let versions = Versions {
             machine: fresh.machine.as_ref().map(version),
             host: fresh.host.as_ref().map(version),
-            node: fresh.node.as_ref().map(|node| resource_version(&node.metadata)),
+            node: fresh
+                .node
+                .as_ref()
+                .map(|node| resource_version(&node.metadata)),
         };
         Ok((versions == task.seen).then_some(fresh))
     }

@@ -46,7 +46,10 @@ impl HostCache {
             Event::Apply(object) | Event::InitApply(object) => {
                 let known = self.cache.objects.get(&object.name_any());
                 let known = known.filter(|known| known.digest == input_digest(&object.metadata));
-                (Some(object.name_any()), known.map(|known| known.spec.clone()))
+                (
+                    Some(object.name_any()),
+                    known.map(|known| known.spec.clone()),
+                )
             }
             Event::Delete(object) => (Some(object.name_any()), None),
             Event::Init | Event::InitDone => (None, None),

@@ -146,7 +146,8 @@ impl Jobs {
         for key in &job.keys {
             self.backoff.begin_write(key.clone());
         }
-        self.running.push(work.map(|result| (job, result)).boxed_local());
+        self.running
+            .push(work.map(|result| (job, result)).boxed_local());
         true
     }
 
@@ -183,7 +184,10 @@ impl Jobs {
             lane: Lane::Write,
             keys: vec![Key::Object(scaling.set.uid.clone())],
             object: Some((&openshift::MACHINE_SET, scaling.set.clone())),
-            event: Some(Event::normal("Scaled", format!("it has {change} of its Machines"))),
+            event: Some(Event::normal(
+                "Scaled",
+                format!("it has {change} of its Machines"),
+            )),
         };
         let executor = self.executor.clone();
         self.start(job, async move { executor.scale(&scaling).await });
@@ -196,6 +200,7 @@ impl Jobs {
         let job = Job {
             lane: match task.step {
                 Step::Power(_) => Lane::Command,
+                _ if task.step.needs_machine_off() => Lane::Probe,
                 _ => Lane::Write,
             },
             keys: machine_key.into_iter().chain(host_key).collect(),

@@ -235,7 +235,8 @@ impl Pass<'_> {
                 && let Some(capacity) = machines::capacity(&request, world)
                 && let Some(update) = cluster_api::template_update(stored, &capacity)
             {
-                self.jobs.update(&cluster_api::MACHINE_TEMPLATE, stored, update);
+                self.jobs
+                    .update(&cluster_api::MACHINE_TEMPLATE, stored, update);
             }
         }
     }
@@ -297,7 +298,9 @@ impl Pass<'_> {
             stored_in: Some(machine.version),
         };
         let is_unchanged = last_report == Some(&shown.report)
-            && last.as_ref().is_some_and(|last| last.stored_in == shown.stored_in);
+            && last
+                .as_ref()
+                .is_some_and(|last| last.stored_in == shown.stored_in);
         let Some(stored) = stored.filter(|_| !is_unchanged) else {
             return (shown, false);
         };

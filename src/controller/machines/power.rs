@@ -27,7 +27,12 @@ fn describe(error: anyhow::Error) -> String {
 }
 
 impl Executor {
-    async fn open<'a>(&self, name: &str, hosts: &'a Hosts, store: &'a HostStore) -> Result<Machine<'a>> {
+    async fn open<'a>(
+        &self,
+        name: &str,
+        hosts: &'a Hosts,
+        store: &'a HostStore,
+    ) -> Result<Machine<'a>> {
         let host = hosts.all.get(name).context("its Host cannot be read")?;
         let secrets = CredentialSource::Cluster(self.client.clone());
         Machine::open(host, hosts, store, &secrets, self.bmc_timeout).await
@@ -85,7 +90,10 @@ impl Executor {
         let machine = object.map(|object| machine::read_machine(id.kind, &object));
         let state = store.state(host).await?;
         let is_whole = machine.is_some_and(|machine| machine.host_name() == Some(host))
-            && state.claim.as_ref().is_some_and(|claim| claim.machine == *id);
+            && state
+                .claim
+                .as_ref()
+                .is_some_and(|claim| claim.machine == *id);
         ensure!(is_whole, "its claim has ended");
         ensure!(
             state.other_outage().is_none(),

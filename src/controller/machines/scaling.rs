@@ -29,7 +29,11 @@ impl Executor {
         };
 
         let machines = namespaced_api(&self.client, &openshift::MACHINE, namespace);
-        let query = set.selector.as_ref().ok().and_then(|selector| selector.to_query());
+        let query = set
+            .selector
+            .as_ref()
+            .ok()
+            .and_then(|selector| selector.to_query());
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector = query;
         let mut members = BTreeSet::new();

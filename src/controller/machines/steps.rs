@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use super::bootstrap;
 use super::fresh::{Fresh, namespaced_api, patch_version};
 use super::watches::installed_version;
+use crate::api::NodeObject;
 use crate::api::machine::cluster_api::{self, CORE_MACHINES};
 use crate::api::machine::{self, node, openshift};
 use crate::api::patch::at_version;
-use crate::api::NodeObject;
 use crate::k8s::{delete_if_uid, delete_if_version, patch_params, send};
 use crate::lifecycle::claim::{HostChange, MachineId, MachineKind};
 use crate::lifecycle::machines::task::{Step, Task};
@@ -47,6 +47,12 @@ pub(super) enum Outcome {
 
 impl Executor {
     pub async fn take(&self, task: &Task, hosts: &Hosts) -> Result<Outcome> {
+        if let Some(host) = task.host.as_ref().filter(|_| task.step.needs_machine_off()) {
+            let power = self.probe(host, hosts).await;
+            if power != Ok(PowerState::Off) {
+                return Ok(Outcome::NotCommanded(power));
+            }
+        }
         let Some(fresh) = Fresh::read(&self.client, task).await? else {
             return Ok(Outcome::Outdated);
         };
@@ -121,7 +127,12 @@ impl Executor {
         Ok((namespaced_api(&self.client, kind, &id.namespace), name))
     }
 
-    async fn set_drain_hook(&self, id: &MachineId, object: &DynamicObject, is_set: bool) -> Result<()> {
+    async fn set_drain_hook(
+        &self,
+        id: &MachineId,
+        object: &DynamicObject,
+        is_set: bool,
+    ) -> Result<()> {
         let (api, name) = self.owner_of(id, object).await?;
         let patch = Patch::Merge(cluster_api::drain_hook_patch(is_set));
         let patched = send(api.patch(name, &patch_params(), &patch)).await;

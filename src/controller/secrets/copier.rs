@@ -226,7 +226,9 @@ impl Copier {
         let in_use: HashSet<String> = marks.map(|mark| secret_copies::name(mark)).collect();
         let stored = &mut self.copies.values.objects;
         // The copies of bootstrap data are the machine reconciler's.
-        let ours = stored.keys().filter(|name| secret_copies::mark(name).is_some());
+        let ours = stored
+            .keys()
+            .filter(|name| secret_copies::mark(name).is_some());
         let unused = ours.filter(|name| !in_use.contains(*name));
         let unused: Vec<String> = unused.cloned().collect();
         let api = Api::<Secret>::namespaced(self.client.clone(), NODES_NAMESPACE);

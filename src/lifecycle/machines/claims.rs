@@ -195,7 +195,9 @@ impl<'a, 'b> Claims<'a, 'b> {
         let Some(claim) = &state.claim else {
             return Some(Next::change(claim_for(machine, true)));
         };
-        let has_holder = self.machines_by_uid.contains_key(claim.machine.uid.as_str());
+        let has_holder = self
+            .machines_by_uid
+            .contains_key(claim.machine.uid.as_str());
         (!has_holder).then(|| Next::Wait("an earlier claim on its Host is ending".to_owned()))
     }
 
@@ -284,7 +286,11 @@ pub(super) fn wait_for_hooks(kind: &str, hooks: &[String]) -> Option<Next> {
 
 /// Lets a Machine go that has no Host, or has none any more.
 fn finish_deletion(machine: &Machine) -> Next {
-    if machine.core.as_ref().is_some_and(|core| core.has_drain_hook) {
+    if machine
+        .core
+        .as_ref()
+        .is_some_and(|core| core.has_drain_hook)
+    {
         return Next::step(Step::SetDrainHook(false));
     }
     if let Some(wait) = wait_for_hooks("preTerminate", &machine.pre_terminate_hooks) {

@@ -185,7 +185,9 @@ impl<'a> Health<'a> {
             Some("most nodes are not Ready, which looks like a network partition".to_owned())
         } else {
             (unhealthy > limit).then(|| {
-                format!("{unhealthy} of {expected} Machines are unhealthy, and at most {limit} may be")
+                format!(
+                    "{unhealthy} of {expected} Machines are unhealthy, and at most {limit} may be"
+                )
             })
         };
         CheckReport {
@@ -237,7 +239,9 @@ impl<'a> Target<'a> {
     }
 
     fn is_healthy(&self) -> bool {
-        let is_being_repaired = self.claim.is_some_and(|(_, claim)| claim.is_being_repaired());
+        let is_being_repaired = self
+            .claim
+            .is_some_and(|(_, claim)| claim.is_being_repaired());
         self.symptom.is_none() && self.machine.deleted.is_none() && !is_being_repaired
     }
 
@@ -248,7 +252,9 @@ impl<'a> Target<'a> {
     /// Repairs that have gone further come first, and then the longest failures.
     fn order(&self) -> (bool, Option<Timestamp>, &str) {
         let has_sent_nothing = self.machine.deleted.is_none()
-            && self.claim.is_none_or(|(_, claim)| !claim.has_switched_for_repair());
+            && self
+                .claim
+                .is_none_or(|(_, claim)| !claim.has_switched_for_repair());
         let since = self.symptom.as_ref().map(|symptom| symptom.since);
         (has_sent_nothing, since, &self.machine.id.name)
     }
@@ -283,7 +289,9 @@ impl<'a> Target<'a> {
         now: Timestamp,
     ) -> Option<Verdict> {
         let symptom = self.symptom.as_ref()?;
-        let is_being_repaired = self.claim.is_some_and(|(_, claim)| claim.is_being_repaired());
+        let is_being_repaired = self
+            .claim
+            .is_some_and(|(_, claim)| claim.is_being_repaired());
         let is_due = now.duration_since(symptom.since.max(earliest)) >= symptom.timeout?;
         if !(is_due || is_being_repaired) || self.is_exempt(world) {
             return None;
@@ -327,7 +335,9 @@ impl<'a> Target<'a> {
         };
         host.state.other_outage().is_some()
             || world.own_node == Some(&host.name)
-            || self.node.is_some_and(|node| node.is_busy || is_needed_by_etcd(node))
+            || self
+                .node
+                .is_some_and(|node| node.is_busy || is_needed_by_etcd(node))
     }
 }
 

@@ -35,7 +35,10 @@ impl<'a> World<'a> {
         let answer = self.probes.get(&host.name)?.answer.as_ref()?;
         let claim = host.state.claim.as_ref();
         let last_command = claim.and_then(|claim| claim.last_command);
-        let other_state = host.state.power.filter(|power| answer.power != Ok(power.state));
+        let other_state = host
+            .state
+            .power
+            .filter(|power| answer.power != Ok(power.state));
         let last_change = other_state.map(|power| power.since);
         (last_command.max(last_change) <= Some(answer.at)).then_some(answer)
     }

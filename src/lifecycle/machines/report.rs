@@ -85,7 +85,8 @@ impl MachineReport {
     /// Returns the event for what has changed since the last report, if that is worth one.
     pub fn news_since(&self, last: Option<&Self>) -> Option<Event> {
         let sickness = self.sickness.clone()?;
-        if self.is_left_for_lack_of_owner && last.is_none_or(|last| !last.is_left_for_lack_of_owner) {
+        if self.is_left_for_lack_of_owner && last.is_none_or(|last| !last.is_left_for_lack_of_owner)
+        {
             let message = format!("it is not replaced, since no set owns it: {sickness}");
             return Some(Event::warning("SkippedNoController", message));
         }

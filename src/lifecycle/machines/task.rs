@@ -48,6 +48,16 @@ pub(crate) enum Step {
     EvictController,
 }
 
+impl Step {
+    /// Whether the BMC is asked once more just before the step, and has to say `Off`.
+    pub fn needs_machine_off(&self) -> bool {
+        matches!(
+            self,
+            Self::DeleteNode | Self::SetFenced(true) | Self::ChangeHost(HostChange::Release)
+        )
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum PowerCommand {
     /// Starts a machine that is off from the network, for an install.

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use self::outages::{Machines, is_drained_for_maintenance};
 use super::drain::DrainProgress;
+use super::random::Random;
 use super::tests::{at, node, pool_target};
 use super::{
     Agent, Change, Fleet, HostOutage, Node, Phase, PoolTarget, Settings, Step, WriteOutcome,
@@ -50,7 +51,7 @@ enum Response {
 
 #[derive(Default)]
 struct World {
-    rng_state: u64,
+    random: Random,
     now: i64,
     /// The latest resource version.
     version: u64,
@@ -78,7 +79,7 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut world = Self {
-            rng_state: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1,
+            random: Random::new(seed),
             version: 1,
             has_fixed_budgets: seed.is_multiple_of(2),
             ..Self::default()
@@ -95,12 +96,8 @@ impl World {
         world
     }
 
-    /// Returns the next number of a xorshift generator, in `0..limit`.
     fn random_below(&mut self, limit: usize) -> usize {
-        self.rng_state ^= self.rng_state << 13;
-        self.rng_state ^= self.rng_state >> 7;
-        self.rng_state ^= self.rng_state << 17;
-        (self.rng_state >> 8) as usize % limit
+        self.random.below(limit)
     }
 
     fn random_node(&mut self) -> Node {

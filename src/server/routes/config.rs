@@ -124,10 +124,14 @@ async fn config_response(
         return Ok(send_cached(&pool_config.body, &request.headers, timer).await);
     }
     let additions = additions.unwrap_or_default();
-    match configs
-        .host_configs()
-        .build(pool_config, overlay, additions, bootstrap.as_ref(), &secrets, caller.is_live)
-    {
+    match configs.host_configs().build(
+        pool_config,
+        overlay,
+        additions,
+        bootstrap.as_ref(),
+        &secrets,
+        caller.is_live,
+    ) {
         Ok(payload) => Ok(send(&payload, Encoding::Plain, &request.headers, timer)),
         Err(BuildError::SpecTooOld(error)) => Err(not_acceptable(&error.to_string())),
         Err(BuildError::Secret(error)) => Err(error.into()),

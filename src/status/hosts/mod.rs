@@ -150,7 +150,8 @@ impl HostTable {
             hostname: None,
             stage: report.stage,
             detail: report.detail,
-            machine: claim.map(|claim| format!("{}/{}", claim.machine.namespace, claim.machine.name)),
+            machine: claim
+                .map(|claim| format!("{}/{}", claim.machine.namespace, claim.machine.name)),
             machine_set: claim.and_then(|claim| claim.set.clone()),
             revision: node_revision.or(reported_revision(state.running.as_ref())),
             address: last_seen.map(|last_seen| last_seen.address),

@@ -71,8 +71,13 @@ impl StatusWatcher {
         let node_config = Config::default().page_size(NODES_PER_PAGE);
         let nodes = k8s::watch(Api::all(client.clone()), node_config)
             .map(|event| Ok(WatchEvent::Node(Box::new(event?))));
-        let sets = k8s::watch_custom(client.clone(), &MACHINE_SET, Crd::Optional, DISCOVERY_INTERVAL)
-            .map(|event| Ok(WatchEvent::Set(event.ok())));
+        let sets = k8s::watch_custom(
+            client.clone(),
+            &MACHINE_SET,
+            Crd::Optional,
+            DISCOVERY_INTERVAL,
+        )
+        .map(|event| Ok(WatchEvent::Set(event.ok())));
         Self {
             dialect: *dialect,
             events: stream::select_all([
@@ -185,7 +190,8 @@ impl StatusWatcher {
             }
         }
         for pool in &mut views {
-            pool.supply.add_sets(&pool.name, self.sets.objects.values().flatten());
+            pool.supply
+                .add_sets(&pool.name, self.sets.objects.values().flatten());
             self.add_hosts(pool, loaded, now);
         }
         views

@@ -67,7 +67,8 @@ impl MachineSupply {
 
     pub(super) fn add_sets<'a>(&mut self, pool: &str, sets: impl Iterator<Item = &'a StoredSet>) {
         let of_pool = sets.filter(|set| set.pool == pool);
-        self.machine_sets.extend(of_pool.map(|set| set.view.clone()));
+        self.machine_sets
+            .extend(of_pool.map(|set| set.view.clone()));
     }
 
     pub(super) fn add_host(&mut self, facts: &HostFacts<'_>, report: &StageReport) {
@@ -75,7 +76,12 @@ impl MachineSupply {
         if report.stage == HostStage::Spare {
             self.spares.push(name.to_owned());
         }
-        if let Some(parked) = facts.state.parked.as_ref().filter(|_| facts.host.is_claimable) {
+        if let Some(parked) = facts
+            .state
+            .parked
+            .as_ref()
+            .filter(|_| facts.host.is_claimable)
+        {
             self.parked.push(ParkedHost {
                 name: name.to_owned(),
                 reason: parked.reason.clone(),

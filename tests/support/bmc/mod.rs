@@ -27,6 +27,17 @@ pub struct FakeBmc {
     service: Arc<Mutex<Service>>,
 }
 
+pub fn fingerprint(certificate: &rcgen::Certificate) -> String {
+    format!("sha256-{}", hex::encode(Sha256::digest(certificate.der())))
+}
+
+/// Returns the Secret that `FakeBmc::spec` refers to, for a cluster.
+pub fn login_secret(namespace: &str) -> Value {
+    let login = json!({"username": USERNAME, "password": PASSWORD});
+    let metadata = json!({"name": SECRET, "namespace": namespace});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": login})
+}
+
 impl FakeBmc {
     /// Starts the BMC of a machine that is off, and has a card with this address.
     pub fn start(vendor: Vendor, mac: &str) -> Self {
@@ -43,7 +54,7 @@ impl FakeBmc {
         let bmc = Self {
             address: listener.local_addr().unwrap(),
             certificate_pem: pair.cert.pem(),
-            fingerprint: format!("sha256-{}", hex::encode(Sha256::digest(pair.cert.der()))),
+            fingerprint: fingerprint(&pair.cert),
             service: Arc::new(Mutex::new(Service::new(vendor, mac))),
         };
         let service = Arc::downgrade(&bmc.service);

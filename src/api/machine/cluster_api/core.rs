@@ -86,8 +86,11 @@ impl Owner {
         let (spec, status) = (&object.data["spec"], &object.data["status"]);
         let text = |value| non_empty(value).map(str::to_owned);
         let annotations = object.annotations();
-        let hooks = annotations.keys().filter(|key| key.starts_with(PRE_DRAIN_PREFIX));
-        let is_false = |kind| find_condition(status, kind).is_some_and(|found| found["status"] == "False");
+        let hooks = annotations
+            .keys()
+            .filter(|key| key.starts_with(PRE_DRAIN_PREFIX));
+        let is_false =
+            |kind| find_condition(status, kind).is_some_and(|found| found["status"] == "False");
         let set = SET_LABELS.iter().find_map(|key| object.labels().get(*key));
         let namespace = object.namespace().unwrap_or_default();
         Self {

@@ -39,7 +39,11 @@ pub(crate) const MACHINE: Kind = Kind {
             "string",
             r".metadata.annotations['pilotlight\.dev/host']",
         ),
-        ("Provisioned", "boolean", ".status.initialization.provisioned"),
+        (
+            "Provisioned",
+            "boolean",
+            ".status.initialization.provisioned",
+        ),
         (
             "Message",
             "string",
@@ -95,7 +99,11 @@ pub(crate) const CLUSTER: Kind = Kind {
     ],
     columns: &[
         ("Endpoint", "string", ".spec.controlPlaneEndpoint.host"),
-        ("Provisioned", "boolean", ".status.initialization.provisioned"),
+        (
+            "Provisioned",
+            "boolean",
+            ".status.initialization.provisioned",
+        ),
     ],
     ..MACHINE
 };

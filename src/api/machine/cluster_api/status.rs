@@ -59,7 +59,10 @@ pub(crate) fn machine_update(
     let details = json!({"reason": reason, "message": message});
     conditions.set("Ready", reason == "Ready", details);
     set_paused(&mut conditions, false);
-    let zone = report.host.as_ref().and_then(|host| host.location.zone.as_ref());
+    let zone = report
+        .host
+        .as_ref()
+        .and_then(|host| host.location.zone.as_ref());
     let status = json!({
         "initialization": {"provisioned": is_provisioned},
         "ready": is_provisioned,
@@ -102,7 +105,8 @@ pub(crate) fn cluster_update(
 /// Tells the cluster autoscaler what a new node will have, so that it can scale from zero.
 pub(crate) fn template_update(stored: &DynamicObject, capacity: &Capacity) -> Option<Update> {
     let mebibytes = capacity.memory_bytes >> 20;
-    let node_info = |architecture| json!({"architecture": architecture, "operatingSystem": "linux"});
+    let node_info =
+        |architecture| json!({"architecture": architecture, "operatingSystem": "linux"});
     let status = json!({
         "capacity": {"cpu": capacity.cpus.to_string(), "memory": format!("{mebibytes}Mi")},
         "nodeInfo": capacity.architecture.map(node_info),

@@ -115,10 +115,13 @@ pub(crate) fn check_update(
     now: Timestamp,
 ) -> Option<Update> {
     let stored = &stored.data["status"];
-    let restriction = report.restriction.as_ref().map(|restriction| match restriction {
-        Restriction::InvalidSpec(message) => ("InvalidConfiguration", message.as_str()),
-        Restriction::TooManyUnhealthy(message) => ("TooManyUnhealthy", message.as_str()),
-    });
+    let restriction = report
+        .restriction
+        .as_ref()
+        .map(|restriction| match restriction {
+            Restriction::InvalidSpec(message) => ("InvalidConfiguration", message.as_str()),
+            Restriction::TooManyUnhealthy(message) => ("TooManyUnhealthy", message.as_str()),
+        });
     let mut conditions = Conditions::of(stored, now);
     conditions.set_unless(ALLOWED, restriction);
     if report.suspects_partition || find_condition(stored, MOST_READY).is_some() {
@@ -145,7 +148,13 @@ mod tests {
 
     #[test]
     fn times_are_read_as_go_writes_them() {
-        for (text, seconds) in [("0", 0), ("0s", 0), ("300s", 300), ("1.5h", 5400), ("2h45m", 9900)] {
+        for (text, seconds) in [
+            ("0", 0),
+            ("0s", 0),
+            ("300s", 300),
+            ("1.5h", 5400),
+            ("2h45m", 9900),
+        ] {
             assert_eq!(read_duration("", text).unwrap().as_secs(), seconds);
         }
         for text in ["5", "-5m", "five"] {

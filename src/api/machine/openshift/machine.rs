@@ -34,7 +34,10 @@ pub(in crate::api::machine) fn read_machine(object: &DynamicObject) -> Machine {
     let is_set = |key: &str| annotations.get(key).is_some_and(|value| !value.is_empty());
     let set = controller_of(object).filter(|owner| owner.kind == MACHINE_SET.name);
     let hooks = |kind: &str| {
-        let hooks = spec["lifecycleHooks"][kind].as_array().into_iter().flatten();
+        let hooks = spec["lifecycleHooks"][kind]
+            .as_array()
+            .into_iter()
+            .flatten();
         let names = hooks.map(|hook| hook["name"].as_str().unwrap_or_default().to_owned());
         names.collect()
     };
@@ -149,13 +152,19 @@ fn conditions(stored: &Value, machine: &Machine, report: &MachineReport, now: Ti
         ("Terminable", &machine.pre_terminate_hooks),
     ] {
         let message = format!("it has the hooks {}", hooks.join(", "));
-        conditions.set_unless(kind, (!hooks.is_empty()).then_some(("HookPresent", &message)));
+        conditions.set_unless(
+            kind,
+            (!hooks.is_empty()).then_some(("HookPresent", &message)),
+        );
     }
     let wait = report.wait.as_deref();
     let missing = match (&machine.provisioned_host, &report.host) {
         (Some(_), Some(_)) => None,
         (Some(_), None) => Some(("InstanceMissing", wait.unwrap_or("it has lost its Host"))),
-        (None, _) => Some(("InstanceNotCreated", wait.unwrap_or("no Host has booted for it"))),
+        (None, _) => Some((
+            "InstanceNotCreated",
+            wait.unwrap_or("no Host has booted for it"),
+        )),
     };
     conditions.set_unless("InstanceExists", missing);
     if report.phase == Phase::Deleting {

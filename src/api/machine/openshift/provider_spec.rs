@@ -58,7 +58,9 @@ pub(super) fn read(machine_spec: &Value) -> Result<HostRequest, String> {
     let spec = ProviderSpec::deserialize(&machine_spec["providerSpec"]["value"])
         .map_err(|error| format!("providerSpec.value: {error}"))?;
     let name = spec.user_data.map(|data| data.name).unwrap_or_default();
-    let mut pools = USER_DATA_ENDINGS.iter().filter_map(|ending| name.strip_suffix(ending));
+    let mut pools = USER_DATA_ENDINGS
+        .iter()
+        .filter_map(|ending| name.strip_suffix(ending));
     let Some(pool) = pools.find(|pool| is_object_name(pool)) else {
         return Err(
             "providerSpec.value.userData.name picks the pool, so it must be \
@@ -132,7 +134,9 @@ mod tests {
             let expression = json!({"key": "rack", "operator": operator, "values": values});
             let selector = json!({"matchExpressions": [expression]});
             let request = read_value(json!({"userData": user_data, "hostSelector": selector}));
-            request.ok().map(|request| request.selector.matches(&labels))
+            request
+                .ok()
+                .map(|request| request.selector.matches(&labels))
         };
         assert_eq!(matches("in", &["r1", "r2"]), Some(true));
         assert_eq!(matches("NotIn", &["r1"]), Some(false));

@@ -119,9 +119,18 @@ fn capacity_update(stored: &DynamicObject, capacity: &Capacity) -> Option<Update
     let mebibytes = capacity.memory_bytes >> 20;
     let label = |architecture| format!("kubernetes.io/arch={architecture}");
     let values = [
-        ("capacity.cluster-autoscaler.kubernetes.io/cpu", Some(capacity.cpus.to_string())),
-        ("capacity.cluster-autoscaler.kubernetes.io/memory", Some(format!("{mebibytes}Mi"))),
-        ("capacity.cluster-autoscaler.kubernetes.io/labels", capacity.architecture.map(label)),
+        (
+            "capacity.cluster-autoscaler.kubernetes.io/cpu",
+            Some(capacity.cpus.to_string()),
+        ),
+        (
+            "capacity.cluster-autoscaler.kubernetes.io/memory",
+            Some(format!("{mebibytes}Mi")),
+        ),
+        (
+            "capacity.cluster-autoscaler.kubernetes.io/labels",
+            capacity.architecture.map(label),
+        ),
         ("machine.openshift.io/vCPU", Some(capacity.cpus.to_string())),
         ("machine.openshift.io/memoryMb", Some(mebibytes.to_string())),
     ];

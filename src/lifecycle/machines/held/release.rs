@@ -59,7 +59,11 @@ impl HeldHost<'_> {
     fn wait_for_others(&self) -> Option<Next> {
         let machine = self.machine;
         if machine.is_leaving() {
-            if machine.core.as_ref().is_some_and(|core| core.has_drain_hook) {
+            if machine
+                .core
+                .as_ref()
+                .is_some_and(|core| core.has_drain_hook)
+            {
                 return Some(Next::step(Step::SetDrainHook(false)));
             }
             if machine.deleted.is_none() {
