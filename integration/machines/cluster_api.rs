@@ -151,9 +151,8 @@ fn a_machine_gets_its_bootstrap_data_as_a_secret_and_is_parked_when_the_core_rep
             .request(&format!("GET /config/worker?{query}"), &[&accept("3.4.0")])
     };
     let install = format!("install={}", install_id(&script));
-    let own_query = format!("{install}&{}", query_of(&script));
     let config = eventually("the config is served", || {
-        Some(get(&own_query)).filter(|reply| reply.status == 200)
+        Some(get(query_of(&script))).filter(|reply| !reply.text().contains("has not reached"))
     });
     let config = config.text();
     for text in [

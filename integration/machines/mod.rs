@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::fixtures::agents::OPENSHIFT;
+use crate::fixtures::agents::{MANUAL, OPENSHIFT};
 use crate::fixtures::cluster_fixture::ClusterFixture;
 use crate::fixtures::installed::NAMESPACE;
 use crate::fixtures::kubernetes::Cluster;
@@ -122,6 +122,7 @@ impl Rack {
         assert_eq!(self.server.report_install(script, "booted", json!({})), 200);
         let mut node = OPENSHIFT.node(host, "worker");
         node["metadata"]["annotations"].take();
+        node["metadata"]["labels"][MANUAL] = "".into();
         node["status"]["addresses"] = json!([{"type": "InternalIP", "address": "192.0.2.7"}]);
         self.fixture.agents.add([node]);
         self.wait_for_host(host, "has been Ready", |status| {

@@ -1,7 +1,6 @@
 //! The watches of the machine reconciler. Each starts only once the cluster is known to need it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream, SelectAll};
@@ -180,14 +179,18 @@ pub(super) async fn installed_version(
 
 /// Watches a kind while that is possible, and looks for it again after each error.
 fn watch_if_available(client: Client, watched: Watched) -> BoxStream<'static, WatchEvent> {
-    let attempts = stream::unfold(Duration::ZERO, move |pause| {
-        let client = client.clone();
-        async move {
-            tokio::time::sleep(pause).await;
-            Some((watch_until_error(client, watched).await, DISCOVERY_INTERVAL))
-        }
-    });
+    let attempts = stream::repeat(client).then(move |client| watch_until_error(client, watched));
     attempts.flatten().boxed()
+}
+
+/// Returns the last event of a watch, and then a pause before the next watch may begin.
+fn end_with(event: WatchEvent) -> BoxStream<'static, WatchEvent> {
+    let pause = match event {
+        WatchEvent::Failed(..) => k8s::RETRY,
+        _ => DISCOVERY_INTERVAL,
+    };
+    let pause = stream::once(tokio::time::sleep(pause)).filter_map(async |()| None);
+    stream::iter([event]).chain(pause).boxed()
 }
 
 async fn watch_until_error(client: Client, watched: Watched) -> BoxStream<'static, WatchEvent> {
@@ -200,17 +203,20 @@ async fn watch_until_error(client: Client, watched: Watched) -> BoxStream<'stati
     };
     let kind = match installed_version(&client, watched.versions()).await {
         Ok(Some(kind)) => kind,
-        Ok(None) => return stream::iter([WatchEvent::Unavailable(watched)]).boxed(),
-        Err(error) => return stream::iter([last_event(error)]).boxed(),
+        Ok(None) => return end_with(WatchEvent::Unavailable(watched)),
+        Err(error) => return end_with(last_event(error)),
     };
     let config = Config::default().page_size(PAGE_SIZE);
     let events = k8s::watch(custom_api(&client, kind), config).boxed();
     let until_error = stream::unfold(Some(events), move |events| async move {
         let mut events = events?;
         match events.next().await? {
-            Ok(event) => Some((WatchEvent::Object(watched, Box::new(event)), Some(events))),
-            Err(error) => Some((last_event(error), None)),
+            Ok(event) => {
+                let event = WatchEvent::Object(watched, Box::new(event));
+                Some((stream::iter([event]).boxed(), Some(events)))
+            }
+            Err(error) => Some((end_with(last_event(error)), None)),
         }
     });
-    until_error.boxed()
+    until_error.flatten().boxed()
 }
