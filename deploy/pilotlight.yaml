@@ -1260,6 +1260,9 @@ spec:
     - jsonPath: .status.power.state
       name: Power
       type: string
+    - jsonPath: .status.claim.machine.name
+      name: Machine
+      type: string
     - jsonPath: .status.os
       name: OS
       type: string
@@ -1336,6 +1339,9 @@ spec:
                 x-kubernetes-validations:
                 - message: unknown field; the fields here are args, initrd, installDisk, installImage, installMirror, kernel, rootfs
                   rule: "size(dyn(self)) <= (has(dyn(self).args) ? 1 : 0) + (has(dyn(self).initrd) ? 1 : 0) + (has(dyn(self).installDisk) ? 1 : 0) + (has(dyn(self).installImage) ? 1 : 0) + (has(dyn(self).installMirror) ? 1 : 0) + (has(dyn(self).kernel) ? 1 : 0) + (has(dyn(self).rootfs) ? 1 : 0)"
+              claimable:
+                description: A Machine may take the Host, and install it. The default is false.
+                type: boolean
               config:
                 description: An Ignition config, merged last.
                 type: object
@@ -1469,12 +1475,16 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
-            - message: unknown field; the fields here are bmc, boot, config, kernelArguments, match, network, nodeLabels, nodeTaints, pool, vars
-              rule: "size(dyn(self)) <= (has(dyn(self).bmc) ? 1 : 0) + (has(dyn(self).boot) ? 1 : 0) + (has(dyn(self).config) ? 1 : 0) + (has(dyn(self).kernelArguments) ? 1 : 0) + (has(dyn(self).match) ? 1 : 0) + (has(dyn(self).network) ? 1 : 0) + (has(dyn(self).nodeLabels) ? 1 : 0) + (has(dyn(self).nodeTaints) ? 1 : 0) + (has(dyn(self).pool) ? 1 : 0) + (has(dyn(self).vars) ? 1 : 0)"
+            - message: unknown field; the fields here are bmc, boot, claimable, config, kernelArguments, match, network, nodeLabels, nodeTaints, pool, vars
+              rule: "size(dyn(self)) <= (has(dyn(self).bmc) ? 1 : 0) + (has(dyn(self).boot) ? 1 : 0) + (has(dyn(self).claimable) ? 1 : 0) + (has(dyn(self).config) ? 1 : 0) + (has(dyn(self).kernelArguments) ? 1 : 0) + (has(dyn(self).match) ? 1 : 0) + (has(dyn(self).network) ? 1 : 0) + (has(dyn(self).nodeLabels) ? 1 : 0) + (has(dyn(self).nodeTaints) ? 1 : 0) + (has(dyn(self).pool) ? 1 : 0) + (has(dyn(self).vars) ? 1 : 0)"
           status:
             properties:
               boot:
                 description: The request from `pilotlight hosts boot`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              claim:
+                description: The Machine that has the Host.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               drainedFor:

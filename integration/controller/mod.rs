@@ -3,7 +3,7 @@
 mod drains;
 mod elections;
 mod lease;
-mod machines;
+mod other_providers;
 mod outages;
 mod rendering;
 mod rollouts;

@@ -1,9 +1,13 @@
 //! Machine, MachineSet and MachineHealthCheck.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Rack, published};
+use crate::fixtures::browser::Browser;
 use crate::fixtures::cluster_fixture::condition;
+use crate::fixtures::installed::NAMESPACE;
+use crate::support::server::{Process, listening};
 use crate::support::{eventually, example, stdout_of};
 
 const SET: &str = "machineset/workers";
@@ -228,6 +232,12 @@ fn a_dead_node_is_power_cycled_or_replaced_unless_openshifts_controllers_run() {
         rack.run("status")
             .contains("a is parked: a health check has replaced it")
     );
+    let page = format!("http://{}/", listening(&rack.server.process, "admin port "));
+    let browser = Browser::open(&page);
+    for text in ["default/workers\t1\t1\t1", "0 spare, 1 parked: a"] {
+        browser.wait_for_text(text);
+    }
+    browser.save_screenshot("machines");
     rack.run("hosts unpark a");
     rack.wait_for_stage("a", "spare");
     rack.assert_no_commands();
@@ -237,12 +247,12 @@ fn a_dead_node_is_power_cycled_or_replaced_unless_openshifts_controllers_run() {
 }
 
 #[test]
-fn a_wrong_password_a_wrong_machine_and_a_failing_installer_each_stop_at_once() {
-    let rack = Rack::new(&["a", "b", "c", "d", "e"], |_| ());
+fn a_wrong_password_a_wrong_machine_a_failing_installer_and_the_controllers_node_each_stop_it() {
+    let mut rack = Rack::new(&["a", "b", "c", "d", "e"], |_| ());
     let cluster = rack.cluster();
     rack.bmcs["a"].service().mac = "52:54:00:99:99:99".to_owned();
     let login = json!({"username": "root", "password": "a wrong one"});
-    let metadata = json!({"name": "wrong", "namespace": "pilotlight-system"});
+    let metadata = json!({"name": "wrong", "namespace": NAMESPACE});
     cluster.apply(
         &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": login}),
     );
@@ -277,4 +287,20 @@ fn a_wrong_password_a_wrong_machine_and_a_failing_installer_each_stop_at_once() 
     assert!(!rack.controller.log().contains("a wrong one"));
     rack.run("hosts unpark c");
     rack.boot("c", &rack.install("c"));
+
+    rack.controller.signal(Signal::TERM);
+    rack.controller.wait();
+    let cluster = rack.cluster();
+    let pod = json!({"nodeName": "c", "containers": [{"name": "a", "image": "a"}]});
+    let metadata = json!({"name": "c", "namespace": NAMESPACE});
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}));
+    let mut on_its_node = cluster.command_of(NAMESPACE, "deployment/pilotlight-controller", "c");
+    let _controller = Process::start(&mut on_its_node);
+    rack.scale(0);
+    eventually("the controller evicts its own pod", || {
+        let template = "jsonpath={.metadata.deletionTimestamp}";
+        let deleted = cluster.run(&["-n", NAMESPACE, "get", "pod/c", "-o", template]);
+        (!deleted.is_empty()).then_some(())
+    });
+    assert_eq!(rack.bmcs["c"].take_events(), [""; 0]);
 }

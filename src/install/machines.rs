@@ -34,7 +34,16 @@ impl ReleaseFile {
 
 impl Installation {
     pub(super) fn machine_roles(&self) -> Vec<Value> {
-        [self.machine_api_role(), self.cluster_api_role()].concat()
+        // The fleet page shows the sets.
+        let read_sets = vec![kind_rule(&openshift::MACHINE_SET, "list watch")];
+        let name = object_name("machine-set-reader");
+        let server_role = self.named_grant(&name, "server", Scope::Cluster, read_sets);
+        [
+            self.machine_api_role(),
+            self.cluster_api_role(),
+            server_role,
+        ]
+        .concat()
     }
 
     /// Returns what adds Cluster API to an installation that exists.

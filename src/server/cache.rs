@@ -107,7 +107,10 @@ impl ResponseCache {
     pub fn has_references(&self) -> bool {
         let mut configs = self.pools.values().flat_map(|entry| &entry.configs);
         let mut overlays = self.overlays.values().flatten();
-        let states = self.watched_host_states.iter().flat_map(|states| states.values());
+        let states = self
+            .watched_host_states
+            .iter()
+            .flat_map(|states| states.values());
         let mut claims = states.flat_map(|state| &state.claim);
         configs.any(|configs| configs.has_secrets)
             || overlays.any(|overlay| !overlay.secrets.is_empty())

@@ -293,7 +293,7 @@ impl<'a> Target<'a> {
             .claim
             .is_some_and(|(_, claim)| claim.is_being_repaired());
         let is_due = now.duration_since(symptom.since.max(earliest)) >= symptom.timeout?;
-        if !(is_due || is_being_repaired) || self.is_exempt(world) {
+        if !(is_due || is_being_repaired) || self.is_exempt(world, now) {
             return None;
         }
         let mut reason = symptom.reason.clone();
@@ -321,7 +321,7 @@ impl<'a> Target<'a> {
         }
     }
 
-    fn is_exempt(&self, world: &World<'_>) -> bool {
+    fn is_exempt(&self, world: &World<'_>, now: Timestamp) -> bool {
         let machine = self.machine;
         if machine.deleted.is_some() || machine.skips_repair {
             return true;
@@ -333,7 +333,10 @@ impl<'a> Target<'a> {
             let mut members = world.nodes.values().filter(|node| node.is_etcd_member);
             node.is_etcd_member && node.is_ready() && members.any(|member| !member.is_ready())
         };
+        // A restart would carry out a person's request for an install or a boot in memory.
+        let is_armed = host.state.pending_request(now).is_some() && self.has_joined();
         host.state.other_outage().is_some()
+            || is_armed
             || world.own_node == Some(&host.name)
             || self
                 .node

@@ -208,7 +208,7 @@ impl StatusWatcher {
             let node = self.nodes.objects.get(name);
             let facts = HostFacts::in_cluster(host, &loaded.manifests, &object.state, node);
             let report = facts.stage(now);
-            pool.supply.add_host(&facts, &report);
+            pool.supply.add_host(&facts, report.stage, now);
             if host.is_claimable && report.stage == HostStage::Parked {
                 continue;
             }

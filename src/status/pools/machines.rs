@@ -1,10 +1,11 @@
 //! A pool's sets of Machines, and the Hosts that those could have or have given up.
 
+use jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde::Serialize;
 
 use crate::api::machine::openshift;
-use crate::lifecycle::stage::{HostFacts, HostStage, StageReport};
+use crate::lifecycle::stage::{HostFacts, HostStage};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -71,9 +72,9 @@ impl MachineSupply {
             .extend(of_pool.map(|set| set.view.clone()));
     }
 
-    pub(super) fn add_host(&mut self, facts: &HostFacts<'_>, report: &StageReport) {
+    pub(super) fn add_host(&mut self, facts: &HostFacts<'_>, stage: HostStage, now: Timestamp) {
         let name = facts.host.name();
-        if report.stage == HostStage::Spare {
+        if facts.is_spare(now) {
             self.spares.push(name.to_owned());
         }
         if let Some(parked) = facts
@@ -91,7 +92,7 @@ impl MachineSupply {
         if let Some(set) = claim.and_then(|claim| claim.set.as_ref()) {
             let set = self.set_named(set);
             set.hosts += 1;
-            set.ready += usize::from(report.stage == HostStage::Ready);
+            set.ready += usize::from(stage == HostStage::Ready);
         }
     }
 

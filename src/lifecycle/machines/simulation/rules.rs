@@ -375,9 +375,15 @@ fn a_check_keeps_the_published_arithmetic() {
 }
 
 #[test]
-fn a_check_skips_what_is_updated_maintained_paused_unowned_or_the_controllers_own() {
+fn a_check_skips_what_is_armed_updated_maintained_paused_unowned_or_the_controllers_own() {
     type Setting = fn(&mut Rig);
-    let settings: [Setting; 5] = [
+    let settings: [Setting; 6] = [
+        |rig| {
+            let (now, expires) = (rig.now, rig.now + SignedDuration::from_hours(2));
+            rig.cluster.edit_state("a", |state| {
+                state.request_install(&[], DISK, true, now, expires)
+            });
+        },
         |rig| rig.cluster.edit_node("a", |node| node.is_busy = true),
         |rig| {
             let now = rig.now;
