@@ -126,10 +126,7 @@ fn node_lifecycle(words: Dialect) {
     assert!(fixture.event("a", "ConfigDriftRepaired").contains(
         "`/etc/app` has been changed; it is restored; the previous contents are kept as"
     ));
-    assert_eq!(
-        agent.metric("pilotlight_agent_drift_repairs_total"),
-        Some(1.0)
-    );
+    agent.wait_for_metric("pilotlight_agent_drift_repairs_total", |count| count == 1.0);
     assert_eq!(
         agent.metric(r#"mcd_state{state="Done",reason=""}"#),
         (!fixture.is_lite()).then_some(1.0)
@@ -272,7 +269,7 @@ fn drift_degrades_until_it_is_fixed_or_forced_and_is_guarded_against_with_the_ap
     }] {
         host.write("etc/motd", "by hand");
         fixture.wait_for_annotation("a", OPENSHIFT.reason, "`/etc/motd` has been changed");
-        assert!(agent.metric("mcd_config_drift") > Some(0.0));
+        agent.wait_for_metric("mcd_config_drift", |since| since > 0.0);
         assert!(host.read("etc/motd") == "by hand");
         mend();
         fixture.wait_for_annotation("a", OPENSHIFT.state, "Done");

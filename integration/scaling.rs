@@ -61,7 +61,7 @@ impl Rig {
         cluster.apply_installation(&["--machines", "--netboot", &url], &["apply"]);
         let mut processes = vec![
             cluster.run_kubeadm_phases(),
-            cluster.controller_manager(&["--controllers=nodelifecycle,podgc,garbagecollector"]),
+            cluster.controller_manager(&["--controllers=nodelifecycle"]),
         ];
 
         let fixture = ClusterFixture::on(cluster, OPENSHIFT, &[]);

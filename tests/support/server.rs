@@ -74,6 +74,12 @@ impl Process {
             .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
+    /// A metric may follow a moment after what it counts has been written to the cluster.
+    #[track_caller]
+    pub fn wait_for_metric(&self, series: &str, test: impl Fn(f64) -> bool) {
+        eventually(series, || self.metric(series).filter(|value| test(*value)));
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
