@@ -121,7 +121,8 @@ fn one_of_ten(words: Dialect) {
         assert!(parts.iter().all(|part| said.contains(part)), "{said}");
     }
     let series = r#"pilotlight_pool_revision_failed{pool="worker"}"#;
-    pool.controller.wait_for_metric(series, |value| value == 1.0);
+    pool.controller
+        .wait_for_metric(series, |value| value == 1.0);
     assert!(
         matches!(fixture.cluster.try_to(&["status", "--wait"]), (1, said) if said.contains("has failed on node"))
     );
@@ -167,7 +168,8 @@ fn a_soak_survives_a_restart_keeps_new_machines_on_the_proven_config_and_ends_at
     pool.controller.wait();
     pool.controller = pool.fixture.cluster.controller(&[]);
     let series = r#"pilotlight_pool_on_canary{pool="worker"}"#;
-    pool.controller.wait_for_metric(series, |value| value == 1.0);
+    pool.controller
+        .wait_for_metric(series, |value| value == 1.0);
     assert!(
         pool.fixture
             .cluster
