@@ -301,12 +301,14 @@ impl<'a> Target<'a> {
             && rules.remedy == Remedy::PowerCycle
             && self.has_joined()
         {
-            let has_helped = if is_being_repaired {
-                now.duration_since(claim.stage_since.max(earliest)) <= repair_time(rules)
+            let may_help = if is_being_repaired {
+                let was_tried = claim.has_switched_for_repair() || self.is_stalled(world);
+                let elapsed = now.duration_since(claim.stage_since.max(earliest));
+                !was_tried || elapsed <= repair_time(rules)
             } else {
                 claim.recent_repairs(now) < MAX_POWER_CYCLES
             };
-            if has_helped {
+            if may_help {
                 return Some(Verdict::PowerCycle(reason));
             }
             // Another machine would not be a member of etcd.

@@ -16,8 +16,12 @@ impl HeldHost<'_> {
     pub(super) fn fence(&self) -> Next {
         let cancel = Next::change(HostChange::Enter(ClaimStage::InUse));
         let is_due = matches!(self.verdict, Verdict::PowerCycle(_));
-        if !is_due && self.claim.commands == 0 {
+        if self.claim.commands == 0 && *self.verdict == Verdict::Healthy {
             return cancel;
+        }
+        if self.claim.commands == 0 && !is_due {
+            // It keeps its place. Its BMC is still asked, since that decides whose turn it is.
+            return self.power().err().unwrap_or_else(|| self.progress());
         }
         // A machine that has been switched off is started again, whatever its check says by now.
         match self.power() {

@@ -189,3 +189,20 @@ fn cluster_api_drains_only_after_the_nodes_turn_and_not_in_a_partition() {
     rig.scale_and_wait(2);
     assert_eq!(rig.parked(), "a");
 }
+
+#[test]
+fn machines_that_lose_their_power_together_with_their_bmcs_are_replaced_without_a_loop() {
+    let mut rig = Rig::running(6, 4);
+    rig.cluster.add_check(Remedy::PowerCycle);
+    for name in ["a", "b"] {
+        rig.server(name).activity = Activity::Off;
+        rig.server(name).bmc = Bmc::Hangs;
+    }
+    let actions = rig.actions;
+    rig.run_for(60);
+    assert_eq!(
+        (rig.set_report.ready, rig.claimed().as_str()),
+        (4, "abcdef")
+    );
+    assert!(rig.actions - actions < 50);
+}
