@@ -78,14 +78,14 @@ fn a_set_starts_its_spares_and_gives_them_back_within_the_budget() {
     let machine = cluster.wait_for(&name, "runs", |machine| {
         machine["status"]["phase"] == "Running"
     });
-    let node = cluster.get("node/a");
+    let is_linked = |node: &Value| node["metadata"]["labels"]["example.com/team"] == "platform";
+    let node = cluster.wait_for("node/a", "has its Machine's labels", is_linked);
     assert_eq!(machine["status"]["nodeRef"]["uid"], node["metadata"]["uid"]);
     assert_eq!(machine["status"]["addresses"], node["status"]["addresses"]);
     assert_eq!(condition(&machine, "InstanceExists")["status"], "True");
     assert_eq!(condition(&machine, "Terminable")["reason"], "HookPresent");
     assert_eq!(node["spec"]["providerID"], "pilotlight:///a");
     assert_eq!(machine["spec"]["providerID"], "pilotlight:///a");
-    assert_eq!(node["metadata"]["labels"]["example.com/team"], "platform");
     assert!(node["spec"]["taints"].as_array().unwrap().contains(&taint));
     let link = &node["metadata"]["annotations"]["machine.openshift.io/machine"];
     assert_eq!(*link, name.replace("machine/", "default/"));

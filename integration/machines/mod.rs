@@ -125,9 +125,9 @@ impl Rack {
         node["metadata"]["labels"][MANUAL] = "".into();
         node["status"]["addresses"] = json!([{"type": "InternalIP", "address": "192.0.2.7"}]);
         self.fixture.agents.add([node]);
-        self.wait_for_host(host, "has been Ready", |status| {
-            status["claim"]["ready"].is_string()
-        });
+        let is_linked = |node: &Value| node["spec"]["providerID"].is_string();
+        self.cluster()
+            .wait_for(&format!("node/{host}"), "is linked", is_linked);
     }
 
     #[track_caller]

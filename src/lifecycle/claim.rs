@@ -222,6 +222,9 @@ impl HostState {
     /// Lets the Host's next Node take work, since that will not be the released system's.
     pub(super) fn end_release(&mut self) {
         self.outage.take_if(|request| request.cause.is_release());
+        if let Some(request) = &mut self.outage {
+            request.follows_release = false;
+        }
     }
 
     /// Returns the outage that a person, or the OS's updater, has asked for.
@@ -264,6 +267,10 @@ impl HostState {
             }
             HostChange::RecordStart(order) => self.start_for_claim(order, now),
             HostChange::RecordCommand => self.change_claim(|claim| {
+                // A repair's time begins with its turn.
+                if claim.stage == ClaimStage::Fencing && claim.commands == 0 {
+                    claim.stage_since = now;
+                }
                 claim.commands += 1;
                 claim.last_command = Some(now);
             }),

@@ -9,10 +9,14 @@ use crate::rollout::HostOutage;
 
 /// A request to take the Host's machine out of service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct OutageRequest {
     pub cause: HostOutage,
     /// This also tells the request from an earlier one.
     pub since: Timestamp,
+    /// The Host was released before its maintenance, and so is again afterwards.
+    #[serde(default)]
+    pub follows_release: bool,
 }
 
 /// A parked Host keeps its disk, and is not started again until someone unparks it.
@@ -41,7 +45,11 @@ impl HostState {
         if self.outage_cause() == Some(cause) {
             return;
         }
-        self.outage = Some(OutageRequest { cause, since: now });
+        self.outage = Some(OutageRequest {
+            cause,
+            since: now,
+            follows_release: cause == HostOutage::Maintenance && self.is_released(),
+        });
         let text = format!("{} was requested", cause.noun());
         self.timeline.record(now, text);
     }
@@ -51,8 +59,11 @@ impl HostState {
         if self.outage_cause() != Some(cause) {
             return false;
         }
-        self.outage = None;
+        let ended = self.outage.take();
         self.timeline.record(now, "its outage has ended");
+        if ended.is_some_and(|request| request.follows_release) {
+            self.request_outage(HostOutage::Release, now);
+        }
         true
     }
 

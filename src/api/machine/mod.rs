@@ -26,6 +26,8 @@ use crate::model::Selector;
 const HOST_ANNOTATION: &str = "pilotlight.dev/host";
 /// Both APIs pause an object that has this annotation.
 const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// The health checks of both APIs skip a Machine that has this annotation, whatever its value.
+pub(crate) const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 
 /// Returns the CRDs that `--machines` adds.
 pub(crate) fn all_crds() -> Vec<Value> {

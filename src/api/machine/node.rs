@@ -50,8 +50,12 @@ pub(crate) fn read(object: NodeObject, protocol: &Protocol) -> Node {
     }
 }
 
-/// Returns the merge patch that links a Node to its Machine. Nothing is ever taken off the Node.
+/// Returns the next merge patch that links a Node to its Machine. Nothing is ever taken off the Node.
 pub(crate) fn link_patch(node: &NodeObject, host: &str, settings: &NodeSettings) -> Value {
+    // The providerID goes by itself, so that an invalid label cannot keep it off the Node.
+    if node.spec.provider_id.as_ref().is_none_or(String::is_empty) {
+        return json!({"spec": {"providerID": provider_id(host)}});
+    }
     let mut taints = node.spec.taints.clone();
     for taint in &settings.taints {
         let is_alike = |other: &Value| other["key"] == taint.key && other["effect"] == taint.effect;
@@ -59,10 +63,9 @@ pub(crate) fn link_patch(node: &NodeObject, host: &str, settings: &NodeSettings)
             taints.push(json!(taint));
         }
     }
-    let present_id = node.spec.provider_id.clone().filter(|id| !id.is_empty());
     json!({
         "metadata": {"labels": settings.labels, "annotations": settings.annotations},
-        "spec": {"providerID": present_id.unwrap_or(provider_id(host)), "taints": taints},
+        "spec": {"taints": taints},
     })
 }
 

@@ -1,7 +1,5 @@
 //! Creates and deletes the Machines of a set.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result};
 use kube::api::ListParams;
 
@@ -36,14 +34,14 @@ impl Executor {
             .and_then(|selector| selector.to_query());
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector = query;
-        let mut members = BTreeSet::new();
+        let mut members = Vec::new();
         loop {
             let page = send(machines.list(&params)).await;
             let page = page.context("cannot list the set's Machines")?;
             for object in &page.items {
                 let machine = machine::read_machine(MachineKind::Machine, object);
                 if set.has_member(&machine) {
-                    members.insert(machine.id.uid);
+                    members.push(machine);
                 }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -51,7 +49,7 @@ impl Executor {
                 break;
             }
         }
-        if members != scaling.members {
+        if Scaling::describe_members(members.iter()) != scaling.members {
             return Ok(Outcome::Outdated);
         }
 

@@ -103,7 +103,16 @@ impl Executor {
                 openshift::failure_patch(failure)
             }
             Step::Fail(failure) => cluster_api::failure_patch(failure),
-            Step::SetDrainHook(is_set) => return self.set_drain_hook(id, object, *is_set).await,
+            Step::SetDrainHook(is_set) => {
+                return self
+                    .patch_owner(id, object, cluster_api::drain_hook_patch(*is_set))
+                    .await;
+            }
+            Step::SetPartitionGuard(is_set) => {
+                return self
+                    .patch_owner(id, object, cluster_api::partition_guard_patch(*is_set))
+                    .await;
+            }
             Step::DeleteMachine => {
                 let params = delete_if_version(&version.to_string());
                 let deleted = send(api.delete(&id.name, &params)).await;
@@ -127,14 +136,14 @@ impl Executor {
         Ok((namespaced_api(&self.client, kind, &id.namespace), name))
     }
 
-    async fn set_drain_hook(
+    async fn patch_owner(
         &self,
         id: &MachineId,
         object: &DynamicObject,
-        is_set: bool,
+        patch: Value,
     ) -> Result<()> {
         let (api, name) = self.owner_of(id, object).await?;
-        let patch = Patch::Merge(cluster_api::drain_hook_patch(is_set));
+        let patch = Patch::Merge(patch);
         let patched = send(api.patch(name, &patch_params(), &patch)).await;
         patched.map(drop).context("cannot write to its Machine")
     }

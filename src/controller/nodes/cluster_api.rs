@@ -4,11 +4,11 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
+use crate::api::machine::SKIP_REMEDIATION;
 use crate::k8s::{ApiError, patch_params, send};
 use crate::model::is_object_name;
 
 const GROUP: &str = "cluster.x-k8s.io";
-const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 /// Cluster API only checks that the annotation is present, so its value can say who set it.
 const OUR_VALUE: &str = "pilotlight";
 

@@ -15,7 +15,7 @@ use super::report::MachineReport;
 use super::spares::{Choice, Readiness, Spares, readiness};
 use super::task::{Event, Failure, Next, Step};
 use super::world::{Host, Machine, World};
-use crate::lifecycle::claim::HostChange;
+use crate::lifecycle::claim::{HostChange, MachineKind};
 
 const CHOOSING: &str = "a Host is being chosen";
 
@@ -163,7 +163,7 @@ impl<'a, 'b> Claims<'a, 'b> {
                 claim,
                 node: self.world.nodes.get(&host.name),
                 verdict: self.health.verdict(machine),
-                suspects_partition: self.health.suspects_partition,
+                connectivity: self.health.partitions.around(machine),
                 now: self.now,
             };
             return Plan::new(name, held.next());
@@ -189,8 +189,11 @@ impl<'a, 'b> Claims<'a, 'b> {
         let host = self.world.hosts.get(machine.provisioned_host.as_deref()?)?;
         let state = &host.state;
         let was_given_up = state.is_released() || state.reason_to_stay_off().is_some();
-        if machine.has_failed || was_given_up || !host.is_claimable {
+        if machine.has_failed || machine.is_leaving() || was_given_up || !host.is_claimable {
             return None;
+        }
+        if let Some(reason) = self.reason_not_to_adopt(machine) {
+            return Some(Next::Wait(reason.to_owned()));
         }
         let Some(claim) = &state.claim else {
             return Some(Next::change(claim_for(machine, true)));
@@ -199,6 +202,17 @@ impl<'a, 'b> Claims<'a, 'b> {
             .machines_by_uid
             .contains_key(claim.machine.uid.as_str());
         (!has_holder).then(|| Next::Wait("an earlier claim on its Host is ending".to_owned()))
+    }
+
+    /// Kubernetes deletes a restored Machine whose owner has another UID by now. With its Host
+    /// taken up again, that would switch the machine off.
+    fn reason_not_to_adopt(&self, machine: &Machine) -> Option<&'static str> {
+        let mut sets = self.world.sets.iter();
+        let has_lost_set = machine.id.kind == MachineKind::Machine
+            && machine.set.is_some()
+            && !sets.any(|set| Some(&set.object.uid) == machine.owner.as_ref());
+        let lost_set = has_lost_set.then_some("the set that owns it does not exist");
+        lost_set.or(machine.unmet_prerequisite)
     }
 
     fn after_loss_of(&self, name: &str) -> Next {

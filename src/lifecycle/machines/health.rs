@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Decisions;
+use super::partition::{Connectivity, Partitions};
 use super::report::{CheckReport, MachineReport, Restriction};
 use super::world::{
     HealthCheck, HealthRules, Host, Machine, MaxUnhealthy, Node, Partition, Remedy, World,
@@ -18,9 +19,6 @@ const MIN_READY_TIMEOUT: SignedDuration = SignedDuration::from_secs(20);
 const DEFAULT_REPAIR_TIME: SignedDuration = SignedDuration::from_mins(20);
 /// A machine that fails again after this many power cycles in a row is replaced.
 const MAX_POWER_CYCLES: u32 = 2;
-/// A partition is suspected at the point at which Kubernetes slows its own evictions.
-const PARTITION_NODES: usize = 3;
-const PARTITION_PERCENT: usize = 55;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -36,8 +34,7 @@ pub(super) enum Verdict {
 pub(super) struct Health<'a> {
     /// By the Machine's UID. A healthy Machine has none.
     verdicts: HashMap<&'a str, Verdict>,
-    /// Most of the cluster's nodes are not Ready.
-    pub suspects_partition: bool,
+    pub partitions: Partitions<'a>,
 }
 
 /// A Machine that a check selects.
@@ -55,20 +52,11 @@ struct Symptom {
     timeout: Option<SignedDuration>,
 }
 
-fn looks_like_partition(are_ready: impl Iterator<Item = bool>) -> bool {
-    let (mut all, mut down) = (0, 0);
-    for is_ready in are_ready {
-        all += 1;
-        down += usize::from(!is_ready);
-    }
-    down >= PARTITION_NODES && down * 100 >= all * PARTITION_PERCENT
-}
-
 impl<'a> Health<'a> {
     pub fn review(world: &World<'a>, now: Timestamp, decisions: &mut Decisions<'a>) -> Self {
         let mut health = Self {
             verdicts: HashMap::new(),
-            suspects_partition: looks_like_partition(world.nodes.values().map(Node::is_ready)),
+            partitions: Partitions::find(world),
         };
         for check in world.checks.iter().filter(|check| !check.is_paused) {
             let mut machines = world.machines.clone();
@@ -179,8 +167,10 @@ impl<'a> Health<'a> {
             MaxUnhealthy::Percent(percent) => expected.saturating_mul(percent) / 100,
         };
         let joined = targets.iter().filter(|target| target.has_joined());
-        let are_ready = joined.map(|target| target.node.is_some_and(Node::is_ready));
-        let suspects_partition = self.suspects_partition || looks_like_partition(are_ready);
+        let own_nodes = Connectivity::of(joined.map(|target| target.node));
+        let mut machines = targets.iter().map(|target| target.machine);
+        let suspects_partition = own_nodes.is_partitioned
+            || machines.any(|machine| self.partitions.around(machine).is_partitioned);
         let reason = if suspects_partition {
             Some("most nodes are not Ready, which looks like a network partition".to_owned())
         } else {
@@ -312,7 +302,7 @@ impl<'a> Target<'a> {
                 return Some(Verdict::PowerCycle(reason));
             }
             // Another machine would not be a member of etcd.
-            if self.node.is_some_and(|node| node.is_etcd_member) {
+            if self.machine.is_control_plane || self.node.is_some_and(|node| node.is_etcd_member) {
                 return None;
             }
             reason += ", and a power cycle has not cured that";
@@ -360,8 +350,12 @@ fn node_symptom(node: &Node, rules: &HealthRules) -> Option<Symptom> {
         };
         Some((condition, timeout))
     });
-    let (condition, timeout) =
-        matching.min_by_key(|(condition, timeout)| condition.since.checked_add(*timeout).ok())?;
+    let (condition, timeout) = matching.min_by_key(|(condition, timeout)| {
+        condition
+            .since
+            .checked_add(*timeout)
+            .unwrap_or(Timestamp::MAX)
+    })?;
     Some(Symptom {
         reason: format!("its Node has {}={}", condition.kind, condition.status),
         since: condition.since,

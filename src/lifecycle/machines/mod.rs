@@ -8,6 +8,7 @@ mod claims;
 mod failed_starts;
 mod health;
 mod held;
+mod partition;
 pub(crate) mod probe;
 pub(crate) mod report;
 mod sets;

@@ -97,8 +97,7 @@ fn count(set: &MachineSet, members: &[&Machine], world: &World<'_>, now: Timesta
 }
 
 fn scaling(set: &MachineSet, mut members: Vec<&Machine>, world: &World<'_>) -> Option<Scaling> {
-    let uids = members.iter().map(|machine| machine.id.uid.clone());
-    let uids = uids.collect();
+    let seen = Scaling::describe_members(members.iter().copied());
     let create = set.replicas.saturating_sub(members.len());
     let surplus = members.len().saturating_sub(set.replicas);
     members.retain(|machine| !machine.is_foreign);
@@ -109,7 +108,7 @@ fn scaling(set: &MachineSet, mut members: Vec<&Machine>, world: &World<'_>) -> O
     (create > 0 || !members.is_empty()).then(|| Scaling {
         set: set.object.clone(),
         replicas: set.replicas,
-        members: uids,
+        members: seen,
         create: create.min(MAX_BATCH),
         delete: members.iter().map(|machine| machine.id.clone()).collect(),
     })

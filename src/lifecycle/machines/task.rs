@@ -1,6 +1,6 @@
 //! The writes and power commands that the decisions lead to.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::world::{Host, Machine, MachineSet, ObjectVersion, World};
 use crate::lifecycle::claim::{HostChange, InstallOrder, MachineId};
@@ -35,6 +35,7 @@ pub(crate) enum Step {
     /// Makes this set the Machine's owner.
     Adopt(ObjectVersion),
     SetDrainHook(bool),
+    SetPartitionGuard(bool),
     Fail(Failure),
     DeleteMachine,
     ChangeHost(HostChange),
@@ -132,13 +133,21 @@ impl Event {
 pub(crate) struct Scaling {
     pub set: ObjectVersion,
     pub replicas: usize,
-    /// The UIDs of the set's Machines. Nothing is done unless a fresh list has just these.
-    pub members: BTreeSet<String>,
+    /// Whether each of the set's Machines is marked for deletion, by its UID. Nothing is done unless
+    /// a fresh list says the same.
+    pub members: BTreeMap<String, bool>,
     pub create: usize,
     pub delete: Vec<MachineId>,
 }
 
 impl Scaling {
+    pub fn describe_members<'a>(
+        members: impl Iterator<Item = &'a Machine>,
+    ) -> BTreeMap<String, bool> {
+        let marks = members.map(|machine| (machine.id.uid.clone(), machine.is_marked_for_deletion));
+        marks.collect()
+    }
+
     /// Whether the set, as it has just been read, still asks for this. Its status may have changed.
     pub fn is_for(&self, set: &MachineSet) -> bool {
         set.object.uid == self.set.uid && set.replicas == self.replicas && !set.is_deleted

@@ -61,6 +61,7 @@ pub(crate) struct Machine {
     pub is_marked_for_deletion: bool,
     pub skips_drain: bool,
     pub skips_repair: bool,
+    pub is_control_plane: bool,
     pub pre_drain_hooks: Vec<String>,
     pub pre_terminate_hooks: Vec<String>,
     pub node_settings: NodeSettings,
@@ -74,8 +75,19 @@ pub(crate) struct CoreMachine {
     pub is_unhealthy: bool,
     /// It has our hook, which keeps Cluster API from draining the node outside the pool's budget.
     pub has_drain_hook: bool,
+    pub remediation_guard: RemediationGuard,
     /// The Secret with its bootstrap data.
     pub bootstrap_secret: Option<String>,
+}
+
+/// Why Cluster API's health checks skip a Machine.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum RemediationGuard {
+    #[default]
+    None,
+    ForPartition,
+    /// A person or a rollout has asked for it.
+    Other,
 }
 
 /// Which Hosts a Machine may claim.
@@ -321,6 +333,7 @@ impl Machine {
             is_marked_for_deletion: false,
             skips_drain: false,
             skips_repair: false,
+            is_control_plane: false,
             pre_drain_hooks: Vec::new(),
             pre_terminate_hooks: Vec::new(),
             node_settings: NodeSettings::default(),

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use crate::api::Kind;
 use crate::api::machine::status::find_condition;
-use crate::api::machine::{PAUSED, non_empty};
+use crate::api::machine::{PAUSED, SKIP_REMEDIATION, non_empty};
 use crate::document::Schema;
-use crate::lifecycle::machines::world::{CoreMachine, Machine};
+use crate::lifecycle::machines::world::{CoreMachine, Machine, RemediationGuard};
 
 const GROUP: &str = "cluster.x-k8s.io";
 const PRE_DRAIN_PREFIX: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
 const OUR_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/pilotlight";
+const FOR_PARTITION: &str = "pilotlight-partition";
 const EXCLUDE_DRAINING: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 /// The first of these that a Machine has names its set.
 const SET_LABELS: [&str; 3] = [
@@ -99,6 +100,11 @@ impl Owner {
                 is_deleted: object.metadata.deletion_timestamp.is_some(),
                 is_unhealthy: is_false("OwnerRemediated") || is_false("HealthCheckSucceeded"),
                 has_drain_hook: annotations.contains_key(OUR_HOOK),
+                remediation_guard: match annotations.get(SKIP_REMEDIATION) {
+                    None => RemediationGuard::None,
+                    Some(value) if value == FOR_PARTITION => RemediationGuard::ForPartition,
+                    Some(_) => RemediationGuard::Other,
+                },
                 bootstrap_secret: text(&spec["bootstrap"]["dataSecretName"]),
             },
             set: set.map(|name| format!("{namespace}/{name}")),
@@ -134,4 +140,8 @@ impl Owner {
 /// Returns the merge patch for a Machine of Cluster API that sets or removes our hook.
 pub(crate) fn drain_hook_patch(is_set: bool) -> Value {
     json!({"metadata": {"annotations": {OUR_HOOK: is_set.then_some("pilotlight")}}})
+}
+
+pub(crate) fn partition_guard_patch(is_set: bool) -> Value {
+    json!({"metadata": {"annotations": {SKIP_REMEDIATION: is_set.then_some(FOR_PARTITION)}}})
 }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 pub(crate) use self::core::{
     CORE_CLUSTERS, CORE_MACHINES, CoreCluster, Owner, drain_hook_patch, owner_name,
+    partition_guard_patch,
 };
 pub(crate) use self::kinds::{CLUSTER, MACHINE, MACHINE_TEMPLATE, crds};
 pub(crate) use self::status::{cluster_update, failure_patch, machine_update, template_update};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{MACHINE_SET, provider_spec};
 use crate::api::machine::status::{Conditions, Update, addresses, changed_fields, time};
-use crate::api::machine::{controller_of, read_common};
+use crate::api::machine::{SKIP_REMEDIATION, controller_of, read_common};
 use crate::lifecycle::claim::MachineKind;
 use crate::lifecycle::machines::report::{MachineReport, Phase};
 use crate::lifecycle::machines::task::Failure;
@@ -20,7 +20,7 @@ const DELETE_ANNOTATIONS: [&str; 2] = [
     "machine.openshift.io/cluster-api-delete-machine",
 ];
 const EXCLUDE_DRAINING: &str = "machine.openshift.io/exclude-node-draining";
-const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
 const UNDER_REPAIR: &str = "host.metal3.io/external-remediation";
 const INSTANCE_STATE: &str = "machine.openshift.io/instance-state";
 /// The annotation that leads from a Node to its Machine.
@@ -58,6 +58,10 @@ pub(in crate::api::machine) fn read_machine(object: &DynamicObject) -> Machine {
         is_marked_for_deletion: DELETE_ANNOTATIONS.into_iter().any(is_set),
         skips_drain: annotations.contains_key(EXCLUDE_DRAINING),
         skips_repair: annotations.contains_key(SKIP_REMEDIATION),
+        is_control_plane: object
+            .labels()
+            .get(ROLE)
+            .is_some_and(|role| role == "master"),
         pre_drain_hooks: hooks("preDrain"),
         pre_terminate_hooks: hooks("preTerminate"),
         node_settings,

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::claims::delete_unhealthy;
 use super::health::Verdict;
+use super::partition::Connectivity;
 use super::task::{Next, PowerCommand, Step};
 use super::world::{Host, Machine, Node, PROVIDER_ID_PREFIX, World};
 use crate::lifecycle::claim::{Claim, ClaimStage, HostChange};
@@ -25,7 +26,7 @@ pub(super) struct HeldHost<'a> {
     pub claim: &'a Claim,
     pub node: Option<&'a Node>,
     pub verdict: &'a Verdict,
-    pub suspects_partition: bool,
+    pub connectivity: Connectivity,
     pub now: Timestamp,
 }
 
@@ -37,6 +38,13 @@ impl HeldHost<'_> {
         let core = self.machine.core.as_ref();
         if core.is_some_and(|core| !core.has_drain_hook) {
             return Next::step(Step::SetDrainHook(true));
+        }
+        // Until these two are stored, a health check cannot see the Node, and its verdict is wrong.
+        if self.claim.stage == ClaimStage::Starting && self.has_booted() {
+            return Next::change(HostChange::Enter(ClaimStage::InUse));
+        }
+        if self.claim.stage != ClaimStage::Starting && self.machine.provisioned_host.is_none() {
+            return Next::step(Step::SetProviderId);
         }
         if let Some(next) = self.replacement() {
             return next;
@@ -64,23 +72,29 @@ impl HeldHost<'_> {
     }
 
     fn keep_in_use(&self) -> Next {
-        if self.machine.provisioned_host.is_none() {
-            return Next::step(Step::SetProviderId);
-        }
         if let Verdict::PowerCycle(reason) = self.verdict {
             return self.begin_repair(reason);
         }
         let Some(node) = self.node else {
-            return Next::Wait(format!("its Host {} has no Node", self.host.name));
+            let mut reason = format!("its Host {} has no Node", self.host.name);
+            if self.claim.is_adopted && self.claim.ready.is_none() {
+                reason += ", and has had none since this Machine took it up again. So no health \
+                           check acts; restart its kubelet, or delete the Machine";
+            }
+            return Next::Wait(reason);
         };
-        if !node.is_linked(&self.machine.node_settings) {
-            return Next::step(Step::LinkNode);
-        }
         if node.is_ready() && node.is_fenced {
             return Next::step(Step::SetFenced(false));
         }
         if node.is_ready() && self.claim.ready.is_none() {
             return Next::change(HostChange::RecordReady);
+        }
+        if let Some(next) = self.guard_against_partition(node) {
+            return next;
+        }
+        // This comes last, since the API server may refuse a label or a taint for ever.
+        if !node.is_linked(&self.machine.node_settings) {
+            return Next::step(Step::LinkNode);
         }
         let provider_id = node.provider_id.as_deref().unwrap_or_default();
         if provider_id.strip_prefix(PROVIDER_ID_PREFIX) != Some(&self.host.name) {

@@ -27,7 +27,7 @@ impl HeldHost<'_> {
         let core = self.machine.core.as_ref();
         let is_replaced_by_core = core.is_some_and(|core| core.is_unhealthy);
         let is_replaced = is_replaced_by_core || self.claim.park_reason.is_some();
-        if is_replaced && self.suspects_partition && self.node.is_some() {
+        if is_replaced && self.connectivity.is_partitioned && self.node.is_some() {
             let reason = "most nodes are not Ready, which looks like a network partition";
             return Some(Next::Wait(reason.to_owned()));
         }

@@ -4,6 +4,7 @@ use super::HeldHost;
 use crate::lifecycle::claim::{ClaimStage, HostChange};
 use crate::lifecycle::machines::health::Verdict;
 use crate::lifecycle::machines::task::{Event, Next, PowerCommand, Step};
+use crate::lifecycle::machines::world::{Node, RemediationGuard};
 use crate::lifecycle::power::PowerState;
 
 impl HeldHost<'_> {
@@ -50,6 +51,21 @@ impl HeldHost<'_> {
             Ok(PowerState::Off) => self.command(PowerCommand::SwitchOn),
             Ok(_) => self.progress(),
             Err(next) => next,
+        }
+    }
+
+    /// Keeps Cluster API's health checks off a Machine whose node is only cut off. They cannot take
+    /// a deletion back.
+    pub(super) fn guard_against_partition(&self, node: &Node) -> Option<Next> {
+        let guard = self.machine.core.as_ref()?.remediation_guard;
+        let is_cut_off = !node.is_ready() && self.connectivity.is_partitioned;
+        let may_return = !node.is_ready() && self.connectivity.is_healing(self.now);
+        match guard {
+            RemediationGuard::None if is_cut_off => Some(Next::step(Step::SetPartitionGuard(true))),
+            RemediationGuard::ForPartition if !is_cut_off && !may_return => {
+                Some(Next::step(Step::SetPartitionGuard(false)))
+            }
+            _ => None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Starts and installs a claimed Host, twice at most.
 
 use super::HeldHost;
-use crate::lifecycle::claim::{ClaimStage, HostChange, InstallOrder};
+use crate::lifecycle::claim::{HostChange, InstallOrder};
 use crate::lifecycle::machines::spares::{Readiness, readiness};
 use crate::lifecycle::machines::task::{Event, Next, PowerCommand, Step};
 use crate::lifecycle::power::{MAX_STARTS, PowerState, Start};
@@ -18,9 +18,6 @@ impl HeldHost<'_> {
             // A person has made a request of their own, and the machine is theirs now.
             return Next::change(HostChange::Abandon { park_reason: None });
         };
-        if self.has_booted(install) {
-            return Next::change(HostChange::Enter(ClaimStage::InUse));
-        }
         if self.node.is_some() && install.is_open() && !state.is_released() {
             let reason = "a Node with its name has appeared, so it runs another system";
             let park_reason = Some(reason.to_owned());
@@ -52,7 +49,10 @@ impl HeldHost<'_> {
         }
     }
 
-    fn has_booted(&self, install: &Install) -> bool {
+    pub(super) fn has_booted(&self) -> bool {
+        let Some(install) = self.host.state.claimed_install() else {
+            return false;
+        };
         let ready_since = self.node.and_then(|node| node.ready_since());
         match install.stage {
             InstallStage::Booted => true,

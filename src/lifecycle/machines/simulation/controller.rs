@@ -11,7 +11,7 @@ use crate::lifecycle::claim::{ClaimStage, HostChange};
 use crate::lifecycle::machines::decide;
 use crate::lifecycle::machines::probe::{Answer, Probe};
 use crate::lifecycle::machines::task::{PowerCommand, Scaling, Step, Task};
-use crate::lifecycle::machines::world::{PROVIDER_ID_PREFIX, Partition, World};
+use crate::lifecycle::machines::world::{PROVIDER_ID_PREFIX, Partition, RemediationGuard, World};
 use crate::lifecycle::power::PowerState;
 
 const PASSES_AT_A_TICK: usize = 4;
@@ -138,7 +138,7 @@ impl Rig {
             .machines
             .values()
             .filter(|machine| set.has_member(machine));
-        let members = members.map(|machine| machine.id.uid.clone()).collect();
+        let members = Scaling::describe_members(members.map(Rc::as_ref));
         if !scaling.is_for(set) || scaling.members != members {
             return Ok(());
         }
@@ -192,6 +192,16 @@ impl Rig {
             Step::SetDrainHook(is_set) => {
                 cluster.edit_machine(name, |it| {
                     it.core.as_mut().unwrap().has_drain_hook = *is_set
+                });
+            }
+            Step::SetPartitionGuard(is_set) => {
+                let guard = if *is_set {
+                    RemediationGuard::ForPartition
+                } else {
+                    RemediationGuard::None
+                };
+                cluster.edit_machine(name, |it| {
+                    it.core.as_mut().unwrap().remediation_guard = guard
                 });
             }
             Step::DeleteMachine => cluster.delete_machine(name, now),

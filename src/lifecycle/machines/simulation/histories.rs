@@ -63,9 +63,12 @@ impl Rig {
             return;
         };
         let host = self.random_host();
-        match self.random.below(5) {
+        match self.random.below(6) {
             0 | 1 => self.cluster.delete_machine(&name, self.now),
             2 => _ = self.cluster.machines.remove(&name),
+            5 => self
+                .cluster
+                .edit_machine(&name, |it| it.provisioned_host = None),
             3 => self.cluster.edit_machine(&name, |it| it.named_host = None),
             _ => self
                 .cluster

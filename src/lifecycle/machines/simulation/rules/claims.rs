@@ -156,6 +156,7 @@ fn no_edit_and_no_restore_switches_a_machine_off() {
     rig.edit_machine_on("b", |machine| {
         machine.request = Err("a typo".to_owned());
         machine.named_host = None;
+        machine.provisioned_host = None;
     });
     rig.assert_sends_nothing_for(30);
     rig.cluster.hosts.remove("a");
@@ -239,4 +240,30 @@ fn a_machine_of_another_provider_counts_and_is_never_touched() {
         rig.run_for(30);
         assert_eq!((rig.actions, rig.set_report.replicas), (0, 1));
     }
+}
+
+#[test]
+fn a_restored_machine_that_is_collected_as_garbage_leaves_its_host_running() {
+    let mut rig = Rig::running(1, 1);
+    let name = rig.cluster.machine_on("a");
+    rig.cluster.restore(&rig.cluster.clone());
+    rig.cluster.set.object.uid = "another".to_owned();
+    rig.assert_sends_nothing_for(5);
+    rig.cluster.delete_machine(&name, rig.now);
+    rig.assert_sends_nothing_for(30);
+    assert!(!rig.cluster.machines.contains_key(&name));
+}
+
+#[test]
+fn the_old_system_of_a_spare_is_cordoned_even_after_maintenance() {
+    let mut rig = Rig::running(1, 1);
+    rig.scale_and_wait(0);
+    let now = rig.now;
+    rig.cluster.edit_state("a", |state| {
+        state.request_outage(HostOutage::Maintenance, now);
+        state.end_outage(HostOutage::Maintenance, now);
+    });
+    rig.server("a").activity = Activity::Firmware;
+    rig.run_for(1);
+    assert!(rig.cluster.nodes["a"].is_cordoned);
 }

@@ -206,3 +206,61 @@ fn machines_that_lose_their_power_together_with_their_bmcs_are_replaced_without_
     );
     assert!(rig.actions - actions < 50);
 }
+
+#[test]
+fn cluster_apis_checks_are_held_off_until_the_last_node_of_a_partition_could_be_back() {
+    let mut rig = Rig::running(3, 3);
+    for name in ["x", "y", "z"] {
+        rig.cluster.register_node(name);
+        rig.cluster.set_ready(name, true, rig.now);
+    }
+    let is_guarded = |rig: &Rig, host: &str| {
+        let core = rig.cluster.machines[&rig.cluster.machine_on(host)]
+            .core
+            .as_ref();
+        core.unwrap().remediation_guard == RemediationGuard::ForPartition
+    };
+    for name in ["a", "b", "c"] {
+        rig.edit_machine_on(name, |machine| machine.core = Some(CoreMachine::default()));
+        rig.server(name).is_cut_off = true;
+    }
+    rig.run_for(30);
+    rig.server("a").is_cut_off = false;
+    rig.run_for(1);
+    assert_eq!(
+        [is_guarded(&rig, "a"), is_guarded(&rig, "b")],
+        [false, true]
+    );
+    rig.run_for(5);
+    assert!(!is_guarded(&rig, "b"));
+}
+
+#[test]
+fn a_node_that_has_joined_while_the_controller_was_away_is_not_replaced() {
+    let mut rig = Rig::new(1, 2);
+    rig.cluster.add_check(Remedy::Replacement);
+    rig.cluster.set.replicas = 1;
+    rig.run_until("it is started", |rig| rig.servers["a"].is_on());
+    rig.take_commands();
+    for _ in 0..5 {
+        rig.run_servers();
+    }
+    rig.now += SignedDuration::from_hours(1);
+    rig.assert_sends_nothing_for(10);
+    assert_eq!(rig.set_report.ready, 1);
+}
+
+#[test]
+fn a_repair_that_has_waited_for_long_is_still_a_power_cycle() {
+    let mut rig = Rig::running(2, 1);
+    rig.cluster.add_check(Remedy::PowerCycle);
+    rig.server("a").bmc = Bmc::Hangs;
+    rig.freeze("a");
+    rig.run_for(2);
+    rig.cluster.add_check(Remedy::PowerCycle).max_unhealthy = MaxUnhealthy::Count(0);
+    rig.server("a").bmc = Bmc::Works;
+    rig.assert_sends_nothing_for(30);
+    rig.cluster.add_check(Remedy::PowerCycle);
+    rig.run_for(10);
+    assert_eq!(rig.take_commands(), ["a off", "a on"]);
+}

@@ -11,7 +11,9 @@ use super::Rig;
 use super::cluster::{DISK, POOL, serial};
 use super::servers::{Activity, Bmc, Disk};
 use crate::lifecycle::machines::report::{Phase, SetProblem};
-use crate::lifecycle::machines::world::{CoreMachine, DeletePolicy, Machine, MaxUnhealthy, Remedy};
+use crate::lifecycle::machines::world::{
+    CoreMachine, DeletePolicy, Machine, MaxUnhealthy, RemediationGuard, Remedy,
+};
 use crate::lifecycle::progress::HostState;
 use crate::rollout::HostOutage;
 
