@@ -134,7 +134,9 @@ fn a_set_starts_its_spares_and_gives_them_back_within_the_budget() {
     rack.wait_for_machine_to_say("a free slot");
     assert!(cluster.get("node/a")["spec"]["unschedulable"].is_null());
     cluster.run(&["uncordon", "other"]);
-    rack.wait_for_machine_to_say("it waits for the preTerminate hooks backup");
+    let waits_for_hook =
+        |machine: &Value| machine.to_string().contains("preTerminate hooks backup");
+    cluster.wait_for(&name, "waits for its hook", waits_for_hook);
     rack.assert_no_commands();
     assert_eq!(condition(&cluster.get(&name), "Drained")["status"], "True");
     assert_eq!(cluster.get("node/a")["spec"]["unschedulable"], true);
