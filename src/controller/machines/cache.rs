@@ -201,7 +201,8 @@ impl Objects {
     /// Returns the sets for bare metal.
     pub fn stored_sets(&self) -> impl Iterator<Item = &DynamicObject> {
         let sets = self.sets.objects.values();
-        sets.filter_map(|entry| entry.model.as_ref().map(|_| &entry.stored))
+        let ours = sets.filter(|entry| entry.model.is_some());
+        ours.map(|entry| &entry.stored)
     }
 
     pub fn stored_check(&self, check: &ObjectVersion) -> Option<&DynamicObject> {

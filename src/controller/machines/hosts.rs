@@ -60,7 +60,7 @@ impl HostCache {
             let spec = unchanged_spec.unwrap_or_else(|| Arc::new(parse_spec(&HOST, &object)));
             CachedHost::new(&object, spec)
         });
-        name.filter(|_| has_changed)
+        if has_changed { name } else { None }
     }
 
     pub fn set_boot_settings(&mut self, settings: BTreeMap<String, Boot>) {
@@ -133,7 +133,10 @@ impl CachedHost {
         let boot = spec.merged_boot(boot_settings.get(&spec.pool));
         let disk = boot.and_then(|boot| boot.install_disk);
         let can_be_started = spec.bmc.is_some() && !spec.identifiers.is_empty();
-        host.install_disk = disk.filter(|_| can_be_started).map(|disk| disk.to_string());
+        host.install_disk = match disk {
+            Some(disk) if can_be_started => Some(disk.to_string()),
+            _ => None,
+        };
         host.pool.clone_from(&spec.pool);
         host.labels.clone_from(&spec.labels);
         host.identifiers.clone_from(&spec.identifiers);

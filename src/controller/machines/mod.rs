@@ -267,7 +267,7 @@ impl Pass<'_> {
             }
             let (now_shown, is_being_written) = self.show_machine(machine, report, last);
             shown.insert(uid.clone(), now_shown);
-            if let Some(task) = task.filter(|_| !is_being_written) {
+            if !is_being_written && let Some(task) = task {
                 self.jobs.take(task, hosts);
             }
         }
@@ -277,7 +277,9 @@ impl Pass<'_> {
     fn describe_step(&self, machine: &Machine, report: &mut MachineReport, last: Option<&Shown>) {
         if let Some(error) = self.jobs.last_error(&machine.id) {
             report.wait = Some(error.to_owned());
-        } else if let Some(last) = last.filter(|_| report.wait.is_none()) {
+        } else if report.wait.is_none()
+            && let Some(last) = last
+        {
             report.wait.clone_from(&last.report.wait);
             report.lacks_spare = last.report.lacks_spare;
         }
@@ -292,7 +294,6 @@ impl Pass<'_> {
     ) -> (Shown, bool) {
         let kind = machine::kind_of(machine.id.kind);
         let last_report = last.as_ref().map(|last| &last.report);
-        let stored = self.objects.stored_machine(&machine.id);
         let mut shown = Shown {
             report,
             stored_in: Some(machine.version),
@@ -301,7 +302,10 @@ impl Pass<'_> {
             && last
                 .as_ref()
                 .is_some_and(|last| last.stored_in == shown.stored_in);
-        let Some(stored) = stored.filter(|_| !is_unchanged) else {
+        if is_unchanged {
+            return (shown, false);
+        }
+        let Some(stored) = self.objects.stored_machine(&machine.id) else {
             return (shown, false);
         };
         if let Some(event) = shown.report.news_since(last_report) {

@@ -47,7 +47,9 @@ pub(super) enum Outcome {
 
 impl Executor {
     pub async fn take(&self, task: &Task, hosts: &Hosts) -> Result<Outcome> {
-        if let Some(host) = task.host.as_ref().filter(|_| task.step.needs_machine_off()) {
+        if task.step.needs_machine_off()
+            && let Some(host) = &task.host
+        {
             let power = self.probe(host, hosts).await;
             if power != Ok(PowerState::Off) {
                 return Ok(Outcome::NotCommanded(power));

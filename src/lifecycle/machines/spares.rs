@@ -200,7 +200,13 @@ impl<'a> Spares<'a> {
             let reason = match readiness(host, self.world, self.now) {
                 Readiness::Off => None,
                 Readiness::Unfit(reason) => Some(reason),
-                Readiness::Unknown => self.doubt(host).inspect(|_| doubtful.push(host)),
+                Readiness::Unknown => {
+                    let doubt = self.doubt(host);
+                    if doubt.is_some() {
+                        doubtful.push(host);
+                    }
+                    doubt
+                }
             };
             if reason.is_none() {
                 candidates.push(host);

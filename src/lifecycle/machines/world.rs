@@ -399,8 +399,10 @@ impl<'a> World<'a> {
 
     /// Returns the Node of a Machine whose Host has booted.
     pub(super) fn node_of(&self, machine: &Machine) -> Option<&'a Node> {
-        let name = machine.provisioned_host.as_ref()?;
-        self.nodes.get(name).filter(|_| !machine.has_failed)
+        if machine.has_failed {
+            return None;
+        }
+        self.nodes.get(machine.provisioned_host.as_ref()?)
     }
 
     pub(super) fn target_of(&self, pool: &str) -> Option<&'a str> {

@@ -77,11 +77,8 @@ impl MachineSupply {
         if facts.is_spare(now) {
             self.spares.push(name.to_owned());
         }
-        if let Some(parked) = facts
-            .state
-            .parked
-            .as_ref()
-            .filter(|_| facts.host.is_claimable)
+        if facts.host.is_claimable
+            && let Some(parked) = &facts.state.parked
         {
             self.parked.push(ParkedHost {
                 name: name.to_owned(),

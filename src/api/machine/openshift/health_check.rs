@@ -136,7 +136,7 @@ pub(crate) fn check_update(
     });
     let mut update = Update::of_status(status, stored)?;
     let was_allowed = find_condition(stored, ALLOWED).is_none_or(|was| was["status"] == "True");
-    if let Some((_, message)) = restriction.filter(|_| was_allowed) {
+    if was_allowed && let Some((_, message)) = restriction {
         update.event = Some(Event::warning("RemediationRestricted", message.to_owned()));
     }
     Some(update)

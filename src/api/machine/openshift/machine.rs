@@ -98,7 +98,9 @@ fn metadata_update(stored: &DynamicObject, report: &MachineReport) -> Option<Upd
         PowerState::Off => "stopped",
         _ => "unknown",
     });
-    let under_repair = host.filter(|host| host.is_being_repaired).map(|_| "");
+    let under_repair = host
+        .is_some_and(|host| host.is_being_repaired)
+        .then_some("");
     let annotations = json!({INSTANCE_STATE: state, UNDER_REPAIR: under_repair});
     let annotations = changed_fields(annotations, &json!(stored.annotations()));
 
@@ -141,10 +143,12 @@ fn status(stored: &Value, machine: &Machine, report: &MachineReport, now: Timest
         "lastOperation": last_operation,
         "conditions": conditions(stored, machine, report, now),
     });
-    if !machine.has_failed {
-        let shortage = wait.filter(|_| report.lacks_spare);
-        status["errorReason"] = json!(shortage.map(|_| "InsufficientResources"));
-        status["errorMessage"] = json!(shortage);
+    if report.lacks_spare {
+        status["errorReason"] = "InsufficientResources".into();
+        status["errorMessage"] = json!(wait);
+    } else if !machine.has_failed {
+        status["errorReason"] = Value::Null;
+        status["errorMessage"] = Value::Null;
     }
     status
 }

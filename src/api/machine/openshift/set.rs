@@ -140,7 +140,7 @@ fn capacity_update(stored: &DynamicObject, capacity: &Capacity) -> Option<Update
     let mut ours = Labels::new();
     for (key, value) in values {
         let is_a_persons = present.contains_key(key) && present.get(key) != written.get(key);
-        if let Some(value) = value.filter(|_| !is_a_persons) {
+        if !is_a_persons && let Some(value) = value {
             ours.insert(key.to_owned(), value);
         }
     }

@@ -146,11 +146,15 @@ impl HeldHost<'_> {
 
     /// Says why no power command may be sent to the machine, whatever it is for.
     fn reason_to_leave_alone(&self) -> Option<String> {
-        if let Some(outage) = self.host.state.other_outage() {
-            return Some(format!("its Host is left alone: {}", outage.describe()));
+        if self.world.own_node == Some(&self.host.name) {
+            return Some("the controller runs on its node".to_owned());
         }
-        let is_own_node = self.world.own_node == Some(&self.host.name);
-        is_own_node.then(|| "the controller runs on its node".to_owned())
+        self.describe_other_outage()
+    }
+
+    fn describe_other_outage(&self) -> Option<String> {
+        let outage = self.host.state.other_outage()?;
+        Some(format!("its Host is left alone: {}", outage.describe()))
     }
 
     /// Sends a command, unless one is still taking effect, or too many have been sent.

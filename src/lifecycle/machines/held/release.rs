@@ -20,8 +20,7 @@ impl HeldHost<'_> {
     /// Returns None once the node may go down.
     fn leave_service(&self) -> Option<Next> {
         let state = &self.host.state;
-        if let Some(outage) = state.other_outage() {
-            let reason = format!("its Host is left alone: {}", outage.describe());
+        if let Some(reason) = self.describe_other_outage() {
             return Some(Next::Wait(reason));
         }
         let core = self.machine.core.as_ref();

@@ -23,8 +23,8 @@ impl HeldHost<'_> {
             let park_reason = Some(reason.to_owned());
             return Next::change(HostChange::Abandon { park_reason });
         }
-        if let Some(outage) = state.other_outage() {
-            return Next::Wait(format!("its Host is left alone: {}", outage.describe()));
+        if let Some(reason) = self.describe_other_outage() {
+            return Next::Wait(reason);
         }
         let pool = self.world.pools.get(&self.host.pool);
         let limits = pool.map(|pool| pool.limits).unwrap_or_default();

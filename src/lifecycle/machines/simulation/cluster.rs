@@ -230,7 +230,9 @@ impl Cluster {
             let is_released = self.hosts.get(name)?.state.is_released();
             (is_released != node.is_drained_for_release).then(|| (name.clone(), is_released))
         });
-        if let Some((name, is_released)) = due.filter(|_| !self.is_pool_paused) {
+        if !self.is_pool_paused
+            && let Some((name, is_released)) = due
+        {
             self.edit_node(&name, |node| {
                 node.is_drained_for_release = is_released;
                 node.is_cordoned = is_released;

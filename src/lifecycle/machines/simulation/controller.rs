@@ -56,8 +56,10 @@ impl Rig {
     /// Returns the cluster as one watch shows it.
     fn lagging(&mut self) -> Cluster {
         let lag = self.random.below(3 * MAX_LAG);
-        let past = self.past.get(lag).filter(|_| self.is_disturbed);
-        past.unwrap_or(&self.cluster).clone()
+        match self.past.get(lag) {
+            Some(past) if self.is_disturbed => past.clone(),
+            _ => self.cluster.clone(),
+        }
     }
 
     fn decide(&mut self) -> Work {
@@ -154,7 +156,9 @@ impl Rig {
     }
 
     fn take(&mut self, task: &Task) -> Result<(), Crash> {
-        if let Some(host) = task.host.as_ref().filter(|_| task.step.needs_machine_off()) {
+        if task.step.needs_machine_off()
+            && let Some(host) = &task.host
+        {
             let power = self.ask_bmc(host).map(|(_, power)| power);
             if power != Ok(PowerState::Off) {
                 self.note_answer(host, power);

@@ -116,7 +116,9 @@ impl Rig {
             let report = &self.reports[name];
             let is_explained = report.node.is_some() || report.wait.is_some() || machine.has_failed;
             assert!(is_explained, "seed {seed}: {name} waits without a word");
-            if let Some(host) = machine.host_name().filter(|_| !machine.has_failed) {
+            if !machine.has_failed
+                && let Some(host) = machine.host_name()
+            {
                 let is_alone = hosts.insert(host) || report.host.is_none();
                 assert!(is_alone, "seed {seed}: {host} has two Machines");
             }
