@@ -29,7 +29,7 @@ use support::bmc::redfish::Vendor;
 use support::bmc::{FakeBmc, login_secret};
 use support::server::{Server, serve};
 use support::site::host;
-use support::{eventually, example, file_config, pilotlight, replace, stdout_of};
+use support::{eventually, example, file_config, file_text, pilotlight, replace, stdout_of};
 
 const ONE_HANGS_IN: usize = 10;
 const OTHER_NODES: usize = 40;
@@ -73,6 +73,24 @@ fn add_hosts(cluster: &Cluster, count: usize) -> Vec<FakeBmc> {
     bmcs
 }
 
+/// Fetches a Host's config as Ignition would. Returns its Node, whose agent reports that revision.
+fn new_node(server: &Server, host: &str) -> Value {
+    let config = server.get(&format!("/config/worker?host={host}")).json();
+    let record = file_text(&config, "/etc/pilotlight/host.json").unwrap();
+    let record: Value = serde_json::from_str(&record).unwrap();
+    let (rendered, overlay) = record["name"].as_str().unwrap().split_once('+').unwrap();
+    let mut node = OPENSHIFT.node(host, "worker");
+    node["metadata"]["labels"][MANUAL] = "".into();
+    node["metadata"]["annotations"] = json!({
+        OPENSHIFT.current: rendered,
+        OPENSHIFT.desired: rendered,
+        OPENSHIFT.state: OPENSHIFT.done,
+        "pilotlight.dev/current-host-part": overlay,
+        "pilotlight.dev/desired-host-part": overlay,
+    });
+    node
+}
+
 /// Plays the installer and the kubelet of each machine that has been started. Returns how many.
 fn bring_up_started(fixture: &ClusterFixture, server: &Server, bmcs: &[FakeBmc]) -> usize {
     let mut nodes = Vec::new();
@@ -86,10 +104,7 @@ fn bring_up_started(fixture: &ClusterFixture, server: &Server, bmcs: &[FakeBmc])
                 (server.report_install(&script, stage, json!({})) == 200).then_some(())
             });
         }
-        let mut node = OPENSHIFT.node(&name(number), "worker");
-        node["metadata"]["annotations"].take();
-        node["metadata"]["labels"][MANUAL] = "".into();
-        nodes.push(node);
+        nodes.push(new_node(server, &name(number)));
     }
     let count = nodes.len();
     fixture.agents.add(nodes);
