@@ -206,7 +206,7 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
     );
     cluster.run(&["delete", "pdb", "loose"]);
     let watch = Process::start(&mut cluster.operator(&["status", "--watch"]));
-    watch.wait_for_log("DEGRADEDMACHINECOUNT");
+    watch.wait_for_log("REVISION");
     cluster.apply(&change);
     watch.wait_for_log(&format!("worker: node a is draining: {obstacle}"));
     let (status, text) = cluster.try_to(&["status", "worker", "--wait", "--timeout", "1s"]);

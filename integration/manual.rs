@@ -13,7 +13,8 @@ use crate::support::server::listening;
 use crate::support::*;
 
 /// Other parts of `integration/run` are these, or run what they stand for; the rest need what cannot be had.
-const ELSEWHERE: [&str; 14] = [
+const ELSEWHERE: [&str; 15] = [
+    "assets download",
     "hosts power",
     "--now",
     "hosts describe",

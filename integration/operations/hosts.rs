@@ -143,7 +143,7 @@ fn a_host_that_has_booted_and_has_no_node_is_stuck_and_a_kubelet_out_of_skew_is_
         "-p",
         &info.to_string(),
     ]);
-    for line in ["status", "hosts"] {
+    for line in ["status", "hosts -o wide"] {
         let shown = pool.run(line);
         assert!(
             shown.contains("Some OS 42") && shown.contains("v1.33.7"),

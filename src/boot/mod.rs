@@ -4,6 +4,7 @@
 pub(crate) mod additions;
 pub(crate) mod arguments;
 pub(crate) mod directives;
+pub(crate) mod files;
 pub(crate) mod fips;
 pub(crate) mod fleet_lock;
 pub(crate) mod grub;
@@ -16,4 +17,5 @@ pub(crate) mod os_updates;
 pub(crate) mod pointer;
 pub(crate) mod provisioned;
 pub(crate) mod quote;
+pub(crate) mod releases;
 pub(crate) mod token;

@@ -6,22 +6,27 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::files_dir::FilesDir;
+use super::manifest_paths::ManifestPaths;
 use super::output::Format;
 use super::output::{self, Style};
 use crate::api::Dialect;
-use crate::inspect::check;
 use crate::inspect::snippets::SourceSnippets;
+use crate::inspect::{boot_files, check};
 use crate::manifests::files::load_paths;
 use crate::model::{Diagnostic, Diagnostics};
+use crate::server::has_asset;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  pilotlight check manifests/\n  pilotlight check --strict -o json manifests/"
 )]
 pub(super) struct Arguments {
-    /// Manifest files and directories; - is standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    manifests: ManifestPaths,
+
+    /// Also warn of boot files that this directory, the server's --assets, lacks
+    #[arg(long, value_name = "DIR")]
+    assets: Option<PathBuf>,
 
     /// Fail on warnings too
     #[arg(long)]
@@ -40,9 +45,10 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let has_directory = arguments.paths.iter().any(|path| path.is_dir());
-    let loaded = load_paths(&arguments.paths, arguments.files.path(), arguments.api)
-        .check_references(has_directory);
+    let paths = arguments.manifests.resolve();
+    let has_directory = paths.iter().any(|path| path.is_dir());
+    let loaded =
+        load_paths(&paths, arguments.files.path(), arguments.api).check_references(has_directory);
     let mut diagnostics = check::findings(&loaded);
     if has_directory && loaded.manifests.configs.is_empty() && !diagnostics.has_errors() {
         let no_configs = Diagnostic::warning(
@@ -51,6 +57,14 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         );
         diagnostics = Diagnostics::new(diagnostics.iter().cloned().chain([no_configs]));
     }
+    if let Some(assets) = &arguments.assets {
+        diagnostics.add_all(boot_files::warnings(&loaded, |name| {
+            has_asset(assets, name)
+        }));
+    }
+    let configs = loaded.manifests.configs().count();
+    let hosts = loaded.hosts.all.len();
+    let policies = loaded.manifests.policies.len();
     let errors = diagnostics.errors().count();
     let warnings = diagnostics.iter().count() - errors;
     let mut snippets = SourceSnippets::default();
@@ -60,7 +74,14 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 .iter()
                 .map(|diagnostic| as_json(diagnostic, &mut snippets))
                 .collect();
-            output::json(&json!({"errors": errors, "warnings": warnings, "diagnostics": entries}))?;
+            output::json(&json!({
+                "errors": errors,
+                "warnings": warnings,
+                "configs": configs,
+                "hosts": hosts,
+                "policies": policies,
+                "diagnostics": entries,
+            }))?;
         }
         Format::Text => {
             let paragraphs: String = diagnostics
@@ -69,8 +90,12 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
                 .collect();
             let errors = output::counted(errors, "error");
             let warnings = output::counted(warnings, "warning");
-            let configs = output::counted(loaded.manifests.configs().count(), "config");
-            output::result(&format!("{paragraphs}{errors} and {warnings} in {configs}"))?;
+            let configs = output::counted(configs, "config");
+            let hosts = output::counted(hosts, "Host");
+            let noun = if policies == 1 { "policy" } else { "policies" };
+            output::result(&format!(
+                "{paragraphs}{errors} and {warnings} in {configs}, {hosts} and {policies} {noun}"
+            ))?;
         }
     }
     output::fail_if(errors > 0 || (arguments.strict && warnings > 0))

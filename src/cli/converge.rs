@@ -24,8 +24,12 @@ use crate::tls::pem;
 )]
 pub(super) struct Arguments {
     /// Manifest files and directories, or the URL of a pilotlight server
-    #[arg(required = true, value_name = "PATH|URL")]
+    #[arg(required_unless_present = "dir", value_name = "PATH|URL")]
     sources: Vec<PathBuf>,
+
+    /// A directory of manifests, in place of PATH. $PILOTLIGHT_DIR is not read, since this command changes the machine
+    #[arg(long, value_name = "DIR", conflicts_with = "sources")]
+    dir: Option<PathBuf>,
 
     /// The machine's pool [default: its current pool, otherwise the pool that the manifests are for]
     #[arg(long)]
@@ -87,7 +91,8 @@ pub(super) struct Arguments {
     api: Option<Dialect>,
 }
 
-pub(super) fn run(arguments: Arguments) -> Result<()> {
+pub(super) fn run(mut arguments: Arguments) -> Result<()> {
+    arguments.sources.extend(arguments.dir.take());
     let origin = origin(&arguments)?;
     // The outer None keeps the Host that the machine is. The inner None makes it no Host.
     let host = if arguments.no_host {

@@ -1,12 +1,11 @@
 //! `pilotlight convert`: prints Butane and Ignition files as MachineConfigs, and a Host's own file
 //! as part of its Host.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::files_dir::FilesDir;
+use super::manifest_paths::ManifestPaths;
 use super::output;
 use crate::api::pilotlight::host_file;
 use crate::api::{Dialect, HOST};
@@ -20,9 +19,8 @@ use crate::model::{Diagnostic, Diagnostics, Host, SourceFormat};
     after_help = "Example:\n  pilotlight convert --all manifests/ | kubectl apply --server-side -f -"
 )]
 pub(super) struct Arguments {
-    /// Files and directories to convert; any pools in them are read too
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    manifests: ManifestPaths,
 
     /// Also print the other manifests, so that the output is all that a cluster needs
     #[arg(long)]
@@ -37,7 +35,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let files = read_each(&arguments.paths, |path, bytes| {
+    let files = read_each(arguments.manifests.resolve(), |path, bytes| {
         ParsedFile::parse_keeping_manifests(path, bytes, arguments.files.path())
     });
     let loaded = LoadedManifests::from_files(files.iter(), arguments.api).with_reference_warnings();

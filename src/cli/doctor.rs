@@ -67,7 +67,9 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
         let files_dir = arguments.installation.files.path();
         let loaded = load_paths([directory], files_dir, cluster.api).with_reference_errors();
         let mut findings = doctor::check_manifests(&loaded);
-        if !loaded.hosts.all.is_empty() {
+        let mut policies = loaded.manifests.policies.iter();
+        let has_boot = policies.any(|policy| policy.provisioning.boot.is_some());
+        if has_boot || !loaded.hosts.all.is_empty() {
             findings.extend(check_server_state(&arguments.state, directory, files_dir));
         }
         return Ok(findings);
@@ -81,17 +83,20 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
     })
 }
 
-/// Reports the Hosts that have a pending request or need attention, from a directory's state.
+/// Reports missing boot files, and the Hosts that have a pending request or need attention, from a directory's state.
 fn check_server_state(
     state: &StateDir,
     directory: &Path,
     files_dir: Option<&Path>,
 ) -> Vec<Finding> {
     let read_hosts = async {
-        HostTable::from_directory(directory, files_dir, state.host_store(directory)?).await
+        let store = state.host_store(directory)?;
+        let assets = store.assets().await?;
+        let hosts = HostTable::from_directory(directory, files_dir, store).await?;
+        Ok((hosts, assets))
     };
-    let hosts = match run_command(LevelFilter::ERROR, read_hosts) {
-        Ok(hosts) => hosts,
+    let (hosts, assets) = match run_command(LevelFilter::ERROR, read_hosts) {
+        Ok(state) => state,
         Err(error) => {
             let message = format!("not checked: {error:#}");
             return vec![Finding::warning(
@@ -105,6 +110,7 @@ fn check_server_state(
     let requests =
         names.filter_map(|name| Some((name.as_str(), hosts.pending_request(name)?.reason())));
     let mut findings = doctor::check_pending_requests(requests);
+    findings.extend(doctor::check_boot_files(&hosts.loaded, &assets));
     for row in hosts.rows() {
         if let Some(name) = &row.name {
             findings.extend(doctor::check_host(name, row.stage, row.detail.as_deref()));

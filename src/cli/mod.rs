@@ -3,6 +3,7 @@
 //! Results go to stdout, and everything else to stderr. No other module uses clap.
 
 mod agent;
+mod assets;
 mod check;
 mod confirm;
 mod controller;
@@ -13,13 +14,16 @@ mod dnsmasq;
 mod doctor;
 mod explain;
 mod files_dir;
+mod help;
 mod history;
 mod hosts;
 mod init;
 mod install;
 mod installation;
 mod kube_args;
+mod listing;
 mod logging;
+mod manifest_paths;
 mod manual;
 mod mcs_compat;
 mod operation;
@@ -38,7 +42,7 @@ mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::model::Diagnostics;
 
@@ -82,8 +86,10 @@ enum Command {
         root: std::path::PathBuf,
     },
     /// Check manifests for errors and likely mistakes
+    #[command(alias = "validate")]
     Check(check::Arguments),
     /// Show what a change to the manifests would do to each pool, and the disruption it would cause
+    #[command(alias = "diff")]
     Plan(plan::Arguments),
     /// Show which config set each field of a path or a unit, and the disruption that changing it would cause
     Explain(explain::Arguments),
@@ -92,6 +98,7 @@ enum Command {
     /// List the rendered configs that a pool has had
     History(history::Arguments),
     /// Roll a pool back to an earlier rendered config, and pin it there until its configs change
+    #[command(alias = "rollback")]
     Undo(undo::Undo),
     /// Retry a pool's failed revision
     Retry(undo::Retry),
@@ -117,6 +124,8 @@ enum Command {
     Token(token::Arguments),
     /// Print a dnsmasq configuration that network-boots machines from the server
     Dnsmasq(dnsmasq::Arguments),
+    /// Download the files for a network boot
+    Assets(assets::Arguments),
     /// Write starter manifests into a directory
     Init(init::Arguments),
     /// Print the objects that install pilotlight in a cluster, for `kubectl apply -f -`
@@ -127,12 +136,23 @@ enum Command {
     Completions(manual::Completions),
     /// Print the man page
     Man(manual::Manual),
+    /// Print the version
+    #[command(after_help = "Example:\n  pilotlight version")]
+    Version,
+}
+
+/// The grouped help takes time to make, so it is made only when the first attempt does not succeed.
+fn parse_arguments() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|_| {
+        let matches = help::with_groups(Arguments::command()).get_matches();
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    })
 }
 
 /// Runs the `pilotlight` command. It is not part of the library's API.
 pub fn run() -> ExitCode {
     crate::sys::glibc::resolve_without_modules();
-    let result = match Arguments::parse().command {
+    let result = match parse_arguments().command {
         Command::Serve(arguments) => serve::run(*arguments),
         Command::Start(arguments) => mcs_compat::start(*arguments),
         Command::Bootstrap(arguments) => mcs_compat::bootstrap(*arguments),
@@ -160,6 +180,8 @@ pub fn run() -> ExitCode {
         Command::Pointer(arguments) => pointer::run(arguments),
         Command::Token(arguments) => token::run(arguments),
         Command::Dnsmasq(arguments) => dnsmasq::run(arguments),
+        Command::Assets(arguments) => assets::run(arguments),
+        Command::Version => output::result(&Arguments::command().render_version()),
         Command::Init(arguments) => init::run(arguments),
         Command::Install(arguments) => install::run(arguments),
         Command::Crds(arguments) => crds::run(arguments),

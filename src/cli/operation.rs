@@ -92,6 +92,7 @@ impl Operation {
             host_store: HostStore::in_directory(state_dir::DEFAULT.into()),
             source: None,
             page_access: PageAccess::Off,
+            check: crate::inspect::check::findings,
             secrets: None,
         };
         let admin = admin::bind(self.admin_listen, ADMIN_PORT)?;

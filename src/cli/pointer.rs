@@ -3,17 +3,22 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use axum::http::Uri;
 use jiff::{SignedDuration, Timestamp};
 use tracing_subscriber::filter::LevelFilter;
 
+use super::files_dir::FilesDir;
+use super::hosts::selection::unknown_name;
 use super::kube_args::KubeArgs;
 use super::{output, runtime, values};
 use crate::api::pilotlight::stored::CA_SECRET;
 use crate::boot::token::Claims;
 use crate::boot::{pointer, quote};
 use crate::ignition::Spec;
+use crate::k8s::reader::ClusterReader;
+use crate::manifests::files::load_paths;
+use crate::render::no_such_pool;
 use crate::store::shared_ca;
 use crate::tls::authority;
 use crate::tls::pem::{self, CertInfo};
@@ -38,6 +43,13 @@ pub(super) struct Arguments {
     /// The URL at which machines reach the server, as https://HOST:PORT
     #[arg(long, env = "PILOTLIGHT_URL", value_parser = values::server_url)]
     url: Uri,
+
+    /// The server's directory of manifests, in which the pool and the Host must be
+    #[arg(long, value_name = "DIR", env = "PILOTLIGHT_DIR")]
+    dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    files: FilesDir,
 
     /// The directory in which `serve` keeps ca.crt and tokens.key, unless --kubeconfig, --context or --namespace names a cluster
     #[arg(
@@ -78,6 +90,12 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let url = config_url(&arguments)?;
+    if arguments.cluster.names_a_cluster() {
+        check_pool_in_cluster(&arguments)?;
+    } else if let Some(directory) = &arguments.dir {
+        check_names_in_directory(&arguments, directory)?;
+    }
+    warn_if_port_is_missing(&arguments.url);
     let needs_ca = arguments.url.scheme_str() == Some("https") && !arguments.no_ca;
     let ca_certs = if needs_ca {
         ca_certs(&arguments)?
@@ -98,6 +116,61 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         token.as_deref(),
         arguments.spec,
     )?)
+}
+
+/// Fails if the directory lacks the pool or the Host, unless a file that cannot be read may have them.
+fn check_names_in_directory(arguments: &Arguments, directory: &Path) -> Result<()> {
+    let loaded = load_paths([directory], arguments.files.path(), None);
+    let mut errors = loaded.manifests.diagnostics.errors();
+    if let Some(error) = errors.find(|error| error.object().is_none()) {
+        output::note(format_args!("warning: the pool is not checked: {error:#}"));
+        return Ok(());
+    }
+    let pool = arguments.pool.as_str();
+    let pools = Vec::from_iter(loaded.manifests.pools().map(|pool| pool.name()));
+    ensure!(pools.contains(&pool), no_such_pool(pool, &pools));
+    let Some(name) = &arguments.host else {
+        return Ok(());
+    };
+    let hosts = &loaded.hosts.all;
+    let Some(host) = hosts.get(name) else {
+        bail!(unknown_name("Host", name, hosts.keys().map(String::as_str)));
+    };
+    ensure!(
+        host.pool == pool,
+        "the Host {name} is in pool {}, and not in {pool}",
+        host.pool
+    );
+    Ok(())
+}
+
+/// Fails if the cluster has pools, and this one is not among them. Not every user may list them.
+fn check_pool_in_cluster(arguments: &Arguments) -> Result<()> {
+    let listed = runtime::run_command(LevelFilter::ERROR, async {
+        let client = arguments.cluster.options().client().await?;
+        let reader = ClusterReader::new(client, None).await?;
+        reader.objects(reader.dialect.pool_kind()).await
+    });
+    let objects = listed.unwrap_or_default();
+    let names = objects
+        .iter()
+        .filter_map(|pool| pool.metadata.name.as_deref());
+    let pools = Vec::from_iter(names);
+    let pool = arguments.pool.as_str();
+    ensure!(
+        pools.is_empty() || pools.contains(&pool),
+        no_such_pool(pool, &pools)
+    );
+    Ok(())
+}
+
+fn warn_if_port_is_missing(url: &Uri) {
+    if url.port().is_none() && url.scheme_str() == Some("https") {
+        output::note(
+            "warning: --url has no port, so machines will ask port 443, while the server's default \
+             is 22623; write the port that you mean",
+        );
+    }
 }
 
 /// Returns the URL of the machine's config. `--url` may end in the pool's route already.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::files_dir::FilesDir;
+use super::manifest_paths::ManifestPaths;
 use super::output;
 use crate::api::{Dialect, mcs_compat};
 use crate::document::to_yaml;
@@ -21,9 +22,8 @@ use crate::sys::disk::write_durably;
     after_help = "Example:\n  pilotlight render manifests/ --pool worker --spec 3.4 > worker.ign"
 )]
 pub(super) struct Arguments {
-    /// Manifest files and directories; - is standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    manifests: ManifestPaths,
 
     /// Merge the configs that this pool selects [default: every config given]
     #[arg(long)]
@@ -69,8 +69,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             "--spec can be used only with -o ignition; a rendered object has its own spec",
         );
     }
-    let mut loaded = load_paths(&arguments.paths, arguments.files.path(), arguments.api);
-    let has_directory = arguments.paths.iter().any(|path| path.is_dir());
+    let paths = arguments.manifests.resolve();
+    let mut loaded = load_paths(&paths, arguments.files.path(), arguments.api);
+    let has_directory = paths.iter().any(|path| path.is_dir());
     let renders_pools =
         arguments.pool.is_some() || arguments.host.is_some() || arguments.bootstrap_dir.is_some();
     if renders_pools {

@@ -56,7 +56,26 @@ impl HttpClient {
 
     /// Sends a GET request and follows redirects. As in Ignition, `headers` are dropped at the
     /// first redirect, even if it leads to the same server.
-    pub fn get(&self, url: &str, mut headers: &[(&str, &str)]) -> Result<Response<Body>> {
+    pub fn get(&self, url: &str, headers: &[(&str, &str)]) -> Result<Response<Body>> {
+        self.follow_redirects(url, headers, &[])
+    }
+
+    /// Asks for a file from `offset` on, also after a redirect. The server may still send all of it.
+    pub fn get_from(&self, url: &str, offset: u64) -> Result<Response<Body>> {
+        if offset == 0 {
+            return self.get(url, &[]);
+        }
+        let range = format!("bytes={offset}-");
+        let headers = [("Range", range.as_str())];
+        self.follow_redirects(url, &headers, &headers)
+    }
+
+    fn follow_redirects<'a>(
+        &self,
+        url: &str,
+        mut headers: &'a [(&'a str, &'a str)],
+        headers_after_redirect: &'a [(&'a str, &'a str)],
+    ) -> Result<Response<Body>> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
             // ureq would resolve some relative locations differently from Ignition.
@@ -69,7 +88,7 @@ impl HttpClient {
             match response.headers().get("location") {
                 Some(location) if is_redirect => {
                     url = redirect_target(&url, &String::from_utf8_lossy(location.as_bytes()))?;
-                    headers = &[];
+                    headers = headers_after_redirect;
                 }
                 _ => return Ok(response),
             }
@@ -95,6 +114,14 @@ fn error_without_url(error: ureq::Error) -> anyhow::Error {
             anyhow!("the URL, a header or the answer is malformed")
         }
         other => anyhow!(other.to_string()),
+    }
+}
+
+/// Returns a URL without its login and its query, for a message.
+pub(crate) fn without_secrets(url: &str) -> String {
+    match Url::parse(url) {
+        Ok(url) => format!("{}{}", url.origin().ascii_serialization(), url.path()),
+        Err(_) => "a malformed URL".to_owned(),
     }
 }
 

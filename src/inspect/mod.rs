@@ -3,6 +3,7 @@
 //!
 //! Everything here returns data. `cli` prints it.
 
+pub(crate) mod boot_files;
 pub(crate) mod check;
 pub(crate) mod cluster_preview;
 mod diff;

@@ -38,16 +38,20 @@ pub(super) async fn load(
     Ok(config)
 }
 
+/// Nothing names a cluster, and none was asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("not running in a pod, and there is no kubeconfig; give --kubeconfig, or --dir")]
+pub(crate) struct NoKubeconfig;
+
 fn describe_read_error(error: KubeconfigError, path: Option<&Path>, was_requested: bool) -> Error {
     let name = match path {
         Some(path) => path.display().to_string(),
         None => "the file".to_owned(),
     };
     match error {
-        KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_requested => anyhow!(
-            "not running in a pod, and there is no kubeconfig; give --kubeconfig, or name a \
-             directory"
-        ),
+        KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath if !was_requested => {
+            NoKubeconfig.into()
+        }
         KubeconfigError::ReadConfig(error, path) => {
             anyhow!("cannot read {}: {}", path.display(), io_error_text(&error))
         }

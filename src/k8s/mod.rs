@@ -21,6 +21,7 @@ pub(crate) use self::discovery::{
     DISCOVERY_INTERVAL, api_server_version, detect_dialect, is_installed, wait_for_dialect,
 };
 pub(crate) use self::error::{ApiError, root_cause};
+pub(crate) use self::kubeconfig::NoKubeconfig;
 pub(crate) use self::request::{
     FIELD_MANAGER, TIMEOUT, apply_params, custom_api, delete_if_uid, delete_if_version,
     input_digest, list, parse_spec, patch_params, post_params, resource, send, send_optional,

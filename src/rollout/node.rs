@@ -25,6 +25,8 @@ pub(crate) struct Node {
     pub created: Timestamp,
     pub labels: Labels,
     pub is_ready: bool,
+    /// What the condition that makes the node not Ready says.
+    pub not_ready_message: Option<String>,
     pub is_cordoned: bool,
     /// An administrator has excluded the node from rollouts.
     pub is_paused: bool,

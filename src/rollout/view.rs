@@ -239,7 +239,7 @@ fn node_activity(node: &Node, pool: &IndexedPool) -> Activity {
         NodeClass::OutOfService if node.is_cordoned => {
             Activity::blocked(State::Unavailable, "someone else has cordoned it")
         }
-        NodeClass::OutOfService => Activity::blocked(State::Unavailable, "it is not Ready"),
+        NodeClass::OutOfService => not_ready_activity(node),
         NodeClass::Paused => Activity::blocked(State::Held, "it is paused"),
         NodeClass::Blocked => Activity::new(State::Held, node.blocked_reason().map(str::to_owned)),
         NodeClass::DrainRequested | NodeClass::Waiting | NodeClass::Drifted => {
@@ -247,6 +247,14 @@ fn node_activity(node: &Node, pool: &IndexedPool) -> Activity {
         }
         NodeClass::UpToDate => up_to_date_activity(node, pool),
     }
+}
+
+fn not_ready_activity(node: &Node) -> Activity {
+    let reason = match &node.not_ready_message {
+        Some(message) => format!("it is not Ready: {message}"),
+        None => "it is not Ready".to_owned(),
+    };
+    Activity::new(State::Unavailable, Some(reason))
 }
 
 fn outage_activity(outage: &Outage) -> Activity {
@@ -265,7 +273,7 @@ fn outage_activity(outage: &Outage) -> Activity {
 /// Returns the activity of a node whose outage is no longer wanted, and has not ended.
 fn returning_activity(node: &Node, pool: &IndexedPool) -> Activity {
     if !node.is_ready {
-        return Activity::blocked(State::Unavailable, "it is not Ready");
+        return not_ready_activity(node);
     }
     if node.has_pending_update() || node.agent.phase == Phase::Working {
         return updating_activity(node);

@@ -1,13 +1,15 @@
-//! Publishes the names of the files in `--assets`, so that `hosts install --now` can find a missing
-//! boot file before it switches a machine on.
+//! Keeps an eye on `--assets`. It logs the boot files that are missing, and publishes the names of
+//! those that are there, so that `doctor` and `hosts install --now` can find missing ones too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::State;
+use super::cache::ResponseCache;
 use super::routes::assets;
+use crate::boot::files::missing_assets;
 use crate::sys::warn_once::WarnOnce;
 
 /// The command waits a little longer than this for a file that has just been added.
@@ -35,6 +37,44 @@ pub(super) async fn publish_loop(state: Arc<State>) {
         }
         tokio::time::sleep(INTERVAL).await;
     }
+}
+
+/// Logs a warning whenever other boot files are missing than before.
+pub(super) async fn warn_of_missing_files_loop(state: Arc<State>) {
+    let mut reported = BTreeSet::new();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let cache = state.cache.load_full().unwrap_or_default();
+        let directory = state.settings.assets.clone();
+        let search = move || missing_files(&cache, directory.as_deref());
+        let missing = tokio::task::spawn_blocking(search)
+            .await
+            .unwrap_or_default();
+        if missing != reported && !missing.is_empty() {
+            let names = Vec::from_iter(missing.iter().map(String::as_str)).join(", ");
+            tracing::warn!(
+                "a network boot will fail, since --assets lacks {}; \
+                 `pilotlight assets download` fetches a release",
+                names.escape_debug()
+            );
+        }
+        reported = missing;
+    }
+}
+
+fn missing_files(cache: &ResponseCache, directory: Option<&Path>) -> BTreeSet<String> {
+    let pools = cache.pools.keys();
+    let of_pools = pools.filter_map(|pool| cache.provisioning(pool)?.boot.clone());
+    let hosts = cache.host_index.hosts.all.values();
+    let of_hosts = hosts
+        .filter(|host| host.boot.is_some())
+        .filter_map(|host| cache.boot_settings(host));
+    // Thousands of Hosts may name the same few files.
+    let mut answers = HashMap::new();
+    missing_assets(of_pools.chain(of_hosts), |name| {
+        let look = || directory.is_some_and(|directory| assets::has_contents(directory, name));
+        *answers.entry(name.to_owned()).or_insert_with(look)
+    })
 }
 
 /// Returns the name of each file that the route for assets would serve, and that is not empty.

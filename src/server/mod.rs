@@ -40,7 +40,7 @@ use self::join::TokenRequests;
 use self::last_seen::LastSeenWriter;
 use self::metrics::Metrics;
 use self::routes::agent_binary::AgentBinaries;
-pub(crate) use self::routes::assets::error_text as asset_error_text;
+pub(crate) use self::routes::assets::{error_text as asset_error_text, has_contents as has_asset};
 pub(crate) use self::run::run;
 use crate::boot::token::Keys;
 use crate::http::listener::Limits;
@@ -88,6 +88,8 @@ pub(crate) struct Settings {
     pub source: Option<Source>,
     /// Who may see the fleet page.
     pub page_access: page::PageAccess,
+    /// Finds the errors and warnings that the fleet page lists.
+    pub check: page::Check,
 }
 
 /// Where the manifests come from.

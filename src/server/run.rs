@@ -69,6 +69,7 @@ pub(crate) async fn run(
     }
     tokio::spawn(last_seen::flush_loop(state.clone(), last_seen_queue));
     tokio::spawn(asset_list::publish_loop(state.clone()));
+    tokio::spawn(asset_list::warn_of_missing_files_loop(state.clone()));
     tokio::spawn(state.certificate.clone().renew_loop());
 
     let result = tokio::select! {

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use sha2::{Digest, Sha512};
+use sha2::Digest;
 
 pub(crate) use crate::manifests::io_error_text;
 
@@ -65,9 +65,9 @@ pub(crate) fn lock_directory(directory: &Path) -> Result<File> {
     })
 }
 
-/// Returns the SHA-512 of a file in hex. It takes constant memory.
-pub(crate) fn sha512(mut file: impl Read) -> io::Result<String> {
-    let mut hash = Sha512::new();
+/// Returns the hash of a file in hex. It takes constant memory.
+pub(crate) fn hash_of<D: Digest>(mut file: impl Read) -> io::Result<String> {
+    let mut hash = D::new();
     let mut chunk = vec![0; 64 << 10];
     loop {
         match file.read(&mut chunk)? {

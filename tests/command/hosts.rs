@@ -363,7 +363,7 @@ fn an_unknown_machine_is_listed_and_can_be_adopted() {
         ]
     );
     assert!(
-        site.operate(&["hosts"])
+        site.operate(&["hosts", "-o", "wide"])
             .contains(&format!("mac={MAC} uuid={UUID}"))
     );
 

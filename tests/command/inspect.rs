@@ -105,7 +105,10 @@ fn check_finds_what_is_valid_and_probably_a_mistake() {
     sound.iter().for_each(|config| _ = site.add(config));
     assert_eq!(
         check(&site, &["--strict"]),
-        (0, "0 errors and 0 warnings in 3 configs\n".to_owned())
+        (
+            0,
+            "0 errors and 0 warnings in 3 configs, 0 Hosts and 0 policies\n".to_owned()
+        )
     );
     for (config, words) in [
         (
@@ -449,9 +452,8 @@ fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist(
     let help = stdout_of(pilotlight().arg("--help"));
     let lines = help
         .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+        .skip_while(|line| *line != "Get started:")
+        .take_while(|line| *line != "Options:");
     let names = Vec::from_iter(
         lines
             .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
@@ -467,6 +469,7 @@ fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist(
         );
         assert!(completions.iter().all(|script| script.contains(name)));
         let help = stdout_of(pilotlight().args([name, "--help"]));
+        let has_subcommands = help.contains("\nCommands:");
         let examples = help
             .split_once("Example")
             .unwrap_or_else(|| panic!("{name} has no example"))
@@ -477,7 +480,7 @@ fn each_command_has_a_man_page_completions_and_an_example_with_flags_that_exist(
             .flat_map(|rest| rest.split(['|', '&', '\n']).next().unwrap().split(' '))
         {
             let is_known =
-                |flag| help.split_once("Example").unwrap().0.contains(flag) || name == "hosts";
+                |flag| help.split_once("Example").unwrap().0.contains(flag) || has_subcommands;
             assert!(!flag.starts_with("--") || is_known(flag), "{name} {flag}");
         }
     }

@@ -7,6 +7,7 @@ mod support;
 
 mod access;
 mod additions;
+mod assets;
 mod bootstrap;
 mod butane;
 mod butane_variants;
@@ -23,6 +24,7 @@ mod kernel_arguments;
 mod life;
 mod limits;
 mod lints;
+mod listing;
 mod netboot;
 mod networks;
 mod operation;

@@ -226,18 +226,42 @@ fn a_server_that_cannot_start_says_why_in_one_sentence() {
         replace(&scratch.path().join(name), kubeconfig.to_string());
     }
     for (flags, sentence) in [
-        (&["--dir", "nowhere"][..], "cannot read the directory nowhere: no such file or directory".to_owned()),
-        (&["--dir", ".", "--listen", &address], format!("cannot listen on {address}: address already in use")),
+        (
+            &["--dir", "nowhere"][..],
+            "cannot read the directory nowhere: no such file or directory".to_owned(),
+        ),
+        (
+            &["--dir", ".", "--listen", &address],
+            format!("cannot listen on {address}: address already in use"),
+        ),
         (
             &["--dir", ".", "--cert", "kubeconfig", "--key", "a.key"],
             "cannot read a.key: no such file or directory".to_owned(),
         ),
-        (&["--kubeconfig", "kubeconfig"], "kubeconfig is not a valid kubeconfig, at line 1".to_owned()),
-        (&["--kubeconfig", "bare"], "cannot use the kubeconfig: its `server` does not start with https://".to_owned()),
-        (&["--kubeconfig", "folded"], "cannot use the kubeconfig: its token contains a line break".to_owned()),
-        (&[], "not running in a pod, and there is no kubeconfig; give --kubeconfig, or name a directory".to_owned()),
+        (
+            &["--kubeconfig", "kubeconfig"],
+            "kubeconfig is not a valid kubeconfig, at line 1".to_owned(),
+        ),
+        (
+            &["--kubeconfig", "bare"],
+            "cannot use the kubeconfig: its `server` does not start with https://".to_owned(),
+        ),
+        (
+            &["--kubeconfig", "folded"],
+            "cannot use the kubeconfig: its token contains a line break".to_owned(),
+        ),
+        (
+            &[],
+            "not running in a pod, and there is no kubeconfig; give --kubeconfig, or --dir"
+                .to_owned(),
+        ),
     ] {
-        let message = refusal_of(serve().current_dir(&scratch).env("HOME", scratch.path()).args(flags));
+        let message = refusal_of(
+            serve()
+                .current_dir(&scratch)
+                .env("HOME", scratch.path())
+                .args(flags),
+        );
         assert_eq!(message, format!("error: {sentence}\n"));
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::MultiGzDecoder;
 use ipnet::IpNet;
+use sha2::Sha512;
 use ureq::Proxy;
 use ureq::http::Uri;
 use ureq::tls::Certificate;
@@ -19,7 +20,7 @@ use crate::boot::additions::CA_PATH;
 use crate::http::client::{HttpClient, parse_certificates, system_ca_certs};
 use crate::ignition::schema::{self, Resource};
 use crate::ignition::{inline, list};
-use crate::sys::disk::sha512;
+use crate::sys::disk::hash_of;
 
 /// The size limit of a download, after unpacking. `docs/reference.md` states this limit.
 const MAX_BYTES: u64 = 4 << 30;
@@ -135,7 +136,7 @@ pub(in crate::agent) fn matches_hash(
         None => Ok(false),
         Some(("sha256", expected)) => Ok(expected.eq_ignore_ascii_case(sha256)),
         Some((_, expected)) => {
-            let actual = sha512(store.open(sha256)?)?;
+            let actual = hash_of::<Sha512>(store.open(sha256)?)?;
             Ok(expected.eq_ignore_ascii_case(&actual))
         }
     }

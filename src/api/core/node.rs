@@ -112,6 +112,7 @@ pub(in crate::api) struct Condition {
     pub r#type: String,
     pub status: String,
     pub last_transition_time: Option<Timestamp>,
+    message: String,
 }
 
 impl Condition {
@@ -121,6 +122,14 @@ impl Condition {
             "Ready" => self.status == "True",
             "DiskPressure" | "NetworkUnavailable" => self.status == "False",
             _ => true,
+        }
+    }
+
+    fn describe(&self) -> String {
+        if self.message.is_empty() {
+            format!("{} is {}", self.r#type, self.status)
+        } else {
+            self.message.clone()
         }
     }
 }
@@ -217,6 +226,8 @@ impl Protocol {
         let is_tainted = spec.taints.iter().any(is_update_taint);
         let mut other_taints = spec.taints;
         other_taints.retain(|taint| !is_update_taint(taint));
+        let mut conditions = status.conditions.iter();
+        let unhealthy = conditions.find(|condition| !condition.is_healthy());
         Node {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
@@ -229,7 +240,8 @@ impl Protocol {
                 .map(|time| time.0)
                 .unwrap_or_default(),
             labels: metadata.labels.unwrap_or_default(),
-            is_ready: status.conditions.iter().all(Condition::is_healthy),
+            is_ready: unhealthy.is_none(),
+            not_ready_message: unhealthy.map(Condition::describe),
             is_cordoned: spec.unschedulable,
             is_paused: annotations.flag(self.annotations.paused),
             is_tainted,

@@ -5,16 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use crate::boot::inputs::for_architecture;
+use crate::boot::files::{BootFile, missing_files};
 use crate::cli::output;
-use crate::http::client::HttpClient;
+use crate::http::client::{HttpClient, without_secrets};
 use crate::model::{Boot, Host};
 use crate::status::hosts::HostTable;
 
 /// The server lists its assets every two seconds, so a file that has just been added shows by then.
 const PATIENCE: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(500);
-const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 
 /// Fails, and names the files, if any Host lacks one.
 pub(super) async fn check(table: &HostTable, hosts: &[&Host]) -> Result<()> {
@@ -52,42 +51,19 @@ struct Finder {
 }
 
 impl Finder {
-    /// If the machine's architecture is not known, the one with the fewest missing files is taken.
     fn missing(&mut self, boot: &Boot, known_architecture: Option<&str>) -> Vec<String> {
-        let known = known_architecture.filter(|name| ARCHITECTURES.contains(name));
-        let mut fewest: Option<Vec<String>> = None;
-        for architecture in ARCHITECTURES {
-            if known.is_some_and(|known| known != architecture) {
-                continue;
-            }
-            let files = [&boot.kernel].into_iter().chain(&boot.initrd);
-            let files = files.chain(&boot.rootfs).chain(&boot.install_image);
-            let missing: Vec<String> = files
-                .map(|file| for_architecture(file, architecture))
-                .filter(|file| !self.may_exist(file))
-                .map(|file| without_secrets(&file))
-                .collect();
-            if missing.is_empty() {
-                return missing;
-            }
-            if fewest
-                .as_ref()
-                .is_none_or(|fewest| missing.len() < fewest.len())
-            {
-                fewest = Some(missing);
-            }
+        let mut missing = missing_files(boot, known_architecture, |file| self.may_exist(file));
+        for file in missing.iter_mut().filter(|file| file.contains("://")) {
+            *file = without_secrets(file);
         }
-        fewest.unwrap_or_default()
+        missing
     }
 
-    fn may_exist(&mut self, file: &str) -> bool {
-        if !file.contains("://") {
-            return self.assets.contains(file.trim_start_matches('/'));
+    fn may_exist(&mut self, file: BootFile<'_>) -> bool {
+        match file {
+            BootFile::Asset(name) => self.assets.contains(name),
+            BootFile::Url(url) => *self.urls.entry(url.to_owned()).or_insert_with(|| ask(url)),
         }
-        *self
-            .urls
-            .entry(file.to_owned())
-            .or_insert_with(|| ask(file))
     }
 }
 
@@ -103,18 +79,5 @@ fn ask(url: &str) -> bool {
             ));
             true
         }
-    }
-}
-
-/// Leaves out a URL's login and query.
-fn without_secrets(file: &str) -> String {
-    match url::Url::parse(file) {
-        Ok(url) => format!(
-            "{}://{}{}",
-            url.scheme(),
-            url.host_str().unwrap_or_default(),
-            url.path()
-        ),
-        Err(_) => file.to_owned(),
     }
 }

@@ -5,15 +5,16 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::selection::unknown_name;
-use crate::cli::output::{self, Format, age, printable};
+use crate::cli::listing::ListFormat;
+use crate::cli::output::{self, age, printable};
 use crate::lifecycle::progress::HostState;
 use crate::lifecycle::report::Hardware;
 use crate::model::Host;
-use crate::status::hosts::{HostRow, HostTable};
+use crate::status::hosts::{HostRow, HostTable, host_details};
 
 const LABEL_WIDTH: usize = 13;
 
-pub(super) fn print(table: &HostTable, name: &str, format: Format) -> Result<()> {
+pub(super) fn print(table: &HostTable, name: &str, format: ListFormat) -> Result<()> {
     let all = &table.loaded.hosts.all;
     let mut rows = table.rows().into_iter();
     let row = rows.find(|row| row.name.as_deref() == Some(name));
@@ -21,18 +22,12 @@ pub(super) fn print(table: &HostTable, name: &str, format: Format) -> Result<()>
         bail!(unknown_name("Host", name, all.keys().map(String::as_str)));
     };
     let state = &table.states[name];
-    if format == Format::Json {
+    if !format.is_text() {
         let mut all = json!(row);
-        all["power"] = json!(state.power);
-        all["hardware"] = json!(state.hardware);
-        all["failure"] = json!(
-            state
-                .install
-                .as_ref()
-                .and_then(|install| install.failure.as_ref())
-        );
-        all["timeline"] = json!(state.timeline);
-        return output::json(&all);
+        for (key, value) in host_details(state).as_object().into_iter().flatten() {
+            all[key] = value.clone();
+        }
+        return format.print_data(&all);
     }
     let mut text = Description::default();
     text.add_summary(host, &row, state, Timestamp::now());

@@ -1,12 +1,20 @@
 //! `pilotlight hosts` with no subcommand: a table of machines, and one of the slots that they hold.
 
-use anyhow::Result;
-use serde_json::json;
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
-use crate::cli::output::{self, Format};
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::selection::Selection;
+use crate::cli::listing::{ListFormat, fold_alike, name_and_others, short_revision};
+use crate::cli::output::{self, age, printable};
+use crate::model::Selector;
 use crate::status::hosts::{HostRow, HostTable};
 
-const HEADINGS: [&str; 9] = [
+const HEADINGS: [&str; 6] = ["NAME", "POOL", "STAGE", "ADDRESS", "SEEN", "REVISION"];
+const WIDE_HEADINGS: [&str; 9] = [
     "NAME",
     "POOL",
     "STAGE",
@@ -17,29 +25,147 @@ const HEADINGS: [&str; 9] = [
     "KUBELET",
     "OS",
 ];
+const MIN_WATCH_PAUSE: Duration = Duration::from_secs(2);
 
-pub(super) fn print(table: &HostTable, format: Format) -> Result<()> {
-    let rows = table.rows();
-    for error in table.loaded.manifests.diagnostics.errors() {
-        // An error that names no object is an unreadable file, whose Hosts are missing from the table.
-        if error.object().is_none() {
-            output::note(format_args!("warning: {error:#}"));
-        }
-    }
-    if format == Format::Json {
-        return output::json(&json!({"hosts": rows, "slots": table.slots.pools}));
-    }
-    output::table(HEADINGS, rows.iter().map(cells))?;
-    print_slots(table)?;
-    for row in &rows {
-        if let (Some(name), Some(detail)) = (&row.name, &row.detail) {
-            output::note(format_args!("{name}: {}", output::printable(detail)));
-        }
-    }
-    Ok(())
+#[derive(clap::Args)]
+#[group(id = "listing")]
+pub(super) struct Arguments {
+    /// List only the Hosts of these names
+    #[arg(value_name = "NAME", conflicts_with_all = ["selector", "pool"])]
+    names: Vec<String>,
+
+    /// List only the Hosts that have these labels, such as rack=r1
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = Selector::parse)]
+    selector: Option<Selector>,
+
+    /// List only the Hosts of this pool
+    #[arg(long, value_name = "POOL")]
+    pool: Option<String>,
+
+    /// Keep running, and list each machine again when it changes
+    #[arg(short, long)]
+    watch: bool,
 }
 
-fn cells(row: &HostRow) -> [String; 9] {
+impl Arguments {
+    pub fn is_given(&self) -> bool {
+        self.watch || self.selection().is_some()
+    }
+
+    pub async fn run(
+        &self,
+        read_table: impl AsyncFn() -> Result<HostTable>,
+        format: ListFormat,
+    ) -> Result<()> {
+        let table = read_table().await?;
+        for error in table.unreadable_files() {
+            output::note(format_args!("warning: {error:#}"));
+        }
+        let rows = self.rows(&table)?;
+        if format.is_text() {
+            output::result(&table_lines(&rows, format).join("\n"))?;
+            print_slots(&table)?;
+            print_details(&rows, format);
+        } else if self.watch {
+            format.print_next(&as_json(&table, &rows))?;
+        } else {
+            format.print_data(&as_json(&table, &rows))?;
+        }
+        if self.watch {
+            self.print_changes(read_table, format, &rows).await?;
+        }
+        Ok(())
+    }
+
+    async fn print_changes(
+        &self,
+        read_table: impl AsyncFn() -> Result<HostTable>,
+        format: ListFormat,
+        first_rows: &[HostRow],
+    ) -> Result<()> {
+        let mut printed: HashSet<String> = first_rows.iter().map(fingerprint).collect();
+        let mut pause = MIN_WATCH_PAUSE;
+        while !output::is_stdout_closed() {
+            tokio::time::sleep(pause).await;
+            let started = Instant::now();
+            let table = read_table().await?;
+            // A large fleet is read less often.
+            pause = MIN_WATCH_PAUSE.max(started.elapsed() * 10);
+            let mut rows = self.rows(&table)?;
+            let current: HashSet<String> = rows.iter().map(fingerprint).collect();
+            if format.is_text() {
+                let lines = table_lines(&rows, format).split_off(1);
+                for (row, line) in rows.iter().zip(lines) {
+                    if !printed.contains(&fingerprint(row)) {
+                        output::result(&line)?;
+                    }
+                }
+                rows.retain(|row| !printed.contains(&fingerprint(row)));
+                print_details(&rows, format);
+            } else if current != printed {
+                format.print_next(&as_json(&table, &rows))?;
+            }
+            printed = current;
+        }
+        Ok(())
+    }
+
+    fn selection(&self) -> Option<Selection> {
+        Selection::of(&self.names, self.selector.as_ref(), self.pool.as_deref())
+    }
+
+    fn rows(&self, table: &HostTable) -> Result<Vec<HostRow>> {
+        let mut rows = table.rows();
+        if let Some(selection) = self.selection() {
+            let hosts = selection.find(table)?;
+            let names: HashSet<&str> = hosts.iter().map(|host| host.name()).collect();
+            rows.retain(|row| row.name.as_deref().is_some_and(|name| names.contains(name)));
+        }
+        Ok(rows)
+    }
+}
+
+fn as_json(table: &HostTable, rows: &[HostRow]) -> Value {
+    json!({"hosts": rows, "slots": table.slots.pools})
+}
+
+/// Returns a text that changes when the machine does. Its contact with the server is no change.
+fn fingerprint(row: &HostRow) -> String {
+    let mut fields = json!(row);
+    fields["seen"].take();
+    fields.to_string()
+}
+
+fn table_lines(rows: &[HostRow], format: ListFormat) -> Vec<String> {
+    if format == ListFormat::Wide {
+        return output::table_lines(WIDE_HEADINGS, rows.iter().map(wide_cells));
+    }
+    let now = Timestamp::now();
+    output::table_lines(HEADINGS, rows.iter().map(|row| cells(row, now)))
+}
+
+fn cells(row: &HostRow, now: Timestamp) -> [String; 6] {
+    let [mut name, pool, stage, address, _, _, identifiers, ..] = wide_cells(row);
+    // `hosts adopt` needs an identifier.
+    if row.name.is_none() && !row.identifiers.is_empty() {
+        let first = identifiers.split(' ').next().unwrap_or_default();
+        name = format!("{name} {first}");
+    }
+    let revision = row
+        .revision
+        .as_deref()
+        .map_or("-".to_owned(), short_revision);
+    [
+        name,
+        pool,
+        stage,
+        address,
+        age(row.seen, now),
+        printable(&revision),
+    ]
+}
+
+fn wide_cells(row: &HostRow) -> [String; 9] {
     let name = match (&row.name, &row.hostname) {
         (Some(name), _) => name.clone(),
         (None, Some(hostname)) => format!("(unknown: {hostname})"),
@@ -63,8 +189,8 @@ fn cells(row: &HostRow) -> [String; 9] {
             .unwrap_or_default(),
         row.revision.clone().unwrap_or_default(),
         identifiers.join(" "),
-        output::printable(row.versions.kubelet.as_deref().unwrap_or_default()),
-        output::printable(row.versions.os.as_deref().unwrap_or_default()),
+        printable(row.versions.kubelet.as_deref().unwrap_or_default()),
+        printable(row.versions.os.as_deref().unwrap_or_default()),
     ];
     cells.map(|cell| {
         if cell.is_empty() {
@@ -73,6 +199,23 @@ fn cells(row: &HostRow) -> [String; 9] {
             cell
         }
     })
+}
+
+/// Prints what there is to say about each Host. Many Hosts with the same text take one line.
+fn print_details(rows: &[HostRow], format: ListFormat) {
+    let details = rows
+        .iter()
+        .filter_map(|row| Some((row.name.as_deref()?, row.detail.as_deref()?)));
+    let lines = if format == ListFormat::Wide {
+        details.map(|line| (line, 0)).collect()
+    } else {
+        // A detail may name its Host, as in the command that it suggests.
+        fold_alike(details.collect(), |(name, detail)| detail.replace(name, ""))
+    };
+    for ((name, detail), others) in lines {
+        let names = name_and_others(name, others);
+        output::note(format_args!("{names}: {}", printable(detail)));
+    }
 }
 
 fn print_slots(table: &HostTable) -> Result<()> {

@@ -26,19 +26,23 @@ use self::selection::Selection;
 use super::files_dir::FilesDir;
 use super::installation::StateDir;
 use super::kube_args::KubeArgs;
-use super::output::{self, Format};
-use super::{runtime, values};
+use super::listing::ListFormat;
+use super::{output, runtime, values};
 use crate::lifecycle::progress::HostState;
 use crate::rollout::HostOutage;
 use crate::status::hosts::HostTable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pilotlight hosts --dir manifests\n  \
+    pilotlight hosts --dir manifests -l rack=r1 --watch\n  \
     pilotlight hosts --dir manifests adopt 52:54:00:aa:bb:07 worker-7 --pool worker\n  \
     pilotlight hosts --dir manifests install -l rack=r1 --now --wait")]
 pub(super) struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,
+
+    #[command(flatten)]
+    listing: list::Arguments,
 
     /// Use the server's directory of manifests instead of a cluster
     #[arg(long, value_name = "DIR", env = "PILOTLIGHT_DIR", global = true, conflicts_with_all = ["kubeconfig", "context"])]
@@ -77,8 +81,8 @@ pub(super) struct Arguments {
     cluster: KubeArgs,
 
     /// The output format
-    #[arg(short, long, value_enum, default_value_t = Format::Text, global = true)]
-    output: Format,
+    #[arg(short, long, value_enum, default_value_t = ListFormat::Text, global = true)]
+    output: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -133,13 +137,19 @@ enum Action {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
+    if arguments.action.is_some() && arguments.listing.is_given() {
+        output::exit_with_usage_error("name the machines after the subcommand, not before it");
+    }
     runtime::run_command(LevelFilter::WARN, async {
         let directory = arguments.dir.as_deref();
         let operator =
             async || Ok::<_, anyhow::Error>(arguments.operator(arguments.read_table().await?));
         let table = arguments.read_table();
         match &arguments.action {
-            None => list::print(&table.await?, arguments.output),
+            None => {
+                let read_table = async || arguments.read_table().await;
+                arguments.listing.run(read_table, arguments.output).await
+            }
             Some(Action::Adopt(adopt)) => adopt.run(&table.await?, directory).await,
             // An import needs no server and no state, and so no table.
             Some(Action::Import(import)) => match directory {

@@ -13,7 +13,7 @@ use super::operator::{DEFAULT_GRACE, Operator};
 use super::selection::{Selection, list_names};
 use crate::bmc::Shutdown;
 use crate::cli::confirm::confirm;
-use crate::cli::output::{self, Format};
+use crate::cli::listing::ListFormat;
 use crate::cli::values;
 use crate::lifecycle::power::PowerState;
 use crate::model::Host;
@@ -56,7 +56,7 @@ enum Action {
 }
 
 impl Arguments {
-    pub async fn run(&self, operator: &Operator, format: Format) -> Result<()> {
+    pub async fn run(&self, operator: &Operator, format: ListFormat) -> Result<()> {
         let hosts = self.hosts.find(&operator.table)?;
         if matches!(self.action, Action::Off | Action::Cycle) && !self.yes {
             let serving = operator.serving(&hosts).await?;
@@ -76,7 +76,7 @@ impl Arguments {
         let for_json = RefCell::new(BTreeMap::new());
         let work = async |host: &Host| {
             let result = self.switch(operator, host).await;
-            if format == Format::Text {
+            if format.is_text() {
                 return Ok(result?.to_string());
             }
             let error = result.as_ref().err().map(|error| format!("{error:#}"));
@@ -85,8 +85,8 @@ impl Arguments {
             result.map(|_| String::new())
         };
         let outcome = operator.for_each(&hosts, parallel, work).await;
-        if format == Format::Json {
-            output::json(&json!({"hosts": Vec::from_iter(for_json.take().into_values())}))?;
+        if !format.is_text() {
+            format.print_data(&json!({"hosts": Vec::from_iter(for_json.take().into_values())}))?;
         }
         outcome
     }

@@ -32,6 +32,16 @@ pub(in crate::cli) struct Candidate<'a> {
 }
 
 impl Selection {
+    /// Returns None if nothing is given.
+    pub fn of(names: &[String], selector: Option<&Selector>, pool: Option<&str>) -> Option<Self> {
+        let is_given = !names.is_empty() || selector.is_some() || pool.is_some();
+        is_given.then(|| Self {
+            names: names.to_vec(),
+            selector: selector.cloned(),
+            pool: pool.map(str::to_owned),
+        })
+    }
+
     pub fn has_names(&self) -> bool {
         !self.names.is_empty()
     }
@@ -92,7 +102,7 @@ impl Selection {
 }
 
 /// Says that nothing of this kind has the name, and suggests a similar one.
-pub(super) fn unknown_name<'a>(
+pub(in crate::cli) fn unknown_name<'a>(
     kind: &str,
     name: &str,
     known: impl Iterator<Item = &'a str>,

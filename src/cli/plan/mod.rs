@@ -6,18 +6,20 @@ mod wording;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use tracing_subscriber::filter::LevelFilter;
 
 use super::files_dir::FilesDir;
 use super::installation::{Cluster, StateDir};
+use super::manifest_paths::ManifestPaths;
 use super::output;
 use super::runtime::run_command;
 use crate::api::Dialect;
 use crate::inspect::check::render_all;
 use crate::inspect::cluster_preview::{self, OtherConfigs};
 use crate::inspect::preview::{Contents, Preview, Side};
+use crate::k8s::NoKubeconfig;
 use crate::manifests::files::{load_paths, read_all};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::Diagnostics;
@@ -28,9 +30,8 @@ use crate::model::Diagnostics;
     git worktree add ../before main && pilotlight plan manifests/ --from ../before/manifests -o markdown"
 )]
 pub(super) struct Arguments {
-    /// Files and directories with the new manifests; - is standard input
-    #[arg(required = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    manifests: ManifestPaths,
 
     /// Compare with these current manifests instead of a cluster; may be repeated
     #[arg(long, value_name = "PATH", conflicts_with_all = ["context", "prune"])]
@@ -80,10 +81,11 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     } else {
         Contents::Hidden
     };
+    let paths = arguments.manifests.resolve();
     let (preview, warnings) = if arguments.from.is_empty() {
-        against_cluster(&arguments, contents)?
+        against_cluster(&arguments, &paths, contents)?
     } else {
-        against_files(&arguments, contents)?
+        against_files(&arguments, &paths, contents)?
     };
     output::diagnostics(&warnings);
     match arguments.output {
@@ -94,19 +96,33 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     output::fail_if(arguments.exit_code && preview.has_changes())
 }
 
-fn against_cluster(arguments: &Arguments, contents: Contents) -> Result<(Preview, Diagnostics)> {
+fn against_cluster(
+    arguments: &Arguments,
+    paths: &[PathBuf],
+    contents: Contents,
+) -> Result<(Preview, Diagnostics)> {
     let other_configs = if arguments.prune {
         OtherConfigs::Pruned
     } else {
         OtherConfigs::Kept
     };
-    arguments.cluster.run(async |reader| {
-        let files = read_all(&arguments.paths, arguments.files.path());
+    let result = arguments.cluster.run(async |reader| {
+        let files = read_all(paths, arguments.files.path());
         cluster_preview::preview(&reader, &files, other_configs, contents).await
-    })
+    });
+    match result {
+        Err(error) if error.is::<NoKubeconfig>() => bail!(
+            "there is no cluster to compare with; give --from with the current manifests, or --kubeconfig"
+        ),
+        other => other,
+    }
 }
 
-fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, Diagnostics)> {
+fn against_files(
+    arguments: &Arguments,
+    paths: &[PathBuf],
+    contents: Contents,
+) -> Result<(Preview, Diagnostics)> {
     let old_files_dir = arguments.from_files_dir.as_deref();
     // With one folder for both sides, a change to a local file would not show.
     if arguments.files.path().is_some() && old_files_dir.is_none() {
@@ -115,7 +131,7 @@ fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, 
     let dialect = arguments.cluster.api;
     let (old_result, new_result) = std::thread::scope(|scope| {
         let old_thread = scope.spawn(|| read_side(&arguments.from, old_files_dir, dialect));
-        let new_result = read_side(&arguments.paths, arguments.files.path(), dialect);
+        let new_result = read_side(paths, arguments.files.path(), dialect);
         (old_thread.join(), new_result)
     });
     let (mut old, old_diagnostics) = old_result.map_err(|_| anyhow!("--from could not be read"))?;
@@ -147,7 +163,7 @@ fn against_files(arguments: &Arguments, contents: Contents) -> Result<(Preview, 
     }
     preview
         .notes
-        .extend(pending_request_notes(arguments, &new.loaded)?);
+        .extend(pending_request_notes(arguments, paths, &new.loaded)?);
     Ok((preview, diagnostics))
 }
 
@@ -164,12 +180,16 @@ fn read_side(
 }
 
 /// Returns a note for each Host that has a pending install or boot, if the server's state can be found.
-fn pending_request_notes(arguments: &Arguments, loaded: &LoadedManifests) -> Result<Vec<String>> {
+fn pending_request_notes(
+    arguments: &Arguments,
+    paths: &[PathBuf],
+    loaded: &LoadedManifests,
+) -> Result<Vec<String>> {
     let state = &arguments.state;
     let store = if state.state_dir.is_some() {
-        Some(state.host_store(&arguments.paths[0])?)
+        Some(state.host_store(&paths[0])?)
     } else {
-        let mut directories = arguments.from.iter().chain(&arguments.paths);
+        let mut directories = arguments.from.iter().chain(paths);
         directories.find_map(|directory| state.host_store(directory).ok())
     };
     let Some(store) = store else {

@@ -7,11 +7,14 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use jiff::Timestamp;
 
+use crate::cli::listing::{fold_alike, name_and_others, short_revision};
 use crate::cli::output::{self, age, printable};
 use crate::rollout::view::{NodeView, State, Versions};
 use crate::status::pools::PoolView;
 
-const HEADINGS: [&str; 10] = [
+const HEADINGS: [&str; 6] = ["NAME", "STATE", "REVISION", "DONE", "FAILED", "AGE"];
+/// These are the columns of OpenShift's pools.
+const WIDE_HEADINGS: [&str; 10] = [
     "NAME",
     "CONFIG",
     "UPDATED",
@@ -27,15 +30,20 @@ const BAR_WIDTH: usize = 30;
 const MAX_NAMED: usize = 3;
 
 pub(super) struct Display {
+    /// Set when the user has asked about certain machines.
+    pub lists_done_nodes: bool,
+    is_wide: bool,
     redraws: bool,
     /// How many lines were printed last time. None before the first time.
     printed_lines: Option<usize>,
 }
 
 impl Display {
-    pub fn new(is_watching: bool) -> Self {
+    pub fn new(is_watching: bool, is_wide: bool) -> Self {
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self {
+            lists_done_nodes: false,
+            is_wide,
             redraws: is_watching && std::io::stdout().is_terminal() && !is_dumb,
             printed_lines: None,
         }
@@ -48,7 +56,7 @@ impl Display {
         now: Timestamp,
     ) -> Result<()> {
         let mut lines = if self.redraws || self.printed_lines.is_none() {
-            overview(pools, now)
+            self.overview(pools, now)
         } else {
             changes(pools, previous, now)
         };
@@ -66,6 +74,49 @@ impl Display {
         }
         output::result(&(erase + &lines.join("\n")))
     }
+
+    /// Returns the table of all pools, and then the details of each pool that is not at rest.
+    fn overview(&self, pools: &[PoolView], now: Timestamp) -> Vec<String> {
+        let mut lines = if self.is_wide {
+            let rows = pools.iter().map(|pool| wide_pool_row(pool, now));
+            output::table_lines(WIDE_HEADINGS, rows)
+        } else {
+            output::table_lines(HEADINGS, pools.iter().map(|pool| pool_row(pool, now)))
+        };
+        for pool in pools {
+            if self.lists_done_nodes || !is_at_rest(pool) {
+                lines.push(String::new());
+                lines.extend(pool_details(pool, now));
+                lines.extend(self.node_table(pool, now));
+            }
+        }
+        lines.extend(version_table(pools, self.is_wide));
+        lines.extend(supply_tables(pools));
+        lines
+    }
+
+    /// Unless the table is wide, many nodes that are at one step for one reason take one line.
+    fn node_table(&self, pool: &PoolView, now: Timestamp) -> Vec<String> {
+        let mut nodes = Vec::from_iter(&pool.nodes);
+        nodes.retain(|node| self.lists_done_nodes || node.state != State::Done);
+        if nodes.is_empty() {
+            return Vec::new();
+        }
+        let nodes = if self.is_wide {
+            nodes.into_iter().map(|node| (node, 0)).collect()
+        } else {
+            fold_alike(nodes, |node| {
+                // A reason may name its node, as in the command that it suggests.
+                let reason = node.blocked_by.as_deref().unwrap_or_default();
+                (node.state.to_string(), reason.replace(&node.name, ""))
+            })
+        };
+        let rows = nodes
+            .iter()
+            .map(|(node, others)| node_row(node, *others, now));
+        let lines = output::table_lines(["NODE", "STEP", "FOR", "BLOCKED BY"], rows);
+        lines.iter().map(|line| format!("  {line}")).collect()
+    }
 }
 
 /// Cuts off what would wrap or scroll away, since that could not be erased again.
@@ -78,20 +129,6 @@ fn fit_to_terminal(lines: &mut Vec<String>) {
     for line in lines {
         *line = line.chars().take(columns).collect();
     }
-}
-
-/// Returns the table of all pools, and then the details of each pool that is not at rest.
-fn overview(pools: &[PoolView], now: Timestamp) -> Vec<String> {
-    let mut lines = output::table_lines(HEADINGS, pools.iter().map(|pool| pool_row(pool, now)));
-    for pool in pools {
-        if !is_at_rest(pool) {
-            lines.push(String::new());
-            lines.extend(pool_details(pool, now));
-        }
-    }
-    lines.extend(version_table(pools));
-    lines.extend(supply_tables(pools));
-    lines
 }
 
 /// Returns the sets of Machines, and then each pool's spare and parked Hosts.
@@ -154,9 +191,8 @@ fn count_and_name(names: &[&str]) -> String {
     }
 }
 
-/// Returns a row for each OS and kubelet that machines run. A pool that is shown alone has all its
-/// machines named.
-fn version_table(pools: &[PoolView]) -> Vec<String> {
+/// Returns a row for each OS and kubelet that machines run. A wide table names all the machines.
+fn version_table(pools: &[PoolView], is_wide: bool) -> Vec<String> {
     let mut groups: BTreeMap<[&str; 3], Vec<&str>> = BTreeMap::new();
     for pool in pools {
         for node in &pool.nodes {
@@ -174,9 +210,8 @@ fn version_table(pools: &[PoolView]) -> Vec<String> {
     let rows = groups.into_iter().map(|([pool, os, kubelet], mut names)| {
         names.sort_unstable();
         let mut machines = names.join(", ");
-        if pools.len() > 1 && names.len() > MAX_NAMED {
-            let rest = names.len() - MAX_NAMED;
-            machines = format!("{}, and {rest} more", names[..MAX_NAMED].join(", "));
+        if !is_wide && names.len() > MAX_NAMED {
+            machines = name_and_others(names[0], names.len() - 1);
         }
         [pool.to_owned(), printable(os), printable(kubelet), machines]
     });
@@ -184,7 +219,20 @@ fn version_table(pools: &[PoolView]) -> Vec<String> {
     [vec![String::new()], table].concat()
 }
 
-fn pool_row(pool: &PoolView, now: Timestamp) -> [String; 10] {
+fn pool_row(pool: &PoolView, now: Timestamp) -> [String; 6] {
+    [
+        pool.name.clone(),
+        pool.state().to_string(),
+        pool.target
+            .as_deref()
+            .map_or("-".to_owned(), short_revision),
+        format!("{}/{}", pool.updated_machine_count, pool.machine_count),
+        pool.degraded_machine_count.to_string(),
+        age(pool.created, now),
+    ]
+}
+
+fn wide_pool_row(pool: &PoolView, now: Timestamp) -> [String; 10] {
     let condition = |is_true: bool| if is_true { "True" } else { "False" }.to_owned();
     [
         pool.name.clone(),
@@ -208,7 +256,7 @@ fn is_at_rest(pool: &PoolView) -> bool {
                 || pool.message == format!("{target} is served")
         }
         // A pool that has neither a config nor a node is not in use.
-        None => pool.updated && pool.nodes.is_empty(),
+        None => pool.is_finished && pool.nodes.is_empty(),
     };
     has_routine_message
         && pool.nodes.iter().all(|node| node.state == State::Done)
@@ -245,20 +293,13 @@ fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
             age(Some(holder.since), now)
         ));
     }
-    let unfinished = pool.nodes.iter().filter(|node| node.state != State::Done);
-    let rows: Vec<_> = unfinished.map(|node| node_row(node, now)).collect();
-    if !rows.is_empty() {
-        for line in output::table_lines(["NODE", "STEP", "FOR", "BLOCKED BY"], rows.into_iter()) {
-            lines.push(format!("  {line}"));
-        }
-    }
     lines
 }
 
-fn node_row(node: &NodeView, now: Timestamp) -> [String; 4] {
+fn node_row(node: &NodeView, others: usize, now: Timestamp) -> [String; 4] {
     let blocked_by = printable(node.blocked_by.as_deref().unwrap_or("-"));
     [
-        node.name.clone(),
+        name_and_others(&node.name, others),
         node.state.to_string(),
         age(node.since, now),
         blocked_by,

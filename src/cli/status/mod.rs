@@ -1,6 +1,7 @@
 //! `pilotlight status`: shows how far each pool has come, once or until the rollout is over.
 
 mod display;
+mod selection;
 mod source;
 
 use std::time::Duration;
@@ -12,10 +13,10 @@ use serde_json::json;
 use self::display::Display;
 use self::source::PoolSource;
 use super::installation::{Installation, StateDir};
-use super::output::Format;
+use super::listing::ListFormat;
 use super::{output, values};
-use crate::render::no_such_pool;
-use crate::status::pools::PoolView;
+use crate::model::Selector;
+use crate::status::pools::{PoolView, with_states};
 
 #[derive(clap::Args)]
 #[command(
@@ -23,8 +24,13 @@ use crate::status::pools::PoolView;
     kubectl apply -R -f manifests/ && pilotlight status --wait --timeout 2h"
 )]
 pub(super) struct Arguments {
-    /// The pool to show [default: all]
-    pool: Option<String>,
+    /// The pool or the machine to show [default: all]
+    #[arg(value_name = "POOL|MACHINE")]
+    name: Option<String>,
+
+    /// Show only the machines whose Host or Node has these labels, such as rack=r1
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = Selector::parse)]
+    selector: Option<Selector>,
 
     /// Keep running, and show each change
     #[arg(short, long)]
@@ -45,8 +51,8 @@ pub(super) struct Arguments {
     state: StateDir,
 
     /// The output format
-    #[arg(short, long, value_enum, default_value_t = Format::Text)]
-    output: Format,
+    #[arg(short, long, value_enum, default_value_t = ListFormat::Text)]
+    output: ListFormat,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
@@ -73,10 +79,12 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     })
 }
 
-/// Returns a line for each pool that is not updated. If all look updated, it lists all.
+/// Returns a line for each pool that is not finished. If all look finished, it lists all.
 fn unfinished_pools(pools: &[PoolView]) -> String {
-    let all_updated = pools.iter().all(|pool| pool.updated);
-    let unfinished = pools.iter().filter(|pool| all_updated || !pool.updated);
+    let all_finished = pools.iter().all(|pool| pool.is_finished);
+    let unfinished = pools
+        .iter()
+        .filter(|pool| all_finished || !pool.is_finished);
     unfinished
         .map(|pool| format!("\n  {}: {}", pool.name, pool.message))
         .collect()
@@ -89,27 +97,33 @@ async fn show_until_done(
     latest: &mut Vec<PoolView>,
 ) -> Result<()> {
     let is_watching = arguments.watch || arguments.wait;
-    let mut display = Display::new(is_watching);
+    let format = arguments.output;
+    let mut display = Display::new(is_watching, format == ListFormat::Wide);
     loop {
-        let mut pools = source.pools().await?;
-        if let Some(name) = &arguments.pool {
-            let names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).collect();
-            if !names.contains(&name.as_str()) {
-                bail!(no_such_pool(name, &names));
-            }
-            pools.retain(|pool| pool.name == *name);
+        let selector = arguments.selector.as_ref();
+        let (mut pools, labelled) = source.pools(selector).await?;
+        let mut shown = pools.clone();
+        let mut has_chosen_machines = selector.is_some();
+        if let Some(name) = &arguments.name {
+            has_chosen_machines |= selection::keep_named(&mut shown, name)?;
         }
-        match arguments.output {
-            Format::Text => display.show(&pools, latest, Timestamp::now())?,
-            Format::Json if !is_watching => output::json(&json!({"pools": pools}))?,
-            Format::Json if pools != *latest => {
-                output::result(&json!({"pools": pools}).to_string())?
-            }
-            Format::Json => {}
+        if selector.is_some() {
+            selection::keep_machines(&mut shown, &labelled)?;
         }
-        *latest = pools;
+        display.lists_done_nodes = has_chosen_machines;
+        let as_json = || json!({"pools": with_states(&shown)});
+        if format.is_text() {
+            display.show(&shown, latest, Timestamp::now())?;
+        } else if !is_watching {
+            format.print_data(&as_json())?;
+        } else if shown != *latest {
+            format.print_next(&as_json())?;
+        }
+        // `--wait` is for the whole pools of the machines that are shown.
+        pools.retain(|pool| shown.iter().any(|shown| shown.name == pool.name));
+        *latest = shown;
         let is_done = if arguments.wait {
-            source.has_finished(latest).await?
+            source.has_finished(&pools).await?
         } else {
             !arguments.watch || output::is_stdout_closed()
         };

@@ -1,7 +1,7 @@
 //! Reads the pools of a directory or a cluster for `status`, as often as it asks, and decides when
 //! `--wait` is over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use crate::cli::installation::{Opened, StateDir};
 use crate::cli::output;
 use crate::k8s::reader::ClusterReader;
 use crate::manifests::loaded::LoadedManifests;
+use crate::model::Selector;
 use crate::rollout::view::State;
 use crate::status::hosts::HostTable;
 use crate::status::pools::{
@@ -68,22 +69,29 @@ impl<'a> PoolSource<'a> {
         }
     }
 
-    pub async fn pools(&mut self) -> Result<Vec<PoolView>> {
+    /// Returns the pools, and the names of the machines whose Host or Node matches `selector`.
+    pub async fn pools(
+        &mut self,
+        selector: Option<&Selector>,
+    ) -> Result<(Vec<PoolView>, HashSet<String>)> {
         match self {
-            Self::Cluster(cluster) => Ok(cluster.pools().await),
+            Self::Cluster(cluster) => {
+                let loaded = cluster.watcher.manifests();
+                let mut labelled = hosts_matching(&loaded, selector);
+                if let Some(selector) = selector {
+                    labelled.extend(cluster.watcher.nodes_matching(selector));
+                }
+                Ok((cluster.pools(&loaded).await, labelled))
+            }
             Self::Directory {
                 manifests,
                 files_dir,
                 state,
             } => {
-                let table =
-                    HostTable::from_directory(manifests, *files_dir, state.host_store(manifests)?)
-                        .await?;
-                Ok(directory_pools(
-                    &table,
-                    &table.rows(),
-                    &served_pools(&table.loaded),
-                ))
+                let store = state.host_store(manifests)?;
+                let table = HostTable::from_directory(manifests, *files_dir, store).await?;
+                let pools = directory_pools(&table, &table.rows(), &served_pools(&table.loaded));
+                Ok((pools, hosts_matching(&table.loaded, selector)))
             }
         }
     }
@@ -113,10 +121,16 @@ impl<'a> PoolSource<'a> {
             Self::Cluster(cluster) => cluster.has_finished(pools).await,
             Self::Directory { .. } => match pools.iter().find(|pool| pool.is_refused) {
                 Some(pool) => bail!("pool {}: {}", pool.name, pool.message),
-                None => Ok(pools.iter().all(|pool| pool.updated)),
+                None => Ok(pools.iter().all(|pool| pool.is_finished)),
             },
         }
     }
+}
+
+fn hosts_matching(loaded: &LoadedManifests, selector: Option<&Selector>) -> HashSet<String> {
+    let hosts = loaded.hosts.all.values();
+    let matching = hosts.filter(|host| selector.is_some_and(|labels| labels.matches(&host.labels)));
+    matching.map(|host| host.name().to_owned()).collect()
 }
 
 /// Works out what a server of these manifests serves for each pool.
@@ -196,10 +210,8 @@ impl ClusterSource {
         }
     }
 
-    async fn pools(&mut self) -> Vec<PoolView> {
-        let mut pools = self
-            .watcher
-            .pools(&self.watcher.manifests(), Timestamp::now());
+    async fn pools(&mut self, loaded: &LoadedManifests) -> Vec<PoolView> {
+        let mut pools = self.watcher.pools(loaded, Timestamp::now());
         // A pool's status names only the first few blocked drains, so we look up the others.
         for node in pools.iter_mut().flat_map(|pool| &mut pool.nodes) {
             if node.state == State::Draining && node.blocked_by.is_none() {

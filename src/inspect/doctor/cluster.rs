@@ -15,7 +15,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use super::{Finding, check_host, check_pending_requests, check_pointer, check_updater, nodes};
+use super::{
+    Finding, check_boot_files, check_host, check_pending_requests, check_pointer, check_updater,
+    nodes,
+};
 use crate::api::core::user_data;
 use crate::api::{Dialect, HOST, OWN_KINDS, POLICY, StoredStatus};
 use crate::inspect::pool_revisions;
@@ -28,6 +31,7 @@ use crate::render;
 use crate::rollout::{Fleet, HostTarget, OsUpdater};
 use crate::status::hosts::HostObject;
 use crate::status::pools::build_fleet;
+use crate::store::hosts::HostStore;
 
 const APPLY_CRDS: &str =
     "run `pilotlight crds | kubectl apply -f -`, with `--api lite` for that dialect";
@@ -61,6 +65,9 @@ pub(crate) async fn check_cluster(
         Ok(loaded) => {
             results.push(("pools", check_pools(&reader, &loaded).await));
             results.push(("user-data", check_user_data(&reader, &loaded).await));
+            let assets = HostStore::Cluster(reader.client.clone()).assets().await;
+            let boot_files = assets.map(|assets| check_boot_files(&loaded, &assets));
+            results.push(("boot-files", boot_files));
         }
         Err(error) => {
             for check in ["pools", "user-data"] {

@@ -7,14 +7,17 @@ mod nodes;
 mod pointer;
 mod zincati;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 pub(crate) use self::cluster::check_cluster;
 pub(crate) use self::pointer::check_pointer;
+use super::boot_files;
 use super::check::render_all;
 use crate::lifecycle::stage::HostStage;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{Diagnostics, Rendered};
+use crate::model::{Diagnostic, Diagnostics, Rendered};
 use crate::rollout::OsUpdater;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -117,6 +120,20 @@ fn installed_updater(loaded: &LoadedManifests, pool: &str) -> Option<OsUpdater> 
     } else {
         None
     }
+}
+
+/// Warns of the boot files that are not among `assets`, which are the names that the server has published.
+pub(crate) fn check_boot_files(
+    loaded: &LoadedManifests,
+    assets: &BTreeSet<String>,
+) -> Vec<Finding> {
+    let warnings = boot_files::warnings(loaded, |name| assets.contains(name));
+    let as_finding = |warning: Diagnostic| {
+        let name = warning.object().unwrap_or_default();
+        let message = format!("{name}: {}", warning.message);
+        Finding::warning("boot-files", message, warning.help)
+    };
+    warnings.into_iter().map(as_finding).collect()
 }
 
 /// Warns of Hosts that have a pending install or boot. Each item is a Host's name, and the reason why

@@ -1,4 +1,4 @@
-//! Collects what the fleet page shows, as JSON: pools, their revisions, Hosts and recent boots.
+//! Collects what the fleet page shows, as JSON: pools, revisions, Hosts, recent boots and problems.
 //!
 //! For a directory, each round reads the files and the server's state. For a cluster, the collector
 //! starts watches of its own, and ends them when it stops.
@@ -12,13 +12,15 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 
+use super::problems::{self, DirectoryProblems};
 use super::revisions::{MAX_REVISIONS, Revision, RevisionHistory, describe_changes};
 use crate::api::Dialect;
+use crate::boot::quote::for_shell;
 use crate::k8s::reader::ClusterReader;
 use crate::lifecycle::last_seen::{LastSeen, Step};
 use crate::server::{Source, State};
 use crate::status::hosts::{HostRow, HostTable};
-use crate::status::pools::{PoolView, ServedPool, StatusWatcher, directory_pools};
+use crate::status::pools::{PoolView, ServedPool, StatusWatcher, directory_pools, with_states};
 use crate::store::hosts::HostStore;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -29,6 +31,7 @@ const MAX_BOOTS: usize = 20;
 /// Collects and publishes the page's data, again and again, until nobody looks at the page.
 pub(super) async fn run(state: &State, source: Source) {
     let mut cluster = None::<ClusterWatch>;
+    let mut problems = DirectoryProblems::default();
     let mut fleet = json!({});
     while state.page.should_collect() {
         let started = Instant::now();
@@ -36,7 +39,7 @@ pub(super) async fn run(state: &State, source: Source) {
             Source::Directory {
                 manifests,
                 files_dir,
-            } => collect_directory(state, manifests, files_dir.as_deref()).await,
+            } => collect_directory(state, manifests, files_dir.as_deref(), &mut problems).await,
             Source::Cluster(client, dialect) => {
                 collect_cluster(&mut cluster, client, *dialect).await
             }
@@ -72,7 +75,7 @@ fn fleet_json(
         .collect();
     json!({
         "source": source,
-        "pools": pools,
+        "pools": with_states(pools),
         "revisions": revisions,
         "hosts": rows,
         "boots": boots,
@@ -89,13 +92,17 @@ async fn collect_directory(
     state: &State,
     directory: &Path,
     files_dir: Option<&Path>,
+    problems: &mut DirectoryProblems,
 ) -> Result<Value> {
     let HostStore::Directory(state_directory, _) = &state.settings.host_store else {
         bail!("the server has no state directory")
     };
     let store = HostStore::in_directory(state_directory.clone());
-    let hosts = HostTable::from_directory(directory, files_dir, store).await?;
     let cache = state.cache.load_full().unwrap_or_default();
+    let mut hosts = HostTable::from_directory(directory, files_dir, store).await?;
+    // Only the Hosts that can be read now are checked, as `check` would.
+    let readable_hosts = hosts.loaded.hosts.all.clone();
+    hosts.add_remembered_hosts(&cache.host_index.hosts);
     let rows = hosts.rows();
     let served = cache.pools.iter().map(|(pool, entry)| {
         let served = ServedPool {
@@ -106,7 +113,11 @@ async fn collect_directory(
     });
     let pools = directory_pools(&hosts, &rows, &served.collect());
     let revisions = state.page.revisions().clone();
-    Ok(fleet_json("directory", &pools, &revisions, &hosts, &rows))
+    let mut fleet = fleet_json("directory", &pools, &revisions, &hosts, &rows);
+    hosts.loaded.hosts.all = readable_hosts;
+    fleet["problems"] = problems.update(&cache, hosts.loaded, state.settings.check);
+    fleet["commandFlags"] = format!(" --dir {}", for_shell(&directory.to_string_lossy())).into();
+    Ok(fleet)
 }
 
 /// Starts the watches first, unless they run already.
@@ -169,7 +180,10 @@ impl ClusterWatch {
         )
         .await?;
         let rows = hosts.rows();
-        Ok(fleet_json("cluster", &pools, &revisions, &hosts, &rows))
+        let mut fleet = fleet_json("cluster", &pools, &revisions, &hosts, &rows);
+        // The server may not read configs. An error in one is in its pool's message.
+        fleet["problems"] = problems::as_json(&hosts.loaded.manifests.diagnostics);
+        Ok(fleet)
     }
 
     /// Lists the latest revisions in each pool's rollout history.

@@ -4,6 +4,7 @@
 //! starts the collector, which stops again a minute after the last request.
 
 mod collect;
+mod problems;
 mod revisions;
 
 use std::net::IpAddr;
@@ -22,14 +23,24 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tower_http::set_header::SetResponseHeaderLayer;
 
+pub(crate) use self::problems::Check;
 use self::revisions::RevisionHistory;
 use super::error::HttpError;
 use super::request::peer;
 use super::{Source, State};
+use crate::status::hosts::host_details;
 
 const HTML: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
+/// The parts share one scope, and `main.js` starts the page.
+const SCRIPT: &str = concat!(
+    include_str!("script/elements.js"),
+    include_str!("script/address.js"),
+    include_str!("script/pool.js"),
+    include_str!("script/hosts.js"),
+    include_str!("script/machine.js"),
+    include_str!("script/main.js"),
+);
 
 /// How long the collector keeps running after the last request.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -124,6 +135,23 @@ pub(super) async fn get_fleet_json(
 ) -> Result<Response, HttpError> {
     let source = authorize(&state, &request)?;
     let json = fleet_json(&state, source).await;
+    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+/// `GET /hosts/NAME`: a Host's hardware, power and timeline, for the view of one machine.
+pub(super) async fn get_host_details(
+    extract::State(state): extract::State<Arc<State>>,
+    request: Parts,
+) -> Result<Response, HttpError> {
+    authorize(&state, &request)?;
+    let name = request.uri.path().trim_start_matches("/hosts/");
+    let cache = state.cache.load_full().unwrap_or_default();
+    if !cache.host_index.hosts.all.contains_key(name) {
+        return Err(HttpError::not_found("there is no such Host"));
+    }
+    let host_state = state.settings.host_store.state(name).await;
+    let host_state = host_state.map_err(|error| HttpError::unavailable(format!("{error:#}")))?;
+    let json = host_details(&host_state).to_string();
     Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
 }
 

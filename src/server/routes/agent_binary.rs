@@ -93,7 +93,8 @@ impl AgentBinaries {
                  was built on; put one from `cargo static` at agent/{architecture} in --assets"
             );
         }
-        let sha512 = tokio::task::block_in_place(|| disk::sha512(&file.file)).ok()?;
+        let sha512 =
+            tokio::task::block_in_place(|| disk::hash_of::<sha2::Sha512>(&file.file)).ok()?;
         let sha512 = Arc::<str>::from(sha512);
         let cached = CachedHash {
             version,

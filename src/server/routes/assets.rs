@@ -71,8 +71,7 @@ fn not_found(reason: &'static str) -> HttpError {
 ///
 /// Fails, and logs why, if there may be such a file but the server cannot read it.
 pub(super) fn open(directory: &Path, name: &str) -> Result<Option<OpenFile>, HttpError> {
-    let is_forbidden = |part: &str| part.is_empty() || part.starts_with('.') || part.contains('\0');
-    if name.split('/').any(is_forbidden) {
+    if is_forbidden(name) {
         return Ok(None);
     }
     let error = match open_inside(directory, name) {
@@ -91,8 +90,16 @@ pub(super) fn open(directory: &Path, name: &str) -> Result<Option<OpenFile>, Htt
 }
 
 /// Whether `name` can be served, and is not empty. Nothing is logged.
-pub(in crate::server) fn has_contents(directory: &Path, name: &str) -> bool {
+pub(crate) fn has_contents(directory: &Path, name: &str) -> bool {
+    if is_forbidden(name) {
+        return false;
+    }
     matches!(open_inside(directory, name), Ok(Some(file)) if file.metadata.len() > 0)
+}
+
+fn is_forbidden(name: &str) -> bool {
+    let mut parts = name.split('/');
+    parts.any(|part| part.is_empty() || part.starts_with('.') || part.contains('\0'))
 }
 
 fn names_no_file(error: &io::Error) -> bool {

@@ -58,7 +58,8 @@ pub(super) fn boot_routes(state: Arc<State>, scheme: Scheme) -> Router {
 pub(super) fn admin_routes(state: Arc<State>) -> Router {
     let fleet_page = Router::new()
         .route("/", get(page::get_page))
-        .route("/fleet.json", get(page::get_fleet_json));
+        .route("/fleet.json", get(page::get_fleet_json))
+        .route("/hosts/{name}", get(page::get_host_details));
     probe_routes()
         .route("/metrics", get(get_metrics))
         .merge(page::with_security_headers(fleet_page))

@@ -15,8 +15,9 @@ use crate::lifecycle::last_seen::LastSeen;
 use crate::lifecycle::progress::{HostState, PendingRequest};
 use crate::lifecycle::report::Running;
 use crate::lifecycle::stage::{HostFacts, HostStage};
+use crate::manifests::hosts::Hosts;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{Boot, Host, Identifier};
+use crate::model::{Boot, Diagnostic, Host, Identifier};
 use crate::rollout::slots::{Holder, Slots};
 use crate::rollout::view::Versions;
 use crate::rollout::{Node, Phase};
@@ -47,6 +48,9 @@ pub(crate) struct HostRow {
     /// The name of the machine's Host, if it has one.
     pub name: Option<String>,
     pub pool: Option<String>,
+    /// The Host's label `rack`, with or without a prefix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rack: Option<String>,
     pub identifiers: Vec<Identifier>,
     /// The host name that a machine with no Host has reported.
     pub hostname: Option<String>,
@@ -75,6 +79,24 @@ impl HostTable {
         let policy = self.loaded.manifests.policy(&host.pool);
         let pool_settings = policy.and_then(|policy| policy.provisioning.boot.as_ref());
         host.merged_boot(pool_settings)
+    }
+
+    /// Returns an error for each file that cannot be read. Its Hosts are missing from the table.
+    pub fn unreadable_files(&self) -> impl Iterator<Item = &Diagnostic> {
+        let errors = self.loaded.manifests.diagnostics.errors();
+        errors.filter(|error| error.object().is_none())
+    }
+
+    /// Adds the Hosts that a server remembers from files that can no longer be read.
+    pub fn add_remembered_hosts(&mut self, remembered: &Hosts) {
+        for (name, error) in &remembered.broken {
+            if let Some(host) = remembered.all.get(name)
+                && !self.loaded.hosts.all.contains_key(name)
+            {
+                self.loaded.hosts.all.insert(name.clone(), host.clone());
+                self.errors.insert(name.clone(), format!("{error:#}"));
+            }
+        }
     }
 
     pub fn is_in_cluster(&self) -> bool {
@@ -146,6 +168,7 @@ impl HostTable {
         HostRow {
             name: Some(name.to_owned()),
             pool: Some(host.pool.clone()),
+            rack: rack_of(host),
             identifiers: host.identifiers.clone(),
             hostname: None,
             stage: report.stage,
@@ -161,11 +184,29 @@ impl HostTable {
     }
 }
 
+fn rack_of(host: &Host) -> Option<String> {
+    let mut labels = host.labels.iter().chain(&host.registration.node_labels);
+    let (_, rack) = labels.find(|(key, _)| *key == "rack" || key.ends_with("/rack"))?;
+    Some(rack.clone())
+}
+
+/// Returns what a Host's state adds to its row, for `hosts describe` and the fleet page.
+pub(crate) fn host_details(state: &HostState) -> serde_json::Value {
+    let install = state.install.as_ref();
+    serde_json::json!({
+        "power": state.power,
+        "hardware": state.hardware,
+        "failure": install.and_then(|install| install.failure.as_ref()),
+        "timeline": state.timeline,
+    })
+}
+
 fn unknown_machine_row(last_seen: &LastSeen) -> HostRow {
     let running = last_seen.running.as_ref();
     HostRow {
         name: None,
         pool: last_seen.pool.clone(),
+        rack: None,
         identifiers: last_seen.identifiers.clone(),
         hostname: last_seen.hostname.clone(),
         stage: HostStage::from_contact(Some(last_seen), running),

@@ -21,7 +21,7 @@ use crate::k8s::{self, ApiError, Cache, Crd, DISCOVERY_INTERVAL, parse_spec};
 use crate::lifecycle::stage::{HostFacts, HostStage};
 use crate::manifests::file::ParsedFile;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::Host;
+use crate::model::{Host, Selector};
 use crate::render::overlay::hash_of_inputs;
 use crate::rollout::view::{NodeView, State};
 use crate::rollout::{Fleet, Node, RolloutPhase, RolloutState};
@@ -162,6 +162,13 @@ impl StatusWatcher {
         })
     }
 
+    /// Returns the names of the Nodes that have these labels.
+    pub fn nodes_matching(&self, selector: &Selector) -> impl Iterator<Item = String> {
+        let nodes = self.nodes.objects.values();
+        let matching = nodes.filter(|node| selector.matches(&node.labels));
+        matching.map(|node| node.name.clone())
+    }
+
     /// Returns None if the Host has changed since the controller built its overlay.
     fn overlay_name(&self, host: &Host) -> Option<String> {
         let object = self.hosts.objects.get(host.name())?;
@@ -221,6 +228,7 @@ impl StatusWatcher {
             } else {
                 continue;
             };
+            pool.is_finished = false;
             pool.updated = false;
             pool.nodes.retain(|node| node.name != *name);
             let stage = report.stage;
@@ -265,6 +273,7 @@ impl PoolObject {
             name: name.to_owned(),
             config: revisions.last_completed,
             target: revisions.target,
+            is_finished: updated,
             updated,
             updating: !updated && !summary.is_paused && summary.phase != RolloutPhase::Halted,
             degraded: stored.is_degraded || !summary.failures.is_empty(),

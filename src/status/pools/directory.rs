@@ -143,7 +143,7 @@ fn pool_view(
     let not_awaited = if has_agents { 0 } else { count(State::Silent) };
     let machine_count = nodes.len() - count(State::Maintenance);
     let is_unused = served.target.is_none() && served.error.is_none();
-    let updated = match served.target {
+    let is_finished = match served.target {
         Some(_) => done + not_awaited == machine_count,
         None => is_unused && nodes.is_empty(),
     };
@@ -151,20 +151,32 @@ fn pool_view(
         .pools()
         .any(|pool| pool.name() == name && pool.is_paused);
     let paused = is_paused_in_manifest || table.slots.paused.contains(name);
+    // A file that cannot be read may hold a config or a Host of any pool that is in use.
+    let has_unreadable_file = table.unreadable_files().next().is_some() && !is_unused;
+    let degraded = served.error.is_some() || has_unreadable_file || failed > 0;
+    let updated = is_finished && done == machine_count && !degraded;
     let message = match (&served.error, &served.target) {
         (Some(error), _) => format!("the configs cannot be rendered: {error}"),
+        (None, Some(target)) if has_unreadable_file => {
+            format!("{target} is still served; a manifest cannot be read")
+        }
         (None, Some(target)) if paused => format!("{target} is served; the pool is paused"),
         (None, Some(target)) => format!("{target} is served"),
         (None, None) => format!("{SELECTS_NO_CONFIG}, and is not served"),
     };
     PoolView {
         name: name.to_owned(),
-        config: if updated { served.target.clone() } else { None },
+        config: if is_finished {
+            served.target.clone()
+        } else {
+            None
+        },
         target: served.target.clone(),
+        is_finished,
         updated,
-        updating: !updated && !paused,
+        updating: !is_finished && !paused,
         paused,
-        degraded: served.error.is_some() || failed > 0,
+        degraded,
         machine_count,
         ready_machine_count: done,
         updated_machine_count: done,

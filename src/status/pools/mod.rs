@@ -7,6 +7,7 @@ mod cluster;
 mod directory;
 mod fleet;
 mod machines;
+mod state;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -15,6 +16,7 @@ pub(crate) use self::cluster::StatusWatcher;
 pub(crate) use self::directory::{ServedPool, directory_pools};
 pub(crate) use self::fleet::{build_fleet, unassigned_nodes_note};
 pub(crate) use self::machines::MachineSupply;
+pub(crate) use self::state::with_states;
 use crate::rollout::RolloutState;
 use crate::rollout::slots::Holder;
 use crate::rollout::view::NodeView;
@@ -32,6 +34,9 @@ pub(crate) struct PoolView {
     pub config: Option<String>,
     /// The rendered config that the pool is moving to.
     pub target: Option<String>,
+    /// True if no machine is waited for. A machine that has no agent may still run an older config.
+    #[serde(skip)]
+    pub is_finished: bool,
     pub updated: bool,
     pub updating: bool,
     pub degraded: bool,

@@ -74,7 +74,7 @@ fn the_updaters_follow_the_policy_on_new_and_running_machines_and_nothing_reboot
     }
     assert_eq!(server.rendered_name("worker"), rendered);
     assert!(!machine.has_asked_to_reboot());
-    assert_has(&rack.run("hosts"), "Flatcar");
+    assert_has(&rack.run("hosts -o wide"), "Flatcar");
     assert_has(&rack.run("status"), "4230.2.0");
 }
 

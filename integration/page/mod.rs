@@ -1,5 +1,7 @@
 //! The fleet page in Chromium.
 
+mod directory;
+
 use serde_json::{Value, json};
 
 use crate::fixtures::agents::{MANUAL, OPENSHIFT};
@@ -113,17 +115,46 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
 
     // From the filter, past the revisions of `master`, to the grid of `worker`, and on to its revisions.
     browser.press(&format!("/{TAB}{TAB}{RIGHT}"));
-    browser.wait_for_text("worker-2: done");
-    browser.press(&format!("{END}{TAB}{ENTER}"));
-    ["worker-90: waiting", "+ /etc/chrony.conf"]
-        .iter()
-        .for_each(|text| browser.wait_for_text(text));
+    browser.wait_for_text(&format!("worker-2: done · runs {second}"));
+    browser.press(&END.to_string());
+    browser.wait_for_text("worker-90: waiting");
+    // The selected node has a link, and so has each of the three that are not done.
+    browser.press(&format!("{}{ENTER}", TAB.to_string().repeat(5)));
+    browser.wait_for_text("+ /etc/chrony.conf");
     let backgrounds = ["light", "dark"].map(|scheme| {
         browser.prefer(scheme);
         browser.save_screenshot(scheme);
         browser.evaluate("getComputedStyle(document.body).backgroundColor")
     });
     assert_ne!(backgrounds[0], backgrounds[1]);
+
+    let message = "container runtime is down";
+    let not_ready = json!({"type": "Ready", "status": "False", "message": message});
+    let patch = json!({"status": {"conditions": [not_ready]}});
+    fixture.cluster.patch("node/worker-1", &patch);
+    let reason = format!("it is not Ready: {message}");
+    browser.wait_for_text(&reason);
+    assert!(
+        fixture
+            .cluster
+            .operate(&["status", "worker-1"])
+            .contains(&reason)
+    );
+    let zone = [
+        "status",
+        "-l",
+        "topology.kubernetes.io/zone=dc3",
+        "-o",
+        "wide",
+    ];
+    assert_eq!(
+        fixture
+            .cluster
+            .operate(&zone)
+            .matches("\n  worker-")
+            .count(),
+        30
+    );
 
     fixture.annotate(&out[2], json!({words.reason: MARKUP}));
     fixture.cluster.apply(&machine_config(
@@ -138,6 +169,48 @@ fn a_rollout_is_shown_live_by_keyboard_and_in_the_dark_and_markup_stays_text() {
     assert_no_markup_injected(&page_of(&server));
     drop(server);
     browser.wait_for_text("the server does not answer");
+}
+
+#[test]
+fn the_page_and_status_agree_on_each_state_of_a_guarded_rollout() {
+    let fixture = ClusterFixture::new(OPENSHIFT, &["a", "b", "c"]);
+    let _controller = fixture.cluster.controller(&[]);
+    let server = fixture.served();
+    fixture.roll_out_after("");
+    let browser = page_of(&server);
+    let wait_for_state = |state: &str| {
+        eventually(state, || {
+            let status = fixture.cluster.operate(&["status", "worker", "-o", "json"]);
+            let status: Value = serde_json::from_str(&status).unwrap();
+            let shown = browser.text_of(".pool:last-child .state");
+            (status["pools"][0]["state"] == state && shown == state).then_some(())
+        });
+        browser.save_screenshot(state);
+    };
+    let set_rollout = |rollout: Value| {
+        fixture.set_policy("worker", with(rollout, json!({"debounceSeconds": 0})));
+        fixture.cluster.wait_until_controllers_are_idle();
+    };
+    wait_for_state("updated");
+
+    let in_six_hours = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(6);
+    let start = in_six_hours.strftime("%H:%M").to_string();
+    set_rollout(json!({"windows": [{"start": start, "minutes": 60}]}));
+    fixture.set_motd("second");
+    wait_for_state("waiting");
+    browser.wait_for_text("the next window");
+    let canary = json!({"nodes": 1, "soakSeconds": 3600});
+    set_rollout(json!({"canary": canary, "onFailure": "Halt"}));
+    wait_for_state("canary");
+    fixture.set_ready("a", "False");
+    wait_for_state("halted");
+    browser.wait_for_text("not Ready during the soak");
+    fixture.set_ready("a", "True");
+    set_rollout(json!({"canary": canary, "onFailure": "Revert"}));
+    fixture.cluster.operate(&["retry", "worker"]);
+    wait_for_state("canary");
+    fixture.set_ready("a", "False");
+    wait_for_state("reverted");
 }
 
 #[test]

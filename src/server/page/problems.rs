@@ -1,0 +1,49 @@
+//! The errors and warnings of the manifests, as the fleet page lists them.
+
+use std::sync::{Arc, Weak};
+
+use serde_json::{Value, json};
+
+use crate::manifests::loaded::LoadedManifests;
+use crate::model::{Diagnostic, Diagnostics};
+use crate::server::cache::ResponseCache;
+
+/// Returns all that `pilotlight check` reports. That logic is in a higher layer than the server.
+pub(crate) type Check = fn(&LoadedManifests) -> Diagnostics;
+
+/// A directory's problems. Checking is slow, so it is done again only when the server has reloaded.
+#[derive(Default)]
+pub(super) struct DirectoryProblems {
+    /// What the server was serving when the directory was last checked.
+    checked_for: Weak<ResponseCache>,
+    problems: Value,
+}
+
+impl DirectoryProblems {
+    /// `loaded` must have been read after `cache` was, so that no change is missed.
+    pub fn update(
+        &mut self,
+        cache: &Arc<ResponseCache>,
+        loaded: LoadedManifests,
+        check: Check,
+    ) -> Value {
+        let cache = Arc::downgrade(cache);
+        if !self.checked_for.ptr_eq(&cache) {
+            self.problems = as_json(&check(&loaded.with_reference_errors()));
+            self.checked_for = cache;
+        }
+        self.problems.clone()
+    }
+}
+
+pub(super) fn as_json(diagnostics: &Diagnostics) -> Value {
+    let problem = |diagnostic: &Diagnostic| {
+        let severity = if diagnostic.is_error() {
+            "error"
+        } else {
+            "warning"
+        };
+        json!({"severity": severity, "text": format!("{diagnostic:#}")})
+    };
+    diagnostics.iter().map(problem).collect()
+}
