@@ -77,7 +77,10 @@ fn a_pool_is_not_updated_while_a_machine_is_not_done() {
     site.operate(&["status", "--wait", "--timeout", "30s"]);
     site.operate(&["pause", "worker"]);
     assert_eq!(pool_json(&site)["state"], "paused");
-    replace(&site.manifests().join("broken.json"), "{");
+    let invalid = json!({"match": {"mac": ["nonsense"]}});
+    let path = save(&site.manifests(), &host("invalid", invalid));
+    assert_eq!(pool_json(&site)["state"], "degraded");
+    replace(&path, "{");
     assert_eq!(pool_json(&site)["state"], "degraded");
 }
 

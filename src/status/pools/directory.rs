@@ -151,15 +151,19 @@ fn pool_view(
         .pools()
         .any(|pool| pool.name() == name && pool.is_paused);
     let paused = is_paused_in_manifest || table.slots.paused.contains(name);
-    // A file that cannot be read may hold a config or a Host of any pool that is in use.
-    let has_unreadable_file = table.unreadable_files().next().is_some() && !is_unused;
-    let degraded = served.error.is_some() || has_unreadable_file || failed > 0;
+    // A file that cannot be read may hold a config or a Host of any pool.
+    let has_unreadable_file = table.unreadable_files().next().is_some();
+    let has_broken_host = nodes
+        .iter()
+        .any(|node| table.errors.contains_key(&node.name));
+    let degraded = served.error.is_some() || has_unreadable_file || has_broken_host || failed > 0;
     let updated = is_finished && done == machine_count && !degraded;
     let message = match (&served.error, &served.target) {
         (Some(error), _) => format!("the configs cannot be rendered: {error}"),
         (None, Some(target)) if has_unreadable_file => {
             format!("{target} is still served; a manifest cannot be read")
         }
+        (None, None) if has_unreadable_file => "a manifest cannot be read".to_owned(),
         (None, Some(target)) if paused => format!("{target} is served; the pool is paused"),
         (None, Some(target)) => format!("{target} is served"),
         (None, None) => format!("{SELECTS_NO_CONFIG}, and is not served"),
