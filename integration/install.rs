@@ -89,14 +89,12 @@ fn the_roles_are_enough_and_no_more(words: Dialect) {
         )
     };
     let server = cluster.installed_server(&[]);
-    let pointer = operate(&[
-        "pointer",
-        "worker",
-        "--url",
-        URL,
-        "--token",
-        &operate(&["token", "worker"]),
-    ]);
+    let (status, said) = cluster.try_to(&["pointer", "wroker", "--url", URL]);
+    assert!(
+        status == 1 && said.contains("did you mean `worker`?"),
+        "{said}"
+    );
+    let pointer = operate(&["pointer", "worker", "--url", URL]);
     let pointer: Value = serde_json::from_str(&pointer).unwrap();
     let config = eventually("the config is served", || {
         Some(server.follow(&pointer)).filter(|reply| reply.status == 200)

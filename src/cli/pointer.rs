@@ -89,26 +89,27 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
-    let url = config_url(&arguments)?;
+    runtime::run_command(LevelFilter::WARN, print_pointer(&arguments))
+}
+
+async fn print_pointer(arguments: &Arguments) -> Result<()> {
+    let url = config_url(arguments)?;
     if arguments.cluster.names_a_cluster() {
-        check_pool_in_cluster(&arguments)?;
+        check_pool_in_cluster(arguments).await?;
     } else if let Some(directory) = &arguments.dir {
-        check_names_in_directory(&arguments, directory)?;
+        check_names_in_directory(arguments, directory)?;
     }
     warn_if_port_is_missing(&arguments.url);
     let needs_ca = arguments.url.scheme_str() == Some("https") && !arguments.no_ca;
     let ca_certs = if needs_ca {
-        ca_certs(&arguments)?
+        ca_certs(arguments).await?
     } else {
         Vec::new()
     };
     let token = match values::checked_token(arguments.token.as_deref())? {
         _ if arguments.no_token => None,
         Some(given) => Some(given.to_owned()),
-        None => Some(runtime::run_command(
-            LevelFilter::WARN,
-            new_token(&arguments),
-        )?),
+        None => Some(new_token(arguments).await?),
     };
     output::result(&pointer::config_json(
         &url,
@@ -145,13 +146,13 @@ fn check_names_in_directory(arguments: &Arguments, directory: &Path) -> Result<(
 }
 
 /// Fails if the cluster has pools, and this one is not among them. Not every user may list them.
-fn check_pool_in_cluster(arguments: &Arguments) -> Result<()> {
-    let listed = runtime::run_command(LevelFilter::ERROR, async {
+async fn check_pool_in_cluster(arguments: &Arguments) -> Result<()> {
+    let list_pools = async {
         let client = arguments.cluster.options().client().await?;
         let reader = ClusterReader::new(client, None).await?;
         reader.objects(reader.dialect.pool_kind()).await
-    });
-    let objects = listed.unwrap_or_default();
+    };
+    let objects = list_pools.await.unwrap_or_default();
     let names = objects
         .iter()
         .filter_map(|pool| pool.metadata.name.as_deref());
@@ -211,15 +212,13 @@ async fn new_token(arguments: &Arguments) -> Result<String> {
 }
 
 /// Returns the CA certificates to embed: from `--ca`, else from the cluster, else from `--certs-dir`.
-fn ca_certs(arguments: &Arguments) -> Result<Vec<String>> {
+async fn ca_certs(arguments: &Arguments) -> Result<Vec<String>> {
     if let Some(path) = &arguments.ca {
         return pem::read_ca_certs(path);
     }
     if arguments.cluster.names_a_cluster() {
-        let stored = runtime::run_command(LevelFilter::WARN, async {
-            let client = arguments.cluster.options().installation_client().await?;
-            shared_ca::read(&client).await
-        })?;
+        let client = arguments.cluster.options().installation_client().await?;
+        let stored = shared_ca::read(&client).await?;
         let [certificate, _key] =
             stored.context("the cluster has no CA; has the controller started? Or give --ca")?;
         return pem::parse_ca_certs(&certificate, Path::new(CA_SECRET));

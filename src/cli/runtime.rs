@@ -24,7 +24,8 @@ pub(super) fn run_agent(format: Format, work: impl Future<Output = Result<()>>) 
     run_on(&mut builder, format, LevelFilter::INFO, work)
 }
 
-/// Runs a command that ends by itself, and logs as text from `level` up.
+/// Runs a command that ends by itself, and logs as text from `level` up. A process has only one log,
+/// so a command calls this once.
 pub(super) fn run_command<T>(
     level: LevelFilter,
     work: impl Future<Output = Result<T>>,
