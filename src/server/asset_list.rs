@@ -1,4 +1,4 @@
-//! Keeps an eye on `--assets`. It logs the boot files that are missing, and publishes the names of
+//! Polls `--assets`. The server logs the boot files that are missing, and publishes the names of
 //! those that are there, so that `doctor` and `hosts install --now` can find missing ones too.
 
 use std::collections::{BTreeSet, HashMap};
@@ -39,7 +39,7 @@ pub(super) async fn publish_loop(state: Arc<State>) {
     }
 }
 
-/// Logs a warning whenever other boot files are missing than before.
+/// Logs a warning whenever the set of missing boot files changes.
 pub(super) async fn warn_of_missing_files_loop(state: Arc<State>) {
     let mut reported = BTreeSet::new();
     loop {
