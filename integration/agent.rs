@@ -172,9 +172,10 @@ fn lites_reboots_wait_for_the_operator_the_interval_or_the_force_annotation() {
     fixture.set_disruptive("/etc/app", "2");
     host.wait_for("etc/app", "2");
     eventually("the switch is over", || {
-        host.read(&format!("{STATE}/journal.json"))
-            .contains("\"switched\":")
-            .then_some(())
+        // The journal also holds the update that it replaced, whose switch was over long ago.
+        let journal = host.read(&format!("{STATE}/journal.json"));
+        let journal: serde_json::Value = serde_json::from_str(&journal).unwrap();
+        journal["phase"].get("switched").map(|_| ())
     });
     reboot();
     let second = fixture.roll_out_after(&written);
