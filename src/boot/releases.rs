@@ -129,6 +129,10 @@ impl FcosStream<'_> {
                 is_hex(&artifact.sha256, 64),
                 "the `sha256` of {name} is not a SHA-256"
             );
+            ensure!(
+                artifact.location.chars().all(|c| c.is_ascii_graphic()),
+                "the `location` of {name} is not a URL"
+            );
             files.push(ReleaseFile {
                 name,
                 url: self.at_mirror(&artifact.location),

@@ -75,7 +75,14 @@ pub(crate) fn check(reference: &str) -> Result<(), (&'static str, &'static str)>
     let Some((name, key)) = reference.split_once('/') else {
         return Err(("the reference has no key", "write secret:NAME/KEY"));
     };
-    if !is_name(&name.replace(HOST, "host")) {
+    let plain_name = name.replace(HOST, "host");
+    if plain_name.len() > MAX_LENGTH || key.len() > MAX_LENGTH {
+        return Err((
+            "the secret's name or its key is too long",
+            "keep each within 253 characters",
+        ));
+    }
+    if !is_name(&plain_name) {
         return Err((
             "no secret can have this name",
             "use lower-case letters, digits, `-`, `.` and `{host}`",
@@ -101,13 +108,13 @@ fn is_name(name: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty() && label.chars().all(is_allowed) && label.trim_matches('-') == label
     };
-    name.len() <= MAX_LENGTH && name.split('.').all(is_label)
+    name.split('.').all(is_label)
 }
 
 fn is_key(key: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let is_special = matches!(key, "" | ".") || key.starts_with("..");
-    key.len() <= MAX_LENGTH && key.chars().all(is_allowed) && !is_special
+    key.chars().all(is_allowed) && !is_special
 }
 
 /// Whether any part of the file comes from a secret.

@@ -96,6 +96,12 @@ impl Report {
         let Some(install) = &mut self.install else {
             return;
         };
+        if let Some(disks) = &mut install.found_disks {
+            disks.truncate(MAX_DEVICES);
+            for line in disks {
+                clean(line, MAX_LINE_BYTES);
+            }
+        }
         if let Some(hardware) = &mut install.hardware {
             hardware.disks.truncate(MAX_DEVICES);
             hardware.cards.truncate(MAX_DEVICES);

@@ -213,11 +213,16 @@ impl Card {
             return Ok(Self::Mac(mac.value().to_owned()));
         }
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-        let is_name = text.len() <= MAX_NAME_BYTES
-            && text.starts_with(|c: char| c.is_ascii_alphabetic())
-            && text.chars().all(is_allowed);
+        let is_name =
+            text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(is_allowed);
         if !is_name {
             return Err(("is neither a MAC address nor a card's name", HELP));
+        }
+        if text.len() > MAX_NAME_BYTES {
+            return Err((
+                "is longer than the 15 characters that a card's name can have",
+                HELP,
+            ));
         }
         let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
         if ["lo", "bond", "vlan"].contains(&stem) {

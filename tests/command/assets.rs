@@ -23,6 +23,10 @@ struct Contents {
     /// The next answer for this path ends after half of its body.
     cuts_off: Option<&'static str>,
     ignores_ranges: bool,
+    /// The rootfs is announced with this length, and none of it is sent.
+    rootfs_length: Option<usize>,
+    /// Each request is redirected this many more times.
+    more_redirects: usize,
     /// The path and the first byte of each request that got a file.
     requests: Vec<(String, usize)>,
 }
@@ -91,9 +95,13 @@ fn answer(mut stream: TcpStream, contents: &mut Contents) {
         let head = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n\r\n");
         _ = stream.write_all(&[head.as_bytes(), body].concat());
     };
-    let Some(path) = path.strip_prefix("/cdn") else {
+    if path.matches("/cdn").count() <= contents.more_redirects {
         return send(&format!("302 Found\r\nLocation: /cdn{path}"), 0, b"");
-    };
+    }
+    let path = path.trim_start_matches("/cdn");
+    if let (ROOTFS, Some(length)) = (path, contents.rootfs_length) {
+        return send("200 OK", length, b"");
+    }
     let Some(file) = contents.files.get(path) else {
         return send("404 Not Found", 0, b"");
     };
@@ -261,6 +269,10 @@ fn an_index_that_cannot_be_used_is_named_and_nothing_is_written() {
         "/streams/escape.json",
         index.replace(RELEASE, "1/../../../x"),
     );
+    mirror.put(
+        "/streams/control.json",
+        index.replace("live-", r"\u001b[2J"),
+    );
     mirror.put("/streams/huge.json", " ".repeat((4 << 20) + 1));
     for (flags, words) in [
         (
@@ -269,6 +281,10 @@ fn an_index_that_cannot_be_used_is_named_and_nothing_is_written() {
         ),
         (["--stream", "html"], "this is not the index of a stream"),
         (["--stream", "escape"], "is not a version"),
+        (
+            ["--stream", "control"],
+            "the `location` of kernel is not a URL",
+        ),
         (["--stream", "huge"], "limit"),
         (["--arch", "aarch64"], "no network-boot files for aarch64"),
     ] {
@@ -285,6 +301,24 @@ fn an_index_that_cannot_be_used_is_named_and_nothing_is_written() {
         message.contains("version.txt") && !message.contains("hunter2"),
         "{message}"
     );
+}
+
+#[test]
+fn a_download_follows_ten_redirects_and_refuses_an_eleventh_or_more_than_4_gib() {
+    let mirror = Mirror::with_fcos();
+    let site = FakeRoot::new();
+    mirror.contents().more_redirects = 10;
+    let message = refusal_of(&mut mirror.download(&site, &["fcos"]));
+    assert!(
+        message.contains("redirects more than 10 times"),
+        "{message}"
+    );
+
+    mirror.contents().more_redirects = 9;
+    mirror.contents().rootfs_length = Some((4 << 30) + 1);
+    let message = refusal_of(&mut mirror.download(&site, &["fcos"]));
+    assert!(message.contains("the limit of 4 GiB"), "{message}");
+    assert!(site.has(&fcos_file("kernel")) && !site.has(&fcos_file("rootfs.img")));
 }
 
 #[test]

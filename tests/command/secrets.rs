@@ -217,6 +217,27 @@ fn a_missing_secret_makes_only_its_machine_wait_and_status_names_it() {
 }
 
 #[test]
+fn a_value_may_have_1_mib_and_a_name_or_a_key_253_characters() {
+    let site = site();
+    set_secret(&site, "wg-a/key", &"x".repeat(1 << 20));
+    set_secret(&site, "wg-b/key", &"x".repeat((1 << 20) + 1));
+    let server = serve(&site);
+    let status_of = |host| get(&server, "/config/worker", &host_token(&site, host)).status;
+    assert_eq!(["a", "b"].map(status_of), [200, 503]);
+    server.process.wait_for_log("it is larger than 1 MiB");
+
+    let refer_to = |name: usize, key: usize| {
+        let reference = format!("{}/{}", "n".repeat(name), "k".repeat(key));
+        site.set(files([secret_file("/etc/key", &reference)]));
+        all_output(&mut check(&site))
+    };
+    assert!(refer_to(253, 253).contains("0 errors"));
+    for said in [refer_to(254, 1), refer_to(1, 254)] {
+        assert!(said.contains("within 253 characters"), "{said}");
+    }
+}
+
+#[test]
 fn converge_follows_the_server_and_no_output_has_a_value() {
     let site = site();
     fs::remove_file(site.manifests().join("b.json")).unwrap();

@@ -181,10 +181,34 @@ fn an_undefined_name_in_a_block_is_reported_at_its_own_line() {
     }
 }
 
+fn sum_of_ones(operators: usize) -> String {
+    format!("{{{{ 1{} }}}}", "+1".repeat(operators))
+}
+
+fn if_with_elifs(count: usize) -> String {
+    "{% if false %}".to_owned() + &"{% elif false %}".repeat(count) + "{% else %}last{% endif %}"
+}
+
+#[test]
+fn a_template_may_reach_its_limits_and_plain_text_counts_towards_none() {
+    let too_long = sum_of_ones(501);
+    let signs = "+".repeat(501);
+    let text = format!(
+        "{} {} {} {{# {too_long} #}}{{%- raw %}}{too_long}{{% endraw -%}}{{{{ '{signs}' }}}}",
+        sum_of_ones(500),
+        if_with_elifs(200),
+        if_with_elifs(200),
+    );
+    let expanded = motd_of(&site_with(motd(&text)), "a");
+    assert_eq!(expanded, format!("501 last last {too_long}{signs}"));
+}
+
 #[test]
 fn a_template_reads_no_file_and_has_limits() {
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
     let large = "x".repeat(130 << 10) + "{{ 1 }}";
+    let hidden_end = sum_of_ones(501).replace("{{ 1", "{{ {'}}': {1: 1}}");
+    let brackets = format!("{{{{ {}1{} }}}}", "(".repeat(400), ")".repeat(400));
     for (text, message) in [
         ("{% include '/etc/passwd' %}", "include"),
         ("{{ vars.site", "line 1 of the template"),
@@ -192,6 +216,11 @@ fn a_template_reads_no_file_and_has_limits() {
         (endless, "more than 200000 steps"),
         ("{{ 'x' * 1048577 }}", "more than 1 MiB"),
         (&large, "more than 128 KiB"),
+        (&sum_of_ones(501), "more than 500 operators, in line 1"),
+        (&sum_of_ones(20_000), "more than 500 operators"),
+        (&hidden_end, "more than 500 operators"),
+        (&if_with_elifs(201), "more than 200 `elif`s"),
+        (&brackets, "recursion limit"),
     ] {
         let (is_clean, said) = findings(&site_with(motd(text)));
         assert!(!is_clean, "{message}");

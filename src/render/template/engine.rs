@@ -9,7 +9,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
-use super::Context;
+use super::{Context, chains};
 use crate::model::{Diagnostic, Diagnostics, Location, Place, Template};
 
 /// The most instructions that one expansion may take. `docs/reference.md` states both limits.
@@ -42,6 +42,11 @@ impl Engine {
 
         let mut errors = Vec::new();
         for (index, template) in templates.iter().enumerate() {
+            if let Err((line, problem)) = chains::check(&template.text) {
+                let help = "split it up, or look the value up in a mapping in `vars`";
+                errors.push(error_in_line(template, line, &problem, help));
+                continue;
+            }
             let name = compiled_name(index, template);
             if let Err(error) = environment.add_template_owned(name, template.text.clone()) {
                 errors.push(diagnose(template, &error));
@@ -187,7 +192,10 @@ fn diagnose(template: &Template, error: &Error) -> Diagnostic {
         ),
         _ => (detail, "correct the template or the value"),
     };
-    let line = error.line().unwrap_or(1);
+    error_in_line(template, error.line().unwrap_or(1), &problem, help)
+}
+
+fn error_in_line(template: &Template, line: usize, problem: &str, help: &str) -> Diagnostic {
     let mut location = template.location.clone().unwrap_or_else(|| Location {
         entry: template.place.entry().map(|entry| entry.to_string()),
         ..Location::default()

@@ -4,6 +4,7 @@
 //! expands one text. This file puts the expanded texts back into entries. The YAML has long been
 //! parsed by then, so a value cannot change the structure of a config.
 
+mod chains;
 mod collect;
 mod engine;
 

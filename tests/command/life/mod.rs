@@ -1,6 +1,7 @@
 //! A machine's life with no cluster: power, installs, reboots, OS updates, repair and retirement.
 
 mod installs;
+mod limits;
 mod os_updates;
 mod power;
 mod reboots;
