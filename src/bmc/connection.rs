@@ -114,6 +114,10 @@ impl Connection {
     }
 
     async fn connect(&self) -> Result<SendRequest<Body>, BmcError> {
+        #[cfg(fuzzing)]
+        if self.base.host_str() == Some(super::fuzz::HOST) {
+            return start_http(super::fuzz::connect()).await;
+        }
         let unreachable = |error| BmcError::Unreachable(io_error_text(&error));
         let host = self.base.host_str().unwrap_or_default();
         let host = host.trim_matches(['[', ']']);

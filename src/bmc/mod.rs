@@ -5,6 +5,8 @@
 
 mod connection;
 mod error;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod machine;
 mod redfish;
 mod trust;

@@ -40,6 +40,9 @@ mod token;
 mod undo;
 mod values;
 
+#[cfg(fuzzing)]
+pub(crate) use self::hosts::fuzz_csv;
+
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};

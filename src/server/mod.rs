@@ -26,6 +26,9 @@ mod run;
 mod secrets;
 mod startup_hint;
 
+#[cfg(fuzzing)]
+pub(crate) use self::routes::is_well_formed_report;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;

@@ -14,6 +14,9 @@ mod requests;
 mod retire;
 pub(super) mod selection;
 
+#[cfg(fuzzing)]
+pub(crate) use self::import::fuzz::csv as fuzz_csv;
+
 use std::path::PathBuf;
 use std::time::Duration;
 

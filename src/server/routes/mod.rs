@@ -10,6 +10,9 @@ mod fleet_lock;
 mod netboot;
 mod report;
 
+#[cfg(fuzzing)]
+pub(crate) use self::report::is_well_formed as is_well_formed_report;
+
 use std::sync::Arc;
 
 use axum::http::request::Parts;

@@ -74,7 +74,7 @@ async fn accept_report(
 }
 
 /// Whether a report says anything, and all of its text is safe to show on an operator's terminal.
-fn is_well_formed(report: &Report) -> bool {
+pub(crate) fn is_well_formed(report: &Report) -> bool {
     let Report {
         install,
         running,

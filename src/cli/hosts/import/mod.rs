@@ -5,6 +5,8 @@
 
 mod cells;
 mod columns;
+#[cfg(fuzzing)]
+pub(super) mod fuzz;
 mod merge;
 mod rows;
 mod sheet;
