@@ -17,6 +17,7 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -24,9 +25,16 @@ use serde_json::{Value, json};
 
 pub const ROLE: &str = "machineconfiguration.openshift.io/role";
 
-/// The built command, with none of the caller's settings.
+/// How long `eventually` waits.
+pub static PATIENCE_SECONDS: AtomicU64 = AtomicU64::new(60);
+
+/// The built command, or the one that `TEST_BINARY` names, with none of the caller's settings.
 pub fn pilotlight() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pilotlight"));
+    let program = match std::env::var_os("TEST_BINARY") {
+        Some(path) => fs::canonicalize(path).expect("TEST_BINARY names no file"),
+        None => env!("CARGO_BIN_EXE_pilotlight").into(),
+    };
+    let mut command = Command::new(program);
     command.env_clear();
     command
 }
@@ -75,7 +83,7 @@ pub fn refusal_of(command: &mut Command) -> String {
 /// Polls `probe` until it returns a value. The timeout is generous, as tests do not measure speed.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + Duration::from_secs(PATIENCE_SECONDS.load(Relaxed));
     loop {
         if let Some(result) = probe() {
             return result;
