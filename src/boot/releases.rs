@@ -9,7 +9,7 @@ use super::inputs::for_architecture;
 use crate::model::Boot;
 
 const FCOS_ORIGIN: &str = "https://builds.coreos.fedoraproject.org";
-const FCOS_FILES: [&str; 3] = ["kernel", "initramfs.img", "rootfs.img"];
+pub(crate) const FCOS_FILES: [&str; 3] = ["kernel", "initramfs.img", "rootfs.img"];
 pub(crate) const FLATCAR_FILES: [&str; 2] = [
     "flatcar_production_pxe.vmlinuz",
     "flatcar_production_pxe_image.cpio.gz",

@@ -4,7 +4,7 @@ use clap::Command;
 use clap::builder::StyledStr;
 
 const GROUPS: [(&str, &[&str]); 7] = [
-    ("Get started", &["init", "assets", "serve"]),
+    ("Get started", &["demo", "init", "assets", "serve"]),
     (
         "Write and review configs",
         &["check", "plan", "explain", "render", "convert"],

@@ -10,6 +10,7 @@ mod controller;
 mod converge;
 mod convert;
 mod crds;
+mod demo;
 mod dnsmasq;
 mod doctor;
 mod explain;
@@ -55,7 +56,7 @@ use crate::model::Diagnostics;
     about = "Machines boot into the right configuration and stay on it"
 )]
 #[command(
-    after_help = "Examples:\n  pilotlight init manifests\n  pilotlight check manifests\n  pilotlight serve --dir manifests"
+    after_help = "Examples:\n  pilotlight demo\n  pilotlight init manifests\n  pilotlight check manifests\n  pilotlight serve --dir manifests"
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -129,6 +130,8 @@ enum Command {
     Dnsmasq(dnsmasq::Arguments),
     /// Download the files for a network boot
     Assets(assets::Arguments),
+    /// Try pilotlight on a QEMU machine that boots from a server of its own
+    Demo(demo::Arguments),
     /// Write starter manifests into a directory
     Init(init::Arguments),
     /// Print the objects that install pilotlight in a cluster, for `kubectl apply -f -`
@@ -185,6 +188,7 @@ pub fn run() -> ExitCode {
         Command::Dnsmasq(arguments) => dnsmasq::run(arguments),
         Command::Assets(arguments) => assets::run(arguments),
         Command::Version => output::result(&Arguments::command().render_version()),
+        Command::Demo(arguments) => demo::run(arguments),
         Command::Init(arguments) => init::run(arguments),
         Command::Install(arguments) => install::run(arguments),
         Command::Crds(arguments) => crds::run(arguments),

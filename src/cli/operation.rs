@@ -1,5 +1,6 @@
 //! The flags and the start-up that `serve`, `start` and `bootstrap` have in common.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -43,7 +44,7 @@ pub(super) struct Operation {
         default_value = "10000",
         env = "PILOTLIGHT_MAX_CONNECTIONS"
     )]
-    max_connections: std::num::NonZeroUsize,
+    max_connections: NonZeroUsize,
 
     /// The timeout for each of a client's first byte, TLS handshake and request headers
     #[arg(long, value_name = "TIME", default_value = "10s", env = "PILOTLIGHT_REQUEST_TIMEOUT", value_parser = values::timeout)]
@@ -59,6 +60,21 @@ pub(super) struct Operation {
 }
 
 impl Operation {
+    /// The settings of `demo`, whose one client may be very slow under emulation.
+    pub fn for_demo(admin_listen: Address) -> Self {
+        const PATIENCE: Duration = Duration::from_mins(5);
+        const CONNECTIONS: NonZeroUsize = NonZeroUsize::new(100).expect("it is not zero");
+        Self {
+            admin_listen: Some(admin_listen),
+            log_format: Format::Text,
+            shutdown_delay: Duration::ZERO,
+            max_connections: CONNECTIONS,
+            request_timeout: PATIENCE,
+            idle_timeout: PATIENCE,
+            stall_timeout: PATIENCE,
+        }
+    }
+
     /// Runs the server with the log that the flags ask for.
     pub fn run(&self, level: LevelFilter, work: impl Future<Output = Result<()>>) -> Result<()> {
         runtime::run_service(self.log_format, level, work)
@@ -94,6 +110,7 @@ impl Operation {
             page_access: PageAccess::Off,
             check: crate::inspect::check::findings,
             secrets: None,
+            first_boot_config: None,
         };
         let admin = admin::bind(self.admin_listen, ADMIN_PORT)?;
         Ok((Ports { tls, plain, admin }, settings))

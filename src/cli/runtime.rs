@@ -1,5 +1,7 @@
 //! Starts the async runtime and the log for a command.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use tokio::runtime::Builder;
 use tracing_subscriber::filter::LevelFilter;
@@ -14,14 +16,21 @@ pub(super) fn run_service<T>(
     level: LevelFilter,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    run_on(&mut Builder::new_multi_thread(), format, level, work)
+    let mut builder = Builder::new_multi_thread();
+    run_on(&mut builder, format, level, Duration::ZERO, work)
 }
 
 /// Runs an agent. It gets one worker thread, since it runs on every machine and has little to do.
 pub(super) fn run_agent(format: Format, work: impl Future<Output = Result<()>>) -> Result<()> {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(1);
-    run_on(&mut builder, format, LevelFilter::INFO, work)
+    run_on(
+        &mut builder,
+        format,
+        LevelFilter::INFO,
+        Duration::ZERO,
+        work,
+    )
 }
 
 /// Runs a command that ends by itself, and logs as text from `level` up. A process has only one log,
@@ -33,10 +42,22 @@ pub(super) fn run_command<T>(
     run_service(Format::Text, level, work)
 }
 
+/// Like [`run_command`], for a command that then deletes files which its tasks write to.
+pub(super) fn run_and_wait_for_tasks<T>(
+    level: LevelFilter,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let mut builder = Builder::new_multi_thread();
+    let patience = Duration::from_secs(30);
+    run_on(&mut builder, Format::Text, level, patience, work)
+}
+
+/// `patience` is how long to wait, once `work` is done, for other tasks to reach a point where they stop.
 fn run_on<T>(
     builder: &mut Builder,
     format: Format,
     level: LevelFilter,
+    patience: Duration,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let _log = logging::start(format, level);
@@ -44,6 +65,6 @@ fn run_on<T>(
     _ = tls::config::provider().install_default();
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(work);
-    runtime.shutdown_background();
+    runtime.shutdown_timeout(patience);
     result
 }

@@ -149,7 +149,8 @@ impl Running {
     }
 }
 
-fn clean(text: &mut String, max_bytes: usize) {
+/// Takes tokens and control characters out of a machine's text, and cuts it short.
+pub(crate) fn clean(text: &mut String, max_bytes: usize) {
     let is_in_token = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let mut pieces = text.split(TOKEN_PREFIX);
     let mut cleaned = pieces.next().unwrap_or_default().to_owned();

@@ -65,6 +65,9 @@ pub(super) async fn additions(
     if provisioning.agent != AgentMode::None {
         let server = server_address(state, request)?;
         add_agent(&mut config, caller, &server).await?;
+        if let Some(extra) = &state.settings.first_boot_config {
+            config.merge_unchecked(extra);
+        }
         if provisioning.agent == AgentMode::Converge {
             add_converge(&mut config, caller, &server, token);
         }

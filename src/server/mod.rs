@@ -47,7 +47,7 @@ pub(crate) use self::routes::assets::{error_text as asset_error_text, has_conten
 pub(crate) use self::run::run;
 use crate::boot::token::Keys;
 use crate::http::listener::Limits;
-use crate::ignition::Spec;
+use crate::ignition::{Config, Spec};
 use crate::secrets::Secrets;
 use crate::source::SnapshotReceiver;
 use crate::store::hosts::HostStore;
@@ -85,6 +85,8 @@ pub(crate) struct Settings {
     pub url: Option<String>,
     /// The directory that is served at `/assets/`.
     pub assets: Option<PathBuf>,
+    /// Added to the config of each new machine that gets the agent. No agent manages its entries.
+    pub first_boot_config: Option<Config>,
     /// Stores the Hosts' state, the slots, and which machines have been seen.
     pub host_store: HostStore,
     /// None when the server stands in for OpenShift's machine-config-server.

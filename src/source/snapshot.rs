@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result};
 use tokio::sync::watch;
 
 use super::HostIndex;
@@ -182,6 +183,29 @@ impl Publisher {
 }
 
 impl SnapshotReceiver {
+    /// Returns a receiver that gets each snapshot after `edit` has changed it, and the future that
+    /// has to run for them to arrive.
+    pub fn edited(
+        mut self,
+        edit: impl Fn(&mut Snapshot),
+    ) -> (Self, impl Future<Output = Result<()>>) {
+        let (sender, snapshots) = watch::channel(Snapshot::default());
+        let receiver = Self {
+            snapshots,
+            last_read: self.last_read.clone(),
+        };
+        let relay = async move {
+            loop {
+                let changed = self.snapshots.changed().await;
+                changed.context("the watch on the source has stopped")?;
+                let mut snapshot = self.snapshots.borrow_and_update().clone();
+                edit(&mut snapshot);
+                sender.send_replace(snapshot);
+            }
+        };
+        (receiver, relay)
+    }
+
     /// Returns the time since the source's input could last be read.
     pub fn age(&self) -> Duration {
         self.last_read.borrow().elapsed()

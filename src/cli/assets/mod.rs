@@ -3,7 +3,7 @@
 
 mod download;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
@@ -76,20 +76,42 @@ enum System {
 
 pub(super) fn run(arguments: Arguments) -> Result<()> {
     let Action::Download(arguments) = arguments.action;
-    let client = HttpClient::trusting(None);
-    let release = arguments.current_release(&client)?;
-    let folder = for_architecture(&release.folder, &arguments.arch);
-    let folder = arguments.assets.join(folder);
-    // Two commands must not append to the same unfinished file.
-    let _lock = lock_directory(&folder)?;
-    for file in &release.files {
-        download(&client, file, &folder)?;
-    }
+    let boot = arguments.fetch()?;
     output::note("Put these lines below `spec` in the pool's PoolPolicy:");
-    output::result(&policy_lines(&release.boot_settings()))
+    output::result(&policy_lines(&boot))
+}
+
+/// Downloads the stable release of Fedora CoreOS, and returns the `boot` that names its files.
+pub(super) fn download_stable_fcos(
+    architecture: &str,
+    assets: &Path,
+    mirror: Option<Uri>,
+) -> Result<Boot> {
+    let download = Download {
+        system: System::Fcos,
+        stream: "stable".to_owned(),
+        arch: architecture.to_owned(),
+        assets: assets.to_owned(),
+        mirror,
+    };
+    download.fetch()
 }
 
 impl Download {
+    /// Downloads the current release, and returns the `boot` that names its files.
+    fn fetch(&self) -> Result<Boot> {
+        let client = HttpClient::trusting(None);
+        let release = self.current_release(&client)?;
+        let folder = for_architecture(&release.folder, &self.arch);
+        let folder = self.assets.join(folder);
+        // Two commands must not append to the same unfinished file.
+        let _lock = lock_directory(&folder)?;
+        for file in &release.files {
+            download(&client, file, &folder)?;
+        }
+        Ok(release.boot_settings())
+    }
+
     fn current_release(&self, client: &HttpClient) -> Result<Release> {
         let mirror = self.mirror.as_ref().map(values::base_url);
         let mirror = mirror.as_deref();
