@@ -13,6 +13,7 @@ mod butane;
 mod cluster;
 mod controller;
 mod converge;
+mod demo;
 mod drop_in;
 mod faults;
 mod haproxy;

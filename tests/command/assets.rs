@@ -14,7 +14,7 @@ use crate::support::fake_root::*;
 use crate::support::site::{MAC, worker_7};
 use crate::support::*;
 
-const RELEASE: &str = "43.20261201.3.0";
+pub const RELEASE: &str = "43.20261201.3.0";
 const ROOTFS: &str = "/prod/live-rootfs";
 
 #[derive(Default)]
@@ -32,13 +32,13 @@ struct Contents {
 }
 
 /// Like a site behind a CDN, it redirects every request once.
-struct Mirror {
-    url: String,
+pub struct Mirror {
+    pub url: String,
     contents: Arc<Mutex<Contents>>,
 }
 
 impl Mirror {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let contents = Arc::new(Mutex::new(Contents::default()));
@@ -51,7 +51,7 @@ impl Mirror {
         Self { url, contents }
     }
 
-    fn with_fcos() -> Self {
+    pub fn with_fcos() -> Self {
         let mirror = Self::start();
         let mut pxe = json!({});
         for kind in ["kernel", "initramfs", "rootfs"] {

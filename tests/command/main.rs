@@ -13,6 +13,7 @@ mod butane;
 mod butane_variants;
 mod certificates;
 mod converge;
+mod demo;
 mod directory;
 mod host_files;
 mod hosts;

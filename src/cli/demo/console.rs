@@ -33,7 +33,7 @@ fn read_tail(path: &Path) -> io::Result<Vec<u8>> {
 fn plain_lines(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
     for line in text.split(['\n', '\r']) {
-        let mut line = without_escape_sequences(line);
+        let mut line = with_backspaces_applied(&without_escape_sequences(line));
         report::clean(&mut line, MAX_LINE_BYTES);
         if !line.trim().is_empty() {
             lines.push(line.trim().to_owned());
@@ -54,6 +54,18 @@ fn without_escape_sequences(line: &str) -> String {
     plain
 }
 
+/// iPXE redraws its progress in that way.
+fn with_backspaces_applied(line: &str) -> String {
+    let mut shown = String::new();
+    for character in line.chars() {
+        match character {
+            '\x08' => _ = shown.pop(),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -66,5 +78,6 @@ mod tests {
             plain_lines(text),
             ["[ OK ] Started", "url=/p?token=TOKEN quiet"]
         );
+        assert_eq!(plain_lines("kernel 9%\x08\x08ok"), ["kernel ok"]);
     }
 }
