@@ -16,6 +16,13 @@ pub(crate) const LOCAL_DISK_SCRIPT: &str = "#!ipxe\n\
     iseq ${platform} efi && exit 1 ||\n\
     sanboot --no-describe --drive 0x80 || exit 1\n";
 
+/// Without these kernel arguments, a live image that has installer settings of its own boots into
+/// its installer.
+pub(crate) const WITHOUT_INSTALLER: [&str; 2] = [
+    "systemd.unit=multi-user.target",
+    "systemd.mask=coreos-installer.service",
+];
+
 /// Returns the script that sends the machine's identifiers to `/ipxe`, to get its own script.
 ///
 /// `query` is empty or ends in `&`. Neither it nor `base_url` may need quoting.
@@ -61,11 +68,7 @@ impl BootInputs<'_> {
     /// Writes the script that boots the installer's system with no installer, to erase a disk.
     pub fn eraser_script(&self, config_url: &str) -> Result<String, String> {
         let mut arguments = arguments::of_installer(self.boot, self.content);
-        // A live image that has installer settings of its own would boot into its installer.
-        arguments.extend([
-            "systemd.unit=multi-user.target",
-            "systemd.mask=coreos-installer.service",
-        ]);
+        arguments.extend(WITHOUT_INSTALLER);
         self.write_script(config_url, &arguments)
     }
 

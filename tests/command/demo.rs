@@ -376,7 +376,9 @@ fn a_pool_that_is_installed_to_disks_runs_in_memory_with_an_agent_and_the_key() 
     let mut demo = home.start(&mut home.with_manifests());
     let script = demo.boot_script();
     assert!(script.contains("/assets/own/kernel "), "{script}");
-    assert!(script.contains(" nosmt console=ttyS0\n"), "{script}");
+    let arguments = " nosmt systemd.unit=multi-user.target \
+        systemd.mask=coreos-installer.service console=ttyS0\n";
+    assert!(script.contains(arguments), "{script}");
     assert!(!script.contains("coreos.inst"), "{script}");
 
     let (config, _) = demo.fetch_config();

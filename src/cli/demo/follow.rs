@@ -124,9 +124,9 @@ fn describe(event: &Event, machine: &Machine, ssh: &Ssh) -> String {
             Some(line) => format!("Still booting. The console says: {line}"),
             None => "Still booting. The console is empty.".to_owned(),
         },
-        Event::AgentIsSilent => "You can log in, but the machine's agent has not reported, so no \
-            edit can be applied. `journalctl -u 'pilotlight-*'` on the machine says why. If the \
-            agent cannot run there, start the demo from a static build: `cargo static`."
+        Event::AgentIsSilent => "The machine's agent has not reported, so no edit can be applied. \
+            Read the console, or log in and run `journalctl -u 'pilotlight-*'`. If the agent \
+            cannot run there, start the demo from a static build: `cargo static`."
             .to_owned(),
         Event::Ready => format!(
             "The machine is ready. Edit a manifest, or log in:\n  {}",

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use super::boot_files::BootFiles;
 use super::qemu::SERVER_ADDRESS;
+use crate::boot::ipxe::WITHOUT_INSTALLER;
 use crate::boot::token::Claims;
 use crate::cli::operation::Operation;
 use crate::http::address::Address;
@@ -113,6 +114,7 @@ pub(super) async fn start(
 /// Whatever its policy says, the machine runs in memory, follows this server and joins no cluster.
 fn for_demo(mut settings: Provisioning, boot_files: &Boot) -> Provisioning {
     let mut args = settings.boot.map(|boot| boot.args).unwrap_or_default();
+    args.extend(WITHOUT_INSTALLER.map(str::to_owned));
     // The last console is the one that systemd writes to.
     args.retain(|argument| argument != SERIAL_CONSOLE);
     args.push(SERIAL_CONSOLE.to_owned());
