@@ -111,7 +111,7 @@ shows() (
     first_output=${first_output-$output}
     sleep 0.5
   done
-  printf '%s\nprinted this, and not what the page shows:\n%s\n' "$1" "$first_output" >&2
+  printf '%s\nThat is not what the page shows for: %s\n' "$first_output" "$1" >&2
   return 1
 )
 man() { PATH=/usr/bin:/bin command man "$@"; }
