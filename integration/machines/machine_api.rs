@@ -74,6 +74,9 @@ fn a_set_starts_its_spares_and_gives_them_back_within_the_budget() {
     }
     rack.wait_for_machine_to_say("InsufficientResources");
     rack.wait_for_machine_to_say("each one that fits is claimed");
+    rack.wait_for_metric("pilotlight_machines_without_spare", 1);
+    rack.wait_for_metric(r#"pilotlight_machines{phase="Running"}"#, 2);
+    rack.wait_for_metric("pilotlight_bmc_failures_total", 0);
     let name = rack.machine_on("a");
     let machine = cluster.wait_for(&name, "runs", |machine| {
         machine["status"]["phase"] == "Running"
@@ -217,6 +220,8 @@ fn a_dead_node_is_power_cycled_or_replaced_unless_openshifts_controllers_run() {
     rack.lose("a");
     let restriction = rack.fixture.event("workers", "RemediationRestricted");
     assert!(restriction.contains("1 of 1"), "{restriction}");
+    rack.wait_for_metric("pilotlight_blocked_health_checks", 1);
+    rack.wait_for_metric("pilotlight_unhealthy_machines", 1);
     let labels = json!({"api": "clusterapi", "k8s-app": "controller"});
     let pod = json!({"containers": [{"name": "a", "image": "a"}]});
     cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "theirs", "labels": labels}, "spec": pod}));
@@ -281,6 +286,9 @@ fn a_wrong_password_a_wrong_machine_a_failing_installer_and_the_controllers_node
     }
     let stop = rack.fixture.event("workers", "TooManyFailedStarts");
     assert!(stop.contains("hosts unpark c d"), "{stop}");
+    rack.wait_for_metric("pilotlight_blocked_machine_sets", 1);
+    rack.controller
+        .wait_for_metric("pilotlight_bmc_failures_total", |count| count >= 2.0);
     for host in ["c", "d"] {
         assert_eq!(rack.bmcs[host].take_events(), ["power cut"]);
     }
@@ -289,6 +297,7 @@ fn a_wrong_password_a_wrong_machine_a_failing_installer_and_the_controllers_node
     assert!(!rack.controller.log().contains("a wrong one"));
     rack.run("hosts unpark c");
     rack.boot("c", &rack.install("c"));
+    rack.wait_for_metric("pilotlight_blocked_machine_sets", 0);
 
     rack.controller.signal(Signal::TERM);
     rack.controller.wait();

@@ -145,6 +145,12 @@ impl Rack {
     }
 
     #[track_caller]
+    fn wait_for_metric(&self, series: &str, expected: u32) {
+        self.controller
+            .wait_for_metric(series, |value| value == f64::from(expected));
+    }
+
+    #[track_caller]
     fn assert_no_commands(&self) {
         self.cluster().wait_until_controllers_are_idle();
         for (name, bmc) in &self.bmcs {

@@ -377,6 +377,7 @@ impl Leader {
             self.objects.dialect,
             &self.pools,
             &self.hosts,
+            &self.machines,
             self.nodes.fleet(),
             counters,
         )

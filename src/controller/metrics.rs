@@ -3,6 +3,7 @@
 use prometheus_client::registry::Registry;
 
 use super::hosts::HostReconciler;
+use super::machines::MachineReconciler;
 use super::pools::PoolReconciler;
 use crate::api::{Counters, Dialect, Metrics, register_host_stages};
 use crate::rollout::{Fleet, Membership, Node};
@@ -11,6 +12,7 @@ pub(super) fn collect(
     dialect: Dialect,
     pools: &PoolReconciler,
     hosts: &HostReconciler,
+    machines: &MachineReconciler,
     fleet: &Fleet,
     counters: &Counters,
 ) -> Registry {
@@ -32,6 +34,7 @@ pub(super) fn collect(
     (dialect.protocol().register_metrics)(&metrics, &mut registry);
     metrics.register_common(&mut registry);
     register_host_stages(&mut registry, "pilotlight_hosts", hosts.stages());
+    machines.register_metrics(&mut registry);
     registry
 }
 

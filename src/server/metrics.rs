@@ -89,6 +89,11 @@ pub(super) fn registry(state: &State) -> Registry {
         source_age,
     );
     registry.register(
+        "serves_directory",
+        "1 if the source is a directory, which needs no controller",
+        ConstGauge::new(i64::from(state.settings.serves_directory())),
+    );
+    registry.register(
         "certificate_expiry_timestamp_seconds",
         "When the certificate in use ends",
         ConstGauge::new(state.certificate.expires().as_second()),

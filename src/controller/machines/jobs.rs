@@ -14,6 +14,7 @@ use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use kube::Client;
 use kube::api::DynamicObject;
+use prometheus_client::metrics::counter::Counter;
 
 use super::fresh::{namespaced_api, patch_version};
 use super::steps::{Executor, Outcome};
@@ -81,10 +82,16 @@ pub(super) struct Jobs {
     errors: HashMap<String, String>,
     warnings: KeyedWarnOnce,
     events: EventRecorder,
+    bmc_failures: Counter,
 }
 
 impl Jobs {
-    pub fn new(client: &Client, dialect: Dialect, settings: &Settings) -> Self {
+    pub fn new(
+        client: &Client,
+        dialect: Dialect,
+        settings: &Settings,
+        bmc_failures: Counter,
+    ) -> Self {
         Self {
             executor: Rc::new(Executor {
                 client: client.clone(),
@@ -99,6 +106,7 @@ impl Jobs {
             errors: HashMap::new(),
             warnings: KeyedWarnOnce::default(),
             events: EventRecorder::new(client, dialect),
+            bmc_failures,
         }
     }
 
@@ -281,7 +289,10 @@ impl Jobs {
                 let subject = format!("the BMC of {name} cannot be used");
                 match power {
                     Ok(_) => self.warnings.clear(&subject),
-                    Err(error) => self.warnings.warn(&subject, error),
+                    Err(error) => {
+                        self.warnings.warn(&subject, error);
+                        self.bmc_failures.inc();
+                    }
                 }
                 let answer = Answer {
                     at: Timestamp::now(),

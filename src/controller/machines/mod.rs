@@ -9,6 +9,7 @@ mod cache;
 mod fresh;
 mod hosts;
 mod jobs;
+mod metrics;
 mod power;
 mod scaling;
 mod steps;
@@ -22,11 +23,13 @@ use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use kube::Client;
+use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use self::cache::Objects;
 use self::jobs::Jobs;
+use self::metrics::MachineMetrics;
 use self::watches::Watches;
 use super::Settings;
 use crate::api::Dialect;
@@ -59,6 +62,7 @@ struct Pools {
 pub(super) struct MachineReconciler {
     pools: watch::Sender<Pools>,
     has_published: bool,
+    metrics: MachineMetrics,
 }
 
 impl MachineReconciler {
@@ -73,12 +77,17 @@ impl MachineReconciler {
             own_node: settings.node_name.as_deref(),
             watches: Watches::new(client),
             objects: Objects::new(dialect),
-            jobs: Jobs::new(client, dialect, settings),
+            jobs: Jobs::new(client, dialect, settings, self.metrics.bmc_failures.clone()),
+            metrics: self.metrics.clone(),
             upstream: None,
             is_standing_back: false,
             shown: HashMap::new(),
         };
         reconciler.run(self.pools.subscribe()).boxed_local()
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
     }
 
     /// Tells the loop each pool's target and settings. It decides nothing before the first call.
@@ -108,6 +117,7 @@ struct Reconciler<'a> {
     watches: Watches,
     objects: Objects,
     jobs: Jobs,
+    metrics: MachineMetrics,
     /// Whether OpenShift's own Machine API controllers run. None until the cluster has that API.
     upstream: Option<watch::Receiver<OtherOperator>>,
     is_standing_back: bool,
@@ -164,6 +174,7 @@ impl Reconciler<'_> {
         let mut world = self.objects.world(&completed, &probes, kind_of_others);
         world.own_node = self.own_node;
         let decisions = machines::decide(&world, now);
+        self.metrics.update(&decisions);
 
         let mut pass = Pass {
             objects: &self.objects,
