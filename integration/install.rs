@@ -137,29 +137,6 @@ fn the_roles_are_enough_and_no_more(words: Dialect) {
         assert!(!log.to_lowercase().contains("forbidden"), "{log}");
     }
 
-    // Only a server of a directory has slots.
-    let site = FakeRoot::new();
-    site.add(&file_config("50-motd", "worker", "/etc/motd", "x"));
-    let authorization = format!(
-        "authorization: Bearer {}",
-        site.operate(&["token", "worker", "--renews"])
-    );
-    let alone = site.serve(&[]);
-    let slot = alone.post_with(
-        "/v1/pre-reboot",
-        &["fleet-lock-protocol: true", &authorization],
-        &json!({"client_params": {"id": "a", "group": "worker"}}),
-    );
-    assert_eq!(slot.status, 200, "{}", slot.text());
-    let metrics = [&controller, &server.process, &alone.process]
-        .map(|process| process.admin("/metrics").text().to_owned())
-        .concat();
-    let rules = include_str!("../deploy/alerts.yaml")
-        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    rules
-        .filter(|word| word.starts_with("pilotlight_"))
-        .for_each(|name| assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}"));
-
     let reason = format!("{}=x", words.reason);
     let others = format!("{}=x", words.answer);
     let refusals: [(&str, &[&str], &str); 15] = [

@@ -37,6 +37,10 @@ const ELSEWHERE: &[&str] = &[
     "cargo install",
     "docker buildx",
     "deploy/uninstall",
+    "helm upgrade",
+    "helm uninstall",
+    "release/build",
+    "release/push-image",
     "port-forward",
     "journalctl",
 ];

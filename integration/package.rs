@@ -10,7 +10,7 @@ use crate::support::server::Server;
 use crate::support::stdout_of;
 
 /// Checks that the program serves a config with no checkout in reach.
-fn assert_runs_standalone(program: &Path) {
+pub fn assert_runs_standalone(program: &Path) {
     let home = TempDir::new().unwrap();
     let run = |arguments: &[&str]| {
         let mut command = Command::new(program);

@@ -4,6 +4,7 @@
 tools=${PILOTLIGHT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/pilotlight/tools}
 kubernetes_version=1.34
 etcd_version=3.6.4
+helm_version=4.2.0
 sushy_version=2.2.0
 export PATH="$PATH:/usr/sbin:/sbin:$tools/bin"
 
@@ -49,17 +50,22 @@ need_ignition() {
   ln -sf "$tools"/ignition/usr/bin/ignition-validate "$tools"/ignition/usr/lib/dracut/modules.d/*ignition/ignition "$tools/bin/"
 }
 
+# install_from_conda FOLDER "PROGRAM..." PACKAGE...
+install_from_conda() {
+  local prefix=$tools/$1 conda program
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  mkdir -p "$tools/bin"
+  rm -rf "$prefix"
+  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:3}" >&2 || return 1
+  for program in $2; do ln -sf "$prefix/bin/$program" "$tools/bin/"; done
+}
+
 need_kubernetes() {
-  local programs=(kube-apiserver kube-controller-manager kube-scheduler kubeadm kubelet kubectl etcd) conda program
+  local programs=(kube-apiserver kube-controller-manager kube-scheduler kubeadm kubelet kubectl etcd)
   has "${programs[@]}" && return
   echo "installing Kubernetes and etcd into $tools" >&2
   mkdir -p "$tools/bin"
-  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    rm -rf "$tools/kubernetes"
-    "$conda" create --quiet --yes --prefix "$tools/kubernetes" --override-channels --channel conda-forge \
-      "kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version" etcd >&2 &&
-      for program in "${programs[@]}"; do ln -sf "$tools/kubernetes/bin/$program" "$tools/bin/"; done
-  fi
+  install_from_conda kubernetes "${programs[*]}" "kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version" etcd || true
   has "${programs[@]}" || download_kubernetes ||
     fail "${programs[*]} are needed; put them on PATH, or install micromamba and run this again"
 }
@@ -77,6 +83,41 @@ download_kubernetes() {
   etcd="etcd-v$etcd_version-linux-$machine"
   curl -fsSL -o "$tools/download" "https://github.com/etcd-io/etcd/releases/download/v$etcd_version/$etcd.tar.gz" &&
     tar -xzf "$tools/download" -C "$tools/bin" --strip-components 1 "$etcd/etcd"
+}
+
+need_helm() {
+  has helm && return
+  echo "installing Helm into $tools" >&2
+  install_from_conda helm helm "kubernetes-helm=$helm_version" || download_helm ||
+    fail "helm is needed; put it on PATH, or install micromamba and run this again"
+}
+
+download_helm() {
+  local platform url
+  need curl curl
+  mkdir -p "$tools/bin"
+  platform=linux-$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  url="https://get.helm.sh/helm-v$helm_version-$platform.tar.gz"
+  curl -fsSL -o "$tools/download" "$url" || return 1
+  echo "$(curl -fsSL "$url.sha256sum" | cut -d' ' -f1)  $tools/download" | sha256sum --check --quiet || return 1
+  tar -xzf "$tools/download" -C "$tools/bin" --strip-components 1 "$platform/helm"
+}
+
+# The package is unpacked and not installed, which would start a Prometheus on this machine.
+need_promtool() {
+  has promtool && return
+  echo "unpacking promtool into $tools" >&2
+  mkdir -p "$tools/bin" "$tools/promtool"
+  # Before Debian 13, promtool is in the server's package.
+  if ! apt_ready || ! (cd "$tools/promtool" && rm -f ./*.deb && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && dpkg -x ./*.deb .); then
+    fail "promtool is needed; put it on PATH"
+  fi
+  ln -sf "$tools/promtool/usr/bin/promtool" "$tools/bin/"
+}
+
+need_actionlint() {
+  has actionlint || install_from_conda actionlint actionlint actionlint ||
+    fail "actionlint is needed; put it on PATH, or install micromamba and run this again"
 }
 
 need_sushy() {
@@ -171,13 +212,10 @@ need_static() {
 
 # The static build for arm64, without optimisation.
 need_arm64_build() {
-  local target=aarch64-unknown-linux-gnu
-  need aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu
-  need /usr/aarch64-linux-gnu/lib/libc.a libc6-dev-arm64-cross
-  [ -d "$(rustc --print target-libdir --target $target)" ] || rustup target add $target >&2 ||
-    fail "Rust's standard library for $target is needed"
-  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-    cargo rustc --locked --bin pilotlight --target $target -- -C target-feature=+crt-static -C strip=symbols
-  PILOTLIGHT_ARM64=$(realpath "${CARGO_TARGET_DIR:-target}/$target/debug/pilotlight")
+  local directory
+  directory=$(realpath -m "${CARGO_TARGET_DIR:-target}/tmp/arm64")
+  rm -rf "$directory"
+  release/binary "$directory" arm64 dev
+  PILOTLIGHT_ARM64=$(echo "$directory"/pilotlight-*)
   export PILOTLIGHT_ARM64
 }

@@ -77,6 +77,7 @@ fn a_set_starts_its_spares_and_gives_them_back_within_the_budget() {
     rack.wait_for_metric("pilotlight_machines_without_spare", 1);
     rack.wait_for_metric(r#"pilotlight_machines{phase="Running"}"#, 2);
     rack.wait_for_metric("pilotlight_bmc_failures_total", 0);
+    crate::monitoring::assert_every_queried_metric_is_exported(&rack.controller);
     let name = rack.machine_on("a");
     let machine = cluster.wait_for(&name, "runs", |machine| {
         machine["status"]["phase"] == "Running"

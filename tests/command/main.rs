@@ -14,6 +14,7 @@ mod butane_variants;
 mod certificates;
 mod converge;
 mod demo;
+mod deploy;
 mod directory;
 mod host_files;
 mod hosts;

@@ -163,12 +163,8 @@ fn crds_define_each_kind_of_a_dialect() {
 }
 
 #[test]
-fn install_prints_the_kustomize_base_and_neither_a_secret_nor_a_custom_resource() {
+fn install_prints_neither_a_secret_nor_a_custom_resource() {
     let printed = stdout_of(pilotlight().arg("install"));
-    assert!(
-        printed == include_str!("../../deploy/pilotlight.yaml"),
-        "run `pilotlight install > deploy/pilotlight.yaml`"
-    );
     let is_built_in = |version: &str| {
         version == "v1"
             || ["apps/v1", "policy/v1"].contains(&version)
