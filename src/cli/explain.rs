@@ -45,11 +45,9 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         )),
         Opened::Cluster(reader) => reader.stored_manifests().await,
     })?;
-    // An error that names no object is an unreadable file, which may hold configs of any pool.
-    let diagnostics = &loaded.manifests.diagnostics;
     ensure!(
-        diagnostics.errors().all(|error| error.object().is_some()),
-        diagnostics.clone()
+        loaded.unreadable_files().next().is_none(),
+        loaded.manifests.diagnostics.clone()
     );
     let pool = match &arguments.host {
         Some(host) => loaded.render_host(&loaded.manifests, host)?.pool,

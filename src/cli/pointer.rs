@@ -122,8 +122,7 @@ async fn print_pointer(arguments: &Arguments) -> Result<()> {
 /// Fails if the directory lacks the pool or the Host, unless a file that cannot be read may have them.
 fn check_names_in_directory(arguments: &Arguments, directory: &Path) -> Result<()> {
     let loaded = load_paths([directory], arguments.files.path(), None);
-    let mut errors = loaded.manifests.diagnostics.errors();
-    if let Some(error) = errors.find(|error| error.object().is_none()) {
+    if let Some(error) = loaded.unreadable_files().next() {
         output::note(format_args!("warning: the pool is not checked: {error:#}"));
         return Ok(());
     }

@@ -166,6 +166,13 @@ impl LoadedManifests {
         render::host::for_host(&pool, host, &manifests.secret_marks)
     }
 
+    /// Returns an error for each file that cannot be read. Such a file may have configs or Hosts of
+    /// any pool, which are missing here.
+    pub fn unreadable_files(&self) -> impl Iterator<Item = &Diagnostic> {
+        let errors = self.manifests.diagnostics.errors();
+        errors.filter(|error| error.object().is_none())
+    }
+
     pub fn refers_to_secrets(&self) -> bool {
         let of_hosts = self
             .hosts

@@ -102,6 +102,25 @@ impl Host {
         &self.origin().name
     }
 
+    /// Returns the value of one of the Host's own labels, or else of a label for its Node.
+    pub fn label(&self, key: &str) -> Option<&String> {
+        let node_labels = &self.registration.node_labels;
+        self.labels.get(key).or_else(|| node_labels.get(key))
+    }
+
+    /// Returns the label `topology.kubernetes.io/rack`, or else `rack`, or else `rack` with any
+    /// other prefix.
+    pub fn rack(&self) -> Option<&String> {
+        let with_other_prefix = || {
+            let mut labels = self.labels.iter().chain(&self.registration.node_labels);
+            let (_, rack) = labels.find(|(key, _)| key.ends_with("/rack"))?;
+            Some(rack)
+        };
+        self.label("topology.kubernetes.io/rack")
+            .or_else(|| self.label("rack"))
+            .or_else(with_other_prefix)
+    }
+
     /// Merges the Host's boot settings over its pool's. Returns `None` if neither names a kernel.
     pub fn merged_boot(&self, pool_boot: Option<&Boot>) -> Option<Boot> {
         let host_boot = self.boot.as_deref().cloned().unwrap_or_default();
@@ -165,4 +184,28 @@ pub(crate) fn host_of_revision(revision: &str) -> Option<&str> {
     let (_, overlay) = split_revision(revision);
     let (host, _hash) = overlay?.rsplit_once('-')?;
     Some(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_standard_rack_label_comes_before_the_others() {
+        let mut host = Host::default();
+        assert_eq!(host.rack(), None);
+        for (key, rack) in [
+            ("example.com/rack", "a"),
+            ("rack", "b"),
+            ("topology.kubernetes.io/rack", "c"),
+        ] {
+            host.registration
+                .node_labels
+                .insert(key.to_owned(), rack.to_owned());
+            assert_eq!(host.rack().unwrap(), rack);
+        }
+        host.labels
+            .insert("topology.kubernetes.io/rack".to_owned(), "own".to_owned());
+        assert_eq!(host.rack().unwrap(), "own");
+    }
 }

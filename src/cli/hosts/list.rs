@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use super::selection::Selection;
 use crate::cli::listing::{ListFormat, fold_alike, name_and_others, short_revision};
 use crate::cli::output::{self, age, printable};
-use crate::model::Selector;
 use crate::status::hosts::{HostRow, HostTable};
 
 const HEADINGS: [&str; 6] = ["NAME", "POOL", "STAGE", "ADDRESS", "SEEN", "REVISION"];
@@ -29,18 +28,10 @@ const MIN_WATCH_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(id = "listing")]
+#[command(mut_group("selection", |group| group.required(false)))]
 pub(super) struct Arguments {
-    /// List only the Hosts of these names
-    #[arg(value_name = "NAME", conflicts_with_all = ["selector", "pool"])]
-    names: Vec<String>,
-
-    /// List only the Hosts that have these labels, such as rack=r1
-    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = Selector::parse)]
-    selector: Option<Selector>,
-
-    /// List only the Hosts of this pool
-    #[arg(long, value_name = "POOL")]
-    pool: Option<String>,
+    #[command(flatten)]
+    selection: Option<Selection>,
 
     /// Keep running, and list each machine again when it changes
     #[arg(short, long)]
@@ -49,7 +40,7 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub fn is_given(&self) -> bool {
-        self.watch || self.selection().is_some()
+        self.watch || self.selection.is_some()
     }
 
     pub async fn run(
@@ -58,7 +49,7 @@ impl Arguments {
         format: ListFormat,
     ) -> Result<()> {
         let table = read_table().await?;
-        for error in table.unreadable_files() {
+        for error in table.loaded.unreadable_files() {
             output::note(format_args!("warning: {error:#}"));
         }
         let rows = self.rows(&table)?;
@@ -110,13 +101,9 @@ impl Arguments {
         Ok(())
     }
 
-    fn selection(&self) -> Option<Selection> {
-        Selection::of(&self.names, self.selector.as_ref(), self.pool.as_deref())
-    }
-
     fn rows(&self, table: &HostTable) -> Result<Vec<HostRow>> {
         let mut rows = table.rows();
-        if let Some(selection) = self.selection() {
+        if let Some(selection) = &self.selection {
             let hosts = selection.find(table)?;
             let names: HashSet<&str> = hosts.iter().map(|host| host.name()).collect();
             rows.retain(|row| row.name.as_deref().is_some_and(|name| names.contains(name)));

@@ -32,16 +32,6 @@ pub(in crate::cli) struct Candidate<'a> {
 }
 
 impl Selection {
-    /// Returns None if nothing is given.
-    pub fn of(names: &[String], selector: Option<&Selector>, pool: Option<&str>) -> Option<Self> {
-        let is_given = !names.is_empty() || selector.is_some() || pool.is_some();
-        is_given.then(|| Self {
-            names: names.to_vec(),
-            selector: selector.cloned(),
-            pool: pool.map(str::to_owned),
-        })
-    }
-
     pub fn has_names(&self) -> bool {
         !self.names.is_empty()
     }

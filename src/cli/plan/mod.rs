@@ -137,11 +137,9 @@ fn against_files(
     let (mut old, old_diagnostics) = old_result.map_err(|_| anyhow!("--from could not be read"))?;
     let (new, diagnostics) = new_result;
     ensure!(!diagnostics.has_errors(), diagnostics);
-    // An error that names no object is an unreadable file, so nobody knows what the machines have.
+    // With an unreadable file, nobody knows what the machines have.
     ensure!(
-        old_diagnostics
-            .errors()
-            .all(|error| error.object().is_some()),
+        old.loaded.unreadable_files().next().is_none(),
         Diagnostics::new(old_diagnostics.errors().cloned())
     );
     // With no config, the old side's dialect is only a guess.

@@ -4,6 +4,7 @@ mod display;
 mod selection;
 mod source;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use self::display::Display;
+use self::selection::Named;
 use self::source::PoolSource;
 use super::installation::{Installation, StateDir};
 use super::listing::ListFormat;
@@ -102,28 +104,35 @@ async fn show_until_done(
     loop {
         let selector = arguments.selector.as_ref();
         let (mut pools, labelled) = source.pools(selector).await?;
-        let mut shown = pools.clone();
-        let mut has_chosen_machines = selector.is_some();
-        if let Some(name) = &arguments.name {
-            has_chosen_machines |= selection::keep_named(&mut shown, name)?;
-        }
-        if selector.is_some() {
-            selection::keep_machines(&mut shown, &labelled)?;
-        }
-        display.lists_done_nodes = has_chosen_machines;
-        let as_json = || json!({"pools": with_states(&shown)});
-        if format.is_text() {
-            display.show(&shown, latest, Timestamp::now())?;
-        } else if !is_watching {
-            format.print_data(&as_json())?;
-        } else if shown != *latest {
-            format.print_next(&as_json())?;
+        let mut machines = selector.map(|_| labelled);
+        if let Some(name) = &arguments.name
+            && selection::keep_pool_of(&mut pools, name)? == Named::Machine
+        {
+            let is_labelled = machines.is_none_or(|labelled| labelled.contains(name));
+            machines = Some(HashSet::from_iter(is_labelled.then(|| name.clone())));
         }
         // `--wait` is for the whole pools of the machines that are shown.
-        pools.retain(|pool| shown.iter().any(|shown| shown.name == pool.name));
-        *latest = shown;
+        let mut whole_pools = None;
+        if let Some(machines) = &machines {
+            selection::keep_pools_with(&mut pools, machines)?;
+            whole_pools = arguments.wait.then(|| pools.clone());
+            for pool in &mut pools {
+                pool.nodes.retain(|node| machines.contains(&node.name));
+            }
+        }
+        display.lists_done_nodes = machines.is_some();
+        let as_json = || json!({"pools": with_states(&pools)});
+        if format.is_text() {
+            display.show(&pools, latest, Timestamp::now())?;
+        } else if !is_watching {
+            format.print_data(&as_json())?;
+        } else if pools != *latest {
+            format.print_next(&as_json())?;
+        }
+        *latest = pools;
         let is_done = if arguments.wait {
-            source.has_finished(&pools).await?
+            let pools = whole_pools.as_ref().unwrap_or(latest);
+            source.has_finished(pools).await?
         } else {
             !arguments.watch || output::is_stdout_closed()
         };

@@ -135,12 +135,8 @@ fn hosts_matching(loaded: &LoadedManifests, selector: Option<&Selector>) -> Hash
 
 /// Works out what a server of these manifests serves for each pool.
 fn served_pools(loaded: &LoadedManifests) -> BTreeMap<String, ServedPool> {
-    // An unreadable file, or an object that belongs to no pool, holds every pool of a directory.
-    let unreadable_file = loaded
-        .manifests
-        .diagnostics
-        .errors()
-        .find(|error| error.object().is_none());
+    // An unreadable file, or an object that belongs to no pool, affects every pool of a directory.
+    let unreadable_file = loaded.unreadable_files().next();
     let global_error = unreadable_file
         .cloned()
         .or(loaded.unattached_errors().into_iter().next());

@@ -141,6 +141,6 @@ impl CachedHost {
         host.labels.clone_from(&spec.labels);
         host.identifiers.clone_from(&spec.identifiers);
         host.is_claimable = spec.is_claimable;
-        host.location = Location::from_labels(&[&spec.labels, &spec.registration.node_labels]);
+        host.location = Location::of(spec);
     }
 }

@@ -9,7 +9,7 @@ use crate::lifecycle::claim::{self, Claim, MachineId, MachineKind};
 use crate::lifecycle::progress::HostState;
 use crate::lifecycle::report::Hardware;
 use crate::lifecycle::stuck::TimeLimits;
-use crate::model::{Identifier, Labels, Selector, Taint};
+use crate::model::{self, Identifier, Labels, Selector, Taint};
 use crate::rollout::ZONE;
 
 /// Every Machine's `providerID` is this, followed by its Host's name.
@@ -232,13 +232,11 @@ impl Capacity {
 }
 
 impl Location {
-    /// Each part comes from the first set of labels that has it.
-    pub fn from_labels(all: &[&Labels]) -> Self {
-        let find = |key: &str| all.iter().find_map(|labels| labels.get(key)).cloned();
+    pub fn of(host: &model::Host) -> Self {
         Self {
-            region: find("topology.kubernetes.io/region"),
-            zone: find(ZONE),
-            rack: find("topology.kubernetes.io/rack").or_else(|| find("rack")),
+            region: host.label("topology.kubernetes.io/region").cloned(),
+            zone: host.label(ZONE).cloned(),
+            rack: host.rack().cloned(),
         }
     }
 }

@@ -81,12 +81,6 @@ impl HostTable {
         host.merged_boot(pool_settings)
     }
 
-    /// Returns an error for each file that cannot be read. Its Hosts are missing from the table.
-    pub fn unreadable_files(&self) -> impl Iterator<Item = &Diagnostic> {
-        let errors = self.loaded.manifests.diagnostics.errors();
-        errors.filter(|error| error.object().is_none())
-    }
-
     /// Adds the Hosts that a server remembers from files that can no longer be read.
     pub fn add_remembered_hosts(&mut self, remembered: &Hosts) {
         for (name, error) in &remembered.broken {
@@ -168,7 +162,7 @@ impl HostTable {
         HostRow {
             name: Some(name.to_owned()),
             pool: Some(host.pool.clone()),
-            rack: rack_of(host),
+            rack: host.rack().cloned(),
             identifiers: host.identifiers.clone(),
             hostname: None,
             stage: report.stage,
@@ -182,12 +176,6 @@ impl HostTable {
             versions: facts.versions(),
         }
     }
-}
-
-fn rack_of(host: &Host) -> Option<String> {
-    let mut labels = host.labels.iter().chain(&host.registration.node_labels);
-    let (_, rack) = labels.find(|(key, _)| *key == "rack" || key.ends_with("/rack"))?;
-    Some(rack.clone())
 }
 
 /// Returns what a Host's state adds to its row, for `hosts describe` and the fleet page.

@@ -152,7 +152,7 @@ fn pool_view(
         .any(|pool| pool.name() == name && pool.is_paused);
     let paused = is_paused_in_manifest || table.slots.paused.contains(name);
     // A file that cannot be read may hold a config or a Host of any pool.
-    let has_unreadable_file = table.unreadable_files().next().is_some();
+    let has_unreadable_file = table.loaded.unreadable_files().next().is_some();
     let has_broken_host = nodes
         .iter()
         .any(|node| table.errors.contains_key(&node.name));
