@@ -19,6 +19,8 @@ use crate::sys::disk::{hash_of, io_error_text};
 /// `docs/reference.md` states this limit.
 const MAX_BYTES: u64 = 4 << 30;
 const PROGRESS_TEMPLATE: &str = "{msg} [{wide_bar}] {bytes} of {total_bytes}, {eta} left";
+/// For a server that does not say how large the file is.
+const UNKNOWN_SIZE_TEMPLATE: &str = "{msg} {bytes} so far, at {bytes_per_sec}";
 
 /// Puts the file into `folder`, unless it is there already.
 pub(super) fn download(client: &HttpClient, file: &ReleaseFile, folder: &Path) -> Result<()> {
@@ -66,20 +68,28 @@ fn fetch_rest(client: &HttpClient, file: &ReleaseFile, unfinished: &Path) -> Res
         StatusCode::RANGE_NOT_SATISFIABLE if offset > 0 => return Ok(()),
         status => bail!("the server answered {status}"),
     }
-    let size = response.body().content_length().unwrap_or_default();
-    let size = size.saturating_add(offset);
-    ensure!(size <= MAX_BYTES, too_large());
+    let rest = response.body().content_length();
+    let size = rest.map(|rest| rest.saturating_add(offset));
+    ensure!(size.is_none_or(|size| size <= MAX_BYTES), too_large());
 
     let mut destination =
         open_at(unfinished, offset).map_err(|error| write_error(unfinished, &error))?;
-    let style = ProgressStyle::with_template(PROGRESS_TEMPLATE)?.progress_chars("#.");
-    let progress = ProgressBar::new(size)
-        .with_style(style)
-        .with_message(file.name)
-        .with_position(offset);
+    let progress = progress_bar(file.name, offset, size)?;
     let result = copy_body(response, &mut destination, MAX_BYTES - offset, &progress);
     progress.finish_and_clear();
     result
+}
+
+fn progress_bar(name: &'static str, offset: u64, size: Option<u64>) -> Result<ProgressBar> {
+    let (bar, template) = match size {
+        Some(size) => (ProgressBar::new(size), PROGRESS_TEMPLATE),
+        None => (ProgressBar::no_length(), UNKNOWN_SIZE_TEMPLATE),
+    };
+    let style = ProgressStyle::with_template(template)?.progress_chars("#.");
+    Ok(bar
+        .with_style(style)
+        .with_message(name)
+        .with_position(offset))
 }
 
 /// Opens a file for writing, and cuts it off at `offset`.
@@ -128,4 +138,16 @@ fn too_large() -> String {
 
 fn write_error(path: &Path, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot write {}: {}", path.display(), io_error_text(error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_unknown_size_is_not_shown_as_complete() {
+        assert_eq!(progress_bar("kernel", 5, None).unwrap().length(), None);
+        let resumed = progress_bar("kernel", 5, Some(9)).unwrap();
+        assert_eq!((resumed.position(), resumed.length()), (5, Some(9)));
+    }
 }

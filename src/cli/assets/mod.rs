@@ -168,7 +168,12 @@ fn read_index<T>(
             "the server answered {status}; check --stream, --arch and --mirror"
         );
         let body = response.into_body().into_with_config();
-        parse(&body.limit(MAX_INDEX_BYTES).read_to_string()?)
+        let text = body.limit(MAX_INDEX_BYTES).read_to_string()?;
+        ensure!(
+            !text.trim().is_empty(),
+            "it is empty; is the mirror still being copied?"
+        );
+        parse(&text)
     };
     read().with_context(|| format!("cannot use {}", without_secrets(url)))
 }
