@@ -351,7 +351,7 @@ fn undo_holds_an_earlier_config_until_the_configs_change(words: Dialect) {
         cluster
             .try_to(&["undo", "worker", "--to", "rendered-x"])
             .1
-            .contains("there is no rendered config")
+            .contains("there is no revision")
     );
 }
 

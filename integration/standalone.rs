@@ -143,7 +143,7 @@ fn rolls_back_after_a_boot_without_a_network(site: &FakeRoot, guest: &Guest) {
     assert!(said.contains("at the end of its trial of 40 s"), "{said}");
     guest.run("! grep -q systemd.mask /proc/cmdline /boot/grub/grub.cfg");
     assert!(guest.boots() == 3);
-    assert!(site.operate(&["hosts"]).contains("SLOT HELD BY"));
+    assert!(site.operate(&["hosts"]).contains("SLOT TAKEN BY"));
 }
 
 #[test]

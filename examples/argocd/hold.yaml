@@ -1,4 +1,4 @@
-# Put this into the Application that holds your MachineConfigs. Every pool is held from before the first wave until after the last.
+# Put this into the Application that holds your MachineConfigs. Every rollout waits from before the first wave until after the last.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -12,7 +12,7 @@ end
 
 -- The hook that lifts the hold runs only once all is healthy, and a sync may be what fixes the pool.
 if (obj.metadata.annotations or {})["pilotlight.dev/hold"] ~= nil then
-  return { status = "Healthy", message = "held until the sync is whole" }
+  return { status = "Healthy", message = "waiting until the sync is whole" }
 elseif status.conditions == nil or (status.observedGeneration or obj.metadata.generation) < obj.metadata.generation then
   return { status = "Progressing", message = "the controller has not seen this version yet" }
 elseif holds("Degraded") then

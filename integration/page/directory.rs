@@ -68,7 +68,7 @@ fn what_check_reports_is_shown_and_a_broken_host_stays_listed() {
     let intact = std::fs::read_to_string(&path).unwrap();
     replace(&path, intact.replacen(',', "", 1));
     browser.wait_for_text("worker-2.json:3");
-    browser.wait_for_text("still served its last good config");
+    browser.wait_for_text("serving its last good revision");
     browser.wait_for_text("worker-2\tworker\tbroken");
     wait_for_state(&site, &browser, "degraded");
     browser.save_screenshot("broken");

@@ -79,7 +79,7 @@ impl Metrics {
         self.register_by_pool(
             registry,
             "pilotlight_pool_on_canary",
-            "1 until the target's soak is over",
+            "1 until the target revision's soak is over",
             |pool| matches!(pool.summary.phase, RolloutPhase::Canary { .. }).into(),
         );
         self.register_by_pool(
@@ -112,7 +112,7 @@ impl Metrics {
         self.register_by_pool(
             registry,
             "pilotlight_pool_nodes_behind",
-            "Nodes that do not run the target",
+            "Nodes that do not run the target revision",
             |pool| pool.summary.members.all - pool.summary.members.on_target,
         );
     }

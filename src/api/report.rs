@@ -243,7 +243,7 @@ impl Protocol {
         let flag = |is_set: bool| ConstGauge::new(i64::from(is_set));
         registry.register(
             "pilotlight_agent_reboot_pending",
-            "1 while a needed reboot is held back",
+            "1 while a needed reboot is waiting",
             flag(report.awaits_reboot),
         );
         registry.register(

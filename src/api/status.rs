@@ -17,7 +17,7 @@ pub(crate) struct PoolReport<'a> {
     pub summary: &'a Summary,
     /// Why the pool's configs do not become its target.
     pub render_error: Option<&'a str>,
-    /// A rendered config that becomes the target once the edits stop, or the hold is removed.
+    /// A rendered config that becomes the target revision once the edits stop, or the hold is removed.
     pub upcoming: Option<&'a str>,
     /// The pool has the annotation `pilotlight.dev/hold`.
     pub is_held: bool,
@@ -65,7 +65,7 @@ impl PoolReport<'_> {
             } else {
                 "the edits have stopped"
             };
-            clauses.push(format!("{name} becomes the target once {until}"));
+            clauses.push(format!("{name} becomes the target revision once {until}"));
         }
         if let Some(error) = self.render_error {
             clauses.push(format!("the configs cannot be rendered: {error}"));

@@ -1,4 +1,4 @@
-//! `pilotlight history`: lists the rendered configs that a pool has had, from the oldest.
+//! `pilotlight history`: lists the revisions that a pool has had, from the oldest.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use crate::rollout::HistoryEntry;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pilotlight history worker")]
 pub(super) struct Arguments {
-    /// The pool whose rendered configs to list
+    /// The pool whose revisions to list
     pool: String,
 
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub(super) struct Arguments {
     output: Format,
 }
 
-/// One rendered config in a pool's history.
+/// One revision in a pool's history.
 #[derive(Serialize)]
 struct Row {
     /// The configs that were added, changed or removed since the row before.

@@ -99,9 +99,9 @@ enum Command {
     Explain(explain::Arguments),
     /// Show each pool's rollout progress, and what it is waiting for
     Status(status::Arguments),
-    /// List the rendered configs that a pool has had
+    /// List the revisions that a pool has had
     History(history::Arguments),
-    /// Roll a pool back to an earlier rendered config, and pin it there until its configs change
+    /// Roll a pool back to an earlier revision, and pin it there until its configs change
     #[command(alias = "rollback")]
     Undo(undo::Undo),
     /// Retry a pool's failed revision

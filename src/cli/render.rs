@@ -57,9 +57,9 @@ pub(super) struct Arguments {
 enum Format {
     /// An Ignition config
     Ignition,
-    /// The rendered Kubernetes object, as JSON
+    /// The rendered MachineConfig, as JSON
     Json,
-    /// The rendered Kubernetes object, as YAML
+    /// The rendered MachineConfig, as YAML
     Yaml,
 }
 

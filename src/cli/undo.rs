@@ -31,7 +31,7 @@ pub(super) struct Undo {
     /// The pool to roll back
     pool: String,
 
-    /// The rendered config to roll back to, by name or by its number in `history` [default: the one before the target]
+    /// The revision to roll back to, by name or by its number in `history` [default: the one before the target revision]
     #[arg(long, value_name = "NAME")]
     to: Option<String>,
 
@@ -181,7 +181,7 @@ async fn pin(
     let current_name = match (&state.pin, &revisions.target) {
         (Some(pin), _) => pin.name.clone(),
         (None, Some(target)) => target.clone(),
-        (None, None) => bail!("the pool has no rendered config yet"),
+        (None, None) => bail!("the pool has no revision yet"),
     };
     let name = match &arguments.to {
         Some(name_or_number) => name_in_history(state, name_or_number),
@@ -190,7 +190,7 @@ async fn pin(
     };
     let Some((wanted, wanted_sources)) = reader.rendered(&name).await? else {
         bail!(
-            "there is no rendered config {}; `pilotlight history {pool}` lists those that are kept",
+            "there is no revision {}; `pilotlight history {pool}` lists those that are kept",
             name.escape_debug()
         );
     };

@@ -274,7 +274,10 @@ fn delay_notes(
         notes.push(format!("{failure}; `pilotlight retry` tries it again"));
     }
     if revisions.is_held {
-        notes.push("nothing starts until the pool's hold is removed".to_owned());
+        notes.push(
+            "the rollout is waiting until the pool's annotation pilotlight.dev/hold is removed"
+                .to_owned(),
+        );
     }
     notes
 }

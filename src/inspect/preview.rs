@@ -142,7 +142,7 @@ impl Preview {
 /// Describes a pool that is gone from the new side, or has no config there.
 fn removed_pool(name: &str, rendered: &Rendered, new: &Side) -> Subject {
     let note = match new.loaded.manifests.require_configs(name) {
-        Err(error) => format!("{error:#}; it keeps its last good config"),
+        Err(error) => format!("{error:#}; it keeps serving its last good revision"),
         Ok(()) => {
             "the pool is removed; its nodes stay as they are, unless another pool selects them"
                 .to_owned()

@@ -31,7 +31,8 @@ pub(crate) enum State {
     /// The node is drained for maintenance or retirement, and its pool goes on without it.
     Maintenance,
     /// The node is paused, is blocked by its Host, or matches several pools.
-    Held,
+    #[serde(rename = "held")]
+    Blocked,
     /// No agent has reported.
     Silent,
     Waiting,
@@ -124,7 +125,7 @@ impl Fleet {
             views.push(node_view(node, activity, target_since));
         }
         for node in self.nodes_named(pool.overlapping.all_names()) {
-            let activity = Activity::new(State::Held, self.describe_overlap(&node.name));
+            let activity = Activity::new(State::Blocked, self.describe_overlap(&node.name));
             views.push(node_view(node, activity, target_since));
         }
         views.sort_by_key(|view| view.state);
@@ -204,7 +205,7 @@ fn node_view(node: &Node, activity: Activity, target_since: Option<Timestamp>) -
     let since = match activity.state {
         State::Draining => node.desired.drain_since.or(node.desired.since),
         State::Waiting => target_since,
-        State::Done | State::Pending | State::Unavailable | State::Held => None,
+        State::Done | State::Pending | State::Unavailable | State::Blocked => None,
         _ if node.holds_slot() => node.desired.since,
         _ => None,
     };
@@ -240,8 +241,10 @@ fn node_activity(node: &Node, pool: &IndexedPool) -> Activity {
             Activity::blocked(State::Unavailable, "someone else has cordoned it")
         }
         NodeClass::OutOfService => not_ready_activity(node),
-        NodeClass::Paused => Activity::blocked(State::Held, "it is paused"),
-        NodeClass::Blocked => Activity::new(State::Held, node.blocked_reason().map(str::to_owned)),
+        NodeClass::Paused => Activity::blocked(State::Blocked, "it is paused"),
+        NodeClass::Blocked => {
+            Activity::new(State::Blocked, node.blocked_reason().map(str::to_owned))
+        }
         NodeClass::DrainRequested | NodeClass::Waiting | NodeClass::Drifted => {
             Activity::new(State::Waiting, None)
         }
@@ -278,7 +281,7 @@ fn returning_activity(node: &Node, pool: &IndexedPool) -> Activity {
     if node.has_pending_update() || node.agent.phase == Phase::Working {
         return updating_activity(node);
     }
-    let mut reason = "it stays cordoned until it has the pool's target".to_owned();
+    let mut reason = "it stays cordoned until it has the target revision".to_owned();
     let paused = pool.spec.is_paused.then(|| OutageWait::Paused.describe());
     let blocked = node.blocked_reason().map(str::to_owned);
     if let Some(cause) = blocked.or(paused).or(pool.spec.phase.describe()) {
@@ -307,7 +310,7 @@ fn updating_activity(node: &Node) -> Activity {
 
 fn up_to_date_activity(node: &Node, pool: &IndexedPool) -> Activity {
     if pool.target().is_none() {
-        return Activity::blocked(State::Waiting, "the pool has no rendered config");
+        return Activity::blocked(State::Waiting, "the pool has no revision");
     }
     if matches!(pool.spec.phase, RolloutPhase::Canary { .. }) {
         return Activity::new(State::Proving, pool.spec.phase.describe());

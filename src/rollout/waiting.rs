@@ -16,7 +16,7 @@ impl Fleet {
     /// `summary` supplies the pool's failures, drain blockers and overlaps.
     pub(super) fn describe_waiting(&self, pool: &IndexedPool, summary: &Summary) -> String {
         let Some(target) = pool.target() else {
-            return "the pool has no rendered config yet".to_owned();
+            return "the pool has no revision yet".to_owned();
         };
         let mut clauses = self.pool_clauses(pool, target);
         if !summary.drain_blockers.is_empty() {

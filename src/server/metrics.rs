@@ -148,12 +148,12 @@ fn register_pools(registry: &mut Registry, cache: &ResponseCache) {
     }
     registry.register(
         "rendered_config_info",
-        "The rendered config that a pool is served",
+        "The revision that a pool is serving",
         served,
     );
     registry.register(
         "pool_stale",
-        "1 while a pool is held at its last good config, or has none",
+        "1 while a pool is serving its last good revision, or has none",
         stale,
     );
     registry.register(
@@ -173,7 +173,7 @@ fn register_slots(registry: &mut Registry, state: &State) {
     }
     registry.register(
         "slot_taken_timestamp_seconds",
-        "When the oldest slot that is held was taken",
+        "When the oldest slot in use was taken",
         taken_at,
     );
 }

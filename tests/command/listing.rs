@@ -198,3 +198,32 @@ fn pointer_catches_a_wrong_name_and_a_forgotten_port() {
         assert_eq!(notes.contains("--url has no port"), is_warned, "{notes}");
     }
 }
+
+/// Returns the help of a command, and of all the commands below it.
+fn all_help(command: &[&str]) -> String {
+    let help = stdout_of(pilotlight().args(command).arg("--help"));
+    let (commands, _) = help.split_once("\nOptions:").unwrap();
+    let (_, commands) = commands.split_once("Usage:").unwrap();
+    let commands = commands.split("\nArguments:").next().unwrap();
+    let mut all = help.clone();
+    for line in commands.lines().filter_map(|line| line.strip_prefix("  ")) {
+        let name = line.split(' ').next().unwrap();
+        if !["", "help", "pilotlight"].contains(&name) {
+            all += &all_help(&[command, &[name]].concat());
+        }
+    }
+    all
+}
+
+#[test]
+fn the_help_and_the_crds_have_one_name_for_a_revision() {
+    let mut text = all_help(&[]);
+    assert!(text.contains("Usage: pilotlight hosts power"), "{text}");
+    for dialect in ["openshift", "lite"] {
+        text += &stdout_of(pilotlight().args(["crds", "--api", dialect]));
+    }
+    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    for retired in ["rendered config", "rendered name", " held "] {
+        assert!(!words.contains(retired), "{retired}");
+    }
+}

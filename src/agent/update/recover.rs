@@ -194,7 +194,7 @@ fn server_answers(updater: &Updater) -> bool {
 fn kill_hung_agent(updater: &Updater) {
     if let Some(pid) = updater.store.kill_lock_holder() {
         tracing::warn!(
-            "process {pid} still held the agent's lock after a trial's deadline, and has been \
+            "process {pid} still had the agent's lock after a trial's deadline, and has been \
              killed"
         );
     }

@@ -20,7 +20,7 @@ pub(crate) const POOL: Kind = Kind {
     name: "MachineConfigPool",
     plural: "machineconfigpools",
     short_names: &["mcp"],
-    description: "Machines that share one rendered config.",
+    description: "Machines that share one target revision.",
     schema: Schema::Object(&meta::manifest(SPEC)),
     status: STATUS,
     columns: &[
@@ -52,7 +52,7 @@ const SPEC: &[Field] = &[
     ),
     Field::object(
         "revisionHistory",
-        &[Field::new("limit", COUNT).about("How many old rendered configs to keep. Default 5.")],
+        &[Field::new("limit", COUNT).about("How many old revisions to keep. Default 5.")],
     ),
     Field::boolean("paused")
         .default("false")

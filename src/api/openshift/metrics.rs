@@ -49,7 +49,7 @@ fn register_pool_counts(metrics: &Metrics, registry: &mut Registry) {
     metrics.register_by_pool(
         registry,
         "mco_updated_machine_count",
-        "Nodes that are done with the target",
+        "Nodes that are done with the target revision",
         |pool| pool.summary.members.done,
     );
     metrics.register_by_pool(

@@ -24,7 +24,7 @@ pub(crate) const POOL: Kind = Kind {
     name: "MachineConfigPool",
     plural: "machineconfigpools",
     short_names: &["mcp"],
-    description: "Machines that share one rendered config.",
+    description: "Machines that share one target revision.",
     schema: Schema::Object(&meta::manifest(SPEC)),
     status: STATUS,
     columns: &[
@@ -69,7 +69,7 @@ const SPEC: &[Field] = &[
         "How many nodes may be unavailable at once, as a number or a percentage. Default 1.",
     ),
     Field::object("configuration", &CONFIGURATION)
-        .about("The rendered config that the pool's nodes should run. The controller sets it."),
+        .about("The target revision, which the pool's nodes should run. The controller sets it."),
     Field::list("pinnedImageSets", &Schema::Object(NAMED))
         .keywords(r#"{"maxItems": 100}"#)
         .about("Accepted for compatibility, and ignored."),
@@ -120,7 +120,7 @@ const CONFIGURATION: [Field; 8] = {
 const STATUS: &[Field] = &[
     Field::integer("observedGeneration"),
     Field::object("configuration", &CONFIGURATION)
-        .about("The last rendered config that the whole pool ran."),
+        .about("The last revision that the whole pool ran."),
     Field::integer("machineCount"),
     Field::integer("updatedMachineCount"),
     Field::integer("readyMachineCount"),

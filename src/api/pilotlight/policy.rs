@@ -109,7 +109,7 @@ const ROLLOUT: &[Field] = &[
     Field::new("drainRetrySeconds", Schema::Range(1, 1800))
         .about("How long to wait before retrying a refused eviction."),
     Field::new("historyLimit", Schema::Range(0, 10_000))
-        .about("How many old rendered configs to keep; 0 keeps all."),
+        .about("How many old revisions to keep; 0 keeps all."),
     safety::CHECKS,
     safety::TRIAL,
     safety::CANARY,

@@ -1,4 +1,4 @@
-//! `pilotlight hosts` with no subcommand: a table of machines, and one of the slots that they hold.
+//! `pilotlight hosts` with no subcommand: a table of machines, and one of the slots that they have.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -220,6 +220,6 @@ fn print_slots(table: &HostTable) -> Result<()> {
             ]);
         }
     }
-    let lines = output::table_lines(["SLOT HELD BY", "POOL", "SINCE", "ID"], rows.into_iter());
+    let lines = output::table_lines(["SLOT TAKEN BY", "POOL", "SINCE", "ID"], rows.into_iter());
     output::result(&format!("\n{}", lines.join("\n")))
 }

@@ -134,7 +134,7 @@ enum Action {
     /// Release an update slot that a machine will not release itself
     #[command(after_help = "Example:\n  pilotlight hosts release worker-7")]
     Release {
-        /// The name or id of the machine that holds the slot, as `hosts` lists it
+        /// The name or id of the machine that has the slot, as `hosts` lists it
         holder: String,
     },
 }
@@ -197,7 +197,7 @@ async fn release_slot(table: &HostTable, name_or_id: &str) -> Result<()> {
     if table.is_in_cluster() {
         let end = |state: &mut HostState| state.end_outage(HostOutage::OsUpdate, Timestamp::now());
         let has_ended = table.store.update_state(name_or_id, end).await?;
-        ensure!(has_ended, "the OS updater of {name_or_id} holds no slot");
+        ensure!(has_ended, "the OS updater of {name_or_id} has no slot");
         return output::result(&format!("released the slot of {name_or_id}"));
     }
     let pools = table
@@ -208,7 +208,7 @@ async fn release_slot(table: &HostTable, name_or_id: &str) -> Result<()> {
         .await?;
     ensure!(
         !pools.is_empty(),
-        "{} holds no slot; `pilotlight hosts` lists those that do",
+        "{} has no slot; `pilotlight hosts` lists those that do",
         name_or_id.escape_debug()
     );
     output::result(&format!(

@@ -288,7 +288,7 @@ fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
     }
     for holder in &pool.slots {
         lines.push(format!(
-            "  {} has held a slot for {}",
+            "  {} has had a slot for {}",
             holder.name,
             age(Some(holder.since), now)
         ));

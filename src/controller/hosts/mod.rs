@@ -385,7 +385,7 @@ impl TrackedHost {
         }
         let pool = builders.get(&self.host.pool);
         if pool.is_some_and(|pool| !pool.is_known) {
-            return HostTarget::Blocked("its pool's target cannot be read");
+            return HostTarget::Blocked("its pool's target revision cannot be read");
         }
         if !was_provisioned_with(name, &self.immutable, objects, fleet) {
             return OTHER_DISKS;

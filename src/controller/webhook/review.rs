@@ -190,7 +190,7 @@ impl Findings {
                 has_pool(name, before) && before.manifests.require_configs(name).is_ok();
             if had_configs && after.manifests.require_configs(name).is_err() {
                 self.effects.push(format!(
-                    "this leaves pool {name} with no config, so it keeps its last good one"
+                    "this leaves pool {name} with no config, so it keeps serving its last good revision"
                 ));
             }
         }

@@ -218,7 +218,7 @@ async fn take_slot(caller: &Caller, holder: &Holder, limits: SlotLimits) -> Resu
         .map_err(storage_error)?;
     taken.map_err(|error| locked(error.to_string()))?;
     let Holder { id, name, .. } = holder;
-    tracing::info!("{name} ({id}) holds a slot of pool {pool}");
+    tracing::info!("{name} ({id}) has a slot of pool {pool}");
     Ok(())
 }
 

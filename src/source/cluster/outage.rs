@@ -18,7 +18,7 @@ impl Outage {
     pub fn record_failure(&mut self, error: &ApiError) {
         if !self.is_ongoing() {
             tracing::warn!(
-                "cannot read the cluster, so the last good configs stay in service: {error}"
+                "cannot read the cluster, so each pool is serving its last good revision: {error}"
             );
         }
         self.last_failure = Some(Instant::now());

@@ -70,7 +70,7 @@ impl RenderedObjects {
         name: &str,
         outage: &mut Outage,
     ) -> Result<(), String> {
-        let missing = || format!("the rendered config {} does not exist", name.escape_debug());
+        let missing = || format!("the revision {} does not exist", name.escape_debug());
         let resource_version = self.versions.objects.get(name).ok_or_else(missing)?;
         if let Some(fetch) = &served.last_fetch
             && fetch.name == name

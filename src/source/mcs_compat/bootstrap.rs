@@ -132,7 +132,7 @@ fn read_rendered_name(path: &Path) -> Result<String, ReadError> {
         Some(name) if is_object_name(&name) => Ok(name),
         _ => Err(ReadError::Absent(in_file(
             path,
-            "status.configuration.name names no rendered config",
+            "status.configuration.name names no rendered MachineConfig",
         ))),
     }
 }

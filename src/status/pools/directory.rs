@@ -109,13 +109,13 @@ fn node_state(
     let host = row.name.as_ref();
     let pending_request = host.and_then(|host| table.pending_request(host));
     match row.stage {
-        HostStage::Broken | HostStage::Disarmed => (State::Held, row.detail.clone()),
+        HostStage::Broken | HostStage::Disarmed => (State::Blocked, row.detail.clone()),
         stage if stage.needs_attention() => (State::Failed, row.detail.clone()),
-        _ if let Some(request) = pending_request => blocked(State::Held, request.reason()),
+        _ if let Some(request) = pending_request => blocked(State::Blocked, request.reason()),
         HostStage::Maintenance => blocked(State::Maintenance, "it is in maintenance"),
         HostStage::Drained => (State::Unavailable, row.detail.clone()),
         HostStage::AwaitsReboot => blocked(State::Rebooting, "it has not been rebooted"),
-        _ if slot.is_some() => blocked(State::Applying, "it holds a slot"),
+        _ if slot.is_some() => blocked(State::Applying, "it has a slot"),
         HostStage::Running if row.revision == desired_revision => (State::Done, None),
         HostStage::Running => (State::Waiting, None),
         stage => {
@@ -161,7 +161,7 @@ fn pool_view(
     let message = match (&served.error, &served.target) {
         (Some(error), _) => format!("the configs cannot be rendered: {error}"),
         (None, Some(target)) if has_unreadable_file => {
-            format!("{target} is still served; a manifest cannot be read")
+            format!("serving its last good revision, {target}; a manifest cannot be read")
         }
         (None, None) if has_unreadable_file => "a manifest cannot be read".to_owned(),
         (None, Some(target)) if paused => format!("{target} is served; the pool is paused"),

@@ -254,7 +254,7 @@ fn a_bad_edit_stops_at_the_first_machine_and_its_fix_goes_through_the_pool(layou
     );
     assert!(holders(&site) == [["a", "b"][failed]]);
     assert!(!machines[1 - failed].0.log().contains("has failed"));
-    assert!(site.operate(&["status"]).contains("has held a slot for"));
+    assert!(site.operate(&["status"]).contains("has had a slot for"));
 
     site.set(motd("mended"));
     machines

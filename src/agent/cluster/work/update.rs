@@ -96,7 +96,7 @@ impl Worker<'_> {
         let committed = committed.filter(|committed| committed.name == revision);
         committed.map(Target::from_provisioned).with_context(|| {
             let name = revision.escape_debug();
-            format!("the rendered config {name} does not exist")
+            format!("the revision {name} does not exist")
         })
     }
 

@@ -16,6 +16,11 @@ function make(tag, className, ...children) {
   return element;
 }
 
+// Returns the word for a node's state. For a blocked node, the data has another.
+function stateName(state) {
+  return state === "held" ? "blocked" : state;
+}
+
 function badge(word, className = word) {
   return make("span", `badge ${className}`, word);
 }

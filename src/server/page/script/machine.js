@@ -33,7 +33,7 @@ function showMachine(pools, hosts) {
     const head = make("div", "head", make("h2", "", key));
     if (!host && !node) return [head, make("p", "none", "There is no machine of this name.")];
     if (host) head.append(stageBadge(host.stage));
-    if (node && node.state !== host?.stage) head.append(badge(node.state));
+    if (node && node.state !== host?.stage) head.append(badge(stateName(node.state), node.state));
     return [
       head,
       machineSummary(host ?? {}, node, pool, details),
@@ -58,7 +58,7 @@ function machineSummary(host, node, pool, details) {
     ["Rack", host.rack],
     ["Zone", node?.zone],
     ["Runs", revision && make("code", "", revision)],
-    ["Pool's target", pool.target && make("code", "", pool.target)],
+    ["Target revision", pool.target && make("code", "", pool.target)],
     ["OS", host.os ?? node?.os],
     ["Kubelet", host.kubelet ?? node?.kubelet],
     ["Power", host.name && powerText(details)],

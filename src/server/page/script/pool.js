@@ -6,7 +6,7 @@ const MAX_LARGE_CELLS = 400;
 
 // A node is also found by what is known of its Host, such as a MAC address.
 function nodeMatches(node) {
-  if (matchesFilter(node.name, node.zone, node.state, node.blockedBy)) return true;
+  if (matchesFilter(node.name, node.zone, stateName(node.state), node.blockedBy)) return true;
   const host = hostsByName.get(node.name);
   return host !== undefined && hostMatches(host);
 }
@@ -60,7 +60,7 @@ class PoolView {
     const { message, nextWindow, slots = [] } = this.pool;
     const clauses = [message];
     if (nextWindow && !message.includes("the next window")) clauses.push(`the next window opens at ${nextWindow}`);
-    for (const holder of slots) clauses.push(`${holder.name} holds a slot`);
+    for (const holder of slots) clauses.push(`${holder.name} has a slot`);
     fillText(this.part(".message"), clauses.join("; "));
   }
 
@@ -79,7 +79,7 @@ class PoolView {
       part.style.flex = `${count} 0 3px`;
       return part;
     }));
-    const legendItem = ({ state, count }) => make("li", "", make("i", state), `${count} ${state}`);
+    const legendItem = ({ state, count }) => make("li", "", make("i", state), `${count} ${stateName(state)}`);
     fill(this.part(".legend"), counts, () => counts.map(legendItem));
   }
 
@@ -98,7 +98,7 @@ class PoolView {
       const className = cell.isMatch ? node.state : `${node.state} dim`;
       if (cell.className === className) return;
       cell.className = className;
-      cell.ariaLabel = `${node.name}, ${node.state}`;
+      cell.ariaLabel = `${node.name}, ${stateName(node.state)}`;
     });
     if (this.selected) this.select(this.matchingCells().find((cell) => cell.node.name === selectedName));
   }
@@ -129,7 +129,7 @@ class PoolView {
     fillTable(this.part(".blocking"), {
       headings: ["Node", "Zone", "Step", "For", "Blocked by"],
       items: this.pool.nodes.filter(isListed),
-      cells: (node) => [machineLink(node.name), node.zone, node.state, time(node.since), node.blockedBy],
+      cells: (node) => [machineLink(node.name), node.zone, stateName(node.state), time(node.since), node.blockedBy],
       limit: MAX_NODE_ROWS,
     });
   }
@@ -177,7 +177,7 @@ class PoolView {
     }
     const { name, state, blockedBy } = cell.node;
     const revision = revisionOf(cell.node, this.pool);
-    const text = [state, revision && `runs ${revision}`, blockedBy].filter(Boolean).join(" · ");
+    const text = [stateName(state), revision && `runs ${revision}`, blockedBy].filter(Boolean).join(" · ");
     fill(detail, [name, text, place.filter], () => [machineLink(name), `: ${text}`]);
   }
 
