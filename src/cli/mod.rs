@@ -15,6 +15,7 @@ mod dnsmasq;
 mod doctor;
 mod explain;
 mod files_dir;
+mod fitted_table;
 mod help;
 mod history;
 mod hosts;

@@ -67,6 +67,34 @@ fn the_default_tables_are_short_and_the_wide_ones_have_everything() {
 }
 
 #[test]
+fn long_names_and_reasons_fit_100_columns_and_stay_whole() {
+    let site = FakeRoot::new();
+    site.set(files([file("/etc/motd", "x")]));
+    let names = ["a", "b"].map(|letter| format!("{}.fra.example.com", letter.repeat(47)));
+    site.add(&host(&names[0], json!({"match": {"mac": [mac(1)]}})));
+    let server = site.serve(&[]);
+    let revision = format!("{}+a-0123456789abcdef", server.rendered_name("worker"));
+    let report = json!({"running": {"revision": revision}});
+    server.post(&format!("/report?host={}&pool=worker", names[0]), &report);
+    site.wait_for_row("stage", "running");
+    site.add(&host(&names[1], json!({"match": {"mac": ["nonsense"]}})));
+    for command in ["status", "hosts"] {
+        let output = site.operator(&[command]).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        for line in text.lines() {
+            let is_one_word = !line.trim().contains(' ');
+            assert!(line.chars().count() <= 100 || is_one_word, "{text}");
+        }
+        for whole in [&names[0], &names[1], "`nonsense`"] {
+            assert!(text.contains(whole), "{text}");
+        }
+        assert!(!text.contains("held"), "{text}");
+    }
+    assert!(site.operate(&["status"]).contains(" blocked "));
+    assert!(pool_json(&site).to_string().contains(r#""state":"held""#));
+}
+
+#[test]
 fn a_pool_is_not_updated_while_a_machine_is_not_done() {
     let (site, _server) = site_with_racks();
     let pool = pool_json(&site);

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::selection::Selection;
+use crate::cli::fitted_table::{fitted_table, wrapped};
 use crate::cli::listing::{ListFormat, fold_alike, name_and_others, short_revision};
 use crate::cli::output::{self, age, printable};
 use crate::status::hosts::{HostRow, HostTable};
@@ -123,12 +124,13 @@ fn fingerprint(row: &HostRow) -> String {
     fields.to_string()
 }
 
+/// Returns the text of the headings, and then that of each row.
 fn table_lines(rows: &[HostRow], format: ListFormat) -> Vec<String> {
     if format == ListFormat::Wide {
         return output::table_lines(WIDE_HEADINGS, rows.iter().map(wide_cells));
     }
     let now = Timestamp::now();
-    output::table_lines(HEADINGS, rows.iter().map(|row| cells(row, now)))
+    fitted_table(0, HEADINGS, rows.iter().map(|row| cells(row, now)))
 }
 
 fn cells(row: &HostRow, now: Timestamp) -> [String; 6] {
@@ -201,7 +203,12 @@ fn print_details(rows: &[HostRow], format: ListFormat) {
     };
     for ((name, detail), others) in lines {
         let names = name_and_others(name, others);
-        output::note(format_args!("{names}: {}", printable(detail)));
+        let line = format!("{names}: {}", printable(detail));
+        if format == ListFormat::Wide {
+            output::note(line);
+        } else {
+            output::note(wrapped(0, &line));
+        }
     }
 }
 
@@ -220,6 +227,10 @@ fn print_slots(table: &HostTable) -> Result<()> {
             ]);
         }
     }
-    let lines = output::table_lines(["SLOT TAKEN BY", "POOL", "SINCE", "ID"], rows.into_iter());
+    let lines = fitted_table(
+        0,
+        ["SLOT TAKEN BY", "POOL", "SINCE", "ID"],
+        rows.into_iter(),
+    );
     output::result(&format!("\n{}", lines.join("\n")))
 }

@@ -7,6 +7,7 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use jiff::Timestamp;
 
+use crate::cli::fitted_table::{fitted_table, wrapped};
 use crate::cli::listing::{fold_alike, name_and_others, short_revision};
 use crate::cli::output::{self, age, printable};
 use crate::rollout::view::{NodeView, State, Versions};
@@ -26,6 +27,7 @@ const WIDE_HEADINGS: [&str; 10] = [
     "DEGRADEDMACHINECOUNT",
     "AGE",
 ];
+const NODE_HEADINGS: [&str; 4] = ["NODE", "STEP", "FOR", "BLOCKED BY"];
 const BAR_WIDTH: usize = 30;
 const MAX_NAMED: usize = 3;
 
@@ -81,7 +83,7 @@ impl Display {
             let rows = pools.iter().map(|pool| wide_pool_row(pool, now));
             output::table_lines(WIDE_HEADINGS, rows)
         } else {
-            output::table_lines(HEADINGS, pools.iter().map(|pool| pool_row(pool, now)))
+            fitted_table(0, HEADINGS, pools.iter().map(|pool| pool_row(pool, now)))
         };
         for pool in pools {
             if self.lists_done_nodes || !is_at_rest(pool) {
@@ -92,7 +94,8 @@ impl Display {
         }
         lines.extend(version_table(pools, self.is_wide));
         lines.extend(supply_tables(pools));
-        lines
+        // A row or a sentence may take several lines.
+        lines.join("\n").lines().map(str::to_owned).collect()
     }
 
     /// Unless the table is wide, many nodes that are at one step for one reason take one line.
@@ -114,7 +117,10 @@ impl Display {
         let rows = nodes
             .iter()
             .map(|(node, others)| node_row(node, *others, now));
-        let lines = output::table_lines(["NODE", "STEP", "FOR", "BLOCKED BY"], rows);
+        if !self.is_wide {
+            return fitted_table(2, NODE_HEADINGS, rows);
+        }
+        let lines = output::table_lines(NODE_HEADINGS, rows);
         lines.iter().map(|line| format!("  {line}")).collect()
     }
 }
@@ -170,16 +176,17 @@ fn supply_tables(pools: &[PoolView]) -> Vec<String> {
     if !sets.is_empty() {
         let headings = ["MACHINESET", "POOL", "DESIRED", "HOSTS", "READY"];
         lines.push(String::new());
-        lines.extend(output::table_lines(headings, sets.into_iter()));
+        lines.extend(fitted_table(0, headings, sets.into_iter()));
     }
     if !hosts.is_empty() {
         lines.push(String::new());
-        lines.extend(output::table_lines(
+        lines.extend(fitted_table(
+            0,
             ["POOL", "SPARES", "PARKED"],
             hosts.into_iter(),
         ));
     }
-    lines.extend(notes);
+    lines.extend(notes.iter().map(|note| wrapped(0, note)));
     lines
 }
 
@@ -215,7 +222,12 @@ fn version_table(pools: &[PoolView], is_wide: bool) -> Vec<String> {
         }
         [pool.to_owned(), printable(os), printable(kubelet), machines]
     });
-    let table = output::table_lines(["POOL", "OS", "KUBELET", "MACHINES"], rows);
+    let headings = ["POOL", "OS", "KUBELET", "MACHINES"];
+    let table = if is_wide {
+        output::table_lines(headings, rows)
+    } else {
+        fitted_table(0, headings, rows)
+    };
     [vec![String::new()], table].concat()
 }
 
@@ -270,29 +282,30 @@ fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
         .checked_div(pool.machine_count)
         .unwrap_or(BAR_WIDTH);
     let bar = "#".repeat(filled) + &".".repeat(BAR_WIDTH - filled);
-    let mut lines = vec![format!("{} [{bar}] {}", pool.name, progress(pool))];
+    let mut clauses = Vec::new();
     if let Some(pin) = &pool.record.pin {
-        lines.push(format!(
-            "  pinned to {} for {}",
+        clauses.push(format!(
+            "pinned to {} for {}",
             pin.name,
             age(Some(pin.since), now)
         ));
     }
-    for clause in pool.message.split("; ") {
-        lines.push(format!("  {}", printable(clause)));
-    }
+    clauses.extend(pool.message.split("; ").map(printable));
     if let Some(opening) = pool.next_window
         && !pool.message.contains("the next window")
     {
-        lines.push(format!("  the next window opens at {opening:.0}"));
+        clauses.push(format!("the next window opens at {opening:.0}"));
     }
     for holder in &pool.slots {
-        lines.push(format!(
-            "  {} has had a slot for {}",
+        clauses.push(format!(
+            "{} has had a slot for {}",
             holder.name,
             age(Some(holder.since), now)
         ));
     }
+    let heading = format!("{} [{bar}] {}", pool.name, progress(pool));
+    let mut lines = vec![wrapped(0, &heading)];
+    lines.extend(clauses.iter().map(|clause| wrapped(2, clause)));
     lines
 }
 
