@@ -50,6 +50,12 @@ impl StateDir {
         let directory = state_dir::find(self.state_dir.as_deref(), manifests)?;
         Ok(HostStore::in_directory(directory))
     }
+
+    /// Returns the directory of manifests of the server that is using this state now.
+    pub fn served_manifests(&self) -> Option<PathBuf> {
+        let directory = self.state_dir.as_deref();
+        state_dir::served_manifests(directory.unwrap_or(Path::new(state_dir::DEFAULT)))
+    }
 }
 
 /// The directory or the cluster that the flags name.

@@ -96,6 +96,15 @@ impl HttpClient {
         bail!("the server redirects more than {MAX_REDIRECTS} times")
     }
 
+    /// Sends a HEAD request. Redirects are not followed.
+    pub fn head(&self, url: &str, headers: &[(&str, &str)]) -> Result<Response<Body>> {
+        let mut request = self.0.head(url).config().max_redirects(0).build();
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        request.call().map_err(error_without_url)
+    }
+
     /// Sends a POST request with a JSON body. Redirects are not followed.
     pub fn post(&self, url: &str, headers: &[(&str, &str)], json: &[u8]) -> Result<Response<Body>> {
         let request = self.0.post(url).content_type("application/json");

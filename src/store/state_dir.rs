@@ -130,20 +130,20 @@ fn holds_state(directory: &Path) -> bool {
 
 /// Returns true if a running server of `manifests` has claimed `directory`.
 fn is_claimed_for(directory: &Path, manifests: &Path) -> bool {
+    let wanted = manifests.canonicalize();
+    wanted.is_ok_and(|wanted| served_manifests(directory) == Some(wanted))
+}
+
+/// Returns the directory of manifests of the running server that has claimed `directory`.
+pub(crate) fn served_manifests(directory: &Path) -> Option<PathBuf> {
     let path = directory.join(LOCK_FILE);
     // NFS gives an exclusive lock only on a file that is open for writing. A user who may only read
     // the file opens it for reading.
     let writable = File::options().write(true).open(&path);
-    let Ok(lock) = writable.or_else(|_| File::open(&path)) else {
-        return false;
-    };
-    let is_running = matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
-    let contents = fs::read(&path).unwrap_or_default();
-    let Ok(served) = Path::new(OsStr::from_bytes(&contents)).canonicalize() else {
-        return false;
-    };
-    is_running
-        && manifests
-            .canonicalize()
-            .is_ok_and(|wanted| wanted == served)
+    let lock = writable.or_else(|_| File::open(&path)).ok()?;
+    if !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+        return None;
+    }
+    let contents = fs::read(&path).ok()?;
+    Path::new(OsStr::from_bytes(&contents)).canonicalize().ok()
 }

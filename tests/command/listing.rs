@@ -1,5 +1,8 @@
 //! The tables of `status` and `hosts`, and the other ways in which the command line is like kubectl's.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use serde_json::{Value, json};
 
 use crate::support::fake_root::*;
@@ -254,4 +257,83 @@ fn the_help_and_the_crds_have_one_name_for_a_revision() {
     for retired in ["rendered config", "rendered name", " held "] {
         assert!(!words.contains(retired), "{retired}");
     }
+}
+
+#[test]
+fn pointer_warns_of_a_pool_that_the_server_on_this_machine_lacks() {
+    let (site, server) = site_with_racks();
+    for (pool, is_warned) in [("wroker", true), ("worker", false)] {
+        let mut pointer = site.operator(&["pointer", pool, "--url", &server.url()]);
+        let output = pointer.env_remove("PILOTLIGHT_DIR").output().unwrap();
+        let notes = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{notes}");
+        assert_eq!(
+            notes.contains("did you mean `worker`?"),
+            is_warned,
+            "{notes}"
+        );
+    }
+}
+
+#[test]
+fn pointer_verify_asks_the_server_and_leaves_no_trace_of_a_boot() {
+    let site = FakeRoot::new();
+    site.set(files([file("/etc/motd", "x")]));
+    site.add(&host("worker-1", json!({})));
+    let server = site.serve_with_defaults();
+    let other_site = FakeRoot::new();
+    other_site.set(json!({}));
+    let stranger = other_site.serve(&[]);
+    let verify = |url: &str, words: &[&str]| {
+        let mut command = site.operator(&[&["pointer", "--verify", "--url", url], words].concat());
+        command.env_remove("PILOTLIGHT_DIR");
+        command
+    };
+    let url = server.url();
+    let mut with_host = verify(&url, &["worker", "--host", "worker-1"]);
+    let pointer = eventually("the server has read the keys", || {
+        let output = with_host.output().unwrap();
+        let notes = String::from_utf8_lossy(&output.stderr);
+        notes
+            .contains("has a config for pool worker")
+            .then_some(output.stdout)
+    });
+    let hosts: Value = serde_json::from_str(&site.operate(&["hosts", "-o", "json"])).unwrap();
+    assert_eq!(hosts["hosts"][0]["seen"], Value::Null);
+    assert_eq!(
+        server
+            .follow(&serde_json::from_slice(&pointer).unwrap())
+            .status,
+        200
+    );
+
+    for (url, words, expected) in [
+        (&url, &["wroker"][..], "the server has no pool wroker"),
+        (&url, &["worker", "--no-token"], "wants a token"),
+        (&url, &["worker", "--token", "wrong"], "refuses the token"),
+        (&stranger.url(), &["worker"], "certificate"),
+    ] {
+        let message = refusal_of(&mut verify(url, words));
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!(!stranger.process.log().contains("status="));
+}
+
+#[test]
+fn pointer_asks_only_on_request_and_sends_no_token_in_the_clear() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let pointer = ["pointer", "worker", "--token", "hunter2", "--url", &url];
+    stdout_of(pilotlight().args(pointer));
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+
+    let asking = Process::start(pilotlight().args(pointer).arg("--verify"));
+    let (mut stream, _) = eventually("it asks", || listener.accept().ok());
+    let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+    let request = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
+    assert!(request.starts_with("HEAD /config/worker "), "{request}");
+    assert!(!request.contains("hunter2"), "{request}");
+    stream.write_all(b"HTTP/1.1 404 Not Found\r\n\r\n").unwrap();
+    asking.wait_for_log("the port in --url");
 }

@@ -1,6 +1,8 @@
 //! `pilotlight pointer`: prints the small Ignition config that sends a machine to the server, with the
 //! CA to trust and a token.
 
+mod verify;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +12,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::files_dir::FilesDir;
 use super::hosts::selection::unknown_name;
+use super::installation::StateDir;
 use super::kube_args::KubeArgs;
 use super::{output, runtime, values};
 use crate::api::pilotlight::stored::CA_SECRET;
@@ -50,6 +53,13 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     files: FilesDir,
+
+    #[command(flatten)]
+    state: StateDir,
+
+    /// Ask the server at --url whether it would answer the machine, and print nothing if it would not
+    #[arg(long)]
+    verify: bool,
 
     /// The directory in which `serve` keeps ca.crt and tokens.key, unless --kubeconfig, --context or --namespace names a cluster
     #[arg(
@@ -98,6 +108,14 @@ async fn print_pointer(arguments: &Arguments) -> Result<()> {
         check_pool_in_cluster(arguments).await?;
     } else if let Some(directory) = &arguments.dir {
         check_names_in_directory(arguments, directory)?;
+    } else if let Some(directory) = arguments.state.served_manifests()
+        && let Err(error) = check_names_in_directory(arguments, &directory)
+    {
+        // This is no error, since the pointer may be for another server.
+        output::note(format_args!(
+            "warning: in {}, which the server on this machine serves, {error}",
+            directory.display()
+        ));
     }
     warn_if_port_is_missing(&arguments.url);
     let needs_ca = arguments.url.scheme_str() == Some("https") && !arguments.no_ca;
@@ -111,6 +129,9 @@ async fn print_pointer(arguments: &Arguments) -> Result<()> {
         Some(given) => Some(given.to_owned()),
         None => Some(new_token(arguments).await?),
     };
+    if arguments.verify {
+        verify::ask_server(&url, &arguments.pool, &ca_certs, token.as_deref())?;
+    }
     output::result(&pointer::config_json(
         &url,
         &ca_certs,
