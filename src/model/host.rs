@@ -185,27 +185,3 @@ pub(crate) fn host_of_revision(revision: &str) -> Option<&str> {
     let (host, _hash) = overlay?.rsplit_once('-')?;
     Some(host)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_standard_rack_label_comes_before_the_others() {
-        let mut host = Host::default();
-        assert_eq!(host.rack(), None);
-        for (key, rack) in [
-            ("example.com/rack", "a"),
-            ("rack", "b"),
-            ("topology.kubernetes.io/rack", "c"),
-        ] {
-            host.registration
-                .node_labels
-                .insert(key.to_owned(), rack.to_owned());
-            assert_eq!(host.rack().unwrap(), rack);
-        }
-        host.labels
-            .insert("topology.kubernetes.io/rack".to_owned(), "own".to_owned());
-        assert_eq!(host.rack().unwrap(), "own");
-    }
-}

@@ -135,6 +135,31 @@ fn machines_are_chosen_by_name_or_by_label() {
 }
 
 #[test]
+fn the_standard_rack_label_comes_before_the_others() {
+    let site = FakeRoot::new();
+    site.set(json!({}));
+    let mut labels = json!({});
+    for (name, key) in [
+        ("a", "example.com/rack"),
+        ("b", "rack"),
+        ("c", "topology.kubernetes.io/rack"),
+    ] {
+        labels[key] = json!(name);
+        let mut host = host(name, json!({}));
+        host["metadata"]["labels"] = labels.clone();
+        site.add(&host);
+    }
+    let _server = site.serve(&[]);
+    let all: Value = serde_json::from_str(&site.operate(&["hosts", "-o", "json"])).unwrap();
+    let racks = all["hosts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| &row["rack"]);
+    assert_eq!(Vec::from_iter(racks), ["a", "b", "c"]);
+}
+
+#[test]
 fn hosts_watch_prints_only_the_machines_that_change() {
     let (site, server) = site_with_racks();
     let watch = Process::start(&mut site.operator(&["hosts", "--watch", "-l", "rack=r0"]));

@@ -17,7 +17,7 @@ use crate::lifecycle::report::Running;
 use crate::lifecycle::stage::{HostFacts, HostStage};
 use crate::manifests::hosts::Hosts;
 use crate::manifests::loaded::LoadedManifests;
-use crate::model::{Boot, Diagnostic, Host, Identifier};
+use crate::model::{Boot, Host, Identifier};
 use crate::rollout::slots::{Holder, Slots};
 use crate::rollout::view::Versions;
 use crate::rollout::{Node, Phase};
