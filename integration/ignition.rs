@@ -40,7 +40,11 @@ fn validate(config: &[u8]) -> Result<String, String> {
 
 #[test]
 fn a_machine_follows_the_pointer_over_tls_and_gets_the_quickstart() {
-    let server = Server::of_directory(&example("quickstart"));
+    let manifests = tempfile::TempDir::new().unwrap();
+    copy_example(&example("quickstart"), manifests.path(), &|text| {
+        text.replace("# - ssh-", "- ssh-").into()
+    });
+    let server = Server::of_directory(manifests.path());
     let machine = FakeRoot::new();
     replace(&machine.path("etc/motd"), "the image's own\n");
     machine.provision(&pointer(&server, "worker"));

@@ -27,7 +27,13 @@ fn live(is_uefi: bool) {
         image().join("initrd"),
         site.path("assets/fcos/x86_64/initramfs.img"),
     );
-    ["worker/10-ssh-key.bu", "worker/20-motd.bu", "policy.yaml"]
+    // Debian has no Zincati.
+    let policy = std::fs::read_to_string(example("pxe-fcos/manifests/policy.yaml")).unwrap();
+    replace(
+        &site.manifests().join("policy.yaml"),
+        policy.replace("  osUpdates: Coordinated\n", ""),
+    );
+    ["worker/10-ssh-key.bu", "worker/20-motd.bu"]
         .iter()
         .for_each(|name| {
             copy(

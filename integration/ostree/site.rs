@@ -30,7 +30,12 @@ pub fn new_site(boot_files: &Path) -> FakeRoot {
         copy(&boot_files.join(name), &asset);
     }
     let policy = example("pxe-fcos/manifests/policy.yaml");
-    copy(&policy, &site.manifests().join("policy.yaml"));
+    // Each test decides for itself how the OS is updated.
+    let policy = std::fs::read_to_string(policy).unwrap();
+    replace(
+        &site.manifests().join("policy.yaml"),
+        policy.replace("  osUpdates: Coordinated\n", ""),
+    );
     site
 }
 

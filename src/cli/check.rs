@@ -12,7 +12,8 @@ use super::output::{self, Style};
 use crate::api::Dialect;
 use crate::inspect::snippets::SourceSnippets;
 use crate::inspect::{boot_files, check};
-use crate::manifests::files::load_paths;
+use crate::manifests::files::read_all;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Diagnostic, Diagnostics};
 use crate::server::has_asset;
 
@@ -48,7 +49,14 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let paths = arguments.manifests.resolve();
     let has_directory = paths.iter().any(|path| path.is_dir());
     let loaded =
-        load_paths(&paths, arguments.files.path(), arguments.api).check_references(has_directory);
+        LoadedManifests::for_checks(&read_all(&paths, arguments.files.path()), arguments.api)
+            .check_references(has_directory);
+    for pool in loaded.pools_without_cluster_info() {
+        output::note(format_args!(
+            "note: pool {pool} was checked without the ConfigMaps that `join` reads; a cluster has \
+             them, but `serve --dir` needs copies"
+        ));
+    }
     let mut diagnostics = check::findings(&loaded);
     if has_directory && loaded.manifests.configs.is_empty() && !diagnostics.has_errors() {
         let no_configs = Diagnostic::warning(

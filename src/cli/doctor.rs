@@ -11,7 +11,8 @@ use super::output::Format;
 use super::output::{self, Colour, Style};
 use super::runtime::run_command;
 use crate::inspect::doctor::{self, Finding, Level};
-use crate::manifests::files::load_paths;
+use crate::manifests::files::read_all;
+use crate::manifests::loaded::LoadedManifests;
 use crate::status::hosts::HostTable;
 
 #[derive(clap::Args)]
@@ -65,7 +66,14 @@ fn check_installation(arguments: &Arguments) -> Result<Vec<Finding>> {
     let cluster = &arguments.installation.cluster;
     if let Some(directory) = &arguments.installation.dir {
         let files_dir = arguments.installation.files.path();
-        let loaded = load_paths([directory], files_dir, cluster.api).with_reference_errors();
+        let files = read_all([directory], files_dir);
+        // A directory that no server is known to serve may be meant for a cluster.
+        let loaded = if arguments.state.host_store(directory).is_ok() {
+            LoadedManifests::from_files(files.iter(), cluster.api)
+        } else {
+            LoadedManifests::for_checks(&files, cluster.api)
+        };
+        let loaded = loaded.with_reference_errors();
         let mut findings = doctor::check_manifests(&loaded);
         let mut policies = loaded.manifests.policies.iter();
         let has_boot = policies.any(|policy| policy.provisioning.boot.is_some());

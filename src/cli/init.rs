@@ -54,7 +54,7 @@ pub(super) fn run(Arguments { directory, ssh_key }: Arguments) -> Result<()> {
         let path = pool_folder.join(name);
         let text = match &key {
             Some(key) => with_key(template, key),
-            None => template.to_owned(),
+            None => with_placeholder_key(template),
         };
         let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
         written.map_err(|error| write_error(&path, &error))?;
@@ -102,13 +102,20 @@ fn read_public_key(path: &Path) -> Result<String> {
     Ok(key.to_owned())
 }
 
+/// Takes the placeholder key out of its comment, so that `check` warns until it is replaced.
+fn with_placeholder_key(manifest: &str) -> String {
+    manifest
+        .replace(", and remove the `#` before it", "")
+        .replace("# - ssh-ed25519 ", "- ssh-ed25519 ")
+}
+
 /// Replaces the placeholder key and the comment about it.
 fn with_key(manifest: &str, key: &str) -> String {
     let lines = manifest
         .lines()
-        .filter(|line| !line.contains("# A placeholder"));
+        .filter(|line| !line.contains("this placeholder"));
     // A JSON string is YAML too, and keeps the key's comment from being read as syntax.
-    let replace = |line: &str| match line.split_once("- ssh-ed25519 ") {
+    let replace = |line: &str| match line.split_once("# - ssh-ed25519 ") {
         Some((indent, _)) => format!("{indent}- {}\n", serde_json::Value::from(key)),
         None => format!("{line}\n"),
     };

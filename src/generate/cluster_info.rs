@@ -26,6 +26,9 @@ pub(crate) enum ClusterInfo {
     Kubelet(Option<Value>),
     /// A pool's name, and a bootstrap token for that pool.
     Token(String, Token),
+    /// The manifests are for a cluster that has both ConfigMaps, but what those say is not known.
+    /// A config that is generated with this is good for checks only.
+    Unknown,
 }
 
 impl ClusterInfo {

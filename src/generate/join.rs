@@ -60,15 +60,24 @@ pub(crate) fn generate(
         match info {
             ClusterInfo::CaCertificate(pem) => ca_copies.push(pem.as_ref()),
             ClusterInfo::Kubelet(config) => kubelet_copies.push(config.as_ref()),
-            ClusterInfo::Token(..) => {}
+            ClusterInfo::Token(..) | ClusterInfo::Unknown => {}
         }
     }
-    let ca =
-        agreed_value(&ca_copies).ok_or_else(|| missing_config_map(policy, CLUSTER_INFO_MAP))?;
-    let kubelet = agreed_value(&kubelet_copies)
-        .ok_or_else(|| missing_config_map(policy, KUBELET_CONFIG_MAP))?;
-
-    let ignition = build_ignition(join, ca, kubelet, rules);
+    let has_no_copies = ca_copies.is_empty() && kubelet_copies.is_empty();
+    let ignition = if has_no_copies && cluster_info.contains(&&ClusterInfo::Unknown) {
+        let mut ignition = build_ignition(join, "", &json!({}), rules);
+        // The checks of the kubelet's settings would take a made-up file for the cluster's.
+        ignition
+            .files_mut()
+            .retain(|file| file.path != KUBELET_CONFIG);
+        ignition
+    } else {
+        let ca =
+            agreed_value(&ca_copies).ok_or_else(|| missing_config_map(policy, CLUSTER_INFO_MAP))?;
+        let kubelet = agreed_value(&kubelet_copies)
+            .ok_or_else(|| missing_config_map(policy, KUBELET_CONFIG_MAP))?;
+        build_ignition(join, ca, kubelet, rules)
+    };
     let mut entries = Vec::new();
     for (entry, _) in ignition.entries() {
         entries.push((entry, FieldPath::new(JOIN_FIELD)));
@@ -93,6 +102,12 @@ pub(crate) fn generate(
         entries,
         ..Config::default()
     }))
+}
+
+/// Whether a join config was generated from the cluster's ConfigMaps.
+pub(crate) fn has_cluster_info(config: &Config) -> bool {
+    let files = config.content.ignition.files();
+    files.iter().any(|file| file.path == KUBELET_CONFIG)
 }
 
 /// Returns the value of the copies, if there are any and all have the same one.

@@ -58,6 +58,15 @@ impl LoadedManifests {
         Self::reload(files, dialect, &[])
     }
 
+    /// Loads files that may be meant for a cluster, so that `join` needs no copies of its
+    /// ConfigMaps. The result is for checks, and must never reach a machine.
+    pub fn for_checks(files: &[ParsedFile], dialect: Option<Dialect>) -> Self {
+        let copies = files.iter().flat_map(|file| &file.cluster_info);
+        let cluster_info = Vec::from_iter(copies.chain([&ClusterInfo::Unknown]));
+        load(files.iter(), dialect, BuiltInPools::Implied, &[])
+            .with_join_configs_from(&cluster_info)
+    }
+
     /// Loads the files of a directory again. `previous` has the configs that the last load generated.
     ///
     /// An object that has become invalid goes on contributing what it gave to those configs. A
@@ -83,8 +92,12 @@ impl LoadedManifests {
     /// Adds the config that each policy's `join` generates from the kubeadm objects in `files`.
     ///
     /// If that config cannot be generated, the pool is broken. It is never rendered without it.
-    pub fn with_join_configs<'a>(mut self, files: impl Iterator<Item = &'a ParsedFile>) -> Self {
+    pub fn with_join_configs<'a>(self, files: impl Iterator<Item = &'a ParsedFile>) -> Self {
         let cluster_info: Vec<&ClusterInfo> = files.flat_map(|file| &file.cluster_info).collect();
+        self.with_join_configs_from(&cluster_info)
+    }
+
+    fn with_join_configs_from(mut self, cluster_info: &[&ClusterInfo]) -> Self {
         let manifests = &mut self.manifests;
         for policy in &manifests.policies {
             let pool = &policy.origin.name;
@@ -94,7 +107,7 @@ impl LoadedManifests {
             let Some(settings) = &policy.provisioning.join else {
                 continue;
             };
-            match join::generate(policy, settings, &cluster_info, &manifests.rules) {
+            match join::generate(policy, settings, cluster_info, &manifests.rules) {
                 Ok(config) => {
                     manifests.join_configs.insert(pool.clone(), config);
                 }
@@ -104,7 +117,7 @@ impl LoadedManifests {
                 }
             }
         }
-        self.bootstrap_tokens = bootstrap_tokens(&cluster_info);
+        self.bootstrap_tokens = bootstrap_tokens(cluster_info);
         self
     }
 
@@ -171,6 +184,13 @@ impl LoadedManifests {
     pub fn unreadable_files(&self) -> impl Iterator<Item = &Diagnostic> {
         let errors = self.manifests.diagnostics.errors();
         errors.filter(|error| error.object().is_none())
+    }
+
+    /// Returns the pools whose `join` was checked without the cluster's ConfigMaps.
+    pub fn pools_without_cluster_info(&self) -> impl Iterator<Item = &str> {
+        let configs = self.manifests.join_configs.iter();
+        let incomplete = configs.filter(|(_, config)| !join::has_cluster_info(config));
+        incomplete.map(|(pool, _)| pool.as_str())
     }
 
     pub fn refers_to_secrets(&self) -> bool {

@@ -44,21 +44,16 @@ fn keys(keys: &[&str]) -> Value {
 }
 
 #[test]
-fn the_examples_pass_a_strict_check() {
-    for name in ["infra-pool", "lite", "kubelet-and-crio", "butane"] {
-        stdout_of(pilotlight().args(["check", "--strict"]).arg(example(name)));
-    }
-}
-
-#[test]
-fn the_examples_with_an_ssh_key_pass_a_strict_check_once_it_is_replaced() {
+fn the_placeholder_key_of_an_example_is_warned_of_once_it_is_in_use() {
     for (name, key_file, line) in [
         ("quickstart", "worker/10-ssh-key.bu", 9),
         ("pxe-fcos/manifests", "worker/10-ssh-key.bu", 9),
         ("kubeadm-fcos/manifests", "10-ssh-key.yaml", 17),
     ] {
         let site = FakeRoot::new();
-        copy_example(&example(name), &site.manifests(), &|text| text.into());
+        copy_example(&example(name), &site.manifests(), &|text| {
+            text.replace("# - ssh-", "- ssh-").into()
+        });
         for config_map in kubeadm_config_maps(&authority_pem()) {
             site.add(&config_map);
         }

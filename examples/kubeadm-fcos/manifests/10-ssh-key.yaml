@@ -13,5 +13,5 @@ spec:
       users:
         - name: core
           sshAuthorizedKeys:
-            # A placeholder whose private half was thrown away. Put your own public key here.
-            - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ you@example.com
+            # Put your own public key in place of this placeholder, and remove the `#` before it.
+            # - ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICrpk95Rt7sMZpHDcuGUmtqDFlZbKVmlsq+d5qRzqgpZ you@example.com

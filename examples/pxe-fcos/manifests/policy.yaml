@@ -7,6 +7,8 @@ spec:
   access: Token
   # Each installed machine keeps following the server.
   agent: Converge
+  # Zincati reboots a machine for an OS update only when the pool's budget allows it.
+  osUpdates: Coordinated
   boot:
     kernel: fcos/{arch}/kernel
     initrd:

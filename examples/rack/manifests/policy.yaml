@@ -4,6 +4,8 @@ metadata:
   name: worker
 spec:
   agent: Converge
+  # Zincati reboots a machine for an OS update only when the pool's budget allows it.
+  osUpdates: Coordinated
   boot:
     kernel: fcos/{arch}/kernel
     initrd:

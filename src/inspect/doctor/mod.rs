@@ -85,6 +85,13 @@ pub(crate) fn check_manifests(loaded: &LoadedManifests) -> Vec<Finding> {
     } else {
         findings.push(Finding::ok("pools", "all render"));
     }
+    for pool in loaded.pools_without_cluster_info() {
+        findings.push(Finding::warning(
+            "join",
+            format!("a server of this directory cannot serve pool {pool}, since `join` needs two ConfigMaps of the cluster"),
+            "apply the manifests to the cluster, or put copies of kube-public/cluster-info and kube-system/kubelet-config among them",
+        ));
+    }
     for rendered in pools.values() {
         if let Some(updater) = installed_updater(loaded, rendered.pool()) {
             findings.push(check_updater(updater, rendered, loaded));
