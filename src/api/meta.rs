@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Kind;
 use crate::document::{
-    DocNode, Field, FieldPath, Finding, Level, Refuse, Report, Schema, Step, quoted,
+    DocNode, Field, FieldPath, Finding, Level, Refuse, Report, Schema, Step, quoted, shown,
 };
 use crate::ignition::{self, Entry};
 use crate::model::{Config, Diagnostic, Labels, Origin, Strictness, is_object_name};
@@ -160,8 +160,10 @@ impl ObjectParser {
         {
             Some(is_template) => self.is_template = is_template,
             None => {
-                let message =
-                    format!("the annotation {TEMPLATE_ANNOTATION} is neither true nor false");
+                let value = node.text().map_or(node.type_name().to_owned(), shown);
+                let message = format!(
+                    "the annotation {TEMPLATE_ANNOTATION} is neither true nor false, but {value}"
+                );
                 let finding = self.report.error("spec", message, r#"write "true""#);
                 finding.on_line(node.line);
             }

@@ -2,10 +2,11 @@
 //!
 //! serde stops at the first error, forgets positions, and quotes values in its messages. So a
 //! document is first validated against a [`Schema`], which reports every error without showing a
-//! value. Only the cleaned result goes to serde.
+//! secret. Only the cleaned result goes to serde.
 //!
 //! The steps are [`decode`] (bytes to text), [`parse`] (text to trees) and [`Validator::read`].
 
+mod disclose;
 pub(crate) mod edit;
 mod json;
 mod layout;
@@ -26,6 +27,7 @@ mod validate;
 mod value;
 mod yaml;
 
+pub(crate) use self::disclose::{is_harmless_key, looks_secret, shown};
 pub(crate) use self::limits::{MAX_FILE_BYTES, too_large};
 pub(crate) use self::line_map::LineMap;
 pub(crate) use self::node::{Data, DocNode};

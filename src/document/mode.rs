@@ -5,7 +5,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Data, DocNode, Level, Report};
+use super::disclose::found;
+use super::{Data, DocNode, Level, Report, Schema, shown};
 
 const VALID_MODES: RangeInclusive<i64> = 0..=0o7777;
 
@@ -15,7 +16,8 @@ pub(super) fn read(node: &DocNode<'_>, report: &mut Report) -> Option<i64> {
         return read_quoted(text, report);
     }
     let Some(mode) = node.integer() else {
-        let message = format!("expected a mode, found {}", node.type_name());
+        let found = found(node, &Schema::Mode, &report.here);
+        let message = format!("expected a mode, found {found}");
         report.error("", message, "write it in octal, as 0644");
         return None;
     };
@@ -40,7 +42,8 @@ pub(super) fn read(node: &DocNode<'_>, report: &mut Report) -> Option<i64> {
         let message = "mode 500 is a decimal number, and means 0764";
         report.warn("", message, "write 0500, or 0764 if you mean that");
     } else if !is_valid {
-        report_out_of_range(report);
+        let written = node.text().map_or(mode.to_string(), str::to_owned);
+        report_out_of_range(&written, report);
     }
     is_valid.then_some(mode)
 }
@@ -60,20 +63,21 @@ fn read_quoted(text: &str, report: &mut Report) -> Option<i64> {
         Ok(mode) if text.starts_with('0') || is_usual(mode) => mode,
         _ => {
             let help = "write 0644, \"0644\" or 420";
-            report.error("", "this text is not an octal mode", help);
+            report.error("", format!("{} is not an octal mode", shown(text)), help);
             return None;
         }
     };
     if !VALID_MODES.contains(&mode) {
-        report_out_of_range(report);
+        report_out_of_range(text, report);
         return None;
     }
     Some(mode)
 }
 
-fn report_out_of_range(report: &mut Report) {
+fn report_out_of_range(written: &str, report: &mut Report) {
     let help = "give the permission bits alone, as 0644";
-    report.error("", "the mode is outside 0 to 07777", help);
+    let message = format!("the mode {} is outside 0 to 07777", shown(written));
+    report.error("", message, help);
 }
 
 /// Whether people use such a mode: the owner can read, nobody can write without reading, the group

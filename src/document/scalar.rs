@@ -1,10 +1,9 @@
 //! Reads a single value as the type that its schema asks for, and reports a value of another type.
-//!
-//! A message about a wrong type never shows the value, which may be a secret.
 
 use serde_json::{Map, Value};
 
-use super::{Data, DocNode, Report, Schema, nearest, quoted};
+use super::disclose::found;
+use super::{Data, DocNode, Report, Schema, nearest, quoted, shown};
 
 /// Returns the node's value. Reports an error and returns `None` if it does not fit the schema,
 /// which is always so when the schema asks for a list or a mapping.
@@ -21,7 +20,7 @@ pub(super) fn read_scalar(
         Schema::Range(min, max) if let Some(number) = node.integer() => {
             if number < *min || number > *max {
                 let help = format!("give one from {min} to {max}");
-                report.error("", "the number is out of range", help);
+                report.error("", format!("{number} is out of range"), help);
                 return None;
             }
             Some(Value::from(number))
@@ -39,7 +38,7 @@ pub(super) fn read_scalar(
         let message = format!(
             "expected {}, found {}",
             expected_type(schema),
-            node.type_name()
+            found(node, schema, &report.here)
         );
         report.error("", message, wrong_type_help(node, schema));
     }
@@ -87,7 +86,7 @@ fn read_choice(word: &str, choices: &[&'static str], report: &mut Report) -> Opt
         Some(similar) => format!("did you mean `{similar}`?"),
         None => format!("use one of {}", suggestions.join(", ")),
     };
-    let message = format!("{} is not a value of this field", quoted(word));
+    let message = format!("{} is not a value of this field", shown(word));
     report.error("", message, help);
     None
 }

@@ -5,7 +5,7 @@
 //! field's default instead.
 
 use super::suggest::{is_similar, is_word, nearest, normalize};
-use super::{DocNode, Field, FieldPath, Level, Report, Schema, Step};
+use super::{DocNode, Field, FieldPath, Level, Report, Schema, Step, quoted};
 
 /// Which unknown keys an object refuses. Every other unknown key is a warning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -123,11 +123,11 @@ impl UnknownKey<'_> {
         } else {
             Level::Warning
         };
-        let key = self.key.escape_debug();
+        let key = quoted(self.key);
         let message = match level {
-            Level::Warning if may_show_key => format!("unknown key `{key}` is ignored"),
+            Level::Warning if may_show_key => format!("unknown key {key} is ignored"),
             Level::Warning => "an unknown key is ignored".to_owned(),
-            _ if may_show_key => format!("unknown key `{key}`"),
+            _ if may_show_key => format!("unknown key {key}"),
             _ => "this line has an unknown key".to_owned(),
         };
         let help = match mistake {

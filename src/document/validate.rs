@@ -212,15 +212,12 @@ impl Validator {
     }
 
     fn report_newer_field(&self, key: &str, field: &Field, line: u32, report: &mut Report) {
-        let level = if self.refuse == Refuse::Nothing {
-            Level::Warning
-        } else {
-            Level::Strict
-        };
-        let message = format!(
-            "spec {} has no `{key}`, so Ignition ignores it",
-            self.version
-        );
+        let mut level = Level::Strict;
+        let mut message = format!("spec {} has no `{key}`", self.version);
+        if self.refuse == Refuse::Nothing {
+            level = Level::Warning;
+            message += ", so Ignition ignores it";
+        }
         let help = format!("raise the config's version to {}", field.since);
         report.add(level, field.name, message, help).on_line(line);
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::files::{drop_in_path, file_entry, literal};
 use super::object::{Settings, merge_settings};
 use crate::api::core::quantity;
-use crate::document::Report;
+use crate::document::{Report, shown};
 
 /// The settings that become items of CRI-O's `storage_option`, each with the suffix of its values.
 /// They stay separate until objects have combined, since one list would replace another.
@@ -48,7 +48,7 @@ fn read_runtime_config(config: &Value, report: &mut Report) -> Settings {
     if let Some(bytes) = read_size(config, "logSizeMax", report) {
         if (1..=8192).contains(&bytes) {
             let help = "give more than 8192 bytes, or -1 for no limit";
-            report.error("logSizeMax", "the size is too small", help);
+            report.error("logSizeMax", format!("the size {bytes} is too small"), help);
         }
         settings.insert("log_size_max".to_owned(), bytes.into());
     }
@@ -70,14 +70,14 @@ fn check_pids_limit(limit: i64, report: &mut Report) {
         report.warn("pidsLimit", message, "remove the field for no limit");
     } else if limit < 20 {
         let help = "give at least 20, or remove the field for no limit";
-        report.error("pidsLimit", "the limit is too low", help);
+        report.error("pidsLimit", format!("the limit {limit} is too low"), help);
     }
 }
 
 fn check_overlay_size(bytes: i64, report: &mut Report) {
     if bytes < 0 {
         let help = "give one such as `10Gi`, or remove the field";
-        report.error("overlaySize", "the size is negative", help);
+        report.error("overlaySize", format!("the size {bytes} is negative"), help);
     } else if bytes < 1 << 20 {
         let help = "give a unit, as in `10Gi`; `m` is a thousandth";
         report.warn("overlaySize", "this is less than a megabyte", help);
@@ -93,7 +93,12 @@ fn read_size(config: &Value, field: &'static str, report: &mut Report) -> Option
     };
     if bytes.is_none() {
         let help = "write a number of bytes, or one such as `50Mi` or `10G`";
-        report.error(field, "this is not a quantity", help);
+        let written = value.as_str().map_or(value.to_string(), str::to_owned);
+        report.error(
+            field,
+            format!("{} is not a quantity", shown(&written)),
+            help,
+        );
     }
     bytes.filter(|bytes| *bytes != 0)
 }
@@ -117,7 +122,11 @@ fn read_store_paths<'a>(
         // The storage library splits its options at commas and colons.
         if !path.starts_with('/') || path.contains([',', ':']) || path.contains(char::is_control) {
             let help = "give an absolute one, with no `,` or `:`";
-            report.error("path", "CRI-O cannot use this path", help);
+            report.error(
+                "path",
+                format!("CRI-O cannot use {} as a path", shown(path)),
+                help,
+            );
         }
     });
     Some(paths)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::object::{Settings, merge_settings};
 use super::{kubelet_keys, tls};
 use crate::api::openshift::kubelet_fields;
-use crate::document::{DocNode, Report};
+use crate::document::{DocNode, Report, shown};
 
 pub(super) const STATIC_POD_PATH: &str = "staticPodPath";
 pub(super) const SYSTEM_RESERVED: &str = "systemReserved";
@@ -158,7 +158,14 @@ fn read_field(key: &str, written: &Value, report: &mut Report) -> Option<(String
     };
     if let Some(expected) = unmet_expectation {
         let help = "correct it; the kubelet would not start";
-        report.error(name, format!("expected {expected}"), help);
+        let found = match &value {
+            // These headers may have credentials.
+            _ if name == "staticPodURLHeader" => String::new(),
+            Value::String(text) => format!(", and not {}", shown(text)),
+            Value::Number(_) | Value::Bool(_) => format!(", and not `{value}`"),
+            _ => String::new(),
+        };
+        report.error(name, format!("expected {expected}{found}"), help);
     }
     Some((name.to_owned(), typed?))
 }

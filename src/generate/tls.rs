@@ -110,7 +110,11 @@ fn custom_settings(custom: &Value, report: &mut Report) -> Settings {
     let min_version = custom["minTLSVersion"].as_str().unwrap_or_default();
     if !VERSIONS.contains(&min_version) {
         let help = format!("use one of {}", VERSIONS.join(", "));
-        report.error("minTLSVersion", "the version is missing or unknown", help);
+        let message = match min_version {
+            "" => "the version is missing".to_owned(),
+            _ => format!("the version {} is unknown", quoted(min_version)),
+        };
+        report.error("minTLSVersion", message, help);
     }
     let names = custom["ciphers"].as_array().cloned();
     let mut ciphers = Vec::new();

@@ -6,37 +6,10 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::document::{self, MAX_FILE_BYTES, is_word};
+use crate::document::{self, MAX_FILE_BYTES, is_harmless_key, is_word, looks_secret};
 use crate::model::Diagnostic;
 
 const MAX_WIDTH: usize = 120;
-/// The keys whose values are never secret, in lower case and without `_`.
-const HARMLESS_KEYS: [&str; 24] = [
-    "action",
-    "apiversion",
-    "compression",
-    "device",
-    "enabled",
-    "filesystem",
-    "format",
-    "kerneltype",
-    "kind",
-    "local",
-    "mask",
-    "maxunavailable",
-    "mode",
-    "name",
-    "overwrite",
-    "owner",
-    "path",
-    "pool",
-    "priority",
-    "role",
-    "state",
-    "target",
-    "variant",
-    "version",
-];
 
 /// Finds the source lines of diagnostics. It reads each file once.
 #[derive(Default)]
@@ -90,12 +63,6 @@ fn read_lines(path: &Path) -> Option<Vec<String>> {
     Some(text.lines().map(cut).collect())
 }
 
-fn is_harmless(key: &str) -> bool {
-    let without_prefix = key.rsplit('/').next().unwrap_or(key);
-    let normalised = without_prefix.to_lowercase().replace('_', "");
-    HARMLESS_KEYS.contains(&normalised.as_str())
-}
-
 /// Copies the line word by word, for as long as each is known to be no secret.
 fn redact(line: &str, kind: LineKind, message: &str) -> String {
     let is_structure = kind == LineKind::Structure;
@@ -118,18 +85,20 @@ fn redact(line: &str, kind: LineKind, message: &str) -> String {
         if let Some(after_colon) = after_word.trim_start().strip_prefix(':') {
             let is_in_message = message.contains(&format!("`{unquoted}`"));
             let is_safe_key =
-                (is_structure && is_word(unquoted)) || is_harmless(unquoted) || is_in_message;
+                (is_structure && is_word(unquoted)) || is_harmless_key(unquoted) || is_in_message;
             if !is_safe_key {
                 break;
             }
             shown += &format!("{word}:");
             rest = after_colon;
-            follows_harmless_key = is_structure && is_harmless(unquoted);
+            follows_harmless_key = is_structure && is_harmless_key(unquoted);
             continue;
         }
         let starts_block = ["|", "|-", ">", ">-"].contains(&word);
         let is_quoted = unquoted.len() + 2 == word.len();
-        if follows_harmless_key || starts_block {
+        let is_in_message = is_structure && message.contains(&format!("`{unquoted}`"));
+        let is_harmless = follows_harmless_key && !looks_secret(unquoted);
+        if is_harmless || starts_block || is_in_message {
             shown.push_str(word);
         } else if is_structure && is_quoted {
             // Only quotes tell for certain where a secret value ends.

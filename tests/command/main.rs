@@ -16,6 +16,8 @@ mod converge;
 mod demo;
 mod deploy;
 mod directory;
+mod error_values;
+mod examples;
 mod host_files;
 mod hosts;
 mod import;

@@ -1,5 +1,7 @@
 //! `maxUnavailable` as a pool's manifest has it: a number of nodes, or a percentage.
 
+use std::fmt;
+
 use serde::Deserialize;
 
 /// The help for a value that cannot be parsed.
@@ -25,6 +27,15 @@ impl MaxUnavailable {
         match self {
             Self::Number(_) => false,
             Self::Text(text) => text.trim().ends_with('%'),
+        }
+    }
+}
+
+impl fmt::Display for MaxUnavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::api::patch::set_annotation;
 use crate::api::pilotlight::per_host;
-use crate::document::{DocNode, Field, FieldPath, Level, Report, Schema, nearest, quoted};
+use crate::document::{DocNode, Field, FieldPath, Level, Report, Schema, nearest, quoted, shown};
 use crate::ignition::{self, Entry, Spec, list};
 use crate::model::{Config, Content, KernelType, Os, Rendered, Strictness};
 
@@ -215,7 +215,7 @@ impl ConfigSpec {
             if !image.is_empty() && !is_word(image) {
                 report.strict(
                     key,
-                    "this is not an image reference",
+                    format!("{} is not an image reference", shown(image)),
                     "write REGISTRY/NAME@sha256:DIGEST, with no spaces",
                 );
             }

@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{DocNode, Field, Level, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema, shown};
 use crate::model::{Budget, Pool, RebootSettings, Requirement, Selector, Strictness, Timings};
 
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
@@ -254,7 +254,10 @@ impl PoolSpec {
             None => {
                 report.error(
                     "",
-                    "this is not a number of nodes or a percentage",
+                    format!(
+                        "{} is not a number of nodes or a percentage",
+                        shown(&max_unavailable.to_string())
+                    ),
                     budget::HELP,
                 );
                 Budget::Nodes(1)

@@ -11,7 +11,7 @@ use super::network::{self, NetworkSpec};
 use super::{host_part, provisioning, vars};
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::api::{Kind, POLICY};
-use crate::document::{DocNode, Field, Level, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema, shown};
 use crate::ignition;
 use crate::model::{
     Bmc, Boot, Host, Identifier, MAX_HOSTNAME_BYTES, Registration, Vars, is_object_name,
@@ -201,7 +201,7 @@ impl HostSpec {
         if !is_object_name(&self.pool) {
             report.error(
                 "pool",
-                "this is not a valid pool name",
+                format!("{} is not a valid pool name", shown(&self.pool)),
                 "name a MachineConfigPool, such as `worker`",
             );
         }

@@ -1,6 +1,6 @@
 //! The schema and the checks of `boot.installDisk`, which is a path or a selector.
 
-use crate::document::{Field, Refuse, Report, Schema};
+use crate::document::{Field, Refuse, Report, Schema, shown};
 use crate::model::{DiskSelector, InstallDisk};
 
 const MAX_TEXT_BYTES: usize = 128;
@@ -27,10 +27,10 @@ pub(super) const FIELD: Field = Field::new("installDisk", Schema::TextOrObject(S
 pub(super) fn check(report: &mut Report, disk: &InstallDisk) {
     match disk {
         InstallDisk::Path(path) if is_device_path(path) => {}
-        InstallDisk::Path(_) => {
+        InstallDisk::Path(path) => {
             let help = "write one such as /dev/sda or /dev/disk/by-id/NAME, or a selector such as \
                         {serial: S3Z9NB0K}";
-            report.error("", "this is not a disk's path", help);
+            report.error("", format!("{} is not a disk's path", shown(path)), help);
         }
         InstallDisk::Selector(selector) => check_selector(report, selector),
     }
@@ -47,13 +47,17 @@ fn check_selector(report: &mut Report, selector: &DiskSelector) {
                 "copy it from `lsblk -d -o NAME,SERIAL,WWN,MODEL`; it has a letter or a digit, \
                  and at most {MAX_TEXT_BYTES} ASCII characters with no backslash"
             );
-            report.error(key, format!("no disk has such a {key}"), help);
+            report.error(
+                key,
+                format!("no disk has {} as its {key}", shown(text)),
+                help,
+            );
         }
     }
     if let (Some(min), Some(max)) = (selector.min_size_gb, selector.max_size_gb)
         && min > max
     {
-        let message = "this is more than `maxSizeGB`, so no disk fits";
+        let message = format!("{min} is more than `maxSizeGB`, so no disk fits");
         report.error("minSizeGB", message, "correct one of them");
     }
 }

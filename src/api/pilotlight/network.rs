@@ -108,20 +108,25 @@ impl NetworkSpec {
             mtu: self.mtu,
             renderer: self.renderer,
         };
-        if has_repeats(network.address.iter().map(|address| address.ip())) {
-            report.error("address", "an address is listed twice", "remove one");
+        if let Some(ip) = first_repeat(network.address.iter().map(|address| address.ip())) {
+            report.error(
+                "address",
+                format!("the address {ip} is listed twice"),
+                "remove one",
+            );
         }
-        if has_repeats(network.interfaces.iter().flatten()) {
+        if first_repeat(network.interfaces.iter().flatten()).is_some() {
             report.error("interfaces", "a card is listed twice", "remove one");
         }
         let gateways = network.gateway.iter().flatten();
-        if has_repeats(gateways.clone().map(IpAddr::is_ipv4)) {
+        if first_repeat(gateways.clone().map(IpAddr::is_ipv4)).is_some() {
             let help = "keep one for IPv4 and one for IPv6";
             report.error("gateway", "two gateways are of the same family", help);
         }
-        if gateways.clone().any(IpAddr::is_loopback) {
+        if let Some(ip) = gateways.clone().find(|ip| ip.is_loopback()) {
+            let message = format!("{ip} is a loopback address, and no gateway");
             let help = "give the router's address";
-            report.error("gateway", "a loopback address is no gateway", help);
+            report.error("gateway", message, help);
         }
         report.field("bond", &network.bond, check_bond);
         network
@@ -146,9 +151,9 @@ fn read_list<T>(
     Some(values)
 }
 
-fn has_repeats<T: Eq + Hash>(mut items: impl Iterator<Item = T>) -> bool {
+fn first_repeat<T: Copy + Eq + Hash>(mut items: impl Iterator<Item = T>) -> Option<T> {
     let mut seen = HashSet::new();
-    !items.all(|item| seen.insert(item))
+    items.find(|item| !seen.insert(*item))
 }
 
 fn check_bond(report: &mut Report, bond: &Bond) {

@@ -12,7 +12,7 @@ use super::{provisioning, safety, vars};
 use crate::api::Kind;
 use crate::api::meta::{self, ObjectParser, Parsed};
 use crate::boot::hostname;
-use crate::document::{DocNode, Field, Level, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema, shown};
 use crate::model::{
     Access, Download, Drift, Join, Policy, Provisioning, RebootSettings, RolloutGuards, Strictness,
     Timings, Vars,
@@ -197,7 +197,10 @@ fn check_provisioning(report: &mut Report, settings: &Provisioning, pool: &str) 
             "use lower-case letters, digits, `-`, `.`, and {pool}, {mac}, {uuid} or {serial}";
         report.error(
             "hostname",
-            "this does not produce a valid hostname of at most 64 characters",
+            format!(
+                "{} does not produce a valid hostname of at most 64 characters",
+                shown(pattern)
+            ),
             help,
         );
     }
@@ -217,7 +220,7 @@ fn check_join(report: &mut Report, join: &Join) {
     if !is_url(&join.api_server, "https://") {
         report.error(
             "apiServer",
-            "this is not an https URL",
+            format!("{} is not an https URL", shown(&join.api_server)),
             "write https://HOST:6443",
         );
     }
@@ -236,7 +239,7 @@ fn check_download(report: &mut Report, download: &Download, source_help: &'stati
     if !is_hash(&download.hash) {
         report.error(
             "hash",
-            "this is not a hash",
+            format!("{} is not a hash", shown(&download.hash)),
             "write sha256- or sha512-, and then all its hex digits",
         );
     }

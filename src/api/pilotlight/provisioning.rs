@@ -2,7 +2,7 @@
 //! and `nodeTaints`.
 
 use super::install_disk;
-use crate::document::{Field, Report, Schema, quoted};
+use crate::document::{Field, Report, Schema, quoted, shown};
 use crate::model::{Boot, Registration, is_object_name};
 
 /// Returns the fields of `boot`. The caller gives `kernel`, which only a PoolPolicy requires.
@@ -46,27 +46,22 @@ pub(crate) const NODE_TAINTS: Field = Field::list(
 
 /// Checks the values of `boot`, which are written into an iPXE script.
 pub(crate) fn check_boot(report: &mut Report, boot: &Boot) {
-    let mut report_bad_asset = |key| {
-        report.error(
-            key,
-            "this is neither an asset's name nor a URL",
-            "give a path below --assets, or a URL, with no spaces",
-        );
-    };
-    if !boot.kernel.is_empty() && !is_asset_or_url(&boot.kernel) {
-        report_bad_asset("kernel");
+    let mut assets = Vec::new();
+    if !boot.kernel.is_empty() {
+        assets.push(("kernel", &boot.kernel));
     }
-    if !boot.initrd.iter().all(|initrd| is_asset_or_url(initrd)) {
-        report_bad_asset("initrd");
-    }
-    if !boot.rootfs.as_deref().is_none_or(is_asset_or_url) {
-        report_bad_asset("rootfs");
-    }
-    if !boot.install_mirror.as_deref().is_none_or(is_asset_or_url) {
-        report_bad_asset("installMirror");
-    }
-    if !boot.install_image.as_deref().is_none_or(is_asset_or_url) {
-        report_bad_asset("installImage");
+    assets.extend(boot.initrd.iter().map(|initrd| ("initrd", initrd)));
+    assets.extend(boot.rootfs.iter().map(|rootfs| ("rootfs", rootfs)));
+    assets.extend(boot.install_mirror.iter().map(|url| ("installMirror", url)));
+    assets.extend(boot.install_image.iter().map(|url| ("installImage", url)));
+    for (key, asset) in assets {
+        if !is_asset_or_url(asset) {
+            report.error(
+                key,
+                format!("{} is neither an asset's name nor a URL", shown(asset)),
+                "give a path below --assets, or a URL, with no spaces",
+            );
+        }
     }
     check_install_source(report, boot);
     if !boot.args.iter().all(|argument| is_safe_in_script(argument)) {

@@ -102,7 +102,7 @@ fn check_values(report: &mut Report, guards: &RolloutGuards) {
     {
         report.error(
             "trialSeconds",
-            "the trial is too short for any update to pass",
+            format!("a trial of {seconds} s is too short for any update to pass"),
             format!("give at least {MIN_TRIAL_SECONDS}, or 0 for no trial"),
         );
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::{check_clean_path, check_unique};
-use crate::document::{Report, quoted};
+use crate::document::{Report, quoted, shown};
 use crate::ignition::config::non_empty;
 use crate::ignition::list;
 use crate::ignition::schema::{Disk, Filesystem, Partition, Raid, Storage};
@@ -129,7 +129,7 @@ fn check_partition(partition: &Partition, report: &mut Report) {
     {
         report.error(
             "label",
-            "the label is too long or has a colon",
+            format!("the label {} is too long or has a colon", quoted(label)),
             "use at most 36 bytes, and no `:`",
         );
     }
@@ -137,10 +137,12 @@ fn check_partition(partition: &Partition, report: &mut Report) {
         ("guid", &partition.guid),
         ("typeGuid", &partition.type_guid),
     ] {
-        if non_empty(guid).is_some_and(|guid| !is_guid(guid)) {
+        if let Some(guid) = non_empty(guid)
+            && !is_guid(guid)
+        {
             report.error(
                 key,
-                "this is not a GUID",
+                format!("{} is not a GUID", shown(guid)),
                 "write hex digits in groups of 8-4-4-4-12",
             );
         }
@@ -223,8 +225,10 @@ fn check_filesystem(filesystem: &Filesystem, report: &mut Report) {
         report.error("format", message, help);
         return;
     };
-    if non_empty(&filesystem.label).is_some_and(|label| label.len() > *longest_label) {
-        let message = format!("the label is too long for {format}");
+    if let Some(label) = non_empty(&filesystem.label)
+        && label.len() > *longest_label
+    {
+        let message = format!("the label {} is too long for {format}", quoted(label));
         let help = format!("use at most {longest_label} bytes");
         report.error("label", message, help);
     }

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::{check_clean_path, check_unique, check_unique_secrets};
-use crate::document::Report;
+use crate::document::{Report, shown};
 use crate::ignition::config::non_empty;
 use crate::ignition::schema::{Clevis, ClevisCustom, Luks, Storage, Tang};
 use crate::ignition::{list, url};
@@ -19,7 +19,7 @@ fn check_volume(luks: &Luks, report: &mut Report) {
     if luks.name.contains('/') {
         report.error(
             "name",
-            "the volume's name has a `/`",
+            format!("the volume's name {} has a `/`", shown(&luks.name)),
             "give the name that it gets below /dev/mapper",
         );
     }
@@ -29,8 +29,11 @@ fn check_volume(luks: &Luks, report: &mut Report) {
             report.error("device", "the volume has no device", "add `device`");
         }
     }
-    if non_empty(&luks.label).is_some_and(|label| label.len() > 47) {
-        report.error("label", "the label is too long", "use at most 47 bytes");
+    if let Some(label) = non_empty(&luks.label)
+        && label.len() > 47
+    {
+        let message = format!("the label {} is too long", shown(label));
+        report.error("label", message, "use at most 47 bytes");
     }
     check_unique("openOptions", &luks.open_options, report);
     report.field("clevis", &luks.clevis, |report, clevis| {
@@ -101,10 +104,14 @@ fn check_custom_pin(custom: &ClevisCustom, report: &mut Report) {
 }
 
 fn check_tang(tang: &Tang, report: &mut Report) {
-    if !tang.url.as_deref().is_some_and(url::is_http) {
+    let address = tang.url.as_deref().unwrap_or_default();
+    if !url::is_http(address) {
         report.error(
             "url",
-            "a Tang server needs an http or https URL",
+            format!(
+                "a Tang server needs an http or https URL, and {} is none",
+                shown(address)
+            ),
             "write http://HOST:PORT",
         );
     }

@@ -18,7 +18,7 @@ use super::merge::{Keyed, keys};
 use super::schema::{Ignition, KernelArguments, Passwd, Proxy};
 use super::url::Url;
 use super::{Config, list, secret};
-use crate::document::{Report, quoted};
+use crate::document::{Report, quoted, shown};
 
 /// Linux's limits on a path and on one name in it, in bytes.
 const MAX_PATH_LENGTH: usize = 4095;
@@ -89,7 +89,10 @@ fn check_proxy(proxy: &Proxy, report: &mut Report) {
             continue;
         };
         let Some(url) = Url::parse(address).filter(Url::is_http) else {
-            let message = "a proxy must be an http or https URL";
+            let message = format!(
+                "a proxy must be an http or https URL, and {} is not",
+                shown(address)
+            );
             report.error(key, message, "write http://HOST:PORT");
             continue;
         };
@@ -125,7 +128,7 @@ fn check_account_name(name: &str, report: &mut Report) {
     if name.is_empty() || name.starts_with('-') || name.contains(is_forbidden) {
         report.strict(
             "name",
-            "no account can have this name",
+            format!("no account can have {} as its name", shown(name)),
             "use letters, digits, `_`, `.` and `-`",
         );
     }

@@ -4,7 +4,7 @@
 use sha2::{Digest, Sha256, Sha512};
 
 use super::{Stage, check_unique};
-use crate::document::Report;
+use crate::document::{Report, shown};
 use crate::ignition::config::{ResourceRole, non_empty, verification_hash};
 use crate::ignition::data_url::{self, DataUrlError};
 use crate::ignition::inline::{self, InlineError};
@@ -35,9 +35,15 @@ pub(super) fn check(config: &Config, stage: Stage, report: &mut Report) {
     let mut bytes_left = inline::MAX_UNPACKED_BYTES;
     config.for_each_resource(report, |report, resource, role| {
         let compression = non_empty(&resource.compression);
-        if compression.is_some_and(|compression| compression != "gzip") {
+        if let Some(compression) = compression
+            && compression != "gzip"
+        {
             let help = "write `gzip`, or leave the field out";
-            report.error("compression", "the only compression is gzip", help);
+            let message = format!(
+                "the only compression is gzip, and not {}",
+                shown(compression)
+            );
+            report.error("compression", message, help);
         }
         let hash = parse_hash(resource, report);
         match non_empty(&resource.source) {

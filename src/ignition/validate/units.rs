@@ -62,7 +62,10 @@ fn check_unit(unit: &Unit, templates: &HashMap<&str, &str>, report: &mut Report)
 
 fn check_dropin(dropin: &Dropin, report: &mut Report) {
     if !dropin.name.ends_with(".conf") {
-        let message = "systemd reads only drop-ins whose names end in .conf";
+        let message = format!(
+            "systemd reads only drop-ins whose names end in .conf, and not {}",
+            quoted(&dropin.name)
+        );
         report.error("name", message, "add `.conf`");
     }
     check_file_name(&dropin.name, report);
