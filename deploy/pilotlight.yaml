@@ -139,7 +139,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Machines that share one rendered config.
+        description: Machines that share one target revision.
         properties:
           apiVersion:
             type: string
@@ -150,7 +150,7 @@ spec:
           spec:
             properties:
               configuration:
-                description: The rendered config that the pool's nodes should run. The controller sets it.
+                description: The target revision, which the pool's nodes should run. The controller sets it.
                 properties:
                   apiVersion:
                     type: string
@@ -344,7 +344,7 @@ spec:
                   type: object
                 type: array
               configuration:
-                description: The last rendered config that the whole pool ran.
+                description: The last revision that the whole pool ran.
                 properties:
                   apiVersion:
                     type: string
@@ -1160,7 +1160,7 @@ spec:
                     minimum: 1
                     type: integer
                   historyLimit:
-                    description: How many old rendered configs to keep; 0 keeps all.
+                    description: How many old revisions to keep; 0 keeps all.
                     maximum: 10000
                     minimum: 0
                     type: integer

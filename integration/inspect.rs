@@ -209,7 +209,16 @@ fn the_budget_that_plan_names_is_the_one_that_status_then_names() {
     watch.wait_for_log("REVISION");
     cluster.apply(&change);
     watch.wait_for_log(&format!("worker: node a is draining: {obstacle}"));
-    let (status, text) = cluster.try_to(&["status", "worker", "--wait", "--timeout", "1s"]);
+    let wait = [
+        "status",
+        "worker",
+        "-o",
+        "wide",
+        "--wait",
+        "--timeout",
+        "1s",
+    ];
+    let (status, text) = cluster.try_to(&wait);
     let row = text.lines().find(|line| line.starts_with("  a ")).unwrap();
     assert!(status == 1, "{text}");
     assert!(row.contains("draining"), "{text}");

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::fixtures::agents::{Dialect, LITE, OPENSHIFT};
 use crate::fixtures::cluster_fixture::{ClusterFixture, condition, target};
-use crate::support::eventually;
 use crate::support::fake_root::*;
 use crate::support::server::{Process, Server, serve};
+use crate::support::{eventually, unwrapped};
 
 /// The pool has proved its first config, and is guarded from then on.
 struct Pool {
@@ -110,7 +110,7 @@ fn one_of_ten(words: Dialect) {
         .to_owned();
     for said in [
         fixture.event("worker", "RevisionFailed"),
-        fixture.cluster.operate(&["status"]),
+        unwrapped(&fixture.cluster.operate(&["status"])),
     ] {
         let parts = [
             &*failed,

@@ -115,6 +115,11 @@ fn is_harmless_field(schema: &Schema, path: &FieldPath) -> bool {
     if keys.iter().any(|key| SECRET_SECTIONS.contains(key)) {
         return false;
     }
+    let has_harmless_key = keys.last().is_some_and(|key| is_harmless_key(key));
+    // A password may have been put under the wrong key of its user.
+    if keys.contains(&"passwd") {
+        return has_harmless_key;
+    }
     match schema {
         Schema::Boolean
         | Schema::Integer
@@ -123,6 +128,6 @@ fn is_harmless_field(schema: &Schema, path: &FieldPath) -> bool {
         | Schema::IntegerOrText
         | Schema::Choice(_)
         | Schema::ChoiceOrOff(_) => true,
-        _ => keys.last().is_some_and(|key| is_harmless_key(key)),
+        _ => has_harmless_key,
     }
 }

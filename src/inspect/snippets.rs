@@ -97,7 +97,7 @@ fn redact(line: &str, kind: LineKind, message: &str) -> String {
         let starts_block = ["|", "|-", ">", ">-"].contains(&word);
         let is_quoted = unquoted.len() + 2 == word.len();
         let is_in_message = is_structure && message.contains(&format!("`{unquoted}`"));
-        let is_harmless = follows_harmless_key && !looks_secret(unquoted);
+        let is_harmless = follows_harmless_key && !looks_secret(&unquoted.replace("\\n", "\n"));
         if is_harmless || starts_block || is_in_message {
             shown.push_str(word);
         } else if is_structure && is_quoted {

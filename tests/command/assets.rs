@@ -353,7 +353,7 @@ fn check_serve_and_doctor_name_the_boot_files_that_are_missing() {
 fn an_empty_index_is_said_to_be_empty() {
     let site = FakeRoot::new();
     let mirror = Mirror::start();
-    mirror.put("/streams/stable.json", "");
+    mirror.put("/streams/stable.json", " ");
     mirror.put("/amd64-usr/current/version.txt", "\n");
     for system in ["fcos", "flatcar"] {
         let message = refusal_of(&mut mirror.download(&site, &[system]));

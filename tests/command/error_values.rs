@@ -92,6 +92,10 @@ fn an_error_shows_a_harmless_value() {
             worker_7(json!({"boot": {"installDisk": "sda"}})),
             "`sda` is not a disk's path",
         ),
+        (
+            worker_7(json!({"match": {"mac": ["52:54"]}})),
+            "not a MAC address: `52:54`",
+        ),
         (kubelet(json!({"syncFrequency": "soon"})), "and not `soon`"),
     ] {
         let text = errors_of(&manifest);

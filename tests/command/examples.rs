@@ -64,7 +64,9 @@ fn only_checks_do_without_the_config_maps_of_join() {
     assert!(message.contains("needs the ConfigMap"), "{message}");
 
     let server = site.serve(&[]);
-    assert_eq!(server.get("/config/worker").status, 503);
+    server
+        .process
+        .wait_for_log("pool worker cannot be served yet");
     let doctor = site.operator(&["doctor"]).output().unwrap();
     assert_eq!(doctor.status.code(), Some(1));
 

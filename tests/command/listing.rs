@@ -278,7 +278,7 @@ fn the_help_and_the_crds_have_one_name_for_a_revision() {
     for dialect in ["openshift", "lite"] {
         text += &stdout_of(pilotlight().args(["crds", "--api", dialect]));
     }
-    let words = Vec::from_iter(text.split_whitespace()).join(" ");
+    let words = unwrapped(&text);
     for retired in ["rendered config", "rendered name", " held "] {
         assert!(!words.contains(retired), "{retired}");
     }
@@ -332,10 +332,15 @@ fn pointer_verify_asks_the_server_and_leaves_no_trace_of_a_boot() {
         200
     );
 
+    let foreign_token = other_site.operate(&["token", "worker"]);
     for (url, words, expected) in [
         (&url, &["wroker"][..], "the server has no pool wroker"),
         (&url, &["worker", "--no-token"], "wants a token"),
-        (&url, &["worker", "--token", "wrong"], "refuses the token"),
+        (
+            &url,
+            &["worker", "--token", &foreign_token],
+            "refuses the token",
+        ),
         (&stranger.url(), &["worker"], "certificate"),
     ] {
         let message = refusal_of(&mut verify(url, words));
@@ -348,7 +353,8 @@ fn pointer_verify_asks_the_server_and_leaves_no_trace_of_a_boot() {
 fn pointer_asks_only_on_request_and_sends_no_token_in_the_clear() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let pointer = ["pointer", "worker", "--token", "hunter2", "--url", &url];
+    let token = FakeRoot::new().operate(&["token", "worker"]);
+    let pointer = ["pointer", "worker", "--token", &token, "--url", &url];
     stdout_of(pilotlight().args(pointer));
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
@@ -358,7 +364,7 @@ fn pointer_asks_only_on_request_and_sends_no_token_in_the_clear() {
     let lines = BufReader::new(&stream).lines().map(Result::unwrap);
     let request = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
     assert!(request.starts_with("HEAD /config/worker "), "{request}");
-    assert!(!request.contains("hunter2"), "{request}");
+    assert!(!request.contains(token.trim()), "{request}");
     stream.write_all(b"HTTP/1.1 404 Not Found\r\n\r\n").unwrap();
     asking.wait_for_log("the port in --url");
 }

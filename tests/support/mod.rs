@@ -80,6 +80,11 @@ pub fn refusal_of(command: &mut Command) -> String {
     stderr
 }
 
+/// Returns text as one line, so that a phrase is found wherever the command has wrapped it.
+pub fn unwrapped(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 /// Polls `probe` until it returns a value. The timeout is generous, as tests do not measure speed.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

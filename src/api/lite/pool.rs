@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::api::core::budget::{self, MaxUnavailable};
 use crate::api::core::selector::{self, LabelSelector};
 use crate::api::meta::{self, ObjectParser, Parsed};
-use crate::document::{DocNode, Field, Level, Report, Schema};
+use crate::document::{DocNode, Field, Level, Report, Schema, shown};
 use crate::model::{Budget, Pool, RebootSettings, Strictness, Timings};
 
 pub(crate) const POOL: Kind = Kind {
@@ -163,7 +163,10 @@ fn read_budget(max_unavailable: Option<MaxUnavailable>, report: &mut Report) -> 
     let Some(number) = max_unavailable.number() else {
         report.warn(
             "spec.rollout.maxUnavailable",
-            "this is not a number of nodes or a percentage, and counts as 1",
+            format!(
+                "{} is not a number of nodes or a percentage, and counts as 1",
+                shown(&max_unavailable.to_string())
+            ),
             budget::HELP,
         );
         return Budget::Nodes(1);

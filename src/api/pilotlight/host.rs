@@ -231,7 +231,7 @@ impl HostSpec {
                 match read_identifier(key, text) {
                     Ok(identifier) => identifiers.push(identifier),
                     Err((message, help)) => {
-                        report.error(key, message, help);
+                        report.error(key, format!("{message}: {}", shown(text)), help);
                     }
                 }
             }

@@ -114,7 +114,7 @@ fn a_watch_needs_no_slot_or_window_for_a_reboot_that_it_will_not_make(layout: La
     );
 
     site.add(&one_file("web", "x"));
-    server.process.wait_for_log("holds a slot");
+    server.process.wait_for_log("has a slot");
     machine.wait_for("etc/web", "x");
     eventually("the slot is back", || {
         holders(&site).is_empty().then_some(())

@@ -343,7 +343,7 @@ fn fleetlock_keeps_a_pools_budget_and_windows_across_a_restart() {
     let server = site.serve(&[]);
     assert_eq!(ask(&server, "pre-reboot", "c", "worker"), denied);
     assert!(
-        refusal_of(&mut site.operator(&["hosts", "release", "nobody"])).contains("holds no slot")
+        refusal_of(&mut site.operator(&["hosts", "release", "nobody"])).contains("has no slot")
     );
     site.operate(&["hosts", "release", "a"]);
     assert_eq!(
