@@ -58,7 +58,7 @@ fn a_cluster_generates_only_for_its_stored_pools() {
 #[test]
 fn an_invalid_object_keeps_its_recorded_spec_and_a_deleted_one_does_not() {
     let pool = built_in_pool("worker");
-    let invalid = kubelet_config("a", "hunter2".into());
+    let invalid = kubelet_config("a", "many".into());
     let mut stored = load_cluster(&[pool.clone(), kubelet_config("a", 1.into())])
         .generated_manifests
         .remove(0)
@@ -72,7 +72,7 @@ fn an_invalid_object_keeps_its_recorded_spec_and_a_deleted_one_does_not() {
     assert_eq!(outcome.name, "a");
     let error = outcome.problem.as_ref().unwrap();
     assert!(error.contains("spec.kubeletConfig.maxPods"), "{error}");
-    assert!(!error.contains("hunter2"), "{error}");
+    assert!(error.contains("and not `many`"), "{error}");
 
     let stored_format = include_str!("../../tests/fixtures/generated-from-1.json").trim();
     assert_eq!(
