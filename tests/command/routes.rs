@@ -42,7 +42,11 @@ fn each_spec_is_served_as_render_writes_it_with_one_file_more() {
 
 #[test]
 fn the_record_names_the_rendered_config_and_holds_digests_in_place_of_contents() {
-    let server = Server::of_directory(&example("quickstart"));
+    let manifests = TempDir::new().unwrap();
+    copy_example(&example("quickstart"), manifests.path(), &|text| {
+        text.replace("# - ssh-", "- ssh-").into()
+    });
+    let server = Server::of_directory(manifests.path());
     let config = server.config("worker");
     let text = file_text(&config, RECORD).unwrap();
     assert_eq!(
