@@ -42,7 +42,7 @@ groups:
       - alert: PilotlightSlotHeld
         expr: time() - pilotlight_slot_taken_timestamp_seconds > 3600
         labels: {severity: warning}
-        annotations: {summary: "A machine of the pool {{ $labels.pool }} has held its slot for an hour. `pilotlight hosts` says which."}
+        annotations: {summary: "A machine of the pool {{ $labels.pool }} has had its slot for an hour. `pilotlight hosts` says which."}
       - alert: PilotlightDrainStuck
         expr: pilotlight_pool_stuck_drains > 0
         labels: {severity: warning}

@@ -831,7 +831,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: Machines that share one rendered config.
+        description: Machines that share one target revision.
         properties:
           apiVersion:
             type: string
@@ -842,7 +842,7 @@ spec:
           spec:
             properties:
               configuration:
-                description: The rendered config that the pool's nodes should run. The controller sets it.
+                description: The target revision, which the pool's nodes should run. The controller sets it.
                 properties:
                   apiVersion:
                     type: string
@@ -1036,7 +1036,7 @@ spec:
                   type: object
                 type: array
               configuration:
-                description: The last rendered config that the whole pool ran.
+                description: The last revision that the whole pool ran.
                 properties:
                   apiVersion:
                     type: string
@@ -1174,7 +1174,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Machines that share one rendered config.
+        description: Machines that share one target revision.
         properties:
           apiVersion:
             type: string
@@ -1287,7 +1287,7 @@ spec:
               revisionHistory:
                 properties:
                   limit:
-                    description: How many old rendered configs to keep. Default 5.
+                    description: How many old revisions to keep. Default 5.
                     maximum: 2147483647
                     minimum: 0
                     type: integer
@@ -2977,7 +2977,7 @@ spec:
                     minimum: 1
                     type: integer
                   historyLimit:
-                    description: How many old rendered configs to keep; 0 keeps all.
+                    description: How many old revisions to keep; 0 keeps all.
                     maximum: 10000
                     minimum: 0
                     type: integer
