@@ -1,4 +1,5 @@
-//! What `check` and `plan` cost beside `render`, each as a whole process.
+//! What `check` and `plan` cost beside `render`, each as a whole process, and how `check` grows
+//! with the number of configs.
 //!
 //! `cargo bench --bench inspect [-- DIR]`
 
@@ -12,6 +13,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use serde_json::json;
+
+/// An Ed25519 key of zeros.
+const PUBLIC_KEY: &str = "AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 const ROUNDS: usize = 10;
 const RUNS: u32 = 20;
 
@@ -84,4 +89,37 @@ fn main() {
         println!("| {} | {time} | {cpu} |", arguments[0]);
     }
     println!("\ntarget: at most 3");
+    measure_many_configs();
+}
+
+/// Times `check` on configs that each add an SSH key to the same user.
+fn measure_many_configs() {
+    println!("\n| configs that each add a key | `check` | for each config |\n|--:|--:|--:|");
+    for count in [150, 600, 6000] {
+        let directory = tempfile::TempDir::new().unwrap();
+        for number in 0..count {
+            let key = format!("ssh-ed25519 {PUBLIC_KEY} user-{number}");
+            let config = json!({
+                "ignition": {"version": "3.4.0"},
+                "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [key]}]},
+            });
+            let name = format!("key-{number}");
+            let spec = json!({"config": config});
+            workload::save(directory.path(), "MachineConfig", &name, "worker", spec);
+        }
+        let mut times = [(); 5].map(|()| {
+            let started = Instant::now();
+            let mut check = Command::new(env!("CARGO_BIN_EXE_pilotlight"));
+            let output = check
+                .args(["check", "--strict"])
+                .arg(directory.path())
+                .output();
+            assert!(output.unwrap().status.success());
+            started.elapsed().as_secs_f64()
+        });
+        times.sort_by(f64::total_cmp);
+        let median = times[2];
+        let each = median * 1e6 / f64::from(count);
+        println!("| {count} | {median:.3} s | {each:.0} µs |");
+    }
 }

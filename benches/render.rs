@@ -78,7 +78,7 @@ fn main() {
         );
     }
     println!(
-        "\nrender / serde_json at scale 1: {:.1} (target: at most 5)",
+        "\nrender / serde_json at scale 1: {:.1} (target: at most 3)",
         small / small_json
     );
     println!(

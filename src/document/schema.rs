@@ -76,7 +76,8 @@ impl Field {
 
     /// Whether this version of the format has the field. Versions are compared as text.
     pub fn exists_in(&self, version: &str) -> bool {
-        self.since <= version
+        // Most fields have no `since`, and glibc's `memcmp` is very slow on an empty string.
+        self.since.is_empty() || self.since <= version
     }
 
     pub const fn text(name: &'static str) -> Self {

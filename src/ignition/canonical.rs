@@ -113,7 +113,7 @@ fn canonicalize(value: &mut Value) {
             }
         }
         if let Some((_, sort_key)) = UNORDERED_LISTS.iter().find(|(list, _)| list == key) {
-            items.sort_by(|a, b| a[sort_key].as_str().cmp(&b[sort_key].as_str()));
+            items.sort_by_cached_key(|item| item[sort_key].as_str().map(str::to_owned));
         }
     }
     object.retain(|key, member| !is_default(key, member));

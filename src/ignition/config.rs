@@ -82,14 +82,26 @@ impl Config {
 
     /// Merges `child` over this config without validating, for callers that validate at the end.
     pub(crate) fn merge_unchecked(&mut self, child: &Self) {
-        match child.source_spec {
-            Spec::V2_2 => {
-                let child = v2::adapt_for_merge(child, self);
-                merge::merge_config(&mut self.schema, &child);
+        self.merge_all_unchecked(&[child]);
+    }
+
+    /// Does what `merge_unchecked` does for each child in turn, in time that is in proportion to
+    /// their size.
+    pub(crate) fn merge_all_unchecked(&mut self, children: &[&Self]) {
+        // A child that has to be adapted waits until all before it have been merged.
+        for batch in children.chunk_by(|_, next| !v2::needs_adapting(next)) {
+            let mut schemas: Vec<&schema::Config> =
+                batch.iter().map(|child| &child.schema).collect();
+            let adapted;
+            if v2::needs_adapting(batch[0]) {
+                adapted = v2::adapt_for_merge(batch[0], self);
+                schemas[0] = &adapted;
             }
-            _ => merge::merge_config(&mut self.schema, &child.schema),
+            merge::merge_configs(&mut self.schema, &schemas);
         }
-        self.source_spec = self.source_spec.max(child.source_spec);
+        for child in children {
+            self.source_spec = self.source_spec.max(child.source_spec);
+        }
     }
 
     pub(crate) fn validate(&self, stage: Stage, report: &mut Report) {

@@ -172,7 +172,13 @@ fn after_quoted(text: &str) -> Option<&str> {
 
 /// Finds the first byte that should have been escaped, or the first `%` that starts no escape.
 fn check_escapes(payload: &[u8]) -> Result<(), DataUrlError> {
-    for (index, &byte) in payload.iter().enumerate() {
+    // A sound payload has only its last two bytes left to check.
+    let start = if is_sound_but_for_its_end(payload) {
+        payload.len().saturating_sub(2)
+    } else {
+        0
+    };
+    for (index, &byte) in payload.iter().enumerate().skip(start) {
         if needs_escape(byte) {
             return Err(DataUrlError::Unescaped(index + 1));
         }
@@ -183,11 +189,24 @@ fn check_escapes(payload: &[u8]) -> Result<(), DataUrlError> {
     Ok(())
 }
 
-fn needs_escape(byte: u8) -> bool {
-    match byte {
-        b'"' | b'#' | b'<' | b'>' | b'[' | b'\\' | b']' | b'^' | b'`' | b'{' | b'|' | b'}' => true,
-        _ => !byte.is_ascii_graphic(),
+/// Checks each byte that two more follow. Payloads are most of a config, so this loop has no
+/// branches, and the compiler can check many bytes at once.
+fn is_sound_but_for_its_end(payload: &[u8]) -> bool {
+    let is_hex = |byte: u8| byte.is_ascii_digit() | (b'a'..=b'f').contains(&(byte | 0x20));
+    let mut is_sound = true;
+    for &[byte, high, low] in payload.array_windows() {
+        is_sound &= !needs_escape(byte);
+        is_sound &= (byte != b'%') | (is_hex(high) & is_hex(low));
     }
+    is_sound
+}
+
+fn needs_escape(byte: u8) -> bool {
+    let mut is_reserved = false;
+    for reserved in b"\"#<>[\\]^`{|}" {
+        is_reserved |= byte == *reserved;
+    }
+    is_reserved | !byte.is_ascii_graphic()
 }
 
 fn starts_with_two_hex_digits(text: &[u8]) -> bool {

@@ -659,3 +659,55 @@ fn a_header_that_removes_nothing_is_refused_after_the_merge() {
             .contains("removes no earlier one")
     );
 }
+
+/// Returns a small config in which entries often collide, also across the lists that share keys.
+fn colliding_config(mut choose: impl FnMut(usize) -> usize) -> Config {
+    let path = ["/a", "/b", "/c"][choose(3)];
+    let text = ["x", "y", "z"][choose(3)];
+    let source = format!("data:,{text}");
+    let header = [json!({"name": text}), json!({"name": text, "value": "1"})];
+    let remote = json!({"source": "https://example.com", "httpHeaders": [header[choose(2)]]});
+    let appending = json!({"filesystem": "root", "path": path, "append": true,
+        "contents": {"source": source}});
+    let config = match choose(12) {
+        0 => return parse("2.2.0", storage("files", json!([appending]))).unwrap(),
+        1 => storage("files", json!([{"path": path, "mode": 256 + choose(3)}])),
+        2 => storage(
+            "files",
+            json!([{"path": path, "contents": {"source": source}}]),
+        ),
+        3 => storage(
+            "files",
+            json!([{"path": path, "append": [{"source": source}]}]),
+        ),
+        4 => storage("files", json!([{"path": path, "contents": remote}])),
+        5 => storage("directories", json!([{"path": path}, {"path": "/d"}])),
+        6 => storage("links", json!([{"path": path, "target": text}])),
+        7 => json!({"kernelArguments": {"shouldExist": [text]}}),
+        8 => json!({"kernelArguments": {"shouldNotExist": [text]}}),
+        9 => json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [text, path]}]}}),
+        10 => unit(json!({"name": "a.service", "enabled": choose(2) == 0})),
+        _ => unit(json!({"name": "a.service", "dropins": [{"name": format!("{text}.conf")}]})),
+    };
+    parse("3.4.0", config).unwrap()
+}
+
+#[test]
+fn many_configs_merge_at_once_as_they_do_one_by_one() {
+    let mut state: u64 = 22623;
+    let mut choose = |count: usize| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+        (state >> 33) as usize % count
+    };
+    for case in 0..300 {
+        let configs: Vec<Config> = (0..12).map(|_| colliding_config(&mut choose)).collect();
+        let mut one_by_one = Config::default();
+        for config in &configs {
+            one_by_one.merge_unchecked(config);
+        }
+        let mut at_once = Config::default();
+        at_once.merge_all_unchecked(&Vec::from_iter(&configs));
+        assert_eq!(at_once.schema, one_by_one.schema, "case {case}");
+        assert_eq!(at_once.source_spec, one_by_one.source_spec, "case {case}");
+    }
+}

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::lints::{self, keys};
-use super::{field_of, secrets};
+use super::{field_of, overridden, secrets};
 use crate::document::FieldPath;
 use crate::ignition::{Entry, inline};
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::base::KUBELET_UNIT;
-use crate::model::{Config, Diagnostic, Diagnostics, Manifests, Rendered};
+use crate::model::{Config, Diagnostic, Diagnostics, Rendered};
 use crate::render;
 use crate::render::host::HostRenderer;
 use crate::render::overlay::OverlayBuilder;
@@ -104,8 +104,8 @@ pub(crate) fn findings(loaded: &LoadedManifests) -> Diagnostics {
     for config in manifests.configs() {
         diagnostics.extend(keys::invalid_ssh_keys(config));
         diagnostics.extend(merges_remote_configs(config));
-        diagnostics.extend(fully_overridden(config, &manifests, &pools, &by_name));
     }
+    diagnostics.extend(overridden::warnings(&manifests, &pools));
     // With no config at all, the user is checking one file, whose pool's configs are elsewhere.
     if !manifests.configs.is_empty() {
         diagnostics.extend(pools_in_use_without_configs(loaded));
@@ -225,52 +225,4 @@ fn merges_remote_configs(config: &Config) -> Option<Diagnostic> {
         "make each a config of its own",
     );
     Some(warning.at(config.origin.location(field)))
-}
-
-/// Warns of a config without which each of its pools would be the same.
-fn fully_overridden(
-    config: &Config,
-    manifests: &Manifests,
-    pools: &RenderedPools,
-    by_name: &ConfigsByName,
-) -> Option<Diagnostic> {
-    let mut overriding_configs = BTreeSet::new();
-    for pool in manifests.pools().filter(|pool| pool.selects(config)) {
-        let rendered = pools.get(pool.name())?;
-        let mut involved_names = BTreeSet::new();
-        for (entry, _) in &config.entries {
-            let provenance = rendered.provenance(entry)?;
-            if provenance.config() == config.name() {
-                return None;
-            }
-            overriding_configs.insert(provenance.config());
-            involved_names.insert(provenance.config());
-            involved_names.extend(provenance.overrode());
-        }
-        // A later config has each of the entries, but this one may still supply single fields.
-        let involved = rendered
-            .sources()
-            .filter(|name| involved_names.contains(name));
-        let involved: Vec<&Config> = involved
-            .filter_map(|name| by_name.get(name).copied())
-            .collect();
-        let others = involved
-            .iter()
-            .copied()
-            .filter(|other| other.name() != config.name());
-        let with_it = render::merged(involved.iter().copied(), &manifests.rules);
-        let without_it = render::merged(others, &manifests.rules);
-        if with_it.canonical() != without_it.canonical() {
-            return None;
-        }
-    }
-    if overriding_configs.is_empty() {
-        return None;
-    }
-    let names = Vec::from_iter(overriding_configs).join(", ");
-    let warning = Diagnostic::warning(
-        format!("everything that this config sets is overridden by {names}"),
-        "remove it, or have it merge later",
-    );
-    Some(warning.at(config.origin.location(&FieldPath::new("metadata.name"))))
 }

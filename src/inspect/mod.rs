@@ -10,6 +10,7 @@ mod diff;
 pub(crate) mod doctor;
 pub(crate) mod explain;
 pub(crate) mod lints;
+mod overridden;
 pub(crate) mod preview;
 pub(crate) mod schedule;
 mod secrets;

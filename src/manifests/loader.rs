@@ -170,6 +170,7 @@ impl<'a> Loader<'a> {
     fn add_raw_config(&mut self, raw: &RawConfigFile, object: &'a Object, dialect: Dialect) {
         let name = raw.config.name();
         let is_valid = first_error(&object.diagnostics).is_none();
+        let first = self.configs.first_origin(name);
         let mut same_name = self
             .configs
             .all
@@ -177,7 +178,6 @@ impl<'a> Loader<'a> {
             .filter(|config| config.name() == name);
 
         // Butane's output is often kept beside its source. The output is then the one that counts.
-        let first = self.configs.first_origin(name);
         if raw.may_have_output() && first.is_some_and(|first| first.format != SourceFormat::Butane)
         {
             if let Some(output) = same_name.next() {
@@ -186,7 +186,7 @@ impl<'a> Loader<'a> {
             return;
         }
         // A link has led a second time to a file that sets its own name.
-        if same_name.any(|config| raw.is_duplicate_of(config)) {
+        if first.is_some() && same_name.any(|config| raw.is_duplicate_of(config)) {
             return;
         }
 

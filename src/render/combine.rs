@@ -10,13 +10,17 @@ pub(super) fn merge_all<'a>(
     configs: impl Iterator<Item = &'a Config>,
     overlap: Overlap,
 ) -> Content {
-    let mut merged = Content::default();
-    for config in configs {
-        if overlap == Overlap::Replaced {
-            remove_replaced_entries(&mut merged, config);
+    let configs: Vec<&Config> = configs.collect();
+    let trimmed;
+    let contents: Vec<&Content> = match overlap {
+        Overlap::Merged => configs.iter().map(|config| &config.content).collect(),
+        Overlap::Replaced => {
+            trimmed = without_replaced_entries(&configs);
+            trimmed.iter().collect()
         }
-        merge_into(&mut merged, &config.content);
-    }
+    };
+    let mut merged = Content::default();
+    merge_into(&mut merged, &contents);
     set_file_defaults(&mut merged);
     merged
 }
@@ -30,19 +34,26 @@ pub(super) fn merge_one_more(merged: Content, later: &Content) -> Content {
 
 /// Like `merge_one_more`, for content that is yet to be merged over a pool's.
 pub(super) fn merge_content(mut merged: Content, later: &Content) -> Content {
-    merge_into(&mut merged, later);
+    merge_into(&mut merged, &[later]);
     merged
 }
 
-fn merge_into(merged: &mut Content, later: &Content) {
+fn merge_into(merged: &mut Content, later: &[&Content]) {
+    let configs: Vec<_> = later.iter().map(|content| &content.ignition).collect();
+    merged.ignition.merge_all_unchecked(&configs);
+    for content in later {
+        merge_all_but_ignition(merged, content);
+    }
+}
+
+fn merge_all_but_ignition(merged: &mut Content, later: &Content) {
     let Content {
-        ignition,
+        ignition: _,
         os,
         absent,
         unit_states,
         reboot,
     } = later;
-    merged.ignition.merge_unchecked(ignition);
     merge_os(&mut merged.os, os);
     merged.absent.extend(absent.clone());
     merged.unit_states.extend(unit_states.clone());
@@ -94,30 +105,36 @@ fn set_file_defaults(merged: &mut Content) {
     }
 }
 
-/// Removes every trace of the files and units that `config` is about to set.
-fn remove_replaced_entries(merged: &mut Content, config: &Config) {
+/// Returns each config's content, with no trace of the files and units that a later config sets.
+fn without_replaced_entries(configs: &[&Config]) -> Vec<Content> {
+    let mut entries = HashSet::new();
     let mut paths = HashSet::new();
     let mut units = HashSet::new();
-    for (entry, _) in &config.entries {
-        merged.reboot.entries.remove(entry);
-        match entry {
-            Entry::Path(path) => {
-                merged.absent.remove(path);
-                paths.insert(path);
+    let mut contents = Vec::new();
+    for config in configs.iter().rev() {
+        let mut content = config.content.clone();
+        let reboot_entries = &mut content.reboot.entries;
+        reboot_entries.retain(|entry| !entries.contains(entry));
+        content.absent.retain(|path, _| !paths.contains(path));
+        content.unit_states.retain(|name, _| !units.contains(name));
+        let ignition = &mut content.ignition;
+        ignition
+            .files_mut()
+            .retain(|file| !paths.contains(&file.path));
+        ignition
+            .units_mut()
+            .retain(|unit| !units.contains(&unit.name));
+        contents.push(content);
+
+        for (entry, _) in &config.entries {
+            entries.insert(entry);
+            match entry {
+                Entry::Path(path) => _ = paths.insert(path),
+                Entry::Unit(name) => _ = units.insert(name),
+                _ => {}
             }
-            Entry::Unit(name) => {
-                merged.unit_states.remove(name);
-                units.insert(name);
-            }
-            _ => {}
         }
     }
-    merged
-        .ignition
-        .files_mut()
-        .retain(|file| !paths.contains(&file.path));
-    merged
-        .ignition
-        .units_mut()
-        .retain(|unit| !units.contains(&unit.name));
+    contents.reverse();
+    contents
 }

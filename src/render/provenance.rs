@@ -3,7 +3,7 @@
 //! Valid configs can add up to an invalid one. An error in the result is traced back to the
 //! configs that set the entry, so that it names their files and lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -48,17 +48,19 @@ impl<'a> FieldOwners<'a> {
 
     /// Returns the names of the configs that set each entry.
     pub fn provenance(&self) -> BTreeMap<Entry, Provenance> {
-        let mut provenance = BTreeMap::new();
+        let mut names: HashMap<&str, Arc<str>> = HashMap::new();
+        let mut shared_name = |name| names.entry(name).or_insert_with(|| name.into()).clone();
+        let mut provenance = Vec::new();
         for (&entry, owners) in &self.by_entry {
-            let mut earlier: Vec<Arc<str>> = owners
-                .iter()
-                .map(|owner| owner.config.name().into())
-                .collect();
-            if let Some(last) = earlier.pop() {
-                provenance.insert(entry.clone(), Provenance { last, earlier });
+            if let Some((last, earlier)) = owners.split_last() {
+                let last = shared_name(last.config.name());
+                let earlier = earlier.iter().map(|owner| shared_name(owner.config.name()));
+                let earlier = earlier.collect();
+                provenance.push((entry.clone(), Provenance { last, earlier }));
             }
         }
-        provenance
+        // A map that is built from a sorted list has no gaps.
+        provenance.into_iter().collect()
     }
 
     /// Validates the merged content. The diagnostics point to the configs that are responsible.

@@ -12,7 +12,7 @@ mod upgrade;
 pub(super) use self::downgrade::downgrade;
 pub(super) use self::duplicates::merge_duplicates;
 pub(super) use self::schemas::CONFIG as SCHEMA;
-pub(super) use self::upgrade::{adapt_for_merge, upgrade};
+pub(super) use self::upgrade::{adapt_for_merge, needs_adapting, upgrade};
 
 use serde_json::Value;
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{disks, drop_zero_values, items_mut, refuse, take};
 use crate::document::{FieldPath, Report, Validated};
-use crate::ignition::{Config, data_url, schema};
+use crate::ignition::{Config, Spec, data_url, schema};
 
 pub(in crate::ignition) fn upgrade(mut document: Validated, report: &mut Report) -> Validated {
     let config = &mut document.value;
@@ -144,6 +144,11 @@ fn upgrade_users(config: &mut Value) {
             }
         }
     }
+}
+
+/// Whether `adapt_for_merge` may change the config.
+pub(in crate::ignition) fn needs_adapting(child: &Config) -> bool {
+    child.source_spec == Spec::V2_2 && child.files().iter().any(|file| file.contents.is_none())
 }
 
 /// Prepares a config that was written in spec 2.2 to be merged over `parent`.
