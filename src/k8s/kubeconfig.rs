@@ -40,7 +40,9 @@ pub(super) async fn load(
 
 /// Nothing names a cluster, and none was asked for.
 #[derive(Debug, thiserror::Error)]
-#[error("not running in a pod, and there is no kubeconfig; give --kubeconfig, or --dir")]
+#[error(
+    "not running in a pod, and there is no kubeconfig; give --kubeconfig, or --dir if the command has it"
+)]
 pub(crate) struct NoKubeconfig;
 
 fn describe_read_error(error: KubeconfigError, path: Option<&Path>, was_requested: bool) -> Error {

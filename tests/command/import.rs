@@ -312,3 +312,18 @@ fn the_example_rack_is_what_its_sheet_gives_and_passes_a_strict_check_with_no_se
     let motd = file_text(&config, "/etc/motd.d/50-machine.motd").unwrap();
     assert_eq!(motd, "r1-n60 is a storage machine in rack r1.\n");
 }
+
+#[test]
+fn a_flag_names_the_login_of_each_bmc_and_a_later_import_keeps_it() {
+    let folder = Folder::new();
+    folder.import(SHEET, &["--credentials-name", "bmc-{host}"]);
+    let hosts = folder.hosts();
+    let bmc = r#"bmc: {address: "redfish://10.9.0.11", credentialsName: "bmc-{host}"}"#;
+    assert!(hosts["n1.yaml"].contains(bmc), "{hosts:?}");
+    assert!(!hosts["n2.yaml"].contains("credentialsName"), "{hosts:?}");
+
+    folder.import(SHEET, &[]);
+    assert_eq!(folder.hosts(), hosts);
+    let mut misspelt = folder.command(SHEET, &["--credentials-name", "BMC login"]);
+    assert_eq!(misspelt.output().unwrap().status.code(), Some(2));
+}

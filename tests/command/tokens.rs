@@ -282,3 +282,14 @@ fn a_lifetime_needs_its_unit_and_has_a_limit() {
         assert_eq!(output.status.code(), Some(status), "{life}");
     }
 }
+
+#[test]
+fn a_rotation_outside_the_servers_directory_is_refused() {
+    let elsewhere = tempfile::TempDir::new().unwrap();
+    let mut rotate = pilotlight();
+    rotate.current_dir(&elsewhere).args(["token", "--rotate"]);
+    let output = rotate.output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("nothing was rotated"));
+    assert!(!elsewhere.path().join("certs").exists());
+}

@@ -1,11 +1,12 @@
 //! Formats a plan as Markdown, for a pull request. Text from a manifest is escaped, so it stays text.
 
-use super::wording::{changed_subjects, notes, sign, summary};
+use super::wording::{Section, notes, sections, sign, summary};
 use crate::inspect::preview::{EntryChange, Preview};
 
 pub(super) fn format(preview: &Preview) -> String {
     let mut blocks = vec![format!("**{}**", summary(preview))];
-    for (kind, subject) in changed_subjects(preview) {
+    for section in sections(preview) {
+        let Section { kind, subject, .. } = section;
         blocks.push(format!(
             "### {kind} {}: {}",
             escape(&subject.name),
@@ -14,7 +15,7 @@ pub(super) fn format(preview: &Preview) -> String {
         if !subject.changes.is_empty() {
             blocks.push(table(&subject.changes));
         }
-        let bullets: Vec<String> = notes(subject)
+        let bullets: Vec<String> = notes(&section)
             .iter()
             .map(|note| format!("- {}", escape(note)))
             .collect();

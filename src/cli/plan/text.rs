@@ -1,13 +1,14 @@
 //! Formats a plan for a terminal: a heading for each pool or Host, and a line for each change.
 
-use super::wording::{changed_subjects, notes, sign, summary};
+use super::wording::{Section, notes, sections, sign, summary};
 use crate::cli::output::{Colour, Style};
 use crate::inspect::preview::{EntryChange, Preview};
 
 pub(super) fn format(preview: &Preview) -> String {
     let style = Style::for_stdout();
     let mut lines = Vec::new();
-    for (kind, subject) in changed_subjects(preview) {
+    for section in sections(preview) {
+        let Section { kind, subject, .. } = section;
         let heading = format!("{kind} {}: {}", subject.name, subject.action);
         lines.push(style.paint(Colour::Bold, &heading));
         let from = subject.from.as_deref().unwrap_or("nothing");
@@ -20,7 +21,7 @@ pub(super) fn format(preview: &Preview) -> String {
                 lines.push(format!("      {}", style.paint(colour, line)));
             }
         }
-        for note in notes(subject) {
+        for note in notes(&section) {
             lines.push(format!("  {note}"));
         }
         lines.push(String::new());

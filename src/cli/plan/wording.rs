@@ -1,5 +1,9 @@
 //! The sentences of a plan that its text and Markdown forms share.
 
+use std::collections::HashMap;
+
+use serde_json::json;
+
 use crate::cli::output::counted;
 use crate::inspect::preview::{EntryChange, Preview, Subject};
 use crate::inspect::schedule::{NodeUpdate, Schedule};
@@ -8,10 +12,54 @@ use crate::model::Action;
 /// A list of nodes or waves is cut after this many.
 const MAX_LISTED: usize = 12;
 
+/// From this many on, Hosts that change in the same way share a section.
+const MIN_GROUP: usize = 4;
+
+/// The part of a plan for one pool or Host.
+pub(super) struct Section<'a> {
+    pub kind: &'static str,
+    pub subject: &'a Subject,
+    /// The other Hosts that change in the same way.
+    alike: Vec<&'a str>,
+}
+
+/// Returns a section for each pool that changes, and for each Host or group of Hosts.
+pub(super) fn sections(preview: &Preview) -> Vec<Section<'_>> {
+    let mut groups: HashMap<String, Vec<&str>> = HashMap::new();
+    for host in &preview.hosts {
+        let group = groups.entry(without_name(host)).or_default();
+        group.push(&host.name);
+    }
+    let mut sections = Vec::new();
+    for (kind, subject) in changed_subjects(preview) {
+        let mut alike = Vec::new();
+        if kind == "Host"
+            && let Some(group) = groups.get(&without_name(subject))
+            && group.len() >= MIN_GROUP
+        {
+            if group[0] != subject.name {
+                continue;
+            }
+            alike = group[1..].to_vec();
+        }
+        sections.push(Section {
+            kind,
+            subject,
+            alike,
+        });
+    }
+    sections
+}
+
+/// Returns what a plan shows of a Host, less its name and revisions, as a key to compare.
+fn without_name(host: &Subject) -> String {
+    let changes = json!(host.changes).to_string();
+    let changes = changes.replace(&format!("\"Host {}\"", host.name), "");
+    json!([host.action, host.cause, host.refusal, host.notes, changes]).to_string()
+}
+
 /// Returns the pools and Hosts that change, each with the word for its kind.
-pub(super) fn changed_subjects(
-    preview: &Preview,
-) -> impl Iterator<Item = (&'static str, &Subject)> {
+fn changed_subjects(preview: &Preview) -> impl Iterator<Item = (&'static str, &Subject)> {
     let pools = preview.pools.iter().map(|pool| ("pool", pool));
     let hosts = preview.hosts.iter().map(|host| ("Host", host));
     pools
@@ -28,7 +76,8 @@ pub(super) fn sign(change: &EntryChange) -> char {
 }
 
 /// Returns the lines that follow the changes of a pool or a Host.
-pub(super) fn notes(subject: &Subject) -> Vec<String> {
+pub(super) fn notes(section: &Section<'_>) -> Vec<String> {
+    let Section { subject, alike, .. } = section;
     let mut lines = Vec::new();
     if let Some(cause) = &subject.cause {
         lines.push(format!("{} because of {cause}", subject.action));
@@ -39,6 +88,10 @@ pub(super) fn notes(subject: &Subject) -> Vec<String> {
     lines.extend(subject.notes.iter().cloned());
     if let Some(schedule) = &subject.schedule {
         lines.extend(schedule_lines(schedule));
+    }
+    if !alike.is_empty() {
+        let names = alike.join(", ");
+        lines.push(format!("the same for {} more Hosts: {names}", alike.len()));
     }
     lines
 }

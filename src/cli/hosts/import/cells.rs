@@ -40,7 +40,9 @@ pub(super) fn read(column: &Column, text: &str) -> Result<Value, CellError> {
         },
         Column::Bmc => Ok(bmc_address(text).into()),
         Column::Disk => install_disk(text),
-        Column::Label(_) | Column::Var(_) | Column::Ignored => Ok(text.into()),
+        Column::CredentialsName | Column::Label(_) | Column::Var(_) | Column::Ignored => {
+            Ok(text.into())
+        }
     }
 }
 

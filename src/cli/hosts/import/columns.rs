@@ -51,6 +51,8 @@ pub(super) enum Column {
     /// One value of a list, with the number in its heading. `mac` has the number 1.
     Item(ListField, u16),
     Bmc,
+    /// Given by a flag, and never by a heading, since a sheet's credentials may be a password.
+    CredentialsName,
     Disk,
     Label(String),
     Var(String),
@@ -96,6 +98,7 @@ impl fmt::Display for Column {
             Self::Item(field, 1) => f.write_str(field.key()),
             Self::Item(field, number) => write!(f, "{}{number}", field.key()),
             Self::Bmc => f.write_str("bmc"),
+            Self::CredentialsName => f.write_str("--credentials-name"),
             Self::Disk => f.write_str("disk"),
             Self::Label(key) => write!(f, "label.{key}"),
             Self::Var(name) => write!(f, "vars.{name}"),

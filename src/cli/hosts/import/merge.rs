@@ -58,6 +58,10 @@ pub(super) fn update(host: &mut Value, cells: &Cells) -> Result<(), ListField> {
                 }
                 continue;
             }
+            Column::CredentialsName => {
+                set(host, &["spec", "bmc", "credentialsName"], value.clone());
+                continue;
+            }
             Column::Item(..) => &[],
             Column::Bmc => &["spec", "bmc", "address"],
             Column::Disk => &["spec", "boot", "installDisk"],

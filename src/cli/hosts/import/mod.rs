@@ -24,6 +24,7 @@ use self::rows::{Errors, HostRow, HostRows};
 use crate::api::HOST;
 use crate::cli::{output, values};
 use crate::document::edit;
+use crate::ignition::secret;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::files;
 use crate::manifests::loaded::LoadedManifests;
@@ -39,9 +40,20 @@ pub(super) struct Arguments {
     #[arg(long, value_parser = values::object_name)]
     pool: Option<String>,
 
+    /// The secret with the login of the BMCs, for each row that has one. {host} stands for the Host's name
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    credentials_name: Option<String>,
+
     /// Read the column headed THEIRS as name, pool, mac, mac2, uuid, serial, address, address2, bmc, disk, label.KEY or vars.NAME, or ignore it
     #[arg(long = "column", value_name = "OURS=THEIRS", value_parser = Mapping::parse)]
     columns: Vec<Mapping>,
+}
+
+fn secret_name(text: &str) -> Result<String, &'static str> {
+    match secret::check(&format!("{text}/password")) {
+        Ok(()) => Ok(text.to_owned()),
+        Err((_, help)) => Err(help),
+    }
 }
 
 /// The new text of a file.
@@ -59,7 +71,15 @@ impl Arguments {
         let bytes = File::open(&self.file).and_then(|file| files::read_to_limit(file, 0));
         let bytes = bytes.map_err(|error| cannot_read(&self.file, &error))?;
         let mut errors = Errors::new(&self.file);
-        let rows = rows::read(&bytes, &self.columns, &mut errors);
+        let mut rows = rows::read(&bytes, &self.columns, &mut errors);
+        for row in rows.values_mut() {
+            if let Some(name) = &self.credentials_name
+                && matches!(row.cells.get(&Column::Bmc), Some(Some(_)))
+            {
+                row.cells
+                    .insert(Column::CredentialsName, Some(name.as_str().into()));
+            }
+        }
         let files = read_directory(directory, files_dir)?;
         let before = LoadedManifests::from_files(files.iter(), None);
 
