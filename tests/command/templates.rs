@@ -221,6 +221,10 @@ fn a_template_reads_no_file_and_has_limits() {
         (&hidden_end, "more than 500 operators"),
         (&if_with_elifs(201), "more than 200 `elif`s"),
         (&brackets, "recursion limit"),
+        (
+            "{% set a = namespace() %}{% set a.b = a %}{{ a | tojson }}",
+            "namespace",
+        ),
     ] {
         let (is_clean, said) = findings(&site_with(motd(text)));
         assert!(!is_clean, "{message}");
@@ -307,4 +311,26 @@ fn converge_applies_an_expansion_and_plan_shows_which_hosts_it_changes() {
     assert_eq!(hosts.len(), 1, "{plan:#}");
     assert_eq!(hosts[0]["name"], "b");
     assert_eq!(hosts[0]["changes"][0]["entry"], "/etc/motd");
+}
+
+#[test]
+fn a_plan_gives_hosts_that_change_alike_one_section() {
+    let [old, new] = ["{{ host.name }}", "{{ host.name }}!"].map(|text| {
+        let site = site_with(motd(text));
+        for name in ["c", "d"] {
+            site.add(&host(name, json!({})));
+        }
+        site
+    });
+    old.add(&host("e", json!({})));
+    new.add(&host("e", json!({"kernelArguments": ["nosmt"]})));
+    let mut plan = command(&new, "plan", &["--from"]);
+    let plan = plan.arg(old.manifests()).output().unwrap();
+    let plan = String::from_utf8(plan.stdout).unwrap();
+    let headings = plan.lines().filter(|line| line.starts_with("Host "));
+    assert_eq!(Vec::from_iter(headings), ["Host a: None", "Host e: Reboot"]);
+    assert!(
+        plan.contains("the same for 3 more Hosts: b, c, d"),
+        "{plan}"
+    );
 }

@@ -32,6 +32,8 @@ impl Engine {
         environment.set_syntax(syntax.expect("the default delimiters are valid"));
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.set_fuel(Some(MAX_INSTRUCTIONS));
+        // With it a template could put a value inside itself, and overflow the stack.
+        environment.remove_global("namespace");
         // Only then does an error know which name was undefined.
         environment.set_debug(true);
         environment.set_formatter(|output, state, value| {
