@@ -25,24 +25,7 @@ pub fn measure(small: &Path, large: &Path) {
         for file in std::fs::read_dir(manifests).unwrap().map(Result::unwrap) {
             std::fs::copy(file.path(), directory.path().join(file.file_name())).unwrap();
         }
-        let names: Vec<String> = (1..pools)
-            .map(|n| format!("pool-{n}"))
-            .chain(["worker".to_owned()])
-            .collect();
-        for pool in &names[..pools - 1] {
-            let roles = json!({"matchExpressions": [{"key": ROLE, "operator": "In", "values": ["worker", pool]}]});
-            workload::save(
-                directory.path(),
-                "MachineConfigPool",
-                pool,
-                "",
-                json!({"machineConfigSelector": roles}),
-            );
-            save(
-                directory.path(),
-                &file_config(&format!("own-{pool}"), pool, "/etc/own", pool),
-            );
-        }
+        let names = add_inheriting_pools(directory.path(), pools);
 
         let started = Instant::now();
         let server = Server::start(serve().arg("--dir").arg(directory.path())).ready();
@@ -80,7 +63,31 @@ pub fn measure(small: &Path, large: &Path) {
     }
 }
 
-fn tag(server: &Server, pool: &str) -> String {
+/// Adds pools that each have `worker`'s configs and one of their own, until there are `pools` with
+/// `worker`. Returns the names of all.
+pub fn add_inheriting_pools(directory: &Path, pools: usize) -> Vec<String> {
+    let names: Vec<String> = (1..pools)
+        .map(|n| format!("pool-{n}"))
+        .chain(["worker".to_owned()])
+        .collect();
+    for pool in &names[..pools - 1] {
+        let roles = json!({"matchExpressions": [{"key": ROLE, "operator": "In", "values": ["worker", pool]}]});
+        workload::save(
+            directory,
+            "MachineConfigPool",
+            pool,
+            "",
+            json!({"machineConfigSelector": roles}),
+        );
+        save(
+            directory,
+            &file_config(&format!("own-{pool}"), pool, "/etc/own", pool),
+        );
+    }
+    names
+}
+
+pub fn tag(server: &Server, pool: &str) -> String {
     server
         .request(&format!("HEAD /config/{pool}"), &[])
         .header("etag")

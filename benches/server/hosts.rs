@@ -19,7 +19,7 @@ const HOSTS: usize = 10_000;
 const ROUNDS: usize = 5;
 const REQUESTS: usize = HOSTS / ROUNDS;
 
-fn copy_of(manifests: &Path) -> FakeRoot {
+pub fn copy_of(manifests: &Path) -> FakeRoot {
     let site = FakeRoot::new();
     for file in std::fs::read_dir(manifests).unwrap().map(Result::unwrap) {
         std::fs::copy(file.path(), site.manifests().join(file.file_name())).unwrap();
@@ -27,12 +27,12 @@ fn copy_of(manifests: &Path) -> FakeRoot {
     site
 }
 
-fn mac(number: usize) -> String {
+pub fn mac(number: usize) -> String {
     format!("52:54:00:00:{:02x}:{:02x}", number >> 8, number & 255)
 }
 
 /// A Host with a static address, as most Hosts have.
-fn manifest(number: usize) -> String {
+pub fn manifest(number: usize) -> String {
     let address = format!("10.0.{}.{}", number >> 8, number & 255);
     let connection = format!(
         "[connection]\nid=eno1\ntype=ethernet\ninterface-name=eno1\n[ipv4]\nmethod=manual\naddress1={address}/16,10.0.0.1\ndns=10.0.0.2;\n"
@@ -78,7 +78,7 @@ fn add_template(site: &FakeRoot) {
     site.add(&template);
 }
 
-fn add_hosts(site: &FakeRoot, numbers: Range<usize>, manifest: fn(usize) -> String) {
+pub fn add_hosts(site: &FakeRoot, numbers: Range<usize>, manifest: fn(usize) -> String) {
     for number in numbers {
         let path = site.manifests().join(format!("hosts/{number}.json"));
         replace(&path, manifest(number));
@@ -151,7 +151,7 @@ fn measure_check(manifests: &Path) {
 }
 
 /// Waits for the server to release freed memory, which it does just after it is ready.
-fn settled(server: Server) -> Server {
+pub fn settled(server: Server) -> Server {
     std::thread::sleep(std::time::Duration::from_secs(2));
     server
 }

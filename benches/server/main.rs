@@ -1,6 +1,6 @@
 //! The server's speed and size, beside nginx and a bare rustls and hyper loop with the same bytes.
 //!
-//! `benches/run-server [rates] [crowd] [size] [growth] [hosts] [downloads] [DIR_AT_SCALE_1 DIR_AT_SCALE_10]`
+//! `benches/run-server [rates] [crowd] [size] [growth] [hosts] [room] [downloads] [DIR_AT_SCALE_1 DIR_AT_SCALE_10]`
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -16,6 +16,7 @@ mod crowd;
 mod growth;
 mod hosts;
 mod rates;
+mod room;
 
 use std::path::{Path, PathBuf};
 
@@ -44,12 +45,13 @@ fn main() {
         .collect();
     let [small, large] = <[PathBuf; 2]>::try_from(directories)
         .unwrap_or_else(|_| workload::at_both_scales(scratch.path()));
-    let all: [(&str, &dyn Fn()); 6] = [
+    let all: [(&str, &dyn Fn()); 7] = [
         ("rates", &|| rates::compare(&small)),
         ("crowd", &|| crowd::measure(&small, &large)),
         ("size", &|| size(&small)),
         ("growth", &|| growth::measure(&small, &large)),
         ("hosts", &|| hosts::measure(&small, &large)),
+        ("room", &|| room::measure(&small)),
         ("downloads", &|| hosts::downloads(&small)),
     ];
     assert!(

@@ -217,10 +217,7 @@ fn watch_directory(
 ) -> Result<RunningSource> {
     settings.host_store = HostStore::in_directory(arguments.state_dir.clone());
     let files_dir = arguments.files.path().map(Path::to_owned);
-    settings.source = Some(server::Source::Directory {
-        manifests: manifests.to_owned(),
-        files_dir: files_dir.clone(),
-    });
+    settings.source = Some(server::Source::Directory(manifests.to_owned()));
     let snapshots = directory::watch(manifests.to_owned(), files_dir, arguments.api)?;
     if let Some(path) = &arguments.secrets_dir {
         let key = MarkKey::in_directory(&arguments.certs_dir)?;

@@ -2,15 +2,18 @@
 
 use super::{DocNode, Step};
 
+/// Takes the place of a key for an item of a list.
+const ITEM: &str = "";
+
 /// The line of one value, and the lines of the fields or items inside it.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct LineMap {
     pub line: u32,
     /// The value is a `|` block, whose text starts on the next line.
     is_block: bool,
-    /// In the order written. If a key is repeated, the last one counts.
-    pub(super) fields: Vec<(&'static str, LineMap)>,
-    pub(super) items: Vec<LineMap>,
+    /// The fields by their keys, or the items, in the order written. If a key is repeated, the last
+    /// one counts. A server keeps a map for each Host, so this list has no spare capacity.
+    children: Box<[(&'static str, LineMap)]>,
 }
 
 impl LineMap {
@@ -28,6 +31,14 @@ impl LineMap {
             is_block: node.is_block,
             ..Self::at(node.line)
         }
+    }
+
+    pub(super) fn set_fields(&mut self, fields: Vec<(&'static str, Self)>) {
+        self.children = fields.into();
+    }
+
+    pub(super) fn set_items(&mut self, items: Vec<Self>) {
+        self.children = items.into_iter().map(|item| (ITEM, item)).collect();
     }
 
     /// Returns the line of a field. If the field was not written, its nearest parent's line.
@@ -57,36 +68,38 @@ impl LineMap {
 
     fn child(&self, step: &Step) -> Option<&Self> {
         match step {
-            Step::Key(key) => Some(&self.fields[self.position_of(key)?].1),
-            Step::Index(index) => self.items.get(*index),
+            Step::Key(key) => Some(&self.children[self.position_of(key)?].1),
+            Step::Index(index) => self.item(*index),
         }
+    }
+
+    fn item(&self, index: usize) -> Option<&Self> {
+        let (key, item) = self.children.get(index)?;
+        (*key == ITEM).then_some(item)
     }
 
     /// Returns the map at a dotted path such as `storage.files`, and adds it if it is missing.
     pub fn field_mut(&mut self, dotted_keys: &'static str) -> &mut Self {
         let mut current = self;
         for key in dotted_keys.split('.') {
-            let position = current.position_of(key).unwrap_or(current.fields.len());
-            if position == current.fields.len() {
-                current.fields.push((key, Self::at(current.line)));
+            let position = current.position_of(key).unwrap_or(current.children.len());
+            if position == current.children.len() {
+                let mut fields = std::mem::take(&mut current.children).into_vec();
+                fields.push((key, Self::at(current.line)));
+                current.set_fields(fields);
             }
-            current = &mut current.fields[position].1;
+            current = &mut current.children[position].1;
         }
         current
     }
 
     /// Rearranges the items to match a list that was rebuilt from the items at these positions.
     pub fn keep_items(&mut self, positions: impl Iterator<Item = usize>) {
-        let kept = positions.map(|position| {
-            self.items
-                .get(position)
-                .cloned()
-                .unwrap_or(Self::at(self.line))
-        });
-        self.items = kept.collect();
+        let item = |position| self.item(position).cloned().unwrap_or(Self::at(self.line));
+        self.set_items(positions.map(item).collect());
     }
 
     fn position_of(&self, key: &str) -> Option<usize> {
-        self.fields.iter().rposition(|(name, _)| *name == key)
+        self.children.iter().rposition(|(name, _)| *name == key)
     }
 }

@@ -113,11 +113,13 @@ impl Validator {
         report: &mut Report,
     ) -> Value {
         let mut values = Vec::with_capacity(items.len());
+        let mut item_lines = Vec::with_capacity(items.len());
         for (index, item) in items.iter().enumerate() {
             let item = report.within(index, |report| self.validate(item, item_schema, report));
-            lines.items.push(item.lines);
+            item_lines.push(item.lines);
             values.push(item.value);
         }
+        lines.set_items(item_lines);
         Value::Array(values)
     }
 
@@ -131,6 +133,7 @@ impl Validator {
         let mut object = Map::new();
         // The last node that was written for each field.
         let mut written: Vec<(&str, &DocNode<'_>)> = Vec::with_capacity(fields.len());
+        let mut lines_by_field = Vec::with_capacity(node.members().len());
         for (key, member) in node.members() {
             let Some(field) = self.find_field(key, member, fields, report) else {
                 continue;
@@ -153,8 +156,9 @@ impl Validator {
             if let Some(value) = value {
                 object.insert(field.name.to_owned(), value);
             }
-            lines.fields.push((field.name, field_lines));
+            lines_by_field.push((field.name, field_lines));
         }
+        lines.set_fields(lines_by_field);
         for field in fields.iter().filter(|field| field.required) {
             let is_set = written
                 .iter()

@@ -205,6 +205,7 @@ impl ParsedFile {
         if let Err(error) = self.add_bytes(bytes) {
             self.add_error(error.line, error.message, error.help);
         }
+        self.objects.shrink_to_fit();
         let mut file = self.confine_errors_to_host();
         if file.error().is_some() {
             file.invalid_text = String::from_utf8_lossy(bytes).replace('\0', "");

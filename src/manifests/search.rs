@@ -111,7 +111,8 @@ impl Search {
             self.push(path, State::Unreadable(message, help));
             return;
         }
-        children.sort();
+        // Comparing paths by their components is slow, and these differ only in the last.
+        children.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         for child in children {
             if self.entry_count > MAX_ENTRIES {
                 break;

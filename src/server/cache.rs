@@ -7,10 +7,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::access::{AccessFlag, PoolAccess};
+use super::config_json::EntryStore;
 use super::error::HttpError;
 use super::pool_responses::{ConvergeResponse, PoolConfigs};
 use crate::api::core::bootstrap::Tokens;
 use crate::lifecycle::progress::HostState;
+use crate::manifests::file::ParsedFile;
+use crate::manifests::loaded::LoadedManifests;
 use crate::model::{AgentMode, Boot, Host, HostOverlay, Provisioning, Rendered};
 use crate::render::secrets::{mark_overlay, mark_pool};
 use crate::secrets::Secrets;
@@ -30,6 +33,8 @@ pub(super) struct ResponseCache {
     /// Each Host's state as a cluster's watch shows it. None if the source is a directory.
     pub watched_host_states: Option<Arc<HashMap<String, HostState>>>,
     pub bootstrap_tokens: Arc<Tokens>,
+    /// The files that a directory's snapshot was made from.
+    files: Arc<[Arc<ParsedFile>]>,
     /// The secrets that machines may get.
     pub secrets: Secrets,
 }
@@ -61,6 +66,7 @@ impl ResponseCache {
             let entry = PoolEntry::new(state.clone(), access, &secrets, previous.pools.get(name));
             pools.insert(name.clone(), entry);
         }
+        build_missing_configs(&mut pools);
         let mut cache = Self {
             pools,
             wait_for_unlisted: snapshot.wait_for_unlisted,
@@ -68,6 +74,7 @@ impl ResponseCache {
             overlays: BTreeMap::new(),
             watched_host_states: snapshot.host_states.clone(),
             bootstrap_tokens: snapshot.bootstrap_tokens.clone(),
+            files: snapshot.files.clone(),
             secrets,
         };
         cache.overlays = cache.build_overlays(previous);
@@ -96,6 +103,11 @@ impl ResponseCache {
             overlays.insert(name.clone(), overlay);
         }
         overlays
+    }
+
+    /// Loads a directory's files as `check` would, with nothing kept from before an error.
+    pub fn load_files(&self) -> LoadedManifests {
+        LoadedManifests::from_files(self.files.iter().map(Arc::as_ref), None)
     }
 
     /// Returns None if the Host is broken, or its pool is not served.
@@ -219,20 +231,13 @@ impl PoolEntry {
             }
             state.rendered = Some(rendered);
         }
-        let entry = Self {
-            configs: reuse_or_build_configs(&state, previous),
+        Self {
+            configs: reusable_configs(&state, previous),
             converge: reuse_or_build_converge(&state, previous),
             state,
             access,
             unmarked,
-        };
-        // Every request to such a pool needs the builder, so the first one should not wait for it.
-        if let Some(configs) = &entry.configs
-            && entry.provisioning().is_ok_and(Provisioning::adds_anything)
-        {
-            configs.host_configs();
         }
-        entry
     }
 
     /// What the pool's policy says about new machines.
@@ -340,19 +345,36 @@ fn reuse_or_mark(
     Arc::new(mark_pool(Rendered::clone(unmarked), &secrets.marks))
 }
 
-fn reuse_or_build_configs(
-    state: &PoolState,
-    previous: Option<&PoolEntry>,
-) -> Option<Arc<PoolConfigs>> {
-    let rendered = state.rendered.as_ref()?;
-    if let Some(old) = previous.and_then(|entry| entry.configs.as_ref())
-        && Arc::ptr_eq(&old.rendered, rendered)
-        && old.mcs_compat == state.mcs_compat
-    {
-        return Some(old.clone());
+fn reusable_configs(state: &PoolState, previous: Option<&PoolEntry>) -> Option<Arc<PoolConfigs>> {
+    let old = previous?.configs.as_ref()?;
+    let is_same = Arc::ptr_eq(&old.rendered, state.rendered.as_ref()?);
+    (is_same && old.mcs_compat == state.mcs_compat).then(|| old.clone())
+}
+
+/// Serialises each pool that is new or has changed. It shares what entries it can with the others.
+fn build_missing_configs(pools: &mut BTreeMap<String, PoolEntry>) {
+    let unchanged: Vec<Arc<PoolConfigs>> = pools
+        .values()
+        .filter_map(|entry| entry.configs.clone())
+        .collect();
+    let mut store = None;
+    for entry in pools.values_mut() {
+        if entry.configs.is_none()
+            && let Some(rendered) = &entry.state.rendered
+        {
+            let store = store.get_or_insert_with(|| {
+                EntryStore::sharing(unchanged.iter().flat_map(|configs| configs.entries()))
+            });
+            let configs = PoolConfigs::new(rendered.clone(), entry.state.mcs_compat.clone(), store);
+            entry.configs = Some(Arc::new(configs));
+        }
+        // Every request to such a pool needs the builder, so the first one should not wait for it.
+        if let Some(configs) = &entry.configs
+            && entry.provisioning().is_ok_and(Provisioning::adds_anything)
+        {
+            configs.host_configs();
+        }
     }
-    let configs = PoolConfigs::new(rendered.clone(), state.mcs_compat.clone());
-    Some(Arc::new(configs))
 }
 
 fn reuse_or_build_converge(

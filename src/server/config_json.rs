@@ -1,68 +1,111 @@
 //! Writes an Ignition config as a list of `Bytes`, so that its entries can be shared.
 //!
-//! Entries (files, directories, links and units) are nearly all of a config. A pool's entries are
-//! serialised into one buffer, each distinct entry once. Every spec of the pool, and every Host in
-//! it, then gets slices of that buffer with a little text of its own between them. Entries that
-//! are neighbours in the buffer go out as one slice, so a usual config is a handful of pieces.
+//! Entries (files, directories, links and units) are nearly all of a config. Each distinct entry is
+//! serialised once, into a buffer. Every pool, spec and Host that has it then gets a slice of that
+//! buffer, with a little text of its own between the slices. Entries that are neighbours in a
+//! buffer go out as one slice, so a usual config is a handful of pieces.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use crate::ignition::{ENTRY_LISTS, EntryIndex};
 
-/// For each of the `ENTRY_LISTS`, where its entries are in the buffer. A range starts with a comma.
-pub(super) type EntryRanges = [Vec<Range<usize>>; ENTRY_LISTS.len()];
-
-/// Collects the entries of all of a pool's specs.
-#[derive(Default)]
-pub(super) struct EntryBuffer {
-    json: Vec<u8>,
-    known: HashMap<Vec<u8>, Range<usize>>,
+/// One or more serialised entries, each with a comma before it.
+#[derive(Clone)]
+struct Slice {
+    buffer: Arc<Bytes>,
+    range: Range<usize>,
 }
 
-impl EntryBuffer {
-    /// Moves the entries out of `config`, and returns where they are in the buffer.
-    pub fn take_entries(&mut self, config: &mut Value) -> EntryRanges {
-        ENTRY_LISTS.map(|(section, list, _)| {
+impl Slice {
+    fn bytes(&self) -> Bytes {
+        self.buffer.slice(self.range.clone())
+    }
+
+    fn is_followed_by(&self, next: &Self) -> bool {
+        Arc::ptr_eq(&self.buffer, &next.buffer) && self.range.end == next.range.start
+    }
+}
+
+/// The entries that have been serialised so far, by their JSON.
+#[derive(Default)]
+pub(super) struct EntryStore(HashMap<Bytes, Arc<Slice>>);
+
+impl EntryStore {
+    /// Returns a store that has the entries of these configs.
+    pub fn sharing<'a>(configs: impl Iterator<Item = &'a Entries>) -> Self {
+        let mut store = Self::default();
+        // Most configs have the same entries, whose addresses are cheaper to hash than their JSON.
+        let mut seen = HashSet::new();
+        for slice in configs.flat_map(|entries| &entries.lists).flatten() {
+            if seen.insert(Arc::as_ptr(slice)) {
+                store.0.insert(slice.bytes(), slice.clone());
+            }
+        }
+        store
+    }
+
+    /// Moves the entries out of `config`. Those that the store lacks go into one new buffer.
+    pub fn take_entries(&mut self, config: &mut Value) -> Entries {
+        let mut json = Vec::new();
+        let places = ENTRY_LISTS.map(|(section, list, _)| {
             let items = config
                 .get_mut(section)
                 .and_then(|section| section.get_mut(list))
                 .and_then(Value::as_array_mut);
             let items = items.map(std::mem::take).unwrap_or_default();
-            items.iter().map(|entry| self.add(entry)).collect()
-        })
-    }
-
-    fn add(&mut self, entry: &Value) -> Range<usize> {
-        let mut json = vec![b','];
-        append_json(&mut json, entry);
-        let range = self.known.entry(json).or_insert_with_key(|json| {
-            let start = self.json.len();
-            self.json.extend_from_slice(json);
-            start..self.json.len()
+            Vec::from_iter(items.iter().map(|entry| self.place(entry, &mut json)))
         });
-        range.clone()
+
+        let buffer = Arc::new(Bytes::copy_from_slice(&json));
+        let mut to_slice = |place| match place {
+            Place::Known(slice) => slice,
+            Place::New(range) => {
+                let buffer = buffer.clone();
+                let slice = Arc::new(Slice { buffer, range });
+                self.0.insert(slice.bytes(), slice.clone());
+                slice
+            }
+        };
+        let lists = places.map(|list| list.into_iter().map(&mut to_slice).collect());
+        Entries { lists }
     }
 
-    pub fn finish(self) -> Bytes {
-        self.json.into_boxed_slice().into()
+    /// Finds an entry in the store, or else appends it to `json`.
+    fn place(&self, entry: &Value, json: &mut Vec<u8>) -> Place {
+        let start = json.len();
+        json.push(b',');
+        append_json(json, entry);
+        match self.0.get(&json[start..]) {
+            Some(slice) => {
+                json.truncate(start);
+                Place::Known(slice.clone())
+            }
+            None => Place::New(start..json.len()),
+        }
     }
+}
+
+enum Place {
+    Known(Arc<Slice>),
+    /// In the buffer that is being written.
+    New(Range<usize>),
 }
 
 /// The entries of one pool in one spec, already serialised.
 pub(super) struct Entries {
-    /// The finished `EntryBuffer`.
-    pub buffer: Bytes,
-    pub ranges: EntryRanges,
+    /// One slice for each entry of each of the `ENTRY_LISTS`.
+    lists: [Box<[Arc<Slice>]>; ENTRY_LISTS.len()],
 }
 
 impl Entries {
     /// The number of entries in each list.
     pub fn counts(&self) -> [usize; ENTRY_LISTS.len()] {
-        self.ranges.each_ref().map(Vec::len)
+        self.lists.each_ref().map(|list| list.len())
     }
 
     /// Writes `config` as JSON. Each of its lists starts with these entries, less the `omitted`
@@ -89,19 +132,21 @@ impl Entries {
 
     /// The entries of one list, separated by commas, in as few slices as possible.
     fn slices(&self, list: usize, omitted: &BTreeSet<EntryIndex>) -> Vec<Bytes> {
-        let mut runs: Vec<Range<usize>> = Vec::new();
-        for (index, range) in self.ranges[list].iter().enumerate() {
+        let mut runs: Vec<Slice> = Vec::new();
+        for (index, slice) in self.lists[list].iter().enumerate() {
             if omitted.contains(&EntryIndex { list, index }) {
                 continue;
             }
             match runs.last_mut() {
-                Some(run) if run.end == range.start => run.end = range.end,
-                Some(_) => runs.push(range.clone()),
-                // The first entry of a list goes without its comma.
-                None => runs.push(range.start + 1..range.end),
+                Some(run) if run.is_followed_by(slice) => run.range.end = slice.range.end,
+                _ => runs.push(Slice::clone(slice)),
             }
         }
-        runs.into_iter().map(|run| self.buffer.slice(run)).collect()
+        // The first entry of a list goes without its comma.
+        if let Some(first) = runs.first_mut() {
+            first.range.start += 1;
+        }
+        runs.iter().map(Slice::bytes).collect()
     }
 }
 
@@ -189,18 +234,14 @@ mod tests {
     #[test]
     fn configs_are_written_as_serde_json_writes_them_and_share_their_entries() {
         let originals = [config(&["/a", "/b", "/c"]), config(&["/a", "/x", "/c"])];
-        let mut buffer = EntryBuffer::default();
-        let taken = originals.clone().map(|mut config| {
-            let ranges = buffer.take_entries(&mut config);
-            (config, ranges)
-        });
-        let buffer = buffer.finish();
-        assert_eq!(text(std::slice::from_ref(&buffer)).matches("/a").count(), 1);
+        let [mut first, mut second] = originals.clone();
+        let of_first = EntryStore::default().take_entries(&mut first);
+        let of_second = EntryStore::sharing([&of_first].into_iter()).take_entries(&mut second);
+        let address = |entries: &Entries, index: usize| entries.lists[0][index].bytes().as_ptr();
+        assert_eq!(address(&of_first, 2), address(&of_second, 2));
 
-        let written = taken.map(|(config, ranges)| {
-            let buffer = buffer.clone();
-            Entries { buffer, ranges }.write_config(config, &BTreeSet::new())
-        });
+        let written = [(first, of_first), (second, of_second)]
+            .map(|(config, entries)| entries.write_config(config, &BTreeSet::new()));
         assert_eq!(text(&written[0]), originals[0].to_string());
         assert_eq!(text(&written[1]), originals[1].to_string());
         assert_eq!(written[0].len(), 5, "each list is one slice");
@@ -209,10 +250,7 @@ mod tests {
     #[test]
     fn any_entries_can_be_omitted_and_further_ones_follow_the_rest() {
         let paths = ["/a", "/b", "/c"];
-        let mut buffer = EntryBuffer::default();
-        let ranges = buffer.take_entries(&mut config(&paths));
-        let buffer = buffer.finish();
-        let entries = Entries { buffer, ranges };
+        let entries = EntryStore::default().take_entries(&mut config(&paths));
 
         for omitted in [&[][..], &[0], &[1], &[2], &[0, 2], &[0, 1, 2]] {
             let slots = omitted.iter().map(|&index| EntryIndex { list: 0, index });

@@ -32,6 +32,10 @@ impl HttpError {
         Self::new(StatusCode::NOT_FOUND, reason)
     }
 
+    pub fn not_acceptable(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_ACCEPTABLE, reason)
+    }
+
     pub fn conflict(reason: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, reason)
     }

@@ -100,17 +100,13 @@ pub(crate) struct Settings {
 /// Where the manifests come from.
 #[derive(Clone)]
 pub(crate) enum Source {
-    Directory {
-        manifests: PathBuf,
-        /// Where Butane's local paths start, if not at each file's folder.
-        files_dir: Option<PathBuf>,
-    },
+    Directory(PathBuf),
     Cluster(kube::Client, Option<crate::api::Dialect>),
 }
 
 impl Settings {
     fn serves_directory(&self) -> bool {
-        matches!(self.source, Some(Source::Directory { .. }))
+        matches!(self.source, Some(Source::Directory(_)))
     }
 }
 

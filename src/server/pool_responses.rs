@@ -1,14 +1,14 @@
 //! The ready responses for one rendered config: its Ignition JSON in each spec, and its
 //! `/converge` response. They are built once, and kept for as long as the config does not change.
 
-use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::OnceCell;
 
 use super::body::CachedBody;
-use super::config_json::{Entries, EntryBuffer};
+use super::config_json::{Entries, EntryStore};
+use super::error::HttpError;
 use super::host_config::HostConfigBuilder;
 use crate::api::pilotlight::converge;
 use crate::api::{Dialect, McsCompat};
@@ -26,7 +26,10 @@ pub(super) struct PoolConfigs {
     /// The spec for a client that asks for no version.
     pub default_spec: Spec,
     /// In the order of `Spec::ALL`. An error says why the spec cannot express the config.
-    by_spec: Vec<Result<SpecConfig, String>>,
+    ///
+    /// The specs before 3.1 are serialised when they are first asked for. Few machines need them,
+    /// and they cannot share the entries of the others, or compress their record.
+    by_spec: Vec<OnceCell<Result<SpecConfig, String>>>,
     /// Built only for a pool whose machines do not all get the same config.
     host_configs: OnceLock<HostConfigBuilder>,
 }
@@ -40,64 +43,75 @@ pub(super) struct SpecConfig {
 }
 
 impl PoolConfigs {
-    pub fn new(rendered: Arc<Rendered>, mcs_compat: Option<McsCompat>) -> Self {
-        Self {
+    pub fn new(
+        rendered: Arc<Rendered>,
+        mcs_compat: Option<McsCompat>,
+        store: &mut EntryStore,
+    ) -> Self {
+        let mut configs = Self {
             has_secrets: !rendered.ignition().secret_references().is_empty(),
             default_spec: rendered.ignition().default_spec(),
-            by_spec: serialise_all_specs(&rendered, mcs_compat.as_ref()),
+            by_spec: Spec::ALL.iter().map(|_| OnceCell::new()).collect(),
             rendered,
             mcs_compat,
             host_configs: OnceLock::new(),
+        };
+        let record = ProvisionedRecord::new(&configs.rendered);
+        // The first spec's entries end up side by side in a buffer, which makes them the cheapest
+        // to send. So the newest goes first.
+        for &spec in Spec::ALL.iter().rev().filter(|spec| **spec >= Spec::V3_1) {
+            let config = configs.serialise(spec, &record, store);
+            configs.by_spec[spec as usize] = OnceCell::from(config);
         }
+        configs
     }
 
     /// Returns the config in `spec`, or why that spec cannot express it.
-    pub fn in_spec(&self, spec: Spec) -> Result<&SpecConfig, &str> {
-        self.by_spec[spec as usize].as_ref().map_err(String::as_str)
+    pub async fn in_spec(self: &Arc<Self>, spec: Spec) -> Result<&SpecConfig, HttpError> {
+        let start = || {
+            let configs = self.clone();
+            tokio::task::spawn_blocking(move || {
+                let record = ProvisionedRecord::new(&configs.rendered);
+                configs.serialise(spec, &record, &mut EntryStore::sharing(configs.entries()))
+            })
+        };
+        match self.by_spec[spec as usize].get_or_try_init(start).await {
+            Ok(Ok(config)) => Ok(config),
+            Ok(Err(reason)) => Err(HttpError::not_acceptable(reason)),
+            Err(_) => Err(HttpError::unavailable("the config could not be serialised")),
+        }
+    }
+
+    /// The entries of each spec that has been serialised.
+    pub fn entries(&self) -> impl Iterator<Item = &Entries> {
+        let configs = self.by_spec.iter().filter_map(OnceCell::get).flatten();
+        configs.map(|config| &config.entries)
     }
 
     pub fn host_configs(&self) -> &HostConfigBuilder {
         self.host_configs
             .get_or_init(|| HostConfigBuilder::new(self.rendered.clone()))
     }
-}
 
-/// Serialises the rendered config, with the files that the server adds for every machine.
-fn serialise_all_specs(
-    rendered: &Rendered,
-    mcs_compat: Option<&McsCompat>,
-) -> Vec<Result<SpecConfig, String>> {
-    let record = LazyCell::new(|| ProvisionedRecord::new(rendered));
-    let mut buffer = EntryBuffer::default();
-    let mut newest_first = Vec::new();
-    // The first spec's entries end up side by side in the buffer, which makes them the cheapest to
-    // send. All specs from 3.1 on have nearly the same entries, so the newest goes first.
-    for &spec in Spec::ALL.iter().rev() {
-        let config = match mcs_compat {
-            Some(mcs_compat) => mcs_compat.config(rendered, spec),
-            None => record.added_to(rendered.ignition(), spec),
+    /// Serialises the config, with the files that the server adds for every machine.
+    fn serialise(
+        &self,
+        spec: Spec,
+        record: &ProvisionedRecord,
+        store: &mut EntryStore,
+    ) -> Result<SpecConfig, String> {
+        let config = match &self.mcs_compat {
+            Some(mcs_compat) => mcs_compat.config(&self.rendered, spec),
+            None => record.added_to(self.rendered.ignition(), spec),
         };
-        newest_first.push(config.to_value(spec).map(|mut json| {
-            let ranges = buffer.take_entries(&mut json);
-            (spec, json, ranges)
-        }));
-    }
-
-    let buffer = buffer.finish();
-    let by_spec = newest_first.into_iter().rev().map(|serialised| {
-        let (spec, json_without_entries, ranges) = serialised.map_err(|error| error.to_string())?;
-        let entries = Entries {
-            buffer: buffer.clone(),
-            ranges,
-        };
-        let body = CachedBody::new(entries.write_config(json_without_entries, &BTreeSet::new()));
+        let mut json = config.to_value(spec).map_err(|error| error.to_string())?;
+        let entries = store.take_entries(&mut json);
         Ok(SpecConfig {
             spec,
-            body,
+            body: CachedBody::new(entries.write_config(json, &BTreeSet::new())),
             entries,
         })
-    });
-    by_spec.collect()
+    }
 }
 
 /// A pool's response to `/converge`: the rendered object and the update policy.

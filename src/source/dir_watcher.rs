@@ -1,7 +1,7 @@
 //! The thread that watches a directory for a source.
 //!
-//! A file may be half written, and one edit may touch several files. So a change is loaded only
-//! after two scans in a row have given the same result.
+//! A file may be half written, and one edit may touch several files. So a change is loaded only if
+//! two scans give the same result, with a pause and the reading of the files between them.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,6 +15,9 @@ pub(super) trait WatchedDirectory: Send + 'static {
     /// The result of a scan. It differs from the last one whenever the files may have changed.
     type Scan: PartialEq;
 
+    /// What has been read of the files that a scan has found.
+    type Contents;
+
     /// The time between two scans while the files are changing.
     const DEBOUNCE: Duration;
 
@@ -23,8 +26,10 @@ pub(super) trait WatchedDirectory: Send + 'static {
     /// Returns false if the scan shows that the directory itself could not be read.
     fn was_readable(&self, scan: &Self::Scan) -> bool;
 
-    /// Builds the snapshot for a scan. Returns None if the files changed in the meantime.
-    fn load(&mut self, scan: &Self::Scan) -> Option<Snapshot>;
+    fn read(&mut self, scan: &Self::Scan) -> Self::Contents;
+
+    /// Builds the snapshot for files that have not changed since before they were read.
+    fn load(&mut self, scan: &Self::Scan, contents: Self::Contents) -> Snapshot;
 
     /// Blocks until the next scan is due, after one that took `scan_time` and found no change.
     fn wait_for_change(&self, scan_time: Duration);
@@ -44,25 +49,30 @@ pub(super) fn spawn(
 }
 
 fn run<D: WatchedDirectory>(mut directory: D, publisher: &Publisher) {
-    let mut published = None;
-    // No file has been seen to change yet, so the first two scans have no pause between them.
-    let mut previous = directory.scan();
-    while !publisher.is_closed() {
-        let started = Instant::now();
+    let scan = |directory: &mut D| {
         let scan = directory.scan();
         if directory.was_readable(&scan) {
             publisher.mark_fresh();
         }
-        if published.as_ref() == Some(&scan) {
-            directory.wait_for_change(started.elapsed());
-        } else if scan == previous
-            && let Some(snapshot) = directory.load(&scan)
-        {
-            publisher.publish(snapshot);
-            published = Some(previous);
-        } else {
-            thread::sleep(D::DEBOUNCE);
+        scan
+    };
+    // No file has been seen to change yet, so the first files are read with no pause.
+    let mut before = scan(&mut directory);
+    while !publisher.is_closed() {
+        let contents = directory.read(&before);
+        let started = Instant::now();
+        let mut after = scan(&mut directory);
+        let mut scan_time = started.elapsed();
+        if after == before {
+            publisher.publish(directory.load(&before, contents));
         }
-        previous = scan;
+        while after == before && !publisher.is_closed() {
+            directory.wait_for_change(scan_time);
+            let started = Instant::now();
+            after = scan(&mut directory);
+            scan_time = started.elapsed();
+        }
+        before = after;
+        thread::sleep(D::DEBOUNCE);
     }
 }

@@ -11,6 +11,7 @@ use super::HostIndex;
 use crate::api::core::bootstrap::Tokens;
 use crate::api::{Dialect, McsCompat};
 use crate::lifecycle::progress::HostState;
+use crate::manifests::file::ParsedFile;
 use crate::model::{
     Access, Policy, Pool, PoolContents, Provisioning, Rendered, UpdatePolicy, inherited_pools,
 };
@@ -28,6 +29,8 @@ pub(crate) struct Snapshot {
     pub host_states: Option<Arc<HashMap<String, HostState>>>,
     /// The tokens with which new machines join the cluster.
     pub bootstrap_tokens: Arc<Tokens>,
+    /// A directory's files, for the fleet page. Empty for a cluster.
+    pub files: Arc<[Arc<ParsedFile>]>,
 }
 
 impl Snapshot {

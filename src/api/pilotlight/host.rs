@@ -219,6 +219,7 @@ impl HostSpec {
         let mut macs: Vec<String> = macs.map(|mac| mac.value().to_owned()).collect();
         let mut seen = HashSet::new();
         macs.retain(|mac| seen.insert(mac.clone()));
+        macs.shrink_to_fit();
         macs
     }
 
@@ -238,6 +239,7 @@ impl HostSpec {
         }
         identifiers.sort();
         identifiers.dedup();
+        identifiers.shrink_to_fit();
         identifiers
     }
 }

@@ -100,6 +100,7 @@ pub(super) fn from_host(
     let mut entries = embedded.entries;
     let hostname_entry = Entry::Path(HOSTNAME_PATH.to_owned());
     entries.push((hostname_entry, FieldPath::new("metadata.name")));
+    entries.shrink_to_fit();
     let mut ignition = ignition::Config::default();
     ignition.put_file(hostname_file(&parser.origin.name));
     ignition.merge_unchecked(&embedded.config);

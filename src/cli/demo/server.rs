@@ -83,10 +83,7 @@ pub(super) async fn start(
     settings.page_access = PageAccess::Local;
     settings.host_store = HostStore::in_directory(state_dir.clone());
     settings.first_boot_config = Some(config_with_key(options.public_key)?);
-    settings.source = Some(Source::Directory {
-        manifests: options.manifests.to_owned(),
-        files_dir: files_dir.clone(),
-    });
+    settings.source = Some(Source::Directory(options.manifests.to_owned()));
 
     let as_written = directory::watch(options.manifests.to_owned(), files_dir, None)?;
     let pool = options.pool.to_owned();

@@ -112,7 +112,7 @@ pub(super) fn check_bootable(table: &HostTable, host: &Host) -> Result<()> {
 pub(super) fn check_may_start(table: &HostTable, host: &Host) -> Result<()> {
     let name = host.name();
     let state = table.states.get(name);
-    if let Some(reason) = state.and_then(HostState::reason_to_stay_off) {
+    if let Some(reason) = state.and_then(|state| state.reason_to_stay_off()) {
         bail!(
             "the Host {name} is not started, since {reason}; run `pilotlight hosts unpark {name}` first"
         );

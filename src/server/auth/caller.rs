@@ -171,7 +171,7 @@ impl Caller {
     }
 
     /// The requested pool's config. An error leaves the cause out, as it names the server's files.
-    pub fn pool_configs(&self) -> Result<&PoolConfigs, HttpError> {
+    pub fn pool_configs(&self) -> Result<&Arc<PoolConfigs>, HttpError> {
         let entry = self.pool_entry()?;
         match &entry.configs {
             Some(configs) => Ok(configs),

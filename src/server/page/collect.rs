@@ -1,15 +1,18 @@
 //! Collects what the fleet page shows, as JSON: pools, revisions, Hosts, recent boots and problems.
 //!
-//! For a directory, each round reads the files and the server's state. For a cluster, the collector
+//! For a directory, each round takes the files that the server has parsed, and reads its state. For a cluster, the collector
 //! starts watches of its own, and ends them when it stops.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use bytes::Bytes;
 use jiff::Timestamp;
 use kube::Client;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::problems::{self, DirectoryProblems};
@@ -20,7 +23,9 @@ use crate::k8s::reader::ClusterReader;
 use crate::lifecycle::last_seen::{LastSeen, Step};
 use crate::server::{Source, State};
 use crate::status::hosts::{HostRow, HostTable};
-use crate::status::pools::{PoolView, ServedPool, StatusWatcher, directory_pools, with_states};
+use crate::status::pools::{
+    PoolView, PoolWithState, ServedPool, StatusWatcher, directory_pools, with_states,
+};
 use crate::store::hosts::HostStore;
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -32,26 +37,27 @@ const MAX_BOOTS: usize = 20;
 pub(super) async fn run(state: &State, source: Source) {
     let mut cluster = None::<ClusterWatch>;
     let mut problems = DirectoryProblems::default();
-    let mut fleet = json!({});
+    let mut last_json = Bytes::from_static(b"{}");
     while state.page.should_collect() {
         let started = Instant::now();
         let collected = match &source {
-            Source::Directory {
-                manifests,
-                files_dir,
-            } => collect_directory(state, manifests, files_dir.as_deref(), &mut problems).await,
+            Source::Directory(directory) => {
+                collect_directory(state, directory, &mut problems).await
+            }
             Source::Cluster(client, dialect) => {
                 collect_cluster(&mut cluster, client, *dialect).await
             }
         };
         // A large fleet gets no more than a tenth of a core.
         let pause = (started.elapsed() * 10).clamp(MIN_PAUSE, MAX_PAUSE);
-        match collected {
-            Ok(collected) => fleet = collected,
-            // The page goes on showing the last data, with the error above it.
-            Err(error) => fleet["fault"] = format!("{error:#}").into(),
-        }
-        state.page.json.send_replace(Some(fleet.to_string().into()));
+        let json = match collected {
+            Ok(json) => {
+                last_json = json;
+                last_json.clone()
+            }
+            Err(error) => with_fault(&last_json, &error),
+        };
+        state.page.json.send_replace(Some(json));
         match &mut cluster {
             Some(cluster) => cluster.watch_for(pause).await,
             None => tokio::time::sleep(pause).await,
@@ -59,27 +65,39 @@ pub(super) async fn run(state: &State, source: Source) {
     }
 }
 
-fn fleet_json(
-    source: &str,
-    pools: &[PoolView],
-    revisions: &RevisionHistory,
-    hosts: &HostTable,
-    rows: &[HostRow],
-) -> Value {
-    let boots: Vec<Value> = hosts
-        .last_seen
-        .iter()
-        .filter(|seen| seen.step != Step::Report)
-        .take(MAX_BOOTS)
-        .map(boot_json)
-        .collect();
-    json!({
-        "source": source,
-        "pools": with_states(pools),
-        "revisions": revisions,
-        "hosts": rows,
-        "boots": boots,
-    })
+/// Returns the last data with an error, which the page shows above it.
+fn with_fault(json: &[u8], error: &anyhow::Error) -> Bytes {
+    let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
+    let fault = to_raw_value(&format!("{error:#}")).expect("text can be serialised");
+    fields.insert("fault", &fault);
+    to_json(&fields)
+}
+
+/// The data of the page. It is written straight to text, since a tree of JSON values for a large
+/// fleet would take several times the memory.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fleet<'a> {
+    source: &'static str,
+    pools: Vec<PoolWithState<'a>>,
+    revisions: &'a RevisionHistory,
+    hosts: &'a [HostRow],
+    boots: Vec<Value>,
+    problems: &'a Value,
+    /// What a command needs in order to find this source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command_flags: Option<String>,
+}
+
+fn to_json(data: &impl Serialize) -> Bytes {
+    let json = serde_json::to_vec(data).expect("the page's data has only text keys");
+    json.into_boxed_slice().into()
+}
+
+fn recent_boots(hosts: &HostTable) -> Vec<Value> {
+    let requests = hosts.last_seen.iter();
+    let boots = requests.filter(|seen| seen.step != Step::Report);
+    boots.take(MAX_BOOTS).map(boot_json).collect()
 }
 
 fn boot_json(seen: &LastSeen) -> Value {
@@ -91,17 +109,17 @@ fn boot_json(seen: &LastSeen) -> Value {
 async fn collect_directory(
     state: &State,
     directory: &Path,
-    files_dir: Option<&Path>,
     problems: &mut DirectoryProblems,
-) -> Result<Value> {
+) -> Result<Bytes> {
     let HostStore::Directory(state_directory, _) = &state.settings.host_store else {
         bail!("the server has no state directory")
     };
     let store = HostStore::in_directory(state_directory.clone());
-    let cache = state.cache.load_full().unwrap_or_default();
-    let mut hosts = HostTable::from_directory(directory, files_dir, store).await?;
-    // Only the Hosts that can be read now are checked, as `check` would.
-    let readable_hosts = hosts.loaded.hosts.all.clone();
+    let Some(cache) = state.cache.load_full() else {
+        bail!("the directory is still being read")
+    };
+    let problems = problems.update(&cache, state.settings.check);
+    let mut hosts = HostTable::from_manifests(cache.load_files(), store).await?;
     hosts.add_remembered_hosts(&cache.host_index.hosts);
     let rows = hosts.rows();
     let served = cache.pools.iter().map(|(pool, entry)| {
@@ -113,11 +131,16 @@ async fn collect_directory(
     });
     let pools = directory_pools(&hosts, &rows, &served.collect());
     let revisions = state.page.revisions().clone();
-    let mut fleet = fleet_json("directory", &pools, &revisions, &hosts, &rows);
-    hosts.loaded.hosts.all = readable_hosts;
-    fleet["problems"] = problems.update(&cache, hosts.loaded, state.settings.check);
-    fleet["commandFlags"] = format!(" --dir {}", for_shell(&directory.to_string_lossy())).into();
-    Ok(fleet)
+    let directory = for_shell(&directory.to_string_lossy());
+    Ok(to_json(&Fleet {
+        source: "directory",
+        pools: with_states(&pools),
+        revisions: &revisions,
+        hosts: &rows,
+        boots: recent_boots(&hosts),
+        problems,
+        command_flags: Some(format!(" --dir {directory}")),
+    }))
 }
 
 /// Starts the watches first, unless they run already.
@@ -125,7 +148,7 @@ async fn collect_cluster(
     watch: &mut Option<ClusterWatch>,
     client: &Client,
     dialect: Option<Dialect>,
-) -> Result<Value> {
+) -> Result<Bytes> {
     let watch = match watch {
         Some(watch) => watch,
         None => watch.insert(ClusterWatch::start(client, dialect).await?),
@@ -168,7 +191,7 @@ impl ClusterWatch {
         let _: Result<(), _> = tokio::time::timeout(duration, watch).await;
     }
 
-    async fn collect(&mut self) -> Result<Value> {
+    async fn collect(&mut self) -> Result<Bytes> {
         let manifests = self.watcher.manifests();
         let pools = self.watcher.pools(&manifests, Timestamp::now());
         let revisions = self.revisions(&pools).await?;
@@ -179,11 +202,16 @@ impl ClusterWatch {
             self.watcher.nodes(),
         )
         .await?;
-        let rows = hosts.rows();
-        let mut fleet = fleet_json("cluster", &pools, &revisions, &hosts, &rows);
-        // The server may not read configs. An error in one is in its pool's message.
-        fleet["problems"] = problems::as_json(&hosts.loaded.manifests.diagnostics);
-        Ok(fleet)
+        Ok(to_json(&Fleet {
+            source: "cluster",
+            pools: with_states(&pools),
+            revisions: &revisions,
+            hosts: &hosts.rows(),
+            boots: recent_boots(&hosts),
+            // The server may not read configs. An error in one is in its pool's message.
+            problems: &problems::as_json(&hosts.loaded.manifests.diagnostics),
+            command_flags: None,
+        }))
     }
 
     /// Lists the latest revisions in each pool's rollout history.

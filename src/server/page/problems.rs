@@ -20,19 +20,13 @@ pub(super) struct DirectoryProblems {
 }
 
 impl DirectoryProblems {
-    /// `loaded` must have been read after `cache` was, so that no change is missed.
-    pub fn update(
-        &mut self,
-        cache: &Arc<ResponseCache>,
-        loaded: LoadedManifests,
-        check: Check,
-    ) -> Value {
-        let cache = Arc::downgrade(cache);
-        if !self.checked_for.ptr_eq(&cache) {
-            self.problems = as_json(&check(&loaded.with_reference_errors()));
-            self.checked_for = cache;
+    pub fn update(&mut self, cache: &Arc<ResponseCache>, check: Check) -> &Value {
+        let current = Arc::downgrade(cache);
+        if !self.checked_for.ptr_eq(&current) {
+            self.problems = as_json(&check(&cache.load_files().with_reference_errors()));
+            self.checked_for = current;
         }
-        self.problems.clone()
+        &self.problems
     }
 }
 

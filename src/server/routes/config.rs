@@ -106,7 +106,7 @@ async fn config_response(
     timer: Timer,
 ) -> Result<Response, HttpError> {
     let configs = caller.pool_configs()?;
-    let pool_config = configs.in_spec(spec).map_err(not_acceptable)?;
+    let pool_config = configs.in_spec(spec).await?;
     let secrets = secrets::values_for(caller, request, Purpose::Provisioning)?;
     if request.method == Method::GET {
         caller.record_seen(request, Step::Config);
@@ -133,7 +133,7 @@ async fn config_response(
         caller.is_live,
     ) {
         Ok(payload) => Ok(send(&payload, Encoding::Plain, &request.headers, timer)),
-        Err(BuildError::SpecTooOld(error)) => Err(not_acceptable(&error.to_string())),
+        Err(BuildError::SpecTooOld(error)) => Err(HttpError::not_acceptable(error.to_string())),
         Err(BuildError::Secret(error)) => Err(error.into()),
         Err(BuildError::Conflict(_)) if bootstrap.is_some() => Err(HttpError::unavailable(
             "the Machine's bootstrap data conflicts with the pool's config, as a file does with a \
@@ -170,10 +170,6 @@ async fn additions(
 fn needs_fips_additions(caller: &Caller) -> Result<bool, HttpError> {
     let configs = caller.pool_configs()?;
     Ok(configs.rendered.content.os.fips && configs.mcs_compat.is_none() && !caller.is_live)
-}
-
-fn not_acceptable(reason: &str) -> HttpError {
-    HttpError::new(StatusCode::NOT_ACCEPTABLE, reason)
 }
 
 /// Counts and logs a request for `/config`. `caller` is None if the request was not admitted.

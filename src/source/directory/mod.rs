@@ -83,6 +83,7 @@ struct LoadedFile {
 
 impl WatchedDirectory for ManifestDirectory {
     type Scan = Vec<ListedFile>;
+    type Contents = Vec<Arc<ParsedFile>>;
 
     const DEBOUNCE: Duration = DEBOUNCE;
 
@@ -111,22 +112,24 @@ impl WatchedDirectory for ManifestDirectory {
         !matches!(listing.as_slice(), [only] if *only.path == *self.path)
     }
 
-    fn load(&mut self, listing: &Vec<ListedFile>) -> Option<Snapshot> {
+    fn read(&mut self, listing: &Vec<ListedFile>) -> Vec<Arc<ParsedFile>> {
         let parsed: Vec<Arc<ParsedFile>> = listing.iter().map(|file| self.parse(file)).collect();
+        // A newly found embedded file makes the next scan differ, so that it too is debounced.
         self.record_embedded(listing, &parsed);
-        // Files that changed while they were read could mix two versions of the directory. A newly
-        // found embedded file also makes this scan differ, so that it too is debounced.
-        if self.scan() != *listing {
-            return None;
-        }
-        let snapshot = self.pools.update(&files::without_embedded(parsed.clone()));
+        parsed
+    }
+
+    fn load(&mut self, listing: &Vec<ListedFile>, parsed: Vec<Arc<ParsedFile>>) -> Snapshot {
+        let files = files::without_embedded(parsed.clone());
+        let mut snapshot = self.pools.update(&files);
+        snapshot.files = files.into();
         self.loaded.clear();
         for (file, parsed) in listing.iter().zip(parsed) {
             let state = file.state.clone();
             self.loaded
-                .insert(file.path.clone(), LoadedFile { state, parsed });
+                .insert(parsed.path.clone(), LoadedFile { state, parsed });
         }
-        Some(snapshot)
+        snapshot
     }
 
     fn wait_for_change(&self, scan_time: Duration) {
@@ -179,8 +182,10 @@ impl ManifestDirectory {
     }
 
     fn record_embedded(&mut self, listing: &[ListedFile], parsed: &[Arc<ParsedFile>]) {
-        self.embedded
-            .retain(|path, _| listing.iter().any(|file| file.path == *path));
+        let mut earlier = std::mem::take(&mut self.embedded);
+        for file in listing {
+            self.embedded.extend(earlier.remove_entry(&file.path));
+        }
         for file in parsed.iter().filter(|file| !file.embedded.is_empty()) {
             self.embedded
                 .insert(file.path.clone(), file.embedded.clone());

@@ -73,6 +73,9 @@ impl WatchedDirectory for BootstrapDirectory {
     /// One entry for each of `BOOTSTRAP_POOLS`.
     type Scan = Vec<Result<PoolFiles, ReadError>>;
 
+    /// A scan has the contents of the files already.
+    type Contents = ();
+
     const DEBOUNCE: Duration = POLL_INTERVAL;
 
     fn scan(&mut self) -> Self::Scan {
@@ -85,7 +88,9 @@ impl WatchedDirectory for BootstrapDirectory {
         true
     }
 
-    fn load(&mut self, scan: &Self::Scan) -> Option<Snapshot> {
+    fn read(&mut self, _: &Self::Scan) {}
+
+    fn load(&mut self, scan: &Self::Scan, (): ()) -> Snapshot {
         for (pool, files) in BOOTSTRAP_POOLS.into_iter().zip(scan) {
             let state = self.snapshot.pools.entry(pool.to_owned()).or_default();
             state.is_absent = matches!(files, Err(ReadError::Absent(_)));
@@ -94,7 +99,7 @@ impl WatchedDirectory for BootstrapDirectory {
                 Err(ReadError::Absent(reason) | ReadError::Other(reason)) => Some(reason.clone()),
             };
         }
-        Some(self.snapshot.clone())
+        self.snapshot.clone()
     }
 
     fn wait_for_change(&self, _: Duration) {

@@ -59,15 +59,22 @@ impl HostTable {
                 io_error_text(&error)
             );
         }
-        let mut table = Self::new(files::load_paths([directory], files_dir, None), store).await?;
+        Self::from_manifests(files::load_paths([directory], files_dir, None), store).await
+    }
+
+    /// Builds the table from a directory's manifests that the caller has read already.
+    pub async fn from_manifests(loaded: LoadedManifests, store: HostStore) -> Result<Self> {
+        let mut table = Self::new(loaded, store).await?;
         table.loaded.manifests.secret_marks = Arc::new(table.store.secret_marks()?);
+        let empty_state = Arc::new(HostState::default());
         for name in table.loaded.hosts.all.keys() {
             let state = match table.store.state(name).await {
-                Ok(state) => state,
+                Ok(state) if state == *empty_state => empty_state.clone(),
+                Ok(state) => Arc::new(state),
                 Err(error) => {
                     let first_error = table.errors.entry(name.clone());
                     first_error.or_insert(format!("{error:#}"));
-                    HostState::default()
+                    empty_state.clone()
                 }
             };
             table.states.insert(name.clone(), state);
@@ -145,7 +152,9 @@ impl HostTable {
             if let Some(error) = stored::host_error(&host.status) {
                 table.errors.insert(host.name.clone(), error);
             }
-            table.states.insert(host.name.clone(), host.state.clone());
+            table
+                .states
+                .insert(host.name.clone(), Arc::new(host.state.clone()));
         }
         table.nodes = nodes.map(|node| (node.name.clone(), node)).collect();
         Ok(table)

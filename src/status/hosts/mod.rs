@@ -6,6 +6,7 @@ mod load;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -36,7 +37,7 @@ pub(crate) struct HostTable {
     /// The name of each Host's overlay, by the Host's name. Only a directory's table has these.
     pub overlay_names: HashMap<String, String>,
     /// Each Host's stored state, by the Host's name.
-    pub states: HashMap<String, HostState>,
+    pub states: HashMap<String, Arc<HostState>>,
     /// The cluster's nodes, by name. A Host's node has the Host's name.
     pub nodes: HashMap<String, Node>,
 }

@@ -16,7 +16,7 @@ pub(crate) use self::cluster::StatusWatcher;
 pub(crate) use self::directory::{ServedPool, directory_pools};
 pub(crate) use self::fleet::{build_fleet, unassigned_nodes_note};
 pub(crate) use self::machines::MachineSupply;
-pub(crate) use self::state::with_states;
+pub(crate) use self::state::{PoolWithState, with_states};
 use crate::rollout::RolloutState;
 use crate::rollout::slots::Holder;
 use crate::rollout::view::NodeView;

@@ -231,7 +231,9 @@ impl<'a> Candidate<'a> {
         {
             return Ok(last.rendered.clone());
         }
-        let rendered = render::configs(self.name, &self.configs, inputs, &manifests.rules)?;
+        let mut rendered = render::configs(self.name, &self.configs, inputs, &manifests.rules)?;
+        // A server never says which config set an entry, and that record is a tenth of a pool's memory.
+        rendered.provenance.clear();
         match self.last {
             Some(last) if *last.rendered == rendered => Ok(last.rendered.clone()),
             _ => Ok(Arc::new(rendered)),
