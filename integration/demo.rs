@@ -204,5 +204,7 @@ fn a_machine_boots_lets_the_user_in_follows_edits_and_leaves_nothing_behind() {
         user.run("ls -A"),
         format!("assets\nbin\npilotlight-demo\n{TEMPORARY}")
     );
-    eprintln!("{}", demo.process.log());
+    let log = demo.process.log();
+    assert!(!log.contains("panicked"), "{log}");
+    eprintln!("{log}");
 }

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use rustls::ServerConfig;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::cache::ResponseCache;
@@ -34,7 +34,10 @@ use crate::tls::server_cert::ServerCert;
 /// within the 30 s that Kubernetes gives a pod.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// Serves until a signal comes, or until `source`, which publishes the `snapshots`, fails.
+/// How long a shutdown then waits for a write of the server's state.
+const LOOP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Serves until a signal comes, or until `source`, which publishes the `snapshots`, ends.
 pub(crate) async fn run(
     ports: Ports,
     settings: Settings,
@@ -67,10 +70,11 @@ pub(crate) async fn run(
     if let Some(socket) = ports.admin {
         admin::spawn(socket, routes::admin_routes(state.clone()))?;
     }
-    tokio::spawn(last_seen::flush_loop(state.clone(), last_seen_queue));
-    tokio::spawn(asset_list::publish_loop(state.clone()));
-    tokio::spawn(asset_list::warn_of_missing_files_loop(state.clone()));
-    tokio::spawn(state.certificate.clone().renew_loop());
+    let mut loops = JoinSet::new();
+    loops.spawn(last_seen::flush_loop(state.clone(), last_seen_queue));
+    loops.spawn(asset_list::publish_loop(state.clone()));
+    loops.spawn(asset_list::warn_of_missing_files_loop(state.clone()));
+    loops.spawn(state.certificate.clone().renew_loop());
 
     let result = tokio::select! {
         result = source => result,
@@ -82,6 +86,8 @@ pub(crate) async fn run(
         let open = state.metrics.connections.open.get();
         tracing::warn!("stopping with {open} connections still open");
     }
+    // A loop that is writing a file would panic if it came back to a runtime that has stopped.
+    _ = timeout(LOOP_TIMEOUT, loops.shutdown()).await;
     result
 }
 

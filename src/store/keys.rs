@@ -83,15 +83,6 @@ impl KeyStore {
 
     /// Adds a new key, which signs all tokens from now on.
     pub async fn rotate(&self) -> Result<Keys> {
-        if let Self::Directory(directory) = self {
-            // A key that no server reads would leave the user thinking that the old one is replaced.
-            ensure!(
-                directory.is_dir(),
-                "nothing was rotated, because there is no directory {}; \
-                 give the server's --certs-dir or --kubeconfig",
-                directory.display()
-            );
-        }
         let new_key = config::random()?;
         self.update(|keys| keys.rotated(new_key, Timestamp::now()))
             .await

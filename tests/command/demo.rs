@@ -183,6 +183,8 @@ impl Demo {
         self.process.signal(signal);
         assert_eq!(self.process.wait().code(), Some(0));
         assert!(!self.is_qemu_running());
+        let log = self.process.log();
+        assert!(!log.contains("panicked"), "{log}");
     }
 }
 

@@ -18,12 +18,16 @@ use std::fs::Permissions;
 use std::num::NonZeroU16;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use axum::http::Uri;
+use futures::FutureExt;
+use futures::future::FusedFuture;
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tracing_subscriber::filter::LevelFilter;
 
 use self::boot_files::BootFiles;
@@ -155,7 +159,9 @@ impl Demo {
             page_port: self.arguments.page_port,
             public_key: &ssh.public_key,
         };
-        let (server, serving) = server::start(&options).await?;
+        let stop = CancellationToken::new();
+        let (server, serving) = server::start(&options, stop.clone()).await?;
+        let mut serving = pin!(serving.fuse());
         let hardware = Hardware {
             has_kvm: !self.arguments.no_kvm && qemu::can_use_kvm(),
             memory_mib: self.arguments.memory,
@@ -187,10 +193,14 @@ impl Demo {
             biased;
             _ = signals.next(Duration::ZERO) => Ok(()),
             _ = hangups.recv() => Ok(()),
-            result = serving => result,
+            result = &mut serving => result,
             result = follow::follow(&mut machine, &server, &ssh, &self.pool) => result,
         };
         drop(machine);
+        if !serving.is_terminated() {
+            stop.cancel();
+            _ = serving.await;
+        }
         if result.is_ok() {
             output::note("The demo has ended.");
         }

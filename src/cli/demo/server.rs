@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::boot_files::BootFiles;
 use super::qemu::SERVER_ADDRESS;
@@ -56,9 +57,10 @@ pub(super) fn on_loopback(port: Option<NonZeroU16>) -> Address {
     Address::One((Ipv4Addr::LOCALHOST, port).into())
 }
 
-/// Opens the ports. Also returns the future that serves them.
+/// Opens the ports. Also returns the future that serves them until `stop` is cancelled.
 pub(super) async fn start(
     options: &ServerOptions<'_>,
+    stop: CancellationToken,
 ) -> Result<(Server, impl Future<Output = Result<()>> + use<>)> {
     let operation = Operation::for_demo(on_loopback(options.page_port));
     let any_port = on_loopback(None);
@@ -104,7 +106,8 @@ pub(super) async fn start(
         state_dir,
         snapshots: snapshots.snapshots.clone(),
     };
-    let serving = server::run(ports, settings, certificate, snapshots, editing);
+    let source = async move { stop.run_until_cancelled(editing).await.unwrap_or(Ok(())) };
+    let serving = server::run(ports, settings, certificate, snapshots, source);
     Ok((server, serving))
 }
 

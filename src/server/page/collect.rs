@@ -58,9 +58,17 @@ pub(super) async fn run(state: &State, source: Source) {
             Err(error) => with_fault(&last_json, &error),
         };
         state.page.json.send_replace(Some(json));
-        match &mut cluster {
-            Some(cluster) => cluster.watch_for(pause).await,
-            None => tokio::time::sleep(pause).await,
+        let wait = async {
+            match &mut cluster {
+                Some(cluster) => cluster.watch_for(pause).await,
+                None => tokio::time::sleep(pause).await,
+            }
+        };
+        // This thread outlives the runtime, whose timers panic once it has stopped.
+        tokio::select! {
+            biased;
+            () = state.shutdown.closing() => return,
+            () = wait => {}
         }
     }
 }
