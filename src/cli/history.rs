@@ -48,8 +48,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         return output::json(&json!({"pool": pool, "revisions": rows}));
     }
     let headings = [
+        "NUMBER",
         "REVISION",
-        "NAME",
         "SINCE",
         "NODES",
         "STATE",

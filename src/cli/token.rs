@@ -57,10 +57,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     runtime::run_command(LevelFilter::WARN, async {
         let store = key_store(&arguments.certs_dir, &arguments.cluster).await?;
         if arguments.rotate {
-            store.rotate().await?;
-            output::note(format_args!(
-                "note: a new key in {store} signs from now on; existing tokens stay valid"
-            ));
+            rotate(&store).await?;
         }
         let Some(pool) = &arguments.pool else {
             return Ok(());
@@ -75,6 +72,22 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         let token = keys.sign(&claims).context("there is no key for tokens")?;
         output::result(&token)
     })
+}
+
+async fn rotate(store: &KeyStore) -> Result<()> {
+    let had_key = !store.read().await?.is_empty();
+    store.rotate().await?;
+    if had_key {
+        output::note(format_args!(
+            "note: a new key in {store} signs from now on; existing tokens stay valid"
+        ));
+    } else {
+        output::note(format_args!(
+            "warning: no key was replaced, since {store} had none; it has one now. \
+             If the server reads another, give its --certs-dir or --kubeconfig"
+        ));
+    }
+    Ok(())
 }
 
 async fn revoke(store: &KeyStore, pool: &str, host: Option<&str>) -> Result<()> {

@@ -256,7 +256,7 @@ fn a_server_that_cannot_start_says_why_in_one_sentence() {
         ),
         (
             &[],
-            "not running in a pod, and there is no kubeconfig; give --kubeconfig".to_owned(),
+            "not running in a pod, and there is no kubeconfig; give --kubeconfig, or --dir if the command has it".to_owned(),
         ),
     ] {
         let message = refusal_of(

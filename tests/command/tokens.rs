@@ -284,12 +284,13 @@ fn a_lifetime_needs_its_unit_and_has_a_limit() {
 }
 
 #[test]
-fn a_rotation_outside_the_servers_directory_is_refused() {
+fn a_rotation_outside_the_servers_directory_says_that_it_replaced_no_key() {
     let elsewhere = tempfile::TempDir::new().unwrap();
-    let mut rotate = pilotlight();
-    rotate.current_dir(&elsewhere).args(["token", "--rotate"]);
-    let output = rotate.output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("nothing was rotated"));
-    assert!(!elsewhere.path().join("certs").exists());
+    let rotate = || {
+        let mut command = pilotlight();
+        command.current_dir(&elsewhere).args(["token", "--rotate"]);
+        String::from_utf8(command.output().unwrap().stderr).unwrap()
+    };
+    assert!(rotate().starts_with("warning: no key was replaced"));
+    assert!(rotate().starts_with("note: a new key"));
 }
