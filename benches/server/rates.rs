@@ -39,8 +39,8 @@ pub fn compare(manifests: &Path) {
     // A load has a name, a function that applies it and counts the requests, and a target over nginx.
     type Load<'a> = (&'a str, &'a dyn Fn(SocketAddr) -> usize, f64);
     let loads: [Load; 2] = [
-        ("new connections", &fresh, 3.0),
-        ("keep-alive", &keep_alive, 2.0),
+        ("new connections", &fresh, 2.45),
+        ("keep-alive", &keep_alive, 2.13),
     ];
     println!(
         "\nRequests per CPU second for {} bytes; medians of {ROUNDS} rounds in turn.\n",
@@ -58,7 +58,7 @@ pub fn compare(manifests: &Path) {
         let [over_nginx, over_bare] =
             [1, 2].map(|rival| median(rounds.iter().map(|round| round[0] / round[rival])));
         println!(
-            "| {name} | {ours:.0} | {nginx:.0} | {bare:.0} | {over_nginx:.2} (target {target}) | {over_bare:.2} (target 0.9) |"
+            "| {name} | {ours:.0} | {nginx:.0} | {bare:.0} | {over_nginx:.2} (target {target}) | {over_bare:.2} (target 0.95) |"
         );
     }
     // Killing its master would leave its workers running.

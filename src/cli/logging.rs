@@ -6,6 +6,7 @@
 
 use std::io::{self, BufWriter, Stderr, Write};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use tracing::Metadata;
 use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
@@ -15,6 +16,10 @@ use tracing_subscriber::prelude::*;
 use super::output::{self, Format};
 
 const MAX_QUEUED_LINES: usize = 16_384;
+/// Past this many batches in a second, the thread pauses after each, so that lines pile up. Waking
+/// it for every line would take a tenth of a busy server's time.
+const BUSY_BATCHES: usize = 200;
+const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(10);
 
 /// Starts the log. `RUST_LOG` overrides `level`. Dropping the result writes out the queued lines.
 pub(super) fn start(format: Format, level: LevelFilter) -> WorkerGuard {
@@ -23,6 +28,8 @@ pub(super) fn start(format: Format, level: LevelFilter) -> WorkerGuard {
         stderr: BufWriter::new(io::stderr()),
         dropped_lines: dropped_lines.clone(),
         reported_lines: 0,
+        second_began: Instant::now(),
+        batches_this_second: 0,
     };
     let (queue, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(MAX_QUEUED_LINES)
@@ -55,6 +62,21 @@ struct Sink {
     /// The queue's counter, which exists only once the queue has been made from this sink.
     dropped_lines: Arc<OnceLock<ErrorCounter>>,
     reported_lines: usize,
+    second_began: Instant,
+    batches_this_second: usize,
+}
+
+impl Sink {
+    fn pause_if_busy(&mut self) {
+        if self.second_began.elapsed() >= Duration::from_secs(1) {
+            self.second_began = Instant::now();
+            self.batches_this_second = 0;
+        }
+        self.batches_this_second += 1;
+        if self.batches_this_second > BUSY_BATCHES {
+            std::thread::sleep(PAUSE_WHEN_BUSY);
+        }
+    }
 }
 
 impl Write for Sink {
@@ -75,6 +97,7 @@ impl Write for Sink {
             self.reported_lines = total;
             tracing::warn!("{count} log lines were dropped, because stderr was not being read");
         }
+        self.pause_if_busy();
         Ok(())
     }
 }
