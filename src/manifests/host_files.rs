@@ -58,7 +58,7 @@ impl<'a> HostFiles<'a> {
     pub fn new(files: &[&'a ParsedFile]) -> Self {
         let mut host_files = Self::default();
         for file in files {
-            if file.path.ends_with(FOLDER) && file.error().is_some() {
+            if file.error().is_some() && file.path.ends_with(FOLDER) {
                 host_files.folder_error = file.error();
             }
             for object in &file.objects {

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
+use std::fs::{self, DirEntry, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -71,6 +71,22 @@ pub(crate) fn first_empty_directory(paths: &[PathBuf]) -> Option<&Path> {
         .find(|path| path.is_dir() && !list(path).iter().any(ListedFile::is_readable))
 }
 
+/// An entry of a directory.
+struct Child {
+    name: OsString,
+    /// Set for a regular file. Asking its open directory saves the kernel a walk of the whole path.
+    metadata: Option<Metadata>,
+}
+
+impl Child {
+    fn of(entry: &DirEntry) -> Self {
+        Self {
+            name: entry.file_name(),
+            metadata: entry.metadata().ok().filter(Metadata::is_file),
+        }
+    }
+}
+
 /// A search in progress.
 #[derive(Default)]
 pub(super) struct Search {
@@ -111,39 +127,38 @@ impl Search {
             self.push(path, State::Unreadable(message, help));
             return;
         }
-        // Comparing paths by their components is slow, and these differ only in the last.
-        children.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        children.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         for child in children {
             if self.entry_count > MAX_ENTRIES {
                 break;
             }
-            self.add_directory_entry(&child);
+            self.add_directory_entry(path, child);
         }
     }
 
     /// Returns the directory's children, or none if it has been visited under this name already.
-    fn visit_directory(&mut self, path: &Path) -> io::Result<Vec<PathBuf>> {
+    fn visit_directory(&mut self, path: &Path) -> io::Result<Vec<Child>> {
         let metadata = fs::metadata(path)?;
         let name = path.file_name().map(OsString::from);
         let is_first_visit = self.visited.insert((identity(&metadata), name));
         let mut children = Vec::new();
         if is_first_visit {
             for entry in fs::read_dir(path)?.take(MAX_ENTRIES + 1) {
-                children.push(entry?.path());
+                children.push(Child::of(&entry?));
             }
         }
         Ok(children)
     }
 
-    fn add_directory_entry(&mut self, path: &Path) {
-        let name = path.file_name().unwrap_or_default();
-        let name = name.to_string_lossy().to_lowercase();
+    fn add_directory_entry(&mut self, directory: &Path, child: Child) {
+        let path = &directory.join(&child.name);
+        let name = child.name.to_string_lossy().to_lowercase();
         // Hidden names cover editors' swap files, `.git`, and a ConfigMap volume's `..data`.
         if name.starts_with('.') || name == "lost+found" || name.starts_with("kustomization.") {
             return;
         }
         let is_manifest = has_manifest_suffix(&name);
-        let metadata = match fs::metadata(path) {
+        let metadata = match child.metadata.map_or_else(|| fs::metadata(path), Ok) {
             Ok(metadata) => metadata,
             Err(error) => {
                 // A dangling link with no file suffix may have led to a folder of manifests.
@@ -177,12 +192,12 @@ impl Search {
         let version = FileVersion::from_metadata(metadata);
         // A Butane or Ignition file takes its pool from its folder's name. Two pools share such a
         // file by a link, so it is listed once for each folder. Two Hosts share one likewise.
-        let owner = if is_host_file(path) {
-            path.file_name().map(OsString::from)
-        } else if has_raw_config_suffix(path) {
-            path.parent().and_then(Path::file_name).map(OsString::from)
-        } else {
+        let owner = if !has_raw_config_suffix(path) {
             None
+        } else if is_host_file(path) {
+            path.file_name().map(OsString::from)
+        } else {
+            path.parent().and_then(Path::file_name).map(OsString::from)
         };
         let is_first_visit = self.visited.insert((version.id, owner));
         if is_first_visit {

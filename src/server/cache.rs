@@ -29,7 +29,7 @@ pub(super) struct ResponseCache {
     pub wait_for_unlisted: Option<&'static str>,
     pub host_index: Arc<HostIndex>,
     /// The overlay of each valid Host whose pool is served, or why it has none.
-    overlays: BTreeMap<String, Result<HostOverlay, String>>,
+    overlays: HashMap<String, BuiltOverlay>,
     /// Each Host's state as a cluster's watch shows it. None if the source is a directory.
     pub watched_host_states: Option<Arc<HashMap<String, HostState>>>,
     pub bootstrap_tokens: Arc<Tokens>,
@@ -37,6 +37,14 @@ pub(super) struct ResponseCache {
     files: Arc<[Arc<ParsedFile>]>,
     /// The secrets that machines may get.
     pub secrets: Secrets,
+}
+
+/// A Host's overlay or why it has none, with what that was built from.
+#[derive(Clone)]
+struct BuiltOverlay {
+    host: Arc<Host>,
+    configs: Arc<PoolConfigs>,
+    result: Arc<Result<HostOverlay, String>>,
 }
 
 /// One pool as the source reports it, with what the server derives from that.
@@ -71,7 +79,7 @@ impl ResponseCache {
             pools,
             wait_for_unlisted: snapshot.wait_for_unlisted,
             host_index: snapshot.hosts.clone(),
-            overlays: BTreeMap::new(),
+            overlays: HashMap::new(),
             watched_host_states: snapshot.host_states.clone(),
             bootstrap_tokens: snapshot.bootstrap_tokens.clone(),
             files: snapshot.files.clone(),
@@ -82,25 +90,33 @@ impl ResponseCache {
     }
 
     /// A Host's overlay is built again only if the Host or its pool has changed.
-    fn build_overlays(&self, previous: &Self) -> BTreeMap<String, Result<HostOverlay, String>> {
-        let mut overlays = BTreeMap::new();
-        for name in self.host_index.hosts.all.keys() {
-            let Some((host, configs)) = self.valid_host_with_configs(name) else {
+    fn build_overlays(&self, previous: &Self) -> HashMap<String, BuiltOverlay> {
+        let hosts = &self.host_index.hosts.all;
+        let marks = &self.secrets.marks;
+        let mut overlays = HashMap::with_capacity(hosts.len());
+        for (name, host) in hosts {
+            let Some(configs) = self.configs_of_valid_host(host) else {
                 continue;
             };
-            let overlay = if let Some((old_host, old_configs)) =
-                previous.valid_host_with_configs(name)
-                && Arc::ptr_eq(old_host, host)
-                && Arc::ptr_eq(old_configs, configs)
-                && let Some(unchanged) = previous.overlays.get(name)
-            {
-                unchanged.clone()
-            } else {
-                let built = configs.host_configs().overlay_of(host);
-                built.map_err(|errors| errors.summary())
+            let mut built = match previous.overlays.get(name) {
+                Some(old) if Arc::ptr_eq(&old.host, host) && Arc::ptr_eq(&old.configs, configs) => {
+                    old.clone()
+                }
+                _ => {
+                    let result = configs.host_configs().overlay_of(host);
+                    BuiltOverlay {
+                        host: host.clone(),
+                        configs: configs.clone(),
+                        result: Arc::new(result.map_err(|errors| errors.summary())),
+                    }
+                }
             };
-            let overlay = overlay.map(|overlay| mark_overlay(overlay, &self.secrets.marks));
-            overlays.insert(name.clone(), overlay);
+            if let Ok(overlay) = &*built.result
+                && !overlay.secrets.has_marks(marks)
+            {
+                built.result = Arc::new(Ok(mark_overlay(overlay.clone(), marks)));
+            }
+            overlays.insert(name.clone(), built);
         }
         overlays
     }
@@ -112,13 +128,18 @@ impl ResponseCache {
 
     /// Returns None if the Host is broken, or its pool is not served.
     pub fn overlay(&self, host: &Host) -> Option<&HostOverlay> {
-        self.overlays.get(host.name())?.as_ref().ok()
+        self.overlays
+            .get(host.name())?
+            .result
+            .as_ref()
+            .as_ref()
+            .ok()
     }
 
     /// Whether any machine's config refers to a secret.
     pub fn has_references(&self) -> bool {
         let mut configs = self.pools.values().flat_map(|entry| &entry.configs);
-        let mut overlays = self.overlays.values().flatten();
+        let mut overlays = self.overlays.values().flat_map(|built| &*built.result);
         let states = self
             .watched_host_states
             .iter()
@@ -131,22 +152,19 @@ impl ResponseCache {
 
     /// Whether the Host's config refers to a secret.
     pub fn needs_secrets(&self, host: &Host) -> bool {
-        let configs = self.valid_host_with_configs(host.name());
-        configs.is_some_and(|(_, configs)| configs.has_secrets)
+        let configs = self.configs_of_valid_host(host);
+        configs.is_some_and(|configs| configs.has_secrets)
             || self
                 .overlay(host)
                 .is_some_and(|overlay| !overlay.secrets.is_empty())
     }
 
-    /// A Host and its pool's configs, if the Host's manifest is valid and the pool is served.
-    fn valid_host_with_configs(&self, name: &str) -> Option<(&Arc<Host>, &Arc<PoolConfigs>)> {
-        let hosts = &self.host_index.hosts;
-        if hosts.broken.contains_key(name) {
+    /// The configs of a Host's pool, if the Host's manifest is valid and the pool is served.
+    fn configs_of_valid_host(&self, host: &Host) -> Option<&Arc<PoolConfigs>> {
+        if self.host_index.hosts.broken.contains_key(host.name()) {
             return None;
         }
-        let host = hosts.all.get(name)?;
-        let configs = self.pools.get(&host.pool)?.configs.as_ref()?;
-        Some((host, configs))
+        self.pools.get(&host.pool)?.configs.as_ref()
     }
 
     pub fn has_host(&self, name: &str) -> bool {
@@ -156,7 +174,10 @@ impl ResponseCache {
     /// Whether the Host's manifest is invalid, or its overlay conflicts with its pool's config.
     pub fn is_broken(&self, host: &Host) -> bool {
         self.host_index.hosts.broken.contains_key(host.name())
-            || self.overlays.get(host.name()).is_some_and(Result::is_err)
+            || self
+                .overlays
+                .get(host.name())
+                .is_some_and(|built| built.result.is_err())
     }
 
     /// The error of each Host that is broken or lacks a secret, by name.
@@ -165,8 +186,8 @@ impl ResponseCache {
         for (name, error) in &self.host_index.hosts.broken {
             errors.insert(name.as_str(), format!("{error:#}"));
         }
-        for (name, overlay) in &self.overlays {
-            let error = match overlay {
+        for (name, built) in &self.overlays {
+            let error = match &*built.result {
                 // In a cluster, the controller reports a missing secret.
                 Ok(_) if self.watched_host_states.is_some() => None,
                 Ok(overlay) => overlay

@@ -10,6 +10,10 @@ use anyhow::{Context, Result};
 
 use super::{Publisher, Snapshot, SnapshotReceiver};
 
+/// A file's times move in steps of up to 10 ms. It is read only once the step in which a scan saw
+/// it is over, so that any later write shows in the next scan.
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+
 /// A directory that can be scanned for changes and loaded into a snapshot.
 pub(super) trait WatchedDirectory: Send + 'static {
     /// The result of a scan. It differs from the last one whenever the files may have changed.
@@ -18,7 +22,7 @@ pub(super) trait WatchedDirectory: Send + 'static {
     /// What has been read of the files that a scan has found.
     type Contents;
 
-    /// The time between two scans while the files are changing.
+    /// The time from the start of one scan to the next while the files are changing.
     const DEBOUNCE: Duration;
 
     fn scan(&mut self) -> Self::Scan;
@@ -49,30 +53,42 @@ pub(super) fn spawn(
 }
 
 fn run<D: WatchedDirectory>(mut directory: D, publisher: &Publisher) {
-    let scan = |directory: &mut D| {
-        let scan = directory.scan();
-        if directory.was_readable(&scan) {
-            publisher.mark_fresh();
-        }
-        scan
-    };
     // No file has been seen to change yet, so the first files are read with no pause.
-    let mut before = scan(&mut directory);
+    let mut before = TimedScan::of(&mut directory, publisher);
     while !publisher.is_closed() {
-        let contents = directory.read(&before);
-        let started = Instant::now();
-        let mut after = scan(&mut directory);
-        let mut scan_time = started.elapsed();
-        if after == before {
-            publisher.publish(directory.load(&before, contents));
+        let contents = directory.read(&before.result);
+        let mut after = TimedScan::of(&mut directory, publisher);
+        if after.result == before.result {
+            publisher.publish(directory.load(&before.result, contents));
         }
-        while after == before && !publisher.is_closed() {
-            directory.wait_for_change(scan_time);
-            let started = Instant::now();
-            after = scan(&mut directory);
-            scan_time = started.elapsed();
+        while after.result == before.result && !publisher.is_closed() {
+            directory.wait_for_change(after.duration);
+            after = TimedScan::of(&mut directory, publisher);
         }
         before = after;
-        thread::sleep(D::DEBOUNCE);
+        // Two scans visit the files in the same order, so the time of the first counts as waiting.
+        let rest = D::DEBOUNCE.saturating_sub(before.started.elapsed());
+        thread::sleep(rest.max(MIN_PAUSE));
+    }
+}
+
+struct TimedScan<S> {
+    result: S,
+    started: Instant,
+    duration: Duration,
+}
+
+impl<S> TimedScan<S> {
+    fn of(directory: &mut impl WatchedDirectory<Scan = S>, publisher: &Publisher) -> Self {
+        let started = Instant::now();
+        let result = directory.scan();
+        if directory.was_readable(&result) {
+            publisher.mark_fresh();
+        }
+        Self {
+            result,
+            started,
+            duration: started.elapsed(),
+        }
     }
 }

@@ -7,6 +7,7 @@ mod pools;
 mod writers;
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -67,7 +68,9 @@ struct ManifestDirectory {
     writers: Writers,
     pools: Pools,
     /// The files of the last snapshot. A file is parsed again only when it has changed.
-    loaded: HashMap<Arc<Path>, LoadedFile>,
+    ///
+    /// A key is a path's text, which hashes several times faster than a `Path`.
+    loaded: HashMap<OsString, LoadedFile>,
     /// The files that each Butane file embedded when it was last readable.
     embedded: HashMap<Arc<Path>, Vec<PathBuf>>,
     /// The files that differ from their entry in `loaded`.
@@ -89,6 +92,7 @@ impl WatchedDirectory for ManifestDirectory {
 
     /// Lists the files, and marks those that must not be read yet as unreadable.
     fn scan(&mut self) -> Vec<ListedFile> {
+        let started = Instant::now();
         let mut listing = files::list(&self.path);
         let directory_id = self.writers.refresh_watch();
         let open_files = self.writers.open_files();
@@ -103,7 +107,7 @@ impl WatchedDirectory for ManifestDirectory {
             let path = self.path.as_path().into();
             return vec![ListedFile { path, state }];
         }
-        self.mark_unfinished_files(&mut listing, &open_files);
+        self.mark_unfinished_files(&mut listing, &open_files, started);
         listing
     }
 
@@ -126,8 +130,10 @@ impl WatchedDirectory for ManifestDirectory {
         self.loaded.clear();
         for (file, parsed) in listing.iter().zip(parsed) {
             let state = file.state.clone();
-            self.loaded
-                .insert(parsed.path.clone(), LoadedFile { state, parsed });
+            self.loaded.insert(
+                file.path.as_os_str().to_owned(),
+                LoadedFile { state, parsed },
+            );
         }
         snapshot
     }
@@ -141,9 +147,13 @@ impl WatchedDirectory for ManifestDirectory {
 impl ManifestDirectory {
     /// Adds to each file's version that of the files it embeds. Then marks each changed file as
     /// unreadable if it keeps changing, or if it or a file that it embeds is open for writing.
-    fn mark_unfinished_files(&mut self, listing: &mut [ListedFile], open_files: &HashSet<FileId>) {
+    fn mark_unfinished_files(
+        &mut self,
+        listing: &mut [ListedFile],
+        open_files: &HashSet<FileId>,
+        now: Instant,
+    ) {
         let mut earlier_bursts = std::mem::take(&mut self.changing);
-        let now = Instant::now();
         for file in listing {
             let State::Readable(version) = &mut file.state else {
                 continue;
@@ -170,7 +180,7 @@ impl ManifestDirectory {
 
     /// Returns the file as it was last parsed, if it has not changed since.
     fn already_parsed(&self, file: &ListedFile) -> Option<&Arc<ParsedFile>> {
-        let loaded = self.loaded.get(&file.path)?;
+        let loaded = self.loaded.get(file.path.as_os_str())?;
         (loaded.state == file.state).then_some(&loaded.parsed)
     }
 
@@ -184,6 +194,9 @@ impl ManifestDirectory {
     fn record_embedded(&mut self, listing: &[ListedFile], parsed: &[Arc<ParsedFile>]) {
         let mut earlier = std::mem::take(&mut self.embedded);
         for file in listing {
+            if earlier.is_empty() {
+                break;
+            }
             self.embedded.extend(earlier.remove_entry(&file.path));
         }
         for file in parsed.iter().filter(|file| !file.embedded.is_empty()) {

@@ -20,7 +20,8 @@ pub(super) struct FileHistory {
 impl FileHistory {
     /// Records the directory's current files, and returns those that are unreadable.
     pub fn update(&mut self, files: &[Arc<ParsedFile>]) -> UnreadableFiles {
-        let history = std::mem::take(&mut self.had_objects);
+        let capacity = HashMap::with_capacity(files.len());
+        let history = std::mem::replace(&mut self.had_objects, capacity);
         let mut unreadable = UnreadableFiles::default();
         for file in files {
             let had_objects = history.get(&file.path).copied();
