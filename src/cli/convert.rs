@@ -9,6 +9,7 @@ use super::manifest_paths::ManifestPaths;
 use super::output;
 use crate::api::pilotlight::host_file;
 use crate::api::{Dialect, HOST};
+use crate::generate::cluster_info::CONFIG_MAPS;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::files::read_each;
 use crate::manifests::loaded::LoadedManifests;
@@ -38,7 +39,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let files = read_each(arguments.manifests.resolve(), |path, bytes| {
         ParsedFile::parse_keeping_manifests(path, bytes, arguments.files.path())
     });
-    let loaded = LoadedManifests::from_files(files.iter(), arguments.api).with_reference_warnings();
+    let loaded = LoadedManifests::for_checks(&files, arguments.api).with_reference_warnings();
     let diagnostics = &loaded.manifests.diagnostics;
     ensure!(!diagnostics.has_errors(), diagnostics.clone());
     let left_out = loaded.files_without_a_host.iter().cloned();
@@ -61,7 +62,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
             host_file::write_to_manifest(host, &mut manifest)?;
             converted_hosts += 1;
             objects.push(manifest);
-        } else if arguments.all {
+        } else if arguments.all && !is_kubeadms(&manifest) {
             objects.push(manifest);
         }
     }
@@ -82,6 +83,15 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
         "there is no {wanted} in the given paths"
     );
     output::documents(objects)
+}
+
+/// Whether the manifest is a copy of a ConfigMap that `join` reads. The cluster has a newer one.
+fn is_kubeadms(manifest: &Value) -> bool {
+    let metadata = &manifest["metadata"];
+    let is_named = |(namespace, name): &(&str, &str)| {
+        metadata["namespace"] == *namespace && metadata["name"] == *name
+    };
+    manifest["kind"] == "ConfigMap" && CONFIG_MAPS.iter().any(is_named)
 }
 
 /// Returns the Host that the manifest describes, if that Host has a file of its own.

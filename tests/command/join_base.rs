@@ -245,3 +245,20 @@ fn doctor_warns_of_locksmithd_until_something_turns_it_off() {
     )));
     assert!(site.operate(&["doctor"]).contains("locksmithd is off"));
 }
+
+#[test]
+fn convert_needs_no_copies_of_kubeadms_config_maps_and_prints_none() {
+    let copies = tempfile::TempDir::new().unwrap();
+    let copy = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"namespace": "kube-system", "name": "kubelet-config"},
+        "data": {"kubelet": "kind: KubeletConfiguration"},
+    });
+    fs::write(copies.path().join("copy.json"), copy.to_string()).unwrap();
+    let mut convert = pilotlight();
+    convert.args(["convert", "--all"]);
+    let without_copies = stdout_of(convert.arg(example("kubeadm-fcos/manifests")));
+    assert!(without_copies.contains("kind: PoolPolicy"));
+    assert_eq!(stdout_of(convert.arg(copies.path())), without_copies);
+}
