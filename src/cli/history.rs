@@ -43,7 +43,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let pool = &arguments.pool;
     let rows = arguments
         .cluster
-        .run(async |reader| read_rows(&reader, pool).await)?;
+        .run_unless_directory(async |reader| read_rows(&reader, pool).await)?;
     if arguments.output == Format::Json {
         return output::json(&json!({"pool": pool, "revisions": rows}));
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::files_dir::FilesDir;
@@ -65,6 +65,21 @@ pub(super) enum Opened<'a> {
 }
 
 impl Cluster {
+    /// Like `run`, for a command that has no `--dir`. Someone who has exported a directory may not
+    /// expect it to reach whatever cluster their kubeconfig names.
+    pub fn run_unless_directory<T>(
+        &self,
+        work: impl AsyncFnOnce(ClusterReader) -> Result<T>,
+    ) -> Result<T> {
+        let has_directory = std::env::var_os("PILOTLIGHT_DIR").is_some_and(|path| !path.is_empty());
+        ensure!(
+            !has_directory || self.access.names_a_cluster(),
+            "PILOTLIGHT_DIR names a directory, and this command works only on a cluster; \
+             use Git for a directory, or name the cluster with --kubeconfig or --context"
+        );
+        self.run(work)
+    }
+
     /// Connects to the cluster, and runs `work` with a reader for it.
     pub fn run<T>(&self, work: impl AsyncFnOnce(ClusterReader) -> Result<T>) -> Result<T> {
         run_command(LevelFilter::ERROR, async {

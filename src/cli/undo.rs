@@ -67,15 +67,15 @@ pub(super) fn retry(arguments: Retry) -> Result<()> {
         };
         Ok(format!("pool {pool} will retry {name}"))
     };
-    let message = arguments
-        .cluster
-        .run(async |reader| edit_rollout_state(&reader, pool, clear_failure).await)?;
+    let message = arguments.cluster.run_unless_directory(async |reader| {
+        edit_rollout_state(&reader, pool, clear_failure).await
+    })?;
     output::result(&message)
 }
 
 pub(super) fn undo(arguments: Undo) -> Result<()> {
     let pool = &arguments.pool;
-    let message = arguments.cluster.run(async |reader| {
+    let message = arguments.cluster.run_unless_directory(async |reader| {
         let edit = async |revisions: &Revisions, state: &mut RolloutState| {
             if arguments.cancel {
                 state.pin.take().context("the pool is not pinned")?;
@@ -86,7 +86,7 @@ pub(super) fn undo(arguments: Undo) -> Result<()> {
         if arguments.dry_run {
             let revisions = read_revisions(&reader, pool).await?;
             let message = edit(&revisions, &mut revisions.rollout_state.clone()).await?;
-            return Ok(format!("{message} (dry run)"));
+            return Ok(format!("dry run, so nothing has changed: {message}"));
         }
         edit_rollout_state(&reader, pool, edit).await
     })?;

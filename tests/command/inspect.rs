@@ -629,3 +629,17 @@ fn a_plan_shows_a_change_of_the_kubelet_as_versions() {
     let (_, text) = plan(&old, &new, &[]);
     assert!(text.contains("kubelet v1.33.4 → v1.34.1"), "{text}");
 }
+
+#[test]
+fn a_command_for_clusters_is_refused_while_a_directory_is_exported() {
+    for name in ["undo", "retry", "history"] {
+        let mut command = pilotlight();
+        command
+            .args([name, "worker"])
+            .env("PILOTLIGHT_DIR", "manifests");
+        let output = command.output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains("works only on a cluster"), "{said}");
+    }
+}
