@@ -249,13 +249,10 @@ fn doctor_warns_of_locksmithd_until_something_turns_it_off() {
 #[test]
 fn convert_needs_no_copies_of_kubeadms_config_maps_and_prints_none() {
     let copies = tempfile::TempDir::new().unwrap();
-    let copy = json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"namespace": "kube-system", "name": "kubelet-config"},
-        "data": {"kubelet": "kind: KubeletConfiguration"},
-    });
-    fs::write(copies.path().join("copy.json"), copy.to_string()).unwrap();
+    for (number, copy) in kubeadm_config_maps(CA).iter().enumerate() {
+        let path = copies.path().join(format!("{number}.json"));
+        fs::write(path, copy.to_string()).unwrap();
+    }
     let mut convert = pilotlight();
     convert.args(["convert", "--all"]);
     let without_copies = stdout_of(convert.arg(example("kubeadm-fcos/manifests")));
