@@ -74,7 +74,8 @@ pub(crate) fn shown(value: &str) -> String {
     quoted(value)
 }
 
-/// Whether the text may be a URL with a login or a query, a file's contents, a key or a password hash.
+/// Whether the text may be a URL with a login or a query, a file's contents, a key, a token or a
+/// password hash.
 pub(crate) fn looks_secret(text: &str) -> bool {
     let text = text.trim();
     // An image's digest and an instance of a unit have an `@` too, but no `:` or `//` before it.
@@ -87,6 +88,19 @@ pub(crate) fn looks_secret(text: &str) -> bool {
         || text.contains(['?', '\n'])
         || text.contains("-----BEGIN")
         || text.starts_with("data:")
+        || text
+            .split(|character: char| !character.is_ascii_alphanumeric())
+            .any(looks_generated)
+}
+
+/// Whether a word is long and mixes both cases with digits, as generated passwords and tokens do.
+fn looks_generated(word: &str) -> bool {
+    const MIN_LENGTH: usize = 16;
+    let has = |is_of_class: fn(&u8) -> bool| word.as_bytes().iter().any(is_of_class);
+    word.len() >= MIN_LENGTH
+        && has(u8::is_ascii_uppercase)
+        && has(u8::is_ascii_lowercase)
+        && has(u8::is_ascii_digit)
 }
 
 /// Says what was found at `path` in place of a value of `schema`: its type, and also the value if
