@@ -51,6 +51,8 @@ const SUBSTITUTES: &[(&str, &str)] = &[
         "--machines --netboot | kubectl apply --dry-run=client",
     ),
     ("cargo run --", "pilotlight"),
+    // This is the only thing that a page may delete.
+    ("rm -r next", "/bin/rm -r next"),
     ("boot.example.com", "localhost"),
     ("oc apply", "kubectl apply --dry-run=client"),
     ("oc get", "kubectl get"),
