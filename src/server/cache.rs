@@ -128,12 +128,8 @@ impl ResponseCache {
 
     /// Returns None if the Host is broken, or its pool is not served.
     pub fn overlay(&self, host: &Host) -> Option<&HostOverlay> {
-        self.overlays
-            .get(host.name())?
-            .result
-            .as_ref()
-            .as_ref()
-            .ok()
+        let built = self.overlays.get(host.name())?;
+        (*built.result).as_ref().ok()
     }
 
     /// Whether any machine's config refers to a secret.

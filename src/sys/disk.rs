@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use sha2::Digest;
 
 pub(crate) use crate::manifests::io_error_text;
@@ -75,4 +75,13 @@ pub(crate) fn hash_of<D: Digest>(mut file: impl Read) -> io::Result<String> {
             count => hash.update(&chunk[..count]),
         }
     }
+}
+
+/// Fails, with the directory's name and the cause, unless its entries can be listed.
+pub(crate) fn require_readable_directory(directory: &Path) -> Result<()> {
+    if let Err(error) = std::fs::read_dir(directory) {
+        let cause = io_error_text(&error);
+        bail!("cannot read the directory {}: {cause}", directory.display());
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::manifests::hosts::Hosts;
 use crate::model::{Boot, Diagnostics, Host, Identifier, Rendered, revision_name};
 use crate::render::host::{HostRenderer, apply_overlay};
 use crate::source::Snapshot;
-use crate::sys::disk::io_error_text;
+use crate::sys::disk::require_readable_directory;
 
 const NO_SECRETS: &str = "the machine's config refers to a secret, and the demo has none";
 
@@ -36,13 +36,7 @@ pub(super) fn check(
     files_dir: Option<&Path>,
     default_pool: &str,
 ) -> Result<PoolSettings> {
-    if let Err(error) = std::fs::read_dir(directory) {
-        bail!(
-            "cannot read the directory {}: {}",
-            directory.display(),
-            io_error_text(&error)
-        );
-    }
+    require_readable_directory(directory)?;
     let loaded = load_paths([directory], files_dir, None).with_reference_errors();
     let (pools, diagnostics) = check::render_all(&loaded);
     let diagnostics = Diagnostics::new(diagnostics);

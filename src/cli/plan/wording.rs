@@ -25,26 +25,33 @@ pub(super) struct Section<'a> {
 
 /// Returns a section for each pool that changes, and for each Host or group of Hosts.
 pub(super) fn sections(preview: &Preview) -> Vec<Section<'_>> {
-    let mut groups: HashMap<String, Vec<&str>> = HashMap::new();
-    for host in &preview.hosts {
-        let group = groups.entry(without_name(host)).or_default();
-        group.push(&host.name);
-    }
     let mut sections = Vec::new();
-    for (kind, subject) in changed_subjects(preview) {
-        let mut alike = Vec::new();
-        if kind == "Host"
-            && let Some(group) = groups.get(&without_name(subject))
-            && group.len() >= MIN_GROUP
-        {
-            if group[0] != subject.name {
-                continue;
-            }
-            alike = group[1..].to_vec();
-        }
+    for pool in preview.pools.iter().filter(|pool| pool.changes_anything()) {
         sections.push(Section {
-            kind,
-            subject,
+            kind: "pool",
+            subject: pool,
+            alike: Vec::new(),
+        });
+    }
+
+    let hosts = preview.hosts.iter().filter(|host| host.changes_anything());
+    let hosts: Vec<(&Subject, String)> = hosts.map(|host| (host, without_name(host))).collect();
+    let mut groups: HashMap<&str, Vec<&str>> = HashMap::new();
+    for (host, key) in &hosts {
+        groups.entry(key).or_default().push(&host.name);
+    }
+    for (host, key) in &hosts {
+        let group = &groups[key.as_str()];
+        let alike = if group.len() < MIN_GROUP {
+            Vec::new()
+        } else if group[0] == host.name {
+            group[1..].to_vec()
+        } else {
+            continue;
+        };
+        sections.push(Section {
+            kind: "Host",
+            subject: host,
             alike,
         });
     }
@@ -56,15 +63,6 @@ fn without_name(host: &Subject) -> String {
     let changes = json!(host.changes).to_string();
     let changes = changes.replace(&format!("\"Host {}\"", host.name), "");
     json!([host.action, host.cause, host.refusal, host.notes, changes]).to_string()
-}
-
-/// Returns the pools and Hosts that change, each with the word for its kind.
-fn changed_subjects(preview: &Preview) -> impl Iterator<Item = (&'static str, &Subject)> {
-    let pools = preview.pools.iter().map(|pool| ("pool", pool));
-    let hosts = preview.hosts.iter().map(|host| ("Host", host));
-    pools
-        .chain(hosts)
-        .filter(|(_, subject)| subject.changes_anything())
 }
 
 pub(super) fn sign(change: &EntryChange) -> char {
@@ -161,9 +159,8 @@ fn cut_short(mut items: impl Iterator<Item = String>, what: &str) -> Vec<String>
 
 /// Returns the one line that sums a plan up.
 pub(super) fn summary(preview: &Preview) -> String {
-    let subjects: Vec<&Subject> = changed_subjects(preview)
-        .map(|(_, subject)| subject)
-        .collect();
+    let subjects = preview.pools.iter().chain(&preview.hosts);
+    let subjects = Vec::from_iter(subjects.filter(|subject| subject.changes_anything()));
     let Some(action) = subjects.iter().map(|subject| subject.action).max() else {
         return "No changes.".to_owned();
     };

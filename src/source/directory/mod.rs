@@ -8,12 +8,11 @@ mod writers;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use self::pools::Pools;
 use self::writers::Writers;
@@ -23,7 +22,7 @@ use crate::api::Dialect;
 use crate::manifests::file::ParsedFile;
 use crate::manifests::files::{self, DirId, FileId, FileVersion, ListedFile, State};
 use crate::manifests::open_writers::has_writer;
-use crate::sys::disk::io_error_text;
+use crate::sys::disk::require_readable_directory;
 
 /// How long the files must stay unchanged before they are read. Editors and Git take several steps.
 const DEBOUNCE: Duration = Duration::from_millis(200);
@@ -41,13 +40,7 @@ pub(crate) fn watch(
     files_dir: Option<PathBuf>,
     dialect: Option<Dialect>,
 ) -> Result<SnapshotReceiver> {
-    if let Err(error) = fs::read_dir(&directory) {
-        bail!(
-            "cannot read the directory {}: {}",
-            directory.display(),
-            io_error_text(&error)
-        );
-    }
+    require_readable_directory(&directory)?;
     let manifests = ManifestDirectory {
         writers: Writers::new(&directory),
         path: directory,

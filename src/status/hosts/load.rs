@@ -22,7 +22,7 @@ use crate::render::host::HostRenderer;
 use crate::render::secrets::mark_overlay;
 use crate::rollout::Node;
 use crate::store::hosts::HostStore;
-use crate::sys::disk::io_error_text;
+use crate::sys::disk::require_readable_directory;
 
 /// What is kept of a Host in a cluster.
 pub(crate) struct HostObject {
@@ -52,13 +52,7 @@ impl HostTable {
         files_dir: Option<&Path>,
         store: HostStore,
     ) -> Result<Self> {
-        if let Err(error) = std::fs::read_dir(directory) {
-            bail!(
-                "cannot read the directory {}: {}",
-                directory.display(),
-                io_error_text(&error)
-            );
-        }
+        require_readable_directory(directory)?;
         Self::from_manifests(files::load_paths([directory], files_dir, None), store).await
     }
 
