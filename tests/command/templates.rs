@@ -189,6 +189,25 @@ fn if_with_elifs(count: usize) -> String {
     "{% if false %}".to_owned() + &"{% elif false %}".repeat(count) + "{% else %}last{% endif %}"
 }
 
+/// Has `operators` in its `set` tags, and all but eleven of them wrap `a` in another list.
+fn nested_lists(operators: usize) -> String {
+    let wrap = |levels: usize| {
+        let (open, close) = ("[".repeat(levels), "]".repeat(levels));
+        format!("{{% set a = {open}a{close} %}}")
+    };
+    "{% set a = 'deep' %}".to_owned() + &wrap(operators - 452) + &wrap(49).repeat(9)
+}
+
+#[test]
+fn a_value_that_is_nested_to_the_limit_can_be_printed_and_compared() {
+    let text = nested_lists(500) + "{{ a }} {{ a == [a] }} {{ a | tojson | length }}";
+    let site = site_with(motd(&text));
+    assert_eq!(motd_of(&site, "a"), "deep false 984");
+    // The server's threads have smaller stacks than a command's.
+    let server = site.serve(&[]);
+    server.wait_for_file("worker", "/etc/motd", Some("deep false 984"));
+}
+
 #[test]
 fn a_template_may_reach_its_limits_and_plain_text_counts_towards_none() {
     let too_long = sum_of_ones(501);
@@ -220,6 +239,11 @@ fn a_template_reads_no_file_and_has_limits() {
         (&sum_of_ones(20_000), "more than 500 operators"),
         (&hidden_end, "more than 500 operators"),
         (&if_with_elifs(201), "more than 200 `elif`s"),
+        (&nested_lists(501), "more than 500 operators in all"),
+        (
+            "{% for a in [1] recursive -%}{{ loop([[a]]) }}{% endfor %}",
+            "may not be `recursive`",
+        ),
         (&brackets, "recursion limit"),
         (
             "{% set a = namespace() %}{% set a.b = a %}{{ a | tojson }}",
