@@ -13,6 +13,7 @@ mod crds;
 mod demo;
 mod dnsmasq;
 mod doctor;
+mod environment;
 mod explain;
 mod files_dir;
 mod fitted_table;
@@ -150,10 +151,12 @@ enum Command {
 
 /// The grouped help takes time to make, so it is made only when the first attempt does not succeed.
 fn parse_arguments() -> Arguments {
-    Arguments::try_parse().unwrap_or_else(|_| {
-        let matches = help::with_groups(Arguments::command()).get_matches();
-        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
-    })
+    if let Ok(arguments) = Arguments::try_parse() {
+        return arguments;
+    }
+    let matches = help::with_groups(Arguments::command()).try_get_matches();
+    let parsed = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| environment::name_variables(error, Arguments::command()).exit())
 }
 
 /// Runs the `pilotlight` command. It is not part of the library's API.

@@ -631,6 +631,28 @@ fn a_plan_shows_a_change_of_the_kubelet_as_versions() {
 }
 
 #[test]
+fn a_usage_error_names_the_variables_that_have_set_its_flags() {
+    let said = |words: &[&str]| {
+        let mut command = pilotlight();
+        command.args(words).env("PILOTLIGHT_DIR", "manifests");
+        command.env("PILOTLIGHT_KUBECONFIG", "kubeconfig");
+        let output = command.output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let of_directory = "--dir is set by the environment variable PILOTLIGHT_DIR";
+    let of_cluster = "--kubeconfig is set by the environment variable PILOTLIGHT_KUBECONFIG";
+    for words in [&["status"][..], &["hosts", "describe", "a"], &["serve"]] {
+        let said = said(words);
+        assert!(said.contains(of_directory), "{said}");
+        assert!(said.contains(of_cluster), "{said}");
+    }
+    let said = said(&["status", "--kubeconfig=other"]);
+    assert!(said.contains(of_directory), "{said}");
+    assert!(!said.contains(of_cluster), "{said}");
+}
+
+#[test]
 fn a_command_for_clusters_is_refused_while_a_directory_is_exported() {
     for name in ["undo", "retry", "history"] {
         let mut command = pilotlight();
