@@ -57,6 +57,11 @@ impl ApiError {
         self.code() == Some(409)
     }
 
+    /// Returns true if the API server no longer has the resource version that was asked for.
+    pub fn is_expired(&self) -> bool {
+        self.code() == Some(410)
+    }
+
     pub fn is_throttled(&self) -> bool {
         self.code() == Some(429)
     }

@@ -3,6 +3,8 @@
 //! A watch yields each error, waits, and then starts again with a full list. It does not resume
 //! from its last resource version: after etcd is restored from a backup, that version lies in the
 //! future, and the API server would accept it and send nothing.
+//!
+//! An expired resource version also leads to a new list, but does not count as an error.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -95,6 +97,15 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     async fn next(&mut self) -> Option<Result<Event<K>, ApiError>> {
+        let was_watching = self.phase == Phase::Watching;
+        match self.next_event_or_error().await? {
+            // A healthy API server ends watches this way, often just after a CRD is installed.
+            Err(error) if was_watching && error.is_expired() => self.next_event_or_error().await,
+            other => Some(other),
+        }
+    }
+
+    async fn next_event_or_error(&mut self) -> Option<Result<Event<K>, ApiError>> {
         if self.phase == Phase::Failed {
             tokio::time::sleep(self.retry).await;
             self.events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();

@@ -127,6 +127,9 @@ impl Watches {
         };
         self.states.insert(watched, state);
         if state == State::Listed {
+            if self.warnings.reason(&subject(watched)).is_some() {
+                tracing::info!("{watched:?} can be watched again");
+            }
             self.warnings.clear(&subject(watched));
             for companion in watched.companions() {
                 self.start(*companion);
