@@ -12,6 +12,9 @@ use crate::rollout::{RolloutPhase, RolloutState, Summary};
 /// Well below Kubernetes' limit on a condition's message, which is 32 KiB.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
+/// How the message of a pool starts once its rollout is complete. The target revision follows.
+const ALL_NODES_RUN: &str = "all nodes run ";
+
 /// What the controller knows of a pool. A dialect turns this into the pool's status.
 pub(crate) struct PoolReport<'a> {
     pub summary: &'a Summary,
@@ -38,13 +41,7 @@ impl PoolReport<'_> {
                 .to_owned();
         }
         let summary = self.summary;
-        let mut clauses = Vec::new();
-        if summary.waiting.is_empty() {
-            let target = summary.target.as_deref().unwrap_or_default();
-            clauses.push(format!("all nodes run {target}"));
-        } else {
-            clauses.push(summary.waiting.clone());
-        }
+        let mut clauses = vec![progress_clause(summary)];
         for clause in [&summary.pending_reboots, &summary.owed_changes] {
             if !clause.is_empty() {
                 clauses.push(clause.clone());
@@ -101,6 +98,14 @@ impl PoolReport<'_> {
             _ => self.summary.drain_blockers.clone(),
         }
     }
+}
+
+fn progress_clause(summary: &Summary) -> String {
+    if !summary.waiting.is_empty() {
+        return summary.waiting.clone();
+    }
+    let target = summary.target.as_deref().unwrap_or_default();
+    format!("{ALL_NODES_RUN}{target}")
 }
 
 /// A new status for an object.
@@ -223,6 +228,18 @@ impl<'a> StoredStatus<'a> {
         }
     }
 
+    /// Returns the message, unless it calls a rollout complete that is no longer so by `summary`.
+    /// The controller writes a pool's status a moment after its target revision.
+    pub fn current_message(&self, summary: &Summary) -> Option<String> {
+        let message = self.message?;
+        let progress = progress_clause(summary);
+        let is_outdated = message.starts_with(ALL_NODES_RUN) && !message.starts_with(&progress);
+        if is_outdated {
+            return Some(progress);
+        }
+        Some(message.to_owned())
+    }
+
     /// Returns what blocks the node's drain. This is taken from the message, because only the
     /// controller sees the replies to its evictions.
     pub fn drain_blocker(&self, node: &str) -> Option<String> {
@@ -266,5 +283,29 @@ impl<'a> StoredConditions<'a> {
     fn is_true(&self, kind: &str) -> bool {
         self.get(kind)
             .is_some_and(|condition| condition.status == "True")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_message_does_not_call_a_new_rollout_complete() {
+        let stored = "all nodes run a; 1 node awaits a reboot";
+        let pool = json!({"status": {"conditions": [{"type": "Updated", "message": stored}]}});
+        for (target, waiting, expected) in [
+            ("a", "", stored),
+            ("b", "2 more to go", "2 more to go"),
+            ("b", "", "all nodes run b"),
+        ] {
+            let summary = Summary {
+                target: Some(target.to_owned()),
+                waiting: waiting.to_owned(),
+                ..Summary::default()
+            };
+            let message = StoredStatus::from_pool(&pool).current_message(&summary);
+            assert_eq!(message.unwrap(), expected);
+        }
     }
 }

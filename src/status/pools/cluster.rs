@@ -266,8 +266,8 @@ impl PoolObject {
         let mut nodes = fleet.node_views(name, rollout_start(&revisions.rollout_state), now);
         add_drain_blockers(&mut nodes, &stored);
         let message = stored
-            .message
-            .unwrap_or("no controller has reported on this pool");
+            .current_message(&summary)
+            .unwrap_or_else(|| "no controller has reported on this pool".to_owned());
         let updated = summary.is_finished() || message.starts_with(SELECTS_NO_CONFIG);
         Some(PoolView {
             name: name.to_owned(),
@@ -288,7 +288,7 @@ impl PoolObject {
             slots: Vec::new(),
             hosts_needing_attention: Vec::new(),
             supply: MachineSupply::default(),
-            message: message.to_owned(),
+            message,
             record: revisions.rollout_state,
             nodes,
         })
