@@ -1679,7 +1679,7 @@ spec:
     message: an agent may change only its own annotations
     reason: Forbidden
   variables:
-  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\",\"pilotlight.dev/owed-changes\",\"pilotlight.dev/takes-base\",\"pilotlight.dev/wanted-reboot\",\"pilotlight.dev/rebooted-for\",\"pilotlight.dev/failed-os-update\"]"
+  - expression: "[\"machineconfiguration.openshift.io/state\",\"machineconfiguration.openshift.io/currentConfig\",\"machineconfiguration.openshift.io/reason\",\"machineconfiguration.openshift.io/desiredDrain\",\"machineconfiguration.openshift.io/desiredConfig\",\"pilotlight.dev/force-reboot\",\"machineconfiguration.openshift.io/firstPivotConfig\",\"pilotlight.dev/reboot-pending\",\"machineconfiguration.openshift.io/post-config-action\",\"pilotlight.dev/current-host-part\",\"pilotlight.dev/desired-host-part\",\"pilotlight.dev/failed-revision\",\"pilotlight.dev/on-trial\",\"pilotlight.dev/owed-changes\",\"pilotlight.dev/takes-base\",\"pilotlight.dev/wanted-reboot\",\"pilotlight.dev/rebooted-for\",\"pilotlight.dev/refused-reboot\",\"pilotlight.dev/failed-os-update\"]"
     name: own
   - expression: oldObject.metadata.?annotations.orValue({})
     name: before

@@ -175,8 +175,8 @@ fn a_machine_boots_lets_the_user_in_follows_edits_and_leaves_nothing_behind() {
     assert!(table.contains("updated"), "{table}");
 
     user.run(mistake);
-    let error = demo.says("The machine keeps its config");
-    assert!(error.contains("worker/20-motd.bu:8"), "{error}");
+    demo.says("worker/20-motd.bu:8");
+    demo.says("The machine keeps its config");
     assert_eq!(on_machine("cat /etc/motd"), changed);
     user.run(repair);
     demo.says("The error in the manifests is gone.");

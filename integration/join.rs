@@ -2,7 +2,7 @@
 
 mod base;
 mod labels;
-mod tokens;
+pub mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

@@ -25,6 +25,7 @@ mod inspect;
 mod install;
 mod installer;
 mod join;
+mod limits;
 mod machines;
 mod manual;
 mod monitoring;

@@ -5,7 +5,7 @@ use crate::fixtures::installed::NAMESPACE;
 use crate::support::server::Process;
 
 /// A kubeadm cluster with the pool `infra` and the Node `cp`. Also gives the controller manager.
-pub(super) fn kubeadm_fixture(cluster: Cluster, words: Dialect) -> (ClusterFixture, Process) {
+pub fn kubeadm_fixture(cluster: Cluster, words: Dialect) -> (ClusterFixture, Process) {
     let fixture = ClusterFixture::on(cluster, words, &["cp"]);
     let manager = fixture.cluster.run_kubeadm_phases();
     set_infra_policy(&fixture.cluster, json!({}));

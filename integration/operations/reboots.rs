@@ -66,6 +66,11 @@ fn each_node_reboots_once_within_the_budget(words: Dialect) {
     assert_eq!(rebooted, NAMES);
     assert_eq!(seen.order[3..], ["a", "c"]);
     assert_eq!(seen.max_unavailable, 1);
+    drop(seen);
+
+    pool.nodes[0].0.write("run/ostree-live", "");
+    let refusal = refusal_of(&mut pool.command("reboot a --wait"));
+    assert!(refusal.contains("a: its agent refuses"), "{refusal}");
 }
 
 #[test]

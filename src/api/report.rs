@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::core::node::{
     CURRENT_OVERLAY, DESIRED_OVERLAY, FAILED_OS_UPDATE, FAILED_REVISION, ON_TRIAL, OWED_CHANGES,
-    REBOOTED_FOR, TAKES_BASE, WANTED_REBOOT,
+    REBOOTED_FOR, REFUSED_REBOOT, TAKES_BASE, WANTED_REBOOT,
 };
 use super::metrics::register_info;
 use super::{NodeObject, Protocol, truncate};
@@ -60,6 +60,8 @@ pub(crate) struct AgentReport {
     pub wanted_reboot: Option<WantedReboot>,
     /// The id of the reboot request that has been carried out. None leaves the last one in place.
     pub rebooted_for: Option<String>,
+    /// Why the agent will not make the reboot that has been requested.
+    pub refused_reboot: Option<String>,
     /// Why the last OS update has failed.
     pub failed_os_update: Option<String>,
 }
@@ -136,6 +138,7 @@ impl Protocol {
             TAKES_BASE,
             WANTED_REBOOT,
             REBOOTED_FOR,
+            REFUSED_REBOOT,
             FAILED_OS_UPDATE,
         ]);
         all
@@ -221,6 +224,7 @@ impl Protocol {
         if let Some(request) = &report.rebooted_for {
             patch.set(REBOOTED_FOR, request);
         }
+        patch.set_or_remove(REFUSED_REBOOT, report.refused_reboot.as_deref());
         let failure = report.failed_os_update.as_deref();
         let failure = failure.map(|reason| truncate(reason, MAX_REASON_BYTES));
         patch.set_or_remove(FAILED_OS_UPDATE, failure);

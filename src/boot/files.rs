@@ -27,10 +27,8 @@ pub(crate) fn missing_files(
         if known.is_some_and(|known| known != architecture) {
             continue;
         }
-        let files = [&boot.kernel].into_iter().chain(&boot.initrd);
         let mut missing = Vec::new();
-        for file in files.chain(&boot.rootfs).chain(&boot.install_image) {
-            let file = for_architecture(file, architecture);
+        for file in files_of(boot, architecture) {
             if !may_exist(BootFile::new(&file)) {
                 missing.push(file);
             }
@@ -59,6 +57,32 @@ pub(crate) fn missing_assets(
         }));
     }
     missing
+}
+
+/// Says that a network boot needs these files.
+pub(crate) fn describe_missing_assets(names: &BTreeSet<String>) -> String {
+    let names = Vec::from_iter(names.iter().map(String::as_str)).join(", ");
+    let names = names.escape_debug();
+    format!("a network boot will fail, since --assets lacks {names}")
+}
+
+/// Returns each name below `--assets` that these settings give for any architecture.
+pub(crate) fn named_assets(settings: impl IntoIterator<Item = Boot>) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for boot in settings {
+        for file in ARCHITECTURES.iter().flat_map(|name| files_of(&boot, name)) {
+            if let BootFile::Asset(name) = BootFile::new(&file) {
+                names.insert(name.to_owned());
+            }
+        }
+    }
+    names
+}
+
+fn files_of(boot: &Boot, architecture: &str) -> impl Iterator<Item = String> {
+    let files = [&boot.kernel].into_iter().chain(&boot.initrd);
+    let files = files.chain(&boot.rootfs).chain(&boot.install_image);
+    files.map(move |file| for_architecture(file, architecture))
 }
 
 impl<'a> BootFile<'a> {

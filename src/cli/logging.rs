@@ -23,6 +23,15 @@ const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(10);
 
 /// Starts the log. `RUST_LOG` overrides `level`. Dropping the result writes out the queued lines.
 pub(super) fn start(format: Format, level: LevelFilter) -> WorkerGuard {
+    start_without(format, level, None)
+}
+
+/// Like [`start`], but leaves out the lines of one module.
+pub(super) fn start_without(
+    format: Format,
+    level: LevelFilter,
+    muted_module: Option<&'static str>,
+) -> WorkerGuard {
     let dropped_lines = Arc::new(OnceLock::new());
     let sink = Sink {
         stderr: BufWriter::new(io::stderr()),
@@ -40,8 +49,9 @@ pub(super) fn start(format: Format, level: LevelFilter) -> WorkerGuard {
         .with_default_directive(level.into())
         .from_env_lossy();
     // The Kubernetes client logs whole objects, file contents included, at several levels.
-    let only_this_crate = filter_fn(|metadata: &Metadata<'_>| {
-        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    let only_this_crate = filter_fn(move |metadata: &Metadata<'_>| {
+        let module = metadata.target();
+        module.starts_with(env!("CARGO_CRATE_NAME")) && Some(module) != muted_module
     });
     let layer = tracing_subscriber::fmt::layer()
         .with_writer(queue)

@@ -8,7 +8,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 use super::logging;
 use super::output::Format;
-use crate::tls;
+use crate::{server, tls};
 
 /// Runs the server or the controller, with a worker thread for each core.
 pub(super) fn run_service<T>(
@@ -16,21 +16,16 @@ pub(super) fn run_service<T>(
     level: LevelFilter,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let mut builder = Builder::new_multi_thread();
-    run_on(&mut builder, format, level, Duration::ZERO, work)
+    let _log = logging::start(format, level);
+    run_on(Builder::new_multi_thread(), Duration::ZERO, work)
 }
 
 /// Runs an agent. It gets one worker thread, since it runs on every machine and has little to do.
 pub(super) fn run_agent(format: Format, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let _log = logging::start(format, LevelFilter::INFO);
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(1);
-    run_on(
-        &mut builder,
-        format,
-        LevelFilter::INFO,
-        Duration::ZERO,
-        work,
-    )
+    run_on(builder, Duration::ZERO, work)
 }
 
 /// Runs a command that ends by itself, and logs as text from `level` up. A process has only one log,
@@ -42,25 +37,20 @@ pub(super) fn run_command<T>(
     run_service(Format::Text, level, work)
 }
 
-/// Like [`run_command`], for a command that then deletes files which its tasks write to.
-pub(super) fn run_and_wait_for_tasks<T>(
-    level: LevelFilter,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let mut builder = Builder::new_multi_thread();
-    let patience = Duration::from_secs(30);
-    run_on(&mut builder, Format::Text, level, patience, work)
+/// Runs the demo. It waits for its tasks, since it then deletes the files that they write to.
+pub(super) fn run_demo(work: impl Future<Output = Result<()>>) -> Result<()> {
+    // The demo says in its own words what its pool is served.
+    let muted_module = Some(server::POOL_STATE_LOG);
+    let _log = logging::start_without(Format::Text, LevelFilter::WARN, muted_module);
+    run_on(Builder::new_multi_thread(), Duration::from_secs(30), work)
 }
 
 /// `patience` is how long to wait, once `work` is done, for other tasks to reach a point where they stop.
 fn run_on<T>(
-    builder: &mut Builder,
-    format: Format,
-    level: LevelFilter,
+    mut builder: Builder,
     patience: Duration,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let _log = logging::start(format, level);
     // The Kubernetes client uses the process's default crypto provider.
     _ = tls::config::provider().install_default();
     let runtime = builder.enable_all().build()?;

@@ -1,11 +1,10 @@
 //! `pilotlight serve`: its flags, and the set-up of the server's source, certificate and token keys.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use axum::http::Uri;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -153,14 +152,8 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
 }
 
 async fn serve(arguments: &Arguments) -> Result<()> {
-    if let Some(assets) = &arguments.assets
-        && let Err(error) = fs::read_dir(assets)
-    {
-        bail!(
-            "cannot read the directory {}: {}",
-            assets.display(),
-            server::asset_error_text(&error)
-        );
+    if let Some(assets) = &arguments.assets {
+        server::require_readable_assets(assets)?;
     }
     let (ports, mut settings) = arguments
         .operation

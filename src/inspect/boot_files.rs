@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::boot::files::missing_assets;
+use crate::boot::files::{describe_missing_assets, missing_assets};
 use crate::document::FieldPath;
 use crate::manifests::loaded::LoadedManifests;
 use crate::model::{Boot, Diagnostic, Origin};
@@ -18,15 +18,12 @@ pub(crate) fn warnings(
     let mut reported = BTreeSet::new();
     let mut warnings = Vec::new();
     for (origin, boot) in boot_settings(loaded) {
-        let mut missing = Vec::from_iter(missing_assets([boot], &has_asset));
+        let mut missing = missing_assets([boot], &has_asset);
         missing.retain(|name| reported.insert(name.clone()));
         if missing.is_empty() {
             continue;
         }
-        let message = format!(
-            "a network boot will fail, since --assets lacks {}",
-            missing.join(", ").escape_debug()
-        );
+        let message = describe_missing_assets(&missing);
         let location = origin.location(&FieldPath::new("spec.boot"));
         warnings.push(Diagnostic::warning(message, REMEDY).at(location));
     }

@@ -218,8 +218,8 @@ fn changed_host(
         }
     }
     if before.is_none() {
-        let note =
-            "the Host is new; this disruption applies only if its machine is already running";
+        let note = "the Host is new; this disruption applies only if its machine is already \
+                    running, and a machine that runs under another hostname also reboots";
         subject.notes.push(note.to_owned());
     }
     Some(subject)

@@ -39,6 +39,9 @@ pub(crate) struct Running {
     pub os: Option<String>,
     /// The id of the last reboot request that the machine has carried out.
     pub rebooted_for: Option<String>,
+    /// Why the agent will not make the reboot that has been requested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_reboot: Option<String>,
     /// Why the last OS update has failed.
     pub failed_os_update: Option<String>,
 }
@@ -132,6 +135,7 @@ impl Running {
             &mut self.reason,
             &mut self.os,
             &mut self.rebooted_for,
+            &mut self.refused_reboot,
             &mut self.failed_os_update,
         ];
         for text in texts.into_iter().flatten() {

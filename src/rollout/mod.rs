@@ -49,4 +49,4 @@ pub(crate) use self::pending_write::WriteOutcome;
 pub(crate) use self::pool::{Membership, PoolTarget};
 pub(crate) use self::state::{HistoryEntry, RolloutState};
 pub(crate) use self::step::{Change, Step};
-pub(crate) use self::summary::Summary;
+pub(crate) use self::summary::{Summary, join_first};

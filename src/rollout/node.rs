@@ -103,6 +103,8 @@ pub(crate) struct Agent {
     pub wanted_reboot: Option<WantedReboot>,
     /// The id of the last reboot request that the node has carried out.
     pub rebooted_for: Option<String>,
+    /// Why the agent will not make the reboot that has been requested.
+    pub refused_reboot: Option<String>,
     /// Why the last OS update has failed.
     pub failed_os_update: Option<String>,
 }

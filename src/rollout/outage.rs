@@ -64,7 +64,7 @@ impl HostOutage {
         match self {
             Self::Maintenance => "it is in maintenance",
             Self::Reinstall => "it is being reinstalled",
-            Self::Retirement => "it is being retired",
+            Self::Retirement => "it is retired, or about to be",
             Self::OsUpdate => "its OS is updating itself",
             Self::Release | Self::UndrainedRelease => "its Machine has given it up",
         }

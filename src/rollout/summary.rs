@@ -249,7 +249,7 @@ pub(super) fn list_nodes_where<'a>(
 }
 
 /// Joins the first `MAX_LISTED` of `total` items, and says how many more there are.
-pub(super) fn join_first(
+pub(crate) fn join_first(
     items: impl Iterator<Item = String>,
     total: usize,
     separator: &str,

@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::State;
 use super::cache::ResponseCache;
 use super::routes::assets;
-use crate::boot::files::missing_assets;
+use crate::boot::files::{describe_missing_assets, missing_assets, named_assets};
+use crate::model::Boot;
 use crate::sys::warn_once::WarnOnce;
 
 /// The command waits a little longer than this for a file that has just been added.
@@ -27,7 +28,9 @@ pub(super) async fn publish_loop(state: Arc<State>) {
     let mut warning = WarnOnce::default();
     loop {
         let directory = directory.clone();
-        let names = tokio::task::spawn_blocking(move || list(&directory)).await;
+        let cache = state.cache.load_full().unwrap_or_default();
+        let search = move || list(&directory, named_assets(boot_settings(&cache)));
+        let names = tokio::task::spawn_blocking(search).await;
         if let Ok(names) = names
             && published.as_ref() != Some(&names)
         {
@@ -51,36 +54,48 @@ pub(super) async fn warn_of_missing_files_loop(state: Arc<State>) {
             .await
             .unwrap_or_default();
         if missing != reported && !missing.is_empty() {
-            let names = Vec::from_iter(missing.iter().map(String::as_str)).join(", ");
-            tracing::warn!(
-                "a network boot will fail, since --assets lacks {}; \
-                 `pilotlight assets download` fetches a release",
-                names.escape_debug()
-            );
+            let problem = describe_missing_assets(&missing);
+            tracing::warn!("{problem}; `pilotlight assets download` fetches a release");
         }
         reported = missing;
     }
 }
 
-fn missing_files(cache: &ResponseCache, directory: Option<&Path>) -> BTreeSet<String> {
+/// Returns the `boot` of each pool, and of each Host that has one of its own.
+fn boot_settings(cache: &ResponseCache) -> impl Iterator<Item = Boot> {
     let pools = cache.pools.keys();
     let of_pools = pools.filter_map(|pool| cache.provisioning(pool)?.boot.clone());
     let hosts = cache.host_index.hosts.all.values();
     let of_hosts = hosts
         .filter(|host| host.boot.is_some())
         .filter_map(|host| cache.boot_settings(host));
+    of_pools.chain(of_hosts)
+}
+
+fn missing_files(cache: &ResponseCache, directory: Option<&Path>) -> BTreeSet<String> {
     // Thousands of Hosts may name the same few files.
     let mut answers = HashMap::new();
-    missing_assets(of_pools.chain(of_hosts), |name| {
+    missing_assets(boot_settings(cache), |name| {
         let look = || directory.is_some_and(|directory| assets::has_contents(directory, name));
         *answers.entry(name.to_owned()).or_insert_with(look)
     })
 }
 
 /// Returns the name of each file that the route for assets would serve, and that is not empty.
-fn list(directory: &Path) -> BTreeSet<String> {
+///
+/// The `needed` files come first. So in a directory that is past a limit, they do not seem missing.
+fn list(directory: &Path, needed: BTreeSet<String>) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     let mut bytes = 0;
+    let mut has_room_for = |name: &str| {
+        bytes += name.len() + 4;
+        bytes <= MAX_BYTES
+    };
+    for name in needed {
+        if assets::has_contents(directory, &name) && has_room_for(&name) {
+            names.insert(name);
+        }
+    }
     let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
         let entries = std::fs::read_dir(directory.join(&folder));
@@ -90,8 +105,7 @@ fn list(directory: &Path) -> BTreeSet<String> {
                 continue;
             };
             let name = format!("{folder}{file_name}");
-            bytes += name.len() + 4;
-            if bytes > MAX_BYTES {
+            if !has_room_for(&name) {
                 return names;
             }
             if !entry.path().is_dir() {

@@ -19,6 +19,9 @@ use crate::render::secrets::{mark_overlay, mark_pool};
 use crate::secrets::Secrets;
 use crate::source::{HostIndex, PoolState, Snapshot};
 
+/// The module whose log lines say what each pool is served.
+pub(crate) const POOL_STATE_LOG: &str = module_path!();
+
 pub(super) const POLICY_NOT_READ: &str =
     "the pool's policy has not been read yet; the server's log says why";
 

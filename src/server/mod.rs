@@ -38,12 +38,13 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 pub(crate) use self::access::AccessFlag;
+pub(crate) use self::cache::POOL_STATE_LOG;
 use self::cache::ResponseCache;
 use self::join::TokenRequests;
 use self::last_seen::LastSeenWriter;
 use self::metrics::Metrics;
 use self::routes::agent_binary::AgentBinaries;
-pub(crate) use self::routes::assets::{error_text as asset_error_text, has_contents as has_asset};
+pub(crate) use self::routes::assets::{has_contents as has_asset, require_readable_assets};
 pub(crate) use self::run::run;
 use crate::boot::token::Keys;
 use crate::http::listener::Limits;

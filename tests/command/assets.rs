@@ -350,6 +350,22 @@ fn check_serve_and_doctor_name_the_boot_files_that_are_missing() {
 }
 
 #[test]
+fn doctor_finds_a_boot_file_among_more_names_and_deeper_than_the_server_lists() {
+    let site = FakeRoot::new();
+    let kernel = format!("{}kernel", "deep/".repeat(9));
+    site.set(json!({}))
+        .add(&policy(json!({"boot": {"kernel": kernel}})));
+    replace(&site.path(&format!("assets/{kernel}")), "x");
+    for number in 0..501 {
+        replace(&site.path(&format!("assets/{number:0200}")), "x");
+    }
+    let _server = site.serve(&["--assets", site.path("assets").to_str().unwrap()]);
+    eventually("doctor finds the kernel", || {
+        (!site.operate(&["doctor"]).contains("lacks")).then_some(())
+    });
+}
+
+#[test]
 fn an_empty_index_is_said_to_be_empty() {
     let site = FakeRoot::new();
     let mirror = Mirror::start();

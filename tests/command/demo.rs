@@ -457,11 +457,13 @@ fn the_user_hears_of_the_boot_of_a_broken_edit_and_of_an_applied_one() {
     demo.process.wait_for_log("The machine is ready.");
 
     replace(&home.path("manifests/50-motd.json"), "{");
-    let error = demo.process.wait_for_log("keeps its config");
-    assert!(error.contains("50-motd.json"), "{error}");
+    demo.process.wait_for_log("keeps its config");
+    demo.process.wait_for_log("50-motd.json");
     home.set_motd("second");
     demo.process.wait_for_log("The manifests have changed.");
-    assert!(!demo.process.log().contains("is applied"));
+    let log = demo.process.log();
+    assert!(!log.contains("is applied"));
+    assert_eq!(log.matches("50-motd.json").count(), 1, "{log}");
     let revision = converge("data:,second", &machine);
     let applied = demo.process.wait_for_log("is applied. The machine runs ");
     assert_eq!(applied, format!("{revision}."));

@@ -67,9 +67,9 @@ pub(in crate::agent) enum Decision {
 /// Why the machine is not rebooted now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(in crate::agent) enum Blocker {
-    #[error("the root is offline")]
+    #[error("the agent's root is offline: no systemd runs on it")]
     Offline,
-    #[error("a live system is never rebooted")]
+    #[error("a system that runs from memory is never rebooted")]
     LiveSystem,
     #[error("it needs --reboot, or a slot from the server")]
     NotPermitted,
@@ -109,7 +109,11 @@ fn decide(situation: &Situation<'_>, requester: Requester, now: Timestamp) -> De
         } => check_cluster(situation, is_forced, was_held, now),
         Requester::Converge(rights) => check_converge(situation, rights, now),
         Requester::Request | Requester::OsUpdate if !situation.can_detect_reboot => {
-            Err(Blocker::LiveSystem)
+            if situation.is_running {
+                Err(Blocker::LiveSystem)
+            } else {
+                Err(Blocker::Offline)
+            }
         }
         Requester::Request => Ok(()),
         Requester::OsUpdate => check_policy(situation, false, now),

@@ -45,6 +45,17 @@ impl Updater {
         (!self.has_open_reboot_request()).then(|| request.id.clone())
     }
 
+    /// Why the machine will not make the reboot that has been requested.
+    pub fn refused_reboot(&self) -> Option<String> {
+        if !self.has_open_reboot_request() {
+            return None;
+        }
+        match self.decide_reboot(Requester::Request) {
+            Decision::Wait(blocker) => Some(blocker.to_string()),
+            Decision::Reboot(_) => None,
+        }
+    }
+
     /// Returns the reboot that the machine should get its turn for, if there is one.
     pub fn wanted_reboot(&mut self) -> Option<WantedReboot> {
         let boot = self.root.boot_id()?;

@@ -49,6 +49,8 @@ pub(crate) const TAKES_BASE: &str = "pilotlight.dev/takes-base";
 pub(crate) const REBOOT_REQUEST: &str = "pilotlight.dev/reboot-request";
 /// The id of the last such request that the agent has carried out.
 pub(crate) const REBOOTED_FOR: &str = "pilotlight.dev/rebooted-for";
+/// Why the agent will not carry out the request that stands.
+pub(crate) const REFUSED_REBOOT: &str = "pilotlight.dev/refused-reboot";
 pub(crate) const WANTED_REBOOT: &str = "pilotlight.dev/wanted-reboot";
 pub(crate) const FAILED_OS_UPDATE: &str = "pilotlight.dev/failed-os-update";
 /// Why the controller has taken the node out of service, if not for its config.
@@ -300,6 +302,7 @@ impl Protocol {
             is_rebooting,
             wanted_reboot: annotations.parse(WANTED_REBOOT),
             rebooted_for: annotations.text(REBOOTED_FOR),
+            refused_reboot: annotations.get(REFUSED_REBOOT).map(shorten),
             failed_os_update: annotations.get(FAILED_OS_UPDATE).map(shorten),
         }
     }

@@ -23,6 +23,8 @@ const PREFIX: &str = "secret-";
 const BOOTSTRAP_PREFIX: &str = "bootstrap-";
 const VALUE_KEY: &str = "value";
 const MARKS_KEY: &str = "marks";
+/// A ConfigMap holds 1 MiB, and the marks share that with their format's version.
+pub(crate) const MAX_MARKS_BYTES: usize = (1 << 20) - 1024;
 /// The annotation that tells people which NAME/KEY a copy is of.
 const COPY_OF: &str = "pilotlight.dev/copy-of";
 /// The types of Secret that let their holder into the cluster.
@@ -93,6 +95,11 @@ fn with_value(metadata: ObjectMeta, value: &[u8]) -> Secret {
 
 pub(crate) fn value(copy: Secret) -> Option<Vec<u8>> {
     Some(copy.data?.remove(VALUE_KEY)?.0)
+}
+
+/// Returns how much of the ConfigMap one mark takes, with its quotes, colon and comma.
+pub(crate) fn stored_bytes(reference: &str, mark: &str) -> usize {
+    reference.len() + mark.len() + 6
 }
 
 pub(crate) fn marks_map(marks: &SecretMarks) -> ConfigMap {

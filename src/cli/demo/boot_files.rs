@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
 
 use super::qemu::ARCHITECTURE;
@@ -11,7 +11,7 @@ use crate::boot::files::{BootFile, missing_files};
 use crate::boot::releases::FCOS_FILES;
 use crate::cli::{assets, output};
 use crate::model::Boot;
-use crate::server::{asset_error_text, has_asset};
+use crate::server::{has_asset, require_readable_assets};
 
 pub(super) struct BootFiles {
     /// The server's `--assets`.
@@ -23,13 +23,7 @@ pub(super) struct BootFiles {
 impl BootFiles {
     /// Takes the files that the pool's policy names, or else those of Fedora CoreOS.
     pub fn in_directory(directory: &Path, from_policy: Option<Boot>) -> Result<Self> {
-        if let Err(error) = fs::read_dir(directory) {
-            bail!(
-                "cannot read the directory {}: {}",
-                directory.display(),
-                asset_error_text(&error)
-            );
-        }
+        require_readable_assets(directory)?;
         require_agent(directory)?;
         let boot = match from_policy.filter(|boot| !boot.kernel.is_empty()) {
             Some(named) => files_of_policy(directory, named)?,

@@ -133,9 +133,7 @@ fn describe(event: &Event, machine: &Machine, ssh: &Ssh) -> String {
             ssh.command
         ),
         Event::Edited => "The manifests have changed. Waiting for the machine.".to_owned(),
-        Event::Broken(error) => {
-            format!("The machine keeps its config, because of an error: {error}")
-        }
+        Event::Broken(error) => format!("The machine keeps its config: {error}"),
         Event::Repaired => "The error in the manifests is gone.".to_owned(),
         Event::Applied(revision) => format!("The edit is applied. The machine runs {revision}."),
         Event::NeedsReboot => {

@@ -75,11 +75,16 @@ impl Target {
     pub fn in_snapshot(snapshot: &Snapshot, pool: &str) -> Result<Self> {
         let no_config = || format!("the pool {pool} has no config");
         let state = snapshot.pools.get(pool).with_context(no_config)?;
-        if let Some(error) = &state.error {
-            bail!("{error}");
-        }
+        let hosts = &snapshot.hosts.hosts;
+        let host = host_of_machine(hosts);
+        let is_host_broken = host.is_some_and(|host| hosts.broken.contains_key(host.name()));
+        // The server has logged these errors, with their files and lines.
+        ensure!(
+            state.error.is_none() && !is_host_broken,
+            "the manifests have the error above"
+        );
         let rendered = state.rendered.as_ref().with_context(no_config)?;
-        Self::new(rendered, &snapshot.hosts.hosts)
+        Self::new(rendered, hosts)
     }
 
     fn new(rendered: &Arc<Rendered>, hosts: &Hosts) -> Result<Self> {
@@ -96,9 +101,6 @@ impl Target {
                 kernel_arguments: kernel_arguments(rendered),
             });
         };
-        if let Some(error) = hosts.broken.get(host.name()) {
-            bail!("{error:#}");
-        }
         ensure!(
             host.pool == rendered.pool(),
             "the Host {} is now in the pool {}; start the demo again",

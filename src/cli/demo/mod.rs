@@ -28,7 +28,6 @@ use futures::future::FusedFuture;
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::filter::LevelFilter;
 
 use self::boot_files::BootFiles;
 use self::manifests::PoolSettings;
@@ -105,7 +104,7 @@ pub(super) fn run(arguments: Arguments) -> Result<()> {
     let demo = Demo::prepare(arguments)?;
     // These outlive the runtime, whose tasks would make a deleted state directory again.
     let mut files = OwnFiles::default();
-    runtime::run_and_wait_for_tasks(LevelFilter::WARN, demo.run(&mut files))
+    runtime::run_demo(demo.run(&mut files))
 }
 
 impl Demo {

@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::Patch;
 
-use super::{Machines, Progress};
+use super::{LeftOut, Machines, Progress};
 use crate::api::NodeObject;
 use crate::api::core::node::reboot_request_patch;
 use crate::cli::hosts::selection::{Candidate, Selection};
-use crate::cli::output;
 use crate::k8s::reader::ClusterReader;
 use crate::k8s::{patch_params, send};
 use crate::model::Labels;
@@ -60,18 +59,16 @@ impl Nodes {
             labels,
         });
         let mut selected = BTreeMap::new();
+        let mut left_out = LeftOut::default();
         for name in selection.choose("Node", candidates)? {
             let node = fleet.node(name).context("a selected node is gone")?;
             if !is_cancel && let Some(reason) = reason_not_to_reboot(node) {
-                ensure!(
-                    !selection.has_names(),
-                    "{name} is not rebooted, since {reason}"
-                );
-                output::note(format_args!("note: {name} is left out, since {reason}"));
+                left_out.add(name, reason, selection)?;
                 continue;
             }
             selected.insert(name.to_owned(), node.clone());
         }
+        left_out.print();
         ensure!(!selected.is_empty(), "none of these nodes can be rebooted");
         Ok(Self {
             api: Api::all(reader.client.clone()),
@@ -150,6 +147,9 @@ fn progress(requested: &Node, node: &Node, view: Option<&NodeView>) -> Progress 
     }
     if node.version >= requested.version && node.reboot_request.is_none() && !has_rebooted {
         return Progress::Failed("its reboot has been cancelled".to_owned());
+    }
+    if let Some(reason) = &node.agent.refused_reboot {
+        return Progress::refused(reason);
     }
     let is_untaken = node.agent.wanted_reboot.is_none() && !has_rebooted;
     let text = match view {

@@ -7,9 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::{Machines, Progress};
+use super::{LeftOut, Machines, Progress};
 use crate::cli::hosts::selection::Selection;
-use crate::cli::output;
 use crate::lifecycle::progress::HostState;
 use crate::model::Host;
 use crate::rollout::slots::Slots;
@@ -34,15 +33,12 @@ impl Hosts {
     ) -> Result<Self> {
         let table = HostTable::from_directory(manifests, files_dir, store).await?;
         let mut requests = BTreeMap::new();
+        let mut left_out = LeftOut::default();
         for host in selection.find(&table)? {
             let name = host.name();
             let state = &table.states[name];
             if !is_cancel && let Some(reason) = reason_not_to_reboot(state) {
-                ensure!(
-                    !selection.has_names(),
-                    "{name} is not rebooted, since {reason}"
-                );
-                output::note(format_args!("note: {name} is left out, since {reason}"));
+                left_out.add(name, reason, selection)?;
                 continue;
             }
             requests.insert(name.to_owned(), state.reboot.clone());
@@ -53,11 +49,10 @@ impl Hosts {
                 && selection.is_whole_pool(row.pool.as_deref())
             {
                 let name = row.hostname.as_deref().unwrap_or("a machine");
-                output::note(format_args!(
-                    "note: {name} is left out, since it has no Host"
-                ));
+                left_out.add(name, "it has no Host", selection)?;
             }
         }
+        left_out.print();
         ensure!(!requests.is_empty(), "none of these Hosts can be rebooted");
         Ok(Self { table, requests })
     }
@@ -76,6 +71,9 @@ impl Hosts {
         }
         if state.reboot.is_none() {
             return Progress::Failed("its reboot has been cancelled".to_owned());
+        }
+        if let Some(reason) = &running.refused_reboot {
+            return Progress::refused(reason);
         }
         let guards = self.table.loaded.manifests.guards(&host.pool);
         let text = if has_slot {

@@ -9,12 +9,13 @@ mod directory;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::hosts::selection::Selection;
 use super::installation::{Installation, Opened, StateDir};
 use super::{output, values};
+use crate::rollout::join_first;
 
 #[derive(clap::Args)]
 #[command(
@@ -50,6 +51,39 @@ enum Progress {
     UnderWay(String),
     Done,
     Failed(String),
+}
+
+impl Progress {
+    fn refused(reason: &str) -> Self {
+        Self::Failed(format!(
+            "its agent refuses, since {reason}; `pilotlight reboot --cancel` removes the request"
+        ))
+    }
+}
+
+/// The selected machines that cannot be rebooted, by the reason.
+#[derive(Default)]
+struct LeftOut(BTreeMap<&'static str, Vec<String>>);
+
+impl LeftOut {
+    /// Fails if the machine was selected by its name.
+    fn add(&mut self, name: &str, reason: &'static str, selection: &Selection) -> Result<()> {
+        ensure!(
+            !selection.has_names(),
+            "{name} is not rebooted, since {reason}"
+        );
+        self.0.entry(reason).or_default().push(name.to_owned());
+        Ok(())
+    }
+
+    /// Prints one note for each reason.
+    fn print(self) {
+        for (reason, names) in self.0 {
+            let count = names.len();
+            let names = join_first(names.into_iter(), count, ", ");
+            output::note(format_args!("note: left out, since {reason}: {names}"));
+        }
+    }
 }
 
 /// The selected machines of a directory or a cluster.

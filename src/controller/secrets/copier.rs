@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Found, Wanted};
 use crate::api::core::grants::NODES_NAMESPACE;
-use crate::api::core::secret_copies::{self, MARKS_MAP};
+use crate::api::core::secret_copies::{self, MARKS_MAP, MAX_MARKS_BYTES};
 use crate::api::pilotlight::stored::MARK_KEY_SECRET;
 use crate::k8s::{self, ApiError, Cache, apply_params, post_params, send, send_optional};
 use crate::model::SecretMarks;
@@ -44,6 +44,14 @@ struct Copier {
     copies: Copies,
     /// The marks of the wanted values that have a copy.
     marks: SecretMarks,
+    limit_warning: WarnOnce,
+}
+
+/// A wanted secret as it is now.
+struct Marked<'a> {
+    reference: &'a str,
+    mark: String,
+    value: Arc<[u8]>,
 }
 
 pub(super) async fn run(
@@ -60,6 +68,7 @@ pub(super) async fn run(
         originals: Cache::default(),
         copies: Copies::default(),
         marks: SecretMarks::new(),
+        limit_warning: WarnOnce::default(),
     };
     let mut warning = WarnOnce::default();
     let mut must_retry = false;
@@ -144,7 +153,8 @@ impl Copier {
 
     async fn reconcile(&mut self, wanted: &Wanted) -> Result<()> {
         let key = self.mark_key().await?;
-        let copied = self.create_copies(wanted, &key).await;
+        let values = self.values_that_fit(wanted, &key);
+        let copied = self.create_copies(values).await;
         if *self.copies.marks() != self.marks {
             let maps = Api::<ConfigMap>::namespaced(self.client.clone(), NODES_NAMESPACE);
             let patch = Patch::Apply(secret_copies::marks_map(&self.marks));
@@ -175,45 +185,71 @@ impl Copier {
         Ok(key)
     }
 
-    /// Creates the missing copies, and brings `marks` up to date. Returns the last error.
-    async fn create_copies(&mut self, wanted: &Wanted, key: &MarkKey) -> Result<(), ApiError> {
-        let mut marks = SecretMarks::new();
-        let mut missing = Vec::new();
-        for reference in &wanted.references {
+    /// Returns the wanted values whose marks fit the ConfigMap. The others count as missing.
+    /// Secrets that have a mark already come first, so a new one never takes another's place.
+    fn values_that_fit<'a>(&mut self, wanted: &'a Wanted, key: &MarkKey) -> Vec<Marked<'a>> {
+        let mut references = Vec::from_iter(&wanted.references);
+        references.sort_by_key(|reference| !self.copies.marks().contains_key(*reference));
+        let mut values = Vec::new();
+        let mut bytes = 0;
+        let mut left_out = 0;
+        for reference in references {
             let (name, entry) = reference.split_once('/').unwrap_or_default();
             let Some(value) = self.original(name, entry) else {
                 continue;
             };
             let mark = key.mark(reference, value);
-            if !self
-                .copies
-                .values
-                .objects
-                .contains_key(&secret_copies::name(&mark))
-            {
-                missing.push((reference, mark.clone(), Arc::<[u8]>::from(value)));
+            bytes += secret_copies::stored_bytes(reference, &mark);
+            if bytes > MAX_MARKS_BYTES {
+                left_out += 1;
+                continue;
             }
-            marks.insert(reference.clone(), mark);
+            values.push(Marked {
+                reference,
+                mark,
+                value: value.into(),
+            });
+        }
+        if left_out == 0 {
+            self.limit_warning.clear();
+        } else {
+            self.limit_warning.warn(format!(
+                "the configs refer to more secrets than the ConfigMap {MARKS_MAP} can list, so \
+                 {left_out} of them count as missing; use fewer secrets, or shorter names"
+            ));
+        }
+        values
+    }
+
+    /// Creates the missing copies, and brings `marks` up to date. Returns the last error.
+    async fn create_copies(&mut self, values: Vec<Marked<'_>>) -> Result<(), ApiError> {
+        let mut marks = SecretMarks::new();
+        let mut missing = Vec::new();
+        for secret in values {
+            marks.insert(secret.reference.to_owned(), secret.mark.clone());
+            let name = secret_copies::name(&secret.mark);
+            if !self.copies.values.objects.contains_key(&name) {
+                missing.push(secret);
+            }
         }
 
         let api = Api::<Secret>::namespaced(self.client.clone(), NODES_NAMESPACE);
         let mut results = stream::iter(missing)
-            .map(async |(reference, mark, value)| {
-                let copy = secret_copies::copy(reference, &mark, &value);
-                let result = send(api.create(&post_params(), &copy)).await;
-                (result, reference, mark, value)
+            .map(async |secret| {
+                let copy = secret_copies::copy(secret.reference, &secret.mark, &secret.value);
+                (send(api.create(&post_params(), &copy)).await, secret)
             })
             .buffer_unordered(MAX_WRITES_IN_FLIGHT);
         let mut outcome = Ok(());
-        while let Some((result, reference, mark, value)) = results.next().await {
+        while let Some((result, secret)) = results.next().await {
             match result {
                 Err(error) if !error.is_conflict() => {
-                    marks.remove(reference);
+                    marks.remove(secret.reference);
                     outcome = Err(error);
                 }
                 _ => {
                     let stored = &mut self.copies.values.objects;
-                    stored.insert(secret_copies::name(&mark), value);
+                    stored.insert(secret_copies::name(&secret.mark), secret.value);
                 }
             }
         }

@@ -111,8 +111,17 @@ fn names_no_file(error: &io::Error) -> bool {
     is_missing || matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENXIO))
 }
 
+/// Fails unless this process can list the directory of assets.
+pub(crate) fn require_readable_assets(directory: &Path) -> anyhow::Result<()> {
+    if let Err(error) = std::fs::read_dir(directory) {
+        let place = directory.display();
+        anyhow::bail!("cannot read the directory {place}: {}", error_text(&error));
+    }
+    Ok(())
+}
+
 /// Says why the assets, or one of them, cannot be read, and what to do about a lack of permission.
-pub(crate) fn error_text(error: &io::Error) -> String {
+fn error_text(error: &io::Error) -> String {
     let cause = io_error_text(error);
     if error.kind() != ErrorKind::PermissionDenied {
         return cause;

@@ -28,6 +28,33 @@ fn a_bmcs_answer_of_more_than_1_mib_is_refused() {
 }
 
 #[test]
+fn a_bmc_is_known_by_its_first_64_nics_and_by_no_further_one() {
+    let rack = Rack::of_size(1);
+    rack.bmcs[0].service().cards = 65;
+    rack.failure("hosts power on worker-0");
+    assert_eq!(rack.bmcs[0].take_events(), [""; 0]);
+    rack.bmcs[0].service().cards = 64;
+    rack.run("hosts power on worker-0");
+    assert!(rack.bmcs[0].service().is_on);
+}
+
+#[test]
+fn a_timeline_keeps_its_latest_20_events() {
+    let rack = Rack::of_size(1);
+    let timeline = || rack.describe(0)["timeline"].as_array().unwrap().clone();
+    for _ in 0..10 {
+        rack.run("hosts maintain worker-0");
+        rack.run("hosts maintain worker-0 --done");
+    }
+    let full = timeline();
+    assert_eq!(full.len(), 20);
+    rack.run("hosts maintain worker-0");
+    let later = timeline();
+    assert_eq!(later.len(), 20);
+    assert_eq!(later[..19], full[1..]);
+}
+
+#[test]
 fn a_report_is_cut_to_its_limits_and_loses_its_tokens() {
     let rack = Rack::of_size(2);
     let server = rack.serve();

@@ -121,6 +121,26 @@ fn a_reboot_waits_for_its_window_and_can_be_cancelled() {
 }
 
 #[test]
+fn a_machine_that_runs_from_memory_refuses_its_reboot_and_the_command_says_so() {
+    let rack = Rack::of_size(1);
+    let server = rack.serve();
+    let machine = start_machines(&rack, &server, Layout::Plain).remove(0);
+    machine.root.write("run/ostree-live", "");
+    let said = rack.failure("reboot worker-0 --wait");
+    assert_has(&said, "worker-0: its agent refuses, since");
+    assert!(!machine.has_asked_to_reboot());
+}
+
+#[test]
+fn machines_that_are_left_out_for_one_reason_share_a_note() {
+    let rack = Rack::of_size(3);
+    let _server = rack.serve();
+    let said = rack.failure("reboot --pool worker");
+    let note = "left out, since no agent has reported on it: worker-0, worker-1, worker-2\n";
+    assert_has(&said, note);
+}
+
+#[test]
 fn a_machine_in_maintenance_gets_no_change_and_holds_up_none_and_catches_up_afterwards() {
     let rack = Rack::of_size(2);
     rack.site.set(motd("one"));

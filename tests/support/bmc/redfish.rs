@@ -83,6 +83,8 @@ pub struct Response {
 pub struct Service {
     vendor: Vendor,
     pub mac: String,
+    /// How many NICs the machine has. Only the last one has `mac`.
+    pub cards: usize,
     /// The system's `UUID`, `SerialNumber` and `SKU`.
     pub identity: Map<String, Value>,
     pub is_on: bool,
@@ -122,6 +124,7 @@ impl Service {
         Self {
             vendor,
             mac: mac.to_uppercase(),
+            cards: 1,
             identity: Map::new(),
             is_on: false,
             boot: boot.as_object().unwrap().clone(),
@@ -190,8 +193,14 @@ impl Service {
             (_, Some("/Settings")) if self.vendor.has_settings_object() => {
                 json!({"Boot": self.boot})
             }
-            (_, Some("/Cards")) => json!({"Members": [link(&format!("{path}/1"))]}),
-            (_, Some("/Cards/1")) => json!({"MACAddress": self.mac}),
+            (_, Some("/Cards")) => {
+                let links = (1..=self.cards).map(|number| link(&format!("{path}/{number}")));
+                json!({"Members": Vec::from_iter(links)})
+            }
+            (_, Some(card)) if card == format!("/Cards/{}", self.cards) => {
+                json!({"MACAddress": self.mac})
+            }
+            (_, Some(card)) if card.starts_with("/Cards/") => json!({"MACAddress": null}),
             _ => return self.error(404, "Base.1.8.ResourceMissingAtURI"),
         };
         let headers = match self.vendor {

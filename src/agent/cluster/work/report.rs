@@ -15,6 +15,7 @@ fn add_machine_facts(report: &mut AgentReport, updater: &mut Updater) {
     report.takes_base = updater.takes_base();
     report.wanted_reboot = updater.wanted_reboot();
     report.rebooted_for = updater.fulfilled_reboot_request();
+    report.refused_reboot = updater.refused_reboot();
     report.failed_os_update = updater.failed_os_update();
 }
 

@@ -99,6 +99,7 @@ impl LocalIdentity {
                 reason,
                 os: updater.root.os_release("PRETTY_NAME"),
                 rebooted_for: updater.fulfilled_reboot_request(),
+                refused_reboot: updater.refused_reboot(),
                 failed_os_update: updater.failed_os_update(),
             },
         }
