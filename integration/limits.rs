@@ -109,13 +109,13 @@ fn the_3001st_host_waits_for_its_join_token() {
 #[test]
 fn converge_gives_up_on_a_file_that_is_written_for_more_than_a_minute() {
     let root = FakeRoot::new();
-    root.set(files([file("/etc/motd", "new")]));
+    root.set(files([file("/etc/new", "new")]));
     let mut unfinished = File::create(root.manifests().join("half.yaml")).unwrap();
     unfinished.write_all(b"# more to come\n").unwrap();
     let refusal = root.refusal();
     let expected = "half.yaml is still being written after 60 seconds";
     assert!(refusal.contains(expected), "{refusal}");
-    assert!(!root.has("etc/motd"));
+    assert!(!root.has("etc/new"));
 }
 
 #[test]

@@ -69,8 +69,9 @@ fn each_node_reboots_once_within_the_budget(words: Dialect) {
     drop(seen);
 
     pool.nodes[0].0.write("run/ostree-live", "");
-    let refusal = refusal_of(&mut pool.command("reboot a --wait"));
-    assert!(refusal.contains("a: its agent refuses"), "{refusal}");
+    let mut command = pool.start("reboot a --wait");
+    command.wait_for_log("a: its agent refuses");
+    assert_eq!(command.wait().code(), Some(1));
 }
 
 #[test]

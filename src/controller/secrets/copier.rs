@@ -189,7 +189,10 @@ impl Copier {
     /// Secrets that have a mark already come first, so a new one never takes another's place.
     fn values_that_fit<'a>(&mut self, wanted: &'a Wanted, key: &MarkKey) -> Vec<Marked<'a>> {
         let mut references = Vec::from_iter(&wanted.references);
-        references.sort_by_key(|reference| !self.copies.marks().contains_key(*reference));
+        // The watch may lag behind the last pass, and a new leader has had no pass.
+        let published = self.copies.marks();
+        references
+            .sort_by_key(|name| !self.marks.contains_key(*name) && !published.contains_key(*name));
         let mut values = Vec::new();
         let mut bytes = 0;
         let mut left_out = 0;
