@@ -5,7 +5,7 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 /// Ignition's decoder, which is Go's, accepts stray bits in the last character.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -74,7 +74,7 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
 /// Decodes a URL that has passed `check`. Percent-escapes are not checked again.
 pub(crate) fn decode(url: &str) -> Result<Vec<u8>, DataUrlError> {
     match parse(url)? {
-        Payload::Escaped(text) => Ok(percent_decode(text).collect()),
+        Payload::Escaped(text) => Ok(urlencoding::decode_binary(text).into_owned()),
         Payload::Base64(text) => BASE64
             .decode(text)
             .map_err(|_| placeholder_or(text, DataUrlError::Base64)),
