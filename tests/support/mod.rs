@@ -90,11 +90,14 @@ pub fn unwrapped(text: &str) -> String {
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(PATIENCE_SECONDS.load(Relaxed));
     loop {
+        let began = Instant::now();
         if let Some(result) = probe() {
             return result;
         }
         assert!(Instant::now() < deadline, "timed out waiting for: {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        // A probe that starts a program must leave the CPU to what it is waiting for.
+        let pause = began.elapsed() * 2;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(300)));
     }
 }
 
