@@ -182,3 +182,23 @@ fn no_config_gets_a_secret_that_opens_the_cluster_or_a_bmc() {
         assert_eq!(copies_of(cluster, &format!("{name}/key")), [""; 0]);
     }
 }
+
+#[test]
+fn a_pool_says_why_a_secret_that_exists_cannot_be_used() {
+    let fixture = ClusterFixture::new(OPENSHIFT, &[]);
+    let cluster = &fixture.cluster;
+    cluster.run(&[
+        "create",
+        "secret",
+        "generic",
+        "pull",
+        "--from-literal=key=a",
+    ]);
+    let keys = files([secret_file("/etc/auth", "pull/key")]);
+    cluster.apply(&machine_config("60-keys", "worker", keys));
+    let _controller = cluster.controller(&[]);
+    let cause = "or the controller cannot use it: cannot copy secrets to the namespace";
+    fixture.wait_for_pool_text("worker", cause);
+    cluster.run(&["create", "namespace", NODES]);
+    fixture.target_other_than("");
+}

@@ -72,6 +72,11 @@ fn each_node_reboots_once_within_the_budget(words: Dialect) {
     let mut command = pool.start("reboot a --wait");
     command.wait_for_log("a: its agent refuses");
     assert_eq!(command.wait().code(), Some(1));
+    assert!(pool.run("status").contains("refuses the requested reboot"));
+
+    pool.fixture.cluster.run(&["delete", "host/b"]);
+    let refusal = refusal_of(&mut pool.command("hosts maintain b"));
+    assert!(refusal.contains("the Node b has no Host"), "{refusal}");
 }
 
 #[test]

@@ -108,6 +108,12 @@ fn progress_clause(summary: &Summary) -> String {
     format!("{ALL_NODES_RUN}{target}")
 }
 
+fn is_about_progress(clause: &str) -> bool {
+    clause.starts_with(ALL_NODES_RUN)
+        || clause.starts_with("waiting for ")
+        || clause.contains(" more to go")
+}
+
 /// A new status for an object.
 pub(crate) struct Status {
     /// The fields to write under `status`.
@@ -228,16 +234,25 @@ impl<'a> StoredStatus<'a> {
         }
     }
 
-    /// Returns the message, unless it calls a rollout complete that is no longer so by `summary`.
-    /// The controller writes a pool's status a moment after its target revision.
+    /// Returns the message, with the rollout's progress as `summary` has it. The controller writes a
+    /// pool's status a moment after its target revision and its nodes have changed.
     pub fn current_message(&self, summary: &Summary) -> Option<String> {
         let message = self.message?;
-        let progress = progress_clause(summary);
-        let is_outdated = message.starts_with(ALL_NODES_RUN) && !message.starts_with(&progress);
-        if is_outdated {
-            return Some(progress);
+        let current = progress_clause(summary);
+        let mut clauses = Vec::from_iter(current.split("; "));
+        let (stored_progress, others): (Vec<&str>, Vec<&str>) = message
+            .split("; ")
+            .partition(|clause| is_about_progress(clause));
+        let current_progress = clauses.iter().filter(|clause| is_about_progress(clause));
+        if current_progress.eq(&stored_progress) {
+            return Some(message.to_owned());
         }
-        Some(message.to_owned())
+        for clause in others {
+            if !clauses.contains(&clause) {
+                clauses.push(clause);
+            }
+        }
+        Some(clauses.join("; "))
     }
 
     /// Returns what blocks the node's drain. This is taken from the message, because only the
@@ -291,14 +306,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stored_message_does_not_call_a_new_rollout_complete() {
-        let stored = "all nodes run a; 1 node awaits a reboot";
-        let pool = json!({"status": {"conditions": [{"type": "Updated", "message": stored}]}});
-        for (target, waiting, expected) in [
-            ("a", "", stored),
-            ("b", "2 more to go", "2 more to go"),
-            ("b", "", "all nodes run b"),
+    fn a_stored_message_gets_the_present_progress_and_keeps_what_only_the_controller_knows() {
+        for (stored, target, waiting, expected) in [
+            ("all nodes run a; held", "a", "", "all nodes run a; held"),
+            ("all nodes run a; held", "b", "", "all nodes run b; held"),
+            ("all nodes run a", "b", "2 more to go", "2 more to go"),
+            ("all nodes run a", "b", "it is paused", "it is paused"),
+            ("waiting for node x", "b", "", "all nodes run b"),
+            (
+                "x is blocked; waiting for node x; 1 more to go",
+                "b",
+                "waiting for node x",
+                "waiting for node x; x is blocked",
+            ),
         ] {
+            let pool = json!({"status": {"conditions": [{"type": "Updated", "message": stored}]}});
             let summary = Summary {
                 target: Some(target.to_owned()),
                 waiting: waiting.to_owned(),

@@ -86,7 +86,9 @@ pub(super) fn undo(arguments: Undo) -> Result<()> {
         if arguments.dry_run {
             let revisions = read_revisions(&reader, pool).await?;
             let message = edit(&revisions, &mut revisions.rollout_state.clone()).await?;
-            return Ok(format!("dry run, so nothing has changed: {message}"));
+            return Ok(format!(
+                "dry run, so nothing has changed. The result would be: {message}"
+            ));
         }
         edit_rollout_state(&reader, pool, edit).await
     })?;

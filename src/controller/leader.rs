@@ -276,9 +276,9 @@ impl Leader {
         let overlays_changed = self.hosts.follow_targets(&pool_targets, &self.objects);
         let hosts_changed = inputs_changed || overlays_changed;
         if hosts_changed && let Some(manifests) = &self.manifests {
-            let marks = &manifests.manifests.secret_marks;
+            let targets = self.pools.targets();
             self.hosts
-                .load(&manifests.hosts, self.pools.targets(), marks);
+                .load(&manifests.hosts, targets, &manifests.manifests);
         }
         self.nodes.set_pool_targets(pool_targets);
 

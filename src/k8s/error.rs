@@ -129,7 +129,9 @@ impl fmt::Display for ApiError {
             }
             Self::Rejected(status) | Self::ServerError(status) => f.write_str(&status.message),
             Self::NoAnswer(reason) => f.write_str(reason),
-            Self::NotInstalled => f.write_str("its CRD is not installed; run `pilotlight crds`"),
+            Self::NotInstalled => {
+                f.write_str("its CRD is not installed; run `pilotlight crds | kubectl apply -f -`")
+            }
         }
     }
 }

@@ -301,6 +301,7 @@ impl<'a> Loader<'a> {
                 cluster_rules,
                 rules: dialect.rules(),
                 secret_marks: Arc::default(),
+                secrets_problem: None,
                 diagnostics: Diagnostics::new(self.diagnostics),
             },
             broken_configs: self.configs.broken,

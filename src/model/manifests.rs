@@ -7,6 +7,7 @@ use super::{
     Action, Config, Diagnostic, Diagnostics, Family, Policy, Pool, PoolInputs, RolloutGuards, Rule,
     SecretMarks, Strategy, Timings, UpdatePolicy,
 };
+use crate::ignition::secret::SecretError;
 
 /// Configs and pools that have been read and checked. [`read_manifests`](crate::read_manifests) makes one.
 #[derive(Debug, Clone)]
@@ -23,6 +24,8 @@ pub struct Manifests {
     pub(crate) rules: DialectRules,
     /// Empty unless the reader knows the secrets, or what a server or a controller found of them.
     pub(crate) secret_marks: Arc<SecretMarks>,
+    /// Why a controller has no marks for some secrets that may well exist.
+    pub(crate) secrets_problem: Option<String>,
     pub(crate) diagnostics: Diagnostics,
 }
 
@@ -62,6 +65,14 @@ pub(crate) enum Overlap {
 }
 
 impl Manifests {
+    /// Says that a secret is missing, and what else may be the cause.
+    pub(crate) fn describe_missing_secret(&self, error: &SecretError) -> String {
+        match &self.secrets_problem {
+            Some(problem) => format!("{error}, or the controller cannot use it: {problem}"),
+            None => error.to_string(),
+        }
+    }
+
     /// Every config, in the order in which they merge.
     pub fn configs(&self) -> impl Iterator<Item = &Config> {
         self.configs.iter().map(Arc::as_ref)

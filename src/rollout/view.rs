@@ -322,9 +322,16 @@ fn up_to_date_activity(node: &Node, pool: &IndexedPool) -> Activity {
     if node.has_pending_reboot() {
         pending.push("a reboot is pending; reboot the node, or see `force-reboot`".to_owned());
     }
+    if let Some(reason) = &node.agent.refused_reboot {
+        pending.push(describe_refused_reboot(reason));
+    }
     if pending.is_empty() {
         Activity::new(State::Done, None)
     } else {
         Activity::new(State::Pending, Some(pending.join("; ")))
     }
+}
+
+pub(crate) fn describe_refused_reboot(reason: &str) -> String {
+    format!("its agent refuses the requested reboot, since {reason}")
 }

@@ -327,3 +327,11 @@ fn a_flag_names_the_login_of_each_bmc_and_a_later_import_keeps_it() {
     let mut misspelt = folder.command(SHEET, &["--credentials-name", "BMC login"]);
     assert_eq!(misspelt.output().unwrap().status.code(), Some(2));
 }
+
+#[test]
+fn new_hosts_that_have_no_pool_share_one_error() {
+    let message = refusal_of(&mut Folder::new().command("name\nn3\nn2\nn1\n", &[]));
+    let expected = "the new Host n3 has no pool, and nor have 2 more";
+    assert!(message.contains(expected), "{message}");
+    assert_eq!(message.matches("--pool").count(), 1, "{message}");
+}

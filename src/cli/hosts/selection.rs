@@ -44,6 +44,13 @@ impl Selection {
     /// Returns the selected Hosts, each once. Fails if there is none, or a name is unknown.
     pub fn find<'a>(&self, table: &'a HostTable) -> Result<Vec<&'a Host>> {
         let all = &table.loaded.hosts.all;
+        for name in &self.names {
+            ensure!(
+                all.contains_key(name) || !table.nodes.contains_key(name),
+                "the Node {name} has no Host, and this command needs one; \
+                 create a Host with that name"
+            );
+        }
         let candidates = all.values().map(|host| Candidate {
             name: host.name(),
             pool: Some(&host.pool),
@@ -75,6 +82,11 @@ impl Selection {
         let mut names = Vec::new();
         for name in &self.names {
             let Some(candidate) = by_name.get(name.as_str()) else {
+                let mut pools = by_name.values().filter_map(|candidate| candidate.pool);
+                ensure!(
+                    !pools.any(|pool| pool == name),
+                    "there is no {kind} {name}; for the pool of that name, give --pool {name}"
+                );
                 bail!(unknown_name(kind, name, by_name.keys().copied()));
             };
             if seen.insert(name) {

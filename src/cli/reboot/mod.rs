@@ -56,7 +56,8 @@ enum Progress {
 impl Progress {
     fn refused(reason: &str) -> Self {
         Self::Failed(format!(
-            "its agent refuses, since {reason}; `pilotlight reboot --cancel` removes the request"
+            "its agent refuses, since {reason}; to withdraw the request, run this command with \
+             --cancel in place of --wait"
         ))
     }
 }
@@ -119,7 +120,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 
 async fn request_and_wait(mut machines: impl Machines, arguments: &Arguments) -> Result<()> {
     let id = Timestamp::now().to_string();
-    for name in machines.names() {
+    let mut names = machines.names();
+    if arguments.cancel && !arguments.machines.has_names() {
+        names.retain(|name| machines.has_request(name));
+        if names.is_empty() {
+            return output::result("none of these machines has a reboot to cancel");
+        }
+    }
+    for name in names {
         let outcome = match (arguments.cancel, machines.has_request(&name)) {
             (true, true) => {
                 machines.set_request(&name, None).await?;

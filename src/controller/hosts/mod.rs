@@ -22,7 +22,9 @@ use crate::api::pilotlight::host_part;
 use crate::api::pilotlight::stored::BuiltOverlay;
 use crate::api::{HOST, HOST_PART};
 use crate::manifests::hosts::Hosts;
-use crate::model::{Diagnostics, Host, HostOverlay, Rendered, SecretMarks, split_revision};
+use crate::model::{
+    Diagnostics, Host, HostOverlay, Manifests, Rendered, SecretMarks, split_revision,
+};
 use crate::plan::ImmutableSettings;
 use crate::plan::kubelet::KubernetesVersion;
 use crate::render::host::PathIndex;
@@ -113,7 +115,9 @@ impl HostReconciler {
     }
 
     /// Takes in new manifests, and checks each Host if it or its pool's config has changed.
-    pub fn load(&mut self, hosts: &Hosts, targets: &Targets, marks: &SecretMarks) {
+    pub fn load(&mut self, hosts: &Hosts, targets: &Targets, manifests: &Manifests) {
+        let marks = &manifests.secret_marks;
+        let describe = |missing| manifests.describe_missing_secret(&missing);
         for (name, tracked) in &mut self.hosts {
             tracked.is_deleted = !hosts.all.contains_key(name);
         }
@@ -144,6 +148,7 @@ impl HostReconciler {
             } else if is_unchecked
                 || tracked.is_overlay_stale
                 || !tracked.overlay.secrets.has_marks(marks)
+                || tracked.overlay.secrets.require_marks().is_err()
             {
                 let mut result =
                     tracked.build_overlay(&self.builders, rendered, marks, is_unchanged);
@@ -156,13 +161,13 @@ impl HostReconciler {
                 }
                 let missing = tracked.overlay.secrets.require_marks().err();
                 let error = result.err().map(|errors| errors.summary());
-                tracked.error = error.or(missing.map(|missing| missing.to_string()));
+                tracked.error = error.or(missing.map(describe));
             }
             let mut disk_keys = tracked.overlay.secrets.require_disk_keys(marks);
             if let Some(rendered) = rendered {
                 disk_keys = disk_keys.and(rendered.shared_secrets().require_disk_keys(marks));
             }
-            tracked.missing_disk_key = disk_keys.err().map(|missing| missing.to_string());
+            tracked.missing_disk_key = disk_keys.err().map(describe);
 
             if tracked.error != previous_error
                 && let Some(error) = &tracked.error

@@ -40,6 +40,8 @@ pub(in crate::controller) struct Target {
     empty_name: Option<String>,
     /// What the configs render to, or why they do not render.
     candidate: Result<Arc<Candidate>, String>,
+    /// Names a secret that the candidate needs, if one is missing.
+    missing_secret: Option<String>,
     immutable_check: Option<ImmutableCheck>,
     debounce: Option<Debounce>,
 }
@@ -111,6 +113,10 @@ impl Target {
         } else {
             Candidate::render(pool, &configs, loaded).map(Arc::new)
         };
+        let missing_secret = match &candidate {
+            Ok(candidate) => candidate.rendered.shared_secrets().require_marks().err(),
+            Err(_) => None,
+        };
         Self {
             pool: pool.clone(),
             timings: (objects.dialect.protocol().with_default_timings)(manifests.timings(pool)),
@@ -123,6 +129,7 @@ impl Target {
             configs,
             empty_name,
             candidate,
+            missing_secret: missing_secret.map(|error| manifests.describe_missing_secret(&error)),
             immutable_check: None,
             debounce: previous.and_then(|previous| previous.debounce),
         }
@@ -256,8 +263,9 @@ impl Target {
         fleet: &Fleet,
     ) -> Result<Accepted, String> {
         let candidate = self.candidate.clone()?;
-        let secrets = candidate.rendered.shared_secrets();
-        secrets.require_marks().map_err(|error| error.to_string())?;
+        if let Some(error) = &self.missing_secret {
+            return Err(error.clone());
+        }
         let name = candidate.free_name(objects)?;
         if let Some(target) = stored_target
             && target != name

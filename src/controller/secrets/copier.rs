@@ -44,7 +44,8 @@ struct Copier {
     copies: Copies,
     /// The marks of the wanted values that have a copy.
     marks: SecretMarks,
-    limit_warning: WarnOnce,
+    /// How many wanted values have no mark, since the ConfigMap is full.
+    left_out: usize,
 }
 
 /// A wanted secret as it is now.
@@ -68,7 +69,7 @@ pub(super) async fn run(
         originals: Cache::default(),
         copies: Copies::default(),
         marks: SecretMarks::new(),
-        limit_warning: WarnOnce::default(),
+        left_out: 0,
     };
     let mut warning = WarnOnce::default();
     let mut must_retry = false;
@@ -96,22 +97,35 @@ pub(super) async fn run(
             None => continue,
         };
         must_retry = result.is_err();
-        match result {
-            Ok(()) => warning.clear(),
-            Err(error) => warning.warn(format!(
-                "cannot copy secrets to the namespace {NODES_NAMESPACE}, which `pilotlight \
-                 install` sets up: {error:#}"
-            )),
+        let problem = describe_problem(result, copier.left_out);
+        match &problem {
+            Some(problem) => warning.warn(problem),
+            None => warning.clear(),
         }
         let answer = Found {
             references: wanted.references.clone(),
             marks: Arc::new(copier.marks.clone()),
+            problem,
         };
         if *found.borrow() != answer {
             found.send_replace(answer);
         }
         // A pass over a large fleet takes a while, and must leave most time to the rollout.
         sleep((started.elapsed() * 3).min(RETRY)).await;
+    }
+}
+
+fn describe_problem(result: Result<()>, left_out: usize) -> Option<String> {
+    match result {
+        Err(error) => Some(format!(
+            "cannot copy secrets to the namespace {NODES_NAMESPACE}, which `pilotlight install` \
+             sets up: {error:#}"
+        )),
+        Ok(()) if left_out > 0 => Some(format!(
+            "the configs refer to more secrets than the ConfigMap {MARKS_MAP} can list, so \
+             {left_out} of them count as missing; use fewer secrets, or shorter names"
+        )),
+        Ok(()) => None,
     }
 }
 
@@ -213,14 +227,7 @@ impl Copier {
                 value: value.into(),
             });
         }
-        if left_out == 0 {
-            self.limit_warning.clear();
-        } else {
-            self.limit_warning.warn(format!(
-                "the configs refer to more secrets than the ConfigMap {MARKS_MAP} can list, so \
-                 {left_out} of them count as missing; use fewer secrets, or shorter names"
-            ));
-        }
+        self.left_out = left_out;
         values
     }
 

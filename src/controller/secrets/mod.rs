@@ -36,6 +36,8 @@ struct Found {
     /// Each NAME/KEY that has been looked for.
     references: BTreeSet<String>,
     marks: Arc<SecretMarks>,
+    /// Why secrets that exist may have no mark.
+    problem: Option<String>,
 }
 
 #[derive(Default)]
@@ -82,6 +84,7 @@ impl SecretReconciler {
         let mut marks = SecretMarks::clone(&found.marks);
         marks.retain(|reference, _| self.wanted.borrow().references.contains(reference));
         manifests.manifests.secret_marks = Arc::new(marks);
+        manifests.manifests.secrets_problem = found.problem.clone();
     }
 
     /// Tells the copier of the revisions that have been stored or pruned.

@@ -176,7 +176,7 @@ async fn list_required(client: &Client, kind: &Kind) -> Result<Vec<DynamicObject
     match k8s::list(custom_api(client, kind)).await {
         Ok(Some(objects)) => Ok(objects),
         Ok(None) => bail!(
-            "the CRD of {} is not installed; run `pilotlight crds`",
+            "the CRD of {} is not installed; run `pilotlight crds | kubectl apply -f -`",
             kind.name
         ),
         Err(error) => bail!("cannot list {}: {error}", kind.plural),

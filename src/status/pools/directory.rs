@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 
 use super::{PoolView, SELECTS_NO_CONFIG};
+use crate::lifecycle::progress::HostState;
 use crate::lifecycle::stage::HostStage;
 use crate::model::{AgentMode, revision_name};
 use crate::rollout::ZONE;
 use crate::rollout::slots::Holder;
-use crate::rollout::view::{NodeView, State};
+use crate::rollout::view::{NodeView, State, describe_refused_reboot};
 use crate::status::hosts::{HostRow, HostTable};
 
 /// What the server has for one pool.
@@ -116,12 +117,26 @@ fn node_state(
         HostStage::Drained => (State::Unavailable, row.detail.clone()),
         HostStage::AwaitsReboot => blocked(State::Rebooting, "it has not been rebooted"),
         _ if slot.is_some() => blocked(State::Applying, "it has a slot"),
-        HostStage::Running if row.revision == desired_revision => (State::Done, None),
+        HostStage::Running if row.revision == desired_revision => {
+            let state = host.and_then(|host| table.states.get(host));
+            match state.and_then(|state| describe_reboot_request(state)) {
+                Some(reason) => (State::Pending, Some(reason)),
+                None => (State::Done, None),
+            }
+        }
         HostStage::Running => (State::Waiting, None),
         stage => {
             let reason = format!("it is {stage}, and no agent has reported");
             blocked(State::Silent, &reason)
         }
+    }
+}
+
+fn describe_reboot_request(state: &HostState) -> Option<String> {
+    state.reboot.as_ref()?;
+    match &state.running.as_ref()?.refused_reboot {
+        Some(reason) => Some(describe_refused_reboot(reason)),
+        None => Some("it is due for a reboot".to_owned()),
     }
 }
 
@@ -134,7 +149,7 @@ fn pool_view(
     let manifests = &table.loaded.manifests;
     nodes.sort_by_key(|node| node.state);
     let count = |state| nodes.iter().filter(|node| node.state == state).count();
-    let done = count(State::Done);
+    let done = count(State::Done) + count(State::Pending);
     let failed = count(State::Failed);
 
     // A machine with no agent keeps the config that it booted with, so nothing waits for it.

@@ -112,6 +112,7 @@ fn a_reboot_waits_for_its_window_and_can_be_cancelled() {
     let machine = start_machines(&rack, &server, Layout::Plain).remove(0);
     rack.run("reboot -l rack=r1");
     machine.agent.wait_for_log("the next window opens");
+    assert_has(&rack.run("status"), "it is due for a reboot");
     assert_has(&rack.run("reboot worker-0 --cancel"), "is cancelled");
 
     rack.set_policy(json!({}));
@@ -124,11 +125,19 @@ fn a_reboot_waits_for_its_window_and_can_be_cancelled() {
 fn a_machine_that_runs_from_memory_refuses_its_reboot_and_the_command_says_so() {
     let rack = Rack::of_size(1);
     let server = rack.serve();
-    let machine = start_machines(&rack, &server, Layout::Plain).remove(0);
-    machine.root.write("run/ostree-live", "");
+    let root = FakeRoot::after_boot(Layout::Plain);
+    root.write("run/ostree-live", "");
+    stdout_of(from(&server, &root).args(["--host", "worker-0"]));
+    let machine = Machine::start(&server, root, 0);
+    eventually("the agent has reported a revision", || {
+        rack.describe(0)["revision"].is_string().then_some(())
+    });
     let said = rack.failure("reboot worker-0 --wait");
     assert_has(&said, "worker-0: its agent refuses, since");
     assert!(!machine.has_asked_to_reboot());
+    assert_has(&rack.run("status"), "refuses the requested reboot");
+    rack.run("reboot --pool worker --cancel");
+    assert!(!rack.run("status").contains("reboot"));
 }
 
 #[test]
@@ -138,6 +147,9 @@ fn machines_that_are_left_out_for_one_reason_share_a_note() {
     let said = rack.failure("reboot --pool worker");
     let note = "left out, since no agent has reported on it: worker-0, worker-1, worker-2\n";
     assert_has(&said, note);
+    let said = rack.run("reboot --pool worker --cancel");
+    assert_eq!(said.trim(), "none of these machines has a reboot to cancel");
+    assert_has(&rack.failure("reboot worker"), "give --pool worker");
 }
 
 #[test]

@@ -22,6 +22,7 @@ use serde_json::Value;
 use self::columns::{Column, Mapping};
 use self::rows::{Errors, HostRow, HostRows};
 use crate::api::HOST;
+use crate::cli::listing::name_and_others;
 use crate::cli::{output, values};
 use crate::document::edit;
 use crate::ignition::secret;
@@ -85,16 +86,28 @@ impl Arguments {
 
         let mut changes = Changes::new();
         let mut files_with_rows = BTreeSet::new();
+        let mut without_pool = Vec::new();
         for (name, row) in &rows {
             let host = before.hosts.all.get(name);
             if let Some(file) = host.and_then(|host| host.origin().file.as_deref()) {
                 files_with_rows.insert(file);
                 continue;
             }
+            let Some(pool) = pool_of(row).or(self.pool.as_deref()) else {
+                without_pool.push((row.line, name));
+                continue;
+            };
             let path = directory.join(format!("hosts/{name}.yaml"));
-            if let Some(change) = self.create(name, row, &path, &mut errors) {
+            if let Some(change) = new_file(name, pool, row, &path, &mut errors) {
                 changes.insert(path, change);
             }
+        }
+        if let Some(&(line, name)) = without_pool.iter().min() {
+            let message = match without_pool.len() - 1 {
+                0 => format!("the new Host {name} has no pool"),
+                others => format!("the new Host {name} has no pool, and nor have {others} more"),
+            };
+            errors.add(line, message, "fill in a column `pool`, or give --pool");
         }
         for path in files_with_rows {
             if let Some(change) = update_file(path, &rows, &mut errors)? {
@@ -110,31 +123,6 @@ impl Arguments {
         write(&changes, rows.len())?;
         self.warn_of_surprises(&after, &rows);
         Ok(())
-    }
-
-    /// Returns the file of a Host that the directory does not have yet.
-    fn create(
-        &self,
-        name: &str,
-        row: &HostRow,
-        path: &Path,
-        errors: &mut Errors,
-    ) -> Option<Change> {
-        let Some(pool) = pool_of(row).or(self.pool.as_deref()) else {
-            let help = "fill in a column `pool`, or give --pool";
-            errors.add(row.line, format!("the new Host {name} has no pool"), help);
-            return None;
-        };
-        if path.symlink_metadata().is_ok() {
-            let message = format!("{} exists, and has no Host {name}", path.display());
-            errors.add(row.line, message, "rename that file");
-            return None;
-        }
-        Some(Change {
-            text: merge::new_manifest(name, pool, &row.cells),
-            is_new: true,
-            hosts: vec![name.to_owned()],
-        })
     }
 
     /// Warns of Hosts that are valid, and probably not what was meant.
@@ -157,13 +145,30 @@ impl Arguments {
             }
         }
         for (text, names) in warnings {
-            let others = match names.len() - 1 {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
-            output::note(format_args!("warning: {}{others}: {text}", names[0]));
+            let names = name_and_others(names[0], names.len() - 1);
+            output::note(format_args!("warning: {names}: {text}"));
         }
     }
+}
+
+/// Returns the file of a Host that the directory does not have yet.
+fn new_file(
+    name: &str,
+    pool: &str,
+    row: &HostRow,
+    path: &Path,
+    errors: &mut Errors,
+) -> Option<Change> {
+    if path.symlink_metadata().is_ok() {
+        let message = format!("{} exists, and has no Host {name}", path.display());
+        errors.add(row.line, message, "rename that file");
+        return None;
+    }
+    Some(Change {
+        text: merge::new_manifest(name, pool, &row.cells),
+        is_new: true,
+        hosts: vec![name.to_owned()],
+    })
 }
 
 fn pool_of(row: &HostRow) -> Option<&str> {
