@@ -24,13 +24,11 @@ impl Updater {
             None if self.has_open_reboot_request() => None,
             None => return Ok(()),
         };
-        if request.is_some()
-            && let Decision::Wait(blocker) = self.decide_reboot(Requester::Request)
-        {
-            let message = format!("a reboot has been requested, and is not made: {blocker}");
+        self.state.edit().reboot_request = request;
+        if let Some(reason) = self.refused_reboot() {
+            let message = format!("a reboot has been requested, and is not made: {reason}");
             self.push_event(EventKind::RebootPending, message);
         }
-        self.state.edit().reboot_request = request;
         self.save()
     }
 

@@ -49,10 +49,11 @@ struct Copier {
 }
 
 /// A wanted secret as it is now.
-struct Marked<'a> {
+struct MarkedSecret<'a> {
     reference: &'a str,
     mark: String,
-    value: Arc<[u8]>,
+    /// The value, if it has no copy yet.
+    value_to_copy: Option<Arc<[u8]>>,
 }
 
 pub(super) async fn run(
@@ -201,7 +202,7 @@ impl Copier {
 
     /// Returns the wanted values whose marks fit the ConfigMap. The others count as missing.
     /// Secrets that have a mark already come first, so a new one never takes another's place.
-    fn values_that_fit<'a>(&mut self, wanted: &'a Wanted, key: &MarkKey) -> Vec<Marked<'a>> {
+    fn values_that_fit<'a>(&mut self, wanted: &'a Wanted, key: &MarkKey) -> Vec<MarkedSecret<'a>> {
         let mut references = Vec::from_iter(&wanted.references);
         // The watch may lag behind the last pass, and a new leader has had no pass.
         let published = self.copies.marks();
@@ -221,10 +222,12 @@ impl Copier {
                 left_out += 1;
                 continue;
             }
-            values.push(Marked {
+            let copies = &self.copies.values.objects;
+            let needs_copy = !copies.contains_key(&secret_copies::name(&mark));
+            values.push(MarkedSecret {
                 reference,
                 mark,
-                value: value.into(),
+                value_to_copy: needs_copy.then(|| value.into()),
             });
         }
         self.left_out = left_out;
@@ -232,34 +235,34 @@ impl Copier {
     }
 
     /// Creates the missing copies, and brings `marks` up to date. Returns the last error.
-    async fn create_copies(&mut self, values: Vec<Marked<'_>>) -> Result<(), ApiError> {
+    async fn create_copies(&mut self, values: Vec<MarkedSecret<'_>>) -> Result<(), ApiError> {
         let mut marks = SecretMarks::new();
         let mut missing = Vec::new();
         for secret in values {
             marks.insert(secret.reference.to_owned(), secret.mark.clone());
-            let name = secret_copies::name(&secret.mark);
-            if !self.copies.values.objects.contains_key(&name) {
-                missing.push(secret);
+            if let Some(value) = secret.value_to_copy {
+                missing.push((secret.reference, secret.mark, value));
             }
         }
 
         let api = Api::<Secret>::namespaced(self.client.clone(), NODES_NAMESPACE);
         let mut results = stream::iter(missing)
-            .map(async |secret| {
-                let copy = secret_copies::copy(secret.reference, &secret.mark, &secret.value);
-                (send(api.create(&post_params(), &copy)).await, secret)
+            .map(async |(reference, mark, value)| {
+                let copy = secret_copies::copy(reference, &mark, &value);
+                let result = send(api.create(&post_params(), &copy)).await;
+                (result, reference, mark, value)
             })
             .buffer_unordered(MAX_WRITES_IN_FLIGHT);
         let mut outcome = Ok(());
-        while let Some((result, secret)) = results.next().await {
+        while let Some((result, reference, mark, value)) = results.next().await {
             match result {
                 Err(error) if !error.is_conflict() => {
-                    marks.remove(secret.reference);
+                    marks.remove(reference);
                     outcome = Err(error);
                 }
                 _ => {
                     let stored = &mut self.copies.values.objects;
-                    stored.insert(secret_copies::name(&secret.mark), secret.value);
+                    stored.insert(secret_copies::name(&mark), value);
                 }
             }
         }
