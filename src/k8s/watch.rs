@@ -236,3 +236,47 @@ impl<T> Cache<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::Router;
+    use axum::http::Uri;
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    /// The first events of a watch whose API server has no objects, and ends each watch with `code`.
+    async fn events_when_watches_end_with(code: u16) -> Vec<&'static str> {
+        let answer = async move |uri: Uri| {
+            let reply = if uri.to_string().contains("watch=true") {
+                json!({"type": "ERROR", "object": {"status": "Failure", "code": code}})
+            } else {
+                json!({"metadata": {"resourceVersion": "1"}, "items": []})
+            };
+            format!("{reply}\n")
+        };
+        let client = Client::new(Router::new().fallback(answer), "default");
+        let api = Api::<ConfigMap>::default_namespaced(client);
+        let events = watch_with_retry(api, watcher::Config::default(), Duration::ZERO);
+        let describe = |event| match event {
+            Ok(Event::Init) => "list",
+            Ok(Event::InitDone) => "listed",
+            Ok(_) => "object",
+            Err(_) => "error",
+        };
+        events.map(describe).take(4).collect().await
+    }
+
+    #[tokio::test]
+    async fn an_expired_watch_lists_again_with_no_error() {
+        let events = events_when_watches_end_with(410).await;
+        assert_eq!(events, ["list", "listed", "list", "listed"]);
+    }
+
+    #[tokio::test]
+    async fn a_failed_watch_reports_its_error_and_then_lists_again() {
+        let events = events_when_watches_end_with(500).await;
+        assert_eq!(events, ["list", "listed", "error", "list"]);
+    }
+}

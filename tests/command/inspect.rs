@@ -301,6 +301,20 @@ fn a_plan_covers_hosts_and_a_name_cannot_break_out_of_markdown() {
 }
 
 #[test]
+fn a_plan_for_a_new_host_says_that_another_hostname_means_a_reboot() {
+    let old = FakeRoot::new();
+    let new = FakeRoot::new();
+    old.set(spec(json!({})));
+    new.set(spec(json!({})))
+        .add(&worker_7(json!({"kernelArguments": ["quiet"]})));
+    let warning = "another hostname";
+    assert!(plan(&old, &new, &["-o", "json"]).1.contains(warning));
+
+    old.add(&worker_7(json!({})));
+    assert!(!plan(&old, &new, &["-o", "json"]).1.contains(warning));
+}
+
+#[test]
 fn explain_gives_each_field_its_config() {
     let site = FakeRoot::new();
     let source = json!({"path": "/etc/chrony.conf", "contents": {"source": "https://a:secret@example.com/secret"}});
