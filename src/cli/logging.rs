@@ -60,9 +60,11 @@ pub(super) fn start_without(
         Format::Text => layer.with_ansi(output::stderr_has_colour()).boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry()
-        .with(layer.with_filter(only_this_crate.and(level_filter)))
-        .init();
+    let layer = layer.with_filter(only_this_crate.and(level_filter));
+    // The subscriber's `init` would also take in the `log` crate's records, such as those of each
+    // TLS handshake, only for the filter to drop them.
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))
+        .expect("a command starts its log once");
     guard
 }
 

@@ -22,12 +22,15 @@ pub(super) fn requested_spec<'a>(headers: impl Iterator<Item = &'a str>) -> Requ
     let mut best = RequestedSpec::NoVersion;
     let mut best_quality = 0.0;
     for range in headers.flat_map(|header| split_unquoted(header, ',')) {
-        if without_parameters(range).eq_ignore_ascii_case(MEDIA_TYPE)
+        if !without_parameters(range).eq_ignore_ascii_case(MEDIA_TYPE) {
+            continue;
+        }
+        let quality = quality(range);
+        if quality > best_quality
             && let Some(spec) = parameter(range, "version").and_then(newest_readable_spec)
-            && quality(range) > best_quality
         {
             best = spec;
-            best_quality = quality(range);
+            best_quality = quality;
         }
     }
     best
