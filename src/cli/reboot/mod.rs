@@ -16,6 +16,7 @@ use super::hosts::selection::Selection;
 use super::installation::{Installation, Opened, StateDir};
 use super::{output, values};
 use crate::rollout::join_first;
+use crate::rollout::view::describe_refused_reboot;
 
 #[derive(clap::Args)]
 #[command(
@@ -55,9 +56,9 @@ enum Progress {
 
 impl Progress {
     fn refused(reason: &str) -> Self {
+        let refusal = describe_refused_reboot(reason);
         Self::Failed(format!(
-            "its agent refuses, since {reason}; to withdraw the request, run this command with \
-             --cancel in place of --wait"
+            "{refusal}; to withdraw the request, run this command with --cancel in place of --wait"
         ))
     }
 }

@@ -133,7 +133,10 @@ fn a_machine_that_runs_from_memory_refuses_its_reboot_and_the_command_says_so() 
         rack.describe(0)["revision"].is_string().then_some(())
     });
     let said = rack.failure("reboot worker-0 --wait");
-    assert_has(&said, "worker-0: its agent refuses, since");
+    assert_has(
+        &said,
+        "worker-0: its agent refuses the requested reboot, since",
+    );
     assert!(!machine.has_asked_to_reboot());
     assert_has(&rack.run("status"), "refuses the requested reboot");
     rack.run("reboot --pool worker --cancel");
