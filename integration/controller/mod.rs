@@ -6,6 +6,7 @@ mod lease;
 mod other_providers;
 mod outages;
 mod rendering;
+mod restores;
 mod rollouts;
 
 use crate::fixtures::cluster_fixture::{ClusterFixture, condition, target};

@@ -37,7 +37,7 @@ pub(crate) use self::protocol::{EventKind, Protocol};
 pub(crate) use self::report::{AgentMetrics, AgentReport, AgentState};
 pub(crate) use self::revisions::{Revisions, rollout_state_patch, too_large_error};
 pub(crate) use self::sources::Sources;
-pub(crate) use self::status::{PoolReport, Status, StoredStatus};
+pub(crate) use self::status::{PoolReport, Status, StoredStatus, finished_message};
 
 /// The kinds that pilotlight defines. They are installed with either dialect.
 pub(crate) const OWN_KINDS: [&Kind; 3] = [&POLICY, &HOST, &HOST_PART];

@@ -96,6 +96,7 @@ pub(crate) enum EventKind {
     Overlap,
     DrainStuck,
     RevisionFailed,
+    UnknownRevision,
     SoakBegan,
     SoakEnded,
     // About a rendered object.
@@ -164,6 +165,7 @@ pub(super) const fn warning(kind: EventKind, reason: &'static str) -> EventReaso
 /// The events that have the same reason in both dialects.
 const COMMON_EVENTS: &[EventReason] = &[
     warning(EventKind::RevisionFailed, "RevisionFailed"),
+    warning(EventKind::UnknownRevision, "UnknownRevision"),
     normal(EventKind::SoakBegan, "SoakBegan"),
     normal(EventKind::SoakEnded, "SoakEnded"),
     normal(EventKind::HostProgressed, "HostProgressed"),

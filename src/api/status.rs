@@ -47,14 +47,12 @@ impl PoolReport<'_> {
                 clauses.push(clause.clone());
             }
         }
+        clauses.extend(self.rollout_state.describe_lost_state());
         if let Some(failure) = &self.rollout_state.failure {
             clauses.push(format!("{failure}; `pilotlight retry` tries it again"));
         }
         if let Some(pin) = &self.rollout_state.pin {
-            let name = &pin.name;
-            clauses.push(format!(
-                "the pool is pinned to {name} until the configs change"
-            ));
+            clauses.push(pin.to_string());
         }
         if let Some(name) = self.upcoming {
             let until = if self.is_held {
@@ -104,7 +102,11 @@ fn progress_clause(summary: &Summary) -> String {
     if !summary.waiting.is_empty() {
         return summary.waiting.clone();
     }
-    let target = summary.target.as_deref().unwrap_or_default();
+    finished_message(summary.target.as_deref().unwrap_or_default())
+}
+
+/// The message of a pool whose rollout is complete.
+pub(crate) fn finished_message(target: &str) -> String {
     format!("{ALL_NODES_RUN}{target}")
 }
 

@@ -4,6 +4,7 @@
 //! is global: a node may be taken out of service only on one consistent view of all pools, Hosts
 //! and nodes.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -31,7 +32,7 @@ use super::writes::ObjectWriter;
 use super::{Settings, metrics};
 use crate::api::{Dialect, HOST_PART};
 use crate::manifests::loaded::LoadedManifests;
-use crate::rollout::HostTarget;
+use crate::rollout::{HostTarget, PoolTarget};
 
 /// The loop runs at least this often, for timeouts and retries, which no event announces.
 const TICK: Duration = Duration::from_secs(1);
@@ -272,7 +273,12 @@ impl Leader {
         if self.secrets.is_waiting() {
             return;
         }
-        let pool_targets = self.pools.rollout_targets(&self.objects, now);
+        if inputs_changed {
+            // What a pool may do depends on its nodes, so they are sorted into the pools first.
+            let pool_targets = self.rollout_targets(now);
+            self.nodes.set_pool_targets(pool_targets);
+        }
+        let pool_targets = self.rollout_targets(now);
         let overlays_changed = self.hosts.follow_targets(&pool_targets, &self.objects);
         let hosts_changed = inputs_changed || overlays_changed;
         if hosts_changed && let Some(manifests) = &self.manifests {
@@ -291,6 +297,11 @@ impl Leader {
         if hosts_changed || is_stale || !self.joins.unlabelled_nodes(fleet).is_empty() {
             self.update_host_targets();
         }
+    }
+
+    fn rollout_targets(&mut self, now: Timestamp) -> BTreeMap<String, PoolTarget> {
+        let fleet = self.nodes.fleet();
+        self.pools.rollout_targets(&self.objects, fleet, now)
     }
 
     fn load_manifests(&mut self) {

@@ -18,6 +18,7 @@ mod fallback;
 mod fleet;
 mod health;
 pub(crate) mod history;
+mod lost_state;
 mod node;
 mod node_index;
 mod outage;

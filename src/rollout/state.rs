@@ -32,6 +32,9 @@ pub(crate) struct RolloutState {
     /// `pilotlight pause` has been run. The pool's own `paused` is apart from this, since Git may own it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
+    /// The revision that made the controller pause the pool: a node ran it, and the cluster did not have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_revision: Option<String>,
 }
 
 /// The progress of the revision `name` on its canary nodes.
@@ -85,6 +88,13 @@ pub(crate) struct Pin {
     /// What the configs rendered to when the pin was set. The pin ends when that changes.
     #[serde(rename = "over")]
     pub replaces: String,
+}
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        write!(f, "the pool is pinned to {name} until the configs change")
+    }
 }
 
 impl RolloutState {

@@ -262,15 +262,7 @@ fn wide_pool_row(pool: &PoolView, now: Timestamp) -> [String; 10] {
 
 /// Returns true if the pool's row in the table says all that there is to say.
 fn is_at_rest(pool: &PoolView) -> bool {
-    let has_routine_message = match &pool.target {
-        Some(target) => {
-            pool.message == format!("all nodes run {target}")
-                || pool.message == format!("{target} is served")
-        }
-        // A pool that has neither a config nor a node is not in use.
-        None => pool.is_finished && pool.nodes.is_empty(),
-    };
-    has_routine_message
+    pool.has_routine_message()
         && pool.nodes.iter().all(|node| node.state == State::Done)
         && pool.record.pin.is_none()
         && pool.next_window.is_none()
@@ -282,15 +274,14 @@ fn pool_details(pool: &PoolView, now: Timestamp) -> Vec<String> {
         .checked_div(pool.machine_count)
         .unwrap_or(BAR_WIDTH);
     let bar = "#".repeat(filled) + &".".repeat(BAR_WIDTH - filled);
-    let mut clauses = Vec::new();
+    let mut clauses = Vec::from_iter(pool.message.split("; ").map(printable));
     if let Some(pin) = &pool.record.pin {
-        clauses.push(format!(
-            "pinned to {} for {}",
-            pin.name,
-            age(Some(pin.since), now)
-        ));
+        // The controller's message has the pin too, but without its age, and only after a moment.
+        let description = printable(&pin.to_string());
+        clauses.retain(|clause| *clause != description);
+        let pin_age = age(Some(pin.since), now);
+        clauses.insert(0, format!("{description} (for {pin_age} so far)"));
     }
-    clauses.extend(pool.message.split("; ").map(printable));
     if let Some(opening) = pool.next_window
         && !pool.message.contains("the next window")
     {

@@ -103,12 +103,14 @@ impl PoolReconciler {
     pub fn rollout_targets(
         &mut self,
         objects: &Objects,
+        fleet: &Fleet,
         now: Timestamp,
     ) -> BTreeMap<String, PoolTarget> {
         let mut rollout_targets = BTreeMap::new();
         for (name, target) in &mut self.targets {
             if let Some(pool) = objects.pool(name) {
-                rollout_targets.insert(name.clone(), target.for_rollout(pool, objects, now));
+                let rollout_target = target.for_rollout(pool, objects, fleet, now);
+                rollout_targets.insert(name.clone(), rollout_target);
             }
         }
         rollout_targets

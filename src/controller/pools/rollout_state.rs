@@ -1,5 +1,5 @@
-//! Stores a pool's rollout state in its annotation, with events for a failed revision and for the
-//! start and end of a canary's soak.
+//! Stores a pool's rollout state in its annotation, with events for a failed revision, for an
+//! unknown one, and for the start and end of a canary's soak.
 
 use crate::api::{EventKind, rollout_state_patch};
 use crate::controller::objects::{Object, Objects};
@@ -31,6 +31,11 @@ pub(super) fn write(
             EventKind::RevisionFailed,
             format!("{failure}; {consequence}"),
         ));
+    }
+    if before.unknown_revision.is_none()
+        && let Some(reason) = after.describe_lost_state()
+    {
+        events.push((EventKind::UnknownRevision, reason));
     }
     if let Some(soak) = &after.soak
         && soak.since.is_some()

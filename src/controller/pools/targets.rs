@@ -174,7 +174,13 @@ impl Target {
     }
 
     /// Reads the stored pool's target and rollout state, and returns what the rollout should do.
-    pub fn for_rollout(&mut self, pool: &Object, objects: &Objects, now: Timestamp) -> PoolTarget {
+    pub fn for_rollout(
+        &mut self,
+        pool: &Object,
+        objects: &Objects,
+        fleet: &Fleet,
+        now: Timestamp,
+    ) -> PoolTarget {
         let stored = objects.dialect.revisions(&pool.json).unwrap_or_default();
         let is_stopped =
             self.is_broken || pool.is_being_deleted() || stored.rollout_state_error.is_some();
@@ -182,6 +188,10 @@ impl Target {
         let mut target = stored.target;
         if self.is_unused(target.as_deref()) {
             target = None;
+        }
+        if let Some(target) = &target {
+            // No node may move while the pause is still being written.
+            pause_if_lost(&mut self.rollout_state, pool, target, objects, fleet);
         }
         let pool_target = PoolTarget::new(&self.pool, self.timings, target, is_stopped);
         pool_target.with_guards(&self.guards, &self.rollout_state, now)
@@ -231,6 +241,7 @@ impl Target {
             if accepted_name == Some(target) || state.history.is_empty() {
                 state.record_target(target, now);
             }
+            pause_if_lost(&mut state, pool, target, objects, fleet);
             self.evaluate_rollout(&mut state, target, objects, fleet, now);
         }
 
@@ -344,6 +355,18 @@ impl Target {
         let source_names = sources.0.keys().map(String::as_str).collect();
         point_at(name, source_names, pool, objects)
     }
+}
+
+/// Pauses the pool if its nodes show that it has lost its rollout state.
+fn pause_if_lost(
+    state: &mut RolloutState,
+    pool: &Object,
+    target: &str,
+    objects: &Objects,
+    fleet: &Fleet,
+) {
+    let is_known = |name: &str| name == target || objects.rendered(name).is_some();
+    state.pause_if_lost(pool.name(), fleet, is_known);
 }
 
 /// Returns the write that makes `name` the pool's target, unless it is the target already.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 
-use super::{PoolView, SELECTS_NO_CONFIG};
+use super::{PoolView, SELECTS_NO_CONFIG, served_message};
 use crate::lifecycle::progress::HostState;
 use crate::lifecycle::stage::HostStage;
 use crate::model::{AgentMode, revision_name};
@@ -179,8 +179,8 @@ fn pool_view(
             format!("serving its last good revision, {target}; a manifest cannot be read")
         }
         (None, None) if has_unreadable_file => "a manifest cannot be read".to_owned(),
-        (None, Some(target)) if paused => format!("{target} is served; the pool is paused"),
-        (None, Some(target)) => format!("{target} is served"),
+        (None, Some(target)) if paused => format!("{}; the pool is paused", served_message(target)),
+        (None, Some(target)) => served_message(target),
         (None, None) => format!("{SELECTS_NO_CONFIG}, and is not served"),
     };
     PoolView {

@@ -17,6 +17,7 @@ pub(crate) use self::directory::{ServedPool, directory_pools};
 pub(crate) use self::fleet::{build_fleet, unassigned_nodes_note};
 pub(crate) use self::machines::MachineSupply;
 pub(crate) use self::state::{PoolWithState, with_states};
+use crate::api::finished_message;
 use crate::rollout::RolloutState;
 use crate::rollout::slots::Holder;
 use crate::rollout::view::NodeView;
@@ -63,4 +64,22 @@ pub(crate) struct PoolView {
     #[serde(flatten)]
     pub record: RolloutState,
     pub nodes: Vec<NodeView>,
+}
+
+impl PoolView {
+    /// Returns true if the message says only that all is well.
+    pub fn has_routine_message(&self) -> bool {
+        match &self.target {
+            Some(target) => {
+                self.message == finished_message(target) || self.message == served_message(target)
+            }
+            // A pool that has neither a config nor a node is not in use.
+            None => self.is_finished && self.nodes.is_empty(),
+        }
+    }
+}
+
+/// The message of a directory's pool that has no problem.
+fn served_message(target: &str) -> String {
+    format!("{target} is served")
 }
