@@ -67,6 +67,8 @@ struct TrackedHost {
     /// The overlay's settings that a running node cannot change, such as disks.
     immutable: ImmutableSettings,
     /// Why the Host is invalid, or conflicts with its pool.
+    build_error: Option<String>,
+    /// `build_error`, or else the reason why a secret of the overlay is missing.
     error: Option<String>,
     /// Names a secret that the machine needs for its first boot alone, if one is missing.
     missing_disk_key: Option<String>,
@@ -143,12 +145,11 @@ impl HostReconciler {
                 tracked.checked_against.as_deref() != Some(rendered.name())
             });
             if let Some(error) = hosts.broken.get(name) {
-                tracked.error = Some(format!("{error:#}"));
+                tracked.build_error = Some(format!("{error:#}"));
                 tracked.checked_against = None;
             } else if is_unchecked
                 || tracked.is_overlay_stale
                 || !tracked.overlay.secrets.has_marks(marks)
-                || tracked.overlay.secrets.require_marks().is_err()
             {
                 let mut result =
                     tracked.build_overlay(&self.builders, rendered, marks, is_unchanged);
@@ -159,10 +160,10 @@ impl HostReconciler {
                     result = result.and_then(|()| index.check(&tracked.overlay));
                     tracked.checked_against = Some(rendered.name().to_owned());
                 }
-                let missing = tracked.overlay.secrets.require_marks().err();
-                let error = result.err().map(|errors| errors.summary());
-                tracked.error = error.or(missing.map(describe));
+                tracked.build_error = result.err().map(|errors| errors.summary());
             }
+            let missing = tracked.overlay.secrets.require_marks().err();
+            tracked.error = tracked.build_error.clone().or(missing.map(describe));
             let mut disk_keys = tracked.overlay.secrets.require_disk_keys(marks);
             if let Some(rendered) = rendered {
                 disk_keys = disk_keys.and(rendered.shared_secrets().require_disk_keys(marks));
@@ -289,6 +290,7 @@ impl TrackedHost {
             is_overlay_stale: false,
             status: None,
             immutable: ImmutableSettings::from_content(&host.own_overlay.config.content),
+            build_error: None,
             error: None,
             missing_disk_key: None,
             checked_against: None,
