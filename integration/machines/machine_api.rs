@@ -251,7 +251,9 @@ fn a_dead_node_is_power_cycled_or_replaced_unless_openshifts_controllers_run() {
     rack.assert_no_commands();
     assert_eq!(cluster.get("machine/foreign"), foreign);
     let log = rack.controller.log();
-    assert!(!log.contains("cannot"), "{log}");
+    // A busy API server refuses watches in this way for a moment after a CRD is installed.
+    let is_error = |line: &str| line.contains("cannot") && !line.contains("(re)initializing");
+    assert!(!log.lines().any(is_error), "{log}");
 }
 
 #[test]
