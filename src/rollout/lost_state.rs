@@ -1,4 +1,4 @@
-//! Pauses a pool that has lost its rollout state, as a restore without etcd makes it do.
+//! Pauses a pool that has lost its rollout state, as happens in a restore without etcd.
 //!
 //! The lost state may have had a pause or a pin, which kept the pool's configs from its nodes. The
 //! only trace of that is a node that runs a revision which the cluster knows nothing of.
@@ -12,8 +12,8 @@ const RENDERED_PREFIX: &str = "rendered-";
 impl RolloutState {
     /// Pauses a pool that has no proven revision, if one of its nodes runs an unknown one.
     ///
-    /// This happens once, so `resume` has the last word. `is_known` says whether the cluster has a
-    /// rendered config of that name.
+    /// A pool is paused only once, so it stays running after `resume`. `is_known` says whether the
+    /// cluster has a rendered config of that name.
     pub fn pause_if_lost(&mut self, pool: &str, fleet: &Fleet, is_known: impl Fn(&str) -> bool) {
         let running = fleet.running_configs(pool).map(|(name, _)| name);
         self.pause_for_unknown(running.filter(|name| !is_known(name)));

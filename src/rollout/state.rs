@@ -29,7 +29,8 @@ pub(crate) struct RolloutState {
     pub soak: Option<Soak>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
-    /// `pilotlight pause` has been run. The pool's own `paused` is apart from this, since Git may own it.
+    /// `pilotlight pause` has been run, or the pool has paused itself. The pool's own `paused` is
+    /// apart from this, since Git may own it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
     /// The revision that made the controller pause the pool: a node ran it, and the cluster did not have it.
